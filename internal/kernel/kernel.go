@@ -1,0 +1,63 @@
+// Package kernel describes a guest kernel bundle: the folder that bellows-kernel makes and
+// that the runner boots from.
+package kernel
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// The bundles that Bellows makes.
+const (
+	Debian = "debian"
+	Tuned  = "tuned"
+)
+
+// The contents of a bundle.
+const (
+	// InfoFile holds an Info as JSON.
+	InfoFile = "kernel.json"
+	// ImageFile is the kernel, uncompressed and with a PVH entry point.
+	ImageFile = "vmlinux"
+	// ModulesDir holds uncompressed modules, named so that they load in the order of
+	// their names. A kernel that needs none has no such folder.
+	ModulesDir = "modules"
+)
+
+// Info says what a kernel is and what it can do.
+type Info struct {
+	Name    string `json:"name"`
+	Release string `json:"release"`
+	// HotAddsUnderEmulation is whether the kernel accepts vCPUs that are added while it
+	// runs under TCG. A stock kernel does so only under a hypervisor that it knows.
+	HotAddsUnderEmulation bool `json:"hotAddsUnderEmulation"`
+	// Inputs is a digest of what the bundle was made from.
+	Inputs string `json:"inputs"`
+}
+
+// Bundle is a kernel on disk.
+type Bundle struct {
+	Info
+	Dir string
+}
+
+// Dir returns where the cache keeps the bundle of that name.
+func Dir(cache, name string) string { return filepath.Join(cache, "kernels", name) }
+
+// Open reads the bundle in dir. The error wraps fs.ErrNotExist if there is none.
+func Open(dir string) (Bundle, error) {
+	data, err := os.ReadFile(filepath.Join(dir, InfoFile))
+	if err != nil {
+		return Bundle{}, fmt.Errorf("no guest kernel in %s: %w", dir, err)
+	}
+	b := Bundle{Dir: dir}
+	if err := json.Unmarshal(data, &b.Info); err != nil {
+		return Bundle{}, fmt.Errorf("the guest kernel in %s is damaged: %s: %w", dir, InfoFile, err)
+	}
+	return b, nil
+}
+
+// Image returns the path of the kernel itself.
+func (b Bundle) Image() string { return filepath.Join(b.Dir, ImageFile) }
