@@ -1,0 +1,118 @@
+// Package builder makes VM images from container images and keeps them in a store on this
+// host. It needs e2fsprogs and qemu-img, but neither Docker nor root.
+//
+// A source is a registry reference, oci:DIR, oci-archive:FILE, docker-archive:FILE,
+// docker-daemon:REF or rootfs:TAR_OR_DIR.
+package builder
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/bellows-vm/bellows/proto/units"
+	"github.com/bellows-vm/bellows/proto/vmimage"
+	"github.com/bellows-vm/bellows/vm-builder/internal/build"
+	"github.com/bellows-vm/bellows/vm-builder/internal/convert"
+	"github.com/bellows-vm/bellows/vm-builder/internal/progress"
+	"github.com/bellows-vm/bellows/vm-builder/internal/source"
+	"github.com/bellows-vm/bellows/vm-builder/internal/store"
+)
+
+// ErrNotFound is wrapped by the errors of Get and Ensure for an image that is not to be had.
+var ErrNotFound = store.ErrNotFound
+
+// Options control a build.
+type Options struct {
+	// Source is what Build converts. Ensure ignores it.
+	Source string
+	// Size is that of the file system. 0 means 1 GiB, or more if the content needs it.
+	// A source that is a VM image already keeps its size.
+	Size units.Bytes
+	// Progress gets bars if it is a terminal, and otherwise a line per step. Nil is quiet.
+	Progress io.Writer
+	// Pull asks the registry what a reference stands for now, even if it was converted before.
+	Pull bool
+}
+
+// Image is a VM image in the store.
+type Image struct {
+	// Name is NAME:TAG, or the source for an image that Ensure converted.
+	Name string
+	// Disk is the path of a read-only qcow2 file that never changes. Hard-link it to keep
+	// it: the store drops it some minutes after Name has moved on to another disk.
+	Disk string
+	// Digest is "sha256:" and the hash of Disk.
+	Digest string
+	Config vmimage.Config
+}
+
+// Store is the folder of images. It is safe for concurrent use, also by several processes.
+type Store struct{ images *store.Store }
+
+// OpenStore opens home/images, creating it if need be. It refuses a newer format.
+func OpenStore(home string) (*Store, error) {
+	images, err := store.Open(home)
+	if err != nil {
+		return nil, err
+	}
+	return &Store{images}, nil
+}
+
+// Build converts o.Source and names the result. If it fails, the name keeps its old image.
+func (s *Store) Build(ctx context.Context, name string, o Options) (Image, error) {
+	parsed, err := store.ParseName(name)
+	if err != nil {
+		return Image{}, err
+	}
+	request, err := o.request(o.Source)
+	if err != nil {
+		return Image{}, err
+	}
+	return s.image(build.Named(ctx, s.images, parsed, request))
+}
+
+// Get returns the image that Build gave this name. A name without a tag means :latest.
+func (s *Store) Get(name string) (Image, error) {
+	parsed, err := store.ParseName(name)
+	if err != nil {
+		return Image{}, fmt.Errorf("%w: %w", ErrNotFound, err)
+	}
+	record, err := s.images.Get(parsed.Key())
+	if errors.Is(err, ErrNotFound) {
+		err = fmt.Errorf("the image %s is %w", parsed, err)
+	}
+	return s.image(record, err)
+}
+
+// Ensure returns the image named ref if there is one. Otherwise ref is a source, which is
+// converted or, if it is a VM image already, imported. The result is kept until a local
+// source changes, or until o.Pull finds that a registry's has.
+func (s *Store) Ensure(ctx context.Context, ref string, o Options) (Image, error) {
+	if image, err := s.Get(ref); !errors.Is(err, ErrNotFound) {
+		return image, err
+	}
+	request, err := o.request(ref)
+	if err != nil {
+		return Image{}, err
+	}
+	return s.image(build.Unnamed(ctx, s.images, ref, request))
+}
+
+func (s *Store) image(r store.Record, err error) (Image, error) {
+	if err != nil {
+		return Image{}, err
+	}
+	return Image{Name: r.Name, Disk: s.images.DiskPath(r), Digest: r.Digest.String(), Config: r.Config}, nil
+}
+
+func (o Options) request(from string) (build.Request, error) {
+	ref, err := source.Parse(from)
+	return build.Request{
+		Source:   ref,
+		Settings: convert.Settings{Size: o.Size},
+		Pull:     o.Pull,
+		Progress: progress.New(o.Progress),
+	}, err
+}

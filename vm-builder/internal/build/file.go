@@ -1,0 +1,90 @@
+package build
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/bellows-vm/bellows/internal/atomicfile"
+	"github.com/bellows-vm/bellows/vm-builder/internal/scratch"
+)
+
+// File is a qcow2 file outside the store. It appears whole or not at all.
+type File struct {
+	path string
+	work *scratch.Dir
+}
+
+// NewFile checks that path can be written, before any time goes into a build.
+func NewFile(path string) (*File, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("cannot write %s: it exists and is not a regular file", path)
+	}
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	scratch.Sweep(filepath.Dir(absolute))
+	work, err := scratch.New(filepath.Dir(absolute))
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err // The scratch folder's name would only confuse.
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot write in %s: %w", filepath.Dir(absolute), err)
+	}
+	return &File{absolute, work}, nil
+}
+
+// Close removes everything but a finished file.
+func (f *File) Close() { f.work.Remove() }
+
+// Build writes the result of r, without a store.
+func (f *File) Build(ctx context.Context, r Request) error {
+	snapshot, err := r.resolve(ctx)
+	if err != nil {
+		return err
+	}
+	disk, err := r.convert(ctx, f.work, snapshot)
+	if err != nil {
+		return err
+	}
+	built, err := os.Open(disk.Path)
+	if err != nil {
+		return err
+	}
+	defer built.Close()
+	return f.work.Explain(f.commit(built))
+}
+
+// CopyFrom writes a copy of a stored disk. A hard link would let the file's user change
+// the store.
+func (f *File) CopyFrom(disk string) error {
+	stored, err := os.Open(disk)
+	if err != nil {
+		return err
+	}
+	defer stored.Close()
+	duplicate, err := os.Create(filepath.Join(f.work.Path, "copy"))
+	if err != nil {
+		return err
+	}
+	defer duplicate.Close()
+	if _, err = io.Copy(duplicate, stored); err == nil {
+		err = f.commit(duplicate)
+	}
+	return f.work.Explain(err)
+}
+
+func (f *File) commit(finished *os.File) error {
+	if err := finished.Sync(); err != nil {
+		return err
+	}
+	if err := os.Rename(finished.Name(), f.path); err != nil {
+		return err
+	}
+	return atomicfile.SyncDir(filepath.Dir(f.path))
+}

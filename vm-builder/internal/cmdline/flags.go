@@ -1,0 +1,101 @@
+// Package cmdline is the vm-builder command: its flags, its messages and its exit codes.
+package cmdline
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/bellows-vm/bellows/vm-builder/internal/build"
+	"github.com/bellows-vm/bellows/vm-builder/internal/source"
+	"github.com/bellows-vm/bellows/vm-builder/internal/store"
+)
+
+// invocation is a parsed command line.
+type invocation struct {
+	request        build.Request
+	name           store.Name
+	file           string
+	quiet, version bool
+	warnings       []string
+}
+
+// flags uses the standard package, which like NeonVM's builder takes one dash or two.
+func (inv *invocation) flags() *flag.FlagSet {
+	f := flag.NewFlagSet("vm-builder", flag.ContinueOnError)
+	f.SetOutput(io.Discard)
+	settings := &inv.request.Settings
+	overrides := &settings.Overrides
+
+	f.Func("src", "convert `SOURCE`", into(&inv.request.Source, source.Parse))
+	f.Func("dst", "keep the image in the local store as `NAME:TAG`", into(&inv.name, store.ParseName))
+	f.StringVar(&inv.file, "file", "", "write the disk to `OUT.qcow2`")
+	f.Func("size", "the file system's `SIZE` (default 1G, or more if the content needs it)", into(&settings.Size, parseSize))
+	f.BoolVar(&inv.request.Pull, "pull", false, "ask the registry again about a reference that was converted before")
+	f.BoolVar(&inv.quiet, "quiet", false, "print only warnings and errors")
+	f.BoolVar(&inv.version, "version", false, "print the version")
+	f.Func("target-arch", "the `PLATFORM`, which must be "+source.Platform.String(), checkPlatform)
+
+	f.Func("entrypoint", "set ENTRYPOINT to `COMMAND`, a JSON array or one word, and clear CMD", into(&overrides.Entrypoint, parseCommand))
+	f.Func("cmd", "set CMD to `COMMAND`, a JSON array or one word", into(&overrides.Cmd, parseCommand))
+	f.Func("env", "set the variable `NAME=VALUE` (repeatable)", func(s string) error {
+		overrides.Env = append(overrides.Env, s)
+		return checkVariable(s)
+	})
+	f.StringVar(&overrides.User, "user", "", "run the workload as `USER[:GROUP]`")
+	f.Func("workdir", "start the workload in `DIR`", into(&overrides.WorkingDir, parseWorkdir))
+	f.Func("stop-signal", "stop the workload with `SIGNAL`", into(&overrides.StopSignal, parseSignal))
+
+	// Flags without a usage text are left out of the help.
+	for _, name := range []string{"daemon-image", "alpine-image", "busybox-image"} {
+		f.Func(name, "", func(string) error {
+			inv.warnings = append(inv.warnings, "--"+name+" is ignored: a Bellows image holds nothing but its source")
+			return nil
+		})
+	}
+	f.String("spec", "", "")
+	f.String("build-arg", "", "")
+	return f
+}
+
+func into[T any](field *T, parse func(string) (T, error)) func(string) error {
+	return func(s string) (err error) {
+		*field, err = parse(s)
+		return err
+	}
+}
+
+func parse(args []string) (invocation, error) {
+	var inv invocation
+	f := inv.flags()
+	if err := f.Parse(args); err != nil || inv.version {
+		return inv, err
+	}
+	given := func(name string) bool { return f.Lookup(name).Value.String() != "" }
+	switch {
+	case f.NArg() > 0:
+		return inv, fmt.Errorf("unexpected argument %q: name the source with --src", f.Arg(0))
+	case given("spec") || given("build-arg"):
+		return inv, errors.New("--spec and --build-arg are not supported: make those changes in the source image, or with --entrypoint, --cmd and --env")
+	case inv.request.Source == source.Ref{}:
+		return inv, errors.New("--src is required: give " + source.Forms)
+	case inv.name == "" && inv.file == "":
+		return inv, errors.New("the image has nowhere to go: give --dst NAME:TAG, --file OUT.qcow2 or both")
+	}
+	return inv, nil
+}
+
+func usage() string {
+	var b strings.Builder
+	b.WriteString("Usage: vm-builder --src SOURCE [--dst NAME:TAG] [--file OUT.qcow2] [flags]\n\n" +
+		"Makes a VM image from a container image or a root file system. SOURCE is\n" + source.Forms + ".\n\n")
+	new(invocation).flags().VisitAll(func(f *flag.Flag) {
+		if f.Usage != "" {
+			value, text := flag.UnquoteUsage(f)
+			fmt.Fprintf(&b, "  --%-22s%s\n", f.Name+" "+value, text)
+		}
+	})
+	return b.String()
+}

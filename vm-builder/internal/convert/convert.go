@@ -1,0 +1,99 @@
+// Package convert turns an opened source into the disk of a VM image.
+package convert
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/bellows-vm/bellows/proto/units"
+	"github.com/bellows-vm/bellows/proto/vmimage"
+	"github.com/bellows-vm/bellows/vm-builder/internal/ext4"
+	"github.com/bellows-vm/bellows/vm-builder/internal/progress"
+	"github.com/bellows-vm/bellows/vm-builder/internal/qcow2"
+	"github.com/bellows-vm/bellows/vm-builder/internal/rootfs"
+	"github.com/bellows-vm/bellows/vm-builder/internal/source"
+	"github.com/bellows-vm/bellows/vm-builder/internal/tool"
+)
+
+// Revision goes up when the same input should give a different disk, which makes earlier
+// conversions stale.
+const Revision = 1
+
+const diskFile = "disk.qcow2"
+
+// Settings is everything but the source that decides what a disk holds.
+type Settings struct {
+	// Size is that of the file system. 0 means 1 GiB, or more if the content needs it.
+	Size      units.Bytes
+	Overrides Overrides
+}
+
+// Disk is a finished qcow2 file.
+type Disk struct {
+	Path   string
+	Config vmimage.Config
+}
+
+// Run makes a disk in the scratch folder dir.
+func Run(ctx context.Context, dir string, from source.Snapshot, s Settings, report progress.Reporter) (Disk, error) {
+	// Nobody should wait for a download only to learn that a program is missing.
+	if err := tool.Require(tool.Mke2fs, tool.Debugfs, tool.E2fsck, tool.QemuImg); err != nil {
+		return Disk{}, err
+	}
+	image, err := from.Open(dir)
+	if err != nil {
+		return Disk{}, err
+	}
+	if format, isVMImage := image.Config.Labels[vmimage.FormatLabel]; isVMImage {
+		if err := checkImportable(format, s.Overrides); err != nil {
+			return Disk{}, err
+		}
+		return importDisk(ctx, dir, image, report)
+	}
+
+	tree, err := unpack(ctx, dir, image, report)
+	if err != nil {
+		return Disk{}, err
+	}
+	config := s.Overrides.apply(image.Config)
+	if err := furnish(tree, config); err != nil {
+		return Disk{}, err
+	}
+	geometry, err := ext4.Plan(tree.Root, s.Size)
+	if err != nil {
+		return Disk{}, err
+	}
+	report.Step("Making a %s ext4 file system", geometry.Size)
+	if err := ext4.Make(ctx, dir, tree.Root, geometry); err != nil {
+		return Disk{}, err
+	}
+	report.Step("Writing the disk")
+	return Disk{filepath.Join(dir, diskFile), config}, qcow2.FromRaw(ctx, dir, ext4.File, diskFile)
+}
+
+func unpack(ctx context.Context, dir string, image source.Image, report progress.Reporter) (*rootfs.Tree, error) {
+	contents := filepath.Join(dir, "contents")
+	if err := os.Mkdir(contents, 0o700); err != nil {
+		return nil, err
+	}
+	tree := rootfs.New(contents)
+	for i, layer := range image.Layers {
+		what, apply := fmt.Sprintf("layer %d of %d", i+1, len(image.Layers)), tree.ApplyLayer
+		if image.Plain {
+			what, apply = "the root file system", tree.ApplyArchive
+		}
+		meter, done := report.Transfer("Unpacking "+what, layer.Size)
+		err := layer.Read(ctx, meter, apply)
+		done()
+		if err != nil {
+			return nil, fmt.Errorf("unpack %s: %w", what, err)
+		}
+	}
+	if tree.Empty() {
+		return nil, errors.New("it holds no files")
+	}
+	return tree, nil
+}

@@ -1,0 +1,63 @@
+package convert
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strconv"
+
+	"github.com/bellows-vm/bellows/proto/vmimage"
+	"github.com/bellows-vm/bellows/vm-builder/internal/ext4"
+	"github.com/bellows-vm/bellows/vm-builder/internal/progress"
+	"github.com/bellows-vm/bellows/vm-builder/internal/qcow2"
+	"github.com/bellows-vm/bellows/vm-builder/internal/rootfs"
+	"github.com/bellows-vm/bellows/vm-builder/internal/source"
+)
+
+func checkImportable(format string, o Overrides) error {
+	if version, err := strconv.Atoi(format); err != nil || version < 1 || version > vmimage.FormatVersion {
+		return fmt.Errorf("it is a VM image of format %q, but this release reads formats 1 to %d: upgrade Bellows or rebuild the image",
+			format, vmimage.FormatVersion)
+	}
+	if !reflect.ValueOf(o).IsZero() {
+		return errors.New("it is a VM image already, so its configuration is fixed: build from the container image instead")
+	}
+	return nil
+}
+
+// importDisk takes the disk out of the OCI form of a VM image. The bytes stay as they are,
+// so the disk has the same digest on every host.
+func importDisk(ctx context.Context, dir string, image source.Image, report progress.Reporter) (Disk, error) {
+	tree, err := unpack(ctx, dir, image, report)
+	if err != nil {
+		return Disk{}, err
+	}
+	node, err := tree.Lookup(vmimage.DiskPath)
+	if err != nil || node.Kind != rootfs.Regular {
+		return Disk{}, fmt.Errorf("it has the label %s but no %s: rebuild it with vm-builder", vmimage.FormatLabel, vmimage.DiskPath)
+	}
+	disk := Disk{Path: filepath.Join(dir, diskFile)}
+	if err := os.Rename(node.Content.Path, disk.Path); err != nil {
+		return Disk{}, err
+	}
+	report.Step("Checking the disk")
+	if disk.Config, err = readConfig(ctx, dir); err != nil {
+		return Disk{}, fmt.Errorf("its %s is not usable (%w): rebuild it with vm-builder", vmimage.DiskPath, err)
+	}
+	return disk, nil
+}
+
+func readConfig(ctx context.Context, dir string) (vmimage.Config, error) {
+	if err := qcow2.ToRaw(ctx, dir, diskFile, ext4.File); err != nil {
+		return vmimage.Config{}, err
+	}
+	data, err := ext4.ReadFile(ctx, dir, vmimage.ConfigPath, vmimage.MaxConfigSize)
+	if err != nil {
+		return vmimage.Config{}, err
+	}
+	return vmimage.ReadConfig(bytes.NewReader(data))
+}

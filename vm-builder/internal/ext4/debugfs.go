@@ -1,0 +1,76 @@
+package ext4
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/bellows-vm/bellows/vm-builder/internal/tool"
+)
+
+const scriptFile = "debugfs.script"
+
+// script collects debugfs commands in a file.
+type script struct {
+	dir string
+	// lines keeps its first error for Flush.
+	lines *bufio.Writer
+	// values counts the files that carry binary arguments.
+	values int
+}
+
+func (s *script) add(format string, args ...any) { _, _ = fmt.Fprintf(s.lines, format+"\n", args...) }
+
+// runScript runs the commands that compose adds.
+func runScript(ctx context.Context, dir string, stdout io.Writer, compose func(*script) error, flags ...string) error {
+	f, err := os.Create(filepath.Join(dir, scriptFile))
+	if err != nil {
+		return err
+	}
+	s := &script{dir: dir, lines: bufio.NewWriter(f)}
+	if err := errors.Join(compose(s), s.lines.Flush(), f.Close()); err != nil {
+		return err
+	}
+	return debugfs(ctx, dir, stdout, append(flags, "-f", scriptFile)...)
+}
+
+func debugfs(ctx context.Context, dir string, stdout io.Writer, flags ...string) error {
+	stderr, err := tool.Debugfs.Run(ctx, tool.Call{Dir: dir, Env: environment, Args: append(flags, File), Stdout: stdout})
+	if err != nil {
+		return err
+	}
+	// debugfs exits with 0 when a command fails. Anything after its banner is a complaint.
+	if _, complaints, _ := strings.Cut(stderr, "\n"); complaints != "" {
+		return fmt.Errorf("debugfs failed: %s", tool.Summary(complaints))
+	}
+	return nil
+}
+
+// ReadFile returns a file of at most limit bytes from the image File in dir. debugfs parses
+// the name, so it must be a constant of the program.
+func ReadFile(ctx context.Context, dir, name string, limit int) ([]byte, error) {
+	out := boundedBuffer{room: limit}
+	err := debugfs(ctx, dir, &out, "-R", "cat "+name)
+	if out.room < 0 {
+		return nil, fmt.Errorf("%s is larger than %d bytes", name, limit)
+	}
+	return out.data.Bytes(), err
+}
+
+type boundedBuffer struct {
+	data bytes.Buffer
+	room int
+}
+
+func (b *boundedBuffer) Write(p []byte) (int, error) {
+	if b.room -= len(p); b.room < 0 {
+		return 0, io.ErrShortBuffer
+	}
+	return b.data.Write(p)
+}

@@ -1,0 +1,73 @@
+package source
+
+import (
+	"bytes"
+	"fmt"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+// Image is an opened source.
+type Image struct {
+	Config v1.Config
+	// Layers go from the bottom up.
+	Layers []Layer
+	// Plain marks a root file system, in which whiteouts are ordinary files.
+	Plain bool
+}
+
+// fromManifest describes an image whose layers are blobs with digests.
+func fromManifest(img v1.Image) (Image, error) {
+	manifest, err := img.Manifest()
+	if err != nil {
+		return Image{}, fmt.Errorf("read the manifest: %w", err)
+	}
+	if err := verify("the configuration", img.RawConfigFile, manifest.Config.Digest); err != nil {
+		return Image{}, err
+	}
+	image, err := fromConfig(img, len(manifest.Layers))
+	if err != nil {
+		return Image{}, err
+	}
+	for i, blob := range manifest.Layers {
+		stored, err := img.LayerByDigest(blob.Digest)
+		if err != nil {
+			return Image{}, fmt.Errorf("find layer %d: %w", i+1, err)
+		}
+		layer := &image.Layers[i]
+		layer.Size, layer.digest, layer.open = blob.Size, blob.Digest, stored.Compressed
+	}
+	return image, nil
+}
+
+// fromConfig fills in what the configuration knows, which leaves how to open each layer.
+func fromConfig(img v1.Image, layers int) (Image, error) {
+	config, err := img.ConfigFile()
+	if err != nil {
+		return Image{}, fmt.Errorf("read the configuration: %w", err)
+	}
+	if config.OS != "" && config.OS != Platform.OS || config.Architecture != "" && config.Architecture != Platform.Architecture {
+		return Image{}, fmt.Errorf("the image is for %s/%s: use one for %s", config.OS, config.Architecture, Platform)
+	}
+	if len(config.RootFS.DiffIDs) != layers {
+		return Image{}, fmt.Errorf("not a container image: it has %d layers, and its configuration lists %d",
+			layers, len(config.RootFS.DiffIDs))
+	}
+	image := Image{Config: config.Config}
+	for _, id := range config.RootFS.DiffIDs {
+		image.Layers = append(image.Layers, Layer{diffID: id})
+	}
+	return image, nil
+}
+
+// verify checks a small document against its digest.
+func verify(what string, read func() ([]byte, error), want v1.Hash) error {
+	data, err := read()
+	if err != nil {
+		return fmt.Errorf("read %s: %w", what, err)
+	}
+	if err := newVerifier(bytes.NewReader(data), want).finish(); err != nil {
+		return fmt.Errorf("%s is %w", what, err)
+	}
+	return nil
+}

@@ -1,0 +1,96 @@
+// Package source reads container images and root file systems from wherever they are kept,
+// and presents each as a configuration and a list of verified tar streams.
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+)
+
+// Platform is the only one that Bellows runs.
+var Platform = v1.Platform{OS: "linux", Architecture: "amd64"}
+
+// Forms lists the ways to name a source, for messages.
+const Forms = "a registry reference, oci:DIR, oci-archive:FILE, docker-archive:FILE, docker-daemon:REF or rootfs:TAR_OR_DIR"
+
+type transport string
+
+const (
+	registry      transport = "registry"
+	ociLayout     transport = "oci"
+	ociArchive    transport = "oci-archive"
+	dockerArchive transport = "docker-archive"
+	dockerDaemon  transport = "docker-daemon"
+	rootFS        transport = "rootfs"
+)
+
+// Ref names a source.
+type Ref struct {
+	transport transport
+	// location is an absolute path or an image reference.
+	location string
+}
+
+// Parse reads any of Forms.
+func Parse(s string) (Ref, error) {
+	prefix, location, found := strings.Cut(s, ":")
+	switch t := transport(prefix); {
+	case found && location == "":
+		return Ref{}, fmt.Errorf("the source %q has nothing after the colon", s)
+	case found && (t == ociLayout || t == ociArchive || t == dockerArchive || t == rootFS):
+		path, err := filepath.Abs(location)
+		return Ref{t, path}, err
+	case found && t == dockerDaemon:
+		return Ref{t, location}, nil
+	}
+	ref, err := name.ParseReference(s)
+	// To that parser "./image.tar" is a repository on the host ".".
+	if err != nil || strings.HasPrefix(s, ".") || strings.HasPrefix(s, "/") {
+		return Ref{}, fmt.Errorf("%q is not a source: use %s", s, Forms)
+	}
+	return Ref{registry, ref.Name()}, nil
+}
+
+// String is the same for every spelling of a source.
+func (r Ref) String() string {
+	if r.Remote() {
+		return r.location
+	}
+	return string(r.transport) + ":" + r.location
+}
+
+// Remote reports whether Resolve needs the network.
+func (r Ref) Remote() bool { return r.transport == registry }
+
+// Snapshot is a source as it is now.
+type Snapshot struct {
+	// ID changes when the content does. It is cheap: no layer was read to get it.
+	ID string
+	// Open may put files in the scratch folder dir, which must outlive the image.
+	Open func(dir string) (Image, error)
+}
+
+// Resolve looks the source up. ctx also governs reading from the snapshot.
+func (r Ref) Resolve(ctx context.Context) (Snapshot, error) {
+	switch r.transport {
+	case registry:
+		return resolveRegistry(ctx, r.location)
+	case ociLayout:
+		return resolveLayout(r.location)
+	case ociArchive:
+		return resolveOCIArchive(ctx, r.location)
+	case dockerArchive:
+		return resolveDockerArchive(ctx, r.location)
+	case dockerDaemon:
+		return resolveDockerDaemon(ctx, r.location)
+	case rootFS:
+		return resolveRootFS(ctx, r.location)
+	}
+	return Snapshot{}, errors.New("no source was given")
+}
