@@ -1,0 +1,88 @@
+// Command bellows-kernel makes the guest kernels that VMs boot.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bellows-vm/bellows/images/internal/stock"
+	"github.com/bellows-vm/bellows/images/internal/tuned"
+	"github.com/bellows-vm/bellows/internal/dirs"
+	"github.com/bellows-vm/bellows/internal/kernel"
+	"github.com/bellows-vm/bellows/internal/version"
+)
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+
+	root := &cobra.Command{
+		Use:               "bellows-kernel",
+		Short:             "Make a guest kernel in the cache, and print its folder",
+		Version:           version.Version,
+		SilenceUsage:      true,
+		SilenceErrors:     true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+	}
+	root.AddCommand(fetchCommand(), buildCommand())
+	switch err := root.ExecuteContext(ctx); {
+	case err == nil:
+		return 0
+	case ctx.Err() != nil:
+		fmt.Fprintln(os.Stderr, "bellows-kernel: interrupted")
+		return 130
+	default:
+		fmt.Fprintln(os.Stderr, "bellows-kernel:", err)
+		return 1
+	}
+}
+
+func fetchCommand() *cobra.Command {
+	var opts stock.Options
+	cmd := &cobra.Command{
+		Use:   "fetch",
+		Short: "Download Debian's cloud kernel, unless it is there (seconds)",
+		Args:  cobra.NoArgs,
+		RunE: inCache(kernel.Debian, func(cmd *cobra.Command, dir string) error {
+			return stock.Fetch(cmd.Context(), dir, opts, cmd.ErrOrStderr())
+		}),
+	}
+	cmd.Flags().StringVar(&opts.Deb, "deb", "", "use the package in `FILE`, on a host that is not Debian")
+	cmd.Flags().BoolVar(&opts.Update, "update", false, "replace the kernel with Debian's newest")
+	cmd.MarkFlagsMutuallyExclusive("deb", "update")
+	return cmd
+}
+
+func buildCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "build",
+		Short: "Compile the tuned kernel, unless it is up to date (minutes)",
+		Args:  cobra.NoArgs,
+		RunE: inCache(kernel.Tuned, func(cmd *cobra.Command, dir string) error {
+			return tuned.Build(cmd.Context(), dir, cmd.ErrOrStderr())
+		}),
+	}
+}
+
+// inCache hands produce the folder of the named bundle, and then prints it.
+func inCache(name string, produce func(cmd *cobra.Command, dir string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, _ []string) error {
+		cache, err := dirs.Cache()
+		if err != nil {
+			return err
+		}
+		dir := kernel.Dir(cache, name)
+		if err := produce(cmd, dir); err != nil {
+			return err
+		}
+		fmt.Fprintln(cmd.OutOrStdout(), dir)
+		return nil
+	}
+}
