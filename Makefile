@@ -1,0 +1,65 @@
+MODULE      := github.com/bellows-vm/bellows
+VERSION     ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+GOTESTFLAGS ?=
+
+# The same folder as internal/dirs chooses.
+CACHE := $(abspath $(or $(BELLOWS_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bellows))
+
+# The linter reads the standard library, so it is built anew for each Go release.
+GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT_DIR     := $(CACHE)/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)-$(shell go env GOVERSION)
+
+.PHONY: build debian-kernel kernel demo test e2e bench generate lint check-generated help clean
+# Two apt-gets cannot run at once, and each recipe already uses every CPU.
+.NOTPARALLEL:
+
+build: ## Build every program into bin/
+	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X $(MODULE)/internal/version.Version=$(VERSION)' \
+		-o bin/ $(wildcard ./*/cmd/*)
+
+deps-%:
+	@CGO_ENABLED=0 go run ./tools/deps $*
+
+debian-kernel: build
+	@bin/bellows-kernel fetch >/dev/null
+
+kernel: deps-kernel build ## Compile the tuned guest kernel, unless it is up to date
+	bin/bellows-kernel build
+
+# Not `go run`, which would stand between Ctrl-C and the demo's clean-up.
+demo: deps-demo debian-kernel ## Grow, migrate and shrink Postgres under load
+	CGO_ENABLED=0 go build -trimpath -o bin/demo ./e2e/demo
+	@exec bin/demo
+
+test: deps-test debian-kernel ## Run the unit tests and the tests on real VMs
+	go test -timeout 30m $(GOTESTFLAGS) ./...
+
+e2e: deps-test debian-kernel kernel ## Run the tests that need the tuned kernel
+	go test -tags e2e -count=1 -timeout 40m $(GOTESTFLAGS) ./e2e/full/...
+
+bench: deps-test debian-kernel kernel ## Measure Bellows beside bare QEMU
+	go run ./e2e/bench
+
+generate: ## Update the generated files
+	go generate ./...
+
+lint: $(GOLANGCI_LINT_DIR)/golangci-lint check-generated ## Check style, imports, go.mod and generated files
+	go vet -tags e2e ./...
+	$(GOLANGCI_LINT_DIR)/golangci-lint run
+	go mod tidy -diff
+
+# Generating in a copy leaves the work tree alone, and works with uncommitted changes.
+check-generated:
+	@copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && trap 'exit 130' INT TERM && \
+	tar --create --exclude=./.git --exclude=./bin . | tar --extract --directory "$$copy" && \
+	go -C "$$copy" generate ./... && \
+	{ diff -ru --exclude=.git --exclude=bin . "$$copy" || { echo 'Generated files are stale: run make generate' >&2; exit 1; }; }
+
+$(GOLANGCI_LINT_DIR)/golangci-lint:
+	CGO_ENABLED=0 GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+clean: ## Remove bin/; kernels and fixtures stay in the cache
+	rm -rf bin

@@ -1,0 +1,69 @@
+// Package deps knows which system packages each make target needs, and installs them on
+// Debian. It uses only the standard library, so it runs before any module is downloaded.
+package deps
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Host is the machine that needs the packages.
+type Host interface {
+	HasProgram(name string) bool
+	HasStaticProgram(name string) bool
+	HasFile(pattern string) bool
+	HasApt() bool
+	IsRoot() bool
+	// Run shows a command and runs it on the user's terminal.
+	Run(argv []string) error
+}
+
+// Ensure installs what the host lacks of the named groups, or says what to install.
+func Ensure(h Host, names []string) error {
+	packages, err := missing(h, names)
+	if err != nil || len(packages) == 0 {
+		return err
+	}
+	list := strings.Join(packages, " ")
+	if !h.HasApt() {
+		// With no apt, pgbench itself is needed and not only its library.
+		return fmt.Errorf("this host is not Debian: install its equivalents of %s", strings.Replace(list, "libpq5", "pgbench", 1))
+	}
+	aptGet := []string{"env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300"}
+	if !h.IsRoot() {
+		if !h.HasProgram("sudo") {
+			return fmt.Errorf("packages are missing and there is no sudo: as root, run: apt-get install %s", list)
+		}
+		aptGet = slices.Insert(aptGet, 0, "sudo")
+	}
+	// One broken source fails the update. If that matters, the installation fails too.
+	_ = h.Run(slices.Concat(aptGet, []string{"update"}))
+	if err := h.Run(slices.Concat(aptGet, []string{"install", "--yes", "--no-install-recommends"}, packages)); err != nil {
+		return fmt.Errorf("install %s: %w", list, err)
+	}
+	return nil
+}
+
+// missing returns the packages of the named groups that the host lacks, in order of name.
+func missing(h Host, names []string) ([]string, error) {
+	choices := strings.Join(slices.Sorted(maps.Keys(groups)), ", ")
+	if len(names) == 0 {
+		return nil, fmt.Errorf("name one or more groups: %s", choices)
+	}
+	var packages []string
+	for _, name := range names {
+		needs, ok := groups[name]
+		if !ok {
+			return nil, fmt.Errorf("no group %q: choose from %s", name, choices)
+		}
+		for _, n := range needs {
+			if !n.found(h) {
+				packages = append(packages, n.pkg)
+			}
+		}
+	}
+	slices.Sort(packages)
+	return slices.Compact(packages), nil
+}
