@@ -1,0 +1,62 @@
+package v1
+
+import (
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// Default fills in what the spec leaves out.
+func (vm *VirtualMachine) Default() {
+	s := &vm.Spec
+	s.RestartPolicy = cmp.Or(s.RestartPolicy, RestartAlways)
+	// Long enough for a database to write a checkpoint.
+	s.TerminationGracePeriodSeconds = cmp.Or(s.TerminationGracePeriodSeconds, new(int64(60)))
+	s.EnableAcceleration = cmp.Or(s.EnableAcceleration, new(true))
+	s.EnableSSH = cmp.Or(s.EnableSSH, new(true))
+	s.EnableNetworkMonitoring = cmp.Or(s.EnableNetworkMonitoring, new(false))
+	s.CPUScalingMode = cmp.Or(s.CPUScalingMode, QMPScaling)
+	s.TargetArchitecture = cmp.Or(s.TargetArchitecture, AMD64)
+	if s.ExtraNetwork != nil {
+		s.ExtraNetwork.Interface = cmp.Or(s.ExtraNetwork.Interface, "net1")
+	}
+	if s.TLS != nil {
+		s.TLS.MountPath = cmp.Or(s.TLS.MountPath, "/var/tls")
+	}
+
+	g := &s.Guest
+	defaultRange(&g.CPUs.Min, &g.CPUs.Use, &g.CPUs.Max, CPU(units.CPU))
+	defaultRange(&g.MemorySlots.Min, &g.MemorySlots.Use, &g.MemorySlots.Max, 1)
+	defaultQuantity(&g.MemorySlotSize, "1Gi")
+	g.RootDisk.ImagePullPolicy = cmp.Or(g.RootDisk.ImagePullPolicy, corev1.PullIfNotPresent)
+	for i := range g.Ports {
+		g.Ports[i].Protocol = cmp.Or(g.Ports[i].Protocol, corev1.ProtocolTCP)
+	}
+}
+
+// Default fills in what the spec leaves out.
+func (m *VirtualMachineMigration) Default() {
+	s := &m.Spec
+	s.PreventMigrationToSameHost = cmp.Or(s.PreventMigrationToSameHost, new(true))
+	s.CompletionTimeout = cmp.Or(s.CompletionTimeout, 3600)
+	s.Incremental = cmp.Or(s.Incremental, new(true))
+	s.AutoConverge = cmp.Or(s.AutoConverge, new(true))
+	defaultQuantity(&s.MaxBandwidth, "1Gi")
+}
+
+// defaultRange starts a VM at its minimum, and closes a missing bound on the size in use.
+func defaultRange[T CPU | int32](lo, use, hi *T, one T) {
+	*use = cmp.Or(*use, *lo, min(one, cmp.Or(*hi, one)))
+	*lo = cmp.Or(*lo, *use)
+	*hi = cmp.Or(*hi, max(*lo, *use))
+}
+
+// defaultQuantity leaves a zero that the user wrote for validation to refuse.
+func defaultQuantity(q *resource.Quantity, value string) {
+	if q.Format == "" && q.IsZero() {
+		*q = resource.MustParse(value)
+	}
+}

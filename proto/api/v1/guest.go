@@ -1,0 +1,142 @@
+package v1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// Guest is a VM's size, image and workload.
+type Guest struct {
+	// CPUs is the number of cores. Fractions are allowed.
+	// +optional
+	CPUs CPUs `json:"cpus,omitzero"`
+	// MemorySlotSize is the step in which memory changes, a multiple of 8Mi. Default: 1Gi.
+	// Fixed after creation.
+	// +optional
+	MemorySlotSize resource.Quantity `json:"memorySlotSize,omitzero"`
+	// MemorySlots is the amount of memory, in slots.
+	// +optional
+	MemorySlots MemorySlots `json:"memorySlots,omitzero"`
+	// RootDisk is the guest's root file system. Fixed after creation.
+	RootDisk RootDisk `json:"rootDisk"`
+	// Command replaces the image's ENTRYPOINT and CMD. Fixed after creation.
+	Command []string `json:"command,omitempty"`
+	// Args replaces the image's CMD. Fixed after creation.
+	Args []string `json:"args,omitempty"`
+	// Env adds to the image's environment. Fixed after creation.
+	Env []EnvVar `json:"env,omitempty"`
+	// Ports are reachable from outside the guest. Fixed after creation.
+	Ports []Port `json:"ports,omitempty"`
+	// Settings tune the guest's kernel. Fixed after creation.
+	Settings *GuestSettings `json:"settings,omitempty"`
+	// KernelImage is an image that holds a kernel at /vmlinuz.
+	KernelImage *string `json:"kernelImage,omitempty"`
+	// AppendKernelCmdline holds more arguments for the kernel. It applies at the next boot.
+	AppendKernelCmdline *string `json:"appendKernelCmdline,omitempty"`
+	// MemhpAutoMovableRatio is how much hot-plugged memory, as a percentage of the
+	// kernel's own, is kept removable. Default: 801. It applies at the next boot.
+	MemhpAutoMovableRatio *string `json:"memhpAutoMovableRatio,omitempty"`
+}
+
+// Memory returns the size of so many slots.
+func (g *Guest) Memory(slots int32) units.Bytes {
+	return units.Bytes(g.MemorySlotSize.Value()) * units.Bytes(slots)
+}
+
+// CPUs is a number of cores and its bounds. A value that is left out follows the others.
+type CPUs struct {
+	// Min is the least that Use may be. Fixed after creation.
+	Min CPU `json:"min,omitempty"`
+	// Use is what the VM should have now.
+	Use CPU `json:"use,omitempty"`
+	// Max is the most that Use may be. Fixed after creation.
+	Max CPU `json:"max,omitempty"`
+}
+
+// MemorySlots is a number of slots and its bounds. A value that is left out follows the others.
+type MemorySlots struct {
+	// Min is the least that Use may be. Fixed after creation.
+	Min int32 `json:"min,omitempty"`
+	// Use is what the VM should have now.
+	Use int32 `json:"use,omitempty"`
+	// Max is the most that Use may be. Fixed after creation.
+	Max int32 `json:"max,omitempty"`
+}
+
+// RootDisk is the guest's root file system.
+type RootDisk struct {
+	// Image is a VM image made by vm-builder.
+	Image string `json:"image"`
+	// Size grows the disk beyond the image's size. It never shrinks it.
+	// +optional
+	Size resource.Quantity `json:"size,omitzero"`
+	// ImagePullPolicy is Always, IfNotPresent or Never. Default: IfNotPresent.
+	ImagePullPolicy corev1.PullPolicy `json:"imagePullPolicy,omitempty"`
+	// Execute has no effect.
+	Execute []string `json:"execute,omitempty"`
+}
+
+// EnvVar is a variable in the workload's environment.
+type EnvVar struct {
+	// Name is the variable's name.
+	Name string `json:"name"`
+	// Value arrives byte for byte.
+	Value string `json:"value,omitempty"`
+}
+
+// Port is a port of the guest that is reachable from outside.
+type Port struct {
+	// Name lets a Service refer to the port.
+	Name string `json:"name,omitempty"`
+	// Port is the number, from 1 to 65535.
+	Port int32 `json:"port"`
+	// Protocol is TCP or UDP. Default: TCP.
+	Protocol corev1.Protocol `json:"protocol,omitempty"`
+}
+
+// GuestSettings tune the guest's kernel.
+type GuestSettings struct {
+	// Sysctl holds lines as in sysctl.conf.
+	Sysctl []string `json:"sysctl,omitempty"`
+	// Swap is the size of a swap disk.
+	Swap *resource.Quantity `json:"swap,omitempty"`
+}
+
+// Disk is a file system that is mounted in the guest. It has exactly one source.
+type Disk struct {
+	// Name identifies the disk, in up to 32 characters.
+	Name string `json:"name"`
+	// MountPath is where the guest mounts it.
+	MountPath string `json:"mountPath"`
+	// ReadOnly mounts it read-only.
+	ReadOnly *bool `json:"readOnly,omitempty"`
+	// Watch follows changes to a ConfigMap or Secret.
+	Watch *bool `json:"watch,omitempty"`
+
+	// EmptyDisk is a blank disk that lives as long as the VM.
+	EmptyDisk *EmptyDisk `json:"emptyDisk,omitempty"`
+	// ConfigMap holds a ConfigMap's keys as files.
+	ConfigMap *corev1.ConfigMapVolumeSource `json:"configMap,omitempty"`
+	// Secret holds a Secret's keys as files.
+	Secret *corev1.SecretVolumeSource `json:"secret,omitempty"`
+	// Tmpfs is a file system in the guest's memory.
+	Tmpfs *Tmpfs `json:"tmpfs,omitempty"`
+}
+
+// EmptyDisk is a blank disk.
+type EmptyDisk struct {
+	// Size is the disk's size.
+	Size resource.Quantity `json:"size"`
+	// Discard returns freed blocks to the host.
+	Discard bool `json:"discard,omitempty"`
+	// EnableQuotas turns on project quotas.
+	EnableQuotas bool `json:"enableQuotas,omitempty"`
+}
+
+// Tmpfs is a file system in the guest's memory.
+type Tmpfs struct {
+	// Size is the most that it may hold.
+	Size resource.Quantity `json:"size"`
+}

@@ -1,0 +1,129 @@
+package v1
+
+import (
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// VirtualMachineStatus is what a VM is. Its sizes are those that the guest confirms.
+type VirtualMachineStatus struct {
+	// Phase sums up the VM's state.
+	Phase Phase `json:"phase,omitempty"`
+	// Conditions holds Available, and others only while they apply.
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+	// ObservedGeneration is the newest metadata.generation that the VM has acted on to the
+	// end: it reached that size, or a condition says why not.
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// RestartCount is how often the VM was booted again after it ended.
+	// +optional
+	RestartCount int32 `json:"restartCount"`
+	// WorkloadRestartCount is how often the workload was started again within this boot.
+	WorkloadRestartCount int32 `json:"workloadRestartCount,omitempty"`
+	// ExitCode is the workload's, once the VM has ended with it; 128 + n for signal n.
+	ExitCode *int32 `json:"exitCode,omitempty"`
+
+	// PodName names the runner that holds the running copy.
+	PodName string `json:"podName,omitempty"`
+	// PodIP is that runner's address. It changes with a migration.
+	PodIP string `json:"podIP,omitempty"`
+	// Node is where that runner is.
+	Node string `json:"node,omitempty"`
+	// ExtraNetIP is the address that survives migration.
+	ExtraNetIP string `json:"extraNetIP,omitempty"`
+	// ExtraNetMask is its network mask.
+	ExtraNetMask string `json:"extraNetMask,omitempty"`
+
+	// CPUs is the number of cores that the guest has.
+	CPUs CPU `json:"cpus,omitempty"`
+	// MemorySize is the memory that the guest has.
+	MemorySize *resource.Quantity `json:"memorySize,omitempty"`
+	// Resources follows each size from the request to the guest.
+	Resources *Resources `json:"resources,omitempty"`
+	// Machine is what the VM runs on.
+	Machine *MachineStatus `json:"machine,omitempty"`
+
+	// SSHSecretName names the Secret that holds the SSH key.
+	SSHSecretName string `json:"sshSecretName,omitempty"`
+	// TLSSecretName names the Secret that holds the guest's certificate.
+	TLSSecretName string `json:"tlsSecretName,omitempty"`
+	// CurrentRevision is the newest spec.targetRevision that is in force.
+	CurrentRevision *RevisionWithTime `json:"currentRevision,omitempty"`
+}
+
+// Phase sums up a VM's state.
+type Phase string
+
+// The phases of a VM.
+const (
+	Pending      Phase = "Pending"
+	Running      Phase = "Running"
+	Scaling      Phase = "Scaling"
+	PreMigrating Phase = "PreMigrating"
+	Migrating    Phase = "Migrating"
+	Succeeded    Phase = "Succeeded"
+	Failed       Phase = "Failed"
+)
+
+// Live reports whether a VM in this phase has booted and has not ended.
+func (p Phase) Live() bool {
+	return p == Running || p == Scaling || p == PreMigrating || p == Migrating
+}
+
+// Ended reports whether a VM in this phase has stopped for good, unless it is restarted.
+func (p Phase) Ended() bool { return p == Succeeded || p == Failed }
+
+// The types of a VM's conditions.
+const (
+	// ConditionAvailable is true while the workload runs. Otherwise it says why not.
+	ConditionAvailable = "Available"
+	// ConditionResizeFailed is present while the guest's size is not the one asked for,
+	// and the attempt has ended.
+	ConditionResizeFailed = "ResizeFailed"
+	// ConditionCPULimitNotEnforced is present while the VM should have a fraction of a
+	// core and nothing holds it to that.
+	ConditionCPULimitNotEnforced = "CPULimitNotEnforced"
+)
+
+// Resources follows each size from the request to the guest.
+type Resources struct {
+	// CPU is in cores.
+	CPU CPUStages `json:"cpu"`
+	// Memory is in bytes.
+	Memory MemoryStages `json:"memory"`
+}
+
+// CPUStages follows CPU from the request to the guest.
+type CPUStages struct {
+	// Requested is what the runner was asked for.
+	Requested CPU `json:"requested,omitempty"`
+	// Plugged is the number of vCPUs in the machine.
+	Plugged int32 `json:"plugged"`
+	// Online is the number of vCPUs that the guest uses.
+	Online int32 `json:"online"`
+}
+
+// MemoryStages follows memory from the request to the guest.
+type MemoryStages struct {
+	// Requested is what the runner was asked for.
+	Requested resource.Quantity `json:"requested"`
+	// Plugged is the memory in the machine.
+	Plugged resource.Quantity `json:"plugged"`
+	// Online is the memory that the guest uses.
+	Online resource.Quantity `json:"online"`
+}
+
+// MachineStatus is what a VM runs on.
+type MachineStatus struct {
+	// Accelerator is kvm, or tcg for software emulation.
+	Accelerator string `json:"accelerator"`
+	// CPUScalingMode is the mode in use, which may not be the one in the spec.
+	CPUScalingMode CPUScalingMode `json:"cpuScalingMode"`
+	// Kernel is the name and release of the guest's kernel.
+	Kernel string `json:"kernel,omitempty"`
+	// QEMUVersion is the version of QEMU.
+	QEMUVersion string `json:"qemuVersion,omitempty"`
+	// Notes say where the machine differs from the spec, and why.
+	Notes []string `json:"notes,omitempty"`
+}

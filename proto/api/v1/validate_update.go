@@ -1,0 +1,42 @@
+package v1
+
+import (
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// ValidateUpdate is Validate, and also refuses changes to what is fixed after creation.
+func (vm *VirtualMachine) ValidateUpdate(old *VirtualMachine) field.ErrorList {
+	errs := vm.Validate()
+	s, was := &vm.Spec, &old.Spec
+	fixed := func(now, before any, path ...string) {
+		if !equality.Semantic.DeepEqual(now, before) {
+			errs = append(errs, field.Forbidden(field.NewPath("spec", path...), "is fixed after creation: make a new VM to change it"))
+		}
+	}
+	fixed(s.Guest.CPUs.Min, was.Guest.CPUs.Min, "guest", "cpus", "min")
+	fixed(s.Guest.CPUs.Max, was.Guest.CPUs.Max, "guest", "cpus", "max")
+	fixed(s.Guest.MemorySlots.Min, was.Guest.MemorySlots.Min, "guest", "memorySlots", "min")
+	fixed(s.Guest.MemorySlots.Max, was.Guest.MemorySlots.Max, "guest", "memorySlots", "max")
+	fixed(s.Guest.MemorySlotSize, was.Guest.MemorySlotSize, "guest", "memorySlotSize")
+	fixed(s.Guest.Ports, was.Guest.Ports, "guest", "ports")
+	fixed(s.Guest.RootDisk, was.Guest.RootDisk, "guest", "rootDisk")
+	fixed(s.Guest.Command, was.Guest.Command, "guest", "command")
+	fixed(s.Guest.Args, was.Guest.Args, "guest", "args")
+	fixed(s.Guest.Env, was.Guest.Env, "guest", "env")
+	fixed(s.Guest.Settings, was.Guest.Settings, "guest", "settings")
+	fixed(s.Disks, was.Disks, "disks")
+	fixed(s.PodResources, was.PodResources, "podResources")
+	// A migration's target must have the network of its source.
+	fixed(s.ExtraNetwork, was.ExtraNetwork, "extraNetwork")
+	fixed(s.TargetArchitecture, was.TargetArchitecture, "targetArchitecture")
+	return errs
+}
+
+// ValidateUpdate refuses any change to a migration's spec.
+func (m *VirtualMachineMigration) ValidateUpdate(old *VirtualMachineMigration) field.ErrorList {
+	if equality.Semantic.DeepEqual(m.Spec, old.Spec) {
+		return nil
+	}
+	return field.ErrorList{field.Forbidden(field.NewPath("spec"), "is fixed after creation: delete this migration and make a new one")}
+}

@@ -1,0 +1,186 @@
+package v1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// VirtualMachine is a container image that runs as a virtual machine.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:singular=neonvm
+// +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name="CPUs",type=string,JSONPath=`.status.cpus`
+// +kubebuilder:printcolumn:name="Memory",type=string,JSONPath=`.status.memorySize`
+// +kubebuilder:printcolumn:name="Pod",type=string,JSONPath=`.status.podName`
+// +kubebuilder:printcolumn:name="ExtraIP",type=string,JSONPath=`.status.extraNetIP`
+// +kubebuilder:printcolumn:name="Restarts",type=integer,JSONPath=`.status.restartCount`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Node",type=string,priority=1,JSONPath=`.status.node`
+// +kubebuilder:printcolumn:name="Image",type=string,priority=1,JSONPath=`.spec.guest.rootDisk.image`
+type VirtualMachine struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Spec is what the VM should be.
+	Spec VirtualMachineSpec `json:"spec"`
+	// Status is what the VM is.
+	// +optional
+	Status VirtualMachineStatus `json:"status,omitzero"`
+}
+
+// VirtualMachineList is a list of VirtualMachines.
+//
+// +kubebuilder:object:root=true
+type VirtualMachineList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []VirtualMachine `json:"items"`
+}
+
+// VirtualMachineSpec is what a VM should be.
+type VirtualMachineSpec struct {
+	// Guest is the VM's size, image and workload.
+	Guest Guest `json:"guest"`
+	// Disks are mounted in the guest beside the root disk. Fixed after creation.
+	Disks []Disk `json:"disks,omitempty"`
+	// ExtraNetwork adds an interface whose address survives migration.
+	ExtraNetwork *ExtraNetwork `json:"extraNetwork,omitempty"`
+	// RestartPolicy says whether a VM that has ended starts again. Default: Always.
+	RestartPolicy RestartPolicy `json:"restartPolicy,omitempty"`
+	// TerminationGracePeriodSeconds is how long the workload has between its stop signal
+	// and being killed. Default: 60.
+	TerminationGracePeriodSeconds *int64 `json:"terminationGracePeriodSeconds,omitempty"`
+
+	// NodeSelector is passed to the runner pod.
+	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
+	// Affinity is passed to the runner pod.
+	Affinity *corev1.Affinity `json:"affinity,omitempty"`
+	// Tolerations are passed to the runner pod.
+	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
+	// SchedulerName is passed to the runner pod, but autoscale-scheduler means the default one.
+	SchedulerName string `json:"schedulerName,omitempty"`
+	// ServiceAccountName is passed to the runner pod. No token is mounted.
+	ServiceAccountName string `json:"serviceAccountName,omitempty"`
+	// ImagePullSecrets are passed to the runner pod.
+	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets,omitempty"`
+	// PodResources are the runner's resources; its CPU and memory are a floor. Fixed after creation.
+	// +optional
+	PodResources corev1.ResourceRequirements `json:"podResources,omitzero"`
+	// ServiceLinks is the runner pod's enableServiceLinks.
+	ServiceLinks *bool `json:"service_links,omitempty"`
+	// ExtraInitContainers run in the runner pod before the VM starts.
+	ExtraInitContainers []corev1.Container `json:"extraInitContainers,omitempty"`
+	// RunnerImage replaces the image of the runner.
+	RunnerImage *string `json:"runnerImage,omitempty"`
+	// InitScript is a shell script that runs in the runner's container before the VM starts.
+	InitScript string `json:"initScript,omitempty"`
+
+	// EnableAcceleration uses KVM where it works, and emulation elsewhere. Default: true.
+	EnableAcceleration *bool `json:"enableAcceleration,omitempty"`
+	// EnableSSH allows SSH into the guest from the runner pod. Default: true.
+	EnableSSH *bool `json:"enableSSH,omitempty"`
+	// EnableNetworkMonitoring exports the VM's network byte counters. Default: false.
+	EnableNetworkMonitoring *bool `json:"enableNetworkMonitoring,omitempty"`
+	// CPUScalingMode is how vCPUs come and go. Default: QmpScaling.
+	CPUScalingMode CPUScalingMode `json:"cpuScalingMode,omitempty"`
+	// TargetArchitecture is the architecture of the guest and of its node. Default: amd64.
+	TargetArchitecture Architecture `json:"targetArchitecture,omitempty"`
+	// Overcommit holds the factors by which the node's reservation is divided.
+	Overcommit *Overcommit `json:"overcommit,omitempty"`
+	// TargetRevision is copied to status.currentRevision once this spec is in force.
+	TargetRevision *RevisionWithTime `json:"targetRevision,omitempty"`
+	// TLS asks for a certificate in the guest.
+	TLS *TLS `json:"tls,omitempty"`
+
+	// QMP has no effect: QEMU's monitor is private to the runner.
+	QMP int32 `json:"qmp,omitempty"`
+	// QMPManual has no effect: QEMU's monitor is private to the runner.
+	QMPManual int32 `json:"qmpManual,omitempty"`
+	// RunnerPort is the port of the pod on which the runner listens for the controller.
+	RunnerPort int32 `json:"runnerPort,omitempty"`
+}
+
+// RestartPolicy says whether a VM that has ended starts again.
+// +kubebuilder:validation:Enum=Always;OnFailure;Never
+type RestartPolicy string
+
+// The restart policies.
+const (
+	RestartAlways    RestartPolicy = "Always"
+	RestartOnFailure RestartPolicy = "OnFailure"
+	RestartNever     RestartPolicy = "Never"
+)
+
+// CPUScalingMode is how vCPUs come and go.
+// +kubebuilder:validation:Enum=QmpScaling;SysfsScaling
+type CPUScalingMode string
+
+const (
+	// QMPScaling adds vCPUs to the machine as they are needed.
+	QMPScaling CPUScalingMode = "QmpScaling"
+	// SysfsScaling gives the machine all its vCPUs, and the guest turns them on and off.
+	SysfsScaling CPUScalingMode = "SysfsScaling"
+)
+
+// Architecture is an instruction set, named as Kubernetes names it.
+// +kubebuilder:validation:Enum=amd64;arm64
+type Architecture string
+
+// The architectures.
+const (
+	AMD64 Architecture = "amd64"
+	ARM64 Architecture = "arm64"
+)
+
+// ExtraNetwork is a second interface, whose address belongs to the VM and not to its pod.
+type ExtraNetwork struct {
+	// Enable adds the interface.
+	Enable bool `json:"enable,omitempty"`
+	// Interface names it in the runner pod. Default: net1.
+	Interface string `json:"interface,omitempty"`
+	// MultusNetwork has no effect: Bellows brings its own overlay.
+	MultusNetwork string `json:"multusNetwork,omitempty"`
+}
+
+// Overcommit holds the factors by which a node's reservation for a VM is divided.
+type Overcommit struct {
+	// CPU divides the CPU request.
+	CPU *resource.Quantity `json:"cpu,omitempty"`
+	// Memory divides the memory request.
+	Memory *resource.Quantity `json:"memory,omitempty"`
+}
+
+// RevisionWithTime lets the writer of a spec see when it has come into force.
+type RevisionWithTime struct {
+	// Revision identifies the spec.
+	Revision Revision `json:"revision"`
+	// UpdatedAt is when the revision was asked for or, in status, reached.
+	// +optional
+	UpdatedAt metav1.Time `json:"updatedAt,omitzero"`
+}
+
+// Revision identifies a spec. Bellows does not interpret it.
+type Revision struct {
+	// Value is the revision's number.
+	Value int64 `json:"value"`
+	// Flags are the writer's own.
+	// +optional
+	Flags int64 `json:"flags"`
+}
+
+// TLS asks for a certificate, as tls.crt and tls.key in the guest.
+type TLS struct {
+	// CertificateIssuer names a cert-manager ClusterIssuer.
+	CertificateIssuer string `json:"certificateIssuer"`
+	// ServerName is the name in the certificate.
+	ServerName string `json:"serverName"`
+	// ExpireAfter is the certificate's lifetime.
+	ExpireAfter metav1.Duration `json:"expireAfter"`
+	// RenewBefore is how long before its end the certificate is renewed.
+	RenewBefore metav1.Duration `json:"renewBefore"`
+	// MountPath is the folder in the guest. Default: /var/tls.
+	MountPath string `json:"mountPath,omitempty"`
+}

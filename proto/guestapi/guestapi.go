@@ -1,0 +1,149 @@
+// Package guestapi is the protocol between a runner and the agent in its guest.
+//
+// It has three layers. A Link finds session boundaries on the virtio-serial port, which
+// loses bytes at every migration. Each session is multiplexed into streams, all opened by
+// the runner. Each stream starts with a Request and its Reply; some then carry more.
+//
+// Every request may be repeated, because its reply can be lost with the session. The
+// guest is a tenant: a runner believes what it says only within the machine's limits.
+package guestapi
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/units"
+	"github.com/bellows-vm/bellows/proto/wire"
+)
+
+// Versions returns the versions of this protocol that this release speaks.
+func Versions() wire.Versions { return wire.Versions{Min: 1, Max: 1} }
+
+// Where the agent finds what the runner gave it.
+const (
+	// PortName names the virtio-serial port.
+	PortName = "bellows.agent"
+	// RootDiskSerial is the serial number of the root disk.
+	RootDiskSerial = "root"
+	// ModulesDir is the folder of the initramfs whose modules are loaded, in name order.
+	ModulesDir = "/modules"
+)
+
+// Op is what a Request asks for.
+type Op string
+
+const (
+	// OpHello opens a session: it takes Hello, and the reply has Version. The stream then
+	// carries a State, and another at every change.
+	OpHello Op = "hello"
+	// OpClock takes Time and corrects the guest's clock, which stands still in a pause.
+	OpClock Op = "clock"
+	// OpBoot takes Boot and makes the guest ready for its workload.
+	OpBoot Op = "boot"
+	// OpStart starts the workload.
+	OpStart Op = "start"
+	// OpSize takes Size and replies, with Size, once the guest matches it or Wait is over.
+	OpSize Op = "size"
+	// OpSpare asks how much memory the guest can do without. The reply has Spare.
+	OpSpare Op = "spare"
+	// OpLogs takes LogOffset. The stream then carries the workload's output from there on,
+	// as frames of LogChunk.
+	OpLogs Op = "logs"
+	// OpExec takes Exec. The stream then carries frames of ExecFrame both ways.
+	OpExec Op = "exec"
+	// OpShutdown stops the workload, which has Wait to end. State.Done follows.
+	OpShutdown Op = "shutdown"
+)
+
+// Request opens a stream.
+type Request struct {
+	Op        Op           `json:"op"`
+	Hello     *Hello       `json:"hello,omitempty"`
+	Boot      *Boot        `json:"boot,omitempty"`
+	Size      *Size        `json:"size,omitempty"`
+	Exec      *Exec        `json:"exec,omitempty"`
+	Time      time.Time    `json:"time,omitzero"`
+	LogOffset int64        `json:"logOffset,omitempty"`
+	Wait      units.Millis `json:"waitMs,omitempty"`
+}
+
+// Reply answers a Request.
+type Reply struct {
+	Error   *Error      `json:"error,omitempty"`
+	Version int         `json:"version,omitempty"`
+	Size    *Size       `json:"size,omitempty"`
+	Spare   units.Bytes `json:"spare,omitempty"`
+}
+
+// Error is a request that the agent understood and could not carry out.
+type Error struct {
+	Message string `json:"message"`
+	// ExitCode is a shell's code for the same failure to start a command: 126 or 127.
+	ExitCode int `json:"exitCode,omitempty"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Hello opens a session.
+type Hello struct {
+	Versions wire.Versions `json:"versions"`
+}
+
+// Boot is the guest's configuration.
+type Boot struct {
+	Hostname   string      `json:"hostname"`
+	Interfaces []Interface `json:"interfaces,omitempty"`
+	// ResolvConf is the content of /etc/resolv.conf.
+	ResolvConf string   `json:"resolvConf,omitempty"`
+	Sysctls    []Sysctl `json:"sysctls,omitempty"`
+	Workload   Workload `json:"workload"`
+}
+
+// Interface is a network interface, found by its MAC address.
+type Interface struct {
+	MAC     string       `json:"mac"`
+	Address netip.Prefix `json:"address"`
+	MTU     int          `json:"mtu,omitempty"`
+	// Gateway, if set, is the default route.
+	Gateway netip.Addr `json:"gateway,omitzero"`
+}
+
+// Workload overrides the image's configuration as a Kubernetes container does.
+type Workload struct {
+	Command []string `json:"command,omitempty"`
+	Args    []string `json:"args,omitempty"`
+	// Env holds NAME=value pairs.
+	Env []string `json:"env,omitempty"`
+	// Restart starts the workload again, with back-off, whenever it ends.
+	Restart bool `json:"restart,omitempty"`
+}
+
+// Size is what the guest has online.
+type Size struct {
+	VCPUs int `json:"vcpus"`
+	// HotplugMemory is the memory beyond that which the machine booted with.
+	HotplugMemory units.Bytes `json:"hotplugMemory"`
+}
+
+// State is the workload's state.
+type State struct {
+	Running  bool `json:"running"`
+	Restarts int  `json:"restarts,omitempty"`
+	// LastExit is how the workload ended the last time.
+	LastExit *Exit `json:"lastExit,omitempty"`
+	// Done means that the workload will not run again and that the disks are unmounted, so
+	// the runner may end the machine.
+	Done bool `json:"done,omitempty"`
+	// LogEnd is, once Done, the offset at which the workload's output ends.
+	LogEnd int64 `json:"logEnd,omitempty"`
+}
+
+// Exit is how a process ended.
+type Exit struct {
+	// Code is the exit code, or 128 + n for signal n.
+	Code int `json:"code"`
+	// OOMKilled means that the kernel killed it for lack of memory.
+	OOMKilled bool `json:"oomKilled,omitempty"`
+	// Message adds what the code does not say.
+	Message string `json:"message,omitempty"`
+}

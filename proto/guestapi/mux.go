@@ -1,0 +1,41 @@
+package guestapi
+
+import (
+	"io"
+	"net"
+	"time"
+
+	"github.com/hashicorp/yamux"
+)
+
+// Streams is a session divided into streams, each with its own flow control. The framing
+// is yamux's.
+type Streams interface {
+	// Open starts a stream. Only the runner does.
+	Open() (net.Conn, error)
+	// Accept waits for a stream. Only the agent does.
+	Accept() (net.Conn, error)
+	io.Closer
+}
+
+// RunnerStreams divides a session that Dial returned.
+func RunnerStreams(session io.ReadWriteCloser) (Streams, error) {
+	return yamux.Client(session, muxConfig())
+}
+
+// AgentStreams divides a session that Accept returned.
+func AgentStreams(session io.ReadWriteCloser) (Streams, error) {
+	return yamux.Server(session, muxConfig())
+}
+
+func muxConfig() *yamux.Config {
+	c := yamux.DefaultConfig()
+	// This also bounds what a guest can make a runner hold: 256 KiB for each stream.
+	c.AcceptBacklog = 16
+	// A guest may be paused or starved for long, and callers have their own deadlines.
+	c.EnableKeepAlive = false
+	c.StreamOpenTimeout = 0
+	c.ConnectionWriteTimeout = time.Hour
+	c.LogOutput = io.Discard
+	return c
+}

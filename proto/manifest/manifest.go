@@ -1,0 +1,160 @@
+// Package manifest reads files of Kubernetes objects, as people write them, into the types
+// of the Bellows API. It reports every problem at once, each with its field's path.
+package manifest
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// MaxSize is the size of the largest file that is read.
+const MaxSize = 4 * units.MiB
+
+// File holds the objects of a manifest, valid and with their defaults filled in.
+type File struct {
+	VMs        []*v1.VirtualMachine
+	Migrations []*v1.VirtualMachineMigration
+	// Skipped names the objects of other APIs, as Kind/name.
+	Skipped []string
+	// Warnings name fields that have no effect, or that a cluster would read differently.
+	Warnings []string
+}
+
+// Read reads YAML or JSON with any number of documents. Its error has a line for each problem.
+func Read(r io.Reader) (*File, error) {
+	data, err := io.ReadAll(io.LimitReader(r, int64(MaxSize)+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > int(MaxSize) {
+		return nil, fmt.Errorf("a manifest may be at most %s", MaxSize)
+	}
+	var (
+		in       = reader{budget: maxNodes}
+		problems []error
+	)
+	documents := yaml.NewDecoder(bytes.NewReader(normalizeJSON(data)))
+	for n := 1; ; n++ {
+		var doc yaml.Node
+		if err := documents.Decode(&doc); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			problems = append(problems, explainSyntax(err, data))
+			break
+		}
+		problems = append(problems, in.object(doc.Content[0], fmt.Sprintf("document %d", n))...)
+	}
+	if len(problems) > 0 {
+		return nil, errors.Join(problems...)
+	}
+	return &in.file, nil
+}
+
+type reader struct {
+	file   File
+	seen   []string
+	budget int
+}
+
+// header is what all kinds have in common.
+type header struct {
+	APIVersion string      `yaml:"apiVersion"`
+	Kind       string      `yaml:"kind"`
+	Items      []yaml.Node `yaml:"items"`
+	Metadata   struct {
+		Name      string `yaml:"name"`
+		Namespace string `yaml:"namespace"`
+	} `yaml:"metadata"`
+}
+
+func (r *reader) object(node *yaml.Node, where string) []error {
+	if node.Tag == "!!null" {
+		return nil
+	}
+	if node.Kind != yaml.MappingNode {
+		return []error{fmt.Errorf("%s: expected an object with apiVersion and kind", where)}
+	}
+	var h header
+	headerErr := node.Decode(&h)
+	if h.APIVersion == "" || h.Kind == "" {
+		if headerErr != nil {
+			return []error{fmt.Errorf("%s: %w", where, headerErr)}
+		}
+		return []error{fmt.Errorf("%s: apiVersion and kind are required (for a VM: %s and %s)", where, v1.GroupVersion, v1.KindVirtualMachine)}
+	}
+	if h.Metadata.Name != "" {
+		where = h.Kind + "/" + h.Metadata.Name
+	}
+
+	group, _, _ := strings.Cut(h.APIVersion, "/")
+	ours := []string{v1.KindVirtualMachine, v1.KindVirtualMachineMigration}
+	switch {
+	case h.Kind == "List" || h.APIVersion == v1.GroupVersion.String() && strings.HasSuffix(h.Kind, "List"):
+		var problems []error
+		for i := range h.Items {
+			problems = append(problems, r.object(&h.Items[i], fmt.Sprintf("%s, item %d", where, i+1))...)
+		}
+		return problems
+	case h.APIVersion == v1.GroupVersion.String():
+		return r.own(node, h, where)
+	case group == v1.GroupVersion.Group,
+		slices.Contains(ours, h.Kind) && (h.APIVersion == "v1" || nearest(group, []string{v1.GroupVersion.Group}) != ""):
+		return []error{fmt.Errorf("%s: %w", where, field.NotSupported(field.NewPath("apiVersion"), h.APIVersion, []string{v1.GroupVersion.String()}))}
+	default:
+		r.file.Skipped = append(r.file.Skipped, h.Kind+"/"+h.Metadata.Name)
+		return nil
+	}
+}
+
+// own reads an object of the Bellows API.
+func (r *reader) own(node *yaml.Node, h header, where string) []error {
+	d := decoder{budget: &r.budget}
+	var invalid field.ErrorList
+	switch h.Kind {
+	case v1.KindVirtualMachine:
+		vm := &v1.VirtualMachine{}
+		d.decode(node, vm)
+		// Before the defaults, so that only what the user wrote is warned of.
+		d.warnings = append(d.warnings, vm.Warnings()...)
+		vm.Default()
+		invalid = vm.Validate()
+		r.file.VMs = append(r.file.VMs, vm)
+	case v1.KindVirtualMachineMigration:
+		m := &v1.VirtualMachineMigration{}
+		d.decode(node, m)
+		m.Default()
+		invalid = m.Validate()
+		r.file.Migrations = append(r.file.Migrations, m)
+	default:
+		invalid = append(invalid, field.NotSupported(field.NewPath("kind"), h.Kind, []string{v1.KindVirtualMachine, v1.KindVirtualMachineMigration}))
+	}
+	if id := h.Metadata.Namespace + "/" + where; slices.Contains(r.seen, id) {
+		invalid = append(invalid, field.Duplicate(field.NewPath("metadata", "name"), h.Metadata.Name))
+	} else {
+		r.seen = append(r.seen, id)
+	}
+
+	var problems []error
+	for _, p := range d.problems {
+		problems = append(problems, fmt.Errorf("%s: %s: %s (line %d)", where, p.path, p.text, p.line))
+	}
+	for _, err := range invalid {
+		if !d.failedAt(err.Field) {
+			problems = append(problems, fmt.Errorf("%s: %w", where, err))
+		}
+	}
+	for _, w := range d.warnings {
+		r.file.Warnings = append(r.file.Warnings, where+": "+w)
+	}
+	return problems
+}

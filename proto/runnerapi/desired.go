@@ -1,0 +1,119 @@
+// Package runnerapi is the protocol between a runner and whatever drives it: the
+// controller in a cluster, the supervisor on one host.
+//
+// It is level-triggered. Over a websocket at ControlPath the driver sends the whole
+// Desired state and the runner sends the whole Observed state, each again when it changes.
+// Either side may drop the connection at any time; the VM does not notice.
+package runnerapi
+
+import (
+	"net/netip"
+
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// Desired is all that a runner is asked for.
+type Desired struct {
+	// Machine is read from the first message only.
+	Machine Machine `json:"machine"`
+	Size    Size    `json:"size"`
+	// Revision numbers the request for Size. After a resize has failed, a new revision
+	// asks for another attempt.
+	Revision int64 `json:"revision"`
+	// Grace is how long the workload has to end when the VM is stopped.
+	Grace units.Millis `json:"graceMs"`
+	// Stop shuts the VM down. It cannot be taken back.
+	Stop bool `json:"stop,omitempty"`
+	// Incoming, in the first message, makes the runner wait for a VM instead of booting one.
+	Incoming *Incoming `json:"incoming,omitempty"`
+	// Outgoing sends the VM to another runner. Taking it away before the commit cancels that.
+	Outgoing *Outgoing `json:"outgoing,omitempty"`
+}
+
+// Size is an amount of CPU and memory.
+type Size struct {
+	CPU    units.MilliCPU `json:"milliCPU"`
+	Memory units.Bytes    `json:"memory"`
+}
+
+// Machine is what does not change while a VM runs.
+type Machine struct {
+	Name string `json:"name"`
+	Min  Size   `json:"min"`
+	Max  Size   `json:"max"`
+	// MemoryStep is the unit in which memory changes.
+	MemoryStep units.Bytes `json:"memoryStep"`
+	// Accelerate uses KVM if it works.
+	Accelerate bool       `json:"accelerate"`
+	CPUScaling CPUScaling `json:"cpuScaling"`
+	// CPULimitedOutside means that the driver limits the runner's CPU, as a pod's limit does.
+	CPULimitedOutside bool `json:"cpuLimitedOutside,omitempty"`
+	// RootDiskSize grows the root disk beyond the image's size.
+	RootDiskSize units.Bytes `json:"rootDiskSize,omitempty"`
+	KernelArgs   string      `json:"kernelArgs,omitempty"`
+	// MovablePercent is the kernel's memory_hotplug.auto_movable_ratio.
+	MovablePercent int               `json:"movablePercent"`
+	Sysctls        []guestapi.Sysctl `json:"sysctls,omitempty"`
+	Workload       guestapi.Workload `json:"workload"`
+	Network        Network           `json:"network"`
+}
+
+// CPUScaling is how vCPUs come and go.
+type CPUScaling string
+
+const (
+	// Hotplug adds vCPUs to the machine as they are needed.
+	Hotplug CPUScaling = "hotplug"
+	// Sysfs gives the machine all its vCPUs, and the guest turns them on and off.
+	Sysfs CPUScaling = "sysfs"
+)
+
+// Network is how the guest is reached. Its first interface is always behind NAT on the
+// runner's own address.
+type Network struct {
+	// Ports are forwarded from the runner's address.
+	Ports   []Port   `json:"ports,omitempty"`
+	Overlay *Overlay `json:"overlay,omitempty"`
+	// ResolvConf is the guest's /etc/resolv.conf. If nil, it is the runner's.
+	ResolvConf *string `json:"resolvConf,omitempty"`
+}
+
+// Port is a port of the guest.
+type Port struct {
+	Number uint16 `json:"number"`
+	UDP    bool   `json:"udp,omitempty"`
+}
+
+// Overlay is the guest's second interface, whose address moves with it.
+type Overlay struct {
+	// Link names the interface in the runner's network namespace that leads to the
+	// overlay. The runner waits for it to appear.
+	Link    string       `json:"link"`
+	Address netip.Prefix `json:"address"`
+}
+
+// Incoming makes a runner the target of a migration.
+type Incoming struct {
+	ID string `json:"id"`
+	// Secret is shared by the two runners alone. They derive their TLS key from it.
+	Secret []byte `json:"secret"`
+	// Committed passes on that the source has committed, in case its own word was lost. A
+	// driver sets it only when it has seen that, or knows that the source will never run again.
+	Committed bool `json:"committed,omitempty"`
+}
+
+// Outgoing makes a runner the source of a migration. Each ID is attempted once.
+type Outgoing struct {
+	ID     string `json:"id"`
+	Secret []byte `json:"secret"`
+	// Target is where the other runner listens.
+	Target  netip.AddrPort `json:"target"`
+	Timeout units.Millis   `json:"timeoutMs"`
+	// Bandwidth is in bytes a second.
+	Bandwidth units.Bytes `json:"bandwidth"`
+	// FullDisk copies the root disk's base too.
+	FullDisk     bool `json:"fullDisk,omitempty"`
+	AutoConverge bool `json:"autoConverge,omitempty"`
+	PostCopy     bool `json:"postCopy,omitempty"`
+}

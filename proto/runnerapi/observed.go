@@ -1,0 +1,157 @@
+package runnerapi
+
+import (
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// Observed is all that a runner knows of its VM.
+type Observed struct {
+	Phase Phase `json:"phase"`
+	// Runtime is set once QEMU runs.
+	Runtime   *Runtime  `json:"runtime,omitempty"`
+	Resources Resources `json:"resources"`
+	// Workload is what the guest says of its workload.
+	Workload guestapi.State `json:"workload"`
+	// Migration is the latest one that this runner took part in.
+	Migration *Migration `json:"migration,omitempty"`
+	// Result is set in phase Ended.
+	Result *Result `json:"result,omitempty"`
+}
+
+// Phase is where a runner is in its life. It only moves down this list.
+type Phase string
+
+const (
+	// Waiting is a runner that has not been told what to run.
+	Waiting Phase = "Waiting"
+	// Receiving is the target of a migration, before the commit.
+	Receiving Phase = "Receiving"
+	// Booting lasts until the workload has started.
+	Booting Phase = "Booting"
+	// Running is the one copy of the VM.
+	Running Phase = "Running"
+	// Stopping is a VM that is shutting down.
+	Stopping Phase = "Stopping"
+	// Moved is the source of a migration, after the commit. It never runs the VM again.
+	Moved Phase = "Moved"
+	// Ended is a runner whose VM has stopped, or never came.
+	Ended Phase = "Ended"
+)
+
+// Runtime is what the VM runs on.
+type Runtime struct {
+	Accelerator string     `json:"accelerator"`
+	CPUScaling  CPUScaling `json:"cpuScaling"`
+	Kernel      string     `json:"kernel"`
+	QEMUVersion string     `json:"qemuVersion"`
+	// Notes say where this differs from the Machine, and why.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Resources follows the VM's size from the request to the guest.
+type Resources struct {
+	Requested     Size        `json:"requested"`
+	PluggedVCPUs  int         `json:"pluggedVCPUs"`
+	PluggedMemory units.Bytes `json:"pluggedMemory"`
+	OnlineVCPUs   int         `json:"onlineVCPUs"`
+	OnlineMemory  units.Bytes `json:"onlineMemory"`
+	// CPU is what the guest can use: the request, once the vCPUs for it are online.
+	CPU units.MilliCPU `json:"milliCPU"`
+	// Resizing is true during an attempt.
+	Resizing bool `json:"resizing,omitempty"`
+	// Revision is that of the latest attempt that has ended.
+	Revision int64 `json:"revision"`
+	// Failure is why that attempt fell short.
+	Failure *Problem `json:"failure,omitempty"`
+	// Unenforced is why nothing holds the guest to its fraction of a core.
+	Unenforced *Problem `json:"unenforced,omitempty"`
+}
+
+// Problem is something that went wrong, for a program and for a person.
+type Problem struct {
+	// Reason is one word in CamelCase.
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}
+
+func (p *Problem) Error() string { return p.Message }
+
+// Result is how a VM ended.
+type Result struct {
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+	// ExitCode is the workload's, if it has one.
+	ExitCode *int `json:"exitCode,omitempty"`
+	// Started is whether the workload ever ran.
+	Started bool `json:"started,omitempty"`
+}
+
+// The reasons of a Result.
+const (
+	// ReasonCompleted is a workload that ended with code 0.
+	ReasonCompleted = "Completed"
+	// ReasonStopped is a VM that was asked to stop.
+	ReasonStopped = "Stopped"
+	// ReasonWorkloadFailed is a workload that ended with another code.
+	ReasonWorkloadFailed = "WorkloadFailed"
+	// ReasonOOMKilled is a workload that the guest's kernel killed for lack of memory.
+	ReasonOOMKilled = "OOMKilled"
+	// ReasonStartFailed is a VM or a workload that could not be started.
+	ReasonStartFailed = "StartFailed"
+	// ReasonGuestPanicked is a guest whose kernel panicked.
+	ReasonGuestPanicked = "GuestPanicked"
+	// ReasonGuestHalted is a guest that powered off or rebooted of its own accord.
+	ReasonGuestHalted = "GuestHalted"
+	// ReasonQEMUFailed is a QEMU that ended with an error or was killed.
+	ReasonQEMUFailed = "QEMUFailed"
+	// ReasonMigrationFailed is a target whose VM never came.
+	ReasonMigrationFailed = "MigrationFailed"
+	// ReasonRunnerLost is what a driver concludes of a runner that is gone without a Result.
+	ReasonRunnerLost = "RunnerLost"
+)
+
+// Succeeded reports whether the VM ended as it should.
+func (r *Result) Succeeded() bool { return r.Reason == ReasonCompleted || r.Reason == ReasonStopped }
+
+// Migration is one runner's view of a migration.
+type Migration struct {
+	ID   string        `json:"id"`
+	Step MigrationStep `json:"step"`
+	// Port is where a target listens.
+	Port uint16 `json:"port,omitempty"`
+	// The figures are the source's.
+	RAM             Transfer     `json:"ram,omitzero"`
+	Disk            Transfer     `json:"disk,omitzero"`
+	ThrottlePercent int          `json:"throttlePercent,omitempty"`
+	Total           units.Millis `json:"totalMs,omitempty"`
+	Setup           units.Millis `json:"setupMs,omitempty"`
+	Downtime        units.Millis `json:"downtimeMs,omitempty"`
+	// Failure is set at StepFailed.
+	Failure *Problem `json:"failure,omitempty"`
+}
+
+// MigrationStep is how far a migration has come.
+type MigrationStep string
+
+// The steps of a migration, in order. Any step before StepCommitted can lead to StepFailed.
+const (
+	StepListening     MigrationStep = "listening"
+	StepConnecting    MigrationStep = "connecting"
+	StepCopyingDisk   MigrationStep = "copying-disk"
+	StepCopyingMemory MigrationStep = "copying-memory"
+	StepSwitching     MigrationStep = "switching"
+	// StepReceived is a target that has all it needs, and waits for the commit.
+	StepReceived MigrationStep = "received"
+	// StepCommitted is a source that will never run again, and has not heard that the target does.
+	StepCommitted MigrationStep = "committed"
+	StepCompleted MigrationStep = "completed"
+	StepFailed    MigrationStep = "failed"
+)
+
+// Transfer is the progress of a copy.
+type Transfer struct {
+	Transferred units.Bytes `json:"transferred"`
+	Remaining   units.Bytes `json:"remaining"`
+	Total       units.Bytes `json:"total"`
+}

@@ -1,0 +1,142 @@
+package translate
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// Status brings a VM's status in line with what its runner observes. If the runner's
+// observations have not changed, neither does the status.
+func Status(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
+	s := &vm.Status
+	s.WorkloadRestartCount = int32(o.Workload.Restarts)
+	if o.Runtime != nil {
+		s.Machine = machineStatus(o.Runtime)
+	}
+	switch o.Phase {
+	case runnerapi.Ended:
+		Ended(vm, o.Result, now)
+	case runnerapi.Running, runnerapi.Stopping, runnerapi.Moved:
+		live(vm, o, now)
+	default:
+		Pending(vm, "Booting", "the guest is booting", now)
+	}
+}
+
+// Pending records that a VM is not running yet, and what it waits for.
+func Pending(vm *v1.VirtualMachine, reason, message string, now metav1.Time) {
+	notRunning(vm, v1.Pending, reason, message, now)
+}
+
+// Ended records how a VM ended.
+func Ended(vm *v1.VirtualMachine, r *runnerapi.Result, now metav1.Time) {
+	phase := v1.Failed
+	if r.Succeeded() {
+		phase = v1.Succeeded
+	}
+	notRunning(vm, phase, r.Reason, r.Message, now)
+	if r.ExitCode != nil {
+		vm.Status.ExitCode = new(int32(*r.ExitCode))
+	}
+}
+
+// OverlayAddress records the address that survives migration.
+func OverlayAddress(vm *v1.VirtualMachine, address netip.Prefix) {
+	vm.Status.ExtraNetIP = address.Addr().String()
+	vm.Status.ExtraNetMask = net.IP(net.CIDRMask(address.Bits(), 32)).String()
+}
+
+// Condition makes a condition present and true while there is a problem, and absent otherwise.
+func Condition(vm *v1.VirtualMachine, kind string, p *runnerapi.Problem, now metav1.Time) {
+	if p == nil {
+		meta.RemoveStatusCondition(&vm.Status.Conditions, kind)
+		return
+	}
+	setCondition(&vm.Status.Conditions, kind, true, p.Reason, p.Message, now)
+}
+
+func notRunning(vm *v1.VirtualMachine, phase v1.Phase, reason, message string, now metav1.Time) {
+	s := &vm.Status
+	s.Phase, s.CPUs, s.MemorySize, s.Resources, s.ExitCode = phase, 0, nil, nil, nil
+	setCondition(&s.Conditions, v1.ConditionAvailable, false, reason, message, now)
+	Condition(vm, v1.ConditionResizeFailed, nil, now)
+	Condition(vm, v1.ConditionCPULimitNotEnforced, nil, now)
+}
+
+func live(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
+	s, r := &vm.Status, o.Resources
+	s.Phase, s.ExitCode = v1.Running, nil
+	if r.Resizing {
+		s.Phase = v1.Scaling
+	}
+	s.CPUs, s.MemorySize = v1.CPU(r.CPU), new(v1.Quantity(r.OnlineMemory))
+	s.Resources = &v1.Resources{
+		CPU: v1.CPUStages{Requested: v1.CPU(r.Requested.CPU), Plugged: int32(r.PluggedVCPUs), Online: int32(r.OnlineVCPUs)},
+		Memory: v1.MemoryStages{
+			Requested: v1.Quantity(r.Requested.Memory), Plugged: v1.Quantity(r.PluggedMemory), Online: v1.Quantity(r.OnlineMemory),
+		},
+	}
+	s.ObservedGeneration = r.Revision
+	inForce := r.Revision == vm.Generation && !r.Resizing && r.Failure == nil && r.Requested == Desired(vm).Size
+	if want := vm.Spec.TargetRevision; inForce && want != nil && (s.CurrentRevision == nil || s.CurrentRevision.Revision != want.Revision) {
+		s.CurrentRevision = &v1.RevisionWithTime{Revision: want.Revision, UpdatedAt: now}
+	}
+
+	available, reason, message := availability(o)
+	setCondition(&s.Conditions, v1.ConditionAvailable, available, reason, message, now)
+	Condition(vm, v1.ConditionResizeFailed, r.Failure, now)
+	Condition(vm, v1.ConditionCPULimitNotEnforced, r.Unenforced, now)
+}
+
+func availability(o runnerapi.Observed) (available bool, reason, message string) {
+	switch exit := o.Workload.LastExit; {
+	case o.Phase == runnerapi.Stopping:
+		return false, "Stopping", "the guest is shutting down"
+	case o.Workload.Running || exit == nil:
+		return true, "Running", "the workload is running"
+	case exit.Message != "":
+		return false, "WorkloadRestarting", exit.Message + "; it will be started again"
+	default:
+		return false, "WorkloadRestarting", fmt.Sprintf("the workload exited with code %d; it will be started again", exit.Code)
+	}
+}
+
+func machineStatus(r *runnerapi.Runtime) *v1.MachineStatus {
+	mode := v1.QMPScaling
+	if r.CPUScaling == runnerapi.Sysfs {
+		mode = v1.SysfsScaling
+	}
+	return &v1.MachineStatus{Accelerator: r.Accelerator, CPUScalingMode: mode, Kernel: r.Kernel, QEMUVersion: r.QEMUVersion, Notes: r.Notes}
+}
+
+// MigrationInfo returns a migration's figures, given its source's view.
+func MigrationInfo(m *runnerapi.Migration) v1.MigrationInfo {
+	transfer := func(t runnerapi.Transfer) v1.Transfer {
+		return v1.Transfer{Transferred: int64(t.Transferred), Remaining: int64(t.Remaining), Total: int64(t.Total)}
+	}
+	return v1.MigrationInfo{
+		Status: string(m.Step), TotalTimeMs: int64(m.Total), SetupTimeMs: int64(m.Setup), DowntimeMs: int64(m.Downtime),
+		RAM: transfer(m.RAM), Disk: transfer(m.Disk), CPUThrottlePercentage: int32(m.ThrottlePercent),
+	}
+}
+
+// MigrationPhase records a migration's phase, and what it waits for or how it ended.
+func MigrationPhase(m *v1.VirtualMachineMigration, phase v1.MigrationPhase, reason, message string, now metav1.Time) {
+	m.Status.Phase = phase
+	setCondition(&m.Status.Conditions, v1.ConditionComplete, phase == v1.MigrationSucceeded, reason, message, now)
+}
+
+func setCondition(conditions *[]metav1.Condition, kind string, holds bool, reason, message string, now metav1.Time) {
+	status := metav1.ConditionFalse
+	if holds {
+		status = metav1.ConditionTrue
+	}
+	meta.SetStatusCondition(conditions, metav1.Condition{Type: kind, Status: status, Reason: reason, Message: message, LastTransitionTime: now})
+}
