@@ -22,21 +22,20 @@ const (
 
 // Run carries out a command line and returns its exit code.
 func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	say := func(w io.Writer, text string) { _, _ = fmt.Fprintln(w, text) }
 	inv, err := parse(args)
 	switch {
 	case errors.Is(err, flag.ErrHelp):
-		say(stdout, usage())
+		fmt.Fprint(stdout, usage())
 		return 0
 	case err != nil:
-		say(stderr, "vm-builder: "+err.Error()+" (see vm-builder --help)")
+		fmt.Fprintf(stderr, "vm-builder: %v (see vm-builder --help)\n", err)
 		return exitUsage
 	case inv.version:
-		say(stdout, "vm-builder "+version.Version)
+		fmt.Fprintln(stdout, "vm-builder", version.Version)
 		return 0
 	}
 	for _, warning := range inv.warnings {
-		say(stderr, "vm-builder: warning: "+warning)
+		fmt.Fprintln(stderr, "vm-builder: warning:", warning)
 	}
 
 	var results progress.Reporter
@@ -45,10 +44,10 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	switch err := inv.run(ctx, results); {
 	case errors.Is(err, context.Canceled):
-		say(stderr, "vm-builder: interrupted; nothing was changed")
+		fmt.Fprintln(stderr, "vm-builder: interrupted; nothing was changed")
 		return exitInterrupted
 	case err != nil:
-		say(stderr, "vm-builder: "+err.Error())
+		fmt.Fprintln(stderr, "vm-builder:", err)
 		return exitFailed
 	}
 	return 0

@@ -25,7 +25,7 @@ type script struct {
 	values int
 }
 
-func (s *script) add(format string, args ...any) { _, _ = fmt.Fprintf(s.lines, format+"\n", args...) }
+func (s *script) add(format string, args ...any) { fmt.Fprintf(s.lines, format+"\n", args...) }
 
 // runScript runs the commands that compose adds.
 func runScript(ctx context.Context, dir string, stdout io.Writer, compose func(*script) error, flags ...string) error {

@@ -26,7 +26,7 @@ func New(out io.Writer) Reporter {
 // Step announces a step.
 func (r Reporter) Step(format string, args ...any) {
 	if r.out != nil {
-		_, _ = fmt.Fprintf(r.out, format+"\n", args...)
+		fmt.Fprintf(r.out, format+"\n", args...)
 	}
 }
 

@@ -1,0 +1,55 @@
+package builder_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/bellows-vm/bellows/proto/vmimage"
+	"github.com/bellows-vm/bellows/vm-builder/builder"
+	it "github.com/bellows-vm/bellows/vm-builder/internal/imagetest"
+	"github.com/bellows-vm/bellows/vm-builder/internal/tool"
+)
+
+func vmImage(t *testing.T, format, name, disk string) v1.Image {
+	data, err := os.ReadFile(disk)
+	it.Check(t, err)
+	return it.Image(t, v1.Config{Labels: map[string]string{vmimage.FormatLabel: format}}, it.Tar(t, it.File(name, string(data))))
+}
+
+func TestVMImageIsImported(t *testing.T) {
+	container := it.Image(t, v1.Config{Cmd: []string{"app"}}, it.Tar(t, it.File("app", "")))
+	built, err := newStore(t).Build(t.Context(), "app", from("oci:"+it.Layout(t, container)))
+	it.Check(t, err)
+
+	ref := it.NewRegistry(t).Push(t, "vm:1", vmImage(t, "1", vmimage.DiskPath, built.Disk))
+	imported, _ := ensure(t, newStore(t), ref, false)
+	if imported.Digest != built.Digest || !cmp.Equal(imported.Config, built.Config) {
+		t.Errorf("imported %+v, built %+v", imported, built)
+	}
+}
+
+func TestBadVMImageIsRefused(t *testing.T) {
+	dir := t.TempDir()
+	create := func(name string, options ...string) string {
+		args := append(append([]string{"create", "-f", "qcow2"}, options...), name, "1M")
+		_, err := tool.QemuImg.Run(t.Context(), tool.Call{Dir: dir, Args: args})
+		it.Check(t, err)
+		return filepath.Join(dir, name)
+	}
+	blank := create("blank")
+	for want, img := range map[string]v1.Image{
+		`format "2"`:            vmImage(t, "2", vmimage.DiskPath, blank),
+		"but no /disk.qcow2":    vmImage(t, "1", "other", blank),
+		"is not usable":         vmImage(t, "1", vmimage.DiskPath, blank),
+		"not a qcow2 file":      vmImage(t, "1", vmimage.DiskPath, it.TempFile(t, []byte("text"))),
+		"has a backing file":    vmImage(t, "1", vmimage.DiskPath, create("overlay", "-b", blank, "-F", "qcow2")),
+		"an external data file": vmImage(t, "1", vmimage.DiskPath, create("split", "-o", "data_file=data")),
+	} {
+		_, err := newStore(t).Ensure(t.Context(), "oci:"+it.Layout(t, img), builder.Options{})
+		it.WantError(t, err, want)
+	}
+}
