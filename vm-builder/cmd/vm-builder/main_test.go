@@ -134,7 +134,7 @@ func TestSignals(t *testing.T) {
 			t.Fatalf("the build ended early: %v", err)
 		}
 		it.Check(t, cmd.Process.Signal(signal))
-		<-exited
+		t.Log(<-exited)
 		return cmd.ProcessState.ExitCode()
 	}
 

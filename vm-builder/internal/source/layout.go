@@ -75,7 +75,7 @@ func resolveOCIArchive(ctx context.Context, file string) (Snapshot, error) {
 			return Image{}, err
 		}
 		if _, err := os.Stat(filepath.Join(dir, "index.json")); err != nil {
-			return Image{}, errors.New("not an OCI archive, as it has no index.json: try docker-archive: or rootfs:")
+			return Image{}, errors.New("not an OCI archive, as it has no index.json: try docker-archive:FILE or rootfs:FILE")
 		}
 		snapshot, err := resolveLayout(dir)
 		if err != nil {
