@@ -8,6 +8,7 @@ package runnerapi
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -27,7 +28,7 @@ type Desired struct {
 	Stop bool `json:"stop,omitempty"`
 	// Incoming, in the first message, makes the runner wait for a VM instead of booting one.
 	Incoming *Incoming `json:"incoming,omitempty"`
-	// Outgoing sends the VM to another runner. Taking it away before the commit cancels that.
+	// Outgoing sends the VM to another runner. Taking it away is the same as Cancel.
 	Outgoing *Outgoing `json:"outgoing,omitempty"`
 }
 
@@ -79,6 +80,17 @@ type Network struct {
 	ResolvConf *string `json:"resolvConf,omitempty"`
 }
 
+// MigrationPort is where a migration's target listens, unless the guest has that port.
+const MigrationPort = 20187
+
+// FreePort returns the first TCP port, from preferred upwards, that is not forwarded to the guest.
+func (n Network) FreePort(preferred uint16) uint16 {
+	for slices.Contains(n.Ports, Port{Number: preferred}) {
+		preferred++
+	}
+	return preferred
+}
+
 // Port is a port of the guest.
 type Port struct {
 	Number uint16 `json:"number"`
@@ -91,6 +103,8 @@ type Overlay struct {
 	// overlay. The runner waits for it to appear.
 	Link    string       `json:"link"`
 	Address netip.Prefix `json:"address"`
+	// Gateway, if set, is the guest's default route, in place of the one through NAT.
+	Gateway netip.Addr `json:"gateway,omitzero"`
 }
 
 // Incoming makes a runner the target of a migration.
@@ -99,7 +113,7 @@ type Incoming struct {
 	// Secret is shared by the two runners alone. They derive their TLS key from it.
 	Secret []byte `json:"secret"`
 	// Committed passes on that the source has committed, in case its own word was lost. A
-	// driver sets it only when it has seen that, or knows that the source will never run again.
+	// driver sets it only when it has seen the source in phase Moved.
 	Committed bool `json:"committed,omitempty"`
 }
 
@@ -115,5 +129,7 @@ type Outgoing struct {
 	// FullDisk copies the root disk's base too.
 	FullDisk     bool `json:"fullDisk,omitempty"`
 	AutoConverge bool `json:"autoConverge,omitempty"`
-	PostCopy     bool `json:"postCopy,omitempty"`
+	// Cancel gives the attempt up, unless it is committed. The source answers with StepFailed
+	// or phase Moved, and only after StepFailed may the target be stopped.
+	Cancel bool `json:"cancel,omitempty"`
 }

@@ -19,6 +19,14 @@ type Observed struct {
 	Result *Result `json:"result,omitempty"`
 }
 
+// MigrationOf returns the runner's view of that migration, which is empty if it has none.
+func (o Observed) MigrationOf(id string) Migration {
+	if o.Migration == nil || o.Migration.ID != id {
+		return Migration{}
+	}
+	return *o.Migration
+}
+
 // Phase is where a runner is in its life. It only moves down this list.
 type Phase string
 
@@ -127,9 +135,12 @@ type Migration struct {
 	Total           units.Millis `json:"totalMs,omitempty"`
 	Setup           units.Millis `json:"setupMs,omitempty"`
 	Downtime        units.Millis `json:"downtimeMs,omitempty"`
-	// Failure is set at StepFailed.
+	// Failure is set by a source at StepFailed.
 	Failure *Problem `json:"failure,omitempty"`
 }
+
+// ReasonCancelled is the reason of a migration's Failure when its driver gave it up.
+const ReasonCancelled = "Cancelled"
 
 // MigrationStep is how far a migration has come.
 type MigrationStep string

@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
@@ -42,6 +43,9 @@ func Ended(vm *v1.VirtualMachine, r *runnerapi.Result, now metav1.Time) {
 		phase = v1.Succeeded
 	}
 	notRunning(vm, phase, r.Reason, r.Message, now)
+	if r.Started {
+		vm.Status.StartTime = cmp.Or(vm.Status.StartTime, &now)
+	}
 	if r.ExitCode != nil {
 		vm.Status.ExitCode = new(int32(*r.ExitCode))
 	}
@@ -72,7 +76,7 @@ func notRunning(vm *v1.VirtualMachine, phase v1.Phase, reason, message string, n
 
 func live(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 	s, r := &vm.Status, o.Resources
-	s.Phase, s.ExitCode = v1.Running, nil
+	s.Phase, s.ExitCode, s.StartTime = v1.Running, nil, cmp.Or(s.StartTime, &now)
 	if r.Resizing {
 		s.Phase = v1.Scaling
 	}
@@ -117,7 +121,7 @@ func machineStatus(r *runnerapi.Runtime) *v1.MachineStatus {
 }
 
 // MigrationInfo returns a migration's figures, given its source's view.
-func MigrationInfo(m *runnerapi.Migration) v1.MigrationInfo {
+func MigrationInfo(m runnerapi.Migration) v1.MigrationInfo {
 	transfer := func(t runnerapi.Transfer) v1.Transfer {
 		return v1.Transfer{Transferred: int64(t.Transferred), Remaining: int64(t.Remaining), Total: int64(t.Total)}
 	}
@@ -139,4 +143,17 @@ func setCondition(conditions *[]metav1.Condition, kind string, holds bool, reaso
 		status = metav1.ConditionTrue
 	}
 	meta.SetStatusCondition(conditions, metav1.Condition{Type: kind, Status: status, Reason: reason, Message: message, LastTransitionTime: now})
+}
+
+// Restarts reports whether a VM that ended so is booted again.
+func Restarts(policy v1.RestartPolicy, r *runnerapi.Result) bool {
+	return policy == v1.RestartAlways || policy == v1.RestartOnFailure && !r.Succeeded()
+}
+
+// Restarting records that a VM has ended and will be booted again.
+func Restarting(vm *v1.VirtualMachine, r *runnerapi.Result, now metav1.Time) {
+	Ended(vm, r, now)
+	Pending(vm, "Restarting", r.Message+"; the VM will be booted again", now)
+	vm.Status.RestartCount++
+	vm.Status.LastRestartCause = r.Message
 }

@@ -16,9 +16,13 @@ type VirtualMachineStatus struct {
 	// ObservedGeneration is the newest metadata.generation that the VM has acted on to the
 	// end: it reached that size, or a condition says why not.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// StartTime is when the workload first started. It is unset if it never has.
+	StartTime *metav1.Time `json:"startTime,omitempty"`
 	// RestartCount is how often the VM was booted again after it ended.
 	// +optional
 	RestartCount int32 `json:"restartCount"`
+	// LastRestartCause is why it was booted again the last time.
+	LastRestartCause string `json:"lastRestartCause,omitempty"`
 	// WorkloadRestartCount is how often the workload was started again within this boot.
 	WorkloadRestartCount int32 `json:"workloadRestartCount,omitempty"`
 	// ExitCode is the workload's, once the VM has ended with it; 128 + n for signal n.

@@ -1,0 +1,85 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bellows-vm/bellows/cli/internal/session"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+)
+
+func logsCommand(b Backend) *cobra.Command {
+	cmd := &cobra.Command{Use: "logs NAME", Short: "Print the workload's output", Args: oneName, Example: "  bellows logs db -f"}
+	follow := cmd.Flags().BoolP("follow", "f", false, "go on until the VM stops")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return b.Logs(cmd.Context(), args[0], cmd.OutOrStdout(), *follow)
+	}
+	return cmd
+}
+
+func execCommand(b Backend) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "exec NAME [-it] -- COMMAND...", Short: "Run a command beside the workload, and exit with its code",
+		Example: "  bellows exec db -- nproc\n  bellows exec db -it -- psql",
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) < 2 || cmd.ArgsLenAtDash() > 1 {
+				return errors.New("expected the name of a VM, then -- and a command")
+			}
+			return nil
+		},
+	}
+	flags := cmd.Flags()
+	interactive := flags.BoolP("stdin", "i", false, "pass standard input to the command")
+	terminal := flags.BoolP("tty", "t", false, "give the command a terminal")
+	user := flags.StringP("user", "u", "", "run as this user, or user:group, of the image (default: the workload's)")
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		return fmt.Errorf("%w; a command with flags of its own goes after --", err)
+	})
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		vm, err := b.Get(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		if !vm.Status.Phase.Live() {
+			return notRunning(vm)
+		}
+		request, stdio := guestapi.Exec{User: *user}, session.Stdio{Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()}
+		for _, word := range args[1:] {
+			request.Command = append(request.Command, []byte(word))
+		}
+		if *interactive {
+			stdio.In = os.Stdin
+		}
+		if *terminal {
+			request.Terminal = new(session.WindowSize())
+		}
+		exit, err := session.Exec(cmd.Context(), b.Runner(vm), request, stdio)
+		if err == nil && exit.Code != 0 {
+			return exitError{exit.Code, exit.Message}
+		}
+		return err
+	}
+	return cmd
+}
+
+func consoleCommand(b Backend) *cobra.Command {
+	return &cobra.Command{
+		Use: "console NAME", Short: "Attach to the serial console, which has the kernel's messages and a root shell", Args: oneName,
+		Example: "  bellows console db",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			vm, err := b.Get(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			if vm.Status.PodName == "" || vm.Status.Phase.Ended() {
+				return notRunning(vm)
+			}
+			fmt.Fprintf(cmd.ErrOrStderr(), "Attached to the console of %s. Ctrl-] detaches.\n", vm.Name)
+			defer fmt.Fprintln(cmd.ErrOrStderr())
+			return session.Console(cmd.Context(), b.Runner(vm), session.Stdio{In: os.Stdin, Out: cmd.OutOrStdout()})
+		},
+	}
+}

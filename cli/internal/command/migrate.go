@@ -1,0 +1,113 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+func migrateCommand(b Backend) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "migrate NAME", Short: "Move a running VM to a new runner, with its connections open", Args: oneName,
+		Long:    "Move a running VM to a new runner, with its connections open.\nCtrl-C cancels the move, and the VM stays where it is.",
+		Example: "  bellows migrate db",
+	}
+	flags := cmd.Flags()
+	timeout := flags.Duration("timeout", time.Hour, "give up after this long")
+	bandwidth := flags.String("max-bandwidth", "1Gi", "the most bytes a second")
+	incremental := flags.Bool("incremental", true, "copy only what the guest has written to its root disk")
+	autoConverge := flags.Bool("auto-converge", true, "slow a guest that dirties memory faster than it is copied")
+	output := outputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		limit, err := parseBytes(*bandwidth)
+		if err != nil {
+			return usageError("--max-bandwidth: %v", err)
+		}
+		if *timeout <= 0 {
+			return usageError("--timeout must be more than zero")
+		}
+		vm, err := b.Get(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		if !vm.Status.Phase.Live() {
+			return notRunning(vm)
+		}
+		m := &v1.VirtualMachineMigration{TypeMeta: v1.TypeMeta(v1.KindVirtualMachineMigration), Spec: v1.VirtualMachineMigrationSpec{
+			VMName: vm.Name, Incremental: incremental, AutoConverge: autoConverge, MaxBandwidth: v1.Quantity(limit),
+			CompletionTimeout: int32(min(math.Ceil(timeout.Seconds()), math.MaxInt32)),
+		}}
+		m.GenerateName = vm.Name + "-"
+		if m, err = followMigration(cmd, b, m); err != nil {
+			return err
+		}
+		return reportMigration(cmd.OutOrStdout(), m, *output)
+	}
+	return cmd
+}
+
+func followMigration(cmd *cobra.Command, b Backend, request *v1.VirtualMachineMigration) (*v1.VirtualMachineMigration, error) {
+	bar := progressbar.NewOptions(100, progressbar.OptionSetWriter(cmd.ErrOrStderr()), progressbar.OptionSetWidth(30),
+		progressbar.OptionSetPredictTime(false), progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))))
+	defer bar.Clear() //nolint:errcheck // It only wipes the line.
+	for m, err := range b.Migrate(cmd.Context(), request) {
+		if err != nil || m.Status.Phase.Ended() {
+			return m, err
+		}
+		what, percent := progress(m)
+		bar.Describe(what)
+		_ = bar.Set(percent)
+	}
+	return nil, errors.New("the migration has gone")
+}
+
+// progress never says 100 percent: the last pass over memory may turn out not to be.
+func progress(m *v1.VirtualMachineMigration) (what string, percent int) {
+	info := m.Status.Info
+	what, part := "memory", info.RAM
+	if part.Total == 0 {
+		what, part = "disk", info.Disk
+	}
+	if part.Total == 0 {
+		return outcome(m), 0
+	}
+	return "copying " + what, int(min(max(100-100*part.Remaining/part.Total, 0), 99))
+}
+
+func outcome(m *v1.VirtualMachineMigration) string {
+	if c := meta.FindStatusCondition(m.Status.Conditions, v1.ConditionComplete); c != nil {
+		return c.Message
+	}
+	return "starting"
+}
+
+func reportMigration(out io.Writer, m *v1.VirtualMachineMigration, output format) error {
+	if output != "" {
+		if err := output.print(out, m); err != nil {
+			return err
+		}
+	}
+	s := m.Status
+	if s.Phase != v1.MigrationSucceeded {
+		return fmt.Errorf("VM %q was not migrated: %s", m.Spec.VMName, outcome(m))
+	}
+	if output == "" {
+		from, to := s.SourceNode, s.TargetNode
+		if from == to {
+			from, to = s.SourcePodName, s.TargetPodName
+		}
+		fmt.Fprintf(out, "%s: moved from %s to %s in %d ms, paused for %d ms (%d MiB of memory, %d MiB of disk)\n",
+			m.Spec.VMName, from, to, s.Info.TotalTimeMs, s.Info.DowntimeMs, s.Info.RAM.Transferred>>20, s.Info.Disk.Transferred>>20)
+	}
+	return nil
+}

@@ -1,0 +1,137 @@
+package command
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// parseRange reads VALUE, MIN:MAX or MIN:START:MAX.
+func parseRange[T cmp.Ordered](text string, parse func(string) (T, error)) (lo, start, hi T, err error) {
+	var values []T
+	for part := range strings.SplitSeq(text, ":") {
+		value, err := parse(part)
+		if err != nil {
+			return lo, start, hi, err
+		}
+		values = append(values, value)
+	}
+	n := len(values)
+	if n > 3 {
+		return lo, start, hi, errors.New("expected one value, MIN:MAX or MIN:START:MAX")
+	}
+	lo, start, hi = values[0], values[(n-1)/2], values[n-1]
+	if lo > start || start > hi {
+		err = errors.New("the values must go from least to most")
+	}
+	return lo, start, hi, err
+}
+
+func parseCPUs(text string) (c v1.CPUs, err error) {
+	c.Min, c.Use, c.Max, err = parseRange(text, v1.ParseCPU)
+	if err == nil && (c.Min < v1.MinCPU || c.Max > v1.MaxCPU) {
+		err = fmt.Errorf("a VM has from %s to %s CPUs", v1.MinCPU, v1.MaxCPU)
+	}
+	return c, err
+}
+
+// parseMemory chooses a slot size that divides the sizes, and is as near to 128Mi as that
+// and the number of slots allow.
+func parseMemory(text string) (resource.Quantity, v1.MemorySlots, error) {
+	lo, start, hi, err := parseRange(text, func(part string) (units.Bytes, error) {
+		size, err := parseBytes(part)
+		if err == nil && (size < v1.MinMemory || size%v1.MemoryBlock != 0) {
+			err = fmt.Errorf("%s must be at least %s and a multiple of %s%s", part, v1.MinMemory, v1.MemoryBlock, unitHint(part))
+		}
+		return size, err
+	})
+	if err != nil {
+		return resource.Quantity{}, v1.MemorySlots{}, err
+	}
+	var slot units.Bytes
+	for size := v1.MemoryBlock; (lo|start|hi)%size == 0 && slot < 128*units.MiB; size *= 2 {
+		if hi/size <= v1.MaxMemorySlots {
+			slot = size
+		}
+	}
+	if slot == 0 {
+		return resource.Quantity{}, v1.MemorySlots{}, fmt.Errorf("memory has at most %d slots of one size: use rounder sizes", v1.MaxMemorySlots)
+	}
+	return v1.Quantity(slot), v1.MemorySlots{Min: int32(lo / slot), Use: int32(start / slot), Max: int32(hi / slot)}, nil
+}
+
+func parseBytes(text string) (units.Bytes, error) {
+	q, err := v1.ParseQuantity(text)
+	if err != nil {
+		return 0, err
+	}
+	if q.CmpInt64(1) < 0 || q.CmpInt64(1<<60) > 0 {
+		return 0, fmt.Errorf("%s is not a usable number of bytes%s", text, unitHint(text))
+	}
+	return units.Bytes(q.Value()), nil
+}
+
+var mistakenUnit = regexp.MustCompile(`^([0-9.]+)([mMG]?)$`)
+
+// unitHint is for a size that Kubernetes reads otherwise than people mean it.
+func unitHint(text string) string {
+	m := mistakenUnit.FindStringSubmatch(text)
+	if m == nil || m[1] == "0" {
+		return ""
+	}
+	if m[2] == "" {
+		return " (a size needs a unit, such as Mi or Gi)"
+	}
+	return fmt.Sprintf(" (did you mean %s%si?)", m[1], strings.ToUpper(m[2]))
+}
+
+func parseRestart(text string) (v1.RestartPolicy, error) {
+	switch strings.ToLower(text) {
+	case "always":
+		return v1.RestartAlways, nil
+	case "onfailure", "on-failure":
+		return v1.RestartOnFailure, nil
+	case "never", "no":
+		return v1.RestartNever, nil
+	}
+	return "", errors.New("use Always, OnFailure or Never")
+}
+
+var publicationForm = regexp.MustCompile(`^(?:(?:127\.0\.0\.1:)?([0-9]+):)?([0-9]+)(?i:/(tcp|udp))?$`)
+
+func parsePublication(text string) (vmdir.Publication, error) {
+	m := publicationForm.FindStringSubmatch(text)
+	if m == nil {
+		return vmdir.Publication{}, errors.New("expected [HOST:]GUEST[/udp], such as 5432 or 15432:5432; the address is always 127.0.0.1")
+	}
+	host, err1 := strconv.ParseUint(cmp.Or(m[1], m[2]), 10, 16)
+	guest, err2 := strconv.ParseUint(m[2], 10, 16)
+	if err1 != nil || err2 != nil || guest == 0 {
+		return vmdir.Publication{}, errors.New("a port is a number from 1 to 65535")
+	}
+	return vmdir.Publication{Host: uint16(host), Guest: uint16(guest), UDP: strings.EqualFold(m[3], "udp")}, nil
+}
+
+var (
+	sourceKind = regexp.MustCompile(`^(oci|oci-archive|docker-archive|docker-daemon|rootfs):`)
+	notInName  = regexp.MustCompile(`[^a-z0-9]+`)
+)
+
+// nameFor names a VM after its image: example.com/db/postgres:17 gives postgres.
+func nameFor(image string) string {
+	image, _, _ = strings.Cut(sourceKind.ReplaceAllString(image, ""), "@")
+	name, _, _ := strings.Cut(path.Base(image), ":")
+	name, _, _ = strings.Cut(name, ".tar")
+	name = notInName.ReplaceAllString(strings.ToLower(name), "-")
+	return cmp.Or(strings.Trim(name[:min(len(name), 40)], "-"), "vm")
+}

@@ -1,0 +1,135 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/bellows-vm/bellows/cli/internal/local"
+	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+func runCommand(host *local.Host) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run (IMAGE [-- ARGS...] | -f FILE)",
+		Short: "Make a VM from an image or a manifest, and boot it",
+		Long: `Make a VM from an image or a manifest, and boot it.
+
+IMAGE is a name that vm-builder has stored, or any of its sources, such as a registry
+reference or oci:DIR. A plain container image is converted on the way.
+
+Without --detach, run prints the workload's output and exits with its code; Ctrl-C stops
+the VM. The VM and its disk are kept until bellows rm, unless it never started.`,
+		Example: "  bellows run my-postgres --cpus 1:4 --memory 512Mi:4Gi -p 5432\n  bellows run -f vm.yaml --detach",
+	}
+	var options runOptions
+	options.register(cmd)
+	detach := cmd.Flags().BoolP("detach", "d", false, "return once the workload has started")
+	remove := cmd.Flags().Bool("rm", false, "delete the VM when it ends")
+	cmd.MarkFlagsMutuallyExclusive("detach", "rm")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		records, err := options.records(cmd, args)
+		if err != nil {
+			return err
+		}
+		if len(records) > 1 && !*detach {
+			return usageError("the manifest has %d VMs: run them with --detach", len(records))
+		}
+		for _, record := range records {
+			vm, err := create(cmd, host, record)
+			if err != nil {
+				return err
+			}
+			if !*detach {
+				announce(cmd.ErrOrStderr(), cmd, vm)
+				return foreground(cmd, host, vm.Name, *remove)
+			}
+			announce(cmd.OutOrStdout(), cmd, vm)
+		}
+		return nil
+	}
+	return cmd
+}
+
+// create returns a VM whose workload has started, or leaves none.
+func create(cmd *cobra.Command, host *local.Host, record vmdir.Record) (*v1.VirtualMachine, error) {
+	ctx, name := cmd.Context(), record.VM.Name
+	if err := host.Create(ctx, record, cmd.ErrOrStderr()); err != nil {
+		return nil, err
+	}
+	vm, err := awaitStart(ctx, host, name)
+	if err != nil {
+		if err := host.Remove(context.WithoutCancel(ctx), name, true); err != nil {
+			warn(cmd, err.Error())
+		}
+	}
+	return vm, err
+}
+
+// awaitStart waits until a VM's workload has started. It may have ended again by then.
+func awaitStart(ctx context.Context, host *local.Host, name string) (*v1.VirtualMachine, error) {
+	for vm, err := range host.Watch(ctx, name) {
+		if err != nil || vm.Status.Phase.Live() || vm.Status.StartTime != nil {
+			return vm, err
+		}
+		if vm.Status.Phase.Ended() {
+			return nil, exitError{max(exitCode(vm), exitFailure), fmt.Sprintf("VM %q did not start: %s", name, availability(vm))}
+		}
+	}
+	return nil, errors.New("the VM has gone")
+}
+
+func announce(out io.Writer, cmd *cobra.Command, vm *v1.VirtualMachine) {
+	if !vm.Status.Phase.Live() {
+		fmt.Fprintf(out, "%s: started\n", vm.Name)
+		return
+	}
+	warnOfLimit(cmd, vm)
+	if c := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionResizeFailed); c != nil {
+		warn(cmd, c.Message)
+	}
+	line := fmt.Sprintf("%s: running with %s and %s", vm.Name, countCPUs(vm.Status.CPUs), vm.Status.MemorySize)
+	if published := ports(vm); published != "" {
+		line += ", on " + published
+	}
+	fmt.Fprintln(out, line)
+}
+
+// foreground prints a VM's output until it ends, and stops it on Ctrl-C.
+func foreground(cmd *cobra.Command, host *local.Host, name string, remove bool) error {
+	ctx := context.WithoutCancel(cmd.Context())
+	defer context.AfterFunc(cmd.Context(), func() { _ = host.Stop(ctx, name, false) })()
+	// Losing the reader, as to a pipe into head, is a reason to stop the VM and not to vanish.
+	signal.Ignore(syscall.SIGPIPE)
+	if err := host.Logs(ctx, name, cmd.OutOrStdout(), true); err != nil {
+		_ = host.Stop(ctx, name, false)
+	}
+	vm, err := host.Get(ctx, name)
+	if err == nil && remove {
+		err = host.Remove(ctx, name, false)
+	}
+	if err != nil {
+		return err
+	}
+	switch reason := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionAvailable).Reason; {
+	case reason == runnerapi.ReasonWorkloadFailed || vm.Status.Phase == v1.Succeeded:
+		return exitError{code: exitCode(vm)}
+	default:
+		return exitError{max(exitCode(vm), exitFailure), fmt.Sprintf("VM %q failed: %s", name, availability(vm))}
+	}
+}
+
+func exitCode(vm *v1.VirtualMachine) int {
+	if vm.Status.ExitCode == nil {
+		return 0
+	}
+	return int(*vm.Status.ExitCode)
+}

@@ -1,0 +1,185 @@
+package command
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
+
+	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+// runOptions are the flags of run that say what the VM is.
+type runOptions struct {
+	file, name                                  string
+	cpus, memory, diskSize, restart, entrypoint string
+	env, publish                                []string
+	outbound                                    bool
+}
+
+func (o *runOptions) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVarP(&o.file, "filename", "f", "", "a manifest, or - for standard input")
+	flags.StringVar(&o.name, "name", "", "the VM's name (default: the manifest's, or the image's)")
+	flags.StringArrayVarP(&o.publish, "publish", "p", nil, "publish a port on 127.0.0.1: [HOST:]GUEST[/udp]; HOST 0 is any free port")
+	flags.BoolVar(&o.outbound, "outbound", false, "let the guest open connections through the host (needs passt)")
+	flags.StringVar(&o.cpus, "cpus", "1", "cores: N, MIN:MAX or MIN:START:MAX")
+	flags.StringVar(&o.memory, "memory", "1Gi", "memory: SIZE, MIN:MAX or MIN:START:MAX")
+	flags.StringVar(&o.diskSize, "disk-size", "", "grow the root disk to this size")
+	flags.StringVar(&o.restart, "restart", "Never", "restart policy: Always, OnFailure or Never")
+	flags.StringVar(&o.entrypoint, "entrypoint", "", "run this program instead of the image's ENTRYPOINT and CMD")
+	flags.StringArrayVarP(&o.env, "env", "e", nil, "set NAME=value, or pass on NAME from this environment")
+}
+
+// specFlags are those for which a manifest has fields.
+var specFlags = []string{"cpus", "memory", "disk-size", "restart", "entrypoint", "env"}
+
+// records returns the VMs to make, valid and with their defaults.
+func (o *runOptions) records(cmd *cobra.Command, args []string) ([]vmdir.Record, error) {
+	var asked []vmdir.Publication
+	for _, text := range o.publish {
+		p, err := parsePublication(text)
+		if err != nil {
+			return nil, usageError("--publish %s: %v", text, err)
+		}
+		asked = append(asked, p)
+	}
+	read := o.fromManifest
+	if o.file == "" {
+		read = o.fromFlags
+	}
+	vms, err := read(cmd, args)
+	if err != nil {
+		return nil, err
+	}
+	if len(vms) > 1 && (o.name != "" || len(asked) > 0) {
+		return nil, usageError("--name and --publish need a manifest with one VM, and this has %d", len(vms))
+	}
+	var records []vmdir.Record
+	for _, vm := range vms {
+		if vm.Name = cmp.Or(o.name, vm.Name); vm.Name == "" {
+			vm.Name = vm.GenerateName + rand.String(5)
+		}
+		publish := publications(&vm.Spec.Guest, asked)
+		vm.Default()
+		if errs := append(vm.Validate(), vm.Unsupported()...); len(errs) > 0 {
+			return nil, listProblems(fmt.Sprintf("VM %q cannot be run", vm.Name), errs.ToAggregate().Errors()...)
+		}
+		records = append(records, vmdir.Record{VM: vm, Publish: publish, Outbound: o.outbound})
+	}
+	return records, nil
+}
+
+func (o *runOptions) fromManifest(cmd *cobra.Command, args []string) ([]*v1.VirtualMachine, error) {
+	if len(args) > 0 {
+		return nil, usageError("give an image or -f FILE, not both")
+	}
+	if i := slices.IndexFunc(specFlags, cmd.Flags().Changed); i >= 0 {
+		return nil, usageError("--%s does not go with -f: set it in the manifest", specFlags[i])
+	}
+	file, err := readManifest(cmd, o.file)
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range file.Migrations {
+		warn(cmd, fmt.Sprintf("%s/%s is skipped: use bellows migrate", m.Kind, m.Name))
+	}
+	for _, other := range file.Skipped {
+		warn(cmd, other+" is skipped")
+	}
+	for _, vm := range file.VMs {
+		for _, field := range podFields(&vm.Spec) {
+			warn(cmd, fmt.Sprintf("%s/%s: spec.%s has no effect: on one host there is no pod", vm.Kind, vm.Name, field))
+		}
+	}
+	if len(file.VMs) == 0 {
+		return nil, fmt.Errorf("%s holds no %s of %s", o.file, v1.KindVirtualMachine, v1.GroupVersion)
+	}
+	return file.VMs, nil
+}
+
+// podFields names the fields that are set and mean something only in a cluster.
+func podFields(s *v1.VirtualMachineSpec) (names []string) {
+	for name, set := range map[string]bool{
+		"nodeSelector": len(s.NodeSelector) > 0, "affinity": s.Affinity != nil, "tolerations": len(s.Tolerations) > 0,
+		"schedulerName": s.SchedulerName != "", "serviceAccountName": s.ServiceAccountName != "", "imagePullSecrets": len(s.ImagePullSecrets) > 0,
+		"podResources": s.PodResources.Size() > 0, "service_links": s.ServiceLinks != nil, "extraInitContainers": len(s.ExtraInitContainers) > 0,
+		"runnerImage": s.RunnerImage != nil, "overcommit": s.Overcommit != nil, "runnerPort": s.RunnerPort != 0,
+	} {
+		if set {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func (o *runOptions) fromFlags(_ *cobra.Command, args []string) ([]*v1.VirtualMachine, error) {
+	if len(args) == 0 {
+		return nil, usageError("give an image, or a manifest with -f FILE (see bellows run --help)")
+	}
+	vm := &v1.VirtualMachine{}
+	g := &vm.Spec.Guest
+	vm.Name, g.RootDisk.Image, g.Args = nameFor(args[0]), args[0], args[1:]
+	if o.entrypoint != "" {
+		g.Command = []string{o.entrypoint}
+	}
+	var err error
+	if vm.Spec.RestartPolicy, err = parseRestart(o.restart); err != nil {
+		return nil, usageError("--restart %s: %v", o.restart, err)
+	}
+	if g.CPUs, err = parseCPUs(o.cpus); err != nil {
+		return nil, usageError("--cpus %s: %v", o.cpus, err)
+	}
+	if g.MemorySlotSize, g.MemorySlots, err = parseMemory(o.memory); err != nil {
+		return nil, usageError("--memory %s: %v", o.memory, err)
+	}
+	if o.diskSize != "" {
+		size, err := parseBytes(o.diskSize)
+		if err != nil {
+			return nil, usageError("--disk-size: %v", err)
+		}
+		g.RootDisk.Size = v1.Quantity(size)
+	}
+	for _, pair := range o.env {
+		name, value, given := strings.Cut(pair, "=")
+		if !given {
+			value, given = os.LookupEnv(name)
+		}
+		if given {
+			g.Env = append(g.Env, v1.EnvVar{Name: name, Value: value})
+		}
+	}
+	for _, text := range slices.Concat(args, o.env, g.Command) {
+		if !utf8.ValidString(text) {
+			return nil, usageError("%q is not UTF-8, as all text in a VM's spec must be", text)
+		}
+	}
+	return []*v1.VirtualMachine{vm}, nil
+}
+
+// publications returns what was asked for, and every other port of the guest under its own
+// number. It declares the ports that were asked for.
+func publications(g *v1.Guest, asked []vmdir.Publication) []vmdir.Publication {
+	all := slices.Clone(asked)
+	for _, port := range g.Ports {
+		p := vmdir.Publication{Host: uint16(port.Port), Guest: uint16(port.Port), UDP: port.Protocol == corev1.ProtocolUDP}
+		if !slices.ContainsFunc(all, func(o vmdir.Publication) bool { return o.Guest == p.Guest && o.UDP == p.UDP }) {
+			all = append(all, p)
+		}
+	}
+	for _, p := range asked {
+		port := v1.Port{Port: int32(p.Guest), Protocol: corev1.Protocol(strings.ToUpper(p.Protocol()))}
+		if !slices.ContainsFunc(g.Ports, func(o v1.Port) bool { return o.Port == port.Port && o.Protocol == port.Protocol }) {
+			g.Ports = append(g.Ports, port)
+		}
+	}
+	return all
+}

@@ -1,0 +1,116 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+func scaleCommand(b Backend) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "scale NAME", Short: "Resize a VM while it runs, and wait until the guest confirms", Args: oneName,
+		Example: "  bellows scale db --cpus 1.5 --memory 2Gi",
+	}
+	flags := cmd.Flags()
+	cpusText, memoryText := flags.String("cpus", "", "cores, such as 2 or 0.25"), flags.String("memory", "", "memory, such as 2Gi")
+	wait := flags.Bool("wait", true, "wait until the guest confirms")
+	cmd.MarkFlagsOneRequired("cpus", "memory")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx, began := cmd.Context(), time.Now()
+		vm, err := b.Get(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		cpus, slots, err := parseScale(&vm.Spec.Guest, *cpusText, *memoryText)
+		if err != nil {
+			return err
+		}
+		if vm, err = b.Scale(ctx, vm.Name, cpus, slots); err != nil {
+			return err
+		}
+		if g := &vm.Spec.Guest; !*wait || vm.Status.Phase.Ended() {
+			fmt.Fprintf(cmd.OutOrStdout(), "%s: asked for %s and %s\n", vm.Name, countCPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+			return nil
+		}
+		if vm, err = awaitSize(ctx, b, vm); err != nil {
+			return err
+		}
+		warnOfLimit(cmd, vm)
+		fmt.Fprintf(cmd.OutOrStdout(), "%s: the guest has %s and %s (%s)\n",
+			vm.Name, countCPUs(vm.Status.CPUs), vm.Status.MemorySize, time.Since(began).Round(time.Millisecond))
+		return nil
+	}
+	return cmd
+}
+
+// parseScale checks sizes against a VM's bounds, in the user's own terms.
+func parseScale(g *v1.Guest, cpusText, memoryText string) (cpus v1.CPU, slots int32, err error) {
+	if cpusText == "" && memoryText == "" {
+		return 0, 0, usageError("--cpus and --memory are both empty")
+	}
+	if cpusText != "" {
+		if cpus, err = v1.ParseCPU(cpusText); err != nil {
+			return 0, 0, usageError("--cpus: %v", err)
+		}
+		if cpus < g.CPUs.Min || cpus > g.CPUs.Max {
+			return 0, 0, fmt.Errorf("--cpus %s is outside the VM's bounds, %s to %s", cpus, g.CPUs.Min, g.CPUs.Max)
+		}
+	}
+	if memoryText == "" {
+		return cpus, 0, nil
+	}
+	memory, err := parseBytes(memoryText)
+	if err != nil {
+		return 0, 0, usageError("--memory: %v", err)
+	}
+	step, least, most := g.Memory(1), g.Memory(g.MemorySlots.Min), g.Memory(g.MemorySlots.Max)
+	if memory < least || memory > most {
+		return 0, 0, fmt.Errorf("--memory %s is outside the VM's bounds, %s to %s%s", memoryText, least, most, unitHint(memoryText))
+	}
+	if memory%step != 0 {
+		return 0, 0, fmt.Errorf("--memory %s is not a multiple of the VM's slot size, %s: try %s or %s", memoryText, step, memory.RoundDown(step), memory.RoundUp(step))
+	}
+	return cpus, int32(memory / step), nil
+}
+
+// awaitSize waits until a VM has acted on the spec that it has in asked.
+func awaitSize(ctx context.Context, b Backend, asked *v1.VirtualMachine) (*v1.VirtualMachine, error) {
+	want := &asked.Spec.Guest
+	for vm, err := range b.Watch(ctx, asked.Name) {
+		if err != nil {
+			return nil, err
+		}
+		failure := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionResizeFailed)
+		switch g := &vm.Spec.Guest; {
+		case vm.Status.Phase.Ended():
+			return nil, notRunning(vm)
+		case g.CPUs.Use != want.CPUs.Use || g.MemorySlots.Use != want.MemorySlots.Use:
+			return nil, fmt.Errorf("VM %q has since been asked for %s and %s", vm.Name, countCPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+		case vm.Status.ObservedGeneration < asked.Generation || !vm.Status.Phase.Live():
+		case failure != nil:
+			return nil, fmt.Errorf("VM %q was not resized: %s", vm.Name, failure.Message)
+		default:
+			return vm, nil
+		}
+	}
+	return nil, errors.New("the VM has gone")
+}
+
+func warnOfLimit(cmd *cobra.Command, vm *v1.VirtualMachine) {
+	if c := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionCPULimitNotEnforced); c != nil {
+		warn(cmd, c.Message)
+	}
+}
+
+func countCPUs(c v1.CPU) string {
+	if c.String() == "1" {
+		return "1 CPU"
+	}
+	return c.String() + " CPUs"
+}

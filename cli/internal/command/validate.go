@@ -1,0 +1,80 @@
+package command
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bellows-vm/bellows/proto/manifest"
+)
+
+const validateName = "validate"
+
+func validateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: validateName + " -f FILE", Short: "Check a manifest, with no QEMU, image or cluster", Args: cobra.NoArgs,
+		Example: "  bellows validate -f vm.yaml",
+	}
+	paths := cmd.Flags().StringArrayP("filename", "f", nil, "a manifest, or - for standard input")
+	_ = cmd.MarkFlagRequired("filename")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (failed error) {
+		for _, path := range *paths {
+			failed = errors.Join(failed, validate(cmd, path))
+		}
+		return failed
+	}
+	return cmd
+}
+
+func validate(cmd *cobra.Command, path string) error {
+	file, err := readManifest(cmd, path)
+	if err != nil {
+		return err
+	}
+	out := cmd.OutOrStdout()
+	for _, vm := range file.VMs {
+		for _, refusal := range vm.Unsupported() {
+			warn(cmd, fmt.Sprintf("%s/%s would not be run: %s: %s", vm.Kind, vm.Name, refusal.Field, refusal.Detail))
+		}
+		fmt.Fprintf(out, "%s/%s is valid\n", vm.Kind, cmp.Or(vm.Name, vm.GenerateName))
+	}
+	for _, m := range file.Migrations {
+		fmt.Fprintf(out, "%s/%s is valid\n", m.Kind, cmp.Or(m.Name, m.GenerateName))
+	}
+	for _, other := range file.Skipped {
+		fmt.Fprintf(out, "%s is skipped\n", other)
+	}
+	if len(file.VMs)+len(file.Migrations)+len(file.Skipped) == 0 {
+		return fmt.Errorf("%s holds no objects", path)
+	}
+	return nil
+}
+
+// readManifest reads a file, or standard input for -, and prints its warnings.
+func readManifest(cmd *cobra.Command, path string) (*manifest.File, error) {
+	in := cmd.InOrStdin()
+	if path == "-" {
+		path = "standard input"
+	} else {
+		f, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer f.Close()
+		in = f
+	}
+	file, err := manifest.Read(in)
+	if err != nil {
+		return nil, listProblems(path+" is not valid", err)
+	}
+	warn(cmd, file.Warnings...)
+	return file, nil
+}
+
+func listProblems(title string, problems ...error) error {
+	return fmt.Errorf("%s:\n  %s", title, strings.ReplaceAll(errors.Join(problems...).Error(), "\n", "\n  "))
+}

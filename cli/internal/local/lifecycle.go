@@ -1,0 +1,121 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"github.com/bellows-vm/bellows/cli/internal/supervisor"
+	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/vm-builder/builder"
+)
+
+// Create makes a VM and starts to boot it. If it fails, nothing is left.
+func (h Host) Create(ctx context.Context, record vmdir.Record, progress io.Writer) error {
+	vm := record.VM
+	if err := vmdir.CheckFree(h.Home, vm.Name); err != nil {
+		return err
+	}
+	ports, err := supervisor.BindPorts(record.Publish)
+	if err != nil {
+		return err
+	}
+	defer ports.Close()
+	programs, err := findPrograms(ctx, progress)
+	if err != nil {
+		return err
+	}
+	image, err := h.image(ctx, vm.Spec.Guest.RootDisk, progress)
+	if err != nil {
+		return err
+	}
+
+	vm.TypeMeta, vm.Status = v1.TypeMeta(v1.KindVirtualMachine), v1.VirtualMachineStatus{}
+	vm.UID, vm.Generation, vm.CreationTimestamp, vm.ResourceVersion, vm.ManagedFields = uuid.NewUUID(), 1, metav1.Now(), "", nil
+	dir, lock, err := vmdir.Create(h.Home, record, image.Disk, image.Digest)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := supervisor.Launch(dir, lock, programs, ports, record.Outbound); err != nil {
+		return errors.Join(err, dir.Remove())
+	}
+	return nil
+}
+
+func (h Host) image(ctx context.Context, disk v1.RootDisk, progress io.Writer) (builder.Image, error) {
+	store, err := builder.OpenStore(h.Home)
+	if err != nil {
+		return builder.Image{}, err
+	}
+	if disk.ImagePullPolicy == corev1.PullNever {
+		return store.Get(disk.Image)
+	}
+	return store.Ensure(ctx, disk.Image, builder.Options{Progress: progress, Pull: disk.ImagePullPolicy == corev1.PullAlways})
+}
+
+// Start starts to boot a VM from its disk. It does nothing to one that runs.
+func (h Host) Start(ctx context.Context, name string, progress io.Writer) error {
+	alive := func(c supervisor.Client) (bool, error) {
+		for vm, err := range c.Watch(ctx) {
+			return err == nil && !vm.Status.Phase.Ended(), err
+		}
+		return false, nil
+	}
+	return h.eitherWay(ctx, name, alive, func(dir vmdir.Dir, lock *os.File) error {
+		record, err := dir.Load()
+		if err != nil {
+			return err
+		}
+		ports, err := supervisor.BindPorts(record.Publish)
+		if err != nil {
+			return err
+		}
+		defer ports.Close()
+		programs, err := findPrograms(ctx, progress)
+		if err != nil {
+			return err
+		}
+		// Should the supervisor be killed, the record must not tell of an earlier, clean end.
+		record.VM.Status = v1.VirtualMachineStatus{RestartCount: record.VM.Status.RestartCount}
+		if err := dir.Save(record); err != nil {
+			return err
+		}
+		return supervisor.Launch(dir, lock, programs, ports, record.Outbound)
+	})
+}
+
+// Stop returns when a VM has stopped: in order, or with force as if its power were cut.
+func (h Host) Stop(ctx context.Context, name string, force bool) error {
+	return h.eitherWay(ctx, name,
+		func(c supervisor.Client) (bool, error) { return false, c.Stop(ctx, force) },
+		func(dir vmdir.Dir, _ *os.File) error {
+			_, err := dir.Settle()
+			return err
+		})
+}
+
+// Remove deletes a VM and its disk. One that runs needs force.
+func (h Host) Remove(ctx context.Context, name string, force bool) error {
+	return h.eitherWay(ctx, name,
+		func(c supervisor.Client) (bool, error) {
+			if force {
+				return false, c.Stop(ctx, true)
+			}
+			for vm, err := range c.Watch(ctx) {
+				if err == nil && !vm.Status.Phase.Ended() {
+					err = fmt.Errorf("VM %q is running: stop it first, or use --force", name)
+				}
+				return false, err
+			}
+			return false, nil
+		},
+		func(dir vmdir.Dir, _ *os.File) error { return dir.Remove() })
+}

@@ -1,0 +1,164 @@
+// Package local is the back end of the commands for one host. A VM that runs is asked
+// through its supervisor; one that does not is read from its folder.
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"net"
+	"os"
+
+	"github.com/bellows-vm/bellows/cli/internal/supervisor"
+	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	"github.com/bellows-vm/bellows/internal/unixsock"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// Host is the VMs in one $BELLOWS_HOME.
+type Host struct{ Home string }
+
+// Watch yields a VM, and again at each change, until it has ended.
+func (h Host) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachine, error] {
+	return func(yield func(*v1.VirtualMachine, error) bool) {
+		for {
+			dir, err := vmdir.Find(h.Home, name)
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if !dir.Locked() {
+				yield(atRest(dir))
+				return
+			}
+			for vm, err := range supervisor.Client(dir).Watch(ctx) {
+				if !errors.Is(err, supervisor.ErrGone) && (!yield(vm, err) || err != nil || vm.Status.Phase.Ended()) {
+					return
+				}
+			}
+			// A supervisor is coming or going.
+			if err := vmdir.Pause(ctx); err != nil {
+				yield(nil, err)
+				return
+			}
+		}
+	}
+}
+
+// atRest returns a VM that has no supervisor.
+func atRest(dir vmdir.Dir) (*v1.VirtualMachine, error) {
+	record, err := dir.Load()
+	if err != nil {
+		return nil, err
+	}
+	if !record.VM.Status.Phase.Ended() {
+		supervisor.MarkEnded(record.VM, &runnerapi.Result{
+			Reason:  runnerapi.ReasonRunnerLost,
+			Message: fmt.Sprintf("the VM's supervisor was killed, or the host went down; its disk is kept, and its log is %s", dir.OwnLog()),
+		})
+	}
+	return record.VM, nil
+}
+
+// Get returns a VM.
+func (h Host) Get(ctx context.Context, name string) (*v1.VirtualMachine, error) {
+	for vm, err := range h.Watch(ctx, name) {
+		return vm, err
+	}
+	return nil, supervisor.ErrGone
+}
+
+// List returns the VMs that can be read, and an error for those that cannot.
+func (h Host) List(ctx context.Context) ([]v1.VirtualMachine, error) {
+	dirs, failed := vmdir.All(h.Home)
+	var vms []v1.VirtualMachine
+	for _, dir := range dirs {
+		if vm, err := h.Get(ctx, dir.Name()); err == nil {
+			vms = append(vms, *vm)
+		} else if _, gone := vmdir.Find(h.Home, dir.Name()); gone == nil {
+			failed = errors.Join(failed, err)
+		}
+	}
+	return vms, failed
+}
+
+// Scale changes a VM's size, and returns the new spec. A zero leaves that resource as it
+// is. A VM that is stopped has the size when it next starts.
+func (h Host) Scale(ctx context.Context, name string, cpus v1.CPU, memorySlots int32) (vm *v1.VirtualMachine, err error) {
+	size := supervisor.Size{CPUs: cpus, MemorySlots: memorySlots}
+	err = h.eitherWay(ctx, name,
+		func(c supervisor.Client) (done bool, err error) {
+			vm, err = c.Scale(ctx, size)
+			return true, err
+		},
+		func(dir vmdir.Dir, _ *os.File) error {
+			record, err := dir.Load()
+			if err != nil {
+				return err
+			}
+			if err := errors.Join(size.Apply(record.VM), dir.Save(record)); err != nil {
+				return err
+			}
+			vm, err = atRest(dir)
+			return err
+		})
+	return vm, err
+}
+
+// eitherWay calls stopped with the VM's lock if it can get that, and otherwise asks the
+// supervisor that has it. It tries again while a supervisor comes or goes, and until running
+// says that it is done.
+func (h Host) eitherWay(ctx context.Context, name string, running func(supervisor.Client) (bool, error), stopped func(vmdir.Dir, *os.File) error) error {
+	for {
+		dir, err := vmdir.Find(h.Home, name)
+		if err != nil {
+			return err
+		}
+		lock, err := dir.Lock()
+		if err == nil {
+			defer lock.Close()
+			return stopped(dir, lock)
+		} else if !errors.Is(err, vmdir.ErrLocked) {
+			return err
+		}
+		if done, err := running(supervisor.Client(dir)); !errors.Is(err, supervisor.ErrGone) && (done || err != nil) {
+			return err
+		}
+		if err := vmdir.Pause(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// Migrate moves a VM to a new runner, and yields the migration at each change. Leaving the
+// loop cancels it.
+func (h Host) Migrate(ctx context.Context, m *v1.VirtualMachineMigration) iter.Seq2[*v1.VirtualMachineMigration, error] {
+	dir, err := vmdir.Find(h.Home, m.Spec.VMName)
+	if err != nil {
+		return func(yield func(*v1.VirtualMachineMigration, error) bool) { yield(nil, err) }
+	}
+	return supervisor.Client(dir).Migrate(ctx, m)
+}
+
+// Logs writes a workload's output. With follow it goes on until the VM has stopped.
+func (h Host) Logs(ctx context.Context, name string, out io.Writer, follow bool) error {
+	dir, err := vmdir.Find(h.Home, name)
+	if err != nil {
+		return err
+	}
+	return dir.CopyLog(ctx, out, follow)
+}
+
+// Runner returns the way to the runner that has a VM.
+func (h Host) Runner(vm *v1.VirtualMachine) runnerapi.Dialer {
+	return func(ctx context.Context) (net.Conn, error) {
+		dir, err := vmdir.Find(h.Home, vm.Name)
+		if err != nil {
+			return nil, err
+		}
+		return unixsock.Dial(ctx, dir.RunnerSocket(vm.Status.PodName))
+	}
+}

@@ -1,0 +1,99 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+
+	"github.com/bellows-vm/bellows/cli/internal/supervisor"
+	"github.com/bellows-vm/bellows/internal/dirs"
+	"github.com/bellows-vm/bellows/internal/kernel"
+)
+
+// findPrograms finds what a VM is run with, and fetches a kernel if there is none.
+func findPrograms(ctx context.Context, progress io.Writer) (p supervisor.Programs, err error) {
+	if p.QEMU, err = findQEMU(); err != nil {
+		return p, err
+	}
+	if p.Runner, err = sibling("bellows-runner"); err != nil {
+		return p, err
+	}
+	if p.Agent, err = sibling("bellows-agent"); err != nil {
+		return p, err
+	}
+	p.KernelDir, err = findKernel(ctx, progress)
+	return p, err
+}
+
+func findQEMU() (string, error) {
+	chosen := os.Getenv("BELLOWS_QEMU")
+	path, err := exec.LookPath(cmp.Or(chosen, "qemu-system-x86_64"))
+	switch {
+	case err == nil:
+		return filepath.Abs(path)
+	case chosen != "":
+		return "", fmt.Errorf("BELLOWS_QEMU does not name a program: %w", err)
+	default:
+		return "", errors.New("QEMU is not installed: qemu-system-x86_64 is not on PATH (Debian: apt install qemu-system-x86 qemu-utils)")
+	}
+}
+
+// sibling finds a program of the same release, which is installed beside this one.
+func sibling(name string) (string, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(filepath.Dir(self), name)
+	if _, err := os.Stat(path); err != nil {
+		return "", fmt.Errorf("%s must be installed beside bellows: %w", name, err)
+	}
+	return path, nil
+}
+
+func findKernel(ctx context.Context, progress io.Writer) (string, error) {
+	chosen := os.Getenv("BELLOWS_KERNEL")
+	if chosen != "" && chosen != kernel.Debian && chosen != kernel.Tuned {
+		if _, err := kernel.Open(chosen); err != nil {
+			return "", fmt.Errorf("BELLOWS_KERNEL must be %s, %s or a kernel's folder: %w", kernel.Debian, kernel.Tuned, err)
+		}
+		return filepath.Abs(chosen)
+	}
+	cache, err := dirs.Cache()
+	if err != nil {
+		return "", err
+	}
+	if chosen != kernel.Debian {
+		tuned, err := kernel.Open(kernel.Dir(cache, kernel.Tuned))
+		if !errors.Is(err, fs.ErrNotExist) {
+			return tuned.Dir, err
+		} else if chosen == kernel.Tuned {
+			return "", errors.New("the tuned kernel has not been built: run make kernel, or bellows-kernel build")
+		}
+	}
+	dir := kernel.Dir(cache, kernel.Debian)
+	if _, err := kernel.Open(dir); !errors.Is(err, fs.ErrNotExist) {
+		return dir, err
+	}
+	return dir, fetchKernel(ctx, progress)
+}
+
+func fetchKernel(ctx context.Context, progress io.Writer) error {
+	fetcher, err := sibling("bellows-kernel")
+	if err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, fetcher, "fetch")
+	cmd.Stderr, cmd.Cancel = progress, func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("there is no guest kernel, and fetching one failed: %w", err)
+	}
+	return nil
+}

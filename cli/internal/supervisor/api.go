@@ -1,0 +1,135 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"time"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/wire"
+)
+
+// A supervisor runs on through an upgrade of bellows, so these keep their meaning. Each
+// answers with JSON objects, one a line, or with an error status and its text.
+const (
+	watchPath    = "/v1/watch"
+	scalePath    = "/v1/scale"
+	migratePath  = "/v1/migrate"
+	stopPath     = "/v1/stop"
+	powerOffPath = "/v1/power-off"
+)
+
+// Size is a change of size. A zero leaves that resource as it is.
+type Size struct {
+	CPUs        v1.CPU `json:"cpus,omitempty"`
+	MemorySlots int32  `json:"memorySlots,omitempty"`
+}
+
+// Apply makes the change, as a new generation even if the size is the same: asking again
+// is how a resize that failed is tried again.
+func (s Size) Apply(vm *v1.VirtualMachine) error {
+	next := vm.DeepCopy()
+	g := &next.Spec.Guest
+	g.CPUs.Use, g.MemorySlots.Use = cmp.Or(s.CPUs, g.CPUs.Use), cmp.Or(s.MemorySlots, g.MemorySlots.Use)
+	if errs := next.Validate(); len(errs) > 0 {
+		return errs.ToAggregate()
+	}
+	vm.Spec = next.Spec
+	vm.Generation++
+	return nil
+}
+
+// serve answers commands until the function that it returns is called.
+func (s *supervisor) serve(listener net.Listener) (stop func()) {
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST "+watchPath, s.handleWatch)
+	mux.HandleFunc("POST "+scalePath, s.handleScale)
+	mux.HandleFunc("POST "+migratePath, s.handleMigrate)
+	mux.HandleFunc("POST "+stopPath, func(http.ResponseWriter, *http.Request) { s.stop(shutDown) })
+	mux.HandleFunc("POST "+powerOffPath, func(http.ResponseWriter, *http.Request) { s.stop(powerOff) })
+	server := &http.Server{Handler: http.MaxBytesHandler(mux, wire.MaxMessage), ReadHeaderTimeout: 10 * time.Second}
+	go server.Serve(listener) //nolint:errcheck // It ends with Shutdown.
+	return func() {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_ = server.Shutdown(ctx)
+	}
+}
+
+func send(w http.ResponseWriter, object any) error {
+	return errors.Join(json.NewEncoder(w).Encode(object), http.NewResponseController(w).Flush())
+}
+
+// decode reads the body to its end, from when on the server notices a client that has gone.
+func decode(w http.ResponseWriter, r *http.Request, into any) bool {
+	body, err := io.ReadAll(r.Body)
+	if err == nil {
+		err = json.Unmarshal(body, into)
+	}
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+	}
+	return err == nil
+}
+
+func (s *supervisor) handleWatch(w http.ResponseWriter, r *http.Request) {
+	for vm := range s.vm.Follow(r.Context()) {
+		if send(w, vm) != nil || vm.Status.Phase.Ended() {
+			return
+		}
+	}
+}
+
+func (s *supervisor) handleScale(w http.ResponseWriter, r *http.Request) {
+	var size Size
+	if !decode(w, r, &size) {
+		return
+	}
+	var scaled *v1.VirtualMachine
+	var err error
+	s.edit(func(vm *v1.VirtualMachine) { scaled, err = vm, size.Apply(vm) })
+	if s.poke(); err == nil {
+		err = s.save()
+	}
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusUnprocessableEntity)
+		return
+	}
+	_ = send(w, scaled)
+}
+
+// handleMigrate follows a migration to its end. A client that goes away cancels it.
+func (s *supervisor) handleMigrate(w http.ResponseWriter, r *http.Request) {
+	object := &v1.VirtualMachineMigration{}
+	if !decode(w, r, object) {
+		return
+	}
+	object.Default()
+	if errs := object.Validate(); len(errs) > 0 {
+		http.Error(w, errs.ToAggregate().Error(), http.StatusUnprocessableEntity)
+		return
+	}
+	if !s.vm.Get().Status.Phase.Live() {
+		http.Error(w, "the VM is not running", http.StatusConflict)
+		return
+	}
+	m := &migration{}
+	m.object.Set(object)
+	select {
+	case s.migrations <- m:
+	case <-r.Context().Done():
+		return
+	}
+	defer s.giveUp(m, &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the migration was cancelled"})
+	for object := range m.object.Follow(r.Context()) {
+		if send(w, object) != nil || object.Status.Phase.Ended() {
+			return
+		}
+	}
+}

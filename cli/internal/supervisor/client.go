@@ -1,0 +1,105 @@
+package supervisor
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"net"
+	"net/http"
+
+	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	"github.com/bellows-vm/bellows/internal/unixsock"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+// ErrGone means that no supervisor answers, or that it stopped answering.
+var ErrGone = errors.New("the VM is not running")
+
+// Client talks to the supervisor of the VM in that folder.
+type Client vmdir.Dir
+
+// Watch yields the VM, and again at each change, until it has ended.
+func (c Client) Watch(ctx context.Context) iter.Seq2[*v1.VirtualMachine, error] {
+	return stream[v1.VirtualMachine](ctx, c, watchPath, nil)
+}
+
+// Scale changes the VM's spec, and returns the result.
+func (c Client) Scale(ctx context.Context, size Size) (*v1.VirtualMachine, error) {
+	for vm, err := range stream[v1.VirtualMachine](ctx, c, scalePath, size) {
+		return vm, err
+	}
+	return nil, ErrGone
+}
+
+// Migrate starts a migration and yields it at each change. Leaving the loop cancels it.
+func (c Client) Migrate(ctx context.Context, m *v1.VirtualMachineMigration) iter.Seq2[*v1.VirtualMachineMigration, error] {
+	return stream[v1.VirtualMachineMigration](ctx, c, migratePath, m)
+}
+
+// Stop begins to stop the VM: in order, or with force at once.
+func (c Client) Stop(ctx context.Context, force bool) error {
+	path := stopPath
+	if force {
+		path = powerOffPath
+	}
+	body, err := c.post(ctx, path, nil)
+	if err != nil {
+		return err
+	}
+	return body.Close()
+}
+
+func (c Client) post(ctx context.Context, path string, argument any) (io.ReadCloser, error) {
+	var data []byte
+	if argument != nil {
+		var err error
+		if data, err = json.Marshal(argument); err != nil {
+			return nil, err
+		}
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://supervisor"+path, bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return unixsock.Dial(ctx, vmdir.Dir(c).Socket())
+	}}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx), ErrGone)
+	}
+	if response.StatusCode != http.StatusOK {
+		defer response.Body.Close()
+		why, _ := io.ReadAll(response.Body)
+		return nil, fmt.Errorf("%s", bytes.TrimSpace(why))
+	}
+	return response.Body, nil
+}
+
+func stream[T any](ctx context.Context, c Client, path string, argument any) iter.Seq2[*T, error] {
+	return func(yield func(*T, error) bool) {
+		body, err := c.post(ctx, path, argument)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		defer body.Close()
+		for decoder := json.NewDecoder(body); ; {
+			object := new(T)
+			if err := decoder.Decode(object); errors.Is(err, io.EOF) {
+				return
+			} else if err != nil {
+				yield(nil, cmp.Or(context.Cause(ctx), ErrGone))
+				return
+			}
+			if !yield(object, nil) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,123 @@
+package supervisor
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/cli/internal/hub"
+	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	"github.com/bellows-vm/bellows/internal/unixsock"
+)
+
+// Command is the hidden command of bellows that runs Main.
+const Command = "supervise"
+
+// Programs are the paths of what a VM is run with.
+type Programs struct {
+	Runner, Agent, QEMU, KernelDir string
+}
+
+// Ports are the host's sockets for a VM's publications.
+type Ports struct {
+	Bound   []vmdir.Publication
+	sockets []*os.File
+}
+
+// BindPorts takes the host's ports, so that one that is in use is found before anything boots.
+func BindPorts(publish []vmdir.Publication) (*Ports, error) {
+	ports := &Ports{}
+	for _, p := range publish {
+		socket, err := hub.Bind(&p)
+		if err != nil {
+			ports.Close()
+			return nil, err
+		}
+		ports.Bound, ports.sockets = append(ports.Bound, p), append(ports.sockets, socket)
+	}
+	return ports, nil
+}
+
+// Close closes this process's copies of the sockets.
+func (p *Ports) Close() {
+	for _, socket := range p.sockets {
+		socket.Close()
+	}
+}
+
+// config is a supervisor's argument. Its files follow standard error: the lock, its own
+// socket, one for each publication, and then passt's if the VM has outbound traffic.
+type config struct {
+	Dir      vmdir.Dir
+	Programs Programs
+	Bound    []vmdir.Publication
+}
+
+// Launch starts a VM's supervisor, which outlives the caller, and hands it the lock. It can
+// be connected to at once.
+func Launch(dir vmdir.Dir, lock *os.File, programs Programs, ports *Ports, outbound bool) error {
+	log, err := os.OpenFile(dir.OwnLog(), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	listener, err := unixsock.Listen(dir.Socket())
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	socket, err := listener.File()
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	files := append([]*os.File{lock, socket}, ports.sockets...)
+	if outbound {
+		passt, err := hub.StartPasst(log)
+		if err != nil {
+			return err
+		}
+		defer passt.Close()
+		files = append(files, passt)
+	}
+
+	self, err1 := os.Executable()
+	argument, err2 := json.Marshal(config{Dir: dir, Programs: programs, Bound: ports.Bound})
+	if err := errors.Join(err1, err2); err != nil {
+		return err
+	}
+	cmd := exec.Command(self, Command, string(argument))
+	cmd.Dir, cmd.Stderr, cmd.ExtraFiles, cmd.SysProcAttr = "/", log, files, isolation()
+	if err := cmd.Start(); err != nil {
+		return fmt.Errorf("make the VM's network namespace, which needs root or unprivileged user namespaces: %w", err)
+	}
+	return cmd.Process.Release()
+}
+
+// isolation gives the supervisor a network namespace. An ordinary user gets a user
+// namespace too, and stays that user, with power over nothing but the new network.
+func isolation() *syscall.SysProcAttr {
+	attr := &syscall.SysProcAttr{Setsid: true, Cloneflags: syscall.CLONE_NEWNET}
+	if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {
+		attr.Cloneflags |= syscall.CLONE_NEWUSER
+		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
+		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}
+		attr.AmbientCaps = []uintptr{unix.CAP_NET_ADMIN, unix.CAP_SYS_ADMIN}
+	}
+	return attr
+}
+
+// inherited hands out the files that Launch passed, in order.
+type inherited struct{ taken int }
+
+func (i *inherited) next() *os.File {
+	fd := 3 + i.taken
+	i.taken++
+	syscall.CloseOnExec(fd)
+	return os.NewFile(uintptr(fd), "inherited")
+}

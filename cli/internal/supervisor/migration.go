@@ -1,0 +1,181 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net/netip"
+	"os"
+	"syscall"
+	"time"
+
+	"go.uber.org/zap"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/bellows-vm/bellows/cli/internal/hub"
+	"github.com/bellows-vm/bellows/internal/handover"
+	"github.com/bellows-vm/bellows/internal/latest"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/translate"
+)
+
+const (
+	// listenTimeout bounds the wait for a new runner to be ready for the VM.
+	listenTimeout = 30 * time.Second
+	// figuresTimeout bounds the wait for a source's last figures, once the target runs.
+	figuresTimeout = 2 * time.Second
+)
+
+// migration is a request to move the VM to a new runner, and how far that has come.
+type migration struct {
+	// object is replaced, never changed.
+	object latest.Value[*v1.VirtualMachineMigration]
+	giveUp latest.Value[*runnerapi.Problem]
+
+	target   *runner
+	incoming runnerapi.Incoming
+	// outgoing is set once the source has been told to send.
+	outgoing *runnerapi.Outgoing
+	deadline *time.Timer
+}
+
+func (m *migration) edit(change func(*v1.VirtualMachineMigration)) {
+	object := m.object.Get().DeepCopy()
+	change(object)
+	m.object.Set(object)
+}
+
+func (m *migration) setPhase(phase v1.MigrationPhase, reason, message string) {
+	m.edit(func(o *v1.VirtualMachineMigration) { translate.MigrationPhase(o, phase, reason, message, metav1.Now()) })
+}
+
+func (s *supervisor) giveUp(m *migration, why *runnerapi.Problem) {
+	m.giveUp.Update(func(p **runnerapi.Problem) { *p = cmp.Or(*p, why) })
+	s.poke()
+}
+
+func (b *boot) begin(m *migration) {
+	switch {
+	case b.moving != nil:
+		m.setPhase(v1.MigrationFailed, "AlreadyMigrating", "the VM is being migrated already")
+		return
+	case b.current.observed.Get().Phase != runnerapi.Running:
+		m.setPhase(v1.MigrationFailed, "NotRunning", "the VM is not running")
+		return
+	}
+	b.lastNumber++
+	var err error
+	if m.target, err = b.startRunner(b.lastNumber); err != nil {
+		m.setPhase(v1.MigrationFailed, "TargetFailed", err.Error())
+		return
+	}
+	m.incoming = runnerapi.Incoming{ID: rand.Text(), Secret: []byte(rand.Text())}
+	m.deadline = time.AfterFunc(listenTimeout, func() {
+		b.giveUp(m, &runnerapi.Problem{Reason: "TargetLate", Message: fmt.Sprintf("the target was not ready within %s", listenTimeout)})
+	})
+	was := b.vm.Get().Status
+	m.edit(func(o *v1.VirtualMachineMigration) {
+		s := &o.Status
+		s.SourcePodName, s.SourcePodIP, s.SourceNode = was.PodName, was.PodIP, was.Node
+		s.TargetPodName, s.TargetPodIP, s.TargetNode = b.Dir.RunnerName(m.target.number), hub.PodAddress(m.target.number).String(), was.Node
+	})
+	m.setPhase(v1.MigrationPending, "WaitingForTarget", "the target is starting")
+	b.moving = m
+}
+
+// advance takes the migration's next step.
+func (b *boot) advance() {
+	m := b.moving
+	source, target := b.desired(), b.desired()
+	if source.Stop && m.giveUp.Get() == nil {
+		b.giveUp(m, &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the VM is being stopped"})
+	}
+	view := handover.View{
+		ID: m.incoming.ID, Source: b.current.observed.Get(), Target: m.target.observed.Get(), Sent: m.outgoing != nil, GiveUp: m.giveUp.Get(),
+	}
+	m.noteFigures(view.Source)
+	decision := handover.Decide(view)
+	switch decision.Action {
+	case handover.Switch:
+		b.switchOver(decision.Problem)
+		return
+	case handover.Abandon:
+		b.abandon(decision.Problem)
+		return
+	case handover.Send, handover.Cancel:
+		if m.outgoing == nil {
+			m.deadline.Stop()
+			address := netip.AddrPortFrom(hub.PodAddress(m.target.number), view.Target.Migration.Port)
+			m.outgoing = translate.Outgoing(&m.object.Get().Spec, m.incoming, address)
+			m.setPhase(v1.MigrationRunning, "Transferring", "the VM is being copied")
+		}
+		m.outgoing.Cancel = decision.Action == handover.Cancel
+	case handover.Relay:
+		m.incoming.Committed = true
+	case handover.Wait:
+	}
+	// A stop waits for the outcome, which says whom to stop.
+	source.Stop, target.Stop, target.Incoming = false, false, new(m.incoming)
+	if m.outgoing != nil {
+		source.Outgoing = new(*m.outgoing)
+	}
+	b.current.link.Desire(source)
+	m.target.link.Desire(target)
+}
+
+func (m *migration) noteFigures(source runnerapi.Observed) {
+	if figures := source.MigrationOf(m.incoming.ID); figures.Step != "" {
+		m.edit(func(o *v1.VirtualMachineMigration) { o.Status.Info = translate.MigrationInfo(figures) })
+	}
+}
+
+func (b *boot) switchOver(problem *runnerapi.Problem) {
+	m, source := b.moving, b.current
+	b.current, b.moving = m.target, nil
+	if problem != nil {
+		// Whether the target got as far as naming its disk is for Settle to find.
+		b.end(source)
+		m.setPhase(v1.MigrationFailed, problem.Reason, problem.Message)
+		return
+	}
+	b.report(b.current.observed.Get())
+	ctx, cancel := context.WithTimeout(context.Background(), figuresTimeout)
+	defer cancel()
+	last, _ := source.observed.Await(ctx, func(o runnerapi.Observed) bool {
+		return o.Result != nil || o.MigrationOf(m.incoming.ID).Step == runnerapi.StepCompleted
+	})
+	m.noteFigures(last)
+	b.retire(source)
+	m.setPhase(v1.MigrationSucceeded, "Completed", "the VM runs on the target")
+}
+
+func (b *boot) abandon(problem *runnerapi.Problem) {
+	m := b.moving
+	b.moving = nil
+	m.deadline.Stop()
+	b.log.Warn("a migration failed", zap.Error(problem))
+	if o := b.current.observed.Get(); o.Result == nil {
+		b.retire(m.target)
+		b.report(o)
+	} else {
+		// A source that died may have committed first, so the target's folder stays for Settle.
+		b.end(m.target)
+	}
+	m.setPhase(v1.MigrationFailed, problem.Reason, problem.Message)
+}
+
+// retire ends a runner that does not have the VM, and removes its copy of the disk.
+func (b *boot) retire(r *runner) {
+	r.process.Signal(syscall.SIGTERM)
+	// A runner that ends in order passes on the last of the output that it had taken.
+	select {
+	case <-r.gone:
+	case <-time.After(figuresTimeout):
+	}
+	b.end(r)
+	if err := os.RemoveAll(r.dir); err != nil {
+		b.log.Warn("cannot remove a runner's folder", zap.Error(err))
+	}
+}

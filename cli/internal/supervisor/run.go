@@ -1,0 +1,92 @@
+package supervisor
+
+import (
+	"syscall"
+
+	"go.uber.org/zap"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/bellows-vm/bellows/cli/internal/hub"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/translate"
+)
+
+// boot is one life of the VM, through any number of migrations.
+type boot struct {
+	*supervisor
+	// current has the VM.
+	current *runner
+	// moving is the migration that is under way, if any.
+	moving     *migration
+	lastNumber int
+}
+
+// runOnce boots the VM and returns how it ended.
+func (s *supervisor) runOnce() *runnerapi.Result {
+	b := &boot{supervisor: s}
+	var err error
+	if b.lastNumber, err = s.Dir.Settle(); err == nil {
+		b.current, err = s.startRunner(b.lastNumber)
+	}
+	if err != nil {
+		return &runnerapi.Result{Reason: runnerapi.ReasonStartFailed, Message: err.Error()}
+	}
+	for {
+		b.converge()
+		o := b.current.observed.Get()
+		if o.Result != nil && b.moving == nil {
+			return b.finish(o.Result)
+		}
+		b.report(o)
+		select {
+		case <-s.wake:
+		case m := <-s.migrations:
+			b.begin(m)
+		}
+	}
+}
+
+// converge tells the runners what they should be doing now.
+func (b *boot) converge() {
+	if b.stopping.Get() == powerOff {
+		b.current.process.Signal(syscall.SIGKILL)
+		if b.moving != nil {
+			b.moving.target.process.Signal(syscall.SIGKILL)
+		}
+	}
+	if b.moving != nil {
+		b.advance()
+	}
+	if b.moving == nil {
+		b.current.link.Desire(b.desired())
+	}
+}
+
+func (b *boot) report(o runnerapi.Observed) {
+	// Only Main says that the VM has ended, and a runner that has moved speaks for nobody.
+	if o.Phase == runnerapi.Ended || o.Phase == runnerapi.Moved {
+		return
+	}
+	b.edit(func(vm *v1.VirtualMachine) {
+		translate.Status(vm, o, metav1.Now())
+		vm.Status.PodName, vm.Status.PodIP = b.Dir.RunnerName(b.current.number), hub.PodAddress(b.current.number).String()
+		if b.moving != nil && b.moving.outgoing == nil {
+			vm.Status.Phase = v1.PreMigrating
+		} else if b.moving != nil {
+			vm.Status.Phase = v1.Migrating
+		}
+	})
+}
+
+func (b *boot) finish(result *runnerapi.Result) *runnerapi.Result {
+	// It is leaving by itself, and may still have the last of the output to pass on.
+	<-b.current.gone
+	if _, err := b.Dir.Settle(); err != nil {
+		b.log.Warn("cannot tidy the VM's folder", zap.Error(err))
+	}
+	if result.Reason == runnerapi.ReasonRunnerLost && b.stopping.Get() == powerOff {
+		return &runnerapi.Result{Reason: runnerapi.ReasonStopped, Message: "the VM was powered off"}
+	}
+	return result
+}

@@ -1,0 +1,109 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+
+	"go.uber.org/zap"
+
+	"github.com/bellows-vm/bellows/cli/internal/hub"
+	"github.com/bellows-vm/bellows/internal/child"
+	"github.com/bellows-vm/bellows/internal/cpulimit"
+	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/runnerlink"
+	"github.com/bellows-vm/bellows/internal/unixsock"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/translate"
+)
+
+// runner is a runner's process and the link to it.
+type runner struct {
+	number   int
+	dir      string
+	process  *child.Process
+	link     runnerlink.Link
+	observed latest.Value[runnerapi.Observed]
+	// gone is closed when the process has ended and observed is final.
+	gone chan struct{}
+}
+
+func overlayLink(vm *v1.VirtualMachine) string {
+	if n := vm.Spec.ExtraNetwork; n != nil {
+		return n.Interface
+	}
+	return "net1"
+}
+
+// desired is what every runner of the VM is told. The guest always has the overlay,
+// because that is what keeps its connections open through a migration.
+func (s *supervisor) desired() runnerapi.Desired {
+	vm := s.vm.Get()
+	d := translate.Desired(vm)
+	d.Stop = s.stopping.Get() != keepRunning
+	network := &d.Machine.Network
+	network.Overlay, network.ResolvConf = &runnerapi.Overlay{Link: overlayLink(vm), Address: hub.Guest}, new("")
+	if s.record.Outbound {
+		network.Overlay.Gateway, network.ResolvConf = hub.Gateway.Addr(), new(fmt.Sprintf("nameserver %s\n", hub.Resolver))
+	}
+	return d
+}
+
+func (s *supervisor) startRunner(number int) (*runner, error) {
+	r := &runner{number: number, dir: s.Dir.Runner(number), gone: make(chan struct{})}
+	final := filepath.Join(r.dir, runnerapi.FinalFile)
+	if err := errors.Join(os.MkdirAll(r.dir, 0o700), os.RemoveAll(final)); err != nil {
+		return nil, err
+	}
+	p := s.Programs
+	cmd := exec.Command(p.Runner, "-dir", r.dir, "-base", s.Dir.Base(), "-kernel", p.KernelDir, "-agent", p.Agent, "-qemu", p.QEMU)
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = s.output, os.Stderr, &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
+	var err error
+	if r.process, err = child.Start(cmd, nil); err != nil {
+		return nil, fmt.Errorf("start the runner: %w", err)
+	}
+	// The runner does nothing until it is told to, so its network is there by then.
+	if err := s.hub.Connect(number, r.process.PID(), overlayLink(s.vm.Get())); err != nil {
+		r.process.Kill()
+		return nil, err
+	}
+
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		<-r.process.Done()
+		cancel()
+	}()
+	go func() {
+		dial := func(ctx context.Context) (net.Conn, error) {
+			return unixsock.Dial(ctx, filepath.Join(r.dir, runnerapi.SocketFile))
+		}
+		observe := func(o runnerapi.Observed) {
+			r.observed.Set(o)
+			s.poke()
+		}
+		r.link.Run(ctx, dial, observe, func(error) {})
+		s.hub.Disconnect(number)
+		if last := r.observed.Get(); last.Phase != runnerapi.Moved && last.Phase != runnerapi.Ended {
+			written, _ := os.ReadFile(final)
+			observe(runnerlink.Final(written, fmt.Sprintf("the runner ended unexpectedly (%v)", r.process.Wait())))
+		}
+		close(r.gone)
+		s.poke()
+	}()
+	return r, nil
+}
+
+// end ends a runner at once, and its QEMU with it.
+func (s *supervisor) end(r *runner) {
+	r.process.Kill()
+	<-r.gone
+	if err := cpulimit.Release(r.dir); err != nil {
+		s.log.Warn("a cgroup is left behind", zap.Error(err))
+	}
+}

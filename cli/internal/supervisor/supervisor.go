@@ -1,0 +1,185 @@
+// Package supervisor plays pod and controller for one VM on one host: it gives runners a
+// network, tells them what to run, restarts and migrates the VM, and keeps its status.
+//
+// It lives as long as the VM runs, and its runners die with it.
+package supervisor
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/signal"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"go.uber.org/zap"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/bellows-vm/bellows/cli/internal/hub"
+	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	"github.com/bellows-vm/bellows/internal/backoff"
+	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/logging"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/translate"
+)
+
+// PortsAnnotation lists, on a running VM, where its ports are published.
+const PortsAnnotation = "vm.neon.tech/published-ports"
+
+type supervisor struct {
+	config
+	log    *zap.Logger
+	hub    *hub.Hub
+	output *vmdir.LogWriter
+
+	// vm is replaced, never changed, by edit.
+	vm     latest.Value[*v1.VirtualMachine]
+	saving sync.Mutex
+	record vmdir.Record
+
+	// wake tells the main loop that something it depends on has changed.
+	wake       chan struct{}
+	migrations chan *migration
+	stopping   latest.Value[stopKind]
+}
+
+type stopKind int
+
+const (
+	keepRunning stopKind = iota
+	shutDown
+	powerOff
+)
+
+// Main is the supervisor's process. Its argument is the one that Launch gave it.
+func Main(argument string) error {
+	s := &supervisor{wake: make(chan struct{}, 1), migrations: make(chan *migration)}
+	if err := json.Unmarshal([]byte(argument), &s.config); err != nil {
+		return fmt.Errorf("this command is for bellows run to start: %w", err)
+	}
+	s.log = logging.New("supervisor").With(zap.String("vm", s.Dir.Name()))
+	var files inherited
+	lock, socket := files.next(), files.next()
+	defer lock.Close()
+	listener, err := net.FileListener(socket)
+	if socket.Close(); err != nil {
+		return err
+	}
+	if s.record, err = s.Dir.Load(); err != nil {
+		return err
+	}
+	s.vm.Set(s.record.VM)
+	s.edit(s.describeHost)
+	defer s.serve(listener)()
+
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	go func() {
+		<-signals
+		s.stop(shutDown)
+	}()
+
+	result := &runnerapi.Result{Reason: runnerapi.ReasonStartFailed}
+	if err := s.setUp(&files); err != nil {
+		result.Message = err.Error()
+	} else {
+		result = s.runAndRestart()
+	}
+	s.edit(func(vm *v1.VirtualMachine) { MarkEnded(vm, result) })
+	return s.save()
+}
+
+// MarkEnded records that a VM has no supervisor any more.
+func MarkEnded(vm *v1.VirtualMachine, result *runnerapi.Result) {
+	translate.Ended(vm, result, metav1.Now())
+	vm.Status.PodName, vm.Status.PodIP, vm.Status.ExtraNetIP, vm.Status.ExtraNetMask = "", "", "", ""
+	delete(vm.Annotations, PortsAnnotation)
+}
+
+func (s *supervisor) describeHost(vm *v1.VirtualMachine) {
+	translate.Pending(vm, "Booting", "the guest is booting", metav1.Now())
+	translate.OverlayAddress(vm, hub.Guest)
+	vm.Status.Node, _ = os.Hostname()
+	var ports []string
+	for _, p := range s.Bound {
+		ports = append(ports, p.String())
+	}
+	if delete(vm.Annotations, PortsAnnotation); ports != nil {
+		metav1.SetMetaDataAnnotation(&vm.ObjectMeta, PortsAnnotation, strings.Join(ports, ","))
+	}
+}
+
+func (s *supervisor) setUp(files *inherited) (err error) {
+	if s.hub, err = hub.New(); err != nil {
+		return err
+	}
+	for _, p := range s.Bound {
+		err = errors.Join(err, hub.Publish(p, files.next()))
+	}
+	if s.record.Outbound {
+		err = errors.Join(err, s.hub.Outbound(files.next()))
+	}
+	if err != nil {
+		return err
+	}
+	s.output, err = s.Dir.LogWriter()
+	return err
+}
+
+// runAndRestart returns how the VM ended for good.
+func (s *supervisor) runAndRestart() *runnerapi.Result {
+	var delay time.Duration
+	for {
+		began := time.Now()
+		result := s.runOnce()
+		// A VM that has never worked has a fault that whoever started it should see now.
+		everStarted := result.Started || s.vm.Get().Status.StartTime != nil
+		if !everStarted || s.stopping.Get() != keepRunning || !translate.Restarts(s.vm.Get().Spec.RestartPolicy, result) {
+			return result
+		}
+		delay = backoff.Next(delay, time.Since(began))
+		s.log.Warn("the VM will be restarted", zap.String("because", result.Message), zap.Duration("after", delay))
+		s.edit(func(vm *v1.VirtualMachine) { translate.Restarting(vm, result, metav1.Now()) })
+		ctx, cancel := context.WithTimeout(context.Background(), delay)
+		_, err := s.stopping.Await(ctx, func(k stopKind) bool { return k != keepRunning })
+		if cancel(); err == nil {
+			return &runnerapi.Result{Reason: runnerapi.ReasonStopped, Message: "the VM was stopped while it waited to be restarted: " + result.Message}
+		}
+	}
+}
+
+func (s *supervisor) poke() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (s *supervisor) stop(kind stopKind) {
+	s.stopping.Update(func(k *stopKind) { *k = max(*k, kind) })
+	s.poke()
+}
+
+func (s *supervisor) edit(change func(*v1.VirtualMachine)) {
+	s.vm.Update(func(vm **v1.VirtualMachine) {
+		*vm = (*vm).DeepCopy()
+		change(*vm)
+	})
+}
+
+// save is needed only for the spec and for the last status. While the supervisor lives, it
+// is asked.
+func (s *supervisor) save() error {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	record := s.record
+	record.VM = s.vm.Get()
+	return s.Dir.Save(record)
+}

@@ -1,0 +1,192 @@
+// Package vmdir owns the folder that holds one VM, $BELLOWS_HOME/vms/NAME:
+//
+//	vm.json            the Record
+//	base.qcow2         the image, as a hard link that outlives the image's name
+//	runners/N/         the folder of runner N; the newest with a root disk has the VM's
+//	workload.log       the workload's output; workload.log.1 is the part before it
+//	bellows.log        the supervisor's and the runners' own logs
+//	lock               held for as long as a supervisor runs or a command changes the VM
+//	supervisor.sock    the supervisor's socket
+package vmdir
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/bellows-vm/bellows/internal/atomicfile"
+	"github.com/bellows-vm/bellows/internal/cpulimit"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// Dir is the folder of one VM.
+type Dir string
+
+// Find returns the folder of an existing VM.
+func Find(home, name string) (Dir, error) {
+	d := Dir(filepath.Join(home, "vms", name))
+	if _, err := os.Stat(d.path(recordFile)); len(validation.IsDNS1123Subdomain(name)) > 0 || errors.Is(err, fs.ErrNotExist) {
+		return "", fmt.Errorf("there is no VM named %q: bellows ls lists them", name)
+	} else if err != nil {
+		return "", err
+	}
+	return d, nil
+}
+
+// All returns the folders of all VMs, in the order of their names.
+func All(home string) ([]Dir, error) {
+	entries, err := os.ReadDir(filepath.Join(home, "vms"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var dirs []Dir
+	for _, e := range entries {
+		if d, err := Find(home, e.Name()); err == nil {
+			dirs = append(dirs, d)
+		}
+	}
+	return dirs, nil
+}
+
+// CheckFree fails if a VM has that name.
+func CheckFree(home, name string) error {
+	if _, err := Find(home, name); err != nil {
+		return nil //nolint:nilerr // Not finding one is the point.
+	}
+	return fmt.Errorf("a VM named %[1]q exists: bellows start %[1]s starts it again, and bellows rm %[1]s removes it", name)
+}
+
+// Create makes a VM's folder, all at once or not at all, and returns it locked.
+func Create(home string, record Record, image, digest string) (Dir, *os.File, error) {
+	vms := filepath.Join(home, "vms")
+	if err := os.MkdirAll(vms, 0o700); err != nil {
+		return "", nil, err
+	}
+	temp, err := os.MkdirTemp(vms, ".new-")
+	if err != nil {
+		return "", nil, err
+	}
+	defer os.RemoveAll(temp)
+	draft := Dir(temp)
+	lock, err := draft.Lock()
+	if err != nil {
+		return "", nil, err
+	}
+	d := Dir(filepath.Join(vms, record.VM.Name))
+	err = errors.Join(linkOrCopy(image, draft.Base()), os.WriteFile(draft.Base()+runnerapi.DigestSuffix, []byte(digest), 0o600), draft.Save(record))
+	if err == nil {
+		if err = os.Rename(temp, string(d)); err != nil {
+			err = cmp.Or(CheckFree(home, record.VM.Name), err)
+		}
+	}
+	if err == nil {
+		err = atomicfile.SyncDir(vms)
+	}
+	if err != nil {
+		lock.Close()
+		return "", nil, err
+	}
+	return d, lock, nil
+}
+
+func linkOrCopy(from, to string) error {
+	if os.Link(from, to) == nil {
+		return nil
+	}
+	in, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	out, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o400)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(out, in)
+	return errors.Join(err, out.Sync(), out.Close())
+}
+
+// Remove deletes the VM. The caller holds its lock.
+func (d Dir) Remove() error {
+	for _, n := range d.runners() {
+		if err := cpulimit.Release(d.Runner(n)); err != nil {
+			return err
+		}
+	}
+	// The name goes first, so that a removal that is cut short leaves no half of a VM.
+	trash := filepath.Join(filepath.Dir(string(d)), ".removed-"+d.Name())
+	if err := errors.Join(os.RemoveAll(trash), os.Rename(string(d), trash)); err != nil {
+		return err
+	}
+	return os.RemoveAll(trash)
+}
+
+func (d Dir) path(name string) string { return filepath.Join(string(d), name) }
+
+// Name returns the VM's name.
+func (d Dir) Name() string { return filepath.Base(string(d)) }
+
+// Base returns the path of the VM's image.
+func (d Dir) Base() string { return d.path("base.qcow2") }
+
+// Socket returns the path of the supervisor's socket.
+func (d Dir) Socket() string { return d.path("supervisor.sock") }
+
+// OwnLog returns the path of the supervisor's and the runners' logs.
+func (d Dir) OwnLog() string { return d.path("bellows.log") }
+
+// Runner returns the folder of a runner.
+func (d Dir) Runner(n int) string { return filepath.Join(d.path("runners"), strconv.Itoa(n)) }
+
+// RunnerName is what stands for a runner in status.podName.
+func (d Dir) RunnerName(n int) string { return fmt.Sprintf("%s-%d", d.Name(), n) }
+
+// RunnerSocket returns the socket of the runner with that RunnerName.
+func (d Dir) RunnerSocket(name string) string {
+	n, _ := strconv.Atoi(strings.TrimPrefix(name, d.Name()+"-"))
+	return filepath.Join(d.Runner(n), runnerapi.SocketFile)
+}
+
+func (d Dir) runners() (numbers []int) {
+	entries, _ := os.ReadDir(d.path("runners"))
+	for _, e := range entries {
+		if n, err := strconv.Atoi(e.Name()); err == nil {
+			numbers = append(numbers, n)
+		}
+	}
+	slices.Sort(numbers)
+	return numbers
+}
+
+// Settle returns the runner whose folder holds the VM's disk, and removes the others. No
+// runner may be running. A migration's target names its disk at the commit, before the
+// guest runs, so this is right whenever the runners were killed.
+func (d Dir) Settle() (int, error) {
+	numbers, holder := d.runners(), 1
+	for _, n := range numbers {
+		if _, err := os.Stat(filepath.Join(d.Runner(n), runnerapi.RootDiskFile)); err == nil {
+			holder = n
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return 0, err
+		}
+	}
+	for _, n := range numbers {
+		err := cpulimit.Release(d.Runner(n))
+		if err == nil && n != holder {
+			err = os.RemoveAll(d.Runner(n))
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+	return holder, nil
+}

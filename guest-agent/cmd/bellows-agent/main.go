@@ -1,0 +1,21 @@
+// Command bellows-agent is PID 1 in a Bellows VM.
+package main
+
+import (
+	"fmt"
+	"log"
+	"os"
+
+	"github.com/bellows-vm/bellows/guest-agent/internal/agent"
+)
+
+func main() {
+	if os.Getpid() != 1 {
+		fmt.Fprintln(os.Stderr, "bellows-agent runs only as PID 1 of a VM, where the runner puts it")
+		os.Exit(2)
+	}
+	log.SetFlags(0)
+	log.SetPrefix("bellows-agent: ")
+	// The kernel panics when PID 1 ends, and the runner reports that with this line.
+	log.Fatalf("fatal: %v", agent.Run())
+}

@@ -1,0 +1,131 @@
+// Package agent is the life of PID 1: it prepares the guest, and then does what the runner
+// asks. All state is kept here, so that a new runner can take over at any moment.
+package agent
+
+import (
+	"errors"
+	"log"
+	"os"
+	"os/signal"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/bellows-vm/bellows/guest-agent/internal/hotplug"
+	"github.com/bellows-vm/bellows/guest-agent/internal/logring"
+	"github.com/bellows-vm/bellows/guest-agent/internal/process"
+	"github.com/bellows-vm/bellows/guest-agent/internal/system"
+	"github.com/bellows-vm/bellows/guest-agent/internal/workload"
+	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+)
+
+type agent struct {
+	reaper    *process.Reaper
+	resources *hotplug.Resources
+	logs      *logring.Ring
+	state     latest.Value[guestapi.State]
+	// workload is set once the guest has booted.
+	workload atomic.Pointer[workload.Workload]
+	stop     chan time.Duration
+
+	booting, starting once
+}
+
+// once makes a request safe to repeat: later callers get the first one's result.
+type once struct {
+	sync.Once
+	err error
+}
+
+func (o *once) do(f func() error) error {
+	o.Do(func() { o.err = f() })
+	return o.err
+}
+
+// Run returns only if the guest cannot go on.
+func Run() error {
+	// The agent's work is small, and its threads should not multiply with the vCPUs.
+	runtime.GOMAXPROCS(2)
+	// These would end a Go program, and with it the guest. They are caught and not
+	// ignored, because children inherit what is ignored.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGABRT, syscall.SIGPIPE)
+	if err := system.Prepare(); err != nil {
+		return err
+	}
+	port, err := system.OpenPort()
+	if err != nil {
+		return err
+	}
+	a := &agent{reaper: process.NewReaper(), resources: hotplug.New(), logs: logring.New(), stop: make(chan time.Duration, 1)}
+	link := guestapi.NewLink(port)
+	for {
+		session, err := link.Accept()
+		if err != nil {
+			return err
+		}
+		go a.serve(session)
+	}
+}
+
+func (a *agent) boot(b *guestapi.Boot) error {
+	return a.booting.do(func() error {
+		image, err := system.MountRoot()
+		if err != nil {
+			return err
+		}
+		if err := system.Configure(b); err != nil {
+			return err
+		}
+		config, err := workload.Resolve(image, b)
+		if err != nil {
+			return err
+		}
+		w, err := workload.New(config, a.reaper, a.logs, &a.state)
+		if err != nil {
+			return err
+		}
+		a.workload.Store(w)
+		return nil
+	})
+}
+
+var errNotBooted = errors.New("the guest has not booted yet")
+
+func (a *agent) start() error {
+	w := a.workload.Load()
+	if w == nil {
+		return errNotBooted
+	}
+	return a.starting.do(func() error {
+		run, err := w.Start()
+		if err != nil {
+			a.finish()
+			return err
+		}
+		go offerConsole(w)
+		go func() {
+			w.Supervise(run, a.stop)
+			a.finish()
+		}()
+		return nil
+	})
+}
+
+func (a *agent) shutdown(grace time.Duration) {
+	select {
+	case a.stop <- grace:
+	default:
+	}
+}
+
+// finish leaves the guest so that its machine can be ended.
+func (a *agent) finish() {
+	a.workload.Store(nil)
+	if err := system.Quiesce(); err != nil {
+		log.Print(err)
+	}
+	a.state.Update(func(s *guestapi.State) { s.Done, s.LogEnd = true, a.logs.End() })
+}

@@ -1,0 +1,47 @@
+package agent
+
+import (
+	"fmt"
+	"log"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/guest-agent/internal/process"
+	"github.com/bellows-vm/bellows/guest-agent/internal/workload"
+)
+
+// offerConsole starts a root shell on the serial console whenever someone presses Enter
+// there. Only those who may exec can reach the console.
+func offerConsole(w *workload.Workload) {
+	for {
+		if err := consoleSession(w); err != nil {
+			log.Printf("the console is closed: %v", err)
+			return
+		}
+	}
+}
+
+func consoleSession(w *workload.Workload) error {
+	// Opened anew each time, since the end of a session hangs the terminal up.
+	tty, err := os.OpenFile("/dev/ttyS0", os.O_RDWR|unix.O_NOCTTY, 0)
+	if err != nil {
+		return err
+	}
+	defer tty.Close()
+	fmt.Fprintln(tty, "\nPress Enter for a root shell.")
+	if _, err := tty.Read(make([]byte, 256)); err != nil {
+		return nil //nolint:nilerr // Ctrl-D or a hang-up: ask again.
+	}
+	spec, err := w.Spec([]string{"sh"}, []string{"TERM=vt220"}, "0:0")
+	if err != nil {
+		return err
+	}
+	shell, err := w.Spawn(spec, process.Stdio{Files: [3]*os.File{tty, tty, tty}, Terminal: true})
+	if err != nil {
+		fmt.Fprintln(tty, err)
+		return nil
+	}
+	shell.Wait()
+	return nil
+}

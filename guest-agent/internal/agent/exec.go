@@ -1,0 +1,173 @@
+package agent
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/creack/pty"
+	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/guest-agent/internal/process"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/wire"
+)
+
+// maxPipeSize is the most that a pipe or a terminal can hold.
+const maxPipeSize = 1 << 20
+
+// execution is a command that runs beside the workload, and the agent's ends of its files.
+type execution struct {
+	process  *process.Process
+	input    *os.File
+	outputs  map[guestapi.Channel]*os.File
+	terminal bool
+}
+
+func (a *agent) exec(request *guestapi.Exec) (*execution, error) {
+	w := a.workload.Load()
+	if w == nil {
+		return nil, errors.New("the guest is not running its workload")
+	}
+	if len(request.Command) == 0 {
+		return nil, errors.New("no command was given")
+	}
+	var argv []string
+	for _, word := range request.Command {
+		argv = append(argv, string(word))
+	}
+	spec, err := w.Spec(argv, request.Env, request.User)
+	if err != nil {
+		return nil, err
+	}
+	e := &execution{outputs: map[guestapi.Channel]*os.File{}, terminal: request.Terminal != nil}
+	stdio := process.Stdio{Terminal: e.terminal}
+	if e.terminal {
+		spec.Env = process.MergeEnv([]string{"TERM=xterm"}, spec.Env)
+		err = e.openTerminal(&stdio, *request.Terminal)
+	} else {
+		err = e.openPipes(&stdio)
+	}
+	if err == nil {
+		e.process, err = w.Spawn(spec, stdio)
+	}
+	for _, f := range stdio.Files {
+		f.Close()
+	}
+	if err != nil {
+		e.close()
+		return nil, err
+	}
+	return e, nil
+}
+
+func (e *execution) openPipes(stdio *process.Stdio) error {
+	var errs [3]error
+	stdio.Files[0], e.input, errs[0] = os.Pipe()
+	e.outputs[guestapi.Stdout], stdio.Files[1], errs[1] = os.Pipe()
+	e.outputs[guestapi.Stderr], stdio.Files[2], errs[2] = os.Pipe()
+	return errors.Join(errs[:]...)
+}
+
+func (e *execution) openTerminal(stdio *process.Stdio, size guestapi.WindowSize) error {
+	master, tty, err := pty.Open()
+	if err != nil {
+		return err
+	}
+	defer master.Close()
+	stdio.Files = [3]*os.File{tty, tty, tty}
+	// Deadlines work only on a file that is non-blocking when it is wrapped.
+	fd, err := unix.FcntlInt(master.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	err = unix.SetNonblock(fd, true)
+	e.input = os.NewFile(uintptr(fd), master.Name())
+	e.outputs[guestapi.Stdout] = e.input
+	e.resize(size)
+	return err
+}
+
+func (e *execution) resize(size guestapi.WindowSize) {
+	if conn, err := e.input.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) {
+			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns})
+		})
+	}
+}
+
+func (e *execution) close() {
+	e.input.Close()
+	for _, f := range e.outputs {
+		f.Close()
+	}
+}
+
+// attach connects the command to a stream until it has ended and its output is sent.
+func (e *execution) attach(stream io.ReadWriter) {
+	defer e.close()
+	frames := guestapi.NewExecSender(func(f guestapi.ExecFrame) error { return wire.WriteFrame(stream, f) })
+	go func() {
+		e.receive(stream)
+		// Nobody is listening any more, as when a terminal is closed.
+		e.process.SignalGroup(syscall.SIGHUP)
+		e.close()
+	}()
+	var outputs sync.WaitGroup
+	for channel, f := range e.outputs {
+		outputs.Go(func() { forward(f, frames.Writer(channel)) })
+	}
+	exit, _ := json.Marshal(e.process.Wait())
+	for _, f := range e.outputs {
+		_ = f.SetReadDeadline(time.Now())
+	}
+	outputs.Wait()
+	_ = frames.Send(guestapi.Exited, exit)
+}
+
+// forward sends a file's data until its deadline says that the command has ended, and then
+// what the command left in it. It does not wait for the file's end, because a process in
+// the background may hold it open for ever.
+func forward(f *os.File, out io.Writer) {
+	if _, err := io.Copy(out, struct{ io.Reader }{f}); !errors.Is(err, os.ErrDeadlineExceeded) {
+		return
+	}
+	if conn, err := f.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) { _, _ = io.CopyN(out, nonBlocking(fd), maxPipeSize) })
+	}
+}
+
+// nonBlocking reads a descriptor, and fails where it would have to wait.
+type nonBlocking uintptr
+
+func (fd nonBlocking) Read(p []byte) (int, error) {
+	n, err := unix.Read(int(fd), p)
+	if n == 0 && err == nil {
+		err = io.EOF
+	}
+	return max(n, 0), err
+}
+
+func (e *execution) receive(stream io.Reader) {
+	for {
+		frame, err := wire.ReadFrame(stream)
+		if err != nil {
+			return
+		}
+		switch channel, data := guestapi.ExecFrame(frame).Split(); {
+		case channel == guestapi.Stdin && len(data) > 0:
+			_, _ = e.input.Write(data)
+		case channel == guestapi.Stdin && !e.terminal:
+			e.input.Close()
+		case channel == guestapi.Resize && e.terminal:
+			var size guestapi.WindowSize
+			if json.Unmarshal(data, &size) == nil {
+				e.resize(size)
+			}
+		}
+	}
+}

@@ -1,0 +1,78 @@
+package workload
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/guest-agent/internal/process"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/vmimage"
+)
+
+const defaultPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// Config is the image's configuration with the VM's overrides applied.
+type Config struct {
+	spec       process.Spec
+	user       string
+	stopSignal syscall.Signal
+	restart    bool
+}
+
+// Resolve applies a VM's overrides as Kubernetes does: a command replaces ENTRYPOINT and
+// CMD, and args replace CMD.
+func Resolve(image vmimage.Config, boot *guestapi.Boot) (Config, error) {
+	w := boot.Workload
+	argv := slices.Concat(image.Entrypoint, image.Cmd)
+	if len(w.Command) > 0 {
+		argv = slices.Concat(w.Command, w.Args)
+	} else if len(w.Args) > 0 {
+		argv = slices.Concat(image.Entrypoint, w.Args)
+	}
+	if len(argv) == 0 {
+		return Config{}, errors.New("nothing to run: the image has no ENTRYPOINT or CMD, and the VM has no command")
+	}
+	stopSignal, err := parseSignal(cmp.Or(image.StopSignal, "SIGTERM"))
+	if err != nil {
+		return Config{}, err
+	}
+	return Config{
+		spec: process.Spec{
+			Argv: argv,
+			Env:  process.MergeEnv([]string{defaultPath, "HOSTNAME=" + boot.Hostname}, image.Env, w.Env),
+			Dir:  path.Join("/", image.WorkingDir),
+		},
+		user:       image.User,
+		stopSignal: stopSignal,
+		restart:    w.Restart,
+	}, nil
+}
+
+// The real-time signals as the C library numbers them.
+const sigRTMin, sigRTMax = 34, 64
+
+func parseSignal(text string) (syscall.Signal, error) {
+	name := strings.TrimPrefix(strings.ToUpper(text), "SIG")
+	if sig := unix.SignalNum("SIG" + name); sig != 0 {
+		return sig, nil
+	}
+	base := 0
+	if offset, ok := strings.CutPrefix(name, "RTMIN"); ok {
+		base, name = sigRTMin, cmp.Or(offset, "0")
+	} else if offset, ok := strings.CutPrefix(name, "RTMAX"); ok {
+		base, name = sigRTMax, cmp.Or(offset, "0")
+	}
+	n, err := strconv.Atoi(name)
+	if n += base; err != nil || n < 1 || n > sigRTMax {
+		return 0, fmt.Errorf("the image's STOPSIGNAL %q is not a signal", text)
+	}
+	return syscall.Signal(n), nil
+}

@@ -1,0 +1,8 @@
+//go:build !failpoints
+
+// Package failpoint lets a test hold a program at a named point, so that a fault can be
+// made to happen exactly there. Without the build tag failpoints it does nothing.
+package failpoint
+
+// At marks a point.
+func At(string) {}

@@ -1,0 +1,82 @@
+// Package handover is the driver's part in a migration, as a pure function that the
+// supervisor and the controller share. The runners make the commit; the driver starts them
+// off, passes the commit on if it was lost, and learns which of them has the VM.
+package handover
+
+import (
+	"cmp"
+
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// View is what a driver knows. A runner that it has not heard from has no phase; one that
+// is gone has phase Ended.
+type View struct {
+	ID             string
+	Source, Target runnerapi.Observed
+	// Sent is whether the source may ever have been told to send.
+	Sent bool
+	// GiveUp is why the driver wants the attempt to end, if it does.
+	GiveUp *runnerapi.Problem
+}
+
+// Action is what a driver must do.
+type Action int
+
+const (
+	// Wait for the target to listen.
+	Wait Action = iota
+	// Send tells the source to send.
+	Send
+	// Cancel tells the source to give up. The target must be left alone, as the source
+	// may already have committed.
+	Cancel
+	// Relay tells the target that the source has committed.
+	Relay
+	// Switch makes the target the VM's runner, and then ends the source. With a Problem,
+	// the target has ended and the VM with it.
+	Switch
+	// Abandon ends the target. The source is still the VM's runner.
+	Abandon
+)
+
+// Decision is an Action and, if the migration fails, the reason.
+type Decision struct {
+	Action  Action
+	Problem *runnerapi.Problem
+}
+
+// Decide returns what to do now.
+func Decide(v View) Decision {
+	source, target := v.Source.MigrationOf(v.ID), v.Target.MigrationOf(v.ID)
+	var targetEnded *runnerapi.Problem
+	if r := v.Target.Result; r != nil {
+		targetEnded = &runnerapi.Problem{Reason: "TargetFailed", Message: "the target failed: " + r.Message}
+	}
+	switch {
+	case target.Step == runnerapi.StepCompleted || v.Target.Phase == runnerapi.Running:
+		return Decision{Action: Switch}
+	case v.Source.Phase == runnerapi.Moved && targetEnded != nil:
+		return Decision{Switch, &runnerapi.Problem{Reason: "LostAfterCommit", Message: "after the commit, " + targetEnded.Message}}
+	case v.Source.Phase == runnerapi.Moved:
+		return Decision{Action: Relay}
+	case source.Step == runnerapi.StepFailed && source.Failure.Reason == runnerapi.ReasonCancelled:
+		return Decision{Abandon, cmp.Or(v.GiveUp, targetEnded, source.Failure)}
+	case source.Step == runnerapi.StepFailed:
+		return Decision{Abandon, source.Failure}
+	case v.Source.Result != nil:
+		return Decision{Abandon, &runnerapi.Problem{Reason: "SourceEnded", Message: "the VM ended: " + v.Source.Result.Message}}
+	}
+
+	problem := cmp.Or(v.GiveUp, targetEnded)
+	switch {
+	case problem != nil && v.Sent:
+		return Decision{Cancel, problem}
+	case problem != nil:
+		return Decision{Abandon, problem}
+	case v.Sent || target.Step == runnerapi.StepListening:
+		return Decision{Action: Send}
+	default:
+		return Decision{Action: Wait}
+	}
+}

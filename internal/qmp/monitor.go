@@ -1,0 +1,246 @@
+// Package qmp speaks the QEMU Machine Protocol.
+//
+// It implements go-qemu's Monitor interface in place of that module's SocketMonitor, which
+// has no deadlines, matches replies by order and hangs on an unread event. Here events
+// never block anything. They are hints: a caller confirms by a query, as it must after a
+// time-out, when a command's outcome is unknown.
+package qmp
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/digitalocean/go-qemu/qmp"
+)
+
+// commandTimeout bounds every command. QEMU answers late only if it is stuck.
+const commandTimeout = time.Minute
+
+// ErrClosed means that QEMU has closed its monitor, which it does when it ends.
+var ErrClosed = errors.New("QEMU has closed its monitor")
+
+// Error is QEMU's refusal of a command.
+type Error struct {
+	Class       string `json:"class"`
+	Description string `json:"desc"`
+}
+
+func (e *Error) Error() string { return e.Description }
+
+// message is anything that QEMU sends.
+type message struct {
+	qmp.Event
+	ID     string          `json:"id"`
+	Return json.RawMessage `json:"return"`
+	Error  *Error          `json:"error"`
+}
+
+// Monitor is a connection to one QEMU. It is safe for concurrent use.
+type Monitor struct {
+	conn   *net.UnixConn
+	closed chan struct{}
+
+	writing sync.Mutex
+
+	mu          sync.Mutex
+	lastID      int
+	pending     map[string]chan message
+	subscribers map[chan qmp.Event]struct{}
+}
+
+var _ qmp.Monitor = (*Monitor)(nil)
+
+// New reads from conn until it is closed. Call Connect before any command.
+func New(conn *net.UnixConn) *Monitor {
+	m := &Monitor{
+		conn: conn, closed: make(chan struct{}),
+		pending: map[string]chan message{}, subscribers: map[chan qmp.Event]struct{}{},
+	}
+	go m.read()
+	return m
+}
+
+func (m *Monitor) read() {
+	defer close(m.closed)
+	defer m.conn.Close()
+	for decoder := json.NewDecoder(m.conn); ; {
+		var msg message
+		if decoder.Decode(&msg) != nil {
+			return
+		}
+		m.mu.Lock()
+		if reply, ok := m.pending[msg.ID]; ok {
+			delete(m.pending, msg.ID)
+			reply <- msg
+		} else if msg.Event.Event != "" {
+			for events := range m.subscribers {
+				select {
+				case events <- msg.Event:
+				default:
+				}
+			}
+		}
+		m.mu.Unlock()
+	}
+}
+
+// Connect leaves the protocol's negotiation mode.
+func (m *Monitor) Connect() error { return m.Call(context.Background(), "qmp_capabilities", nil, nil) }
+
+// Disconnect closes the connection.
+func (m *Monitor) Disconnect() error { return m.conn.Close() }
+
+// Run sends a command that is already JSON, and returns the reply as JSON.
+func (m *Monitor) Run(command []byte) ([]byte, error) {
+	var c struct {
+		Execute string           `json:"execute"`
+		Args    *json.RawMessage `json:"arguments"`
+	}
+	if err := json.Unmarshal(command, &c); err != nil {
+		return nil, err
+	}
+	var args any
+	if c.Args != nil {
+		args = c.Args
+	}
+	var reply struct {
+		Return json.RawMessage `json:"return"`
+	}
+	if err := m.Call(context.Background(), c.Execute, args, &reply.Return); err != nil {
+		return nil, err
+	}
+	return json.Marshal(reply)
+}
+
+// Events delivers events until ctx ends. A reader that falls behind misses some.
+func (m *Monitor) Events(ctx context.Context) (<-chan qmp.Event, error) {
+	events := make(chan qmp.Event, 64)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.subscribers[events] = struct{}{}
+	context.AfterFunc(ctx, func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.subscribers, events)
+		close(events)
+	})
+	return events, nil
+}
+
+// Call runs a command and decodes what it returns into result, unless that is nil.
+func (m *Monitor) Call(ctx context.Context, command string, args, result any) error {
+	if err := m.call(ctx, qmp.Command{Execute: command, Args: args}, nil, result); err != nil {
+		return fmt.Errorf("%s: %w", command, err)
+	}
+	return nil
+}
+
+// SendFile gives QEMU a copy of a descriptor, which one later command can take by name.
+func (m *Monitor) SendFile(ctx context.Context, name string, f *os.File) error {
+	args := struct {
+		Name string `json:"fdname"`
+	}{name}
+	if err := m.call(ctx, qmp.Command{Execute: "getfd", Args: args}, syscall.UnixRights(int(f.Fd())), nil); err != nil {
+		return fmt.Errorf("getfd: %w", err)
+	}
+	return nil
+}
+
+func (m *Monitor) call(ctx context.Context, command qmp.Command, rights []byte, result any) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, commandTimeout, errors.New("QEMU does not answer"))
+	defer cancel()
+	id, reply := m.expectReply()
+	defer m.forget(id)
+	if err := m.send(id, command, rights); err != nil {
+		return err
+	}
+	var msg message
+	select {
+	case msg = <-reply:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-m.closed:
+		if len(reply) == 0 {
+			return ErrClosed
+		}
+		msg = <-reply
+	}
+	if msg.Error != nil {
+		return msg.Error
+	}
+	if result == nil {
+		return nil
+	}
+	return json.Unmarshal(msg.Return, result)
+}
+
+func (m *Monitor) expectReply() (string, chan message) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.lastID++
+	id, reply := strconv.Itoa(m.lastID), make(chan message, 1)
+	m.pending[id] = reply
+	return id, reply
+}
+
+func (m *Monitor) forget(id string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.pending, id)
+}
+
+func (m *Monitor) send(id string, command qmp.Command, rights []byte) error {
+	data, err := json.Marshal(struct {
+		qmp.Command
+		ID string `json:"id"`
+	}{command, id})
+	if err != nil {
+		return err
+	}
+	m.writing.Lock()
+	defer m.writing.Unlock()
+	_ = m.conn.SetWriteDeadline(time.Now().Add(commandTimeout))
+	n, _, err := m.conn.WriteMsgUnix(data, rights, nil)
+	if err == nil && n < len(data) {
+		_, err = m.conn.Write(data[n:])
+	}
+	if err != nil {
+		// Half a command would garble the next one.
+		m.conn.Close()
+		return ErrClosed
+	}
+	return nil
+}
+
+// Await calls check now, after every event and at least once an interval, until it says
+// that the wait is over or fails.
+func (m *Monitor) Await(ctx context.Context, interval time.Duration, check func() (bool, error)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	events, _ := m.Events(ctx)
+	for {
+		if done, err := check(); done || err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(interval):
+		case <-events:
+			for len(events) > 0 {
+				<-events
+			}
+		}
+	}
+}

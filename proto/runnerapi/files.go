@@ -1,0 +1,17 @@
+package runnerapi
+
+// The files in a runner's folder that its driver may rely on.
+const (
+	// SocketFile is the unix socket on which the runner serves.
+	SocketFile = "runner.sock"
+	// RootDiskFile is the root disk's overlay. A runner boots from it if it is there. In a
+	// migration's target it appears at the commit, before the guest runs.
+	RootDiskFile = "root.qcow2"
+	// FinalFile holds the runner's last Observed, once that is Moved or Ended, unless the
+	// runner was told to write it elsewhere.
+	FinalFile = "final.json"
+)
+
+// DigestSuffix names the file, beside a base image, that holds a digest of its content.
+// A migration copies the base too unless both runners find the same digest.
+const DigestSuffix = ".digest"

@@ -1,0 +1,48 @@
+// Package console keeps the end of a stream of output, and lets readers follow it. A
+// reader that is slow misses output; it never holds up the writer.
+package console
+
+import (
+	"context"
+	"io"
+	"slices"
+
+	"github.com/bellows-vm/bellows/internal/latest"
+)
+
+const keep = 64 << 10
+
+// Tail is the last 64 KiB, or more, of what was written. Its zero value is empty.
+type Tail struct{ content latest.Value[content] }
+
+// content only grows at its end or is replaced, so a reader's copy of it stays valid.
+type content struct {
+	data []byte
+	end  int64
+}
+
+func (t *Tail) Write(p []byte) (int, error) {
+	t.content.Update(func(c *content) {
+		if len(c.data) > 2*keep {
+			c.data = slices.Clone(c.data[len(c.data)-keep:])
+		}
+		c.data, c.end = append(c.data, p...), c.end+int64(len(p))
+	})
+	return len(p), nil
+}
+
+func (t *Tail) String() string { return string(t.content.Get().data) }
+
+// Follow writes what is kept, and then what arrives, until ctx ends or w fails.
+func (t *Tail) Follow(ctx context.Context, w io.Writer) {
+	var sent int64
+	for c := range t.content.Follow(ctx) {
+		fresh := c.data[max(int64(len(c.data))-(c.end-sent), 0):]
+		if sent = c.end; len(fresh) == 0 {
+			continue
+		}
+		if _, err := w.Write(fresh); err != nil {
+			return
+		}
+	}
+}

@@ -1,0 +1,117 @@
+// Package disk owns a VM's root disk: a qcow2 overlay, in the runner's folder, on a base
+// that is never written.
+package disk
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/bellows-vm/bellows/internal/atomicfile"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// Root is a root disk.
+type Root struct {
+	// Base is the VM image.
+	Base string
+	// Dir is the runner's folder.
+	Dir string
+}
+
+func (r Root) overlay() string { return filepath.Join(r.Dir, runnerapi.RootDiskFile) }
+
+// unfinished is the overlay's name until it is whole and this runner may write to it.
+func (r Root) unfinished() string { return r.overlay() + ".unfinished" }
+
+// BaseDigest identifies the base's content. It is empty if that is not known.
+func (r Root) BaseDigest() string {
+	digest, _ := os.ReadFile(r.Base + runnerapi.DigestSuffix)
+	return strings.TrimSpace(string(digest))
+}
+
+// Files is a root disk, opened for QEMU.
+type Files struct {
+	Base, Overlay *os.File
+	Size          units.Bytes
+}
+
+// Close closes the runner's copies.
+func (f Files) Close() {
+	f.Base.Close()
+	f.Overlay.Close()
+}
+
+// Open opens the disk to boot from. The first time, it makes the overlay, of at least that size.
+func (r Root) Open(ctx context.Context, size units.Bytes) (Files, error) {
+	if _, err := os.Stat(r.overlay()); !errors.Is(err, fs.ErrNotExist) {
+		return r.open(r.overlay())
+	}
+	base, baseSize, err := openQcow2(r.Base, os.O_RDONLY)
+	if err != nil {
+		return Files{}, err
+	}
+	base.Close()
+	if err := r.create(ctx, max(baseSize, size.RoundUp(units.MiB))); err != nil {
+		return Files{}, err
+	}
+	if err := errors.Join(r.Claim(), r.Sync()); err != nil {
+		return Files{}, err
+	}
+	return r.open(r.overlay())
+}
+
+// OpenIncoming makes an empty overlay for a migration to fill. It is not the VM's disk until Claim.
+func (r Root) OpenIncoming(ctx context.Context, size units.Bytes) (Files, error) {
+	if err := r.create(ctx, size); err != nil {
+		return Files{}, err
+	}
+	return r.open(r.unfinished())
+}
+
+// Claim makes the new overlay the VM's disk.
+func (r Root) Claim() error { return os.Rename(r.unfinished(), r.overlay()) }
+
+// Sync makes a Claim durable.
+func (r Root) Sync() error { return atomicfile.SyncDir(r.Dir) }
+
+// Discard removes an overlay that was never claimed.
+func (r Root) Discard() { _ = os.Remove(r.unfinished()) }
+
+func (r Root) create(ctx context.Context, size units.Bytes) error {
+	// QEMU is handed both files. The base's name is recorded only for people with qemu-img.
+	base, err := filepath.Rel(r.Dir, r.Base)
+	if err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-u", "-F", "qcow2", "-b", base,
+		"./"+filepath.Base(r.unfinished()), strconv.FormatInt(int64(size), 10))
+	cmd.Dir = r.Dir
+	out, err := cmd.CombinedOutput()
+	if errors.Is(err, exec.ErrNotFound) {
+		return errors.New("qemu-img is not installed (Debian: apt install qemu-utils)")
+	} else if err != nil {
+		r.Discard()
+		return fmt.Errorf("make the root disk: %s (%w)", bytes.TrimSpace(out), err)
+	}
+	return os.Chmod(r.unfinished(), 0o600)
+}
+
+func (r Root) open(overlay string) (f Files, err error) {
+	if f.Base, _, err = openQcow2(r.Base, os.O_RDONLY); err != nil {
+		return Files{}, err
+	}
+	if f.Overlay, f.Size, err = openQcow2(overlay, os.O_RDWR); err != nil {
+		f.Base.Close()
+		return Files{}, err
+	}
+	return f, nil
+}

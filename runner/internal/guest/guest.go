@@ -1,0 +1,221 @@
+// Package guest is the runner's side of the guest protocol. It keeps a session with the
+// agent open, and treats everything that the agent says as a tenant's word.
+package guest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"time"
+	"unicode"
+
+	"go.uber.org/zap"
+
+	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/wire"
+)
+
+const (
+	// redialPause keeps a guest that breaks every session from using the runner's CPU.
+	redialPause = 250 * time.Millisecond
+	// statePause does the same for one that floods its state.
+	statePause = 5 * time.Millisecond
+	maxText    = 500
+)
+
+// Agent is the agent of one guest.
+type Agent struct {
+	// State is the workload's, as last reported.
+	State latest.Value[guestapi.State]
+	// Logs is the workload's output.
+	Logs *Logs
+
+	streams latest.Value[guestapi.Streams]
+	log     *zap.Logger
+}
+
+// New returns an agent that is not connected yet. The workload's output goes to out.
+func New(out io.Writer, log *zap.Logger) *Agent {
+	return &Agent{Logs: &Logs{out: out}, log: log}
+}
+
+// Run keeps a session open over port until ctx ends.
+func (a *Agent) Run(ctx context.Context, port io.ReadWriter) {
+	link := guestapi.NewLink(port)
+	for reported := ""; ; {
+		err := a.session(ctx, link)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(redialPause):
+		}
+		if text := Printable(err.Error()); text != reported {
+			a.log.Warn("the session with the guest's agent broke", zap.String("error", text))
+			reported = text
+		}
+	}
+}
+
+func (a *Agent) session(ctx context.Context, link *guestapi.Link) error {
+	conn, err := link.Dial(ctx.Done())
+	if err != nil {
+		return err
+	}
+	streams, err := guestapi.RunnerStreams(conn)
+	if err != nil {
+		return err
+	}
+	defer streams.Close()
+	defer context.AfterFunc(ctx, func() { streams.Close() })()
+
+	states, reply, err := open(ctx, streams, guestapi.Request{Op: guestapi.OpHello, Hello: &guestapi.Hello{Versions: guestapi.Versions()}})
+	if err != nil {
+		return err
+	}
+	if _, err := guestapi.Versions().Negotiate(wire.Versions{Min: reply.Version, Max: reply.Version}); err != nil {
+		return err
+	}
+	if err := setClock(ctx, streams); err != nil {
+		return err
+	}
+	a.streams.Set(streams)
+	defer a.streams.Set(nil)
+	go func() {
+		a.Logs.fetch(ctx, streams)
+		streams.Close()
+	}()
+	for ; ; time.Sleep(statePause) {
+		state, err := wire.Read[guestapi.State](states)
+		if err != nil {
+			return err
+		}
+		a.State.Set(believable(state))
+	}
+}
+
+// Open sends a request, and returns its reply and the stream. It waits for a session if
+// there is none. The agent's own refusal is a *guestapi.Error.
+func (a *Agent) Open(ctx context.Context, request guestapi.Request) (net.Conn, guestapi.Reply, error) {
+	streams, err := a.streams.Await(ctx, func(s guestapi.Streams) bool { return s != nil })
+	if err != nil {
+		return nil, guestapi.Reply{}, err
+	}
+	return open(ctx, streams, request)
+}
+
+// Call is Open for a request that has only a reply. It repeats the request if the session breaks.
+func (a *Agent) Call(ctx context.Context, request guestapi.Request) (guestapi.Reply, error) {
+	for {
+		stream, reply, err := a.Open(ctx, request)
+		if err == nil {
+			stream.Close()
+		}
+		if err == nil || reply.Error != nil {
+			return reply, err
+		}
+		select {
+		case <-ctx.Done():
+			return reply, context.Cause(ctx)
+		case <-time.After(redialPause):
+		}
+	}
+}
+
+// Connected waits for a session.
+func (a *Agent) Connected(ctx context.Context) error {
+	_, err := a.streams.Await(ctx, func(s guestapi.Streams) bool { return s != nil })
+	return err
+}
+
+// SetClock corrects the guest's clock after a pause. A new session does so by itself.
+func (a *Agent) SetClock(ctx context.Context) error {
+	if streams := a.streams.Get(); streams != nil {
+		return setClock(ctx, streams)
+	}
+	return nil
+}
+
+func setClock(ctx context.Context, streams guestapi.Streams) error {
+	stream, _, err := open(ctx, streams, guestapi.Request{Op: guestapi.OpClock, Time: time.Now()})
+	if err != nil {
+		return fmt.Errorf("set the guest's clock: %w", err)
+	}
+	return stream.Close()
+}
+
+// open returns when ctx ends, even if the guest has stopped reading and the session is stuck.
+func open(ctx context.Context, streams guestapi.Streams, request guestapi.Request) (net.Conn, guestapi.Reply, error) {
+	type outcome struct {
+		stream net.Conn
+		reply  guestapi.Reply
+		err    error
+	}
+	done := make(chan outcome)
+	go func() {
+		var o outcome
+		if o.stream, o.err = streams.Open(); o.err == nil {
+			o.reply, o.err = exchange(ctx, o.stream, request)
+		}
+		taken := false
+		select {
+		case done <- o:
+			taken = true
+		case <-ctx.Done():
+		}
+		if o.stream != nil && (!taken || o.err != nil) {
+			o.stream.Close()
+		}
+	}()
+	select {
+	case o := <-done:
+		return o.stream, o.reply, o.err
+	case <-ctx.Done():
+		return nil, guestapi.Reply{}, context.Cause(ctx)
+	}
+}
+
+func exchange(ctx context.Context, stream net.Conn, request guestapi.Request) (guestapi.Reply, error) {
+	defer context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Now()) })()
+	if err := wire.Write(stream, request); err != nil {
+		return guestapi.Reply{}, err
+	}
+	reply, err := wire.Read[guestapi.Reply](stream)
+	if errors.Is(err, io.EOF) {
+		return reply, errors.New("the guest's agent did not answer")
+	} else if err != nil {
+		return guestapi.Reply{}, err
+	}
+	if reply.Error != nil {
+		reply.Error.Message = Printable(reply.Error.Message)
+		reply.Error.ExitCode &= 0xff
+		return reply, reply.Error
+	}
+	return reply, nil
+}
+
+// believable bounds what a guest says of itself.
+func believable(s guestapi.State) guestapi.State {
+	s.Restarts = min(max(s.Restarts, 0), 1<<30)
+	if s.LastExit != nil {
+		s.LastExit.Code &= 0xff
+		s.LastExit.Message = Printable(s.LastExit.Message)
+	}
+	return s
+}
+
+// Printable makes a guest's text short, and safe to show on a terminal.
+func Printable(text string) string {
+	if len(text) > maxText {
+		text = strings.ToValidUTF8(text[:maxText], "") + "..."
+	}
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, text)
+}

@@ -1,0 +1,89 @@
+package guest
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/wire"
+)
+
+// Logs copies the workload's output, each byte once, also across a migration.
+type Logs struct {
+	out io.Writer
+	// written is the offset up to which output has reached out.
+	written latest.Value[int64]
+
+	mu sync.Mutex
+	// taken is the offset up to which writing the output is this runner's duty.
+	taken      int64
+	handedOver bool
+}
+
+// StartAt skips the output that an earlier runner has written.
+func (l *Logs) StartAt(offset int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.taken = offset
+	l.written.Set(offset)
+}
+
+// Offset returns how far this runner has come.
+func (l *Logs) Offset() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.taken
+}
+
+// HandOver stops taking output, and returns where the next runner must start.
+func (l *Logs) HandOver() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.handedOver = true
+	return l.taken
+}
+
+// Drain waits until the output is written up to offset.
+func (l *Logs) Drain(ctx context.Context, offset int64) error {
+	_, err := l.written.Await(ctx, func(written int64) bool { return written >= offset })
+	return err
+}
+
+func (l *Logs) fetch(ctx context.Context, streams guestapi.Streams) {
+	stream, _, err := open(ctx, streams, guestapi.Request{Op: guestapi.OpLogs, LogOffset: l.Offset()})
+	if err != nil {
+		return
+	}
+	for {
+		frame, err := wire.ReadFrame(stream)
+		if err != nil {
+			return
+		}
+		chunk, err := guestapi.ParseLogChunk(frame)
+		if err != nil {
+			return
+		}
+		l.write(chunk)
+	}
+}
+
+func (l *Logs) write(chunk guestapi.LogChunk) {
+	end := chunk.Offset + int64(len(chunk.Data))
+	l.mu.Lock()
+	dropped, ours := chunk.Offset-l.taken, !l.handedOver
+	if ours {
+		l.taken = end
+	}
+	l.mu.Unlock()
+	if !ours {
+		return
+	}
+	if dropped > 0 {
+		fmt.Fprintf(l.out, "\n[bellows: %d bytes of output were dropped, because nothing read them in time]\n", dropped)
+	}
+	_, _ = l.out.Write(chunk.Data)
+	l.written.Set(end)
+}

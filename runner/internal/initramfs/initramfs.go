@@ -1,0 +1,70 @@
+// Package initramfs packs the guest agent and a kernel's modules for the kernel to unpack.
+// That takes milliseconds, so it is done at each boot and can never be stale.
+package initramfs
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+
+	"github.com/cavaliergopher/cpio"
+	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/internal/kernel"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+)
+
+// Build returns the archive as a file in memory.
+func Build(agent string, k kernel.Bundle) (*os.File, error) {
+	fd, err := unix.MemfdCreate("initramfs", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("make the initramfs: %w", err)
+	}
+	f := os.NewFile(uintptr(fd), "initramfs")
+	if err := write(cpio.NewWriter(f), agent, filepath.Join(k.Dir, kernel.ModulesDir)); err != nil {
+		f.Close()
+		return nil, fmt.Errorf("make the initramfs: %w", err)
+	}
+	return f, nil
+}
+
+func write(archive *cpio.Writer, agent, modulesDir string) error {
+	if err := add(archive, "init", agent); err != nil {
+		return err
+	}
+	modules, err := os.ReadDir(modulesDir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	folder := path.Base(guestapi.ModulesDir)
+	if err := archive.WriteHeader(&cpio.Header{Name: folder, Mode: cpio.TypeDir | 0o755}); err != nil {
+		return err
+	}
+	for _, m := range modules {
+		if err := add(archive, path.Join(folder, m.Name()), filepath.Join(modulesDir, m.Name())); err != nil {
+			return err
+		}
+	}
+	return archive.Close()
+}
+
+func add(archive *cpio.Writer, name, source string) error {
+	f, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	if err := archive.WriteHeader(&cpio.Header{Name: name, Mode: cpio.TypeReg | 0o755, Size: info.Size()}); err != nil {
+		return err
+	}
+	_, err = io.Copy(archive, f)
+	return err
+}

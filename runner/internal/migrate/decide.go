@@ -1,0 +1,93 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+	"github.com/bellows-vm/bellows/runner/internal/qemu"
+)
+
+// Commit is the commit point: the caller must never let its guest run again.
+func (s *Source) Commit(logOffset int64) {
+	s.own.Set(sourceState{Committed: true, LogOffset: logOffset})
+	s.status.Step = runnerapi.StepCommitted
+}
+
+// Status returns the migration as it stands.
+func (s *Source) Status() runnerapi.Migration { return s.status }
+
+// AwaitTarget repeats the commit, over new connections if need be, until the target says
+// that it runs or ctx ends. It may be called again.
+func (s *Source) AwaitTarget(ctx context.Context) bool {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-s.talking.Done():
+		case <-ctx.Done():
+		}
+		for ; ctx.Err() == nil; time.Sleep(heartbeat) {
+			if conn, err := dial(ctx, s.tls, s.Request.Target, controlChannel); err == nil {
+				_ = converse(ctx, conn, &s.own, &s.target)
+			}
+		}
+	}()
+	if _, err := s.target.Await(ctx, func(t targetState) bool { return t.Running }); err != nil {
+		return false
+	}
+	s.hangUp()
+	s.status.Step = runnerapi.StepCompleted
+	s.status.Downtime, s.status.Total = units.ToMillis(time.Since(s.paused)), units.ToMillis(time.Since(s.began))
+	return true
+}
+
+// RollBack makes the guest run here again after Transfer has failed, and reports the
+// failure. It returns an error only if the guest cannot be resumed.
+func (s *Source) RollBack(cause error) error {
+	// Said first, and for good: whatever the target says from here on, there is no commit.
+	s.own.Set(sourceState{Failure: cause.Error()})
+	defer s.hangUp()
+	err := s.resume(context.Background())
+
+	problem, known := errors.AsType[*runnerapi.Problem](cause)
+	if why := s.target.Get().Failure; why != "" && (!known || problem.Reason == "TargetLost") {
+		problem = &runnerapi.Problem{Reason: "TargetFailed", Message: "the target failed: " + why}
+	} else if !known {
+		problem = &runnerapi.Problem{Reason: "TransferFailed", Message: cause.Error()}
+	}
+	s.status.Failure = problem
+	s.step(runnerapi.StepFailed)
+	return err
+}
+
+func (s *Source) resume(ctx context.Context) error {
+	if err := s.QEMU.CancelMigration(ctx); err != nil {
+		return err
+	}
+	waiting, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	err := s.QEMU.Await(waiting, progressInterval, func() (bool, error) {
+		m, err := s.QEMU.Migration(ctx)
+		return m.Status.Over(), err
+	})
+	if err != nil {
+		return fmt.Errorf("cancel the migration: %w", err)
+	}
+	// QEMU may be resuming the guest itself, and refuses to be told while it does.
+	err = s.QEMU.Await(waiting, 5*time.Millisecond, func() (bool, error) {
+		state, err := s.QEMU.RunState(ctx)
+		if err != nil || state == qemu.StateRunning || state == qemu.StateFinishMigrate {
+			return state == qemu.StateRunning, err
+		}
+		return false, s.QEMU.Continue(ctx)
+	})
+	if err != nil {
+		return fmt.Errorf("resume the guest: %w", err)
+	}
+	// A target announces the guest's addresses as soon as it has loaded it.
+	return errors.Join(s.QEMU.Announce(ctx), s.QEMU.RemoveMirror(waiting))
+}

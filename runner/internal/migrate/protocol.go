@@ -1,0 +1,120 @@
+// Package migrate moves a running VM from one runner to another.
+//
+// There is one commit point: the source decides, once the target has said that it holds
+// everything and while both copies are paused. The target never runs without that
+// decision, and the source never runs after it. Any failure before it resumes the source.
+//
+// The runners talk over three TLS connections. Two carry QEMU's own streams, for the disk
+// and for memory. On the third each side repeats its whole state, so that a lost message
+// costs nothing and silence means that the other side is gone.
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/wire"
+	"github.com/bellows-vm/bellows/runner/internal/qemu"
+)
+
+var versions = wire.Versions{Min: 1, Max: 1}
+
+const (
+	heartbeat = 500 * time.Millisecond
+	// silence is how long a runner, or the target's QEMU, may not answer.
+	silence = 10 * time.Second
+)
+
+type channel string
+
+const (
+	controlChannel channel = "control"
+	diskChannel    channel = "disk"
+	memoryChannel  channel = "memory"
+)
+
+// hello is the first message on a connection, both ways.
+type hello struct {
+	Versions wire.Versions `json:"versions"`
+	Channel  channel       `json:"channel"`
+}
+
+// Offer describes the VM that a source wants to send.
+type Offer struct {
+	Hardware  qemu.Hardware       `json:"hardware"`
+	Runtime   runnerapi.Runtime   `json:"runtime"`
+	Resources runnerapi.Resources `json:"resources"`
+	Workload  guestapi.State      `json:"workload"`
+	// LogOffset is how much of the workload's output the source has written.
+	LogOffset int64 `json:"logOffset"`
+}
+
+type sourceState struct {
+	Offer     *Offer `json:"offer,omitempty"`
+	Committed bool   `json:"committed,omitempty"`
+	// LogOffset replaces the offer's, once Committed.
+	LogOffset int64  `json:"logOffset,omitempty"`
+	Failure   string `json:"failure,omitempty"`
+}
+
+type targetState struct {
+	// Ready means that the target's QEMU waits for the disk and the memory.
+	Ready      bool   `json:"ready,omitempty"`
+	BaseDigest string `json:"baseDigest,omitempty"`
+	// Received means that it has both, and is paused.
+	Received bool   `json:"received,omitempty"`
+	Running  bool   `json:"running,omitempty"`
+	Failure  string `json:"failure,omitempty"`
+}
+
+// converse keeps the two sides' states in step until the connection fails or ctx ends. It
+// sends the last state before it closes the connection.
+func converse[Own, Theirs any](ctx context.Context, conn net.Conn, own *latest.Value[Own], theirs *latest.Value[Theirs]) error {
+	defer conn.Close()
+	lost := make(chan error, 1)
+	go func() {
+		for {
+			_ = conn.SetReadDeadline(time.Now().Add(silence))
+			state, err := wire.Read[Theirs](conn)
+			if err != nil {
+				lost <- err
+				return
+			}
+			theirs.Set(state)
+		}
+	}()
+	for {
+		last := ctx.Err() != nil
+		state, changed := own.Peek()
+		_ = conn.SetWriteDeadline(time.Now().Add(silence))
+		if err := wire.Write(conn, state); err != nil || last {
+			return describeLoss(err)
+		}
+		select {
+		case err := <-lost:
+			return describeLoss(err)
+		case <-changed:
+		case <-time.After(heartbeat):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func describeLoss(err error) error {
+	switch {
+	case err == nil, errors.Is(err, io.EOF):
+		return errors.New("the connection was closed")
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("it was silent for %s", silence)
+	default:
+		return err
+	}
+}

@@ -1,0 +1,205 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/bellows-vm/bellows/internal/failpoint"
+	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/splice"
+	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+	"github.com/bellows-vm/bellows/runner/internal/qemu"
+)
+
+// progressInterval is how often figures are refreshed. Steps follow QEMU's events.
+const progressInterval = 100 * time.Millisecond
+
+// Source is the sending end of one migration. Call Transfer, and then Commit if that
+// succeeded or RollBack if it did not.
+type Source struct {
+	QEMU       *qemu.Process
+	Request    runnerapi.Outgoing
+	Offer      Offer
+	BaseDigest string
+	Report     func(runnerapi.Migration)
+
+	tls    *tls.Config
+	own    latest.Value[sourceState]
+	target latest.Value[targetState]
+	// talking lasts as long as the control connection, which hangUp closes.
+	talking       context.Context
+	hangUp        func()
+	status        runnerapi.Migration
+	began, paused time.Time
+}
+
+// Transfer returns nil when both copies are paused and the target has everything.
+func (s *Source) Transfer(ctx context.Context) error {
+	s.began, s.status.ID = time.Now(), s.Request.ID
+	s.talking, s.hangUp = context.WithCancel(context.Background())
+	timeout := s.Request.Timeout.Duration()
+	ctx, stopTimer := context.WithTimeoutCause(ctx, timeout, &runnerapi.Problem{
+		Reason: "TimedOut", Message: fmt.Sprintf("the migration did not finish within %s", timeout),
+	})
+	defer stopTimer()
+	// Ending ctx closes the tunnels, which frees a QEMU that is stuck on a silent target.
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+
+	steps := []func(context.Context) error{
+		func(ctx context.Context) error { return s.connect(ctx, fail) },
+		s.copyDisk, s.copyMemory, s.switchOver,
+	}
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+	}
+	return context.Cause(ctx)
+}
+
+func (s *Source) step(step runnerapi.MigrationStep) {
+	s.status.Step, s.status.Total = step, units.ToMillis(time.Since(s.began))
+	s.Report(s.status)
+}
+
+func (s *Source) connect(ctx context.Context, fail context.CancelCauseFunc) (err error) {
+	s.step(runnerapi.StepConnecting)
+	if s.Offer.Hardware, err = s.QEMU.PresentHardware(ctx); err != nil {
+		return err
+	}
+	if s.tls, err = tlsConfig(s.Request.ID, s.Request.Secret); err != nil {
+		return err
+	}
+	conn, err := dial(ctx, s.tls, s.Request.Target, controlChannel)
+	if err != nil {
+		return &runnerapi.Problem{Reason: "TargetUnreachable", Message: fmt.Sprintf("cannot reach the target: %v", err)}
+	}
+	s.own.Set(sourceState{Offer: &s.Offer})
+	go func() {
+		defer s.hangUp()
+		err := converse(s.talking, conn, &s.own, &s.target)
+		fail(&runnerapi.Problem{Reason: "TargetLost", Message: fmt.Sprintf("lost the target: %v", err)})
+	}()
+	_, err = s.target.Await(ctx, func(t targetState) bool { return t.Ready })
+	return err
+}
+
+// tunnel returns a socket, for QEMU, that leads to the target until ctx ends.
+func (s *Source) tunnel(ctx context.Context, c channel) (*os.File, error) {
+	remote, err := dial(ctx, s.tls, s.Request.Target, c)
+	if err != nil {
+		return nil, err
+	}
+	local, theirs, err := unixsock.Pair()
+	if err != nil {
+		remote.Close()
+		return nil, err
+	}
+	go splice.Join(ctx, local, remote)
+	return theirs, nil
+}
+
+func (s *Source) copyDisk(ctx context.Context) error {
+	socket, err := s.tunnel(ctx, diskChannel)
+	if err != nil {
+		return err
+	}
+	sameBase := s.BaseDigest != "" && s.BaseDigest == s.target.Get().BaseDigest
+	err = s.QEMU.StartMirror(ctx, socket, s.Request.FullDisk || !sameBase, s.Request.Bandwidth)
+	socket.Close()
+	if err != nil {
+		return err
+	}
+	failpoint.At("source-copying-disk")
+	return s.QEMU.Await(ctx, progressInterval, func() (bool, error) {
+		m, err := s.QEMU.Mirror(ctx)
+		if err != nil {
+			return false, err
+		}
+		if m.Over() {
+			return false, fmt.Errorf("copy the disk: %s", m.Error)
+		}
+		s.status.Disk = runnerapi.Transfer{Transferred: m.Copied, Remaining: m.Total - m.Copied, Total: m.Total}
+		s.step(runnerapi.StepCopyingDisk)
+		return m.InStep(), nil
+	})
+}
+
+// copyMemory returns when QEMU has paused the guest for the last of it.
+func (s *Source) copyMemory(ctx context.Context) error {
+	socket, err := s.tunnel(ctx, memoryChannel)
+	if err != nil {
+		return err
+	}
+	pause := allowedPause(0)
+	err = errors.Join(
+		s.QEMU.SetCapabilities(ctx, qemu.Capabilities{PauseBeforeSwitchover: true, AutoConverge: s.Request.AutoConverge}),
+		s.QEMU.SetParameters(ctx, qemu.Parameters{Bandwidth: s.Request.Bandwidth, Downtime: pause}))
+	if err == nil {
+		err = s.QEMU.SendState(ctx, socket)
+	}
+	socket.Close()
+	if err != nil {
+		return err
+	}
+	s.status.Setup = units.ToMillis(time.Since(s.began))
+	failpoint.At("source-copying-memory")
+	return s.QEMU.Await(ctx, progressInterval, func() (bool, error) {
+		m, err := s.progress(ctx)
+		if err != nil || m.Status == qemu.MigrationPreSwitchover {
+			return true, err
+		}
+		s.step(runnerapi.StepCopyingMemory)
+		if allowed := allowedPause(m.RAM.Passes); allowed != pause {
+			pause = allowed
+			return false, s.QEMU.SetParameters(ctx, qemu.Parameters{Downtime: pause})
+		}
+		return false, nil
+	})
+}
+
+// progress notes QEMU's figures. A migration that has ended badly is an error.
+func (s *Source) progress(ctx context.Context) (qemu.Migration, error) {
+	m, err := s.QEMU.Migration(ctx)
+	if err != nil {
+		return m, err
+	}
+	if m.Status.Over() && m.Status != qemu.MigrationCompleted {
+		return m, fmt.Errorf("copy the memory: %s", cmp.Or(m.Error, string(m.Status)))
+	}
+	s.status.RAM = runnerapi.Transfer{Transferred: m.RAM.Transferred, Remaining: m.RAM.Remaining, Total: m.RAM.Total}
+	s.status.ThrottlePercent = max(s.status.ThrottlePercent, m.ThrottlePercent)
+	return m, nil
+}
+
+// switchOver runs while the guest is paused, so it does nothing that can wait until later.
+func (s *Source) switchOver(ctx context.Context) error {
+	s.paused, s.status.Step = time.Now(), runnerapi.StepSwitching
+	failpoint.At("source-paused")
+	if err := s.QEMU.FinishMirror(ctx); err != nil {
+		return fmt.Errorf("copy the disk: %w", err)
+	}
+	failpoint.At("source-disk-finished")
+	if err := s.QEMU.ContinueMigration(ctx); err != nil {
+		return err
+	}
+	err := s.QEMU.Await(ctx, progressInterval, func() (bool, error) {
+		m, err := s.progress(ctx)
+		return m.Status == qemu.MigrationCompleted, err
+	})
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, silence, fmt.Errorf("the target did not load the guest within %s", silence))
+	defer cancel()
+	_, err = s.target.Await(ctx, func(t targetState) bool { return t.Received })
+	return err
+}

@@ -1,0 +1,172 @@
+// Package network connects a guest to the network namespace that its runner is in.
+//
+// The guest's first interface is on a private link, behind NAT on the runner's address.
+// That link looks the same under every runner, so a migration changes nothing in the guest.
+// The second interface, if any, is bridged to the overlay.
+package network
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/bellows-vm/bellows/internal/netdev"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+const (
+	natTap        = "vm-nat"
+	overlayTap    = "vm-overlay"
+	overlayBridge = "vm-bridge"
+)
+
+// The private link is in the range that RFC 7335 sets aside for use inside one host, so
+// it hides no real address from the guest.
+var (
+	gatewayAddress = netip.MustParsePrefix("192.0.0.1/30")
+	guestAddress   = netip.MustParsePrefix("192.0.0.2/30")
+)
+
+// Network is the host's side of the guest's interfaces.
+type Network struct {
+	// Taps and Interfaces are in the same order.
+	Taps       []*os.File
+	Interfaces []guestapi.Interface
+}
+
+// Setup builds the network. It lasts as long as the namespace, apart from the taps, which
+// go when QEMU and Close have let go of them.
+func Setup(ctx context.Context, config runnerapi.Network) (*Network, error) {
+	n := &Network{}
+	err := n.addNAT(config.Ports)
+	if err == nil && config.Overlay != nil {
+		err = n.addOverlay(ctx, *config.Overlay)
+	}
+	if err != nil {
+		n.Close()
+		return nil, fmt.Errorf("set up the network: %w", err)
+	}
+	return n, nil
+}
+
+// Close closes the runner's copies of the taps. It does nothing to a nil Network.
+func (n *Network) Close() {
+	if n == nil {
+		return
+	}
+	for _, tap := range n.Taps {
+		tap.Close()
+	}
+}
+
+// MACs returns the guest's MAC addresses.
+func (n *Network) MACs() (macs []string) {
+	for _, i := range n.Interfaces {
+		macs = append(macs, i.MAC)
+	}
+	return macs
+}
+
+func (n *Network) addTap(name string, guest guestapi.Interface) (netlink.Link, error) {
+	file, tap, err := netdev.Tap(name, true)
+	if err != nil {
+		return nil, err
+	}
+	guest.MAC = netdev.MAC(guest.Address.Addr()).String()
+	n.Taps, n.Interfaces = append(n.Taps, file), append(n.Interfaces, guest)
+	return tap, netlink.LinkSetMTU(tap, guest.MTU)
+}
+
+func (n *Network) addNAT(ports []runnerapi.Port) error {
+	own, mtu, err := enableUplinks()
+	if err != nil {
+		return err
+	}
+	tap, err := n.addTap(natTap, guestapi.Interface{Address: guestAddress, Gateway: gatewayAddress.Addr(), MTU: mtu})
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		netlink.LinkSetHardwareAddr(tap, netdev.MAC(gatewayAddress.Addr())),
+		// Connections to 127.0.0.1, such as kubectl port-forward makes, reach the guest too.
+		netdev.Enable(tap, netdev.Forwarding, netdev.RouteLocalnet),
+		installRules(own, ports),
+		netdev.Up(netdev.Here, tap, gatewayAddress))
+}
+
+// enableUplinks turns forwarding on for the links that have an address, and returns the
+// addresses and the least MTU.
+func enableUplinks() (own []netip.Addr, mtu int, err error) {
+	addresses, err := netlink.AddrList(nil, netlink.FAMILY_V4)
+	if err != nil {
+		return nil, 0, err
+	}
+	mtu = 1500
+	for _, a := range addresses {
+		address, _ := netip.AddrFromSlice(a.IP.To4())
+		if own = append(own, address); address.IsLoopback() {
+			continue
+		}
+		link, err := netlink.LinkByIndex(a.LinkIndex)
+		if err != nil {
+			return nil, 0, err
+		}
+		if err := netdev.Enable(link, netdev.Forwarding); err != nil {
+			return nil, 0, err
+		}
+		mtu = min(mtu, link.Attrs().MTU)
+	}
+	return slices.Compact(own), mtu, nil
+}
+
+func (n *Network) addOverlay(ctx context.Context, overlay runnerapi.Overlay) error {
+	uplink, err := awaitLink(ctx, overlay.Link)
+	if err != nil {
+		return err
+	}
+	bridge, err := netdev.Bridge(overlayBridge, nil)
+	if err != nil {
+		return err
+	}
+	tap, err := n.addTap(overlayTap, guestapi.Interface{Address: overlay.Address, Gateway: overlay.Gateway, MTU: uplink.Attrs().MTU})
+	if err != nil {
+		return err
+	}
+	if overlay.Gateway.IsValid() {
+		n.Interfaces[0].Gateway = netip.Addr{}
+	}
+	return errors.Join(netdev.Attach(uplink, bridge), netdev.Attach(tap, bridge), netdev.Up(netdev.Here, bridge))
+}
+
+func awaitLink(ctx context.Context, name string) (netlink.Link, error) {
+	updates, done := make(chan netlink.LinkUpdate), make(chan struct{})
+	if err := netlink.LinkSubscribe(updates, done); err != nil {
+		return nil, err
+	}
+	defer func() {
+		close(done)
+		go func() {
+			for range updates { //nolint:revive // The subscription ends only when it is drained.
+			}
+		}()
+	}()
+	for {
+		if link, err := netlink.LinkByName(name); err == nil {
+			return link, nil
+		}
+		select {
+		case _, open := <-updates:
+			if !open {
+				return nil, errors.New("the kernel stopped reporting new interfaces")
+			}
+		case <-ctx.Done():
+			return nil, fmt.Errorf("the overlay's interface %s did not appear: %w", name, context.Cause(ctx))
+		}
+	}
+}

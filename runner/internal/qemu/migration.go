@@ -1,0 +1,144 @@
+package qemu
+
+import (
+	"context"
+	"os"
+
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// RunState says whether the guest runs and, if not, why.
+type RunState string
+
+// The run states that a runner acts on.
+const (
+	StateRunning RunState = "running"
+	StatePaused  RunState = "paused"
+	// StateFinishMigrate is a source in the pause at the end of a migration.
+	StateFinishMigrate RunState = "finish-migrate"
+)
+
+// RunState returns the run state.
+func (p *Process) RunState(ctx context.Context) (RunState, error) {
+	var status struct {
+		State RunState `json:"status"`
+	}
+	err := p.monitor.Call(ctx, "query-status", nil, &status)
+	return status.State, err
+}
+
+// Continue lets the guest run.
+func (p *Process) Continue(ctx context.Context) error { return p.monitor.Call(ctx, "cont", nil, nil) }
+
+// Announce tells the network's switches, several times, that the guest's addresses are here.
+func (p *Process) Announce(ctx context.Context) error {
+	return p.monitor.Call(ctx, "announce-self", struct {
+		InitialMs int `json:"initial"`
+		MaxMs     int `json:"max"`
+		Rounds    int `json:"rounds"`
+		StepMs    int `json:"step"`
+	}{InitialMs: 20, MaxMs: 500, Rounds: 5, StepMs: 100}, nil)
+}
+
+// Capabilities are the optional parts of a migration.
+type Capabilities struct {
+	// PauseBeforeSwitchover holds the source, paused, until ContinueMigration.
+	PauseBeforeSwitchover bool
+	AutoConverge          bool
+}
+
+// SetCapabilities must be called on each side before a migration.
+func (p *Process) SetCapabilities(ctx context.Context, c Capabilities) error {
+	type capability struct {
+		Name string `json:"capability"`
+		On   bool   `json:"state"`
+	}
+	return p.monitor.Call(ctx, "migrate-set-capabilities", struct {
+		Capabilities []capability `json:"capabilities"`
+	}{[]capability{
+		{"events", true},
+		{"pause-before-switchover", c.PauseBeforeSwitchover},
+		{"auto-converge", c.AutoConverge},
+	}}, nil)
+}
+
+// Parameters tune a migration, also while it runs. A zero changes nothing.
+type Parameters struct {
+	// Bandwidth is in bytes a second.
+	Bandwidth units.Bytes `json:"max-bandwidth,omitempty"`
+	// Downtime is the pause within which QEMU must expect to finish before it begins one.
+	Downtime units.Millis `json:"downtime-limit,omitempty"`
+}
+
+// SetParameters applies parameters.
+func (p *Process) SetParameters(ctx context.Context, params Parameters) error {
+	return p.monitor.Call(ctx, "migrate-set-parameters", params, nil)
+}
+
+// SendState starts to write the guest's memory and devices to a socket.
+func (p *Process) SendState(ctx context.Context, socket *os.File) error {
+	return p.migrateOver(ctx, "migrate", socket)
+}
+
+// ReceiveState starts to read what SendState writes.
+func (p *Process) ReceiveState(ctx context.Context, socket *os.File) error {
+	return p.migrateOver(ctx, "migrate-incoming", socket)
+}
+
+func (p *Process) migrateOver(ctx context.Context, command string, socket *os.File) error {
+	if err := p.monitor.SendFile(ctx, "state", socket); err != nil {
+		return err
+	}
+	return p.monitor.Call(ctx, command, struct {
+		URI string `json:"uri"`
+	}{"fd:state"}, nil)
+}
+
+// MigrationStatus is how far QEMU's part of a migration has come.
+type MigrationStatus string
+
+// The statuses that a runner acts on.
+const (
+	MigrationNone          MigrationStatus = ""
+	MigrationPreSwitchover MigrationStatus = "pre-switchover"
+	MigrationCompleted     MigrationStatus = "completed"
+	MigrationFailed        MigrationStatus = "failed"
+	MigrationCancelled     MigrationStatus = "cancelled"
+)
+
+// Over reports whether no migration is under way.
+func (s MigrationStatus) Over() bool {
+	return s == MigrationNone || s == MigrationCompleted || s == MigrationFailed || s == MigrationCancelled
+}
+
+// Migration is QEMU's account of its latest migration.
+type Migration struct {
+	Status          MigrationStatus `json:"status"`
+	Error           string          `json:"error-desc"`
+	ThrottlePercent int             `json:"cpu-throttle-percentage"`
+	RAM             struct {
+		Transferred units.Bytes `json:"transferred"`
+		Remaining   units.Bytes `json:"remaining"`
+		Total       units.Bytes `json:"total"`
+		// Passes counts the times that QEMU has looked for pages that were written again.
+		Passes int `json:"dirty-sync-count"`
+	} `json:"ram"`
+}
+
+// Migration returns the latest migration.
+func (p *Process) Migration(ctx context.Context) (m Migration, err error) {
+	err = p.monitor.Call(ctx, "query-migrate", nil, &m)
+	return m, err
+}
+
+// ContinueMigration sends the last of the state of a source that is at MigrationPreSwitchover.
+func (p *Process) ContinueMigration(ctx context.Context) error {
+	return p.monitor.Call(ctx, "migrate-continue", struct {
+		State MigrationStatus `json:"state"`
+	}{MigrationPreSwitchover}, nil)
+}
+
+// CancelMigration starts to end a migration, if there is one.
+func (p *Process) CancelMigration(ctx context.Context) error {
+	return p.monitor.Call(ctx, "migrate_cancel", nil, nil)
+}

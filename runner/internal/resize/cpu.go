@@ -1,0 +1,121 @@
+package resize
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/bellows-vm/bellows/internal/cpulimit"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/qemu"
+)
+
+func (r *Resizer) resizeCPU(parent context.Context) *runnerapi.Problem {
+	want := r.Now.Requested.CPU
+	if want == r.Now.CPU && r.verified.cpu {
+		return nil
+	}
+	ctx, progress, stop := withPatience(parent)
+	defer stop()
+	err := r.setVCPUs(ctx, want.VCPUs(), progress)
+	r.verified.cpu = err == nil
+	r.Now.CPU = usableCPU(want, r.Now.OnlineVCPUs)
+	r.Report(r.Now)
+	if err != nil {
+		return &runnerapi.Problem{
+			Reason:  "CPUNotResized",
+			Message: fmt.Sprintf("the guest has %d vCPUs online and should have %d: %v", r.Now.OnlineVCPUs, want.VCPUs(), err),
+		}
+	}
+	return nil
+}
+
+func (r *Resizer) setVCPUs(ctx context.Context, want int, progress func()) error {
+	vcpus, err := r.plug(ctx, want)
+	if err != nil {
+		return err
+	}
+	// The quota does not wait for the guest, which may refuse to turn a vCPU off.
+	r.enforce(vcpus)
+	online := r.Now.OnlineVCPUs
+	size := guestapi.Size{VCPUs: want, HotplugMemory: r.Now.OnlineMemory - r.Machine.Min.Memory}
+	err = r.confirm(ctx, size, func() bool {
+		if now := r.Now.OnlineVCPUs; max(now-want, want-now) < max(online-want, want-online) {
+			online = now
+			progress()
+		}
+		return r.Now.OnlineVCPUs == want
+	})
+	if err != nil || !r.QEMU.Hardware.CanUnplugCPUs() {
+		return err
+	}
+	return r.unplug(ctx, vcpus[want:])
+}
+
+// plug sees to it that the machine has its first vCPUs, and returns all that it has.
+func (r *Resizer) plug(ctx context.Context, want int) ([]qemu.VCPU, error) {
+	for core := 0; ; {
+		vcpus, err := r.QEMU.VCPUs(ctx)
+		if err != nil {
+			return nil, err
+		}
+		r.Now.PluggedVCPUs = len(vcpus)
+		for core < len(vcpus) && vcpus[core].Place.Core == core {
+			core++
+		}
+		if core >= want {
+			return vcpus, nil
+		}
+		if err := r.QEMU.PlugCPU(ctx, core); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (r *Resizer) unplug(ctx context.Context, surplus []qemu.VCPU) error {
+	for _, vcpu := range slices.Backward(surplus) {
+		if err := r.QEMU.UnplugCPU(ctx, vcpu.Place.Core); err != nil {
+			return err
+		}
+		err := r.QEMU.Await(ctx, 50*time.Millisecond, func() (bool, error) {
+			vcpus, err := r.QEMU.VCPUs(ctx)
+			if err == nil {
+				r.Now.PluggedVCPUs = len(vcpus)
+			}
+			return !slices.Contains(vcpus, vcpu), err
+		})
+		if err != nil {
+			return fmt.Errorf("vCPU %d is off but still plugged: %w", vcpu.Place.Core, err)
+		}
+	}
+	return nil
+}
+
+// enforce holds the vCPUs to the requested CPU, or notes why it cannot. A whole number of
+// cores gets a quota too, since root in the guest can turn on any vCPU that is plugged.
+func (r *Resizer) enforce(vcpus []qemu.VCPU) {
+	if r.Machine.CPULimitedOutside {
+		return
+	}
+	want := r.Now.Requested.CPU
+	var err error
+	if r.limit == nil {
+		r.limit, err = cpulimit.New(r.Dir, r.QEMU.PID())
+	}
+	if err == nil {
+		var threads []int
+		for _, vcpu := range vcpus {
+			threads = append(threads, vcpu.Thread)
+		}
+		err = r.limit.Set(threads, want)
+	}
+	r.Now.Unenforced = nil
+	if err != nil && !want.Whole() {
+		r.Now.Unenforced = &runnerapi.Problem{
+			Reason:  "NoCgroup",
+			Message: fmt.Sprintf("the guest can use %d whole vCPUs, not just %s: the runner may not write a cgroup (%v)", want.VCPUs(), want, err),
+		}
+	}
+}

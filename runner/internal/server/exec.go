@@ -1,0 +1,85 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/gorilla/websocket"
+
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/wire"
+	"github.com/bellows-vm/bellows/runner/internal/guest"
+)
+
+const execTimeout = time.Minute
+
+func (s *Server) exec(ctx context.Context, conn *websocket.Conn) error {
+	var request guestapi.Exec
+	if err := conn.ReadJSON(&request); err != nil {
+		return err
+	}
+	opening, cancel := context.WithTimeoutCause(ctx, execTimeout, fmt.Errorf("the guest did not answer within %s", execTimeout))
+	defer cancel()
+	stream, reply, err := s.runner.Agent.Open(opening, guestapi.Request{Op: guestapi.OpExec, Exec: &request})
+	if refusal := reply.Error; refusal != nil {
+		exit, _ := json.Marshal(guestapi.Exit{Code: max(refusal.ExitCode, 126), Message: refusal.Message})
+		return runnerapi.ExecSender(conn).Send(guestapi.Exited, exit)
+	} else if err != nil && ctx.Err() != nil {
+		return s.whyGone()
+	} else if err != nil {
+		return err
+	}
+	defer stream.Close()
+	go func() {
+		// Closing the stream hangs the command up.
+		defer stream.Close()
+		for {
+			if _, frame, err := conn.ReadMessage(); err != nil || wire.WriteFrame(stream, frame) != nil {
+				return
+			}
+		}
+	}()
+	return s.relayOutput(stream, runnerapi.ExecSender(conn))
+}
+
+func (s *Server) relayOutput(stream io.Reader, client *guestapi.ExecSender) error {
+	for {
+		frame, err := wire.ReadFrame(stream)
+		if err != nil {
+			return s.whyGone()
+		}
+		channel, data := guestapi.ExecFrame(frame).Split()
+		if channel == guestapi.Exited {
+			var exit guestapi.Exit
+			if err := json.Unmarshal(data, &exit); err != nil {
+				return err
+			}
+			data, _ = json.Marshal(guestapi.Exit{Code: exit.Code & 0xff, Message: guest.Printable(exit.Message)})
+			return client.Send(channel, data)
+		}
+		if err := client.Send(channel, data); err != nil {
+			return err
+		}
+	}
+}
+
+// whyGone explains a session that was cut off.
+func (s *Server) whyGone() error {
+	// The guest goes a moment before the runner knows why.
+	ctx, cancel := context.WithTimeout(s.done, time.Second)
+	defer cancel()
+	o, _ := s.runner.Observed.Await(ctx, func(o runnerapi.Observed) bool { return o.Phase == runnerapi.Moved || o.Result != nil })
+	switch {
+	case o.Phase == runnerapi.Moved:
+		return errors.New("the VM has migrated, which ends exec and console sessions")
+	case o.Result != nil:
+		return errors.New(o.Result.Message)
+	default:
+		return errors.New("the connection to the guest broke")
+	}
+}

@@ -1,0 +1,123 @@
+// Package server serves the runner protocol.
+package server
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/gorilla/websocket"
+
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/vm"
+)
+
+// farewellTimeout bounds the wait for clients to hear that the runner is done.
+const farewellTimeout = 2 * time.Second
+
+// Server serves one runner.
+type Server struct {
+	runner  *vm.Runner
+	http    http.Server
+	done    context.Context
+	finish  context.CancelFunc
+	clients sync.RWMutex
+}
+
+// New returns a server that does not listen yet.
+func New(runner *vm.Runner) *Server {
+	s := &Server{runner: runner}
+	s.done, s.finish = context.WithCancel(context.Background())
+	mux := http.NewServeMux()
+	mux.Handle("GET "+runnerapi.ControlPath, s.endpoint(s.control))
+	mux.Handle("GET "+runnerapi.ExecPath, s.endpoint(s.exec))
+	mux.Handle("GET "+runnerapi.ConsolePath, s.endpoint(s.console))
+	s.http = http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	return s
+}
+
+// Serve serves a listener in the background. Whoever can connect to it controls the VM.
+func (s *Server) Serve(l net.Listener) {
+	go s.http.Serve(l) //nolint:errcheck // It ends with Close.
+}
+
+// Close sends each client the last state, and stops.
+func (s *Server) Close() {
+	s.finish()
+	s.http.Close()
+	gone := make(chan struct{})
+	go func() {
+		s.clients.Lock()
+		defer s.clients.Unlock()
+		close(gone)
+	}()
+	select {
+	case <-gone:
+	case <-time.After(farewellTimeout):
+	}
+}
+
+// endpoint closes the websocket with the handler's error as the reason. The handler's
+// context ends with the runner.
+func (s *Server) endpoint(handle func(context.Context, *websocket.Conn) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		s.clients.RLock()
+		defer s.clients.RUnlock()
+		conn, err := runnerapi.Accept(w, r)
+		if err != nil {
+			return
+		}
+		ctx, cancel := context.WithCancel(s.done)
+		defer cancel()
+		runnerapi.Close(conn, handle(ctx, conn))
+	}
+}
+
+func (s *Server) control(ctx context.Context, conn *websocket.Conn) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	go func() {
+		for {
+			var d runnerapi.Desired
+			err := conn.ReadJSON(&d)
+			if err == nil {
+				err = s.runner.Desire(d)
+			}
+			if err != nil {
+				fail(err)
+				return
+			}
+		}
+	}()
+	for o := range s.runner.Observed.Follow(ctx) {
+		if err := conn.WriteJSON(o); err != nil {
+			return err
+		}
+	}
+	if s.done.Err() != nil {
+		return conn.WriteJSON(s.runner.Observed.Get())
+	}
+	return context.Cause(ctx)
+}
+
+func (s *Server) console(ctx context.Context, conn *websocket.Conn) error {
+	qemu, err := s.runner.QEMU(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream := runnerapi.Bytes(conn)
+	go func() {
+		defer cancel()
+		_, _ = io.Copy(qemu.Keyboard, stream)
+	}()
+	qemu.Console.Follow(ctx, stream)
+	if s.done.Err() != nil {
+		return s.whyGone()
+	}
+	return nil
+}

@@ -1,0 +1,161 @@
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/bellows-vm/bellows/internal/kernel"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+	"github.com/bellows-vm/bellows/runner/internal/disk"
+	"github.com/bellows-vm/bellows/runner/internal/initramfs"
+	"github.com/bellows-vm/bellows/runner/internal/network"
+	"github.com/bellows-vm/bellows/runner/internal/qemu"
+	"github.com/bellows-vm/bellows/runner/internal/resize"
+)
+
+// bootTimeout is generous because an emulated guest on a busy host is very slow.
+const bootTimeout = 5 * time.Minute
+
+func (r *Runner) booting(parent context.Context) state {
+	r.setPhase(runnerapi.Booting)
+	began := time.Now()
+	ctx, cancel := r.until(parent, onStop)
+	defer cancel()
+	ctx, cancel = context.WithTimeoutCause(ctx, bootTimeout, fmt.Errorf("the guest did not come up within %s: see its console", bootTimeout))
+	defer cancel()
+
+	d := r.desired.Get()
+	size := resize.Clamp(d.Size, r.machine)
+	interfaces, err := r.powerOn(ctx, size.CPU)
+	if err == nil {
+		err = r.prepareGuest(ctx, interfaces, size, d.Revision)
+	}
+	if err == nil {
+		// Once asked for, the workload may run, and then it is owed an orderly stop.
+		starting, cancel := context.WithTimeout(parent, bootTimeout)
+		defer cancel()
+		_, err = r.Agent.Call(starting, guestapi.Request{Op: guestapi.OpStart})
+	}
+	switch {
+	case err == nil:
+		r.started = true
+		r.log.Info("the workload has started", zap.Duration("after", time.Since(began)))
+		return r.running
+	case parent.Err() != nil:
+		return r.crashed
+	case errors.Is(context.Cause(ctx), errStopped):
+		return r.ended(stoppedEarly)
+	default:
+		return r.ended(startFailure(err))
+	}
+}
+
+// powerOn starts QEMU, and returns the interfaces that the guest must configure.
+func (r *Runner) powerOn(ctx context.Context, cpu units.MilliCPU) ([]guestapi.Interface, error) {
+	bundle, err := kernel.Open(r.opts.KernelDir)
+	if err != nil {
+		return nil, err
+	}
+	hardware, notes := qemu.Design(r.machine, cpu, qemu.ProbeHost(), bundle.Info)
+	boot := &qemu.Boot{Cmdline: qemu.Cmdline(hardware, r.machine, cpu.VCPUs())}
+	if boot.Kernel, err = os.Open(bundle.Image()); err != nil {
+		return nil, err
+	}
+	defer boot.Kernel.Close()
+
+	var (
+		files disk.Files
+		net   *network.Network
+	)
+	parts, partsCtx := errgroup.WithContext(ctx)
+	parts.Go(func() (err error) { files, err = r.disk.Open(partsCtx, r.machine.RootDiskSize); return err })
+	parts.Go(func() (err error) { net, err = network.Setup(partsCtx, r.machine.Network); return err })
+	parts.Go(func() (err error) { boot.Initramfs, err = initramfs.Build(r.opts.Agent, bundle); return err })
+	err = parts.Wait()
+	defer files.Close()
+	defer net.Close()
+	defer boot.Initramfs.Close()
+	if err != nil {
+		return nil, err
+	}
+
+	hardware.DiskSize, hardware.MACs = files.Size, net.MACs()
+	runtime := runnerapi.Runtime{Accelerator: hardware.Accelerator, CPUScaling: runnerapi.Sysfs, Kernel: bundle.Name + " " + bundle.Release, Notes: notes}
+	if hardware.Hotplug {
+		runtime.CPUScaling = runnerapi.Hotplug
+	}
+	resources := runnerapi.Resources{
+		PluggedVCPUs: 1 + len(hardware.Cores), OnlineVCPUs: cpu.VCPUs(), PluggedMemory: hardware.BootMemory, OnlineMemory: hardware.BootMemory,
+	}
+	cfg := qemu.Config{Hardware: hardware, Base: files.Base, Overlay: files.Overlay, Taps: net.Taps, Boot: boot}
+	return net.Interfaces, r.startQEMU(ctx, cfg, runtime, resources)
+}
+
+func (r *Runner) startQEMU(ctx context.Context, cfg qemu.Config, runtime runnerapi.Runtime, resources runnerapi.Resources) (err error) {
+	cfg.Binary, cfg.Name = r.opts.QEMU, r.machine.Name
+	if r.qemu, err = qemu.Start(ctx, cfg); err != nil {
+		return err
+	}
+	r.process.Set(r.qemu)
+	runtime.QEMUVersion = r.qemu.Version
+	r.Observed.Update(func(o *runnerapi.Observed) { o.Runtime, o.Resources = &runtime, resources })
+	r.resizer = &resize.Resizer{
+		QEMU: r.qemu, Agent: r.Agent, Machine: r.machine, Dir: r.opts.Dir, Now: resources,
+		Report: func(now runnerapi.Resources) { r.Observed.Update(func(o *runnerapi.Observed) { o.Resources = now }) },
+	}
+	return nil
+}
+
+// connectAgent keeps the agent connected, and its state observed, for as long as QEMU runs.
+func (r *Runner) connectAgent() {
+	ctx, cancel := context.WithCancel(context.Background())
+	go func(p *qemu.Process) {
+		<-p.Done()
+		cancel()
+	}(r.qemu)
+	go r.Agent.Run(ctx, r.qemu.Agent)
+	go func() {
+		for s := range r.Agent.State.Follow(ctx) {
+			r.Observed.Update(func(o *runnerapi.Observed) {
+				if o.Phase != runnerapi.Ended {
+					o.Workload = s
+				}
+			})
+		}
+	}()
+}
+
+// prepareGuest has the guest mount its disk while it gets the rest of its memory.
+func (r *Runner) prepareGuest(ctx context.Context, interfaces []guestapi.Interface, size runnerapi.Size, revision int64) error {
+	r.connectAgent()
+	boot := &guestapi.Boot{
+		Hostname:   r.machine.Name,
+		Interfaces: interfaces, ResolvConf: r.resolvConf(), Sysctls: r.machine.Sysctls, Workload: r.machine.Workload,
+	}
+	if err := r.Agent.Connected(ctx); err != nil {
+		return err
+	}
+	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.Go(func() error {
+		_, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpBoot, Boot: boot})
+		return err
+	})
+	r.resizer.To(ctx, size, revision)
+	return tasks.Wait()
+}
+
+func (r *Runner) resolvConf() string {
+	if given := r.machine.Network.ResolvConf; given != nil {
+		return *given
+	}
+	own, _ := os.ReadFile("/etc/resolv.conf")
+	return string(own)
+}

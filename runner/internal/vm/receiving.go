@@ -1,0 +1,112 @@
+package vm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/bellows-vm/bellows/internal/failpoint"
+	"github.com/bellows-vm/bellows/internal/qmp"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/migrate"
+	"github.com/bellows-vm/bellows/runner/internal/network"
+	"github.com/bellows-vm/bellows/runner/internal/qemu"
+)
+
+var errCommitRelayed = errors.New("the driver says that the source has committed")
+
+func (r *Runner) receiving(parent context.Context) state {
+	r.setPhase(runnerapi.Receiving)
+	in := *r.desired.Get().Incoming
+	status := runnerapi.Migration{ID: in.ID, Port: r.machine.Network.FreePort(runnerapi.MigrationPort)}
+	step := func(s runnerapi.MigrationStep) {
+		status.Step = s
+		r.reportMigration(status)
+	}
+	target, err := migrate.Listen(in, status.Port)
+	if err == nil {
+		err = r.receive(parent, target, step)
+		if errors.Is(err, qmp.ErrClosed) || errors.Is(err, errQEMUEnded) {
+			err = cmp.Or(r.qemu.Failure(), err)
+		}
+		target.Finish(err)
+	}
+	if err != nil {
+		step(runnerapi.StepFailed)
+		return r.ended(runnerapi.Result{Reason: runnerapi.ReasonMigrationFailed, Message: err.Error()})
+	}
+	r.log.Info("the VM has arrived", zap.String("migration", in.ID))
+	r.connectAgent()
+	if err := r.disk.Sync(); err != nil {
+		r.log.Warn("the root disk's name may not survive a loss of power", zap.Error(err))
+	}
+	step(runnerapi.StepCompleted)
+	return r.running
+}
+
+// receive returns nil when the guest runs here.
+func (r *Runner) receive(parent context.Context, target *migrate.Target, step func(runnerapi.MigrationStep)) error {
+	ctx, cancel := r.until(parent, onStop)
+	defer cancel()
+	net, err := network.Setup(ctx, r.machine.Network)
+	if err != nil {
+		return err
+	}
+	defer net.Close()
+	step(runnerapi.StepListening)
+	offer, err := target.AwaitOffer(ctx)
+	if err != nil {
+		return err
+	}
+	if err := r.startFor(ctx, offer, net); err != nil {
+		return err
+	}
+	step(runnerapi.StepCopyingDisk)
+	if err := target.Receive(ctx, r.qemu, r.opts.Dir, r.disk.BaseDigest()); err != nil {
+		return err
+	}
+	step(runnerapi.StepReceived)
+
+	deciding, cancel := r.until(ctx, func(d desire) error {
+		if d.Incoming != nil && d.Incoming.Committed {
+			return errCommitRelayed
+		}
+		return nil
+	})
+	defer cancel()
+	logOffset, err := target.AwaitCommit(deciding)
+	if err != nil && !errors.Is(err, errCommitRelayed) {
+		return err
+	}
+	failpoint.At("target-committed")
+	r.started = true
+	r.Agent.Logs.StartAt(max(logOffset, offer.LogOffset))
+	r.Agent.State.Set(offer.Workload)
+	r.Observed.Update(func(o *runnerapi.Observed) { o.Workload = offer.Workload })
+	// The name says which copy of the disk is the VM's, so it changes before the guest writes.
+	if err := r.disk.Claim(); err != nil {
+		return err
+	}
+	return errors.Join(r.qemu.Continue(parent), r.qemu.Announce(parent))
+}
+
+// startFor starts a paused QEMU with the hardware that the source has.
+func (r *Runner) startFor(ctx context.Context, offer migrate.Offer, net *network.Network) error {
+	h := offer.Hardware
+	if !slices.Equal(h.MACs, net.MACs()) || h.BootMemory != r.machine.Min.Memory {
+		return errors.New("the source offers a different machine from the one that this runner was told to expect")
+	}
+	if why := qemu.ProbeHost().NoKVM; h.Accelerator == qemu.KVM && why != "" {
+		return fmt.Errorf("the VM needs KVM, and this host cannot use it: %s", why)
+	}
+	files, err := r.disk.OpenIncoming(ctx, h.DiskSize)
+	if err != nil {
+		return err
+	}
+	defer files.Close()
+	return r.startQEMU(ctx, qemu.Config{Hardware: h, Base: files.Base, Overlay: files.Overlay, Taps: net.Taps}, offer.Runtime, offer.Resources)
+}

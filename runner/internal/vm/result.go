@@ -1,0 +1,85 @@
+package vm
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/guest"
+)
+
+const killedCode = 128 + 9
+
+var stoppedEarly = runnerapi.Result{Reason: runnerapi.ReasonStopped, Message: "the VM was stopped before its workload started"}
+
+func startFailure(err error) runnerapi.Result {
+	result := runnerapi.Result{Reason: runnerapi.ReasonStartFailed, Message: err.Error()}
+	if refusal, ok := errors.AsType[*guestapi.Error](err); ok && refusal.ExitCode != 0 {
+		result.ExitCode = &refusal.ExitCode
+	}
+	return result
+}
+
+// workloadResult is for a workload that ended by itself.
+func workloadResult(exit *guestapi.Exit) runnerapi.Result {
+	if exit == nil {
+		return runnerapi.Result{Reason: runnerapi.ReasonGuestHalted, Message: "the guest halted without saying how its workload ended"}
+	}
+	result := runnerapi.Result{
+		Reason: runnerapi.ReasonWorkloadFailed, Message: fmt.Sprintf("the workload exited with code %d", exit.Code), ExitCode: &exit.Code,
+	}
+	switch {
+	case exit.Code == 0:
+		result.Reason = runnerapi.ReasonCompleted
+	case exit.OOMKilled:
+		result.Reason, result.Message = runnerapi.ReasonOOMKilled, "the workload was killed because the guest ran out of memory"
+	}
+	return result
+}
+
+// stopResult is for a workload that was asked to end.
+func stopResult(exit *guestapi.Exit) runnerapi.Result {
+	result := runnerapi.Result{Reason: runnerapi.ReasonStopped, Message: "the VM was stopped"}
+	if exit == nil {
+		return result
+	}
+	if result.ExitCode = &exit.Code; exit.Code == killedCode && !exit.OOMKilled {
+		result.Message += "; the workload did not end within its grace period, and was killed"
+	}
+	return result
+}
+
+// crashResult is for a QEMU that ended unasked, with an error or, when the guest did, without.
+func crashResult(qemuFailure error, console string) runnerapi.Result {
+	if qemuFailure != nil {
+		return runnerapi.Result{Reason: runnerapi.ReasonQEMUFailed, Message: qemuFailure.Error()}
+	}
+	cause := lastLineAfter(console, "Kernel panic - not syncing: ")
+	if cause == "" {
+		return runnerapi.Result{Reason: runnerapi.ReasonGuestHalted, Message: "the guest powered off or rebooted"}
+	}
+	if why := lastLineAfter(console, "bellows-agent: fatal: "); why != "" {
+		cause = "its agent failed: " + why
+	}
+	return runnerapi.Result{Reason: runnerapi.ReasonGuestPanicked, Message: "the guest's kernel panicked: " + cause}
+}
+
+func lastLineAfter(text, marker string) string {
+	at := strings.LastIndex(text, marker)
+	if at < 0 {
+		return ""
+	}
+	line, _, _ := strings.Cut(text[at+len(marker):], "\n")
+	return guest.Printable(strings.TrimSpace(line))
+}
+
+// clip keeps a message small enough for a pod's termination message.
+func clip(message string) string {
+	const limit = 1000
+	if len(message) <= limit {
+		return message
+	}
+	return strings.ToValidUTF8(message[:limit], "") + "..."
+}

@@ -1,0 +1,196 @@
+// Package vm is a runner's life: one VM, from boot or arrival to its end or departure.
+//
+// Each state is a function that does its work, waits for what can end it, and returns the
+// next. One goroutine runs them, so one thing at a time happens to the VM.
+package vm
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+
+	"go.uber.org/zap"
+
+	"github.com/bellows-vm/bellows/internal/cpulimit"
+	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/disk"
+	"github.com/bellows-vm/bellows/runner/internal/guest"
+	"github.com/bellows-vm/bellows/runner/internal/qemu"
+	"github.com/bellows-vm/bellows/runner/internal/resize"
+)
+
+// Options are what a runner gets from its host, as opposed to its driver.
+type Options struct {
+	// Dir is the runner's own folder.
+	Dir string
+	// Base is the VM image.
+	Base string
+	// KernelDir is a kernel bundle.
+	KernelDir string
+	// Agent and QEMU are programs.
+	Agent, QEMU string
+	// FinalFile receives the last Observed.
+	FinalFile string
+	// Output receives the workload's output.
+	Output io.Writer
+	Log    *zap.Logger
+}
+
+// Runner runs one VM.
+type Runner struct {
+	Observed latest.Value[runnerapi.Observed]
+	// Agent is usable once the phase is Running.
+	Agent *guest.Agent
+
+	opts    Options
+	log     *zap.Logger
+	disk    disk.Root
+	desired latest.Value[desire]
+	// process is what others may see of qemu.
+	process latest.Value[*qemu.Process]
+
+	// These belong to the goroutine that runs the states.
+	machine runnerapi.Machine
+	qemu    *qemu.Process
+	resizer *resize.Resizer
+	// started is whether the workload has ever run, here or under an earlier runner.
+	started bool
+}
+
+type desire struct {
+	runnerapi.Desired
+	given bool
+}
+
+// state returns the next state, or nil when the runner is done. Its context ends with QEMU.
+type state func(ctx context.Context) state
+
+// New returns a runner that waits to be told what to run.
+func New(opts Options) *Runner {
+	r := &Runner{opts: opts, log: opts.Log, disk: disk.Root{Base: opts.Base, Dir: opts.Dir}, Agent: guest.New(opts.Output, opts.Log)}
+	r.Observed.Set(runnerapi.Observed{Phase: runnerapi.Waiting})
+	return r
+}
+
+// Desire replaces the desired state.
+func (r *Runner) Desire(d runnerapi.Desired) error {
+	if m := d.Machine; m.MemoryStep <= 0 || m.Min.Memory <= 0 || m.Min.CPU <= 0 || m.Max.Memory < m.Min.Memory || m.Max.CPU < m.Min.CPU {
+		return errors.New("the machine's bounds are missing or out of order")
+	}
+	r.desired.Update(func(now *desire) {
+		d.Stop = d.Stop || now.Stop
+		*now = desire{d, true}
+	})
+	return nil
+}
+
+// Stop shuts the VM down, as if the driver had asked.
+func (r *Runner) Stop() { r.desired.Update(func(d *desire) { d.Stop = true }) }
+
+// QEMU waits for QEMU to be started.
+func (r *Runner) QEMU(ctx context.Context) (*qemu.Process, error) {
+	return r.process.Await(ctx, func(p *qemu.Process) bool { return p != nil })
+}
+
+// Run returns when the VM has ended, or when it has moved and the runner is stopped.
+func (r *Runner) Run() {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	go func() {
+		if p, err := r.QEMU(ctx); err == nil {
+			<-p.Done()
+			cancel(errQEMUEnded)
+		}
+	}()
+	for next := r.waiting; next != nil; {
+		next = next(ctx)
+	}
+}
+
+var (
+	errQEMUEnded = errors.New("QEMU ended")
+	errStopped   = errors.New("the VM is being stopped")
+)
+
+func (r *Runner) waiting(ctx context.Context) state {
+	d, _ := r.desired.Await(ctx, func(d desire) bool { return d.given || d.Stop })
+	r.machine, r.log = d.Machine, r.log.With(zap.String("vm", d.Machine.Name))
+	switch {
+	case d.Stop:
+		return r.ended(stoppedEarly)
+	case d.Incoming != nil:
+		return r.receiving
+	default:
+		return r.booting
+	}
+}
+
+// until returns a context that also ends once interrupt gives a reason for a desired state.
+func (r *Runner) until(parent context.Context, interrupt func(desire) error) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(parent)
+	check := func(d desire) bool {
+		err := interrupt(d)
+		if err != nil {
+			cancel(err)
+		}
+		return err != nil
+	}
+	if !check(r.desired.Get()) {
+		go r.desired.Await(ctx, check) //nolint:errcheck // It ends with ctx.
+	}
+	return ctx, func() { cancel(nil) }
+}
+
+func onStop(d desire) error {
+	if d.Stop {
+		return errStopped
+	}
+	return nil
+}
+
+func (r *Runner) setPhase(phase runnerapi.Phase) {
+	r.Observed.Update(func(o *runnerapi.Observed) { o.Phase = phase })
+}
+
+func (r *Runner) reportMigration(m runnerapi.Migration) {
+	r.Observed.Update(func(o *runnerapi.Observed) { o.Migration = &m })
+}
+
+// ended is the last state of a VM that did not move.
+func (r *Runner) ended(result runnerapi.Result) state {
+	return func(context.Context) state {
+		r.release()
+		result.Started, result.Message = r.started, clip(result.Message)
+		r.log.Info("the VM has ended", zap.String("reason", result.Reason), zap.String("message", result.Message))
+		r.conclude(func(o *runnerapi.Observed) { o.Phase, o.Result, o.Workload.Running = runnerapi.Ended, &result, false })
+		return nil
+	}
+}
+
+// release ends QEMU, if it still runs, and removes what it no longer needs.
+func (r *Runner) release() {
+	if r.qemu != nil {
+		r.qemu.Quit()
+	}
+	r.disk.Discard()
+	if err := cpulimit.Release(r.opts.Dir); err != nil {
+		r.log.Warn("a cgroup is left behind", zap.Error(err))
+	}
+}
+
+// conclude reports a last state, and writes it down for a driver that is not listening.
+func (r *Runner) conclude(change func(*runnerapi.Observed)) {
+	r.Observed.Update(change)
+	// A pod's termination message holds 4 KiB, so only what is needed afterwards goes in.
+	o := r.Observed.Get()
+	data, err := json.Marshal(runnerapi.Observed{Phase: o.Phase, Result: o.Result, Migration: o.Migration})
+	if err == nil {
+		err = os.WriteFile(r.opts.FinalFile, data, 0o600)
+	}
+	if err != nil {
+		r.log.Warn("cannot write down how the VM ended", zap.Error(err))
+	}
+}

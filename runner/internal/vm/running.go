@@ -1,0 +1,117 @@
+package vm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+const (
+	// shutdownMargin is what a guest gets, beyond the grace period, to unmount its disks.
+	shutdownMargin  = 30 * time.Second
+	logDrainTimeout = 10 * time.Second
+)
+
+func (r *Runner) running(ctx context.Context) state {
+	r.setPhase(runnerapi.Running)
+	for {
+		d, desireChanged := r.desired.Peek()
+		workload, workloadChanged := r.Agent.State.Peek()
+		switch {
+		case ctx.Err() != nil:
+			return r.crashed
+		case workload.Done:
+			return r.finishing(workloadResult(workload.LastExit))
+		case d.Stop:
+			return r.stopping
+		case r.resizer.Pending(d.Size, d.Revision):
+			r.resize(ctx, d)
+		case d.Outgoing != nil && r.Observed.Get().MigrationOf(d.Outgoing.ID).Step == "":
+			return r.sending(*d.Outgoing)
+		default:
+			select {
+			case <-desireChanged:
+			case <-workloadChanged:
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+// whileRunning is until, and also ends when the VM is stopped or its workload has ended.
+func (r *Runner) whileRunning(parent context.Context, interrupt func(desire) error) (context.Context, context.CancelFunc) {
+	alive, cancelAlive := context.WithCancelCause(parent)
+	go func() {
+		if _, err := r.Agent.State.Await(alive, func(s guestapi.State) bool { return s.Done }); err == nil {
+			cancelAlive(errors.New("the workload has ended"))
+		}
+	}()
+	ctx, cancel := r.until(alive, func(d desire) error { return cmp.Or(onStop(d), interrupt(d)) })
+	return ctx, func() {
+		cancel()
+		cancelAlive(nil)
+	}
+}
+
+func (r *Runner) resize(parent context.Context, d desire) {
+	ctx, cancel := r.whileRunning(parent, func(newer desire) error {
+		if newer.Size != d.Size {
+			return errors.New("another size was asked for")
+		}
+		return nil
+	})
+	defer cancel()
+	began, before := time.Now(), r.resizer.Now
+	r.resizer.To(ctx, d.Size, d.Revision)
+	switch now := r.resizer.Now; {
+	case ctx.Err() != nil:
+	case now.Failure != nil:
+		r.log.Warn("a resize fell short", zap.Error(now.Failure))
+	case now.CPU != before.CPU || now.OnlineMemory != before.OnlineMemory:
+		r.log.Info("resized", zap.Stringer("cpus", now.CPU), zap.Stringer("memory", now.OnlineMemory), zap.Duration("took", time.Since(began)))
+	}
+}
+
+func (r *Runner) stopping(parent context.Context) state {
+	r.setPhase(runnerapi.Stopping)
+	grace := r.desired.Get().Grace
+	ctx, cancel := context.WithTimeout(parent, grace.Duration()+shutdownMargin)
+	defer cancel()
+	var workload guestapi.State
+	_, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpShutdown, Wait: grace})
+	if err == nil {
+		workload, err = r.Agent.State.Await(ctx, func(s guestapi.State) bool { return s.Done })
+	}
+	switch {
+	case err == nil:
+		return r.finishing(stopResult(workload.LastExit))
+	case parent.Err() != nil:
+		return r.crashed
+	default:
+		return r.ended(runnerapi.Result{Reason: runnerapi.ReasonStopped, Message: "the guest did not shut down in time, so it was powered off"})
+	}
+}
+
+// finishing fetches the last output of a guest that is done.
+func (r *Runner) finishing(result runnerapi.Result) state {
+	return func(ctx context.Context) state {
+		ctx, cancel := context.WithTimeout(ctx, logDrainTimeout)
+		defer cancel()
+		if err := r.Agent.Logs.Drain(ctx, r.Agent.State.Get().LogEnd); err != nil {
+			r.log.Warn("the end of the workload's output is lost", zap.Error(err))
+		}
+		return r.ended(result)
+	}
+}
+
+// crashed follows a QEMU that ended unasked.
+func (r *Runner) crashed(context.Context) state {
+	failure := r.qemu.Failure()
+	return r.ended(crashResult(failure, r.qemu.Console.String()))
+}

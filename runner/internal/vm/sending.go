@@ -1,0 +1,78 @@
+package vm
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/bellows-vm/bellows/internal/failpoint"
+	"github.com/bellows-vm/bellows/internal/qmp"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/migrate"
+)
+
+// handOverTime is how long a source that has committed keeps still, so that the target has
+// the host to itself while the guest is paused.
+const handOverTime = 500 * time.Millisecond
+
+func (r *Runner) sending(request runnerapi.Outgoing) state {
+	return func(parent context.Context) state {
+		ctx, cancel := r.whileRunning(parent, func(d desire) error {
+			if d.Outgoing == nil || d.Outgoing.ID != request.ID || d.Outgoing.Cancel {
+				return &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the migration was cancelled"}
+			}
+			return nil
+		})
+		defer cancel()
+		o := r.Observed.Get()
+		source := &migrate.Source{
+			QEMU: r.qemu, Request: request, BaseDigest: r.disk.BaseDigest(), Report: r.reportMigration,
+			Offer: migrate.Offer{Runtime: *o.Runtime, Resources: o.Resources, Workload: o.Workload, LogOffset: r.Agent.Logs.Offset()},
+		}
+		err := source.Transfer(ctx)
+		if err == nil {
+			source.Commit(r.Agent.Logs.HandOver())
+			return r.moved(source)
+		}
+
+		r.log.Warn("a migration failed, and the VM stays here", zap.String("migration", request.ID), zap.Error(err))
+		if err := source.RollBack(err); errors.Is(err, qmp.ErrClosed) {
+			r.qemu.Kill()
+			return r.crashed
+		} else if err != nil {
+			return r.ended(runnerapi.Result{Reason: runnerapi.ReasonQEMUFailed, Message: "after a failed migration: " + err.Error()})
+		}
+		setting, cancel := context.WithTimeout(parent, 5*time.Second)
+		defer cancel()
+		if err := r.Agent.SetClock(setting); err != nil {
+			r.log.Warn("the guest's clock may be behind", zap.Error(err))
+		}
+		return r.running
+	}
+}
+
+// moved is the last state of a VM that runs elsewhere. The runner stays until it is
+// stopped, so that the driver can always learn of the commit.
+func (r *Runner) moved(source *migrate.Source) state {
+	return func(parent context.Context) state {
+		report := func() {
+			r.conclude(func(o *runnerapi.Observed) { o.Phase, o.Migration = runnerapi.Moved, new(source.Status()) })
+		}
+		failpoint.At("source-committed")
+		ctx, cancel := r.until(context.WithoutCancel(parent), onStop)
+		defer cancel()
+		briefly, cancel := context.WithTimeout(ctx, handOverTime)
+		defer cancel()
+		heard := source.AwaitTarget(briefly)
+		report()
+		r.log.Info("the VM has moved", zap.String("migration", source.Request.ID))
+		r.release()
+		if !heard && source.AwaitTarget(ctx) {
+			report()
+		}
+		<-ctx.Done()
+		return nil
+	}
+}
