@@ -139,10 +139,13 @@ func (s *Source) copyMemory(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	pause := allowedPause(0)
+	onePass, params := s.QEMU.Hardware.TracksWritesOnce(), qemu.Parameters{Bandwidth: s.Request.Bandwidth}
+	if !onePass {
+		params.Downtime = allowedPause(0)
+	}
 	err = errors.Join(
-		s.QEMU.SetCapabilities(ctx, qemu.Capabilities{PauseBeforeSwitchover: true, AutoConverge: s.Request.AutoConverge}),
-		s.QEMU.SetParameters(ctx, qemu.Parameters{Bandwidth: s.Request.Bandwidth, Downtime: pause}))
+		s.QEMU.SetCapabilities(ctx, qemu.Capabilities{PauseBeforeSwitchover: true, AutoConverge: s.Request.AutoConverge && !onePass}),
+		s.QEMU.SetParameters(ctx, params))
 	if err == nil {
 		err = s.QEMU.SendState(ctx, socket)
 	}
@@ -154,13 +157,16 @@ func (s *Source) copyMemory(ctx context.Context) error {
 	failpoint.At("source-copying-memory")
 	return s.QEMU.Await(ctx, progressInterval, func() (bool, error) {
 		m, err := s.progress(ctx)
+		if err == nil && onePass && m.RAM.Passes > 1 {
+			return false, fmt.Errorf("QEMU %s made a second pass over an emulated guest's memory, which can lose writes", s.QEMU.Version)
+		}
 		if err != nil || m.Status == qemu.MigrationPreSwitchover {
 			return true, err
 		}
 		s.step(runnerapi.StepCopyingMemory)
-		if allowed := allowedPause(m.RAM.Passes); allowed != pause {
-			pause = allowed
-			return false, s.QEMU.SetParameters(ctx, qemu.Parameters{Downtime: pause})
+		if allowed := allowedPause(m.RAM.Passes); !onePass && allowed != params.Downtime {
+			params.Downtime = allowed
+			return false, s.QEMU.SetParameters(ctx, params)
 		}
 		return false, nil
 	})

@@ -15,6 +15,7 @@ const (
 	cpuModel     = "qemu64"
 	cpuDriver    = cpuModel + "-x86_64-cpu"
 	memoryDevice = "hotplug-memory"
+	bootRAM      = "boot-ram"
 	rootNode     = "root"
 )
 
@@ -50,7 +51,7 @@ func buildCommand(cfg Config, ch channels) *command {
 	c := &command{args: []string{"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"}}
 	c.add("-name", "guest=%s,debug-threads=on", strings.ReplaceAll(cfg.Name, ",", ",,"))
 	c.add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny")
-	c.add("-machine", "%s,sata=off,smbus=off,usb=off,vmport=off,smm=off", cfg.Hardware.MachineType)
+	c.add("-machine", "%s,sata=off,smbus=off,usb=off,vmport=off,smm=off,memory-backend=%s", cfg.Hardware.MachineType, bootRAM)
 	c.cpus(cfg.Hardware)
 	c.memory(cfg.Hardware)
 	c.channels(ch)
@@ -90,11 +91,18 @@ func cpuID(core int) string { return fmt.Sprintf("cpu%d", core) }
 
 func (c *command) memory(h Hardware) {
 	c.add("-m", "size=%dB,maxmem=%dB", h.BootMemory, h.BootMemory+h.HotplugRegion)
-	if h.HotplugRegion == 0 {
-		return
+	boot := func() { c.add("-object", "memory-backend-ram,id=%s,size=%d", bootRAM, h.BootMemory) }
+	// The larger block comes first. Under emulation QEMU 10 takes every block to start where
+	// the first does, and aborts in a migration if one would not fit there.
+	if h.HotplugRegion <= h.BootMemory {
+		boot()
+	} else {
+		defer boot()
 	}
-	c.add("-object", "memory-backend-ram,id=hotplug-ram,size=%d,reserve=off", h.HotplugRegion)
-	c.add("-device", "virtio-mem-pci,id=%s,addr=%x,memdev=hotplug-ram,block-size=8M,requested-size=%d", memoryDevice, slotMemory, h.Plugged)
+	if h.HotplugRegion > 0 {
+		c.add("-object", "memory-backend-ram,id=hotplug-ram,size=%d,reserve=off", h.HotplugRegion)
+		c.add("-device", "virtio-mem-pci,id=%s,addr=%x,memdev=hotplug-ram,block-size=8M,requested-size=%d", memoryDevice, slotMemory, h.Plugged)
+	}
 }
 
 func (c *command) channels(ch channels) {

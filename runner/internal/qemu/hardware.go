@@ -86,3 +86,9 @@ func linuxMemoryBlock(boot units.Bytes) units.Bytes {
 // CanUnplugCPUs is false under emulation, where QEMU crashes some time after a vCPU is
 // deleted. There a vCPU that the guest has turned off stays, for the next time it is needed.
 func (h Hardware) CanUnplugCPUs() bool { return h.Hotplug && h.Accelerator == KVM }
+
+// TracksWritesOnce is true under emulation, where a migration may make only one pass over
+// memory before the pause. When QEMU starts another pass, it leaves pages that are in a
+// vCPU's software TLB writable without note, and the guest arrives with some of them stale.
+// That is so in 7.2 and, for all but the first block of memory, in 10.0.
+func (h Hardware) TracksWritesOnce() bool { return h.Accelerator == TCG }

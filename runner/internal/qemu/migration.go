@@ -62,12 +62,13 @@ func (p *Process) SetCapabilities(ctx context.Context, c Capabilities) error {
 	}}, nil)
 }
 
-// Parameters tune a migration, also while it runs. A zero changes nothing.
+// Parameters tune a migration, also while it runs.
 type Parameters struct {
 	// Bandwidth is in bytes a second.
-	Bandwidth units.Bytes `json:"max-bandwidth,omitempty"`
+	Bandwidth units.Bytes `json:"max-bandwidth"`
 	// Downtime is the pause within which QEMU must expect to finish before it begins one.
-	Downtime units.Millis `json:"downtime-limit,omitempty"`
+	// With zero it makes one pass over memory, and then pauses for whatever has changed.
+	Downtime units.Millis `json:"downtime-limit"`
 }
 
 // SetParameters applies parameters.

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/internal/kernel"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -135,6 +136,7 @@ func (r *Runner) connectAgent() {
 
 // prepareGuest has the guest mount its disk while it gets the rest of its memory.
 func (r *Runner) prepareGuest(ctx context.Context, interfaces []guestapi.Interface, size runnerapi.Size, revision int64) error {
+	failpoint.At("booting")
 	r.connectAgent()
 	boot := &guestapi.Boot{
 		Hostname:   r.machine.Name,
