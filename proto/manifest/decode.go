@@ -13,8 +13,25 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// maxNodes bounds the work for one file, since aliases can multiply a small input.
-const maxNodes = 1 << 20
+// The work for one file has a budget, since aliases can multiply a small input. A value
+// costs one, and long text more.
+const (
+	maxNodes     = 1 << 20
+	bytesPerNode = 16
+	// These cost more so that one that includes itself ends while the stack is still small.
+	mergeCost = 100
+	listCost  = 1000
+	// So does a problem, which is compared with every finding of validation.
+	problemCost = 100
+)
+
+// spend reports whether the budget covers the amount.
+func spend(budget *int, amount int) bool {
+	*budget -= amount
+	return *budget >= 0
+}
+
+func cost(node *yaml.Node) int { return 1 + len(node.Value)/bytesPerNode }
 
 // decoder fills a Go value from a YAML tree by its JSON field names. Unlike the usual
 // route through JSON it goes on after an error, and it keeps text as it was typed.
@@ -31,13 +48,12 @@ type problem struct {
 
 func (d *decoder) decode(node *yaml.Node, into any) {
 	d.value(node, reflect.ValueOf(into).Elem(), nil)
-	if *d.budget < 0 {
-		d.problems = []problem{{"spec", "too large once its aliases are expanded", node.Line}}
-	}
 }
 
 func (d *decoder) fail(node *yaml.Node, p *field.Path, format string, args ...any) {
-	d.problems = append(d.problems, problem{p.String(), fmt.Sprintf(format, args...), node.Line})
+	if spend(d.budget, problemCost) {
+		d.problems = append(d.problems, problem{p.String(), fmt.Sprintf(format, args...), node.Line})
+	}
 }
 
 // failedAt reports whether the field, or one that holds it, could not be read. Validation
@@ -50,7 +66,7 @@ func (d *decoder) failedAt(path string) bool {
 
 func (d *decoder) value(node *yaml.Node, v reflect.Value, p *field.Path) {
 	node = resolve(node)
-	if *d.budget--; *d.budget < 0 || node.Tag == "!!null" {
+	if !spend(d.budget, cost(node)) || node.Tag == "!!null" {
 		return
 	}
 	if v.Kind() == reflect.Pointer {
@@ -127,6 +143,8 @@ func (d *decoder) entries(node *yaml.Node, p *field.Path) []entry {
 	for pair := range slices.Chunk(node.Content, 2) {
 		key, value := resolve(pair[0]), resolve(pair[1])
 		switch {
+		case !spend(d.budget, cost(key)):
+			return nil
 		case key.Tag == "!!merge":
 			merged = append(merged, d.merge(value, p)...)
 		case seen[key.Value]:
@@ -146,9 +164,7 @@ func (d *decoder) entries(node *yaml.Node, p *field.Path) []entry {
 }
 
 func (d *decoder) merge(node *yaml.Node, p *field.Path) []entry {
-	// A merge costs more than a value so that one that includes itself ends while the
-	// stack is still small.
-	if *d.budget -= 100 + len(node.Content); *d.budget < 0 {
+	if !spend(d.budget, mergeCost) {
 		return nil
 	}
 	if node.Kind != yaml.SequenceNode {

@@ -53,6 +53,9 @@ func Read(r io.Reader) (*File, error) {
 			break
 		}
 		problems = append(problems, in.object(doc.Content[0], fmt.Sprintf("document %d", n))...)
+		if in.budget < 0 {
+			return nil, fmt.Errorf("document %d is too large once its aliases are expanded", n)
+		}
 	}
 	if len(problems) > 0 {
 		return nil, errors.Join(problems...)
@@ -68,59 +71,88 @@ type reader struct {
 
 // header is what all kinds have in common.
 type header struct {
-	APIVersion string      `yaml:"apiVersion"`
-	Kind       string      `yaml:"kind"`
-	Items      []yaml.Node `yaml:"items"`
-	Metadata   struct {
-		Name      string `yaml:"name"`
-		Namespace string `yaml:"namespace"`
-	} `yaml:"metadata"`
+	apiVersion, kind, name, namespace string
+	// items are a list's.
+	items *yaml.Node
+}
+
+// readHeader passes over mistakes, which matter only once the kind is known to be ours.
+func (r *reader) readHeader(node *yaml.Node) header {
+	d := decoder{budget: &r.budget}
+	var h header
+	for _, e := range d.entries(node, nil) {
+		switch e.key.Value {
+		case "apiVersion":
+			h.apiVersion = e.value.Value
+		case "kind":
+			h.kind = e.value.Value
+		case "items":
+			h.items = e.value
+		case "metadata":
+			for _, e := range d.entries(e.value, nil) {
+				switch e.key.Value {
+				case "name":
+					h.name = e.value.Value
+				case "namespace":
+					h.namespace = e.value.Value
+				}
+			}
+		}
+	}
+	return h
 }
 
 func (r *reader) object(node *yaml.Node, where string) []error {
-	if node.Tag == "!!null" {
+	node = resolve(node)
+	if !spend(&r.budget, 1) || node.Tag == "!!null" {
 		return nil
 	}
 	if node.Kind != yaml.MappingNode {
 		return []error{fmt.Errorf("%s: expected an object with apiVersion and kind", where)}
 	}
-	var h header
-	headerErr := node.Decode(&h)
-	if h.APIVersion == "" || h.Kind == "" {
-		if headerErr != nil {
-			return []error{fmt.Errorf("%s: %w", where, headerErr)}
-		}
+	h := r.readHeader(node)
+	if h.apiVersion == "" || h.kind == "" {
 		return []error{fmt.Errorf("%s: apiVersion and kind are required (for a VM: %s and %s)", where, v1.GroupVersion, v1.KindVirtualMachine)}
 	}
-	if h.Metadata.Name != "" {
-		where = h.Kind + "/" + h.Metadata.Name
+	if h.name != "" {
+		where = h.kind + "/" + h.name
 	}
 
-	group, _, _ := strings.Cut(h.APIVersion, "/")
+	group, _, _ := strings.Cut(h.apiVersion, "/")
 	ours := []string{v1.KindVirtualMachine, v1.KindVirtualMachineMigration}
 	switch {
-	case h.Kind == "List" || h.APIVersion == v1.GroupVersion.String() && strings.HasSuffix(h.Kind, "List"):
-		var problems []error
-		for i := range h.Items {
-			problems = append(problems, r.object(&h.Items[i], fmt.Sprintf("%s, item %d", where, i+1))...)
-		}
-		return problems
-	case h.APIVersion == v1.GroupVersion.String():
+	case h.kind == "List" || h.apiVersion == v1.GroupVersion.String() && strings.HasSuffix(h.kind, "List"):
+		return r.list(h.items, where)
+	case h.apiVersion == v1.GroupVersion.String():
 		return r.own(node, h, where)
 	case group == v1.GroupVersion.Group,
-		slices.Contains(ours, h.Kind) && (h.APIVersion == "v1" || nearest(group, []string{v1.GroupVersion.Group}) != ""):
-		return []error{fmt.Errorf("%s: %w", where, field.NotSupported(field.NewPath("apiVersion"), h.APIVersion, []string{v1.GroupVersion.String()}))}
+		slices.Contains(ours, h.kind) && (h.apiVersion == "v1" || nearest(group, []string{v1.GroupVersion.Group}) != ""):
+		return []error{fmt.Errorf("%s: %w", where, field.NotSupported(field.NewPath("apiVersion"), h.apiVersion, []string{v1.GroupVersion.String()}))}
 	default:
-		r.file.Skipped = append(r.file.Skipped, h.Kind+"/"+h.Metadata.Name)
+		r.file.Skipped = append(r.file.Skipped, h.kind+"/"+h.name)
 		return nil
 	}
+}
+
+func (r *reader) list(items *yaml.Node, where string) []error {
+	if items == nil || items.Tag == "!!null" || !spend(&r.budget, listCost) {
+		return nil
+	}
+	if items.Kind != yaml.SequenceNode {
+		return []error{fmt.Errorf("%s: items: expected a list, found %s (line %d)", where, describe(items), items.Line)}
+	}
+	var problems []error
+	for i, item := range items.Content {
+		problems = append(problems, r.object(item, fmt.Sprintf("%s, item %d", where, i+1))...)
+	}
+	return problems
 }
 
 // own reads an object of the Bellows API.
 func (r *reader) own(node *yaml.Node, h header, where string) []error {
 	d := decoder{budget: &r.budget}
 	var invalid field.ErrorList
-	switch h.Kind {
+	switch h.kind {
 	case v1.KindVirtualMachine:
 		vm := &v1.VirtualMachine{}
 		d.decode(node, vm)
@@ -136,14 +168,17 @@ func (r *reader) own(node *yaml.Node, h header, where string) []error {
 		invalid = m.Validate()
 		r.file.Migrations = append(r.file.Migrations, m)
 	default:
-		invalid = append(invalid, field.NotSupported(field.NewPath("kind"), h.Kind, []string{v1.KindVirtualMachine, v1.KindVirtualMachineMigration}))
+		invalid = append(invalid, field.NotSupported(field.NewPath("kind"), h.kind, []string{v1.KindVirtualMachine, v1.KindVirtualMachineMigration}))
 	}
-	if id := h.Metadata.Namespace + "/" + where; slices.Contains(r.seen, id) {
-		invalid = append(invalid, field.Duplicate(field.NewPath("metadata", "name"), h.Metadata.Name))
+	if id := h.namespace + "/" + where; slices.Contains(r.seen, id) {
+		invalid = append(invalid, field.Duplicate(field.NewPath("metadata", "name"), h.name))
 	} else {
 		r.seen = append(r.seen, id)
 	}
 
+	if r.budget < 0 {
+		return nil // Read reports that, in place of all that follows from it.
+	}
 	var problems []error
 	for _, p := range d.problems {
 		problems = append(problems, fmt.Errorf("%s: %s: %s (line %d)", where, p.path, p.text, p.line))

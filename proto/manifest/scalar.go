@@ -24,11 +24,12 @@ func (d *decoder) scalar(node *yaml.Node, v reflect.Value, p *field.Path) {
 	case v.Kind() == reflect.String:
 		d.fail(node, p, "expected text, found %s", describe(node))
 	case v.Kind() == reflect.Bool:
-		var b bool
-		if unquoted(node).Decode(&b) != nil {
+		var b *bool
+		if unquoted(node).Decode(&b) != nil || b == nil {
 			d.fail(node, p, "expected true or false, found %s", describe(node))
+			return
 		}
-		v.SetBool(b)
+		v.SetBool(*b)
 	case v.CanInt():
 		n, ok := wholeNumber(node)
 		if !ok || v.OverflowInt(n) {
