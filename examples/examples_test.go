@@ -1,0 +1,37 @@
+package examples_test
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/bellows-vm/bellows/proto/manifest"
+)
+
+func TestExamplesAreValidAndCanBeRun(t *testing.T) {
+	paths, err := filepath.Glob("*.yaml")
+	if err != nil || len(paths) == 0 {
+		t.Fatalf("found no examples: %v", err)
+	}
+	for _, path := range paths {
+		t.Run(path, func(t *testing.T) {
+			data, err := os.ReadFile(path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			file, err := manifest.Read(bytes.NewReader(data))
+			if err != nil {
+				t.Fatal(err)
+			}
+			if len(file.VMs)+len(file.Migrations) == 0 || len(file.Warnings) > 0 {
+				t.Errorf("want objects and no warnings, got %+v", file)
+			}
+			for _, vm := range file.VMs {
+				if errs := vm.Unsupported(); len(errs) > 0 {
+					t.Error(errs)
+				}
+			}
+		})
+	}
+}

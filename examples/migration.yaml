@@ -1,0 +1,12 @@
+# Moves the VM of postgres.yaml to a new runner while it runs.
+# On one host, `bellows migrate postgres` does this.
+apiVersion: vm.neon.tech/v1
+kind: VirtualMachineMigration
+metadata:
+  name: move-postgres
+spec:
+  vmName: postgres
+  # After so many seconds the attempt is given up, and the VM stays where it is.
+  completionTimeout: 600
+  # Bytes a second.
+  maxBandwidth: 1Gi

@@ -1,0 +1,32 @@
+# Postgres that can be resized and migrated while clients stay connected.
+#
+#   vm-builder --src postgres:17 --dst postgres-vm:latest
+#   bellows run -f examples/postgres.yaml
+apiVersion: vm.neon.tech/v1
+kind: VirtualMachine
+metadata:
+  name: postgres
+spec:
+  guest:
+    # `use` may change at any time; `min` and `max` are fixed.
+    cpus:
+      min: 0.25
+      use: 1
+      max: 4
+    # Memory is slots times their size: 512Mi now, and up to 4Gi.
+    memorySlotSize: 512Mi
+    memorySlots:
+      min: 1
+      use: 1
+      max: 8
+    rootDisk:
+      image: postgres-vm:latest
+    env:
+      - name: POSTGRES_PASSWORD
+        value: change-me
+    ports:
+      - name: postgres
+        port: 5432
+  # An address that moves with the VM, so that connections survive a migration.
+  extraNetwork:
+    enable: true
