@@ -1,0 +1,23 @@
+package hub_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/bellows-vm/bellows/cli/internal/hub"
+	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+)
+
+func TestBindChoosesAPortAndHoldsIt(t *testing.T) {
+	for _, udp := range []bool{false, true} {
+		p := vmdir.Publication{Guest: 5432, UDP: udp}
+		socket, err := hub.Bind(&p)
+		if err != nil || p.Host == 0 {
+			t.Fatalf("bound %s, %v", p, err)
+		}
+		defer socket.Close()
+		if _, err := hub.Bind(&p); err == nil || !strings.Contains(err.Error(), "it is taken (run takes another with -p PORT:5432") {
+			t.Errorf("%s again: %v", p, err)
+		}
+	}
+}

@@ -1,0 +1,131 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"go.uber.org/zap"
+
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/wire"
+)
+
+func chunk(offset int64, data string) guestapi.LogChunk {
+	return guestapi.LogChunk{Offset: offset, Data: []byte(data)}
+}
+
+func TestLogsAreHandedOver(t *testing.T) {
+	var out strings.Builder
+	source, target := &Logs{out: &out}, &Logs{out: &out}
+	source.write(chunk(0, "one "))
+	offset := source.HandOver()
+	source.write(chunk(4, "two "))
+	target.StartAt(offset)
+	target.write(chunk(4, "two three"))
+	if offset != 4 || out.String() != "one two three" || source.Offset() != 4 || target.Offset() != 13 {
+		t.Errorf("handed over at %d, ended at %d and %d, and wrote %q", offset, source.Offset(), target.Offset(), &out)
+	}
+}
+
+func TestLogsSayWhatWasDropped(t *testing.T) {
+	var out strings.Builder
+	logs := &Logs{out: &out}
+	logs.write(chunk(0, "a"))
+	logs.write(chunk(101, "b"))
+	if want := "a\n[bellows: 100 bytes of output were dropped, because nothing read them in time]\nb"; out.String() != want {
+		t.Errorf("wrote %q", &out)
+	}
+}
+
+func TestDrainWaitsForTheOutputToBeWritten(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, w := io.Pipe()
+		logs, began := &Logs{out: w}, time.Now()
+		go logs.write(chunk(0, "last"))
+		time.AfterFunc(time.Minute, func() { _, _ = r.Read(make([]byte, 4)) })
+		if err := logs.Drain(t.Context(), 4); err != nil || time.Since(began) != time.Minute {
+			t.Errorf("after %s: %v", time.Since(began), err)
+		}
+	})
+}
+
+func TestPrintable(t *testing.T) {
+	for text, want := range map[string]string{
+		"grüß dich":               "grüß dich",
+		"a\x1b[2J\r\nb\u202ec":    "a [2J  b c",
+		strings.Repeat("€", 1000): strings.Repeat("€", 166) + "...",
+	} {
+		if got := Printable(text); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+// connect returns the runner's side of a guest that reports a state, refuses to start, and
+// never answers OpSpare.
+func connect(t *testing.T, state guestapi.State) *Agent {
+	t.Helper()
+	runnerEnd, guestEnd := net.Pipe()
+	t.Cleanup(func() { guestEnd.Close() })
+	answer := func(stream net.Conn) {
+		switch request, _ := wire.Read[guestapi.Request](stream); request.Op {
+		case guestapi.OpHello:
+			_ = errors.Join(wire.Write(stream, guestapi.Reply{Version: 1}), wire.Write(stream, state))
+		case guestapi.OpStart:
+			_ = wire.Write(stream, guestapi.Reply{Error: &guestapi.Error{Message: "no\x1b[2J", ExitCode: 0x17f}})
+		case guestapi.OpSpare:
+		default:
+			_ = wire.Write(stream, guestapi.Reply{})
+		}
+	}
+	go func() {
+		link := guestapi.NewLink(guestEnd)
+		for session, err := link.Accept(); err == nil; session, err = link.Accept() {
+			streams, _ := guestapi.AgentStreams(session)
+			for stream, err := streams.Accept(); err == nil; stream, err = streams.Accept() {
+				go answer(stream)
+			}
+			streams.Close()
+		}
+	}()
+	a := New(io.Discard, zap.NewNop())
+	go a.Run(t.Context(), runnerEnd)
+	return a
+}
+
+func TestWhatAGuestSaysIsBounded(t *testing.T) {
+	a := connect(t, guestapi.State{Restarts: 1 << 40, LastExit: &guestapi.Exit{Code: -1, Message: strings.Repeat("\a", 9000)}})
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	got, _ := a.State.Await(ctx, func(s guestapi.State) bool { return s.LastExit != nil })
+	want := guestapi.State{Restarts: 1 << 30, LastExit: &guestapi.Exit{Code: 255, Message: strings.Repeat(" ", 500) + "..."}}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("(-want +got):\n%.2000s", diff)
+	}
+	_, err := a.Call(ctx, guestapi.Request{Op: guestapi.OpStart})
+	if refusal, ok := errors.AsType[*guestapi.Error](err); !ok || *refusal != (guestapi.Error{Message: "no [2J", ExitCode: 127}) {
+		t.Errorf("got %#v", err)
+	}
+}
+
+func TestUnansweredCallEndsAtItsDeadline(t *testing.T) {
+	a := connect(t, guestapi.State{})
+	if err := a.Connected(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+	defer cancel()
+	if _, err := a.Call(ctx, guestapi.Request{Op: guestapi.OpSpare}); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("got %v", err)
+	}
+	if err := a.SetClock(t.Context()); err != nil {
+		t.Errorf("the next request: %v", err)
+	}
+}
