@@ -28,7 +28,7 @@ kernel: deps-kernel build ## Compile the tuned guest kernel, unless it is up to 
 
 # Not `go run`, which would stand between Ctrl-C and the demo's clean-up.
 demo: deps-demo debian-kernel ## Grow, migrate and shrink Postgres under load
-	CGO_ENABLED=0 go build -trimpath -o bin/demo ./e2e/demo
+	@CGO_ENABLED=0 go build -trimpath -o bin/demo ./e2e/demo
 	@exec bin/demo
 
 test: deps-test debian-kernel ## Run the unit tests and the tests on real VMs
@@ -37,8 +37,9 @@ test: deps-test debian-kernel ## Run the unit tests and the tests on real VMs
 e2e: deps-test debian-kernel kernel ## Run the tests that need the tuned kernel
 	go test -tags e2e -count=1 -timeout 40m $(GOTESTFLAGS) ./e2e/full/...
 
-bench: deps-test debian-kernel kernel ## Measure Bellows beside bare QEMU
-	go run ./e2e/bench
+bench: deps-test debian-kernel kernel ## Measure Bellows beside bare QEMU (BENCHFLAGS=-h for options)
+	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/ ./e2e/bench ./e2e/bench/bare-init
+	@exec bin/bench $(BENCHFLAGS)
 
 generate: ## Update the generated files
 	go generate ./...

@@ -1,0 +1,106 @@
+package bare
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+
+	goqmp "github.com/digitalocean/go-qemu/qmp"
+
+	"github.com/bellows-vm/bellows/internal/qmp"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// The limits that Bellows starts a migration with.
+const (
+	bytesPerSecond  = units.GiB
+	downtimeLimitMs = 20
+)
+
+// Migrate goes over unix sockets with no TLS. The target is not started paused, so it runs
+// the guest the moment that it has it, without waiting to be told.
+func (v *vm) Migrate(ctx context.Context) (err error) {
+	if err := v.closeSpare(); err != nil {
+		return err
+	}
+	if v.spare, err = v.side.launch(ctx, "-incoming", "defer"); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	source, target := follow(ctx, v.qemu), follow(ctx, v.spare)
+	disk := v.side.Hardware.disk
+	nbd, state := filepath.Join(v.spare.dir, "nbd"), object{"uri": "unix:" + filepath.Join(v.spare.dir, "state")}
+
+	steps := []step{
+		target.call("nbd-server-start", object{"addr": object{"type": "unix", "data": object{"path": nbd}}}),
+		target.call("block-export-add", object{"type": "nbd", "id": "export", "node-name": disk, "writable": true}),
+		target.call("migrate-incoming", state),
+
+		source.call("blockdev-add", object{"driver": "nbd", "node-name": "remote", "export": disk, "server": object{"type": "unix", "path": nbd}}),
+		source.call("blockdev-mirror", object{"job-id": "mirror", "device": disk, "target": "remote", "sync": "top", "copy-mode": "write-blocking"}),
+		source.await("BLOCK_JOB_READY", nil),
+
+		source.call("migrate-set-capabilities", object{"capabilities": []object{
+			{"capability": "events", "state": true},
+			{"capability": "pause-before-switchover", "state": true},
+		}}),
+		source.call("migrate-set-parameters", object{"max-bandwidth": bytesPerSecond, "downtime-limit": downtimeLimitMs}),
+		source.call("migrate", state),
+		source.await("MIGRATION", "pre-switchover"),
+
+		// The guest is paused. To a mirror that is ready, "cancel" means "finish".
+		source.call("block-job-cancel", object{"device": "mirror"}),
+		source.await("BLOCK_JOB_COMPLETED", nil),
+		source.call("migrate-continue", object{"state": "pre-switchover"}),
+		target.await("RESUME", nil),
+
+		target.call("announce-self", object{"initial": 20, "max": 500, "rounds": 5, "step": 100}),
+		target.call("nbd-server-stop", object{}),
+	}
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return v.spare.explain(v.qemu.explain(err))
+		}
+	}
+	v.qemu, v.spare = v.spare, v.qemu
+	return nil
+}
+
+type step func(context.Context) error
+
+// end is one end of a migration. It goes by events alone, which saves a query in the pause.
+type end struct {
+	*qemu
+	events <-chan goqmp.Event
+}
+
+func follow(ctx context.Context, q *qemu) end {
+	events, _ := q.monitor.Events(ctx) // It cannot fail.
+	return end{q, events}
+}
+
+func (e end) call(command string, args object) step {
+	return func(ctx context.Context) error { return e.monitor.Call(ctx, command, args, nil) }
+}
+
+// await waits for an event with that status, which is nil for events that have none.
+func (e end) await(name string, status any) step {
+	return func(ctx context.Context) error {
+		for {
+			select {
+			case <-e.process.Done():
+				return qmp.ErrClosed
+			case event, open := <-e.events:
+				switch {
+				case !open:
+					return fmt.Errorf("wait for %s: %w", name, context.Cause(ctx))
+				case event.Data["status"] == "failed" || event.Data["error"] != nil:
+					return fmt.Errorf("%s: %v", event.Event, event.Data)
+				case event.Event == name && event.Data["status"] == status:
+					return nil
+				}
+			}
+		}
+	}
+}

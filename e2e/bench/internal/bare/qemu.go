@@ -1,0 +1,132 @@
+package bare
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/bellows-vm/bellows/e2e/bench/internal/initapi"
+	"github.com/bellows-vm/bellows/images/command"
+	"github.com/bellows-vm/bellows/internal/child"
+	"github.com/bellows-vm/bellows/internal/netdev"
+	"github.com/bellows-vm/bellows/internal/qmp"
+	"github.com/bellows-vm/bellows/internal/unixsock"
+)
+
+const overlayFile = "root.qcow2"
+
+// qemu is one QEMU process, which runs in a folder of its own.
+type qemu struct {
+	dir     string
+	began   time.Time
+	process *child.Process
+	monitor *qmp.Monitor
+	// port leads to the init.
+	port *net.UnixConn
+	// output has the guest's console and QEMU's complaints. It may be read once QEMU has ended.
+	output bytes.Buffer
+}
+
+// launch starts a QEMU on a fresh overlay, and connects to its monitor.
+func (s *Side) launch(ctx context.Context, args ...string) (*qemu, error) {
+	dir, err := os.MkdirTemp(s.Dir, "")
+	if err != nil {
+		return nil, err
+	}
+	if _, err := command.Run(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "qcow2", "-b", s.Disk, filepath.Join(dir, overlayFile)); err != nil {
+		return nil, err
+	}
+	q := &qemu{dir: dir}
+	if err := q.spawn(s, args); err != nil {
+		return nil, err
+	}
+	if err := q.monitor.Connect(); err != nil {
+		return nil, errors.Join(q.explain(err), q.close())
+	}
+	return q, nil
+}
+
+func (q *qemu) spawn(s *Side, args []string) (err error) {
+	cmd := exec.Command(s.QEMU, slices.Concat(s.Hardware.args, args)...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = q.dir, &q.output, &q.output
+	add := func(args ...string) { cmd.Args = append(cmd.Args, args...) }
+	inherit := func(option, backEnd string, f *os.File) {
+		cmd.ExtraFiles = append(cmd.ExtraFiles, f)
+		add(option, fmt.Sprintf("%s,fd=%d", backEnd, 2+len(cmd.ExtraFiles)))
+	}
+	defer func() {
+		for _, f := range cmd.ExtraFiles {
+			f.Close()
+		}
+	}()
+
+	add("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio")
+	add("-blockdev", "driver=qcow2,node-name="+s.Hardware.disk+",discard=unmap,file.driver=file,file.filename="+overlayFile)
+	monitor, theirs, err := unixsock.Pair()
+	if err != nil {
+		return err
+	}
+	q.monitor = qmp.New(monitor)
+	inherit("-chardev", "socket,id=monitor", theirs)
+	add("-mon", "chardev=monitor,mode=control")
+	if q.port, theirs, err = unixsock.Pair(); err != nil {
+		return err
+	}
+	inherit("-chardev", "socket,id="+s.Hardware.port, theirs)
+	for i, id := range s.Hardware.nics {
+		s.taps++
+		tap, link, err := netdev.Tap(fmt.Sprint("tap", s.taps), true)
+		if err != nil {
+			return err
+		}
+		inherit("-netdev", "tap,id="+id, tap)
+		// The guest uses only its first NIC. The others are there to keep the machines alike.
+		if i == 0 {
+			if err := netdev.Attach(link, s.bridge); err != nil {
+				return err
+			}
+		}
+	}
+	q.began = time.Now()
+	q.process, err = child.Start(cmd, nil)
+	return err
+}
+
+// ask sends the init a request, and waits until it has been met.
+func (q *qemu) ask(ctx context.Context, request string, argument int64) error {
+	if _, err := fmt.Fprintf(q.port, "%s %d\n", request, argument); err != nil {
+		return q.explain(err)
+	}
+	return q.awaitOK(ctx)
+}
+
+func (q *qemu) awaitOK(ctx context.Context) error {
+	defer context.AfterFunc(ctx, q.process.Kill)()
+	// The init says nothing unasked, so the reader's buffer is empty when it is dropped.
+	line, err := bufio.NewReader(q.port).ReadString('\n')
+	if line == initapi.OK+"\n" {
+		return nil
+	}
+	return q.explain(cmp.Or(context.Cause(ctx), err, fmt.Errorf("the init said %q", line)))
+}
+
+// explain ends QEMU, and adds to err what it and the guest have said.
+func (q *qemu) explain(err error) error {
+	q.process.Kill()
+	return fmt.Errorf("%w\n%s", err, bytes.TrimSpace(q.output.Bytes()))
+}
+
+func (q *qemu) close() error {
+	q.process.Kill()
+	q.port.Close()
+	return os.RemoveAll(q.dir)
+}

@@ -1,0 +1,63 @@
+// Package report turns the benchmark's samples into statistics, a table and bench.json.
+package report
+
+import (
+	"encoding/json"
+	"os"
+	"time"
+)
+
+// Report is the outcome of one run.
+type Report struct {
+	Environment Environment `json:"environment"`
+	Rounds      int         `json:"rounds"`
+	Rows        []Row       `json:"rows"`
+}
+
+// Environment is what a run's figures depend on.
+type Environment struct {
+	Date    time.Time `json:"date"`
+	Bellows string    `json:"bellows"`
+	// Accelerator is kvm, or tcg for software emulation.
+	Accelerator string `json:"accelerator"`
+	QEMU        string `json:"qemu"`
+	Kernel      string `json:"kernel"`
+	CPU         string `json:"cpu"`
+	Cores       int    `json:"cores"`
+}
+
+// Metric is something that is measured, of which less is better.
+type Metric struct {
+	ID    string `json:"id"`
+	Title string `json:"title"`
+	Unit  string `json:"unit"`
+	// Aim is the highest ratio that is good enough.
+	Aim float64 `json:"aim"`
+}
+
+// Row is a metric as it was measured.
+type Row struct {
+	Metric
+	Bellows Series `json:"bellows"`
+	Bare    Series `json:"bare"`
+	// Ratio is Bellows's median over bare QEMU's.
+	Ratio float64 `json:"ratio"`
+	Met   bool    `json:"met"`
+}
+
+// Compare makes a row from at least one sample of each side.
+func Compare(m Metric, bellows, bare []float64) Row {
+	row := Row{Metric: m, Bellows: summarize(bellows), Bare: summarize(bare)}
+	row.Ratio = row.Bellows.Median / row.Bare.Median
+	row.Met = row.Ratio <= m.Aim
+	return row
+}
+
+// Save writes the report, with every sample, as JSON.
+func (r Report) Save(path string) error {
+	data, err := json.MarshalIndent(r, "", "  ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, append(data, '\n'), 0o644)
+}

@@ -1,0 +1,74 @@
+package report
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+func countdown(from int) (samples []float64) {
+	for n := from; n > 0; n-- {
+		samples = append(samples, float64(n))
+	}
+	return samples
+}
+
+func TestSummarize(t *testing.T) {
+	for _, want := range []Series{
+		{Samples: []float64{7}, Median: 7, P95: 7},
+		{Samples: []float64{900, 1, 2}, Median: 2, P95: 900},
+		{Samples: countdown(19), Median: 10, P95: 19},
+		{Samples: countdown(20), Median: 10.5, P95: 19},
+		{Samples: countdown(100), Median: 50.5, P95: 95},
+	} {
+		if diff := cmp.Diff(want, summarize(slices.Clone(want.Samples))); diff != "" {
+			t.Error(diff)
+		}
+	}
+}
+
+var example = Report{
+	Environment: Environment{Bellows: "v1", Accelerator: "tcg", QEMU: "7.2.0", Kernel: "tuned 6.12", CPU: "Some CPU", Cores: 2},
+	Rounds:      3,
+	Rows: []Row{
+		Compare(Metric{Title: "Start to workload", Unit: "ms", Aim: 1.5}, []float64{1500, 1400, 2000}, []float64{1000, 1100, 900}),
+		Compare(Metric{Title: "+1 GiB", Unit: "ms", Aim: 1.5}, []float64{30.2, 30.2, 31}, []float64{20, 20, 20}),
+	},
+}
+
+func TestTable(t *testing.T) {
+	want := `| Median (p95)      | Bellows        | Bare QEMU      | Ratio | Aim         |
+|-------------------|----------------|----------------|-------|-------------|
+| Start to workload | 1500 ms (2000) | 1000 ms (1100) | 1.50x | 1.5x met    |
+| +1 GiB            | 30 ms (31)     | 20 ms (20)     | 1.51x | 1.5x missed |
+
+Bellows v1, 3 rounds, software emulation (TCG).
+QEMU 7.2.0, guest kernel tuned 6.12.
+Host: 2 cores of Some CPU.
+`
+	if diff := cmp.Diff(want, example.Table()); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestSaveLosesNothing(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "bench.json")
+	if err := example.Save(path); err != nil {
+		t.Fatal(err)
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got Report
+	if err := json.Unmarshal(data, &got); err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(example, got); diff != "" {
+		t.Error(diff)
+	}
+}

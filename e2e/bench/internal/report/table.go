@@ -1,0 +1,56 @@
+package report
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Table returns the report as Markdown that also reads well in a terminal.
+func (r Report) Table() string {
+	cells := [][]string{{"Median (p95)", "Bellows", "Bare QEMU", "Ratio", "Aim"}}
+	for _, row := range r.Rows {
+		verdict := "missed"
+		if row.Met {
+			verdict = "met"
+		}
+		cells = append(cells, []string{
+			row.Title, row.Bellows.format(row.Unit), row.Bare.format(row.Unit),
+			fmt.Sprintf("%.2fx", row.Ratio), fmt.Sprintf("%gx %s", row.Aim, verdict),
+		})
+	}
+	e := r.Environment
+	accelerator := "software emulation (TCG)"
+	if e.Accelerator == "kvm" {
+		accelerator = "KVM"
+	}
+	return markdown(cells) + fmt.Sprintf("\nBellows %s, %d rounds, %s.\nQEMU %s, guest kernel %s.\nHost: %d cores of %s.\n",
+		e.Bellows, r.Rounds, accelerator, e.QEMU, e.Kernel, e.Cores, e.CPU)
+}
+
+func (s Series) format(unit string) string {
+	return fmt.Sprintf("%.0f %s (%.0f)", s.Median, unit, s.P95)
+}
+
+// markdown lays out a table whose first line is its header.
+func markdown(cells [][]string) string {
+	widths := make([]int, len(cells[0]))
+	for _, line := range cells {
+		for i, cell := range line {
+			widths[i] = max(widths[i], len(cell))
+		}
+	}
+	var b strings.Builder
+	for n, line := range cells {
+		for i, cell := range line {
+			fmt.Fprintf(&b, "| %-*s ", widths[i], cell)
+		}
+		b.WriteString("|\n")
+		if n == 0 {
+			for _, width := range widths {
+				b.WriteString("|" + strings.Repeat("-", width+2))
+			}
+			b.WriteString("|\n")
+		}
+	}
+	return b.String()
+}

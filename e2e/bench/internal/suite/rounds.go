@@ -1,0 +1,90 @@
+package suite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/bellows-vm/bellows/e2e/bench/internal/subject"
+)
+
+// turnTimeout is generous because an emulated guest on a busy host is very slow.
+const turnTimeout = 2 * time.Minute
+
+func (s scenario) name() string {
+	var ids []string
+	for _, row := range s.rows {
+		ids = append(ids, row.ID)
+	}
+	return strings.Join(ids, " and ")
+}
+
+// alternate gives each player a turn in each round, and leaves no VM.
+func (s scenario) alternate(ctx context.Context, rounds int, players []*player, progress io.Writer) (err error) {
+	defer func() {
+		for _, p := range players {
+			err = errors.Join(err, p.closeVM())
+		}
+	}()
+	for range rounds {
+		for _, p := range players {
+			if err := p.takeTurn(ctx, s); err != nil {
+				return fmt.Errorf("%s: %w", p.name, err)
+			}
+		}
+		// So that neither side always inherits the other's warm caches, or its unwritten pages.
+		slices.Reverse(players)
+		fmt.Fprint(progress, ".")
+	}
+	return nil
+}
+
+// player is one side's part in one scenario.
+type player struct {
+	name  string
+	side  subject.Side
+	guest guest
+	// turns has, for each round, a sample for each row.
+	turns [][]float64
+}
+
+func (p *player) takeTurn(ctx context.Context, s scenario) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, turnTimeout)
+	defer cancel()
+	if p.guest.VM == nil {
+		if p.guest.VM, p.guest.startedIn, err = p.side.Start(ctx); err == nil && s.prepare != nil {
+			err = s.prepare(ctx, p.guest)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	samples, err := s.measure(ctx, p.guest)
+	if err != nil {
+		return err
+	}
+	p.turns = append(p.turns, samples)
+	if s.freshVM {
+		return p.closeVM()
+	}
+	return nil
+}
+
+func (p *player) closeVM() error {
+	vm := p.guest.VM
+	if p.guest.VM = nil; vm == nil {
+		return nil
+	}
+	return vm.Close()
+}
+
+func (p *player) column(row int) (samples []float64) {
+	for _, turn := range p.turns {
+		samples = append(samples, turn[row])
+	}
+	return samples
+}

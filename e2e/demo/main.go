@@ -1,0 +1,32 @@
+// Command demo grows, migrates and shrinks a Postgres VM while pgbench stays connected.
+// It uses the programs in its own folder, and leaves nothing behind.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/bellows-vm/bellows/e2e/demo/internal/tour"
+)
+
+func main() {
+	// Signals stay caught to the end, so that a second Ctrl-C cannot cut the clean-up short.
+	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	self, err := os.Executable()
+	if err == nil {
+		err = tour.Run(ctx, filepath.Dir(self), os.Stdout)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "demo:", err)
+	}
+	switch {
+	case ctx.Err() != nil:
+		os.Exit(130)
+	case err != nil:
+		os.Exit(1)
+	}
+}
