@@ -5,9 +5,13 @@ package handover
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
+
+// LastWord is how long a target gets to act on a commit from a source that has ended.
+const LastWord = 3 * time.Second
 
 // View is what a driver knows. A runner that it has not heard from has no phase; one that
 // is gone has phase Ended.
@@ -24,7 +28,8 @@ type View struct {
 type Action int
 
 const (
-	// Wait for the target to listen.
+	// Wait for the target: to listen or, if the source has ended, to show whether it had
+	// the commit. The driver bounds both waits, the second by LastWord, and then gives up.
 	Wait Action = iota
 	// Send tells the source to send.
 	Send
@@ -64,6 +69,10 @@ func Decide(v View) Decision {
 		return Decision{Abandon, cmp.Or(v.GiveUp, targetEnded, source.Failure)}
 	case source.Step == runnerapi.StepFailed:
 		return Decision{Abandon, source.Failure}
+	case v.Source.Result != nil && v.Sent && targetEnded == nil && v.GiveUp == nil:
+		// Its last act may have been to commit. That cannot be assumed, since it may as
+		// well have resumed the guest and taken more writes.
+		return Decision{Action: Wait}
 	case v.Source.Result != nil:
 		return Decision{Abandon, &runnerapi.Problem{Reason: "SourceEnded", Message: "the VM ended: " + v.Source.Result.Message}}
 	}

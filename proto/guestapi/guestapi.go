@@ -44,8 +44,8 @@ const (
 	OpStart Op = "start"
 	// OpSize takes Size and replies, with Size, once the guest matches it or Wait is over.
 	OpSize Op = "size"
-	// OpSpare asks how much memory the guest can do without. The reply has Spare.
-	OpSpare Op = "spare"
+	// OpNeeded asks how much hot-plugged memory the guest cannot do without. The reply has Needed.
+	OpNeeded Op = "needed"
 	// OpLogs takes LogOffset. The stream then carries the workload's output from there on,
 	// as frames of LogChunk.
 	OpLogs Op = "logs"
@@ -72,7 +72,7 @@ type Reply struct {
 	Error   *Error      `json:"error,omitempty"`
 	Version int         `json:"version,omitempty"`
 	Size    *Size       `json:"size,omitempty"`
-	Spare   units.Bytes `json:"spare,omitempty"`
+	Needed  units.Bytes `json:"needed,omitempty"`
 }
 
 // Error is a request that the agent understood and could not carry out.

@@ -115,6 +115,9 @@ func (b *boot) advance() {
 	case handover.Relay:
 		m.incoming.Committed = true
 	case handover.Wait:
+		if view.Source.Result != nil {
+			time.AfterFunc(handover.LastWord, func() { b.giveUp(m, &runnerapi.Problem{}) })
+		}
 	}
 	// A stop waits for the outcome, which says whom to stop.
 	source.Stop, target.Stop, target.Incoming = false, false, new(m.incoming)

@@ -58,8 +58,8 @@ func (a *agent) handle(ctx context.Context, stream io.ReadWriter, r guestapi.Req
 	case r.Op == guestapi.OpSize && r.Size != nil && r.Size.VCPUs > 0:
 		reply.Size = new(guestapi.Size)
 		*reply.Size, err = a.resources.Match(*r.Size, r.Wait.Duration())
-	case r.Op == guestapi.OpSpare:
-		reply.Spare, err = a.resources.Spare()
+	case r.Op == guestapi.OpNeeded:
+		reply.Needed, err = a.resources.Needed()
 	case r.Op == guestapi.OpLogs:
 		then = func() { a.sendLogs(ctx, stream, r.LogOffset) }
 	case r.Op == guestapi.OpExec && r.Exec != nil:

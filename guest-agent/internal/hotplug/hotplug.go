@@ -90,11 +90,13 @@ func totalMemory() units.Bytes {
 	return units.Bytes(info.Totalram) * units.Bytes(info.Unit)
 }
 
-// Spare returns how much memory can be unplugged without starving the workload.
-func (r *Resources) Spare() (units.Bytes, error) {
+// Needed returns how much hot-plugged memory must stay, so as not to starve the workload.
+func (r *Resources) Needed() (units.Bytes, error) {
 	meminfo, err := os.ReadFile("/proc/meminfo")
 	if err != nil {
 		return 0, err
 	}
-	return spare(string(meminfo), totalMemory()-r.bootMemory)
+	hotplugged := totalMemory() - r.bootMemory
+	unneeded, err := spare(string(meminfo), hotplugged)
+	return max(hotplugged-unneeded, 0), err
 }

@@ -69,7 +69,7 @@ func TestPrintable(t *testing.T) {
 }
 
 // connect returns the runner's side of a guest that reports a state, refuses to start, and
-// never answers OpSpare.
+// never answers OpNeeded.
 func connect(t *testing.T, state guestapi.State) *Agent {
 	t.Helper()
 	runnerEnd, guestEnd := net.Pipe()
@@ -80,7 +80,7 @@ func connect(t *testing.T, state guestapi.State) *Agent {
 			_ = errors.Join(wire.Write(stream, guestapi.Reply{Version: 1}), wire.Write(stream, state))
 		case guestapi.OpStart:
 			_ = wire.Write(stream, guestapi.Reply{Error: &guestapi.Error{Message: "no\x1b[2J", ExitCode: 0x17f}})
-		case guestapi.OpSpare:
+		case guestapi.OpNeeded:
 		default:
 			_ = wire.Write(stream, guestapi.Reply{})
 		}
@@ -122,7 +122,7 @@ func TestUnansweredCallEndsAtItsDeadline(t *testing.T) {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
-	if _, err := a.Call(ctx, guestapi.Request{Op: guestapi.OpSpare}); !errors.Is(err, context.DeadlineExceeded) {
+	if _, err := a.Call(ctx, guestapi.Request{Op: guestapi.OpNeeded}); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("got %v", err)
 	}
 	if err := a.SetClock(t.Context()); err != nil {

@@ -73,7 +73,7 @@ func (l *Logs) fetch(ctx context.Context, streams guestapi.Streams) {
 func (l *Logs) write(chunk guestapi.LogChunk) {
 	end := chunk.Offset + int64(len(chunk.Data))
 	l.mu.Lock()
-	dropped, ours := chunk.Offset-l.taken, !l.handedOver
+	dropped, ours := chunk.Offset-l.taken, !l.handedOver && end > l.taken
 	if ours {
 		l.taken = end
 	}
@@ -84,6 +84,6 @@ func (l *Logs) write(chunk guestapi.LogChunk) {
 	if dropped > 0 {
 		fmt.Fprintf(l.out, "\n[bellows: %d bytes of output were dropped, because nothing read them in time]\n", dropped)
 	}
-	_, _ = l.out.Write(chunk.Data)
+	_, _ = l.out.Write(chunk.Data[max(-dropped, 0):])
 	l.written.Set(end)
 }

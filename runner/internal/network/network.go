@@ -152,7 +152,8 @@ func awaitLink(ctx context.Context, name string) (netlink.Link, error) {
 	defer func() {
 		close(done)
 		go func() {
-			for range updates { //nolint:revive // The subscription ends only when it is drained.
+			// The subscription ends only when it is drained.
+			for range updates {
 			}
 		}()
 	}()

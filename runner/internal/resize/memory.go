@@ -44,11 +44,11 @@ func (r *Resizer) plugMemory(ctx context.Context, target units.Bytes, progress f
 	for nearest := max(plugged-target, target-plugged); err == nil; {
 		var spare units.Bytes
 		if target < plugged {
-			reply, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpSpare})
+			reply, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpNeeded})
 			if err != nil {
 				return inUse, err
 			}
-			spare = reply.Spare
+			spare = plugged - max(reply.Needed, 0)
 		}
 		goal := memoryGoal(plugged, target, spare, r.Machine.MemoryStep)
 		inUse = goal == plugged

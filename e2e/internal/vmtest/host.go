@@ -1,0 +1,240 @@
+package vmtest
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/bellows-vm/bellows/e2e/internal/host"
+	"github.com/bellows-vm/bellows/internal/fixture"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+// The images that a test can ask for.
+const (
+	Busybox  = "busybox"
+	Postgres = "postgres"
+)
+
+// testTimeout is far more than any test needs, also on a machine that is busy.
+const testTimeout = 8 * time.Minute
+
+// Host is a private $BELLOWS_HOME for one test. When the test ends its VMs are removed, and
+// it fails if a process or a data race is left.
+type Host struct {
+	*host.Host
+	T   *testing.T
+	Ctx context.Context
+}
+
+// New returns a host that boots Debian's kernel, unless env says otherwise.
+func New(t *testing.T, env ...string) *Host {
+	t.Helper()
+	h := &Host{T: t, Host: Must(host.New(Must(programs())(t)))(t)}
+	h.Env = append([]string{
+		"BELLOWS_KERNEL=debian", "BELLOWS_QEMU=", "BELLOWS_FAILPOINTS=" + h.Home,
+		"GORACE=atexit_sleep_ms=0 log_path=" + filepath.Join(h.Home, "race"),
+	}, env...)
+	t.Cleanup(h.cleanUp)
+	var cancel context.CancelFunc
+	h.Ctx, cancel = context.WithTimeout(t.Context(), testTimeout)
+	t.Cleanup(cancel)
+	return h
+}
+
+func (h *Host) cleanUp() {
+	races, _ := filepath.Glob(filepath.Join(h.Home, "race.*"))
+	for _, path := range races {
+		report, _ := os.ReadFile(path)
+		h.T.Errorf("%s", report)
+	}
+	if h.T.Failed() {
+		logs, _ := filepath.Glob(filepath.Join(h.Home, "vms", "*", "*.log"))
+		for _, path := range logs {
+			text, _ := os.ReadFile(path)
+			h.T.Logf("%s:\n%s", path, text[max(len(text)-6000, 0):])
+		}
+	}
+	if err := h.Close(); err != nil {
+		h.T.Error(err)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	if !Poll(ctx, func() bool { return len(h.Processes()) == 0 }) {
+		h.T.Errorf("processes are left: %v", h.Processes())
+	}
+}
+
+var (
+	building sync.Mutex
+	built    = map[string]bool{}
+)
+
+// Image puts one of the images into the host's store, and returns its name. It is built
+// once, and then linked.
+func (h *Host) Image(name string) string {
+	h.T.Helper()
+	building.Lock()
+	defer building.Unlock()
+	shared := &host.Host{Bin: h.Bin, Home: filepath.Join(scratch, name)}
+	if !built[name] {
+		source := func(ctx context.Context) (string, error) { return fixture.PostgresImage(ctx, io.Discard) }
+		if name == Busybox {
+			source = fixture.BusyboxImage
+		}
+		h.Check(shared.BuildImage(h.Ctx, Must(source(h.Ctx))(h.T), name))
+		built[name] = true
+	}
+	if out, err := exec.Command("cp", "--archive", "--link", "--force", filepath.Join(shared.Home, "images"), h.Home).CombinedOutput(); err != nil {
+		h.T.Fatalf("cp: %v: %s", err, out)
+	}
+	return name
+}
+
+// Must returns a function that gives the value, or fails a test with the error.
+func Must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+// Check fails the test on an error.
+func (h *Host) Check(err error) {
+	h.T.Helper()
+	if err != nil {
+		h.T.Fatal(err)
+	}
+}
+
+// Do runs bellows, which must succeed, and returns its output without the last newline.
+func (h *Host) Do(args ...string) string {
+	h.T.Helper()
+	return strings.TrimSuffix(Must(h.Bellows(h.Ctx, args...))(h.T), "\n")
+}
+
+// Sh runs a script in a guest, which must succeed, and returns its output.
+func (h *Host) Sh(vm, script string) string {
+	h.T.Helper()
+	return h.Do("exec", vm, "--", "sh", "-c", script)
+}
+
+// Outcome is how a command ended.
+type Outcome struct {
+	Code           int
+	Stdout, Stderr string
+}
+
+// Try runs bellows, with some input, however that ends.
+func (h *Host) Try(stdin string, args ...string) Outcome {
+	h.T.Helper()
+	return h.Begin(stdin, args...).Wait()
+}
+
+// Background is a bellows that runs beside the test.
+type Background struct {
+	*exec.Cmd
+	h              *Host
+	stdout, stderr bytes.Buffer
+}
+
+// Begin starts bellows.
+func (h *Host) Begin(stdin string, args ...string) *Background {
+	h.T.Helper()
+	b := &Background{Cmd: h.Command(h.Ctx, "bellows", args...), h: h}
+	b.Stdin, b.Stdout, b.Stderr = strings.NewReader(stdin), &b.stdout, &b.stderr
+	h.Check(b.Start())
+	return b
+}
+
+// Wait waits for bellows to end.
+func (b *Background) Wait() Outcome {
+	b.h.T.Helper()
+	err := b.Cmd.Wait()
+	if _, exited := errors.AsType[*exec.ExitError](err); err != nil && !exited || b.h.Ctx.Err() != nil {
+		b.h.T.Fatalf("%v: %v: %s", b.Args, err, &b.stderr)
+	}
+	return Outcome{b.ProcessState.ExitCode(), b.stdout.String(), b.stderr.String()}
+}
+
+// WantFailure checks that a command ended with that code, and with a last line of standard
+// error that has all these parts.
+func (h *Host) WantFailure(got Outcome, code int, parts ...string) {
+	h.T.Helper()
+	lines := strings.Split(strings.TrimSpace(got.Stderr), "\n")
+	if got.Code != code {
+		h.T.Errorf("exit code %d, want %d; stderr: %s", got.Code, code, got.Stderr)
+	}
+	for _, part := range parts {
+		if !strings.Contains(lines[len(lines)-1], part) {
+			h.T.Errorf("the message lacks %q: %s", part, got.Stderr)
+		}
+	}
+}
+
+// VM returns a VM.
+func (h *Host) VM(name string) *v1.VirtualMachine {
+	h.T.Helper()
+	return Must(h.Get(h.Ctx, name))(h.T)
+}
+
+// Condition returns a VM's condition, which is empty if it is absent.
+func Condition(vm *v1.VirtualMachine, kind string) metav1.Condition {
+	if c := meta.FindStatusCondition(vm.Status.Conditions, kind); c != nil {
+		return *c
+	}
+	return metav1.Condition{}
+}
+
+// Await waits for something to hold.
+func (h *Host) Await(what string, holds func() bool) {
+	h.T.Helper()
+	ctx, cancel := context.WithTimeout(h.Ctx, 3*time.Minute)
+	defer cancel()
+	if !Poll(ctx, holds) {
+		h.T.Fatalf("gave up waiting for %s", what)
+	}
+}
+
+// AwaitLog waits for the workload to print something.
+func (h *Host) AwaitLog(vm, text string) {
+	h.T.Helper()
+	h.Await("the output "+text, func() bool {
+		out, _ := h.Bellows(h.Ctx, "logs", vm)
+		return strings.Contains(out, text)
+	})
+}
+
+// Poll reports whether something came to hold before ctx ended.
+func Poll(ctx context.Context, holds func() bool) bool {
+	for pause := 10 * time.Millisecond; !holds(); pause = min(2*pause, 200*time.Millisecond) {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(pause):
+		}
+	}
+	return true
+}
+
+// Equal fails the test, and lets it go on, unless got is want.
+func Equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s = %#v, want %#v", what, got, want)
+	}
+}

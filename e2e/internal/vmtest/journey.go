@@ -1,0 +1,88 @@
+package vmtest
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/bellows-vm/bellows/e2e/internal/pgbench"
+	"github.com/bellows-vm/bellows/internal/fixture"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// OnEachQEMU runs a test on the host's QEMU and on QEMU 10, with more environment for its host.
+func OnEachQEMU(t *testing.T, test func(*Host), env ...string) {
+	t.Run("host QEMU", func(t *testing.T) { test(New(t, env...)) })
+	t.Run("QEMU 10", func(t *testing.T) {
+		test(New(t, append([]string{"BELLOWS_QEMU=" + Must(fixture.QEMU10(t.Context()))(t)}, env...)...))
+	})
+}
+
+// BusyPostgres runs Postgres as the VM db, from 0.5 to 4 CPUs and 512Mi to 4Gi, under pgbench.
+func (h *Host) BusyPostgres() *pgbench.Client {
+	h.T.Helper()
+	h.Do("run", h.Image(Postgres), "--name", "db", "--detach", "--cpus", "0.5:1:4", "--memory", "512Mi:4Gi", "-p", "0:5432")
+	server := pgbench.Local(Must(h.Port(h.Ctx, "db", 5432))(h.T))
+	h.Check(server.Init(h.Ctx))
+	client := Must(server.Start(h.Ctx))(h.T)
+	h.T.Cleanup(client.Close)
+	return client
+}
+
+// WantEveryCommit stops pgbench, and checks that its one connection lived, that nothing
+// failed, and that the database has exactly the transactions that it acknowledged.
+func (h *Host) WantEveryCommit(client *pgbench.Client) {
+	h.T.Helper()
+	h.Check(client.AwaitCommits(h.Ctx))
+	result := Must(client.Stop())(h.T)
+	Equal(h.T, "failed transactions", result.Failed, 0)
+	rows := h.Do("exec", "db", "--", "psql", "-Atc", "select count(*) from pgbench_history")
+	Equal(h.T, "rows in pgbench_history", rows, strconv.Itoa(len(result.Commits)))
+}
+
+// Journey takes a busy Postgres up, over, down and over again. It returns the VM as it was
+// at each of the five stops.
+func Journey(h *Host) (stops []*v1.VirtualMachine) {
+	client := h.BusyPostgres()
+	const checksum = "sync; echo 3 >/proc/sys/vm/drop_caches; sha256sum /payload"
+	asRoot := func(script string) string { return h.Do("exec", "db", "-u", "root", "--", "sh", "-c", script) }
+	written := asRoot("head -c 8M /dev/urandom >/payload; " + checksum)
+	_, bootTotal, err := h.GuestSize(h.Ctx, "db")
+	h.Check(err)
+
+	arrive := func(cpus string, nproc int, memory units.Bytes) {
+		h.T.Helper()
+		h.Check(client.AwaitCommits(h.Ctx))
+		online, total, err := h.GuestSize(h.Ctx, "db")
+		h.Check(err)
+		vm := h.VM("db")
+		Equal(h.T, "nproc", online, nproc)
+		Equal(h.T, "MemTotal beyond that at boot", total-bootTotal, memory-512*units.MiB)
+		Equal(h.T, "status.cpus", vm.Status.CPUs.String(), cpus)
+		Equal(h.T, "status.memorySize", vm.Status.MemorySize.String(), memory.String())
+		Equal(h.T, "status.phase", vm.Status.Phase, v1.Running)
+		stops = append(stops, vm)
+	}
+	arrive("1", 1, 512*units.MiB)
+	h.Do("scale", "db", "--cpus", "3", "--memory", "2Gi")
+	arrive("3", 3, 2*units.GiB)
+	first := Must(h.Migrate(h.Ctx, "db"))(h.T)
+	arrive("3", 3, 2*units.GiB)
+	h.Do("scale", "db", "--cpus", "0.5", "--memory", "512Mi")
+	arrive("0.5", 1, 512*units.MiB)
+	h.Do("migrate", "db")
+	arrive("0.5", 1, 512*units.MiB)
+
+	h.WantEveryCommit(client)
+	Equal(h.T, "the file's checksum, read from the disk", asRoot(checksum), written)
+	Equal(h.T, "runner", stops[4].Status.PodName, "db-3")
+	Equal(h.T, "processes (supervisor, runner, QEMU)", len(h.Processes()), 3)
+	if info := first.Status.Info; info.RAM.Transferred == 0 || info.Disk.Transferred < 8<<20 || info.Disk.Transferred > 200<<20 {
+		h.T.Errorf("a migration should copy memory, and the overlay without its base: %+v", info)
+	}
+	if version := stops[4].Status.Machine.QEMUVersion; strings.HasSuffix(h.T.Name(), "QEMU_10") && !strings.HasPrefix(version, "10.") {
+		h.T.Errorf("QEMU's version is %s", version)
+	}
+	return stops
+}

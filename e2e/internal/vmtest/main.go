@@ -1,0 +1,76 @@
+// Package vmtest is what the tests on real VMs share: the programs, built from the work
+// tree, and a host whose methods fail the test.
+package vmtest
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+)
+
+// scratch holds the programs and the images that all tests of a package share.
+var scratch string
+
+// Main is a package's TestMain.
+func Main(m *testing.M) {
+	var err error
+	if scratch, err = os.MkdirTemp("", "bellows-test-"); err == nil {
+		// Some tests run the programs as another user.
+		err = os.Chmod(scratch, 0o755)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	code := m.Run()
+	_ = os.RemoveAll(scratch)
+	os.Exit(code)
+}
+
+// Root returns the root of the work tree.
+var Root = sync.OnceValues(func() (string, error) {
+	out, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}").Output()
+	return strings.TrimSpace(string(out)), err
+})
+
+// programs builds the programs with their failpoints, and with the race detector if the
+// tests have it. The agent is always static, as PID 1 must be.
+var programs = sync.OnceValues(func() (string, error) {
+	root, err := Root()
+	if err != nil {
+		return "", err
+	}
+	bin := filepath.Join(scratch, "bin")
+	build := func(cgo string, args ...string) error {
+		cmd := exec.Command("go", append([]string{"build", "-tags=failpoints", "-ldflags=-s -w", "-o", bin + "/"}, args...)...)
+		cmd.Dir, cmd.Env = root, append(os.Environ(), "CGO_ENABLED="+cgo)
+		if out, err := cmd.CombinedOutput(); err != nil {
+			return fmt.Errorf("go build: %w: %s", err, out)
+		}
+		return nil
+	}
+	static := []string{"-trimpath", "./guest-agent/cmd/...", "./images/cmd/bellows-kernel", "./vm-builder/cmd/..."}
+	concurrent := []string{"./cli/cmd/bellows", "./runner/cmd/..."}
+	if raceDetector {
+		return bin, errors.Join(touchSources(root), build("0", static...), build("1", append([]string{"-race"}, concurrent...)...))
+	}
+	return bin, errors.Join(touchSources(root), build("0", append(static, concurrent...)...))
+})
+
+// touchSources tells go test, which watches what a test looks at, that a cached result
+// holds only until a source file changes.
+func touchSources(root string) error {
+	return filepath.WalkDir(root, func(path string, d fs.DirEntry, err error) error {
+		if err == nil && d.IsDir() && (d.Name() == ".git" || d.Name() == "bin") {
+			return fs.SkipDir
+		}
+		_, _ = os.Stat(path)
+		return nil
+	})
+}

@@ -1,0 +1,97 @@
+package vm_test
+
+import (
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/registry"
+
+	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+	"github.com/bellows-vm/bellows/internal/fixture"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+func TestMissingImage(t *testing.T) {
+	h := vmtest.New(t)
+	empty := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	defer empty.Close()
+	image := strings.TrimPrefix(empty.URL, "http://") + "/nonesuch:1"
+	h.WantFailure(h.Try("", "run", image), 1, image, "vm-builder")
+	wantNothingLeft(h)
+}
+
+func TestCorruptLayer(t *testing.T) {
+	h := vmtest.New(t)
+	layout := t.TempDir()
+	h.Check(os.CopyFS(layout, os.DirFS(strings.TrimPrefix(vmtest.Must(fixture.BusyboxImage(h.Ctx))(t), "oci:"))))
+	for _, blob := range vmtest.Must(filepath.Glob(layout + "/blobs/sha256/*"))(t) {
+		if data := vmtest.Must(os.ReadFile(blob))(t); len(data) > 100_000 {
+			data[len(data)/2] ^= 1
+			h.Check(os.WriteFile(blob, data, 0o600))
+		}
+	}
+	h.WantFailure(h.Try("", "run", "oci:"+layout), 1, "layer 1")
+	wantNothingLeft(h)
+}
+
+func TestMissingQEMU(t *testing.T) {
+	h := vmtest.New(t, "PATH=/nonesuch")
+	h.WantFailure(h.Try("", "run", h.Image(vmtest.Busybox)), 1, "QEMU is not installed", "apt install")
+	wantNothingLeft(h)
+}
+
+func TestTakenPortIsReportedBeforeAnythingBoots(t *testing.T) {
+	// With no QEMU to be found, the message shows which came first.
+	h := vmtest.New(t, "BELLOWS_QEMU=/nonesuch")
+	taken := vmtest.Must(net.Listen("tcp4", "127.0.0.1:0"))(t)
+	defer taken.Close()
+	port := taken.Addr().(*net.TCPAddr).Port
+	h.WantFailure(h.Try("", "run", h.Image(vmtest.Busybox), "-p", fmt.Sprint(port, ":80")), 1, fmt.Sprint("port ", port), "it is taken")
+	wantNothingLeft(h)
+}
+
+func TestCommandThatDoesNotExist(t *testing.T) {
+	h := vmtest.New(t)
+	got := h.Try("", "run", h.Image(vmtest.Busybox), "--detach", "--restart", "Always", "--", "nonesuch")
+	vmtest.Equal(t, "outcome", got, vmtest.Outcome{
+		Code: 127, Stderr: `bellows: VM "busybox" did not start: command "nonesuch" does not exist in the guest (PATH is /bin)` + "\n",
+	})
+	wantNothingLeft(h)
+}
+
+func TestGuestPanicAndQEMUsOwnMessage(t *testing.T) {
+	h := vmtest.New(t)
+	got := h.Try("", "run", h.Image(vmtest.Busybox), "--", "sh", "-c", "echo c >/proc/sysrq-trigger")
+	h.WantFailure(got, 1, "the guest's kernel panicked: sysrq triggered crash")
+	wantNoProcess(h)
+	vmtest.Equal(t, "reason", vmtest.Condition(h.VM("busybox"), v1.ConditionAvailable).Reason, "GuestPanicked")
+
+	// The same VM, started with a kernel that QEMU cannot load.
+	kernel := t.TempDir()
+	h.Check(os.WriteFile(kernel+"/kernel.json", []byte("{}"), 0o644))
+	h.Check(os.WriteFile(kernel+"/vmlinux", make([]byte, 1<<16), 0o644))
+	h.Env = append(h.Env, "BELLOWS_KERNEL="+kernel)
+	const qemuSays = "linux kernel too old to load a ram disk"
+	h.WantFailure(h.Try("", "start", "busybox"), 1, "did not start", qemuSays)
+	wantNoProcess(h)
+	if message := vmtest.Condition(h.VM("busybox"), v1.ConditionAvailable).Message; !strings.Contains(message, qemuSays) {
+		t.Errorf("status says %q", message)
+	}
+}
+
+func TestCtrlCDuringBootLeavesNothing(t *testing.T) {
+	h := vmtest.New(t)
+	reached, _ := h.HoldAt("booting")
+	run := h.Begin("", append([]string{"run", h.Image(vmtest.Busybox), "--detach"}, idle...)...)
+	reached()
+	h.Check(run.Process.Signal(os.Interrupt))
+	vmtest.Equal(t, "exit code", run.Wait().Code, 130)
+	wantNothingLeft(h)
+}

@@ -1,0 +1,146 @@
+package vm_test
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+func TestPostgresJourney(t *testing.T) {
+	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
+		machine := vmtest.Journey(h)[4].Status.Machine
+		if machine.Accelerator == "tcg" {
+			vmtest.Equal(h.T, "scaling mode", machine.CPUScalingMode, v1.SysfsScaling)
+			if notes := strings.Join(machine.Notes, "\n"); !strings.Contains(notes, "cannot hot-add") {
+				h.T.Errorf("status does not say why vCPUs are scaled through sysfs: %q", notes)
+			}
+		}
+	})
+}
+
+// beforeCommit has a point in each step of a migration, up to the target's last word.
+var beforeCommit = []string{
+	"target-offered", "target-started", "source-copying-disk", "source-copying-memory",
+	"source-paused", "source-disk-finished", "target-loaded",
+}
+
+func TestKillingTheTargetBeforeTheCommitLeavesTheSourceServing(t *testing.T) {
+	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
+		client := h.BusyPostgres()
+		target := 1
+		attempt := func(point string, victim func(string, int) vmtest.Process) {
+			target++
+			reached, release := h.HoldAt(point)
+			migrate := h.Begin("", "migrate", "db")
+			reached()
+			h.Kill(victim("db", target))
+			release()
+			h.WantFailure(migrate.Wait(), 1, `VM "db" was not migrated`)
+			vm := h.VM("db")
+			vmtest.Equal(h.T, point+": runner", vm.Status.PodName, "db-1")
+			vmtest.Equal(h.T, point+": phase", vm.Status.Phase, v1.Running)
+			vmtest.Equal(h.T, point+": a query", h.Do("exec", "db", "--", "psql", "-Atc", "select 1"), "1")
+		}
+		for i, point := range beforeCommit {
+			attempt(point, h.Runner)
+			if qemuRuns := i > 0; qemuRuns {
+				attempt(point, h.QEMU)
+			}
+		}
+		h.Check(client.AwaitCommits(h.Ctx))
+		vmtest.Equal(h.T, "runners' folders", len(vmtest.Must(os.ReadDir(h.Home+"/vms/db/runners"))(h.T)), 1)
+		h.Do("migrate", "db")
+		h.WantEveryCommit(client)
+	})
+}
+
+func TestMigrationThatCannotFinishLeavesTheSourceServing(t *testing.T) {
+	h := vmtest.New(t)
+	client := h.BusyPostgres()
+
+	h.WantFailure(h.Try("", "migrate", "db", "--max-bandwidth", "1Mi", "--timeout", "1s"), 1, "did not finish within 1s")
+
+	// The target hangs while the guest is paused, with no connection closing to say so.
+	reached, release := h.HoldAt("source-paused")
+	migrate := h.Begin("", "migrate", "db")
+	reached()
+	h.WantFailure(h.Try("", "migrate", "db"), 1, "being migrated already")
+	h.Signal(h.Runner("db", 3), syscall.SIGSTOP)
+	release()
+	h.WantFailure(migrate.Wait(), 1, "was not migrated", "target")
+
+	reached, release = h.HoldAt("source-copying-memory")
+	migrate = h.Begin("", "migrate", "db", "--max-bandwidth", "20Mi", "--auto-converge=false")
+	reached()
+	h.Check(migrate.Process.Signal(os.Interrupt))
+	vmtest.Equal(t, "exit code after Ctrl-C", migrate.Wait().Code, 130)
+	release()
+	h.Await("the migration to be cancelled", func() bool { return h.VM("db").Status.Phase == v1.Running })
+
+	vmtest.Equal(t, "runner", h.VM("db").Status.PodName, "db-1")
+	h.WantEveryCommit(client)
+}
+
+func TestAfterTheCommitOnlyTheTargetHasTheVM(t *testing.T) {
+	h := vmtest.New(t)
+	runIdle(h)
+	h.Sh("busybox", "echo before >/file; sync")
+
+	// The source dies with the target holding the commit.
+	reached, release := h.HoldAt("target-committed")
+	migrate := h.Begin("", "migrate", "busybox")
+	reached()
+	source := h.QEMU("busybox", 1)
+	h.Await("the source to end its QEMU", func() bool { return source.Status("State") == "" })
+	h.Kill(h.Runner("busybox", 1))
+	release()
+	vmtest.Equal(t, "exit code", migrate.Wait().Code, 0)
+	h.Sh("busybox", "echo after >>/file; sync")
+
+	// The target dies with it. That costs the guest's memory, and none of its disk.
+	reached, _ = h.HoldAt("target-committed")
+	migrate = h.Begin("", "migrate", "busybox")
+	reached()
+	h.Kill(h.Runner("busybox", 3))
+	h.WantFailure(migrate.Wait(), 1, "after the commit")
+	wantNoProcess(h)
+	vmtest.Equal(t, "phase", h.VM("busybox").Status.Phase, v1.Failed)
+	h.Do("start", "busybox")
+	vmtest.Equal(t, "the file", h.Sh("busybox", "cat /file"), "before\nafter")
+}
+
+func TestOutputClockAndDiskCarryOverMigrations(t *testing.T) {
+	h := vmtest.New(t)
+	count := `i=0; while [ ! -e /stop ]; do i=$((i+1)); echo $i; usleep 1000; done; echo end; sleep 9999`
+	h.Do("run", h.Image(vmtest.Busybox), "-d", "--", "sh", "-c", count)
+	const checksum = "echo 3 >/proc/sys/vm/drop_caches; sha256sum /bin/busybox"
+	want := h.Sh("busybox", checksum)
+
+	session := h.Begin("", "exec", "busybox", "--", "sh", "-c", "touch /attached; sleep 9999")
+	h.Sh("busybox", "until [ -e /attached ]; do usleep 10000; done; date -s @1000000000")
+	full := vmtest.Must(h.Migrate(h.Ctx, "busybox", "--incremental=false"))(t)
+	h.WantFailure(session.Wait(), 1, "the VM has migrated")
+	incremental := vmtest.Must(h.Migrate(h.Ctx, "busybox"))(t)
+	if full.Status.Info.Disk.Total == 0 || incremental.Status.Phase != v1.MigrationSucceeded {
+		t.Errorf("migrations: %+v and %+v", full.Status, incremental.Status)
+	}
+	vmtest.Equal(t, "a file of the image", h.Sh("busybox", checksum), want)
+	if now := vmtest.Must(strconv.ParseInt(h.Sh("busybox", "date +%s"), 10, 64))(t); now < h.VM("busybox").CreationTimestamp.Unix() {
+		t.Errorf("the guest's clock says %d after a migration", now)
+	}
+
+	h.Sh("busybox", "touch /stop")
+	h.AwaitLog("busybox", "end")
+	lines := strings.Split(h.Do("logs", "busybox"), "\n")
+	for i, line := range lines[:len(lines)-1] {
+		if line != fmt.Sprint(i+1) {
+			t.Fatalf("line %d of the output is %q", i+1, line)
+		}
+	}
+}

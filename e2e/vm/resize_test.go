@@ -1,0 +1,102 @@
+package vm_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+func TestResizeThatTheGuestCannotFinish(t *testing.T) {
+	h := vmtest.New(t)
+	runIdle(h, "--memory", "256Mi:2Gi")
+	_, bootTotal, err := h.GuestSize(h.Ctx, "busybox")
+	h.Check(err)
+	wantTrueSize := func(reason string) units.Bytes {
+		t.Helper()
+		vm := h.VM("busybox")
+		_, total, err := h.GuestSize(h.Ctx, "busybox")
+		h.Check(err)
+		size := 256*units.MiB + total - bootTotal
+		vmtest.Equal(t, "status.memorySize", vm.Status.MemorySize.String(), size.String())
+		vmtest.Equal(t, "reason", vmtest.Condition(vm, v1.ConditionResizeFailed).Reason, reason)
+		vmtest.Equal(t, "phase", vm.Status.Phase, v1.Running)
+		return size
+	}
+
+	h.Do("scale", "busybox", "--memory", "2Gi")
+	h.Sh("busybox", "fallocate -l 600M /dev/shm/held")
+	h.WantFailure(h.Try("", "scale", "busybox", "--memory", "256Mi"), 1, "should have 256Mi", "the workload is using the rest")
+	if size := wantTrueSize("MemoryInUse"); size <= 600*units.MiB || size > units.GiB {
+		t.Errorf("a guest that holds 600Mi was left with %s", size)
+	}
+	h.Do("migrate", "busybox")
+	vmtest.Equal(t, "restarts", h.VM("busybox").Status.WorkloadRestartCount, 0)
+
+	h.Do("scale", "busybox", "--memory", "1536Mi")
+	vmtest.Equal(t, "size", wantTrueSize(""), 1536*units.MiB)
+	h.Sh("busybox", "rm /dev/shm/held")
+	h.Do("scale", "busybox", "--memory", "256Mi")
+	vmtest.Equal(t, "size", wantTrueSize(""), 256*units.MiB)
+
+	// Memory that is plugged and that the guest does not bring online is not the guest's.
+	h.Sh("busybox", "echo offline >/sys/devices/system/memory/auto_online_blocks")
+	h.WantFailure(h.Try("", "scale", "busybox", "--memory", "1Gi"), 1, "has 256Mi of memory and should have 1Gi")
+	wantTrueSize("MemoryNotResized")
+	vmtest.Equal(t, "plugged", h.VM("busybox").Status.Resources.Memory.Plugged.String(), "1Gi")
+	h.Do("scale", "busybox", "--memory", "256Mi")
+	vmtest.Equal(t, "plugged", h.VM("busybox").Status.Resources.Memory.Plugged.String(), "256Mi")
+
+	h.WantFailure(h.Try("", "scale", "busybox", "--memory", "4Gi"), 1, "outside the VM's bounds, 256Mi to 2Gi")
+}
+
+func TestFractionOfACoreIsEnforcedOrStatusSaysSo(t *testing.T) {
+	h := vmtest.New(t)
+	runIdle(h, "--cpus", "0.25:1:2")
+	h.Do("scale", "busybox", "--cpus", "1.25")
+	if c := vmtest.Condition(h.VM("busybox"), v1.ConditionCPULimitNotEnforced); c.Status == "True" {
+		if os.Geteuid() == 0 || !strings.Contains(c.Message, "may not write a cgroup") {
+			t.Errorf("user %d: %s", os.Geteuid(), c.Message)
+		}
+		return
+	}
+
+	group := string(vmtest.Must(os.ReadFile(filepath.Join(h.RunnerDir("busybox", 1), "cgroup")))(t))
+	read := func(v1Name, v2Name string) string {
+		data, err := os.ReadFile(filepath.Join(group, v1Name))
+		if _, isV2 := os.Stat(filepath.Join(group, "vcpus")); isV2 == nil {
+			data, err = os.ReadFile(filepath.Join(group, "vcpus", v2Name))
+		}
+		h.Check(err)
+		return string(data)
+	}
+	vmtest.Equal(t, "quota in 20 ms", strings.Fields(read("cpu.cfs_quota_us", "cpu.max"))[0], "25000")
+	threads := strings.Fields(read("tasks", "cgroup.threads"))
+	vmtest.Equal(t, "threads under the quota", len(threads), 2)
+	for _, thread := range threads {
+		name := vmtest.Must(os.ReadFile(fmt.Sprintf("/proc/%d/task/%s/comm", h.QEMU("busybox", 1).PID, thread)))(t)
+		if !strings.HasPrefix(string(name), "CPU ") {
+			t.Errorf("thread %q is no vCPU", name)
+		}
+	}
+
+	h.Do("scale", "busybox", "--cpus", "0.25")
+	before := read("cpu.stat", "cpu.stat")
+	h.Sh("busybox", "while :; do :; done >/dev/null 2>&1 &")
+	throttled := func(stat string) (n int) {
+		_, rest, _ := strings.Cut(stat, "nr_throttled")
+		_, _ = fmt.Sscan(rest, &n)
+		return n
+	}
+	h.Await("a busy guest to be throttled", func() bool { return throttled(read("cpu.stat", "cpu.stat")) > throttled(before)+20 })
+
+	h.Do("rm", "--force", "busybox")
+	if _, err := os.Stat(group); err == nil {
+		t.Errorf("the cgroup %s is left", group)
+	}
+}
