@@ -84,7 +84,9 @@ func (h *Host) Runner(vm string, number int) Process {
 // QEMU returns the QEMU of a VM's runner.
 func (h *Host) QEMU(vm string, number int) Process {
 	h.T.Helper()
-	return h.only("QEMU", func(p Process) bool { return slices.Contains(p.Args, "-nodefaults") && p.holds(h.RunnerDir(vm, number)) })
+	return h.only("QEMU", func(p Process) bool {
+		return slices.Contains(p.Args, "-nodefaults") && p.holds(h.RunnerDir(vm, number))
+	})
 }
 
 // Signal signals a process.
