@@ -35,7 +35,7 @@ func TestExecAndConsole(t *testing.T) {
 		t.Errorf("cat gave back %d of %d bytes, code %d: %s", len(got.Stdout), len(data), got.Code, got.Stderr)
 	}
 
-	abandoned := h.Begin("", "exec", "busybox", "--", "sleep", "7777")
+	abandoned := h.Begin(string(data), "exec", "busybox", "-i", "--", "sleep", "7777")
 	sleepers := func() string { return h.Sh("busybox", "ps -o args | grep -c '^sleep 7777' || true") }
 	h.Await("the command to start", func() bool { return sleepers() == "1" })
 	h.Check(abandoned.Process.Kill())

@@ -76,12 +76,20 @@ func TestMigrationThatCannotFinishLeavesTheSourceServing(t *testing.T) {
 	h.WantFailure(migrate.Wait(), 1, "was not migrated", "target")
 
 	reached, release = h.HoldAt("source-copying-memory")
-	migrate = h.Begin("", "migrate", "db", "--max-bandwidth", "20Mi", "--auto-converge=false")
+	migrate = h.Begin("", "migrate", "db", "--max-bandwidth", "4Mi")
 	reached()
 	h.Check(migrate.Process.Signal(os.Interrupt))
-	vmtest.Equal(t, "exit code after Ctrl-C", migrate.Wait().Code, 130)
 	release()
-	h.Await("the migration to be cancelled", func() bool { return h.VM("db").Status.Phase == v1.Running })
+	h.WantFailure(migrate.Wait(), 130, "was cancelled")
+
+	// The source's own QEMU hangs, and later comes back.
+	reached, release = h.HoldAt("source-copying-disk")
+	migrate = h.Begin("", "migrate", "db", "--timeout", "5s")
+	reached()
+	h.Signal(h.QEMU("db", 1), syscall.SIGSTOP)
+	release()
+	h.WantFailure(migrate.Wait(), 1, "did not finish within 5s")
+	h.Signal(h.QEMU("db", 1), syscall.SIGCONT)
 
 	vmtest.Equal(t, "runner", h.VM("db").Status.PodName, "db-1")
 	h.WantEveryCommit(client)

@@ -36,6 +36,7 @@ func TestResizeThatTheGuestCannotFinish(t *testing.T) {
 		t.Errorf("a guest that holds 600Mi was left with %s", size)
 	}
 	h.Do("migrate", "busybox")
+	wantTrueSize("MemoryInUse")
 	vmtest.Equal(t, "restarts", h.VM("busybox").Status.WorkloadRestartCount, 0)
 
 	h.Do("scale", "busybox", "--memory", "1536Mi")

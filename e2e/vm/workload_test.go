@@ -56,9 +56,12 @@ func TestWorkloadHasAContainersSemantics(t *testing.T) {
 	vmtest.Equal(t, "sysctl", h.Sh("app", "cat /proc/sys/vm/swappiness"), "7")
 	vmtest.Equal(t, "kernel argument", h.Sh("app", "grep -o 'bellows.test.*' /proc/cmdline"), "bellows.test=a,b")
 	vmtest.Equal(t, "cgroup", h.Sh("app", "cat /proc/self/cgroup"), "0::/workload/run-0")
-	if kib := vmtest.Must(strconv.Atoi(h.Sh("app", "df -k / | awk 'END {print $2}'")))(t); kib < 19<<20 {
-		t.Errorf("the root file system has %d KiB of a 20Gi disk", kib)
+	wantDisk := func(gib int) {
+		if kib := vmtest.Must(strconv.Atoi(h.Sh("app", "df -k / | awk 'END {print $2}'")))(t); kib < gib<<20 {
+			t.Errorf("the root file system has %d KiB, want at least %d GiB", kib, gib)
+		}
 	}
+	wantDisk(19)
 	h.Await("the orphan to be reaped", func() bool { return h.Sh("app", "ps -o comm | grep -c '^sleep'") == "1" })
 
 	h.Do("stop", "app")
@@ -67,7 +70,11 @@ func TestWorkloadHasAContainersSemantics(t *testing.T) {
 	wantUnmounted(t, filepath.Join(h.RunnerDir("app", 1), "root.qcow2"))
 
 	h.Do("scale", "app", "--cpus", "1")
-	h.Do("start", "app")
+	h.WantFailure(h.Try("", "start", "app", "--disk-size", "1Gi"), 1, "cannot shrink", "20Gi")
+	h.WantFailure(h.Try("", "start", "app", "--disk-size", "30"), 2, "needs a unit")
+	h.Do("start", "app", "--disk-size", "30Gi", "-p", "0:80")
+	vmtest.Must(h.Port(h.Ctx, "app", 80))(t)
+	wantDisk(29)
 	h.AwaitLog("app", "kept\nready")
 	vmtest.Equal(t, "output", h.Do("logs", "app"), firstBoot+"ready\nstopped by USR1\n"+strings.Replace(firstBoot, "\n2\n", "\n1\n", 1)+"kept\nready")
 

@@ -27,6 +27,9 @@ const commandTimeout = time.Minute
 // ErrClosed means that QEMU has closed its monitor, which it does when it ends.
 var ErrClosed = errors.New("QEMU has closed its monitor")
 
+// ErrSilent means that QEMU has not answered in time. It may yet carry the command out.
+var ErrSilent = errors.New("QEMU does not answer")
+
 // Error is QEMU's refusal of a command.
 type Error struct {
 	Class       string `json:"class"`
@@ -158,7 +161,7 @@ func (m *Monitor) call(ctx context.Context, command qmp.Command, rights []byte, 
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, commandTimeout, errors.New("QEMU does not answer"))
+	ctx, cancel := context.WithTimeoutCause(ctx, commandTimeout, ErrSilent)
 	defer cancel()
 	id, reply := m.expectReply()
 	defer m.forget(id)

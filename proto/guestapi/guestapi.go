@@ -10,6 +10,7 @@ package guestapi
 
 import (
 	"net/netip"
+	"strconv"
 	"time"
 
 	"github.com/bellows-vm/bellows/proto/units"
@@ -49,8 +50,11 @@ const (
 	// OpLogs takes LogOffset. The stream then carries the workload's output from there on,
 	// as frames of LogChunk.
 	OpLogs Op = "logs"
-	// OpExec takes Exec. The stream then carries frames of ExecFrame both ways.
+	// OpExec takes Exec and ExecID. The stream then carries frames of ExecFrame both ways.
 	OpExec Op = "exec"
+	// OpHangUp takes ExecID, and hangs that command up. The end of its stream would too, but
+	// that can be stuck behind input that the command does not read.
+	OpHangUp Op = "hangUp"
 	// OpShutdown stops the workload, which has Wait to end. State.Done follows.
 	OpShutdown Op = "shutdown"
 )
@@ -63,6 +67,7 @@ type Request struct {
 	Size      *Size        `json:"size,omitempty"`
 	Exec      *Exec        `json:"exec,omitempty"`
 	Time      time.Time    `json:"time,omitzero"`
+	ExecID    string       `json:"execID,omitempty"`
 	LogOffset int64        `json:"logOffset,omitempty"`
 	Wait      units.Millis `json:"waitMs,omitempty"`
 }
@@ -146,4 +151,16 @@ type Exit struct {
 	OOMKilled bool `json:"oomKilled,omitempty"`
 	// Message adds what the code does not say.
 	Message string `json:"message,omitempty"`
+}
+
+// Describe says in words how the workload ended.
+func (e *Exit) Describe() string {
+	switch {
+	case e.OOMKilled:
+		return "the workload was killed because the guest ran out of memory"
+	case e.Message != "":
+		return e.Message
+	default:
+		return "the workload exited with code " + strconv.Itoa(e.Code)
+	}
 }

@@ -1,6 +1,8 @@
 package runnerapi
 
 import (
+	"time"
+
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -141,6 +143,11 @@ type Migration struct {
 
 // ReasonCancelled is the reason of a migration's Failure when its driver gave it up.
 const ReasonCancelled = "Cancelled"
+
+// TimedOut is the Failure of a migration that did not finish in time.
+func TimedOut(timeout time.Duration) *Problem {
+	return &Problem{Reason: "TimedOut", Message: "the migration did not finish within " + timeout.String()}
+}
 
 // MigrationStep is how far a migration has come.
 type MigrationStep string

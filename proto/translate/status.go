@@ -2,7 +2,6 @@ package translate
 
 import (
 	"cmp"
-	"fmt"
 	"net"
 	"net/netip"
 
@@ -18,6 +17,9 @@ import (
 func Status(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 	s := &vm.Status
 	s.WorkloadRestartCount = int32(o.Workload.Restarts)
+	if exit := o.Workload.LastExit; exit != nil && o.Workload.Restarts > 0 && o.Phase == runnerapi.Running {
+		s.LastRestartCause = exit.Describe()
+	}
 	if o.Runtime != nil {
 		s.Machine = machineStatus(o.Runtime)
 	}
@@ -102,13 +104,11 @@ func live(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 func availability(o runnerapi.Observed) (available bool, reason, message string) {
 	switch exit := o.Workload.LastExit; {
 	case o.Phase == runnerapi.Stopping:
-		return false, "Stopping", "the guest is shutting down"
+		return false, v1.ReasonStopping, "the guest is shutting down"
 	case o.Workload.Running || exit == nil:
 		return true, "Running", "the workload is running"
-	case exit.Message != "":
-		return false, "WorkloadRestarting", exit.Message + "; it will be started again"
 	default:
-		return false, "WorkloadRestarting", fmt.Sprintf("the workload exited with code %d; it will be started again", exit.Code)
+		return false, v1.ReasonWorkloadRestarting, exit.Describe() + "; it will be started again"
 	}
 }
 
@@ -153,7 +153,7 @@ func Restarts(policy v1.RestartPolicy, r *runnerapi.Result) bool {
 // Restarting records that a VM has ended and will be booted again.
 func Restarting(vm *v1.VirtualMachine, r *runnerapi.Result, now metav1.Time) {
 	Ended(vm, r, now)
-	Pending(vm, "Restarting", r.Message+"; the VM will be booted again", now)
+	Pending(vm, v1.ReasonRestarting, r.Message+"; the VM will be booted again", now)
 	vm.Status.RestartCount++
 	vm.Status.LastRestartCause = r.Message
 }

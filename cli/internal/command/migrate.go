@@ -1,6 +1,7 @@
 package command
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -19,7 +20,7 @@ import (
 func migrateCommand(b Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "migrate NAME", Short: "Move a running VM to a new runner, with its connections open", Args: oneName,
-		Long:    "Move a running VM to a new runner, with its connections open.\nCtrl-C cancels the move, and the VM stays where it is.",
+		Long:    "Move a running VM to a new runner, with its connections open.\nCtrl-C cancels the move, unless it has passed its commit point.",
 		Example: "  bellows migrate db",
 	}
 	flags := cmd.Flags()
@@ -48,7 +49,9 @@ func migrateCommand(b Backend) *cobra.Command {
 			CompletionTimeout: int32(min(math.Ceil(timeout.Seconds()), math.MaxInt32)),
 		}}
 		m.GenerateName = vm.Name + "-"
-		if m, err = followMigration(cmd, b, m); err != nil {
+		if m, err = followMigration(cmd, b, m); cmd.Context().Err() != nil {
+			return awaitCancellation(cmd, b, vm)
+		} else if err != nil {
 			return err
 		}
 		return reportMigration(cmd.OutOrStdout(), m, *output)
@@ -69,6 +72,24 @@ func followMigration(cmd *cobra.Command, b Backend, request *v1.VirtualMachineMi
 		_ = bar.Set(percent)
 	}
 	return nil, errors.New("the migration has gone")
+}
+
+// awaitCancellation says where an interrupted migration has left the VM.
+func awaitCancellation(cmd *cobra.Command, b Backend, before *v1.VirtualMachine) error {
+	for vm, err := range b.Watch(context.WithoutCancel(cmd.Context()), before.Name) {
+		switch {
+		case err != nil:
+			return err
+		case vm.Status.Phase == v1.PreMigrating || vm.Status.Phase == v1.Migrating:
+		case vm.Status.PodName == before.Status.PodName:
+			return exitError{exitInterrupted, "the migration was cancelled, and the VM stays where it was"}
+		case vm.Status.Phase.Live():
+			return exitError{exitInterrupted, "it was too late to cancel: the VM has moved to " + vm.Status.PodName}
+		default:
+			return notRunning(vm)
+		}
+	}
+	return exitError{code: exitInterrupted}
 }
 
 // progress never says 100 percent: the last pass over memory may turn out not to be.

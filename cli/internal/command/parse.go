@@ -135,3 +135,25 @@ func nameFor(image string) string {
 	name = notInName.ReplaceAllString(strings.ToLower(name), "-")
 	return cmp.Or(strings.Trim(name[:min(len(name), 40)], "-"), "vm")
 }
+
+func parsePublications(texts []string) (all []vmdir.Publication, err error) {
+	for _, text := range texts {
+		p, err := parsePublication(text)
+		if err != nil {
+			return nil, usageError("--publish %s: %v", text, err)
+		}
+		all = append(all, p)
+	}
+	return all, nil
+}
+
+func parseDiskSize(text string) (resource.Quantity, error) {
+	size, err := parseBytes(text)
+	if err == nil && size < units.MiB {
+		err = fmt.Errorf("%s is too small for a disk%s", text, unitHint(text))
+	}
+	if err != nil {
+		return resource.Quantity{}, usageError("--disk-size: %v", err)
+	}
+	return v1.Quantity(size), nil
+}

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/signal"
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/bellows-vm/bellows/cli/internal/local"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
@@ -92,10 +92,7 @@ func announce(out io.Writer, cmd *cobra.Command, vm *v1.VirtualMachine) {
 		fmt.Fprintf(out, "%s: started\n", vm.Name)
 		return
 	}
-	warnOfLimit(cmd, vm)
-	if c := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionResizeFailed); c != nil {
-		warn(cmd, c.Message)
-	}
+	warnOfConditions(cmd, vm)
 	line := fmt.Sprintf("%s: running with %s and %s", vm.Name, countCPUs(vm.Status.CPUs), vm.Status.MemorySize)
 	if published := ports(vm); published != "" {
 		line += ", on " + published
@@ -106,7 +103,16 @@ func announce(out io.Writer, cmd *cobra.Command, vm *v1.VirtualMachine) {
 // foreground prints a VM's output until it ends, and stops it on Ctrl-C.
 func foreground(cmd *cobra.Command, host *local.Host, name string, remove bool) error {
 	ctx := context.WithoutCancel(cmd.Context())
-	defer context.AfterFunc(cmd.Context(), func() { _ = host.Stop(ctx, name, false) })()
+	// Caught from here on, so that a second Ctrl-C does not leave the VM behind.
+	interrupts := make(chan os.Signal, 2)
+	signal.Notify(interrupts, os.Interrupt)
+	defer context.AfterFunc(cmd.Context(), func() {
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s: stopping; Ctrl-C again cuts the power\n", name)
+		go host.Stop(ctx, name, false) //nolint:errcheck // The VM's status tells how it ended.
+		<-interrupts
+		<-interrupts
+		_ = host.Stop(ctx, name, true)
+	})()
 	// Losing the reader, as to a pipe into head, is a reason to stop the VM and not to vanish.
 	signal.Ignore(syscall.SIGPIPE)
 	if err := host.Logs(ctx, name, cmd.OutOrStdout(), true); err != nil {
@@ -119,7 +125,7 @@ func foreground(cmd *cobra.Command, host *local.Host, name string, remove bool) 
 	if err != nil {
 		return err
 	}
-	switch reason := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionAvailable).Reason; {
+	switch reason := vm.Status.Reason(); {
 	case reason == runnerapi.ReasonWorkloadFailed || vm.Status.Phase == v1.Succeeded:
 		return exitError{code: exitCode(vm)}
 	default:

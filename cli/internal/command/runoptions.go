@@ -28,28 +28,26 @@ func (o *runOptions) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVarP(&o.file, "filename", "f", "", "a manifest, or - for standard input")
 	flags.StringVar(&o.name, "name", "", "the VM's name (default: the manifest's, or the image's)")
-	flags.StringArrayVarP(&o.publish, "publish", "p", nil, "publish a port on 127.0.0.1: [HOST:]GUEST[/udp]; HOST 0 is any free port")
+	flags.StringArrayVarP(&o.publish, "publish", "p", nil, publishHelp)
 	flags.BoolVar(&o.outbound, "outbound", false, "let the guest open connections through the host (needs passt)")
 	flags.StringVar(&o.cpus, "cpus", "1", "cores: N, MIN:MAX or MIN:START:MAX")
 	flags.StringVar(&o.memory, "memory", "1Gi", "memory: SIZE, MIN:MAX or MIN:START:MAX")
-	flags.StringVar(&o.diskSize, "disk-size", "", "grow the root disk to this size")
+	flags.StringVar(&o.diskSize, "disk-size", "10Gi", "the least size of the root disk, which takes space only as it fills")
 	flags.StringVar(&o.restart, "restart", "Never", "restart policy: Always, OnFailure or Never")
 	flags.StringVar(&o.entrypoint, "entrypoint", "", "run this program instead of the image's ENTRYPOINT and CMD")
 	flags.StringArrayVarP(&o.env, "env", "e", nil, "set NAME=value, or pass on NAME from this environment")
 }
+
+const publishHelp = "publish a port on 127.0.0.1: [HOST:]GUEST[/udp]; HOST 0 is any free port"
 
 // specFlags are those for which a manifest has fields.
 var specFlags = []string{"cpus", "memory", "disk-size", "restart", "entrypoint", "env"}
 
 // records returns the VMs to make, valid and with their defaults.
 func (o *runOptions) records(cmd *cobra.Command, args []string) ([]vmdir.Record, error) {
-	var asked []vmdir.Publication
-	for _, text := range o.publish {
-		p, err := parsePublication(text)
-		if err != nil {
-			return nil, usageError("--publish %s: %v", text, err)
-		}
-		asked = append(asked, p)
+	asked, err := parsePublications(o.publish)
+	if err != nil {
+		return nil, err
 	}
 	read := o.fromManifest
 	if o.file == "" {
@@ -141,12 +139,8 @@ func (o *runOptions) fromFlags(_ *cobra.Command, args []string) ([]*v1.VirtualMa
 	if g.MemorySlotSize, g.MemorySlots, err = parseMemory(o.memory); err != nil {
 		return nil, usageError("--memory %s: %v", o.memory, err)
 	}
-	if o.diskSize != "" {
-		size, err := parseBytes(o.diskSize)
-		if err != nil {
-			return nil, usageError("--disk-size: %v", err)
-		}
-		g.RootDisk.Size = v1.Quantity(size)
+	if g.RootDisk.Size, err = parseDiskSize(o.diskSize); err != nil {
+		return nil, err
 	}
 	for _, pair := range o.env {
 		name, value, given := strings.Cut(pair, "=")
@@ -171,7 +165,7 @@ func publications(g *v1.Guest, asked []vmdir.Publication) []vmdir.Publication {
 	all := slices.Clone(asked)
 	for _, port := range g.Ports {
 		p := vmdir.Publication{Host: uint16(port.Port), Guest: uint16(port.Port), UDP: port.Protocol == corev1.ProtocolUDP}
-		if !slices.ContainsFunc(all, func(o vmdir.Publication) bool { return o.Guest == p.Guest && o.UDP == p.UDP }) {
+		if !slices.ContainsFunc(all, p.SameGuestPort) {
 			all = append(all, p)
 		}
 	}

@@ -1,9 +1,9 @@
 package command
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -38,10 +38,10 @@ func scaleCommand(b Backend) *cobra.Command {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: asked for %s and %s\n", vm.Name, countCPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
 			return nil
 		}
-		if vm, err = awaitSize(ctx, b, vm); err != nil {
+		if vm, err = awaitSize(cmd, b, vm, cpus != 0, slots != 0); err != nil {
 			return err
 		}
-		warnOfLimit(cmd, vm)
+		warnOfConditions(cmd, vm)
 		fmt.Fprintf(cmd.OutOrStdout(), "%s: the guest has %s and %s (%s)\n",
 			vm.Name, countCPUs(vm.Status.CPUs), vm.Status.MemorySize, time.Since(began).Round(time.Millisecond))
 		return nil
@@ -79,10 +79,12 @@ func parseScale(g *v1.Guest, cpusText, memoryText string) (cpus v1.CPU, slots in
 	return cpus, int32(memory / step), nil
 }
 
-// awaitSize waits until a VM has acted on the spec that it has in asked.
-func awaitSize(ctx context.Context, b Backend, asked *v1.VirtualMachine) (*v1.VirtualMachine, error) {
+// awaitSize waits until a VM has acted on the spec that it has in asked. It fails only for
+// a resource that the user named.
+func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, memory bool) (*v1.VirtualMachine, error) {
 	want := &asked.Spec.Guest
-	for vm, err := range b.Watch(ctx, asked.Name) {
+	sayWhy := sync.OnceFunc(func() { fmt.Fprintf(cmd.ErrOrStderr(), "%s: waiting for a migration to end\n", asked.Name) })
+	for vm, err := range b.Watch(cmd.Context(), asked.Name) {
 		if err != nil {
 			return nil, err
 		}
@@ -93,7 +95,10 @@ func awaitSize(ctx context.Context, b Backend, asked *v1.VirtualMachine) (*v1.Vi
 		case g.CPUs.Use != want.CPUs.Use || g.MemorySlots.Use != want.MemorySlots.Use:
 			return nil, fmt.Errorf("VM %q has since been asked for %s and %s", vm.Name, countCPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
 		case vm.Status.ObservedGeneration < asked.Generation || !vm.Status.Phase.Live():
-		case failure != nil:
+			if vm.Status.Phase == v1.PreMigrating || vm.Status.Phase == v1.Migrating {
+				sayWhy()
+			}
+		case failure != nil && (cpus && vm.Status.CPUs != want.CPUs.Use || memory && vm.Status.MemorySize.CmpInt64(int64(want.Memory(want.MemorySlots.Use))) != 0):
 			return nil, fmt.Errorf("VM %q was not resized: %s", vm.Name, failure.Message)
 		default:
 			return vm, nil
@@ -102,9 +107,12 @@ func awaitSize(ctx context.Context, b Backend, asked *v1.VirtualMachine) (*v1.Vi
 	return nil, errors.New("the VM has gone")
 }
 
-func warnOfLimit(cmd *cobra.Command, vm *v1.VirtualMachine) {
-	if c := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionCPULimitNotEnforced); c != nil {
-		warn(cmd, c.Message)
+// warnOfConditions prints the conditions that a healthy VM does not have.
+func warnOfConditions(cmd *cobra.Command, vm *v1.VirtualMachine) {
+	for _, c := range vm.Status.Conditions {
+		if c.Type != v1.ConditionAvailable {
+			warn(cmd, c.Message)
+		}
 	}
 }
 

@@ -108,6 +108,9 @@ func describe(out io.Writer, vm *v1.VirtualMachine) error {
 	row("CPUs", fmt.Sprintf("%s (asked for %s, from %s to %s)", cpus, g.CPUs.Use, g.CPUs.Min, g.CPUs.Max))
 	row("Memory", fmt.Sprintf("%s (asked for %s, from %s to %s in steps of %s)", memory,
 		g.Memory(g.MemorySlots.Use), g.Memory(g.MemorySlots.Min), g.Memory(g.MemorySlots.Max), g.Memory(1)))
+	if !g.RootDisk.Size.IsZero() {
+		row("Disk", g.RootDisk.Size.String())
+	}
 	row("Ports", ports(vm))
 	row("Runner", s.PodName)
 	row("Last restart", s.LastRestartCause)
@@ -127,13 +130,14 @@ func describe(out io.Writer, vm *v1.VirtualMachine) error {
 
 // summary is the phase, or a word that says more.
 func summary(vm *v1.VirtualMachine) string {
-	for _, c := range vm.Status.Conditions {
-		switch c.Reason {
-		case runnerapi.ReasonStopped, "Stopping", "Restarting", "WorkloadRestarting":
-			return strings.TrimPrefix(c.Reason, "Workload")
-		}
+	switch reason := vm.Status.Reason(); reason {
+	case runnerapi.ReasonStopped, v1.ReasonStopping, v1.ReasonRestarting:
+		return reason
+	case v1.ReasonWorkloadRestarting:
+		return v1.ReasonRestarting
+	default:
+		return string(cmp.Or(vm.Status.Phase, v1.Pending))
 	}
-	return string(cmp.Or(vm.Status.Phase, v1.Pending))
 }
 
 func size(vm *v1.VirtualMachine) (cpus, memory string) {

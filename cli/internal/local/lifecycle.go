@@ -61,16 +61,26 @@ func (h Host) image(ctx context.Context, disk v1.RootDisk, progress io.Writer) (
 	return store.Ensure(ctx, disk.Image, builder.Options{Progress: progress, Pull: disk.ImagePullPolicy == corev1.PullAlways})
 }
 
-// Start starts to boot a VM from its disk. It does nothing to one that runs.
-func (h Host) Start(ctx context.Context, name string, progress io.Writer) error {
+// Start starts to boot a VM from its disk, after a change to its record unless that is nil.
+// It does nothing to a VM that runs, and waits for one that is stopping.
+func (h Host) Start(ctx context.Context, name string, change func(*vmdir.Record) error, progress io.Writer) error {
 	alive := func(c supervisor.Client) (bool, error) {
 		for vm, err := range c.Watch(ctx) {
-			return err == nil && !vm.Status.Phase.Ended(), err
+			if err != nil || vm.Status.Phase.Ended() || vm.Status.Reason() == v1.ReasonStopping {
+				return false, err
+			}
+			if change != nil {
+				return true, fmt.Errorf("VM %q is running: stop it to change its disk or ports", name)
+			}
+			return true, nil
 		}
 		return false, nil
 	}
 	return h.eitherWay(ctx, name, alive, func(dir vmdir.Dir, lock *os.File) error {
 		record, err := dir.Load()
+		if err == nil && change != nil {
+			err = change(&record)
+		}
 		if err != nil {
 			return err
 		}
@@ -94,12 +104,20 @@ func (h Host) Start(ctx context.Context, name string, progress io.Writer) error 
 
 // Stop returns when a VM has stopped: in order, or with force as if its power were cut.
 func (h Host) Stop(ctx context.Context, name string, force bool) error {
-	return h.eitherWay(ctx, name,
-		func(c supervisor.Client) (bool, error) { return false, c.Stop(ctx, force) },
+	asked := false
+	err := h.eitherWay(ctx, name,
+		func(c supervisor.Client) (bool, error) {
+			asked = true
+			return false, c.Stop(ctx, force)
+		},
 		func(dir vmdir.Dir, _ *os.File) error {
 			_, err := dir.Settle()
 			return err
 		})
+	if _, gone := vmdir.Find(h.Home, name); asked && gone != nil {
+		return nil //nolint:nilerr // It stopped, and whoever ran it has removed it.
+	}
+	return err
 }
 
 // Remove deletes a VM and its disk. One that runs needs force.

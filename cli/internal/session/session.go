@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"golang.org/x/term"
 
@@ -107,7 +108,7 @@ func followWindow(ctx context.Context, sender *guestapi.ExecSender) {
 // detachKey is Ctrl-].
 const detachKey = 0x1d
 
-// Console attaches to the serial console until the user presses Ctrl-] or the VM ends.
+// Console attaches to the serial console until the user presses Ctrl-], or the input or the VM ends.
 func Console(ctx context.Context, runner runnerapi.Dialer, stdio Stdio) error {
 	conn, err := runner.Dial(ctx, runnerapi.ConsolePath)
 	if err != nil {
@@ -127,6 +128,8 @@ func Console(ctx context.Context, runner runnerapi.Dialer, stdio Stdio) error {
 			} else if errors.Join(err, writeErr) == nil {
 				continue
 			}
+			// Input from a pipe has ended. The guest gets a moment to answer it.
+			time.AfterFunc(time.Second, detach)
 			return
 		}
 	}()

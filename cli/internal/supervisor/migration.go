@@ -107,9 +107,12 @@ func (b *boot) advance() {
 	case handover.Send, handover.Cancel:
 		if m.outgoing == nil {
 			m.deadline.Stop()
+			// The source has a deadline too, which starts only once any resize is over.
+			timeout := time.Duration(m.object.Get().Spec.CompletionTimeout) * time.Second
+			m.deadline = time.AfterFunc(timeout, func() { b.giveUp(m, runnerapi.TimedOut(timeout)) })
 			address := netip.AddrPortFrom(hub.PodAddress(m.target.number), view.Target.Migration.Port)
 			m.outgoing = translate.Outgoing(&m.object.Get().Spec, m.incoming, address)
-			m.setPhase(v1.MigrationRunning, "Transferring", "the VM is being copied")
+			m.setPhase(v1.MigrationRunning, "Transferring", "the source will send the VM once any resize is over")
 		}
 		m.outgoing.Cancel = decision.Action == handover.Cancel
 	case handover.Relay:
@@ -137,6 +140,7 @@ func (m *migration) noteFigures(source runnerapi.Observed) {
 func (b *boot) switchOver(problem *runnerapi.Problem) {
 	m, source := b.moving, b.current
 	b.current, b.moving = m.target, nil
+	m.deadline.Stop()
 	if problem != nil {
 		// Whether the target got as far as naming its disk is for Settle to find.
 		b.end(source)

@@ -32,6 +32,9 @@ type Publication struct {
 	UDP   bool   `json:"udp,omitempty"`
 }
 
+// SameGuestPort reports whether both publish the same port of the guest.
+func (p Publication) SameGuestPort(o Publication) bool { return p.Guest == o.Guest && p.UDP == o.UDP }
+
 // Protocol returns tcp or udp.
 func (p Publication) Protocol() string {
 	if p.UDP {

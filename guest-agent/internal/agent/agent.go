@@ -30,6 +30,8 @@ type agent struct {
 	// workload is set once the guest has booted.
 	workload atomic.Pointer[workload.Workload]
 	stop     chan time.Duration
+	// hangUps has a context.CancelFunc for each command that runs, by its ID.
+	hangUps sync.Map
 
 	booting, starting once
 }

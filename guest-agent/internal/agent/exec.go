@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -107,15 +108,19 @@ func (e *execution) close() {
 	}
 }
 
-// attach connects the command to a stream until it has ended and its output is sent.
-func (e *execution) attach(stream io.ReadWriter) {
-	defer e.close()
+// attach connects the command to a stream until it has ended and its output is sent. If the
+// stream or ctx ends first, the command is hung up, as when a terminal is closed.
+func (e *execution) attach(ctx context.Context, stream io.ReadWriter) {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	context.AfterFunc(ctx, func() {
+		e.process.SignalGroup(syscall.SIGHUP)
+		e.close()
+	})
 	frames := guestapi.NewExecSender(func(f guestapi.ExecFrame) error { return wire.WriteFrame(stream, f) })
 	go func() {
 		e.receive(stream)
-		// Nobody is listening any more, as when a terminal is closed.
-		e.process.SignalGroup(syscall.SIGHUP)
-		e.close()
+		hangUp()
 	}()
 	var outputs sync.WaitGroup
 	for channel, f := range e.outputs {

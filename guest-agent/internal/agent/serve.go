@@ -65,7 +65,17 @@ func (a *agent) handle(ctx context.Context, stream io.ReadWriter, r guestapi.Req
 	case r.Op == guestapi.OpExec && r.Exec != nil:
 		var e *execution
 		e, err = a.exec(r.Exec)
-		then = func() { e.attach(stream) }
+		then = func() {
+			ctx, hangUp := context.WithCancel(ctx)
+			a.hangUps.Store(r.ExecID, hangUp)
+			defer hangUp()
+			defer a.hangUps.Delete(r.ExecID)
+			e.attach(ctx, stream)
+		}
+	case r.Op == guestapi.OpHangUp:
+		if hangUp, ok := a.hangUps.Load(r.ExecID); ok {
+			hangUp.(context.CancelFunc)()
+		}
 	case r.Op == guestapi.OpShutdown:
 		a.shutdown(r.Wait.Duration())
 	default:

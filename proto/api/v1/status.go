@@ -1,6 +1,7 @@
 package v1
 
 import (
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -21,7 +22,7 @@ type VirtualMachineStatus struct {
 	// RestartCount is how often the VM was booted again after it ended.
 	// +optional
 	RestartCount int32 `json:"restartCount"`
-	// LastRestartCause is why it was booted again the last time.
+	// LastRestartCause is why the VM, or its workload, was started again the last time.
 	LastRestartCause string `json:"lastRestartCause,omitempty"`
 	// WorkloadRestartCount is how often the workload was started again within this boot.
 	WorkloadRestartCount int32 `json:"workloadRestartCount,omitempty"`
@@ -89,6 +90,21 @@ const (
 	// core and nothing holds it to that.
 	ConditionCPULimitNotEnforced = "CPULimitNotEnforced"
 )
+
+// Reasons for which a VM that has not ended is not available.
+const (
+	ReasonStopping           = "Stopping"
+	ReasonRestarting         = "Restarting"
+	ReasonWorkloadRestarting = "WorkloadRestarting"
+)
+
+// Reason returns the reason of the condition Available, or "" if there is none yet.
+func (s *VirtualMachineStatus) Reason() string {
+	if c := meta.FindStatusCondition(s.Conditions, ConditionAvailable); c != nil {
+		return c.Reason
+	}
+	return ""
+}
 
 // Resources follows each size from the request to the guest.
 type Resources struct {

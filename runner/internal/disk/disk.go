@@ -50,9 +50,19 @@ func (f Files) Close() {
 	f.Overlay.Close()
 }
 
-// Open opens the disk to boot from. The first time, it makes the overlay, of at least that size.
+// Open opens the disk to boot from, at no less than that size. The first time, it makes the overlay.
 func (r Root) Open(ctx context.Context, size units.Bytes) (Files, error) {
+	size = size.RoundUp(units.MiB)
 	if _, err := os.Stat(r.overlay()); !errors.Is(err, fs.ErrNotExist) {
+		files, err := r.open(r.overlay())
+		if err != nil || files.Size >= size {
+			return files, err
+		}
+		files.Close()
+		const alone = `json:{"driver":"qcow2","backing":null,"file":{"driver":"file","filename":"` + runnerapi.RootDiskFile + `"}}`
+		if err := r.qemuImg(ctx, "resize", "-q", alone, strconv.FormatInt(int64(size), 10)); err != nil {
+			return Files{}, fmt.Errorf("grow the root disk: %w", err)
+		}
 		return r.open(r.overlay())
 	}
 	base, baseSize, err := openQcow2(r.Base, os.O_RDONLY)
@@ -60,7 +70,7 @@ func (r Root) Open(ctx context.Context, size units.Bytes) (Files, error) {
 		return Files{}, err
 	}
 	base.Close()
-	if err := r.create(ctx, max(baseSize, size.RoundUp(units.MiB))); err != nil {
+	if err := r.create(ctx, max(baseSize, size)); err != nil {
 		return Files{}, err
 	}
 	if err := errors.Join(r.Claim(), r.Sync()); err != nil {
@@ -92,17 +102,25 @@ func (r Root) create(ctx context.Context, size units.Bytes) error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-u", "-F", "qcow2", "-b", base,
+	err = r.qemuImg(ctx, "create", "-q", "-f", "qcow2", "-u", "-F", "qcow2", "-b", base,
 		"./"+filepath.Base(r.unfinished()), strconv.FormatInt(int64(size), 10))
+	if err != nil {
+		r.Discard()
+		return fmt.Errorf("make the root disk: %w", err)
+	}
+	return os.Chmod(r.unfinished(), 0o600)
+}
+
+func (r Root) qemuImg(ctx context.Context, args ...string) error {
+	cmd := exec.CommandContext(ctx, "qemu-img", args...)
 	cmd.Dir = r.Dir
 	out, err := cmd.CombinedOutput()
 	if errors.Is(err, exec.ErrNotFound) {
 		return errors.New("qemu-img is not installed (Debian: apt install qemu-utils)")
 	} else if err != nil {
-		r.Discard()
-		return fmt.Errorf("make the root disk: %s (%w)", bytes.TrimSpace(out), err)
+		return fmt.Errorf("%s (%w)", bytes.TrimSpace(out), err)
 	}
-	return os.Chmod(r.unfinished(), 0o600)
+	return nil
 }
 
 func (r Root) open(overlay string) (f Files, err error) {

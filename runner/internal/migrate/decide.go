@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
+	"github.com/bellows-vm/bellows/internal/qmp"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
@@ -46,13 +48,27 @@ func (s *Source) AwaitTarget(ctx context.Context) bool {
 }
 
 // RollBack makes the guest run here again after Transfer has failed, and reports the
-// failure. It returns an error only if the guest cannot be resumed.
-func (s *Source) RollBack(cause error) error {
+// failure. It outwaits a QEMU that hangs, until ctx ends, and returns an error only if the
+// guest cannot be resumed.
+func (s *Source) RollBack(ctx context.Context, cause error) error {
 	// Said first, and for good: whatever the target says from here on, there is no commit.
 	s.own.Set(sourceState{Failure: cause.Error()})
-	defer s.hangUp()
-	err := s.resume(context.Background())
+	// The failure is reported when the guest runs again, or when that takes long.
+	report := sync.OnceFunc(func() { s.reportFailure(cause) })
+	defer report()
+	defer time.AfterFunc(resumeTime, report).Stop()
+	for {
+		if err := s.resume(ctx); !errors.Is(err, qmp.ErrSilent) {
+			return err
+		}
+	}
+}
 
+// resumeTime is more than a rollback takes, unless QEMU hangs.
+const resumeTime = 3 * time.Second
+
+func (s *Source) reportFailure(cause error) {
+	defer s.hangUp()
 	problem, known := errors.AsType[*runnerapi.Problem](cause)
 	if why := s.target.Get().Failure; why != "" && (!known || problem.Reason == "TargetLost") {
 		problem = &runnerapi.Problem{Reason: "TargetFailed", Message: "the target failed: " + why}
@@ -61,14 +77,13 @@ func (s *Source) RollBack(cause error) error {
 	}
 	s.status.Failure = problem
 	s.step(runnerapi.StepFailed)
-	return err
 }
 
 func (s *Source) resume(ctx context.Context) error {
 	if err := s.QEMU.CancelMigration(ctx); err != nil {
 		return err
 	}
-	waiting, cancel := context.WithTimeout(ctx, time.Minute)
+	waiting, cancel := context.WithTimeoutCause(ctx, time.Minute, qmp.ErrSilent)
 	defer cancel()
 	err := s.QEMU.Await(waiting, progressInterval, func() (bool, error) {
 		m, err := s.QEMU.Migration(ctx)

@@ -45,9 +45,7 @@ func (s *Source) Transfer(ctx context.Context) error {
 	s.began, s.status.ID = time.Now(), s.Request.ID
 	s.talking, s.hangUp = context.WithCancel(context.Background())
 	timeout := s.Request.Timeout.Duration()
-	ctx, stopTimer := context.WithTimeoutCause(ctx, timeout, &runnerapi.Problem{
-		Reason: "TimedOut", Message: fmt.Sprintf("the migration did not finish within %s", timeout),
-	})
+	ctx, stopTimer := context.WithTimeoutCause(ctx, timeout, runnerapi.TimedOut(timeout))
 	defer stopTimer()
 	// Ending ctx closes the tunnels, which frees a QEMU that is stuck on a silent target.
 	ctx, fail := context.WithCancelCause(ctx)

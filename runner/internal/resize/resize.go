@@ -50,6 +50,16 @@ func (r *Resizer) Pending(want runnerapi.Size, revision int64) bool {
 	return !r.attempted || revision != r.Now.Revision || Clamp(want, r.Machine) != r.Now.Requested
 }
 
+// Adopt takes over a VM that has arrived: it applies the CPU quota, and leaves the outcome
+// of the last resize as it was.
+func (r *Resizer) Adopt(ctx context.Context) {
+	if vcpus, err := r.QEMU.VCPUs(ctx); err == nil {
+		r.enforce(vcpus)
+		r.attempted = true
+		r.Report(r.Now)
+	}
+}
+
 // To resizes the VM. If ctx ends first, the attempt counts as not made, and the next one
 // goes on from wherever this one got to.
 func (r *Resizer) To(ctx context.Context, want runnerapi.Size, revision int64) {
@@ -58,9 +68,10 @@ func (r *Resizer) To(ctx context.Context, want runnerapi.Size, revision int64) {
 	r.Now.Requested = want
 	r.Report(r.Now)
 
-	// Plugging memory is work for the guest, so it gets the larger share of CPU for it.
+	// Plugging memory is work for the guest, so it gets the larger share of CPU for it,
+	// unless that work has just failed and is likely to take long again.
 	steps := []func(context.Context) *runnerapi.Problem{r.resizeCPU, r.resizeMemory}
-	if want.CPU < r.Now.CPU {
+	if want.CPU < r.Now.CPU && r.Now.Failure == nil {
 		steps[0], steps[1] = steps[1], steps[0]
 	}
 	var failure *runnerapi.Problem
@@ -68,7 +79,7 @@ func (r *Resizer) To(ctx context.Context, want runnerapi.Size, revision int64) {
 		if problem := step(ctx); failure == nil {
 			failure = problem
 		} else if problem != nil {
-			failure.Message += "; " + problem.Message
+			failure = &runnerapi.Problem{Reason: "NotResized", Message: failure.Message + "; " + problem.Message}
 		}
 	}
 	if r.attempted = ctx.Err() == nil; r.attempted {

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,7 +17,10 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/guest"
 )
 
-const execTimeout = time.Minute
+const (
+	execTimeout  = time.Minute
+	pingInterval = 500 * time.Millisecond
+)
 
 func (s *Server) exec(ctx context.Context, conn *websocket.Conn) error {
 	var request guestapi.Exec
@@ -25,7 +29,8 @@ func (s *Server) exec(ctx context.Context, conn *websocket.Conn) error {
 	}
 	opening, cancel := context.WithTimeoutCause(ctx, execTimeout, fmt.Errorf("the guest did not answer within %s", execTimeout))
 	defer cancel()
-	stream, reply, err := s.runner.Agent.Open(opening, guestapi.Request{Op: guestapi.OpExec, Exec: &request})
+	id := rand.Text()
+	stream, reply, err := s.runner.Agent.Open(opening, guestapi.Request{Op: guestapi.OpExec, Exec: &request, ExecID: id})
 	if refusal := reply.Error; refusal != nil {
 		exit, _ := json.Marshal(guestapi.Exit{Code: max(refusal.ExitCode, 126), Message: refusal.Message})
 		return runnerapi.ExecSender(conn).Send(guestapi.Exited, exit)
@@ -35,6 +40,7 @@ func (s *Server) exec(ctx context.Context, conn *websocket.Conn) error {
 		return err
 	}
 	defer stream.Close()
+	go s.hangUpWhenGone(ctx, conn, id)
 	go func() {
 		// Closing the stream hangs the command up.
 		defer stream.Close()
@@ -45,6 +51,21 @@ func (s *Server) exec(ctx context.Context, conn *websocket.Conn) error {
 		}
 	}()
 	return s.relayOutput(stream, runnerapi.ExecSender(conn))
+}
+
+// hangUpWhenGone notices, by writing, a client that has gone while its input is not being read.
+func (s *Server) hangUpWhenGone(ctx context.Context, conn *websocket.Conn, id string) {
+	for gone := false; !gone; {
+		select {
+		case <-ctx.Done():
+			gone = true
+		case <-time.After(pingInterval):
+			gone = conn.WriteControl(websocket.PongMessage, nil, time.Time{}) != nil
+		}
+	}
+	ctx, cancel := context.WithTimeout(s.done, execTimeout)
+	defer cancel()
+	_, _ = s.runner.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpHangUp, ExecID: id})
 }
 
 func (s *Server) relayOutput(stream io.Reader, client *guestapi.ExecSender) error {

@@ -41,6 +41,7 @@ func (r *Runner) receiving(parent context.Context) state {
 	}
 	r.log.Info("the VM has arrived", zap.String("migration", in.ID))
 	r.connectAgent()
+	r.resizer.Adopt(parent)
 	if err := r.disk.Sync(); err != nil {
 		r.log.Warn("the root disk's name may not survive a loss of power", zap.Error(err))
 	}

@@ -2,7 +2,6 @@ package vm
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/bellows-vm/bellows/proto/guestapi"
@@ -27,14 +26,12 @@ func workloadResult(exit *guestapi.Exit) runnerapi.Result {
 	if exit == nil {
 		return runnerapi.Result{Reason: runnerapi.ReasonGuestHalted, Message: "the guest halted without saying how its workload ended"}
 	}
-	result := runnerapi.Result{
-		Reason: runnerapi.ReasonWorkloadFailed, Message: fmt.Sprintf("the workload exited with code %d", exit.Code), ExitCode: &exit.Code,
-	}
+	result := runnerapi.Result{Reason: runnerapi.ReasonWorkloadFailed, Message: exit.Describe(), ExitCode: &exit.Code}
 	switch {
 	case exit.Code == 0:
 		result.Reason = runnerapi.ReasonCompleted
 	case exit.OOMKilled:
-		result.Reason, result.Message = runnerapi.ReasonOOMKilled, "the workload was killed because the guest ran out of memory"
+		result.Reason = runnerapi.ReasonOOMKilled
 	}
 	return result
 }

@@ -30,9 +30,11 @@ func (r *Runner) running(ctx context.Context) state {
 			return r.finishing(workloadResult(workload.LastExit))
 		case d.Stop:
 			return r.stopping
+		case r.asked(d) && d.Outgoing.Cancel:
+			return r.sending(*d.Outgoing)
 		case r.resizer.Pending(d.Size, d.Revision):
 			r.resize(ctx, d)
-		case d.Outgoing != nil && r.Observed.Get().MigrationOf(d.Outgoing.ID).Step == "":
+		case r.asked(d):
 			return r.sending(*d.Outgoing)
 		default:
 			select {
@@ -44,12 +46,17 @@ func (r *Runner) running(ctx context.Context) state {
 	}
 }
 
+// asked reports whether a migration is asked for that has not been attempted.
+func (r *Runner) asked(d desire) bool {
+	return d.Outgoing != nil && r.Observed.Get().MigrationOf(d.Outgoing.ID).Step == ""
+}
+
 // whileRunning is until, and also ends when the VM is stopped or its workload has ended.
 func (r *Runner) whileRunning(parent context.Context, interrupt func(desire) error) (context.Context, context.CancelFunc) {
 	alive, cancelAlive := context.WithCancelCause(parent)
 	go func() {
 		if _, err := r.Agent.State.Await(alive, func(s guestapi.State) bool { return s.Done }); err == nil {
-			cancelAlive(errors.New("the workload has ended"))
+			cancelAlive(&runnerapi.Problem{Reason: "WorkloadEnded", Message: "the workload has ended"})
 		}
 	}()
 	ctx, cancel := r.until(alive, func(d desire) error { return cmp.Or(onStop(d), interrupt(d)) })
@@ -61,8 +68,8 @@ func (r *Runner) whileRunning(parent context.Context, interrupt func(desire) err
 
 func (r *Runner) resize(parent context.Context, d desire) {
 	ctx, cancel := r.whileRunning(parent, func(newer desire) error {
-		if newer.Size != d.Size {
-			return errors.New("another size was asked for")
+		if newer.Size != d.Size || r.asked(newer) && newer.Outgoing.Cancel {
+			return errors.New("something else must be done first")
 		}
 		return nil
 	})

@@ -38,7 +38,9 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 		}
 
 		r.log.Warn("a migration failed, and the VM stays here", zap.String("migration", request.ID), zap.Error(err))
-		if err := source.RollBack(err); errors.Is(err, qmp.ErrClosed) {
+		rollingBack, cancel := r.unlessStoppedFor(parent, shutdownMargin)
+		defer cancel()
+		if err := source.RollBack(rollingBack, err); errors.Is(err, qmp.ErrClosed) {
 			r.qemu.Kill()
 			return r.crashed
 		} else if err != nil {
@@ -51,6 +53,17 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 		}
 		return r.running
 	}
+}
+
+// unlessStoppedFor returns a context that ends some time after the VM is told to stop.
+func (r *Runner) unlessStoppedFor(parent context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(parent))
+	go func() {
+		if _, err := r.desired.Await(ctx, func(d desire) bool { return d.Stop }); err == nil {
+			time.AfterFunc(d, func() { cancel(errors.New("QEMU hangs")) })
+		}
+	}()
+	return ctx, func() { cancel(nil) }
 }
 
 // moved is the last state of a VM that runs elsewhere. The runner stays until it is
