@@ -7,8 +7,9 @@ import (
 
 // Hardware is a machine as its guest sees it.
 type Hardware struct {
-	args    []string
-	cmdline string
+	args     []string
+	cmdline  string
+	emulated bool
 	// cpuDriver is the device type of a vCPU.
 	cpuDriver string
 	// The IDs by which the devices know their back ends, and by which virtio-mem is known.
@@ -31,7 +32,9 @@ func CopyHardware(args []string) (Hardware, error) {
 			h.cpuDriver = model + "-x86_64-cpu"
 		case "-device":
 			h.noteDevice(value)
-		case "-machine", "-accel", "-smp", "-m", "-object":
+		case "-accel":
+			h.emulated = strings.HasPrefix(value, "tcg")
+		case "-machine", "-smp", "-m", "-object":
 		default:
 			continue
 		}

@@ -20,7 +20,7 @@ func TestCopyHardware(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := Hardware{
-		args: guestSees, cmdline: "quiet panic=-1", cpuDriver: "qemu64-x86_64-cpu",
+		args: guestSees, cmdline: "quiet panic=-1", emulated: true, cpuDriver: "qemu64-x86_64-cpu",
 		port: "agent", disk: "root", memory: "mem", nics: []string{"net0", "net1"},
 	}
 	if diff := cmp.Diff(want, got, cmp.AllowUnexported(Hardware{})); diff != "" {

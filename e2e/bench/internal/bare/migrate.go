@@ -11,11 +11,16 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// The limits that Bellows starts a migration with.
-const (
-	bytesPerSecond  = units.GiB
-	downtimeLimitMs = 20
-)
+// limits are those that Bellows starts a migration with.
+func (h Hardware) limits() object {
+	downtimeMs := 20
+	if h.emulated {
+		// This makes one pass over memory. On a second, QEMU loses some of an emulated
+		// guest's writes, and the guest hangs or panics.
+		downtimeMs = 0
+	}
+	return object{"max-bandwidth": units.GiB, "downtime-limit": downtimeMs}
+}
 
 // Migrate goes over unix sockets with no TLS. The target is not started paused, so it runs
 // the guest the moment that it has it, without waiting to be told.
@@ -45,7 +50,7 @@ func (v *vm) Migrate(ctx context.Context) (err error) {
 			{"capability": "events", "state": true},
 			{"capability": "pause-before-switchover", "state": true},
 		}}),
-		source.call("migrate-set-parameters", object{"max-bandwidth": bytesPerSecond, "downtime-limit": downtimeLimitMs}),
+		source.call("migrate-set-parameters", v.side.Hardware.limits()),
 		source.call("migrate", state),
 		source.await("MIGRATION", "pre-switchover"),
 
