@@ -14,10 +14,16 @@ import (
 )
 
 // Commit is the commit point: the caller must never let its guest run again.
-func (s *Source) Commit(logOffset int64) {
-	s.own.Set(sourceState{Committed: true, LogOffset: logOffset})
+func (s *Source) Commit(h Handover) {
+	s.own.Set(sourceState{Committed: true, Handover: h})
 	s.status.Step = runnerapi.StepCommitted
 }
+
+// pauseNotice is how much later than the guest's pause a source may learn of it.
+const pauseNotice = 150 * time.Millisecond
+
+// PausedSince returns a time before which the guest was still running.
+func (s *Source) PausedSince() time.Time { return s.paused.Add(-pauseNotice) }
 
 // Status returns the migration as it stands.
 func (s *Source) Status() runnerapi.Migration { return s.status }

@@ -60,9 +60,16 @@ type Offer struct {
 type sourceState struct {
 	Offer     *Offer `json:"offer,omitempty"`
 	Committed bool   `json:"committed,omitempty"`
-	// LogOffset replaces the offer's, once Committed.
-	LogOffset int64  `json:"logOffset,omitempty"`
-	Failure   string `json:"failure,omitempty"`
+	Handover
+	Failure string `json:"failure,omitempty"`
+}
+
+// Handover comes with the commit. A target can do without it.
+type Handover struct {
+	// LogOffset replaces the offer's.
+	LogOffset int64 `json:"logOffset,omitempty"`
+	// Frames were sent to the guest while it was paused.
+	Frames [][]byte `json:"frames,omitempty"`
 }
 
 type targetState struct {

@@ -182,12 +182,12 @@ func (t *Target) prepareMemory(ctx context.Context, q *qemu.Process) error {
 	return q.ReceiveState(ctx, theirs)
 }
 
-// AwaitCommit waits for the source's decision, and returns where the workload's output
-// goes on. Losing the source does not end the wait, since it may have committed: then this
+// AwaitCommit waits for the source's decision.
+// Losing the source does not end the wait, since it may have committed: then this
 // is the only copy. Only ctx does, when the driver has the answer.
-func (t *Target) AwaitCommit(ctx context.Context) (logOffset int64, err error) {
+func (t *Target) AwaitCommit(ctx context.Context) (Handover, error) {
 	s, err := t.source.Await(ctx, func(s sourceState) bool { return s.Committed || s.Failure != "" })
-	return s.LogOffset, cmp.Or(err, s.err())
+	return s.Handover, cmp.Or(err, s.err())
 }
 
 // Finish tells the source that the guest runs here, if failure is nil, or else why it does

@@ -50,8 +50,7 @@ type property struct {
 	Value *units.Bytes `json:"value,omitempty"`
 }
 
-// PluggedMemory returns how much memory beyond the boot memory the guest holds. It must be
-// polled, because QEMU sends at most one event a second about it.
+// PluggedMemory returns how much memory beyond the boot memory the guest holds.
 func (p *Process) PluggedMemory(ctx context.Context) (size units.Bytes, err error) {
 	if p.Hardware.HotplugRegion > 0 {
 		err = p.monitor.Call(ctx, "qom-get", property{Path: memoryDevice, Name: "size"}, &size)

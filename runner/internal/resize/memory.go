@@ -10,9 +10,6 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// pollInterval is how often QEMU is asked while memory is moving.
-const pollInterval = 2 * time.Millisecond
-
 func (r *Resizer) resizeMemory(parent context.Context) *runnerapi.Problem {
 	want := r.Now.Requested.Memory
 	if want == r.Now.OnlineMemory && r.verified.memory {
@@ -22,9 +19,6 @@ func (r *Resizer) resizeMemory(parent context.Context) *runnerapi.Problem {
 	defer stop()
 	target := want - r.Machine.Min.Memory
 	inUse, err := r.plugMemory(ctx, target, progress)
-	if err == nil {
-		err = r.confirmMemory(ctx, target)
-	}
 	if r.verified.memory = err == nil; err == nil || parent.Err() != nil {
 		return nil
 	}
@@ -37,11 +31,17 @@ func (r *Resizer) resizeMemory(parent context.Context) *runnerapi.Problem {
 	return problem
 }
 
-// plugMemory returns when the guest holds target, beyond its boot memory. If it fails, inUse
-// says whether that is because the guest could not spare more.
+// plugMemory returns when the guest has target online, beyond its boot memory, and holds
+// no more. If it fails, inUse says whether that is because the guest could not spare more.
 func (r *Resizer) plugMemory(ctx context.Context, target units.Bytes, progress func()) (inUse bool, err error) {
-	plugged, err := r.plugged(ctx)
-	for nearest := max(plugged-target, target-plugged); err == nil; {
+	want := r.Machine.Min.Memory + target
+	distance := func() units.Bytes { return max(r.Now.PluggedMemory-want, want-r.Now.PluggedMemory) }
+	if _, err := r.plugged(ctx); err != nil {
+		return false, err
+	}
+	for nearest := distance(); ; {
+		pace := time.After(retryInterval)
+		plugged := r.Now.PluggedMemory - r.Machine.Min.Memory
 		var spare units.Bytes
 		if target < plugged {
 			reply, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpNeeded})
@@ -51,32 +51,29 @@ func (r *Resizer) plugMemory(ctx context.Context, target units.Bytes, progress f
 			spare = plugged - max(reply.Needed, 0)
 		}
 		goal := memoryGoal(plugged, target, spare, r.Machine.MemoryStep)
-		inUse = goal == plugged
+		inUse = goal == plugged && goal != target
 		if err := r.QEMU.RequestMemory(ctx, goal); err != nil {
 			return inUse, err
 		}
-		moved := time.Now()
-		interval := pollInterval
-		if inUse {
-			interval = retryInterval
+		// The agent answers the moment that the memory is there, so QEMU need not be polled.
+		if err := r.askGuest(ctx, guestapi.Size{VCPUs: r.Now.OnlineVCPUs, HotplugMemory: goal}); err != nil {
+			return inUse, err
 		}
-		err = r.QEMU.Await(ctx, interval, func() (bool, error) {
-			if plugged, err = r.plugged(ctx); err != nil {
-				return false, err
-			}
-			// Only a new best counts, so a guest cannot stall the deadline by going to and fro.
-			if distance := max(plugged-target, target-plugged); distance < nearest {
-				nearest, moved = distance, time.Now()
-				progress()
-			}
-			return plugged == target || time.Since(moved) >= retryInterval, nil
-		})
-		if err == nil && plugged == target && goal == target {
+		if goal == target && r.Now.PluggedMemory == want && r.Now.OnlineMemory == want {
 			return false, nil
 		}
+		// Only a new best counts, so a guest cannot stall the deadline by going to and fro.
+		if distance() < nearest {
+			nearest = distance()
+			progress()
+		}
 		r.Report(r.Now)
+		select {
+		case <-pace:
+		case <-ctx.Done():
+			return inUse, context.Cause(ctx)
+		}
 	}
-	return inUse, err
 }
 
 func (r *Resizer) plugged(ctx context.Context) (units.Bytes, error) {
@@ -88,11 +85,6 @@ func (r *Resizer) plugged(ctx context.Context) (units.Bytes, error) {
 	return plugged, err
 }
 
-func (r *Resizer) confirmMemory(ctx context.Context, target units.Bytes) error {
-	size := guestapi.Size{VCPUs: r.Now.OnlineVCPUs, HotplugMemory: target}
-	return r.confirm(ctx, size, func() bool { return r.Now.OnlineMemory == r.Machine.Min.Memory+target })
-}
-
 // settle withdraws a request that the guest has not met, so that the size that is reported
 // stays true.
 func (r *Resizer) settle(parent context.Context) {
@@ -100,7 +92,8 @@ func (r *Resizer) settle(parent context.Context) {
 	defer cancel()
 	plugged, err := r.plugged(ctx)
 	if err == nil && r.QEMU.RequestMemory(ctx, plugged) == nil {
-		_ = r.confirmMemory(ctx, plugged)
+		size := guestapi.Size{VCPUs: r.Now.OnlineVCPUs, HotplugMemory: plugged}
+		_ = r.confirm(ctx, size, func() bool { return r.Now.OnlineMemory == r.Machine.Min.Memory+plugged })
 	}
 	_, _ = r.plugged(parent)
 }

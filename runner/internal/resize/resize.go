@@ -93,6 +93,9 @@ func (r *Resizer) To(ctx context.Context, want runnerapi.Size, revision int64) {
 func (r *Resizer) askGuest(ctx context.Context, want guestapi.Size) error {
 	reply, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpSize, Size: &want, Wait: units.ToMillis(retryInterval)})
 	if got := reply.Size; got != nil {
+		if _, err := r.plugged(ctx); err != nil {
+			return err
+		}
 		r.Now.OnlineVCPUs = min(max(got.VCPUs, 1), r.Now.PluggedVCPUs)
 		r.Now.OnlineMemory = r.Machine.Min.Memory + min(max(got.HotplugMemory, 0), r.Now.PluggedMemory-r.Machine.Min.Memory)
 	}

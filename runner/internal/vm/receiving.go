@@ -79,19 +79,20 @@ func (r *Runner) receive(parent context.Context, target *migrate.Target, step fu
 		return nil
 	})
 	defer cancel()
-	logOffset, err := target.AwaitCommit(deciding)
+	handover, err := target.AwaitCommit(deciding)
 	if err != nil && !errors.Is(err, errCommitRelayed) {
 		return err
 	}
 	failpoint.At("target-committed")
 	r.started = true
-	r.Agent.Logs.StartAt(max(logOffset, offer.LogOffset))
+	r.Agent.Logs.StartAt(max(handover.LogOffset, offer.LogOffset))
 	r.Agent.State.Set(offer.Workload)
 	r.Observed.Update(func(o *runnerapi.Observed) { o.Workload = offer.Workload })
 	// The name says which copy of the disk is the VM's, so it changes before the guest writes.
 	if err := r.disk.Claim(); err != nil {
 		return err
 	}
+	go network.Replay(handover.Frames)
 	return errors.Join(r.qemu.Continue(parent), r.qemu.Announce(parent))
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/bellows-vm/bellows/internal/qmp"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/migrate"
+	"github.com/bellows-vm/bellows/runner/internal/network"
 )
 
 // handOverTime is how long a source that has committed keeps still, so that the target has
@@ -31,9 +32,12 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 			QEMU: r.qemu, Request: request, BaseDigest: r.disk.BaseDigest(), Report: r.reportMigration,
 			Offer: migrate.Offer{Runtime: *o.Runtime, Resources: o.Resources, Workload: o.Workload, LogOffset: r.Agent.Logs.Offset()},
 		}
+		macs := r.qemu.Hardware.MACs
+		inFlight := network.Record(macs[len(macs)-1])
+		defer inFlight.Close()
 		err := source.Transfer(ctx)
 		if err == nil {
-			source.Commit(r.Agent.Logs.HandOver())
+			source.Commit(migrate.Handover{LogOffset: r.Agent.Logs.HandOver(), Frames: inFlight.Since(source.PausedSince())})
 			return r.moved(source)
 		}
 

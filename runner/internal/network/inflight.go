@@ -1,0 +1,128 @@
+package network
+
+import (
+	"encoding/binary"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	virtioHeaderSize = 10
+	// maxInFlight bounds what a Recorder holds, in bytes. It fits in one message.
+	maxInFlight = 256 << 10
+)
+
+// Recorder keeps the latest TCP segments that were sent to the guest on the overlay.
+//
+// Those that arrive while a migration has the guest paused would be lost with the source,
+// and their senders would wait 200 ms or more before they try again: ten times the pause.
+// So the target is given them. It may get some that the guest has had, which TCP ignores.
+type Recorder struct {
+	socket *os.File
+	mu     sync.Mutex
+	frames []recorded
+	size   int
+}
+
+type recorded struct {
+	at   time.Time
+	data []byte
+}
+
+// overlaySocket sees the frames that pass the guest's tap, and can send it more. Each has a
+// virtio header, since its checksum may be left for the guest to skip.
+func overlaySocket(protocol uint16) (*os.File, error) {
+	tap, err := net.InterfaceByName(overlayTap)
+	if err != nil {
+		return nil, err
+	}
+	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	networkOrder := binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, protocol))
+	err = unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_VNET_HDR, 1)
+	if err == nil {
+		err = unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: networkOrder, Ifindex: tap.Index})
+	}
+	if err != nil {
+		unix.Close(fd)
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), overlayTap), nil
+}
+
+// Record starts recording what is sent to that MAC address. Without an overlay, or the
+// right to look at it, nothing is recorded, and TCP recovers by itself.
+func Record(mac string) *Recorder {
+	r := &Recorder{}
+	guest, err := net.ParseMAC(mac)
+	if err == nil {
+		r.socket, err = overlaySocket(unix.ETH_P_ALL)
+	}
+	if err != nil {
+		return r
+	}
+	go func() {
+		for buf := make([]byte, virtioHeaderSize+1<<16+32); ; {
+			n, err := r.socket.Read(buf)
+			if err != nil {
+				return
+			}
+			if isTCPTo(guest, buf[min(n, virtioHeaderSize):n]) {
+				r.add(time.Now(), buf[:n])
+			}
+		}
+	}()
+	return r
+}
+
+func isTCPTo(mac net.HardwareAddr, frame []byte) bool {
+	const etherType, ipProtocol = 12, 23
+	return len(frame) > ipProtocol && string(frame[:len(mac)]) == string(mac) &&
+		binary.BigEndian.Uint16(frame[etherType:]) == unix.ETH_P_IP && frame[ipProtocol] == unix.IPPROTO_TCP
+}
+
+func (r *Recorder) add(now time.Time, frame []byte) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.frames, r.size = append(r.frames, recorded{now, append([]byte(nil), frame...)}), r.size+len(frame)
+	for r.size > maxInFlight {
+		r.frames, r.size = r.frames[1:], r.size-len(r.frames[0].data)
+	}
+}
+
+// Since returns the frames that were sent from then on.
+func (r *Recorder) Since(t time.Time) (frames [][]byte) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, f := range r.frames {
+		if !f.at.Before(t) {
+			frames = append(frames, f.data)
+		}
+	}
+	return frames
+}
+
+// Close stops recording. The kernel takes some milliseconds over it, so it does not wait.
+func (r *Recorder) Close() { go r.socket.Close() }
+
+// Replay sends the guest frames from a Recorder, as far as it can.
+func Replay(frames [][]byte) {
+	if len(frames) == 0 {
+		return
+	}
+	socket, err := overlaySocket(0)
+	if err != nil {
+		return
+	}
+	defer socket.Close()
+	_ = socket.SetWriteDeadline(time.Now().Add(time.Second))
+	for _, frame := range frames {
+		_, _ = socket.Write(frame)
+	}
+}
