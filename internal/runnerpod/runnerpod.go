@@ -1,0 +1,50 @@
+// Package runnerpod names the things on a runner's pod by which the controller, the node
+// daemon, the runner's image and kubectl bellows find each other. Pods outlive an upgrade,
+// so these keep their values.
+package runnerpod
+
+// Labels and annotations.
+const (
+	// NameLabel has the VM's name, on the pod of its running copy only. Services select on it.
+	NameLabel = "vm.neon.tech/name"
+	// RunnerLabel has the VM's name on every one of its pods, a migration's target too.
+	RunnerLabel = "vm.neon.tech/runner-of"
+	// UsageAnnotation has the VM's size, as {"cpu":…,"memory":…}.
+	UsageAnnotation = "vm.neon.tech/usage"
+	// OverlayAnnotation asks the node daemon for an interface of that name, in the pod's
+	// network namespace, that leads to the overlay. It needs no address.
+	OverlayAnnotation = "vm.neon.tech/overlay-interface"
+)
+
+// The pod's containers.
+const (
+	// RunnerContainer runs the runner and QEMU.
+	RunnerContainer = "neonvm-runner"
+	// DiskContainer runs DiskHelperPath in the VM's image, to hand the runner the disk.
+	DiskContainer = "root-disk"
+)
+
+// What the node daemon offers to pods, as a device plugin.
+const (
+	// DevicesResource gives a container /dev/net/tun, and /dev/kvm if the node has it.
+	DevicesResource = "vm.neon.tech/devices"
+	// DiskHelperResource mounts bellows-disk, read-only, at DiskHelperPath. A VM image has
+	// no program of its own that could run.
+	DiskHelperResource = "vm.neon.tech/disk-helper"
+	DiskHelperPath     = "/.bellows-disk"
+)
+
+// The contents of the runner's image.
+const (
+	RunnerPath = "/usr/lib/bellows/bellows-runner"
+	AgentPath  = "/usr/lib/bellows/bellows-agent"
+	KernelDir  = "/usr/lib/bellows/kernel"
+	QEMUPath   = "/usr/bin/qemu-system-x86_64"
+)
+
+// Dir is the runner's folder in its container.
+const Dir = "/vm/runner"
+
+// ConnectCommand returns the command that, in the runner's container, joins its standard
+// input and output to the runner's socket.
+func ConnectCommand() []string { return []string{RunnerPath, "-connect", "-dir", Dir} }
