@@ -1,6 +1,6 @@
 // Command deps installs the system packages that a make target needs and the host lacks.
 //
-//	go run ./tools/deps run|demo|test|kernel...
+//	go run ./tools/deps run|demo|test|kernel|cluster...
 package main
 
 import (

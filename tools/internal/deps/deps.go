@@ -32,18 +32,40 @@ func Ensure(h Host, names []string) error {
 		return fmt.Errorf("this host is not Debian: install its equivalents of %s", strings.Replace(list, "libpq5", "pgbench", 1))
 	}
 	aptGet := []string{"env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300"}
+	var sudo []string
 	if !h.IsRoot() {
 		if !h.HasProgram("sudo") {
 			return fmt.Errorf("packages are missing and there is no sudo: as root, run: apt-get install %s", list)
 		}
-		aptGet = slices.Insert(aptGet, 0, "sudo")
+		sudo = []string{"sudo"}
 	}
 	// One broken source fails the update. If that matters, the installation fails too.
-	_ = h.Run(slices.Concat(aptGet, []string{"update"}))
-	if err := h.Run(slices.Concat(aptGet, []string{"install", "--yes", "--no-install-recommends"}, packages)); err != nil {
+	_ = h.Run(slices.Concat(sudo, aptGet, []string{"update"}))
+	if err := h.Run(slices.Concat(sudo, aptGet, []string{"install", "--yes", "--no-install-recommends"}, packages)); err != nil {
 		return fmt.Errorf("install %s: %w", list, err)
 	}
+	for _, pkg := range packages {
+		for _, argv := range disable(h, services[pkg]) {
+			if err := h.Run(slices.Concat(sudo, argv)); err != nil {
+				return fmt.Errorf("turn off the service that came with %s: %w", pkg, err)
+			}
+		}
+	}
 	return nil
+}
+
+// disable returns the commands that stop a service, now and after a reboot.
+func disable(h Host, service string) [][]string {
+	switch {
+	case service == "":
+		return nil
+	case h.HasFile("/run/systemd/system"):
+		return [][]string{{"systemctl", "disable", "--now", service}}
+	case h.HasFile("/etc/init.d/" + service):
+		return [][]string{{"invoke-rc.d", service, "stop"}, {"update-rc.d", service, "disable"}}
+	default:
+		return nil
+	}
 }
 
 // missing returns the packages of the named groups that the host lacks, in order of name.

@@ -58,6 +58,14 @@ func TestEnsure(t *testing.T) {
 			groups: "run", host: fakeHost{lacks: []string{"debugfs", "root"}},
 			wantRan: []string{"sudo " + update, "sudo " + install + "e2fsprogs"},
 		},
+		"only a service that was just installed is turned off": {
+			groups: "cluster", host: fakeHost{lacks: []string{"etcd", "runc", "root"}},
+			wantRan: []string{"sudo " + update, "sudo " + install + "etcd-server runc", "sudo systemctl disable --now etcd"},
+		},
+		"a service without systemd": {
+			groups: "cluster", host: fakeHost{lacks: []string{"etcd", "/run/systemd/system"}},
+			wantRan: []string{update, install + "etcd-server", "invoke-rc.d etcd stop", "update-rc.d etcd disable"},
+		},
 		"no sudo": {
 			groups: "run", host: fakeHost{lacks: []string{"debugfs", "root", "sudo"}},
 			wantErr: "packages are missing and there is no sudo: as root, run: apt-get install e2fsprogs",
@@ -74,8 +82,8 @@ func TestEnsure(t *testing.T) {
 			groups: "kernel", host: fakeHost{lacks: []string{"flex"}, failing: "install"},
 			wantRan: []string{update, install + "flex"}, wantErr: "install flex: exit status 100",
 		},
-		"unknown group": {groups: "tests", wantErr: `no group "tests": choose from demo, kernel, run, test`},
-		"no group":      {wantErr: "name one or more groups: demo, kernel, run, test"},
+		"unknown group": {groups: "tests", wantErr: `no group "tests": choose from cluster, demo, kernel, run, test`},
+		"no group":      {wantErr: "name one or more groups: cluster, demo, kernel, run, test"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var gotErr string

@@ -37,7 +37,7 @@ var (
 	}
 	// The race detector needs a C compiler.
 	testNeeds = slices.Concat(demoNeeds, compilerNeeds, []need{
-		{pkg: "busybox-static", found: func(h Host) bool { return h.HasStaticProgram("busybox") }},
+		staticBusybox,
 		program("passt", "passt"),
 	})
 	kernelNeeds = slices.Concat(compilerNeeds, []need{
@@ -50,8 +50,23 @@ var (
 		program("patch", "patch"),
 		program("xz-utils", "xz"),
 	})
+	// Debian has no Kubernetes: the cluster fetches that itself.
+	clusterNeeds = []need{
+		staticBusybox,
+		program("containerd", "containerd"),
+		program("etcd-server", "etcd"),
+		program("iproute2", "ip"),
+		program("mount", "mount"),
+		program("nftables", "nft"),
+		program("runc", "runc"),
+		program("util-linux", "nsenter"),
+	}
+	staticBusybox = need{pkg: "busybox-static", found: func(h Host) bool { return h.HasStaticProgram("busybox") }}
 
-	groups = map[string][]need{"run": runNeeds, "demo": demoNeeds, "test": testNeeds, "kernel": kernelNeeds}
+	groups = map[string][]need{"run": runNeeds, "demo": demoNeeds, "test": testNeeds, "kernel": kernelNeeds, "cluster": clusterNeeds}
+
+	// services names the service that installing a package starts. Only its programs are wanted.
+	services = map[string]string{"containerd": "containerd", "etcd-server": "etcd"}
 )
 
 func program(pkg, name string) need {

@@ -1,0 +1,64 @@
+package cluster
+
+import "strconv"
+
+// daemon is a program that runs for as long as its machine does. It starts in the machine's
+// folder, where its configuration and credentials are.
+type daemon struct {
+	Name, Path string
+	Args       []string
+}
+
+const etcdURL = "http://127.0.0.1:2379"
+
+func etcd() daemon {
+	return daemon{Name: "etcd", Args: []string{
+		// In memory, so that a busy disk does not stall the cluster.
+		"--data-dir=/run/etcd",
+		"--listen-client-urls=" + etcdURL,
+		"--advertise-client-urls=" + etcdURL,
+		"--listen-peer-urls=http://127.0.0.1:2380",
+		"--logger=zap",
+	}}
+}
+
+func apiServer() daemon {
+	return daemon{Name: "kube-apiserver", Args: []string{
+		"--etcd-servers=" + etcdURL,
+		"--advertise-address=" + apiAddress.Addr().String(),
+		"--bind-address=" + apiAddress.Addr().String(),
+		"--secure-port=" + strconv.Itoa(int(apiAddress.Port())),
+		"--service-cluster-ip-range=" + serviceRange.String(),
+		"--tls-cert-file=" + certFile,
+		"--tls-private-key-file=" + keyFile,
+		"--client-ca-file=" + caFile,
+		"--authorization-mode=Node,RBAC",
+		"--enable-admission-plugins=NodeRestriction",
+		"--service-account-key-file=" + tokenKeyFile,
+		"--service-account-signing-key-file=" + tokenKeyFile,
+		"--service-account-issuer=https://kubernetes.default.svc",
+		"--kubelet-client-certificate=" + certFile,
+		"--kubelet-client-key=" + keyFile,
+		"--kubelet-certificate-authority=" + caFile,
+		"--kubelet-preferred-address-types=InternalIP",
+		// With no kube-proxy beside it, the API server must dial a webhook's pods itself.
+		"--enable-aggregator-routing",
+		"--allow-privileged",
+	}}
+}
+
+func controllerManager() daemon {
+	return daemon{Name: "kube-controller-manager", Args: []string{
+		"--kubeconfig=" + kubeconfigFile,
+		"--leader-elect=false",
+		"--secure-port=0",
+		"--root-ca-file=" + caFile,
+		"--service-account-private-key-file=" + tokenKeyFile,
+		// The default is a folder of the host's, which it would create.
+		"--flex-volume-plugin-dir=/var/lib/flex",
+	}}
+}
+
+func scheduler() daemon {
+	return daemon{Name: "kube-scheduler", Args: []string{"--kubeconfig=" + kubeconfigFile, "--leader-elect=false", "--secure-port=0"}}
+}

@@ -1,0 +1,154 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/bellows-vm/bellows/internal/splice"
+)
+
+const (
+	// initName is the name under which a program is a machine's first process.
+	initName = "bellows-cluster-init"
+	// exitedSuffix marks a file, beside a daemon's log, that says how it ended.
+	exitedSuffix = ".exited"
+	// listenerFD is the first of exec.Cmd's ExtraFiles.
+	listenerFD = 3
+)
+
+// bootRequest is the first thing that a machine is told. Each later one is a daemon.
+type bootRequest struct {
+	Name string
+	// Lib and Log become /var/lib and /var/log.
+	Lib, Log    string
+	Hierarchies []hierarchy
+	// Forward says that listenerFD is to lead to the API server.
+	Forward bool
+}
+
+// Besides sparing each test binary a hook in its main, init is the one place that is sure
+// to run on the main thread, whose namespaces are the ones that nsenter finds.
+func init() {
+	if os.Args[0] == initName && os.Getpid() == 1 {
+		fmt.Fprintln(os.Stderr, beInit())
+		os.Exit(1)
+	}
+}
+
+// beInit boots a machine, starts the daemons that it is asked for, and reaps orphans. It
+// returns only if it cannot boot.
+func beInit() error {
+	requests, answers := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdin)
+	answer := func(err error) {
+		var failure string
+		if err != nil {
+			failure = err.Error()
+		}
+		_ = answers.Encode(failure) // If Up has gone, the next one sweeps this machine away.
+	}
+	var request bootRequest
+	if err := requests.Decode(&request); err != nil {
+		return err
+	}
+	err := furnish(request)
+	if err == nil && request.Forward {
+		err = forwardToAPIServer()
+	}
+	if answer(err); err != nil {
+		return err
+	}
+
+	asked := make(chan daemon)
+	go func() {
+		for {
+			var d daemon
+			if requests.Decode(&d) != nil {
+				return
+			}
+			asked <- d
+		}
+	}()
+	deaths := make(chan os.Signal, 1)
+	signal.Notify(deaths, syscall.SIGCHLD)
+	running := map[int]string{}
+	for {
+		select {
+		case d := <-asked:
+			answer(spawn(d, running))
+		case <-deaths:
+			reap(running)
+		}
+	}
+}
+
+func spawn(d daemon, running map[int]string) error {
+	log, err := os.Create(filepath.Join("/var/log", d.Name+".log"))
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd := exec.Command(d.Path, d.Args...)
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	running[cmd.Process.Pid] = d.Name
+	return cmd.Process.Release()
+}
+
+func reap(running map[int]string) {
+	for {
+		var status syscall.WaitStatus
+		pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+		if pid <= 0 {
+			return
+		}
+		if name, ok := running[pid]; ok {
+			delete(running, pid)
+			how := fmt.Appendf(nil, "exit status %d, %s\n", status.ExitStatus(), status.Signal())
+			if err := os.WriteFile(filepath.Join("/var/log", name+exitedSuffix), how, 0o644); err != nil {
+				fmt.Fprintln(os.Stderr, err)
+			}
+		}
+	}
+}
+
+// forwardToAPIServer joins the two networks with no interface between them: a socket stays
+// in the namespace that it was made in, so the listener accepts on the host's loopback.
+func forwardToAPIServer() error {
+	file := os.NewFile(listenerFD, "listener")
+	defer file.Close()
+	listener, err := net.FileListener(file)
+	if err != nil {
+		return err
+	}
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if errors.Is(err, syscall.ECONNABORTED) {
+				continue
+			} else if err != nil {
+				fmt.Fprintln(os.Stderr, "forward to the API server:", err)
+				listener.Close()
+				return
+			}
+			go func() {
+				server, err := net.Dial("tcp", apiAddress.String())
+				if err != nil {
+					client.Close()
+					return
+				}
+				splice.Join(context.Background(), client, server)
+			}()
+		}
+	}()
+	return nil
+}

@@ -1,0 +1,27 @@
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+tlsCertFile: tls.crt
+tlsPrivateKeyFile: tls.key
+authentication:
+  x509:
+    clientCAFile: ca.crt
+
+# A node has no systemd, and takes the host's cgroups and swap as they come.
+cgroupDriver: cgroupfs
+failCgroupV1: false
+failSwapOn: false
+
+# It changes nothing on the host, and asks for no more than root has in a container.
+protectKernelDefaults: true
+volumePluginDir: /var/lib/flex
+oomScoreAdj: 0
+maxOpenFiles: 20000
+
+# The host's name servers are out of reach.
+resolvConf: ""
+
+# The disk is the host's, however full, and an image that is removed cannot be pulled again.
+imageGCHighThresholdPercent: 100
+evictionHard:
+  memory.available: 100Mi

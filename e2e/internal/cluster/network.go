@@ -1,0 +1,100 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/internal/netdev"
+)
+
+var (
+	podRange     = netip.MustParsePrefix("10.244.0.0/16")
+	serviceRange = netip.MustParsePrefix("10.96.0.0/16")
+	apiAddress   = netip.AddrPortFrom(controlPlane.address, 6443)
+)
+
+const (
+	// uplink is each machine's interface to the others. The control plane's is a bridge,
+	// with a port for each node.
+	uplink  = "eth0"
+	lanBits = 24
+)
+
+// connectMachines gives the machines their addresses, and routes to every pod. None has a
+// default route.
+func (s *startup) connectMachines() error {
+	for _, m := range machines {
+		if err := s.inNetwork(m, func(h *netlink.Handle) error {
+			if m == controlPlane {
+				if err := s.makeSwitch(h); err != nil {
+					return err
+				}
+			}
+			return configureUplink(h, m)
+		}); err != nil {
+			return fmt.Errorf("set up the network of %s: %w", m.name, err)
+		}
+	}
+	return nil
+}
+
+func (s *startup) inNetwork(m machine, do func(*netlink.Handle) error) error {
+	namespace, err := netns.GetFromPid(s.state.PIDs[m.name])
+	if err != nil {
+		return err
+	}
+	defer namespace.Close()
+	h, err := netlink.NewHandleAt(namespace, unix.NETLINK_ROUTE)
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	return do(h)
+}
+
+func (s *startup) makeSwitch(h *netlink.Handle) error {
+	bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs()}
+	// Otherwise the bridge borrows a port's address, and changes it when that node dies.
+	bridge.Name, bridge.HardwareAddr = uplink, netdev.MAC(controlPlane.address)
+	if err := h.LinkAdd(bridge); err != nil {
+		return fmt.Errorf("make a bridge: %w", err)
+	}
+	for _, node := range nodes {
+		cable := netlink.NewVeth(netlink.NewLinkAttrs())
+		cable.Name, cable.PeerName, cable.PeerNamespace = node.name, uplink, netlink.NsPid(s.state.PIDs[node.name])
+		if err := h.LinkAdd(cable); err != nil {
+			return fmt.Errorf("make a veth pair: %w", err)
+		}
+		if err := errors.Join(h.LinkSetMaster(cable, bridge), netdev.Up(h, cable)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func configureUplink(h *netlink.Handle, m machine) error {
+	loopback, err := h.LinkByName("lo")
+	if err != nil {
+		return err
+	}
+	link, err := h.LinkByName(uplink)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(h.LinkSetUp(loopback), netdev.Up(h, link, netip.PrefixFrom(m.address, lanBits)))
+	for _, node := range nodes {
+		if node != m {
+			err = errors.Join(err, h.RouteAdd(&netlink.Route{Dst: netdev.IPNet(node.pods), Gw: node.address.AsSlice()}))
+		}
+	}
+	if m != controlPlane {
+		// A packet needs some route before kube-proxy's rules get to redirect it.
+		err = errors.Join(err, h.RouteAdd(&netlink.Route{Dst: netdev.IPNet(serviceRange), LinkIndex: link.Attrs().Index, Scope: netlink.SCOPE_LINK}))
+	}
+	return err
+}

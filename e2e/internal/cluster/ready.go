@@ -1,0 +1,155 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+const (
+	// readyTimeout allows for a host that is busy compiling or emulating.
+	readyTimeout = 3 * time.Minute
+	pollInterval = 100 * time.Millisecond
+	quotedLines  = 15
+)
+
+// component is a program on a machine.
+type component struct{ machine, program string }
+
+func (c component) String() string { return c.program + " on " + c.machine }
+
+// check says what is not yet so.
+type check func(context.Context) error
+
+// readiness is a check, and the component whose log tells why it does not pass.
+type readiness struct {
+	of    component
+	check check
+}
+
+// await repeats a check until it passes. It gives up at once if any component exits.
+func (s *startup) await(ctx context.Context, of component, ready check) error {
+	limited, cancel := context.WithTimeout(ctx, readyTimeout)
+	defer cancel()
+	for {
+		err := ready(limited)
+		if err == nil {
+			return nil
+		}
+		if dead, ok := s.exited(); ok {
+			return fmt.Errorf("%s has exited%s", dead, s.quoteLog(dead))
+		}
+		select {
+		case <-time.After(pollInterval):
+		case <-limited.Done():
+			if ctx.Err() != nil {
+				return fmt.Errorf("%s is not ready: %w%s", of, context.Cause(ctx), s.quoteLog(of))
+			}
+			return fmt.Errorf("%s is not ready after %s: %w%s", of, readyTimeout, err, s.quoteLog(of))
+		}
+	}
+}
+
+func (s *startup) exited() (component, bool) {
+	for _, m := range machines {
+		entries, _ := os.ReadDir(s.path("log", m.name))
+		for _, entry := range entries {
+			if program, ok := strings.CutSuffix(entry.Name(), exitedSuffix); ok {
+				return component{m.name, program}, true
+			}
+		}
+	}
+	return component{}, false
+}
+
+// quoteLog returns the end of a component's log, to append to an error.
+func (c *Cluster) quoteLog(of component) string {
+	data, _ := os.ReadFile(filepath.Join(c.LogDir(), of.machine, of.program+".log"))
+	if len(data) == 0 {
+		return ""
+	}
+	lines := strings.Split(strings.TrimSpace(string(data)), "\n")
+	return "\nits log ends:\n\t" + strings.Join(lines[max(0, len(lines)-quotedLines):], "\n\t")
+}
+
+// served checks that the API server has something at a path.
+func (s *startup) served(path string) check {
+	return func(ctx context.Context) error {
+		_, err := s.get(ctx, path)
+		return err
+	}
+}
+
+// succeeds checks that a command does, on a machine.
+func (s *startup) succeeds(m machine, args ...string) check {
+	return func(ctx context.Context) error { return run(s.Command(ctx, m.name, args...)) }
+}
+
+// schedulable checks that a node is Ready and has lost the taints that it starts with.
+func (s *startup) schedulable(m machine) check {
+	return func(ctx context.Context) error {
+		body, err := s.get(ctx, "/api/v1/nodes/"+m.name)
+		if err != nil {
+			return err
+		}
+		var node corev1.Node
+		if err := json.Unmarshal(body, &node); err != nil {
+			return err
+		}
+		for _, c := range node.Status.Conditions {
+			switch {
+			case c.Type != corev1.NodeReady:
+			case c.Status != corev1.ConditionTrue:
+				return errors.New(c.Message)
+			case len(node.Spec.Taints) > 0:
+				return fmt.Errorf("the node has the taint %s", node.Spec.Taints[0].Key)
+			default:
+				return nil
+			}
+		}
+		return errors.New("the node has not reported")
+	}
+}
+
+func (s *startup) get(ctx context.Context, path string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+s.listener.Addr().String()+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := s.api.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("GET %s: %s: %s", path, response.Status, bytes.TrimSpace(body))
+	}
+	return body, err
+}
+
+// run runs a command, whose output matters only if it fails.
+func run(cmd *exec.Cmd) error {
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, bytes.TrimSpace(output))
+	}
+	return nil
+}
+
+// killAsGroup makes the end of a command's context reach its children: nsenter forks.
+func killAsGroup(cmd *exec.Cmd) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+}

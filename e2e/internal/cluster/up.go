@@ -1,0 +1,160 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+)
+
+// startup is a cluster on its way up.
+type startup struct {
+	*Cluster
+	// listener is the host's way in. The control plane takes it over.
+	listener *net.TCPListener
+	api      *http.Client
+	inits    map[string]*initProcess
+}
+
+// Up starts a cluster in dir, in place of any that was there, and returns once pods can run
+// on both nodes. The nodes have the image BusyboxImage. If Up fails, it leaves nothing behind.
+func Up(ctx context.Context, dir string, progress io.Writer) (*Cluster, error) {
+	if os.Geteuid() != 0 {
+		return nil, errors.New("a cluster needs root, for its namespaces and cgroups")
+	}
+	c, err := at(dir)
+	if err != nil {
+		return nil, err
+	}
+	if c.state.Programs, err = findPrograms(ctx, progress); err != nil {
+		return nil, err
+	}
+	for _, hidden := range []string{"/run/", "/var/lib/", "/var/log/"} {
+		if strings.HasPrefix(c.dir, hidden) {
+			return nil, fmt.Errorf("a cluster cannot be kept in %s: each of its machines has its own %s", c.dir, hidden)
+		}
+	}
+	if err := c.Down(); err != nil {
+		return nil, fmt.Errorf("remove an earlier cluster: %w", err)
+	}
+	s := &startup{Cluster: c, inits: map[string]*initProcess{}}
+	if err := s.run(ctx, progress); err != nil {
+		return nil, errors.Join(err, c.Down())
+	}
+	return c, nil
+}
+
+func (s *startup) run(ctx context.Context, progress io.Writer) (err error) {
+	began := time.Now()
+	if s.listener, err = net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}); err != nil {
+		return err
+	}
+	defer s.release()
+	for _, step := range []struct {
+		what string
+		do   func(context.Context) error
+	}{
+		{"write the configuration", s.configure},
+		{"boot the machines", s.boot},
+		{"start etcd, the API server and containerd", s.startFoundations},
+		{"load the images", s.loadBaseImages},
+		{"start Kubernetes", s.startKubernetes},
+		{"wait for the nodes", s.awaitUsable},
+	} {
+		if err := step.do(ctx); err != nil {
+			return fmt.Errorf("%s: %w", step.what, err)
+		}
+		fmt.Fprintf(progress, "cluster: %4.1fs  %s\n", time.Since(began).Seconds(), step.what)
+	}
+	return writeJSON(s.path(stateFile), s.state)
+}
+
+// release lets go of what only starting needs.
+func (s *startup) release() {
+	s.listener.Close()
+	if s.api != nil {
+		s.api.CloseIdleConnections()
+	}
+	for _, p := range s.inits {
+		p.conn.Close()
+	}
+}
+
+func (s *startup) configure(context.Context) error {
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
+		return err
+	}
+	if err := os.WriteFile(s.path(markerFile), nil, 0o600); err != nil {
+		return err
+	}
+	for _, m := range machines {
+		if err := errors.Join(os.MkdirAll(s.path(m.name, "lib"), 0o755), os.MkdirAll(s.path("log", m.name), 0o755)); err != nil {
+			return err
+		}
+	}
+	for _, node := range nodes {
+		if err := s.configureNode(node); err != nil {
+			return err
+		}
+	}
+	return s.issueCredentials()
+}
+
+func (s *startup) boot(context.Context) error {
+	if err := s.cgroup().create(); err != nil {
+		return err
+	}
+	if err := s.cgroup().limitMemory(memoryLimitBytes); err != nil {
+		return err
+	}
+	for _, m := range machines {
+		if err := s.bootMachine(m); err != nil {
+			return fmt.Errorf("%s: %w%s", m.name, err, s.quoteLog(component{m.name, "init"}))
+		}
+	}
+	return s.connectMachines()
+}
+
+func (s *startup) startFoundations(context.Context) error {
+	err := s.start(controlPlane, etcd(), apiServer())
+	for _, node := range nodes {
+		err = errors.Join(err, s.start(node, containerd()))
+	}
+	return err
+}
+
+func (s *startup) startKubernetes(ctx context.Context) error {
+	if err := s.await(ctx, component{controlPlane.name, "kube-apiserver"}, s.served("/readyz")); err != nil {
+		return err
+	}
+	err := s.start(controlPlane, controllerManager(), scheduler())
+	for _, node := range nodes {
+		err = errors.Join(err, s.start(node, kubelet(node), kubeProxy()))
+	}
+	return err
+}
+
+func (s *startup) awaitUsable(ctx context.Context) error {
+	var checks []readiness
+	for _, node := range nodes {
+		checks = append(checks,
+			readiness{component{node.name, "kubelet"}, s.schedulable(node)},
+			readiness{component{node.name, "kube-proxy"}, s.succeeds(node, s.state.Programs["nft"], "list", "chain", "ip", "kube-proxy", "services")})
+	}
+	// No pod starts without these two.
+	manager := component{controlPlane.name, "kube-controller-manager"}
+	checks = append(checks,
+		readiness{manager, s.served("/api/v1/namespaces/default/serviceaccounts/default")},
+		readiness{manager, s.served("/api/v1/namespaces/default/configmaps/kube-root-ca.crt")})
+	for _, r := range checks {
+		if err := s.await(ctx, r.of, r.check); err != nil {
+			return err
+		}
+	}
+	return nil
+}
