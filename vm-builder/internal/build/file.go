@@ -13,7 +13,7 @@ import (
 	"github.com/bellows-vm/bellows/vm-builder/internal/scratch"
 )
 
-// File is a qcow2 file outside the store. It appears whole or not at all.
+// File is a disk or an archive outside the store. It appears whole or not at all.
 type File struct {
 	path string
 	work *scratch.Dir
@@ -68,13 +68,21 @@ func (f *File) CopyFrom(disk string) error {
 		return err
 	}
 	defer stored.Close()
-	duplicate, err := os.Create(filepath.Join(f.work.Path, "copy"))
+	return f.Fill(func(w io.Writer) error {
+		_, err := io.Copy(w, stored)
+		return err
+	})
+}
+
+// Fill gives the file the content that write produces.
+func (f *File) Fill(write func(io.Writer) error) error {
+	draft, err := os.Create(filepath.Join(f.work.Path, "draft"))
 	if err != nil {
 		return err
 	}
-	defer duplicate.Close()
-	if _, err = io.Copy(duplicate, stored); err == nil {
-		err = f.commit(duplicate)
+	defer draft.Close()
+	if err = write(draft); err == nil {
+		err = f.commit(draft)
 	}
 	return f.work.Explain(err)
 }

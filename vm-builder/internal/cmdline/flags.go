@@ -6,8 +6,10 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"path/filepath"
 	"strings"
 
+	"github.com/bellows-vm/bellows/internal/ociimage"
 	"github.com/bellows-vm/bellows/vm-builder/internal/build"
 	"github.com/bellows-vm/bellows/vm-builder/internal/source"
 	"github.com/bellows-vm/bellows/vm-builder/internal/store"
@@ -17,7 +19,9 @@ import (
 type invocation struct {
 	request        build.Request
 	name           store.Name
-	file           string
+	dst            string // name as it was written
+	file, archive  string
+	push           bool
 	quiet, version bool
 	warnings       []string
 }
@@ -30,8 +34,14 @@ func (inv *invocation) flags() *flag.FlagSet {
 	overrides := &settings.Overrides
 
 	f.Func("src", "convert `SOURCE`", into(&inv.request.Source, source.Parse))
-	f.Func("dst", "keep the image in the local store as `NAME:TAG`", into(&inv.name, store.ParseName))
+	f.Func("dst", "keep the image in the local store as `NAME:TAG`", func(s string) (err error) {
+		inv.dst = s
+		inv.name, err = store.ParseName(s)
+		return err
+	})
 	f.StringVar(&inv.file, "file", "", "write the disk to `OUT.qcow2`")
+	f.BoolVar(&inv.push, "push", false, "push the image to the registry that --dst names")
+	f.StringVar(&inv.archive, "oci-archive", "", "write the image to `FILE` as an OCI archive, named as in --dst")
 	f.Func("size", "the file system's `SIZE` (default 1G, or more if the content needs it)", into(&settings.Size, parseSize))
 	f.BoolVar(&inv.request.Pull, "pull", false, "ask the registry again about a reference that was converted before")
 	f.BoolVar(&inv.quiet, "quiet", false, "print only warnings and errors")
@@ -81,8 +91,15 @@ func parse(args []string) (invocation, error) {
 		return inv, errors.New("--spec and --build-arg are not supported: make those changes in the source image, or with --entrypoint, --cmd and --env")
 	case inv.request.Source == source.Ref{}:
 		return inv, errors.New("--src is required: give " + source.Forms)
+	case inv.name == "" && (inv.push || inv.archive != ""):
+		return inv, errors.New("--push and --oci-archive need the image's name: give --dst NAME:TAG")
+	case inv.file != "" && inv.archive != "" && filepath.Clean(inv.file) == filepath.Clean(inv.archive):
+		return inv, errors.New("--file and --oci-archive name the same file")
 	case inv.name == "" && inv.file == "":
 		return inv, errors.New("the image has nowhere to go: give --dst NAME:TAG, --file OUT.qcow2 or both")
+	case inv.push:
+		_, err := ociimage.ParseDestination(inv.dst)
+		return inv, err
 	}
 	return inv, nil
 }

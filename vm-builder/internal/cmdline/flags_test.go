@@ -41,11 +41,17 @@ func TestBadFlags(t *testing.T) {
 		"--spec=spec.yaml":          "not supported",
 		"--build-arg=A=1":           "not supported",
 		"--file=":                   "nowhere to go",
+		"--push":                    "give --dst",
+		"--oci-archive=app.tar":     "give --dst",
 		"stray":                     "unexpected argument",
 	} {
 		_, err := parse([]string{"--src=rootfs:x", "--file=out", flag})
 		it.WantError(t, err, want)
 	}
-	_, err := parse(nil)
+	_, err := parse([]string{"--src=rootfs:x", "--dst=pg:16", "--push"})
+	it.WantError(t, err, "names no registry")
+	_, err = parse([]string{"--src=rootfs:x", "--dst=pg:16", "--file=out", "--oci-archive=./out"})
+	it.WantError(t, err, "the same file")
+	_, err = parse(nil)
 	it.WantError(t, err, "--src is required")
 }

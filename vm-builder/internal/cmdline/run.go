@@ -44,7 +44,7 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	switch err := inv.run(ctx, results); {
 	case errors.Is(err, context.Canceled):
-		fmt.Fprintln(stderr, "vm-builder: interrupted; nothing was changed")
+		fmt.Fprintln(stderr, "vm-builder: interrupted; nothing is half written")
 		return exitInterrupted
 	case err != nil:
 		fmt.Fprintln(stderr, "vm-builder:", err)
@@ -53,47 +53,53 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	return 0
 }
 
-func (inv invocation) run(ctx context.Context, results progress.Reporter) error {
-	if inv.file == "" {
-		_, err := inv.buildNamed(ctx, results)
-		return err
+func (inv invocation) run(ctx context.Context, results progress.Reporter) (err error) {
+	var file, archive *build.File
+	if inv.file != "" {
+		if file, err = build.NewFile(inv.file); err != nil {
+			return err
+		}
+		defer file.Close()
 	}
-	file, err := build.NewFile(inv.file)
-	if err != nil {
-		return err
+	if inv.archive != "" {
+		if archive, err = build.NewFile(inv.archive); err != nil {
+			return err
+		}
+		defer archive.Close()
 	}
-	defer file.Close()
-	if err := inv.fill(ctx, file, results); err != nil {
+	if inv.name != "" {
+		return inv.buildNamed(ctx, file, archive, results)
+	}
+	if err := file.Build(ctx, inv.request); err != nil {
 		return err
 	}
 	results.Step("Wrote %s", inv.file)
 	return nil
 }
 
-func (inv invocation) fill(ctx context.Context, file *build.File, results progress.Reporter) error {
-	if inv.name == "" {
-		return file.Build(ctx, inv.request)
-	}
-	disk, err := inv.buildNamed(ctx, results)
+// buildNamed builds into the store, and delivers from there. Either file may be nil.
+func (inv invocation) buildNamed(ctx context.Context, file, archive *build.File, results progress.Reporter) error {
+	home, err := dirs.Home()
 	if err != nil {
 		return err
 	}
-	return file.CopyFrom(disk)
-}
-
-func (inv invocation) buildNamed(ctx context.Context, results progress.Reporter) (disk string, err error) {
-	home, err := dirs.Home()
-	if err != nil {
-		return "", err
-	}
 	images, err := store.Open(home)
 	if err != nil {
-		return "", err
+		return err
 	}
 	record, err := build.Named(ctx, images, inv.name, inv.request)
 	if err != nil {
-		return "", err
+		return err
 	}
 	results.Step("Stored %s (%s)", record.Name, record.Digest)
-	return images.DiskPath(record), nil
+	if file != nil {
+		if err := file.CopyFrom(images.DiskPath(record)); err != nil {
+			return err
+		}
+		results.Step("Wrote %s", inv.file)
+	}
+	if archive == nil && !inv.push {
+		return nil
+	}
+	return inv.publish(ctx, images, record, archive, results)
 }

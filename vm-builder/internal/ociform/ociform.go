@@ -1,0 +1,31 @@
+// Package ociform wraps a VM image's disk in the container image that it travels as.
+package ociform
+
+import (
+	"context"
+	"path/filepath"
+	"strconv"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/bellows-vm/bellows/internal/ociimage"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/vmimage"
+)
+
+// digestPath holds the disk's digest, which spares a pod from hashing gigabytes as it starts.
+const digestPath = vmimage.DiskPath + runnerapi.DigestSuffix
+
+// Wrap returns the OCI form of a disk. It is usable for as long as the folder scratch is.
+func Wrap(ctx context.Context, scratch, disk string, digest v1.Hash) (v1.Image, error) {
+	layer, err := ociimage.WriteLayer(ctx, filepath.Join(scratch, "layer.tar.gz"), func(t *ociimage.Tar) error {
+		if err := t.Copy(vmimage.DiskPath, 0o444, disk); err != nil {
+			return err
+		}
+		return t.File(digestPath, 0o444, []byte(digest.String()))
+	})
+	if err != nil {
+		return nil, err
+	}
+	return ociimage.New(v1.Config{Labels: map[string]string{vmimage.FormatLabel: strconv.Itoa(vmimage.FormatVersion)}}, layer)
+}
