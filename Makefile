@@ -1,6 +1,8 @@
 MODULE      := github.com/bellows-vm/bellows
 VERSION     ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 GOTESTFLAGS ?=
+REGISTRY    ?= localhost
+TAG         ?= dev
 
 # The same folder as internal/dirs chooses.
 CACHE := $(abspath $(or $(BELLOWS_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bellows))
@@ -9,7 +11,7 @@ CACHE := $(abspath $(or $(BELLOWS_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT_DIR     := $(CACHE)/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)-$(shell go env GOVERSION)
 
-.PHONY: build debian-kernel kernel demo test e2e bench generate lint check-generated help clean
+.PHONY: build debian-kernel kernel images push cluster-up cluster-down demo test e2e bench generate lint check-generated help clean
 # Two apt-gets cannot run at once, and each recipe already uses every CPU.
 .NOTPARALLEL:
 
@@ -26,6 +28,20 @@ debian-kernel: build
 kernel: deps-kernel build ## Compile the tuned guest kernel, unless it is up to date
 	bin/bellows-kernel build
 
+BUILD_IMAGES = CGO_ENABLED=0 go run -trimpath ./images/internal/buildimages -registry '$(REGISTRY)' -tag '$(TAG)'
+
+images: deps-demo debian-kernel ## Write the cluster's container images to bin/images/
+	@$(BUILD_IMAGES)
+
+push: deps-demo debian-kernel ## Make those images and push them (REGISTRY=HOST/PATH TAG=TAG)
+	@$(BUILD_IMAGES) -push
+
+cluster-up: deps-cluster images ## Start a two-node cluster on this host
+	go run ./e2e/clusterctl up bin/images/*.tar
+
+cluster-down: ## Stop that cluster and remove it
+	go run ./e2e/clusterctl down
+
 # Not `go run`, which would stand between Ctrl-C and the demo's clean-up.
 demo: deps-demo debian-kernel ## Grow, migrate and shrink Postgres under load
 	@CGO_ENABLED=0 go build -trimpath -o bin/demo ./e2e/demo
@@ -34,10 +50,11 @@ demo: deps-demo debian-kernel ## Grow, migrate and shrink Postgres under load
 test: deps-test debian-kernel ## Run the unit tests and the tests on real VMs
 	go test -timeout 30m $(GOTESTFLAGS) ./...
 
-e2e: deps-test debian-kernel kernel ## Run the tests that need the tuned kernel
-	go test -tags e2e -count=1 -timeout 40m $(GOTESTFLAGS) ./e2e/full/...
+# The kernel comes before the images, so that the runner's has the tuned one.
+e2e: deps-test deps-cluster debian-kernel kernel images ## Run the tests that need the tuned kernel or a cluster
+	go test -tags e2e -count=1 -p 1 -timeout 40m $(GOTESTFLAGS) ./e2e/full/... ./e2e/cluster/...
 
-bench: deps-test debian-kernel kernel ## Measure Bellows beside bare QEMU (BENCHFLAGS=-h for options)
+bench: deps-test deps-cluster debian-kernel kernel images ## Measure Bellows beside bare QEMU (BENCHFLAGS=-h for options)
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/ ./e2e/bench ./e2e/bench/bare-init
 	@exec bin/bench $(BENCHFLAGS)
 
@@ -60,7 +77,7 @@ $(GOLANGCI_LINT_DIR)/golangci-lint:
 	CGO_ENABLED=0 GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 clean: ## Remove bin/; kernels and fixtures stay in the cache
 	rm -rf bin

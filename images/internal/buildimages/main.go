@@ -1,0 +1,59 @@
+// Command buildimages makes the container images that run Bellows on a cluster, with neither
+// Docker nor root. It is behind make images and make push.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/bellows-vm/bellows/images/internal/container"
+	"github.com/bellows-vm/bellows/internal/dirs"
+)
+
+var (
+	bin      = flag.String("bin", "bin", "take the programs from `DIR`")
+	out      = flag.String("out", "bin/images", "write the OCI archives in `DIR`")
+	registry = flag.String("registry", "localhost", "begin the images' names with `HOST[/PATH]`")
+	tag      = flag.String("tag", "dev", "the images' `TAG`")
+	push     = flag.Bool("push", false, "also push the images")
+)
+
+func main() {
+	flag.Parse()
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "buildimages:", err)
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+
+	cache, err := dirs.Cache()
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(*out, 0o755); err != nil {
+		return err
+	}
+	scratch, err := os.MkdirTemp(*out, ".scratch-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+
+	workshop := container.Workshop{Bin: *bin, Cache: cache, Scratch: scratch, Progress: os.Stderr}
+	release, err := container.BuildAll(ctx, workshop, *registry, *tag)
+	if err != nil {
+		return err
+	}
+	if err := release.Save(ctx, workshop, *out); err != nil || !*push {
+		return err
+	}
+	return release.Push(ctx, workshop)
+}

@@ -1,0 +1,86 @@
+package container
+
+import (
+	"archive/tar"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+
+	"github.com/bellows-vm/bellows/internal/kernel"
+	"github.com/bellows-vm/bellows/internal/runnerpod"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func write(t *testing.T, dir, name, content string) {
+	t.Helper()
+	check(t, os.MkdirAll(dir, 0o700))
+	check(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
+}
+
+func TestWithLibraries(t *testing.T) {
+	needs := map[string][]string{
+		"qemu-img":         {"libglib-2.0.so.0", "libc.so.6"},
+		"libglib-2.0.so.0": {"libpcre2-8.so.0", "libc.so.6"},
+		"libpcre2-8.so.0":  {"libc.so.6"},
+		"libc.so.6":        {"ld-linux-x86-64.so.2"},
+	}
+	got, err := withLibraries([]string{"/usr/bin/qemu-img"}, func(file string) ([]string, error) { return needs[path.Base(file)], nil })
+	check(t, err)
+	want := []string{"/usr/bin/qemu-img", libDir + "/libglib-2.0.so.0", libDir + "/libc.so.6", libDir + "/libpcre2-8.so.0", loader}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestRunnerGetsTheBestKernel(t *testing.T) {
+	w := Workshop{Bin: t.TempDir(), Cache: t.TempDir(), Scratch: t.TempDir(), Progress: io.Discard}
+	runner := Recipes[0]
+	runner.base = runner.base[1:] // The system would have to be downloaded.
+	write(t, w.Bin, "bellows-runner", "runner")
+	write(t, w.Bin, "bellows-agent", "agent")
+	if _, err := runner.Build(t.Context(), w); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("with no kernel, got %v", err)
+	}
+
+	for _, name := range []string{kernel.Debian, kernel.Tuned} {
+		info := `{"name":"` + name + `"}`
+		write(t, kernel.Dir(w.Cache, name), kernel.InfoFile, info)
+		image, err := runner.Build(t.Context(), w)
+		check(t, err)
+		want := map[string]string{runnerpod.RunnerPath: "runner", runnerpod.AgentPath: "agent", runnerpod.KernelDir + "/kernel.json": info}
+		if diff := cmp.Diff(want, publicFiles(t, mutate.Extract(image))); diff != "" {
+			t.Errorf("(-want +got):\n%s", diff)
+		}
+	}
+}
+
+// publicFiles returns the contents of the files in a tar that everyone may read.
+func publicFiles(t *testing.T, r io.ReadCloser) map[string]string {
+	defer r.Close()
+	files := map[string]string{}
+	for archive := tar.NewReader(r); ; {
+		h, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return files
+		}
+		check(t, err)
+		if h.Typeflag == tar.TypeReg && h.Mode&0o004 != 0 {
+			content, err := io.ReadAll(archive)
+			check(t, err)
+			files["/"+h.Name] = string(content)
+		}
+	}
+}

@@ -1,0 +1,76 @@
+package container
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/bellows-vm/bellows/internal/ociimage"
+)
+
+// Release is the set of all images, named REGISTRY/bellows-NAME:TAG.
+type Release []namedImage
+
+type namedImage struct {
+	archive string
+	tag     name.Tag
+	image   v1.Image
+}
+
+// BuildAll makes every image.
+func BuildAll(ctx context.Context, w Workshop, registry, tag string) (Release, error) {
+	release := make(Release, len(Recipes))
+	group, ctx := errgroup.WithContext(ctx)
+	for i, recipe := range Recipes {
+		group.Go(func() error {
+			fullName, err := ociimage.ParseDestination(registry + "/bellows-" + recipe.Name + ":" + tag)
+			if err != nil {
+				return err
+			}
+			image, err := recipe.Build(ctx, w)
+			if err != nil {
+				return fmt.Errorf("make %s: %w", fullName, err)
+			}
+			release[i] = namedImage{archive: recipe.Name + ".tar", tag: fullName, image: image}
+			return nil
+		})
+	}
+	return release, group.Wait()
+}
+
+// Save writes an OCI archive of each image in dir, which must be on the file system of
+// w.Scratch. Each appears whole or not at all.
+func (r Release) Save(ctx context.Context, w Workshop, dir string) error {
+	for _, n := range r {
+		draft, err := os.Create(filepath.Join(w.Scratch, n.archive))
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(ociimage.WriteArchive(ctx, draft, n.tag, n.image), draft.Close()); err != nil {
+			return err
+		}
+		file := filepath.Join(dir, n.archive)
+		if err := os.Rename(draft.Name(), file); err != nil {
+			return err
+		}
+		fmt.Fprintf(w.Progress, "Wrote %s (%s)\n", file, n.tag)
+	}
+	return nil
+}
+
+// Push uploads each image.
+func (r Release) Push(ctx context.Context, w Workshop) error {
+	for _, n := range r {
+		if err := ociimage.Push(ctx, n.tag, n.image); err != nil {
+			return fmt.Errorf("push %s: %w", n.tag, err)
+		}
+		fmt.Fprintf(w.Progress, "Pushed %s\n", n.tag)
+	}
+	return nil
+}
