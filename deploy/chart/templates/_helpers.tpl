@@ -1,0 +1,10 @@
+{{/*
+install.yaml is rendered from these templates without Helm, so they may use only the
+functions in deploy/internal/render.
+*/}}
+
+{{/* The labels of a component, which also select its pods. */}}
+{{- define "bellows.labels" -}}
+app.kubernetes.io/name: bellows
+app.kubernetes.io/component: {{ . }}
+{{- end }}

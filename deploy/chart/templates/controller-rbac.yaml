@@ -1,0 +1,89 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: bellows-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "bellows.labels" "controller" | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bellows-controller
+  labels:
+    {{- include "bellows.labels" "controller" | nindent 4 }}
+rules:
+  - apiGroups: [vm.neon.tech]
+    resources: [virtualmachines, virtualmachinemigrations]
+    verbs: [get, list, watch]
+  - apiGroups: [vm.neon.tech]
+    resources: [virtualmachines/status, virtualmachinemigrations/status]
+    verbs: [update]
+  # Some clusters ask for this before a pod may name a VM as its owner.
+  - apiGroups: [vm.neon.tech]
+    resources: [virtualmachines/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/resize]
+    verbs: [patch]
+  # It hands runners their certificates, and has no need to read them back.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create, update]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [bellows]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: bellows-controller
+  labels:
+    {{- include "bellows.labels" "controller" | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: bellows-controller
+subjects:
+  - kind: ServiceAccount
+    name: bellows-controller
+    namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: bellows-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "bellows.labels" "controller" | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [bellows-ca]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: bellows-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "bellows.labels" "controller" | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: bellows-controller
+subjects:
+  - kind: ServiceAccount
+    name: bellows-controller
+    namespace: {{ .Release.Namespace | quote }}

@@ -1,0 +1,66 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: bellows-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "bellows.labels" "controller" | nindent 4 }}
+spec:
+  replicas: {{ int .Values.controller.replicas }}
+  selector:
+    matchLabels:
+      {{- include "bellows.labels" "controller" | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "bellows.labels" "controller" | nindent 8 }}
+    spec:
+      serviceAccountName: bellows-controller
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      nodeSelector:
+        kubernetes.io/os: linux
+        kubernetes.io/arch: amd64
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "bellows.labels" "controller" | nindent 20 }}
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: controller
+          image: "{{ .Values.image.registry }}/bellows-controller:{{ .Values.image.tag }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - --namespace={{ .Release.Namespace }}
+            - --runner-image={{ .Values.image.registry }}/bellows-runner:{{ .Values.image.tag }}
+            - --overlay-cidr={{ .Values.overlay.cidr }}
+            - --in-place-resize={{ .Values.inPlaceResize }}
+          ports:
+            - {name: webhook, containerPort: 9443}
+            - {name: metrics, containerPort: 8080}
+            - {name: health, containerPort: 8081}
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 20
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml .Values.controller.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]

@@ -1,0 +1,61 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: bellows-node
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "bellows.labels" "node" | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bellows-node
+  labels:
+    {{- include "bellows.labels" "node" | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: bellows-node
+  labels:
+    {{- include "bellows.labels" "node" | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: bellows-node
+subjects:
+  - kind: ServiceAccount
+    name: bellows-node
+    namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: bellows-node
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "bellows.labels" "node" | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: bellows-node
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "bellows.labels" "node" | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: bellows-node
+subjects:
+  - kind: ServiceAccount
+    name: bellows-node
+    namespace: {{ .Release.Namespace | quote }}

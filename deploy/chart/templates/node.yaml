@@ -1,0 +1,86 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: bellows-node
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "bellows.labels" "node" | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "bellows.labels" "node" | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "bellows.labels" "node" | nindent 8 }}
+    spec:
+      serviceAccountName: bellows-node
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      priorityClassName: system-node-critical
+      # The overlay lives in the node's network, and a pod's network is found by its processes.
+      hostNetwork: true
+      hostPID: true
+      nodeSelector:
+        kubernetes.io/os: linux
+        kubernetes.io/arch: amd64
+      {{- with .Values.node.tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: node
+          image: "{{ .Values.image.registry }}/bellows-node:{{ .Values.image.tag }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - --node=$(NODE_NAME)
+            - --namespace={{ .Release.Namespace }}
+            - --overlay-cidr={{ .Values.overlay.cidr }}
+            - --overlay-port={{ int .Values.overlay.port }}
+            - --overlay-vni={{ int .Values.overlay.vni }}
+            - --plugin-dir={{ .Values.kubeletDir }}/device-plugins
+            - --host-dir=/var/lib/bellows
+            - --host-dev=/host/dev
+            - --health-addr=127.0.0.1:20188
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, port: 20188, path: /readyz}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          resources:
+            {{- toYaml .Values.node.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [NET_ADMIN]
+            seccompProfile:
+              type: RuntimeDefault
+          # The daemon tells the kubelet of paths in the first two, so both must see the same ones.
+          volumeMounts:
+            - name: device-plugins
+              mountPath: {{ .Values.kubeletDir }}/device-plugins
+            - name: host-dir
+              mountPath: /var/lib/bellows
+            - name: dev
+              mountPath: /host/dev
+              readOnly: true
+      volumes:
+        - name: device-plugins
+          hostPath:
+            path: {{ .Values.kubeletDir }}/device-plugins
+            type: Directory
+        - name: host-dir
+          hostPath:
+            path: /var/lib/bellows
+            type: DirectoryOrCreate
+        - name: dev
+          hostPath:
+            path: /dev
+            type: Directory

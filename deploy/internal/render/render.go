@@ -1,0 +1,89 @@
+// Package render renders a Helm chart that keeps to a small part of Helm's template language,
+// so that generating files from the chart takes nothing but Go.
+package render
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"path"
+	"strings"
+	"text/template"
+
+	"sigs.k8s.io/yaml"
+)
+
+// Chart returns a chart's manifests for its default values, in the order of their files' names.
+func Chart(chart fs.FS, namespace string) ([]byte, error) {
+	defaults, err := fs.ReadFile(chart, "values.yaml")
+	if err != nil {
+		return nil, err
+	}
+	values, err := fromYAML(string(defaults))
+	if err != nil {
+		return nil, fmt.Errorf("values.yaml: %w", err)
+	}
+	// Unlike Helm, refuse a value that is misspelt.
+	templates := template.New("").Option("missingkey=error")
+	if _, err := templates.Funcs(functions(templates)).ParseFS(chart, "templates/*"); err != nil {
+		return nil, err
+	}
+	manifests, err := fs.Glob(chart, "templates/*.yaml")
+	if err != nil {
+		return nil, err
+	}
+
+	scope := map[string]any{"Values": values, "Files": files{chart}, "Release": map[string]any{"Namespace": namespace}}
+	var out bytes.Buffer
+	for _, file := range manifests {
+		text, err := execute(templates, path.Base(file), scope)
+		if err != nil {
+			return nil, err
+		}
+		fmt.Fprintf(&out, "---\n%s\n", strings.TrimPrefix(strings.TrimSpace(text), "---\n"))
+	}
+	return out.Bytes(), nil
+}
+
+func execute(templates *template.Template, name string, scope any) (string, error) {
+	var text strings.Builder
+	err := templates.ExecuteTemplate(&text, name, scope)
+	return text.String(), err
+}
+
+// functions returns those of Helm's functions that the chart uses.
+func functions(templates *template.Template) template.FuncMap {
+	return template.FuncMap{
+		"include":  func(name string, scope any) (string, error) { return execute(templates, name, scope) },
+		"fromYaml": fromYAML,
+		"toYaml":   toYAML,
+		"int":      func(n float64) int { return int(n) },
+		"list":     func(items ...any) []any { return items },
+		"quote":    func(s string) string { return fmt.Sprintf("%q", s) },
+		"nindent": func(width int, s string) string {
+			return strings.ReplaceAll("\n"+s, "\n", "\n"+strings.Repeat(" ", width))
+		},
+		"set": func(m map[string]any, key string, value any) map[string]any {
+			m[key] = value
+			return m
+		},
+	}
+}
+
+func fromYAML(text string) (m map[string]any, err error) {
+	err = yaml.Unmarshal([]byte(text), &m)
+	return m, err
+}
+
+func toYAML(value any) (string, error) {
+	text, err := yaml.Marshal(value)
+	return strings.TrimSuffix(string(text), "\n"), err
+}
+
+// files is Helm's .Files.
+type files struct{ chart fs.FS }
+
+func (f files) Get(name string) (string, error) {
+	data, err := fs.ReadFile(f.chart, name)
+	return string(data), err
+}
