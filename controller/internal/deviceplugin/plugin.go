@@ -1,0 +1,120 @@
+package deviceplugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"github.com/bellows-vm/bellows/internal/unixsock"
+)
+
+const (
+	kubeletSocket   = "kubelet.sock"
+	registerTimeout = 10 * time.Second
+	// retryInterval is short because a kubelet rejects pods whose devices it does not have.
+	retryInterval = 250 * time.Millisecond
+	checkInterval = time.Second
+)
+
+var errHungUp = errors.New("the kubelet hung up")
+
+// Plugin keeps one Resource registered with the kubelet.
+type Plugin struct {
+	Resource Resource
+	// Dir is the kubelet's folder for device plugins.
+	Dir string
+	Log *zap.Logger
+
+	registered atomic.Bool
+}
+
+// Registered reports whether the kubelet has the resource.
+func (p *Plugin) Registered() bool { return p.registered.Load() }
+
+// Start serves one kubelet after another, until ctx ends.
+func (p *Plugin) Start(ctx context.Context) error {
+	log := p.Log.With(zap.String("resource", p.Resource.Name))
+	var reported string
+	for {
+		err := p.serve(ctx, log)
+		if p.registered.Swap(false) {
+			reported = ""
+		}
+		if ctx.Err() == nil && err.Error() != reported {
+			reported = err.Error()
+			log.Warn("not registered with the kubelet; trying again", zap.Error(err))
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(retryInterval):
+		}
+	}
+}
+
+// serve registers, and returns why that registration ended.
+func (p *Plugin) serve(ctx context.Context, log *zap.Logger) error {
+	if _, err := p.Resource.Grant(); err != nil {
+		return err
+	}
+	socket := filepath.Join(p.Dir, "bellows-"+path.Base(p.Resource.Name)+".sock")
+	listener, err := unixsock.Listen(socket)
+	if err != nil {
+		return err
+	}
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	server := grpc.NewServer()
+	defer server.Stop()
+	pluginapi.RegisterDevicePluginServer(server, &service{resource: p.Resource, hungUp: func() { end(errHungUp) }})
+	go func() { end(server.Serve(listener)) }()
+
+	if err := p.register(ctx, filepath.Base(socket)); err != nil {
+		return fmt.Errorf("register: %w", err)
+	}
+	p.registered.Store(true)
+	log.Info("registered with the kubelet")
+
+	// A kubelet that dies before it watches never hangs up, but the next one removes every socket.
+	for check := time.Tick(checkInterval); ; {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-check:
+			if _, err := os.Stat(socket); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (p *Plugin) register(ctx context.Context, endpoint string) error {
+	conn, err := dial(filepath.Join(p.Dir, kubeletSocket))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(ctx, registerTimeout)
+	defer cancel()
+	_, err = pluginapi.NewRegistrationClient(conn).Register(ctx, &pluginapi.RegisterRequest{
+		Version: pluginapi.Version, Endpoint: endpoint, ResourceName: p.Resource.Name,
+	})
+	return err
+}
+
+func dial(socket string) (*grpc.ClientConn, error) {
+	return grpc.NewClient("passthrough:///localhost",
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return unixsock.Dial(ctx, socket) }))
+}

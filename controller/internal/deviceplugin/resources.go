@@ -1,0 +1,57 @@
+// Package deviceplugin offers the kubelet what a runner's pod needs from its node. That
+// keeps hostPath volumes and privileged containers out of users' namespaces.
+package deviceplugin
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+
+	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"github.com/bellows-vm/bellows/internal/atomicfile"
+	"github.com/bellows-vm/bellows/internal/runnerpod"
+)
+
+// Resource is something that any number of containers can share.
+type Resource struct {
+	Name string
+	// Grant returns what a container gets, or why the node has nothing to give.
+	Grant func() (*pluginapi.ContainerAllocateResponse, error)
+}
+
+// Devices is runnerpod.DevicesResource, for a host whose /dev is visible at hostDev.
+func Devices(hostDev string) Resource {
+	return Resource{Name: runnerpod.DevicesResource, Grant: func() (*pluginapi.ContainerAllocateResponse, error) {
+		if _, err := os.Stat(filepath.Join(hostDev, "net/tun")); err != nil {
+			return nil, fmt.Errorf("a VM's network needs /dev/net/tun, so load the node's tun module: %w", err)
+		}
+		grant := &pluginapi.ContainerAllocateResponse{Devices: []*pluginapi.DeviceSpec{device("/dev/net/tun")}}
+		if _, err := os.Stat(filepath.Join(hostDev, "kvm")); err == nil {
+			grant.Devices = append(grant.Devices, device("/dev/kvm"))
+		}
+		return grant, nil
+	}}
+}
+
+func device(path string) *pluginapi.DeviceSpec {
+	return &pluginapi.DeviceSpec{HostPath: path, ContainerPath: path, Permissions: "rw"}
+}
+
+// DiskHelper installs a program into hostDir, which must have the same path on the host,
+// and returns runnerpod.DiskHelperResource. Containers that have an earlier copy keep it.
+func DiskHelper(program, hostDir string) (Resource, error) {
+	installed := filepath.Join(hostDir, filepath.Base(program))
+	data, err := os.ReadFile(program)
+	if err == nil {
+		err = atomicfile.Write(installed, data, 0o755)
+	}
+	if err != nil {
+		return Resource{}, fmt.Errorf("install the disk helper: %w", err)
+	}
+	return Resource{Name: runnerpod.DiskHelperResource, Grant: func() (*pluginapi.ContainerAllocateResponse, error) {
+		return &pluginapi.ContainerAllocateResponse{
+			Mounts: []*pluginapi.Mount{{HostPath: installed, ContainerPath: runnerpod.DiskHelperPath, ReadOnly: true}},
+		}, nil
+	}}, nil
+}

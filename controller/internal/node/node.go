@@ -1,0 +1,114 @@
+// Package node is the daemon on every node. It runs the device plugins, keeps the overlay
+// in step with the cluster's Nodes, and attaches this node's runner pods to it.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"path/filepath"
+	"time"
+
+	"github.com/go-logr/zapr"
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/bellows-vm/bellows/controller/internal/deviceplugin"
+	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/overlay"
+	"github.com/bellows-vm/bellows/internal/runnerpod"
+)
+
+// repairInterval is how long damage from outside, such as a firewall's reload, can last.
+// A repair reads only the cache and the kernel.
+const repairInterval = 30 * time.Second
+
+// Config is the daemon's settings.
+type Config struct {
+	// Node is this node's name, and Namespace the one that has the address leases.
+	Node, Namespace string
+	CIDR            netip.Prefix
+	Tunnel          overlay.Tunnel
+	// PluginDir and HostDir have the same paths on the host. HostDev is the host's /dev.
+	PluginDir, HostDir, HostDev string
+	// DiskHelper is the program to install in HostDir.
+	DiskHelper string
+	HealthAddr string
+}
+
+func (c Config) check() error {
+	errs := []error{lease.CheckCIDR(c.CIDR), c.Tunnel.Check()}
+	if c.Node == "" || c.Namespace == "" {
+		errs = append(errs, errors.New("the node's name and Bellows's namespace are required"))
+	}
+	if !filepath.IsAbs(c.HostDir) {
+		errs = append(errs, fmt.Errorf("the host folder is %q, but must be an absolute path", c.HostDir))
+	}
+	return errors.Join(errs...)
+}
+
+// Run runs the daemon until ctx ends. It leaves the overlay in place, carrying traffic.
+func Run(ctx context.Context, cluster *rest.Config, c Config, log *zap.Logger) error {
+	if err := c.check(); err != nil {
+		return err
+	}
+	runners, err := labels.Parse(runnerpod.RunnerLabel)
+	if err != nil {
+		return err
+	}
+	mgr, err := manager.New(cluster, manager.Options{
+		Logger:                 zapr.NewLogger(log),
+		HealthProbeBindAddress: c.HealthAddr,
+		Metrics:                metrics.Options{BindAddress: "0"},
+		Cache: cache.Options{ByObject: map[client.Object]cache.ByObject{
+			&corev1.Node{}: {Transform: trimNode},
+			&corev1.Pod{}:  {Label: runners, Field: fields.OneTermEqualSelector("spec.nodeName", c.Node)},
+		}},
+	})
+	if err != nil {
+		return fmt.Errorf("connect to the cluster: %w", err)
+	}
+	if err := errors.Join(mgr.AddHealthzCheck("ping", healthz.Ping), addPlugins(mgr, c, log), addMesh(mgr, c, log), addAttacher(mgr, log)); err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
+}
+
+func addPlugins(mgr manager.Manager, c Config, log *zap.Logger) error {
+	helper, err := deviceplugin.DiskHelper(c.DiskHelper, c.HostDir)
+	if err != nil {
+		return err
+	}
+	for _, resource := range []deviceplugin.Resource{deviceplugin.Devices(c.HostDev), helper} {
+		plugin := &deviceplugin.Plugin{Resource: resource, Dir: c.PluginDir, Log: log}
+		err = errors.Join(err, mgr.Add(plugin), mgr.AddReadyzCheck(filepath.Base(resource.Name), readyIf(plugin.Registered)))
+	}
+	return err
+}
+
+func readyIf(ready func() bool) healthz.Checker {
+	return func(*http.Request) error {
+		if !ready() {
+			return errors.New("not ready: the log says why")
+		}
+		return nil
+	}
+}
+
+// retryPromptly caps the back-off after errors, which by default grows to a quarter of an hour.
+func retryPromptly() controller.Options {
+	return controller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](pollInterval, repairInterval)}
+}
