@@ -10,5 +10,5 @@ func (t *Table) Raw(name string) Chain {
 	return t.chain(&nftables.Chain{Name: name, Hooknum: nftables.ChainHookPrerouting, Type: nftables.ChainTypeFilter, Priority: nftables.ChainPriorityRaw})
 }
 
-// NoTrack, in a Raw chain, hides a packet from connection tracking, and so from NAT.
+// NoTrack hides a packet from connection tracking, and so from NAT. It belongs in a Raw chain.
 func NoTrack() Exprs { return Exprs{&expr.Notrack{}} }
