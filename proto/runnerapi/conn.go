@@ -27,6 +27,9 @@ const (
 	ConsolePath = "/console"
 )
 
+// ReadyPath, on a runner's health port, is plain HTTP. It succeeds while the workload runs.
+const ReadyPath = "/readyz"
+
 // subprotocols lists the versions of this protocol that this release speaks, newest
 // first. The websocket handshake chooses one.
 var subprotocols = []string{"v1.runner.vm.neon.tech"}

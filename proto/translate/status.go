@@ -68,11 +68,17 @@ func Condition(vm *v1.VirtualMachine, kind string, p *runnerapi.Problem, now met
 	setCondition(&vm.Status.Conditions, kind, true, p.Reason, p.Message, now)
 }
 
+// Unavailable records why nothing is known of a VM that was running.
+func Unavailable(vm *v1.VirtualMachine, reason, message string, now metav1.Time) {
+	setCondition(&vm.Status.Conditions, v1.ConditionAvailable, false, reason, message, now)
+}
+
 func notRunning(vm *v1.VirtualMachine, phase v1.Phase, reason, message string, now metav1.Time) {
 	s := &vm.Status
 	s.Phase, s.CPUs, s.MemorySize, s.Resources, s.ExitCode = phase, 0, nil, nil, nil
 	setCondition(&s.Conditions, v1.ConditionAvailable, false, reason, message, now)
 	Condition(vm, v1.ConditionResizeFailed, nil, now)
+	Condition(vm, v1.ConditionResizePending, nil, now)
 	Condition(vm, v1.ConditionCPULimitNotEnforced, nil, now)
 }
 

@@ -17,6 +17,8 @@ const (
 	FormatVersion = 1
 	// DiskPath is where the OCI form of a VM image keeps the disk.
 	DiskPath = "/disk.qcow2"
+	// DigestPath is where the OCI form keeps a digest of the disk, as text.
+	DigestPath = DiskPath + ".digest"
 	// FormatLabel is the label under which the OCI form states its format version.
 	FormatLabel = "vm.neon.tech/image-format"
 	// ConfigPath is where the root file system keeps its Config.

@@ -89,11 +89,14 @@ func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, me
 			return nil, err
 		}
 		failure := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionResizeFailed)
+		noRoom := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionResizePending)
 		switch g := &vm.Spec.Guest; {
 		case vm.Status.Phase.Ended():
 			return nil, notRunning(vm)
 		case g.CPUs.Use != want.CPUs.Use || g.MemorySlots.Use != want.MemorySlots.Use:
 			return nil, fmt.Errorf("VM %q has since been asked for %s and %s", vm.Name, countCPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+		case noRoom != nil && noRoom.ObservedGeneration >= asked.Generation:
+			return nil, fmt.Errorf("VM %q has not grown: %s; it will once there is room, unless you scale it back", vm.Name, noRoom.Message)
 		case vm.Status.ObservedGeneration < asked.Generation || !vm.Status.Phase.Live():
 			if vm.Status.Phase == v1.PreMigrating || vm.Status.Phase == v1.Migrating {
 				sayWhy()

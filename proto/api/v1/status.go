@@ -4,6 +4,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // VirtualMachineStatus is what a VM is. Its sizes are those that the guest confirms.
@@ -49,6 +50,13 @@ type VirtualMachineStatus struct {
 	// Machine is what the VM runs on.
 	Machine *MachineStatus `json:"machine,omitempty"`
 
+	// Migration is the one that is under way.
+	Migration *ActiveMigration `json:"migration,omitempty"`
+	// Backoff spaces out the restarts of a VM that keeps ending.
+	Backoff *Backoff `json:"backoff,omitempty"`
+	// RunnerCertificate is the state of the certificate that the VM's runners show the controller.
+	RunnerCertificate *RunnerCertificate `json:"runnerCertificate,omitempty"`
+
 	// SSHSecretName names the Secret that holds the SSH key.
 	SSHSecretName string `json:"sshSecretName,omitempty"`
 	// TLSSecretName names the Secret that holds the guest's certificate.
@@ -86,6 +94,8 @@ const (
 	// ConditionResizeFailed is present while the guest's size is not the one asked for,
 	// and the attempt has ended.
 	ConditionResizeFailed = "ResizeFailed"
+	// ConditionResizePending is present while the VM waits for room to grow.
+	ConditionResizePending = "ResizePending"
 	// ConditionCPULimitNotEnforced is present while the VM should have a fraction of a
 	// core and nothing holds it to that.
 	ConditionCPULimitNotEnforced = "CPULimitNotEnforced"
@@ -146,4 +156,51 @@ type MachineStatus struct {
 	QEMUVersion string `json:"qemuVersion,omitempty"`
 	// Notes say where the machine differs from the spec, and why.
 	Notes []string `json:"notes,omitempty"`
+}
+
+// ActiveMigration is the controller's record of a migration. It is kept with the VM, so
+// that one write decides which runner has the VM, whatever becomes of the migration's object.
+type ActiveMigration struct {
+	// Name is that of the VirtualMachineMigration.
+	Name string `json:"name"`
+	// UID is that of the VirtualMachineMigration.
+	UID types.UID `json:"uid"`
+	// TargetPodName names the runner that the VM moves to.
+	TargetPodName string `json:"targetPodName"`
+	// Stage is how far the controller has come.
+	Stage MigrationStage `json:"stage"`
+	// StartTime is when the migration got its turn.
+	StartTime metav1.Time `json:"startTime"`
+	// CPUs is what the VM has until the migration is over.
+	CPUs CPU `json:"cpus"`
+	// Memory is what the VM has until the migration is over.
+	Memory resource.Quantity `json:"memory"`
+}
+
+// MigrationStage is how far the controller has come with a migration.
+type MigrationStage string
+
+const (
+	// StagePlanned has a name for the target's pod.
+	StagePlanned MigrationStage = "Planned"
+	// StageReserving has made that pod.
+	StageReserving MigrationStage = "Reserving"
+	// StageSending may have told the source to send.
+	StageSending MigrationStage = "Sending"
+)
+
+// Backoff is the wait before a VM's latest restart.
+type Backoff struct {
+	// Delay is its length.
+	Delay metav1.Duration `json:"delay"`
+	// Until is its end.
+	Until metav1.MicroTime `json:"until"`
+}
+
+// RunnerCertificate is the state of a certificate, which is in a Secret of the VM's.
+type RunnerCertificate struct {
+	// Authorities is a digest of the authorities that the runners were told to trust.
+	Authorities string `json:"authorities"`
+	// RenewTime is when the certificate is replaced.
+	RenewTime metav1.Time `json:"renewTime"`
 }

@@ -72,6 +72,8 @@ type VirtualMachineSpec struct {
 	// ServiceLinks is the runner pod's enableServiceLinks.
 	ServiceLinks *bool `json:"service_links,omitempty"`
 	// ExtraInitContainers run in the runner pod before the VM starts.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:pruning:PreserveUnknownFields
 	ExtraInitContainers []corev1.Container `json:"extraInitContainers,omitempty"`
 	// RunnerImage replaces the image of the runner.
 	RunnerImage *string `json:"runnerImage,omitempty"`

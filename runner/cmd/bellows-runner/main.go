@@ -3,56 +3,43 @@
 package main
 
 import (
-	"cmp"
+	"errors"
 	"flag"
 	"os"
-	"os/signal"
-	"path/filepath"
-	"syscall"
 
 	"go.uber.org/zap"
 
 	"github.com/bellows-vm/bellows/internal/logging"
-	"github.com/bellows-vm/bellows/internal/unixsock"
-	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/runner/internal/server"
-	"github.com/bellows-vm/bellows/runner/internal/vm"
+	"github.com/bellows-vm/bellows/runner/internal/app"
 )
 
 func main() {
-	opts := vm.Options{Output: os.Stdout, Log: logging.New("runner")}
-	flag.StringVar(&opts.Dir, "dir", "", "the runner's own private folder")
-	flag.StringVar(&opts.Base, "base", "", "the VM image")
-	flag.StringVar(&opts.KernelDir, "kernel", "", "the folder of a guest kernel")
-	flag.StringVar(&opts.Agent, "agent", "", "the guest agent")
-	flag.StringVar(&opts.QEMU, "qemu", "qemu-system-x86_64", "QEMU")
-	flag.StringVar(&opts.FinalFile, "final-file", "", "where to write how the VM ended (default: "+runnerapi.FinalFile+" in the runner's folder)")
+	var o app.Options
+	o.Output, o.Log = os.Stdout, logging.New("runner")
+	flag.StringVar(&o.Dir, "dir", "", "the runner's own private folder")
+	flag.StringVar(&o.Base, "base", "", "the VM image")
+	flag.StringVar(&o.BaseSocket, "base-socket", "", "where bellows-disk offers the VM image, in place of -base")
+	flag.StringVar(&o.KernelDir, "kernel", "", "the folder of a guest kernel")
+	flag.StringVar(&o.Agent, "agent", "", "the guest agent")
+	flag.StringVar(&o.QEMU, "qemu", "qemu-system-x86_64", "QEMU")
+	flag.StringVar(&o.FinalFile, "final-file", "", "where to write how the VM ended (default: in the runner's folder)")
+	flag.BoolVar(&o.ReceiveOnly, "receive-only", false, "take the VM from a migration, and never boot it")
+	flag.IntVar(&o.ControlPort, "control-port", 0, "also serve on this port, under mutual TLS")
+	flag.StringVar(&o.TLSDir, "tls-dir", "", "the folder of tls.crt, tls.key and ca.crt, for -control-port")
+	flag.IntVar(&o.HealthPort, "health-port", 0, "answer readiness probes on this port")
+	connect := flag.Bool("connect", false, "join standard input and output to the socket of the runner in -dir")
 	flag.Parse()
-	if opts.Dir == "" || opts.Base == "" || opts.KernelDir == "" || opts.Agent == "" {
+
+	run := app.Run
+	if *connect {
+		run = app.Connect
+	} else if o.Dir == "" || o.Base+o.BaseSocket == "" || o.KernelDir == "" || o.Agent == "" {
 		flag.Usage()
 		os.Exit(2)
 	}
-	opts.FinalFile = cmp.Or(opts.FinalFile, filepath.Join(opts.Dir, runnerapi.FinalFile))
-
-	runner := vm.New(opts)
-	stop := make(chan os.Signal, 1)
-	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
-	// A reader of the logs that has gone must not take the VM with it.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	go func() {
-		<-stop
-		runner.Stop()
-	}()
-
-	socket, err := unixsock.Listen(filepath.Join(opts.Dir, runnerapi.SocketFile))
-	if err != nil {
-		opts.Log.Fatal("cannot listen", zap.Error(err))
-	}
-	srv := server.New(runner)
-	srv.Serve(socket)
-	runner.Run()
-	srv.Close()
-	if result := runner.Observed.Get().Result; result != nil && !result.Succeeded() {
+	if err := run(o); errors.Is(err, app.ErrVMFailed) {
 		os.Exit(1)
+	} else if err != nil {
+		o.Log.Fatal("the runner cannot go on", zap.Error(err))
 	}
 }

@@ -35,7 +35,7 @@ func New(runner *vm.Runner) *Server {
 	mux.Handle("GET "+runnerapi.ControlPath, s.endpoint(s.control))
 	mux.Handle("GET "+runnerapi.ExecPath, s.endpoint(s.exec))
 	mux.Handle("GET "+runnerapi.ConsolePath, s.endpoint(s.console))
-	s.http = http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	s.http = http.Server{Handler: mux, ReadHeaderTimeout: headerTimeout, ErrorLog: quiet}
 	return s
 }
 

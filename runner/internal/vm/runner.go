@@ -28,6 +28,11 @@ type Options struct {
 	Dir string
 	// Base is the VM image.
 	Base string
+	// AwaitBase, if set, returns once Base is there.
+	AwaitBase func(context.Context) error
+	// ReceiveOnly keeps a runner that was started as a migration's target from ever booting
+	// a second copy of the VM.
+	ReceiveOnly bool
 	// KernelDir is a kernel bundle.
 	KernelDir string
 	// Agent and QEMU are programs.
@@ -118,11 +123,21 @@ var (
 func (r *Runner) waiting(ctx context.Context) state {
 	d, _ := r.desired.Await(ctx, func(d desire) bool { return d.given || d.Stop })
 	r.machine, r.log = d.Machine, r.log.With(zap.String("vm", d.Machine.Name))
+	var err error
+	if r.opts.AwaitBase != nil {
+		ctx, cancel := r.until(ctx, onStop)
+		defer cancel()
+		err = r.opts.AwaitBase(ctx)
+	}
 	switch {
-	case d.Stop:
+	case r.desired.Get().Stop:
 		return r.ended(stoppedEarly)
+	case err != nil:
+		return r.ended(startFailure(err))
 	case d.Incoming != nil:
 		return r.receiving
+	case r.opts.ReceiveOnly:
+		return r.ended(runnerapi.Result{Reason: runnerapi.ReasonMigrationFailed, Message: "the VM never arrived"})
 	default:
 		return r.booting
 	}

@@ -1,0 +1,96 @@
+// Package admission is the webhooks. The rules are all in the API's own package.
+package admission
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"net/http"
+	"strings"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/manifest"
+)
+
+// Register serves both webhooks.
+func Register(server webhook.Server) {
+	server.Register("/mutate", &admission.Webhook{Handler: admission.HandlerFunc(mutate)})
+	server.Register("/validate", &admission.Webhook{Handler: admission.HandlerFunc(validate)})
+}
+
+// mutate fills in defaults. It also rewrites a CPU of 0.25 as 250m, which the schema needs.
+func mutate(_ context.Context, r admission.Request) admission.Response {
+	var object interface{ Default() } = &v1.VirtualMachineMigration{}
+	if r.Kind.Kind == v1.KindVirtualMachine {
+		object = &v1.VirtualMachine{}
+	}
+	if err := json.Unmarshal(r.Object.Raw, object); err != nil {
+		// The manifest reader can say which field it was.
+		if _, better := manifest.Read(bytes.NewReader(r.Object.Raw)); better != nil {
+			err = better
+		}
+		return admission.Denied(strings.ReplaceAll(err.Error(), "\n", "; "))
+	}
+	var warnings []string
+	if w, ok := object.(interface{ Warnings() []string }); ok && r.Operation == admissionv1.Create {
+		warnings = w.Warnings()
+	}
+	object.Default()
+	defaulted, err := json.Marshal(object)
+	if err != nil {
+		return admission.Errored(http.StatusInternalServerError, err)
+	}
+	return admission.PatchResponseFromRaw(r.Object.Raw, defaulted).WithWarnings(warnings...)
+}
+
+func validate(_ context.Context, r admission.Request) admission.Response {
+	var errs field.ErrorList
+	var err error
+	if r.Kind.Kind == v1.KindVirtualMachine {
+		errs, err = check(r, (*v1.VirtualMachine).Unsupported)
+	} else {
+		errs, err = check(r, func(*v1.VirtualMachineMigration) field.ErrorList { return nil })
+	}
+	if err != nil {
+		return admission.Errored(http.StatusBadRequest, err)
+	}
+	if len(errs) == 0 {
+		return admission.Allowed("")
+	}
+	status := apierrors.NewInvalid(v1.GroupVersion.WithKind(r.Kind.Kind).GroupKind(), r.Name, errs).Status()
+	return admission.Response{AdmissionResponse: admissionv1.AdmissionResponse{Result: &status}}
+}
+
+type validator[T any] interface {
+	*T
+	Default()
+	Validate() field.ErrorList
+	ValidateUpdate(old *T) field.ErrorList
+	GetDeletionTimestamp() *metav1.Time
+}
+
+func check[T any, P validator[T]](r admission.Request, unsupported func(P) field.ErrorList) (field.ErrorList, error) {
+	object, old := P(new(T)), P(new(T))
+	if err := json.Unmarshal(r.Object.Raw, object); err != nil {
+		return nil, err
+	}
+	if r.Operation == admissionv1.Create {
+		return append(object.Validate(), unsupported(object)...), nil
+	}
+	// Nothing may stand in the way of removing a finalizer.
+	if object.GetDeletionTimestamp() != nil {
+		return nil, nil
+	}
+	if err := json.Unmarshal(r.OldObject.Raw, old); err != nil {
+		return nil, err
+	}
+	old.Default()
+	return append(object.ValidateUpdate(old), unsupported(object)...), nil
+}

@@ -1,0 +1,61 @@
+package pod
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+// affinity adds, to the VM's own, what its architecture and a migration require of a node.
+func affinity(s *v1.VirtualMachineSpec, o Options) *corev1.Affinity {
+	a := cmp.Or(s.Affinity, &corev1.Affinity{})
+	a.NodeAffinity = cmp.Or(a.NodeAffinity, &corev1.NodeAffinity{})
+	nodes := a.NodeAffinity
+
+	ours := corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{is(corev1.LabelArchStable, string(s.TargetArchitecture))}}
+	if m := o.Migration; m != nil {
+		for _, key := range slices.Sorted(maps.Keys(m.NodeSelector)) {
+			ours.MatchExpressions = append(ours.MatchExpressions, is(key, m.NodeSelector[key]))
+		}
+		if *m.PreventMigrationToSameHost {
+			ours.MatchFields = []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpNotIn, Values: []string{o.SourceNode}}}
+		}
+		if asked := m.NodeAffinity; asked != nil {
+			nodes.RequiredDuringSchedulingIgnoredDuringExecution = both(nodes.RequiredDuringSchedulingIgnoredDuringExecution, asked.RequiredDuringSchedulingIgnoredDuringExecution)
+			nodes.PreferredDuringSchedulingIgnoredDuringExecution = append(nodes.PreferredDuringSchedulingIgnoredDuringExecution, asked.PreferredDuringSchedulingIgnoredDuringExecution...)
+		}
+	}
+	nodes.RequiredDuringSchedulingIgnoredDuringExecution = both(nodes.RequiredDuringSchedulingIgnoredDuringExecution,
+		&corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{ours}})
+	return a
+}
+
+func is(label, value string) corev1.NodeSelectorRequirement {
+	return corev1.NodeSelectorRequirement{Key: label, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}
+}
+
+// both selects the nodes that a and b select. A node needs to match only one of a
+// selector's terms, so adding a term would widen it: each pair of terms must be joined.
+func both(a, b *corev1.NodeSelector) *corev1.NodeSelector {
+	if a == nil || b == nil {
+		return cmp.Or(a, b)
+	}
+	// An empty term matches no node, and so must whatever it is joined with.
+	empty := func(t corev1.NodeSelectorTerm) bool { return len(t.MatchExpressions)+len(t.MatchFields) == 0 }
+	joined := &corev1.NodeSelector{}
+	for _, x := range a.NodeSelectorTerms {
+		for _, y := range b.NodeSelectorTerms {
+			var term corev1.NodeSelectorTerm
+			if !empty(x) && !empty(y) {
+				term.MatchExpressions, term.MatchFields = slices.Concat(x.MatchExpressions, y.MatchExpressions), slices.Concat(x.MatchFields, y.MatchFields)
+			}
+			joined.NodeSelectorTerms = append(joined.NodeSelectorTerms, term)
+		}
+	}
+	return joined
+}

@@ -1,0 +1,80 @@
+package pod
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/bellows-vm/bellows/internal/runnerpod"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+const (
+	// managedAnnotation lists the keys that the controller has set, so that it can remove
+	// those and leave alone what others have added.
+	managedAnnotation          = "vm.neon.tech/managed-metadata"
+	defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
+)
+
+type managed struct {
+	Labels      []string `json:"labels"`
+	Annotations []string `json:"annotations"`
+}
+
+type usage struct {
+	CPU    v1.CPU            `json:"cpu"`
+	Memory resource.Quantity `json:"memory"`
+}
+
+// SyncMetadata keeps a pod's labels and annotations in step with its VM's. Only the pod that
+// is serving has the VM's labels, since a Service may select on any of them.
+func SyncMetadata(p *corev1.Pod, vm *v1.VirtualMachine, size runnerapi.Size, serving bool) {
+	labels, annotations := map[string]string{}, map[string]string{}
+	if serving {
+		maps.Copy(labels, vm.Labels)
+		labels[runnerpod.NameLabel] = vm.Name
+	}
+	labels[runnerpod.RunnerLabel] = vm.Name
+
+	maps.Copy(annotations, vm.Annotations)
+	delete(annotations, corev1.LastAppliedConfigAnnotation)
+	delete(annotations, managedAnnotation)
+	delete(annotations, runnerpod.OverlayAnnotation)
+	if n := vm.Spec.ExtraNetwork; n != nil && n.Enable {
+		annotations[runnerpod.OverlayAnnotation] = n.Interface
+	}
+	annotations[defaultContainerAnnotation] = runnerpod.RunnerContainer
+	annotations[runnerpod.UsageAnnotation] = toJSON(usage{v1.CPU(size.CPU), v1.Quantity(size.Memory)})
+
+	var before managed
+	_ = json.Unmarshal([]byte(p.Annotations[managedAnnotation]), &before)
+	p.Labels, p.Annotations = replace(p.Labels, before.Labels, labels), replace(p.Annotations, before.Annotations, annotations)
+	p.Annotations[managedAnnotation] = toJSON(managed{slices.Sorted(maps.Keys(labels)), slices.Sorted(maps.Keys(annotations))})
+}
+
+func replace(all map[string]string, old []string, with map[string]string) map[string]string {
+	result := map[string]string{}
+	maps.Copy(result, all)
+	for _, key := range old {
+		delete(result, key)
+	}
+	maps.Copy(result, with)
+	return result
+}
+
+func toJSON(v any) string {
+	data, _ := json.Marshal(v) // These types cannot fail.
+	return string(data)
+}
+
+// Usage returns the size that SyncMetadata has noted on a pod.
+func Usage(p *corev1.Pod) runnerapi.Size {
+	var u usage
+	_ = json.Unmarshal([]byte(p.Annotations[runnerpod.UsageAnnotation]), &u)
+	return runnerapi.Size{CPU: u.CPU.Milli(), Memory: units.Bytes(u.Memory.Value())}
+}

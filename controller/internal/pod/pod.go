@@ -1,0 +1,157 @@
+// Package pod says what a VM's pod should be, and reads what it is. All of it is pure.
+package pod
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/bellows-vm/bellows/internal/runnerpod"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/translate"
+)
+
+const (
+	// The runner's ports move up if the guest has their numbers, so they are found by name.
+	controlPortName    = "bellows-control"
+	defaultControlPort = 25183
+	healthPortName     = "bellows-health"
+	defaultHealthPort  = 25184
+
+	stateVolume, handOverVolume, tlsVolume = "bellows-state", "bellows-disk", "bellows-tls"
+	handOverDir, tlsDir                    = "/.bellows-hand-over", "/etc/bellows/tls"
+	diskSocket                             = handOverDir + "/disk.sock"
+
+	// shutdownMarginSeconds is what the runner needs, beyond the workload's grace period.
+	shutdownMarginSeconds = 45
+	// neonScheduler is named by most of NeonVM's manifests. The stock one does its job here.
+	neonScheduler = "autoscale-scheduler"
+	nobody        = 65534
+)
+
+// Options are what a pod gets from the controller, as opposed to its VM.
+type Options struct {
+	Name        string
+	RunnerImage string
+	// Size is what the VM starts with, and Reserve what the pod has room for.
+	Size, Reserve runnerapi.Size
+	// Migration is set for a migration's target, which must not be on SourceNode if it says so.
+	Migration  *v1.VirtualMachineMigrationSpec
+	SourceNode string
+}
+
+// New returns a pod for a VM whose defaults are filled in.
+func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
+	s := vm.Spec.DeepCopy()
+	p := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: o.Name, Namespace: vm.Namespace, OwnerReferences: OwnedBy(vm)},
+		Spec: corev1.PodSpec{
+			// A runner holds one life of the VM. The controller makes a new pod for the next.
+			RestartPolicy:                 corev1.RestartPolicyNever,
+			TerminationGracePeriodSeconds: new(*s.TerminationGracePeriodSeconds + shutdownMarginSeconds),
+			AutomountServiceAccountToken:  new(false),
+			ServiceAccountName:            s.ServiceAccountName,
+			EnableServiceLinks:            s.ServiceLinks,
+			ImagePullSecrets:              s.ImagePullSecrets,
+			NodeSelector:                  s.NodeSelector,
+			Affinity:                      affinity(s, o),
+			Tolerations:                   s.Tolerations,
+			InitContainers:                s.ExtraInitContainers,
+			Containers:                    []corev1.Container{runnerContainer(vm, o), diskContainer(s.Guest.RootDisk)},
+			Volumes: []corev1.Volume{
+				{Name: stateVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
+				{Name: handOverVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
+				{Name: tlsVolume, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: SecretName(vm), DefaultMode: new(int32(0o400))}}},
+			},
+		},
+	}
+	if s.SchedulerName != neonScheduler {
+		p.Spec.SchedulerName = s.SchedulerName
+	}
+	SyncMetadata(p, vm, o.Size, o.Migration == nil)
+	return p
+}
+
+// OwnedBy returns the owner references of what goes when a VM does.
+func OwnedBy(vm *v1.VirtualMachine) []metav1.OwnerReference {
+	return []metav1.OwnerReference{*metav1.NewControllerRef(vm, v1.GroupVersion.WithKind(v1.KindVirtualMachine))}
+}
+
+// SecretName names the Secret with the certificate of a VM's runners. The UID keeps it
+// apart from any that a person made, and from that of an earlier VM of the same name.
+func SecretName(vm *v1.VirtualMachine) string { return vm.Name + "-runner-" + string(vm.UID) }
+
+func runnerContainer(vm *v1.VirtualMachine, o Options) corev1.Container {
+	taken := translate.Desired(vm).Machine.Network
+	free := func(preferred uint16) int32 {
+		port := taken.FreePort(preferred)
+		taken.Ports = append(slices.Clip(taken.Ports), runnerapi.Port{Number: port})
+		return int32(port)
+	}
+	free(runnerapi.MigrationPort)
+	control, health := free(cmp.Or(uint16(vm.Spec.RunnerPort), defaultControlPort)), free(defaultHealthPort)
+
+	c := corev1.Container{
+		Name:  runnerpod.RunnerContainer,
+		Image: *cmp.Or(vm.Spec.RunnerImage, &o.RunnerImage),
+		Command: []string{
+			runnerpod.RunnerPath, "-dir", runnerpod.Dir, "-base-socket", diskSocket, "-final-file", corev1.TerminationMessagePathDefault,
+			"-kernel", runnerpod.KernelDir, "-agent", runnerpod.AgentPath, "-qemu", runnerpod.QEMUPath,
+			"-tls-dir", tlsDir, "-control-port", strconv.Itoa(int(control)), "-health-port", strconv.Itoa(int(health)),
+			"-receive-only=" + strconv.FormatBool(o.Migration != nil),
+		},
+		ImagePullPolicy: corev1.PullIfNotPresent,
+		Ports:           []corev1.ContainerPort{{Name: controlPortName, ContainerPort: control}, {Name: healthPortName, ContainerPort: health}},
+		Resources:       Resources(vm, vm.Spec.PodResources, o.Reserve, o.Migration != nil),
+		ReadinessProbe: &corev1.Probe{
+			ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: runnerapi.ReadyPath, Port: intstr.FromInt32(health)}},
+			PeriodSeconds: 2, TimeoutSeconds: 5, FailureThreshold: 2,
+		},
+		VolumeMounts: []corev1.VolumeMount{
+			{Name: stateVolume, MountPath: path.Dir(runnerpod.Dir)},
+			{Name: handOverVolume, MountPath: handOverDir},
+			{Name: tlsVolume, MountPath: tlsDir, ReadOnly: true},
+		},
+		// The VM's network, and starting and ending a QEMU that is another user.
+		SecurityContext: confined(0, "NET_ADMIN", "SETUID", "SETGID", "KILL"),
+	}
+	c.Resources.Limits[runnerpod.DevicesResource] = resource.MustParse("1")
+	for _, p := range vm.Spec.Guest.Ports {
+		c.Ports = append(c.Ports, corev1.ContainerPort{Name: p.Name, ContainerPort: p.Port, Protocol: p.Protocol})
+	}
+	return c
+}
+
+// diskContainer has the user's image, and runs nothing from it. Its requests are below its
+// limits, which keeps the pod Burstable at any size: a resize may not change the class.
+func diskContainer(disk v1.RootDisk) corev1.Container {
+	return corev1.Container{
+		Name: runnerpod.DiskContainer, Image: disk.Image, ImagePullPolicy: disk.ImagePullPolicy,
+		Command: []string{runnerpod.DiskHelperPath, diskSocket}, WorkingDir: "/",
+		Resources: corev1.ResourceRequirements{
+			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("0"), corev1.ResourceMemory: resource.MustParse("8Mi")},
+			Limits: corev1.ResourceList{
+				corev1.ResourceCPU: resource.MustParse("250m"), corev1.ResourceMemory: resource.MustParse("64Mi"),
+				runnerpod.DiskHelperResource: resource.MustParse("1"),
+			},
+		},
+		VolumeMounts:    []corev1.VolumeMount{{Name: handOverVolume, MountPath: handOverDir}},
+		SecurityContext: confined(nobody),
+	}
+}
+
+func confined(user int64, capabilities ...corev1.Capability) *corev1.SecurityContext {
+	return &corev1.SecurityContext{
+		RunAsUser: &user, RunAsGroup: &user,
+		AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
+		Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}, Add: capabilities},
+		SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+	}
+}

@@ -1,0 +1,90 @@
+package pod
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/bellows-vm/bellows/internal/runnerlink"
+	"github.com/bellows-vm/bellows/internal/runnerpod"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// Runner returns the runner's container. Others' webhooks may have put more before it.
+func Runner(p *corev1.Pod) *corev1.Container {
+	i := slices.IndexFunc(p.Spec.Containers, func(c corev1.Container) bool { return c.Name == runnerpod.RunnerContainer })
+	return &p.Spec.Containers[max(i, 0)]
+}
+
+func runnerStatus(p *corev1.Pod) *corev1.ContainerStatus {
+	for i, s := range p.Status.ContainerStatuses {
+		if s.Name == runnerpod.RunnerContainer {
+			return &p.Status.ContainerStatuses[i]
+		}
+	}
+	return nil
+}
+
+// Address returns a port of the pod. It is not valid until the pod has an IP address.
+func Address(p *corev1.Pod, port uint16) netip.AddrPort {
+	ip, _ := netip.ParseAddr(p.Status.PodIP)
+	return netip.AddrPortFrom(ip, port)
+}
+
+// ControlAddress returns where the runner listens, and whether its container has started.
+func ControlAddress(p *corev1.Pod) (netip.AddrPort, bool) {
+	for _, port := range Runner(p).Ports {
+		if port.Name == controlPortName {
+			address, s := Address(p, uint16(port.ContainerPort)), runnerStatus(p)
+			return address, address.IsValid() && s != nil && s.State.Running != nil
+		}
+	}
+	return netip.AddrPort{}, false
+}
+
+// Final returns the last state of a runner that is known to have ended. A pod that is only
+// being deleted is not: its node may be cut off, with the VM still running.
+func Final(p *corev1.Pod) (runnerapi.Observed, bool) {
+	if s := runnerStatus(p); s != nil && s.State.Terminated != nil {
+		t := s.State.Terminated
+		how := fmt.Sprintf("the runner in pod %s ended with code %d (%s) %.500s", p.Name, t.ExitCode, t.Reason, cmp.Or(p.Status.Message, t.Message))
+		return runnerlink.Final([]byte(t.Message), strings.TrimSpace(how)), true
+	}
+	if p.Status.Phase != corev1.PodFailed && p.Status.Phase != corev1.PodSucceeded {
+		return runnerapi.Observed{}, false
+	}
+	why := p.Status.Message
+	for _, s := range p.Status.InitContainerStatuses {
+		if t := s.State.Terminated; t != nil && t.ExitCode != 0 {
+			why = cmp.Or(why, fmt.Sprintf("init container %s exited with code %d", s.Name, t.ExitCode))
+		}
+	}
+	return runnerlink.Final(nil, fmt.Sprintf("pod %s failed: %s", p.Name, cmp.Or(why, "its runner never started"))), true
+}
+
+// Gone is the last state of a runner whose pod no longer exists.
+func Gone(name string) runnerapi.Observed {
+	return runnerlink.Final(nil, fmt.Sprintf("pod %s was deleted", name))
+}
+
+// Obstacle returns what keeps a pod from starting, if anything does.
+func Obstacle(p *corev1.Pod) *runnerapi.Problem {
+	for _, c := range p.Status.Conditions {
+		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
+			return &runnerapi.Problem{Reason: "Unschedulable", Message: fmt.Sprintf("pod %s has no node: %s", p.Name, c.Message)}
+		}
+	}
+	for _, s := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
+		if w := s.State.Waiting; w != nil && w.Message != "" {
+			return &runnerapi.Problem{Reason: cmp.Or(w.Reason, "Waiting"), Message: fmt.Sprintf("container %s of pod %s: %s", s.Name, p.Name, w.Message)}
+		}
+		if t := s.State.Terminated; t != nil && t.ExitCode != 0 && s.Name == runnerpod.DiskContainer {
+			return &runnerapi.Problem{Reason: "RootDiskFailed", Message: fmt.Sprintf("container %s of pod %s ended with code %d: %s", s.Name, p.Name, t.ExitCode, t.Message)}
+		}
+	}
+	return nil
+}

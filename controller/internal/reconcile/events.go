@@ -1,0 +1,63 @@
+package reconcile
+
+import (
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// maxNote is the API's limit on an Event's text.
+const maxNote = 1024
+
+type event struct{ kind, reason, message string }
+
+func (p *pass) emit(about runtime.Object, e event) {
+	p.Events.Eventf(about, nil, e.kind, e.reason, e.reason, "%s", strings.ToValidUTF8(e.message[:min(len(e.message), maxNote)], ""))
+}
+
+// vmEvents returns what a person would want to know of a change in a VM's status.
+func vmEvents(before, after *v1.VirtualMachineStatus) (events []event) {
+	normal := func(reason, format string, args ...any) {
+		events = append(events, event{corev1.EventTypeNormal, reason, fmt.Sprintf(format, args...)})
+	}
+	if after.Phase.Live() && !before.Phase.Live() {
+		normal("Started", "running in pod %s on node %s, with %s CPUs and %s", after.PodName, after.Node, after.CPUs, after.MemorySize)
+	} else if atRest := after.Phase.Live() && after.Phase != v1.Scaling; atRest && after.MemorySize != nil && before.MemorySize != nil &&
+		(before.Phase == v1.Scaling || after.CPUs != before.CPUs || !after.MemorySize.Equal(*before.MemorySize)) && len(after.Conditions) == 1 {
+		normal("Resized", "the guest has %s CPUs and %s", after.CPUs, after.MemorySize)
+	}
+	for _, c := range after.Conditions {
+		if was := meta.FindStatusCondition(before.Conditions, c.Type); was != nil && was.Reason == c.Reason {
+			continue
+		}
+		switch {
+		case c.Type != v1.ConditionAvailable:
+			events = append(events, event{corev1.EventTypeWarning, c.Type, c.Message})
+		case c.Reason == runnerapi.ReasonCompleted || c.Reason == v1.ReasonStopping:
+			normal(c.Reason, "%s", c.Message)
+		case c.Reason != "Running" && c.Reason != "Starting" && c.Reason != "Booting":
+			events = append(events, event{corev1.EventTypeWarning, c.Reason, c.Message})
+		}
+	}
+	return events
+}
+
+func migrationEvent(m *v1.VirtualMachineMigration, before v1.MigrationPhase, why runnerapi.Problem) (event, bool) {
+	switch s := m.Status; s.Phase {
+	case before, v1.MigrationPending:
+		return event{}, false
+	case v1.MigrationRunning:
+		return event{corev1.EventTypeNormal, "Migrating", fmt.Sprintf("migration %s: from node %s to node %s", m.Name, s.SourceNode, s.TargetNode)}, true
+	case v1.MigrationSucceeded:
+		return event{corev1.EventTypeNormal, "Migrated", fmt.Sprintf("migration %s: now in pod %s on node %s, after a pause of %d ms",
+			m.Name, s.TargetPodName, s.TargetNode, s.Info.DowntimeMs)}, true
+	default:
+		return event{corev1.EventTypeWarning, "MigrationFailed", fmt.Sprintf("migration %s: %s", m.Name, why.Message)}, true
+	}
+}

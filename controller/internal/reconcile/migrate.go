@@ -1,0 +1,208 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/bellows-vm/bellows/controller/internal/pod"
+	"github.com/bellows-vm/bellows/internal/handover"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/translate"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// progressIntervalMs spaces out the writes of a migration's figures.
+const progressIntervalMs = 500
+
+// move is the migration that is under way, in one pass.
+type move struct {
+	*pass
+	active *v1.ActiveMigration
+	// object is nil once it has been deleted.
+	object         *v1.VirtualMachineMigration
+	source, target runner
+	// size is what the VM keeps until the migration is over.
+	size runnerapi.Size
+}
+
+// migrate takes the next step of the VM's migration.
+func (p *pass) migrate(ctx context.Context, source runner) error {
+	m := &move{pass: p, active: p.stored.Migration, source: source}
+	m.size = runnerapi.Size{CPU: m.active.CPUs.Milli(), Memory: units.Bytes(m.active.Memory.Value())}
+	if i := slices.IndexFunc(p.migrations, func(o v1.VirtualMachineMigration) bool { return o.UID == m.active.UID }); i >= 0 {
+		m.object = &p.migrations[i]
+	} else if err := m.confirmDeleted(ctx); err != nil {
+		return err
+	}
+	targetPod, err := p.findPod(ctx, m.active.TargetPodName)
+	if err != nil {
+		return err
+	}
+	if m.active.Stage == v1.StagePlanned && targetPod == nil {
+		return m.reserveTarget(ctx)
+	} else if m.active.Stage == v1.StagePlanned {
+		p.vm.Status.Migration.Stage = v1.StageReserving
+	}
+	m.target = p.observe(m.active.TargetPodName, targetPod)
+
+	decision := handover.Decide(handover.View{
+		ID: string(m.active.UID), Source: source.Observed, Target: m.target.Observed, Sent: m.active.Stage == v1.StageSending, GiveUp: m.giveUp(),
+	})
+	switch {
+	case decision.Action == handover.Abandon:
+		return m.abandon(ctx, decision.Problem)
+	case decision.Action == handover.Switch && m.sourceHasSpoken():
+		return m.switchOver(ctx, decision.Problem)
+	default:
+		return m.proceed(ctx, decision)
+	}
+}
+
+// confirmDeleted keeps a cache that has yet to hear of the migration from cancelling it.
+func (m *move) confirmDeleted(ctx context.Context) error {
+	var live v1.VirtualMachineMigration
+	err := m.Live.Get(ctx, client.ObjectKey{Namespace: m.key.Namespace, Name: m.active.Name}, &live)
+	if err == nil && live.UID == m.active.UID {
+		return errStale
+	}
+	return client.IgnoreNotFound(err)
+}
+
+// reserveTarget makes the target's pod, which holds the room on the other node.
+func (m *move) reserveTarget(ctx context.Context) error {
+	refusal := m.giveUp()
+	if refusal == nil {
+		var err error
+		o := pod.Options{Name: m.active.TargetPodName, Size: m.size, Migration: &m.object.Spec, SourceNode: m.stored.Node}
+		if refusal, err = m.createPod(ctx, o); err != nil {
+			return err
+		}
+	}
+	if refusal != nil {
+		return m.abandon(ctx, refusal)
+	}
+	m.vm.Status.Migration.Stage = v1.StageReserving
+	return nil
+}
+
+// giveUp returns why the attempt should end, if it should.
+func (m *move) giveUp() *runnerapi.Problem {
+	if m.object == nil || m.object.DeletionTimestamp != nil || m.object.Status.Phase.Ended() {
+		return &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the migration was deleted"}
+	}
+	// A pod's end is known well after its runner's last word has arrived.
+	if r := m.source.Observed.Result; r != nil && m.source.link == nil {
+		return &runnerapi.Problem{Reason: "SourceEnded", Message: "the VM ended: " + r.Message}
+	}
+	end := deadline(m.object)
+	sending := m.active.Stage == v1.StageSending
+	if late := m.active.StartTime.Add(m.TargetTimeout); !sending && late.Before(end) {
+		end = late
+	}
+	switch {
+	case m.now.Time.Before(end):
+		m.lookAgainAt(end)
+		return nil
+	case sending:
+		return runnerapi.TimedOut(timeout(m.object))
+	default:
+		why := m.waitingFor()
+		return &runnerapi.Problem{Reason: "TargetLate", Message: "the target was not ready in time: " + why.Message}
+	}
+}
+
+func (m *move) waitingFor() runnerapi.Problem {
+	if m.target.pod != nil {
+		if obstacle := pod.Obstacle(m.target.pod); obstacle != nil {
+			return *obstacle
+		}
+	}
+	return runnerapi.Problem{Reason: "WaitingForTarget", Message: fmt.Sprintf("pod %s is starting", m.active.TargetPodName)}
+}
+
+// sourceHasSpoken reports whether the source's last figures are in, or will not come.
+func (m *move) sourceHasSpoken() bool {
+	phase := m.source.Observed.Phase
+	return phase == runnerapi.Moved || phase == runnerapi.Ended || m.source.link == nil || m.source.Unreachable != nil
+}
+
+// proceed tells both runners what to do, and reports on them.
+func (m *move) proceed(ctx context.Context, decision handover.Decision) error {
+	source := m.desired()
+	source.Size, source.Revision = m.size, m.stored.ObservedGeneration
+	target := source
+	target.Incoming = &runnerapi.Incoming{
+		ID: string(m.active.UID), Secret: m.Keys.MigrationSecret(m.active.UID), Committed: decision.Action == handover.Relay,
+	}
+	phase, why := v1.MigrationPending, m.waitingFor()
+	if m.active.Stage == v1.StageSending {
+		source.Outgoing = &runnerapi.Outgoing{ID: target.Incoming.ID, Cancel: true}
+		if decision.Action != handover.Cancel && m.object != nil && m.target.pod != nil {
+			address := pod.Address(m.target.pod, source.Machine.Network.FreePort(runnerapi.MigrationPort))
+			source.Outgoing = translate.Outgoing(&m.object.Spec, *target.Incoming, address)
+		}
+		phase, why = v1.MigrationRunning, *cmp.Or(decision.Problem, &runnerapi.Problem{Reason: "Transferring", Message: "the VM is being copied"})
+	} else if decision.Action == handover.Send {
+		m.vm.Status.Migration.Stage = v1.StageSending
+	}
+	m.source.tell(source)
+	m.target.tell(target)
+
+	if m.source.Observed.Result == nil && m.source.pod != nil {
+		plan, err := m.reserve(ctx, m.source, pod.Goal{Size: m.size, Revision: source.Revision, Migrating: true})
+		if err != nil {
+			return err
+		}
+		m.report(m.source, plan)
+	}
+	if m.vm.Status.Phase = v1.PreMigrating; m.vm.Status.Migration.Stage == v1.StageSending {
+		m.vm.Status.Phase = v1.Migrating
+	}
+	return m.saveMigration(ctx, m.object, phase, why, m.fill)
+}
+
+func (m *move) fill(s *v1.VirtualMachineMigrationStatus) {
+	s.SourcePodName, s.SourcePodIP, s.SourceNode, s.TargetPodName = m.stored.PodName, m.stored.PodIP, m.stored.Node, m.active.TargetPodName
+	if o := m.target.pod; o != nil {
+		s.TargetPodIP, s.TargetNode = o.Status.PodIP, o.Spec.NodeName
+	}
+	info := translate.MigrationInfo(m.source.Observed.MigrationOf(string(m.active.UID)))
+	if info.Status != "" && (s.Phase.Ended() || info.Status != s.Info.Status || info.TotalTimeMs >= s.Info.TotalTimeMs+progressIntervalMs) {
+		s.Info = info
+	}
+}
+
+// switchOver makes the target the VM's pod. The next pass deletes the source.
+func (m *move) switchOver(ctx context.Context, problem *runnerapi.Problem) error {
+	phase, why := v1.MigrationSucceeded, runnerapi.Problem{Reason: "Completed", Message: "the VM runs in pod " + m.active.TargetPodName}
+	if problem != nil {
+		phase, why = v1.MigrationFailed, *problem
+	}
+	s := &m.vm.Status
+	s.Migration, s.PodName, s.Phase = nil, m.active.TargetPodName, v1.Running
+	if o := m.target.pod; o != nil {
+		s.PodIP, s.Node = o.Status.PodIP, o.Spec.NodeName
+	}
+	return m.conclude(ctx, phase, why)
+}
+
+// abandon leaves the VM where it is. The next pass deletes the target.
+func (m *move) abandon(ctx context.Context, problem *runnerapi.Problem) error {
+	m.vm.Status.Migration, m.vm.Status.Phase = nil, v1.Running
+	if m.object == nil {
+		m.emit(m.vm, event{corev1.EventTypeNormal, "MigrationCancelled", fmt.Sprintf("migration %s was deleted, and the VM stays where it is", m.active.Name)})
+	}
+	return m.conclude(ctx, v1.MigrationFailed, *problem)
+}
+
+// conclude writes the migration's status before the VM's. If the controller ends in
+// between, the next one comes to the same decision from what the runners say.
+func (m *move) conclude(ctx context.Context, phase v1.MigrationPhase, why runnerapi.Problem) error {
+	return m.saveMigration(ctx, m.object, phase, why, m.fill)
+}

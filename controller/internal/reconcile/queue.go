@@ -1,0 +1,111 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/translate"
+)
+
+// waiting returns the migrations that have yet to get their turn, oldest first.
+func (p *pass) waiting() (queue []*v1.VirtualMachineMigration) {
+	for i := range p.migrations {
+		m := &p.migrations[i]
+		if active := p.stored.Migration; !m.Status.Phase.Ended() && m.DeletionTimestamp == nil && (active == nil || active.UID != m.UID) {
+			queue = append(queue, m)
+		}
+	}
+	slices.SortFunc(queue, func(a, b *v1.VirtualMachineMigration) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+	return queue
+}
+
+func timeout(m *v1.VirtualMachineMigration) time.Duration {
+	return time.Duration(m.Spec.CompletionTimeout) * time.Second
+}
+
+// deadline allows for the creation time having been rounded down to a second.
+func deadline(m *v1.VirtualMachineMigration) time.Time {
+	return m.CreationTimestamp.Add(timeout(m) + time.Second)
+}
+
+// queueMigrations starts the oldest migration if the VM is at rest, and tells the others
+// what they wait for.
+func (p *pass) queueMigrations(ctx context.Context, settled bool) error {
+	s := &p.vm.Status
+	for _, m := range p.waiting() {
+		phase, why := v1.MigrationPending, runnerapi.Problem{Reason: "WaitingForVM", Message: "the VM is starting, stopping or being resized"}
+		switch active := cmp.Or(s.Migration, p.stored.Migration); {
+		case s.Phase.Ended():
+			phase, why = v1.MigrationFailed, runnerapi.Problem{Reason: "VMEnded", Message: "the VM has ended"}
+		case m.Status.TargetPodName != "":
+			phase, why = v1.MigrationFailed, runnerapi.Problem{Reason: "Interrupted", Message: "the attempt was made, and the VM has no record of it"}
+		case p.now.After(deadline(m)):
+			phase, why = v1.MigrationFailed, *runnerapi.TimedOut(timeout(m))
+		case active != nil:
+			why = runnerapi.Problem{Reason: "WaitingForMigration", Message: fmt.Sprintf("migration %s of the same VM is under way", active.Name)}
+		case settled:
+			size := s.Resources
+			s.Phase, s.Migration = v1.PreMigrating, &v1.ActiveMigration{
+				Name: m.Name, UID: m.UID, TargetPodName: p.newPodName(), Stage: v1.StagePlanned, StartTime: p.now,
+				CPUs: size.CPU.Requested, Memory: size.Memory.Requested,
+			}
+			continue
+		}
+		if phase == v1.MigrationPending {
+			p.lookAgainAt(deadline(m))
+		}
+		if err := p.saveMigration(ctx, m, phase, why, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *pass) failOrphanedMigrations(ctx context.Context) error {
+	p.stored.Migration = nil
+	for _, m := range p.waiting() {
+		if err := p.confirm(ctx); err != nil {
+			return err
+		}
+		why := runnerapi.Problem{Reason: "VMNotFound", Message: fmt.Sprintf("there is no VirtualMachine %s in namespace %s", p.key.Name, p.key.Namespace)}
+		if err := p.saveMigration(ctx, m, v1.MigrationFailed, why, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// saveMigration writes a migration's status, if it has changed. One that has ended, or is
+// nil because it was deleted, stays as it is.
+func (p *pass) saveMigration(ctx context.Context, m *v1.VirtualMachineMigration, phase v1.MigrationPhase, why runnerapi.Problem, fill func(*v1.VirtualMachineMigrationStatus)) error {
+	if m == nil || m.Status.Phase.Ended() {
+		return nil
+	}
+	before := m.Status.DeepCopy()
+	if translate.MigrationPhase(m, phase, why.Reason, why.Message, p.now); fill != nil {
+		fill(&m.Status)
+	}
+	if equality.Semantic.DeepEqual(&m.Status, before) {
+		return nil
+	}
+	if err := p.Client.Status().Update(ctx, m); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	p.written.note(p.key, m)
+	if e, ok := migrationEvent(m, before.Phase, why); ok {
+		if p.emit(m, e); p.vm != nil {
+			p.emit(p.vm, e)
+		}
+	}
+	return nil
+}

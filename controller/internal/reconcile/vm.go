@@ -1,0 +1,141 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/bellows-vm/bellows/controller/internal/pod"
+	"github.com/bellows-vm/bellows/internal/backoff"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/translate"
+)
+
+// runVM takes the next step for a VM that has not ended. It reports whether the VM is
+// running at rest, so that it can be migrated.
+func (p *pass) runVM(ctx context.Context) (settled bool, err error) {
+	if p.stored.PodName == "" {
+		p.planBoot(ctx)
+		return false, nil
+	}
+	o, err := p.findPod(ctx, p.stored.PodName)
+	if err != nil {
+		return false, err
+	}
+	if o == nil && p.stored.Phase == v1.Pending && p.stored.Node == "" {
+		return false, p.boot(ctx)
+	}
+	current := p.observe(p.stored.PodName, o)
+	if err := p.renewCertificate(ctx); refused(err) {
+		p.emit(p.vm, event{corev1.EventTypeWarning, "CertificateRefused", err.Error()})
+		p.lookAgainAt(p.now.Add(retryRefused))
+	} else if err != nil {
+		return false, err
+	}
+	if p.stored.Migration != nil {
+		return false, p.migrate(ctx, current)
+	}
+	if result := current.Observed.Result; result != nil {
+		p.end(*result)
+		return false, nil
+	}
+
+	desired := p.desired()
+	plan, err := p.reserve(ctx, current, pod.Goal{Size: desired.Size, Revision: desired.Revision})
+	if err != nil {
+		return false, err
+	}
+	desired.Size, desired.Revision = plan.Size, plan.Revision
+	current.tell(desired)
+	p.report(current, plan)
+	settled = plan.Settled && current.Observed.Phase == runnerapi.Running && current.Unreachable == nil && o.DeletionTimestamp == nil
+	return settled, p.syncMetadata(ctx, o, cmp.Or(current.Observed.Resources.Requested, pod.Usage(o)), true)
+}
+
+func (p *pass) desired() runnerapi.Desired {
+	d := translate.Desired(p.vm)
+	d.Machine.CPULimitedOutside, d.Machine.Network.Overlay = p.InPlaceResize, p.overlay()
+	return d
+}
+
+// planBoot names the VM's next pod, once its back-off is over and no earlier copy can be running.
+func (p *pass) planBoot(ctx context.Context) {
+	if b := p.stored.Backoff; b != nil && p.now.Time.Before(b.Until.Time) {
+		p.lookAgainAt(b.Until.Time)
+	} else if old := p.stillRunning(); old != nil {
+		p.pending("OldPodRunning", fmt.Sprintf("pod %s on node %s is not known to have ended", old.Name, old.Spec.NodeName))
+	} else if err := p.leaseAddress(ctx); err != nil {
+		p.pending("NoAddress", err.Error())
+		p.lookAgainAt(p.now.Add(retryRefused))
+	} else {
+		p.vm.Status.PodName = p.newPodName()
+		p.pending("Starting", "the pod is starting")
+	}
+}
+
+func (p *pass) boot(ctx context.Context) error {
+	certificate := p.vm.Status.RunnerCertificate
+	refusal, err := p.createPod(ctx, pod.Options{Name: p.stored.PodName, Size: translate.Desired(p.vm).Size})
+	if refusal != nil {
+		// Otherwise each attempt would change the status, and so bring on the next at once.
+		p.vm.Status.RunnerCertificate = certificate
+		p.pending(refusal.Reason, refusal.Message)
+		p.lookAgainAt(p.now.Add(retryRefused))
+	}
+	return err
+}
+
+// pending keeps the reason in view while a VM that has never worked is tried again.
+func (p *pass) pending(reason, message string) {
+	if s := p.vm.Status; s.StartTime == nil && s.LastRestartCause != "" {
+		message += "; the last attempt failed: " + s.LastRestartCause
+	}
+	translate.Pending(p.vm, reason, message, p.now)
+}
+
+// end applies the restart policy. The pod of a VM that has ended for good stays, for its logs.
+func (p *pass) end(result runnerapi.Result) {
+	// The controller never stops a VM that exists, so someone else has.
+	if result.Reason == runnerapi.ReasonStopped {
+		result.Reason, result.Message = "PodDeleted", fmt.Sprintf("pod %s was deleted or evicted", p.stored.PodName)
+	}
+	s := &p.vm.Status
+	if !translate.Restarts(p.vm.Spec.RestartPolicy, &result) {
+		translate.Ended(p.vm, &result, p.now)
+		return
+	}
+	var last, ran time.Duration
+	if s.Backoff != nil {
+		last, ran = s.Backoff.Delay.Duration, p.now.Sub(s.Backoff.Until.Time)
+	}
+	delay := backoff.Next(last, ran)
+	translate.Restarting(p.vm, &result, p.now)
+	s.Backoff = &v1.Backoff{Delay: metav1.Duration{Duration: delay}, Until: metav1.NewMicroTime(p.now.Add(delay))}
+	s.PodName, s.PodIP, s.Node, s.Machine, s.WorkloadRestartCount = "", "", "", nil, 0
+}
+
+// report brings the status in line with a runner that has not ended.
+func (p *pass) report(r runner, plan reservation) {
+	s := &p.vm.Status
+	s.PodIP, s.Node = r.pod.Status.PodIP, r.pod.Spec.NodeName
+	switch phase, obstacle := r.Observed.Phase, pod.Obstacle(r.pod); {
+	case r.Unreachable != nil:
+		translate.Unavailable(p.vm, "RunnerUnreachable", fmt.Sprintf("pod %s on node %s does not answer: %v", r.pod.Name, s.Node, r.Unreachable), p.now)
+	case s.Phase.Live() && (phase == "" || phase == runnerapi.Moved):
+		// A controller that has just started has yet to hear from it.
+	case obstacle != nil && (phase == "" || phase == runnerapi.Waiting):
+		p.pending(obstacle.Reason, obstacle.Message)
+	case phase == "" || phase == runnerapi.Waiting:
+		p.pending("Starting", "the pod is starting")
+	case phase == runnerapi.Booting:
+		p.pending("Booting", "the guest is booting")
+	default:
+		translate.Status(p.vm, r.Observed, p.now)
+		p.reportReservation(plan)
+	}
+}

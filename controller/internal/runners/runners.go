@@ -1,0 +1,120 @@
+// Package runners keeps the controller connected to the runner of each pod, so that a
+// reconcile reads and writes only memory and a runner that is dead delays nothing.
+package runners
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/runnerlink"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// patience is how long a runner may be out of reach before that is worth reporting.
+const patience = 5 * time.Second
+
+var dialer = &net.Dialer{
+	Timeout:         5 * time.Second,
+	KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 3},
+}
+
+// State is what is known of a runner.
+type State struct {
+	// Observed has no phase until the runner has been heard from.
+	Observed runnerapi.Observed
+	// Unreachable is set once it has been out of reach for a while.
+	Unreachable error
+}
+
+// Runner is the connection to one runner.
+type Runner struct {
+	runnerlink.Link
+	state latest.Value[State]
+	stop  func()
+}
+
+// State returns what is known.
+func (r *Runner) State() State { return r.state.Get() }
+
+// Set is the connections to all runners.
+type Set struct {
+	// TLS returns the configuration for the runners of a VM.
+	TLS func(vm types.UID) *tls.Config
+
+	mu      sync.Mutex
+	ctx     context.Context
+	changed func(types.NamespacedName)
+	byVM    map[types.NamespacedName]map[types.UID]*Runner
+}
+
+// Start must be called first. Connections last until ctx ends, and changed is told of the
+// VM whenever the State of one of its runners changes.
+func (s *Set) Start(ctx context.Context, changed func(types.NamespacedName)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ctx, s.changed, s.byVM = ctx, changed, map[types.NamespacedName]map[types.UID]*Runner{}
+}
+
+// Find returns the connection to a pod's runner, or nil.
+func (s *Set) Find(vm types.NamespacedName, pod types.UID) *Runner {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.byVM[vm][pod]
+}
+
+// Connect returns the connection to a pod's runner, and starts it if there is none.
+func (s *Set) Connect(vm types.NamespacedName, vmUID, pod types.UID, address netip.AddrPort) *Runner {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r := s.byVM[vm][pod]; r != nil {
+		return r
+	}
+	ctx, stop := context.WithCancel(s.ctx)
+	r := &Runner{stop: stop}
+	if s.byVM[vm] == nil {
+		s.byVM[vm] = map[types.UID]*Runner{}
+	}
+	s.byVM[vm][pod] = r
+
+	dial := func(ctx context.Context) (net.Conn, error) {
+		return (&tls.Dialer{NetDialer: dialer, Config: s.TLS(vmUID)}).DialContext(ctx, "tcp", address.String())
+	}
+	var lostAt time.Time
+	observe := func(o runnerapi.Observed) {
+		lostAt = time.Time{}
+		r.state.Set(State{Observed: o})
+		s.changed(vm)
+	}
+	lost := func(err error) {
+		if lostAt.IsZero() {
+			lostAt = time.Now()
+		} else if time.Since(lostAt) >= patience && r.State().Unreachable == nil {
+			r.state.Update(func(s *State) { s.Unreachable = err })
+			s.changed(vm)
+		}
+	}
+	go r.Run(ctx, dial, observe, lost)
+	return r
+}
+
+// Retain ends a VM's connections, but for those to the pods that keep is true of.
+func (s *Set) Retain(vm types.NamespacedName, keep func(pod types.UID) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for pod, r := range s.byVM[vm] {
+		if !keep(pod) {
+			r.stop()
+			delete(s.byVM[vm], pod)
+		}
+	}
+	if len(s.byVM[vm]) == 0 {
+		delete(s.byVM, vm)
+	}
+}

@@ -1,0 +1,105 @@
+// Package app is the runner's process: it joins a VM to its sockets, files and signals.
+package app
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"syscall"
+
+	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/basedisk"
+	"github.com/bellows-vm/bellows/runner/internal/server"
+	"github.com/bellows-vm/bellows/runner/internal/vm"
+)
+
+// Options are the runner's flags.
+type Options struct {
+	vm.Options
+	BaseSocket              string
+	ControlPort, HealthPort int
+	TLSDir                  string
+}
+
+// ErrVMFailed means that the VM ended badly, which the runner has already reported.
+var ErrVMFailed = errors.New("the VM failed")
+
+// Run returns when the runner is done.
+func Run(o Options) error {
+	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
+		return err
+	}
+	o.FinalFile = cmp.Or(o.FinalFile, filepath.Join(o.Dir, runnerapi.FinalFile))
+	if o.BaseSocket != "" {
+		var base *basedisk.Disk
+		defer func() { runtime.KeepAlive(base) }()
+		o.Base = filepath.Join(o.Dir, "base.qcow2")
+		o.AwaitBase = func(ctx context.Context) (err error) {
+			if base, err = basedisk.Take(ctx, o.BaseSocket); err != nil {
+				return err
+			}
+			return errors.Join(os.Symlink(base.Path(), o.Base), os.WriteFile(o.Base+runnerapi.DigestSuffix, []byte(base.Digest), 0o600))
+		}
+	}
+	runner := vm.New(o.Options)
+
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
+	// A reader of the logs that has gone must not take the VM with it.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	go func() {
+		<-stop
+		runner.Stop()
+	}()
+
+	srv := server.New(runner)
+	defer srv.Close()
+	if err := listen(srv, o); err != nil {
+		return err
+	}
+	runner.Run()
+	if result := runner.Observed.Get().Result; result != nil && !result.Succeeded() {
+		return ErrVMFailed
+	}
+	return nil
+}
+
+func listen(srv *server.Server, o Options) error {
+	socket, err := unixsock.Listen(filepath.Join(o.Dir, runnerapi.SocketFile))
+	if err != nil {
+		return err
+	}
+	srv.Serve(socket)
+	if o.ControlPort != 0 {
+		err = srv.ServeTLS(o.ControlPort, o.TLSDir)
+	}
+	if o.HealthPort != 0 {
+		err = errors.Join(err, srv.ServeHealth(o.HealthPort))
+	}
+	return err
+}
+
+// Connect joins standard input and output to the socket of the runner in o.Dir. It is how
+// kubectl bellows reaches a runner through the API server.
+func Connect(o Options) error {
+	conn, err := unixsock.Dial(context.Background(), filepath.Join(o.Dir, runnerapi.SocketFile))
+	if err != nil {
+		return err
+	}
+	go func() {
+		_, _ = io.Copy(conn, os.Stdin)
+		_ = conn.(*net.UnixConn).CloseWrite()
+	}()
+	_, err = io.Copy(os.Stdout, conn)
+	if errors.Is(err, syscall.ECONNRESET) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,74 @@
+package server
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+const headerTimeout = 10 * time.Second
+
+// quiet keeps a port scan out of the VM's logs.
+var quiet = log.New(io.Discard, "", 0)
+
+// ServeTLS serves on a port, to clients whose certificate the authorities in dir made for
+// that use. It reads dir for each connection, so the files can be replaced while the VM runs.
+func (s *Server) ServeTLS(port int, dir string) error {
+	if _, err := loadTLS(dir); err != nil {
+		return err
+	}
+	listener, err := tls.Listen("tcp", fmt.Sprintf(":%d", port), &tls.Config{
+		GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return loadTLS(dir) },
+	})
+	if err == nil {
+		s.Serve(listener)
+	}
+	return err
+}
+
+func loadTLS(dir string) (*tls.Config, error) {
+	own, err1 := tls.LoadX509KeyPair(filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key"))
+	authorities, err2 := os.ReadFile(filepath.Join(dir, "ca.crt"))
+	if err := errors.Join(err1, err2); err != nil {
+		return nil, fmt.Errorf("the runner's certificate: %w", err)
+	}
+	trusted := x509.NewCertPool()
+	trusted.AppendCertsFromPEM(authorities)
+	return &tls.Config{
+		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{own}, SessionTicketsDisabled: true,
+		ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: trusted,
+	}, nil
+}
+
+// ServeHealth answers readiness probes on a port. It tells nothing but yes or no.
+func (s *Server) ServeHealth(port int) error {
+	listener, err := net.Listen("tcp", fmt.Sprintf(":%d", port))
+	if err != nil {
+		return err
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET "+runnerapi.ReadyPath, func(w http.ResponseWriter, _ *http.Request) {
+		if !ready(s.runner.Observed.Get()) {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	})
+	health := &http.Server{Handler: mux, ReadHeaderTimeout: headerTimeout, IdleTimeout: headerTimeout, ErrorLog: quiet}
+	go health.Serve(listener) //nolint:errcheck // It ends with the process.
+	return nil
+}
+
+// ready includes a migration's target. No Service selects that until it has the VM, and
+// then it should not have to wait for the next probe.
+func ready(o runnerapi.Observed) bool {
+	return o.Phase == runnerapi.Receiving || o.Phase == runnerapi.Running && o.Workload.Running
+}
