@@ -58,7 +58,7 @@ func up(ctx context.Context, dir string, images []string) error {
 	path := slices.Compact([]string{filepath.Dir(c.Kubectl(ctx).Path), filepath.Dir(c.Helm(ctx).Path)})
 	fmt.Printf(`The cluster is up, with its logs in %s. To use it:
 
-  export KUBECONFIG=%q PATH="$PATH":%q
+  export KUBECONFIG=%q PATH=%q:"$PATH"
   kubectl get nodes
   helm list --all-namespaces
 

@@ -19,9 +19,13 @@ var (
 // The parts of a CNI configuration that a bridge with local addresses needs.
 type (
 	cniNetwork struct {
-		Version string      `json:"cniVersion"`
-		Name    string      `json:"name"`
-		Plugins []cniBridge `json:"plugins"`
+		Version string `json:"cniVersion"`
+		Name    string `json:"name"`
+		Plugins []any  `json:"plugins"`
+	}
+	cniTuning struct {
+		Type   string            `json:"type"`
+		Sysctl map[string]string `json:"sysctl"`
 	}
 	cniBridge struct {
 		Type             string  `json:"type"`
@@ -45,10 +49,17 @@ func (s *startup) configureNode(node machine) error {
 		os.WriteFile(s.path(node.name, "containerd.toml"), containerdConfig, 0o644),
 		os.WriteFile(s.path(node.name, "kubelet.yaml"), kubeletConfig, 0o644),
 		os.Symlink(filepath.Dir(s.state.Programs[cniPlugin]), filepath.Join(cni, "bin")),
-		writeJSON(filepath.Join(cni, "net.d", "pods.conflist"), cniNetwork{Version: "1.0.0", Name: "pods", Plugins: []cniBridge{{
-			Type: "bridge", IsDefaultGateway: true, HairpinMode: true, IPAM: cniIPAM{Type: "host-local", Subnet: node.pods},
-		}}}),
+		writeJSON(filepath.Join(cni, "net.d", "pods.conflist"), podNetwork(node)),
 	)
+}
+
+func podNetwork(node machine) cniNetwork {
+	plugins := []any{cniBridge{Type: "bridge", IsDefaultGateway: true, HairpinMode: true, IPAM: cniIPAM{Type: "host-local", Subnet: node.pods}}}
+	if exists("/proc/sys/net/ipv6") {
+		// A pod has the address that it was given, and no other.
+		plugins = append(plugins, cniTuning{Type: "tuning", Sysctl: map[string]string{"net.ipv6.conf.eth0.disable_ipv6": "1"}})
+	}
+	return cniNetwork{Version: "1.0.0", Name: "pods", Plugins: plugins}
 }
 
 func containerd() daemon {

@@ -35,7 +35,8 @@ var (
 // programs has the absolute path of each program, by name.
 type programs map[string]string
 
-// findPrograms takes what the host has, and the rest of Kubernetes from conda-forge.
+// findPrograms takes Kubernetes from the host if all of it is there, and otherwise all of it
+// from conda-forge, so that a stray kubectl of another version is not mixed in.
 func findPrograms(ctx context.Context, progress io.Writer) (programs, error) {
 	p := programs{}
 	host := slices.Concat(filepath.SplitList(os.Getenv("PATH")), usualDirs)
@@ -50,7 +51,7 @@ func findPrograms(ctx context.Context, progress io.Writer) (programs, error) {
 	if err != nil {
 		return nil, fmt.Errorf("a cluster needs %s, from PATH or from conda-forge through micromamba: %w", strings.Join(missing, ", "), err)
 	}
-	if missing = p.find(missing, []string{filepath.Join(prefix, "bin"), filepath.Join(prefix, "lib", "cni")}); len(missing) > 0 {
+	if missing = p.find(kubernetesPrograms, []string{filepath.Join(prefix, "bin"), filepath.Join(prefix, "lib", "cni")}); len(missing) > 0 {
 		return nil, fmt.Errorf("%s lacks %s: remove it, and it is installed again", prefix, strings.Join(missing, ", "))
 	}
 	return p, nil
@@ -58,6 +59,7 @@ func findPrograms(ctx context.Context, progress io.Writer) (programs, error) {
 
 func (p programs) find(names, dirs []string) (missing []string) {
 	for _, name := range names {
+		delete(p, name)
 		for _, dir := range dirs {
 			if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil && filepath.IsAbs(path) {
 				p[name] = path
