@@ -1,0 +1,149 @@
+package kube
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/bellows-vm/bellows/internal/runnerpod"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+// lastWords is how long a pod's log is still read after the VM has left that pod.
+const lastWords = 2 * time.Second
+
+// Logs writes a workload's output, as far as the VM's present pod has it. With follow it
+// goes on, from pod to pod, until the VM has stopped or is deleted.
+func (c *Cluster) Logs(ctx context.Context, name string, out io.Writer, follow bool) error {
+	vm, err := c.Get(ctx, name)
+	switch {
+	case err != nil:
+		return err
+	case follow:
+		return c.followLogs(ctx, vm, out)
+	case vm.Status.PodName == "":
+		return fmt.Errorf("VM %q has no pod, and so no log: see kubectl bellows get %[1]s", name)
+	}
+	log := &podLog{pod: vm.Status.PodName, out: out}
+	if err := c.readLog(ctx, log, false); err != nil {
+		return fmt.Errorf("read the log of VM %q: %w", name, err)
+	}
+	return nil
+}
+
+func (c *Cluster) followLogs(ctx context.Context, vm *v1.VirtualMachine, out io.Writer) error {
+	log := &podLog{}
+	for failures := 0; ; {
+		if log.pod != vm.Status.PodName {
+			log, failures = &podLog{pod: vm.Status.PodName, out: out}, 0
+		}
+		var err error
+		if log.pod != "" {
+			err = c.readLogWhileCurrent(ctx, vm.Name, log)
+		}
+		switch failures++; {
+		case log.writeErr != nil:
+			return log.writeErr
+		// The pod has gone, or its container has not started.
+		case err == nil || apierrors.IsNotFound(err) || apierrors.IsBadRequest(err):
+			failures = 0
+		case !transient(err) || failures > maxRetries:
+			return fmt.Errorf("read the log of VM %q: %w", vm.Name, err)
+		}
+		if vm.Status.Phase.Ended() && vm.Status.Reason() != v1.ReasonRestarting {
+			return nil
+		}
+		if err := pause(ctx); err != nil {
+			return err
+		}
+		switch latest, err := c.Get(ctx, vm.Name); {
+		case err == nil:
+			vm = latest
+		case apierrors.IsNotFound(err):
+			return nil
+		case !transient(err):
+			return err
+		}
+	}
+}
+
+// readLogWhileCurrent does not wait for the log to end: on a dead node it never does.
+func (c *Cluster) readLogWhileCurrent(ctx context.Context, vmName string, log *podLog) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		for vm, err := range c.Watch(ctx, vmName) {
+			if err != nil {
+				return
+			}
+			if vm.Status.PodName != log.pod || vm.Status.Phase.Ended() {
+				break
+			}
+		}
+		time.AfterFunc(lastWords, cancel)
+	}()
+	if err := c.readLog(ctx, log, true); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func (c *Cluster) readLog(ctx context.Context, log *podLog, follow bool) error {
+	options := &corev1.PodLogOptions{Container: runnerpod.RunnerContainer, Follow: follow, Timestamps: true}
+	if !log.reached.IsZero() {
+		options.SinceTime = &metav1.Time{Time: log.reached}
+	}
+	stream, err := c.core.Get().Namespace(c.namespace).Resource("pods").Name(log.pod).SubResource("log").VersionedParams(options, c.parameters).Stream(ctx)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	return log.copyFrom(stream)
+}
+
+// podLog is how far one pod's log has been copied, so that a broken stream can be resumed.
+type podLog struct {
+	pod      string
+	out      io.Writer
+	reached  time.Time
+	writeErr error
+}
+
+// copyFrom copies the workload's lines from a log with timestamps. A stream that resumes
+// another starts at a whole second, and so repeats some lines.
+func (l *podLog) copyFrom(stream io.Reader) error {
+	lines, repeating := bufio.NewReader(stream), true
+	for {
+		line, err := lines.ReadBytes('\n')
+		// Part of a line comes again, whole, in the next stream.
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		stamp, text, _ := bytes.Cut(line, []byte(" "))
+		// A line with no time is the kubelet's own.
+		if at, parseErr := time.Parse(time.RFC3339Nano, string(stamp)); parseErr == nil && (!repeating || at.After(l.reached)) {
+			l.reached, repeating = at, false
+			if !fromRunner(text) {
+				if _, l.writeErr = l.out.Write(text); l.writeErr != nil {
+					return l.writeErr
+				}
+			}
+		}
+		if err != nil {
+			return nil
+		}
+	}
+}
+
+// fromRunner tells the runner's own lines from the workload's, which share its log.
+func fromRunner(line []byte) bool {
+	return bytes.HasPrefix(line, []byte(`{"level":`)) && bytes.Contains(line, []byte(`"logger":"runner"`))
+}

@@ -1,0 +1,109 @@
+package kube
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/streaming/pkg/httpstream"
+
+	"github.com/bellows-vm/bellows/internal/runnerpod"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// Runner returns the way to the runner that has a VM. It leads through pods/exec, so whoever
+// may enter the pod may enter the guest, and needs no certificate of the runner's.
+func (c *Cluster) Runner(vm *v1.VirtualMachine) runnerapi.Dialer {
+	return func(ctx context.Context) (net.Conn, error) {
+		executor, err := c.executor(vm.Status.PodName)
+		if err != nil {
+			return nil, err
+		}
+		return pipeTo(ctx, func(ctx context.Context, stdio io.ReadWriter) error {
+			var stderr bytes.Buffer
+			err := executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdio, Stdout: stdio, Stderr: &stderr})
+			if err == nil || ctx.Err() != nil {
+				return nil
+			}
+			// SPDY keeps only the text of the API server's refusal.
+			if apierrors.IsForbidden(err) || strings.Contains(err.Error(), " is forbidden: ") {
+				return fmt.Errorf("entering VM %q needs the right to create pods/exec in the namespace %q: %w", vm.Name, c.namespace, err)
+			}
+			// Only once the command has exited is nothing writing to stderr any more.
+			if _, exited := errors.AsType[exitError](err); exited && stderr.Len() > 0 {
+				err = errors.New(string(bytes.TrimSpace(stderr.Bytes())))
+			}
+			return fmt.Errorf("reach the runner of VM %q in the pod %s: %w", vm.Name, vm.Status.PodName, err)
+		}), nil
+	}
+}
+
+// exitError is the error of a remote command that ran and failed.
+type exitError interface {
+	error
+	ExitStatus() int
+}
+
+// executor tries websockets and then SPDY, as kubectl does.
+func (c *Cluster) executor(pod string) (remotecommand.Executor, error) {
+	request := c.core.Post().Namespace(c.namespace).Resource("pods").Name(pod).SubResource("exec").VersionedParams(&corev1.PodExecOptions{
+		Container: runnerpod.RunnerContainer, Command: runnerpod.ConnectCommand(), Stdin: true, Stdout: true, Stderr: true,
+	}, c.parameters)
+	websocket, websocketErr := remotecommand.NewWebSocketExecutor(c.config, http.MethodGet, request.URL().String())
+	spdy, spdyErr := remotecommand.NewSPDYExecutor(c.config, http.MethodPost, request.URL())
+	if err := errors.Join(request.Error(), websocketErr, spdyErr); err != nil {
+		return nil, err
+	}
+	return remotecommand.NewFallbackExecutor(websocket, spdy, func(err error) bool {
+		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+	})
+}
+
+// pipe is a connection to a function. If that fails, reads and writes fail with its error.
+type pipe struct {
+	net.Conn
+	life context.Context
+	end  context.CancelCauseFunc
+}
+
+// pipeTo runs peer until the connection is closed, which may be long after a dial's ctx ends.
+func pipeTo(ctx context.Context, peer func(context.Context, io.ReadWriter) error) net.Conn {
+	near, far := net.Pipe()
+	life, end := context.WithCancelCause(context.WithoutCancel(ctx))
+	go func() {
+		defer far.Close()
+		end(peer(life, far))
+	}()
+	return &pipe{near, life, end}
+}
+
+func (p *pipe) Read(b []byte) (int, error) {
+	n, err := p.Conn.Read(b)
+	return n, p.why(err)
+}
+
+func (p *pipe) Write(b []byte) (int, error) {
+	n, err := p.Conn.Write(b)
+	return n, p.why(err)
+}
+
+func (p *pipe) Close() error {
+	p.end(nil)
+	return p.Conn.Close()
+}
+
+func (p *pipe) why(err error) error {
+	if cause := context.Cause(p.life); err != nil && cause != nil && !errors.Is(cause, context.Canceled) {
+		return cause
+	}
+	return err
+}

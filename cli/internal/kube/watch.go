@@ -1,0 +1,93 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+const (
+	retryInterval = 500 * time.Millisecond
+	// maxRetries in a row outlast the restart of an API server.
+	maxRetries = 60
+)
+
+// resource is a client for objects of type T.
+type resource[T any] interface {
+	Get(ctx context.Context, name string, options metav1.GetOptions) (T, error)
+	Watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error)
+}
+
+// follow yields an object, and again at each change, until it is deleted. API servers end
+// watches as a matter of course, so it starts another, which repeats the latest state.
+func follow[T any](ctx context.Context, r resource[T], name string) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		seen, failures := false, 0
+		for {
+			done, err := watchOnce(ctx, r, name, func(object T) bool {
+				seen, failures = true, 0
+				return yield(object, nil)
+			})
+			if done || seen && apierrors.IsNotFound(err) {
+				return
+			}
+			if failures++; err == nil || seen && transient(err) && failures <= maxRetries {
+				err = pause(ctx)
+			}
+			if err != nil {
+				var none T
+				yield(none, err)
+				return
+			}
+		}
+	}
+}
+
+// watchOnce is done if the object was deleted or each returned false.
+func watchOnce[T any](ctx context.Context, r resource[T], name string, each func(T) bool) (done bool, err error) {
+	watcher, err := r.Watch(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+	if err != nil {
+		return false, err
+	}
+	defer watcher.Stop()
+	// A watch says nothing about an object that is not there. Asking second leaves no gap.
+	if _, err := r.Get(ctx, name, metav1.GetOptions{}); err != nil {
+		return false, err
+	}
+	for event := range watcher.ResultChan() {
+		object, ok := event.Object.(T)
+		switch {
+		case !ok:
+			return false, apierrors.FromObject(event.Object)
+		case event.Type == watch.Deleted || !each(object):
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// transient tells whether the same request may succeed later.
+func transient(err error) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok {
+		return true
+	}
+	code := status.ErrStatus.Code
+	return code >= http.StatusInternalServerError || code == http.StatusGone || code == http.StatusTooManyRequests
+}
+
+func pause(ctx context.Context) error {
+	select {
+	case <-time.After(retryInterval):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
