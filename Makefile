@@ -52,7 +52,7 @@ test: deps-test debian-kernel ## Run the unit tests and the tests on real VMs
 
 # The kernel comes before the images, so that the runner's has the tuned one.
 e2e: deps-test deps-cluster debian-kernel kernel images ## Run the tests that need the tuned kernel or a cluster
-	go test -tags e2e -count=1 -p 1 -timeout 40m $(GOTESTFLAGS) ./e2e/full/... ./e2e/cluster/...
+	go test -tags e2e -count=1 -p 1 -timeout 40m $(GOTESTFLAGS) ./e2e/full/... ./e2e/internal/cluster/... ./e2e/cluster/...
 
 bench: deps-test deps-cluster debian-kernel kernel images ## Measure Bellows beside bare QEMU (BENCHFLAGS=-h for options)
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/ ./e2e/bench ./e2e/bench/bare-init

@@ -119,8 +119,8 @@ func runnerContainer(vm *v1.VirtualMachine, o Options) corev1.Container {
 			{Name: handOverVolume, MountPath: handOverDir},
 			{Name: tlsVolume, MountPath: tlsDir, ReadOnly: true},
 		},
-		// The VM's network, and starting and ending a QEMU that is another user.
-		SecurityContext: confined(0, "NET_ADMIN", "SETUID", "SETGID", "KILL"),
+		// The VM's network, its packets in flight at a migration, and starting and ending a QEMU that is another user.
+		SecurityContext: confined(0, "NET_ADMIN", "NET_RAW", "SETUID", "SETGID", "KILL"),
 	}
 	c.Resources.Limits[runnerpod.DevicesResource] = resource.MustParse("1")
 	for _, p := range vm.Spec.Guest.Ports {

@@ -27,10 +27,9 @@ func vmEvents(before, after *v1.VirtualMachineStatus) (events []event) {
 		events = append(events, event{corev1.EventTypeNormal, reason, fmt.Sprintf(format, args...)})
 	}
 	if after.Phase.Live() && !before.Phase.Live() {
-		normal("Started", "running in pod %s on node %s, with %s CPUs and %s", after.PodName, after.Node, after.CPUs, after.MemorySize)
-	} else if atRest := after.Phase.Live() && after.Phase != v1.Scaling; atRest && after.MemorySize != nil && before.MemorySize != nil &&
-		(before.Phase == v1.Scaling || after.CPUs != before.CPUs || !after.MemorySize.Equal(*before.MemorySize)) && len(after.Conditions) == 1 {
-		normal("Resized", "the guest has %s CPUs and %s", after.CPUs, after.MemorySize)
+		normal("Started", "running in pod %s on node %s, with CPU %s and memory %s", after.PodName, after.Node, after.CPUs, after.MemorySize)
+	} else if before.Phase == v1.Scaling && after.Phase == v1.Running && len(after.Conditions) == 1 {
+		normal("Resized", "the guest has CPU %s and memory %s", after.CPUs, after.MemorySize)
 	}
 	for _, c := range after.Conditions {
 		if was := meta.FindStatusCondition(before.Conditions, c.Type); was != nil && was.Reason == c.Reason {

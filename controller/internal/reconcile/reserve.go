@@ -42,11 +42,12 @@ func (p *pass) reserve(ctx context.Context, r runner, goal pod.Goal) (reservatio
 	return plan, nil
 }
 
-func (p *pass) reportReservation(plan reservation) {
+func (p *pass) reportReservation(plan reservation, has runnerapi.Size) {
 	s := &p.vm.Status
 	if !plan.Waiting {
 		plan.obstacle = nil
-	} else if plan.obstacle == nil {
+	}
+	if plan.Waiting && plan.obstacle == nil || plan.Size != has {
 		s.Phase = v1.Scaling
 	}
 	translate.Condition(p.vm, v1.ConditionResizePending, plan.obstacle, p.now)

@@ -136,6 +136,6 @@ func (p *pass) report(r runner, plan reservation) {
 		p.pending("Booting", "the guest is booting")
 	default:
 		translate.Status(p.vm, r.Observed, p.now)
-		p.reportReservation(plan)
+		p.reportReservation(plan, r.Observed.Resources.Requested)
 	}
 }

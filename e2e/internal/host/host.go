@@ -69,16 +69,17 @@ func (h *Host) Command(ctx context.Context, program string, args ...string) *exe
 
 // Bellows runs bellows and returns its output. The error has what it wrote to standard error.
 func (h *Host) Bellows(ctx context.Context, args ...string) (string, error) {
-	return output(h.Command(ctx, "bellows", args...))
+	return Output(h.Command(ctx, "bellows", args...))
 }
 
 // BuildImage stores the VM image of a source under a name.
 func (h *Host) BuildImage(ctx context.Context, source, name string) error {
-	_, err := output(h.Command(ctx, "vm-builder", "--src", source, "--dst", name))
+	_, err := Output(h.Command(ctx, "vm-builder", "--src", source, "--dst", name))
 	return err
 }
 
-func output(cmd *exec.Cmd) (string, error) {
+// Output runs a command and returns its output. The error has what it wrote to standard error.
+func Output(cmd *exec.Cmd) (string, error) {
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
