@@ -22,7 +22,7 @@ func OnEachQEMU(t *testing.T, test func(*Host), env ...string) {
 // BusyPostgres runs Postgres as the VM db, from 0.5 to 4 CPUs and 512Mi to 4Gi, under pgbench.
 func (h *Host) BusyPostgres() *pgbench.Client {
 	h.T.Helper()
-	h.Do("run", h.Image(Postgres), "--name", "db", "--detach", "--cpus", "0.5:1:4", "--memory", "512Mi:4Gi", "-p", "0:5432")
+	h.Do("run", h.Image(Postgres), "--name", "db", "--detach", "--cpus", "0.5:1:4", "--memory", "512Mi:4Gi", "--disk-size", "1Gi", "-p", "0:5432")
 	server := pgbench.Local(Must(h.Port(h.Ctx, "db", 5432))(h.T))
 	h.Check(server.Init(h.Ctx))
 	client := Must(server.Start(h.Ctx))(h.T)
