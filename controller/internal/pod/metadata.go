@@ -17,7 +17,9 @@ import (
 const (
 	// managedAnnotation lists the keys that the controller has set, so that it can remove
 	// those and leave alone what others have added.
-	managedAnnotation          = "vm.neon.tech/managed-metadata"
+	managedAnnotation = "vm.neon.tech/managed-metadata"
+	// generationAnnotation is that of the VM when the pod was made.
+	generationAnnotation       = "vm.neon.tech/made-for-generation"
 	defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
 )
 
@@ -44,6 +46,7 @@ func SyncMetadata(p *corev1.Pod, vm *v1.VirtualMachine, size runnerapi.Size, ser
 	maps.Copy(annotations, vm.Annotations)
 	delete(annotations, corev1.LastAppliedConfigAnnotation)
 	delete(annotations, managedAnnotation)
+	delete(annotations, generationAnnotation)
 	delete(annotations, runnerpod.OverlayAnnotation)
 	if n := vm.Spec.ExtraNetwork; n != nil && n.Enable {
 		annotations[runnerpod.OverlayAnnotation] = n.Interface

@@ -76,7 +76,14 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 		p.Spec.SchedulerName = s.SchedulerName
 	}
 	SyncMetadata(p, vm, o.Size, o.Migration == nil)
+	p.Annotations[generationAnnotation] = strconv.FormatInt(vm.Generation, 10)
 	return p
+}
+
+// Outdated reports whether a pod still has no node, and the VM's spec has changed since it
+// was made. The change may be what it takes to find one.
+func Outdated(p *corev1.Pod, vm *v1.VirtualMachine) bool {
+	return p.Spec.NodeName == "" && Obstacle(p) != nil && p.Annotations[generationAnnotation] != strconv.FormatInt(vm.Generation, 10)
 }
 
 // OwnedBy returns the owner references of what goes when a VM does.

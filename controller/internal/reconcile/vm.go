@@ -27,8 +27,12 @@ func (p *pass) runVM(ctx context.Context) (settled bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if o == nil && p.stored.Phase == v1.Pending && p.stored.Node == "" {
+	switch unplaced := p.stored.Phase == v1.Pending && p.stored.Node == ""; {
+	case unplaced && o == nil:
 		return false, p.boot(ctx)
+	case unplaced && pod.Outdated(o, p.vm):
+		p.vm.Status.PodName = ""
+		return false, nil
 	}
 	current := p.observe(p.stored.PodName, o)
 	if err := p.renewCertificate(ctx); refused(err) {

@@ -54,6 +54,7 @@ var (
 	clusterNeeds = []need{
 		staticBusybox,
 		program("containerd", "containerd"),
+		program("curl", "curl"),
 		program("etcd-server", "etcd"),
 		program("iproute2", "ip"),
 		program("mount", "mount"),

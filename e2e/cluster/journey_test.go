@@ -1,0 +1,116 @@
+//go:build e2e
+
+package cluster_test
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+// neonManifest is as NeonVM's users write them.
+const neonManifest = `
+apiVersion: vm.neon.tech/v1
+kind: VirtualMachine
+metadata:
+  name: db
+spec:
+  schedulerName: autoscale-scheduler
+  extraNetwork: {enable: true}
+  guest:
+    cpus: {min: 0.25, use: 1, max: 2}
+    memorySlotSize: 512Mi
+    memorySlots: {min: 1, use: 1, max: 8}
+    rootDisk: {image: ` + installed.PostgresVM + `}
+    ports: [{name: postgres, port: 5432}]
+---
+apiVersion: v1
+kind: Service
+metadata: {name: db}
+spec:
+  selector: {vm.neon.tech/name: db}
+  ports: [{port: 5432, targetPort: postgres}]
+`
+
+func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
+	s := newSpace(t)
+	s.apply(neonManifest)
+	s.kubectl("wait", "--for=condition=Available", "neonvm/db", "--timeout=3m")
+	first := s.atRest("db")
+	s.awaitResources("db", "1100m 708Mi 1100m")
+	s.kubectl("run", "client", "--image="+installed.Postgres, "--restart=Never", "--env=PGHOST="+first.Status.ExtraNetIP, "--env=PGUSER=postgres",
+		"--command", "--", "sh", "-ec", "until pg_isready -q; do sleep 0.2; done; pgbench -qi -IdtGp; exec pgbench -n -T 86400 -P 1")
+	busySeconds := func() int {
+		out, _ := s.try("", "logs", "client")
+		return len(regexp.MustCompile(`progress: [0-9.]+ s, [1-9]`).FindAllString(out, -1))
+	}
+	memTotal := func() (kib int) {
+		vmtest.Must(fmt.Sscanf(s.sh("db", "grep MemTotal /proc/meminfo"), "MemTotal: %d", &kib))(t)
+		return kib
+	}
+	bootTotal := memTotal()
+	arrive := func(cpus, nproc string, moreMiB int) *v1.VirtualMachine {
+		t.Helper()
+		vm, before := s.atRest("db"), busySeconds()
+		s.await("the client to commit", func() bool { return busySeconds() > before+1 })
+		vmtest.Equal(t, "status.cpus", vm.Status.CPUs.String(), cpus)
+		vmtest.Equal(t, "nproc", s.sh("db", "nproc"), nproc)
+		vmtest.Equal(t, "MemTotal beyond that at boot", memTotal()-bootTotal, moreMiB<<10)
+		vmtest.Equal(t, "conditions", len(vm.Status.Conditions), 1)
+		vmtest.Equal(t, "overlay address", vm.Status.ExtraNetIP, first.Status.ExtraNetIP)
+		s.await("the Service to lead to the running copy alone", func() bool {
+			return s.kubectl("get", "endpointslices", "-l", "kubernetes.io/service-name=db", "-o", "jsonpath={..addresses[*]}") == vm.Status.PodIP
+		})
+		return vm
+	}
+	arrive("1", "1", 0)
+
+	s.patchGuest("db", `{"cpus":{"use":1.5},"memorySlots":{"use":4}}`)
+	arrive("1.5", "2", 1536)
+	s.awaitResources("db", "1600m 2256Mi 1600m")
+
+	s.contains("migrate's output", s.bellows("migrate", "db"), "db: moved from "+first.Status.Node)
+	if away := arrive("1.5", "2", 1536); away.Status.Node == first.Status.Node {
+		t.Errorf("the VM is still on %s", away.Status.Node)
+	}
+	s.awaitResources("db", "1600m 2256Mi 1600m")
+
+	// On the way back every controller is killed, and a smaller size is asked for.
+	s.migrate("back", "db", "maxBandwidth: 15Mi, nodeSelector: {kubernetes.io/hostname: "+first.Status.Node+"}")
+	s.copying("back")
+	s.patchGuest("db", `{"cpus":{"use":"500m"},"memorySlots":{"use":1}}`)
+	s.kubectl("-n", installed.Namespace, "delete", "pods", "-l", "app.kubernetes.io/component=controller", "--wait=false")
+	during := s.awaitVM("db", "the VM", func(*v1.VirtualMachine) bool { return true }).Status
+	vmtest.Equal(t, "the VM as the controllers went", fmt.Sprint(during.Phase, " ", during.MemorySize), "Migrating 2Gi")
+	result, _ := s.outcome("back")
+	vmtest.Equal(t, "the migration back", result, "Succeeded Completed")
+	last := arrive("0.5", "1", 0)
+	vmtest.Equal(t, "node", last.Status.Node, first.Status.Node)
+	vmtest.Equal(t, "restarts", last.Status.RestartCount, 0)
+	s.awaitResources("db", "600m 708Mi 600m")
+	vmtest.Equal(t, "usage", s.onlyPod("db").Annotations["vm.neon.tech/usage"], `{"cpu":"500m","memory":"512Mi"}`)
+	back := s.awaitMigration("back", "its figures", func(*v1.VirtualMachineMigration) bool { return true }).Status
+	if back.Info.DowntimeMs == 0 || back.Info.TotalTimeMs < 1000 || back.TargetPodName != last.Status.PodName || back.SourceNode == back.TargetNode {
+		t.Errorf("the migration's status is %+v", back)
+	}
+
+	// This is how pgbench tells itself that its time is up.
+	s.kubectl("exec", "client", "--", "sh", "-c", "kill -ALRM 1")
+	var client corev1.Pod
+	s.await("pgbench to end", func() bool { return s.get("client", &client) && client.Status.Phase != corev1.PodRunning })
+	vmtest.Equal(t, "the client's pod", client.Status.Phase, corev1.PodSucceeded)
+	rows := s.bellows("exec", "db", "--", "psql", "-Atc", "select count(*) from pgbench_history")
+	s.contains("pgbench's summary", s.kubectl("logs", "client"), "number of failed transactions: 0 ", "actually processed: "+rows+"\n")
+	s.contains("the VM's events", s.kubectl("get", "events", "--field-selector=involvedObject.name=db", "-o", "jsonpath={..reason}"), "Started", "Resized", "Migrated")
+	if ls := s.bellows("ls"); !strings.Contains(strings.Join(strings.Fields(ls), " "), "db Running 0.5 512Mi") {
+		t.Errorf("ls printed %s", ls)
+	}
+	s.kubectl("-n", installed.Namespace, "rollout", "status", "deployment/bellows-controller", "--timeout=3m")
+}

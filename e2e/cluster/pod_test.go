@@ -1,0 +1,187 @@
+//go:build e2e
+
+package cluster_test
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/clientcmd"
+
+	base "github.com/bellows-vm/bellows/e2e/internal/cluster"
+	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+func TestRunnerPodAndItsNetwork(t *testing.T) {
+	s := newSpace(t)
+	s.apply(smallVM("web", `
+  extraNetwork: {enable: true}
+  overcommit: {cpu: 4, memory: 2}
+  podResources: {requests: {ephemeral-storage: 100Mi}, limits: {memory: 1Gi}}
+  affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [n2]}]}]}}}
+  extraInitContainers: [{name: first, image: "`+base.BusyboxImage+`", command: [echo, initialised]}]
+  targetRevision: {revision: {value: 7, flags: 1}}`))
+	for _, node := range []string{"n1", "n2"} {
+		s.kubectl("run", node, "--image="+base.BusyboxImage, `--overrides={"spec":{"nodeName":"`+node+`"}}`, "--", "sh", "-c", "echo plain >/tmp/index.html; httpd -f -h /tmp")
+	}
+	s.kubectl("expose", "pod", "n1", "--port=80")
+	s.kubectl("wait", "--for=condition=Ready", "pod/n1", "pod/n2", "--timeout=3m")
+	vm, pod := s.atRest("web"), s.onlyPod("web")
+	s.await("the workload's output", func() bool { return s.bellows("logs", "web") == "serving" })
+
+	vmtest.Equal(t, "node", vm.Status.Node, "n2")
+	vmtest.Equal(t, "revision", vm.Status.CurrentRevision.Revision, v1.Revision{Value: 7, Flags: 1})
+	vmtest.Equal(t, "the init container's output", s.kubectl("logs", pod.Name, "-c", "first"), "initialised")
+	s.awaitResources("web", "350m 322Mi 1100m")
+	s.bellows("scale", "web", "--memory", "1Gi")
+	s.awaitResources("web", "350m 712Mi 1100m")
+	resources := s.onlyPod("web").Spec.Containers[0].Resources
+	vmtest.Equal(t, "other resources", fmt.Sprint(resources.Requests.StorageEphemeral(), " ", resources.Limits.Memory()), "100Mi 1224Mi")
+
+	s.kubectl("label", "pod", pod.Name, "theirs=kept")
+	s.kubectl("label", "neonvm", "web", "tier-", "team=db")
+	s.await("the pod's labels to follow", func() bool {
+		pod = s.onlyPod("web")
+		return pod.Labels["team"] == "db" && pod.Labels["tier"] == "" && pod.Labels["theirs"] == "kept"
+	})
+	vmtest.Equal(t, "last-applied on the pod", pod.Annotations[corev1.LastAppliedConfigAnnotation], "")
+
+	for _, from := range []string{"n1", "n2"} {
+		for _, address := range []string{vm.Status.ExtraNetIP, vm.Status.PodIP} {
+			vmtest.Equal(t, from+" fetching from "+address, s.kubectl("exec", from, "--", "wget", "-qO-", address), "hello")
+		}
+	}
+	service := s.kubectl("get", "service", "n1", "-o", "jsonpath={.spec.clusterIP}")
+	s.await("the guest to reach a Service", func() bool { return s.sh("web", "wget -qO- "+service+" || true") == "plain" })
+	vmtest.Equal(t, "the guest's resolv.conf", s.sh("web", "cat /etc/resolv.conf"), s.kubectl("exec", pod.Name, "--", "cat", "/etc/resolv.conf"))
+
+	t.Run("is confined", func(t *testing.T) { wantConfined(&space{t, s.ctx, s.name}, pod) })
+	t.Run("obeys RBAC", func(t *testing.T) { wantRBAC(&space{t, s.ctx, s.name}) })
+
+	versions := func() string {
+		return s.kubectl("get", "neonvm/web", "pod/"+pod.Name, "-o", "jsonpath={..resourceVersion}")
+	}
+	before := versions()
+	leader := func() string {
+		return s.kubectl("-n", installed.Namespace, "get", "lease", "bellows-controller", "-o", "jsonpath={.spec.holderIdentity}")
+	}
+	old, _, _ := strings.Cut(leader(), "_")
+	s.kubectl("-n", installed.Namespace, "delete", "pod", old)
+	// By the time that the next leader has failed this, it has looked at the VM too.
+	s.await("the webhooks", func() bool {
+		_, err := s.try("{apiVersion: vm.neon.tech/v1, kind: VirtualMachineMigration, metadata: {name: lost}, spec: {vmName: nonesuch}}", "apply", "-f", "-")
+		return err == nil
+	})
+	result, message := s.outcome("lost")
+	vmtest.Equal(t, "a migration of no VM", result+": "+message, "Failed VMNotFound: there is no VirtualMachine nonesuch in namespace "+s.name)
+	vmtest.Equal(t, "versions of an idle VM and its pod under a new leader", versions(), before)
+
+	s.kubectl("delete", "neonvm", "web")
+	s.await("the pod, its Secret and its lease to go", func() bool {
+		return !s.get(pod.Name, &corev1.Pod{}) && s.kubectl("get", "secrets", "-o", "name") == "" &&
+			!strings.Contains(s.kubectl("-n", installed.Namespace, "get", "leases", "-o", "name")+"\n", vm.Status.ExtraNetIP+"\n")
+	})
+}
+
+func wantConfined(s *space, pod *corev1.Pod) {
+	for _, c := range pod.Spec.Containers {
+		if sc := c.SecurityContext; sc.Privileged != nil && *sc.Privileged || *sc.AllowPrivilegeEscalation {
+			s.Errorf("container %s has %+v", c.Name, sc)
+		}
+	}
+	vmtest.Equal(s.T, "a service account's token", s.kubectl("exec", pod.Name, "--", "sh", "-c", "ls /var/run/secrets 2>/dev/null || true"), "")
+
+	var listening []int64
+	sockets := s.kubectl("exec", pod.Name, "--", "cat", "/proc/net/tcp", "/proc/net/tcp6", "/proc/net/udp", "/proc/net/udp6")
+	for _, m := range regexp.MustCompile(`:([0-9A-F]{4}) 0+:0000 (0A|07)`).FindAllStringSubmatch(sockets, -1) {
+		listening = append(listening, vmtest.Must(strconv.ParseInt(m[1], 16, 32))(s.T))
+	}
+	slices.Sort(listening)
+	const control, health = "25183", "25184"
+	vmtest.Equal(s.T, "listening ports", fmt.Sprint(listening), "["+control+" "+health+"]")
+
+	fetch := func(url string) string {
+		out, _ := cluster.Command(s.ctx, "n1", "curl", "--noproxy", "*", "-sSk", "-w", "%{http_code}", url).CombinedOutput()
+		return string(out)
+	}
+	s.contains("the control port's answer with no certificate", fetch("https://"+pod.Status.PodIP+":"+control+"/control"), "certificate required", "000")
+	s.contains("the health port's answer to anything else", fetch("http://"+pod.Status.PodIP+":"+health+"/control"), "404")
+	s.await("the health port", func() bool { return fetch("http://"+pod.Status.PodIP+":"+health+"/readyz") == "200" })
+	for _, address := range []string{pod.Status.PodIP, "192.0.0.1"} {
+		s.contains("the guest's try at its runner", s.sh("web", "nc -w 1 "+address+" "+control+" 2>&1 </dev/null || true"), "timed out")
+	}
+}
+
+func wantRBAC(s *space) {
+	s.kubectl("create", "rolebinding", "viewer", "--clusterrole=bellows-viewer", "--user=viewer")
+	config := vmtest.Must(clientcmd.LoadFromFile(cluster.Kubeconfig()))(s.T)
+	for _, user := range config.AuthInfos {
+		user.Impersonate = "viewer"
+	}
+	path := filepath.Join(s.TempDir(), "kubeconfig")
+	if err := clientcmd.WriteToFile(*config, path); err != nil {
+		s.Fatal(err)
+	}
+	s.await("the role to apply", func() bool {
+		out, _ := s.tryBellows("--kubeconfig", path, "logs", "web")
+		return out == "serving"
+	})
+	for _, args := range [][]string{{"exec", "web", "--", "true"}, {"scale", "web", "--cpus", "0.5"}, {"migrate", "web"}, {"console", "web"}} {
+		_, err := s.tryBellows(append([]string{"--kubeconfig", path}, args...)...)
+		s.contains("a viewer's "+args[0], fmt.Sprint(err), `"viewer" cannot`)
+	}
+
+	console := cluster.Bellows(s.ctx, "-n", s.name, "console", "web")
+	s.contains("the console", vmtest.Must(installed.Output(console))(s.T), "Press Enter for a root shell.")
+	_, err := s.tryBellows("exec", "web", "--", "sh", "-c", "exit 7")
+	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 7 {
+		s.Errorf("a command that exits with 7 gave %v", err)
+	}
+}
+
+func TestBadInput(t *testing.T) {
+	s := newSpace(t)
+	s.apply(strings.Replace(smallVM("plain", "  restartPolicy: Never"), installed.BusyboxVM, base.BusyboxImage, 1))
+	vm := s.awaitVM("plain", "the VM to fail", func(vm *v1.VirtualMachine) bool { return vm.Status.Phase == v1.Failed })
+	s.contains("the condition", vmtest.Condition(vm, v1.ConditionAvailable).Message, "not a VM image", "vm-builder")
+
+	_, err := s.try("", "patch", "neonvm", "plain", "--type=merge", "-p", `{"spec":{"guest":{"cpus":{"max":8},"memorySlots":{"use":9}}}}`)
+	s.contains("the refusal", fmt.Sprint(err), "spec.guest.cpus.max: Forbidden: is fixed after creation", "spec.guest.memorySlots.use")
+	_, err = s.try(smallVM("disks", "  disks: [{name: tmp, mountPath: /tmp, tmpfs: {size: 1Mi}}]"), "apply", "-f", "-")
+	s.contains("the refusal", fmt.Sprint(err), "spec.disks", "this release")
+
+	s.migrate("late", "plain", "")
+	result, _ := s.outcome("late")
+	vmtest.Equal(t, "a migration of a VM that has ended", result, "Failed VMEnded")
+}
+
+func TestRestartPolicy(t *testing.T) {
+	s := newSpace(t)
+	s.apply(smallVM("web", "  restartPolicy: OnFailure"))
+	first := s.atRest("web").Status.PodName
+	s.kubectl("delete", "pod", first)
+	vm := s.awaitVM("web", "a restart", func(vm *v1.VirtualMachine) bool { return vm.Status.RestartCount == 1 && vm.Status.Phase == v1.Running })
+	vmtest.Equal(t, "cause", vm.Status.LastRestartCause, "pod "+first+" was deleted or evicted")
+
+	_, _ = s.tryBellows("exec", "web", "--", "sh", "-c", "echo c >/proc/sysrq-trigger")
+	vm = s.awaitVM("web", "a restart", func(vm *v1.VirtualMachine) bool { return vm.Status.RestartCount == 2 && vm.Status.Phase == v1.Running })
+	s.contains("the cause", vm.Status.LastRestartCause, "the guest's kernel panicked")
+	vmtest.Equal(t, "back-off", vm.Status.Backoff.Delay.Duration.String(), "500ms")
+	s.onlyPod("web")
+
+	s.apply(strings.Replace(smallVM("job", "  restartPolicy: OnFailure"), "sleep 99999", "exit 0", 1))
+	vm = s.awaitVM("job", "the VM to end", func(vm *v1.VirtualMachine) bool { return vm.Status.Phase.Ended() })
+	vmtest.Equal(t, "phase and restarts", fmt.Sprint(vm.Status.Phase, " ", vm.Status.RestartCount), "Succeeded 0")
+	s.await("its pod to give up its room", func() bool { return s.onlyPod("job").Status.Phase == corev1.PodSucceeded })
+	vmtest.Equal(t, "its output", s.bellows("logs", "job"), "serving")
+}

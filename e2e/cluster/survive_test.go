@@ -1,0 +1,95 @@
+//go:build e2e
+
+package cluster_test
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+func TestFailedMigrationsLeaveTheSourceUntouched(t *testing.T) {
+	s := newSpace(t)
+	s.apply(smallVM("web", ""))
+	first := s.atRest("web")
+	const bootID = "cat /proc/sys/kernel/random/boot_id"
+	boot := s.sh("web", bootID)
+	untouched := func() {
+		t.Helper()
+		s.atRest("web")
+		vmtest.Equal(t, "pod", s.onlyPod("web").Name, first.Status.PodName)
+		vmtest.Equal(t, "the guest's boot", s.sh("web", bootID), boot)
+	}
+
+	s.migrate("nowhere", "web", `completionTimeout: 5, nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution:
+  {nodeSelectorTerms: [{matchExpressions: [{key: disk, operator: In, values: [none]}]}]}}`)
+	result, message := s.outcome("nowhere")
+	vmtest.Equal(t, "an unschedulable target", result, "Failed TargetLate")
+	s.contains("its message", message, "has no node")
+	untouched()
+
+	s.migrate("unscheduled", "web", "nodeSelector: {disk: none}")
+	s.awaitVM("web", "a target", func(vm *v1.VirtualMachine) bool { return vm.Status.Phase == v1.PreMigrating })
+	s.kubectl("delete", "neonvmm", "unscheduled")
+	untouched()
+
+	s.migrate("deleted", "web", "maxBandwidth: 100Ki")
+	s.copying("deleted")
+	s.migrate("dying", "web", "maxBandwidth: 100Ki")
+	s.awaitMigration("dying", "the second migration to wait", func(m *v1.VirtualMachineMigration) bool {
+		return len(m.Status.Conditions) == 1 && m.Status.Conditions[0].Reason == "WaitingForMigration"
+	})
+	s.kubectl("delete", "neonvmm", "deleted")
+	s.kubectl("delete", "pod", s.copying("dying").Status.TargetPodName, "--force")
+	result, _ = s.outcome("dying")
+	s.contains("a target that dies", result, "Failed T")
+	untouched()
+
+	s.migrate("slow", "web", "maxBandwidth: 100Ki, completionTimeout: 15")
+	result, _ = s.outcome("slow")
+	if result != "Failed TimedOut" && result != "Failed TargetLate" {
+		t.Errorf("a migration past its deadline: %s", result)
+	}
+	untouched()
+
+	s.bellows("scale", "web", "--cpus", "0.5")
+	s.migrate("here", "web", "incremental: false, preventMigrationToSameHost: false, nodeSelector: {kubernetes.io/hostname: "+first.Status.Node+"}")
+	result, _ = s.outcome("here")
+	vmtest.Equal(t, "a migration within the node", result, "Succeeded Completed")
+	vmtest.Equal(t, "node", s.atRest("web").Status.Node, first.Status.Node)
+	vmtest.Equal(t, "the guest's boot", s.sh("web", bootID), boot)
+
+	// The source's pod is lost halfway.
+	s.migrate("orphan", "web", "maxBandwidth: 100Ki")
+	s.kubectl("delete", "pod", s.copying("orphan").Status.SourcePodName)
+	result, _ = s.outcome("orphan")
+	s.contains("a migration whose source ends", result, "Failed")
+	s.awaitVM("web", "a restart", func(vm *v1.VirtualMachine) bool { return vm.Status.RestartCount == 1 && vm.Status.Phase == v1.Running })
+	s.onlyPod("web")
+}
+
+// This must be the package's last test, as the node does not come back.
+func TestVMOnADeadNode(t *testing.T) {
+	s := newSpace(t)
+	s.apply(smallVM("web", "  nodeSelector: {kubernetes.io/hostname: n2}"))
+	pod := s.atRest("web").Status.PodName
+	s.kubectl("cordon", "n2")
+	s.kubectl("-n", installed.Namespace, "delete", "pods", "-l", "app.kubernetes.io/component=controller", "--field-selector=spec.nodeName=n2")
+	if err := cluster.KillNode("n2"); err != nil {
+		t.Fatal(err)
+	}
+	vm := s.awaitVM("web", "the loss to be noticed", func(vm *v1.VirtualMachine) bool { return vm.Status.Reason() == "RunnerUnreachable" })
+	vmtest.Equal(t, "the pod, which may yet be running", vm.Status.PodName, pod)
+
+	s.kubectl("delete", "neonvm", "web", "--timeout=1m")
+	s.apply(strings.Replace(smallVM("web", ""), "tier: web", "tier: again", 1))
+	s.awaitVM("web", "a VM of the same name to wait", func(vm *v1.VirtualMachine) bool { return vm.Status.Reason() == "OldPodRunning" })
+	s.kubectl("delete", "pod", pod, "--force")
+	vmtest.Equal(t, "node", s.atRest("web").Status.Node, "n1")
+	vmtest.Equal(t, "the old pod", s.get(pod, &corev1.Pod{}), false)
+}
