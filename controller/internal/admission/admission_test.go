@@ -1,0 +1,56 @@
+package admission
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+)
+
+func vmWith(cpus string) []byte {
+	return fmt.Appendf(nil, `{"apiVersion":"vm.neon.tech/v1","kind":"VirtualMachine","metadata":{"name":"db"},"spec":{
+		"restartPolicy":"Always","cpuScalingMode":"QmpScaling","targetArchitecture":"amd64","terminationGracePeriodSeconds":60,
+		"enableAcceleration":true,"guest":{"cpus":%s,"memorySlotSize":"1Gi","memorySlots":{"min":1,"use":1,"max":1},
+		"rootDisk":{"image":"pg","imagePullPolicy":"IfNotPresent"}}}}`, cpus)
+}
+
+func request(object, old []byte) (r admission.Request) {
+	r.Kind.Kind, r.Name, r.Operation = "VirtualMachine", "db", admissionv1.Create
+	if r.Object.Raw, r.OldObject.Raw = object, old; old != nil {
+		r.Operation = admissionv1.Update
+	}
+	return r
+}
+
+func TestMutateRewritesFractionsAndFillsDefaults(t *testing.T) {
+	response := mutate(t.Context(), request(vmWith(`{"use":0.25}`), nil))
+	got := map[string]any{}
+	for _, p := range response.Patches {
+		got[p.Path] = p.Value
+	}
+	if !response.Allowed || got["/spec/guest/cpus/use"] != "250m" || got["/spec/guest/cpus/max"] != "250m" {
+		t.Errorf("got patches %v and result %v", got, response.Result)
+	}
+}
+
+func TestBadCPUNamesItsField(t *testing.T) {
+	r := mutate(t.Context(), request(vmWith(`{"use":"lots"}`), nil))
+	if r.Allowed || !strings.Contains(r.Result.Message, `spec.guest.cpus.use: "lots" is not a number of CPUs`) {
+		t.Errorf("got %v", r.Result)
+	}
+}
+
+func TestValidateUpdate(t *testing.T) {
+	for cpus, want := range map[string]string{
+		`{"min":1,"use":2,"max":2}`: "",
+		`{"min":1,"use":3,"max":2}`: `VirtualMachine.vm.neon.tech "db" is invalid: spec.guest.cpus.use: Invalid value: 3: must be from min (1) to max (2)`,
+		`{"min":1,"use":1,"max":4}`: `VirtualMachine.vm.neon.tech "db" is invalid: spec.guest.cpus.max: Forbidden: is fixed after creation: make a new VM to change it`,
+	} {
+		r := validate(t.Context(), request(vmWith(cpus), vmWith(`{"min":1,"use":1,"max":2}`)))
+		if r.Allowed != (want == "") || r.Result.Message != want {
+			t.Errorf("%s: got %q, want %q", cpus, r.Result.Message, want)
+		}
+	}
+}
