@@ -1,5 +1,5 @@
-// Command bench measures Bellows beside bare QEMU. It uses the programs in its own folder.
-// docs/performance.md has the method.
+// Command bench measures Bellows beside bare QEMU, and on a cluster. It uses the programs
+// in its own folder. docs/performance.md has the method.
 package main
 
 import (
@@ -10,10 +10,12 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/bellows-vm/bellows/e2e/bench/internal/isolate"
+	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
 	"github.com/bellows-vm/bellows/e2e/bench/internal/suite"
 )
 
@@ -48,22 +50,58 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// This may download, so it comes first. Inside the namespace it finds everything cached.
-	source, err := suite.Fixtures(ctx, os.Stderr)
-	if err != nil {
-		return err
-	}
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	if !isolate.Inside() {
-		return isolate.Rerun(ctx, self, os.Args[1:])
+	if isolate.Inside() {
+		return measureInside(ctx, plan, filepath.Dir(self))
 	}
-	results, err := plan.Run(ctx, filepath.Dir(self), source, os.Stderr)
-	if err != nil {
+	var results report.Report
+	if plan.OnHost() {
+		if results, err = measureHost(ctx, self); err != nil {
+			return err
+		}
+	}
+	// The cluster has namespaces of its own, and is reached on this one's 127.0.0.1.
+	if plan.OnCluster() && os.Geteuid() != 0 {
+		fmt.Fprintln(os.Stderr, "The cluster's rows are left out, because a cluster needs root.")
+	} else if plan.OnCluster() {
+		err = plan.RunCluster(ctx, filepath.Dir(self), &results, os.Stderr)
+	}
+	if len(results.Rows)+len(results.Cluster) == 0 {
 		return err
 	}
 	fmt.Print("\n", results.Table())
+	return errors.Join(err, results.Save(*output))
+}
+
+// measureHost has a copy of this program measure the one-host rows, in a network namespace.
+func measureHost(ctx context.Context, self string) (r report.Report, err error) {
+	// This may download, so it comes first. Inside the namespace it finds everything cached.
+	if _, err := suite.Fixtures(ctx, os.Stderr); err != nil {
+		return r, err
+	}
+	file, err := os.CreateTemp("", "bellows-bench-*.json")
+	if err != nil {
+		return r, err
+	}
+	defer os.Remove(file.Name())
+	defer file.Close()
+	if err := isolate.Rerun(ctx, self, []string{"-rows", *rows, "-rounds", strconv.Itoa(*rounds), "-o", file.Name()}); err != nil {
+		return r, err
+	}
+	return report.Load(file.Name())
+}
+
+func measureInside(ctx context.Context, plan suite.Plan, bin string) error {
+	source, err := suite.Fixtures(ctx, os.Stderr)
+	if err != nil {
+		return err
+	}
+	results, err := plan.Run(ctx, bin, source, os.Stderr)
+	if err != nil {
+		return err
+	}
 	return results.Save(*output)
 }

@@ -9,9 +9,10 @@ import (
 
 // Report is the outcome of one run.
 type Report struct {
-	Environment Environment `json:"environment"`
-	Rounds      int         `json:"rounds"`
-	Rows        []Row       `json:"rows"`
+	Environment Environment  `json:"environment"`
+	Rounds      int          `json:"rounds"`
+	Rows        []Row        `json:"rows"`
+	Cluster     []ClusterRow `json:"cluster,omitempty"`
 }
 
 // Environment is what a run's figures depend on.
@@ -51,6 +52,15 @@ func Compare(m Metric, bellows, bare []float64) Row {
 	row.Ratio = row.Bellows.Median / row.Bare.Median
 	row.Met = row.Ratio <= m.Aim
 	return row
+}
+
+// Load reads what Save wrote.
+func Load(path string) (r Report, err error) {
+	data, err := os.ReadFile(path)
+	if err == nil {
+		err = json.Unmarshal(data, &r)
+	}
+	return r, err
 }
 
 // Save writes the report, with every sample, as JSON.

@@ -9,22 +9,32 @@ import (
 func (r Report) Table() string {
 	cells := [][]string{{"Median (p95)", "Bellows", "Bare QEMU", "Ratio", "Aim"}}
 	for _, row := range r.Rows {
-		verdict := "missed"
-		if row.Met {
-			verdict = "met"
-		}
 		cells = append(cells, []string{
 			row.Title, row.Bellows.format(row.Unit), row.Bare.format(row.Unit),
-			fmt.Sprintf("%.2fx", row.Ratio), fmt.Sprintf("%gx %s", row.Aim, verdict),
+			fmt.Sprintf("%.2fx", row.Ratio), fmt.Sprintf("%gx %s", row.Aim, verdict(row.Met)),
 		})
+	}
+	var tables []string
+	if len(r.Rows) > 0 {
+		tables = append(tables, markdown(cells))
+	}
+	if len(r.Cluster) > 0 {
+		tables = append(tables, r.clusterTable())
 	}
 	e := r.Environment
 	accelerator := "software emulation (TCG)"
 	if e.Accelerator == "kvm" {
 		accelerator = "KVM"
 	}
-	return markdown(cells) + fmt.Sprintf("\nBellows %s, %d rounds, %s.\nQEMU %s, guest kernel %s.\nHost: %d cores of %s.\n",
+	return strings.Join(tables, "\n") + fmt.Sprintf("\nBellows %s, %d rounds, %s.\nQEMU %s, guest kernel %s.\nHost: %d cores of %s.\n",
 		e.Bellows, r.Rounds, accelerator, e.QEMU, e.Kernel, e.Cores, e.CPU)
+}
+
+func verdict(met bool) string {
+	if met {
+		return "met"
+	}
+	return "missed"
 }
 
 func (s Series) format(unit string) string {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/bellows-vm/bellows/e2e/bench/internal/kube"
 	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
 )
 
@@ -19,7 +20,7 @@ func RowIDs() (ids []string) {
 			ids = append(ids, row.ID)
 		}
 	}
-	return ids
+	return append(ids, kube.RowIDs()...)
 }
 
 // Plan is a choice of rows and rounds.

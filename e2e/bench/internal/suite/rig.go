@@ -21,6 +21,7 @@ import (
 	"github.com/bellows-vm/bellows/internal/dirs"
 	"github.com/bellows-vm/bellows/internal/fixture"
 	"github.com/bellows-vm/bellows/internal/kernel"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/vm-builder/builder"
 )
 
@@ -88,16 +89,20 @@ func (r *rig) assemble(ctx context.Context, source string, k kernel.Bundle) erro
 	if err != nil {
 		return err
 	}
-	r.environment = report.Environment{
-		Date: time.Now().UTC().Truncate(time.Second), Bellows: strings.TrimSpace(strings.TrimPrefix(version, "bellows version")),
-		Accelerator: machine.Accelerator, QEMU: machine.QEMUVersion, Kernel: machine.Kernel,
-		CPU: cpuModel(), Cores: runtime.NumCPU(),
-	}
+	r.environment = environment(version, machine.MachineStatus)
 	r.bare, err = bare.New(bare.Config{
 		QEMU: cmp.Or(os.Getenv("BELLOWS_QEMU"), "qemu-system-x86_64"), Kernel: k.Image(), Init: filepath.Join(r.host.Bin, "bare-init"),
 		Disk: image.Disk, Workload: image.Config, Hardware: hardware, Dir: r.host.Home,
 	})
 	return err
+}
+
+func environment(version string, machine v1.MachineStatus) report.Environment {
+	return report.Environment{
+		Date: time.Now().UTC().Truncate(time.Second), Bellows: strings.TrimSpace(strings.TrimPrefix(version, "bellows version")),
+		Accelerator: machine.Accelerator, QEMU: machine.QEMUVersion, Kernel: machine.Kernel,
+		CPU: cpuModel(), Cores: runtime.NumCPU(),
+	}
 }
 
 func cpuModel() string {
