@@ -35,16 +35,16 @@ func TestGrowthThatHasNoRoom(t *testing.T) {
 		})
 	}
 
-	_, err := s.tryBellows("scale", "web", "--cpus", "4")
-	s.contains("scale's error", fmt.Sprint(err), "has not grown", "has no room")
-	wantPending("Infeasible")
-	withdraw()
-
 	s.kubectl("create", "quota", "small", "--hard=requests.memory=1Gi")
 	s.await("the quota to count the pod", func() bool {
 		return s.kubectl("get", "quota", "small", "-o", `jsonpath={.status.used.requests\.memory}`) == "458Mi"
 	})
-	s.patchGuest("web", `{"memorySlots":{"use":8}}`)
+	_, err := s.tryBellows("scale", "web", "--cpus", "4")
+	s.contains("scale's error", fmt.Sprint(err), "has not grown", "has no room")
+	wantPending("Infeasible")
+
+	// Straight from there, where Kubernetes itself would let the pod past the quota.
+	s.patchGuest("web", `{"cpus":{"use":1},"memorySlots":{"use":8}}`)
 	wantPending("Refused")
 	withdraw()
 	s.kubectl("delete", "quota", "small")

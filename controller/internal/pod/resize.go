@@ -2,6 +2,7 @@ package pod
 
 import (
 	"cmp"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -59,6 +60,11 @@ func PlanResize(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Resourc
 
 	hold := runnerapi.Size{CPU: max(goal.Size.CPU, has.CPU, observed.CPU), Memory: max(goal.Size.Memory, has.Memory, observed.PluggedMemory)}
 	next := Resources(vm, asked, hold, goal.Migrating)
+	if infeasible(p) && !equality.Semantic.DeepEqual(next, asked) {
+		// A quota does not count what such a pod asks for. So it first goes back to what it
+		// has, and asks for more when the kubelet has taken the condition away.
+		next = Resources(vm, asked, runnerapi.Size{CPU: max(has.CPU, observed.CPU), Memory: max(has.Memory, observed.PluggedMemory)}, goal.Migrating)
+	}
 	for _, name := range []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory} {
 		switch {
 		case !plan.Settled && !covers(next, asked, name):
@@ -73,6 +79,12 @@ func PlanResize(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Resourc
 		plan.Resources = &next
 	}
 	return plan
+}
+
+func infeasible(p *corev1.Pod) bool {
+	return slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodResizePending && c.Reason == corev1.PodReasonInfeasible
+	})
 }
 
 // covers reports whether a has as much of a resource as b.
