@@ -2,6 +2,7 @@ package pod
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,8 +38,11 @@ func PlanResize(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Resourc
 	asked := Runner(p).Resources
 	// Until the kubelet says what the container has, that is what it was made with.
 	actual := asked
-	if s := runnerStatus(p); s != nil && s.Resources != nil {
-		actual = *s.Resources
+	if s := runnerStatus(p); s != nil && s.Resources != nil && s.Resources.Requests != nil {
+		actual = *s.Resources.DeepCopy()
+		// A request is the kubelet's entry in its ledger, which it reports half a second
+		// sooner. A limit counts only once the container has it.
+		maps.Copy(actual.Requests, s.AllocatedResources)
 	}
 	has := cmp.Or(observed.Requested, Usage(p))
 

@@ -82,6 +82,13 @@ func Obstacle(p *corev1.Pod) *runnerapi.Problem {
 		if w := s.State.Waiting; w != nil && w.Message != "" {
 			return &runnerapi.Problem{Reason: cmp.Or(w.Reason, "Waiting"), Message: fmt.Sprintf("container %s of pod %s: %s", s.Name, p.Name, w.Message)}
 		}
+	}
+	return DiskLost(p)
+}
+
+// DiskLost returns how the container that hands over the disk failed, if it has.
+func DiskLost(p *corev1.Pod) *runnerapi.Problem {
+	for _, s := range p.Status.ContainerStatuses {
 		if t := s.State.Terminated; t != nil && t.ExitCode != 0 && s.Name == runnerpod.DiskContainer {
 			return &runnerapi.Problem{Reason: "RootDiskFailed", Message: fmt.Sprintf("container %s of pod %s ended with code %d: %s", s.Name, p.Name, t.ExitCode, t.Message)}
 		}

@@ -24,6 +24,9 @@ type reservation struct {
 // reserve moves the pod's resources towards a goal, and says what the runner may be told.
 func (p *pass) reserve(ctx context.Context, r runner, goal pod.Goal) (reservation, error) {
 	plan := reservation{pod.PlanResize(p.vm, r.pod, r.Observed.Resources, goal), pod.ResizeProblem(r.pod)}
+	if !p.InPlaceResize {
+		plan.obstacle = &runnerapi.Problem{Reason: "Refused", Message: "the pod was made too small for that, and pods are not resized in place in this cluster"}
+	}
 	if plan.Resources == nil || !p.InPlaceResize || r.Observed.Phase != runnerapi.Running || r.pod.DeletionTimestamp != nil {
 		return plan, nil
 	}

@@ -49,6 +49,12 @@ func (p *pass) runVM(ctx context.Context) (settled bool, err error) {
 		return false, nil
 	}
 
+	if problem := pod.DiskLost(o); problem != nil && !p.stored.Phase.Live() && (current.Observed.Phase == "" || current.Observed.Phase == runnerapi.Waiting) {
+		// The runner would wait for its disk for ever.
+		p.end(runnerapi.Result{Reason: runnerapi.ReasonStartFailed, Message: problem.Message})
+		return false, nil
+	}
+
 	desired := p.desired()
 	plan, err := p.reserve(ctx, current, pod.Goal{Size: desired.Size, Revision: desired.Revision})
 	if err != nil {

@@ -132,6 +132,9 @@ func validatePorts(ports []Port, p *field.Path) field.ErrorList {
 		for _, problem := range validation.IsValidPortName(port.Name) {
 			errs = append(errs, field.Invalid(at.Child("name"), port.Name, problem))
 		}
+		if strings.HasPrefix(port.Name, "bellows-") {
+			errs = append(errs, field.Invalid(at.Child("name"), port.Name, "names that start with bellows- are the runner's"))
+		}
 		if slices.ContainsFunc(ports[:i], func(o Port) bool { return o.Name == port.Name }) {
 			errs = append(errs, field.Duplicate(at.Child("name"), port.Name))
 		}
