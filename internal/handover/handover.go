@@ -58,17 +58,23 @@ func Decide(v View) Decision {
 	if r := v.Target.Result; r != nil {
 		targetEnded = &runnerapi.Problem{Reason: "TargetFailed", Message: "the target failed: " + r.Message}
 	}
+	// During post-copy the guest needs both runners. Only the target knows when it no longer does.
+	// A target's word outlasts its end, so a source on a dead node need not be heard from.
+	postCopy := source.Step == runnerapi.StepPostCopy || target.PostCopy
+	committed := v.Source.Phase == runnerapi.Moved || postCopy
 	switch {
 	case target.Step == runnerapi.StepCompleted || v.Target.Phase == runnerapi.Running:
 		return Decision{Action: Switch}
-	case v.Source.Phase == runnerapi.Moved && targetEnded != nil:
+	case committed && targetEnded != nil && (postCopy || source.PostCopy):
+		return Decision{Switch, &runnerapi.Problem{Reason: runnerapi.ReasonPostCopyFailed, Message: "the guest was lost during post-copy: " + targetEnded.Message}}
+	case committed && targetEnded != nil:
 		return Decision{Switch, &runnerapi.Problem{Reason: "LostAfterCommit", Message: "after the commit, " + targetEnded.Message}}
-	case v.Source.Phase == runnerapi.Moved:
+	case committed:
 		return Decision{Action: Relay}
 	case source.Step == runnerapi.StepFailed && source.Failure.Reason == runnerapi.ReasonCancelled:
-		return Decision{Abandon, cmp.Or(v.GiveUp, targetEnded, source.Failure)}
+		return Decision{Abandon, explain(cmp.Or(v.GiveUp, targetEnded, source.Failure), source)}
 	case source.Step == runnerapi.StepFailed:
-		return Decision{Abandon, source.Failure}
+		return Decision{Abandon, explain(source.Failure, source)}
 	case v.Source.Result != nil && v.Sent && targetEnded == nil && v.GiveUp == nil:
 		// Its last act may have been to commit. That cannot be assumed, since it may as
 		// well have resumed the guest and taken more writes.
@@ -88,4 +94,12 @@ func Decide(v View) Decision {
 	default:
 		return Decision{Action: Wait}
 	}
+}
+
+// explain adds to a failure why post-copy, which was allowed, could not help.
+func explain(p *runnerapi.Problem, source runnerapi.Migration) *runnerapi.Problem {
+	if source.NoPostCopy == "" {
+		return p
+	}
+	return &runnerapi.Problem{Reason: p.Reason, Message: p.Message + " (the target cannot do post-copy: " + source.NoPostCopy + ")"}
 }

@@ -1,6 +1,7 @@
 package handover_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/bellows-vm/bellows/internal/handover"
@@ -27,6 +28,9 @@ var (
 	listening = at(runnerapi.Receiving, runnerapi.StepListening)
 	received  = at(runnerapi.Receiving, runnerapi.StepReceived)
 	arrived   = at(runnerapi.Receiving, runnerapi.StepCompleted)
+	serving   = at(runnerapi.Running, runnerapi.StepPostCopy)
+	fetching  = observed{Phase: runnerapi.Receiving, Migration: &runnerapi.Migration{ID: "m", Step: runnerapi.StepPostCopy, PostCopy: true}}
+	starved   = observed{Phase: runnerapi.Ended, Result: ended.Result, Migration: &runnerapi.Migration{ID: "m", Step: runnerapi.StepFailed, PostCopy: true}}
 	ended     = observed{Phase: runnerapi.Ended, Result: &runnerapi.Result{Reason: runnerapi.ReasonQEMUFailed}}
 	late      = &runnerapi.Problem{Reason: "Late"}
 )
@@ -59,6 +63,13 @@ func TestDecide(t *testing.T) {
 		{"commit is lost", moved, received, true, nil, handover.Relay, ""},
 		{"given up too late", moved, received, true, late, handover.Relay, ""},
 		{"target ends after the commit", moved, ended, true, nil, handover.Switch, "LostAfterCommit"},
+		{"post-copy outlasts the deadline", serving, fetching, true, late, handover.Relay, ""},
+		{"target reports post-copy first", copying, fetching, true, late, handover.Relay, ""},
+		{"source has sent the last page", moved, fetching, true, nil, handover.Relay, ""},
+		{"source ends, perhaps after the last page", ended, fetching, true, late, handover.Relay, ""},
+		{"target ends during post-copy", serving, ended, true, nil, handover.Switch, "PostCopyFailed"},
+		{"source's node dies during post-copy", unheard, starved, true, nil, handover.Switch, "PostCopyFailed"},
+		{"post-copy is over", serving, arrived, true, nil, handover.Switch, ""},
 		{"target reports first", copying, arrived, true, late, handover.Switch, ""},
 		{"target runs and source is gone", ended, idle, true, nil, handover.Switch, ""},
 	} {
@@ -87,6 +98,17 @@ func TestUndecidedSourceKeepsItsTargetAndIsNotSpokenFor(t *testing.T) {
 					t.Errorf("source %d, target %d, giving up %v: action %d", i, j, giveUp, d.Action)
 				}
 			}
+		}
+	}
+}
+
+func TestFailureSaysWhyThereWasNoPostCopy(t *testing.T) {
+	for _, reason := range []string{"Cancelled", "PauseTooLong"} {
+		source := rolledBack("m", reason)
+		source.Migration.NoPostCopy = "no device"
+		d := handover.Decide(handover.View{ID: "m", Source: source, Target: listening, Sent: true, GiveUp: late})
+		if !strings.Contains(d.Problem.Message, "cannot do post-copy: no device") {
+			t.Errorf("%s: the message is %q", reason, d.Problem.Message)
 		}
 	}
 }

@@ -129,6 +129,8 @@ type Outgoing struct {
 	// FullDisk copies the root disk's base too.
 	FullDisk     bool `json:"fullDisk,omitempty"`
 	AutoConverge bool `json:"autoConverge,omitempty"`
+	// PostCopy lets a guest that outruns the copy run on the target before its memory is there.
+	PostCopy bool `json:"postCopy,omitempty"`
 	// Cancel gives the attempt up, unless it is committed. The source answers with StepFailed
 	// or phase Moved, and only after StepFailed may the target be stopped.
 	Cancel bool `json:"cancel,omitempty"`

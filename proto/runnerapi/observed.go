@@ -139,6 +139,10 @@ type Migration struct {
 	Downtime        units.Millis `json:"downtimeMs,omitempty"`
 	// Failure is set by a source at StepFailed.
 	Failure *Problem `json:"failure,omitempty"`
+	// PostCopy is whether post-copy has begun, which a target says only once it has the commit.
+	// NoPostCopy says why it cannot, though it is allowed.
+	PostCopy   bool   `json:"postCopy,omitempty"`
+	NoPostCopy string `json:"noPostCopy,omitempty"`
 }
 
 // ReasonCancelled is the reason of a migration's Failure when its driver gave it up.
@@ -149,10 +153,14 @@ func TimedOut(timeout time.Duration) *Problem {
 	return &Problem{Reason: "TimedOut", Message: "the migration did not finish within " + timeout.String()}
 }
 
+// ReasonPostCopyFailed is the Failure of a migration that lost the guest, as neither side had all of it.
+const ReasonPostCopyFailed = "PostCopyFailed"
+
 // MigrationStep is how far a migration has come.
 type MigrationStep string
 
-// The steps of a migration, in order. Any step before StepCommitted can lead to StepFailed.
+// The steps of a migration, in order. StepPostCopy and any step before StepCommitted can lead
+// to StepFailed.
 const (
 	StepListening     MigrationStep = "listening"
 	StepConnecting    MigrationStep = "connecting"
@@ -163,6 +171,8 @@ const (
 	StepReceived MigrationStep = "received"
 	// StepCommitted is a source that will never run again, and has not heard that the target does.
 	StepCommitted MigrationStep = "committed"
+	// StepPostCopy follows the commit: the target has the guest, and the source some of its memory.
+	StepPostCopy  MigrationStep = "post-copy"
 	StepCompleted MigrationStep = "completed"
 	StepFailed    MigrationStep = "failed"
 )

@@ -81,5 +81,6 @@ func Outgoing(spec *v1.VirtualMachineMigrationSpec, in runnerapi.Incoming, targe
 		Bandwidth:    units.Bytes(spec.MaxBandwidth.Value()),
 		FullDisk:     !*spec.Incremental,
 		AutoConverge: *spec.AutoConverge,
+		PostCopy:     spec.AllowPostCopy,
 	}
 }

@@ -133,7 +133,7 @@ func MigrationInfo(m runnerapi.Migration) v1.MigrationInfo {
 	}
 	return v1.MigrationInfo{
 		Status: string(m.Step), TotalTimeMs: int64(m.Total), SetupTimeMs: int64(m.Setup), DowntimeMs: int64(m.Downtime),
-		RAM: transfer(m.RAM), Disk: transfer(m.Disk), CPUThrottlePercentage: int32(m.ThrottlePercent),
+		RAM: transfer(m.RAM), Disk: transfer(m.Disk), CPUThrottlePercentage: int32(m.ThrottlePercent), PostCopy: m.PostCopy,
 	}
 }
 

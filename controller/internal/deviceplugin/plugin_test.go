@@ -107,7 +107,7 @@ func TestDevicesAreThoseTheNodeHas(t *testing.T) {
 	}
 	must(t, os.Mkdir(filepath.Join(dev, "net"), 0o700))
 	var want []string
-	for _, name := range []string{"net/tun", "kvm"} {
+	for _, name := range []string{"net/tun", "kvm", "userfaultfd"} {
 		must(t, os.WriteFile(filepath.Join(dev, name), nil, 0o600))
 		want = append(want, "/dev/"+name)
 		grant, err := resource.Grant()

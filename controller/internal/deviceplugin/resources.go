@@ -27,8 +27,11 @@ func Devices(hostDev string) Resource {
 			return nil, fmt.Errorf("a VM's network needs /dev/net/tun, so load the node's tun module: %w", err)
 		}
 		grant := &pluginapi.ContainerAllocateResponse{Devices: []*pluginapi.DeviceSpec{device("/dev/net/tun")}}
-		if _, err := os.Stat(filepath.Join(hostDev, "kvm")); err == nil {
-			grant.Devices = append(grant.Devices, device("/dev/kvm"))
+		// A VM can do without these: it is then emulated, or cannot arrive by post-copy.
+		for _, name := range []string{"kvm", "userfaultfd"} {
+			if _, err := os.Stat(filepath.Join(hostDev, name)); err == nil {
+				grant.Devices = append(grant.Devices, device("/dev/"+name))
+			}
 		}
 		return grant, nil
 	}}

@@ -122,6 +122,9 @@ func runnerContainer(vm *v1.VirtualMachine, o Options) corev1.Container {
 		// The VM's network, its packets in flight at a migration, and starting and ending a QEMU that is another user.
 		SecurityContext: confined(0, "NET_ADMIN", "NET_RAW", "SETUID", "SETGID", "KILL"),
 	}
+	if o.Migration != nil && o.Migration.AllowPostCopy {
+		c.Command = append(c.Command, "-share-userfaultfd")
+	}
 	c.Resources.Limits[runnerpod.DevicesResource] = resource.MustParse("1")
 	for _, p := range vm.Spec.Guest.Ports {
 		c.Ports = append(c.Ports, corev1.ContainerPort{Name: p.Name, ContainerPort: p.Port, Protocol: p.Protocol})

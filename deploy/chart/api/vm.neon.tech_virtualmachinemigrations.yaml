@@ -395,6 +395,10 @@ spec:
                       until the target ran.
                     format: int64
                     type: integer
+                  postCopy:
+                    description: PostCopy is true if the guest was handed to the target
+                      ahead of its memory.
+                    type: boolean
                   ram:
                     description: RAM is the progress of memory.
                     properties:

@@ -122,6 +122,8 @@ type MigrationInfo struct {
 	Disk Transfer `json:"disk,omitzero"`
 	// CPUThrottlePercentage is how much the guest is slowed so that the copy catches up.
 	CPUThrottlePercentage int32 `json:"cpuThrottlePercentage,omitempty"`
+	// PostCopy is true if the guest was handed to the target ahead of its memory.
+	PostCopy bool `json:"postCopy,omitempty"`
 }
 
 // Transfer is the progress of a copy.

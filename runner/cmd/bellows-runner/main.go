@@ -24,6 +24,7 @@ func main() {
 	flag.StringVar(&o.QEMU, "qemu", "qemu-system-x86_64", "QEMU")
 	flag.StringVar(&o.FinalFile, "final-file", "", "where to write how the VM ended (default: in the runner's folder)")
 	flag.BoolVar(&o.ReceiveOnly, "receive-only", false, "take the VM from a migration, and never boot it")
+	flag.BoolVar(&o.ShareUserfaultfd, "share-userfaultfd", false, "in a container only: open its /dev/userfaultfd to QEMU, for a post-copy migration")
 	flag.IntVar(&o.ControlPort, "control-port", 0, "also serve on this port, under mutual TLS")
 	flag.StringVar(&o.TLSDir, "tls-dir", "", "the folder of tls.crt, tls.key and ca.crt, for -control-port")
 	flag.IntVar(&o.HealthPort, "health-port", 0, "answer readiness probes on this port")

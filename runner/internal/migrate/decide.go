@@ -31,6 +31,10 @@ func (s *Source) Status() runnerapi.Migration { return s.status }
 // AwaitTarget repeats the commit, over new connections if need be, until the target says
 // that it runs or ctx ends. It may be called again.
 func (s *Source) AwaitTarget(ctx context.Context) bool {
+	if s.status.PostCopy {
+		// FinishPostCopy has heard all that there is to hear.
+		return true
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {

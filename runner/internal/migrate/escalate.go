@@ -1,13 +1,24 @@
 package migrate
 
-import "github.com/bellows-vm/bellows/proto/units"
+import (
+	"fmt"
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
 
 const (
 	firstPause units.Millis = 20
-	// longestPause is the budget. A guest that needs more is not moved.
+	// longestPause is the most that is planned for. A guest that needs more needs post-copy.
 	longestPause units.Millis = 1280
 	// patientPasses is how many passes over memory each length of pause is tried for.
 	patientPasses = 5
+	// pauseBudget is how long the last of the memory may really take, whatever was planned.
+	pauseBudget = 5 * time.Second
+	// assumedSpeed is the bytes a second that an unlimited copy is taken to reach, before
+	// there is one to measure.
+	assumedSpeed = 256 * units.MiB
 )
 
 // allowedPause returns how long the guest may be paused for the last of its memory, after
@@ -18,4 +29,27 @@ func allowedPause(passes int) units.Millis {
 		pause *= 2
 	}
 	return pause
+}
+
+// pausesExhausted reports whether even the longest pause has had its passes.
+func pausesExhausted(passes int) bool { return allowedPause(passes-patientPasses) == longestPause }
+
+// outrunsOnePass reports whether a guest that changes so many bytes a second would, during
+// one pass over its memory, change more than fits in the longest pause. It errs towards yes,
+// since a short sample cannot tell whether the guest comes back to the same pages.
+func outrunsOnePass(dirtyRate, memory, bandwidth units.Bytes) bool {
+	speed := assumedSpeed
+	if bandwidth > 0 {
+		speed = min(speed, bandwidth)
+	}
+	changed := float64(memory) * min(float64(dirtyRate)/float64(speed), 1)
+	return changed/float64(assumedSpeed) > longestPause.Duration().Seconds()
+}
+
+func pauseTooLong(postCopyAllowed bool) *runnerapi.Problem {
+	message := fmt.Sprintf("the target did not have the guest after a pause of %s, so it runs on where it was", pauseBudget)
+	if !postCopyAllowed {
+		message += "; if it writes to memory quickly, set allowPostCopy"
+	}
+	return &runnerapi.Problem{Reason: "PauseTooLong", Message: message}
 }

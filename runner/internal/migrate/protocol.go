@@ -4,6 +4,9 @@
 // everything and while both copies are paused. The target never runs without that
 // decision, and the source never runs after it. Any failure before it resumes the source.
 //
+// Post-copy differs in that the target holds everything but memory, and that QEMU cannot
+// resume a source that has begun it. So from then on any failure ends both sides.
+//
 // The runners talk over three TLS connections. Two carry QEMU's own streams, for the disk
 // and for memory. On the third each side repeats its whole state, so that a lost message
 // costs nothing and silence means that the other side is gone.
@@ -55,6 +58,8 @@ type Offer struct {
 	Workload  guestapi.State      `json:"workload"`
 	// LogOffset is how much of the workload's output the source has written.
 	LogOffset int64 `json:"logOffset"`
+	// PostCopy asks the target to be ready for post-copy.
+	PostCopy bool `json:"postCopy,omitempty"`
 }
 
 type sourceState struct {
@@ -76,7 +81,10 @@ type targetState struct {
 	// Ready means that the target's QEMU waits for the disk and the memory.
 	Ready      bool   `json:"ready,omitempty"`
 	BaseDigest string `json:"baseDigest,omitempty"`
-	// Received means that it has both, and is paused.
+	// PostCopy comes with Ready, if the offer asked for it. Otherwise NoPostCopy says why not.
+	PostCopy   bool   `json:"postCopy,omitempty"`
+	NoPostCopy string `json:"noPostCopy,omitempty"`
+	// Received means that it has both, but for memory that post-copy will bring, and is paused.
 	Received bool   `json:"received,omitempty"`
 	Running  bool   `json:"running,omitempty"`
 	Failure  string `json:"failure,omitempty"`

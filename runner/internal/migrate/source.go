@@ -22,7 +22,8 @@ import (
 const progressInterval = 100 * time.Millisecond
 
 // Source is the sending end of one migration. Call Transfer, and then Commit if that
-// succeeded or RollBack if it did not.
+// succeeded or RollBack if it did not. If it succeeded and NeedsPostCopy, the commit goes
+// between BeginPostCopy and FinishPostCopy.
 type Source struct {
 	QEMU       *qemu.Process
 	Request    runnerapi.Outgoing
@@ -34,22 +35,30 @@ type Source struct {
 	own    latest.Value[sourceState]
 	target latest.Value[targetState]
 	// talking lasts as long as the control connection, which hangUp closes.
-	talking       context.Context
-	hangUp        func()
+	talking context.Context
+	hangUp  func()
+	// tunnels lasts as long as QEMU's connections to the target.
+	tunnels      context.Context
+	closeTunnels func()
+	// postCopy is whether QEMU has been told to switch to post-copy.
+	postCopy      bool
 	status        runnerapi.Migration
 	began, paused time.Time
 }
 
-// Transfer returns nil when both copies are paused and the target has everything.
+// Transfer returns nil when both copies are paused and the target has everything, or when
+// the guest is paused and post-copy is all that is left.
 func (s *Source) Transfer(ctx context.Context) error {
 	s.began, s.status.ID = time.Now(), s.Request.ID
 	s.talking, s.hangUp = context.WithCancel(context.Background())
 	timeout := s.Request.Timeout.Duration()
 	ctx, stopTimer := context.WithTimeoutCause(ctx, timeout, runnerapi.TimedOut(timeout))
 	defer stopTimer()
-	// Ending ctx closes the tunnels, which frees a QEMU that is stuck on a silent target.
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
+	// Ending ctx closes the tunnels, which frees a QEMU that is stuck on a silent target.
+	s.tunnels, s.closeTunnels = context.WithCancel(context.Background())
+	keepTunnels := context.AfterFunc(ctx, s.closeTunnels)
 
 	steps := []func(context.Context) error{
 		func(ctx context.Context) error { return s.connect(ctx, fail) },
@@ -59,6 +68,9 @@ func (s *Source) Transfer(ctx context.Context) error {
 		if err := step(ctx); err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
+	}
+	if s.postCopy && keepTunnels() {
+		return nil
 	}
 	return context.Cause(ctx)
 }
@@ -80,17 +92,21 @@ func (s *Source) connect(ctx context.Context, fail context.CancelCauseFunc) (err
 	if err != nil {
 		return &runnerapi.Problem{Reason: "TargetUnreachable", Message: fmt.Sprintf("cannot reach the target: %v", err)}
 	}
+	s.Offer.PostCopy = s.Request.PostCopy
 	s.own.Set(sourceState{Offer: &s.Offer})
 	go func() {
 		defer s.hangUp()
 		err := converse(s.talking, conn, &s.own, &s.target)
 		fail(&runnerapi.Problem{Reason: "TargetLost", Message: fmt.Sprintf("lost the target: %v", err)})
 	}()
-	_, err = s.target.Await(ctx, func(t targetState) bool { return t.Ready })
+	target, err := s.target.Await(ctx, func(t targetState) bool { return t.Ready })
+	if err == nil && s.Request.PostCopy && !target.PostCopy {
+		s.status.NoPostCopy = cmp.Or(target.NoPostCopy, "its runner is too old")
+	}
 	return err
 }
 
-// tunnel returns a socket, for QEMU, that leads to the target until ctx ends.
+// tunnel returns a socket, for QEMU, that leads to the target.
 func (s *Source) tunnel(ctx context.Context, c channel) (*os.File, error) {
 	remote, err := dial(ctx, s.tls, s.Request.Target, c)
 	if err != nil {
@@ -101,7 +117,7 @@ func (s *Source) tunnel(ctx context.Context, c channel) (*os.File, error) {
 		remote.Close()
 		return nil, err
 	}
-	go splice.Join(ctx, local, remote)
+	go splice.Join(s.tunnels, local, remote)
 	return theirs, nil
 }
 
@@ -133,6 +149,11 @@ func (s *Source) copyDisk(ctx context.Context) error {
 
 // copyMemory returns when QEMU has paused the guest for the last of it.
 func (s *Source) copyMemory(ctx context.Context) error {
+	canPostCopy := s.target.Get().PostCopy
+	needsPostCopy, err := s.postCopyRule(ctx)
+	if err != nil {
+		return err
+	}
 	socket, err := s.tunnel(ctx, memoryChannel)
 	if err != nil {
 		return err
@@ -142,7 +163,7 @@ func (s *Source) copyMemory(ctx context.Context) error {
 		params.Downtime = allowedPause(0)
 	}
 	err = errors.Join(
-		s.QEMU.SetCapabilities(ctx, qemu.Capabilities{PauseBeforeSwitchover: true, AutoConverge: s.Request.AutoConverge && !onePass}),
+		s.QEMU.SetCapabilities(ctx, qemu.Capabilities{PauseBeforeSwitchover: true, AutoConverge: s.Request.AutoConverge && !onePass, PostCopy: canPostCopy}),
 		s.QEMU.SetParameters(ctx, params))
 	if err == nil {
 		err = s.QEMU.SendState(ctx, socket)
@@ -162,6 +183,10 @@ func (s *Source) copyMemory(ctx context.Context) error {
 			return true, err
 		}
 		s.step(runnerapi.StepCopyingMemory)
+		if !s.postCopy && needsPostCopy(m.RAM.Passes) {
+			s.postCopy = true
+			return false, s.QEMU.StartPostCopy(ctx)
+		}
 		if allowed := allowedPause(m.RAM.Passes); !onePass && allowed != params.Downtime {
 			params.Downtime = allowed
 			return false, s.QEMU.SetParameters(ctx, params)
@@ -176,7 +201,7 @@ func (s *Source) progress(ctx context.Context) (qemu.Migration, error) {
 	if err != nil {
 		return m, err
 	}
-	if m.Status.Over() && m.Status != qemu.MigrationCompleted {
+	if m.Status.Broken() {
 		return m, fmt.Errorf("copy the memory: %s", cmp.Or(m.Error, string(m.Status)))
 	}
 	s.status.RAM = runnerapi.Transfer{Transferred: m.RAM.Transferred, Remaining: m.RAM.Remaining, Total: m.RAM.Total}
@@ -192,6 +217,19 @@ func (s *Source) switchOver(ctx context.Context) error {
 		return fmt.Errorf("copy the disk: %w", err)
 	}
 	failpoint.At("source-disk-finished")
+	if s.postCopy {
+		return nil
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, pauseBudget, pauseTooLong(s.Request.PostCopy))
+	defer cancel()
+	if err := s.sendRest(ctx); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
+}
+
+// sendRest returns when the target has loaded what changed while the guest ran.
+func (s *Source) sendRest(ctx context.Context) error {
 	if err := s.QEMU.ContinueMigration(ctx); err != nil {
 		return err
 	}
@@ -202,8 +240,6 @@ func (s *Source) switchOver(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, silence, fmt.Errorf("the target did not load the guest within %s", silence))
-	defer cancel()
 	_, err = s.target.Await(ctx, func(t targetState) bool { return t.Received })
 	return err
 }

@@ -21,7 +21,7 @@ import (
 )
 
 // Target is the receiving end of one migration. Call AwaitOffer, Receive and AwaitCommit,
-// and then Finish.
+// then Runs and AwaitMemory, and in any case Finish.
 type Target struct {
 	own    latest.Value[targetState]
 	source latest.Value[sourceState]
@@ -30,6 +30,8 @@ type Target struct {
 	loseSource context.CancelCauseFunc
 	stop       func()
 	talks      sync.WaitGroup
+	// memoryMissing is whether the guest was received ahead of its memory.
+	memoryMissing bool
 
 	mu sync.Mutex
 	// tunnels has the connections to QEMU that wait for their other half.
@@ -113,15 +115,16 @@ func (t *Target) AwaitOffer(ctx context.Context) (Offer, error) {
 }
 
 // Receive returns nil when q, which was started for the offer, holds the paused guest and
-// its disk, and the source has been told so. It makes a socket in dir for a moment.
-func (t *Target) Receive(ctx context.Context, q *qemu.Process, dir, baseDigest string) error {
+// its disk, and the source has been told so. It makes a socket in dir for a moment, and
+// calls openUserfaultfd if the source asks for post-copy.
+func (t *Target) Receive(ctx context.Context, q *qemu.Process, dir, baseDigest string, openUserfaultfd func() error) error {
 	ctx, cancel := t.whileSourceIsThere(ctx)
 	defer cancel()
-	if err := errors.Join(t.prepareDisk(ctx, q, dir), t.prepareMemory(ctx, q)); err != nil {
+	if err := errors.Join(t.prepareDisk(ctx, q, dir), t.prepareMemory(ctx, q, openUserfaultfd)); err != nil {
 		return err
 	}
 	failpoint.At("target-started")
-	t.own.Set(targetState{Ready: true, BaseDigest: baseDigest})
+	t.own.Update(func(s *targetState) { s.Ready, s.BaseDigest = true, baseDigest })
 	err := q.Await(ctx, heartbeat, func() (bool, error) {
 		ctx, cancel := context.WithTimeoutCause(ctx, silence, fmt.Errorf("QEMU was silent for %s", silence))
 		defer cancel()
@@ -135,6 +138,13 @@ func (t *Target) Receive(ctx context.Context, q *qemu.Process, dir, baseDigest s
 	// From here on nobody else can write to the disk.
 	if err := q.StopExports(ctx); err != nil {
 		return err
+	}
+	if t.ReadyForPostCopy() {
+		m, err := q.Migration(ctx)
+		if err != nil {
+			return err
+		}
+		t.memoryMissing = m.Status != qemu.MigrationCompleted
 	}
 	t.own.Update(func(s *targetState) { s.Received = true })
 	return nil
@@ -169,7 +179,7 @@ func (t *Target) prepareDisk(ctx context.Context, q *qemu.Process, dir string) e
 	return err
 }
 
-func (t *Target) prepareMemory(ctx context.Context, q *qemu.Process) error {
+func (t *Target) prepareMemory(ctx context.Context, q *qemu.Process, openUserfaultfd func() error) error {
 	local, theirs, err := unixsock.Pair()
 	if err != nil {
 		return err
@@ -178,6 +188,9 @@ func (t *Target) prepareMemory(ctx context.Context, q *qemu.Process) error {
 	t.expect(memoryChannel, local)
 	if err := q.SetCapabilities(ctx, qemu.Capabilities{}); err != nil {
 		return err
+	}
+	if offer := t.source.Get().Offer; offer != nil && offer.PostCopy {
+		t.preparePostCopy(ctx, q, openUserfaultfd)
 	}
 	return q.ReceiveState(ctx, theirs)
 }
@@ -190,8 +203,11 @@ func (t *Target) AwaitCommit(ctx context.Context) (Handover, error) {
 	return s.Handover, cmp.Or(err, s.err())
 }
 
-// Finish tells the source that the guest runs here, if failure is nil, or else why it does
-// not. It returns at once for a guest that runs, and stops listening soon after.
+// Runs tells the source that the guest runs here.
+func (t *Target) Runs() { t.own.Update(func(s *targetState) { s.Running = true }) }
+
+// Finish ends the migration, and tells the source of the failure, if there is one.
+// It returns at once for a guest that runs, and stops listening soon after.
 func (t *Target) Finish(failure error) {
 	cleanUp := func() {
 		t.stop()
@@ -205,7 +221,6 @@ func (t *Target) Finish(failure error) {
 		cleanUp()
 		return
 	}
-	t.own.Update(func(s *targetState) { s.Running = true })
 	// Long enough for a source that lost its connection to come back and hear it.
 	time.AfterFunc(2*heartbeat, cleanUp)
 }

@@ -45,6 +45,8 @@ type Capabilities struct {
 	// PauseBeforeSwitchover holds the source, paused, until ContinueMigration.
 	PauseBeforeSwitchover bool
 	AutoConverge          bool
+	// PostCopy makes StartPostCopy possible. A target that cannot use userfaultfd refuses it.
+	PostCopy bool
 }
 
 // SetCapabilities must be called on each side before a migration.
@@ -59,6 +61,7 @@ func (p *Process) SetCapabilities(ctx context.Context, c Capabilities) error {
 		{"events", true},
 		{"pause-before-switchover", c.PauseBeforeSwitchover},
 		{"auto-converge", c.AutoConverge},
+		{"postcopy-ram", c.PostCopy},
 	}}, nil)
 }
 
@@ -102,14 +105,21 @@ type MigrationStatus string
 const (
 	MigrationNone          MigrationStatus = ""
 	MigrationPreSwitchover MigrationStatus = "pre-switchover"
-	MigrationCompleted     MigrationStatus = "completed"
-	MigrationFailed        MigrationStatus = "failed"
-	MigrationCancelled     MigrationStatus = "cancelled"
+	// MigrationPostCopyPaused has lost its connection, and would wait for another for ever.
+	MigrationPostCopyPaused MigrationStatus = "postcopy-paused"
+	MigrationCompleted      MigrationStatus = "completed"
+	MigrationFailed         MigrationStatus = "failed"
+	MigrationCancelled      MigrationStatus = "cancelled"
 )
 
 // Over reports whether no migration is under way.
 func (s MigrationStatus) Over() bool {
 	return s == MigrationNone || s == MigrationCompleted || s == MigrationFailed || s == MigrationCancelled
+}
+
+// Broken reports whether the migration will not complete.
+func (s MigrationStatus) Broken() bool {
+	return s.Over() && s != MigrationCompleted || s == MigrationPostCopyPaused
 }
 
 // Migration is QEMU's account of its latest migration.

@@ -24,7 +24,7 @@ func (r *Runner) receiving(parent context.Context) state {
 	in := *r.desired.Get().Incoming
 	status := runnerapi.Migration{ID: in.ID, Port: r.machine.Network.FreePort(runnerapi.MigrationPort)}
 	step := func(s runnerapi.MigrationStep) {
-		status.Step = s
+		status.Step, status.PostCopy = s, status.PostCopy || s == runnerapi.StepPostCopy
 		r.reportMigration(status)
 	}
 	target, err := migrate.Listen(in, status.Port)
@@ -33,6 +33,13 @@ func (r *Runner) receiving(parent context.Context) state {
 		if errors.Is(err, qmp.ErrClosed) || errors.Is(err, errQEMUEnded) {
 			err = cmp.Or(r.qemu.Failure(), err)
 		}
+		if err == nil {
+			err = r.arrive(parent, target)
+		}
+		if err != nil && r.qemu != nil && target.ReadyForPostCopy() {
+			// A QEMU that waits for a page cannot be asked to quit.
+			r.qemu.Kill()
+		}
 		target.Finish(err)
 	}
 	if err != nil {
@@ -40,13 +47,28 @@ func (r *Runner) receiving(parent context.Context) state {
 		return r.ended(runnerapi.Result{Reason: runnerapi.ReasonMigrationFailed, Message: err.Error()})
 	}
 	r.log.Info("the VM has arrived", zap.String("migration", in.ID))
-	r.connectAgent()
-	r.resizer.Adopt(parent)
 	if err := r.disk.Sync(); err != nil {
 		r.log.Warn("the root disk's name may not survive a loss of power", zap.Error(err))
 	}
 	step(runnerapi.StepCompleted)
 	return r.running
+}
+
+// arrive takes charge of a guest that runs here, and returns nil when all its memory is here too.
+func (r *Runner) arrive(ctx context.Context, target *migrate.Target) error {
+	target.Runs()
+	r.connectAgent()
+	ctx, cancel := target.WhileMemoryCanCome(ctx)
+	defer cancel()
+	r.resizer.Adopt(ctx)
+	return target.AwaitMemory(ctx, r.qemu)
+}
+
+func (r *Runner) openUserfaultfd() error {
+	if !r.opts.ShareUserfaultfd {
+		return nil
+	}
+	return qemu.ShareUserfaultfd()
 }
 
 // receive returns nil when the guest runs here.
@@ -67,7 +89,7 @@ func (r *Runner) receive(parent context.Context, target *migrate.Target, step fu
 		return err
 	}
 	step(runnerapi.StepCopyingDisk)
-	if err := target.Receive(ctx, r.qemu, r.opts.Dir, r.disk.BaseDigest()); err != nil {
+	if err := target.Receive(ctx, r.qemu, r.opts.Dir, r.disk.BaseDigest(), r.openUserfaultfd); err != nil {
 		return err
 	}
 	step(runnerapi.StepReceived)
@@ -83,6 +105,9 @@ func (r *Runner) receive(parent context.Context, target *migrate.Target, step fu
 	if err != nil && !errors.Is(err, errCommitRelayed) {
 		return err
 	}
+	if target.MemoryMissing() {
+		step(runnerapi.StepPostCopy)
+	}
 	failpoint.At("target-committed")
 	r.started = true
 	r.Agent.Logs.StartAt(max(handover.LogOffset, offer.LogOffset))
@@ -93,7 +118,9 @@ func (r *Runner) receive(parent context.Context, target *migrate.Target, step fu
 		return err
 	}
 	go network.Replay(handover.Frames)
-	return errors.Join(r.qemu.Continue(parent), r.qemu.Announce(parent))
+	starting, cancel := target.WhileMemoryCanCome(parent)
+	defer cancel()
+	return cmp.Or(r.qemu.Continue(starting), r.qemu.Announce(starting))
 }
 
 // startFor starts a paused QEMU with the hardware that the source has.

@@ -33,6 +33,9 @@ type Options struct {
 	// ReceiveOnly keeps a runner that was started as a migration's target from ever booting
 	// a second copy of the VM.
 	ReceiveOnly bool
+	// ShareUserfaultfd says that /dev is a container's own, so that the runner may open the
+	// device to QEMU when a source asks for post-copy.
+	ShareUserfaultfd bool
 	// KernelDir is a kernel bundle.
 	KernelDir string
 	// Agent and QEMU are programs.
