@@ -27,6 +27,9 @@ spec:
     - jsonPath: .status.phase
       name: Status
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Available")].reason
+      name: Reason
+      type: string
     - jsonPath: .status.cpus
       name: CPUs
       type: string
@@ -1219,8 +1222,8 @@ spec:
                   counters. Default: false.'
                 type: boolean
               enableSSH:
-                description: 'EnableSSH allows SSH into the guest from the runner
-                  pod. Default: true.'
+                description: 'EnableSSH has no effect: there is no SSH server, and
+                  exec needs none. Default: true.'
                 type: boolean
               extraInitContainers:
                 description: ExtraInitContainers run in the runner pod before the
@@ -1265,19 +1268,13 @@ spec:
                       max:
                         description: Max is the most that Use may be. Fixed after
                           creation.
-                        format: int64
-                        type: integer
                         x-kubernetes-int-or-string: true
                       min:
                         description: Min is the least that Use may be. Fixed after
                           creation.
-                        format: int64
-                        type: integer
                         x-kubernetes-int-or-string: true
                       use:
                         description: Use is what the VM should have now.
-                        format: int64
-                        type: integer
                         x-kubernetes-int-or-string: true
                     type: object
                   env:
@@ -1729,8 +1726,6 @@ spec:
                 x-kubernetes-list-type: map
               cpus:
                 description: CPUs is the number of cores that the guest has.
-                format: int64
-                type: integer
                 x-kubernetes-int-or-string: true
               currentRevision:
                 description: CurrentRevision is the newest spec.targetRevision that
@@ -1814,8 +1809,6 @@ spec:
                 properties:
                   cpus:
                     description: CPUs is what the VM has until the migration is over.
-                    format: int64
-                    type: integer
                     x-kubernetes-int-or-string: true
                   memory:
                     anyOf:
@@ -1886,8 +1879,6 @@ spec:
                         type: integer
                       requested:
                         description: Requested is what the runner was asked for.
-                        format: int64
-                        type: integer
                         x-kubernetes-int-or-string: true
                     required:
                     - online
@@ -1995,6 +1986,9 @@ spec:
       type: string
     - jsonPath: .status.phase
       name: Status
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Complete")].reason
+      name: Reason
       type: string
     - jsonPath: .status.sourceNode
       name: From

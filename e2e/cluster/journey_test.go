@@ -5,10 +5,12 @@ package cluster_test
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/bellows-vm/bellows/e2e/internal/installed"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
@@ -41,7 +43,9 @@ spec:
 
 func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 	s := newSpace(t)
-	s.apply(neonManifest)
+	for range 2 {
+		vmtest.Must(s.try(neonManifest, "apply", "--server-side", "-f", "-"))(t)
+	}
 	s.kubectl("wait", "--for=condition=Available", "neonvm/db", "--timeout=3m")
 	first := s.atRest("db")
 	s.awaitResources("db", "1100m 708Mi 1100m")
@@ -72,11 +76,21 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 	}
 	arrive("1", "1", 0)
 
+	changes := vmtest.Must(cluster.Client.Watch(s.ctx, &v1.VirtualMachineList{}, client.InNamespace(s.name)))(t)
+	defer changes.Stop()
 	s.patchGuest("db", `{"cpus":{"use":1.5},"memorySlots":{"use":4}}`)
+	var phases []v1.Phase
+	for change := range changes.ResultChan() {
+		vm := change.Object.(*v1.VirtualMachine)
+		if phases = slices.Compact(append(phases, vm.Status.Phase)); vm.Status.ObservedGeneration > first.Generation {
+			break
+		}
+	}
+	vmtest.Equal(t, "phases of a resize", fmt.Sprint(phases), "[Running Scaling Running]")
 	arrive("1.5", "2", 1536)
 	s.awaitResources("db", "1600m 2256Mi 1600m")
 
-	s.contains("migrate's output", s.bellows("migrate", "db"), "db: moved from "+first.Status.Node)
+	s.contains("migrate's output", s.bellows("migrate", "db", "--to", map[string]string{"n1": "n2", "n2": "n1"}[first.Status.Node]), "db: moved from "+first.Status.Node)
 	if away := arrive("1.5", "2", 1536); away.Status.Node == first.Status.Node {
 		t.Errorf("the VM is still on %s", away.Status.Node)
 	}
@@ -103,9 +117,9 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 
 	// This is how pgbench tells itself that its time is up.
 	s.kubectl("exec", "client", "--", "sh", "-c", "kill -ALRM 1")
-	var client corev1.Pod
-	s.await("pgbench to end", func() bool { return s.get("client", &client) && client.Status.Phase != corev1.PodRunning })
-	vmtest.Equal(t, "the client's pod", client.Status.Phase, corev1.PodSucceeded)
+	var pgbench corev1.Pod
+	s.await("pgbench to end", func() bool { return s.get("client", &pgbench) && pgbench.Status.Phase != corev1.PodRunning })
+	vmtest.Equal(t, "the client's pod", pgbench.Status.Phase, corev1.PodSucceeded)
 	rows := s.bellows("exec", "db", "--", "psql", "-Atc", "select count(*) from pgbench_history")
 	s.contains("pgbench's summary", s.kubectl("logs", "client"), "number of failed transactions: 0 ", "actually processed: "+rows+"\n")
 	s.contains("the VM's events", s.kubectl("get", "events", "--field-selector=involvedObject.name=db", "-o", "jsonpath={..reason}"), "Started", "Resized", "Migrated")

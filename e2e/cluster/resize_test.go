@@ -37,7 +37,7 @@ func TestGrowthThatHasNoRoom(t *testing.T) {
 
 	s.kubectl("create", "quota", "small", "--hard=requests.memory=1Gi")
 	s.await("the quota to count the pod", func() bool {
-		return s.kubectl("get", "quota", "small", "-o", `jsonpath={.status.used.requests\.memory}`) == "458Mi"
+		return s.kubectl("get", "quota", "small", "-o", `jsonpath={.status.used.requests\.memory}`) == "466Mi"
 	})
 	_, err := s.tryBellows("scale", "web", "--cpus", "4")
 	s.contains("scale's error", fmt.Sprint(err), "has not grown", "has no room")

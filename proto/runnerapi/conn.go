@@ -27,7 +27,7 @@ const (
 	ConsolePath = "/console"
 )
 
-// ReadyPath, on a runner's health port, is plain HTTP. It succeeds while the workload runs.
+// ReadyPath is plain HTTP on a runner's health port. It succeeds while the workload runs.
 const ReadyPath = "/readyz"
 
 // subprotocols lists the versions of this protocol that this release speaks, newest

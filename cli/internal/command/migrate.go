@@ -12,6 +12,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -28,6 +29,12 @@ func migrateCommand(b Backend) *cobra.Command {
 	bandwidth := flags.String("max-bandwidth", "1Gi", "the most bytes a second")
 	incremental := flags.Bool("incremental", true, "copy only what the guest has written to its root disk")
 	autoConverge := flags.Bool("auto-converge", true, "slow a guest that dirties memory faster than it is copied")
+	var node string
+	var postCopy bool
+	if _, inCluster := b.(ClusterBackend); inCluster {
+		flags.StringVar(&node, "to", "", "the node to move to (default: any other)")
+		flags.BoolVar(&postCopy, "allow-post-copy", false, "let a guest that outruns the copy move before all its memory has; a failure then loses the VM")
+	}
 	output := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		limit, err := parseBytes(*bandwidth)
@@ -48,7 +55,7 @@ func migrateCommand(b Backend) *cobra.Command {
 			VMName: vm.Name, Incremental: incremental, AutoConverge: autoConverge, MaxBandwidth: v1.Quantity(limit),
 			CompletionTimeout: int32(min(math.Ceil(timeout.Seconds()), math.MaxInt32)),
 		}}
-		m.GenerateName = vm.Name + "-"
+		m.GenerateName, m.Spec.AllowPostCopy, m.Spec.NodeAffinity = vm.Name+"-", postCopy, onNode(node)
 		if m, err = followMigration(cmd, b, m); cmd.Context().Err() != nil {
 			return awaitCancellation(cmd, b, vm)
 		} else if err != nil {
@@ -57,6 +64,17 @@ func migrateCommand(b Backend) *cobra.Command {
 		return reportMigration(cmd.OutOrStdout(), m, *output)
 	}
 	return cmd
+}
+
+// onNode selects the node of that name, or any if the name is empty.
+func onNode(name string) *corev1.NodeAffinity {
+	if name == "" {
+		return nil
+	}
+	named := corev1.NodeSelectorRequirement{Key: "metadata.name", Operator: corev1.NodeSelectorOpIn, Values: []string{name}}
+	return &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+		NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{named}}},
+	}}
 }
 
 func followMigration(cmd *cobra.Command, b Backend, request *v1.VirtualMachineMigration) (*v1.VirtualMachineMigration, error) {

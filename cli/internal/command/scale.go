@@ -96,7 +96,7 @@ func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, me
 		case g.CPUs.Use != want.CPUs.Use || g.MemorySlots.Use != want.MemorySlots.Use:
 			return nil, fmt.Errorf("VM %q has since been asked for %s and %s", vm.Name, countCPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
 		case noRoom != nil && noRoom.ObservedGeneration >= asked.Generation:
-			return nil, fmt.Errorf("VM %q has not grown: %s; it will once there is room, unless you scale it back", vm.Name, noRoom.Message)
+			return nil, fmt.Errorf("VM %q has not grown: %s; the request stands until you scale it back", vm.Name, noRoom.Message)
 		case vm.Status.ObservedGeneration < asked.Generation || !vm.Status.Phase.Live():
 			if vm.Status.Phase == v1.PreMigrating || vm.Status.Phase == v1.Migrating {
 				sayWhy()

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admission/v1"
@@ -38,16 +39,25 @@ func mutate(_ context.Context, r admission.Request) admission.Response {
 		}
 		return admission.Denied(strings.ReplaceAll(err.Error(), "\n", "; "))
 	}
-	var warnings []string
-	if w, ok := object.(interface{ Warnings() []string }); ok && r.Operation == admissionv1.Create {
-		warnings = w.Warnings()
-	}
+	warnings := newWarnings(object, r.OldObject.Raw)
 	object.Default()
 	defaulted, err := json.Marshal(object)
 	if err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
 	return admission.PatchResponseFromRaw(r.Object.Raw, defaulted).WithWarnings(warnings...)
+}
+
+// newWarnings leaves out what was so before this change, and was warned of then.
+func newWarnings(object any, old []byte) []string {
+	vm, ok := object.(*v1.VirtualMachine)
+	if !ok {
+		return nil
+	}
+	var before v1.VirtualMachine
+	_ = json.Unmarshal(old, &before) // There is none at creation.
+	known := before.Warnings()
+	return slices.DeleteFunc(vm.Warnings(), func(w string) bool { return slices.Contains(known, w) })
 }
 
 func validate(_ context.Context, r admission.Request) admission.Response {

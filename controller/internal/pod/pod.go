@@ -80,10 +80,10 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 	return p
 }
 
-// Outdated reports whether a pod still has no node, and the VM's spec has changed since it
-// was made. The change may be what it takes to find one.
+// Outdated reports whether a pod has no node or cannot start, and the VM's spec has changed
+// since it was made. The change may be what it takes.
 func Outdated(p *corev1.Pod, vm *v1.VirtualMachine) bool {
-	return p.Spec.NodeName == "" && Obstacle(p) != nil && p.Annotations[generationAnnotation] != strconv.FormatInt(vm.Generation, 10)
+	return (p.Spec.NodeName == "" || Obstacle(p) != nil) && p.Annotations[generationAnnotation] != strconv.FormatInt(vm.Generation, 10)
 }
 
 // OwnedBy returns the owner references of what goes when a VM does.
@@ -146,7 +146,7 @@ func diskContainer(disk v1.RootDisk) corev1.Container {
 		Name: runnerpod.DiskContainer, Image: disk.Image, ImagePullPolicy: disk.ImagePullPolicy,
 		Command: []string{runnerpod.DiskHelperPath, diskSocket}, WorkingDir: "/",
 		Resources: corev1.ResourceRequirements{
-			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("0"), corev1.ResourceMemory: resource.MustParse("8Mi")},
+			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("16Mi")},
 			Limits: corev1.ResourceList{
 				corev1.ResourceCPU: resource.MustParse("250m"), corev1.ResourceMemory: resource.MustParse("64Mi"),
 				runnerpod.DiskHelperResource: resource.MustParse("1"),

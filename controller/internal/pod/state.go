@@ -66,6 +66,13 @@ func Final(p *corev1.Pod) (runnerapi.Observed, bool) {
 	return runnerlink.Final(nil, fmt.Sprintf("pod %s failed: %s", p.Name, cmp.Or(why, "its runner never started"))), true
 }
 
+// Rejected reports whether the kubelet turned a pod away, as it does while the node daemon
+// restarts. Nothing in it has run.
+func Rejected(p *corev1.Pod) bool {
+	reason := p.Status.Reason
+	return p.Status.Phase == corev1.PodFailed && (reason == "UnexpectedAdmissionError" || reason == "NodeAffinity" || strings.HasPrefix(reason, "OutOf"))
+}
+
 // Gone is the last state of a runner whose pod no longer exists.
 func Gone(name string) runnerapi.Observed {
 	return runnerlink.Final(nil, fmt.Sprintf("pod %s was deleted", name))

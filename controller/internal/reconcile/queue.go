@@ -78,6 +78,9 @@ func (p *pass) failOrphanedMigrations(ctx context.Context) error {
 			return err
 		}
 		why := runnerapi.Problem{Reason: "VMNotFound", Message: fmt.Sprintf("there is no VirtualMachine %s in namespace %s", p.key.Name, p.key.Namespace)}
+		if m.Status.Phase != "" {
+			why.Message = "the VM was deleted"
+		}
 		if err := p.saveMigration(ctx, m, v1.MigrationFailed, why, nil); err != nil {
 			return err
 		}

@@ -27,12 +27,8 @@ func (p *pass) runVM(ctx context.Context) (settled bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	switch unplaced := p.stored.Phase == v1.Pending && p.stored.Node == ""; {
-	case unplaced && o == nil:
+	if o == nil && p.stored.Phase == v1.Pending && p.stored.Node == "" {
 		return false, p.boot(ctx)
-	case unplaced && pod.Outdated(o, p.vm):
-		p.vm.Status.PodName = ""
-		return false, nil
 	}
 	current := p.observe(p.stored.PodName, o)
 	if err := p.renewCertificate(ctx); refused(err) {
@@ -44,14 +40,11 @@ func (p *pass) runVM(ctx context.Context) (settled bool, err error) {
 	if p.stored.Migration != nil {
 		return false, p.migrate(ctx, current)
 	}
-	if result := current.Observed.Result; result != nil {
-		p.end(*result)
+	if p.replaceUnused(current) {
 		return false, nil
 	}
-
-	if problem := pod.DiskLost(o); problem != nil && !p.stored.Phase.Live() && (current.Observed.Phase == "" || current.Observed.Phase == runnerapi.Waiting) {
-		// The runner would wait for its disk for ever.
-		p.end(runnerapi.Result{Reason: runnerapi.ReasonStartFailed, Message: problem.Message})
+	if result := current.Observed.Result; result != nil {
+		p.end(*result)
 		return false, nil
 	}
 
@@ -65,6 +58,28 @@ func (p *pass) runVM(ctx context.Context) (settled bool, err error) {
 	p.report(current, plan)
 	settled = plan.Settled && current.Observed.Phase == runnerapi.Running && current.Unreachable == nil && o.DeletionTimestamp == nil
 	return settled, p.syncMetadata(ctx, o, cmp.Or(current.Observed.Resources.Requested, pod.Usage(o)), true)
+}
+
+// replaceUnused gives up a pod in which the VM has not begun to boot and will not, and
+// reports whether it has.
+func (p *pass) replaceUnused(r runner) bool {
+	if r.pod == nil || p.stored.Phase != v1.Pending {
+		return false
+	}
+	switch waiting := r.Observed.Phase == "" || r.Observed.Phase == runnerapi.Waiting; {
+	case pod.Rejected(r.pod):
+		// The VM has had no life in it, so this is no restart.
+		p.pending("PodRejected", fmt.Sprintf("node %s turned pod %s away: %s", r.pod.Spec.NodeName, r.pod.Name, r.pod.Status.Message))
+		p.backOff()
+		p.dropPod()
+	case waiting && pod.DiskLost(r.pod) != nil:
+		p.end(runnerapi.Result{Reason: runnerapi.ReasonStartFailed, Message: pod.DiskLost(r.pod).Message})
+	case waiting && pod.Outdated(r.pod, p.vm):
+		p.dropPod()
+	default:
+		return false
+	}
+	return true
 }
 
 func (p *pass) desired() runnerapi.Desired {
@@ -114,18 +129,27 @@ func (p *pass) end(result runnerapi.Result) {
 	if result.Reason == runnerapi.ReasonStopped {
 		result.Reason, result.Message = "PodDeleted", fmt.Sprintf("pod %s was deleted or evicted", p.stored.PodName)
 	}
-	s := &p.vm.Status
 	if !translate.Restarts(p.vm.Spec.RestartPolicy, &result) {
 		translate.Ended(p.vm, &result, p.now)
 		return
 	}
+	translate.Restarting(p.vm, &result, p.now)
+	p.backOff()
+	p.dropPod()
+}
+
+func (p *pass) backOff() {
 	var last, ran time.Duration
-	if s.Backoff != nil {
-		last, ran = s.Backoff.Delay.Duration, p.now.Sub(s.Backoff.Until.Time)
+	if b := p.stored.Backoff; b != nil {
+		last, ran = b.Delay.Duration, p.now.Sub(b.Until.Time)
 	}
 	delay := backoff.Next(last, ran)
-	translate.Restarting(p.vm, &result, p.now)
-	s.Backoff = &v1.Backoff{Delay: metav1.Duration{Duration: delay}, Until: metav1.NewMicroTime(p.now.Add(delay))}
+	p.vm.Status.Backoff = &v1.Backoff{Delay: metav1.Duration{Duration: delay}, Until: metav1.NewMicroTime(p.now.Add(delay))}
+}
+
+// dropPod leaves the pod for the next pass to delete and replace.
+func (p *pass) dropPod() {
+	s := &p.vm.Status
 	s.PodName, s.PodIP, s.Node, s.Machine, s.WorkloadRestartCount = "", "", "", nil, 0
 }
 
@@ -140,6 +164,8 @@ func (p *pass) report(r runner, plan reservation) {
 		// A controller that has just started has yet to hear from it.
 	case obstacle != nil && (phase == "" || phase == runnerapi.Waiting):
 		p.pending(obstacle.Reason, obstacle.Message)
+	case s.Node == "" && p.vm.Spec.SchedulerName != "":
+		p.pending("Starting", "the pod waits for the scheduler "+r.pod.Spec.SchedulerName)
 	case phase == "" || phase == runnerapi.Waiting:
 		p.pending("Starting", "the pod is starting")
 	case phase == runnerapi.Booting:

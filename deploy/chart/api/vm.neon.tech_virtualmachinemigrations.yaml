@@ -21,6 +21,9 @@ spec:
     - jsonPath: .status.phase
       name: Status
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Complete")].reason
+      name: Reason
+      type: string
     - jsonPath: .status.sourceNode
       name: From
       type: string

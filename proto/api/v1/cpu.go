@@ -11,10 +11,7 @@ import (
 )
 
 // CPU is a number of cores, written as 1, 0.25, "0.25" or 250m.
-//
-// +kubebuilder:validation:XIntOrString
-// +kubebuilder:validation:Type=""
-// +kubebuilder:validation:Format=""
+// A field of this type needs the markers Schemaless and XIntOrString.
 type CPU units.MilliCPU
 
 // ParseCPU reads a number of cores. It refuses zero, so that zero can mean "left out".

@@ -48,10 +48,16 @@ func (g *Guest) Memory(slots int32) units.Bytes {
 // CPUs is a number of cores and its bounds. A value that is left out follows the others.
 type CPUs struct {
 	// Min is the least that Use may be. Fixed after creation.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:XIntOrString
 	Min CPU `json:"min,omitempty"`
 	// Use is what the VM should have now.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:XIntOrString
 	Use CPU `json:"use,omitempty"`
 	// Max is the most that Use may be. Fixed after creation.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:XIntOrString
 	Max CPU `json:"max,omitempty"`
 }
 

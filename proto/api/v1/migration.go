@@ -13,6 +13,7 @@ import (
 // +kubebuilder:resource:singular=neonvmm
 // +kubebuilder:printcolumn:name="VM",type=string,JSONPath=`.spec.vmName`
 // +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Complete")].reason`
 // +kubebuilder:printcolumn:name="From",type=string,JSONPath=`.status.sourceNode`
 // +kubebuilder:printcolumn:name="To",type=string,JSONPath=`.status.targetNode`
 // +kubebuilder:printcolumn:name="Pause(ms)",type=integer,JSONPath=`.status.info.downtimeMs`

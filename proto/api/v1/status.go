@@ -42,6 +42,8 @@ type VirtualMachineStatus struct {
 	ExtraNetMask string `json:"extraNetMask,omitempty"`
 
 	// CPUs is the number of cores that the guest has.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:XIntOrString
 	CPUs CPU `json:"cpus,omitempty"`
 	// MemorySize is the memory that the guest has.
 	MemorySize *resource.Quantity `json:"memorySize,omitempty"`
@@ -127,6 +129,8 @@ type Resources struct {
 // CPUStages follows CPU from the request to the guest.
 type CPUStages struct {
 	// Requested is what the runner was asked for.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:XIntOrString
 	Requested CPU `json:"requested,omitempty"`
 	// Plugged is the number of vCPUs in the machine.
 	Plugged int32 `json:"plugged"`
@@ -172,6 +176,8 @@ type ActiveMigration struct {
 	// StartTime is when the migration got its turn.
 	StartTime metav1.Time `json:"startTime"`
 	// CPUs is what the VM has until the migration is over.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:XIntOrString
 	CPUs CPU `json:"cpus"`
 	// Memory is what the VM has until the migration is over.
 	Memory resource.Quantity `json:"memory"`

@@ -12,6 +12,7 @@ import (
 // +kubebuilder:subresource:status
 // +kubebuilder:resource:singular=neonvm
 // +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Available")].reason`
 // +kubebuilder:printcolumn:name="CPUs",type=string,JSONPath=`.status.cpus`
 // +kubebuilder:printcolumn:name="Memory",type=string,JSONPath=`.status.memorySize`
 // +kubebuilder:printcolumn:name="Pod",type=string,JSONPath=`.status.podName`
@@ -82,7 +83,7 @@ type VirtualMachineSpec struct {
 
 	// EnableAcceleration uses KVM where it works, and emulation elsewhere. Default: true.
 	EnableAcceleration *bool `json:"enableAcceleration,omitempty"`
-	// EnableSSH allows SSH into the guest from the runner pod. Default: true.
+	// EnableSSH has no effect: there is no SSH server, and exec needs none. Default: true.
 	EnableSSH *bool `json:"enableSSH,omitempty"`
 	// EnableNetworkMonitoring exports the VM's network byte counters. Default: false.
 	EnableNetworkMonitoring *bool `json:"enableNetworkMonitoring,omitempty"`
