@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/bellows-vm/bellows/e2e/internal/installed"
@@ -76,12 +77,16 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 	}
 	arrive("1", "1", 0)
 
-	changes := vmtest.Must(cluster.Client.Watch(s.ctx, &v1.VirtualMachineList{}, client.InNamespace(s.name)))(t)
+	from := &client.ListOptions{Namespace: s.name, Raw: &metav1.ListOptions{ResourceVersion: s.atRest("db").ResourceVersion}}
+	changes := vmtest.Must(cluster.Client.Watch(s.ctx, &v1.VirtualMachineList{}, from))(t)
 	defer changes.Stop()
 	s.patchGuest("db", `{"cpus":{"use":1.5},"memorySlots":{"use":4}}`)
-	var phases []v1.Phase
+	phases := []v1.Phase{v1.Running}
 	for change := range changes.ResultChan() {
-		vm := change.Object.(*v1.VirtualMachine)
+		vm, ok := change.Object.(*v1.VirtualMachine)
+		if !ok {
+			t.Fatalf("the watch failed: %v", change.Object)
+		}
 		if phases = slices.Compact(append(phases, vm.Status.Phase)); vm.Status.ObservedGeneration > first.Generation {
 			break
 		}
