@@ -13,6 +13,7 @@ import (
 // +kubebuilder:resource:singular=neonvmm
 // +kubebuilder:printcolumn:name="VM",type=string,JSONPath=`.spec.vmName`
 // +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Complete")].reason`
 // +kubebuilder:printcolumn:name="From",type=string,JSONPath=`.status.sourceNode`
 // +kubebuilder:printcolumn:name="To",type=string,JSONPath=`.status.targetNode`
 // +kubebuilder:printcolumn:name="Pause(ms)",type=integer,JSONPath=`.status.info.downtimeMs`
@@ -122,6 +123,8 @@ type MigrationInfo struct {
 	Disk Transfer `json:"disk,omitzero"`
 	// CPUThrottlePercentage is how much the guest is slowed so that the copy catches up.
 	CPUThrottlePercentage int32 `json:"cpuThrottlePercentage,omitempty"`
+	// PostCopy is true if the guest was handed to the target ahead of its memory.
+	PostCopy bool `json:"postCopy,omitempty"`
 }
 
 // Transfer is the progress of a copy.
