@@ -25,6 +25,8 @@ import (
 	"github.com/bellows-vm/bellows/internal/fixture"
 	"github.com/bellows-vm/bellows/internal/ociimage"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/go-logr/logr"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
 // Namespace is where Bellows is installed.
@@ -78,6 +80,7 @@ func (c *Cluster) connect() error {
 	if err != nil {
 		return err
 	}
+	log.SetLogger(logr.Discard())
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
 	scheme := runtime.NewScheme()
 	if err := errors.Join(clientgoscheme.AddToScheme(scheme), v1.AddToScheme(scheme)); err != nil {

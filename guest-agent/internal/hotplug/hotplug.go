@@ -16,7 +16,10 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-const cpuDir = "/sys/devices/system/cpu"
+const (
+	cpuDir       = "/sys/devices/system/cpu"
+	pollInterval = 4 * time.Millisecond
+)
 
 // Resources are the guest's vCPUs and memory.
 type Resources struct {
@@ -32,10 +35,14 @@ func New() *Resources { return &Resources{bootMemory: totalMemory()} }
 func (r *Resources) Match(want guestapi.Size, wait time.Duration) (guestapi.Size, error) {
 	r.changing.Lock()
 	defer r.changing.Unlock()
-	for start := time.Now(); ; time.Sleep(2 * time.Millisecond) {
-		vcpus, err := setOnlineCPUs(want.VCPUs)
-		got := guestapi.Size{VCPUs: vcpus, HotplugMemory: totalMemory() - r.bootMemory}
-		if got == want || time.Since(start) >= wait {
+	var got guestapi.Size
+	var err error
+	for start := time.Now(); ; time.Sleep(pollInterval) {
+		// Looking takes CPU from the kernel's work on memory, so only what is left is looked at.
+		if got.VCPUs != want.VCPUs {
+			got.VCPUs, err = setOnlineCPUs(want.VCPUs)
+		}
+		if got.HotplugMemory = totalMemory() - r.bootMemory; got == want || time.Since(start) >= wait {
 			return got, err
 		}
 	}

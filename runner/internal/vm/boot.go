@@ -115,14 +115,15 @@ func (r *Runner) startQEMU(ctx context.Context, cfg qemu.Config, runtime runnera
 	return nil
 }
 
-// connectAgent keeps the agent connected, and its state observed, for as long as QEMU runs.
-func (r *Runner) connectAgent() {
+// connectAgent keeps the agent connected, after a delay, and its state observed, for as long as QEMU runs.
+func (r *Runner) connectAgent(after time.Duration) {
 	ctx, cancel := context.WithCancel(context.Background())
 	go func(p *qemu.Process) {
 		<-p.Done()
 		cancel()
 	}(r.qemu)
-	go r.Agent.Run(ctx, r.qemu.Agent)
+	port := r.qemu.Agent
+	time.AfterFunc(after, func() { r.Agent.Run(ctx, port) })
 	go func() {
 		for s := range r.Agent.State.Follow(ctx) {
 			r.Observed.Update(func(o *runnerapi.Observed) {
@@ -137,7 +138,7 @@ func (r *Runner) connectAgent() {
 // prepareGuest has the guest mount its disk while it gets the rest of its memory.
 func (r *Runner) prepareGuest(ctx context.Context, interfaces []guestapi.Interface, size runnerapi.Size, revision int64) error {
 	failpoint.At("booting")
-	r.connectAgent()
+	r.connectAgent(0)
 	boot := &guestapi.Boot{
 		Hostname:   r.machine.Name,
 		Interfaces: interfaces, ResolvConf: r.resolvConf(), Sysctls: r.machine.Sysctls, Workload: r.machine.Workload,

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -16,6 +17,10 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/network"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
+
+// headStart lets a guest that has just arrived serve the clients who have waited for it,
+// before its agent takes CPU for a new session.
+const headStart = 250 * time.Millisecond
 
 var errCommitRelayed = errors.New("the driver says that the source has committed")
 
@@ -57,7 +62,7 @@ func (r *Runner) receiving(parent context.Context) state {
 // arrive takes charge of a guest that runs here, and returns nil when all its memory is here too.
 func (r *Runner) arrive(ctx context.Context, target *migrate.Target) error {
 	target.Runs()
-	r.connectAgent()
+	r.connectAgent(headStart)
 	ctx, cancel := target.WhileMemoryCanCome(ctx)
 	defer cancel()
 	r.resizer.Adopt(ctx)
