@@ -45,8 +45,21 @@ const (
 	OpStart Op = "start"
 	// OpSize takes Size and replies, with Size, once the guest matches it or Wait is over.
 	OpSize Op = "size"
-	// OpNeeded asks how much hot-plugged memory the guest cannot do without. The reply has Needed.
+	// OpNeeded asks how much hot-plugged memory the guest cannot do without. The reply has
+	// Needed. If it is given the Size that the guest is about to shrink to, the agent first
+	// reclaims the cache that would not fit.
 	OpNeeded Op = "needed"
+	// OpSignals has the stream carry Signals. The agent samples only while such a stream is open.
+	OpSignals Op = "signals"
+	// OpCaches takes Caches, and replies once they are applied or Wait is over. The reply has
+	// Caches. The agent keeps trying until it succeeds, or is given others. Without Caches,
+	// it stops trying.
+	OpCaches Op = "caches"
+	// OpKernelMemory makes the memory that is plugged while the stream is open fit for the
+	// kernel's own data. Such memory may be hard to unplug.
+	OpKernelMemory Op = "kernelMemory"
+	// OpOOMKill has the kernel kill the process that it would kill when out of memory.
+	OpOOMKill Op = "oomKill"
 	// OpLogs takes LogOffset. The stream then carries the workload's output from there on,
 	// as frames of LogChunk.
 	OpLogs Op = "logs"
@@ -66,6 +79,7 @@ type Request struct {
 	Boot      *Boot        `json:"boot,omitempty"`
 	Size      *Size        `json:"size,omitempty"`
 	Exec      *Exec        `json:"exec,omitempty"`
+	Caches    *Caches      `json:"caches,omitempty"`
 	Time      time.Time    `json:"time,omitzero"`
 	ExecID    string       `json:"execID,omitempty"`
 	LogOffset int64        `json:"logOffset,omitempty"`
@@ -78,6 +92,9 @@ type Reply struct {
 	Version int         `json:"version,omitempty"`
 	Size    *Size       `json:"size,omitempty"`
 	Needed  units.Bytes `json:"needed,omitempty"`
+	// Caches says in words what the agent last made of them. Asking again for the same
+	// Caches changes nothing, and so is how to learn the latest.
+	Caches string `json:"caches,omitempty"`
 }
 
 // Error is a request that the agent understood and could not carry out.

@@ -25,6 +25,8 @@ const (
 	// ConsolePath carries the guest's serial console both ways as binary messages,
 	// starting with its recent output.
 	ConsolePath = "/console"
+	// ExplainPath carries one Explanation from the runner, or null if the VM does not scale itself.
+	ExplainPath = "/explain"
 )
 
 // ReadyPath is plain HTTP on a runner's health port. It succeeds while the workload runs.

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/scaling"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -18,7 +19,12 @@ import (
 type Desired struct {
 	// Machine is read from the first message only.
 	Machine Machine `json:"machine"`
-	Size    Size    `json:"size"`
+	// Size is, with Autoscaling, only what the VM boots with.
+	Size Size `json:"size"`
+	// Autoscaling, unless nil, has the runner choose the size.
+	Autoscaling *scaling.Settings `json:"autoscaling,omitempty"`
+	// Grant limits that choice. If nil, there is room up to the bounds.
+	Grant *Grant `json:"grant,omitempty"`
 	// Revision numbers the request for Size. After a resize has failed, a new revision
 	// asks for another attempt.
 	Revision int64 `json:"revision"`

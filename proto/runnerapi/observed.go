@@ -13,6 +13,8 @@ type Observed struct {
 	// Runtime is set once QEMU runs.
 	Runtime   *Runtime  `json:"runtime,omitempty"`
 	Resources Resources `json:"resources"`
+	// Scaling is set while the runner chooses the size, from phase Running on.
+	Scaling *Scaling `json:"scaling,omitempty"`
 	// Workload is what the guest says of its workload.
 	Workload guestapi.State `json:"workload"`
 	// Migration is the latest one that this runner took part in.

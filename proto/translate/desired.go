@@ -26,10 +26,11 @@ const defaultMovablePercent = 801
 func Desired(vm *v1.VirtualMachine) runnerapi.Desired {
 	g := &vm.Spec.Guest
 	return runnerapi.Desired{
-		Machine:  machine(vm),
-		Size:     runnerapi.Size{CPU: g.CPUs.Use.Milli(), Memory: g.Memory(g.MemorySlots.Use)},
-		Revision: vm.Generation,
-		Grace:    units.ToMillis(time.Duration(*vm.Spec.TerminationGracePeriodSeconds) * time.Second),
+		Machine:     machine(vm),
+		Size:        runnerapi.Size{CPU: g.CPUs.Use.Milli(), Memory: g.Memory(g.MemorySlots.Use)},
+		Autoscaling: vm.AutoscalingSettings(),
+		Revision:    vm.Generation,
+		Grace:       units.ToMillis(time.Duration(*vm.Spec.TerminationGracePeriodSeconds) * time.Second),
 	}
 }
 

@@ -75,7 +75,7 @@ func Unavailable(vm *v1.VirtualMachine, reason, message string, now metav1.Time)
 
 func notRunning(vm *v1.VirtualMachine, phase v1.Phase, reason, message string, now metav1.Time) {
 	s := &vm.Status
-	s.Phase, s.CPUs, s.MemorySize, s.Resources, s.ExitCode = phase, 0, nil, nil, nil
+	s.Phase, s.CPUs, s.MemorySize, s.Resources, s.Autoscaling, s.ExitCode = phase, 0, nil, nil, nil, nil
 	setCondition(&s.Conditions, v1.ConditionAvailable, false, reason, message, now)
 	Condition(vm, v1.ConditionResizeFailed, nil, now)
 	Condition(vm, v1.ConditionResizePending, nil, now)
@@ -85,7 +85,8 @@ func notRunning(vm *v1.VirtualMachine, phase v1.Phase, reason, message string, n
 func live(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 	s, r := &vm.Status, o.Resources
 	s.Phase, s.ExitCode, s.StartTime = v1.Running, nil, cmp.Or(s.StartTime, &now)
-	if r.Resizing {
+	// A VM that scales itself is in its ordinary state when it does.
+	if s.Autoscaling = autoscalingStatus(o.Scaling); r.Resizing && o.Scaling == nil {
 		s.Phase = v1.Scaling
 	}
 	s.CPUs, s.MemorySize = v1.CPU(r.CPU), new(v1.Quantity(r.OnlineMemory))
@@ -96,7 +97,7 @@ func live(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 		},
 	}
 	s.ObservedGeneration = r.Revision
-	inForce := r.Revision == vm.Generation && !r.Resizing && r.Failure == nil && r.Requested == Desired(vm).Size
+	inForce := r.Revision == vm.Generation && (o.Scaling != nil || !r.Resizing && r.Failure == nil && r.Requested == Desired(vm).Size)
 	if want := vm.Spec.TargetRevision; inForce && want != nil && (s.CurrentRevision == nil || s.CurrentRevision.Revision != want.Revision) {
 		s.CurrentRevision = &v1.RevisionWithTime{Revision: want.Revision, UpdatedAt: now}
 	}

@@ -61,3 +61,20 @@ func ToMillis(d time.Duration) Millis { return Millis(d.Milliseconds()) }
 
 // Duration converts m.
 func (m Millis) Duration() time.Duration { return time.Duration(m) * time.Millisecond }
+
+// Micros is a duration that travels as whole microseconds.
+type Micros int64
+
+// ToMicros truncates d.
+func ToMicros(d time.Duration) Micros { return Micros(d.Microseconds()) }
+
+// Duration converts m.
+func (m Micros) Duration() time.Duration { return time.Duration(m) * time.Microsecond }
+
+// Percent is a share in hundredths.
+type Percent int
+
+// Fraction returns 1 for 100%.
+func (p Percent) Fraction() float64 { return float64(p) / 100 }
+
+func (p Percent) String() string { return strconv.Itoa(int(p)) + "%" }

@@ -984,6 +984,116 @@ spec:
                         x-kubernetes-list-type: atomic
                     type: object
                 type: object
+              autoscaling:
+                description: |-
+                  Autoscaling has the VM follow its load. It then boots with the size in guest, and
+                  status has its present one.
+                properties:
+                  cpu:
+                    description: CPU says how CPU follows the load.
+                    properties:
+                      max:
+                        description: 'Max is the most that it grows to. Default: guest.cpus.max.'
+                        x-kubernetes-int-or-string: true
+                      min:
+                        description: 'Min is the least that the VM shrinks to. Default:
+                          guest.cpus.min.'
+                        x-kubernetes-int-or-string: true
+                      shrinkAfter:
+                        description: 'ShrinkAfter is how long less must have been
+                          enough. Default: 15s.'
+                        type: string
+                      step:
+                        description: 'Step divides every size between the bounds.
+                          Default: 250m.'
+                        x-kubernetes-int-or-string: true
+                      targetPercent:
+                        description: 'TargetPercent is the share in use above which
+                          the VM grows. Default: 90.'
+                        format: int32
+                        type: integer
+                    type: object
+                  enabled:
+                    description: 'Enabled turns it off when false. Default: true.'
+                    type: boolean
+                  memory:
+                    description: Memory says how memory follows the load.
+                    properties:
+                      headroom:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: |-
+                          Headroom is reserved on the node beyond the VM's size, so that it can grow that far
+                          without waiting for the kubelet. Default: one slot.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      max:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: 'Max is the most that it grows to. Default: that
+                          of guest.memorySlots.'
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      min:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: 'Min is the least that the VM shrinks to. Default:
+                          that of guest.memorySlots.'
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      shrinkAfter:
+                        description: 'ShrinkAfter is how long less must have been
+                          enough. Default: 30s.'
+                        type: string
+                      targetPercent:
+                        description: 'TargetPercent is the share in use, not counting
+                          cache, above which the VM grows. Default: 75.'
+                        format: int32
+                        type: integer
+                    type: object
+                  migrateToGrow:
+                    description: |-
+                      MigrateToGrow lets the VM be moved when its node has no room for it to grow.
+                      Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                    type: boolean
+                  postgres:
+                    description: Postgres says how the caches of a Postgres in the
+                      guest follow the VM's memory.
+                    properties:
+                      database:
+                        description: 'Database is the one to connect to. Default:
+                          postgres.'
+                        type: string
+                      enabled:
+                        description: 'Enabled leaves Postgres alone when false. Default:
+                          true.'
+                        type: boolean
+                      port:
+                        description: Port chooses among several servers.
+                        format: int32
+                        type: integer
+                      user:
+                        description: 'User is a role that may use ALTER SYSTEM and
+                          log in locally. Default: found by trying.'
+                        type: string
+                    type: object
+                  startupBoost:
+                    description: StartupBoost is extra CPU for a time after the VM
+                      boots.
+                    properties:
+                      cpus:
+                        description: 'CPUs is the least that the VM has meanwhile,
+                          within its bounds. Default: 2.'
+                        x-kubernetes-int-or-string: true
+                      duration:
+                        description: 'Duration is how long it lasts, up to 10m. 0s
+                          turns it off. Default: 10s.'
+                        type: string
+                    type: object
+                type: object
               cpuScalingMode:
                 description: 'CPUScalingMode is how vCPUs come and go. Default: QmpScaling.'
                 enum:
@@ -1640,6 +1750,103 @@ spec:
           status:
             description: Status is what the VM is.
             properties:
+              autoscaling:
+                description: Autoscaling is set while the VM scales itself.
+                properties:
+                  granted:
+                    description: Granted is the size that the VM can take without
+                      waiting for room.
+                    properties:
+                      cpus:
+                        description: CPUs is in cores.
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - memory
+                    type: object
+                  lastDecision:
+                    description: LastDecision is the latest change of size that the
+                      VM chose.
+                    properties:
+                      failure:
+                        description: Failure is why the VM did not get that size.
+                        type: string
+                      from:
+                        description: From is the size before.
+                        properties:
+                          cpus:
+                            description: CPUs is in cores.
+                            x-kubernetes-int-or-string: true
+                          memory:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: Memory is in bytes.
+                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                        required:
+                        - memory
+                        type: object
+                      message:
+                        description: Message gives the figures that it rests on.
+                        type: string
+                      reason:
+                        description: Reason is one word in CamelCase.
+                        type: string
+                      time:
+                        description: Time is when it was made.
+                        format: date-time
+                        type: string
+                      to:
+                        description: To is the size that was chosen.
+                        properties:
+                          cpus:
+                            description: CPUs is in cores.
+                            x-kubernetes-int-or-string: true
+                          memory:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: Memory is in bytes.
+                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                        required:
+                        - memory
+                        type: object
+                    required:
+                    - from
+                    - message
+                    - reason
+                    - time
+                    - to
+                    type: object
+                  needed:
+                    description: Needed is the size that the load calls for, within
+                      the bounds.
+                    properties:
+                      cpus:
+                        description: CPUs is in cores.
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - memory
+                    type: object
+                required:
+                - granted
+                - needed
+                type: object
               backoff:
                 description: Backoff spaces out the restarts of a VM that keeps ending.
                 properties:

@@ -49,6 +49,8 @@ type VirtualMachineStatus struct {
 	MemorySize *resource.Quantity `json:"memorySize,omitempty"`
 	// Resources follows each size from the request to the guest.
 	Resources *Resources `json:"resources,omitempty"`
+	// Autoscaling is set while the VM scales itself.
+	Autoscaling *AutoscalingStatus `json:"autoscaling,omitempty"`
 	// Machine is what the VM runs on.
 	Machine *MachineStatus `json:"machine,omitempty"`
 

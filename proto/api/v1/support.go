@@ -17,8 +17,7 @@ func (vm *VirtualMachine) Warnings() []string {
 	warn(s.ExtraNetwork != nil && s.ExtraNetwork.MultusNetwork != "", "spec.extraNetwork.multusNetwork", "Bellows brings its own overlay")
 	warn(s.EnableSSH != nil && *s.EnableSSH, "spec.enableSSH", "this release has no SSH server; use bellows exec")
 	warn(s.EnableNetworkMonitoring != nil && *s.EnableNetworkMonitoring, "spec.enableNetworkMonitoring", "this release has no metrics")
-	warn(vm.Labels["autoscaling.neon.tech/enabled"] == "true", "the label autoscaling.neon.tech/enabled", "this release does not autoscale")
-	return warnings
+	return append(warnings, vm.autoscalingWarnings()...)
 }
 
 // Unsupported names the fields of a valid VM that this release cannot honour, and without

@@ -27,6 +27,7 @@ func (vm *VirtualMachine) Validate() field.ErrorList {
 	errs := slices.Concat(
 		validateMeta(&vm.ObjectMeta, maxNameLength),
 		s.Guest.validate(p.Child("guest")),
+		vm.validateAutoscaling(),
 		validateDisks(s.Disks, p.Child("disks")),
 		oneOf(p.Child("restartPolicy"), s.RestartPolicy, RestartAlways, RestartOnFailure, RestartNever),
 		oneOf(p.Child("cpuScalingMode"), s.CPUScalingMode, QMPScaling, SysfsScaling),

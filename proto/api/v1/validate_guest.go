@@ -40,13 +40,19 @@ const (
 
 func (g *Guest) validate(p *field.Path) field.ErrorList {
 	return slices.Concat(
-		validateRange(p.Child("cpus"), g.CPUs.Min, g.CPUs.Use, g.CPUs.Max, MinCPU, MaxCPU),
-		validateRange(p.Child("memorySlots"), g.MemorySlots.Min, g.MemorySlots.Use, g.MemorySlots.Max, 1, MaxMemorySlots),
-		g.validateSlotSize(p),
+		g.validateSize(p),
 		g.RootDisk.validate(p.Child("rootDisk")),
 		g.validateWorkload(p),
 		validatePorts(g.Ports, p.Child("ports")),
 		g.validateKernel(p),
+	)
+}
+
+func (g *Guest) validateSize(p *field.Path) field.ErrorList {
+	return slices.Concat(
+		validateRange(p.Child("cpus"), g.CPUs.Min, g.CPUs.Use, g.CPUs.Max, MinCPU, MaxCPU),
+		validateRange(p.Child("memorySlots"), g.MemorySlots.Min, g.MemorySlots.Use, g.MemorySlots.Max, 1, MaxMemorySlots),
+		g.validateSlotSize(p),
 	)
 }
 

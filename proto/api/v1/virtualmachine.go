@@ -45,6 +45,9 @@ type VirtualMachineList struct {
 type VirtualMachineSpec struct {
 	// Guest is the VM's size, image and workload.
 	Guest Guest `json:"guest"`
+	// Autoscaling has the VM follow its load. It then boots with the size in guest, and
+	// status has its present one.
+	Autoscaling *Autoscaling `json:"autoscaling,omitempty"`
 	// Disks are mounted in the guest beside the root disk. Fixed after creation.
 	Disks []Disk `json:"disks,omitempty"`
 	// ExtraNetwork adds an interface whose address survives migration.

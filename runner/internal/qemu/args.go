@@ -24,6 +24,7 @@ const (
 	slotSerial = 1 + iota
 	slotRootDisk
 	slotMemory
+	slotBalloon
 	slotFirstNIC = 8
 )
 
@@ -102,6 +103,9 @@ func (c *command) memory(h Hardware) {
 	if h.HotplugRegion > 0 {
 		c.add("-object", "memory-backend-ram,id=hotplug-ram,size=%d,reserve=off", h.HotplugRegion)
 		c.add("-device", "virtio-mem-pci,id=%s,addr=%x,memdev=hotplug-ram,block-size=8M,requested-size=%d", memoryDevice, slotMemory, h.Plugged)
+	}
+	if h.ReportsFreePages {
+		c.add("-device", "virtio-balloon-pci,addr=%x,disable-legacy=on,free-page-reporting=on", slotBalloon)
 	}
 }
 

@@ -36,6 +36,8 @@ type Hardware struct {
 	// HotplugRegion is the room for memory beyond BootMemory, and Plugged is how much is there.
 	HotplugRegion units.Bytes `json:"hotplugRegion"`
 	Plugged       units.Bytes `json:"plugged"`
+	// ReportsFreePages adds a balloon device, through which the guest gives free memory back.
+	ReportsFreePages bool `json:"reportsFreePages,omitempty"`
 
 	DiskSize units.Bytes `json:"diskSize"`
 	// MACs has an address for each network interface.
@@ -47,13 +49,14 @@ type Hardware struct {
 // what a machine boots with can never be taken away.
 func Design(m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel.Info) (h Hardware, notes []string) {
 	h = Hardware{
-		MachineType:   machineType,
-		Accelerator:   TCG,
-		CPUFeatures:   emulatedFeatures,
-		Hotplug:       m.CPUScaling == runnerapi.Hotplug,
-		MaxVCPUs:      m.Max.CPU.VCPUs(),
-		BootMemory:    m.Min.Memory,
-		HotplugRegion: (m.Max.Memory - m.Min.Memory).RoundUp(linuxMemoryBlock(m.Min.Memory)),
+		MachineType:      machineType,
+		Accelerator:      TCG,
+		CPUFeatures:      emulatedFeatures,
+		Hotplug:          m.CPUScaling == runnerapi.Hotplug,
+		MaxVCPUs:         m.Max.CPU.VCPUs(),
+		BootMemory:       m.Min.Memory,
+		HotplugRegion:    (m.Max.Memory - m.Min.Memory).RoundUp(linuxMemoryBlock(m.Min.Memory)),
+		ReportsFreePages: true,
 	}
 	if m.Accelerate && host.NoKVM == "" {
 		h.Accelerator, h.CPUFeatures = KVM, host.features()
