@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
 
+	"github.com/bellows-vm/bellows/cli/internal/change"
 	"github.com/bellows-vm/bellows/internal/version"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -30,6 +31,8 @@ type Backend interface {
 	Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachine, error]
 	// Scale changes the spec and returns the result. A zero leaves that resource as it is.
 	Scale(ctx context.Context, name string, cpus v1.CPU, memorySlots int32) (*v1.VirtualMachine, error)
+	// Autoscale changes whether, and within what bounds, a VM scales itself, and returns the result.
+	Autoscale(ctx context.Context, name string, how change.Autoscaling) (*v1.VirtualMachine, error)
 	// Migrate starts a migration and yields it at each change. Leaving the loop before it
 	// has ended cancels it.
 	Migrate(ctx context.Context, m *v1.VirtualMachineMigration) iter.Seq2[*v1.VirtualMachineMigration, error]
@@ -60,7 +63,8 @@ func usageError(format string, args ...any) error {
 // newRoot returns a program that has the commands that work on any back end.
 func newRoot(use, short string, b Backend) *cobra.Command {
 	root := &cobra.Command{Use: use, Short: short, Version: version.Version, SilenceErrors: true, SilenceUsage: true}
-	root.AddCommand(validateCommand(), lsCommand(b), getCommand(b), logsCommand(b), execCommand(b), consoleCommand(b), scaleCommand(b), migrateCommand(b))
+	root.AddCommand(validateCommand(), lsCommand(b), getCommand(b), logsCommand(b), execCommand(b), consoleCommand(b),
+		scaleCommand(b), autoscaleCommand(b), explainCommand(b), migrateCommand(b))
 	return root
 }
 

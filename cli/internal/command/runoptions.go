@@ -21,7 +21,7 @@ type runOptions struct {
 	file, name                                  string
 	cpus, memory, diskSize, restart, entrypoint string
 	env, publish                                []string
-	outbound                                    bool
+	outbound, autoscale                         bool
 }
 
 func (o *runOptions) register(cmd *cobra.Command) {
@@ -30,6 +30,7 @@ func (o *runOptions) register(cmd *cobra.Command) {
 	flags.StringVar(&o.name, "name", "", "the VM's name (default: the manifest's, or the image's)")
 	flags.StringArrayVarP(&o.publish, "publish", "p", nil, publishHelp)
 	flags.BoolVar(&o.outbound, "outbound", false, "let the guest open connections through the host (needs passt)")
+	flags.BoolVar(&o.autoscale, "autoscale", false, "follow the load, between the least and the most CPU and memory")
 	flags.StringVar(&o.cpus, "cpus", "1", "cores: N, MIN:MAX or MIN:START:MAX")
 	flags.StringVar(&o.memory, "memory", "1Gi", "memory: SIZE, MIN:MAX or MIN:START:MAX")
 	flags.StringVar(&o.diskSize, "disk-size", "10Gi", "the least size of the root disk, which takes space only as it fills")
@@ -66,7 +67,11 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]vmdir.Record,
 			vm.Name = vm.GenerateName + rand.String(5)
 		}
 		publish := publications(&vm.Spec.Guest, asked)
-		vm.Default()
+		if vm.Default(); o.autoscale {
+			if err := autoscaleFromStart(vm); err != nil {
+				return nil, err
+			}
+		}
 		if errs := append(vm.Validate(), vm.Unsupported()...); len(errs) > 0 {
 			return nil, listProblems(fmt.Sprintf("VM %q cannot be run", vm.Name), errs.ToAggregate().Errors()...)
 		}

@@ -27,6 +27,9 @@ func scaleCommand(b Backend) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if vm.AutoscalingSettings() != nil {
+			return fmt.Errorf("VM %q scales itself: change its bounds with `%s autoscale %[1]s`, or add --off to that first", vm.Name, cmd.Root().DisplayName())
+		}
 		cpus, slots, err := parseScale(&vm.Spec.Guest, *cpusText, *memoryText)
 		if err != nil {
 			return err

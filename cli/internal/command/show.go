@@ -105,9 +105,17 @@ func describe(out io.Writer, vm *v1.VirtualMachine) error {
 	row("Name", vm.Name)
 	row("Status", fmt.Sprintf("%s (%s)", summary(vm), availability(vm)))
 	row("Image", g.RootDisk.Image)
-	row("CPUs", fmt.Sprintf("%s (asked for %s, from %s to %s)", cpus, g.CPUs.Use, g.CPUs.Min, g.CPUs.Max))
-	row("Memory", fmt.Sprintf("%s (asked for %s, from %s to %s in steps of %s)", memory,
-		g.Memory(g.MemorySlots.Use), g.Memory(g.MemorySlots.Min), g.Memory(g.MemorySlots.Max), g.Memory(1)))
+	if a := vm.AutoscalingSettings(); a != nil {
+		row("CPUs", fmt.Sprintf("%s (follows the load, from %s to %s in steps of %s)", cpus, a.CPU.Min, a.CPU.Max, a.CPU.Step))
+		row("Memory", fmt.Sprintf("%s (follows the load, from %s to %s in steps of %s)", memory, a.Memory.Min, a.Memory.Max, a.Memory.Step))
+	} else {
+		row("CPUs", fmt.Sprintf("%s (asked for %s, from %s to %s)", cpus, g.CPUs.Use, g.CPUs.Min, g.CPUs.Max))
+		row("Memory", fmt.Sprintf("%s (asked for %s, from %s to %s in steps of %s)", memory,
+			g.Memory(g.MemorySlots.Use), g.Memory(g.MemorySlots.Min), g.Memory(g.MemorySlots.Max), g.Memory(1)))
+	}
+	if a := s.Autoscaling; a != nil && a.LastDecision != nil {
+		row("Last decision", lastDecision(a.LastDecision))
+	}
 	if !g.RootDisk.Size.IsZero() {
 		row("Disk", g.RootDisk.Size.String())
 	}

@@ -11,6 +11,7 @@ import (
 	"iter"
 	"net/http"
 
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -22,6 +23,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
+	"github.com/bellows-vm/bellows/cli/internal/change"
 	"github.com/bellows-vm/bellows/internal/version"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -147,6 +149,28 @@ func scalePatch(cpus v1.CPU, memorySlots int32) ([]byte, error) {
 		return nil, fmt.Errorf("encode the new size: %w", err)
 	}
 	return patch, nil
+}
+
+// Autoscale changes whether, and within what bounds, a VM scales itself. It patches only what
+// that changes, so it keeps fields that this release does not know.
+func (c *Cluster) Autoscale(ctx context.Context, name string, how change.Autoscaling) (*v1.VirtualMachine, error) {
+	vm, err := c.Get(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	before, err := json.Marshal(vm)
+	if err := errors.Join(err, how.Apply(vm)); err != nil {
+		return nil, err
+	}
+	after, err := json.Marshal(vm)
+	if err != nil {
+		return nil, err
+	}
+	patch, err := jsonpatch.CreateMergePatch(before, after)
+	if err != nil {
+		return nil, err
+	}
+	return c.present(c.vms.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}))
 }
 
 // present turns the API server's answer into the commands'.

@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 
+	"github.com/bellows-vm/bellows/cli/internal/change"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	"github.com/bellows-vm/bellows/internal/unixsock"
@@ -87,11 +88,19 @@ func (h Host) List(ctx context.Context) ([]v1.VirtualMachine, error) {
 
 // Scale changes a VM's size, and returns the new spec. A zero leaves that resource as it
 // is. A VM that is stopped has the size when it next starts.
-func (h Host) Scale(ctx context.Context, name string, cpus v1.CPU, memorySlots int32) (vm *v1.VirtualMachine, err error) {
-	size := supervisor.Size{CPUs: cpus, MemorySlots: memorySlots}
+func (h Host) Scale(ctx context.Context, name string, cpus v1.CPU, memorySlots int32) (*v1.VirtualMachine, error) {
+	return h.amend(ctx, name, supervisor.Size{CPUs: cpus, MemorySlots: memorySlots})
+}
+
+// Autoscale changes whether, and within what bounds, a VM scales itself.
+func (h Host) Autoscale(ctx context.Context, name string, how change.Autoscaling) (*v1.VirtualMachine, error) {
+	return h.amend(ctx, name, how)
+}
+
+func (h Host) amend(ctx context.Context, name string, how supervisor.Change) (vm *v1.VirtualMachine, err error) {
 	err = h.eitherWay(ctx, name,
 		func(c supervisor.Client) (done bool, err error) {
-			vm, err = c.Scale(ctx, size)
+			vm, err = c.Change(ctx, how)
 			return true, err
 		},
 		func(dir vmdir.Dir, _ *os.File) error {
@@ -99,7 +108,7 @@ func (h Host) Scale(ctx context.Context, name string, cpus v1.CPU, memorySlots i
 			if err != nil {
 				return err
 			}
-			if err := errors.Join(size.Apply(record.VM), dir.Save(record)); err != nil {
+			if err := errors.Join(supervisor.Amend(record.VM, how), dir.Save(record)); err != nil {
 				return err
 			}
 			vm, err = atRest(dir)

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/bellows-vm/bellows/cli/internal/change"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/wire"
@@ -18,11 +19,12 @@ import (
 // A supervisor runs on through an upgrade of bellows, so these keep their meaning. Each
 // answers with JSON objects, one a line, or with an error status and its text.
 const (
-	watchPath    = "/v1/watch"
-	scalePath    = "/v1/scale"
-	migratePath  = "/v1/migrate"
-	stopPath     = "/v1/stop"
-	powerOffPath = "/v1/power-off"
+	watchPath     = "/v1/watch"
+	scalePath     = "/v1/scale"
+	autoscalePath = "/v1/autoscale"
+	migratePath   = "/v1/migrate"
+	stopPath      = "/v1/stop"
+	powerOffPath  = "/v1/power-off"
 )
 
 // Size is a change of size. A zero leaves that resource as it is.
@@ -31,16 +33,29 @@ type Size struct {
 	MemorySlots int32  `json:"memorySlots,omitempty"`
 }
 
-// Apply makes the change, as a new generation even if the size is the same: asking again
-// is how a resize that failed is tried again.
+// Apply makes the change.
 func (s Size) Apply(vm *v1.VirtualMachine) error {
-	next := vm.DeepCopy()
-	g := &next.Spec.Guest
+	g := &vm.Spec.Guest
 	g.CPUs.Use, g.MemorySlots.Use = cmp.Or(s.CPUs, g.CPUs.Use), cmp.Or(s.MemorySlots, g.MemorySlots.Use)
+	return nil
+}
+
+// Change is a Size or a change.Autoscaling.
+type Change interface {
+	Apply(*v1.VirtualMachine) error
+}
+
+// Amend makes a change if the result is valid. That is a new generation even if nothing
+// differs: asking again is how a resize that failed is tried again.
+func Amend(vm *v1.VirtualMachine, c Change) error {
+	next := vm.DeepCopy()
+	if err := c.Apply(next); err != nil {
+		return err
+	}
 	if errs := next.Validate(); len(errs) > 0 {
 		return errs.ToAggregate()
 	}
-	vm.Spec = next.Spec
+	*vm = *next
 	vm.Generation++
 	return nil
 }
@@ -49,7 +64,8 @@ func (s Size) Apply(vm *v1.VirtualMachine) error {
 func (s *supervisor) serve(listener net.Listener) (stop func()) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST "+watchPath, s.handleWatch)
-	mux.HandleFunc("POST "+scalePath, s.handleScale)
+	mux.HandleFunc("POST "+scalePath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &Size{}) })
+	mux.HandleFunc("POST "+autoscalePath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &change.Autoscaling{}) })
 	mux.HandleFunc("POST "+migratePath, s.handleMigrate)
 	mux.HandleFunc("POST "+stopPath, func(http.ResponseWriter, *http.Request) { s.stop(shutDown) })
 	mux.HandleFunc("POST "+powerOffPath, func(http.ResponseWriter, *http.Request) { s.stop(powerOff) })
@@ -86,14 +102,13 @@ func (s *supervisor) handleWatch(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (s *supervisor) handleScale(w http.ResponseWriter, r *http.Request) {
-	var size Size
-	if !decode(w, r, &size) {
+func (s *supervisor) handleChange(w http.ResponseWriter, r *http.Request, c Change) {
+	if !decode(w, r, c) {
 		return
 	}
 	var scaled *v1.VirtualMachine
 	var err error
-	s.edit(func(vm *v1.VirtualMachine) { scaled, err = vm, size.Apply(vm) })
+	s.edit(func(vm *v1.VirtualMachine) { scaled, err = vm, Amend(vm, c) })
 	if s.poke(); err == nil {
 		err = s.save()
 	}

@@ -28,9 +28,13 @@ func (c Client) Watch(ctx context.Context) iter.Seq2[*v1.VirtualMachine, error] 
 	return stream[v1.VirtualMachine](ctx, c, watchPath, nil)
 }
 
-// Scale changes the VM's spec, and returns the result.
-func (c Client) Scale(ctx context.Context, size Size) (*v1.VirtualMachine, error) {
-	for vm, err := range stream[v1.VirtualMachine](ctx, c, scalePath, size) {
+// Change changes the VM's spec, and returns the result.
+func (c Client) Change(ctx context.Context, how Change) (*v1.VirtualMachine, error) {
+	path := autoscalePath
+	if _, isSize := how.(Size); isSize {
+		path = scalePath
+	}
+	for vm, err := range stream[v1.VirtualMachine](ctx, c, path, how) {
 		return vm, err
 	}
 	return nil, ErrGone

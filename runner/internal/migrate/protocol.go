@@ -25,6 +25,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/wire"
+	"github.com/bellows-vm/bellows/runner/internal/autoscale"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
@@ -56,6 +57,8 @@ type Offer struct {
 	Runtime   runnerapi.Runtime   `json:"runtime"`
 	Resources runnerapi.Resources `json:"resources"`
 	Workload  guestapi.State      `json:"workload"`
+	// Scaling is set for a VM that scales itself.
+	Scaling *autoscale.Saved `json:"scaling,omitempty"`
 	// LogOffset is how much of the workload's output the source has written.
 	LogOffset int64 `json:"logOffset"`
 	// PostCopy asks the target to be ready for post-copy.

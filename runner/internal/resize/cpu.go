@@ -39,6 +39,7 @@ func (r *Resizer) setVCPUs(ctx context.Context, want int, progress func()) error
 	}
 	// The quota does not wait for the guest, which may refuse to turn a vCPU off.
 	r.enforce(vcpus)
+	r.took = time.Now()
 	online := r.Now.OnlineVCPUs
 	size := guestapi.Size{VCPUs: want, HotplugMemory: r.Now.OnlineMemory - r.Machine.Min.Memory}
 	err = r.confirm(ctx, size, func() bool {

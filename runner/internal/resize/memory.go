@@ -39,12 +39,12 @@ func (r *Resizer) plugMemory(ctx context.Context, target units.Bytes, progress f
 	if _, err := r.plugged(ctx); err != nil {
 		return false, err
 	}
-	for nearest := distance(); ; {
+	for nearest, asked := distance(), units.Bytes(-1); ; {
 		pace := time.After(retryInterval)
 		plugged := r.Now.PluggedMemory - r.Machine.Min.Memory
 		var spare units.Bytes
 		if target < plugged {
-			reply, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpNeeded})
+			reply, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpNeeded, Size: &guestapi.Size{VCPUs: r.Now.OnlineVCPUs, HotplugMemory: target}})
 			if err != nil {
 				return inUse, err
 			}
@@ -54,6 +54,9 @@ func (r *Resizer) plugMemory(ctx context.Context, target units.Bytes, progress f
 		inUse = goal == plugged && goal != target
 		if err := r.QEMU.RequestMemory(ctx, goal); err != nil {
 			return inUse, err
+		}
+		if goal != asked {
+			asked, r.took = goal, time.Now()
 		}
 		// The agent answers the moment that the memory is there, so QEMU need not be polled.
 		if err := r.askGuest(ctx, guestapi.Size{VCPUs: r.Now.OnlineVCPUs, HotplugMemory: goal}); err != nil {

@@ -41,6 +41,8 @@ type Resizer struct {
 
 	limit     cpulimit.Limit
 	attempted bool
+	// took is when QEMU last took a change.
+	took time.Time
 	// verified says of each resource whether Now is known to be what was last asked for.
 	verified struct{ cpu, memory bool }
 }
@@ -74,7 +76,14 @@ func (r *Resizer) To(ctx context.Context, want runnerapi.Size, revision int64) {
 	if want.CPU < r.Now.CPU && r.Now.Failure == nil {
 		steps[0], steps[1] = steps[1], steps[0]
 	}
-	var failure *runnerapi.Problem
+	failure := r.run(ctx, steps)
+	if r.attempted = ctx.Err() == nil; r.attempted {
+		r.Now.Resizing, r.Now.Revision, r.Now.Failure = false, revision, failure
+	}
+	r.Report(r.Now)
+}
+
+func (r *Resizer) run(ctx context.Context, steps []func(context.Context) *runnerapi.Problem) (failure *runnerapi.Problem) {
 	for _, step := range steps {
 		if problem := step(ctx); failure == nil {
 			failure = problem
@@ -82,10 +91,7 @@ func (r *Resizer) To(ctx context.Context, want runnerapi.Size, revision int64) {
 			failure = &runnerapi.Problem{Reason: "NotResized", Message: failure.Message + "; " + problem.Message}
 		}
 	}
-	if r.attempted = ctx.Err() == nil; r.attempted {
-		r.Now.Resizing, r.Now.Revision, r.Now.Failure = false, revision, failure
-	}
-	r.Report(r.Now)
+	return failure
 }
 
 // askGuest asks the guest to have a size online, and notes what it says it has, as far as

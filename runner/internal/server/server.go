@@ -35,6 +35,9 @@ func New(runner *vm.Runner) *Server {
 	mux.Handle("GET "+runnerapi.ControlPath, s.endpoint(s.control))
 	mux.Handle("GET "+runnerapi.ExecPath, s.endpoint(s.exec))
 	mux.Handle("GET "+runnerapi.ConsolePath, s.endpoint(s.console))
+	mux.Handle("GET "+runnerapi.ExplainPath, s.endpoint(func(ctx context.Context, conn *websocket.Conn) error {
+		return conn.WriteJSON(runner.Explain(ctx))
+	}))
 	s.http = http.Server{Handler: mux, ReadHeaderTimeout: headerTimeout, ErrorLog: quiet}
 	return s
 }

@@ -34,7 +34,7 @@ func (r *Runner) booting(parent context.Context) state {
 	defer cancel()
 
 	d := r.desired.Get()
-	size := resize.Clamp(d.Size, r.machine)
+	size := bootSize(d.Desired, r.machine)
 	interfaces, err := r.powerOn(ctx, size.CPU)
 	if err == nil {
 		err = r.prepareGuest(ctx, interfaces, size, d.Revision)
@@ -47,7 +47,7 @@ func (r *Runner) booting(parent context.Context) state {
 	}
 	switch {
 	case err == nil:
-		r.started = true
+		r.started, r.justBooted = true, true
 		r.log.Info("the workload has started", zap.Duration("after", time.Since(began)))
 		return r.running
 	case parent.Err() != nil:
@@ -124,6 +124,7 @@ func (r *Runner) connectAgent(after time.Duration) {
 	}(r.qemu)
 	port := r.qemu.Agent
 	time.AfterFunc(after, func() { r.Agent.Run(ctx, port) })
+	go r.tellCaches(ctx)
 	go func() {
 		for s := range r.Agent.State.Follow(ctx) {
 			r.Observed.Update(func(o *runnerapi.Observed) {

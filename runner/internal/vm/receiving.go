@@ -114,7 +114,7 @@ func (r *Runner) receive(parent context.Context, target *migrate.Target, step fu
 		step(runnerapi.StepPostCopy)
 	}
 	failpoint.At("target-committed")
-	r.started = true
+	r.started, r.arrivedWith = true, offer.Scaling
 	r.Agent.Logs.StartAt(max(handover.LogOffset, offer.LogOffset))
 	r.Agent.State.Set(offer.Workload)
 	r.Observed.Update(func(o *runnerapi.Observed) { o.Workload = offer.Workload })

@@ -16,6 +16,7 @@ import (
 	"github.com/bellows-vm/bellows/internal/cpulimit"
 	"github.com/bellows-vm/bellows/internal/latest"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/autoscale"
 	"github.com/bellows-vm/bellows/runner/internal/disk"
 	"github.com/bellows-vm/bellows/runner/internal/guest"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
@@ -59,6 +60,9 @@ type Runner struct {
 	desired latest.Value[desire]
 	// process is what others may see of qemu.
 	process latest.Value[*qemu.Process]
+	// scaler is nil unless the VM scales itself.
+	scaler latest.Value[*autoscale.Scaler]
+	caches latest.Value[caches]
 
 	// These belong to the goroutine that runs the states.
 	machine runnerapi.Machine
@@ -66,6 +70,9 @@ type Runner struct {
 	resizer *resize.Resizer
 	// started is whether the workload has ever run, here or under an earlier runner.
 	started bool
+	// justBooted or arrivedWith is what a scaler starts from, if it starts when the VM runs.
+	justBooted  bool
+	arrivedWith *autoscale.Saved
 }
 
 type desire struct {
@@ -87,6 +94,16 @@ func New(opts Options) *Runner {
 func (r *Runner) Desire(d runnerapi.Desired) error {
 	if m := d.Machine; m.MemoryStep <= 0 || m.Min.Memory <= 0 || m.Min.CPU <= 0 || m.Max.Memory < m.Min.Memory || m.Max.CPU < m.Min.CPU {
 		return errors.New("the machine's bounds are missing or out of order")
+	}
+	if s := d.Autoscaling; s != nil {
+		if err := s.Check(); err != nil {
+			return err
+		}
+		for _, size := range []runnerapi.Size{{CPU: s.CPU.Min, Memory: s.Memory.Min}, {CPU: s.CPU.Max, Memory: s.Memory.Max}} {
+			if resize.Clamp(size, d.Machine) != size || s.Memory.Step%d.Machine.MemoryStep != 0 {
+				return errors.New("the bounds of autoscaling are not sizes that the machine can have")
+			}
+		}
 	}
 	r.desired.Update(func(now *desire) {
 		d.Stop = d.Stop || now.Stop

@@ -10,6 +10,7 @@ import (
 
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/autoscale"
 )
 
 const (
@@ -23,6 +24,12 @@ func (r *Runner) running(ctx context.Context) state {
 	for {
 		d, desireChanged := r.desired.Peek()
 		workload, workloadChanged := r.Agent.State.Peek()
+		var order autoscale.Order
+		var orderChanged <-chan struct{}
+		scaler := r.switchScaler(ctx, d)
+		if scaler != nil {
+			order, orderChanged = scaler.Order.Peek()
+		}
 		switch {
 		case ctx.Err() != nil:
 			return r.crashed
@@ -32,13 +39,17 @@ func (r *Runner) running(ctx context.Context) state {
 			return r.stopping
 		case r.asked(d) && d.Outgoing.Cancel:
 			return r.sending(*d.Outgoing)
-		case r.resizer.Pending(d.Size, d.Revision):
+		case scaler != nil && r.resizer.Astray(order.Size):
+			r.steer(ctx, scaler, order)
+		case scaler == nil && r.resizer.Pending(d.Size, d.Revision):
 			r.resize(ctx, d)
 		case r.asked(d):
 			return r.sending(*d.Outgoing)
 		default:
+			r.fitCaches(r.resizer.Now.OnlineMemory)
 			select {
 			case <-desireChanged:
+			case <-orderChanged:
 			case <-workloadChanged:
 			case <-ctx.Done():
 			}
@@ -68,7 +79,7 @@ func (r *Runner) whileRunning(parent context.Context, interrupt func(desire) err
 
 func (r *Runner) resize(parent context.Context, d desire) {
 	ctx, cancel := r.whileRunning(parent, func(newer desire) error {
-		if newer.Size != d.Size || r.asked(newer) && newer.Outgoing.Cancel {
+		if newer.Size != d.Size || newer.Autoscaling != nil || r.asked(newer) && newer.Outgoing.Cancel {
 			return errors.New("something else must be done first")
 		}
 		return nil
@@ -76,12 +87,16 @@ func (r *Runner) resize(parent context.Context, d desire) {
 	defer cancel()
 	began, before := time.Now(), r.resizer.Now
 	r.resizer.To(ctx, d.Size, d.Revision)
-	switch now := r.resizer.Now; {
-	case ctx.Err() != nil:
-	case now.Failure != nil:
-		r.log.Warn("a resize fell short", zap.Error(now.Failure))
-	case now.CPU != before.CPU || now.OnlineMemory != before.OnlineMemory:
+	if now := r.resizer.Now; ctx.Err() == nil && (now.Failure != nil || now.CPU != before.CPU || now.OnlineMemory != before.OnlineMemory) {
+		r.logResize(began, now.Failure)
+	}
+}
+
+func (r *Runner) logResize(began time.Time, failure *runnerapi.Problem) {
+	if now := r.resizer.Now; failure == nil {
 		r.log.Info("resized", zap.Stringer("cpus", now.CPU), zap.Stringer("memory", now.OnlineMemory), zap.Duration("took", time.Since(began)))
+	} else {
+		r.log.Warn("a resize fell short", zap.Error(failure))
 	}
 }
 

@@ -32,6 +32,11 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 			QEMU: r.qemu, Request: request, BaseDigest: r.disk.BaseDigest(), Report: r.reportMigration,
 			Offer: migrate.Offer{Runtime: *o.Runtime, Resources: o.Resources, Workload: o.Workload, LogOffset: r.Agent.Logs.Offset()},
 		}
+		// QEMU resizes no machine that is being migrated.
+		scaler := r.scaler.Get()
+		if scaler != nil {
+			source.Offer.Scaling = new(scaler.Hold())
+		}
 		macs := r.qemu.Hardware.MACs
 		inFlight := network.Record(macs[len(macs)-1])
 		defer inFlight.Close()
@@ -54,6 +59,9 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 			return r.crashed
 		} else if err != nil {
 			return r.ended(runnerapi.Result{Reason: runnerapi.ReasonQEMUFailed, Message: "after a failed migration: " + err.Error()})
+		}
+		if scaler != nil {
+			scaler.Release()
 		}
 		setting, cancel := context.WithTimeout(parent, 5*time.Second)
 		defer cancel()

@@ -1,0 +1,164 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+const explainTimeout = 30 * time.Second
+
+func explainCommand(b Backend) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "explain NAME", Short: "Say why a VM has its size, and show its latest decisions", Args: oneName,
+		Example: "  bellows explain db\n  bellows explain db -o json",
+	}
+	output, last := outputFlag(cmd), cmd.Flags().Uint("last", 8, "how many decisions to show")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		vm, err := b.Get(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		if !vm.Status.Phase.Live() {
+			return notRunning(vm)
+		}
+		var e *runnerapi.Explanation
+		if vm.AutoscalingSettings() != nil {
+			if e, err = fetchExplanation(cmd.Context(), b.Runner(vm)); err != nil {
+				return fmt.Errorf("%w (`%s get %s` shows the last decision without asking the runner)", err, cmd.Root().DisplayName(), vm.Name)
+			}
+		}
+		if e != nil && (*output == "" || cmd.Flags().Changed("last")) {
+			e.Decisions = e.Decisions[len(e.Decisions)-int(min(*last, uint(len(e.Decisions)))):]
+		}
+		if *output != "" {
+			return output.print(cmd.OutOrStdout(), e)
+		}
+		return explain(cmd.OutOrStdout(), vm, e)
+	}
+	return cmd
+}
+
+func fetchExplanation(ctx context.Context, runner runnerapi.Dialer) (e *runnerapi.Explanation, err error) {
+	ctx, cancel := context.WithTimeout(ctx, explainTimeout)
+	defer cancel()
+	conn, err := runner.Dial(ctx, runnerapi.ExplainPath)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	err = conn.ReadJSON(&e)
+	return e, err
+}
+
+func explain(out io.Writer, vm *v1.VirtualMachine, e *runnerapi.Explanation) error {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	row := func(name, format string, args ...any) { fmt.Fprintf(table, name+"\t"+format+"\n", args...) }
+	if g := &vm.Spec.Guest; e == nil {
+		row("Autoscaling:", "off; the spec asks for %s and %s", countCPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+	} else {
+		reasons := func(r runnerapi.Reasons) {
+			row("  not larger:", "%s", r.NotLarger)
+			row("  not smaller:", "%s", r.NotSmaller)
+		}
+		row("CPUs:", "%s (from %s to %s)", e.Size.CPU, e.Settings.CPU.Min, e.Settings.CPU.Max)
+		if l := e.Load; l != nil {
+			row("  load:", "%s in use; tasks wait %s of the time", l.CPU, l.CPUWaiting)
+		}
+		reasons(e.CPU)
+		row("Memory:", "%s (from %s to %s; room for %s)", e.Size.Memory, e.Settings.Memory.Min, e.Settings.Memory.Max, e.Scaling.Granted.Memory)
+		if l := e.Load; l != nil {
+			row("  load:", "%s", memoryLoad(l))
+		}
+		if reasons(e.Memory); e.Caches != "" {
+			row("  caches:", "%s", e.Caches)
+		}
+	}
+	for _, kind := range []string{v1.ConditionResizePending, v1.ConditionResizeFailed} {
+		if c := meta.FindStatusCondition(vm.Status.Conditions, kind); c != nil {
+			row(kind+":", "%s", c.Message)
+		}
+	}
+	if err := table.Flush(); err != nil || e == nil {
+		return err
+	}
+	for _, d := range e.Decisions {
+		fmt.Fprintf(out, "\n%s ago: %s (%s)\n  %s\n  %s\n", duration.HumanDuration(e.Time.Sub(d.Decided)), sizeChange(d.From, d.To), d.Reason, d.Message, stages(d, e))
+	}
+	return nil
+}
+
+func memoryLoad(l *runnerapi.Load) string {
+	text := fmt.Sprintf("%dMi in use, %dMi of cache; the kernel's own memory is %s full", l.Memory/units.MiB, l.Cache/units.MiB, l.KernelMemory)
+	if l.Swapped > 0 {
+		text += fmt.Sprintf("; %dMi in swap", l.Swapped/units.MiB)
+	}
+	if l.MemoryStalled > 0 {
+		text += fmt.Sprintf("; stalled %s of the time", l.MemoryStalled)
+	}
+	if l.OOMKills > 0 {
+		text += fmt.Sprintf("; OOM kills: %d", l.OOMKills)
+	}
+	return text
+}
+
+func sizeChange(from, to runnerapi.Size) string {
+	var parts []string
+	if from.CPU != to.CPU {
+		parts = append(parts, fmt.Sprintf("CPUs %s -> %s", from.CPU, to.CPU))
+	}
+	if from.Memory != to.Memory {
+		parts = append(parts, fmt.Sprintf("memory %s -> %s", from.Memory, to.Memory))
+	}
+	if parts == nil {
+		return fmt.Sprintf("stay at %s and %s", countCPUs(v1.CPU(to.CPU)), to.Memory)
+	}
+	return strings.Join(parts, ", ")
+}
+
+// stages gives the time of each from the first, and how the decision ended.
+func stages(d runnerapi.Decision, e *runnerapi.Explanation) string {
+	var first time.Time
+	var parts []string
+	for i, at := range []time.Time{d.Signal, d.Decided, d.Granted, d.Plugged, d.Confirmed} {
+		name := [...]string{"signal", "decided", "granted", "plugged", "confirmed"}[i]
+		if !at.IsZero() && first.IsZero() {
+			first, parts = at, append(parts, name+" "+at.Local().Format("15:04:05.000"))
+		} else if !at.IsZero() {
+			parts = append(parts, fmt.Sprintf("%s +%.1fms", name, float64(at.Sub(first))/float64(time.Millisecond)))
+		}
+	}
+	switch {
+	case d.Failure != nil:
+		parts = append(parts, "failed: "+d.Failure.Message)
+	case !d.Confirmed.IsZero() || d.From == d.To:
+	case d.Number != e.Decisions[len(e.Decisions)-1].Number:
+		parts = append(parts, "overtaken by the next")
+	default:
+		parts = append(parts, "not yet confirmed")
+	}
+	return strings.Join(parts, ", ")
+}
+
+func lastDecision(d *v1.ScalingDecision) string {
+	size := func(s v1.Size) runnerapi.Size {
+		return runnerapi.Size{CPU: s.CPUs.Milli(), Memory: units.Bytes(s.Memory.Value())}
+	}
+	text := fmt.Sprintf("%s, %s ago: %s", sizeChange(size(d.From), size(d.To)), duration.HumanDuration(time.Since(d.Time.Time)), d.Message)
+	if d.Failure != "" {
+		text += "; failed: " + d.Failure
+	}
+	return text
+}

@@ -1,0 +1,184 @@
+// Package autoscale runs the policy for one VM: it feeds it signals and time, publishes the
+// size that it chooses, and keeps a record of its decisions.
+package autoscale
+
+import (
+	"context"
+	"iter"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/scaling"
+	"github.com/bellows-vm/bellows/proto/units"
+	"github.com/bellows-vm/bellows/runner/internal/guest"
+	"github.com/bellows-vm/bellows/runner/internal/policy"
+)
+
+// killTimeout bounds the wait for a guest that is thrashing.
+const killTimeout = 10 * time.Second
+
+// Saved is what travels with a migration.
+type Saved struct {
+	Policy    policy.State         `json:"policy"`
+	Decisions []runnerapi.Decision `json:"decisions"`
+}
+
+// Order is what to do with the VM.
+type Order struct {
+	Size runnerapi.Size
+	// ForKernel means that the memory that is added must be fit for the kernel's own data.
+	ForKernel bool
+}
+
+// Options are a scaler's ties to its runner.
+type Options struct {
+	Agent      *guest.Agent
+	BootMemory units.Bytes
+	// Wishes yields the settings and the grant, and again whenever they may have changed.
+	Wishes func(context.Context) iter.Seq2[scaling.Settings, *runnerapi.Grant]
+	// Report is told of every change.
+	Report func(runnerapi.Scaling)
+	Log    *zap.Logger
+}
+
+// Scaler chooses the size of one VM. It is safe for concurrent use.
+type Scaler struct {
+	// Order is for the runner to carry out, and then to call Resized.
+	Order latest.Value[Order]
+
+	Options
+	stop context.CancelFunc
+	// zero is when the policy's clock would have started, had it always run here.
+	zero time.Time
+
+	mu        sync.Mutex
+	ctx       context.Context
+	state     policy.State
+	settings  scaling.Settings
+	grant     *runnerapi.Grant
+	decisions record
+	reported  runnerapi.Scaling
+	timer     *time.Timer
+	held      bool
+}
+
+// Start goes on from a saved state, until ctx ends or Stop is called.
+func Start(ctx context.Context, o Options, from Saved, settings scaling.Settings, grant *runnerapi.Grant) *Scaler {
+	s := &Scaler{Options: o, zero: time.Now().Add(-from.Policy.Now), state: from.Policy, decisions: from.Decisions}
+	s.ctx, s.stop = context.WithCancel(ctx)
+	s.timer = time.AfterFunc(time.Hour, s.tick)
+	s.Order.Set(Order{Size: from.Policy.Target()})
+	s.configure(settings, grant)
+	go func() {
+		for settings, grant := range o.Wishes(s.ctx) {
+			s.configure(settings, grant)
+		}
+	}()
+	go o.Agent.Signals(s.ctx, func(signals guestapi.Signals) {
+		s.step(func(in *policy.Input) { in.Signals = &signals })
+	})
+	go func() {
+		for range o.Agent.State.Follow(s.ctx) {
+			s.tick()
+		}
+	}()
+	return s
+}
+
+// Stop returns once the scaler has reported for the last time.
+func (s *Scaler) Stop() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stop()
+	s.timer.Stop()
+}
+
+func (s *Scaler) configure(settings scaling.Settings, grant *runnerapi.Grant) {
+	s.step(func(*policy.Input) { s.settings, s.grant = settings, grant })
+}
+
+// Hold makes no more decisions until Release, and returns the state.
+func (s *Scaler) Hold() Saved {
+	s.tick()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held = true
+	return Saved{Policy: s.state, Decisions: s.decisions}
+}
+
+// Release follows a Hold, if the VM has stayed.
+func (s *Scaler) Release() {
+	s.step(func(*policy.Input) { s.held = false })
+}
+
+// Resized takes the outcome of an order. plugged is when QEMU had taken the change.
+func (s *Scaler) Resized(o Order, has runnerapi.Size, plugged time.Time, failure *runnerapi.Problem) {
+	s.step(func(in *policy.Input) {
+		in.Resized = &policy.Resized{Target: o.Size, Has: has}
+		s.decisions = s.decisions.resized(o.Size, plugged, time.Now(), failure)
+	})
+}
+
+// Explain says why the VM has its size.
+func (s *Scaler) Explain() runnerapi.Explanation {
+	s.tick()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := s.state.Explain(s.settings)
+	if e.Time, e.Decisions = time.Now(), s.decisions; s.held {
+		const why = "it is being migrated"
+		e.CPU, e.Memory = runnerapi.Reasons{NotLarger: why, NotSmaller: why}, runnerapi.Reasons{NotLarger: why, NotSmaller: why}
+	}
+	return e
+}
+
+func (s *Scaler) tick() { s.step(func(*policy.Input) {}) }
+
+// step runs the policy once, on what happened has noted under the lock.
+func (s *Scaler) step(happened func(*policy.Input)) {
+	began := time.Now()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var in policy.Input
+	if happened(&in); s.held || s.ctx.Err() != nil {
+		return
+	}
+	in.Now, in.Settings, in.BootMemory, in.Grant, in.Restarts = time.Since(s.zero), s.settings, s.BootMemory, s.grant, s.Agent.State.Get().Restarts
+	var out policy.Output
+	s.state, out = policy.Step(s.state, in)
+
+	if out.Decision != nil {
+		d := runnerapi.Decision{From: s.state.Has(), To: s.state.Wanted(), Reason: out.Decision.Reason, Message: out.Decision.Message, Decided: time.Now()}
+		if in.Signals != nil {
+			d.Signal = began
+		}
+		s.decisions = s.decisions.add(d)
+	}
+	scaling := s.state.Scaling()
+	s.decisions = s.decisions.granted(scaling.Granted, time.Now())
+	if order := (Order{Size: s.state.Target(), ForKernel: s.state.ForKernel()}); order != s.Order.Get() {
+		s.Order.Set(order)
+	}
+	if scaling.Latest = s.decisions.latest(); scaling != s.reported {
+		s.reported = scaling
+		s.Report(scaling)
+	}
+	if out.Kill {
+		go s.kill()
+	}
+	if s.timer.Stop(); out.Next > 0 {
+		s.timer.Reset(out.Next - in.Now)
+	}
+}
+
+func (s *Scaler) kill() {
+	ctx, cancel := context.WithTimeout(s.ctx, killTimeout)
+	defer cancel()
+	_, err := s.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpOOMKill})
+	s.Log.Warn("the guest thrashes at its maximum, so its OOM killer was called", zap.Error(err))
+}

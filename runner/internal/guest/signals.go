@@ -1,0 +1,53 @@
+package guest
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/wire"
+)
+
+const (
+	// maxSignals is several times what an agent sends. A flood then costs the runner one
+	// stream's buffer, and the parsing of this much every statePause.
+	maxSignals = 4 << 10
+	// refusedPause is for an agent that does not sample, or that breaks the protocol.
+	refusedPause = 10 * time.Second
+)
+
+// Signals calls heard with each of the guest's signals, over all sessions, until ctx ends.
+func (a *Agent) Signals(ctx context.Context, heard func(guestapi.Signals)) {
+	for {
+		pause := redialPause
+		if refused := a.followSignals(ctx, heard); refused {
+			pause = refusedPause
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (a *Agent) followSignals(ctx context.Context, heard func(guestapi.Signals)) (refused bool) {
+	stream, reply, err := a.Open(ctx, guestapi.Request{Op: guestapi.OpSignals})
+	if err != nil {
+		return reply.Error != nil
+	}
+	defer stream.Close()
+	defer context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Now()) })()
+	for ; ; time.Sleep(statePause) {
+		frame, err := wire.ReadFrame(stream)
+		if err != nil {
+			return false
+		}
+		var signals guestapi.Signals
+		if len(frame) > maxSignals || json.Unmarshal(frame, &signals) != nil {
+			return true
+		}
+		heard(signals)
+	}
+}

@@ -1,0 +1,145 @@
+package policy
+
+import (
+	"math"
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/scaling"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+const (
+	// margin keeps a load near a step's edge from moving the VM to and fro across it.
+	margin = 1.1
+	// lookAhead is how many times its recent rise an allocation is expected to go on.
+	lookAhead = 3
+	// heavyWaiting is a share of time.
+	heavyWaiting = 0.5
+	// What follows a shrink within these times is blamed on it.
+	cpuProbation    = 10 * time.Second
+	memoryProbation = 30 * time.Second
+	// A guest that thrashes for starvedAfter with next to nothing left will not recover.
+	starvedAfter  = 2 * time.Second
+	starvedMemory = 24 * units.MiB
+)
+
+// demand is what the load asks of one resource, in whole steps within the bounds.
+type demand[T scaling.Amount] struct {
+	// The VM grows to need, and does not shrink below keep.
+	need, keep T
+	// why explains need. It is called only for a change.
+	why func() *runnerapi.Problem
+}
+
+func (s *State) demands(set *scaling.Settings) (demand[units.MilliCPU], demand[units.Bytes]) {
+	cpu, memory := s.cpuDemand(set), s.memoryDemand(set)
+	if set.Together {
+		cpuAlone, memoryAlone := cpu, memory
+		cpu = matching(cpu, set.CPU, memoryAlone, set.Memory)
+		memory = matching(memory, set.Memory, cpuAlone, set.CPU)
+	}
+	cpu.need, cpu.keep = fit(cpu.need, set.CPU), fit(cpu.keep, set.CPU)
+	memory.need, memory.keep = fit(memory.need, set.Memory), fit(memory.keep, set.Memory)
+	return cpu, memory
+}
+
+func (s *State) cpuDemand(set *scaling.Settings) demand[units.MilliCPU] {
+	recent := s.Load.sustained()
+	use := max(recent.Use, s.Load.Smooth)
+	need := scale(units.CPU, max(recent.Want, use)/set.CPU.Target.Fraction())
+	return demand[units.MilliCPU]{need: need, keep: scale(need, margin), why: func() *runnerapi.Problem {
+		if recent.Want > use*margin {
+			return because("CPUPressure", "the workload uses %.2f CPUs, and waits for one %s of the time", use, percent(recent.Waiting))
+		}
+		return because("CPUUse", "the workload uses %.2f CPUs, and the target is %s", use, set.CPU.Target)
+	}}
+}
+
+func (s *State) memoryDemand(set *scaling.Settings) demand[units.Bytes] {
+	used, f, rise := s.Load.used(), s.Floors, s.Load.Rise
+	steady := scale(used, 1/set.Memory.Target.Fraction())
+	d := demand[units.Bytes]{need: steady, why: func() *runnerapi.Problem {
+		return because("MemoryUse", "the guest uses %s, and the target is %s", about(used), set.Memory.Target)
+	}}
+	raise := func(need units.Bytes, why func() *runnerapi.Problem) {
+		if need > d.need {
+			d.need, d.why = need, why
+		}
+	}
+	raise(used+lookAhead*rise, func() *runnerapi.Problem {
+		return because("MemoryRising", "the guest uses %s, of which it has just allocated %s", about(used), about(rise))
+	})
+	if s.Load.Smooth >= idleCPU {
+		raise(f.Cache, func() *runnerapi.Problem {
+			return because("WorkingSet", "the workload reads files again that no longer fit in memory")
+		})
+	}
+	raise(f.Kernel, func() *runnerapi.Problem {
+		return because("KernelMemory", "the memory that can hold the kernel's own data is %s full", s.Load.kernelFull())
+	})
+	if s.Now < f.KilledUntil {
+		raise(f.Killed, func() *runnerapi.Problem {
+			return because("OOMKill", "the guest ran out of memory and killed a process")
+		})
+	}
+	d.keep = max(d.need, scale(steady, margin), f.KernelKept)
+	return d
+}
+
+// matching raises a demand to as many steps as another has. One that its minimum meets has none.
+func matching[T, O scaling.Amount](d demand[T], r scaling.Resource[T], other demand[O], of scaling.Resource[O]) demand[T] {
+	steps := func(amount O) T {
+		if amount <= of.Min {
+			return 0
+		}
+		return T((min(amount, of.Max) + of.Step - 1) / of.Step)
+	}
+	if need := steps(other.need) * r.Step; need > d.need {
+		d.need, d.why = need, other.why
+	}
+	d.keep = max(d.keep, steps(other.keep)*r.Step)
+	return d
+}
+
+// harm says, for each resource, what would have been the fault of a recent shrink.
+func (s *State) harm(killed, restarted, refaulting bool) (cpu, memory string) {
+	switch {
+	case !s.Memory.onProbation(s.Now, memoryProbation):
+	case killed:
+		memory = "the guest ran out of memory"
+	case restarted:
+		memory = "the workload was restarted"
+	case refaulting:
+		memory = "the workload's files no longer fitted"
+	case s.Memory.Has == s.Memory.Target && s.Load.stalledFor(s.Memory.Shrunk.At) >= time.Second:
+		memory = "the workload stalled on memory"
+	}
+	switch recent := s.Load.sustained(); {
+	case !s.CPU.onProbation(s.Now, cpuProbation):
+	case restarted:
+		cpu = "the workload was restarted"
+	case recent.Want > recent.Use && recent.Waiting >= heavyWaiting:
+		cpu = "the workload queued for CPU"
+	}
+	return cpu, memory
+}
+
+// starved reports whether a guest that can get no more memory is thrashing in the last of
+// it. Its kernel would kill a process in the end, but can take minutes to.
+func (s *State) starved(set *scaling.Settings) bool {
+	has := s.Memory.Has
+	return has >= set.Memory.Max && s.Memory.Target == has && s.Load.Memory.Available < starvedMemory+has/100 && s.Load.stalledFor(0) >= starvedAfter
+}
+
+// fit returns the least size that has so much, or else the most.
+func fit[T scaling.Amount](amount T, r scaling.Resource[T]) T {
+	if amount <= r.Min {
+		return r.Min
+	}
+	return min((amount+r.Step-1)/r.Step*r.Step, r.Max)
+}
+
+func scale[T scaling.Amount](amount T, factor float64) T {
+	return T(math.Round(float64(amount) * factor))
+}

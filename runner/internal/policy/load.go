@@ -1,0 +1,134 @@
+package policy
+
+import (
+	"math"
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+const (
+	// silence is how old signals may be and still count.
+	silence = 3 * guestapi.IdleInterval
+	// Each of these is the time in which something fades to 1/e.
+	riseFade    = 500 * time.Millisecond
+	otherFade   = 200 * time.Millisecond
+	cpuFade     = 3 * time.Second
+	missingFade = 15 * time.Second
+
+	// saturated is the share of its vCPUs from which a guest would use more if it could.
+	saturated = 0.85
+	// heavyStall is a share of time.
+	heavyStall = 0.25
+	// descriptorRatio is the size of a page over that of the kernel's record of it.
+	descriptorRatio = 64
+	// mostBytes is beyond any machine, and keeps sums of a guest's claims from overflowing.
+	mostBytes = 64 * units.TiB
+)
+
+// load is the digest of a guest's signals. It has a fixed size, whatever the guest sends.
+type load struct {
+	Heard   bool          `json:"heard"`
+	HeardAt time.Duration `json:"heardAt"`
+	// Memory and Activity are the latest samples.
+	Memory   guestapi.MemoryUse `json:"memory"`
+	Activity guestapi.Activity  `json:"activity"`
+
+	// Rise is the recent growth of the workload's own memory. It is the size of a sudden
+	// allocation so far, and for a steady one the rate times riseFade.
+	Rise units.Bytes `json:"rise"`
+	// Other is what else is not available. It follows OtherNow up slowly, since the kernel
+	// takes many free pages away for a moment when it reports them to the host.
+	Other    units.Bytes `json:"other"`
+	OtherNow units.Bytes `json:"otherNow"`
+	// Missing is what was lately read in again while other pages were evicted.
+	Missing units.Bytes `json:"missing"`
+
+	// Recent is the last intervals, and Smooth the average of their Use, in cores.
+	Recent [3]interval `json:"recent"`
+	Smooth float64     `json:"smooth"`
+	// Stalled is a share of the last interval. It has been light at StalledSince, and not since.
+	Stalled      float64       `json:"stalled"`
+	StalledSince time.Duration `json:"stalledSince"`
+}
+
+// interval is the CPU between two samples.
+type interval struct {
+	// Use and Want are in cores. They differ in a guest that is saturated.
+	Use  float64 `json:"use"`
+	Want float64 `json:"want"`
+	// Waiting is a share of time.
+	Waiting float64 `json:"waiting"`
+}
+
+func (l *load) fresh(now time.Duration) bool { return l.Heard && now < l.HeardAt+silence }
+
+func (l *load) add(now time.Duration, s guestapi.Signals, boot units.Bytes, vcpus int) {
+	m, a := s.Memory, s.Activity
+	for _, b := range []*units.Bytes{&m.HotplugMemory, &m.Available, &m.Anonymous, &m.Cache, &m.Swapped, &a.KernelTotal, &a.KernelAvailable} {
+		*b = min(max(*b, 0), mostBytes)
+	}
+	a.OOMKills = max(a.OOMKills, 0)
+	// The records of hot-plugged pages go with them, so they are no reason to stay large.
+	other := max(boot+m.HotplugMemory-m.HotplugMemory/descriptorRatio-m.Available-m.Anonymous, 0)
+	if !l.fresh(now) {
+		*l = load{Memory: m, Activity: a, Other: other, OtherNow: other, StalledSince: now}
+	}
+	elapsed := between(l.Memory.At, m.At)
+	l.Rise = min(max(fade(l.Rise, elapsed, riseFade)+m.Anonymous+m.Swapped-l.Memory.Anonymous-l.Memory.Swapped, 0), mostBytes)
+	l.Other = min(l.OtherNow+fade(l.Other-l.OtherNow, elapsed, otherFade), other)
+	l.Heard, l.HeardAt, l.Memory, l.OtherNow = true, now, m, other
+
+	// Over a shorter time, rates are mostly noise. A clock that runs backwards starts anew.
+	if elapsed := between(l.Activity.At, a.At); elapsed >= guestapi.BusyInterval/2 {
+		l.addActivity(now, a, elapsed, vcpus)
+		l.Activity = a
+	} else if a.At < l.Activity.At {
+		l.Activity = a
+	}
+	l.Activity.OOMKills, l.Activity.KernelTotal, l.Activity.KernelAvailable = a.OOMKills, a.KernelTotal, min(a.KernelAvailable, a.KernelTotal)
+}
+
+func (l *load) addActivity(now time.Duration, a guestapi.Activity, elapsed time.Duration, vcpus int) {
+	was := l.Activity
+	share := func(from, to units.Micros) float64 { return between(from, to).Seconds() / elapsed.Seconds() }
+	use := min(share(was.CPUUsed, a.CPUUsed)+share(was.CPUThrottled, a.CPUThrottled), float64(vcpus))
+	i := interval{Use: use, Want: use, Waiting: min(share(was.CPUWaited, a.CPUWaited), 1)}
+	if use >= saturated*float64(vcpus) {
+		i.Want *= 1 + i.Waiting
+	}
+	l.Recent = [...]interval{l.Recent[1], l.Recent[2], i}
+	l.Smooth = i.Use + fade(l.Smooth-i.Use, elapsed, cpuFade)
+
+	if l.Stalled = min(share(was.MemoryStalled, a.MemoryStalled), 1); l.Stalled < heavyStall {
+		l.StalledSince = now
+	}
+	// Refaults that fill free memory are a cache that is warming up.
+	missing := min(a.Refaulted-was.Refaulted, a.Evicted-was.Evicted, mostBytes)
+	l.Missing = min(fade(l.Missing, elapsed, missingFade)+max(missing, 0), mostBytes)
+}
+
+// used is the memory that the guest cannot do without.
+func (l *load) used() units.Bytes { return l.Memory.Anonymous + l.Memory.Swapped + l.Other }
+
+// sustained is what all the recent intervals have reached, so a spike counts for nothing.
+func (l *load) sustained() interval {
+	a, b, c := l.Recent[0], l.Recent[1], l.Recent[2]
+	return interval{Use: min(a.Use, b.Use, c.Use), Want: min(a.Want, b.Want, c.Want), Waiting: min(a.Waiting, b.Waiting, c.Waiting)}
+}
+
+// stalledFor returns for how long, not counting the time before since, the workload has stalled heavily.
+func (l *load) stalledFor(since time.Duration) time.Duration {
+	return l.HeardAt - max(l.StalledSince, since)
+}
+
+// between is never negative, and never more than a guest that is heard from could have taken.
+func between(from, to units.Micros) time.Duration {
+	const most = 1000 * silence
+	return min(max(to-from, 0), units.ToMicros(most)).Duration()
+}
+
+func fade[T units.Bytes | float64](value T, elapsed, constant time.Duration) T {
+	return T(float64(value) * math.Exp(-elapsed.Seconds()/constant.Seconds()))
+}

@@ -1,0 +1,160 @@
+// Package policy decides the size of a VM that scales itself. It is a pure function of
+// state and time: signals are digested into a load, the load makes a demand on each resource,
+// a track per resource turns demand into a goal, and the grant limits that to a target.
+package policy
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/scaling"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// State is all that the policy remembers. It travels with a migration as JSON, so a field
+// keeps its name and meaning, and a new one must work from its zero value.
+type State struct {
+	// Now is on the policy's own clock, which starts at zero and is the same on every host.
+	Now      time.Duration         `json:"now"`
+	Load     load                  `json:"load"`
+	CPU      track[units.MilliCPU] `json:"cpu"`
+	Memory   track[units.Bytes]    `json:"memory"`
+	Floors   floors                `json:"floors"`
+	Restarts int                   `json:"restarts"`
+	// Boosting is true from boot until the start-up boost has expired.
+	Boosting bool `json:"boosting"`
+	// Room is a matter between one runner and its driver, so it starts anew on arrival.
+	Room room `json:"-"`
+}
+
+// Input is what is so now, and what has happened since the last step.
+type Input struct {
+	Now      time.Duration
+	Settings scaling.Settings
+	// BootMemory is the part of the VM's memory that was not hot-plugged.
+	BootMemory units.Bytes
+	// Grant is nil if there is room up to the bounds.
+	Grant *runnerapi.Grant
+	// Restarts is how often the workload has been started again.
+	Restarts int
+	// Signals, unless nil, have just arrived.
+	Signals *guestapi.Signals
+	// Resized, unless nil, has just ended.
+	Resized *Resized
+}
+
+// Resized is the end of an attempt to reach a target. A resource that the VM has another
+// amount of has failed.
+type Resized struct{ Target, Has runnerapi.Size }
+
+// Output is what to do after a step, besides following the State's Target.
+type Output struct {
+	// Decision, unless nil, says why Wanted has changed or is being tried again.
+	Decision *runnerapi.Problem
+	// Kill asks for the guest's OOM killer.
+	Kill bool
+	// Next is when to step again, if nothing happens before. Zero is never.
+	Next time.Duration
+}
+
+// New returns the state of a VM of that size. One that has just booted gets the boost.
+func New(size runnerapi.Size, restarts int, booted bool) State {
+	return State{CPU: newTrack(size.CPU), Memory: newTrack(size.Memory), Restarts: restarts, Boosting: booted}
+}
+
+// Has is the size that the guest last confirmed.
+func (s State) Has() runnerapi.Size { return runnerapi.Size{CPU: s.CPU.Has, Memory: s.Memory.Has} }
+
+// Wanted is the size that the VM would be given if there were room.
+func (s State) Wanted() runnerapi.Size {
+	return runnerapi.Size{CPU: s.CPU.Wanted, Memory: s.Memory.Wanted}
+}
+
+// Target is the size to give the VM now.
+func (s State) Target() runnerapi.Size {
+	return runnerapi.Size{CPU: s.CPU.Target, Memory: s.Memory.Target}
+}
+
+// ForKernel reports whether the memory that Target adds must be fit for the kernel's own data.
+func (s State) ForKernel() bool {
+	return s.Memory.Target > s.Memory.Has && s.Floors.Kernel > s.Memory.Has
+}
+
+// Step returns the next state. It leaves the one that it is given as it is.
+func Step(s State, in Input) (State, Output) {
+	set, before := &in.Settings, s
+	s.Now = max(s.Now, in.Now)
+	if r := in.Resized; r != nil {
+		s.CPU.resized(s.Now, r.Target.CPU, r.Has.CPU)
+		s.Memory.resized(s.Now, r.Target.Memory, r.Has.Memory)
+	}
+	if in.Signals != nil {
+		s.Load.add(s.Now, *in.Signals, in.BootMemory, s.CPU.Has.VCPUs())
+	}
+	restarted := in.Restarts > s.Restarts
+	s.Restarts = in.Restarts
+	killed := before.Load.Heard && s.Load.Activity.OOMKills > before.Load.Activity.OOMKills
+	refaulting := s.Floors.update(&s, set, in.BootMemory, killed)
+
+	cpuHarm, memoryHarm := s.harm(killed, restarted, refaulting)
+	if set.Together && cpuHarm+memoryHarm != "" {
+		cpuHarm, memoryHarm = cmp.Or(cpuHarm, memoryHarm), cmp.Or(memoryHarm, cpuHarm)
+	}
+	cpu, memory := s.demands(set)
+	heard := s.Load.fresh(s.Now)
+	cpuCause := s.CPU.follow(s.Now, set.CPU, cpu, heard, cpuHarm)
+	memoryCause := s.Memory.follow(s.Now, set.Memory, memory, heard, memoryHarm)
+	s.Floors.Cache = min(s.Floors.Cache, s.Memory.Goal)
+
+	s.CPU.Wanted, s.Memory.Wanted = s.CPU.Goal, s.Memory.Goal
+	cpuCause = s.boost(set, before.CPU.Wanted, cpuCause)
+	s.Room.settle(&s, set, in.Grant, runnerapi.Size{CPU: cpu.need, Memory: memory.need}, heard)
+	cpuRetry, memoryRetry := s.CPU.aim(s.Now, s.Room.Granted.CPU), s.Memory.aim(s.Now, s.Room.Granted.Memory)
+
+	out := Output{Kill: heard && s.starved(set)}
+	if out.Kill {
+		s.Load.StalledSince = s.Now
+	}
+	out.Decision = join(
+		s.Memory.news(before.Memory.Wanted, memoryCause, memoryRetry),
+		s.CPU.news(before.CPU.Wanted, cpuCause, cpuRetry),
+	)
+	out.Next = s.next(set)
+	return s, out
+}
+
+// boost raises the CPU that is wanted, and returns the cause of any change in that.
+func (s *State) boost(set *scaling.Settings, wanted units.MilliCPU, cause *runnerapi.Problem) *runnerapi.Problem {
+	was, lasts := s.Boosting, set.Boost.Duration.Duration()
+	s.Boosting = was && s.Now < lasts
+	switch boost := min(set.Boost.CPU, set.CPU.Max); {
+	case s.Boosting && boost > s.CPU.Goal:
+		s.CPU.Wanted = boost
+		return because("StartupBoost", "the VM has extra CPU for its first %s", lasts)
+	case was && s.CPU.Wanted < wanted:
+		return because("BoostExpired", "the start-up boost is over")
+	default:
+		return cause
+	}
+}
+
+// next returns the first time at which a step could differ with no new input.
+func (s *State) next(set *scaling.Settings) (next time.Duration) {
+	times := []time.Duration{s.CPU.Retry.At, s.Memory.Retry.At}
+	if s.Boosting {
+		times = append(times, set.Boost.Duration.Duration())
+	}
+	if s.Load.fresh(s.Now) {
+		cpu, _ := s.CPU.shrinksAt(set.CPU)
+		memory, _ := s.Memory.shrinksAt(set.Memory)
+		times = append(times, cpu, memory, s.Load.HeardAt+silence, s.Floors.KilledUntil, s.Room.ShortSince+pressingAfter)
+	}
+	for _, t := range times {
+		if t > s.Now && (next == 0 || t < next) {
+			next = t
+		}
+	}
+	return next
+}

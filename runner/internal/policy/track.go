@@ -1,0 +1,170 @@
+package policy
+
+import (
+	"slices"
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/scaling"
+)
+
+const (
+	maxCoolDown = time.Hour
+	// Growth that fails is tried again soon. A guest that refuses to shrink is left alone longer.
+	firstGrowthRetry, lastGrowthRetry = 250 * time.Millisecond, 30 * time.Second
+	firstShrinkRetry, lastShrinkRetry = 5 * time.Second, 5 * time.Minute
+	// shrinksPerWindow spaces out the shrinks that follow a load on its way down.
+	shrinksPerWindow = 4
+)
+
+// track is the state of one resource.
+type track[T scaling.Amount] struct {
+	// Goal is what the load calls for, and Wanted adds any boost. Target is as much of that
+	// as may be tried now. Has is what the guest confirmed, and Reach the most that it may
+	// have been given since.
+	Goal   T `json:"goal"`
+	Wanted T `json:"wanted"`
+	Target T `json:"target"`
+	Has    T `json:"has"`
+	Reach  T `json:"reach"`
+
+	// Peaks holds each level of demand in the window that no later one has reached, highest first.
+	Peaks []peak[T] `json:"peaks"`
+	// KnownSince is the time from which Peaks has no gaps.
+	KnownSince time.Duration `json:"knownSince"`
+	Shrunk     shrink[T]     `json:"shrunk"`
+	// CoolDown is the wait after a shrink is undone. It ends at CoolUntil.
+	CoolDown  time.Duration `json:"coolDown"`
+	CoolUntil time.Duration `json:"coolUntil"`
+	Retry     retry         `json:"retry"`
+}
+
+type peak[T scaling.Amount] struct {
+	Level T             `json:"level"`
+	Until time.Duration `json:"until"`
+}
+
+// shrink is the latest one. From is zero once it has been undone.
+type shrink[T scaling.Amount] struct {
+	From T             `json:"from"`
+	At   time.Duration `json:"at"`
+}
+
+// retry holds back, until At, changes in the direction in which one has failed.
+type retry struct {
+	Growing bool          `json:"growing"`
+	Delay   time.Duration `json:"delay"`
+	At      time.Duration `json:"at"`
+}
+
+func newTrack[T scaling.Amount](has T) track[T] {
+	return track[T]{Goal: has, Wanted: has, Target: has, Has: has, Reach: has}
+}
+
+func (t *track[T]) resized(now time.Duration, target, has T) {
+	was := t.Has
+	t.Has = min(has, t.Reach)
+	t.Reach = max(t.Has, t.Target)
+	if t.Has < was && t.Shrunk.From >= was {
+		t.Shrunk.At = now
+	}
+	growing := target > t.Has
+	switch first, last := firstShrinkRetry, lastShrinkRetry; {
+	case target != t.Has:
+		if growing {
+			first, last = firstGrowthRetry, lastGrowthRetry
+		}
+		if t.Retry.Growing != growing {
+			t.Retry.Delay = 0
+		}
+		delay := min(max(2*t.Retry.Delay, first), last)
+		t.Retry = retry{Growing: growing, Delay: delay, At: now + delay}
+	case t.Has != was:
+		t.Retry = retry{}
+	}
+}
+
+func (t *track[T]) onProbation(now, probation time.Duration) bool {
+	return t.Shrunk.From > t.Goal && now < t.Shrunk.At+probation
+}
+
+// follow moves the goal, and returns why if it has.
+func (t *track[T]) follow(now time.Duration, r scaling.Resource[T], d demand[T], heard bool, harm string) (cause *runnerapi.Problem) {
+	window := r.ShrinkAfter.Duration()
+	if goal := min(max(t.Goal, r.Min), r.Max); goal != t.Goal {
+		t.Goal, cause = goal, because("Bounds", "the bounds are %s to %s", r.Min, r.Max)
+	}
+	if from := min(t.Shrunk.From, r.Max); harm != "" && from > t.Goal && now < t.Shrunk.At+memoryProbation {
+		t.CoolDown = min(2*max(t.CoolDown, window), max(maxCoolDown, window))
+		t.Goal, t.Shrunk.From, t.CoolUntil = from, 0, now+t.CoolDown
+		cause = because("ShrinkUndone", "%s soon after a shrink; the next waits for %s", harm, t.CoolDown)
+	}
+	if !heard {
+		t.Peaks, t.KnownSince = nil, now
+		return cause
+	}
+	t.note(now, window, d.keep)
+	if d.need > t.Goal {
+		if t.Goal = d.need; cause == nil || t.CoolUntil != now+t.CoolDown {
+			cause = d.why()
+		}
+	} else if at, due := t.shrinksAt(r); due && now >= at {
+		if t.Shrunk.From != 0 && now >= t.Shrunk.At+t.CoolDown {
+			t.CoolDown /= 2
+		}
+		t.Shrunk, t.Goal = shrink[T]{From: t.Goal, At: now}, max(t.Peaks[0].Level, r.Min)
+		cause = because("LowDemand", "%s has been enough for %s", t.Goal, window)
+	}
+	return cause
+}
+
+func (t *track[T]) note(now, window time.Duration, level T) {
+	peaks := slices.Clone(t.Peaks)
+	if n := len(peaks); n > 0 {
+		// What was last heard has held until now.
+		peaks[n-1].Until = now
+	} else {
+		t.KnownSince = now
+	}
+	peaks = slices.DeleteFunc(peaks, func(p peak[T]) bool { return p.Level <= level || p.Until+window <= now })
+	t.Peaks = append(peaks, peak[T]{level, now})
+}
+
+// shrinksAt returns when the goal will fall, and false if it will not at the present demand.
+func (t *track[T]) shrinksAt(r scaling.Resource[T]) (time.Duration, bool) {
+	if len(t.Peaks) == 0 || t.Peaks[len(t.Peaks)-1].Level >= t.Goal {
+		return 0, false
+	}
+	window := r.ShrinkAfter.Duration()
+	at := max(t.KnownSince+window, t.Shrunk.At+window/shrinksPerWindow, t.CoolUntil)
+	for _, p := range t.Peaks {
+		if p.Level >= t.Goal {
+			at = max(at, p.Until+window)
+		}
+	}
+	return at, true
+}
+
+// aim sets the target, and reports whether that is another attempt at what has failed.
+func (t *track[T]) aim(now time.Duration, granted T) (retried bool) {
+	was := t.Target
+	t.Target = min(t.Wanted, granted)
+	failedBefore := t.Retry.Delay > 0 && t.Target != t.Has && t.Target > t.Has == t.Retry.Growing
+	if failedBefore && now < t.Retry.At {
+		t.Target = t.Has
+	}
+	t.Reach = max(t.Reach, t.Target)
+	return failedBefore && t.Target != was && was == t.Has
+}
+
+// news returns what there is to say of a step.
+func (t *track[T]) news(wanted T, cause *runnerapi.Problem, retried bool) *runnerapi.Problem {
+	switch {
+	case t.Wanted != wanted && cause != nil:
+		return cause
+	case retried:
+		return because("Retry", "the last attempt at %s fell short", t.Wanted)
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,109 @@
+package vm
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/scaling"
+	"github.com/bellows-vm/bellows/runner/internal/autoscale"
+	"github.com/bellows-vm/bellows/runner/internal/policy"
+	"github.com/bellows-vm/bellows/runner/internal/resize"
+)
+
+// askTimeout bounds a request that a resize can do without.
+const askTimeout = time.Second
+
+// bootSize is the size that a VM starts with.
+func bootSize(d runnerapi.Desired, m runnerapi.Machine) runnerapi.Size {
+	size := d.Size
+	if s := d.Autoscaling; s != nil {
+		size = size.Max(runnerapi.Size{CPU: s.CPU.Min, Memory: s.Memory.Min}).Min(runnerapi.Size{CPU: s.CPU.Max, Memory: s.Memory.Max})
+		if d.Grant != nil {
+			size = size.Min(d.Grant.Size.Max(d.Size))
+		}
+	}
+	return resize.Clamp(size, m)
+}
+
+// switchScaler starts or stops the scaler as d says. It returns nil if there is none.
+func (r *Runner) switchScaler(ctx context.Context, d desire) *autoscale.Scaler {
+	scaler, from, booted := r.scaler.Get(), r.arrivedWith, r.justBooted
+	r.arrivedWith, r.justBooted = nil, false
+	if d.Autoscaling == nil {
+		if scaler != nil {
+			scaler.Stop()
+			r.scaler.Set(nil)
+			r.Observed.Update(func(o *runnerapi.Observed) { o.Scaling = nil })
+		}
+		return nil
+	}
+	if r.resizer.Acknowledge(ctx, d.Revision); scaler != nil {
+		return scaler
+	}
+	if from == nil {
+		from = &autoscale.Saved{Policy: policy.New(r.resizer.Now.Requested, r.Agent.State.Get().Restarts, booted)}
+	}
+	options := autoscale.Options{Agent: r.Agent, BootMemory: r.machine.Min.Memory, Wishes: r.wishes, Log: r.log, Report: func(s runnerapi.Scaling) {
+		r.Observed.Update(func(o *runnerapi.Observed) { o.Scaling = &s })
+	}}
+	scaler = autoscale.Start(ctx, options, *from, *d.Autoscaling, d.Grant)
+	r.scaler.Set(scaler)
+	return scaler
+}
+
+func (r *Runner) wishes(ctx context.Context) iter.Seq2[scaling.Settings, *runnerapi.Grant] {
+	return func(yield func(scaling.Settings, *runnerapi.Grant) bool) {
+		for d := range r.desired.Follow(ctx) {
+			if d.Autoscaling != nil && !yield(*d.Autoscaling, d.Grant) {
+				return
+			}
+		}
+	}
+}
+
+// steer carries out an order of the scaler's, unless something overtakes it.
+func (r *Runner) steer(parent context.Context, scaler *autoscale.Scaler, order autoscale.Order) {
+	ctx, cancel := r.whileRunning(parent, func(d desire) error {
+		if d.Autoscaling == nil || r.asked(d) && d.Outgoing.Cancel {
+			return errors.New("something else must be done first")
+		}
+		return nil
+	})
+	defer cancel()
+	go func() {
+		_, _ = scaler.Order.Await(ctx, func(o autoscale.Order) bool { return o != order })
+		cancel()
+	}()
+
+	if order.Size.Memory < r.resizer.Now.Requested.Memory {
+		r.shrinkCaches(ctx, order.Size.Memory)
+	}
+	if order.ForKernel {
+		asking, cancel := context.WithTimeout(ctx, askTimeout)
+		defer cancel()
+		if stream, _, err := r.Agent.Open(asking, guestapi.Request{Op: guestapi.OpKernelMemory}); err == nil {
+			defer stream.Close()
+		}
+	}
+	began, outcome := time.Now(), r.resizer.Steer(ctx, order.Size)
+	if r.resizer.Now.Resizing {
+		return
+	}
+	scaler.Resized(order, r.resizer.Now.Requested, outcome.Plugged, outcome.Failure)
+	r.logResize(began, outcome.Failure)
+}
+
+// Explain returns nil if the VM does not scale itself.
+func (r *Runner) Explain(ctx context.Context) *runnerapi.Explanation {
+	scaler := r.scaler.Get()
+	if scaler == nil {
+		return nil
+	}
+	e := scaler.Explain()
+	e.Caches = r.askCaches(ctx, 0)
+	return &e
+}
