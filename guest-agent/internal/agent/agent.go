@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/bellows-vm/bellows/guest-agent/internal/cgroup"
 	"github.com/bellows-vm/bellows/guest-agent/internal/hotplug"
 	"github.com/bellows-vm/bellows/guest-agent/internal/logring"
 	"github.com/bellows-vm/bellows/guest-agent/internal/process"
@@ -32,6 +33,8 @@ type agent struct {
 	stop     chan time.Duration
 	// hangUps has a context.CancelFunc for each command that runs, by its ID.
 	hangUps sync.Map
+	// streams numbers the requests in the order of their sending, which goroutines do not keep.
+	streams atomic.Uint64
 
 	booting, starting once
 }
@@ -108,6 +111,12 @@ func (a *agent) start() error {
 			return err
 		}
 		go offerConsole(w)
+		// Any earlier, this would hold up the workload's start.
+		go func() {
+			if err := cgroup.ProtectAgent(); err != nil {
+				log.Print(err)
+			}
+		}()
 		go func() {
 			w.Supervise(run, a.stop)
 			a.finish()

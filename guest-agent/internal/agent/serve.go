@@ -27,10 +27,11 @@ func (a *agent) serve(session io.ReadWriteCloser) {
 		if err != nil {
 			return
 		}
+		order := a.streams.Add(1)
 		go func() {
 			defer stream.Close()
 			if request, err := wire.Read[guestapi.Request](stream); err == nil {
-				a.handle(ctx, stream, request)
+				a.handle(ctx, stream, order, request)
 			}
 		}()
 	}
@@ -38,7 +39,7 @@ func (a *agent) serve(session io.ReadWriteCloser) {
 
 // handle ignores errors in writing: they mean that the session is over, and the next one
 // asks again.
-func (a *agent) handle(ctx context.Context, stream io.ReadWriter, r guestapi.Request) {
+func (a *agent) handle(ctx context.Context, stream io.ReadWriter, order uint64, r guestapi.Request) {
 	var (
 		reply guestapi.Reply
 		err   error
@@ -57,9 +58,15 @@ func (a *agent) handle(ctx context.Context, stream io.ReadWriter, r guestapi.Req
 		err = a.start()
 	case r.Op == guestapi.OpSize && r.Size != nil && r.Size.VCPUs > 0:
 		reply.Size = new(guestapi.Size)
-		*reply.Size, err = a.resources.Match(*r.Size, r.Wait.Duration())
+		*reply.Size, err = a.resources.Match(order, *r.Size, r.Wait.Duration())
 	case r.Op == guestapi.OpNeeded:
-		reply.Needed, err = a.resources.Needed()
+		reply.Needed, err = a.needed(ctx, stream, r.Size)
+	case r.Op == guestapi.OpSignals:
+		then, err = a.openSignals(ctx, stream)
+	case r.Op == guestapi.OpKernelMemory:
+		then, err = a.plugForKernel(ctx, stream)
+	case r.Op == guestapi.OpOOMKill:
+		err = system.OOMKill()
 	case r.Op == guestapi.OpLogs:
 		then = func() { a.sendLogs(ctx, stream, r.LogOffset) }
 	case r.Op == guestapi.OpExec && r.Exec != nil:

@@ -3,107 +3,70 @@
 package hotplug
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/bellows-vm/bellows/guest-agent/internal/procfs"
+	"github.com/bellows-vm/bellows/internal/latest"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-const (
-	cpuDir       = "/sys/devices/system/cpu"
-	pollInterval = 4 * time.Millisecond
-)
+const pollInterval = 4 * time.Millisecond
 
 // Resources are the guest's vCPUs and memory.
 type Resources struct {
 	bootMemory units.Bytes
-	changing   sync.Mutex
+	cpus       cpuDir
+	ratio      movableRatio
+	syncing    atomic.Bool
+
+	// newest is the highest order that Match has been given.
+	newest   latest.Value[uint64]
+	changing sync.Mutex
 }
 
 // New must be called before any memory is plugged: the runner plugs none until the agent answers.
-func New() *Resources { return &Resources{bootMemory: totalMemory()} }
+func New() *Resources {
+	return &Resources{bootMemory: totalMemory(), cpus: "/sys/devices/system/cpu", ratio: movableRatio{path: movableRatioFile}}
+}
+
+// BootMemory is the kernel's total before any memory was plugged.
+func (r *Resources) BootMemory() units.Bytes { return r.bootMemory }
 
 // Match turns vCPUs on or off to match want, and waits for its memory. It returns what is
-// online when that is reached, or when the time is up.
-func (r *Resources) Match(want guestapi.Size, wait time.Duration) (guestapi.Size, error) {
-	r.changing.Lock()
-	defer r.changing.Unlock()
+// online when that is reached, when the time is up, or when a call with a higher order has
+// been made. From then on it changes nothing.
+func (r *Resources) Match(order uint64, want guestapi.Size, wait time.Duration) (guestapi.Size, error) {
+	r.newest.Update(func(newest *uint64) { *newest = max(*newest, order) })
 	var got guestapi.Size
 	var err error
 	for start := time.Now(); ; time.Sleep(pollInterval) {
+		superseded := r.newest.Get() != order
 		// Looking takes CPU from the kernel's work on memory, so only what is left is looked at.
-		if got.VCPUs != want.VCPUs {
-			got.VCPUs, err = setOnlineCPUs(want.VCPUs)
+		if got.VCPUs != want.VCPUs || superseded {
+			got.VCPUs, err = r.matchCPUs(order, want.VCPUs)
 		}
-		if got.HotplugMemory = totalMemory() - r.bootMemory; got == want || time.Since(start) >= wait {
+		if got.HotplugMemory = totalMemory() - r.bootMemory; got == want || superseded || time.Since(start) >= wait {
 			return got, err
 		}
 	}
 }
 
-// setOnlineCPUs makes vCPUs 0 to want-1 the online ones, as far as they exist, and returns
-// how many are online.
-func setOnlineCPUs(want int) (int, error) {
-	online, err := onlineCPUs()
-	if err != nil {
-		return 0, err
+// matchCPUs returns how many vCPUs are online afterwards.
+func (r *Resources) matchCPUs(order uint64, want int) (int, error) {
+	r.changing.Lock()
+	defer r.changing.Unlock()
+	if r.newest.Get() == order {
+		return r.cpus.setOnlineCount(want)
 	}
-	var failed error
-	for cpu := max(want, len(online)) - 1; cpu >= want; cpu-- {
-		if online[cpu] {
-			failed = errors.Join(failed, setOnline(cpu, "0"))
-		}
-	}
-	for cpu := range want {
-		if cpu >= len(online) || !online[cpu] {
-			failed = errors.Join(failed, setOnline(cpu, "1"))
-		}
-	}
-	online, err = onlineCPUs()
-	return online.count(), errors.Join(failed, err)
-}
-
-func setOnline(cpu int, value string) error {
-	f, err := os.OpenFile(fmt.Sprintf("%s/cpu%d/online", cpuDir, cpu), os.O_WRONLY, 0)
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("the guest's kernel has not found vCPU %d", cpu)
-	} else if err != nil {
-		return err
-	}
-	defer f.Close()
-	_, err = f.WriteString(value)
-	return err
-}
-
-func onlineCPUs() (cpuSet, error) {
-	list, err := os.ReadFile(cpuDir + "/online")
-	if err != nil {
-		return nil, err
-	}
-	return parseCPUList(string(list))
+	online, err := r.cpus.online()
+	return online.count(), err
 }
 
 // totalMemory is MemTotal, which moves by exactly what is plugged or unplugged.
 func totalMemory() units.Bytes {
-	var info unix.Sysinfo_t
-	_ = unix.Sysinfo(&info) // It fails only on a bad pointer.
-	return units.Bytes(info.Totalram) * units.Bytes(info.Unit)
-}
-
-// Needed returns how much hot-plugged memory must stay, so as not to starve the workload.
-func (r *Resources) Needed() (units.Bytes, error) {
-	meminfo, err := os.ReadFile("/proc/meminfo")
-	if err != nil {
-		return 0, err
-	}
-	hotplugged := totalMemory() - r.bootMemory
-	unneeded, err := spare(string(meminfo), hotplugged)
-	return max(hotplugged-unneeded, 0), err
+	total, _ := procfs.TotalAndFree()
+	return total
 }

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-
-	"github.com/bellows-vm/bellows/proto/units"
 )
 
 // cpuSet says of each vCPU, by number, whether it is in the set.
@@ -39,20 +37,4 @@ func (s cpuSet) count() (n int) {
 		}
 	}
 	return n
-}
-
-// headroom is what a guest keeps available after a shrink, so that the next allocation
-// does not meet the OOM killer.
-const headroom = 48 * units.MiB
-
-// spare is the memory that is free or can be reclaimed, less the headroom.
-func spare(meminfo string, hotplugged units.Bytes) (units.Bytes, error) {
-	_, rest, _ := strings.Cut(meminfo, "MemAvailable:")
-	var kib units.Bytes
-	if _, err := fmt.Sscan(rest, &kib); err != nil {
-		return 0, fmt.Errorf("/proc/meminfo has no MemAvailable: %w", err)
-	}
-	// Each 4 KiB page has a 64-byte descriptor, which is freed when the page is unplugged.
-	descriptors := hotplugged / 64
-	return max(kib*units.KiB+descriptors-headroom, 0), nil
 }

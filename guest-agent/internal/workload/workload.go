@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/bellows-vm/bellows/guest-agent/internal/cgroup"
 	"github.com/bellows-vm/bellows/guest-agent/internal/process"
 	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/internal/latest"
@@ -29,16 +30,16 @@ type Workload struct {
 	state  *latest.Value[guestapi.State]
 
 	mu     sync.Mutex
-	cgroup runCgroup
+	cgroup cgroup.Run
 }
 
 // New prepares a workload that writes to output and reports to state.
 func New(config Config, reaper *process.Reaper, output io.Writer, state *latest.Value[guestapi.State]) (*Workload, error) {
-	if err := errors.Join(createWorkloadCgroup(), os.MkdirAll(config.spec.Dir, 0o755)); err != nil {
+	if err := errors.Join(cgroup.CreateWorkload(), os.MkdirAll(config.spec.Dir, 0o755)); err != nil {
 		return nil, err
 	}
-	cgroup, err := newRunCgroup(0)
-	return &Workload{config: config, reaper: reaper, output: output, state: state, cgroup: cgroup}, err
+	first, err := cgroup.NewRun(0)
+	return &Workload{config: config, reaper: reaper, output: output, state: state, cgroup: first}, err
 }
 
 // Run is one run of the workload's program.
@@ -87,6 +88,9 @@ func (w *Workload) Spec(argv, env []string, user string) (process.Spec, error) {
 	return spec.As(cmp.Or(user, w.config.user))
 }
 
+// Env returns the workload's environment, as NAME=value pairs.
+func (w *Workload) Env() []string { return w.config.spec.Env }
+
 // Spawn starts a process that ends, at the latest, with the present run of the workload.
 func (w *Workload) Spawn(spec process.Spec, stdio process.Stdio) (*process.Process, error) {
 	// A program may open its output again as /dev/stdout, if that is its own.
@@ -97,7 +101,7 @@ func (w *Workload) Spawn(spec process.Spec, stdio process.Stdio) (*process.Proce
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.reaper.Start(spec, stdio, w.cgroup.File)
+	return w.reaper.Start(spec, stdio, w.cgroup.Dir)
 }
 
 // Supervise returns once the workload has ended for good: by itself if it is not to be
@@ -144,10 +148,10 @@ func (w *Workload) await(run *Run, stop <-chan time.Duration) (stopped bool) {
 func (w *Workload) finish(run *Run, next int) {
 	exit := run.Wait()
 	w.mu.Lock()
-	exit.OOMKilled = exit.Code == 128+int(syscall.SIGKILL) && w.cgroup.sawOOMKill()
-	destroyErr := w.cgroup.destroy()
+	exit.OOMKilled = exit.Code == 128+int(syscall.SIGKILL) && w.cgroup.SawOOMKill()
+	destroyErr := w.cgroup.Destroy()
 	var err error
-	w.cgroup, err = newRunCgroup(next)
+	w.cgroup, err = cgroup.NewRun(next)
 	w.mu.Unlock()
 	if err := errors.Join(destroyErr, err); err != nil {
 		log.Printf("replace the workload's cgroup: %v", err)

@@ -1,0 +1,65 @@
+package agent
+
+import (
+	"context"
+	"io"
+	"log"
+
+	"github.com/bellows-vm/bellows/guest-agent/internal/signals"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/units"
+	"github.com/bellows-vm/bellows/proto/wire"
+)
+
+// whileOpen returns a context that also ends with a stream on which the runner sends no more.
+func whileOpen(ctx context.Context, stream io.Reader) context.Context {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		_, _ = io.Copy(io.Discard, stream)
+	}()
+	return ctx
+}
+
+func (a *agent) needed(ctx context.Context, stream io.Reader, shrinkTo *guestapi.Size) (units.Bytes, error) {
+	if shrinkTo != nil {
+		a.resources.MakeRoom(whileOpen(ctx, stream), shrinkTo.HotplugMemory)
+	}
+	return a.resources.Needed()
+}
+
+// openSignals returns what sends them.
+func (a *agent) openSignals(ctx context.Context, stream io.ReadWriter) (func(), error) {
+	if a.workload.Load() == nil {
+		return nil, errNotBooted
+	}
+	source, err := signals.Open(a.resources.BootMemory())
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		defer source.Close()
+		var sendErr error
+		err := source.Run(whileOpen(ctx, stream), func(s guestapi.Signals) error {
+			sendErr = wire.Write(stream, s)
+			return sendErr
+		})
+		if err != nil && sendErr == nil {
+			log.Printf("measure the load: %v", err)
+		}
+	}, nil
+}
+
+// plugForKernel returns what waits for the stream's end, and then undoes it.
+func (a *agent) plugForKernel(ctx context.Context, stream io.Reader) (func(), error) {
+	release, err := a.resources.PlugForKernel()
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		<-whileOpen(ctx, stream).Done()
+		if err := release(); err != nil {
+			log.Printf("make new memory movable again: %v", err)
+		}
+	}, nil
+}

@@ -1,0 +1,69 @@
+// Package cgroup owns the guest's cgroups: one for the workload, and a protected one for
+// the agent.
+//
+// The workload has no memory limit. memory.high stalls a database, and memory.max would
+// have to follow every plug: the guest's size is the limit.
+package cgroup
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+
+	"github.com/containerd/cgroups/v3/cgroup2"
+
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+const (
+	mountPoint = "/sys/fs/cgroup"
+	// workloadGroup outlives restarts, and so do its counters.
+	workloadGroup = "/workload"
+	agentGroup    = "/agent"
+
+	// A kernel thread weighs 100. The one that plugs memory, and the agent that asks for it,
+	// must win a vCPU against the process that is using the memory up.
+	workloadWeight uint64 = 10
+	agentWeight    uint64 = 200
+	// agentMemory is never reclaimed from the agent.
+	agentMemory = 32 * units.MiB
+)
+
+// WorkloadFile returns the path of a file of the workload's cgroup.
+func WorkloadFile(name string) string { return mountPoint + workloadGroup + "/" + name }
+
+// CreateWorkload makes the cgroup that holds every Run.
+func CreateWorkload() error {
+	resources := &cgroup2.Resources{CPU: &cgroup2.CPU{Weight: new(workloadWeight)}, Memory: &cgroup2.Memory{}}
+	if _, err := cgroup2.NewManager(mountPoint, workloadGroup, resources); err != nil {
+		return fmt.Errorf("create the workload's cgroup: %w", err)
+	}
+	return nil
+}
+
+// ProtectAgent moves the agent to its own cgroup. That waits for an RCU grace period, in
+// which no process can be started in a cgroup.
+func ProtectAgent() error {
+	group, err := cgroup2.NewManager(mountPoint, agentGroup, &cgroup2.Resources{
+		CPU:    &cgroup2.CPU{Weight: new(agentWeight)},
+		Memory: &cgroup2.Memory{Min: new(int64(agentMemory))},
+	})
+	if err == nil {
+		err = group.AddProc(uint64(os.Getpid()))
+	}
+	if err != nil {
+		return fmt.Errorf("give the agent a cgroup of its own: %w", err)
+	}
+	return nil
+}
+
+// Reclaim drops so much of the workload's cache, the coldest first. It fails if it finds
+// less. In a guest that has swap, it keeps the kernel from using that.
+func Reclaim(amount units.Bytes, hasSwap bool) error {
+	request := strconv.FormatInt(int64(amount), 10)
+	if hasSwap {
+		// Kernels before 6.11 refuse this.
+		request += " swappiness=0"
+	}
+	return os.WriteFile(WorkloadFile("memory.reclaim"), []byte(request), 0)
+}

@@ -1,0 +1,93 @@
+package signals
+
+import (
+	"cmp"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/guest-agent/internal/cgroup"
+	"github.com/bellows-vm/bellows/guest-agent/internal/procfs"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// files are the kernel's gauges.
+type files struct {
+	bootMemory units.Bytes
+	// err is the first failure. What has been read since means nothing.
+	err    error
+	opened []*procfs.File
+
+	meminfo, vmstat, zoneinfo, stat                    *procfs.File
+	cpuStat, cpuPressure, memoryPressure, memoryEvents *procfs.File
+}
+
+func openFiles(bootMemory units.Bytes) (*files, error) {
+	f := &files{bootMemory: bootMemory}
+	f.meminfo = f.open("/proc/meminfo", unix.O_RDONLY)
+	f.vmstat = f.open("/proc/vmstat", unix.O_RDONLY)
+	f.zoneinfo = f.open("/proc/zoneinfo", unix.O_RDONLY)
+	f.stat = f.open("/proc/stat", unix.O_RDONLY)
+	f.cpuStat = f.open(cgroup.WorkloadFile("cpu.stat"), unix.O_RDONLY)
+	f.cpuPressure = f.open(cgroup.WorkloadFile("cpu.pressure"), unix.O_RDONLY)
+	f.memoryPressure = f.open(cgroup.WorkloadFile("memory.pressure"), unix.O_RDWR)
+	f.memoryEvents = f.open(cgroup.WorkloadFile("memory.events"), unix.O_RDONLY)
+	if f.err != nil {
+		f.close()
+		return nil, f.err
+	}
+	return f, nil
+}
+
+func (f *files) open(path string, mode int) *procfs.File {
+	file, err := procfs.Open(path, mode)
+	if f.err = cmp.Or(f.err, err); err == nil {
+		f.opened = append(f.opened, file)
+	}
+	return file
+}
+
+func (f *files) close() {
+	for _, file := range f.opened {
+		file.Close()
+	}
+}
+
+func (f *files) check(text []byte, err error) []byte {
+	f.err = cmp.Or(f.err, err)
+	return text
+}
+
+func (f *files) probe() probe {
+	total, free := procfs.TotalAndFree()
+	return probe{total: total, free: free, cpuUsed: units.Micros(procfs.Field(f.check(f.cpuStat.Head()), "usage_usec"))}
+}
+
+func (f *files) memory() guestapi.MemoryUse {
+	m, err := procfs.ParseMeminfo(f.check(f.meminfo.Head()))
+	f.err = cmp.Or(f.err, err)
+	return guestapi.MemoryUse{
+		HotplugMemory: m.Total - f.bootMemory,
+		Available:     m.Available,
+		Anonymous:     m.Anonymous,
+		Cache:         min(m.Files+m.KernelCaches, m.Available),
+		Swapped:       m.SwapTotal - m.SwapFree,
+	}
+}
+
+func (f *files) activity() guestapi.Activity {
+	cpu := f.check(f.cpuStat.Head())
+	a := guestapi.Activity{
+		CPUUsed:      units.Micros(procfs.Field(cpu, "usage_usec")),
+		CPUThrottled: units.Micros(procfs.Field(cpu, "throttled_usec")) + procfs.Stolen(f.check(f.stat.Head())),
+		OOMKills:     procfs.Field(f.check(f.memoryEvents.Head()), "oom_kill"),
+	}
+	a.CPUWaited, _ = procfs.Pressure(f.check(f.cpuPressure.Head()))
+	_, a.MemoryStalled = procfs.Pressure(f.check(f.memoryPressure.Head()))
+	a.Refaulted, a.Evicted = procfs.Paging(f.check(f.vmstat.All()))
+	return a
+}
+
+func (f *files) kernelMemory() (total, available units.Bytes) {
+	return procfs.KernelMemory(f.check(f.zoneinfo.All()))
+}

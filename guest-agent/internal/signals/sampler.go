@@ -1,0 +1,88 @@
+package signals
+
+import (
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// gauges are the guest's statistics, from the cheapest to the costliest. They leave At unset.
+type gauges interface {
+	probe() probe
+	memory() guestapi.MemoryUse
+	// activity leaves out the kernel's memory.
+	activity() guestapi.Activity
+	kernelMemory() (total, available units.Bytes)
+}
+
+// probe tells whether a sample is worth taking. Free memory alone would not: it stands
+// still while an allocation pushes the cache out.
+type probe struct {
+	total, free units.Bytes
+	cpuUsed     units.Micros
+}
+
+// sampler reads as little of the gauges as the schedule lets it.
+type sampler struct {
+	gauges   gauges
+	schedule schedule
+	sent     guestapi.Signals
+	// probed is from the last look, and sampled from the last that went on to memory.
+	probed, sampled probe
+	probedAt        time.Duration
+}
+
+// newSampler takes the first sample, which is whole.
+func newSampler(g gauges, now time.Duration) *sampler {
+	p := g.probe()
+	s := &sampler{gauges: g, schedule: schedule{resized: true}, probed: p, sampled: p, probedAt: now}
+	s.sent.Memory = g.memory()
+	s.sent.Memory.At = units.ToMicros(now)
+	s.sampleActivity(now)
+	return s
+}
+
+// look reports whether s.sent has changed, and so is to be sent.
+func (s *sampler) look(now time.Duration, alarm bool) (news bool) {
+	s.schedule.alarmed = s.schedule.alarmed || alarm
+	stirred := s.schedule.moving || alarm
+	// While memory moves it is sampled anyway, and the probe only watches the CPU.
+	if !s.schedule.moving || now-s.probedAt >= activeInterval {
+		stirred = s.probe(now) || stirred
+	}
+	if !stirred && now < s.schedule.activityDue() {
+		return false
+	}
+	memory := s.gauges.memory()
+	memory.At, s.sampled = units.ToMicros(now), s.probed
+	s.schedule, news = s.schedule.sawMemory(s.sent.Memory, memory)
+	if now >= s.schedule.activityDue() {
+		s.sampleActivity(now)
+		news = true
+	}
+	if news {
+		s.sent.Memory = memory
+	}
+	return news
+}
+
+// probe reports whether memory may have moved.
+func (s *sampler) probe(now time.Duration) bool {
+	p := s.gauges.probe()
+	running := ran(p.cpuUsed-s.probed.cpuUsed, now-s.probedAt)
+	s.probed, s.probedAt = p, now
+	s.schedule.active = s.schedule.active || running
+	return running || p.total != s.sampled.total || differ(p.free, s.sampled.free)
+}
+
+func (s *sampler) sampleActivity(now time.Duration) {
+	before, activity := s.sent.Activity, s.gauges.activity()
+	activity.At = units.ToMicros(now)
+	activity.KernelTotal, activity.KernelAvailable = before.KernelTotal, before.KernelAvailable
+	if s.schedule.zonesDue(now) {
+		activity.KernelTotal, activity.KernelAvailable = s.gauges.kernelMemory()
+		s.schedule.zonesAt, s.schedule.resized = now, false
+	}
+	s.schedule, s.sent.Activity = s.schedule.sawActivity(before, activity), activity
+}

@@ -1,0 +1,86 @@
+package signals
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// waker wakes a goroutine when a time is up or the kernel raises an alarm.
+//
+// It is an epoll set inside Go's own, which cannot wait for priority events. It has its own
+// timer and makes raw system calls because Go's would each wake the runtime's monitor thread.
+type waker struct {
+	file       *os.File
+	set, timer int
+}
+
+// newWaker watches descriptors for priority events.
+func newWaker(alarms ...int) (*waker, error) {
+	set, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("epoll_create1", err)
+	}
+	err = unix.SetNonblock(set, true)
+	timer, timerErr := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC)
+	w := &waker{file: os.NewFile(uintptr(set), "epoll"), set: set, timer: timer}
+	err = errors.Join(err, timerErr, w.watch(timer, unix.EPOLLIN))
+	for _, fd := range alarms {
+		err = errors.Join(err, w.watch(fd, unix.EPOLLPRI))
+	}
+	if err != nil {
+		w.close()
+		return nil, err
+	}
+	return w, nil
+}
+
+func (w *waker) watch(fd int, events uint32) error {
+	event := unix.EpollEvent{Events: events | unix.EPOLLET, Fd: int32(fd)}
+	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(w.set, unix.EPOLL_CTL_ADD, fd, &event))
+}
+
+func (w *waker) close() {
+	w.file.Close()
+	unix.Close(w.timer)
+}
+
+// run calls step at once, and then at each alarm or after the wait that it last returned,
+// until it fails or ctx ends.
+func (w *waker) run(ctx context.Context, step func(alarm bool) (time.Duration, error)) error {
+	conn, err := w.file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = w.file.SetReadDeadline(time.Now()) })()
+	first := true
+	// It is all one read, because Go forgets an event that comes between two.
+	readErr := conn.Read(func(uintptr) (done bool) {
+		var wait time.Duration
+		wait, err = step(w.alarmed() && !first)
+		if first = false; err == nil {
+			err = w.setTimer(wait)
+		}
+		return err != nil
+	})
+	if ctx.Err() != nil {
+		return nil
+	}
+	return errors.Join(err, readErr)
+}
+
+// alarmed takes the pending events, and reports whether it was not the timer alone. A pressure
+// trigger shows as no event at all: it is reported once, and Go's poll has had that.
+func (w *waker) alarmed() bool {
+	var events [4]unix.EpollEvent
+	n, _, _ := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(w.set), uintptr(unsafe.Pointer(&events)), uintptr(len(events)), 0, 0, 0)
+	return n != 1 || int(events[0].Fd) != w.timer
+}
+
+func (w *waker) setTimer(wait time.Duration) error {
+	return os.NewSyscallError("timerfd_settime", unix.TimerfdSettime(w.timer, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(wait))}, nil))
+}
