@@ -26,9 +26,9 @@ type Meminfo struct {
 	Anonymous units.Bytes
 	// Files is the page cache, of which Dirty is not on disk yet.
 	Files, Dirty units.Bytes
-	// KernelCaches is what the kernel can free of its own data.
-	KernelCaches        units.Bytes
-	SwapTotal, SwapFree units.Bytes
+	// KernelData is slabs and page tables. KernelCaches is what the kernel can free of its own.
+	KernelData, KernelCaches units.Bytes
+	SwapTotal, SwapFree      units.Bytes
 }
 
 // ParseMeminfo reads /proc/meminfo.
@@ -58,8 +58,12 @@ func ParseMeminfo(text []byte) (Meminfo, error) {
 		case "SwapFree":
 			sum = &m.SwapFree
 		case "KReclaimable":
-			// The second half of the file has nothing of use.
-			sum, text = &m.KernelCaches, nil
+			sum = &m.KernelCaches
+		case "Slab":
+			sum = &m.KernelData
+		case "PageTables":
+			// The rest of the file has nothing of use.
+			sum, text = &m.KernelData, nil
 		default:
 			continue
 		}

@@ -13,7 +13,6 @@ import (
 
 // files are the kernel's gauges.
 type files struct {
-	bootMemory units.Bytes
 	// err is the first failure. What has been read since means nothing.
 	err    error
 	opened []*procfs.File
@@ -22,8 +21,8 @@ type files struct {
 	cpuStat, cpuPressure, memoryPressure, memoryEvents *procfs.File
 }
 
-func openFiles(bootMemory units.Bytes) (*files, error) {
-	f := &files{bootMemory: bootMemory}
+func openFiles() (*files, error) {
+	f := &files{}
 	f.meminfo = f.open("/proc/meminfo", unix.O_RDONLY)
 	f.vmstat = f.open("/proc/vmstat", unix.O_RDONLY)
 	f.zoneinfo = f.open("/proc/zoneinfo", unix.O_RDONLY)
@@ -63,16 +62,10 @@ func (f *files) probe() probe {
 	return probe{total: total, free: free, cpuUsed: units.Micros(procfs.Field(f.check(f.cpuStat.Head()), "usage_usec"))}
 }
 
-func (f *files) memory() guestapi.MemoryUse {
+func (f *files) memory() procfs.Meminfo {
 	m, err := procfs.ParseMeminfo(f.check(f.meminfo.Head()))
 	f.err = cmp.Or(f.err, err)
-	return guestapi.MemoryUse{
-		HotplugMemory: m.Total - f.bootMemory,
-		Available:     m.Available,
-		Anonymous:     m.Anonymous,
-		Cache:         min(m.Files+m.KernelCaches, m.Available),
-		Swapped:       m.SwapTotal - m.SwapFree,
-	}
+	return m
 }
 
 func (f *files) activity() guestapi.Activity {

@@ -3,15 +3,16 @@ package signals
 import (
 	"time"
 
+	"github.com/bellows-vm/bellows/guest-agent/internal/procfs"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// gauges are the guest's statistics, from the cheapest to the costliest. They leave At unset.
+// gauges are the guest's statistics, from the cheapest to the costliest.
 type gauges interface {
 	probe() probe
-	memory() guestapi.MemoryUse
-	// activity leaves out the kernel's memory.
+	memory() procfs.Meminfo
+	// activity leaves out the time and the kernel's memory.
 	activity() guestapi.Activity
 	kernelMemory() (total, available units.Bytes)
 }
@@ -25,20 +26,21 @@ type probe struct {
 
 // sampler reads as little of the gauges as the schedule lets it.
 type sampler struct {
-	gauges   gauges
-	schedule schedule
-	sent     guestapi.Signals
+	gauges     gauges
+	bootMemory units.Bytes
+	schedule   schedule
+	loan       loan
+	sent       guestapi.Signals
 	// probed is from the last look, and sampled from the last that went on to memory.
 	probed, sampled probe
 	probedAt        time.Duration
 }
 
 // newSampler takes the first sample, which is whole.
-func newSampler(g gauges, now time.Duration) *sampler {
+func newSampler(g gauges, bootMemory units.Bytes, now time.Duration) *sampler {
 	p := g.probe()
-	s := &sampler{gauges: g, schedule: schedule{resized: true}, probed: p, sampled: p, probedAt: now}
-	s.sent.Memory = g.memory()
-	s.sent.Memory.At = units.ToMicros(now)
+	s := &sampler{gauges: g, bootMemory: bootMemory, schedule: schedule{resized: true}, probed: p, sampled: p, probedAt: now}
+	s.sent.Memory = s.sampleMemory(now)
 	s.sampleActivity(now)
 	return s
 }
@@ -46,7 +48,7 @@ func newSampler(g gauges, now time.Duration) *sampler {
 // look reports whether s.sent has changed, and so is to be sent.
 func (s *sampler) look(now time.Duration, alarm bool) (news bool) {
 	s.schedule.alarmed = s.schedule.alarmed || alarm
-	stirred := s.schedule.moving || alarm
+	stirred := s.schedule.moving || s.loan.amount > 0 || alarm
 	// While memory moves it is sampled anyway, and the probe only watches the CPU.
 	if !s.schedule.moving || now-s.probedAt >= activeInterval {
 		stirred = s.probe(now) || stirred
@@ -54,8 +56,7 @@ func (s *sampler) look(now time.Duration, alarm bool) (news bool) {
 	if !stirred && now < s.schedule.activityDue() {
 		return false
 	}
-	memory := s.gauges.memory()
-	memory.At, s.sampled = units.ToMicros(now), s.probed
+	memory := s.sampleMemory(now)
 	s.schedule, news = s.schedule.sawMemory(s.sent.Memory, memory)
 	if now >= s.schedule.activityDue() {
 		s.sampleActivity(now)
@@ -76,11 +77,18 @@ func (s *sampler) probe(now time.Duration) bool {
 	return running || p.total != s.sampled.total || differ(p.free, s.sampled.free)
 }
 
+func (s *sampler) sampleMemory(now time.Duration) (use guestapi.MemoryUse) {
+	s.loan, use = s.loan.use(s.gauges.memory(), s.bootMemory, now)
+	s.sampled = s.probed
+	return use
+}
+
 func (s *sampler) sampleActivity(now time.Duration) {
 	before, activity := s.sent.Activity, s.gauges.activity()
 	activity.At = units.ToMicros(now)
 	activity.KernelTotal, activity.KernelAvailable = before.KernelTotal, before.KernelAvailable
-	if s.schedule.zonesDue(now) {
+	// There is no telling which zone a loan came from.
+	if s.schedule.zonesDue(now) && s.loan.amount == 0 {
 		activity.KernelTotal, activity.KernelAvailable = s.gauges.kernelMemory()
 		s.schedule.zonesAt, s.schedule.resized = now, false
 	}

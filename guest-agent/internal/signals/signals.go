@@ -19,13 +19,14 @@ const stallTrigger = "some 5000 500000\x00"
 
 // Source is the guest's statistics, and the kernel's alarms about them.
 type Source struct {
-	files *files
-	waker *waker
+	bootMemory units.Bytes
+	files      *files
+	waker      *waker
 }
 
 // Open needs the workload's cgroup.
 func Open(bootMemory units.Bytes) (*Source, error) {
-	f, err := openFiles(bootMemory)
+	f, err := openFiles()
 	if err != nil {
 		return nil, fmt.Errorf("%w: autoscaling needs a guest kernel with CONFIG_PSI", err)
 	}
@@ -37,7 +38,7 @@ func Open(bootMemory units.Bytes) (*Source, error) {
 		f.close()
 		return nil, fmt.Errorf("watch the workload's memory pressure: %w", err)
 	}
-	return &Source{files: f, waker: w}, nil
+	return &Source{bootMemory: bootMemory, files: f, waker: w}, nil
 }
 
 // Close releases the source.
@@ -53,7 +54,7 @@ func (s *Source) Run(ctx context.Context, send func(guestapi.Signals) error) err
 	return s.waker.run(ctx, func(alarm bool) (time.Duration, error) {
 		now, news := sinceBoot(), true
 		if sampler == nil {
-			sampler = newSampler(s.files, now)
+			sampler = newSampler(s.files, s.bootMemory, now)
 		} else {
 			news = sampler.look(now, alarm)
 		}
