@@ -2015,14 +2015,14 @@ spec:
                 description: Migration is the one that is under way.
                 properties:
                   cpus:
-                    description: CPUs is what the VM has until the migration is over.
+                    description: CPUs is what the target has room for, and the most
+                      that the VM has until the migration is over.
                     x-kubernetes-int-or-string: true
                   memory:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: Memory is what the VM has until the migration is
-                      over.
+                    description: Memory is the same for memory.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   name:
@@ -2541,6 +2541,10 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              endTime:
+                description: EndTime is when the attempt ended, in a cluster.
+                format: date-time
+                type: string
               info:
                 description: Info holds live progress, and then the final figures.
                 properties:
@@ -2655,6 +2659,10 @@ rules:
   - apiGroups: [vm.neon.tech]
     resources: [virtualmachines, virtualmachinemigrations]
     verbs: [get, list, watch]
+  # It moves a VM that has outgrown its node, and prunes the migrations that it made for that.
+  - apiGroups: [vm.neon.tech]
+    resources: [virtualmachinemigrations]
+    verbs: [create, delete]
   - apiGroups: [vm.neon.tech]
     resources: [virtualmachines/status, virtualmachinemigrations/status]
     verbs: [update]

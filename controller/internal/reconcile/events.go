@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -31,6 +32,9 @@ func vmEvents(before, after *v1.VirtualMachineStatus) (events []event) {
 	} else if before.Phase == v1.Scaling && after.Phase == v1.Running && len(after.Conditions) == 1 {
 		normal("Resized", "the guest has CPU %s and memory %s", after.CPUs, after.MemorySize)
 	}
+	if d := lastDecision(after); d != nil && !equality.Semantic.DeepEqual(d, lastDecision(before)) {
+		events = append(events, decisionEvent(d))
+	}
 	for _, c := range after.Conditions {
 		if was := meta.FindStatusCondition(before.Conditions, c.Type); was != nil && was.Reason == c.Reason {
 			continue
@@ -47,6 +51,21 @@ func vmEvents(before, after *v1.VirtualMachineStatus) (events []event) {
 	return events
 }
 
+func lastDecision(s *v1.VirtualMachineStatus) *v1.ScalingDecision {
+	if s.Autoscaling == nil {
+		return nil
+	}
+	return s.Autoscaling.LastDecision
+}
+
+func decisionEvent(d *v1.ScalingDecision) event {
+	change := fmt.Sprintf("from CPU %s and memory %s to CPU %s and memory %s", d.From.CPUs, &d.From.Memory, d.To.CPUs, &d.To.Memory)
+	if d.Failure != "" {
+		return event{corev1.EventTypeWarning, "AutoscalingFailed", change + ": " + d.Failure}
+	}
+	return event{corev1.EventTypeNormal, "Autoscaled", change + ": " + d.Message}
+}
+
 func migrationEvent(m *v1.VirtualMachineMigration, before v1.MigrationPhase, why runnerapi.Problem) (event, bool) {
 	switch s := m.Status; s.Phase {
 	case before, v1.MigrationPending:
@@ -57,6 +76,9 @@ func migrationEvent(m *v1.VirtualMachineMigration, before v1.MigrationPhase, why
 		return event{corev1.EventTypeNormal, "Migrated", fmt.Sprintf("migration %s: now in pod %s on node %s, after a pause of %d ms",
 			m.Name, s.TargetPodName, s.TargetNode, s.Info.DowntimeMs)}, true
 	default:
+		if why.Reason == runnerapi.ReasonCancelled && m.Labels[v1.LabelMigrationCause] != "" {
+			return event{corev1.EventTypeNormal, "MigrationCancelled", fmt.Sprintf("migration %s: %s", m.Name, why.Message)}, true
+		}
 		return event{corev1.EventTypeWarning, "MigrationFailed", fmt.Sprintf("migration %s: %s", m.Name, why.Message)}, true
 	}
 }

@@ -27,14 +27,19 @@ type move struct {
 	// object is nil once it has been deleted.
 	object         *v1.VirtualMachineMigration
 	source, target runner
-	// size is what the VM keeps until the migration is over.
+	// size is what the target has room for, and the most that the VM has until the migration is over.
 	size runnerapi.Size
+	// home is the next step for the source, if it has a pod.
+	home reservation
 }
 
 // migrate takes the next step of the VM's migration.
 func (p *pass) migrate(ctx context.Context, source runner) error {
 	m := &move{pass: p, active: p.stored.Migration, source: source}
 	m.size = runnerapi.Size{CPU: m.active.CPUs.Milli(), Memory: units.Bytes(m.active.Memory.Value())}
+	if source.pod != nil {
+		m.home = p.plan(source, m.desiredMeanwhile(), pod.Terms{Most: m.size, Sending: m.active.Stage == v1.StageSending})
+	}
 	if i := slices.IndexFunc(p.migrations, func(o v1.VirtualMachineMigration) bool { return o.UID == m.active.UID }); i >= 0 {
 		m.object = &p.migrations[i]
 	} else if err := m.confirmDeleted(ctx); err != nil {
@@ -62,6 +67,13 @@ func (p *pass) migrate(ctx context.Context, source runner) error {
 	default:
 		return m.proceed(ctx, decision)
 	}
+}
+
+// desiredMeanwhile puts off any change of size in the spec until the migration is over.
+func (m *move) desiredMeanwhile() runnerapi.Desired {
+	d := m.desired()
+	d.Size, d.Revision = m.size, m.stored.ObservedGeneration
+	return d
 }
 
 // confirmDeleted keeps a cache that has yet to hear of the migration from cancelling it.
@@ -100,8 +112,14 @@ func (m *move) giveUp() *runnerapi.Problem {
 	if r := m.source.Observed.Result; r != nil && m.source.link == nil {
 		return &runnerapi.Problem{Reason: "SourceEnded", Message: "the VM ended: " + r.Message}
 	}
-	end := deadline(m.object)
 	sending := m.active.Stage == v1.StageSending
+	if !sending && toGrow(m.object, m.vm) {
+		placed := m.target.pod != nil && m.target.pod.Spec.NodeName != ""
+		if why := m.growth(m.home).callOff(m.size, placed); why != "" {
+			return &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: why}
+		}
+	}
+	end := deadline(m.object)
 	if late := m.active.StartTime.Add(m.TargetTimeout); !sending && late.Before(end) {
 		end = late
 	}
@@ -134,9 +152,10 @@ func (m *move) sourceHasSpoken() bool {
 
 // proceed tells both runners what to do, and reports on them.
 func (m *move) proceed(ctx context.Context, decision handover.Decision) error {
-	source := m.desired()
-	source.Size, source.Revision = m.size, m.stored.ObservedGeneration
-	target := source
+	source, target := m.home.desired, m.desiredMeanwhile()
+	if target.Autoscaling != nil && m.InPlaceResize {
+		target.Grant = &runnerapi.Grant{Size: m.size}
+	}
 	target.Incoming = &runnerapi.Incoming{
 		ID: string(m.active.UID), Secret: m.Keys.MigrationSecret(m.active.UID), Committed: decision.Action == handover.Relay,
 	}
@@ -144,7 +163,7 @@ func (m *move) proceed(ctx context.Context, decision handover.Decision) error {
 	if m.active.Stage == v1.StageSending {
 		source.Outgoing = &runnerapi.Outgoing{ID: target.Incoming.ID, Cancel: true}
 		if decision.Action != handover.Cancel && m.object != nil && m.target.pod != nil {
-			address := pod.Address(m.target.pod, source.Machine.Network.FreePort(runnerapi.MigrationPort))
+			address := pod.Address(m.target.pod, target.Machine.Network.FreePort(runnerapi.MigrationPort))
 			source.Outgoing = translate.Outgoing(&m.object.Spec, *target.Incoming, address)
 		}
 		phase, why = v1.MigrationRunning, *cmp.Or(decision.Problem, &runnerapi.Problem{Reason: "Transferring", Message: "the VM is being copied"})
@@ -155,16 +174,30 @@ func (m *move) proceed(ctx context.Context, decision handover.Decision) error {
 	m.target.tell(target)
 
 	if m.source.Observed.Result == nil && m.source.pod != nil {
-		plan, err := m.reserve(ctx, m.source, pod.Goal{Size: m.size, Revision: source.Revision, Migrating: true})
-		if err != nil {
+		if err := m.tendSource(ctx); err != nil {
 			return err
 		}
-		m.report(m.source, plan)
 	}
 	if m.vm.Status.Phase = v1.PreMigrating; m.vm.Status.Migration.Stage == v1.StageSending {
 		m.vm.Status.Phase = v1.Migrating
 	}
 	return m.saveMigration(ctx, m.object, phase, why, m.fill)
+}
+
+// tendSource keeps the source's pod, and the VM's status, in step with the VM.
+func (m *move) tendSource(ctx context.Context) error {
+	if err := m.reserve(ctx, m.source, &m.home); err != nil {
+		return err
+	}
+	if m.home.scaling == nil {
+		m.report(m.source, m.home)
+		return nil
+	}
+	if m.home.remedy = moving(m.active.Name); m.target.pod != nil && pod.Obstacle(m.target.pod) != nil {
+		m.home.remedy += ", but " + pod.Obstacle(m.target.pod).Message
+	}
+	m.report(m.source, m.home)
+	return m.syncMetadata(ctx, m.source.pod, m.usage(m.source), true)
 }
 
 func (m *move) fill(s *v1.VirtualMachineMigrationStatus) {
@@ -186,6 +219,7 @@ func (m *move) switchOver(ctx context.Context, problem *runnerapi.Problem) error
 	}
 	s := &m.vm.Status
 	s.Migration, s.PodName, s.Phase = nil, m.active.TargetPodName, v1.Running
+	translate.Condition(m.vm, v1.ConditionResizePending, nil, m.now)
 	if o := m.target.pod; o != nil {
 		s.PodIP, s.Node = o.Status.PodIP, o.Spec.NodeName
 	}

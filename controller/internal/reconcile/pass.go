@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
 // retryRefused is how long after a refusal, such as a quota's, a request is made again.
@@ -81,18 +82,19 @@ func (p *pass) run(ctx context.Context) error {
 	// The garbage collector deletes the pods, and each runner then shuts its guest down. So
 	// a VM has no finalizer, and can be deleted even if its node is dead.
 	if p.vm == nil || p.vm.DeletionTimestamp != nil {
+		p.pace.forget(p.key)
 		return p.failOrphanedMigrations(ctx)
 	}
 	if err := p.retirePods(ctx); err != nil {
 		return err
 	}
-	var settled bool
+	var atRest *runnerapi.Size
 	var err error
 	if !p.stored.Phase.Ended() {
-		settled, err = p.runVM(ctx)
+		atRest, err = p.runVM(ctx)
 	}
 	if err == nil {
-		err = p.queueMigrations(ctx, settled)
+		err = p.queueMigrations(ctx, atRest)
 	}
 	if err != nil {
 		return err
@@ -104,10 +106,15 @@ func (p *pass) saveStatus(ctx context.Context) error {
 	if equality.Semantic.DeepEqual(p.vm.Status, p.stored) {
 		return nil
 	}
+	if due := p.pace.due(p.key); p.now.Time.Before(due) && onlySizesDiffer(p.stored, p.vm.Status) {
+		p.lookAgainAt(due)
+		return nil
+	}
 	if err := p.Client.Status().Update(ctx, p.vm); err != nil {
 		return client.IgnoreNotFound(err)
 	}
 	p.written.note(p.key, p.vm)
+	p.pace.note(p.key, p.now.Time)
 	for _, e := range vmEvents(&p.stored, &p.vm.Status) {
 		p.emit(p.vm, e)
 	}

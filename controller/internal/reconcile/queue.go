@@ -40,7 +40,7 @@ func deadline(m *v1.VirtualMachineMigration) time.Time {
 
 // queueMigrations starts the oldest migration if the VM is at rest, and tells the others
 // what they wait for.
-func (p *pass) queueMigrations(ctx context.Context, settled bool) error {
+func (p *pass) queueMigrations(ctx context.Context, atRest *runnerapi.Size) error {
 	s := &p.vm.Status
 	for _, m := range p.waiting() {
 		phase, why := v1.MigrationPending, runnerapi.Problem{Reason: "WaitingForVM", Message: "the VM is starting, stopping or being resized"}
@@ -53,11 +53,10 @@ func (p *pass) queueMigrations(ctx context.Context, settled bool) error {
 			phase, why = v1.MigrationFailed, *runnerapi.TimedOut(timeout(m))
 		case active != nil:
 			why = runnerapi.Problem{Reason: "WaitingForMigration", Message: fmt.Sprintf("migration %s of the same VM is under way", active.Name)}
-		case settled:
-			size := s.Resources
+		case atRest != nil:
 			s.Phase, s.Migration = v1.PreMigrating, &v1.ActiveMigration{
 				Name: m.Name, UID: m.UID, TargetPodName: p.newPodName(), Stage: v1.StagePlanned, StartTime: p.now,
-				CPUs: size.CPU.Requested, Memory: size.Memory.Requested,
+				CPUs: v1.CPU(atRest.CPU), Memory: v1.Quantity(atRest.Memory),
 			}
 			continue
 		}
@@ -97,6 +96,9 @@ func (p *pass) saveMigration(ctx context.Context, m *v1.VirtualMachineMigration,
 	before := m.Status.DeepCopy()
 	if translate.MigrationPhase(m, phase, why.Reason, why.Message, p.now); fill != nil {
 		fill(&m.Status)
+	}
+	if phase.Ended() {
+		m.Status.EndTime = p.now
 	}
 	if equality.Semantic.DeepEqual(&m.Status, before) {
 		return nil

@@ -47,6 +47,7 @@ type Reconciler struct {
 	TargetTimeout time.Duration
 
 	written writes
+	pace    pace
 }
 
 const (

@@ -3,7 +3,10 @@ package reconcile
 import (
 	"context"
 	"slices"
+	"strings"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -13,47 +16,71 @@ import (
 	"github.com/bellows-vm/bellows/proto/translate"
 )
 
-const reservedAtMax = "the pod reserves the VM's maximum, because pods are not resized in place in this cluster"
+const (
+	reservedAtMax = "the pod reserves the VM's maximum, because pods are not resized in place in this cluster"
+	// retrySpare is retryRefused for headroom or a boost, which the VM can do without.
+	retrySpare = time.Minute
+	// remedySeparator comes between an obstacle and what is done about it.
+	remedySeparator = "; "
+)
 
-// reservation is a step of a resize, and what stands in its way.
-type reservation struct {
-	pod.Resize
-	obstacle *runnerapi.Problem
-}
-
-// reserve moves the pod's resources towards a goal, and says what the runner may be told.
-func (p *pass) reserve(ctx context.Context, r runner, goal pod.Goal) (reservation, error) {
-	plan := reservation{pod.PlanResize(p.vm, r.pod, r.Observed.Resources, goal), pod.ResizeProblem(r.pod)}
-	if !p.InPlaceResize {
-		plan.obstacle = &runnerapi.Problem{Reason: "Refused", Message: "the pod was made too small for that, and pods are not resized in place in this cluster"}
+// reserve changes the pod's resources as planned, and notes a refusal in the plan.
+func (p *pass) reserve(ctx context.Context, r runner, plan *reservation) error {
+	if !p.InPlaceResize || r.Observed.Phase != runnerapi.Running || r.pod.DeletionTimestamp != nil || plan.resources == nil {
+		return nil
 	}
-	if plan.Resources == nil || !p.InPlaceResize || r.Observed.Phase != runnerapi.Running || r.pod.DeletionTimestamp != nil {
-		return plan, nil
+	err := p.resizePod(ctx, r.pod, plan.resources)
+	if refused(err) && plan.fallback != nil {
+		err = p.resizePod(ctx, r.pod, plan.fallback)
 	}
-	resized := r.pod.DeepCopy()
-	pod.Runner(resized).Resources = *plan.Resources
-	switch err := p.Client.SubResource("resize").Patch(ctx, resized, client.StrategicMergeFrom(r.pod)); {
+	switch {
+	case refused(err) && plan.spare:
+		p.lookAgainAt(p.now.Add(retrySpare))
 	case refused(err):
 		plan.obstacle = &runnerapi.Problem{Reason: "Refused", Message: err.Error()}
 		p.lookAgainAt(p.now.Add(retryRefused))
 	case err != nil:
-		return plan, client.IgnoreNotFound(err)
+		return client.IgnoreNotFound(err)
 	default:
 		plan.obstacle = nil
+	}
+	return nil
+}
+
+func (p *pass) resizePod(ctx context.Context, o *corev1.Pod, resources *corev1.ResourceRequirements) error {
+	resized := o.DeepCopy()
+	pod.Runner(resized).Resources = *resources
+	err := p.Client.SubResource("resize").Patch(ctx, resized, client.StrategicMergeFrom(o))
+	if err == nil {
 		p.written.note(p.key, resized)
 	}
-	return plan, nil
+	return err
+}
+
+// standingObstacle returns why the VM waits for room. For one that scales itself the last
+// answer stands while the next is awaited, so that the condition does not come and go.
+func (p *pass) standingObstacle(plan reservation) *runnerapi.Problem {
+	last := meta.FindStatusCondition(p.stored.Conditions, v1.ConditionResizePending)
+	switch {
+	case !plan.waiting:
+		return nil
+	case plan.obstacle == nil && plan.scaling != nil && last != nil:
+		message, _, _ := strings.Cut(last.Message, remedySeparator)
+		return &runnerapi.Problem{Reason: last.Reason, Message: message}
+	default:
+		return plan.obstacle
+	}
 }
 
 func (p *pass) reportReservation(plan reservation, has runnerapi.Size) {
-	s := &p.vm.Status
-	if !plan.Waiting {
-		plan.obstacle = nil
-	}
-	if plan.Waiting && plan.obstacle == nil || plan.Size != has {
+	s, obstacle := &p.vm.Status, p.standingObstacle(plan)
+	if plan.desired.Autoscaling == nil && (plan.waiting && obstacle == nil || plan.desired.Size != has) {
 		s.Phase = v1.Scaling
 	}
-	translate.Condition(p.vm, v1.ConditionResizePending, plan.obstacle, p.now)
+	if pod.NodeIsFull(obstacle) && plan.remedy != "" {
+		obstacle = &runnerapi.Problem{Reason: obstacle.Reason, Message: obstacle.Message + remedySeparator + plan.remedy}
+	}
+	translate.Condition(p.vm, v1.ConditionResizePending, obstacle, p.now)
 	if c := meta.FindStatusCondition(s.Conditions, v1.ConditionResizePending); c != nil {
 		c.ObservedGeneration = p.vm.Generation
 	}

@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -16,48 +15,48 @@ import (
 	"github.com/bellows-vm/bellows/proto/translate"
 )
 
-// runVM takes the next step for a VM that has not ended. It reports whether the VM is
-// running at rest, so that it can be migrated.
-func (p *pass) runVM(ctx context.Context) (settled bool, err error) {
+// runVM takes the next step for a VM that has not ended. If the VM is running at rest, so
+// that it can be migrated, it returns the size that a target must have room for.
+func (p *pass) runVM(ctx context.Context) (atRest *runnerapi.Size, err error) {
 	if p.stored.PodName == "" {
 		p.planBoot(ctx)
-		return false, nil
+		return nil, nil
 	}
 	o, err := p.findPod(ctx, p.stored.PodName)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	if o == nil && p.stored.Phase == v1.Pending && p.stored.Node == "" {
-		return false, p.boot(ctx)
+		return nil, p.boot(ctx)
 	}
 	current := p.observe(p.stored.PodName, o)
 	if err := p.renewCertificate(ctx); refused(err) {
 		p.emit(p.vm, event{corev1.EventTypeWarning, "CertificateRefused", err.Error()})
 		p.lookAgainAt(p.now.Add(retryRefused))
 	} else if err != nil {
-		return false, err
+		return nil, err
 	}
 	if p.stored.Migration != nil {
-		return false, p.migrate(ctx, current)
+		return nil, p.migrate(ctx, current)
 	}
 	if p.replaceUnused(current) {
-		return false, nil
+		return nil, nil
 	}
 	if result := current.Observed.Result; result != nil {
 		p.end(*result)
-		return false, nil
+		return nil, nil
 	}
 
-	desired := p.desired()
-	plan, err := p.reserve(ctx, current, pod.Goal{Size: desired.Size, Revision: desired.Revision})
-	if err != nil {
-		return false, err
+	plan := p.plan(current, p.desired(), pod.Terms{})
+	current.tell(plan.desired)
+	if err := p.reserve(ctx, current, &plan); err != nil {
+		return nil, err
 	}
-	desired.Size, desired.Revision = plan.Size, plan.Revision
-	current.tell(desired)
+	if err := p.moveToGrow(ctx, &plan); err != nil {
+		return nil, err
+	}
 	p.report(current, plan)
-	settled = plan.Settled && current.Observed.Phase == runnerapi.Running && current.Unreachable == nil && o.DeletionTimestamp == nil
-	return settled, p.syncMetadata(ctx, o, cmp.Or(current.Observed.Resources.Requested, pod.Usage(o)), true)
+	return plan.atRest, p.syncMetadata(ctx, o, p.usage(current), true)
 }
 
 // replaceUnused gives up a pod in which the VM has not begun to boot and will not, and
@@ -84,6 +83,7 @@ func (p *pass) replaceUnused(r runner) bool {
 
 func (p *pass) desired() runnerapi.Desired {
 	d := translate.Desired(p.vm)
+	d.Size = bootSize(d)
 	d.Machine.CPULimitedOutside, d.Machine.Network.Overlay = p.InPlaceResize, p.overlay()
 	return d
 }
@@ -105,7 +105,7 @@ func (p *pass) planBoot(ctx context.Context) {
 
 func (p *pass) boot(ctx context.Context) error {
 	certificate := p.vm.Status.RunnerCertificate
-	refusal, err := p.createPod(ctx, pod.Options{Name: p.stored.PodName, Size: translate.Desired(p.vm).Size})
+	refusal, err := p.createPod(ctx, pod.Options{Name: p.stored.PodName, Size: p.desired().Size})
 	if refusal != nil {
 		// Otherwise each attempt would change the status, and so bring on the next at once.
 		p.vm.Status.RunnerCertificate = certificate

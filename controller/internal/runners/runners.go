@@ -43,6 +43,9 @@ type Runner struct {
 // State returns what is known.
 func (r *Runner) State() State { return r.state.Get() }
 
+// Observe records what the runner has said.
+func (r *Runner) Observe(o runnerapi.Observed) { r.state.Set(State{Observed: o}) }
+
 // Set is the connections to all runners.
 type Set struct {
 	// TLS returns the configuration for the runners of a VM.
@@ -89,7 +92,7 @@ func (s *Set) Connect(vm types.NamespacedName, vmUID, pod types.UID, address net
 	var lostAt time.Time
 	observe := func(o runnerapi.Observed) {
 		lostAt = time.Time{}
-		r.state.Set(State{Observed: o})
+		r.Observe(o)
 		s.changed(vm)
 	}
 	lost := func(err error) {

@@ -368,6 +368,10 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              endTime:
+                description: EndTime is when the attempt ended, in a cluster.
+                format: date-time
+                type: string
               info:
                 description: Info holds live progress, and then the final figures.
                 properties:

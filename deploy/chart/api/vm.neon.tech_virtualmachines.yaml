@@ -2006,14 +2006,14 @@ spec:
                 description: Migration is the one that is under way.
                 properties:
                   cpus:
-                    description: CPUs is what the VM has until the migration is over.
+                    description: CPUs is what the target has room for, and the most
+                      that the VM has until the migration is over.
                     x-kubernetes-int-or-string: true
                   memory:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: Memory is what the VM has until the migration is
-                      over.
+                    description: Memory is the same for memory.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   name:

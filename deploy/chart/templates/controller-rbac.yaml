@@ -16,6 +16,10 @@ rules:
   - apiGroups: [vm.neon.tech]
     resources: [virtualmachines, virtualmachinemigrations]
     verbs: [get, list, watch]
+  # It moves a VM that has outgrown its node, and prunes the migrations that it made for that.
+  - apiGroups: [vm.neon.tech]
+    resources: [virtualmachinemigrations]
+    verbs: [create, delete]
   - apiGroups: [vm.neon.tech]
     resources: [virtualmachines/status, virtualmachinemigrations/status]
     verbs: [update]

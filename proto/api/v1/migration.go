@@ -29,6 +29,13 @@ type VirtualMachineMigration struct {
 	Status VirtualMachineMigrationStatus `json:"status,omitzero"`
 }
 
+const (
+	// LabelMigrationCause is on a migration that the controller made, and says why it did.
+	LabelMigrationCause = "vm.neon.tech/migration-cause"
+	// CauseNoRoomToGrow is a VM whose load needs more than its node has room for.
+	CauseNoRoomToGrow = "NoRoomToGrow"
+)
+
 // VirtualMachineMigrationList is a list of VirtualMachineMigrations.
 //
 // +kubebuilder:object:root=true
@@ -83,6 +90,9 @@ type VirtualMachineMigrationStatus struct {
 	TargetPodIP string `json:"targetPodIP,omitempty"`
 	// TargetNode is that runner's node.
 	TargetNode string `json:"targetNode,omitempty"`
+	// EndTime is when the attempt ended, in a cluster.
+	// +optional
+	EndTime metav1.Time `json:"endTime,omitzero"`
 	// Info holds live progress, and then the final figures.
 	// +optional
 	Info MigrationInfo `json:"info,omitzero"`

@@ -177,11 +177,11 @@ type ActiveMigration struct {
 	Stage MigrationStage `json:"stage"`
 	// StartTime is when the migration got its turn.
 	StartTime metav1.Time `json:"startTime"`
-	// CPUs is what the VM has until the migration is over.
+	// CPUs is what the target has room for, and the most that the VM has until the migration is over.
 	// +kubebuilder:validation:Schemaless
 	// +kubebuilder:validation:XIntOrString
 	CPUs CPU `json:"cpus"`
-	// Memory is what the VM has until the migration is over.
+	// Memory is the same for memory.
 	Memory resource.Quantity `json:"memory"`
 }
 

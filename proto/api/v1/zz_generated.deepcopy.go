@@ -854,6 +854,7 @@ func (in *VirtualMachineMigrationStatus) DeepCopyInto(out *VirtualMachineMigrati
 			(*in)[i].DeepCopyInto(&(*out)[i])
 		}
 	}
+	in.EndTime.DeepCopyInto(&out.EndTime)
 	out.Info = in.Info
 }
 

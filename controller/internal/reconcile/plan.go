@@ -1,0 +1,85 @@
+package reconcile
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/bellows-vm/bellows/controller/internal/pod"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// reservation is the next step for a pod's resources, and what its runner may be told meanwhile.
+type reservation struct {
+	desired runnerapi.Desired
+	// resources, unless nil, is what the pod must ask for, and fallback what it may settle for.
+	// spare means that they are only for headroom or a boost.
+	resources, fallback *corev1.ResourceRequirements
+	spare               bool
+	// waiting means that the VM lacks room. obstacle is why, and remedy what is done about it.
+	waiting  bool
+	obstacle *runnerapi.Problem
+	remedy   string
+	// atRest, unless nil, means that a migration could begin, to a target of that size.
+	atRest *runnerapi.Size
+	// scaling is set while the runner chooses the size, and is meant to.
+	scaling *runnerapi.Scaling
+}
+
+// plan decides the next step for a runner that has a pod. During a migration, terms.Most is
+// the target's size.
+func (p *pass) plan(r runner, desired runnerapi.Desired, terms pod.Terms) (plan reservation) {
+	if terms.Settings = desired.Autoscaling; terms.Settings != nil && r.Observed.Scaling != nil {
+		plan = p.planGrant(r, desired, terms)
+	} else {
+		plan = p.planResize(r, desired)
+	}
+	if !p.InPlaceResize {
+		plan.obstacle = &runnerapi.Problem{Reason: "Refused", Message: "the pod was made too small for that, and pods are not resized in place in this cluster"}
+		if pod.Holds(p.vm, r.pod, desired.Machine.Max) {
+			plan.desired.Grant, plan.waiting = nil, false
+		}
+	}
+	if r.Observed.Phase != runnerapi.Running || r.Unreachable != nil || r.pod.DeletionTimestamp != nil {
+		plan.atRest = nil
+	}
+	return plan
+}
+
+func (p *pass) planGrant(r runner, desired runnerapi.Desired, terms pod.Terms) reservation {
+	room, s := pod.PlanGrant(p.vm, r.pod, r.Observed, terms), r.Observed.Scaling
+	desired.Grant = &room.Grant
+	return reservation{
+		desired: desired, resources: room.Resources, fallback: room.Fallback, spare: !room.ForNeed,
+		waiting: room.Short, obstacle: room.Obstacle, atRest: new(room.Kept.Max(s.Needed)), scaling: s,
+	}
+}
+
+func (p *pass) planResize(r runner, desired runnerapi.Desired) reservation {
+	step := pod.PlanResize(p.vm, r.pod, r.Observed.Resources, pod.Goal{Size: desired.Size, Revision: desired.Revision, Migrating: p.stored.Migration != nil})
+	desired.Size, desired.Revision = step.Size, step.Revision
+	plan := reservation{desired: desired, resources: step.Resources, waiting: step.Waiting, obstacle: pod.ResizeProblem(r.pod)}
+	if step.Settled {
+		plan.atRest = &step.Size
+	}
+	switch {
+	case desired.Autoscaling != nil && step.Waiting && r.Observed.Phase == runnerapi.Waiting:
+		// The bounds have risen since the pod was made, and the runner would boot within them.
+		plan.desired.Autoscaling = nil
+	case desired.Autoscaling != nil:
+		// The runner has yet to ask for room, and until then has none beyond its size.
+		plan = reservation{desired: desired}
+		plan.desired.Grant = &runnerapi.Grant{}
+	case r.Observed.Scaling != nil:
+		// The runner has yet to hear that it no longer chooses, and may use all of its grant.
+		plan = reservation{desired: desired}
+	}
+	return plan
+}
+
+// bootSize returns the size in the spec, within the bounds of autoscaling if there are any.
+func bootSize(d runnerapi.Desired) runnerapi.Size {
+	s := d.Autoscaling
+	if s == nil {
+		return d.Size
+	}
+	return d.Size.Max(runnerapi.Size{CPU: s.CPU.Min, Memory: s.Memory.Min}).Min(runnerapi.Size{CPU: s.CPU.Max, Memory: s.Memory.Max})
+}

@@ -1,0 +1,48 @@
+package reconcile
+
+import (
+	"context"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/bellows-vm/bellows/controller/internal/pod"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+func (p *pass) growth(plan reservation) growth {
+	return growth{vm: p.vm, plan: plan, migrations: p.migrations, now: p.now.Time}
+}
+
+// moveToGrow makes and prunes the migrations of a VM that outgrows its node, and notes the
+// remedy in the plan.
+func (p *pass) moveToGrow(ctx context.Context, plan *reservation) error {
+	step := p.growth(*plan).decide()
+	if plan.remedy = step.remedy; !step.again.IsZero() {
+		p.lookAgainAt(step.again)
+	}
+	for _, m := range step.prune {
+		if err := p.Client.Delete(ctx, m, client.Preconditions{UID: &m.UID}); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	if step.create == "" {
+		return nil
+	}
+	if err := p.confirm(ctx); err != nil {
+		return err
+	}
+	m := &v1.VirtualMachineMigration{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: p.vm.Namespace, Name: step.create, OwnerReferences: pod.OwnedBy(p.vm),
+			Labels: map[string]string{v1.LabelMigrationCause: v1.CauseNoRoomToGrow},
+		},
+		Spec: v1.VirtualMachineMigrationSpec{VMName: p.vm.Name},
+	}
+	// A quota, or a webhook that is down, is no reason to neglect the VM's status.
+	if err := p.Client.Create(ctx, m); client.IgnoreAlreadyExists(err) != nil {
+		plan.remedy = "the migration that would move the VM cannot be made: " + err.Error()
+		p.lookAgainAt(p.now.Add(retryRefused))
+	}
+	return nil
+}
