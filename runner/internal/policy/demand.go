@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// margin keeps a load near a step's edge from moving the VM to and fro across it.
+	// margin keeps memory that is near a step's edge from moving the VM to and fro across it.
 	margin = 1.1
 	// lookAhead is how many times its recent rise an allocation is expected to go on.
 	lookAhead = 3
@@ -48,8 +48,8 @@ func (s *State) cpuDemand(set *scaling.Settings) demand[units.MilliCPU] {
 	recent := s.Load.sustained()
 	use := max(recent.Use, s.Load.Smooth)
 	need := scale(units.CPU, max(recent.Want, use)/set.CPU.Target.Fraction())
-	return demand[units.MilliCPU]{need: need, keep: scale(need, margin), why: func() *runnerapi.Problem {
-		if recent.Want > use*margin {
+	return demand[units.MilliCPU]{need: need, keep: need, why: func() *runnerapi.Problem {
+		if recent.Want > use {
 			return because("CPUPressure", "the workload uses %.2f CPUs, and waits for one %s of the time", use, percent(recent.Waiting))
 		}
 		return because("CPUUse", "the workload uses %.2f CPUs, and the target is %s", use, set.CPU.Target)

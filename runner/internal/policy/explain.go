@@ -49,7 +49,7 @@ func (t *track[T]) reasons(now time.Duration, r scaling.Resource[T], d demand[T]
 		why.NotLarger = fmt.Sprintf("the load calls for %s", d.need)
 	}
 
-	switch at, due := t.shrinksAt(r); {
+	switch at, lasting := t.shrinksAt(r); {
 	case t.Target < t.Has:
 		why.NotSmaller = fmt.Sprintf("it is shrinking to %s, as far as the guest agrees", t.Target)
 	case t.Wanted < t.Has:
@@ -58,9 +58,9 @@ func (t *track[T]) reasons(now time.Duration, r scaling.Resource[T], d demand[T]
 		why.NotSmaller = "it is at its minimum"
 	case !heard:
 		why.NotSmaller = silent
-	case due && at == t.CoolUntil:
+	case lasting > 0 && at == t.CoolUntil:
 		why.NotSmaller = fmt.Sprintf("a shrink had to be undone, so the next waits for another %s", until(now, at))
-	case due:
+	case lasting > 0:
 		why.NotSmaller = fmt.Sprintf("%s is enough now, and must stay so for another %s", d.keep, until(now, at))
 	case d.need < t.Has:
 		why.NotSmaller = d.why().Message + ", which leaves too little margin at a smaller size"

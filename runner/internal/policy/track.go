@@ -15,6 +15,8 @@ const (
 	firstShrinkRetry, lastShrinkRetry = 5 * time.Second, 5 * time.Minute
 	// shrinksPerWindow spaces out the shrinks that follow a load on its way down.
 	shrinksPerWindow = 4
+	// A fall to more than half is what noise looks like, so it must last this many windows.
+	noiseWindows = 8
 )
 
 // track is the state of one resource.
@@ -28,7 +30,7 @@ type track[T scaling.Amount] struct {
 	Has    T `json:"has"`
 	Reach  T `json:"reach"`
 
-	// Peaks holds each level of demand in the window that no later one has reached, highest first.
+	// Peaks holds each level of demand in the longer window that no later one has reached, highest first.
 	Peaks []peak[T] `json:"peaks"`
 	// KnownSince is the time from which Peaks has no gaps.
 	KnownSince time.Duration `json:"knownSince"`
@@ -103,17 +105,18 @@ func (t *track[T]) follow(now time.Duration, r scaling.Resource[T], d demand[T],
 		t.Peaks, t.KnownSince = nil, now
 		return cause
 	}
-	t.note(now, window, d.keep)
+	t.note(now, noiseWindows*window, d.keep)
 	if d.need > t.Goal {
 		if t.Goal = d.need; cause == nil || t.CoolUntil != now+t.CoolDown {
 			cause = d.why()
 		}
-	} else if at, due := t.shrinksAt(r); due && now >= at {
+	} else if at, lasting := t.shrinksAt(r); lasting > 0 && now >= at {
 		if t.Shrunk.From != 0 && now >= t.Shrunk.At+t.CoolDown {
 			t.CoolDown /= 2
 		}
+		t.Peaks = t.Peaks[slices.IndexFunc(t.Peaks, func(p peak[T]) bool { return p.Until+lasting > now }):]
 		t.Shrunk, t.Goal = shrink[T]{From: t.Goal, At: now}, max(t.Peaks[0].Level, r.Min)
-		cause = because("LowDemand", "%s has been enough for %s", t.Goal, window)
+		cause = because("LowDemand", "%s has been enough for %s", t.Goal, lasting)
 	}
 	return cause
 }
@@ -130,19 +133,27 @@ func (t *track[T]) note(now, window time.Duration, level T) {
 	t.Peaks = append(peaks, peak[T]{level, now})
 }
 
-// shrinksAt returns when the goal will fall, and false if it will not at the present demand.
-func (t *track[T]) shrinksAt(r scaling.Resource[T]) (time.Duration, bool) {
-	if len(t.Peaks) == 0 || t.Peaks[len(t.Peaks)-1].Level >= t.Goal {
-		return 0, false
-	}
+// shrinksAt returns when the goal will fall, and how long the lower demand will have lasted.
+// Both are zero if it will not fall at the present demand.
+func (t *track[T]) shrinksAt(r scaling.Resource[T]) (at, lasting time.Duration) {
 	window := r.ShrinkAfter.Duration()
-	at := max(t.KnownSince+window, t.Shrunk.At+window/shrinksPerWindow, t.CoolUntil)
-	for _, p := range t.Peaks {
-		if p.Level >= t.Goal {
-			at = max(at, p.Until+window)
+	consider := func(most T, enough time.Duration) {
+		if len(t.Peaks) == 0 || t.Peaks[len(t.Peaks)-1].Level > most || most >= t.Goal {
+			return
+		}
+		when := max(t.KnownSince+enough, t.Shrunk.At+window/shrinksPerWindow, t.CoolUntil)
+		for _, p := range t.Peaks {
+			if p.Level > most {
+				when = max(when, p.Until+enough)
+			}
+		}
+		if lasting == 0 || when < at {
+			at, lasting = when, enough
 		}
 	}
-	return at, true
+	consider(max(t.Goal/2, r.Min), window)
+	consider(t.Goal-1, noiseWindows*window)
+	return at, lasting
 }
 
 // aim sets the target, and reports whether that is another attempt at what has failed.

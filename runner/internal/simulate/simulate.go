@@ -1,0 +1,169 @@
+// Package simulate runs the policy against a model of a guest and of its driver, in simulated
+// time. It is for tests and for replaying traces, and proves nothing about a real guest.
+package simulate
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/scaling"
+	"github.com/bellows-vm/bellows/proto/units"
+	"github.com/bellows-vm/bellows/runner/internal/policy"
+)
+
+const (
+	// Tick is the step of time.
+	Tick = 50 * time.Millisecond
+	// ResizeTime is how long a guest takes to confirm a size.
+	ResizeTime = 150 * time.Millisecond
+	// Overhead is the memory that a guest uses with no workload.
+	Overhead = 80 * units.MiB
+	// readRate is how much of a working set is read in a Tick.
+	readRate = 10 * units.MiB
+)
+
+// Load is what a workload would use if it could.
+type Load struct {
+	// CPU is in cores.
+	CPU    float64
+	Memory units.Bytes
+	// WorkingSet is read round and round, so all of it refaults if it does not fit.
+	WorkingSet units.Bytes
+}
+
+// Decision is one that the policy made.
+type Decision struct {
+	At time.Duration
+	To runnerapi.Size
+	runnerapi.Problem
+}
+
+// VM is a guest, its runner's policy and its driver. Its exported fields may be set between ticks.
+type VM struct {
+	Settings scaling.Settings
+	State    policy.State
+	Now      time.Duration
+	// Has is the guest's size.
+	Has runnerapi.Size
+	// Room, unless nil, is what a driver can reserve, which takes it GrantTime. Without it there is no grant.
+	Room      *runnerapi.Size
+	GrantTime time.Duration
+	// Reserved is what the driver has reserved.
+	Reserved runnerapi.Size
+	// Silent sends no signals, and Stuck carries out no resize.
+	Silent, Stuck bool
+	// Distort, unless nil, changes signals on their way.
+	Distort  func(*guestapi.Signals)
+	Restarts int
+	// Activity runs on from wherever it is set.
+	Activity  guestapi.Activity
+	Decisions []Decision
+	Kills     int
+
+	boot              units.Bytes
+	sent              guestapi.Signals
+	asked, target     runnerapi.Size
+	askedAt, targetAt time.Duration
+	next              time.Duration
+}
+
+// New returns a VM that has booted at its minimum.
+func New(settings scaling.Settings) *VM {
+	size := runnerapi.Size{CPU: settings.CPU.Min, Memory: settings.Memory.Min}
+	return &VM{Settings: settings, State: policy.New(size, 0, true), Has: size, Reserved: size, target: size, boot: size.Memory}
+}
+
+// Run holds a load for a time.
+func (v *VM) Run(d time.Duration, l Load) {
+	for end := v.Now + d; v.Now < end; {
+		v.Step(l)
+	}
+}
+
+// Step takes one Tick.
+func (v *VM) Step(l Load) {
+	v.Now += Tick
+	in := policy.Input{Now: v.Now, Settings: v.Settings, BootMemory: v.boot, Restarts: v.Restarts, Resized: v.resize(l), Grant: v.reserve()}
+	in.Signals = v.sample(l)
+	var out policy.Output
+	if v.State, out = policy.Step(v.State, in); out.Decision != nil {
+		v.Decisions = append(v.Decisions, Decision{v.Now, v.State.Wanted(), *out.Decision})
+	}
+	if v.next = out.Next; out.Kill {
+		v.Kills++
+	}
+	if target := v.State.Target(); target != v.target {
+		// An order that changes on the way does not start the guest's work anew.
+		v.target, v.targetAt = target, cmp.Or(v.targetAt, v.Now)
+	}
+}
+
+// Next is when the policy has asked to be run again.
+func (v *VM) Next() time.Duration { return v.next }
+
+func (v *VM) resize(l Load) *policy.Resized {
+	if v.targetAt == 0 || v.Now < v.targetAt+ResizeTime {
+		return nil
+	}
+	if v.targetAt = 0; !v.Stuck {
+		needed := min((l.Memory + Overhead).RoundUp(v.Settings.Memory.Step), v.Has.Memory)
+		v.Has = runnerapi.Size{CPU: v.target.CPU, Memory: max(v.target.Memory, needed)}
+	}
+	return &policy.Resized{Target: v.target, Has: v.Has}
+}
+
+func (v *VM) reserve() *runnerapi.Grant {
+	s := v.State.Scaling()
+	if s.Asked != v.asked {
+		if v.Reserved.Covers(v.asked) {
+			v.askedAt = v.Now
+		}
+		v.asked = s.Asked
+	}
+	if v.Room == nil {
+		v.Reserved = v.Has
+		return nil
+	}
+	if s.Asked != (runnerapi.Size{}) {
+		v.Reserved = v.Reserved.Min(s.Asked)
+	}
+	if v.Now >= v.askedAt+v.GrantTime {
+		v.Reserved = v.Reserved.Max(s.Asked.Min(*v.Room))
+	}
+	return &runnerapi.Grant{Size: v.Reserved, Round: s.Round}
+}
+
+// sample follows the agent: memory when it moves, activity while there is any, and a heartbeat.
+func (v *VM) sample(l Load) *guestapi.Signals {
+	a, at := &v.Activity, units.ToMicros(v.Now)
+	share := func(cores float64) units.Micros { return units.Micros(cores * float64(units.ToMicros(Tick))) }
+	has, vcpus := float64(v.Has.CPU)/float64(units.CPU), float64(v.Has.CPU.VCPUs())
+	a.CPUUsed += share(min(l.CPU, has))
+	a.CPUThrottled += share(min(l.CPU, vcpus) - min(l.CPU, has))
+	a.CPUWaited += share(min(max(l.CPU-vcpus, 0), 1))
+	hotplugged := v.Has.Memory - v.boot
+	anonymous := min(l.Memory, v.Has.Memory-Overhead)
+	available := max(v.Has.Memory-hotplugged/64-Overhead-anonymous, 0)
+	if l.WorkingSet > available {
+		a.Refaulted, a.Evicted = a.Refaulted+readRate, a.Evicted+readRate
+	}
+	a.At, a.KernelTotal, a.KernelAvailable = at, v.boot, v.boot/2
+
+	s := v.sent
+	memory := guestapi.MemoryUse{At: s.Memory.At, HotplugMemory: hotplugged, Available: available, Anonymous: anonymous, Cache: min(l.WorkingSet, available)}
+	since := (at - s.Activity.At).Duration()
+	active := since >= guestapi.IdleInterval || s.Activity.At == 0 || a.OOMKills != s.Activity.OOMKills ||
+		since >= guestapi.BusyInterval && (l.CPU > 0.02 || a.MemoryStalled != s.Activity.MemoryStalled)
+	if v.Silent || !active && memory == s.Memory {
+		return nil
+	}
+	if s.Memory, s.Memory.At = memory, at; active {
+		s.Activity = *a
+	}
+	if v.sent = s; v.Distort != nil {
+		v.Distort(&s)
+	}
+	return &s
+}
