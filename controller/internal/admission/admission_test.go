@@ -54,3 +54,21 @@ func TestValidateUpdate(t *testing.T) {
 		}
 	}
 }
+
+func TestMalformedAnnotationsAreRefusedByName(t *testing.T) {
+	valid := vmWith(`{"min":1,"use":1,"max":2}`)
+	for _, c := range []struct{ key, value, want string }{
+		{"bounds", `{"min":`, "metadata.annotations[autoscaling.neon.tech/bounds]: Invalid value: must be a JSON object"},
+		{"bounds", `{"max":{"cpu":3}}`, "metadata.annotations[autoscaling.neon.tech/bounds].max.cpu"},
+		{"config", `{"memoryUsageFractionTarget":"most"}`, "metadata.annotations[autoscaling.neon.tech/config].memoryUsageFractionTarget"},
+	} {
+		metadata := fmt.Sprintf(`"name":"db","annotations":{"autoscaling.neon.tech/%s":%q}`, c.key, c.value)
+		spoilt := strings.Replace(string(valid), `"name":"db"`, metadata, 1)
+		for _, old := range [][]byte{nil, valid} {
+			r := request([]byte(spoilt), old)
+			if got := validate(t.Context(), r); got.Allowed || !strings.Contains(got.Result.Message, c.want) {
+				t.Errorf("%s with %s: got %v, want %q", r.Operation, c.value, got.Result, c.want)
+			}
+		}
+	}
+}

@@ -61,9 +61,6 @@ func (p *pass) planResize(r runner, desired runnerapi.Desired) reservation {
 		plan.atRest = &step.Size
 	}
 	switch {
-	case desired.Autoscaling != nil && step.Waiting && r.Observed.Phase == runnerapi.Waiting:
-		// The bounds have risen since the pod was made, and the runner would boot within them.
-		plan.desired.Autoscaling = nil
 	case desired.Autoscaling != nil:
 		// The runner has yet to ask for room, and until then has none beyond its size.
 		plan = reservation{desired: desired}

@@ -130,7 +130,7 @@ func TestALeaseOutlastsThePod(t *testing.T) {
 
 func (w *world) createMigration(name string) *v1.VirtualMachineMigration {
 	m := &v1.VirtualMachineMigration{
-		ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: name, CreationTimestamp: metav1.Now()},
+		ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: name},
 		Spec:       v1.VirtualMachineMigrationSpec{VMName: key.Name},
 	}
 	w.must(w.api.Create(w.Context(), m))

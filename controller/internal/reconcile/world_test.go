@@ -10,6 +10,8 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
@@ -20,6 +22,7 @@ import (
 
 	"github.com/bellows-vm/bellows/controller/internal/lease"
 	"github.com/bellows-vm/bellows/controller/internal/pki"
+	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/controller/internal/runners"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -36,6 +39,10 @@ type world struct {
 	events     *events.FakeRecorder
 	// writes counts the reconciler's attempts to write.
 	writes int
+	// again is when the last pass asked for another.
+	again time.Duration
+	// cpuQuota, unless zero, is the most millicores that a resize may ask for.
+	cpuQuota int64
 }
 
 func newWorld(t *testing.T) *world {
@@ -47,7 +54,17 @@ func newWorld(t *testing.T) *world {
 		Create: func(ctx context.Context, c client.WithWatch, o client.Object, _ ...client.CreateOption) error {
 			made++
 			o.SetUID(types.UID(fmt.Sprint("uid-", made)))
+			o.SetCreationTimestamp(metav1.Now())
 			return c.Create(ctx, o)
+		},
+		SubResourcePatch: func(ctx context.Context, c client.Client, _ string, o client.Object, _ client.Patch, _ ...client.SubResourcePatchOption) error {
+			resized := o.(*corev1.Pod)
+			if w.cpuQuota != 0 && pod.Runner(resized).Resources.Requests.Cpu().MilliValue() > w.cpuQuota {
+				return apierrors.NewForbidden(corev1.Resource("pods"), o.GetName(), errors.New("exceeded quota"))
+			}
+			w.writes++
+			resized.Generation++
+			return c.Update(ctx, resized)
 		},
 	}).Build()
 	w.restart()
@@ -126,8 +143,9 @@ func (w *world) catchUp(kinds ...client.ObjectList) {
 // pass reconciles once, with whatever the cache has.
 func (w *world) pass() {
 	w.Helper()
-	_, err := w.reconciler.Reconcile(w.Context(), ctrl.Request{NamespacedName: key})
+	result, err := w.reconciler.Reconcile(w.Context(), ctrl.Request{NamespacedName: key})
 	w.must(err)
+	w.again = result.RequeueAfter
 }
 
 func (w *world) step() { w.Helper(); w.catchUp(); w.pass() }

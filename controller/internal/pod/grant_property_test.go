@@ -1,0 +1,130 @@
+package pod
+
+import (
+	"flag"
+	"os"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"pgregory.net/rapid"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+func TestMain(m *testing.M) {
+	// The same cases in every run, unless the command line says otherwise.
+	_ = flag.Set("rapid.seed", "1")
+	os.Exit(m.Run())
+}
+
+var anySize = rapid.Custom(func(t *rapid.T) runnerapi.Size {
+	return sized(units.MilliCPU(rapid.IntRange(1, 4).Draw(t, "quarters"))*250, units.Bytes(rapid.IntRange(1, 4).Draw(t, "GiB")))
+})
+
+// protocol is a runner that keeps the rules of runnerapi.Grant, the controller and a kubelet.
+// Between them messages are late, or overtaken by the next.
+type protocol struct {
+	*node
+	runner       runnerapi.Scaling
+	has          runnerapi.Size
+	seen         runnerapi.Observed
+	observations []runnerapi.Observed
+	grants       []runnerapi.Grant
+	statuses     []corev1.PodStatus
+	last         Room
+}
+
+func (p *protocol) report() {
+	p.has = p.runner.Needed.Min(p.runner.Granted)
+	p.observations = append(p.observations, runnerapi.Observed{Resources: runnerapi.Resources{Requested: p.has}, Scaling: new(p.runner)})
+}
+
+func (p *protocol) want(needed, asked runnerapi.Size) {
+	if !asked.Covers(p.runner.Asked) {
+		p.runner.Round++
+	}
+	p.runner.Needed, p.runner.Asked, p.runner.Granted = needed, asked, p.runner.Granted.Min(asked)
+	p.report()
+}
+
+func (p *protocol) hear(g runnerapi.Grant) {
+	if g.Round == p.runner.Round {
+		p.runner.Granted = p.runner.Granted.Max(g.Size)
+	}
+	p.report()
+}
+
+func (p *protocol) control() {
+	p.last = PlanGrant(p.vm, p.pod, p.seen, Terms{Settings: p.vm.AutoscalingSettings()})
+	if p.grants = append(p.grants, p.last.Grant); p.last.Resources != nil {
+		p.patch(p.last.Resources)
+	}
+}
+
+// deliver hands over one message, and drops those before it.
+func deliver[T any](t *rapid.T, queue *[]T, to func(T)) {
+	if len(*queue) > 0 {
+		i := rapid.IntRange(0, len(*queue)-1).Draw(t, "overtaken")
+		message := (*queue)[i]
+		*queue = (*queue)[i+1:]
+		to(message)
+	}
+}
+
+func (p *protocol) check(t *rapid.T) {
+	counted := Resources(p.vm, p.allocated, p.runner.Granted, false)
+	for _, name := range resizable {
+		if !covers(p.allocated, counted, name) || !covers(Runner(p.pod).Resources, counted, name) {
+			t.Fatalf("the runner counts on %v; the pod asks for %s and has %s", p.runner.Granted, show(Runner(p.pod).Resources.Requests), show(p.allocated.Requests))
+		}
+	}
+}
+
+func TestTheReservationCoversWhatTheRunnerCountsOnAndSettles(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		vm, first := autoscaledVM(), anySize.Draw(t, "boot")
+		if rapid.Bool().Draw(t, "overcommitted") {
+			vm.Spec.Overcommit = &v1.Overcommit{CPU: new(resource.MustParse("3")), Memory: new(resource.MustParse("1.5"))}
+		}
+		if rapid.Bool().Draw(t, "with floors") {
+			vm.Spec.PodResources = corev1.ResourceRequirements{Requests: list("cpu=400m"), Limits: list("memory=2500Mi")}
+		}
+		p := &protocol{node: newNode(vm, first), runner: runnerapi.Scaling{Needed: first, Asked: first, Granted: first}}
+		p.capacity = anySize.Draw(t, "capacity").Max(first)
+		p.report()
+		p.seen = p.observations[0]
+		actions := []func(){
+			func() { needed := anySize.Draw(t, "needed"); p.want(needed, needed.Max(anySize.Draw(t, "asked"))) },
+			func() { p.free = anySize.Draw(t, "free") },
+			func() { p.statuses = append(p.statuses, p.sync()) },
+			func() { deliver(t, &p.observations, func(o runnerapi.Observed) { p.seen = o; p.control() }) },
+			func() { deliver(t, &p.statuses, func(s corev1.PodStatus) { p.pod.Status = s; p.control() }) },
+			func() { deliver(t, &p.grants, p.hear) },
+		}
+		for range 300 {
+			actions[rapid.IntRange(0, 599).Draw(t, "action")%len(actions)]()
+			p.check(t)
+		}
+
+		for range 30 {
+			p.report()
+			p.seen, p.pod.Status = p.observations[len(p.observations)-1], p.sync()
+			p.control()
+			p.hear(p.last.Grant)
+			p.check(t)
+		}
+		switch s := p.runner; {
+		case p.last.Resources != nil:
+			t.Fatalf("the patches never end: %s", show(p.last.Resources.Requests))
+		case p.free.Min(p.capacity).Covers(s.Needed) && !s.Granted.Covers(s.Needed):
+			t.Fatalf("%v is needed and would fit, but %v is granted", s.Needed, s.Granted)
+		case s.Granted.Covers(s.Needed) != (p.last.Obstacle == nil):
+			t.Fatalf("%v is needed and %v granted, with obstacle %v", s.Needed, s.Granted, p.last.Obstacle)
+		case readLedger(vm, p.pod).releases(s.Asked):
+			t.Fatalf("%v is asked for, and the pod keeps %s", s.Asked, show(p.allocated.Requests))
+		}
+	})
+}

@@ -1,0 +1,214 @@
+package pod
+
+import (
+	"fmt"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+func sized(cpu units.MilliCPU, gib units.Bytes) runnerapi.Size {
+	return runnerapi.Size{CPU: cpu, Memory: gib * units.GiB}
+}
+
+func autoscaledVM() *v1.VirtualMachine {
+	vm := &v1.VirtualMachine{Spec: v1.VirtualMachineSpec{
+		Guest:       v1.Guest{CPUs: v1.CPUs{Min: 250, Use: 1000, Max: 4000}, MemorySlots: v1.MemorySlots{Min: 1, Use: 1, Max: 8}},
+		Autoscaling: &v1.Autoscaling{},
+	}}
+	vm.Default()
+	return vm
+}
+
+// node plays the kubelet and the API server for one pod.
+type node struct {
+	vm  *v1.VirtualMachine
+	pod *corev1.Pod
+	// free is the largest VM that there is room for, and capacity the largest that there could be.
+	free, capacity runnerapi.Size
+	allocated      corev1.ResourceRequirements
+}
+
+func newNode(vm *v1.VirtualMachine, size runnerapi.Size) *node {
+	n := &node{vm: vm, pod: newPod(vm, size), free: sized(4000, 8), capacity: sized(4000, 8)}
+	n.pod.Generation, n.pod.Spec.NodeName = 1, "n1"
+	n.pod.Status = n.sync()
+	return n
+}
+
+func (n *node) patch(r *corev1.ResourceRequirements) {
+	Runner(n.pod).Resources = *r
+	n.pod.Generation++
+}
+
+// sync takes the pod's resize whole or not at all, and returns the status that says so.
+func (n *node) sync() corev1.PodStatus {
+	asked, status := Runner(n.pod).Resources, corev1.PodStatus{ObservedGeneration: n.pod.Generation}
+	fits := func(room runnerapi.Size) bool {
+		r := Resources(n.vm, asked, room, false)
+		has := func(name corev1.ResourceName) bool {
+			return requests(r, asked, name) || requests(n.allocated, asked, name)
+		}
+		return has(corev1.ResourceCPU) && has(corev1.ResourceMemory)
+	}
+	pending := corev1.PodCondition{Type: corev1.PodResizePending, Status: corev1.ConditionTrue, Reason: "Deferred", ObservedGeneration: n.pod.Generation}
+	if !fits(n.capacity) {
+		pending.Reason = "Infeasible"
+	}
+	if fits(n.free.Min(n.capacity)) {
+		n.allocated = asked
+	} else {
+		status.Conditions = []corev1.PodCondition{pending}
+	}
+	status.ContainerStatuses = []corev1.ContainerStatus{{Name: "neonvm-runner", Resources: n.allocated.DeepCopy(), AllocatedResources: n.allocated.Requests}}
+	return status
+}
+
+// dealings is a timeline of a runner that asks for room, and a kubelet that acts when told to.
+type dealings struct {
+	*node
+	t        *testing.T
+	observed runnerapi.Observed
+	terms    Terms
+}
+
+func deal(t *testing.T, vm *v1.VirtualMachine, size runnerapi.Size) *dealings {
+	d := &dealings{node: newNode(vm, size), t: t, terms: Terms{Settings: vm.AutoscalingSettings()}}
+	d.has(size)
+	return d
+}
+
+func (d *dealings) has(size runnerapi.Size) {
+	d.observed.Resources = runnerapi.Resources{Requested: size, CPU: size.CPU, PluggedMemory: size.Memory, OnlineMemory: size.Memory}
+	d.observed.Scaling = &runnerapi.Scaling{Needed: size, Asked: size, Granted: size}
+}
+
+func (d *dealings) ask(needed, asked runnerapi.Size) {
+	d.observed.Scaling.Needed, d.observed.Scaling.Asked = needed, asked
+}
+
+func (d *dealings) kubeletActs() { d.pod.Status = d.sync() }
+
+func (d *dealings) plan() Room { return PlanGrant(d.vm, d.pod, d.observed, d.terms) }
+
+func (d *dealings) expect(want string) {
+	d.t.Helper()
+	plan := d.plan()
+	got := fmt.Sprint("grant ", plan.Grant.Size.CPU, " ", plan.Grant.Size.Memory)
+	if plan.Obstacle != nil {
+		got += ", " + plan.Obstacle.Reason
+	}
+	if r := plan.Resources; r != nil {
+		got += ", reserve " + show(r.Requests)
+		d.patch(r)
+	}
+	equal(d.t, got, want)
+}
+
+// converge lets the kubelet answer until nothing more is asked of it.
+func (d *dealings) converge(want string) {
+	d.t.Helper()
+	for range 50 {
+		d.kubeletActs()
+		if r := d.plan().Resources; r != nil {
+			d.patch(r)
+		}
+	}
+	d.expect(want)
+}
+
+func TestNeedComesBeforeHeadroomAndBoost(t *testing.T) {
+	d := deal(t, autoscaledVM(), small)
+	d.ask(sized(1500, 2), sized(2000, 3))
+	for _, step := range []string{
+		"grant 1 1Gi, reserve cpu=1100m memory=2256Mi",
+		"grant 1 2Gi, reserve cpu=1600m memory=2256Mi",
+		"grant 1.5 2Gi, reserve cpu=1600m memory=3288Mi",
+		"grant 1.5 3Gi, reserve cpu=2100m memory=3288Mi",
+		"grant 2 3Gi",
+	} {
+		d.expect(step)
+		d.kubeletActs()
+	}
+}
+
+func TestHeadroomThatDoesNotFitIsNoObstacle(t *testing.T) {
+	d := deal(t, autoscaledVM(), small)
+	d.free = sized(4000, 1)
+	d.ask(small, sized(1000, 2))
+	d.converge("grant 1 1Gi")
+	d.ask(sized(2000, 1), sized(2000, 2))
+	d.expect("grant 1 1Gi, reserve cpu=2100m memory=1224Mi")
+	d.converge("grant 2 1Gi")
+	d.ask(large, sized(2000, 3))
+	d.expect("grant 2 1Gi, Deferred")
+}
+
+func TestAVMTakesWhatRoomThereIs(t *testing.T) {
+	d := deal(t, autoscaledVM(), small)
+	d.free, d.capacity = sized(1600, 8), sized(2100, 8)
+	d.ask(sized(4000, 2), sized(4000, 2))
+	d.converge("grant 1.5 2Gi, Deferred")
+	d.free = d.capacity
+	d.converge("grant 2 2Gi, Infeasible")
+
+	// The quota does not count a pod in this state, so it asks for more only once it is out of it.
+	d.ask(sized(4000, 3), sized(4000, 3))
+	d.expect("grant 2 2Gi, reserve cpu=2100m memory=2256Mi")
+	d.expect("grant 2 2Gi")
+	d.kubeletActs()
+	d.expect("grant 2 2Gi, reserve cpu=2100m memory=3288Mi")
+}
+
+func TestAReleaseIsNotHeldUpByADeferredGrowth(t *testing.T) {
+	d := deal(t, autoscaledVM(), large)
+	d.free = large
+	d.ask(sized(3000, 2), sized(3000, 2))
+	d.converge("grant 2 2Gi, Deferred")
+	d.has(sized(2000, 1))
+	d.ask(sized(3000, 1), sized(3000, 1))
+	d.expect("grant 2 1Gi, reserve cpu=2100m memory=1224Mi")
+	d.converge("grant 2 1Gi, Deferred")
+	equal(t, show(d.allocated.Requests), "cpu=2100m memory=1224Mi")
+}
+
+func TestWhatIsPluggedStaysReserved(t *testing.T) {
+	d := deal(t, autoscaledVM(), large)
+	d.has(small)
+	d.observed.Resources.PluggedMemory = 1536 * units.MiB
+	d.expect("grant 1 1Gi, reserve cpu=1100m memory=1740Mi")
+}
+
+func TestCPUIsGrantedOnceItsLimitIsInForce(t *testing.T) {
+	d := deal(t, autoscaledVM(), small)
+	d.ask(sized(2000, 1), sized(2000, 1))
+	d.expect("grant 1 1Gi, reserve cpu=2100m memory=1224Mi")
+	d.pod.Status.ContainerStatuses[0].AllocatedResources = Runner(d.pod).Resources.Requests
+	d.expect("grant 1 1Gi")
+	d.kubeletActs()
+	d.expect("grant 2 1Gi")
+}
+
+func TestAGrantCountsOvercommitAndFloors(t *testing.T) {
+	vm := autoscaledVM()
+	vm.Spec.Overcommit = &v1.Overcommit{CPU: new(resource.MustParse("4"))}
+	vm.Spec.PodResources.Requests = list("memory=4Gi")
+	d := deal(t, vm, small)
+	d.ask(sized(2000, 2), sized(2000, 3))
+	d.expect("grant 1 3Gi, reserve cpu=600m memory=4Gi")
+}
+
+func TestAGrantDuringAMigration(t *testing.T) {
+	d := deal(t, autoscaledVM(), small)
+	d.free, d.terms.Most = sized(1000, 8), large
+	d.ask(sized(2000, 3), sized(2000, 4))
+	d.converge("grant 1 2Gi, Deferred")
+	d.terms.Sending = true
+	d.converge("grant 1 2Gi")
+	equal(t, show(d.allocated.Requests)+", limit "+d.allocated.Limits.Cpu().String(), "cpu=1100m memory=2256Mi, limit 2100m")
+}
