@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"context"
 	"errors"
 	"log"
 	"os"
@@ -16,6 +17,7 @@ import (
 	"github.com/bellows-vm/bellows/guest-agent/internal/cgroup"
 	"github.com/bellows-vm/bellows/guest-agent/internal/hotplug"
 	"github.com/bellows-vm/bellows/guest-agent/internal/logring"
+	"github.com/bellows-vm/bellows/guest-agent/internal/postgres"
 	"github.com/bellows-vm/bellows/guest-agent/internal/process"
 	"github.com/bellows-vm/bellows/guest-agent/internal/system"
 	"github.com/bellows-vm/bellows/guest-agent/internal/workload"
@@ -28,8 +30,9 @@ type agent struct {
 	resources *hotplug.Resources
 	logs      *logring.Ring
 	state     latest.Value[guestapi.State]
-	// workload is set once the guest has booted.
+	// workload and tuner are set once the guest has booted.
 	workload atomic.Pointer[workload.Workload]
+	tuner    atomic.Pointer[postgres.Tuner]
 	stop     chan time.Duration
 	// hangUps has a context.CancelFunc for each command that runs, by its ID.
 	hangUps sync.Map
@@ -92,6 +95,9 @@ func (a *agent) boot(b *guestapi.Boot) error {
 		if err != nil {
 			return err
 		}
+		tuner := postgres.NewTuner(w.Env())
+		go tuner.Run(context.Background())
+		a.tuner.Store(tuner)
 		a.workload.Store(w)
 		return nil
 	})

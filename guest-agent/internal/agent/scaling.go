@@ -50,6 +50,14 @@ func (a *agent) openSignals(ctx context.Context, stream io.ReadWriter) (func(), 
 	}, nil
 }
 
+func (a *agent) setCaches(ctx context.Context, order uint64, r guestapi.Request) (string, error) {
+	tuner := a.tuner.Load()
+	if tuner == nil {
+		return "", errNotBooted
+	}
+	return tuner.Set(ctx, order, r.Caches, r.Wait.Duration()), nil
+}
+
 // plugForKernel returns what waits for the stream's end, and then undoes it.
 func (a *agent) plugForKernel(ctx context.Context, stream io.Reader) (func(), error) {
 	release, err := a.resources.PlugForKernel()

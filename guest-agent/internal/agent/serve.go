@@ -63,6 +63,8 @@ func (a *agent) handle(ctx context.Context, stream io.ReadWriter, order uint64, 
 		reply.Needed, err = a.needed(ctx, stream, r.Size)
 	case r.Op == guestapi.OpSignals:
 		then, err = a.openSignals(ctx, stream)
+	case r.Op == guestapi.OpCaches:
+		reply.Caches, err = a.setCaches(ctx, order, r)
 	case r.Op == guestapi.OpKernelMemory:
 		then, err = a.plugForKernel(ctx, stream)
 	case r.Op == guestapi.OpOOMKill:

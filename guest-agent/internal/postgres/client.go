@@ -1,0 +1,108 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// client finds the guest's Postgres and a way into it. It is for one goroutine.
+type client struct {
+	env     []string
+	find    func(guestapi.Postgres, []string) []server
+	isLocal func(backendPID uint32) bool
+
+	// worked is tried first, to keep refusals out of the server's log.
+	worked login
+	// unsure means that a change may be stored and not in force.
+	unsure bool
+}
+
+func (c *client) apply(want guestapi.Caches) (string, error) {
+	var failure error
+	for _, s := range c.find(want.Postgres, c.env) {
+		description, err := c.tuneServer(s, want)
+		if err == nil {
+			return description, nil
+		} else if !errors.Is(err, errNoServer) {
+			failure = cmp.Or(failure, err)
+		}
+	}
+	return "", cmp.Or(failure, errNoServer)
+}
+
+func (c *client) tuneServer(s server, want guestapi.Caches) (string, error) {
+	all := logins(want.Postgres, c.env)
+	if i := slices.Index(all, c.worked); i > 0 {
+		all[0], all[i] = all[i], all[0]
+	}
+	var refusal string
+	for _, l := range all {
+		description, err := c.tuneAs(s, l, want.Memory)
+		serverErr, said := errors.AsType[*pgconn.PgError](err)
+		switch {
+		case err == nil:
+			c.worked = l
+			return description, nil
+		case said && refuses(serverErr):
+			refusal = cmp.Or(refusal, oneLine(serverErr.Message))
+		case said:
+			return "", errors.New(oneLine(serverErr.Message))
+		case errors.Is(err, os.ErrDeadlineExceeded) || pgconn.Timeout(err):
+			return "", fmt.Errorf("it did not answer within %s", connectionTime)
+		case errors.Is(err, errNoServer):
+			return "", err
+		default:
+			return "", errors.New(oneLine(err.Error()))
+		}
+	}
+	return "", fmt.Errorf("%w (%s): name a superuser and a database in the autoscaling settings", errRefused, refusal)
+}
+
+func (c *client) tuneAs(s server, l login, memory units.Bytes) (string, error) {
+	socket, err := s.dial()
+	if err != nil && s.network == "tcp" {
+		return "", errNoServer
+	} else if err != nil {
+		return "", err
+	}
+	defer socket.Close()
+	conn, err := logIn(socket, l)
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close(context.Background())
+	if !c.isLocal(conn.PID()) {
+		return "", errNoServer
+	}
+	current, err := readSetting(conn)
+	if err != nil {
+		return "", err
+	}
+	next := plan(current, memory)
+	if next.statement != "" && (next.resets || next.value != current.value || c.unsure) {
+		c.unsure = true
+		if err := alter(conn, current.name, next); err != nil {
+			return "", err
+		}
+		c.unsure = false
+	}
+	return next.description, nil
+}
+
+// refuses reports whether another login might do better.
+func refuses(err *pgconn.PgError) bool {
+	const authorization, noDatabase, noPrivilege = "28", "3D000", "42501"
+	return strings.HasPrefix(err.Code, authorization) || err.Code == noDatabase || err.Code == noPrivilege
+}
+
+func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }

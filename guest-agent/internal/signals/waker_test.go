@@ -1,0 +1,57 @@
+package signals
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Urgent data is the priority event that a test can cause.
+func TestWakerTellsAlarmsFromItsTimer(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	descriptor := func(conn net.Conn, err error) int {
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.Close()
+		f, err := conn.(*net.TCPConn).File()
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { f.Close() })
+		return int(f.Fd())
+	}
+	sender, receiver := descriptor(net.Dial("tcp", listener.Addr().String())), descriptor(listener.Accept())
+	w, err := newWaker(receiver)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer w.close()
+
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	var alarms []bool
+	err = w.run(ctx, func(alarm bool) (time.Duration, error) {
+		switch alarms = append(alarms, alarm); len(alarms) {
+		case 1:
+			return time.Millisecond, nil
+		case 2:
+			return time.Hour, unix.Send(sender, []byte("!"), unix.MSG_OOB)
+		default:
+			cancel()
+			return time.Hour, nil
+		}
+	})
+	if err != nil || !errors.Is(ctx.Err(), context.Canceled) || !slices.Equal(alarms[:3], []bool{false, false, true}) {
+		t.Errorf("got %v, %v", alarms, err)
+	}
+}
