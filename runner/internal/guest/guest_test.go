@@ -2,10 +2,12 @@ package guest
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -68,8 +70,11 @@ func TestPrintable(t *testing.T) {
 	}
 }
 
-// connect returns the runner's side of a guest that reports a state, refuses to start, and
-// never answers OpNeeded.
+// flooded counts the signals that guests have got rid of.
+var flooded atomic.Int64
+
+// connect returns the runner's side of a guest that reports a state, refuses to start, floods
+// signals, and never answers OpNeeded.
 func connect(t *testing.T, state guestapi.State) *Agent {
 	t.Helper()
 	runnerEnd, guestEnd := net.Pipe()
@@ -81,6 +86,10 @@ func connect(t *testing.T, state guestapi.State) *Agent {
 		case guestapi.OpStart:
 			_ = wire.Write(stream, guestapi.Reply{Error: &guestapi.Error{Message: "no\x1b[2J", ExitCode: 0x17f}})
 		case guestapi.OpNeeded:
+		case guestapi.OpSignals:
+			for err := wire.Write(stream, guestapi.Reply{}); err == nil; err = wire.Write(stream, guestapi.Signals{}) {
+				flooded.Add(1)
+			}
 		default:
 			_ = wire.Write(stream, guestapi.Reply{})
 		}
@@ -127,5 +136,23 @@ func TestUnansweredCallEndsAtItsDeadline(t *testing.T) {
 	}
 	if err := a.SetClock(t.Context()); err != nil {
 		t.Errorf("the next request: %v", err)
+	}
+}
+
+func TestFloodOfSignalsIsHeldBack(t *testing.T) {
+	a, before := connect(t, guestapi.State{}), flooded.Load()
+	ctx, cancel := context.WithCancel(t.Context())
+	heard := 0
+	a.Signals(ctx, func(guestapi.Signals) {
+		if heard++; heard == 100 {
+			cancel()
+		}
+	})
+	one, _ := json.Marshal(guestapi.Signals{})
+	if sent := (flooded.Load() - before - int64(heard)) * int64(len(one)); sent > 256<<10 {
+		t.Errorf("the runner holds %d bytes that it has not read", sent)
+	}
+	if err := a.SetClock(t.Context()); err != nil {
+		t.Errorf("a request beside the flood: %v", err)
 	}
 }

@@ -39,7 +39,7 @@ func (a *Agent) followSignals(ctx context.Context, heard func(guestapi.Signals))
 	}
 	defer stream.Close()
 	defer context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Now()) })()
-	for ; ; time.Sleep(statePause) {
+	for ; ctx.Err() == nil; time.Sleep(statePause) {
 		frame, err := wire.ReadFrame(stream)
 		if err != nil {
 			return false
@@ -50,4 +50,5 @@ func (a *Agent) followSignals(ctx context.Context, heard func(guestapi.Signals))
 		}
 		heard(signals)
 	}
+	return false
 }

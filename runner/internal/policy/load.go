@@ -69,7 +69,11 @@ func (l *load) add(now time.Duration, s guestapi.Signals, boot units.Bytes, vcpu
 	for _, b := range []*units.Bytes{&m.HotplugMemory, &m.Available, &m.Anonymous, &m.Cache, &m.Swapped, &a.KernelTotal, &a.KernelAvailable} {
 		*b = min(max(*b, 0), mostBytes)
 	}
-	a.OOMKills = max(a.OOMKills, 0)
+	// With no counter below zero, no difference overflows.
+	for _, t := range []*units.Micros{&m.At, &a.At, &a.CPUUsed, &a.CPUThrottled, &a.CPUWaited, &a.MemoryStalled} {
+		*t = max(*t, 0)
+	}
+	a.Refaulted, a.Evicted, a.OOMKills = max(a.Refaulted, 0), max(a.Evicted, 0), max(a.OOMKills, 0)
 	// The records of hot-plugged pages go with them, so they are no reason to stay large.
 	other := max(boot+m.HotplugMemory-m.HotplugMemory/descriptorRatio-m.Available-m.Anonymous, 0)
 	if !l.fresh(now) {
@@ -120,6 +124,9 @@ func (l *load) sustained() interval {
 
 // stalledFor returns for how long, not counting the time before since, the workload has stalled heavily.
 func (l *load) stalledFor(since time.Duration) time.Duration {
+	if l.Stalled < heavyStall {
+		return 0
+	}
 	return l.HeardAt - max(l.StalledSince, since)
 }
 

@@ -9,6 +9,7 @@ import (
 )
 
 const (
+	// maxCoolDown is also how long it takes for undone shrinks to be forgotten.
 	maxCoolDown = time.Hour
 	// Growth that fails is tried again soon. A guest that refuses to shrink is left alone longer.
 	firstGrowthRetry, lastGrowthRetry = 250 * time.Millisecond, 30 * time.Second
@@ -97,6 +98,9 @@ func (t *track[T]) follow(now time.Duration, r scaling.Resource[T], d demand[T],
 		t.Goal, cause = goal, because("Bounds", "the bounds are %s to %s", r.Min, r.Max)
 	}
 	if from := min(t.Shrunk.From, r.Max); harm != "" && from > t.Goal && now < t.Shrunk.At+memoryProbation {
+		if now > t.CoolUntil+maxCoolDown {
+			t.CoolDown = 0
+		}
 		t.CoolDown = min(2*max(t.CoolDown, window), max(maxCoolDown, window))
 		t.Goal, t.Shrunk.From, t.CoolUntil = from, 0, now+t.CoolDown
 		cause = because("ShrinkUndone", "%s soon after a shrink; the next waits for %s", harm, t.CoolDown)
@@ -111,9 +115,6 @@ func (t *track[T]) follow(now time.Duration, r scaling.Resource[T], d demand[T],
 			cause = d.why()
 		}
 	} else if at, lasting := t.shrinksAt(r); lasting > 0 && now >= at {
-		if t.Shrunk.From != 0 && now >= t.Shrunk.At+t.CoolDown {
-			t.CoolDown /= 2
-		}
 		t.Peaks = t.Peaks[slices.IndexFunc(t.Peaks, func(p peak[T]) bool { return p.Until+lasting > now }):]
 		t.Shrunk, t.Goal = shrink[T]{From: t.Goal, At: now}, max(t.Peaks[0].Level, r.Min)
 		cause = because("LowDemand", "%s has been enough for %s", t.Goal, lasting)

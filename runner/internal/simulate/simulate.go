@@ -20,6 +20,7 @@ const (
 	ResizeTime = 150 * time.Millisecond
 	// Overhead is the memory that a guest uses with no workload.
 	Overhead = 80 * units.MiB
+	slot     = 128 * units.MiB
 	// readRate is how much of a working set is read in a Tick.
 	readRate = 10 * units.MiB
 )
@@ -108,7 +109,7 @@ func (v *VM) resize(l Load) *policy.Resized {
 		return nil
 	}
 	if v.targetAt = 0; !v.Stuck {
-		needed := min((l.Memory + Overhead).RoundUp(v.Settings.Memory.Step), v.Has.Memory)
+		needed := min((l.Memory + Overhead).RoundUp(slot), v.Has.Memory)
 		v.Has = runnerapi.Size{CPU: v.target.CPU, Memory: max(v.target.Memory, needed)}
 	}
 	return &policy.Resized{Target: v.target, Has: v.Has}
