@@ -4,12 +4,10 @@ package cluster_test
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -50,12 +48,7 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 	s.kubectl("wait", "--for=condition=Available", "neonvm/db", "--timeout=3m")
 	first := s.atRest("db")
 	s.awaitResources("db", "1100m 708Mi 1100m")
-	s.kubectl("run", "client", "--image="+installed.Postgres, "--restart=Never", "--env=PGHOST="+first.Status.ExtraNetIP, "--env=PGUSER=postgres",
-		"--command", "--", "sh", "-ec", "until pg_isready -q; do sleep 0.2; done; pgbench -qi -IdtGp; exec pgbench -n -T 86400 -P 1")
-	busySeconds := func() int {
-		out, _ := s.try("", "logs", "client")
-		return len(regexp.MustCompile(`progress: [0-9.]+ s, [1-9]`).FindAllString(out, -1))
-	}
+	s.startPgbench(first.Status.ExtraNetIP, "1")
 	memTotal := func() (kib int) {
 		vmtest.Must(fmt.Sscanf(s.sh("db", "grep MemTotal /proc/meminfo"), "MemTotal: %d", &kib))(t)
 		return kib
@@ -63,8 +56,8 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 	bootTotal := memTotal()
 	arrive := func(cpus, nproc string, moreMiB int) *v1.VirtualMachine {
 		t.Helper()
-		vm, before := s.atRest("db"), busySeconds()
-		s.await("the client to commit", func() bool { return busySeconds() > before+1 })
+		vm := s.atRest("db")
+		s.awaitCommits()
 		vmtest.Equal(t, "status.cpus", vm.Status.CPUs.String(), cpus)
 		vmtest.Equal(t, "nproc", s.sh("db", "nproc"), nproc)
 		vmtest.Equal(t, "MemTotal beyond that at boot", memTotal()-bootTotal, moreMiB<<10)
@@ -120,13 +113,7 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 		t.Errorf("the migration's status is %+v", back)
 	}
 
-	// This is how pgbench tells itself that its time is up.
-	s.kubectl("exec", "client", "--", "sh", "-c", "kill -ALRM 1")
-	var pgbench corev1.Pod
-	s.await("pgbench to end", func() bool { return s.get("client", &pgbench) && pgbench.Status.Phase != corev1.PodRunning })
-	vmtest.Equal(t, "the client's pod", pgbench.Status.Phase, corev1.PodSucceeded)
-	rows := s.bellows("exec", "db", "--", "psql", "-Atc", "select count(*) from pgbench_history")
-	s.contains("pgbench's summary", s.kubectl("logs", "client"), "number of failed transactions: 0 ", "actually processed: "+rows+"\n")
+	s.finishPgbench("db")
 	s.contains("the VM's events", s.kubectl("get", "events", "--field-selector=involvedObject.name=db", "-o", "jsonpath={..reason}"), "Started", "Resized", "Migrated")
 	if ls := s.bellows("ls"); !strings.Contains(strings.Join(strings.Fields(ls), " "), "db Running 0.5 512Mi") {
 		t.Errorf("ls printed %s", ls)

@@ -50,7 +50,7 @@ func TestFailedMigrationsLeaveTheSourceUntouched(t *testing.T) {
 	s.contains("a target that dies", result, "Failed T")
 	untouched()
 
-	s.migrate("slow", "web", "maxBandwidth: 100Ki, completionTimeout: 15")
+	s.migrate("slow", "web", "maxBandwidth: 100Ki, completionTimeout: 9")
 	result, _ = s.outcome("slow")
 	if result != "Failed TimedOut" && result != "Failed TargetLate" {
 		t.Errorf("a migration past its deadline: %s", result)

@@ -225,14 +225,14 @@ func TestSizesAreWrittenAtAPace(t *testing.T) {
 		w.equal(w.writes, 2)
 		w.equal(w.vm().Status.CPUs.String(), "1.75")
 		w.equal(pod.Usage(w.home()), sized(1750, 2))
-		w.equal(w.drainEvents(), "Normal Autoscaled from CPU 1 and memory 1Gi to CPU 1.75 and memory 2Gi: it is busy")
+		w.equal(w.drainEvents(), "Normal ScalingDecided from CPU 1 and memory 1Gi to CPU 1.75 and memory 2Gi: it is busy")
 
 		time.Sleep(time.Hour)
 		w.settle()
 		w.equal(w.writes, 2)
 
 		decide(2000, &runnerapi.Problem{Message: "no vCPU came"})
-		w.equal(w.drainEvents(), "Warning AutoscalingFailed from CPU 1 and memory 1Gi to CPU 2 and memory 2Gi: no vCPU came")
+		w.equal(w.drainEvents(), "Warning ScalingFailed from CPU 1 and memory 1Gi to CPU 2 and memory 2Gi: no vCPU came")
 		// A condition does not wait its turn.
 		w.observed.Phase = runnerapi.Stopping
 		w.converge()

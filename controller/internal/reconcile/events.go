@@ -61,9 +61,9 @@ func lastDecision(s *v1.VirtualMachineStatus) *v1.ScalingDecision {
 func decisionEvent(d *v1.ScalingDecision) event {
 	change := fmt.Sprintf("from CPU %s and memory %s to CPU %s and memory %s", d.From.CPUs, &d.From.Memory, d.To.CPUs, &d.To.Memory)
 	if d.Failure != "" {
-		return event{corev1.EventTypeWarning, "AutoscalingFailed", change + ": " + d.Failure}
+		return event{corev1.EventTypeWarning, "ScalingFailed", change + ": " + d.Failure}
 	}
-	return event{corev1.EventTypeNormal, "Autoscaled", change + ": " + d.Message}
+	return event{corev1.EventTypeNormal, "ScalingDecided", change + ": " + d.Message}
 }
 
 func migrationEvent(m *v1.VirtualMachineMigration, before v1.MigrationPhase, why runnerapi.Problem) (event, bool) {
