@@ -63,7 +63,7 @@ func (t *Tuner) Set(ctx context.Context, order uint64, want *guestapi.Caches, wa
 		}
 		same := want != nil && s.want != nil && *want == *s.want
 		// Someone who waits should not wait out the back-off.
-		if !same || wait > 0 && !s.applied() {
+		if !same || wait > 0 && s.tried == s.asked && s.err != nil {
 			s.asked++
 		}
 		s.want, s.order = want, order

@@ -68,6 +68,7 @@ func TestNewestCachesWin(t *testing.T) {
 	withRig(t, nil, func(r *rig) {
 		r.ask(1, 0, "", 0)
 		r.ask(2, 0, "", 0)
+		r.ask(3, 0, "", 0)
 		r.ask(3, time.Minute, "3", 2*time.Second)
 		r.ask(3, time.Minute, "3", 0)
 		r.Set(r.t.Context(), 1, &guestapi.Caches{Memory: 9}, 0)
