@@ -192,6 +192,18 @@ func TestTurningAutoscalingOffAndOn(t *testing.T) {
 	})
 }
 
+func TestARunnerThatCannotScaleKeepsItsRoomAndCanBeReplaced(t *testing.T) {
+	withScaledVM(t, func(w *scaled) {
+		w.needs(sized(2000, 2), false)
+		w.observed.Scaling = nil
+		w.converge()
+		w.equal(requested(w.home()), "2100m 2256Mi")
+		w.createMigration("upgrade")
+		w.settle()
+		w.equal(w.moves(), "Pending WaitingForTarget")
+	})
+}
+
 func TestAPodThatHoldsTheMaximumNeedsNoGrant(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
 		w.reconciler.InPlaceResize = false

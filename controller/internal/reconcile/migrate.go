@@ -69,13 +69,6 @@ func (p *pass) migrate(ctx context.Context, source runner) error {
 	}
 }
 
-// desiredMeanwhile puts off any change of size in the spec until the migration is over.
-func (m *move) desiredMeanwhile() runnerapi.Desired {
-	d := m.desired()
-	d.Size, d.Revision = m.size, m.stored.ObservedGeneration
-	return d
-}
-
 // confirmDeleted keeps a cache that has yet to hear of the migration from cancelling it.
 func (m *move) confirmDeleted(ctx context.Context) error {
 	var live v1.VirtualMachineMigration
@@ -182,22 +175,6 @@ func (m *move) proceed(ctx context.Context, decision handover.Decision) error {
 		m.vm.Status.Phase = v1.Migrating
 	}
 	return m.saveMigration(ctx, m.object, phase, why, m.fill)
-}
-
-// tendSource keeps the source's pod, and the VM's status, in step with the VM.
-func (m *move) tendSource(ctx context.Context) error {
-	if err := m.reserve(ctx, m.source, &m.home); err != nil {
-		return err
-	}
-	if m.home.scaling == nil {
-		m.report(m.source, m.home)
-		return nil
-	}
-	if m.home.remedy = moving(m.active.Name); m.target.pod != nil && pod.Obstacle(m.target.pod) != nil {
-		m.home.remedy += ", but " + pod.Obstacle(m.target.pod).Message
-	}
-	m.report(m.source, m.home)
-	return m.syncMetadata(ctx, m.source.pod, m.usage(m.source), true)
 }
 
 func (m *move) fill(s *v1.VirtualMachineMigrationStatus) {

@@ -62,9 +62,15 @@ func (p *pass) planResize(r runner, desired runnerapi.Desired) reservation {
 	}
 	switch {
 	case desired.Autoscaling != nil:
-		// The runner has yet to ask for room, and until then has none beyond its size.
-		plan = reservation{desired: desired}
+		// The runner has yet to ask for room, or is of a release that never will. One that has
+		// just received the VM counts on all of its pod, so nothing is released.
 		plan.desired.Grant = &runnerapi.Grant{}
+		if step.Settled {
+			plan.resources = nil
+		}
+		if p.stored.Autoscaling != nil {
+			plan.atRest = nil
+		}
 	case r.Observed.Scaling != nil:
 		// The runner has yet to hear that it no longer chooses, and may use all of its grant.
 		plan = reservation{desired: desired}
