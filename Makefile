@@ -55,7 +55,7 @@ e2e: deps-test deps-cluster debian-kernel kernel images ## Run the tests that ne
 	go test -tags e2e -count=1 -p 1 -timeout 40m $(GOTESTFLAGS) ./e2e/full/... ./e2e/internal/cluster/... ./e2e/cluster/...
 
 bench: deps-test deps-cluster debian-kernel kernel images ## Measure Bellows beside bare QEMU (BENCHFLAGS=-h for options)
-	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/ ./e2e/bench ./e2e/bench/bare-init
+	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/ ./e2e/bench ./e2e/bench/bare-init ./e2e/bench/load-probe ./runner/internal/replay
 	@exec bin/bench $(BENCHFLAGS)
 
 generate: ## Update the generated files

@@ -1,5 +1,5 @@
-// Command bench measures Bellows beside bare QEMU, and on a cluster. It uses the programs
-// in its own folder. docs/performance.md has the method.
+// Command bench measures Bellows beside bare QEMU, as it scales itself, and on a cluster. It
+// uses the programs in its own folder. docs/performance.md has the method.
 package main
 
 import (
@@ -57,6 +57,11 @@ func run(ctx context.Context) error {
 	if isolate.Inside() {
 		return measureInside(ctx, plan, filepath.Dir(self))
 	}
+	// This goes first, so that its failure does not cost the time that the VMs take.
+	traces, err := plan.Traces(ctx, filepath.Dir(self))
+	if err != nil {
+		return err
+	}
 	var results report.Report
 	if plan.OnHost() {
 		if results, err = measureHost(ctx, self); err != nil {
@@ -69,7 +74,7 @@ func run(ctx context.Context) error {
 	} else if plan.OnCluster() {
 		err = plan.RunCluster(ctx, filepath.Dir(self), &results, os.Stderr)
 	}
-	if len(results.Rows)+len(results.Cluster) == 0 {
+	if results.Traces = traces; !results.RanVMs() && traces == "" {
 		return err
 	}
 	fmt.Print("\n", results.Table())

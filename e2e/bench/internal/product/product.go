@@ -26,22 +26,30 @@ type Side struct {
 // vmName is unique on the machine, so that the VM's QEMU can be told from any other.
 var vmName = fmt.Sprint("bench-", os.Getpid())
 
+var publishPostgres = fmt.Sprint("0:", subject.PostgresPort)
+
 // Start implements subject.Side.
 func (s Side) Start(ctx context.Context) (subject.VM, time.Duration, error) {
 	began := time.Now()
 	_, err := s.Host.Bellows(ctx, "run", s.Image, "--detach", "--name", vmName,
 		"--cpus", fmt.Sprintf("1:%d", subject.MaxVCPUs),
 		"--memory", fmt.Sprintf("%s:%s", subject.BootMemory, subject.MaxMemory),
-		"--publish", fmt.Sprintf("0:%d", subject.PostgresPort))
+		"--publish", publishPostgres)
 	took := time.Since(began)
 	if err != nil {
 		return nil, 0, err
 	}
+	v, err := s.adopt(ctx)
+	return v, took, err
+}
+
+// adopt returns the VM that has just been run, or else removes it.
+func (s Side) adopt(ctx context.Context) (_ subject.VM, err error) {
 	v := &vm{host: s.Host, vcpus: 1}
 	if v.port, err = s.Host.Port(ctx, vmName, subject.PostgresPort); err != nil {
-		return nil, 0, errors.Join(err, v.Close())
+		return nil, errors.Join(err, v.Close())
 	}
-	return v, took, nil
+	return v, nil
 }
 
 type vm struct {

@@ -12,7 +12,10 @@ type Report struct {
 	Environment Environment  `json:"environment"`
 	Rounds      int          `json:"rounds"`
 	Rows        []Row        `json:"rows"`
+	Scaling     []ScalingRow `json:"scaling,omitempty"`
 	Cluster     []ClusterRow `json:"cluster,omitempty"`
+	// Traces is the table that the replay of traces printed.
+	Traces string `json:"traces,omitempty"`
 }
 
 // Environment is what a run's figures depend on.
@@ -53,6 +56,9 @@ func Compare(m Metric, bellows, bare []float64) Row {
 	row.Met = row.Ratio <= m.Aim
 	return row
 }
+
+// RanVMs reports whether any row was measured on a VM, and so whether there is an Environment.
+func (r Report) RanVMs() bool { return len(r.Rows)+len(r.Scaling)+len(r.Cluster) > 0 }
 
 // Load reads what Save wrote.
 func Load(path string) (r Report, err error) {

@@ -10,13 +10,16 @@ type Series struct {
 	Samples []float64 `json:"samples"`
 }
 
-// summarize needs at least one sample. Its 95th percentile is by nearest rank, so it is a
-// value that was seen: the largest, with fewer than 20 samples.
+// summarize needs at least one sample.
 func summarize(samples []float64) Series {
 	sorted, n := slices.Sorted(slices.Values(samples)), len(samples)
 	return Series{
 		Median:  (sorted[(n-1)/2] + sorted[n/2]) / 2,
-		P95:     sorted[(95*n+99)/100-1],
+		P95:     percentile(sorted, 95),
 		Samples: samples,
 	}
 }
+
+// percentile is by nearest rank, so it is a value that was seen. The 95th is the largest
+// with fewer than 20 samples, and the 99th with fewer than 100.
+func percentile(sorted []float64, p int) float64 { return sorted[(p*len(sorted)+99)/100-1] }

@@ -18,15 +18,28 @@ func (r Report) Table() string {
 	if len(r.Rows) > 0 {
 		tables = append(tables, markdown(cells))
 	}
+	if len(r.Scaling) > 0 {
+		tables = append(tables, r.scalingTable())
+	}
 	if len(r.Cluster) > 0 {
 		tables = append(tables, r.clusterTable())
 	}
+	if r.RanVMs() {
+		tables = append(tables, r.footer())
+	}
+	if r.Traces != "" {
+		tables = append(tables, r.Traces)
+	}
+	return strings.Join(tables, "\n")
+}
+
+func (r Report) footer() string {
 	e := r.Environment
 	accelerator := "software emulation (TCG)"
 	if e.Accelerator == "kvm" {
 		accelerator = "KVM"
 	}
-	return strings.Join(tables, "\n") + fmt.Sprintf("\nBellows %s, %d rounds, %s.\nQEMU %s, guest kernel %s.\nHost: %d cores of %s.\n",
+	return fmt.Sprintf("Bellows %s, %d rounds, %s.\nQEMU %s, guest kernel %s.\nHost: %d cores of %s.\n",
 		e.Bellows, r.Rounds, accelerator, e.QEMU, e.Kernel, e.Cores, e.CPU)
 }
 

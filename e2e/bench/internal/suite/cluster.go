@@ -20,7 +20,7 @@ func (p Plan) OnCluster() bool { return slices.ContainsFunc(p.rows, onCluster) }
 
 // OnHost reports whether Run has any row to measure.
 func (p Plan) OnHost() bool {
-	return slices.ContainsFunc(p.rows, func(id string) bool { return !onCluster(id) })
+	return slices.ContainsFunc(p.rows, func(id string) bool { return !onCluster(id) && id != tracesRow })
 }
 
 // RunCluster adds the cluster's rows to a report, which may be empty. It needs root, and
@@ -34,8 +34,9 @@ func (p Plan) RunCluster(ctx context.Context, bin string, r *report.Report, prog
 	if err != nil {
 		return fmt.Errorf("on the cluster: %w", err)
 	}
-	if r.Cluster, r.Rounds = rows, p.rounds; len(r.Rows) == 0 {
+	if !r.RanVMs() {
 		r.Environment = environment(version, machine)
 	}
+	r.Cluster, r.Rounds = rows, p.rounds
 	return nil
 }

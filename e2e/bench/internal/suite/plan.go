@@ -20,7 +20,10 @@ func RowIDs() (ids []string) {
 			ids = append(ids, row.ID)
 		}
 	}
-	return append(ids, kube.RowIDs()...)
+	for _, r := range reactions {
+		ids = append(ids, r.ID)
+	}
+	return slices.Concat(slices.Compact(ids), []string{tracesRow}, kube.RowIDs())
 }
 
 // Plan is a choice of rows and rounds.
@@ -68,6 +71,17 @@ func (p Plan) Run(ctx context.Context, bin, source string, progress io.Writer) (
 				r.Rows = append(r.Rows, report.Compare(metric, bellows.column(i), bare.column(i)))
 			}
 		}
+	}
+	for _, reaction := range reactions {
+		if !slices.Contains(p.rows, reaction.ID) {
+			continue
+		}
+		fmt.Fprintf(progress, "Measuring %s (%s) ", reaction.ID, reaction.load)
+		row, err := reaction.measure(ctx, rig, p.rounds, progress)
+		if fmt.Fprintln(progress); err != nil {
+			return r, fmt.Errorf("%s (%s): %w", reaction.ID, reaction.load, err)
+		}
+		r.Scaling = append(r.Scaling, row)
 	}
 	return r, nil
 }

@@ -27,7 +27,7 @@ type guest struct {
 	startedIn time.Duration
 }
 
-// scenarios is the whole benchmark. To add a row, add it here.
+// scenarios are the comparisons with bare QEMU. To add a row, add it here.
 var scenarios = []scenario{
 	{
 		rows:    []report.Metric{latency("start", "Start to workload")},
