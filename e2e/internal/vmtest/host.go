@@ -38,9 +38,11 @@ type Host struct {
 	Ctx context.Context
 }
 
-// New returns a host that boots Debian's kernel, unless env says otherwise.
+// New returns a host that boots Debian's kernel, unless env says otherwise. Its test runs
+// beside others, since a guest mostly keeps one core busy, or none.
 func New(t *testing.T, env ...string) *Host {
 	t.Helper()
+	t.Parallel()
 	h := &Host{T: t, Host: Must(host.New(Must(programs())(t)))(t)}
 	h.Env = append([]string{
 		"BELLOWS_KERNEL=debian", "BELLOWS_QEMU=", "BELLOWS_FAILPOINTS=" + h.Home,

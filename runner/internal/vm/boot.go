@@ -142,7 +142,7 @@ func (r *Runner) prepareGuest(ctx context.Context, interfaces []guestapi.Interfa
 	r.connectAgent(0)
 	boot := &guestapi.Boot{
 		Hostname:   r.machine.Name,
-		Interfaces: interfaces, ResolvConf: r.resolvConf(), Sysctls: r.machine.Sysctls, Workload: r.machine.Workload,
+		Interfaces: interfaces, ResolvConf: r.resolvConf(), Sysctls: sysctls(r.machine), Workload: r.machine.Workload,
 	}
 	if err := r.Agent.Connected(ctx); err != nil {
 		return err
@@ -154,6 +154,16 @@ func (r *Runner) prepareGuest(ctx context.Context, interfaces []guestapi.Interfa
 	})
 	r.resizer.To(ctx, size, revision)
 	return tasks.Wait()
+}
+
+// sysctls puts the machine's own last, so that they win.
+func sysctls(m runnerapi.Machine) []guestapi.Sysctl {
+	if m.Min.Memory == m.Max.Memory {
+		return m.Sysctls
+	}
+	// Or the kernel refuses an allocation that is larger than its present memory, which the VM
+	// would have grown for. The kubelet sets the same on a node.
+	return append([]guestapi.Sysctl{{Path: "vm/overcommit_memory", Value: "1"}}, m.Sysctls...)
 }
 
 func (r *Runner) resolvConf() string {

@@ -1,0 +1,74 @@
+// Command guestload loads a guest for the tests. It is copied in and run there.
+//
+//	guestload touch MIB   touches that much memory as fast as it can, and ends
+//	guestload pipes MIB   slowly fills pipes, whose pages are the kernel's own, and ends
+//	guestload leak FILE   leaks memory without end while it keeps reading a mapped file
+package main
+
+import (
+	"fmt"
+	"log"
+	"os"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const mib, page = 1 << 20, 4096
+
+func main() {
+	if len(os.Args) != 3 {
+		log.Fatal("usage: guestload touch|pipes MIB, or guestload leak FILE")
+	}
+	switch size, _ := strconv.Atoi(os.Args[2]); os.Args[1] {
+	case "touch":
+		began := time.Now()
+		touch(size * mib)
+		fmt.Printf("touched %d MiB in %s\n", size, time.Since(began).Round(time.Millisecond))
+	case "pipes":
+		fillPipes(size)
+	case "leak":
+		leak(os.Args[2])
+	default:
+		log.Fatalf("no such load: %s", os.Args[1])
+	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+func touch(size int) {
+	memory := must(unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
+	// Huge pages are the fastest way to it.
+	must(0, unix.Madvise(memory, unix.MADV_HUGEPAGE))
+	for i := 0; i < len(memory); i += page {
+		memory[i] = 1
+	}
+}
+
+func fillPipes(count int) {
+	data := make([]byte, mib)
+	for range count {
+		var ends [2]int
+		must(0, unix.Pipe(ends[:]))
+		must(unix.FcntlInt(uintptr(ends[1]), unix.F_SETPIPE_SZ, mib))
+		must(unix.Write(ends[1], data))
+		time.Sleep(15 * time.Millisecond)
+	}
+}
+
+// leak slows down as the file stops fitting, which keeps the kernel thrashing and its OOM killer away.
+func leak(path string) {
+	f := must(os.Open(path))
+	file := must(unix.Mmap(int(f.Fd()), 0, int(must(f.Stat()).Size()), unix.PROT_READ, unix.MAP_SHARED))
+	for sum := byte(0); ; touch(2*mib + int(sum)) {
+		for i := 0; i < len(file); i += page {
+			sum |= file[i] & 1
+		}
+	}
+}
