@@ -50,7 +50,7 @@ func (s *sampler) look(now time.Duration, alarm bool) (news bool) {
 	s.schedule.alarmed = s.schedule.alarmed || alarm
 	stirred := s.schedule.moving || s.loan.amount > 0 || alarm
 	// While memory moves it is sampled anyway, and the probe only watches the CPU.
-	if !s.schedule.moving || now-s.probedAt >= activeInterval {
+	if !s.schedule.moving || now-s.probedAt >= quietInterval {
 		stirred = s.probe(now) || stirred
 	}
 	if !stirred && now < s.schedule.activityDue() {

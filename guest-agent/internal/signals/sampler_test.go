@@ -117,7 +117,7 @@ func TestBusyGuestSendsActivityAndOneMore(t *testing.T) {
 	readFile := func() { g.meminfo.Free -= units.MiB / 4; g.meminfo.Files += units.MiB / 4 }
 	g.run(2*time.Second, g.compute, readFile)
 	between(t, "signals", len(g.sent), 8, 8)
-	between(t, "samples of memory", g.memories, 35, 45)
+	between(t, "samples of memory", g.memories, 15, 17)
 	g.run(2 * time.Second)
 	between(t, "signals afterwards", len(g.sent), 1, 1)
 }

@@ -8,9 +8,8 @@ import (
 )
 
 const (
-	// The time between looks: while memory moves, while the workload runs, and otherwise.
+	// The time between looks: while memory moves, and otherwise.
 	movingInterval = 10 * time.Millisecond
-	activeInterval = 50 * time.Millisecond
 	quietInterval  = 100 * time.Millisecond
 	// settleTime is how long memory must stand still to have stopped moving.
 	settleTime = 60 * time.Millisecond
@@ -46,10 +45,12 @@ func (s schedule) wait(now time.Duration) time.Duration {
 	interval := quietInterval
 	if s.moving {
 		interval = movingInterval
-	} else if s.active || s.wasActive {
-		interval = activeInterval
 	}
-	return max(min(interval, s.activityDue()-now), time.Millisecond)
+	// Waking up is most of the cost, so a look that would come just before one that is due is skipped.
+	if due := s.activityDue() - now; due <= interval*3/2 {
+		return max(due, time.Millisecond)
+	}
+	return interval
 }
 
 func (s schedule) activityDue() time.Duration {
