@@ -20,6 +20,9 @@ const (
 
 	// notableMemory is the least change that counts as movement.
 	notableMemory = 4 * units.MiB
+	// notableFall is the same for memory that is moving already, and has never been so scarce
+	// in this movement. That follows an allocation closely, and lets go of mere churn.
+	notableFall = 512 * units.KiB
 	// notableCPU is the share of a vCPU below which the workload counts as idle.
 	notableCPU units.Percent = 2
 )
@@ -31,6 +34,8 @@ type schedule struct {
 	// movedAt is when memory last moved, and moving holds until it has settled.
 	movedAt time.Duration
 	moving  bool
+	// least is the least that has been available in this movement.
+	least units.Bytes
 	// active means that the workload has run or stalled since activityAt, and wasActive that
 	// it did so in the interval before.
 	active, wasActive bool
@@ -77,8 +82,12 @@ func (s schedule) zonesDue(now time.Duration) bool {
 func (s schedule) sawMemory(sent, now guestapi.MemoryUse) (_ schedule, news bool) {
 	resized := now.HotplugMemory != sent.HotplugMemory
 	s.resized = s.resized || resized
+	falling := s.moving && s.least-now.Available >= notableFall
 	switch at := now.At.Duration(); {
-	case resized || differ(now.Available, sent.Available) || differ(now.Swapped, sent.Swapped):
+	case resized || falling || differ(now.Available, sent.Available) || differ(now.Swapped, sent.Swapped):
+		if !s.moving || resized || now.Available < s.least {
+			s.least = now.Available
+		}
 		s.moving, s.movedAt = true, at
 		return s, true
 	case s.moving && at-s.movedAt >= settleTime:
