@@ -168,3 +168,20 @@ func TestFreePageReportingIsNoAllocation(t *testing.T) {
 		t.Errorf("an allocation during a loan: %s is available", got)
 	}
 }
+
+func TestAnAllocationIsFollowedCloselyAndChurnIsNot(t *testing.T) {
+	var s schedule
+	sent := guestapi.MemoryUse{Available: 100 * units.MiB}
+	for i, c := range []struct {
+		available units.Bytes
+		news      bool
+	}{{99, false}, {96, true}, {95, true}, {97, false}, {95, false}, {94, true}} {
+		now := guestapi.MemoryUse{At: units.ToMicros(time.Duration(i+1) * movingInterval), Available: c.available * units.MiB}
+		var news bool
+		if s, news = s.sawMemory(sent, now); news != c.news {
+			t.Errorf("sample %d, with %s available: news is %v", i, now.Available, news)
+		} else if news {
+			sent = now
+		}
+	}
+}
