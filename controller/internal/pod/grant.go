@@ -46,7 +46,7 @@ func PlanGrant(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Observed
 		needed, asked = needed.Min(terms.Most), asked.Min(terms.Most)
 	}
 	held := l.largest(asked, l.holds)
-	kept := l.largest(asked, l.admitted).Max(s.Granted).Max(occupied(p, observed.Resources))
+	kept := l.admitted(held, asked).Max(s.Granted).Max(occupied(p, observed.Resources))
 	plan := Room{Grant: runnerapi.Grant{Size: held, Round: s.Round}, Kept: kept, Short: !held.Covers(s.Needed), ForNeed: !kept.Covers(needed)}
 
 	goal, oneStep := kept, stepAbove(kept, terms.Settings)

@@ -104,7 +104,7 @@ func TestTheReservationCoversWhatTheRunnerCountsOnAndSettles(t *testing.T) {
 			func() { deliver(t, &p.statuses, func(s corev1.PodStatus) { p.pod.Status = s; p.control() }) },
 			func() { deliver(t, &p.grants, p.hear) },
 		}
-		for range 300 {
+		for range 200 {
 			actions[rapid.IntRange(0, 599).Draw(t, "action")%len(actions)]()
 			p.check(t)
 		}

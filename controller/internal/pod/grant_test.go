@@ -203,6 +203,18 @@ func TestAGrantCountsOvercommitAndFloors(t *testing.T) {
 	d.expect("grant 1 3Gi, reserve cpu=600m memory=4Gi")
 }
 
+func TestABoostThatDoesNotFitHoldsUpNoLimit(t *testing.T) {
+	vm := autoscaledVM()
+	vm.Spec.Overcommit = &v1.Overcommit{CPU: new(resource.MustParse("4"))}
+	vm.Spec.PodResources.Requests = list("cpu=500m")
+	d := deal(t, vm, small)
+	d.free = small
+	d.ask(small, sized(4000, 1))
+	d.expect("grant 1 1Gi, reserve cpu=1100m memory=1224Mi")
+	d.ask(sized(1500, 1), sized(4000, 1))
+	d.converge("grant 1.5 1Gi")
+}
+
 func TestAGrantDuringAMigration(t *testing.T) {
 	d := deal(t, autoscaledVM(), small)
 	d.free, d.terms.Most = sized(1000, 8), large

@@ -37,22 +37,17 @@ func (l ledger) resources(size runnerapi.Size, migrating bool) corev1.ResourceRe
 	return Resources(l.vm, l.asked, size, migrating)
 }
 
-// Each of these says how far the pod has come with that much of a resource: it asks for it,
-// the kubelet has found room for it, and the container has it.
-
+// asks reports whether the pod's spec has that much of a resource.
 func (l ledger) asks(r corev1.ResourceRequirements, name corev1.ResourceName) bool {
 	return covers(l.asked, r, name)
 }
 
-func (l ledger) admitted(r corev1.ResourceRequirements, name corev1.ResourceName) bool {
-	return l.asks(r, name) && requests(l.actual, r, name)
-}
-
+// holds reports whether its container has it too.
 func (l ledger) holds(r corev1.ResourceRequirements, name corev1.ResourceName) bool {
 	return l.asks(r, name) && covers(l.actual, r, name)
 }
 
-// largest returns the most of each resource, up to limit, that has come that far. It searches
+// largest returns the most of each resource, up to limit, that reached is true of. It searches
 // because overcommit, rounding and floors leave Resources without an inverse.
 func (l ledger) largest(limit runnerapi.Size, reached func(corev1.ResourceRequirements, corev1.ResourceName) bool) runnerapi.Size {
 	slot := l.vm.Spec.Guest.Memory(1)
@@ -63,6 +58,15 @@ func (l ledger) largest(limit runnerapi.Size, reached func(corev1.ResourceRequir
 		return !reached(l.resources(runnerapi.Size{Memory: min(units.Bytes(n+1)*slot, limit.Memory)}, false), corev1.ResourceMemory)
 	})
 	return runnerapi.Size{CPU: units.MilliCPU(millis), Memory: units.Bytes(slots) * slot}.Min(limit)
+}
+
+// admitted returns held with what the kubelet has found room for, up to limit, although the
+// container's limits have yet to follow. A request that held needs anyway is no sign of that.
+func (l ledger) admitted(held, limit runnerapi.Size) runnerapi.Size {
+	before := l.resources(held, false)
+	return held.Max(l.largest(limit, func(r corev1.ResourceRequirements, name corev1.ResourceName) bool {
+		return !requests(before, l.actual, name) && l.asks(r, name) && requests(l.actual, r, name)
+	}))
 }
 
 // Holds reports whether a pod has room for a VM of that size.
