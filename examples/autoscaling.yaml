@@ -1,0 +1,30 @@
+# Postgres that follows its load. `bellows explain postgres` says why it has its size.
+#
+#   vm-builder --src postgres:17 --dst postgres-vm:latest
+#   bellows run -f examples/autoscaling.yaml
+apiVersion: vm.neon.tech/v1
+kind: VirtualMachine
+metadata:
+  name: postgres
+spec:
+  # `autoscaling: {}` is enough. All of it may change while the VM runs.
+  autoscaling:
+    memory:
+      # In a cluster, this much can be had at once. More waits for the kubelet.
+      headroom: 1Gi
+    # Move to another node when this one is full.
+    migrateToGrow: true
+  guest:
+    cpus: {min: 0.25, max: 4}
+    memorySlotSize: 256Mi
+    memorySlots: {min: 2, max: 16}
+    rootDisk:
+      image: postgres-vm:latest
+    env:
+      - name: POSTGRES_PASSWORD
+        value: change-me
+    ports:
+      - name: postgres
+        port: 5432
+  extraNetwork:
+    enable: true
