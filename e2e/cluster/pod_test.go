@@ -69,7 +69,7 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
 	t.Run("obeys RBAC", func(t *testing.T) { wantRBAC(&space{t, s.ctx, s.name}) })
 
 	versions := func() string {
-		return s.kubectl("get", "neonvm/web", "pod/"+pod.Name, "-o", "jsonpath={..resourceVersion}")
+		return s.kubectl("get", "neonvm/web", "pod/"+pod.Name, "-o", "jsonpath={.items[*].metadata.resourceVersion}")
 	}
 	before := versions()
 	leader := func() string {

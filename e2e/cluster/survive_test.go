@@ -38,9 +38,11 @@ func TestFailedMigrationsLeaveTheSourceUntouched(t *testing.T) {
 	s.kubectl("delete", "neonvmm", "unscheduled")
 	untouched()
 
-	s.migrate("deleted", "web", "maxBandwidth: 100Ki")
+	// The disk is soon copied at this rate, and the memory is not.
+	const crawl = "maxBandwidth: 1Mi"
+	s.migrate("deleted", "web", crawl)
 	s.copying("deleted")
-	s.migrate("dying", "web", "maxBandwidth: 100Ki")
+	s.migrate("dying", "web", crawl)
 	s.awaitMigration("dying", "the second migration to wait", func(m *v1.VirtualMachineMigration) bool {
 		return len(m.Status.Conditions) == 1 && m.Status.Conditions[0].Reason == "WaitingForMigration"
 	})
@@ -65,7 +67,7 @@ func TestFailedMigrationsLeaveTheSourceUntouched(t *testing.T) {
 	vmtest.Equal(t, "the guest's boot", s.sh("web", bootID), boot)
 
 	// The source's pod is lost halfway.
-	s.migrate("orphan", "web", "maxBandwidth: 100Ki")
+	s.migrate("orphan", "web", crawl)
 	s.kubectl("delete", "pod", s.copying("orphan").Status.SourcePodName)
 	result, _ = s.outcome("orphan")
 	s.contains("a migration whose source ends", result, "Failed")
