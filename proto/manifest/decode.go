@@ -11,6 +11,8 @@ import (
 	"github.com/agnivade/levenshtein"
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 // The work for one file has a budget, since aliases can multiply a small input. A value
@@ -66,6 +68,9 @@ func (d *decoder) failedAt(path string) bool {
 
 func (d *decoder) value(node *yaml.Node, v reflect.Value, p *field.Path) {
 	node = resolve(node)
+	if node.Tag == "!!null" && v.Type() == reflect.TypeFor[*v1.Autoscaling]() {
+		d.warnings = append(d.warnings, p.String()+" has no effect: it is empty; write {} to turn it on")
+	}
 	if !spend(d.budget, cost(node)) || node.Tag == "!!null" {
 		return
 	}

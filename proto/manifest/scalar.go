@@ -81,7 +81,10 @@ func (d *decoder) custom(node *yaml.Node, into json.Unmarshaler, p *field.Path) 
 	if node.Tag != "!!int" || !json.Valid(data) {
 		data, _ = json.Marshal(node.Value)
 	}
-	if err := into.UnmarshalJSON(data); err != nil {
+	err := into.UnmarshalJSON(data)
+	if _, isDuration := into.(*metav1.Duration); err != nil && isDuration {
+		d.fail(node, p, "expected a duration such as 30s, 5m or 24h, found %s", describe(node))
+	} else if err != nil {
 		d.fail(node, p, "%v", err)
 	}
 }

@@ -35,7 +35,8 @@ func (s Size) or(old Size) Size {
 // annotation. A VM that stops scaling itself keeps the size that it has.
 func (a Autoscaling) Apply(vm *v1.VirtualMachine) error {
 	if g, s := &vm.Spec.Guest, &vm.Status; a.Off && s.Autoscaling != nil && s.Resources != nil {
-		g.CPUs.Use, g.MemorySlots.Use = s.Resources.CPU.Requested, int32(units.Bytes(s.Resources.Memory.Requested.Value())/g.Memory(1))
+		memory := units.Bytes(max(s.Resources.Memory.Requested.Value(), s.Resources.Memory.Plugged.Value()))
+		g.CPUs.Use, g.MemorySlots.Use = s.Resources.CPU.Requested, min(int32(memory.RoundUp(g.Memory(1))/g.Memory(1)), g.MemorySlots.Max)
 	}
 	if _, labelled := vm.Labels[v1.LabelAutoscaling]; labelled && vm.Spec.Autoscaling == nil {
 		return a.annotate(vm)

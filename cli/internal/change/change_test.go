@@ -30,7 +30,7 @@ func TestAutoscalingKeepsTheFormThatAVMUses(t *testing.T) {
 		}
 
 		vm.Status.Autoscaling = &v1.AutoscalingStatus{}
-		vm.Status.Resources = &v1.Resources{CPU: v1.CPUStages{Requested: 1500}, Memory: v1.MemoryStages{Requested: resource.MustParse("3Gi")}}
+		vm.Status.Resources = &v1.Resources{CPU: v1.CPUStages{Requested: 1500}, Memory: v1.MemoryStages{Requested: resource.MustParse("1Gi"), Plugged: resource.MustParse("2200Mi")}}
 		apply(change.Autoscaling{Off: true})
 		if g := vm.Spec.Guest; vm.AutoscalingSettings() != nil || g.CPUs.Use != 1500 || g.MemorySlots.Use != 3 {
 			t.Errorf("labelled %v: turned off, the VM does not keep its size: %+v", labelled, g)

@@ -42,6 +42,9 @@ func autoscaleCommand(b Backend) *cobra.Command {
 		} else {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: follows its load, with %s to %s and %s to %s\n",
 				vm.Name, s.CPU.Min, countCPUs(v1.CPU(s.CPU.Max)), s.Memory.Min, s.Memory.Max)
+			if has := vm.Status.MemorySize; has != nil && has.CmpInt64(int64(s.Memory.Max)) > 0 {
+				fmt.Fprintf(cmd.OutOrStdout(), "%s: has %s now, and gives up only what its workload does not use\n", vm.Name, has)
+			}
 		}
 		return nil
 	}
@@ -53,7 +56,7 @@ func parseBounds(g *v1.Guest, cpus, memory string) (how change.Autoscaling, err 
 	if cpus == "" && memory == "" {
 		return how, nil
 	}
-	if strings.Count(cpus, ":") > 1 || strings.Count(memory, ":") > 1 {
+	if cpus == ":" || memory == ":" || strings.Count(cpus, ":") > 1 || strings.Count(memory, ":") > 1 {
 		return how, usageError("bounds have the form MIN:MAX")
 	}
 	ends := func(text string) [2]string {

@@ -60,6 +60,11 @@ func (p *pass) migrate(ctx context.Context, source runner) error {
 		ID: string(m.active.UID), Source: source.Observed, Target: m.target.Observed, Sent: m.active.Stage == v1.StageSending, GiveUp: m.giveUp(),
 	})
 	switch {
+	case m.outgrown() && decision.Action != handover.Abandon:
+		// The next pass deletes this target, and makes one that is large enough.
+		s := p.vm.Status.Migration
+		s.TargetPodName, s.Stage, s.Memory = p.newPodName(), v1.StagePlanned, v1.Quantity(m.home.scaling.Needed.Memory)
+		return nil
 	case decision.Action == handover.Abandon:
 		return m.abandon(ctx, decision.Problem)
 	case decision.Action == handover.Switch && m.sourceHasSpoken():
@@ -67,6 +72,13 @@ func (p *pass) migrate(ctx context.Context, source runner) error {
 	default:
 		return m.proceed(ctx, decision)
 	}
+}
+
+// outgrown reports whether a target that has been sent nothing keeps the VM from the memory
+// that it needs. In a move to grow it does not, as the source's node has no room either.
+func (m *move) outgrown() bool {
+	return m.active.Stage == v1.StageReserving && m.object != nil && !toGrow(m.object, m.vm) &&
+		m.home.scaling != nil && m.home.scaling.Needed.Memory > m.size.Memory
 }
 
 // confirmDeleted keeps a cache that has yet to hear of the migration from cancelling it.

@@ -132,3 +132,17 @@ func TestOneMoveWithAStaleCache(t *testing.T) {
 		w.equal(w.moves(), "Pending WaitingForTarget")
 	})
 }
+
+func TestATargetThatWaitsDoesNotHoldMemoryBack(t *testing.T) {
+	withScaledVM(t, func(w *scaled) {
+		w.createMigration("mine")
+		w.settle()
+		first := w.target().Name
+		w.needs(sized(1000, 3), false)
+		w.equal(w.told().Grant.Size, sized(1000, 3))
+		w.equal(w.target().Name == first, false)
+		w.equal(requested(w.target()), "1100m 3288Mi")
+		w.equal(len(w.pods()), 2)
+		w.equal(w.moves(), "Pending WaitingForTarget")
+	})
+}

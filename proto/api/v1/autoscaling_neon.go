@@ -60,6 +60,8 @@ func (vm *VirtualMachine) annotatedSettings() (*scaling.Settings, field.ErrorLis
 			"memoryTotalFractionTarget": readFraction(&s.CacheTarget, 1),
 		}, isTuningKey)),
 	)
+	// A load average can exceed the CPUs that there are. Their use cannot, and would never be over such a target.
+	s.CPU.Target, s.Memory.Target = min(s.CPU.Target, maxTarget), min(s.Memory.Target, maxTarget)
 	s.Headroom = s.Memory.Step
 	minimum := annotations.Key(AnnotationBounds).Child("min")
 	return s, slices.Concat(errs, ordered(s.CPU, minimum.Child("cpu")), ordered(s.Memory, minimum.Child("mem")))
@@ -87,6 +89,12 @@ func (vm *VirtualMachine) autoscalingWarnings() (warnings []string) {
 			warn("the annotation "+key, "spec.autoscaling takes its place")
 		} else if given && !labelled {
 			warn("the annotation "+key, "the VM lacks the label "+LabelAutoscaling)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(vm.Annotations)) {
+		known := []string{AnnotationBounds, AnnotationScalingUnit, AnnotationScalingConfig}
+		if strings.HasPrefix(key, "autoscaling.neon.tech/") && !slices.Contains(known, key) {
+			warn("the annotation "+key, "this release reads only bounds, scaling-unit and config under that prefix")
 		}
 	}
 	var config map[string]json.RawMessage

@@ -17,6 +17,7 @@ import (
 )
 
 const (
+	maxTarget      = 95
 	maxBoost       = 10 * time.Minute
 	maxShrinkAfter = 24 * time.Hour
 	// maxIdentifier is the length of the longest name in Postgres.
@@ -83,7 +84,7 @@ func (a *Autoscaling) settings(g *Guest) (*scaling.Settings, field.ErrorList) {
 	errs := slices.Concat(
 		setCPU(&s.CPU.Min, a.CPU.Min, cpu.Child("min"), g.CPUs.Min, g.CPUs.Max),
 		setCPU(&s.CPU.Max, a.CPU.Max, cpu.Child("max"), g.CPUs.Min, g.CPUs.Max),
-		setCPU(&s.CPU.Step, a.CPU.Step, cpu.Child("step"), MinCPU, MaxCPU),
+		setCPU(&s.CPU.Step, a.CPU.Step, cpu.Child("step"), MinCPU, g.CPUs.Max),
 		setPercent(&s.CPU.Target, a.CPU.TargetPercent, cpu.Child("targetPercent")),
 		setDuration(&s.CPU.ShrinkAfter, a.CPU.ShrinkAfter, cpu.Child("shrinkAfter"), time.Second, maxShrinkAfter),
 		setSlots(&s.Memory.Min, a.Memory.Min, memory.Child("min"), g, least, most),
@@ -150,7 +151,7 @@ func setPercent(to *units.Percent, value *int32, p *field.Path) field.ErrorList 
 		return nil
 	}
 	*to = units.Percent(*value)
-	return between(p, *value, 10, 95)
+	return between(p, *value, 10, maxTarget)
 }
 
 func setDuration(to *units.Millis, value *metav1.Duration, p *field.Path, lo, hi time.Duration) field.ErrorList {

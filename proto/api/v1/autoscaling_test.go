@@ -43,6 +43,10 @@ func TestNeonVMAnnotations(t *testing.T) {
 	if got := strings.Join(vm.Warnings(), "\n"); !strings.Contains(got, "enableLFCMetrics in the annotation") {
 		t.Errorf("warnings: %s", got)
 	}
+	vm.Annotations = map[string]string{"autoscaling.neon.tech/bound": "{}", v1.AnnotationScalingConfig: `{"loadAverageFractionTarget":2}`}
+	if got := strings.Join(vm.Warnings(), "\n"); !strings.Contains(got, "tech/bound has no effect") || vm.AutoscalingSettings().CPU.Target != 95 {
+		t.Errorf("the target is %s, with the warnings %s", vm.AutoscalingSettings().CPU.Target, got)
+	}
 	if vm.Labels[v1.LabelAutoscaling] = "false"; vm.AutoscalingSettings() != nil {
 		t.Error("the label does not turn autoscaling off")
 	}

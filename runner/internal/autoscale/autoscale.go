@@ -180,5 +180,5 @@ func (s *Scaler) kill() {
 	ctx, cancel := context.WithTimeout(s.ctx, killTimeout)
 	defer cancel()
 	_, err := s.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpOOMKill})
-	s.Log.Warn("the guest thrashes at its maximum, so its OOM killer was called", zap.Error(err))
+	s.Log.Warn("the guest thrashes and can get no more memory, so its OOM killer was called", zap.Error(err))
 }

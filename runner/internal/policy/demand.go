@@ -19,9 +19,12 @@ const (
 	// What follows a shrink within these times is blamed on it.
 	cpuProbation    = 10 * time.Second
 	memoryProbation = 30 * time.Second
-	// A guest that thrashes for starvedAfter with next to nothing left will not recover.
-	starvedAfter  = 2 * time.Second
-	starvedMemory = 24 * units.MiB
+	// crashMemory is more than the longest back-off of a workload that keeps ending.
+	crashMemory = 10 * time.Minute
+	// A guest that thrashes for starvedAfter with next to nothing left will not recover. Below
+	// its maximum, room or a migration may yet come.
+	starvedAfter, starvedWaitingAfter = 2 * time.Second, time.Minute
+	starvedMemory                     = 24 * units.MiB
 )
 
 // demand is what the load asks of one resource, in whole steps within the bounds.
@@ -128,8 +131,11 @@ func (s *State) harm(killed, restarted, refaulting bool) (cpu, memory string) {
 // starved reports whether a guest that can get no more memory is thrashing in the last of
 // it. Its kernel would kill a process in the end, but can take minutes to.
 func (s *State) starved(set *scaling.Settings) bool {
-	has := s.Memory.Has
-	return has >= set.Memory.Max && s.Memory.Target == has && s.Load.Memory.Available < starvedMemory+has/100 && s.Load.stalledFor(0) >= starvedAfter
+	has, patience := s.Memory.Has, starvedAfter
+	if has < set.Memory.Max {
+		patience = starvedWaitingAfter
+	}
+	return s.Memory.Target == has && s.Load.Memory.Available < starvedMemory+has/100 && s.Load.stalledFor(0) >= patience
 }
 
 // fit returns the least size that has so much, or else the most.

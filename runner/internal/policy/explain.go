@@ -33,7 +33,7 @@ func (s State) Explain(set scaling.Settings) runnerapi.Explanation {
 }
 
 func (t *track[T]) reasons(now time.Duration, r scaling.Resource[T], d demand[T], heard bool) (why runnerapi.Reasons) {
-	const silent = "the guest sends no signals, so its size holds"
+	const silent = "no signals have come from the guest lately, so its size holds"
 	switch {
 	case t.Target > t.Has:
 		why.NotLarger = fmt.Sprintf("it is growing to %s", t.Target)
@@ -41,7 +41,9 @@ func (t *track[T]) reasons(now time.Duration, r scaling.Resource[T], d demand[T]
 		why.NotLarger = fmt.Sprintf("growing to %s failed, and is tried again in %s", t.Wanted, until(now, t.Retry.At))
 	case t.Wanted > t.Has:
 		why.NotLarger = fmt.Sprintf("it waits for room on its node to grow to %s", t.Wanted)
-	case t.Has >= r.Max:
+	case t.Has > r.Max:
+		why.NotLarger = "it is above its maximum"
+	case t.Has == r.Max:
 		why.NotLarger = "it is at its maximum"
 	case !heard:
 		why.NotLarger = silent
@@ -54,7 +56,9 @@ func (t *track[T]) reasons(now time.Duration, r scaling.Resource[T], d demand[T]
 		why.NotSmaller = fmt.Sprintf("it is shrinking to %s, as far as the guest agrees", t.Target)
 	case t.Wanted < t.Has:
 		why.NotSmaller = fmt.Sprintf("the guest could not shrink to %s, and is asked again in %s", t.Wanted, until(now, t.Retry.At))
-	case t.Has <= r.Min:
+	case t.Has < r.Min:
+		why.NotSmaller = "it is below its minimum"
+	case t.Has == r.Min:
 		why.NotSmaller = "it is at its minimum"
 	case !heard:
 		why.NotSmaller = silent

@@ -13,7 +13,6 @@ const (
 	silence = 3 * guestapi.IdleInterval
 	// Each of these is the time in which something fades to 1/e.
 	riseFade    = 500 * time.Millisecond
-	otherFade   = 200 * time.Millisecond
 	cpuFade     = 3 * time.Second
 	missingFade = 15 * time.Second
 
@@ -38,10 +37,8 @@ type load struct {
 	// Rise is the recent growth of the workload's own memory. It is the size of a sudden
 	// allocation so far, and for a steady one the rate times riseFade.
 	Rise units.Bytes `json:"rise"`
-	// Other is what else is not available. It follows OtherNow up slowly, since the kernel
-	// takes many free pages away for a moment when it reports them to the host.
-	Other    units.Bytes `json:"other"`
-	OtherNow units.Bytes `json:"otherNow"`
+	// Other is what else is not available.
+	Other units.Bytes `json:"other"`
 	// Missing is what was lately read in again while other pages were evicted.
 	Missing units.Bytes `json:"missing"`
 
@@ -77,12 +74,11 @@ func (l *load) add(now time.Duration, s guestapi.Signals, boot units.Bytes, vcpu
 	// The records of hot-plugged pages go with them, so they are no reason to stay large.
 	other := max(boot+m.HotplugMemory-m.HotplugMemory/descriptorRatio-m.Available-m.Anonymous, 0)
 	if !l.fresh(now) {
-		*l = load{Memory: m, Activity: a, Other: other, OtherNow: other, StalledSince: now}
+		*l = load{Memory: m, Activity: a, StalledSince: now}
 	}
 	elapsed := between(l.Memory.At, m.At)
 	l.Rise = min(max(fade(l.Rise, elapsed, riseFade)+m.Anonymous+m.Swapped-l.Memory.Anonymous-l.Memory.Swapped, 0), mostBytes)
-	l.Other = min(l.OtherNow+fade(l.Other-l.OtherNow, elapsed, otherFade), other)
-	l.Heard, l.HeardAt, l.Memory, l.OtherNow = true, now, m, other
+	l.Heard, l.HeardAt, l.Memory, l.Other = true, now, m, other
 
 	// Over a shorter time, rates are mostly noise. A clock that runs backwards starts anew.
 	if elapsed := between(l.Activity.At, a.At); elapsed >= guestapi.BusyInterval/2 {

@@ -23,6 +23,8 @@ type State struct {
 	Memory   track[units.Bytes]    `json:"memory"`
 	Floors   floors                `json:"floors"`
 	Restarts int                   `json:"restarts"`
+	// CrashingUntil is how long a restart that no shrink came before excuses those that follow one.
+	CrashingUntil time.Duration `json:"crashingUntil"`
 	// Boosting is true from boot until the start-up boost has expired.
 	Boosting bool `json:"boosting"`
 	// Room is a matter between one runner and its driver, so it starts anew on arrival.
@@ -98,7 +100,10 @@ func Step(s State, in Input) (State, Output) {
 	killed := before.Load.Heard && s.Load.Activity.OOMKills > before.Load.Activity.OOMKills
 	refaulting := s.Floors.update(&s, set, in.BootMemory, killed)
 
-	cpuHarm, memoryHarm := s.harm(killed, restarted, refaulting)
+	cpuHarm, memoryHarm := s.harm(killed, restarted && s.Now >= s.CrashingUntil, refaulting)
+	if restarted && cpuHarm+memoryHarm == "" {
+		s.CrashingUntil = s.Now + crashMemory
+	}
 	if set.Together && cpuHarm+memoryHarm != "" {
 		cpuHarm, memoryHarm = cmp.Or(cpuHarm, memoryHarm), cmp.Or(memoryHarm, cpuHarm)
 	}

@@ -375,3 +375,28 @@ func TestMemoryThatMovesBetweenSamplesOfActivityIsNoStall(t *testing.T) {
 	}
 	v.decided()
 }
+
+func TestCrashLoopIsNotBlamedOnShrinks(t *testing.T) {
+	v := shrunk(t)
+	for range 10 {
+		v.Restarts++
+		v.Run(20*second, idle)
+	}
+	v.has(250, 512*mi)
+	v.decided("ShrinkUndone", "LowDemand")
+}
+
+func TestThrashingOnAFullNodeIsEndedAfterAWhile(t *testing.T) {
+	v := begin(t)
+	v.Room, v.Reserved = new(v.Has), v.Has
+	v.State = policy.New(v.Has, 0, false)
+	for _, want := range []int{0, 1} {
+		for range 160 {
+			v.Activity.MemoryStalled += 200_000
+			v.Run(guestapi.BusyInterval, simulate.Load{Memory: 430 * mi})
+		}
+		if v.Kills != want {
+			t.Errorf("at %s there were %d kills, want %d", v.Now, v.Kills, want)
+		}
+	}
+}

@@ -2,6 +2,7 @@ package resize
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -25,7 +26,7 @@ func (r *Resizer) resizeMemory(parent context.Context) *runnerapi.Problem {
 	r.settle(parent)
 	problem := &runnerapi.Problem{Reason: "MemoryNotResized", Message: err.Error()}
 	if inUse {
-		problem = &runnerapi.Problem{Reason: "MemoryInUse", Message: fmt.Sprintf("the workload is using the rest (%v)", err)}
+		problem = &runnerapi.Problem{Reason: "MemoryInUse", Message: "the workload is using the rest"}
 	}
 	problem.Message = fmt.Sprintf("the guest has %s of memory and should have %s: %s", r.Now.OnlineMemory, want, problem.Message)
 	return problem
@@ -65,6 +66,9 @@ func (r *Resizer) plugMemory(ctx context.Context, target units.Bytes, progress f
 		if goal == target && r.Now.PluggedMemory == want && r.Now.OnlineMemory == want {
 			return false, nil
 		}
+		if inUse && r.steering {
+			return true, errors.New("the guest refuses")
+		}
 		// Only a new best counts, so a guest cannot stall the deadline by going to and fro.
 		if distance() < nearest {
 			nearest = distance()
@@ -98,5 +102,7 @@ func (r *Resizer) settle(parent context.Context) {
 		size := guestapi.Size{VCPUs: r.Now.OnlineVCPUs, HotplugMemory: plugged}
 		_ = r.confirm(ctx, size, func() bool { return r.Now.OnlineMemory == r.Machine.Min.Memory+plugged })
 	}
-	_, _ = r.plugged(parent)
+	ctx, cancel = context.WithTimeout(parent, settleTimeout)
+	defer cancel()
+	_, _ = r.plugged(ctx)
 }

@@ -41,6 +41,8 @@ type Resizer struct {
 
 	limit     cpulimit.Limit
 	attempted bool
+	// steering takes a guest's refusal at once, since the policy will ask again.
+	steering bool
 	// took is when QEMU last took a change.
 	took time.Time
 	// verified says of each resource whether Now is known to be what was last asked for.

@@ -30,6 +30,11 @@ func (r *Resizer) Acknowledge(ctx context.Context, revision int64) {
 // Astray reports whether Steer has anything to do.
 func (r *Resizer) Astray(want runnerapi.Size) bool { return !r.attempted || want != r.Now.Requested }
 
+// CanWait reports whether a migration may come first: nothing is half done, and no memory is lacking.
+func (r *Resizer) CanWait(want runnerapi.Size) bool {
+	return r.attempted && want.Memory <= r.Now.Requested.Memory
+}
+
 // Steer is To for a VM that scales itself. It touches only what has changed, and memory
 // comes first, since a workload that waits for that is killed. What it cannot reach is no
 // longer asked for: Now.Requested becomes the nearest size in the direction it came from.
@@ -37,8 +42,12 @@ func (r *Resizer) Astray(want runnerapi.Size) bool { return !r.attempted || want
 func (r *Resizer) Steer(ctx context.Context, want runnerapi.Size) (s Steered) {
 	was := r.Now.Requested
 	r.Now.Resizing, r.Now.Requested = true, want
+	r.steering, r.took = true, time.Time{}
 	r.Report(r.Now)
-	defer func() { r.Report(r.Now) }()
+	defer func() {
+		r.steering = false
+		r.Report(r.Now)
+	}()
 
 	steps := []func(context.Context) *runnerapi.Problem{r.resizeCPU, r.resizeMemory}
 	if want.Memory > r.Now.OnlineMemory {
@@ -58,6 +67,8 @@ func (r *Resizer) Steer(ctx context.Context, want runnerapi.Size) (s Steered) {
 }
 
 func (r *Resizer) giveUp(ctx context.Context, was runnerapi.Size) {
+	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+	defer cancel()
 	want, step := &r.Now.Requested, r.Machine.MemoryStep
 	if r.Now.PluggedMemory > want.Memory {
 		want.Memory = r.Now.PluggedMemory.RoundUp(step)

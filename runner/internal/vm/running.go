@@ -39,6 +39,8 @@ func (r *Runner) running(ctx context.Context) state {
 			return r.stopping
 		case r.asked(d) && d.Outgoing.Cancel:
 			return r.sending(*d.Outgoing)
+		case scaler != nil && r.asked(d) && r.resizer.CanWait(order.Size):
+			return r.sending(*d.Outgoing)
 		case scaler != nil && r.resizer.Astray(order.Size):
 			r.steer(ctx, scaler, order)
 		case scaler == nil && r.resizer.Pending(d.Size, d.Revision):
