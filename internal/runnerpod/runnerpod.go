@@ -22,6 +22,9 @@ const (
 	RunnerContainer = "neonvm-runner"
 	// DiskContainer runs DiskHelperPath in the VM's image, to hand the runner the disk.
 	DiskContainer = "root-disk"
+	// KernelContainer runs "DiskHelperPath -kernel SOCKET" in the VM's kernelImage, to hand
+	// the runner /vmlinuz. The runner gets that socket as -kernel-socket.
+	KernelContainer = "kernel"
 )
 
 // What the node daemon offers to pods, as a device plugin.
@@ -44,6 +47,15 @@ const (
 
 // Dir is the runner's folder in its container.
 const Dir = "/vm/runner"
+
+// What the controller mounts in the runner's container.
+const (
+	// DisksDir has a folder or a block device for each ConfigMap, Secret and claim, under its disk's name.
+	DisksDir = "/vm/disks"
+	// SSHDir has the Secret with the key that may log in: ssh-privatekey, and ssh-publickey
+	// in the form of authorized_keys. The runner gets it as -ssh-dir.
+	SSHDir = "/etc/bellows/ssh"
+)
 
 // ConnectCommand returns the command that, in the runner's container, joins its standard
 // input and output to the runner's socket.

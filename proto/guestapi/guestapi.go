@@ -41,6 +41,11 @@ const (
 	OpClock Op = "clock"
 	// OpBoot takes Boot and makes the guest ready for its workload.
 	OpBoot Op = "boot"
+	// OpFiles takes Mount. After the reply the runner sends the whole new content with
+	// WriteFiles, and the agent replies again once the workload sees it.
+	OpFiles Op = "files"
+	// OpGrow takes Mount and DiskSize, and grows the file system once its disk has that size.
+	OpGrow Op = "grow"
 	// OpStart starts the workload.
 	OpStart Op = "start"
 	// OpSize takes Size and replies, with Size, once the guest matches it or Wait is over.
@@ -80,6 +85,8 @@ type Request struct {
 	Size      *Size        `json:"size,omitempty"`
 	Exec      *Exec        `json:"exec,omitempty"`
 	Caches    *Caches      `json:"caches,omitempty"`
+	Mount     string       `json:"mount,omitempty"`
+	DiskSize  units.Bytes  `json:"diskSize,omitempty"`
 	Time      time.Time    `json:"time,omitzero"`
 	ExecID    string       `json:"execID,omitempty"`
 	LogOffset int64        `json:"logOffset,omitempty"`
@@ -118,7 +125,10 @@ type Boot struct {
 	// ResolvConf is the content of /etc/resolv.conf.
 	ResolvConf string   `json:"resolvConf,omitempty"`
 	Sysctls    []Sysctl `json:"sysctls,omitempty"`
-	Workload   Workload `json:"workload"`
+	Mounts     []Mount  `json:"mounts,omitempty"`
+	// Swap turns on the disk with SwapSerial.
+	Swap     bool     `json:"swap,omitempty"`
+	Workload Workload `json:"workload"`
 }
 
 // Interface is a network interface, found by its MAC address.

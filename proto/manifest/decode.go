@@ -41,6 +41,8 @@ type decoder struct {
 	budget   *int
 	problems []problem
 	warnings []string
+	// secret keeps values out of every message.
+	secret bool
 }
 
 type problem struct {
@@ -82,6 +84,10 @@ func (d *decoder) value(node *yaml.Node, v reflect.Value, p *field.Path) {
 		d.custom(node, custom, p)
 		return
 	}
+	if data, ok := reflect.TypeAssert[*[]byte](v.Addr()); ok {
+		d.binary(node, data, p)
+		return
+	}
 	switch v.Kind() {
 	case reflect.Struct:
 		d.structure(node, v, p)
@@ -94,7 +100,7 @@ func (d *decoder) value(node *yaml.Node, v reflect.Value, p *field.Path) {
 		}
 	case reflect.Slice:
 		if node.Kind != yaml.SequenceNode {
-			d.fail(node, p, "expected a list, found %s", describe(node))
+			d.fail(node, p, "expected a list, found %s", d.describe(node))
 			return
 		}
 		v.Set(reflect.MakeSlice(v.Type(), len(node.Content), len(node.Content)))
@@ -140,7 +146,7 @@ type entry struct{ key, value *yaml.Node }
 // entries lists a mapping's own entries and then those that it merges in with "<<".
 func (d *decoder) entries(node *yaml.Node, p *field.Path) []entry {
 	if node.Kind != yaml.MappingNode {
-		d.fail(node, p, "expected an object, found %s", describe(node))
+		d.fail(node, p, "expected an object, found %s", d.describe(node))
 		return nil
 	}
 	var own, merged []entry

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -24,7 +25,11 @@ const MaxSize = 4 * units.MiB
 type File struct {
 	VMs        []*v1.VirtualMachine
 	Migrations []*v1.VirtualMachineMigration
-	// Skipped names the objects of other APIs, as Kind/name.
+	// These are what a VM's disks may refer to.
+	ConfigMaps []*corev1.ConfigMap
+	Secrets    []*corev1.Secret
+	Claims     []*corev1.PersistentVolumeClaim
+	// Skipped names the objects of any other kind, as Kind/name.
 	Skipped []string
 	// Warnings name fields that have no effect, or that a cluster would read differently.
 	Warnings []string
@@ -123,7 +128,7 @@ func (r *reader) object(node *yaml.Node, where string) []error {
 	switch {
 	case h.kind == "List" || h.apiVersion == v1.GroupVersion.String() && strings.HasSuffix(h.kind, "List"):
 		return r.list(h.items, where)
-	case h.apiVersion == v1.GroupVersion.String():
+	case h.apiVersion == v1.GroupVersion.String(), h.apiVersion == "v1" && slices.Contains([]string{kindConfigMap, kindSecret, kindClaim}, h.kind):
 		return r.own(node, h, where)
 	case group == v1.GroupVersion.Group,
 		slices.Contains(ours, h.kind) && (h.apiVersion == "v1" || nearest(group, []string{v1.GroupVersion.Group}) != ""):
@@ -148,12 +153,14 @@ func (r *reader) list(items *yaml.Node, where string) []error {
 	return problems
 }
 
-// own reads an object of the Bellows API.
+// own reads an object of a kind that Bellows knows.
 func (r *reader) own(node *yaml.Node, h header, where string) []error {
 	d := decoder{budget: &r.budget}
 	var invalid field.ErrorList
-	switch h.kind {
-	case v1.KindVirtualMachine:
+	switch {
+	case h.apiVersion == "v1":
+		invalid = r.core(&d, node, h.kind)
+	case h.kind == v1.KindVirtualMachine:
 		vm := &v1.VirtualMachine{}
 		d.decode(node, vm)
 		// Before the defaults, so that only what the user wrote is warned of.
@@ -161,7 +168,7 @@ func (r *reader) own(node *yaml.Node, h header, where string) []error {
 		vm.Default()
 		invalid = vm.Validate()
 		r.file.VMs = append(r.file.VMs, vm)
-	case v1.KindVirtualMachineMigration:
+	case h.kind == v1.KindVirtualMachineMigration:
 		m := &v1.VirtualMachineMigration{}
 		d.decode(node, m)
 		m.Default()

@@ -19,21 +19,21 @@ func (d *decoder) scalar(node *yaml.Node, v reflect.Value, p *field.Path) {
 	case v.Kind() == reflect.String && node.Kind == yaml.ScalarNode:
 		v.SetString(node.Value)
 		if node.Tag != "!!str" && node.Tag != "!!timestamp" {
-			d.warnings = append(d.warnings, fmt.Sprintf("%s is read as the text %q; put it in quotes for kubectl", p, node.Value))
+			d.warnings = append(d.warnings, fmt.Sprintf("%s is read as %s; put it in quotes for kubectl", p, d.text(node)))
 		}
 	case v.Kind() == reflect.String:
-		d.fail(node, p, "expected text, found %s", describe(node))
+		d.fail(node, p, "expected text, found %s", d.describe(node))
 	case v.Kind() == reflect.Bool:
 		var b *bool
 		if unquoted(node).Decode(&b) != nil || b == nil {
-			d.fail(node, p, "expected true or false, found %s", describe(node))
+			d.fail(node, p, "expected true or false, found %s", d.describe(node))
 			return
 		}
 		v.SetBool(*b)
 	case v.CanInt():
 		n, ok := wholeNumber(node)
 		if !ok || v.OverflowInt(n) {
-			d.fail(node, p, "expected a whole number, found %s", describe(node))
+			d.fail(node, p, "expected a whole number, found %s", d.describe(node))
 			return
 		}
 		v.SetInt(n)
@@ -66,7 +66,7 @@ func (d *decoder) custom(node *yaml.Node, into json.Unmarshaler, p *field.Path) 
 		return
 	}
 	if node.Kind != yaml.ScalarNode {
-		d.fail(node, p, "expected one value, found %s", describe(node))
+		d.fail(node, p, "expected one value, found %s", d.describe(node))
 		return
 	}
 	if q, ok := into.(*resource.Quantity); ok {
@@ -87,6 +87,20 @@ func (d *decoder) custom(node *yaml.Node, into json.Unmarshaler, p *field.Path) 
 	} else if err != nil {
 		d.fail(node, p, "%v", err)
 	}
+}
+
+func (d *decoder) text(node *yaml.Node) string {
+	if d.secret {
+		return "text"
+	}
+	return fmt.Sprintf("the text %q", node.Value)
+}
+
+func (d *decoder) describe(node *yaml.Node) string {
+	if d.secret && node.Kind == yaml.ScalarNode {
+		return "a value"
+	}
+	return describe(node)
 }
 
 func describe(node *yaml.Node) string {

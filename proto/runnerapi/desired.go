@@ -25,6 +25,9 @@ type Desired struct {
 	Autoscaling *scaling.Settings `json:"autoscaling,omitempty"`
 	// Grant limits that choice. If nil, there is room up to the bounds.
 	Grant *Grant `json:"grant,omitempty"`
+	// Capacities are the sizes, by disk name, of the Volumes that are folders. The disk in
+	// one grows to that, or as far as its file system has room. A block device has its own size.
+	Capacities map[string]units.Bytes `json:"capacities,omitempty"`
 	// Revision numbers the request for Size. After a resize has failed, a new revision
 	// asks for another attempt.
 	Revision int64 `json:"revision"`
@@ -64,6 +67,17 @@ type Machine struct {
 	Sysctls        []guestapi.Sysctl `json:"sysctls,omitempty"`
 	Workload       guestapi.Workload `json:"workload"`
 	Network        Network           `json:"network"`
+	Disks          []Disk            `json:"disks,omitempty"`
+	// Swap is the size of a swap disk.
+	Swap units.Bytes `json:"swap,omitempty"`
+	// InitScript is run by a shell beside the runner, before the VM boots or arrives.
+	InitScript string `json:"initScript,omitempty"`
+	// Readiness, unless nil, must pass for the workload to count as ready.
+	Readiness *Probe `json:"readiness,omitempty"`
+	// SSH serves SSH into the guest.
+	SSH bool `json:"ssh,omitempty"`
+	// CountTraffic exports the guest's network byte counters as metrics.
+	CountTraffic bool `json:"countTraffic,omitempty"`
 }
 
 // CPUScaling is how vCPUs come and go.

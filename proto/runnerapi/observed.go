@@ -17,6 +17,10 @@ type Observed struct {
 	Scaling *Scaling `json:"scaling,omitempty"`
 	// Workload is what the guest says of its workload.
 	Workload guestapi.State `json:"workload"`
+	// Unready is why a workload that runs does not pass its readiness probe.
+	Unready *Problem `json:"unready,omitempty"`
+	// DiskProblem is why a disk lacks its latest files or size.
+	DiskProblem *Problem `json:"diskProblem,omitempty"`
 	// Migration is the latest one that this runner took part in.
 	Migration *Migration `json:"migration,omitempty"`
 	// Result is set in phase Ended.

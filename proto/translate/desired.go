@@ -22,7 +22,7 @@ import (
 const defaultMovablePercent = 801
 
 // Desired returns what a runner is told of a valid VM whose defaults are filled in. The
-// overlay and any migration are the driver's to add.
+// overlay, the disks' sources, any grant and any migration are the driver's to add.
 func Desired(vm *v1.VirtualMachine) runnerapi.Desired {
 	g := &vm.Spec.Guest
 	return runnerapi.Desired{
@@ -45,6 +45,11 @@ func machine(vm *v1.VirtualMachine) runnerapi.Machine {
 		CPUScaling:     runnerapi.Hotplug,
 		RootDiskSize:   units.Bytes(g.RootDisk.Size.Value()),
 		MovablePercent: defaultMovablePercent,
+		Disks:          disks(&vm.Spec),
+		InitScript:     vm.Spec.InitScript,
+		Readiness:      probe(g),
+		SSH:            *vm.Spec.EnableSSH,
+		CountTraffic:   *vm.Spec.EnableNetworkMonitoring,
 		Workload:       guestapi.Workload{Command: g.Command, Args: g.Args, Restart: vm.Spec.RestartPolicy == v1.RestartAlways},
 	}
 	if vm.Spec.CPUScalingMode == v1.SysfsScaling {
@@ -59,6 +64,9 @@ func machine(vm *v1.VirtualMachine) runnerapi.Machine {
 	}
 	if g.Settings != nil {
 		m.Sysctls, _ = guestapi.ParseSysctls(strings.Join(g.Settings.Sysctl, "\n"))
+		if swap := g.Settings.Swap; swap != nil {
+			m.Swap = units.Bytes(swap.Value())
+		}
 	}
 	for _, e := range g.Env {
 		m.Workload.Env = append(m.Workload.Env, e.Name+"="+e.Value)

@@ -80,6 +80,7 @@ func notRunning(vm *v1.VirtualMachine, phase v1.Phase, reason, message string, n
 	Condition(vm, v1.ConditionResizeFailed, nil, now)
 	Condition(vm, v1.ConditionResizePending, nil, now)
 	Condition(vm, v1.ConditionCPULimitNotEnforced, nil, now)
+	Condition(vm, v1.ConditionDiskOutdated, nil, now)
 }
 
 func live(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
@@ -106,12 +107,15 @@ func live(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 	setCondition(&s.Conditions, v1.ConditionAvailable, available, reason, message, now)
 	Condition(vm, v1.ConditionResizeFailed, r.Failure, now)
 	Condition(vm, v1.ConditionCPULimitNotEnforced, r.Unenforced, now)
+	Condition(vm, v1.ConditionDiskOutdated, o.DiskProblem, now)
 }
 
 func availability(o runnerapi.Observed) (available bool, reason, message string) {
 	switch exit := o.Workload.LastExit; {
 	case o.Phase == runnerapi.Stopping:
 		return false, v1.ReasonStopping, "the guest is shutting down"
+	case o.Unready != nil && (o.Workload.Running || exit == nil):
+		return false, v1.ReasonNotReady, o.Unready.Message
 	case o.Workload.Running || exit == nil:
 		return true, "Running", "the workload is running"
 	default:

@@ -17,7 +17,7 @@ import (
 func Bellows() int {
 	host := &local.Host{}
 	root := newRoot("bellows", "Run container images as VMs that grow, shrink and migrate while they run", host)
-	root.AddCommand(runCommand(host), startCommand(host), stopCommand(host), rmCommand(host), &cobra.Command{
+	root.AddCommand(runCommand(host), startCommand(host), stopCommand(host), rmCommand(host), updateCommand(host), volumeCommand(host), &cobra.Command{
 		Use: supervisor.Command, Hidden: true, Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error { return supervisor.Main(args[0]) },
 	})

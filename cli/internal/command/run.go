@@ -14,6 +14,7 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/local"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/manifest"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
@@ -44,7 +45,7 @@ the VM. The VM and its disk are kept until bellows rm, unless it never started.`
 			return usageError("the manifest has %d VMs: run them with --detach", len(records))
 		}
 		for _, record := range records {
-			vm, err := create(cmd, host, record)
+			vm, err := create(cmd, host, record, &options.sources)
 			if err != nil {
 				return err
 			}
@@ -60,9 +61,9 @@ the VM. The VM and its disk are kept until bellows rm, unless it never started.`
 }
 
 // create returns a VM whose workload has started, or leaves none.
-func create(cmd *cobra.Command, host *local.Host, record vmdir.Record) (*v1.VirtualMachine, error) {
+func create(cmd *cobra.Command, host *local.Host, record vmdir.Record, sources *manifest.File) (*v1.VirtualMachine, error) {
 	ctx, name := cmd.Context(), record.VM.Name
-	if err := host.Create(ctx, record, cmd.ErrOrStderr()); err != nil {
+	if err := host.Create(ctx, record, sources, cmd.ErrOrStderr()); err != nil {
 		return nil, err
 	}
 	vm, err := awaitStart(ctx, host, name)

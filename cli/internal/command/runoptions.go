@@ -11,17 +11,21 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/manifest"
 )
 
 // runOptions are the flags of run that say what the VM is.
 type runOptions struct {
 	file, name                                  string
 	cpus, memory, diskSize, restart, entrypoint string
-	env, publish                                []string
+	env, publish, volumes                       []string
 	outbound, autoscale                         bool
+	// sources has what the manifest, if there is one, holds for the VMs' disks.
+	sources manifest.File
 }
 
 func (o *runOptions) register(cmd *cobra.Command) {
@@ -36,13 +40,14 @@ func (o *runOptions) register(cmd *cobra.Command) {
 	flags.StringVar(&o.diskSize, "disk-size", "10Gi", "the least size of the root disk, which takes space only as it fills")
 	flags.StringVar(&o.restart, "restart", "Never", "restart policy: Always, OnFailure or Never")
 	flags.StringVar(&o.entrypoint, "entrypoint", "", "run this program instead of the image's ENTRYPOINT and CMD")
+	flags.StringArrayVarP(&o.volumes, "volume", "v", nil, "mount a named volume, which is made if need be: NAME:/PATH[:ro]")
 	flags.StringArrayVarP(&o.env, "env", "e", nil, "set NAME=value, or pass on NAME from this environment")
 }
 
 const publishHelp = "publish a port on 127.0.0.1: [HOST:]GUEST[/udp]; HOST 0 is any free port"
 
 // specFlags are those for which a manifest has fields.
-var specFlags = []string{"cpus", "memory", "disk-size", "restart", "entrypoint", "env"}
+var specFlags = []string{"cpus", "memory", "disk-size", "restart", "entrypoint", "env", "volume"}
 
 // records returns the VMs to make, valid and with their defaults.
 func (o *runOptions) records(cmd *cobra.Command, args []string) ([]vmdir.Record, error) {
@@ -72,7 +77,7 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]vmdir.Record,
 				return nil, err
 			}
 		}
-		if errs := append(vm.Validate(), vm.Unsupported()...); len(errs) > 0 {
+		if errs := slices.Concat(vm.Validate(), vm.Unsupported(), needsCluster(&vm.Spec)); len(errs) > 0 {
 			return nil, listProblems(fmt.Sprintf("VM %q cannot be run", vm.Name), errs.ToAggregate().Errors()...)
 		}
 		records = append(records, vmdir.Record{VM: vm, Publish: publish, Outbound: o.outbound})
@@ -98,14 +103,29 @@ func (o *runOptions) fromManifest(cmd *cobra.Command, args []string) ([]*v1.Virt
 		warn(cmd, other+" is skipped")
 	}
 	for _, vm := range file.VMs {
-		for _, field := range podFields(&vm.Spec) {
-			warn(cmd, fmt.Sprintf("%s/%s: spec.%s has no effect: on one host there is no pod", vm.Kind, vm.Name, field))
+		for _, name := range podFields(&vm.Spec) {
+			warn(cmd, fmt.Sprintf("%s/%s: spec.%s has no effect: on one host there is no pod", vm.Kind, vm.Name, name))
 		}
 	}
 	if len(file.VMs) == 0 {
 		return nil, fmt.Errorf("%s holds no %s of %s", o.file, v1.KindVirtualMachine, v1.GroupVersion)
 	}
+	o.sources = *file
 	return file.VMs, nil
+}
+
+// needsCluster names the fields without which a VM would not be the one that was asked for.
+func needsCluster(s *v1.VirtualMachineSpec) (errs field.ErrorList) {
+	refuse := func(set bool, p *field.Path, why string) {
+		if set {
+			errs = append(errs, field.Forbidden(p, "on one host "+why))
+		}
+	}
+	spec := field.NewPath("spec")
+	refuse(s.TLS != nil, spec.Child("tls"), "there is no cert-manager; mount the certificate as a secret disk")
+	refuse(s.InitScript != "", spec.Child("initScript"), "there is no container to run it in; run it yourself first")
+	refuse(s.Guest.KernelImage != nil, spec.Child("guest", "kernelImage"), "$BELLOWS_KERNEL chooses the kernel")
+	return errs
 }
 
 // podFields names the fields that are set and mean something only in a cluster.
@@ -147,6 +167,13 @@ func (o *runOptions) fromFlags(_ *cobra.Command, args []string) ([]*v1.VirtualMa
 	if g.RootDisk.Size, err = parseDiskSize(o.diskSize); err != nil {
 		return nil, err
 	}
+	for i, text := range o.volumes {
+		disk, err := parseVolume(text, i)
+		if err != nil {
+			return nil, err
+		}
+		vm.Spec.Disks = append(vm.Spec.Disks, disk)
+	}
 	for _, pair := range o.env {
 		name, value, given := strings.Cut(pair, "=")
 		if !given {
@@ -156,7 +183,7 @@ func (o *runOptions) fromFlags(_ *cobra.Command, args []string) ([]*v1.VirtualMa
 			g.Env = append(g.Env, v1.EnvVar{Name: name, Value: value})
 		}
 	}
-	for _, text := range slices.Concat(args, o.env, g.Command) {
+	for _, text := range slices.Concat(args, o.env, o.volumes, g.Command) {
 		if !utf8.ValidString(text) {
 			return nil, usageError("%q is not UTF-8, as all text in a VM's spec must be", text)
 		}

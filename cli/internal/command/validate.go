@@ -45,10 +45,24 @@ func validate(cmd *cobra.Command, path string) error {
 	for _, m := range file.Migrations {
 		fmt.Fprintf(out, "%s/%s is valid\n", m.Kind, cmp.Or(m.Name, m.GenerateName))
 	}
+	sources := 0
+	valid := func(kind, name string) {
+		sources++
+		fmt.Fprintf(out, "%s/%s is valid\n", kind, name)
+	}
+	for _, c := range file.ConfigMaps {
+		valid(c.Kind, c.Name)
+	}
+	for _, s := range file.Secrets {
+		valid(s.Kind, s.Name)
+	}
+	for _, c := range file.Claims {
+		valid(c.Kind, c.Name)
+	}
 	for _, other := range file.Skipped {
 		fmt.Fprintf(out, "%s is skipped\n", other)
 	}
-	if len(file.VMs)+len(file.Migrations)+len(file.Skipped) == 0 {
+	if len(file.VMs)+len(file.Migrations)+len(file.Skipped)+sources == 0 {
 		return fmt.Errorf("%s holds no objects", path)
 	}
 	return nil

@@ -14,13 +14,19 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/manifest"
 	"github.com/bellows-vm/bellows/vm-builder/builder"
 )
 
-// Create makes a VM and starts to boot it. If it fails, nothing is left.
-func (h Host) Create(ctx context.Context, record vmdir.Record, progress io.Writer) error {
+// Create makes a VM, with what a manifest has for its disks, and starts to boot it. If it
+// fails, nothing is left but volumes.
+func (h Host) Create(ctx context.Context, record vmdir.Record, sources *manifest.File, progress io.Writer) error {
 	vm := record.VM
 	if err := vmdir.CheckFree(h.Home, vm.Name); err != nil {
+		return err
+	}
+	files, err := projections(vm, sources, true)
+	if err != nil {
 		return err
 	}
 	ports, err := supervisor.BindPorts(record.Publish)
@@ -44,7 +50,10 @@ func (h Host) Create(ctx context.Context, record vmdir.Record, progress io.Write
 		return err
 	}
 	defer lock.Close()
-	if err := supervisor.Launch(dir, lock, programs, ports, record.Outbound); err != nil {
+	if _, err = h.supply(dir, vm, files, sources); err == nil {
+		err = supervisor.Launch(dir, lock, programs, ports, record.Outbound)
+	}
+	if err != nil {
 		return errors.Join(err, dir.Remove())
 	}
 	return nil
@@ -80,6 +89,9 @@ func (h Host) Start(ctx context.Context, name string, change func(*vmdir.Record)
 		record, err := dir.Load()
 		if err == nil && change != nil {
 			err = change(&record)
+		}
+		if err == nil {
+			err = checkFiles(dir, record.VM)
 		}
 		if err != nil {
 			return err

@@ -47,6 +47,7 @@ func (s *supervisor) desired() runnerapi.Desired {
 	vm := s.vm.Get()
 	d := translate.Desired(vm)
 	d.Stop = s.stopping.Get() != keepRunning
+	s.locateDisks(vm, &d)
 	network := &d.Machine.Network
 	network.Overlay, network.ResolvConf = &runnerapi.Overlay{Link: overlayLink(vm), Address: hub.Guest}, new("")
 	if s.record.Outbound {

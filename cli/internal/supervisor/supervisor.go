@@ -38,6 +38,8 @@ type supervisor struct {
 	log    *zap.Logger
 	hub    *hub.Hub
 	output *vmdir.LogWriter
+	// locks hold the volumes.
+	locks []*os.File
 
 	// vm is replaced, never changed, by edit.
 	vm     latest.Value[*v1.VirtualMachine]
@@ -92,6 +94,7 @@ func Main(argument string) error {
 	} else {
 		result = s.runAndRestart()
 	}
+	s.unlockVolumes()
 	s.edit(func(vm *v1.VirtualMachine) { MarkEnded(vm, result) })
 	return s.save()
 }
@@ -117,6 +120,9 @@ func (s *supervisor) describeHost(vm *v1.VirtualMachine) {
 }
 
 func (s *supervisor) setUp(files *inherited) (err error) {
+	if err := s.lockVolumes(); err != nil {
+		return err
+	}
 	if s.hub, err = hub.New(); err != nil {
 		return err
 	}

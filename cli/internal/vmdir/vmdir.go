@@ -3,6 +3,7 @@
 //	vm.json            the Record
 //	base.qcow2         the image, as a hard link that outlives the image's name
 //	runners/N/         the folder of runner N; the newest with a root disk has the VM's
+//	files/DISK/        the files of a ConfigMap
 //	workload.log       the workload's output; workload.log.1 is the part before it
 //	bellows.log        the supervisor's and the runners' own logs
 //	lock               held for as long as a supervisor runs or a command changes the VM
@@ -121,6 +122,9 @@ func (d Dir) Remove() error {
 		if err := cpulimit.Release(d.Runner(n)); err != nil {
 			return err
 		}
+	}
+	if err := d.removeSecrets(); err != nil {
+		return err
 	}
 	// The name goes first, so that a removal that is cut short leaves no half of a VM.
 	trash := filepath.Join(filepath.Dir(string(d)), ".removed-"+d.Name())

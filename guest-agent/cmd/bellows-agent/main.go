@@ -7,9 +7,17 @@ import (
 	"os"
 
 	"github.com/bellows-vm/bellows/guest-agent/internal/agent"
+	"github.com/bellows-vm/bellows/guest-agent/internal/tools"
 )
 
 func main() {
+	if tool := tools.Find(os.Args[0]); tool != nil {
+		if err := tool(os.Args[1:]); err != nil {
+			fmt.Fprintf(os.Stderr, "%s: %v\n", os.Args[0], err)
+			os.Exit(1)
+		}
+		return
+	}
 	if os.Getpid() != 1 {
 		fmt.Fprintln(os.Stderr, "bellows-agent runs only as PID 1 of a VM, where the runner puts it")
 		os.Exit(2)

@@ -17,6 +17,7 @@ import (
 	"github.com/bellows-vm/bellows/guest-agent/internal/cgroup"
 	"github.com/bellows-vm/bellows/guest-agent/internal/hotplug"
 	"github.com/bellows-vm/bellows/guest-agent/internal/logring"
+	"github.com/bellows-vm/bellows/guest-agent/internal/mounts"
 	"github.com/bellows-vm/bellows/guest-agent/internal/postgres"
 	"github.com/bellows-vm/bellows/guest-agent/internal/process"
 	"github.com/bellows-vm/bellows/guest-agent/internal/system"
@@ -30,7 +31,8 @@ type agent struct {
 	resources *hotplug.Resources
 	logs      *logring.Ring
 	state     latest.Value[guestapi.State]
-	// workload and tuner are set once the guest has booted.
+	// These three are set once the guest has booted.
+	mounts   atomic.Pointer[mounts.Set]
 	workload atomic.Pointer[workload.Workload]
 	tuner    atomic.Pointer[postgres.Tuner]
 	stop     chan time.Duration
@@ -87,6 +89,10 @@ func (a *agent) boot(b *guestapi.Boot) error {
 		if err := system.Configure(b); err != nil {
 			return err
 		}
+		disks, err := mounts.Mount(b)
+		if err != nil {
+			return err
+		}
 		config, err := workload.Resolve(image, b)
 		if err != nil {
 			return err
@@ -95,6 +101,12 @@ func (a *agent) boot(b *guestapi.Boot) error {
 		if err != nil {
 			return err
 		}
+		// A user that does not exist is reported when the workload starts.
+		spec, _ := w.Spec(nil, nil, "")
+		if err := disks.HandTo(spec.User); err != nil {
+			return err
+		}
+		a.mounts.Store(disks)
 		tuner := postgres.NewTuner(w.Env())
 		go tuner.Run(context.Background())
 		a.tuner.Store(tuner)
@@ -141,7 +153,7 @@ func (a *agent) shutdown(grace time.Duration) {
 // finish leaves the guest so that its machine can be ended.
 func (a *agent) finish() {
 	a.workload.Store(nil)
-	if err := system.Quiesce(); err != nil {
+	if err := system.Quiesce(a.mounts.Load().Writable()); err != nil {
 		log.Print(err)
 	}
 	a.state.Update(func(s *guestapi.State) { s.Done, s.LogEnd = true, a.logs.End() })

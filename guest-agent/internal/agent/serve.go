@@ -54,6 +54,10 @@ func (a *agent) handle(ctx context.Context, stream io.ReadWriter, order uint64, 
 		err = system.SetClock(r.Time)
 	case r.Op == guestapi.OpBoot && r.Boot != nil:
 		err = a.boot(r.Boot)
+	case r.Op == guestapi.OpFiles:
+		then, err = a.receiveFiles(stream, r.Mount)
+	case r.Op == guestapi.OpGrow:
+		err = a.grow(r)
 	case r.Op == guestapi.OpStart:
 		err = a.start()
 	case r.Op == guestapi.OpSize && r.Size != nil && r.Size.VCPUs > 0:

@@ -3,11 +3,9 @@ package system
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"log"
 	"os"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -15,16 +13,12 @@ import (
 	"github.com/bellows-vm/bellows/proto/vmimage"
 )
 
-const (
-	newRoot = "/root-disk"
-	// ext4ResizeFS is EXT4_IOC_RESIZE_FS, which takes the new number of blocks.
-	ext4ResizeFS = 0x40086610
-)
+const newRoot = "/root-disk"
 
 // MountRoot mounts the root disk, grows its file system to fill it, makes it the root, and
 // returns the image's configuration.
 func MountRoot() (vmimage.Config, error) {
-	device, err := findDevice("block", "serial", guestapi.RootDiskSerial)
+	device, err := FindDisk(guestapi.RootDiskSerial)
 	if err != nil {
 		return vmimage.Config{}, err
 	}
@@ -35,7 +29,7 @@ func MountRoot() (vmimage.Config, error) {
 	if err := unix.Mount(device, newRoot, "ext4", unix.MS_RELATIME, "noinit_itable"); err != nil {
 		return vmimage.Config{}, fmt.Errorf("the root disk holds no usable ext4 file system (%w): make the image with vm-builder", err)
 	}
-	if err := grow(device, newRoot); err != nil {
+	if err := Grow(device, newRoot); err != nil {
 		// The data is all there, and its owner needs the VM to get at it.
 		log.Printf("the root file system keeps its size: %v", err)
 	}
@@ -43,32 +37,6 @@ func MountRoot() (vmimage.Config, error) {
 		return vmimage.Config{}, fmt.Errorf("switch to the root disk: %w", err)
 	}
 	return readImageConfig()
-}
-
-func grow(device, mountPoint string) error {
-	disk, err := os.Open(device)
-	if err != nil {
-		return err
-	}
-	defer disk.Close()
-	size, err := disk.Seek(0, io.SeekEnd)
-	if err != nil {
-		return err
-	}
-	dir, err := os.Open(mountPoint)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	var stat unix.Statfs_t
-	if err := unix.Fstatfs(int(dir.Fd()), &stat); err != nil {
-		return err
-	}
-	blocks := uint64(size / stat.Bsize)
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, dir.Fd(), ext4ResizeFS, uintptr(unsafe.Pointer(&blocks))); errno != 0 {
-		return errno
-	}
-	return nil
 }
 
 // switchRoot moves the disk over the initramfs. A plain chroot would not do: the kernel
@@ -96,7 +64,10 @@ func switchRoot() error {
 
 func readImageConfig() (vmimage.Config, error) {
 	f, err := os.Open(vmimage.ConfigPath)
-	if errors.Is(err, fs.ErrNotExist) {
+	if _, neon := os.Lstat("/neonvm/bin/init"); errors.Is(err, fs.ErrNotExist) && neon == nil {
+		return vmimage.Config{}, errors.New("the image was made by NeonVM's builder, whose init Bellows does not run: " +
+			"rebuild it from the same container image and spec file with Bellows's vm-builder, which takes the same flags")
+	} else if errors.Is(err, fs.ErrNotExist) {
 		return vmimage.Config{}, fmt.Errorf("the root disk has no %s: build it from its container image with Bellows's vm-builder", vmimage.ConfigPath)
 	} else if err != nil {
 		return vmimage.Config{}, err

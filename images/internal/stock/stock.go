@@ -21,7 +21,7 @@ import (
 var metapackages = []string{"linux-image-6.12-cloud-amd64", "linux-image-cloud-amd64"}
 
 // drivers are what a guest needs to reach its disk, its network, its memory and the runner.
-var drivers = []string{"virtio_pci", "virtio_blk", "virtio_net", "virtio_console", "virtio_mem", "virtio_balloon", "ext4"}
+var drivers = []string{"virtio_pci", "virtio_blk", "virtio_net", "virtio_console", "virtio_mem", "virtio_balloon", "ext4", "quota_v2"}
 
 // Options say where the package comes from.
 type Options struct {

@@ -29,6 +29,10 @@ type Guest struct {
 	Env []EnvVar `json:"env,omitempty"`
 	// Ports are reachable from outside the guest. Fixed after creation.
 	Ports []Port `json:"ports,omitempty"`
+	// ReadinessProbe says when the workload is ready for clients, by tcpSocket, httpGet or exec
+	// in the guest. It drives the condition Available and the pod's readiness. It applies
+	// with the next pod.
+	ReadinessProbe *corev1.Probe `json:"readinessProbe,omitempty"`
 	// Settings tune the guest's kernel. Fixed after creation.
 	Settings *GuestSettings `json:"settings,omitempty"`
 	// KernelImage is an image that holds a kernel at /vmlinuz.
@@ -108,41 +112,4 @@ type GuestSettings struct {
 	Sysctl []string `json:"sysctl,omitempty"`
 	// Swap is the size of a swap disk.
 	Swap *resource.Quantity `json:"swap,omitempty"`
-}
-
-// Disk is a file system that is mounted in the guest. It has exactly one source.
-type Disk struct {
-	// Name identifies the disk, in up to 32 characters.
-	Name string `json:"name"`
-	// MountPath is where the guest mounts it.
-	MountPath string `json:"mountPath"`
-	// ReadOnly mounts it read-only.
-	ReadOnly *bool `json:"readOnly,omitempty"`
-	// Watch follows changes to a ConfigMap or Secret.
-	Watch *bool `json:"watch,omitempty"`
-
-	// EmptyDisk is a blank disk that lives as long as the VM.
-	EmptyDisk *EmptyDisk `json:"emptyDisk,omitempty"`
-	// ConfigMap holds a ConfigMap's keys as files.
-	ConfigMap *corev1.ConfigMapVolumeSource `json:"configMap,omitempty"`
-	// Secret holds a Secret's keys as files.
-	Secret *corev1.SecretVolumeSource `json:"secret,omitempty"`
-	// Tmpfs is a file system in the guest's memory.
-	Tmpfs *Tmpfs `json:"tmpfs,omitempty"`
-}
-
-// EmptyDisk is a blank disk.
-type EmptyDisk struct {
-	// Size is the disk's size.
-	Size resource.Quantity `json:"size"`
-	// Discard returns freed blocks to the host.
-	Discard bool `json:"discard,omitempty"`
-	// EnableQuotas turns on project quotas.
-	EnableQuotas bool `json:"enableQuotas,omitempty"`
-}
-
-// Tmpfs is a file system in the guest's memory.
-type Tmpfs struct {
-	// Size is the most that it may hold.
-	Size resource.Quantity `json:"size"`
 }

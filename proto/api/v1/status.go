@@ -103,6 +103,12 @@ const (
 	// ConditionCPULimitNotEnforced is present while the VM should have a fraction of a
 	// core and nothing holds it to that.
 	ConditionCPULimitNotEnforced = "CPULimitNotEnforced"
+	// ConditionUnmovable is present while the VM cannot be migrated to another node.
+	ConditionUnmovable = "Unmovable"
+	// ConditionDiskOutdated is present while a disk lacks its latest files or size.
+	ConditionDiskOutdated = "DiskOutdated"
+	// ConditionCertificatePending is present while the certificate of spec.tls is not issued.
+	ConditionCertificatePending = "CertificatePending"
 )
 
 // Reasons for which a VM that has not ended is not available.
@@ -110,6 +116,7 @@ const (
 	ReasonStopping           = "Stopping"
 	ReasonRestarting         = "Restarting"
 	ReasonWorkloadRestarting = "WorkloadRestarting"
+	ReasonNotReady           = "NotReady"
 )
 
 // Reason returns the reason of the condition Available, or "" if there is none yet.

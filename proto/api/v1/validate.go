@@ -2,7 +2,6 @@ package v1
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -16,9 +15,8 @@ import (
 
 const (
 	// maxNameLength is that of a label's value, because pods are labelled with the name.
-	maxNameLength     = 63
-	maxDiskNameLength = 32
-	maxGraceSeconds   = 7 * 24 * 3600
+	maxNameLength   = 63
+	maxGraceSeconds = 7 * 24 * 3600
 )
 
 // Validate returns everything that is wrong with a VM whose defaults are filled in.
@@ -28,7 +26,7 @@ func (vm *VirtualMachine) Validate() field.ErrorList {
 		validateMeta(&vm.ObjectMeta, maxNameLength),
 		s.Guest.validate(p.Child("guest")),
 		vm.validateAutoscaling(),
-		validateDisks(s.Disks, p.Child("disks")),
+		s.validateDisks(p.Child("disks")),
 		oneOf(p.Child("restartPolicy"), s.RestartPolicy, RestartAlways, RestartOnFailure, RestartNever),
 		oneOf(p.Child("cpuScalingMode"), s.CPUScalingMode, QMPScaling, SysfsScaling),
 		oneOf(p.Child("targetArchitecture"), s.TargetArchitecture, AMD64, ARM64),
@@ -74,52 +72,6 @@ func validateMeta(m *metav1.ObjectMeta, maxLength int) field.ErrorList {
 	case len(validation.IsDNS1123Subdomain(m.Name)) > 0:
 		errs = append(errs, field.Invalid(p.Child("name"), m.Name,
 			"use lower-case letters, digits, '-' and '.', with a letter or digit at each end"))
-	}
-	return errs
-}
-
-func validateDisks(disks []Disk, p *field.Path) field.ErrorList {
-	var errs field.ErrorList
-	for i, d := range disks {
-		errs = append(errs, d.validate(p.Index(i))...)
-		if slices.ContainsFunc(disks[:i], func(o Disk) bool { return o.Name == d.Name }) {
-			errs = append(errs, field.Duplicate(p.Index(i).Child("name"), d.Name))
-		}
-		if slices.ContainsFunc(disks[:i], func(o Disk) bool { return path.Clean(o.MountPath) == path.Clean(d.MountPath) }) {
-			errs = append(errs, field.Duplicate(p.Index(i).Child("mountPath"), d.MountPath))
-		}
-	}
-	return errs
-}
-
-func (d *Disk) validate(p *field.Path) field.ErrorList {
-	errs := mountPath(p.Child("mountPath"), d.MountPath)
-	if len(d.Name) > maxDiskNameLength || len(validation.IsDNS1123Label(d.Name)) > 0 {
-		errs = append(errs, field.Invalid(p.Child("name"), d.Name,
-			fmt.Sprintf("use 1 to %d lower-case letters, digits and '-'", maxDiskNameLength)))
-	}
-	sources := 0
-	if d.EmptyDisk != nil {
-		sources++
-		errs = append(errs, positive(p.Child("emptyDisk", "size"), &d.EmptyDisk.Size)...)
-	}
-	if d.Tmpfs != nil {
-		sources++
-		errs = append(errs, positive(p.Child("tmpfs", "size"), &d.Tmpfs.Size)...)
-	}
-	if d.ConfigMap != nil {
-		sources++
-		errs = append(errs, required(p.Child("configMap", "name"), d.ConfigMap.Name)...)
-	}
-	if d.Secret != nil {
-		sources++
-		errs = append(errs, required(p.Child("secret", "secretName"), d.Secret.SecretName)...)
-	}
-	if sources != 1 {
-		errs = append(errs, field.Invalid(p, d.Name, "needs exactly one of emptyDisk, configMap, secret and tmpfs"))
-	}
-	if d.Watch != nil && *d.Watch && d.ConfigMap == nil && d.Secret == nil {
-		errs = append(errs, field.Forbidden(p.Child("watch"), "only a configMap or a secret can be watched"))
 	}
 	return errs
 }
@@ -183,11 +135,4 @@ func positive(p *field.Path, q *resource.Quantity) field.ErrorList {
 		return nil
 	}
 	return field.ErrorList{field.Invalid(p, q.String(), "must be more than zero")}
-}
-
-func mountPath(p *field.Path, value string) field.ErrorList {
-	if path.IsAbs(value) && path.Clean(value) != "/" && !strings.ContainsRune(value, 0) {
-		return nil
-	}
-	return field.ErrorList{field.Invalid(p, value, "must be an absolute path other than /")}
 }

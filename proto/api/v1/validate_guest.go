@@ -45,6 +45,7 @@ func (g *Guest) validate(p *field.Path) field.ErrorList {
 		g.validateWorkload(p),
 		validatePorts(g.Ports, p.Child("ports")),
 		g.validateKernel(p),
+		g.validateProbe(p.Child("readinessProbe")),
 	)
 }
 
@@ -166,5 +167,5 @@ func (g *Guest) validateKernel(p *field.Path) field.ErrorList {
 			errs = append(errs, field.Invalid(p.Child("settings", "sysctl").Index(i), line, err.Error()))
 		}
 	}
-	return append(errs, positive(p.Child("settings", "swap"), g.Settings.Swap)...)
+	return append(errs, diskSize(p.Child("settings", "swap"), g.Settings.Swap, units.MiB)...)
 }

@@ -29,6 +29,10 @@ func (vm *VirtualMachine) ValidateUpdate(old *VirtualMachine) field.ErrorList {
 	fixed(s.PodResources, was.PodResources, "podResources")
 	// A migration's target must have the network of its source.
 	fixed(s.ExtraNetwork, was.ExtraNetwork, "extraNetwork")
+	fixed(s.TLS == nil, was.TLS == nil, "tls")
+	if s.TLS != nil && was.TLS != nil {
+		fixed(s.TLS.MountPath, was.TLS.MountPath, "tls", "mountPath")
+	}
 	fixed(s.TargetArchitecture, was.TargetArchitecture, "targetArchitecture")
 	return errs
 }

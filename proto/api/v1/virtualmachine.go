@@ -86,7 +86,7 @@ type VirtualMachineSpec struct {
 
 	// EnableAcceleration uses KVM where it works, and emulation elsewhere. Default: true.
 	EnableAcceleration *bool `json:"enableAcceleration,omitempty"`
-	// EnableSSH has no effect: there is no SSH server, and exec needs none. Default: true.
+	// EnableSSH lets ssh and scp reach the guest, which needs no server of its own. Default: true.
 	EnableSSH *bool `json:"enableSSH,omitempty"`
 	// EnableNetworkMonitoring exports the VM's network byte counters. Default: false.
 	EnableNetworkMonitoring *bool `json:"enableNetworkMonitoring,omitempty"`

@@ -1,5 +1,5 @@
-// Package disk owns a VM's root disk: a qcow2 overlay, in the runner's folder, on a base
-// that is never written.
+// Package disk owns a VM's disks on the host. The root disk is a qcow2 overlay, in the
+// runner's folder, on a base that is never written. The others are raw.
 package disk
 
 import (

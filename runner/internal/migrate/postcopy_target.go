@@ -13,7 +13,7 @@ import (
 func (t *Target) preparePostCopy(ctx context.Context, q *qemu.Process, openUserfaultfd func() error) {
 	// QEMU may manage without the device, where the host lets anyone make the system call.
 	noDevice := openUserfaultfd()
-	err := q.SetCapabilities(ctx, qemu.Capabilities{PostCopy: true})
+	err := q.SetCapabilities(ctx, qemu.Capabilities{PostCopy: true, LateActivation: true})
 	t.own.Update(func(s *targetState) {
 		if s.PostCopy = err == nil; err != nil {
 			s.NoPostCopy = cmp.Or(noDevice, err).Error()

@@ -7,8 +7,8 @@
 // Post-copy differs in that the target holds everything but memory, and that QEMU cannot
 // resume a source that has begun it. So from then on any failure ends both sides.
 //
-// The runners talk over three TLS connections. Two carry QEMU's own streams, for the disk
-// and for memory. On the third each side repeats its whole state, so that a lost message
+// The runners talk over TLS connections. One for memory, and one for each disk that is copied,
+// carry QEMU's own streams. On another each side repeats its whole state, so that a lost message
 // costs nothing and silence means that the other side is gone.
 package migrate
 
@@ -44,6 +44,13 @@ const (
 	diskChannel    channel = "disk"
 	memoryChannel  channel = "memory"
 )
+
+func channelOf(disk string) channel {
+	if disk == qemu.RootDisk {
+		return diskChannel
+	}
+	return diskChannel + channel(":"+disk)
+}
 
 // hello is the first message on a connection, both ways.
 type hello struct {

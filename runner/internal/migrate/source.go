@@ -62,7 +62,7 @@ func (s *Source) Transfer(ctx context.Context) error {
 
 	steps := []func(context.Context) error{
 		func(ctx context.Context) error { return s.connect(ctx, fail) },
-		s.copyDisk, s.copyMemory, s.switchOver,
+		s.copyDisks, s.copyMemory, s.switchOver,
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
@@ -121,13 +121,23 @@ func (s *Source) tunnel(ctx context.Context, c channel) (*os.File, error) {
 	return theirs, nil
 }
 
-func (s *Source) copyDisk(ctx context.Context) error {
-	socket, err := s.tunnel(ctx, diskChannel)
+// copyDisks takes one at a time, so that together they keep to the bandwidth.
+func (s *Source) copyDisks(ctx context.Context) error {
+	for _, disk := range s.QEMU.Hardware.CopiedDisks() {
+		if err := s.copyDisk(ctx, disk); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Source) copyDisk(ctx context.Context, disk string) error {
+	socket, err := s.tunnel(ctx, channelOf(disk))
 	if err != nil {
 		return err
 	}
-	sameBase := s.BaseDigest != "" && s.BaseDigest == s.target.Get().BaseDigest
-	err = s.QEMU.StartMirror(ctx, socket, s.Request.FullDisk || !sameBase, s.Request.Bandwidth)
+	sameBase := disk == qemu.RootDisk && s.BaseDigest != "" && s.BaseDigest == s.target.Get().BaseDigest
+	err = s.QEMU.StartMirror(ctx, disk, socket, s.Request.FullDisk || !sameBase, s.Request.Bandwidth)
 	socket.Close()
 	if err != nil {
 		return err
@@ -138,12 +148,12 @@ func (s *Source) copyDisk(ctx context.Context) error {
 		if err != nil {
 			return false, err
 		}
-		if m.Over() {
+		if m.AnyOver {
 			return false, fmt.Errorf("copy the disk: %s", m.Error)
 		}
 		s.status.Disk = runnerapi.Transfer{Transferred: m.Copied, Remaining: m.Total - m.Copied, Total: m.Total}
 		s.step(runnerapi.StepCopyingDisk)
-		return m.InStep(), nil
+		return m.InStep, nil
 	})
 }
 

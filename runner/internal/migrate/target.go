@@ -169,14 +169,17 @@ func (t *Target) prepareDisk(ctx context.Context, q *qemu.Process, dir string) e
 		return err
 	}
 	defer file.Close()
-	if err := q.ExportRootDisk(ctx, file); err != nil {
+	if err := q.ExportDisks(ctx, file); err != nil {
 		return err
 	}
-	local, err := unixsock.Dial(ctx, path)
-	if err == nil {
-		t.expect(diskChannel, local)
+	for _, disk := range q.Hardware.CopiedDisks() {
+		local, err := unixsock.Dial(ctx, path)
+		if err != nil {
+			return err
+		}
+		t.expect(channelOf(disk), local)
 	}
-	return err
+	return nil
 }
 
 func (t *Target) prepareMemory(ctx context.Context, q *qemu.Process, openUserfaultfd func() error) error {
@@ -186,7 +189,7 @@ func (t *Target) prepareMemory(ctx context.Context, q *qemu.Process, openUserfau
 	}
 	defer theirs.Close()
 	t.expect(memoryChannel, local)
-	if err := q.SetCapabilities(ctx, qemu.Capabilities{}); err != nil {
+	if err := q.SetCapabilities(ctx, qemu.Capabilities{LateActivation: true}); err != nil {
 		return err
 	}
 	if offer := t.source.Get().Offer; offer != nil && offer.PostCopy {

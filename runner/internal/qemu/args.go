@@ -16,7 +16,8 @@ const (
 	cpuDriver    = cpuModel + "-x86_64-cpu"
 	memoryDevice = "hotplug-memory"
 	bootRAM      = "boot-ram"
-	rootNode     = "root"
+	// RootDisk is the root disk's, as Drive.Serial is that of any other.
+	RootDisk = "root"
 )
 
 // PCI slots are fixed, so that leaving one device out does not move the others.
@@ -25,7 +26,8 @@ const (
 	slotRootDisk
 	slotMemory
 	slotBalloon
-	slotFirstNIC = 8
+	slotFirstNIC   = 8
+	slotFirstDrive = 12
 )
 
 // command is a command line and the files that it inherits. QEMU opens no path of the VM's,
@@ -57,6 +59,7 @@ func buildCommand(cfg Config, ch channels) *command {
 	c.memory(cfg.Hardware)
 	c.channels(ch)
 	c.rootDisk(cfg.Base, cfg.Overlay)
+	c.drives(cfg.Hardware.Drives, cfg.Drives)
 	c.network(cfg.Hardware.MACs, cfg.Taps)
 	if cfg.Boot == nil {
 		c.args = append(c.args, "-incoming", "defer", "-S")
@@ -124,9 +127,9 @@ func (c *command) rootDisk(base, overlay *os.File) {
 	c.add("-add-fd", "fd=%d,set=2", c.inherit(overlay))
 	// Only JSON can say "no backing file", whatever the image's header names.
 	c.add("-blockdev", `{"driver":"qcow2","node-name":"base","read-only":true,"backing":null,"file":{"driver":"file","filename":"/dev/fdset/1"}}`)
-	c.add("-blockdev", "driver=qcow2,node-name=%s,backing=base,discard=unmap,file.driver=file,file.filename=/dev/fdset/2", rootNode)
+	c.add("-blockdev", "driver=qcow2,node-name=%s,backing=base,discard=unmap,file.driver=file,file.filename=/dev/fdset/2", RootDisk)
 	// When the host's disk is full the guest gets an error. QEMU's default is to pause it.
-	c.add("-device", "virtio-blk-pci,addr=%x,disable-legacy=on,drive=%s,serial=%s,num-queues=1,werror=report", slotRootDisk, rootNode, guestapi.RootDiskSerial)
+	c.add("-device", "virtio-blk-pci,addr=%x,disable-legacy=on,drive=%s,serial=%s,num-queues=1,werror=report", slotRootDisk, RootDisk, guestapi.RootDiskSerial)
 }
 
 func (c *command) network(macs []string, taps []*os.File) {

@@ -40,6 +40,7 @@ type Hardware struct {
 	ReportsFreePages bool `json:"reportsFreePages,omitempty"`
 
 	DiskSize units.Bytes `json:"diskSize"`
+	Drives   []Drive     `json:"drives,omitempty"`
 	// MACs has an address for each network interface.
 	MACs []string `json:"macs"`
 }

@@ -47,6 +47,8 @@ type Capabilities struct {
 	AutoConverge          bool
 	// PostCopy makes StartPostCopy possible. A target that cannot use userfaultfd refuses it.
 	PostCopy bool
+	// LateActivation keeps a target from locking or reading the volumes before it is told to run.
+	LateActivation bool
 }
 
 // SetCapabilities must be called on each side before a migration.
@@ -62,6 +64,7 @@ func (p *Process) SetCapabilities(ctx context.Context, c Capabilities) error {
 		{"pause-before-switchover", c.PauseBeforeSwitchover},
 		{"auto-converge", c.AutoConverge},
 		{"postcopy-ram", c.PostCopy},
+		{"late-block-activate", c.LateActivation},
 	}}, nil)
 }
 

@@ -1,6 +1,7 @@
 package qemu
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -10,17 +11,16 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-const (
-	mirrorJob  = "mirror"
-	remoteNode = "remote-root"
-)
+// Each disk's copy is a job, and a node for the other end.
+func mirrorJob(disk string) string  { return "mirror-" + disk }
+func remoteNode(disk string) string { return "remote-" + disk }
 
 type descriptor struct {
 	Name string `json:"str"`
 }
 
-// ExportRootDisk serves the root disk, for writing, over NBD on a listening socket.
-func (p *Process) ExportRootDisk(ctx context.Context, listener *os.File) error {
+// ExportDisks serves the disks that a migration copies, for writing, over NBD on a listening socket.
+func (p *Process) ExportDisks(ctx context.Context, listener *os.File) error {
 	if err := p.monitor.SendFile(ctx, "nbd", listener); err != nil {
 		return err
 	}
@@ -33,22 +33,27 @@ func (p *Process) ExportRootDisk(ctx context.Context, listener *os.File) error {
 	}{address{"fd", descriptor{"nbd"}}}, nil); err != nil {
 		return err
 	}
-	return p.monitor.Call(ctx, "block-export-add", struct {
-		Type     string `json:"type"`
-		ID       string `json:"id"`
-		Node     string `json:"node-name"`
-		Writable bool   `json:"writable"`
-	}{"nbd", "root-export", rootNode, true}, nil)
+	for _, disk := range p.Hardware.CopiedDisks() {
+		if err := p.monitor.Call(ctx, "block-export-add", struct {
+			Type     string `json:"type"`
+			ID       string `json:"id"`
+			Node     string `json:"node-name"`
+			Writable bool   `json:"writable"`
+		}{"nbd", "export-" + disk, disk, true}, nil); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// StopExports ends ExportRootDisk.
+// StopExports ends ExportDisks.
 func (p *Process) StopExports(ctx context.Context) error {
 	return p.monitor.Call(ctx, "nbd-server-stop", nil, nil)
 }
 
-// StartMirror copies the root disk to the export at the other end of a socket: all of it, or
+// StartMirror copies a disk to its export at the other end of a socket: all of it, or
 // only the overlay. From then on a write by the guest is done only when both sides have it.
-func (p *Process) StartMirror(ctx context.Context, socket *os.File, full bool, bytesPerSecond units.Bytes) error {
+func (p *Process) StartMirror(ctx context.Context, disk string, socket *os.File, full bool, bytesPerSecond units.Bytes) error {
 	if err := p.monitor.SendFile(ctx, "nbd", socket); err != nil {
 		return err
 	}
@@ -62,7 +67,7 @@ func (p *Process) StartMirror(ctx context.Context, socket *os.File, full bool, b
 		Server  server `json:"server"`
 		Export  string `json:"export"`
 		Discard string `json:"discard"`
-	}{"nbd", remoteNode, server{"fd", descriptor{"nbd"}}, rootNode, "unmap"}, nil); err != nil {
+	}{"nbd", remoteNode(disk), server{"fd", descriptor{"nbd"}}, disk, "unmap"}, nil); err != nil {
 		return err
 	}
 	sync := "top"
@@ -78,33 +83,39 @@ func (p *Process) StartMirror(ctx context.Context, socket *os.File, full bool, b
 		Speed  units.Bytes `json:"speed"`
 		// The job must stay when it is over, so that its outcome can be asked for.
 		AutoDismiss bool `json:"auto-dismiss"`
-	}{mirrorJob, rootNode, remoteNode, sync, "write-blocking", bytesPerSecond, false}, nil)
+	}{mirrorJob(disk), disk, remoteNode(disk), sync, "write-blocking", bytesPerSecond, false}, nil)
 }
 
-// Mirror is the state of the root disk's copy.
+// Mirror is the state of the copies of all disks together.
 type Mirror struct {
-	Status string      `json:"status"`
-	Copied units.Bytes `json:"current-progress"`
-	Total  units.Bytes `json:"total-progress"`
-	Error  string      `json:"error"`
+	Copied, Total units.Bytes
+	// InStep is whether both sides have the same data. AnyOver is whether some copy has
+	// ended, and AllOver whether none is under way.
+	InStep, AnyOver, AllOver bool
+	Error                    string
 }
 
-// InStep reports whether both sides have the same data.
-func (m Mirror) InStep() bool { return m.Status == "ready" }
-
-// Over reports whether no copy is under way.
-func (m Mirror) Over() bool { return m.Status == "" || m.Status == "concluded" }
-
-// Mirror returns the state of the copy, which is the only job that a runner starts.
+// Mirror returns the state of the copies, which are the only jobs that a runner starts.
 func (p *Process) Mirror(ctx context.Context) (Mirror, error) {
-	var jobs []Mirror
-	if err := p.monitor.Call(ctx, "query-jobs", nil, &jobs); err != nil || len(jobs) == 0 {
-		return Mirror{}, err
+	var jobs []struct {
+		Status string      `json:"status"`
+		Copied units.Bytes `json:"current-progress"`
+		Total  units.Bytes `json:"total-progress"`
+		Error  string      `json:"error"`
 	}
-	return jobs[0], nil
+	err := p.monitor.Call(ctx, "query-jobs", nil, &jobs)
+	m := Mirror{InStep: len(jobs) > 0, AnyOver: len(jobs) == 0, AllOver: true}
+	for _, j := range jobs {
+		over := j.Status == "concluded"
+		m = Mirror{
+			Copied: m.Copied + j.Copied, Total: m.Total + j.Total, Error: cmp.Or(m.Error, j.Error),
+			InStep: m.InStep && j.Status == "ready", AnyOver: m.AnyOver || over, AllOver: m.AllOver && over,
+		}
+	}
+	return m, err
 }
 
-// FinishMirror ends a copy that is in step, of a paused guest. If it returns nil, the
+// FinishMirror ends copies that are in step, of a paused guest. If it returns nil, the
 // target has every write.
 func (p *Process) FinishMirror(ctx context.Context) error {
 	m, err := p.endMirror(ctx, false)
@@ -114,29 +125,34 @@ func (p *Process) FinishMirror(ctx context.Context) error {
 	return err
 }
 
-// RemoveMirror undoes whatever part of StartMirror was done.
+// RemoveMirror undoes whatever part of each StartMirror was done.
 func (p *Process) RemoveMirror(ctx context.Context) error {
 	_, err := p.endMirror(ctx, true)
-	return errors.Join(
-		unlessRefused(err),
-		unlessRefused(p.monitor.Call(ctx, "job-dismiss", byID{mirrorJob}, nil)),
-		unlessRefused(p.monitor.Call(ctx, "blockdev-del", struct {
-			Node string `json:"node-name"`
-		}{remoteNode}, nil)))
+	err = unlessRefused(err)
+	for _, disk := range p.Hardware.CopiedDisks() {
+		err = errors.Join(err,
+			unlessRefused(p.monitor.Call(ctx, "job-dismiss", byID{mirrorJob(disk)}, nil)),
+			unlessRefused(p.monitor.Call(ctx, "blockdev-del", struct {
+				Node string `json:"node-name"`
+			}{remoteNode(disk)}, nil)))
+	}
+	return err
 }
 
 // endMirror relies on "cancel", without force, meaning "finish" to a job that is in step.
 func (p *Process) endMirror(ctx context.Context, force bool) (m Mirror, err error) {
-	err = p.monitor.Call(ctx, "block-job-cancel", struct {
-		Job   string `json:"device"`
-		Force bool   `json:"force"`
-	}{mirrorJob, force}, nil)
-	if err != nil && !force {
-		return m, err
+	for _, disk := range p.Hardware.CopiedDisks() {
+		err = p.monitor.Call(ctx, "block-job-cancel", struct {
+			Job   string `json:"device"`
+			Force bool   `json:"force"`
+		}{mirrorJob(disk), force}, nil)
+		if err != nil && !force {
+			return m, err
+		}
 	}
 	err = p.monitor.Await(ctx, 10*time.Millisecond, func() (bool, error) {
 		m, err = p.Mirror(ctx)
-		return m.Over(), err
+		return m.AllOver, err
 	})
 	return m, err
 }

@@ -34,6 +34,8 @@ type Config struct {
 	Name          string
 	Hardware      Hardware
 	Base, Overlay *os.File
+	// Drives has a file or a device for each of the hardware's.
+	Drives []*os.File
 	// Taps has a device for each of the hardware's MACs.
 	Taps []*os.File
 	// Boot is nil for a QEMU that waits, paused, for a migration.

@@ -73,22 +73,25 @@ func (r *Runner) powerOn(ctx context.Context, cpu units.MilliCPU) ([]guestapi.In
 	defer boot.Kernel.Close()
 
 	var (
-		files disk.Files
-		net   *network.Network
+		files  disk.Files
+		drives disk.Opened
+		net    *network.Network
 	)
 	parts, partsCtx := errgroup.WithContext(ctx)
 	parts.Go(func() (err error) { files, err = r.disk.Open(partsCtx, r.machine.RootDiskSize); return err })
+	parts.Go(func() (err error) { drives, err = r.drives().Open(partsCtx, r.desired.Get().Capacities); return err })
 	parts.Go(func() (err error) { net, err = network.Setup(partsCtx, r.machine.Network); return err })
 	parts.Go(func() (err error) { boot.Initramfs, err = initramfs.Build(r.opts.Agent, bundle); return err })
 	err = parts.Wait()
 	defer files.Close()
+	defer drives.Close()
 	defer net.Close()
 	defer boot.Initramfs.Close()
 	if err != nil {
 		return nil, err
 	}
 
-	hardware.DiskSize, hardware.MACs = files.Size, net.MACs()
+	hardware.DiskSize, hardware.Drives, hardware.MACs = files.Size, drives.Drives, net.MACs()
 	runtime := runnerapi.Runtime{Accelerator: hardware.Accelerator, CPUScaling: runnerapi.Sysfs, Kernel: bundle.Name + " " + bundle.Release, Notes: notes}
 	if hardware.Hotplug {
 		runtime.CPUScaling = runnerapi.Hotplug
@@ -96,7 +99,7 @@ func (r *Runner) powerOn(ctx context.Context, cpu units.MilliCPU) ([]guestapi.In
 	resources := runnerapi.Resources{
 		PluggedVCPUs: 1 + len(hardware.Cores), OnlineVCPUs: cpu.VCPUs(), PluggedMemory: hardware.BootMemory, OnlineMemory: hardware.BootMemory,
 	}
-	cfg := qemu.Config{Hardware: hardware, Base: files.Base, Overlay: files.Overlay, Taps: net.Taps, Boot: boot}
+	cfg := qemu.Config{Hardware: hardware, Base: files.Base, Overlay: files.Overlay, Drives: drives.Files, Taps: net.Taps, Boot: boot}
 	return net.Interfaces, r.startQEMU(ctx, cfg, runtime, resources)
 }
 
@@ -143,14 +146,17 @@ func (r *Runner) prepareGuest(ctx context.Context, interfaces []guestapi.Interfa
 	boot := &guestapi.Boot{
 		Hostname:   r.machine.Name,
 		Interfaces: interfaces, ResolvConf: r.resolvConf(), Sysctls: sysctls(r.machine), Workload: r.machine.Workload,
+		Mounts: disk.Mounts(r.machine), Swap: r.machine.Swap > 0,
 	}
 	if err := r.Agent.Connected(ctx); err != nil {
 		return err
 	}
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error {
-		_, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpBoot, Boot: boot})
-		return err
+		if _, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpBoot, Boot: boot}); err != nil {
+			return err
+		}
+		return r.sendAllFiles(ctx)
 	})
 	r.resizer.To(ctx, size, revision)
 	return tasks.Wait()

@@ -142,5 +142,10 @@ func (r *Runner) startFor(ctx context.Context, offer migrate.Offer, net *network
 		return err
 	}
 	defer files.Close()
-	return r.startQEMU(ctx, qemu.Config{Hardware: h, Base: files.Base, Overlay: files.Overlay, Taps: net.Taps}, offer.Runtime, offer.Resources)
+	drives, err := r.drives().OpenIncoming(h.Drives)
+	if err != nil {
+		return err
+	}
+	defer drives.Close()
+	return r.startQEMU(ctx, qemu.Config{Hardware: h, Base: files.Base, Overlay: files.Overlay, Drives: drives.Files, Taps: net.Taps}, offer.Runtime, offer.Resources)
 }

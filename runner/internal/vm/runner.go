@@ -63,6 +63,7 @@ type Runner struct {
 	// scaler is nil unless the VM scales itself.
 	scaler latest.Value[*autoscale.Scaler]
 	caches latest.Value[caches]
+	upkeep upkeep
 
 	// These belong to the goroutine that runs the states.
 	machine runnerapi.Machine
@@ -211,6 +212,7 @@ func (r *Runner) release() {
 		r.qemu.Quit()
 	}
 	r.disk.Discard()
+	r.drives().Discard()
 	if err := cpulimit.Release(r.opts.Dir); err != nil {
 		r.log.Warn("a cgroup is left behind", zap.Error(err))
 	}

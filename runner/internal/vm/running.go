@@ -21,6 +21,7 @@ const (
 
 func (r *Runner) running(ctx context.Context) state {
 	r.setPhase(runnerapi.Running)
+	r.keepDisks(ctx)
 	for {
 		d, desireChanged := r.desired.Peek()
 		workload, workloadChanged := r.Agent.State.Peek()

@@ -27,6 +27,7 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 			return nil
 		})
 		defer cancel()
+		r.upkeep.growing.Lock()
 		o := r.Observed.Get()
 		source := &migrate.Source{
 			QEMU: r.qemu, Request: request, BaseDigest: r.disk.BaseDigest(), Report: r.reportMigration,
@@ -60,6 +61,7 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 		} else if err != nil {
 			return r.ended(runnerapi.Result{Reason: runnerapi.ReasonQEMUFailed, Message: "after a failed migration: " + err.Error()})
 		}
+		r.upkeep.growing.Unlock()
 		if scaler != nil {
 			scaler.Release()
 		}

@@ -1,0 +1,154 @@
+package command
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/bellows-vm/bellows/cli/internal/local"
+	"github.com/bellows-vm/bellows/cli/internal/volumes"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+func volumeCommand(host *local.Host) *cobra.Command {
+	cmd := &cobra.Command{Use: "volume", Short: "Manage the disks that outlive VMs", Args: cobra.NoArgs, Example: "  bellows volume ls"}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	cmd.AddCommand(volumeLsCommand(host), volumeSizeCommand(host, "create", "Make a volume"),
+		volumeSizeCommand(host, "grow", "Grow a volume, also while its VM runs"), volumeRmCommand(host))
+	return cmd
+}
+
+// users names the VMs that have a volume among their disks.
+func users(vms []v1.VirtualMachine, v volumes.Volume) (names []string) {
+	for _, vm := range vms {
+		if slices.ContainsFunc(vm.Spec.Disks, func(d v1.Disk) bool {
+			return d.PersistentVolumeClaim != nil && d.PersistentVolumeClaim.ClaimName == v.Name()
+		}) {
+			names = append(names, vm.Name)
+		}
+	}
+	return names
+}
+
+func volumeLsCommand(host *local.Host) *cobra.Command {
+	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the volumes", Args: cobra.NoArgs, Example: "  bellows volume ls"}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		all, failed := volumes.All(host.Home)
+		vms, err := host.List(cmd.Context())
+		failed = errors.Join(failed, err)
+		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
+		fmt.Fprintln(table, "NAME\tSIZE\tON DISK\tVMS")
+		for _, v := range all {
+			size, err := v.Size()
+			failed = errors.Join(failed, err)
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", v.Name(), size, v.Used().RoundUp(units.MiB), cmp.Or(strings.Join(users(vms, v), ","), "-"))
+		}
+		return errors.Join(failed, table.Flush())
+	}
+	return cmd
+}
+
+func volumeSizeCommand(host *local.Host, verb, short string) *cobra.Command {
+	cmd := &cobra.Command{Use: verb + " NAME --size SIZE", Short: short, Args: cobra.ExactArgs(1), Example: "  bellows volume " + verb + " pgdata --size 50Gi"}
+	text := cmd.Flags().String("size", "", "its size, which takes space only as it fills")
+	_ = cmd.MarkFlagRequired("size")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		size, err := parseBytes(*text)
+		if err != nil {
+			return usageError("--size: %v", err)
+		}
+		v, err := volumes.Named(host.Home, args[0])
+		if err != nil {
+			return err
+		}
+		switch has, missing := v.Size(); {
+		case verb == "create" && missing == nil:
+			return fmt.Errorf("volume %q exists, with %s", v.Name(), has)
+		case verb == "grow" && missing != nil:
+			return fmt.Errorf("there is no volume named %q: bellows volume ls lists them", v.Name())
+		case size < has:
+			return fmt.Errorf("a volume cannot shrink, and this one has %s%s", has, unitHint(*text))
+		}
+		if err := v.Ensure(size); err != nil {
+			return fmt.Errorf("%w%s", err, unitHint(*text))
+		}
+		vms, err := host.List(cmd.Context())
+		for _, name := range users(vms, v) {
+			err = errors.Join(err, host.Refresh(cmd.Context(), name))
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", v.Name(), size)
+		return err
+	}
+	return cmd
+}
+
+func volumeRmCommand(host *local.Host) *cobra.Command {
+	cmd := &cobra.Command{Use: "rm NAME...", Short: "Delete a volume and its data", Example: "  bellows volume rm pgdata"}
+	forEach(cmd, func(name string) error {
+		v, invalid := volumes.Named(host.Home, name)
+		vms, err := host.List(cmd.Context())
+		if err := cmp.Or(invalid, err); err != nil {
+			return err
+		}
+		if names := users(vms, v); names != nil {
+			return fmt.Errorf("volume %q is a disk of %s: remove that first", name, strings.Join(names, " and "))
+		}
+		if err = v.Remove(); err == nil {
+			fmt.Fprintf(cmd.OutOrStdout(), "%s: removed\n", name)
+		}
+		return err
+	})
+	cmd.Args = cobra.MinimumNArgs(1)
+	return cmd
+}
+
+// parseVolume reads run's NAME:PATH[:ro] for a VM's disk with that index.
+func parseVolume(text string, index int) (v1.Disk, error) {
+	rest, readOnly := strings.CutSuffix(text, ":ro")
+	name, path, _ := strings.Cut(strings.TrimSuffix(rest, ":rw"), ":")
+	if name == "" || strings.Contains(name, "/") || name[0] == '.' || !strings.HasPrefix(path, "/") {
+		return v1.Disk{}, usageError("--volume %s: expected NAME:/PATH[:ro]; a folder of the host cannot be shared with a VM", text)
+	}
+	return v1.Disk{
+		Name: fmt.Sprintf("volume-%d", index), MountPath: path,
+		PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name, ReadOnly: readOnly},
+	}, nil
+}
+
+func updateCommand(host *local.Host) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "update NAME -f FILE", Short: "Give a VM the ConfigMaps, Secrets and sizes of claims in a manifest", Args: oneName,
+		Example: "  bellows update db -f vm.yaml",
+	}
+	path := cmd.Flags().StringP("filename", "f", "", "a manifest, or - for standard input")
+	_ = cmd.MarkFlagRequired("filename")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		file, err := readManifest(cmd, *path)
+		if err != nil {
+			return err
+		}
+		disks, err := host.Update(cmd.Context(), args[0], file)
+		if err == nil && disks == nil {
+			return fmt.Errorf("%s has no ConfigMap, Secret or claim that VM %q uses", *path, args[0])
+		}
+		for _, d := range disks {
+			when := ""
+			if d.PersistentVolumeClaim == nil && (d.Watch == nil || !*d.Watch) {
+				when = " from its next boot on, as it is not watched"
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "%s: disk %s is updated%s\n", args[0], d.Name, when)
+		}
+		if len(file.VMs) > 0 {
+			warn(cmd, "update changes no VM's spec")
+		}
+		return err
+	}
+	return cmd
+}

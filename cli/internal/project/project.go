@@ -1,0 +1,70 @@
+// Package project turns the ConfigMaps and Secrets of a manifest into a VM's files, as the
+// kubelet does in a cluster.
+package project
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/manifest"
+)
+
+// Source names a disk's ConfigMap or Secret as Kind/name, and says whether it may be missing.
+func Source(d v1.Disk) (name string, optional bool) {
+	switch {
+	case d.ConfigMap != nil:
+		return "ConfigMap/" + d.ConfigMap.Name, *cmp.Or(d.ConfigMap.Optional, new(false))
+	case d.Secret != nil:
+		return "Secret/" + d.Secret.SecretName, *cmp.Or(d.Secret.Optional, new(false))
+	default:
+		return "", false
+	}
+}
+
+// Files returns a disk's files, and whether the manifest has its source.
+func Files(d v1.Disk, m *manifest.File) (files []guestapi.File, found bool, err error) {
+	data := map[string][]byte{}
+	addText := func(texts map[string]string) {
+		for key, text := range texts {
+			data[key] = []byte(text)
+		}
+	}
+	var items []corev1.KeyToPath
+	var mode *int32
+	for _, c := range m.ConfigMaps {
+		if d.ConfigMap != nil && c.Name == d.ConfigMap.Name {
+			found, items, mode = true, d.ConfigMap.Items, d.ConfigMap.DefaultMode
+			maps.Copy(data, c.BinaryData)
+			addText(c.Data)
+		}
+	}
+	for _, s := range m.Secrets {
+		if d.Secret != nil && s.Name == d.Secret.SecretName {
+			found, items, mode = true, d.Secret.Items, d.Secret.DefaultMode
+			maps.Copy(data, s.Data)
+			addText(s.StringData)
+		}
+	}
+	if len(items) == 0 {
+		for _, key := range slices.Sorted(maps.Keys(data)) {
+			items = append(items, corev1.KeyToPath{Key: key, Path: key})
+		}
+	}
+	for _, item := range items {
+		content, has := data[item.Key]
+		if source, optional := Source(d); !has && !optional {
+			return nil, true, fmt.Errorf("disk %s: %s has no key %q", d.Name, source, item.Key)
+		} else if has {
+			files = append(files, guestapi.File{Path: path.Clean(item.Path), Mode: fs.FileMode(*cmp.Or(item.Mode, mode, new(int32(0o644)))), Data: content})
+		}
+	}
+	return files, found, nil
+}

@@ -1,0 +1,53 @@
+package supervisor
+
+import (
+	"github.com/bellows-vm/bellows/cli/internal/volumes"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/translate"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+func (s *supervisor) volume(d v1.Disk) volumes.Volume {
+	v, _ := volumes.Named(s.Dir.Home(), d.PersistentVolumeClaim.ClaimName) // The name is valid.
+	return v
+}
+
+// lockVolumes keeps them from other VMs for as long as the supervisor lives.
+func (s *supervisor) lockVolumes() error {
+	vm := s.vm.Get()
+	for i, d := range translate.Desired(vm).Machine.Disks {
+		if d.Kind != runnerapi.Volume {
+			continue
+		}
+		lock, err := s.volume(vm.Spec.Disks[i]).Lock(d.ReadOnly)
+		if err != nil {
+			return err
+		}
+		s.locks = append(s.locks, lock)
+	}
+	return nil
+}
+
+func (s *supervisor) unlockVolumes() {
+	for _, lock := range s.locks {
+		lock.Close()
+	}
+}
+
+// locateDisks tells a runner where this host has what a pod would have mounted.
+func (s *supervisor) locateDisks(vm *v1.VirtualMachine, desired *runnerapi.Desired) {
+	for i, d := range vm.Spec.Disks {
+		switch disk := &desired.Machine.Disks[i]; disk.Kind {
+		case runnerapi.Files:
+			disk.Source = s.Dir.Files(vm, d)
+		case runnerapi.Volume:
+			if desired.Capacities == nil {
+				desired.Capacities = map[string]units.Bytes{}
+			}
+			// With no size the disk stays as it is.
+			disk.Source = s.volume(d).Data()
+			desired.Capacities[d.Name], _ = s.volume(d).Size()
+		}
+	}
+}

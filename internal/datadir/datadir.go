@@ -1,0 +1,117 @@
+// Package datadir reads and writes a folder of files that change all at once, laid out as
+// the kubelet does a ConfigMap's: each name at the top is a link into ..data, which is a link
+// to the present generation. Programs that reload their configuration know that layout.
+package datadir
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+const current = "..data"
+
+// Write replaces the files in dir. own, unless nil, is called on each before it can be seen.
+func Write(dir string, files []guestapi.File, own func(*os.File) error) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	generation := ".." + rand.Text()
+	keep := map[string]bool{current: true, generation: true}
+	err = root.Mkdir(generation, 0o755)
+	for _, f := range files {
+		top, _, _ := strings.Cut(f.Path, "/")
+		if keep[top] = true; err == nil {
+			err = writeFile(root, generation, f, own)
+		}
+	}
+	// The one before stays, for a reader that has just followed the link.
+	previous, _ := root.Readlink(current)
+	if keep[previous] = true; err == nil {
+		err = errors.Join(root.Symlink(generation, generation+".link"), root.Rename(generation+".link", current))
+	}
+	if err != nil {
+		return errors.Join(err, root.RemoveAll(generation))
+	}
+	return relink(root, keep)
+}
+
+func writeFile(root *os.Root, generation string, f guestapi.File, own func(*os.File) error) error {
+	if !fs.ValidPath(f.Path) || strings.HasPrefix(f.Path, "..") {
+		return fmt.Errorf("%q is not a path that a file may have", f.Path)
+	}
+	name := path.Join(generation, f.Path)
+	if err := root.MkdirAll(path.Dir(name), 0o755); err != nil {
+		return err
+	}
+	out, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	if _, err = out.Write(f.Data); err == nil && own != nil {
+		err = own(out)
+	}
+	return errors.Join(err, out.Chmod(f.Mode.Perm()), out.Close())
+}
+
+// relink leaves exactly those names at the top.
+func relink(root *os.Root, names map[string]bool) error {
+	entries, err := fs.ReadDir(root.FS(), ".")
+	for _, e := range entries {
+		if !names[e.Name()] {
+			err = errors.Join(err, root.RemoveAll(e.Name()))
+		}
+		delete(names, e.Name())
+	}
+	for name := range names {
+		if name != "" && !strings.HasPrefix(name, "..") {
+			err = errors.Join(err, root.Symlink(path.Join(current, name), name))
+		}
+	}
+	return err
+}
+
+// Read returns the files of one generation, in the order of their paths.
+func Read(dir string) ([]guestapi.File, error) {
+	link := filepath.Join(dir, current)
+	for {
+		generation, err := os.Readlink(link)
+		if err != nil {
+			return nil, err
+		}
+		files, err := readAll(filepath.Join(dir, generation))
+		if now, _ := os.Readlink(link); now == generation {
+			return files, err
+		}
+	}
+}
+
+func readAll(dir string) (files []guestapi.File, err error) {
+	room := guestapi.MaxFiles
+	err = filepath.WalkDir(dir, func(name string, d fs.DirEntry, err error) error {
+		if err != nil || !d.Type().IsRegular() {
+			return err
+		}
+		info, err := d.Info()
+		if err != nil {
+			return err
+		}
+		if room -= units.Bytes(info.Size()); room < 0 {
+			return fmt.Errorf("the files hold more than %s", guestapi.MaxFiles)
+		}
+		data, err := os.ReadFile(name)
+		files = append(files, guestapi.File{Path: strings.TrimPrefix(name, dir+"/"), Mode: info.Mode().Perm(), Data: data})
+		return err
+	})
+	return files, err
+}

@@ -1,0 +1,137 @@
+package v1
+
+import (
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+const (
+	maxDiskNameLength = 32
+	maxDisks          = 64
+	// maxDrives is how many emptyDisks and claims the machine has PCI slots for.
+	maxDrives = 16
+	// MinDiskSize is the least that holds an ext4 with a journal.
+	MinDiskSize   = 16 * units.MiB
+	maxPathLength = 1024
+)
+
+func (s *VirtualMachineSpec) validateDisks(p *field.Path) (errs field.ErrorList) {
+	if len(s.Disks) > maxDisks {
+		return field.ErrorList{field.TooMany(p, len(s.Disks), maxDisks)}
+	}
+	drives := 0
+	for i, d := range s.Disks {
+		at, before := p.Index(i), s.Disks[:i]
+		errs = append(errs, d.validate(at)...)
+		if slices.ContainsFunc(before, func(o Disk) bool { return o.Name == d.Name }) {
+			errs = append(errs, field.Duplicate(at.Child("name"), d.Name))
+		}
+		samePath := func(other string) bool { return path.Clean(other) == path.Clean(d.MountPath) }
+		if slices.ContainsFunc(before, func(o Disk) bool { return samePath(o.MountPath) }) || s.TLS != nil && samePath(s.TLS.MountPath) {
+			errs = append(errs, field.Duplicate(at.Child("mountPath"), d.MountPath))
+		}
+		if c := d.PersistentVolumeClaim; c != nil && slices.ContainsFunc(before, func(o Disk) bool {
+			return o.PersistentVolumeClaim != nil && o.PersistentVolumeClaim.ClaimName == c.ClaimName
+		}) {
+			errs = append(errs, field.Duplicate(at.Child("persistentVolumeClaim", "claimName"), c.ClaimName))
+		}
+		if d.EmptyDisk != nil || d.PersistentVolumeClaim != nil {
+			drives++
+		}
+	}
+	if drives > maxDrives {
+		errs = append(errs, field.Forbidden(p, fmt.Sprintf("a VM may have %d emptyDisks and claims together, and this has %d", maxDrives, drives)))
+	}
+	return errs
+}
+
+func (d *Disk) validate(p *field.Path) field.ErrorList {
+	errs := mountPath(p.Child("mountPath"), d.MountPath)
+	if len(d.Name) > maxDiskNameLength || len(validation.IsDNS1123Label(d.Name)) > 0 {
+		errs = append(errs, field.Invalid(p.Child("name"), d.Name,
+			fmt.Sprintf("use 1 to %d lower-case letters, digits and '-'", maxDiskNameLength)))
+	}
+	sources := 0
+	source := func(problems ...field.ErrorList) {
+		sources++
+		errs = append(errs, slices.Concat(problems...)...)
+	}
+	if d.EmptyDisk != nil {
+		source(diskSize(p.Child("emptyDisk", "size"), &d.EmptyDisk.Size, MinDiskSize))
+	}
+	if d.Tmpfs != nil {
+		source(diskSize(p.Child("tmpfs", "size"), &d.Tmpfs.Size, 4*units.KiB))
+	}
+	if c, at := d.ConfigMap, p.Child("configMap"); c != nil {
+		source(objectName(at.Child("name"), c.Name), validateItems(at, c.Items, c.DefaultMode))
+	}
+	if s, at := d.Secret, p.Child("secret"); s != nil {
+		source(objectName(at.Child("secretName"), s.SecretName), validateItems(at, s.Items, s.DefaultMode))
+	}
+	if c := d.PersistentVolumeClaim; c != nil {
+		source(objectName(p.Child("persistentVolumeClaim", "claimName"), c.ClaimName))
+	}
+	if sources != 1 {
+		errs = append(errs, field.Invalid(p, d.Name, "needs exactly one of emptyDisk, configMap, secret, tmpfs and persistentVolumeClaim"))
+	}
+	if d.Watch != nil && *d.Watch && d.ConfigMap == nil && d.Secret == nil {
+		errs = append(errs, field.Forbidden(p.Child("watch"), "only a configMap or a secret can be watched"))
+	}
+	return errs
+}
+
+func validateItems(p *field.Path, items []corev1.KeyToPath, defaultMode *int32) field.ErrorList {
+	errs := fileMode(p.Child("defaultMode"), defaultMode)
+	for i, item := range items {
+		at := p.Child("items").Index(i)
+		errs = slices.Concat(errs, required(at.Child("key"), item.Key), fileMode(at.Child("mode"), item.Mode))
+		clean := path.Clean(item.Path)
+		if !fs.ValidPath(clean) || clean == "." || strings.HasPrefix(clean, "..") || strings.ContainsRune(clean, 0) ||
+			slices.Contains(strings.Split(item.Path, "/"), "..") {
+			errs = append(errs, field.Invalid(at.Child("path"), item.Path, "must be a relative path that neither starts with .. nor has it as a part"))
+		}
+	}
+	return errs
+}
+
+func fileMode(p *field.Path, mode *int32) field.ErrorList {
+	if mode != nil && (*mode < 0 || *mode > 0o777) {
+		return field.ErrorList{field.Invalid(p, *mode, "must be from 0 to 0777; write octal with a leading 0, as in 0644, which is 420 in JSON")}
+	}
+	return nil
+}
+
+func diskSize(p *field.Path, q *resource.Quantity, least units.Bytes) field.ErrorList {
+	if q != nil && (q.CmpInt64(int64(least)) < 0 || q.CmpInt64(int64(maxDiskSize)) > 0) {
+		return field.ErrorList{field.Invalid(p, q.String(), fmt.Sprintf("must be from %s to %s", least, maxDiskSize))}
+	}
+	return nil
+}
+
+func objectName(p *field.Path, name string) field.ErrorList {
+	if name != "" && len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return field.ErrorList{field.Invalid(p, name, "use lower-case letters, digits, '-' and '.', with a letter or digit at each end")}
+	}
+	return required(p, name)
+}
+
+func mountPath(p *field.Path, value string) field.ErrorList {
+	switch clean := path.Clean(value); {
+	case !path.IsAbs(value) || clean == "/" || strings.ContainsRune(value, 0) || len(value) > maxPathLength:
+		return field.ErrorList{field.Invalid(p, value, "must be an absolute path other than /")}
+	case clean == "/dev" || strings.HasPrefix(clean+"/", "/proc/") || strings.HasPrefix(clean+"/", "/sys/"):
+		return field.ErrorList{field.Invalid(p, value, "would hide the kernel's own files")}
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,89 @@
+package guestapi
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+
+	"github.com/bellows-vm/bellows/proto/units"
+	"github.com/bellows-vm/bellows/proto/wire"
+)
+
+// SwapSerial is the serial number of the swap disk.
+const SwapSerial = "swap"
+
+// Mount is a file system beside the root.
+type Mount struct {
+	// Name is how later requests refer to it.
+	Name     string    `json:"name"`
+	Kind     MountKind `json:"kind"`
+	Path     string    `json:"path"`
+	ReadOnly bool      `json:"readOnly,omitempty"`
+	// Size limits a tmpfs.
+	Size units.Bytes `json:"size,omitempty"`
+	// These are for a disk.
+	Serial  string `json:"serial,omitempty"`
+	Discard bool   `json:"discard,omitempty"`
+	Quotas  bool   `json:"quotas,omitempty"`
+}
+
+// MountKind is what holds a Mount's data.
+type MountKind string
+
+const (
+	// MountDisk is ext4 on a disk.
+	MountDisk MountKind = "disk"
+	// MountTmpfs is the guest's memory, or its swap.
+	MountTmpfs MountKind = "tmpfs"
+	// MountFiles has what OpFiles last sent, read-only, in memory that is never swapped.
+	MountFiles MountKind = "files"
+)
+
+// MaxFiles bounds the content of one MountFiles. Kubernetes allows a ConfigMap or a Secret
+// 1 MiB, and a key may appear under several paths.
+const MaxFiles = 16 * units.MiB
+
+// File is one file of a MountFiles.
+type File struct {
+	// Path is relative, and may have folders.
+	Path string      `json:"path"`
+	Mode fs.FileMode `json:"mode"`
+	Data []byte      `json:"-"`
+}
+
+type fileHeader struct {
+	File
+	Size units.Bytes `json:"size"`
+}
+
+// WriteFiles sends each file as a message and then its bytes. One with no path ends them.
+func WriteFiles(w io.Writer, files []File) error {
+	for _, f := range files {
+		if err := wire.Write(w, fileHeader{f, units.Bytes(len(f.Data))}); err != nil {
+			return err
+		}
+		if _, err := w.Write(f.Data); err != nil {
+			return err
+		}
+	}
+	return wire.Write(w, fileHeader{})
+}
+
+// ReadFiles receives what WriteFiles sent.
+func ReadFiles(r io.Reader) (files []File, err error) {
+	for room := MaxFiles; ; {
+		h, err := wire.Read[fileHeader](r)
+		if err != nil || h.Path == "" {
+			return files, err
+		}
+		if h.Size < 0 || h.Size > room {
+			return nil, fmt.Errorf("the files hold more than %s", MaxFiles)
+		}
+		room, h.Data = room-h.Size, make([]byte, h.Size)
+		if _, err := io.ReadFull(r, h.Data); err != nil {
+			return nil, errors.Join(io.ErrUnexpectedEOF, err)
+		}
+		files = append(files, h.File)
+	}
+}

@@ -1,0 +1,63 @@
+package manifest
+
+import (
+	"encoding/base64"
+	"fmt"
+	"maps"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// The kinds of Kubernetes's own that a VM's disks refer to.
+const (
+	kindConfigMap = "ConfigMap"
+	kindSecret    = "Secret"
+	kindClaim     = "PersistentVolumeClaim"
+)
+
+// core reads one of those.
+func (r *reader) core(d *decoder, node *yaml.Node, kind string) field.ErrorList {
+	switch kind {
+	case kindConfigMap:
+		c := &corev1.ConfigMap{}
+		d.decode(node, c)
+		r.file.ConfigMaps = append(r.file.ConfigMaps, c)
+		return append(validateData("data", c.Data), validateData("binaryData", c.BinaryData)...)
+	case kindSecret:
+		s := &corev1.Secret{}
+		d.secret = true
+		d.decode(node, s)
+		r.file.Secrets = append(r.file.Secrets, s)
+		return append(validateData("data", s.Data), validateData("stringData", s.StringData)...)
+	default:
+		c := &corev1.PersistentVolumeClaim{}
+		d.decode(node, c)
+		r.file.Claims = append(r.file.Claims, c)
+		return nil
+	}
+}
+
+func validateData[T string | []byte](name string, data map[string]T) (errs field.ErrorList) {
+	p, size := field.NewPath(name), 0
+	for _, key := range slices.Sorted(maps.Keys(data)) {
+		size += len(data[key])
+		for _, problem := range validation.IsConfigMapKey(key) {
+			errs = append(errs, field.Invalid(p.Key(key), key, problem))
+		}
+	}
+	if size > corev1.MaxSecretSize {
+		errs = append(errs, field.Forbidden(p, fmt.Sprintf("holds %d bytes; the limit is 1Mi", size)))
+	}
+	return errs
+}
+
+func (d *decoder) binary(node *yaml.Node, into *[]byte, p *field.Path) {
+	var err error
+	if *into, err = base64.StdEncoding.DecodeString(node.Value); err != nil || node.Kind != yaml.ScalarNode {
+		d.fail(node, p, "expected base64; plain text goes under stringData in a Secret, and under data in a ConfigMap")
+	}
+}

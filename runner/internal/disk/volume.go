@@ -1,0 +1,155 @@
+package disk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/bellows-vm/bellows/internal/atomicfile"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+const (
+	// draftPrefix starts the name of a volume's file until it is formatted.
+	draftPrefix = "." + runnerapi.VolumeFile + "."
+	// leastVolume is the smallest disk that is made, and the least that one grows by.
+	leastVolume = 8 * units.MiB
+)
+
+// volumePath returns the device, or the file in the folder.
+func volumePath(d runnerapi.Disk) (path string, device bool, err error) {
+	info, err := os.Stat(d.Source)
+	if err != nil || !info.IsDir() {
+		return d.Source, true, err
+	}
+	return filepath.Join(d.Source, runnerapi.VolumeFile), false, nil
+}
+
+// prepareVolume formats a volume if, and only if, it is blank.
+func prepareVolume(ctx context.Context, d runnerapi.Disk, capacity units.Bytes) error {
+	path, device, err := volumePath(d)
+	if err != nil {
+		return err
+	}
+	c, err := inspect(path)
+	missing := !device && errors.Is(err, fs.ErrNotExist)
+	switch {
+	case !missing && (err != nil || !c.blank):
+		return err
+	case d.ReadOnly:
+		return errors.New("the volume is blank, and cannot be formatted as it is read-only")
+	case missing:
+		return createVolume(ctx, d.Source, capacity)
+	}
+	f, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return format(ctx, f, false, false)
+}
+
+// createVolume makes the file whole or not at all, and never over another.
+func createVolume(ctx context.Context, dir string, capacity units.Bytes) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		if name := e.Name(); strings.HasPrefix(name, draftPrefix) {
+			_ = os.Remove(filepath.Join(dir, name))
+		} else if name != "lost+found" && name != ".snapshot" {
+			// The workload would start afresh beside its data, and look as if it had lost them.
+			return fmt.Errorf("the volume has files (%q) that the guest would not see, since a VM keeps its disk in one file, %s: copy them into a blank volume from inside the VM", name, runnerapi.VolumeFile)
+		}
+	}
+	size, err := fileSize(dir, 0, capacity)
+	if err != nil {
+		return err
+	}
+	if size < leastVolume {
+		return fmt.Errorf("the volume has room for only %s of its %s", size, capacity)
+	}
+	f, err := os.CreateTemp(dir, draftPrefix)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	defer f.Close()
+	if err = f.Truncate(int64(size)); err == nil {
+		err = format(ctx, f, false, true)
+	}
+	if err == nil {
+		err = os.Link(f.Name(), filepath.Join(dir, runnerapi.VolumeFile))
+	}
+	return errors.Join(err, atomicfile.SyncDir(dir))
+}
+
+// fileSize returns how large a volume's file, of which so much is allocated, should be. A
+// guest copes with a full disk, but not with writes that fail below it.
+func fileSize(dir string, allocated, capacity units.Bytes) (units.Bytes, error) {
+	var stat syscall.Statfs_t
+	if err := syscall.Statfs(dir, &stat); err != nil {
+		return 0, err
+	}
+	room := allocated + units.Bytes(stat.Bavail)*units.Bytes(stat.Bsize)
+	return min(capacity, room-room/100).RoundDown(units.MiB), nil
+}
+
+// openVolume returns a volume and what identifies it. It bypasses the host's cache where it
+// can, which another host that has the same volume would know nothing of.
+func openVolume(d runnerapi.Disk) (f *os.File, uuid string, err error) {
+	path, _, err := volumePath(d)
+	if err != nil {
+		return nil, "", err
+	}
+	c, err := inspect(path)
+	if err != nil {
+		return nil, "", err
+	}
+	if c.uuid == "" {
+		return nil, "", errors.New("the volume holds something other than an unpartitioned ext4, and is left as it is")
+	}
+	access := os.O_RDWR
+	if d.ReadOnly {
+		access = os.O_RDONLY
+	}
+	if f, err = os.OpenFile(path, access|syscall.O_DIRECT, 0); errors.Is(err, syscall.EINVAL) {
+		f, err = os.OpenFile(path, access, 0)
+	}
+	return f, c.uuid, err
+}
+
+// VolumeSize returns the size that a volume's disk should have now. It is never less than it has.
+func VolumeSize(d runnerapi.Disk, capacity units.Bytes) (units.Bytes, error) {
+	path, device, err := volumePath(d)
+	if err != nil {
+		return 0, err
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return 0, err
+	}
+	defer f.Close()
+	end, err := f.Seek(0, io.SeekEnd)
+	has := units.Bytes(end)
+	if err != nil || device {
+		return has, err
+	}
+	var stat syscall.Stat_t
+	if err := syscall.Fstat(int(f.Fd()), &stat); err != nil {
+		return 0, err
+	}
+	size, err := fileSize(d.Source, units.Bytes(stat.Blocks)*512, capacity)
+	if size < has+leastVolume {
+		return has, err
+	}
+	return size, err
+}

@@ -1,0 +1,143 @@
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/bellows-vm/bellows/internal/datadir"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+	"github.com/bellows-vm/bellows/runner/internal/disk"
+)
+
+// diskInterval is how often a volume's size is looked at, which nothing announces, and how
+// soon what has failed is tried again.
+const diskInterval = 5 * time.Second
+
+// upkeep is what the goroutines that keep the disks up to date share.
+type upkeep struct {
+	started sync.Once
+	// growing is held while a volume is resized, and for the whole of a migration.
+	growing sync.Mutex
+
+	mu       sync.Mutex
+	problems map[string]error
+}
+
+func (r *Runner) drives() disk.Drives { return disk.Drives{Dir: r.opts.Dir, Machine: r.machine} }
+
+// sendAllFiles gives a guest that has yet to start its workload every ConfigMap and Secret.
+func (r *Runner) sendAllFiles(ctx context.Context) error {
+	for _, d := range r.machine.Disks {
+		if d.Kind != runnerapi.Files {
+			continue
+		}
+		if err := r.sendFiles(ctx, d); err != nil {
+			return fmt.Errorf("disk %s: %w", d.Name, err)
+		}
+	}
+	return nil
+}
+
+func (r *Runner) sendFiles(ctx context.Context, d runnerapi.Disk) error {
+	files, err := datadir.Read(d.Source)
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("its files are not in %s", d.Source)
+	} else if err != nil {
+		return err
+	}
+	return r.Agent.SendFiles(ctx, d.Name, files)
+}
+
+// keepDisks follows the watched files and the volumes' sizes from now on, until ctx ends.
+func (r *Runner) keepDisks(ctx context.Context) {
+	r.upkeep.started.Do(func() {
+		for i, d := range r.machine.Disks {
+			if d.Kind == runnerapi.Files && d.Watch {
+				go r.followFiles(ctx, d)
+			} else if d.Kind == runnerapi.Volume && !d.ReadOnly {
+				go r.followSize(ctx, d, disk.Serial(i))
+			}
+		}
+	})
+}
+
+// followFiles begins by sending them, since they may have changed during a boot or a migration.
+func (r *Runner) followFiles(ctx context.Context, d runnerapi.Disk) {
+	// Without a watch, which a node has only so many of, the files are sent at intervals.
+	changed, unwatched := datadir.Watch(ctx, d.Source)
+	for ctx.Err() == nil {
+		var again <-chan time.Time
+		err := r.sendFiles(ctx, d)
+		if r.noteDisk(ctx, d.Name, err); err != nil || unwatched != nil {
+			again = time.After(diskInterval)
+		}
+		select {
+		case <-changed:
+		case <-again:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (r *Runner) followSize(ctx context.Context, d runnerapi.Disk, serial string) {
+	for filled := units.Bytes(0); ctx.Err() == nil; {
+		desired, changed := r.desired.Peek()
+		size, err := disk.VolumeSize(d, desired.Capacities[d.Name])
+		if err == nil && size > filled {
+			if err = r.growVolume(ctx, d.Name, serial, size); err == nil {
+				filled = size
+			}
+		}
+		r.noteDisk(ctx, d.Name, err)
+		select {
+		case <-changed:
+		case <-time.After(diskInterval):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (r *Runner) growVolume(ctx context.Context, name, serial string, size units.Bytes) error {
+	r.upkeep.growing.Lock()
+	err := r.process.Get().GrowDrive(ctx, serial, size)
+	if r.upkeep.growing.Unlock(); err == nil {
+		_, err = r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpGrow, Mount: name, DiskSize: size})
+	}
+	if err != nil {
+		return fmt.Errorf("grow to %s: %w", size, err)
+	}
+	return nil
+}
+
+func (r *Runner) noteDisk(ctx context.Context, name string, err error) {
+	u := &r.upkeep
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if ctx.Err() != nil || fmt.Sprint(err) == fmt.Sprint(u.problems[name]) {
+		return
+	}
+	if u.problems == nil {
+		u.problems = map[string]error{}
+	}
+	if u.problems[name] = err; err == nil {
+		delete(u.problems, name)
+	}
+	var texts []string
+	for _, name := range slices.Sorted(maps.Keys(u.problems)) {
+		texts = append(texts, fmt.Sprintf("disk %s: %v", name, u.problems[name]))
+	}
+	r.Observed.Update(func(o *runnerapi.Observed) {
+		if o.DiskProblem = nil; texts != nil {
+			o.DiskProblem = &runnerapi.Problem{Reason: "UpdateFailed", Message: clip(strings.Join(texts, "; "))}
+		}
+	})
+}
