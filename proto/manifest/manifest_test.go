@@ -102,7 +102,6 @@ func TestEveryNeonVMFieldIsKept(t *testing.T) {
 	}
 	want := []string{
 		"spec.guest.rootDisk.execute", "spec.qmp", "spec.qmpManual", "spec.extraNetwork.multusNetwork",
-		"spec.enableSSH", "spec.enableNetworkMonitoring",
 	}
 	if diff := cmp.Diff(want, idle); diff != "" {
 		t.Errorf("warnings (-want +got):\n%s", diff)

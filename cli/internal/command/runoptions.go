@@ -103,6 +103,9 @@ func (o *runOptions) fromManifest(cmd *cobra.Command, args []string) ([]*v1.Virt
 		warn(cmd, other+" is skipped")
 	}
 	for _, vm := range file.VMs {
+		if *vm.Spec.EnableNetworkMonitoring {
+			warn(cmd, fmt.Sprintf("%s/%s: spec.enableNetworkMonitoring has no effect: on one host there is no port for metrics", vm.Kind, vm.Name))
+		}
 		for _, name := range podFields(&vm.Spec) {
 			warn(cmd, fmt.Sprintf("%s/%s: spec.%s has no effect: on one host there is no pod", vm.Kind, vm.Name, name))
 		}

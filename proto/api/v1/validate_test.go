@@ -153,6 +153,15 @@ func TestOneSpoiledField(t *testing.T) {
 		{"disks[0]", "disks: [{name: a, mountPath: /a}]"},
 		{"disks[0]", "disks: [{name: a, mountPath: /a, secret: {secretName: s}, " + tmpfs + "}]"},
 		{"disks[0].name", "disks: [{name: " + strings.Repeat("a", 33) + ", mountPath: /a, " + tmpfs + "}]"},
+		{"disks[0].mountPath", "disks: [{name: a, mountPath: /proc/a, " + tmpfs + "}]"},
+		{"disks[0].emptyDisk.size", "disks: [{name: a, mountPath: /a, emptyDisk: {size: 1Mi}}]"},
+		{"disks[0].secret.items[0].path", "disks: [{name: a, mountPath: /a, secret: {secretName: s, items: [{key: k, path: a/../../b}]}}]"},
+		{"disks[0].configMap.defaultMode", "disks: [{name: a, mountPath: /a, configMap: {name: c, defaultMode: 644}}]"},
+		{"disks[0].persistentVolumeClaim.claimName", "disks: [{name: a, mountPath: /a, persistentVolumeClaim: {claimName: ../c}}]"},
+		{"disks[1].persistentVolumeClaim.claimName", "disks: [{name: a, mountPath: /a, persistentVolumeClaim: {claimName: c}}, {name: b, mountPath: /b, persistentVolumeClaim: {claimName: c}}]"},
+		{"guest.readinessProbe", "guest: {readinessProbe: {periodSeconds: 1}}"},
+		{"guest.readinessProbe.tcpSocket.port", "guest: {readinessProbe: {tcpSocket: {port: nowhere}}}"},
+		{"guest.readinessProbe.httpGet.host", "guest: {readinessProbe: {httpGet: {port: 80, host: example.com}}}"},
 		{"disks[0].mountPath", "disks: [{name: a, mountPath: a, " + tmpfs + "}]"},
 		{"disks[0].mountPath", "disks: [{name: a, mountPath: /a/.., " + tmpfs + "}]"},
 		{"disks[0].watch", "disks: [{name: a, mountPath: /a, watch: true, " + tmpfs + "}]"},
@@ -236,8 +245,7 @@ func TestUpdate(t *testing.T) {
 func TestUnsupported(t *testing.T) {
 	wantFields(t, vmWith(t, "guest: {settings: {sysctl: [a=1]}}").Unsupported())
 	vm := vmWith(t, "disks: [{}], tls: {}, initScript: a, targetArchitecture: arm64, guest: {kernelImage: k, settings: {swap: 1Gi}}")
-	wantFields(t, vm.Unsupported(),
-		"spec.disks", "spec.guest.settings.swap", "spec.guest.kernelImage", "spec.tls", "spec.initScript", "spec.targetArchitecture")
+	wantFields(t, vm.Unsupported(), "spec.targetArchitecture")
 }
 
 func TestMigration(t *testing.T) {

@@ -1,0 +1,54 @@
+# Postgres whose data outlive the VM. On one host the claim is a named volume.
+#
+#   vm-builder --src postgres:17 --dst postgres-vm:latest
+#   bellows run -f examples/postgres-volume.yaml --detach
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: pgdata
+spec:
+  # With ReadWriteMany, if your storage has it, the VM can also move between nodes.
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests:
+      storage: 10Gi
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: postgres
+stringData:
+  password: change-me
+---
+apiVersion: vm.neon.tech/v1
+kind: VirtualMachine
+metadata:
+  name: postgres
+spec:
+  guest:
+    cpus: {min: 0.25, use: 1, max: 4}
+    memorySlotSize: 512Mi
+    memorySlots: {min: 1, max: 8}
+    rootDisk:
+      image: postgres-vm:latest
+    env:
+      - name: POSTGRES_PASSWORD_FILE
+        value: /etc/postgres-secret/password
+    ports:
+      - name: postgres
+        port: 5432
+    readinessProbe:
+      exec:
+        command: [pg_isready, --host, 127.0.0.1]
+      timeoutSeconds: 5
+  disks:
+    - name: data
+      mountPath: /var/lib/postgresql/data
+      persistentVolumeClaim:
+        claimName: pgdata
+    - name: password
+      mountPath: /etc/postgres-secret
+      secret:
+        secretName: postgres
+  extraNetwork:
+    enable: true
