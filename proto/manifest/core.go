@@ -19,6 +19,8 @@ const (
 	kindClaim     = "PersistentVolumeClaim"
 )
 
+var coreKinds = []string{kindConfigMap, kindSecret, kindClaim}
+
 // core reads one of those.
 func (r *reader) core(d *decoder, node *yaml.Node, kind string) field.ErrorList {
 	switch kind {

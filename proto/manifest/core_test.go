@@ -27,3 +27,14 @@ func TestSecretsAreReadAndNeverQuoted(t *testing.T) {
 		}
 	}
 }
+
+func TestMistypedSources(t *testing.T) {
+	if _, err := manifest.Read(strings.NewReader("{apiVersion: v1, kind: ConfigMap}")); err == nil || !strings.Contains(err.Error(), "metadata.name: Required") {
+		t.Errorf("with no name: %v", err)
+	}
+	for kind, warnings := range map[string]int{"Configmap": 1, "Secrets": 1, "Service": 0, "PersistentVolume": 0, "Pod": 0} {
+		if file := mustRead(t, "{apiVersion: v1, metadata: {name: a}, kind: "+kind+"}"); len(file.Warnings) != warnings || len(file.Skipped) != 1 {
+			t.Errorf("%s: %+v", kind, file)
+		}
+	}
+}

@@ -128,12 +128,15 @@ func (r *reader) object(node *yaml.Node, where string) []error {
 	switch {
 	case h.kind == "List" || h.apiVersion == v1.GroupVersion.String() && strings.HasSuffix(h.kind, "List"):
 		return r.list(h.items, where)
-	case h.apiVersion == v1.GroupVersion.String(), h.apiVersion == "v1" && slices.Contains([]string{kindConfigMap, kindSecret, kindClaim}, h.kind):
+	case h.apiVersion == v1.GroupVersion.String(), h.apiVersion == "v1" && slices.Contains(coreKinds, h.kind):
 		return r.own(node, h, where)
 	case group == v1.GroupVersion.Group,
 		slices.Contains(ours, h.kind) && (h.apiVersion == "v1" || nearest(group, []string{v1.GroupVersion.Group}) != ""):
 		return []error{fmt.Errorf("%s: %w", where, field.NotSupported(field.NewPath("apiVersion"), h.apiVersion, []string{v1.GroupVersion.String()}))}
 	default:
+		if near := nearest(h.kind, coreKinds); h.apiVersion == "v1" && near != "" {
+			r.file.Warnings = append(r.file.Warnings, fmt.Sprintf("%s: did you mean the kind %s?", where, near))
+		}
 		r.file.Skipped = append(r.file.Skipped, h.kind+"/"+h.name)
 		return nil
 	}
@@ -159,7 +162,9 @@ func (r *reader) own(node *yaml.Node, h header, where string) []error {
 	var invalid field.ErrorList
 	switch {
 	case h.apiVersion == "v1":
-		invalid = r.core(&d, node, h.kind)
+		if invalid = r.core(&d, node, h.kind); h.name == "" {
+			invalid = append(invalid, field.Required(field.NewPath("metadata", "name"), "a disk refers to it by that"))
+		}
 	case h.kind == v1.KindVirtualMachine:
 		vm := &v1.VirtualMachine{}
 		d.decode(node, vm)
