@@ -130,8 +130,7 @@ func (t *track[T]) note(now, window time.Duration, level T) {
 	} else {
 		t.KnownSince = now
 	}
-	peaks = slices.DeleteFunc(peaks, func(p peak[T]) bool { return p.Level <= level || p.Until+window <= now })
-	t.Peaks = append(peaks, peak[T]{level, now})
+	t.Peaks = append(slices.DeleteFunc(peaks, func(p peak[T]) bool { return p.Level <= level || p.Until+window <= now }), peak[T]{level, now})
 }
 
 // shrinksAt returns when the goal will fall, and how long the lower demand will have lasted.
