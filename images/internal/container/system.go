@@ -24,13 +24,25 @@ const (
 	libDir  = "/usr/lib/x86_64-linux-gnu"
 	loader  = libDir + "/ld-linux-x86-64.so.2"
 	busybox = "/usr/bin/busybox"
+	mke2fs  = "/usr/sbin/mke2fs"
+
+	// sshConfig checks no host key, as the way to the runner is a socket in its own folder.
+	sshConfig = `Host guest-vm
+	User root
+	ProxyCommand ` + runnerpod.RunnerPath + ` -connect-ssh -dir ` + runnerpod.Dir + `
+	IdentityFile ` + runnerpod.SSHDir + `/ssh-privatekey
+	IdentitiesOnly yes
+	StrictHostKeyChecking no
+	UserKnownHostsFile /dev/null
+	LogLevel ERROR
+`
 )
 
 var (
 	// Unshare mode needs no root, and for root it keeps the system's mounts off the host.
-	bootstrapArgs = []string{"--mode=unshare", "--architectures=amd64", "--variant=extract", "--include=qemu-system-x86,qemu-utils,busybox", "trixie"}
+	bootstrapArgs = []string{"--mode=unshare", "--architectures=amd64", "--variant=extract", "--include=qemu-system-x86,qemu-utils,busybox,e2fsprogs,openssh-client", "trixie"}
 
-	systemPrograms = []string{runnerpod.QEMUPath, "/usr/bin/qemu-img", busybox}
+	systemPrograms = []string{runnerpod.QEMUPath, "/usr/bin/qemu-img", busybox, mke2fs, "/usr/bin/ssh", "/usr/bin/scp", "/usr/bin/sftp"}
 	// firmware is what a q35 machine reads to boot a kernel that QEMU is given.
 	firmware = []string{
 		"/usr/share/seabios/bios-256k.bin",
@@ -40,9 +52,9 @@ var (
 	}
 )
 
-// systemLayer holds QEMU, a shell, and no more of Debian than they need.
+// systemLayer holds QEMU, a shell, mke2fs, the SSH client, and no more of Debian than they need.
 func systemLayer(ctx context.Context, w Workshop) (ociimage.Layer, error) {
-	key := cachedir.Key(slices.Concat([]string{systemRevision}, bootstrapArgs, systemPrograms, firmware)...)
+	key := cachedir.Key(slices.Concat([]string{systemRevision, sshConfig}, bootstrapArgs, systemPrograms, firmware)...)
 	return w.cached(ctx, "system-"+key, func(t *ociimage.Tar, root string) error {
 		fmt.Fprintln(w.Progress, "Unpacking QEMU from Debian's packages (first time only)")
 		archive := filepath.Join(root, "rootfs.tar")
@@ -68,6 +80,7 @@ func addSkeleton(t *ociimage.Tar) error {
 		t.Symlink("/lib", "usr/lib"),
 		t.Symlink("/lib64/"+path.Base(loader), loader),
 		t.Dir("/tmp", 0o1777),
+		t.File("/etc/ssh/ssh_config", 0o644, []byte(sshConfig)),
 		t.File("/etc/passwd", 0o644, []byte("root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n")),
 		t.File("/etc/group", 0o644, []byte("root:x:0:\nnogroup:x:65534:\n")))
 }
@@ -100,13 +113,14 @@ func addApplets(ctx context.Context, t *ociimage.Tar, root string) error {
 		return err
 	}
 	for applet := range strings.FieldsSeq(list) {
-		if link := path.Join(path.Dir(busybox), applet); link != busybox {
+		// Busybox's own mke2fs makes only ext2.
+		if link := path.Join(path.Dir(busybox), applet); link != busybox && applet != path.Base(mke2fs) {
 			if err := t.Symlink(link, path.Base(busybox)); err != nil {
 				return err
 			}
 		}
 	}
-	return nil
+	return t.Symlink(path.Join(path.Dir(busybox), path.Base(mke2fs)), mke2fs)
 }
 
 // glob matches an absolute pattern in the system under root.

@@ -1,19 +1,25 @@
 // Command bellows-disk runs in a VM image's container, and hands the disk in it to the runner.
+// With -kernel it does the same for the kernel in a kernel image.
 package main
 
 import (
+	"flag"
 	"log"
 	"os"
 	"os/signal"
 	"syscall"
 
-	"github.com/bellows-vm/bellows/proto/vmimage"
 	"github.com/bellows-vm/bellows/runner/internal/basedisk"
 )
 
 func main() {
-	if len(os.Args) != 2 {
-		log.Fatal("usage: bellows-disk SOCKET")
+	kernel := flag.Bool("kernel", false, "offer the image's kernel, not its disk")
+	if flag.Parse(); flag.NArg() != 1 {
+		log.Fatal("usage: bellows-disk [-kernel] SOCKET")
+	}
+	item := basedisk.RootDisk
+	if *kernel {
+		item = basedisk.Kernel
 	}
 	// The runner's copy of the file stays open, so there is nothing to wait for.
 	stop := make(chan os.Signal, 1)
@@ -22,7 +28,7 @@ func main() {
 		<-stop
 		os.Exit(0)
 	}()
-	if err := basedisk.Offer(os.Args[1], vmimage.DiskPath, vmimage.DigestPath); err != nil {
+	if err := basedisk.Offer(flag.Arg(0), item); err != nil {
 		log.Fatal(err)
 	}
 }

@@ -20,6 +20,8 @@ func main() {
 	flag.StringVar(&o.Base, "base", "", "the VM image")
 	flag.StringVar(&o.BaseSocket, "base-socket", "", "where bellows-disk offers the VM image, in place of -base")
 	flag.StringVar(&o.KernelDir, "kernel", "", "the folder of a guest kernel")
+	flag.StringVar(&o.KernelSocket, "kernel-socket", "", "where bellows-disk offers a kernel to boot in place of -kernel")
+	flag.StringVar(&o.SSHDir, "ssh-dir", "", "the folder of ssh-publickey, the key that may log in through -connect-ssh")
 	flag.StringVar(&o.Agent, "agent", "", "the guest agent")
 	flag.StringVar(&o.QEMU, "qemu", "qemu-system-x86_64", "QEMU")
 	flag.StringVar(&o.FinalFile, "final-file", "", "where to write how the VM ended (default: in the runner's folder)")

@@ -23,9 +23,9 @@ import (
 // Options are the runner's flags.
 type Options struct {
 	vm.Options
-	BaseSocket              string
-	ControlPort, HealthPort int
-	TLSDir                  string
+	BaseSocket, KernelSocket string
+	ControlPort, HealthPort  int
+	TLSDir, SSHDir           string
 }
 
 // ErrVMFailed means that the VM ended badly, which the runner has already reported.

@@ -1,6 +1,7 @@
 // Package basedisk gets a VM image's disk from the container that has it to the runner's,
 // as an open file over a unix socket. Nothing is copied, so a VM starts as quickly from a
 // large image as from a small one, and the pods of a node share the image's page cache.
+// A kernel image's kernel comes the same way.
 package basedisk
 
 import (
@@ -16,6 +17,7 @@ import (
 	"time"
 
 	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/proto/vmimage"
 )
 
 const maxMessage = 4 << 10
@@ -26,9 +28,25 @@ type message struct {
 	Error  string `json:"error,omitempty"`
 }
 
-// Offer hands a disk and its digest to the runner that connects to socket, or tells it why
+// Item is a file of a container image.
+type Item struct {
+	path, digestPath string
+	// ifMissing is what the user is told of an image that lacks it.
+	ifMissing string
+}
+
+// What can be offered.
+var (
+	RootDisk = Item{
+		path: vmimage.DiskPath, digestPath: vmimage.DigestPath,
+		ifMissing: "the image is not a VM image, as it has no " + vmimage.DiskPath + ": make one from it with vm-builder --src IMAGE --dst NAME --push",
+	}
+	Kernel = Item{path: "/vmlinuz", ifMissing: "the image in spec.guest.kernelImage has no /vmlinuz: copy the kernel to that path"}
+)
+
+// Offer hands an item and its digest to the runner that connects to socket, or tells it why
 // there is none. It returns when that runner has ended.
-func Offer(socket, disk, digest string) error {
+func Offer(socket string, item Item) error {
 	listener, err := unixsock.Listen(socket)
 	if err != nil {
 		return err
@@ -45,15 +63,17 @@ func Offer(socket, disk, digest string) error {
 	defer conn.Close()
 	var m message
 	var rights []byte
-	switch f, err := os.Open(disk); {
+	switch f, err := os.Open(item.path); {
 	case errors.Is(err, fs.ErrNotExist):
-		m.Error = fmt.Sprintf("the image is not a VM image, as it has no %s: make one from it with vm-builder --src IMAGE --dst NAME --push", disk)
+		m.Error = item.ifMissing
+	case errors.Is(err, fs.ErrPermission):
+		m.Error = fmt.Sprintf("the image's %s must be readable by every user: give it mode 0644", item.path)
 	case err != nil:
 		m.Error = err.Error()
 	default:
 		defer f.Close()
 		rights = syscall.UnixRights(int(f.Fd()))
-		text, _ := os.ReadFile(digest)
+		text, _ := os.ReadFile(item.digestPath)
 		m.Digest = string(text[:min(len(text), 200)])
 	}
 	data, _ := json.Marshal(m)
@@ -102,7 +122,7 @@ func receive(conn *net.UnixConn) (*Disk, error) {
 		err = json.Unmarshal(data[:n], &m)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("get the root disk from its container: %w", err)
+		return nil, fmt.Errorf("get a file from the container of its image: %w", err)
 	}
 	if m.Error != "" {
 		return nil, errors.New(m.Error)
@@ -112,5 +132,5 @@ func receive(conn *net.UnixConn) (*Disk, error) {
 			return &Disk{file: os.NewFile(uintptr(fds[0]), "base"), conn: conn, Digest: m.Digest}, nil
 		}
 	}
-	return nil, errors.New("the root disk's container sent no file")
+	return nil, errors.New("the image's container sent no file")
 }

@@ -10,9 +10,10 @@ import (
 )
 
 // handOver offers the files "disk" and "digest" of dir, and takes them.
-func handOver(t *testing.T, dir string) (*Disk, error) {
+func handOver(t *testing.T, item Item, dir string) (*Disk, error) {
+	item.path, item.digestPath = filepath.Join(dir, "disk"), filepath.Join(dir, "digest")
 	socket, done := filepath.Join(dir, "s"), make(chan error, 1)
-	go func() { done <- Offer(socket, filepath.Join(dir, "disk"), filepath.Join(dir, "digest")) }()
+	go func() { done <- Offer(socket, item) }()
 	d, err := Take(t.Context(), socket)
 	t.Cleanup(func() {
 		if d != nil {
@@ -32,7 +33,7 @@ func TestTheDiskArrivesAsAnOpenFile(t *testing.T) {
 	if err := errors.Join(os.WriteFile(disk, []byte("blocks"), 0o600), os.WriteFile(filepath.Join(dir, "digest"), []byte("sha256:1"), 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	d, err := handOver(t, dir)
+	d, err := handOver(t, RootDisk, dir)
 	if err := errors.Join(err, os.Remove(disk)); err != nil {
 		t.Fatal(err)
 	}
@@ -42,7 +43,13 @@ func TestTheDiskArrivesAsAnOpenFile(t *testing.T) {
 }
 
 func TestAMissingDiskSaysToRunVMBuilder(t *testing.T) {
-	if _, err := handOver(t, t.TempDir()); err == nil || !strings.Contains(err.Error(), "make one from it with vm-builder") {
+	if _, err := handOver(t, RootDisk, t.TempDir()); err == nil || !strings.Contains(err.Error(), "make one from it with vm-builder") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAMissingKernelNamesTheField(t *testing.T) {
+	if _, err := handOver(t, Kernel, t.TempDir()); err == nil || !strings.Contains(err.Error(), "kernelImage has no /vmlinuz") {
 		t.Errorf("got %v", err)
 	}
 }
