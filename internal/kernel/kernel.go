@@ -3,10 +3,14 @@
 package kernel
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // The bundles that Bellows makes.
@@ -41,6 +45,8 @@ type Info struct {
 type Bundle struct {
 	Info
 	Dir string
+	// file is the kernel of a bundle that has no folder.
+	file string
 }
 
 // Dir returns where the cache keeps the bundle of that name.
@@ -60,4 +66,23 @@ func Open(dir string) (Bundle, error) {
 }
 
 // Image returns the path of the kernel itself.
-func (b Bundle) Image() string { return filepath.Join(b.Dir, ImageFile) }
+func (b Bundle) Image() string { return cmp.Or(b.file, filepath.Join(b.Dir, ImageFile)) }
+
+// Modules returns the paths of the modules, in the order in which they load.
+func (b Bundle) Modules() (paths []string, err error) {
+	if b.file != "" {
+		return nil, nil
+	}
+	dir := filepath.Join(b.Dir, ModulesDir)
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	for _, entry := range entries {
+		paths = append(paths, filepath.Join(dir, entry.Name()))
+	}
+	return paths, nil
+}
+
+// Title returns the name, and the release if that is known.
+func (i Info) Title() string { return strings.TrimSpace(i.Name + " " + i.Release) }

@@ -6,6 +6,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
+const kubeconfigFlag, contextFlag = "kubeconfig", "context"
+
 // ClusterBackend is a back end that a kubeconfig leads to. It is an interface so that
 // bellows links no Kubernetes client.
 type ClusterBackend interface {
@@ -30,8 +32,8 @@ func Kubectl(b ClusterBackend) int {
 		help.PersistentPreRun = func(*cobra.Command, []string) {}
 	}
 	flags := root.PersistentFlags()
-	kubeconfig := flags.String("kubeconfig", "", "the kubeconfig file (default: $KUBECONFIG, else ~/.kube/config)")
-	context := flags.String("context", "", "the kubeconfig's context (default: its current one)")
+	kubeconfig := flags.String(kubeconfigFlag, "", "the kubeconfig file (default: $KUBECONFIG, else ~/.kube/config)")
+	context := flags.String(contextFlag, "", "the kubeconfig's context (default: its current one)")
 	namespace := flags.StringP("namespace", "n", "", "the namespace of the VMs (default: the context's)")
 	return execute(root, func() error { return b.Connect(*kubeconfig, *context, *namespace) })
 }

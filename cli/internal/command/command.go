@@ -64,7 +64,7 @@ func usageError(format string, args ...any) error {
 func newRoot(use, short string, b Backend) *cobra.Command {
 	root := &cobra.Command{Use: use, Short: short, Version: version.Version, SilenceErrors: true, SilenceUsage: true}
 	root.AddCommand(validateCommand(), lsCommand(b), getCommand(b), logsCommand(b), execCommand(b), consoleCommand(b),
-		scaleCommand(b), autoscaleCommand(b), explainCommand(b), migrateCommand(b))
+		sshConfigCommand(b), sshProxyCommand(b), scaleCommand(b), autoscaleCommand(b), explainCommand(b), migrateCommand(b))
 	return root
 }
 

@@ -7,14 +7,26 @@ import (
 	"os"
 
 	"github.com/bellows-vm/bellows/guest-agent/internal/agent"
+	"github.com/bellows-vm/bellows/guest-agent/internal/login"
 	"github.com/bellows-vm/bellows/guest-agent/internal/tools"
+	"github.com/bellows-vm/bellows/internal/guestcmd"
 )
+
+// cannotRun is a shell's code for a command that it does not find.
+const cannotRun = 127
 
 func main() {
 	if tool := tools.Find(os.Args[0]); tool != nil {
 		if err := tool(os.Args[1:]); err != nil {
 			fmt.Fprintf(os.Stderr, "%s: %v\n", os.Args[0], err)
 			os.Exit(1)
+		}
+		return
+	}
+	if os.Args[0] == guestcmd.Program && len(os.Args) > 1 {
+		if err := login.Run(os.Args[1], os.Args[2:]); err != nil {
+			fmt.Fprintln(os.Stderr, "bellows:", err)
+			os.Exit(cannotRun)
 		}
 		return
 	}

@@ -5,6 +5,7 @@ package main
 import (
 	"errors"
 	"flag"
+	"fmt"
 	"os"
 
 	"go.uber.org/zap"
@@ -31,8 +32,17 @@ func main() {
 	flag.StringVar(&o.TLSDir, "tls-dir", "", "the folder of tls.crt, tls.key and ca.crt, for -control-port")
 	flag.IntVar(&o.HealthPort, "health-port", 0, "answer readiness probes on this port")
 	connect := flag.Bool("connect", false, "join standard input and output to the socket of the runner in -dir")
+	connectSSH := flag.Bool("connect-ssh", false, "join standard input and output to the SSH server of the runner in -dir")
 	flag.Parse()
 
+	if *connectSSH {
+		// A person reads this, between ssh's own messages.
+		if err := app.ConnectSSH(o); err != nil {
+			fmt.Fprintln(os.Stderr, "bellows:", err)
+			os.Exit(1)
+		}
+		return
+	}
 	run := app.Run
 	if *connect {
 		run = app.Connect

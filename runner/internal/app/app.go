@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"syscall"
 
+	"github.com/bellows-vm/bellows/internal/sshlink"
 	"github.com/bellows-vm/bellows/internal/unixsock"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/basedisk"
@@ -48,6 +49,11 @@ func Run(o Options) error {
 			return errors.Join(os.Symlink(base.Path(), o.Base), os.WriteFile(o.Base+runnerapi.DigestSuffix, []byte(base.Digest), 0o600))
 		}
 	}
+	if o.KernelSocket != "" {
+		ctx, cancel := context.WithCancel(context.Background())
+		defer cancel()
+		o.AwaitKernel = takeKernel(ctx, o.KernelSocket)
+	}
 	runner := vm.New(o.Options)
 
 	stop := make(chan os.Signal, 1)
@@ -59,7 +65,7 @@ func Run(o Options) error {
 		runner.Stop()
 	}()
 
-	srv := server.New(runner)
+	srv := server.New(runner, o.SSHDir)
 	defer srv.Close()
 	if err := listen(srv, o); err != nil {
 		return err
@@ -84,6 +90,14 @@ func listen(srv *server.Server, o Options) error {
 		err = errors.Join(err, srv.ServeHealth(o.HealthPort))
 	}
 	return err
+}
+
+// ConnectSSH is the ProxyCommand with which ssh, in the runner's container, reaches the guest.
+func ConnectSSH(o Options) error {
+	dial := func(ctx context.Context) (net.Conn, error) {
+		return unixsock.Dial(ctx, filepath.Join(o.Dir, runnerapi.SocketFile))
+	}
+	return sshlink.Proxy(context.Background(), dial, sshlink.KeyedPath, os.Stdin, os.Stdout)
 }
 
 // Connect joins standard input and output to the socket of the runner in o.Dir. It is how

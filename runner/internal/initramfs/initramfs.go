@@ -3,10 +3,8 @@
 package initramfs
 
 import (
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -25,19 +23,19 @@ func Build(agent string, k kernel.Bundle) (*os.File, error) {
 		return nil, fmt.Errorf("make the initramfs: %w", err)
 	}
 	f := os.NewFile(uintptr(fd), "initramfs")
-	if err := write(cpio.NewWriter(f), agent, filepath.Join(k.Dir, kernel.ModulesDir)); err != nil {
+	if err := write(cpio.NewWriter(f), agent, k); err != nil {
 		f.Close()
 		return nil, fmt.Errorf("make the initramfs: %w", err)
 	}
 	return f, nil
 }
 
-func write(archive *cpio.Writer, agent, modulesDir string) error {
+func write(archive *cpio.Writer, agent string, k kernel.Bundle) error {
 	if err := add(archive, "init", agent); err != nil {
 		return err
 	}
-	modules, err := os.ReadDir(modulesDir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	modules, err := k.Modules()
+	if err != nil {
 		return err
 	}
 	folder := path.Base(guestapi.ModulesDir)
@@ -45,7 +43,7 @@ func write(archive *cpio.Writer, agent, modulesDir string) error {
 		return err
 	}
 	for _, m := range modules {
-		if err := add(archive, path.Join(folder, m.Name()), filepath.Join(modulesDir, m.Name())); err != nil {
+		if err := add(archive, path.Join(folder, filepath.Base(m)), m); err != nil {
 			return err
 		}
 	}

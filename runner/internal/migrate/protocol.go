@@ -64,6 +64,8 @@ type Offer struct {
 	Runtime   runnerapi.Runtime   `json:"runtime"`
 	Resources runnerapi.Resources `json:"resources"`
 	Workload  guestapi.State      `json:"workload"`
+	// Unready is why the workload is not ready, if it is not.
+	Unready *runnerapi.Problem `json:"unready,omitempty"`
 	// Scaling is set for a VM that scales itself.
 	Scaling *autoscale.Saved `json:"scaling,omitempty"`
 	// LogOffset is how much of the workload's output the source has written.

@@ -33,6 +33,9 @@ var (
 	guestAddress   = netip.MustParsePrefix("192.0.0.2/30")
 )
 
+// GuestAddress returns where the runner reaches the guest.
+func GuestAddress() netip.Addr { return guestAddress.Addr() }
+
 // Network is the host's side of the guest's interfaces.
 type Network struct {
 	// Taps and Interfaces are in the same order.

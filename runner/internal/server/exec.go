@@ -97,7 +97,7 @@ func (s *Server) whyGone() error {
 	o, _ := s.runner.Observed.Await(ctx, func(o runnerapi.Observed) bool { return o.Phase == runnerapi.Moved || o.Result != nil })
 	switch {
 	case o.Phase == runnerapi.Moved:
-		return errors.New("the VM has migrated, which ends exec and console sessions")
+		return errors.New("the VM has migrated, which ends exec, SSH and console sessions")
 	case o.Result != nil:
 		return errors.New(o.Result.Message)
 	default:

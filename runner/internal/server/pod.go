@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/metrics"
+	"github.com/bellows-vm/bellows/runner/internal/network"
 )
 
 const headerTimeout = 10 * time.Second
@@ -50,7 +52,8 @@ func loadTLS(dir string) (*tls.Config, error) {
 	}, nil
 }
 
-// ServeHealth answers readiness probes on a port. It tells nothing but yes or no.
+// ServeHealth answers readiness probes on a port. It tells nothing but yes or no and, if
+// the VM asks for that, its byte counters.
 func (s *Server) ServeHealth(port int) error {
 	listener, err := net.Listen("tcp", fmt.Sprintf(":%d", port))
 	if err != nil {
@@ -62,6 +65,14 @@ func (s *Server) ServeHealth(port int) error {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	})
+	counters := metrics.Handler(network.ReadTraffic)
+	mux.HandleFunc("GET "+metrics.Path, func(w http.ResponseWriter, r *http.Request) {
+		if !s.runner.Machine.Get().CountTraffic {
+			http.Error(w, "the VM has no metrics: set spec.enableNetworkMonitoring", http.StatusNotFound)
+			return
+		}
+		counters.ServeHTTP(w, r)
+	})
 	health := &http.Server{Handler: mux, ReadHeaderTimeout: headerTimeout, IdleTimeout: headerTimeout, ErrorLog: quiet}
 	go health.Serve(listener) //nolint:errcheck // It ends with the process.
 	return nil
@@ -70,5 +81,5 @@ func (s *Server) ServeHealth(port int) error {
 // ready includes a migration's target. No Service selects that until it has the VM, and
 // then it should not have to wait for the next probe.
 func ready(o runnerapi.Observed) bool {
-	return o.Phase == runnerapi.Receiving || o.Phase == runnerapi.Running && o.Workload.Running
+	return o.Unready == nil && (o.Phase == runnerapi.Receiving || o.Phase == runnerapi.Running && o.Workload.Running)
 }

@@ -35,7 +35,7 @@ func install(t *testing.T, dir string) tls.Certificate {
 }
 
 func TestServeTLS(t *testing.T) {
-	s, dir := New(nil), t.TempDir()
+	s, dir := New(nil, ""), t.TempDir()
 	defer s.Close()
 	if err := s.ServeTLS(0, dir); !errors.Is(err, os.ErrNotExist) {
 		t.Fatalf("with no files: got %v", err)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gorilla/websocket"
 
+	"github.com/bellows-vm/bellows/internal/sshlink"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/vm"
 )
@@ -21,20 +22,23 @@ const farewellTimeout = 2 * time.Second
 // Server serves one runner.
 type Server struct {
 	runner  *vm.Runner
+	sshDir  string
 	http    http.Server
 	done    context.Context
 	finish  context.CancelFunc
 	clients sync.RWMutex
 }
 
-// New returns a server that does not listen yet.
-func New(runner *vm.Runner) *Server {
-	s := &Server{runner: runner}
+// New returns a server that does not listen yet. sshDir has the key that may log in, if there is one.
+func New(runner *vm.Runner, sshDir string) *Server {
+	s := &Server{runner: runner, sshDir: sshDir}
 	s.done, s.finish = context.WithCancel(context.Background())
 	mux := http.NewServeMux()
 	mux.Handle("GET "+runnerapi.ControlPath, s.endpoint(s.control))
 	mux.Handle("GET "+runnerapi.ExecPath, s.endpoint(s.exec))
 	mux.Handle("GET "+runnerapi.ConsolePath, s.endpoint(s.console))
+	mux.Handle("GET "+sshlink.Path, s.endpoint(s.ssh))
+	mux.Handle("GET "+sshlink.KeyedPath, s.endpoint(s.keyedSSH))
 	mux.Handle("GET "+runnerapi.ExplainPath, s.endpoint(func(ctx context.Context, conn *websocket.Conn) error {
 		return conn.WriteJSON(runner.Explain(ctx))
 	}))

@@ -11,13 +11,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/bellows-vm/bellows/internal/failpoint"
-	"github.com/bellows-vm/bellows/internal/kernel"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/disk"
 	"github.com/bellows-vm/bellows/runner/internal/initramfs"
 	"github.com/bellows-vm/bellows/runner/internal/network"
+	"github.com/bellows-vm/bellows/runner/internal/probe"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 	"github.com/bellows-vm/bellows/runner/internal/resize"
 )
@@ -26,7 +26,11 @@ import (
 const bootTimeout = 5 * time.Minute
 
 func (r *Runner) booting(parent context.Context) state {
-	r.setPhase(runnerapi.Booting)
+	r.Observed.Update(func(o *runnerapi.Observed) {
+		if o.Phase = runnerapi.Booting; r.machine.Readiness != nil {
+			o.Unready = probe.Pending()
+		}
+	})
 	began := time.Now()
 	ctx, cancel := r.until(parent, onStop)
 	defer cancel()
@@ -61,13 +65,10 @@ func (r *Runner) booting(parent context.Context) state {
 
 // powerOn starts QEMU, and returns the interfaces that the guest must configure.
 func (r *Runner) powerOn(ctx context.Context, cpu units.MilliCPU) ([]guestapi.Interface, error) {
-	bundle, err := kernel.Open(r.opts.KernelDir)
-	if err != nil {
-		return nil, err
-	}
-	hardware, notes := qemu.Design(r.machine, cpu, qemu.ProbeHost(), bundle.Info)
+	hardware, notes := qemu.Design(r.machine, cpu, qemu.ProbeHost(), r.kernel.Info)
 	boot := &qemu.Boot{Cmdline: qemu.Cmdline(hardware, r.machine, cpu.VCPUs())}
-	if boot.Kernel, err = os.Open(bundle.Image()); err != nil {
+	var err error
+	if boot.Kernel, err = os.Open(r.kernel.Image()); err != nil {
 		return nil, err
 	}
 	defer boot.Kernel.Close()
@@ -81,7 +82,7 @@ func (r *Runner) powerOn(ctx context.Context, cpu units.MilliCPU) ([]guestapi.In
 	parts.Go(func() (err error) { files, err = r.disk.Open(partsCtx, r.machine.RootDiskSize); return err })
 	parts.Go(func() (err error) { drives, err = r.drives().Open(partsCtx, r.desired.Get().Capacities); return err })
 	parts.Go(func() (err error) { net, err = network.Setup(partsCtx, r.machine.Network); return err })
-	parts.Go(func() (err error) { boot.Initramfs, err = initramfs.Build(r.opts.Agent, bundle); return err })
+	parts.Go(func() (err error) { boot.Initramfs, err = initramfs.Build(r.opts.Agent, r.kernel); return err })
 	err = parts.Wait()
 	defer files.Close()
 	defer drives.Close()
@@ -92,7 +93,7 @@ func (r *Runner) powerOn(ctx context.Context, cpu units.MilliCPU) ([]guestapi.In
 	}
 
 	hardware.DiskSize, hardware.Drives, hardware.MACs = files.Size, drives.Drives, net.MACs()
-	runtime := runnerapi.Runtime{Accelerator: hardware.Accelerator, CPUScaling: runnerapi.Sysfs, Kernel: bundle.Name + " " + bundle.Release, Notes: notes}
+	runtime := runnerapi.Runtime{Accelerator: hardware.Accelerator, CPUScaling: runnerapi.Sysfs, Kernel: r.kernel.Title(), Notes: notes}
 	if hardware.Hotplug {
 		runtime.CPUScaling = runnerapi.Hotplug
 	}
@@ -128,11 +129,15 @@ func (r *Runner) connectAgent(after time.Duration) {
 	port := r.qemu.Agent
 	time.AfterFunc(after, func() { r.Agent.Run(ctx, port) })
 	go r.tellCaches(ctx)
+	readiness := r.machine.Readiness
+	if readiness != nil {
+		go r.keepProbing(ctx, *readiness)
+	}
 	go func() {
 		for s := range r.Agent.State.Follow(ctx) {
 			r.Observed.Update(func(o *runnerapi.Observed) {
 				if o.Phase != runnerapi.Ended {
-					o.Workload = s
+					observeWorkload(o, s, readiness != nil)
 				}
 			})
 		}

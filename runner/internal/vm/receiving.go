@@ -90,6 +90,7 @@ func (r *Runner) receive(parent context.Context, target *migrate.Target, step fu
 	if err != nil {
 		return err
 	}
+	r.Observed.Update(func(o *runnerapi.Observed) { o.Unready = offer.Unready })
 	if err := r.startFor(ctx, offer, net); err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/bellows-vm/bellows/internal/cpulimit"
+	"github.com/bellows-vm/bellows/internal/kernel"
 	"github.com/bellows-vm/bellows/internal/latest"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/autoscale"
@@ -39,6 +40,8 @@ type Options struct {
 	ShareUserfaultfd bool
 	// KernelDir is a kernel bundle.
 	KernelDir string
+	// AwaitKernel, if set, returns the path of a kernel to boot in its place.
+	AwaitKernel func(context.Context) (string, error)
 	// Agent and QEMU are programs.
 	Agent, QEMU string
 	// FinalFile receives the last Observed.
@@ -51,6 +54,8 @@ type Options struct {
 // Runner runs one VM.
 type Runner struct {
 	Observed latest.Value[runnerapi.Observed]
+	// Machine is set before the phase leaves Waiting.
+	Machine latest.Value[runnerapi.Machine]
 	// Agent is usable once the phase is Running.
 	Agent *guest.Agent
 
@@ -67,6 +72,7 @@ type Runner struct {
 
 	// These belong to the goroutine that runs the states.
 	machine runnerapi.Machine
+	kernel  kernel.Bundle
 	qemu    *qemu.Process
 	resizer *resize.Resizer
 	// started is whether the workload has ever run, here or under an earlier runner.
@@ -144,21 +150,19 @@ var (
 func (r *Runner) waiting(ctx context.Context) state {
 	d, _ := r.desired.Await(ctx, func(d desire) bool { return d.given || d.Stop })
 	r.machine, r.log = d.Machine, r.log.With(zap.String("vm", d.Machine.Name))
-	var err error
-	if r.opts.AwaitBase != nil {
-		ctx, cancel := r.until(ctx, onStop)
-		defer cancel()
-		err = r.opts.AwaitBase(ctx)
+	r.Machine.Set(d.Machine)
+	if d.Incoming == nil && r.opts.ReceiveOnly && !d.Stop {
+		return r.ended(runnerapi.Result{Reason: runnerapi.ReasonMigrationFailed, Message: "the VM never arrived"})
 	}
-	switch {
+	switch err := r.prepare(ctx, d.Incoming == nil); {
 	case r.desired.Get().Stop:
 		return r.ended(stoppedEarly)
+	case err != nil && d.Incoming != nil:
+		return r.ended(runnerapi.Result{Reason: runnerapi.ReasonMigrationFailed, Message: err.Error()})
 	case err != nil:
 		return r.ended(startFailure(err))
 	case d.Incoming != nil:
 		return r.receiving
-	case r.opts.ReceiveOnly:
-		return r.ended(runnerapi.Result{Reason: runnerapi.ReasonMigrationFailed, Message: "the VM never arrived"})
 	default:
 		return r.booting
 	}

@@ -1,0 +1,120 @@
+package command
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bellows-vm/bellows/internal/dirs"
+	"github.com/bellows-vm/bellows/internal/sshlink"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+const sshProxyName = "ssh-proxy"
+
+// sshHost checks no host key, as the way to the runner is already private.
+const sshHost = `Host %s
+  User root
+  ProxyCommand %s
+  StrictHostKeyChecking no
+  UserKnownHostsFile /dev/null
+  LogLevel ERROR
+`
+
+func sshConfigCommand(b Backend) *cobra.Command {
+	return &cobra.Command{
+		Use: "ssh-config NAME", Short: "Print the settings with which ssh, scp and rsync reach a VM", Args: oneName,
+		Example: "  bellows ssh-config db >> ~/.ssh/config\n  scp dump.sql db:/tmp/",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			vm, err := b.Get(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			if err := sshAllowed(vm); err != nil {
+				return err
+			}
+			words, err := proxyWords(cmd, vm)
+			if err != nil {
+				return err
+			}
+			proxy, err := proxyCommand(words)
+			if err == nil {
+				fmt.Fprintf(cmd.OutOrStdout(), sshHost, vm.Name, proxy)
+			}
+			return err
+		},
+	}
+}
+
+func sshProxyCommand(b Backend) *cobra.Command {
+	return &cobra.Command{
+		Use: sshProxyName + " NAME", Hidden: true, Args: oneName,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			vm, err := b.Get(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			if err := sshAllowed(vm); err != nil {
+				return err
+			}
+			if !vm.Status.Phase.Live() {
+				return notRunning(vm)
+			}
+			return sshlink.Proxy(cmd.Context(), b.Runner(vm), sshlink.Path, cmd.InOrStdin(), cmd.OutOrStdout())
+		},
+	}
+}
+
+func sshAllowed(vm *v1.VirtualMachine) error {
+	if on := vm.Spec.EnableSSH; on != nil && !*on {
+		return fmt.Errorf("SSH is turned off for VM %q, as its spec.enableSSH is false; exec works without it", vm.Name)
+	}
+	return nil
+}
+
+// proxyWords returns a command that finds the same VM from any folder and environment.
+func proxyWords(cmd *cobra.Command, vm *v1.VirtualMachine) ([]string, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	words := []string{self, sshProxyName, vm.Name}
+	kubeconfig := cmd.Flag(kubeconfigFlag)
+	if kubeconfig == nil {
+		home, err := dirs.Home()
+		return append([]string{"env", "BELLOWS_HOME=" + home}, words...), err
+	}
+	words = append(words, "--namespace="+vm.Namespace)
+	if context := cmd.Flag(contextFlag).Value.String(); context != "" {
+		words = append(words, "--"+contextFlag+"="+context)
+	}
+	if file := kubeconfig.Value.String(); file != "" {
+		file, err = filepath.Abs(file)
+		words = append(words, "--"+kubeconfigFlag+"="+file)
+	} else if files := os.Getenv("KUBECONFIG"); files != "" {
+		words = append([]string{"env", "KUBECONFIG=" + files}, words...)
+	}
+	return words, err
+}
+
+// proxyCommand quotes words for ssh, which expands %, and for the shell that it starts.
+func proxyCommand(words []string) (string, error) {
+	special := func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("/._-=:@", r)
+	}
+	var quoted []string
+	for _, word := range words {
+		if strings.ContainsFunc(word, unicode.IsControl) {
+			return "", fmt.Errorf("an SSH configuration cannot hold %q, which has a control character", word)
+		}
+		if strings.ContainsFunc(word, special) {
+			word = "'" + strings.NewReplacer("'", `'\''`, "%", "%%").Replace(word) + "'"
+		}
+		quoted = append(quoted, word)
+	}
+	return strings.Join(quoted, " "), nil
+}

@@ -1,0 +1,24 @@
+// Package guestcmd names the subcommands of the agent's program that a runner runs through
+// exec. They need nothing from the image. After a migration a new runner meets an old
+// agent, so these keep their meaning.
+package guestcmd
+
+// Program is the agent's own, as a process that the agent has just forked sees it. Unlike
+// /proc/1/exe, it is open to every user.
+const Program = "/proc/self/exe"
+
+// The subcommands.
+const (
+	// Login [COMMAND] becomes the user's shell, in the user's home.
+	Login = "login"
+	// SFTP serves SFTP on standard input and output.
+	SFTP = "sftp"
+	// Connect ADDRESS joins standard input and output to a TCP connection.
+	Connect = "connect"
+	// Signal ID NAME signals the process group of the command that has ID in IDVariable.
+	// NAME has no "SIG".
+	Signal = "signal"
+)
+
+// IDVariable is in the environment of a command that may be signalled.
+const IDVariable = "BELLOWS_EXEC_ID"

@@ -1,0 +1,91 @@
+// Package probe finds out whether a workload is ready, as the kubelet does for a container.
+package probe
+
+import (
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+const (
+	reasonPending = "ProbePending"
+	reasonFailed  = "ProbeFailed"
+	// eagerPause is the least time between the probes of a workload that is starting.
+	eagerPause = 200 * time.Millisecond
+)
+
+// Pending is why a workload that has just started is not ready.
+func Pending() *runnerapi.Problem {
+	return &runnerapi.Problem{Reason: reasonPending, Message: "the workload has not passed its readiness probe yet"}
+}
+
+// Failure is why one probe failed.
+type Failure struct {
+	// Cause is the same for the same kind of failure. Output may differ each time.
+	Cause, Output string
+	// Silent means that there was no answer in time.
+	Silent bool
+}
+
+// Verdict is what the probes of one run of a workload add up to.
+type Verdict struct {
+	// Unready is nil while the workload is ready.
+	Unready *runnerapi.Problem
+
+	passedOnce          bool
+	successes, failures int
+	// stated is the cause that Unready gives. latest is the last one, seen repeats times in a row.
+	stated, latest string
+	repeats        int
+}
+
+// Resume returns the verdict that goes on from what is known of a workload.
+func Resume(unready *runnerapi.Problem) Verdict {
+	return Verdict{Unready: unready, passedOnce: unready == nil}
+}
+
+// Delay is the time until the first probe.
+func (v Verdict) Delay(p runnerapi.Probe) time.Duration {
+	switch {
+	case v.Unready == nil:
+		// The VM has just arrived, and is busy with the clients that waited.
+		return p.Period.Duration()
+	case v.Unready.Reason == reasonPending:
+		return p.InitialDelay.Duration()
+	default:
+		return 0
+	}
+}
+
+// Pause is the time between two probes. Until the first success it grows with the time
+// spent, so that a workload is found ready at most an eighth late.
+func (v Verdict) Pause(p runnerapi.Probe, spent time.Duration) time.Duration {
+	if v.passedOnce {
+		return p.Period.Duration()
+	}
+	return min(max(eagerPause, spent/8), p.Period.Duration())
+}
+
+// After adds the result of a probe, which is nil for a success. Each change of Unready is
+// a write to the API, so its text changes only for a new cause that lasts.
+func (v Verdict) After(p runnerapi.Probe, f *Failure) Verdict {
+	if f == nil {
+		v.passedOnce, v.successes, v.failures, v.repeats = true, v.successes+1, 0, 0
+		if v.successes >= p.SuccessThreshold {
+			v.Unready = nil
+		}
+		return v
+	}
+	if f.Cause != v.latest {
+		v.latest, v.repeats = f.Cause, 0
+	}
+	v.successes, v.failures, v.repeats = 0, v.failures+1, v.repeats+1
+	if v.Unready == nil && v.failures >= p.FailureThreshold || v.Unready != nil && f.Cause != v.stated && v.repeats >= max(p.FailureThreshold, 2) {
+		message := "the readiness probe fails: " + f.Cause
+		if f.Output != "" {
+			message += ": " + f.Output
+		}
+		v.stated, v.Unready = f.Cause, &runnerapi.Problem{Reason: reasonFailed, Message: message}
+	}
+	return v
+}

@@ -1,0 +1,64 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"path/filepath"
+
+	"github.com/gorilla/websocket"
+
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/sshd"
+)
+
+const publicKeyFile = "ssh-publickey"
+
+func (s *Server) ssh(ctx context.Context, conn *websocket.Conn) error {
+	return s.serveSSH(ctx, conn, "")
+}
+
+func (s *Server) keyedSSH(ctx context.Context, conn *websocket.Conn) error {
+	if s.sshDir == "" && s.runner.Machine.Get().SSH {
+		return errors.New("this runner was given no SSH key")
+	}
+	return s.serveSSH(ctx, conn, filepath.Join(s.sshDir, publicKeyFile))
+}
+
+func (s *Server) serveSSH(ctx context.Context, conn *websocket.Conn, authorizedKeys string) error {
+	if err := sshRefusal(s.runner.Machine.Get(), s.runner.Observed.Get().Phase); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		defer cancel()
+		_, _ = s.runner.Observed.Await(ctx, func(o runnerapi.Observed) bool { return o.Phase == runnerapi.Moved })
+	}()
+	// The pipe leaves the websocket open when SSH is done, for the reason to be sent.
+	near, far := net.Pipe()
+	stream := runnerapi.Bytes(conn)
+	pump := func(to io.Writer, from io.Reader) {
+		defer near.Close()
+		_, _ = io.Copy(to, from)
+	}
+	go pump(near, stream)
+	go pump(stream, near)
+	err := sshd.Server{Agent: s.runner.Agent, AuthorizedKeys: authorizedKeys}.Serve(ctx, far)
+	if ctx.Err() != nil {
+		return s.whyGone()
+	}
+	return err
+}
+
+func sshRefusal(m runnerapi.Machine, phase runnerapi.Phase) error {
+	switch {
+	case phase != runnerapi.Waiting && !m.SSH:
+		return errors.New("SSH is turned off for this VM, as its spec.enableSSH is false")
+	case phase != runnerapi.Running && phase != runnerapi.Stopping:
+		return errors.New("the VM does not run here: its runner is in phase " + string(phase))
+	default:
+		return nil
+	}
+}
