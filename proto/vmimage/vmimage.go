@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// FormatVersion is the version that this release writes, and the newest that it reads.
-	FormatVersion = 1
+	// FormatVersion is the newest version that this release reads and writes.
+	FormatVersion = 2
 	// DiskPath is where the OCI form of a VM image keeps the disk.
 	DiskPath = "/disk.qcow2"
 	// DigestPath is where the OCI form keeps a digest of the disk, as text.
@@ -39,6 +39,10 @@ type Config struct {
 	WorkingDir string `json:"workingDir,omitempty"`
 	// StopSignal is a name such as SIGINT, or a number. Empty means SIGTERM.
 	StopSignal string `json:"stopSignal,omitempty"`
+	// Commands run beside the workload.
+	Commands []Command `json:"commands,omitempty"`
+	// ShutdownHook is a script that root runs first when the VM is asked to stop.
+	ShutdownHook string `json:"shutdownHook,omitempty"`
 }
 
 // ReadConfig decodes the file at ConfigPath.

@@ -11,6 +11,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/vmimage"
 	"github.com/bellows-vm/bellows/vm-builder/builder"
 	it "github.com/bellows-vm/bellows/vm-builder/internal/imagetest"
+	"github.com/bellows-vm/bellows/vm-builder/internal/qcow2"
 	"github.com/bellows-vm/bellows/vm-builder/internal/tool"
 )
 
@@ -42,7 +43,7 @@ func TestBadVMImageIsRefused(t *testing.T) {
 	}
 	blank := create("blank")
 	for want, img := range map[string]v1.Image{
-		`format "2"`:            vmImage(t, "2", vmimage.DiskPath, blank),
+		`format "3"`:            vmImage(t, "3", vmimage.DiskPath, blank),
 		"but no /disk.qcow2":    vmImage(t, "1", "other", blank),
 		"is not usable":         vmImage(t, "1", vmimage.DiskPath, blank),
 		"not a qcow2 file":      vmImage(t, "1", vmimage.DiskPath, it.TempFile(t, []byte("text"))),
@@ -52,4 +53,21 @@ func TestBadVMImageIsRefused(t *testing.T) {
 		_, err := newStore(t).Ensure(t.Context(), "oci:"+it.Layout(t, img), builder.Options{})
 		it.WantError(t, err, want)
 	}
+}
+
+func TestNeonVMsImageIsRecognised(t *testing.T) {
+	ensureDisk := func(diskHolds string) error {
+		root, dir := t.TempDir(), t.TempDir()
+		it.Check(t, os.MkdirAll(filepath.Join(root, diskHolds), 0o755))
+		_, err := tool.Mke2fs.Run(t.Context(), tool.Call{Dir: dir, Args: []string{"-t", "ext4", "-d", root, "raw", "4M"}})
+		it.Check(t, err)
+		it.Check(t, qcow2.FromRaw(t.Context(), dir, "raw", "disk"))
+		disk, err := os.ReadFile(filepath.Join(dir, "disk"))
+		it.Check(t, err)
+		img := it.Image(t, v1.Config{}, it.Tar(t, it.File(vmimage.DiskPath, string(disk))))
+		_, err = newStore(t).Ensure(t.Context(), "oci:"+it.Layout(t, img), builder.Options{Size: small})
+		return err
+	}
+	it.WantError(t, ensureDisk("neonvm/bin/init"), "made by NeonVM's builder", "vm-builder --src")
+	it.Check(t, ensureDisk("sbin/init"))
 }

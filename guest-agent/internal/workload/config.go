@@ -25,6 +25,15 @@ type Config struct {
 	user       string
 	stopSignal syscall.Signal
 	restart    bool
+	commands   []vmimage.Command
+}
+
+// beforeStop is the action of the shutdown hook, which is otherwise a command like any other.
+const beforeStop vmimage.Action = "hook"
+
+// hasService reports whether a command keeps the VM going without the program.
+func (c Config) hasService() bool {
+	return slices.ContainsFunc(c.commands, func(c vmimage.Command) bool { return c.Action == vmimage.Respawn })
 }
 
 // Resolve applies a VM's overrides as Kubernetes does: a command replaces ENTRYPOINT and
@@ -37,14 +46,11 @@ func Resolve(image vmimage.Config, boot *guestapi.Boot) (Config, error) {
 	} else if len(w.Args) > 0 {
 		argv = slices.Concat(image.Entrypoint, w.Args)
 	}
-	if len(argv) == 0 {
-		return Config{}, errors.New("nothing to run: the image has no ENTRYPOINT or CMD, and the VM has no command")
-	}
 	stopSignal, err := parseSignal(cmp.Or(image.StopSignal, "SIGTERM"))
 	if err != nil {
 		return Config{}, err
 	}
-	return Config{
+	config := Config{
 		spec: process.Spec{
 			Argv: argv,
 			Env:  process.MergeEnv([]string{defaultPath, "HOSTNAME=" + boot.Hostname}, image.Env, w.Env),
@@ -53,7 +59,15 @@ func Resolve(image vmimage.Config, boot *guestapi.Boot) (Config, error) {
 		user:       image.User,
 		stopSignal: stopSignal,
 		restart:    w.Restart,
-	}, nil
+		commands:   slices.Clone(image.Commands),
+	}
+	if image.ShutdownHook != "" {
+		config.commands = append(config.commands, vmimage.Command{Name: "shutdownHook", Action: beforeStop, Script: image.ShutdownHook})
+	}
+	if len(argv) == 0 && !config.hasService() {
+		return Config{}, errors.New("nothing to run: the image has no ENTRYPOINT or CMD, and the VM has no command")
+	}
+	return config, nil
 }
 
 // The real-time signals as the C library numbers them.

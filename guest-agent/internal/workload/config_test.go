@@ -54,3 +54,12 @@ func TestStopSignal(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyARespawnCommandStandsInForTheProgram(t *testing.T) {
+	for action, enough := range map[vmimage.Action]bool{vmimage.Respawn: true, vmimage.Once: false} {
+		_, err := Resolve(vmimage.Config{Commands: []vmimage.Command{{Action: action}}}, &guestapi.Boot{})
+		if (err == nil) != enough {
+			t.Errorf("%s: got the error %v", action, err)
+		}
+	}
+}

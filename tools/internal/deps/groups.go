@@ -38,6 +38,7 @@ var (
 	// The race detector needs a C compiler.
 	testNeeds = slices.Concat(demoNeeds, compilerNeeds, []need{
 		staticBusybox,
+		program("buildah", "buildah"),
 		program("passt", "passt"),
 	})
 	kernelNeeds = slices.Concat(compilerNeeds, []need{

@@ -34,6 +34,8 @@ type sandbox struct {
 
 func newSandbox(t *testing.T, entries ...it.Entry) sandbox {
 	dir := t.TempDir()
+	// No test may reach the Docker of whoever runs it.
+	t.Setenv("DOCKER_HOST", "unix://"+filepath.Join(dir, "docker.sock"))
 	it.Check(t, os.Chmod(filepath.Dir(dir), 0o755))
 	it.Check(t, os.Chmod(dir, 0o777))
 	self, err := os.ReadFile("/proc/self/exe")
@@ -91,22 +93,27 @@ func TestFailureIsOneLineAndLeavesNothing(t *testing.T) {
 	s.expect(s.command("--quiet", "--file=out", "--size=1M"), 1, "does not fit in 1Mi: use --size 16Mi")
 	s.expect(s.command("--file=absent/out"), 1, "absent: no such file or directory")
 	s.expect(s.command("--file=."), 1, "not a regular file")
-	s.expect(s.command("--file=out", "--spec=x"), 2, "not supported")
+	s.expect(s.command("--file=out", "--spec=x"), 1, "x: no such file")
 	noTools := s.command("--file=out")
 	noTools.Env = append(noTools.Env, "PATH=")
 	s.expect(noTools, 1, "qemu-img was not found: install qemu-utils")
 	s.expectFiles("*", 2)
 }
 
-func TestFullDisk(t *testing.T) {
+func TestFullDiskLeavesTheStoreAsItWas(t *testing.T) {
 	s := newSandbox(t, it.File("large", strings.Repeat("x", 8<<20)))
 	it.Check(t, os.Mkdir(filepath.Join(s.dir, "home"), 0o700))
+	s.write("small/a", "earlier")
 	// The first fills up while unpacking, and the second inside mke2fs.
-	for _, size := range []string{"4m", "12m"} {
+	for _, size := range []string{"8m", "14m"} {
 		cmd := exec.CommandContext(t.Context(), "unshare", "--map-root-user", "--mount", "sh", "-c", `
 			mount -t tmpfs -o size=$0 tmpfs home || exit
-			BELLOWS_HOME=home ./vm-builder --quiet --src rootfs:root.tar --dst app
-			status=$?; find home/images -mindepth 2; exit $status`, size)
+			export BELLOWS_HOME=home
+			contents() { find home/images -mindepth 2 -exec sha256sum {} +; }
+			./vm-builder --quiet --src rootfs:small --size 32M --dst app || exit 8
+			before=$(contents)
+			./vm-builder --quiet --src rootfs:root.tar --dst app
+			status=$?; [ "$(contents)" = "$before" ] || exit 9; exit $status`, size)
 		cmd.Dir = s.dir
 		s.expect(cmd, 1, "no space left on device in "+s.dir)
 	}

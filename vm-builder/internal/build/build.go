@@ -27,8 +27,11 @@ type Request struct {
 
 // recipe is equal for requests that make the same disk of the same content.
 func (r Request) recipe() string {
-	o := r.Settings.Overrides
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%d %q %d %#v", convert.Revision, r.Source, r.Settings.Size, o)))
+	text := fmt.Appendf(nil, "%d %q %d %#v", convert.Revision, r.Source, r.Settings.Size, r.Settings.Overrides)
+	if r.Settings.Spec != nil {
+		text = fmt.Appendf(text, " %#v", *r.Settings.Spec)
+	}
+	return fmt.Sprintf("%x", sha256.Sum256(text))
 }
 
 // Named makes name stand for the result of r.

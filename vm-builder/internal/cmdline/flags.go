@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -21,7 +22,9 @@ type invocation struct {
 	name           store.Name
 	dst            string // name as it was written
 	file, archive  string
-	push           bool
+	specFile       string
+	buildArgs      []string
+	push, noDocker bool
 	quiet, version bool
 	warnings       []string
 }
@@ -48,6 +51,18 @@ func (inv *invocation) flags() *flag.FlagSet {
 	f.BoolVar(&inv.version, "version", false, "print the version")
 	f.Func("target-arch", "the `PLATFORM`, which must be "+source.Platform.String(), checkPlatform)
 
+	f.StringVar(&inv.specFile, "spec", "", "add the commands, files and Dockerfile lines of the spec `FILE`")
+	f.Func("build-arg", "give the spec's Dockerfile lines the `NAME=VALUE` of an ARG (repeatable)", func(s string) error {
+		if value, set := os.LookupEnv(s); set {
+			s += "=" + value
+		} else if s != "" && !strings.Contains(s, "=") {
+			return nil // As in Docker, the ARG keeps its default.
+		}
+		inv.buildArgs = append(inv.buildArgs, s)
+		return checkVariable(s)
+	})
+	f.BoolVar(&inv.noDocker, "no-docker", false, "neither look for --src in Docker nor tag --dst there")
+
 	f.Func("entrypoint", "set ENTRYPOINT to `COMMAND`, a JSON array or one word, and clear CMD", into(&overrides.Entrypoint, parseCommand))
 	f.Func("cmd", "set CMD to `COMMAND`, a JSON array or one word", into(&overrides.Cmd, parseCommand))
 	f.Func("env", "set the variable `NAME=VALUE` (repeatable)", func(s string) error {
@@ -65,8 +80,6 @@ func (inv *invocation) flags() *flag.FlagSet {
 			return nil
 		})
 	}
-	f.String("spec", "", "")
-	f.String("build-arg", "", "")
 	return f
 }
 
@@ -83,12 +96,9 @@ func parse(args []string) (invocation, error) {
 	if err := f.Parse(args); err != nil || inv.version {
 		return inv, err
 	}
-	given := func(name string) bool { return f.Lookup(name).Value.String() != "" }
 	switch {
 	case f.NArg() > 0:
 		return inv, fmt.Errorf("unexpected argument %q: name the source with --src", f.Arg(0))
-	case given("spec") || given("build-arg"):
-		return inv, errors.New("--spec and --build-arg are not supported: make those changes in the source image, or with --entrypoint, --cmd and --env")
 	case inv.request.Source == source.Ref{}:
 		return inv, errors.New("--src is required: give " + source.Forms)
 	case inv.name == "" && (inv.push || inv.archive != ""):
@@ -106,7 +116,8 @@ func parse(args []string) (invocation, error) {
 
 func usage() string {
 	var b strings.Builder
-	b.WriteString("Usage: vm-builder --src SOURCE [--dst NAME:TAG] [--file OUT.qcow2] [flags]\n\n" +
+	b.WriteString("Usage: vm-builder --src SOURCE [--dst NAME:TAG] [--file OUT.qcow2] [flags]\n" +
+		"       vm-builder inspect NAME:TAG | FILE.qcow2\n\n" +
 		"Makes a VM image from a container image or a root file system. SOURCE is\n" + source.Forms + ".\n\n")
 	new(invocation).flags().VisitAll(func(f *flag.Flag) {
 		if f.Usage != "" {

@@ -31,7 +31,7 @@ func (inv invocation) publish(ctx context.Context, images *store.Store, record s
 	}
 	defer work.Remove()
 	inv.request.Progress.Step("Compressing the disk")
-	image, err := ociform.Wrap(ctx, work.Path, images.DiskPath(record), record.Digest)
+	image, err := ociform.Wrap(ctx, work.Path, images.DiskPath(record), record.Digest, record.Config.FormatVersion)
 	if err != nil {
 		return work.Explain(err)
 	}

@@ -6,11 +6,14 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/bellows-vm/bellows/internal/dirs"
 	"github.com/bellows-vm/bellows/internal/version"
 	"github.com/bellows-vm/bellows/vm-builder/internal/build"
+	"github.com/bellows-vm/bellows/vm-builder/internal/engine"
 	"github.com/bellows-vm/bellows/vm-builder/internal/progress"
+	"github.com/bellows-vm/bellows/vm-builder/internal/spec"
 	"github.com/bellows-vm/bellows/vm-builder/internal/store"
 )
 
@@ -22,6 +25,13 @@ const (
 
 // Run carries out a command line and returns its exit code.
 func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	if len(args) > 0 && args[0] == "inspect" {
+		if len(args) != 2 || strings.HasPrefix(args[1], "-") {
+			fmt.Fprintln(stderr, "vm-builder: use vm-builder inspect NAME:TAG or vm-builder inspect FILE.qcow2")
+			return exitUsage
+		}
+		return conclude(inspect(ctx, args[1], stdout), stderr)
+	}
 	inv, err := parse(args)
 	switch {
 	case errors.Is(err, flag.ErrHelp):
@@ -34,15 +44,25 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		fmt.Fprintln(stdout, "vm-builder", version.Version)
 		return 0
 	}
+	if err := inv.loadSpec(); err != nil {
+		return conclude(err, stderr)
+	}
 	for _, warning := range inv.warnings {
-		fmt.Fprintln(stderr, "vm-builder: warning:", warning)
+		warn(stderr, warning)
 	}
 
 	var results progress.Reporter
 	if !inv.quiet {
 		inv.request.Progress, results = progress.New(stderr), progress.New(stdout)
 	}
-	switch err := inv.run(ctx, results); {
+	return conclude(inv.run(ctx, results, stderr), stderr)
+}
+
+func warn(stderr io.Writer, warning string) { fmt.Fprintln(stderr, "vm-builder: warning:", warning) }
+
+// conclude tells how a command ended, and returns its exit code.
+func conclude(err error, stderr io.Writer) int {
+	switch {
 	case errors.Is(err, context.Canceled):
 		fmt.Fprintln(stderr, "vm-builder: interrupted; nothing is half written")
 		return exitInterrupted
@@ -53,7 +73,21 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	return 0
 }
 
-func (inv invocation) run(ctx context.Context, results progress.Reporter) (err error) {
+func (inv *invocation) loadSpec() error {
+	var s spec.Spec
+	if inv.specFile != "" {
+		var err error
+		if s, err = spec.Load(inv.specFile); err != nil {
+			return err
+		}
+		inv.request.Settings.Spec = &s
+	}
+	s.BuildArgs = inv.buildArgs
+	inv.warnings = append(inv.warnings, s.Warnings()...)
+	return nil
+}
+
+func (inv invocation) run(ctx context.Context, results progress.Reporter, stderr io.Writer) (err error) {
 	var file, archive *build.File
 	if inv.file != "" {
 		if file, err = build.NewFile(inv.file); err != nil {
@@ -67,8 +101,11 @@ func (inv invocation) run(ctx context.Context, results progress.Reporter) (err e
 		}
 		defer archive.Close()
 	}
+	if inv.noDocker = inv.noDocker || !engine.DockerRuns(ctx); !inv.noDocker {
+		inv.request.Source = inv.sourceInDocker(ctx)
+	}
 	if inv.name != "" {
-		return inv.buildNamed(ctx, file, archive, results)
+		return inv.buildNamed(ctx, file, archive, results, stderr)
 	}
 	if err := file.Build(ctx, inv.request); err != nil {
 		return err
@@ -78,12 +115,8 @@ func (inv invocation) run(ctx context.Context, results progress.Reporter) (err e
 }
 
 // buildNamed builds into the store, and delivers from there. Either file may be nil.
-func (inv invocation) buildNamed(ctx context.Context, file, archive *build.File, results progress.Reporter) error {
-	home, err := dirs.Home()
-	if err != nil {
-		return err
-	}
-	images, err := store.Open(home)
+func (inv invocation) buildNamed(ctx context.Context, file, archive *build.File, results progress.Reporter, stderr io.Writer) error {
+	images, err := openStore()
 	if err != nil {
 		return err
 	}
@@ -98,8 +131,26 @@ func (inv invocation) buildNamed(ctx context.Context, file, archive *build.File,
 		}
 		results.Step("Wrote %s", inv.file)
 	}
+	if !inv.noDocker {
+		// The image is whole without Docker, whose trouble should not cost the other outputs.
+		if err := inv.tagInDocker(ctx, images, record); ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil {
+			warn(stderr, fmt.Sprintf("%s was not tagged in Docker: %v", inv.name, err))
+		} else {
+			results.Step("Tagged %s in Docker", inv.name)
+		}
+	}
 	if archive == nil && !inv.push {
 		return nil
 	}
 	return inv.publish(ctx, images, record, archive, results)
+}
+
+func openStore() (*store.Store, error) {
+	home, err := dirs.Home()
+	if err != nil {
+		return nil, err
+	}
+	return store.Open(home)
 }

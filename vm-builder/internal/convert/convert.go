@@ -15,6 +15,7 @@ import (
 	"github.com/bellows-vm/bellows/vm-builder/internal/qcow2"
 	"github.com/bellows-vm/bellows/vm-builder/internal/rootfs"
 	"github.com/bellows-vm/bellows/vm-builder/internal/source"
+	"github.com/bellows-vm/bellows/vm-builder/internal/spec"
 	"github.com/bellows-vm/bellows/vm-builder/internal/tool"
 )
 
@@ -29,6 +30,8 @@ type Settings struct {
 	// Size is that of the file system. 0 means 1 GiB, or more if the content needs it.
 	Size      units.Bytes
 	Overrides Overrides
+	// Spec may be nil.
+	Spec *spec.Spec
 }
 
 // Disk is a finished qcow2 file.
@@ -48,17 +51,16 @@ func Run(ctx context.Context, dir string, from source.Snapshot, s Settings, repo
 		return Disk{}, err
 	}
 	if format, isVMImage := image.Config.Labels[vmimage.FormatLabel]; isVMImage {
-		if err := checkImportable(format, s.Overrides); err != nil {
+		if err := checkImportable(format, s); err != nil {
 			return Disk{}, err
 		}
 		return importDisk(ctx, dir, image, report)
 	}
 
-	tree, err := unpack(ctx, dir, image, report)
+	tree, config, err := assemble(ctx, dir, image, s, report)
 	if err != nil {
 		return Disk{}, err
 	}
-	config := s.Overrides.apply(image.Config)
 	if err := furnish(tree, config); err != nil {
 		return Disk{}, err
 	}

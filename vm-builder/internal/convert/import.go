@@ -18,12 +18,12 @@ import (
 	"github.com/bellows-vm/bellows/vm-builder/internal/source"
 )
 
-func checkImportable(format string, o Overrides) error {
+func checkImportable(format string, s Settings) error {
 	if version, err := strconv.Atoi(format); err != nil || version < 1 || version > vmimage.FormatVersion {
 		return fmt.Errorf("it is a VM image of format %q, but this release reads formats 1 to %d: upgrade Bellows or rebuild the image",
 			format, vmimage.FormatVersion)
 	}
-	if !reflect.ValueOf(o).IsZero() {
+	if !reflect.ValueOf(s.Overrides).IsZero() || s.Spec != nil {
 		return errors.New("it is a VM image already, so its configuration is fixed: build from the container image instead")
 	}
 	return nil
@@ -51,13 +51,47 @@ func importDisk(ctx context.Context, dir string, image source.Image, report prog
 	return disk, nil
 }
 
+// ReadConfig returns the configuration of a disk file, using the scratch folder dir.
+func ReadConfig(ctx context.Context, dir, disk string) (vmimage.Config, error) {
+	if err := os.Symlink(disk, filepath.Join(dir, diskFile)); err != nil {
+		return vmimage.Config{}, err
+	}
+	return readConfig(ctx, dir)
+}
+
 func readConfig(ctx context.Context, dir string) (vmimage.Config, error) {
 	if err := qcow2.ToRaw(ctx, dir, diskFile, ext4.File); err != nil {
 		return vmimage.Config{}, err
 	}
 	data, err := ext4.ReadFile(ctx, dir, vmimage.ConfigPath, vmimage.MaxConfigSize)
 	if err != nil {
+		if ext4.Has(ctx, dir, neonVMInit) {
+			err = errNeonVM
+		}
 		return vmimage.Config{}, err
 	}
 	return vmimage.ReadConfig(bytes.NewReader(data))
+}
+
+const neonVMInit = "/neonvm/bin/init"
+
+var errNeonVM = errors.New("it was made by NeonVM's builder, whose init Bellows does not run: rebuild it from the same " +
+	"container image and spec file with `vm-builder --src CONTAINER_IMAGE --spec FILE --dst NAME:TAG`")
+
+// refuseNeonVM recognises NeonVM's images, which have no label. Any other container image
+// is free to hold a file of that name.
+func refuseNeonVM(ctx context.Context, dir string, tree *rootfs.Tree) error {
+	node, _ := tree.Lookup(vmimage.DiskPath)
+	if node == nil || node.Kind != rootfs.Regular {
+		return nil
+	}
+	disk, err := filepath.Rel(dir, node.Content.Path)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(filepath.Join(dir, ext4.File))
+	if qcow2.ToRaw(ctx, dir, disk, ext4.File) == nil && ext4.Has(ctx, dir, neonVMInit) {
+		return errNeonVM
+	}
+	return nil
 }

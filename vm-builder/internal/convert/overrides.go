@@ -24,13 +24,12 @@ type Overrides struct {
 
 func (o Overrides) apply(base v1.Config) vmimage.Config {
 	c := vmimage.Config{
-		FormatVersion: vmimage.FormatVersion,
-		Entrypoint:    base.Entrypoint,
-		Cmd:           base.Cmd,
-		Env:           slices.Clone(base.Env),
-		User:          cmp.Or(o.User, base.User),
-		WorkingDir:    cmp.Or(o.WorkingDir, base.WorkingDir),
-		StopSignal:    cmp.Or(o.StopSignal, base.StopSignal),
+		Entrypoint: base.Entrypoint,
+		Cmd:        base.Cmd,
+		Env:        slices.Clone(base.Env),
+		User:       cmp.Or(o.User, base.User),
+		WorkingDir: cmp.Or(o.WorkingDir, base.WorkingDir),
+		StopSignal: cmp.Or(o.StopSignal, base.StopSignal),
 	}
 	if o.Entrypoint != nil {
 		// As in Docker, the old command goes too: it was arguments for another program.
@@ -44,5 +43,6 @@ func (o Overrides) apply(base v1.Config) vmimage.Config {
 		c.Env = slices.DeleteFunc(c.Env, func(old string) bool { return strings.HasPrefix(old, name+"=") })
 		c.Env = append(c.Env, pair)
 	}
+	c.FormatVersion = c.OldestFormat()
 	return c
 }

@@ -63,6 +63,11 @@ func ReadFile(ctx context.Context, dir, name string, limit int) ([]byte, error) 
 	return out.data.Bytes(), err
 }
 
+// Has reports whether the image File in dir has a file, named as for ReadFile.
+func Has(ctx context.Context, dir, name string) bool {
+	return debugfs(ctx, dir, nil, "-R", "stat "+name) == nil
+}
+
 type boundedBuffer struct {
 	data bytes.Buffer
 	room int

@@ -17,7 +17,7 @@ import (
 const digestPath = vmimage.DiskPath + runnerapi.DigestSuffix
 
 // Wrap returns the OCI form of a disk. It is usable for as long as the folder scratch is.
-func Wrap(ctx context.Context, scratch, disk string, digest v1.Hash) (v1.Image, error) {
+func Wrap(ctx context.Context, scratch, disk string, digest v1.Hash, format int) (v1.Image, error) {
 	layer, err := ociimage.WriteLayer(ctx, filepath.Join(scratch, "layer.tar.gz"), func(t *ociimage.Tar) error {
 		if err := t.Copy(vmimage.DiskPath, 0o444, disk); err != nil {
 			return err
@@ -27,5 +27,5 @@ func Wrap(ctx context.Context, scratch, disk string, digest v1.Hash) (v1.Image, 
 	if err != nil {
 		return nil, err
 	}
-	return ociimage.New(v1.Config{Labels: map[string]string{vmimage.FormatLabel: strconv.Itoa(vmimage.FormatVersion)}}, layer)
+	return ociimage.New(v1.Config{Labels: map[string]string{vmimage.FormatLabel: strconv.Itoa(format)}}, layer)
 }

@@ -30,6 +30,14 @@ func (r Reporter) Step(format string, args ...any) {
 	}
 }
 
+// Log takes the output of another program.
+func (r Reporter) Log() io.Writer {
+	if r.out == nil {
+		return io.Discard
+	}
+	return r.out
+}
+
 // Transfer announces a step that moves size bytes, or an unknown number if size is 0.
 // Writes to meter advance it, and done ends it.
 func (r Reporter) Transfer(title string, size int64) (meter io.Writer, done func()) {

@@ -32,23 +32,37 @@ type header struct {
 	Magic                [4]byte
 	Version              uint32
 	BackingFileOffset    uint64
-	_                    [56]byte
+	_                    [8]byte
+	Size                 uint64
+	_                    [40]byte
 	IncompatibleFeatures uint64 // From version 3 on.
 }
 
 const externalDataFile = 1 << 2
 
-// checkSelfContained reads the header itself, since even `qemu-img info` opens a data file.
-func checkSelfContained(path string) error {
+// readHeader does without `qemu-img info`, since even that opens a data file.
+func readHeader(path string) (h header, err error) {
 	f, err := os.Open(path)
 	if err != nil {
-		return err
+		return h, err
 	}
 	defer f.Close()
-	var h header
-	switch err := binary.Read(f, binary.BigEndian, &h); {
-	case err != nil || string(h.Magic[:]) != "QFI\xfb":
-		return errors.New("not a qcow2 file")
+	if err := binary.Read(f, binary.BigEndian, &h); err != nil || string(h.Magic[:]) != "QFI\xfb" {
+		return h, errors.New("not a qcow2 file")
+	}
+	return h, nil
+}
+
+// Size returns the number of bytes that a guest sees.
+func Size(path string) (uint64, error) {
+	h, err := readHeader(path)
+	return h.Size, err
+}
+
+func checkSelfContained(path string) error {
+	switch h, err := readHeader(path); {
+	case err != nil:
+		return err
 	case h.BackingFileOffset != 0:
 		return errors.New("it has a backing file")
 	case h.Version >= 3 && h.IncompatibleFeatures&externalDataFile != 0:

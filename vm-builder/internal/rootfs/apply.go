@@ -5,7 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/bellows-vm/bellows/proto/units"
 )
+
+// maxUnpacked bounds the files of all layers together, those that a later one hides too.
+const maxUnpacked = units.TiB
 
 // ApplyLayer applies an OCI layer, given as an uncompressed tar stream.
 func (t *Tree) ApplyLayer(r io.Reader) error {
@@ -31,7 +36,10 @@ func (t *Tree) apply(r io.Reader, add func(*tar.Header, io.Reader) error) error 
 			return fmt.Errorf("not a valid tar archive: %w", err)
 		case h.Typeflag == tar.TypeXGlobalHeader:
 			continue
+		case units.Bytes(h.Size) > maxUnpacked-t.unpacked:
+			return fmt.Errorf("%.200q takes the image past the limit of %s unpacked", h.Name, maxUnpacked)
 		}
+		t.unpacked += units.Bytes(max(h.Size, 0))
 		if err := add(h, archive); err != nil {
 			return fmt.Errorf("%.200q: %w", h.Name, err)
 		}

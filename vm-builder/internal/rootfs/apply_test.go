@@ -70,6 +70,12 @@ func TestLayerRules(t *testing.T) {
 		"a hard link keeps the content that it was made to": {
 			layers{{it.File("a", "1")}, {it.HardLink("b", "a")}, {it.File("a", "2")}},
 			[]string{"a=2", "b=1"}},
+		"a hard link outlives the whiteout of its target": {
+			layers{{it.File("a", "1"), it.HardLink("b", "a")}, {it.File(".wh.a", "")}},
+			[]string{"b=1"}},
+		"an opaque root": {
+			layers{lower, {it.File("new", "2"), it.File(".wh..wh..opq", "")}},
+			[]string{"new=2"}},
 		"paths go through symlinked folders": {
 			layers{{it.File("usr/lib/a", "1"), it.Symlink("lib", "usr/lib")}, {it.HardLink("lib/b", "lib/a"), it.File("lib/.wh.a", "")}},
 			[]string{"lib -> usr/lib", "usr/ 755", "usr/lib/ 755", "usr/lib/b=1"}},

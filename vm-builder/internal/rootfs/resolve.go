@@ -15,6 +15,8 @@ const (
 	maxSymlinks = 40
 )
 
+var errSymlinkLoop = errors.New("too many levels of symbolic links")
+
 // split cleans a path from a layer. The root has the base ".".
 func split(name string) (dir, base string, err error) {
 	name = path.Clean(strings.TrimLeft(name, "/"))
@@ -66,7 +68,7 @@ func (t *Tree) resolveDir(dir string, missing whenMissing) (*Node, error) {
 		case node.Kind != Symlink:
 			return nil, fmt.Errorf("%q is not a folder", name)
 		case followed == maxSymlinks:
-			return nil, errors.New("too many levels of symbolic links")
+			return nil, errSymlinkLoop
 		default:
 			followed++
 			if path.IsAbs(node.Target) {
@@ -92,6 +94,31 @@ func (t *Tree) Lookup(name string) (*Node, error) {
 		return e.node, nil
 	}
 	return nil, fs.ErrNotExist
+}
+
+// Follow finds a file as stat does.
+func (t *Tree) Follow(name string) (*Node, error) {
+	for range maxSymlinks {
+		dir, base := path.Split(name)
+		if base == "" || base == "." || base == ".." {
+			return t.resolveDir(name, fail)
+		}
+		parent, err := t.resolveDir(dir, fail)
+		if err != nil {
+			return nil, err
+		}
+		switch node := parent.children[base].node; {
+		case node == nil:
+			return nil, fs.ErrNotExist
+		case node.Kind != Symlink:
+			return node, nil
+		case path.IsAbs(node.Target):
+			name = node.Target
+		default:
+			name = dir + node.Target
+		}
+	}
+	return nil, errSymlinkLoop
 }
 
 // link gives node a name in parent, in place of whatever had it.

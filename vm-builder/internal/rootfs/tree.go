@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/proto/units"
 )
 
 // Kind is a file type, as the S_IFMT bits of a mode.
@@ -72,8 +74,9 @@ func (n *Node) Children() iter.Seq2[string, *Node] {
 type Tree struct {
 	Root *Node
 
-	layer int
-	spool spool
+	layer    int
+	unpacked units.Bytes
+	spool    spool
 }
 
 // New returns an empty tree that keeps file contents in the existing folder dir.

@@ -22,7 +22,7 @@ func resolveDockerArchive(ctx context.Context, file string) (Snapshot, error) {
 		if err := archive.Read(ctx, io.Discard, func(r io.Reader) error { return save(r, plain) }); err != nil {
 			return Image{}, err
 		}
-		return openDockerArchive(plain)
+		return OpenDockerArchive(plain)
 	}}, err
 }
 
@@ -38,11 +38,12 @@ func resolveDockerDaemon(ctx context.Context, reference string) (Snapshot, error
 		if _, err := tool.Docker.Run(ctx, tool.Call{Dir: dir, Args: []string{"save", "--output", savedImage, imageID}}); err != nil {
 			return Image{}, err
 		}
-		return openDockerArchive(filepath.Join(dir, savedImage))
+		return OpenDockerArchive(filepath.Join(dir, savedImage))
 	}}, nil
 }
 
-func openDockerArchive(file string) (Image, error) {
+// OpenDockerArchive reads the uncompressed output of `docker save`.
+func OpenDockerArchive(file string) (Image, error) {
 	img, err := tarball.ImageFromPath(file, nil)
 	if err != nil {
 		return Image{}, fmt.Errorf("not what `docker save` writes for one image (%w): for the output of `docker export`, use rootfs:FILE", err)

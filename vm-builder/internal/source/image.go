@@ -7,6 +7,9 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
+// maxLayers is about twice what Docker can run.
+const maxLayers = 256
+
 // Image is an opened source.
 type Image struct {
 	Config v1.Config
@@ -42,6 +45,9 @@ func fromManifest(img v1.Image) (Image, error) {
 
 // fromConfig fills in what the configuration knows, which leaves how to open each layer.
 func fromConfig(img v1.Image, layers int) (Image, error) {
+	if layers > maxLayers {
+		return Image{}, fmt.Errorf("it has %d layers, and the limit is %d: squash the image", layers, maxLayers)
+	}
 	config, err := img.ConfigFile()
 	if err != nil {
 		return Image{}, fmt.Errorf("read the configuration: %w", err)

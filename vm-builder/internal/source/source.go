@@ -68,6 +68,9 @@ func (r Ref) String() string {
 // Remote reports whether Resolve needs the network.
 func (r Ref) Remote() bool { return r.transport == registry }
 
+// InDocker returns the source for Docker's copy of a remote image, and its name there.
+func (r Ref) InDocker() (local Ref, image string) { return Ref{dockerDaemon, r.location}, r.location }
+
 // Snapshot is a source as it is now.
 type Snapshot struct {
 	// ID changes when the content does. It is cheap: no layer was read to get it.

@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // Tool is an external program.
@@ -28,7 +29,11 @@ var (
 	E2fsck  = Tool{"e2fsck", "install e2fsprogs"}
 	QemuImg = Tool{"qemu-img", "install qemu-utils (qemu-img on Fedora, Arch and Alpine)"}
 	Docker  = Tool{"docker", "install Docker, or save the image elsewhere and use docker-archive:FILE"}
+	Podman  = Tool{"podman", "install Podman"}
+	Buildah = Tool{"buildah", "install Buildah"}
 )
+
+func (t Tool) String() string { return t.name }
 
 // Path finds the program. It also looks in the sbin folders, which hold e2fsprogs and are
 // not on an ordinary user's PATH.
@@ -61,6 +66,8 @@ type Call struct {
 	Env []string
 	// Stdout may be nil, to discard it.
 	Stdout io.Writer
+	// Log, if not nil, gets both outputs as they come. A failure is then told by their end.
+	Log io.Writer
 }
 
 // Run runs the program to its end and returns what it wrote to standard error.
@@ -72,6 +79,12 @@ func (t Tool) Run(ctx context.Context, c Call) (stderr string, err error) {
 	var messages bytes.Buffer
 	cmd := exec.CommandContext(ctx, path, c.Args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = c.Dir, c.Stdout, &messages
+	if c.Log != nil {
+		cmd.Stdout = io.MultiWriter(c.Log, &messages)
+		cmd.Stderr = cmd.Stdout
+	}
+	// What the program has started may hold its outputs open after it was killed.
+	cmd.WaitDelay = 5 * time.Second
 	// The locale decides the order in which mke2fs copies files, and so the image's bytes.
 	cmd.Env = append(append(os.Environ(), "LC_ALL=C"), c.Env...)
 	// In a group of its own the child sees Ctrl-C only through ctx, so an interruption is
@@ -83,15 +96,20 @@ func (t Tool) Run(ctx context.Context, c Call) (stderr string, err error) {
 	switch err := cmd.Run(); {
 	case ctx.Err() != nil:
 		return "", ctx.Err()
+	case err != nil && c.Log != nil:
+		lines := strings.Split(strings.TrimSpace(messages.String()), "\n")
+		return "", fmt.Errorf("%s failed (%w): %s", t.name, err, strings.Join(lines[max(len(lines)-maxLines, 0):], "; "))
 	case err != nil:
 		return "", fmt.Errorf("%s failed (%w): %s", t.name, err, Summary(messages.String()))
 	}
 	return messages.String(), nil
 }
 
+// maxLines is how much of a program's output goes into a message.
+const maxLines = 4
+
 // Summary folds the start of a program's output into one line.
 func Summary(output string) string {
-	const maxLines = 4
 	lines := strings.FieldsFunc(output, func(r rune) bool { return r == '\n' })
 	return strings.Join(lines[:min(len(lines), maxLines)], "; ")
 }

@@ -1,0 +1,145 @@
+package workload
+
+import (
+	"context"
+	"syscall"
+	"time"
+
+	"github.com/bellows-vm/bellows/internal/backoff"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/vmimage"
+)
+
+// ownEndGrace is what the commands get when the program ends by itself, and so no grace
+// period arrives.
+const ownEndGrace = 30 * time.Second
+
+// Supervise returns once the workload has ended for good: by itself if it is not to be
+// restarted, or within the grace period that arrives on stop. run is what Start returned.
+func (w *Workload) Supervise(run *Run, stop <-chan time.Duration) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	asked := make(chan time.Duration, 1)
+	go func() {
+		select {
+		case grace := <-stop:
+			asked <- grace
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+
+	if run == nil {
+		run = w.boot(ctx)
+	}
+	run = w.keepRunning(ctx, run)
+	cancel()
+	select {
+	case grace := <-asked:
+		w.shutDown(run, grace, beforeStop, vmimage.Shutdown)
+	default:
+		w.shutDown(run, ownEndGrace, vmimage.Shutdown)
+	}
+}
+
+// boot starts the commands and then the program, whose run it returns if there is one.
+func (w *Workload) boot(ctx context.Context) *Run {
+	w.runInTurn(ctx, vmimage.SysInit, vmimage.Wait)
+	if ctx.Err() != nil {
+		return nil
+	}
+	for _, c := range w.commands {
+		if c.Action == vmimage.Once {
+			go c.run(ctx)
+		} else if c.Action == vmimage.Respawn {
+			go c.respawn(ctx)
+		}
+	}
+	if len(w.config.spec.Argv) == 0 {
+		w.state.Update(func(s *guestapi.State) { s.Running = true })
+		<-ctx.Done()
+		return nil
+	}
+	return w.startOrReport()
+}
+
+func (w *Workload) runInTurn(ctx context.Context, actions ...vmimage.Action) {
+	for _, action := range actions {
+		for _, c := range w.commands {
+			if c.Action == action {
+				c.run(ctx)
+			}
+		}
+	}
+}
+
+// keepRunning restarts the program until it has ended for good or ctx has. It returns the
+// run that is still to be finished, if any.
+func (w *Workload) keepRunning(ctx context.Context, run *Run) *Run {
+	var delay time.Duration
+	for restarts := 1; ; restarts++ {
+		var ran time.Duration
+		if run != nil {
+			select {
+			case <-ctx.Done():
+				return run
+			case <-run.Done():
+			}
+			if run.Wait().Code == 0 && w.config.hasService() {
+				<-ctx.Done()
+				return run
+			}
+			ran = time.Since(run.began)
+			w.finish(run)
+		}
+		if !w.config.restart || ctx.Err() != nil {
+			return nil
+		}
+		delay = backoff.Next(delay, ran)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(delay):
+		}
+		w.state.Update(func(s *guestapi.State) { s.Restarts = restarts })
+		run = w.startOrReport()
+	}
+}
+
+func (w *Workload) startOrReport() *Run {
+	run, err := w.startProgram()
+	if err != nil {
+		w.state.Update(func(s *guestapi.State) { s.LastExit = &guestapi.Exit{Code: 127, Message: err.Error()} })
+	}
+	return run
+}
+
+// shutDown runs the commands of the last actions, and then ends everything. run may be nil.
+func (w *Workload) shutDown(run *Run, grace time.Duration, last ...vmimage.Action) {
+	ctx, cancel := context.WithTimeout(context.Background(), grace)
+	defer cancel()
+	w.runInTurn(ctx, last...)
+	for _, c := range w.commands {
+		c.signal(w.config.stopSignal)
+	}
+	if run != nil {
+		run.Signal(w.config.stopSignal)
+		select {
+		case <-run.Done():
+		case <-ctx.Done():
+			run.Signal(syscall.SIGKILL)
+		}
+		w.finish(run)
+	}
+	var exit guestapi.Exit
+	for _, c := range w.commands {
+		if c.clear(ctx) {
+			exit.Code = 128 + int(syscall.SIGKILL)
+		}
+	}
+	w.state.Update(func(s *guestapi.State) {
+		if s.Running = false; s.LastExit == nil {
+			s.LastExit = &exit
+		}
+	})
+}
