@@ -2859,10 +2859,18 @@ rules:
   - apiGroups: [""]
     resources: [pods/resize]
     verbs: [patch]
-  # It hands runners their certificates, and has no need to read them back.
+  # It hands runners their certificates and SSH keys, and has no need to read them back. A key
+  # is immutable, so one that an earlier VM left is deleted.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [create, update]
+    verbs: [create, update, delete]
+  # Events alone tell that a pod waits for a ConfigMap or a Secret.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, events]
+    verbs: [list, watch]
+  - apiGroups: [cert-manager.io]
+    resources: [certificates]
+    verbs: [get, create, update]
   - apiGroups: ["", events.k8s.io]
     resources: [events]
     verbs: [create, patch]

@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -104,8 +105,10 @@ func newManager(config *rest.Config, scheme *runtime.Scheme, namespace string, k
 		Cache: cache.Options{
 			DefaultTransform: cache.TransformStripManagedFields(),
 			ByObject: map[client.Object]cache.ByObject{
-				&corev1.Pod{}:           {Label: runnerPods},
-				&coordinationv1.Lease{}: {Label: addresses, Namespaces: map[string]cache.Config{namespace: {}}},
+				&corev1.Pod{}:                   {Label: runnerPods},
+				&corev1.PersistentVolumeClaim{}: {Transform: reconcile.TrimClaim},
+				&corev1.Event{}:                 {Field: fields.SelectorFromSet(fields.Set{"involvedObject.kind": "Pod", "reason": "FailedMount"})},
+				&coordinationv1.Lease{}:         {Label: addresses, Namespaces: map[string]cache.Config{namespace: {}}},
 			},
 		},
 		LeaderElection: true, LeaderElectionID: "bellows-controller", LeaderElectionNamespace: namespace,

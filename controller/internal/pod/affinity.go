@@ -24,6 +24,8 @@ func affinity(s *v1.VirtualMachineSpec, o Options) *corev1.Affinity {
 		}
 		if *m.PreventMigrationToSameHost {
 			ours.MatchFields = []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpNotIn, Values: []string{o.SourceNode}}}
+		} else if o.Claims.Unshared(false) != nil {
+			ours.MatchFields = []corev1.NodeSelectorRequirement{is(metav1.ObjectNameField, o.SourceNode)}
 		}
 		if asked := m.NodeAffinity; asked != nil {
 			nodes.RequiredDuringSchedulingIgnoredDuringExecution = both(nodes.RequiredDuringSchedulingIgnoredDuringExecution, asked.RequiredDuringSchedulingIgnoredDuringExecution)

@@ -25,9 +25,10 @@ const (
 	healthPortName     = "bellows-health"
 	defaultHealthPort  = 25184
 
-	stateVolume, handOverVolume, tlsVolume = "bellows-state", "bellows-disk", "bellows-tls"
+	stateVolume, handOverVolume, tlsVolume = ownPrefix + "state", ownPrefix + "disk", ownPrefix + "tls"
 	handOverDir, tlsDir                    = "/.bellows-hand-over", "/etc/bellows/tls"
 	diskSocket                             = handOverDir + "/disk.sock"
+	kernelSocket                           = handOverDir + "/kernel.sock"
 
 	// shutdownMarginSeconds is what the runner needs, beyond the workload's grace period.
 	shutdownMarginSeconds = 45
@@ -45,11 +46,16 @@ type Options struct {
 	// Migration is set for a migration's target, which must not be on SourceNode if it says so.
 	Migration  *v1.VirtualMachineMigrationSpec
 	SourceNode string
+	// Claims are the VM's, of which none is missing.
+	Claims Claims
+	// KernelImage, unless empty, has the guest's kernel.
+	KernelImage string
 }
 
 // New returns a pod for a VM whose defaults are filled in.
 func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 	s := vm.Spec.DeepCopy()
+	disk := s.Guest.RootDisk
 	p := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: o.Name, Namespace: vm.Namespace, OwnerReferences: OwnedBy(vm)},
 		Spec: corev1.PodSpec{
@@ -64,7 +70,7 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 			Affinity:                      affinity(s, o),
 			Tolerations:                   s.Tolerations,
 			InitContainers:                s.ExtraInitContainers,
-			Containers:                    []corev1.Container{runnerContainer(vm, o), diskContainer(s.Guest.RootDisk)},
+			Containers:                    []corev1.Container{runnerContainer(vm, o), helperContainer(runnerpod.DiskContainer, disk.Image, disk.ImagePullPolicy, diskSocket)},
 			Volumes: []corev1.Volume{
 				{Name: stateVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
 				{Name: handOverVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
@@ -75,7 +81,13 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 	if s.SchedulerName != neonScheduler {
 		p.Spec.SchedulerName = s.SchedulerName
 	}
+	if o.KernelImage != "" {
+		p.Spec.Containers = append(p.Spec.Containers, helperContainer(runnerpod.KernelContainer, o.KernelImage, disk.ImagePullPolicy, "-kernel", kernelSocket))
+		Runner(p).Command = append(Runner(p).Command, "-kernel-socket", kernelSocket)
+	}
 	SyncMetadata(p, vm, o.Size, o.Migration == nil)
+	addFiles(p, vm)
+	addClaims(p, o.Claims)
 	p.Annotations[generationAnnotation] = strconv.FormatInt(vm.Generation, 10)
 	return p
 }
@@ -139,12 +151,12 @@ func runnerContainer(vm *v1.VirtualMachine, o Options) corev1.Container {
 	return c
 }
 
-// diskContainer has the user's image, and runs nothing from it. Its requests are below its
+// helperContainer has a user's image, and runs nothing from it. Its requests are below its
 // limits, which keeps the pod Burstable at any size: a resize may not change the class.
-func diskContainer(disk v1.RootDisk) corev1.Container {
+func helperContainer(name, image string, pull corev1.PullPolicy, args ...string) corev1.Container {
 	return corev1.Container{
-		Name: runnerpod.DiskContainer, Image: disk.Image, ImagePullPolicy: disk.ImagePullPolicy,
-		Command: []string{runnerpod.DiskHelperPath, diskSocket}, WorkingDir: "/",
+		Name: name, Image: image, ImagePullPolicy: pull,
+		Command: append([]string{runnerpod.DiskHelperPath}, args...), WorkingDir: "/",
 		Resources: corev1.ResourceRequirements{
 			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("16Mi")},
 			Limits: corev1.ResourceList{

@@ -66,6 +66,20 @@ func Final(p *corev1.Pod) (runnerapi.Observed, bool) {
 	return runnerlink.Final(nil, fmt.Sprintf("pod %s failed: %s", p.Name, cmp.Or(why, "its runner never started"))), true
 }
 
+// MayRun reports whether a pod may hold a guest.
+func MayRun(p *corev1.Pod) bool {
+	_, ended := Final(p)
+	return !ended && p.Spec.NodeName != ""
+}
+
+// KernelImage returns the image from which a pod has its kernel, or "" for the runner's own.
+func KernelImage(p *corev1.Pod) string {
+	if i := slices.IndexFunc(p.Spec.Containers, func(c corev1.Container) bool { return c.Name == runnerpod.KernelContainer }); i >= 0 {
+		return p.Spec.Containers[i].Image
+	}
+	return ""
+}
+
 // Rejected reports whether the kubelet turned a pod away, as it does while the node daemon
 // restarts. Nothing in it has run.
 func Rejected(p *corev1.Pod) bool {
@@ -93,11 +107,12 @@ func Obstacle(p *corev1.Pod) *runnerapi.Problem {
 	return DiskLost(p)
 }
 
-// DiskLost returns how the container that hands over the disk failed, if it has.
+// DiskLost returns how a container that hands over the disk or the kernel failed, if one has.
 func DiskLost(p *corev1.Pod) *runnerapi.Problem {
+	reasons := map[string]string{runnerpod.DiskContainer: "RootDiskFailed", runnerpod.KernelContainer: "KernelImageFailed"}
 	for _, s := range p.Status.ContainerStatuses {
-		if t := s.State.Terminated; t != nil && t.ExitCode != 0 && s.Name == runnerpod.DiskContainer {
-			return &runnerapi.Problem{Reason: "RootDiskFailed", Message: fmt.Sprintf("container %s of pod %s ended with code %d: %s", s.Name, p.Name, t.ExitCode, t.Message)}
+		if t := s.State.Terminated; t != nil && t.ExitCode != 0 && reasons[s.Name] != "" {
+			return &runnerapi.Problem{Reason: reasons[s.Name], Message: fmt.Sprintf("container %s of pod %s ended with code %d: %s", s.Name, p.Name, t.ExitCode, t.Message)}
 		}
 	}
 	return nil

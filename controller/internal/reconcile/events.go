@@ -2,11 +2,13 @@ package reconcile
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -29,7 +31,7 @@ func vmEvents(before, after *v1.VirtualMachineStatus) (events []event) {
 	}
 	if after.Phase.Live() && !before.Phase.Live() {
 		normal("Started", "running in pod %s on node %s, with CPU %s and memory %s", after.PodName, after.Node, after.CPUs, after.MemorySize)
-	} else if before.Phase == v1.Scaling && after.Phase == v1.Running && len(after.Conditions) == 1 {
+	} else if before.Phase == v1.Scaling && after.Phase == v1.Running && !resizeInTrouble(after) {
 		normal("Resized", "the guest has CPU %s and memory %s", after.CPUs, after.MemorySize)
 	}
 	if d := lastDecision(after); d != nil && !equality.Semantic.DeepEqual(d, lastDecision(before)) {
@@ -49,6 +51,12 @@ func vmEvents(before, after *v1.VirtualMachineStatus) (events []event) {
 		}
 	}
 	return events
+}
+
+func resizeInTrouble(s *v1.VirtualMachineStatus) bool {
+	return slices.ContainsFunc(s.Conditions, func(c metav1.Condition) bool {
+		return c.Type == v1.ConditionResizeFailed || c.Type == v1.ConditionResizePending || c.Type == v1.ConditionCPULimitNotEnforced
+	})
 }
 
 func lastDecision(s *v1.VirtualMachineStatus) *v1.ScalingDecision {

@@ -97,6 +97,10 @@ func (m *move) reserveTarget(ctx context.Context) error {
 	if refusal == nil {
 		var err error
 		o := pod.Options{Name: m.active.TargetPodName, Size: m.size, Migration: &m.object.Spec, SourceNode: m.stored.Node}
+		if m.source.pod != nil {
+			// A change to the spec's is for the next boot.
+			o.KernelImage = pod.KernelImage(m.source.pod)
+		}
 		if refusal, err = m.createPod(ctx, o); err != nil {
 			return err
 		}
@@ -142,7 +146,7 @@ func (m *move) giveUp() *runnerapi.Problem {
 
 func (m *move) waitingFor() runnerapi.Problem {
 	if m.target.pod != nil {
-		if obstacle := pod.Obstacle(m.target.pod); obstacle != nil {
+		if obstacle := m.obstacle(m.target.pod); obstacle != nil {
 			return *obstacle
 		}
 	}

@@ -25,6 +25,8 @@ type growth struct {
 	plan       reservation
 	migrations []v1.VirtualMachineMigration
 	now        time.Time
+	// unmovable is why the VM cannot leave its node, if it cannot.
+	unmovable *runnerapi.Problem
 }
 
 // growthStep is what to do about a VM that is not migrating.
@@ -51,6 +53,8 @@ func (g growth) decide() (step growthStep) {
 	open := slices.IndexFunc(g.migrations, func(m v1.VirtualMachineMigration) bool { return !m.Status.Phase.Ended() })
 	switch resume, failure := pauseAfter(last); {
 	case g.plan.scaling == nil || !g.plan.waiting:
+	case g.unmovable != nil:
+		step.remedy = "the VM cannot move to a node that has room, as " + g.unmovable.Message
 	case open >= 0:
 		step.remedy = moving(g.migrations[open].Name)
 	case !g.vm.MayMigrateToGrow():

@@ -48,6 +48,18 @@ func TestAVMMovesOnlyIfItMustAndMay(t *testing.T) {
 	})
 }
 
+func TestAnUnmovableVMMakesNoMoveToGrow(t *testing.T) {
+	plan := reservation{scaling: &runnerapi.Scaling{Pressing: true}, waiting: true, obstacle: &runnerapi.Problem{Reason: "Deferred"}, atRest: &runnerapi.Size{}}
+	vm := &v1.VirtualMachine{Spec: v1.VirtualMachineSpec{Autoscaling: &v1.Autoscaling{MigrateToGrow: new(true)}}}
+	if step := (growth{vm: vm, plan: plan}).decide(); step.create == "" {
+		t.Errorf("a VM that can move: %+v", step)
+	}
+	step := growth{vm: vm, plan: plan, unmovable: &runnerapi.Problem{Message: "claim data"}}.decide()
+	if step.create != "" || !strings.Contains(step.remedy, "claim data") {
+		t.Errorf("one that cannot: %+v", step)
+	}
+}
+
 func TestAMoveToGrow(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
 		w.outgrow()

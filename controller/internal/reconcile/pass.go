@@ -14,8 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/bellows-vm/bellows/controller/internal/pod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/translate"
 )
 
 // retryRefused is how long after a refusal, such as a quota's, a request is made again.
@@ -36,6 +38,9 @@ type pass struct {
 	pods       []corev1.Pod
 	migrations []v1.VirtualMachineMigration
 	leases     []coordinationv1.Lease
+	claims     pod.Claims
+	// mountFailures are the kubelet's events about the volumes of the VM's pods.
+	mountFailures []corev1.Event
 
 	// again is when to make another pass even if nothing changes. Zero is never.
 	again time.Duration
@@ -48,18 +53,21 @@ func (r *Reconciler) load(ctx context.Context, key types.NamespacedName) (*pass,
 		pods       corev1.PodList
 		migrations v1.VirtualMachineMigrationList
 		leases     coordinationv1.LeaseList
+		events     corev1.EventList
 	)
 	ofVM := client.MatchingFields{byVM: key.String()}
 	err := r.Client.Get(ctx, key, &vm)
 	if err == nil {
 		vm.Default()
 		p.vm, p.stored = &vm, *vm.Status.DeepCopy()
+		err = p.loadClaims(ctx)
 	}
-	err = errors.Join(client.IgnoreNotFound(err), r.Client.List(ctx, &pods, ofVM), r.Client.List(ctx, &migrations, ofVM), r.Client.List(ctx, &leases, ofVM))
+	err = errors.Join(client.IgnoreNotFound(err), r.Client.List(ctx, &pods, ofVM), r.Client.List(ctx, &migrations, ofVM),
+		r.Client.List(ctx, &leases, ofVM), r.Client.List(ctx, &events, ofVM))
 	if err != nil {
 		return nil, err
 	}
-	p.pods, p.migrations, p.leases = pods.Items, migrations.Items, leases.Items
+	p.pods, p.migrations, p.leases, p.mountFailures = pods.Items, migrations.Items, leases.Items, events.Items
 
 	cached := []client.Object{&vm}
 	for i := range p.pods {
@@ -76,7 +84,7 @@ func (p *pass) run(ctx context.Context) error {
 	p.Runners.Retain(p.key, func(uid types.UID) bool {
 		return slices.ContainsFunc(p.pods, func(pod corev1.Pod) bool { return pod.UID == uid && p.inUse(&pod) })
 	})
-	if err := p.releaseLeases(ctx); err != nil {
+	if err := errors.Join(p.releasePods(ctx), p.releaseLeases(ctx)); err != nil {
 		return err
 	}
 	// The garbage collector deletes the pods, and each runner then shuts its guest down. So
@@ -99,6 +107,8 @@ func (p *pass) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	p.tendTLS(ctx)
+	translate.Condition(p.vm, v1.ConditionUnmovable, p.unmovable(), p.now)
 	return p.saveStatus(ctx)
 }
 

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -19,6 +20,9 @@ import (
 )
 
 func (p *pass) newPodName() string { return p.vm.Name + "-" + rand.String(5) }
+
+// vmOfPod undoes newPodName.
+func vmOfPod(name string) string { return name[:max(strings.LastIndexByte(name, '-'), 0)] }
 
 // inUse reports whether a pod is the VM's runner, or the target of its migration.
 func (p *pass) inUse(o *corev1.Pod) bool {
@@ -43,15 +47,21 @@ func (p *pass) findPod(ctx context.Context, name string) (*corev1.Pod, error) {
 
 // createPod returns a Problem if the pod is refused.
 func (p *pass) createPod(ctx context.Context, o pod.Options) (*runnerapi.Problem, error) {
+	if why := p.claims.Missing(); why != nil {
+		return why, nil
+	}
 	if err := p.confirm(ctx); err != nil {
 		return nil, err
 	}
-	o.RunnerImage, o.Reserve = p.RunnerImage, o.Size
+	o.RunnerImage, o.Reserve, o.Claims = p.RunnerImage, o.Size, p.claims
 	if !p.InPlaceResize {
 		o.Reserve = translate.Desired(p.vm).Machine.Max
 	}
 	// Made anew for each pod, which could not start if someone had deleted it.
 	err := p.issueCertificate(ctx)
+	if err == nil && o.Migration != nil {
+		err = p.provideSSHKey(ctx)
+	}
 	if err == nil {
 		err = p.Client.Create(ctx, pod.New(p.vm, o))
 	}
@@ -84,7 +94,7 @@ func (p *pass) retirePods(ctx context.Context) error {
 // stillRunning returns a pod of this name's VMs, past or present, that may hold a guest.
 func (p *pass) stillRunning() *corev1.Pod {
 	for i := range p.pods {
-		if _, ended := pod.Final(&p.pods[i]); !ended && p.pods[i].Spec.NodeName != "" {
+		if pod.MayRun(&p.pods[i]) {
 			return &p.pods[i]
 		}
 	}

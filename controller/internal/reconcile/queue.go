@@ -44,11 +44,14 @@ func (p *pass) queueMigrations(ctx context.Context, atRest *runnerapi.Size) erro
 	s := &p.vm.Status
 	for _, m := range p.waiting() {
 		phase, why := v1.MigrationPending, runnerapi.Problem{Reason: "WaitingForVM", Message: "the VM is starting, stopping or being resized"}
+		unshared := p.claims.Unshared(mayStay(&m.Spec, s.Node))
 		switch active := cmp.Or(s.Migration, p.stored.Migration); {
 		case s.Phase.Ended():
 			phase, why = v1.MigrationFailed, runnerapi.Problem{Reason: "VMEnded", Message: "the VM has ended"}
 		case m.Status.TargetPodName != "":
 			phase, why = v1.MigrationFailed, runnerapi.Problem{Reason: "Interrupted", Message: "the attempt was made, and the VM has no record of it"}
+		case unshared != nil:
+			phase, why = v1.MigrationFailed, runnerapi.Problem{Reason: v1.ConditionUnmovable, Message: unshared.Message}
 		case p.now.After(deadline(m)):
 			phase, why = v1.MigrationFailed, *runnerapi.TimedOut(timeout(m))
 		case active != nil:

@@ -64,6 +64,9 @@ var owners = map[client.Object]func(client.Object) types.NamespacedName{
 	&v1.VirtualMachineMigration{}: func(o client.Object) types.NamespacedName {
 		return types.NamespacedName{Namespace: o.GetNamespace(), Name: o.(*v1.VirtualMachineMigration).Spec.VMName}
 	},
+	&corev1.Event{}: func(o client.Object) types.NamespacedName {
+		return types.NamespacedName{Namespace: o.GetNamespace(), Name: vmOfPod(o.(*corev1.Event).InvolvedObject.Name)}
+	},
 	&coordinationv1.Lease{}: func(o client.Object) types.NamespacedName {
 		if h, ok := lease.HolderOf(o.(*coordinationv1.Lease)); ok && h.Kind == v1.KindVirtualMachine {
 			return types.NamespacedName{Namespace: h.Namespace, Name: h.Name}
@@ -85,6 +88,12 @@ func (r *Reconciler) Register(ctx context.Context, m ctrl.Manager) error {
 			}
 			return nil
 		}))
+	}
+	if err := m.GetFieldIndexer().IndexField(ctx, &v1.VirtualMachine{}, byClaim, claimNames); err != nil {
+		return err
+	}
+	for _, kind := range []client.Object{&corev1.PersistentVolumeClaim{}, &v1.VirtualMachine{}, &corev1.Pod{}} {
+		b.Watches(kind, handler.EnqueueRequestsFromMapFunc(r.claimants))
 	}
 	return b.WatchesRawSource(source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
 		r.Runners.Start(ctx, func(vm types.NamespacedName) { queue.Add(ctrl.Request{NamespacedName: vm}) })

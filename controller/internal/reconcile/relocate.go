@@ -11,7 +11,7 @@ import (
 )
 
 func (p *pass) growth(plan reservation) growth {
-	return growth{vm: p.vm, plan: plan, migrations: p.migrations, now: p.now.Time}
+	return growth{vm: p.vm, plan: plan, migrations: p.migrations, now: p.now.Time, unmovable: p.unmovable()}
 }
 
 // moveToGrow makes and prunes the migrations of a VM that outgrows its node, and notes the

@@ -19,8 +19,7 @@ import (
 // that it can be migrated, it returns the size that a target must have room for.
 func (p *pass) runVM(ctx context.Context) (atRest *runnerapi.Size, err error) {
 	if p.stored.PodName == "" {
-		p.planBoot(ctx)
-		return nil, nil
+		return nil, p.planBoot(ctx)
 	}
 	o, err := p.findPod(ctx, p.stored.PodName)
 	if err != nil {
@@ -85,34 +84,8 @@ func (p *pass) desired() runnerapi.Desired {
 	d := translate.Desired(p.vm)
 	d.Size = bootSize(d)
 	d.Machine.CPULimitedOutside, d.Machine.Network.Overlay = p.InPlaceResize, p.overlay()
+	d.Machine.Disks, d.Capacities = pod.WithSources(d.Machine.Disks), p.claims.Capacities()
 	return d
-}
-
-// planBoot names the VM's next pod, once its back-off is over and no earlier copy can be running.
-func (p *pass) planBoot(ctx context.Context) {
-	if b := p.stored.Backoff; b != nil && p.now.Time.Before(b.Until.Time) {
-		p.lookAgainAt(b.Until.Time)
-	} else if old := p.stillRunning(); old != nil {
-		p.pending("OldPodRunning", fmt.Sprintf("pod %s on node %s is not known to have ended", old.Name, old.Spec.NodeName))
-	} else if err := p.leaseAddress(ctx); err != nil {
-		p.pending("NoAddress", err.Error())
-		p.lookAgainAt(p.now.Add(retryRefused))
-	} else {
-		p.vm.Status.PodName = p.newPodName()
-		p.pending("Starting", "the pod is starting")
-	}
-}
-
-func (p *pass) boot(ctx context.Context) error {
-	certificate := p.vm.Status.RunnerCertificate
-	refusal, err := p.createPod(ctx, pod.Options{Name: p.stored.PodName, Size: p.desired().Size})
-	if refusal != nil {
-		// Otherwise each attempt would change the status, and so bring on the next at once.
-		p.vm.Status.RunnerCertificate = certificate
-		p.pending(refusal.Reason, refusal.Message)
-		p.lookAgainAt(p.now.Add(retryRefused))
-	}
-	return err
 }
 
 // pending keeps the reason in view while a VM that has never worked is tried again.
@@ -157,7 +130,7 @@ func (p *pass) dropPod() {
 func (p *pass) report(r runner, plan reservation) {
 	s := &p.vm.Status
 	s.PodIP, s.Node = r.pod.Status.PodIP, r.pod.Spec.NodeName
-	switch phase, obstacle := r.Observed.Phase, pod.Obstacle(r.pod); {
+	switch phase, obstacle := r.Observed.Phase, p.obstacle(r.pod); {
 	case r.Unreachable != nil:
 		translate.Unavailable(p.vm, "RunnerUnreachable", fmt.Sprintf("pod %s on node %s does not answer: %v", r.pod.Name, s.Node, r.Unreachable), p.now)
 	case s.Phase.Live() && (phase == "" || phase == runnerapi.Moved):

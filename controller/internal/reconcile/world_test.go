@@ -128,12 +128,15 @@ func (c cachedClient) Patch(ctx context.Context, o client.Object, p client.Patch
 // catchUp fills the cache anew, with the given kinds or else with all.
 func (w *world) catchUp(kinds ...client.ObjectList) {
 	if kinds == nil {
-		kinds = []client.ObjectList{&v1.VirtualMachineList{}, &v1.VirtualMachineMigrationList{}, &corev1.PodList{}, &coordinationv1.LeaseList{}}
+		kinds = []client.ObjectList{
+			&v1.VirtualMachineList{}, &v1.VirtualMachineMigrationList{}, &corev1.PodList{}, &coordinationv1.LeaseList{},
+			&corev1.PersistentVolumeClaimList{}, &corev1.EventList{},
+		}
 	}
 	for _, l := range kinds {
 		w.must(w.api.List(w.Context(), l))
 	}
-	b := fake.NewClientBuilder().WithScheme(w.scheme).WithLists(kinds...)
+	b := fake.NewClientBuilder().WithScheme(w.scheme).WithLists(kinds...).WithIndex(&v1.VirtualMachine{}, byClaim, claimNames)
 	for kind, owner := range owners {
 		b.WithIndex(kind, byVM, func(o client.Object) []string { return []string{owner(o).String()} })
 	}

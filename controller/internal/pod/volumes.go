@@ -1,0 +1,104 @@
+package pod
+
+import (
+	"path"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/bellows-vm/bellows/internal/runnerpod"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+const (
+	// ownPrefix starts the name of every volume that is not a disk of the spec.
+	ownPrefix                    = "bellows-"
+	sshVolume, certificateVolume = ownPrefix + "ssh", ownPrefix + "certificate"
+)
+
+// SSHSecretName names the Secret with the key that logs in to a VM.
+func SSHSecretName(vm *v1.VirtualMachine) string { return "ssh-neonvm-" + vm.Name }
+
+// TLSSecretName names the Secret with the certificate of spec.tls.
+func TLSSecretName(vm *v1.VirtualMachine) string { return "tls-neonvm-" + vm.Name }
+
+// WithSources says where the runner's container has those disks that are the pod's volumes.
+func WithSources(disks []runnerapi.Disk) []runnerapi.Disk {
+	for i, d := range disks {
+		if d.Kind == runnerapi.Files || d.Kind == runnerapi.Volume {
+			disks[i].Source = source(d.Name)
+		}
+	}
+	return disks
+}
+
+func source(disk string) string { return path.Join(runnerpod.DisksDir, disk) }
+
+// volumeName is the disk's own where it can be, since extraInitContainers mount it by that.
+func volumeName(disk string) string {
+	if strings.HasPrefix(disk, ownPrefix) {
+		return ownPrefix + "user-" + disk
+	}
+	return disk
+}
+
+func mount(p *corev1.Pod, name string, from corev1.VolumeSource, at string, readOnly bool) {
+	p.Spec.Volumes = append(p.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: from})
+	Runner(p).VolumeMounts = append(Runner(p).VolumeMounts, corev1.VolumeMount{Name: name, MountPath: at, ReadOnly: readOnly})
+}
+
+// addFiles mounts the ConfigMaps and Secrets. The kubelet reads them, so the controller need not.
+func addFiles(p *corev1.Pod, vm *v1.VirtualMachine) {
+	for _, d := range vm.Spec.Disks {
+		if d.ConfigMap != nil || d.Secret != nil {
+			mount(p, volumeName(d.Name), corev1.VolumeSource{ConfigMap: d.ConfigMap.DeepCopy(), Secret: d.Secret.DeepCopy()}, source(d.Name), true)
+		}
+	}
+	if vm.Spec.TLS != nil {
+		mount(p, certificateVolume, corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: TLSSecretName(vm), Items: []corev1.KeyToPath{
+			{Key: corev1.TLSCertKey, Path: corev1.TLSCertKey, Mode: new(int32(0o644))},
+			{Key: corev1.TLSPrivateKeyKey, Path: corev1.TLSPrivateKeyKey, Mode: new(int32(0o600))},
+		}}}, source(runnerapi.TLSDisk), true)
+	}
+	if name := vm.Status.SSHSecretName; name != "" {
+		mount(p, sshVolume, corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: name, DefaultMode: new(int32(0o400))}}, runnerpod.SSHDir, true)
+		Runner(p).Command = append(Runner(p).Command, "-ssh-dir", runnerpod.SSHDir)
+	}
+}
+
+func addClaims(p *corev1.Pod, claims Claims) {
+	for _, c := range claims {
+		name := volumeName(c.Disk)
+		from := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: c.Name, ReadOnly: c.ReadOnly}}
+		if mode := c.Object.Spec.VolumeMode; mode != nil && *mode == corev1.PersistentVolumeBlock {
+			p.Spec.Volumes = append(p.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: from})
+			Runner(p).VolumeDevices = append(Runner(p).VolumeDevices, corev1.VolumeDevice{Name: name, DevicePath: source(c.Disk)})
+		} else {
+			mount(p, name, from, source(c.Disk), c.ReadOnly)
+		}
+		p.Labels[c.Label()], p.Finalizers = "", []string{ClaimsFinalizer}
+	}
+}
+
+// Mounted reports whether the kubelet has set up all of a pod's volumes.
+func Mounted(p *corev1.Pod) bool {
+	// The pod's network comes after its volumes.
+	return p.Status.PodIP != ""
+}
+
+// MountFailure returns the kubelet's latest complaint about a volume that a pod still waits
+// for. Nothing but its events tells of a ConfigMap or a Secret that is missing.
+func MountFailure(p *corev1.Pod, events []corev1.Event) *runnerapi.Problem {
+	var last *corev1.Event
+	for i, e := range events {
+		if e.InvolvedObject.UID == p.UID && (last == nil || last.LastTimestamp.Before(&e.LastTimestamp) ||
+			last.LastTimestamp.Equal(&e.LastTimestamp) && last.Name < e.Name) {
+			last = &events[i]
+		}
+	}
+	if last == nil || Mounted(p) {
+		return nil
+	}
+	return &runnerapi.Problem{Reason: last.Reason, Message: "pod " + p.Name + ": " + last.Message}
+}

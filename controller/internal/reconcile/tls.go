@@ -1,0 +1,105 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/bellows-vm/bellows/controller/internal/pod"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/translate"
+)
+
+var certificateKind = schema.GroupVersionKind{Group: "cert-manager.io", Version: "v1", Kind: "Certificate"}
+
+// tendTLS asks cert-manager for the certificate of spec.tls while the VM starts and when its
+// spec changes. A kind that may not exist cannot be watched, so a VM that waits looks again.
+func (p *pass) tendTLS(ctx context.Context) {
+	s := &p.vm.Status
+	waiting := meta.FindStatusCondition(s.Conditions, v1.ConditionCertificatePending) != nil
+	if p.vm.Spec.TLS == nil || s.Phase.Live() && p.stored.ObservedGeneration == p.vm.Generation && !waiting {
+		return
+	}
+	s.TLSSecretName = pod.TLSSecretName(p.vm)
+	var why *runnerapi.Problem
+	if !s.Phase.Ended() {
+		certificate, err := p.applyCertificate(ctx)
+		// A pod that has its volumes has the Secret, whoever made it.
+		supplied := s.StartTime != nil || s.PodIP != ""
+		why = certificateProblem(p.vm, certificate, err, supplied)
+	}
+	if translate.Condition(p.vm, v1.ConditionCertificatePending, why, p.now); why != nil {
+		p.lookAgainAt(p.now.Add(retryRefused))
+	}
+}
+
+func certificateProblem(vm *v1.VirtualMachine, certificate *unstructured.Unstructured, err error, supplied bool) *runnerapi.Problem {
+	switch absent := meta.IsNoMatchError(err) || apierrors.IsNotFound(err); {
+	case err != nil && !absent:
+		return &runnerapi.Problem{Reason: "CertificateRefused", Message: err.Error()}
+	case supplied:
+		return nil
+	case absent:
+		return &runnerapi.Problem{Reason: "NoCertManager", Message: fmt.Sprintf(
+			"spec.tls needs cert-manager, whose CRDs are not installed: install it, or make the Secret %s with tls.crt and tls.key", pod.TLSSecretName(vm))}
+	}
+	message := fmt.Sprintf("Certificate %s waits for ClusterIssuer %s", certificate.GetName(), vm.Spec.TLS.CertificateIssuer)
+	conditions, _, _ := unstructured.NestedSlice(certificate.Object, "status", "conditions")
+	for _, c := range conditions {
+		if c, _ := c.(map[string]any); c["type"] == "Ready" && c["status"] == "True" {
+			return nil
+		} else if c["type"] == "Ready" {
+			message += fmt.Sprint(": ", c["message"])
+		}
+	}
+	return &runnerapi.Problem{Reason: "NotIssued", Message: message}
+}
+
+// applyCertificate takes over one that an earlier VM of this name left, but not one that a person made.
+func (p *pass) applyCertificate(ctx context.Context) (*unstructured.Unstructured, error) {
+	c := &unstructured.Unstructured{}
+	c.SetGroupVersionKind(certificateKind)
+	c.SetNamespace(p.key.Namespace)
+	c.SetName(pod.TLSSecretName(p.vm))
+	err := p.Live.Get(ctx, client.ObjectKeyFromObject(c), c)
+	if apierrors.IsNotFound(err) {
+		fillCertificate(c, p.vm)
+		return c, p.Client.Create(ctx, c)
+	} else if err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(c.GetOwnerReferences(), func(o metav1.OwnerReference) bool { return o.Kind == v1.KindVirtualMachine && o.Name == p.vm.Name }) {
+		return c, nil
+	}
+	before := c.DeepCopy()
+	if fillCertificate(c, p.vm); equality.Semantic.DeepEqual(c, before) {
+		return c, nil
+	}
+	return c, p.Client.Update(ctx, c)
+}
+
+// fillCertificate leaves alone the fields that others have set.
+func fillCertificate(c *unstructured.Unstructured, vm *v1.VirtualMachine) {
+	t, spec := vm.Spec.TLS, map[string]any{}
+	theirs, _ := c.Object["spec"].(map[string]any)
+	maps.Copy(spec, theirs)
+	maps.Copy(spec, map[string]any{
+		"secretName":  pod.TLSSecretName(vm),
+		"issuerRef":   map[string]any{"group": certificateKind.Group, "kind": "ClusterIssuer", "name": t.CertificateIssuer},
+		"dnsNames":    []any{t.ServerName},
+		"duration":    t.ExpireAfter.Duration.String(),
+		"renewBefore": t.RenewBefore.Duration.String(),
+	})
+	c.Object["spec"] = spec
+	c.SetOwnerReferences(pod.OwnedBy(vm))
+}
