@@ -49,10 +49,12 @@ func (w *Workload) boot(ctx context.Context) *Run {
 		return nil
 	}
 	for _, c := range w.commands {
-		if c.Action == vmimage.Once {
+		switch c.Action {
+		case vmimage.Once:
 			go c.run(ctx)
-		} else if c.Action == vmimage.Respawn {
+		case vmimage.Respawn:
 			go c.respawn(ctx)
+		default:
 		}
 	}
 	if len(w.config.spec.Argv) == 0 {

@@ -84,6 +84,9 @@ func TestSpecThatCannotWork(t *testing.T) {
 	s.write("spec", "files: [{filename: a, content: b}]")
 	s.expect(s.command("--file=out", "--spec=spec"), 0, "warning: the spec's files are only the build context")
 
+	s.write("spec", "# nothing")
+	s.expect(s.command("--file=out", "--spec=spec"), 0, "warning: spec is empty")
+
 	s.write("spec", "merge: RUN true")
 	qemuImg, err := exec.LookPath("qemu-img")
 	it.Check(t, err)

@@ -5,11 +5,11 @@ import (
 	"path/filepath"
 
 	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"github.com/bellows-vm/bellows/vm-builder/internal/engine"
-	"github.com/bellows-vm/bellows/vm-builder/internal/ociform"
 	"github.com/bellows-vm/bellows/vm-builder/internal/scratch"
 	"github.com/bellows-vm/bellows/vm-builder/internal/source"
 	"github.com/bellows-vm/bellows/vm-builder/internal/store"
@@ -37,19 +37,16 @@ func (inv invocation) tagInDocker(ctx context.Context, images *store.Store, reco
 	if labels, _ := engine.DockerLabels(ctx, string(inv.name)); labels[diskLabel] == record.Digest.String() {
 		return nil
 	}
-	tag, err := name.NewTag(string(inv.name))
+	return inv.withOCIForm(ctx, images, record, func(work *scratch.Dir, image v1.Image) error {
+		inv.request.Progress.Step("Loading the image into Docker")
+		return loadIntoDocker(ctx, work, image, record)
+	})
+}
+
+func loadIntoDocker(ctx context.Context, work *scratch.Dir, image v1.Image, record store.Record) error {
+	tag, err := name.NewTag(record.Name)
 	if err != nil {
 		return err
-	}
-	work, err := scratch.New(images.TempDir())
-	if err != nil {
-		return err
-	}
-	defer work.Remove()
-	inv.request.Progress.Step("Loading the image into Docker")
-	image, err := ociform.Wrap(ctx, work.Path, images.DiskPath(record), record.Digest, record.Config.FormatVersion)
-	if err != nil {
-		return work.Explain(err)
 	}
 	config, err := image.ConfigFile()
 	if err != nil {

@@ -18,13 +18,8 @@ import (
 	"github.com/bellows-vm/bellows/vm-builder/internal/tool"
 )
 
-// publish writes the OCI form of a stored image to archive, unless that is nil, and pushes
-// it if asked to.
-func (inv invocation) publish(ctx context.Context, images *store.Store, record store.Record, archive *build.File, results progress.Reporter) error {
-	tag, err := name.NewTag(inv.dst)
-	if err != nil {
-		return err
-	}
+// withOCIForm lends use the OCI form of a stored image, and the folder that it lives in.
+func (inv invocation) withOCIForm(ctx context.Context, images *store.Store, record store.Record, use func(*scratch.Dir, v1.Image) error) error {
 	work, err := scratch.New(images.TempDir())
 	if err != nil {
 		return err
@@ -35,7 +30,15 @@ func (inv invocation) publish(ctx context.Context, images *store.Store, record s
 	if err != nil {
 		return work.Explain(err)
 	}
+	return use(work, image)
+}
 
+// publish writes an image to archive, unless that is nil, and pushes it if asked to.
+func (inv invocation) publish(ctx context.Context, image v1.Image, archive *build.File, results progress.Reporter) error {
+	tag, err := name.NewTag(inv.dst)
+	if err != nil {
+		return err
+	}
 	if archive != nil {
 		if err := archive.Fill(func(w io.Writer) error { return ociimage.WriteArchive(ctx, w, tag, image) }); err != nil {
 			return err

@@ -6,13 +6,17 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"reflect"
 	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/bellows-vm/bellows/internal/dirs"
 	"github.com/bellows-vm/bellows/internal/version"
 	"github.com/bellows-vm/bellows/vm-builder/internal/build"
 	"github.com/bellows-vm/bellows/vm-builder/internal/engine"
 	"github.com/bellows-vm/bellows/vm-builder/internal/progress"
+	"github.com/bellows-vm/bellows/vm-builder/internal/scratch"
 	"github.com/bellows-vm/bellows/vm-builder/internal/spec"
 	"github.com/bellows-vm/bellows/vm-builder/internal/store"
 )
@@ -80,6 +84,9 @@ func (inv *invocation) loadSpec() error {
 		if s, err = spec.Load(inv.specFile); err != nil {
 			return err
 		}
+		if reflect.ValueOf(s).IsZero() {
+			inv.warnings = append(inv.warnings, inv.specFile+" is empty")
+		}
 		inv.request.Settings.Spec = &s
 	}
 	s.BuildArgs = inv.buildArgs
@@ -144,7 +151,9 @@ func (inv invocation) buildNamed(ctx context.Context, file, archive *build.File,
 	if archive == nil && !inv.push {
 		return nil
 	}
-	return inv.publish(ctx, images, record, archive, results)
+	return inv.withOCIForm(ctx, images, record, func(_ *scratch.Dir, image v1.Image) error {
+		return inv.publish(ctx, image, archive, results)
+	})
 }
 
 func openStore() (*store.Store, error) {

@@ -77,7 +77,6 @@ var (
 	jsonEscape = regexp.MustCompile(`\\[\\/]|(?i:\\ud[89ab]..\\ud[c-f]..)`)
 	unknownKey = regexp.MustCompile(`(?s)field (.*) not found in type spec\.(\w+)`)
 	wrongType  = regexp.MustCompile(`(?s)cannot unmarshal .* into (\S+)$`)
-	tabIndent  = regexp.MustCompile(`(?m)^ *\t`)
 
 	knownKeys = map[string]string{
 		"document": "commands, shutdownHook, files, build or merge",
@@ -86,12 +85,25 @@ var (
 	}
 )
 
+// slips are likely causes of a syntax error that the parser does not name.
+var slips = []struct {
+	pattern *regexp.Regexp
+	hint    string
+}{
+	{regexp.MustCompile(`(?m)^ *\t`), "is indented with a tab, and YAML needs spaces"},
+	{regexp.MustCompile(`(?m)(^ *|[:-])\x{a0}`), "has a no-break space, and YAML needs a plain one"},
+	{regexp.MustCompile("(?m)^```"), "is a Markdown fence: remove it"},
+	{regexp.MustCompile(`(?m)^ *//`), "is a // comment, and only # starts one"},
+}
+
 // explain puts the parser's errors in the file's terms.
 func explain(err error, data []byte) error {
 	mismatch, ok := errors.AsType[*yaml.TypeError](err)
 	if !ok {
-		if tab := tabIndent.FindIndex(data); tab != nil {
-			return fmt.Errorf("%w (line %d is indented with a tab, and YAML needs spaces)", err, 1+bytes.Count(data[:tab[0]], []byte("\n")))
+		for _, slip := range slips {
+			if at := slip.pattern.FindIndex(data); at != nil {
+				return fmt.Errorf("%w (line %d %s)", err, 1+bytes.Count(data[:at[0]], []byte("\n")), slip.hint)
+			}
 		}
 		return err
 	}

@@ -49,6 +49,7 @@ func TestBadSpec(t *testing.T) {
 		"commands: [{run: a}]":                      `unknown key "run": use name, user`,
 		"commands: a":                               "line 1: expected a list",
 		"commands:\n\t- name: a":                    "line 2 is indented with a tab",
+		"merge:\u00a0a\nbuild: b":                   "line 1 has a no-break space",
 		"merge: a\n---\nbuild: b":                   "several documents",
 		"merge: a\nmerge: b":                        "already defined",
 		"commands: [{sysvInitAction: boot}]":        `name is required; commands[0].sysvInitAction is "boot"`,
