@@ -33,7 +33,7 @@ spec:
     - name: config
       mountPath: /config
       configMap: {name: config, items: [{key: text, path: deep/é.conf, mode: 0640}]}
-    - {name: secret, mountPath: /secret, watch: true, secret: {secretName: secret, defaultMode: 0400}}
+    - {name: secret, mountPath: /config/secret, watch: true, secret: {secretName: secret, defaultMode: 0400}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: config}, data: {text: "$(a) \\ \r\n", unused: x}}
 ---
@@ -58,11 +58,11 @@ func TestEveryKindOfDiskMigrates(t *testing.T) {
 		const first, second = "first\x00\xff-password", "second-password"
 		h.Image(vmtest.Busybox)
 		feed(h, everyDisk+secretOf(first), "run", "--detach")
-		vmtest.Equal(t, "the secret", h.Sh("vm", "cat /secret/a"), first)
-		vmtest.Equal(t, "the config", h.Sh("vm", "ls /config; stat -Lc %a /config/deep/* /secret/b; cat /config/deep/é.conf"), "deep\n640\n400\n$(a) \\ \r")
-		vmtest.Equal(t, "what is writable", h.Sh("vm", "for d in sealed config secret scratch; do touch /$d/x 2>/dev/null && echo $d; done"), "scratch")
+		vmtest.Equal(t, "the secret", h.Sh("vm", "cat /config/secret/a"), first)
+		vmtest.Equal(t, "the config", h.Sh("vm", "ls /config; stat -Lc %a /config/deep/* /config/secret/b; cat /config/deep/é.conf"), "deep\nsecret\n640\n400\n$(a) \\ \r")
+		vmtest.Equal(t, "what is writable", h.Sh("vm", "for d in sealed config config/secret scratch; do touch /$d/x 2>/dev/null && echo $d; done"), "scratch")
 
-		const checksums = "sync; echo 3 >/proc/sys/vm/drop_caches; md5sum /scratch/f /data/f /data/a*/f /config/deep/* /secret/a"
+		const checksums = "sync; echo 3 >/proc/sys/vm/drop_caches; md5sum /scratch/f /data/f /data/a*/f /config/deep/* /config/secret/a"
 		// The tmpfs is pushed out to swap, so reading it after a move reads the swap disk.
 		const swapOut = "echo 64M swappiness=200 >/sys/fs/cgroup/workload/memory.reclaim; awk 'NR > 1 { print ($4 > 3000) }' /proc/swaps"
 		written := h.Sh("vm", "set -e; for d in /scratch /data /data/a*; do dd if=/dev/urandom of=\"$d/f\" bs=1M count=4; done; "+checksums)
@@ -78,7 +78,7 @@ func TestEveryKindOfDiskMigrates(t *testing.T) {
 		})
 
 		feed(h, secretOf(second), "update", "vm")
-		h.Await("the new secret", func() bool { return h.Sh("vm", "cd /secret/..data && cmp a b && cat a") == second })
+		h.Await("the new secret", func() bool { return h.Sh("vm", "cd /config/secret/..data && cmp a b && cat a") == second })
 		h.Do("volume", "grow", "data", "--size", "1Gi")
 		h.Await("the volume to grow", func() bool { return h.Sh("vm", "df -m /data | awk 'NR > 1 { print ($2 > 900) }'") == "1" })
 		vmtest.Equal(t, "conditions", len(h.VM("vm").Status.Conditions), 1)
@@ -88,6 +88,9 @@ func TestEveryKindOfDiskMigrates(t *testing.T) {
 
 func wantSparseAndSecretless(h *vmtest.Host, secret string) {
 	h.T.Helper()
+	// Whatever of the agent's can be swapped out now is.
+	h.Sh("vm", "cd /sys/fs/cgroup; echo 0 >agent/memory.min; echo 64M swappiness=200 >memory.reclaim; sync")
+	vmtest.Equal(h.T, "the agent's memory in swap", h.Sh("vm", "awk '/VmSwap/ { print $2 }' /proc/1/status"), "0")
 	dir := filepath.Join(h.Home, "vms", "vm")
 	var mib int
 	if _, err := fmt.Sscan(string(vmtest.Must(exec.Command("du", "-sm", dir).Output())(h.T)), &mib); err != nil || mib > 100 {

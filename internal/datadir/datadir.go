@@ -35,9 +35,7 @@ func Write(dir string, files []guestapi.File, own func(*os.File) error) error {
 			err = writeFile(root, generation, f, own)
 		}
 	}
-	// The one before stays, for a reader that has just followed the link.
-	previous, _ := root.Readlink(current)
-	if keep[previous] = true; err == nil {
+	if err == nil {
 		err = errors.Join(root.Symlink(generation, generation+".link"), root.Rename(generation+".link", current))
 	}
 	if err != nil {
@@ -64,17 +62,17 @@ func writeFile(root *os.Root, generation string, f guestapi.File, own func(*os.F
 	return errors.Join(err, out.Chmod(f.Mode.Perm()), out.Close())
 }
 
-// relink leaves exactly those names at the top.
+// relink leaves those names at the top, and the folders that others have made there to mount on.
 func relink(root *os.Root, names map[string]bool) error {
 	entries, err := fs.ReadDir(root.FS(), ".")
 	for _, e := range entries {
-		if !names[e.Name()] {
+		if ours := !e.IsDir() || strings.HasPrefix(e.Name(), ".."); ours && !names[e.Name()] {
 			err = errors.Join(err, root.RemoveAll(e.Name()))
 		}
 		delete(names, e.Name())
 	}
 	for name := range names {
-		if name != "" && !strings.HasPrefix(name, "..") {
+		if !strings.HasPrefix(name, "..") {
 			err = errors.Join(err, root.Symlink(path.Join(current, name), name))
 		}
 	}

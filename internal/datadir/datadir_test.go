@@ -38,8 +38,8 @@ func TestFilesArriveAsTheyWereSent(t *testing.T) {
 			}
 		}
 	}
-	if left, _ := os.ReadDir(dir); len(left) != 3 {
-		t.Errorf("want the link and two generations, got %v", left)
+	if left, _ := os.ReadDir(dir); len(left) != 2 {
+		t.Errorf("want the link and one generation, got %v", left)
 	}
 }
 

@@ -10,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/bellows-vm/bellows/proto/units"
 )
 
 // The kinds of Kubernetes's own that a VM's disks refer to.
@@ -39,6 +41,9 @@ func (r *reader) core(d *decoder, node *yaml.Node, kind string) field.ErrorList 
 		c := &corev1.PersistentVolumeClaim{}
 		d.decode(node, c)
 		r.file.Claims = append(r.file.Claims, c)
+		if size, given := c.Spec.Resources.Requests[corev1.ResourceStorage]; given && size.CmpInt64(int64(units.MiB)) < 0 {
+			return field.ErrorList{field.Invalid(field.NewPath("spec", "resources", "requests", "storage"), size.String(), "must be a size such as 10Gi")}
+		}
 		return nil
 	}
 }
@@ -47,8 +52,9 @@ func validateData[T string | []byte](name string, data map[string]T) (errs field
 	p, size := field.NewPath(name), 0
 	for _, key := range slices.Sorted(maps.Keys(data)) {
 		size += len(data[key])
+		// A key that has gone wrong may hold its value, so it is not shown.
 		for _, problem := range validation.IsConfigMapKey(key) {
-			errs = append(errs, field.Invalid(p.Key(key), key, problem))
+			errs = append(errs, field.Invalid(p, field.OmitValueType{}, problem+"; is the space after a colon missing?"))
 		}
 	}
 	if size > corev1.MaxSecretSize {

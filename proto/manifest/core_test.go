@@ -17,9 +17,13 @@ func TestSecretsAreReadAndNeverQuoted(t *testing.T) {
 		t.Errorf("read %+v, with the warnings %q", s, file.Warnings)
 	}
 	for body, want := range map[string]string{
-		"data: {a: hunter2!}":         "data[a]: expected base64; plain text goes under stringData",
-		"stringData: hunter2":         "stringData: expected an object, found a value",
-		"stringData: {../a: hunter2}": "stringData[../a]",
+		"data: {a: hunter2!}":                                        "data[a]: expected base64; plain text goes under stringData",
+		"stringData: hunter2":                                        "stringData: expected an object, found a value",
+		"stringData: {../a: hunter2}":                                "stringData: Invalid value",
+		"stringData: {a:hunter2}":                                    "the space after a colon",
+		"stringData:\n  a: !hunter2":                                 "put the value in quotes",
+		"stringData:\n  a: &hunter2":                                 "put the value in quotes",
+		"stringData:\n  a: *hunter2":                                 "put the value in quotes",
 		"stringData: {a: hunter2" + strings.Repeat("x", 1<<20) + "}": "the limit is 1Mi",
 	} {
 		if _, err := manifest.Read(strings.NewReader(head + body)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {

@@ -21,6 +21,10 @@ var syntaxTraps = []struct {
 // explainSyntax adds the likely causes to the parser's error.
 func explainSyntax(err error, data []byte) error {
 	text := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.HasPrefix(text, "unknown anchor") {
+		// The name may be a password.
+		text = "a value starts with *, and no anchor has that name: if it is text, put the value in quotes"
+	}
 	for _, trap := range syntaxTraps {
 		if at := trap.pattern.FindIndex(data); at != nil {
 			text += fmt.Sprintf("; line %d %s", 1+bytes.Count(data[:at[0]], []byte("\n")), trap.hint)

@@ -19,7 +19,7 @@ type Observed struct {
 	Workload guestapi.State `json:"workload"`
 	// Unready is why a workload that runs does not pass its readiness probe.
 	Unready *Problem `json:"unready,omitempty"`
-	// DiskProblem is why a disk lacks its latest files or size.
+	// DiskProblem is why a disk lacks its latest files, or its size or the storage for that.
 	DiskProblem *Problem `json:"diskProblem,omitempty"`
 	// Migration is the latest one that this runner took part in.
 	Migration *Migration `json:"migration,omitempty"`

@@ -80,7 +80,7 @@ func notRunning(vm *v1.VirtualMachine, phase v1.Phase, reason, message string, n
 	Condition(vm, v1.ConditionResizeFailed, nil, now)
 	Condition(vm, v1.ConditionResizePending, nil, now)
 	Condition(vm, v1.ConditionCPULimitNotEnforced, nil, now)
-	Condition(vm, v1.ConditionDiskOutdated, nil, now)
+	Condition(vm, v1.ConditionDiskDegraded, nil, now)
 }
 
 func live(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
@@ -107,7 +107,7 @@ func live(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 	setCondition(&s.Conditions, v1.ConditionAvailable, available, reason, message, now)
 	Condition(vm, v1.ConditionResizeFailed, r.Failure, now)
 	Condition(vm, v1.ConditionCPULimitNotEnforced, r.Unenforced, now)
-	Condition(vm, v1.ConditionDiskOutdated, o.DiskProblem, now)
+	Condition(vm, v1.ConditionDiskDegraded, o.DiskProblem, now)
 }
 
 func availability(o runnerapi.Observed) (available bool, reason, message string) {

@@ -136,7 +136,7 @@ func updateCommand(host *local.Host) *cobra.Command {
 		}
 		disks, err := host.Update(cmd.Context(), args[0], file)
 		if err == nil && disks == nil {
-			return fmt.Errorf("%s has no ConfigMap, Secret or claim that VM %q uses", *path, args[0])
+			return fmt.Errorf("%s has no ConfigMap, Secret or claim for VM %q; a volume cannot shrink", *path, args[0])
 		}
 		for _, d := range disks {
 			when := ""

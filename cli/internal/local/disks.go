@@ -54,7 +54,7 @@ func (h Host) supply(dir vmdir.Dir, vm *v1.VirtualMachine, files []projection, m
 		}
 		name, size := d.PersistentVolumeClaim.ClaimName, units.Bytes(0)
 		if i := slices.IndexFunc(m.Claims, func(c *corev1.PersistentVolumeClaim) bool { return c.Name == name }); i >= 0 {
-			size, disks = units.Bytes(m.Claims[i].Spec.Resources.Requests.Storage().Value()), append(disks, d)
+			size = units.Bytes(m.Claims[i].Spec.Resources.Requests.Storage().Value())
 		}
 		volume, err := volumes.Named(h.Home, name)
 		if err == nil {
@@ -62,6 +62,10 @@ func (h Host) supply(dir vmdir.Dir, vm *v1.VirtualMachine, files []projection, m
 		}
 		if err != nil {
 			return nil, err
+		}
+		// One that is larger already stays so.
+		if has, _ := volume.Size(); has == size {
+			disks = append(disks, d)
 		}
 	}
 	return disks, nil
@@ -97,7 +101,7 @@ func checkFiles(dir vmdir.Dir, vm *v1.VirtualMachine) error {
 	for _, d := range vm.Spec.Disks {
 		switch source, optional := project.Source(d); {
 		case source == "" || dir.HasFiles(vm, d):
-		case optional:
+		case optional && !dir.HadSecret(d):
 			if err := dir.SetFiles(vm, d, nil); err != nil {
 				return err
 			}

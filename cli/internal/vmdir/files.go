@@ -41,8 +41,21 @@ func (d Dir) SetFiles(vm *v1.VirtualMachine, disk v1.Disk, files []guestapi.File
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
+	if disk.Secret != nil && len(files) > 0 {
+		if err := os.WriteFile(d.hadSecret(disk), nil, 0o600); err != nil {
+			return err
+		}
+	}
 	return datadir.Write(dir, files, func(f *os.File) error { return f.Sync() })
 }
+
+// HadSecret reports whether a disk was ever given a Secret's files.
+func (d Dir) HadSecret(disk v1.Disk) bool {
+	_, err := os.Stat(d.hadSecret(disk))
+	return err == nil
+}
+
+func (d Dir) hadSecret(disk v1.Disk) string { return d.path("secret-" + disk.Name) }
 
 // private guards against a folder that someone else has made where all may write.
 func private(dir string) error {

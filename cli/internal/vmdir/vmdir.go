@@ -4,6 +4,7 @@
 //	base.qcow2         the image, as a hard link that outlives the image's name
 //	runners/N/         the folder of runner N; the newest with a root disk has the VM's
 //	files/DISK/        the files of a ConfigMap
+//	secret-DISK        an empty mark that the disk was given a Secret, which is kept in memory
 //	workload.log       the workload's output; workload.log.1 is the part before it
 //	bellows.log        the supervisor's and the runners' own logs
 //	lock               held for as long as a supervisor runs or a command changes the VM

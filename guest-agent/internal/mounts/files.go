@@ -2,7 +2,6 @@ package mounts
 
 import (
 	"bytes"
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,16 +19,13 @@ func (m *mount) ownView() string { return filepath.Join(filesDir, m.Name) }
 
 // mountFiles uses ramfs, which unlike tmpfs never goes to the swap disk.
 func (m *mount) mountFiles() error {
-	const inert = unix.MS_NOSUID | unix.MS_NODEV
 	if err := os.MkdirAll(m.ownView(), 0o700); err != nil {
 		return err
 	}
 	if err := unix.Mount("ramfs", m.ownView(), "ramfs", inert, "mode=755"); err != nil {
 		return err
 	}
-	return errors.Join(
-		unix.Mount(m.ownView(), m.Path, "", unix.MS_BIND, ""),
-		unix.Mount("", m.Path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|inert, ""))
+	return unix.Mount(m.ownView(), m.Path, "", unix.MS_BIND, "")
 }
 
 // SetFiles replaces a mount's files all at once. The same ones again, as after a migration,

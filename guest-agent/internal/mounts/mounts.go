@@ -10,10 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,11 +19,9 @@ import (
 	"github.com/bellows-vm/bellows/guest-agent/internal/system"
 	"github.com/bellows-vm/bellows/guest-agent/internal/tools"
 	"github.com/bellows-vm/bellows/proto/guestapi"
-	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// growTimeout bounds the wait for the kernel to learn of a disk's new size.
-const growTimeout = 10 * time.Second
+const inert = unix.MS_NOSUID | unix.MS_NODEV
 
 // Set is the mounts of one guest.
 type Set struct {
@@ -36,6 +32,8 @@ type Set struct {
 type mount struct {
 	guestapi.Mount
 	device string
+	// root is the file system's top folder.
+	root unix.Stat_t
 	// mu keeps two changes apart.
 	mu sync.Mutex
 }
@@ -44,13 +42,16 @@ type mount struct {
 func Mount(b *guestapi.Boot) (*Set, error) {
 	s := &Set{}
 	for _, m := range b.Mounts {
-		m.Path = filepath.Clean(m.Path)
+		// What is inside what shows only once the image's links, such as /var/run, are followed.
+		m.Path = resolve(filepath.Clean(m.Path))
 		s.mounts = append(s.mounts, &mount{Mount: m})
 	}
 	slices.SortFunc(s.mounts, func(a, b *mount) int { return cmp.Compare(a.Path, b.Path) })
-	for _, m := range s.mounts {
-		if err := m.mount(); err != nil {
-			return nil, fmt.Errorf("mount disk %s at %s: %w", m.Name, m.Path, err)
+	for _, step := range []func(*mount) error{(*mount).mount, (*mount).finish} {
+		for _, m := range s.mounts {
+			if err := step(m); err != nil {
+				return nil, fmt.Errorf("mount disk %s at %s: %w", m.Name, m.Path, err)
+			}
 		}
 	}
 	if b.Swap {
@@ -65,7 +66,34 @@ func Mount(b *guestapi.Boot) (*Set, error) {
 	return s, nil
 }
 
+// resolve follows the links in as much of a path as exists.
+func resolve(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	return filepath.Join(resolve(filepath.Dir(path)), filepath.Base(path))
+}
+
 func (m *mount) mount() error {
+	if err := m.attach(); err != nil {
+		return err
+	}
+	return unix.Stat(m.Path, &m.root)
+}
+
+// finish comes when all are mounted, so that one of files can have mount points in it.
+func (m *mount) finish() error {
+	var now unix.Stat_t
+	if err := unix.Stat(m.Path, &now); err != nil || now.Dev != m.root.Dev {
+		return errors.New("another disk hides it, by way of a link")
+	}
+	if m.Kind == guestapi.MountFiles {
+		return unix.Mount("", m.Path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|inert, "")
+	}
+	return nil
+}
+
+func (m *mount) attach() error {
 	if err := os.MkdirAll(m.Path, 0o755); err != nil {
 		return err
 	}
@@ -75,7 +103,7 @@ func (m *mount) mount() error {
 	}
 	switch m.Kind {
 	case guestapi.MountTmpfs:
-		return unix.Mount("tmpfs", m.Path, "tmpfs", flags|unix.MS_NOSUID|unix.MS_NODEV, "mode=1777,size="+strconv.FormatInt(int64(m.Size), 10))
+		return unix.Mount("tmpfs", m.Path, "tmpfs", flags|inert, "mode=1777,size="+strconv.FormatInt(int64(m.Size), 10))
 	case guestapi.MountFiles:
 		return m.mountFiles()
 	case guestapi.MountDisk:
@@ -117,33 +145,8 @@ func startSwap() error {
 	if err != nil {
 		return err
 	}
-	// The agent must answer most quickly just when memory is short.
-	return errors.Join(os.Symlink(device, tools.SwapLink), swap.Resize(device, size), unix.Mlockall(unix.MCL_CURRENT|unix.MCL_ONFAULT))
-}
-
-// HandTo gives the workload's user the files that are to come, and each disk that is new.
-func (s *Set) HandTo(user syscall.Credential) (err error) {
-	s.owner = user
-	for _, m := range s.mounts {
-		if m.Kind != guestapi.MountDisk || m.ReadOnly {
-			continue
-		}
-		// lost+found marks a disk as new. It must go, or initdb would not take the folder for empty.
-		lost := filepath.Join(m.Path, "lost+found")
-		entries, _ := os.ReadDir(m.Path)
-		inside, missing := os.ReadDir(lost)
-		isData := func(e os.DirEntry) bool {
-			return e.Name() != "lost+found" && !s.leadsToMount(filepath.Join(m.Path, e.Name()))
-		}
-		if missing == nil && len(inside) == 0 && !slices.ContainsFunc(entries, isData) {
-			err = errors.Join(err, os.Chown(m.Path, int(user.Uid), int(user.Gid)), os.Remove(lost))
-		}
-	}
-	return err
-}
-
-func (s *Set) leadsToMount(path string) bool {
-	return slices.ContainsFunc(s.mounts, func(m *mount) bool { return strings.HasPrefix(m.Path+"/", path+"/") })
+	// The agent must answer most quickly just when memory is short, and Secrets pass through it.
+	return errors.Join(os.Symlink(device, tools.SwapLink), swap.Resize(device, size), unix.Mlockall(unix.MCL_CURRENT|unix.MCL_FUTURE|unix.MCL_ONFAULT))
 }
 
 func (s *Set) find(name string, kind guestapi.MountKind) (*mount, error) {
@@ -151,34 +154,4 @@ func (s *Set) find(name string, kind guestapi.MountKind) (*mount, error) {
 		return s.mounts[i], nil
 	}
 	return nil, fmt.Errorf("the guest has no mount %q of kind %s", name, kind)
-}
-
-// Grow has a file system fill its disk, once that has at least that size.
-func (s *Set) Grow(name string, size units.Bytes) error {
-	m, err := s.find(name, guestapi.MountDisk)
-	if err != nil {
-		return err
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
-		switch has, err := system.DiskSize(m.device); {
-		case err != nil:
-			return err
-		case has >= size:
-			return system.Grow(m.device, m.Path)
-		case time.Since(start) > growTimeout:
-			return fmt.Errorf("the guest's kernel still sees %s", has)
-		}
-	}
-}
-
-// Writable returns the paths of the disks that a shutdown must leave clean.
-func (s *Set) Writable() (paths []string) {
-	for _, m := range s.mounts {
-		if m.Kind == guestapi.MountDisk && !m.ReadOnly {
-			paths = append(paths, m.Path)
-		}
-	}
-	return paths
 }

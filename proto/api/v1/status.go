@@ -105,8 +105,8 @@ const (
 	ConditionCPULimitNotEnforced = "CPULimitNotEnforced"
 	// ConditionUnmovable is present while the VM cannot be migrated to another node.
 	ConditionUnmovable = "Unmovable"
-	// ConditionDiskOutdated is present while a disk lacks its latest files or size.
-	ConditionDiskOutdated = "DiskOutdated"
+	// ConditionDiskDegraded is present while a disk lacks its latest files, or its size or the storage for that.
+	ConditionDiskDegraded = "DiskDegraded"
 	// ConditionCertificatePending is present while the certificate of spec.tls is not issued.
 	ConditionCertificatePending = "CertificatePending"
 )

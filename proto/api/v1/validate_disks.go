@@ -100,6 +100,9 @@ func validateItems(p *field.Path, items []corev1.KeyToPath, defaultMode *int32) 
 			slices.Contains(strings.Split(item.Path, "/"), "..") {
 			errs = append(errs, field.Invalid(at.Child("path"), item.Path, "must be a relative path that neither starts with .. nor has it as a part"))
 		}
+		if slices.ContainsFunc(items, func(o corev1.KeyToPath) bool { return strings.HasPrefix(path.Clean(o.Path), clean+"/") }) {
+			errs = append(errs, field.Invalid(at.Child("path"), item.Path, "is also the folder of another item"))
+		}
 	}
 	return errs
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -38,6 +37,17 @@ func prepareVolume(ctx context.Context, d runnerapi.Disk, capacity units.Bytes) 
 	if err != nil {
 		return err
 	}
+	if device {
+		// Two runners must not both find it blank. QEMU's own lock comes later.
+		lock, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer lock.Close()
+		if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+			return err
+		}
+	}
 	c, err := inspect(path)
 	missing := !device && errors.Is(err, fs.ErrNotExist)
 	switch {
@@ -70,10 +80,11 @@ func createVolume(ctx context.Context, dir string, capacity units.Bytes) error {
 			return fmt.Errorf("the volume has files (%q) that the guest would not see, since a VM keeps its disk in one file, %s: copy them into a blank volume from inside the VM", name, runnerapi.VolumeFile)
 		}
 	}
-	size, err := fileSize(dir, 0, capacity)
+	free, err := freeSpace(dir)
 	if err != nil {
 		return err
 	}
+	size := fileSize(free, capacity)
 	if size < leastVolume {
 		return fmt.Errorf("the volume has room for only %s of its %s", size, capacity)
 	}
@@ -92,17 +103,6 @@ func createVolume(ctx context.Context, dir string, capacity units.Bytes) error {
 	return errors.Join(err, atomicfile.SyncDir(dir))
 }
 
-// fileSize returns how large a volume's file, of which so much is allocated, should be. A
-// guest copes with a full disk, but not with writes that fail below it.
-func fileSize(dir string, allocated, capacity units.Bytes) (units.Bytes, error) {
-	var stat syscall.Statfs_t
-	if err := syscall.Statfs(dir, &stat); err != nil {
-		return 0, err
-	}
-	room := allocated + units.Bytes(stat.Bavail)*units.Bytes(stat.Bsize)
-	return min(capacity, room-room/100).RoundDown(units.MiB), nil
-}
-
 // openVolume returns a volume and what identifies it. It bypasses the host's cache where it
 // can, which another host that has the same volume would know nothing of.
 func openVolume(d runnerapi.Disk) (f *os.File, uuid string, err error) {
@@ -115,7 +115,7 @@ func openVolume(d runnerapi.Disk) (f *os.File, uuid string, err error) {
 		return nil, "", err
 	}
 	if c.uuid == "" {
-		return nil, "", errors.New("the volume holds something other than an unpartitioned ext4, and is left as it is")
+		return nil, "", errors.New("the volume holds something other than an unpartitioned ext4, and is left as it is; if it holds nothing of worth, zero its first and last MiB")
 	}
 	access := os.O_RDWR
 	if d.ReadOnly {
@@ -125,31 +125,4 @@ func openVolume(d runnerapi.Disk) (f *os.File, uuid string, err error) {
 		f, err = os.OpenFile(path, access, 0)
 	}
 	return f, c.uuid, err
-}
-
-// VolumeSize returns the size that a volume's disk should have now. It is never less than it has.
-func VolumeSize(d runnerapi.Disk, capacity units.Bytes) (units.Bytes, error) {
-	path, device, err := volumePath(d)
-	if err != nil {
-		return 0, err
-	}
-	f, err := os.Open(path)
-	if err != nil {
-		return 0, err
-	}
-	defer f.Close()
-	end, err := f.Seek(0, io.SeekEnd)
-	has := units.Bytes(end)
-	if err != nil || device {
-		return has, err
-	}
-	var stat syscall.Stat_t
-	if err := syscall.Fstat(int(f.Fd()), &stat); err != nil {
-		return 0, err
-	}
-	size, err := fileSize(d.Source, units.Bytes(stat.Blocks)*512, capacity)
-	if size < has+leastVolume {
-		return has, err
-	}
-	return size, err
 }

@@ -86,7 +86,22 @@ func TestVolumeGrowsWithinItsRoomAndNeverShrinks(t *testing.T) {
 			t.Errorf("with a capacity of %s: %s, %v", capacity, got, err)
 		}
 	}
-	if got, _ := VolumeSize(d.Machine.Disks[0], 1<<20*units.TiB); got >= 1<<20*units.TiB {
-		t.Errorf("the disk is to have %s, which its file system does not", got)
+}
+
+func TestStorageThatFallsShortIsReported(t *testing.T) {
+	const gi = units.GiB
+	for _, c := range []struct {
+		allocated, free, capacity, want units.Bytes
+		problem                         string
+	}{
+		{gi, 99 * gi, 110 * gi, 99 * gi, ""},
+		{gi, 99 * gi, 200 * gi, 99 * gi, "it has 99Gi of its 200Gi"},
+		{gi, 0, 10 * gi, 10 * gi, "is full"},
+		{10 * gi, 0, 10 * gi, 10 * gi, ""},
+	} {
+		got, err := planSize(10*gi, c.allocated, c.free, c.capacity)
+		if got != c.want || (err == nil) != (c.problem == "") || err != nil && !strings.Contains(err.Error(), c.problem) {
+			t.Errorf("%+v: %s, %v", c, got, err)
+		}
 	}
 }

@@ -25,7 +25,8 @@ const diskInterval = 5 * time.Second
 // upkeep is what the goroutines that keep the disks up to date share.
 type upkeep struct {
 	started sync.Once
-	// growing is held while a volume is resized, and for the whole of a migration.
+	// growing is held while a volume is resized, and from the start of a migration until it
+	// is rolled back. After any other end, nothing may touch the volume from here again.
 	growing sync.Mutex
 
 	mu       sync.Mutex
@@ -92,8 +93,10 @@ func (r *Runner) followSize(ctx context.Context, d runnerapi.Disk, serial string
 	for filled := units.Bytes(0); ctx.Err() == nil; {
 		desired, changed := r.desired.Peek()
 		size, err := disk.VolumeSize(d, desired.Capacities[d.Name])
-		if err == nil && size > filled {
-			if err = r.growVolume(ctx, d.Name, serial, size); err == nil {
+		if size > filled {
+			if failed := r.growVolume(ctx, d.Name, serial, size); failed != nil {
+				err = failed
+			} else {
 				filled = size
 			}
 		}
@@ -137,7 +140,7 @@ func (r *Runner) noteDisk(ctx context.Context, name string, err error) {
 	}
 	r.Observed.Update(func(o *runnerapi.Observed) {
 		if o.DiskProblem = nil; texts != nil {
-			o.DiskProblem = &runnerapi.Problem{Reason: "UpdateFailed", Message: clip(strings.Join(texts, "; "))}
+			o.DiskProblem = &runnerapi.Problem{Reason: "FallsShort", Message: clip(strings.Join(texts, "; "))}
 		}
 	})
 }
