@@ -43,7 +43,7 @@ spec:
 func TestWorkloadHasAContainersSemantics(t *testing.T) {
 	h := vmtest.New(t)
 	source := vmtest.Must(fixture.BusyboxImage(h.Ctx))(t)
-	vmtest.Must(h.Command(h.Ctx, "vm-builder", "--src", source, "--dst", "custom", "--entrypoint", `["sh","-c"]`,
+	vmtest.Must(h.Command(h.Ctx, "vm-builder", "--no-docker", "--src", source, "--dst", "custom", "--entrypoint", `["sh","-c"]`,
 		"--user", "app", "--workdir", "/home/app", "--stop-signal", "SIGUSR1", "--env", "FROM_IMAGE=yes", "--env", "GREETING=lost").Output())(t)
 	vmtest.Equal(t, "run", h.Try(containerManifest, "run", "-f", "-", "-d"), vmtest.Outcome{Stdout: "app: running with 2 CPUs and 768Mi\n"})
 

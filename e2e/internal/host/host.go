@@ -74,7 +74,7 @@ func (h *Host) Bellows(ctx context.Context, args ...string) (string, error) {
 
 // BuildImage stores the VM image of a source under a name.
 func (h *Host) BuildImage(ctx context.Context, source, name string) error {
-	_, err := Output(h.Command(ctx, "vm-builder", "--src", source, "--dst", name))
+	_, err := Output(h.Command(ctx, "vm-builder", "--no-docker", "--src", source, "--dst", name))
 	return err
 }
 

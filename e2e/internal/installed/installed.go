@@ -134,7 +134,7 @@ func (c *Cluster) loadGuests(ctx context.Context, withPostgres bool) error {
 		return archives[len(archives)-1]
 	}
 	build := func(source, name string) error {
-		_, err := Output(h.Command(ctx, "vm-builder", "--src", source, "--dst", name, "--oci-archive", next()))
+		_, err := Output(h.Command(ctx, "vm-builder", "--no-docker", "--src", source, "--dst", name, "--oci-archive", next()))
 		return err
 	}
 	source, err := fixture.BusyboxImage(ctx)

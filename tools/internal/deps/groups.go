@@ -39,6 +39,7 @@ var (
 	testNeeds = slices.Concat(demoNeeds, compilerNeeds, []need{
 		staticBusybox,
 		program("buildah", "buildah"),
+		program("openssh-client", "ssh"),
 		program("passt", "passt"),
 	})
 	kernelNeeds = slices.Concat(compilerNeeds, []need{
