@@ -157,8 +157,8 @@ func TestBadInput(t *testing.T) {
 
 	_, err := s.try("", "patch", "neonvm", "plain", "--type=merge", "-p", `{"spec":{"guest":{"cpus":{"max":8},"memorySlots":{"use":9}}}}`)
 	s.contains("the refusal", fmt.Sprint(err), "spec.guest.cpus.max: Forbidden: is fixed after creation", "spec.guest.memorySlots.use")
-	_, err = s.try(smallVM("disks", "  disks: [{name: tmp, mountPath: /tmp, tmpfs: {size: 1Mi}}]"), "apply", "-f", "-")
-	s.contains("the refusal", fmt.Sprint(err), "spec.disks", "this release")
+	_, err = s.try(smallVM("arm", "  targetArchitecture: arm64"), "apply", "-f", "-")
+	s.contains("the refusal", fmt.Sprint(err), "spec.targetArchitecture", "this release")
 	_, err = s.try("", "annotate", "neonvm", "plain", v1.AnnotationBounds+`={"max":{"mem":"lots"}}`)
 	s.contains("the refusal", fmt.Sprint(err), "["+v1.AnnotationBounds+"].max.mem")
 

@@ -54,6 +54,8 @@ func controllerManager() daemon {
 		"--secure-port=0",
 		"--root-ca-file=" + caFile,
 		"--service-account-private-key-file=" + tokenKeyFile,
+		// A claim that is seen before its volume waits this long to be bound.
+		"--pvclaimbinder-sync-period=1s",
 		// The default is a folder of the host's, which it would create.
 		"--flex-volume-plugin-dir=/var/lib/flex",
 	}}
