@@ -70,6 +70,15 @@ func TestSSHAndReadinessOutlastAMigration(t *testing.T) {
 		t.Errorf("forwarding gave %+v", got)
 	}
 
+	if got := run("", "ssh", "-o", "LogLevel=INFO", "-W", "127.0.0.1:81", "vm"); got.Code != 255 || !strings.Contains(got.Stderr, "connection refused") {
+		t.Errorf("forwarding to a closed port gave %+v", got)
+	}
+	vmtest.Equal(t, "late output", run("", "ssh", "vm", "(while [ -e /proc/$$ ]; do :; done; sleep 0.2; echo late) & echo early").Stdout, "early\nlate\n")
+	config := filepath.Join(t.TempDir(), "config")
+	h.Check(os.WriteFile(config, []byte(h.Do("ssh-config", "vm")+"\n"), 0o600))
+	cut := exec.CommandContext(h.Ctx, "sh", "-c", `ssh -F "$0" vm yes | head -1`, config)
+	vmtest.Equal(t, "output that is cut short", string(vmtest.Must(cut.Output())(t)), "y\n")
+
 	before := vmtest.Condition(h.VM("vm"), v1.ConditionAvailable)
 	h.Do("migrate", "vm")
 	vmtest.Equal(t, "removing the shell", run("", "ssh", "vm", "rm -f /bin/sh /usr/bin/sh"), vmtest.Outcome{})

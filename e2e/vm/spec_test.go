@@ -24,7 +24,7 @@ commands:
       sh -c 'trap "sleep 0.5; echo service stopped; exit" TERM; echo "serving as $(id -un)"; sleep 9999 & wait'
       echo not reached
   - {name: side, sysvInitAction: once, shell: touch /tmp/once}
-  - {name: second, sysvInitAction: wait, shell: "echo wait; exit 3"}
+  - {name: second, sysvInitAction: wait, shell: "echo wait; sleep 1; touch /tmp/initialized; exit 3"}
   - name: first
     sysvInitAction: sysinit
     shell: |
@@ -45,8 +45,9 @@ func TestSpecCommandsRunInOrderAndKeepTheVMGoing(t *testing.T) {
 		"--spec", spec, "--user", "app", "--entrypoint", `["touch", "/tmp/program"]`).Output())(t)
 
 	h.Do("run", "app", "--detach")
-	h.AwaitLog("app", "serving")
 	vmtest.Equal(t, "Available", vmtest.Condition(h.VM("app"), v1.ConditionAvailable).Status, "True")
+	h.Sh("app", "test -e /tmp/initialized")
+	h.AwaitLog("app", "serving")
 	h.Do("stop", "app")
 	vmtest.Equal(t, "output", h.Do("logs", "app"), `sysinit as root $(ü) "\
 copied

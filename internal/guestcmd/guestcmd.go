@@ -13,7 +13,7 @@ const (
 	Login = "login"
 	// SFTP serves SFTP on standard input and output.
 	SFTP = "sftp"
-	// Connect ADDRESS joins standard input and output to a TCP connection.
+	// Connect ADDRESS prints Connected, and then joins standard input and output to a TCP connection.
 	Connect = "connect"
 	// Signal ID NAME signals the process group of the command that has ID in IDVariable.
 	// NAME has no "SIG".
@@ -22,3 +22,6 @@ const (
 
 // IDVariable is in the environment of a command that may be signalled.
 const IDVariable = "BELLOWS_EXEC_ID"
+
+// Connected tells a connection that is silent from one that has yet to be made.
+const Connected = "+"

@@ -38,6 +38,8 @@ type Exec struct {
 	Env []string `json:"env,omitempty"`
 	// Terminal, if set, gives the command a terminal of that size.
 	Terminal *WindowSize `json:"terminal,omitempty"`
+	// WholeOutput waits for the end of the output, which what the command left running may hold open.
+	WholeOutput bool `json:"wholeOutput,omitempty"`
 }
 
 // WindowSize is a terminal's size in characters.
@@ -56,6 +58,7 @@ type Channel byte
 const (
 	// Stdin carries input. A frame with no data ends it.
 	Stdin Channel = iota
+	// Stdout carries output. Sent the other way, it says that nobody reads that any more.
 	Stdout
 	Stderr
 	// Resize carries a WindowSize as JSON.

@@ -161,6 +161,8 @@ type Size struct {
 type State struct {
 	Running  bool `json:"running"`
 	Restarts int  `json:"restarts,omitempty"`
+	// Initializing means that the image has commands that must end before the workload starts.
+	Initializing bool `json:"initializing,omitempty"`
 	// LastExit is how the workload ended the last time.
 	LastExit *Exit `json:"lastExit,omitempty"`
 	// Done means that the workload will not run again and that the disks are unmounted, so

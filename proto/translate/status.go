@@ -114,6 +114,8 @@ func availability(o runnerapi.Observed) (available bool, reason, message string)
 	switch exit := o.Workload.LastExit; {
 	case o.Phase == runnerapi.Stopping:
 		return false, v1.ReasonStopping, "the guest is shutting down"
+	case o.Workload.Initializing:
+		return false, v1.ReasonInitializing, "the image's sysinit and wait commands are running"
 	case o.Unready != nil && (o.Workload.Running || exit == nil):
 		return false, v1.ReasonNotReady, o.Unready.Message
 	case o.Workload.Running || exit == nil:

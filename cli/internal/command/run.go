@@ -45,7 +45,7 @@ the VM. The VM and its disk are kept until bellows rm, unless it never started.`
 			return usageError("the manifest has %d VMs: run them with --detach", len(records))
 		}
 		for _, record := range records {
-			vm, err := create(cmd, host, record, &options.sources)
+			vm, err := create(cmd, host, record, &options.sources, *detach)
 			if err != nil {
 				return err
 			}
@@ -61,12 +61,12 @@ the VM. The VM and its disk are kept until bellows rm, unless it never started.`
 }
 
 // create returns a VM whose workload has started, or leaves none.
-func create(cmd *cobra.Command, host *local.Host, record vmdir.Record, sources *manifest.File) (*v1.VirtualMachine, error) {
+func create(cmd *cobra.Command, host *local.Host, record vmdir.Record, sources *manifest.File, detach bool) (*v1.VirtualMachine, error) {
 	ctx, name := cmd.Context(), record.VM.Name
 	if err := host.Create(ctx, record, sources, cmd.ErrOrStderr()); err != nil {
 		return nil, err
 	}
-	vm, err := awaitStart(ctx, host, name)
+	vm, err := awaitStart(ctx, host, name, detach)
 	if err != nil {
 		if err := host.Remove(context.WithoutCancel(ctx), name, true); err != nil {
 			warn(cmd, err.Error())
@@ -76,8 +76,12 @@ func create(cmd *cobra.Command, host *local.Host, record vmdir.Record, sources *
 }
 
 // awaitStart waits until a VM's workload has started. It may have ended again by then.
-func awaitStart(ctx context.Context, host *local.Host, name string) (*v1.VirtualMachine, error) {
+// Unless detached, the image's first commands count, so that their output is seen.
+func awaitStart(ctx context.Context, host *local.Host, name string, detached bool) (*v1.VirtualMachine, error) {
 	for vm, err := range host.Watch(ctx, name) {
+		if err == nil && detached && vm.Status.Reason() == v1.ReasonInitializing {
+			continue
+		}
 		if err != nil || vm.Status.Phase.Live() || vm.Status.StartTime != nil {
 			return vm, err
 		}

@@ -139,7 +139,7 @@ func describe(out io.Writer, vm *v1.VirtualMachine) error {
 // summary is the phase, or a word that says more.
 func summary(vm *v1.VirtualMachine) string {
 	switch reason := vm.Status.Reason(); reason {
-	case runnerapi.ReasonStopped, v1.ReasonStopping, v1.ReasonRestarting, v1.ReasonNotReady:
+	case runnerapi.ReasonStopped, v1.ReasonStopping, v1.ReasonRestarting, v1.ReasonNotReady, v1.ReasonInitializing:
 		return reason
 	case v1.ReasonWorkloadRestarting:
 		return v1.ReasonRestarting

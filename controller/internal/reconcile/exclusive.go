@@ -96,7 +96,11 @@ func (p *pass) releasePods(ctx context.Context) error {
 			continue
 		}
 		if released := o.DeepCopy(); controllerutil.RemoveFinalizer(released, pod.ClaimsFinalizer) {
-			if err := p.Client.Patch(ctx, released, client.StrategicMergeFrom(o)); client.IgnoreNotFound(err) != nil {
+			if err := p.Client.Patch(ctx, released, client.StrategicMergeFrom(o)); refused(err) {
+				// A pod that stays is no reason to neglect the VM.
+				p.emit(o, event{corev1.EventTypeWarning, "FinalizerRefused", err.Error()})
+				p.lookAgainAt(p.now.Add(retryRefused))
+			} else if client.IgnoreNotFound(err) != nil {
 				return err
 			}
 		}

@@ -23,10 +23,11 @@ const maxPipeSize = 1 << 20
 
 // execution is a command that runs beside the workload, and the agent's ends of its files.
 type execution struct {
-	process  *process.Process
-	input    *os.File
-	outputs  map[guestapi.Channel]*os.File
-	terminal bool
+	process     *process.Process
+	input       *os.File
+	outputs     map[guestapi.Channel]*os.File
+	terminal    bool
+	wholeOutput bool
 }
 
 func (a *agent) exec(request *guestapi.Exec) (*execution, error) {
@@ -45,7 +46,7 @@ func (a *agent) exec(request *guestapi.Exec) (*execution, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &execution{outputs: map[guestapi.Channel]*os.File{}, terminal: request.Terminal != nil}
+	e := &execution{outputs: map[guestapi.Channel]*os.File{}, terminal: request.Terminal != nil, wholeOutput: request.WholeOutput}
 	stdio := process.Stdio{Terminal: e.terminal}
 	if e.terminal {
 		spec.Env = process.MergeEnv([]string{"TERM=xterm"}, spec.Env)
@@ -128,7 +129,9 @@ func (e *execution) attach(ctx context.Context, stream io.ReadWriter) {
 	}
 	exit, _ := json.Marshal(e.process.Wait())
 	for _, f := range e.outputs {
-		_ = f.SetReadDeadline(time.Now())
+		if !e.wholeOutput {
+			_ = f.SetReadDeadline(time.Now())
+		}
 	}
 	outputs.Wait()
 	_ = frames.Send(guestapi.Exited, exit)
@@ -168,6 +171,8 @@ func (e *execution) receive(stream io.Reader) {
 			_, _ = e.input.Write(data)
 		case channel == guestapi.Stdin && !e.terminal:
 			e.input.Close()
+		case channel == guestapi.Stdout && !e.terminal:
+			e.outputs[guestapi.Stdout].Close()
 		case channel == guestapi.Resize && e.terminal:
 			var size guestapi.WindowSize
 			if json.Unmarshal(data, &size) == nil {

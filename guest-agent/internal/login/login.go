@@ -50,6 +50,9 @@ func connect(address string) error {
 	if err != nil {
 		return err
 	}
+	if _, err := os.Stdout.WriteString(guestcmd.Connected); err != nil {
+		return err
+	}
 	go func() {
 		_, _ = io.Copy(conn, os.Stdin)
 		_ = conn.(*net.TCPConn).CloseWrite()

@@ -29,10 +29,7 @@ func (w *Workload) Supervise(run *Run, stop <-chan time.Duration) {
 		}
 	}()
 
-	if run == nil {
-		run = w.boot(ctx)
-	}
-	run = w.keepRunning(ctx, run)
+	run = w.keepRunning(ctx, w.boot(ctx, run))
 	cancel()
 	select {
 	case grace := <-asked:
@@ -42,11 +39,11 @@ func (w *Workload) Supervise(run *Run, stop <-chan time.Duration) {
 	}
 }
 
-// boot starts the commands and then the program, whose run it returns if there is one.
-func (w *Workload) boot(ctx context.Context) *Run {
+// boot starts the commands and then the program, unless that has started. It returns its run, if any.
+func (w *Workload) boot(ctx context.Context, started *Run) *Run {
 	w.runInTurn(ctx, vmimage.SysInit, vmimage.Wait)
 	if ctx.Err() != nil {
-		return nil
+		return started
 	}
 	for _, c := range w.commands {
 		switch c.Action {
@@ -57,8 +54,11 @@ func (w *Workload) boot(ctx context.Context) *Run {
 		default:
 		}
 	}
+	if started != nil {
+		return started
+	}
 	if len(w.config.spec.Argv) == 0 {
-		w.state.Update(func(s *guestapi.State) { s.Running = true })
+		w.state.Update(func(s *guestapi.State) { s.Running, s.Initializing = true, false })
 		<-ctx.Done()
 		return nil
 	}
@@ -111,7 +111,9 @@ func (w *Workload) keepRunning(ctx context.Context, run *Run) *Run {
 func (w *Workload) startOrReport() *Run {
 	run, err := w.startProgram()
 	if err != nil {
-		w.state.Update(func(s *guestapi.State) { s.LastExit = &guestapi.Exit{Code: 127, Message: err.Error()} })
+		w.state.Update(func(s *guestapi.State) {
+			s.Initializing, s.LastExit = false, &guestapi.Exit{Code: 127, Message: err.Error()}
+		})
 	}
 	return run
 }

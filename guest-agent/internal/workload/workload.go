@@ -9,6 +9,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/bellows-vm/bellows/guest-agent/internal/process"
 	"github.com/bellows-vm/bellows/internal/latest"
 	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/vmimage"
 )
 
 // Workload is the VM's program, over all its restarts.
@@ -46,6 +48,7 @@ func New(config Config, reaper *process.Reaper, output io.Writer, state *latest.
 		}
 		w.commands = append(w.commands, &command{Command: c, w: w, cgroup: group})
 	}
+	state.Update(func(s *guestapi.State) { s.Initializing = w.initializes() })
 	var err error
 	w.cgroup, err = w.newCgroup()
 	return w, err
@@ -56,10 +59,14 @@ func (w *Workload) newCgroup() (cgroup.Run, error) {
 	return cgroup.NewRun(w.cgroups - 1)
 }
 
-// Start runs the program for the first time. In an image with commands, which come first
-// and may take any time, it leaves that to Supervise and returns no run.
+func (w *Workload) initializes() bool {
+	return slices.ContainsFunc(w.commands, func(c *command) bool { return c.Action == vmimage.SysInit || c.Action == vmimage.Wait })
+}
+
+// Start runs the program for the first time. If there is none, or commands come first that
+// may take any time, it leaves that to Supervise and returns no run.
 func (w *Workload) Start() (run *Run, err error) {
-	if len(w.commands) == 0 {
+	if !w.initializes() && len(w.config.spec.Argv) > 0 {
 		run, err = w.startProgram()
 	}
 	return run, err
@@ -72,7 +79,7 @@ func (w *Workload) startProgram() (*Run, error) {
 	}
 	run, err := launch(w.output, func(stdio process.Stdio) (*process.Process, error) { return w.Spawn(spec, stdio) })
 	if err == nil {
-		w.state.Update(func(s *guestapi.State) { s.Running = true })
+		w.state.Update(func(s *guestapi.State) { s.Running, s.Initializing = true, false })
 	}
 	return run, err
 }

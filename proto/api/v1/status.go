@@ -116,6 +116,7 @@ const (
 	ReasonStopping           = "Stopping"
 	ReasonRestarting         = "Restarting"
 	ReasonWorkloadRestarting = "WorkloadRestarting"
+	ReasonInitializing       = "Initializing"
 	ReasonNotReady           = "NotReady"
 )
 

@@ -76,6 +76,9 @@ func (c *Command) Feed(input io.Reader) {
 	_ = c.frames.Send(guestapi.Stdin, nil)
 }
 
+// CloseOutput leaves the command with a broken pipe.
+func (c *Command) CloseOutput() { _ = c.frames.Send(guestapi.Stdout, nil) }
+
 // Resize changes the size of the command's terminal.
 func (c *Command) Resize(size guestapi.WindowSize) {
 	data, _ := json.Marshal(size)

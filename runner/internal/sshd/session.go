@@ -68,6 +68,8 @@ func (s *session) handle(ctx context.Context, request *ssh.Request) {
 		accept()
 	case s.command != nil && is("signal", &text):
 		_ = request.Reply(s.command.Signal(ctx, text.Value) == nil, nil)
+	case s.command != nil && is("eow@openssh.com", nil):
+		s.command.CloseOutput()
 	default:
 		_ = request.Reply(false, nil)
 	}
@@ -81,6 +83,7 @@ func windowSize(rows, columns uint32) guestapi.WindowSize {
 // first, since a refusal has no room for the reason.
 func (s *session) start(ctx context.Context, subcommand ...string) {
 	s.exec.Command = remote.Words(append([]string{guestcmd.Program}, subcommand...))
+	s.exec.WholeOutput = s.exec.Terminal == nil
 	command, err := remote.Start(ctx, s.agent, s.exec)
 	if err != nil {
 		s.finish(guestapi.Exit{}, err)

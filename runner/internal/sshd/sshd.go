@@ -10,18 +10,20 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"strconv"
 	"sync"
 	"time"
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/bellows-vm/bellows/internal/guestcmd"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/runner/internal/remote"
 )
 
-const loginTimeout = time.Minute
+const (
+	loginTimeout = time.Minute
+	// OpenSSH's client says that its output is closed only to a server with this prefix.
+	version = "SSH-2.0-OpenSSH-compatible_Bellows"
+)
 
 // hostKey proves nothing: a client knows the runner by the way that it came.
 var hostKey = sync.OnceValues(func() (ssh.Signer, error) {
@@ -45,7 +47,7 @@ func (s Server) Serve(ctx context.Context, conn net.Conn) error {
 	if err != nil {
 		return err
 	}
-	config := &ssh.ServerConfig{ServerVersion: "SSH-2.0-Bellows", NoClientAuth: s.AuthorizedKeys == "", PublicKeyCallback: s.checkKey}
+	config := &ssh.ServerConfig{ServerVersion: version, NoClientAuth: s.AuthorizedKeys == "", PublicKeyCallback: s.checkKey}
 	config.AddHostKey(key)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -79,14 +81,12 @@ func (s Server) checkKey(_ ssh.ConnMetadata, offered ssh.PublicKey) (*ssh.Permis
 }
 
 func (s Server) open(ctx context.Context, offer ssh.NewChannel, user string) {
-	var to struct {
-		Host       string
-		Port       uint32
-		Origin     string
-		OriginPort uint32
-	}
-	forward := offer.ChannelType() == "direct-tcpip" && ssh.Unmarshal(offer.ExtraData(), &to) == nil
-	if !forward && offer.ChannelType() != "session" {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	if kind := offer.ChannelType(); kind == "direct-tcpip" {
+		s.forward(ctx, offer, user)
+		return
+	} else if kind != "session" {
 		_ = offer.Reject(ssh.UnknownChannelType, "only sessions and local TCP forwarding are served")
 		return
 	}
@@ -94,15 +94,7 @@ func (s Server) open(ctx context.Context, offer ssh.NewChannel, user string) {
 	if err != nil {
 		return
 	}
-	ctx, hangUp := context.WithCancel(ctx)
-	defer hangUp()
 	session := &session{agent: s.Agent, channel: channel, exec: guestapi.Exec{User: user}}
-	if forward {
-		// The guest connects, so that forwarding reaches nothing that the guest cannot.
-		session.start(ctx, guestcmd.Connect, net.JoinHostPort(to.Host, strconv.Itoa(int(to.Port))))
-		ssh.DiscardRequests(requests)
-		return
-	}
 	for request := range requests {
 		session.handle(ctx, request)
 	}

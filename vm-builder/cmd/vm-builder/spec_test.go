@@ -68,6 +68,7 @@ merge: |
 	d := it.OpenQcow2(t, got.Disk)
 	d.Expect("stat /usr/bin/tool", "Mode: 0700", "User: 0 Group: 0", "Size: 3")
 	d.Expect("stat /etc/new/app.conf", "Mode: 0640", "User: 5 Group: 6", "Size: 4")
+	d.Expect("stat /etc/new", "Mode: 0755", "User: 5 Group: 6")
 
 	if out, err := s.command(args...).CombinedOutput(); err != nil || strings.Contains(string(out), "Unpacking") {
 		t.Errorf("with nothing changed: %v: %s", err, out)

@@ -53,12 +53,26 @@ func copyFile(tree *rootfs.Tree, c spec.Copy, workdir string) error {
 	if strings.HasSuffix(c.To, "/") || path.Base(c.To) == "." || there != nil && there.Kind == rootfs.Directory {
 		to = path.Join(to, path.Base(c.File.Name))
 	}
+	if err := makeFolders(tree, path.Dir(to), c); err != nil {
+		return err
+	}
 	content, err := c.File.Open()
 	if err != nil {
 		return err
 	}
 	defer content.Close()
 	return tree.Add(&tar.Header{Typeflag: tar.TypeReg, Name: to, Mode: c.Mode, Uid: c.UID, Gid: c.GID}, content)
+}
+
+// makeFolders gives those that are missing the file's owner, as an engine does.
+func makeFolders(tree *rootfs.Tree, dir string, c spec.Copy) error {
+	if there, _ := tree.Follow(dir); there != nil || dir == "/" {
+		return nil
+	}
+	if err := makeFolders(tree, path.Dir(dir), c); err != nil {
+		return err
+	}
+	return tree.Add(&tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755, Uid: c.UID, Gid: c.GID}, nil)
 }
 
 func checkShell(tree *rootfs.Tree, config vmimage.Config) error {

@@ -1,0 +1,61 @@
+package sshd
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/bellows-vm/bellows/internal/guestcmd"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/runner/internal/console"
+	"github.com/bellows-vm/bellows/runner/internal/guest"
+	"github.com/bellows-vm/bellows/runner/internal/remote"
+)
+
+// forward has the guest connect, so that it reaches nothing that the guest cannot. The
+// channel is accepted only then, since its refusal is the one way to say that nothing listens.
+func (s Server) forward(ctx context.Context, offer ssh.NewChannel, user string) {
+	var to struct {
+		Host       string
+		Port       uint32
+		Origin     string
+		OriginPort uint32
+	}
+	err := ssh.Unmarshal(offer.ExtraData(), &to)
+	var command *remote.Command
+	if err == nil {
+		argv := []string{guestcmd.Program, guestcmd.Connect, net.JoinHostPort(to.Host, strconv.Itoa(int(to.Port)))}
+		command, err = remote.Start(ctx, s.Agent, guestapi.Exec{User: user, Command: remote.Words(argv)})
+	}
+	if err != nil {
+		_ = offer.Reject(ssh.ConnectionFailed, err.Error())
+		return
+	}
+	var why console.Tail
+	output, fromGuest := io.Pipe()
+	defer output.Close()
+	go func() {
+		_, err := command.Wait(fromGuest, &why)
+		fromGuest.CloseWithError(err)
+	}()
+	if _, err := io.ReadFull(output, make([]byte, len(guestcmd.Connected))); err != nil {
+		_ = offer.Reject(ssh.ConnectionFailed, cmp.Or(guest.Printable(strings.TrimSpace(why.String())), err.Error()))
+		return
+	}
+	channel, requests, err := offer.Accept()
+	if err != nil {
+		return
+	}
+	go command.Feed(channel)
+	go func() {
+		_, _ = io.Copy(channel, output)
+		_ = channel.CloseWrite()
+		channel.Close()
+	}()
+	ssh.DiscardRequests(requests)
+}
