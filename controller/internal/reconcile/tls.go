@@ -47,7 +47,7 @@ func certificateProblem(vm *v1.VirtualMachine, certificate *unstructured.Unstruc
 	switch absent := meta.IsNoMatchError(err) || apierrors.IsNotFound(err); {
 	case err != nil && !absent:
 		return &runnerapi.Problem{Reason: "CertificateRefused", Message: err.Error()}
-	case supplied:
+	case supplied && absent:
 		return nil
 	case absent:
 		return &runnerapi.Problem{Reason: "NoCertManager", Message: fmt.Sprintf(
@@ -59,8 +59,12 @@ func certificateProblem(vm *v1.VirtualMachine, certificate *unstructured.Unstruc
 		if c, _ := c.(map[string]any); c["type"] == "Ready" && c["status"] == "True" {
 			return nil
 		} else if c["type"] == "Ready" {
-			message += fmt.Sprint(": ", c["message"])
+			// The Secret that the VM has may be one that an earlier Certificate left.
+			return &runnerapi.Problem{Reason: "NotIssued", Message: fmt.Sprint(message, ": ", c["message"])}
 		}
+	}
+	if supplied {
+		return nil
 	}
 	return &runnerapi.Problem{Reason: "NotIssued", Message: message}
 }
