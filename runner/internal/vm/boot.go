@@ -172,9 +172,14 @@ func sysctls(m runnerapi.Machine) []guestapi.Sysctl {
 	if m.Min.Memory == m.Max.Memory {
 		return m.Sysctls
 	}
-	// Or the kernel refuses an allocation that is larger than its present memory, which the VM
-	// would have grown for. The kubelet sets the same on a node.
-	return append([]guestapi.Sysctl{{Path: "vm/overcommit_memory", Value: "1"}}, m.Sysctls...)
+	return append([]guestapi.Sysctl{
+		// Or the kernel refuses an allocation that is larger than its present memory, which the VM
+		// would have grown for. The kubelet sets the same on a node.
+		{Path: "vm/overcommit_memory", Value: "1"},
+		// Free pages on a CPU's own list do not count as available. With long lists, that figure
+		// moves in jumps of many MiB, and the VM grows late.
+		{Path: "vm/percpu_pagelist_high_fraction", Value: "4096", Optional: true},
+	}, m.Sysctls...)
 }
 
 func (r *Runner) resolvConf() string {
