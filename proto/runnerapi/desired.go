@@ -41,6 +41,15 @@ type Desired struct {
 	Outgoing *Outgoing `json:"outgoing,omitempty"`
 }
 
+// BoundedSize returns Size, within the bounds of Autoscaling if there are any.
+func (d Desired) BoundedSize() Size {
+	s := d.Autoscaling
+	if s == nil {
+		return d.Size
+	}
+	return d.Size.Max(Size{CPU: s.CPU.Min, Memory: s.Memory.Min}).Min(Size{CPU: s.CPU.Max, Memory: s.Memory.Max})
+}
+
 // Size is an amount of CPU and memory.
 type Size struct {
 	CPU    units.MilliCPU `json:"milliCPU"`

@@ -77,12 +77,3 @@ func (p *pass) planResize(r runner, desired runnerapi.Desired) reservation {
 	}
 	return plan
 }
-
-// bootSize returns the size in the spec, within the bounds of autoscaling if there are any.
-func bootSize(d runnerapi.Desired) runnerapi.Size {
-	s := d.Autoscaling
-	if s == nil {
-		return d.Size
-	}
-	return d.Size.Max(runnerapi.Size{CPU: s.CPU.Min, Memory: s.Memory.Min}).Min(runnerapi.Size{CPU: s.CPU.Max, Memory: s.Memory.Max})
-}

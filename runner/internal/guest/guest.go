@@ -4,6 +4,7 @@ package guest
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -205,6 +206,13 @@ func believable(s guestapi.State) guestapi.State {
 		s.LastExit.Message = Printable(s.LastExit.Message)
 	}
 	return s
+}
+
+// ParseExit reads the last frame of an exec stream, and bounds what it says.
+func ParseExit(data []byte) (guestapi.Exit, error) {
+	var exit guestapi.Exit
+	err := json.Unmarshal(data, &exit)
+	return guestapi.Exit{Code: exit.Code & 0xff, Message: Printable(exit.Message)}, err
 }
 
 // Printable makes a guest's text short, and safe to show on a terminal.

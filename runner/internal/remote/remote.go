@@ -116,9 +116,7 @@ func (c *Command) Wait(stdout, stderr io.Writer) (guestapi.Exit, error) {
 			_, err = stderr.Write(data)
 		case guestapi.Exited:
 			c.keep()
-			var exit guestapi.Exit
-			err := json.Unmarshal(data, &exit)
-			return guestapi.Exit{Code: exit.Code & 0xff, Message: guest.Printable(exit.Message)}, err
+			return guest.ParseExit(data)
 		}
 		if err != nil {
 			return guestapi.Exit{}, err

@@ -76,11 +76,11 @@ func (s *Server) relayOutput(stream io.Reader, client *guestapi.ExecSender) erro
 		}
 		channel, data := guestapi.ExecFrame(frame).Split()
 		if channel == guestapi.Exited {
-			var exit guestapi.Exit
-			if err := json.Unmarshal(data, &exit); err != nil {
+			exit, err := guest.ParseExit(data)
+			if err != nil {
 				return err
 			}
-			data, _ = json.Marshal(guestapi.Exit{Code: exit.Code & 0xff, Message: guest.Printable(exit.Message)})
+			data, _ = json.Marshal(exit)
 			return client.Send(channel, data)
 		}
 		if err := client.Send(channel, data); err != nil {

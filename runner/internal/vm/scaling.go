@@ -19,12 +19,9 @@ const askTimeout = time.Second
 
 // bootSize is the size that a VM starts with.
 func bootSize(d runnerapi.Desired, m runnerapi.Machine) runnerapi.Size {
-	size := d.Size
-	if s := d.Autoscaling; s != nil {
-		size = size.Max(runnerapi.Size{CPU: s.CPU.Min, Memory: s.Memory.Min}).Min(runnerapi.Size{CPU: s.CPU.Max, Memory: s.Memory.Max})
-		if d.Grant != nil {
-			size = size.Min(d.Grant.Size.Max(d.Size))
-		}
+	size := d.BoundedSize()
+	if d.Grant != nil {
+		size = size.Min(d.Grant.Size.Max(d.Size))
 	}
 	return resize.Clamp(size, m)
 }
