@@ -1103,6 +1103,11 @@ spec:
                         type: string
                     type: object
                 type: object
+              cpuBurst:
+                description: |-
+                  CPUBurst is CPU that the guest may use beyond its size, up to the next whole core. It is
+                  not reserved. Fixed after creation.
+                x-kubernetes-int-or-string: true
               cpuScalingMode:
                 description: 'CPUScalingMode is how vCPUs come and go. Default: QmpScaling.'
                 enum:
@@ -1352,6 +1357,14 @@ spec:
                 description: 'EnableSSH lets ssh and scp reach the guest, which needs
                   no server of its own. Default: true.'
                 type: boolean
+              evictionStrategy:
+                description: |-
+                  EvictionStrategy says what an eviction, such as a drain's, does to a VM that cannot be
+                  migrated. One that can, is. Default: Block.
+                enum:
+                - Block
+                - Restart
+                type: string
               extraInitContainers:
                 description: ExtraInitContainers run in the runner pod before the
                   VM starts.
@@ -1795,6 +1808,10 @@ spec:
                       More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/
                     type: object
                 type: object
+              priorityClassName:
+                description: PriorityClassName is passed to the runner pod. It also
+                  orders the VM's migrations in the queue.
+                type: string
               qmp:
                 description: 'QMP has no effect: QEMU''s monitor is private to the
                   runner.'
@@ -1831,6 +1848,14 @@ spec:
               serviceAccountName:
                 description: ServiceAccountName is passed to the runner pod. No token
                   is mounted.
+                type: string
+              serviceClass:
+                description: 'ServiceClass says which VM gives way when a node is
+                  short of room. Default: Standard.'
+                enum:
+                - Guaranteed
+                - Standard
+                - BestEffort
                 type: string
               targetArchitecture:
                 description: 'TargetArchitecture is the architecture of the guest
@@ -2243,6 +2268,11 @@ spec:
                   end: it reached that size, or a condition says why not.
                 format: int64
                 type: integer
+              oomKills:
+                description: OOMKills is how many processes the guest's kernel has
+                  killed for lack of memory within this boot.
+                format: int64
+                type: integer
               phase:
                 description: Phase sums up the VM's state.
                 type: string
@@ -2252,6 +2282,181 @@ spec:
               podName:
                 description: PodName names the runner that holds the running copy.
                 type: string
+              policy:
+                description: Policy is set while a ScalingPolicy selects the VM.
+                properties:
+                  autoscaling:
+                    description: Autoscaling counts unless the VM has settings of
+                      its own.
+                    properties:
+                      cpu:
+                        description: CPU says how CPU follows the load.
+                        properties:
+                          max:
+                            description: 'Max is the most that it grows to. Default:
+                              guest.cpus.max.'
+                            x-kubernetes-int-or-string: true
+                          min:
+                            description: 'Min is the least that the VM shrinks to.
+                              Default: guest.cpus.min.'
+                            x-kubernetes-int-or-string: true
+                          shrinkAfter:
+                            description: 'ShrinkAfter is how long less must have been
+                              enough. Default: 15s.'
+                            type: string
+                          step:
+                            description: 'Step divides every size between the bounds.
+                              Default: 250m.'
+                            x-kubernetes-int-or-string: true
+                          targetPercent:
+                            description: 'TargetPercent is the share in use above
+                              which the VM grows. Default: 90.'
+                            format: int32
+                            type: integer
+                        type: object
+                      enabled:
+                        description: 'Enabled turns it off when false. Default: true.'
+                        type: boolean
+                      memory:
+                        description: Memory says how memory follows the load.
+                        properties:
+                          headroom:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: |-
+                              Headroom is reserved on the node beyond the VM's size, so that it can grow that far
+                              without waiting for the kubelet. Default: one slot.
+                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          max:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: 'Max is the most that it grows to. Default:
+                              that of guest.memorySlots.'
+                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          min:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: 'Min is the least that the VM shrinks to.
+                              Default: that of guest.memorySlots.'
+                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          shrinkAfter:
+                            description: 'ShrinkAfter is how long less must have been
+                              enough. Default: 30s.'
+                            type: string
+                          targetPercent:
+                            description: 'TargetPercent is the share in use, not counting
+                              cache, above which the VM grows. Default: 75.'
+                            format: int32
+                            type: integer
+                        type: object
+                      migrateToGrow:
+                        description: |-
+                          MigrateToGrow lets the VM be moved when its node has no room for it to grow.
+                          Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                        type: boolean
+                      postgres:
+                        description: Postgres says how the caches of a Postgres in
+                          the guest follow the VM's memory.
+                        properties:
+                          database:
+                            description: 'Database is the one to connect to. Default:
+                              postgres.'
+                            type: string
+                          enabled:
+                            description: 'Enabled leaves Postgres alone when false.
+                              Default: true.'
+                            type: boolean
+                          port:
+                            description: Port chooses among several servers.
+                            format: int32
+                            type: integer
+                          user:
+                            description: 'User is a role that may use ALTER SYSTEM
+                              and log in locally. Default: found by trying.'
+                            type: string
+                        type: object
+                      startupBoost:
+                        description: StartupBoost is extra CPU for a time after the
+                          VM boots.
+                        properties:
+                          cpus:
+                            description: 'CPUs is the least that the VM has meanwhile,
+                              within its bounds. Default: 2.'
+                            x-kubernetes-int-or-string: true
+                          duration:
+                            description: 'Duration is how long it lasts, up to 10m.
+                              0s turns it off. Default: 10s.'
+                            type: string
+                        type: object
+                    type: object
+                  message:
+                    description: Message says what the policy does to the VM, or why
+                      it does nothing.
+                    type: string
+                  mode:
+                    description: Mode is the policy's.
+                    enum:
+                    - Observe
+                    - Recommend
+                    - OneShot
+                    - Canary
+                    - Auto
+                    type: string
+                  name:
+                    description: Name is the policy's.
+                    type: string
+                  size:
+                    description: Size takes the place of the size in the spec, for
+                      as long as that is SpecSize.
+                    properties:
+                      cpus:
+                        description: CPUs is in cores.
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - memory
+                    type: object
+                  specSize:
+                    description: SpecSize is the size that the spec had when Size
+                      was chosen.
+                    properties:
+                      cpus:
+                        description: CPUs is in cores.
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - memory
+                    type: object
+                  whenNoRoom:
+                    description: WhenNoRoom counts unless the VM says whether it may
+                      be migrated.
+                    enum:
+                    - Wait
+                    - Migrate
+                    - Restart
+                    type: string
+                required:
+                - mode
+                - name
+                type: object
               resources:
                 description: Resources follows each size from the request to the guest.
                 properties:
@@ -2328,6 +2533,44 @@ spec:
                 - authorities
                 - renewTime
                 type: object
+              squeeze:
+                description: Squeeze is set while the VM gives way to one of a higher
+                  class.
+                properties:
+                  for:
+                    description: For is the namespace and name of the VM that needs
+                      the room.
+                    type: string
+                  node:
+                    description: Node is where the room is needed. On any other the
+                      squeeze has no effect.
+                    type: string
+                  size:
+                    description: Size is the most that the VM has meanwhile.
+                    properties:
+                      cpus:
+                        description: CPUs is in cores.
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - memory
+                    type: object
+                  time:
+                    description: Time is when Size was last lowered.
+                    format: date-time
+                    type: string
+                required:
+                - for
+                - node
+                - size
+                - time
+                type: object
               sshSecretName:
                 description: SSHSecretName names the Secret that holds the SSH key.
                 type: string
@@ -2379,6 +2622,10 @@ spec:
       type: string
     - jsonPath: .status.conditions[?(@.type=="Complete")].reason
       name: Reason
+      type: string
+    - jsonPath: .metadata.labels.vm\.neon\.tech/migration-cause
+      name: Cause
+      priority: 1
       type: string
     - jsonPath: .status.sourceNode
       name: From
@@ -2795,6 +3042,21 @@ spec:
               phase:
                 description: Phase sums up the attempt.
                 type: string
+              queue:
+                description: Queue is the migration's place among all those of the
+                  cluster.
+                properties:
+                  message:
+                    description: Message says the same to a person.
+                    type: string
+                  reason:
+                    description: Reason is why it may go no further, as one word in
+                      CamelCase.
+                    type: string
+                  turn:
+                    description: Turn is how far the migration may go.
+                    type: string
+                type: object
               sourceNode:
                 description: SourceNode is that runner's node.
                 type: string
@@ -2822,6 +3084,406 @@ spec:
     subresources:
       status: {}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+    helm.sh/resource-policy: keep
+  name: scalingpolicies.vm.neon.tech
+spec:
+  group: vm.neon.tech
+  names:
+    kind: ScalingPolicy
+    listKind: ScalingPolicyList
+    plural: scalingpolicies
+    singular: scalingpolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.selected
+      name: Selected
+      type: integer
+    - jsonPath: .status.applied
+      name: Applied
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: ScalingPolicy brings autoscaling to the VMs of its namespace,
+          step by step.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Spec says which VMs, and what is done to them.
+            properties:
+              autoscaling:
+                description: |-
+                  Autoscaling is what Canary and Auto give a VM that has no settings of its own. Sizes are
+                  fitted to each VM's slots, minimum and maximum.
+                properties:
+                  cpu:
+                    description: CPU says how CPU follows the load.
+                    properties:
+                      max:
+                        description: 'Max is the most that it grows to. Default: guest.cpus.max.'
+                        x-kubernetes-int-or-string: true
+                      min:
+                        description: 'Min is the least that the VM shrinks to. Default:
+                          guest.cpus.min.'
+                        x-kubernetes-int-or-string: true
+                      shrinkAfter:
+                        description: 'ShrinkAfter is how long less must have been
+                          enough. Default: 15s.'
+                        type: string
+                      step:
+                        description: 'Step divides every size between the bounds.
+                          Default: 250m.'
+                        x-kubernetes-int-or-string: true
+                      targetPercent:
+                        description: 'TargetPercent is the share in use above which
+                          the VM grows. Default: 90.'
+                        format: int32
+                        type: integer
+                    type: object
+                  enabled:
+                    description: 'Enabled turns it off when false. Default: true.'
+                    type: boolean
+                  memory:
+                    description: Memory says how memory follows the load.
+                    properties:
+                      headroom:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: |-
+                          Headroom is reserved on the node beyond the VM's size, so that it can grow that far
+                          without waiting for the kubelet. Default: one slot.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      max:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: 'Max is the most that it grows to. Default: that
+                          of guest.memorySlots.'
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      min:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: 'Min is the least that the VM shrinks to. Default:
+                          that of guest.memorySlots.'
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      shrinkAfter:
+                        description: 'ShrinkAfter is how long less must have been
+                          enough. Default: 30s.'
+                        type: string
+                      targetPercent:
+                        description: 'TargetPercent is the share in use, not counting
+                          cache, above which the VM grows. Default: 75.'
+                        format: int32
+                        type: integer
+                    type: object
+                  migrateToGrow:
+                    description: |-
+                      MigrateToGrow lets the VM be moved when its node has no room for it to grow.
+                      Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                    type: boolean
+                  postgres:
+                    description: Postgres says how the caches of a Postgres in the
+                      guest follow the VM's memory.
+                    properties:
+                      database:
+                        description: 'Database is the one to connect to. Default:
+                          postgres.'
+                        type: string
+                      enabled:
+                        description: 'Enabled leaves Postgres alone when false. Default:
+                          true.'
+                        type: boolean
+                      port:
+                        description: Port chooses among several servers.
+                        format: int32
+                        type: integer
+                      user:
+                        description: 'User is a role that may use ALTER SYSTEM and
+                          log in locally. Default: found by trying.'
+                        type: string
+                    type: object
+                  startupBoost:
+                    description: StartupBoost is extra CPU for a time after the VM
+                      boots.
+                    properties:
+                      cpus:
+                        description: 'CPUs is the least that the VM has meanwhile,
+                          within its bounds. Default: 2.'
+                        x-kubernetes-int-or-string: true
+                      duration:
+                        description: 'Duration is how long it lasts, up to 10m. 0s
+                          turns it off. Default: 10s.'
+                        type: string
+                    type: object
+                type: object
+              budget:
+                description: Budget paces the changes.
+                properties:
+                  cycle:
+                    description: 'Cycle is the length of a cycle. Default: 1m.'
+                    type: string
+                  vms:
+                    description: 'VMs is how many may be changed in a cycle. One that
+                      is skipped does not count. Default: 10.'
+                    format: int32
+                    type: integer
+                type: object
+              canaryPercent:
+                description: 'CanaryPercent is the share of the VMs that go first
+                  in mode Canary, rounded up. Default: 10.'
+                format: int32
+                type: integer
+              mode:
+                description: 'Mode is how far the policy goes. Default: Recommend.'
+                enum:
+                - Observe
+                - Recommend
+                - OneShot
+                - Canary
+                - Auto
+                type: string
+              observationPeriod:
+                description: 'ObservationPeriod is how long after a change an OOM
+                  kill or a restart reverts it. Default: 30m.'
+                type: string
+              paused:
+                description: Paused makes no further changes, but for reverting those
+                  that do harm.
+                type: boolean
+              selector:
+                description: Selector chooses VMs by their labels. An empty one chooses
+                  all in the namespace.
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements.
+                      The requirements are ANDed.
+                    items:
+                      description: |-
+                        A label selector requirement is a selector that contains values, a key, and an operator that
+                        relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies
+                            to.
+                          type: string
+                        operator:
+                          description: |-
+                            operator represents a key's relationship to a set of values.
+                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: |-
+                            values is an array of string values. If the operator is In or NotIn,
+                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                            the values array must be empty. This array is replaced during a strategic
+                            merge patch.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              whenNoRoom:
+                description: 'WhenNoRoom is what a VM does when its node has no room
+                  for it to grow. Default: Wait.'
+                enum:
+                - Wait
+                - Migrate
+                - Restart
+                type: string
+            required:
+            - selector
+            type: object
+          status:
+            description: Status is how far the policy has come.
+            properties:
+              applied:
+                description: Applied is the number that it has changed.
+                format: int32
+                type: integer
+              message:
+                description: Message says what the roll-out waits for, or why it ended.
+                type: string
+              observedGeneration:
+                description: ObservedGeneration is the metadata.generation that this
+                  status is of.
+                format: int64
+                type: integer
+              phase:
+                description: Phase sums up the roll-out.
+                type: string
+              selected:
+                description: Selected is the number of VMs that follow this policy.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+    helm.sh/resource-policy: keep
+  name: scalingrecommendations.vm.neon.tech
+spec:
+  group: vm.neon.tech
+  names:
+    kind: ScalingRecommendation
+    listKind: ScalingRecommendationList
+    plural: scalingrecommendations
+    singular: scalingrecommendation
+  scope: Namespaced
+  versions:
+  - name: v1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          ScalingRecommendation holds the history of a VM's use, and the sizes that follow from it. The
+          controller keeps one, under the VM's name, for each VM that a ScalingPolicy selects.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          recommended:
+            description: Recommended is unset in mode Observe, and until there is
+              a history.
+            properties:
+              confidence:
+                description: Confidence grows with the length of the history.
+                enum:
+                - Low
+                - Medium
+                - High
+                type: string
+              max:
+                description: Max is the upper bound for autoscaling.
+                properties:
+                  cpus:
+                    description: CPUs is in cores.
+                    x-kubernetes-int-or-string: true
+                  memory:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: Memory is in bytes.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                required:
+                - memory
+                type: object
+              min:
+                description: Min is the lower bound for autoscaling.
+                properties:
+                  cpus:
+                    description: CPUs is in cores.
+                    x-kubernetes-int-or-string: true
+                  memory:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: Memory is in bytes.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                required:
+                - memory
+                type: object
+              start:
+                description: Start is the size to boot with, or to keep without autoscaling.
+                properties:
+                  cpus:
+                    description: CPUs is in cores.
+                    x-kubernetes-int-or-string: true
+                  memory:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: Memory is in bytes.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                required:
+                - memory
+                type: object
+            required:
+            - confidence
+            - max
+            - min
+            - start
+            type: object
+        type: object
+    served: true
+    storage: true
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -2840,15 +3502,21 @@ metadata:
     app.kubernetes.io/component: controller
 rules:
   - apiGroups: [vm.neon.tech]
-    resources: [virtualmachines, virtualmachinemigrations]
+    resources: [virtualmachines, virtualmachinemigrations, scalingpolicies]
     verbs: [get, list, watch]
-  # It moves a VM that has outgrown its node, and prunes the migrations that it made for that.
+  - apiGroups: [vm.neon.tech]
+    resources: [scalingrecommendations]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # It moves VMs, and prunes the migrations that have ended.
   - apiGroups: [vm.neon.tech]
     resources: [virtualmachinemigrations]
     verbs: [create, delete]
   - apiGroups: [vm.neon.tech]
-    resources: [virtualmachines/status, virtualmachinemigrations/status]
-    verbs: [update]
+    resources: [virtualmachines/status, virtualmachinemigrations/status, scalingpolicies/status]
+    verbs: [update, patch]
   # Some clusters ask for this before a pod may name a VM as its owner.
   - apiGroups: [vm.neon.tech]
     resources: [virtualmachines/finalizers]
@@ -2976,6 +3644,17 @@ spec:
             - --runner-image=localhost/bellows-runner:dev
             - --overlay-cidr=10.100.0.0/16
             - --in-place-resize=true
+            - --migrations-per-cluster=10
+            - --migrations-per-node=2
+            - --migrations-per-namespace=5
+            - --target-timeout=5m
+            - --keep-migrations=24h
+            - --rebalance=Enabled
+            - --rebalance-basis=Reserved
+            - --watermark=0.9
+            - --rebalance-after=2m
+            - --rebalance-cool-down=30m
+            - --upgrade-runners=false
           ports:
             - {name: webhook, containerPort: 9443}
             - {name: metrics, containerPort: 8080}
@@ -3161,7 +3840,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [vm.neon.tech]
-    resources: [virtualmachines, virtualmachinemigrations]
+    resources: [virtualmachines, virtualmachinemigrations, scalingpolicies, scalingrecommendations]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods/log]
@@ -3180,7 +3859,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [vm.neon.tech]
-    resources: [virtualmachines, virtualmachinemigrations]
+    resources: [virtualmachines, virtualmachinemigrations, scalingpolicies, scalingrecommendations]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 apiVersion: v1

@@ -40,3 +40,27 @@ kubeletDir: /var/lib/kubelet
 # Whether the cluster can resize a running pod, as Kubernetes 1.33 and later can. If not,
 # each pod reserves its VM's largest size.
 inPlaceResize: true
+
+migrations:
+  # How many may run at once. A node's limit counts those that leave it and those that enter.
+  perCluster: 10
+  perNode: 2
+  perNamespace: 5
+  # How long a target may hold or wait for room before it is given up.
+  reservationTimeout: 5m
+  # How long one that someone asked for is kept after its end. 0s is for ever.
+  keep: 24h
+
+rebalance:
+  # Enabled, DryRun or Disabled. Only VMs that consent are moved.
+  mode: Enabled
+  # Reserved, or Used for what the VMs really use.
+  basis: Reserved
+  watermark: 0.9
+  # How long a node must have been above the watermark.
+  after: 2m
+  # How long after any migration a VM is left alone, up to 1h.
+  coolDown: 30m
+
+# Migrates every VM whose runner is of another image than this release's.
+upgradeRunners: false

@@ -68,6 +68,8 @@ type Machine struct {
 	CPUScaling CPUScaling `json:"cpuScaling"`
 	// CPULimitedOutside means that the driver limits the runner's CPU, as a pod's limit does.
 	CPULimitedOutside bool `json:"cpuLimitedOutside,omitempty"`
+	// CPUBurst is what the guest may use beyond its size, up to the next whole core.
+	CPUBurst units.MilliCPU `json:"milliCPUBurst,omitempty"`
 	// RootDiskSize grows the root disk beyond the image's size.
 	RootDiskSize units.Bytes `json:"rootDiskSize,omitempty"`
 	KernelArgs   string      `json:"kernelArgs,omitempty"`

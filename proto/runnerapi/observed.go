@@ -15,6 +15,10 @@ type Observed struct {
 	Resources Resources `json:"resources"`
 	// Scaling is set while the runner chooses the size, from phase Running on.
 	Scaling *Scaling `json:"scaling,omitempty"`
+	// Usage is set from phase Running on, by a runner of a release that meters.
+	Usage *Usage `json:"usage,omitempty"`
+	// OOMKills counts the processes that the guest's kernel has killed since it booted.
+	OOMKills int64 `json:"oomKills,omitempty"`
 	// Workload is what the guest says of its workload.
 	Workload guestapi.State `json:"workload"`
 	// Unready is why a workload that runs does not pass its readiness probe.

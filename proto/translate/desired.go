@@ -24,14 +24,21 @@ const defaultMovablePercent = 801
 // Desired returns what a runner is told of a valid VM whose defaults are filled in. The
 // overlay, the disks' sources, any grant and any migration are the driver's to add.
 func Desired(vm *v1.VirtualMachine) runnerapi.Desired {
-	g := &vm.Spec.Guest
-	return runnerapi.Desired{
+	d := runnerapi.Desired{
 		Machine:     machine(vm),
-		Size:        runnerapi.Size{CPU: g.CPUs.Use.Milli(), Memory: g.Memory(g.MemorySlots.Use)},
+		Size:        RunnerSize(vm.OwnSize()),
 		Autoscaling: vm.AutoscalingSettings(),
 		Revision:    vm.Generation,
 		Grace:       units.ToMillis(time.Duration(*vm.Spec.TerminationGracePeriodSeconds) * time.Second),
 	}
+	if squeeze := vm.Squeezed(); squeeze != nil {
+		most := RunnerSize(squeeze.Size).Max(d.Machine.Min)
+		d.Size = d.Size.Min(most)
+		if s := d.Autoscaling; s != nil {
+			s.CPU.Max, s.Memory.Max = max(min(s.CPU.Max, most.CPU), s.CPU.Min), max(min(s.Memory.Max, most.Memory), s.Memory.Min)
+		}
+	}
+	return d
 }
 
 func machine(vm *v1.VirtualMachine) runnerapi.Machine {
@@ -43,6 +50,7 @@ func machine(vm *v1.VirtualMachine) runnerapi.Machine {
 		MemoryStep:     g.Memory(1),
 		Accelerate:     *vm.Spec.EnableAcceleration,
 		CPUScaling:     runnerapi.Hotplug,
+		CPUBurst:       vm.Spec.CPUBurst.Milli(),
 		RootDiskSize:   units.Bytes(g.RootDisk.Size.Value()),
 		MovablePercent: defaultMovablePercent,
 		Disks:          disks(&vm.Spec),

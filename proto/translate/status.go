@@ -16,7 +16,7 @@ import (
 // observations have not changed, neither does the status.
 func Status(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 	s := &vm.Status
-	s.WorkloadRestartCount = int32(o.Workload.Restarts)
+	s.WorkloadRestartCount, s.OOMKills = int32(o.Workload.Restarts), o.OOMKills
 	if exit := o.Workload.LastExit; exit != nil && o.Workload.Restarts > 0 && o.Phase == runnerapi.Running {
 		s.LastRestartCause = exit.Describe()
 	}

@@ -78,3 +78,8 @@ type Percent int
 func (p Percent) Fraction() float64 { return float64(p) / 100 }
 
 func (p Percent) String() string { return strconv.Itoa(int(p)) + "%" }
+
+// Burst returns m with an allowance on top, as far as the vCPUs for m can use it.
+func (m MilliCPU) Burst(allowance MilliCPU) MilliCPU {
+	return min(m+allowance, MilliCPU(m.VCPUs())*CPU)
+}

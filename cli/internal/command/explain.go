@@ -14,6 +14,7 @@ import (
 
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/translate"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -153,10 +154,7 @@ func stages(d runnerapi.Decision, e *runnerapi.Explanation) string {
 }
 
 func lastDecision(d *v1.ScalingDecision) string {
-	size := func(s v1.Size) runnerapi.Size {
-		return runnerapi.Size{CPU: s.CPUs.Milli(), Memory: units.Bytes(s.Memory.Value())}
-	}
-	text := fmt.Sprintf("%s, %s ago: %s", sizeChange(size(d.From), size(d.To)), duration.HumanDuration(time.Since(d.Time.Time)), d.Message)
+	text := fmt.Sprintf("%s, %s ago: %s", sizeChange(translate.RunnerSize(d.From), translate.RunnerSize(d.To)), duration.HumanDuration(time.Since(d.Time.Time)), d.Message)
 	if d.Failure != "" {
 		text += "; failed: " + d.Failure
 	}

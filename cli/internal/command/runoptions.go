@@ -138,6 +138,7 @@ func podFields(s *v1.VirtualMachineSpec) (names []string) {
 		"schedulerName": s.SchedulerName != "", "serviceAccountName": s.ServiceAccountName != "", "imagePullSecrets": len(s.ImagePullSecrets) > 0,
 		"podResources": s.PodResources.Size() > 0, "service_links": s.ServiceLinks != nil, "extraInitContainers": len(s.ExtraInitContainers) > 0,
 		"runnerImage": s.RunnerImage != nil, "overcommit": s.Overcommit != nil, "runnerPort": s.RunnerPort != 0,
+		"evictionStrategy": s.EvictionStrategy != "", "serviceClass": s.ServiceClass != "", "priorityClassName": s.PriorityClassName != "",
 	} {
 		if set {
 			names = append(names, name)

@@ -23,6 +23,8 @@ func main() {
 	flag.TextVar(&o.OverlayCIDR, "overlay-cidr", netip.MustParsePrefix("10.100.0.0/16"), "the addresses of the overlay")
 	flag.BoolVar(&o.InPlaceResize, "in-place-resize", true, "resize pods, if the cluster can; otherwise each reserves its VM's maximum")
 	flag.DurationVar(&o.TargetTimeout, "target-timeout", 5*time.Minute, "how long a migration's target may take to be scheduled and to start")
+	o.Fleet.Flags(flag.CommandLine)
+	o.Usage.Flags(flag.CommandLine)
 	flag.Parse()
 
 	log := logging.New("controller")

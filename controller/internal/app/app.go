@@ -30,6 +30,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/bellows-vm/bellows/controller/internal/admission"
+	"github.com/bellows-vm/bellows/controller/internal/fleet"
 	"github.com/bellows-vm/bellows/controller/internal/lease"
 	"github.com/bellows-vm/bellows/controller/internal/pki"
 	"github.com/bellows-vm/bellows/controller/internal/reconcile"
@@ -45,6 +46,8 @@ type Options struct {
 	OverlayCIDR   netip.Prefix
 	InPlaceResize bool
 	TargetTimeout time.Duration
+	Fleet         fleet.Options
+	Usage         UsageOptions
 }
 
 const (
@@ -86,6 +89,8 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	}
 	err = errors.Join(
 		reconciler.Register(ctx, manager),
+		registerPolicies(ctx, manager),
+		registerUsage(ctx, manager, reconciler.Runners, o),
 		manager.AddHealthzCheck("ping", healthz.Ping),
 		manager.AddReadyzCheck("webhooks", manager.GetWebhookServer().StartedChecker()))
 	if err != nil {

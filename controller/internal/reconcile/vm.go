@@ -123,7 +123,7 @@ func (p *pass) backOff() {
 // dropPod leaves the pod for the next pass to delete and replace.
 func (p *pass) dropPod() {
 	s := &p.vm.Status
-	s.PodName, s.PodIP, s.Node, s.Machine, s.WorkloadRestartCount = "", "", "", nil, 0
+	s.PodName, s.PodIP, s.Node, s.Machine, s.WorkloadRestartCount, s.OOMKills = "", "", "", nil, 0, 0
 }
 
 // report brings the status in line with a runner that has not ended.

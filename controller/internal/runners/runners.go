@@ -72,6 +72,14 @@ func (s *Set) Find(vm types.NamespacedName, pod types.UID) *Runner {
 	return s.byVM[vm][pod]
 }
 
+// Observed returns what the runner in a pod has last said, which has no phase if it has said nothing.
+func (s *Set) Observed(vm types.NamespacedName, pod types.UID) runnerapi.Observed {
+	if r := s.Find(vm, pod); r != nil {
+		return r.State().Observed
+	}
+	return runnerapi.Observed{}
+}
+
 // Connect returns the connection to a pod's runner, and starts it if there is none.
 func (s *Set) Connect(vm types.NamespacedName, vmUID, pod types.UID, address netip.AddrPort) *Runner {
 	s.mu.Lock()

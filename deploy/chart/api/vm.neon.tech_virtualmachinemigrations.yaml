@@ -24,6 +24,10 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Complete")].reason
       name: Reason
       type: string
+    - jsonPath: .metadata.labels.vm\.neon\.tech/migration-cause
+      name: Cause
+      priority: 1
+      type: string
     - jsonPath: .status.sourceNode
       name: From
       type: string
@@ -439,6 +443,21 @@ spec:
               phase:
                 description: Phase sums up the attempt.
                 type: string
+              queue:
+                description: Queue is the migration's place among all those of the
+                  cluster.
+                properties:
+                  message:
+                    description: Message says the same to a person.
+                    type: string
+                  reason:
+                    description: Reason is why it may go no further, as one word in
+                      CamelCase.
+                    type: string
+                  turn:
+                    description: Turn is how far the migration may go.
+                    type: string
+                type: object
               sourceNode:
                 description: SourceNode is that runner's node.
                 type: string

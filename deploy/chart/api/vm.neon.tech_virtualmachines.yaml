@@ -1094,6 +1094,11 @@ spec:
                         type: string
                     type: object
                 type: object
+              cpuBurst:
+                description: |-
+                  CPUBurst is CPU that the guest may use beyond its size, up to the next whole core. It is
+                  not reserved. Fixed after creation.
+                x-kubernetes-int-or-string: true
               cpuScalingMode:
                 description: 'CPUScalingMode is how vCPUs come and go. Default: QmpScaling.'
                 enum:
@@ -1343,6 +1348,14 @@ spec:
                 description: 'EnableSSH lets ssh and scp reach the guest, which needs
                   no server of its own. Default: true.'
                 type: boolean
+              evictionStrategy:
+                description: |-
+                  EvictionStrategy says what an eviction, such as a drain's, does to a VM that cannot be
+                  migrated. One that can, is. Default: Block.
+                enum:
+                - Block
+                - Restart
+                type: string
               extraInitContainers:
                 description: ExtraInitContainers run in the runner pod before the
                   VM starts.
@@ -1786,6 +1799,10 @@ spec:
                       More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/
                     type: object
                 type: object
+              priorityClassName:
+                description: PriorityClassName is passed to the runner pod. It also
+                  orders the VM's migrations in the queue.
+                type: string
               qmp:
                 description: 'QMP has no effect: QEMU''s monitor is private to the
                   runner.'
@@ -1822,6 +1839,14 @@ spec:
               serviceAccountName:
                 description: ServiceAccountName is passed to the runner pod. No token
                   is mounted.
+                type: string
+              serviceClass:
+                description: 'ServiceClass says which VM gives way when a node is
+                  short of room. Default: Standard.'
+                enum:
+                - Guaranteed
+                - Standard
+                - BestEffort
                 type: string
               targetArchitecture:
                 description: 'TargetArchitecture is the architecture of the guest
@@ -2234,6 +2259,11 @@ spec:
                   end: it reached that size, or a condition says why not.
                 format: int64
                 type: integer
+              oomKills:
+                description: OOMKills is how many processes the guest's kernel has
+                  killed for lack of memory within this boot.
+                format: int64
+                type: integer
               phase:
                 description: Phase sums up the VM's state.
                 type: string
@@ -2243,6 +2273,181 @@ spec:
               podName:
                 description: PodName names the runner that holds the running copy.
                 type: string
+              policy:
+                description: Policy is set while a ScalingPolicy selects the VM.
+                properties:
+                  autoscaling:
+                    description: Autoscaling counts unless the VM has settings of
+                      its own.
+                    properties:
+                      cpu:
+                        description: CPU says how CPU follows the load.
+                        properties:
+                          max:
+                            description: 'Max is the most that it grows to. Default:
+                              guest.cpus.max.'
+                            x-kubernetes-int-or-string: true
+                          min:
+                            description: 'Min is the least that the VM shrinks to.
+                              Default: guest.cpus.min.'
+                            x-kubernetes-int-or-string: true
+                          shrinkAfter:
+                            description: 'ShrinkAfter is how long less must have been
+                              enough. Default: 15s.'
+                            type: string
+                          step:
+                            description: 'Step divides every size between the bounds.
+                              Default: 250m.'
+                            x-kubernetes-int-or-string: true
+                          targetPercent:
+                            description: 'TargetPercent is the share in use above
+                              which the VM grows. Default: 90.'
+                            format: int32
+                            type: integer
+                        type: object
+                      enabled:
+                        description: 'Enabled turns it off when false. Default: true.'
+                        type: boolean
+                      memory:
+                        description: Memory says how memory follows the load.
+                        properties:
+                          headroom:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: |-
+                              Headroom is reserved on the node beyond the VM's size, so that it can grow that far
+                              without waiting for the kubelet. Default: one slot.
+                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          max:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: 'Max is the most that it grows to. Default:
+                              that of guest.memorySlots.'
+                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          min:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: 'Min is the least that the VM shrinks to.
+                              Default: that of guest.memorySlots.'
+                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          shrinkAfter:
+                            description: 'ShrinkAfter is how long less must have been
+                              enough. Default: 30s.'
+                            type: string
+                          targetPercent:
+                            description: 'TargetPercent is the share in use, not counting
+                              cache, above which the VM grows. Default: 75.'
+                            format: int32
+                            type: integer
+                        type: object
+                      migrateToGrow:
+                        description: |-
+                          MigrateToGrow lets the VM be moved when its node has no room for it to grow.
+                          Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                        type: boolean
+                      postgres:
+                        description: Postgres says how the caches of a Postgres in
+                          the guest follow the VM's memory.
+                        properties:
+                          database:
+                            description: 'Database is the one to connect to. Default:
+                              postgres.'
+                            type: string
+                          enabled:
+                            description: 'Enabled leaves Postgres alone when false.
+                              Default: true.'
+                            type: boolean
+                          port:
+                            description: Port chooses among several servers.
+                            format: int32
+                            type: integer
+                          user:
+                            description: 'User is a role that may use ALTER SYSTEM
+                              and log in locally. Default: found by trying.'
+                            type: string
+                        type: object
+                      startupBoost:
+                        description: StartupBoost is extra CPU for a time after the
+                          VM boots.
+                        properties:
+                          cpus:
+                            description: 'CPUs is the least that the VM has meanwhile,
+                              within its bounds. Default: 2.'
+                            x-kubernetes-int-or-string: true
+                          duration:
+                            description: 'Duration is how long it lasts, up to 10m.
+                              0s turns it off. Default: 10s.'
+                            type: string
+                        type: object
+                    type: object
+                  message:
+                    description: Message says what the policy does to the VM, or why
+                      it does nothing.
+                    type: string
+                  mode:
+                    description: Mode is the policy's.
+                    enum:
+                    - Observe
+                    - Recommend
+                    - OneShot
+                    - Canary
+                    - Auto
+                    type: string
+                  name:
+                    description: Name is the policy's.
+                    type: string
+                  size:
+                    description: Size takes the place of the size in the spec, for
+                      as long as that is SpecSize.
+                    properties:
+                      cpus:
+                        description: CPUs is in cores.
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - memory
+                    type: object
+                  specSize:
+                    description: SpecSize is the size that the spec had when Size
+                      was chosen.
+                    properties:
+                      cpus:
+                        description: CPUs is in cores.
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - memory
+                    type: object
+                  whenNoRoom:
+                    description: WhenNoRoom counts unless the VM says whether it may
+                      be migrated.
+                    enum:
+                    - Wait
+                    - Migrate
+                    - Restart
+                    type: string
+                required:
+                - mode
+                - name
+                type: object
               resources:
                 description: Resources follows each size from the request to the guest.
                 properties:
@@ -2318,6 +2523,44 @@ spec:
                 required:
                 - authorities
                 - renewTime
+                type: object
+              squeeze:
+                description: Squeeze is set while the VM gives way to one of a higher
+                  class.
+                properties:
+                  for:
+                    description: For is the namespace and name of the VM that needs
+                      the room.
+                    type: string
+                  node:
+                    description: Node is where the room is needed. On any other the
+                      squeeze has no effect.
+                    type: string
+                  size:
+                    description: Size is the most that the VM has meanwhile.
+                    properties:
+                      cpus:
+                        description: CPUs is in cores.
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - memory
+                    type: object
+                  time:
+                    description: Time is when Size was last lowered.
+                    format: date-time
+                    type: string
+                required:
+                - for
+                - node
+                - size
+                - time
                 type: object
               sshSecretName:
                 description: SSHSecretName names the Secret that holds the SSH key.

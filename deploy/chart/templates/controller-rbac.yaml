@@ -14,15 +14,21 @@ metadata:
     {{- include "bellows.labels" "controller" | nindent 4 }}
 rules:
   - apiGroups: [vm.neon.tech]
-    resources: [virtualmachines, virtualmachinemigrations]
+    resources: [virtualmachines, virtualmachinemigrations, scalingpolicies]
     verbs: [get, list, watch]
-  # It moves a VM that has outgrown its node, and prunes the migrations that it made for that.
+  - apiGroups: [vm.neon.tech]
+    resources: [scalingrecommendations]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # It moves VMs, and prunes the migrations that have ended.
   - apiGroups: [vm.neon.tech]
     resources: [virtualmachinemigrations]
     verbs: [create, delete]
   - apiGroups: [vm.neon.tech]
-    resources: [virtualmachines/status, virtualmachinemigrations/status]
-    verbs: [update]
+    resources: [virtualmachines/status, virtualmachinemigrations/status, scalingpolicies/status]
+    verbs: [update, patch]
   # Some clusters ask for this before a pod may name a VM as its owner.
   - apiGroups: [vm.neon.tech]
     resources: [virtualmachines/finalizers]

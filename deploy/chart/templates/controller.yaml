@@ -45,6 +45,21 @@ spec:
             - --runner-image={{ .Values.image.registry }}/bellows-runner:{{ .Values.image.tag }}
             - --overlay-cidr={{ .Values.overlay.cidr }}
             - --in-place-resize={{ .Values.inPlaceResize }}
+            {{- with .Values.migrations }}
+            - --migrations-per-cluster={{ int .perCluster }}
+            - --migrations-per-node={{ int .perNode }}
+            - --migrations-per-namespace={{ int .perNamespace }}
+            - --target-timeout={{ .reservationTimeout }}
+            - --keep-migrations={{ .keep }}
+            {{- end }}
+            {{- with .Values.rebalance }}
+            - --rebalance={{ .mode }}
+            - --rebalance-basis={{ .basis }}
+            - --watermark={{ .watermark }}
+            - --rebalance-after={{ .after }}
+            - --rebalance-cool-down={{ .coolDown }}
+            {{- end }}
+            - --upgrade-runners={{ .Values.upgradeRunners }}
           ports:
             - {name: webhook, containerPort: 9443}
             - {name: metrics, containerPort: 8080}

@@ -96,16 +96,6 @@ type AutoscalingStatus struct {
 	LastDecision *ScalingDecision `json:"lastDecision,omitempty"`
 }
 
-// Size is an amount of CPU and memory.
-type Size struct {
-	// CPUs is in cores.
-	// +kubebuilder:validation:Schemaless
-	// +kubebuilder:validation:XIntOrString
-	CPUs CPU `json:"cpus,omitempty"`
-	// Memory is in bytes.
-	Memory resource.Quantity `json:"memory"`
-}
-
 // ScalingDecision is a change of size that a VM chose.
 type ScalingDecision struct {
 	// Time is when it was made.

@@ -25,12 +25,15 @@ const (
 )
 
 // AutoscalingSettings returns how a VM whose defaults are filled in follows its load, or nil
-// if it does not. The spec counts if it has settings, and otherwise NeonVM's label does.
-// Settings that are invalid count as none.
+// if it does not. The spec counts if it has settings, otherwise NeonVM's label does, and
+// otherwise a policy. Settings that are invalid count as none.
 func (vm *VirtualMachine) AutoscalingSettings() *scaling.Settings {
 	settings, errs := vm.annotatedSettings()
-	enabled := vm.Labels[LabelAutoscaling] == "true"
-	if a := vm.Spec.Autoscaling; a != nil {
+	enabled, a := vm.Labels[LabelAutoscaling] == "true", vm.Spec.Autoscaling
+	if p := vm.Status.Policy; p != nil && !vm.ChoosesAutoscaling() {
+		a = p.Autoscaling
+	}
+	if a != nil {
 		settings, errs = a.settings(&vm.Spec.Guest)
 		enabled = *cmp.Or(a.Enabled, new(true))
 	}
@@ -40,13 +43,32 @@ func (vm *VirtualMachine) AutoscalingSettings() *scaling.Settings {
 	return settings
 }
 
-// MayMigrateToGrow reports whether a VM may be moved when its node has no room for it to grow.
-func (vm *VirtualMachine) MayMigrateToGrow() bool {
-	if a := vm.Spec.Autoscaling; a != nil && a.MigrateToGrow != nil {
-		return *a.MigrateToGrow
-	}
-	return vm.Labels[LabelAutoMigration] == "true"
+// ChoosesAutoscaling reports whether a VM itself turns autoscaling on or off, which no policy overrules.
+func (vm *VirtualMachine) ChoosesAutoscaling() bool {
+	_, labelled := vm.Labels[LabelAutoscaling]
+	return labelled || vm.Spec.Autoscaling != nil
 }
+
+// WhenNoRoom returns what a VM does when its node has no room for it to grow. Its own word
+// counts, and otherwise a policy's.
+func (vm *VirtualMachine) WhenNoRoom() NoRoomAction {
+	label, chosen := vm.Labels[LabelAutoMigration]
+	migrates := label == "true"
+	if a := vm.Spec.Autoscaling; a != nil && a.MigrateToGrow != nil {
+		chosen, migrates = true, *a.MigrateToGrow
+	}
+	switch p := vm.Status.Policy; {
+	case migrates:
+		return NoRoomMigrate
+	case !chosen && p != nil:
+		return cmp.Or(p.WhenNoRoom, NoRoomWait)
+	default:
+		return NoRoomWait
+	}
+}
+
+// MayMigrateToGrow reports whether a VM may be moved when its node has no room for it to grow.
+func (vm *VirtualMachine) MayMigrateToGrow() bool { return vm.WhenNoRoom() == NoRoomMigrate }
 
 func (vm *VirtualMachine) validateAutoscaling() field.ErrorList {
 	g := &vm.Spec.Guest

@@ -20,12 +20,15 @@ var GroupVersion = schema.GroupVersion{Group: "vm.neon.tech", Version: "v1"}
 const (
 	KindVirtualMachine          = "VirtualMachine"
 	KindVirtualMachineMigration = "VirtualMachineMigration"
+	KindScalingPolicy           = "ScalingPolicy"
+	KindScalingRecommendation   = "ScalingRecommendation"
 )
 
 // AddToScheme registers the kinds of this API.
 func AddToScheme(s *runtime.Scheme) error {
 	s.AddKnownTypes(GroupVersion,
-		&VirtualMachine{}, &VirtualMachineList{}, &VirtualMachineMigration{}, &VirtualMachineMigrationList{})
+		&VirtualMachine{}, &VirtualMachineList{}, &VirtualMachineMigration{}, &VirtualMachineMigrationList{},
+		&ScalingPolicy{}, &ScalingPolicyList{}, &ScalingRecommendation{}, &ScalingRecommendationList{})
 	metav1.AddToGroupVersion(s, GroupVersion)
 	return nil
 }

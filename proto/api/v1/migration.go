@@ -14,6 +14,7 @@ import (
 // +kubebuilder:printcolumn:name="VM",type=string,JSONPath=`.spec.vmName`
 // +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.phase`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Complete")].reason`
+// +kubebuilder:printcolumn:name="Cause",type=string,priority=1,JSONPath=`.metadata.labels.vm\.neon\.tech/migration-cause`
 // +kubebuilder:printcolumn:name="From",type=string,JSONPath=`.status.sourceNode`
 // +kubebuilder:printcolumn:name="To",type=string,JSONPath=`.status.targetNode`
 // +kubebuilder:printcolumn:name="Pause(ms)",type=integer,JSONPath=`.status.info.downtimeMs`
@@ -34,6 +35,14 @@ const (
 	LabelMigrationCause = "vm.neon.tech/migration-cause"
 	// CauseNoRoomToGrow is a VM whose load needs more than its node has room for.
 	CauseNoRoomToGrow = "NoRoomToGrow"
+	// CauseEviction is a VM whose pod is being evicted, as in a drain.
+	CauseEviction = "Eviction"
+	// CauseMakeRoom is a best-effort VM whose room a VM of a higher class needs.
+	CauseMakeRoom = "MakeRoom"
+	// CauseRebalance is a VM on a node that is above the watermark.
+	CauseRebalance = "Rebalance"
+	// CauseUpgrade is a VM whose runner is of another release than the controller.
+	CauseUpgrade = "Upgrade"
 )
 
 // VirtualMachineMigrationList is a list of VirtualMachineMigrations.
@@ -78,6 +87,9 @@ type VirtualMachineMigrationStatus struct {
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+	// Queue is the migration's place among all those of the cluster.
+	// +optional
+	Queue QueuePlace `json:"queue,omitzero"`
 	// SourcePodName names the runner that the VM leaves.
 	SourcePodName string `json:"sourcePodName,omitempty"`
 	// SourcePodIP is that runner's address.
@@ -97,6 +109,31 @@ type VirtualMachineMigrationStatus struct {
 	// +optional
 	Info MigrationInfo `json:"info,omitzero"`
 }
+
+// QueuePlace is what the queue lets a migration do.
+type QueuePlace struct {
+	// Turn is how far the migration may go.
+	Turn Turn `json:"turn,omitempty"`
+	// Reason is why it may go no further, as one word in CamelCase.
+	Reason string `json:"reason,omitempty"`
+	// Message says the same to a person.
+	Message string `json:"message,omitempty"`
+}
+
+// Turn is how far a migration may go. It is never taken back.
+type Turn string
+
+const (
+	// TurnWait may not begin.
+	TurnWait Turn = "Wait"
+	// TurnReserve may make its target, which holds room on a node.
+	TurnReserve Turn = "Reserve"
+	// TurnSend may send the VM.
+	TurnSend Turn = "Send"
+)
+
+// Begun reports whether a migration may make its target.
+func (t Turn) Begun() bool { return t == TurnReserve || t == TurnSend }
 
 // MigrationPhase sums up a migration.
 type MigrationPhase string

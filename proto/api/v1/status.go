@@ -27,6 +27,8 @@ type VirtualMachineStatus struct {
 	LastRestartCause string `json:"lastRestartCause,omitempty"`
 	// WorkloadRestartCount is how often the workload was started again within this boot.
 	WorkloadRestartCount int32 `json:"workloadRestartCount,omitempty"`
+	// OOMKills is how many processes the guest's kernel has killed for lack of memory within this boot.
+	OOMKills int64 `json:"oomKills,omitempty"`
 	// ExitCode is the workload's, once the VM has ended with it; 128 + n for signal n.
 	ExitCode *int32 `json:"exitCode,omitempty"`
 
@@ -51,6 +53,10 @@ type VirtualMachineStatus struct {
 	Resources *Resources `json:"resources,omitempty"`
 	// Autoscaling is set while the VM scales itself.
 	Autoscaling *AutoscalingStatus `json:"autoscaling,omitempty"`
+	// Policy is set while a ScalingPolicy selects the VM.
+	Policy *AppliedPolicy `json:"policy,omitempty"`
+	// Squeeze is set while the VM gives way to one of a higher class.
+	Squeeze *Squeeze `json:"squeeze,omitempty"`
 	// Machine is what the VM runs on.
 	Machine *MachineStatus `json:"machine,omitempty"`
 

@@ -26,6 +26,7 @@ func (vm *VirtualMachine) Validate() field.ErrorList {
 		validateMeta(&vm.ObjectMeta, maxNameLength),
 		s.Guest.validate(p.Child("guest")),
 		vm.validateAutoscaling(),
+		s.validateFleet(p),
 		s.validateDisks(p.Child("disks")),
 		oneOf(p.Child("restartPolicy"), s.RestartPolicy, RestartAlways, RestartOnFailure, RestartNever),
 		oneOf(p.Child("cpuScalingMode"), s.CPUScalingMode, QMPScaling, SysfsScaling),

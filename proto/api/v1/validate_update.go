@@ -25,6 +25,7 @@ func (vm *VirtualMachine) ValidateUpdate(old *VirtualMachine) field.ErrorList {
 	fixed(s.Guest.Args, was.Guest.Args, "guest", "args")
 	fixed(s.Guest.Env, was.Guest.Env, "guest", "env")
 	fixed(s.Guest.Settings, was.Guest.Settings, "guest", "settings")
+	fixed(s.CPUBurst, was.CPUBurst, "cpuBurst")
 	fixed(s.Disks, was.Disks, "disks")
 	fixed(s.PodResources, was.PodResources, "podResources")
 	// A migration's target must have the network of its source.

@@ -58,6 +58,19 @@ type VirtualMachineSpec struct {
 	// and being killed. Default: 60.
 	TerminationGracePeriodSeconds *int64 `json:"terminationGracePeriodSeconds,omitempty"`
 
+	// EvictionStrategy says what an eviction, such as a drain's, does to a VM that cannot be
+	// migrated. One that can, is. Default: Block.
+	EvictionStrategy EvictionStrategy `json:"evictionStrategy,omitempty"`
+	// ServiceClass says which VM gives way when a node is short of room. Default: Standard.
+	ServiceClass ServiceClass `json:"serviceClass,omitempty"`
+	// CPUBurst is CPU that the guest may use beyond its size, up to the next whole core. It is
+	// not reserved. Fixed after creation.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:XIntOrString
+	CPUBurst CPU `json:"cpuBurst,omitempty"`
+
+	// PriorityClassName is passed to the runner pod. It also orders the VM's migrations in the queue.
+	PriorityClassName string `json:"priorityClassName,omitempty"`
 	// NodeSelector is passed to the runner pod.
 	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
 	// Affinity is passed to the runner pod.

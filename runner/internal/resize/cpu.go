@@ -110,7 +110,7 @@ func (r *Resizer) enforce(vcpus []qemu.VCPU) {
 		for _, vcpu := range vcpus {
 			threads = append(threads, vcpu.Thread)
 		}
-		err = r.limit.Set(threads, want)
+		err = r.limit.Set(threads, want.Burst(r.Machine.CPUBurst))
 	}
 	r.Now.Unenforced = nil
 	if err != nil && !want.Whole() {

@@ -1,0 +1,140 @@
+package v1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// ScalingPolicy brings autoscaling to the VMs of its namespace, step by step.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="Mode",type=string,JSONPath=`.spec.mode`
+// +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name="Selected",type=integer,JSONPath=`.status.selected`
+// +kubebuilder:printcolumn:name="Applied",type=integer,JSONPath=`.status.applied`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type ScalingPolicy struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Spec says which VMs, and what is done to them.
+	Spec ScalingPolicySpec `json:"spec"`
+	// Status is how far the policy has come.
+	// +optional
+	Status ScalingPolicyStatus `json:"status,omitzero"`
+}
+
+// ScalingPolicyList is a list of ScalingPolicies.
+//
+// +kubebuilder:object:root=true
+type ScalingPolicyList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []ScalingPolicy `json:"items"`
+}
+
+// ScalingPolicySpec says which VMs, and what is done to them.
+type ScalingPolicySpec struct {
+	// Selector chooses VMs by their labels. An empty one chooses all in the namespace.
+	Selector *metav1.LabelSelector `json:"selector"`
+	// Mode is how far the policy goes. Default: Recommend.
+	Mode PolicyMode `json:"mode,omitempty"`
+	// Autoscaling is what Canary and Auto give a VM that has no settings of its own. Sizes are
+	// fitted to each VM's slots, minimum and maximum.
+	// +optional
+	Autoscaling Autoscaling `json:"autoscaling,omitzero"`
+	// WhenNoRoom is what a VM does when its node has no room for it to grow. Default: Wait.
+	WhenNoRoom NoRoomAction `json:"whenNoRoom,omitempty"`
+	// CanaryPercent is the share of the VMs that go first in mode Canary, rounded up. Default: 10.
+	CanaryPercent int32 `json:"canaryPercent,omitempty"`
+	// ObservationPeriod is how long after a change an OOM kill or a restart reverts it. Default: 30m.
+	ObservationPeriod *metav1.Duration `json:"observationPeriod,omitempty"`
+	// Budget paces the changes.
+	// +optional
+	Budget PolicyBudget `json:"budget,omitzero"`
+	// Paused makes no further changes, but for reverting those that do harm.
+	Paused bool `json:"paused,omitempty"`
+}
+
+// PolicyMode is how far a policy goes.
+// +kubebuilder:validation:Enum=Observe;Recommend;OneShot;Canary;Auto
+type PolicyMode string
+
+const (
+	// ModeObserve keeps a history of each VM's use.
+	ModeObserve PolicyMode = "Observe"
+	// ModeRecommend also recommends sizes.
+	ModeRecommend PolicyMode = "Recommend"
+	// ModeOneShot gives each VM its recommended size, once.
+	ModeOneShot PolicyMode = "OneShot"
+	// ModeCanary turns autoscaling on for a share of the VMs, and for the rest once those have done well.
+	ModeCanary PolicyMode = "Canary"
+	// ModeAuto turns autoscaling on.
+	ModeAuto PolicyMode = "Auto"
+)
+
+// NoRoomAction is what a VM does when its node has no room for it to grow.
+// +kubebuilder:validation:Enum=Wait;Migrate;Restart
+type NoRoomAction string
+
+const (
+	// NoRoomWait stays as it is until the node has room.
+	NoRoomWait NoRoomAction = "Wait"
+	// NoRoomMigrate moves to a node that has room.
+	NoRoomMigrate NoRoomAction = "Migrate"
+	// NoRoomRestart shuts down, and boots at the size that it needs on a node that has room.
+	NoRoomRestart NoRoomAction = "Restart"
+)
+
+// PolicyBudget paces a policy's changes.
+type PolicyBudget struct {
+	// VMs is how many may be changed in a cycle. One that is skipped does not count. Default: 10.
+	VMs int32 `json:"vms,omitempty"`
+	// Cycle is the length of a cycle. Default: 1m.
+	Cycle *metav1.Duration `json:"cycle,omitempty"`
+}
+
+// ScalingPolicyStatus is how far a policy has come.
+type ScalingPolicyStatus struct {
+	// ObservedGeneration is the metadata.generation that this status is of.
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// Phase sums up the roll-out.
+	Phase PolicyPhase `json:"phase,omitempty"`
+	// Message says what the roll-out waits for, or why it ended.
+	Message string `json:"message,omitempty"`
+	// Selected is the number of VMs that follow this policy.
+	// +optional
+	Selected int32 `json:"selected"`
+	// Applied is the number that it has changed.
+	// +optional
+	Applied int32 `json:"applied"`
+}
+
+// PolicyPhase sums up a roll-out.
+type PolicyPhase string
+
+// The phases of a policy.
+const (
+	PolicyWatching   PolicyPhase = "Watching"
+	PolicyInCanary   PolicyPhase = "Canary"
+	PolicyRollingOut PolicyPhase = "RollingOut"
+	PolicyComplete   PolicyPhase = "Complete"
+	PolicyReverted   PolicyPhase = "Reverted"
+	PolicyPaused     PolicyPhase = "Paused"
+)
+
+// AppliedPolicy is what a ScalingPolicy does to one VM. No policy writes a VM's spec.
+type AppliedPolicy struct {
+	// Name is the policy's.
+	Name string `json:"name"`
+	// Mode is the policy's.
+	Mode PolicyMode `json:"mode"`
+	// Message says what the policy does to the VM, or why it does nothing.
+	Message string `json:"message,omitempty"`
+	// Autoscaling counts unless the VM has settings of its own.
+	Autoscaling *Autoscaling `json:"autoscaling,omitempty"`
+	// Size takes the place of the size in the spec, for as long as that is SpecSize.
+	Size *Size `json:"size,omitempty"`
+	// SpecSize is the size that the spec had when Size was chosen.
+	SpecSize *Size `json:"specSize,omitempty"`
+	// WhenNoRoom counts unless the VM says whether it may be migrated.
+	WhenNoRoom NoRoomAction `json:"whenNoRoom,omitempty"`
+}
