@@ -41,6 +41,8 @@ type Options struct {
 	BootMemory units.Bytes
 	// Wishes yields the settings and the grant, and again whenever they may have changed.
 	Wishes func(context.Context) iter.Seq2[scaling.Settings, *runnerapi.Grant]
+	// Heard is told of the guest's signals, after the policy.
+	Heard func(guestapi.Signals)
 	// Report is told of every change.
 	Report func(runnerapi.Scaling)
 	Log    *zap.Logger
@@ -81,6 +83,7 @@ func Start(ctx context.Context, o Options, from Saved, settings scaling.Settings
 	}()
 	go o.Agent.Signals(s.ctx, func(signals guestapi.Signals) {
 		s.step(func(in *policy.Input) { in.Signals = &signals })
+		o.Heard(signals)
 	})
 	go func() {
 		for range o.Agent.State.Follow(s.ctx) {

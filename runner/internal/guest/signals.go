@@ -3,6 +3,7 @@ package guest
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"time"
 
 	"github.com/bellows-vm/bellows/proto/guestapi"
@@ -51,4 +52,23 @@ func (a *Agent) followSignals(ctx context.Context, heard func(guestapi.Signals))
 		heard(signals)
 	}
 	return false
+}
+
+// Sample returns the guest's signals once. The guest samples only while the stream is open,
+// so this costs it far less than Signals.
+func (a *Agent) Sample(ctx context.Context) (signals guestapi.Signals, err error) {
+	stream, _, err := a.Open(ctx, guestapi.Request{Op: guestapi.OpSignals})
+	if err != nil {
+		return signals, err
+	}
+	defer stream.Close()
+	defer context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Now()) })()
+	frame, err := wire.ReadFrame(stream)
+	if err != nil {
+		return signals, err
+	}
+	if len(frame) > maxSignals {
+		return signals, fmt.Errorf("the guest's signals take %d bytes, and may take %d", len(frame), maxSignals)
+	}
+	return signals, json.Unmarshal(frame, &signals)
 }

@@ -68,6 +68,8 @@ type Offer struct {
 	Unready *runnerapi.Problem `json:"unready,omitempty"`
 	// Scaling is set for a VM that scales itself.
 	Scaling *autoscale.Saved `json:"scaling,omitempty"`
+	// OOMKills keeps the count from falling until the target has heard from the guest.
+	OOMKills int64 `json:"oomKills,omitempty"`
 	// LogOffset is how much of the workload's output the source has written.
 	LogOffset int64 `json:"logOffset"`
 	// PostCopy asks the target to be ready for post-copy.

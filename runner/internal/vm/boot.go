@@ -129,6 +129,7 @@ func (r *Runner) connectAgent(after time.Duration) {
 	port := r.qemu.Agent
 	time.AfterFunc(after, func() { r.Agent.Run(ctx, port) })
 	go r.tellCaches(ctx)
+	go r.keepSampling(ctx)
 	readiness := r.machine.Readiness
 	if readiness != nil {
 		go r.keepProbing(ctx, *readiness)

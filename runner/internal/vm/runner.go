@@ -227,7 +227,7 @@ func (r *Runner) conclude(change func(*runnerapi.Observed)) {
 	r.Observed.Update(change)
 	// A pod's termination message holds 4 KiB, so only what is needed afterwards goes in.
 	o := r.Observed.Get()
-	data, err := json.Marshal(runnerapi.Observed{Phase: o.Phase, Result: o.Result, Migration: o.Migration})
+	data, err := json.Marshal(runnerapi.Observed{Phase: o.Phase, Result: o.Result, Migration: o.Migration, OOMKills: o.OOMKills})
 	if err == nil {
 		err = os.WriteFile(r.opts.FinalFile, data, 0o600)
 	}

@@ -44,7 +44,7 @@ func (r *Runner) switchScaler(ctx context.Context, d desire) *autoscale.Scaler {
 	if from == nil {
 		from = &autoscale.Saved{Policy: policy.New(r.resizer.Now.Requested, r.Agent.State.Get().Restarts, booted)}
 	}
-	options := autoscale.Options{Agent: r.Agent, BootMemory: r.machine.Min.Memory, Wishes: r.wishes, Log: r.log, Report: func(s runnerapi.Scaling) {
+	options := autoscale.Options{Agent: r.Agent, BootMemory: r.machine.Min.Memory, Wishes: r.wishes, Heard: r.heard, Log: r.log, Report: func(s runnerapi.Scaling) {
 		r.Observed.Update(func(o *runnerapi.Observed) { o.Scaling = &s })
 	}}
 	scaler = autoscale.Start(ctx, options, *from, *d.Autoscaling, d.Grant)

@@ -31,7 +31,7 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 		o := r.Observed.Get()
 		source := &migrate.Source{
 			QEMU: r.qemu, Request: request, BaseDigest: r.disk.BaseDigest(), Report: r.reportMigration,
-			Offer: migrate.Offer{Runtime: *o.Runtime, Resources: o.Resources, Workload: o.Workload, Unready: o.Unready, LogOffset: r.Agent.Logs.Offset()},
+			Offer: migrate.Offer{Runtime: *o.Runtime, Resources: o.Resources, Workload: o.Workload, Unready: o.Unready, OOMKills: o.OOMKills, LogOffset: r.Agent.Logs.Offset()},
 		}
 		// QEMU resizes no machine that is being migrated.
 		scaler := r.scaler.Get()
