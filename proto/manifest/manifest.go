@@ -21,10 +21,14 @@ import (
 // MaxSize is the size of the largest file that is read.
 const MaxSize = 4 * units.MiB
 
+// ownKinds are those of the API that people write.
+var ownKinds = []string{v1.KindVirtualMachine, v1.KindVirtualMachineMigration, v1.KindScalingPolicy}
+
 // File holds the objects of a manifest, valid and with their defaults filled in.
 type File struct {
 	VMs        []*v1.VirtualMachine
 	Migrations []*v1.VirtualMachineMigration
+	Policies   []*v1.ScalingPolicy
 	// These are what a VM's disks may refer to.
 	ConfigMaps []*corev1.ConfigMap
 	Secrets    []*corev1.Secret
@@ -124,14 +128,17 @@ func (r *reader) object(node *yaml.Node, where string) []error {
 	}
 
 	group, _, _ := strings.Cut(h.apiVersion, "/")
-	ours := []string{v1.KindVirtualMachine, v1.KindVirtualMachineMigration}
 	switch {
 	case h.kind == "List" || h.apiVersion == v1.GroupVersion.String() && strings.HasSuffix(h.kind, "List"):
 		return r.list(h.items, where)
+	case h.apiVersion == v1.GroupVersion.String() && h.kind == v1.KindScalingRecommendation:
+		// The controller writes these, and they turn up in a dump of a namespace.
+		r.file.Skipped = append(r.file.Skipped, h.kind+"/"+h.name)
+		return nil
 	case h.apiVersion == v1.GroupVersion.String(), h.apiVersion == "v1" && slices.Contains(coreKinds, h.kind):
 		return r.own(node, h, where)
 	case group == v1.GroupVersion.Group,
-		slices.Contains(ours, h.kind) && (h.apiVersion == "v1" || nearest(group, []string{v1.GroupVersion.Group}) != ""):
+		slices.Contains(ownKinds, h.kind) && (h.apiVersion == "v1" || nearest(group, []string{v1.GroupVersion.Group}) != ""):
 		return []error{fmt.Errorf("%s: %w", where, field.NotSupported(field.NewPath("apiVersion"), h.apiVersion, []string{v1.GroupVersion.String()}))}
 	default:
 		if near := nearest(h.kind, coreKinds); h.apiVersion == "v1" && near != "" {
@@ -179,8 +186,14 @@ func (r *reader) own(node *yaml.Node, h header, where string) []error {
 		m.Default()
 		invalid = m.Validate()
 		r.file.Migrations = append(r.file.Migrations, m)
+	case h.kind == v1.KindScalingPolicy:
+		p := &v1.ScalingPolicy{}
+		d.decode(node, p)
+		p.Default()
+		invalid = p.Validate()
+		r.file.Policies = append(r.file.Policies, p)
 	default:
-		invalid = append(invalid, field.NotSupported(field.NewPath("kind"), h.kind, []string{v1.KindVirtualMachine, v1.KindVirtualMachineMigration}))
+		invalid = append(invalid, field.NotSupported(field.NewPath("kind"), h.kind, ownKinds))
 	}
 	if id := h.namespace + "/" + where; slices.Contains(r.seen, id) {
 		invalid = append(invalid, field.Duplicate(field.NewPath("metadata", "name"), h.name))

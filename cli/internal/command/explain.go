@@ -67,8 +67,8 @@ func fetchExplanation(ctx context.Context, runner runnerapi.Dialer) (e *runnerap
 func explain(out io.Writer, vm *v1.VirtualMachine, e *runnerapi.Explanation) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	row := func(name, format string, args ...any) { fmt.Fprintf(table, name+"\t"+format+"\n", args...) }
-	if g := &vm.Spec.Guest; e == nil {
-		row("Autoscaling:", "off; the spec asks for %s and %s", countCPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+	if e == nil {
+		row("Autoscaling:", "off; %s", askedFor(vm))
 	} else {
 		reasons := func(r runnerapi.Reasons) {
 			row("  not larger:", "%s", r.NotLarger)
@@ -87,6 +87,16 @@ func explain(out io.Writer, vm *v1.VirtualMachine, e *runnerapi.Explanation) err
 			row("  caches:", "%s", e.Caches)
 		}
 	}
+	if p := vm.Status.Policy; p != nil {
+		row("Policy:", "%s (%s) %s", p.Name, p.Mode, p.Message)
+		row("  autoscaling:", "%s", whoseAutoscaling(vm))
+		if vm.AutoscalingSettings() != nil {
+			row("  when no room:", "%s", whoseNoRoomAction(vm))
+		}
+	}
+	if s := vm.Squeezed(); s != nil {
+		row("Squeezed:", "to at most %s, since VM %s needs the room on node %s", inWords(s.Size), s.For, s.Node)
+	}
 	for _, kind := range []string{v1.ConditionResizePending, v1.ConditionResizeFailed} {
 		if c := meta.FindStatusCondition(vm.Status.Conditions, kind); c != nil {
 			row(kind+":", "%s", c.Message)
@@ -99,6 +109,44 @@ func explain(out io.Writer, vm *v1.VirtualMachine, e *runnerapi.Explanation) err
 		fmt.Fprintf(out, "\n%s ago: %s (%s)\n  %s\n  %s\n", duration.HumanDuration(e.Time.Sub(d.Decided)), sizeChange(d.From, d.To), d.Reason, d.Message, stages(d, e))
 	}
 	return nil
+}
+
+func inWords(s v1.Size) string { return fmt.Sprintf("%s and %s", countCPUs(s.CPUs), s.Bytes()) }
+
+// askedFor says where the size of a VM that does not scale itself comes from.
+func askedFor(vm *v1.VirtualMachine) string {
+	spec := vm.Spec.Guest.Size()
+	if own := vm.OwnSize(); !own.Equal(spec) {
+		return fmt.Sprintf("policy %s asks for %s, until the spec's %s is changed", vm.Status.Policy.Name, inWords(own), inWords(spec))
+	}
+	return "the spec asks for " + inWords(spec)
+}
+
+func whoseAutoscaling(vm *v1.VirtualMachine) string {
+	switch {
+	case vm.Spec.Autoscaling != nil:
+		return "the VM's own, since spec.autoscaling wins over a policy"
+	case vm.ChoosesAutoscaling():
+		return fmt.Sprintf("the VM's own, since the label %s wins over a policy", v1.LabelAutoscaling)
+	case vm.Status.Policy.Autoscaling != nil:
+		return "the policy's, since the VM has no settings of its own"
+	default:
+		return "neither the VM nor the policy turns it on"
+	}
+}
+
+func whoseNoRoomAction(vm *v1.VirtualMachine) string {
+	_, labelled := vm.Labels[v1.LabelAutoMigration]
+	switch action, a := vm.WhenNoRoom(), vm.Spec.Autoscaling; {
+	case a != nil && a.MigrateToGrow != nil:
+		return fmt.Sprintf("%s, since spec.autoscaling.migrateToGrow wins over a policy", action)
+	case labelled:
+		return fmt.Sprintf("%s, since the label %s wins over a policy", action, v1.LabelAutoMigration)
+	case vm.Status.Policy.WhenNoRoom != "":
+		return fmt.Sprintf("%s, as the policy says", action)
+	default:
+		return fmt.Sprintf("%s, by default", action)
+	}
 }
 
 func memoryLoad(l *runnerapi.Load) string {

@@ -28,9 +28,14 @@ func Register(server webhook.Server) {
 
 // mutate fills in defaults. It also rewrites a CPU of 0.25 as 250m, which the schema needs.
 func mutate(_ context.Context, r admission.Request) admission.Response {
-	var object interface{ Default() } = &v1.VirtualMachineMigration{}
-	if r.Kind.Kind == v1.KindVirtualMachine {
+	var object interface{ Default() }
+	switch r.Kind.Kind {
+	case v1.KindVirtualMachine:
 		object = &v1.VirtualMachine{}
+	case v1.KindScalingPolicy:
+		object = &v1.ScalingPolicy{}
+	default:
+		object = &v1.VirtualMachineMigration{}
 	}
 	if err := json.Unmarshal(r.Object.Raw, object); err != nil {
 		// The manifest reader can say which field it was.
@@ -63,9 +68,12 @@ func newWarnings(object any, old []byte) []string {
 func validate(_ context.Context, r admission.Request) admission.Response {
 	var errs field.ErrorList
 	var err error
-	if r.Kind.Kind == v1.KindVirtualMachine {
+	switch r.Kind.Kind {
+	case v1.KindVirtualMachine:
 		errs, err = check(r, (*v1.VirtualMachine).Unsupported)
-	} else {
+	case v1.KindScalingPolicy:
+		errs, err = check(r, func(*v1.ScalingPolicy) field.ErrorList { return nil })
+	default:
 		errs, err = check(r, func(*v1.VirtualMachineMigration) field.ErrorList { return nil })
 	}
 	if err != nil {

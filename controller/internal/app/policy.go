@@ -4,6 +4,10 @@ import (
 	"context"
 
 	ctrl "sigs.k8s.io/controller-runtime"
+
+	"github.com/bellows-vm/bellows/controller/internal/rollout"
 )
 
-func registerPolicies(context.Context, ctrl.Manager) error { return nil }
+func registerPolicies(_ context.Context, m ctrl.Manager) error {
+	return (&rollout.Reconciler{Client: m.GetClient(), Events: m.GetEventRecorder("bellows")}).Register(m)
+}

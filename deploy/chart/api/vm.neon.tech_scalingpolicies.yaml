@@ -183,6 +183,14 @@ spec:
                   in mode Canary, rounded up. Default: 10.'
                 format: int32
                 type: integer
+              minConfidence:
+                description: 'MinConfidence is the least that a recommendation needs
+                  in mode OneShot. Default: Medium.'
+                enum:
+                - Low
+                - Medium
+                - High
+                type: string
               mode:
                 description: 'Mode is how far the policy goes. Default: Recommend.'
                 enum:
@@ -265,6 +273,21 @@ spec:
                 description: Applied is the number that it has changed.
                 format: int32
                 type: integer
+              canary:
+                description: Canary is set in mode Canary.
+                properties:
+                  harm:
+                    description: Harm is what happened to one of them, if they were
+                      reverted.
+                    type: string
+                  promoted:
+                    description: Promoted is whether they have done well.
+                    type: boolean
+                  vms:
+                    description: VMs is how many go first.
+                    format: int32
+                    type: integer
+                type: object
               message:
                 description: Message says what the roll-out waits for, or why it ended.
                 type: string
@@ -275,6 +298,14 @@ spec:
                 type: integer
               phase:
                 description: Phase sums up the roll-out.
+                type: string
+              reverted:
+                description: Reverted is the number whose change it has taken back.
+                format: int32
+                type: integer
+              revision:
+                description: Revision is a digest of the spec, without paused and
+                  budget. A new one starts a new roll-out.
                 type: string
               selected:
                 description: Selected is the number of VMs that follow this policy.

@@ -2386,6 +2386,11 @@ spec:
                             type: string
                         type: object
                     type: object
+                  changeTime:
+                    description: ChangeTime is when the policy last spent some of
+                      its budget on the VM.
+                    format: date-time
+                    type: string
                   message:
                     description: Message says what the policy does to the VM, or why
                       it does nothing.
@@ -2401,6 +2406,350 @@ spec:
                     type: string
                   name:
                     description: Name is the policy's.
+                    type: string
+                  observation:
+                    description: Observation is set while harm to the VM would revert
+                      that change.
+                    properties:
+                      before:
+                        description: Before is what the VM goes back to.
+                        properties:
+                          autoscaling:
+                            description: |-
+                              Autoscaling has a VM follow its load, with CPU and memory each on its own. All of it may
+                              change while the VM runs.
+                            properties:
+                              cpu:
+                                description: CPU says how CPU follows the load.
+                                properties:
+                                  max:
+                                    description: 'Max is the most that it grows to.
+                                      Default: guest.cpus.max.'
+                                    x-kubernetes-int-or-string: true
+                                  min:
+                                    description: 'Min is the least that the VM shrinks
+                                      to. Default: guest.cpus.min.'
+                                    x-kubernetes-int-or-string: true
+                                  shrinkAfter:
+                                    description: 'ShrinkAfter is how long less must
+                                      have been enough. Default: 15s.'
+                                    type: string
+                                  step:
+                                    description: 'Step divides every size between
+                                      the bounds. Default: 250m.'
+                                    x-kubernetes-int-or-string: true
+                                  targetPercent:
+                                    description: 'TargetPercent is the share in use
+                                      above which the VM grows. Default: 90.'
+                                    format: int32
+                                    type: integer
+                                type: object
+                              enabled:
+                                description: 'Enabled turns it off when false. Default:
+                                  true.'
+                                type: boolean
+                              memory:
+                                description: Memory says how memory follows the load.
+                                properties:
+                                  headroom:
+                                    anyOf:
+                                    - type: integer
+                                    - type: string
+                                    description: |-
+                                      Headroom is reserved on the node beyond the VM's size, so that it can grow that far
+                                      without waiting for the kubelet. Default: one slot.
+                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    x-kubernetes-int-or-string: true
+                                  max:
+                                    anyOf:
+                                    - type: integer
+                                    - type: string
+                                    description: 'Max is the most that it grows to.
+                                      Default: that of guest.memorySlots.'
+                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    x-kubernetes-int-or-string: true
+                                  min:
+                                    anyOf:
+                                    - type: integer
+                                    - type: string
+                                    description: 'Min is the least that the VM shrinks
+                                      to. Default: that of guest.memorySlots.'
+                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    x-kubernetes-int-or-string: true
+                                  shrinkAfter:
+                                    description: 'ShrinkAfter is how long less must
+                                      have been enough. Default: 30s.'
+                                    type: string
+                                  targetPercent:
+                                    description: 'TargetPercent is the share in use,
+                                      not counting cache, above which the VM grows.
+                                      Default: 75.'
+                                    format: int32
+                                    type: integer
+                                type: object
+                              migrateToGrow:
+                                description: |-
+                                  MigrateToGrow lets the VM be moved when its node has no room for it to grow.
+                                  Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                                type: boolean
+                              postgres:
+                                description: Postgres says how the caches of a Postgres
+                                  in the guest follow the VM's memory.
+                                properties:
+                                  database:
+                                    description: 'Database is the one to connect to.
+                                      Default: postgres.'
+                                    type: string
+                                  enabled:
+                                    description: 'Enabled leaves Postgres alone when
+                                      false. Default: true.'
+                                    type: boolean
+                                  port:
+                                    description: Port chooses among several servers.
+                                    format: int32
+                                    type: integer
+                                  user:
+                                    description: 'User is a role that may use ALTER
+                                      SYSTEM and log in locally. Default: found by
+                                      trying.'
+                                    type: string
+                                type: object
+                              startupBoost:
+                                description: StartupBoost is extra CPU for a time
+                                  after the VM boots.
+                                properties:
+                                  cpus:
+                                    description: 'CPUs is the least that the VM has
+                                      meanwhile, within its bounds. Default: 2.'
+                                    x-kubernetes-int-or-string: true
+                                  duration:
+                                    description: 'Duration is how long it lasts, up
+                                      to 10m. 0s turns it off. Default: 10s.'
+                                    type: string
+                                type: object
+                            type: object
+                          size:
+                            description: Size is an amount of CPU and memory.
+                            properties:
+                              cpus:
+                                description: CPUs is in cores.
+                                x-kubernetes-int-or-string: true
+                              memory:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                description: Memory is in bytes.
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                            required:
+                            - memory
+                            type: object
+                          specSize:
+                            description: Size is an amount of CPU and memory.
+                            properties:
+                              cpus:
+                                description: CPUs is in cores.
+                                x-kubernetes-int-or-string: true
+                              memory:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                description: Memory is in bytes.
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                            required:
+                            - memory
+                            type: object
+                          whenNoRoom:
+                            description: NoRoomAction is what a VM does when its node
+                              has no room for it to grow.
+                            enum:
+                            - Wait
+                            - Migrate
+                            - Restart
+                            type: string
+                        type: object
+                      canary:
+                        description: Canary is whether the VM is one of those that
+                          go first.
+                        type: boolean
+                      oomKills:
+                        description: OOMKills is the VM's count at the change.
+                        format: int64
+                        type: integer
+                      restartCount:
+                        description: RestartCount is the VM's count at the change.
+                        format: int32
+                        type: integer
+                      until:
+                        description: Until is the end of the period. A canary is observed
+                          until all canaries have reached theirs.
+                        format: date-time
+                        type: string
+                      workloadRestartCount:
+                        description: WorkloadRestartCount is the VM's count at the
+                          change.
+                        format: int32
+                        type: integer
+                    required:
+                    - until
+                    type: object
+                  reverted:
+                    description: Reverted holds the latest changes that were taken
+                      back, oldest first.
+                    items:
+                      description: RevertedChange is a change that was taken back.
+                      properties:
+                        autoscaling:
+                          description: Autoscaling is the settings that were taken
+                            back, if it was those.
+                          properties:
+                            cpu:
+                              description: CPU says how CPU follows the load.
+                              properties:
+                                max:
+                                  description: 'Max is the most that it grows to.
+                                    Default: guest.cpus.max.'
+                                  x-kubernetes-int-or-string: true
+                                min:
+                                  description: 'Min is the least that the VM shrinks
+                                    to. Default: guest.cpus.min.'
+                                  x-kubernetes-int-or-string: true
+                                shrinkAfter:
+                                  description: 'ShrinkAfter is how long less must
+                                    have been enough. Default: 15s.'
+                                  type: string
+                                step:
+                                  description: 'Step divides every size between the
+                                    bounds. Default: 250m.'
+                                  x-kubernetes-int-or-string: true
+                                targetPercent:
+                                  description: 'TargetPercent is the share in use
+                                    above which the VM grows. Default: 90.'
+                                  format: int32
+                                  type: integer
+                              type: object
+                            enabled:
+                              description: 'Enabled turns it off when false. Default:
+                                true.'
+                              type: boolean
+                            memory:
+                              description: Memory says how memory follows the load.
+                              properties:
+                                headroom:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  description: |-
+                                    Headroom is reserved on the node beyond the VM's size, so that it can grow that far
+                                    without waiting for the kubelet. Default: one slot.
+                                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                  x-kubernetes-int-or-string: true
+                                max:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  description: 'Max is the most that it grows to.
+                                    Default: that of guest.memorySlots.'
+                                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                  x-kubernetes-int-or-string: true
+                                min:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  description: 'Min is the least that the VM shrinks
+                                    to. Default: that of guest.memorySlots.'
+                                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                  x-kubernetes-int-or-string: true
+                                shrinkAfter:
+                                  description: 'ShrinkAfter is how long less must
+                                    have been enough. Default: 30s.'
+                                  type: string
+                                targetPercent:
+                                  description: 'TargetPercent is the share in use,
+                                    not counting cache, above which the VM grows.
+                                    Default: 75.'
+                                  format: int32
+                                  type: integer
+                              type: object
+                            migrateToGrow:
+                              description: |-
+                                MigrateToGrow lets the VM be moved when its node has no room for it to grow.
+                                Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                              type: boolean
+                            postgres:
+                              description: Postgres says how the caches of a Postgres
+                                in the guest follow the VM's memory.
+                              properties:
+                                database:
+                                  description: 'Database is the one to connect to.
+                                    Default: postgres.'
+                                  type: string
+                                enabled:
+                                  description: 'Enabled leaves Postgres alone when
+                                    false. Default: true.'
+                                  type: boolean
+                                port:
+                                  description: Port chooses among several servers.
+                                  format: int32
+                                  type: integer
+                                user:
+                                  description: 'User is a role that may use ALTER
+                                    SYSTEM and log in locally. Default: found by trying.'
+                                  type: string
+                              type: object
+                            startupBoost:
+                              description: StartupBoost is extra CPU for a time after
+                                the VM boots.
+                              properties:
+                                cpus:
+                                  description: 'CPUs is the least that the VM has
+                                    meanwhile, within its bounds. Default: 2.'
+                                  x-kubernetes-int-or-string: true
+                                duration:
+                                  description: 'Duration is how long it lasts, up
+                                    to 10m. 0s turns it off. Default: 10s.'
+                                  type: string
+                              type: object
+                          type: object
+                        cause:
+                          description: Cause is the harm that was seen.
+                          type: string
+                        revision:
+                          description: Revision is the policy's revision that made
+                            it, and that leaves the VM alone from then on.
+                          type: string
+                        size:
+                          description: Size is the size that was taken back, if it
+                            was that.
+                          properties:
+                            cpus:
+                              description: CPUs is in cores.
+                              x-kubernetes-int-or-string: true
+                            memory:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              description: Memory is in bytes.
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - memory
+                          type: object
+                        until:
+                          description: Until is when another revision may make the
+                            same change.
+                          format: date-time
+                          type: string
+                      required:
+                      - cause
+                      - revision
+                      - until
+                      type: object
+                    type: array
+                  revision:
+                    description: Revision is the policy's revision that the VM has
+                      been given.
                     type: string
                   size:
                     description: Size takes the place of the size in the spec, for
@@ -2436,6 +2785,9 @@ spec:
                     required:
                     - memory
                     type: object
+                  uid:
+                    description: UID is the policy's.
+                    type: string
                   whenNoRoom:
                     description: WhenNoRoom counts unless the VM says whether it may
                       be migrated.

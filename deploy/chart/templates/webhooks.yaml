@@ -32,7 +32,7 @@ webhooks:
       - apiGroups: [vm.neon.tech]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
-        resources: [virtualmachines, virtualmachinemigrations]
+        resources: [virtualmachines, virtualmachinemigrations, scalingpolicies]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -55,4 +55,5 @@ webhooks:
       - apiGroups: [vm.neon.tech]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
-        resources: [virtualmachines, virtualmachinemigrations]
+        resources: [virtualmachines, virtualmachinemigrations, scalingpolicies]
+  {{- include "bellows.evictionWebhooks" . | trim | nindent 2 }}

@@ -43,6 +43,8 @@ type ScalingPolicySpec struct {
 	Autoscaling Autoscaling `json:"autoscaling,omitzero"`
 	// WhenNoRoom is what a VM does when its node has no room for it to grow. Default: Wait.
 	WhenNoRoom NoRoomAction `json:"whenNoRoom,omitempty"`
+	// MinConfidence is the least that a recommendation needs in mode OneShot. Default: Medium.
+	MinConfidence Confidence `json:"minConfidence,omitempty"`
 	// CanaryPercent is the share of the VMs that go first in mode Canary, rounded up. Default: 10.
 	CanaryPercent int32 `json:"canaryPercent,omitempty"`
 	// ObservationPeriod is how long after a change an OOM kill or a restart reverts it. Default: 30m.
@@ -96,6 +98,8 @@ type PolicyBudget struct {
 type ScalingPolicyStatus struct {
 	// ObservedGeneration is the metadata.generation that this status is of.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// Revision is a digest of the spec, without paused and budget. A new one starts a new roll-out.
+	Revision string `json:"revision,omitempty"`
 	// Phase sums up the roll-out.
 	Phase PolicyPhase `json:"phase,omitempty"`
 	// Message says what the roll-out waits for, or why it ended.
@@ -106,6 +110,21 @@ type ScalingPolicyStatus struct {
 	// Applied is the number that it has changed.
 	// +optional
 	Applied int32 `json:"applied"`
+	// Reverted is the number whose change it has taken back.
+	Reverted int32 `json:"reverted,omitempty"`
+	// Canary is set in mode Canary.
+	// +optional
+	Canary CanaryStatus `json:"canary,omitzero"`
+}
+
+// CanaryStatus is the trial of one revision.
+type CanaryStatus struct {
+	// VMs is how many go first.
+	VMs int32 `json:"vms,omitempty"`
+	// Promoted is whether they have done well.
+	Promoted bool `json:"promoted,omitempty"`
+	// Harm is what happened to one of them, if they were reverted.
+	Harm string `json:"harm,omitempty"`
 }
 
 // PolicyPhase sums up a roll-out.
@@ -120,21 +139,3 @@ const (
 	PolicyReverted   PolicyPhase = "Reverted"
 	PolicyPaused     PolicyPhase = "Paused"
 )
-
-// AppliedPolicy is what a ScalingPolicy does to one VM. No policy writes a VM's spec.
-type AppliedPolicy struct {
-	// Name is the policy's.
-	Name string `json:"name"`
-	// Mode is the policy's.
-	Mode PolicyMode `json:"mode"`
-	// Message says what the policy does to the VM, or why it does nothing.
-	Message string `json:"message,omitempty"`
-	// Autoscaling counts unless the VM has settings of its own.
-	Autoscaling *Autoscaling `json:"autoscaling,omitempty"`
-	// Size takes the place of the size in the spec, for as long as that is SpecSize.
-	Size *Size `json:"size,omitempty"`
-	// SpecSize is the size that the spec had when Size was chosen.
-	SpecSize *Size `json:"specSize,omitempty"`
-	// WhenNoRoom counts unless the VM says whether it may be migrated.
-	WhenNoRoom NoRoomAction `json:"whenNoRoom,omitempty"`
-}
