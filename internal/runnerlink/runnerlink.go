@@ -21,13 +21,26 @@ const (
 
 // Link is a connection to one runner. Its zero value is ready to Run.
 type Link struct {
-	desired latest.Value[*runnerapi.Desired]
+	told latest.Value[told]
+}
+
+// told has two parts because a driver may meter apart from its other work.
+type told struct {
+	desired *runnerapi.Desired
+	receipt runnerapi.UsageReceipt
 }
 
 // Desire replaces the desired state. It never waits.
 func (l *Link) Desire(d runnerapi.Desired) {
-	if !reflect.DeepEqual(l.desired.Get(), &d) {
-		l.desired.Set(&d)
+	if !reflect.DeepEqual(l.told.Get().desired, &d) {
+		l.told.Update(func(t *told) { t.desired = &d })
+	}
+}
+
+// Acknowledge replaces the receipt that goes with the desired state. It never waits.
+func (l *Link) Acknowledge(r runnerapi.UsageReceipt) {
+	if l.told.Get().receipt != r {
+		l.told.Update(func(t *told) { t.receipt = r })
 	}
 }
 
@@ -60,8 +73,12 @@ func (l *Link) session(ctx context.Context, dial runnerapi.Dialer, observe func(
 	defer cancel()
 	context.AfterFunc(ctx, func() { conn.Close() })
 	go func() {
-		for d := range l.desired.Follow(ctx) {
-			if d != nil && conn.WriteJSON(d) != nil {
+		for t := range l.told.Follow(ctx) {
+			if t.desired == nil {
+				continue
+			}
+			d := *t.desired
+			if d.Receipt = t.receipt; conn.WriteJSON(d) != nil {
 				return
 			}
 		}

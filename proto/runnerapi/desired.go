@@ -35,6 +35,8 @@ type Desired struct {
 	Grace units.Millis `json:"graceMs"`
 	// Stop shuts the VM down. It cannot be taken back.
 	Stop bool `json:"stop,omitempty"`
+	// Receipt acknowledges records of usage.
+	Receipt UsageReceipt `json:"receipt,omitzero"`
 	// Incoming, in the first message, makes the runner wait for a VM instead of booting one.
 	Incoming *Incoming `json:"incoming,omitempty"`
 	// Outgoing sends the VM to another runner. Taking it away is the same as Cancel.

@@ -85,8 +85,10 @@ func (s *supervisor) startRunner(number int) (*runner, error) {
 			return unixsock.Dial(ctx, filepath.Join(r.dir, runnerapi.SocketFile))
 		}
 		observe := func(o runnerapi.Observed) {
-			r.observed.Set(o)
-			s.poke()
+			if !r.observed.Get().SameButForUsage(o) {
+				r.observed.Set(o)
+				s.poke()
+			}
 		}
 		r.link.Run(ctx, dial, observe, func(error) {})
 		s.hub.Disconnect(number)

@@ -24,8 +24,11 @@ import (
 	"github.com/bellows-vm/bellows/internal/latest"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/proto/wire"
 	"github.com/bellows-vm/bellows/runner/internal/autoscale"
+	"github.com/bellows-vm/bellows/runner/internal/gauge"
+	"github.com/bellows-vm/bellows/runner/internal/meter"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
@@ -68,8 +71,9 @@ type Offer struct {
 	Unready *runnerapi.Problem `json:"unready,omitempty"`
 	// Scaling is set for a VM that scales itself.
 	Scaling *autoscale.Saved `json:"scaling,omitempty"`
-	// OOMKills keeps the count from falling until the target has heard from the guest.
-	OOMKills int64 `json:"oomKills,omitempty"`
+	// Meter is what the VM has been given, and Use what it has used.
+	Meter *meter.State `json:"meter,omitempty"`
+	Use   *gauge.Saved `json:"use,omitempty"`
 	// LogOffset is how much of the workload's output the source has written.
 	LogOffset int64 `json:"logOffset"`
 	// PostCopy asks the target to be ready for post-copy.
@@ -87,6 +91,8 @@ type sourceState struct {
 type Handover struct {
 	// LogOffset replaces the offer's.
 	LogOffset int64 `json:"logOffset,omitempty"`
+	// MeterClock is the time of the commit on the clock of the offer's Meter.
+	MeterClock units.Millis `json:"meterClockMs,omitempty"`
 	// Frames were sent to the guest while it was paused.
 	Frames [][]byte `json:"frames,omitempty"`
 }

@@ -52,6 +52,7 @@ func (r *Runner) booting(parent context.Context) state {
 	switch {
 	case err == nil:
 		r.started, r.justBooted = true, true
+		r.meter.Start(nil, time.Now())
 		r.log.Info("the workload has started", zap.Duration("after", time.Since(began)))
 		return r.running
 	case parent.Err() != nil:
@@ -112,9 +113,10 @@ func (r *Runner) startQEMU(ctx context.Context, cfg qemu.Config, runtime runnera
 	r.process.Set(r.qemu)
 	runtime.QEMUVersion = r.qemu.Version
 	r.Observed.Update(func(o *runnerapi.Observed) { o.Runtime, o.Resources = &runtime, resources })
+	r.meter.Resize(resources.CPU)
 	r.resizer = &resize.Resizer{
 		QEMU: r.qemu, Agent: r.Agent, Machine: r.machine, Dir: r.opts.Dir, Now: resources,
-		Report: func(now runnerapi.Resources) { r.Observed.Update(func(o *runnerapi.Observed) { o.Resources = now }) },
+		Report: r.reportResources,
 	}
 	return nil
 }

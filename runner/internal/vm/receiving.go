@@ -90,6 +90,7 @@ func (r *Runner) receive(parent context.Context, target *migrate.Target, step fu
 	if err != nil {
 		return err
 	}
+	offeredAt := time.Now()
 	r.Observed.Update(func(o *runnerapi.Observed) { o.Unready = offer.Unready })
 	if err := r.startFor(ctx, offer, net); err != nil {
 		return err
@@ -118,7 +119,8 @@ func (r *Runner) receive(parent context.Context, target *migrate.Target, step fu
 	r.started, r.arrivedWith = true, offer.Scaling
 	r.Agent.Logs.StartAt(max(handover.LogOffset, offer.LogOffset))
 	r.Agent.State.Set(offer.Workload)
-	r.Observed.Update(func(o *runnerapi.Observed) { o.Workload, o.OOMKills = offer.Workload, offer.OOMKills })
+	r.Observed.Update(func(o *runnerapi.Observed) { o.Workload = offer.Workload })
+	r.takeOverUsage(offer, offeredAt, handover)
 	// The name says which copy of the disk is the VM's, so it changes before the guest writes.
 	if err := r.disk.Claim(); err != nil {
 		return err

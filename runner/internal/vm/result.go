@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"encoding/json"
 	"errors"
 	"strings"
 
@@ -79,4 +80,29 @@ func clip(message string) string {
 		return message
 	}
 	return strings.ToValidUTF8(message[:limit], "") + "..."
+}
+
+// finalState returns what is needed after a runner's end, within the 4 KiB of a pod's
+// termination message. Words give way to usage.
+func finalState(o runnerapi.Observed) ([]byte, error) {
+	const limit = 4096
+	final := runnerapi.Observed{Phase: o.Phase, Result: o.Result, Migration: o.Migration, OOMKills: o.OOMKills}
+	if u := o.Usage; u != nil && len(u.Records) > 0 {
+		final.Usage = &runnerapi.Usage{Boot: u.Boot, Records: u.Records}
+	}
+	for keep := limit; ; keep /= 2 {
+		data, err := json.Marshal(final)
+		if err != nil || len(data) <= limit || keep == 0 {
+			return data, err
+		}
+		cut := func(text string) string { return strings.ToValidUTF8(text[:min(len(text), keep/2)], "") }
+		if final.Result != nil {
+			final.Result = new(*final.Result)
+			final.Result.Message = cut(final.Result.Message)
+		}
+		if m := final.Migration; m != nil && m.Failure != nil {
+			final.Migration = new(*m)
+			final.Migration.Failure = &runnerapi.Problem{Reason: m.Failure.Reason, Message: cut(m.Failure.Message)}
+		}
+	}
 }

@@ -6,7 +6,6 @@ package vm
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"os"
@@ -19,7 +18,9 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/autoscale"
 	"github.com/bellows-vm/bellows/runner/internal/disk"
+	"github.com/bellows-vm/bellows/runner/internal/gauge"
 	"github.com/bellows-vm/bellows/runner/internal/guest"
+	"github.com/bellows-vm/bellows/runner/internal/meter"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 	"github.com/bellows-vm/bellows/runner/internal/resize"
 )
@@ -69,6 +70,8 @@ type Runner struct {
 	scaler latest.Value[*autoscale.Scaler]
 	caches latest.Value[caches]
 	upkeep upkeep
+	meter  meter.Meter
+	gauge  latest.Value[gauge.Gauge]
 
 	// These belong to the goroutine that runs the states.
 	machine runnerapi.Machine
@@ -94,6 +97,7 @@ type state func(ctx context.Context) state
 func New(opts Options) *Runner {
 	r := &Runner{opts: opts, log: opts.Log, disk: disk.Root{Base: opts.Base, Dir: opts.Dir}, Agent: guest.New(opts.Output, opts.Log)}
 	r.Observed.Set(runnerapi.Observed{Phase: runnerapi.Waiting})
+	r.meter.Report = r.reportRecords
 	return r
 }
 
@@ -112,6 +116,7 @@ func (r *Runner) Desire(d runnerapi.Desired) error {
 			}
 		}
 	}
+	r.meter.Acknowledge(d.Receipt)
 	r.desired.Update(func(now *desire) {
 		d.Stop = d.Stop || now.Stop
 		*now = desire{d, true}
@@ -202,6 +207,7 @@ func (r *Runner) reportMigration(m runnerapi.Migration) {
 // ended is the last state of a VM that did not move.
 func (r *Runner) ended(result runnerapi.Result) state {
 	return func(context.Context) state {
+		r.meter.End()
 		r.release()
 		result.Started, result.Message = r.started, clip(result.Message)
 		r.log.Info("the VM has ended", zap.String("reason", result.Reason), zap.String("message", result.Message))
@@ -225,9 +231,7 @@ func (r *Runner) release() {
 // conclude reports a last state, and writes it down for a driver that is not listening.
 func (r *Runner) conclude(change func(*runnerapi.Observed)) {
 	r.Observed.Update(change)
-	// A pod's termination message holds 4 KiB, so only what is needed afterwards goes in.
-	o := r.Observed.Get()
-	data, err := json.Marshal(runnerapi.Observed{Phase: o.Phase, Result: o.Result, Migration: o.Migration, OOMKills: o.OOMKills})
+	data, err := finalState(r.Observed.Get())
 	if err == nil {
 		err = os.WriteFile(r.opts.FinalFile, data, 0o600)
 	}

@@ -6,14 +6,12 @@ import (
 
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/gauge"
 )
-
-// sampleInterval is long because waking an emulated guest is costly.
-const sampleInterval = 10 * time.Second
 
 // keepSampling asks the guest for its load whenever no scaler listens to it anyway.
 func (r *Runner) keepSampling(ctx context.Context) {
-	ticker := time.NewTicker(sampleInterval)
+	ticker := time.NewTicker(gauge.Interval)
 	defer ticker.Stop()
 	for {
 		select {
@@ -24,7 +22,7 @@ func (r *Runner) keepSampling(ctx context.Context) {
 		if r.scaler.Get() != nil || r.Observed.Get().Phase != runnerapi.Running {
 			continue
 		}
-		asking, cancel := context.WithTimeout(ctx, sampleInterval)
+		asking, cancel := context.WithTimeout(ctx, gauge.Interval)
 		// A guest that cannot say, such as one whose kernel lacks the gauges, runs all the same.
 		if signals, err := r.Agent.Sample(asking); err == nil {
 			r.heard(signals)
@@ -35,7 +33,17 @@ func (r *Runner) keepSampling(ctx context.Context) {
 
 // heard takes a sample of the guest's load, which may come many times a second.
 func (r *Runner) heard(s guestapi.Signals) {
-	if kills := s.Activity.OOMKills; kills > r.Observed.Get().OOMKills {
-		r.Observed.Update(func(o *runnerapi.Observed) { o.OOMKills = max(o.OOMKills, kills) })
-	}
+	r.gauge.Update(func(g *gauge.Gauge) {
+		var report bool
+		if *g, report = g.Hear(time.Now(), s, r.Machine.Get().Min.Memory, r.Observed.Get().Resources); report {
+			r.reportUse(g.Saved)
+		}
+	})
+}
+
+func (r *Runner) reportUse(use gauge.Saved) {
+	r.Observed.Update(func(o *runnerapi.Observed) {
+		u := copyOfUsage(o)
+		o.Usage, o.OOMKills, u.Recent, u.History = u, use.OOMKills, use.Recent, &use.History
+	})
 }

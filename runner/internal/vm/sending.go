@@ -31,8 +31,9 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 		o := r.Observed.Get()
 		source := &migrate.Source{
 			QEMU: r.qemu, Request: request, BaseDigest: r.disk.BaseDigest(), Report: r.reportMigration,
-			Offer: migrate.Offer{Runtime: *o.Runtime, Resources: o.Resources, Workload: o.Workload, Unready: o.Unready, OOMKills: o.OOMKills, LogOffset: r.Agent.Logs.Offset()},
+			Offer: migrate.Offer{Runtime: *o.Runtime, Resources: o.Resources, Workload: o.Workload, Unready: o.Unready, LogOffset: r.Agent.Logs.Offset()},
 		}
+		source.Offer.Meter, source.Offer.Use = new(r.meter.Hold()), new(r.gauge.Get().Saved)
 		// QEMU resizes no machine that is being migrated.
 		scaler := r.scaler.Get()
 		if scaler != nil {
@@ -42,7 +43,7 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 		inFlight := network.Record(macs[len(macs)-1])
 		defer inFlight.Close()
 		commit := func() {
-			source.Commit(migrate.Handover{LogOffset: r.Agent.Logs.HandOver(), Frames: inFlight.Since(source.PausedSince())})
+			source.Commit(migrate.Handover{LogOffset: r.Agent.Logs.HandOver(), MeterClock: r.meter.Clock(), Frames: inFlight.Since(source.PausedSince())})
 		}
 		err := source.Transfer(ctx)
 		if err == nil && source.NeedsPostCopy() {
@@ -62,6 +63,7 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 			return r.ended(runnerapi.Result{Reason: runnerapi.ReasonQEMUFailed, Message: "after a failed migration: " + err.Error()})
 		}
 		r.upkeep.growing.Unlock()
+		r.meter.Release()
 		if scaler != nil {
 			scaler.Release()
 		}

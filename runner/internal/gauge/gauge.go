@@ -1,0 +1,107 @@
+// Package gauge turns a guest's signals into its recent use and its history, and decides when
+// those are worth a report.
+package gauge
+
+import (
+	"math"
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/history"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+const (
+	// Interval is how often a guest must be heard. It is long because waking an emulated guest is costly.
+	Interval = 10 * time.Second
+	// shortest lets a sample that comes a little early end its interval.
+	shortest = Interval * 8 / 10
+	// longest bounds the weight of a sample after a silence.
+	longest = 6 * Interval
+	// fade is the time in which a use fades to 1/e in Recent.
+	fade = 30 * time.Second
+	// reportEvery is the time between reports, unless the use changes by notable.
+	reportEvery = time.Minute
+)
+
+var notable = runnerapi.Size{CPU: units.CPU / 10, Memory: 64 * units.MiB}
+
+// Saved is what is reported, and what travels with a migration.
+type Saved struct {
+	Recent  runnerapi.Size `json:"recent"`
+	History history.Use    `json:"history"`
+	// OOMKills is the count since boot.
+	OOMKills int64 `json:"oomKills,omitempty"`
+}
+
+// Gauge is the digest of a guest's signals. It has a bounded size, whatever the guest sends.
+type Gauge struct {
+	Saved
+	// The open interval began at since, with first. peak is the most memory in use in it.
+	since time.Time
+	first guestapi.Activity
+	peak  units.Bytes
+
+	reported   Saved
+	reportedAt time.Time
+}
+
+// Hear takes signals from a guest that has those resources, and says whether to report.
+func (g Gauge) Hear(now time.Time, s guestapi.Signals, bootMemory units.Bytes, has runnerapi.Resources) (_ Gauge, report bool) {
+	memory := max(has.PluggedMemory, has.OnlineMemory)
+	if s.Activity.OOMKills > g.OOMKills {
+		g.OOMKills, g.History = s.Activity.OOMKills, g.History.Plus(history.Kill(now, memory))
+	}
+	g.peak = max(g.peak, inUse(s.Memory, bootMemory, memory))
+	if lasted := now.Sub(g.since); g.since.IsZero() {
+		g.since, g.first = now, s.Activity
+	} else if lasted >= shortest && s.Activity.At != g.first.At {
+		g = g.add(now, min(lasted, longest), runnerapi.Size{CPU: cpuBetween(g.first, s.Activity, has.OnlineVCPUs), Memory: g.peak})
+		g.since, g.first, g.peak = now, s.Activity, 0
+	}
+	if report = g.isNews(now); report {
+		g.reported, g.reportedAt = g.Saved, now
+	}
+	return g, report
+}
+
+func (g Gauge) add(now time.Time, lasted time.Duration, use runnerapi.Size) Gauge {
+	kept := math.Exp(-lasted.Seconds() / fade.Seconds())
+	if g.History.Watched == 0 {
+		kept = 0
+	}
+	g.Recent.CPU = use.CPU + units.MilliCPU(float64(g.Recent.CPU-use.CPU)*kept)
+	g.Recent.Memory = use.Memory + units.Bytes(float64(g.Recent.Memory-use.Memory)*kept)
+	g.History = g.History.Plus(history.Sample(now, lasted, use.CPU, use.Memory))
+	return g
+}
+
+func (g Gauge) isNews(now time.Time) bool {
+	was := g.reported
+	switch {
+	case g.OOMKills != was.OOMKills:
+		return true
+	case g.History.Watched == was.History.Watched:
+		return false
+	}
+	return was.History.Watched == 0 || now.Sub(g.reportedAt) >= reportEvery ||
+		max(g.Recent.CPU-was.Recent.CPU, was.Recent.CPU-g.Recent.CPU) >= notable.CPU ||
+		max(g.Recent.Memory-was.Recent.Memory, was.Recent.Memory-g.Recent.Memory) >= notable.Memory
+}
+
+// inUse is the memory that the guest cannot do without, which leaves out its cache.
+func inUse(m guestapi.MemoryUse, boot, most units.Bytes) units.Bytes {
+	bounded := func(b units.Bytes) units.Bytes { return min(max(b, 0), most) }
+	return bounded(boot+bounded(m.HotplugMemory)-bounded(m.Available)) + bounded(m.Swapped)
+}
+
+// cpuBetween leaves out the time for which the guest was throttled: the host was not used then.
+func cpuBetween(from, to guestapi.Activity, vcpus int) units.MilliCPU {
+	elapsed := float64(to.At) - float64(from.At)
+	if elapsed <= 0 {
+		return 0
+	}
+	cores := (float64(to.CPUUsed) - float64(from.CPUUsed)) / elapsed
+	return units.MilliCPU(min(max(cores, 0), float64(vcpus)) * float64(units.CPU))
+}
