@@ -64,3 +64,11 @@ rebalance:
 
 # Migrates every VM whose runner is of another image than this release's.
 upgradeRunners: false
+
+metering:
+  # Usage events are posted to URL/usage_events. Without it there are only metrics.
+  url: ""
+
+recommendations:
+  # How long one is kept after its VM is gone, or no policy selects the VM.
+  keep: 168h

@@ -1,9 +1,12 @@
 package command
 
 import (
+	"context"
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 const kubeconfigFlag, contextFlag = "kubeconfig", "context"
@@ -14,12 +17,14 @@ type ClusterBackend interface {
 	Backend
 	// Connect is called before any other method. What is empty is chosen as kubectl would.
 	Connect(kubeconfig, context, namespace string) error
+	Recommendations(ctx context.Context) ([]v1.ScalingRecommendation, error)
 }
 
 // Kubectl is the program for a cluster. It returns the exit code.
 func Kubectl(b ClusterBackend) int {
 	const name = "kubectl bellows"
 	root := newRoot("kubectl-bellows", "Inspect, enter, resize and migrate the VMs in a Kubernetes cluster", b)
+	root.AddCommand(recommendCommand(b))
 	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: name}
 	for _, cmd := range root.Commands() {
 		cmd.Example = strings.ReplaceAll(cmd.Example, "  bellows ", "  "+name+" ")

@@ -44,6 +44,8 @@ type Cluster struct {
 	core       rest.Interface
 	vms        *gentype.ClientWithList[*v1.VirtualMachine, *v1.VirtualMachineList]
 	migrations *gentype.Client[*v1.VirtualMachineMigration]
+
+	recommendations *gentype.ClientWithList[*v1.ScalingRecommendation, *v1.ScalingRecommendationList]
 }
 
 // Connect reads the kubeconfig. What is empty is chosen as kubectl would.
@@ -87,6 +89,8 @@ func (c *Cluster) use(config *rest.Config, namespace string) error {
 	c.config, c.namespace, c.core, c.parameters = config, namespace, core, runtime.NewParameterCodec(scheme)
 	c.vms = gentype.NewClientWithList(vmResource, ours, c.parameters, namespace, empty[v1.VirtualMachine], empty[v1.VirtualMachineList])
 	c.migrations = gentype.NewClient(migrationResource, ours, c.parameters, namespace, empty[v1.VirtualMachineMigration])
+	c.recommendations = gentype.NewClientWithList(recommendationResource, ours, c.parameters, namespace,
+		empty[v1.ScalingRecommendation], empty[v1.ScalingRecommendationList])
 	return nil
 }
 

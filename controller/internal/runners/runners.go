@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -38,6 +39,8 @@ type Runner struct {
 	runnerlink.Link
 	state latest.Value[State]
 	stop  func()
+	// retired is set once the reconciler has no more use for the runner.
+	connected, retired atomic.Bool
 }
 
 // State returns what is known.
@@ -55,14 +58,18 @@ type Set struct {
 	ctx     context.Context
 	changed func(types.NamespacedName)
 	byVM    map[types.NamespacedName]map[types.UID]*Runner
+	// retired are the connections, by pod, that last only until their runners end.
+	retired   map[types.UID]*Runner
+	listeners []func(Report)
 }
 
 // Start must be called first. Connections last until ctx ends, and changed is told of the
-// VM whenever the State of one of its runners changes.
+// VM whenever the State of one of its runners changes in more than its usage.
 func (s *Set) Start(ctx context.Context, changed func(types.NamespacedName)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ctx, s.changed, s.byVM = ctx, changed, map[types.NamespacedName]map[types.UID]*Runner{}
+	s.retired = map[types.UID]*Runner{}
 }
 
 // Find returns the connection to a pod's runner, or nil.
@@ -87,6 +94,10 @@ func (s *Set) Connect(vm types.NamespacedName, vmUID, pod types.UID, address net
 	if r := s.byVM[vm][pod]; r != nil {
 		return r
 	}
+	if old := s.retired[pod]; old != nil {
+		// A runner has one driver.
+		old.stop()
+	}
 	ctx, stop := context.WithCancel(s.ctx)
 	r := &Runner{stop: stop}
 	if s.byVM[vm] == nil {
@@ -98,20 +109,36 @@ func (s *Set) Connect(vm types.NamespacedName, vmUID, pod types.UID, address net
 		return (&tls.Dialer{NetDialer: dialer, Config: s.TLS(vmUID)}).DialContext(ctx, "tcp", address.String())
 	}
 	var lostAt time.Time
+	report := func(last bool) {
+		s.report(Report{VM: vm, VMUID: vmUID, Pod: pod, Observed: r.State().Observed, Last: last, Acknowledge: r.Acknowledge})
+	}
 	observe := func(o runnerapi.Observed) {
 		lostAt = time.Time{}
+		was := r.State()
+		r.connected.Store(true)
 		r.Observe(o)
-		s.changed(vm)
+		if report(false); was.Unreachable != nil || !was.Observed.SameButForUsage(o) {
+			s.changed(vm)
+		}
 	}
 	lost := func(err error) {
-		if lostAt.IsZero() {
+		if r.connected.Store(false); r.retired.Load() {
+			stop()
+		} else if lostAt.IsZero() {
 			lostAt = time.Now()
 		} else if time.Since(lostAt) >= patience && r.State().Unreachable == nil {
 			r.state.Update(func(s *State) { s.Unreachable = err })
 			s.changed(vm)
 		}
 	}
-	go r.Run(ctx, dial, observe, lost)
+	go func() {
+		r.Run(ctx, dial, observe, lost)
+		s.forget(pod, r)
+		// When the controller stops, the runners go on and keep their records.
+		if r.retired.Load() {
+			report(true)
+		}
+	}()
 	return r
 }
 
@@ -121,7 +148,7 @@ func (s *Set) Retain(vm types.NamespacedName, keep func(pod types.UID) bool) {
 	defer s.mu.Unlock()
 	for pod, r := range s.byVM[vm] {
 		if !keep(pod) {
-			r.stop()
+			s.retire(pod, r)
 			delete(s.byVM[vm], pod)
 		}
 	}

@@ -14,7 +14,30 @@ spec:
     singular: scalingrecommendation
   scope: Namespaced
   versions:
-  - name: v1
+  - additionalPrinterColumns:
+    - jsonPath: .recommended.start.cpus
+      name: CPUs
+      type: string
+    - jsonPath: .recommended.start.memory
+      name: Memory
+      type: string
+    - jsonPath: .recommended.max.cpus
+      name: Max CPUs
+      type: string
+    - jsonPath: .recommended.max.memory
+      name: Max Memory
+      type: string
+    - jsonPath: .recommended.confidence
+      name: Confidence
+      type: string
+    - jsonPath: .unusedSince
+      name: Unused
+      priority: 1
+      type: date
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
     schema:
       openAPIV3Schema:
         description: |-
@@ -28,6 +51,123 @@ spec:
               may reject unrecognized values.
               More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
             type: string
+          history:
+            description: History is what the recommendation rests on.
+            properties:
+              boot:
+                description: Boot names the latest boot.
+                type: string
+              earlier:
+                description: Earlier is the sum of the boots before Boot.
+                properties:
+                  at:
+                    description: At is the Unix time up to which the weights have
+                      decayed.
+                    format: int64
+                    type: integer
+                  cpu:
+                    description: CPU is in units of 10m.
+                    properties:
+                      first:
+                        description: First is the number of the first bucket in Weights.
+                        format: int32
+                        type: integer
+                      weights:
+                        description: Weights are milliseconds, less what has decayed.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                    type: object
+                  killedAt:
+                    description: KilledAt is the Unix time of the latest one.
+                    format: int64
+                    type: integer
+                  killedWith:
+                    description: KilledWith is the most memory, in bytes, that the
+                      guest had at a recent OOM kill.
+                    format: int64
+                    type: integer
+                  memory:
+                    description: Memory is in units of 16Mi.
+                    properties:
+                      first:
+                        description: First is the number of the first bucket in Weights.
+                        format: int32
+                        type: integer
+                      weights:
+                        description: Weights are milliseconds, less what has decayed.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                    type: object
+                  watchedMs:
+                    description: Watched is the time that all the samples cover, in
+                      milliseconds. It does not decay.
+                    format: int64
+                    type: integer
+                type: object
+              formatVersion:
+                description: FormatVersion says how to read the rest. A controller
+                  leaves a later format alone.
+                format: int32
+                type: integer
+              latest:
+                description: Latest is the history of that boot, as of the last write.
+                  Its runner has a newer one.
+                properties:
+                  at:
+                    description: At is the Unix time up to which the weights have
+                      decayed.
+                    format: int64
+                    type: integer
+                  cpu:
+                    description: CPU is in units of 10m.
+                    properties:
+                      first:
+                        description: First is the number of the first bucket in Weights.
+                        format: int32
+                        type: integer
+                      weights:
+                        description: Weights are milliseconds, less what has decayed.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                    type: object
+                  killedAt:
+                    description: KilledAt is the Unix time of the latest one.
+                    format: int64
+                    type: integer
+                  killedWith:
+                    description: KilledWith is the most memory, in bytes, that the
+                      guest had at a recent OOM kill.
+                    format: int64
+                    type: integer
+                  memory:
+                    description: Memory is in units of 16Mi.
+                    properties:
+                      first:
+                        description: First is the number of the first bucket in Weights.
+                        format: int32
+                        type: integer
+                      weights:
+                        description: Weights are milliseconds, less what has decayed.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                    type: object
+                  watchedMs:
+                    description: Watched is the time that all the samples cover, in
+                      milliseconds. It does not decay.
+                    format: int64
+                    type: integer
+                type: object
+            required:
+            - formatVersion
+            type: object
           kind:
             description: |-
               Kind is a string value representing the REST resource this object represents.
@@ -103,6 +243,13 @@ spec:
             - min
             - start
             type: object
+          unusedSince:
+            description: |-
+              UnusedSince is set while there is no such VM, or no policy selects it. After a grace
+              period the object is deleted.
+            format: date-time
+            type: string
         type: object
     served: true
     storage: true
+    subresources: {}

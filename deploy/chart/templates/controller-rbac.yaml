@@ -89,6 +89,14 @@ rules:
     resources: [secrets]
     resourceNames: [bellows-ca]
     verbs: [get]
+  # The usage of ended VMs waits here while its receiver is down. Creation cannot be limited to a name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [bellows-usage-spool]
+    verbs: [get, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -60,6 +60,10 @@ spec:
             - --rebalance-cool-down={{ .coolDown }}
             {{- end }}
             - --upgrade-runners={{ .Values.upgradeRunners }}
+            {{- with .Values.metering.url }}
+            - {{ printf "--usage-url=%s" . | quote }}
+            {{- end }}
+            - --keep-recommendations={{ .Values.recommendations.keep }}
           ports:
             - {name: webhook, containerPort: 9443}
             - {name: metrics, containerPort: 8080}

@@ -32,6 +32,10 @@ import (
 // Namespace is where Bellows is installed.
 const Namespace = "bellows-system"
 
+// UsagePort is where, on the control plane's machine, usage events go. A test that gives a VM
+// an endpoint ID listens there.
+const UsagePort = 9099
+
 // The images that the nodes have, beside Bellows's own and cluster.BusyboxImage.
 const (
 	BusyboxVM  = "localhost/busybox-vm:1"
@@ -94,6 +98,7 @@ func (c *Cluster) connect() error {
 // the controller and the nodes take VMs.
 func (c *Cluster) Install(ctx context.Context, flags ...string) error {
 	args := []string{"upgrade", "--install", "bellows", filepath.Join(c.root, "deploy", "chart"), "--namespace", Namespace, "--create-namespace"}
+	args = append(args, "--set", "metering.url=http://"+cluster.ListenAddress(UsagePort).String())
 	steps := []*exec.Cmd{
 		c.Helm(ctx, append(args, flags...)...),
 		c.Kubectl(ctx, "-n", Namespace, "rollout", "status", "deployment/bellows-controller", "--timeout=5m"),

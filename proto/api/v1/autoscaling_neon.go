@@ -28,6 +28,8 @@ const (
 	AnnotationScalingUnit = "autoscaling.neon.tech/scaling-unit"
 	// AnnotationScalingConfig holds JSON such as {"memoryUsageFractionTarget":0.75}.
 	AnnotationScalingConfig = "autoscaling.neon.tech/config"
+	// AnnotationEndpointID names a VM in usage events. One without it has none.
+	AnnotationEndpointID = "autoscaling.neon.tech/billing-endpoint-id"
 )
 
 // reader takes in one JSON value.
@@ -92,9 +94,9 @@ func (vm *VirtualMachine) autoscalingWarnings() (warnings []string) {
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(vm.Annotations)) {
-		known := []string{AnnotationBounds, AnnotationScalingUnit, AnnotationScalingConfig}
+		known := []string{AnnotationBounds, AnnotationScalingUnit, AnnotationScalingConfig, AnnotationEndpointID}
 		if strings.HasPrefix(key, "autoscaling.neon.tech/") && !slices.Contains(known, key) {
-			warn("the annotation "+key, "this release reads only bounds, scaling-unit and config under that prefix")
+			warn("the annotation "+key, "this release reads only bounds, scaling-unit, config and billing-endpoint-id under that prefix")
 		}
 	}
 	var config map[string]json.RawMessage

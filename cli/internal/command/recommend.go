@@ -1,0 +1,185 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bellows-vm/bellows/cli/internal/change"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// advice sets a VM's sizes against those that are recommended.
+type advice struct {
+	Name        string               `json:"name"`
+	Present     presentSizes         `json:"present"`
+	Recommended *v1.RecommendedSizes `json:"recommended"`
+	Saving      saving               `json:"saving"`
+
+	vm *v1.VirtualMachine
+}
+
+// presentSizes has bounds only for a VM that scales itself.
+type presentSizes struct {
+	Min   *v1.Size `json:"min,omitempty"`
+	Start v1.Size  `json:"start"`
+	Max   *v1.Size `json:"max,omitempty"`
+}
+
+// saving is in the size that a VM has at rest. It is negative for one that needs more.
+type saving struct {
+	CPU    units.MilliCPU `json:"milliCPU"`
+	Memory units.Bytes    `json:"memoryBytes"`
+}
+
+func recommendCommand(b ClusterBackend) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "recommend [NAME...]", Short: "Compare the sizes of VMs with those that their use calls for",
+		Example: "  bellows recommend\n  bellows recommend db --patch >db-size.yaml",
+	}
+	output := outputFlag(cmd)
+	cmd.Flag("output").Usage = "print as json or yaml"
+	patch := cmd.Flags().Bool("patch", false, "print a merge patch for each VM, for Kustomize or kubectl patch")
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		all, lacking, err := gatherAdvice(cmd.Context(), b, names)
+		if err != nil {
+			return err
+		}
+		switch out := cmd.OutOrStdout(); {
+		case *patch:
+			err = printPatches(out, cmp.Or(*output, "yaml"), all)
+		case *output != "":
+			err = output.print(out, map[string][]advice{"items": all})
+		case len(all) > 0:
+			err = printAdvice(out, all)
+		}
+		if len(names) > 0 {
+			return errors.Join(append(lacking, err)...)
+		}
+		for _, why := range lacking {
+			warn(cmd, why.Error())
+		}
+		return err
+	}
+	return cmd
+}
+
+// gatherAdvice also says why VMs have none. Without names it takes those that a policy selects.
+func gatherAdvice(ctx context.Context, b ClusterBackend, names []string) (all []advice, lacking []error, err error) {
+	vms, err := namedOrSelected(ctx, b, names)
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(vms) == 0 {
+		lacking = append(lacking, errors.New("no ScalingPolicy selects a VM in this namespace: "+makePolicy))
+	}
+	stored, err := b.Recommendations(ctx)
+	recommended := map[string]*v1.RecommendedSizes{}
+	for _, r := range stored {
+		recommended[r.Name] = r.Recommended
+	}
+	all = []advice{}
+	for _, vm := range vms {
+		if r := recommended[vm.Name]; r != nil && vm.Status.Policy != nil {
+			all = append(all, advise(vm, r))
+		} else {
+			lacking = append(lacking, whyNoAdvice(vm))
+		}
+	}
+	return all, lacking, err
+}
+
+func namedOrSelected(ctx context.Context, b Backend, names []string) (vms []*v1.VirtualMachine, err error) {
+	for _, name := range names {
+		vm, err := b.Get(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		vms = append(vms, vm)
+	}
+	if len(names) > 0 {
+		return vms, nil
+	}
+	listed, err := b.List(ctx)
+	for i := range listed {
+		if listed[i].Status.Policy != nil {
+			vms = append(vms, &listed[i])
+		}
+	}
+	return vms, err
+}
+
+const makePolicy = "make one in mode Recommend, which changes nothing, with a selector that matches the VM's labels"
+
+func whyNoAdvice(vm *v1.VirtualMachine) error {
+	switch p := vm.Status.Policy; {
+	case p == nil:
+		return fmt.Errorf("no ScalingPolicy selects VM %q: %s", vm.Name, makePolicy)
+	case p.Mode == v1.ModeObserve:
+		return fmt.Errorf("VM %q is only observed: set the mode of ScalingPolicy %q to Recommend", vm.Name, p.Name)
+	default:
+		return fmt.Errorf("VM %q has no recommendation yet: the first comes within a minute of running on a runner of this release", vm.Name)
+	}
+}
+
+func advise(vm *v1.VirtualMachine, r *v1.RecommendedSizes) advice {
+	a := advice{Name: vm.Name, Present: presentSizes{Start: vm.OwnSize()}, Recommended: r, vm: vm}
+	from, to := a.Present.Start, r.Start
+	if s := vm.AutoscalingSettings(); s != nil {
+		a.Present.Min = &v1.Size{CPUs: v1.CPU(s.CPU.Min), Memory: v1.Quantity(s.Memory.Min)}
+		a.Present.Max = &v1.Size{CPUs: v1.CPU(s.CPU.Max), Memory: v1.Quantity(s.Memory.Max)}
+		from, to = *a.Present.Min, r.Min
+	}
+	a.Saving = saving{CPU: (from.CPUs - to.CPUs).Milli(), Memory: from.Bytes() - to.Bytes()}
+	return a
+}
+
+func printAdvice(out io.Writer, all []advice) error {
+	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "NAME\tCPUS\tRECOMMENDED\tMEMORY\tRECOMMENDED\tSAVING\tCONFIDENCE")
+	cpus := func(s v1.Size) string { return s.CPUs.String() }
+	memory := func(s v1.Size) string { return s.Bytes().String() }
+	var total saving
+	for _, a := range all {
+		r := presentSizes{Min: &a.Recommended.Min, Start: a.Recommended.Start, Max: &a.Recommended.Max}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", a.Name,
+			a.Present.text(cpus), r.text(cpus), a.Present.text(memory), r.text(memory), a.Saving, a.Recommended.Confidence)
+		total = saving{total.CPU + a.Saving.CPU, total.Memory + a.Saving.Memory}
+	}
+	if len(all) > 1 {
+		fmt.Fprintf(table, "(total)\t\t\t\t\t%s\t\n", total)
+	}
+	return table.Flush()
+}
+
+// text has the form of run's flags, MIN:START:MAX.
+func (p presentSizes) text(part func(v1.Size) string) string {
+	if p.Min == nil {
+		return part(p.Start)
+	}
+	return part(*p.Min) + ":" + part(p.Start) + ":" + part(*p.Max)
+}
+
+func (s saving) String() string { return fmt.Sprintf("%s CPU, %s", s.CPU, s.Memory) }
+
+func printPatches(out io.Writer, f format, all []advice) error {
+	for i, a := range all {
+		patch, err := change.Recommended(a.vm, a.Recommended)
+		if err != nil {
+			return fmt.Errorf("VM %q: %w", a.Name, err)
+		}
+		if i > 0 && f == "yaml" {
+			fmt.Fprintln(out, "---")
+		}
+		if err := f.print(out, patch); err != nil {
+			return err
+		}
+	}
+	return nil
+}
