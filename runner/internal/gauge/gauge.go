@@ -49,11 +49,10 @@ type Gauge struct {
 
 // Hear takes signals from a guest that has those resources, and says whether to report.
 func (g Gauge) Hear(now time.Time, s guestapi.Signals, bootMemory units.Bytes, has runnerapi.Resources) (_ Gauge, report bool) {
-	memory := max(has.PluggedMemory, has.OnlineMemory)
 	if s.Activity.OOMKills > g.OOMKills {
-		g.OOMKills, g.History = s.Activity.OOMKills, g.History.Plus(history.Kill(now, memory))
+		g = g.Killed(now, s.Activity.OOMKills, has)
 	}
-	g.peak = max(g.peak, inUse(s.Memory, bootMemory, memory))
+	g.peak = max(g.peak, inUse(s.Memory, bootMemory, memoryOf(has)))
 	if lasted := now.Sub(g.since); g.since.IsZero() {
 		g.since, g.first = now, s.Activity
 	} else if lasted >= shortest && s.Activity.At != g.first.At {
@@ -65,6 +64,14 @@ func (g Gauge) Hear(now time.Time, s guestapi.Signals, bootMemory units.Bytes, h
 	}
 	return g, report
 }
+
+// Killed notes an OOM kill, which makes so many since boot.
+func (g Gauge) Killed(now time.Time, kills int64, has runnerapi.Resources) Gauge {
+	g.OOMKills, g.History = kills, g.History.Plus(history.Kill(now, memoryOf(has)))
+	return g
+}
+
+func memoryOf(r runnerapi.Resources) units.Bytes { return max(r.PluggedMemory, r.OnlineMemory) }
 
 func (g Gauge) add(now time.Time, lasted time.Duration, use runnerapi.Size) Gauge {
 	kept := math.Exp(-lasted.Seconds() / fade.Seconds())

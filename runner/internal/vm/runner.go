@@ -208,6 +208,9 @@ func (r *Runner) reportMigration(m runnerapi.Migration) {
 func (r *Runner) ended(result runnerapi.Result) state {
 	return func(context.Context) state {
 		r.meter.End()
+		if result.Reason == runnerapi.ReasonOOMKilled {
+			r.endedByKill()
+		}
 		r.release()
 		result.Started, result.Message = r.started, clip(result.Message)
 		r.log.Info("the VM has ended", zap.String("reason", result.Reason), zap.String("message", result.Message))

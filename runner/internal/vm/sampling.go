@@ -41,6 +41,14 @@ func (r *Runner) heard(s guestapi.Signals) {
 	})
 }
 
+// endedByKill notes an OOM kill that has ended the VM, maybe before any sample showed it.
+func (r *Runner) endedByKill() {
+	r.gauge.Update(func(g *gauge.Gauge) {
+		*g = g.Killed(time.Now(), max(g.OOMKills, 1), r.Observed.Get().Resources)
+		r.reportUse(g.Saved)
+	})
+}
+
 func (r *Runner) reportUse(use gauge.Saved) {
 	r.Observed.Update(func(o *runnerapi.Observed) {
 		u := copyOfUsage(o)
