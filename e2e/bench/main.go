@@ -1,8 +1,9 @@
-// Command bench measures Bellows beside bare QEMU, as it scales itself, and on a cluster. It
-// uses the programs in its own folder. docs/performance.md has the method.
+// Command bench measures Bellows beside bare QEMU, as it scales itself, on a cluster, and with a
+// simulated fleet. It uses the programs in its own folder. docs/performance.md has the method.
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -10,22 +11,27 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
 	"syscall"
 
+	"github.com/bellows-vm/bellows/e2e/bench/internal/fleet"
 	"github.com/bellows-vm/bellows/e2e/bench/internal/isolate"
 	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
 	"github.com/bellows-vm/bellows/e2e/bench/internal/suite"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 )
 
 var (
 	rounds = flag.Int("rounds", 10, "how many times each side is measured for each row")
 	rows   = flag.String("rows", strings.Join(suite.RowIDs(), ","), "the rows to measure")
 	output = flag.String("o", "bench.json", "the `file` for the results")
+
+	fleetOptions fleet.Options
 )
 
 func main() {
+	fleetOptions.Flags(flag.CommandLine)
 	flag.Parse()
 	// Signals stay caught to the end, and a closed pipe is survived, so that VMs are always removed.
 	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
@@ -74,7 +80,10 @@ func run(ctx context.Context) error {
 	} else if plan.OnCluster() {
 		err = plan.RunCluster(ctx, filepath.Dir(self), &results, os.Stderr)
 	}
-	if results.Traces = traces; !results.RanVMs() && traces == "" {
+	if plan.OnFleet() && err == nil {
+		results.Fleet, err = measureFleet(ctx, self)
+	}
+	if results.Traces = traces; !results.RanVMs() && traces == "" && results.Fleet == nil {
 		return err
 	}
 	fmt.Print("\n", results.Table())
@@ -87,19 +96,39 @@ func measureHost(ctx context.Context, self string) (r report.Report, err error) 
 	if _, err := suite.Fixtures(ctx, os.Stderr); err != nil {
 		return r, err
 	}
+	onHost := slices.DeleteFunc(strings.Split(*rows, ","), func(id string) bool { return id == suite.FleetRow })
+	return rerun(ctx, self, onHost...)
+}
+
+// measureFleet has another copy measure the fleet, in a namespace that has only loopback.
+func measureFleet(ctx context.Context, self string) (*report.Fleet, error) {
+	if err := cluster.Install(ctx, os.Stderr); err != nil {
+		return nil, err
+	}
+	r, err := rerun(ctx, self, suite.FleetRow)
+	return r.Fleet, err
+}
+
+// rerun returns what the copy has saved, which may be a part even if it failed.
+func rerun(ctx context.Context, self string, rows ...string) (r report.Report, err error) {
 	file, err := os.CreateTemp("", "bellows-bench-*.json")
 	if err != nil {
 		return r, err
 	}
 	defer os.Remove(file.Name())
 	defer file.Close()
-	if err := isolate.Rerun(ctx, self, []string{"-rows", *rows, "-rounds", strconv.Itoa(*rounds), "-o", file.Name()}); err != nil {
-		return r, err
-	}
-	return report.Load(file.Name())
+	// Of a flag that is given twice, the last counts.
+	args := []string{"-rows", strings.Join(rows, ","), "-o", file.Name()}
+	err = isolate.Rerun(ctx, self, slices.Concat(os.Args[1:], args))
+	r, loadErr := report.Load(file.Name())
+	return r, cmp.Or(err, loadErr)
 }
 
 func measureInside(ctx context.Context, plan suite.Plan, bin string) error {
+	if plan.OnFleet() {
+		results, err := suite.RunFleet(ctx, bin, fleetOptions, os.Stderr)
+		return errors.Join(err, results.Save(*output))
+	}
 	source, err := suite.Fixtures(ctx, os.Stderr)
 	if err != nil {
 		return err

@@ -4,6 +4,8 @@ package main
 
 import (
 	"flag"
+	"net/http"
+	_ "net/http/pprof" // For --pprof-address.
 	"net/netip"
 	"time"
 
@@ -23,6 +25,7 @@ func main() {
 	flag.TextVar(&o.OverlayCIDR, "overlay-cidr", netip.MustParsePrefix("10.100.0.0/16"), "the addresses of the overlay")
 	flag.BoolVar(&o.InPlaceResize, "in-place-resize", true, "resize pods, if the cluster can; otherwise each reserves its VM's maximum")
 	flag.DurationVar(&o.TargetTimeout, "target-timeout", 5*time.Minute, "how long a migration's target may take to be scheduled and to start")
+	profiles := flag.String("pprof-address", "", "where to serve Go's profiles, without authentication, such as 127.0.0.1:6060")
 	o.Fleet.Flags(flag.CommandLine)
 	o.Usage.Flags(flag.CommandLine)
 	flag.Parse()
@@ -32,6 +35,9 @@ func main() {
 	klog.SetLogger(zapr.NewLogger(log))
 	if o.RunnerImage == "" {
 		log.Fatal("--runner-image is required")
+	}
+	if *profiles != "" {
+		go func() { log.Fatal("cannot serve the profiles", zap.Error(http.ListenAndServe(*profiles, nil))) }()
 	}
 	if err := app.Run(ctrl.SetupSignalHandler(), ctrl.GetConfigOrDie(), o); err != nil {
 		log.Fatal("the controller cannot go on", zap.Error(err))

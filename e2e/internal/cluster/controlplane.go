@@ -22,12 +22,10 @@ func etcd() daemon {
 	}}
 }
 
-func apiServer() daemon {
-	return daemon{Name: "kube-apiserver", Args: []string{
+// apiServerFlags are those that do not depend on there being nodes.
+func apiServerFlags() []string {
+	return []string{
 		"--etcd-servers=" + etcdURL,
-		"--advertise-address=" + apiAddress.Addr().String(),
-		"--bind-address=" + apiAddress.Addr().String(),
-		"--secure-port=" + strconv.Itoa(int(apiAddress.Port())),
 		"--service-cluster-ip-range=" + serviceRange.String(),
 		"--tls-cert-file=" + certFile,
 		"--tls-private-key-file=" + keyFile,
@@ -37,14 +35,22 @@ func apiServer() daemon {
 		"--service-account-key-file=" + tokenKeyFile,
 		"--service-account-signing-key-file=" + tokenKeyFile,
 		"--service-account-issuer=https://kubernetes.default.svc",
-		"--kubelet-client-certificate=" + certFile,
-		"--kubelet-client-key=" + keyFile,
-		"--kubelet-certificate-authority=" + caFile,
+		"--allow-privileged",
+	}
+}
+
+func apiServer() daemon {
+	return daemon{Name: "kube-apiserver", Args: append(apiServerFlags(),
+		"--advertise-address="+apiAddress.Addr().String(),
+		"--bind-address="+apiAddress.Addr().String(),
+		"--secure-port="+strconv.Itoa(int(apiAddress.Port())),
+		"--kubelet-client-certificate="+certFile,
+		"--kubelet-client-key="+keyFile,
+		"--kubelet-certificate-authority="+caFile,
 		"--kubelet-preferred-address-types=InternalIP",
 		// With no kube-proxy beside it, the API server must dial a webhook's pods itself.
 		"--enable-aggregator-routing",
-		"--allow-privileged",
-	}}
+	)}
 }
 
 func controllerManager() daemon {

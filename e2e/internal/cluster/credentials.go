@@ -42,7 +42,7 @@ type issuer struct {
 // issueCredentials writes every key, certificate and kubeconfig, and sets up the API client.
 func (s *startup) issueCredentials() error {
 	var i issuer
-	i.ca = i.sign(&x509.Certificate{Subject: pkix.Name{CommonName: "bellows-cluster"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign})
+	i.makeAuthority()
 	admin, proxy := i.issue("admin", "system:masters", nil), i.issue("system:kube-proxy", "system:node-proxier", nil)
 	// It signs tokens, so its certificate is not used.
 	tokens := i.issue("service-accounts", "", nil)
@@ -75,6 +75,10 @@ func (s *startup) issueCredentials() error {
 		RootCAs: roots, Certificates: []tls.Certificate{{Certificate: [][]byte{admin.cert.Raw}, PrivateKey: admin.key}},
 	}}}
 	return err
+}
+
+func (i *issuer) makeAuthority() {
+	i.ca = i.sign(&x509.Certificate{Subject: pkix.Name{CommonName: "bellows-cluster"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign})
 }
 
 // issue makes the identity of a user, who may also serve at some names and addresses.

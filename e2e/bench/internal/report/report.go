@@ -14,6 +14,7 @@ type Report struct {
 	Rows        []Row        `json:"rows"`
 	Scaling     []ScalingRow `json:"scaling,omitempty"`
 	Cluster     []ClusterRow `json:"cluster,omitempty"`
+	Fleet       *Fleet       `json:"fleet,omitempty"`
 	// Traces is the table that the replay of traces printed.
 	Traces string `json:"traces,omitempty"`
 }

@@ -27,6 +27,9 @@ func (r Report) Table() string {
 	if r.RanVMs() {
 		tables = append(tables, r.footer())
 	}
+	if r.Fleet != nil {
+		tables = append(tables, r.Fleet.table())
+	}
 	if r.Traces != "" {
 		tables = append(tables, r.Traces)
 	}

@@ -20,7 +20,7 @@ func (p Plan) OnCluster() bool { return slices.ContainsFunc(p.rows, onCluster) }
 
 // OnHost reports whether Run has any row to measure.
 func (p Plan) OnHost() bool {
-	return slices.ContainsFunc(p.rows, func(id string) bool { return !onCluster(id) && id != tracesRow })
+	return slices.ContainsFunc(p.rows, func(id string) bool { return !onCluster(id) && id != tracesRow && id != FleetRow })
 }
 
 // RunCluster adds the cluster's rows to a report, which may be empty. It needs root, and

@@ -23,7 +23,7 @@ func RowIDs() (ids []string) {
 	for _, r := range reactions {
 		ids = append(ids, r.ID)
 	}
-	return slices.Concat(slices.Compact(ids), []string{tracesRow}, kube.RowIDs())
+	return slices.Concat(slices.Compact(ids), []string{tracesRow}, kube.RowIDs(), []string{FleetRow})
 }
 
 // Plan is a choice of rows and rounds.

@@ -1,0 +1,89 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
+	"github.com/bellows-vm/bellows/e2e/bench/internal/simulate"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+const (
+	fewestResizes = 40
+	// deadShare is the share of the nodes that are cut off, as one in so many.
+	deadShare = 10
+)
+
+// resizeBesideDead times resizes before a tenth of the nodes are cut off, and from then on until
+// the controller has reported each of their runners. It is asked to resize the dead too.
+func (l *life) resizeBesideDead(ctx context.Context) (err error) {
+	nodes := max(l.result.Nodes/deadShare, 1)
+	dead := nodes * simulate.VMsPerNode
+	l.result.DeadRunners = dead
+	if l.result.Resize, err = l.timeResizes(ctx, dead, func() bool { return true }); err != nil {
+		return err
+	}
+	if err := l.world.CutOff(ctx, nodes); err != nil {
+		return err
+	}
+	err = each(ctx, dead, func(ctx context.Context, n int) error {
+		_, err := l.patchSlots(ctx, simulate.Place(n), 2)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if l.result.ResizeBesideDead, err = l.timeResizes(ctx, dead, func() bool { return l.census.Get().unreachable == dead }); err != nil {
+		return fmt.Errorf("with %d of %d dead runners reported: %w", l.census.Get().unreachable, dead, err)
+	}
+	return l.world.CutOff(ctx, 0)
+}
+
+// timeResizes grows VMs from first on, one at a time, and shrinks each again off the clock.
+func (l *life) timeResizes(ctx context.Context, first int, enough func() bool) (report.Series, error) {
+	var samples []float64
+	for n := 0; len(samples) < fewestResizes || !enough(); n++ {
+		vm := simulate.Place(first + n%(l.result.VMs-first))
+		if scalesItself(vm) {
+			continue
+		}
+		began := time.Now()
+		if err := l.resize(ctx, vm, 2); err != nil {
+			return report.Series{}, err
+		}
+		samples = append(samples, float64(time.Since(began).Microseconds())/1000)
+		if err := l.resize(ctx, vm, 1); err != nil {
+			return report.Series{}, err
+		}
+	}
+	return report.NewSeries(samples), nil
+}
+
+// resize returns once the VM's status has the size.
+func (r *rig) resize(ctx context.Context, at simulate.Place, slots int) error {
+	vm, err := r.patchSlots(ctx, at, slots)
+	if err != nil {
+		return err
+	}
+	generation, want := vm.Generation, int64(slots)*vm.Spec.Guest.MemorySlotSize.Value()
+	_, err = r.census.Await(ctx, func(census) bool {
+		var now v1.VirtualMachine
+		s := &now.Status
+		return r.cache.Get(ctx, client.ObjectKeyFromObject(vm), &now) == nil && s.ObservedGeneration >= generation && s.MemorySize != nil && s.MemorySize.Value() == want
+	})
+	if err != nil {
+		return fmt.Errorf("wait for %s to have %d slots: %w", vm.Name, slots, err)
+	}
+	return nil
+}
+
+func (r *rig) patchSlots(ctx context.Context, at simulate.Place, slots int) (*v1.VirtualMachine, error) {
+	vm := newVM(at)
+	patch := fmt.Appendf(nil, `{"spec":{"guest":{"memorySlots":{"use":%d}}}}`, slots)
+	return vm, r.client.Patch(ctx, vm, client.RawPatch(types.MergePatchType, patch))
+}

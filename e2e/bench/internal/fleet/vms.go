@@ -1,0 +1,118 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/bellows-vm/bellows/e2e/bench/internal/simulate"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+// clients is how many requests the fleet's users have open at once.
+const clients = 4
+
+// census counts the VMs in some states.
+type census struct{ running, unreachable int }
+
+func (c *census) add(o any, n int) {
+	if missed, ok := o.(toolscache.DeletedFinalStateUnknown); ok {
+		o = missed.Obj
+	}
+	s := &o.(*v1.VirtualMachine).Status
+	if s.Phase == v1.Running {
+		c.running += n
+	}
+	if s.Reason() == "RunnerUnreachable" {
+		c.unreachable += n
+	}
+}
+
+func (r *rig) keepCensus(ctx context.Context) error {
+	vms, err := r.cache.GetInformer(ctx, &v1.VirtualMachine{})
+	if err != nil {
+		return err
+	}
+	_, err = vms.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+		AddFunc:    func(o any) { r.census.Update(func(c *census) { c.add(o, 1) }) },
+		UpdateFunc: func(old, o any) { r.census.Update(func(c *census) { c.add(old, -1); c.add(o, 1) }) },
+		DeleteFunc: func(o any) { r.census.Update(func(c *census) { c.add(o, -1) }) },
+	})
+	return err
+}
+
+func scalesItself(at simulate.Place) bool { return at%2 == 0 }
+
+func newVM(at simulate.Place) *v1.VirtualMachine {
+	vm := &v1.VirtualMachine{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: at.VMName(), Labels: map[string]string{"app": "postgres", "tenant": at.VMName()}},
+		Spec: v1.VirtualMachineSpec{Guest: v1.Guest{
+			MemorySlots: v1.MemorySlots{Min: 1, Use: 1, Max: 4}, RootDisk: v1.RootDisk{Image: "registry.invalid/postgres-vm:17"},
+			Ports: []v1.Port{{Name: "postgres", Port: 5432}},
+		}},
+	}
+	if scalesItself(at) {
+		vm.Spec.Autoscaling = &v1.Autoscaling{}
+	}
+	return vm
+}
+
+func newPolicy() *v1.ScalingPolicy {
+	return &v1.ScalingPolicy{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "all"},
+		Spec:       v1.ScalingPolicySpec{Selector: &metav1.LabelSelector{}, Mode: v1.ModeRecommend},
+	}
+}
+
+// populate returns once that many VMs run, under a policy.
+func (r *rig) populate(ctx context.Context, vms int) error {
+	err := errors.Join(
+		r.client.Create(ctx, newPolicy()),
+		each(ctx, simulate.NodesFor(vms), r.world.AddNode),
+		each(ctx, vms, func(ctx context.Context, n int) error { return r.client.Create(ctx, newVM(simulate.Place(n))) }))
+	if err != nil {
+		return err
+	}
+	if c, err := r.census.Await(ctx, func(c census) bool { return c.running == vms }); err != nil {
+		return fmt.Errorf("%d of %d VMs run: %w", c.running, vms, err)
+	}
+	return nil
+}
+
+// depopulate returns once all that populate led to is gone, and the controller has dealt with that.
+func (r *rig) depopulate(ctx context.Context, vms int) error {
+	err := each(ctx, vms, func(ctx context.Context, n int) error { return r.client.Delete(ctx, newVM(simulate.Place(n))) })
+	if err != nil {
+		return err
+	}
+	err = poll(ctx, func(ctx context.Context) (bool, error) {
+		var pods corev1.PodList
+		err := r.cache.List(ctx, &pods, client.Limit(1))
+		return len(pods.Items) == 0, err
+	})
+	if err != nil {
+		return fmt.Errorf("wait for the pods to go: %w", err)
+	}
+	// Recommendations would otherwise outlast their VMs by a grace period.
+	err = errors.Join(r.client.Delete(ctx, newPolicy()), r.client.DeleteAllOf(ctx, &corev1.Node{}),
+		r.client.DeleteAllOf(ctx, &v1.ScalingRecommendation{}, client.InNamespace(namespace)))
+	if err != nil {
+		return err
+	}
+	return r.awaitCalm(ctx)
+}
+
+func each(ctx context.Context, n int, do func(context.Context, int) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(clients)
+	for i := range n {
+		group.Go(func() error { return do(ctx, i) })
+	}
+	return group.Wait()
+}

@@ -1,0 +1,84 @@
+package simulate
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"os/exec"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/bellows-vm/bellows/e2e/internal/host"
+	"github.com/bellows-vm/bellows/internal/runnerpod"
+)
+
+// VMsPerNode is how full the scheduler makes each node.
+const VMsPerNode = 20
+
+const vmPrefix = "vm-"
+
+// Place is a VM's number, which decides its node and its pod's address.
+type Place int
+
+// VMName is the name that the VM must have.
+func (p Place) VMName() string { return vmPrefix + strconv.Itoa(int(p)) }
+
+func (p Place) node() int { return int(p) / VMsPerNode }
+
+// address is in a /24 for each node, from 127.1.0.0 on.
+func (p Place) address() netip.Addr {
+	return netip.AddrFrom4([4]byte{127, byte(1 + p.node()/256), byte(p.node()), byte(1 + p%VMsPerNode)})
+}
+
+func placeOf(pod *corev1.Pod) (Place, error) {
+	n, err := strconv.Atoi(strings.TrimPrefix(pod.Labels[runnerpod.RunnerLabel], vmPrefix))
+	return Place(n), err
+}
+
+func nodeName(n int) string { return "simulated-" + strconv.Itoa(n) }
+
+// NodesFor returns how many nodes that many VMs fill.
+func NodesFor(vms int) int { return (vms + VMsPerNode - 1) / VMsPerNode }
+
+// AddNode registers a node that is ready, and has room to spare.
+func (w *World) AddNode(ctx context.Context, n int) error {
+	room := corev1.ResourceList{
+		corev1.ResourceCPU: resource.MustParse("64"), corev1.ResourceMemory: resource.MustParse("256Gi"), corev1.ResourcePods: resource.MustParse("110"),
+		runnerpod.DevicesResource: resource.MustParse("1k"), runnerpod.DiskHelperResource: resource.MustParse("1k"),
+	}
+	return w.client.Create(ctx, &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: nodeName(n), Labels: map[string]string{
+			corev1.LabelHostname: nodeName(n), corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64",
+		}},
+		Status: corev1.NodeStatus{
+			Capacity: room, Allocatable: room,
+			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+		},
+	})
+}
+
+// CutOff makes that many nodes, from the first on, fall silent: their kubelets do nothing, and
+// every packet to or from their pods is dropped. The others are within reach.
+func (w *World) CutOff(ctx context.Context, nodes int) error {
+	w.mu.Lock()
+	w.cutOff = nodes
+	w.mu.Unlock()
+	rules := "add table ip cutoff\ndelete table ip cutoff\n"
+	if nodes > 0 {
+		rules += fmt.Sprintf("table ip cutoff { chain input { type filter hook input priority 0; ip daddr %[1]s-%[2]s drop; ip saddr %[1]s-%[2]s drop; }; }\n",
+			Place(0).address(), Place(nodes*VMsPerNode-1).address())
+	}
+	// It is not on every user's PATH.
+	program, err := exec.LookPath("nft")
+	if err != nil {
+		program = "/usr/sbin/nft"
+	}
+	nft := exec.CommandContext(ctx, program, "-f", "-")
+	nft.Stdin = strings.NewReader(rules)
+	_, err = host.Output(nft)
+	return err
+}

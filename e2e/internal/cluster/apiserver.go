@@ -1,0 +1,137 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/bellows-vm/bellows/internal/child"
+)
+
+const loneAPIPort = "6443"
+
+// APIServer is etcd and kube-apiserver alone, as children of this process. It needs no root.
+// Its ports on 127.0.0.1 are fixed, so the caller must have a network namespace of its own.
+type APIServer struct {
+	// Admin is the administrator's way in. It limits no rate.
+	Admin *rest.Config
+
+	dir       string
+	programs  programs
+	issuer    issuer
+	processes []*child.Process
+}
+
+// Install fetches Kubernetes if it is missing, which cannot be done without a route out.
+func Install(ctx context.Context, progress io.Writer) error {
+	_, err := findPrograms(ctx, progress)
+	return err
+}
+
+// StartAPIServer returns once it serves. Its state and logs are in dir, which is the caller's
+// to remove. The flags are added to kube-apiserver's.
+func StartAPIServer(ctx context.Context, dir string, flags ...string) (_ *APIServer, err error) {
+	a := &APIServer{dir: dir}
+	if a.programs, err = findPrograms(ctx, io.Discard); err != nil {
+		return nil, err
+	}
+	if err := a.issueCredentials(); err != nil {
+		return nil, err
+	}
+	store := daemon{Name: "etcd", Args: []string{
+		"--data-dir=etcd", "--listen-client-urls=" + etcdURL, "--advertise-client-urls=" + etcdURL,
+		"--listen-peer-urls=http://127.0.0.1:2380", "--logger=zap",
+		// So that a busy disk does not stall it.
+		"--unsafe-no-fsync",
+	}}
+	server := daemon{Name: "kube-apiserver", Args: slices.Concat(apiServerFlags(), flags, []string{
+		"--advertise-address=127.0.0.1", "--bind-address=127.0.0.1", "--secure-port=" + loneAPIPort,
+		// An endpoint may not be on loopback.
+		"--endpoint-reconciler-type=none",
+	})}
+	if err = errors.Join(a.start(store), a.start(server)); err == nil {
+		err = a.awaitReady(ctx)
+	}
+	if err != nil {
+		a.Stop()
+		return nil, fmt.Errorf("start the API server: %w", err)
+	}
+	return a, nil
+}
+
+// Stop ends both processes.
+func (a *APIServer) Stop() {
+	for _, p := range slices.Backward(a.processes) {
+		p.Kill()
+	}
+}
+
+// Kubeconfig writes a kubeconfig for that user, and returns its path.
+func (a *APIServer) Kubeconfig(user, group string) (string, error) {
+	id, path := a.issuer.issue(user, group, nil), filepath.Join(a.dir, user+".kubeconfig")
+	return path, errors.Join(a.issuer.err, writeJSON(path, a.issuer.kubeconfig("127.0.0.1:"+loneAPIPort, id)))
+}
+
+func (a *APIServer) issueCredentials() error {
+	i := &a.issuer
+	i.makeAuthority()
+	own, tokens := i.issue("control-plane", "system:masters", nil, net.IPv4(127, 0, 0, 1)), i.issue("service-accounts", "", nil)
+	admin, err := a.Kubeconfig("admin", "system:masters")
+	for name, data := range map[string][]byte{caFile: i.ca.certPEM, certFile: own.certPEM, keyFile: own.keyPEM, tokenKeyFile: tokens.keyPEM} {
+		err = errors.Join(err, os.WriteFile(filepath.Join(a.dir, name), data, 0o600))
+	}
+	if err != nil {
+		return err
+	}
+	if a.Admin, err = clientcmd.BuildConfigFromFlags("", admin); err == nil {
+		a.Admin.QPS = -1
+	}
+	return err
+}
+
+func (a *APIServer) start(d daemon) error {
+	log, err := os.Create(filepath.Join(a.dir, d.Name+".log"))
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd := exec.Command(a.programs[d.Name], d.Args...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = a.dir, log, log
+	p, err := child.Start(cmd, nil)
+	if err == nil {
+		a.processes = append(a.processes, p)
+	}
+	return err
+}
+
+func (a *APIServer) awaitReady(ctx context.Context) error {
+	api, err := rest.HTTPClientFor(a.Admin)
+	if err != nil {
+		return err
+	}
+	return wait.PollUntilContextCancel(ctx, pollInterval, true, func(context.Context) (bool, error) {
+		for _, p := range a.processes {
+			select {
+			case <-p.Done():
+				return false, fmt.Errorf("it or etcd has ended: %w", p.Wait())
+			default:
+			}
+		}
+		response, err := api.Get(a.Admin.Host + "/readyz")
+		if err != nil {
+			return false, nil
+		}
+		return response.StatusCode == http.StatusOK, response.Body.Close()
+	})
+}
