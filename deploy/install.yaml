@@ -2395,6 +2395,11 @@ spec:
                             type: string
                         type: object
                     type: object
+                  changeTime:
+                    description: ChangeTime is when the policy last spent some of
+                      its budget on the VM.
+                    format: date-time
+                    type: string
                   message:
                     description: Message says what the policy does to the VM, or why
                       it does nothing.
@@ -2410,6 +2415,350 @@ spec:
                     type: string
                   name:
                     description: Name is the policy's.
+                    type: string
+                  observation:
+                    description: Observation is set while harm to the VM would revert
+                      that change.
+                    properties:
+                      before:
+                        description: Before is what the VM goes back to.
+                        properties:
+                          autoscaling:
+                            description: |-
+                              Autoscaling has a VM follow its load, with CPU and memory each on its own. All of it may
+                              change while the VM runs.
+                            properties:
+                              cpu:
+                                description: CPU says how CPU follows the load.
+                                properties:
+                                  max:
+                                    description: 'Max is the most that it grows to.
+                                      Default: guest.cpus.max.'
+                                    x-kubernetes-int-or-string: true
+                                  min:
+                                    description: 'Min is the least that the VM shrinks
+                                      to. Default: guest.cpus.min.'
+                                    x-kubernetes-int-or-string: true
+                                  shrinkAfter:
+                                    description: 'ShrinkAfter is how long less must
+                                      have been enough. Default: 15s.'
+                                    type: string
+                                  step:
+                                    description: 'Step divides every size between
+                                      the bounds. Default: 250m.'
+                                    x-kubernetes-int-or-string: true
+                                  targetPercent:
+                                    description: 'TargetPercent is the share in use
+                                      above which the VM grows. Default: 90.'
+                                    format: int32
+                                    type: integer
+                                type: object
+                              enabled:
+                                description: 'Enabled turns it off when false. Default:
+                                  true.'
+                                type: boolean
+                              memory:
+                                description: Memory says how memory follows the load.
+                                properties:
+                                  headroom:
+                                    anyOf:
+                                    - type: integer
+                                    - type: string
+                                    description: |-
+                                      Headroom is reserved on the node beyond the VM's size, so that it can grow that far
+                                      without waiting for the kubelet. Default: one slot.
+                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    x-kubernetes-int-or-string: true
+                                  max:
+                                    anyOf:
+                                    - type: integer
+                                    - type: string
+                                    description: 'Max is the most that it grows to.
+                                      Default: that of guest.memorySlots.'
+                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    x-kubernetes-int-or-string: true
+                                  min:
+                                    anyOf:
+                                    - type: integer
+                                    - type: string
+                                    description: 'Min is the least that the VM shrinks
+                                      to. Default: that of guest.memorySlots.'
+                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    x-kubernetes-int-or-string: true
+                                  shrinkAfter:
+                                    description: 'ShrinkAfter is how long less must
+                                      have been enough. Default: 30s.'
+                                    type: string
+                                  targetPercent:
+                                    description: 'TargetPercent is the share in use,
+                                      not counting cache, above which the VM grows.
+                                      Default: 75.'
+                                    format: int32
+                                    type: integer
+                                type: object
+                              migrateToGrow:
+                                description: |-
+                                  MigrateToGrow lets the VM be moved when its node has no room for it to grow.
+                                  Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                                type: boolean
+                              postgres:
+                                description: Postgres says how the caches of a Postgres
+                                  in the guest follow the VM's memory.
+                                properties:
+                                  database:
+                                    description: 'Database is the one to connect to.
+                                      Default: postgres.'
+                                    type: string
+                                  enabled:
+                                    description: 'Enabled leaves Postgres alone when
+                                      false. Default: true.'
+                                    type: boolean
+                                  port:
+                                    description: Port chooses among several servers.
+                                    format: int32
+                                    type: integer
+                                  user:
+                                    description: 'User is a role that may use ALTER
+                                      SYSTEM and log in locally. Default: found by
+                                      trying.'
+                                    type: string
+                                type: object
+                              startupBoost:
+                                description: StartupBoost is extra CPU for a time
+                                  after the VM boots.
+                                properties:
+                                  cpus:
+                                    description: 'CPUs is the least that the VM has
+                                      meanwhile, within its bounds. Default: 2.'
+                                    x-kubernetes-int-or-string: true
+                                  duration:
+                                    description: 'Duration is how long it lasts, up
+                                      to 10m. 0s turns it off. Default: 10s.'
+                                    type: string
+                                type: object
+                            type: object
+                          size:
+                            description: Size is an amount of CPU and memory.
+                            properties:
+                              cpus:
+                                description: CPUs is in cores.
+                                x-kubernetes-int-or-string: true
+                              memory:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                description: Memory is in bytes.
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                            required:
+                            - memory
+                            type: object
+                          specSize:
+                            description: Size is an amount of CPU and memory.
+                            properties:
+                              cpus:
+                                description: CPUs is in cores.
+                                x-kubernetes-int-or-string: true
+                              memory:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                description: Memory is in bytes.
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                            required:
+                            - memory
+                            type: object
+                          whenNoRoom:
+                            description: NoRoomAction is what a VM does when its node
+                              has no room for it to grow.
+                            enum:
+                            - Wait
+                            - Migrate
+                            - Restart
+                            type: string
+                        type: object
+                      canary:
+                        description: Canary is whether the VM is one of those that
+                          go first.
+                        type: boolean
+                      oomKills:
+                        description: OOMKills is the VM's count at the change.
+                        format: int64
+                        type: integer
+                      restartCount:
+                        description: RestartCount is the VM's count at the change.
+                        format: int32
+                        type: integer
+                      until:
+                        description: Until is the end of the period. A canary is observed
+                          until all canaries have reached theirs.
+                        format: date-time
+                        type: string
+                      workloadRestartCount:
+                        description: WorkloadRestartCount is the VM's count at the
+                          change.
+                        format: int32
+                        type: integer
+                    required:
+                    - until
+                    type: object
+                  reverted:
+                    description: Reverted holds the latest changes that were taken
+                      back, oldest first.
+                    items:
+                      description: RevertedChange is a change that was taken back.
+                      properties:
+                        autoscaling:
+                          description: Autoscaling is the settings that were taken
+                            back, if it was those.
+                          properties:
+                            cpu:
+                              description: CPU says how CPU follows the load.
+                              properties:
+                                max:
+                                  description: 'Max is the most that it grows to.
+                                    Default: guest.cpus.max.'
+                                  x-kubernetes-int-or-string: true
+                                min:
+                                  description: 'Min is the least that the VM shrinks
+                                    to. Default: guest.cpus.min.'
+                                  x-kubernetes-int-or-string: true
+                                shrinkAfter:
+                                  description: 'ShrinkAfter is how long less must
+                                    have been enough. Default: 15s.'
+                                  type: string
+                                step:
+                                  description: 'Step divides every size between the
+                                    bounds. Default: 250m.'
+                                  x-kubernetes-int-or-string: true
+                                targetPercent:
+                                  description: 'TargetPercent is the share in use
+                                    above which the VM grows. Default: 90.'
+                                  format: int32
+                                  type: integer
+                              type: object
+                            enabled:
+                              description: 'Enabled turns it off when false. Default:
+                                true.'
+                              type: boolean
+                            memory:
+                              description: Memory says how memory follows the load.
+                              properties:
+                                headroom:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  description: |-
+                                    Headroom is reserved on the node beyond the VM's size, so that it can grow that far
+                                    without waiting for the kubelet. Default: one slot.
+                                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                  x-kubernetes-int-or-string: true
+                                max:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  description: 'Max is the most that it grows to.
+                                    Default: that of guest.memorySlots.'
+                                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                  x-kubernetes-int-or-string: true
+                                min:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  description: 'Min is the least that the VM shrinks
+                                    to. Default: that of guest.memorySlots.'
+                                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                  x-kubernetes-int-or-string: true
+                                shrinkAfter:
+                                  description: 'ShrinkAfter is how long less must
+                                    have been enough. Default: 30s.'
+                                  type: string
+                                targetPercent:
+                                  description: 'TargetPercent is the share in use,
+                                    not counting cache, above which the VM grows.
+                                    Default: 75.'
+                                  format: int32
+                                  type: integer
+                              type: object
+                            migrateToGrow:
+                              description: |-
+                                MigrateToGrow lets the VM be moved when its node has no room for it to grow.
+                                Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                              type: boolean
+                            postgres:
+                              description: Postgres says how the caches of a Postgres
+                                in the guest follow the VM's memory.
+                              properties:
+                                database:
+                                  description: 'Database is the one to connect to.
+                                    Default: postgres.'
+                                  type: string
+                                enabled:
+                                  description: 'Enabled leaves Postgres alone when
+                                    false. Default: true.'
+                                  type: boolean
+                                port:
+                                  description: Port chooses among several servers.
+                                  format: int32
+                                  type: integer
+                                user:
+                                  description: 'User is a role that may use ALTER
+                                    SYSTEM and log in locally. Default: found by trying.'
+                                  type: string
+                              type: object
+                            startupBoost:
+                              description: StartupBoost is extra CPU for a time after
+                                the VM boots.
+                              properties:
+                                cpus:
+                                  description: 'CPUs is the least that the VM has
+                                    meanwhile, within its bounds. Default: 2.'
+                                  x-kubernetes-int-or-string: true
+                                duration:
+                                  description: 'Duration is how long it lasts, up
+                                    to 10m. 0s turns it off. Default: 10s.'
+                                  type: string
+                              type: object
+                          type: object
+                        cause:
+                          description: Cause is the harm that was seen.
+                          type: string
+                        revision:
+                          description: Revision is the policy's revision that made
+                            it, and that leaves the VM alone from then on.
+                          type: string
+                        size:
+                          description: Size is the size that was taken back, if it
+                            was that.
+                          properties:
+                            cpus:
+                              description: CPUs is in cores.
+                              x-kubernetes-int-or-string: true
+                            memory:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              description: Memory is in bytes.
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - memory
+                          type: object
+                        until:
+                          description: Until is when another revision may make the
+                            same change.
+                          format: date-time
+                          type: string
+                      required:
+                      - cause
+                      - revision
+                      - until
+                      type: object
+                    type: array
+                  revision:
+                    description: Revision is the policy's revision that the VM has
+                      been given.
                     type: string
                   size:
                     description: Size takes the place of the size in the spec, for
@@ -2445,6 +2794,9 @@ spec:
                     required:
                     - memory
                     type: object
+                  uid:
+                    description: UID is the policy's.
+                    type: string
                   whenNoRoom:
                     description: WhenNoRoom counts unless the VM says whether it may
                       be migrated.
@@ -3049,6 +3401,9 @@ spec:
                   message:
                     description: Message says the same to a person.
                     type: string
+                  node:
+                    description: Node is the target's, which TurnSend is good for.
+                    type: string
                   reason:
                     description: Reason is why it may go no further, as one word in
                       CamelCase.
@@ -3269,6 +3624,14 @@ spec:
                   in mode Canary, rounded up. Default: 10.'
                 format: int32
                 type: integer
+              minConfidence:
+                description: 'MinConfidence is the least that a recommendation needs
+                  in mode OneShot. Default: Medium.'
+                enum:
+                - Low
+                - Medium
+                - High
+                type: string
               mode:
                 description: 'Mode is how far the policy goes. Default: Recommend.'
                 enum:
@@ -3351,6 +3714,21 @@ spec:
                 description: Applied is the number that it has changed.
                 format: int32
                 type: integer
+              canary:
+                description: Canary is set in mode Canary.
+                properties:
+                  harm:
+                    description: Harm is what happened to one of them, if they were
+                      reverted.
+                    type: string
+                  promoted:
+                    description: Promoted is whether they have done well.
+                    type: boolean
+                  vms:
+                    description: VMs is how many go first.
+                    format: int32
+                    type: integer
+                type: object
               message:
                 description: Message says what the roll-out waits for, or why it ended.
                 type: string
@@ -3361,6 +3739,14 @@ spec:
                 type: integer
               phase:
                 description: Phase sums up the roll-out.
+                type: string
+              reverted:
+                description: Reverted is the number whose change it has taken back.
+                format: int32
+                type: integer
+              revision:
+                description: Revision is a digest of the spec, without paused and
+                  budget. A new one starts a new roll-out.
                 type: string
               selected:
                 description: Selected is the number of VMs that follow this policy.
@@ -3391,7 +3777,30 @@ spec:
     singular: scalingrecommendation
   scope: Namespaced
   versions:
-  - name: v1
+  - additionalPrinterColumns:
+    - jsonPath: .recommended.start.cpus
+      name: CPUs
+      type: string
+    - jsonPath: .recommended.start.memory
+      name: Memory
+      type: string
+    - jsonPath: .recommended.max.cpus
+      name: Max CPUs
+      type: string
+    - jsonPath: .recommended.max.memory
+      name: Max Memory
+      type: string
+    - jsonPath: .recommended.confidence
+      name: Confidence
+      type: string
+    - jsonPath: .unusedSince
+      name: Unused
+      priority: 1
+      type: date
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
     schema:
       openAPIV3Schema:
         description: |-
@@ -3405,6 +3814,123 @@ spec:
               may reject unrecognized values.
               More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
             type: string
+          history:
+            description: History is what the recommendation rests on.
+            properties:
+              boot:
+                description: Boot names the latest boot.
+                type: string
+              earlier:
+                description: Earlier is the sum of the boots before Boot.
+                properties:
+                  at:
+                    description: At is the Unix time up to which the weights have
+                      decayed.
+                    format: int64
+                    type: integer
+                  cpu:
+                    description: CPU is in units of 10m.
+                    properties:
+                      first:
+                        description: First is the number of the first bucket in Weights.
+                        format: int32
+                        type: integer
+                      weights:
+                        description: Weights are milliseconds, less what has decayed.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                    type: object
+                  killedAt:
+                    description: KilledAt is the Unix time of the latest one.
+                    format: int64
+                    type: integer
+                  killedWith:
+                    description: KilledWith is the most memory, in bytes, that the
+                      guest had at a recent OOM kill.
+                    format: int64
+                    type: integer
+                  memory:
+                    description: Memory is in units of 16Mi.
+                    properties:
+                      first:
+                        description: First is the number of the first bucket in Weights.
+                        format: int32
+                        type: integer
+                      weights:
+                        description: Weights are milliseconds, less what has decayed.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                    type: object
+                  watchedMs:
+                    description: Watched is the time that all the samples cover, in
+                      milliseconds. It does not decay.
+                    format: int64
+                    type: integer
+                type: object
+              formatVersion:
+                description: FormatVersion says how to read the rest. A controller
+                  leaves a later format alone.
+                format: int32
+                type: integer
+              latest:
+                description: Latest is the history of that boot, as of the last write.
+                  Its runner has a newer one.
+                properties:
+                  at:
+                    description: At is the Unix time up to which the weights have
+                      decayed.
+                    format: int64
+                    type: integer
+                  cpu:
+                    description: CPU is in units of 10m.
+                    properties:
+                      first:
+                        description: First is the number of the first bucket in Weights.
+                        format: int32
+                        type: integer
+                      weights:
+                        description: Weights are milliseconds, less what has decayed.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                    type: object
+                  killedAt:
+                    description: KilledAt is the Unix time of the latest one.
+                    format: int64
+                    type: integer
+                  killedWith:
+                    description: KilledWith is the most memory, in bytes, that the
+                      guest had at a recent OOM kill.
+                    format: int64
+                    type: integer
+                  memory:
+                    description: Memory is in units of 16Mi.
+                    properties:
+                      first:
+                        description: First is the number of the first bucket in Weights.
+                        format: int32
+                        type: integer
+                      weights:
+                        description: Weights are milliseconds, less what has decayed.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                    type: object
+                  watchedMs:
+                    description: Watched is the time that all the samples cover, in
+                      milliseconds. It does not decay.
+                    format: int64
+                    type: integer
+                type: object
+            required:
+            - formatVersion
+            type: object
           kind:
             description: |-
               Kind is a string value representing the REST resource this object represents.
@@ -3480,9 +4006,33 @@ spec:
             - min
             - start
             type: object
+          unusedSince:
+            description: |-
+              UnusedSince is set while there is no such VM, or no policy selects it. After a grace
+              period the object is deleted.
+            format: date-time
+            type: string
         type: object
     served: true
     storage: true
+    subresources: {}
+---
+# A drain needs a controller to move the VMs.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: bellows-controller
+  namespace: "bellows-system"
+  labels:
+    app.kubernetes.io/name: bellows
+    app.kubernetes.io/component: controller
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: bellows
+      app.kubernetes.io/component: controller
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -3579,6 +4129,14 @@ rules:
     resources: [secrets]
     resourceNames: [bellows-ca]
     verbs: [get]
+  # The usage of ended VMs waits here while its receiver is down. Creation cannot be limited to a name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [bellows-usage-spool]
+    verbs: [get, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -3655,6 +4213,7 @@ spec:
             - --rebalance-after=2m
             - --rebalance-cool-down=30m
             - --upgrade-runners=false
+            - --keep-recommendations=168h
           ports:
             - {name: webhook, containerPort: 9443}
             - {name: metrics, containerPort: 8080}
@@ -3899,7 +4458,7 @@ webhooks:
       - apiGroups: [vm.neon.tech]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
-        resources: [virtualmachines, virtualmachinemigrations]
+        resources: [virtualmachines, virtualmachinemigrations, scalingpolicies]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -3923,4 +4482,42 @@ webhooks:
       - apiGroups: [vm.neon.tech]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
-        resources: [virtualmachines, virtualmachinemigrations]
+        resources: [virtualmachines, virtualmachinemigrations, scalingpolicies]
+  # An eviction carries its pod's name and none of its labels. A runner's name ends in a way that
+  # no generated name does, so only such evictions have to wait while no controller answers.
+  - name: evict.vm.neon.tech
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Fail
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: bellows-webhook
+        namespace: "bellows-system"
+        path: /evict
+    matchConditions:
+      - name: pod-name
+        expression: "request.name.matches('-0[b-z2-9]{4}$') == true"
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods/eviction]
+  - name: evict-others.vm.neon.tech
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: bellows-webhook
+        namespace: "bellows-system"
+        path: /evict
+    matchConditions:
+      - name: pod-name
+        expression: "request.name.matches('-0[b-z2-9]{4}$') == false"
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods/eviction]

@@ -71,10 +71,7 @@ func onNode(name string) *corev1.NodeAffinity {
 	if name == "" {
 		return nil
 	}
-	named := corev1.NodeSelectorRequirement{Key: "metadata.name", Operator: corev1.NodeSelectorOpIn, Values: []string{name}}
-	return &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
-		NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{named}}},
-	}}
+	return v1.OnNode(name)
 }
 
 func followMigration(cmd *cobra.Command, b Backend, request *v1.VirtualMachineMigration) (*v1.VirtualMachineMigration, error) {

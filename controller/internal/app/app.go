@@ -51,6 +51,9 @@ const (
 
 // Run returns when ctx ends or the leader's lease is lost.
 func Run(ctx context.Context, config *rest.Config, o Options) error {
+	if err := o.Fleet.Check(); err != nil {
+		return err
+	}
 	scheme := runtime.NewScheme()
 	if err := errors.Join(clientgoscheme.AddToScheme(scheme), v1.AddToScheme(scheme)); err != nil {
 		return err
@@ -81,6 +84,7 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	}
 	err = errors.Join(
 		reconciler.Register(ctx, manager),
+		registerFleet(ctx, manager, live, reconciler.Runners, o),
 		registerPolicies(ctx, manager),
 		registerUsage(ctx, manager, reconciler.Runners, o),
 		manager.AddHealthzCheck("ping", healthz.Ping),

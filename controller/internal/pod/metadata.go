@@ -20,6 +20,7 @@ const (
 	managedAnnotation = "vm.neon.tech/managed-metadata"
 	// generationAnnotation is that of the VM when the pod was made.
 	generationAnnotation       = "vm.neon.tech/made-for-generation"
+	imageAnnotation            = "vm.neon.tech/made-with-image"
 	defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
 )
 
@@ -47,6 +48,7 @@ func SyncMetadata(p *corev1.Pod, vm *v1.VirtualMachine, size runnerapi.Size, ser
 	delete(annotations, corev1.LastAppliedConfigAnnotation)
 	delete(annotations, managedAnnotation)
 	delete(annotations, generationAnnotation)
+	delete(annotations, imageAnnotation)
 	delete(annotations, runnerpod.OverlayAnnotation)
 	if n := vm.Spec.ExtraNetwork; n != nil && n.Enable {
 		annotations[runnerpod.OverlayAnnotation] = n.Interface

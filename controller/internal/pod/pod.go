@@ -66,6 +66,7 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 			ServiceAccountName:            s.ServiceAccountName,
 			EnableServiceLinks:            s.ServiceLinks,
 			ImagePullSecrets:              s.ImagePullSecrets,
+			PriorityClassName:             s.PriorityClassName,
 			NodeSelector:                  s.NodeSelector,
 			Affinity:                      affinity(s, o),
 			Tolerations:                   s.Tolerations,
@@ -89,6 +90,7 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 	addFiles(p, vm)
 	addClaims(p, o.Claims)
 	p.Annotations[generationAnnotation] = strconv.FormatInt(vm.Generation, 10)
+	p.Annotations[imageAnnotation] = Runner(p).Image
 	return p
 }
 

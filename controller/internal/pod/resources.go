@@ -38,8 +38,11 @@ func Resources(vm *v1.VirtualMachine, base corev1.ResourceRequirements, size run
 		overcommit = *vm.Spec.Overcommit
 	}
 	floor := vm.Spec.PodResources
-	memoryOverhead := overheadMemory + (size.Memory / mappingRatio).RoundUp(units.MiB)
-	cpuLimit := size.CPU + overheadCPU
+	if g := &vm.Spec.Guest; vm.Spec.ServiceClass == v1.Guaranteed {
+		size, overcommit = runnerapi.Size{CPU: g.CPUs.Max.Milli(), Memory: g.Memory(g.MemorySlots.Max)}, v1.Overcommit{}
+	}
+	memoryOverhead := MemoryOverhead(size.Memory)
+	cpuLimit := size.CPU.Burst(vm.Spec.CPUBurst.Milli()) + overheadCPU
 	if migrating {
 		cpuLimit += migrationCPU
 	}
@@ -51,6 +54,11 @@ func Resources(vm *v1.VirtualMachine, base corev1.ResourceRequirements, size run
 		r.Limits[corev1.ResourceMemory] = most(v1.Quantity(size.Memory+memoryOverhead), *floor.Limits.Memory(), *r.Requests.Memory())
 	}
 	return r
+}
+
+// MemoryOverhead returns what the runner and QEMU use beside a guest with that much memory.
+func MemoryOverhead(guest units.Bytes) units.Bytes {
+	return overheadMemory + (guest / mappingRatio).RoundUp(units.MiB)
 }
 
 func cpu(m units.MilliCPU) resource.Quantity {

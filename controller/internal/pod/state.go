@@ -11,6 +11,7 @@ import (
 
 	"github.com/bellows-vm/bellows/internal/runnerlink"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
@@ -80,6 +81,13 @@ func KernelImage(p *corev1.Pod) string {
 	return ""
 }
 
+// MadeWith returns the runner image that a pod was made with. Others' webhooks may have pointed
+// its container at a mirror.
+func MadeWith(p *corev1.Pod) string { return cmp.Or(p.Annotations[imageAnnotation], Runner(p).Image) }
+
+// Allocated returns the requests of the runner's container that the kubelet has accepted.
+func Allocated(p *corev1.Pod) corev1.ResourceList { return readLedger(nil, p).actual.Requests }
+
 // Rejected reports whether the kubelet turned a pod away, as it does while the node daemon
 // restarts. Nothing in it has run.
 func Rejected(p *corev1.Pod) bool {
@@ -96,7 +104,7 @@ func Gone(name string) runnerapi.Observed {
 func Obstacle(p *corev1.Pod) *runnerapi.Problem {
 	for _, c := range p.Status.Conditions {
 		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
-			return &runnerapi.Problem{Reason: "Unschedulable", Message: fmt.Sprintf("pod %s has no node: %s", p.Name, c.Message)}
+			return &runnerapi.Problem{Reason: v1.ReasonUnschedulable, Message: fmt.Sprintf("pod %s has no node: %s", p.Name, c.Message)}
 		}
 	}
 	for _, s := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/bellows-vm/bellows/controller/internal/moves"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/internal/handover"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -128,6 +129,9 @@ func (m *move) giveUp() *runnerapi.Problem {
 			return &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: why}
 		}
 	}
+	if why := m.waitingFor(); !sending && moves.Optional(m.object) && why.Reason == v1.ReasonUnschedulable {
+		return &why
+	}
 	end := deadline(m.object)
 	if late := m.active.StartTime.Add(m.TargetTimeout); !sending && late.Before(end) {
 		end = late
@@ -144,7 +148,15 @@ func (m *move) giveUp() *runnerapi.Problem {
 	}
 }
 
+// maySend reports whether the queue has a slot for the target's node.
+func (m *move) maySend() bool {
+	return m.object != nil && m.target.pod != nil && m.object.Status.Queue.Turn == v1.TurnSend && m.object.Status.Queue.Node == m.target.pod.Spec.NodeName
+}
+
 func (m *move) waitingFor() runnerapi.Problem {
+	if m.object != nil && m.object.Status.Queue.Reason != "" {
+		return queued(m.object)
+	}
 	if m.target.pod != nil {
 		if obstacle := m.obstacle(m.target.pod); obstacle != nil {
 			return *obstacle
@@ -176,7 +188,7 @@ func (m *move) proceed(ctx context.Context, decision handover.Decision) error {
 			source.Outgoing = translate.Outgoing(&m.object.Spec, *target.Incoming, address)
 		}
 		phase, why = v1.MigrationRunning, *cmp.Or(decision.Problem, &runnerapi.Problem{Reason: "Transferring", Message: "the VM is being copied"})
-	} else if decision.Action == handover.Send {
+	} else if decision.Action == handover.Send && m.maySend() {
 		m.vm.Status.Migration.Stage = v1.StageSending
 	}
 	m.source.tell(source)

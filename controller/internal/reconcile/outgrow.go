@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/bellows-vm/bellows/controller/internal/moves"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -53,6 +53,8 @@ func (g growth) decide() (step growthStep) {
 	open := slices.IndexFunc(g.migrations, func(m v1.VirtualMachineMigration) bool { return !m.Status.Phase.Ended() })
 	switch resume, failure := pauseAfter(last); {
 	case g.plan.scaling == nil || !g.plan.waiting:
+	case g.vm.WhenNoRoom() == v1.NoRoomRestart:
+		step.remedy = "its policy has the VM boot again on a node that has room, if the load lasts"
 	case g.unmovable != nil:
 		step.remedy = "the VM cannot move to a node that has room, as " + g.unmovable.Message
 	case open >= 0:
@@ -98,9 +100,8 @@ func pauseAfter(last *v1.VirtualMachineMigration) (resume time.Time, failure str
 	if last == nil {
 		return time.Time{}, ""
 	}
-	c := meta.FindStatusCondition(last.Status.Conditions, v1.ConditionComplete)
-	if c != nil && last.Status.Phase == v1.MigrationFailed && c.Reason != runnerapi.ReasonCancelled {
-		return last.Status.EndTime.Add(pauseAfterFailure), c.Message
+	if moves.Failed(last) {
+		return last.Status.EndTime.Add(pauseAfterFailure), moves.State(last).Message
 	}
 	return last.Status.EndTime.Add(pauseOtherwise), ""
 }

@@ -19,7 +19,8 @@ import (
 	"github.com/bellows-vm/bellows/proto/translate"
 )
 
-func (p *pass) newPodName() string { return p.vm.Name + "-" + rand.String(5) }
+// newPodName has a 0 where no generated name does. The eviction webhook tells runners by that.
+func (p *pass) newPodName() string { return p.vm.Name + "-0" + rand.String(4) }
 
 // vmOfPod undoes newPodName.
 func vmOfPod(name string) string { return name[:max(strings.LastIndexByte(name, '-'), 0)] }

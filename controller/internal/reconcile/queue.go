@@ -38,7 +38,13 @@ func deadline(m *v1.VirtualMachineMigration) time.Time {
 	return m.CreationTimestamp.Add(timeout(m) + time.Second)
 }
 
-// queueMigrations starts the oldest migration if the VM is at rest, and tells the others
+// queued returns why the cluster's queue lets a migration go no further.
+func queued(m *v1.VirtualMachineMigration) runnerapi.Problem {
+	q := m.Status.Queue
+	return runnerapi.Problem{Reason: cmp.Or(q.Reason, "Queued"), Message: cmp.Or(q.Message, "it is in the queue")}
+}
+
+// queueMigrations starts a migration that has its turn if the VM is at rest, and tells the others
 // what they wait for.
 func (p *pass) queueMigrations(ctx context.Context, atRest *runnerapi.Size) error {
 	s := &p.vm.Status
@@ -56,6 +62,8 @@ func (p *pass) queueMigrations(ctx context.Context, atRest *runnerapi.Size) erro
 			phase, why = v1.MigrationFailed, *runnerapi.TimedOut(timeout(m))
 		case active != nil:
 			why = runnerapi.Problem{Reason: "WaitingForMigration", Message: fmt.Sprintf("migration %s of the same VM is under way", active.Name)}
+		case atRest != nil && !m.Status.Queue.Turn.Begun():
+			why = queued(m)
 		case atRest != nil:
 			s.Phase, s.Migration = v1.PreMigrating, &v1.ActiveMigration{
 				Name: m.Name, UID: m.UID, TargetPodName: p.newPodName(), Stage: v1.StagePlanned, StartTime: p.now,
@@ -101,7 +109,7 @@ func (p *pass) saveMigration(ctx context.Context, m *v1.VirtualMachineMigration,
 		fill(&m.Status)
 	}
 	if phase.Ended() {
-		m.Status.EndTime = p.now
+		m.Status.EndTime, m.Status.Queue = p.now, v1.QueuePlace{Turn: cmp.Or(m.Status.Queue.Turn, v1.TurnWait)}
 	}
 	if equality.Semantic.DeepEqual(&m.Status, before) {
 		return nil

@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/moves"
 	"github.com/bellows-vm/bellows/controller/internal/pki"
 	"github.com/bellows-vm/bellows/controller/internal/runners"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
@@ -52,7 +53,7 @@ type Reconciler struct {
 
 const (
 	// byVM indexes an object by the namespace and name of its VM.
-	byVM    = "vm"
+	byVM    = moves.ByVM
 	workers = 8
 )
 

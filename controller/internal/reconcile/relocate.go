@@ -3,10 +3,9 @@ package reconcile
 import (
 	"context"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/bellows-vm/bellows/controller/internal/pod"
+	"github.com/bellows-vm/bellows/controller/internal/moves"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -32,15 +31,8 @@ func (p *pass) moveToGrow(ctx context.Context, plan *reservation) error {
 	if err := p.confirm(ctx); err != nil {
 		return err
 	}
-	m := &v1.VirtualMachineMigration{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: p.vm.Namespace, Name: step.create, OwnerReferences: pod.OwnedBy(p.vm),
-			Labels: map[string]string{v1.LabelMigrationCause: v1.CauseNoRoomToGrow},
-		},
-		Spec: v1.VirtualMachineMigrationSpec{VMName: p.vm.Name},
-	}
 	// A quota, or a webhook that is down, is no reason to neglect the VM's status.
-	if err := p.Client.Create(ctx, m); client.IgnoreAlreadyExists(err) != nil {
+	if err := p.Client.Create(ctx, moves.New(p.vm, step.create, v1.CauseNoRoomToGrow)); client.IgnoreAlreadyExists(err) != nil {
 		plan.remedy = "the migration that would move the VM cannot be made: " + err.Error()
 		p.lookAgainAt(p.now.Add(retryRefused))
 	}

@@ -132,7 +132,7 @@ func (p *pass) report(r runner, plan reservation) {
 	s.PodIP, s.Node = r.pod.Status.PodIP, r.pod.Spec.NodeName
 	switch phase, obstacle := r.Observed.Phase, p.obstacle(r.pod); {
 	case r.Unreachable != nil:
-		translate.Unavailable(p.vm, "RunnerUnreachable", fmt.Sprintf("pod %s on node %s does not answer: %v", r.pod.Name, s.Node, r.Unreachable), p.now)
+		translate.Unavailable(p.vm, v1.ReasonRunnerUnreachable, fmt.Sprintf("pod %s on node %s does not answer: %v", r.pod.Name, s.Node, r.Unreachable), p.now)
 	case s.Phase.Live() && (phase == "" || phase == runnerapi.Moved):
 		// A controller that has just started has yet to hear from it.
 	case obstacle != nil && (phase == "" || phase == runnerapi.Waiting):

@@ -43,6 +43,8 @@ type world struct {
 	again time.Duration
 	// cpuQuota, unless zero, is the most millicores that a resize may ask for.
 	cpuQuota int64
+	// lastTurn, unless empty, is as far as the queue lets a migration go.
+	lastTurn v1.Turn
 }
 
 func newWorld(t *testing.T) *world {
@@ -151,7 +153,24 @@ func (w *world) pass() {
 	w.again = result.RequeueAfter
 }
 
-func (w *world) step() { w.Helper(); w.catchUp(); w.pass() }
+func (w *world) step() { w.Helper(); w.queue(); w.catchUp(); w.pass() }
+
+// queue gives every migration the turn that it waits for, up to lastTurn.
+func (w *world) queue() {
+	var l v1.VirtualMachineMigrationList
+	w.must(w.api.List(w.Context(), &l))
+	for _, m := range l.Items {
+		place := v1.QueuePlace{Turn: v1.TurnSend, Node: m.Status.TargetNode}
+		if w.lastTurn != "" {
+			place = v1.QueuePlace{Turn: w.lastTurn, Reason: "NodeLimit"}
+		}
+		if m.Status.Phase == v1.MigrationPending && m.Status.Queue != place {
+			m.Status.Queue = place
+			w.writes++
+			w.must(w.api.Status().Update(w.Context(), &m))
+		}
+	}
+}
 
 // settle reconciles until a pass writes nothing.
 func (w *world) settle() {

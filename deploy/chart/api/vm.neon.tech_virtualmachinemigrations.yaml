@@ -450,6 +450,9 @@ spec:
                   message:
                     description: Message says the same to a person.
                     type: string
+                  node:
+                    description: Node is the target's, which TurnSend is good for.
+                    type: string
                   reason:
                     description: Reason is why it may go no further, as one word in
                       CamelCase.

@@ -56,4 +56,25 @@ webhooks:
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
         resources: [virtualmachines, virtualmachinemigrations, scalingpolicies]
-  {{- include "bellows.evictionWebhooks" . | trim | nindent 2 }}
+  # An eviction carries its pod's name and none of its labels. A runner's name ends in a way that
+  # no generated name does, so only such evictions have to wait while no controller answers.
+  {{- range $ours := list true false }}
+  - name: evict{{ if not $ours }}-others{{ end }}.vm.neon.tech
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: {{ if $ours }}Fail{{ else }}Ignore{{ end }}
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: bellows-webhook
+        namespace: {{ $.Release.Namespace | quote }}
+        path: /evict
+    matchConditions:
+      - name: pod-name
+        expression: "request.name.matches('-0[b-z2-9]{4}$') == {{ $ours }}"
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods/eviction]
+  {{- end }}

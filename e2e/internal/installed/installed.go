@@ -54,7 +54,7 @@ type Cluster struct {
 
 // Up starts a cluster in dir and installs Bellows from the work tree at root. Down removes
 // it. With withPostgres the nodes also get the two Postgres images.
-func Up(ctx context.Context, root, dir string, withPostgres bool) (*Cluster, error) {
+func Up(ctx context.Context, root, dir string, withPostgres bool, helmFlags ...string) (*Cluster, error) {
 	archives, _ := filepath.Glob(filepath.Join(root, "bin", "images", "*.tar"))
 	if len(archives) == 0 {
 		return nil, errors.New("there are no images in bin/images: run make images")
@@ -71,7 +71,7 @@ func Up(ctx context.Context, root, dir string, withPostgres bool) (*Cluster, err
 	if err == nil {
 		guests := make(chan error)
 		go func() { guests <- c.loadGuests(ctx, withPostgres) }()
-		err = errors.Join(c.Install(ctx), <-guests)
+		err = errors.Join(c.Install(ctx, helmFlags...), <-guests)
 	}
 	if err != nil {
 		return nil, errors.Join(err, c.Down())

@@ -114,13 +114,15 @@ type VirtualMachineMigrationStatus struct {
 type QueuePlace struct {
 	// Turn is how far the migration may go.
 	Turn Turn `json:"turn,omitempty"`
+	// Node is the target's, which TurnSend is good for.
+	Node string `json:"node,omitempty"`
 	// Reason is why it may go no further, as one word in CamelCase.
 	Reason string `json:"reason,omitempty"`
 	// Message says the same to a person.
 	Message string `json:"message,omitempty"`
 }
 
-// Turn is how far a migration may go. It is never taken back.
+// Turn is how far a migration may go.
 type Turn string
 
 const (
@@ -131,6 +133,9 @@ const (
 	// TurnSend may send the VM.
 	TurnSend Turn = "Send"
 )
+
+// ReasonBackOff is why a migration of the controller's waits after one that failed.
+const ReasonBackOff = "BackOff"
 
 // Begun reports whether a migration may make its target.
 func (t Turn) Begun() bool { return t == TurnReserve || t == TurnSend }
@@ -182,4 +187,12 @@ type Transfer struct {
 	Remaining int64 `json:"remaining,omitempty"`
 	// Total is the size of what is copied.
 	Total int64 `json:"total,omitempty"`
+}
+
+// OnNode returns the affinity of a migration to the node of that name.
+func OnNode(name string) *corev1.NodeAffinity {
+	named := corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{name}}
+	return &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+		NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{named}}},
+	}}
 }

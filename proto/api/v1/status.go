@@ -123,6 +123,8 @@ const (
 	ReasonRestarting         = "Restarting"
 	ReasonWorkloadRestarting = "WorkloadRestarting"
 	ReasonInitializing       = "Initializing"
+	ReasonUnschedulable      = "Unschedulable"
+	ReasonRunnerUnreachable  = "RunnerUnreachable"
 	ReasonNotReady           = "NotReady"
 )
 

@@ -15,6 +15,7 @@ func (vm *VirtualMachine) Warnings() []string {
 	warn(s.QMP != 0, "spec.qmp", "Bellows opens no QMP port")
 	warn(s.QMPManual != 0, "spec.qmpManual", "Bellows opens no QMP port")
 	warn(s.ExtraNetwork != nil && s.ExtraNetwork.MultusNetwork != "", "spec.extraNetwork.multusNetwork", "Bellows brings its own overlay")
+	warn(s.Overcommit != nil && s.ServiceClass == Guaranteed, "spec.overcommit", "the class Guaranteed has its whole maximum reserved")
 	return append(warnings, vm.autoscalingWarnings()...)
 }
 

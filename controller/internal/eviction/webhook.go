@@ -1,0 +1,74 @@
+package eviction
+
+import (
+	"context"
+	"net/http"
+	"slices"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/json"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"github.com/bellows-vm/bellows/controller/internal/moves"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+// Path is where the webhook is served.
+const Path = "/evict"
+
+// Webhook answers evictions. Client reads from the cache, and Live from the API server.
+type Webhook struct {
+	Client client.Client
+	Live   client.Reader
+}
+
+// Handle refuses with status 429, which has a drain try again. So does any failure, since
+// consent would end a VM.
+func (w Webhook) Handle(ctx context.Context, r admission.Request) admission.Response {
+	refusal, err := w.answer(ctx, r)
+	if err != nil {
+		refusal = "cannot see to the VM in this pod, if it has one: " + err.Error()
+	} else if refusal == "" {
+		return admission.Allowed("")
+	}
+	return admission.Response{AdmissionResponse: admissionv1.AdmissionResponse{
+		Result: &metav1.Status{Code: http.StatusTooManyRequests, Reason: metav1.StatusReasonTooManyRequests, Message: refusal},
+	}}
+}
+
+func (w Webhook) answer(ctx context.Context, r admission.Request) (refusal string, err error) {
+	pod, vm := &corev1.Pod{}, &v1.VirtualMachine{}
+	if err := w.Live.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: r.Name}, pod); err != nil {
+		return "", client.IgnoreNotFound(err)
+	}
+	owner := metav1.GetControllerOf(pod)
+	if owner == nil || owner.APIVersion != v1.GroupVersion.String() || pod.DeletionTimestamp != nil {
+		return "", nil
+	}
+	if err := w.Live.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: owner.Name}, vm); err != nil || vm.UID != owner.UID {
+		return "", client.IgnoreNotFound(err)
+	}
+	history, err := moves.Of(ctx, w.Client, vm)
+	if err != nil {
+		return "", err
+	}
+	v := decide(vm, pod.Name, history)
+	if v.create != nil && !dryRun(r) {
+		if err := w.Client.Create(ctx, v.create); !apierrors.IsAlreadyExists(err) {
+			return v.refusal, err
+		}
+	}
+	return v.refusal, nil
+}
+
+// dryRun looks in the Eviction too, which is where kubectl drain says so.
+func dryRun(r admission.Request) bool {
+	var e policyv1.Eviction
+	_ = json.Unmarshal(r.Object.Raw, &e) // The API server has read it.
+	return r.DryRun != nil && *r.DryRun || e.DeleteOptions != nil && slices.Contains(e.DeleteOptions.DryRun, metav1.DryRunAll)
+}

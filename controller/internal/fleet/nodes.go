@@ -1,0 +1,107 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/bellows-vm/bellows/controller/internal/pod"
+	"github.com/bellows-vm/bellows/internal/runnerpod"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+type size = runnerapi.Size
+
+// weight is what something takes of a node.
+type weight struct {
+	// reserved is what the scheduler counts, and load what is held against the watermark.
+	reserved, load size
+}
+
+func (w weight) plus(o weight) weight {
+	return weight{w.reserved.Plus(o.reserved), w.load.Plus(o.load)}
+}
+
+func (w weight) less(o weight) weight {
+	return weight{w.reserved.Less(o.reserved), w.load.Less(o.load)}
+}
+
+// node is a node with the weight of every pod on it.
+type node struct {
+	*corev1.Node
+	capacity size
+	weight
+}
+
+func sizeOf(r corev1.ResourceList) size {
+	return size{CPU: units.MilliCPU(r.Cpu().MilliValue()), Memory: units.Bytes(r.Memory().Value())}
+}
+
+// weigh takes a pod whose use is not known to use what it reserves.
+func (f *Fleet) weigh(p *corev1.Pod) weight {
+	reserved := sizeOf(requests(p))
+	if name, runs := p.Labels[runnerpod.RunnerLabel]; runs && f.Basis == Used {
+		if u := f.Observed(types.NamespacedName{Namespace: p.Namespace, Name: name}, p.UID).Usage; u != nil && u.Recent != (size{}) {
+			return weight{reserved, u.Recent.Plus(size{Memory: pod.MemoryOverhead(u.Recent.Memory)})}
+		}
+	}
+	return weight{reserved, reserved}
+}
+
+// pods returns the pods that take room on a node. They are the caches' own, and must not be changed.
+func (f *Fleet) pods(ctx context.Context, node string) ([]corev1.Pod, error) {
+	var runners, others corev1.PodList
+	there := client.MatchingFields{byNode: node}
+	err := errors.Join(f.Client.List(ctx, &runners, there, client.UnsafeDisableDeepCopy), f.Others.List(ctx, &others, there, client.UnsafeDisableDeepCopy))
+	return append(slices.DeleteFunc(runners.Items, func(p corev1.Pod) bool {
+		return p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
+	}), others.Items...), err
+}
+
+// nodes returns all nodes, as they will be once the runners that are ending have ended.
+func (f *Fleet) nodes(ctx context.Context) (map[string]*node, error) {
+	var list corev1.NodeList
+	if err := f.Others.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, err
+	}
+	nodes := map[string]*node{}
+	for i := range list.Items {
+		n := &node{Node: &list.Items[i], capacity: sizeOf(list.Items[i].Status.Allocatable)}
+		pods, err := f.pods(ctx, n.Name)
+		if err != nil {
+			return nil, err
+		}
+		for i := range pods {
+			if pods[i].DeletionTimestamp == nil {
+				n.weight = n.plus(f.weigh(&pods[i]))
+			}
+		}
+		nodes[n.Name] = n
+	}
+	return nodes, nil
+}
+
+// admits reports whether a pod could be placed on a node that had room. The scheduler has the
+// last word, and also knows of other pods' affinities and of volumes.
+func admits(n *corev1.Node, p *corev1.Pod) bool {
+	matches, _ := nodeaffinity.GetRequiredNodeAffinity(p).Match(n)
+	devices := n.Status.Allocatable[runnerpod.DevicesResource]
+	return matches && !devices.IsZero() && !n.Spec.Unschedulable && !slices.ContainsFunc(n.Spec.Taints, func(taint corev1.Taint) bool {
+		return taint.Effect != corev1.TaintEffectPreferNoSchedule &&
+			!slices.ContainsFunc(p.Spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, false) })
+	})
+}
+
+// placeable returns a test of the nodes that the VM's next pod could be on.
+func placeable(vm *v1.VirtualMachine) func(*corev1.Node) bool {
+	next := pod.New(vm, pod.Options{})
+	return func(n *corev1.Node) bool { return admits(n, next) }
+}

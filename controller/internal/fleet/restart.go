@@ -1,0 +1,95 @@
+package fleet
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	"github.com/bellows-vm/bellows/controller/internal/moves"
+	"github.com/bellows-vm/bellows/controller/internal/pod"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/translate"
+)
+
+// restartPatience is how long a VM waits for room before it is restarted, and then for a node
+// before it settles for the size in its spec.
+const restartPatience = 30 * time.Second
+
+// restarter restarts a VM on a node where it can grow, if its policy says so.
+type restarter struct{ *Fleet }
+
+func (r restarter) register(m ctrl.Manager) error {
+	concerned := predicate.NewPredicateFuncs(func(o client.Object) bool { return !stuckSince(o.(*v1.VirtualMachine)).IsZero() })
+	return ctrl.NewControllerManagedBy(m).Named("restart-to-grow").For(&v1.VirtualMachine{}, builder.WithPredicates(concerned)).Complete(r)
+}
+
+// stuckSince returns since when a VM that may be restarted has lacked room to grow, or a node
+// for the size that it was restarted for. It is zero for any other VM.
+func stuckSince(vm *v1.VirtualMachine) time.Time {
+	s := &vm.Status
+	if vm.WhenNoRoom() != v1.NoRoomRestart || vm.Spec.RestartPolicy == v1.RestartNever {
+		return time.Time{}
+	}
+	pending := meta.FindStatusCondition(s.Conditions, v1.ConditionResizePending)
+	switch {
+	case pending != nil && pod.NodeIsFull(&runnerapi.Problem{Reason: pending.Reason}) && s.Autoscaling != nil && moves.Ready(vm):
+		return pending.LastTransitionTime.Time
+	case s.Reason() == v1.ReasonUnschedulable && s.Policy.Size != nil && s.Policy.Mode != v1.ModeOneShot && s.Backoff != nil:
+		return s.Backoff.Until.Time
+	default:
+		return time.Time{}
+	}
+}
+
+func (r restarter) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+	vm := &v1.VirtualMachine{}
+	if err := r.Client.Get(ctx, request.NamespacedName, vm); err != nil || stuckSince(vm).IsZero() {
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	if left := time.Until(stuckSince(vm).Add(restartPatience)); left > 0 {
+		return ctrl.Result{RequeueAfter: left}, nil
+	}
+	g, err := r.guest(ctx, vm)
+	if err == nil && g.pod.DeletionTimestamp == nil && len(g.history.Open()) == 0 {
+		err = r.restart(ctx, g)
+	}
+	if err = moves.IgnoreRace(err); err != nil {
+		return ctrl.Result{}, err
+	}
+	return ctrl.Result{RequeueAfter: restartPatience}, nil
+}
+
+func (r restarter) restart(ctx context.Context, g guest) error {
+	var boot, spec *v1.Size
+	why := "no node takes the VM at the size that it needs, so it boots with that of its spec"
+	if a := g.Status.Autoscaling; a != nil {
+		nodes, err := r.nodes(ctx)
+		if err != nil || !roomElsewhere(g, translate.RunnerSize(a.Needed), nodes) {
+			return err
+		}
+		boot, spec, why = &a.Needed, new(g.Spec.Guest.Size()), "node "+g.Status.Node+" has no room for the VM to grow, so it boots larger on another"
+	}
+	if err := r.editStatus(ctx, g.VirtualMachine, func(s *v1.VirtualMachineStatus) { s.Policy.Size, s.Policy.SpecSize = boot, spec }); err != nil {
+		return err
+	}
+	r.Events.Eventf(g.VirtualMachine, nil, corev1.EventTypeWarning, "RestartToGrow", "RestartToGrow", "%s", why)
+	return r.Client.Delete(ctx, g.pod, client.Preconditions{UID: &g.pod.UID})
+}
+
+// roomElsewhere reports whether another node could take a VM at that size.
+func roomElsewhere(g guest, needed size, nodes map[string]*node) bool {
+	next := pod.New(g.VirtualMachine, pod.Options{Size: needed, Reserve: needed})
+	for name, n := range nodes {
+		if name != g.Status.Node && n.capacity.Covers(n.reserved.Plus(sizeOf(requests(next)))) && admits(n.Node, next) {
+			return true
+		}
+	}
+	return false
+}
