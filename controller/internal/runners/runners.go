@@ -21,11 +21,6 @@ import (
 // patience is how long a runner may be out of reach before that is worth reporting.
 const patience = 5 * time.Second
 
-var dialer = &net.Dialer{
-	Timeout:         5 * time.Second,
-	KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 3},
-}
-
 // State is what is known of a runner.
 type State struct {
 	// Observed has no phase until the runner has been heard from.
