@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/gorilla/websocket"
@@ -38,6 +39,12 @@ var subprotocols = []string{"v1.runner.vm.neon.tech"}
 
 const handshakeTimeout = 10 * time.Second
 
+// A controller has thousands of control connections, and nearly all are idle. So they read
+// through a small buffer, and hold one for writing only while they write.
+const controlReadBuffer = 512
+
+var controlWriteBuffers sync.Pool
+
 // Dialer opens a connection to one runner: a unix socket, or TLS that is already set up.
 type Dialer func(context.Context) (net.Conn, error)
 
@@ -47,6 +54,9 @@ func (d Dialer) Dial(ctx context.Context, path string) (*websocket.Conn, error) 
 		NetDialContext:   func(ctx context.Context, _, _ string) (net.Conn, error) { return d(ctx) },
 		Subprotocols:     subprotocols,
 		HandshakeTimeout: handshakeTimeout,
+	}
+	if path == ControlPath {
+		dialer.ReadBufferSize, dialer.WriteBufferPool = controlReadBuffer, &controlWriteBuffers
 	}
 	conn, response, err := dialer.DialContext(ctx, "ws://runner"+path, nil)
 	if response != nil {
