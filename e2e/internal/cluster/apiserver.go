@@ -108,6 +108,8 @@ func (a *APIServer) start(d daemon) error {
 	defer log.Close()
 	cmd := exec.Command(a.programs[d.Name], d.Args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = a.dir, log, log
+	// They trade memory for CPU, which they share with whatever is measured.
+	cmd.Env = append(os.Environ(), "GOGC=400", "GOMEMLIMIT=6GiB")
 	p, err := child.Start(cmd, nil)
 	if err == nil {
 		a.processes = append(a.processes, p)

@@ -77,6 +77,9 @@ func (l *life) grow(ctx context.Context) (err error) {
 }
 
 func (l *life) rest(ctx context.Context) (err error) {
+	if err := l.awaitRecommendations(ctx, l.result.VMs); err != nil {
+		return err
+	}
 	if err := l.awaitCalm(ctx); err != nil {
 		return err
 	}

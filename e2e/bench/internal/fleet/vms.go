@@ -85,6 +85,19 @@ func (r *rig) populate(ctx context.Context, vms int) error {
 	return nil
 }
 
+// awaitRecommendations waits for the policy, which reaches each VM some time after it runs.
+func (r *rig) awaitRecommendations(ctx context.Context, vms int) error {
+	var all v1.ScalingRecommendationList
+	err := poll(ctx, func(ctx context.Context) (bool, error) {
+		err := r.cache.List(ctx, &all, client.UnsafeDisableDeepCopy)
+		return len(all.Items) == vms, err
+	})
+	if err != nil {
+		return fmt.Errorf("%d of %d VMs have a ScalingRecommendation: %w", len(all.Items), vms, err)
+	}
+	return nil
+}
+
 // depopulate returns once all that populate led to is gone, and the controller has dealt with that.
 func (r *rig) depopulate(ctx context.Context, vms int) error {
 	err := each(ctx, vms, func(ctx context.Context, n int) error { return r.client.Delete(ctx, newVM(simulate.Place(n))) })
