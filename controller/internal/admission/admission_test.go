@@ -72,3 +72,18 @@ func TestMalformedAnnotationsAreRefusedByName(t *testing.T) {
 		}
 	}
 }
+
+func TestPoliciesAreDefaultedAndValidated(t *testing.T) {
+	r := request([]byte(`{"metadata":{"name":"db"},"spec":{"selector":{},"canaryPercent":200}}`), nil)
+	r.Kind.Kind = "ScalingPolicy"
+	got := map[string]any{}
+	for _, p := range mutate(t.Context(), r).Patches {
+		got[p.Path] = p.Value
+	}
+	if got["/spec/mode"] != "Recommend" {
+		t.Errorf("got patches %v", got)
+	}
+	if got := validate(t.Context(), r); got.Allowed || !strings.Contains(got.Result.Message, "spec.canaryPercent: Invalid value: 200") {
+		t.Errorf("got %v", got.Result)
+	}
+}
