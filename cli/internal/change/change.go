@@ -41,8 +41,13 @@ func (a Autoscaling) Apply(vm *v1.VirtualMachine) error {
 	if _, labelled := vm.Labels[v1.LabelAutoscaling]; labelled && vm.Spec.Autoscaling == nil {
 		return a.annotate(vm)
 	}
-	if a.Off && vm.Spec.Autoscaling == nil {
+	policy := vm.Status.Policy
+	if a.Off && vm.Spec.Autoscaling == nil && policy == nil {
 		return nil
+	}
+	// A VM's own settings replace a policy's as a whole, so they start from those.
+	if vm.Spec.Autoscaling == nil && policy != nil {
+		vm.Spec.Autoscaling = policy.Autoscaling.DeepCopy()
 	}
 	spec := cmp.Or(vm.Spec.Autoscaling, &v1.Autoscaling{})
 	if vm.Spec.Autoscaling, spec.Enabled = spec, nil; a.Off {

@@ -99,6 +99,9 @@ func (o *runOptions) fromManifest(cmd *cobra.Command, args []string) ([]*v1.Virt
 	for _, m := range file.Migrations {
 		warn(cmd, fmt.Sprintf("%s/%s is skipped: use bellows migrate", m.Kind, m.Name))
 	}
+	for _, p := range file.Policies {
+		warn(cmd, fmt.Sprintf("%s/%s has no effect: on one host there is no controller; use --autoscale or spec.autoscaling", p.Kind, p.Name))
+	}
 	for _, other := range file.Skipped {
 		warn(cmd, other+" is skipped")
 	}

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -33,6 +34,13 @@ func scaleCommand(b Backend) *cobra.Command {
 		cpus, slots, err := parseScale(&vm.Spec.Guest, *cpusText, *memoryText)
 		if err != nil {
 			return err
+		}
+		if own, g := vm.OwnSize(), &vm.Spec.Guest; !own.Equal(g.Size()) {
+			// A change to the spec ends the policy's size as a whole.
+			cpus, slots = cmp.Or(cpus, own.CPUs), cmp.Or(slots, int32(own.Bytes()/g.Memory(1)))
+			if cpus == g.CPUs.Use && slots == g.MemorySlots.Use {
+				return fmt.Errorf("VM %q has that size in its spec, and policy %s has replaced it: take the VM out of that policy", vm.Name, vm.Status.Policy.Name)
+			}
 		}
 		if vm, err = b.Scale(ctx, vm.Name, cpus, slots); err != nil {
 			return err

@@ -50,6 +50,9 @@ func validate(cmd *cobra.Command, path string) error {
 		sources++
 		fmt.Fprintf(out, "%s/%s is valid\n", kind, name)
 	}
+	for _, p := range file.Policies {
+		valid(p.Kind, cmp.Or(p.Name, p.GenerateName))
+	}
 	for _, c := range file.ConfigMaps {
 		valid(c.Kind, c.Name)
 	}

@@ -84,7 +84,8 @@ func cheapest(guests []guest, excess size, relief func(guest) size) []guest {
 		return left == size{}
 	}
 	guests = slices.SortedFunc(slices.Values(guests), func(a, b guest) int {
-		return cmp.Or(importance(a, b), cmp.Compare(cost(a), cost(b)), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(importance(a, b), cmp.Compare(cost(a), cost(b)), cmp.Compare(a.reserved.CPU, b.reserved.CPU),
+			cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 	n := 0
 	for ; !enough(guests[:n]); n++ {

@@ -76,7 +76,13 @@ func (r restarter) restart(ctx context.Context, g guest) error {
 		}
 		boot, spec, why = &a.Needed, new(g.Spec.Guest.Size()), "node "+g.Status.Node+" has no room for the VM to grow, so it boots larger on another"
 	}
-	if err := r.editStatus(ctx, g.VirtualMachine, func(s *v1.VirtualMachineStatus) { s.Policy.Size, s.Policy.SpecSize = boot, spec }); err != nil {
+	err := r.editStatus(ctx, g.VirtualMachine, func(s *v1.VirtualMachineStatus) {
+		// A restart that the policy asks for is no harm that would revert it.
+		if s.Policy.Size, s.Policy.SpecSize = boot, spec; s.Policy.Observation != nil && boot != nil {
+			s.Policy.Observation.RestartCount = s.RestartCount + 1
+		}
+	})
+	if err != nil {
 		return err
 	}
 	r.Events.Eventf(g.VirtualMachine, nil, corev1.EventTypeWarning, "RestartToGrow", "RestartToGrow", "%s", why)
