@@ -93,7 +93,7 @@ func TestUsageIsBilledAndSizesAreRecommended(t *testing.T) {
 	defer server.Close()
 
 	manifest := strings.Replace(smallVM("web", ""), "labels:", "annotations: {"+v1.AnnotationEndpointID+": ep-web}, labels:", 1)
-	s.apply(strings.Replace(manifest, "use: 1, max: 4", "use: 2, max: 4", 1))
+	s.apply(manifest)
 	s.atRest("web")
 	running := time.Now()
 	if _, err := s.tryBellows("recommend", "web"); err == nil || !strings.Contains(err.Error(), "no ScalingPolicy selects") {
@@ -106,7 +106,7 @@ func TestUsageIsBilledAndSizesAreRecommended(t *testing.T) {
 
 	var r v1.ScalingRecommendation
 	s.await("a recommendation", func() bool { return s.get("web", &r) && r.Recommended != nil })
-	s.contains("the table", s.bellows("recommend"), "web", "0.25:0.25:", "1.75 CPU", "Low")
+	s.contains("the table", s.bellows("recommend"), "web", "0.25:0.25:", "0.75 CPU", "Low")
 	patched := vmtest.Must(s.try(s.bellows("recommend", "web", "--patch"),
 		"patch", "neonvm", "web", "--type=merge", "--patch-file=/dev/stdin", "--dry-run=server", "-o=jsonpath={.spec.guest.cpus.use}"))(t)
 	vmtest.Equal(t, "the patched VM's CPUs", patched, "250m")
@@ -126,8 +126,8 @@ func TestUsageIsBilledAndSizesAreRecommended(t *testing.T) {
 	compute, _, _ := b.total("effective_compute_seconds")
 	span := int64(to.Sub(from).Seconds())
 	// Stamps are whole seconds, and less than one is left over at the end.
-	if from.After(running) || to.Before(deleted.Add(-2*time.Second)) || active < span-2 || active > span+1 || compute/2 != active {
-		t.Errorf("%d s and %d CPU s from %s to %s, for 2 CPUs from before %s to %s", active, compute, from, to, running, deleted)
+	if from.After(running) || to.Before(deleted.Add(-2*time.Second)) || active < span-2 || active > span+1 || compute != active {
+		t.Errorf("%d s and %d CPU s from %s to %s, for 1 CPU from before %s to %s", active, compute, from, to, running, deleted)
 	}
 	t.Logf("%d events: %d s and %d CPU s in %d s", len(b.accepted), active, compute, span)
 	s.await("the history to outlive the VM", func() bool { return s.get("web", &r) && r.UnusedSince != nil && r.History.Latest.Watched > 0 })
