@@ -1857,6 +1857,31 @@ spec:
                 - Standard
                 - BestEffort
                 type: string
+              sleep:
+                description: Sleep has the VM give up its CPU and memory while no
+                  client needs it.
+                properties:
+                  afterIdle:
+                    description: |-
+                      AfterIdle is how long the VM must have had no traffic on its ports, and little CPU use,
+                      to sleep by itself. Default: it never does.
+                    type: string
+                  idleCPU:
+                    description: 'IdleCPU is the most CPU use that counts as little.
+                      Default: 100m.'
+                    x-kubernetes-int-or-string: true
+                  request:
+                    description: Request is acted on once, when it or RequestID changes.
+                      A client wakes a VM that was suspended, too.
+                    enum:
+                    - Suspend
+                    - Resume
+                    type: string
+                  requestID:
+                    description: RequestID is any text. Changing it makes the same
+                      request again.
+                    type: string
+                type: object
               targetArchitecture:
                 description: 'TargetArchitecture is the architecture of the guest
                   and of its node. Default: amd64.'
@@ -2222,6 +2247,10 @@ spec:
               migration:
                 description: Migration is the one that is under way.
                 properties:
+                  asleep:
+                    description: Asleep means that the target has room only for a
+                      VM that sleeps.
+                    type: boolean
                   cpus:
                     description: CPUs is what the target has room for, and the most
                       that the VM has until the migration is over.
@@ -2884,6 +2913,45 @@ spec:
                 required:
                 - authorities
                 - renewTime
+                type: object
+              sleep:
+                description: Sleep is set while the VM sleeps, and once it has acted
+                  on a request to sleep or to wake.
+                properties:
+                  request:
+                    description: Request is the latest that the VM has acted on, as
+                      REQUEST or REQUEST/ID.
+                    type: string
+                  saved:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: Saved is the size of its saved state.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  since:
+                    description: Since is set while the VM sleeps.
+                    format: date-time
+                    type: string
+                  wakeSize:
+                    description: WakeSize is what it needs room for in order to wake.
+                    properties:
+                      cpus:
+                        description: CPUs is in cores.
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - memory
+                    type: object
+                  waking:
+                    description: Waking is why it is about to wake, if it is.
+                    type: string
                 type: object
               squeeze:
                 description: Squeeze is set while the VM gives way to one of a higher

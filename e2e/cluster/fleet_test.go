@@ -198,6 +198,8 @@ func TestAVMThatCannotLeaveItsNodeIsUpgradedThereAndEvictedAsItSays(t *testing.T
 	s.contains("the answer to an eviction", fmt.Sprint(evict()), "TooManyRequests", "claim data", "evictionStrategy")
 	s.kubectl("patch", "neonvm", "a", "--type=merge", "-p", `{"spec":{"evictionStrategy":"Restart"}}`)
 	vmtest.Equal(t, "the next answer", evict(), nil)
-	s.awaitVM("a", "the VM to have booted again", func(vm *v1.VirtualMachine) bool { return vm.Status.RestartCount == 1 && vm.Status.Reason() == "Running" })
+	s.awaitVM("a", "the VM to have booted again", func(vm *v1.VirtualMachine) bool {
+		return vm.Status.RestartCount == 1 && vm.Status.Reason() == "Running"
+	})
 	vmtest.Equal(t, "a file that was never synced", s.sh("a", "cat /d/file"), "kept")
 }

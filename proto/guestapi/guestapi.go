@@ -37,8 +37,11 @@ const (
 	// OpHello opens a session: it takes Hello, and the reply has Version. The stream then
 	// carries a State, and another at every change.
 	OpHello Op = "hello"
-	// OpClock takes Time and corrects the guest's clock, which stands still in a pause.
+	// OpClock takes Time and corrects the guest's clock, which stands still in a pause. After
+	// OpFreeze it also reseeds the random generator with Seed, and then lets the workload run.
 	OpClock Op = "clock"
+	// OpFreeze stops the workload until the next OpClock, and writes out the disks.
+	OpFreeze Op = "freeze"
 	// OpBoot takes Boot and makes the guest ready for its workload.
 	OpBoot Op = "boot"
 	// OpFiles takes Mount. After the reply the runner sends the whole new content with
@@ -88,6 +91,7 @@ type Request struct {
 	Mount     string       `json:"mount,omitempty"`
 	DiskSize  units.Bytes  `json:"diskSize,omitempty"`
 	Time      time.Time    `json:"time,omitzero"`
+	Seed      []byte       `json:"seed,omitempty"`
 	ExecID    string       `json:"execID,omitempty"`
 	LogOffset int64        `json:"logOffset,omitempty"`
 	Wait      units.Millis `json:"waitMs,omitempty"`

@@ -33,6 +33,7 @@ type Desired struct {
 	Revision int64 `json:"revision"`
 	// Grace is how long the workload has to end when the VM is stopped.
 	Grace units.Millis `json:"graceMs"`
+	Sleep SleepWish    `json:"sleep,omitzero"`
 	// Stop shuts the VM down. It cannot be taken back.
 	Stop bool `json:"stop,omitempty"`
 	// Receipt acknowledges records of usage.
@@ -164,6 +165,8 @@ type Outgoing struct {
 	AutoConverge bool `json:"autoConverge,omitempty"`
 	// PostCopy lets a guest that outruns the copy run on the target before its memory is there.
 	PostCopy bool `json:"postCopy,omitempty"`
+	// Asleep gives the attempt up unless the VM sleeps, as the target has no room for it awake.
+	Asleep bool `json:"asleep,omitempty"`
 	// Cancel gives the attempt up, unless it is committed. The source answers with StepFailed
 	// or phase Moved, and only after StepFailed may the target be stopped.
 	Cancel bool `json:"cancel,omitempty"`

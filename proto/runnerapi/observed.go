@@ -19,6 +19,8 @@ type Observed struct {
 	Usage *Usage `json:"usage,omitempty"`
 	// OOMKills counts the processes that the guest's kernel has killed since it booted.
 	OOMKills int64 `json:"oomKills,omitempty"`
+	// Sleep is nil if the runner is of a release that cannot put a VM to sleep.
+	Sleep *Sleep `json:"sleep,omitempty"`
 	// Workload is what the guest says of its workload.
 	Workload guestapi.State `json:"workload"`
 	// Unready is why a workload that runs does not pass its readiness probe.
@@ -39,7 +41,8 @@ func (o Observed) MigrationOf(id string) Migration {
 	return *o.Migration
 }
 
-// Phase is where a runner is in its life. It only moves down this list.
+// Phase is where a runner is in its life. It only moves down this list, but that a VM that
+// sleeps goes back to Running, or to Booting if its state is damaged.
 type Phase string
 
 const (
@@ -51,6 +54,8 @@ const (
 	Booting Phase = "Booting"
 	// Running is the one copy of the VM.
 	Running Phase = "Running"
+	// Sleeping is the one copy of the VM, saved, with no QEMU.
+	Sleeping Phase = "Sleeping"
 	// Stopping is a VM that is shutting down.
 	Stopping Phase = "Stopping"
 	// Moved is the source of a migration, after the commit. It never runs the VM again.

@@ -29,6 +29,7 @@ func Desired(vm *v1.VirtualMachine) runnerapi.Desired {
 		Size:        RunnerSize(vm.OwnSize()),
 		Autoscaling: vm.AutoscalingSettings(),
 		Revision:    vm.Generation,
+		Sleep:       sleepWish(vm.Spec.Sleep),
 		Grace:       units.ToMillis(time.Duration(*vm.Spec.TerminationGracePeriodSeconds) * time.Second),
 	}
 	if squeeze := vm.Squeezed(); squeeze != nil {

@@ -26,7 +26,7 @@ func Status(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 	switch o.Phase {
 	case runnerapi.Ended:
 		Ended(vm, o.Result, now)
-	case runnerapi.Running, runnerapi.Stopping, runnerapi.Moved:
+	case runnerapi.Running, runnerapi.Sleeping, runnerapi.Stopping, runnerapi.Moved:
 		live(vm, o, now)
 	default:
 		Pending(vm, "Booting", "the guest is booting", now)
@@ -75,12 +75,13 @@ func Unavailable(vm *v1.VirtualMachine, reason, message string, now metav1.Time)
 
 func notRunning(vm *v1.VirtualMachine, phase v1.Phase, reason, message string, now metav1.Time) {
 	s := &vm.Status
-	s.Phase, s.CPUs, s.MemorySize, s.Resources, s.Autoscaling, s.ExitCode = phase, 0, nil, nil, nil, nil
+	s.Phase, s.CPUs, s.MemorySize, s.Resources, s.Autoscaling, s.Sleep, s.ExitCode = phase, 0, nil, nil, nil, nil, nil
 	setCondition(&s.Conditions, v1.ConditionAvailable, false, reason, message, now)
 	Condition(vm, v1.ConditionResizeFailed, nil, now)
 	Condition(vm, v1.ConditionResizePending, nil, now)
 	Condition(vm, v1.ConditionCPULimitNotEnforced, nil, now)
 	Condition(vm, v1.ConditionDiskDegraded, nil, now)
+	Condition(vm, v1.ConditionSleepFailed, nil, now)
 }
 
 func live(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
@@ -108,12 +109,15 @@ func live(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 	Condition(vm, v1.ConditionResizeFailed, r.Failure, now)
 	Condition(vm, v1.ConditionCPULimitNotEnforced, r.Unenforced, now)
 	Condition(vm, v1.ConditionDiskDegraded, o.DiskProblem, now)
+	sleepStatus(vm, o, now)
 }
 
 func availability(o runnerapi.Observed) (available bool, reason, message string) {
 	switch exit := o.Workload.LastExit; {
 	case o.Phase == runnerapi.Stopping:
 		return false, v1.ReasonStopping, "the guest is shutting down"
+	case o.Phase == runnerapi.Sleeping:
+		return true, string(v1.Sleeping), "the VM sleeps, and a client wakes it"
 	case o.Workload.Initializing:
 		return false, v1.ReasonInitializing, "the image's sysinit and wait commands are running"
 	case o.Unready != nil && (o.Workload.Running || exit == nil):

@@ -33,6 +33,8 @@ type Backend interface {
 	Scale(ctx context.Context, name string, cpus v1.CPU, memorySlots int32) (*v1.VirtualMachine, error)
 	// Autoscale changes whether, and within what bounds, a VM scales itself, and returns the result.
 	Autoscale(ctx context.Context, name string, how change.Autoscaling) (*v1.VirtualMachine, error)
+	// Sleep changes when a VM sleeps, and returns the result.
+	Sleep(ctx context.Context, name string, how change.Sleep) (*v1.VirtualMachine, error)
 	// Migrate starts a migration and yields it at each change. Leaving the loop before it
 	// has ended cancels it.
 	Migrate(ctx context.Context, m *v1.VirtualMachineMigration) iter.Seq2[*v1.VirtualMachineMigration, error]
@@ -64,7 +66,7 @@ func usageError(format string, args ...any) error {
 func newRoot(use, short string, b Backend) *cobra.Command {
 	root := &cobra.Command{Use: use, Short: short, Version: version.Version, SilenceErrors: true, SilenceUsage: true}
 	root.AddCommand(validateCommand(), lsCommand(b), getCommand(b), logsCommand(b), execCommand(b), consoleCommand(b),
-		sshConfigCommand(b), sshProxyCommand(b), scaleCommand(b), autoscaleCommand(b), explainCommand(b), migrateCommand(b))
+		sshConfigCommand(b), sshProxyCommand(b), scaleCommand(b), autoscaleCommand(b), explainCommand(b), migrateCommand(b), suspendCommand(b), resumeCommand(b))
 	return root
 }
 

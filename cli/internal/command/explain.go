@@ -34,6 +34,10 @@ func explainCommand(b Backend) *cobra.Command {
 		if !vm.Status.Phase.Live() {
 			return notRunning(vm)
 		}
+		if vm.Status.Asleep() && *output == "" {
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Sleep:  %s\n", sleep(vm))
+			return err
+		}
 		var e *runnerapi.Explanation
 		if vm.AutoscalingSettings() != nil {
 			if e, err = fetchExplanation(cmd.Context(), b.Runner(vm)); err != nil {

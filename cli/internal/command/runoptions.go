@@ -6,13 +6,16 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/bellows-vm/bellows/cli/internal/change"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/manifest"
@@ -23,6 +26,7 @@ type runOptions struct {
 	file, name                                  string
 	cpus, memory, diskSize, restart, entrypoint string
 	env, publish, volumes                       []string
+	sleepAfter                                  time.Duration
 	outbound, autoscale                         bool
 	// sources has what the manifest, if there is one, holds for the VMs' disks.
 	sources manifest.File
@@ -35,6 +39,7 @@ func (o *runOptions) register(cmd *cobra.Command) {
 	flags.StringArrayVarP(&o.publish, "publish", "p", nil, publishHelp)
 	flags.BoolVar(&o.outbound, "outbound", false, "let the guest open connections through the host (needs passt)")
 	flags.BoolVar(&o.autoscale, "autoscale", false, "follow the load, between the least and the most CPU and memory")
+	flags.DurationVar(&o.sleepAfter, "sleep-after", 0, "sleep whenever idle for so long, until a client connects")
 	flags.StringVar(&o.cpus, "cpus", "1", "cores: N, MIN:MAX or MIN:START:MAX")
 	flags.StringVar(&o.memory, "memory", "1Gi", "memory: SIZE, MIN:MAX or MIN:START:MAX")
 	flags.StringVar(&o.diskSize, "disk-size", "10Gi", "the least size of the root disk, which takes space only as it fills")
@@ -72,6 +77,9 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]vmdir.Record,
 			vm.Name = vm.GenerateName + rand.String(5)
 		}
 		publish := publications(&vm.Spec.Guest, asked)
+		if o.sleepAfter != 0 {
+			_ = change.Sleep{AfterIdle: &metav1.Duration{Duration: o.sleepAfter}}.Apply(vm) // Validation follows.
+		}
 		if vm.Default(); o.autoscale {
 			if err := autoscaleFromStart(vm); err != nil {
 				return nil, err

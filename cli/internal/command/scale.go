@@ -45,7 +45,7 @@ func scaleCommand(b Backend) *cobra.Command {
 		if vm, err = b.Scale(ctx, vm.Name, cpus, slots); err != nil {
 			return err
 		}
-		if g := &vm.Spec.Guest; !*wait || vm.Status.Phase.Ended() {
+		if g := &vm.Spec.Guest; !*wait || vm.Status.Phase.Ended() || vm.Status.Asleep() {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: asked for %s and %s\n", vm.Name, countCPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
 			return nil
 		}

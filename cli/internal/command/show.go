@@ -116,6 +116,7 @@ func describe(out io.Writer, vm *v1.VirtualMachine) error {
 	if a := s.Autoscaling; a != nil && a.LastDecision != nil {
 		row("Last decision", lastDecision(a.LastDecision))
 	}
+	row("Sleep", sleep(vm))
 	if !g.RootDisk.Size.IsZero() {
 		row("Disk", g.RootDisk.Size.String())
 	}

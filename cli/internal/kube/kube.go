@@ -158,12 +158,21 @@ func scalePatch(cpus v1.CPU, memorySlots int32) ([]byte, error) {
 // Autoscale changes whether, and within what bounds, a VM scales itself. It patches only what
 // that changes, so it keeps fields that this release does not know.
 func (c *Cluster) Autoscale(ctx context.Context, name string, how change.Autoscaling) (*v1.VirtualMachine, error) {
+	return c.amend(ctx, name, how.Apply)
+}
+
+// Sleep changes when a VM sleeps.
+func (c *Cluster) Sleep(ctx context.Context, name string, how change.Sleep) (*v1.VirtualMachine, error) {
+	return c.amend(ctx, name, how.Apply)
+}
+
+func (c *Cluster) amend(ctx context.Context, name string, apply func(*v1.VirtualMachine) error) (*v1.VirtualMachine, error) {
 	vm, err := c.Get(ctx, name)
 	if err != nil {
 		return nil, err
 	}
 	before, err := json.Marshal(vm)
-	if err := errors.Join(err, how.Apply(vm)); err != nil {
+	if err := errors.Join(err, apply(vm)); err != nil {
 		return nil, err
 	}
 	after, err := json.Marshal(vm)

@@ -105,6 +105,9 @@ func (h Host) Start(ctx context.Context, name string, change func(*vmdir.Record)
 		if err != nil {
 			return err
 		}
+		if s := record.VM.Spec.Sleep; s != nil {
+			s.Request, s.RequestID = "", ""
+		}
 		// Should the supervisor be killed, the record must not tell of an earlier, clean end.
 		record.VM.Status = v1.VirtualMachineStatus{RestartCount: record.VM.Status.RestartCount}
 		if err := dir.Save(record); err != nil {
@@ -123,7 +126,7 @@ func (h Host) Stop(ctx context.Context, name string, force bool) error {
 			return false, c.Stop(ctx, force)
 		},
 		func(dir vmdir.Dir, _ *os.File) error {
-			_, err := dir.Settle()
+			_, err := dir.PowerOff()
 			return err
 		})
 	if _, gone := vmdir.Find(h.Home, name); asked && gone != nil {

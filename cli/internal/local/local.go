@@ -11,6 +11,9 @@ import (
 	"net"
 	"os"
 
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/bellows-vm/bellows/cli/internal/change"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
@@ -49,13 +52,23 @@ func (h Host) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachi
 	}
 }
 
+// reasonUnattended is why a VM that sleeps with no supervisor is not available.
+const reasonUnattended = "SupervisorLost"
+
 // atRest returns a VM that has no supervisor.
 func atRest(dir vmdir.Dir) (*v1.VirtualMachine, error) {
 	record, err := dir.Load()
 	if err != nil {
 		return nil, err
 	}
-	if !record.VM.Status.Phase.Ended() {
+	if since := dir.AsleepSince(); !since.IsZero() && !record.VM.Status.Phase.Ended() {
+		vm := record.VM
+		supervisor.MarkEnded(vm, &runnerapi.Result{
+			Reason:  reasonUnattended,
+			Message: fmt.Sprintf("the VM sleeps, but its supervisor was killed or the host went down, so no client can wake it: run bellows resume %s", vm.Name),
+		})
+		vm.Status.Phase, vm.Status.Sleep = v1.Sleeping, &v1.SleepStatus{Since: new(metav1.NewTime(since))}
+	} else if !record.VM.Status.Phase.Ended() {
 		supervisor.MarkEnded(record.VM, &runnerapi.Result{
 			Reason:  runnerapi.ReasonRunnerLost,
 			Message: fmt.Sprintf("the VM's supervisor was killed, or the host went down; its disk is kept, and its log is %s", dir.OwnLog()),
@@ -167,6 +180,9 @@ func (h Host) Runner(vm *v1.VirtualMachine) runnerapi.Dialer {
 		dir, err := vmdir.Find(h.Home, vm.Name)
 		if err != nil {
 			return nil, err
+		}
+		if vm.Status.Reason() == reasonUnattended {
+			return nil, errors.New(meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionAvailable).Message)
 		}
 		return unixsock.Dial(ctx, dir.RunnerSocket(vm.Status.PodName))
 	}

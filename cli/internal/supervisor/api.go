@@ -22,6 +22,7 @@ const (
 	watchPath     = "/v1/watch"
 	scalePath     = "/v1/scale"
 	autoscalePath = "/v1/autoscale"
+	sleepPath     = "/v1/sleep"
 	migratePath   = "/v1/migrate"
 	stopPath      = "/v1/stop"
 	powerOffPath  = "/v1/power-off"
@@ -40,7 +41,7 @@ func (s Size) Apply(vm *v1.VirtualMachine) error {
 	return nil
 }
 
-// Change is a Size or a change.Autoscaling.
+// Change is a Size, a change.Autoscaling or a change.Sleep.
 type Change interface {
 	Apply(*v1.VirtualMachine) error
 }
@@ -66,6 +67,7 @@ func (s *supervisor) serve(listener net.Listener) (stop func()) {
 	mux.HandleFunc("POST "+watchPath, s.handleWatch)
 	mux.HandleFunc("POST "+scalePath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &Size{}) })
 	mux.HandleFunc("POST "+autoscalePath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &change.Autoscaling{}) })
+	mux.HandleFunc("POST "+sleepPath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &change.Sleep{}) })
 	mux.HandleFunc("POST "+migratePath, s.handleMigrate)
 	mux.HandleFunc("POST "+stopPath, func(http.ResponseWriter, *http.Request) { s.stop(shutDown) })
 	mux.HandleFunc("POST "+powerOffPath, func(http.ResponseWriter, *http.Request) { s.stop(powerOff) })

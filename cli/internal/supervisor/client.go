@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 
+	"github.com/bellows-vm/bellows/cli/internal/change"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	"github.com/bellows-vm/bellows/internal/unixsock"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -31,8 +32,11 @@ func (c Client) Watch(ctx context.Context) iter.Seq2[*v1.VirtualMachine, error] 
 // Change changes the VM's spec, and returns the result.
 func (c Client) Change(ctx context.Context, how Change) (*v1.VirtualMachine, error) {
 	path := autoscalePath
-	if _, isSize := how.(Size); isSize {
+	switch how.(type) {
+	case Size:
 		path = scalePath
+	case change.Sleep:
+		path = sleepPath
 	}
 	for vm, err := range stream[v1.VirtualMachine](ctx, c, path, how) {
 		return vm, err
@@ -77,7 +81,10 @@ func (c Client) post(ctx context.Context, path string, argument any) (io.ReadClo
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), ErrGone)
 	}
-	if response.StatusCode != http.StatusOK {
+	if response.StatusCode == http.StatusNotFound {
+		response.Body.Close()
+		return nil, errors.New("the VM was started by an earlier release, which cannot do that: stop it and start it again")
+	} else if response.StatusCode != http.StatusOK {
 		defer response.Body.Close()
 		why, _ := io.ReadAll(response.Body)
 		return nil, fmt.Errorf("%s", bytes.TrimSpace(why))

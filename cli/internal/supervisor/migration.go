@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -61,7 +62,7 @@ func (b *boot) begin(m *migration) {
 	case b.moving != nil:
 		m.setPhase(v1.MigrationFailed, "AlreadyMigrating", "the VM is being migrated already")
 		return
-	case b.current.observed.Get().Phase != runnerapi.Running:
+	case !slices.Contains([]runnerapi.Phase{runnerapi.Running, runnerapi.Sleeping}, b.current.observed.Get().Phase):
 		m.setPhase(v1.MigrationFailed, "NotRunning", "the VM is not running")
 		return
 	}

@@ -65,7 +65,7 @@ func (b *boot) converge() {
 
 func (b *boot) report(o runnerapi.Observed) {
 	// Only Main says that the VM has ended, and a runner that has moved speaks for nobody.
-	if o.Phase == runnerapi.Ended || o.Phase == runnerapi.Moved {
+	if o.Phase == runnerapi.Ended || o.Phase == runnerapi.Moved || o.Phase == runnerapi.Receiving {
 		return
 	}
 	b.edit(func(vm *v1.VirtualMachine) {
@@ -82,7 +82,11 @@ func (b *boot) report(o runnerapi.Observed) {
 func (b *boot) finish(result *runnerapi.Result) *runnerapi.Result {
 	// It is leaving by itself, and may still have the last of the output to pass on.
 	<-b.current.gone
-	if _, err := b.Dir.Settle(); err != nil {
+	settle := b.Dir.Settle
+	if b.stopping.Get() != keepRunning {
+		settle = b.Dir.PowerOff
+	}
+	if _, err := settle(); err != nil {
 		b.log.Warn("cannot tidy the VM's folder", zap.Error(err))
 	}
 	if result.Reason == runnerapi.ReasonRunnerLost && b.stopping.Get() == powerOff {

@@ -44,7 +44,7 @@ func needsRoom(vm *v1.VirtualMachine) bool {
 }
 
 func yields(vm *v1.VirtualMachine) bool {
-	return vm.Spec.ServiceClass == v1.BestEffort && vm.Status.Phase.Live()
+	return vm.Spec.ServiceClass == v1.BestEffort && vm.Status.Phase.Live() && !vm.Status.Asleep()
 }
 
 // CanMakeRoom reports whether other VMs on its node would give way to a VM.

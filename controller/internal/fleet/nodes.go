@@ -49,7 +49,8 @@ func sizeOf(r corev1.ResourceList) size {
 func (f *Fleet) weigh(p *corev1.Pod) weight {
 	reserved := sizeOf(requests(p))
 	if name, runs := p.Labels[runnerpod.RunnerLabel]; runs && f.Basis == Used {
-		if u := f.Observed(types.NamespacedName{Namespace: p.Namespace, Name: name}, p.UID).Usage; u != nil && u.Recent != (size{}) {
+		o := f.Observed(types.NamespacedName{Namespace: p.Namespace, Name: name}, p.UID)
+		if u := o.Usage; o.Phase != runnerapi.Sleeping && u != nil && u.Recent != (size{}) {
 			return weight{reserved, u.Recent.Plus(size{Memory: pod.MemoryOverhead(u.Recent.Memory)})}
 		}
 	}

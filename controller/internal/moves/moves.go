@@ -103,7 +103,7 @@ func New(vm *v1.VirtualMachine, name, cause string) *v1.VirtualMachineMigration 
 
 // Ready reports whether a VM is in a state in which a migration could begin.
 func Ready(vm *v1.VirtualMachine) bool {
-	return vm.Status.Phase == v1.Running && vm.Status.Migration == nil && vm.Status.Reason() != v1.ReasonRunnerUnreachable
+	return vm.Status.Phase == vm.Status.RestingPhase() && vm.Status.Migration == nil && vm.Status.Reason() != v1.ReasonRunnerUnreachable
 }
 
 // Unmovable returns why a VM cannot leave its node, or "" if it can.

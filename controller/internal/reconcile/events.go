@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,6 +35,11 @@ func vmEvents(before, after *v1.VirtualMachineStatus) (events []event) {
 	} else if before.Phase == v1.Scaling && after.Phase == v1.Running && !resizeInTrouble(after) {
 		normal("Resized", "the guest has CPU %s and memory %s", after.CPUs, after.MemorySize)
 	}
+	if after.Asleep() && !before.Asleep() {
+		normal("Slept", "the VM sleeps, with %s saved", after.Sleep.Saved)
+	} else if before.Asleep() && !after.Asleep() && after.Phase.Live() {
+		normal("Woke", "%s", cmp.Or(before.Sleep.Waking, "the VM runs again"))
+	}
 	if d := lastDecision(after); d != nil && !equality.Semantic.DeepEqual(d, lastDecision(before)) {
 		events = append(events, decisionEvent(d))
 	}
@@ -46,7 +52,7 @@ func vmEvents(before, after *v1.VirtualMachineStatus) (events []event) {
 			events = append(events, event{corev1.EventTypeWarning, c.Type, c.Message})
 		case c.Reason == runnerapi.ReasonCompleted || c.Reason == v1.ReasonStopping:
 			normal(c.Reason, "%s", c.Message)
-		case c.Reason != "Running" && c.Reason != "Starting" && c.Reason != "Booting":
+		case c.Status != metav1.ConditionTrue && c.Reason != "Starting" && c.Reason != "Booting":
 			events = append(events, event{corev1.EventTypeWarning, c.Reason, c.Message})
 		}
 	}

@@ -97,7 +97,7 @@ func (m *move) reserveTarget(ctx context.Context) error {
 	refusal := m.giveUp()
 	if refusal == nil {
 		var err error
-		o := pod.Options{Name: m.active.TargetPodName, Size: m.size, Migration: &m.object.Spec, SourceNode: m.stored.Node}
+		o := pod.Options{Name: m.active.TargetPodName, Size: m.size, Asleep: m.active.Asleep, Migration: &m.object.Spec, SourceNode: m.stored.Node}
 		if m.source.pod != nil {
 			// A change to the spec's is for the next boot.
 			o.KernelImage = pod.KernelImage(m.source.pod)
@@ -186,6 +186,7 @@ func (m *move) proceed(ctx context.Context, decision handover.Decision) error {
 		if decision.Action != handover.Cancel && m.object != nil && m.target.pod != nil {
 			address := pod.Address(m.target.pod, target.Machine.Network.FreePort(runnerapi.MigrationPort))
 			source.Outgoing = translate.Outgoing(&m.object.Spec, *target.Incoming, address)
+			source.Outgoing.Asleep = m.active.Asleep
 		}
 		phase, why = v1.MigrationRunning, *cmp.Or(decision.Problem, &runnerapi.Problem{Reason: "Transferring", Message: "the VM is being copied"})
 	} else if decision.Action == handover.Send && m.maySend() {
@@ -223,7 +224,7 @@ func (m *move) switchOver(ctx context.Context, problem *runnerapi.Problem) error
 		phase, why = v1.MigrationFailed, *problem
 	}
 	s := &m.vm.Status
-	s.Migration, s.PodName, s.Phase = nil, m.active.TargetPodName, v1.Running
+	s.Migration, s.PodName, s.Phase = nil, m.active.TargetPodName, s.RestingPhase()
 	translate.Condition(m.vm, v1.ConditionResizePending, nil, m.now)
 	if o := m.target.pod; o != nil {
 		s.PodIP, s.Node = o.Status.PodIP, o.Spec.NodeName
@@ -233,7 +234,7 @@ func (m *move) switchOver(ctx context.Context, problem *runnerapi.Problem) error
 
 // abandon leaves the VM where it is. The next pass deletes the target.
 func (m *move) abandon(ctx context.Context, problem *runnerapi.Problem) error {
-	m.vm.Status.Migration, m.vm.Status.Phase = nil, v1.Running
+	m.vm.Status.Migration, m.vm.Status.Phase = nil, m.vm.Status.RestingPhase()
 	if m.object == nil {
 		m.emit(m.vm, event{corev1.EventTypeNormal, "MigrationCancelled", fmt.Sprintf("migration %s was deleted, and the VM stays where it is", m.active.Name)})
 	}

@@ -53,13 +53,13 @@ func (g growth) decide() (step growthStep) {
 	open := slices.IndexFunc(g.migrations, func(m v1.VirtualMachineMigration) bool { return !m.Status.Phase.Ended() })
 	switch resume, failure := pauseAfter(last); {
 	case g.plan.scaling == nil || !g.plan.waiting:
-	case g.vm.WhenNoRoom() == v1.NoRoomRestart:
+	case g.vm.WhenNoRoom() == v1.NoRoomRestart && !g.vm.Status.Asleep():
 		step.remedy = "its policy has the VM boot again on a node that has room, if the load lasts"
 	case g.unmovable != nil:
 		step.remedy = "the VM cannot move to a node that has room, as " + g.unmovable.Message
 	case open >= 0:
 		step.remedy = moving(g.migrations[open].Name)
-	case !g.vm.MayMigrateToGrow():
+	case !g.mayMove():
 		step.remedy = "to let the VM move to a node that has room, set spec.autoscaling.migrateToGrow, or the label " + v1.LabelAutoMigration + ", to true"
 	case g.now.Before(resume) && failure != "":
 		step.again = resume
@@ -75,6 +75,11 @@ func (g growth) decide() (step growthStep) {
 		step.create, step.remedy = name, moving(name)
 	}
 	return step
+}
+
+// mayMove needs no consent for a VM that sleeps, which has given its room up and has nothing to pause.
+func (g growth) mayMove() bool {
+	return g.vm.Status.Asleep() || g.vm.AutoscalingSettings() != nil && g.vm.MayMigrateToGrow()
 }
 
 func moving(migration string) string {
@@ -115,7 +120,7 @@ func (g growth) callOff(target runnerapi.Size, placed bool) string {
 	switch s := g.plan.scaling; {
 	case theirs >= 0:
 		return "it gave way to migration " + g.migrations[theirs].Name
-	case g.vm.AutoscalingSettings() == nil || !g.vm.MayMigrateToGrow():
+	case !g.mayMove():
 		return "the VM may no longer be moved in order to grow"
 	case s != nil && !g.plan.waiting:
 		return "the VM has the room that it needs where it is"

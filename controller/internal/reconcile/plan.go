@@ -27,6 +27,9 @@ type reservation struct {
 // plan decides the next step for a runner that has a pod. During a migration, terms.Most is
 // the target's size.
 func (p *pass) plan(r runner, desired runnerapi.Desired, terms pod.Terms) (plan reservation) {
+	if r.Observed.Phase == runnerapi.Sleeping && r.Observed.Sleep != nil {
+		return p.planSleep(r, desired)
+	}
 	if terms.Settings = desired.Autoscaling; terms.Settings != nil && r.Observed.Scaling != nil {
 		plan = p.planGrant(r, desired, terms)
 	} else {

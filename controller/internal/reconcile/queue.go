@@ -67,7 +67,7 @@ func (p *pass) queueMigrations(ctx context.Context, atRest *runnerapi.Size) erro
 		case atRest != nil:
 			s.Phase, s.Migration = v1.PreMigrating, &v1.ActiveMigration{
 				Name: m.Name, UID: m.UID, TargetPodName: p.newPodName(), Stage: v1.StagePlanned, StartTime: p.now,
-				CPUs: v1.CPU(atRest.CPU), Memory: v1.Quantity(atRest.Memory),
+				CPUs: v1.CPU(atRest.CPU), Memory: v1.Quantity(atRest.Memory), Asleep: s.Asleep() && s.Sleep.Waking == "" && p.InPlaceResize,
 			}
 			continue
 		}

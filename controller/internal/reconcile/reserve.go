@@ -26,7 +26,8 @@ const (
 
 // reserve changes the pod's resources as planned, and notes a refusal in the plan.
 func (p *pass) reserve(ctx context.Context, r runner, plan *reservation) error {
-	if !p.InPlaceResize || r.Observed.Phase != runnerapi.Running || r.pod.DeletionTimestamp != nil || plan.resources == nil {
+	hasVM := r.Observed.Phase == runnerapi.Running || r.Observed.Phase == runnerapi.Sleeping
+	if !p.InPlaceResize || !hasVM || r.pod.DeletionTimestamp != nil || plan.resources == nil {
 		return nil
 	}
 	err := p.resizePod(ctx, r.pod, plan.resources)
@@ -74,7 +75,7 @@ func (p *pass) standingObstacle(plan reservation) *runnerapi.Problem {
 
 func (p *pass) reportReservation(plan reservation, has runnerapi.Size) {
 	s, obstacle := &p.vm.Status, p.standingObstacle(plan)
-	if plan.desired.Autoscaling == nil && (plan.waiting && obstacle == nil || plan.desired.Size != has) {
+	if plan.desired.Autoscaling == nil && !s.Asleep() && (plan.waiting && obstacle == nil || plan.desired.Size != has) {
 		s.Phase = v1.Scaling
 	}
 	if pod.NodeIsFull(obstacle) && plan.remedy != "" {

@@ -83,7 +83,7 @@ func (p *pass) replaceUnused(r runner) bool {
 func (p *pass) desired() runnerapi.Desired {
 	d := translate.Desired(p.vm)
 	d.Size = d.BoundedSize()
-	d.Machine.CPULimitedOutside, d.Machine.Network.Overlay = p.InPlaceResize, p.overlay()
+	d.Machine.CPULimitedOutside, d.Sleep.Gated, d.Machine.Network.Overlay = p.InPlaceResize, p.InPlaceResize, p.overlay()
 	d.Machine.Disks, d.Capacities = pod.WithSources(d.Machine.Disks), p.claims.Capacities()
 	return d
 }

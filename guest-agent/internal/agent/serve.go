@@ -51,7 +51,9 @@ func (a *agent) handle(ctx context.Context, stream io.ReadWriter, order uint64, 
 		reply.Version, err = guestapi.Versions().Negotiate(r.Hello.Versions)
 		then = func() { a.sendStates(ctx, stream) }
 	case r.Op == guestapi.OpClock:
-		err = system.SetClock(r.Time)
+		err = a.catchUp(r)
+	case r.Op == guestapi.OpFreeze:
+		err = a.freeze()
 	case r.Op == guestapi.OpBoot && r.Boot != nil:
 		err = a.boot(r.Boot)
 	case r.Op == guestapi.OpFiles:

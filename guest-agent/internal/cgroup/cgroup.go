@@ -67,3 +67,8 @@ func Reclaim(amount units.Bytes, hasSwap bool) error {
 	}
 	return os.WriteFile(WorkloadFile("memory.reclaim"), []byte(request), 0)
 }
+
+// Freeze stops the workload's processes from running their own code, or lets them again.
+func Freeze(frozen bool) error {
+	return os.WriteFile(WorkloadFile("cgroup.freeze"), []byte(map[bool]string{true: "1", false: "0"}[frozen]), 0)
+}

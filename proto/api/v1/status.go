@@ -53,6 +53,8 @@ type VirtualMachineStatus struct {
 	Resources *Resources `json:"resources,omitempty"`
 	// Autoscaling is set while the VM scales itself.
 	Autoscaling *AutoscalingStatus `json:"autoscaling,omitempty"`
+	// Sleep is set while the VM sleeps, and once it has acted on a request to sleep or to wake.
+	Sleep *SleepStatus `json:"sleep,omitempty"`
 	// Policy is set while a ScalingPolicy selects the VM.
 	Policy *AppliedPolicy `json:"policy,omitempty"`
 	// Squeeze is set while the VM gives way to one of a higher class.
@@ -85,13 +87,14 @@ const (
 	Scaling      Phase = "Scaling"
 	PreMigrating Phase = "PreMigrating"
 	Migrating    Phase = "Migrating"
+	Sleeping     Phase = "Sleeping"
 	Succeeded    Phase = "Succeeded"
 	Failed       Phase = "Failed"
 )
 
 // Live reports whether a VM in this phase has booted and has not ended.
 func (p Phase) Live() bool {
-	return p == Running || p == Scaling || p == PreMigrating || p == Migrating
+	return p == Running || p == Scaling || p == PreMigrating || p == Migrating || p == Sleeping
 }
 
 // Ended reports whether a VM in this phase has stopped for good, unless it is restarted.
@@ -113,6 +116,9 @@ const (
 	ConditionUnmovable = "Unmovable"
 	// ConditionDiskDegraded is present while a disk lacks its latest files, or its size or the storage for that.
 	ConditionDiskDegraded = "DiskDegraded"
+	// ConditionSleepFailed is present after the VM could not sleep, or could not resume and was
+	// booted from its disks, until it next sleeps.
+	ConditionSleepFailed = "SleepFailed"
 	// ConditionCertificatePending is present while the certificate of spec.tls is not issued.
 	ConditionCertificatePending = "CertificatePending"
 )
@@ -199,6 +205,8 @@ type ActiveMigration struct {
 	CPUs CPU `json:"cpus"`
 	// Memory is the same for memory.
 	Memory resource.Quantity `json:"memory"`
+	// Asleep means that the target has room only for a VM that sleeps.
+	Asleep bool `json:"asleep,omitempty"`
 }
 
 // MigrationStage is how far the controller has come with a migration.

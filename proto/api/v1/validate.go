@@ -27,6 +27,7 @@ func (vm *VirtualMachine) Validate() field.ErrorList {
 		s.Guest.validate(p.Child("guest")),
 		vm.validateAutoscaling(),
 		s.validateFleet(p),
+		s.Sleep.validate(p.Child("sleep")),
 		s.validateDisks(p.Child("disks")),
 		oneOf(p.Child("restartPolicy"), s.RestartPolicy, RestartAlways, RestartOnFailure, RestartNever),
 		oneOf(p.Child("cpuScalingMode"), s.CPUScalingMode, QMPScaling, SysfsScaling),

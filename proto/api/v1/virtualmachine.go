@@ -48,6 +48,8 @@ type VirtualMachineSpec struct {
 	// Autoscaling has the VM follow its load. It then boots with the size in guest, and
 	// status has its present one.
 	Autoscaling *Autoscaling `json:"autoscaling,omitempty"`
+	// Sleep has the VM give up its CPU and memory while no client needs it.
+	Sleep *Sleep `json:"sleep,omitempty"`
 	// Disks are mounted in the guest beside the root disk. Fixed after creation.
 	Disks []Disk `json:"disks,omitempty"`
 	// ExtraNetwork adds an interface whose address survives migration.

@@ -79,6 +79,9 @@ func (r Root) Open(ctx context.Context, size units.Bytes) (Files, error) {
 	return r.open(r.overlay())
 }
 
+// Reopen opens the disk of a VM that sleeps.
+func (r Root) Reopen() (Files, error) { return r.open(r.overlay()) }
+
 // OpenIncoming makes an empty overlay for a migration to fill. It is not the VM's disk until Claim.
 func (r Root) OpenIncoming(ctx context.Context, size units.Bytes) (Files, error) {
 	if err := r.create(ctx, size); err != nil {

@@ -45,22 +45,31 @@ func (d Drives) Discard() { _ = os.RemoveAll(d.scratch()) }
 
 // Open makes the drives to boot with.
 func (d Drives) Open(ctx context.Context, capacities map[string]units.Bytes) (Opened, error) {
-	return d.open(func(disk runnerapi.Disk, f *os.File) error { return format(ctx, f, disk.Quotas, true) },
+	d.Discard()
+	return d.open(os.O_CREATE|os.O_EXCL, func(disk runnerapi.Disk, f *os.File) error { return format(ctx, f, disk.Quotas, true) },
 		func(disk runnerapi.Disk) error { return prepareVolume(ctx, disk, capacities[disk.Name]) })
 }
 
 // OpenIncoming makes blank drives for a migration to fill, and opens the volumes as they are.
 func (d Drives) OpenIncoming(offered []qemu.Drive) (Opened, error) {
-	o, err := d.open(func(runnerapi.Disk, *os.File) error { return nil }, func(runnerapi.Disk) error { return nil })
-	if err == nil && !slices.Equal(o.Drives, offered) {
+	d.Discard()
+	return d.openSame(os.O_CREATE|os.O_EXCL, offered)
+}
+
+// Reopen opens the drives of a VM that sleeps, as they are.
+func (d Drives) Reopen(had []qemu.Drive) (Opened, error) { return d.openSame(0, had) }
+
+func (d Drives) openSame(create int, had []qemu.Drive) (Opened, error) {
+	o, err := d.open(create, func(runnerapi.Disk, *os.File) error { return nil }, func(runnerapi.Disk) error { return nil })
+	if err == nil && !slices.Equal(o.Drives, had) {
 		o.Close()
-		return Opened{}, errors.New("the source has other disks than this runner was told to expect, or other volumes under their names")
+		return Opened{}, errors.New("the VM has other disks than this runner was told to expect, or other volumes under their names")
 	}
 	return o, err
 }
 
-func (d Drives) open(fill func(runnerapi.Disk, *os.File) error, prepare func(runnerapi.Disk) error) (o Opened, err error) {
-	d.Discard()
+// open takes the flags that create a file, or none.
+func (d Drives) open(create int, fill func(runnerapi.Disk, *os.File) error, prepare func(runnerapi.Disk) error) (o Opened, err error) {
 	add := func(name string, drive qemu.Drive, f *os.File, problem error) {
 		if f != nil {
 			o.Drives, o.Files = append(o.Drives, drive), append(o.Files, f)
@@ -74,7 +83,7 @@ func (d Drives) open(fill func(runnerapi.Disk, *os.File) error, prepare func(run
 		switch {
 		case err != nil:
 		case disk.Kind == runnerapi.EmptyDisk:
-			f, problem := d.blank(drive.Serial, disk.Size)
+			f, problem := d.openScratch(create, drive.Serial, disk.Size)
 			if problem == nil {
 				problem = fill(disk, f)
 			}
@@ -89,7 +98,7 @@ func (d Drives) open(fill func(runnerapi.Disk, *os.File) error, prepare func(run
 		}
 	}
 	if err == nil && d.Machine.Swap > 0 {
-		f, problem := d.blank(guestapi.SwapSerial, d.Machine.Swap)
+		f, problem := d.openScratch(create, guestapi.SwapSerial, d.Machine.Swap)
 		add(guestapi.SwapSerial, qemu.Drive{Serial: guestapi.SwapSerial}, f, problem)
 	}
 	if err != nil {
@@ -99,13 +108,13 @@ func (d Drives) open(fill func(runnerapi.Disk, *os.File) error, prepare func(run
 	return o, nil
 }
 
-func (d Drives) blank(serial string, size units.Bytes) (*os.File, error) {
+func (d Drives) openScratch(create int, serial string, size units.Bytes) (*os.File, error) {
 	if err := os.MkdirAll(d.scratch(), 0o700); err != nil {
 		return nil, err
 	}
-	f, err := os.OpenFile(filepath.Join(d.scratch(), serial), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return nil, err
+	f, err := os.OpenFile(filepath.Join(d.scratch(), serial), os.O_RDWR|create, 0o600)
+	if err != nil || create == 0 {
+		return f, err
 	}
 	return f, f.Truncate(int64(size.RoundUp(units.MiB)))
 }

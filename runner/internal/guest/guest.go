@@ -4,12 +4,14 @@ package guest
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"strings"
+	"sync"
 	"time"
 	"unicode"
 
@@ -26,6 +28,7 @@ const (
 	// statePause does the same for one that floods its state.
 	statePause = 5 * time.Millisecond
 	maxText    = 500
+	seedSize   = 32
 )
 
 // Agent is the agent of one guest.
@@ -36,6 +39,8 @@ type Agent struct {
 	Logs *Logs
 
 	streams latest.Value[guestapi.Streams]
+	// running keeps the session with a new QEMU from overlapping the end of the last.
+	running sync.Mutex
 	log     *zap.Logger
 }
 
@@ -46,6 +51,8 @@ func New(out io.Writer, log *zap.Logger) *Agent {
 
 // Run keeps a session open over port until ctx ends.
 func (a *Agent) Run(ctx context.Context, port io.ReadWriter) {
+	a.running.Lock()
+	defer a.running.Unlock()
 	link := guestapi.NewLink(port)
 	for reported := ""; ; {
 		err := a.session(ctx, link)
@@ -141,7 +148,9 @@ func (a *Agent) SetClock(ctx context.Context) error {
 }
 
 func setClock(ctx context.Context, streams guestapi.Streams) error {
-	stream, _, err := open(ctx, streams, guestapi.Request{Op: guestapi.OpClock, Time: time.Now()})
+	seed := make([]byte, seedSize)
+	rand.Read(seed) //nolint:errcheck // It never fails.
+	stream, _, err := open(ctx, streams, guestapi.Request{Op: guestapi.OpClock, Time: time.Now(), Seed: seed})
 	if err != nil {
 		return fmt.Errorf("set the guest's clock: %w", err)
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/bellows-vm/bellows/internal/qmp"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
-	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
 // Commit is the commit point: the caller must never let its guest run again.
@@ -78,7 +77,10 @@ func (s *Source) RollBack(ctx context.Context, cause error) error {
 const resumeTime = 3 * time.Second
 
 func (s *Source) reportFailure(cause error) {
-	defer s.hangUp()
+	s.status.ID = s.Request.ID
+	if s.hangUp != nil {
+		defer s.hangUp()
+	}
 	problem, known := errors.AsType[*runnerapi.Problem](cause)
 	if why := s.target.Get().Failure; why != "" && (!known || problem.Reason == "TargetLost") {
 		problem = &runnerapi.Problem{Reason: "TargetFailed", Message: "the target failed: " + why}
@@ -102,15 +104,7 @@ func (s *Source) resume(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("cancel the migration: %w", err)
 	}
-	// QEMU may be resuming the guest itself, and refuses to be told while it does.
-	err = s.QEMU.Await(waiting, 5*time.Millisecond, func() (bool, error) {
-		state, err := s.QEMU.RunState(ctx)
-		if err != nil || state == qemu.StateRunning || state == qemu.StateFinishMigrate {
-			return state == qemu.StateRunning, err
-		}
-		return false, s.QEMU.Continue(ctx)
-	})
-	if err != nil {
+	if err := s.QEMU.AwaitRunning(waiting); err != nil {
 		return fmt.Errorf("resume the guest: %w", err)
 	}
 	// A target announces the guest's addresses as soon as it has loaded it.

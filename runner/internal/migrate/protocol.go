@@ -46,6 +46,7 @@ const (
 	controlChannel channel = "control"
 	diskChannel    channel = "disk"
 	memoryChannel  channel = "memory"
+	filesChannel   channel = "files"
 )
 
 func channelOf(disk string) channel {
@@ -74,6 +75,9 @@ type Offer struct {
 	// Meter is what the VM has been given, and Use what it has used.
 	Meter *meter.State `json:"meter,omitempty"`
 	Use   *gauge.Saved `json:"use,omitempty"`
+	// SleepRequest is the latest that the VM has acted on, and Asleep is set if it sleeps.
+	SleepRequest string  `json:"sleepRequest,omitempty"`
+	Asleep       *Asleep `json:"asleep,omitempty"`
 	// LogOffset is how much of the workload's output the source has written.
 	LogOffset int64 `json:"logOffset"`
 	// PostCopy asks the target to be ready for post-copy.
@@ -93,6 +97,8 @@ type Handover struct {
 	LogOffset int64 `json:"logOffset,omitempty"`
 	// MeterClock is the time of the commit on the clock of the offer's Meter.
 	MeterClock units.Millis `json:"meterClockMs,omitempty"`
+	// Waking is why a VM that sleeps wants to wake.
+	Waking string `json:"waking,omitempty"`
 	// Frames were sent to the guest while it was paused.
 	Frames [][]byte `json:"frames,omitempty"`
 }
@@ -101,6 +107,8 @@ type targetState struct {
 	// Ready means that the target's QEMU waits for the disk and the memory.
 	Ready      bool   `json:"ready,omitempty"`
 	BaseDigest string `json:"baseDigest,omitempty"`
+	// TakesFiles comes with Ready, if the VM sleeps.
+	TakesFiles bool `json:"takesFiles,omitempty"`
 	// PostCopy comes with Ready, if the offer asked for it. Otherwise NoPostCopy says why not.
 	PostCopy   bool   `json:"postCopy,omitempty"`
 	NoPostCopy string `json:"noPostCopy,omitempty"`

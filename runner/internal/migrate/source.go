@@ -49,6 +49,11 @@ type Source struct {
 // Transfer returns nil when both copies are paused and the target has everything, or when
 // the guest is paused and post-copy is all that is left.
 func (s *Source) Transfer(ctx context.Context) error {
+	return s.transfer(ctx, s.copyDisks, s.copyMemory, s.switchOver)
+}
+
+// transfer connects, and then takes those steps.
+func (s *Source) transfer(ctx context.Context, steps ...func(context.Context) error) error {
 	s.began, s.status.ID = time.Now(), s.Request.ID
 	s.talking, s.hangUp = context.WithCancel(context.Background())
 	timeout := s.Request.Timeout.Duration()
@@ -60,9 +65,8 @@ func (s *Source) Transfer(ctx context.Context) error {
 	s.tunnels, s.closeTunnels = context.WithCancel(context.Background())
 	keepTunnels := context.AfterFunc(ctx, s.closeTunnels)
 
-	steps := []func(context.Context) error{
-		func(ctx context.Context) error { return s.connect(ctx, fail) },
-		s.copyDisks, s.copyMemory, s.switchOver,
+	if err := s.connect(ctx, fail); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
@@ -82,8 +86,11 @@ func (s *Source) step(step runnerapi.MigrationStep) {
 
 func (s *Source) connect(ctx context.Context, fail context.CancelCauseFunc) (err error) {
 	s.step(runnerapi.StepConnecting)
-	if s.Offer.Hardware, err = s.QEMU.PresentHardware(ctx); err != nil {
-		return err
+	if s.Offer.Asleep == nil {
+		if s.Offer.Hardware, err = s.QEMU.PresentHardware(ctx); err != nil {
+			return err
+		}
+		s.Offer.PostCopy = s.Request.PostCopy
 	}
 	if s.tls, err = tlsConfig(s.Request.ID, s.Request.Secret); err != nil {
 		return err
@@ -92,7 +99,6 @@ func (s *Source) connect(ctx context.Context, fail context.CancelCauseFunc) (err
 	if err != nil {
 		return &runnerapi.Problem{Reason: "TargetUnreachable", Message: fmt.Sprintf("cannot reach the target: %v", err)}
 	}
-	s.Offer.PostCopy = s.Request.PostCopy
 	s.own.Set(sourceState{Offer: &s.Offer})
 	go func() {
 		defer s.hangUp()
@@ -100,7 +106,7 @@ func (s *Source) connect(ctx context.Context, fail context.CancelCauseFunc) (err
 		fail(&runnerapi.Problem{Reason: "TargetLost", Message: fmt.Sprintf("lost the target: %v", err)})
 	}()
 	target, err := s.target.Await(ctx, func(t targetState) bool { return t.Ready })
-	if err == nil && s.Request.PostCopy && !target.PostCopy {
+	if err == nil && s.Offer.PostCopy && !target.PostCopy {
 		s.status.NoPostCopy = cmp.Or(target.NoPostCopy, "its runner is too old")
 	}
 	return err

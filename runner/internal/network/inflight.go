@@ -10,11 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	virtioHeaderSize = 10
-	// maxInFlight bounds what a Recorder holds, in bytes. It fits in one message.
-	maxInFlight = 256 << 10
-)
+// maxInFlight bounds the frames that are kept for a guest, in bytes. It fits in one message.
+const maxInFlight = 256 << 10
 
 // Recorder keeps the latest TCP segments that were sent to the guest on the overlay.
 //
@@ -33,24 +30,9 @@ type recorded struct {
 	data []byte
 }
 
-// overlaySocket sees the frames that pass the guest's tap, and can send it more. Each has a
-// virtio header, since its checksum may be left for the guest to skip.
 func overlaySocket(protocol uint16) (*os.File, error) {
-	tap, err := net.InterfaceByName(overlayTap)
+	fd, err := packetSocket(overlayTap, protocol, nil)
 	if err != nil {
-		return nil, err
-	}
-	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	networkOrder := binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, protocol))
-	err = unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_VNET_HDR, 1)
-	if err == nil {
-		err = unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: networkOrder, Ifindex: tap.Index})
-	}
-	if err != nil {
-		unix.Close(fd)
 		return nil, err
 	}
 	return os.NewFile(uintptr(fd), overlayTap), nil
@@ -68,7 +50,7 @@ func Record(mac string) *Recorder {
 		return r
 	}
 	go func() {
-		for buf := make([]byte, virtioHeaderSize+1<<16+32); ; {
+		for buf := make([]byte, maxFrame); ; {
 			n, err := r.socket.Read(buf)
 			if err != nil {
 				return
@@ -121,8 +103,5 @@ func Replay(frames [][]byte) {
 		return
 	}
 	defer socket.Close()
-	_ = socket.SetWriteDeadline(time.Now().Add(time.Second))
-	for _, frame := range frames {
-		_, _ = socket.Write(frame)
-	}
+	send(socket, frames)
 }

@@ -14,6 +14,7 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/bellows-vm/bellows/internal/netdev"
 	"github.com/bellows-vm/bellows/proto/guestapi"
@@ -38,15 +39,16 @@ func GuestAddress() netip.Addr { return guestAddress.Addr() }
 
 // Network is the host's side of the guest's interfaces.
 type Network struct {
-	// Taps and Interfaces are in the same order.
-	Taps       []*os.File
+	// Interfaces and taps are in the same order.
 	Interfaces []guestapi.Interface
+	taps       []tap
+	ports      []runnerapi.Port
 }
 
 // Setup builds the network. It lasts as long as the namespace, apart from the taps, which
 // go when QEMU and Close have let go of them.
 func Setup(ctx context.Context, config runnerapi.Network) (*Network, error) {
-	n := &Network{}
+	n := &Network{ports: config.Ports}
 	err := n.addNAT(config.Ports)
 	if err == nil && config.Overlay != nil {
 		err = n.addOverlay(ctx, *config.Overlay)
@@ -63,9 +65,22 @@ func (n *Network) Close() {
 	if n == nil {
 		return
 	}
-	for _, tap := range n.Taps {
-		tap.Close()
+	for _, t := range n.taps {
+		unix.Close(t.fd)
 	}
+	n.taps = nil
+}
+
+// OpenTaps returns the taps, for a QEMU. The caller closes them, also after an error.
+func (n *Network) OpenTaps() (files []*os.File, err error) {
+	for _, t := range n.taps {
+		f, err := t.open()
+		if err != nil {
+			return files, err
+		}
+		files = append(files, f)
+	}
+	return files, nil
 }
 
 // MACs returns the guest's MAC addresses.
@@ -77,13 +92,18 @@ func (n *Network) MACs() (macs []string) {
 }
 
 func (n *Network) addTap(name string, guest guestapi.Interface) (netlink.Link, error) {
-	file, tap, err := netdev.Tap(name, true)
+	file, link, err := netdev.Tap(name, true)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
 	guest.MAC = netdev.MAC(guest.Address.Addr()).String()
-	n.Taps, n.Interfaces = append(n.Taps, file), append(n.Interfaces, guest)
-	return tap, netlink.LinkSetMTU(tap, guest.MTU)
+	n.taps, n.Interfaces = append(n.taps, tap{name, fd, guest.Address.Addr()}), append(n.Interfaces, guest)
+	return link, netlink.LinkSetMTU(link, guest.MTU)
 }
 
 func (n *Network) addNAT(ports []runnerapi.Port) error {

@@ -12,6 +12,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/guest"
+	"github.com/bellows-vm/bellows/runner/internal/network"
 	"github.com/bellows-vm/bellows/runner/internal/remote"
 )
 
@@ -54,7 +55,12 @@ func (t Target) Check(parent context.Context, p runnerapi.Probe) *Failure {
 }
 
 func (t Target) dial(ctx context.Context, port uint16) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, "tcp", netip.AddrPortFrom(t.Address, port).String())
+	marked := net.Dialer{Control: func(_, _ string, c syscall.RawConn) error {
+		return c.Control(func(fd uintptr) {
+			_ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_IP, syscall.IP_TTL, network.ProbeTTL)
+		})
+	}}
+	return marked.DialContext(ctx, "tcp", netip.AddrPortFrom(t.Address, port).String())
 }
 
 // run kills a command that outlasts ctx, and has until cleanUp ends for that.

@@ -27,6 +27,9 @@ func (s *Server) exec(ctx context.Context, conn *websocket.Conn) error {
 	if err := conn.ReadJSON(&request); err != nil {
 		return err
 	}
+	if err := s.runner.Visit(ctx); err != nil {
+		return s.whyGone()
+	}
 	opening, cancel := context.WithTimeoutCause(ctx, execTimeout, fmt.Errorf("the guest did not answer within %s", execTimeout))
 	defer cancel()
 	id := rand.Text()
@@ -94,10 +97,14 @@ func (s *Server) whyGone() error {
 	// The guest goes a moment before the runner knows why.
 	ctx, cancel := context.WithTimeout(s.done, time.Second)
 	defer cancel()
-	o, _ := s.runner.Observed.Await(ctx, func(o runnerapi.Observed) bool { return o.Phase == runnerapi.Moved || o.Result != nil })
+	o, _ := s.runner.Observed.Await(ctx, func(o runnerapi.Observed) bool {
+		return o.Phase == runnerapi.Moved || o.Phase == runnerapi.Sleeping || o.Result != nil
+	})
 	switch {
 	case o.Phase == runnerapi.Moved:
 		return errors.New("the VM has migrated, which ends exec, SSH and console sessions")
+	case o.Phase == runnerapi.Sleeping:
+		return errors.New("the VM was suspended, which ends exec, SSH and console sessions")
 	case o.Result != nil:
 		return errors.New(o.Result.Message)
 	default:

@@ -79,7 +79,8 @@ func (s *Server) ServeHealth(port int) error {
 }
 
 // ready includes a migration's target. No Service selects that until it has the VM, and
-// then it should not have to wait for the next probe.
+// then it should not have to wait for the next probe. It includes a VM that sleeps, which only a
+// client can wake.
 func ready(o runnerapi.Observed) bool {
-	return o.Unready == nil && (o.Phase == runnerapi.Receiving || o.Phase == runnerapi.Running && o.Workload.Running)
+	return o.Unready == nil && (o.Phase == runnerapi.Receiving || o.Phase == runnerapi.Sleeping || o.Phase == runnerapi.Running && o.Workload.Running)
 }

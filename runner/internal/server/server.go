@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -111,11 +112,14 @@ func (s *Server) control(ctx context.Context, conn *websocket.Conn) error {
 }
 
 func (s *Server) console(ctx context.Context, conn *websocket.Conn) error {
+	if err := s.runner.Visit(ctx); err != nil {
+		return err
+	}
 	qemu, err := s.runner.QEMU(ctx)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := s.until(ctx, runnerapi.Sleeping)
 	defer cancel()
 	stream := runnerapi.Bytes(conn)
 	go func() {
@@ -123,8 +127,18 @@ func (s *Server) console(ctx context.Context, conn *websocket.Conn) error {
 		_, _ = io.Copy(qemu.Keyboard, stream)
 	}()
 	qemu.Console.Follow(ctx, stream)
-	if s.done.Err() != nil {
+	if s.done.Err() != nil || s.runner.Observed.Get().Phase == runnerapi.Sleeping {
 		return s.whyGone()
 	}
 	return nil
+}
+
+// until returns a context that also ends when the runner is in one of those phases.
+func (s *Server) until(parent context.Context, phases ...runnerapi.Phase) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(parent)
+	go func() {
+		defer cancel()
+		_, _ = s.runner.Observed.Await(ctx, func(o runnerapi.Observed) bool { return slices.Contains(phases, o.Phase) })
+	}()
+	return ctx, cancel
 }

@@ -30,12 +30,11 @@ func (s *Server) serveSSH(ctx context.Context, conn *websocket.Conn, authorizedK
 	if err := sshRefusal(s.runner.Machine.Get(), s.runner.Observed.Get().Phase); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(ctx)
+	if err := s.runner.Visit(ctx); err != nil {
+		return s.whyGone()
+	}
+	ctx, cancel := s.until(ctx, runnerapi.Moved, runnerapi.Sleeping)
 	defer cancel()
-	go func() {
-		defer cancel()
-		_, _ = s.runner.Observed.Await(ctx, func(o runnerapi.Observed) bool { return o.Phase == runnerapi.Moved })
-	}()
 	// The pipe leaves the websocket open when SSH is done, for the reason to be sent.
 	near, far := net.Pipe()
 	stream := runnerapi.Bytes(conn)
@@ -56,7 +55,7 @@ func sshRefusal(m runnerapi.Machine, phase runnerapi.Phase) error {
 	switch {
 	case phase != runnerapi.Waiting && !m.SSH:
 		return errors.New("SSH is turned off for this VM, as its spec.enableSSH is false")
-	case phase != runnerapi.Running && phase != runnerapi.Stopping:
+	case phase != runnerapi.Running && phase != runnerapi.Sleeping && phase != runnerapi.Stopping:
 		return errors.New("the VM does not run here: its runner is in phase " + string(phase))
 	default:
 		return nil

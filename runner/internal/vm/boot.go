@@ -16,7 +16,6 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/disk"
 	"github.com/bellows-vm/bellows/runner/internal/initramfs"
-	"github.com/bellows-vm/bellows/runner/internal/network"
 	"github.com/bellows-vm/bellows/runner/internal/probe"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 	"github.com/bellows-vm/bellows/runner/internal/resize"
@@ -51,8 +50,11 @@ func (r *Runner) booting(parent context.Context) state {
 	}
 	switch {
 	case err == nil:
+		if !r.started {
+			r.meter.Start(nil, time.Now())
+		}
 		r.started, r.justBooted = true, true
-		r.meter.Start(nil, time.Now())
+		r.meter.Resume()
 		r.log.Info("the workload has started", zap.Duration("after", time.Since(began)))
 		return r.running
 	case parent.Err() != nil:
@@ -77,23 +79,21 @@ func (r *Runner) powerOn(ctx context.Context, cpu units.MilliCPU) ([]guestapi.In
 	var (
 		files  disk.Files
 		drives disk.Opened
-		net    *network.Network
 	)
 	parts, partsCtx := errgroup.WithContext(ctx)
 	parts.Go(func() (err error) { files, err = r.disk.Open(partsCtx, r.machine.RootDiskSize); return err })
 	parts.Go(func() (err error) { drives, err = r.drives().Open(partsCtx, r.desired.Get().Capacities); return err })
-	parts.Go(func() (err error) { net, err = network.Setup(partsCtx, r.machine.Network); return err })
+	parts.Go(func() error { return r.setUpNetwork(partsCtx) })
 	parts.Go(func() (err error) { boot.Initramfs, err = initramfs.Build(r.opts.Agent, r.kernel); return err })
 	err = parts.Wait()
 	defer files.Close()
 	defer drives.Close()
-	defer net.Close()
 	defer boot.Initramfs.Close()
 	if err != nil {
 		return nil, err
 	}
 
-	hardware.DiskSize, hardware.Drives, hardware.MACs = files.Size, drives.Drives, net.MACs()
+	hardware.DiskSize, hardware.Drives, hardware.MACs = files.Size, drives.Drives, r.net.MACs()
 	runtime := runnerapi.Runtime{Accelerator: hardware.Accelerator, CPUScaling: runnerapi.Sysfs, Kernel: r.kernel.Title(), Notes: notes}
 	if hardware.Hotplug {
 		runtime.CPUScaling = runnerapi.Hotplug
@@ -101,15 +101,26 @@ func (r *Runner) powerOn(ctx context.Context, cpu units.MilliCPU) ([]guestapi.In
 	resources := runnerapi.Resources{
 		PluggedVCPUs: 1 + len(hardware.Cores), OnlineVCPUs: cpu.VCPUs(), PluggedMemory: hardware.BootMemory, OnlineMemory: hardware.BootMemory,
 	}
-	cfg := qemu.Config{Hardware: hardware, Base: files.Base, Overlay: files.Overlay, Drives: drives.Files, Taps: net.Taps, Boot: boot}
-	return net.Interfaces, r.startQEMU(ctx, cfg, runtime, resources)
+	cfg := qemu.Config{Hardware: hardware, Base: files.Base, Overlay: files.Overlay, Drives: drives.Files, Boot: boot}
+	return r.net.Interfaces, r.startQEMU(ctx, cfg, runtime, resources)
 }
 
 func (r *Runner) startQEMU(ctx context.Context, cfg qemu.Config, runtime runnerapi.Runtime, resources runnerapi.Resources) (err error) {
 	cfg.Binary, cfg.Name = r.opts.QEMU, r.machine.Name
-	if r.qemu, err = qemu.Start(ctx, cfg); err != nil {
+	cfg.Taps, err = r.net.OpenTaps()
+	for _, tap := range cfg.Taps {
+		defer tap.Close()
+	}
+	if err == nil {
+		r.qemu, err = qemu.Start(ctx, cfg)
+	}
+	if err != nil {
 		return err
 	}
+	go func(p *qemu.Process, end context.CancelCauseFunc) {
+		<-p.Done()
+		end(errQEMUEnded)
+	}(r.qemu, r.endLife)
 	r.process.Set(r.qemu)
 	runtime.QEMUVersion = r.qemu.Version
 	r.Observed.Update(func(o *runnerapi.Observed) { o.Runtime, o.Resources = &runtime, resources })
@@ -123,12 +134,7 @@ func (r *Runner) startQEMU(ctx context.Context, cfg qemu.Config, runtime runnera
 
 // connectAgent keeps the agent connected, after a delay, and its state observed, for as long as QEMU runs.
 func (r *Runner) connectAgent(after time.Duration) {
-	ctx, cancel := context.WithCancel(context.Background())
-	go func(p *qemu.Process) {
-		<-p.Done()
-		cancel()
-	}(r.qemu)
-	port := r.qemu.Agent
+	ctx, port := r.life, r.qemu.Agent
 	time.AfterFunc(after, func() { r.Agent.Run(ctx, port) })
 	go r.tellCaches(ctx)
 	go r.keepSampling(ctx)

@@ -24,7 +24,8 @@ const diskInterval = 5 * time.Second
 
 // upkeep is what the goroutines that keep the disks up to date share.
 type upkeep struct {
-	started sync.Once
+	// life is that of the QEMU for which they were started.
+	life context.Context
 	// growing is held while a volume is resized, and from the start of a migration until it
 	// is rolled back. After any other end, nothing may touch the volume from here again.
 	growing sync.Mutex
@@ -60,15 +61,17 @@ func (r *Runner) sendFiles(ctx context.Context, d runnerapi.Disk) error {
 
 // keepDisks follows the watched files and the volumes' sizes from now on, until ctx ends.
 func (r *Runner) keepDisks(ctx context.Context) {
-	r.upkeep.started.Do(func() {
-		for i, d := range r.machine.Disks {
-			if d.Kind == runnerapi.Files && d.Watch {
-				go r.followFiles(ctx, d)
-			} else if d.Kind == runnerapi.Volume && !d.ReadOnly {
-				go r.followSize(ctx, d, disk.Serial(i))
-			}
+	if r.upkeep.life == ctx {
+		return
+	}
+	r.upkeep.life = ctx
+	for i, d := range r.machine.Disks {
+		if d.Kind == runnerapi.Files && d.Watch {
+			go r.followFiles(ctx, d)
+		} else if d.Kind == runnerapi.Volume && !d.ReadOnly {
+			go r.followSize(ctx, d, disk.Serial(i))
 		}
-	})
+	}
 }
 
 // followFiles begins by sending them, since they may have changed during a boot or a migration.

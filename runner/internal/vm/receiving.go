@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -32,16 +30,10 @@ func (r *Runner) receiving(parent context.Context) state {
 		status.Step, status.PostCopy = s, status.PostCopy || s == runnerapi.StepPostCopy
 		r.reportMigration(status)
 	}
+	var next state
 	target, err := migrate.Listen(in, status.Port)
 	if err == nil {
-		err = r.receive(parent, target, step)
-		if errors.Is(err, qmp.ErrClosed) || errors.Is(err, errQEMUEnded) {
-			err = cmp.Or(r.qemu.Failure(), err)
-		}
-		if err == nil {
-			err = r.arrive(parent, target)
-		}
-		if err != nil && r.qemu != nil && target.ReadyForPostCopy() {
+		if next, err = r.receive(parent, target, step); err != nil && r.qemu != nil && target.ReadyForPostCopy() {
 			// A QEMU that waits for a page cannot be asked to quit.
 			r.qemu.Kill()
 		}
@@ -56,7 +48,36 @@ func (r *Runner) receiving(parent context.Context) state {
 		r.log.Warn("the root disk's name may not survive a loss of power", zap.Error(err))
 	}
 	step(runnerapi.StepCompleted)
-	return r.running
+	return next
+}
+
+// receive returns the next state once the VM is here.
+func (r *Runner) receive(parent context.Context, target *migrate.Target, step func(runnerapi.MigrationStep)) (state, error) {
+	ctx, cancel := r.until(parent, onStop)
+	defer cancel()
+	if err := r.setUpNetwork(ctx); err != nil {
+		return nil, err
+	}
+	step(runnerapi.StepListening)
+	offer, err := target.AwaitOffer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if offer.Asleep != nil {
+		s, frames, err := r.receiveAsleep(ctx, target, offer, step)
+		if err != nil {
+			return nil, err
+		}
+		target.Runs()
+		return r.takeOverAsleep(s, frames), nil
+	}
+	if err = r.receiveAwake(parent, target, offer, step); errors.Is(err, qmp.ErrClosed) || errors.Is(err, errQEMUEnded) {
+		err = cmp.Or(r.qemu.Failure(), err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return r.running, r.arrive(parent, target)
 }
 
 // arrive takes charge of a guest that runs here, and returns nil when all its memory is here too.
@@ -76,23 +97,18 @@ func (r *Runner) openUserfaultfd() error {
 	return qemu.ShareUserfaultfd()
 }
 
-// receive returns nil when the guest runs here.
-func (r *Runner) receive(parent context.Context, target *migrate.Target, step func(runnerapi.MigrationStep)) error {
+// receiveAwake returns nil when the guest runs here.
+func (r *Runner) receiveAwake(parent context.Context, target *migrate.Target, offer migrate.Offer, step func(runnerapi.MigrationStep)) error {
 	ctx, cancel := r.until(parent, onStop)
 	defer cancel()
-	net, err := network.Setup(ctx, r.machine.Network)
-	if err != nil {
-		return err
-	}
-	defer net.Close()
-	step(runnerapi.StepListening)
-	offer, err := target.AwaitOffer(ctx)
-	if err != nil {
-		return err
-	}
 	offeredAt := time.Now()
 	r.Observed.Update(func(o *runnerapi.Observed) { o.Unready = offer.Unready })
-	if err := r.startFor(ctx, offer, net); err != nil {
+	disks, err := r.openIncoming(ctx, offer.Hardware)
+	if err != nil {
+		return err
+	}
+	err = r.startFor(ctx, offer, disks)
+	if disks.Close(); err != nil {
 		return err
 	}
 	step(runnerapi.StepCopyingDisk)
@@ -100,27 +116,17 @@ func (r *Runner) receive(parent context.Context, target *migrate.Target, step fu
 		return err
 	}
 	step(runnerapi.StepReceived)
-
-	deciding, cancel := r.until(ctx, func(d desire) error {
-		if d.Incoming != nil && d.Incoming.Committed {
-			return errCommitRelayed
-		}
-		return nil
-	})
-	defer cancel()
-	handover, err := target.AwaitCommit(deciding)
-	if err != nil && !errors.Is(err, errCommitRelayed) {
+	handover, err := r.awaitCommit(ctx, target)
+	if err != nil {
 		return err
 	}
 	if target.MemoryMissing() {
 		step(runnerapi.StepPostCopy)
 	}
 	failpoint.At("target-committed")
-	r.started, r.arrivedWith = true, offer.Scaling
-	r.Agent.Logs.StartAt(max(handover.LogOffset, offer.LogOffset))
-	r.Agent.State.Set(offer.Workload)
-	r.Observed.Update(func(o *runnerapi.Observed) { o.Workload = offer.Workload })
+	r.arrivedWith = offer.Scaling
 	r.takeOverUsage(offer, offeredAt, handover)
+	r.takeOver(offer, max(handover.LogOffset, offer.LogOffset))
 	// The name says which copy of the disk is the VM's, so it changes before the guest writes.
 	if err := r.disk.Claim(); err != nil {
 		return err
@@ -131,24 +137,28 @@ func (r *Runner) receive(parent context.Context, target *migrate.Target, step fu
 	return cmp.Or(r.qemu.Continue(starting), r.qemu.Announce(starting))
 }
 
-// startFor starts a paused QEMU with the hardware that the source has.
-func (r *Runner) startFor(ctx context.Context, offer migrate.Offer, net *network.Network) error {
-	h := offer.Hardware
-	if !slices.Equal(h.MACs, net.MACs()) || h.BootMemory != r.machine.Min.Memory {
-		return errors.New("the source offers a different machine from the one that this runner was told to expect")
+// awaitCommit takes the source's word, or the driver's.
+func (r *Runner) awaitCommit(parent context.Context, target *migrate.Target) (migrate.Handover, error) {
+	ctx, cancel := r.until(parent, func(d desire) error {
+		if d.Incoming != nil && d.Incoming.Committed {
+			return errCommitRelayed
+		}
+		return nil
+	})
+	defer cancel()
+	handover, err := target.AwaitCommit(ctx)
+	if errors.Is(err, errCommitRelayed) {
+		err = nil
 	}
-	if why := qemu.ProbeHost().NoKVM; h.Accelerator == qemu.KVM && why != "" {
-		return fmt.Errorf("the VM needs KVM, and this host cannot use it: %s", why)
-	}
-	files, err := r.disk.OpenIncoming(ctx, h.DiskSize)
-	if err != nil {
-		return err
-	}
-	defer files.Close()
-	drives, err := r.drives().OpenIncoming(h.Drives)
-	if err != nil {
-		return err
-	}
-	defer drives.Close()
-	return r.startQEMU(ctx, qemu.Config{Hardware: h, Base: files.Base, Overlay: files.Overlay, Drives: drives.Files, Taps: net.Taps}, offer.Runtime, offer.Resources)
+	return handover, err
+}
+
+// takeOver goes on with a workload that another runner has started.
+func (r *Runner) takeOver(vm migrate.Offer, logOffset int64) {
+	r.started = true
+	r.Agent.Logs.StartAt(logOffset)
+	r.Agent.State.Set(vm.Workload)
+	r.Observed.Update(func(o *runnerapi.Observed) {
+		o.Workload, o.Sleep = vm.Workload, &runnerapi.Sleep{Request: vm.SleepRequest}
+	})
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/gauge"
 	"github.com/bellows-vm/bellows/runner/internal/guest"
 	"github.com/bellows-vm/bellows/runner/internal/meter"
+	"github.com/bellows-vm/bellows/runner/internal/network"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 	"github.com/bellows-vm/bellows/runner/internal/resize"
 )
@@ -70,12 +71,17 @@ type Runner struct {
 	scaler latest.Value[*autoscale.Scaler]
 	caches latest.Value[caches]
 	upkeep upkeep
+	visits latest.Value[visits]
 	meter  meter.Meter
 	gauge  latest.Value[gauge.Gauge]
 
 	// These belong to the goroutine that runs the states.
 	machine runnerapi.Machine
 	kernel  kernel.Bundle
+	net     *network.Network
+	// life ends with the present QEMU, or with the next if there is none.
+	life    context.Context
+	endLife context.CancelCauseFunc
 	qemu    *qemu.Process
 	resizer *resize.Resizer
 	// started is whether the workload has ever run, here or under an earlier runner.
@@ -96,7 +102,7 @@ type state func(ctx context.Context) state
 // New returns a runner that waits to be told what to run.
 func New(opts Options) *Runner {
 	r := &Runner{opts: opts, log: opts.Log, disk: disk.Root{Base: opts.Base, Dir: opts.Dir}, Agent: guest.New(opts.Output, opts.Log)}
-	r.Observed.Set(runnerapi.Observed{Phase: runnerapi.Waiting})
+	r.Observed.Set(runnerapi.Observed{Phase: runnerapi.Waiting, Sleep: &runnerapi.Sleep{}})
 	r.meter.Report = r.reportRecords
 	return r
 }
@@ -134,17 +140,19 @@ func (r *Runner) QEMU(ctx context.Context) (*qemu.Process, error) {
 
 // Run returns when the VM has ended, or when it has moved and the runner is stopped.
 func (r *Runner) Run() {
-	ctx, cancel := context.WithCancelCause(context.Background())
-	defer cancel(nil)
-	go func() {
-		if p, err := r.QEMU(ctx); err == nil {
-			<-p.Done()
-			cancel(errQEMUEnded)
-		}
-	}()
+	r.beginLife()
 	for next := r.waiting; next != nil; {
-		next = next(ctx)
+		next = next(r.life)
 	}
+	r.endLife(nil)
+}
+
+// beginLife ends all that ran beside the last QEMU.
+func (r *Runner) beginLife() {
+	if r.endLife != nil {
+		r.endLife(errQEMUEnded)
+	}
+	r.life, r.endLife = context.WithCancelCause(context.Background())
 }
 
 var (
@@ -168,6 +176,8 @@ func (r *Runner) waiting(ctx context.Context) state {
 		return r.ended(startFailure(err))
 	case d.Incoming != nil:
 		return r.receiving
+	case r.store().Exists():
+		return r.finding
 	default:
 		return r.booting
 	}
@@ -224,10 +234,11 @@ func (r *Runner) release() {
 	if r.qemu != nil {
 		r.qemu.Quit()
 	}
+	r.net.Close()
 	r.disk.Discard()
 	r.drives().Discard()
-	if err := cpulimit.Release(r.opts.Dir); err != nil {
-		r.log.Warn("a cgroup is left behind", zap.Error(err))
+	if err := errors.Join(r.store().Discard(), cpulimit.Release(r.opts.Dir)); err != nil {
+		r.log.Warn("something of the VM's is left behind", zap.Error(err))
 	}
 }
 

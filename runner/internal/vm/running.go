@@ -11,6 +11,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/autoscale"
+	"github.com/bellows-vm/bellows/runner/internal/migrate"
 )
 
 const (
@@ -20,8 +21,13 @@ const (
 )
 
 func (r *Runner) running(ctx context.Context) state {
-	r.setPhase(runnerapi.Running)
+	r.Observed.Update(func(o *runnerapi.Observed) {
+		o.Phase, o.Sleep = runnerapi.Running, &runnerapi.Sleep{Request: o.Sleep.Request, Failure: o.Sleep.Failure, Number: o.Sleep.Number}
+	})
+	r.visits.Update(func(v *visits) { v.barred = false })
 	r.keepDisks(ctx)
+	w := &watch{Runner: r}
+	defer func() { w.activity.Close() }()
 	for {
 		d, desireChanged := r.desired.Peek()
 		workload, workloadChanged := r.Agent.State.Peek()
@@ -38,6 +44,8 @@ func (r *Runner) running(ctx context.Context) state {
 			return r.finishing(workloadResult(workload.LastExit))
 		case d.Stop:
 			return r.stopping
+		case r.asked(d) && d.Outgoing.Asleep:
+			(&migrate.Source{Request: *d.Outgoing, Report: r.reportMigration}).GiveUp(errAwake)
 		case r.asked(d) && d.Outgoing.Cancel:
 			return r.sending(*d.Outgoing)
 		case scaler != nil && r.asked(d) && r.resizer.CanWait(order.Size):
@@ -50,7 +58,12 @@ func (r *Runner) running(ctx context.Context) state {
 			return r.sending(*d.Outgoing)
 		default:
 			r.fitCaches(r.resizer.Now.OnlineMemory)
+			sleep, lookAgain := w.due(d.Sleep)
+			if sleep {
+				return r.doze(ctx, w, d.Sleep)
+			}
 			select {
+			case <-lookAgain:
 			case <-desireChanged:
 			case <-orderChanged:
 			case <-workloadChanged:

@@ -31,11 +31,7 @@ func (r *Runner) switchScaler(ctx context.Context, d desire) *autoscale.Scaler {
 	scaler, from, booted := r.scaler.Get(), r.arrivedWith, r.justBooted
 	r.arrivedWith, r.justBooted = nil, false
 	if d.Autoscaling == nil {
-		if scaler != nil {
-			scaler.Stop()
-			r.scaler.Set(nil)
-			r.Observed.Update(func(o *runnerapi.Observed) { o.Scaling = nil })
-		}
+		r.dropScaler()
 		return nil
 	}
 	if r.resizer.Acknowledge(ctx, d.Revision); scaler != nil {
@@ -50,6 +46,14 @@ func (r *Runner) switchScaler(ctx context.Context, d desire) *autoscale.Scaler {
 	scaler = autoscale.Start(ctx, options, *from, *d.Autoscaling, d.Grant)
 	r.scaler.Set(scaler)
 	return scaler
+}
+
+func (r *Runner) dropScaler() {
+	if scaler := r.scaler.Get(); scaler != nil {
+		scaler.Stop()
+		r.scaler.Set(nil)
+		r.Observed.Update(func(o *runnerapi.Observed) { o.Scaling = nil })
+	}
 }
 
 func (r *Runner) wishes(ctx context.Context) iter.Seq2[scaling.Settings, *runnerapi.Grant] {

@@ -20,18 +20,13 @@ const handOverTime = 500 * time.Millisecond
 
 func (r *Runner) sending(request runnerapi.Outgoing) state {
 	return func(parent context.Context) state {
-		ctx, cancel := r.whileRunning(parent, func(d desire) error {
-			if d.Outgoing == nil || d.Outgoing.ID != request.ID || d.Outgoing.Cancel {
-				return &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the migration was cancelled"}
-			}
-			return nil
-		})
+		ctx, cancel := r.whileRunning(parent, cancelled(request))
 		defer cancel()
 		r.upkeep.growing.Lock()
 		o := r.Observed.Get()
 		source := &migrate.Source{
 			QEMU: r.qemu, Request: request, BaseDigest: r.disk.BaseDigest(), Report: r.reportMigration,
-			Offer: migrate.Offer{Runtime: *o.Runtime, Resources: o.Resources, Workload: o.Workload, Unready: o.Unready, LogOffset: r.Agent.Logs.Offset()},
+			Offer: migrate.Offer{Runtime: *o.Runtime, Resources: o.Resources, Workload: o.Workload, Unready: o.Unready, SleepRequest: o.Sleep.Request, LogOffset: r.Agent.Logs.Offset()},
 		}
 		source.Offer.Meter, source.Offer.Use = new(r.meter.Hold()), new(r.gauge.Get().Saved)
 		// QEMU resizes no machine that is being migrated.
@@ -67,12 +62,27 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 		if scaler != nil {
 			scaler.Release()
 		}
-		setting, cancel := context.WithTimeout(parent, 5*time.Second)
-		defer cancel()
-		if err := r.Agent.SetClock(setting); err != nil {
-			r.log.Warn("the guest's clock may be behind", zap.Error(err))
-		}
+		r.correctClock(parent)
 		return r.running
+	}
+}
+
+// cancelled interrupts a migration that the driver no longer wants.
+func cancelled(request runnerapi.Outgoing) func(desire) error {
+	return func(d desire) error {
+		if d.Outgoing == nil || d.Outgoing.ID != request.ID || d.Outgoing.Cancel {
+			return &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the migration was cancelled"}
+		}
+		return nil
+	}
+}
+
+// correctClock follows a pause that the guest's session has outlasted.
+func (r *Runner) correctClock(parent context.Context) {
+	ctx, cancel := context.WithTimeout(parent, 5*time.Second)
+	defer cancel()
+	if err := r.Agent.SetClock(ctx); err != nil {
+		r.log.Warn("the guest's clock may be behind", zap.Error(err))
 	}
 }
 

@@ -1,0 +1,98 @@
+package v1
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// Sleep has a VM save its state and give up its CPU and memory, until a client wakes it. All
+// of it may change while the VM runs.
+type Sleep struct {
+	// AfterIdle is how long the VM must have had no traffic on its ports, and little CPU use,
+	// to sleep by itself. Default: it never does.
+	AfterIdle *metav1.Duration `json:"afterIdle,omitempty"`
+	// IdleCPU is the most CPU use that counts as little. Default: 100m.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:XIntOrString
+	IdleCPU CPU `json:"idleCPU,omitempty"`
+	// Request is acted on once, when it or RequestID changes. A client wakes a VM that was suspended, too.
+	Request SleepRequest `json:"request,omitempty"`
+	// RequestID is any text. Changing it makes the same request again.
+	RequestID string `json:"requestID,omitempty"`
+}
+
+// SleepRequest asks a VM to sleep or to wake.
+// +kubebuilder:validation:Enum=Suspend;Resume
+type SleepRequest string
+
+// The requests.
+const (
+	Suspend SleepRequest = "Suspend"
+	Resume  SleepRequest = "Resume"
+)
+
+// DefaultIdleCPU is the default of Sleep.IdleCPU.
+const DefaultIdleCPU = CPU(units.CPU / 10)
+
+// Token names the request, as SleepStatus.Request does once it has been acted on.
+func (s *Sleep) Token() string {
+	switch {
+	case s == nil || s.Request == "":
+		return ""
+	case s.RequestID == "":
+		return string(s.Request)
+	default:
+		return string(s.Request) + "/" + s.RequestID
+	}
+}
+
+// SleepStatus is the state of a VM that sleeps, or has been asked to.
+type SleepStatus struct {
+	// Request is the latest that the VM has acted on, as REQUEST or REQUEST/ID.
+	Request string `json:"request,omitempty"`
+	// Since is set while the VM sleeps.
+	Since *metav1.Time `json:"since,omitempty"`
+	// WakeSize is what it needs room for in order to wake.
+	WakeSize *Size `json:"wakeSize,omitempty"`
+	// Saved is the size of its saved state.
+	Saved *resource.Quantity `json:"saved,omitempty"`
+	// Waking is why it is about to wake, if it is.
+	Waking string `json:"waking,omitempty"`
+}
+
+// Asleep reports whether a VM sleeps, which it may also do while it is migrated.
+func (s *VirtualMachineStatus) Asleep() bool { return s.Sleep != nil && s.Sleep.Since != nil }
+
+// RestingPhase returns the phase of a live VM that is neither resized nor migrated.
+func (s *VirtualMachineStatus) RestingPhase() Phase {
+	if s.Asleep() {
+		return Sleeping
+	}
+	return Running
+}
+
+func (s *Sleep) validate(p *field.Path) field.ErrorList {
+	const longestIdle, longestID = 30 * 24 * time.Hour, 128
+	if s == nil {
+		return nil
+	}
+	errs := slices.Concat(
+		setDuration(new(units.Millis), s.AfterIdle, p.Child("afterIdle"), time.Second, longestIdle),
+		between(p.Child("idleCPU"), s.IdleCPU, 0, MaxCPU),
+		oneOf(p.Child("request"), cmp.Or(s.Request, Resume), Suspend, Resume),
+	)
+	if len(s.RequestID) > longestID {
+		errs = append(errs, field.TooLong(p.Child("requestID"), s.RequestID, longestID))
+	}
+	return errs
+}
+
+// ReasonRunnerTooOld is why a VM that an earlier release runs cannot sleep.
+const ReasonRunnerTooOld = "RunnerTooOld"

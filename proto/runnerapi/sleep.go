@@ -1,0 +1,53 @@
+package runnerapi
+
+import (
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// SleepFile is in a runner's folder while a VM sleeps there. A runner that finds it goes on
+// with that VM, and does not boot another.
+const SleepFile = "sleep.state"
+
+// SleepMemoryFile is beside it, with the guest's memory.
+const SleepMemoryFile = "sleep.memory"
+
+// SleepWish says when a VM sleeps.
+type SleepWish struct {
+	// AfterIdle, unless zero, is how long without traffic, and using no more than IdleCPU, sends it to sleep.
+	AfterIdle units.Millis   `json:"afterIdleMs,omitempty"`
+	IdleCPU   units.MilliCPU `json:"idleMilliCPU,omitempty"`
+	// Request, unless empty, names a request that is acted on once: to sleep if Suspend, and else to wake.
+	Request string `json:"request,omitempty"`
+	Suspend bool   `json:"suspend,omitempty"`
+	// Gated is set by a driver that takes a sleeping VM's room away. The VM then wakes only once
+	// Admitted is the Number of its present sleep. The driver may release the room for as long as
+	// it sees no Waking, which is never withdrawn.
+	Gated    bool  `json:"gated,omitempty"`
+	Admitted int64 `json:"admitted,omitempty"`
+}
+
+// Sleep is what a runner that can put its VM to sleep says of that.
+type Sleep struct {
+	// Request is the latest that has been acted on.
+	Request string `json:"request,omitempty"`
+	// Failure is why the latest attempt to sleep, or to resume, failed.
+	Failure *Problem `json:"failure,omitempty"`
+	// Number counts the VM's sleeps under this runner, from 1.
+	Number int64 `json:"number,omitempty"`
+	// The rest is set in phase Sleeping. WakeSize is the room that the VM needs to wake.
+	Since    time.Time   `json:"since,omitzero"`
+	WakeSize Size        `json:"wakeSize,omitzero"`
+	Saved    units.Bytes `json:"saved,omitempty"`
+	// Waking is why it wants to wake.
+	Waking string `json:"waking,omitempty"`
+}
+
+// The reasons of a Sleep's Failure.
+const (
+	// ReasonNotSaved is a VM that runs on.
+	ReasonNotSaved = "NotSaved"
+	// ReasonStateDamaged is a VM that was booted from its disks.
+	ReasonStateDamaged = "StateDamaged"
+)

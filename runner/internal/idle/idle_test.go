@@ -1,0 +1,36 @@
+package idle
+
+import (
+	"testing"
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+func TestWhenAVMSleeps(t *testing.T) {
+	// A character is a second: quiet, with traffic, with a short burst of CPU, or with a whole core.
+	cpu := map[rune]time.Duration{'.': 20 * time.Millisecond, 't': 20 * time.Millisecond, 'b': 300 * time.Millisecond, 'B': time.Second}
+	for seconds, want := range map[string]int{
+		"............":             10,
+		"....t..............":      14,
+		"..b...b.......":           10,
+		"..........b...":           11,
+		"..BB................":     14,
+		"BBBBBBBBBBBBBBBBBBBBBBBB": -1,
+		".t.......t.......t......": -1,
+	} {
+		var stretch Stretch
+		now, got := Sample{At: time.Unix(1, 0)}, -1
+		for i, c := range seconds {
+			var sleep bool
+			now = Sample{At: now.At.Add(time.Second), CPU: now.CPU + cpu[c], Wanted: c == 't'}
+			if stretch, sleep = stretch.Next(now, runnerapi.SleepWish{AfterIdle: 10_000, IdleCPU: 100}); sleep {
+				got = i
+				break
+			}
+		}
+		if got != want {
+			t.Errorf("%s: sleeps in second %d, want %d", seconds, got, want)
+		}
+	}
+}

@@ -1,0 +1,198 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// maxFrame has room for a segment that the kernel has left for the guest to split.
+const maxFrame = virtioHeaderSize + 1<<16 + 32
+
+// Doorman stands in for a guest that sleeps. It answers ARP and TCP keepalives, so that the guest
+// can be found and its idle connections last. It keeps what clients send, and hands that to the
+// guest when it runs again, so that no client has to send anything twice.
+//
+// It listens from before the guest is paused until after it runs, because a QEMU that is paused
+// takes frames from its taps and may lose them.
+type Doorman struct {
+	// Bell says who has called, once someone has.
+	Bell latest.Value[string]
+
+	ports []runnerapi.Port
+	doors []*door
+}
+
+// door is one of the guest's interfaces.
+type door struct {
+	tap
+	socket *os.File
+
+	mu sync.Mutex
+	// device is open while there is no QEMU.
+	device *os.File
+	// opening means that the guest is about to get what comes by itself, unless QEMU loses it.
+	opening bool
+	// calls keeps the first that fit, and closings the last, so neither crowds the other out.
+	calls, closings [][]byte
+	callBytes       int
+}
+
+// Guard starts a doorman, who only listens until StandIn.
+func (n *Network) Guard() (*Doorman, error) {
+	d := &Doorman{ports: n.ports}
+	for _, t := range n.taps {
+		socket, err := packetSocket(t.name, unix.ETH_P_ALL, nil)
+		if err != nil {
+			d.Close()
+			return nil, fmt.Errorf("listen on %s: %w", t.name, err)
+		}
+		door := &door{tap: t, socket: os.NewFile(uintptr(socket), t.name)}
+		d.doors = append(d.doors, door)
+		go func() {
+			for buf := make([]byte, maxFrame); ; {
+				n, err := door.socket.Read(buf)
+				if err != nil {
+					return
+				}
+				d.hear(door, buf[:n])
+			}
+		}()
+	}
+	return d, nil
+}
+
+// Keep takes frames that another doorman has kept on the overlay.
+func (d *Doorman) Keep(frames [][]byte) {
+	for _, door := range d.doors {
+		for _, frame := range frames {
+			if door.name == overlayTap {
+				d.hear(door, frame)
+			}
+		}
+	}
+}
+
+// Kept returns the frames for Keep.
+func (d *Doorman) Kept() (frames [][]byte) {
+	for _, door := range d.doors {
+		if door.name == overlayTap {
+			frames = door.kept()
+		}
+	}
+	return frames
+}
+
+func (d *Doorman) hear(door *door, headed []byte) {
+	const mostClosings = 256
+	frame := headed[min(len(headed), virtioHeaderSize):]
+	door.mu.Lock()
+	defer door.mu.Unlock()
+	switch s, ok := parseSegment(frame); {
+	case !ok:
+		door.say(arpReply(frame, door.guest))
+	case s.to.Addr() != door.guest || s.udp && door.opening:
+		// TCP ignores what it gets twice, and UDP does not.
+	case s.calls(door.guest, d.ports):
+		if door.callBytes+len(headed) <= maxInFlight {
+			door.calls, door.callBytes = append(door.calls, slices.Clone(headed)), door.callBytes+len(headed)
+		}
+		if d.Bell.Get() == "" {
+			d.Bell.Set(fmt.Sprintf("a packet came from %s for port %d", s.from.Addr(), s.to.Port()))
+		}
+	case s.has(flagFIN|flagRST) && s.payload == 0 && len(headed) < 256:
+		door.closings = append(door.closings[max(len(door.closings)-mostClosings+1, 0):], slices.Clone(headed))
+	default:
+		door.say(s.keepaliveReply())
+	}
+}
+
+// say sends a frame, unless it is nil, as if the guest had.
+func (d *door) say(frame []byte) {
+	if frame != nil && d.device != nil {
+		_, _ = d.device.Write(append(make([]byte, virtioHeaderSize), frame...))
+	}
+}
+
+func (d *door) kept() [][]byte {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.Concat(d.calls, d.closings)
+}
+
+// StandIn takes the taps over. No QEMU may have them.
+func (d *Doorman) StandIn() (err error) {
+	for _, door := range d.doors {
+		device, failure := door.open()
+		if err = errors.Join(err, failure, unix.IoctlSetPointerInt(door.fd, unix.TUNSETVNETHDRSZ, virtioHeaderSize)); failure != nil {
+			continue
+		}
+		door.mu.Lock()
+		door.device = device
+		door.say(announcement(door.guest))
+		door.mu.Unlock()
+		// Or the guest would get, when it wakes, whatever came first and long ago.
+		go func() {
+			for buf := make([]byte, 64); ; {
+				if _, err := device.Read(buf); err != nil {
+					return
+				}
+			}
+		}()
+	}
+	return err
+}
+
+// StepAside leaves the taps to a QEMU.
+func (d *Doorman) StepAside() {
+	for _, door := range d.doors {
+		door.mu.Lock()
+		if door.opening = true; door.device != nil {
+			door.device.Close()
+			door.device = nil
+		}
+		door.mu.Unlock()
+	}
+}
+
+// Close ends the doorman. The kernel takes some milliseconds over it, so it does not wait.
+func (d *Doorman) Close() {
+	d.StepAside()
+	for _, door := range d.doors {
+		_ = door.socket.SetReadDeadline(time.Now())
+		go door.socket.Close()
+	}
+}
+
+// Admit hands a guest that runs what was kept for it, and ends the doorman.
+func (d *Doorman) Admit() {
+	d.StepAside()
+	for _, door := range d.doors {
+		send(door.socket, door.kept())
+	}
+	d.Close()
+}
+
+// tap is a tap device. Its descriptor is kept from Go's poller, which every frame would wake.
+type tap struct {
+	name  string
+	fd    int
+	guest netip.Addr
+}
+
+func (t tap) open() (*os.File, error) {
+	fd, err := unix.FcntlInt(uintptr(t.fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), t.name), nil
+}

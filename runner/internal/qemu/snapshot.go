@@ -1,0 +1,96 @@
+package qemu
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+const (
+	// unlimited is more bytes a second than any host writes.
+	unlimited = 1024 * units.GiB
+	// streamPoll is for an event that was missed.
+	streamPoll = 100 * time.Millisecond
+)
+
+// Save pauses the guest, writes out its disks, and then writes its memory and devices to a
+// socket, which it closes. After a failure, or instead of ending QEMU, call Unsave.
+func (p *Process) Save(ctx context.Context, socket *os.File) error {
+	err := errors.Join(p.monitor.Call(ctx, "stop", nil, nil), p.SetCapabilities(ctx, Capabilities{}),
+		p.SetParameters(ctx, Parameters{Bandwidth: unlimited, Downtime: units.ToMillis(time.Minute)}))
+	if err == nil {
+		err = p.SendState(ctx, socket)
+	}
+	if socket.Close(); err != nil {
+		return err
+	}
+	return p.awaitStream(ctx)
+}
+
+// Unsave lets a guest run on after Save.
+func (p *Process) Unsave(ctx context.Context) error {
+	err := p.CancelMigration(ctx)
+	if err == nil {
+		err = p.Await(ctx, streamPoll, func() (bool, error) {
+			m, err := p.Migration(ctx)
+			return m.Status.Over(), err
+		})
+	}
+	if err != nil {
+		return err
+	}
+	return p.AwaitRunning(ctx)
+}
+
+// AwaitRunning has the guest run after a migration that has ended without it. QEMU may be
+// resuming it itself, and refuses to be told while it does.
+func (p *Process) AwaitRunning(ctx context.Context) error {
+	return p.Await(ctx, 5*time.Millisecond, func() (bool, error) {
+		state, err := p.RunState(ctx)
+		if err != nil || state == StateRunning || state == StateFinishMigrate {
+			return state == StateRunning, err
+		}
+		return false, p.Continue(ctx)
+	})
+}
+
+// Load reads what Save wrote into a QEMU that waits for a migration. The guest stays paused, and
+// its disks untouched, until Continue.
+func (p *Process) Load(ctx context.Context, state *os.File) error {
+	if err := p.SetCapabilities(ctx, Capabilities{LateActivation: true}); err != nil {
+		return err
+	}
+	if err := p.ReceiveState(ctx, state); err != nil {
+		return err
+	}
+	return p.Await(ctx, streamPoll, func() (bool, error) {
+		state, err := p.RunState(ctx)
+		return state == StatePaused, err
+	})
+}
+
+func (p *Process) awaitStream(ctx context.Context) error {
+	return p.Await(ctx, streamPoll, func() (bool, error) {
+		m, err := p.Migration(ctx)
+		if err == nil && m.Status.Broken() {
+			err = fmt.Errorf("QEMU gave up: %s", cmp.Or(m.Error, string(m.Status)))
+		}
+		return m.Status == MigrationCompleted, err
+	})
+}
+
+// CPUTime returns all that QEMU has used, which the guest cannot falsify.
+func (p *Process) CPUTime() (time.Duration, error) {
+	// This is clock_getcpuclockid(3).
+	const schedulerClock = 2
+	var t unix.Timespec
+	err := unix.ClockGettime(int32(^p.PID()<<3|schedulerClock), &t)
+	return time.Duration(t.Nano()), err
+}

@@ -1,0 +1,56 @@
+package saved
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/migrate"
+)
+
+func sealed(t testing.TB) (Store, Record, []byte) {
+	s := Store(t.TempDir())
+	sum, err := s.WriteMemory(strings.NewReader("memory"))
+	r := Record{VM: migrate.Offer{Asleep: &migrate.Asleep{Memory: sum}, LogOffset: 7}, Disks: []Stamp{{1, 2}}}
+	if err == nil {
+		err = s.Seal(r)
+	}
+	data, _ := os.ReadFile(s.path(runnerapi.SleepFile))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s, r, data
+}
+
+func TestEveryChangeToARecordIsNoticed(t *testing.T) {
+	s, want, data := sealed(t)
+	if got, err := s.Read(); err != nil || !cmp.Equal(got, want) {
+		t.Fatalf("read back %+v: %v", got, err)
+	}
+	for i := range data {
+		_, cut := parse(data[:i])
+		data[i] ^= 1
+		if _, flipped := parse(data); cut == nil || flipped == nil {
+			t.Fatalf("at byte %d, a cut gives %v and a flipped bit %v", i, cut, flipped)
+		}
+		data[i] ^= 1
+	}
+	if _, err := parse([]byte("bellows sleep 2\n")); err == nil || !strings.Contains(err.Error(), `"bellows sleep 2"`) {
+		t.Errorf("a later format: %v", err)
+	}
+}
+
+func TestMemoryMustBeWhatWasWritten(t *testing.T) {
+	s, r, _ := sealed(t)
+	for content, whole := range map[string]bool{"memory": true, "memorz": false, "memor": false, "memory+": false} {
+		_, _ = s.WriteMemory(strings.NewReader(content))
+		f, _ := s.OpenMemory()
+		if err := CheckMemory(f, r.VM.Asleep.Memory); (err == nil) != whole {
+			t.Errorf("%q: %v", content, err)
+		}
+		f.Close()
+	}
+}

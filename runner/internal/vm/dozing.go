@@ -1,0 +1,151 @@
+package vm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/bellows-vm/bellows/internal/cpulimit"
+	"github.com/bellows-vm/bellows/internal/failpoint"
+	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/migrate"
+	"github.com/bellows-vm/bellows/runner/internal/saved"
+)
+
+const (
+	// shrinkTimeout bounds a step that only makes the saved state smaller.
+	shrinkTimeout = 5 * time.Second
+	freezeTimeout = time.Minute
+	saveTimeout   = 30 * time.Minute
+)
+
+// doze shrinks the VM, saves it and ends its QEMU. If it cannot, the VM runs on.
+func (r *Runner) doze(parent context.Context, w *watch, wish runnerapi.SleepWish) state {
+	ctx, cancel := r.whileRunning(parent, func(desire) error { return nil })
+	defer cancel()
+	began, has, scaler := time.Now(), r.resizer.Now, r.scaler.Get()
+	requested := wish.Suspend && wish.Request != r.Observed.Get().Sleep.Request
+	s := &slumber{vm: migrate.Offer{Asleep: &migrate.Asleep{WakeSize: has.Requested.Max(runnerapi.Size{Memory: has.PluggedMemory})}}}
+	if s.vm.SleepRequest = wish.Request; scaler != nil {
+		s.vm.Scaling = new(scaler.Hold())
+		defer scaler.Release()
+	}
+	if has.PluggedMemory > r.machine.Min.Memory {
+		shrinking, cancel := context.WithTimeout(ctx, shrinkTimeout)
+		defer cancel()
+		r.shrinkCaches(shrinking, r.machine.Min.Memory)
+		r.resizer.Steer(shrinking, runnerapi.Size{CPU: has.Requested.CPU, Memory: r.machine.Min.Memory})
+	}
+
+	r.visits.Update(func(v *visits) { v.barred, s.visits = true, v.begun })
+	var err error
+	if s.doorman, err = r.net.Guard(); err == nil && !requested && w.wanted() {
+		s.doorman.Close()
+		return r.running
+	} else if err == nil {
+		r.upkeep.growing.Lock()
+		defer r.upkeep.growing.Unlock()
+		if err = r.save(ctx, s); err == nil {
+			r.log.Info("the VM sleeps", zap.Stringer("saved", s.vm.Asleep.Memory.Size), zap.Duration("took", time.Since(began)))
+			return r.sleeping(s)
+		}
+		defer s.doorman.Admit()
+	}
+	if ctx.Err() == nil {
+		r.cannotSleep(err)
+	}
+	r.reportSleep(func(s *runnerapi.Sleep) { s.Request = wish.Request })
+	return r.stayAwake(parent)
+}
+
+// save returns nil when QEMU has ended.
+func (r *Runner) save(parent context.Context, s *slumber) error {
+	ctx, cancel := context.WithTimeoutCause(parent, freezeTimeout, fmt.Errorf("the guest did not write out its disks within %s", freezeTimeout))
+	defer cancel()
+	// The agent of a guest that an earlier release booted refuses. Then the workload runs on
+	// for a moment after it wakes, before its clock is set.
+	if reply, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpFreeze}); err != nil && reply.Error == nil {
+		return err
+	}
+	ctx, cancel = context.WithTimeoutCause(parent, saveTimeout, fmt.Errorf("saving took more than %s", saveTimeout))
+	defer cancel()
+	var err error
+	if s.vm.Asleep.Memory, err = r.saveMemory(ctx); err != nil {
+		return err
+	}
+	if s.vm.Hardware, err = r.qemu.PresentHardware(ctx); err != nil {
+		return err
+	}
+	failpoint.At("sleep-saved")
+	o := r.Observed.Get()
+	s.vm.Runtime, s.vm.Resources, s.vm.Workload, s.vm.Asleep.Since = *o.Runtime, o.Resources, o.Workload, time.Now()
+	r.qemu.Quit()
+	r.beginLife()
+	r.meter.Pause()
+	r.dropScaler()
+	s.vm.LogOffset = r.Agent.Logs.Offset()
+	if err := errors.Join(cpulimit.Release(r.opts.Dir), r.seal(s.vm)); err != nil {
+		// This runner has the record, and can wake the VM all the same.
+		r.log.Warn("the VM's sleep may not outlast its runner", zap.Error(err))
+	}
+	return nil
+}
+
+func (r *Runner) saveMemory(ctx context.Context) (sum migrate.Checksum, err error) {
+	ours, theirs, err := unixsock.Pair()
+	if err != nil {
+		return sum, err
+	}
+	defer ours.Close()
+	saving := make(chan error, 1)
+	go func() {
+		err := r.qemu.Save(ctx, theirs)
+		if saving <- err; err != nil {
+			ours.Close()
+		}
+	}()
+	sum, err = r.store().WriteMemory(ours)
+	if ours.Close(); errors.Is(err, net.ErrClosed) {
+		err = nil
+	}
+	return sum, cmp.Or(err, <-saving)
+}
+
+func (r *Runner) store() saved.Store { return saved.Store(r.opts.Dir) }
+
+// seal writes the record of a VM whose disks are at rest.
+func (r *Runner) seal(vm migrate.Offer) error {
+	disks, err := r.openDisks(vm.Hardware)
+	if err != nil {
+		return err
+	}
+	defer disks.Close()
+	return r.sealWith(vm, disks)
+}
+
+func (r *Runner) sealWith(vm migrate.Offer, d disks) error {
+	stamps, err := saved.Stamps(d.writable())
+	if vm.Meter, vm.Use = nil, nil; err != nil {
+		return err
+	}
+	return r.store().Seal(saved.Record{VM: vm, Disks: stamps})
+}
+
+// stayAwake follows an attempt to sleep that failed.
+func (r *Runner) stayAwake(parent context.Context) state {
+	ctx, cancel := r.unlessStoppedFor(parent, shutdownMargin)
+	defer cancel()
+	if err := errors.Join(r.store().Discard(), r.qemu.Unsave(ctx)); err != nil {
+		r.qemu.Kill()
+		return r.crashed
+	}
+	r.correctClock(parent)
+	return r.running
+}

@@ -1,0 +1,90 @@
+package vm
+
+import (
+	"context"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/idle"
+	"github.com/bellows-vm/bellows/runner/internal/network"
+)
+
+// visits are the exec, SSH and console sessions, which wake a VM and keep it awake.
+type visits struct {
+	open, begun int
+	// barred is set from when the VM begins to fall asleep until it runs again.
+	barred bool
+}
+
+// Visit returns once the VM is awake. It stays awake, unless it is suspended, until ctx ends.
+func (r *Runner) Visit(ctx context.Context) error {
+	r.visits.Update(func(v *visits) { v.open, v.begun = v.open+1, v.begun+1 })
+	context.AfterFunc(ctx, func() { r.visits.Update(func(v *visits) { v.open-- }) })
+	_, err := r.visits.Await(ctx, func(v visits) bool { return !v.barred })
+	return err
+}
+
+// watch finds the moment for a running VM to sleep.
+type watch struct {
+	*Runner
+	activity *network.Activity
+	stretch  idle.Stretch
+	next     time.Time
+	begun    int
+}
+
+// due reports whether the VM should sleep now and, if not, returns what says when to ask again.
+// A workload that is not ready does not sleep, since no Service would send what wakes it.
+func (w *watch) due(wish runnerapi.SleepWish) (bool, <-chan time.Time) {
+	o := w.Observed.Get()
+	ready, requested := o.Unready == nil && o.Workload.Running, wish.Request != "" && wish.Request != o.Sleep.Request
+	switch {
+	case requested && wish.Suspend:
+		return ready, time.After(idle.Interval(runnerapi.SleepWish{}))
+	case requested:
+		w.stretch = idle.Stretch{}
+		w.reportSleep(func(s *runnerapi.Sleep) { s.Request = wish.Request })
+	}
+	if wish.AfterIdle == 0 {
+		w.activity.Close()
+		w.activity, w.stretch = nil, idle.Stretch{}
+		return false, nil
+	}
+	sleep := false
+	if now := time.Now(); !now.Before(w.next) {
+		cpu, err := w.qemu.CPUTime()
+		w.stretch, sleep = w.stretch.Next(idle.Sample{At: now, CPU: cpu, Wanted: w.wanted() || !ready || err != nil}, wish)
+		w.next = now.Add(idle.Interval(wish))
+	}
+	return sleep, time.After(time.Until(w.next))
+}
+
+// wanted reports whether a client has had dealings with the VM since the last call.
+func (w *watch) wanted() bool {
+	v, begun := w.visits.Get(), w.begun
+	if w.begun = v.begun; w.activity != nil {
+		return w.activity.Seen() || v.open > 0 || v.begun != begun
+	}
+	var err error
+	if w.activity, err = w.net.Watch(); err != nil {
+		w.cannotSleep(err)
+	}
+	return true
+}
+
+func (r *Runner) reportSleep(change func(*runnerapi.Sleep)) {
+	r.Observed.Update(func(o *runnerapi.Observed) {
+		o.Sleep = new(*o.Sleep)
+		change(o.Sleep)
+	})
+}
+
+func (r *Runner) cannotSleep(err error) {
+	failure := runnerapi.Problem{Reason: runnerapi.ReasonNotSaved, Message: clip("the VM cannot sleep, and runs on: " + err.Error())}
+	if was := r.Observed.Get().Sleep.Failure; was == nil || *was != failure {
+		r.log.Warn("the VM cannot sleep", zap.Error(err))
+		r.reportSleep(func(s *runnerapi.Sleep) { s.Failure = &failure })
+	}
+}

@@ -1,0 +1,89 @@
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/bellows-vm/bellows/runner/internal/disk"
+	"github.com/bellows-vm/bellows/runner/internal/migrate"
+	"github.com/bellows-vm/bellows/runner/internal/network"
+	"github.com/bellows-vm/bellows/runner/internal/qemu"
+)
+
+// disks are all those of the VM, opened.
+type disks struct {
+	root   disk.Files
+	drives disk.Opened
+}
+
+func (d disks) Close() {
+	d.root.Close()
+	d.drives.Close()
+}
+
+func (d disks) writable() []*os.File { return append([]*os.File{d.root.Overlay}, d.drives.Files...) }
+
+// copied returns those that move with the VM.
+func (d disks) copied() []*os.File {
+	files := []*os.File{d.root.Overlay}
+	for i, drive := range d.drives.Drives {
+		if drive.Volume == "" {
+			files = append(files, d.drives.Files[i])
+		}
+	}
+	return files
+}
+
+// openDisks opens the disks of a VM that sleeps, as they are.
+func (r *Runner) openDisks(h qemu.Hardware) (d disks, err error) {
+	if d.root, err = r.disk.Reopen(); err != nil {
+		return d, err
+	}
+	if d.drives, err = r.drives().Reopen(h.Drives); err != nil {
+		d.Close()
+	}
+	return d, err
+}
+
+// openIncoming makes the disks for a migration to fill.
+func (r *Runner) openIncoming(ctx context.Context, h qemu.Hardware) (d disks, err error) {
+	if err := r.fits(h); err != nil {
+		return d, err
+	}
+	if d.root, err = r.disk.OpenIncoming(ctx, h.DiskSize); err != nil {
+		return d, err
+	}
+	if d.drives, err = r.drives().OpenIncoming(h.Drives); err != nil {
+		d.Close()
+	}
+	return d, err
+}
+
+func (r *Runner) fits(h qemu.Hardware) error {
+	if !slices.Equal(h.MACs, r.net.MACs()) || h.BootMemory != r.machine.Min.Memory {
+		return errors.New("the VM has a different machine from the one that this runner was told to expect")
+	}
+	if h.Accelerator != qemu.KVM {
+		return nil
+	}
+	if why := qemu.ProbeHost().NoKVM; why != "" {
+		return fmt.Errorf("the VM needs KVM, and this host cannot use it: %s", why)
+	}
+	return nil
+}
+
+// setUpNetwork builds the network, once.
+func (r *Runner) setUpNetwork(ctx context.Context) (err error) {
+	if r.net == nil {
+		r.net, err = network.Setup(ctx, r.machine.Network)
+	}
+	return err
+}
+
+// startFor starts a paused QEMU with the hardware that a VM has.
+func (r *Runner) startFor(ctx context.Context, vm migrate.Offer, d disks) error {
+	return r.startQEMU(ctx, qemu.Config{Hardware: vm.Hardware, Base: d.root.Base, Overlay: d.root.Overlay, Drives: d.drives.Files}, vm.Runtime, vm.Resources)
+}

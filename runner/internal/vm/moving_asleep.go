@@ -1,0 +1,103 @@
+package vm
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/bellows-vm/bellows/internal/failpoint"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/migrate"
+	"github.com/bellows-vm/bellows/runner/internal/saved"
+)
+
+// errAwake ends a migration that counted on the VM being asleep.
+var errAwake = &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the VM woke"}
+
+// sendAsleep returns nil if the VM stays here. A client does not wait for the copy: a VM that
+// can wake gives the migration up.
+func (r *Runner) sendAsleep(parent context.Context, s *slumber, request runnerapi.Outgoing) state {
+	ctx, cancel := r.whileRunning(parent, cancelled(request))
+	defer cancel()
+	ctx, wake := context.WithCancelCause(ctx)
+	source := &migrate.Source{Request: request, BaseDigest: r.disk.BaseDigest(), Report: r.reportMigration, Offer: s.vm}
+	source.Offer.Meter, source.Offer.Use = new(r.meter.Hold()), new(r.gauge.Get().Saved)
+	transferred := make(chan error)
+	go func() { transferred <- r.transferAsleep(ctx, source) }()
+	defer wake(nil)
+	for {
+		d, desireChanged := r.desired.Peek()
+		bell, rang := s.doorman.Bell.Peek()
+		v, visited := r.visits.Peek()
+		if r.heed(s, d, bell, v); r.mayWake(s, d) {
+			wake(errAwake)
+		}
+		select {
+		case <-desireChanged:
+		case <-rang:
+		case <-visited:
+		case err := <-transferred:
+			if err != nil {
+				r.log.Warn("a migration failed, and the VM stays here", zap.String("migration", request.ID), zap.Error(err))
+				source.GiveUp(err)
+				r.meter.Release()
+				return nil
+			}
+			// The record goes first, so that no later runner finds a second copy.
+			if err := r.store().Spend(); err != nil {
+				r.log.Warn("the saved state is left behind", zap.Error(err))
+			}
+			s.doorman.Close()
+			source.Commit(migrate.Handover{LogOffset: r.Agent.Logs.HandOver(), MeterClock: r.meter.Clock(), Frames: s.doorman.Kept(), Waking: s.waking})
+			return r.moved(source)
+		}
+	}
+}
+
+func (r *Runner) transferAsleep(ctx context.Context, source *migrate.Source) error {
+	disks, err := r.openDisks(source.Offer.Hardware)
+	if err != nil {
+		return err
+	}
+	defer disks.Close()
+	memory, err := r.store().OpenMemory()
+	if err != nil {
+		return err
+	}
+	defer memory.Close()
+	return source.TransferAsleep(ctx, append([]*os.File{memory}, disks.copied()...))
+}
+
+// receiveAsleep returns the VM once it sleeps here, and the frames that have come for it.
+func (r *Runner) receiveAsleep(ctx context.Context, target *migrate.Target, offer migrate.Offer, step func(runnerapi.MigrationStep)) (*slumber, [][]byte, error) {
+	offeredAt := time.Now()
+	disks, err := r.openIncoming(ctx, offer.Hardware)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer disks.Close()
+	memory, err := r.store().CreateMemory()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer memory.Close()
+	step(runnerapi.StepCopyingDisk)
+	check := func() error { return saved.CheckMemory(memory, offer.Asleep.Memory) }
+	if err := target.ReceiveAsleep(ctx, append([]*os.File{memory}, disks.copied()...), r.disk.BaseDigest(), check); err != nil {
+		return nil, nil, err
+	}
+	step(runnerapi.StepReceived)
+	handover, err := r.awaitCommit(ctx, target)
+	if err != nil {
+		return nil, nil, err
+	}
+	failpoint.At("target-committed")
+	r.takeOverUsage(offer, offeredAt, handover)
+	// The disk's name says which runner's folder has the VM, so it changes last.
+	if err := r.sealWith(offer, disks); err != nil {
+		r.log.Warn("the VM's sleep may not outlast its runner", zap.Error(err))
+	}
+	return &slumber{vm: offer, waking: handover.Waking}, handover.Frames, r.disk.Claim()
+}
