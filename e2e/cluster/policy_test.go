@@ -50,7 +50,7 @@ func TestACanaryThatMeetsAnOOMKillIsRevertedAndNotPromoted(t *testing.T) {
 	s.contains("explain", s.bellows("explain", canary), "(from 256Mi to 256Mi", "web (Canary)", "as a canary", "the policy's, since")
 
 	// tail keeps all of a line, and this one has no end.
-	s.sh(canary, "(echo 1000 >/proc/self/oom_score_adj; exec tail /dev/zero); true")
+	_, _ = s.tryBellows("exec", canary, "--", "sh", "-c", "echo 1000 >/proc/self/oom_score_adj; exec tail /dev/zero")
 	s.contains("the policy's message", s.awaitPolicy(v1.PolicyReverted, 0).Status.Message, "canary "+canary+" had an OOM kill")
 	reverted := s.awaitVM(canary, "the canary to stop scaling itself", func(vm *v1.VirtualMachine) bool { return vm.Status.Autoscaling == nil })
 	vmtest.Equal(t, "the canary's restarts and generation", fmt.Sprint(reverted.Status.RestartCount, " ", reverted.Generation), "0 1")

@@ -66,7 +66,8 @@ const (
 	// OpKernelMemory makes the memory that is plugged while the stream is open fit for the
 	// kernel's own data. Such memory may be hard to unplug.
 	OpKernelMemory Op = "kernelMemory"
-	// OpOOMKill has the kernel kill the process that it would kill when out of memory.
+	// OpOOMKill has the kernel kill the process that it would kill when out of memory. With
+	// OOMKills, it does nothing if there have been more than that by now.
 	OpOOMKill Op = "oomKill"
 	// OpLogs takes LogOffset. The stream then carries the workload's output from there on,
 	// as frames of LogChunk.
@@ -92,6 +93,7 @@ type Request struct {
 	DiskSize  units.Bytes  `json:"diskSize,omitempty"`
 	Time      time.Time    `json:"time,omitzero"`
 	Seed      []byte       `json:"seed,omitempty"`
+	OOMKills  *int64       `json:"oomKills,omitempty"`
 	ExecID    string       `json:"execID,omitempty"`
 	LogOffset int64        `json:"logOffset,omitempty"`
 	Wait      units.Millis `json:"waitMs,omitempty"`

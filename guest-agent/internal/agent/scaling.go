@@ -4,8 +4,12 @@ import (
 	"context"
 	"io"
 	"log"
+	"os"
 
+	"github.com/bellows-vm/bellows/guest-agent/internal/cgroup"
+	"github.com/bellows-vm/bellows/guest-agent/internal/procfs"
 	"github.com/bellows-vm/bellows/guest-agent/internal/signals"
+	"github.com/bellows-vm/bellows/guest-agent/internal/system"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/proto/wire"
@@ -70,4 +74,14 @@ func (a *agent) plugForKernel(ctx context.Context, stream io.Reader) (func(), er
 			log.Printf("make new memory movable again: %v", err)
 		}
 	}, nil
+}
+
+// oomKill looks first, because a guest that thrashes hears of the request late. If the kernel has
+// killed the culprit meanwhile, this would kill a bystander.
+func oomKill(known *int64) error {
+	events, _ := os.ReadFile(cgroup.WorkloadFile("memory.events"))
+	if known != nil && procfs.Field(events, "oom_kill") > *known {
+		return nil
+	}
+	return system.OOMKill()
 }

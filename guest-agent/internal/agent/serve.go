@@ -7,7 +7,6 @@ import (
 	"io"
 	"log"
 
-	"github.com/bellows-vm/bellows/guest-agent/internal/system"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/wire"
 )
@@ -74,7 +73,7 @@ func (a *agent) handle(ctx context.Context, stream io.ReadWriter, order uint64, 
 	case r.Op == guestapi.OpKernelMemory:
 		then, err = a.plugForKernel(ctx, stream)
 	case r.Op == guestapi.OpOOMKill:
-		err = system.OOMKill()
+		err = oomKill(r.OOMKills)
 	case r.Op == guestapi.OpLogs:
 		then = func() { a.sendLogs(ctx, stream, r.LogOffset) }
 	case r.Op == guestapi.OpExec && r.Exec != nil:

@@ -172,16 +172,16 @@ func (s *Scaler) step(happened func(*policy.Input)) {
 		s.Report(scaling)
 	}
 	if out.Kill {
-		go s.kill()
+		go s.kill(s.state.Load.Activity.OOMKills)
 	}
 	if s.timer.Stop(); out.Next > 0 {
 		s.timer.Reset(out.Next - in.Now)
 	}
 }
 
-func (s *Scaler) kill() {
+func (s *Scaler) kill(known int64) {
 	ctx, cancel := context.WithTimeout(s.ctx, killTimeout)
 	defer cancel()
-	_, err := s.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpOOMKill})
+	_, err := s.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpOOMKill, OOMKills: &known})
 	s.Log.Warn("the guest thrashes and can get no more memory, so its OOM killer was called", zap.Error(err))
 }
