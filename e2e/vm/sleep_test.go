@@ -101,7 +101,7 @@ func TestWhatWakesAVMAndWhatDoesNot(t *testing.T) {
 	h.AwaitLog("busybox", "ready")
 	node, podIP := h.Supervisor("busybox").PID, h.VM("busybox").Status.PodIP
 	// These are the namespace's own. A connection dies at the second keepalive that has no answer.
-	const impatient = "cd /proc/sys/net/ipv4; echo 1 >tcp_keepalive_time; echo 1 >tcp_keepalive_intvl; echo 2 >tcp_keepalive_probes; echo 0 >tcp_invalid_ratelimit; echo 1 >tcp_syn_retries"
+	const impatient = "cd /proc/sys/net/ipv4; echo 1 >tcp_keepalive_time; echo 1 >tcp_keepalive_intvl; echo 2 >tcp_keepalive_probes"
 	h.Check(inNamespace(h, node, "sh", "-ec", impatient).Run())
 	script := fmt.Sprintf(`$| = 1; $s = IO::Socket::INET->new("%s:7") or die; $s->sockopt(%d, 1); while (<STDIN>) { print $s $_; print scalar <$s> }`, podIP, unix.SO_KEEPALIVE)
 	client := inNamespace(h, node, "perl", "-MIO::Socket::INET", "-e", script)

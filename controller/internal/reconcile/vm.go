@@ -133,8 +133,8 @@ func (p *pass) report(r runner, plan reservation) {
 	switch phase, obstacle := r.Observed.Phase, p.obstacle(r.pod); {
 	case r.Unreachable != nil:
 		translate.Unavailable(p.vm, v1.ReasonRunnerUnreachable, fmt.Sprintf("pod %s on node %s does not answer: %v", r.pod.Name, s.Node, r.Unreachable), p.now)
-	case s.Phase.Live() && (phase == "" || phase == runnerapi.Moved):
-		// A controller that has just started has yet to hear from it.
+	case s.Phase.Live() && (phase == "" || phase == runnerapi.Moved || phase == runnerapi.Receiving):
+		// A controller that has just started has yet to hear from it, or the VM has only just arrived.
 	case obstacle != nil && (phase == "" || phase == runnerapi.Waiting):
 		p.pending(obstacle.Reason, obstacle.Message)
 	case s.Node == "" && p.vm.Spec.SchedulerName != "":

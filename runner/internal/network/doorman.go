@@ -45,6 +45,8 @@ type door struct {
 	// calls keeps the first that fit, and closings the last, so neither crowds the other out.
 	calls, closings [][]byte
 	callBytes       int
+	replied         map[netip.AddrPort]bool
+	repliedSince    time.Time
 }
 
 // Guard starts a doorman, who only listens until StandIn.
@@ -111,9 +113,23 @@ func (d *Doorman) hear(door *door, headed []byte) {
 		}
 	case s.has(flagFIN|flagRST) && s.payload == 0 && len(headed) < 256:
 		door.closings = append(door.closings[max(len(door.closings)-mostClosings+1, 0):], slices.Clone(headed))
-	default:
+	case door.mayReply(s.from):
 		door.say(s.keepaliveReply())
 	}
+}
+
+// mayReply is true once in a while for each client. Some answer a reply that they did not ask for,
+// and that must not go on for ever.
+func (d *door) mayReply(client netip.AddrPort) bool {
+	const while, mostClients = 500 * time.Millisecond, 1 << 14
+	if time.Since(d.repliedSince) > while {
+		d.replied, d.repliedSince = map[netip.AddrPort]bool{}, time.Now()
+	}
+	if d.replied[client] || len(d.replied) >= mostClients {
+		return false
+	}
+	d.replied[client] = true
+	return true
 }
 
 // say sends a frame, unless it is nil, as if the guest had.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -93,4 +94,19 @@ func (p *Process) CPUTime() (time.Duration, error) {
 	var t unix.Timespec
 	err := unix.ClockGettime(int32(^p.PID()<<3|schedulerClock), &t)
 	return time.Duration(t.Nano()), err
+}
+
+// Accelerates fails if this host cannot run a machine that was made for KVM. For one that sleeps,
+// QEMU would find that out only at its waking.
+func (h Host) Accelerates(machine Hardware) error {
+	if h.NoKVM != "" {
+		return fmt.Errorf("the VM needs KVM, and this host cannot use it: %s", h.NoKVM)
+	}
+	offered := h.features()
+	for _, feature := range machine.CPUFeatures {
+		if !slices.Contains(offered, feature) {
+			return fmt.Errorf("the VM needs the CPU feature %s, which this host lacks", feature)
+		}
+	}
+	return nil
 }

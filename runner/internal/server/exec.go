@@ -28,7 +28,7 @@ func (s *Server) exec(ctx context.Context, conn *websocket.Conn) error {
 		return err
 	}
 	if err := s.runner.Visit(ctx); err != nil {
-		return s.whyGone()
+		return err
 	}
 	opening, cancel := context.WithTimeoutCause(ctx, execTimeout, fmt.Errorf("the guest did not answer within %s", execTimeout))
 	defer cancel()

@@ -31,7 +31,7 @@ func (s *Server) serveSSH(ctx context.Context, conn *websocket.Conn, authorizedK
 		return err
 	}
 	if err := s.runner.Visit(ctx); err != nil {
-		return s.whyGone()
+		return err
 	}
 	ctx, cancel := s.until(ctx, runnerapi.Moved, runnerapi.Sleeping)
 	defer cancel()

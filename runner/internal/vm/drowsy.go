@@ -2,6 +2,7 @@ package vm
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"go.uber.org/zap"
@@ -10,6 +11,9 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/idle"
 	"github.com/bellows-vm/bellows/runner/internal/network"
 )
+
+// wakePatience keeps a command from being run long after whoever asked for it has given up.
+const wakePatience = time.Minute
 
 // visits are the exec, SSH and console sessions, which wake a VM and keep it awake.
 type visits struct {
@@ -22,6 +26,8 @@ type visits struct {
 func (r *Runner) Visit(ctx context.Context) error {
 	r.visits.Update(func(v *visits) { v.open, v.begun = v.open+1, v.begun+1 })
 	context.AfterFunc(ctx, func() { r.visits.Update(func(v *visits) { v.open-- }) })
+	ctx, cancel := context.WithTimeoutCause(ctx, wakePatience, fmt.Errorf("the VM sleeps, and did not wake within %s: its status says what it waits for", wakePatience))
+	defer cancel()
 	_, err := r.visits.Await(ctx, func(v visits) bool { return !v.barred })
 	return err
 }

@@ -3,7 +3,6 @@ package vm
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 
@@ -69,10 +68,7 @@ func (r *Runner) fits(h qemu.Hardware) error {
 	if h.Accelerator != qemu.KVM {
 		return nil
 	}
-	if why := qemu.ProbeHost().NoKVM; why != "" {
-		return fmt.Errorf("the VM needs KVM, and this host cannot use it: %s", why)
-	}
-	return nil
+	return qemu.ProbeHost().Accelerates(h)
 }
 
 // setUpNetwork builds the network, once.

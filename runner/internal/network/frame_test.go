@@ -1,0 +1,90 @@
+package network
+
+import (
+	"net/netip"
+	"slices"
+	"testing"
+
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+var declared = []runnerapi.Port{{Number: 80}, {Number: 53, UDP: true}}
+
+const client, guest80, flagPSH = "10.0.0.1:4000", "192.0.0.2:80", 0x08
+
+// ethernet has the sequence number 7, and acknowledges 9. A flags of zero makes it UDP.
+func ethernet(from, to string, flags byte, payload string) []byte {
+	a, b := netip.MustParseAddrPort(from), netip.MustParseAddrPort(to)
+	inner, protocol := append(wire.AppendUint16(wire.AppendUint16(nil, a.Port()), b.Port()), 0, 0, 0, 7), byte(unix.IPPROTO_UDP)
+	if flags != 0 {
+		inner, protocol = append(append(inner, 0, 0, 0, 9, 8<<4, flags, 1, 0, 0, 0, 0, 0, 1, 1, 8, 10), "minetime"...), unix.IPPROTO_TCP
+	}
+	inner = append(inner, payload...)
+	ip := []byte{0x45, 0, 0, byte(ipSize + len(inner)), 0, 0, 0, 0, 64, protocol, 0, 0}
+	return slices.Concat([]byte("to-macfr-mac\x08\x00"), ip, a.Addr().AsSlice(), b.Addr().AsSlice(), inner)
+}
+
+func TestWhatAFrameMeans(t *testing.T) {
+	probe := ethernet("192.0.0.1:4000", guest80, flagSYN, "")
+	probe[ethernetSize+8] = ProbeTTL
+	filter, err := bpf.NewVM(speech)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, c := range map[string]struct {
+		frame                           []byte
+		calls, answers, replied, queued bool
+	}{
+		"a connection":            {frame: ethernet(client, guest80, flagSYN, ""), calls: true, queued: true},
+		"data":                    {frame: ethernet(client, guest80, flagACK|flagPSH, "x"), calls: true, queued: true},
+		"a datagram":              {frame: ethernet(client, "192.0.0.2:53", 0, ""), calls: true, queued: true},
+		"a forwarded port":        {frame: ethernet("192.0.0.1:4000", guest80, flagSYN, ""), calls: true, queued: true},
+		"the guest's data":        {frame: ethernet(guest80, client, flagACK, "x"), answers: true, queued: true},
+		"a probe":                 {frame: probe, queued: true},
+		"the answer to one":       {frame: ethernet(guest80, "192.0.0.1:4000", flagACK, "x"), queued: true},
+		"another port":            {frame: ethernet(client, "192.0.0.2:81", flagSYN, ""), queued: true},
+		"the other protocol":      {frame: ethernet(client, guest80, 0, "x"), queued: true},
+		"another guest":           {frame: ethernet(client, "192.0.0.3:80", flagSYN, ""), queued: true},
+		"a keepalive, and padded": {frame: append(ethernet(client, guest80, flagACK, ""), 0, 0, 0), replied: true},
+		"a close":                 {frame: ethernet(client, guest80, flagACK|flagFIN, "")},
+	} {
+		s, ok := parseSegment(c.frame)
+		kept, err := filter.Run(c.frame)
+		got := []bool{s.calls(GuestAddress(), declared), s.answers(GuestAddress(), declared), s.keepaliveReply() != nil, kept > 0}
+		if !ok || err != nil || !slices.Equal(got, []bool{c.calls, c.answers, c.replied, c.queued}) {
+			t.Errorf("%s: calls, answers, is replied to, is queued: %v (%v, %v)", name, got, ok, err)
+		}
+	}
+}
+
+func TestAKeepaliveIsAcknowledged(t *testing.T) {
+	probe, _ := parseSegment(ethernet(client, guest80, flagACK, ""))
+	reply, _ := parseSegment(probe.keepaliveReply())
+	if reply.from != probe.to || reply.to != probe.from || string(reply.frame[:12]) != "fr-macto-mac" {
+		t.Errorf("it goes from %s to %s", reply.from, reply.to)
+	}
+	if seq, ack, times := wire.Uint32(reply.tcp[4:]), wire.Uint32(reply.tcp[8:]), string(reply.tcp[24:]); seq != 9 || ack != 8 || times != "timemine" {
+		t.Errorf("sequence %d, acknowledgement %d, timestamps %q", seq, ack, times)
+	}
+}
+
+func FuzzFrames(f *testing.F) {
+	f.Add(ethernet(client, guest80, flagACK, ""))
+	f.Add(ethernet(client, guest80, 0, "x"))
+	f.Add(announcement(GuestAddress()))
+	f.Fuzz(func(t *testing.T, frame []byte) {
+		if reply := arpReply(frame, GuestAddress()); reply != nil && (len(reply) != ethernetSize+arpSize || arpReply(reply, GuestAddress()) != nil) {
+			t.Errorf("the answer to ARP is %x", reply)
+		}
+		s, ok := parseSegment(frame)
+		if !ok || s.keepaliveReply() == nil {
+			return
+		}
+		if reply, ok := parseSegment(s.keepaliveReply()); !ok || reply.says() || internetChecksum(reply.frame[ethernetSize:][:ipSize]) != 0 {
+			t.Errorf("the answer to a keepalive is %x", reply.frame)
+		}
+	})
+}
