@@ -3003,6 +3003,10 @@ spec:
                 description: TLSSecretName names the Secret that holds the guest's
                   certificate.
                 type: string
+              unmeasured:
+                description: 'Unmeasured means that OOMKills is not known: the runner
+                  has yet to ask, or is of a release that never will.'
+                type: boolean
               workloadRestartCount:
                 description: WorkloadRestartCount is how often the workload was started
                   again within this boot.
@@ -3719,7 +3723,7 @@ spec:
                 type: boolean
               selector:
                 description: Selector chooses VMs by their labels. An empty one chooses
-                  all in the namespace.
+                  all in the namespace. Required.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.
@@ -3772,8 +3776,6 @@ spec:
                 - Migrate
                 - Restart
                 type: string
-            required:
-            - selector
             type: object
           status:
             description: Status is how far the policy has come.
@@ -4280,7 +4282,6 @@ spec:
             - --watermark=0.9
             - --rebalance-after=2m
             - --rebalance-cool-down=30m
-            - --upgrade-runners=false
             - --keep-recommendations=168h
           ports:
             - {name: webhook, containerPort: 9443}

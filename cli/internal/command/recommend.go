@@ -53,6 +53,11 @@ func recommendCommand(b ClusterBackend) *cobra.Command {
 		}
 		switch out := cmd.OutOrStdout(); {
 		case *patch:
+			for _, a := range all {
+				if a.Recommended.Confidence == v1.ConfidenceLow {
+					warn(cmd, fmt.Sprintf("the confidence for VM %q is Low: its history is too short to have seen its peaks", a.vm.Name))
+				}
+			}
 			err = printPatches(out, cmp.Or(*output, "yaml"), all)
 		case *output != "":
 			err = output.print(out, map[string][]advice{"items": all})

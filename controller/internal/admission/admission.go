@@ -99,6 +99,8 @@ func check[T any, P validator[T]](r admission.Request, unsupported func(P) field
 	if err := json.Unmarshal(r.Object.Raw, object); err != nil {
 		return nil, err
 	}
+	// Another webhook may have taken a default away.
+	object.Default()
 	if r.Operation == admissionv1.Create {
 		return append(object.Validate(), unsupported(object)...), nil
 	}

@@ -6,8 +6,10 @@ package eviction
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/bellows-vm/bellows/controller/internal/moves"
+	"github.com/bellows-vm/bellows/controller/internal/pod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -19,7 +21,7 @@ type verdict struct {
 	create *v1.VirtualMachineMigration
 }
 
-func decide(vm *v1.VirtualMachine, pod string, h moves.History) verdict {
+func decide(vm *v1.VirtualMachine, podName string, h moves.History, now time.Time) verdict {
 	refuse := func(format string, args ...any) verdict {
 		return verdict{refusal: "VM " + vm.Name + " " + fmt.Sprintf(format, args...)}
 	}
@@ -28,10 +30,10 @@ func decide(vm *v1.VirtualMachine, pod string, h moves.History) verdict {
 	switch open, unmovable := h.Open(), moves.Unmovable(vm); {
 	case vm.DeletionTimestamp != nil || !vm.Status.Phase.Live():
 		return verdict{}
-	case active != nil && pod == active.TargetPodName:
+	case active != nil && podName == active.TargetPodName:
 		// It may have the guest by now.
 		return refuse("is arriving in this pod, in migration %s", active.Name)
-	case pod != vm.Status.PodName:
+	case podName != vm.Status.PodName:
 		return verdict{}
 	case latest != nil && moves.Open(latest):
 		return refuse("is being moved by migration %s: %s", latest.Name, moves.State(latest).Message)
@@ -39,7 +41,7 @@ func decide(vm *v1.VirtualMachine, pod string, h moves.History) verdict {
 		return refuse("is being moved by migration %s", active.Name)
 	case latest != nil && latest.Status.Phase == v1.MigrationSucceeded:
 		return refuse("has moved, and this pod is about to be deleted")
-	case restarts && (unmovable != "" || latest != nil && moves.Failed(latest)) && len(open) == 0:
+	case restarts && (unmovable != "" || latest != nil && provesUnmovable(latest, now)) && len(open) == 0:
 		return verdict{}
 	case unmovable != "":
 		return refuse("cannot be migrated, as %s; to have it shut down and boot elsewhere, set spec.evictionStrategy to Restart", unmovable)
@@ -48,4 +50,11 @@ func decide(vm *v1.VirtualMachine, pod string, h moves.History) verdict {
 		v.create = next
 		return v
 	}
+}
+
+// provesUnmovable is true only of a failure that this drain has waited for. An older one says
+// nothing of the cluster as it is now. And a VM whose new pod is refused could not boot either.
+func provesUnmovable(m *v1.VirtualMachineMigration, now time.Time) bool {
+	const recent = 30 * time.Second
+	return moves.Failed(m) && now.Sub(m.Status.EndTime.Time) < recent && moves.State(m).Reason != pod.ReasonRefused
 }

@@ -3,6 +3,7 @@ package eviction
 import (
 	"strings"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -22,9 +23,11 @@ func TestVerdicts(t *testing.T) {
 		return func(vm *v1.VirtualMachine, h *moves.History) {
 			_, m := h.Attempts(vm, v1.CauseEviction)
 			translate.MigrationPhase(m, phase, reason, "because "+reason, metav1.Now())
+			m.Status.EndTime = metav1.Now()
 			*h = append(*h, m)
 		}
 	}
+	anHourPasses := func(_ *v1.VirtualMachine, h *moves.History) { (*h)[0].Status.EndTime.Time = time.Now().Add(-time.Hour) }
 	migrating := func(stage v1.MigrationStage) edit {
 		return func(vm *v1.VirtualMachine, _ *moves.History) {
 			vm.Status.Migration = &v1.ActiveMigration{Name: "theirs", TargetPodName: "target", Stage: stage}
@@ -40,6 +43,8 @@ func TestVerdicts(t *testing.T) {
 		"a second request waits":                 {"home", []edit{attempt(v1.MigrationPending, "NodeLimit")}, "because NodeLimit", ""},
 		"a failure is tried again":               {"home", []edit{attempt(v1.MigrationFailed, "TargetLate")}, "will be moved", "home-eviction-2"},
 		"or restarts the VM":                     {"home", []edit{restarts, attempt(v1.MigrationFailed, "TargetLate")}, "", ""},
+		"but an earlier drain's does not":        {"home", []edit{restarts, attempt(v1.MigrationFailed, "TargetLate"), anHourPasses}, "will be moved", "home-eviction-2"},
+		"nor one that a boot would share":        {"home", []edit{restarts, attempt(v1.MigrationFailed, "PodRefused")}, "will be moved", "home-eviction-2"},
 		"but a cancellation does not":            {"home", []edit{restarts, attempt(v1.MigrationFailed, "Cancelled")}, "will be moved", "home-eviction-2"},
 		"a VM that has moved is not moved again": {"home", []edit{attempt(v1.MigrationSucceeded, "Completed")}, "has moved", ""},
 		"an unmovable VM blocks":                 {"home", []edit{unmovable}, "claim c is not shared", ""},
@@ -54,7 +59,7 @@ func TestVerdicts(t *testing.T) {
 		for _, e := range c.edits {
 			e(vm, &history)
 		}
-		v, created := decide(vm, c.pod, history), ""
+		v, created := decide(vm, c.pod, history, time.Now()), ""
 		if v.create != nil {
 			created = v.create.Name
 		}

@@ -4,11 +4,11 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -57,13 +57,15 @@ func (w Webhook) answer(ctx context.Context, r admission.Request) (refusal strin
 	if err != nil {
 		return "", err
 	}
-	v := decide(vm, pod.Name, history)
-	if v.create != nil && !dryRun(r) {
-		if err := w.Client.Create(ctx, v.create); !apierrors.IsAlreadyExists(err) {
-			return v.refusal, err
-		}
+	switch v := decide(vm, pod.Name, history, time.Now()); {
+	case v.create == nil:
+		return v.refusal, nil
+	case dryRun(r):
+		// The pod would go in the end, and a drain that only pretends would wait for that for ever.
+		return "", nil
+	default:
+		return v.refusal, client.IgnoreAlreadyExists(w.Client.Create(ctx, v.create))
 	}
-	return v.refusal, nil
 }
 
 // dryRun looks in the Eviction too, which is where kubectl drain says so.

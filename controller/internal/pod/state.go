@@ -88,6 +88,9 @@ func MadeWith(p *corev1.Pod) string { return cmp.Or(p.Annotations[imageAnnotatio
 // Allocated returns the requests of the runner's container that the kubelet has accepted.
 func Allocated(p *corev1.Pod) corev1.ResourceList { return readLedger(nil, p).actual.Requests }
 
+// ReasonRefused is why a VM has no pod, when the API server has turned it down.
+const ReasonRefused = "PodRefused"
+
 // Rejected reports whether the kubelet turned a pod away, as it does while the node daemon
 // restarts. Nothing in it has run.
 func Rejected(p *corev1.Pod) bool {

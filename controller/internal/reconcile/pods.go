@@ -67,7 +67,7 @@ func (p *pass) createPod(ctx context.Context, o pod.Options) (*runnerapi.Problem
 		err = p.Client.Create(ctx, pod.New(p.vm, o))
 	}
 	if refused(err) {
-		return &runnerapi.Problem{Reason: "PodRefused", Message: err.Error()}, nil
+		return &runnerapi.Problem{Reason: pod.ReasonRefused, Message: err.Error()}, nil
 	}
 	return nil, client.IgnoreAlreadyExists(err)
 }

@@ -145,6 +145,7 @@ func (p *pass) report(r runner, plan reservation) {
 		p.pending("Booting", "the guest is booting")
 	default:
 		translate.Status(p.vm, r.Observed, p.now)
+		s.Unmeasured = r.Observed.Usage == nil || r.Observed.Usage.History == nil
 		p.reportReservation(plan, r.Observed.Resources.Requested)
 	}
 }

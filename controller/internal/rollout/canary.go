@@ -53,7 +53,7 @@ func (r *rollout) judgeCanaries() {
 // canariesLacking sizes the trial, and returns how many of the candidates have to join it.
 func (r *rollout) canariesLacking(candidates int) int {
 	running, passed := r.canaries()
-	share := int32(((int64(running)+int64(candidates))*int64(r.spec.CanaryPercent) + 99) / 100)
+	share := int32(((int64(running)+int64(candidates))*int64(*r.spec.CanaryPercent) + 99) / 100)
 	if passed > 0 {
 		// Or a fleet that keeps growing would never get to the end of its trial.
 		share = min(share, r.status.Canary.VMs)

@@ -31,7 +31,7 @@ func TestObserveAndRecommendChangeNothing(t *testing.T) {
 
 func TestSkippedVMsLeaveTheBudgetToOthers(t *testing.T) {
 	w := newWorld(t, 9, v1.ModeAuto)
-	w.spec().Budget.VMs = 2
+	w.spec().Budget.VMs = new(int32(2))
 	w.vms[0].Labels[v1.LabelAutoscaling] = "false"
 	w.vms[1].Spec.Autoscaling = &v1.Autoscaling{Enabled: new(false)}
 	w.vms[2].Status.Phase = v1.Pending
@@ -56,12 +56,12 @@ func TestSkippedVMsLeaveTheBudgetToOthers(t *testing.T) {
 
 func TestCleanCanariesArePromoted(t *testing.T) {
 	w := newWorld(t, 21, v1.ModeCanary)
-	w.spec().Budget.VMs = 2
+	w.spec().Budget.VMs = new(int32(2))
 	w.after(0)
 	w.want(v1.PolicyInCanary, 2)
 	w.after(time.Minute)
 	w.want(v1.PolicyInCanary, 3)
-	w.spec().Budget.VMs = 100
+	w.spec().Budget.VMs = new(int32(100))
 	w.after(period - time.Minute)
 	w.want(v1.PolicyInCanary, 3)
 	w.wantAgainIn(time.Minute)
@@ -104,13 +104,13 @@ func TestHarmToOneCanaryRevertsAll(t *testing.T) {
 
 			w.spec().Paused = true
 			w.after(0)
-			w.spec().Paused, w.spec().Budget.VMs = false, 50
+			w.spec().Paused, w.spec().Budget.VMs = false, new(int32(50))
 			w.after(time.Hour)
 			w.want(v1.PolicyReverted, 0)
 			w.wantEvents("CanaryReverted", 1)
 			w.wantEvents("CanaryPromoted", 0)
 
-			w.spec().CanaryPercent = 5
+			w.spec().CanaryPercent = new(int32(5))
 			w.after(0)
 			w.want(v1.PolicyInCanary, 2)
 			if slices.ContainsFunc(w.scaling(), func(vm *v1.VirtualMachine) bool { return slices.Contains(first, vm) }) {
@@ -170,7 +170,7 @@ func TestNewSettingsGoBackToTheProvenOnes(t *testing.T) {
 
 func TestAPauseStopsAllButReverts(t *testing.T) {
 	w := newWorld(t, 4, v1.ModeAuto)
-	w.spec().Budget.VMs = 2
+	w.spec().Budget.VMs = new(int32(2))
 	w.after(0)
 	w.spec().Paused = true
 	w.after(5 * time.Minute)
@@ -292,7 +292,7 @@ func BenchmarkIdle(b *testing.B) {
 	for _, vms := range []int{1000, 10000} {
 		b.Run(fmt.Sprint(vms), func(b *testing.B) {
 			w := newWorld(b, vms, v1.ModeAuto)
-			w.spec().Budget.VMs = int32(vms)
+			w.spec().Budget.VMs = new(int32(vms))
 			w.after(0)
 			w.after(period)
 			for b.Loop() {
@@ -300,4 +300,29 @@ func BenchmarkIdle(b *testing.B) {
 			}
 		})
 	}
+}
+
+func TestAVMWhoseOOMKillsAreNotCountedIsNoCanary(t *testing.T) {
+	w := newWorld(t, 1, v1.ModeCanary)
+	w.vms[0].Status.Unmeasured = true
+	w.after(0)
+	w.after(2 * period)
+	w.wantVM(0, specSize, "OOM kills are counted")
+	// Those from before its trial do not count against it.
+	w.vms[0].Status.Unmeasured, w.vms[0].Status.OOMKills = false, 2
+	w.after(0)
+	w.after(time.Minute)
+	w.want(v1.PolicyInCanary, 1)
+}
+
+func TestASizeThatTheSpecHasOverruledNeverReturns(t *testing.T) {
+	w := newWorld(t, 1, v1.ModeOneShot)
+	w.recommend("vm0", size(1000, "1Gi"), v1.ConfidenceHigh)
+	w.after(0)
+	w.spec().Mode = v1.ModeRecommend
+	w.vms[0].Spec.Guest.MemorySlots.Use--
+	w.after(period)
+	w.vms[0].Spec.Guest.MemorySlots.Use++
+	w.after(0)
+	w.wantVM(0, specSize, "recommends")
 }

@@ -50,8 +50,10 @@ func (r *rollout) withdraw(m *member) {
 		a.WhenNoRoom = ""
 	}
 	// Or the policy's size would return if the spec went back to what it was.
-	if r.spec.Mode == v1.ModeOneShot && a.SpecSize != nil && !a.SpecSize.Equal(m.vm.Spec.Guest.Size()) {
-		a.Size, a.SpecSize, a.Observation = nil, nil, nil
+	if a.SpecSize != nil && !a.SpecSize.Equal(m.vm.Spec.Guest.Size()) {
+		if a.Size, a.SpecSize = nil, nil; a.Autoscaling == nil {
+			a.Observation = nil
+		}
 	}
 }
 
@@ -83,6 +85,8 @@ func (r *rollout) assess(m *member) {
 		m.is(stateSkipped, "makes no change, because the VM has ended")
 	case !m.vm.Status.Phase.Live():
 		m.is(stateNotYet, "waits for the VM to run")
+	case m.vm.Status.Unmeasured:
+		m.is(stateNotYet, "waits until the VM's OOM kills are counted, which takes a runner of this release")
 	case r.givesAutoscaling():
 		r.offerAutoscaling(m)
 	default:

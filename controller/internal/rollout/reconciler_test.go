@@ -77,7 +77,7 @@ func TestNothingIsDoneWithoutEveryList(t *testing.T) {
 
 func TestAStaleCacheDoesNotSpendTheBudgetTwice(t *testing.T) {
 	w := newWorld(t, 6, v1.ModeAuto)
-	w.spec().Budget.VMs = 2
+	w.spec().Budget.VMs = new(int32(2))
 	c := newCache(w)
 	c.read(w)
 	c.stale = &v1.VirtualMachineList{Items: w.vms}

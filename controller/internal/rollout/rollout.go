@@ -111,7 +111,7 @@ func (r *rollout) those(s state) (found []*member) {
 // spend changes as many as the budget allows. What is spent is read from the VMs, so it is
 // recorded in the same write as the change, and a write that fails costs nothing.
 func (r *rollout) spend(due []*member) {
-	left, cycle := int(r.spec.Budget.VMs), r.spec.Budget.Cycle.Duration
+	left, cycle := int(*r.spec.Budget.VMs), r.spec.Budget.Cycle.Duration
 	refill := r.now.Add(cycle)
 	for _, m := range r.members {
 		if at := m.applied.ChangeTime; at != nil && at.Add(cycle).After(r.now) {

@@ -210,7 +210,7 @@ spec:
                 type: boolean
               selector:
                 description: Selector chooses VMs by their labels. An empty one chooses
-                  all in the namespace.
+                  all in the namespace. Required.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.
@@ -263,8 +263,6 @@ spec:
                 - Migrate
                 - Restart
                 type: string
-            required:
-            - selector
             type: object
           status:
             description: Status is how far the policy has come.

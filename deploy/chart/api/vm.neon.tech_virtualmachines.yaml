@@ -2994,6 +2994,10 @@ spec:
                 description: TLSSecretName names the Secret that holds the guest's
                   certificate.
                 type: string
+              unmeasured:
+                description: 'Unmeasured means that OOMKills is not known: the runner
+                  has yet to ask, or is of a release that never will.'
+                type: boolean
               workloadRestartCount:
                 description: WorkloadRestartCount is how often the workload was started
                   again within this boot.

@@ -59,11 +59,15 @@ spec:
             - --rebalance-after={{ .after }}
             - --rebalance-cool-down={{ .coolDown }}
             {{- end }}
-            - --upgrade-runners={{ .Values.upgradeRunners }}
-            {{- with .Values.metering.url }}
+            {{- if .Values.upgradeRunners }}
+            - --upgrade-runners
+            {{- end }}
+            {{- with (.Values.metering).url }}
             - {{ printf "--usage-url=%s" . | quote }}
             {{- end }}
-            - --keep-recommendations={{ .Values.recommendations.keep }}
+            {{- with (.Values.recommendations).keep }}
+            - --keep-recommendations={{ . }}
+            {{- end }}
           ports:
             - {name: webhook, containerPort: 9443}
             - {name: metrics, containerPort: 8080}

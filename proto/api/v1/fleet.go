@@ -70,7 +70,7 @@ func (s *VirtualMachineSpec) validateFleet(p *field.Path) field.ErrorList {
 	errs := slices.Concat(
 		oneOf(p.Child("evictionStrategy"), cmp.Or(s.EvictionStrategy, EvictionBlock), EvictionBlock, EvictionRestart),
 		oneOf(p.Child("serviceClass"), cmp.Or(s.ServiceClass, Standard), Guaranteed, Standard, BestEffort),
-		between(p.Child("cpuBurst"), s.CPUBurst, 0, MaxCPU),
+		between(p.Child("cpuBurst"), cmp.Or(s.CPUBurst, MinCPU), MinCPU, MaxCPU),
 	)
 	if name := s.PriorityClassName; name != "" && len(validation.IsDNS1123Subdomain(name)) > 0 {
 		errs = append(errs, field.Invalid(p.Child("priorityClassName"), name, "must be the name of a PriorityClass"))

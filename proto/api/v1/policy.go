@@ -33,8 +33,8 @@ type ScalingPolicyList struct {
 
 // ScalingPolicySpec says which VMs, and what is done to them.
 type ScalingPolicySpec struct {
-	// Selector chooses VMs by their labels. An empty one chooses all in the namespace.
-	Selector *metav1.LabelSelector `json:"selector"`
+	// Selector chooses VMs by their labels. An empty one chooses all in the namespace. Required.
+	Selector *metav1.LabelSelector `json:"selector,omitempty"`
 	// Mode is how far the policy goes. Default: Recommend.
 	Mode PolicyMode `json:"mode,omitempty"`
 	// Autoscaling is what Canary and Auto give a VM that has no settings of its own. Sizes are
@@ -46,7 +46,7 @@ type ScalingPolicySpec struct {
 	// MinConfidence is the least that a recommendation needs in mode OneShot. Default: Medium.
 	MinConfidence Confidence `json:"minConfidence,omitempty"`
 	// CanaryPercent is the share of the VMs that go first in mode Canary, rounded up. Default: 10.
-	CanaryPercent int32 `json:"canaryPercent,omitempty"`
+	CanaryPercent *int32 `json:"canaryPercent,omitempty"`
 	// ObservationPeriod is how long after a change an OOM kill or a restart reverts it. Default: 30m.
 	ObservationPeriod *metav1.Duration `json:"observationPeriod,omitempty"`
 	// Budget paces the changes.
@@ -89,7 +89,7 @@ const (
 // PolicyBudget paces a policy's changes.
 type PolicyBudget struct {
 	// VMs is how many may be changed in a cycle. One that is skipped does not count. Default: 10.
-	VMs int32 `json:"vms,omitempty"`
+	VMs *int32 `json:"vms,omitempty"`
 	// Cycle is the length of a cycle. Default: 1m.
 	Cycle *metav1.Duration `json:"cycle,omitempty"`
 }

@@ -23,9 +23,9 @@ func (p *ScalingPolicy) Default() {
 	s.Mode = cmp.Or(s.Mode, ModeRecommend)
 	s.WhenNoRoom = cmp.Or(s.WhenNoRoom, NoRoomWait)
 	s.MinConfidence = cmp.Or(s.MinConfidence, ConfidenceMedium)
-	s.CanaryPercent = cmp.Or(s.CanaryPercent, 10)
+	s.CanaryPercent = cmp.Or(s.CanaryPercent, new(int32(10)))
 	s.ObservationPeriod = cmp.Or(s.ObservationPeriod, &metav1.Duration{Duration: 30 * time.Minute})
-	s.Budget.VMs = cmp.Or(s.Budget.VMs, 10)
+	s.Budget.VMs = cmp.Or(s.Budget.VMs, new(int32(10)))
 	s.Budget.Cycle = cmp.Or(s.Budget.Cycle, &metav1.Duration{Duration: time.Minute})
 }
 
@@ -39,9 +39,9 @@ func (p *ScalingPolicy) Validate() field.ErrorList {
 		s.Autoscaling.validateForAnyVM(path.Child("autoscaling")),
 		oneOf(path.Child("whenNoRoom"), s.WhenNoRoom, NoRoomWait, NoRoomMigrate, NoRoomRestart),
 		oneOf(path.Child("minConfidence"), s.MinConfidence, ConfidenceLow, ConfidenceMedium, ConfidenceHigh),
-		between(path.Child("canaryPercent"), s.CanaryPercent, 1, 100),
+		between(path.Child("canaryPercent"), *s.CanaryPercent, 1, 100),
 		setDuration(new(units.Millis), s.ObservationPeriod, path.Child("observationPeriod"), time.Second, maxPolicyPeriod),
-		between(path.Child("budget", "vms"), s.Budget.VMs, 1, math.MaxInt32),
+		between(path.Child("budget", "vms"), *s.Budget.VMs, 1, math.MaxInt32),
 		setDuration(new(units.Millis), s.Budget.Cycle, path.Child("budget", "cycle"), time.Second, maxPolicyPeriod),
 	)
 	if s.Selector == nil {

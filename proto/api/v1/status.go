@@ -29,6 +29,8 @@ type VirtualMachineStatus struct {
 	WorkloadRestartCount int32 `json:"workloadRestartCount,omitempty"`
 	// OOMKills is how many processes the guest's kernel has killed for lack of memory within this boot.
 	OOMKills int64 `json:"oomKills,omitempty"`
+	// Unmeasured means that OOMKills is not known: the runner has yet to ask, or is of a release that never will.
+	Unmeasured bool `json:"unmeasured,omitempty"`
 	// ExitCode is the workload's, once the VM has ended with it; 128 + n for signal n.
 	ExitCode *int32 `json:"exitCode,omitempty"`
 

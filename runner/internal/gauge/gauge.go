@@ -53,13 +53,15 @@ func (g Gauge) Hear(now time.Time, s guestapi.Signals, bootMemory units.Bytes, h
 		g = g.Killed(now, s.Activity.OOMKills, has)
 	}
 	g.peak = max(g.peak, inUse(s.Memory, bootMemory, memoryOf(has)))
-	if lasted := now.Sub(g.since); g.since.IsZero() {
+	// The first is news, as it makes the count of kills known.
+	first := g.since.IsZero()
+	if lasted := now.Sub(g.since); first {
 		g.since, g.first = now, s.Activity
 	} else if lasted >= shortest && s.Activity.At != g.first.At {
 		g = g.add(now, min(lasted, longest), runnerapi.Size{CPU: cpuBetween(g.first, s.Activity, has.OnlineVCPUs), Memory: g.peak})
 		g.since, g.first, g.peak = now, s.Activity, 0
 	}
-	if report = g.isNews(now); report {
+	if report = first || g.isNews(now); report {
 		g.reported, g.reportedAt = g.Saved, now
 	}
 	return g, report
