@@ -120,6 +120,12 @@ func (r *Runner) saveMemory(ctx context.Context) (sum migrate.Checksum, err erro
 
 func (r *Runner) store() saved.Store { return saved.Store(r.opts.Dir) }
 
+func (r *Runner) discardSaved() {
+	if err := r.store().Discard(); err != nil {
+		r.log.Warn("the saved memory is left behind", zap.Error(err))
+	}
+}
+
 // seal writes the record of a VM whose disks are at rest.
 func (r *Runner) seal(vm migrate.Offer) error {
 	disks, err := r.openDisks(vm.Hardware)
@@ -142,7 +148,8 @@ func (r *Runner) sealWith(vm migrate.Offer, d disks) error {
 func (r *Runner) stayAwake(parent context.Context) state {
 	ctx, cancel := r.unlessStoppedFor(parent, shutdownMargin)
 	defer cancel()
-	if err := errors.Join(r.store().Discard(), r.qemu.Unsave(ctx)); err != nil {
+	r.discardSaved()
+	if err := r.qemu.Unsave(ctx); err != nil {
 		r.qemu.Kill()
 		return r.crashed
 	}

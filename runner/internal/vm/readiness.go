@@ -59,10 +59,9 @@ func (r *Runner) probeRun(ctx context.Context, p runnerapi.Probe, verdict probe.
 			_ = r.Agent.Connected(waiting)
 			cancel()
 		}
-		began, wasMigrating := time.Now(), migrating(r.Observed.Get())
+		began, wasHindered := time.Now(), r.hindered()
 		failure, before := target.Check(ctx, p), verdict.Unready
-		// A migration slows the guest down and pauses it, which says nothing of the workload.
-		if failure == nil || !failure.Silent || !wasMigrating && !migrating(r.Observed.Get()) {
+		if failure == nil || !failure.Silent || !wasHindered && !r.hindered() {
 			verdict = verdict.After(p, failure)
 		}
 		if verdict.Unready != before && ctx.Err() == nil {
@@ -75,6 +74,10 @@ func (r *Runner) probeRun(ctx context.Context, p runnerapi.Probe, verdict probe.
 		next = began.Add(verdict.Pause(p, began.Sub(first)))
 	}
 }
+
+// hindered reports whether the guest is slowed or paused, to migrate or to sleep. Its silence then
+// says nothing of the workload.
+func (r *Runner) hindered() bool { return migrating(r.Observed.Get()) || r.visits.Get().barred }
 
 func migrating(o runnerapi.Observed) bool {
 	m := o.Migration

@@ -40,7 +40,8 @@ func (r *Runner) sleeping(s *slumber) state {
 		}
 		r.Observed.Update(func(o *runnerapi.Observed) {
 			a := s.vm.Asleep
-			o.Phase, o.Runtime, o.Workload = runnerapi.Sleeping, new(s.vm.Runtime), s.vm.Workload
+			// It was ready when it began to fall asleep, and must stay so for a Service to wake it.
+			o.Phase, o.Runtime, o.Workload, o.Unready = runnerapi.Sleeping, new(s.vm.Runtime), s.vm.Workload, nil
 			o.Resources = runnerapi.Resources{Requested: a.WakeSize, Revision: s.vm.Resources.Revision}
 			o.Sleep = &runnerapi.Sleep{Request: s.vm.SleepRequest, Number: o.Sleep.Number + 1, Since: a.Since, WakeSize: a.WakeSize, Saved: a.Memory.Size, Waking: s.waking}
 		})
@@ -114,9 +115,7 @@ func (r *Runner) waking(s *slumber) state {
 		connecting, cancel := context.WithTimeout(ctx, askTimeout)
 		defer cancel()
 		_ = r.Agent.Connected(connecting)
-		if err := r.store().Discard(); err != nil {
-			r.log.Warn("the saved memory is left behind", zap.Error(err))
-		}
+		r.discardSaved()
 		return r.running
 	}
 }
