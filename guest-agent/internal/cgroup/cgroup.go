@@ -3,14 +3,15 @@
 //
 // The workload has no memory limit. memory.high stalls a database, and memory.max would
 // have to follow every plug: the guest's size is the limit.
+//
+// It writes the files itself. containerd/cgroups, which the host uses, brings eBPF, D-Bus and
+// protobuf with it, and every VM would unpack and initialize those before its workload starts.
 package cgroup
 
 import (
 	"fmt"
 	"os"
 	"strconv"
-
-	"github.com/containerd/cgroups/v3/cgroup2"
 
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -23,8 +24,8 @@ const (
 
 	// A kernel thread weighs 100. The one that plugs memory, and the agent that asks for it,
 	// must win a vCPU against the process that is using the memory up.
-	workloadWeight uint64 = 10
-	agentWeight    uint64 = 200
+	workloadWeight = "10"
+	agentWeight    = "200"
 	// agentMemory is never reclaimed from the agent.
 	agentMemory = 32 * units.MiB
 )
@@ -34,8 +35,11 @@ func WorkloadFile(name string) string { return mountPoint + workloadGroup + "/" 
 
 // CreateWorkload makes the cgroup that holds every Run.
 func CreateWorkload() error {
-	resources := &cgroup2.Resources{CPU: &cgroup2.CPU{Weight: new(workloadWeight)}, Memory: &cgroup2.Memory{}}
-	if _, err := cgroup2.NewManager(mountPoint, workloadGroup, resources); err != nil {
+	err := set("", setting{"cgroup.subtree_control", "+cpu +memory"})
+	if err == nil {
+		err = create(workloadGroup, setting{"cpu.weight", workloadWeight}, setting{"cgroup.subtree_control", "+memory"})
+	}
+	if err != nil {
 		return fmt.Errorf("create the workload's cgroup: %w", err)
 	}
 	return nil
@@ -44,13 +48,10 @@ func CreateWorkload() error {
 // ProtectAgent moves the agent to its own cgroup. That waits for an RCU grace period, in
 // which no process can be started in a cgroup.
 func ProtectAgent() error {
-	group, err := cgroup2.NewManager(mountPoint, agentGroup, &cgroup2.Resources{
-		CPU:    &cgroup2.CPU{Weight: new(agentWeight)},
-		Memory: &cgroup2.Memory{Min: new(int64(agentMemory))},
-	})
-	if err == nil {
-		err = group.AddProc(uint64(os.Getpid()))
-	}
+	err := create(agentGroup,
+		setting{"cpu.weight", agentWeight},
+		setting{"memory.min", strconv.FormatInt(int64(agentMemory), 10)},
+		setting{"cgroup.procs", strconv.Itoa(os.Getpid())})
 	if err != nil {
 		return fmt.Errorf("give the agent a cgroup of its own: %w", err)
 	}
@@ -70,5 +71,5 @@ func Reclaim(amount units.Bytes, hasSwap bool) error {
 
 // Freeze stops the workload's processes from running their own code, or lets them again.
 func Freeze(frozen bool) error {
-	return os.WriteFile(WorkloadFile("cgroup.freeze"), []byte(map[bool]string{true: "1", false: "0"}[frozen]), 0)
+	return set(workloadGroup, setting{"cgroup.freeze", map[bool]string{true: "1", false: "0"}[frozen]})
 }

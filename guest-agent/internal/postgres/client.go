@@ -2,14 +2,11 @@ package postgres
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
-
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -48,16 +45,16 @@ func (c *client) tuneServer(s server, want guestapi.Caches) (string, error) {
 	var refusal string
 	for _, l := range all {
 		description, err := c.tuneAs(s, l, want.Memory)
-		serverErr, said := errors.AsType[*pgconn.PgError](err)
+		serverErr, said := errors.AsType[*serverError](err)
 		switch {
 		case err == nil:
 			c.worked = l
 			return description, nil
 		case said && refuses(serverErr):
-			refusal = cmp.Or(refusal, oneLine(serverErr.Message))
+			refusal = cmp.Or(refusal, oneLine(serverErr.message))
 		case said:
-			return "", errors.New(oneLine(serverErr.Message))
-		case errors.Is(err, os.ErrDeadlineExceeded) || pgconn.Timeout(err):
+			return "", errors.New(oneLine(serverErr.message))
+		case errors.Is(err, os.ErrDeadlineExceeded):
 			return "", fmt.Errorf("it did not answer within %s", connectionTime)
 		case errors.Is(err, errNoServer):
 			return "", err
@@ -80,8 +77,8 @@ func (c *client) tuneAs(s server, l login, memory units.Bytes) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer conn.Close(context.Background())
-	if !c.isLocal(conn.PID()) {
+	defer conn.logOut()
+	if !c.isLocal(conn.pid) {
 		return "", errNoServer
 	}
 	current, err := readSetting(conn)
@@ -100,9 +97,9 @@ func (c *client) tuneAs(s server, l login, memory units.Bytes) (string, error) {
 }
 
 // refuses reports whether another login might do better.
-func refuses(err *pgconn.PgError) bool {
+func refuses(err *serverError) bool {
 	const authorization, noDatabase, noPrivilege = "28", "3D000", "42501"
-	return strings.HasPrefix(err.Code, authorization) || err.Code == noDatabase || err.Code == noPrivilege
+	return strings.HasPrefix(err.code, authorization) || err.code == noDatabase || err.code == noPrivilege
 }
 
 func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
@@ -76,8 +78,11 @@ func logins(config guestapi.Postgres, env []string) []login {
 		if user == cmp.Or(lookup(env, "PGUSER"), user) {
 			l.password = cmp.Or(l.password, lookup(env, "PGPASSWORD"))
 		}
-		if user != "" && !slices.Contains(all, l) {
-			all = append(all, l)
+		// For SCRAM alone the server normalizes a password, and not if it has certain characters.
+		for _, l.password = range []string{l.password, norm.NFKC.String(l.password)} {
+			if user != "" && !slices.Contains(all, l) {
+				all = append(all, l)
+			}
 		}
 	}
 	return all

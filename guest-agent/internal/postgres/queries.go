@@ -1,13 +1,10 @@
 package postgres
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strconv"
 	"time"
-
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -30,7 +27,7 @@ func sourceOf(name string) string {
 }
 
 // readSetting returns Neon's file cache limit if the server has one, or else effective_cache_size.
-func readSetting(conn *pgconn.PgConn) (setting, error) {
+func readSetting(conn *session) (setting, error) {
 	neon, err := queryRow(conn, 2, "SELECT "+sizeOf(fileCacheLimit)+", "+sizeOf(fileCacheMax))
 	if err != nil {
 		return setting{}, err
@@ -52,10 +49,10 @@ func readSetting(conn *pgconn.PgConn) (setting, error) {
 }
 
 // alter returns once the change is in force, so that a cache has shrunk before its memory goes.
-func alter(conn *pgconn.PgConn, name string, c change) error {
+func alter(conn *session, name string, c change) error {
 	// ALTER SYSTEM must be alone in its query.
 	for _, sql := range []string{c.statement, "SELECT pg_reload_conf()"} {
-		if err := conn.Exec(context.Background(), sql).Close(); err != nil {
+		if _, err := conn.query(sql); err != nil {
 			return err
 		}
 	}
@@ -72,19 +69,15 @@ func alter(conn *pgconn.PgConn, name string, c change) error {
 }
 
 // queryRow returns the one row of a query, with null as the empty string.
-func queryRow(conn *pgconn.PgConn, columns int, sql string) ([]string, error) {
-	results, err := conn.Exec(context.Background(), sql).ReadAll()
+func queryRow(conn *session, columns int, sql string) ([]string, error) {
+	rows, err := conn.query(sql)
 	if err != nil {
 		return nil, err
 	}
-	if len(results) != 1 || len(results[0].Rows) != 1 || len(results[0].Rows[0]) != columns {
+	if len(rows) != 1 || len(rows[0]) != columns {
 		return nil, errors.New("it did not answer with the row that was asked for")
 	}
-	var row []string
-	for _, value := range results[0].Rows[0] {
-		row = append(row, string(value))
-	}
-	return row, nil
+	return rows[0], nil
 }
 
 // parseSize gives 0 for null.
