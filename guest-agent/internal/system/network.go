@@ -1,52 +1,127 @@
 package system
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"net"
-	"slices"
+	"net/netip"
+	"unsafe"
 
-	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
+// loopbackIndex is the same in every kernel. The other interfaces are numbered on from it.
+const loopbackIndex = 1
+
+// netSocket configures interfaces with ioctls. Netlink would run several times as much code,
+// on both sides and all for the first time, which an emulated CPU has to translate.
+type netSocket int
+
+// ifreq is the kernel's struct of that name: an interface's name, and a union.
+type ifreq[T any] struct {
+	name  [unix.IFNAMSIZ]byte
+	value T
+	// The kernel copies the union's largest member, whichever is meant.
+	_ [24]byte
+}
+
+// link is an interface's name.
+type link [unix.IFNAMSIZ]byte
+
+// hardwareAddress is a struct sockaddr that holds a MAC address.
+type hardwareAddress struct {
+	_   uint16
+	mac [6]byte
+}
+
+// rtentry is the kernel's struct of that name.
+type rtentry struct {
+	_                          uintptr
+	destination, gateway, mask unix.RawSockaddrInet4
+	flags                      uint16
+	_                          [3]uintptr
+	device                     *link
+	_                          [3]uintptr
+}
+
 func configureNetwork(interfaces []guestapi.Interface) error {
-	links, err := netlink.LinkList()
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return fmt.Errorf("list network interfaces: %w", err)
+		return fmt.Errorf("configure the network: %w", err)
 	}
-	for _, link := range links {
-		if link.Attrs().Flags&net.FlagLoopback != 0 {
-			if err := netlink.LinkSetUp(link); err != nil {
-				return fmt.Errorf("bring up the loopback interface: %w", err)
-			}
-		}
+	defer unix.Close(fd)
+	s := netSocket(fd)
+	if err := s.bringUp(link{'l', 'o'}); err != nil {
+		return fmt.Errorf("bring up the loopback interface: %w", err)
 	}
 	for _, want := range interfaces {
-		i := slices.IndexFunc(links, func(l netlink.Link) bool { return l.Attrs().HardwareAddr.String() == want.MAC })
-		if i < 0 {
-			return fmt.Errorf("no network interface has the address %s: the kernel may lack virtio-net", want.MAC)
+		l, err := s.find(want.MAC)
+		if err != nil {
+			return err
 		}
-		if err := configureLink(links[i], want); err != nil {
-			return fmt.Errorf("configure %s: %w", links[i].Attrs().Name, err)
+		if err := s.configure(l, want); err != nil {
+			return fmt.Errorf("configure %s: %w", unix.ByteSliceToString(l[:]), err)
 		}
 	}
 	return nil
 }
 
-func configureLink(link netlink.Link, want guestapi.Interface) error {
-	if want.MTU != 0 && want.MTU != link.Attrs().MTU {
-		if err := netlink.LinkSetMTU(link, want.MTU); err != nil {
-			return err
+func (s netSocket) find(mac string) (link, error) {
+	want, err := net.ParseMAC(mac)
+	for index := int32(loopbackIndex + 1); err == nil; index++ {
+		named := ifreq[int32]{value: index}
+		if err = s.ioctl(unix.SIOCGIFNAME, unsafe.Pointer(&named)); err != nil {
+			break
+		}
+		got := ifreq[hardwareAddress]{name: named.name}
+		if err = s.ioctl(unix.SIOCGIFHWADDR, unsafe.Pointer(&got)); err == nil && bytes.Equal(got.value.mac[:], want) {
+			return named.name, nil
 		}
 	}
-	address := &net.IPNet{IP: want.Address.Addr().AsSlice(), Mask: net.CIDRMask(want.Address.Bits(), want.Address.Addr().BitLen())}
-	if err := errors.Join(netlink.AddrAdd(link, &netlink.Addr{IPNet: address}), netlink.LinkSetUp(link)); err != nil {
+	return link{}, fmt.Errorf("no network interface has the address %s (%w): the kernel may lack virtio-net", mac, err)
+}
+
+func (s netSocket) configure(l link, want guestapi.Interface) error {
+	if !want.Address.Addr().Is4() || want.Gateway.Is6() {
+		return errors.New("its address and gateway must be IPv4")
+	}
+	var mtuErr error
+	if want.MTU != 0 {
+		mtuErr = s.ioctl(unix.SIOCSIFMTU, unsafe.Pointer(&ifreq[int32]{name: l, value: int32(want.MTU)}))
+	}
+	mask, _ := netip.AddrFromSlice(net.CIDRMask(want.Address.Bits(), 32))
+	err := errors.Join(mtuErr, s.setAddress(unix.SIOCSIFADDR, l, want.Address.Addr()), s.setAddress(unix.SIOCSIFNETMASK, l, mask), s.bringUp(l))
+	if err != nil || !want.Gateway.IsValid() {
 		return err
 	}
-	if !want.Gateway.IsValid() {
-		return nil
+	all := sockaddr(netip.IPv4Unspecified())
+	route := rtentry{destination: all, mask: all, gateway: sockaddr(want.Gateway), flags: unix.RTF_UP | unix.RTF_GATEWAY, device: &l}
+	return s.ioctl(unix.SIOCADDRT, unsafe.Pointer(&route))
+}
+
+func (s netSocket) setAddress(request uintptr, l link, address netip.Addr) error {
+	return s.ioctl(request, unsafe.Pointer(&ifreq[unix.RawSockaddrInet4]{name: l, value: sockaddr(address)}))
+}
+
+func (s netSocket) bringUp(l link) error {
+	flags := ifreq[uint16]{name: l}
+	if err := s.ioctl(unix.SIOCGIFFLAGS, unsafe.Pointer(&flags)); err != nil {
+		return err
 	}
-	return netlink.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: want.Gateway.AsSlice()})
+	flags.value |= unix.IFF_UP
+	return s.ioctl(unix.SIOCSIFFLAGS, unsafe.Pointer(&flags))
+}
+
+func (s netSocket) ioctl(request uintptr, argument unsafe.Pointer) error {
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(s), request, uintptr(argument)); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+func sockaddr(address netip.Addr) unix.RawSockaddrInet4 {
+	return unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: address.As4()}
 }
