@@ -23,9 +23,12 @@ import (
 )
 
 var (
-	rounds = flag.Int("rounds", 10, "how many times each side is measured for each row")
-	rows   = flag.String("rows", strings.Join(suite.RowIDs(), ","), "the rows to measure")
-	output = flag.String("o", "bench.json", "the `file` for the results")
+	rounds    = flag.Int("rounds", 10, "how many times each side is measured for each row")
+	rows      = flag.String("rows", strings.Join(suite.RowIDs(), ","), "the rows to measure; "+suite.HostRows+" is all that run VMs on this host")
+	output    = flag.String("o", "bench.json", "the `file` for the results")
+	merge     = flag.Bool("merge", false, "keep the rows in that file that this run does not measure")
+	show      = flag.String("show", "", "measure nothing, and print the tables of this `file` of results")
+	chartFile = flag.String("chart", "", "draw the results into this SVG `file`")
 
 	fleetOptions fleet.Options
 )
@@ -52,6 +55,9 @@ func run(ctx context.Context) error {
 	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q: choose rows with -rows", flag.Arg(0))
 	}
+	if *show != "" {
+		return showSaved(*show)
+	}
 	plan, err := suite.NewPlan(strings.Split(*rows, ","), *rounds)
 	if err != nil {
 		return err
@@ -70,14 +76,12 @@ func run(ctx context.Context) error {
 	}
 	var results report.Report
 	if plan.OnHost() {
-		if results, err = measureHost(ctx, self); err != nil {
-			return err
-		}
+		results, err = measureHost(ctx, self)
 	}
 	// The cluster has namespaces of its own, and is reached on this one's 127.0.0.1.
 	if plan.OnCluster() && os.Geteuid() != 0 {
 		fmt.Fprintln(os.Stderr, "The cluster's rows are left out, because a cluster needs root.")
-	} else if plan.OnCluster() {
+	} else if plan.OnCluster() && err == nil {
 		err = plan.RunCluster(ctx, filepath.Dir(self), &results, os.Stderr)
 	}
 	if plan.OnFleet() && err == nil {
@@ -87,7 +91,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 	fmt.Print("\n", results.Table())
-	return errors.Join(err, results.Save(*output))
+	return errors.Join(err, save(results))
 }
 
 // measureHost has a copy of this program measure the one-host rows, in a network namespace.
@@ -134,8 +138,5 @@ func measureInside(ctx context.Context, plan suite.Plan, bin string) error {
 		return err
 	}
 	results, err := plan.Run(ctx, bin, source, os.Stderr)
-	if err != nil {
-		return err
-	}
-	return results.Save(*output)
+	return errors.Join(err, results.Save(*output))
 }

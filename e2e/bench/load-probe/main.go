@@ -1,8 +1,10 @@
 // Command load-probe runs in a guest for the benchmark. It reads a probe.Request from its
-// standard input and prints a probe.Result, both as JSON.
+// standard input and prints a probe.Result, both as JSON. With the argument
+// probe.WatchInit it measures the agent's use of CPU instead.
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -17,7 +19,22 @@ func main() {
 	}
 }
 
+func watchInit(argument string) error {
+	var windows probe.Windows
+	if err := json.Unmarshal([]byte(argument), &windows); err != nil {
+		return fmt.Errorf("read the windows: %w", err)
+	}
+	shares, err := windows.Watch(context.Background(), 1)
+	if err != nil {
+		return err
+	}
+	return json.NewEncoder(os.Stdout).Encode(shares)
+}
+
 func run() error {
+	if len(os.Args) == 3 && os.Args[1] == probe.WatchInit {
+		return watchInit(os.Args[2])
+	}
 	var request probe.Request
 	if err := json.NewDecoder(os.Stdin).Decode(&request); err != nil {
 		return fmt.Errorf("read the request: %w", err)

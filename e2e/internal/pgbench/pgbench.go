@@ -63,6 +63,26 @@ func (s Server) Init(ctx context.Context) error {
 	}
 }
 
+var rate = regexp.MustCompile(`tps = ([0-9.]+)`)
+
+// Throughput runs the standard workload for whole seconds, and returns its transactions a
+// second. The time to connect is left out.
+func (s Server) Throughput(ctx context.Context, d time.Duration) (float64, error) {
+	cmd, err := s.command(ctx, "--no-vacuum", fmt.Sprintf("--time=%.0f", d.Seconds()))
+	if err != nil {
+		return 0, err
+	}
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		return 0, fmt.Errorf("pgbench: %w: %s", err, out)
+	}
+	match := rate.FindSubmatch(out)
+	if match == nil {
+		return 0, fmt.Errorf("pgbench printed no rate: %s", out)
+	}
+	return strconv.ParseFloat(string(match[1]), 64)
+}
+
 // Client is a pgbench that runs until it is stopped.
 type Client struct {
 	process *child.Process

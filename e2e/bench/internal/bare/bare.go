@@ -4,9 +4,9 @@ package bare
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,11 +14,10 @@ import (
 	"time"
 
 	"github.com/cavaliergopher/cpio"
-	"github.com/vishvananda/netlink"
 
 	"github.com/bellows-vm/bellows/e2e/bench/internal/initapi"
 	"github.com/bellows-vm/bellows/e2e/bench/internal/subject"
-	"github.com/bellows-vm/bellows/internal/netdev"
+	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/proto/vmimage"
 )
 
@@ -28,30 +27,20 @@ type Config struct {
 	QEMU, Kernel, Init, Disk string
 	Workload                 vmimage.Config
 	Hardware                 Hardware
-	// Dir is an existing folder for disks and sockets. The caller removes it.
+	// BootMemory is what Hardware has with nothing plugged.
+	BootMemory units.Bytes
+	Network    *Network
+	// Dir is an existing folder of the side's own, for disks and sockets. The caller removes it.
 	Dir string
 }
 
-// Side runs one VM at a time.
-type Side struct {
-	Config
-	bridge netlink.Link
-	// taps counts those made so far, to name the next.
-	taps int
-}
+// Side runs VMs. They all have the same address, so a client can use only one at a time.
+type Side struct{ Config }
 
-// New prepares the side. Its bridge stays in the caller's network namespace.
+// New prepares the side.
 func New(cfg Config) (*Side, error) {
 	s := &Side{Config: cfg}
-	if err := s.writeInitramfs(); err != nil {
-		return nil, err
-	}
-	address := netip.AddrFrom4(initapi.HostAddress)
-	var err error
-	if s.bridge, err = netdev.Bridge("bare", netdev.MAC(address)); err != nil {
-		return nil, err
-	}
-	return s, netdev.Up(netdev.Here, s.bridge, netip.PrefixFrom(address, 24))
+	return s, errors.Join(s.writeInitramfs(), writeCredentials(s.Dir))
 }
 
 func (s *Side) initramfs() string { return filepath.Join(s.Dir, "initramfs") }
@@ -74,7 +63,7 @@ func (s *Side) writeInitramfs() error {
 		add("init", string(program)),
 		add(initapi.ArgvFile, strings.Join(slices.Concat(s.Workload.Entrypoint, s.Workload.Cmd), "\x00")),
 		add(initapi.EnvFile, strings.Join(s.Workload.Env, "\x00")),
-		add(initapi.UserFile, s.Workload.User),
+		add(initapi.UserFile, cmp.Or(s.Workload.User, "root")),
 		w.Close(),
 		os.WriteFile(s.initramfs(), archive.Bytes(), 0o600))
 }

@@ -34,7 +34,7 @@ func CopyHardware(args []string) (Hardware, error) {
 			h.noteDevice(value)
 		case "-accel":
 			h.emulated = strings.HasPrefix(value, "tcg")
-		case "-machine", "-smp", "-m", "-object":
+		case "-machine", "-smp", "-m", "-object", "-global", "-bios", "-rtc":
 		default:
 			continue
 		}

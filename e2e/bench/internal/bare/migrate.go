@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"time"
 
 	goqmp "github.com/digitalocean/go-qemu/qmp"
 
+	"github.com/bellows-vm/bellows/e2e/bench/internal/subject"
 	"github.com/bellows-vm/bellows/internal/qmp"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -22,27 +24,44 @@ func (h Hardware) limits() object {
 	return object{"max-bandwidth": units.GiB, "downtime-limit": downtimeMs}
 }
 
-// Migrate goes over unix sockets with no TLS. The target is not started paused, so it runs
-// the guest the moment that it has it, without waiting to be told.
-func (v *vm) Migrate(ctx context.Context) (err error) {
+// Migrate goes over unix sockets. The target is not started paused, so it runs the guest the
+// moment that it has it, without waiting to be told. The clock starts when the target does.
+func (v *vm) Migrate(ctx context.Context, over subject.Transport) (took time.Duration, err error) {
 	if err := v.closeSpare(); err != nil {
-		return err
+		return 0, err
 	}
-	if v.spare, err = v.side.launch(ctx, "-incoming", "defer"); err != nil {
-		return err
+	args := []string{"-incoming", "defer"}
+	if over == subject.TLS {
+		args = append(args, serverArgs()...)
+	}
+	if v.spare, err = v.side.launch(ctx, args...); err != nil {
+		return 0, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	source, target := follow(ctx, v.qemu), follow(ctx, v.spare)
 	disk := v.side.Hardware.disk
 	nbd, state := filepath.Join(v.spare.dir, "nbd"), object{"uri": "unix:" + filepath.Join(v.spare.dir, "state")}
+	server := object{"addr": object{"type": "unix", "data": object{"path": nbd}}}
+	client := object{"driver": "nbd", "node-name": "remote", "export": disk, "server": object{"type": "unix", "path": nbd}}
+	parameters := v.side.Hardware.limits()
 
+	var secure []step
+	if over == subject.TLS {
+		server["tls-creds"], client["tls-creds"], parameters["tls-creds"] = serverCredentials, clientCredentials, clientCredentials
+		// A unix socket has no host name, and a shared key checks none.
+		client["tls-hostname"], parameters["tls-hostname"] = "target", "target"
+		secure = []step{
+			source.call("object-add", v.side.clientCredentials()),
+			target.call("migrate-set-parameters", object{"tls-creds": serverCredentials}),
+		}
+	}
 	steps := []step{
-		target.call("nbd-server-start", object{"addr": object{"type": "unix", "data": object{"path": nbd}}}),
+		target.call("nbd-server-start", server),
 		target.call("block-export-add", object{"type": "nbd", "id": "export", "node-name": disk, "writable": true}),
 		target.call("migrate-incoming", state),
 
-		source.call("blockdev-add", object{"driver": "nbd", "node-name": "remote", "export": disk, "server": object{"type": "unix", "path": nbd}}),
+		source.call("blockdev-add", client),
 		source.call("blockdev-mirror", object{"job-id": "mirror", "device": disk, "target": "remote", "sync": "top", "copy-mode": "write-blocking"}),
 		source.await("BLOCK_JOB_READY", nil),
 
@@ -50,7 +69,7 @@ func (v *vm) Migrate(ctx context.Context) (err error) {
 			{"capability": "events", "state": true},
 			{"capability": "pause-before-switchover", "state": true},
 		}}),
-		source.call("migrate-set-parameters", v.side.Hardware.limits()),
+		source.call("migrate-set-parameters", parameters),
 		source.call("migrate", state),
 		source.await("MIGRATION", "pre-switchover"),
 
@@ -63,13 +82,13 @@ func (v *vm) Migrate(ctx context.Context) (err error) {
 		target.call("announce-self", object{"initial": 20, "max": 500, "rounds": 5, "step": 100}),
 		target.call("nbd-server-stop", object{}),
 	}
-	for _, step := range steps {
+	for _, step := range append(secure, steps...) {
 		if err := step(ctx); err != nil {
-			return v.spare.explain(v.qemu.explain(err))
+			return 0, v.spare.explain(v.qemu.explain(err))
 		}
 	}
 	v.qemu, v.spare = v.spare, v.qemu
-	return nil
+	return time.Since(v.qemu.began), nil
 }
 
 type step func(context.Context) error

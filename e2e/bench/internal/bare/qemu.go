@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -17,7 +16,6 @@ import (
 	"github.com/bellows-vm/bellows/e2e/bench/internal/initapi"
 	"github.com/bellows-vm/bellows/images/command"
 	"github.com/bellows-vm/bellows/internal/child"
-	"github.com/bellows-vm/bellows/internal/netdev"
 	"github.com/bellows-vm/bellows/internal/qmp"
 	"github.com/bellows-vm/bellows/internal/unixsock"
 )
@@ -30,6 +28,8 @@ type qemu struct {
 	began   time.Time
 	process *child.Process
 	monitor *qmp.Monitor
+	// taps outlast the process, for the one that wakes its guest.
+	taps []*os.File
 	// port leads to the init.
 	port *net.UnixConn
 	// output has the guest's console and QEMU's complaints. It may be read once QEMU has ended.
@@ -45,17 +45,31 @@ func (s *Side) launch(ctx context.Context, args ...string) (*qemu, error) {
 	if _, err := command.Run(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "qcow2", "-b", s.Disk, filepath.Join(dir, overlayFile)); err != nil {
 		return nil, err
 	}
-	q := &qemu{dir: dir}
-	if err := q.spawn(s, args); err != nil {
+	taps, err := s.Network.newTaps(len(s.Hardware.nics))
+	if err != nil {
 		return nil, err
 	}
-	if err := q.monitor.Connect(); err != nil {
-		return nil, errors.Join(q.explain(err), q.close())
+	q := &qemu{dir: dir, taps: taps}
+	if err := q.start(s, nil, args); err != nil {
+		closeAll(taps)
+		return nil, err
 	}
 	return q, nil
 }
 
-func (q *qemu) spawn(s *Side, args []string) (err error) {
+// start runs QEMU on the folder's overlay. If state is not nil, the guest is restored from it.
+func (q *qemu) start(s *Side, state *os.File, args []string) error {
+	if err := q.spawn(s, state, args); err != nil {
+		return err
+	}
+	if err := q.monitor.Connect(); err != nil {
+		q.port.Close()
+		return q.explain(err)
+	}
+	return nil
+}
+
+func (q *qemu) spawn(s *Side, state *os.File, args []string) (err error) {
 	cmd := exec.Command(s.QEMU, slices.Concat(s.Hardware.args, args)...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = q.dir, &q.output, &q.output
 	add := func(args ...string) { cmd.Args = append(cmd.Args, args...) }
@@ -63,38 +77,30 @@ func (q *qemu) spawn(s *Side, args []string) (err error) {
 		cmd.ExtraFiles = append(cmd.ExtraFiles, f)
 		add(option, fmt.Sprintf("%s,fd=%d", backEnd, 2+len(cmd.ExtraFiles)))
 	}
-	defer func() {
-		for _, f := range cmd.ExtraFiles {
-			f.Close()
-		}
-	}()
+	if state != nil {
+		cmd.ExtraFiles = append(cmd.ExtraFiles, state)
+		add("-incoming", "fd:3")
+	}
 
+	// Without this a guest that was saved while paused would wait for cont once restored.
+	add("-global", "migration.store-global-state=off")
 	add("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio")
 	add("-blockdev", "driver=qcow2,node-name="+s.Hardware.disk+",discard=unmap,file.driver=file,file.filename="+overlayFile)
 	monitor, theirs, err := unixsock.Pair()
 	if err != nil {
 		return err
 	}
+	defer theirs.Close()
 	q.monitor = qmp.New(monitor)
 	inherit("-chardev", "socket,id=monitor", theirs)
 	add("-mon", "chardev=monitor,mode=control")
 	if q.port, theirs, err = unixsock.Pair(); err != nil {
 		return err
 	}
+	defer theirs.Close()
 	inherit("-chardev", "socket,id="+s.Hardware.port, theirs)
 	for i, id := range s.Hardware.nics {
-		s.taps++
-		tap, link, err := netdev.Tap(fmt.Sprint("tap", s.taps), true)
-		if err != nil {
-			return err
-		}
-		inherit("-netdev", "tap,id="+id, tap)
-		// The guest uses only its first NIC. The others are there to keep the machines alike.
-		if i == 0 {
-			if err := netdev.Attach(link, s.bridge); err != nil {
-				return err
-			}
-		}
+		inherit("-netdev", "tap,id="+id, q.taps[i])
 	}
 	q.began = time.Now()
 	q.process, err = child.Start(cmd, nil)
@@ -128,5 +134,6 @@ func (q *qemu) explain(err error) error {
 func (q *qemu) close() error {
 	q.process.Kill()
 	q.port.Close()
+	closeAll(q.taps)
 	return os.RemoveAll(q.dir)
 }

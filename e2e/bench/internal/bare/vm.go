@@ -28,7 +28,7 @@ func (v *vm) Postgres() pgbench.Server {
 }
 
 func (v *vm) SetMemory(ctx context.Context, size units.Bytes) error {
-	plugged := int64(size - subject.BootMemory)
+	plugged := int64(size - v.side.BootMemory)
 	err := v.qemu.monitor.Call(ctx, "qom-set", object{"path": v.side.Hardware.memory, "property": "requested-size", "value": plugged}, nil)
 	if err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 	"github.com/bellows-vm/bellows/e2e/bench/internal/probe"
 	"github.com/bellows-vm/bellows/e2e/bench/internal/subject"
 	"github.com/bellows-vm/bellows/e2e/internal/host"
+	"github.com/bellows-vm/bellows/proto/units"
 )
 
 const (
@@ -20,70 +21,79 @@ const (
 	probeInGuest = "/tmp/" + probeProgram
 )
 
-// scalingManifest has autoscaling off, so that the work of starting moves nothing. A VM
-// that grew for it would be judged by other rules for a while after it had shrunk again.
+// scalingManifest has no boost, so that the VM starts with the size that it is given.
 const scalingManifest = `apiVersion: vm.neon.tech/v1
 kind: VirtualMachine
 metadata: {name: %s}
 spec:
   autoscaling:
-    enabled: false
+    enabled: %t
     memory: {targetPercent: %d, shrinkAfter: 10m}
     startupBoost: {duration: 0s}
   guest:
     rootDisk: {image: %s}
     cpus: {min: 1, use: 1, max: %d}
     memorySlotSize: %s
-    memorySlots: {min: %d, use: %[6]d, max: %d}
+    memorySlots: {min: %d, use: %[7]d, max: %d}
 `
+
+// runManifest boots a VM of the side's shape that has settings for autoscaling.
+func (s Side) runManifest(ctx context.Context, name string, target units.Percent, slot units.Bytes) error {
+	manifest := fmt.Appendf(nil, scalingManifest, name, s.Autoscale, target, s.Image, s.MaxVCPUs, slot, s.BootMemory/slot, s.MaxMemory/slot)
+	_, err := s.feed(ctx, bytes.NewReader(manifest), "run", "--filename", "-", "--detach", "--publish", publishPostgres)
+	return err
+}
 
 // Probe boots a VM and, once idle has returned, has it follow the load that r asks for.
 // Only the resource under load may grow.
 func (s Side) Probe(ctx context.Context, r probe.Request, idle func(context.Context, subject.VM) error) (result probe.Result, err error) {
-	maxVCPUs, maxMemory := 1, subject.MaxMemory
+	s.BootMemory, s.MaxVCPUs = r.Boot, 1
 	if r.Load == probe.Spin {
-		maxVCPUs, maxMemory = subject.MaxVCPUs, r.Boot
+		s.MaxVCPUs, s.MaxMemory = subject.MaxVCPUs, r.Boot
 	}
-	manifest := fmt.Appendf(nil, scalingManifest, vmName, r.Target, s.Image, maxVCPUs, r.Slot, r.Boot/r.Slot, maxMemory/r.Slot)
-	if _, err := s.feed(ctx, bytes.NewReader(manifest), "run", "--filename", "-", "--detach", "--publish", publishPostgres); err != nil {
+	// Autoscaling is off at first, so that the work of starting moves nothing. A VM that grew
+	// for it would be judged by other rules for a while after it had shrunk again.
+	s.Autoscale = false
+	name := newName()
+	if err := s.runManifest(ctx, name, r.Target, r.Slot); err != nil {
 		return result, err
 	}
-	v, err := s.adopt(ctx)
+	v, err := s.adopt(ctx, name)
 	if err != nil {
 		return result, err
 	}
 	defer func() { err = errors.Join(err, v.Close()) }()
-	if err := s.installProbe(ctx); err != nil {
+	if err := v.installProbe(ctx); err != nil {
 		return result, err
 	}
 	if err := idle(ctx, v); err != nil {
 		return result, err
 	}
-	if _, err := s.Host.Bellows(ctx, "autoscale", vmName); err != nil {
+	if _, err := s.Host.Bellows(ctx, "autoscale", name); err != nil {
 		return result, err
 	}
-	return s.runProbe(ctx, r)
+	return v.runProbe(ctx, r)
 }
 
-func (s Side) installProbe(ctx context.Context) error {
-	program, err := os.Open(filepath.Join(s.Host.Bin, probeProgram))
+func (v *VM) installProbe(ctx context.Context) error {
+	program, err := os.Open(filepath.Join(v.side.Host.Bin, probeProgram))
 	if err != nil {
 		return err
 	}
 	defer program.Close()
-	_, err = s.feed(ctx, program, "exec", vmName, "--stdin", "--", "sh", "-c", `cat >"$0" && chmod +x "$0" && sync`, probeInGuest)
+	_, err = v.side.feed(ctx, program, "exec", v.name, "--stdin", "--", "sh", "-c", `cat >"$0" && chmod +x "$0" && sync`, probeInGuest)
 	return err
 }
 
-func (s Side) runProbe(ctx context.Context, r probe.Request) (result probe.Result, err error) {
+func (v *VM) runProbe(ctx context.Context, r probe.Request) (result probe.Result, err error) {
 	request, err := json.Marshal(r)
 	if err != nil {
 		return result, err
 	}
-	out, err := s.feed(ctx, bytes.NewReader(request), "exec", vmName, "--stdin", "--", probeInGuest)
+	out, err := v.side.feed(ctx, bytes.NewReader(request), "exec", v.name, "--stdin", "--", probeInGuest)
 	if err != nil {
 		// The explanation is a courtesy, and goes with the VM.
-		explanation, _ := s.Host.Bellows(ctx, "explain", vmName)
+		explanation, _ := v.side.Host.Bellows(ctx, "explain", v.name)
 		return result, fmt.Errorf("%w\n%s", err, explanation)
 	}
 	err = json.Unmarshal([]byte(out), &result)

@@ -3,11 +3,6 @@ package product
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -21,29 +16,21 @@ type Machine struct {
 
 // Inspect boots a VM to see what it runs on.
 func (s Side) Inspect(ctx context.Context) (m Machine, err error) {
-	running, _, err := s.Start(ctx)
+	running, _, err := s.Run(ctx)
 	if err != nil {
 		return m, err
 	}
 	defer func() { err = errors.Join(err, running.Close()) }()
-	object, err := s.Host.Get(ctx, vmName)
+	object, err := s.Host.Get(ctx, running.name)
 	if err != nil {
 		return m, err
 	}
 	m.MachineStatus = *object.Status.Machine
-	m.QEMUArgs, err = qemuArgs()
-	return m, err
-}
-
-func qemuArgs() ([]string, error) {
-	files, _ := filepath.Glob("/proc/[0-9]*/cmdline") // Only a bad pattern fails.
-	for _, file := range files {
-		// A process that has just ended reads as empty.
-		data, _ := os.ReadFile(file)
-		args := strings.Split(strings.TrimSuffix(string(data), "\x00"), "\x00")
-		if slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "guest="+vmName+",") }) {
-			return args, nil
-		}
+	processes, err := running.Processes()
+	if err != nil {
+		return m, err
 	}
-	return nil, fmt.Errorf("found no QEMU that is named %s", vmName)
+	qemu, err := processes.Find(QEMU)
+	m.QEMUArgs = qemu.args
+	return m, err
 }

@@ -6,73 +6,70 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"strconv"
+	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"github.com/bellows-vm/bellows/e2e/bench/internal/subject"
 	"github.com/bellows-vm/bellows/e2e/internal/host"
-	"github.com/bellows-vm/bellows/e2e/internal/pgbench"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// Side runs one VM at a time.
+// Side runs VMs of one shape, whose image is in the host's store.
 type Side struct {
 	Host *host.Host
-	// Image is in the host's store.
-	Image string
+	subject.Shape
+	// Direct sends resizes to the supervisor's socket, without the bellows command.
+	Direct bool
 }
 
-// vmName is unique on the machine, so that the VM's QEMU can be told from any other.
-var vmName = fmt.Sprint("bench-", os.Getpid())
+var started atomic.Int64
+
+func newName() string { return fmt.Sprint("bench-", started.Add(1)) }
 
 var publishPostgres = fmt.Sprint("0:", subject.PostgresPort)
 
+// The settings of a shape that scales itself.
+const (
+	memoryTarget units.Percent = 75
+	memorySlot                 = 128 * units.MiB
+)
+
 // Start implements subject.Side.
 func (s Side) Start(ctx context.Context) (subject.VM, time.Duration, error) {
-	began := time.Now()
-	_, err := s.Host.Bellows(ctx, "run", s.Image, "--detach", "--name", vmName,
-		"--cpus", fmt.Sprintf("1:%d", subject.MaxVCPUs),
-		"--memory", fmt.Sprintf("%s:%s", subject.BootMemory, subject.MaxMemory),
-		"--publish", publishPostgres)
-	took := time.Since(began)
+	v, took, err := s.Run(ctx)
 	if err != nil {
 		return nil, 0, err
 	}
-	v, err := s.adopt(ctx)
+	return v, took, nil
+}
+
+// Run is Start for those who need more than a subject.VM.
+func (s Side) Run(ctx context.Context) (v *VM, took time.Duration, err error) {
+	name, began := newName(), time.Now()
+	if s.Autoscale {
+		err = s.runManifest(ctx, name, memoryTarget, memorySlot)
+	} else {
+		_, err = s.Host.Bellows(ctx, "run", string(s.Image), "--detach", "--name", name,
+			"--cpus", fmt.Sprintf("1:%d", s.MaxVCPUs),
+			"--memory", fmt.Sprintf("%s:%s", s.BootMemory, s.MaxMemory),
+			"--publish", publishPostgres)
+	}
+	if took = time.Since(began); err != nil {
+		return nil, 0, err
+	}
+	v, err = s.adopt(ctx, name)
 	return v, took, err
 }
 
 // adopt returns the VM that has just been run, or else removes it.
-func (s Side) adopt(ctx context.Context) (_ subject.VM, err error) {
-	v := &vm{host: s.Host, vcpus: 1}
-	if v.port, err = s.Host.Port(ctx, vmName, subject.PostgresPort); err != nil {
+func (s Side) adopt(ctx context.Context, name string) (_ *VM, err error) {
+	v := &VM{side: s, name: name, vcpus: 1}
+	if v.port, err = s.Host.Port(ctx, name, subject.PostgresPort); err == nil && s.Direct {
+		v.direct, err = dialSupervisor(ctx, filepath.Join(v.dir(), "supervisor.sock"))
+	}
+	if err != nil {
 		return nil, errors.Join(err, v.Close())
 	}
 	return v, nil
 }
-
-type vm struct {
-	host        *host.Host
-	port, vcpus int
-}
-
-func (v *vm) do(ctx context.Context, command string, flags ...string) error {
-	_, err := v.host.Bellows(ctx, append([]string{command, vmName}, flags...)...)
-	return err
-}
-
-func (v *vm) Postgres() pgbench.Server { return pgbench.Local(v.port) }
-
-func (v *vm) SetMemory(ctx context.Context, size units.Bytes) error {
-	return v.do(ctx, "scale", "--memory", size.String())
-}
-
-func (v *vm) AddVCPU(ctx context.Context) error {
-	v.vcpus++
-	return v.do(ctx, "scale", "--cpus", strconv.Itoa(v.vcpus))
-}
-
-func (v *vm) Migrate(ctx context.Context) error { return v.do(ctx, "migrate") }
-
-func (v *vm) Close() error { return v.do(context.Background(), "rm", "--force") }

@@ -12,6 +12,7 @@ type Report struct {
 	Environment Environment  `json:"environment"`
 	Rounds      int          `json:"rounds"`
 	Rows        []Row        `json:"rows"`
+	Costs       []Cost       `json:"costs,omitempty"`
 	Scaling     []ScalingRow `json:"scaling,omitempty"`
 	Cluster     []ClusterRow `json:"cluster,omitempty"`
 	Fleet       *Fleet       `json:"fleet,omitempty"`
@@ -31,13 +32,16 @@ type Environment struct {
 	Cores       int    `json:"cores"`
 }
 
-// Metric is something that is measured, of which less is better.
+// Metric is something that both sides are measured at.
 type Metric struct {
 	ID    string `json:"id"`
 	Title string `json:"title"`
 	Unit  string `json:"unit"`
-	// Aim is the highest ratio that is good enough.
+	// Aim is the worst ratio that is good enough, or zero if the metric is only reported.
 	Aim float64 `json:"aim"`
+	// Slack is a distance from bare QEMU that is good enough whatever the ratio.
+	Slack        float64 `json:"slack,omitempty"`
+	MoreIsBetter bool    `json:"moreIsBetter,omitempty"`
 }
 
 // Row is a metric as it was measured.
@@ -47,19 +51,26 @@ type Row struct {
 	Bare    Series `json:"bare"`
 	// Ratio is Bellows's median over bare QEMU's.
 	Ratio float64 `json:"ratio"`
-	Met   bool    `json:"met"`
+	// Met is false where there is no aim.
+	Met bool `json:"met"`
 }
 
 // Compare makes a row from at least one sample of each side.
 func Compare(m Metric, bellows, bare []float64) Row {
 	row := Row{Metric: m, Bellows: summarize(bellows), Bare: summarize(bare)}
 	row.Ratio = row.Bellows.Median / row.Bare.Median
-	row.Met = row.Ratio <= m.Aim
+	switch {
+	case m.Aim == 0:
+	case m.MoreIsBetter:
+		row.Met = row.Ratio >= m.Aim
+	default:
+		row.Met = row.Ratio <= m.Aim || row.Bellows.Median <= row.Bare.Median+m.Slack
+	}
 	return row
 }
 
 // RanVMs reports whether any row was measured on a VM, and so whether there is an Environment.
-func (r Report) RanVMs() bool { return len(r.Rows)+len(r.Scaling)+len(r.Cluster) > 0 }
+func (r Report) RanVMs() bool { return len(r.Rows)+len(r.Costs)+len(r.Scaling)+len(r.Cluster) > 0 }
 
 // Load reads what Save wrote.
 func Load(path string) (r Report, err error) {

@@ -41,10 +41,10 @@ var example = Report{
 }
 
 func TestTable(t *testing.T) {
-	want := `| Median (p95)      | Bellows        | Bare QEMU      | Ratio | Aim         |
-|-------------------|----------------|----------------|-------|-------------|
-| Start to workload | 1500 ms (2000) | 1000 ms (1100) | 1.50x | 1.5x met    |
-| +1 GiB            | 30 ms (31)     | 20 ms (20)     | 1.51x | 1.5x missed |
+	want := `| Median (p95)      | Bellows        | Bare QEMU      | Ratio | Rounds | Aim         |
+|-------------------|----------------|----------------|-------|--------|-------------|
+| Start to workload | 1500 ms (2000) | 1000 ms (1100) | 1.50x | 3      | 1.5x met    |
+| +1 GiB            | 30 ms (31)     | 20 ms (20)     | 1.51x | 3      | 1.5x missed |
 
 Bellows v1, 3 rounds, software emulation (TCG).
 QEMU 7.2.0, guest kernel tuned 6.12.
@@ -52,6 +52,26 @@ Host: 2 cores of Some CPU.
 `
 	if diff := cmp.Diff(want, example.Table()); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestVerdicts(t *testing.T) {
+	resize, rate := Metric{Unit: "ms", Aim: 1.2, Slack: 10}, Metric{Aim: 0.97, MoreIsBetter: true}
+	for _, test := range []struct {
+		metric        Metric
+		bellows, bare float64
+		want          string
+	}{
+		{resize, 30, 20, "1.2x or +10 ms met"},
+		{resize, 31, 20, "1.2x or +10 ms missed"},
+		{resize, 119, 100, "1.2x or +10 ms met"},
+		{rate, 98, 100, "0.97x or more met"},
+		{rate, 96, 100, "0.97x or more missed"},
+		{Metric{}, 1, 1, ""},
+	} {
+		if got := Compare(test.metric, []float64{test.bellows}, []float64{test.bare}).Verdict(); got != test.want {
+			t.Errorf("%g beside %g: got %q, want %q", test.bellows, test.bare, got, test.want)
+		}
 	}
 }
 

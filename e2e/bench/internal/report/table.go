@@ -7,16 +7,12 @@ import (
 
 // Table returns the report as Markdown that also reads well in a terminal.
 func (r Report) Table() string {
-	cells := [][]string{{"Median (p95)", "Bellows", "Bare QEMU", "Ratio", "Aim"}}
-	for _, row := range r.Rows {
-		cells = append(cells, []string{
-			row.Title, row.Bellows.format(row.Unit), row.Bare.format(row.Unit),
-			fmt.Sprintf("%.2fx", row.Ratio), fmt.Sprintf("%gx %s", row.Aim, verdict(row.Met)),
-		})
-	}
 	var tables []string
 	if len(r.Rows) > 0 {
-		tables = append(tables, markdown(cells))
+		tables = append(tables, r.comparisonTable())
+	}
+	if len(r.Costs) > 0 {
+		tables = append(tables, r.costTable())
 	}
 	if len(r.Scaling) > 0 {
 		tables = append(tables, r.scalingTable())
@@ -36,14 +32,42 @@ func (r Report) Table() string {
 	return strings.Join(tables, "\n")
 }
 
+func (r Report) comparisonTable() string {
+	cells := [][]string{{"Median (p95)", "Bellows", "Bare QEMU", "Ratio", "Rounds", "Aim"}}
+	for _, row := range r.Rows {
+		cells = append(cells, []string{
+			row.Title, row.Bellows.format(row.Unit), row.Bare.format(row.Unit),
+			fmt.Sprintf("%.2fx", row.Ratio), fmt.Sprint(len(row.Bellows.Samples)), row.Verdict(),
+		})
+	}
+	return markdown(cells)
+}
+
+// Verdict states the aim and whether it is met. It is empty if there is no aim.
+func (r Row) Verdict() string {
+	switch {
+	case r.Aim == 0:
+		return ""
+	case r.MoreIsBetter:
+		return fmt.Sprintf("%gx or more %s", r.Aim, verdict(r.Met))
+	case r.Slack > 0:
+		return fmt.Sprintf("%gx or +%g %s %s", r.Aim, r.Slack, r.Unit, verdict(r.Met))
+	}
+	return fmt.Sprintf("%gx %s", r.Aim, verdict(r.Met))
+}
+
+// Acceleration names the accelerator for a reader.
+func (e Environment) Acceleration() string {
+	if e.Accelerator == "kvm" {
+		return "KVM"
+	}
+	return "software emulation (TCG)"
+}
+
 func (r Report) footer() string {
 	e := r.Environment
-	accelerator := "software emulation (TCG)"
-	if e.Accelerator == "kvm" {
-		accelerator = "KVM"
-	}
 	return fmt.Sprintf("Bellows %s, %d rounds, %s.\nQEMU %s, guest kernel %s.\nHost: %d cores of %s.\n",
-		e.Bellows, r.Rounds, accelerator, e.QEMU, e.Kernel, e.Cores, e.CPU)
+		e.Bellows, r.Rounds, e.Acceleration(), e.QEMU, e.Kernel, e.Cores, e.CPU)
 }
 
 func verdict(met bool) string {

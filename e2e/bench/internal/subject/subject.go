@@ -9,19 +9,49 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// Every VM boots with one vCPU and BootMemory, and has room to grow to the maximums.
+// The usual VM boots with BootMemory, and has room to grow to the maximums.
 const (
 	BootMemory = 512 * units.MiB
 	MaxMemory  = 4 * units.GiB
 	MaxVCPUs   = 4
 )
 
+// Shape is a kind of VM. Each boots with one vCPU.
+type Shape struct {
+	Image                 Image
+	BootMemory, MaxMemory units.Bytes
+	MaxVCPUs              int
+	// Autoscale means nothing to bare QEMU.
+	Autoscale bool
+}
+
+// Image is the name of a VM image in the benchmark's store.
+type Image string
+
+// The images. Busybox only sleeps.
+const (
+	Postgres Image = "postgres"
+	Busybox  Image = "busybox"
+)
+
+// Usual is the shape of most rows.
+var Usual = Shape{Image: Postgres, BootMemory: BootMemory, MaxMemory: MaxMemory, MaxVCPUs: MaxVCPUs}
+
+// Transport is how bare QEMU migrates. Bellows always uses TLS.
+type Transport int
+
+// The transports.
+const (
+	Plain Transport = iota
+	TLS
+)
+
 // PostgresPort is the port on which the guest's Postgres listens.
 const PostgresPort = 5432
 
-// Side is a way to run VMs: Bellows, or bare QEMU.
+// Side is a way to run VMs of one shape: Bellows, or bare QEMU.
 type Side interface {
-	// Start boots the Postgres image on a fresh disk, and says how long it took until the
+	// Start boots a VM on a fresh disk, and says how long it took until the
 	// workload had been executed.
 	Start(ctx context.Context) (VM, time.Duration, error)
 }
@@ -35,8 +65,13 @@ type VM interface {
 	SetMemory(ctx context.Context, size units.Bytes) error
 	// AddVCPU returns when one more vCPU is online.
 	AddVCPU(ctx context.Context) error
-	// Migrate moves the memory and disk of a guest of its boot size to a new QEMU.
-	Migrate(ctx context.Context) error
+	// Migrate moves the memory and disk of a guest of its boot size to a new QEMU, and says
+	// how long that took.
+	Migrate(ctx context.Context, over Transport) (time.Duration, error)
+	// Suspend saves a guest of its boot size to a file, and ends its QEMU.
+	Suspend(ctx context.Context) error
+	// Wake does what must be done before a client can call a suspended guest.
+	Wake(ctx context.Context) error
 	// Close ends the VM and removes its disk.
 	Close() error
 }

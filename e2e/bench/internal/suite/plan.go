@@ -2,12 +2,14 @@
 package suite
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/bellows-vm/bellows/e2e/bench/internal/kube"
 	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
@@ -15,15 +17,48 @@ import (
 
 // RowIDs lists every row.
 func RowIDs() (ids []string) {
-	for _, s := range scenarios {
-		for _, row := range s.rows {
-			ids = append(ids, row.ID)
-		}
-	}
-	for _, r := range reactions {
-		ids = append(ids, r.ID)
+	for _, t := range trials() {
+		ids = append(ids, t.ids...)
 	}
 	return slices.Concat(slices.Compact(ids), []string{tracesRow}, kube.RowIDs(), []string{FleetRow})
+}
+
+// HostRows stands for all the rows that need neither a cluster nor a fleet.
+const HostRows = "host"
+
+// trial is a piece of work on one host, and the rows that it adds to a report.
+type trial struct {
+	ids []string
+	run func(ctx context.Context, s *session) error
+}
+
+// session is what the trials of one run share.
+type session struct {
+	*rig
+	rounds   int
+	report   *report.Report
+	progress io.Writer
+}
+
+// fewRounds is the number of rounds for a row that is slow.
+func (s *session) fewRounds() int { return max(1, s.rounds*3/10) }
+
+func (s *session) tick() { fmt.Fprint(s.progress, ".") }
+
+func trials() (all []trial) {
+	for _, s := range scenarios {
+		all = append(all, trial{s.ids(), s.run})
+	}
+	all = append(all,
+		trial{[]string{buildRow}, measureBuild},
+		trial{[]string{crowdRow}, measureCrowds},
+		trial{[]string{residentRow}, measureResident},
+		trial{[]string{idleRow}, measureIdle},
+		trial{[]string{asleepRow}, measureAsleep})
+	for _, r := range reactions {
+		all = append(all, trial{[]string{r.ID}, r.run})
+	}
+	return all
 }
 
 // Plan is a choice of rows and rounds.
@@ -37,18 +72,26 @@ func NewPlan(rows []string, rounds int) (Plan, error) {
 	if rounds < 1 {
 		return Plan{}, fmt.Errorf("there must be at least 1 round, not %d", rounds)
 	}
+	p := Plan{rounds: rounds}
 	for _, id := range rows {
-		if !slices.Contains(RowIDs(), id) {
-			return Plan{}, fmt.Errorf("there is no row %q: choose from %s", id, strings.Join(RowIDs(), ", "))
+		switch {
+		case id == HostRows:
+			for _, t := range trials() {
+				p.rows = append(p.rows, t.ids...)
+			}
+		case slices.Contains(RowIDs(), id):
+			p.rows = append(p.rows, id)
+		default:
+			return Plan{}, fmt.Errorf("there is no row %q: choose from %s, or %s", id, strings.Join(RowIDs(), ", "), HostRows)
 		}
 	}
-	return Plan{rows, rounds}, nil
+	return p, nil
 }
 
-func (p Plan) wants(m report.Metric) bool { return slices.Contains(p.rows, m.ID) }
+func (p Plan) wants(id string) bool { return slices.Contains(p.rows, id) }
 
 // Run measures the programs in bin with the Postgres image at source. It must be called in
-// a network namespace of its own.
+// a network namespace of its own. A row that fails does not stop the others, which the report has.
 func (p Plan) Run(ctx context.Context, bin, source string, progress io.Writer) (r report.Report, err error) {
 	rig, err := newRig(ctx, bin, source)
 	if err != nil {
@@ -56,32 +99,19 @@ func (p Plan) Run(ctx context.Context, bin, source string, progress io.Writer) (
 	}
 	defer func() { err = errors.Join(err, rig.host.Close()) }()
 	r = report.Report{Environment: rig.environment, Rounds: p.rounds}
-	for _, s := range scenarios {
-		if !slices.ContainsFunc(s.rows, p.wants) {
+	s := &session{rig: rig, rounds: p.rounds, report: &r, progress: progress}
+	for _, t := range trials() {
+		if !slices.ContainsFunc(t.ids, p.wants) || ctx.Err() != nil {
 			continue
 		}
-		fmt.Fprintf(progress, "Measuring %s ", s.name())
-		bellows, bare := &player{name: "Bellows", side: rig.bellows}, &player{name: "bare QEMU", side: rig.bare}
-		err := s.alternate(ctx, p.rounds, []*player{bellows, bare}, progress)
-		if fmt.Fprintln(progress); err != nil {
-			return r, fmt.Errorf("%s: %w", s.name(), err)
+		name, began := strings.Join(t.ids, " and "), time.Now()
+		fmt.Fprintf(progress, "Measuring %s ", name)
+		if failure := t.run(ctx, s); failure != nil {
+			fmt.Fprint(progress, " failed after")
+			err = errors.Join(err, fmt.Errorf("%s: %w", name, failure))
 		}
-		for i, metric := range s.rows {
-			if p.wants(metric) {
-				r.Rows = append(r.Rows, report.Compare(metric, bellows.column(i), bare.column(i)))
-			}
-		}
+		fmt.Fprintf(progress, " %s\n", time.Since(began).Round(time.Second))
 	}
-	for _, reaction := range reactions {
-		if !slices.Contains(p.rows, reaction.ID) {
-			continue
-		}
-		fmt.Fprintf(progress, "Measuring %s (%s) ", reaction.ID, reaction.load)
-		row, err := reaction.measure(ctx, rig, p.rounds, progress)
-		if fmt.Fprintln(progress); err != nil {
-			return r, fmt.Errorf("%s (%s): %w", reaction.ID, reaction.load, err)
-		}
-		r.Scaling = append(r.Scaling, row)
-	}
-	return r, nil
+	r.Rows = slices.DeleteFunc(r.Rows, func(row report.Row) bool { return !p.wants(row.ID) })
+	return r, cmp.Or(err, context.Cause(ctx))
 }

@@ -45,6 +45,15 @@ func memoryUsable(how string) report.Reaction {
 	return report.Reaction{ID: "grow", Title: "Threshold to memory usable, " + how, MedianAim: 50, P99Aim: 150}
 }
 
+func (r reaction) run(ctx context.Context, s *session) error {
+	row, err := r.measure(ctx, s.rig, s.rounds, s.progress)
+	if err != nil {
+		return fmt.Errorf("%s: %w", r.load, err)
+	}
+	s.report.Scaling = append(s.report.Scaling, row)
+	return nil
+}
+
 func (r reaction) measure(ctx context.Context, rig *rig, rounds int, progress io.Writer) (row report.ScalingRow, err error) {
 	var all probe.Result
 	for left := rounds * r.perRound; left > 0; left -= r.perVM {
@@ -60,7 +69,7 @@ func (r reaction) measure(ctx context.Context, rig *rig, rounds int, progress io
 	}
 	var bare []time.Duration
 	if r.load != probe.Spin {
-		if bare, err = plugSlots(ctx, rig.bare, r.slot); err != nil {
+		if bare, err = plugSlots(ctx, rig, r.slot); err != nil {
 			return row, fmt.Errorf("bare QEMU: %w", err)
 		}
 	}
@@ -71,13 +80,17 @@ func (r reaction) probeVM(ctx context.Context, rig *rig, growths int) (probe.Res
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	request := probe.Request{Load: r.load, Growths: growths, Boot: subject.BootMemory, Slot: r.slot, Target: memoryTarget}
-	return rig.bellows.Probe(ctx, request, func(ctx context.Context, vm subject.VM) error { return awaitPostgres(ctx, guest{VM: vm}) })
+	return rig.bellows(subject.Usual).Probe(ctx, request, func(ctx context.Context, vm subject.VM) error { return awaitPostgres(ctx, guest{VM: vm}) })
 }
 
 // plugSlots times the addition of one slot after another to an idle guest.
-func plugSlots(ctx context.Context, side subject.Side, slot units.Bytes) (took []time.Duration, err error) {
+func plugSlots(ctx context.Context, rig *rig, slot units.Bytes) (took []time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, turnTimeout)
 	defer cancel()
+	side, err := rig.bare(ctx, subject.Usual)
+	if err != nil {
+		return nil, err
+	}
 	vm, _, err := side.Start(ctx)
 	if err != nil {
 		return nil, err

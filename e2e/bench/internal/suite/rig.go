@@ -17,6 +17,7 @@ import (
 	"github.com/bellows-vm/bellows/e2e/bench/internal/isolate"
 	"github.com/bellows-vm/bellows/e2e/bench/internal/product"
 	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
+	"github.com/bellows-vm/bellows/e2e/bench/internal/subject"
 	"github.com/bellows-vm/bellows/e2e/internal/host"
 	"github.com/bellows-vm/bellows/internal/dirs"
 	"github.com/bellows-vm/bellows/internal/fixture"
@@ -25,22 +26,27 @@ import (
 	"github.com/bellows-vm/bellows/vm-builder/builder"
 )
 
-const imageName = "postgres"
-
 // Fixtures caches everything that has to be downloaded, and returns the Postgres image's source.
 func Fixtures(ctx context.Context, progress io.Writer) (source string, err error) {
 	if _, err := fixture.PGBench(); err != nil {
 		return "", err
 	}
+	if _, err := fixture.BusyboxImage(ctx); err != nil {
+		return "", err
+	}
 	return fixture.PostgresImage(ctx, progress)
 }
 
-// rig is the two sides, with the same QEMU, kernel, hardware and image. Closing its host
+// rig makes the two sides, with the same QEMU, kernel, hardware and image. Closing its host
 // removes the files of both.
 type rig struct {
-	host        *host.Host
-	bellows     product.Side
-	bare        *bare.Side
+	host *host.Host
+	// source is the Postgres image's.
+	source      string
+	kernel      kernel.Bundle
+	images      map[subject.Image]builder.Image
+	network     *bare.Network
+	bareSides   map[subject.Shape]*bare.Side
 	environment report.Environment
 }
 
@@ -57,44 +63,83 @@ func newRig(ctx context.Context, bin, source string) (*rig, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &rig{host: h, bellows: product.Side{Host: h, Image: imageName}}
-	if err := r.assemble(ctx, source, tuned); err != nil {
+	r := &rig{host: h, source: source, kernel: tuned, images: map[subject.Image]builder.Image{}, bareSides: map[subject.Shape]*bare.Side{}}
+	if err := r.assemble(ctx); err != nil {
 		return nil, errors.Join(err, h.Close())
 	}
 	return r, nil
 }
 
-func (r *rig) assemble(ctx context.Context, source string, k kernel.Bundle) error {
+func (r *rig) assemble(ctx context.Context) (err error) {
 	if err := isolate.Loopback(); err != nil {
+		return err
+	}
+	if r.network, err = bare.NewNetwork(); err != nil {
+		return err
+	}
+	busybox, err := fixture.BusyboxImage(ctx)
+	if err != nil {
+		return err
+	}
+	if err := r.build(ctx, subject.Busybox, busybox, "--cmd", `["/bin/sleep", "86400"]`); err != nil {
+		return err
+	}
+	if err := r.build(ctx, subject.Postgres, r.source); err != nil {
+		return err
+	}
+	// Even a run that has no use for this side needs the environment, which comes with it.
+	_, err = r.bare(ctx, subject.Usual)
+	return err
+}
+
+func (r *rig) build(ctx context.Context, name subject.Image, source string, flags ...string) error {
+	args := append([]string{"--no-docker", "--src", source, "--dst", string(name)}, flags...)
+	if _, err := host.Output(r.host.Command(ctx, "vm-builder", args...)); err != nil {
 		return err
 	}
 	store, err := builder.OpenStore(r.host.Home)
 	if err != nil {
 		return err
 	}
-	image, err := store.Build(ctx, imageName, builder.Options{Source: source})
-	if err != nil {
-		return err
+	r.images[name], err = store.Get(string(name))
+	return err
+}
+
+func (r *rig) bellows(shape subject.Shape) product.Side {
+	return product.Side{Host: r.host, Shape: shape}
+}
+
+// bare returns bare QEMU with the hardware that Bellows gives a shape.
+func (r *rig) bare(ctx context.Context, shape subject.Shape) (*bare.Side, error) {
+	if side := r.bareSides[shape]; side != nil {
+		return side, nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, turnTimeout)
+	defer cancel()
 	// This boot also brings QEMU, the kernel and the image into the host's page cache.
-	machine, err := r.bellows.Inspect(ctx)
+	machine, err := r.bellows(shape).Inspect(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	hardware, err := bare.CopyHardware(machine.QEMUArgs)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	version, err := r.host.Bellows(ctx, "--version")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	r.environment = environment(version, machine.MachineStatus)
-	r.bare, err = bare.New(bare.Config{
-		QEMU: cmp.Or(os.Getenv("BELLOWS_QEMU"), "qemu-system-x86_64"), Kernel: k.Image(), Init: filepath.Join(r.host.Bin, "bare-init"),
-		Disk: image.Disk, Workload: image.Config, Hardware: hardware, Dir: r.host.Home,
+	dir, err := os.MkdirTemp(r.host.Home, "")
+	if err != nil {
+		return nil, err
+	}
+	image := r.images[shape.Image]
+	r.bareSides[shape], err = bare.New(bare.Config{
+		QEMU: cmp.Or(os.Getenv("BELLOWS_QEMU"), "qemu-system-x86_64"), Kernel: r.kernel.Image(), Init: filepath.Join(r.host.Bin, "bare-init"),
+		Disk: image.Disk, Workload: image.Config, Hardware: hardware, BootMemory: shape.BootMemory, Network: r.network, Dir: dir,
 	})
-	return err
+	return r.bareSides[shape], err
 }
 
 func environment(version string, machine v1.MachineStatus) report.Environment {

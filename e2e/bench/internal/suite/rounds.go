@@ -1,26 +1,47 @@
 package suite
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
 	"github.com/bellows-vm/bellows/e2e/bench/internal/subject"
 )
 
 // turnTimeout is generous because an emulated guest on a busy host is very slow.
 const turnTimeout = 2 * time.Minute
 
-func (s scenario) name() string {
-	var ids []string
+func (s scenario) ids() (ids []string) {
 	for _, row := range s.rows {
 		ids = append(ids, row.ID)
 	}
-	return strings.Join(ids, " and ")
+	return ids
+}
+
+func (s scenario) run(ctx context.Context, in *session) error {
+	shape, rounds := cmp.Or(s.shape, subject.Usual), in.rounds
+	if s.slow {
+		rounds = in.fewRounds()
+	}
+	bareSide, err := in.bare(ctx, shape)
+	if err != nil {
+		return err
+	}
+	bellowsSide := in.bellows(shape)
+	bellowsSide.Direct = s.direct
+	bellows, bare := &player{name: "Bellows", side: bellowsSide}, &player{name: "bare QEMU", side: bareSide}
+	if err := s.alternate(ctx, rounds, []*player{bellows, bare}, in.progress); err != nil {
+		return err
+	}
+	for i, metric := range s.rows {
+		in.report.Rows = append(in.report.Rows, report.Compare(metric, bellows.column(i), bare.column(i)))
+	}
+	return nil
 }
 
 // alternate gives each player a turn in each round, and leaves no VM.

@@ -2,7 +2,6 @@ package suite
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
@@ -13,6 +12,10 @@ import (
 // scenario is something that is done to each side in turn, and the rows that come of it.
 type scenario struct {
 	rows []report.Metric
+	// shape is subject.Usual unless it is set.
+	shape subject.Shape
+	// slow runs fewer rounds. direct is that of product.Side.
+	slow, direct bool
 	// freshVM boots a VM for each round. Otherwise each side keeps one for all rounds.
 	freshVM bool
 	// prepare, if set, is called once for each VM.
@@ -27,34 +30,88 @@ type guest struct {
 	startedIn time.Duration
 }
 
+// tenfold is how much larger a large VM is, and what is plugged into it.
+const tenfold = 10
+
+var (
+	large = subject.Shape{
+		Image: subject.Postgres, MaxVCPUs: subject.MaxVCPUs,
+		BootMemory: tenfold * subject.BootMemory, MaxMemory: tenfold * (subject.BootMemory + units.GiB),
+	}
+	// loaded may not add a vCPU, which pgbench would make it do and which bare QEMU would lack.
+	loaded = subject.Shape{Image: subject.Postgres, BootMemory: subject.BootMemory, MaxMemory: subject.MaxMemory, MaxVCPUs: 1, Autoscale: true}
+)
+
 // scenarios are the comparisons with bare QEMU. To add a row, add it here.
 var scenarios = []scenario{
 	{
-		rows:    []report.Metric{latency("start", "Start to workload")},
+		rows:    []report.Metric{latency("start", "Start to workload", 1.2)},
 		freshVM: true,
 		measure: func(_ context.Context, g guest) ([]float64, error) { return millis(g.startedIn), nil },
 	},
 	{
-		rows:    []report.Metric{latency("plug", "+1 GiB"), latency("unplug", "-1 GiB")},
+		rows:    []report.Metric{resize("plug", "+1 GiB"), resize("unplug", "-1 GiB")},
 		prepare: awaitPostgres,
-		measure: resizeMemory,
+		measure: plugAndUnplug(subject.BootMemory, units.GiB),
 	},
 	{
-		rows: []report.Metric{latency("vcpu", "+1 vCPU")},
+		rows: []report.Metric{resize("vcpu", "+1 vCPU")},
 		// Under emulation a vCPU is never deleted, so only its first addition is a hot-add.
 		freshVM: true,
 		prepare: awaitPostgres,
 		measure: addVCPU,
 	},
 	{
-		rows:    []report.Metric{latency("pause", "Migration pause")},
-		prepare: func(ctx context.Context, g guest) error { return g.Postgres().Init(ctx) },
+		rows:    []report.Metric{latency("pause", "Migration, a client's longest gap", 1.1)},
+		prepare: makeTables,
 		measure: migrateUnderLoad,
+	},
+	{
+		rows:    []report.Metric{latency("migrate", "Migration, total with TLS", 1.2)},
+		prepare: makeTables,
+		measure: migrateAtRest,
+	},
+	{
+		rows:    []report.Metric{latency("wake", "Asleep to first row", 1.3)},
+		prepare: makeTables,
+		measure: wakeByQuery,
+	},
+	{
+		rows:    []report.Metric{{ID: "tps", Title: "pgbench, autoscaling on", Unit: "tps", Aim: 0.97, MoreIsBetter: true}},
+		shape:   loaded,
+		prepare: warmUp,
+		measure: throughput,
+	},
+	{
+		rows:    []report.Metric{latency("socket", "+1 GiB, from the supervisor's socket", noAim), latency("socket", "-1 GiB, from the supervisor's socket", noAim)},
+		direct:  true,
+		prepare: awaitPostgres,
+		measure: plugAndUnplug(subject.BootMemory, units.GiB),
+	},
+	{
+		rows:    []report.Metric{latency("large-plug", "+10 GiB, 5 GiB VM", noAim), latency("large-plug", "-10 GiB, 5 GiB VM", noAim)},
+		shape:   large,
+		slow:    true,
+		prepare: awaitPostgres,
+		measure: plugAndUnplug(large.BootMemory, tenfold*units.GiB),
+	},
+	{
+		rows:    []report.Metric{latency("large-migrate", "Migration with TLS, 5 GiB VM", noAim)},
+		shape:   large,
+		slow:    true,
+		prepare: makeTables,
+		measure: migrateAtRest,
 	},
 }
 
-func latency(id, title string) report.Metric {
-	return report.Metric{ID: id, Title: title, Unit: "ms", Aim: 1.5}
+const noAim = 0
+
+func latency(id, title string, aim float64) report.Metric {
+	return report.Metric{ID: id, Title: title, Unit: "ms", Aim: aim}
+}
+
+func resize(id, title string) report.Metric {
+	return report.Metric{ID: id, Title: title, Unit: "ms", Aim: 1.2, Slack: 10}
 }
 
 func millis(durations ...time.Duration) (samples []float64) {
@@ -62,48 +119,4 @@ func millis(durations ...time.Duration) (samples []float64) {
 		samples = append(samples, float64(d.Microseconds())/1000)
 	}
 	return samples
-}
-
-func resizeMemory(ctx context.Context, g guest) ([]float64, error) {
-	var took []time.Duration
-	for _, size := range []units.Bytes{subject.BootMemory + units.GiB, subject.BootMemory} {
-		began := time.Now()
-		if err := g.SetMemory(ctx, size); err != nil {
-			return nil, err
-		}
-		took = append(took, time.Since(began))
-		// A guest goes on tidying up after it has confirmed, which must not delay the next sample.
-		if err := awaitPostgres(ctx, g); err != nil {
-			return nil, err
-		}
-	}
-	return millis(took...), nil
-}
-
-func addVCPU(ctx context.Context, g guest) ([]float64, error) {
-	began := time.Now()
-	err := g.AddVCPU(ctx)
-	return millis(time.Since(began)), err
-}
-
-func migrateUnderLoad(ctx context.Context, g guest) ([]float64, error) {
-	client, err := g.Postgres().Start(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer client.Close()
-	began := time.Now()
-	if err := g.Migrate(ctx); err != nil {
-		return nil, err
-	}
-	// The window goes on past the command, to catch a stall that comes after it has returned.
-	if err := client.AwaitCommits(ctx); err != nil {
-		return nil, err
-	}
-	ended := time.Now()
-	seen, err := client.Stop()
-	if err == nil && seen.Failed > 0 {
-		err = fmt.Errorf("%d transactions failed", seen.Failed)
-	}
-	return millis(seen.LongestGap(began, ended)), err
 }

@@ -1,0 +1,50 @@
+package probe
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// WatchInit, followed by Windows as JSON, makes the probe watch PID 1 and print the result.
+const WatchInit = "watch-init"
+
+// Windows are spans of time, one after the other, that begin after Settle.
+type Windows struct {
+	Settle, Length time.Duration
+	Count          int
+}
+
+// Watch returns the share of a core that a process has used in each window.
+func (w Windows) Watch(ctx context.Context, pid int) (shares []float64, err error) {
+	var (
+		began  time.Time
+		before time.Duration
+	)
+	for wait := w.Settle; len(shares) < w.Count; wait = w.Length {
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-time.After(wait):
+		}
+		used, err := cpuTime(pid)
+		if err != nil {
+			return nil, fmt.Errorf("read the CPU time of process %d: %w", pid, err)
+		}
+		if !began.IsZero() {
+			shares = append(shares, float64(used-before)/float64(time.Since(began)))
+		}
+		began, before = time.Now(), used
+	}
+	return shares, nil
+}
+
+// cpuTime reads the clock of clock_getcpuclockid(3). The ticks in /proc are too coarse.
+func cpuTime(pid int) (time.Duration, error) {
+	const schedulerClock = 2
+	var t unix.Timespec
+	err := unix.ClockGettime(int32(^pid<<3|schedulerClock), &t)
+	return time.Duration(t.Nano()), err
+}

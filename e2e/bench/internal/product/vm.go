@@ -1,0 +1,99 @@
+package product
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/bellows-vm/bellows/e2e/bench/internal/subject"
+	"github.com/bellows-vm/bellows/e2e/internal/pgbench"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// VM implements subject.VM.
+type VM struct {
+	side        Side
+	name        string
+	port, vcpus int
+	// direct is nil unless the side is Direct.
+	direct *supervisor
+}
+
+func (v *VM) dir() string { return filepath.Join(v.side.Host.Home, "vms", v.name) }
+
+func (v *VM) do(ctx context.Context, command string, flags ...string) error {
+	_, err := v.side.Host.Bellows(ctx, append([]string{command, v.name}, flags...)...)
+	return err
+}
+
+// Postgres is a published port.
+func (v *VM) Postgres() pgbench.Server { return pgbench.Local(v.port) }
+
+// SetMemory implements subject.VM.
+func (v *VM) SetMemory(ctx context.Context, size units.Bytes) error {
+	if v.direct != nil {
+		return v.direct.scale(ctx, change{MemorySlots: int32(size / v.direct.slot)})
+	}
+	return v.do(ctx, "scale", "--memory", size.String())
+}
+
+// SetVCPUs returns when so many are online.
+func (v *VM) SetVCPUs(ctx context.Context, count int) error {
+	v.vcpus = count
+	if v.direct != nil {
+		return v.direct.scale(ctx, change{CPUs: count})
+	}
+	return v.do(ctx, "scale", "--cpus", strconv.Itoa(count))
+}
+
+// AddVCPU implements subject.VM.
+func (v *VM) AddVCPU(ctx context.Context) error { return v.SetVCPUs(ctx, v.vcpus+1) }
+
+// Migrate implements subject.VM.
+func (v *VM) Migrate(ctx context.Context, _ subject.Transport) (time.Duration, error) {
+	began := time.Now()
+	err := v.do(ctx, "migrate")
+	return time.Since(began), err
+}
+
+// Suspend implements subject.VM.
+func (v *VM) Suspend(ctx context.Context) error {
+	if err := v.do(ctx, "suspend"); err != nil {
+		return err
+	}
+	object, err := v.side.Host.Get(ctx, v.name)
+	if err == nil && !object.Status.Asleep() {
+		err = fmt.Errorf("the VM is %s after bellows suspend", object.Status.Phase)
+	}
+	return err
+}
+
+// Wake leaves that to the client's connection.
+func (*VM) Wake(context.Context) error { return nil }
+
+// CheckBootSize fails if the VM has resized itself, and so is no match for bare QEMU's.
+func (v *VM) CheckBootSize(ctx context.Context) error {
+	object, err := v.side.Host.Get(ctx, v.name)
+	if err != nil {
+		return err
+	}
+	return checkMemory(object, v.side.BootMemory)
+}
+
+func checkMemory(object *v1.VirtualMachine, want units.Bytes) error {
+	if got := object.Status.MemorySize; got == nil || got.CmpInt64(int64(want)) != 0 {
+		return fmt.Errorf("the VM has %s of memory, and should have %s", got, want)
+	}
+	return nil
+}
+
+// Close implements subject.VM.
+func (v *VM) Close() error {
+	if v.direct != nil {
+		v.direct.close()
+	}
+	return v.do(context.Background(), "rm", "--force")
+}

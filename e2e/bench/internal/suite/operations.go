@@ -1,0 +1,119 @@
+package suite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/bellows-vm/bellows/e2e/bench/internal/product"
+	"github.com/bellows-vm/bellows/e2e/bench/internal/subject"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// benchTime is short, so that the sides take many turns and share the host's moods.
+const benchTime = 2 * time.Second
+
+func makeTables(ctx context.Context, g guest) error { return g.Postgres().Init(ctx) }
+
+func plugAndUnplug(boot, step units.Bytes) func(context.Context, guest) ([]float64, error) {
+	return func(ctx context.Context, g guest) ([]float64, error) {
+		var took []time.Duration
+		for _, size := range []units.Bytes{boot + step, boot} {
+			began := time.Now()
+			if err := g.SetMemory(ctx, size); err != nil {
+				return nil, err
+			}
+			took = append(took, time.Since(began))
+			// A guest goes on tidying up after it has confirmed, which must not delay the next sample.
+			if err := awaitPostgres(ctx, g); err != nil {
+				return nil, err
+			}
+		}
+		return millis(took...), nil
+	}
+}
+
+func addVCPU(ctx context.Context, g guest) ([]float64, error) {
+	began := time.Now()
+	err := g.AddVCPU(ctx)
+	return millis(time.Since(began)), err
+}
+
+func migrateUnderLoad(ctx context.Context, g guest) ([]float64, error) {
+	client, err := g.Postgres().Start(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	began := time.Now()
+	if _, err := g.Migrate(ctx, subject.Plain); err != nil {
+		return nil, err
+	}
+	// The window goes on past the command, to catch a stall that comes after it has returned.
+	if err := client.AwaitCommits(ctx); err != nil {
+		return nil, err
+	}
+	ended := time.Now()
+	seen, err := client.Stop()
+	if err == nil && seen.Failed > 0 {
+		err = fmt.Errorf("%d transactions failed", seen.Failed)
+	}
+	return millis(seen.LongestGap(began, ended)), err
+}
+
+func migrateAtRest(ctx context.Context, g guest) ([]float64, error) {
+	took, err := g.Migrate(ctx, subject.TLS)
+	if err != nil {
+		return nil, err
+	}
+	// This shows that the guest has arrived in working order.
+	return millis(took), awaitPostgres(ctx, g)
+}
+
+func wakeByQuery(ctx context.Context, g guest) ([]float64, error) {
+	server := g.Postgres()
+	config, err := pgx.ParseConfig(fmt.Sprintf("host=%s port=%d user=postgres dbname=postgres sslmode=disable", server.Host, server.Port))
+	if err != nil {
+		return nil, err
+	}
+	// One round trip, where a prepared statement would take two.
+	config.DefaultQueryExecMode = pgx.QueryExecModeSimpleProtocol
+	if err := g.Suspend(ctx); err != nil {
+		return nil, err
+	}
+	began := time.Now()
+	if err := g.Wake(ctx); err != nil {
+		return nil, err
+	}
+	conn, err := pgx.ConnectConfig(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	var balance int
+	err = conn.QueryRow(ctx, "select abalance from pgbench_accounts where aid = 1").Scan(&balance)
+	took := time.Since(began)
+	if err := errors.Join(err, conn.Close(ctx)); err != nil {
+		return nil, err
+	}
+	return millis(took), awaitPostgres(ctx, g)
+}
+
+// warmUp has the emulator translate the code of a transaction.
+func warmUp(ctx context.Context, g guest) error {
+	if err := makeTables(ctx, g); err != nil {
+		return err
+	}
+	_, err := throughput(ctx, g)
+	return err
+}
+
+func throughput(ctx context.Context, g guest) ([]float64, error) {
+	tps, err := g.Postgres().Throughput(ctx, benchTime)
+	if vm, scalesItself := g.VM.(*product.VM); scalesItself && err == nil {
+		err = vm.CheckBootSize(ctx)
+	}
+	return []float64{tps}, err
+}
