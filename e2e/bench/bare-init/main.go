@@ -46,10 +46,14 @@ func readList(path string) []string { return strings.Split(read(path), "\x00") }
 
 // poll calls done until it is true. It sleeps in the kernel: Go's timers cost an emulated
 // CPU far more, and that would be taken from the work that is being timed.
+// For the same reason it looks less often in a long wait, which it then overshoots by at
+// most a thirty-second.
 func poll(done func() bool) {
-	for !done() {
-		_, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&pollInterval)), 0, 0)
+	const shortestNanos = 1e6
+	for slept := int64(0); !done(); {
+		nanos := max(shortestNanos, slept/32)
+		interval := unix.NsecToTimespec(nanos)
+		_, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&interval)), 0, 0)
+		slept += nanos
 	}
 }
-
-var pollInterval = unix.Timespec{Nsec: 1e6}

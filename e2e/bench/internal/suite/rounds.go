@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
 	"github.com/bellows-vm/bellows/e2e/bench/internal/subject"
 )
@@ -20,7 +22,7 @@ func (s scenario) ids() (ids []string) {
 	for _, row := range s.rows {
 		ids = append(ids, row.ID)
 	}
-	return ids
+	return slices.Compact(ids)
 }
 
 func (s scenario) run(ctx context.Context, in *session) error {
@@ -51,8 +53,18 @@ func (s scenario) alternate(ctx context.Context, rounds int, players []*player, 
 			err = errors.Join(err, p.closeVM())
 		}
 	}()
+	if !s.freshVM {
+		if err := s.setUp(ctx, players...); err != nil {
+			return err
+		}
+	}
 	for range rounds {
 		for _, p := range players {
+			if s.freshVM {
+				if err := s.setUp(ctx, p); err != nil {
+					return err
+				}
+			}
 			if err := p.takeTurn(ctx, s); err != nil {
 				return fmt.Errorf("%s: %w", p.name, err)
 			}
@@ -64,6 +76,30 @@ func (s scenario) alternate(ctx context.Context, rounds int, players []*player, 
 	return nil
 }
 
+// setUp gives each player a VM. They start alone, as that is timed, and are prepared together.
+func (s scenario) setUp(ctx context.Context, players ...*player) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, turnTimeout)
+	defer cancel()
+	for _, p := range players {
+		if p.guest.VM, p.guest.startedIn, err = p.side.Start(ctx); err != nil {
+			return fmt.Errorf("%s: %w", p.name, err)
+		}
+	}
+	if s.prepare == nil {
+		return nil
+	}
+	var group errgroup.Group
+	for _, p := range players {
+		group.Go(func() error {
+			if err := s.prepare(ctx, p.guest); err != nil {
+				return fmt.Errorf("%s: %w", p.name, err)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
 // player is one side's part in one scenario.
 type player struct {
 	name  string
@@ -73,17 +109,9 @@ type player struct {
 	turns [][]float64
 }
 
-func (p *player) takeTurn(ctx context.Context, s scenario) (err error) {
+func (p *player) takeTurn(ctx context.Context, s scenario) error {
 	ctx, cancel := context.WithTimeout(ctx, turnTimeout)
 	defer cancel()
-	if p.guest.VM == nil {
-		if p.guest.VM, p.guest.startedIn, err = p.side.Start(ctx); err == nil && s.prepare != nil {
-			err = s.prepare(ctx, p.guest)
-		}
-		if err != nil {
-			return err
-		}
-	}
 	samples, err := s.measure(ctx, p.guest)
 	if err != nil {
 		return err

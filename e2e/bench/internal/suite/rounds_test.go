@@ -34,9 +34,9 @@ func TestAlternate(t *testing.T) {
 		failure error
 		want    string
 	}{
-		"one VM a side":  {want: "+a a +b b b a -a -b"},
+		"one VM a side":  {want: "+a +b a b b a -a -b"},
 		"one VM a round": {freshVM: true, want: "+a a -a +b b -b +b b -b +a a -a"},
-		"a failed turn":  {failure: errors.New("broken"), want: "+a a -a"},
+		"a failed turn":  {failure: errors.New("broken"), want: "+a +b a -a -b"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var log []string
