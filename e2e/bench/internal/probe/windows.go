@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// WatchInit, followed by Windows as JSON, makes the probe watch PID 1 and print the result.
+// WatchInit is the argument, before Windows as JSON, that makes the probe watch PID 1.
 const WatchInit = "watch-init"
 
 // Windows are spans of time, one after the other, that begin after Settle.
