@@ -9,6 +9,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/bellows-vm/bellows/guest-agent/internal/slack"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
@@ -83,6 +84,7 @@ func (r *Reaper) Start(spec Spec, stdio Stdio, cgroup *os.File) (*Process, error
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	defer slack.Usual()()
 	pid, err := syscall.ForkExec(path, spec.Argv, attr)
 	if errors.Is(err, syscall.ENOENT) {
 		return nil, &guestapi.Error{ExitCode: 127, Message: fmt.Sprintf("cannot run %q: its interpreter or loader is not in the image", path)}

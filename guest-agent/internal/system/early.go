@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/bellows-vm/bellows/guest-agent/internal/slack"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
@@ -48,6 +49,9 @@ func Prepare() error {
 		}
 		if err := unix.Mount(m.kind, m.path, m.kind, m.flags, m.options); err != nil {
 			return fmt.Errorf("mount %s on %s: %w", m.kind, m.path, err)
+		}
+		if m.kind == "proc" {
+			slack.CalmRuntime()
 		}
 	}
 	for link, target := range devLinks {
