@@ -19,6 +19,7 @@ type files struct {
 
 	meminfo, vmstat, zoneinfo, stat                    *procfs.File
 	cpuStat, cpuPressure, memoryPressure, memoryEvents *procfs.File
+	onlineCPUs                                         *procfs.File
 }
 
 func openFiles() (*files, error) {
@@ -31,6 +32,7 @@ func openFiles() (*files, error) {
 	f.cpuPressure = f.open(cgroup.WorkloadFile("cpu.pressure"), unix.O_RDONLY)
 	f.memoryPressure = f.open(cgroup.WorkloadFile("memory.pressure"), unix.O_RDWR)
 	f.memoryEvents = f.open(cgroup.WorkloadFile("memory.events"), unix.O_RDONLY)
+	f.onlineCPUs = f.open("/sys/devices/system/cpu/online", unix.O_RDONLY)
 	if f.err != nil {
 		f.close()
 		return nil, f.err
@@ -61,6 +63,8 @@ func (f *files) probe() probe {
 	total, free := procfs.TotalAndFree()
 	return probe{total: total, free: free, cpuUsed: units.Micros(procfs.Field(f.check(f.cpuStat.Head()), "usage_usec"))}
 }
+
+func (f *files) oneCPU() bool { return string(f.check(f.onlineCPUs.Head())) == "0\n" }
 
 func (f *files) memory() procfs.Meminfo {
 	m, err := procfs.ParseMeminfo(f.check(f.meminfo.Head()))

@@ -15,6 +15,8 @@ type gauges interface {
 	// activity leaves out the time and the kernel's memory.
 	activity() guestapi.Activity
 	kernelMemory() (total, available units.Bytes)
+	// oneCPU reports whether only one vCPU is online.
+	oneCPU() bool
 }
 
 // probe tells whether a sample is worth taking. Free memory alone would not: it stands
@@ -34,6 +36,8 @@ type sampler struct {
 	// probed is from the last look, and sampled from the last that went on to memory.
 	probed, sampled probe
 	probedAt        time.Duration
+	// twitched means that the last probe found that the workload had run, however briefly.
+	twitched bool
 }
 
 // newSampler takes the first sample, which is whole.
@@ -68,10 +72,24 @@ func (s *sampler) look(now time.Duration, alarm bool) (news bool) {
 	return news
 }
 
+// rest says how long the next look can wait for something to run. With more than one vCPU it
+// cannot, since a rester learns only of what runs on its own.
+func (s *sampler) rest() rest {
+	switch {
+	case !s.schedule.quiet() || s.loan.amount > 0 || !s.gauges.oneCPU():
+		return rest{}
+	case s.twitched:
+		return rest{least: movingInterval, most: quietInterval}
+	default:
+		return rest{least: shortestRest, most: longestRest}
+	}
+}
+
 // probe reports whether memory may have moved.
 func (s *sampler) probe(now time.Duration) bool {
 	p := s.gauges.probe()
-	running := ran(p.cpuUsed-s.probed.cpuUsed, now-s.probedAt)
+	running := ran(p.cpuUsed-s.probed.cpuUsed, max(now-s.probedAt, quietInterval))
+	s.twitched = p.cpuUsed != s.probed.cpuUsed
 	s.probed, s.probedAt = p, now
 	s.schedule.active = s.schedule.active || running
 	return running || p.total != s.sampled.total || differ(p.free, s.sampled.free)

@@ -15,6 +15,7 @@ type guest struct {
 	now, due time.Duration
 	meminfo  procfs.Meminfo
 	counters guestapi.Activity
+	manyCPUs bool
 	// These are of the last run.
 	sent                    []guestapi.Signals
 	probes, memories, zones int
@@ -33,6 +34,7 @@ func (g *guest) probe() probe {
 }
 func (g *guest) memory() procfs.Meminfo      { g.memories++; return g.meminfo }
 func (g *guest) activity() guestapi.Activity { return g.counters }
+func (g *guest) oneCPU() bool                { return !g.manyCPUs }
 func (g *guest) kernelMemory() (_, _ units.Bytes) {
 	g.zones++
 	return g.meminfo.Total, g.meminfo.Available
@@ -184,4 +186,25 @@ func TestAnAllocationIsFollowedCloselyAndChurnIsNot(t *testing.T) {
 			sent = now
 		}
 	}
+}
+
+func TestOnlyAQuietGuestWithOneVCPURests(t *testing.T) {
+	g := newGuest()
+	want := func(when string, want rest) {
+		t.Helper()
+		if got := g.sampler.rest(); got != want {
+			t.Errorf("%s: %+v, want %+v", when, got, want)
+		}
+	}
+	g.run(time.Second)
+	want("idle", rest{shortestRest, longestRest})
+	g.compute()
+	g.look(false)
+	want("after a moment's work, which may go on", rest{movingInterval, quietInterval})
+	g.run(2*quietInterval, g.compute)
+	want("busy", rest{})
+	g.run(time.Second)
+	want("idle again", rest{shortestRest, longestRest})
+	g.manyCPUs = true
+	want("with two vCPUs", rest{})
 }

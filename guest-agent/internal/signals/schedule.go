@@ -11,6 +11,9 @@ const (
 	// The time between looks: while memory moves, and otherwise.
 	movingInterval = 10 * time.Millisecond
 	quietInterval  = 100 * time.Millisecond
+	// The bounds of that time at rest. The shortest outlasts the timers that a look itself sets off.
+	shortestRest = 50 * time.Millisecond
+	longestRest  = time.Second
 	// settleTime is how long memory must stand still to have stopped moving.
 	settleTime = 60 * time.Millisecond
 	// alarmInterval keeps a storm of the kernel's events from becoming one of samples.
@@ -62,12 +65,17 @@ func (s schedule) activityDue() time.Duration {
 	switch {
 	case s.alarmed:
 		return s.activityAt + alarmInterval
-	case s.active || s.wasActive || s.zonesStale():
+	case s.busy():
 		return s.activityAt + guestapi.BusyInterval
 	default:
 		return s.activityAt + guestapi.IdleInterval
 	}
 }
+
+func (s schedule) busy() bool { return s.active || s.wasActive || s.zonesStale() }
+
+// quiet means that nothing is being followed.
+func (s schedule) quiet() bool { return !s.busy() && !s.moving && !s.alarmed }
 
 func (s schedule) zonesStale() bool { return s.resized || s.movedAt > s.zonesAt }
 

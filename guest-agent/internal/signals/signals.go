@@ -49,21 +49,10 @@ func (s *Source) Close() {
 
 // Run sends Signals, the first at once, until ctx ends or a sample or send fails.
 func (s *Source) Run(ctx context.Context, send func(guestapi.Signals) error) error {
-	sinceBoot := bootClock()
-	var sampler *sampler
-	return s.waker.run(ctx, func(alarm bool) (time.Duration, error) {
-		now, news := sinceBoot(), true
-		if sampler == nil {
-			sampler = newSampler(s.files, s.bootMemory, now)
-		} else {
-			news = sampler.look(now, alarm)
-		}
-		err := s.files.err
-		if news && err == nil {
-			err = send(sampler.sent)
-		}
-		return sampler.schedule.wait(now), err
-	})
+	f := &follower{source: s, send: send, sinceBoot: bootClock()}
+	f.rester = newRester(f.onStir)
+	defer f.close()
+	return s.waker.run(ctx, f.onWake)
 }
 
 // bootClock returns a clock that is read without a system call.

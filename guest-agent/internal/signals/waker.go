@@ -49,9 +49,9 @@ func (w *waker) close() {
 	unix.Close(w.timer)
 }
 
-// run calls step at once, and then at each alarm or after the wait that it last returned,
-// until it fails or ctx ends.
-func (w *waker) run(ctx context.Context, step func(alarm bool) (time.Duration, error)) error {
+// run calls step at once, and then at each alarm or when the time given to setTimer is
+// up, until it fails or ctx ends.
+func (w *waker) run(ctx context.Context, step func(alarm bool) error) error {
 	conn, err := w.file.SyscallConn()
 	if err != nil {
 		return err
@@ -60,11 +60,7 @@ func (w *waker) run(ctx context.Context, step func(alarm bool) (time.Duration, e
 	first := true
 	// It is all one read, because Go forgets an event that comes between two.
 	readErr := conn.Read(func(uintptr) (done bool) {
-		var wait time.Duration
-		wait, err = step(w.alarmed() && !first)
-		if first = false; err == nil {
-			err = w.setTimer(wait)
-		}
+		err, first = step(w.alarmed() && !first), false
 		return err != nil
 	})
 	if ctx.Err() != nil {

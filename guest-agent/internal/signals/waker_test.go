@@ -40,15 +40,15 @@ func TestWakerTellsAlarmsFromItsTimer(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	var alarms []bool
-	err = w.run(ctx, func(alarm bool) (time.Duration, error) {
+	err = w.run(ctx, func(alarm bool) error {
 		switch alarms = append(alarms, alarm); len(alarms) {
 		case 1:
-			return time.Millisecond, nil
+			return w.setTimer(time.Millisecond)
 		case 2:
-			return time.Hour, unix.Send(sender, []byte("!"), unix.MSG_OOB)
+			return unix.Send(sender, []byte("!"), unix.MSG_OOB)
 		default:
 			cancel()
-			return time.Hour, nil
+			return nil
 		}
 	})
 	if err != nil || !errors.Is(ctx.Err(), context.Canceled) || !slices.Equal(alarms[:3], []bool{false, false, true}) {
