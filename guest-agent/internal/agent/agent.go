@@ -40,7 +40,7 @@ type agent struct {
 	hangUps sync.Map
 	// streams numbers the requests in the order of their sending, which goroutines do not keep.
 	streams atomic.Uint64
-	frozen  atomic.Bool
+	freezer freezer
 
 	booting, starting once
 }

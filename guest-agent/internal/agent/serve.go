@@ -50,9 +50,9 @@ func (a *agent) handle(ctx context.Context, stream io.ReadWriter, order uint64, 
 		reply.Version, err = guestapi.Versions().Negotiate(r.Hello.Versions)
 		then = func() { a.sendStates(ctx, stream) }
 	case r.Op == guestapi.OpClock:
-		err = a.catchUp(r)
+		err = a.freezer.catchUp(order, r)
 	case r.Op == guestapi.OpFreeze:
-		err = a.freeze()
+		err = a.freezer.freeze(order)
 	case r.Op == guestapi.OpBoot && r.Boot != nil:
 		err = a.boot(r.Boot)
 	case r.Op == guestapi.OpFiles:

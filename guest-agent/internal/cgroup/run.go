@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/bellows-vm/bellows/guest-agent/internal/procfs"
 )
@@ -26,6 +29,9 @@ func NewRun(number int) (Run, error) {
 	if err := create(group); err != nil {
 		return Run{}, fmt.Errorf("create the cgroup %s: %w", group, err)
 	}
+	// Pressure is read one level up, and counting it here too slows every switch of tasks. Linux
+	// before 6.1 cannot turn that off.
+	_ = set(group, setting{"cgroup.pressure", "0"})
 	dir, err := os.Open(mountPoint + group)
 	if err != nil {
 		return Run{}, err
@@ -48,11 +54,12 @@ func (r Run) Destroy() error {
 		return nil
 	}
 	defer r.Dir.Close()
-	if err := set(r.group, setting{"cgroup.kill", "1"}); err != nil {
-		return err
-	}
-	for start := time.Now(); r.populated() && time.Since(start) < killTimeout; {
-		time.Sleep(2 * time.Millisecond)
+	// Linux has that file from 5.14 on.
+	oneByOne := set(r.group, setting{"cgroup.kill", "1"}) != nil
+	for start := time.Now(); r.populated() && time.Since(start) < killTimeout; time.Sleep(2 * time.Millisecond) {
+		if oneByOne {
+			r.killEach()
+		}
 	}
 	return remove(r.Dir.Name())
 }
@@ -60,4 +67,13 @@ func (r Run) Destroy() error {
 func (r Run) populated() bool {
 	events, _ := os.ReadFile(filepath.Join(r.Dir.Name(), "cgroup.events"))
 	return strings.Contains(string(events), "populated 1")
+}
+
+func (r Run) killEach() {
+	pids, _ := os.ReadFile(filepath.Join(r.Dir.Name(), "cgroup.procs"))
+	for text := range strings.FieldsSeq(string(pids)) {
+		if pid, _ := strconv.Atoi(text); pid > 1 {
+			_ = unix.Kill(pid, unix.SIGKILL)
+		}
+	}
 }
