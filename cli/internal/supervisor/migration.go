@@ -155,8 +155,9 @@ func (b *boot) switchOver(problem *runnerapi.Problem) {
 		return o.Result != nil || o.MigrationOf(m.incoming.ID).Step == runnerapi.StepCompleted
 	})
 	m.noteFigures(last)
-	b.retire(source)
+	// Nobody needs to wait while the source's QEMU gives its memory back.
 	m.setPhase(v1.MigrationSucceeded, "Completed", "the VM runs on the target")
+	b.retire(source)
 }
 
 func (b *boot) abandon(problem *runnerapi.Problem) {

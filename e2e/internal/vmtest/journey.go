@@ -77,7 +77,7 @@ func Journey(h *Host) (stops []*v1.VirtualMachine) {
 	h.WantEveryCommit(client)
 	Equal(h.T, "the file's checksum, read from the disk", asRoot(checksum), written)
 	Equal(h.T, "runner", stops[4].Status.PodName, "db-3")
-	Equal(h.T, "processes (supervisor, runner, QEMU)", len(h.Processes()), 3)
+	h.Await("only the supervisor, a runner and its QEMU to be left", func() bool { return len(h.Processes()) == 3 })
 	if info := first.Status.Info; info.RAM.Transferred == 0 || info.Disk.Transferred < 8<<20 || info.Disk.Transferred > 200<<20 {
 		h.T.Errorf("a migration should copy memory, and the overlay without its base: %+v", info)
 	}
