@@ -95,4 +95,11 @@ func removeGroup(path string) error {
 	}
 }
 
-func quotaMicros(cpu units.MilliCPU) int64 { return int64(cpu) * periodMicros / int64(units.CPU) }
+// quotaMicros is the threads' time in each period, or nil if they could not exceed cpu anyway.
+// A quota that they can just reach would stall them now and then, as the kernel hands it out in slices.
+func quotaMicros(threads int, cpu units.MilliCPU) *int64 {
+	if units.MilliCPU(threads)*units.CPU <= cpu {
+		return nil
+	}
+	return new(int64(cpu) * periodMicros / int64(units.CPU))
+}

@@ -1,6 +1,8 @@
 package cpulimit
 
 import (
+	"cmp"
+
 	"github.com/containerd/cgroups/v3/cgroup1"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
@@ -19,7 +21,8 @@ func newV1(group string) (Limit, error) {
 }
 
 func (l v1) Set(threads []int, cpu units.MilliCPU) error {
-	quota := &specs.LinuxCPU{Quota: new(quotaMicros(cpu)), Period: new(uint64(periodMicros))}
+	const unlimited int64 = -1
+	quota := &specs.LinuxCPU{Quota: cmp.Or(quotaMicros(len(threads), cpu), new(unlimited)), Period: new(uint64(periodMicros))}
 	if err := l.group.Update(&specs.LinuxResources{CPU: quota}); err != nil {
 		return err
 	}

@@ -51,7 +51,7 @@ func newV2(group string, pid int) (Limit, error) {
 }
 
 func (l v2) Set(threads []int, cpu units.MilliCPU) error {
-	quota := cgroup2.NewCPUMax(new(quotaMicros(cpu)), new(uint64(periodMicros)))
+	quota := cgroup2.NewCPUMax(quotaMicros(len(threads), cpu), new(uint64(periodMicros)))
 	if err := l.vcpus.Update(&cgroup2.Resources{CPU: &cgroup2.CPU{Max: quota}}); err != nil {
 		return err
 	}

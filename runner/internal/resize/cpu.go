@@ -94,8 +94,8 @@ func (r *Resizer) unplug(ctx context.Context, surplus []qemu.VCPU) error {
 	return nil
 }
 
-// enforce holds the vCPUs to the requested CPU, or notes why it cannot. A whole number of
-// cores gets a quota too, since root in the guest can turn on any vCPU that is plugged.
+// enforce holds the vCPUs to the requested CPU, or notes why it cannot. That covers those
+// that are off, since root in the guest can turn on any vCPU that is plugged.
 func (r *Resizer) enforce(vcpus []qemu.VCPU) {
 	if r.Machine.CPULimitedOutside {
 		return
