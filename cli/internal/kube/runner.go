@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -68,7 +69,7 @@ func (c *Cluster) executor(pod string) (remotecommand.Executor, error) {
 	})
 }
 
-// pipe is a connection to a function. If that fails, reads and writes fail with its error.
+// pipe is a connection to a function. If that fails, every use fails with its error.
 type pipe struct {
 	net.Conn
 	life context.Context
@@ -95,6 +96,12 @@ func (p *pipe) Write(b []byte) (int, error) {
 	n, err := p.Conn.Write(b)
 	return n, p.why(err)
 }
+
+// Unlike a socket's, the deadlines of a net.Pipe cannot be set once its peer has gone.
+
+func (p *pipe) SetDeadline(t time.Time) error      { return p.why(p.Conn.SetDeadline(t)) }
+func (p *pipe) SetReadDeadline(t time.Time) error  { return p.why(p.Conn.SetReadDeadline(t)) }
+func (p *pipe) SetWriteDeadline(t time.Time) error { return p.why(p.Conn.SetWriteDeadline(t)) }
 
 func (p *pipe) Close() error {
 	p.end(nil)
