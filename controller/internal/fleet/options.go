@@ -16,8 +16,12 @@ import (
 
 // The modes of rebalancing, and what it holds against the watermark.
 const (
-	Enabled, DryRun, Disabled = "Enabled", "DryRun", "Disabled"
-	Reserved, Used            = "Reserved", "Used"
+	Enabled  = "Enabled"
+	DryRun   = "DryRun"
+	Disabled = "Disabled"
+
+	Reserved = "Reserved"
+	Used     = "Used"
 )
 
 // Options are the flags that concern the whole fleet.

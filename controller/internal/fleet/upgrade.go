@@ -66,6 +66,6 @@ func nextUpgrades(outdated []guest, most int) []guest {
 			failed = append(failed, g)
 		}
 	}
-	next := append(fresh, failed...)
+	next := slices.Concat(fresh, failed)
 	return next[:min(max(most, 0), len(next))]
 }

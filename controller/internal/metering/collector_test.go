@@ -130,7 +130,8 @@ func TestUsageSurvivesOutagesRestartsAndMigrations(t *testing.T) {
 			case 3: // The controller is killed after a round, or stopped at any time.
 				if !flaky {
 					continue
-				} else if random.IntN(2) == 0 {
+				}
+				if random.IntN(2) == 0 {
 					step()
 				} else {
 					c.keepOrphans(ctx)

@@ -20,7 +20,7 @@ func TestObserveAndRecommendChangeNothing(t *testing.T) {
 	for _, mode := range []v1.PolicyMode{v1.ModeObserve, v1.ModeRecommend} {
 		w := newWorld(t, 1, mode)
 		w.spec().WhenNoRoom = v1.NoRoomRestart
-		w.recommend("vm0", size(1000, "1Gi"), v1.ConfidenceHigh)
+		w.recommend(size(1000, "1Gi"), v1.ConfidenceHigh)
 		w.after(0)
 		w.want(v1.PolicyWatching, 0)
 		if p := w.vms[0].Status.Policy; p.Name != "p" || p.Mode != mode || p.Effect() != (v1.PolicyEffect{}) || !w.again.IsZero() {
@@ -191,40 +191,40 @@ func TestAPauseStopsAllButReverts(t *testing.T) {
 
 func TestOneShotResizesOnce(t *testing.T) {
 	w := newWorld(t, 1, v1.ModeOneShot)
-	w.recommend("vm0", size(500, "2Gi"), v1.ConfidenceLow)
+	w.recommend(size(500, "2Gi"), v1.ConfidenceLow)
 	w.after(0)
-	w.wantVM(0, specSize, "waits for a recommendation")
-	w.recommend("vm0", size(500, "2Gi"), v1.ConfidenceMedium)
+	w.wantFirstVM(specSize, "waits for a recommendation")
+	w.recommend(size(500, "2Gi"), v1.ConfidenceMedium)
 	w.after(0)
-	w.recommend("vm0", size(250, "1Gi"), v1.ConfidenceHigh)
+	w.recommend(size(250, "1Gi"), v1.ConfidenceHigh)
 	w.after(period)
 	w.want(v1.PolicyComplete, 0)
-	w.wantVM(0, size(500, "2Gi"), "has given")
+	w.wantFirstVM(size(500, "2Gi"), "has given")
 
 	w.vms[0].Spec.Guest.CPUs.Use = 3000
 	w.after(0)
 	w.vms[0].Spec.Guest.CPUs.Use = 2000
 	w.after(time.Hour)
-	w.wantVM(0, specSize, "the size in its spec")
+	w.wantFirstVM(specSize, "the size in its spec")
 }
 
 func TestARevertedSizeIsNotAppliedAgain(t *testing.T) {
 	w := newWorld(t, 1, v1.ModeOneShot)
-	w.recommend("vm0", size(500, "2Gi"), v1.ConfidenceHigh)
+	w.recommend(size(500, "2Gi"), v1.ConfidenceHigh)
 	w.after(0)
 	w.vms[0].Status.RestartCount++
 	w.after(time.Minute)
-	w.wantVM(0, specSize, "because the VM was restarted")
+	w.wantFirstVM(specSize, "because the VM was restarted")
 
 	w.spec().MinConfidence = v1.ConfidenceHigh
 	w.after(time.Hour)
-	w.wantVM(0, specSize, "waits until")
-	w.recommend("vm0", size(500, "1Gi"), v1.ConfidenceHigh)
+	w.wantFirstVM(specSize, "waits until")
+	w.recommend(size(500, "1Gi"), v1.ConfidenceHigh)
 	w.after(0)
-	w.wantVM(0, specSize, "waits until")
+	w.wantFirstVM(specSize, "waits until")
 	w.wantAgainIn(holdOff - time.Hour)
 	w.after(holdOff - time.Hour)
-	w.wantVM(0, size(500, "1Gi"), "has given")
+	w.wantFirstVM(size(500, "1Gi"), "has given")
 }
 
 func TestABootSizeStaysUntilARevert(t *testing.T) {
@@ -234,10 +234,10 @@ func TestABootSizeStaysUntilARevert(t *testing.T) {
 	w.vms[0].Status.Policy.Size, w.vms[0].Status.Policy.SpecSize = new(size(4000, "8Gi")), &specSize
 	w.spec().Autoscaling.CPU.Min = 500
 	w.after(time.Minute)
-	w.wantVM(0, size(4000, "8Gi"), "autoscaling on")
+	w.wantFirstVM(size(4000, "8Gi"), "autoscaling on")
 	w.vms[0].Status.OOMKills++
 	w.after(0)
-	w.wantVM(0, specSize, "reverted")
+	w.wantFirstVM(specSize, "reverted")
 }
 
 func TestAVMsOwnSettingsWin(t *testing.T) {
@@ -248,7 +248,7 @@ func TestAVMsOwnSettingsWin(t *testing.T) {
 	vm.Spec.Autoscaling = &v1.Autoscaling{}
 	vm.Status.OOMKills++
 	w.after(0)
-	w.wantVM(0, specSize, "own settings")
+	w.wantFirstVM(specSize, "own settings")
 	if vm.Status.Policy.Autoscaling != nil || vm.WhenNoRoom() != v1.NoRoomMigrate {
 		t.Errorf("got %+v", vm.Status.Policy)
 	}
@@ -307,7 +307,7 @@ func TestAVMWhoseOOMKillsAreNotCountedIsNoCanary(t *testing.T) {
 	w.vms[0].Status.Unmeasured = true
 	w.after(0)
 	w.after(2 * period)
-	w.wantVM(0, specSize, "OOM kills are counted")
+	w.wantFirstVM(specSize, "OOM kills are counted")
 	// Those from before its trial do not count against it.
 	w.vms[0].Status.Unmeasured, w.vms[0].Status.OOMKills = false, 2
 	w.after(0)
@@ -317,12 +317,12 @@ func TestAVMWhoseOOMKillsAreNotCountedIsNoCanary(t *testing.T) {
 
 func TestASizeThatTheSpecHasOverruledNeverReturns(t *testing.T) {
 	w := newWorld(t, 1, v1.ModeOneShot)
-	w.recommend("vm0", size(1000, "1Gi"), v1.ConfidenceHigh)
+	w.recommend(size(1000, "1Gi"), v1.ConfidenceHigh)
 	w.after(0)
 	w.spec().Mode = v1.ModeRecommend
 	w.vms[0].Spec.Guest.MemorySlots.Use--
 	w.after(period)
 	w.vms[0].Spec.Guest.MemorySlots.Use++
 	w.after(0)
-	w.wantVM(0, specSize, "recommends")
+	w.wantFirstVM(specSize, "recommends")
 }

@@ -59,8 +59,8 @@ func size(cpus v1.CPU, memory string) v1.Size {
 	return v1.Size{CPUs: cpus, Memory: resource.MustParse(memory)}
 }
 
-func (w *world) recommend(vm string, start v1.Size, c v1.Confidence) {
-	w.recommended[vm] = &v1.RecommendedSizes{Start: start, Confidence: c}
+func (w *world) recommend(start v1.Size, c v1.Confidence) {
+	w.recommended["vm0"] = &v1.RecommendedSizes{Start: start, Confidence: c}
 }
 
 // stored returns a value as the API server would give it back.
@@ -129,9 +129,9 @@ func (w *world) wantEvents(reason string, n int) {
 	}
 }
 
-func (w *world) wantVM(i int, own v1.Size, message string) {
+func (w *world) wantFirstVM(own v1.Size, message string) {
 	w.Helper()
-	if vm := &w.vms[i]; !vm.OwnSize().Equal(own) || !strings.Contains(vm.Status.Policy.Message, message) {
+	if vm := &w.vms[0]; !vm.OwnSize().Equal(own) || !strings.Contains(vm.Status.Policy.Message, message) {
 		w.Fatalf("want %v and %q, got %v and %q", own, message, vm.OwnSize(), vm.Status.Policy.Message)
 	}
 }

@@ -149,7 +149,7 @@ func (a *Agent) SetClock(ctx context.Context) error {
 
 func setClock(ctx context.Context, streams guestapi.Streams) error {
 	seed := make([]byte, seedSize)
-	rand.Read(seed) //nolint:errcheck // It never fails.
+	rand.Read(seed)
 	stream, _, err := open(ctx, streams, guestapi.Request{Op: guestapi.OpClock, Time: time.Now(), Seed: seed})
 	if err != nil {
 		return fmt.Errorf("set the guest's clock: %w", err)
