@@ -1,6 +1,7 @@
 package vm_test
 
 import (
+	"os/exec"
 	"context"
 	"fmt"
 	"net"
@@ -18,6 +19,8 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
+
+const bootID = "cat /proc/sys/kernel/random/boot_id"
 
 func awaitPhase(h *vmtest.Host, name string, phase v1.Phase) {
 	h.T.Helper()
@@ -67,6 +70,8 @@ func TestPostgresSleepsAndWakesWithItsConnections(t *testing.T) {
 
 		h.Do("autoscale", "db")
 		h.Do("suspend", "db", "--after-idle", "1s")
+		// This client would send nothing that wakes the VM.
+		vmtest.Must(old.Exec(h.Ctx, "select pg_sleep(5)"))(t)
 		awaitPhase(h, "db", v1.Sleeping)
 		h.Do("suspend", "db", "--after-idle", "0")
 		fresh := vmtest.Must(pgx.Connect(h.Ctx, url))(t)
@@ -145,7 +150,6 @@ func TestWhatWakesAVMAndWhatDoesNot(t *testing.T) {
 func TestSavedStateOutlivesItsSupervisorAndIsNeverResumedDamaged(t *testing.T) {
 	h := vmtest.New(t)
 	runIdle(h, "--memory", "128Mi", "-v", "data:/data")
-	const bootID = "cat /proc/sys/kernel/random/boot_id"
 	boot, dir := h.Sh("busybox", bootID), h.RunnerDir("busybox", 1)
 	orphan := func() {
 		t.Helper()
@@ -185,8 +189,49 @@ func TestSavedStateOutlivesItsSupervisorAndIsNeverResumedDamaged(t *testing.T) {
 		boot = h.Sh("busybox", bootID)
 	}
 
+	// A migration does not carry damage to a runner that could not notice it.
+	orphan()
+	h.Do("run", h.Image(vmtest.Busybox), "--name", "other", "--rm", "--memory", "128Mi", "-v", "data:/data", "--", "touch", "/data/latest")
+	h.WantFailure(h.Try("", "start", "busybox", "--disk-size", "20Gi"), 1, "sleeps: stop it")
+	if said := h.Do("start", "busybox"); !strings.Contains(said, "asleep") {
+		t.Errorf("start says %q", said)
+	}
+	h.WantFailure(h.Try("", "migrate", "busybox"), 1, "its disks have been written")
+	awaitPhase(h, "busybox", v1.Running)
+	h.Sh("busybox", "test -e /data/latest")
+
+	orphan()
+	h.Do("stop", "busybox")
+	vmtest.Equal(t, "stopped with no supervisor", h.VM("busybox").Status.Reason(), runnerapi.ReasonStopped)
+	h.Do("start", "busybox")
+	boot = h.Sh("busybox", bootID)
+
 	// A state that cannot be written leaves the VM running.
 	h.Check(os.Symlink("/dev/full", filepath.Join(dir, runnerapi.SleepMemoryFile)))
 	h.WantFailure(h.Try("", "suspend", "busybox"), 1, "was not suspended", "no space left")
 	vmtest.Equal(t, "the boot", h.Sh("busybox", bootID), boot)
+}
+
+func TestAVMSleepsOnWhileQEMUCannotStart(t *testing.T) {
+	h := vmtest.New(t)
+	dir := vmtest.Must(os.MkdirTemp("", "bellows-qemu"))(t)
+	defer os.RemoveAll(dir)
+	h.Check(os.Chmod(dir, 0o755))
+	qemu, installed := filepath.Join(dir, "qemu-system-x86_64"), vmtest.Must(exec.LookPath("qemu-system-x86_64"))(t)
+	h.Check(os.WriteFile(qemu, []byte("#!/bin/sh\nexec "+installed+` "$@"`), 0o755))
+	h.Env = append(h.Env, "BELLOWS_QEMU="+qemu)
+	runIdle(h, "--memory", "128Mi", "-v", "data:/data")
+	boot := h.Sh("busybox", bootID)
+
+	h.Do("suspend", "busybox")
+	h.Do("volume", "grow", "data", "--size", "20Gi")
+	h.Check(os.Rename(qemu, qemu+".away"))
+	h.Do("resume", "busybox", "--wait=false")
+	h.Await("status to say why", func() bool {
+		return vmtest.Condition(h.VM("busybox"), v1.ConditionSleepFailed).Reason == runnerapi.ReasonNotWoken
+	})
+	vmtest.Equal(t, "the phase", h.VM("busybox").Status.Phase, v1.Sleeping)
+	h.Check(os.Rename(qemu+".away", qemu))
+	vmtest.Equal(t, "the boot", h.Sh("busybox", bootID), boot)
+	h.Await("the condition to go", func() bool { return vmtest.Condition(h.VM("busybox"), v1.ConditionSleepFailed).Reason == "" })
 }

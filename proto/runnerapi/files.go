@@ -7,6 +7,8 @@ const (
 	// RootDiskFile is the root disk's overlay. A runner boots from it if it is there. In a
 	// migration's target it appears at the commit, before the guest runs.
 	RootDiskFile = "root.qcow2"
+	// ScratchDir has the disks that last for one boot.
+	ScratchDir = "drives"
 	// FinalFile holds the runner's last Observed, once that is Moved or Ended, unless the
 	// runner was told to write it elsewhere.
 	FinalFile = "final.json"

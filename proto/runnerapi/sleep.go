@@ -48,6 +48,8 @@ type Sleep struct {
 const (
 	// ReasonNotSaved is a VM that runs on.
 	ReasonNotSaved = "NotSaved"
+	// ReasonNotWoken is a VM that sleeps on, and tries again, because QEMU did not start.
+	ReasonNotWoken = "NotWoken"
 	// ReasonStateDamaged is a VM that was booted from its disks.
 	ReasonStateDamaged = "StateDamaged"
 )

@@ -34,7 +34,7 @@ func sleepStatus(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 			Request: s.Request, Since: new(metav1.NewTime(s.Since.Truncate(time.Second))), WakeSize: new(APISize(s.WakeSize)),
 			Saved: new(v1.Quantity(s.Saved.RoundUp(units.MiB))), Waking: s.Waking,
 		}
-		vm.Status.Phase = v1.Sleeping
+		vm.Status.Phase, failure = v1.Sleeping, s.Failure
 	case s.Request != "":
 		vm.Status.Sleep, failure = &v1.SleepStatus{Request: s.Request}, s.Failure
 	default:

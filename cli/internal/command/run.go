@@ -99,6 +99,9 @@ func announce(out io.Writer, cmd *cobra.Command, vm *v1.VirtualMachine) {
 	}
 	warnOfConditions(cmd, vm)
 	line := fmt.Sprintf("%s: running with %s and %s", vm.Name, countCPUs(vm.Status.CPUs), vm.Status.MemorySize)
+	if vm.Status.Asleep() {
+		line = vm.Name + ": asleep until a client connects"
+	}
 	if published := ports(vm); published != "" {
 		line += ", on " + published
 	}

@@ -71,7 +71,7 @@ func request(cmd *cobra.Command, b Backend, name string, what v1.SleepRequest, w
 	case what == v1.Suspend && failure != nil:
 		return fmt.Errorf("VM %q was not suspended: %s", name, failure.Message)
 	case what == v1.Suspend:
-		state = "slept, and a client has woken it"
+		state = "slept, and has been woken"
 	case failure != nil && failure.Reason == runnerapi.ReasonStateDamaged:
 		warn(cmd, failure.Message)
 	}
@@ -102,6 +102,8 @@ func awaitRequest(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine) (*v1.
 			return vm, nil
 		case failure != nil && failure.Reason == v1.ReasonRunnerTooOld:
 			return vm, nil
+		case s.Asleep() && failure != nil:
+			sayWhy(failure.Message)
 		case s.Asleep() && noRoom != nil:
 			sayWhy(noRoom.Message)
 		case !meta.IsStatusConditionTrue(s.Conditions, v1.ConditionAvailable):

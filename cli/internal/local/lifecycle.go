@@ -15,6 +15,7 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/manifest"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/vm-builder/builder"
 )
 
@@ -88,7 +89,10 @@ func (h Host) Start(ctx context.Context, name string, change func(*vmdir.Record)
 	return h.eitherWay(ctx, name, alive, func(dir vmdir.Dir, lock *os.File) error {
 		record, err := dir.Load()
 		if err == nil && change != nil {
-			err = change(&record)
+			size := record.VM.Spec.Guest.RootDisk.Size
+			if err = change(&record); err == nil && !size.Equal(record.VM.Spec.Guest.RootDisk.Size) && !dir.AsleepSince().IsZero() {
+				err = fmt.Errorf("VM %q sleeps: stop it to change its disk", name)
+			}
 		}
 		if err == nil {
 			err = checkFiles(dir, record.VM)
@@ -125,14 +129,25 @@ func (h Host) Stop(ctx context.Context, name string, force bool) error {
 			asked = true
 			return false, c.Stop(ctx, force)
 		},
-		func(dir vmdir.Dir, _ *os.File) error {
-			_, err := dir.PowerOff()
-			return err
-		})
+		func(dir vmdir.Dir, _ *os.File) error { return powerOff(dir) })
 	if _, gone := vmdir.Find(h.Home, name); asked && gone != nil {
 		return nil //nolint:nilerr // It stopped, and whoever ran it has removed it.
 	}
 	return err
+}
+
+// powerOff is for a VM that has no supervisor.
+func powerOff(dir vmdir.Dir) error {
+	slept := !dir.AsleepSince().IsZero()
+	if _, err := dir.PowerOff(); err != nil || !slept {
+		return err
+	}
+	record, err := dir.Load()
+	if err != nil {
+		return err
+	}
+	supervisor.MarkEnded(record.VM, &runnerapi.Result{Reason: runnerapi.ReasonStopped, Started: true, Message: "the VM was asleep, with its disks written out, and was powered off"})
+	return dir.Save(record)
 }
 
 // Remove deletes a VM and its disk. One that runs needs force.

@@ -148,9 +148,11 @@ func (b *boot) switchOver(problem *runnerapi.Problem) {
 		m.setPhase(v1.MigrationFailed, problem.Reason, problem.Message)
 		return
 	}
-	b.report(b.current.observed.Get())
 	ctx, cancel := context.WithTimeout(context.Background(), figuresTimeout)
 	defer cancel()
+	// Whoever hears of the success must find the target's name in the VM's status.
+	arrived, _ := b.current.observed.Await(ctx, func(o runnerapi.Observed) bool { return o.Phase != runnerapi.Receiving })
+	b.report(arrived)
 	last, _ := source.observed.Await(ctx, func(o runnerapi.Observed) bool {
 		return o.Result != nil || o.MigrationOf(m.incoming.ID).Step == runnerapi.StepCompleted
 	})

@@ -22,7 +22,7 @@ func (d Dir) AsleepSince() (since time.Time) {
 // PowerOff is Settle, and also ends any sleep, so that the VM next boots from its disks.
 func (d Dir) PowerOff() (int, error) {
 	holder, err := d.Settle()
-	for _, name := range []string{runnerapi.SleepFile, runnerapi.SleepMemoryFile} {
+	for _, name := range []string{runnerapi.SleepFile, runnerapi.SleepMemoryFile, runnerapi.ScratchDir} {
 		err = errors.Join(err, os.RemoveAll(filepath.Join(d.Runner(holder), name)))
 	}
 	return holder, err

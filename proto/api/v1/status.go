@@ -119,7 +119,7 @@ const (
 	// ConditionDiskDegraded is present while a disk lacks its latest files, or its size or the storage for that.
 	ConditionDiskDegraded = "DiskDegraded"
 	// ConditionSleepFailed is present after the VM could not sleep, or could not resume and was
-	// booted from its disks, until it next sleeps.
+	// booted from its disks, until it next sleeps. It is also present while the VM fails to wake.
 	ConditionSleepFailed = "SleepFailed"
 	// ConditionCertificatePending is present while the certificate of spec.tls is not issued.
 	ConditionCertificatePending = "CertificatePending"

@@ -38,7 +38,7 @@ func (o Opened) Close() {
 	}
 }
 
-func (d Drives) scratch() string { return filepath.Join(d.Dir, "drives") }
+func (d Drives) scratch() string { return filepath.Join(d.Dir, runnerapi.ScratchDir) }
 
 // Discard removes those that last only for one boot.
 func (d Drives) Discard() { _ = os.RemoveAll(d.scratch()) }

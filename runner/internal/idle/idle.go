@@ -13,6 +13,8 @@ type Sample struct {
 	At time.Time
 	// CPU is all that the VM has used so far.
 	CPU time.Duration
+	// Size is how much it may use. A small VM that uses nearly all of that is busy, whatever the wish says.
+	Size units.MilliCPU
 	// Wanted is whether anyone has had dealings with it since the last sample.
 	Wanted bool
 }
@@ -30,7 +32,7 @@ func Interval(w runnerapi.SleepWish) time.Duration {
 // does not sleep in the middle of one.
 func (s Stretch) Next(now Sample, w runnerapi.SleepWish) (next Stretch, sleep bool) {
 	allowed := func(d time.Duration) time.Duration {
-		return time.Duration(float64(d) * float64(w.IdleCPU) / float64(units.CPU))
+		return time.Duration(float64(d) * float64(min(w.IdleCPU, now.Size*4/5)) / float64(units.CPU))
 	}
 	lasted, needed := now.At.Sub(s.first.At), w.AfterIdle.Duration()
 	if s.first.At.IsZero() || now.Wanted || now.CPU-s.first.CPU > allowed(max(lasted, needed)) {

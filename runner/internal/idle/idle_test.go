@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
 )
 
 func TestWhenAVMSleeps(t *testing.T) {
@@ -23,7 +24,7 @@ func TestWhenAVMSleeps(t *testing.T) {
 		now, got := Sample{At: time.Unix(1, 0)}, -1
 		for i, c := range seconds {
 			var sleep bool
-			now = Sample{At: now.At.Add(time.Second), CPU: now.CPU + cpu[c], Wanted: c == 't'}
+			now = Sample{At: now.At.Add(time.Second), CPU: now.CPU + cpu[c], Size: 1000, Wanted: c == 't'}
 			if stretch, sleep = stretch.Next(now, runnerapi.SleepWish{AfterIdle: 10_000, IdleCPU: 100}); sleep {
 				got = i
 				break
@@ -31,6 +32,16 @@ func TestWhenAVMSleeps(t *testing.T) {
 		}
 		if got != want {
 			t.Errorf("%s: sleeps in second %d, want %d", seconds, got, want)
+		}
+	}
+}
+
+func TestAVMThatUsesAllOfASmallSizeIsNotIdle(t *testing.T) {
+	for size, want := range map[units.MilliCPU]bool{100: false, 1000: true} {
+		wish, first := runnerapi.SleepWish{AfterIdle: 10_000, IdleCPU: 100}, Sample{At: time.Unix(1, 0)}
+		stretch, _ := Stretch{}.Next(first, wish)
+		if _, sleep := stretch.Next(Sample{At: first.At.Add(10 * time.Second), CPU: 990 * time.Millisecond, Size: size}, wish); sleep != want {
+			t.Errorf("with %s it sleeps: %v", size, sleep)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package network
 
 import (
 	"fmt"
+	"time"
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
@@ -12,19 +13,22 @@ import (
 type Activity struct {
 	*Network
 	sockets []int
+	waiting waiting
 }
 
-// speech passes the headers of UDP, and of TCP that has SYN or data. So any number of idle
-// connections, with their keepalives, cannot fill the queue.
+// speech passes the headers of UDP, and of TCP that has data, opens or closes a connection, or
+// can take no more. So any number of idle connections, with their keepalives, cannot fill the queue.
 var speech = []bpf.Instruction{
 	bpf.LoadAbsolute{Off: 12, Size: 2},
-	bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.ETH_P_IP, SkipFalse: 14},
+	bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.ETH_P_IP, SkipFalse: 16},
 	bpf.LoadAbsolute{Off: ethernetSize + 9, Size: 1},
-	bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.IPPROTO_UDP, SkipTrue: 11},
-	bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.IPPROTO_TCP, SkipFalse: 11},
+	bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.IPPROTO_UDP, SkipTrue: 13},
+	bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.IPPROTO_TCP, SkipFalse: 13},
 	bpf.LoadMemShift{Off: ethernetSize},
 	bpf.LoadIndirect{Off: ethernetSize + 13, Size: 1},
-	bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: flagSYN, SkipTrue: 7},
+	bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: flagSYN | flagFIN | flagRST, SkipTrue: 9},
+	bpf.LoadIndirect{Off: ethernetSize + 14, Size: 2},
+	bpf.JumpIf{Cond: bpf.JumpEqual, Val: 0, SkipTrue: 7},
 	// There is data unless the length of both headers is that of the packet.
 	bpf.LoadIndirect{Off: ethernetSize + 12, Size: 1},
 	bpf.ALUOpConstant{Op: bpf.ALUOpShiftRight, Val: 4},
@@ -42,7 +46,7 @@ const headersSize = ethernetSize + 60 + 60
 
 // Watch starts to look for activity.
 func (n *Network) Watch() (*Activity, error) {
-	a := &Activity{Network: n}
+	a := &Activity{Network: n, waiting: waiting{}}
 	for _, t := range n.taps {
 		socket, err := packetSocket(t.name, unix.ETH_P_ALL, speech)
 		if err != nil {
@@ -54,31 +58,37 @@ func (n *Network) Watch() (*Activity, error) {
 	return a, nil
 }
 
-// Seen reports whether there has been any since the last call. So much other traffic that some
-// was not looked at counts too.
-func (a *Activity) Seen() (seen bool) {
+// Seen reports whether there has been any since the last call, or a client still waits for an
+// answer. So much other traffic that some was not looked at counts too.
+func (a *Activity) Seen(now time.Time) (seen bool) {
 	const mostFrames = 1024
 	buf := make([]byte, virtioHeaderSize+headersSize)
 	for i, socket := range a.sockets {
+		guest := a.taps[i].guest
 		for range mostFrames {
 			n, err := unix.Read(socket, buf)
 			if err != nil {
 				break
 			}
-			s, ok := parseSegment(buf[min(n, virtioHeaderSize):n])
-			seen = seen || ok && (s.calls(a.taps[i].guest, a.ports) || s.answers(a.taps[i].guest, a.ports))
+			if s, ok := parseSegment(buf[min(n, virtioHeaderSize):n]); ok {
+				seen = seen || s.calls(guest, a.ports) || s.answers(guest, a.ports)
+				a.waiting.note(s, guest, a.ports, now)
+			}
 		}
-		stats, err := unix.GetsockoptTpacketStats(socket, unix.SOL_PACKET, unix.PACKET_STATISTICS)
-		seen = seen || err != nil || stats.Drops > 0
+		if stats, err := unix.GetsockoptTpacketStats(socket, unix.SOL_PACKET, unix.PACKET_STATISTICS); err != nil || stats.Drops > 0 {
+			// The answers may be among what was dropped.
+			seen = true
+			clear(a.waiting)
+		}
 	}
-	return seen
+	return a.waiting.anyAt(now) || seen
 }
 
 // Close stops looking, without waiting for the kernel. It does nothing to a nil Activity.
 func (a *Activity) Close() {
 	if a != nil {
 		for _, socket := range a.sockets {
-			go unix.Close(socket) //nolint:errcheck // Nothing was written.
+			go unix.Close(socket)
 		}
 	}
 }

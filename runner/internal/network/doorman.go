@@ -40,8 +40,9 @@ type door struct {
 	mu sync.Mutex
 	// device is open while there is no QEMU.
 	device *os.File
-	// opening means that the guest is about to get what comes by itself, unless QEMU loses it.
-	opening bool
+	// absent means that the guest does not get what comes. At other times only TCP is kept,
+	// which ignores what it gets twice.
+	absent bool
 	// calls keeps the first that fit, and closings the last, so neither crowds the other out.
 	calls, closings [][]byte
 	callBytes       int
@@ -73,8 +74,18 @@ func (n *Network) Guard() (*Doorman, error) {
 	return d, nil
 }
 
+// KeepDatagrams is for the moment at which the guest is paused.
+func (d *Doorman) KeepDatagrams() {
+	for _, door := range d.doors {
+		door.mu.Lock()
+		door.absent = true
+		door.mu.Unlock()
+	}
+}
+
 // Keep takes frames that another doorman has kept on the overlay.
 func (d *Doorman) Keep(frames [][]byte) {
+	d.KeepDatagrams()
 	for _, door := range d.doors {
 		for _, frame := range frames {
 			if door.name == overlayTap {
@@ -102,10 +113,9 @@ func (d *Doorman) hear(door *door, headed []byte) {
 	switch s, ok := parseSegment(frame); {
 	case !ok:
 		door.say(arpReply(frame, door.guest))
-	case s.to.Addr() != door.guest || s.udp && door.opening:
-		// TCP ignores what it gets twice, and UDP does not.
+	case s.to.Addr() != door.guest:
 	case s.calls(door.guest, d.ports):
-		if door.callBytes+len(headed) <= maxInFlight {
+		if (door.absent || !s.udp) && door.callBytes+len(headed) <= maxInFlight {
 			door.calls, door.callBytes = append(door.calls, slices.Clone(headed)), door.callBytes+len(headed)
 		}
 		if d.Bell.Get() == "" {
@@ -153,7 +163,7 @@ func (d *Doorman) StandIn() (err error) {
 			continue
 		}
 		door.mu.Lock()
-		door.device = device
+		door.device, door.absent = device, true
 		door.say(announcement(door.guest))
 		door.mu.Unlock()
 		// Or the guest would get, when it wakes, whatever came first and long ago.
@@ -172,7 +182,7 @@ func (d *Doorman) StandIn() (err error) {
 func (d *Doorman) StepAside() {
 	for _, door := range d.doors {
 		door.mu.Lock()
-		if door.opening = true; door.device != nil {
+		if door.absent = false; door.device != nil {
 			door.device.Close()
 			door.device = nil
 		}

@@ -27,6 +27,12 @@ func ethernet(from, to string, flags byte, payload string) []byte {
 	return slices.Concat([]byte("to-macfr-mac\x08\x00"), ip, a.Addr().AsSlice(), b.Addr().AsSlice(), inner)
 }
 
+func windowFull() []byte {
+	frame := ethernet(client, guest80, flagACK, "")
+	wire.PutUint16(frame[ethernetSize+ipSize+14:], 0)
+	return frame
+}
+
 func TestWhatAFrameMeans(t *testing.T) {
 	probe := ethernet("192.0.0.1:4000", guest80, flagSYN, "")
 	probe[ethernetSize+8] = ProbeTTL
@@ -49,7 +55,8 @@ func TestWhatAFrameMeans(t *testing.T) {
 		"the other protocol":      {frame: ethernet(client, guest80, 0, "x"), queued: true},
 		"another guest":           {frame: ethernet(client, "192.0.0.3:80", flagSYN, ""), queued: true},
 		"a keepalive, and padded": {frame: append(ethernet(client, guest80, flagACK, ""), 0, 0, 0), replied: true},
-		"a close":                 {frame: ethernet(client, guest80, flagACK|flagFIN, "")},
+		"a close":                 {frame: ethernet(client, guest80, flagACK|flagFIN, ""), queued: true},
+		"a full window":           {frame: windowFull(), replied: true, queued: true},
 	} {
 		s, ok := parseSegment(c.frame)
 		kept, err := filter.Run(c.frame)

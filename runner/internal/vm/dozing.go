@@ -76,6 +76,7 @@ func (r *Runner) save(parent context.Context, s *slumber) error {
 	}
 	ctx, cancel = context.WithTimeoutCause(parent, saveTimeout, fmt.Errorf("saving took more than %s", saveTimeout))
 	defer cancel()
+	s.doorman.KeepDatagrams()
 	var err error
 	if s.vm.Asleep.Memory, err = r.saveMemory(ctx); err != nil {
 		return err
@@ -91,7 +92,7 @@ func (r *Runner) save(parent context.Context, s *slumber) error {
 	r.meter.Pause()
 	r.dropScaler()
 	s.vm.LogOffset = r.Agent.Logs.Offset()
-	if err := errors.Join(cpulimit.Release(r.opts.Dir), r.seal(s.vm)); err != nil {
+	if err := errors.Join(cpulimit.Release(r.opts.Dir), r.stampAndSeal(s)); err != nil {
 		// This runner has the record, and can wake the VM all the same.
 		r.log.Warn("the VM's sleep may not outlast its runner", zap.Error(err))
 	}
@@ -126,22 +127,24 @@ func (r *Runner) discardSaved() {
 	}
 }
 
-// seal writes the record of a VM whose disks are at rest.
-func (r *Runner) seal(vm migrate.Offer) error {
-	disks, err := r.openDisks(vm.Hardware)
+// stampAndSeal is seal for a VM whose disks have just come to rest.
+func (r *Runner) stampAndSeal(s *slumber) error {
+	disks, err := r.openDisks(s.vm.Hardware)
 	if err != nil {
 		return err
 	}
 	defer disks.Close()
-	return r.sealWith(vm, disks)
-}
-
-func (r *Runner) sealWith(vm migrate.Offer, d disks) error {
-	stamps, err := saved.Stamps(d.writable())
-	if vm.Meter, vm.Use = nil, nil; err != nil {
+	if s.disks, err = saved.Stamps(disks.writable()); err != nil {
 		return err
 	}
-	return r.store().Seal(saved.Record{VM: vm, Disks: stamps})
+	return r.seal(s)
+}
+
+// seal writes the VM's record.
+func (r *Runner) seal(s *slumber) error {
+	vm := s.vm
+	vm.Meter, vm.Use = nil, nil
+	return r.store().Seal(saved.Record{VM: vm, Disks: s.disks})
 }
 
 // stayAwake follows an attempt to sleep that failed.

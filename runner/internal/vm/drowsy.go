@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/idle"
 	"github.com/bellows-vm/bellows/runner/internal/network"
@@ -61,17 +59,17 @@ func (w *watch) due(wish runnerapi.SleepWish) (bool, <-chan time.Time) {
 	sleep := false
 	if now := time.Now(); !now.Before(w.next) {
 		cpu, err := w.qemu.CPUTime()
-		w.stretch, sleep = w.stretch.Next(idle.Sample{At: now, CPU: cpu, Wanted: w.wanted() || !ready || err != nil}, wish)
+		w.stretch, sleep = w.stretch.Next(idle.Sample{At: now, CPU: cpu, Size: o.Resources.CPU, Wanted: w.wanted() || !ready || err != nil}, wish)
 		w.next = now.Add(idle.Interval(wish))
 	}
 	return sleep, time.After(time.Until(w.next))
 }
 
-// wanted reports whether a client has had dealings with the VM since the last call.
+// wanted reports whether a client has had dealings with the VM since the last call, or waits for it.
 func (w *watch) wanted() bool {
 	v, begun := w.visits.Get(), w.begun
 	if w.begun = v.begun; w.activity != nil {
-		return w.activity.Seen() || v.open > 0 || v.begun != begun
+		return w.activity.Seen(time.Now()) || v.open > 0 || v.begun != begun
 	}
 	var err error
 	if w.activity, err = w.net.Watch(); err != nil {
@@ -88,9 +86,13 @@ func (r *Runner) reportSleep(change func(*runnerapi.Sleep)) {
 }
 
 func (r *Runner) cannotSleep(err error) {
-	failure := runnerapi.Problem{Reason: runnerapi.ReasonNotSaved, Message: clip("the VM cannot sleep, and runs on: " + err.Error())}
+	r.reportSleepFailure(runnerapi.ReasonNotSaved, "the VM cannot sleep, and runs on: "+err.Error())
+}
+
+func (r *Runner) reportSleepFailure(reason, message string) {
+	failure := runnerapi.Problem{Reason: reason, Message: clip(message)}
 	if was := r.Observed.Get().Sleep.Failure; was == nil || *was != failure {
-		r.log.Warn("the VM cannot sleep", zap.Error(err))
+		r.log.Warn(failure.Message)
 		r.reportSleep(func(s *runnerapi.Sleep) { s.Failure = &failure })
 	}
 }

@@ -1,7 +1,10 @@
 package vm
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"time"
 
@@ -16,6 +19,8 @@ import (
 // errAwake ends a migration that counted on the VM being asleep.
 var errAwake = &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the VM woke"}
 
+var errDamaged = errors.New("the saved state is damaged")
+
 // sendAsleep returns nil if the VM stays here. A client does not wait for the copy: a VM that
 // can wake gives the migration up.
 func (r *Runner) sendAsleep(parent context.Context, s *slumber, request runnerapi.Outgoing) state {
@@ -25,13 +30,13 @@ func (r *Runner) sendAsleep(parent context.Context, s *slumber, request runnerap
 	source := &migrate.Source{Request: request, BaseDigest: r.disk.BaseDigest(), Report: r.reportMigration, Offer: s.vm}
 	source.Offer.Meter, source.Offer.Use = new(r.meter.Hold()), new(r.gauge.Get().Saved)
 	transferred := make(chan error)
-	go func() { transferred <- r.transferAsleep(ctx, source) }()
+	go func() { transferred <- r.transferAsleep(ctx, s, source) }()
 	defer wake(nil)
 	for {
 		d, desireChanged := r.desired.Peek()
 		bell, rang := s.doorman.Bell.Peek()
 		v, visited := r.visits.Peek()
-		if r.heed(s, d, bell, v); r.mayWake(s, d) {
+		if r.heed(s, d, bell, v); r.mayWake(s, d) && s.patience == 0 {
 			wake(errAwake)
 		}
 		select {
@@ -42,7 +47,9 @@ func (r *Runner) sendAsleep(parent context.Context, s *slumber, request runnerap
 			if err != nil {
 				r.log.Warn("a migration failed, and the VM stays here", zap.String("migration", request.ID), zap.Error(err))
 				source.GiveUp(err)
-				r.meter.Release()
+				if r.meter.Release(); errors.Is(err, errDamaged) {
+					s.waking = cmp.Or(s.waking, errDamaged.Error())
+				}
 				return nil
 			}
 			// The record goes first, so that no later runner finds a second copy.
@@ -56,7 +63,7 @@ func (r *Runner) sendAsleep(parent context.Context, s *slumber, request runnerap
 	}
 }
 
-func (r *Runner) transferAsleep(ctx context.Context, source *migrate.Source) error {
+func (r *Runner) transferAsleep(ctx context.Context, s *slumber, source *migrate.Source) error {
 	disks, err := r.openDisks(source.Offer.Hardware)
 	if err != nil {
 		return err
@@ -67,7 +74,11 @@ func (r *Runner) transferAsleep(ctx context.Context, source *migrate.Source) err
 		return err
 	}
 	defer memory.Close()
-	return source.TransferAsleep(ctx, append([]*os.File{memory}, disks.copied()...))
+	// The target takes the disks as it finds them, so only here can a change be noticed.
+	if err := cmp.Or(s.checkDisks(disks), saved.CheckMemory(memory, source.Offer.Asleep.Memory)); err != nil {
+		return fmt.Errorf("%w, so the VM boots from its disks and can be moved then: %w", errDamaged, err)
+	}
+	return cmp.Or(source.TransferAsleep(ctx, append([]*os.File{memory}, disks.copied()...)), s.checkDisks(disks))
 }
 
 // receiveAsleep returns the VM once it sleeps here, and the frames that have come for it.
@@ -95,9 +106,11 @@ func (r *Runner) receiveAsleep(ctx context.Context, target *migrate.Target, offe
 	}
 	failpoint.At("target-committed")
 	r.takeOverUsage(offer, offeredAt, handover)
+	s := &slumber{vm: offer, waking: handover.Waking}
+	s.disks, err = saved.Stamps(disks.writable())
 	// The disk's name says which runner's folder has the VM, so it changes last.
-	if err := r.sealWith(offer, disks); err != nil {
+	if err := cmp.Or(err, r.seal(s)); err != nil {
 		r.log.Warn("the VM's sleep may not outlast its runner", zap.Error(err))
 	}
-	return &slumber{vm: offer, waking: handover.Waking}, handover.Frames, r.disk.Claim()
+	return s, handover.Frames, r.disk.Claim()
 }

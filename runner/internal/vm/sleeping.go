@@ -3,17 +3,9 @@ package vm
 import (
 	"cmp"
 	"context"
-	"errors"
 	"runtime/debug"
-	"slices"
 	"time"
 
-	"go.uber.org/zap"
-	"golang.org/x/sync/errgroup"
-
-	"github.com/bellows-vm/bellows/internal/failpoint"
-	"github.com/bellows-vm/bellows/internal/qmp"
-	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/migrate"
 	"github.com/bellows-vm/bellows/runner/internal/network"
@@ -28,8 +20,11 @@ type slumber struct {
 	visits int
 	// waking is why the VM wants to wake, which it never takes back.
 	waking string
-	// disks, unless nil, are as another runner left them, and must still be so.
+	// disks, unless nil, are as the VM left them, and must still be so.
 	disks []saved.Stamp
+	// patience is the time from one failure to wake to the next attempt, at retryAt.
+	patience time.Duration
+	retryAt  time.Time
 }
 
 // sleeping has no QEMU.
@@ -46,28 +41,35 @@ func (r *Runner) sleeping(s *slumber) state {
 			o.Sleep = &runnerapi.Sleep{Request: s.vm.SleepRequest, Number: o.Sleep.Number + 1, Since: a.Since, WakeSize: a.WakeSize, Saved: a.Memory.Size, Waking: s.waking}
 		})
 		defer time.AfterFunc(time.Second, debug.FreeOSMemory).Stop()
-		for {
-			d, desireChanged := r.desired.Peek()
-			bell, rang := s.doorman.Bell.Peek()
-			v, visited := r.visits.Peek()
-			r.heed(s, d, bell, v)
-			switch {
-			case r.mayWake(s, d):
-				return r.waking(s)
-			case d.Stop:
-				s.doorman.Close()
-				return r.ended(runnerapi.Result{Reason: runnerapi.ReasonStopped, Message: "the VM was asleep, with its disks written out, and was powered off"})
-			case r.asked(d):
-				if next := r.sendAsleep(ctx, s, *d.Outgoing); next != nil {
-					return next
-				}
-				continue
+		return r.slumbering(ctx, s)
+	}
+}
+
+// slumbering waits for what ends a sleep here.
+func (r *Runner) slumbering(ctx context.Context, s *slumber) state {
+	retry := time.After(time.Until(s.retryAt))
+	for {
+		d, desireChanged := r.desired.Peek()
+		bell, rang := s.doorman.Bell.Peek()
+		v, visited := r.visits.Peek()
+		r.heed(s, d, bell, v)
+		switch {
+		case r.mayWake(s, d) && !time.Now().Before(s.retryAt):
+			return r.waking(s)
+		case d.Stop:
+			s.doorman.Close()
+			return r.ended(runnerapi.Result{Reason: runnerapi.ReasonStopped, Message: "the VM was asleep, with its disks written out, and was powered off"})
+		case r.asked(d):
+			if next := r.sendAsleep(ctx, s, *d.Outgoing); next != nil {
+				return next
 			}
-			select {
-			case <-desireChanged:
-			case <-rang:
-			case <-visited:
-			}
+			continue
+		}
+		select {
+		case <-desireChanged:
+		case <-rang:
+		case <-visited:
+		case <-retry:
 		}
 	}
 }
@@ -93,93 +95,6 @@ func (r *Runner) heed(s *slumber, d desire, bell string, v visits) {
 
 func (r *Runner) mayWake(s *slumber, d desire) bool {
 	return s.waking != "" && (!d.Sleep.Gated || d.Sleep.Admitted == r.Observed.Get().Sleep.Number)
-}
-
-// waking resumes the VM or, if its state is damaged, boots it from its disks.
-func (r *Runner) waking(s *slumber) state {
-	return func(ctx context.Context) state {
-		began := time.Now()
-		s.doorman.StepAside()
-		if err := r.restore(ctx, s); err != nil {
-			s.doorman.Close()
-			return r.bootingInstead(err)
-		}
-		// The workload is frozen until the agent has set the clock.
-		r.connectAgent(0)
-		s.doorman.Admit()
-		r.meter.Resume()
-		if r.arrivedWith = s.vm.Scaling; !s.vm.Resources.Resizing {
-			r.resizer.Adopt(ctx)
-		}
-		r.log.Info("the VM has woken", zap.String("because", s.waking), zap.Duration("took", time.Since(began)))
-		connecting, cancel := context.WithTimeout(ctx, askTimeout)
-		defer cancel()
-		_ = r.Agent.Connected(connecting)
-		r.discardSaved()
-		return r.running
-	}
-}
-
-// restore returns nil when the guest runs. Otherwise it has not, and its disks are untouched.
-func (r *Runner) restore(parent context.Context, s *slumber) error {
-	ctx, cancel := context.WithTimeout(parent, saveTimeout)
-	defer cancel()
-	memory, err := r.store().OpenMemory()
-	if err != nil {
-		return err
-	}
-	defer memory.Close()
-	var checks errgroup.Group
-	checks.Go(r.store().Spend)
-	checks.Go(func() error { return saved.CheckMemory(memory, s.vm.Asleep.Memory) })
-	disks, err := r.openDisks(s.vm.Hardware)
-	if err == nil {
-		defer disks.Close()
-		if now, _ := saved.Stamps(disks.writable()); s.disks != nil && !slices.Equal(now, s.disks) {
-			err = errors.New("its disks have been written since")
-		}
-	}
-	if err = cmp.Or(err, r.fits(s.vm.Hardware)); err == nil {
-		err = r.startFor(ctx, s.vm, disks)
-	}
-	if err == nil {
-		if err = r.qemu.Load(ctx, memory); errors.Is(err, qmp.ErrClosed) || errors.Is(err, errQEMUEnded) {
-			err = cmp.Or(r.qemu.Failure(), err)
-		}
-	}
-	if err := cmp.Or(checks.Wait(), err); err != nil {
-		return err
-	}
-	failpoint.At("wake-loaded")
-	return r.qemu.Continue(ctx)
-}
-
-// bootingInstead gives up a saved state.
-func (r *Runner) bootingInstead(cause error) state {
-	r.log.Warn("the saved state cannot be resumed, so the VM boots from its disks", zap.Error(cause))
-	if r.qemu != nil {
-		r.qemu.Close()
-	}
-	r.beginLife()
-	r.Agent.Logs.StartAt(0)
-	r.Agent.State.Set(guestapi.State{})
-	r.Observed.Update(func(o *runnerapi.Observed) {
-		failure := &runnerapi.Problem{Reason: runnerapi.ReasonStateDamaged, Message: clip("the VM was booted from its disks, as its saved state could not be resumed: " + cause.Error())}
-		o.Phase, o.Workload = runnerapi.Booting, guestapi.State{}
-		o.Sleep = &runnerapi.Sleep{Request: r.desired.Get().Sleep.Request, Number: o.Sleep.Number, Failure: failure}
-	})
-	return func(ctx context.Context) state {
-		ctx, cancel := r.until(ctx, onStop)
-		defer cancel()
-		err := r.store().Discard()
-		if err == nil {
-			r.kernel, err = r.findKernel(ctx)
-		}
-		if err != nil {
-			return r.ended(startFailure(err))
-		}
-		return r.booting
-	}
 }
 
 // finding takes over a VM that an earlier runner has left asleep in this folder.

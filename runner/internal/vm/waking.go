@@ -1,0 +1,134 @@
+package vm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/bellows-vm/bellows/internal/failpoint"
+	"github.com/bellows-vm/bellows/internal/qmp"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/saved"
+)
+
+// errNoQEMU is a failure to wake that says nothing against the saved state.
+var errNoQEMU = errors.New("the VM cannot wake yet, and keeps its saved state")
+
+// waking resumes the VM or, if its state is damaged, boots it from its disks.
+func (r *Runner) waking(s *slumber) state {
+	return func(ctx context.Context) state {
+		began := time.Now()
+		s.doorman.StepAside()
+		if err := r.restore(ctx, s); errors.Is(err, errNoQEMU) {
+			return r.sleepingOn(ctx, s, err)
+		} else if err != nil {
+			s.doorman.Close()
+			return r.bootingInstead(err)
+		}
+		// The workload is frozen until the agent has set the clock.
+		r.connectAgent(0)
+		s.doorman.Admit()
+		r.meter.Resume()
+		if s.patience != 0 {
+			r.reportSleep(func(o *runnerapi.Sleep) { o.Failure = nil })
+		}
+		if r.arrivedWith = s.vm.Scaling; !s.vm.Resources.Resizing {
+			r.resizer.Adopt(ctx)
+		}
+		r.log.Info("the VM has woken", zap.String("because", s.waking), zap.Duration("took", time.Since(began)))
+		connecting, cancel := context.WithTimeout(ctx, askTimeout)
+		defer cancel()
+		_ = r.Agent.Connected(connecting)
+		r.discardSaved()
+		return r.running
+	}
+}
+
+// restore returns nil when the guest runs. Otherwise it has not, and its disks are untouched.
+func (r *Runner) restore(parent context.Context, s *slumber) error {
+	ctx, cancel := context.WithTimeout(parent, saveTimeout)
+	defer cancel()
+	memory, err := r.store().OpenMemory()
+	if err != nil {
+		return err
+	}
+	defer memory.Close()
+	var checks errgroup.Group
+	checks.Go(r.store().Spend)
+	checks.Go(func() error { return saved.CheckMemory(memory, s.vm.Asleep.Memory) })
+	disks, err := r.openDisks(s.vm.Hardware)
+	if err == nil {
+		defer disks.Close()
+		err = s.checkDisks(disks)
+	}
+	if err = cmp.Or(err, r.fits(s.vm.Hardware)); err == nil {
+		if err = r.startFor(ctx, s.vm, disks); err != nil {
+			err = fmt.Errorf("%w: %w", errNoQEMU, err)
+		}
+	}
+	if err == nil {
+		if err = r.qemu.Load(ctx, memory); errors.Is(err, qmp.ErrClosed) || errors.Is(err, errQEMUEnded) {
+			err = cmp.Or(r.qemu.Failure(), err)
+		}
+	}
+	if err := cmp.Or(checks.Wait(), err); err != nil {
+		return err
+	}
+	failpoint.At("wake-loaded")
+	return r.qemu.Continue(ctx)
+}
+
+// bootingInstead gives up a saved state.
+func (r *Runner) bootingInstead(cause error) state {
+	r.log.Warn("the saved state cannot be resumed, so the VM boots from its disks", zap.Error(cause))
+	if r.qemu != nil {
+		r.qemu.Close()
+	}
+	r.beginLife()
+	r.Agent.Logs.StartAt(0)
+	r.Agent.State.Set(guestapi.State{})
+	r.Observed.Update(func(o *runnerapi.Observed) {
+		failure := &runnerapi.Problem{Reason: runnerapi.ReasonStateDamaged, Message: clip("the VM was booted from its disks, as its saved state could not be resumed: " + cause.Error())}
+		o.Phase, o.Workload = runnerapi.Booting, guestapi.State{}
+		o.Sleep = &runnerapi.Sleep{Request: r.desired.Get().Sleep.Request, Number: o.Sleep.Number, Failure: failure}
+	})
+	return func(ctx context.Context) state {
+		ctx, cancel := r.until(ctx, onStop)
+		defer cancel()
+		err := r.store().Discard()
+		if err == nil {
+			r.kernel, err = r.findKernel(ctx)
+		}
+		if err != nil {
+			return r.ended(startFailure(err))
+		}
+		return r.booting
+	}
+}
+
+// sleepingOn follows a failure to start QEMU, which a boot would meet too.
+func (r *Runner) sleepingOn(ctx context.Context, s *slumber, cause error) state {
+	const leastPatience, mostPatience = 250 * time.Millisecond, 10 * time.Second
+	if err := errors.Join(r.seal(s), s.doorman.StandIn()); err != nil {
+		r.log.Warn("the VM's sleep may not outlast its runner", zap.Error(err))
+	}
+	r.reportSleepFailure(runnerapi.ReasonNotWoken, cause.Error())
+	s.patience = min(max(2*s.patience, leastPatience), mostPatience)
+	s.retryAt = time.Now().Add(s.patience)
+	return r.slumbering(ctx, s)
+}
+
+// checkDisks fails unless they are what the saved memory has a cache of.
+func (s *slumber) checkDisks(d disks) error {
+	if now, _ := saved.Stamps(d.writable()); s.disks != nil && !slices.Equal(now, s.disks) {
+		return errors.New("its disks have been written since")
+	}
+	return nil
+}
