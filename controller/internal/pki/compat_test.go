@@ -1,0 +1,11 @@
+package pki
+
+import (
+	"testing"
+
+	"github.com/bellows-vm/bellows/internal/compat"
+)
+
+func TestWhatEarlierReleasesWroteIsReadWhole(t *testing.T) {
+	compat.Check[stored](t, "authorities")
+}

@@ -1,0 +1,75 @@
+// Package compat is for tests. It holds a message or a stored record against samples that
+// earlier releases wrote, so that no field is renamed, retyped or dropped.
+package compat
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"testing"
+)
+
+// addVariable, when set, has a test add the sample that is missing.
+const addVariable = "BELLOWS_ADD_SAMPLES"
+
+// Check reads each testdata/compat/NAME.N.json as a T, and fails if writing it again loses or
+// changes anything. It also fails unless the last has all of today's fields. Samples are never edited.
+func Check[T any](t *testing.T, name string) {
+	t.Helper()
+	today := encode(t, sample(reflect.TypeFor[T]()).Interface())
+	var last []byte
+	for n := 1; ; n++ {
+		path := filepath.Join("testdata", "compat", fmt.Sprintf("%s.%d.json", name, n))
+		data, err := os.ReadFile(path)
+		switch {
+		case err == nil:
+			var value T
+			if last, err = data, json.Unmarshal(data, &value); err != nil {
+				t.Errorf("%s can no longer be read: %v", path, err)
+			} else if where := lost(data, encode(t, value)); where != "" {
+				t.Errorf("%s: %s is lost or changed", path, where)
+			}
+			continue
+		case last != nil && lost(today, last) == "":
+		case os.Getenv(addVariable) == "":
+			t.Errorf("%s has new fields: run this test with %s=1 to add %s", name, addVariable, path)
+		case os.MkdirAll(filepath.Dir(path), 0o755) != nil || os.WriteFile(path, today, 0o644) != nil:
+			t.Errorf("cannot write %s", path)
+		}
+		return
+	}
+}
+
+func encode(t *testing.T, value any) []byte {
+	data, err := json.Marshal(value)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return append(data, '\n')
+}
+
+// lost returns the path of something that was has and is lacks, or "" if there is nothing.
+func lost(was, is json.RawMessage) string {
+	var wasFields, isFields map[string]json.RawMessage
+	var wasItems, isItems []json.RawMessage
+	switch {
+	case json.Unmarshal(was, &wasFields) == nil && json.Unmarshal(is, &isFields) == nil:
+		for key, value := range wasFields {
+			if where := lost(value, isFields[key]); where != "" {
+				return "." + key + where
+			}
+		}
+	case json.Unmarshal(was, &wasItems) == nil && json.Unmarshal(is, &isItems) == nil && len(wasItems) == len(isItems):
+		for i := range wasItems {
+			if where := lost(wasItems[i], isItems[i]); where != "" {
+				return fmt.Sprintf("[%d]%s", i, where)
+			}
+		}
+	case !bytes.Equal(was, is):
+		return " (" + string(was) + ")"
+	}
+	return ""
+}

@@ -1,0 +1,11 @@
+package vmimage
+
+import (
+	"testing"
+
+	"github.com/bellows-vm/bellows/internal/compat"
+)
+
+func TestWhatEarlierReleasesWroteIsReadWhole(t *testing.T) {
+	compat.Check[Config](t, "config")
+}
