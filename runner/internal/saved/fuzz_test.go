@@ -1,0 +1,26 @@
+package saved
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"testing"
+
+	"github.com/bellows-vm/bellows/internal/compat"
+)
+
+func TestWhatEarlierReleasesWroteIsReadWhole(t *testing.T) {
+	compat.Check[Record](t, "record")
+}
+
+func FuzzOnlyASleepingVMIsRead(f *testing.F) {
+	_, _, data := sealed(f)
+	f.Add(data)
+	f.Add([]byte(`{"vm":{"asleep":null}}`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		for _, file := range [][]byte{data, fmt.Appendf(nil, "%s%x\n%s", formatLine, sha256.Sum256(data), data)} {
+			if r, err := parse(file); err == nil && r.VM.Asleep == nil {
+				t.Errorf("%q was accepted", file)
+			}
+		}
+	})
+}
