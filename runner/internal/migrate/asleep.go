@@ -32,7 +32,7 @@ type Checksum struct {
 	CRC32C uint32      `json:"crc32c"`
 }
 
-// TransferAsleep is Transfer for a VM that sleeps. Call Commit if it succeeds, and GiveUp if not.
+// TransferAsleep copies a VM that sleeps. Call Commit if it succeeds, and GiveUp if not.
 func (s *Source) TransferAsleep(ctx context.Context, files []*os.File) error {
 	return s.transfer(ctx, func(ctx context.Context) error {
 		if t := s.target.Get(); !t.TakesFiles {
@@ -40,7 +40,7 @@ func (s *Source) TransferAsleep(ctx context.Context, files []*os.File) error {
 		} else if t.BaseDigest != s.BaseDigest {
 			return errors.New("the target's node has another image under the same name, so the VM can only be moved awake")
 		}
-		conn, err := dial(ctx, s.tls, s.Request.Target, filesChannel)
+		conn, err := s.route.dial(ctx, filesChannel)
 		if err != nil {
 			return err
 		}
@@ -99,8 +99,8 @@ func (w *pacedWriter) Write(data []byte) (written int, err error) {
 	return written, err
 }
 
-// ReceiveAsleep is Receive for a VM that sleeps. It fills empty files, durably, and calls check
-// before it tells the source so.
+// ReceiveAsleep fills empty files, durably, with a VM that sleeps, and calls check before it
+// tells the source so. AwaitCommit comes next.
 func (t *Target) ReceiveAsleep(ctx context.Context, files []*os.File, baseDigest string, check func() error) error {
 	ctx, cancel := t.whileSourceIsThere(ctx)
 	defer cancel()

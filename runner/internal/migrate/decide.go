@@ -31,7 +31,7 @@ func (s *Source) Status() runnerapi.Migration { return s.status }
 // that it runs or ctx ends. It may be called again.
 func (s *Source) AwaitTarget(ctx context.Context) bool {
 	if s.status.PostCopy {
-		// FinishPostCopy has heard all that there is to hear.
+		// finishPostCopy has heard all that there is to hear.
 		return true
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -42,7 +42,7 @@ func (s *Source) AwaitTarget(ctx context.Context) bool {
 		case <-ctx.Done():
 		}
 		for ; ctx.Err() == nil; time.Sleep(heartbeat) {
-			if conn, err := dial(ctx, s.tls, s.Request.Target, controlChannel); err == nil {
+			if conn, err := s.route.dial(ctx, controlChannel); err == nil {
 				_ = converse(ctx, conn, &s.own, &s.target)
 			}
 		}
@@ -56,7 +56,7 @@ func (s *Source) AwaitTarget(ctx context.Context) bool {
 	return true
 }
 
-// RollBack makes the guest run here again after Transfer has failed, and reports the
+// RollBack makes the guest run here again after Send has failed, and reports the
 // failure. It outwaits a QEMU that hangs, until ctx ends, and returns an error only if the
 // guest cannot be resumed.
 func (s *Source) RollBack(ctx context.Context, cause error) error {

@@ -27,12 +27,9 @@ func (s *Source) postCopyRule(ctx context.Context) (func(passes int) bool, error
 	return func(int) bool { return needed }, err
 }
 
-// NeedsPostCopy reports whether Transfer has left memory to be sent after the commit.
-func (s *Source) NeedsPostCopy() bool { return s.postCopy }
-
-// BeginPostCopy returns nil when the target has all but memory, and is paused. Whatever it
+// beginPostCopy returns nil when the target has all but memory, and is paused. Whatever it
 // returns, the guest can never run here again: QEMU has no way back from post-copy.
-func (s *Source) BeginPostCopy(ctx context.Context) error {
+func (s *Source) beginPostCopy(ctx context.Context) error {
 	s.status.PostCopy = true
 	err := s.watchPostCopy(ctx, func(ctx context.Context, _ func()) error {
 		if err := s.QEMU.ContinueMigration(ctx); err != nil {
@@ -49,8 +46,8 @@ func (s *Source) BeginPostCopy(ctx context.Context) error {
 	return err
 }
 
-// FinishPostCopy follows the commit, and returns nil when all memory has gone.
-func (s *Source) FinishPostCopy(ctx context.Context) error {
+// finishPostCopy follows the commit, and returns nil when all memory has gone.
+func (s *Source) finishPostCopy(ctx context.Context) error {
 	defer s.hangUp()
 	defer s.closeTunnels()
 	err := s.watchPostCopy(ctx, func(ctx context.Context, advanced func()) error {

@@ -24,9 +24,6 @@ func (t *Target) preparePostCopy(ctx context.Context, q *qemu.Process, openUserf
 // ReadyForPostCopy reports whether the source may send the guest ahead of its memory.
 func (t *Target) ReadyForPostCopy() bool { return t.own.Get().PostCopy }
 
-// MemoryMissing reports whether Receive left memory to post-copy.
-func (t *Target) MemoryMissing() bool { return t.memoryMissing }
-
 // WhileMemoryCanCome returns a context for calls to a QEMU that may wait for ever for a page.
 // It outlasts the source a little, as that hangs up when it has sent the last.
 func (t *Target) WhileMemoryCanCome(parent context.Context) (context.Context, func()) {
@@ -44,7 +41,7 @@ func (t *Target) WhileMemoryCanCome(parent context.Context) (context.Context, fu
 }
 
 // AwaitMemory returns nil when q has all of the guest's memory.
-func (t *Target) AwaitMemory(ctx context.Context, q *qemu.Process) error {
+func (t *Target) AwaitMemory(ctx context.Context, q Receiver) error {
 	if !t.memoryMissing {
 		return nil
 	}

@@ -3,16 +3,12 @@ package migrate
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/internal/latest"
-	"github.com/bellows-vm/bellows/internal/splice"
-	"github.com/bellows-vm/bellows/internal/unixsock"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
@@ -21,17 +17,15 @@ import (
 // progressInterval is how often figures are refreshed. Steps follow QEMU's events.
 const progressInterval = 100 * time.Millisecond
 
-// Source is the sending end of one migration. Call Transfer, and then Commit if that
-// succeeded or RollBack if it did not. If it succeeded and NeedsPostCopy, the commit goes
-// between BeginPostCopy and FinishPostCopy.
+// Source is the sending end of one migration.
 type Source struct {
-	QEMU       *qemu.Process
+	QEMU       Sender
 	Request    runnerapi.Outgoing
 	Offer      Offer
 	BaseDigest string
 	Report     func(runnerapi.Migration)
 
-	tls    *tls.Config
+	route  route
 	own    latest.Value[sourceState]
 	target latest.Value[targetState]
 	// talking lasts as long as the control connection, which hangUp closes.
@@ -46,13 +40,38 @@ type Source struct {
 	began, paused time.Time
 }
 
-// Transfer returns nil when both copies are paused and the target has everything, or when
-// the guest is paused and post-copy is all that is left.
-func (s *Source) Transfer(ctx context.Context) error {
-	return s.transfer(ctx, s.copyDisks, s.copyMemory, s.switchOver)
+// Outcome is where Send has left the guest.
+type Outcome int
+
+const (
+	// Stayed needs RollBack.
+	Stayed Outcome = iota
+	// Committed must never run here again, and needs AwaitTarget. An error with it is of post-copy.
+	// The target may have had the last page all the same, so the verdict is left to it.
+	Committed
+	// Lost can run on neither side. The target never ran, so the disk here is still the VM's.
+	Lost
+)
+
+// Send moves a guest that runs. Ending ctx gives the attempt up, until post-copy begins. From
+// then on that would lose the guest, so only life counts. handover is called at the commit.
+func (s *Source) Send(ctx, life context.Context, handover func() Handover) (Outcome, error) {
+	if err := s.transfer(ctx, s.copyDisks, s.copyMemory, s.switchOver); err != nil {
+		return Stayed, err
+	}
+	if !s.postCopy {
+		s.Commit(handover())
+		return Committed, nil
+	}
+	if err := s.beginPostCopy(life); err != nil {
+		return Lost, err
+	}
+	s.Commit(handover())
+	return Committed, s.finishPostCopy(life)
 }
 
-// transfer connects, and then takes those steps.
+// transfer connects, and then takes those steps. It returns nil when both copies are paused and
+// the target has everything, or when the guest is paused and post-copy is all that is left.
 func (s *Source) transfer(ctx context.Context, steps ...func(context.Context) error) error {
 	s.began, s.status.ID = time.Now(), s.Request.ID
 	s.talking, s.hangUp = context.WithCancel(context.Background())
@@ -92,10 +111,12 @@ func (s *Source) connect(ctx context.Context, fail context.CancelCauseFunc) (err
 		}
 		s.Offer.PostCopy = s.Request.PostCopy
 	}
-	if s.tls, err = tlsConfig(s.Request.ID, s.Request.Secret); err != nil {
-		return err
+	if s.route == nil {
+		if s.route, err = newTLSRoute(s.Request); err != nil {
+			return err
+		}
 	}
-	conn, err := dial(ctx, s.tls, s.Request.Target, controlChannel)
+	conn, err := s.route.dial(ctx, controlChannel)
 	if err != nil {
 		return &runnerapi.Problem{Reason: "TargetUnreachable", Message: fmt.Sprintf("cannot reach the target: %v", err)}
 	}
@@ -112,24 +133,9 @@ func (s *Source) connect(ctx context.Context, fail context.CancelCauseFunc) (err
 	return err
 }
 
-// tunnel returns a socket, for QEMU, that leads to the target.
-func (s *Source) tunnel(ctx context.Context, c channel) (*os.File, error) {
-	remote, err := dial(ctx, s.tls, s.Request.Target, c)
-	if err != nil {
-		return nil, err
-	}
-	local, theirs, err := unixsock.Pair()
-	if err != nil {
-		remote.Close()
-		return nil, err
-	}
-	go splice.Join(s.tunnels, local, remote)
-	return theirs, nil
-}
-
 // copyDisks takes one at a time, so that together they keep to the bandwidth.
 func (s *Source) copyDisks(ctx context.Context) error {
-	for _, disk := range s.QEMU.Hardware.CopiedDisks() {
+	for _, disk := range s.Offer.Hardware.CopiedDisks() {
 		if err := s.copyDisk(ctx, disk); err != nil {
 			return err
 		}
@@ -138,7 +144,7 @@ func (s *Source) copyDisks(ctx context.Context) error {
 }
 
 func (s *Source) copyDisk(ctx context.Context, disk string) error {
-	socket, err := s.tunnel(ctx, channelOf(disk))
+	socket, err := s.route.tunnel(ctx, s.tunnels, channelOf(disk))
 	if err != nil {
 		return err
 	}
@@ -170,11 +176,11 @@ func (s *Source) copyMemory(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	socket, err := s.tunnel(ctx, memoryChannel)
+	socket, err := s.route.tunnel(ctx, s.tunnels, memoryChannel)
 	if err != nil {
 		return err
 	}
-	onePass, params := s.QEMU.Hardware.TracksWritesOnce(), qemu.Parameters{Bandwidth: s.Request.Bandwidth}
+	onePass, params := s.Offer.Hardware.TracksWritesOnce(), qemu.Parameters{Bandwidth: s.Request.Bandwidth}
 	if !onePass {
 		params.Downtime = allowedPause(0)
 	}
@@ -193,7 +199,7 @@ func (s *Source) copyMemory(ctx context.Context) error {
 	return s.QEMU.Await(ctx, progressInterval, func() (bool, error) {
 		m, err := s.progress(ctx)
 		if err == nil && onePass && m.RAM.Passes > 1 {
-			return false, fmt.Errorf("QEMU %s made a second pass over an emulated guest's memory, which can lose writes", s.QEMU.Version)
+			return false, fmt.Errorf("QEMU %s made a second pass over an emulated guest's memory, which can lose writes", s.Offer.Runtime.QEMUVersion)
 		}
 		if err != nil || m.Status == qemu.MigrationPreSwitchover {
 			return true, err

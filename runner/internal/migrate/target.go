@@ -17,10 +17,11 @@ import (
 	"github.com/bellows-vm/bellows/internal/splice"
 	"github.com/bellows-vm/bellows/internal/unixsock"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/lobby"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
-// Target is the receiving end of one migration. Call AwaitOffer, Receive and AwaitCommit,
+// Target is the receiving end of one migration. Call AwaitOffer, Prepare and Take,
 // then Runs and AwaitMemory, and in any case Finish.
 type Target struct {
 	own    latest.Value[targetState]
@@ -28,8 +29,13 @@ type Target struct {
 	// sourceLost ends, with the reason, when a control connection does.
 	sourceLost context.Context
 	loseSource context.CancelCauseFunc
-	stop       func()
-	talks      sync.WaitGroup
+	// relayed ends when the driver passes the commit on.
+	relayed context.Context
+	relay   func()
+	// listening ends with Finish.
+	listening context.Context
+	stop      func()
+	talks     sync.WaitGroup
 	// memoryMissing is whether the guest was received ahead of its memory.
 	memoryMissing bool
 
@@ -44,36 +50,45 @@ func Listen(in runnerapi.Incoming, port uint16) (*Target, error) {
 	if err != nil {
 		return nil, err
 	}
-	listener, err := tls.Listen("tcp", fmt.Sprintf(":%d", port), config)
+	tcp, err := lobby.Listen(int(port))
 	if err != nil {
 		return nil, err
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	t := &Target{tunnels: map[channel]net.Conn{}, stop: stop}
-	t.sourceLost, t.loseSource = context.WithCancelCause(context.Background())
-	context.AfterFunc(ctx, func() { listener.Close() })
+	t, listener := newTarget(), tls.NewListener(tcp, config)
+	context.AfterFunc(t.listening, func() { listener.Close() })
 	t.talks.Go(func() {
 		for {
 			conn, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			t.talks.Go(func() { t.serve(ctx, conn) })
+			t.talks.Go(func() { t.serve(conn) })
 		}
 	})
 	return t, nil
 }
 
-func (t *Target) serve(ctx context.Context, conn net.Conn) {
+func newTarget() *Target {
+	t := &Target{tunnels: map[channel]net.Conn{}}
+	t.listening, t.stop = context.WithCancel(context.Background())
+	t.relayed, t.relay = context.WithCancel(context.Background())
+	t.sourceLost, t.loseSource = context.WithCancelCause(context.Background())
+	return t
+}
+
+func (t *Target) talk(conn net.Conn) {
+	t.loseSource(fmt.Errorf("lost the source: %w", converse(t.listening, conn, &t.own, &t.source)))
+}
+
+func (t *Target) serve(conn net.Conn) {
 	defer conn.Close()
-	stopWatching := context.AfterFunc(ctx, func() { conn.Close() })
+	stopWatching := context.AfterFunc(t.listening, func() { conn.Close() })
 	c, err := greet(conn, "")
 	if stopWatching(); err != nil {
 		return
 	}
-	if c == controlChannel {
-		err := converse(ctx, conn, &t.own, &t.source)
-		t.loseSource(fmt.Errorf("lost the source: %w", err))
+	if lobby.Admit(conn); c == controlChannel {
+		t.talk(conn)
 		return
 	}
 	t.mu.Lock()
@@ -81,7 +96,7 @@ func (t *Target) serve(ctx context.Context, conn net.Conn) {
 	delete(t.tunnels, c)
 	t.mu.Unlock()
 	if local != nil {
-		splice.Join(ctx, local, conn)
+		splice.Join(t.listening, local, conn)
 	}
 }
 
@@ -114,15 +129,49 @@ func (t *Target) AwaitOffer(ctx context.Context) (Offer, error) {
 	return *s.Offer, nil
 }
 
-// Receive returns nil when q, which was started for the offer, holds the paused guest and
-// its disk, and the source has been told so. It makes a socket in dir for a moment, and
-// calls openUserfaultfd if the source asks for post-copy.
-func (t *Target) Receive(ctx context.Context, q *qemu.Process, dir, baseDigest string, openUserfaultfd func() error) error {
+// Prepare has q, which was started for the offer, wait for the disks and the memory. It makes
+// a socket in dir for a moment, and calls openUserfaultfd if the source asks for post-copy.
+func (t *Target) Prepare(ctx context.Context, q *qemu.Process, dir string, openUserfaultfd func() error) error {
 	ctx, cancel := t.whileSourceIsThere(ctx)
 	defer cancel()
-	if err := errors.Join(t.prepareDisk(ctx, q, dir), t.prepareMemory(ctx, q, openUserfaultfd)); err != nil {
+	return errors.Join(t.prepareDisk(ctx, q, dir), t.prepareMemory(ctx, q, openUserfaultfd))
+}
+
+// Arrival is the runner's part in Take.
+type Arrival struct {
+	BaseDigest string
+	Step       func(runnerapi.MigrationStep)
+	// Claim makes the VM this runner's. It is called after the commit, before the guest runs.
+	Claim func(Handover) error
+}
+
+// Take returns nil when the guest runs in q. Ending ctx gives it up, until the commit. From
+// then on only life counts.
+func (t *Target) Take(ctx, life context.Context, q Receiver, a Arrival) error {
+	if err := t.receive(ctx, q, a.BaseDigest); err != nil {
 		return err
 	}
+	a.Step(runnerapi.StepReceived)
+	handover, err := t.AwaitCommit(ctx)
+	if err != nil {
+		return err
+	}
+	if t.memoryMissing {
+		a.Step(runnerapi.StepPostCopy)
+	}
+	failpoint.At("target-committed")
+	if err := a.Claim(handover); err != nil {
+		return err
+	}
+	starting, cancel := t.WhileMemoryCanCome(life)
+	defer cancel()
+	return cmp.Or(q.Continue(starting), q.Announce(starting))
+}
+
+// receive returns nil when q holds the paused guest and its disk, and the source has been told so.
+func (t *Target) receive(ctx context.Context, q Receiver, baseDigest string) error {
+	ctx, cancel := t.whileSourceIsThere(ctx)
+	defer cancel()
 	failpoint.At("target-started")
 	t.own.Update(func(s *targetState) { s.Ready, s.BaseDigest = true, baseDigest })
 	err := q.Await(ctx, heartbeat, func() (bool, error) {
@@ -198,11 +247,19 @@ func (t *Target) prepareMemory(ctx context.Context, q *qemu.Process, openUserfau
 	return q.ReceiveState(ctx, theirs)
 }
 
-// AwaitCommit waits for the source's decision.
-// Losing the source does not end the wait, since it may have committed: then this
-// is the only copy. Only ctx does, when the driver has the answer.
-func (t *Target) AwaitCommit(ctx context.Context) (Handover, error) {
+// Relay is the driver's word that the source has committed.
+func (t *Target) Relay() { t.relay() }
+
+// AwaitCommit waits for the source's decision, or for Relay. Losing the source does not end the
+// wait, since it may have committed: then this is the only copy.
+func (t *Target) AwaitCommit(parent context.Context) (Handover, error) {
+	ctx, cancel := context.WithCancel(parent)
+	defer cancel()
+	defer context.AfterFunc(t.relayed, cancel)()
 	s, err := t.source.Await(ctx, func(s sourceState) bool { return s.Committed || s.Failure != "" })
+	if err != nil && t.relayed.Err() != nil {
+		return Handover{}, nil
+	}
 	return s.Handover, cmp.Or(err, s.err())
 }
 

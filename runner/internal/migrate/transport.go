@@ -11,8 +11,12 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"os"
 	"time"
 
+	"github.com/bellows-vm/bellows/internal/splice"
+	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/wire"
 )
 
@@ -50,10 +54,41 @@ func tlsConfig(id string, secret []byte) (*tls.Config, error) {
 	}, nil
 }
 
-func dial(ctx context.Context, config *tls.Config, target netip.AddrPort, c channel) (net.Conn, error) {
+// route leads to the target.
+type route interface {
+	dial(context.Context, channel) (net.Conn, error)
+	// tunnel returns a socket for QEMU, which works until lifetime ends.
+	tunnel(ctx, lifetime context.Context, c channel) (*os.File, error)
+}
+
+type tlsRoute struct {
+	config *tls.Config
+	target netip.AddrPort
+}
+
+func newTLSRoute(request runnerapi.Outgoing) (route, error) {
+	config, err := tlsConfig(request.ID, request.Secret)
+	return tlsRoute{config, request.Target}, err
+}
+
+func (r tlsRoute) tunnel(ctx, lifetime context.Context, c channel) (*os.File, error) {
+	remote, err := r.dial(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	local, theirs, err := unixsock.Pair()
+	if err != nil {
+		remote.Close()
+		return nil, err
+	}
+	go splice.Join(lifetime, local, remote)
+	return theirs, nil
+}
+
+func (r tlsRoute) dial(ctx context.Context, c channel) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, silence)
 	defer cancel()
-	conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", target.String())
+	conn, err := (&tls.Dialer{Config: r.config}).DialContext(ctx, "tcp", r.target.String())
 	if err != nil {
 		return nil, err
 	}

@@ -33,7 +33,7 @@ func meet(t *testing.T, source, target *tls.Config) (named channel, sourceErr, t
 	defer listener.Close()
 	dialled := make(chan error)
 	go func() {
-		conn, err := dial(t.Context(), source, listener.Addr().(*net.TCPAddr).AddrPort(), diskChannel)
+		conn, err := tlsRoute{source, listener.Addr().(*net.TCPAddr).AddrPort()}.dial(t.Context(), diskChannel)
 		dialled <- err
 		if err == nil {
 			conn.Close()

@@ -100,7 +100,7 @@ func (r *Runner) receiveAsleep(ctx context.Context, target *migrate.Target, offe
 		return nil, nil, err
 	}
 	step(runnerapi.StepReceived)
-	handover, err := r.awaitCommit(ctx, target)
+	handover, err := target.AwaitCommit(ctx)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -8,7 +8,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/internal/qmp"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/migrate"
@@ -19,8 +18,6 @@ import (
 // headStart lets a guest that has just arrived serve the clients who have waited for it,
 // before its agent takes CPU for a new session.
 const headStart = 250 * time.Millisecond
-
-var errCommitRelayed = errors.New("the driver says that the source has committed")
 
 func (r *Runner) receiving(parent context.Context) state {
 	r.setPhase(runnerapi.Receiving)
@@ -55,6 +52,11 @@ func (r *Runner) receiving(parent context.Context) state {
 func (r *Runner) receive(parent context.Context, target *migrate.Target, step func(runnerapi.MigrationStep)) (state, error) {
 	ctx, cancel := r.until(parent, onStop)
 	defer cancel()
+	go func() {
+		if _, err := r.desired.Await(ctx, func(d desire) bool { return d.Incoming != nil && d.Incoming.Committed }); err == nil {
+			target.Relay()
+		}
+	}()
 	if err := r.setUpNetwork(ctx); err != nil {
 		return nil, err
 	}
@@ -112,45 +114,21 @@ func (r *Runner) receiveAwake(parent context.Context, target *migrate.Target, of
 		return err
 	}
 	step(runnerapi.StepCopyingDisk)
-	if err := target.Receive(ctx, r.qemu, r.opts.Dir, r.disk.BaseDigest(), r.openUserfaultfd); err != nil {
+	if err := target.Prepare(ctx, r.qemu, r.opts.Dir, r.openUserfaultfd); err != nil {
 		return err
 	}
-	step(runnerapi.StepReceived)
-	handover, err := r.awaitCommit(ctx, target)
-	if err != nil {
-		return err
-	}
-	if target.MemoryMissing() {
-		step(runnerapi.StepPostCopy)
-	}
-	failpoint.At("target-committed")
-	r.arrivedWith = offer.Scaling
-	r.takeOverUsage(offer, offeredAt, handover)
-	r.takeOver(offer, max(handover.LogOffset, offer.LogOffset))
-	// The name says which copy of the disk is the VM's, so it changes before the guest writes.
-	if err := r.disk.Claim(); err != nil {
-		return err
-	}
-	go network.Replay(handover.Frames)
-	starting, cancel := target.WhileMemoryCanCome(parent)
-	defer cancel()
-	return cmp.Or(r.qemu.Continue(starting), r.qemu.Announce(starting))
-}
-
-// awaitCommit takes the source's word, or the driver's.
-func (r *Runner) awaitCommit(parent context.Context, target *migrate.Target) (migrate.Handover, error) {
-	ctx, cancel := r.until(parent, func(d desire) error {
-		if d.Incoming != nil && d.Incoming.Committed {
-			return errCommitRelayed
+	claim := func(handover migrate.Handover) error {
+		r.arrivedWith = offer.Scaling
+		r.takeOverUsage(offer, offeredAt, handover)
+		r.takeOver(offer, max(handover.LogOffset, offer.LogOffset))
+		// The name says which copy of the disk is the VM's, so it changes before the guest writes.
+		if err := r.disk.Claim(); err != nil {
+			return err
 		}
+		go network.Replay(handover.Frames)
 		return nil
-	})
-	defer cancel()
-	handover, err := target.AwaitCommit(ctx)
-	if errors.Is(err, errCommitRelayed) {
-		err = nil
 	}
-	return handover, err
+	return target.Take(ctx, parent, r.qemu, migrate.Arrival{BaseDigest: r.disk.BaseDigest(), Step: step, Claim: claim})
 }
 
 // takeOver goes on with a workload that another runner has started.

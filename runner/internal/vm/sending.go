@@ -37,15 +37,20 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 		macs := r.qemu.Hardware.MACs
 		inFlight := network.Record(macs[len(macs)-1])
 		defer inFlight.Close()
-		commit := func() {
-			source.Commit(migrate.Handover{LogOffset: r.Agent.Logs.HandOver(), MeterClock: r.meter.Clock(), Frames: inFlight.Since(source.PausedSince())})
-		}
-		err := source.Transfer(ctx)
-		if err == nil && source.NeedsPostCopy() {
-			return r.postCopy(parent, source, commit)
-		} else if err == nil {
-			commit()
+		outcome, err := source.Send(ctx, parent, func() migrate.Handover {
+			return migrate.Handover{LogOffset: r.Agent.Logs.HandOver(), MeterClock: r.meter.Clock(), Frames: inFlight.Since(source.PausedSince())}
+		})
+		switch outcome {
+		case migrate.Lost:
+			r.qemu.Kill()
+			return r.ended(runnerapi.Result{Reason: runnerapi.ReasonMigrationFailed, Message: err.Error()})
+		case migrate.Committed:
+			if err != nil {
+				r.log.Warn("post-copy failed", zap.String("migration", request.ID), zap.Error(err))
+				r.qemu.Kill()
+			}
 			return r.moved(source)
+		case migrate.Stayed:
 		}
 
 		r.log.Warn("a migration failed, and the VM stays here", zap.String("migration", request.ID), zap.Error(err))
@@ -84,23 +89,6 @@ func (r *Runner) correctClock(parent context.Context) {
 	if err := r.Agent.SetClock(ctx); err != nil {
 		r.log.Warn("the guest's clock may be behind", zap.Error(err))
 	}
-}
-
-// postCopy sends a guest that can no longer be resumed here. It heeds neither a cancellation
-// nor a stop, since either would lose the guest.
-func (r *Runner) postCopy(ctx context.Context, source *migrate.Source, commit func()) state {
-	if err := source.BeginPostCopy(ctx); err != nil {
-		// The target has not run, so the disk here is still the VM's.
-		r.qemu.Kill()
-		return r.ended(runnerapi.Result{Reason: runnerapi.ReasonMigrationFailed, Message: err.Error()})
-	}
-	commit()
-	if err := source.FinishPostCopy(ctx); err != nil {
-		// The target may have had the last page all the same, so the verdict is left to it.
-		r.log.Warn("post-copy failed", zap.String("migration", source.Request.ID), zap.Error(err))
-		r.qemu.Kill()
-	}
-	return r.moved(source)
 }
 
 // unlessStoppedFor returns a context that ends some time after the VM is told to stop.
