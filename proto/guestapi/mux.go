@@ -20,7 +20,11 @@ type Streams interface {
 
 // RunnerStreams divides a session that Dial returned.
 func RunnerStreams(session io.ReadWriteCloser) (Streams, error) {
-	return yamux.Client(session, muxConfig())
+	s, err := yamux.Client(&answersOnly{ReadWriteCloser: session}, muxConfig())
+	if err != nil {
+		return nil, err
+	}
+	return &runnerStreams{Session: s}, nil
 }
 
 // AgentStreams divides a session that Accept returned.
@@ -30,7 +34,6 @@ func AgentStreams(session io.ReadWriteCloser) (Streams, error) {
 
 func muxConfig() *yamux.Config {
 	c := yamux.DefaultConfig()
-	// This also bounds what a guest can make a runner hold: 256 KiB for each stream.
 	c.AcceptBacklog = 16
 	// A guest may be paused or starved for long, and callers have their own deadlines.
 	c.EnableKeepAlive = false

@@ -23,6 +23,8 @@ const (
 	fade = 30 * time.Second
 	// reportEvery is the time between reports, unless the use changes by notable.
 	reportEvery = time.Minute
+	// killsEvery is the least time between reports of OOM kills, which a guest can make up.
+	killsEvery = time.Second
 )
 
 var notable = runnerapi.Size{CPU: units.CPU / 10, Memory: 64 * units.MiB}
@@ -89,7 +91,7 @@ func (g Gauge) add(now time.Time, lasted time.Duration, use runnerapi.Size) Gaug
 func (g Gauge) isNews(now time.Time) bool {
 	was := g.reported
 	switch {
-	case g.OOMKills != was.OOMKills:
+	case g.OOMKills != was.OOMKills && (was.OOMKills == 0 || now.Sub(g.reportedAt) >= killsEvery):
 		return true
 	case g.History.Watched == was.History.Watched:
 		return false

@@ -45,3 +45,19 @@ func TestAGuestCannotClaimMoreThanItHas(t *testing.T) {
 		t.Errorf("a use of %+v", g.Recent)
 	}
 }
+
+func TestFloodOfKillsIsReportedOnceASecond(t *testing.T) {
+	var g Gauge
+	var s guestapi.Signals
+	reports := 0
+	for d := time.Duration(0); d < time.Minute; d += 5 * time.Millisecond {
+		s.Activity.OOMKills++
+		var report bool
+		if g, report = g.Hear(start.Add(d), s, units.GiB, has); report {
+			reports++
+		}
+	}
+	if g, report := g.Hear(start.Add(time.Minute), s, units.GiB, has); reports != 60 || !report || g.OOMKills != 12_000 {
+		t.Errorf("%d reports, and then %t with %d kills", reports, report, g.OOMKills)
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"net"
 	"strings"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"unicode"
 
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"github.com/bellows-vm/bellows/internal/latest"
 	"github.com/bellows-vm/bellows/proto/guestapi"
@@ -27,6 +29,9 @@ const (
 	redialPause = 250 * time.Millisecond
 	// statePause does the same for one that floods its state.
 	statePause = 5 * time.Millisecond
+	stateBurst = 20
+	// maxOpening bounds the requests that are left behind when a guest has stopped reading.
+	maxOpening = 16
 	maxText    = 500
 	seedSize   = 32
 )
@@ -41,12 +46,13 @@ type Agent struct {
 	streams latest.Value[guestapi.Streams]
 	// running keeps the session with a new QEMU from overlapping the end of the last.
 	running sync.Mutex
+	opening chan struct{}
 	log     *zap.Logger
 }
 
 // New returns an agent that is not connected yet. The workload's output goes to out.
 func New(out io.Writer, log *zap.Logger) *Agent {
-	return &Agent{Logs: &Logs{out: out}, log: log}
+	return &Agent{Logs: &Logs{out: out}, opening: make(chan struct{}, maxOpening), log: log}
 }
 
 // Run keeps a session open over port until ctx ends.
@@ -80,20 +86,20 @@ func (a *Agent) session(ctx context.Context, link *guestapi.Link) error {
 	defer streams.Close()
 	defer context.AfterFunc(ctx, func() { streams.Close() })()
 
-	states, reply, err := open(ctx, streams, guestapi.Request{Op: guestapi.OpHello, Hello: &guestapi.Hello{Versions: guestapi.Versions()}})
+	states, reply, err := a.open(ctx, streams, guestapi.Request{Op: guestapi.OpHello, Hello: &guestapi.Hello{Versions: guestapi.Versions()}})
 	if err != nil {
 		return err
 	}
 	if _, err := guestapi.Versions().Negotiate(wire.Versions{Min: reply.Version, Max: reply.Version}); err != nil {
 		return err
 	}
-	if err := setClock(ctx, streams); err != nil {
+	if err := a.setClock(ctx, streams); err != nil {
 		return err
 	}
 	a.streams.Set(streams)
 	defer a.streams.Set(nil)
 	go func() {
-		a.Logs.fetch(ctx, streams)
+		a.fetchLogs(ctx, streams)
 		streams.Close()
 	}()
 	for ; ; time.Sleep(statePause) {
@@ -112,7 +118,7 @@ func (a *Agent) Open(ctx context.Context, request guestapi.Request) (net.Conn, g
 	if err != nil {
 		return nil, guestapi.Reply{}, err
 	}
-	return open(ctx, streams, request)
+	return a.open(ctx, streams, request)
 }
 
 // Call is Open for a request that has only a reply. It repeats the request if the session breaks.
@@ -142,15 +148,15 @@ func (a *Agent) Connected(ctx context.Context) error {
 // SetClock corrects the guest's clock after a pause. A new session does so by itself.
 func (a *Agent) SetClock(ctx context.Context) error {
 	if streams := a.streams.Get(); streams != nil {
-		return setClock(ctx, streams)
+		return a.setClock(ctx, streams)
 	}
 	return nil
 }
 
-func setClock(ctx context.Context, streams guestapi.Streams) error {
+func (a *Agent) setClock(ctx context.Context, streams guestapi.Streams) error {
 	seed := make([]byte, seedSize)
 	rand.Read(seed)
-	stream, _, err := open(ctx, streams, guestapi.Request{Op: guestapi.OpClock, Time: time.Now(), Seed: seed})
+	stream, _, err := a.open(ctx, streams, guestapi.Request{Op: guestapi.OpClock, Time: time.Now(), Seed: seed})
 	if err != nil {
 		return fmt.Errorf("set the guest's clock: %w", err)
 	}
@@ -158,16 +164,22 @@ func setClock(ctx context.Context, streams guestapi.Streams) error {
 }
 
 // open returns when ctx ends, even if the guest has stopped reading and the session is stuck.
-func open(ctx context.Context, streams guestapi.Streams, request guestapi.Request) (net.Conn, guestapi.Reply, error) {
+func (a *Agent) open(ctx context.Context, streams guestapi.Streams, request guestapi.Request) (net.Conn, guestapi.Reply, error) {
 	type outcome struct {
 		stream net.Conn
 		reply  guestapi.Reply
 		err    error
 	}
+	select {
+	case a.opening <- struct{}{}:
+	case <-ctx.Done():
+		return nil, guestapi.Reply{}, context.Cause(ctx)
+	}
 	done := make(chan outcome)
 	go func() {
 		var o outcome
-		if o.stream, o.err = streams.Open(); o.err == nil {
+		o.stream, o.err = streams.Open()
+		if <-a.opening; o.err == nil {
 			o.reply, o.err = exchange(ctx, o.stream, request)
 		}
 		taken := false
@@ -235,4 +247,17 @@ func Printable(text string) string {
 		}
 		return ' '
 	}, text)
+}
+
+// States yields the workload's state as it changes. Each becomes a write to the API server, so
+// a guest that never stops changing it is heard once a second.
+func (a *Agent) States(ctx context.Context) iter.Seq[guestapi.State] {
+	return func(yield func(guestapi.State) bool) {
+		pace := rate.NewLimiter(1, stateBurst)
+		for s := range a.State.Follow(ctx) {
+			if !yield(s) || pace.Wait(ctx) != nil {
+				return
+			}
+		}
+	}
 }

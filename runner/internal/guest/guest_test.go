@@ -156,3 +156,55 @@ func TestFloodOfSignalsIsHeldBack(t *testing.T) {
 		t.Errorf("a request beside the flood: %v", err)
 	}
 }
+
+func TestFloodOfStatesIsPassedOnSlowly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := New(io.Discard, zap.NewNop())
+		var heard, last atomic.Int64
+		go func() {
+			for s := range a.States(t.Context()) {
+				heard.Add(1)
+				last.Store(int64(s.Restarts))
+			}
+		}()
+		const changes = int(time.Minute / statePause)
+		for i := 1; i <= changes; i++ {
+			a.State.Set(guestapi.State{Restarts: i})
+			time.Sleep(statePause)
+		}
+		time.Sleep(time.Second)
+		if synctest.Wait(); heard.Load() > stateBurst+62 || last.Load() != int64(changes) {
+			t.Errorf("%d of a minute's %d states were passed on, the last of them number %d", heard.Load(), changes, last.Load())
+		}
+	})
+}
+
+// deaf is a session whose guest has stopped reading.
+type deaf struct {
+	guestapi.Streams
+	stuck *atomic.Int64
+	end   <-chan struct{}
+}
+
+func (d deaf) Open() (net.Conn, error) {
+	d.stuck.Add(1)
+	<-d.end
+	return nil, io.ErrClosedPipe
+}
+
+func TestGuestThatStopsReadingHoldsFewRequests(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, stuck := New(io.Discard, zap.NewNop()), new(atomic.Int64)
+		a.streams.Set(deaf{stuck: stuck, end: t.Context().Done()})
+		for range 1000 {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			_, err := a.Call(ctx, guestapi.Request{Op: guestapi.OpNeeded})
+			if cancel(); !errors.Is(err, context.DeadlineExceeded) {
+				t.Fatalf("got %v", err)
+			}
+		}
+		if stuck.Load() != maxOpening {
+			t.Errorf("%d requests are stuck", stuck.Load())
+		}
+	})
+}

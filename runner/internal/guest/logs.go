@@ -52,8 +52,9 @@ func (l *Logs) Drain(ctx context.Context, offset int64) error {
 	return err
 }
 
-func (l *Logs) fetch(ctx context.Context, streams guestapi.Streams) {
-	stream, _, err := open(ctx, streams, guestapi.Request{Op: guestapi.OpLogs, LogOffset: l.Offset()})
+func (a *Agent) fetchLogs(ctx context.Context, streams guestapi.Streams) {
+	l := a.Logs
+	stream, _, err := a.open(ctx, streams, guestapi.Request{Op: guestapi.OpLogs, LogOffset: l.Offset()})
 	if err != nil {
 		return
 	}

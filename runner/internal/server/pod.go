@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"io"
 	"log"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/lobby"
 	"github.com/bellows-vm/bellows/runner/internal/metrics"
 	"github.com/bellows-vm/bellows/runner/internal/network"
 )
@@ -29,11 +29,11 @@ func (s *Server) ServeTLS(port int, dir string) error {
 	if _, err := loadTLS(dir); err != nil {
 		return err
 	}
-	listener, err := tls.Listen("tcp", fmt.Sprintf(":%d", port), &tls.Config{
-		GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return loadTLS(dir) },
-	})
+	listener, err := lobby.Listen(port)
 	if err == nil {
-		s.Serve(listener)
+		s.Serve(tls.NewListener(listener, &tls.Config{
+			GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return loadTLS(dir) },
+		}))
 	}
 	return err
 }
@@ -55,7 +55,7 @@ func loadTLS(dir string) (*tls.Config, error) {
 // ServeHealth answers readiness probes on a port. It tells nothing but yes or no and, if
 // the VM asks for that, its byte counters.
 func (s *Server) ServeHealth(port int) error {
-	listener, err := net.Listen("tcp", fmt.Sprintf(":%d", port))
+	listener, err := lobby.Listen(port)
 	if err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func (s *Server) ServeHealth(port int) error {
 		}
 		counters.ServeHTTP(w, r)
 	})
-	health := &http.Server{Handler: mux, ReadHeaderTimeout: headerTimeout, IdleTimeout: headerTimeout, ErrorLog: quiet}
+	health := &http.Server{Handler: mux, ReadHeaderTimeout: headerTimeout, IdleTimeout: headerTimeout, MaxHeaderBytes: 8 << 10, ErrorLog: quiet}
 	go health.Serve(listener) //nolint:errcheck // It ends with the process.
 	return nil
 }

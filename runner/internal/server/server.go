@@ -14,6 +14,7 @@ import (
 
 	"github.com/bellows-vm/bellows/internal/sshlink"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/lobby"
 	"github.com/bellows-vm/bellows/runner/internal/vm"
 )
 
@@ -44,6 +45,12 @@ func New(runner *vm.Runner, sshDir string) *Server {
 		return conn.WriteJSON(runner.Explain(ctx))
 	}))
 	s.http = http.Server{Handler: mux, ReadHeaderTimeout: headerTimeout, ErrorLog: quiet}
+	s.http.ConnState = func(conn net.Conn, state http.ConnState) {
+		// A request is read only from a client whose certificate was good.
+		if state == http.StateActive {
+			lobby.Admit(conn)
+		}
+	}
 	return s
 }
 

@@ -143,7 +143,7 @@ func (r *Runner) connectAgent(after time.Duration) {
 		go r.keepProbing(ctx, *readiness)
 	}
 	go func() {
-		for s := range r.Agent.State.Follow(ctx) {
+		for s := range r.Agent.States(ctx) {
 			r.Observed.Update(func(o *runnerapi.Observed) {
 				if o.Phase != runnerapi.Ended {
 					observeWorkload(o, s, readiness != nil)

@@ -1,0 +1,81 @@
+package guestapi
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hashicorp/yamux"
+)
+
+// Of yamux's frame header, which has a version, a type, flags, a stream and a length.
+const (
+	frameHeaderSize = 12
+	dataFrame       = 0
+	startFlag       = 1
+)
+
+// answersOnly ends a session in which the guest starts a stream or a ping. No agent does, and
+// yamux would spend a goroutine on each ping until the guest chose to read the reply.
+type answersOnly struct {
+	io.ReadWriteCloser
+	header []byte
+	// payload is how much of the present frame is still to come.
+	payload uint32
+}
+
+func (a *answersOnly) Read(p []byte) (int, error) {
+	n, err := a.ReadWriteCloser.Read(p)
+	for rest := p[:n]; len(rest) > 0; {
+		skip := min(a.payload, uint32(len(rest)))
+		a.payload, rest = a.payload-skip, rest[skip:]
+		take := min(frameHeaderSize-len(a.header), len(rest))
+		if a.header, rest = append(a.header, rest[:take]...), rest[take:]; len(a.header) < frameHeaderSize {
+			break
+		}
+		if binary.BigEndian.Uint16(a.header[2:])&startFlag != 0 {
+			return 0, errors.New("the guest spoke without being asked")
+		}
+		if a.header[1] == dataFrame {
+			a.payload = binary.BigEndian.Uint32(a.header[8:])
+		}
+		a.header = a.header[:0]
+	}
+	return n, err
+}
+
+// maxAbandoned bounds the streams that the runner has closed and the guest has not. Until they
+// time out, the guest can fill the window of each.
+const maxAbandoned = 48
+
+type runnerStreams struct {
+	*yamux.Session
+	inUse atomic.Int64
+}
+
+func (s *runnerStreams) Open() (net.Conn, error) {
+	if int64(s.NumStreams())-s.inUse.Load() >= maxAbandoned {
+		return nil, errors.New("the guest's agent has left too many requests unfinished")
+	}
+	s.inUse.Add(1)
+	release := sync.OnceFunc(func() { s.inUse.Add(-1) })
+	stream, err := s.Session.Open()
+	if err != nil {
+		release()
+		return nil, err
+	}
+	return usedStream{stream, release}, nil
+}
+
+type usedStream struct {
+	net.Conn
+	release func()
+}
+
+func (s usedStream) Close() error {
+	defer s.release()
+	return s.Conn.Close()
+}
