@@ -100,7 +100,15 @@ func stepAbove(size runnerapi.Size, s *scaling.Settings) runnerapi.Size {
 // pass for the kubelet's consent.
 func (l ledger) releases(size runnerapi.Size) bool {
 	r := l.resources(size, false)
-	return slices.ContainsFunc(resizable, func(name corev1.ResourceName) bool { return !requests(r, l.actual, name) })
+	floor := l.vm.Spec.PodResources
+	return slices.ContainsFunc(resizable, func(name corev1.ResourceName) bool {
+		// Where podResources holds the request up, only the limit shows the release. One that the
+		// kubelet has failed to apply is not waited for.
+		if requests(floor, r, name) && !l.failed {
+			return !covers(r, l.actual, name)
+		}
+		return !requests(r, l.actual, name)
+	})
 }
 
 func (l ledger) raises(r corev1.ResourceRequirements) bool {

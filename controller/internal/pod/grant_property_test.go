@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"pgregory.net/rapid"
 
+	"github.com/bellows-vm/bellows/internal/grant"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -24,12 +25,15 @@ var anySize = rapid.Custom(func(t *rapid.T) runnerapi.Size {
 	return sized(units.MilliCPU(rapid.IntRange(1, 4).Draw(t, "quarters"))*250, units.Bytes(rapid.IntRange(1, 4).Draw(t, "GiB")))
 })
 
-// protocol is a runner that keeps the rules of runnerapi.Grant, the controller and a kubelet.
-// Between them messages are late, or overtaken by the next.
+// protocol is the runner's real rules and the controller's, with models of a guest and a kubelet.
+// Between them messages are late, repeated, or overtaken by the next.
 type protocol struct {
 	*node
-	runner       runnerapi.Scaling
-	has          runnerapi.Size
+	runner runnerapi.Scaling
+	wanted runnerapi.Size
+	grant  runnerapi.Grant
+	// told is the size that the guest was last told to have, and has is what is plugged.
+	told, has    runnerapi.Size
 	seen         runnerapi.Observed
 	observations []runnerapi.Observed
 	grants       []runnerapi.Grant
@@ -38,22 +42,36 @@ type protocol struct {
 }
 
 func (p *protocol) report() {
-	p.has = p.runner.Needed.Min(p.runner.Granted)
-	p.observations = append(p.observations, runnerapi.Observed{Resources: runnerapi.Resources{Requested: p.has}, Scaling: new(p.runner)})
+	r := grant.Room{Asked: p.runner.Asked, Granted: p.runner.Granted, Round: p.runner.Round}.
+		Settle(p.wanted, p.told.Max(p.has), &p.grant, p.vm.AutoscalingSettings())
+	p.runner.Asked, p.runner.Granted, p.runner.Round = r.Asked, r.Granted, r.Round
+	p.told = p.runner.Needed.Min(r.Granted)
+	// Growth is plugged at once. A guest takes its time to give anything back.
+	p.has = p.has.Max(p.told)
+	p.observations = append(p.observations, runnerapi.Observed{
+		Resources: runnerapi.Resources{Requested: p.told, CPU: p.has.CPU, PluggedMemory: p.has.Memory}, Scaling: new(p.runner),
+	})
 }
 
-func (p *protocol) want(needed, asked runnerapi.Size) {
-	if !asked.Covers(p.runner.Asked) {
-		p.runner.Round++
-	}
-	p.runner.Needed, p.runner.Asked, p.runner.Granted = needed, asked, p.runner.Granted.Min(asked)
+func (p *protocol) want(needed, wanted runnerapi.Size) {
+	p.runner.Needed, p.wanted = needed, wanted
 	p.report()
 }
 
 func (p *protocol) hear(g runnerapi.Grant) {
-	if g.Round == p.runner.Round {
-		p.runner.Granted = p.runner.Granted.Max(g.Size)
-	}
+	p.grant = g
+	p.report()
+}
+
+func (p *protocol) shrink() {
+	p.has = p.told
+	p.report()
+}
+
+// crash is a controller that ends between its grant and its patch, and its successor's first pass.
+func (p *protocol) crash() {
+	p.grants = append(p.grants, PlanGrant(p.vm, p.pod, p.seen, Terms{Settings: p.vm.AutoscalingSettings()}).Grant)
+	p.observations = p.observations[max(len(p.observations)-1, 0):]
 	p.report()
 }
 
@@ -64,18 +82,18 @@ func (p *protocol) control() {
 	}
 }
 
-// deliver hands over one message, and drops those before it.
+// deliver hands over one message, drops those before it, and may keep it to hand over again.
 func deliver[T any](t *rapid.T, queue *[]T, to func(T)) {
 	if len(*queue) > 0 {
 		i := rapid.IntRange(0, len(*queue)-1).Draw(t, "overtaken")
 		message := (*queue)[i]
-		*queue = (*queue)[i+1:]
+		*queue = (*queue)[i+rapid.IntRange(0, 1).Draw(t, "delivered for good"):]
 		to(message)
 	}
 }
 
 func (p *protocol) check(t *rapid.T) {
-	counted := Resources(p.vm, p.allocated, p.runner.Granted, false)
+	counted := Resources(p.vm, p.allocated, p.runner.Granted.Max(p.has), false)
 	for _, name := range resizable {
 		if !covers(p.allocated, counted, name) || !covers(Runner(p.pod).Resources, counted, name) {
 			t.Fatalf("the runner counts on %v; the pod asks for %s and has %s", p.runner.Granted, show(Runner(p.pod).Resources.Requests), show(p.allocated.Requests))
@@ -92,7 +110,7 @@ func TestTheReservationCoversWhatTheRunnerCountsOnAndSettles(t *testing.T) {
 		if rapid.Bool().Draw(t, "with floors") {
 			vm.Spec.PodResources = corev1.ResourceRequirements{Requests: list("cpu=400m"), Limits: list("memory=2500Mi")}
 		}
-		p := &protocol{node: newNode(vm, first), runner: runnerapi.Scaling{Needed: first, Asked: first, Granted: first}}
+		p := &protocol{node: newNode(vm, first), runner: runnerapi.Scaling{Needed: first, Asked: first, Granted: first}, wanted: first}
 		p.capacity = anySize.Draw(t, "capacity").Max(first)
 		p.report()
 		p.seen = p.observations[0]
@@ -103,20 +121,24 @@ func TestTheReservationCoversWhatTheRunnerCountsOnAndSettles(t *testing.T) {
 			func() { deliver(t, &p.observations, func(o runnerapi.Observed) { p.seen = o; p.control() }) },
 			func() { deliver(t, &p.statuses, func(s corev1.PodStatus) { p.pod.Status = s; p.control() }) },
 			func() { deliver(t, &p.grants, p.hear) },
+			p.shrink,
+			p.crash,
 		}
 		for range 200 {
-			actions[rapid.IntRange(0, 599).Draw(t, "action")%len(actions)]()
+			actions[rapid.IntRange(0, 799).Draw(t, "action")%len(actions)]()
 			p.check(t)
 		}
 
 		for range 30 {
-			p.report()
+			p.shrink()
 			p.seen, p.pod.Status = p.observations[len(p.observations)-1], p.sync()
 			p.control()
 			p.hear(p.last.Grant)
 			p.check(t)
 		}
 		switch s := p.runner; {
+		case s.Granted.Covers(s.Needed) && p.has != s.Needed:
+			t.Fatalf("%v is needed and granted, and the guest has %v", s.Needed, p.has)
 		case p.last.Resources != nil:
 			t.Fatalf("the patches never end: %s", show(p.last.Resources.Requests))
 		case p.free.Min(p.capacity).Covers(s.Needed) && !s.Granted.Covers(s.Needed):

@@ -224,3 +224,19 @@ func TestAGrantDuringAMigration(t *testing.T) {
 	d.converge("grant 1 2Gi")
 	equal(t, show(d.allocated.Requests)+", limit "+d.allocated.Limits.Cpu().String(), "cpu=1100m memory=2256Mi, limit 2100m")
 }
+
+// A release that went with a growth could be deferred, and applied just as it is taken back. The
+// status from before it would then pass for consent.
+func TestALimitIsReleasedAloneWhereTheRequestCannotShowIt(t *testing.T) {
+	vm := autoscaledVM()
+	vm.Spec.PodResources.Requests = list("cpu=700m")
+	vm.Spec.Overcommit = &v1.Overcommit{CPU: new(resource.MustParse("4"))}
+	d := deal(t, vm, sized(1000, 1))
+	d.kubeletActs()
+	d.has(sized(500, 1))
+	d.ask(sized(500, 2), sized(500, 2))
+	got := PlanGrant(vm, d.pod, d.observed, d.terms).Resources
+	if want := Resources(vm, *got, sized(500, 1), false); show(got.Requests) != show(want.Requests) || show(got.Limits) != show(want.Limits) {
+		t.Errorf("the pod asks for %s up to %s", show(got.Requests), show(got.Limits))
+	}
+}

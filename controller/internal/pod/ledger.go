@@ -19,11 +19,15 @@ var resizable = []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory}
 type ledger struct {
 	vm            *v1.VirtualMachine
 	asked, actual corev1.ResourceRequirements
+	// failed means that the kubelet has room for what is asked, and cannot apply it.
+	failed bool
 }
 
 func readLedger(vm *v1.VirtualMachine, p *corev1.Pod) ledger {
 	// Until the kubelet says what the container has, that is what it was made with.
 	l := ledger{vm: vm, asked: Runner(p).Resources, actual: Runner(p).Resources}
+	problem := ResizeProblem(p)
+	l.failed = problem != nil && !NodeIsFull(problem)
 	if s := runnerStatus(p); s != nil && s.Resources != nil && s.Resources.Requests != nil {
 		l.actual = *s.Resources.DeepCopy()
 		// A request is the kubelet's entry in its ledger, which it reports half a second
