@@ -8,32 +8,26 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Exprs is a part of an nftables rule in a table of the ip family.
+// Exprs is a part of an nftables rule.
 type Exprs = []expr.Any
 
 // InputIs matches the interface that a packet came in on.
-func InputIs(name string) Exprs { return interfaceIs(expr.MetaKeyIIFNAME, name) }
+func InputIs(name string) Exprs { return InputName.Is(append([]byte(name), 0)) }
 
 // OutputIs matches the interface that a packet leaves on.
-func OutputIs(name string) Exprs { return interfaceIs(expr.MetaKeyOIFNAME, name) }
-
-func interfaceIs(key expr.MetaKey, name string) Exprs {
-	return Exprs{&expr.Meta{Key: key, Register: 1}, equals(append([]byte(name), 0))}
-}
+func OutputIs(name string) Exprs { return OutputName.Is(append([]byte(name), 0)) }
 
 // SourceIn matches a packet's source address.
-func SourceIn(p netip.Prefix) Exprs { return addressIn(12, p) }
-
-// DestinationIs matches a packet's destination address.
-func DestinationIs(a netip.Addr) Exprs { return addressIn(16, netip.PrefixFrom(a, 32)) }
-
-func addressIn(offset uint32, p netip.Prefix) Exprs {
+func SourceIn(p netip.Prefix) Exprs {
 	return Exprs{
-		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: 4},
+		SourceIP.load,
 		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: IPNet(p).Mask, Xor: make([]byte, 4)},
 		equals(p.Masked().Addr().AsSlice()),
 	}
 }
+
+// DestinationIs matches a packet's destination address.
+func DestinationIs(a netip.Addr) Exprs { return DestinationIP.Is(a.AsSlice()) }
 
 // PortIs matches a packet's protocol and destination port.
 func PortIs(udp bool, port uint16) Exprs {

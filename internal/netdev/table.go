@@ -1,23 +1,41 @@
 package netdev
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/google/nftables"
+	"github.com/mdlayher/netlink"
 )
 
 // Table is an nftables table that is being written.
 type Table struct {
-	conn  nftables.Conn
+	conn  *nftables.Conn
 	table *nftables.Table
+	sets  int
+	err   error
 }
 
-// NewTable starts a table that will replace any of the same name.
-func NewTable(name string) *Table {
-	t := &Table{table: &nftables.Table{Name: name, Family: nftables.TableFamilyIPv4}}
+// NewTable starts a table for IPv4 packets that will replace any of the same name.
+func NewTable(name string) *Table { return newTable(name, nftables.TableFamilyIPv4) }
+
+// NewBridgeTable is NewTable for the frames that bridges see.
+func NewBridgeTable(name string) *Table { return newTable(name, nftables.TableFamilyBridge) }
+
+// bufferBytes has room for a table of a large fleet, which is one message, and for the replies to it.
+const bufferBytes = 16 << 20
+
+func newTable(name string, family nftables.TableFamily) *Table {
+	t := &Table{table: &nftables.Table{Name: name, Family: family}}
+	// New can fail only for a connection that lasts.
+	t.conn, _ = nftables.New(nftables.WithSockOptions(func(c *netlink.Conn) error {
+		return errors.Join(c.SetReadBuffer(bufferBytes), c.SetWriteBuffer(bufferBytes))
+	}))
+	// Only a table that exists can be deleted.
 	t.conn.AddTable(t.table)
-	t.conn.FlushTable(t.table)
+	t.conn.DelTable(t.table)
+	t.conn.AddTable(t.table)
 	return t
 }
 
@@ -26,7 +44,12 @@ type Chain func(parts ...Exprs)
 
 // Filter adds a chain that decides which packets pass a hook.
 func (t *Table) Filter(name string, hook *nftables.ChainHook) Chain {
-	return t.chain(&nftables.Chain{Name: name, Hooknum: hook, Type: nftables.ChainTypeFilter, Priority: nftables.ChainPriorityFilter})
+	priority := nftables.ChainPriorityFilter
+	if t.table.Family == nftables.TableFamilyBridge {
+		// NF_BR_PRI_FILTER_BRIDGED, which comes before br_netfilter rewrites any address.
+		priority = nftables.ChainPriorityRef(-200)
+	}
+	return t.chain(&nftables.Chain{Name: name, Hooknum: hook, Type: nftables.ChainTypeFilter, Priority: priority})
 }
 
 // NAT adds a chain that rewrites addresses at a hook.
@@ -48,8 +71,11 @@ func (t *Table) chain(c *nftables.Chain) Chain {
 
 // Commit hands what was added so far to the kernel, in one step.
 func (t *Table) Commit() error {
-	if err := t.conn.Flush(); err != nil {
-		return fmt.Errorf("install nftables rules: %w", err)
+	if t.err == nil {
+		t.err = t.conn.Flush()
+	}
+	if t.err != nil {
+		return fmt.Errorf("install nftables rules: %w", t.err)
 	}
 	return nil
 }

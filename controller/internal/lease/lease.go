@@ -5,6 +5,7 @@ package lease
 
 import (
 	"net/netip"
+	"strings"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -47,6 +48,12 @@ func HolderOf(l *coordinationv1.Lease) (Holder, bool) {
 		return Holder{}, false
 	}
 	return h, true
+}
+
+// AddressOf returns the address that a Lease stands for, or the zero Addr.
+func AddressOf(l *coordinationv1.Lease) netip.Addr {
+	address, _ := netip.ParseAddr(strings.TrimPrefix(l.Name, namePrefix))
+	return address
 }
 
 func (h Holder) complete() bool { return h.Kind != "" && h.Name != "" && h.UID != "" }

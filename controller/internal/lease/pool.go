@@ -8,7 +8,6 @@ import (
 	"hash/fnv"
 	"iter"
 	"net/netip"
-	"strings"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -71,7 +70,7 @@ func (p Pool) held(ctx context.Context, uid types.UID) (netip.Addr, error) {
 		return netip.Addr{}, err
 	}
 	for _, l := range leases.Items {
-		if address, err := netip.ParseAddr(strings.TrimPrefix(l.Name, namePrefix)); err == nil && p.CIDR.Contains(address) {
+		if address := AddressOf(&l); p.CIDR.Contains(address) {
 			return address, nil
 		}
 	}

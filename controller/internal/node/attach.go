@@ -32,15 +32,16 @@ var interfaceName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,14}$`)
 
 // attacher gives runner pods the overlay interface that they ask for.
 type attacher struct {
-	// pods has only the runner pods of this node.
-	pods client.Reader
-	log  *zap.Logger
+	// pods has only those of this node.
+	pods  client.Reader
+	guard *guard
+	log   *zap.Logger
 }
 
-func addAttacher(mgr manager.Manager, log *zap.Logger) error {
+func addAttacher(mgr manager.Manager, guard *guard, log *zap.Logger) error {
 	return builder.ControllerManagedBy(mgr).Named("attach").WithOptions(retryPromptly()).
 		For(&corev1.Pod{}).
-		Complete(&attacher{pods: mgr.GetClient(), log: log})
+		Complete(&attacher{pods: mgr.GetClient(), guard: guard, log: log})
 }
 
 // Reconcile has nothing to undo for a pod that is gone: its interface went with its sandbox.
@@ -55,6 +56,12 @@ func (a *attacher) Reconcile(ctx context.Context, request reconcile.Request) (re
 	}
 	if name == "" {
 		return reconcile.Result{}, nil
+	}
+	if admitted, err := a.guard.admits(ctx, pod.UID); err != nil {
+		return reconcile.Result{}, err
+	} else if !admitted {
+		// Its VM's lease may still be on the way. The back-off of an error spares the API server.
+		return reconcile.Result{}, errors.New("the pod asks for the overlay, but runs no VM that has an address there")
 	}
 	made, err := overlay.Attach(string(pod.UID), name, func() ([]int, error) { return processesOf(os.DirFS("/proc"), pod.UID) })
 	if err != nil && !errors.Is(err, overlay.ErrNotYet) {

@@ -13,9 +13,11 @@ import (
 
 	"github.com/go-logr/zapr"
 	"go.uber.org/zap"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -29,7 +31,7 @@ import (
 	"github.com/bellows-vm/bellows/controller/internal/deviceplugin"
 	"github.com/bellows-vm/bellows/controller/internal/lease"
 	"github.com/bellows-vm/bellows/controller/internal/overlay"
-	"github.com/bellows-vm/bellows/internal/runnerpod"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 // repairInterval is how long damage from outside, such as a firewall's reload, can last.
@@ -42,6 +44,8 @@ type Config struct {
 	Node, Namespace string
 	CIDR            netip.Prefix
 	Tunnel          overlay.Tunnel
+	// SharedNamespaces are not kept apart from the others on the overlay.
+	SharedNamespaces overlay.Namespaces
 	// PluginDir and HostDir have the same paths on the host. HostDev is the host's /dev.
 	PluginDir, HostDir, HostDev string
 	// DiskHelper is the program to install in HostDir.
@@ -65,26 +69,35 @@ func Run(ctx context.Context, cluster *rest.Config, c Config, log *zap.Logger) e
 	if err := c.check(); err != nil {
 		return err
 	}
-	runners, err := labels.Parse(runnerpod.RunnerLabel)
-	if err != nil {
+	addresses, err1 := labels.Parse(lease.Label)
+	scheme, err2 := newScheme()
+	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
 	mgr, err := manager.New(cluster, manager.Options{
+		Scheme:                 scheme,
 		Logger:                 zapr.NewLogger(log),
 		HealthProbeBindAddress: c.HealthAddr,
 		Metrics:                metrics.Options{BindAddress: "0"},
-		Cache: cache.Options{ByObject: map[client.Object]cache.ByObject{
-			&corev1.Node{}: {Transform: trimNode},
-			&corev1.Pod{}:  {Label: runners, Field: fields.OneTermEqualSelector("spec.nodeName", c.Node)},
+		Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields(), ByObject: map[client.Object]cache.ByObject{
+			&corev1.Node{}:          {Transform: trimNode},
+			&corev1.Pod{}:           {Field: fields.OneTermEqualSelector("spec.nodeName", c.Node)},
+			&coordinationv1.Lease{}: {Label: addresses, Namespaces: map[string]cache.Config{c.Namespace: {}}},
 		}},
 	})
 	if err != nil {
 		return fmt.Errorf("connect to the cluster: %w", err)
 	}
-	if err := errors.Join(mgr.AddHealthzCheck("ping", healthz.Ping), addPlugins(mgr, c, log), addMesh(mgr, c, log), addAttacher(mgr, log)); err != nil {
+	guard, err := addGuard(mgr, c)
+	if err := errors.Join(err, mgr.AddHealthzCheck("ping", healthz.Ping), addPlugins(mgr, c, log), addMesh(mgr, c, log), addAttacher(mgr, guard, log)); err != nil {
 		return err
 	}
 	return mgr.Start(ctx)
+}
+
+func newScheme() (*runtime.Scheme, error) {
+	s := runtime.NewScheme()
+	return s, errors.Join(corev1.AddToScheme(s), coordinationv1.AddToScheme(s), v1.AddToScheme(s))
 }
 
 func addPlugins(mgr manager.Manager, c Config, log *zap.Logger) error {

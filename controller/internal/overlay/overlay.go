@@ -43,7 +43,7 @@ func Sync(c Config) error {
 	}
 	mtu := underlay.Attrs().MTU - tunnelOverheadBytes
 	// The rules come first, so that no packet is ever handled without them.
-	if err := installRules(c.Address); err != nil {
+	if err := installRules(c, underlay); err != nil {
 		return err
 	}
 	bridge, err := syncBridge(c.Address, mtu)

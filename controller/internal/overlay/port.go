@@ -39,11 +39,13 @@ func Attach(podUID, name string, processes func() ([]int, error)) (made bool, er
 	return made, netdev.Attach(port, bridge)
 }
 
+const portPrefix = "blw"
+
 // portName is the node's end of a pod's veth pair. That it exists is the only record of
 // the attachment.
 func portName(podUID string) string {
 	sum := sha256.Sum256([]byte(podUID))
-	return ("blw" + hex.EncodeToString(sum[:]))[:unix.IFNAMSIZ-1]
+	return (portPrefix + hex.EncodeToString(sum[:]))[:unix.IFNAMSIZ-1]
 }
 
 func addPort(name, peerName string, mtu int, processes func() ([]int, error)) (netlink.Link, error) {

@@ -1,9 +1,12 @@
 package overlay
 
 import (
-	"net/netip"
+	"errors"
+	"net"
 
 	"github.com/google/nftables"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/bellows-vm/bellows/internal/netdev"
 )
@@ -12,8 +15,8 @@ const tableName = "bellows-overlay"
 
 // installRules lets the node and its pods open connections to guests, and not the reverse.
 // Only the client's node has any state for such a connection, so the guest is free to move.
-func installRules(own netip.Prefix) error {
-	table := netdev.NewTable(tableName)
+func installRules(c Config, underlay netlink.Link) error {
+	own, table := c.Address, netdev.NewTable(tableName)
 	fromOverlay, toOverlay := netdev.InputIs(bridgeName), netdev.OutputIs(bridgeName)
 
 	// With br_netfilter, conntrack also sees frames that merely cross the bridge. When a
@@ -32,9 +35,28 @@ func installRules(own netip.Prefix) error {
 	// A guest that used the node as its router would get around its pod's network policy.
 	through := table.Filter("through", nftables.ChainHookForward)
 	through(fromOverlay, toOverlay, netdev.Accept())
-	for _, chain := range []netdev.Chain{through, table.Filter("to-node", nftables.ChainHookInput)} {
+	through(toOverlay, netdev.SourceIn(own), netdev.Drop())
+	toNode := table.Filter("to-node", nftables.ChainHookInput)
+	for _, chain := range []netdev.Chain{through, toNode} {
 		chain(fromOverlay, netdev.Established(), netdev.Accept())
 		chain(fromOverlay, netdev.Drop())
 	}
-	return table.Commit()
+
+	// Whoever can write into the tunnel can be anyone. A pod's packets for another node are stopped
+	// here, since they may leave with this node's address.
+	peers, tunnel := table.Addresses(c.Peers), netdev.PortIs(true, uint16(c.Port))
+	fromPeer := peers.Have(netdev.SourceIP)
+	if a := underlay.Attrs(); a.Flags&net.FlagLoopback == 0 && underlay.Type() != "dummy" {
+		fromPeer = append(fromPeer, netdev.InputIs(a.Name)...)
+	}
+	toNode(tunnel, fromPeer, netdev.Accept())
+	toNode(tunnel, netdev.Drop())
+	through(tunnel, fromPeer, netdev.Accept())
+	through(tunnel, peers.Have(netdev.DestinationIP), netdev.Drop())
+
+	// A guest's packet that the node routed back onto the overlay would pass for the node's own.
+	frames := netdev.NewBridgeTable(tableName)
+	frames.Filter("to-node", nftables.ChainHookPrerouting)(
+		netdev.DestinationMAC.Is(netdev.MAC(own.Addr())), netdev.Carries(unix.ETH_P_IP), netdev.DestinationIP.IsNot(own.Addr().AsSlice()), netdev.Drop())
+	return errors.Join(frames.Commit(), table.Commit())
 }

@@ -40,6 +40,9 @@ spec:
             - --overlay-cidr={{ .Values.overlay.cidr }}
             - --overlay-port={{ int .Values.overlay.port }}
             - --overlay-vni={{ int .Values.overlay.vni }}
+            {{- range .Values.overlay.sharedNamespaces }}
+            - {{ printf "--overlay-shared-namespace=%s" . | quote }}
+            {{- end }}
             - --plugin-dir={{ .Values.kubeletDir }}/device-plugins
             - --host-dir=/var/lib/bellows
             - --host-dev=/host/dev

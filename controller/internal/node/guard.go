@@ -1,0 +1,156 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/overlay"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+// guard keeps the overlay's filters in step with this node's pods and the cluster's addresses.
+type guard struct {
+	// cache has the pods and the leases. VMs are read live, once for each runner pod.
+	cache, live client.Reader
+	shared      overlay.Namespaces
+	install     func(overlay.Members) error
+
+	mu sync.Mutex
+	// runners has the VM of each pod that a VM's status has named.
+	runners     map[types.UID]types.UID
+	installed   *overlay.Members
+	installedAt time.Time
+}
+
+func addGuard(mgr manager.Manager, c Config) (*guard, error) {
+	g := &guard{cache: mgr.GetClient(), live: mgr.GetAPIReader(), shared: c.SharedNamespaces, install: overlay.Guard}
+	all := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{{}} })
+	return g, builder.ControllerManagedBy(mgr).Named("guard").WithOptions(retryPromptly()).
+		Watches(&corev1.Pod{}, all).Watches(&coordinationv1.Lease{}, all).Complete(g)
+}
+
+// Reconcile is given the same request for every change.
+func (g *guard) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err := g.update(ctx); err != nil {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{RequeueAfter: repairInterval}, nil
+}
+
+// admits reports whether a pod is a VM's runner, and has its filters in place if so.
+func (g *guard) admits(ctx context.Context, pod types.UID) (bool, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	has := func() bool { return g.installed != nil && g.installed.Ports[string(pod)].Address.IsValid() }
+	if has() {
+		return true, nil
+	}
+	err := g.update(ctx)
+	return has(), err
+}
+
+func (g *guard) update(ctx context.Context) error {
+	var pods corev1.PodList
+	var leases coordinationv1.LeaseList
+	if err := errors.Join(g.cache.List(ctx, &pods, client.UnsafeDisableDeepCopy), g.cache.List(ctx, &leases, client.UnsafeDisableDeepCopy)); err != nil {
+		return err
+	}
+	runners := map[types.UID]types.UID{}
+	for i := range pods.Items {
+		vm, err := g.vmOf(ctx, &pods.Items[i])
+		if err != nil {
+			// Going on would cut off a VM that runs.
+			return err
+		} else if vm != "" {
+			runners[pods.Items[i].UID] = vm
+		}
+	}
+	g.runners = runners
+	members := membersOf(pods.Items, runners, leases.Items, g.shared)
+	if g.installed != nil && reflect.DeepEqual(members, *g.installed) && time.Since(g.installedAt) < repairInterval {
+		return nil
+	}
+	if err := g.install(members); err != nil {
+		return err
+	}
+	g.installed, g.installedAt = &members, time.Now()
+	return nil
+}
+
+// vmOf returns the UID of the VM that a pod runs on the overlay, if any. Whoever makes a pod
+// can give it any labels and owners, so only the VM's status counts.
+func (g *guard) vmOf(ctx context.Context, pod *corev1.Pod) (types.UID, error) {
+	if vm, known := g.runners[pod.UID]; known {
+		return vm, nil
+	}
+	owner := metav1.GetControllerOf(pod)
+	if name, _ := wantedInterface(pod); name == "" || owner == nil || owner.Kind != v1.KindVirtualMachine {
+		return "", nil
+	}
+	var vm v1.VirtualMachine
+	if err := g.live.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: owner.Name}, &vm); err != nil {
+		return "", client.IgnoreNotFound(err)
+	}
+	if s := vm.Status; vm.UID == owner.UID && (s.PodName == pod.Name || s.Migration != nil && s.Migration.TargetPodName == pod.Name) {
+		return vm.UID, nil
+	}
+	return "", nil
+}
+
+// membersOf takes the VM of each runner pod, by their UIDs.
+func membersOf(pods []corev1.Pod, runners map[types.UID]types.UID, leases []coordinationv1.Lease, shared overlay.Namespaces) overlay.Members {
+	m := overlay.Members{Ports: map[string]overlay.Port{}, Pods: map[netip.Addr]string{}, Guests: map[string][]netip.Addr{}, Shared: shared}
+	addresses, guests := map[types.UID]netip.Addr{}, map[string][]netip.Addr{}
+	for i := range leases {
+		holder, ok := lease.HolderOf(&leases[i])
+		address := lease.AddressOf(&leases[i])
+		if !ok || !address.IsValid() {
+			continue
+		}
+		if addresses[holder.UID] = address; holder.Kind == lease.KindNode || shared.Has(holder.Namespace) {
+			m.Common = append(m.Common, address)
+		} else {
+			guests[holder.Namespace] = append(guests[holder.Namespace], address)
+		}
+	}
+	slices.SortFunc(m.Common, netip.Addr.Compare)
+
+	// An address can be in the status of a pod that has gone and of the one that has it now.
+	pods = slices.SortedFunc(slices.Values(pods), func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	for i := range pods {
+		p := &pods[i]
+		if p.Spec.HostNetwork || p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed {
+			continue
+		}
+		if _, known := m.Guests[p.Namespace]; !known {
+			m.Guests[p.Namespace] = slices.SortedFunc(slices.Values(guests[p.Namespace]), netip.Addr.Compare)
+		}
+		for _, ip := range p.Status.PodIPs {
+			if address, err := netip.ParseAddr(ip.IP); err == nil && address.Is4() {
+				m.Pods[address] = p.Namespace
+			}
+		}
+		if address, leased := addresses[runners[p.UID]]; leased {
+			m.Ports[string(p.UID)] = overlay.Port{Namespace: p.Namespace, Address: address}
+		}
+	}
+	return m
+}

@@ -1,0 +1,126 @@
+package overlay
+
+import (
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/google/nftables"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/internal/netdev"
+)
+
+const guardTable = "bellows-guard"
+
+// Members says who may use the overlay from a node, and how.
+type Members struct {
+	// Ports are the node's runner pods, by UID. Any other pod's port is mute and deaf.
+	Ports map[string]Port
+	// Pods has the Kubernetes namespace of each pod of the node, by its address.
+	Pods map[netip.Addr]string
+	// Guests has the addresses of the cluster's VMs, for each namespace of Ports and Pods.
+	Guests map[string][]netip.Addr
+	// Common has the addresses that everyone may talk to: the nodes', and those in shared namespaces.
+	Common []netip.Addr
+	// Shared namespaces may talk to everyone.
+	Shared Namespaces
+}
+
+// Port is what a runner pod may be on the overlay.
+type Port struct {
+	Namespace string
+	Address   netip.Addr
+}
+
+// Namespaces is a list of names, in which * stands for all.
+type Namespaces []string
+
+// Has reports whether a namespace is listed.
+func (n Namespaces) Has(name string) bool { return slices.Contains(n, name) || slices.Contains(n, "*") }
+
+// Guard lets each runner pod speak only from its VM's address, and keeps namespaces apart.
+// Call it before Attach. A port that it has not seen is unguarded, so that a release without
+// Guard can take over from this one.
+func Guard(m Members) error {
+	links, err := netlink.LinkList()
+	if err != nil {
+		return fmt.Errorf("list the overlay's ports: %w", err)
+	}
+	var present []string
+	for _, link := range links {
+		if name := link.Attrs().Name; strings.HasPrefix(name, portPrefix) {
+			present = append(present, name)
+		}
+	}
+	if err := guardFrames(m, present); err != nil {
+		return err
+	}
+	return guardPods(m)
+}
+
+// guardFrames checks a frame's source at the sender's node, so the receiver's can believe it.
+func guardFrames(m Members, ports []string) error {
+	table := netdev.NewBridgeTable(guardTable)
+	const refused = "refused"
+	table.Branch(refused)(netdev.Drop())
+	from, to := map[string]string{}, map[string]string{}
+	for _, name := range ports {
+		from[name], to[name] = refused, refused
+	}
+	branches := namespaceBranches(table, m, netdev.Speaker)
+	for uid, port := range m.Ports {
+		name, mac, ip := portName(uid), netdev.MAC(port.Address), port.Address.AsSlice()
+		from[name], to[name] = "from-"+name, branches[port.Namespace]
+		speaks := table.Branch(from[name])
+		speaks(netdev.SourceMAC.IsNot(mac), netdev.Drop())
+		speaks(netdev.Carries(unix.ETH_P_IP), netdev.SourceIP.Is(ip), netdev.Accept())
+		speaks(netdev.Carries(unix.ETH_P_ARP), netdev.ARPSender.Is(slices.Concat([]byte(mac), ip)), netdev.Accept())
+		// This is how QEMU announces a guest that has moved.
+		speaks(netdev.Carries(unix.ETH_P_RARP), netdev.Accept())
+		speaks(netdev.Drop())
+	}
+	table.Filter("from-ports", nftables.ChainHookPrerouting)(table.ByInterface(netdev.InputName, from))
+	table.Filter("to-ports", nftables.ChainHookForward)(table.ByInterface(netdev.OutputName, to))
+	return table.Commit()
+}
+
+// guardPods checks a pod's connections while they still have its address. To a guest they are the node's.
+func guardPods(m Members) error {
+	table := netdev.NewTable(guardTable)
+	branches, byPod := namespaceBranches(table, m, netdev.DestinationIP), map[netip.Addr]string{}
+	for address, namespace := range m.Pods {
+		byPod[address] = branches[namespace]
+	}
+	toOverlay := netdev.OutputIs(bridgeName)
+	entering := table.Filter("entering", nftables.ChainHookForward)
+	entering(netdev.InputIs(bridgeName), netdev.Accept())
+	entering(toOverlay, netdev.Established(), netdev.Accept())
+	entering(toOverlay, table.ByAddress(netdev.SourceIP, byPod))
+	if !m.Shared.Has("*") {
+		entering(toOverlay, table.Addresses(m.Common).Have(netdev.DestinationIP), netdev.Accept())
+		entering(toOverlay, netdev.Drop())
+	}
+	return table.Commit()
+}
+
+// namespaceBranches adds for each namespace a chain that passes a packet only if the address in
+// a field is one that the namespace may talk to. It returns their names.
+func namespaceBranches(table *netdev.Table, m Members, other netdev.Field) map[string]string {
+	common, branches := table.Addresses(m.Common), map[string]string{}
+	for _, namespace := range slices.Sorted(maps.Keys(m.Guests)) {
+		branches[namespace] = "namespace-" + namespace
+		branch := table.Branch(branches[namespace])
+		if m.Shared.Has(namespace) {
+			branch(netdev.Accept())
+			continue
+		}
+		branch(common.Have(other), netdev.Accept())
+		branch(table.Addresses(m.Guests[namespace]).Have(other), netdev.Accept())
+		branch(netdev.Drop())
+	}
+	return branches
+}
