@@ -33,6 +33,16 @@ overlay:
   # UDP. Not the usual 4789, which the cluster's CNI may be using.
   port: 4790
   vni: 100
+  # Pods and VMs reach only the VMs of their own namespace. Those of a shared namespace, such as
+  # a proxy's, reach and are reached by all. ["*"] shares every namespace.
+  sharedNamespaces: []
+
+# The fields of a VirtualMachine that run a user's program in its runner's pod. Only someone who may
+# create pods in the namespace can set one. With false, nobody can, and no pod is made for a VM that has it.
+allow:
+  initScript: true
+  runnerImage: true
+  extraInitContainers: true
 
 # The kubelet's --root-dir, under which device plugins register.
 kubeletDir: /var/lib/kubelet

@@ -1,4 +1,4 @@
-// Package admission is the webhooks. The rules are all in the API's own package.
+// Package admission is the webhooks. The rules of what is valid are in the API's own package.
 package admission
 
 import (
@@ -21,9 +21,9 @@ import (
 )
 
 // Register serves both webhooks.
-func Register(server webhook.Server) {
+func Register(server webhook.Server, g Gate) {
 	server.Register("/mutate", &admission.Webhook{Handler: admission.HandlerFunc(mutate)})
-	server.Register("/validate", &admission.Webhook{Handler: admission.HandlerFunc(validate)})
+	server.Register("/validate", &admission.Webhook{Handler: admission.HandlerFunc(g.validate)})
 }
 
 // mutate fills in defaults. It also rewrites a CPU of 0.25 as 250m, which the schema needs.
@@ -65,12 +65,14 @@ func newWarnings(object any, old []byte) []string {
 	return slices.DeleteFunc(vm.Warnings(), func(w string) bool { return slices.Contains(known, w) })
 }
 
-func validate(_ context.Context, r admission.Request) admission.Response {
+func (g Gate) validate(ctx context.Context, r admission.Request) admission.Response {
 	var errs field.ErrorList
 	var err error
 	switch r.Kind.Kind {
 	case v1.KindVirtualMachine:
-		errs, err = check(r, (*v1.VirtualMachine).Unsupported)
+		if errs, err = check(r, (*v1.VirtualMachine).Unsupported); err == nil && len(errs) == 0 {
+			errs, err = g.checkPrograms(ctx, r)
+		}
 	case v1.KindScalingPolicy:
 		errs, err = check(r, func(*v1.ScalingPolicy) field.ErrorList { return nil })
 	default:

@@ -48,7 +48,7 @@ func TestValidateUpdate(t *testing.T) {
 		`{"min":1,"use":3,"max":2}`: `VirtualMachine.vm.neon.tech "db" is invalid: spec.guest.cpus.use: Invalid value: 3: must be from min (1) to max (2)`,
 		`{"min":1,"use":1,"max":4}`: `VirtualMachine.vm.neon.tech "db" is invalid: spec.guest.cpus.max: Forbidden: is fixed after creation: make a new VM to change it`,
 	} {
-		r := validate(t.Context(), request(vmWith(cpus), vmWith(`{"min":1,"use":1,"max":2}`)))
+		r := (Gate{}).validate(t.Context(), request(vmWith(cpus), vmWith(`{"min":1,"use":1,"max":2}`)))
 		if r.Allowed != (want == "") || r.Result.Message != want {
 			t.Errorf("%s: got %q, want %q", cpus, r.Result.Message, want)
 		}
@@ -66,7 +66,7 @@ func TestMalformedAnnotationsAreRefusedByName(t *testing.T) {
 		spoilt := strings.Replace(string(valid), `"name":"db"`, metadata, 1)
 		for _, old := range [][]byte{nil, valid} {
 			r := request([]byte(spoilt), old)
-			if got := validate(t.Context(), r); got.Allowed || !strings.Contains(got.Result.Message, c.want) {
+			if got := (Gate{}).validate(t.Context(), r); got.Allowed || !strings.Contains(got.Result.Message, c.want) {
 				t.Errorf("%s with %s: got %v, want %q", r.Operation, c.value, got.Result, c.want)
 			}
 		}
@@ -83,7 +83,7 @@ func TestPoliciesAreDefaultedAndValidated(t *testing.T) {
 	if got["/spec/mode"] != "Recommend" {
 		t.Errorf("got patches %v", got)
 	}
-	if got := validate(t.Context(), r); got.Allowed || !strings.Contains(got.Result.Message, "spec.canaryPercent: Invalid value: 200") {
+	if got := (Gate{}).validate(t.Context(), r); got.Allowed || !strings.Contains(got.Result.Message, "spec.canaryPercent: Invalid value: 200") {
 		t.Errorf("got %v", got.Result)
 	}
 }

@@ -26,6 +26,7 @@ import (
 	"github.com/bellows-vm/bellows/controller/internal/fleet"
 	"github.com/bellows-vm/bellows/controller/internal/lease"
 	"github.com/bellows-vm/bellows/controller/internal/pki"
+	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/controller/internal/reconcile"
 	"github.com/bellows-vm/bellows/controller/internal/runners"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -35,6 +36,7 @@ import (
 type Options struct {
 	Namespace     string
 	RunnerImage   string
+	Forbidden     pod.Forbidden
 	OverlayCIDR   netip.Prefix
 	InPlaceResize bool
 	TargetTimeout time.Duration
@@ -75,12 +77,12 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	if err != nil {
 		return err
 	}
-	admission.Register(manager.GetWebhookServer())
+	admission.Register(manager.GetWebhookServer(), admission.Gate{Client: live, Forbidden: o.Forbidden})
 	reconciler := &reconcile.Reconciler{
 		Client: manager.GetClient(), Live: live, Events: manager.GetEventRecorder("bellows"),
 		Runners: &runners.Set{TLS: keys.ClientConfig}, Keys: keys,
 		Leases:      lease.Pool{Client: live, Reader: live, Namespace: o.Namespace, CIDR: o.OverlayCIDR},
-		RunnerImage: o.RunnerImage, InPlaceResize: o.InPlaceResize, TargetTimeout: o.TargetTimeout,
+		RunnerImage: o.RunnerImage, Forbidden: o.Forbidden, InPlaceResize: o.InPlaceResize, TargetTimeout: o.TargetTimeout,
 	}
 	err = errors.Join(
 		reconciler.Register(ctx, manager),

@@ -51,6 +51,9 @@ func (p *pass) createPod(ctx context.Context, o pod.Options) (*runnerapi.Problem
 	if why := p.claims.Missing(); why != nil {
 		return why, nil
 	}
+	if why := p.Forbidden.Check(&p.vm.Spec); why != nil {
+		return &runnerapi.Problem{Reason: pod.ReasonRefused, Message: why.Error()}, nil //nolint:nilerr // It is reported.
+	}
 	if err := p.confirm(ctx); err != nil {
 		return nil, err
 	}

@@ -26,6 +26,7 @@ import (
 	"github.com/bellows-vm/bellows/controller/internal/lease"
 	"github.com/bellows-vm/bellows/controller/internal/moves"
 	"github.com/bellows-vm/bellows/controller/internal/pki"
+	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/controller/internal/runners"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -42,6 +43,7 @@ type Reconciler struct {
 	Leases  lease.Pool
 
 	RunnerImage string
+	Forbidden   pod.Forbidden
 	// InPlaceResize is whether pods can be resized. If not, each reserves its VM's maximum.
 	InPlaceResize bool
 	// TargetTimeout is how long a migration's target may take to be ready for the VM.

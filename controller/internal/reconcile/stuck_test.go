@@ -35,3 +35,12 @@ func TestADeadDiskContainerRestartsTheVM(t *testing.T) {
 	w.settle()
 	w.equal(w.vm().Status.RestartCount, int32(1))
 }
+
+func TestAVMWithAForbiddenProgramGetsNoPod(t *testing.T) {
+	w := newWorld(t)
+	w.reconciler.Forbidden = pod.Forbidden{pod.InitScript}
+	w.createVM(v1.VirtualMachineSpec{InitScript: "true"})
+	w.settle()
+	w.equal(w.vm().Status.Reason(), pod.ReasonRefused)
+	w.equal(len(w.pods()), 0)
+}

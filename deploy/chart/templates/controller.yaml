@@ -45,6 +45,11 @@ spec:
             - --runner-image={{ .Values.image.registry }}/bellows-runner:{{ .Values.image.tag }}
             - --overlay-cidr={{ .Values.overlay.cidr }}
             - --in-place-resize={{ .Values.inPlaceResize }}
+            {{- range $field, $allowed := .Values.allow }}
+            {{- if not $allowed }}
+            - --forbid={{ $field }}
+            {{- end }}
+            {{- end }}
             {{- with .Values.migrations }}
             - --migrations-per-cluster={{ int .perCluster }}
             - --migrations-per-node={{ int .perNode }}
