@@ -3,6 +3,9 @@ VERSION     ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo 
 GOTESTFLAGS ?=
 REGISTRY    ?= localhost
 TAG         ?= dev
+SEED        ?= $(shell date +%s)
+FAULTS      ?= 100
+MIGRATIONS  ?= 50
 
 # The same folder as internal/dirs chooses.
 CACHE := $(abspath $(or $(BELLOWS_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bellows))
@@ -11,7 +14,7 @@ CACHE := $(abspath $(or $(BELLOWS_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT_DIR     := $(CACHE)/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)-$(shell go env GOVERSION)
 
-.PHONY: build debian-kernel kernel images push cluster-up cluster-down demo test e2e bench generate lint check-generated help clean
+.PHONY: build debian-kernel kernel images push cluster-up cluster-down demo test e2e chaos bench generate lint check-generated help clean
 # Two apt-gets cannot run at once, and each recipe already uses every CPU.
 .NOTPARALLEL:
 
@@ -53,6 +56,9 @@ test: deps-test debian-kernel ## Run the unit tests and the tests on real VMs
 # The kernel comes before the images, so that the runner's has the tuned one.
 e2e: deps-test deps-cluster debian-kernel kernel images ## Run the tests that need the tuned kernel or a cluster
 	go test -tags e2e -count=1 -p 1 -timeout 40m $(GOTESTFLAGS) ./e2e/full/... ./e2e/internal/cluster/... ./e2e/cluster/...
+
+chaos: deps-test deps-cluster debian-kernel kernel images ## Strike Postgres with faults, on one host and in a cluster (SEED= FAULTS= MIGRATIONS=)
+	go test -tags e2e -count=1 -p 1 -timeout 0 -v -run Chaos ./e2e/full ./e2e/cluster -seed $(SEED) -faults $(FAULTS) -migrations $(MIGRATIONS)
 
 bench: deps-test deps-cluster debian-kernel kernel images ## Measure Bellows beside bare QEMU (BENCHFLAGS=-h for options)
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/ ./e2e/bench ./e2e/bench/bare-init ./e2e/bench/load-probe ./runner/internal/replay

@@ -56,12 +56,16 @@ type space struct {
 var spaces int
 
 func newSpace(t *testing.T) *space {
-	spaces++
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
+	t.Cleanup(cancel)
+	return newSpaceUntil(ctx, t)
+}
+
+func newSpaceUntil(ctx context.Context, t *testing.T) *space {
+	spaces++
 	s := &space{T: t, ctx: ctx, name: fmt.Sprint("test-", spaces)}
 	s.kubectl("create", "namespace", s.name)
 	t.Cleanup(func() {
-		defer cancel()
 		if t.Failed() {
 			for _, args := range [][]string{
 				{"get", "neonvm,neonvmm", "-o", "yaml"}, {"get", "pods,events", "-o", "wide"},

@@ -4,7 +4,11 @@ package failpoint
 
 import (
 	"os"
+	"os/signal"
 	"path/filepath"
+	"runtime"
+	"strconv"
+	"syscall"
 	"time"
 )
 
@@ -19,4 +23,19 @@ func At(name string) {
 	for _, err := os.Stat(held); err == nil; _, err = os.Stat(held) {
 		time.Sleep(5 * time.Millisecond)
 	}
+}
+
+// A program that gets SIGUSR1 says how many goroutines it has, as the target of the link "goroutines" in that folder.
+func init() {
+	dir := os.Getenv("BELLOWS_FAILPOINTS")
+	if dir == "" {
+		return
+	}
+	asked := make(chan os.Signal, 1)
+	signal.Notify(asked, syscall.SIGUSR1)
+	go func() {
+		for range asked {
+			_ = os.Symlink(strconv.Itoa(runtime.NumGoroutine()), filepath.Join(dir, "goroutines"))
+		}
+	}()
 }

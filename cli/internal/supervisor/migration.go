@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bellows-vm/bellows/cli/internal/hub"
+	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/internal/handover"
 	"github.com/bellows-vm/bellows/internal/latest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -139,6 +140,7 @@ func (m *migration) noteFigures(source runnerapi.Observed) {
 }
 
 func (b *boot) switchOver(problem *runnerapi.Problem) {
+	failpoint.At("switching")
 	m, source := b.moving, b.current
 	b.current, b.moving = m.target, nil
 	m.deadline.Stop()

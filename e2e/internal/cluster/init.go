@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"github.com/bellows-vm/bellows/internal/splice"
 )
@@ -66,7 +67,7 @@ func beInit() error {
 		return err
 	}
 
-	asked := make(chan daemon)
+	asked, killed := make(chan daemon), make(chan daemon)
 	go func() {
 		for {
 			var d daemon
@@ -78,19 +79,25 @@ func beInit() error {
 	}()
 	deaths := make(chan os.Signal, 1)
 	signal.Notify(deaths, syscall.SIGCHLD)
-	running := map[int]string{}
+	running := map[int]daemon{}
 	for {
 		select {
 		case d := <-asked:
 			answer(spawn(d, running))
 		case <-deaths:
-			reap(running)
+			for _, d := range reap(running) {
+				time.AfterFunc(time.Second, func() { killed <- d })
+			}
+		case d := <-killed:
+			if err := spawn(d, running); err != nil {
+				fmt.Fprintln(os.Stderr, err)
+			}
 		}
 	}
 }
 
-func spawn(d daemon, running map[int]string) error {
-	log, err := os.Create(filepath.Join("/var/log", d.Name+".log"))
+func spawn(d daemon, running map[int]daemon) error {
+	log, err := os.OpenFile(filepath.Join("/var/log", d.Name+".log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
 		return err
 	}
@@ -100,21 +107,24 @@ func spawn(d daemon, running map[int]string) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	running[cmd.Process.Pid] = d.Name
+	running[cmd.Process.Pid] = d
 	return cmd.Process.Release()
 }
 
-func reap(running map[int]string) {
+// reap returns the daemons that were killed, to be started again as a service manager would.
+func reap(running map[int]daemon) (killed []daemon) {
 	for {
 		var status syscall.WaitStatus
 		pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
 		if pid <= 0 {
-			return
+			return killed
 		}
-		if name, ok := running[pid]; ok {
-			delete(running, pid)
+		d, ok := running[pid]
+		if delete(running, pid); ok && status.Signal() == syscall.SIGKILL {
+			killed = append(killed, d)
+		} else if ok {
 			how := fmt.Appendf(nil, "exit status %d, %s\n", status.ExitStatus(), status.Signal())
-			if err := os.WriteFile(filepath.Join("/var/log", name+exitedSuffix), how, 0o644); err != nil {
+			if err := os.WriteFile(filepath.Join("/var/log", d.Name+exitedSuffix), how, 0o644); err != nil {
 				fmt.Fprintln(os.Stderr, err)
 			}
 		}

@@ -25,3 +25,9 @@ resolvConf: ""
 imageGCHighThresholdPercent: 100
 evictionHard:
   memory.available: 100Mi
+
+# A test may kill the same container again and again.
+featureGates:
+  KubeletCrashLoopBackOffMax: true
+crashLoopBackOff:
+  maxContainerRestartPeriod: 2s

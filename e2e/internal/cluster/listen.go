@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"net"
 	"net/netip"
 	"runtime"
@@ -12,10 +13,20 @@ import (
 func ListenAddress(port uint16) netip.AddrPort { return netip.AddrPortFrom(controlPlane.address, port) }
 
 // Listen lets this process serve the cluster's pods, from the network of the control plane.
-func (c *Cluster) Listen(port uint16) (l net.Listener, err error) {
-	namespace, err := netns.GetFromPid(c.state.PIDs[controlPlane.name])
+func (c *Cluster) Listen(port uint16) (net.Listener, error) {
+	return fromNetwork(c.state.PIDs[controlPlane.name], func() (net.Listener, error) { return net.Listen("tcp", ListenAddress(port).String()) })
+}
+
+// Dial connects to a TCP port from the network of a machine.
+func (c *Cluster) Dial(ctx context.Context, machine string, address netip.AddrPort) (net.Conn, error) {
+	return fromNetwork(c.state.PIDs[machine], func() (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", address.String()) })
+}
+
+// fromNetwork makes a socket in the network of a process.
+func fromNetwork[T any](pid int, open func() (T, error)) (socket T, err error) {
+	namespace, err := netns.GetFromPid(pid)
 	if err != nil {
-		return nil, err
+		return socket, err
 	}
 	defer namespace.Close()
 	done := make(chan struct{})
@@ -24,9 +35,9 @@ func (c *Cluster) Listen(port uint16) (l net.Listener, err error) {
 		// Never unlocked, so that no other goroutine runs in that namespace.
 		runtime.LockOSThread()
 		if err = netns.Set(namespace); err == nil {
-			l, err = net.Listen("tcp", ListenAddress(port).String())
+			socket, err = open()
 		}
 	}()
 	<-done
-	return l, err
+	return socket, err
 }

@@ -43,8 +43,8 @@ func (s *startup) connectMachines() error {
 	return nil
 }
 
-func (s *startup) inNetwork(m machine, do func(*netlink.Handle) error) error {
-	namespace, err := netns.GetFromPid(s.state.PIDs[m.name])
+func (c *Cluster) inNetwork(m machine, do func(*netlink.Handle) error) error {
+	namespace, err := netns.GetFromPid(c.state.PIDs[m.name])
 	if err != nil {
 		return err
 	}

@@ -12,8 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/v1/layout"
+	registryv1 "github.com/google/go-containerregistry/pkg/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
@@ -23,7 +22,6 @@ import (
 	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/host"
 	"github.com/bellows-vm/bellows/internal/fixture"
-	"github.com/bellows-vm/bellows/internal/ociimage"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -147,34 +145,16 @@ func (c *Cluster) loadGuests(ctx context.Context, withPostgres bool) error {
 		err = build(source, BusyboxVM)
 	}
 	if err == nil && withPostgres {
+		var image registryv1.Image
 		if source, err = fixture.PostgresImage(ctx, io.Discard); err == nil {
-			err = errors.Join(build(source, PostgresVM), archive(ctx, source, Postgres, next()))
+			image, err = onlyImage(strings.TrimPrefix(source, "oci:"))
+		}
+		if err == nil {
+			err = errors.Join(build(source, PostgresVM), archive(ctx, image, Postgres, next()))
 		}
 	}
 	if err != nil {
 		return err
 	}
 	return c.Load(ctx, archives...)
-}
-
-// archive writes the one image of an OCI layout as an archive, under a name.
-func archive(ctx context.Context, source, as, path string) error {
-	index, err := layout.ImageIndexFromPath(strings.TrimPrefix(source, "oci:"))
-	if err != nil {
-		return err
-	}
-	manifest, err := index.IndexManifest()
-	if err != nil {
-		return err
-	}
-	image, err1 := index.Image(manifest.Manifests[0].Digest)
-	tag, err2 := name.NewTag(as)
-	if err := errors.Join(err1, err2); err != nil {
-		return err
-	}
-	f, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(ociimage.WriteArchive(ctx, f, tag, image), f.Close())
 }

@@ -2,12 +2,9 @@ package installed
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 
-	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/bellows-vm/bellows/internal/dirs"
@@ -34,17 +31,17 @@ func (c *Cluster) LoadKernel(ctx context.Context, scratch string) error {
 	if err != nil {
 		return err
 	}
-	image, err1 := ociimage.New(v1.Config{}, layer)
-	tag, err2 := name.NewTag(Kernel)
-	if err := errors.Join(err1, err2); err != nil {
-		return err
-	}
-	f, err := os.Create(filepath.Join(scratch, "kernel.tar"))
+	image, err := ociimage.New(v1.Config{}, layer)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(ociimage.WriteArchive(ctx, f, tag, image), f.Close()); err != nil {
+	return c.loadImage(ctx, image, Kernel, scratch)
+}
+
+func (c *Cluster) loadImage(ctx context.Context, image v1.Image, name, scratch string) error {
+	path := filepath.Join(scratch, "image.tar")
+	if err := archive(ctx, image, name, path); err != nil {
 		return err
 	}
-	return c.Load(ctx, f.Name())
+	return c.Load(ctx, path)
 }

@@ -99,9 +99,12 @@ func (h *Host) Signal(p Process, sig syscall.Signal) {
 func (h *Host) Kill(p Process) {
 	h.T.Helper()
 	h.Signal(p, syscall.SIGKILL)
-	h.Await("the killed process to go", func() bool {
-		return p.Status("State") == "" || strings.HasPrefix(p.Status("State"), "Z") && p.Status("Threads") == "1"
-	})
+	h.Await("the killed process to go", p.Gone)
+}
+
+// Gone reports whether all of the process has ended.
+func (p Process) Gone() bool {
+	return p.Status("State") == "" || strings.HasPrefix(p.Status("State"), "Z") && p.Status("Threads") == "1"
 }
 
 // HoldAt arms a failpoint. Its first result waits for a program to get there, and its second

@@ -1,0 +1,83 @@
+//go:build e2e
+
+package full_test
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/bellows-vm/bellows/e2e/internal/chaos"
+	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// smallStorage has every command find a small file system at the home's folder of volumes. It
+// returns the path at which this process does.
+func smallStorage(h *vmtest.Host) string {
+	dir := filepath.Join(h.Home, "volumes")
+	h.Check(os.MkdirAll(dir, 0o700))
+	holder := exec.Command("unshare", "--mount", "sh", "-ec", `mount -t tmpfs -o size=$1 small "$0"; echo; exec sleep infinity`, dir, fmt.Sprint(int64(chaos.StorageSize)))
+	holder.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	mounted := vmtest.Must(holder.StdoutPipe())(h.T)
+	h.Check(holder.Start())
+	h.T.Cleanup(func() {
+		_, _, h.Wrapper = holder.Process.Kill(), holder.Wait(), nil
+	})
+	vmtest.Must(bufio.NewReader(mounted).ReadString('\n'))(h.T)
+	h.Wrapper = []string{"nsenter", "--mount", "--target", strconv.Itoa(holder.Process.Pid), "--"}
+	return fmt.Sprintf("/proc/%d/root%s", holder.Process.Pid, dir)
+}
+
+func TestChaosOnOneHost(t *testing.T) {
+	h := vmtest.New(t, tuned)
+	h.Ctx = t.Context()
+	const claim = "---\n{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {resources: {requests: {storage: 256Mi}}}}"
+	manifest, storage := chaos.Manifest(h.Image(vmtest.Postgres), claim), smallStorage(h)
+	if got := h.Try(manifest, "run", "-f", "-", "-d", "-p", "0:5432"); got.Code != 0 {
+		t.Fatal(got)
+	}
+	const supervisor = "bellows supervise"
+	faults := chaos.KillAndStop("the supervisor", supervisor)
+	faults[0] = chaos.Costly(faults[0])
+	only := func(pattern string, want int) error {
+		if found, _ := filepath.Glob(filepath.Join(h.Home, "vms", pattern)); len(found) != want {
+			return fmt.Errorf("there is %s", strings.Join(found, ", "))
+		}
+		return nil
+	}
+	chaos.Run(t, chaos.World{
+		Bellows: func(ctx context.Context, args ...string) *exec.Cmd { return h.Command(ctx, "bellows", args...) },
+		Dial: func(ctx context.Context) (net.Conn, error) {
+			port, err := h.Port(ctx, chaos.VM, 5432)
+			if err != nil {
+				return nil, err
+			}
+			return new(net.Dialer).DialContext(ctx, "tcp", fmt.Sprint("127.0.0.1:", port))
+		},
+		Processes: func() (pids []int) {
+			for _, p := range h.Processes() {
+				pids = append(pids, p.PID)
+			}
+			return pids
+		},
+		Failpoints: h.Home, Storage: storage, Volume: filepath.Join(storage, chaos.Claim, "data", runnerapi.VolumeFile),
+		Faults: faults, Daemons: map[string]bool{supervisor: true},
+		Revive: func(ctx context.Context) { _, _ = h.Bellows(ctx, "start", chaos.VM) },
+		AtRest: func(context.Context, *v1.VirtualMachine) error {
+			return errors.Join(only("db/runners/*", 1), only("db/runners/*/sleep.*", 0))
+		},
+		Remove:    func() { h.Do("rm", "--force", chaos.VM) },
+		Leftovers: func(context.Context) error { return only("*", 0) },
+	})
+}

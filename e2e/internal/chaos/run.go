@@ -1,0 +1,190 @@
+package chaos
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/bellows-vm/bellows/e2e/internal/host"
+)
+
+// patience bounds every wait. It is far beyond any timeout of the product's that a fault can meet.
+const patience = 5 * time.Minute
+
+type run struct {
+	World
+	t      *testing.T
+	ctx    context.Context
+	ledger *ledger
+	held   map[string]holdings
+	// last is the guest as it was after the last step, and before has the processes of that time.
+	last   guest
+	before []int
+	// missed is set by a fault that found nothing to strike.
+	missed bool
+	counts map[string]int
+}
+
+// Run strikes with as many faults as the flags say, makes the migrations, and removes the VM.
+func Run(t *testing.T, w World) {
+	ctx, cancel := context.WithCancel(t.Context())
+	r := &run{World: w, t: t, ctx: ctx, ledger: &ledger{dial: w.Dial}, held: map[string]holdings{}, counts: map[string]int{}}
+	var seen testimony
+	var watchers sync.WaitGroup
+	watchers.Go(func() { r.ledger.keep(ctx) })
+	watchers.Go(func() { seen = r.witness(ctx) })
+	defer watchers.Wait()
+	defer cancel()
+	defer r.report()
+
+	r.check(true)
+	for i, s := range plan(*seed, *faultCount, append(commonFaults(), w.Faults...))[*skip:] {
+		began := time.Now()
+		t.Logf("fault %d of seed %d: %s", *skip+i+1, *seed, s)
+		outcome := r.perform(s)
+		outcome += ", " + r.check(s.fault.costly != nil && s.fault.costly(s.moment))
+		t.Logf("  %s (%s)", outcome, time.Since(began).Round(time.Second))
+		if r.missed {
+			r.counts["faults that came too late to strike"]++
+		} else {
+			r.counts["faults"]++
+			r.counts["outcome: "+outcome]++
+		}
+	}
+	for range *migrations {
+		if _, err := r.bellows(ctx, "migrate", VM); err != nil {
+			t.Fatal(err)
+		}
+		r.counts["migrations back to back"]++
+	}
+	r.check(false)
+
+	cancel()
+	if watchers.Wait(); !seen.sawGuest || !seen.sawWriter {
+		t.Errorf("the witness is blind: %+v", seen)
+	}
+	r.ctx = t.Context()
+	w.Remove()
+	r.await("nothing to be left", func() error {
+		for dir := range seen.cgroups {
+			if _, err := os.Stat(dir); err == nil {
+				return fmt.Errorf("there is the cgroup %s", dir)
+			}
+		}
+		return cmp.Or(gone(append(r.processes(runnerName), r.processes(qemuName)...)), w.Leftovers(r.ctx))
+	})
+}
+
+func (r *run) report() {
+	acknowledged, _, _ := r.ledger.state()
+	r.counts["commits acknowledged"] = len(acknowledged)
+	for _, name := range slices.Sorted(maps.Keys(r.counts)) {
+		r.t.Logf("%6d %s", r.counts[name], name)
+	}
+}
+
+// perform returns when the operation has ended and the fault is over.
+func (r *run) perform(s step) (outcome string) {
+	ctx, kill := context.WithCancel(r.ctx)
+	defer kill()
+	r.missed, r.before = false, r.Processes()
+	armed := filepath.Join(r.Failpoints, cmp.Or(s.failpoint, "none"))
+	if err := os.WriteFile(armed, nil, 0o600); err != nil {
+		r.t.Fatal(err)
+	}
+	var failure error
+	ended, end := context.WithCancel(r.ctx)
+	go func() {
+		defer end()
+		failure = r.operate(ctx, s)
+	}()
+	release := func() { _, _ = os.Remove(armed), os.Remove(armed+".held") }
+	defer func() { release(); kill(); <-ended.Done() }()
+
+	if s.failpoint == "" {
+		pause(ended, s.delay)
+	} else {
+		r.await("the failpoint", func() error {
+			_, err := os.Stat(armed + ".held")
+			if err != nil && ended.Err() != nil {
+				r.t.Fatalf("the operation ended before the fault, with %v", failure)
+			}
+			return err
+		})
+	}
+	heal := s.fault.Strike(&Scene{r, s, kill})
+	if release(); heal != nil {
+		pause(r.ctx, s.lasts)
+		heal()
+	}
+	if <-ended.Done(); failure != nil {
+		r.t.Logf("  %.400v", failure)
+		return "the command failed"
+	}
+	return "the command succeeded"
+}
+
+func (r *run) operate(ctx context.Context, s step) error {
+	switch s.operation {
+	case resize:
+		return r.mustEnd(ctx, "scale", VM, "--cpus", s.cpus.String(), "--memory", s.memory.String())
+	case migrate:
+		return r.mustEnd(ctx, "migrate", VM)
+	}
+	r.ledger.paused.Store(true)
+	defer r.ledger.paused.Store(false)
+	err := r.mustEnd(ctx, "suspend", VM)
+	if err == nil && s.operation == moveAsleep {
+		err = r.mustEnd(ctx, "migrate", VM)
+	}
+	return cmp.Or(err, r.mustEnd(ctx, "resume", VM))
+}
+
+var errHangs = errors.New("it did not end")
+
+// mustEnd runs a command that may fail, if it says why.
+func (r *run) mustEnd(ctx context.Context, args ...string) error {
+	_, err := r.bellows(ctx, args...)
+	if errors.Is(err, errHangs) || err != nil && ctx.Err() == nil && strings.HasSuffix(err.Error(), ": ") {
+		r.t.Errorf("a command must end, in success or with a reason: %v", err)
+	}
+	return err
+}
+
+// bellows kills the command when ctx ends.
+func (r *run) bellows(ctx context.Context, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, errHangs)
+	defer cancel()
+	cmd := r.Bellows(ctx, args...)
+	cmd.Cancel = func() error { return cmd.Process.Kill() }
+	out, err := host.Output(cmd)
+	if err != nil {
+		err = errors.Join(context.Cause(ctx), err)
+	}
+	return out, err
+}
+
+// await fails the test with the last complaint, unless that goes away.
+func (r *run) await(what string, complaint func() error) {
+	r.t.Helper()
+	ctx, cancel := context.WithTimeout(r.ctx, patience)
+	defer cancel()
+	for interval := 10 * time.Millisecond; ; interval = min(interval*3/2, time.Second) {
+		err := complaint()
+		if err == nil {
+			return
+		}
+		if r.t.Failed() || !pause(ctx, interval) {
+			r.t.Fatalf("gave up waiting for %s: %v", what, err)
+		}
+	}
+}

@@ -1,0 +1,79 @@
+package chaos
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"net"
+	"os/exec"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+var (
+	seed       = flag.Uint64("seed", 1, "chooses the operations and faults")
+	faultCount = flag.Int("faults", 5, "how many faults to strike with")
+	skip       = flag.Int("skip-faults", 0, "how many of the first of those to leave out")
+	migrations = flag.Int("migrations", 2, "how many migrations to make back to back, with no fault")
+)
+
+// VM is the name of the VM, and Claim that of its claim and disk.
+const VM, Claim = "db", "data"
+
+// StorageSize is how large a World's Storage should be.
+const StorageSize = 512 * units.MiB
+
+const slot, leastSlots, mostSlots = 128 * units.MiB, 3, 6
+
+// Manifest returns the VM, with an image of Postgres and more lines of spec.
+func Manifest(image, spec string) string {
+	return fmt.Sprintf(`
+apiVersion: vm.neon.tech/v1
+kind: VirtualMachine
+metadata: {name: %s}
+spec:
+  disks: [{name: %s, mountPath: /data, persistentVolumeClaim: {claimName: %[2]s}}]
+  guest:
+    cpus: {min: 1, use: 1, max: 2}
+    memorySlotSize: %s
+    memorySlots: {min: %d, use: %[4]d, max: %d}
+    rootDisk: {image: %s}
+    ports: [{port: 5432}]
+    command:
+      - sh
+      - -ec
+      - |
+        test -d /data/pg || { cp -a $PGDATA /data/new; mv /data/new /data/pg; sync; }
+        # After a crash its lock file names a process that may be another by now.
+        rm -f /data/pg/postmaster.pid /tmp/.s.PGSQL.*
+        while sleep 0.2; do :; done &
+        exec postgres -D /data/pg -c max_wal_size=64MB -c min_wal_size=32MB -c restart_after_crash=off -c recovery_init_sync_method=syncfs
+%s
+`, VM, Claim, slot, leastSlots, mostSlots, image, spec)
+}
+
+// World is one host or a cluster, in which the VM of Manifest has been made.
+type World struct {
+	// Bellows returns a command of the CLI.
+	Bellows func(ctx context.Context, args ...string) *exec.Cmd
+	// Dial connects to Postgres.
+	Dial func(context.Context) (net.Conn, error)
+	// Processes returns all that belong to the world. No other is ever signalled.
+	Processes func() []int
+	// Failpoints is the folder in which they are armed, Storage one on a small file system, and
+	// Volume the file of the VM's claim on that.
+	Failpoints, Storage, Volume string
+	// Faults are those that only this world has.
+	Faults []Fault
+	// Daemons are the programs, beside the runner, that must not leak, and whether each has failpoints.
+	Daemons map[string]bool
+
+	// Revive, unless nil, does what an operator must for a VM that is not live.
+	Revive func(context.Context)
+	// AtRest says what is yet to be tidied or reserved for a VM that runs.
+	AtRest func(context.Context, *v1.VirtualMachine) error
+	// Remove deletes the VM, and Leftovers says what there still is of it.
+	Remove    func()
+	Leftovers func(context.Context) error
+}

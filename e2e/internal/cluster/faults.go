@@ -1,0 +1,71 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"strconv"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// Processes returns those of all machines, pods included. A daemon that is killed is started again.
+func (c *Cluster) Processes() []int { return c.cgroup().processes() }
+
+// Partition drops, or passes again, all that the nodes send each other. Both still reach the control plane.
+func (c *Cluster) Partition(apart bool) error {
+	return c.inNetwork(controlPlane, func(h *netlink.Handle) error {
+		for _, node := range nodes {
+			port, err := h.LinkByName(node.name)
+			if err == nil {
+				err = h.LinkSetIsolated(port, apart)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Share gives the nodes one small file system, which the host does not mount, at an existing
+// folder. It returns the path at which this process finds it.
+func (c *Cluster) Share(dir string, size units.Bytes) (string, error) {
+	failed := make(chan error)
+	go func() {
+		// Never unlocked, so that no other goroutine runs in those namespaces.
+		runtime.LockOSThread()
+		failed <- c.share(dir, size)
+	}()
+	return fmt.Sprintf("/proc/%d/root%s", c.state.PIDs[nodes[0].name], dir), <-failed
+}
+
+func (c *Cluster) share(dir string, size units.Bytes) error {
+	if err := errors.Join(unix.Unshare(unix.CLONE_FS), c.enterMounts(nodes[0])); err != nil {
+		return err
+	}
+	if err := unix.Mount("shared", dir, "tmpfs", 0, "size="+strconv.FormatInt(int64(size), 10)); err != nil {
+		return err
+	}
+	tree, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(tree)
+	if err := c.enterMounts(nodes[1]); err != nil {
+		return err
+	}
+	return unix.MoveMount(tree, "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH)
+}
+
+func (c *Cluster) enterMounts(m machine) error {
+	process, err := unix.PidfdOpen(c.state.PIDs[m.name], 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(process)
+	return unix.Setns(process, unix.CLONE_NEWNS)
+}
