@@ -29,6 +29,11 @@ func New(config v1.Config, layers ...Layer) (v1.Image, error) {
 	if err != nil {
 		return nil, err
 	}
+	return Append(image, layers...)
+}
+
+// Append returns an image with more layers on top.
+func Append(image v1.Image, layers ...Layer) (v1.Image, error) {
 	for _, l := range layers {
 		layer, err := partial.CompressedToLayer(blob{l})
 		if err != nil {

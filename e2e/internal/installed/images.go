@@ -39,7 +39,7 @@ func (c *Cluster) LoadHoldableRunner(ctx context.Context, disk, scratch string) 
 	}
 	file.Config.Env = append(file.Config.Env, "BELLOWS_FAILPOINTS="+filepath.Join(runnerpod.DisksDir, disk))
 	if image, err = mutate.Config(image, file.Config); err == nil {
-		image, err = mutate.AppendLayers(image, layer)
+		image, err = ociimage.Append(image, layer)
 	}
 	if err != nil {
 		return err
