@@ -124,7 +124,7 @@ func (s *space) leftovers(ctx context.Context) error {
 			return fmt.Errorf("there is the lease %s", l.Name)
 		}
 	}
-	if left := s.kubectl("get", "pods,secrets,neonvmm", "-o", "name"); left != "" {
+	if left := s.kubectl("get", "pods,secrets", "-o", "name"); left != "" {
 		return fmt.Errorf("there is %s", left)
 	}
 	for _, node := range []string{"n1", "n2"} {

@@ -3,18 +3,11 @@
 package cluster_test
 
 import (
-	"errors"
 	"fmt"
-	"os/exec"
-	"path/filepath"
-	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/clientcmd"
 
 	base "github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/installed"
@@ -68,6 +61,10 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
 	t.Run("is confined", func(t *testing.T) { wantConfined(&space{t, s.ctx, s.name}, pod) })
 	t.Run("obeys RBAC", func(t *testing.T) { wantRBAC(&space{t, s.ctx, s.name}) })
 
+	t.Run("grants no more than a pod", func(t *testing.T) { wantNoProgramsWithoutPods(&space{t, s.ctx, s.name}) })
+	t.Run("is apart from other namespaces", func(t *testing.T) { wantApart(&space{t, s.ctx, s.name}, vm) })
+	t.Run("takes a new certificate", func(t *testing.T) { wantRotation(&space{t, s.ctx, s.name}, vm, pod) })
+
 	versions := func() string {
 		return s.kubectl("get", "neonvm/web", "pod/"+pod.Name, "-o", "jsonpath={.items[*].metadata.resourceVersion}")
 	}
@@ -86,67 +83,14 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
 	vmtest.Equal(t, "a migration of no VM", result+": "+message, "Failed VMNotFound: there is no VirtualMachine nonesuch in namespace "+s.name)
 	vmtest.Equal(t, "versions of an idle VM and its pod under a new leader", versions(), before)
 
+	// The new leader has met only the new certificate.
+	s.bellows("scale", "web", "--cpus", "0.5")
+
 	s.kubectl("delete", "neonvm", "web")
 	s.await("the pod, its Secret and its lease to go", func() bool {
 		return !s.get(pod.Name, &corev1.Pod{}) && s.kubectl("get", "secrets", "-o", "name") == "" &&
 			!strings.Contains(s.kubectl("-n", installed.Namespace, "get", "leases", "-o", "name")+"\n", vm.Status.ExtraNetIP+"\n")
 	})
-}
-
-func wantConfined(s *space, pod *corev1.Pod) {
-	for _, c := range pod.Spec.Containers {
-		if sc := c.SecurityContext; sc.Privileged != nil && *sc.Privileged || *sc.AllowPrivilegeEscalation {
-			s.Errorf("container %s has %+v", c.Name, sc)
-		}
-	}
-	vmtest.Equal(s.T, "a service account's token", s.kubectl("exec", pod.Name, "--", "sh", "-c", "ls /var/run/secrets 2>/dev/null || true"), "")
-
-	var listening []int64
-	sockets := s.kubectl("exec", pod.Name, "--", "cat", "/proc/net/tcp", "/proc/net/tcp6", "/proc/net/udp", "/proc/net/udp6")
-	for _, m := range regexp.MustCompile(`:([0-9A-F]{4}) 0+:0000 (0A|07)`).FindAllStringSubmatch(sockets, -1) {
-		listening = append(listening, vmtest.Must(strconv.ParseInt(m[1], 16, 32))(s.T))
-	}
-	slices.Sort(listening)
-	const control, health = "25183", "25184"
-	vmtest.Equal(s.T, "listening ports", fmt.Sprint(listening), "["+control+" "+health+"]")
-
-	fetch := func(url string) string {
-		out, _ := cluster.Command(s.ctx, "n1", "curl", "--noproxy", "*", "-sSk", "-w", "%{http_code}", url).CombinedOutput()
-		return string(out)
-	}
-	s.contains("the control port's answer with no certificate", fetch("https://"+pod.Status.PodIP+":"+control+"/control"), "certificate required", "000")
-	s.contains("the health port's answer to anything else", fetch("http://"+pod.Status.PodIP+":"+health+"/control"), "404")
-	s.await("the health port", func() bool { return fetch("http://"+pod.Status.PodIP+":"+health+"/readyz") == "200" })
-	for _, address := range []string{pod.Status.PodIP, "192.0.0.1"} {
-		s.contains("the guest's try at its runner", s.sh("web", "nc -w 1 "+address+" "+control+" 2>&1 </dev/null || true"), "timed out")
-	}
-}
-
-func wantRBAC(s *space) {
-	s.kubectl("create", "rolebinding", "viewer", "--clusterrole=bellows-viewer", "--user=viewer")
-	config := vmtest.Must(clientcmd.LoadFromFile(cluster.Kubeconfig()))(s.T)
-	for _, user := range config.AuthInfos {
-		user.Impersonate = "viewer"
-	}
-	path := filepath.Join(s.TempDir(), "kubeconfig")
-	if err := clientcmd.WriteToFile(*config, path); err != nil {
-		s.Fatal(err)
-	}
-	s.await("the role to apply", func() bool {
-		out, _ := s.tryBellows("--kubeconfig", path, "logs", "web")
-		return out == "serving"
-	})
-	for _, args := range [][]string{{"exec", "web", "--", "true"}, {"scale", "web", "--cpus", "0.5"}, {"migrate", "web"}, {"console", "web"}} {
-		_, err := s.tryBellows(append([]string{"--kubeconfig", path}, args...)...)
-		s.contains("a viewer's "+args[0], fmt.Sprint(err), `"viewer" cannot`)
-	}
-
-	console := cluster.Bellows(s.ctx, "-n", s.name, "console", "web")
-	s.contains("the console", vmtest.Must(installed.Output(console))(s.T), "Press Enter for a root shell.")
-	_, err := s.tryBellows("exec", "web", "--", "sh", "-c", "exit 7")
-	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 7 {
-		s.Errorf("a command that exits with 7 gave %v", err)
-	}
 }
 
 func TestBadInput(t *testing.T) {

@@ -25,7 +25,7 @@ func TestOnlyAPodThatAVMNamesGetsItsAddress(t *testing.T) {
 	vm := &v1.VirtualMachine{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "db", UID: "db"},
 		Spec:       v1.VirtualMachineSpec{Guest: v1.Guest{CPUs: v1.CPUs{Min: 1000, Use: 1000, Max: 1000}}},
-		Status:     v1.VirtualMachineStatus{PodName: "source", Migration: &v1.ActiveMigration{TargetPodName: "target"}},
+		Status:     v1.VirtualMachineStatus{PodName: "source", Migration: &v1.ActiveMigration{TargetPodName: "target", CPUs: 1000}},
 	}
 	pod := func(namespace, name, ip string) *corev1.Pod {
 		return &corev1.Pod{

@@ -178,6 +178,7 @@ func (r *run) await(what string, complaint func() error) {
 	r.t.Helper()
 	ctx, cancel := context.WithTimeout(r.ctx, patience)
 	defer cancel()
+	said := time.Now()
 	for interval := 10 * time.Millisecond; ; interval = min(interval*3/2, time.Second) {
 		err := complaint()
 		if err == nil {
@@ -185,6 +186,10 @@ func (r *run) await(what string, complaint func() error) {
 		}
 		if r.t.Failed() || !pause(ctx, interval) {
 			r.t.Fatalf("gave up waiting for %s: %v", what, err)
+		}
+		if time.Since(said) > 15*time.Second {
+			r.t.Logf("  waiting for %s: %.400v", what, err)
+			said = time.Now()
 		}
 	}
 }

@@ -25,7 +25,7 @@ func (c *Cluster) LoadHoldableRunner(ctx context.Context, disk, scratch string) 
 	build := exec.CommandContext(ctx, "go", "build", "-trimpath", "-tags=failpoints", "-ldflags=-s -w", "-o", scratch, "./runner/cmd/bellows-runner")
 	build.Dir, build.Env = c.root, append(os.Environ(), "CGO_ENABLED=0")
 	_, err1 := Output(build)
-	_, err2 := Output(exec.CommandContext(ctx, "tar", "-C", scratch, "-xf", filepath.Join(c.root, "bin", "images", "bellows-runner.tar")))
+	_, err2 := Output(exec.CommandContext(ctx, "tar", "-C", scratch, "-xf", filepath.Join(c.root, "bin", "images", "runner.tar")))
 	image, err3 := onlyImage(scratch)
 	layer, err4 := ociimage.WriteLayer(ctx, filepath.Join(scratch, "layer"), func(t *ociimage.Tar) error {
 		return t.Copy(runnerpod.RunnerPath, 0o755, filepath.Join(scratch, "bellows-runner"))

@@ -137,7 +137,7 @@ func (a *agent) start() error {
 			}
 		}()
 		go func() {
-			w.Supervise(run, a.stop)
+			w.Supervise(run, a.stop, func() error { return system.CheckDisks(append(a.mounts.Load().Writable(), "/")...) })
 			a.finish()
 		}()
 		return nil

@@ -1,6 +1,8 @@
 package system
 
 import (
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"unsafe"
@@ -43,8 +45,27 @@ func Grow(device, mountPoint string) error {
 		return err
 	}
 	blocks := uint64(int64(size) / stat.Bsize)
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, dir.Fd(), ext4ResizeFS, uintptr(unsafe.Pointer(&blocks))); errno != 0 {
+	switch _, _, errno := unix.Syscall(unix.SYS_IOCTL, dir.Fd(), ext4ResizeFS, uintptr(unsafe.Pointer(&blocks))); errno {
+	case 0:
+		return nil
+	case unix.EPERM:
+		return errors.New("the file system has recorded an error, such as a failed write, and grows only after e2fsck has been run on it")
+	default:
 		return errno
+	}
+}
+
+// CheckDisks fails if ext4 has given up one of the file systems at those paths, as it does when its
+// journal cannot be written. It stays so until it is mounted again.
+func CheckDisks(paths ...string) error {
+	for _, path := range paths {
+		dir, err := os.Open(path)
+		if err == nil {
+			err = errors.Join(dir.Sync(), dir.Close())
+		}
+		if errors.Is(err, unix.EIO) || errors.Is(err, unix.EROFS) {
+			return fmt.Errorf("the file system at %s has failed, as it does when the storage below it is full", path)
+		}
 	}
 	return nil
 }

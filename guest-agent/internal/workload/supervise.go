@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"context"
 	"syscall"
 	"time"
@@ -16,7 +17,8 @@ const ownEndGrace = 30 * time.Second
 
 // Supervise returns once the workload has ended for good: by itself if it is not to be
 // restarted, or within the grace period that arrives on stop. run is what Start returned.
-func (w *Workload) Supervise(run *Run, stop <-chan time.Duration) {
+// It is not restarted in this guest once checkGuest fails, since only a new boot helps then.
+func (w *Workload) Supervise(run *Run, stop <-chan time.Duration, checkGuest func() error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	asked := make(chan time.Duration, 1)
@@ -29,7 +31,7 @@ func (w *Workload) Supervise(run *Run, stop <-chan time.Duration) {
 		}
 	}()
 
-	run = w.keepRunning(ctx, w.boot(ctx, run))
+	run = w.keepRunning(ctx, w.boot(ctx, run), checkGuest)
 	cancel()
 	select {
 	case grace := <-asked:
@@ -77,7 +79,7 @@ func (w *Workload) runInTurn(ctx context.Context, actions ...vmimage.Action) {
 
 // keepRunning restarts the program until it has ended for good or ctx has. It returns the
 // run that is still to be finished, if any.
-func (w *Workload) keepRunning(ctx context.Context, run *Run) *Run {
+func (w *Workload) keepRunning(ctx context.Context, run *Run, checkGuest func() error) *Run {
 	var delay time.Duration
 	for restarts := 1; ; restarts++ {
 		var ran time.Duration
@@ -95,6 +97,14 @@ func (w *Workload) keepRunning(ctx context.Context, run *Run) *Run {
 			w.finish(run)
 		}
 		if !w.config.restart || ctx.Err() != nil {
+			return nil
+		}
+		if err := checkGuest(); err != nil {
+			w.state.Update(func(s *guestapi.State) {
+				exit := *cmp.Or(s.LastExit, &guestapi.Exit{})
+				exit.Message = exit.Describe() + ", and " + err.Error()
+				s.LastExit = &exit
+			})
 			return nil
 		}
 		delay = backoff.Next(delay, ran)
