@@ -170,7 +170,8 @@ func (r *Runner) prepareGuest(ctx context.Context, interfaces []guestapi.Interfa
 		if _, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpBoot, Boot: boot}); err != nil {
 			return err
 		}
-		return r.sendAllFiles(ctx)
+		// After a restart, the overlay still sends its address to where it ran before.
+		return errors.Join(r.qemu.Announce(ctx), r.sendAllFiles(ctx))
 	})
 	r.resizer.To(ctx, size, revision)
 	return tasks.Wait()

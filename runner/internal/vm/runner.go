@@ -179,6 +179,8 @@ func (r *Runner) waiting(ctx context.Context) state {
 	case r.store().Exists():
 		return r.finding
 	default:
+		// A runner that was killed on its way into or out of sleep has left the guest's memory.
+		r.discardSaved()
 		return r.booting
 	}
 }
