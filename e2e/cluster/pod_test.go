@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"github.com/google/go-cmp/cmp"
 
 	base "github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/installed"
@@ -65,10 +66,8 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
 	t.Run("is apart from other namespaces", func(t *testing.T) { wantApart(&space{t, s.ctx, s.name}, vm) })
 	t.Run("takes a new certificate", func(t *testing.T) { wantRotation(&space{t, s.ctx, s.name}, vm, pod) })
 
-	versions := func() string {
-		return s.kubectl("get", "neonvm/web", "pod/"+pod.Name, "-o", "jsonpath={.items[*].metadata.resourceVersion}")
-	}
-	before := versions()
+	objects := func() string { return s.kubectl("get", "neonvm/web", "pod/"+pod.Name, "-o", "yaml", "--show-managed-fields") }
+	before := objects()
 	leader := func() string {
 		return s.kubectl("-n", installed.Namespace, "get", "lease", "bellows-controller", "-o", "jsonpath={.spec.holderIdentity}")
 	}
@@ -81,7 +80,9 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
 	})
 	result, message := s.outcome("lost")
 	vmtest.Equal(t, "a migration of no VM", result+": "+message, "Failed VMNotFound: there is no VirtualMachine nonesuch in namespace "+s.name)
-	vmtest.Equal(t, "versions of an idle VM and its pod under a new leader", versions(), before)
+	if diff := cmp.Diff(before, objects()); diff != "" {
+		t.Errorf("a new leader wrote an idle VM or its pod (-before +after):\n%s", diff)
+	}
 
 	// The new leader has met only the new certificate.
 	s.bellows("scale", "web", "--cpus", "0.5")
