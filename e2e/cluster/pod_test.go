@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
 	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
 
 	base "github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/installed"
@@ -66,7 +66,9 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
 	t.Run("is apart from other namespaces", func(t *testing.T) { wantApart(&space{t, s.ctx, s.name}, vm) })
 	t.Run("takes a new certificate", func(t *testing.T) { wantRotation(&space{t, s.ctx, s.name}, vm, pod) })
 
-	objects := func() string { return s.kubectl("get", "neonvm/web", "pod/"+pod.Name, "-o", "yaml", "--show-managed-fields") }
+	objects := func() string {
+		return s.kubectl("get", "neonvm/web", "pod/"+pod.Name, "-o", "yaml", "--show-managed-fields")
+	}
 	before := objects()
 	leader := func() string {
 		return s.kubectl("-n", installed.Namespace, "get", "lease", "bellows-controller", "-o", "jsonpath={.spec.holderIdentity}")

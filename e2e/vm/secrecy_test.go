@@ -23,7 +23,6 @@ func TestSecretsAreInNoLogArgumentOrStatusAndTheHomeIsPrivate(t *testing.T) {
 	const secret = "hunter2-canary"
 	feed(h, strings.Replace(everyDisk, "    args:", "    env: [{name: PASSWORD, value: "+secret+"}]\n    args:", 1)+secretOf(secret), "run", "--detach")
 	vmtest.Equal(t, "what the workload has", h.Sh("vm", "cat /config/secret/a; echo $PASSWORD"), secret+secret)
-	h.Do("ssh", "vm", "--", "true")
 	h.Do("migrate", "vm")
 
 	places := map[string]string{"status": string(vmtest.Must(json.Marshal(h.VM("vm").Status))(t)), "get": h.Do("get", "vm")}

@@ -1,11 +1,11 @@
 package vm_test
 
 import (
-	"os/exec"
 	"context"
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"

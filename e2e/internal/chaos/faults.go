@@ -142,7 +142,7 @@ func crowd(s *Scene) func() {
 		{"migrate", VM}, {"migrate", VM}, {"suspend", VM}, {"resume", VM}, {"exec", VM, "--", "true"},
 		{"scale", VM, "--memory", (slot * mostSlots).String()}, {"scale", VM, "--memory", s.memory.String()},
 	} {
-		commands.Go(func() { s.mustEnd(s.ctx, args...) })
+		commands.Go(func() { _ = s.mustEnd(s.ctx, args...) })
 	}
 	return commands.Wait
 }

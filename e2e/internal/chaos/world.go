@@ -18,8 +18,11 @@ var (
 	migrations = flag.Int("migrations", 2, "how many migrations to make back to back, with no fault")
 )
 
-// VM is the name of the VM, and Claim that of its claim and disk.
-const VM, Claim = "db", "data"
+// The names of the VM, and of its claim and disk.
+const (
+	VM    = "db"
+	Claim = "data"
+)
 
 // StorageSize is how large a World's Storage should be.
 const StorageSize = 512 * units.MiB
