@@ -66,6 +66,7 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
 	t.Run("is apart from other namespaces", func(t *testing.T) { wantApart(&space{t, s.ctx, s.name}, vm) })
 	t.Run("takes a new certificate", func(t *testing.T) { wantRotation(&space{t, s.ctx, s.name}, vm, pod) })
 
+	s.awaitVM("web", "its first sample, which is news", func(vm *v1.VirtualMachine) bool { return !vm.Status.Unmeasured })
 	objects := func() string {
 		return s.kubectl("get", "neonvm/web", "pod/"+pod.Name, "-o", "yaml", "--show-managed-fields")
 	}
