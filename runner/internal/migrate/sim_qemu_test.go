@@ -131,7 +131,7 @@ func (q *simQEMU) Migration(ctx context.Context) (qemu.Migration, error) {
 }
 
 func (q *simQEMU) Mirror(ctx context.Context) (qemu.Mirror, error) {
-	return ask(ctx, q, "query-jobs", func() (qemu.Mirror, error) {
+	return ask(ctx, q, "query-block-jobs", func() (qemu.Mirror, error) {
 		return qemu.Mirror{InStep: q.mirror == mirrorInStep, AnyOver: q.mirror == mirrorBroken}, nil
 	})
 }

@@ -83,14 +83,16 @@ func (p *Process) StartMirror(ctx context.Context, disk string, socket *os.File,
 		Speed  units.Bytes `json:"speed"`
 		// The job must stay when it is over, so that its outcome can be asked for.
 		AutoDismiss bool `json:"auto-dismiss"`
-	}{mirrorJob(disk), disk, remoteNode(disk), sync, "write-blocking", bytesPerSecond, false}, nil)
+		// Nor may it end by itself: see RemoveMirror.
+		OnTargetError string `json:"on-target-error"`
+	}{mirrorJob(disk), disk, remoteNode(disk), sync, "write-blocking", bytesPerSecond, false, "stop"}, nil)
 }
 
 // Mirror is the state of the copies of all disks together.
 type Mirror struct {
 	Copied, Total units.Bytes
 	// InStep is whether both sides have the same data. AnyOver is whether some copy has
-	// ended, and AllOver whether none is under way.
+	// ended or failed, and AllOver whether all have ended.
 	InStep, AnyOver, AllOver bool
 	Error                    string
 }
@@ -99,17 +101,19 @@ type Mirror struct {
 func (p *Process) Mirror(ctx context.Context) (Mirror, error) {
 	var jobs []struct {
 		Status string      `json:"status"`
-		Copied units.Bytes `json:"current-progress"`
-		Total  units.Bytes `json:"total-progress"`
+		Copied units.Bytes `json:"offset"`
+		Total  units.Bytes `json:"len"`
 		Error  string      `json:"error"`
+		IO     string      `json:"io-status"`
 	}
-	err := p.monitor.Call(ctx, "query-jobs", nil, &jobs)
+	err := p.monitor.Call(ctx, "query-block-jobs", nil, &jobs)
 	m := Mirror{InStep: len(jobs) > 0, AnyOver: len(jobs) == 0, AllOver: true}
 	for _, j := range jobs {
 		over := j.Status == "concluded"
+		failure := cmp.Or(j.Error, map[string]string{"failed": "a write to the target has failed", "nospace": "the target's storage is full"}[j.IO])
 		m = Mirror{
-			Copied: m.Copied + j.Copied, Total: m.Total + j.Total, Error: cmp.Or(m.Error, j.Error),
-			InStep: m.InStep && j.Status == "ready", AnyOver: m.AnyOver || over, AllOver: m.AllOver && over,
+			Copied: m.Copied + j.Copied, Total: m.Total + j.Total, Error: cmp.Or(m.Error, failure),
+			InStep: m.InStep && j.Status == "ready", AnyOver: m.AnyOver || over || failure != "", AllOver: m.AllOver && over,
 		}
 	}
 	return m, err
@@ -125,10 +129,18 @@ func (p *Process) FinishMirror(ctx context.Context) error {
 	return err
 }
 
-// RemoveMirror undoes whatever part of each StartMirror was done.
+// RemoveMirror undoes whatever part of each StartMirror was done, for a guest that runs.
+//
+// A mirror frees its bitmap before it waits for the guest's writes that are passing through it,
+// and those then corrupt QEMU's heap. So the guest is paused while one ends.
 func (p *Process) RemoveMirror(ctx context.Context) error {
-	_, err := p.endMirror(ctx, true)
-	err = unlessRefused(err)
+	m, err := p.Mirror(ctx)
+	if err == nil && !m.AllOver {
+		if err = p.monitor.Call(ctx, "stop", nil, nil); err == nil {
+			_, err = p.endMirror(ctx, true)
+		}
+		err = errors.Join(unlessRefused(err), p.AwaitRunning(ctx))
+	}
 	for _, disk := range p.Hardware.CopiedDisks() {
 		err = errors.Join(err,
 			unlessRefused(p.monitor.Call(ctx, "job-dismiss", byID{mirrorJob(disk)}, nil)),
@@ -152,7 +164,7 @@ func (p *Process) endMirror(ctx context.Context, force bool) (m Mirror, err erro
 	}
 	err = p.monitor.Await(ctx, 10*time.Millisecond, func() (bool, error) {
 		m, err = p.Mirror(ctx)
-		return m.AllOver, err
+		return m.AllOver || !force && m.Error != "", err
 	})
 	return m, err
 }
