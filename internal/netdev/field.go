@@ -39,3 +39,9 @@ func (f Field) IsNot(value []byte) Exprs {
 
 // Carries matches a frame's type. A frame with a VLAN tag has that for its type.
 func Carries(protocol uint16) Exprs { return etherType.Is(binaryutil.BigEndian.PutUint16(protocol)) }
+
+// Unicast matches a frame that is for one receiver.
+func Unicast() Exprs {
+	groupBit := &expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{1}, Xor: []byte{0}}
+	return Exprs{field(expr.PayloadBaseLLHeader, 0, 1).load, groupBit, equals([]byte{0})}
+}

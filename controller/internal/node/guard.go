@@ -75,11 +75,11 @@ func (g *guard) update(ctx context.Context) error {
 	}
 	runners := map[types.UID]types.UID{}
 	for i := range pods.Items {
-		vm, err := g.vmOf(ctx, &pods.Items[i])
+		vm, settled, err := g.vmOf(ctx, &pods.Items[i])
 		if err != nil {
 			// Going on would cut off a VM that runs.
 			return err
-		} else if vm != "" {
+		} else if settled {
 			runners[pods.Items[i].UID] = vm
 		}
 	}
@@ -96,23 +96,24 @@ func (g *guard) update(ctx context.Context) error {
 }
 
 // vmOf returns the UID of the VM that a pod runs on the overlay, if any. Whoever makes a pod
-// can give it any labels and owners, so only the VM's status counts.
-func (g *guard) vmOf(ctx context.Context, pod *corev1.Pod) (types.UID, error) {
+// can give it any labels and owners, so only the VM's status counts. That names a pod before the
+// pod is made, so a refusal is settled too, and an impostor costs one request.
+func (g *guard) vmOf(ctx context.Context, pod *corev1.Pod) (_ types.UID, settled bool, _ error) {
 	if vm, known := g.runners[pod.UID]; known {
-		return vm, nil
+		return vm, true, nil
 	}
 	owner := metav1.GetControllerOf(pod)
 	if name, _ := wantedInterface(pod); name == "" || owner == nil || owner.Kind != v1.KindVirtualMachine {
-		return "", nil
+		return "", false, nil
 	}
 	var vm v1.VirtualMachine
 	if err := g.live.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: owner.Name}, &vm); err != nil {
-		return "", client.IgnoreNotFound(err)
+		return "", true, client.IgnoreNotFound(err)
 	}
 	if s := vm.Status; vm.UID == owner.UID && (s.PodName == pod.Name || s.Migration != nil && s.Migration.TargetPodName == pod.Name) {
-		return vm.UID, nil
+		return vm.UID, true, nil
 	}
-	return "", nil
+	return "", true, nil
 }
 
 // membersOf takes the VM of each runner pod, by their UIDs.

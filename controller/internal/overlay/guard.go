@@ -67,7 +67,7 @@ func guardFrames(m Members, ports []string) error {
 	table := netdev.NewBridgeTable(guardTable)
 	const refused = "refused"
 	table.Branch(refused)(netdev.Drop())
-	from, to := map[string]string{}, map[string]string{}
+	from, to, only := map[string]string{}, map[string]string{}, map[string]string{}
 	for _, name := range ports {
 		from[name], to[name] = refused, refused
 	}
@@ -82,9 +82,15 @@ func guardFrames(m Members, ports []string) error {
 		// This is how QEMU announces a guest that has moved.
 		speaks(netdev.Carries(unix.ETH_P_RARP), netdev.Accept())
 		speaks(netdev.Drop())
+
+		// A bridge floods a frame for a guest that it has not heard of lately.
+		only[name] = "for-" + name
+		table.Branch(only[name])(netdev.DestinationMAC.IsNot(mac), netdev.Unicast(), netdev.Drop())
 	}
 	table.Filter("from-ports", nftables.ChainHookPrerouting)(table.ByInterface(netdev.InputName, from))
 	table.Filter("to-ports", nftables.ChainHookForward)(table.ByInterface(netdev.OutputName, to))
+	table.Filter("forwarded", nftables.ChainHookForward)(table.ByInterface(netdev.OutputName, only))
+	table.Filter("from-node", nftables.ChainHookOutput)(table.ByInterface(netdev.OutputName, only))
 	return table.Commit()
 }
 

@@ -178,6 +178,29 @@ func TestNamespacesAreApartUnlessShared(t *testing.T) {
 	y.arrives("a pod of a shared namespace", true, pod.datagrams(victim))
 }
 
+func TestAGuestHearsNothingThatIsForAnother(t *testing.T) {
+	y := newTenancy(t)
+	// No bridge has heard of this one, as of a guest that is starting.
+	silent := netip.MustParseAddr("10.100.0.70")
+	for i, n := range y.nodes {
+		must(t, n.NeighSet(&netlink.Neigh{LinkIndex: n.link(bridgeName).Attrs().Index, State: netlink.NUD_PERMANENT, IP: silent.AsSlice(), HardwareAddr: netdev.MAC(silent)}))
+		y.arrives(fmt.Sprint("what node ", i, " floods"), false, n.datagrams(silent))
+	}
+}
+
+func TestTheTunnelMayArriveOnAnotherInterfaceThanHasTheNodesAddress(t *testing.T) {
+	y := newTenancy(t)
+	y.nodes[0].cable("eth1", y.nodes[1].machine, "eth1")
+	for i, n := range y.nodes {
+		n.up("eth1", fmt.Sprintf("10.201.0.%d/24", i+1))
+	}
+	for i, n := range y.nodes {
+		n.route(netip.PrefixFrom(n.config.Peers[0], 32), netip.MustParseAddr(fmt.Sprint("10.201.0.", 2-i)))
+		n.sync()
+	}
+	y.arrives("a guest of the other node", true, y.friend.datagrams(y.victim.Address))
+}
+
 func TestAPodCannotWriteIntoTheTunnel(t *testing.T) {
 	y := newTenancy(t)
 	n, friend, victim := y.nodes[1], y.friend.Address, y.victim.Address
@@ -196,6 +219,10 @@ func TestAPodCannotWriteIntoTheTunnel(t *testing.T) {
 	}
 	y.arrives("a node's own", true, wraps(n.machine, y.nodes[0]))
 	y.arrives("from another node's pod", false, wraps(pod, y.nodes[0]))
+	second := y.nodes[0]
+	second.config.Local = netip.MustParseAddr("10.200.0.99")
+	second.up("eth0", "10.200.0.99/24")
+	y.arrives("to a node's second address", false, wraps(pod, second))
 	local := y.nodes[0].ordinaryPod()
 	y.arrives("from the node's own pod", false, wraps(local, y.nodes[0]))
 	must(t, local.AddrAdd(local.link("eth0"), &netlink.Addr{IPNet: netdev.IPNet(netip.PrefixFrom(n.config.Local, 32))}),

@@ -2,7 +2,9 @@ package overlay
 
 import (
 	"errors"
-	"net"
+	"maps"
+	"net/netip"
+	"slices"
 
 	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
@@ -45,13 +47,12 @@ func installRules(c Config, underlay netlink.Link) error {
 	// Whoever can write into the tunnel can be anyone. A pod's packets for another node are stopped
 	// here, since they may leave with this node's address.
 	peers, tunnel := table.Addresses(c.Peers), netdev.PortIs(true, uint16(c.Port))
-	fromPeer := peers.Have(netdev.SourceIP)
-	if a := underlay.Attrs(); a.Flags&net.FlagLoopback == 0 && underlay.Type() != "dummy" {
-		fromPeer = append(fromPeer, netdev.InputIs(a.Name)...)
+	for _, uplink := range uplinks(underlay, c.Peers) {
+		for _, chain := range []netdev.Chain{toNode, through} {
+			chain(tunnel, peers.Have(netdev.SourceIP), netdev.InputIs(uplink), netdev.DestinationIs(c.Local), netdev.Accept())
+		}
 	}
-	toNode(tunnel, fromPeer, netdev.Accept())
 	toNode(tunnel, netdev.Drop())
-	through(tunnel, fromPeer, netdev.Accept())
 	through(tunnel, peers.Have(netdev.DestinationIP), netdev.Drop())
 
 	// A guest's packet that the node routed back onto the overlay would pass for the node's own.
@@ -59,4 +60,26 @@ func installRules(c Config, underlay netlink.Link) error {
 	frames.Filter("to-node", nftables.ChainHookPrerouting)(
 		netdev.DestinationMAC.Is(netdev.MAC(own.Addr())), netdev.Carries(unix.ETH_P_IP), netdev.DestinationIP.IsNot(own.Addr().AsSlice()), netdev.Drop())
 	return errors.Join(frames.Commit(), table.Commit())
+}
+
+// uplinks names the interfaces on which a peer's packets may arrive: the one with the node's
+// address, and those on any route to a peer. A pod's is none of them.
+func uplinks(underlay netlink.Link, peers []netip.Addr) []string {
+	indexes := map[int]bool{underlay.Attrs().Index: true}
+	for _, peer := range peers {
+		routes, _ := netlink.RouteGetWithOptions(peer.AsSlice(), &netlink.RouteGetOptions{FIBMatch: true})
+		for _, route := range routes {
+			indexes[route.LinkIndex] = true
+			for _, hop := range route.MultiPath {
+				indexes[hop.LinkIndex] = true
+			}
+		}
+	}
+	var names []string
+	for _, index := range slices.Sorted(maps.Keys(indexes)) {
+		if link, err := netlink.LinkByIndex(index); index != 0 && err == nil {
+			names = append(names, link.Attrs().Name)
+		}
+	}
+	return names
 }
