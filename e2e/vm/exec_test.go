@@ -1,6 +1,7 @@
 package vm_test
 
 import (
+	"bufio"
 	"crypto/rand"
 	"io"
 	"os"
@@ -41,6 +42,16 @@ func TestExecAndConsole(t *testing.T) {
 	h.Check(abandoned.Process.Kill())
 	abandoned.Wait()
 	h.Await("the command to be hung up", func() bool { return sleepers() == "0" })
+
+	// More than the runner lets stay half open.
+	for range 50 {
+		deaf := h.Command(h.Ctx, "bellows", "exec", "busybox", "--", "sh", "-c", "trap '' HUP; echo deaf; exec sleep 9999")
+		lines := bufio.NewScanner(vmtest.Must(deaf.StdoutPipe())(t))
+		h.Check(deaf.Start())
+		vmtest.ReadOn(t, lines, "deaf")
+		h.Check(deaf.Process.Kill())
+		_ = deaf.Wait()
+	}
 
 	shell := onTerminal(h, "exec", "busybox", "-it", "--", "sh")
 	shell.converse("tty; stty size\n", "/dev/pts/0\r\n30 100")

@@ -2,9 +2,11 @@ package guestapi
 
 import (
 	"bytes"
+	"io"
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 )
 
 // unescape returns the data, with each marker as <NONCE>, when the bytes come in pieces of that size.
@@ -50,6 +52,23 @@ func FuzzFiles(f *testing.F) {
 		same := func(a, b File) bool { return a.Path == b.Path && a.Mode == b.Mode && bytes.Equal(a.Data, b.Data) }
 		if back, err := ReadFiles(&again); err != nil || !slices.EqualFunc(back, files, same) {
 			t.Errorf("%+v comes back as %+v: %v", files, back, err)
+		}
+	})
+}
+
+func FuzzAGuestsFramesAreJudgedAlikeHoweverTheyArrive(f *testing.F) {
+	f.Add([]byte{0, dataFrame, 0, 0, 0, 0, 0, 1, 0, 0, 0, 1, 'x', 0, 2, 0, startFlag, 0, 0, 0, 0, 0, 0, 0, 7})
+	f.Add([]byte{0, dataFrame, 0, 0, 0, 0, 0, 1, 255, 255, 255, 255})
+	f.Fuzz(func(t *testing.T, data []byte) {
+		refused := func(r io.Reader) bool {
+			_, err := io.ReadAll(&answersOnly{ReadWriteCloser: struct {
+				io.Reader
+				io.WriteCloser
+			}{Reader: r}})
+			return err != nil
+		}
+		if whole, bytewise := refused(bytes.NewReader(data)), refused(iotest.OneByteReader(bytes.NewReader(data))); whole != bytewise {
+			t.Errorf("refused whole: %t; a byte at a time: %t", whole, bytewise)
 		}
 	})
 }

@@ -20,7 +20,10 @@ type Streams interface {
 
 // RunnerStreams divides a session that Dial returned.
 func RunnerStreams(session io.ReadWriteCloser) (Streams, error) {
-	s, err := yamux.Client(&answersOnly{ReadWriteCloser: session}, muxConfig())
+	config := muxConfig()
+	// An older agent keeps its end open for as long as a command ignores being hung up.
+	config.StreamCloseTimeout = 20 * time.Second
+	s, err := yamux.Client(&answersOnly{ReadWriteCloser: session}, config)
 	if err != nil {
 		return nil, err
 	}

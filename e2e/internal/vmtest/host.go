@@ -1,6 +1,7 @@
 package vmtest
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -239,4 +241,18 @@ func Equal[T comparable](t *testing.T, what string, got, want T) {
 	if got != want {
 		t.Errorf("%s = %#v, want %#v", what, got, want)
 	}
+}
+
+// ReadOn reads up to a line that matches, and returns the match.
+func ReadOn(t *testing.T, lines *bufio.Scanner, pattern string) string {
+	t.Helper()
+	var passed []string
+	for lines.Scan() {
+		if found := regexp.MustCompile(pattern).FindString(lines.Text()); found != "" {
+			return found
+		}
+		passed = append(passed, lines.Text())
+	}
+	t.Fatalf("the output ended without %s:\n%s", pattern, strings.Join(passed, "\n"))
+	return ""
 }

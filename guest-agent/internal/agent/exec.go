@@ -111,7 +111,7 @@ func (e *execution) close() {
 
 // attach connects the command to a stream until it has ended and its output is sent. If the
 // stream or ctx ends first, the command is hung up, as when a terminal is closed.
-func (e *execution) attach(ctx context.Context, stream io.ReadWriter) {
+func (e *execution) attach(ctx context.Context, stream io.ReadWriteCloser) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	context.AfterFunc(ctx, func() {
@@ -122,6 +122,8 @@ func (e *execution) attach(ctx context.Context, stream io.ReadWriter) {
 	go func() {
 		e.receive(stream)
 		hangUp()
+		// A command may ignore that, and the runner allows only so many streams to stay half open.
+		stream.Close()
 	}()
 	var outputs sync.WaitGroup
 	for channel, f := range e.outputs {

@@ -38,7 +38,7 @@ func (a *agent) serve(session io.ReadWriteCloser) {
 
 // handle ignores errors in writing: they mean that the session is over, and the next one
 // asks again.
-func (a *agent) handle(ctx context.Context, stream io.ReadWriter, order uint64, r guestapi.Request) {
+func (a *agent) handle(ctx context.Context, stream io.ReadWriteCloser, order uint64, r guestapi.Request) {
 	var (
 		reply guestapi.Reply
 		err   error
