@@ -48,7 +48,7 @@ func TestChaosInACluster(t *testing.T) {
 		Faults: slices.Concat(
 			chaos.KillAndStop("the controller", "bellows-controller"), chaos.KillAndStop("the node daemons", "bellows-node"),
 			chaos.KillAndStop("the kubelets", "kubelet"), chaos.KillAndStop("the API server", "kube-apiserver"),
-			slices.Repeat([]chaos.Fault{chaos.InMigrations(chaos.Fault{Name: "partition", Strike: s.partition})}, 4),
+			chaos.AtEachPhase(chaos.Fault{Name: "partition", Strike: s.partition}),
 			[]chaos.Fault{{Name: "lose the runners' replies", Strike: s.loseReplies}}),
 		Daemons:   map[string]bool{"bellows-controller": false, "bellows-node": false},
 		AtRest:    s.chaosAtRest,
@@ -80,6 +80,7 @@ func (s *space) loseReplies(scene *chaos.Scene) func() {
 	}
 	if err := nft("add table ip chaos; add chain ip chaos out { type filter hook output priority 0; }; add rule ip chaos out tcp sport 25183 ip length > 60 drop"); err != nil {
 		s.Log(err) // A source may have ended since.
+		scene.Miss()
 	}
 	return func() {
 		_ = nft("flush chain ip chaos out; add rule ip chaos out tcp sport 25183 ip length > 60 limit rate 1/day burst 2 packets reject with tcp reset")

@@ -37,6 +37,9 @@ type Scene struct {
 // Runners returns the VM's, the source first.
 func (s *Scene) Runners() []int { return s.processes(runnerName) }
 
+// Miss keeps a fault that has struck nothing from being counted.
+func (s *Scene) Miss() { s.missed = true }
+
 // KillAndStop returns two faults for some program. If it runs more than once, they strike every copy.
 func KillAndStop(name, program string) []Fault {
 	return killAndStop(name, func(s *Scene) []int { return s.processes(program) }, nil, nil)
@@ -48,10 +51,14 @@ func Costly(f Fault) Fault {
 	return f
 }
 
-// InMigrations restricts a fault to the moments at which there are two runners.
-func InMigrations(f Fault) Fault {
-	f.needs = func(m moment) bool { return m.target }
-	return f
+// AtEachPhase returns a copy of a fault for each moment at which there are two runners.
+func AtEachPhase(f Fault) (all []Fault) {
+	for _, at := range moments {
+		if f.needs = func(m moment) bool { return m == at }; at.target {
+			all = append(all, f)
+		}
+	}
+	return all
 }
 
 func killAndStop(name string, find func(*Scene) []int, needs, costly func(moment) bool) []Fault {
@@ -91,7 +98,7 @@ func commonFaults() []Fault {
 	}
 	committed := func(m moment) bool { return m.committed }
 	return slices.Concat(
-		killAndStop("the source runner", side(runnerName, true), nil, always),
+		killAndStop("the source runner", side(runnerName, true), nil, func(m moment) bool { return m.failpoint != "target-committed" }),
 		killAndStop("the source QEMU", side(qemuName, true), func(m moment) bool { return m.sourceQEMU }, always),
 		killAndStop("the target runner", side(runnerName, false), func(m moment) bool { return m.target }, committed),
 		killAndStop("the target QEMU", side(qemuName, false), func(m moment) bool { return m.targetQEMU }, committed),
