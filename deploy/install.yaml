@@ -1,4 +1,4 @@
-# Code generated from the Helm chart by make generate. DO NOT EDIT.
+# Code generated from the Helm chart. DO NOT EDIT.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -4423,7 +4423,13 @@ spec:
             - --host-dir=/var/lib/bellows
             - --host-dev=/host/dev
             - --health-addr=127.0.0.1:20188
+            - --metrics-addr=[$(NODE_IP)]:20189
+          ports:
+            - {name: metrics, containerPort: 20189}
           env:
+            - name: NODE_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.hostIP}
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}

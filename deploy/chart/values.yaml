@@ -18,6 +18,8 @@ controller:
       memory: 64Mi
 
 node:
+  # On the node's own address. With 0 there are no metrics of nodes, and doctor cannot tell as much.
+  metricsPort: 20189
   resources:
     requests:
       cpu: 10m
@@ -82,3 +84,11 @@ metering:
 recommendations:
   # How long one is kept after its VM is gone, or no policy selects the VM.
   keep: 168h
+
+monitoring:
+  # PodMonitors and a PrometheusRule. The cluster must have the Prometheus Operator's CRDs.
+  operator: false
+  # The dashboard, in a ConfigMap that Grafana's sidecar finds.
+  dashboard: false
+  # On those objects, for a Prometheus that selects them by label.
+  labels: {}

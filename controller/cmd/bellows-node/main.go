@@ -34,6 +34,7 @@ func main() {
 	flag.StringVar(&c.HostDir, "host-dir", "/var/lib/bellows", "where to install bellows-disk; the same path as on the host")
 	flag.StringVar(&c.HostDev, "host-dev", "/dev", "where the host's /dev is mounted")
 	flag.StringVar(&c.HealthAddr, "health-addr", "127.0.0.1:20188", "where to serve /healthz and /readyz")
+	flag.StringVar(&c.MetricsAddr, "metrics-addr", "0", "where to serve /metrics, or 0 for nowhere")
 	flag.Parse()
 
 	log := logging.New("node")

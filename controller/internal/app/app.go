@@ -21,8 +21,10 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/bellows-vm/bellows/controller/internal/admission"
+	"github.com/bellows-vm/bellows/controller/internal/census"
 	"github.com/bellows-vm/bellows/controller/internal/fleet"
 	"github.com/bellows-vm/bellows/controller/internal/lease"
 	"github.com/bellows-vm/bellows/controller/internal/pki"
@@ -89,6 +91,7 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 		registerFleet(ctx, manager, live, reconciler.Runners, o),
 		registerPolicies(ctx, manager),
 		registerUsage(ctx, manager, reconciler.Runners, o),
+		census.Register(manager, metrics.Registry),
 		manager.AddHealthzCheck("ping", healthz.Ping),
 		manager.AddReadyzCheck("webhooks", manager.GetWebhookServer().StartedChecker()))
 	if err != nil {

@@ -2,8 +2,8 @@ package metering
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/bellows-vm/bellows/internal/metric"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
@@ -16,18 +16,16 @@ type metrics struct {
 }
 
 func newMetrics(r prometheus.Registerer) *metrics {
-	f, labels := promauto.With(r), []string{"namespace"}
-	opts := func(name, help string) prometheus.CounterOpts {
-		return prometheus.CounterOpts{Name: "bellows_usage_" + name, Help: help}
+	counter := func(m metric.Metric) prometheus.Counter {
+		c := m.Counters()
+		r.MustRegister(c)
+		return c.WithLabelValues()
 	}
+	cpu, active, waiting := metric.UsageCPU.Counters(), metric.UsageActive.Counters(), metric.UsageWaiting.Gauges()
+	r.MustRegister(cpu, active, waiting)
 	return &metrics{
-		cpu:        f.NewCounterVec(opts("cpu_seconds_total", "Running time of VMs, times the CPUs that their guests confirmed."), labels),
-		active:     f.NewCounterVec(opts("active_seconds_total", "Running time of VMs."), labels),
-		delivered:  f.NewCounter(opts("delivered_records_total", "Records that the receiver has accepted.")),
-		failures:   f.NewCounter(opts("push_failures_total", "Requests that the receiver has not accepted.")),
-		losses:     f.NewCounter(opts("dropped_records_total", "Records of ended VMs that were given up for lack of room.")),
-		waiting:    f.NewGauge(prometheus.GaugeOpts(opts("waiting_records", "Records that the receiver has yet to accept."))),
-		namespaces: map[string]bool{},
+		cpu: cpu, active: active, waiting: waiting.WithLabelValues(), namespaces: map[string]bool{},
+		delivered: counter(metric.UsageDelivered), failures: counter(metric.UsagePushFailure), losses: counter(metric.UsageDropped),
 	}
 }
 

@@ -39,19 +39,19 @@ type mesh struct {
 	joined  atomic.Bool
 }
 
-func addMesh(mgr manager.Manager, c Config, log *zap.Logger) error {
+func addMesh(mgr manager.Manager, c Config, log *zap.Logger) (joined func() bool, err error) {
 	m := &mesh{
 		nodes:  mgr.GetClient(),
 		pool:   lease.Pool{Client: mgr.GetClient(), Reader: mgr.GetAPIReader(), Namespace: c.Namespace, CIDR: c.CIDR},
 		tunnel: c.Tunnel, sync: overlay.Sync, log: log,
 	}
 	if err := mgr.AddReadyzCheck("overlay", readyIf(m.joined.Load)); err != nil {
-		return err
+		return nil, err
 	}
 	thisNode := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
 		return []reconcile.Request{{NamespacedName: types.NamespacedName{Name: c.Node}}}
 	})
-	return builder.ControllerManagedBy(mgr).Named("overlay").WithOptions(retryPromptly()).
+	return m.joined.Load, builder.ControllerManagedBy(mgr).Named("overlay").WithOptions(retryPromptly()).
 		Watches(&corev1.Node{}, thisNode, builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 			return affectsOverlay(e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node))
 		}})).

@@ -50,7 +50,8 @@ type Config struct {
 	PluginDir, HostDir, HostDev string
 	// DiskHelper is the program to install in HostDir.
 	DiskHelper string
-	HealthAddr string
+	// MetricsAddr is "0" for no metrics.
+	HealthAddr, MetricsAddr string
 }
 
 func (c Config) check() error {
@@ -78,7 +79,7 @@ func Run(ctx context.Context, cluster *rest.Config, c Config, log *zap.Logger) e
 		Scheme:                 scheme,
 		Logger:                 zapr.NewLogger(log),
 		HealthProbeBindAddress: c.HealthAddr,
-		Metrics:                metrics.Options{BindAddress: "0"},
+		Metrics:                metrics.Options{BindAddress: c.MetricsAddr},
 		Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields(), ByObject: map[client.Object]cache.ByObject{
 			&corev1.Node{}:          {Transform: trimNode},
 			&corev1.Pod{}:           {Field: fields.OneTermEqualSelector("spec.nodeName", c.Node)},
@@ -88,8 +89,10 @@ func Run(ctx context.Context, cluster *rest.Config, c Config, log *zap.Logger) e
 	if err != nil {
 		return fmt.Errorf("connect to the cluster: %w", err)
 	}
-	guard, err := addGuard(mgr, c)
-	if err := errors.Join(err, mgr.AddHealthzCheck("ping", healthz.Ping), addPlugins(mgr, c, log), addMesh(mgr, c, log), addAttacher(mgr, guard, log)); err != nil {
+	guard, err1 := addGuard(mgr, c)
+	joined, err2 := addMesh(mgr, c, log)
+	err = errors.Join(err1, err2, mgr.AddHealthzCheck("ping", healthz.Ping), addPlugins(mgr, c, log), addAttacher(mgr, guard, log), addMetrics(mgr, c, joined))
+	if err != nil {
 		return err
 	}
 	return mgr.Start(ctx)

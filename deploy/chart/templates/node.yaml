@@ -47,7 +47,15 @@ spec:
             - --host-dir=/var/lib/bellows
             - --host-dev=/host/dev
             - --health-addr=127.0.0.1:20188
+            {{- with .Values.node.metricsPort }}
+            - --metrics-addr=[$(NODE_IP)]:{{ int . }}
+          ports:
+            - {name: metrics, containerPort: {{ int . }}}
+            {{- end }}
           env:
+            - name: NODE_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.hostIP}
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}

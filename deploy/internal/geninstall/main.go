@@ -12,18 +12,6 @@ import (
 	"github.com/bellows-vm/bellows/internal/atomicfile"
 )
 
-const namespace = "bellows-system"
-
-const header = `# Code generated from the Helm chart by make generate. DO NOT EDIT.
-apiVersion: v1
-kind: Namespace
-metadata:
-  name: ` + namespace + `
-  labels:
-    # The node daemon uses the host's network, processes and folders.
-    pod-security.kubernetes.io/enforce: privileged
-`
-
 func main() {
 	if err := run(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, "geninstall:", err)
@@ -35,9 +23,9 @@ func run(args []string) error {
 	if len(args) != 2 {
 		return errors.New("usage: geninstall CHART OUT.yaml")
 	}
-	manifests, err := render.Chart(os.DirFS(args[0]), namespace)
+	manifests, err := render.Install(os.DirFS(args[0]))
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(args[1], append([]byte(header), manifests...), 0o644)
+	return atomicfile.Write(args[1], manifests, 0o644)
 }

@@ -40,7 +40,9 @@ func Chart(chart fs.FS, namespace string) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		fmt.Fprintf(&out, "---\n%s\n", strings.TrimPrefix(strings.TrimSpace(text), "---\n"))
+		if text = strings.TrimSpace(text); text != "" {
+			fmt.Fprintf(&out, "---\n%s\n", strings.TrimPrefix(text, "---\n"))
+		}
 	}
 	return out.Bytes(), nil
 }

@@ -5,6 +5,7 @@ package autoscale
 import (
 	"context"
 	"iter"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/scaling"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/guest"
+	"github.com/bellows-vm/bellows/runner/internal/metrics"
 	"github.com/bellows-vm/bellows/runner/internal/policy"
 )
 
@@ -45,6 +47,7 @@ type Options struct {
 	Heard func(guestapi.Signals)
 	// Report is told of every change.
 	Report func(runnerapi.Scaling)
+	Events *metrics.Events
 	Log    *zap.Logger
 }
 
@@ -123,7 +126,11 @@ func (s *Scaler) Release() {
 func (s *Scaler) Resized(o Order, has runnerapi.Size, plugged time.Time, failure *runnerapi.Problem) {
 	s.step(func(in *policy.Input) {
 		in.Resized = &policy.Resized{Target: o.Size, Has: has}
-		s.decisions = s.decisions.resized(o.Size, plugged, time.Now(), failure)
+		now := time.Now()
+		s.decisions = s.decisions.resized(o.Size, plugged, now, failure)
+		if i := slices.IndexFunc(s.decisions, func(d runnerapi.Decision) bool { return d.Confirmed.Equal(now) }); i >= 0 {
+			s.Events.Confirmed(s.decisions[i])
+		}
 	})
 }
 
@@ -161,6 +168,7 @@ func (s *Scaler) step(happened func(*policy.Input)) {
 			d.Signal = began
 		}
 		s.decisions = s.decisions.add(d)
+		s.Events.Decided(d)
 	}
 	scaling := s.state.Scaling()
 	s.decisions = s.decisions.granted(scaling.Granted, time.Now())

@@ -101,6 +101,14 @@ func (g Gauge) isNews(now time.Time) bool {
 		max(g.Recent.Memory-was.Recent.Memory, was.Recent.Memory-g.Recent.Memory) >= notable.Memory
 }
 
+// Between returns what a guest that has those resources has used from one sample to another.
+func Between(from, to guestapi.Signals, bootMemory units.Bytes, has runnerapi.Resources) runnerapi.Use {
+	most := memoryOf(has)
+	return runnerapi.Use{
+		CPU: cpuBetween(from.Activity, to.Activity, has.OnlineVCPUs), Memory: inUse(to.Memory, bootMemory, most), Cache: min(max(to.Memory.Cache, 0), most),
+	}
+}
+
 // inUse is the memory that the guest cannot do without, which leaves out its cache.
 func inUse(m guestapi.MemoryUse, boot, most units.Bytes) units.Bytes {
 	bounded := func(b units.Bytes) units.Bytes { return min(max(b, 0), most) }

@@ -38,6 +38,8 @@ const (
 
 // Agent is the agent of one guest.
 type Agent struct {
+	// Log may be replaced until the first session.
+	Log *zap.Logger
 	// State is the workload's, as last reported.
 	State latest.Value[guestapi.State]
 	// Logs is the workload's output.
@@ -47,12 +49,11 @@ type Agent struct {
 	// running keeps the session with a new QEMU from overlapping the end of the last.
 	running sync.Mutex
 	opening chan struct{}
-	log     *zap.Logger
 }
 
 // New returns an agent that is not connected yet. The workload's output goes to out.
 func New(out io.Writer, log *zap.Logger) *Agent {
-	return &Agent{Logs: &Logs{out: out}, opening: make(chan struct{}, maxOpening), log: log}
+	return &Agent{Logs: &Logs{out: out}, opening: make(chan struct{}, maxOpening), Log: log}
 }
 
 // Run keeps a session open over port until ctx ends.
@@ -68,7 +69,7 @@ func (a *Agent) Run(ctx context.Context, port io.ReadWriter) {
 		case <-time.After(redialPause):
 		}
 		if text := Printable(err.Error()); text != reported {
-			a.log.Warn("the session with the guest's agent broke", zap.String("error", text))
+			a.Log.Warn("the session with the guest's agent broke", zap.String("error", text))
 			reported = text
 		}
 	}

@@ -1,45 +1,75 @@
-// Package metrics exports a VM's network byte counters to Prometheus.
+// Package metrics exports a runner's and its guest's figures to Prometheus.
 package metrics
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/bellows-vm/bellows/internal/metric"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/network"
 )
 
-// Path is where they are served, on the health port.
-const Path = "/metrics"
+// State is what a scrape shows, beside the Events.
+type State struct {
+	Observed runnerapi.Observed
+	// Guest is nil unless a guest runs and has been heard.
+	Guest   *Guest
+	Traffic []network.Traffic
+}
 
-var (
-	received = prometheus.NewDesc("bellows_vm_network_receive_bytes_total", "Bytes that the guest has received under this runner.", []string{"interface"}, nil)
-	sent     = prometheus.NewDesc("bellows_vm_network_transmit_bytes_total", "Bytes that the guest has sent under this runner.", []string{"interface"}, nil)
-)
+// Guest is the latest sample.
+type Guest struct {
+	Age         time.Duration
+	Used, Cache units.Bytes
+	Activity    guestapi.Activity
+}
 
 // Handler calls read at each scrape, so that counting costs nothing in between.
-func Handler(read func() ([]network.Traffic, error)) http.Handler {
+func Handler(events *Events, read func() (State, error)) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector(read))
+	registry.MustRegister(events.decisions, events.stages, events.resizes, events.failures, events.wakes, metric.AtScrape(func(report metric.Report) error {
+		state, err := read()
+		state.report(report)
+		return err
+	}))
 	// A compressor takes more memory than all the rest, and any pod may scrape.
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 4})
 }
 
-type collector func() ([]network.Traffic, error)
-
-func (collector) Describe(out chan<- *prometheus.Desc) {
-	out <- received
-	out <- sent
-}
-
-func (read collector) Collect(out chan<- prometheus.Metric) {
-	all, err := read()
-	if err != nil {
-		out <- prometheus.NewInvalidMetric(received, err)
+func (s State) report(report metric.Report) {
+	o := s.Observed
+	report(metric.Phase, 1, string(o.Phase))
+	// A migration's other end, or a VM that sleeps, must not count in a sum of sizes.
+	if o.Phase == runnerapi.Running {
+		r := o.Resources
+		cores := func(m units.MilliCPU) float64 { return float64(m) / float64(units.CPU) }
+		report(metric.CPU, cores(r.Requested.CPU), "requested")
+		report(metric.CPU, float64(r.PluggedVCPUs), "plugged")
+		report(metric.CPU, cores(r.CPU), "online")
+		report(metric.Memory, float64(r.Requested.Memory), "requested")
+		report(metric.Memory, float64(r.PluggedMemory), "plugged")
+		report(metric.Memory, float64(r.OnlineMemory), "online")
+		report(metric.Restarts, float64(max(o.Workload.Restarts, 0)))
+		report(metric.GuestOOMKills, float64(o.OOMKills))
 	}
-	for _, t := range all {
-		out <- prometheus.MustNewConstMetric(received, prometheus.CounterValue, float64(t.Received), t.Interface)
-		out <- prometheus.MustNewConstMetric(sent, prometheus.CounterValue, float64(t.Sent), t.Interface)
+	if g := s.Guest; g != nil {
+		seconds := func(m units.Micros) float64 { return max(float64(m), 0) / 1e6 }
+		report(metric.GuestSilence, g.Age.Seconds())
+		report(metric.GuestCPU, seconds(g.Activity.CPUUsed))
+		report(metric.GuestWaited, seconds(g.Activity.CPUWaited))
+		report(metric.GuestThrottled, seconds(g.Activity.CPUThrottled))
+		report(metric.GuestStalled, seconds(g.Activity.MemoryStalled))
+		report(metric.GuestMemory, float64(g.Used))
+		report(metric.GuestCache, float64(g.Cache))
+	}
+	for _, t := range s.Traffic {
+		report(metric.Received, float64(t.Received), t.Interface)
+		report(metric.Sent, float64(t.Sent), t.Interface)
 	}
 }

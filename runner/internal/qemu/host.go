@@ -1,15 +1,10 @@
 package qemu
 
 import (
-	"bufio"
-	"fmt"
-	"io"
-	"os"
 	"slices"
-	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
+	"github.com/bellows-vm/bellows/internal/kvm"
 )
 
 // emulatedFeatures make up x86-64-v2, which current distributions need, with AES and a
@@ -25,12 +20,6 @@ var kvmFeatures = []struct{ flag, feature string }{
 	{"smep", "smep"}, {"smap", "smap"}, {"pcid", "pcid"}, {"invpcid", "invpcid"},
 }
 
-const (
-	kvmDevice        = "/dev/kvm"
-	kvmGetAPIVersion = 0xae00
-	kvmAPIVersion    = 12
-)
-
 // Host is what the host offers to a VM.
 type Host struct {
 	// NoKVM says why KVM cannot be used. It is empty if it can.
@@ -40,48 +29,17 @@ type Host struct {
 
 // ProbeHost looks at this host.
 func ProbeHost() Host {
-	var h Host
-	if f, err := os.Open("/proc/cpuinfo"); err == nil {
-		defer f.Close()
-		h.CPUFlags = cpuFlags(f)
-	}
-	// Some sandboxes have a /dev/kvm that opens, and on which an ordinary guest hangs.
-	if !slices.Contains(h.CPUFlags, "vmx") && !slices.Contains(h.CPUFlags, "svm") {
-		h.NoKVM = "the host's CPU offers no hardware virtualization (no vmx or svm flag)"
-	} else if err := probeKVM(); err != nil {
+	h := Host{CPUFlags: kvm.HostFlags()}
+	if err := kvm.Probe(h.CPUFlags); err != nil {
 		h.NoKVM = err.Error()
 	}
 	return h
 }
 
-func cpuFlags(cpuinfo io.Reader) []string {
-	for lines := bufio.NewScanner(cpuinfo); lines.Scan(); {
-		if name, value, _ := strings.Cut(lines.Text(), ":"); strings.TrimSpace(name) == "flags" {
-			return strings.Fields(value)
-		}
-	}
-	return nil
-}
-
-func probeKVM() error {
-	f, err := os.OpenFile(kvmDevice, os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	if version, err := unix.IoctlRetInt(int(f.Fd()), kvmGetAPIVersion); err != nil || version != kvmAPIVersion {
-		return fmt.Errorf("%s does not speak version %d of KVM's API", kvmDevice, kvmAPIVersion)
-	}
-	if info, err := f.Stat(); err == nil && os.Geteuid() == 0 && info.Mode()&0o060 != 0o060 {
-		return fmt.Errorf("QEMU does not run as root, and %s is not open to its group (chmod g+rw)", kvmDevice)
-	}
-	return nil
-}
-
 // kvmGroups returns the group that an unprivileged QEMU needs to open the device.
 func kvmGroups() []uint32 {
 	var stat syscall.Stat_t
-	if syscall.Stat(kvmDevice, &stat) != nil {
+	if syscall.Stat(kvm.Device, &stat) != nil {
 		return nil
 	}
 	return []uint32{stat.Gid}

@@ -12,10 +12,9 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/bellows-vm/bellows/internal/metric"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/lobby"
-	"github.com/bellows-vm/bellows/runner/internal/metrics"
-	"github.com/bellows-vm/bellows/runner/internal/network"
 )
 
 const headerTimeout = 10 * time.Second
@@ -52,8 +51,7 @@ func loadTLS(dir string) (*tls.Config, error) {
 	}, nil
 }
 
-// ServeHealth answers readiness probes on a port. It tells nothing but yes or no and, if
-// the VM asks for that, its byte counters.
+// ServeHealth answers readiness probes and scrapes on a port, whoever asks.
 func (s *Server) ServeHealth(port int) error {
 	listener, err := lobby.Listen(port)
 	if err != nil {
@@ -65,14 +63,7 @@ func (s *Server) ServeHealth(port int) error {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	})
-	counters := metrics.Handler(network.ReadTraffic)
-	mux.HandleFunc("GET "+metrics.Path, func(w http.ResponseWriter, r *http.Request) {
-		if !s.runner.Machine.Get().CountTraffic {
-			http.Error(w, "the VM has no metrics: set spec.enableNetworkMonitoring", http.StatusNotFound)
-			return
-		}
-		counters.ServeHTTP(w, r)
-	})
+	mux.Handle("GET "+metric.Path, s.metrics)
 	health := &http.Server{Handler: mux, ReadHeaderTimeout: headerTimeout, IdleTimeout: headerTimeout, MaxHeaderBytes: 8 << 10, ErrorLog: quiet}
 	go health.Serve(listener) //nolint:errcheck // It ends with the process.
 	return nil

@@ -15,6 +15,8 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/bellows-vm/bellows/runner/internal/vm"
 )
 
 // install writes a new self-signed certificate to dir, as both the server's and the authority.
@@ -35,7 +37,7 @@ func install(t *testing.T, dir string) tls.Certificate {
 }
 
 func TestServeTLS(t *testing.T) {
-	s, dir := New(nil, ""), t.TempDir()
+	s, dir := New(vm.New(vm.Options{}), ""), t.TempDir()
 	defer s.Close()
 	if err := s.ServeTLS(0, dir); !errors.Is(err, os.ErrNotExist) {
 		t.Fatalf("with no files: got %v", err)

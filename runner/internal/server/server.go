@@ -12,9 +12,11 @@ import (
 
 	"github.com/gorilla/websocket"
 
+	"github.com/bellows-vm/bellows/internal/metric"
 	"github.com/bellows-vm/bellows/internal/sshlink"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/lobby"
+	"github.com/bellows-vm/bellows/runner/internal/metrics"
 	"github.com/bellows-vm/bellows/runner/internal/vm"
 )
 
@@ -26,6 +28,7 @@ type Server struct {
 	runner  *vm.Runner
 	sshDir  string
 	http    http.Server
+	metrics http.Handler
 	done    context.Context
 	finish  context.CancelFunc
 	clients sync.RWMutex
@@ -33,7 +36,7 @@ type Server struct {
 
 // New returns a server that does not listen yet. sshDir has the key that may log in, if there is one.
 func New(runner *vm.Runner, sshDir string) *Server {
-	s := &Server{runner: runner, sshDir: sshDir}
+	s := &Server{runner: runner, sshDir: sshDir, metrics: metrics.Handler(runner.Events, runner.Figures)}
 	s.done, s.finish = context.WithCancel(context.Background())
 	mux := http.NewServeMux()
 	mux.Handle("GET "+runnerapi.ControlPath, s.endpoint(s.control))
@@ -44,6 +47,8 @@ func New(runner *vm.Runner, sshDir string) *Server {
 	mux.Handle("GET "+runnerapi.ExplainPath, s.endpoint(func(ctx context.Context, conn *websocket.Conn) error {
 		return conn.WriteJSON(runner.Explain(ctx))
 	}))
+	mux.Handle("GET "+runnerapi.VitalsPath, s.endpoint(s.vitals))
+	mux.Handle("GET "+metric.Path, s.metrics)
 	s.http = http.Server{Handler: mux, ReadHeaderTimeout: headerTimeout, ErrorLog: quiet}
 	s.http.ConnState = func(conn net.Conn, state http.ConnState) {
 		// A request is read only from a client whose certificate was good.
@@ -116,6 +121,15 @@ func (s *Server) control(ctx context.Context, conn *websocket.Conn) error {
 		return conn.WriteJSON(s.runner.Observed.Get())
 	}
 	return context.Cause(ctx)
+}
+
+func (s *Server) vitals(ctx context.Context, conn *websocket.Conn) error {
+	for v := range s.runner.Vitals(ctx) {
+		if err := conn.WriteJSON(v); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *Server) console(ctx context.Context, conn *websocket.Conn) error {

@@ -21,6 +21,7 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/gauge"
 	"github.com/bellows-vm/bellows/runner/internal/guest"
 	"github.com/bellows-vm/bellows/runner/internal/meter"
+	"github.com/bellows-vm/bellows/runner/internal/metrics"
 	"github.com/bellows-vm/bellows/runner/internal/network"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 	"github.com/bellows-vm/bellows/runner/internal/resize"
@@ -60,6 +61,8 @@ type Runner struct {
 	Machine latest.Value[runnerapi.Machine]
 	// Agent is usable once the phase is Running.
 	Agent *guest.Agent
+	// Events is for Prometheus.
+	Events *metrics.Events
 
 	opts    Options
 	log     *zap.Logger
@@ -74,6 +77,7 @@ type Runner struct {
 	visits latest.Value[visits]
 	meter  meter.Meter
 	gauge  latest.Value[gauge.Gauge]
+	sample latest.Value[sample]
 
 	// These belong to the goroutine that runs the states.
 	machine runnerapi.Machine
@@ -101,7 +105,7 @@ type state func(ctx context.Context) state
 
 // New returns a runner that waits to be told what to run.
 func New(opts Options) *Runner {
-	r := &Runner{opts: opts, log: opts.Log, disk: disk.Root{Base: opts.Base, Dir: opts.Dir}, Agent: guest.New(opts.Output, opts.Log)}
+	r := &Runner{opts: opts, log: opts.Log, disk: disk.Root{Base: opts.Base, Dir: opts.Dir}, Agent: guest.New(opts.Output, opts.Log), Events: metrics.NewEvents()}
 	r.Observed.Set(runnerapi.Observed{Phase: runnerapi.Waiting, Sleep: &runnerapi.Sleep{}})
 	r.meter.Report = r.reportRecords
 	return r
@@ -163,6 +167,7 @@ var (
 func (r *Runner) waiting(ctx context.Context) state {
 	d, _ := r.desired.Await(ctx, func(d desire) bool { return d.given || d.Stop })
 	r.machine, r.log = d.Machine, r.log.With(zap.String("vm", d.Machine.Name))
+	r.Agent.Log = r.log
 	r.Machine.Set(d.Machine)
 	if d.Incoming == nil && r.opts.ReceiveOnly && !d.Stop {
 		return r.ended(runnerapi.Result{Reason: runnerapi.ReasonMigrationFailed, Message: "the VM never arrived"})

@@ -104,11 +104,12 @@ func (r *Runner) resize(parent context.Context, d desire) {
 	began, before := time.Now(), r.resizer.Now
 	r.resizer.To(ctx, d.Size, d.Revision)
 	if now := r.resizer.Now; ctx.Err() == nil && (now.Failure != nil || now.CPU != before.CPU || now.OnlineMemory != before.OnlineMemory) {
-		r.logResize(began, now.Failure)
+		r.noteResize(began, now.Failure)
 	}
 }
 
-func (r *Runner) logResize(began time.Time, failure *runnerapi.Problem) {
+func (r *Runner) noteResize(began time.Time, failure *runnerapi.Problem) {
+	r.Events.Resized(time.Since(began), failure)
 	if now := r.resizer.Now; failure == nil {
 		r.log.Info("resized", zap.Stringer("cpus", now.CPU), zap.Stringer("memory", now.OnlineMemory), zap.Duration("took", time.Since(began)))
 	} else {

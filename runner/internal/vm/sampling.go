@@ -33,6 +33,7 @@ func (r *Runner) keepSampling(ctx context.Context) {
 
 // heard takes a sample of the guest's load, which may come many times a second.
 func (r *Runner) heard(s guestapi.Signals) {
+	r.sample.Set(sample{s, time.Now()})
 	r.gauge.Update(func(g *gauge.Gauge) {
 		var report bool
 		if *g, report = g.Hear(time.Now(), s, r.Machine.Get().Min.Memory, r.Observed.Get().Resources); report {

@@ -40,7 +40,7 @@ func (r *Runner) switchScaler(ctx context.Context, d desire) *autoscale.Scaler {
 	if from == nil {
 		from = &autoscale.Saved{Policy: policy.New(r.resizer.Now.Requested, r.Agent.State.Get().Restarts, booted)}
 	}
-	options := autoscale.Options{Agent: r.Agent, BootMemory: r.machine.Min.Memory, Wishes: r.wishes, Heard: r.heard, Log: r.log, Report: func(s runnerapi.Scaling) {
+	options := autoscale.Options{Agent: r.Agent, BootMemory: r.machine.Min.Memory, Wishes: r.wishes, Heard: r.heard, Events: r.Events, Log: r.log, Report: func(s runnerapi.Scaling) {
 		r.Observed.Update(func(o *runnerapi.Observed) { o.Scaling = &s })
 	}}
 	scaler = autoscale.Start(ctx, options, *from, *d.Autoscaling, d.Grant)
@@ -95,7 +95,7 @@ func (r *Runner) steer(parent context.Context, scaler *autoscale.Scaler, order a
 		return
 	}
 	scaler.Resized(order, r.resizer.Now.Requested, outcome.Plugged, outcome.Failure)
-	r.logResize(began, outcome.Failure)
+	r.noteResize(began, outcome.Failure)
 }
 
 // Explain returns nil if the VM does not scale itself.

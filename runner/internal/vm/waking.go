@@ -42,6 +42,8 @@ func (r *Runner) waking(s *slumber) state {
 		if r.arrivedWith = s.vm.Scaling; !s.vm.Resources.Resizing {
 			r.resizer.Adopt(ctx)
 		}
+		r.Events.Woke(time.Since(began))
+		r.sample.Set(sample{})
 		r.log.Info("the VM has woken", zap.String("because", s.waking), zap.Duration("took", time.Since(began)))
 		connecting, cancel := context.WithTimeout(ctx, askTimeout)
 		defer cancel()

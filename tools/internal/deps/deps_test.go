@@ -82,8 +82,8 @@ func TestEnsure(t *testing.T) {
 			groups: "kernel", host: fakeHost{lacks: []string{"flex"}, failing: "install"},
 			wantRan: []string{update, install + "flex"}, wantErr: "install flex: exit status 100",
 		},
-		"unknown group": {groups: "tests", wantErr: `no group "tests": choose from cluster, demo, kernel, run, test`},
-		"no group":      {wantErr: "name one or more groups: cluster, demo, kernel, run, test"},
+		"unknown group": {groups: "tests", wantErr: `no group "tests": choose from cluster, demo, dist, kernel, run, test`},
+		"no group":      {wantErr: "name one or more groups: cluster, demo, dist, kernel, run, test"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var gotErr string

@@ -41,6 +41,7 @@ var (
 		program("buildah", "buildah"),
 		program("openssh-client", "ssh"),
 		program("passt", "passt"),
+		program("tmux", "tmux"),
 	})
 	kernelNeeds = slices.Concat(compilerNeeds, []need{
 		program("bc", "bc"),
@@ -61,15 +62,17 @@ var (
 		program("iproute2", "ip"),
 		program("mount", "mount"),
 		program("nftables", "nft"),
+		program("prometheus", "promtool"),
 		program("runc", "runc"),
 		program("util-linux", "nsenter"),
 	}
+	distNeeds     = slices.Concat(demoNeeds, []need{program("dpkg", "dpkg-deb")})
 	staticBusybox = need{pkg: "busybox-static", found: func(h Host) bool { return h.HasStaticProgram("busybox") }}
 
-	groups = map[string][]need{"run": runNeeds, "demo": demoNeeds, "test": testNeeds, "kernel": kernelNeeds, "cluster": clusterNeeds}
+	groups = map[string][]need{"run": runNeeds, "demo": demoNeeds, "test": testNeeds, "kernel": kernelNeeds, "cluster": clusterNeeds, "dist": distNeeds}
 
 	// services names the service that installing a package starts. Only its programs are wanted.
-	services = map[string]string{"containerd": "containerd", "etcd-server": "etcd"}
+	services = map[string]string{"containerd": "containerd", "etcd-server": "etcd", "prometheus": "prometheus"}
 )
 
 func program(pkg, name string) need {

@@ -1,0 +1,19 @@
+package runnerapi
+
+import "github.com/bellows-vm/bellows/proto/units"
+
+// Vitals are what a VM is doing now. Asking for them neither wakes it nor keeps it awake.
+type Vitals struct {
+	// Use is nil unless the guest runs and answers.
+	Use *Use `json:"use,omitempty"`
+	// Migration is set while this runner sends the VM.
+	Migration *Migration `json:"migration,omitempty"`
+}
+
+// Use is what a guest has used since the Vitals before.
+type Use struct {
+	CPU units.MilliCPU `json:"milliCPU"`
+	// Memory is what cannot be reclaimed, and what is swapped out. Cache is not part of it.
+	Memory units.Bytes `json:"memory"`
+	Cache  units.Bytes `json:"cache"`
+}
