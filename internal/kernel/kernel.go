@@ -19,6 +19,9 @@ const (
 	Tuned  = "tuned"
 )
 
+// PackagedDir is the bundle that a package has beside its programs.
+const PackagedDir = "kernel"
+
 // The contents of a bundle.
 const (
 	// InfoFile holds an Info as JSON.
@@ -63,6 +66,18 @@ func Open(dir string) (Bundle, error) {
 		return Bundle{}, fmt.Errorf("the guest kernel in %s is damaged: %s: %w", dir, InfoFile, err)
 	}
 	return b, nil
+}
+
+// Best returns the tuned kernel if it was built, and otherwise Debian's.
+func Best(cache string) (Bundle, error) {
+	bundle, err := Open(Dir(cache, Tuned))
+	if errors.Is(err, fs.ErrNotExist) {
+		bundle, err = Open(Dir(cache, Debian))
+	}
+	if err != nil {
+		err = fmt.Errorf("%w: run bellows-kernel fetch", err)
+	}
+	return bundle, err
 }
 
 // Image returns the path of the kernel itself.

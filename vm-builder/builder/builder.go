@@ -51,6 +51,9 @@ type Image struct {
 // Store is the folder of images. It is safe for concurrent use, also by several processes.
 type Store struct{ images *store.Store }
 
+// CheckTools reports the first program that a build needs and this host lacks.
+func CheckTools() error { return convert.CheckTools() }
+
 // OpenStore opens home/images, creating it if need be. It refuses a newer format.
 func OpenStore(home string) (*Store, error) {
 	images, err := store.Open(home)

@@ -7,4 +7,4 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/command"
 )
 
-func main() { os.Exit(command.Bellows()) }
+func main() { os.Exit(command.Bellows().Run(os.Args[1:])) }

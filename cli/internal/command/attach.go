@@ -39,12 +39,9 @@ func execCommand(b Backend) *cobra.Command {
 		return fmt.Errorf("%w; a command with flags of its own goes after --", err)
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		vm, err := b.Get(cmd.Context(), args[0])
+		vm, err := liveVM(cmd.Context(), b, args[0])
 		if err != nil {
 			return err
-		}
-		if !vm.Status.Phase.Live() {
-			return notRunning(vm)
 		}
 		request, stdio := guestapi.Exec{User: *user}, session.Stdio{Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()}
 		for _, word := range args[1:] {

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/bellows-vm/bellows/cli/internal/change"
+	"github.com/bellows-vm/bellows/cli/internal/phrase"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -38,10 +39,10 @@ func autoscaleCommand(b Backend) *cobra.Command {
 			return err
 		}
 		if g, s := &vm.Spec.Guest, vm.AutoscalingSettings(); s == nil {
-			fmt.Fprintf(cmd.OutOrStdout(), "%s: keeps %s and %s\n", vm.Name, countCPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+			fmt.Fprintf(cmd.OutOrStdout(), "%s: keeps %s and %s\n", vm.Name, phrase.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
 		} else {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: follows its load, with %s to %s and %s to %s\n",
-				vm.Name, s.CPU.Min, countCPUs(v1.CPU(s.CPU.Max)), s.Memory.Min, s.Memory.Max)
+				vm.Name, s.CPU.Min, phrase.CPUs(v1.CPU(s.CPU.Max)), s.Memory.Min, s.Memory.Max)
 			if has := vm.Status.MemorySize; has != nil && has.CmpInt64(int64(s.Memory.Max)) > 0 {
 				fmt.Fprintf(cmd.OutOrStdout(), "%s: has %s now, and gives up only what its workload does not use\n", vm.Name, has)
 			}
@@ -93,7 +94,7 @@ func autoscaleFromStart(vm *v1.VirtualMachine) error {
 func hasRoomToScale(vm *v1.VirtualMachine) error {
 	if g := &vm.Spec.Guest; g.CPUs.Min == g.CPUs.Max && g.MemorySlots.Min == g.MemorySlots.Max {
 		return fmt.Errorf("VM %q has only one size, %s and %s: make it with a range, such as --cpus 0.25:2 --memory 512Mi:4Gi",
-			vm.Name, countCPUs(g.CPUs.Max), g.Memory(g.MemorySlots.Max))
+			vm.Name, phrase.CPUs(g.CPUs.Max), g.Memory(g.MemorySlots.Max))
 	}
 	return nil
 }

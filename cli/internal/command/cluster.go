@@ -18,27 +18,33 @@ type ClusterBackend interface {
 	// Connect is called before any other method. What is empty is chosen as kubectl would.
 	Connect(kubeconfig, context, namespace string) error
 	Recommendations(ctx context.Context) ([]v1.ScalingRecommendation, error)
+	ControllerImages(ctx context.Context) ([]string, error)
 }
 
-// Kubectl is the program for a cluster. It returns the exit code.
-func Kubectl(b ClusterBackend) int {
+func inCluster(b Backend) bool {
+	_, is := b.(ClusterBackend)
+	return is
+}
+
+// Kubectl is the program for a cluster.
+func Kubectl(b ClusterBackend) Program {
 	const name = "kubectl bellows"
-	root := newRoot("kubectl-bellows", "Inspect, enter, resize and migrate the VMs in a Kubernetes cluster", b)
-	root.AddCommand(recommendCommand(b))
-	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: name}
-	for _, cmd := range root.Commands() {
-		cmd.Example = strings.ReplaceAll(cmd.Example, "  bellows ", "  "+name+" ")
-	}
-	// A shell completes kubectl's words, not a plugin's.
-	root.CompletionOptions.DisableDefaultCmd = true
-	// Help needs no cluster.
-	root.InitDefaultHelpCmd()
-	if help, _, err := root.Find([]string{"help"}); err == nil {
-		help.PersistentPreRun = func(*cobra.Command, []string) {}
+	root := &cobra.Command{
+		Use: "kubectl-bellows", Short: "Inspect, enter, resize and migrate the VMs in a Kubernetes cluster",
+		Example:     "  bellows doctor\n  bellows ls -A -o wide\n  bellows top -n prod",
+		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: name},
+		// A shell completes kubectl's words, and kubectl asks this program for the rest.
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	flags := root.PersistentFlags()
 	kubeconfig := flags.String(kubeconfigFlag, "", "the kubeconfig file (default: $KUBECONFIG, else ~/.kube/config)")
 	context := flags.String(contextFlag, "", "the kubeconfig's context (default: its current one)")
 	namespace := flags.StringP("namespace", "n", "", "the namespace of the VMs (default: the context's)")
-	return execute(root, func() error { return b.Connect(*kubeconfig, *context, *namespace) })
+	p := Program{Root: root, backend: b, connect: func() error { return b.Connect(*kubeconfig, *context, *namespace) }}
+	p.add(lookGroup, recommendCommand(b))
+	p.finish()
+	for _, cmd := range append(root.Commands(), root) {
+		cmd.Example = strings.ReplaceAll(cmd.Example, "  bellows ", "  "+name+" ")
+	}
+	return p
 }

@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/bellows-vm/bellows/cli/internal/phrase"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/proto/translate"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -27,12 +27,9 @@ func explainCommand(b Backend) *cobra.Command {
 	}
 	output, last := outputFlag(cmd), cmd.Flags().Uint("last", 8, "how many decisions to show")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		vm, err := b.Get(cmd.Context(), args[0])
+		vm, err := liveVM(cmd.Context(), b, args[0])
 		if err != nil {
 			return err
-		}
-		if !vm.Status.Phase.Live() {
-			return notRunning(vm)
 		}
 		if vm.Status.Asleep() && *output == "" {
 			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Sleep:  %s\n", sleep(vm))
@@ -110,12 +107,12 @@ func explain(out io.Writer, vm *v1.VirtualMachine, e *runnerapi.Explanation) err
 		return err
 	}
 	for _, d := range e.Decisions {
-		fmt.Fprintf(out, "\n%s ago: %s (%s)\n  %s\n  %s\n", duration.HumanDuration(e.Time.Sub(d.Decided)), sizeChange(d.From, d.To), d.Reason, d.Message, stages(d, e))
+		fmt.Fprintf(out, "\n%s ago: %s (%s)\n  %s\n  %s\n", duration.HumanDuration(e.Time.Sub(d.Decided)), phrase.SizeChange(d.From, d.To), d.Reason, d.Message, stages(d, e))
 	}
 	return nil
 }
 
-func inWords(s v1.Size) string { return fmt.Sprintf("%s and %s", countCPUs(s.CPUs), s.Bytes()) }
+func inWords(s v1.Size) string { return fmt.Sprintf("%s and %s", phrase.CPUs(s.CPUs), s.Bytes()) }
 
 // askedFor says where the size of a VM that does not scale itself comes from.
 func askedFor(vm *v1.VirtualMachine) string {
@@ -167,20 +164,6 @@ func memoryLoad(l *runnerapi.Load) string {
 	return text
 }
 
-func sizeChange(from, to runnerapi.Size) string {
-	var parts []string
-	if from.CPU != to.CPU {
-		parts = append(parts, fmt.Sprintf("CPUs %s -> %s", from.CPU, to.CPU))
-	}
-	if from.Memory != to.Memory {
-		parts = append(parts, fmt.Sprintf("memory %s -> %s", from.Memory, to.Memory))
-	}
-	if parts == nil {
-		return fmt.Sprintf("stay at %s and %s", countCPUs(v1.CPU(to.CPU)), to.Memory)
-	}
-	return strings.Join(parts, ", ")
-}
-
 // stages gives the time of each from the first, and how the decision ended.
 func stages(d runnerapi.Decision, e *runnerapi.Explanation) string {
 	var first time.Time
@@ -203,12 +186,4 @@ func stages(d runnerapi.Decision, e *runnerapi.Explanation) string {
 		parts = append(parts, "not yet confirmed")
 	}
 	return strings.Join(parts, ", ")
-}
-
-func lastDecision(d *v1.ScalingDecision) string {
-	text := fmt.Sprintf("%s, %s ago: %s", sizeChange(translate.RunnerSize(d.From), translate.RunnerSize(d.To)), duration.HumanDuration(time.Since(d.Time.Time)), d.Message)
-	if d.Failure != "" {
-		text += "; failed: " + d.Failure
-	}
-	return text
 }

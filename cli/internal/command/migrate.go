@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 
+	"github.com/bellows-vm/bellows/cli/internal/phrase"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -31,7 +33,7 @@ func migrateCommand(b Backend) *cobra.Command {
 	autoConverge := flags.Bool("auto-converge", true, "slow a guest that dirties memory faster than it is copied")
 	var node string
 	var postCopy bool
-	if _, inCluster := b.(ClusterBackend); inCluster {
+	if inCluster(b) {
 		flags.StringVar(&node, "to", "", "the node to move to (default: any other)")
 		flags.BoolVar(&postCopy, "allow-post-copy", false, "let a guest that outruns the copy move before all its memory has; a failure then loses the VM")
 	}
@@ -44,12 +46,9 @@ func migrateCommand(b Backend) *cobra.Command {
 		if *timeout <= 0 {
 			return usageError("--timeout must be more than zero")
 		}
-		vm, err := b.Get(cmd.Context(), args[0])
+		vm, err := liveVM(cmd.Context(), b, args[0])
 		if err != nil {
 			return err
-		}
-		if !vm.Status.Phase.Live() {
-			return notRunning(vm)
 		}
 		m := &v1.VirtualMachineMigration{TypeMeta: v1.TypeMeta(v1.KindVirtualMachineMigration), Spec: v1.VirtualMachineMigrationSpec{
 			VMName: vm.Name, Incremental: incremental, AutoConverge: autoConverge, MaxBandwidth: v1.Quantity(limit),
@@ -82,8 +81,8 @@ func followMigration(cmd *cobra.Command, b Backend, request *v1.VirtualMachineMi
 		if err != nil || m.Status.Phase.Ended() {
 			return m, err
 		}
-		what, percent := progress(m)
-		bar.Describe(what)
+		what, percent := phrase.Copying(m.Status.Info.RAM, m.Status.Info.Disk)
+		bar.Describe(cmp.Or(what, outcome(m)))
 		_ = bar.Set(percent)
 	}
 	return nil, errors.New("the migration has gone")
@@ -105,19 +104,6 @@ func awaitCancellation(cmd *cobra.Command, b Backend, before *v1.VirtualMachine)
 		}
 	}
 	return exitError{code: exitInterrupted}
-}
-
-// progress never says 100 percent: the last pass over memory may turn out not to be.
-func progress(m *v1.VirtualMachineMigration) (what string, percent int) {
-	info := m.Status.Info
-	what, part := "memory", info.RAM
-	if part.Total == 0 {
-		what, part = "disk", info.Disk
-	}
-	if part.Total == 0 {
-		return outcome(m), 0
-	}
-	return "copying " + what, int(min(max(100-100*part.Remaining/part.Total, 0), 99))
 }
 
 func outcome(m *v1.VirtualMachineMigration) string {

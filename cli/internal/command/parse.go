@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -156,4 +158,16 @@ func parseDiskSize(text string) (resource.Quantity, error) {
 		return resource.Quantity{}, usageError("--disk-size: %v", err)
 	}
 	return v1.Quantity(size), nil
+}
+
+// withLabels adds each KEY=VALUE.
+func withLabels(all map[string]string, texts []string) (map[string]string, error) {
+	for _, text := range texts {
+		key, value, _ := strings.Cut(text, "=")
+		if problems := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)...); problems != nil {
+			return nil, usageError("--label %s: %s", text, problems[0])
+		}
+		all = labels.Merge(all, labels.Set{key: value})
+	}
+	return all, nil
 }

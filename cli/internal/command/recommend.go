@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/bellows-vm/bellows/cli/internal/change"
+	"github.com/bellows-vm/bellows/cli/internal/listing"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -44,7 +45,6 @@ func recommendCommand(b ClusterBackend) *cobra.Command {
 		Example: "  bellows recommend\n  bellows recommend db --patch >db-size.yaml",
 	}
 	output := outputFlag(cmd)
-	cmd.Flag("output").Usage = "print as json or yaml"
 	patch := cmd.Flags().Bool("patch", false, "print a merge patch for each VM, for Kustomize or kubectl patch")
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		all, lacking, err := gatherAdvice(cmd.Context(), b, names)
@@ -111,7 +111,7 @@ func namedOrSelected(ctx context.Context, b Backend, names []string) (vms []*v1.
 	if len(names) > 0 {
 		return vms, nil
 	}
-	listed, err := b.List(ctx)
+	listed, err := b.List(ctx, listing.Filter{})
 	for i := range listed {
 		if listed[i].Status.Policy != nil {
 			vms = append(vms, &listed[i])

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/bellows-vm/bellows/cli/internal/local"
+	"github.com/bellows-vm/bellows/cli/internal/phrase"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/manifest"
@@ -31,6 +32,7 @@ Without --detach, run prints the workload's output and exits with its code; Ctrl
 the VM. The VM and its disk are kept until bellows rm, unless it never started.`,
 		Example: "  bellows run my-postgres --cpus 1:4 --memory 512Mi:4Gi -p 5432\n  bellows run -f vm.yaml --detach",
 	}
+	cmd.ValidArgsFunction = completeImages(host)
 	var options runOptions
 	options.register(cmd)
 	detach := cmd.Flags().BoolP("detach", "d", false, "return once the workload has started")
@@ -86,7 +88,7 @@ func awaitStart(ctx context.Context, host *local.Host, name string, detached boo
 			return vm, err
 		}
 		if vm.Status.Phase.Ended() {
-			return nil, exitError{max(exitCode(vm), exitFailure), fmt.Sprintf("VM %q did not start: %s", name, availability(vm))}
+			return nil, exitError{max(exitCode(vm), exitFailure), fmt.Sprintf("VM %q did not start: %s", name, phrase.Availability(vm))}
 		}
 	}
 	return nil, errors.New("the VM has gone")
@@ -98,7 +100,7 @@ func announce(out io.Writer, cmd *cobra.Command, vm *v1.VirtualMachine) {
 		return
 	}
 	warnOfConditions(cmd, vm)
-	line := fmt.Sprintf("%s: running with %s and %s", vm.Name, countCPUs(vm.Status.CPUs), vm.Status.MemorySize)
+	line := fmt.Sprintf("%s: running with %s and %s", vm.Name, phrase.CPUs(vm.Status.CPUs), vm.Status.MemorySize)
 	if vm.Status.Asleep() {
 		line = vm.Name + ": asleep until a client connects"
 	}
@@ -137,7 +139,7 @@ func foreground(cmd *cobra.Command, host *local.Host, name string, remove bool) 
 	case reason == runnerapi.ReasonWorkloadFailed || vm.Status.Phase == v1.Succeeded:
 		return exitError{code: exitCode(vm)}
 	default:
-		return exitError{max(exitCode(vm), exitFailure), fmt.Sprintf("VM %q failed: %s", name, availability(vm))}
+		return exitError{max(exitCode(vm), exitFailure), fmt.Sprintf("VM %q failed: %s", name, phrase.Availability(vm))}
 	}
 }
 

@@ -25,7 +25,7 @@ import (
 type runOptions struct {
 	file, name                                  string
 	cpus, memory, diskSize, restart, entrypoint string
-	env, publish, volumes                       []string
+	env, publish, volumes, labels               []string
 	sleepAfter                                  time.Duration
 	outbound, autoscale                         bool
 	// sources has what the manifest, if there is one, holds for the VMs' disks.
@@ -37,6 +37,7 @@ func (o *runOptions) register(cmd *cobra.Command) {
 	flags.StringVarP(&o.file, "filename", "f", "", "a manifest, or - for standard input")
 	flags.StringVar(&o.name, "name", "", "the VM's name (default: the manifest's, or the image's)")
 	flags.StringArrayVarP(&o.publish, "publish", "p", nil, publishHelp)
+	flags.StringArrayVarP(&o.labels, "label", "l", nil, "give the VM a label, for ls -l and top -l: KEY=VALUE")
 	flags.BoolVar(&o.outbound, "outbound", false, "let the guest open connections through the host (needs passt)")
 	flags.BoolVar(&o.autoscale, "autoscale", false, "follow the load, between the least and the most CPU and memory")
 	flags.DurationVar(&o.sleepAfter, "sleep-after", 0, "sleep whenever idle for so long, until a client connects")
@@ -76,6 +77,9 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]vmdir.Record,
 		if vm.Name = cmp.Or(o.name, vm.Name); vm.Name == "" {
 			vm.Name = vm.GenerateName + rand.String(5)
 		}
+		if vm.Labels, err = withLabels(vm.Labels, o.labels); err != nil {
+			return nil, err
+		}
 		publish := publications(&vm.Spec.Guest, asked)
 		if o.sleepAfter != 0 {
 			_ = change.Sleep{AfterIdle: &metav1.Duration{Duration: o.sleepAfter}}.Apply(vm) // Validation follows.
@@ -114,9 +118,6 @@ func (o *runOptions) fromManifest(cmd *cobra.Command, args []string) ([]*v1.Virt
 		warn(cmd, other+" is skipped")
 	}
 	for _, vm := range file.VMs {
-		if *vm.Spec.EnableNetworkMonitoring {
-			warn(cmd, fmt.Sprintf("%s/%s: spec.enableNetworkMonitoring has no effect: on one host there is no port for metrics", vm.Kind, vm.Name))
-		}
 		for _, name := range podFields(&vm.Spec) {
 			warn(cmd, fmt.Sprintf("%s/%s: spec.%s has no effect: on one host there is no pod", vm.Kind, vm.Name, name))
 		}

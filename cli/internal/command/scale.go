@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
 
+	"github.com/bellows-vm/bellows/cli/internal/phrase"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -46,7 +47,7 @@ func scaleCommand(b Backend) *cobra.Command {
 			return err
 		}
 		if g := &vm.Spec.Guest; !*wait || vm.Status.Phase.Ended() || vm.Status.Asleep() {
-			fmt.Fprintf(cmd.OutOrStdout(), "%s: asked for %s and %s\n", vm.Name, countCPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+			fmt.Fprintf(cmd.OutOrStdout(), "%s: asked for %s and %s\n", vm.Name, phrase.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
 			return nil
 		}
 		if vm, err = awaitSize(cmd, b, vm, cpus != 0, slots != 0); err != nil {
@@ -54,7 +55,7 @@ func scaleCommand(b Backend) *cobra.Command {
 		}
 		warnOfConditions(cmd, vm)
 		fmt.Fprintf(cmd.OutOrStdout(), "%s: the guest has %s and %s (%s)\n",
-			vm.Name, countCPUs(vm.Status.CPUs), vm.Status.MemorySize, time.Since(began).Round(time.Millisecond))
+			vm.Name, phrase.CPUs(vm.Status.CPUs), vm.Status.MemorySize, time.Since(began).Round(time.Millisecond))
 		return nil
 	}
 	return cmd
@@ -105,7 +106,7 @@ func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, me
 		case vm.Status.Phase.Ended():
 			return nil, notRunning(vm)
 		case g.CPUs.Use != want.CPUs.Use || g.MemorySlots.Use != want.MemorySlots.Use:
-			return nil, fmt.Errorf("VM %q has since been asked for %s and %s", vm.Name, countCPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+			return nil, fmt.Errorf("VM %q has since been asked for %s and %s", vm.Name, phrase.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
 		case noRoom != nil && noRoom.ObservedGeneration >= asked.Generation:
 			return nil, fmt.Errorf("VM %q has not grown: %s; the request stands until you scale it back", vm.Name, noRoom.Message)
 		case vm.Status.ObservedGeneration < asked.Generation || !vm.Status.Phase.Live():
@@ -128,11 +129,4 @@ func warnOfConditions(cmd *cobra.Command, vm *v1.VirtualMachine) {
 			warn(cmd, c.Message)
 		}
 	}
-}
-
-func countCPUs(c v1.CPU) string {
-	if c.String() == "1" {
-		return "1 CPU"
-	}
-	return c.String() + " CPUs"
 }

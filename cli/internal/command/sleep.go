@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/bellows-vm/bellows/cli/internal/change"
+	"github.com/bellows-vm/bellows/cli/internal/phrase"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
@@ -52,13 +53,11 @@ func resumeCommand(b Backend) *cobra.Command {
 
 func request(cmd *cobra.Command, b Backend, name string, what v1.SleepRequest, wait bool) error {
 	ctx, began := cmd.Context(), time.Now()
-	vm, err := b.Get(ctx, name)
-	if err != nil {
+	if _, err := liveVM(ctx, b, name); err != nil {
 		return err
-	} else if !vm.Status.Phase.Live() {
-		return notRunning(vm)
 	}
-	if vm, err = b.Sleep(ctx, name, change.Sleep{Request: what, RequestID: rand.Text()[:8]}); err != nil || !wait {
+	vm, err := b.Sleep(ctx, name, change.Sleep{Request: what, RequestID: rand.Text()[:8]})
+	if err != nil || !wait {
 		return err
 	}
 	if vm, err = awaitRequest(cmd, b, vm); err != nil {
@@ -107,7 +106,7 @@ func awaitRequest(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine) (*v1.
 		case s.Asleep() && noRoom != nil:
 			sayWhy(noRoom.Message)
 		case !meta.IsStatusConditionTrue(s.Conditions, v1.ConditionAvailable):
-			sayWhy(availability(vm))
+			sayWhy(phrase.Availability(vm))
 		}
 	}
 	return nil, errors.New("the VM has gone")
@@ -119,7 +118,7 @@ func sleep(vm *v1.VirtualMachine) string {
 	if s := vm.Status.Sleep; vm.Status.Asleep() {
 		parts = append(parts, "asleep for "+duration.HumanDuration(time.Since(s.Since.Time)))
 		if s.WakeSize != nil {
-			parts = append(parts, fmt.Sprintf("%s saved; wakes with %s and %s", s.Saved, countCPUs(s.WakeSize.CPUs), &s.WakeSize.Memory))
+			parts = append(parts, fmt.Sprintf("%s saved; wakes with %s and %s", s.Saved, phrase.CPUs(s.WakeSize.CPUs), &s.WakeSize.Memory))
 		}
 		if s.Waking != "" {
 			parts = append(parts, "waking, as "+s.Waking)

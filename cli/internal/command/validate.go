@@ -12,11 +12,9 @@ import (
 	"github.com/bellows-vm/bellows/proto/manifest"
 )
 
-const validateName = "validate"
-
 func validateCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: validateName + " -f FILE", Short: "Check a manifest, with no QEMU, image or cluster", Args: cobra.NoArgs,
+		Use: "validate -f FILE", Short: "Check a manifest, with no QEMU, image or cluster", Args: cobra.NoArgs,
 		Example: "  bellows validate -f vm.yaml",
 	}
 	paths := cmd.Flags().StringArrayP("filename", "f", nil, "a manifest, or - for standard input")

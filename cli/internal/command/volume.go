@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/bellows-vm/bellows/cli/internal/listing"
 	"github.com/bellows-vm/bellows/cli/internal/local"
 	"github.com/bellows-vm/bellows/cli/internal/volumes"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -18,11 +19,8 @@ import (
 )
 
 func volumeCommand(host *local.Host) *cobra.Command {
-	cmd := &cobra.Command{Use: "volume", Short: "Manage the disks that outlive VMs", Args: cobra.NoArgs, Example: "  bellows volume ls"}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
-	cmd.AddCommand(volumeLsCommand(host), volumeSizeCommand(host, "create", "Make a volume"),
+	return group("volume", "Manage the disks that outlive VMs", volumeLsCommand(host), volumeSizeCommand(host, "create", "Make a volume"),
 		volumeSizeCommand(host, "grow", "Grow a volume, also while its VM runs"), volumeRmCommand(host))
-	return cmd
 }
 
 // users names the VMs that have a volume among their disks.
@@ -41,7 +39,7 @@ func volumeLsCommand(host *local.Host) *cobra.Command {
 	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the volumes", Args: cobra.NoArgs, Example: "  bellows volume ls"}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		all, failed := volumes.All(host.Home)
-		vms, err := host.List(cmd.Context())
+		vms, err := host.List(cmd.Context(), listing.Filter{})
 		failed = errors.Join(failed, err)
 		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
 		fmt.Fprintln(table, "NAME\tSIZE\tON DISK\tVMS")
@@ -59,6 +57,7 @@ func volumeSizeCommand(host *local.Host, verb, short string) *cobra.Command {
 	cmd := &cobra.Command{Use: verb + " NAME --size SIZE", Short: short, Args: cobra.ExactArgs(1), Example: "  bellows volume " + verb + " pgdata --size 50Gi"}
 	text := cmd.Flags().String("size", "", "its size, which takes space only as it fills")
 	_ = cmd.MarkFlagRequired("size")
+	cmd.ValidArgsFunction = completeVolumes(host)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		size, err := parseBytes(*text)
 		if err != nil {
@@ -79,7 +78,7 @@ func volumeSizeCommand(host *local.Host, verb, short string) *cobra.Command {
 		if err := v.Ensure(size); err != nil {
 			return fmt.Errorf("%w%s", err, unitHint(*text))
 		}
-		vms, err := host.List(cmd.Context())
+		vms, err := host.List(cmd.Context(), listing.Filter{})
 		for _, name := range users(vms, v) {
 			err = errors.Join(err, host.Refresh(cmd.Context(), name))
 		}
@@ -93,7 +92,7 @@ func volumeRmCommand(host *local.Host) *cobra.Command {
 	cmd := &cobra.Command{Use: "rm NAME...", Short: "Delete a volume and its data", Example: "  bellows volume rm pgdata"}
 	forEach(cmd, func(name string) error {
 		v, invalid := volumes.Named(host.Home, name)
-		vms, err := host.List(cmd.Context())
+		vms, err := host.List(cmd.Context(), listing.Filter{})
 		if err := cmp.Or(invalid, err); err != nil {
 			return err
 		}
@@ -105,8 +104,18 @@ func volumeRmCommand(host *local.Host) *cobra.Command {
 		}
 		return err
 	})
-	cmd.Args = cobra.MinimumNArgs(1)
+	cmd.Args, cmd.ValidArgsFunction = cobra.MinimumNArgs(1), completeVolumes(host)
 	return cmd
+}
+
+func completeVolumes(host *local.Host) cobra.CompletionFunc {
+	return func(_ *cobra.Command, taken []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+		if findHome(host) == nil {
+			all, _ := volumes.All(host.Home)
+			names = slices.DeleteFunc(pluck(all, volumes.Volume.Name), func(name string) bool { return slices.Contains(taken, name) })
+		}
+		return names, cobra.ShellCompDirectiveNoFileComp
+	}
 }
 
 // parseVolume reads run's NAME:PATH[:ro] for a VM's disk with that index.
@@ -120,35 +129,4 @@ func parseVolume(text string, index int) (v1.Disk, error) {
 		Name: fmt.Sprintf("volume-%d", index), MountPath: path,
 		PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name, ReadOnly: readOnly},
 	}, nil
-}
-
-func updateCommand(host *local.Host) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "update NAME -f FILE", Short: "Give a VM the ConfigMaps, Secrets and sizes of claims in a manifest", Args: oneName,
-		Example: "  bellows update db -f vm.yaml",
-	}
-	path := cmd.Flags().StringP("filename", "f", "", "a manifest, or - for standard input")
-	_ = cmd.MarkFlagRequired("filename")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		file, err := readManifest(cmd, *path)
-		if err != nil {
-			return err
-		}
-		disks, err := host.Update(cmd.Context(), args[0], file)
-		if err == nil && disks == nil {
-			return fmt.Errorf("%s has no ConfigMap, Secret or claim for VM %q; a volume cannot shrink", *path, args[0])
-		}
-		for _, d := range disks {
-			when := ""
-			if d.PersistentVolumeClaim == nil && (d.Watch == nil || !*d.Watch) {
-				when = " from its next boot on, as it is not watched"
-			}
-			fmt.Fprintf(cmd.OutOrStdout(), "%s: disk %s is updated%s\n", args[0], d.Name, when)
-		}
-		if len(file.VMs) > 0 {
-			warn(cmd, "update changes no VM's spec")
-		}
-		return err
-	}
-	return cmd
 }

@@ -33,17 +33,19 @@ const (
 	migrationResource = "virtualmachinemigrations"
 )
 
+type vmClient = gentype.ClientWithList[*v1.VirtualMachine, *v1.VirtualMachineList]
+
 // Cluster is the VMs in one namespace.
 type Cluster struct {
 	// Warnings gets the API server's warnings, and failures that no caller is left to hear of.
 	Warnings io.Writer
 
-	config     *rest.Config
-	namespace  string
-	parameters runtime.ParameterCodec
-	core       rest.Interface
-	vms        *gentype.ClientWithList[*v1.VirtualMachine, *v1.VirtualMachineList]
-	migrations *gentype.Client[*v1.VirtualMachineMigration]
+	config      *rest.Config
+	namespace   string
+	parameters  runtime.ParameterCodec
+	core        rest.Interface
+	vms, allVMs *vmClient
+	migrations  *gentype.Client[*v1.VirtualMachineMigration]
 
 	recommendations *gentype.ClientWithList[*v1.ScalingRecommendation, *v1.ScalingRecommendationList]
 }
@@ -74,6 +76,7 @@ func (c *Cluster) use(config *rest.Config, namespace string) error {
 	if err := errors.Join(corev1.AddToScheme(scheme), v1.AddToScheme(scheme)); err != nil {
 		return err
 	}
+	config.QPS, config.Burst = 50, 300 // As kubectl has.
 	config.UserAgent = "kubectl-bellows/" + version.Version
 	config.WarningHandler = rest.NewWarningWriter(c.Warnings, rest.WarningWriterOptions{Deduplicate: true})
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
@@ -88,6 +91,7 @@ func (c *Cluster) use(config *rest.Config, namespace string) error {
 	}
 	c.config, c.namespace, c.core, c.parameters = config, namespace, core, runtime.NewParameterCodec(scheme)
 	c.vms = gentype.NewClientWithList(vmResource, ours, c.parameters, namespace, empty[v1.VirtualMachine], empty[v1.VirtualMachineList])
+	c.allVMs = gentype.NewClientWithList(vmResource, ours, c.parameters, metav1.NamespaceAll, empty[v1.VirtualMachine], empty[v1.VirtualMachineList])
 	c.migrations = gentype.NewClient(migrationResource, ours, c.parameters, namespace, empty[v1.VirtualMachineMigration])
 	c.recommendations = gentype.NewClientWithList(recommendationResource, ours, c.parameters, namespace,
 		empty[v1.ScalingRecommendation], empty[v1.ScalingRecommendationList])
@@ -104,18 +108,6 @@ func empty[T any]() *T { return new(T) }
 // Get returns a VM.
 func (c *Cluster) Get(ctx context.Context, name string) (*v1.VirtualMachine, error) {
 	return c.present(c.vms.Get(ctx, name, metav1.GetOptions{}))
-}
-
-// List returns the namespace's VMs.
-func (c *Cluster) List(ctx context.Context) ([]v1.VirtualMachine, error) {
-	list, err := c.vms.List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, c.explain(err)
-	}
-	for i := range list.Items {
-		complete(&list.Items[i])
-	}
-	return list.Items, nil
 }
 
 // Watch yields a VM, and again at each change, until it is deleted.

@@ -49,7 +49,7 @@ func TestErrorsSayWhatToDo(t *testing.T) {
 	}
 	enter := func(ctx context.Context, c *Cluster) error {
 		vm := &v1.VirtualMachine{}
-		vm.Name, vm.Status.PodName = "db", "db-1"
+		vm.Namespace, vm.Name, vm.Status.PodName = "team", "db", "db-1"
 		_, err := c.Runner(vm).Dial(ctx, runnerapi.ExecPath)
 		return err
 	}

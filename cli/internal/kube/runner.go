@@ -25,7 +25,7 @@ import (
 // may enter the pod may enter the guest, and needs no certificate of the runner's.
 func (c *Cluster) Runner(vm *v1.VirtualMachine) runnerapi.Dialer {
 	return func(ctx context.Context) (net.Conn, error) {
-		executor, err := c.executor(vm.Status.PodName)
+		executor, err := c.executor(vm.Namespace, vm.Status.PodName)
 		if err != nil {
 			return nil, err
 		}
@@ -37,7 +37,7 @@ func (c *Cluster) Runner(vm *v1.VirtualMachine) runnerapi.Dialer {
 			}
 			// SPDY keeps only the text of the API server's refusal.
 			if apierrors.IsForbidden(err) || strings.Contains(err.Error(), " is forbidden: ") {
-				return fmt.Errorf("entering VM %q needs the right to create pods/exec in the namespace %q: %w", vm.Name, c.namespace, err)
+				return fmt.Errorf("entering VM %q needs the right to create pods/exec in the namespace %q: %w", vm.Name, vm.Namespace, err)
 			}
 			// Only once the command has exited is nothing writing to stderr any more.
 			if _, exited := errors.AsType[exitError](err); exited && stderr.Len() > 0 {
@@ -55,8 +55,8 @@ type exitError interface {
 }
 
 // executor tries websockets and then SPDY, as kubectl does.
-func (c *Cluster) executor(pod string) (remotecommand.Executor, error) {
-	request := c.core.Post().Namespace(c.namespace).Resource("pods").Name(pod).SubResource("exec").VersionedParams(&corev1.PodExecOptions{
+func (c *Cluster) executor(namespace, pod string) (remotecommand.Executor, error) {
+	request := c.core.Post().Namespace(namespace).Resource("pods").Name(pod).SubResource("exec").VersionedParams(&corev1.PodExecOptions{
 		Container: runnerpod.RunnerContainer, Command: runnerpod.ConnectCommand(), Stdin: true, Stdout: true, Stderr: true,
 	}, c.parameters)
 	websocket, websocketErr := remotecommand.NewWebSocketExecutor(c.config, http.MethodGet, request.URL().String())

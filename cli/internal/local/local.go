@@ -85,20 +85,6 @@ func (h Host) Get(ctx context.Context, name string) (*v1.VirtualMachine, error) 
 	return nil, supervisor.ErrGone
 }
 
-// List returns the VMs that can be read, and an error for those that cannot.
-func (h Host) List(ctx context.Context) ([]v1.VirtualMachine, error) {
-	dirs, failed := vmdir.All(h.Home)
-	var vms []v1.VirtualMachine
-	for _, dir := range dirs {
-		if vm, err := h.Get(ctx, dir.Name()); err == nil {
-			vms = append(vms, *vm)
-		} else if _, gone := vmdir.Find(h.Home, dir.Name()); gone == nil {
-			failed = errors.Join(failed, err)
-		}
-	}
-	return vms, failed
-}
-
 // Scale changes a VM's size, and returns the new spec. A zero leaves that resource as it
 // is. A VM that is stopped has the size when it next starts.
 func (h Host) Scale(ctx context.Context, name string, cpus v1.CPU, memorySlots int32) (*v1.VirtualMachine, error) {

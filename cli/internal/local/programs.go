@@ -59,30 +59,50 @@ func sibling(name string) (string, error) {
 }
 
 func findKernel(ctx context.Context, progress io.Writer) (string, error) {
+	dir, absent, err := chooseKernel()
+	if absent {
+		err = fetchKernel(ctx, progress)
+	}
+	return dir, err
+}
+
+// chooseKernel prefers one that was compiled here, then the package's, and then Debian's,
+// which alone may be absent.
+func chooseKernel() (dir string, absent bool, err error) {
 	chosen := os.Getenv("BELLOWS_KERNEL")
 	if chosen != "" && chosen != kernel.Debian && chosen != kernel.Tuned {
 		if _, err := kernel.Open(chosen); err != nil {
-			return "", fmt.Errorf("BELLOWS_KERNEL must be %s, %s or a kernel's folder: %w", kernel.Debian, kernel.Tuned, err)
+			return "", false, fmt.Errorf("BELLOWS_KERNEL must be %s, %s or a kernel's folder: %w", kernel.Debian, kernel.Tuned, err)
 		}
-		return filepath.Abs(chosen)
+		dir, err = filepath.Abs(chosen)
+		return dir, false, err
 	}
 	cache, err := dirs.Cache()
 	if err != nil {
-		return "", err
+		return "", false, err
 	}
+	var places []string
 	if chosen != kernel.Debian {
-		tuned, err := kernel.Open(kernel.Dir(cache, kernel.Tuned))
-		if !errors.Is(err, fs.ErrNotExist) {
-			return tuned.Dir, err
-		} else if chosen == kernel.Tuned {
-			return "", errors.New("the tuned kernel has not been built: run make kernel, or bellows-kernel build")
+		places = append(places, kernel.Dir(cache, kernel.Tuned))
+	}
+	if packaged, err := sibling(kernel.PackagedDir); err == nil {
+		if bundle, _ := kernel.Open(packaged); chosen == "" || chosen == bundle.Name {
+			places = append(places, packaged)
 		}
 	}
-	dir := kernel.Dir(cache, kernel.Debian)
-	if _, err := kernel.Open(dir); !errors.Is(err, fs.ErrNotExist) {
-		return dir, err
+	debian := kernel.Dir(cache, kernel.Debian)
+	if chosen != kernel.Tuned {
+		places = append(places, debian)
 	}
-	return dir, fetchKernel(ctx, progress)
+	for _, dir := range places {
+		if _, err := kernel.Open(dir); !errors.Is(err, fs.ErrNotExist) {
+			return dir, false, err
+		}
+	}
+	if chosen == kernel.Tuned {
+		return "", false, errors.New("the tuned kernel has not been built: run make kernel, or bellows-kernel build")
+	}
+	return debian, true, nil
 }
 
 func fetchKernel(ctx context.Context, progress io.Writer) error {

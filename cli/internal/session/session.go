@@ -22,15 +22,15 @@ import (
 // Stdio is the user's side of a session.
 type Stdio struct {
 	// In is nil if the guest gets no input.
-	In       *os.File
+	In       io.Reader
 	Out, Err io.Writer
 }
 
 // raw passes every key on to the guest, if the input is a terminal, until restore is called.
 func (s Stdio) raw() (restore func()) {
-	if s.In != nil {
-		if before, err := term.MakeRaw(int(s.In.Fd())); err == nil {
-			return func() { _ = term.Restore(int(s.In.Fd()), before) }
+	if f, ok := s.In.(*os.File); ok {
+		if before, err := term.MakeRaw(int(f.Fd())); err == nil {
+			return func() { _ = term.Restore(int(f.Fd()), before) }
 		}
 	}
 	return func() {}

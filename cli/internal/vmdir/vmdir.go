@@ -143,6 +143,12 @@ func (d Dir) Name() string { return filepath.Base(string(d)) }
 // Base returns the path of the VM's image.
 func (d Dir) Base() string { return d.path("base.qcow2") }
 
+// BaseDigest is that of the image, or "" if it cannot be read.
+func (d Dir) BaseDigest() string {
+	digest, _ := os.ReadFile(d.Base() + runnerapi.DigestSuffix)
+	return string(digest)
+}
+
 // Socket returns the path of the supervisor's socket.
 func (d Dir) Socket() string { return d.path("supervisor.sock") }
 

@@ -26,18 +26,24 @@ func run() int {
 	root := &cobra.Command{
 		Use:               "bellows-kernel",
 		Short:             "Make a guest kernel in the cache, and print its folder",
+		Example:           "  bellows-kernel fetch",
 		Version:           version.Version,
 		SilenceUsage:      true,
 		SilenceErrors:     true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	root.AddCommand(fetchCommand(), buildCommand())
+	parsed := false
+	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) { parsed = cmd.ValidateFlagGroups() == nil }
 	switch err := root.ExecuteContext(ctx); {
 	case err == nil:
 		return 0
 	case ctx.Err() != nil:
 		fmt.Fprintln(os.Stderr, "bellows-kernel: interrupted")
 		return 130
+	case !parsed:
+		fmt.Fprintln(os.Stderr, "bellows-kernel:", err, "(see bellows-kernel --help)")
+		return 2
 	default:
 		fmt.Fprintln(os.Stderr, "bellows-kernel:", err)
 		return 1
@@ -47,9 +53,10 @@ func run() int {
 func fetchCommand() *cobra.Command {
 	var opts stock.Options
 	cmd := &cobra.Command{
-		Use:   "fetch",
-		Short: "Download Debian's cloud kernel, unless it is there (seconds)",
-		Args:  cobra.NoArgs,
+		Use:     "fetch",
+		Short:   "Download Debian's cloud kernel, unless it is there (seconds)",
+		Example: "  bellows-kernel fetch --update",
+		Args:    cobra.NoArgs,
 		RunE: inCache(kernel.Debian, func(cmd *cobra.Command, dir string) error {
 			return stock.Fetch(cmd.Context(), dir, opts, cmd.ErrOrStderr())
 		}),
@@ -62,9 +69,10 @@ func fetchCommand() *cobra.Command {
 
 func buildCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "build",
-		Short: "Compile the tuned kernel, unless it is up to date (minutes)",
-		Args:  cobra.NoArgs,
+		Use:     "build",
+		Short:   "Compile the tuned kernel, unless it is up to date (minutes)",
+		Example: "  bellows-kernel build",
+		Args:    cobra.NoArgs,
 		RunE: inCache(kernel.Tuned, func(cmd *cobra.Command, dir string) error {
 			return tuned.Build(cmd.Context(), dir, cmd.ErrOrStderr())
 		}),

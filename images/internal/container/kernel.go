@@ -2,7 +2,6 @@ package container
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -15,14 +14,10 @@ import (
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 )
 
-// kernelLayer holds the tuned kernel if it was built, and otherwise Debian's.
 func kernelLayer(ctx context.Context, w Workshop) (ociimage.Layer, error) {
-	bundle, err := kernel.Open(kernel.Dir(w.Cache, kernel.Tuned))
-	if errors.Is(err, fs.ErrNotExist) {
-		bundle, err = kernel.Open(kernel.Dir(w.Cache, kernel.Debian))
-	}
+	bundle, err := kernel.Best(w.Cache)
 	if err != nil {
-		return ociimage.Layer{}, fmt.Errorf("%w: run bellows-kernel fetch", err)
+		return ociimage.Layer{}, err
 	}
 	fmt.Fprintf(w.Progress, "Guests will boot Linux %s (%s)\n", bundle.Release, bundle.Name)
 	key := cachedir.Key(runnerpod.KernelDir, bundle.Name, bundle.Release, bundle.Inputs)

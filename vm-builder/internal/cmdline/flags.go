@@ -118,7 +118,9 @@ func usage() string {
 	var b strings.Builder
 	b.WriteString("Usage: vm-builder --src SOURCE [--dst NAME:TAG] [--file OUT.qcow2] [flags]\n" +
 		"       vm-builder inspect NAME:TAG | FILE.qcow2\n\n" +
-		"Makes a VM image from a container image or a root file system. SOURCE is\n" + source.Forms + ".\n\n")
+		"Makes a VM image from a container image or a root file system. SOURCE is\n" + source.Forms + ".\n\nExamples:\n" +
+		"  vm-builder --src postgres:17 --dst postgres-vm:17\n" +
+		"  vm-builder --src oci:./app --dst registry.example.com/app-vm:1 --push\n\nFlags:\n")
 	new(invocation).flags().VisitAll(func(f *flag.Flag) {
 		if f.Usage != "" {
 			value, text := flag.UnquoteUsage(f)

@@ -1,10 +1,12 @@
 package cmdline
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/bellows-vm/bellows/internal/fixture"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/vm-builder/internal/convert"
 	it "github.com/bellows-vm/bellows/vm-builder/internal/imagetest"
@@ -53,4 +55,18 @@ func TestBadFlags(t *testing.T) {
 	it.WantError(t, err, "the same file")
 	_, err = parse(nil)
 	it.WantError(t, err, "--src is required")
+}
+
+func TestTheExamplesInTheHelpAndTheManualAreAccepted(t *testing.T) {
+	documented, err1 := fixture.Documented("../../..", "vm-builder")
+	_, section, _ := strings.Cut(usage(), "Examples:")
+	examples, err2 := fixture.Invocations(section, "vm-builder")
+	if len(documented) == 0 || len(examples) == 0 {
+		t.Fatal("there are none", err1, err2)
+	}
+	for _, args := range append(documented, examples...) {
+		if _, err := parse(args); err != nil && args[0] != "inspect" {
+			t.Errorf("%q: %v", args, err)
+		}
+	}
 }

@@ -43,7 +43,7 @@ type Disk struct {
 // Run makes a disk in the scratch folder dir.
 func Run(ctx context.Context, dir string, from source.Snapshot, s Settings, report progress.Reporter) (Disk, error) {
 	// Nobody should wait for a download only to learn that a program is missing.
-	if err := tool.Require(tool.Mke2fs, tool.Debugfs, tool.E2fsck, tool.QemuImg); err != nil {
+	if err := CheckTools(); err != nil {
 		return Disk{}, err
 	}
 	image, err := from.Open(dir)
@@ -99,3 +99,6 @@ func unpack(ctx context.Context, dir string, image source.Image, report progress
 	}
 	return tree, nil
 }
+
+// CheckTools reports the first program that a conversion would lack.
+func CheckTools() error { return tool.Require(tool.Mke2fs, tool.Debugfs, tool.E2fsck, tool.QemuImg) }

@@ -51,7 +51,7 @@ func (s *Store) read(file string) (Record, error) {
 	}
 	var r Record
 	if err := json.Unmarshal(data, &r); err != nil {
-		return Record{}, fmt.Errorf("%s is damaged (%w): build the image again", path, err)
+		return Record{}, fmt.Errorf("%s is damaged (%w): build the image again, or delete that file", path, err)
 	}
 	return r, nil
 }

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"strings"
 	"time"
@@ -19,19 +21,24 @@ func (s *Store) startGrace(r Record, now time.Time) error { return os.Chtimes(s.
 func (s *Store) Sweep(now time.Time) {
 	scratch.Sweep(s.TempDir())
 	_ = s.locked(func() error {
-		used, err := s.sweepRecords()
-		if err != nil {
-			return err // Any disk could be the one that an unreadable record needs.
-		}
-		disks, err := os.ReadDir(s.path(disksDir))
-		for _, disk := range disks {
-			path := s.path(disksDir, disk.Name())
-			if info, err := disk.Info(); err == nil && !used[path] && now.Sub(info.ModTime()) > grace {
-				_ = os.Remove(path)
-			}
-		}
-		return err
+		return s.sweepDisks(func(disk fs.FileInfo) bool { return now.Sub(disk.ModTime()) > grace })
 	})
+}
+
+// sweepDisks removes the disks that are due and that no record points to. It needs the lock.
+func (s *Store) sweepDisks(due func(fs.FileInfo) bool) error {
+	used, err := s.sweepRecords()
+	if err != nil {
+		return err // Any disk could be the one that an unreadable record needs.
+	}
+	disks, err := os.ReadDir(s.path(disksDir))
+	for _, disk := range disks {
+		path := s.path(disksDir, disk.Name())
+		if info, gone := disk.Info(); gone == nil && !used[path] && due(info) {
+			err = errors.Join(err, os.Remove(path))
+		}
+	}
+	return err
 }
 
 // sweepRecords removes half-written records, and returns the disks of the others.

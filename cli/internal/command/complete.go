@@ -1,0 +1,75 @@
+package command
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bellows-vm/bellows/cli/internal/listing"
+	"github.com/bellows-vm/bellows/cli/internal/phrase"
+)
+
+// completionTimeout keeps a cluster that does not answer from freezing the shell.
+const completionTimeout = 3 * time.Second
+
+// completeNames has the shell offer VMs wherever a command's usage has NAME.
+func (p Program) completeNames() {
+	for _, cmd := range p.Root.Commands() {
+		words := strings.Fields(cmd.Use)
+		switch {
+		case cmd.HasSubCommands():
+		case len(words) == 1:
+			cmd.ValidArgsFunction = cobra.NoFileCompletions
+		case words[1] == "NAME" || words[1] == "[NAME]":
+			cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+				if len(args) > 0 {
+					return nil, cobra.ShellCompDirectiveNoFileComp
+				}
+				return p.names(cmd, nil, typed, ""), cobra.ShellCompDirectiveNoFileComp
+			}
+		case strings.Contains(words[1], "NAME..."):
+			cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+				return p.names(cmd, args, typed, ""), cobra.ShellCompDirectiveNoFileComp
+			}
+		case strings.Contains(cmd.Use, "NAME:PATH"):
+			// With nothing typed, or no such VM, the shell offers files.
+			cmd.ValidArgsFunction = func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+				if names := p.names(cmd, nil, typed, ":"); typed != "" && names != nil {
+					return names, cobra.ShellCompDirectiveNoSpace
+				}
+				return nil, cobra.ShellCompDirectiveDefault
+			}
+		}
+	}
+}
+
+func (p Program) names(cmd *cobra.Command, taken []string, typed, suffix string) (names []string) {
+	if p.connect() != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+	defer cancel()
+	vms, _ := p.backend.List(ctx, listing.Filter{})
+	for _, vm := range vms {
+		if strings.HasPrefix(vm.Name, typed) && !slices.Contains(taken, vm.Name) {
+			names = append(names, cobra.CompletionWithDesc(vm.Name+suffix, phrase.Summary(&vm)))
+		}
+	}
+	return names
+}
+
+// completionCommand is cobra's own, with examples. It is taken out to be put in a section.
+func completionCommand(root *cobra.Command) *cobra.Command {
+	root.InitDefaultCompletionCmd()
+	cmd, _, _ := root.Find([]string{"completion"})
+	root.RemoveCommand(cmd)
+	cmd.Short, cmd.Example = "Print the script with which a shell completes commands and VMs", "  bellows completion bash >~/.local/share/bash-completion/completions/bellows"
+	offline(cmd).RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	for _, shell := range cmd.Commands() {
+		offline(shell).Example = "  bellows completion " + shell.Name() + " >bellows." + shell.Name()
+	}
+	return cmd
+}

@@ -1,0 +1,71 @@
+package command
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"charm.land/lipgloss/v2"
+	"github.com/charmbracelet/x/ansi"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/bellows-vm/bellows/cli/internal/doctor"
+)
+
+func doctorCommand(b Backend) *cobra.Command {
+	where := "this host"
+	if inCluster(b) {
+		where = "the cluster"
+	}
+	cmd := &cobra.Command{
+		Use: "doctor", Short: "Check that " + where + " can run VMs, and say how to fix what it lacks", Args: cobra.NoArgs,
+		Example: "  bellows doctor\n  bellows doctor -o json",
+	}
+	output := outputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		var results []doctor.Result
+		for r := range doctor.Examine(cmd.Context(), b.Checks()) {
+			if results = append(results, r); !output.whole() {
+				printResult(cmd.OutOrStdout(), r)
+			}
+		}
+		if err := cmd.Context().Err(); err != nil {
+			return err
+		}
+		unmet := doctor.Unmet(results)
+		if output.whole() {
+			report := struct {
+				Ready  bool            `json:"ready"`
+				Checks []doctor.Result `json:"checks"`
+			}{unmet == nil, results}
+			if err := output.print(cmd.OutOrStdout(), report); err != nil {
+				return err
+			}
+		} else if unmet == nil {
+			fmt.Fprintf(cmd.OutOrStdout(), "\nReady: %s can run VMs.\n", where)
+		}
+		if unmet != nil {
+			return fmt.Errorf("%s has not passed these checks: %s", where, strings.Join(unmet, ", "))
+		}
+		return nil
+	}
+	return cmd
+}
+
+func printResult(out io.Writer, r doctor.Result) {
+	const outcomeWidth, nameWidth = 9, 17
+	outcome, text := fmt.Sprintf("%-*s", outcomeWidth, r.Outcome), r.Detail
+	if r.Fix != "" {
+		text += "\nFix: " + r.Fix
+	}
+	if columns, _, err := term.GetSize(int(os.Stdout.Fd())); err == nil {
+		text = ansi.Wordwrap(text, max(columns-outcomeWidth-nameWidth, 30), "")
+		colours := map[doctor.Outcome]ansi.BasicColor{doctor.Passed: lipgloss.Green, doctor.Warning: lipgloss.Yellow, doctor.Failed: lipgloss.Red}
+		if colour, has := colours[r.Outcome]; has && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" {
+			outcome = lipgloss.NewStyle().Foreground(colour).Render(outcome)
+		}
+	}
+	fmt.Fprintf(out, "%s%-*s%s\n", outcome, nameWidth, r.Name, strings.ReplaceAll(text, "\n", "\n"+strings.Repeat(" ", outcomeWidth+nameWidth)))
+}

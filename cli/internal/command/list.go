@@ -1,0 +1,64 @@
+package command
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/bellows-vm/bellows/cli/internal/listing"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+// selectorValue is that of --selector.
+type selectorValue struct{ *listing.Filter }
+
+func (v selectorValue) String() string { return v.Selector().String() }
+func (selectorValue) Type() string     { return "labels" }
+
+func (v selectorValue) Set(text string) (err error) {
+	v.Labels, err = labels.Parse(text)
+	return err
+}
+
+func filterFlags(cmd *cobra.Command, b Backend) *listing.Filter {
+	f := &listing.Filter{}
+	cmd.Flags().VarP(selectorValue{f}, "selector", "l", "only the VMs with these labels, such as tier=db,env!=test")
+	if inCluster(b) {
+		cmd.Flags().BoolVarP(&f.AllNamespaces, "all-namespaces", "A", false, "the VMs of every namespace")
+	}
+	return f
+}
+
+func lsCommand(b Backend) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "ls", Aliases: []string{"list", "ps"}, Short: "List the VMs", Args: cobra.NoArgs,
+		Example: "  bellows ls -o wide\n  bellows ls -l tier=db --watch",
+	}
+	output, filter := outputFlag(cmd, asWide, asName), filterFlags(cmd, b)
+	watch := cmd.Flags().BoolP("watch", "w", false, "go on, and print each VM again when it changes")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		table := &vmTable{out: cmd.OutOrStdout(), format: *output, namespaces: filter.AllNamespaces, cluster: inCluster(b)}
+		if *watch {
+			for changes, err := range b.Follow(cmd.Context(), *filter) {
+				if err == nil {
+					err = table.print(changes...)
+				}
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		}
+		vms, err := b.List(cmd.Context(), *filter)
+		if err != nil && len(vms) == 0 {
+			return err
+		}
+		if output.whole() {
+			list := v1.VirtualMachineList{TypeMeta: v1.TypeMeta(v1.KindVirtualMachine + "List"), Items: append([]v1.VirtualMachine{}, vms...)}
+			return errors.Join(err, output.print(cmd.OutOrStdout(), list))
+		}
+		return errors.Join(err, table.print(listing.Known{}.Replace(vms)...))
+	}
+	return cmd
+}

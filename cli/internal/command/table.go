@@ -1,0 +1,145 @@
+package command
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/bellows-vm/bellows/cli/internal/listing"
+	"github.com/bellows-vm/bellows/cli/internal/phrase"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+// vmTable prints VMs as they come. Its columns never get narrower, so that later rows line up.
+type vmTable struct {
+	out                 io.Writer
+	format              format
+	namespaces, cluster bool
+
+	widths []int
+	// shown has each VM's last row, but for its age.
+	shown map[listing.Key][]cell
+}
+
+type cell struct{ heading, text string }
+
+func (t *vmTable) row(c listing.Change, now time.Time) (row []cell) {
+	vm, s := c.VM, &c.VM.Status
+	add := func(heading, text string) { row = append(row, cell{heading, cmp.Or(text, "-")}) }
+	if t.namespaces {
+		add("NAMESPACE", vm.Namespace)
+	}
+	status := phrase.Summary(vm)
+	if c.Gone {
+		status = "Deleted"
+	}
+	cpus, memory := size(vm)
+	add("NAME", vm.Name)
+	add("STATUS", status)
+	add("CPUS", cpus)
+	add("MEMORY", memory)
+	add("RESTARTS", strconv.Itoa(int(s.RestartCount+s.WorkloadRestartCount)))
+	add("AGE", duration.HumanDuration(max(now.Sub(vm.CreationTimestamp.Time), 0)))
+	add("PORTS", ports(vm))
+	if t.format != asWide {
+		return row
+	}
+	bounds := ""
+	if a := vm.AutoscalingSettings(); a != nil {
+		bounds = fmt.Sprintf("%s:%s,%s:%s", a.CPU.Min, a.CPU.Max, a.Memory.Min, a.Memory.Max)
+	}
+	if add("AUTOSCALING", bounds); t.cluster {
+		add("NODE", s.Node)
+		add("IP", cmp.Or(s.ExtraNetIP, s.PodIP))
+	}
+	add("RUNNER", s.PodName)
+	add("IMAGE", vm.Spec.Guest.RootDisk.Image)
+	add("LABELS", labels.Set(vm.Labels).String())
+	return row
+}
+
+func (t *vmTable) print(changes ...listing.Change) error {
+	if t.format.whole() {
+		return t.printWhole(changes)
+	}
+	var lines [][]string
+	if t.shown == nil && t.format != asName {
+		lines = append(lines, pluck(t.row(listing.Change{VM: &v1.VirtualMachine{}}, time.Time{}), func(c cell) string { return c.heading }))
+	}
+	if t.shown == nil {
+		t.shown = map[listing.Key][]cell{}
+	}
+	for _, c := range changes {
+		key, timeless := listing.KeyOf(c.VM), t.row(c, time.Time{})
+		if slices.Equal(t.shown[key], timeless) {
+			continue
+		}
+		_, named := t.shown[key]
+		if t.shown[key] = timeless; c.Gone {
+			delete(t.shown, key)
+		}
+		switch {
+		case t.format != asName:
+			lines = append(lines, pluck(t.row(c, time.Now()), func(c cell) string { return c.text }))
+		case named:
+		case t.namespaces:
+			lines = append(lines, []string{key.Namespace + "/" + key.Name})
+		default:
+			lines = append(lines, []string{key.Name})
+		}
+	}
+	return t.write(lines)
+}
+
+func (t *vmTable) printWhole(changes []listing.Change) error {
+	for _, c := range changes {
+		if c.Gone && c.VM.DeletionTimestamp == nil {
+			c.VM = c.VM.DeepCopy()
+			c.VM.DeletionTimestamp = new(metav1.Now())
+		}
+		if t.format == asYAML {
+			fmt.Fprintln(t.out, "---")
+		}
+		if err := t.format.print(t.out, c.VM); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *vmTable) write(lines [][]string) error {
+	const gap = 3
+	for _, line := range lines {
+		if t.widths == nil {
+			t.widths = make([]int, len(line))
+		}
+		for i, text := range line {
+			t.widths[i] = max(t.widths[i], len(text))
+		}
+	}
+	var all strings.Builder
+	for _, line := range lines {
+		last := len(line) - 1
+		for i, text := range line[:last] {
+			fmt.Fprintf(&all, "%-*s", t.widths[i]+gap, text)
+		}
+		fmt.Fprintln(&all, line[last])
+	}
+	_, err := io.WriteString(t.out, all.String())
+	return err
+}
+
+func pluck[T any](items []T, part func(T) string) (texts []string) {
+	for _, item := range items {
+		texts = append(texts, part(item))
+	}
+	return texts
+}

@@ -1,0 +1,85 @@
+package kube
+
+import (
+	"context"
+	"iter"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/bellows-vm/bellows/cli/internal/listing"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+func (c *Cluster) clientFor(f listing.Filter) *vmClient {
+	if f.AllNamespaces {
+		return c.allVMs
+	}
+	return c.vms
+}
+
+func (c *Cluster) list(ctx context.Context, f listing.Filter) (*v1.VirtualMachineList, error) {
+	list, err := c.clientFor(f).List(ctx, metav1.ListOptions{LabelSelector: f.Selector().String()})
+	if err != nil {
+		return &v1.VirtualMachineList{}, c.explain(err)
+	}
+	for i := range list.Items {
+		complete(&list.Items[i])
+	}
+	return list, nil
+}
+
+// List returns the VMs.
+func (c *Cluster) List(ctx context.Context, f listing.Filter) ([]v1.VirtualMachine, error) {
+	list, err := c.list(ctx, f)
+	return list.Items, err
+}
+
+// Follow yields all the VMs, and then their changes. When a watch ends it lists again.
+func (c *Cluster) Follow(ctx context.Context, f listing.Filter) iter.Seq2[[]listing.Change, error] {
+	return func(yield func([]listing.Change, error) bool) {
+		known, seen, failures := listing.Known{}, false, 0
+		for {
+			done, err := c.followOnce(ctx, f, known, func(changes []listing.Change) bool {
+				seen, failures = true, 0
+				return yield(changes, nil)
+			})
+			if done {
+				return
+			}
+			if failures++; err == nil || seen && transient(err) && failures <= maxRetries {
+				err = pause(ctx)
+			}
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+		}
+	}
+}
+
+// followOnce is done if each returned false.
+func (c *Cluster) followOnce(ctx context.Context, f listing.Filter, known listing.Known, each func([]listing.Change) bool) (done bool, err error) {
+	list, err := c.list(ctx, f)
+	if err != nil || !each(known.Replace(list.Items)) {
+		return err == nil, err
+	}
+	watcher, err := c.clientFor(f).Watch(ctx, metav1.ListOptions{LabelSelector: f.Selector().String(), ResourceVersion: list.ResourceVersion})
+	if err != nil {
+		return false, err
+	}
+	defer watcher.Stop()
+	for event := range watcher.ResultChan() {
+		vm, ok := event.Object.(*v1.VirtualMachine)
+		if !ok {
+			return false, apierrors.FromObject(event.Object)
+		}
+		complete(vm)
+		change := listing.Change{VM: vm, Gone: event.Type == watch.Deleted}
+		if known.Apply(change); !each([]listing.Change{change}) {
+			return true, nil
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,74 @@
+// Package listing says which VMs a command is about, and how they have changed.
+package listing
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/labels"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+// Filter selects VMs. The zero Filter is all those of the back end's namespace.
+type Filter struct {
+	Labels        labels.Selector
+	AllNamespaces bool
+}
+
+// Selector is never nil.
+func (f Filter) Selector() labels.Selector {
+	if f.Labels == nil {
+		return labels.Everything()
+	}
+	return f.Labels
+}
+
+// Key names a VM among those of all namespaces.
+type Key struct{ Namespace, Name string }
+
+// KeyOf returns a VM's.
+func KeyOf(vm *v1.VirtualMachine) Key { return Key{vm.Namespace, vm.Name} }
+
+// Change is a VM that is new or different, or that is gone or no longer selected.
+type Change struct {
+	VM   *v1.VirtualMachine
+	Gone bool
+}
+
+// Known is the VMs as they were last seen.
+type Known map[Key]*v1.VirtualMachine
+
+// Apply notes changes.
+func (k Known) Apply(changes ...Change) {
+	for _, c := range changes {
+		if k[KeyOf(c.VM)] = c.VM; c.Gone {
+			delete(k, KeyOf(c.VM))
+		}
+	}
+}
+
+// Replace notes a whole list, and returns how it differs.
+func (k Known) Replace(vms []v1.VirtualMachine) (changes []Change) {
+	gone := maps.Clone(k)
+	for i := range vms {
+		vm := &vms[i]
+		if delete(gone, KeyOf(vm)); !equality.Semantic.DeepEqual(k[KeyOf(vm)], vm) {
+			changes = append(changes, Change{VM: vm})
+		}
+	}
+	for _, vm := range gone.Sorted() {
+		changes = append(changes, Change{vm, true})
+	}
+	k.Apply(changes...)
+	return changes
+}
+
+// Sorted returns the VMs by namespace and name.
+func (k Known) Sorted() []*v1.VirtualMachine {
+	return slices.SortedFunc(maps.Values(k), func(a, b *v1.VirtualMachine) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+}

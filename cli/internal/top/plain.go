@@ -1,0 +1,65 @@
+package top
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/bellows-vm/bellows/cli/internal/listing"
+	"github.com/bellows-vm/bellows/cli/internal/phrase"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// atOnce bounds the runners that are asked at a time. Each takes a second.
+const atOnce = 32
+
+// Print writes one table. It warns of the first VM whose use it cannot learn.
+func Print(ctx context.Context, s Source, f listing.Filter, out io.Writer, warn func(error)) error {
+	vms, failed := s.List(ctx, f)
+	if failed != nil && len(vms) == 0 {
+		return failed
+	}
+	rows := make([]row, len(vms))
+	var asking errgroup.Group
+	asking.SetLimit(atOnce)
+	for i := range vms {
+		r := &rows[i]
+		if r.vm = &vms[i]; awake(r.vm) {
+			asking.Go(func() error {
+				return hear(ctx, s, r.vm, func(v runnerapi.Vitals) bool { r.vitals = v; return false })
+			})
+		}
+	}
+	if err := asking.Wait(); ctx.Err() != nil {
+		return context.Cause(ctx)
+	} else if err != nil {
+		warn(err)
+	}
+
+	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	line := func(namespace string, cells ...string) {
+		if f.AllNamespaces {
+			cells = slices.Insert(cells, 0, namespace)
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	line("NAMESPACE", "NAME", "STATUS", "CPU-USED", "CPUS", "MEMORY-USED", "MEMORY", "LATEST")
+	mebibytes := func(b units.Bytes) string { return fmt.Sprintf("%dMi", b/units.MiB) }
+	for _, r := range rows {
+		cpu, memory, has := "-", "-", given(r.vm)
+		if u := r.vitals.Use; u != nil {
+			cpu, memory = cores(u.CPU), mebibytes(u.Memory)
+		}
+		line(r.vm.Namespace, r.vm.Name, phrase.Summary(r.vm), cpu, has.CPU.String(), memory, mebibytes(has.Memory), cmp.Or(r.latest(time.Now()), "-"))
+	}
+	return errors.Join(failed, table.Flush())
+}
