@@ -3,6 +3,8 @@ VERSION     ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo 
 GOTESTFLAGS ?=
 REGISTRY    ?= localhost
 TAG         ?= dev
+PREFIX      ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
+RELEASE_URL ?= https://$(MODULE)/releases/download/$(VERSION)
 SEED        ?= $(shell date +%s)
 FAULTS      ?= 100
 MIGRATIONS  ?= 50
@@ -14,13 +16,21 @@ CACHE := $(abspath $(or $(BELLOWS_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT_DIR     := $(CACHE)/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)-$(shell go env GOVERSION)
 
-.PHONY: build debian-kernel kernel images push cluster-up cluster-down demo test e2e chaos bench generate lint check-generated help clean
+.PHONY: build install dist debian-kernel kernel images push cluster-up cluster-down demo test e2e chaos bench generate lint check-generated help clean
 # Two apt-gets cannot run at once, and each recipe already uses every CPU.
 .NOTPARALLEL:
 
 build: ## Build every program into bin/
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X $(MODULE)/internal/version.Version=$(VERSION)' \
 		-o bin/ $(wildcard ./*/cmd/*)
+
+DIST = CGO_ENABLED=0 go run -trimpath ./deploy/internal/dist
+
+install: build ## Install the commands for this host (PREFIX= DESTDIR=)
+	@$(DIST) -install '$(DESTDIR)$(PREFIX)'
+
+dist: deps-dist images ## Write a release to bin/dist/ (REGISTRY= TAG= RELEASE_URL=)
+	@$(DIST) -version '$(VERSION)' -registry '$(REGISTRY)' -tag '$(TAG)' -url '$(RELEASE_URL)'
 
 deps-%:
 	@CGO_ENABLED=0 go run ./tools/deps $*
@@ -46,9 +56,9 @@ cluster-down: ## Stop that cluster and remove it
 	go run ./e2e/clusterctl down
 
 # Not `go run`, which would stand between Ctrl-C and the demo's clean-up.
-demo: deps-demo debian-kernel ## Grow, migrate and shrink Postgres under load
+demo: deps-demo debian-kernel ## Autoscale, migrate, suspend and wake Postgres under load
 	@CGO_ENABLED=0 go build -trimpath -o bin/demo ./e2e/demo
-	@exec bin/demo
+	@exec bin/demo $(DEMOFLAGS)
 
 test: deps-test debian-kernel ## Run the unit tests and the tests on real VMs
 	go test -timeout 30m $(GOTESTFLAGS) ./...

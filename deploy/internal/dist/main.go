@@ -1,0 +1,53 @@
+// Command dist is behind make dist and make install. It runs at the root of the work tree.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"syscall"
+
+	"github.com/bellows-vm/bellows/deploy/internal/release"
+	"github.com/bellows-vm/bellows/internal/dirs"
+	"github.com/bellows-vm/bellows/internal/kernel"
+)
+
+func main() {
+	r := release.Release{Root: "."}
+	prefix := flag.String("install", "", "only install the programs, under `PREFIX`")
+	out := flag.String("out", "bin/dist", "write the release to `DIR`")
+	flag.StringVar(&r.Described, "version", "dev", "what git describe says")
+	flag.StringVar(&r.Registry, "registry", "localhost", "that of the images")
+	flag.StringVar(&r.Tag, "tag", "dev", "that of the images")
+	flag.StringVar(&r.URL, "url", "", "where the files will be published")
+	flag.Parse()
+	// What is installed is for every user to read.
+	syscall.Umask(0o022)
+	if err := run(r, *prefix, *out); err != nil {
+		fmt.Fprintln(os.Stderr, "dist:", err)
+		os.Exit(1)
+	}
+}
+
+func run(r release.Release, prefix, out string) error {
+	if prefix != "" {
+		err := release.Install(r.Root, prefix)
+		if err == nil {
+			fmt.Printf("Installed in %s/bin. Next, run: bellows doctor\n", prefix)
+		}
+		return err
+	}
+	cache, err := dirs.Cache()
+	if err != nil {
+		return err
+	}
+	bundle, err := kernel.Best(cache)
+	if err != nil {
+		return err
+	}
+	r.Kernel = bundle.Dir
+	if err = r.Write(out); err == nil {
+		fmt.Printf("Wrote %s, with the guest kernel %s\n", out, bundle.Title())
+	}
+	return err
+}

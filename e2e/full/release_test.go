@@ -1,0 +1,80 @@
+//go:build e2e
+
+package full_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/bellows-vm/bellows/e2e/internal/host"
+	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+	"github.com/bellows-vm/bellows/internal/fixture"
+)
+
+// shell runs a script in a folder, with $ROOT the work tree.
+func shell(h *vmtest.Host, dir, script string) string {
+	h.T.Helper()
+	cmd := exec.CommandContext(h.Ctx, "sh", "-ec", script)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "MAKEFLAGS=", "ROOT="+vmtest.Must(vmtest.Root())(h.T))
+	return strings.TrimSpace(vmtest.Must(host.Output(cmd))(h.T))
+}
+
+// wantWorking uses only what is installed under a prefix.
+func wantWorking(h *vmtest.Host, prefix string) {
+	h.T.Helper()
+	h.Bin = filepath.Join(prefix, "bin")
+	h.Wrapper = []string{"env", "--chdir=/"}
+	h.Do("doctor")
+	h.Check(h.BuildImage(h.Ctx, vmtest.Must(fixture.BusyboxImage(h.Ctx))(h.T), "small"))
+	h.Do("run", "small", "-d", "--cpus", "1:2", "--memory", "256Mi:1Gi", "--", "sleep", "9999")
+	h.Do("scale", "small", "--cpus", "2", "--memory", "1Gi")
+	h.Do("migrate", "small")
+	vmtest.Equal(h.T, "vCPUs and runner", h.Sh("small", "nproc")+" "+h.VM("small").Status.PodName, "2 small-2")
+	if runner := h.Runner("small", 2).Args[0]; !strings.HasPrefix(runner, prefix) {
+		h.T.Errorf("the runner is %s", runner)
+	}
+	h.Do("rm", "--force", "small")
+}
+
+func TestThePackagesWorkWithNoCheckoutAndNoCache(t *testing.T) {
+	h, dir := vmtest.New(t, "BELLOWS_KERNEL=", "BELLOWS_CACHE="+t.TempDir()), t.TempDir()
+	shell(h, dir, `CGO_ENABLED=0 go -C "$ROOT" run -trimpath ./deploy/internal/dist -out "$PWD/dist" -version v1.2.3 -registry example.com/b -tag 7 -url https://example.com/r
+		cd dist
+		sha256sum --check SHA256SUMS
+		grep -q "sha256: \"$(sha256sum <kubectl-bellows_1.2.3_linux_amd64.tar.gz | cut -c-64)\"" krew.yaml
+		grep -q 'image: "example.com/b/bellows-node:7"' install.yaml
+		tar -xzOf bellows-1.2.3.tgz bellows/Chart.yaml | grep -qx 'version: "1.2.3"'
+		test -s bellows-runner_1.2.3.oci.tar
+		test "$(dpkg-deb --field bellows_1.2.3_amd64.deb Version)" = 1.2.3
+		dpkg-deb --extract bellows_1.2.3_amd64.deb ../deb
+		tar -xzf bellows_1.2.3_linux_amd64.tar.gz -C ..
+		diff -r --no-dereference ../deb/usr ../bellows_1.2.3`)
+	wantWorking(h, dir+"/deb/usr")
+	vmtest.Equal(t, "what was fetched", len(vmtest.Must(os.ReadDir(strings.TrimPrefix(h.Env[len(h.Env)-1], "BELLOWS_CACHE=")))(t)), 0)
+}
+
+func TestMakeInstallFromAClone(t *testing.T) {
+	h, dir := vmtest.New(t, "BELLOWS_KERNEL="), t.TempDir()
+	// The repository has the work tree as it is, committed or not.
+	shell(h, dir, `git init --quiet --bare origin
+		snapshot() { git --git-dir origin --work-tree "$ROOT" -c user.name=test -c user.email= "$@"; }
+		snapshot add --all
+		snapshot commit --quiet --message snapshot
+		git clone --quiet "file://$PWD/origin" clone
+		make -C clone install PREFIX="$PWD/prefix"
+		rm -rf clone origin`)
+	wantWorking(h, dir+"/prefix")
+}
+
+func TestTheDemo(t *testing.T) {
+	h := vmtest.New(t)
+	out := shell(h, h.Bin, `CGO_ENABLED=0 go -C "$ROOT" build -trimpath -o "$PWD/demo" ./e2e/demo; exec ./demo`)
+	for _, want := range []string{"moved from postgres-1 to postgres-2", "sleeps", "transactions are committing again", "committed, 0 failed"} {
+		if !strings.Contains(out, want) {
+			t.Errorf("%q is not in:\n%s", want, out)
+		}
+	}
+}
