@@ -1,9 +1,10 @@
-// Command demo grows, migrates and shrinks a Postgres VM while pgbench stays connected.
+// Command demo has a Postgres VM scale itself, migrate, sleep and wake while pgbench stays connected.
 // It uses the programs in its own folder, and leaves nothing behind.
 package main
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"os/signal"
@@ -14,11 +15,13 @@ import (
 )
 
 func main() {
+	picture := flag.String("picture", "", "also run bellows top in tmux, and draw its screen in `FILE.svg`")
+	flag.Parse()
 	// Signals stay caught to the end, so that a second Ctrl-C cannot cut the clean-up short.
 	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	self, err := os.Executable()
 	if err == nil {
-		err = tour.Run(ctx, filepath.Dir(self), os.Stdout)
+		err = tour.Run(ctx, filepath.Dir(self), os.Stdout, *picture)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "demo:", err)

@@ -146,6 +146,12 @@ func (c *Client) AwaitCommits(ctx context.Context) error {
 	return nil
 }
 
+// Pause holds the client still, with its connection open, until Resume.
+func (c *Client) Pause() { c.process.Signal(syscall.SIGSTOP) }
+
+// Resume lets it go on.
+func (c *Client) Resume() { c.process.Signal(syscall.SIGCONT) }
+
 // Result is what a client saw.
 type Result struct {
 	Failed int

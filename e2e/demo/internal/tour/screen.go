@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/term"
@@ -51,6 +53,9 @@ func (s screen) begin(title, program string, args ...string) {
 	const continued = ` \`
 	line := "  $ " + program
 	for _, arg := range args {
+		if strings.Contains(arg, " ") {
+			arg = strconv.Quote(arg)
+		}
 		if len(line+" "+arg+continued) > columns {
 			fmt.Fprintln(s.out, s.paint(cyan, line+continued))
 			line = "     "
@@ -64,7 +69,7 @@ func (s screen) done(took time.Duration, outcome string) {
 	fmt.Fprintf(s.out, "  %s  %s\n", s.paint(green, fmt.Sprintf("✓ %.2f s", took.Seconds())), outcome)
 }
 
-// span is the time from the start of a step until the client has been seen to work after it.
+// span is the time that a step took.
 type span struct {
 	label        string
 	began, ended time.Time

@@ -10,16 +10,6 @@ import (
 	"github.com/bellows-vm/bellows/e2e/internal/pgbench"
 )
 
-func TestEveryStepFitsOnOneLine(t *testing.T) {
-	for _, s := range append([]step{boot}, underLoad...) {
-		var out strings.Builder
-		screen{out: &out}.begin(s.title, "bellows", s.args...)
-		if strings.Contains(out.String(), `\`) {
-			t.Errorf("%s is folded:%s", s.label, &out)
-		}
-	}
-}
-
 func TestLongCommandIsFolded(t *testing.T) {
 	var out strings.Builder
 	source := strings.Repeat("x", 70)

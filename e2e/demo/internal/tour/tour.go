@@ -13,50 +13,29 @@ import (
 
 	"github.com/bellows-vm/bellows/e2e/internal/host"
 	"github.com/bellows-vm/bellows/e2e/internal/pgbench"
+	"github.com/bellows-vm/bellows/e2e/internal/tmux"
 	"github.com/bellows-vm/bellows/internal/fixture"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-	"github.com/bellows-vm/bellows/proto/units"
 )
 
 // name is that of both the image and the VM.
 const name = "postgres"
 
-// step is a bellows command, and the size that the guest must have after it.
-type step struct {
-	label, title string
-	args         []string
-	vcpus        int
-	memory       units.Bytes
-}
-
-var (
-	boot = step{
-		"boot", "Boot it with 1 CPU and 512 MiB",
-		[]string{"run", name, "-d", "--cpus", "0.5:1:4", "--memory", "512Mi:4Gi", "-p", "0:5432"}, 1, 512 * units.MiB,
-	}
-	underLoad = []step{
-		{"grow", "Grow it to 3 CPUs and 2 GiB", []string{"scale", name, "--cpus", "3", "--memory", "2Gi"}, 3, 2 * units.GiB},
-		{"migrate", "Move it to a new QEMU, memory and disk", []string{"migrate", name}, 3, 2 * units.GiB},
-		{"shrink", "Shrink it to half a CPU and 512 MiB", []string{"scale", name, "--cpus", "0.5", "--memory", "512Mi"}, 1, 512 * units.MiB},
-	}
-)
-
-// kernelReserve bounds the memory that a guest's kernel leaves out of MemTotal.
-const kernelReserve = 128 * units.MiB
-
 type tour struct {
 	host   *host.Host
 	screen screen
+	// picture, unless empty, is a file for the screen of bellows top.
+	picture string
 }
 
 // Run runs the demo with the programs in bin. When ctx ends it stops and cleans up, and
 // fails only if the clean-up does.
-func Run(ctx context.Context, bin string, out *os.File) error {
+func Run(ctx context.Context, bin string, out *os.File, picture string) error {
 	h, err := host.New(bin)
 	if err != nil {
 		return err
 	}
-	t := tour{h, newScreen(out)}
+	t := tour{h, newScreen(out), picture}
 	if err = t.run(ctx); ctx.Err() != nil {
 		t.screen.paragraph("Interrupted.")
 		err = nil
@@ -74,7 +53,14 @@ func (t tour) run(ctx context.Context) error {
 	if err := t.makeImage(ctx); err != nil {
 		return err
 	}
-	if err := t.take(ctx, boot); err != nil {
+	var top *tmux.Terminal
+	err := t.take(ctx, step{title: "Boot it with half a CPU and 512 MiB", args: boot, after: until(func(*v1.VirtualMachineStatus) bool { return true })}, nil)
+	if err == nil && t.picture != "" {
+		if top, err = t.watch(ctx); err == nil {
+			defer top.Close()
+		}
+	}
+	if err != nil {
 		return err
 	}
 	client, err := t.connect(ctx)
@@ -84,16 +70,20 @@ func (t tour) run(ctx context.Context) error {
 	defer client.Close()
 
 	var spans []span
-	for _, s := range underLoad {
+	for _, s := range steps {
 		began := time.Now()
-		if err := t.take(ctx, s); err != nil {
+		err := t.take(ctx, s, client)
+		if err == nil && s.label != "" {
+			spans = append(spans, span{s.label, began, time.Now()})
+			// A step has worked only when the client goes on working after it.
+			err = client.AwaitCommits(ctx)
+		}
+		if err == nil && s.label == "migrate" && top != nil {
+			err = savePicture(top, t.picture)
+		}
+		if err != nil {
 			return err
 		}
-		// A step has worked only when the client goes on working after it.
-		if err := client.AwaitCommits(ctx); err != nil {
-			return err
-		}
-		spans = append(spans, span{s.label, began, time.Now()})
 	}
 	seen, err := client.Stop()
 	if err != nil {
@@ -125,26 +115,6 @@ func (t tour) makeImage(ctx context.Context) error {
 		return err
 	}
 	t.screen.done(time.Since(began), "stored as "+name)
-	return nil
-}
-
-// take runs a step, and has the guest confirm it.
-func (t tour) take(ctx context.Context, s step) error {
-	t.screen.begin(s.title, "bellows", s.args...)
-	began := time.Now()
-	if _, err := t.host.Bellows(ctx, s.args...); err != nil {
-		return err
-	}
-	took := time.Since(began)
-	vcpus, memTotal, err := t.host.GuestSize(ctx, name)
-	if err != nil {
-		return err
-	}
-	says := fmt.Sprintf("nproc %d, MemTotal %d MiB", vcpus, memTotal/units.MiB)
-	if vcpus != s.vcpus || memTotal > s.memory || memTotal < s.memory-kernelReserve {
-		return fmt.Errorf("%s: the guest should have %d vCPUs and %s, but says %s", s.label, s.vcpus, s.memory, says)
-	}
-	t.screen.done(took, "the guest says: "+says)
 	return nil
 }
 

@@ -1,0 +1,104 @@
+package tour
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/bellows-vm/bellows/e2e/internal/pgbench"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/translate"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+const (
+	leastCPU    v1.CPU = 500
+	leastMemory        = 512 * units.MiB
+	// kernelReserve bounds the memory that a guest's kernel leaves out of MemTotal.
+	kernelReserve = 128 * units.MiB
+	// patience is far more than any step needs.
+	patience = 5 * time.Minute
+	// sort needs more memory than the VM has.
+	sort = `SELECT repeat('x',999), generate_series(1,6e5) ORDER BY 2 OFFSET 6e5`
+)
+
+var boot = []string{"run", name, "-d", "--cpus", "0.5:4", "--memory", "512Mi:4Gi", "-p", "0:5432"}
+
+// step has a label if the client works all through it.
+type step struct {
+	label, title string
+	// args are those of the bellows command, if there is one.
+	args []string
+	// before and after surround that. after says what came of the step.
+	before func(*pgbench.Client)
+	after  func(ctx context.Context, t tour, client *pgbench.Client, output string) (string, error)
+}
+
+var steps = []step{
+	{label: "CPU", title: "Let it follow its load: half a CPU is too little", args: []string{"autoscale", name},
+		after: until(func(s *v1.VirtualMachineStatus) bool { return s.CPUs > leastCPU })},
+	{label: "memory", title: "Sort 600 MB in a VM of 512 MiB", args: []string{"exec", name, "--", "psql", "-c", "SET work_mem='2GB'", "-c", sort},
+		after: until(func(s *v1.VirtualMachineStatus) bool { return s.MemorySize.Value() > int64(leastMemory) })},
+	{label: "migrate", title: "Move it to a new QEMU, memory and disk", args: []string{"migrate", name}, after: itsWords},
+	{title: "The client goes quiet, still connected: in half a minute the VM shrinks", before: (*pgbench.Client).Pause,
+		after: until(func(s *v1.VirtualMachineStatus) bool {
+			return s.CPUs == leastCPU && s.MemorySize.Value() == int64(leastMemory)
+		})},
+	{title: "Put it to sleep, which ends its QEMU", args: []string{"suspend", name}, after: itsWords},
+	{title: "The client goes on, on the same connection, and that wakes the VM", before: (*pgbench.Client).Resume,
+		after: func(ctx context.Context, _ tour, client *pgbench.Client, _ string) (string, error) {
+			return "transactions are committing again", client.AwaitCommits(ctx)
+		}},
+}
+
+func itsWords(_ context.Context, _ tour, _ *pgbench.Client, output string) (string, error) {
+	return strings.TrimPrefix(strings.TrimSpace(output), name+": "), nil
+}
+
+// until waits for the VM to have scaled itself, and has the guest confirm its size.
+func until(holds func(*v1.VirtualMachineStatus) bool) func(context.Context, tour, *pgbench.Client, string) (string, error) {
+	return func(ctx context.Context, t tour, _ *pgbench.Client, _ string) (string, error) {
+		for ; ; time.Sleep(250 * time.Millisecond) {
+			vm, err := t.host.Get(ctx, name)
+			if err != nil {
+				return "", errors.Join(context.Cause(ctx), err)
+			}
+			if vm.Status.Phase != v1.Running || !holds(&vm.Status) {
+				continue
+			}
+			vcpus, memTotal, err := t.host.GuestSize(ctx, name)
+			if err != nil {
+				return "", err
+			}
+			// They differ if it has changed again meanwhile.
+			has := translate.RunnerSize(v1.Size{CPUs: vm.Status.CPUs, Memory: *vm.Status.MemorySize})
+			if vcpus == has.CPU.VCPUs() && memTotal <= has.Memory && memTotal >= has.Memory-kernelReserve {
+				return fmt.Sprintf("CPUs %s, memory %s; the guest says nproc %d, MemTotal %d MiB", has.CPU, has.Memory, vcpus, memTotal/units.MiB), nil
+			}
+		}
+	}
+}
+
+func (t tour) take(ctx context.Context, s step, client *pgbench.Client) (err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("%s: nothing came of it in %s", s.title, patience))
+	defer cancel()
+	began, output := time.Now(), ""
+	if s.before != nil {
+		s.before(client)
+	}
+	if s.args == nil {
+		t.screen.paragraph(s.title)
+	} else {
+		t.screen.begin(s.title, "bellows", s.args...)
+		if output, err = t.host.Bellows(ctx, s.args...); err != nil {
+			return err
+		}
+	}
+	outcome, err := s.after(ctx, t, client, output)
+	if err == nil {
+		t.screen.done(time.Since(began), outcome)
+	}
+	return err
+}
