@@ -1,0 +1,122 @@
+//go:build e2e
+
+package cluster_test
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+	"github.com/bellows-vm/bellows/internal/fixture"
+)
+
+// following starts kubectl bellows for the rest of the test, and returns a function that reads on to a line that matches.
+func (s *space) following(args ...string) func(pattern string) string {
+	ctx, stop := context.WithTimeout(s.ctx, 5*time.Minute)
+	cmd := cluster.Bellows(ctx, append([]string{"-n", s.name}, args...)...)
+	lines := bufio.NewScanner(vmtest.Must(cmd.StdoutPipe())(s.T))
+	if cmd.Stderr = s.Output(); cmd.Start() != nil {
+		s.Fatal("kubectl did not start")
+	}
+	s.Cleanup(func() {
+		stop()
+		_ = cmd.Wait()
+	})
+	return func(pattern string) string {
+		s.Helper()
+		return vmtest.ReadOn(s.T, lines, pattern)
+	}
+}
+
+func TestTheManualsWalkThroughAndKubectlsHabits(t *testing.T) {
+	s, elsewhere := newSpace(t), newSpace(t)
+	watch := elsewhere.following("ls", "-A", "--watch", "-o", "wide")
+	watch("^NAMESPACE +NAME")
+
+	// The nodes have the image already, and room for less.
+	local := strings.NewReplacer("postgres-vm:latest", installed.PostgresVM, "--cpus 2 --memory 4Gi", "--cpus 0.5 --memory 1Gi", "node-2", "n2")
+	var script string
+	for _, block := range vmtest.Must(fixture.ReadPage("../..", "docs/cluster.md"))(t).Blocks("sh") {
+		if strings.Contains(block, "kubectl apply -f examples/") {
+			script = local.Replace(block)
+		}
+	}
+	s.kubectl("cordon", "n2")
+	t.Cleanup(func() { s.kubectl("uncordon", "n2") })
+	for _, args := range vmtest.Must(fixture.Invocations(script, "kubectl"))(t) {
+		switch args[0] {
+		case "apply":
+			s.apply(local.Replace(string(vmtest.Must(os.ReadFile("../../" + args[2]))(t))))
+		case "bellows":
+			s.kubectl("uncordon", "n2")
+			s.bellows(args[1:]...)
+		default:
+			s.kubectl(args...)
+		}
+	}
+	watch("^" + s.name + ` +postgres +Running +0\.5 +1Gi .* n2 +10\.100\.`)
+	s.contains("kubectl explain", s.kubectl("explain", "neonvm.spec.sleep"), "afterIdle", "sleep")
+
+	vmtest.Equal(t, "another namespace's list", elsewhere.bellows("ls", "-o", "name"), "")
+	vmtest.Equal(t, "a list by label", elsewhere.bellows("ls", "-A", "-l", "absent", "-o", "name"), "")
+	use := regexp.MustCompile(s.name + ` +postgres +Running +\d\.\d\d +0.5 +\d+Mi +1024Mi`)
+	s.await("top to know its use", func() bool { return use.MatchString(elsewhere.bellows("top", "-A")) })
+
+	file := t.TempDir() + "/os-release"
+	s.bellows("cp", "postgres:/etc/os-release", file)
+	s.bellows("cp", file, "postgres:/tmp/copy")
+	s.sh("postgres", "cmp /etc/os-release /tmp/copy")
+	s.contains("the versions", s.bellows("version"), "controller localhost/bellows-controller:dev")
+
+	s.apply(smallVM("web", ""))
+	s.kubectl("wait", "--for=condition=Available", "neonvm/web", "--timeout=3m")
+	s.await("its server", func() bool { return s.bellows("logs", "web") == "serving" })
+	address := s.following("port-forward", "web", ":80")(`127[\d.:]+`)
+	vmtest.Equal(t, "the page", vmtest.Must(installed.Output(exec.CommandContext(s.ctx, "curl", "--noproxy", "*", "-sS", address)))(t), "hello")
+	vmtest.Equal(t, "the completion", s.bellows("__complete", "scale", "-n", s.name, "w"), "web\tRunning\n:4")
+	s.kubectl("delete", "neonvm", "web")
+	watch(` web +Deleted`)
+}
+
+func TestDoctorFindsWhatIsBrokenInACluster(t *testing.T) {
+	s := newSpace(t)
+	says := func(ready bool, pattern string) {
+		t.Helper()
+		var out string
+		defer func() { t.Log(out) }()
+		s.await(pattern, func() bool {
+			var err error
+			out, err = s.tryBellows("doctor")
+			return (err == nil) == ready && strings.Contains(out, "Ready:") == ready && regexp.MustCompile(pattern).MatchString(out)
+		})
+	}
+	const healthy = `ok +webhooks(?s:.*)ok +in-place-resize(?s:.*)the nodes reach each other`
+	says(true, healthy)
+	s.kubectl("label", "namespace", s.name, "pod-security.kubernetes.io/enforce=baseline")
+	says(true, `warning +pod-security.*\n +Fix: kubectl label`)
+
+	scale := func(n int) {
+		s.kubectl("-n", installed.Namespace, "scale", "deployment/bellows-controller", fmt.Sprint("--replicas=", n))
+	}
+	mend := func() {
+		if err := cluster.Partition(false); err != nil {
+			t.Error(err)
+		}
+		scale(2)
+		says(true, healthy)
+	}
+	t.Cleanup(mend)
+	if err := cluster.Partition(true); err != nil {
+		t.Fatal(err)
+	}
+	scale(0)
+	says(false, `failed +controller(?s:.*)failed +webhooks.*\n +Fix: .*9443(?s:.*)failed +overlay.*\n +Fix: allow UDP port 4790`)
+}
