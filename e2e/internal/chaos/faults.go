@@ -104,7 +104,7 @@ func commonFaults() []Fault {
 		killAndStop("the target QEMU", side(qemuName, false), func(m moment) bool { return m.targetQEMU }, committed),
 		[]Fault{
 			{Name: "guest panic", needs: func(m moment) bool { return m.guestRuns }, costly: always, Strike: panicGuest},
-			{Name: "full disk", costly: always, Strike: fillDisk},
+			{Name: "full disk", Strike: fillDisk},
 			{Name: "kill the command", Strike: func(s *Scene) func() { s.command(); return nil }},
 			{Name: "concurrent commands", Strike: crowd},
 		})

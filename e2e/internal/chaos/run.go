@@ -46,8 +46,12 @@ func Run(t *testing.T, w World) {
 	defer cancel()
 	defer r.report()
 
+	faults := slices.DeleteFunc(append(commonFaults(), w.Faults...), func(f Fault) bool { return !strings.Contains(f.Name, *only) })
+	if len(faults) == 0 {
+		t.Fatalf("no fault here is named %q", *only)
+	}
 	r.check(true)
-	for i, s := range plan(*seed, *faultCount, append(commonFaults(), w.Faults...))[*skip:] {
+	for i, s := range plan(*seed, *faultCount, faults)[*skip:] {
 		began := time.Now()
 		t.Logf("fault %d of seed %d: %s", *skip+i+1, *seed, s)
 		outcome := r.perform(s)

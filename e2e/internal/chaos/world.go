@@ -15,6 +15,7 @@ var (
 	seed       = flag.Uint64("seed", 1, "chooses the operations and faults")
 	faultCount = flag.Int("faults", 5, "how many faults to strike with")
 	skip       = flag.Int("skip-faults", 0, "how many of the first of those to leave out")
+	only       = flag.String("only-faults", "", "strike only with those that have this in their name")
 	migrations = flag.Int("migrations", 2, "how many migrations to make back to back, with no fault")
 )
 

@@ -178,7 +178,7 @@ func (t *Target) receive(ctx context.Context, q Receiver, baseDigest string) err
 		ctx, cancel := context.WithTimeoutCause(ctx, silence, fmt.Errorf("QEMU was silent for %s", silence))
 		defer cancel()
 		state, err := q.RunState(ctx)
-		return state == qemu.StatePaused, err
+		return state.Loaded(), err
 	})
 	if err != nil {
 		return err

@@ -128,8 +128,9 @@ func (c *command) rootDisk(base, overlay *os.File) {
 	// Only JSON can say "no backing file", whatever the image's header names.
 	c.add("-blockdev", `{"driver":"qcow2","node-name":"base","read-only":true,"backing":null,"file":{"driver":"file","filename":"/dev/fdset/1"}}`)
 	c.add("-blockdev", "driver=qcow2,node-name=%s,backing=base,discard=unmap,file.driver=file,file.filename=/dev/fdset/2", RootDisk)
-	// When the host's disk is full the guest gets an error. QEMU's default is to pause it.
-	c.add("-device", "virtio-blk-pci,addr=%x,disable-legacy=on,drive=%s,serial=%s,num-queues=1,werror=report", slotRootDisk, RootDisk, guestapi.RootDiskSerial)
+	// Full storage pauses the guest. Given the error, Linux would drop the write and keep its
+	// page as if written, and a database that recovered from that cache would lose commits.
+	c.add("-device", "virtio-blk-pci,addr=%x,disable-legacy=on,drive=%s,serial=%s,num-queues=1,werror=enospc", slotRootDisk, RootDisk, guestapi.RootDiskSerial)
 }
 
 func (c *command) network(macs []string, taps []*os.File) {

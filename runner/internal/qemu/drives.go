@@ -34,7 +34,7 @@ func (c *command) drives(drives []Drive, files []*os.File) {
 		c.add("-add-fd", "fd=%d,set=%d", c.inherit(files[i]), firstSet+i)
 		c.add("-blockdev", "driver=raw,node-name=%s,discard=unmap,read-only=%s,cache.direct=%s,file.driver=%s,file.filename=/dev/fdset/%d",
 			d.Serial, onOff[d.ReadOnly], onOff[flags&unix.O_DIRECT != 0], driver, firstSet+i)
-		c.add("-device", "virtio-blk-pci,addr=%x,disable-legacy=on,drive=%s,serial=%[2]s,num-queues=1,werror=report", slotFirstDrive+i, d.Serial)
+		c.add("-device", "virtio-blk-pci,addr=%x,disable-legacy=on,drive=%s,serial=%[2]s,num-queues=1,werror=enospc", slotFirstDrive+i, d.Serial)
 	}
 }
 

@@ -14,9 +14,14 @@ type RunState string
 const (
 	StateRunning RunState = "running"
 	StatePaused  RunState = "paused"
+	// StateIOError is paused at a write that found no room, which Continue tries again.
+	StateIOError RunState = "io-error"
 	// StateFinishMigrate is a source in the pause at the end of a migration.
 	StateFinishMigrate RunState = "finish-migrate"
 )
+
+// Loaded reports whether a QEMU that was waiting for a guest has all of it.
+func (s RunState) Loaded() bool { return s == StatePaused || s == StateIOError }
 
 // RunState returns the run state.
 func (p *Process) RunState(ctx context.Context) (RunState, error) {

@@ -58,7 +58,8 @@ func (p *Process) AwaitRunning(ctx context.Context) error {
 		if err != nil || state == StateRunning || state == StateFinishMigrate {
 			return state == StateRunning, err
 		}
-		return false, p.Continue(ctx)
+		// A guest whose storage is full runs no further than it can.
+		return state == StateIOError, p.Continue(ctx)
 	})
 }
 
@@ -73,7 +74,7 @@ func (p *Process) Load(ctx context.Context, state *os.File) error {
 	}
 	return p.Await(ctx, streamPoll, func() (bool, error) {
 		state, err := p.RunState(ctx)
-		return state == StatePaused, err
+		return state.Loaded(), err
 	})
 }
 

@@ -40,6 +40,7 @@ func (r *Runner) booting(parent context.Context) state {
 	size := bootSize(d.Desired, r.machine)
 	interfaces, err := r.powerOn(ctx, size.CPU)
 	if err == nil {
+		r.outlastFullStorage(parent)
 		err = r.prepareGuest(ctx, interfaces, size, d.Revision)
 	}
 	if err == nil {

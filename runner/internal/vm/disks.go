@@ -24,9 +24,9 @@ const diskInterval = 5 * time.Second
 
 // upkeep is what the goroutines that keep the disks up to date share.
 type upkeep struct {
-	// life is that of the QEMU for which they were started.
-	life context.Context
-	// growing is held while a volume is resized, and from the start of a migration until it
+	// life is that of the QEMU for which they were started, and outlasting the same for outlastFullStorage.
+	life, outlasting context.Context
+	// growing is held while a volume is resized or a write is tried again, and from the start of a migration until it
 	// is rolled back. After any other end, nothing may touch the volume from here again.
 	growing sync.Mutex
 
@@ -65,6 +65,7 @@ func (r *Runner) keepDisks(ctx context.Context) {
 		return
 	}
 	r.upkeep.life = ctx
+	r.outlastFullStorage(ctx)
 	for i, d := range r.machine.Disks {
 		if d.Kind == runnerapi.Files && d.Watch {
 			go r.followFiles(ctx, d)

@@ -1,0 +1,39 @@
+//go:build e2e
+
+package full_test
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+func TestAGuestNeverHearsThatItsStorageWasFull(t *testing.T) {
+	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
+		image, ballast := h.Image(vmtest.Busybox), smallStorage(h)+"/ballast"
+		h.Do("volume", "create", "data", "--size", "64Mi")
+		h.Do("run", image, "--name", "vm", "-d", "--memory", "256Mi", "-v", "data:/data", "--", "sh", "-ec",
+			"until test -e /tmp/go; do usleep 50000; done; seq 1000000 | dd of=/data/f conv=fsync; echo written; exec sleep 9999")
+		h.Do("exec", "vm", "--", "sync")
+		if out, _ := exec.Command("dd", "if=/dev/zero", "of="+ballast, "bs=1M").CombinedOutput(); !strings.Contains(string(out), "No space") {
+			h.T.Fatalf("dd: %s", out)
+		}
+		start := h.Begin("", "exec", "vm", "--", "touch", "/tmp/go")
+		paused := func() bool {
+			return strings.Contains(vmtest.Condition(h.VM("vm"), v1.ConditionDiskDegraded).Message, "paused until there is room")
+		}
+		h.Await("the guest to be paused", paused)
+		h.Do("migrate", "vm")
+		start.Wait()
+		h.Await("the guest to be paused on its new runner", paused)
+
+		h.Check(os.Remove(ballast))
+		h.AwaitLog("vm", "written")
+		h.Await("the condition to go", func() bool { return vmtest.Condition(h.VM("vm"), v1.ConditionDiskDegraded).Message == "" })
+		vmtest.Equal(h.T, "what is on the disk", h.Sh("vm", "echo 3 >/proc/sys/vm/drop_caches; seq 1000000 | cmp - /data/f; dmesg | grep -ci 'I/O error' || true"), "0")
+	}, tuned)
+}
