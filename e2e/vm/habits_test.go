@@ -25,8 +25,7 @@ func following(h *vmtest.Host, args ...string) func(pattern string) string {
 	cmd.Stderr = cmd.Stdout
 	h.Check(cmd.Start())
 	h.T.Cleanup(func() {
-		_ = cmd.Process.Signal(os.Interrupt)
-		_ = cmd.Wait()
+		_ = cmd.Wait() // The end of h.Ctx has interrupted it. A second interrupt would kill it.
 		vmtest.Equal(h.T, "the exit code of "+args[0], cmd.ProcessState.ExitCode(), 130)
 	})
 	return func(pattern string) string {
