@@ -50,6 +50,7 @@ func (s *Source) AwaitTarget(ctx context.Context) bool {
 	if _, err := s.target.Await(ctx, func(t targetState) bool { return t.Running }); err != nil {
 		return false
 	}
+	cancel() // First, or hanging up would look like a lost connection, and dial another.
 	s.hangUp()
 	s.status.Step = runnerapi.StepCompleted
 	s.status.Downtime, s.status.Total = units.ToMillis(time.Since(s.paused)), units.ToMillis(time.Since(s.began))

@@ -98,11 +98,16 @@ func (s *side) crash() {
 
 func (s *side) until(parent context.Context, interrupts func(orders) bool) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(parent)
-	go func() {
+	watch := func() {
 		if _, err := s.orders.Await(ctx, interrupts); err == nil {
 			cancel(&runnerapi.Problem{Reason: runnerapi.ReasonCancelled})
 		}
-	}()
+	}
+	if interrupts(s.orders.Get()) {
+		watch() // An order that has arrived already does not race with the caller.
+	} else {
+		go watch()
+	}
 	return ctx, func() { cancel(nil) }
 }
 

@@ -108,7 +108,10 @@ func (q *simQEMU) events(add func(string, func())) {
 
 func (q *simQEMU) Await(ctx context.Context, _ time.Duration, check func() (bool, error)) error {
 	for {
+		// The step that woke the caller may not have shown its change yet.
+		q.world.mu.Lock()
 		_, changed := q.shown.Peek()
+		q.world.mu.Unlock()
 		if done, err := check(); done || err != nil {
 			return err
 		}
