@@ -38,8 +38,15 @@ type UsageReceipt struct {
 	Through int64  `json:"through"`
 }
 
+// Measured reports whether the guest has been sampled, which makes OOMKills known.
+func (o Observed) Measured() bool { return o.Usage != nil && o.Usage.History != nil }
+
 // SameButForUsage reports whether a driver that does not meter can ignore the step from o to next.
+// It cannot ignore the first sample.
 func (o Observed) SameButForUsage(next Observed) bool {
+	if o.Measured() != next.Measured() {
+		return false
+	}
 	o.Usage, next.Usage = nil, nil
 	return reflect.DeepEqual(o, next)
 }

@@ -17,7 +17,7 @@ type heard struct {
 
 // note reports whether a runner has said something new.
 func (h *heard) note(vm types.NamespacedName, o runnerapi.Observed) bool {
-	if o.Usage == nil || o.Usage.History == nil || o.Phase == runnerapi.Moved {
+	if !o.Measured() || o.Phase == runnerapi.Moved {
 		return false
 	}
 	b := boot{id: o.Usage.Boot, use: *o.Usage.History, ended: o.Phase == runnerapi.Ended}

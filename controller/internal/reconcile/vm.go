@@ -145,7 +145,7 @@ func (p *pass) report(r runner, plan reservation) {
 		p.pending("Booting", "the guest is booting")
 	default:
 		translate.Status(p.vm, r.Observed, p.now)
-		s.Unmeasured = r.Observed.Usage == nil || r.Observed.Usage.History == nil
+		s.Unmeasured = !r.Observed.Measured()
 		p.reportReservation(plan, r.Observed.Resources.Requested)
 	}
 }

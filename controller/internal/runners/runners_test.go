@@ -11,6 +11,7 @@ import (
 	"github.com/gorilla/websocket"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/bellows-vm/bellows/proto/history"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
@@ -31,8 +32,9 @@ func TestUsageReachesListenersAloneAndOutlastsTheVM(t *testing.T) {
 	set.Connect(vm, "vm", "pod", netip.MustParseAddrPort(server.Listener.Addr().String())).Desire(runnerapi.Desired{Revision: 7})
 
 	conn := <-conns
+	var sampled *history.Use
 	say := func(phase runnerapi.Phase, number int64) Report {
-		usage := &runnerapi.Usage{Boot: "b", Records: []runnerapi.UsageRecord{{Number: number}}}
+		usage := &runnerapi.Usage{Boot: "b", Records: []runnerapi.UsageRecord{{Number: number}}, History: sampled}
 		if err := conn.WriteJSON(runnerapi.Observed{Phase: phase, Usage: usage}); err != nil {
 			t.Fatal(err)
 		}
@@ -48,6 +50,16 @@ func TestUsageReachesListenersAloneAndOutlastsTheVM(t *testing.T) {
 		if err := conn.ReadJSON(&d); err != nil || d.Revision != 7 {
 			t.Fatalf("%+v: %v", d, err)
 		}
+	}
+
+	// The first sample ends status.unmeasured, and a quiet VM has no other news to bring that about.
+	sampled = &history.Use{}
+	say(runnerapi.Running, 3)
+	sampled = &history.Use{Watched: 10}
+	say(runnerapi.Running, 3)
+	// A report comes before its reconcile, so it takes one more to know of the last.
+	if say(runnerapi.Running, 3); reconciles.Load() != 2 {
+		t.Errorf("%d reconciles after two samples, want 2", reconciles.Load())
 	}
 
 	set.Retain(vm, func(types.UID) bool { return false })
