@@ -14,7 +14,7 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// These mostly wait, so they overlap. Parallel tests of their own would run after the last one.
+// These mostly wait, so they overlap. Parallel tests of their own would meet the dead node.
 func TestStorage(t *testing.T) {
 	t.Run("Postgres keeps every acknowledged commit", postgresKeepsItsCommits)
 	t.Run("every kind of disk migrates", everyDiskMigrates)

@@ -75,8 +75,10 @@ func TestFailedMigrationsLeaveTheSourceUntouched(t *testing.T) {
 	s.onlyPod("web")
 }
 
-// This must be the package's last test, as the node does not come back.
+// The node does not come back, so this must run last. As the package's only parallel test it
+// does, whatever the files are named.
 func TestVMOnADeadNode(t *testing.T) {
+	t.Parallel()
 	s := newSpace(t)
 	s.apply(smallVM("web", "  nodeSelector: {kubernetes.io/hostname: n2}"))
 	pod := s.atRest("web").Status.PodName
