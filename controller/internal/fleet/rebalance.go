@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,7 +78,8 @@ func (r *rebalancer) bookMoves(ctx context.Context, nodes map[string]*node) erro
 		if client.IgnoreNotFound(err) != nil {
 			return err
 		}
-		if from := nodes[vm.Status.Node]; err == nil && from != nil {
+		// A VM is on its new node a moment before its migration ends.
+		if from := nodes[cmp.Or(m.Status.SourceNode, vm.Status.Node)]; err == nil && from != nil {
 			from.weight = from.less(g.weight)
 		}
 		// A target that has a node is counted among its pods.

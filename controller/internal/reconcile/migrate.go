@@ -21,6 +21,8 @@ import (
 // progressIntervalMs spaces out the writes of a migration's figures.
 const progressIntervalMs = 500
 
+var transferring = runnerapi.Problem{Reason: "Transferring", Message: "the VM is being copied"}
+
 // move is the migration that is under way, in one pass.
 type move struct {
 	*pass
@@ -188,7 +190,7 @@ func (m *move) proceed(ctx context.Context, decision handover.Decision) error {
 			source.Outgoing = translate.Outgoing(&m.object.Spec, *target.Incoming, address)
 			source.Outgoing.Asleep = m.active.Asleep
 		}
-		phase, why = v1.MigrationRunning, *cmp.Or(decision.Problem, &runnerapi.Problem{Reason: "Transferring", Message: "the VM is being copied"})
+		phase, why = v1.MigrationRunning, *cmp.Or(decision.Problem, &transferring)
 	} else if decision.Action == handover.Send && m.maySend() {
 		m.vm.Status.Migration.Stage = v1.StageSending
 	}
@@ -212,24 +214,23 @@ func (m *move) fill(s *v1.VirtualMachineMigrationStatus) {
 		s.TargetPodIP, s.TargetNode = o.Status.PodIP, o.Spec.NodeName
 	}
 	info := translate.MigrationInfo(m.source.Observed.MigrationOf(string(m.active.UID)))
-	if info.Status != "" && (s.Phase.Ended() || info.Status != s.Info.Status || info.TotalTimeMs >= s.Info.TotalTimeMs+progressIntervalMs) {
+	if last := m.vm.Status.Migration == nil; info.Status != "" && (last || info.Status != s.Info.Status || info.TotalTimeMs >= s.Info.TotalTimeMs+progressIntervalMs) {
 		s.Info = info
 	}
 }
 
-// switchOver makes the target the VM's pod. The next pass deletes the source.
+// switchOver makes the target the VM's pod. The next pass deletes the source, and reports the success.
 func (m *move) switchOver(ctx context.Context, problem *runnerapi.Problem) error {
-	phase, why := v1.MigrationSucceeded, runnerapi.Problem{Reason: "Completed", Message: "the VM runs in pod " + m.active.TargetPodName}
-	if problem != nil {
-		phase, why = v1.MigrationFailed, *problem
-	}
 	s := &m.vm.Status
 	s.Migration, s.PodName, s.Phase = nil, m.active.TargetPodName, s.RestingPhase()
 	translate.Condition(m.vm, v1.ConditionResizePending, nil, m.now)
 	if o := m.target.pod; o != nil {
 		s.PodIP, s.Node = o.Status.PodIP, o.Spec.NodeName
 	}
-	return m.conclude(ctx, phase, why)
+	if problem != nil {
+		return m.fail(ctx, *problem)
+	}
+	return m.saveMigration(ctx, m.object, v1.MigrationRunning, transferring, m.fill)
 }
 
 // abandon leaves the VM where it is. The next pass deletes the target.
@@ -238,11 +239,11 @@ func (m *move) abandon(ctx context.Context, problem *runnerapi.Problem) error {
 	if m.object == nil {
 		m.emit(m.vm, event{corev1.EventTypeNormal, "MigrationCancelled", fmt.Sprintf("migration %s was deleted, and the VM stays where it is", m.active.Name)})
 	}
-	return m.conclude(ctx, v1.MigrationFailed, *problem)
+	return m.fail(ctx, *problem)
 }
 
-// conclude writes the migration's status before the VM's. If the controller ends in
+// fail writes the migration's status before the VM's. If the controller ends in
 // between, the next one comes to the same decision from what the runners say.
-func (m *move) conclude(ctx context.Context, phase v1.MigrationPhase, why runnerapi.Problem) error {
-	return m.saveMigration(ctx, m.object, phase, why, m.fill)
+func (m *move) fail(ctx context.Context, why runnerapi.Problem) error {
+	return m.saveMigration(ctx, m.object, v1.MigrationFailed, why, m.fill)
 }

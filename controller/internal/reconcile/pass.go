@@ -84,7 +84,7 @@ func (p *pass) run(ctx context.Context) error {
 	p.Runners.Retain(p.key, func(uid types.UID) bool {
 		return slices.ContainsFunc(p.pods, func(pod corev1.Pod) bool { return pod.UID == uid && p.inUse(&pod) })
 	})
-	if err := errors.Join(p.releasePods(ctx), p.releaseLeases(ctx)); err != nil {
+	if err := errors.Join(p.reportArrival(ctx), p.releasePods(ctx), p.releaseLeases(ctx)); err != nil {
 		return err
 	}
 	// The garbage collector deletes the pods, and each runner then shuts its guest down. So

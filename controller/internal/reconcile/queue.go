@@ -81,6 +81,17 @@ func (p *pass) queueMigrations(ctx context.Context, atRest *runnerapi.Size) erro
 	return nil
 }
 
+// reportArrival ends the migration whose target the stored status names as the VM's pod. So
+// whoever hears of the success finds the VM in its new pod.
+func (p *pass) reportArrival(ctx context.Context) error {
+	for _, m := range p.waiting() {
+		if target := m.Status.TargetPodName; target != "" && target == p.stored.PodName {
+			return p.saveMigration(ctx, m, v1.MigrationSucceeded, runnerapi.Problem{Reason: "Completed", Message: "the VM runs in pod " + target}, nil)
+		}
+	}
+	return nil
+}
+
 func (p *pass) failOrphanedMigrations(ctx context.Context) error {
 	p.stored.Migration = nil
 	for _, m := range p.waiting() {
