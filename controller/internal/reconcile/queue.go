@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/bellows-vm/bellows/controller/internal/pod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/translate"
@@ -82,14 +83,23 @@ func (p *pass) queueMigrations(ctx context.Context, atRest *runnerapi.Size) erro
 }
 
 // reportArrival ends the migration whose target the stored status names as the VM's pod. So
-// whoever hears of the success finds the VM in its new pod.
+// whoever hears of the success finds the VM in its new pod, by that status or by its labels.
 func (p *pass) reportArrival(ctx context.Context) error {
-	for _, m := range p.waiting() {
-		if target := m.Status.TargetPodName; target != "" && target == p.stored.PodName {
-			return p.saveMigration(ctx, m, v1.MigrationSucceeded, runnerapi.Problem{Reason: "Completed", Message: "the VM runs in pod " + target}, nil)
+	i := slices.IndexFunc(p.migrations, func(m v1.VirtualMachineMigration) bool {
+		return !m.Status.Phase.Ended() && m.Status.TargetPodName != "" && m.Status.TargetPodName == p.stored.PodName
+	})
+	if i < 0 {
+		return nil
+	}
+	m := &p.migrations[i]
+	for i := range p.pods {
+		if o := &p.pods[i]; o.Name == m.Status.SourcePodName || o.Name == m.Status.TargetPodName {
+			if err := p.syncMetadata(ctx, o, pod.Usage(o), o.Name == m.Status.TargetPodName); err != nil {
+				return err
+			}
 		}
 	}
-	return nil
+	return p.saveMigration(ctx, m, v1.MigrationSucceeded, runnerapi.Problem{Reason: "Completed", Message: "the VM runs in pod " + m.Status.TargetPodName}, nil)
 }
 
 func (p *pass) failOrphanedMigrations(ctx context.Context) error {

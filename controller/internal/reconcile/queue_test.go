@@ -3,9 +3,11 @@ package reconcile
 import (
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/bellows-vm/bellows/controller/internal/moves"
+	"github.com/bellows-vm/bellows/internal/runnerpod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
@@ -35,16 +37,23 @@ func TestAMigrationGoesNoFurtherThanItsTurn(t *testing.T) {
 	})
 }
 
+// arrive has the runners say that a new migration has moved the guest.
+func (w *scaled) arrive(finalizers ...string) (m *v1.VirtualMachineMigration, source, target *corev1.Pod) {
+	m = moves.New(w.vm(), "away", v1.CauseEviction)
+	m.Finalizers = finalizers
+	w.must(w.api.Create(w.Context(), m))
+	w.settle()
+	source, target, id := w.home(), w.target(), string(m.UID)
+	w.say(target, runnerapi.Observed{Phase: runnerapi.Receiving, Migration: &runnerapi.Migration{ID: id, Step: runnerapi.StepListening}})
+	w.settle()
+	w.say(source, runnerapi.Observed{Phase: runnerapi.Moved, Migration: &runnerapi.Migration{ID: id, Step: runnerapi.StepCompleted, Downtime: 7}})
+	w.say(target, w.observed)
+	return m, source, target
+}
+
 func TestAMigrationSucceedsOnlyOnceTheVMNamesItsNewPod(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
-		away := moves.New(w.vm(), "away", v1.CauseEviction)
-		w.must(w.api.Create(w.Context(), away))
-		w.settle()
-		source, target, id := w.home(), w.target(), string(away.UID)
-		w.say(target, runnerapi.Observed{Phase: runnerapi.Receiving, Migration: &runnerapi.Migration{ID: id, Step: runnerapi.StepListening}})
-		w.settle()
-		w.say(source, runnerapi.Observed{Phase: runnerapi.Moved, Migration: &runnerapi.Migration{ID: id, Step: runnerapi.StepCompleted, Downtime: 7}})
-		w.say(target, w.observed)
+		away, source, target := w.arrive()
 
 		// Someone changes the VM, so the write of its status conflicts.
 		w.catchUp()
@@ -63,5 +72,28 @@ func TestAMigrationSucceedsOnlyOnceTheVMNamesItsNewPod(t *testing.T) {
 		w.equal(w.moves(), "Succeeded Completed")
 		w.must(w.api.Get(w.Context(), client.ObjectKeyFromObject(away), away))
 		w.equal(away.Status.Info.DowntimeMs, int64(7))
+	})
+}
+
+func TestAMigrationSucceedsOnlyOnceTheLabelsHaveMoved(t *testing.T) {
+	withScaledVM(t, func(w *scaled) {
+		_, source, target := w.arrive()
+		w.step()
+		w.catchUp()
+		p, err := w.reconciler.load(w.Context(), key)
+		w.must(err)
+		w.must(p.reportArrival(w.Context()))
+		w.equal(w.moves(), "Succeeded Completed")
+		w.equal(w.pod(source.Name).Labels[runnerpod.NameLabel], "")
+		w.equal(w.pod(target.Name).Labels[runnerpod.NameLabel], key.Name)
+	})
+}
+
+func TestAMigrationThatIsDeletedPastItsCommitStillEnds(t *testing.T) {
+	withScaledVM(t, func(w *scaled) {
+		away, _, _ := w.arrive("example.com/keep")
+		w.must(w.api.Delete(w.Context(), away))
+		w.settle()
+		w.equal(w.moves(), "Succeeded Completed")
 	})
 }
