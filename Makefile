@@ -9,6 +9,13 @@ SEED        ?= $(shell date +%s)
 FAULTS      ?= 100
 MIGRATIONS  ?= 50
 
+# Each other mix of these would compile every dependency once more, which takes minutes.
+export CGO_ENABLED := 0
+export GOFLAGS     := $(shell go env GOFLAGS) -trimpath
+
+# The race detector needs cgo. Vetting is left to lint.
+GOTEST = CGO_ENABLED=$(if $(filter -race,$(GOTESTFLAGS)),1,0) go test -vet=off
+
 # The same folder as internal/dirs chooses.
 CACHE := $(abspath $(or $(BELLOWS_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bellows))
 
@@ -21,10 +28,10 @@ GOLANGCI_LINT_DIR     := $(CACHE)/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)-$
 .NOTPARALLEL:
 
 build: ## Build every program into bin/
-	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X $(MODULE)/internal/version.Version=$(VERSION)' \
+	go build -ldflags '-s -w -X $(MODULE)/internal/version.Version=$(VERSION)' \
 		-o bin/ $(wildcard ./*/cmd/*)
 
-DIST = CGO_ENABLED=0 go run -trimpath ./deploy/internal/dist
+DIST = go run ./deploy/internal/dist
 
 install: build ## Install the commands for this host (PREFIX= DESTDIR=)
 	@$(DIST) -install '$(DESTDIR)$(PREFIX)'
@@ -33,7 +40,7 @@ dist: deps-dist images ## Write a release to bin/dist/ (REGISTRY= TAG= RELEASE_U
 	@$(DIST) -version '$(VERSION)' -registry '$(REGISTRY)' -tag '$(TAG)' -url '$(RELEASE_URL)'
 
 deps-%:
-	@CGO_ENABLED=0 go run ./tools/deps $*
+	@go run ./tools/deps $*
 
 debian-kernel: build
 	@bin/bellows-kernel fetch >/dev/null
@@ -41,7 +48,7 @@ debian-kernel: build
 kernel: deps-kernel build ## Compile the tuned guest kernel, unless it is up to date
 	bin/bellows-kernel build
 
-BUILD_IMAGES = CGO_ENABLED=0 go run -trimpath ./images/internal/buildimages -registry '$(REGISTRY)' -tag '$(TAG)'
+BUILD_IMAGES = go run ./images/internal/buildimages -registry '$(REGISTRY)' -tag '$(TAG)'
 
 images: deps-demo debian-kernel ## Write the cluster's container images to bin/images/
 	@$(BUILD_IMAGES)
@@ -57,21 +64,21 @@ cluster-down: ## Stop that cluster and remove it
 
 # Not `go run`, which would stand between Ctrl-C and the demo's clean-up.
 demo: deps-demo debian-kernel ## Autoscale, migrate, suspend and wake Postgres under load
-	@CGO_ENABLED=0 go build -trimpath -o bin/demo ./e2e/demo
+	@go build -o bin/demo ./e2e/demo
 	@exec bin/demo $(DEMOFLAGS)
 
 test: deps-test debian-kernel ## Run the unit tests and the tests on real VMs
-	go test -timeout 30m $(GOTESTFLAGS) ./...
+	$(GOTEST) -timeout 30m $(GOTESTFLAGS) ./...
 
 # The kernel comes before the images, so that the runner's has the tuned one.
 e2e: deps-test deps-cluster debian-kernel kernel images ## Run the tests that need the tuned kernel or a cluster
-	go test -tags e2e -count=1 -p 1 -timeout 40m $(GOTESTFLAGS) ./e2e/full/... ./e2e/internal/cluster/... ./e2e/cluster/...
+	$(GOTEST) -tags e2e -count=1 -p 1 -timeout 40m $(GOTESTFLAGS) ./e2e/full/... ./e2e/internal/cluster/... ./e2e/cluster/...
 
 chaos: deps-test deps-cluster debian-kernel kernel images ## Strike Postgres with faults, on one host and in a cluster (SEED= FAULTS= MIGRATIONS=)
-	go test -tags e2e -count=1 -p 1 -timeout 0 -v -run Chaos ./e2e/full ./e2e/cluster -seed $(SEED) -faults $(FAULTS) -migrations $(MIGRATIONS)
+	$(GOTEST) -tags e2e -count=1 -p 1 -timeout 0 -v -run Chaos ./e2e/full ./e2e/cluster -seed $(SEED) -faults $(FAULTS) -migrations $(MIGRATIONS)
 
 bench: deps-test deps-cluster debian-kernel kernel images ## Measure Bellows beside bare QEMU (BENCHFLAGS=-h for options)
-	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/ ./e2e/bench ./e2e/bench/bare-init ./e2e/bench/load-probe ./runner/internal/replay
+	go build -ldflags '-s -w' -o bin/ ./e2e/bench ./e2e/bench/bare-init ./e2e/bench/load-probe ./runner/internal/replay
 	@exec bin/bench $(BENCHFLAGS)
 
 generate: ## Update the generated files
@@ -90,7 +97,7 @@ check-generated:
 	{ diff -ru --exclude=.git --exclude=bin . "$$copy" || { echo 'Generated files are stale: run make generate' >&2; exit 1; }; }
 
 $(GOLANGCI_LINT_DIR)/golangci-lint:
-	CGO_ENABLED=0 GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
