@@ -12,10 +12,13 @@ import (
 )
 
 // OnEachQEMU runs a test on the host's QEMU and on QEMU 10, with more environment for its host.
+// Only the first run has the race detector, under which a busy guest migrates five times slower.
 func OnEachQEMU(t *testing.T, test func(*Host), env ...string) {
 	t.Run("host QEMU", func(t *testing.T) { test(New(t, env...)) })
 	t.Run("QEMU 10", func(t *testing.T) {
-		test(New(t, append([]string{"BELLOWS_QEMU=" + Must(fixture.QEMU10(t.Context()))(t)}, env...)...))
+		h := New(t, append([]string{"BELLOWS_QEMU=" + Must(fixture.QEMU10(t.Context()))(t)}, env...)...)
+		h.Bin = Must(plainPrograms())(t)
+		test(h)
 	})
 }
 

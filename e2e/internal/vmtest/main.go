@@ -39,29 +39,43 @@ var Root = sync.OnceValues(func() (string, error) {
 	return strings.TrimSpace(string(out)), err
 })
 
-// programs builds the programs with their failpoints, and with the race detector if the
-// tests have it. The agent is always static, as PID 1 must be.
-var programs = sync.OnceValues(func() (string, error) {
+// plainPrograms returns a folder of the programs as they are released, but for their failpoints.
+var plainPrograms = sync.OnceValues(func() (string, error) {
 	root, err := Root()
 	if err != nil {
 		return "", err
 	}
 	bin := filepath.Join(scratch, "bin")
-	build := func(cgo string, args ...string) error {
-		cmd := exec.Command("go", append([]string{"build", "-tags=failpoints", "-ldflags=-s -w", "-o", bin + "/"}, args...)...)
-		cmd.Dir, cmd.Env = root, append(os.Environ(), "CGO_ENABLED="+cgo)
-		if out, err := cmd.CombinedOutput(); err != nil {
-			return fmt.Errorf("go build: %w: %s", err, out)
-		}
-		return nil
-	}
-	static := []string{"-trimpath", "./guest-agent/cmd/...", "./images/cmd/bellows-kernel", "./vm-builder/cmd/..."}
-	concurrent := []string{"./cli/cmd/bellows", "./runner/cmd/..."}
-	if raceDetector {
-		return bin, errors.Join(touchSources(root), build("0", static...), build("1", append([]string{"-race"}, concurrent...)...))
-	}
-	return bin, errors.Join(touchSources(root), build("0", append(static, concurrent...)...))
+	return bin, errors.Join(touchSources(root), build(bin, "0",
+		"./cli/cmd/bellows", "./runner/cmd/...", "./guest-agent/cmd/...", "./images/cmd/bellows-kernel", "./vm-builder/cmd/..."))
 })
+
+// programs is plainPrograms, with the race detector in the host's long-lived processes if
+// the tests have it. The agent is always static, as PID 1 must be.
+var programs = sync.OnceValues(func() (string, error) {
+	plain, err := plainPrograms()
+	if err != nil || !raceDetector {
+		return plain, err
+	}
+	bin := filepath.Join(scratch, "race")
+	if err := os.CopyFS(bin, os.DirFS(plain)); err != nil {
+		return "", err
+	}
+	return bin, build(bin, "1", "-race", "./cli/cmd/bellows", "./runner/cmd/...")
+})
+
+func build(bin, cgo string, args ...string) error {
+	root, err := Root()
+	if err != nil {
+		return err
+	}
+	cmd := exec.Command("go", append([]string{"build", "-trimpath", "-tags=failpoints", "-ldflags=-s -w", "-o", bin + "/"}, args...)...)
+	cmd.Dir, cmd.Env = root, append(os.Environ(), "CGO_ENABLED="+cgo)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("go build: %w: %s", err, out)
+	}
+	return nil
+}
 
 // touchSources tells go test, which watches what a test looks at, that a cached result
 // holds only until a source file changes.
