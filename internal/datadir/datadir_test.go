@@ -29,7 +29,7 @@ func TestFilesArriveAsTheyWereSent(t *testing.T) {
 			err = datadir.Write(dir, sent, nil)
 		}
 		got, readErr := datadir.Read(dir)
-		if diff := cmp.Diff(want, got); err != nil || readErr != nil || diff != "" {
+		if diff := cmp.Diff(want, got, cmp.Comparer(bytes.Equal)); err != nil || readErr != nil || diff != "" {
 			t.Fatalf("%v, %v (-want +got):\n%.500s", err, readErr, diff)
 		}
 		for _, f := range want {
