@@ -123,7 +123,7 @@ func (r roomMaker) lacking(ctx context.Context, name string, needy []guest) (tot
 		p := &pods[i]
 		_, runs := p.Labels[runnerpod.RunnerLabel]
 		switch reserved := sizeOf(requests(p)); {
-		case p.DeletionTimestamp != nil || runs && r.leftBehind(ctx, p):
+		case r.ending(ctx, p):
 		case runs && !slices.ContainsFunc(needy, func(g guest) bool { return g.pod.UID == p.UID }):
 			total = total.Plus(reserved.Less(sizeOf(pod.Runner(p).Resources.Requests).Less(sizeOf(pod.Allocated(p)))))
 		default:
@@ -131,13 +131,4 @@ func (r roomMaker) lacking(ctx context.Context, name string, needy []guest) (tot
 		}
 	}
 	return total.Less(sizeOf(n.Status.Allocatable)), err
-}
-
-// leftBehind reports whether a runner's VM has no more use for it, so that it is about to be deleted.
-func (r roomMaker) leftBehind(ctx context.Context, p *corev1.Pod) bool {
-	var vm v1.VirtualMachine
-	if r.Client.Get(ctx, client.ObjectKey{Namespace: p.Namespace, Name: p.Labels[runnerpod.RunnerLabel]}, &vm) != nil {
-		return false
-	}
-	return p.Name != vm.Status.PodName && (vm.Status.Migration == nil || p.Name != vm.Status.Migration.TargetPodName)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -67,6 +68,19 @@ func (f *Fleet) pods(ctx context.Context, node string) ([]corev1.Pod, error) {
 	}), others.Items...), err
 }
 
+// ending reports whether a pod is deleted, or is about to be as its VM has no more use for it.
+func (f *Fleet) ending(ctx context.Context, p *corev1.Pod) bool {
+	name, runs := p.Labels[runnerpod.RunnerLabel]
+	if deleted := p.DeletionTimestamp != nil; deleted || !runs {
+		return deleted
+	}
+	var vm v1.VirtualMachine
+	if f.Client.Get(ctx, client.ObjectKey{Namespace: p.Namespace, Name: name}, &vm, client.UnsafeDisableDeepCopy) != nil || !metav1.IsControlledBy(p, &vm) {
+		return false
+	}
+	return p.Name != vm.Status.PodName && (vm.Status.Migration == nil || p.Name != vm.Status.Migration.TargetPodName)
+}
+
 // nodes returns all nodes, as they will be once the runners that are ending have ended.
 func (f *Fleet) nodes(ctx context.Context) (map[string]*node, error) {
 	var list corev1.NodeList
@@ -81,7 +95,7 @@ func (f *Fleet) nodes(ctx context.Context) (map[string]*node, error) {
 			return nil, err
 		}
 		for i := range pods {
-			if pods[i].DeletionTimestamp == nil {
+			if !f.ending(ctx, &pods[i]) {
 				n.weight = n.plus(f.weigh(&pods[i]))
 			}
 		}

@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,8 +77,8 @@ func (r *rebalancer) bookMoves(ctx context.Context, nodes map[string]*node) erro
 		if client.IgnoreNotFound(err) != nil {
 			return err
 		}
-		// A VM is on its new node a moment before its migration ends.
-		if from := nodes[cmp.Or(m.Status.SourceNode, vm.Status.Node)]; err == nil && from != nil {
+		// A VM is on its new node a moment before its migration ends, and then counts there alone.
+		if from := nodes[vm.Status.Node]; err == nil && from != nil && vm.Status.PodName != m.Status.TargetPodName {
 			from.weight = from.less(g.weight)
 		}
 		// A target that has a node is counted among its pods.

@@ -1,0 +1,51 @@
+package fleet
+
+import (
+	"testing"
+
+	"github.com/bellows-vm/bellows/controller/internal/moves"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+func TestAPodThatItsVMHasLeftIsRoomAlready(t *testing.T) {
+	for name, c := range map[string]struct {
+		status         v1.VirtualMachineStatus
+		orphan, counts bool
+	}{
+		"its pod":                               {status: v1.VirtualMachineStatus{PodName: "a-pod"}, counts: true},
+		"its target":                            {status: v1.VirtualMachineStatus{PodName: "other", Migration: &v1.ActiveMigration{TargetPodName: "a-pod"}}, counts: true},
+		"its source":                            {status: v1.VirtualMachineStatus{PodName: "other"}},
+		"the pod of an earlier VM of that name": {orphan: true, counts: true},
+	} {
+		g := running("a", 20, v1.BestEffort)
+		if g.Status = c.status; c.orphan {
+			g.pod.OwnerReferences = nil
+		}
+		w := newWorld(t, g)
+		lacking, err := roomMaker{w.Fleet}.lacking(t.Context(), "hot", nil)
+		if w.must(err); (lacking != size{}) != c.counts {
+			t.Errorf("with %s on the node, that lacks %+v", name, lacking)
+		}
+		nodes, err := w.nodes(t.Context())
+		if w.must(err); (nodes["hot"].reserved.Memory > gib(85).Memory) != c.counts {
+			t.Errorf("with %s on the node, that has reserved %+v", name, nodes["hot"].reserved)
+		}
+	}
+}
+
+func TestAVMThatHasArrivedIsTakenOffItsOldNodeOnce(t *testing.T) {
+	g := running("a", 20, v1.BestEffort)
+	target, m := g.pod.DeepCopy(), moves.New(g.VirtualMachine, "away", v1.CauseRebalance)
+	target.Name, target.Spec.NodeName = "target", "cool"
+	g.Status.PodName, g.Status.Node = "target", "cool"
+	m.Status.SourceNode, m.Status.TargetNode, m.Status.TargetPodName = "hot", "cool", "target"
+	w := newWorld(t, g)
+	w.must(w.Client.Create(t.Context(), target))
+	w.must(w.Client.Create(t.Context(), m))
+	nodes, err := w.nodes(t.Context())
+	w.must(err)
+	w.must((&rebalancer{Fleet: w.Fleet}).bookMoves(t.Context(), nodes))
+	if hot, cool := nodes["hot"].reserved.Memory, nodes["cool"].reserved.Memory; hot != gib(85).Memory || cool != w.weigh(target).reserved.Memory {
+		t.Errorf("the old node has reserved %s, and the new %s", hot, cool)
+	}
+}
