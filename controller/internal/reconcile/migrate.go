@@ -118,7 +118,7 @@ func (m *move) reserveTarget(ctx context.Context) error {
 // giveUp returns why the attempt should end, if it should.
 func (m *move) giveUp() *runnerapi.Problem {
 	if m.object == nil || m.object.DeletionTimestamp != nil || m.object.Status.Phase.Ended() {
-		return &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the migration was deleted"}
+		return deleted()
 	}
 	// A pod's end is known well after its runner's last word has arrived.
 	if r := m.source.Observed.Result; r != nil && m.source.link == nil {

@@ -20,7 +20,7 @@ import (
 func (p *pass) waiting() (queue []*v1.VirtualMachineMigration) {
 	for i := range p.migrations {
 		m := &p.migrations[i]
-		if active := p.stored.Migration; !m.Status.Phase.Ended() && m.DeletionTimestamp == nil && (active == nil || active.UID != m.UID) {
+		if active := p.stored.Migration; !m.Status.Phase.Ended() && (active == nil || active.UID != m.UID) {
 			queue = append(queue, m)
 		}
 	}
@@ -39,6 +39,10 @@ func deadline(m *v1.VirtualMachineMigration) time.Time {
 	return m.CreationTimestamp.Add(timeout(m) + time.Second)
 }
 
+func deleted() *runnerapi.Problem {
+	return &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the migration was deleted"}
+}
+
 // queued returns why the cluster's queue lets a migration go no further.
 func queued(m *v1.VirtualMachineMigration) runnerapi.Problem {
 	q := m.Status.Queue
@@ -53,6 +57,8 @@ func (p *pass) queueMigrations(ctx context.Context, atRest *runnerapi.Size) erro
 		phase, why := v1.MigrationPending, runnerapi.Problem{Reason: "WaitingForVM", Message: "the VM is starting, stopping or being resized"}
 		unshared := p.claims.Unshared(mayStay(&m.Spec, s.Node))
 		switch active := cmp.Or(s.Migration, p.stored.Migration); {
+		case m.DeletionTimestamp != nil:
+			phase, why = v1.MigrationFailed, *deleted()
 		case s.Phase.Ended():
 			phase, why = v1.MigrationFailed, runnerapi.Problem{Reason: "VMEnded", Message: "the VM has ended"}
 		case m.Status.TargetPodName != "":

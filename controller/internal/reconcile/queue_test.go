@@ -97,3 +97,17 @@ func TestAMigrationThatIsDeletedPastItsCommitStillEnds(t *testing.T) {
 		w.equal(w.moves(), "Succeeded Completed")
 	})
 }
+
+func TestAMigrationThatIsDeletedBeforeItsTurnEnds(t *testing.T) {
+	withScaledVM(t, func(w *scaled) {
+		w.lastTurn = v1.TurnWait
+		m := moves.New(w.vm(), "away", v1.CauseEviction)
+		m.Finalizers = []string{"example.com/keep"}
+		w.must(w.api.Create(w.Context(), m))
+		w.settle()
+		w.equal(w.moves(), "Pending NodeLimit")
+		w.must(w.api.Delete(w.Context(), m))
+		w.settle()
+		w.equal(w.moves(), "Failed Cancelled")
+	})
+}
