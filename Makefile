@@ -10,8 +10,9 @@ FAULTS      ?= 100
 MIGRATIONS  ?= 50
 
 # Each other mix of these would compile every dependency once more, which takes minutes.
-export CGO_ENABLED := 0
-export GOFLAGS     := $(shell go env GOFLAGS) -trimpath
+override CGO_ENABLED := 0
+override GOFLAGS     := $(or $(GOFLAGS),$(shell go env GOFLAGS)) -trimpath
+export CGO_ENABLED GOFLAGS
 
 # The race detector needs cgo. Vetting is left to lint.
 GOTEST = CGO_ENABLED=$(if $(filter -race,$(GOTESTFLAGS)),1,0) go test -vet=off
