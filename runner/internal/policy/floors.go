@@ -68,8 +68,7 @@ func (f *floors) update(s *State, set *scaling.Settings, boot units.Bytes, kille
 // counts only when next to nothing is left.
 func (l *load) kernelShort() bool {
 	total, available := l.Activity.KernelTotal, l.Activity.KernelAvailable
-	spareElsewhere := l.Memory.Available-available > total/4
-	return available < total/4 && l.Other > total/2 || available < total/25 && spareElsewhere
+	return available < total/4 && l.Other > total/2 || available < total/25 && l.Elsewhere > total/4
 }
 
 func (l *load) kernelFull() units.Percent {

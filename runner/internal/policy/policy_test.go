@@ -329,6 +329,25 @@ func TestKernelMemory(t *testing.T) {
 	v.decided("KernelMemory")
 }
 
+func TestWhatWasFreedSinceTheKernelsMemoryWasSampledMayBeThere(t *testing.T) {
+	v := begin(t)
+	v.Settings.Memory.Max = 512 * mi
+	sampled := mi
+	v.Distort = func(s *guestapi.Signals) { s.Activity.KernelAvailable = sampled }
+	v.Run(second, simulate.Load{Memory: 430 * mi})
+	v.Run(guestapi.BusyInterval, idle)
+	if v.State.Floors.Kernel != 0 {
+		t.Errorf("a workload's end called for %s for the kernel", v.State.Floors.Kernel)
+	}
+
+	// It turns out that none of it was.
+	sampled = 2 * mi
+	v.Run(guestapi.IdleInterval, idle)
+	if v.State.Floors.Kernel == 0 {
+		t.Error("the kernel has next to nothing, and gets no more")
+	}
+}
+
 func TestThrashingIsEndedOnlyAtTheMaximumWithNothingLeft(t *testing.T) {
 	for _, c := range []struct {
 		most, used units.Bytes
