@@ -46,12 +46,15 @@ func scaleCommand(b Backend) *cobra.Command {
 		if vm, err = b.Scale(ctx, vm.Name, cpus, slots); err != nil {
 			return err
 		}
-		if g := &vm.Spec.Guest; !*wait || vm.Status.Phase.Ended() || vm.Status.Asleep() {
+		waits := *wait && !vm.Status.Phase.Ended() && !vm.Status.Asleep()
+		if waits {
+			if vm, err = awaitSize(cmd, b, vm, cpus != 0, slots != 0); err != nil {
+				return err
+			}
+		}
+		if g := &vm.Spec.Guest; !waits || vm.Status.Asleep() {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: asked for %s and %s\n", vm.Name, phrase.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
 			return nil
-		}
-		if vm, err = awaitSize(cmd, b, vm, cpus != 0, slots != 0); err != nil {
-			return err
 		}
 		warnOfConditions(cmd, vm)
 		fmt.Fprintf(cmd.OutOrStdout(), "%s: the guest has %s and %s (%s)\n",
@@ -91,8 +94,8 @@ func parseScale(g *v1.Guest, cpusText, memoryText string) (cpus v1.CPU, slots in
 	return cpus, int32(memory / step), nil
 }
 
-// awaitSize waits until a VM has acted on the spec that it has in asked. It fails only for
-// a resource that the user named.
+// awaitSize waits until a VM has acted on the spec that it has in asked, or sleeps. It fails
+// only for a resource that the user named.
 func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, memory bool) (*v1.VirtualMachine, error) {
 	want := &asked.Spec.Guest
 	sayWhy := sync.OnceFunc(func() { fmt.Fprintf(cmd.ErrOrStderr(), "%s: waiting for a migration to end\n", asked.Name) })
@@ -107,6 +110,8 @@ func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, me
 			return nil, notRunning(vm)
 		case g.CPUs.Use != want.CPUs.Use || g.MemorySlots.Use != want.MemorySlots.Use:
 			return nil, fmt.Errorf("VM %q has since been asked for %s and %s", vm.Name, phrase.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+		case vm.Status.Asleep():
+			return vm, nil
 		case noRoom != nil && noRoom.ObservedGeneration >= asked.Generation:
 			return nil, fmt.Errorf("VM %q has not grown: %s; the request stands until you scale it back", vm.Name, noRoom.Message)
 		case vm.Status.ObservedGeneration < asked.Generation || !vm.Status.Phase.Live():
