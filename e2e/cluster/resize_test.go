@@ -4,10 +4,14 @@ package cluster_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+
 	base "github.com/bellows-vm/bellows/e2e/internal/cluster"
+	"github.com/bellows-vm/bellows/e2e/internal/installed"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -77,4 +81,34 @@ func TestWithoutInPlaceResizeTheMaximumIsReserved(t *testing.T) {
 	s.bellows("scale", "web", "--cpus", "1.5", "--memory", "1Gi")
 	vmtest.Equal(t, "nproc", s.sh("web", "nproc"), "2")
 	vmtest.Equal(t, "the pod's generation", s.onlyPod("web").Generation, 1)
+}
+
+func TestGrowthIsAskedForAgainWhileTheNodeDaemonIsAway(t *testing.T) {
+	s := newSpace(t)
+	s.apply(smallVM("web", ""))
+	s.atRest("web")
+	daemons := func(selector string) {
+		s.kubectl("-n", installed.Namespace, "patch", "daemonset/bellows-node", "-p", `{"spec":{"template":{"spec":{"nodeSelector":{"nowhere":`+selector+`}}}}}`)
+	}
+	mend := func() {
+		daemons("null")
+		s.await("the cluster to be ready", func() bool { _, err := s.tryBellows("doctor"); return err == nil })
+	}
+	t.Cleanup(mend)
+	daemons(`"true"`)
+	s.await("the daemons to go", func() bool {
+		return !strings.Contains(s.kubectl("-n", installed.Namespace, "get", "pods", "-o", "name"), "bellows-node")
+	})
+
+	s.patchGuest("web", `{"cpus":{"use":"1500m"}}`)
+	s.awaitCondition("web", v1.ConditionResizePending, "Deferred", "daemon")
+	asked := s.onlyPod("web").Generation
+	s.await("the kubelet to answer a later request", func() bool {
+		return slices.ContainsFunc(s.onlyPod("web").Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodResizePending && c.ObservedGeneration > asked
+		})
+	})
+	mend()
+	vmtest.Equal(t, "status.cpus", s.atRest("web").Status.CPUs.String(), "1.5")
+	s.awaitResources("web", "1600m 450Mi 1600m")
 }

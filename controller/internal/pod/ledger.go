@@ -105,14 +105,21 @@ func infeasible(p *corev1.Pod) bool {
 	})
 }
 
+// current reports whether a condition holds of the pod's latest spec.
+func current(p *corev1.Pod, c corev1.PodCondition) bool {
+	return c.Status == corev1.ConditionTrue && (c.ObservedGeneration == 0 || c.ObservedGeneration == p.Generation)
+}
+
 // ResizeProblem returns why the kubelet has not given the pod its size, if it has said.
 func ResizeProblem(p *corev1.Pod) *runnerapi.Problem {
 	for _, c := range p.Status.Conditions {
-		current := c.Status == corev1.ConditionTrue && (c.ObservedGeneration == 0 || c.ObservedGeneration == p.Generation)
 		switch {
-		case current && c.Type == corev1.PodResizePending:
+		case !current(p, c):
+		case lacksDaemon(c):
+			return &runnerapi.Problem{Reason: c.Reason, Message: "node " + p.Spec.NodeName + " resizes no VM while Bellows's node daemon is not running there"}
+		case c.Type == corev1.PodResizePending:
 			return &runnerapi.Problem{Reason: cmp.Or(c.Reason, corev1.PodReasonDeferred), Message: "node " + p.Spec.NodeName + " has no room: " + c.Message}
-		case current && c.Type == corev1.PodResizeInProgress && c.Reason == corev1.PodReasonError:
+		case c.Type == corev1.PodResizeInProgress && c.Reason == corev1.PodReasonError:
 			return &runnerapi.Problem{Reason: "KubeletError", Message: "the pod cannot be resized: " + c.Message}
 		}
 	}

@@ -27,8 +27,11 @@ const (
 // reserve changes the pod's resources as planned, and notes a refusal in the plan.
 func (p *pass) reserve(ctx context.Context, r runner, plan *reservation) error {
 	hasVM := r.Observed.Phase == runnerapi.Running || r.Observed.Phase == runnerapi.Sleeping
-	if !p.InPlaceResize || !hasVM || r.pod.DeletionTimestamp != nil || plan.resources == nil {
+	if !p.InPlaceResize || !hasVM || r.pod.DeletionTimestamp != nil {
 		return nil
+	}
+	if plan.resources == nil {
+		return p.askAgain(ctx, r.pod)
 	}
 	err := p.resizePod(ctx, r.pod, plan.resources)
 	if refused(err) && plan.fallback != nil {
@@ -44,6 +47,22 @@ func (p *pass) reserve(ctx context.Context, r runner, plan *reservation) error {
 		return client.IgnoreNotFound(err)
 	default:
 		plan.obstacle = nil
+	}
+	return nil
+}
+
+func (p *pass) askAgain(ctx context.Context, o *corev1.Pod) error {
+	resources, at := pod.AskAgain(o)
+	if resources == nil {
+		return nil
+	}
+	if p.now.Time.Before(at) {
+		p.lookAgainAt(at)
+		return nil
+	}
+	// After a refusal, the kubelet's own retry is left.
+	if err := p.resizePod(ctx, o, resources); !refused(err) {
+		return client.IgnoreNotFound(err)
 	}
 	return nil
 }
