@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -103,6 +104,14 @@ func (s *space) chaosAtRest(ctx context.Context, vm *v1.VirtualMachine) error {
 		if len(p.Status.ContainerStatuses) == 0 || !p.Status.ContainerStatuses[0].Ready {
 			return fmt.Errorf("pod %s is not ready", p.Name)
 		}
+	}
+	// A pod's status says ready for a moment after its process was killed.
+	daemons := slices.DeleteFunc(cluster.Processes(), func(pid int) bool {
+		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)) // It may have ended.
+		return string(name) != "bellows-node\n"
+	})
+	if len(daemons) != 2 {
+		return fmt.Errorf("%d node daemons run", len(daemons))
 	}
 	if len(pods.Items) != 1 || pods.Items[0].Name != vm.Status.PodName {
 		return fmt.Errorf("the VM has %d pods", len(pods.Items))
