@@ -1,8 +1,8 @@
 package pod
 
 import (
+	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -10,8 +10,8 @@ import (
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 )
 
-// askAgainAfter spaces out the requests while a node's daemon is away.
-const askAgainAfter = 3 * time.Second
+// NoDaemon follows a node's name in the problem of a resize that lacks its daemon.
+const NoDaemon = " resizes no VM while Bellows's node daemon is not running there"
 
 // lacksDaemon reports whether the kubelet has deferred a resize for want of the node daemon's devices.
 func lacksDaemon(c corev1.PodCondition) bool {
@@ -20,15 +20,18 @@ func lacksDaemon(c corev1.PodCondition) bool {
 }
 
 // AskAgain returns resources, unless nil, that have the kubelet reconsider a resize that it
-// deferred while the node daemon was away, and when to send them. The daemon's return does not
-// make it do so: only three minutes do, or a change to the request, here of one byte.
-func AskAgain(p *corev1.Pod) (*corev1.ResourceRequirements, time.Time) {
-	for _, c := range p.Status.Conditions {
-		if current(p, c) && lacksDaemon(c) {
-			r := Runner(p).Resources.DeepCopy()
-			r.Requests[corev1.ResourceMemory] = *resource.NewQuantity(r.Requests.Memory().Value()+1, resource.BinarySI)
-			return r, c.LastProbeTime.Add(askAgainAfter)
+// deferred while the node daemon was away. The daemon's return does not make it do so: only
+// three minutes do, or a change to the request, here of one byte.
+func AskAgain(p *corev1.Pod) *corev1.ResourceRequirements {
+	if !slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool { return current(p, c) && lacksDaemon(c) }) {
+		return nil
+	}
+	r := Runner(p).Resources.DeepCopy()
+	// The limit, if any, may equal the request, and must not fall below it.
+	for _, list := range []corev1.ResourceList{r.Requests, r.Limits} {
+		if memory, set := list[corev1.ResourceMemory]; set {
+			list[corev1.ResourceMemory] = *resource.NewQuantity(memory.Value()+1, resource.BinarySI)
 		}
 	}
-	return nil, time.Time{}
+	return r
 }

@@ -3,7 +3,6 @@ package pod
 import (
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -12,7 +11,6 @@ import (
 
 func TestOnlyAResizeThatLackedTheDaemonIsAskedForAgain(t *testing.T) {
 	const away = "Allocate failed due to no healthy devices present; cannot allocate unhealthy devices vm.neon.tech/devices, which is unexpected"
-	answered := time.Unix(1000, 0)
 	for _, c := range []struct {
 		message    string
 		generation int64
@@ -20,18 +18,19 @@ func TestOnlyAResizeThatLackedTheDaemonIsAskedForAgain(t *testing.T) {
 	}{{away, 2, true}, {away, 1, false}, {"Node didn't have enough resource: cpu", 2, false}} {
 		p := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Generation: 2}}
 		p.Spec.Containers = []corev1.Container{{Name: "neonvm-runner", Resources: corev1.ResourceRequirements{
+			Limits:   corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Ki")},
 			Requests: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Ki")},
 		}}}
 		p.Status.Conditions = []corev1.PodCondition{{
 			Type: corev1.PodResizePending, Status: corev1.ConditionTrue, Reason: corev1.PodReasonDeferred,
-			Message: c.message, ObservedGeneration: c.generation, LastProbeTime: metav1.NewTime(answered),
+			Message: c.message, ObservedGeneration: c.generation,
 		}}
-		switch r, at := AskAgain(p); {
+		switch r := AskAgain(p); {
 		case (r != nil) != c.again:
 			t.Errorf("%+v: asked for %v", c, r)
 		case r == nil:
-		case r.Requests.Memory().Value() != 1025 || !at.Equal(answered.Add(3*time.Second)):
-			t.Errorf("asked for %s at %s", r.Requests.Memory(), at)
+		case r.Requests.Memory().Value() != 1025 || r.Limits.Memory().Value() != 1025:
+			t.Errorf("asked for %v", r)
 		case !strings.Contains(ResizeProblem(p).Message, "daemon"):
 			t.Errorf("the problem is %q", ResizeProblem(p).Message)
 		}

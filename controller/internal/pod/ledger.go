@@ -116,7 +116,7 @@ func ResizeProblem(p *corev1.Pod) *runnerapi.Problem {
 		switch {
 		case !current(p, c):
 		case lacksDaemon(c):
-			return &runnerapi.Problem{Reason: c.Reason, Message: "node " + p.Spec.NodeName + " resizes no VM while Bellows's node daemon is not running there"}
+			return &runnerapi.Problem{Reason: c.Reason, Message: "node " + p.Spec.NodeName + NoDaemon}
 		case c.Type == corev1.PodResizePending:
 			return &runnerapi.Problem{Reason: cmp.Or(c.Reason, corev1.PodReasonDeferred), Message: "node " + p.Spec.NodeName + " has no room: " + c.Message}
 		case c.Type == corev1.PodResizeInProgress && c.Reason == corev1.PodReasonError:

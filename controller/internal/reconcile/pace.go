@@ -14,10 +14,10 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// sizeInterval spaces out the writes that only follow a VM as it scales itself.
+// sizeInterval spaces out the writes that only follow a VM as it scales itself, or repeat a resize.
 const sizeInterval = 2 * time.Second
 
-// pace remembers when each VM's status was last written.
+// pace remembers when one kind of write was last made for each VM.
 type pace struct {
 	mu   sync.Mutex
 	last map[types.NamespacedName]time.Time
@@ -32,7 +32,7 @@ func (p *pace) note(vm types.NamespacedName, now time.Time) {
 	p.last[vm] = now
 }
 
-// due returns when a change of sizes may be written.
+// due returns when the next may be.
 func (p *pace) due(vm types.NamespacedName) time.Time {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -91,6 +91,7 @@ func (p *pass) run(ctx context.Context) error {
 	// a VM has no finalizer, and can be deleted even if its node is dead.
 	if p.vm == nil || p.vm.DeletionTimestamp != nil {
 		p.pace.forget(p.key)
+		p.asks.forget(p.key)
 		return p.failOrphanedMigrations(ctx)
 	}
 	if err := p.retirePods(ctx); err != nil {

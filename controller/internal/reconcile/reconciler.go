@@ -50,7 +50,8 @@ type Reconciler struct {
 	TargetTimeout time.Duration
 
 	written writes
-	pace    pace
+	// pace is for writes of status, and asks for resizes that are asked for again.
+	pace, asks pace
 }
 
 const (

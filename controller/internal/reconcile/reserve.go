@@ -52,14 +52,15 @@ func (p *pass) reserve(ctx context.Context, r runner, plan *reservation) error {
 }
 
 func (p *pass) askAgain(ctx context.Context, o *corev1.Pod) error {
-	resources, at := pod.AskAgain(o)
+	resources := pod.AskAgain(o)
 	if resources == nil {
 		return nil
 	}
-	if p.now.Time.Before(at) {
-		p.lookAgainAt(at)
+	if due := p.asks.due(p.key); p.now.Time.Before(due) {
+		p.lookAgainAt(due)
 		return nil
 	}
+	p.asks.note(p.key, p.now.Time)
 	// After a refusal, the kubelet's own retry is left.
 	if err := p.resizePod(ctx, o, resources); !refused(err) {
 		return client.IgnoreNotFound(err)
@@ -77,14 +78,14 @@ func (p *pass) resizePod(ctx context.Context, o *corev1.Pod, resources *corev1.R
 	return err
 }
 
-// standingObstacle returns why the VM waits for room. For one that scales itself the last
-// answer stands while the next is awaited, so that the condition does not come and go.
+// standingObstacle returns why the VM waits for room. For one that scales itself or asks again,
+// the last answer stands while the next is awaited, so that the condition does not come and go.
 func (p *pass) standingObstacle(plan reservation) *runnerapi.Problem {
 	last := meta.FindStatusCondition(p.stored.Conditions, v1.ConditionResizePending)
 	switch {
 	case !plan.waiting:
 		return nil
-	case plan.obstacle == nil && plan.scaling != nil && last != nil:
+	case plan.obstacle == nil && last != nil && (plan.scaling != nil || strings.Contains(last.Message, pod.NoDaemon)):
 		message, _, _ := strings.Cut(last.Message, remedySeparator)
 		return &runnerapi.Problem{Reason: last.Reason, Message: message}
 	default:
