@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -51,7 +50,7 @@ func TestChaosInACluster(t *testing.T) {
 			chaos.KillAndStop("the kubelets", "kubelet"), chaos.KillAndStop("the API server", "kube-apiserver"),
 			chaos.AtEachPhase(chaos.Fault{Name: "partition", Strike: s.partition}),
 			[]chaos.Fault{{Name: "lose the runners' replies", Strike: s.loseReplies}}),
-		Daemons:   map[string]bool{"bellows-controller": false, "bellows-node": false},
+		Daemons:   []chaos.Daemon{{Program: "bellows-controller"}, {Program: "bellows-node", AtLeast: 2}},
 		AtRest:    s.chaosAtRest,
 		Remove:    func() { s.kubectl("delete", "neonvm", chaos.VM) },
 		Leftovers: s.leftovers,
@@ -104,14 +103,6 @@ func (s *space) chaosAtRest(ctx context.Context, vm *v1.VirtualMachine) error {
 		if len(p.Status.ContainerStatuses) == 0 || !p.Status.ContainerStatuses[0].Ready {
 			return fmt.Errorf("pod %s is not ready", p.Name)
 		}
-	}
-	// A pod's status says ready for a moment after its process was killed.
-	daemons := slices.DeleteFunc(cluster.Processes(), func(pid int) bool {
-		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)) // It may have ended.
-		return string(name) != "bellows-node\n"
-	})
-	if len(daemons) != 2 {
-		return fmt.Errorf("%d node daemons run", len(daemons))
 	}
 	if len(pods.Items) != 1 || pods.Items[0].Name != vm.Status.PodName {
 		return fmt.Errorf("the VM has %d pods", len(pods.Items))

@@ -67,6 +67,11 @@ func (r *run) atRest(ctx context.Context) error {
 	if runners, qemus := r.processes(runnerName), r.processes(qemuName); len(runners) != 1 || len(qemus) != 1 {
 		return fmt.Errorf("there are the runners %v and the QEMUs %v", runners, qemus)
 	}
+	for _, d := range r.Daemons {
+		if pids := r.processes(d.Program); len(pids) < d.AtLeast {
+			return fmt.Errorf("%s runs only as %v", d.Program, pids)
+		}
+	}
 	if err := r.AtRest(ctx, vm); err != nil {
 		return err
 	}
@@ -82,8 +87,8 @@ func (r *run) atRest(ctx context.Context) error {
 		return errors.Join(errors.New("the client does not commit"), dropped)
 	}
 	err = r.checkHoldings(runnerName, true)
-	for program, hasFailpoints := range r.Daemons {
-		err = cmp.Or(err, r.checkHoldings(program, hasFailpoints))
+	for _, d := range r.Daemons {
+		err = cmp.Or(err, r.checkHoldings(d.Program, d.HasFailpoints))
 	}
 	return err
 }

@@ -57,6 +57,15 @@ spec:
 `, VM, Claim, slot, leastSlots, mostSlots, image, spec)
 }
 
+// Daemon is a program of a world.
+type Daemon struct {
+	Program       string
+	HasFailpoints bool
+	// AtLeast so many copies run in a world at rest. A pod's status cannot tell that: it says
+	// ready for a moment after its process was killed.
+	AtLeast int
+}
+
 // World is one host or a cluster, in which the VM of Manifest has been made.
 type World struct {
 	// Bellows returns a command of the CLI.
@@ -70,8 +79,8 @@ type World struct {
 	Failpoints, Storage, Volume string
 	// Faults are those that only this world has.
 	Faults []Fault
-	// Daemons are the programs, beside the runner, that must not leak, and whether each has failpoints.
-	Daemons map[string]bool
+	// Daemons are the programs, beside the runner, that must not leak.
+	Daemons []Daemon
 
 	// Revive, unless nil, does what an operator must for a VM that is not live.
 	Revive func(context.Context)
