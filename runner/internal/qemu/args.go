@@ -140,7 +140,7 @@ func (c *command) network(macs []string, taps []*os.File) {
 	}
 }
 
-// Cmdline returns the kernel's command line for a VM that boots with so many vCPUs online.
+// Cmdline returns the kernel's command line for a VM that is to start with so many vCPUs.
 func Cmdline(h Hardware, m runnerapi.Machine, vcpus int) string {
 	args := []string{
 		"console=ttyS0", "quiet",
@@ -158,8 +158,8 @@ func Cmdline(h Hardware, m runnerapi.Machine, vcpus int) string {
 		// No device needs the 64 MiB of bounce buffers, and the self-tests take half a second.
 		"swiotlb=noforce", "cryptomgr.notests",
 	}
-	if !h.Hotplug {
-		args = append(args, fmt.Sprintf("maxcpus=%d", vcpus))
+	if online, plugged := h.OnlineAtBoot(vcpus), 1+len(h.Cores); online < plugged {
+		args = append(args, fmt.Sprintf("maxcpus=%d", online))
 	}
 	if h.Accelerator == TCG {
 		// An emulated CPU does not speculate, its time-stamp counter is the host's, and

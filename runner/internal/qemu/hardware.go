@@ -87,6 +87,16 @@ func linuxMemoryBlock(boot units.Bytes) units.Bytes {
 	return 128 * units.MiB
 }
 
+// OnlineAtBoot returns how many of so many vCPUs the kernel may turn on itself. Under emulation
+// it is one, and the agent turns on the rest. QEMU 10 can abort if one vCPU reaches for a device
+// while another changes the memory map, as the kernel does in its scan of the PCI bus.
+func (h Hardware) OnlineAtBoot(vcpus int) int {
+	if h.Accelerator == TCG {
+		return 1
+	}
+	return vcpus
+}
+
 // CanUnplugCPUs is false under emulation, where QEMU crashes some time after a vCPU is
 // deleted. There a vCPU that the guest has turned off stays, for the next time it is needed.
 func (h Hardware) CanUnplugCPUs() bool { return h.Hotplug && h.Accelerator == KVM }

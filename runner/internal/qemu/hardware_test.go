@@ -93,9 +93,29 @@ func TestCmdline(t *testing.T) {
 	m.KernelArgs = "mitigations=auto loglevel=7"
 	h, _ = Design(m, 2000, withoutKVM, stock)
 	line := Cmdline(h, m, 2)
-	wantParts(t, line, []string{" maxcpus=2 ", " mitigations=off "}, nil)
+	wantParts(t, line, []string{" mitigations=off "}, nil)
 	if !strings.HasSuffix(line, " mitigations=auto loglevel=7") {
 		t.Errorf("the user's arguments must come last, to win: %s", line)
+	}
+}
+
+func TestAnEmulatedKernelBootsOnOneVCPU(t *testing.T) {
+	for _, c := range []struct {
+		name    string
+		host    Host
+		scaling runnerapi.CPUScaling
+		want    string
+	}{
+		{"KVM, sysfs", withKVM, runnerapi.Sysfs, " maxcpus=2 "},
+		{"emulated, sysfs", withoutKVM, runnerapi.Sysfs, " maxcpus=1 "},
+		{"emulated, hot-added", withoutKVM, runnerapi.Hotplug, " maxcpus=1 "},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			m := machine()
+			m.CPUScaling = c.scaling
+			h, _ := Design(m, 2000, c.host, tuned)
+			wantParts(t, Cmdline(h, m, 2)+" ", []string{c.want}, nil)
+		})
 	}
 }
 

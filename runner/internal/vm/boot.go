@@ -100,7 +100,8 @@ func (r *Runner) powerOn(ctx context.Context, cpu units.MilliCPU) ([]guestapi.In
 		runtime.CPUScaling = runnerapi.Hotplug
 	}
 	resources := runnerapi.Resources{
-		PluggedVCPUs: 1 + len(hardware.Cores), OnlineVCPUs: cpu.VCPUs(), PluggedMemory: hardware.BootMemory, OnlineMemory: hardware.BootMemory,
+		PluggedVCPUs: 1 + len(hardware.Cores), OnlineVCPUs: hardware.OnlineAtBoot(cpu.VCPUs()),
+		PluggedMemory: hardware.BootMemory, OnlineMemory: hardware.BootMemory,
 	}
 	cfg := qemu.Config{Hardware: hardware, Base: files.Base, Overlay: files.Overlay, Drives: drives.Files, Boot: boot}
 	return r.net.Interfaces, r.startQEMU(ctx, cfg, runtime, resources)
@@ -154,7 +155,7 @@ func (r *Runner) connectAgent(after time.Duration) {
 	}()
 }
 
-// prepareGuest has the guest mount its disk while it gets the rest of its memory.
+// prepareGuest has the guest mount its disk while it gets the rest of its vCPUs and memory.
 func (r *Runner) prepareGuest(ctx context.Context, interfaces []guestapi.Interface, size runnerapi.Size, revision int64) error {
 	failpoint.At("booting")
 	r.connectAgent(0)
