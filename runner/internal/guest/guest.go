@@ -140,6 +140,16 @@ func (a *Agent) Call(ctx context.Context, request guestapi.Request) (guestapi.Re
 	}
 }
 
+// TurnOnVCPUs waits, for as long as ctx lasts, until the guest has turned on so many vCPUs
+// or has refused. It does not tell which.
+func (a *Agent) TurnOnVCPUs(ctx context.Context, count int) error {
+	reply, err := a.Call(ctx, guestapi.Request{Op: guestapi.OpSize, Size: &guestapi.Size{VCPUs: count}})
+	if reply.Error != nil {
+		return nil
+	}
+	return err
+}
+
 // Connected waits for a session.
 func (a *Agent) Connected(ctx context.Context) error {
 	_, err := a.streams.Await(ctx, func(s guestapi.Streams) bool { return s != nil })

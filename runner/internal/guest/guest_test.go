@@ -74,7 +74,7 @@ func TestPrintable(t *testing.T) {
 var flooded atomic.Int64
 
 // connect returns the runner's side of a guest that reports a state, refuses to start, floods
-// signals, and never answers OpNeeded.
+// signals, and never answers OpNeeded. It has two vCPUs, refuses a third, and hangs on more.
 func connect(t *testing.T, state guestapi.State) *Agent {
 	t.Helper()
 	runnerEnd, guestEnd := net.Pipe()
@@ -86,6 +86,12 @@ func connect(t *testing.T, state guestapi.State) *Agent {
 		case guestapi.OpStart:
 			_ = wire.Write(stream, guestapi.Reply{Error: &guestapi.Error{Message: "no\x1b[2J", ExitCode: 0x17f}})
 		case guestapi.OpNeeded:
+		case guestapi.OpSize:
+			if count := request.Size.VCPUs; count <= 2 {
+				_ = wire.Write(stream, guestapi.Reply{Size: request.Size})
+			} else if count == 3 {
+				_ = wire.Write(stream, guestapi.Reply{Error: &guestapi.Error{Message: "no such vCPU"}})
+			}
 		case guestapi.OpSignals:
 			for err := wire.Write(stream, guestapi.Reply{}); err == nil; err = wire.Write(stream, guestapi.Signals{}) {
 				flooded.Add(1)
@@ -136,6 +142,20 @@ func TestUnansweredCallEndsAtItsDeadline(t *testing.T) {
 	}
 	if err := a.SetClock(t.Context()); err != nil {
 		t.Errorf("the next request: %v", err)
+	}
+}
+
+func TestTurningOnVCPUsFailsOnlyAtTheCallersDeadline(t *testing.T) {
+	a := connect(t, guestapi.State{})
+	for _, count := range []int{2, 3} {
+		if err := a.TurnOnVCPUs(t.Context(), count); err != nil {
+			t.Errorf("%d vCPUs: %v", count, err)
+		}
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+	defer cancel()
+	if err := a.TurnOnVCPUs(ctx, 4); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("a guest that hangs: %v", err)
 	}
 }
 

@@ -155,7 +155,8 @@ func (r *Runner) connectAgent(after time.Duration) {
 	}()
 }
 
-// prepareGuest has the guest mount its disk while it gets the rest of its vCPUs and memory.
+// prepareGuest gives the guest the rest of its vCPUs, and has it mount its disk while it
+// gets the rest of its memory.
 func (r *Runner) prepareGuest(ctx context.Context, interfaces []guestapi.Interface, size runnerapi.Size, revision int64) error {
 	failpoint.At("booting")
 	r.connectAgent(0)
@@ -166,6 +167,13 @@ func (r *Runner) prepareGuest(ctx context.Context, interfaces []guestapi.Interfa
 	}
 	if err := r.Agent.Connected(ctx); err != nil {
 		return err
+	}
+	// This is part of the boot, and may take longer than a resize would wait. The resize
+	// that follows reports a refusal.
+	if want := size.CPU.VCPUs(); r.resizer.Now.OnlineVCPUs < want {
+		if err := r.Agent.TurnOnVCPUs(ctx, want); err != nil {
+			return err
+		}
 	}
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error {
