@@ -95,3 +95,23 @@ func TestCtrlCDuringBootLeavesNothing(t *testing.T) {
 	vmtest.Equal(t, "exit code", run.Wait().Code, 130)
 	wantNothingLeft(h)
 }
+
+func TestAKernelThatRefusesAVCPUStillBootsAndIsQuoted(t *testing.T) {
+	h := vmtest.New(t)
+	got := h.Try(`
+apiVersion: vm.neon.tech/v1
+kind: VirtualMachine
+metadata: {name: single}
+spec:
+  guest:
+    cpus: {min: 1, use: 2, max: 2}
+    rootDisk: {image: `+h.Image(vmtest.Busybox)+`}
+    appendKernelCmdline: nr_cpus=1
+    command: [sleep, "9999"]
+`, "run", "-f", "-", "-d")
+	vmtest.Equal(t, "exit code", got.Code, 0)
+	vmtest.Equal(t, "nproc", h.Sh("single", "nproc"), "1")
+	if want := "should have 2: the guest's kernel has not found vCPU 1"; !strings.Contains(got.Stderr, want) {
+		t.Errorf("stderr lacks %q:\n%s", want, got.Stderr)
+	}
+}

@@ -3,6 +3,7 @@
 package resize
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -110,23 +111,28 @@ func (r *Resizer) askGuest(ctx context.Context, want guestapi.Size) error {
 	return err
 }
 
-// confirm repeats askGuest until done holds.
+// confirm repeats askGuest until done holds. If the time runs out, even amid a request, the
+// cause is the guest's last answer, if that was a refusal.
 func (r *Resizer) confirm(ctx context.Context, want guestapi.Size, done func() bool) error {
+	var refusal error
 	for {
 		pace := time.After(retryInterval)
 		err := r.askGuest(ctx, want)
-		if _, refused := errors.AsType[*guestapi.Error](err); (err == nil || refused) && done() {
+		_, refused := errors.AsType[*guestapi.Error](err)
+		switch answered := err == nil || refused; {
+		case answered && done():
 			return nil
-		} else if err != nil && !refused {
+		case answered:
+			refusal = err
+		case refusal == nil || ctx.Err() == nil:
 			return fmt.Errorf("the guest does not answer: %w", err)
 		}
 		select {
 		case <-pace:
 		case <-ctx.Done():
-			if err != nil {
-				return err
-			}
-			return context.Cause(ctx)
+		}
+		if ctx.Err() != nil {
+			return cmp.Or(refusal, context.Cause(ctx))
 		}
 	}
 }
