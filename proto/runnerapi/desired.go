@@ -66,9 +66,14 @@ type Machine struct {
 	Max  Size   `json:"max"`
 	// MemoryStep is the unit in which memory changes.
 	MemoryStep units.Bytes `json:"memoryStep"`
-	// Accelerate uses KVM if it works.
-	Accelerate bool       `json:"accelerate"`
-	CPUScaling CPUScaling `json:"cpuScaling"`
+	// Accelerate uses KVM if it works. With RequireKVM the VM does not boot otherwise.
+	Accelerate bool `json:"accelerate"`
+	RequireKVM bool `json:"requireKVM,omitempty"`
+	// CPUModel, unless empty, is the model to boot with under KVM, in place of the host's best.
+	CPUModel string `json:"cpuModel,omitempty"`
+	// InContainer says that /dev is a container's own, so the runner may open its devices to QEMU.
+	InContainer bool       `json:"inContainer,omitempty"`
+	CPUScaling  CPUScaling `json:"cpuScaling"`
 	// CPULimitedOutside means that the driver limits the runner's CPU, as a pod's limit does.
 	CPULimitedOutside bool `json:"cpuLimitedOutside,omitempty"`
 	// CPUBurst is what the guest may use beyond its size, up to the next whole core.

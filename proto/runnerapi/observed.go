@@ -70,6 +70,8 @@ type Runtime struct {
 	CPUScaling  CPUScaling `json:"cpuScaling"`
 	Kernel      string     `json:"kernel"`
 	QEMUVersion string     `json:"qemuVersion"`
+	// CPU is set under KVM, unless the VM has QEMU's baseline CPU, qemu64.
+	CPU *CPU `json:"cpu,omitempty"`
 	// Notes say where this differs from the Machine, and why.
 	Notes []string `json:"notes,omitempty"`
 }
