@@ -42,6 +42,10 @@ const (
 	OpClock Op = "clock"
 	// OpFreeze stops the workload until the next OpClock, and writes out the disks.
 	OpFreeze Op = "freeze"
+	// OpTime replies with the guest's Time. Given Time, it first sets the clock to that. Given
+	// Slew, it has the clock gain so much gradually, in place of what is left of an earlier
+	// Slew. Unlike OpClock, it leaves a frozen workload frozen.
+	OpTime Op = "time"
 	// OpBoot takes Boot and makes the guest ready for its workload.
 	OpBoot Op = "boot"
 	// OpFiles takes Mount. After the reply the runner sends the whole new content with
@@ -92,6 +96,7 @@ type Request struct {
 	Mount     string       `json:"mount,omitempty"`
 	DiskSize  units.Bytes  `json:"diskSize,omitempty"`
 	Time      time.Time    `json:"time,omitzero"`
+	Slew      units.Micros `json:"slewUs,omitempty"`
 	Seed      []byte       `json:"seed,omitempty"`
 	OOMKills  *int64       `json:"oomKills,omitempty"`
 	ExecID    string       `json:"execID,omitempty"`
@@ -105,6 +110,7 @@ type Reply struct {
 	Version int         `json:"version,omitempty"`
 	Size    *Size       `json:"size,omitempty"`
 	Needed  units.Bytes `json:"needed,omitempty"`
+	Time    time.Time   `json:"time,omitzero"`
 	// Caches says in words what the agent last made of them. Asking again for the same
 	// Caches changes nothing, and so is how to learn the latest.
 	Caches string `json:"caches,omitempty"`

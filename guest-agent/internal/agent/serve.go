@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"time"
 
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/wire"
@@ -51,6 +52,9 @@ func (a *agent) handle(ctx context.Context, stream io.ReadWriteCloser, order uin
 		then = func() { a.sendStates(ctx, stream) }
 	case r.Op == guestapi.OpClock:
 		err = a.freezer.catchUp(order, r)
+	case r.Op == guestapi.OpTime:
+		err = a.freezer.unlessCaughtUp(order, func() error { return correctDrift(r) })
+		reply.Time = time.Now()
 	case r.Op == guestapi.OpFreeze:
 		err = a.freezer.freeze(order)
 	case r.Op == guestapi.OpBoot && r.Boot != nil:

@@ -52,3 +52,14 @@ func (f *freezer) catchUp(order uint64, r guestapi.Request) error {
 	defer syscall.ForkLock.RUnlock()
 	return errors.Join(err, cgroup.Freeze(false))
 }
+
+// unlessCaughtUp drops a correction of the clock that a later catchUp has overtaken: it was
+// worked out before a pause.
+func (f *freezer) unlessCaughtUp(order uint64, correct func() error) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if order < f.thawed {
+		return nil
+	}
+	return correct()
+}

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -73,19 +72,4 @@ func setSysctl(s guestapi.Sysctl) error {
 		return fmt.Errorf("set sysctl %s to %q: %w", s.Path, s.Value, errors.Unwrap(err))
 	}
 	return nil
-}
-
-// clockTolerance is about how stale the runner's time is when it arrives. A smaller
-// correction would as likely make the clock worse.
-const clockTolerance = 10 * time.Millisecond
-
-// SetClock corrects the clock to the runner's time.
-func SetClock(now time.Time) error {
-	// The message took time to arrive, so a clock that seems a little ahead is not, and a
-	// workload minds time going back more than it minds being early.
-	if behind := time.Until(now); behind < clockTolerance && behind > -time.Second {
-		return nil
-	}
-	ts := unix.NsecToTimespec(now.UnixNano())
-	return unix.ClockSettime(unix.CLOCK_REALTIME, &ts)
 }

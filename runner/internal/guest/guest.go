@@ -4,15 +4,14 @@ package guest
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"iter"
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode"
 
@@ -33,7 +32,6 @@ const (
 	// maxOpening bounds the requests that are left behind when a guest has stopped reading.
 	maxOpening = 16
 	maxText    = 500
-	seedSize   = 32
 )
 
 // Agent is the agent of one guest.
@@ -49,6 +47,10 @@ type Agent struct {
 	// running keeps the session with a new QEMU from overlapping the end of the last.
 	running sync.Mutex
 	opening chan struct{}
+	// frozen is set from an OpFreeze until the OpClock that ends it.
+	frozen atomic.Bool
+	// periodicClock is true while an OpClock that must not end a freeze is unanswered.
+	periodicClock latest.Value[bool]
 }
 
 // New returns an agent that is not connected yet. The workload's output goes to out.
@@ -99,6 +101,9 @@ func (a *Agent) session(ctx context.Context, link *guestapi.Link) error {
 	}
 	a.streams.Set(streams)
 	defer a.streams.Set(nil)
+	lasting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go a.keepTime(lasting, streams)
 	go func() {
 		a.fetchLogs(ctx, streams)
 		streams.Close()
@@ -116,6 +121,9 @@ func (a *Agent) session(ctx context.Context, link *guestapi.Link) error {
 // there is none. The agent's own refusal is a *guestapi.Error.
 func (a *Agent) Open(ctx context.Context, request guestapi.Request) (net.Conn, guestapi.Reply, error) {
 	streams, err := a.streams.Await(ctx, func(s guestapi.Streams) bool { return s != nil })
+	if err == nil && request.Op == guestapi.OpFreeze {
+		err = a.beforeFreeze(ctx)
+	}
 	if err != nil {
 		return nil, guestapi.Reply{}, err
 	}
@@ -154,24 +162,6 @@ func (a *Agent) TurnOnVCPUs(ctx context.Context, count int) error {
 func (a *Agent) Connected(ctx context.Context) error {
 	_, err := a.streams.Await(ctx, func(s guestapi.Streams) bool { return s != nil })
 	return err
-}
-
-// SetClock corrects the guest's clock after a pause. A new session does so by itself.
-func (a *Agent) SetClock(ctx context.Context) error {
-	if streams := a.streams.Get(); streams != nil {
-		return a.setClock(ctx, streams)
-	}
-	return nil
-}
-
-func (a *Agent) setClock(ctx context.Context, streams guestapi.Streams) error {
-	seed := make([]byte, seedSize)
-	rand.Read(seed)
-	stream, _, err := a.open(ctx, streams, guestapi.Request{Op: guestapi.OpClock, Time: time.Now(), Seed: seed})
-	if err != nil {
-		return fmt.Errorf("set the guest's clock: %w", err)
-	}
-	return stream.Close()
 }
 
 // open returns when ctx ends, even if the guest has stopped reading and the session is stuck.

@@ -1,0 +1,130 @@
+package guest
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+const (
+	seedSize = 32
+	// driftInterval is the time between checks of the guest's clock, which runs at the rate of
+	// the host's oscillator, without the corrections of the host's NTP.
+	driftInterval = time.Minute
+	// stepThreshold is the offset from which the clock is set. Slewing that takes half an hour.
+	stepThreshold = time.Second
+	// promptAnswer is the longest round trip after which an old agent is sent the time. It cannot
+	// tell a late message from a clock that is ahead.
+	promptAnswer = 100 * time.Millisecond
+)
+
+// SetClock corrects the guest's clock after a pause. A new session does so by itself.
+func (a *Agent) SetClock(ctx context.Context) error {
+	if streams := a.streams.Get(); streams != nil {
+		return a.setClock(ctx, streams)
+	}
+	return nil
+}
+
+func (a *Agent) setClock(ctx context.Context, streams guestapi.Streams) error {
+	a.frozen.Store(false)
+	return a.sendClock(ctx, streams)
+}
+
+func (a *Agent) sendClock(ctx context.Context, streams guestapi.Streams) error {
+	seed := make([]byte, seedSize)
+	rand.Read(seed)
+	_, err := a.ask(ctx, streams, guestapi.Request{Op: guestapi.OpClock, Time: time.Now(), Seed: seed})
+	if err != nil {
+		return fmt.Errorf("set the guest's clock: %w", err)
+	}
+	return nil
+}
+
+// keepTime corrects the clock's drift until ctx ends. It sets no deadline, so a guest that is
+// slow to answer has one such request open at most.
+func (a *Agent) keepTime(ctx context.Context, streams guestapi.Streams) {
+	for reported := false; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(driftInterval):
+		}
+		err := a.correctDrift(ctx, streams)
+		// Any other error is the session's.
+		if _, refused := errors.AsType[*guestapi.Error](err); refused && !reported {
+			a.Log.Warn("cannot correct the drift of the guest's clock", zap.Error(err))
+			reported = true
+		}
+	}
+}
+
+func (a *Agent) correctDrift(ctx context.Context, streams guestapi.Streams) error {
+	sent := time.Now()
+	reply, err := a.ask(ctx, streams, guestapi.Request{Op: guestapi.OpTime})
+	received := time.Now()
+	switch {
+	case reply.Error != nil && received.Sub(sent) <= promptAnswer:
+		return a.sendClockUnlessFrozen(ctx, streams)
+	case reply.Error != nil:
+		return nil
+	case err != nil:
+		return err
+	}
+	request, needed := correction(sent, reply.Time, received)
+	if needed {
+		_, err = a.ask(ctx, streams, request)
+	}
+	return err
+}
+
+// correction decides what to do about a clock that read guest at some time between sent and
+// received. As in NTP, that is taken to be the midpoint, which is wrong by at most half the
+// round trip. So a smaller offset may be none.
+func correction(sent, guest, received time.Time) (request guestapi.Request, needed bool) {
+	half := received.Sub(sent) / 2
+	behind := sent.Add(half).Sub(guest)
+	switch {
+	case behind.Abs() <= half:
+		return guestapi.Request{}, false
+	case behind.Abs() < stepThreshold:
+		return guestapi.Request{Op: guestapi.OpTime, Slew: units.ToMicros(behind)}, true
+	default:
+		return guestapi.Request{Op: guestapi.OpTime, Time: received}, true
+	}
+}
+
+// sendClockUnlessFrozen is for an agent from before OpTime. It sets a clock that is 10 ms
+// behind or 1 s ahead.
+func (a *Agent) sendClockUnlessFrozen(ctx context.Context, streams guestapi.Streams) error {
+	a.periodicClock.Set(true)
+	defer a.periodicClock.Set(false)
+	if a.frozen.Load() {
+		return nil
+	}
+	return a.sendClock(ctx, streams)
+}
+
+// beforeFreeze stops the periodic OpClock, and waits for one that is under way: the agent
+// handles requests concurrently, so it could end the freeze.
+func (a *Agent) beforeFreeze(ctx context.Context) error {
+	a.frozen.Store(true)
+	_, err := a.periodicClock.Await(ctx, func(unanswered bool) bool { return !unanswered })
+	return err
+}
+
+// ask makes a request that has only a reply, in one session.
+func (a *Agent) ask(ctx context.Context, streams guestapi.Streams, request guestapi.Request) (guestapi.Reply, error) {
+	stream, reply, err := a.open(ctx, streams, request)
+	if err != nil {
+		return reply, err
+	}
+	return reply, stream.Close()
+}
