@@ -14,6 +14,11 @@ const (
 	IdleInterval = 5 * time.Second
 )
 
+// StealInUsageArg on the kernel's command line makes the CPU time of a task include the time
+// that the host stole from it. Without it, the agent takes the kernel to leave that time out,
+// as one with CONFIG_PARAVIRT_TIME_ACCOUNTING does, and counts it in Activity.CPUThrottled.
+const StealInUsageArg = "no-steal-acc"
+
 // Signals are the guest's load. Each is whole, so a reader may skip any of them.
 type Signals struct {
 	Memory MemoryUse `json:"memory"`

@@ -20,6 +20,7 @@ import (
 	"github.com/bellows-vm/bellows/guest-agent/internal/mounts"
 	"github.com/bellows-vm/bellows/guest-agent/internal/postgres"
 	"github.com/bellows-vm/bellows/guest-agent/internal/process"
+	"github.com/bellows-vm/bellows/guest-agent/internal/signals"
 	"github.com/bellows-vm/bellows/guest-agent/internal/system"
 	"github.com/bellows-vm/bellows/guest-agent/internal/workload"
 	"github.com/bellows-vm/bellows/internal/latest"
@@ -29,6 +30,7 @@ import (
 type agent struct {
 	reaper    *process.Reaper
 	resources *hotplug.Resources
+	steal     *signals.Steal
 	logs      *logring.Ring
 	state     latest.Value[guestapi.State]
 	// These three are set once the guest has booted.
@@ -70,7 +72,14 @@ func Run() error {
 	if err != nil {
 		return err
 	}
-	a := &agent{reaper: process.NewReaper(), resources: hotplug.New(), logs: logring.New(), stop: make(chan time.Duration, 1)}
+	cmdline, err := os.ReadFile("/proc/cmdline")
+	if err != nil {
+		return err
+	}
+	a := &agent{
+		reaper: process.NewReaper(), resources: hotplug.New(), steal: signals.NewSteal(string(cmdline)),
+		logs: logring.New(), stop: make(chan time.Duration, 1),
+	}
 	link := guestapi.NewLink(port)
 	for {
 		session, err := link.Accept()

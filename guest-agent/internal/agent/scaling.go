@@ -37,7 +37,7 @@ func (a *agent) openSignals(ctx context.Context, stream io.ReadWriter) (func(), 
 	if a.workload.Load() == nil {
 		return nil, errNotBooted
 	}
-	source, err := signals.Open(a.resources.BootMemory())
+	source, err := signals.Open(a.resources.BootMemory(), a.steal)
 	if err != nil {
 		return nil, err
 	}

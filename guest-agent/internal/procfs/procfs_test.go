@@ -95,7 +95,8 @@ func TestCounters(t *testing.T) {
 	if some != 1234 || full != 56 {
 		t.Errorf("some %d, full %d", some, full)
 	}
-	if got := Stolen([]byte("cpu  1 2 3 4 5 6 7 8 9 10\ncpu0 1 1 1 1 1 1 1 1 1 1\n")); got != 80_000 {
-		t.Errorf("stolen %d", got)
+	stolen, vcpus := Stolen([]byte("cpu  1 2 3 4 5 6 7 8 9 10\ncpu0 1 1 1 1 1 1 1 1 1 1\n"))
+	if stolen != 80_000 || vcpus != 1 {
+		t.Errorf("stolen %d from %d vCPUs", stolen, vcpus)
 	}
 }

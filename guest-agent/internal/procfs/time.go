@@ -14,13 +14,13 @@ func Pressure(text []byte) (some, full units.Micros) {
 }
 
 // Stolen reads /proc/stat. It returns for how long the host has kept the vCPUs waiting,
-// which only KVM tells.
-func Stolen(stat []byte) units.Micros {
+// which only KVM tells, and how many online vCPUs stat lists.
+func Stolen(stat []byte) (stolen units.Micros, vcpus int) {
 	const column, tick = 8, 10_000
 	var ticks int64
 	rest := bytes.TrimPrefix(stat, []byte("cpu"))
 	for range column {
 		ticks, rest = number(rest)
 	}
-	return units.Micros(ticks * tick)
+	return units.Micros(ticks * tick), bytes.Count(stat, []byte("\ncpu"))
 }

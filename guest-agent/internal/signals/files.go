@@ -16,14 +16,15 @@ type files struct {
 	// err is the first failure. What has been read since means nothing.
 	err    error
 	opened []*procfs.File
+	steal  *Steal
 
 	meminfo, vmstat, zoneinfo, stat                    *procfs.File
 	cpuStat, cpuPressure, memoryPressure, memoryEvents *procfs.File
 	onlineCPUs                                         *procfs.File
 }
 
-func openFiles() (*files, error) {
-	f := &files{}
+func openFiles(steal *Steal) (*files, error) {
+	f := &files{steal: steal}
 	f.meminfo = f.open("/proc/meminfo", unix.O_RDONLY)
 	f.vmstat = f.open("/proc/vmstat", unix.O_RDONLY)
 	f.zoneinfo = f.open("/proc/zoneinfo", unix.O_RDONLY)
@@ -76,13 +77,19 @@ func (f *files) activity() guestapi.Activity {
 	cpu := f.check(f.cpuStat.Head())
 	a := guestapi.Activity{
 		CPUUsed:      units.Micros(procfs.Field(cpu, "usage_usec")),
-		CPUThrottled: units.Micros(procfs.Field(cpu, "throttled_usec")) + procfs.Stolen(f.check(f.stat.Head())),
+		CPUThrottled: units.Micros(procfs.Field(cpu, "throttled_usec")) + f.stolen(),
 		OOMKills:     procfs.Field(f.check(f.memoryEvents.Head()), "oom_kill"),
 	}
 	a.CPUWaited, _ = procfs.Pressure(f.check(f.cpuPressure.Head()))
 	_, a.MemoryStalled = procfs.Pressure(f.check(f.memoryPressure.Head()))
 	a.Refaulted, a.Evicted = procfs.Paging(f.check(f.vmstat.All()))
 	return a
+}
+
+func (f *files) stolen() units.Micros {
+	total, err := f.steal.total(f.stat.Head)
+	f.err = cmp.Or(f.err, err)
+	return total
 }
 
 func (f *files) kernelMemory() (total, available units.Bytes) {

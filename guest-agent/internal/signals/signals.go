@@ -25,8 +25,8 @@ type Source struct {
 }
 
 // Open needs the workload's cgroup.
-func Open(bootMemory units.Bytes) (*Source, error) {
-	f, err := openFiles()
+func Open(bootMemory units.Bytes, steal *Steal) (*Source, error) {
+	f, err := openFiles(steal)
 	if err != nil {
 		return nil, fmt.Errorf("%w: autoscaling needs a guest kernel with CONFIG_PSI", err)
 	}
