@@ -120,6 +120,7 @@ func (a *agent) boot(b *guestapi.Boot) error {
 		tuner := postgres.NewTuner(w.Env())
 		go tuner.Run(context.Background())
 		a.tuner.Store(tuner)
+		go a.matchQueues(b.Interfaces)
 		a.workload.Store(w)
 		return nil
 	})

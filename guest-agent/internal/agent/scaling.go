@@ -32,6 +32,21 @@ func (a *agent) needed(ctx context.Context, stream io.Reader, shrinkTo *guestapi
 	return a.resources.Needed()
 }
 
+// matchQueues gives each network interface a queue pair for each online vCPU, from now on.
+// Linux enables only as many as there were vCPUs when it found the device.
+func (a *agent) matchQueues(interfaces []guestapi.Interface) {
+	for vcpus := range a.resources.OnlineVCPUs(context.Background()) {
+		var err error
+		interfaces, err = system.MatchQueues(interfaces, vcpus)
+		if err != nil {
+			log.Print(err)
+		}
+		if len(interfaces) == 0 {
+			return
+		}
+	}
+}
+
 // openSignals returns what sends them.
 func (a *agent) openSignals(ctx context.Context, stream io.ReadWriter) (func(), error) {
 	if a.workload.Load() == nil {

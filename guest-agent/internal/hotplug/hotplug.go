@@ -3,6 +3,8 @@
 package hotplug
 
 import (
+	"context"
+	"iter"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,6 +27,8 @@ type Resources struct {
 	// newest is the highest order that Match has been given.
 	newest   latest.Value[uint64]
 	changing sync.Mutex
+	// matched is set after each attempt to turn vCPUs on or off.
+	matched latest.Value[struct{}]
 }
 
 // New must be called before any memory is plugged: the runner plugs none until the agent answers.
@@ -59,10 +63,29 @@ func (r *Resources) matchCPUs(order uint64, want int) (int, error) {
 	r.changing.Lock()
 	defer r.changing.Unlock()
 	if r.newest.Get() == order {
+		defer r.matched.Set(struct{}{})
 		return r.cpus.setOnlineCount(want)
 	}
 	online, err := r.cpus.online()
 	return online.count(), err
+}
+
+// OnlineVCPUs yields how many vCPUs are online, and again when Match has changed that, until
+// ctx ends. Match does not wait for the reader.
+func (r *Resources) OnlineVCPUs(ctx context.Context) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		last := 0
+		for range r.matched.Follow(ctx) {
+			online, err := r.cpus.online()
+			if err != nil || online.count() == last {
+				continue
+			}
+			last = online.count()
+			if !yield(last) {
+				return
+			}
+		}
+	}
 }
 
 // totalMemory is MemTotal, which moves by exactly what is plugged or unplugged.

@@ -3,6 +3,7 @@ package hotplug
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -54,6 +55,36 @@ func TestNewerSizeSupersedesAnOlder(t *testing.T) {
 		wantContent(t, dir+"/cpu1/online", "1")
 		_, _ = r.Match(4, guestapi.Size{VCPUs: 1}, 0)
 		wantContent(t, dir+"/cpu1/online", "0")
+	})
+}
+
+func TestChangesOfOnlineVCPUsAreFollowedWithoutHoldingUpAResize(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		write(t, dir+"/online", "0\n")
+		r := &Resources{cpus: cpuDir(dir)}
+		var heard []int
+		proceed := make(chan struct{})
+		go func() {
+			for count := range r.OnlineVCPUs(t.Context()) {
+				heard = append(heard, count)
+				<-proceed
+			}
+		}()
+		resize := func(online string, count int) {
+			synctest.Wait()
+			write(t, dir+"/online", online)
+			_, _ = r.Match(1, guestapi.Size{VCPUs: count}, 0)
+		}
+		resize("0-1", 2)
+		resize("0-3", 4)
+		close(proceed)
+		resize("0-3", 4)
+		resize("0", 1)
+		synctest.Wait()
+		if want := []int{1, 4, 1}; !slices.Equal(heard, want) {
+			t.Errorf("heard %v, want %v", heard, want)
+		}
 	})
 }
 

@@ -47,13 +47,19 @@ type rtentry struct {
 	_                          [3]uintptr
 }
 
-func configureNetwork(interfaces []guestapi.Interface) error {
+func openNetSocket() (netSocket, error) {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	return netSocket(fd), err
+}
+
+func (s netSocket) close() { unix.Close(int(s)) }
+
+func configureNetwork(interfaces []guestapi.Interface) error {
+	s, err := openNetSocket()
 	if err != nil {
 		return fmt.Errorf("configure the network: %w", err)
 	}
-	defer unix.Close(fd)
-	s := netSocket(fd)
+	defer s.close()
 	if err := s.bringUp(link{'l', 'o'}); err != nil {
 		return fmt.Errorf("bring up the loopback interface: %w", err)
 	}
