@@ -12,6 +12,9 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
+// notSupported is the SQLSTATE of ALTER SYSTEM under allow_alter_system = off, from Postgres 17.
+const notSupported = "0A000"
+
 // client finds the guest's Postgres and a way into it. It is for one goroutine.
 type client struct {
 	env     []string
@@ -50,6 +53,10 @@ func (c *client) tuneServer(s server, want guestapi.Caches) (string, error) {
 		case err == nil:
 			c.worked = l
 			return description, nil
+		case said && serverErr.code == notSupported:
+			// Another role would get the same answer.
+			c.worked = l
+			return "", fmt.Errorf("%w (%s): turn allow_alter_system on", errRefused, oneLine(serverErr.message))
 		case said && refuses(serverErr):
 			refusal = cmp.Or(refusal, oneLine(serverErr.message))
 		case said:

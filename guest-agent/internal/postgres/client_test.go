@@ -26,6 +26,8 @@ type mock struct {
 	limit, afterReload string
 	// rows is how often each row is sent.
 	rows int
+	// noAlter is allow_alter_system = off.
+	noAlter bool
 
 	mu    sync.Mutex
 	heard []string
@@ -87,6 +89,10 @@ func (m *mock) answer(b *pgproto3.Backend, sql string) {
 	switch {
 	case strings.HasPrefix(sql, "ALTER"):
 		m.heard = append(m.heard, sql)
+		if m.noAlter {
+			b.Send(&pgproto3.ErrorResponse{Severity: "ERROR", Code: "0A000", Message: "ALTER SYSTEM is not allowed in this environment"})
+			return
+		}
 	case strings.Contains(sql, "pg_reload_conf"):
 		m.limit = m.afterReload
 	case strings.Contains(sql, fileCacheMax):
@@ -129,6 +135,21 @@ func TestClientFindsARoleAndChangesOnlyWhatDiffers(t *testing.T) {
 	_, err := c.apply(guestapi.Caches{Postgres: guestapi.Postgres{User: "nobody"}})
 	if !errors.Is(err, errRefused) || !strings.Contains(err.Error(), "no such role") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestServerThatForbidsAlterSystemRefuses(t *testing.T) {
+	m, c := newMock(t)
+	m.mu.Lock()
+	m.noAlter = true
+	m.mu.Unlock()
+	const statement = "ALTER SYSTEM SET neon.file_cache_size_limit = '607MB'"
+	for _, heard := range [][]string{{"postgres", "cloud_admin", statement}, {"cloud_admin", statement}} {
+		_, err := c.apply(oneGiB)
+		if !errors.Is(err, errRefused) || !strings.Contains(err.Error(), "allow_alter_system") {
+			t.Errorf("got %v", err)
+		}
+		m.wantHeard(heard...)
 	}
 }
 
