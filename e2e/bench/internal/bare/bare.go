@@ -25,6 +25,7 @@ import (
 type Config struct {
 	// QEMU, Kernel, Init and Disk are paths. The kernel must need no modules.
 	QEMU, Kernel, Init, Disk string
+	QEMUVersion              string
 	Workload                 vmimage.Config
 	Hardware                 Hardware
 	// BootMemory is what Hardware has with nothing plugged.

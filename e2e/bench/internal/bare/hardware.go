@@ -2,10 +2,11 @@ package bare
 
 import (
 	"errors"
+	"slices"
 	"strings"
 )
 
-// Hardware is a machine as its guest sees it.
+// Hardware is a machine as its guest sees it, and the tuning of its back ends.
 type Hardware struct {
 	args     []string
 	cmdline  string
@@ -14,18 +15,36 @@ type Hardware struct {
 	cpuDriver string
 	// The IDs by which the devices know their back ends, and by which virtio-mem is known.
 	port, disk, memory string
-	nics               []string
+	nics               []nic
+	// overlay is the options of the root disk's node, but for its file's name. base is the ID
+	// of its backing node.
+	overlay, base string
+}
+
+// nic is the back end of a network interface.
+type nic struct {
+	id     string
+	queues int
+	vhost  bool
 }
 
 // CopyHardware takes the machine, its devices and the kernel's command line from another
-// QEMU's arguments, so that the two sides cannot drift apart. It leaves out the back ends
-// and the sandbox.
+// QEMU's arguments, so that the two sides cannot drift apart. Of the back ends it takes the
+// options and not the files. It leaves out the sandbox.
 func CopyHardware(args []string) (Hardware, error) {
 	var h Hardware
+	var blockdevs []string
 	for i := 1; i < len(args); i++ {
 		switch option, value := args[i-1], args[i]; option {
 		case "-append":
 			h.cmdline = value
+			continue
+		case "-blockdev":
+			blockdevs = append(blockdevs, value)
+			continue
+		case "-netdev":
+			queues := 1 + strings.Count(property(value, "fds"), ":")
+			h.nics = append(h.nics, nic{id: property(value, "id"), queues: queues, vhost: property(value, "vhost") == "on"})
 			continue
 		case "-cpu":
 			model, _, _ := strings.Cut(value, ",")
@@ -40,8 +59,9 @@ func CopyHardware(args []string) (Hardware, error) {
 		}
 		h.args = append(h.args, args[i-1], args[i])
 	}
-	if h.cmdline == "" || h.cpuDriver == "" || h.port == "" || h.disk == "" || h.memory == "" || len(h.nics) == 0 {
-		return Hardware{}, errors.New("the bare side needs -append, -cpu, and a virtio port, disk, memory device and NIC, but QEMU was run as: " + strings.Join(args, " "))
+	h.noteOverlay(blockdevs)
+	if h.cmdline == "" || h.cpuDriver == "" || h.port == "" || h.base == "" || h.memory == "" || len(h.nics) == 0 {
+		return Hardware{}, errors.New("the bare side needs -append, -cpu, and a virtio port, disk with a backing node, memory device and NIC, but QEMU was run as: " + strings.Join(args, " "))
 	}
 	return h, nil
 }
@@ -54,13 +74,42 @@ func (h *Hardware) noteDevice(device string) {
 		h.disk = property(device, "drive")
 	case "virtio-mem-pci":
 		h.memory = property(device, "id")
-	case "virtio-net-pci":
-		h.nics = append(h.nics, property(device, "netdev"))
 	}
 }
 
-func property(device, name string) string {
-	_, rest, _ := strings.Cut(device, ","+name+"=")
+func (h *Hardware) noteOverlay(blockdevs []string) {
+	for _, blockdev := range blockdevs {
+		if property(blockdev, "node-name") == h.disk {
+			options := slices.DeleteFunc(strings.Split(blockdev, ","), func(o string) bool { return strings.HasPrefix(o, "file.filename=") })
+			h.overlay, h.base = strings.Join(options, ","), property(blockdev, "backing")
+		}
+	}
+}
+
+// diskArgs name the base as a node of its own. One that QEMU opened from the overlay's header
+// would inherit direct I/O.
+func (h Hardware) diskArgs(base, overlay string) []string {
+	return []string{
+		"-blockdev", "driver=qcow2,node-name=" + h.base + ",read-only=on,file.driver=file,file.filename=" + strings.ReplaceAll(base, ",", ",,"),
+		"-blockdev", h.overlay + ",file.filename=" + overlay,
+	}
+}
+
+// netdev is the option for the descriptors of a tap's queues, and of their vhost devices.
+func (n nic) netdev(queues, vhosts []string) string {
+	plural := ""
+	if n.queues > 1 {
+		plural = "s"
+	}
+	option := "tap,id=" + n.id + ",fd" + plural + "=" + strings.Join(queues, ":")
+	if n.vhost {
+		option += ",vhost=on,vhostfd" + plural + "=" + strings.Join(vhosts, ":")
+	}
+	return option
+}
+
+func property(options, name string) string {
+	_, rest, _ := strings.Cut(","+options, ","+name+"=")
 	value, _, _ := strings.Cut(rest, ",")
 	return value
 }

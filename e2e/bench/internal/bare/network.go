@@ -3,7 +3,6 @@ package bare
 import (
 	"fmt"
 	"net/netip"
-	"os"
 	"sync/atomic"
 
 	"github.com/vishvananda/netlink"
@@ -29,27 +28,30 @@ func NewNetwork() (*Network, error) {
 	return &Network{bridge: bridge}, netdev.Up(netdev.Here, bridge, netip.PrefixFrom(address, 24))
 }
 
-// newTaps makes the taps of one QEMU. They last until they are closed.
-func (n *Network) newTaps(count int) (taps []*os.File, err error) {
-	for i := range count {
-		tap, link, err := netdev.Tap(fmt.Sprint("tap", n.taps.Add(1)), true)
+// newTaps makes the taps of one guest. They last until they are closed.
+func (n *Network) newTaps(nics []nic) (taps []tap, err error) {
+	for i, nic := range nics {
+		t := tap{nic: nic, name: fmt.Sprint("tap", n.taps.Add(1))}
+		t.first, err = t.openQueue()
 		if err == nil {
-			taps = append(taps, tap)
+			taps = append(taps, t)
 		}
 		// The guest uses only its first NIC. The others are there to keep the machines alike.
 		if err == nil && i == 0 {
-			err = netdev.Attach(link, n.bridge)
+			err = n.attach(t.name)
 		}
 		if err != nil {
-			closeAll(taps)
+			closeTaps(taps)
 			return nil, err
 		}
 	}
 	return taps, nil
 }
 
-func closeAll(files []*os.File) {
-	for _, f := range files {
-		f.Close()
+func (n *Network) attach(name string) error {
+	link, err := netlink.LinkByName(name)
+	if err != nil {
+		return fmt.Errorf("find the tap device %s: %w", name, err)
 	}
+	return netdev.Attach(link, n.bridge)
 }

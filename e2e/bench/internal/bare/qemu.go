@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/bellows-vm/bellows/e2e/bench/internal/initapi"
@@ -29,7 +30,7 @@ type qemu struct {
 	process *child.Process
 	monitor *qmp.Monitor
 	// taps outlast the process, for the one that wakes its guest.
-	taps []*os.File
+	taps []tap
 	// port leads to the init.
 	port *net.UnixConn
 	// output has the guest's console and QEMU's complaints. It may be read once QEMU has ended.
@@ -45,19 +46,19 @@ func (s *Side) launch(ctx context.Context, args ...string) (*qemu, error) {
 	if _, err := command.Run(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "qcow2", "-b", s.Disk, filepath.Join(dir, overlayFile)); err != nil {
 		return nil, err
 	}
-	taps, err := s.Network.newTaps(len(s.Hardware.nics))
+	taps, err := s.Network.newTaps(s.Hardware.nics)
 	if err != nil {
 		return nil, err
 	}
 	q := &qemu{dir: dir, taps: taps}
 	if err := q.start(s, nil, args); err != nil {
-		closeAll(taps)
+		closeTaps(taps)
 		return nil, err
 	}
 	return q, nil
 }
 
-// start runs QEMU on the folder's overlay. If state is not nil, the guest is restored from it.
+// start runs QEMU on the folder's overlay. If state is not nil, it is descriptor 3.
 func (q *qemu) start(s *Side, state *os.File, args []string) error {
 	if err := q.spawn(s, state, args); err != nil {
 		return err
@@ -73,34 +74,40 @@ func (q *qemu) spawn(s *Side, state *os.File, args []string) (err error) {
 	cmd := exec.Command(s.QEMU, slices.Concat(s.Hardware.args, args)...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = q.dir, &q.output, &q.output
 	add := func(args ...string) { cmd.Args = append(cmd.Args, args...) }
-	inherit := func(option, backEnd string, f *os.File) {
-		cmd.ExtraFiles = append(cmd.ExtraFiles, f)
-		add(option, fmt.Sprintf("%s,fd=%d", backEnd, 2+len(cmd.ExtraFiles)))
+	inherit := func(files ...*os.File) (fds []string) {
+		for _, f := range files {
+			cmd.ExtraFiles = append(cmd.ExtraFiles, f)
+			fds = append(fds, strconv.Itoa(2+len(cmd.ExtraFiles)))
+		}
+		return fds
 	}
 	if state != nil {
-		cmd.ExtraFiles = append(cmd.ExtraFiles, state)
-		add("-incoming", "fd:3")
+		inherit(state)
 	}
 
 	// Without this a guest that was saved while paused would wait for cont once restored.
 	add("-global", "migration.store-global-state=off")
 	add("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio")
-	add("-blockdev", "driver=qcow2,node-name="+s.Hardware.disk+",discard=unmap,file.driver=file,file.filename="+overlayFile)
+	add(s.Hardware.diskArgs(s.Disk, overlayFile)...)
 	monitor, theirs, err := unixsock.Pair()
 	if err != nil {
 		return err
 	}
 	defer theirs.Close()
 	q.monitor = qmp.New(monitor)
-	inherit("-chardev", "socket,id=monitor", theirs)
-	add("-mon", "chardev=monitor,mode=control")
+	add("-chardev", "socket,id=monitor,fd="+inherit(theirs)[0], "-qmp", "chardev:monitor")
 	if q.port, theirs, err = unixsock.Pair(); err != nil {
 		return err
 	}
 	defer theirs.Close()
-	inherit("-chardev", "socket,id="+s.Hardware.port, theirs)
-	for i, id := range s.Hardware.nics {
-		inherit("-netdev", "tap,id="+id, q.taps[i])
+	add("-chardev", "socket,id="+s.Hardware.port+",fd="+inherit(theirs)[0])
+	for _, t := range q.taps {
+		queues, vhosts, err := t.openForQEMU()
+		if err != nil {
+			return err
+		}
+		defer closeAll(slices.Concat(queues, vhosts))
+		add("-netdev", t.netdev(append(inherit(t.first), inherit(queues...)...), inherit(vhosts...)))
 	}
 	q.began = time.Now()
 	q.process, err = child.Start(cmd, nil)
@@ -134,6 +141,6 @@ func (q *qemu) explain(err error) error {
 func (q *qemu) close() error {
 	q.process.Kill()
 	q.port.Close()
-	closeAll(q.taps)
+	closeTaps(q.taps)
 	return os.RemoveAll(q.dir)
 }

@@ -2,6 +2,7 @@ package bare
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -10,6 +11,14 @@ import (
 )
 
 const stateFile = "saved"
+
+// migratesToFiles reports whether a version of QEMU has file: addresses. An older one takes
+// the file as fd:, which QEMU 11 refuses.
+func migratesToFiles(version string) bool {
+	var major, minor int
+	_, err := fmt.Sscanf(version, "%d.%d", &major, &minor)
+	return err != nil || major > 8 || major == 8 && minor >= 2
+}
 
 func (v *vm) Suspend(ctx context.Context) error {
 	state, err := os.Create(filepath.Join(v.qemu.dir, stateFile))
@@ -20,14 +29,17 @@ func (v *vm) Suspend(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	q := follow(ctx, v.qemu)
-	for _, step := range []step{
-		q.call("stop", object{}),
-		func(ctx context.Context) error { return q.monitor.SendFile(ctx, stateFile, state) },
+	steps, uri := []step{q.call("stop", object{})}, "file:"+stateFile
+	if !migratesToFiles(v.side.QEMUVersion) {
+		steps = append(steps, func(ctx context.Context) error { return q.monitor.SendFile(ctx, stateFile, state) })
+		uri = "fd:" + stateFile
+	}
+	for _, step := range append(steps,
 		q.call("migrate-set-capabilities", object{"capabilities": []object{{"capability": "events", "state": true}}}),
 		q.call("migrate-set-parameters", object{"max-bandwidth": 1024 * units.GiB}),
-		q.call("migrate", object{"uri": "fd:" + stateFile}),
+		q.call("migrate", object{"uri": uri}),
 		q.await("MIGRATION", "completed"),
-	} {
+	) {
 		if err := step(ctx); err != nil {
 			return q.explain(err)
 		}
@@ -47,7 +59,12 @@ func (v *vm) Wake(ctx context.Context) error {
 	}
 	defer state.Close()
 	q := &qemu{dir: v.qemu.dir, taps: v.qemu.taps}
-	if err := q.start(v.side, state, nil); err != nil {
+	if migratesToFiles(v.side.QEMUVersion) {
+		err = q.start(v.side, nil, []string{"-incoming", "file:" + stateFile})
+	} else {
+		err = q.start(v.side, state, []string{"-incoming", "fd:3"})
+	}
+	if err != nil {
 		return err
 	}
 	v.qemu = q

@@ -137,7 +137,7 @@ func (r *rig) bare(ctx context.Context, shape subject.Shape) (*bare.Side, error)
 	image := r.images[shape.Image]
 	r.bareSides[shape], err = bare.New(bare.Config{
 		QEMU: cmp.Or(os.Getenv("BELLOWS_QEMU"), "qemu-system-x86_64"), Kernel: r.kernel.Image(), Init: filepath.Join(r.host.Bin, "bare-init"),
-		Disk: image.Disk, Workload: image.Config, Hardware: hardware, BootMemory: shape.BootMemory, Network: r.network, Dir: dir,
+		QEMUVersion: machine.QEMUVersion, Disk: image.Disk, Workload: image.Config, Hardware: hardware, BootMemory: shape.BootMemory, Network: r.network, Dir: dir,
 	})
 	return r.bareSides[shape], err
 }
