@@ -28,3 +28,11 @@ func TestDrawShowsTheRowsThatHaveAnAim(t *testing.T) {
 		t.Error("an empty report was drawn")
 	}
 }
+
+func TestDrawNamesKVM(t *testing.T) {
+	row := report.Compare(report.Metric{Aim: 1.2}, []float64{1}, []float64{1})
+	svg, err := Draw(report.Report{Environment: report.Environment{Accelerator: "kvm"}, Rows: []report.Row{row}})
+	if err != nil || !strings.Contains(string(svg), "Measured with KVM") {
+		t.Errorf("got %s, %v", svg, err)
+	}
+}

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 )
@@ -36,8 +37,12 @@ func Budget(id, title string, samples []float64, margin float64, parts ...Part) 
 	return row
 }
 
+func (r Report) clusterAccelerator() string {
+	return cmp.Or(r.ClusterAccelerator, r.Environment.Accelerator)
+}
+
 func (r Report) clusterTable() string {
-	cells := [][]string{{"On a cluster, median (p95)", "Bellows", "Beside", "Aim"}}
+	cells := [][]string{{labelled("On a cluster, median (p95)", r.clusterAccelerator()), "Bellows", "Beside", "Aim"}}
 	for _, row := range r.Cluster {
 		var parts []string
 		for _, p := range row.Parts {

@@ -22,7 +22,7 @@ func (c Cost) With(samples ...float64) Cost {
 }
 
 func (r Report) costTable() string {
-	cells := [][]string{{"Cost of a VM, median (p95)", "Bellows", "Aim", "Detail"}}
+	cells := [][]string{{labelled("Cost of a VM, median (p95)", r.Environment.Accelerator), "Bellows", "Aim", "Detail"}}
 	for _, c := range r.Costs {
 		value, aim := fmt.Sprintf("%.2f %s", c.Bellows.Median, c.Unit), ""
 		if len(c.Bellows.Samples) > 1 {

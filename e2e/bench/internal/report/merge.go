@@ -8,8 +8,16 @@ import (
 )
 
 // Merge returns the report with the rows of a later run in place of its own, in the order of
-// ids. It refuses a run from another machine, since a report describes only one.
+// ids. It refuses a run from another machine, or with another accelerator, since a report
+// describes only one.
 func (r Report) Merge(later Report, ids []string) (Report, error) {
+	if len(later.Cluster) > 0 {
+		was, now := r.clusterAccelerator(), later.clusterAccelerator()
+		if len(r.Cluster) > 0 && was != now {
+			return r, fmt.Errorf("its cluster's rows are from %s, and the new ones from %s: choose another file", was, now)
+		}
+		r.ClusterAccelerator = now
+	}
 	if later.RanVMs() {
 		was, now := r.Environment, later.Environment
 		if r.RanVMs() && was.machine() != now.machine() {

@@ -20,3 +20,17 @@ func TestMergeReplacesOnlyTheRowsThatWereMeasured(t *testing.T) {
 		t.Error("rows from two machines were merged")
 	}
 }
+
+func TestMergeRefusesAClusterWithAnotherAccelerator(t *testing.T) {
+	kvm := Report{Environment: Environment{Accelerator: "kvm"}, Cluster: []ClusterRow{{ID: "apply"}}}
+	emulated := kvm
+	emulated.ClusterAccelerator = "tcg"
+	_, err := kvm.Merge(emulated, nil)
+	if err == nil {
+		t.Error("a cluster's rows from two accelerators were merged")
+	}
+	got, err := Report{Environment: kvm.Environment, Rows: []Row{{}}}.Merge(emulated, nil)
+	if err != nil || got.ClusterAccelerator != "tcg" {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}

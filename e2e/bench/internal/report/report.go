@@ -15,7 +15,10 @@ type Report struct {
 	Costs       []Cost       `json:"costs,omitempty"`
 	Scaling     []ScalingRow `json:"scaling,omitempty"`
 	Cluster     []ClusterRow `json:"cluster,omitempty"`
-	Fleet       *Fleet       `json:"fleet,omitempty"`
+	// ClusterAccelerator is that of the cluster's rows, since a node need not have the host's
+	// devices. If it is empty, they have that of Environment.
+	ClusterAccelerator string `json:"clusterAccelerator,omitempty"`
+	Fleet              *Fleet `json:"fleet,omitempty"`
 	// Traces is the table that the replay of traces printed.
 	Traces string `json:"traces,omitempty"`
 }

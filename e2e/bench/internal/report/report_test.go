@@ -41,7 +41,7 @@ var example = Report{
 }
 
 func TestTable(t *testing.T) {
-	want := `| Median (p95)      | Bellows        | Bare QEMU      | Ratio | Rounds | Aim         |
+	want := `| Median (p95), TCG | Bellows        | Bare QEMU      | Ratio | Rounds | Aim         |
 |-------------------|----------------|----------------|-------|--------|-------------|
 | Start to workload | 1500 ms (2000) | 1000 ms (1100) | 1.50x | 3      | 1.5x met    |
 | +1 GiB            | 30 ms (31)     | 20 ms (20)     | 1.51x | 3      | 1.5x missed |

@@ -41,7 +41,7 @@ func (r ScalingRow) medianMet() bool { return r.Bellows.Median < r.MedianAim }
 func (r ScalingRow) p99Met() bool { return r.P99Aim == 0 || r.P99 < r.P99Aim }
 
 func (r Report) scalingTable() string {
-	cells := [][]string{{"Autoscaling, median (p99)", "Bellows", "Samples", "Bare QEMU's plug", "Aim"}}
+	cells := [][]string{{labelled("Autoscaling, median (p99)", r.Environment.Accelerator), "Bellows", "Samples", "Bare QEMU's plug", "Aim"}}
 	for _, row := range r.Scaling {
 		samples, bare := fmt.Sprint(len(row.Bellows.Samples)), ""
 		if row.Early > 0 {

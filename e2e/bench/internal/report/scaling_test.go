@@ -3,14 +3,14 @@ package report
 import "testing"
 
 func TestScalingRowsHoldEachAim(t *testing.T) {
-	r := Report{Scaling: []ScalingRow{
+	r := Report{Environment: Environment{Accelerator: "kvm"}, Scaling: []ScalingRow{
 		Judge(Reaction{Title: "Ramp", MedianAim: 150, P99Aim: 150}, countdown(201), 2, []float64{9, 11}),
 		Judge(Reaction{Title: "CPU", MedianAim: 1500}, []float64{900, 1000, 4000}, 0, nil),
 	}}
-	want := `| Autoscaling, median (p99) | Bellows        | Samples               | Bare QEMU's plug | Aim                     |
-|---------------------------|----------------|-----------------------|------------------|-------------------------|
-| Ramp                      | 101 ms (199)   | 201, and 2 grew early | 10 ms            | 150 ms met (150 missed) |
-| CPU                       | 1000 ms (4000) | 3                     |                  | 1500 ms met             |
+	want := `| Autoscaling, median (p99), KVM | Bellows        | Samples               | Bare QEMU's plug | Aim                     |
+|--------------------------------|----------------|-----------------------|------------------|-------------------------|
+| Ramp                           | 101 ms (199)   | 201, and 2 grew early | 10 ms            | 150 ms met (150 missed) |
+| CPU                            | 1000 ms (4000) | 3                     |                  | 1500 ms met             |
 `
 	if got := r.scalingTable(); got != want {
 		t.Errorf("got\n%swant\n%s", got, want)

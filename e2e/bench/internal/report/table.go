@@ -33,7 +33,7 @@ func (r Report) Table() string {
 }
 
 func (r Report) comparisonTable() string {
-	cells := [][]string{{"Median (p95)", "Bellows", "Bare QEMU", "Ratio", "Rounds", "Aim"}}
+	cells := [][]string{{labelled("Median (p95)", r.Environment.Accelerator), "Bellows", "Bare QEMU", "Ratio", "Rounds", "Aim"}}
 	for _, row := range r.Rows {
 		cells = append(cells, []string{
 			row.Title, row.Bellows.format(row.Unit), row.Bare.format(row.Unit),
@@ -63,6 +63,9 @@ func (e Environment) Acceleration() string {
 	}
 	return "software emulation (TCG)"
 }
+
+// labelled is the title of a table, which may be copied without the footer.
+func labelled(title, accelerator string) string { return title + ", " + strings.ToUpper(accelerator) }
 
 func (r Report) footer() string {
 	e := r.Environment

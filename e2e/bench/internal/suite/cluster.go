@@ -37,6 +37,6 @@ func (p Plan) RunCluster(ctx context.Context, bin string, r *report.Report, prog
 	if !r.RanVMs() {
 		r.Environment = environment(version, machine)
 	}
-	r.Cluster, r.Rounds = rows, p.rounds
+	r.Cluster, r.ClusterAccelerator, r.Rounds = rows, machine.Accelerator, p.rounds
 	return nil
 }
