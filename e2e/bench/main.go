@@ -76,7 +76,7 @@ func run(ctx context.Context) error {
 	}
 	var results report.Report
 	if plan.OnHost() {
-		results, err = measureHost(ctx, self)
+		results, err = measureHost(ctx, plan, self)
 	}
 	// The cluster has namespaces of its own, and is reached on this one's 127.0.0.1.
 	if plan.OnCluster() && os.Geteuid() != 0 {
@@ -95,9 +95,9 @@ func run(ctx context.Context) error {
 }
 
 // measureHost has a copy of this program measure the one-host rows, in a network namespace.
-func measureHost(ctx context.Context, self string) (r report.Report, err error) {
+func measureHost(ctx context.Context, plan suite.Plan, self string) (r report.Report, err error) {
 	// This may download, so it comes first. Inside the namespace it finds everything cached.
-	if _, err := suite.Fixtures(ctx, os.Stderr); err != nil {
+	if _, err := plan.Fixtures(ctx, os.Stderr); err != nil {
 		return r, err
 	}
 	onHost := slices.DeleteFunc(strings.Split(*rows, ","), func(id string) bool { return id == suite.FleetRow })
@@ -133,7 +133,7 @@ func measureInside(ctx context.Context, plan suite.Plan, bin string) error {
 		results, err := suite.RunFleet(ctx, bin, fleetOptions, os.Stderr)
 		return errors.Join(err, results.Save(*output))
 	}
-	source, err := suite.Fixtures(ctx, os.Stderr)
+	source, err := plan.Fixtures(ctx, os.Stderr)
 	if err != nil {
 		return err
 	}

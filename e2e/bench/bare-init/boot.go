@@ -40,6 +40,10 @@ func configureNetwork() {
 }
 
 func lookUp(user string) *syscall.Credential {
+	// An image that runs as root need not have /etc/passwd.
+	if user == "root" {
+		return nil
+	}
 	for line := range strings.Lines(read("/etc/passwd")) {
 		if fields := strings.Split(line, ":"); len(fields) > 3 && fields[0] == user {
 			return &syscall.Credential{Uid: uint32(number(fields[2])), Gid: uint32(number(fields[3]))}

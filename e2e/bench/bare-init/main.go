@@ -1,5 +1,5 @@
 // Command bare-init is PID 1 of the benchmark's bare guest. It does the least that lets
-// Postgres serve and a resize be confirmed.
+// the workload serve and a resize be confirmed.
 package main
 
 import (

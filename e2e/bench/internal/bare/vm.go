@@ -27,6 +27,10 @@ func (v *vm) Postgres() pgbench.Server {
 	return pgbench.Server{Host: netip.AddrFrom4(initapi.GuestAddress).String(), Port: subject.PostgresPort}
 }
 
+func (v *vm) Address(port int) netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom4(initapi.GuestAddress), uint16(port))
+}
+
 func (v *vm) SetMemory(ctx context.Context, size units.Bytes) error {
 	plugged := int64(size - v.side.BootMemory)
 	err := v.qemu.monitor.Call(ctx, "qom-set", object{"path": v.side.Hardware.memory, "property": "requested-size", "value": plugged}, nil)

@@ -40,7 +40,7 @@ spec:
 // runManifest boots a VM of the side's shape that has settings for autoscaling.
 func (s Side) runManifest(ctx context.Context, name string, target units.Percent, slot units.Bytes) error {
 	manifest := fmt.Appendf(nil, scalingManifest, name, s.Autoscale, target, s.Image, s.MaxVCPUs, slot, s.BootMemory/slot, s.MaxMemory/slot)
-	_, err := s.feed(ctx, bytes.NewReader(manifest), "run", "--filename", "-", "--detach", "--publish", publishPostgres)
+	_, err := s.feed(ctx, bytes.NewReader(manifest), s.publishing("run", "--filename", "-", "--detach")...)
 	return err
 }
 

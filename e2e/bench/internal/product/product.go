@@ -27,7 +27,13 @@ var started atomic.Int64
 
 func newName() string { return fmt.Sprint("bench-", started.Add(1)) }
 
-var publishPostgres = fmt.Sprint("0:", subject.PostgresPort)
+// publishing adds to a command the flags that publish the image's ports.
+func (s Side) publishing(args ...string) []string {
+	for _, port := range s.Image.Ports() {
+		args = append(args, "--publish", fmt.Sprint("0:", port))
+	}
+	return args
+}
 
 // The settings of a shape that scales itself.
 const (
@@ -50,10 +56,9 @@ func (s Side) Run(ctx context.Context) (v *VM, took time.Duration, err error) {
 	if s.Autoscale {
 		err = s.runManifest(ctx, name, memoryTarget, memorySlot)
 	} else {
-		_, err = s.Host.Bellows(ctx, "run", string(s.Image), "--detach", "--name", name,
+		_, err = s.Host.Bellows(ctx, s.publishing("run", string(s.Image), "--detach", "--name", name,
 			"--cpus", fmt.Sprintf("1:%d", s.MaxVCPUs),
-			"--memory", fmt.Sprintf("%s:%s", s.BootMemory, s.MaxMemory),
-			"--publish", publishPostgres)
+			"--memory", fmt.Sprintf("%s:%s", s.BootMemory, s.MaxMemory))...)
 	}
 	if took = time.Since(began); err != nil {
 		return nil, 0, err
@@ -64,8 +69,13 @@ func (s Side) Run(ctx context.Context) (v *VM, took time.Duration, err error) {
 
 // adopt returns the VM that has just been run, or else removes it.
 func (s Side) adopt(ctx context.Context, name string) (_ *VM, err error) {
-	v := &VM{side: s, name: name, vcpus: 1}
-	if v.port, err = s.Host.Port(ctx, name, subject.PostgresPort); err == nil && s.Direct {
+	v := &VM{side: s, name: name, vcpus: 1, ports: map[int]int{}}
+	for _, port := range s.Image.Ports() {
+		if err == nil {
+			v.ports[port], err = s.Host.Port(ctx, name, port)
+		}
+	}
+	if err == nil && s.Direct {
 		v.direct, err = dialSupervisor(ctx, filepath.Join(v.dir(), "supervisor.sock"))
 	}
 	if err != nil {

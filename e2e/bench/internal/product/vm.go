@@ -3,6 +3,7 @@ package product
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"path/filepath"
 	"strconv"
 	"time"
@@ -15,9 +16,11 @@ import (
 
 // VM implements subject.VM.
 type VM struct {
-	side        Side
-	name        string
-	port, vcpus int
+	side  Side
+	name  string
+	vcpus int
+	// ports has the published port for each of the image's.
+	ports map[int]int
 	// direct is nil unless the side is Direct.
 	direct *supervisor
 }
@@ -30,7 +33,12 @@ func (v *VM) do(ctx context.Context, command string, flags ...string) error {
 }
 
 // Postgres is a published port.
-func (v *VM) Postgres() pgbench.Server { return pgbench.Local(v.port) }
+func (v *VM) Postgres() pgbench.Server { return pgbench.Local(v.ports[subject.PostgresPort]) }
+
+// Address is a published port.
+func (v *VM) Address(port int) netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), uint16(v.ports[port]))
+}
 
 // SetMemory implements subject.VM.
 func (v *VM) SetMemory(ctx context.Context, size units.Bytes) error {

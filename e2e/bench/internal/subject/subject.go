@@ -3,9 +3,11 @@ package subject
 
 import (
 	"context"
+	"net/netip"
 	"time"
 
 	"github.com/bellows-vm/bellows/e2e/internal/pgbench"
+	"github.com/bellows-vm/bellows/internal/fixture"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -28,11 +30,20 @@ type Shape struct {
 // Image is the name of a VM image in the benchmark's store.
 type Image string
 
-// The images. Busybox only sleeps.
+// The images. Busybox only sleeps, and IO is fixture.IOImage.
 const (
 	Postgres Image = "postgres"
 	Busybox  Image = "busybox"
+	IO       Image = "io"
 )
+
+// Ports are those that a client must be able to reach.
+func (i Image) Ports() []int {
+	if i == IO {
+		return []int{fixture.IPerfPort, fixture.SecondIPerfPort, fixture.EchoPort, fixture.FioPort}
+	}
+	return []int{PostgresPort}
+}
 
 // Usual is the shape of most rows.
 var Usual = Shape{Image: Postgres, BootMemory: BootMemory, MaxMemory: MaxMemory, MaxVCPUs: MaxVCPUs}
@@ -61,6 +72,8 @@ type Side interface {
 type VM interface {
 	// Postgres says where a client reaches the workload.
 	Postgres() pgbench.Server
+	// Address says where a client reaches one of the image's ports.
+	Address(port int) netip.AddrPort
 	// SetMemory returns when the guest has confirmed the size.
 	SetMemory(ctx context.Context, size units.Bytes) error
 	// AddVCPU returns when one more vCPU is online.

@@ -26,8 +26,17 @@ import (
 	"github.com/bellows-vm/bellows/vm-builder/builder"
 )
 
-// Fixtures caches everything that has to be downloaded, and returns the Postgres image's source.
-func Fixtures(ctx context.Context, progress io.Writer) (source string, err error) {
+// Fixtures caches everything that the plan has to download, and returns the Postgres image's source.
+func (p Plan) Fixtures(ctx context.Context, progress io.Writer) (source string, err error) {
+	if p.wants(diskRow) || p.wants(networkRow) {
+		_, err = fixture.IOImage(ctx, progress)
+	}
+	if err == nil && p.wants(networkRow) {
+		_, err = fixture.IPerf(ctx)
+	}
+	if err != nil {
+		return "", err
+	}
 	if _, err := fixture.PGBench(); err != nil {
 		return "", err
 	}
@@ -105,6 +114,15 @@ func (r *rig) build(ctx context.Context, name subject.Image, source string, flag
 	return err
 }
 
+// buildIO is left until a row needs that image.
+func (r *rig) buildIO(ctx context.Context) error {
+	source, err := fixture.IOImage(ctx, io.Discard)
+	if err != nil {
+		return err
+	}
+	return r.build(ctx, subject.IO, source)
+}
+
 func (r *rig) bellows(shape subject.Shape) product.Side {
 	return product.Side{Host: r.host, Shape: shape}
 }
@@ -113,6 +131,12 @@ func (r *rig) bellows(shape subject.Shape) product.Side {
 func (r *rig) bare(ctx context.Context, shape subject.Shape) (*bare.Side, error) {
 	if side := r.bareSides[shape]; side != nil {
 		return side, nil
+	}
+	if shape.Image == subject.IO {
+		err := r.buildIO(ctx)
+		if err != nil {
+			return nil, err
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, turnTimeout)
 	defer cancel()

@@ -40,6 +40,7 @@ var (
 	}
 	// loaded may not add a vCPU, which pgbench would make it do and which bare QEMU would lack.
 	loaded = subject.Shape{Image: subject.Postgres, BootMemory: subject.BootMemory, MaxMemory: subject.MaxMemory, MaxVCPUs: 1, Autoscale: true}
+	forIO  = subject.Shape{Image: subject.IO, BootMemory: subject.BootMemory, MaxMemory: subject.MaxMemory, MaxVCPUs: subject.MaxVCPUs}
 )
 
 // scenarios are the comparisons with bare QEMU. To add a row, add it here.
@@ -83,6 +84,22 @@ var scenarios = []scenario{
 		measure: throughput,
 	},
 	{
+		rows:    []report.Metric{rate(diskRow, "Disk, 4 KiB random writes with fsync", "IOPS")},
+		shape:   forIO,
+		prepare: untilItWorks(syncedWrites),
+		measure: syncedWrites,
+	},
+	{
+		rows: []report.Metric{
+			rate(networkRow, "Network, TCP to the guest", "Mbit/s"),
+			rate(networkRow, "Network, TCP from the guest", "Mbit/s"),
+			{ID: networkRow, Title: "Network, TCP round trip", Unit: "us"},
+		},
+		shape:   forIO,
+		prepare: untilItWorks(network),
+		measure: network,
+	},
+	{
 		rows:    []report.Metric{latency("socket", "+1 GiB, from the supervisor's socket", noAim), latency("socket", "-1 GiB, from the supervisor's socket", noAim)},
 		direct:  true,
 		prepare: awaitPostgres,
@@ -108,6 +125,10 @@ const noAim = 0
 
 func latency(id, title string, aim float64) report.Metric {
 	return report.Metric{ID: id, Title: title, Unit: "ms", Aim: aim}
+}
+
+func rate(id, title, unit string) report.Metric {
+	return report.Metric{ID: id, Title: title, Unit: unit, MoreIsBetter: true}
 }
 
 func resize(id, title string) report.Metric {
