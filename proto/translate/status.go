@@ -134,7 +134,11 @@ func machineStatus(r *runnerapi.Runtime) *v1.MachineStatus {
 	if r.CPUScaling == runnerapi.Sysfs {
 		mode = v1.SysfsScaling
 	}
-	return &v1.MachineStatus{Accelerator: r.Accelerator, CPUScalingMode: mode, Kernel: r.Kernel, QEMUVersion: r.QEMUVersion, Notes: r.Notes}
+	m := &v1.MachineStatus{Accelerator: r.Accelerator, CPUScalingMode: mode, Kernel: r.Kernel, QEMUVersion: r.QEMUVersion, Notes: r.Notes}
+	if c := r.CPU; c != nil {
+		m.CPU = &v1.GuestCPU{Model: c.Model, Vendor: c.Vendor, Features: c.Features, TSCKHz: int64(c.TSCKHz), AddressBits: int32(c.AddressBits)}
+	}
+	return m
 }
 
 // MigrationInfo returns a migration's figures, given its source's view.

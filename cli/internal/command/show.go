@@ -85,6 +85,9 @@ func describe(out io.Writer, vm *v1.VirtualMachine, inCluster bool) error {
 	row("Last restart", s.LastRestartCause)
 	if m := s.Machine; m != nil {
 		row("Machine", fmt.Sprintf("QEMU %s, %s, %s, kernel %s", m.QEMUVersion, m.Accelerator, m.CPUScalingMode, m.Kernel))
+		if c := m.CPU; c != nil {
+			row("CPU model", fmt.Sprintf("%s (%s, TSC at %d kHz)", c.Model, c.Vendor, c.TSCKHz))
+		}
 		for _, note := range m.Notes {
 			row("Note", note)
 		}

@@ -184,8 +184,24 @@ type MachineStatus struct {
 	Kernel string `json:"kernel,omitempty"`
 	// QEMUVersion is the version of QEMU.
 	QEMUVersion string `json:"qemuVersion,omitempty"`
+	// CPU is set under KVM, unless the VM has QEMU's baseline CPU, qemu64.
+	CPU *GuestCPU `json:"cpu,omitempty"`
 	// Notes say where the machine differs from the spec, and why.
 	Notes []string `json:"notes,omitempty"`
+}
+
+// GuestCPU is the processor that a guest sees. It is chosen at boot, and the VM moves only to a node that can run it.
+type GuestCPU struct {
+	// Model is QEMU's versioned name, such as EPYC-Milan-v1.
+	Model string `json:"model"`
+	// Vendor is CPUID's, such as AuthenticAMD.
+	Vendor string `json:"vendor"`
+	// Features are added to the model.
+	Features []string `json:"features,omitempty"`
+	// TSCKHz is the rate of the time-stamp counter, in kHz.
+	TSCKHz int64 `json:"tscKHz,omitempty"`
+	// AddressBits is the width of a physical address, if the VM's largest size needs more than every host has.
+	AddressBits int32 `json:"addressBits,omitempty"`
 }
 
 // ActiveMigration is the controller's record of a migration. It is kept with the VM, so

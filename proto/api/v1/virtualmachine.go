@@ -99,7 +99,8 @@ type VirtualMachineSpec struct {
 	// InitScript is a shell script that runs in the runner's container before the VM starts.
 	InitScript string `json:"initScript,omitempty"`
 
-	// EnableAcceleration uses KVM where it works, and emulation elsewhere. Default: true.
+	// EnableAcceleration uses KVM. In a cluster the VM waits for a node that has it, unless the
+	// installation allows emulation; on one host it is emulated if KVM does not work. Default: true.
 	EnableAcceleration *bool `json:"enableAcceleration,omitempty"`
 	// EnableSSH lets ssh and scp reach the guest, which needs no server of its own. Default: true.
 	EnableSSH *bool `json:"enableSSH,omitempty"`
