@@ -29,8 +29,12 @@ const (
 
 // What the node daemon offers to pods, as a device plugin.
 const (
-	// DevicesResource gives a container /dev/net/tun, and /dev/kvm if the node has it.
+	// DevicesResource gives a container /dev/net/tun, and those of /dev/kvm, /dev/vhost-net and
+	// /dev/userfaultfd that the node has.
 	DevicesResource = "vm.neon.tech/devices"
+	// KVMResource gives it /dev/kvm, and /dev/vhost-net if the node has it. Only a node that has
+	// /dev/kvm and a CPU that can virtualize offers it.
+	KVMResource = "vm.neon.tech/kvm"
 	// DiskHelperResource mounts bellows-disk, read-only, at DiskHelperPath. A VM image has
 	// no program of its own that could run.
 	DiskHelperResource = "vm.neon.tech/disk-helper"

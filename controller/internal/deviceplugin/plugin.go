@@ -25,6 +25,8 @@ const (
 	// retryInterval is short because a kubelet rejects pods whose devices it does not have.
 	retryInterval = 250 * time.Millisecond
 	checkInterval = time.Second
+	// absentInterval is how often a node is checked for an optional resource that it lacks.
+	absentInterval = 5 * time.Second
 )
 
 var errHungUp = errors.New("the kubelet hung up")
@@ -47,27 +49,30 @@ func (p *Plugin) Start(ctx context.Context) error {
 	log := p.Log.With(zap.String("resource", p.Resource.Name))
 	var reported string
 	for {
-		err := p.serve(ctx, log)
+		level, message, wait := zap.WarnLevel, "not registered with the kubelet; trying again", retryInterval
+		_, err := p.Resource.Grant()
+		if err == nil {
+			err = p.serve(ctx, log)
+		} else if p.Resource.Optional {
+			level, message, wait = zap.InfoLevel, "not offered", absentInterval
+		}
 		if p.registered.Swap(false) {
 			reported = ""
 		}
 		if ctx.Err() == nil && err.Error() != reported {
 			reported = err.Error()
-			log.Warn("not registered with the kubelet; trying again", zap.Error(err))
+			log.Log(level, message, zap.Error(err))
 		}
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(retryInterval):
+		case <-time.After(wait):
 		}
 	}
 }
 
 // serve registers, and returns why that registration ended.
 func (p *Plugin) serve(ctx context.Context, log *zap.Logger) error {
-	if _, err := p.Resource.Grant(); err != nil {
-		return err
-	}
 	socket := filepath.Join(p.Dir, "bellows-"+path.Base(p.Resource.Name)+".sock")
 	listener, err := unixsock.Listen(socket)
 	if err != nil {
@@ -92,7 +97,12 @@ func (p *Plugin) serve(ctx context.Context, log *zap.Logger) error {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-check:
-			if _, err := os.Stat(socket); err != nil {
+			_, err := os.Stat(socket)
+			if err == nil {
+				// Hanging up withdraws a resource that the node has lost.
+				_, err = p.Resource.Grant()
+			}
+			if err != nil {
 				return err
 			}
 		}

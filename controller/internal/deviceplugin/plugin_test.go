@@ -36,7 +36,7 @@ func (r registry) Register(_ context.Context, request *pluginapi.RegisterRequest
 }
 
 // startKubelet waits for a plugin to register, and connects to it.
-func startKubelet(ctx context.Context, t *testing.T, dir string) (plugin pluginapi.DevicePluginClient, stop func()) {
+func startKubelet(ctx context.Context, t *testing.T, dir, resource string) (plugin pluginapi.DevicePluginClient, stop func()) {
 	t.Helper()
 	sockets, err := filepath.Glob(filepath.Join(dir, "*"))
 	must(t, err)
@@ -51,7 +51,7 @@ func startKubelet(ctx context.Context, t *testing.T, dir string) (plugin plugina
 	for {
 		select {
 		case request := <-r.requests:
-			if request.GetResourceName() != runnerpod.DiskHelperResource || request.GetVersion() != pluginapi.Version {
+			if request.GetResourceName() != resource || request.GetVersion() != pluginapi.Version {
 				t.Errorf("registered as %v", request)
 			}
 			socket := filepath.Join(dir, request.GetEndpoint())
@@ -79,7 +79,7 @@ func TestServesOneKubeletAfterAnother(t *testing.T) {
 
 	// The second kubelet dies before it watches.
 	for _, watches := range []bool{true, false, true} {
-		plugin, stop := startKubelet(ctx, t, dir)
+		plugin, stop := startKubelet(ctx, t, dir, runnerpod.DiskHelperResource)
 		if watches {
 			stream, err := plugin.ListAndWatch(ctx, &pluginapi.Empty{})
 			must(t, err)
@@ -107,7 +107,7 @@ func TestDevicesAreThoseTheNodeHas(t *testing.T) {
 	}
 	must(t, os.Mkdir(filepath.Join(dev, "net"), 0o700))
 	var want []string
-	for _, name := range []string{"net/tun", "kvm", "userfaultfd"} {
+	for _, name := range []string{"net/tun", "kvm", "vhost-net", "userfaultfd"} {
 		must(t, os.WriteFile(filepath.Join(dev, name), nil, 0o600))
 		want = append(want, "/dev/"+name)
 		grant, err := resource.Grant()
@@ -115,5 +115,36 @@ func TestDevicesAreThoseTheNodeHas(t *testing.T) {
 		if !slices.EqualFunc(grant.GetDevices(), want, func(d *pluginapi.DeviceSpec, path string) bool { return d.GetHostPath() == path }) {
 			t.Errorf("got %v, want %v", grant.GetDevices(), want)
 		}
+	}
+}
+
+func TestKVMIsOfferedOnlyWhileTheNodeHasIt(t *testing.T) {
+	dev, dir := t.TempDir(), t.TempDir()
+	must(t, os.WriteFile(filepath.Join(dev, "kvm"), nil, 0o600), os.WriteFile(filepath.Join(dev, "vhost-net"), nil, 0o600))
+	_, err := KVM(dev, false).Grant()
+	if err == nil {
+		t.Error("a node whose CPU cannot virtualize offers it")
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	ended := make(chan error)
+	go func() { ended <- (&Plugin{Resource: KVM(dev, true), Dir: dir, Log: zaptest.NewLogger(t)}).Start(ctx) }()
+	defer func() { cancel(); must(t, <-ended) }()
+
+	plugin, stop := startKubelet(ctx, t, dir, runnerpod.KVMResource)
+	defer stop()
+	stream, err := plugin.ListAndWatch(ctx, &pluginapi.Empty{})
+	must(t, err)
+	_, err = stream.Recv()
+	must(t, err)
+	response, err := plugin.Allocate(ctx, &pluginapi.AllocateRequest{ContainerRequests: []*pluginapi.ContainerAllocateRequest{{}}})
+	must(t, err)
+	if devices := response.GetContainerResponses()[0].GetDevices(); len(devices) != 2 {
+		t.Errorf("grants %v", devices)
+	}
+
+	must(t, os.Remove(filepath.Join(dev, "kvm")))
+	_, err = stream.Recv()
+	if err == nil || ctx.Err() != nil {
+		t.Errorf("the plugin did not hang up: %v", err)
 	}
 }

@@ -3,6 +3,7 @@
 package deviceplugin
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,6 +17,8 @@ import (
 // Resource is something that any number of containers can share.
 type Resource struct {
 	Name string
+	// Optional means that a node is healthy without it.
+	Optional bool
 	// Grant returns what a container gets, or why the node has nothing to give.
 	Grant func() (*pluginapi.ContainerAllocateResponse, error)
 }
@@ -26,15 +29,35 @@ func Devices(hostDev string) Resource {
 		if _, err := os.Stat(filepath.Join(hostDev, "net/tun")); err != nil {
 			return nil, fmt.Errorf("a VM's network needs /dev/net/tun, so load the node's tun module: %w", err)
 		}
-		grant := &pluginapi.ContainerAllocateResponse{Devices: []*pluginapi.DeviceSpec{device("/dev/net/tun")}}
-		// A VM can do without these: it is then emulated, or cannot arrive by post-copy.
-		for _, name := range []string{"kvm", "userfaultfd"} {
-			if _, err := os.Stat(filepath.Join(hostDev, name)); err == nil {
-				grant.Devices = append(grant.Devices, device("/dev/"+name))
-			}
-		}
-		return grant, nil
+		// A VM can do without the others: it is then emulated, has a slower network, or cannot arrive by post-copy.
+		return grantPresent(hostDev, "net/tun", "kvm", "vhost-net", "userfaultfd"), nil
 	}}
+}
+
+// KVM is runnerpod.KVMResource, for a host whose /dev is visible at hostDev.
+func KVM(hostDev string, cpuVirtualizes bool) Resource {
+	return Resource{Name: runnerpod.KVMResource, Optional: true, Grant: func() (*pluginapi.ContainerAllocateResponse, error) {
+		if !cpuVirtualizes {
+			return nil, errors.New("the node's CPU has neither of the flags vmx and svm")
+		}
+		_, err := os.Stat(filepath.Join(hostDev, "kvm"))
+		if err != nil {
+			return nil, fmt.Errorf("the node has no /dev/kvm, so load kvm_intel or kvm_amd: %w", err)
+		}
+		return grantPresent(hostDev, "kvm", "vhost-net"), nil
+	}}
+}
+
+// grantPresent grants those of the devices that the host has.
+func grantPresent(hostDev string, names ...string) *pluginapi.ContainerAllocateResponse {
+	grant := &pluginapi.ContainerAllocateResponse{}
+	for _, name := range names {
+		_, err := os.Stat(filepath.Join(hostDev, name))
+		if err == nil {
+			grant.Devices = append(grant.Devices, device("/dev/"+name))
+		}
+	}
+	return grant
 }
 
 func device(path string) *pluginapi.DeviceSpec {

@@ -1,0 +1,9 @@
+package nodekvm
+
+import (
+	"testing"
+
+	"github.com/bellows-vm/bellows/internal/compat"
+)
+
+func TestWhatEarlierReleasesWroteIsReadWhole(t *testing.T) { compat.Check[Result](t, "result") }
