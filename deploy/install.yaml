@@ -1346,8 +1346,9 @@ spec:
                   type: object
                 type: array
               enableAcceleration:
-                description: 'EnableAcceleration uses KVM where it works, and emulation
-                  elsewhere. Default: true.'
+                description: |-
+                  EnableAcceleration uses KVM. In a cluster the VM waits for a node that has it, unless the
+                  installation allows emulation; on one host it is emulated if KVM does not work. Default: true.
                 type: boolean
               enableNetworkMonitoring:
                 description: 'EnableNetworkMonitoring exports the VM''s network byte
@@ -2214,6 +2215,35 @@ spec:
                   accelerator:
                     description: Accelerator is kvm, or tcg for software emulation.
                     type: string
+                  cpu:
+                    description: CPU is set under KVM, unless the VM has QEMU's baseline
+                      CPU, qemu64.
+                    properties:
+                      addressBits:
+                        description: AddressBits is the width of a physical address,
+                          if the VM's largest size needs more than every host has.
+                        format: int32
+                        type: integer
+                      features:
+                        description: Features are added to the model.
+                        items:
+                          type: string
+                        type: array
+                      model:
+                        description: Model is QEMU's versioned name, such as EPYC-Milan-v1.
+                        type: string
+                      tscKHz:
+                        description: TSCKHz is the rate of the time-stamp counter,
+                          in kHz.
+                        format: int64
+                        type: integer
+                      vendor:
+                        description: Vendor is CPUID's, such as AuthenticAMD.
+                        type: string
+                    required:
+                    - model
+                    - vendor
+                    type: object
                   cpuScalingMode:
                     description: CPUScalingMode is the mode in use, which may not
                       be the one in the spec.
@@ -4127,9 +4157,10 @@ rules:
   - apiGroups: [vm.neon.tech]
     resources: [scalingrecommendations]
     verbs: [get, list, watch, create, update, delete]
+  # It labels them with what they can run under KVM.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch]
+    verbs: [list, watch, patch]
   # It moves VMs, and prunes the migrations that have ended.
   - apiGroups: [vm.neon.tech]
     resources: [virtualmachinemigrations]
@@ -4276,6 +4307,8 @@ spec:
             - --runner-image=localhost/bellows-runner:dev
             - --overlay-cidr=10.100.0.0/16
             - --in-place-resize=true
+            - --allow-emulation=false
+            - --probe-pull-policy=IfNotPresent
             - --migrations-per-cluster=10
             - --migrations-per-node=2
             - --migrations-per-namespace=5

@@ -5,9 +5,17 @@ image:
   tag: dev
   pullPolicy: IfNotPresent
 
-# For the controller and the node daemon, as [{name: SECRET}]. A runner's pod is in its
-# VM's namespace, where these are out of reach.
+# For the controller, the node daemon and the pods that probe nodes for KVM, as [{name: SECRET}].
+# A runner's pod is in its VM's namespace, where these are out of reach.
 imagePullSecrets: []
+
+# Whether a VM with enableAcceleration, which is the default, may boot on a node with no KVM. It is
+# then emulated, which is many times slower and does not confine the guest. With false it waits.
+allowEmulation: false
+
+# The versioned QEMU CPU model that VMs boot with, such as Cascadelake-Server-v5. They then boot only
+# on nodes that can run it under KVM, whatever allowEmulation is. With "" each gets its node's best.
+cpuModel: ""
 
 controller:
   # One leads, and all answer the webhooks.

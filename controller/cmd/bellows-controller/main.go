@@ -29,6 +29,7 @@ func main() {
 	profiles := flag.String("pprof-address", "", "where to serve Go's profiles, without authentication, such as 127.0.0.1:6060")
 	o.Fleet.Flags(flag.CommandLine)
 	o.Usage.Flags(flag.CommandLine)
+	o.KVM.Flags(flag.CommandLine)
 	flag.Parse()
 
 	log := logging.New("controller")

@@ -44,6 +44,7 @@ type Options struct {
 	TargetTimeout time.Duration
 	Fleet         fleet.Options
 	Usage         UsageOptions
+	KVM           KVMOptions
 }
 
 const (
@@ -85,10 +86,12 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 		Runners: &runners.Set{TLS: keys.ClientConfig}, Keys: keys,
 		Leases:      lease.Pool{Client: live, Reader: live, Namespace: o.Namespace, CIDR: o.OverlayCIDR},
 		RunnerImage: o.RunnerImage, Forbidden: o.Forbidden, InPlaceResize: o.InPlaceResize, TargetTimeout: o.TargetTimeout,
+		Acceleration: o.KVM.Acceleration,
 	}
 	err = errors.Join(
 		reconciler.Register(ctx, manager),
 		registerFleet(ctx, manager, live, reconciler.Runners, o),
+		registerKVMProbe(manager, o),
 		registerPolicies(ctx, manager),
 		registerUsage(ctx, manager, reconciler.Runners, o),
 		census.Register(manager, metrics.Registry),

@@ -33,6 +33,7 @@ func newManager(config *rest.Config, scheme *runtime.Scheme, namespace string, k
 		Cache: cache.Options{
 			DefaultTransform: cache.TransformStripManagedFields(),
 			ByObject: map[client.Object]cache.ByObject{
+				&corev1.Node{}:                  {Transform: trimNode},
 				&corev1.Pod{}:                   {Label: runnerPods, Transform: trimPod},
 				&corev1.PersistentVolumeClaim{}: {Transform: reconcile.TrimClaim},
 				&corev1.Event{}:                 {Field: fields.SelectorFromSet(fields.Set{"involvedObject.kind": "Pod", "reason": "FailedMount"})},

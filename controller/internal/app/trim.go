@@ -6,7 +6,25 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/bellows-vm/bellows/internal/nodekvm"
 )
+
+// trimNode keeps what says how much a node holds, what may go there, and what its probe has shown.
+// Nodes too are only patched.
+func trimNode(o any) (any, error) {
+	n, ok := o.(*corev1.Node)
+	if !ok {
+		return o, nil
+	}
+	maps.DeleteFunc(n.Annotations, func(key, _ string) bool { return key != nodekvm.ResultAnnotation && key != nodekvm.FailureAnnotation })
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: n.Name, UID: n.UID, ResourceVersion: n.ResourceVersion, Labels: n.Labels, Annotations: n.Annotations},
+		Spec:       n.Spec,
+		Status:     corev1.NodeStatus{Allocatable: n.Status.Allocatable, NodeInfo: corev1.NodeSystemInfo{BootID: n.Status.NodeInfo.BootID}},
+	}, nil
+}
 
 // trimPod takes from a cached pod what says only how its containers run. That is safe because
 // pods are patched, and never updated: what is missing on both sides is in no patch.

@@ -14,18 +14,20 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/bellows-vm/bellows/controller/internal/moves"
+	"github.com/bellows-vm/bellows/controller/internal/pod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
 // byNode indexes pods and VMs by the name of their node.
-const byNode = "node"
+const byNode = pod.ByNode
 
 // Fleet is what the loops share.
 type Fleet struct {
 	Options
-	RunnerImage string
-	// Client reads from the cache, which has the runners' pods. Others has the nodes and all other pods.
+	RunnerImage  string
+	Acceleration pod.Acceleration
+	// Client reads from the cache, which has the nodes and the runners' pods. Others has all other pods.
 	Client client.Client
 	Others client.Reader
 	Events events.EventRecorder

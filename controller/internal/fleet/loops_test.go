@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"github.com/bellows-vm/bellows/controller/internal/moves"
+	"github.com/bellows-vm/bellows/controller/internal/pod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/translate"
@@ -48,7 +49,8 @@ func newWorld(t *testing.T, guests ...guest) *world {
 	}}}}
 	w.Fleet = &Fleet{
 		Options: Options{Rebalance: Enabled, Basis: Reserved, Watermark: 0.9, After: time.Minute, CoolDown: time.Hour}, Events: w.events,
-		Client: ours.Build(), Others: newClient().WithObjects(other, nodeWith("hot", 0).Node, nodeWith("cool", 0).Node).Build(),
+		Acceleration: pod.Acceleration{AllowEmulation: true},
+		Client:       ours.WithObjects(nodeWith("hot", 0).Node, nodeWith("cool", 0).Node).Build(), Others: newClient().WithObjects(other).Build(),
 	}
 	return w
 }

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/bellows-vm/bellows/controller/internal/pod"
+	"github.com/bellows-vm/bellows/internal/nodekvm"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -84,7 +85,7 @@ func (f *Fleet) ending(ctx context.Context, p *corev1.Pod) bool {
 // nodes returns all nodes, as they will be once the runners that are ending have ended.
 func (f *Fleet) nodes(ctx context.Context) (map[string]*node, error) {
 	var list corev1.NodeList
-	if err := f.Others.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+	if err := f.Client.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, err
 	}
 	nodes := map[string]*node{}
@@ -115,8 +116,9 @@ func admits(n *corev1.Node, p *corev1.Pod) bool {
 	})
 }
 
-// placeable returns a test of the nodes that the VM's next pod could be on.
-func placeable(vm *v1.VirtualMachine) func(*corev1.Node) bool {
-	next := pod.New(vm, pod.Options{})
+// placeable returns a test of the nodes that a VM could migrate to from that one.
+func placeable(vm *v1.VirtualMachine, from *corev1.Node) func(*corev1.Node) bool {
+	away := &v1.VirtualMachineMigrationSpec{PreventMigrationToSameHost: new(true)}
+	next := pod.New(vm, pod.Options{Migration: away, SourceNode: from.Name, SourceVendor: from.Labels[nodekvm.VendorLabel]})
 	return func(n *corev1.Node) bool { return admits(n, next) }
 }

@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/bellows-vm/bellows/controller/internal/moves"
+	"github.com/bellows-vm/bellows/controller/internal/pod"
+	"github.com/bellows-vm/bellows/internal/nodekvm"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -47,5 +49,24 @@ func TestAVMThatHasArrivedIsTakenOffItsOldNodeOnce(t *testing.T) {
 	w.must((&rebalancer{Fleet: w.Fleet}).bookMoves(t.Context(), nodes))
 	if hot, cool := nodes["hot"].reserved.Memory, nodes["cool"].reserved.Memory; hot != gib(85).Memory || cool != w.weigh(target).reserved.Memory {
 		t.Errorf("the old node has reserved %s, and the new %s", hot, cool)
+	}
+}
+
+func TestNodesAreJudgedByTheCPUThatTheVMHasOrWouldGet(t *testing.T) {
+	g, hot, cool := running("a", 1, v1.Standard), nodeWith("hot", 0), nodeWith("cool", 0)
+	nodes := map[string]*node{"hot": hot, "cool": cool}
+	if !placeable(g.VirtualMachine, hot.Node)(cool.Node) {
+		t.Error("an emulated VM cannot move to a node with no KVM")
+	}
+	if roomElsewhere(g, gib(2), nodes, pod.Acceleration{}) || !roomElsewhere(g, gib(2), nodes, pod.Acceleration{AllowEmulation: true}) {
+		t.Error("a restart on a node with no KVM does not follow allowEmulation")
+	}
+	g.Status.Machine.Accelerator = "kvm"
+	hot.Labels[nodekvm.VendorLabel], cool.Labels[nodekvm.Label] = "AuthenticAMD", nodekvm.True
+	for vendor, want := range map[string]bool{"AuthenticAMD": true, "GenuineIntel": false} {
+		cool.Labels[nodekvm.VendorLabel] = vendor
+		if placeable(g.VirtualMachine, hot.Node)(cool.Node) != want {
+			t.Errorf("a node from %s is judged wrongly", vendor)
+		}
 	}
 }

@@ -17,8 +17,7 @@ import (
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 )
 
-// watchOthers keeps the nodes, and the pods that are not runners, with no more of each than says
-// how full a node is and what may go there.
+// watchOthers keeps the pods that are not runners, with no more of each than says how full a node is.
 func watchOthers(ctx context.Context, m ctrl.Manager) (client.Reader, error) {
 	notRunners, err1 := labels.Parse("!" + runnerpod.RunnerLabel)
 	placed, err2 := fields.ParseSelector("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed")
@@ -28,34 +27,27 @@ func watchOthers(ctx context.Context, m ctrl.Manager) (client.Reader, error) {
 	c, err := cluster.New(m.GetConfig(), func(o *cluster.Options) {
 		o.Scheme, o.HTTPClient = m.GetScheme(), m.GetHTTPClient()
 		o.Cache.ByObject = map[client.Object]cache.ByObject{
-			&corev1.Pod{}:  {Label: notRunners, Field: placed, Transform: trim},
-			&corev1.Node{}: {Transform: trim},
+			&corev1.Pod{}: {Label: notRunners, Field: placed, Transform: trim},
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
-	_, err = c.GetCache().GetInformer(ctx, &corev1.Node{})
-	return c.GetCache(), errors.Join(err, c.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, byNode, nodeOfPod), m.Add(c))
+	return c.GetCache(), errors.Join(c.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, byNode, nodeOfPod), m.Add(c))
 }
 
 func nodeOfPod(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} }
 
 func trim(object any) (any, error) {
-	identity := func(m metav1.ObjectMeta) metav1.ObjectMeta {
-		return metav1.ObjectMeta{Namespace: m.Namespace, Name: m.Name, UID: m.UID, ResourceVersion: m.ResourceVersion}
-	}
-	switch o := object.(type) {
-	case *corev1.Pod:
-		all := corev1.Container{Resources: corev1.ResourceRequirements{Requests: requests(o)}}
-		return &corev1.Pod{ObjectMeta: identity(o.ObjectMeta), Spec: corev1.PodSpec{NodeName: o.Spec.NodeName, Containers: []corev1.Container{all}}}, nil
-	case *corev1.Node:
-		n := &corev1.Node{ObjectMeta: identity(o.ObjectMeta), Spec: o.Spec, Status: corev1.NodeStatus{Allocatable: o.Status.Allocatable}}
-		n.Labels = o.Labels
-		return n, nil
-	default:
+	p, ok := object.(*corev1.Pod)
+	if !ok {
 		return object, nil
 	}
+	all := corev1.Container{Resources: corev1.ResourceRequirements{Requests: requests(p)}}
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name, UID: p.UID, ResourceVersion: p.ResourceVersion},
+		Spec:       corev1.PodSpec{NodeName: p.Spec.NodeName, Containers: []corev1.Container{all}},
+	}, nil
 }
 
 // requests returns what the scheduler counts for a pod.

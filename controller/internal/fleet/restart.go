@@ -71,7 +71,7 @@ func (r restarter) restart(ctx context.Context, g guest) error {
 	why := "no node takes the VM at the size that it needs, so it boots with that of its spec"
 	if a := g.Status.Autoscaling; a != nil {
 		nodes, err := r.nodes(ctx)
-		if err != nil || !roomElsewhere(g, translate.RunnerSize(a.Needed), nodes) {
+		if err != nil || !roomElsewhere(g, translate.RunnerSize(a.Needed), nodes, r.Acceleration) {
 			return err
 		}
 		boot, spec, why = &a.Needed, new(g.Spec.Guest.Size()), "node "+g.Status.Node+" has no room for the VM to grow, so it boots larger on another"
@@ -89,9 +89,9 @@ func (r restarter) restart(ctx context.Context, g guest) error {
 	return r.Client.Delete(ctx, g.pod, client.Preconditions{UID: &g.pod.UID})
 }
 
-// roomElsewhere reports whether another node could take a VM at that size.
-func roomElsewhere(g guest, needed size, nodes map[string]*node) bool {
-	next := pod.New(g.VirtualMachine, pod.Options{Size: needed, Reserve: needed})
+// roomElsewhere reports whether another node could boot a VM at that size.
+func roomElsewhere(g guest, needed size, nodes map[string]*node, a pod.Acceleration) bool {
+	next := pod.New(g.VirtualMachine, pod.Options{Size: needed, Reserve: needed, Acceleration: a})
 	for name, n := range nodes {
 		if name != g.Status.Node && n.capacity.Covers(n.reserved.Plus(sizeOf(requests(next)))) && admits(n.Node, next) {
 			return true

@@ -61,7 +61,7 @@ func shed(hot *node, guests []guest, nodes map[string]*node, watermark float64) 
 
 // coolest returns the node that is the least full once it has the guest, of those that stay below the watermark.
 func coolest(g guest, hot *node, nodes map[string]*node, booked map[string]weight, watermark float64) (best *node) {
-	may, least := placeable(g.VirtualMachine), watermark-margin
+	may, least := placeable(g.VirtualMachine, hot.Node), watermark-margin
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		n, more := nodes[name], booked[name].plus(g.weight)
 		if full := n.fullness(more); n != hot && full < least && n.capacity.Covers(n.reserved.Plus(more.reserved)) && may(n.Node) {

@@ -8,11 +8,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/bellows-vm/bellows/internal/nodekvm"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// affinity adds, to the VM's own, what its architecture and a migration require of a node.
-func affinity(s *v1.VirtualMachineSpec, o Options) *corev1.Affinity {
+const maxWeight = 100
+
+// affinity adds, to the VM's own, what its architecture, its CPU and a migration require of a node.
+func affinity(s *v1.VirtualMachineSpec, o Options, cpu cpuRule) *corev1.Affinity {
 	a := cmp.Or(s.Affinity, &corev1.Affinity{})
 	a.NodeAffinity = cmp.Or(a.NodeAffinity, &corev1.NodeAffinity{})
 	nodes := a.NodeAffinity
@@ -34,6 +37,11 @@ func affinity(s *v1.VirtualMachineSpec, o Options) *corev1.Affinity {
 	}
 	nodes.RequiredDuringSchedulingIgnoredDuringExecution = both(nodes.RequiredDuringSchedulingIgnoredDuringExecution,
 		&corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{ours}})
+	nodes.RequiredDuringSchedulingIgnoredDuringExecution = both(nodes.RequiredDuringSchedulingIgnoredDuringExecution, cpu.required)
+	if cpu.preferKVM {
+		nodes.PreferredDuringSchedulingIgnoredDuringExecution = append(nodes.PreferredDuringSchedulingIgnoredDuringExecution,
+			corev1.PreferredSchedulingTerm{Weight: maxWeight, Preference: allOf(has(nodekvm.Label)).NodeSelectorTerms[0]})
+	}
 	return a
 }
 

@@ -21,6 +21,7 @@ const (
 	// generationAnnotation is that of the VM when the pod was made.
 	generationAnnotation       = "vm.neon.tech/made-for-generation"
 	imageAnnotation            = "vm.neon.tech/made-with-image"
+	accelerationAnnotation     = "vm.neon.tech/made-for-acceleration"
 	defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
 )
 
@@ -49,6 +50,7 @@ func SyncMetadata(p *corev1.Pod, vm *v1.VirtualMachine, size runnerapi.Size, ser
 	delete(annotations, managedAnnotation)
 	delete(annotations, generationAnnotation)
 	delete(annotations, imageAnnotation)
+	delete(annotations, accelerationAnnotation)
 	delete(annotations, runnerpod.OverlayAnnotation)
 	if n := vm.Spec.ExtraNetwork; n != nil && n.Enable {
 		annotations[runnerpod.OverlayAnnotation] = n.Interface

@@ -37,6 +37,9 @@ const (
 	nobody        = 65534
 )
 
+// ByNode indexes the cached pods by the name of their node.
+const ByNode = "node"
+
 // Options are what a pod gets from the controller, as opposed to its VM.
 type Options struct {
 	Name        string
@@ -48,6 +51,9 @@ type Options struct {
 	// Migration is set for a migration's target, which must not be on SourceNode if it says so.
 	Migration  *v1.VirtualMachineMigrationSpec
 	SourceNode string
+	// SourceVendor is that node's CPU vendor, for a VM that NeedsSourceVendor.
+	SourceVendor string
+	Acceleration Acceleration
 	// Claims are the VM's, of which none is missing.
 	Claims Claims
 	// KernelImage, unless empty, has the guest's kernel.
@@ -70,7 +76,7 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 			ImagePullSecrets:              s.ImagePullSecrets,
 			PriorityClassName:             s.PriorityClassName,
 			NodeSelector:                  s.NodeSelector,
-			Affinity:                      affinity(s, o),
+			Affinity:                      affinity(s, o, cpuRuleFor(vm, o)),
 			Tolerations:                   s.Tolerations,
 			InitContainers:                s.ExtraInitContainers,
 			Containers:                    []corev1.Container{runnerContainer(vm, o), helperContainer(runnerpod.DiskContainer, disk.Image, disk.ImagePullPolicy, diskSocket)},
@@ -92,14 +98,16 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 	addFiles(p, vm)
 	addClaims(p, o.Claims)
 	p.Annotations[generationAnnotation] = strconv.FormatInt(vm.Generation, 10)
+	p.Annotations[accelerationAnnotation] = toJSON(o.Acceleration)
 	p.Annotations[imageAnnotation] = Runner(p).Image
 	return p
 }
 
-// Outdated reports whether a pod has no node or cannot start, and the VM's spec has changed
-// since it was made. The change may be what it takes.
-func Outdated(p *corev1.Pod, vm *v1.VirtualMachine) bool {
-	return (p.Spec.NodeName == "" || Obstacle(p) != nil) && p.Annotations[generationAnnotation] != strconv.FormatInt(vm.Generation, 10)
+// Outdated reports whether a pod has no node or cannot start, and the VM's spec or the cluster's
+// settings have changed since it was made. The change may be what it takes.
+func Outdated(p *corev1.Pod, vm *v1.VirtualMachine, a Acceleration) bool {
+	changed := p.Annotations[generationAnnotation] != strconv.FormatInt(vm.Generation, 10) || p.Annotations[accelerationAnnotation] != toJSON(a)
+	return changed && (p.Spec.NodeName == "" || Obstacle(p) != nil)
 }
 
 // OwnedBy returns the owner references of what goes when a VM does.

@@ -18,6 +18,8 @@ import (
 var (
 	small = runnerapi.Size{CPU: 1000, Memory: units.GiB}
 	large = runnerapi.Size{CPU: 2000, Memory: 2 * units.GiB}
+
+	emulating = Acceleration{AllowEmulation: true}
 )
 
 func newVM() *v1.VirtualMachine {
@@ -28,13 +30,13 @@ func newVM() *v1.VirtualMachine {
 }
 
 func newPod(vm *v1.VirtualMachine, size runnerapi.Size) *corev1.Pod {
-	return New(vm, Options{Name: "db-1", Size: size, Reserve: size})
+	return New(vm, Options{Name: "db-1", Size: size, Reserve: size, Acceleration: emulating})
 }
 
 func newTarget(vm *v1.VirtualMachine, spec v1.VirtualMachineMigrationSpec) *corev1.Pod {
 	m := v1.VirtualMachineMigration{Spec: spec}
 	m.Default()
-	return New(vm, Options{Name: "db-2", Size: small, Reserve: small, Migration: &m.Spec, SourceNode: "n1"})
+	return New(vm, Options{Name: "db-2", Size: small, Reserve: small, Migration: &m.Spec, SourceNode: "n1", Acceleration: emulating})
 }
 
 func equal[T comparable](t *testing.T, got, want T) {

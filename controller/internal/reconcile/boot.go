@@ -3,8 +3,6 @@ package reconcile
 import (
 	"context"
 	"fmt"
-
-	"github.com/bellows-vm/bellows/controller/internal/pod"
 )
 
 // planBoot names the VM's next pod, once its back-off is over and no earlier copy can be running.
@@ -34,7 +32,8 @@ func (p *pass) boot(ctx context.Context) error {
 	if free, err := p.claimsFree(ctx); !free {
 		return err
 	}
-	o := pod.Options{Name: p.stored.PodName, Size: p.desired().Size}
+	o := p.placement(nil)
+	o.Name, o.Size = p.stored.PodName, p.desired().Size
 	if image := p.vm.Spec.Guest.KernelImage; image != nil {
 		o.KernelImage = *image
 	}

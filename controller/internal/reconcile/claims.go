@@ -102,5 +102,5 @@ func (p *pass) obstacle(o *corev1.Pod) *runnerapi.Problem {
 		}
 		return unbound
 	}
-	return cmp.Or(pod.Obstacle(o), pod.MountFailure(o, p.mountFailures))
+	return cmp.Or(p.explainUnscheduled(o, pod.Obstacle(o)), pod.MountFailure(o, p.mountFailures))
 }

@@ -99,12 +99,8 @@ func (m *move) reserveTarget(ctx context.Context) error {
 	refusal := m.giveUp()
 	if refusal == nil {
 		var err error
-		o := pod.Options{Name: m.active.TargetPodName, Size: m.size, Asleep: m.active.Asleep, Migration: &m.object.Spec, SourceNode: m.stored.Node}
-		if m.source.pod != nil {
-			// A change to the spec's is for the next boot.
-			o.KernelImage = pod.KernelImage(m.source.pod)
-		}
-		if refusal, err = m.createPod(ctx, o); err != nil {
+		refusal, err = m.createTarget(ctx)
+		if err != nil {
 			return err
 		}
 	}
@@ -113,6 +109,20 @@ func (m *move) reserveTarget(ctx context.Context) error {
 	}
 	m.vm.Status.Migration.Stage = v1.StageReserving
 	return nil
+}
+
+// createTarget returns a Problem if the pod cannot be made.
+func (m *move) createTarget(ctx context.Context) (*runnerapi.Problem, error) {
+	o := m.placement(&m.object.Spec)
+	if why := vendorUnknown(m.vm, o); why != nil {
+		return why, nil
+	}
+	o.Name, o.Size, o.Asleep = m.active.TargetPodName, m.size, m.active.Asleep
+	if m.source.pod != nil {
+		// A change to the spec's is for the next boot.
+		o.KernelImage = pod.KernelImage(m.source.pod)
+	}
+	return m.createPod(ctx, o)
 }
 
 // giveUp returns why the attempt should end, if it should.

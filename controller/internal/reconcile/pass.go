@@ -41,6 +41,8 @@ type pass struct {
 	claims     pod.Claims
 	// mountFailures are the kubelet's events about the volumes of the VM's pods.
 	mountFailures []corev1.Event
+	// nodes are the cache's own, and are nil unless loadNodes has seen a use for them.
+	nodes []corev1.Node
 
 	// again is when to make another pass even if nothing changes. Zero is never.
 	again time.Duration
@@ -68,6 +70,10 @@ func (r *Reconciler) load(ctx context.Context, key types.NamespacedName) (*pass,
 		return nil, err
 	}
 	p.pods, p.migrations, p.leases, p.mountFailures = pods.Items, migrations.Items, leases.Items, events.Items
+	err = p.loadNodes(ctx)
+	if err != nil {
+		return nil, err
+	}
 
 	cached := []client.Object{&vm}
 	for i := range p.pods {

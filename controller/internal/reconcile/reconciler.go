@@ -42,8 +42,9 @@ type Reconciler struct {
 	Keys    *pki.Keeper
 	Leases  lease.Pool
 
-	RunnerImage string
-	Forbidden   pod.Forbidden
+	RunnerImage  string
+	Forbidden    pod.Forbidden
+	Acceleration pod.Acceleration
 	// InPlaceResize is whether pods can be resized. If not, each reserves its VM's maximum.
 	InPlaceResize bool
 	// TargetTimeout is how long a migration's target may take to be ready for the VM.

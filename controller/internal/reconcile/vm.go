@@ -72,7 +72,7 @@ func (p *pass) replaceUnused(r runner) bool {
 		p.dropPod()
 	case waiting && pod.DiskLost(r.pod) != nil:
 		p.end(runnerapi.Result{Reason: runnerapi.ReasonStartFailed, Message: pod.DiskLost(r.pod).Message})
-	case waiting && pod.Outdated(r.pod, p.vm):
+	case waiting && pod.Outdated(r.pod, p.vm, p.Acceleration):
 		p.dropPod()
 	default:
 		return false
@@ -85,6 +85,7 @@ func (p *pass) desired() runnerapi.Desired {
 	d.Size = d.BoundedSize()
 	d.Machine.CPULimitedOutside, d.Sleep.Gated, d.Machine.Network.Overlay = p.InPlaceResize, p.InPlaceResize, p.overlay()
 	d.Machine.Disks, d.Capacities = pod.WithSources(d.Machine.Disks), p.claims.Capacities()
+	d.Machine.InContainer, d.Machine.RequireKVM, d.Machine.CPUModel = true, p.Acceleration.RequiresKVM(p.vm), p.Acceleration.CPUModel
 	return d
 }
 

@@ -132,7 +132,7 @@ func (w *world) catchUp(kinds ...client.ObjectList) {
 	if kinds == nil {
 		kinds = []client.ObjectList{
 			&v1.VirtualMachineList{}, &v1.VirtualMachineMigrationList{}, &corev1.PodList{}, &coordinationv1.LeaseList{},
-			&corev1.PersistentVolumeClaimList{}, &corev1.EventList{},
+			&corev1.PersistentVolumeClaimList{}, &corev1.EventList{}, &corev1.NodeList{},
 		}
 	}
 	for _, l := range kinds {

@@ -19,9 +19,10 @@ rules:
   - apiGroups: [vm.neon.tech]
     resources: [scalingrecommendations]
     verbs: [get, list, watch, create, update, delete]
+  # It labels them with what they can run under KVM.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch]
+    verbs: [list, watch, patch]
   # It moves VMs, and prunes the migrations that have ended.
   - apiGroups: [vm.neon.tech]
     resources: [virtualmachinemigrations]

@@ -45,6 +45,17 @@ spec:
             - --runner-image={{ .Values.image.registry }}/bellows-runner:{{ .Values.image.tag }}
             - --overlay-cidr={{ .Values.overlay.cidr }}
             - --in-place-resize={{ .Values.inPlaceResize }}
+            - --allow-emulation={{ if .Values.allowEmulation }}true{{ else }}false{{ end }}
+            {{- with .Values.cpuModel }}
+            {{- if not (regexMatch "^[A-Za-z0-9][A-Za-z0-9_.-]{0,55}-v[0-9]{1,3}$" .) }}
+            {{- fail (printf "cpuModel is %q, and must be a versioned CPU model such as EPYC-Milan-v1. A node's labels cpu-model.vm.neon.tech/* name those that it can run" .) }}
+            {{- end }}
+            - --cpu-model={{ . }}
+            {{- end }}
+            - --probe-pull-policy={{ .Values.image.pullPolicy }}
+            {{- range .Values.imagePullSecrets }}
+            - --probe-pull-secret={{ .name }}
+            {{- end }}
             {{- range $field, $allowed := .Values.allow }}
             {{- if not $allowed }}
             - --forbid={{ $field }}

@@ -4,9 +4,11 @@ package render
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io/fs"
 	"path"
+	"regexp"
 	"strings"
 	"text/template"
 
@@ -56,12 +58,14 @@ func execute(templates *template.Template, name string, scope any) (string, erro
 // functions returns those of Helm's functions that the chart uses.
 func functions(templates *template.Template) template.FuncMap {
 	return template.FuncMap{
-		"include":  func(name string, scope any) (string, error) { return execute(templates, name, scope) },
-		"fromYaml": fromYAML,
-		"toYaml":   toYAML,
-		"int":      func(n float64) int { return int(n) },
-		"list":     func(items ...any) []any { return items },
-		"quote":    func(s string) string { return fmt.Sprintf("%q", s) },
+		"include":    func(name string, scope any) (string, error) { return execute(templates, name, scope) },
+		"fromYaml":   fromYAML,
+		"toYaml":     toYAML,
+		"int":        func(n float64) int { return int(n) },
+		"list":       func(items ...any) []any { return items },
+		"quote":      func(s string) string { return fmt.Sprintf("%q", s) },
+		"regexMatch": regexp.MatchString,
+		"fail":       func(message string) (string, error) { return "", errors.New(message) },
 		"nindent": func(width int, s string) string {
 			return strings.ReplaceAll("\n"+s, "\n", "\n"+strings.Repeat(" ", width))
 		},

@@ -1,0 +1,145 @@
+package pod
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/bellows-vm/bellows/internal/nodekvm"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+const acceleratorKVM = "kvm"
+
+var versionedModel = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,55}-v[0-9]{1,3}$`)
+
+// Acceleration is the cluster's settings for the VMs that have enableAcceleration.
+type Acceleration struct {
+	AllowEmulation bool `json:"allowEmulation"`
+	// CPUModel, unless empty, is what they boot with. It takes KVM, whatever AllowEmulation is.
+	CPUModel string `json:"cpuModel,omitempty"`
+}
+
+// SetCPUModel refuses a name with no version, whose meaning depends on the machine type.
+func (a *Acceleration) SetCPUModel(name string) error {
+	if name != "" && !versionedModel.MatchString(name) {
+		return fmt.Errorf("%q is not a versioned CPU model such as EPYC-Milan-v1: qemu-system-x86_64 -cpu help lists them", name)
+	}
+	a.CPUModel = name
+	return nil
+}
+
+// RequiresKVM reports whether a VM must not be emulated. One that already is stays so until it restarts.
+func (a Acceleration) RequiresKVM(vm *v1.VirtualMachine) bool {
+	m := vm.Status.Machine
+	return *vm.Spec.EnableAcceleration && (!a.AllowEmulation || a.CPUModel != "") && (m == nil || m.Accelerator == acceleratorKVM)
+}
+
+// NeedsSourceVendor reports whether a VM runs under KVM with QEMU's baseline CPU, which has its host's vendor.
+func NeedsSourceVendor(vm *v1.VirtualMachine) bool {
+	m := vm.Status.Machine
+	return m != nil && m.Accelerator == acceleratorKVM && m.CPU == nil
+}
+
+// cpuRule is what a VM's CPU asks of a node.
+type cpuRule struct {
+	// required is nil if any node will do. unmet is what to say if no node does.
+	required  *corev1.NodeSelector
+	unmet     string
+	preferKVM bool
+}
+
+func cpuRuleFor(vm *v1.VirtualMachine, o Options) cpuRule {
+	switch m := vm.Status.Machine; {
+	case o.Migration == nil || m == nil:
+		return bootRule(vm, o.Acceleration)
+	case m.Accelerator != acceleratorKVM:
+		return cpuRule{}
+	case m.CPU == nil:
+		return cpuRule{
+			required: allOf(has(nodekvm.Label), is(nodekvm.VendorLabel, o.SourceVendor)),
+			unmet:    "no node that the VM may move to has KVM and a CPU from " + o.SourceVendor,
+		}
+	default:
+		return cpuRule{
+			required: nodesThatRun(m.CPU),
+			unmet:    fmt.Sprintf("no node that the VM may move to can run its CPU, %s from %s with the features and TSC rate in status.machine.cpu", m.CPU.Model, m.CPU.Vendor),
+		}
+	}
+}
+
+func bootRule(vm *v1.VirtualMachine, a Acceleration) cpuRule {
+	switch {
+	case !*vm.Spec.EnableAcceleration:
+		return cpuRule{}
+	case a.CPUModel != "":
+		return cpuRule{
+			required: allOf(has(nodekvm.Label), has(nodekvm.ModelPrefix+a.CPUModel)),
+			unmet:    "the VM waits for a node with KVM that can run the chart's cpuModel, " + a.CPUModel + "; kubectl bellows doctor says what the nodes lack",
+		}
+	case a.AllowEmulation:
+		return cpuRule{preferKVM: true}
+	default:
+		return cpuRule{
+			required: allOf(has(nodekvm.Label)),
+			unmet: "the VM waits for a node with KVM; kubectl bellows doctor says what the nodes lack. " +
+				"To emulate it, which is slow and does not confine the guest, set the chart's allowEmulation to true, or spec.enableAcceleration to false",
+		}
+	}
+}
+
+func nodesThatRun(cpu *v1.GuestCPU) *corev1.NodeSelector {
+	needs := []corev1.NodeSelectorRequirement{has(nodekvm.Label), is(nodekvm.VendorLabel, nodekvm.VendorValue(cpu.Vendor)), has(nodekvm.ModelPrefix + cpu.Model)}
+	for _, feature := range cpu.Features {
+		needs = append(needs, has(nodekvm.FeaturePrefix+feature))
+	}
+	if cpu.AddressBits > 0 {
+		needs = append(needs, atLeast(nodekvm.AddressBitsLabel, int(cpu.AddressBits)))
+	}
+	if cpu.TSCKHz == 0 {
+		return allOf(needs...)
+	}
+	lowest, highest := runnerapi.CPU{TSCKHz: int(cpu.TSCKHz)}.TSCRange()
+	return both(allOf(needs...), &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{
+		{MatchExpressions: []corev1.NodeSelectorRequirement{has(nodekvm.TSCScalingLabel)}},
+		{MatchExpressions: []corev1.NodeSelectorRequirement{atLeast(nodekvm.TSCKHzLabel, lowest), atMost(nodekvm.TSCKHzLabel, highest)}},
+	}})
+}
+
+// NoNodeForCPU returns what to tell a person if none of the nodes can run the CPU of a pod with
+// those options, and otherwise "".
+func NoNodeForCPU(vm *v1.VirtualMachine, o Options, nodes []corev1.Node) string {
+	rule := cpuRuleFor(vm, o)
+	if rule.required == nil {
+		return ""
+	}
+	selector := nodeaffinity.NewLazyErrorNodeSelector(rule.required)
+	leaves := o.Migration != nil && *o.Migration.PreventMigrationToSameHost
+	found := slices.ContainsFunc(nodes, func(n corev1.Node) bool {
+		matches, _ := selector.Match(&n)
+		return matches && (!leaves || n.Name != o.SourceNode)
+	})
+	if found {
+		return ""
+	}
+	return rule.unmet
+}
+
+func allOf(needs ...corev1.NodeSelectorRequirement) *corev1.NodeSelector {
+	return &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: needs}}}
+}
+
+func has(label string) corev1.NodeSelectorRequirement { return is(label, nodekvm.True) }
+
+func atLeast(label string, n int) corev1.NodeSelectorRequirement {
+	return corev1.NodeSelectorRequirement{Key: label, Operator: corev1.NodeSelectorOpGt, Values: []string{strconv.Itoa(n - 1)}}
+}
+
+func atMost(label string, n int) corev1.NodeSelectorRequirement {
+	return corev1.NodeSelectorRequirement{Key: label, Operator: corev1.NodeSelectorOpLt, Values: []string{strconv.Itoa(n + 1)}}
+}
