@@ -52,7 +52,8 @@ var (
 
 // What a node's daemon knows.
 var (
-	NodeKVM         = Node.gauge("bellows_node_kvm", "1 if the node's CPU can virtualize and it has /dev/kvm. Otherwise its VMs are emulated.")
+	NodeKVM         = Node.gauge("bellows_node_kvm", "1 if the node has /dev/kvm, and its latest probe started QEMU under KVM.")
+	NodeKVMFailed   = Node.gauge("bellows_node_kvm_probe_failed", "1 if the node has /dev/kvm, and its latest probe failed. The Node's annotation vm.neon.tech/kvm-failure says why.")
 	NodeRunners     = Node.gauge("bellows_node_runners", "Runner pods on the node that have not ended.")
 	NodeCPU         = Node.gauge("bellows_node_reserved_cpu_cores", "CPU that the kubelet holds for those runners.")
 	NodeMemory      = Node.gauge("bellows_node_reserved_memory_bytes", "Memory that the kubelet holds for those runners.")

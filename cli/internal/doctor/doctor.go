@@ -23,6 +23,8 @@ type Check struct {
 type Finding struct {
 	Detail string `json:"detail"`
 	Fix    string `json:"fix,omitempty"`
+	// fatal fails a check even if it is optional.
+	fatal bool
 }
 
 // Good is a check that has passed.
@@ -30,6 +32,11 @@ func Good(format string, args ...any) Finding { return Finding{Detail: fmt.Sprin
 
 // Bad is one that has failed.
 func Bad(cause any, fix string) Finding { return Finding{Detail: fmt.Sprint(cause), Fix: fix} }
+
+// Fatal is a failure that keeps VMs from running, although the check is optional.
+func Fatal(cause any, fix string) Finding {
+	return Finding{Detail: fmt.Sprint(cause), Fix: fix, fatal: true}
+}
 
 // Outcome sums a check up.
 type Outcome string
@@ -60,7 +67,7 @@ func Examine(ctx context.Context, checks []Check) iter.Seq[Result] {
 				limited, cancel := context.WithTimeout(ctx, checkTimeout)
 				r.Finding = c.Run(limited)
 				cancel()
-				r.Outcome = judge(c, r.Finding)
+				r.Required, r.Outcome = r.Required || r.fatal, judge(c, r.Finding)
 			}
 			if passed[c.Name] = r.Outcome == Passed; ctx.Err() != nil || !yield(r) {
 				return
@@ -73,7 +80,7 @@ func judge(c Check, f Finding) Outcome {
 	switch {
 	case f.Fix == "":
 		return Passed
-	case c.Optional:
+	case c.Optional && !f.fatal:
 		return Warning
 	default:
 		return Failed

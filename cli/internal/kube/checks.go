@@ -31,7 +31,7 @@ func (c *Cluster) Checks() []doctor.Check {
 		{Name: "tun", After: "node-daemon", Run: nodes.tun},
 		{Name: "node-metrics", After: "node-daemon", Optional: true, Run: nodes.metrics},
 		{Name: "overlay", After: "node-daemon", Run: nodes.overlay},
-		{Name: "kvm", After: "node-metrics", Optional: true, Run: nodes.kvm},
+		{Name: "kvm", After: "node-daemon", Optional: true, Run: nodes.kvm},
 		{Name: "pod-security", After: "api-server", Optional: true, Run: c.checkPodSecurity},
 	}
 }

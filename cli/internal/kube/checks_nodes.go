@@ -98,13 +98,6 @@ func overlap(cidr netip.Prefix, nodes []corev1.Node) string {
 	return ""
 }
 
-func (n *nodeChecks) kvm(context.Context) doctor.Finding {
-	if lacking := n.where(metric.NodeKVM, func(value string) bool { return value != "1" }); lacking != nil {
-		return doctor.Bad("VMs are emulated, which is many times slower, on "+some(lacking), "use metal nodes or ones with nested virtualization, with kvm_intel or kvm_amd loaded")
-	}
-	return doctor.Good("every one of those nodes has it")
-}
-
 // where names the nodes whose gauge is bad.
 func (n *nodeChecks) where(m metric.Metric, bad func(value string) bool) (nodes []string) {
 	for i, text := range n.scraped {
@@ -134,7 +127,7 @@ func (n *nodeChecks) metrics(ctx context.Context) doctor.Finding {
 		})
 	}
 	if err := group.Wait(); err != nil {
-		return doctor.Bad(fmt.Sprint("the tunnel and KVM cannot be checked without those of ", err),
+		return doctor.Bad(fmt.Sprint("the tunnel cannot be checked without those of ", err),
 			"let the API server reach the chart's node.metricsPort on the nodes, and allow this user pods/proxy")
 	}
 	return doctor.Good("the daemons answer")

@@ -127,10 +127,10 @@ func affectsOverlay(before, after *corev1.Node) bool {
 	return before.UID != after.UID || internalIP(before) != internalIP(after)
 }
 
-// trimNode keeps the cache small: every node holds a copy of every Node.
-func trimNode(object any) (any, error) {
+// trimOtherNodes keeps the cache small: every node holds a copy of every Node.
+func (c Config) trimOtherNodes(object any) (any, error) {
 	node, ok := object.(*corev1.Node)
-	if !ok {
+	if !ok || node.Name == c.Node {
 		return object, nil
 	}
 	return &corev1.Node{

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -19,8 +17,8 @@ import (
 	"github.com/bellows-vm/bellows/controller/internal/lease"
 	"github.com/bellows-vm/bellows/controller/internal/overlay"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
-	"github.com/bellows-vm/bellows/internal/kvm"
 	"github.com/bellows-vm/bellows/internal/metric"
+	"github.com/bellows-vm/bellows/internal/nodekvm"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 )
 
@@ -37,19 +35,16 @@ type figures struct {
 	Config
 	cache  client.Reader
 	joined func() bool
-	flags  kvm.Flags
 	// silent is nil until the first answers are due.
 	silent atomic.Pointer[[]netip.Addr]
 }
 
 func addMetrics(mgr manager.Manager, c Config, joined func() bool) error {
-	f := &figures{Config: c, cache: mgr.GetClient(), joined: joined, flags: kvm.HostFlags()}
+	f := &figures{Config: c, cache: mgr.GetClient(), joined: joined}
 	return errors.Join(metrics.Registry.Register(metric.AtScrape(f.report)), mgr.Add(manager.RunnableFunc(f.keepKnocking)))
 }
 
 func (f *figures) report(report metric.Report) error {
-	_, missing := os.Stat(filepath.Join(f.HostDev, filepath.Base(kvm.Device)))
-	report(metric.NodeKVM, metric.Flag(missing == nil && f.flags.Virtualize()))
 	report(metric.NodeOverlay, metric.Flag(f.joined()))
 	if silent := f.silent.Load(); silent != nil {
 		report(metric.NodeUnreachable, float64(len(*silent)))
@@ -57,6 +52,14 @@ func (f *figures) report(report metric.Report) error {
 
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
+	var self corev1.Node
+	err := f.cache.Get(ctx, client.ObjectKey{Name: f.Node}, &self)
+	if err != nil {
+		return err
+	}
+	report(metric.NodeKVM, metric.Flag(nodekvm.Problem(&self) == ""))
+	report(metric.NodeKVMFailed, metric.Flag(self.Annotations[nodekvm.FailureAnnotation] != ""))
+
 	var pods corev1.PodList
 	if err := f.cache.List(ctx, &pods, client.HasLabels{runnerpod.RunnerLabel}, client.UnsafeDisableDeepCopy); err != nil {
 		return err

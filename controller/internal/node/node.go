@@ -31,6 +31,7 @@ import (
 	"github.com/bellows-vm/bellows/controller/internal/deviceplugin"
 	"github.com/bellows-vm/bellows/controller/internal/lease"
 	"github.com/bellows-vm/bellows/controller/internal/overlay"
+	"github.com/bellows-vm/bellows/internal/kvm"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -81,7 +82,7 @@ func Run(ctx context.Context, cluster *rest.Config, c Config, log *zap.Logger) e
 		HealthProbeBindAddress: c.HealthAddr,
 		Metrics:                metrics.Options{BindAddress: c.MetricsAddr},
 		Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields(), ByObject: map[client.Object]cache.ByObject{
-			&corev1.Node{}:          {Transform: trimNode},
+			&corev1.Node{}:          {Transform: c.trimOtherNodes},
 			&corev1.Pod{}:           {Field: fields.OneTermEqualSelector("spec.nodeName", c.Node)},
 			&coordinationv1.Lease{}: {Label: addresses, Namespaces: map[string]cache.Config{c.Namespace: {}}},
 		}},
@@ -108,9 +109,12 @@ func addPlugins(mgr manager.Manager, c Config, log *zap.Logger) error {
 	if err != nil {
 		return err
 	}
-	for _, resource := range []deviceplugin.Resource{deviceplugin.Devices(c.HostDev), helper} {
+	for _, resource := range []deviceplugin.Resource{deviceplugin.Devices(c.HostDev), deviceplugin.KVM(c.HostDev, kvm.HostFlags().Virtualize()), helper} {
 		plugin := &deviceplugin.Plugin{Resource: resource, Dir: c.PluginDir, Log: log}
-		err = errors.Join(err, mgr.Add(plugin), mgr.AddReadyzCheck(filepath.Base(resource.Name), readyIf(plugin.Registered)))
+		err = errors.Join(err, mgr.Add(plugin))
+		if !resource.Optional {
+			err = errors.Join(err, mgr.AddReadyzCheck(filepath.Base(resource.Name), readyIf(plugin.Registered)))
+		}
 	}
 	return err
 }

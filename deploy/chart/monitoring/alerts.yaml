@@ -70,7 +70,13 @@ groups:
         for: 15m
         labels: {severity: info}
         annotations:
-          summary: "The node {{ $labels.node }} runs VMs without KVM."
+          summary: "The node {{ $labels.node }} runs VMs without KVM. kubectl bellows doctor says why."
+      - alert: BellowsKVMProbeFails
+        expr: bellows_node_kvm_probe_failed == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The node {{ $labels.node }} has /dev/kvm, but its probe fails. Its annotation vm.neon.tech/kvm-failure says why."
       - alert: BellowsUsageIsNotDelivered
         expr: bellows_usage_waiting_records > 0 and increase(bellows_usage_push_failures_total[10m]) > 0
         for: 15m
