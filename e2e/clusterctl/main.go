@@ -60,7 +60,7 @@ func up(ctx context.Context, dir string, images []string) error {
 
   export KUBECONFIG=%q PATH=%q:"$PATH"
   kubectl get nodes
-  helm list --all-namespaces
+  helm install bellows deploy/chart -n bellows-system --create-namespace --set allowEmulation=true
 
 "make cluster-down" removes it.
 `, c.LogDir(), c.Kubeconfig(), strings.Join(path, ":"))

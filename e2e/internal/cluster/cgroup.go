@@ -97,6 +97,20 @@ func (g cgroup) create() error {
 	return nil
 }
 
+// claimControllers has a version 2 host hand the cluster's cgroup what a kubelet needs. A systemd
+// host hands down only memory and pids until a unit asks for more. It cannot take back a
+// controller that the cgroup hands on.
+func (g cgroup) claimControllers() error {
+	if !unified(g.hierarchies) {
+		return nil
+	}
+	err := set(filepath.Join(cgroupRoot, "cgroup.subtree_control"), "+cpu +cpuset +memory +pids")
+	if err != nil {
+		return fmt.Errorf("enable the cgroup controllers cpu, cpuset, memory and pids: %w", err)
+	}
+	return delegate(filepath.Join(cgroupRoot, g.path))
+}
+
 func inherit(dir, file string) error {
 	value, err := os.ReadFile(filepath.Join(filepath.Dir(dir), file))
 	if err != nil {

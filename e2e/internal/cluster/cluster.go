@@ -1,9 +1,10 @@
 // Package cluster runs a real Kubernetes cluster on one host: a control plane, "cp", and the
-// nodes "n1" and "n2". It needs root.
+// nodes "n1" and "n2", unless Options say otherwise. It needs root.
 //
-// Each of the three machines is a process tree in namespaces and a cgroup of its own. They
+// Each machine is a process tree in namespaces and a cgroup of its own. They
 // share a network that has no route out. The host gains one cgroup, one folder and one port
-// on 127.0.0.1; its interfaces, firewall, mounts and sysctls stay as they are.
+// on 127.0.0.1; its interfaces, firewall, mounts and sysctls stay as they are. Under
+// cgroup v2 its root cgroup is made to hand down the controllers that a kubelet needs.
 //
 // A machine's first process is a copy of the program that called Up, which this package's
 // init function takes over. The cluster outlives that program until someone calls Down.
@@ -39,6 +40,7 @@ type Cluster struct {
 
 // state is what Open needs to know.
 type state struct {
+	Options  Options
 	Programs programs
 	// PIDs has each machine's first process.
 	PIDs map[string]int
@@ -106,7 +108,7 @@ func (c *Cluster) Down() error {
 
 // KillNode ends everything on a node at once, as a power cut would. It does not come back.
 func (c *Cluster) KillNode(name string) error {
-	if !slices.ContainsFunc(nodes, func(m machine) bool { return m.name == name }) {
+	if !slices.ContainsFunc(c.nodes(), func(m machine) bool { return m.name == name }) {
 		return fmt.Errorf("the cluster has no node %q", name)
 	}
 	return c.cgroup().child(name).destroy()

@@ -1,6 +1,12 @@
 package cluster
 
-import "strconv"
+import (
+	"strconv"
+	"time"
+)
+
+// nodeGrace is Kubernetes's own patience with a node that does not report.
+const nodeGrace = 50 * time.Second
 
 // daemon is a program that runs for as long as its machine does. It starts in the machine's
 // folder, where its configuration and credentials are.
@@ -53,13 +59,14 @@ func apiServer() daemon {
 	)}
 }
 
-func controllerManager() daemon {
+func controllerManager(nodeGrace time.Duration) daemon {
 	return daemon{Name: "kube-controller-manager", Args: []string{
 		"--kubeconfig=" + kubeconfigFile,
 		"--leader-elect=false",
 		"--secure-port=0",
 		"--root-ca-file=" + caFile,
 		"--service-account-private-key-file=" + tokenKeyFile,
+		"--node-monitor-grace-period=" + nodeGrace.String(),
 		// A claim that is seen before its volume waits this long to be bound.
 		"--pvclaimbinder-sync-period=1s",
 		// The default is a folder of the host's, which it would create.

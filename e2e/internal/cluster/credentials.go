@@ -48,7 +48,7 @@ func (s *startup) issueCredentials() error {
 	tokens := i.issue("service-accounts", "", nil)
 	own := map[machine]identity{controlPlane: i.issue("control-plane", "system:masters", []string{"kubernetes.default.svc"},
 		controlPlane.address.AsSlice(), serviceRange.Addr().Next().AsSlice(), net.IPv4(127, 0, 0, 1))}
-	for _, node := range nodes {
+	for _, node := range s.nodes() {
 		own[node] = i.issue("system:node:"+node.name, "system:nodes", []string{node.name}, node.address.AsSlice())
 	}
 	if i.err != nil {
@@ -65,7 +65,7 @@ func (s *startup) issueCredentials() error {
 			os.WriteFile(s.path(m.name, keyFile), id.keyPEM, 0o600),
 			writeJSON(s.path(m.name, kubeconfigFile), i.kubeconfig(apiAddress.String(), id)))
 	}
-	for _, node := range nodes {
+	for _, node := range s.nodes() {
 		err = errors.Join(err, writeJSON(s.path(node.name, proxyKubeconfigFile), i.kubeconfig(apiAddress.String(), proxy)))
 	}
 

@@ -18,7 +18,7 @@ func (c *Cluster) Processes() []int { return c.cgroup().processes() }
 // Partition drops, or passes again, all that the nodes send each other. Both still reach the control plane.
 func (c *Cluster) Partition(apart bool) error {
 	return c.inNetwork(controlPlane, func(h *netlink.Handle) error {
-		for _, node := range nodes {
+		for _, node := range c.nodes() {
 			port, err := h.LinkByName(node.name)
 			if err == nil {
 				err = h.LinkSetIsolated(port, apart)
@@ -40,22 +40,25 @@ func (c *Cluster) Share(dir string, size units.Bytes) (string, error) {
 		runtime.LockOSThread()
 		failed <- c.share(dir, size)
 	}()
-	return fmt.Sprintf("/proc/%d/root%s", c.state.PIDs[nodes[0].name], dir), <-failed
+	return fmt.Sprintf("/proc/%d/root%s", c.state.PIDs[allNodes[0].name], dir), <-failed
 }
 
 func (c *Cluster) share(dir string, size units.Bytes) error {
-	if err := errors.Join(unix.Unshare(unix.CLONE_FS), c.enterMounts(nodes[0])); err != nil {
+	if err := errors.Join(unix.Unshare(unix.CLONE_FS), c.enterMounts(allNodes[0])); err != nil {
 		return err
 	}
 	if err := unix.Mount("shared", dir, "tmpfs", 0, "size="+strconv.FormatInt(int64(size), 10)); err != nil {
 		return err
+	}
+	if c.state.Options.OneNode {
+		return nil
 	}
 	tree, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(tree)
-	if err := c.enterMounts(nodes[1]); err != nil {
+	if err := c.enterMounts(allNodes[1]); err != nil {
 		return err
 	}
 	return unix.MoveMount(tree, "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH)

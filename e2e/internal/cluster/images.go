@@ -29,7 +29,7 @@ const (
 // have in the archives.
 func (c *Cluster) Load(ctx context.Context, ociArchives ...string) error {
 	group, ctx := errgroup.WithContext(ctx)
-	for _, node := range nodes {
+	for _, node := range c.nodes() {
 		if !c.alive(node.name) {
 			continue
 		}
@@ -62,7 +62,7 @@ func (s *startup) loadBaseImages(ctx context.Context) error {
 	if err := writeBaseImages(ctx, archive); err != nil {
 		return err
 	}
-	for _, node := range nodes {
+	for _, node := range s.nodes() {
 		if err := s.await(ctx, component{node.name, "containerd"}, s.succeeds(node, s.state.Programs["ctr"], "version")); err != nil {
 			return err
 		}

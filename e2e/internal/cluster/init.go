@@ -33,6 +33,8 @@ type bootRequest struct {
 	Hierarchies []hierarchy
 	// Forward says that listenerFD is to lead to the API server.
 	Forward bool
+	// Systemd, unless empty, is the program that the first process becomes.
+	Systemd string
 }
 
 // Besides sparing each test binary a hook in its main, init is the one place that is sure
@@ -42,36 +44,63 @@ func init() {
 		fmt.Fprintln(os.Stderr, beInit())
 		os.Exit(1)
 	}
+	if os.Args[0] == spawnerName && os.Getppid() == 1 {
+		fmt.Fprintln(os.Stderr, beSpawner())
+		os.Exit(1)
+	}
 }
 
-// beInit boots a machine, starts the daemons that it is asked for, and reaps orphans. It
-// returns only if it cannot boot.
-func beInit() error {
-	requests, answers := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdin)
-	answer := func(err error) {
-		var failure string
-		if err != nil {
-			failure = err.Error()
-		}
-		_ = answers.Encode(failure) // If Up has gone, the next one sweeps this machine away.
+// line is a machine's end of its connection to Up, which is its standard input.
+type line struct {
+	requests *json.Decoder
+	answers  *json.Encoder
+}
+
+func newLine() line { return line{json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdin)} }
+
+func (l line) answer(err error) {
+	var failure string
+	if err != nil {
+		failure = err.Error()
 	}
+	_ = l.answers.Encode(failure) // If Up has gone, the next one sweeps this machine away.
+}
+
+// beInit boots a machine, and then runs its daemons or becomes its systemd. It returns only if it
+// cannot boot.
+func beInit() error {
+	up := newLine()
 	var request bootRequest
-	if err := requests.Decode(&request); err != nil {
+	err := up.requests.Decode(&request)
+	if err != nil {
 		return err
 	}
-	err := furnish(request)
+	err = furnish(request)
 	if err == nil && request.Forward {
 		err = forwardToAPIServer()
 	}
-	if answer(err); err != nil {
-		return err
+	if err == nil && request.Systemd != "" {
+		err = prepareSystemd(request.Name)
 	}
+	// Up sends nothing more before this answer, so the spawner misses no request.
+	up.answer(err)
+	switch {
+	case err != nil:
+		return err
+	case request.Systemd != "":
+		return execSystemd(request.Systemd)
+	default:
+		return superviseDaemons(up)
+	}
+}
 
+// superviseDaemons starts those that it is asked for, and reaps every child. It never returns.
+func superviseDaemons(up line) error {
 	asked, killed := make(chan daemon), make(chan daemon)
 	go func() {
 		for {
 			var d daemon
-			if requests.Decode(&d) != nil {
+			if up.requests.Decode(&d) != nil {
 				return
 			}
 			asked <- d
@@ -83,7 +112,7 @@ func beInit() error {
 	for {
 		select {
 		case d := <-asked:
-			answer(spawn(d, running))
+			up.answer(spawn(d, running))
 		case <-deaths:
 			for _, d := range reap(running) {
 				time.AfterFunc(time.Second, func() { killed <- d })

@@ -1,14 +1,15 @@
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+runtimeRequestTimeout: {{ .RuntimeTimeout }}
 tlsCertFile: tls.crt
 tlsPrivateKeyFile: tls.key
 authentication:
   x509:
     clientCAFile: ca.crt
 
-# A node has no systemd, and takes the host's cgroups and swap as they come.
-cgroupDriver: cgroupfs
+# A node takes the host's cgroups and swap as they come.
+cgroupDriver: {{ if .Systemd }}systemd{{ else }}cgroupfs{{ end }}
 failCgroupV1: false
 failSwapOn: false
 

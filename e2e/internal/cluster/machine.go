@@ -20,11 +20,10 @@ type machine struct {
 
 var (
 	controlPlane = machine{name: "cp", address: netip.MustParseAddr("10.200.0.1")}
-	nodes        = []machine{
+	allNodes     = []machine{
 		{"n1", netip.MustParseAddr("10.200.0.11"), netip.MustParsePrefix("10.244.1.0/24")},
 		{"n2", netip.MustParseAddr("10.200.0.12"), netip.MustParsePrefix("10.244.2.0/24")},
 	}
-	machines = append([]machine{controlPlane}, nodes...)
 )
 
 // initProcess is Up's line to a machine's first process.
@@ -96,10 +95,14 @@ func (s *startup) bootMachine(m machine) error {
 	if err := group.add(cmd.Process.Pid); err != nil {
 		return err
 	}
-	return s.inits[m.name].ask(bootRequest{
+	request := bootRequest{
 		Name: m.name, Lib: s.path(m.name, "lib"), Log: s.path("log", m.name),
 		Hierarchies: group.hierarchies, Forward: m == controlPlane,
-	})
+	}
+	if s.state.Options.Systemd && m != controlPlane {
+		request.Systemd = s.state.Programs["systemd"]
+	}
+	return s.inits[m.name].ask(request)
 }
 
 // start starts daemons on a machine.

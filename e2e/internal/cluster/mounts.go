@@ -58,8 +58,9 @@ func mountCgroups(hierarchies []hierarchy) error {
 		if err := mount("cgroup2", cgroupRoot, "cgroup2", 0, ""); err != nil {
 			return err
 		}
-		// A cgroup that hands controllers down can have no processes of its own.
-		own := cgroup{hierarchies, "init"}
+		// A cgroup that hands controllers down can have no processes of its own. By this name, systemd
+		// takes the parent for its root.
+		own := cgroup{hierarchies, "init.scope"}
 		if err := own.create(); err != nil {
 			return err
 		}

@@ -28,14 +28,14 @@ const (
 // connectMachines gives the machines their addresses, and routes to every pod. None has a
 // default route.
 func (s *startup) connectMachines() error {
-	for _, m := range machines {
+	for _, m := range s.machines() {
 		if err := s.inNetwork(m, func(h *netlink.Handle) error {
 			if m == controlPlane {
 				if err := s.makeSwitch(h); err != nil {
 					return err
 				}
 			}
-			return configureUplink(h, m)
+			return s.configureUplink(h, m)
 		}); err != nil {
 			return fmt.Errorf("set up the network of %s: %w", m.name, err)
 		}
@@ -64,7 +64,7 @@ func (s *startup) makeSwitch(h *netlink.Handle) error {
 	if err := h.LinkAdd(bridge); err != nil {
 		return fmt.Errorf("make a bridge: %w", err)
 	}
-	for _, node := range nodes {
+	for _, node := range s.nodes() {
 		cable := netlink.NewVeth(netlink.NewLinkAttrs())
 		cable.Name, cable.PeerName, cable.PeerNamespace = node.name, uplink, netlink.NsPid(s.state.PIDs[node.name])
 		if err := h.LinkAdd(cable); err != nil {
@@ -77,7 +77,7 @@ func (s *startup) makeSwitch(h *netlink.Handle) error {
 	return nil
 }
 
-func configureUplink(h *netlink.Handle, m machine) error {
+func (s *startup) configureUplink(h *netlink.Handle, m machine) error {
 	loopback, err := h.LinkByName("lo")
 	if err != nil {
 		return err
@@ -87,7 +87,7 @@ func configureUplink(h *netlink.Handle, m machine) error {
 		return err
 	}
 	err = errors.Join(h.LinkSetUp(loopback), netdev.Up(h, link, netip.PrefixFrom(m.address, lanBits)))
-	for _, node := range nodes {
+	for _, node := range s.nodes() {
 		if node != m {
 			err = errors.Join(err, h.RouteAdd(&netlink.Route{Dst: netdev.IPNet(node.pods), Gw: node.address.AsSlice()}))
 		}

@@ -1,19 +1,22 @@
 package cluster
 
 import (
+	"bytes"
 	_ "embed" // For the configuration that is the same on every node.
 	"errors"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"strconv"
+	"text/template"
+	"time"
 )
 
 var (
 	//go:embed containerd.toml
-	containerdConfig []byte
+	containerdConfig string
 	//go:embed kubelet.yaml
-	kubeletConfig []byte
+	kubeletConfig string
 )
 
 // The parts of a CNI configuration that a bridge with local addresses needs.
@@ -46,11 +49,24 @@ func (s *startup) configureNode(node machine) error {
 		return err
 	}
 	return errors.Join(
-		os.WriteFile(s.path(node.name, "containerd.toml"), containerdConfig, 0o644),
-		os.WriteFile(s.path(node.name, "kubelet.yaml"), kubeletConfig, 0o644),
+		s.writeConfig(s.path(node.name, "containerd.toml"), containerdConfig),
+		s.writeConfig(s.path(node.name, "kubelet.yaml"), kubeletConfig),
 		os.Symlink(filepath.Dir(s.state.Programs[cniPlugin]), filepath.Join(cni, "bin")),
 		writeJSON(filepath.Join(cni, "net.d", "pods.conflist"), podNetwork(node)),
 	)
+}
+
+// writeConfig fills in a template from the cluster's options.
+func (s *startup) writeConfig(path, text string) error {
+	var config bytes.Buffer
+	err := template.Must(template.New(path).Parse(text)).Execute(&config, struct {
+		Systemd        bool
+		RuntimeTimeout time.Duration
+	}{s.state.Options.Systemd, s.Timeout(2 * time.Minute)})
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, config.Bytes(), 0o644)
 }
 
 func podNetwork(node machine) cniNetwork {

@@ -41,7 +41,7 @@ type readiness struct {
 
 // await repeats a check until it passes. It gives up at once if any component exits.
 func (s *startup) await(ctx context.Context, of component, ready check) error {
-	limited, cancel := context.WithTimeout(ctx, readyTimeout)
+	limited, cancel := context.WithTimeout(ctx, s.Timeout(readyTimeout))
 	defer cancel()
 	for {
 		err := ready(limited)
@@ -52,18 +52,18 @@ func (s *startup) await(ctx context.Context, of component, ready check) error {
 			return fmt.Errorf("%s has exited%s", dead, s.quoteLog(dead))
 		}
 		select {
-		case <-time.After(pollInterval):
+		case <-time.After(s.Timeout(pollInterval)):
 		case <-limited.Done():
 			if ctx.Err() != nil {
 				return fmt.Errorf("%s is not ready: %w%s", of, context.Cause(ctx), s.quoteLog(of))
 			}
-			return fmt.Errorf("%s is not ready after %s: %w%s", of, readyTimeout, err, s.quoteLog(of))
+			return fmt.Errorf("%s is not ready after %s: %w%s", of, s.Timeout(readyTimeout), err, s.quoteLog(of))
 		}
 	}
 }
 
 func (s *startup) exited() (component, bool) {
-	for _, m := range machines {
+	for _, m := range s.machines() {
 		entries, _ := os.ReadDir(s.path("log", m.name))
 		for _, entry := range entries {
 			if program, ok := strings.CutSuffix(entry.Name(), exitedSuffix); ok {

@@ -24,6 +24,11 @@ type startup struct {
 // Up starts a cluster in dir, in place of any that was there, and returns once pods can run
 // on both nodes. The nodes have the image BusyboxImage. If Up fails, it leaves nothing behind.
 func Up(ctx context.Context, dir string, progress io.Writer) (*Cluster, error) {
+	return UpWith(ctx, dir, progress, Options{})
+}
+
+// UpWith is Up for a cluster with those options.
+func UpWith(ctx context.Context, dir string, progress io.Writer, o Options) (*Cluster, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("a cluster needs root, for its namespaces and cgroups")
 	}
@@ -33,6 +38,13 @@ func Up(ctx context.Context, dir string, progress io.Writer) (*Cluster, error) {
 	}
 	if c.state.Programs, err = findPrograms(ctx, progress); err != nil {
 		return nil, err
+	}
+	c.state.Options = o
+	if o.Systemd {
+		err := c.findSystemd()
+		if err != nil {
+			return nil, err
+		}
 	}
 	for _, hidden := range []string{"/run/", "/var/lib/", "/var/log/"} {
 		if strings.HasPrefix(c.dir, hidden) {
@@ -92,12 +104,12 @@ func (s *startup) configure(context.Context) error {
 	if err := os.WriteFile(s.path(markerFile), nil, 0o600); err != nil {
 		return err
 	}
-	for _, m := range machines {
+	for _, m := range s.machines() {
 		if err := errors.Join(os.MkdirAll(s.path(m.name, "lib"), 0o755), os.MkdirAll(s.path("log", m.name), 0o755)); err != nil {
 			return err
 		}
 	}
-	for _, node := range nodes {
+	for _, node := range s.nodes() {
 		if err := s.configureNode(node); err != nil {
 			return err
 		}
@@ -109,10 +121,11 @@ func (s *startup) boot(context.Context) error {
 	if err := s.cgroup().create(); err != nil {
 		return err
 	}
-	if err := s.cgroup().limitMemory(memoryLimitBytes); err != nil {
+	err := errors.Join(s.cgroup().claimControllers(), s.cgroup().limitMemory(memoryLimitBytes))
+	if err != nil {
 		return err
 	}
-	for _, m := range machines {
+	for _, m := range s.machines() {
 		if err := s.bootMachine(m); err != nil {
 			return fmt.Errorf("%s: %w%s", m.name, err, s.quoteLog(component{m.name, "init"}))
 		}
@@ -120,10 +133,10 @@ func (s *startup) boot(context.Context) error {
 	return s.connectMachines()
 }
 
-func (s *startup) startFoundations(context.Context) error {
+func (s *startup) startFoundations(ctx context.Context) error {
 	err := s.start(controlPlane, etcd(), apiServer())
-	for _, node := range nodes {
-		err = errors.Join(err, s.start(node, containerd()))
+	for _, node := range s.nodes() {
+		err = errors.Join(err, s.awaitSystemd(ctx, node), s.start(node, containerd()))
 	}
 	return err
 }
@@ -132,8 +145,8 @@ func (s *startup) startKubernetes(ctx context.Context) error {
 	if err := s.await(ctx, component{controlPlane.name, "kube-apiserver"}, s.served("/readyz")); err != nil {
 		return err
 	}
-	err := s.start(controlPlane, controllerManager(), scheduler())
-	for _, node := range nodes {
+	err := s.start(controlPlane, controllerManager(s.Timeout(nodeGrace)), scheduler())
+	for _, node := range s.nodes() {
 		err = errors.Join(err, s.start(node, kubelet(node), kubeProxy()))
 	}
 	return err
@@ -141,7 +154,7 @@ func (s *startup) startKubernetes(ctx context.Context) error {
 
 func (s *startup) awaitUsable(ctx context.Context) error {
 	var checks []readiness
-	for _, node := range nodes {
+	for _, node := range s.nodes() {
 		checks = append(checks,
 			readiness{component{node.name, "kubelet"}, s.schedulable(node)},
 			readiness{component{node.name, "kube-proxy"}, s.succeeds(node, s.state.Programs["nft"], "list", "chain", "ip", "kube-proxy", "services")})

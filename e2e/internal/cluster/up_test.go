@@ -44,7 +44,7 @@ func TestLifeOfACluster(t *testing.T) {
 		t.Errorf("the pod has an IPv6 address:\n%s", addresses)
 	}
 	output(c.Helm(ctx, "list"))
-	for _, m := range machines {
+	for _, m := range c.machines() {
 		if routes := output(c.Command(ctx, m.name, "ip", "route")); strings.Contains(routes, "default") {
 			t.Errorf("%s has a way out:\n%s", m.name, routes)
 		}

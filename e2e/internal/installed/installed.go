@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"time"
 
 	registryv1 "github.com/google/go-containerregistry/pkg/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -53,16 +54,26 @@ type Cluster struct {
 // Up starts a cluster in dir and installs Bellows from the work tree at root. Down removes
 // it. With withPostgres the nodes also get the two Postgres images.
 func Up(ctx context.Context, root, dir string, withPostgres bool, helmFlags ...string) (*Cluster, error) {
-	archives, _ := filepath.Glob(filepath.Join(root, "bin", "images", "*.tar"))
-	if len(archives) == 0 {
-		return nil, errors.New("there are no images in bin/images: run make images")
-	}
 	base, err := cluster.Up(ctx, dir, io.Discard)
 	if err != nil {
 		return nil, err
 	}
+	c, err := Into(ctx, base, root, withPostgres, helmFlags...)
+	if err != nil {
+		return nil, errors.Join(err, base.Down())
+	}
+	return c, nil
+}
+
+// Into is Up for a cluster that is running, and stays so if this fails. Of root it needs only
+// bin and deploy/chart.
+func Into(ctx context.Context, base *cluster.Cluster, root string, withPostgres bool, helmFlags ...string) (*Cluster, error) {
+	archives, _ := filepath.Glob(filepath.Join(root, "bin", "images", "*.tar"))
+	if len(archives) == 0 {
+		return nil, errors.New("there are no images in bin/images: run make images")
+	}
 	c := &Cluster{Cluster: base, root: root}
-	err = c.connect()
+	err := c.connect()
 	if err == nil {
 		err = c.Load(ctx, archives...)
 	}
@@ -72,7 +83,7 @@ func Up(ctx context.Context, root, dir string, withPostgres bool, helmFlags ...s
 		err = errors.Join(c.Install(ctx, helmFlags...), <-guests)
 	}
 	if err != nil {
-		return nil, errors.Join(err, c.Down())
+		return nil, err
 	}
 	return c, nil
 }
@@ -92,17 +103,19 @@ func (c *Cluster) connect() error {
 	return err
 }
 
-// Install installs the chart, or upgrades it, with helm's further flags. It returns once
-// the controller and the nodes take VMs.
+// Install installs the chart, or upgrades it, with helm's further flags. Emulation is allowed
+// unless they say otherwise. It returns once the controller and the nodes take VMs.
 func (c *Cluster) Install(ctx context.Context, flags ...string) error {
 	args := []string{"upgrade", "--install", "bellows", filepath.Join(c.root, "deploy", "chart"), "--namespace", Namespace, "--create-namespace"}
 	args = append(args, "--set", "metering.url=http://"+cluster.ListenAddress(UsagePort).String())
+	args = append(args, "--set", "allowEmulation=true")
+	timeout := "--timeout=" + c.Timeout(5*time.Minute).String()
 	steps := []*exec.Cmd{
 		c.Helm(ctx, append(args, flags...)...),
-		c.Kubectl(ctx, "-n", Namespace, "rollout", "status", "deployment/bellows-controller", "--timeout=5m"),
-		c.Kubectl(ctx, "-n", Namespace, "rollout", "status", "daemonset/bellows-node", "--timeout=5m"),
-		c.Kubectl(ctx, "wait", "nodes", "--all", `--for=jsonpath={.status.allocatable.vm\.neon\.tech/devices}=1k`, "--timeout=5m"),
-		c.Kubectl(ctx, "wait", "nodes", "--all", `--for=jsonpath={.status.allocatable.vm\.neon\.tech/disk-helper}=1k`, "--timeout=5m"),
+		c.Kubectl(ctx, "-n", Namespace, "rollout", "status", "deployment/bellows-controller", timeout),
+		c.Kubectl(ctx, "-n", Namespace, "rollout", "status", "daemonset/bellows-node", timeout),
+		c.Kubectl(ctx, "wait", "nodes", "--all", `--for=jsonpath={.status.allocatable.vm\.neon\.tech/devices}=1k`, timeout),
+		c.Kubectl(ctx, "wait", "nodes", "--all", `--for=jsonpath={.status.allocatable.vm\.neon\.tech/disk-helper}=1k`, timeout),
 	}
 	for _, step := range steps {
 		if _, err := Output(step); err != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -21,7 +22,7 @@ import (
 const webhookPort = int64(9443)
 
 // install creates what is in the install file and the fleet's namespace. It returns the
-// arguments that the controller's Deployment has.
+// arguments that the controller's Deployment has, with emulation allowed: no simulated node has KVM.
 func install(ctx context.Context, c client.Client, path string) (args []string, err error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -40,7 +41,7 @@ func install(ctx context.Context, c client.Client, path string) (args []string, 
 		case "Deployment":
 			var d appsv1.Deployment
 			if err = runtime.DefaultUnstructuredConverter.FromUnstructured(o.Object, &d); err == nil {
-				args = d.Spec.Template.Spec.Containers[0].Args
+				args = slices.Concat(d.Spec.Template.Spec.Containers[0].Args, []string{"--allow-emulation=true"})
 			}
 		default:
 			if err = routeWebhooks(&o); err == nil {
