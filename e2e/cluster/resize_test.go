@@ -62,7 +62,8 @@ func TestGrowthThatHasNoRoom(t *testing.T) {
 	vmtest.Equal(t, "status.cpus once there is room", s.atRest("web").Status.CPUs.String(), "1.5")
 }
 
-func TestWithoutInPlaceResizeTheMaximumIsReserved(t *testing.T) {
+// The two settings share a test because each change of the chart is slow.
+func TestWithoutInPlaceResizeTheMaximumIsReservedAndWithoutEmulationAVMWaits(t *testing.T) {
 	s := newSpace(t)
 	reinstall := func(flags ...string) {
 		t.Helper()
@@ -73,14 +74,31 @@ func TestWithoutInPlaceResizeTheMaximumIsReserved(t *testing.T) {
 			return len(strings.Fields(s.kubectl("-n", "bellows-system", "get", "pods", "-l", "app.kubernetes.io/component=controller", "-o", "name"))) == 2
 		})
 	}
-	reinstall("--set", "inPlaceResize=false")
-	defer reinstall("--reset-values")
-	s.apply(strings.Replace(smallVM("web", ""), "max: 4}", "max: 1.5}", 1))
+	reinstall("--set", "inPlaceResize=false,allowEmulation=false")
+	defer func() {
+		reinstall("--reset-values")
+		if !t.Failed() {
+			s.awaitVM("accelerated", "a node, now that emulation is allowed", func(vm *v1.VirtualMachine) bool { return vm.Status.Node != "" })
+		}
+	}()
+	s.apply(strings.Replace(smallVM("accelerated", ""), "use: 1, max: 4}", "use: 0.25, max: 0.25}", 1))
+	s.awaitVM("accelerated", "it to wait for KVM, unless the host has that", func(vm *v1.VirtualMachine) bool {
+		if m := vm.Status.Machine; m != nil {
+			vmtest.Equal(t, "accelerator", m.Accelerator, "kvm")
+			return true
+		}
+		return vm.Status.Reason() == v1.ReasonUnschedulable &&
+			strings.HasPrefix(vmtest.Condition(vm, v1.ConditionAvailable).Message, "the VM waits for a node with KVM")
+	})
+
+	s.apply(strings.Replace(smallVM("web", "  enableAcceleration: false"), "max: 4}", "max: 1.5}", 1))
 	s.contains("the notes", strings.Join(s.atRest("web").Status.Machine.Notes, "\n"), "reserves the VM's maximum")
 	s.awaitResources("web", "1600m 2256Mi 1600m")
 	s.bellows("scale", "web", "--cpus", "1.5", "--memory", "1Gi")
 	vmtest.Equal(t, "nproc", s.sh("web", "nproc"), "2")
 	vmtest.Equal(t, "the pod's generation", s.onlyPod("web").Generation, 1)
+	// The other VM needs its room.
+	s.kubectl("delete", "neonvm", "web")
 }
 
 func TestGrowthIsAskedForAgainWhileTheNodeDaemonIsAway(t *testing.T) {
