@@ -25,8 +25,6 @@ const (
 	mountPoint = "/sys/fs/cgroup"
 	namePrefix = "bellows-"
 	noteFile   = "cgroup"
-	// vcpuGroup is the cgroup below the VM's that has the quota, under cgroup v2.
-	vcpuGroup = "vcpus"
 	// periodMicros is short so that a throttled guest stalls briefly. The kernel's least
 	// quota, 1 ms, is then a twentieth of a core.
 	periodMicros = 20_000
@@ -38,9 +36,9 @@ type Limit interface {
 	Set(threads []int, cpu units.MilliCPU) error
 }
 
-// New makes a cgroup for the QEMU with that process ID, and notes it in dir.
+// New makes a cgroup for the vCPUs of the QEMU with that process ID, and notes it in dir.
 func New(dir string, pid int) (Limit, error) {
-	legacy, unified, err := cgroups.ParseCgroupFileUnified("/proc/self/cgroup")
+	legacy, unified, err := cgroupsOf(pid)
 	if err != nil {
 		return nil, err
 	}
@@ -53,15 +51,20 @@ func New(dir string, pid int) (Limit, error) {
 		}
 		return newV1(group)
 	}
-	parent, err := nearestWithCPU(os.DirFS(mountPoint), unified)
+	parent, err := delegatedCgroup(unified, name, pid)
 	if err != nil {
 		return nil, err
 	}
-	group := filepath.Join(parent, name)
-	if err := note(filepath.Join(mountPoint, group)); err != nil {
+	group := filepath.Join(mountPoint, parent, name)
+	if err := note(group); err != nil {
 		return nil, err
 	}
-	return newV2(group, pid)
+	return newV2(group)
+}
+
+// cgroupsOf returns a process's cgroup in each hierarchy of version 1, and in that of version 2.
+func cgroupsOf(pid int) (legacy map[string]string, unified string, err error) {
+	return cgroups.ParseCgroupFileUnified(fmt.Sprintf("/proc/%d/cgroup", pid))
 }
 
 // Release removes the cgroup that is noted in dir, if any. Its QEMU must have been ended.
@@ -74,22 +77,29 @@ func Release(dir string) error {
 		return err
 	}
 	if group := string(path); strings.HasPrefix(filepath.Base(group), namePrefix) {
-		for _, g := range []string{filepath.Join(group, vcpuGroup), group} {
-			if err := removeGroup(g); err != nil {
-				return fmt.Errorf("remove the VM's cgroup: %w", err)
-			}
+		if err := removeGroup(group); err != nil {
+			return fmt.Errorf("remove the VM's cgroup: %w", err)
 		}
 	}
 	return os.Remove(note)
 }
 
-// removeGroup waits for a QEMU that was killed to leave the cgroup, which takes a moment.
+// removeGroup removes a cgroup and those below it, unless systemd has. It waits for a QEMU that
+// was killed to leave them, which takes a moment.
 func removeGroup(path string) error {
-	if _, err := os.Stat(path); err != nil {
-		return nil //nolint:nilerr // It was never made.
+	entries, _ := os.ReadDir(path)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			_ = removeGroup(filepath.Join(path, entry.Name())) // The parent's removal tells.
+		}
 	}
 	for began := time.Now(); ; time.Sleep(5 * time.Millisecond) {
-		if err := os.Remove(path); !errors.Is(err, syscall.EBUSY) || time.Since(began) > 10*time.Second {
+		_, absent := os.Stat(path)
+		err := os.Remove(path)
+		if absent != nil || errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		if !errors.Is(err, syscall.EBUSY) || time.Since(began) > 10*time.Second {
 			return err
 		}
 	}

@@ -2,63 +2,52 @@ package cpulimit
 
 import (
 	"errors"
-	"io/fs"
-	"path"
+	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
-
-	"github.com/containerd/cgroups/v3/cgroup2"
 
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-type v2 struct{ vcpus *cgroup2.Manager }
+// v2 is the directory of a threaded cgroup, which is below the one that has QEMU's process.
+type v2 string
 
-// nearestWithCPU returns the closest cgroup, from own upwards, whose children have the CPU
-// controller. A cgroup that holds processes cannot usually be that parent.
-func nearestWithCPU(hierarchy fs.FS, own string) (string, error) {
-	for group := path.Join("/", own); ; group = path.Dir(group) {
-		enabled, _ := fs.ReadFile(hierarchy, path.Join(".", group, "cgroup.subtree_control"))
-		if slices.Contains(strings.Fields(string(enabled)), "cpu") {
-			return group, nil
-		}
-		if group == "/" {
-			return "", errors.New("no cgroup above this process offers the cpu controller")
-		}
+// newV2 makes the cgroup at path. A cgroup that holds processes may be the parent of a threaded one.
+func newV2(path string) (Limit, error) {
+	parent := filepath.Dir(path)
+	controllers, err := os.ReadFile(filepath.Join(parent, "cgroup.controllers"))
+	if err != nil {
+		return nil, err
 	}
+	if !slices.Contains(strings.Fields(string(controllers)), "cpu") {
+		return nil, fmt.Errorf("the cgroup %s lacks the cpu controller, which systemd gives to users from version 252", parent)
+	}
+	err = os.Mkdir(path, 0o755)
+	if err != nil {
+		return nil, err
+	}
+	err = errors.Join(v2(path).write("cgroup.type", "threaded"), v2(parent).write("cgroup.subtree_control", "+cpu"))
+	if err != nil {
+		return nil, errors.Join(err, os.Remove(path))
+	}
+	return v2(path), nil
 }
 
-// newV2 moves the whole of QEMU, since a thread can only be in a cgroup below its process's.
-func newV2(group string, pid int) (Limit, error) {
-	vm, err := cgroup2.NewManager(mountPoint, group, &cgroup2.Resources{})
-	if err != nil {
-		return nil, err
-	}
-	if err := vm.AddProc(uint64(pid)); err != nil {
-		return nil, err
-	}
-	vcpus, err := vm.NewChild(vcpuGroup, &cgroup2.Resources{})
-	if err != nil {
-		return nil, err
-	}
-	if err := vcpus.SetType(cgroup2.Threaded); err != nil {
-		return nil, err
-	}
-	if err := vcpus.ToggleControllers([]string{"cpu"}, cgroup2.Enable); err != nil {
-		return nil, err
-	}
-	return v2{vcpus}, nil
+func (l v2) write(file, value string) error {
+	return os.WriteFile(filepath.Join(string(l), file), []byte(value), 0o644)
 }
 
 func (l v2) Set(threads []int, cpu units.MilliCPU) error {
-	quota := cgroup2.NewCPUMax(quotaMicros(len(threads), cpu), new(uint64(periodMicros)))
-	if err := l.vcpus.Update(&cgroup2.Resources{CPU: &cgroup2.CPU{Max: quota}}); err != nil {
-		return err
+	quota := "max"
+	if micros := quotaMicros(len(threads), cpu); micros != nil {
+		quota = strconv.FormatInt(*micros, 10)
 	}
+	err := l.write("cpu.max", fmt.Sprint(quota, " ", periodMicros))
 	for _, thread := range threads {
-		if err := l.vcpus.AddThread(uint64(thread)); err != nil {
-			return err
-		}
+		err = errors.Join(err, l.write("cgroup.threads", strconv.Itoa(thread)))
 	}
-	return nil
+	return err
 }

@@ -1,0 +1,150 @@
+package cpulimit
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"path"
+	"strings"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/coreos/go-systemd/v22/util"
+	"github.com/godbus/dbus/v5"
+)
+
+const systemdTimeout = 30 * time.Second
+
+// unit is the systemd unit that a cgroup belongs to.
+type unit struct {
+	name, slice string
+	// ofUser is whether a user's manager has it, and not the system's.
+	ofUser bool
+}
+
+// unitOf returns no name for a cgroup that is in no unit.
+func unitOf(cgroup string) (u unit) {
+	slice, ofUser := "", false
+	for name := range strings.SplitSeq(cgroup, "/") {
+		switch kind := path.Ext(name); {
+		case kind == ".slice":
+			slice = name
+		case kind == ".service" && strings.HasPrefix(name, "user@"):
+			slice, ofUser = "", true
+		case kind == ".service" || kind == ".scope":
+			// What is below a unit is its own.
+			return unit{name, slice, ofUser}
+		}
+	}
+	return unit{}
+}
+
+// placement is where the quota is made.
+type placement int
+
+const (
+	// inOwnCgroup leaves QEMU where it is.
+	inOwnCgroup placement = iota
+	// inNewScope moves QEMU to a scope of its own, in the same slice.
+	inNewScope
+	// nowhere is for a unit that QEMU must not leave, and whose cgroups only systemd may make.
+	nowhere
+)
+
+// place decides from a unit's properties. A login or a terminal is only where a VM happened to
+// be started. A service, or a scope with limits, was meant to hold it.
+func place(u unit, properties map[string]any) placement {
+	if properties["Delegate"] == true {
+		return inOwnCgroup
+	}
+	if path.Ext(u.name) == ".service" {
+		return nowhere
+	}
+	for _, limit := range []string{"MemoryMax", "MemoryHigh", "CPUQuotaPerSecUSec"} {
+		if value, set := properties[limit].(uint64); set && value != math.MaxUint64 {
+			return nowhere
+		}
+	}
+	return inNewScope
+}
+
+// delegatedCgroup returns a cgroup that has the process pid, and below which the caller may make
+// others. The process is in own, as the caller is. If it takes a new scope, that gets the name.
+func delegatedCgroup(own, name string, pid int) (string, error) {
+	u := unitOf(own)
+	if u.name == "" || !util.IsRunningSystemd() {
+		return own, nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), systemdTimeout)
+	defer cancel()
+	manager, err := connect(ctx, u.ofUser)
+	if err != nil {
+		return "", err
+	}
+	defer manager.Close()
+	kind := map[string]string{".service": "Service", ".scope": "Scope"}[path.Ext(u.name)]
+	properties, err := manager.GetUnitTypePropertiesContext(ctx, u.name, kind)
+	if err != nil {
+		return "", fmt.Errorf("ask systemd about %s: %w", u.name, err)
+	}
+	switch place(u, properties) {
+	case inOwnCgroup:
+		return own, nil
+	case nowhere:
+		return "", fmt.Errorf("the systemd unit %s, which QEMU stays in, needs Delegate=cpu", u.name)
+	default:
+		return startScope(ctx, u, name+".scope", pid)
+	}
+}
+
+func connect(ctx context.Context, ofUser bool) (*systemd.Conn, error) {
+	open := systemd.NewWithContext
+	if ofUser {
+		// The library's own way to this bus would start another if it found none.
+		address := fmt.Sprintf("unix:path=/run/user/%d/bus", os.Geteuid())
+		open = func(ctx context.Context) (*systemd.Conn, error) {
+			return systemd.NewConnection(func() (*dbus.Conn, error) { return dbus.Connect(address, dbus.WithContext(ctx)) })
+		}
+	}
+	manager, err := open(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("connect to systemd, which an ordinary user can in a login with dbus-user-session: %w", err)
+	}
+	return manager, nil
+}
+
+// startScope asks the system's manager if the caller is root, and otherwise the user's.
+func startScope(ctx context.Context, from unit, name string, pid int) (cgroup string, err error) {
+	ofUser := from.ofUser || os.Geteuid() != 0
+	manager, err := connect(ctx, ofUser)
+	if err != nil {
+		return "", err
+	}
+	defer manager.Close()
+	properties := []systemd.Property{
+		systemd.PropDescription("QEMU of a Bellows VM"),
+		systemd.PropPids(uint32(pid)),
+		{Name: "DelegateControllers", Value: dbus.MakeVariant([]string{"cpu"})},
+		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
+	}
+	// A user's manager is itself in the slice of that user's logins.
+	if from.slice != "" && from.ofUser == ofUser {
+		properties = append(properties, systemd.PropSlice(from.slice))
+	}
+	outcome := make(chan string, 1)
+	_, err = manager.StartTransientUnitContext(ctx, name, "fail", properties, outcome)
+	if err != nil {
+		return "", fmt.Errorf("ask systemd for a scope: %w", err)
+	}
+	select {
+	case <-ctx.Done():
+		return "", fmt.Errorf("systemd did not start %s within %s", name, systemdTimeout)
+	case result := <-outcome:
+		if result != "done" {
+			return "", fmt.Errorf("systemd did not start %s: %s", name, result)
+		}
+	}
+	_, cgroup, err = cgroupsOf(pid)
+	return cgroup, err
+}
