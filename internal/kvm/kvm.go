@@ -5,7 +5,6 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
@@ -16,11 +15,6 @@ import (
 // Device is KVM's.
 const Device = "/dev/kvm"
 
-const (
-	getAPIVersion = 0xae00
-	apiVersion    = 12
-)
-
 // ErrNoCPUSupport is why a host cannot, whatever its devices. Some sandboxes have a
 // Device that opens, and on which an ordinary guest hangs.
 var ErrNoCPUSupport = errors.New("the host's CPU offers no hardware virtualization (no vmx or svm flag)")
@@ -29,29 +23,31 @@ var ErrNoCPUSupport = errors.New("the host's CPU offers no hardware virtualizati
 type Flags []string
 
 // HostFlags returns none if it cannot read them.
-func HostFlags() Flags {
+func HostFlags() Flags { return strings.Fields(hostField("flags")) }
+
+// HostVendor returns the CPU's maker as CPUID names it, or "" if it cannot read that.
+func HostVendor() string { return hostField("vendor_id") }
+
+// hostField returns what /proc/cpuinfo says of the first CPU.
+func hostField(field string) string {
 	f, err := os.Open("/proc/cpuinfo")
 	if err != nil {
-		return nil
+		return ""
 	}
 	defer f.Close()
-	return ReadFlags(f)
-}
-
-// ReadFlags returns those of the first CPU.
-func ReadFlags(cpuinfo io.Reader) Flags {
-	for lines := bufio.NewScanner(cpuinfo); lines.Scan(); {
-		if name, value, _ := strings.Cut(lines.Text(), ":"); strings.TrimSpace(name) == "flags" {
-			return strings.Fields(value)
+	for lines := bufio.NewScanner(f); lines.Scan(); {
+		name, value, _ := strings.Cut(lines.Text(), ":")
+		if strings.TrimSpace(name) == field {
+			return strings.TrimSpace(value)
 		}
 	}
-	return nil
+	return ""
 }
 
 // Virtualize reports whether the CPU can.
 func (f Flags) Virtualize() bool { return slices.Contains(f, "vmx") || slices.Contains(f, "svm") }
 
-// Probe says why a QEMU that this process starts could not use KVM, or returns nil.
+// Probe says why there is no point in starting a QEMU with KVM, or returns nil.
 func Probe(flags Flags) error {
 	if !flags.Virtualize() {
 		return ErrNoCPUSupport
@@ -61,11 +57,21 @@ func Probe(flags Flags) error {
 		return err
 	}
 	defer f.Close()
-	if version, err := unix.IoctlRetInt(int(f.Fd()), getAPIVersion); err != nil || version != apiVersion {
-		return fmt.Errorf("%s does not speak version %d of KVM's API", Device, apiVersion)
-	}
-	if info, err := f.Stat(); err == nil && os.Geteuid() == 0 && info.Mode()&0o060 != 0o060 {
+	info, err := f.Stat()
+	if err == nil && os.Geteuid() == 0 && info.Mode()&0o060 != 0o060 {
 		return fmt.Errorf("QEMU does not run as root, and %s is not open to its group (chmod g+rw)", Device)
 	}
 	return nil
+}
+
+// ScalesTSC reports whether KVM can run a guest's time-stamp counter at another rate than the host's.
+func ScalesTSC() bool {
+	const checkExtension, tscControl = 0xae03, 60
+	f, err := os.OpenFile(Device, os.O_RDWR, 0)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	has, _, errno := unix.Syscall(unix.SYS_IOCTL, f.Fd(), checkExtension, tscControl)
+	return errno == 0 && has > 0
 }

@@ -18,17 +18,26 @@ import (
 // Tap makes a tap device that lasts as long as the file is open in any process. With
 // offload, each frame has a virtio header, so that large packets pass whole.
 func Tap(name string, offload bool) (*os.File, netlink.Link, error) {
+	if offload {
+		return openTap(name, unix.IFF_VNET_HDR)
+	}
+	return openTap(name, 0)
+}
+
+// TapQueue is Tap with offload for a device that has several queues. The first call makes the
+// device, and each further one adds a queue until its file is closed.
+func TapQueue(name string) (*os.File, netlink.Link, error) {
+	return openTap(name, unix.IFF_VNET_HDR|unix.IFF_MULTI_QUEUE)
+}
+
+func openTap(name string, flags uint16) (*os.File, netlink.Link, error) {
 	fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, nil, fmt.Errorf("open /dev/net/tun, which a VM's network needs: %w", err)
 	}
-	flags := uint16(unix.IFF_TAP | unix.IFF_NO_PI)
-	if offload {
-		flags |= unix.IFF_VNET_HDR
-	}
 	request, err := unix.NewIfreq(name)
 	if err == nil {
-		request.SetUint16(flags)
+		request.SetUint16(flags | unix.IFF_TAP | unix.IFF_NO_PI)
 		err = unix.IoctlIfreq(fd, unix.TUNSETIFF, request)
 	}
 	f := os.NewFile(uintptr(fd), name)

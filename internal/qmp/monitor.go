@@ -38,6 +38,14 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Description }
 
+// request has one of Execute and OutOfBand.
+type request struct {
+	Execute   string `json:"execute,omitempty"`
+	OutOfBand string `json:"exec-oob,omitempty"`
+	Args      any    `json:"arguments,omitempty"`
+	ID        string `json:"id"`
+}
+
 // message is anything that QEMU sends.
 type message struct {
 	qmp.Event
@@ -48,6 +56,9 @@ type message struct {
 
 // Monitor is a connection to one QEMU. It is safe for concurrent use.
 type Monitor struct {
+	// Explain, if set before the first command, returns what to fail with in place of ErrClosed.
+	Explain func() error
+
 	conn   *net.UnixConn
 	closed chan struct{}
 
@@ -96,7 +107,11 @@ func (m *Monitor) read() {
 }
 
 // Connect leaves the protocol's negotiation mode.
-func (m *Monitor) Connect() error { return m.Call(context.Background(), "qmp_capabilities", nil, nil) }
+func (m *Monitor) Connect() error {
+	return m.Call(context.Background(), "qmp_capabilities", struct {
+		Enable []string `json:"enable"`
+	}{[]string{"oob"}}, nil)
+}
 
 // Disconnect closes the connection.
 func (m *Monitor) Disconnect() error { return m.conn.Close() }
@@ -140,10 +155,24 @@ func (m *Monitor) Events(ctx context.Context) (<-chan qmp.Event, error) {
 
 // Call runs a command and decodes what it returns into result, unless that is nil.
 func (m *Monitor) Call(ctx context.Context, command string, args, result any) error {
-	if err := m.call(ctx, qmp.Command{Execute: command, Args: args}, nil, result); err != nil {
+	return m.describe(command, m.call(ctx, request{Execute: command, Args: args}, nil, result))
+}
+
+// CallOutOfBand runs a command ahead of those that wait, even while QEMU's main thread is stuck.
+// QEMU allows that for a few commands.
+func (m *Monitor) CallOutOfBand(ctx context.Context, command string, args any) error {
+	return m.describe(command, m.call(ctx, request{OutOfBand: command, Args: args}, nil, nil))
+}
+
+func (m *Monitor) describe(command string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, ErrClosed) && m.Explain != nil:
+		return m.Explain()
+	default:
 		return fmt.Errorf("%s: %w", command, err)
 	}
-	return nil
 }
 
 // SendFile gives QEMU a copy of a descriptor, which one later command can take by name.
@@ -151,13 +180,15 @@ func (m *Monitor) SendFile(ctx context.Context, name string, f *os.File) error {
 	args := struct {
 		Name string `json:"fdname"`
 	}{name}
-	if err := m.call(ctx, qmp.Command{Execute: "getfd", Args: args}, syscall.UnixRights(int(f.Fd())), nil); err != nil {
-		return fmt.Errorf("getfd: %w", err)
-	}
-	return nil
+	return m.CallWithFile(ctx, "getfd", args, f, nil)
 }
 
-func (m *Monitor) call(ctx context.Context, command qmp.Command, rights []byte, result any) error {
+// CallWithFile is Call for a command that takes a descriptor.
+func (m *Monitor) CallWithFile(ctx context.Context, command string, args any, f *os.File, result any) error {
+	return m.describe(command, m.call(ctx, request{Execute: command, Args: args}, syscall.UnixRights(int(f.Fd())), result))
+}
+
+func (m *Monitor) call(ctx context.Context, command request, rights []byte, result any) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -203,11 +234,9 @@ func (m *Monitor) forget(id string) {
 	delete(m.pending, id)
 }
 
-func (m *Monitor) send(id string, command qmp.Command, rights []byte) error {
-	data, err := json.Marshal(struct {
-		qmp.Command
-		ID string `json:"id"`
-	}{command, id})
+func (m *Monitor) send(id string, command request, rights []byte) error {
+	command.ID = id
+	data, err := json.Marshal(command)
 	if err != nil {
 		return err
 	}

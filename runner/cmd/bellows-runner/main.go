@@ -33,6 +33,8 @@ func main() {
 	flag.IntVar(&o.HealthPort, "health-port", 0, "answer readiness probes on this port")
 	connect := flag.Bool("connect", false, "join standard input and output to the socket of the runner in -dir")
 	connectSSH := flag.Bool("connect-ssh", false, "join standard input and output to the SSH server of the runner in -dir")
+	probe := flag.Bool("probe", false, "run no VM, and write as JSON what a start of QEMU shows of this host")
+	flag.BoolVar(&o.InContainer, "in-container", false, "with -probe, in a container only: open its /dev/kvm to QEMU")
 	flag.Parse()
 
 	if *connectSSH {
@@ -44,9 +46,12 @@ func main() {
 		return
 	}
 	run := app.Run
-	if *connect {
+	switch {
+	case *connect:
 		run = app.Connect
-	} else if o.Dir == "" || o.Base+o.BaseSocket == "" || o.KernelDir == "" || o.Agent == "" {
+	case *probe:
+		run = app.Probe
+	case o.Dir == "" || o.Base+o.BaseSocket == "" || o.KernelDir == "" || o.Agent == "":
 		flag.Usage()
 		os.Exit(2)
 	}

@@ -27,6 +27,8 @@ type Options struct {
 	BaseSocket, KernelSocket string
 	ControlPort, HealthPort  int
 	TLSDir, SSHDir           string
+	// InContainer is for Probe what the Machine's field of that name is for a VM.
+	InContainer bool
 }
 
 // ErrVMFailed means that the VM ended badly, which the runner has already reported.

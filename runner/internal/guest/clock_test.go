@@ -95,7 +95,8 @@ func TestDriftIsCorrectedEveryMinuteThoughTheGuestRefuses(t *testing.T) {
 			return guestapi.Reply{Time: time.Now().Add(-time.Millisecond)}
 		})
 		for range 2 {
-			if got := s.want(t, driftInterval, guestapi.OpTime, guestapi.OpTime); got[1].Slew != 1000 {
+			got := s.want(t, driftInterval, guestapi.OpTime, guestapi.OpTime)
+			if got[1].Slew != 1000 {
 				t.Errorf("the correction is %+v", got[1])
 			}
 		}

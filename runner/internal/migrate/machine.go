@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"context"
+	"net"
 	"os"
 	"time"
 
@@ -28,6 +29,7 @@ type Sender interface {
 	SetParameters(context.Context, qemu.Parameters) error
 	DirtyRate(context.Context) (units.Bytes, error)
 	SendState(ctx context.Context, socket *os.File) error
+	SendForPostCopy(ctx context.Context, resume bool) (net.Listener, error)
 	StartPostCopy(context.Context) error
 	ContinueMigration(context.Context) error
 	CancelMigration(context.Context) error
@@ -38,6 +40,7 @@ type Sender interface {
 type Receiver interface {
 	machine
 	RunState(context.Context) (qemu.RunState, error)
+	RecoverPostCopy(context.Context) error
 	StopExports(context.Context) error
 	Continue(context.Context) error
 }

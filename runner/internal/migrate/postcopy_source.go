@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"syscall"
 	"time"
 
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -27,6 +28,15 @@ func (s *Source) postCopyRule(ctx context.Context) (func(passes int) bool, error
 	return func(int) bool { return needed }, err
 }
 
+// sendForPostCopy starts, or resumes, a copy of memory that may end in post-copy.
+func (s *Source) sendForPostCopy(ctx context.Context, resume bool) error {
+	listener, err := s.QEMU.SendForPostCopy(ctx, resume)
+	if err == nil {
+		s.route.forward(s.tunnels, listener, memoryChannel)
+	}
+	return err
+}
+
 // beginPostCopy returns nil when the target has all but memory, and is paused. Whatever it
 // returns, the guest can never run here again: QEMU has no way back from post-copy.
 func (s *Source) beginPostCopy(ctx context.Context) error {
@@ -38,38 +48,105 @@ func (s *Source) beginPostCopy(ctx context.Context) error {
 		_, err := s.target.Await(ctx, func(t targetState) bool { return t.Received })
 		return err
 	})
-	if err != nil {
-		s.own.Set(sourceState{Failure: err.Error()})
-		s.hangUp()
-		s.step(runnerapi.StepFailed)
+	if err == nil {
+		return nil
 	}
+	err = s.loseGuest(err)
+	s.own.Set(sourceState{Failure: err.Error()})
+	s.hangUp()
+	s.step(runnerapi.StepFailed)
 	return err
 }
 
-// finishPostCopy follows the commit, and returns nil when all memory has gone.
+// finishPostCopy follows the commit, and returns nil when all memory has gone. It connects again
+// after a break, while the guest waits for its pages.
 func (s *Source) finishPostCopy(ctx context.Context) error {
-	defer s.hangUp()
-	defer s.closeTunnels()
-	err := s.watchPostCopy(ctx, func(ctx context.Context, advanced func()) error {
+	defer func() {
+		s.closeTunnels()
+		s.hangUp()
+	}()
+	s.advancedAt = time.Now()
+	err := s.watchPostCopy(ctx, s.sendPages)
+	for err != nil && s.mayRecover(ctx, err) {
+		s.status.Interruptions = s.own.Get().Resumption + 1
 		s.step(runnerapi.StepPostCopy)
-		if _, err := s.target.Await(ctx, func(t targetState) bool { return t.Running }); err != nil {
+		err = s.resumePostCopy(ctx)
+	}
+	if err != nil {
+		s.own.Update(func(own *sourceState) { own.Abandoned = true })
+		return s.loseGuest(err)
+	}
+	s.status.Step = runnerapi.StepCompleted
+	return nil
+}
+
+// mayRecover is false once either side is known to be gone, or the guest has waited long enough.
+func (s *Source) mayRecover(ctx context.Context, cause error) bool {
+	gone := ctx.Err() != nil || s.target.Get().Failure != "" || errors.Is(cause, syscall.ECONNREFUSED)
+	return !gone && time.Since(s.advancedAt) < recoveryTimeout
+}
+
+func (s *Source) sendPages(ctx context.Context, advanced func()) error {
+	s.step(runnerapi.StepPostCopy)
+	_, err := s.target.Await(ctx, func(t targetState) bool { return t.Running })
+	if err != nil {
+		return err
+	}
+	s.status.Downtime = cmp.Or(s.status.Downtime, units.ToMillis(time.Since(s.paused)))
+	return s.QEMU.Await(ctx, progressInterval, func() (bool, error) {
+		before := s.status.RAM.Transferred
+		m, err := s.progress(ctx)
+		if s.status.RAM.Transferred != before {
+			s.advancedAt = time.Now()
+			advanced()
+		}
+		s.step(runnerapi.StepPostCopy)
+		return m.Status == qemu.MigrationCompleted, err
+	})
+}
+
+// resumePostCopy is one attempt to go on over new connections, to the end.
+func (s *Source) resumePostCopy(ctx context.Context) error {
+	s.closeTunnels()
+	s.hangUp()
+	m, err := s.awaitStatus(ctx, func(status qemu.MigrationStatus) bool { return status.Over() || status.Broken() })
+	if err != nil || m == qemu.MigrationCompleted {
+		return err
+	}
+	time.Sleep(heartbeat)
+	conn, err := s.route.dial(ctx, controlChannel)
+	if err != nil {
+		return fmt.Errorf("cannot reach the target: %w", err)
+	}
+	s.own.Update(func(own *sourceState) { own.Resumption++ })
+	s.talking, s.hangUp = context.WithCancel(context.Background())
+	s.tunnels, s.closeTunnels = context.WithCancel(context.Background())
+	s.talk(conn, func(error) {})
+	return s.watchPostCopy(ctx, func(ctx context.Context, advanced func()) error {
+		_, err := s.target.Await(ctx, func(t targetState) bool { return t.Resumption == s.own.Get().Resumption })
+		if err == nil {
+			err = s.sendForPostCopy(ctx, true)
+		}
+		if err == nil {
+			_, err = s.awaitStatus(ctx, func(status qemu.MigrationStatus) bool { return status != qemu.MigrationPostCopyPaused })
+		}
+		if err != nil {
 			return err
 		}
-		s.status.Downtime = units.ToMillis(time.Since(s.paused))
-		return s.QEMU.Await(ctx, progressInterval, func() (bool, error) {
-			before := s.status.RAM.Transferred
-			m, err := s.progress(ctx)
-			if s.status.RAM.Transferred != before {
-				advanced()
-			}
-			s.step(runnerapi.StepPostCopy)
-			return m.Status == qemu.MigrationCompleted, err
-		})
+		advanced()
+		return s.sendPages(ctx, advanced)
 	})
-	if err == nil {
-		s.status.Step = runnerapi.StepCompleted
-	}
-	return err
+}
+
+func (s *Source) awaitStatus(ctx context.Context, wanted func(qemu.MigrationStatus) bool) (status qemu.MigrationStatus, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, silence, fmt.Errorf("QEMU did not take up the post-copy within %s", silence))
+	defer cancel()
+	err = s.QEMU.Await(ctx, progressInterval, func() (bool, error) {
+		m, err := s.QEMU.Migration(ctx)
+		status = m.Status
+		return wanted(status), err
+	})
+	return status, err
 }
 
 // watchPostCopy runs work, which has no deadline, until it stops advancing or the target is lost.
@@ -80,11 +157,16 @@ func (s *Source) watchPostCopy(ctx context.Context, work func(ctx context.Contex
 	defer stalled.Stop()
 	defer context.AfterFunc(s.talking, func() { fail(errors.New("lost the target")) })()
 	err := work(ctx, func() { stalled.Reset(silence) })
-	if err == nil {
-		return nil
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), err)
 	}
+	return nil
+}
+
+// loseGuest notes that a post-copy has failed for good.
+func (s *Source) loseGuest(cause error) error {
 	s.closeTunnels()
-	why := cmp.Or(s.target.Get().Failure, cmp.Or(context.Cause(ctx), err).Error())
+	why := cmp.Or(s.target.Get().Failure, cause.Error())
 	s.status.Step = runnerapi.StepFailed
 	s.status.Failure = &runnerapi.Problem{Reason: runnerapi.ReasonPostCopyFailed, Message: "the guest was lost during post-copy: " + why}
 	return s.status.Failure

@@ -5,7 +5,8 @@
 // decision, and the source never runs after it. Any failure before it resumes the source.
 //
 // Post-copy differs in that the target holds everything but memory, and that QEMU cannot
-// resume a source that has begun it. So from then on any failure ends both sides.
+// resume a source that has begun it. So from then on the loss of either side ends both. After
+// the commit, connections that break are made again.
 //
 // The runners talk over TLS connections. One for memory, and one for each disk that is copied,
 // carry QEMU's own streams. On another each side repeats its whole state, so that a lost message
@@ -38,6 +39,9 @@ const (
 	heartbeat = 500 * time.Millisecond
 	// silence is how long a runner, or the target's QEMU, may not answer.
 	silence = 10 * time.Second
+	// recoveryTimeout is how long a guest may wait for its pages in a post-copy. It outlasts a
+	// switch that restarts. After it, booting again is the quicker way back.
+	recoveryTimeout = time.Minute
 )
 
 type channel string
@@ -82,6 +86,8 @@ type Offer struct {
 	LogOffset int64 `json:"logOffset"`
 	// PostCopy asks the target to be ready for post-copy.
 	PostCopy bool `json:"postCopy,omitempty"`
+	// Preempt asks for a second connection in it, for the pages that the guest waits for.
+	Preempt bool `json:"preempt,omitempty"`
 }
 
 type sourceState struct {
@@ -89,6 +95,9 @@ type sourceState struct {
 	Committed bool   `json:"committed,omitempty"`
 	Handover
 	Failure string `json:"failure,omitempty"`
+	// Resumption numbers the attempts to resume a post-copy, and Abandoned says that none will follow.
+	Resumption int  `json:"resumption,omitempty"`
+	Abandoned  bool `json:"abandoned,omitempty"`
 }
 
 // Handover comes with the commit. A target can do without it.
@@ -112,6 +121,10 @@ type targetState struct {
 	// PostCopy comes with Ready, if the offer asked for it. Otherwise NoPostCopy says why not.
 	PostCopy   bool   `json:"postCopy,omitempty"`
 	NoPostCopy string `json:"noPostCopy,omitempty"`
+	// Preempt comes with PostCopy, if the offer asked for it.
+	Preempt bool `json:"preempt,omitempty"`
+	// Resumption is the source's, once the target's QEMU waits for its connections.
+	Resumption int `json:"resumption,omitempty"`
 	// Received means that it has both, but for memory that post-copy will bring, and is paused.
 	Received bool   `json:"received,omitempty"`
 	Running  bool   `json:"running,omitempty"`

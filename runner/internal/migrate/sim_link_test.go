@@ -166,6 +166,15 @@ func (w *world) tunnel(ctx, lifetime context.Context, _ channel) (*os.File, erro
 	return nil, nil //nolint:nilnil // The simulated QEMU needs no socket.
 }
 
+func (w *world) forward(lifetime context.Context, _ net.Listener, _ channel) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.tunnels = lifetime
+	if w.committed {
+		w.wasReset = false
+	}
+}
+
 func (w *world) reachable(ctx context.Context) bool {
 	return ctx.Err() == nil && w.connected() && !w.source.crashed && !w.target.crashed && w.listener.listening.Err() == nil
 }

@@ -3,6 +3,7 @@ package migrate
 import (
 	"context"
 	"errors"
+	"net"
 	"os"
 	"slices"
 	"time"
@@ -14,10 +15,11 @@ import (
 )
 
 const (
-	migrationActive   qemu.MigrationStatus = "active"
-	migrationDevice   qemu.MigrationStatus = "device"
-	migrationPostCopy qemu.MigrationStatus = "postcopy-active"
-	stateIncoming     qemu.RunState        = "inmigrate"
+	migrationActive     qemu.MigrationStatus = "active"
+	migrationDevice     qemu.MigrationStatus = "device"
+	migrationPostCopy   qemu.MigrationStatus = "postcopy-active"
+	migrationRecovering qemu.MigrationStatus = "postcopy-recover"
+	stateIncoming       qemu.RunState        = "inmigrate"
 )
 
 type mirrorState int
@@ -48,6 +50,8 @@ type simQEMU struct {
 	disk, memory int
 	postCopy     bool
 	everRan      bool
+	// listens is whether a target waits for a post-copy to be resumed.
+	listens bool
 
 	commands []*command
 	shown    latest.Value[qemuState]
@@ -127,7 +131,7 @@ func (q *simQEMU) Migration(ctx context.Context) (qemu.Migration, error) {
 	return ask(ctx, q, "query-migrate", func() (qemu.Migration, error) {
 		m := qemu.Migration{Status: q.migration}
 		if q.world.guestOutruns {
-			m.RAM.Passes = 1000
+			m.Passes = 1000
 		}
 		return m, nil
 	})
@@ -163,6 +167,29 @@ func (q *simQEMU) RemoveMirror(ctx context.Context) error {
 
 func (q *simQEMU) SendState(ctx context.Context, _ *os.File) error {
 	return q.tell(ctx, "migrate", func() error { q.migration = migrationActive; return nil })
+}
+
+func (q *simQEMU) SendForPostCopy(ctx context.Context, resume bool) (net.Listener, error) {
+	if !resume {
+		return nil, q.SendState(ctx, nil)
+	}
+	return nil, q.tell(ctx, "migrate with resume", func() error {
+		if q.migration != qemu.MigrationPostCopyPaused {
+			return errors.New("there is no paused migration")
+		}
+		q.migration = migrationRecovering
+		return nil
+	})
+}
+
+func (q *simQEMU) RecoverPostCopy(ctx context.Context) error {
+	return q.tell(ctx, "migrate-recover", func() error {
+		if q.migration != qemu.MigrationPostCopyPaused {
+			return errors.New("post-copy is not paused")
+		}
+		q.listens = true
+		return nil
+	})
 }
 
 func (q *simQEMU) StartPostCopy(ctx context.Context) error {
@@ -237,6 +264,9 @@ func (w *world) streamEvents(add func(string, func())) {
 			to.migration = migrationPostCopy
 		}
 	})
+	on(flows && from.migration == migrationRecovering && to.listens, "post-copy resumes", func() {
+		from.migration, to.migration, to.listens, w.recovered = migrationPostCopy, migrationPostCopy, false, true
+	})
 	on(flows && to.migration == migrationPostCopy, "the last page arrives", func() {
 		from.migration, to.migration = qemu.MigrationCompleted, qemu.MigrationCompleted
 	})
@@ -247,7 +277,7 @@ func (w *world) streamEvents(add func(string, func())) {
 	})
 	on(broken && to.works() && to.run == stateIncoming && from.migration != qemu.MigrationNone, "the target's QEMU gives up", w.target.killQEMU)
 	for _, q := range []*simQEMU{from, to} {
-		on(broken && q.works() && q.migration == migrationPostCopy, "post-copy breaks at the "+q.name, func() { q.migration = qemu.MigrationPostCopyPaused })
+		on(broken && q.works() && (q.migration == migrationPostCopy || q.migration == migrationRecovering), "post-copy breaks at the "+q.name, func() { q.migration = qemu.MigrationPostCopyPaused })
 	}
 	// A write waits for a mirror that is in step, until that breaks.
 	w.sourceMayWrite = flows || from.mirror != mirrorInStep

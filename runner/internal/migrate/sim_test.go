@@ -33,7 +33,7 @@ func TestSimulatedMigrationsKeepThePromises(t *testing.T) {
 		outcomes[runSchedule(t, *firstSeed+seed).outcome]++
 	}
 	t.Logf("%d schedules: %v", *schedules, outcomes)
-	if *schedules >= 10_000 && len(outcomes) != 7 {
+	if *schedules >= 10_000 && len(outcomes) != 8 {
 		t.Error("some outcome never came about")
 	}
 }

@@ -41,8 +41,19 @@ type world struct {
 	acknowledged               int
 	committed, postCopyBegan   bool
 	sourceHarmed, targetHarmed bool
-	// disturbed is whether the runners, their QEMUs or the network between them were held up.
-	disturbed bool
+	// disturbedEarly is whether the runners, their QEMUs or the network between them were held up
+	// before the commit, and heldUp is for how long they were in all.
+	disturbedEarly bool
+	heldUp         time.Duration
+	recovered      bool
+}
+
+// disturb returns how long a disturbance lasts.
+func (w *world) disturb(d time.Duration) time.Duration {
+	// The runners may need this long to notice it.
+	w.heldUp += d + silence
+	w.disturbedEarly = w.disturbedEarly || !w.committed
+	return d
 }
 
 type event struct {
@@ -59,7 +70,7 @@ func (w *world) outage() time.Duration {
 
 func (w *world) faults() []event {
 	later := func(t *time.Time) func() { return func() { *t = time.Now().Add(w.outage()) } }
-	holdUp := func(t *time.Time) func() { return func() { *t, w.disturbed = time.Now().Add(w.outage()), true } }
+	holdUp := func(t *time.Time) func() { return func() { *t = time.Now().Add(w.disturb(w.outage())) } }
 	return []event{
 		{"the source's runner crashes", func() { w.sourceHarmed = true; w.source.crash() }},
 		{"the target's runner crashes", func() { w.targetHarmed = true; w.target.crash() }},
@@ -72,7 +83,8 @@ func (w *world) faults() []event {
 		{"the driver loses the target", later(&w.target.cutOffTill)},
 		{"the runners are partitioned", holdUp(&w.partitionEnds)},
 		{"the runners' connections are reset", func() {
-			w.wasReset, w.disturbed = w.tunnels != nil, true
+			w.wasReset = w.tunnels != nil
+			w.disturb(0)
 			for _, e := range w.ends {
 				e.out.loseTail(w)
 				e.closed = true
@@ -121,7 +133,7 @@ func simulate(seed uint64) (*world, error) {
 			w.trace, step = append(w.trace, next.name), step+1
 			next.act()
 			if w.chance(100) {
-				pause, w.disturbed = w.outage()/5, true
+				pause = w.disturb(w.outage() / 5)
 			}
 		case w.settled():
 			w.mu.Unlock()
@@ -197,7 +209,7 @@ func (w *world) winner() (winner, loser *side) {
 func (w *world) endedWell() error {
 	winner, loser := w.winner()
 	mayBeLost := w.sourceHarmed && winner == w.source || w.targetHarmed && w.committed ||
-		w.postCopyBegan && (w.disturbed || w.sourceHarmed || w.targetHarmed)
+		w.postCopyBegan && (w.disturbedEarly || w.heldUp >= recoveryTimeout || w.sourceHarmed || w.targetHarmed)
 	switch {
 	case loser.qemu.runs():
 		return fmt.Errorf("the guest runs on the %s, which the driver has left", loser.name)
@@ -214,6 +226,8 @@ func (w *world) endedWell() error {
 func (w *world) classify() string {
 	winner, _ := w.winner()
 	switch runs := winner.qemu.runs(); {
+	case w.recovered && runs:
+		return "moved by a post-copy that was resumed"
 	case w.postCopyBegan && runs:
 		return "moved by post-copy"
 	case w.postCopyBegan:

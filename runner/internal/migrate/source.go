@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/bellows-vm/bellows/internal/failpoint"
@@ -38,6 +39,8 @@ type Source struct {
 	postCopy      bool
 	status        runnerapi.Migration
 	began, paused time.Time
+	// advancedAt is when a post-copy last sent anything.
+	advancedAt time.Time
 }
 
 // Outcome is where Send has left the guest.
@@ -109,7 +112,7 @@ func (s *Source) connect(ctx context.Context, fail context.CancelCauseFunc) (err
 		if s.Offer.Hardware, err = s.QEMU.PresentHardware(ctx); err != nil {
 			return err
 		}
-		s.Offer.PostCopy = s.Request.PostCopy
+		s.Offer.PostCopy, s.Offer.Preempt = s.Request.PostCopy, s.Request.PostCopy && s.Offer.Hardware.CanPreempt()
 	}
 	if s.route == nil {
 		if s.route, err = newTLSRoute(s.Request); err != nil {
@@ -121,16 +124,23 @@ func (s *Source) connect(ctx context.Context, fail context.CancelCauseFunc) (err
 		return &runnerapi.Problem{Reason: "TargetUnreachable", Message: fmt.Sprintf("cannot reach the target: %v", err)}
 	}
 	s.own.Set(sourceState{Offer: &s.Offer})
-	go func() {
-		defer s.hangUp()
-		err := converse(s.talking, conn, &s.own, &s.target)
+	s.talk(conn, func(err error) {
 		fail(&runnerapi.Problem{Reason: "TargetLost", Message: fmt.Sprintf("lost the target: %v", err)})
-	}()
+	})
 	target, err := s.target.Await(ctx, func(t targetState) bool { return t.Ready })
 	if err == nil && s.Offer.PostCopy && !target.PostCopy {
 		s.status.NoPostCopy = cmp.Or(target.NoPostCopy, "its runner is too old")
 	}
 	return err
+}
+
+// talk exchanges states over a control connection for as long as s.talking lasts, and ends that if it breaks.
+func (s *Source) talk(conn net.Conn, lost func(error)) {
+	talking, hangUp := s.talking, s.hangUp
+	go func() {
+		defer hangUp()
+		lost(converse(talking, conn, &s.own, &s.target))
+	}()
 }
 
 // copyDisks takes one at a time, so that together they keep to the bandwidth.
@@ -171,12 +181,8 @@ func (s *Source) copyDisk(ctx context.Context, disk string) error {
 
 // copyMemory returns when QEMU has paused the guest for the last of it.
 func (s *Source) copyMemory(ctx context.Context) error {
-	canPostCopy := s.target.Get().PostCopy
+	target := s.target.Get()
 	needsPostCopy, err := s.postCopyRule(ctx)
-	if err != nil {
-		return err
-	}
-	socket, err := s.route.tunnel(ctx, s.tunnels, memoryChannel)
 	if err != nil {
 		return err
 	}
@@ -185,12 +191,13 @@ func (s *Source) copyMemory(ctx context.Context) error {
 		params.Downtime = allowedPause(0)
 	}
 	err = errors.Join(
-		s.QEMU.SetCapabilities(ctx, qemu.Capabilities{PauseBeforeSwitchover: true, AutoConverge: s.Request.AutoConverge && !onePass, PostCopy: canPostCopy}),
+		s.QEMU.SetCapabilities(ctx, qemu.Capabilities{
+			PauseBeforeSwitchover: true, AutoConverge: s.Request.AutoConverge && !onePass, PostCopy: target.PostCopy, Preempt: target.Preempt,
+		}),
 		s.QEMU.SetParameters(ctx, params))
 	if err == nil {
-		err = s.QEMU.SendState(ctx, socket)
+		err = s.sendMemory(ctx, target.PostCopy)
 	}
-	socket.Close()
 	if err != nil {
 		return err
 	}
@@ -198,23 +205,35 @@ func (s *Source) copyMemory(ctx context.Context) error {
 	failpoint.At("source-copying-memory")
 	return s.QEMU.Await(ctx, progressInterval, func() (bool, error) {
 		m, err := s.progress(ctx)
-		if err == nil && onePass && m.RAM.Passes > 1 {
+		if err == nil && onePass && m.RAM.Syncs > 1 {
 			return false, fmt.Errorf("QEMU %s made a second pass over an emulated guest's memory, which can lose writes", s.Offer.Runtime.QEMUVersion)
 		}
 		if err != nil || m.Status == qemu.MigrationPreSwitchover {
 			return true, err
 		}
 		s.step(runnerapi.StepCopyingMemory)
-		if !s.postCopy && needsPostCopy(m.RAM.Passes) {
+		if !s.postCopy && needsPostCopy(m.Passes) {
 			s.postCopy = true
 			return false, s.QEMU.StartPostCopy(ctx)
 		}
-		if allowed := allowedPause(m.RAM.Passes); !onePass && allowed != params.Downtime {
+		if allowed := allowedPause(m.Passes); !onePass && allowed != params.Downtime {
 			params.Downtime = allowed
 			return false, s.QEMU.SetParameters(ctx, params)
 		}
 		return false, nil
 	})
+}
+
+func (s *Source) sendMemory(ctx context.Context, mayPostCopy bool) error {
+	if mayPostCopy {
+		return s.sendForPostCopy(ctx, false)
+	}
+	socket, err := s.route.tunnel(ctx, s.tunnels, memoryChannel)
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	return s.QEMU.SendState(ctx, socket)
 }
 
 // progress notes QEMU's figures. A migration that has ended badly is an error.

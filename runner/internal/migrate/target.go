@@ -29,6 +29,8 @@ type Target struct {
 	// sourceLost ends, with the reason, when a control connection does.
 	sourceLost context.Context
 	loseSource context.CancelCauseFunc
+	// links counts the control connections that are open.
+	links latest.Value[int]
 	// relayed ends when the driver passes the commit on.
 	relayed context.Context
 	relay   func()
@@ -42,6 +44,9 @@ type Target struct {
 	mu sync.Mutex
 	// tunnels has the connections to QEMU that wait for their other half.
 	tunnels map[channel]net.Conn
+	// dialMemory is set if QEMU takes several connections for memory, and memoryTunnels has those.
+	dialMemory    func() (net.Conn, error)
+	memoryTunnels []net.Conn
 }
 
 // Listen waits for the source on a port of every address.
@@ -77,27 +82,49 @@ func newTarget() *Target {
 }
 
 func (t *Target) talk(conn net.Conn) {
+	t.links.Update(func(n *int) { *n++ })
+	defer t.links.Update(func(n *int) { *n-- })
 	t.loseSource(fmt.Errorf("lost the source: %w", converse(t.listening, conn, &t.own, &t.source)))
 }
 
 func (t *Target) serve(conn net.Conn) {
 	defer conn.Close()
+	var (
+		opened channel
+		local  net.Conn
+	)
 	stopWatching := context.AfterFunc(t.listening, func() { conn.Close() })
-	c, err := greet(conn, "")
-	if stopWatching(); err != nil {
-		return
-	}
-	if lobby.Admit(conn); c == controlChannel {
-		t.talk(conn)
-		return
-	}
-	t.mu.Lock()
-	local := t.tunnels[c]
-	delete(t.tunnels, c)
-	t.mu.Unlock()
+	err := answer(conn, func(c channel) { opened, local = c, t.connectQEMU(c) })
+	stopWatching()
 	if local != nil {
+		defer local.Close()
+	}
+	if err != nil {
+		return
+	}
+	lobby.Admit(conn)
+	if opened == controlChannel {
+		t.talk(conn)
+	} else if local != nil {
 		splice.Join(t.listening, local, conn)
 	}
+}
+
+// connectQEMU returns the other half of a channel, or nil if it has none.
+func (t *Target) connectQEMU(c channel) net.Conn {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if c != memoryChannel || t.dialMemory == nil {
+		local := t.tunnels[c]
+		delete(t.tunnels, c)
+		return local
+	}
+	local, err := t.dialMemory()
+	if err != nil {
+		return nil
+	}
+	t.memoryTunnels = append(t.memoryTunnels, local)
+	return local
 }
 
 // whileSourceIsThere returns a context that also ends when the source gives up or is lost.
@@ -150,6 +177,9 @@ type Arrival struct {
 func (t *Target) Take(ctx, life context.Context, q Receiver, a Arrival) error {
 	if err := t.receive(ctx, q, a.BaseDigest); err != nil {
 		return err
+	}
+	if t.memoryMissing {
+		t.talks.Go(func() { t.keepResuming(q) })
 	}
 	a.Step(runnerapi.StepReceived)
 	handover, err := t.AwaitCommit(ctx)
@@ -232,18 +262,19 @@ func (t *Target) prepareDisk(ctx context.Context, q *qemu.Process, dir string) e
 }
 
 func (t *Target) prepareMemory(ctx context.Context, q *qemu.Process, openUserfaultfd func() error) error {
+	err := q.SetCapabilities(ctx, qemu.Capabilities{LateActivation: true})
+	if offer := t.source.Get().Offer; err == nil && offer != nil && offer.PostCopy {
+		err = t.preparePostCopy(ctx, q, *offer, openUserfaultfd)
+	}
+	if err != nil || t.ReadyForPostCopy() {
+		return err
+	}
 	local, theirs, err := unixsock.Pair()
 	if err != nil {
 		return err
 	}
 	defer theirs.Close()
 	t.expect(memoryChannel, local)
-	if err := q.SetCapabilities(ctx, qemu.Capabilities{LateActivation: true}); err != nil {
-		return err
-	}
-	if offer := t.source.Get().Offer; offer != nil && offer.PostCopy {
-		t.preparePostCopy(ctx, q, openUserfaultfd)
-	}
 	return q.ReceiveState(ctx, theirs)
 }
 

@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/hkdf"
@@ -59,6 +60,8 @@ type route interface {
 	dial(context.Context, channel) (net.Conn, error)
 	// tunnel returns a socket for QEMU, which works until lifetime ends.
 	tunnel(ctx, lifetime context.Context, c channel) (*os.File, error)
+	// forward passes on, in their order, the connections that QEMU makes to a listener, until lifetime ends.
+	forward(lifetime context.Context, listener net.Listener, c channel)
 }
 
 type tlsRoute struct {
@@ -85,6 +88,25 @@ func (r tlsRoute) tunnel(ctx, lifetime context.Context, c channel) (*os.File, er
 	return theirs, nil
 }
 
+func (r tlsRoute) forward(lifetime context.Context, listener net.Listener, c channel) {
+	context.AfterFunc(lifetime, func() { listener.Close() })
+	go func() {
+		for {
+			local, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			remote, err := r.dial(lifetime, c)
+			if err != nil {
+				// QEMU reports the break.
+				local.Close()
+				continue
+			}
+			go splice.Join(lifetime, local, remote)
+		}
+	}()
+}
+
 func (r tlsRoute) dial(ctx context.Context, c channel) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, silence)
 	defer cancel()
@@ -92,25 +114,39 @@ func (r tlsRoute) dial(ctx context.Context, c channel) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := greet(conn, c); err != nil {
+	if err := greet(conn, c); err != nil {
 		conn.Close()
 		return nil, err
 	}
 	return conn, nil
 }
 
-// greet exchanges hellos, and returns the channel that the peer names.
-func greet(conn net.Conn, c channel) (channel, error) {
+// greet is the source's half of the hellos.
+func greet(conn net.Conn, c channel) error {
 	_ = conn.SetDeadline(time.Now().Add(silence))
-	if err := wire.Write(conn, hello{Versions: versions, Channel: c}); err != nil {
-		return "", err
+	err := wire.Write(conn, hello{Versions: versions, Channel: c})
+	if err != nil {
+		return err
 	}
 	theirs, err := wire.Read[hello](conn)
 	if err != nil {
-		return "", err
+		return err
 	}
-	if _, err := versions.Negotiate(theirs.Versions); err != nil {
-		return "", err
+	_, err = versions.Negotiate(theirs.Versions)
+	return cmp.Or(err, conn.SetDeadline(time.Time{}))
+}
+
+// answer is the target's half. It calls open with the channel first, so that connections which
+// the source makes one after another are opened in that order.
+func answer(conn net.Conn, open func(channel)) error {
+	_ = conn.SetDeadline(time.Now().Add(silence))
+	theirs, err := wire.Read[hello](conn)
+	if err != nil {
+		return err
 	}
-	return theirs.Channel, conn.SetDeadline(time.Time{})
+	_, err = versions.Negotiate(theirs.Versions)
+	if err == nil {
+		open(theirs.Channel)
+	}
+	return cmp.Or(err, wire.Write(conn, hello{Versions: versions}), conn.SetDeadline(time.Time{}))
 }

@@ -43,7 +43,7 @@ func meet(t *testing.T, source, target *tls.Config) (named channel, sourceErr, t
 	if err != nil {
 		t.Fatal(err)
 	}
-	named, targetErr = greet(conn, "")
+	targetErr = answer(conn, func(c channel) { named = c })
 	conn.Close()
 	return named, <-dialled, targetErr
 }
@@ -85,7 +85,7 @@ func TestPeerOfAnotherVersionIsRefused(t *testing.T) {
 		_, _ = wire.Read[hello](theirs)
 		_ = wire.Write(theirs, hello{Versions: wire.Versions{Min: 90, Max: 91}})
 	}()
-	if _, err := greet(ours, controlChannel); err == nil || !strings.Contains(err.Error(), "no protocol version in common") {
+	if err := greet(ours, controlChannel); err == nil || !strings.Contains(err.Error(), "no protocol version in common") {
 		t.Errorf("got %v", err)
 	}
 }

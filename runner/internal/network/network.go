@@ -71,16 +71,24 @@ func (n *Network) Close() {
 	n.taps = nil
 }
 
-// OpenTaps returns the taps, for a QEMU. The caller closes them, also after an error.
-func (n *Network) OpenTaps() (files []*os.File, err error) {
-	for _, t := range n.taps {
+// OpenTaps returns so many queues of each tap, for a QEMU. The caller closes them, also after an
+// error. Only the first queue outlasts a QEMU, which leaves the others detached.
+func (n *Network) OpenTaps(queues int) (taps [][]*os.File, err error) {
+	for i, t := range n.taps {
 		f, err := t.open()
 		if err != nil {
-			return files, err
+			return taps, err
 		}
-		files = append(files, f)
+		taps = append(taps, []*os.File{f})
+		for range queues - 1 {
+			f, _, err := netdev.TapQueue(t.name)
+			if err != nil {
+				return taps, err
+			}
+			taps[i] = append(taps[i], f)
+		}
 	}
-	return files, nil
+	return taps, nil
 }
 
 // MACs returns the guest's MAC addresses.
@@ -92,7 +100,7 @@ func (n *Network) MACs() (macs []string) {
 }
 
 func (n *Network) addTap(name string, guest guestapi.Interface) (netlink.Link, error) {
-	file, link, err := netdev.Tap(name, true)
+	file, link, err := netdev.TapQueue(name)
 	if err != nil {
 		return nil, err
 	}
@@ -101,6 +109,11 @@ func (n *Network) addTap(name string, guest guestapi.Interface) (netlink.Link, e
 	if err != nil {
 		return nil, err
 	}
+	// A tap never holds a packet back, so the default would be 256 queueing disciplines that do
+	// nothing but take memory. A kernel that refuses has none.
+	_ = netlink.QdiscReplace(&netlink.GenericQdisc{
+		QdiscAttrs: netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_ROOT}, QdiscType: "noqueue",
+	})
 	guest.MAC = netdev.MAC(guest.Address.Addr()).String()
 	n.taps, n.Interfaces = append(n.taps, tap{name, fd, guest.Address.Addr()}), append(n.Interfaces, guest)
 	return link, netlink.LinkSetMTU(link, guest.MTU)

@@ -6,14 +6,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/bellows-vm/bellows/internal/kernel"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
 // Names inside QEMU.
 const (
-	cpuModel     = "qemu64"
-	cpuDriver    = cpuModel + "-x86_64-cpu"
+	ioThread     = "io"
 	memoryDevice = "hotplug-memory"
 	bootRAM      = "boot-ram"
 	// RootDisk is the root disk's, as Drive.Serial is that of any other.
@@ -50,17 +50,26 @@ func (c *command) inherit(f *os.File) int {
 // channels are QEMU's ends of its connections to the runner.
 type channels struct{ monitor, agent, console *os.File }
 
-func buildCommand(cfg Config, ch channels) *command {
+// backends are what the host does for the devices. The guest cannot tell, so they may change when it moves.
+type backends struct {
+	// vhost has a descriptor for each of the taps', or is nil.
+	vhost [][]*os.File
+	// nativeAIO is whether disks that bypass the host's cache can use Linux's AIO.
+	nativeAIO bool
+}
+
+func buildCommand(cfg Config, ch channels, b backends) *command {
 	c := &command{args: []string{"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"}}
-	c.add("-name", "guest=%s,debug-threads=on", strings.ReplaceAll(cfg.Name, ",", ",,"))
+	c.add("-name", "guest=%s", strings.ReplaceAll(cfg.Name, ",", ",,"))
 	c.add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny")
 	c.add("-machine", "%s,sata=off,smbus=off,usb=off,vmport=off,smm=off,memory-backend=%s", cfg.Hardware.MachineType, bootRAM)
 	c.cpus(cfg.Hardware)
 	c.memory(cfg.Hardware)
 	c.channels(ch)
-	c.rootDisk(cfg.Base, cfg.Overlay)
-	c.drives(cfg.Hardware.Drives, cfg.Drives)
-	c.network(cfg.Hardware.MACs, cfg.Taps)
+	if cfg.Overlay != nil {
+		c.disks(cfg, b.nativeAIO)
+	}
+	c.network(cfg.Hardware, cfg.Taps, b.vhost)
 	if cfg.Boot == nil {
 		c.args = append(c.args, "-incoming", "defer", "-S")
 	} else {
@@ -70,28 +79,6 @@ func buildCommand(cfg Config, ch channels) *command {
 	}
 	return c
 }
-
-func (c *command) cpus(h Hardware) {
-	model := cpuModel + ",svm=off"
-	for _, feature := range h.CPUFeatures {
-		model += "," + feature + "=on"
-	}
-	if h.Accelerator == KVM {
-		c.add("-accel", "kvm")
-		// A target that lacks a feature must refuse the VM, not run it without.
-		model += ",enforce=on"
-	} else {
-		c.add("-accel", "tcg,thread=multi")
-	}
-	c.add("-cpu", "%s", model)
-	// Every other vCPU is a device, whether it was there at boot or was added later.
-	c.add("-smp", "1,maxcpus=%d,sockets=1,cores=%[1]d,threads=1", h.MaxVCPUs)
-	for _, core := range h.Cores {
-		c.add("-device", "%s,id=%s,socket-id=0,core-id=%d,thread-id=0", cpuDriver, cpuID(core), core)
-	}
-}
-
-func cpuID(core int) string { return fmt.Sprintf("cpu%d", core) }
 
 func (c *command) memory(h Hardware) {
 	c.add("-m", "size=%dB,maxmem=%dB", h.BootMemory, h.BootMemory+h.HotplugRegion)
@@ -105,7 +92,14 @@ func (c *command) memory(h Hardware) {
 	}
 	if h.HotplugRegion > 0 {
 		c.add("-object", "memory-backend-ram,id=hotplug-ram,size=%d,reserve=off", h.HotplugRegion)
-		c.add("-device", "virtio-mem-pci,id=%s,addr=%x,memdev=hotplug-ram,block-size=8M,requested-size=%d", memoryDevice, slotMemory, h.Plugged)
+		options := ""
+		if h.UnpluggedInaccessible != "" {
+			options += ",unplugged-inaccessible=" + h.UnpluggedInaccessible
+		}
+		if h.DynamicMemslots {
+			options += ",dynamic-memslots=on"
+		}
+		c.add("-device", "virtio-mem-pci,id=%s,addr=%x,memdev=hotplug-ram,block-size=8M%s,requested-size=%d", memoryDevice, slotMemory, options, h.Plugged)
 	}
 	if h.ReportsFreePages {
 		c.add("-device", "virtio-balloon-pci,addr=%x,disable-legacy=on,free-page-reporting=on", slotBalloon)
@@ -114,7 +108,7 @@ func (c *command) memory(h Hardware) {
 
 func (c *command) channels(ch channels) {
 	c.add("-chardev", "socket,id=monitor,fd=%d", c.inherit(ch.monitor))
-	c.add("-mon", "chardev=monitor,mode=control")
+	c.add("-qmp", "chardev:monitor")
 	c.add("-chardev", "socket,id=console,fd=%d", c.inherit(ch.console))
 	c.add("-serial", "chardev:console")
 	c.add("-chardev", "socket,id=agent,fd=%d", c.inherit(ch.agent))
@@ -122,26 +116,8 @@ func (c *command) channels(ch channels) {
 	c.add("-device", "virtserialport,chardev=agent,name=%s", guestapi.PortName)
 }
 
-func (c *command) rootDisk(base, overlay *os.File) {
-	c.add("-add-fd", "fd=%d,set=1", c.inherit(base))
-	c.add("-add-fd", "fd=%d,set=2", c.inherit(overlay))
-	// Only JSON can say "no backing file", whatever the image's header names.
-	c.add("-blockdev", `{"driver":"qcow2","node-name":"base","read-only":true,"backing":null,"file":{"driver":"file","filename":"/dev/fdset/1"}}`)
-	c.add("-blockdev", "driver=qcow2,node-name=%s,backing=base,discard=unmap,file.driver=file,file.filename=/dev/fdset/2", RootDisk)
-	// Full storage pauses the guest. Given the error, Linux would drop the write and keep its
-	// page as if written, and a database that recovered from that cache would lose commits.
-	c.add("-device", "virtio-blk-pci,addr=%x,disable-legacy=on,drive=%s,serial=%s,num-queues=1,werror=enospc", slotRootDisk, RootDisk, guestapi.RootDiskSerial)
-}
-
-func (c *command) network(macs []string, taps []*os.File) {
-	for i, mac := range macs {
-		c.add("-netdev", "tap,id=net%d,fd=%d", i, c.inherit(taps[i]))
-		c.add("-device", "virtio-net-pci,addr=%x,disable-legacy=on,netdev=net%d,mac=%s,romfile=", slotFirstNIC+i, i, mac)
-	}
-}
-
 // Cmdline returns the kernel's command line for a VM that is to start with so many vCPUs.
-func Cmdline(h Hardware, m runnerapi.Machine, vcpus int) string {
+func Cmdline(h Hardware, m runnerapi.Machine, k kernel.Info, vcpus int) string {
 	args := []string{
 		"console=ttyS0", "quiet",
 		// With -no-reboot, a panic ends QEMU at once.
@@ -160,6 +136,10 @@ func Cmdline(h Hardware, m runnerapi.Machine, vcpus int) string {
 	}
 	if online, plugged := h.OnlineAtBoot(vcpus), 1+len(h.Cores); online < plugged {
 		args = append(args, fmt.Sprintf("maxcpus=%d", online))
+	}
+	if h.Accelerator == KVM && k.Name != kernel.Tuned {
+		// Whether stolen time counts as a task's own depends on how a kernel was built. This settles it.
+		args = append(args, guestapi.StealInUsageArg)
 	}
 	if h.Accelerator == TCG {
 		// An emulated CPU does not speculate, its time-stamp counter is the host's, and

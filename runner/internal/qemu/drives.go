@@ -2,11 +2,15 @@ package qemu
 
 import (
 	"context"
+	"fmt"
 	"io/fs"
 	"os"
+	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -20,22 +24,77 @@ type Drive struct {
 	ReadOnly bool   `json:"readOnly,omitempty"`
 }
 
-// drives keeps QEMU's defaults for flushes, which it passes on, and for locks, which keep a
+// disks keeps QEMU's defaults for flushes, which it passes on, and for locks, which keep a
 // second QEMU on the host, or on a file system that shares locks, from writing.
-func (c *command) drives(drives []Drive, files []*os.File) {
+func (c *command) disks(cfg Config, nativeAIO bool) {
 	const firstSet = 3
-	onOff := map[bool]string{true: "on", false: "off"}
-	for i, d := range drives {
-		driver := "file"
-		if info, err := files[i].Stat(); err == nil && info.Mode()&fs.ModeDevice != 0 {
+	h := cfg.Hardware
+	// Full storage pauses the guest. Given the error, Linux would drop the write and keep its
+	// page as if written, and a database that recovered from that cache would lose commits.
+	options := fmt.Sprintf("num-queues=%d,werror=enospc", h.QueueCount())
+	if h.Accelerator == KVM {
+		c.add("-object", "iothread,id=%s", ioThread)
+		options += ",iothread=" + ioThread
+	}
+	caching := func(f *os.File) string {
+		switch direct := isDirect(f); {
+		case direct && nativeAIO:
+			return "cache.direct=on,file.aio=native"
+		case direct:
+			return "cache.direct=on"
+		default:
+			return "cache.direct=off"
+		}
+	}
+
+	c.add("-add-fd", "fd=%d,set=1", c.inherit(cfg.Base))
+	c.add("-add-fd", "fd=%d,set=2", c.inherit(cfg.Overlay))
+	// Only JSON can say "no backing file", whatever the image's header names. The base stays in
+	// the host's cache, which VMs of one image share.
+	c.add("-blockdev", `{"driver":"qcow2","node-name":"base","read-only":true,"backing":null,"file":{"driver":"file","filename":"/dev/fdset/1"}}`)
+	c.add("-blockdev", "driver=qcow2,node-name=%s,backing=base,discard=unmap,%s,file.driver=file,file.filename=/dev/fdset/2", RootDisk, caching(cfg.Overlay))
+	c.add("-device", "virtio-blk-pci,addr=%x,disable-legacy=on,drive=%s,serial=%s,%s", slotRootDisk, RootDisk, guestapi.RootDiskSerial, options)
+
+	for i, d := range h.Drives {
+		f, driver, readOnly := cfg.Drives[i], "file", "off"
+		info, err := f.Stat()
+		if err == nil && info.Mode()&fs.ModeDevice != 0 {
 			driver = "host_device"
 		}
-		flags, _ := unix.FcntlInt(files[i].Fd(), unix.F_GETFL, 0)
-		c.add("-add-fd", "fd=%d,set=%d", c.inherit(files[i]), firstSet+i)
-		c.add("-blockdev", "driver=raw,node-name=%s,discard=unmap,read-only=%s,cache.direct=%s,file.driver=%s,file.filename=/dev/fdset/%d",
-			d.Serial, onOff[d.ReadOnly], onOff[flags&unix.O_DIRECT != 0], driver, firstSet+i)
-		c.add("-device", "virtio-blk-pci,addr=%x,disable-legacy=on,drive=%s,serial=%[2]s,num-queues=1,werror=enospc", slotFirstDrive+i, d.Serial)
+		if d.ReadOnly {
+			readOnly = "on"
+		}
+		c.add("-add-fd", "fd=%d,set=%d", c.inherit(f), firstSet+i)
+		c.add("-blockdev", "driver=raw,node-name=%s,discard=unmap,read-only=%s,%s,file.driver=%s,file.filename=/dev/fdset/%d",
+			d.Serial, readOnly, caching(f), driver, firstSet+i)
+		c.add("-device", "virtio-blk-pci,addr=%x,disable-legacy=on,drive=%s,serial=%[2]s,%s", slotFirstDrive+i, d.Serial, options)
 	}
+}
+
+func isDirect(f *os.File) bool {
+	flags, err := unix.FcntlInt(f.Fd(), unix.F_GETFL, 0)
+	return err == nil && flags&unix.O_DIRECT != 0
+}
+
+// bypassCache keeps the host from caching what the guest caches too, where the file system allows it.
+func bypassCache(f *os.File) {
+	flags, err := unix.FcntlInt(f.Fd(), unix.F_GETFL, 0)
+	if err == nil {
+		_, _ = unix.FcntlInt(f.Fd(), unix.F_SETFL, flags|unix.O_DIRECT)
+	}
+}
+
+// hasAIOCapacity reports whether the host's limit on AIO requests, which all its processes
+// share, leaves enough for one more QEMU and for others that start at the same time. Past the
+// limit QEMU 7.2 does not start.
+func hasAIOCapacity() bool {
+	const reserve = 8 * 2048
+	read := func(name string) int {
+		text, _ := os.ReadFile("/proc/sys/fs/" + name)
+		n, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+		return n
+	}
+	return read("aio-nr")+reserve <= read("aio-max-nr")
 }
 
 // GrowDrive makes a drive that large, and tells the guest's driver.

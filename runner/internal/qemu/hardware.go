@@ -3,6 +3,7 @@ package qemu
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/bellows-vm/bellows/internal/kernel"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -15,8 +16,8 @@ const (
 	TCG = "tcg"
 )
 
-// machineType is versioned so that a newer QEMU builds the same machine, and can receive it.
-const machineType = "pc-q35-7.2"
+// mostQueues bounds what a device costs in host threads and guest memory.
+const mostQueues = 8
 
 // Hardware is the machine as its guest sees it. A migration's source sends it to the
 // target, so it is part of the protocol between runners: a new device needs a new field,
@@ -24,8 +25,15 @@ const machineType = "pc-q35-7.2"
 type Hardware struct {
 	MachineType string `json:"machineType"`
 	Accelerator string `json:"accelerator"`
-	// CPUFeatures are added to QEMU's baseline CPU, which every host can run.
-	CPUFeatures []string `json:"cpuFeatures"`
+	// CPUModel is versioned, or empty for QEMU's baseline. CPUFeatures are added to it, and DisabledCPUFeatures taken out.
+	CPUModel            string   `json:"cpuModel,omitempty"`
+	CPUFeatures         []string `json:"cpuFeatures"`
+	DisabledCPUFeatures []string `json:"disabledCPUFeatures,omitempty"`
+	// CPUVendor and TSCKHz are those of the host that the machine booted on, under KVM.
+	CPUVendor string `json:"cpuVendor,omitempty"`
+	TSCKHz    int    `json:"tscKHz,omitempty"`
+	// AddressBits is the width of a physical address, if that is not QEMU's default.
+	AddressBits int `json:"addressBits,omitempty"`
 	// Hotplug adds vCPUs as they are needed. Otherwise all are there from the start.
 	Hotplug  bool `json:"hotplug"`
 	MaxVCPUs int  `json:"maxVCPUs"`
@@ -36,6 +44,10 @@ type Hardware struct {
 	// HotplugRegion is the room for memory beyond BootMemory, and Plugged is how much is there.
 	HotplugRegion units.Bytes `json:"hotplugRegion"`
 	Plugged       units.Bytes `json:"plugged"`
+	// UnpluggedInaccessible, unless empty, is the value of virtio-mem's property of that name.
+	UnpluggedInaccessible string `json:"unpluggedInaccessible,omitempty"`
+	// DynamicMemslots has KVM keep its records only for the parts of the region that are in use.
+	DynamicMemslots bool `json:"dynamicMemslots,omitempty"`
 	// ReportsFreePages adds a balloon device, through which the guest gives free memory back.
 	ReportsFreePages bool `json:"reportsFreePages,omitempty"`
 
@@ -43,14 +55,24 @@ type Hardware struct {
 	Drives   []Drive     `json:"drives,omitempty"`
 	// MACs has an address for each network interface.
 	MACs []string `json:"macs"`
+	// Queues is how many each disk and each direction of an interface has, if more than one.
+	Queues int `json:"queues,omitempty"`
+	// VhostNet has the host's kernel carry the packets, where it can. A guest that booted
+	// without may use features that vhost-net lacks.
+	VhostNet bool `json:"vhostNet,omitempty"`
+	// DisabledOffloads are properties of virtio-net that are turned off.
+	DisabledOffloads []string `json:"disabledOffloads,omitempty"`
 }
+
+// QueueCount returns Queues, and at least one.
+func (h Hardware) QueueCount() int { return max(h.Queues, 1) }
 
 // Design chooses the hardware for a VM that boots with so much CPU. The notes say where it
 // differs from what was asked for. Memory above the minimum is plugged after boot, because
 // what a machine boots with can never be taken away.
-func Design(m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel.Info) (h Hardware, notes []string) {
+func Design(m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel.Info) (h Hardware, notes []string, err error) {
 	h = Hardware{
-		MachineType:      machineType,
+		MachineType:      host.MachineType,
 		Accelerator:      TCG,
 		CPUFeatures:      emulatedFeatures,
 		Hotplug:          m.CPUScaling == runnerapi.Hotplug,
@@ -58,11 +80,24 @@ func Design(m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel.Info) (
 		BootMemory:       m.Min.Memory,
 		HotplugRegion:    (m.Max.Memory - m.Min.Memory).RoundUp(linuxMemoryBlock(m.Min.Memory)),
 		ReportsFreePages: true,
+		DisabledOffloads: host.NICOffloads,
 	}
-	if m.Accelerate && host.NoKVM == "" {
-		h.Accelerator, h.CPUFeatures = KVM, host.features()
-	} else if m.Accelerate {
-		notes = append(notes, "the CPU is emulated, which is slow: "+host.NoKVM)
+	h.AddressBits = addressBits(h.BootMemory + h.HotplugRegion)
+	if k.Name == kernel.Custom {
+		// Newer machine types insist on this, which Linux has only from 5.16.
+		h.UnpluggedInaccessible = "auto"
+	}
+	switch {
+	case !m.Accelerate:
+	case host.CPU != nil:
+		err = h.accelerate(m, host)
+		if !h.VhostNet {
+			notes = append(notes, "the network does without vhost-net, which is slower: "+host.NoVhostNet)
+		}
+	case m.RequireKVM:
+		err = fmt.Errorf("the VM needs KVM, and this host cannot use it: %s", host.NoKVM)
+	default:
+		notes = append(notes, "the CPU is emulated, which is many times slower and does not confine the guest: "+host.NoKVM)
 	}
 	if h.Hotplug && h.Accelerator == TCG && !k.HotAddsUnderEmulation {
 		h.Hotplug = false
@@ -75,7 +110,32 @@ func Design(m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel.Info) (
 	for core := 1; core < plugged; core++ {
 		h.Cores = append(h.Cores, core)
 	}
-	return h, notes
+	return h, notes, err
+}
+
+// accelerate makes the hardware one for KVM.
+func (h *Hardware) accelerate(m runnerapi.Machine, host Host) error {
+	cpu, pinned := host.CPU, m.CPUModel != ""
+	h.Accelerator, h.CPUModel, h.CPUVendor, h.TSCKHz = KVM, host.Model, cpu.Vendor, cpu.TSCKHz
+	h.CPUFeatures = without(common(addableFeatures(cpu.Vendor, pinned), cpu.Features), host.ModelFeatures)
+	h.DisabledCPUFeatures = common(droppedFeatures, host.ModelFeatures)
+	h.Queues, h.VhostNet = min(h.MaxVCPUs, mostQueues), host.NoVhostNet == ""
+	h.DynamicMemslots = host.DynamicMemslots && h.UnpluggedInaccessible == ""
+	switch {
+	case pinned && m.CPUModel != host.Model:
+		return fmt.Errorf("this host cannot run the CPU model %s: it can run %s", m.CPUModel, strings.Join(cpu.Models, ", "))
+	case h.AddressBits > cpu.AddressBits:
+		return fmt.Errorf("a maximum of %s of memory needs a CPU with %d address bits, and this host's has %d", m.Max.Memory, h.AddressBits, cpu.AddressBits)
+	}
+	return nil
+}
+
+// checkVendor fails on another maker's CPU, which QEMU would show to the running guest as it is.
+func (h Hardware) checkVendor(hostVendor string) error {
+	if h.CPUVendor != "" && h.CPUVendor != hostVendor {
+		return fmt.Errorf("the VM booted on a CPU from %s, and this host's is from %s", h.CPUVendor, hostVendor)
+	}
+	return nil
 }
 
 // linuxMemoryBlock is the largest block in which Linux on x86 may add memory. It cannot use

@@ -14,8 +14,15 @@ import (
 )
 
 var (
-	withKVM    = Host{CPUFlags: []string{"vmx", "avx2", "avx512f"}}
-	withoutKVM = Host{NoKVM: "no device", CPUFlags: []string{"avx2"}}
+	withKVM = Host{
+		Host: runnerapi.Host{CPU: &runnerapi.HostCPU{
+			Vendor: "GenuineIntel", Models: []string{"Icelake-Server-v6", "Skylake-Server-v5"}, TSCKHz: 2_900_000, AddressBits: 42,
+			Features: []string{"kvm-pv-unhalt", "md-clear", "gds-no", "avx2", "sha-ni"},
+		}},
+		MachineType: "pc-q35-10.0", Model: "Icelake-Server-v6", ModelFeatures: []string{"avx2", "avx512f", "rtm"},
+		DynamicMemslots: true, NICOffloads: []string{"host_uso"},
+	}
+	withoutKVM = Host{Host: runnerapi.Host{NoKVM: "no device"}, MachineType: "pc-q35-10.0"}
 	stock      = kernel.Info{Name: "debian"}
 	tuned      = kernel.Info{Name: "tuned", HotAddsUnderEmulation: true}
 )
@@ -25,6 +32,15 @@ func machine() runnerapi.Machine {
 		Min: runnerapi.Size{CPU: 250, Memory: 512 * units.MiB}, Max: runnerapi.Size{CPU: 3500, Memory: 2 * units.GiB},
 		Accelerate: true, CPUScaling: runnerapi.Hotplug, MovablePercent: 401,
 	}
+}
+
+func design(t *testing.T, m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel.Info) Hardware {
+	t.Helper()
+	h, _, err := Design(m, cpu, host, k)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return h
 }
 
 func wantParts(t *testing.T, text string, present, absent []string) {
@@ -43,7 +59,7 @@ func wantParts(t *testing.T, text string, present, absent []string) {
 
 func TestDesignCPUs(t *testing.T) {
 	const (
-		emulated = "the CPU is emulated, which is slow: no device"
+		emulated = "the CPU is emulated, which is many times slower and does not confine the guest: no device"
 		sysfs    = "vCPUs are scaled through sysfs: the debian kernel cannot hot-add them under emulation"
 	)
 	for _, c := range []struct {
@@ -66,7 +82,7 @@ func TestDesignCPUs(t *testing.T) {
 	} {
 		m := machine()
 		m.Accelerate, m.CPUScaling = c.accelerate, c.scaling
-		h, notes := Design(m, 1500, c.host, c.kernel)
+		h, notes, _ := Design(m, 1500, c.host, c.kernel)
 		if h.Accelerator != c.accelerator || !slices.Equal(h.Cores, c.cores) || h.CanUnplugCPUs() != c.unplugs || !slices.Equal(notes, c.notes) {
 			t.Errorf("%s: got %+v with notes %q", c.name, h, notes)
 		}
@@ -79,7 +95,7 @@ func TestDesignLeavesRoomForWholeMemoryBlocks(t *testing.T) {
 	} {
 		m := machine()
 		m.Min.Memory, m.Max.Memory = c.minMiB*units.MiB, c.maxMiB*units.MiB
-		if h, _ := Design(m, 1000, withKVM, stock); h.BootMemory != m.Min.Memory || h.HotplugRegion != c.regionMiB*units.MiB {
+		if h := design(t, m, 1000, withKVM, stock); h.BootMemory != m.Min.Memory || h.HotplugRegion != c.regionMiB*units.MiB {
 			t.Errorf("%+v: boots with %s and room for %s", c, h.BootMemory, h.HotplugRegion)
 		}
 	}
@@ -87,12 +103,12 @@ func TestDesignLeavesRoomForWholeMemoryBlocks(t *testing.T) {
 
 func TestCmdline(t *testing.T) {
 	m := machine()
-	h, _ := Design(m, 2000, withKVM, stock)
-	wantParts(t, Cmdline(h, m, 2), []string{"panic=-1", "auto_movable_ratio=401"}, []string{"mitigations=off", "tsc=", "maxcpus"})
+	h := design(t, m, 2000, withKVM, stock)
+	wantParts(t, Cmdline(h, m, stock, 2), []string{"panic=-1", "auto_movable_ratio=401", " no-steal-acc"}, []string{"mitigations=off", "tsc=", "maxcpus"})
 
 	m.KernelArgs = "mitigations=auto loglevel=7"
-	h, _ = Design(m, 2000, withoutKVM, stock)
-	line := Cmdline(h, m, 2)
+	h = design(t, m, 2000, withoutKVM, stock)
+	line := Cmdline(h, m, stock, 2)
 	wantParts(t, line, []string{" mitigations=off "}, nil)
 	if !strings.HasSuffix(line, " mitigations=auto loglevel=7") {
 		t.Errorf("the user's arguments must come last, to win: %s", line)
@@ -113,8 +129,8 @@ func TestAnEmulatedKernelBootsOnOneVCPU(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			m := machine()
 			m.CPUScaling = c.scaling
-			h, _ := Design(m, 2000, c.host, tuned)
-			wantParts(t, Cmdline(h, m, 2)+" ", []string{c.want}, nil)
+			h := design(t, m, 2000, c.host, tuned)
+			wantParts(t, Cmdline(h, m, stock, 2)+" ", []string{c.want}, nil)
 		})
 	}
 }
@@ -124,44 +140,111 @@ func commandLine(t *testing.T, h Hardware, boot bool) string {
 	t.Helper()
 	names := map[*os.File]string{}
 	file := func(name string) *os.File {
-		f := new(os.File)
+		f, err := os.Open(os.DevNull)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { f.Close() })
 		names[f] = name
 		return f
 	}
 	h.MACs = []string{"02:00:00:00:00:01", "02:00:00:00:00:02"}
-	cfg := Config{Name: "a,b", Hardware: h, Base: file("BASE"), Overlay: file("OVERLAY"), Taps: []*os.File{file("NAT"), file("EXTRA")}}
+	cfg := Config{Name: "a,b", Hardware: h, Base: file("BASE"), Overlay: file("OVERLAY")}
+	queues := func(name string) []*os.File {
+		return slices.Repeat([]*os.File{file(name)}, h.QueueCount())
+	}
+	var b backends
+	if h.VhostNet {
+		b.vhost = [][]*os.File{queues("VHOST"), queues("VHOST")}
+	}
+	cfg.Taps = [][]*os.File{queues("NAT"), queues("EXTRA")}
 	if boot {
 		cfg.Boot = &Boot{Kernel: file("KERNEL"), Initramfs: file("INITRAMFS"), Cmdline: "x=100%"}
 	}
-	c := buildCommand(cfg, channels{monitor: file("MONITOR"), agent: file("AGENT"), console: file("CONSOLE")})
-	return regexp.MustCompile(`fd[=/][0-9]+`).ReplaceAllStringFunc(strings.Join(c.args, " "), func(ref string) string {
-		fd, _ := strconv.Atoi(ref[3:])
-		return ref[:3] + names[c.files[fd-3]]
+	c := buildCommand(cfg, channels{monitor: file("MONITOR"), agent: file("AGENT"), console: file("CONSOLE")}, b)
+	return regexp.MustCompile(`fds?[=/][0-9:]+`).ReplaceAllStringFunc(strings.Join(c.args, " "), func(ref string) string {
+		return regexp.MustCompile(`[0-9]+`).ReplaceAllStringFunc(ref, func(number string) string {
+			fd, _ := strconv.Atoi(number)
+			return names[c.files[fd-3]]
+		})
 	})
 }
 
 func TestCommandToBootUnderKVM(t *testing.T) {
-	h, _ := Design(machine(), 2000, withKVM, stock)
+	h := design(t, machine(), 2000, withKVM, stock)
 	wantParts(t, commandLine(t, h, true), []string{
-		"-name guest=a,,b,", "-sandbox on,", "-machine pc-q35-7.2,", "-accel kvm ", ",avx2=on,enforce=on ",
+		"-name guest=a,,b ", "-sandbox on,", "-machine pc-q35-10.0,", "-accel kvm ", "-device Icelake-Server-v6-x86_64-cpu,",
+		"-cpu Icelake-Server-v6,svm=off,kvm-pv-unhalt=on,md-clear=on,gds-no=on,sha-ni=on,rtm=off,tsc-frequency=2900000000,enforce=on ",
+		",dynamic-memslots=on,", "-object iothread,id=io ", ",num-queues=4,werror=enospc,iothread=io ", ",mq=on,vectors=10,host_uso=off ",
 		"-smp 1,maxcpus=4,", "id=cpu1,socket-id=0,core-id=1,", "-m size=536870912B,maxmem=2147483648B", "requested-size=0 ",
 		"id=monitor,fd=MONITOR", "id=console,fd=CONSOLE", "id=agent,fd=AGENT", "fd=BASE,set=1", "fd=OVERLAY,set=2",
-		`"read-only":true,"backing":null`, "id=net0,fd=NAT", "id=net1,fd=EXTRA", "netdev=net1,mac=02:00:00:00:00:02",
+		`"read-only":true,"backing":null`, "id=net0,fds=NAT:NAT:NAT:NAT,vhost=on,vhostfds=VHOST:VHOST:VHOST:VHOST ", "id=net1,fds=EXTRA:", "netdev=net1,mac=02:00:00:00:00:02",
 		"-kernel /proc/self/fd/KERNEL -initrd /proc/self/fd/INITRAMFS -append x=100%",
 	}, []string{"avx512", "bmi1", "cpu2", "-incoming", "%!"})
 }
 
 func TestCommandToReceiveAResizedVMUnderTCG(t *testing.T) {
-	h, _ := Design(machine(), 1000, withoutKVM, tuned)
+	h := design(t, machine(), 1000, withoutKVM, tuned)
 	h.Cores, h.Plugged = []int{1, 3}, units.GiB
 	wantParts(t, commandLine(t, h, false),
 		[]string{"-accel tcg,thread=multi", "id=cpu1,", "id=cpu3,socket-id=0,core-id=3,", "requested-size=1073741824 ", "-incoming defer -S"},
-		[]string{"avx2", "enforce", "cpu2", "-kernel"})
+		[]string{"avx2", "enforce", "cpu2", "-kernel", "iothread", "vhost", "mq=on"})
 }
 
 func TestCommandForFixedMemory(t *testing.T) {
 	m := machine()
 	m.Max.Memory = m.Min.Memory
-	h, _ := Design(m, 1000, withKVM, stock)
+	h := design(t, m, 1000, withKVM, stock)
 	wantParts(t, commandLine(t, h, true), []string{"-m size=536870912B,maxmem=536870912B"}, []string{"virtio-mem"})
+}
+
+// This is all that the first release records of a machine under KVM.
+func TestAMachineWithoutAModelKeepsItsHardware(t *testing.T) {
+	h := Hardware{MachineType: "pc-q35-7.2", Accelerator: KVM, CPUFeatures: []string{"avx2"}, MaxVCPUs: 4, Cores: []int{1}, BootMemory: units.GiB, HotplugRegion: units.GiB}
+	wantParts(t, commandLine(t, h, false),
+		[]string{"-machine pc-q35-7.2,", "-cpu qemu64,svm=off,avx2=on,enforce=on ", "-device qemu64-x86_64-cpu,", "num-queues=1,", "id=net0,fd=NAT ", "block-size=8M,requested"},
+		[]string{"mq=on", "vhost", "host_uso"})
+}
+
+func TestAPinnedModelGetsOnlyWhatItsFleetShares(t *testing.T) {
+	m, host := machine(), withKVM
+	m.CPUModel, host.Model = "Skylake-Server-v5", "Skylake-Server-v5"
+	if h := design(t, m, 1000, host, stock); h.CPUModel != m.CPUModel || !slices.Equal(h.CPUFeatures, []string{"kvm-pv-unhalt", "md-clear"}) {
+		t.Errorf("got %s with %q", h.CPUModel, h.CPUFeatures)
+	}
+}
+
+func TestDesignRefusesWhatTheHostCannotRun(t *testing.T) {
+	for want, change := range map[string]func(*runnerapi.Machine, *Host){
+		"needs KVM, and this host cannot use it: no device":                   func(m *runnerapi.Machine, h *Host) { m.RequireKVM, *h = true, withoutKVM },
+		"cannot run the CPU model EPYC-v4: it can run Icelake-Server-v6, Sky": func(m *runnerapi.Machine, _ *Host) { m.CPUModel = "EPYC-v4" },
+		"needs a CPU with 43 address bits, and this host's has 42":            func(m *runnerapi.Machine, _ *Host) { m.Max.Memory = 4 * units.TiB },
+	} {
+		m, host := machine(), withKVM
+		change(&m, &host)
+		_, _, err := Design(m, 1000, host, stock)
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestAnotherVendorIsRefused(t *testing.T) {
+	h := design(t, machine(), 1000, withKVM, stock)
+	if h.checkVendor("GenuineIntel") != nil || h.checkVendor("AuthenticAMD") == nil || (Hardware{}).checkVendor("AuthenticAMD") != nil {
+		t.Error("only a recorded vendor that differs should be refused")
+	}
+}
+
+func TestModelsAreRankedWithinTheirVendor(t *testing.T) {
+	runnable := []string{"qemu64-v1", "EPYC", "Haswell-v4", "EPYC-v1", "EPYC-Rome-v2", "EPYC-Rome-v10", "Skylake-Server-v3", "host", "Nehalem-IBRS"}
+	for vendor, want := range map[string][]string{
+		"AuthenticAMD": {"EPYC-Rome-v10", "EPYC-Rome-v2", "EPYC-v1", "qemu64-v1"},
+		"GenuineIntel": {"Skylake-Server-v3", "Haswell-v4", "qemu64-v1"},
+		"HygonGenuine": {"qemu64-v1"},
+	} {
+		if got := rankModels(vendor, runnable); !slices.Equal(got, want) {
+			t.Errorf("%s: got %q, want %q", vendor, got, want)
+		}
+	}
 }

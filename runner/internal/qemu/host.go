@@ -1,56 +1,187 @@
 package qemu
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
 	"slices"
-	"syscall"
+	"strings"
+	"time"
 
 	"github.com/bellows-vm/bellows/internal/kvm"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// emulatedFeatures make up x86-64-v2, which current distributions need, with AES and a
-// source of randomness. Wider vector instructions would be slower to emulate.
-var emulatedFeatures = []string{"ssse3", "sse4.1", "sse4.2", "popcnt", "cx16", "lahf-lm", "aes", "pclmulqdq", "rdrand"}
+const probeTimeout = 2 * time.Minute
 
-// kvmFeatures are added, as QEMU names them, where the host's /proc/cpuinfo has the flag.
-// They are x86-64-v3 and what keeps a guest's mitigations cheap: a level that servers of
-// the last ten years share, so that a VM can move between unlike hosts.
-var kvmFeatures = []struct{ flag, feature string }{
-	{"xsave", "xsave"}, {"avx", "avx"}, {"avx2", "avx2"}, {"bmi1", "bmi1"}, {"bmi2", "bmi2"}, {"f16c", "f16c"},
-	{"fma", "fma"}, {"abm", "abm"}, {"movbe", "movbe"}, {"fsgsbase", "fsgsbase"}, {"rdtscp", "rdtscp"},
-	{"smep", "smep"}, {"smap", "smap"}, {"pcid", "pcid"}, {"invpcid", "invpcid"},
-}
-
-// Host is what the host offers to a VM.
+// Host is what a host and its QEMU offer to a new VM.
 type Host struct {
-	// NoKVM says why KVM cannot be used. It is empty if it can.
-	NoKVM    string
-	CPUFlags []string
+	runnerapi.Host
+	// MachineType is QEMU's newest q35. It has a version, so later releases build the same machine.
+	MachineType string
+	// Model is the CPU model under KVM, and ModelFeatures are those that it comes with.
+	Model         string
+	ModelFeatures []string
+	// DynamicMemslots and NICOffloads are what this QEMU has of the Hardware's like-named fields.
+	DynamicMemslots bool
+	NICOffloads     []string
 }
 
-// ProbeHost looks at this host.
-func ProbeHost() Host {
-	h := Host{CPUFlags: kvm.HostFlags()}
-	if err := kvm.Probe(h.CPUFlags); err != nil {
-		h.NoKVM = err.Error()
+// kernelOffloads are those of virtio-net that only recent kernels have. A guest that came to
+// rely on one could not move to an older host.
+var kernelOffloads = []string{"host_uso", "guest_uso4", "guest_uso6", "host_tunnel", "host_tunnel_csum", "guest_tunnel", "guest_tunnel_csum"}
+
+// Probe starts a QEMU with no guest, as a VM's would be started, and asks it. It tries KVM if
+// the machine may use that, and fails only if not even emulation works.
+func Probe(ctx context.Context, binary string, m runnerapi.Machine) (Host, error) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	noKVM := errors.New("it was not asked for")
+	if m.Accelerate {
+		noKVM = kvm.Probe(kvm.HostFlags())
 	}
-	return h
-}
-
-// kvmGroups returns the group that an unprivileged QEMU needs to open the device.
-func kvmGroups() []uint32 {
-	var stat syscall.Stat_t
-	if syscall.Stat(kvm.Device, &stat) != nil {
-		return nil
-	}
-	return []uint32{stat.Gid}
-}
-
-func (h Host) features() []string {
-	features := slices.Clone(emulatedFeatures)
-	for _, f := range kvmFeatures {
-		if slices.Contains(h.CPUFlags, f.flag) {
-			features = append(features, f.feature)
+	if noKVM == nil {
+		var host Host
+		host, noKVM = probe(ctx, binary, Hardware{Accelerator: KVM, CPUModel: hostModel}, m.CPUModel)
+		if noKVM == nil {
+			return host, nil
 		}
 	}
-	return features
+	host, err := probe(ctx, binary, Hardware{Accelerator: TCG, CPUFeatures: emulatedFeatures}, "")
+	host.NoKVM = noKVM.Error()
+	return host, err
+}
+
+// startEmpty starts a small, paused machine with the type and the CPU of h.
+func startEmpty(ctx context.Context, binary string, h Hardware) (*Process, error) {
+	h.MaxVCPUs, h.Cores, h.Drives, h.MACs = 1, nil, nil, nil
+	h.BootMemory, h.HotplugRegion, h.Plugged, h.ReportsFreePages = 16*units.MiB, 16*units.MiB, 0, true
+	return Start(ctx, Config{Binary: binary, Name: "probe", Hardware: h})
+}
+
+// Try fails if this host could not run a machine. It is for a VM that sleeps, for which no QEMU
+// would start until it wakes.
+func Try(ctx context.Context, binary string, h Hardware) error {
+	p, err := startEmpty(ctx, binary, h)
+	if err == nil {
+		p.Close()
+	}
+	return err
+}
+
+func probe(ctx context.Context, binary string, h Hardware, pinnedModel string) (host Host, err error) {
+	h.MachineType = "q35"
+	p, err := startEmpty(ctx, binary, h)
+	if err != nil {
+		return host, err
+	}
+	defer p.Close()
+	var machineClass string
+	memory, err1 := p.deviceProperties(ctx, "virtio-mem-pci")
+	nic, err2 := p.deviceProperties(ctx, "virtio-net-pci")
+	err = errors.Join(err1, err2, p.get(ctx, "/machine", "type", &machineClass))
+	host.QEMUVersion, host.MachineType = p.Version, strings.TrimSuffix(machineClass, "-machine")
+	host.DynamicMemslots, host.NICOffloads = slices.Contains(memory, "dynamic-memslots"), common(kernelOffloads, nic)
+	if err != nil || h.Accelerator != KVM {
+		return host, err
+	}
+
+	host.NoVhostNet = noVhostNet()
+	host.CPU, err = p.hostCPU(ctx)
+	if err != nil {
+		return host, err
+	}
+	host.Model = host.CPU.Models[0]
+	if slices.Contains(host.CPU.Models, pinnedModel) {
+		host.Model = pinnedModel
+	}
+	host.ModelFeatures, err = p.featuresOf(ctx, host.Model)
+	return host, err
+}
+
+func noVhostNet() string {
+	f, err := os.OpenFile(vhostNetDevice, os.O_RDWR, 0)
+	if err != nil {
+		return err.Error()
+	}
+	f.Close()
+	return ""
+}
+
+// common returns those of a that are in b too.
+func common(a, b []string) []string {
+	return slices.DeleteFunc(slices.Clone(a), func(s string) bool { return !slices.Contains(b, s) })
+}
+
+// without returns those of a that are not in b.
+func without(a, b []string) []string {
+	return slices.DeleteFunc(slices.Clone(a), func(s string) bool { return slices.Contains(b, s) })
+}
+
+// hostCPU describes the host through a QEMU that has hostModel. It finds at least one model.
+func (p *Process) hostCPU(ctx context.Context) (*runnerapi.HostCPU, error) {
+	vcpus, err := p.VCPUs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	cpu, path, hertz := &runnerapi.HostCPU{ScalesTSC: kvm.ScalesTSC()}, vcpus[0].Path, 0
+	features, err1 := p.featuresOf(ctx, hostModel)
+	models, err2 := p.runnableModels(ctx)
+	err = errors.Join(err1, err2,
+		p.get(ctx, path, "vendor", &cpu.Vendor), p.get(ctx, path, "tsc-frequency", &hertz), p.get(ctx, path, "phys-bits", &cpu.AddressBits))
+	cpu.Models, cpu.Features, cpu.TSCKHz = rankModels(cpu.Vendor, models), common(addableFeatures(cpu.Vendor, false), features), hertz/1000
+	if err == nil && len(cpu.Models) == 0 {
+		err = fmt.Errorf("QEMU %s can run none of its CPU models on this host", p.Version)
+	}
+	return cpu, err
+}
+
+func (p *Process) runnableModels(ctx context.Context) (names []string, err error) {
+	var models []struct {
+		Name       string   `json:"name"`
+		Missing    []string `json:"unavailable-features"`
+		Deprecated bool     `json:"deprecated"`
+	}
+	err = p.monitor.Call(ctx, "query-cpu-definitions", nil, &models)
+	for _, m := range models {
+		if len(without(m.Missing, droppedFeatures)) == 0 && !m.Deprecated {
+			names = append(names, m.Name)
+		}
+	}
+	return names, err
+}
+
+func (p *Process) featuresOf(ctx context.Context, name string) (features []string, err error) {
+	type model struct {
+		Name       string         `json:"name"`
+		Properties map[string]any `json:"props,omitempty"`
+	}
+	var expanded struct {
+		Model model `json:"model"`
+	}
+	err = p.monitor.Call(ctx, "query-cpu-model-expansion", struct {
+		Type  string `json:"type"`
+		Model model  `json:"model"`
+	}{"static", model{Name: name}}, &expanded)
+	for property, value := range expanded.Model.Properties {
+		if value == true {
+			features = append(features, property)
+		}
+	}
+	return features, err
+}
+
+func (p *Process) deviceProperties(ctx context.Context, driver string) (names []string, err error) {
+	var properties []struct {
+		Name string `json:"name"`
+	}
+	err = p.monitor.Call(ctx, "device-list-properties", struct {
+		Driver string `json:"typename"`
+	}{driver}, &properties)
+	for _, property := range properties {
+		names = append(names, property.Name)
+	}
+	return names, err
 }

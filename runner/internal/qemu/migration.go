@@ -18,6 +18,8 @@ const (
 	StateIOError RunState = "io-error"
 	// StateFinishMigrate is a source in the pause at the end of a migration.
 	StateFinishMigrate RunState = "finish-migrate"
+	// stateInternalError is a guest that KVM could not enter, or whose instruction it could not emulate.
+	stateInternalError RunState = "internal-error"
 )
 
 // Loaded reports whether a QEMU that was waiting for a guest has all of it.
@@ -52,6 +54,8 @@ type Capabilities struct {
 	AutoConverge          bool
 	// PostCopy makes StartPostCopy possible. A target that cannot use userfaultfd refuses it.
 	PostCopy bool
+	// Preempt gives the pages that a guest waits for a connection of their own.
+	Preempt bool
 	// LateActivation keeps a target from locking or reading the volumes before it is told to run.
 	LateActivation bool
 }
@@ -69,6 +73,7 @@ func (p *Process) SetCapabilities(ctx context.Context, c Capabilities) error {
 		{"pause-before-switchover", c.PauseBeforeSwitchover},
 		{"auto-converge", c.AutoConverge},
 		{"postcopy-ram", c.PostCopy},
+		{"postcopy-preempt", c.Preempt},
 		{"late-block-activate", c.LateActivation},
 	}}, nil)
 }
@@ -89,6 +94,7 @@ func (p *Process) SetParameters(ctx context.Context, params Parameters) error {
 
 // SendState starts to write the guest's memory and devices to a socket.
 func (p *Process) SendState(ctx context.Context, socket *os.File) error {
+	p.passes.Set(passCounter{})
 	return p.migrateOver(ctx, "migrate", socket)
 }
 
@@ -101,9 +107,13 @@ func (p *Process) migrateOver(ctx context.Context, command string, socket *os.Fi
 	if err := p.monitor.SendFile(ctx, "state", socket); err != nil {
 		return err
 	}
-	return p.monitor.Call(ctx, command, struct {
-		URI string `json:"uri"`
-	}{"fd:state"}, nil)
+	return p.monitor.Call(ctx, command, address{URI: "fd:state"}, nil)
+}
+
+// address is where a migration's stream goes to or comes from.
+type address struct {
+	URI    string `json:"uri"`
+	Resume bool   `json:"resume,omitempty"`
 }
 
 // MigrationStatus is how far QEMU's part of a migration has come.
@@ -113,7 +123,7 @@ type MigrationStatus string
 const (
 	MigrationNone          MigrationStatus = ""
 	MigrationPreSwitchover MigrationStatus = "pre-switchover"
-	// MigrationPostCopyPaused has lost its connection, and would wait for another for ever.
+	// MigrationPostCopyPaused has lost its connection, and waits for another.
 	MigrationPostCopyPaused MigrationStatus = "postcopy-paused"
 	MigrationCompleted      MigrationStatus = "completed"
 	MigrationFailed         MigrationStatus = "failed"
@@ -139,14 +149,25 @@ type Migration struct {
 		Transferred units.Bytes `json:"transferred"`
 		Remaining   units.Bytes `json:"remaining"`
 		Total       units.Bytes `json:"total"`
-		// Passes counts the times that QEMU has looked for pages that were written again.
-		Passes int `json:"dirty-sync-count"`
+		// Syncs counts the times that QEMU has searched for pages that were written.
+		Syncs     int         `json:"dirty-sync-count"`
+		Pages     int64       `json:"normal"`
+		ZeroPages int64       `json:"duplicate"`
+		PageSize  units.Bytes `json:"page-size"`
 	} `json:"ram"`
+	// Passes counts the passes over memory that were seen to begin.
+	Passes int `json:"-"`
 }
 
 // Migration returns the latest migration.
 func (p *Process) Migration(ctx context.Context) (m Migration, err error) {
 	err = p.monitor.Call(ctx, "query-migrate", nil, &m)
+	if ram := m.RAM; ram.Syncs > 0 {
+		p.passes.Update(func(c *passCounter) {
+			*c = c.next(ram.Syncs, units.Bytes(ram.Pages+ram.ZeroPages)*ram.PageSize, ram.Remaining)
+			m.Passes = c.passes
+		})
+	}
 	return m, err
 }
 

@@ -24,13 +24,13 @@ func (p *Process) ExportDisks(ctx context.Context, listener *os.File) error {
 	if err := p.monitor.SendFile(ctx, "nbd", listener); err != nil {
 		return err
 	}
-	type address struct {
+	type socket struct {
 		Type string     `json:"type"`
 		Data descriptor `json:"data"`
 	}
 	if err := p.monitor.Call(ctx, "nbd-server-start", struct {
-		Address address `json:"addr"`
-	}{address{"fd", descriptor{"nbd"}}}, nil); err != nil {
+		Address socket `json:"addr"`
+	}{socket{"fd", descriptor{"nbd"}}}, nil); err != nil {
 		return err
 	}
 	for _, disk := range p.Hardware.CopiedDisks() {

@@ -2,31 +2,60 @@ package qemu
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
+	"net"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-const userfaultfdDevice = "/dev/userfaultfd"
+// CanPreempt is false for the machine of QEMU 7.2, whose two connections can be taken for each other.
+func (h Hardware) CanPreempt() bool { return h.MachineType != "pc-q35-7.2" }
 
-// ShareUserfaultfd lets QEMU, a container's only other user, open the container's own node
-// of the device with which a target catches the guest's use of missing pages.
-func ShareUserfaultfd() error {
-	var node, dir unix.Stat_t
-	if err := errors.Join(unix.Lstat(userfaultfdDevice, &node), unix.Stat(filepath.Dir(userfaultfdDevice), &dir)); err != nil {
-		return fmt.Errorf("%s, which Linux has from 6.1: %w", userfaultfdDevice, err)
+// SendForPostCopy is SendState for a migration that may end in post-copy or, with resume, for one
+// at MigrationPostCopyPaused. QEMU connects to the listener, in an order that the target's must see too.
+func (p *Process) SendForPostCopy(ctx context.Context, resume bool) (net.Listener, error) {
+	s, err := p.sockets(ctx)
+	if err != nil {
+		return nil, err
 	}
-	// A runtime that cannot make device nodes mounts the host's in their place.
-	if node.Dev != dir.Dev || node.Mode&unix.S_IFMT != unix.S_IFCHR {
-		return fmt.Errorf("%s is not the container's own", userfaultfdDevice)
+	listener, err := s.listen()
+	if err != nil {
+		return nil, err
 	}
-	return os.Chmod(userfaultfdDevice, 0o606)
+	p.passes.Set(passCounter{})
+	err = p.monitor.Call(ctx, "migrate", address{s.uri, resume}, nil)
+	if err != nil {
+		listener.Close()
+		return nil, err
+	}
+	return listener, nil
+}
+
+// ReceiveForPostCopy waits for what SendForPostCopy writes, on connections from DialPostCopy.
+func (p *Process) ReceiveForPostCopy(ctx context.Context) error {
+	s, err := p.sockets(ctx)
+	if err != nil {
+		return err
+	}
+	return p.monitor.Call(ctx, "migrate-incoming", address{URI: s.uri}, nil)
+}
+
+// RecoverPostCopy has a target at MigrationPostCopyPaused wait for new connections.
+func (p *Process) RecoverPostCopy(ctx context.Context) error {
+	s := p.socketDir.Load()
+	if s == nil {
+		return net.ErrClosed
+	}
+	return p.monitor.CallOutOfBand(ctx, "migrate-recover", address{URI: s.uri})
+}
+
+// DialPostCopy connects to a target that waits.
+func (p *Process) DialPostCopy(ctx context.Context) (net.Conn, error) {
+	s := p.socketDir.Load()
+	if s == nil {
+		return nil, net.ErrClosed
+	}
+	return s.dial(ctx)
 }
 
 // StartPostCopy makes a source pause soon, at MigrationPreSwitchover, whatever memory is

@@ -9,35 +9,34 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	goqmp "github.com/digitalocean/go-qemu/qmp"
-	"golang.org/x/sys/unix"
 
 	"github.com/bellows-vm/bellows/internal/child"
+	"github.com/bellows-vm/bellows/internal/kvm"
+	"github.com/bellows-vm/bellows/internal/latest"
 	"github.com/bellows-vm/bellows/internal/qmp"
 	"github.com/bellows-vm/bellows/internal/unixsock"
 	"github.com/bellows-vm/bellows/runner/internal/console"
 )
 
-const (
-	// nobody is whom QEMU runs as when the runner is root.
-	nobody      = 65534
-	quitTimeout = 30 * time.Second
-)
+const quitTimeout = 30 * time.Second
 
 // Config is what one QEMU is started with. The caller keeps and closes its files.
 type Config struct {
-	Binary        string
-	Name          string
+	Binary string
+	Name   string
+	// Dir is the runner's directory.
+	Dir           string
 	Hardware      Hardware
 	Base, Overlay *os.File
 	// Drives has a file or a device for each of the hardware's.
 	Drives []*os.File
-	// Taps has a device for each of the hardware's MACs.
-	Taps []*os.File
+	// Taps has the queues of a device for each of the hardware's MACs.
+	Taps [][]*os.File
 	// Boot is nil for a QEMU that waits, paused, for a migration.
 	Boot *Boot
 }
@@ -53,6 +52,13 @@ type Process struct {
 	*child.Process
 	monitor *qmp.Monitor
 	stderr  console.Tail
+	// stoppedByKVM is set before QEMU is ended for that.
+	stoppedByKVM atomic.Bool
+	// unplugging is the vCPU that the guest was last asked to give up.
+	unplugging latest.Value[unplug]
+	passes     latest.Value[passCounter]
+	dir        string
+	socketDir  atomic.Pointer[socketDir]
 
 	// Hardware is what QEMU was started with.
 	Hardware Hardware
@@ -67,7 +73,11 @@ type Process struct {
 
 // Start starts QEMU and connects to its monitor. If QEMU fails, the error has its message.
 func Start(ctx context.Context, cfg Config) (*Process, error) {
-	p := &Process{Hardware: cfg.Hardware, consoleDrained: make(chan struct{})}
+	err := cfg.Hardware.checkVendor(kvm.HostVendor())
+	if err != nil {
+		return nil, err
+	}
+	p := &Process{Hardware: cfg.Hardware, dir: cfg.Dir, consoleDrained: make(chan struct{})}
 	if err := p.spawn(cfg); err != nil {
 		return nil, err
 	}
@@ -78,11 +88,11 @@ func Start(ctx context.Context, cfg Config) (*Process, error) {
 	stop := context.AfterFunc(ctx, p.Kill)
 	defer stop()
 	if err := p.greet(ctx); err != nil {
-		if errors.Is(err, qmp.ErrClosed) && ctx.Err() == nil {
-			err = cmp.Or(p.Failure(), err)
-		}
 		p.Close()
-		return nil, err
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	if cfg.Hardware.Accelerator == KVM {
+		go p.watchKVM()
 	}
 	return p, nil
 }
@@ -99,19 +109,17 @@ func (p *Process) spawn(cfg Config) error {
 	}
 	p.monitor, p.Agent, p.Keyboard = qmp.New(ours[0]), ours[1], ours[2]
 
-	c := buildCommand(cfg, channels{monitor: theirs[0], agent: theirs[1], console: theirs[2]})
+	p.monitor.Explain = p.explainClosed
+
+	b := openBackends(cfg)
+	defer CloseAll(b.vhost)
+	c := buildCommand(cfg, channels{monitor: theirs[0], agent: theirs[1], console: theirs[2]}, b)
 	cmd := exec.Command(cfg.Binary, c.args...)
 	cmd.ExtraFiles, cmd.Stderr, cmd.Dir, cmd.Env = c.files, &p.stderr, "/", []string{}
-	cmd.WaitDelay = time.Second
-	if os.Geteuid() == 0 {
-		user := &syscall.Credential{Uid: nobody, Gid: nobody}
-		if cfg.Hardware.Accelerator == KVM {
-			user.Groups = kvmGroups()
-		}
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: user}
-	}
+	cmd.WaitDelay, cmd.SysProcAttr = time.Second, &syscall.SysProcAttr{Credential: credential(cfg.Hardware)}
 	var err error
-	if p.Process, err = child.Start(cmd, dropPrivileges); err != nil {
+	p.Process, err = child.Start(cmd, func() error { return errors.Join(raiseFileLimit(), dropPrivileges()) })
+	if err != nil {
 		p.disconnect()
 		if errors.Is(err, syscall.EACCES) && os.Geteuid() == 0 {
 			return fmt.Errorf("start QEMU as user %d, who must be able to reach it: %w", nobody, err)
@@ -121,11 +129,19 @@ func (p *Process) spawn(cfg Config) error {
 	return nil
 }
 
-// dropPrivileges keeps from QEMU the capabilities that the runner has over its network.
-func dropPrivileges() error {
-	return errors.Join(
-		unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0),
-		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+// openBackends tunes a machine under KVM. Under emulation the CPU is what takes the time.
+func openBackends(cfg Config) (b backends) {
+	if cfg.Hardware.Accelerator != KVM || cfg.Overlay == nil {
+		return b
+	}
+	for _, f := range append([]*os.File{cfg.Overlay}, cfg.Drives...) {
+		bypassCache(f)
+	}
+	b.nativeAIO = hasAIOCapacity()
+	if cfg.Hardware.VhostNet {
+		b.vhost = openVhost(cfg.Taps)
+	}
+	return b
 }
 
 func (p *Process) greet(ctx context.Context) error {
@@ -136,24 +152,6 @@ func (p *Process) greet(ctx context.Context) error {
 	err := p.monitor.Call(ctx, "query-version", nil, &v)
 	p.Version = v.String()
 	return err
-}
-
-// Failure waits for QEMU to end, and says how it did in QEMU's own words. It is nil if
-// QEMU ended as it does when the guest halts.
-func (p *Process) Failure() error {
-	err := p.Wait()
-	<-p.consoleDrained
-	if err == nil && !strings.Contains(p.stderr.String(), "terminating on signal") {
-		return nil
-	}
-	message := "QEMU ended"
-	if err != nil {
-		message += " (" + err.Error() + ")"
-	}
-	if lines := strings.Split(strings.TrimSpace(p.stderr.String()), "\n"); lines[0] != "" {
-		message += ": " + strings.Join(lines[max(len(lines)-3, 0):], "; ")
-	}
-	return errors.New(message)
 }
 
 // Quit ends QEMU so that it first writes out what it holds of its disks.
@@ -174,6 +172,7 @@ func (p *Process) disconnect() {
 	_ = p.monitor.Disconnect()
 	p.Agent.Close()
 	p.Keyboard.Close()
+	p.socketDir.Swap(nil).remove()
 }
 
 // Await is the monitor's Await.

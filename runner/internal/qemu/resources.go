@@ -3,6 +3,7 @@ package qemu
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -11,7 +12,9 @@ import (
 type VCPU struct {
 	// Thread is the host's thread that runs it.
 	Thread int `json:"thread-id"`
-	Place  struct {
+	// Path is that of its object inside QEMU.
+	Path  string `json:"qom-path"`
+	Place struct {
 		Core int `json:"core-id"`
 	} `json:"props"`
 }
@@ -32,12 +35,36 @@ func (p *Process) PlugCPU(ctx context.Context, core int) error {
 		Socket int    `json:"socket-id"`
 		Core   int    `json:"core-id"`
 		Thread int    `json:"thread-id"`
-	}{Driver: cpuDriver, ID: cpuID(core), Core: core}, nil)
+	}{Driver: p.Hardware.cpuDriver(), ID: cpuID(core), Core: core}, nil)
 }
 
 // UnplugCPU asks the guest to give a vCPU up. See Hardware.CanUnplugCPUs.
 func (p *Process) UnplugCPU(ctx context.Context, core int) error {
+	p.unplugging.Set(unplug{core, time.Now().Add(unplugTimeout)})
 	return p.monitor.Call(ctx, "device_del", byID{cpuID(core)}, nil)
+}
+
+// unplugTimeout is how long a guest may take to eject a vCPU before it counts as having refused.
+const unplugTimeout = 10 * time.Second
+
+type unplug struct {
+	core     int
+	deadline time.Time
+}
+
+// SettledVCPUs is VCPUs once the guest has acted on the last UnplugCPU. That request cannot be
+// withdrawn, so a vCPU may still go after its caller has stopped waiting.
+func (p *Process) SettledVCPUs(ctx context.Context) (vcpus []VCPU, err error) {
+	pending := p.unplugging.Get()
+	err = p.Await(ctx, 50*time.Millisecond, func() (bool, error) {
+		vcpus, err = p.VCPUs(ctx)
+		plugged := slices.ContainsFunc(vcpus, func(v VCPU) bool { return v.Place.Core == pending.core })
+		return !plugged || time.Now().After(pending.deadline), err
+	})
+	if err == nil {
+		p.unplugging.Set(unplug{})
+	}
+	return vcpus, err
 }
 
 type byID struct {
@@ -50,10 +77,15 @@ type property struct {
 	Value *units.Bytes `json:"value,omitempty"`
 }
 
+// get reads a property of an object inside QEMU.
+func (p *Process) get(ctx context.Context, path, name string, value any) error {
+	return p.monitor.Call(ctx, "qom-get", property{Path: path, Name: name}, value)
+}
+
 // PluggedMemory returns how much memory beyond the boot memory the guest holds.
 func (p *Process) PluggedMemory(ctx context.Context) (size units.Bytes, err error) {
 	if p.Hardware.HotplugRegion > 0 {
-		err = p.monitor.Call(ctx, "qom-get", property{Path: memoryDevice, Name: "size"}, &size)
+		err = p.get(ctx, memoryDevice, "size", &size)
 	}
 	return size, err
 }
@@ -69,7 +101,7 @@ func (p *Process) RequestMemory(ctx context.Context, size units.Bytes) error {
 
 // PresentHardware returns the hardware as resizes have left it.
 func (p *Process) PresentHardware(ctx context.Context) (Hardware, error) {
-	vcpus, err := p.VCPUs(ctx)
+	vcpus, err := p.SettledVCPUs(ctx)
 	if err != nil {
 		return Hardware{}, err
 	}

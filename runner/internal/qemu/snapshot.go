@@ -5,12 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/bellows-vm/bellows/internal/unixsock"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -65,13 +66,23 @@ func (p *Process) AwaitRunning(ctx context.Context) error {
 
 // Load reads what Save wrote into a QEMU that waits for a migration. The guest stays paused, and
 // its disks untouched, until Continue.
-func (p *Process) Load(ctx context.Context, state *os.File) error {
-	if err := p.SetCapabilities(ctx, Capabilities{LateActivation: true}); err != nil {
+func (p *Process) Load(ctx context.Context, state io.Reader) error {
+	// QEMU 11 takes a socket by its descriptor, but no file.
+	ours, theirs, err := unixsock.Pair()
+	if err != nil {
 		return err
 	}
-	if err := p.ReceiveState(ctx, state); err != nil {
+	defer ours.Close()
+	err = cmp.Or(p.SetCapabilities(ctx, Capabilities{LateActivation: true}), p.ReceiveState(ctx, theirs))
+	theirs.Close()
+	if err != nil {
 		return err
 	}
+	go func() {
+		// If the stream ends early, QEMU says so.
+		_, _ = io.Copy(ours, state)
+		_ = ours.CloseWrite()
+	}()
 	return p.Await(ctx, streamPoll, func() (bool, error) {
 		state, err := p.RunState(ctx)
 		return state.Loaded(), err
@@ -95,19 +106,4 @@ func (p *Process) CPUTime() (time.Duration, error) {
 	var t unix.Timespec
 	err := unix.ClockGettime(int32(^p.PID()<<3|schedulerClock), &t)
 	return time.Duration(t.Nano()), err
-}
-
-// Accelerates fails if this host cannot run a machine that was made for KVM. For one that sleeps,
-// QEMU would find that out only at its waking.
-func (h Host) Accelerates(machine Hardware) error {
-	if h.NoKVM != "" {
-		return fmt.Errorf("the VM needs KVM, and this host cannot use it: %s", h.NoKVM)
-	}
-	offered := h.features()
-	for _, feature := range machine.CPUFeatures {
-		if !slices.Contains(offered, feature) {
-			return fmt.Errorf("the VM needs the CPU feature %s, which this host lacks", feature)
-		}
-	}
-	return nil
 }

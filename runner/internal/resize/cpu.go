@@ -2,6 +2,7 @@ package resize
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -52,13 +53,13 @@ func (r *Resizer) setVCPUs(ctx context.Context, want int, progress func()) error
 	if err != nil || !r.QEMU.Hardware.CanUnplugCPUs() {
 		return err
 	}
-	return r.unplug(ctx, vcpus[want:])
+	return r.unplug(ctx, vcpus[want:], progress)
 }
 
 // plug sees to it that the machine has its first vCPUs, and returns all that it has.
 func (r *Resizer) plug(ctx context.Context, want int) ([]qemu.VCPU, error) {
 	for core := 0; ; {
-		vcpus, err := r.QEMU.VCPUs(ctx)
+		vcpus, err := r.QEMU.SettledVCPUs(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -75,21 +76,23 @@ func (r *Resizer) plug(ctx context.Context, want int) ([]qemu.VCPU, error) {
 	}
 }
 
-func (r *Resizer) unplug(ctx context.Context, surplus []qemu.VCPU) error {
+func (r *Resizer) unplug(ctx context.Context, surplus []qemu.VCPU, progress func()) error {
 	for _, vcpu := range slices.Backward(surplus) {
-		if err := r.QEMU.UnplugCPU(ctx, vcpu.Place.Core); err != nil {
-			return err
+		var left []qemu.VCPU
+		progress()
+		err := r.QEMU.UnplugCPU(ctx, vcpu.Place.Core)
+		if err == nil {
+			left, err = r.QEMU.SettledVCPUs(ctx)
 		}
-		err := r.QEMU.Await(ctx, 50*time.Millisecond, func() (bool, error) {
-			vcpus, err := r.QEMU.VCPUs(ctx)
-			if err == nil {
-				r.Now.PluggedVCPUs = len(vcpus)
-			}
-			return !slices.Contains(vcpus, vcpu), err
-		})
+		if err == nil && slices.Contains(left, vcpu) {
+			err = errors.New("the guest has not ejected it")
+		}
 		if err != nil {
 			return fmt.Errorf("vCPU %d is off but still plugged: %w", vcpu.Place.Core, err)
 		}
+		r.Now.PluggedVCPUs = len(left)
+		// Fewer threads may need no quota, and one that they can just reach would stall them.
+		r.enforce(left)
 	}
 	return nil
 }
@@ -116,7 +119,7 @@ func (r *Resizer) enforce(vcpus []qemu.VCPU) {
 	if err != nil && !want.Whole() {
 		r.Now.Unenforced = &runnerapi.Problem{
 			Reason:  "NoCgroup",
-			Message: fmt.Sprintf("the guest can use %d whole vCPUs, not just %s: the runner may not write a cgroup (%v)", want.VCPUs(), want, err),
+			Message: fmt.Sprintf("the guest can use %d whole vCPUs, not just %s: %v", want.VCPUs(), want, err),
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 
 	"github.com/bellows-vm/bellows/internal/atomicfile"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -29,8 +30,22 @@ const (
 	bufferSize = 256 << 10
 )
 
+// anyFormat matches the first line of what any release writes.
+var anyFormat = regexp.MustCompile(`^bellows sleep [0-9]+$`)
+
 // castagnoli is computed by the CPU, many times faster than QEMU loads the same bytes.
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Damage is proof that a saved state can never be resumed. Any other error may pass.
+type Damage string
+
+func (d Damage) Error() string { return string(d) }
+
+// IsDamage reports whether err is or wraps a Damage.
+func IsDamage(err error) bool {
+	_, damaged := errors.AsType[Damage](err)
+	return damaged
+}
 
 // Record describes a sleeping VM.
 type Record struct {
@@ -75,7 +90,13 @@ func (s Store) CreateMemory() (*os.File, error) {
 }
 
 // OpenMemory opens QEMU's stream, unchecked.
-func (s Store) OpenMemory() (*os.File, error) { return os.Open(s.path(runnerapi.SleepMemoryFile)) }
+func (s Store) OpenMemory() (*os.File, error) {
+	f, err := os.Open(s.path(runnerapi.SleepMemoryFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, Damage("the file of its memory is gone")
+	}
+	return f, err
+}
 
 // WriteMemory stores QEMU's stream durably.
 func (s Store) WriteMemory(stream io.Reader) (migrate.Checksum, error) {
@@ -91,7 +112,7 @@ func (s Store) WriteMemory(stream io.Reader) (migrate.Checksum, error) {
 func CheckMemory(f *os.File, want migrate.Checksum) error {
 	got, err := checksum(io.NewSectionReader(f, 0, int64(want.Size)+1))
 	if err == nil && got != want {
-		return errors.New("its memory does not match its checksum")
+		return Damage("its memory does not match its checksum")
 	}
 	return err
 }
@@ -124,14 +145,17 @@ func parse(data []byte) (r Record, err error) {
 	rest, known := bytes.CutPrefix(data, []byte(formatLine))
 	if !known {
 		line, _, _ := bytes.Cut(data, []byte("\n"))
+		if !anyFormat.Match(line) {
+			return r, Damage("its record does not begin with its format")
+		}
 		return r, fmt.Errorf("its format is %.40q, and this release reads %q", line, formatLine[:len(formatLine)-1])
 	}
 	sum, body, _ := bytes.Cut(rest, []byte("\n"))
 	if string(sum) != fmt.Sprintf("%x", sha256.Sum256(body)) {
-		return r, errors.New("its record does not match its checksum")
+		return r, Damage("its record does not match its checksum")
 	}
 	if err = json.Unmarshal(body, &r); err == nil && r.VM.Asleep == nil {
-		err = errors.New("its record is not of a sleeping VM")
+		err = Damage("its record is not of a sleeping VM")
 	}
 	return r, err
 }

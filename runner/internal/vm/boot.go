@@ -69,8 +69,7 @@ func (r *Runner) booting(parent context.Context) state {
 
 // powerOn starts QEMU, and returns the interfaces that the guest must configure.
 func (r *Runner) powerOn(ctx context.Context, cpu units.MilliCPU) ([]guestapi.Interface, error) {
-	hardware, notes := qemu.Design(r.machine, cpu, qemu.ProbeHost(), r.kernel.Info)
-	boot := &qemu.Boot{Cmdline: qemu.Cmdline(hardware, r.machine, cpu.VCPUs())}
+	boot := &qemu.Boot{}
 	var err error
 	if boot.Kernel, err = os.Open(r.kernel.Image()); err != nil {
 		return nil, err
@@ -78,10 +77,12 @@ func (r *Runner) powerOn(ctx context.Context, cpu units.MilliCPU) ([]guestapi.In
 	defer boot.Kernel.Close()
 
 	var (
+		host   qemu.Host
 		files  disk.Files
 		drives disk.Opened
 	)
 	parts, partsCtx := errgroup.WithContext(ctx)
+	parts.Go(func() (err error) { host, err = qemu.Probe(partsCtx, r.opts.QEMU, r.machine); return err })
 	parts.Go(func() (err error) { files, err = r.disk.Open(partsCtx, r.machine.RootDiskSize); return err })
 	parts.Go(func() (err error) { drives, err = r.drives().Open(partsCtx, r.desired.Get().Capacities); return err })
 	parts.Go(func() error { return r.setUpNetwork(partsCtx) })
@@ -94,8 +95,13 @@ func (r *Runner) powerOn(ctx context.Context, cpu units.MilliCPU) ([]guestapi.In
 		return nil, err
 	}
 
+	hardware, notes, err := qemu.Design(r.machine, cpu, host, r.kernel.Info)
+	if err != nil {
+		return nil, err
+	}
+	boot.Cmdline = qemu.Cmdline(hardware, r.machine, r.kernel.Info, cpu.VCPUs())
 	hardware.DiskSize, hardware.Drives, hardware.MACs = files.Size, drives.Drives, r.net.MACs()
-	runtime := runnerapi.Runtime{Accelerator: hardware.Accelerator, CPUScaling: runnerapi.Sysfs, Kernel: r.kernel.Title(), Notes: notes}
+	runtime := runnerapi.Runtime{Accelerator: hardware.Accelerator, CPUScaling: runnerapi.Sysfs, Kernel: r.kernel.Title(), CPU: hardware.CPU(), Notes: notes}
 	if hardware.Hotplug {
 		runtime.CPUScaling = runnerapi.Hotplug
 	}
@@ -108,11 +114,9 @@ func (r *Runner) powerOn(ctx context.Context, cpu units.MilliCPU) ([]guestapi.In
 }
 
 func (r *Runner) startQEMU(ctx context.Context, cfg qemu.Config, runtime runnerapi.Runtime, resources runnerapi.Resources) (err error) {
-	cfg.Binary, cfg.Name = r.opts.QEMU, r.machine.Name
-	cfg.Taps, err = r.net.OpenTaps()
-	for _, tap := range cfg.Taps {
-		defer tap.Close()
-	}
+	cfg.Binary, cfg.Name, cfg.Dir = r.opts.QEMU, r.machine.Name, r.opts.Dir
+	cfg.Taps, err = r.net.OpenTaps(cfg.Hardware.QueueCount())
+	defer qemu.CloseAll(cfg.Taps)
 	if err == nil {
 		r.qemu, err = qemu.Start(ctx, cfg)
 	}
@@ -120,8 +124,7 @@ func (r *Runner) startQEMU(ctx context.Context, cfg qemu.Config, runtime runnera
 		return err
 	}
 	go func(p *qemu.Process, end context.CancelCauseFunc) {
-		<-p.Done()
-		end(errQEMUEnded)
+		end(p.Ended())
 	}(r.qemu, r.endLife)
 	r.process.Set(r.qemu)
 	runtime.QEMUVersion = r.qemu.Version

@@ -65,10 +65,7 @@ func (r *Runner) fits(h qemu.Hardware) error {
 	if !slices.Equal(h.MACs, r.net.MACs()) || h.BootMemory != r.machine.Min.Memory {
 		return errors.New("the VM has a different machine from the one that this runner was told to expect")
 	}
-	if h.Accelerator != qemu.KVM {
-		return nil
-	}
-	return qemu.ProbeHost().Accelerates(h)
+	return nil
 }
 
 // setUpNetwork builds the network, once.

@@ -3,7 +3,6 @@ package vm
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -13,13 +12,12 @@ import (
 	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/migrate"
+	"github.com/bellows-vm/bellows/runner/internal/qemu"
 	"github.com/bellows-vm/bellows/runner/internal/saved"
 )
 
 // errAwake ends a migration that counted on the VM being asleep.
 var errAwake = &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the VM woke"}
-
-var errDamaged = errors.New("the saved state is damaged")
 
 // sendAsleep returns nil if the VM stays here. A client does not wait for the copy: a VM that
 // can wake gives the migration up.
@@ -47,8 +45,8 @@ func (r *Runner) sendAsleep(parent context.Context, s *slumber, request runnerap
 			if err != nil {
 				r.log.Warn("a migration failed, and the VM stays here", zap.String("migration", request.ID), zap.Error(err))
 				source.GiveUp(err)
-				if r.meter.Release(); errors.Is(err, errDamaged) {
-					s.waking = cmp.Or(s.waking, errDamaged.Error())
+				if r.meter.Release(); saved.IsDamage(err) {
+					s.waking = cmp.Or(s.waking, "its saved state is damaged")
 				}
 				return nil
 			}
@@ -75,8 +73,11 @@ func (r *Runner) transferAsleep(ctx context.Context, s *slumber, source *migrate
 	}
 	defer memory.Close()
 	// The target takes the disks as it finds them, so only here can a change be noticed.
-	if err := cmp.Or(s.checkDisks(disks), saved.CheckMemory(memory, source.Offer.Asleep.Memory)); err != nil {
-		return fmt.Errorf("%w, so the VM boots from its disks and can be moved then: %w", errDamaged, err)
+	err = cmp.Or(s.checkDisks(disks), saved.CheckMemory(memory, source.Offer.Asleep.Memory))
+	if saved.IsDamage(err) {
+		return fmt.Errorf("the saved state is damaged, so the VM boots from its disks and can be moved then: %w", err)
+	} else if err != nil {
+		return err
 	}
 	return cmp.Or(source.TransferAsleep(ctx, append([]*os.File{memory}, disks.copied()...)), s.checkDisks(disks))
 }
@@ -84,6 +85,10 @@ func (r *Runner) transferAsleep(ctx context.Context, s *slumber, source *migrate
 // receiveAsleep returns the VM once it sleeps here, and the frames that have come for it.
 func (r *Runner) receiveAsleep(ctx context.Context, target *migrate.Target, offer migrate.Offer, step func(runnerapi.MigrationStep)) (*slumber, [][]byte, error) {
 	offeredAt := time.Now()
+	err := qemu.Try(ctx, r.opts.QEMU, offer.Hardware)
+	if err != nil {
+		return nil, nil, fmt.Errorf("the VM could not wake on this host: %w", err)
+	}
 	disks, err := r.openIncoming(ctx, offer.Hardware)
 	if err != nil {
 		return nil, nil, err

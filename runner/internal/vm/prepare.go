@@ -5,6 +5,7 @@ import (
 
 	"github.com/bellows-vm/bellows/internal/kernel"
 	"github.com/bellows-vm/bellows/runner/internal/initscript"
+	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
 // prepare does what comes before a VM boots or arrives. One that arrives has its kernel in
@@ -12,6 +13,10 @@ import (
 func (r *Runner) prepare(parent context.Context, boots bool) (err error) {
 	ctx, cancel := r.until(parent, onStop)
 	defer cancel()
+	if r.machine.InContainer && r.machine.Accelerate {
+		// The start of QEMU tells whether it can do without.
+		_ = qemu.ShareKVM()
+	}
 	if r.opts.AwaitBase != nil {
 		err = r.opts.AwaitBase(ctx)
 	}

@@ -1,14 +1,11 @@
 package vm
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/bellows-vm/bellows/internal/qmp"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/migrate"
 	"github.com/bellows-vm/bellows/runner/internal/network"
@@ -73,9 +70,7 @@ func (r *Runner) receive(parent context.Context, target *migrate.Target, step fu
 		target.Runs()
 		return r.takeOverAsleep(s, frames), nil
 	}
-	if err = r.receiveAwake(parent, target, offer, step); errors.Is(err, qmp.ErrClosed) || errors.Is(err, errQEMUEnded) {
-		err = cmp.Or(r.qemu.Failure(), err)
-	}
+	err = r.receiveAwake(parent, target, offer, step)
 	if err != nil {
 		return nil, err
 	}

@@ -229,6 +229,10 @@ func (r *Runner) ended(result runnerapi.Result) state {
 			r.endedByKill()
 		}
 		r.release()
+		// A VM that sleeps here outlasts a runner that cannot start.
+		if result.Reason != runnerapi.ReasonStartFailed || !r.store().Exists() {
+			r.discardFiles()
+		}
 		result.Started, result.Message = r.started, clip(result.Message)
 		r.log.Info("the VM has ended", zap.String("reason", result.Reason), zap.String("message", result.Message))
 		r.conclude(func(o *runnerapi.Observed) { o.Phase, o.Result, o.Workload.Running = runnerapi.Ended, &result, false })
@@ -236,17 +240,23 @@ func (r *Runner) ended(result runnerapi.Result) state {
 	}
 }
 
-// release ends QEMU, if it still runs, and removes what it no longer needs.
+// release ends QEMU, if it still runs, and gives back what it had of the host.
 func (r *Runner) release() {
 	if r.qemu != nil {
 		r.qemu.Quit()
 	}
 	r.net.Close()
+	err := cpulimit.Release(r.opts.Dir)
+	if err != nil {
+		r.log.Warn("a cgroup is left behind", zap.Error(err))
+	}
+}
+
+// discardFiles removes those that last for one boot.
+func (r *Runner) discardFiles() {
 	r.disk.Discard()
 	r.drives().Discard()
-	if err := errors.Join(r.store().Discard(), cpulimit.Release(r.opts.Dir)); err != nil {
-		r.log.Warn("something of the VM's is left behind", zap.Error(err))
-	}
+	r.discardSaved()
 }
 
 // conclude reports a last state, and writes it down for a driver that is not listening.

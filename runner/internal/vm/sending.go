@@ -118,6 +118,7 @@ func (r *Runner) moved(source *migrate.Source) state {
 		report()
 		r.log.Info("the VM has moved", zap.String("migration", source.Request.ID))
 		r.release()
+		r.discardFiles()
 		if !heard && source.AwaitTarget(ctx) {
 			report()
 		}

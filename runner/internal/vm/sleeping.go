@@ -3,6 +3,7 @@ package vm
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"runtime/debug"
 	"time"
 
@@ -35,14 +36,19 @@ func (r *Runner) sleeping(s *slumber) state {
 		}
 		r.Observed.Update(func(o *runnerapi.Observed) {
 			a := s.vm.Asleep
-			// It was ready when it began to fall asleep, and must stay so for a Service to wake it.
-			o.Phase, o.Runtime, o.Workload, o.Unready = runnerapi.Sleeping, new(s.vm.Runtime), s.vm.Workload, nil
-			o.Resources = runnerapi.Resources{Requested: a.WakeSize, Revision: s.vm.Resources.Revision}
+			s.observe(o)
 			o.Sleep = &runnerapi.Sleep{Request: s.vm.SleepRequest, Number: o.Sleep.Number + 1, Since: a.Since, WakeSize: a.WakeSize, Saved: a.Memory.Size, Waking: s.waking}
 		})
 		defer time.AfterFunc(time.Second, debug.FreeOSMemory).Stop()
 		return r.slumbering(ctx, s)
 	}
+}
+
+// observe shows the VM as having no QEMU.
+func (s *slumber) observe(o *runnerapi.Observed) {
+	// It was ready when it began to fall asleep, and must stay so for a Service to wake it.
+	o.Phase, o.Runtime, o.Workload, o.Unready = runnerapi.Sleeping, new(s.vm.Runtime), s.vm.Workload, nil
+	o.Resources = runnerapi.Resources{Requested: s.vm.Asleep.WakeSize, Revision: s.vm.Resources.Revision}
 }
 
 // slumbering waits for what ends a sleep here.
@@ -100,8 +106,10 @@ func (r *Runner) mayWake(s *slumber, d desire) bool {
 // finding takes over a VM that an earlier runner has left asleep in this folder.
 func (r *Runner) finding(ctx context.Context) state {
 	record, err := r.store().Read()
-	if err != nil {
+	if saved.IsDamage(err) {
 		return r.bootingInstead(err)
+	} else if err != nil {
+		return r.ended(startFailure(fmt.Errorf("the VM keeps its saved state, which cannot be read: %w", err)))
 	}
 	if err := r.setUpNetwork(ctx); err != nil {
 		return r.ended(startFailure(err))

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -18,19 +17,18 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/saved"
 )
 
-// errNoQEMU is a failure to wake that says nothing against the saved state.
-var errNoQEMU = errors.New("the VM cannot wake yet, and keeps its saved state")
-
-// waking resumes the VM or, if its state is damaged, boots it from its disks.
+// waking resumes the VM or, if its state is proven damaged, boots it from its disks. After any
+// other failure it sleeps on.
 func (r *Runner) waking(s *slumber) state {
 	return func(ctx context.Context) state {
 		began := time.Now()
 		s.doorman.StepAside()
-		if err := r.restore(ctx, s); errors.Is(err, errNoQEMU) {
-			return r.sleepingOn(ctx, s, err)
-		} else if err != nil {
+		err := r.restore(ctx, s)
+		if saved.IsDamage(err) {
 			s.doorman.Close()
 			return r.bootingInstead(err)
+		} else if err != nil {
+			return r.sleepingOn(s, err)
 		}
 		// The workload is frozen until the agent has set the clock.
 		r.connectAgent(0)
@@ -53,7 +51,7 @@ func (r *Runner) waking(s *slumber) state {
 	}
 }
 
-// restore returns nil when the guest runs. Otherwise it has not, and its disks are untouched.
+// restore returns nil when the guest runs. Otherwise it has not run, or the error is a saved.Damage.
 func (r *Runner) restore(parent context.Context, s *slumber) error {
 	ctx, cancel := context.WithTimeout(parent, saveTimeout)
 	defer cancel()
@@ -63,28 +61,32 @@ func (r *Runner) restore(parent context.Context, s *slumber) error {
 	}
 	defer memory.Close()
 	var checks errgroup.Group
-	checks.Go(r.store().Spend)
 	checks.Go(func() error { return saved.CheckMemory(memory, s.vm.Asleep.Memory) })
 	disks, err := r.openDisks(s.vm.Hardware)
 	if err == nil {
 		defer disks.Close()
 		err = s.checkDisks(disks)
 	}
-	if err = cmp.Or(err, r.fits(s.vm.Hardware)); err == nil {
-		if err = r.startFor(ctx, s.vm, disks); err != nil {
-			err = fmt.Errorf("%w: %w", errNoQEMU, err)
-		}
+	err = cmp.Or(err, r.fits(s.vm.Hardware))
+	if err == nil {
+		err = r.startFor(ctx, s.vm, disks)
 	}
 	if err == nil {
-		if err = r.qemu.Load(ctx, memory); errors.Is(err, qmp.ErrClosed) || errors.Is(err, errQEMUEnded) {
-			err = cmp.Or(r.qemu.Failure(), err)
-		}
+		err = r.qemu.Load(ctx, memory)
 	}
-	if err := cmp.Or(checks.Wait(), err); err != nil {
+	err = cmp.Or(checks.Wait(), err)
+	if err == nil {
+		err = r.store().Spend()
+	}
+	if err != nil {
 		return err
 	}
 	failpoint.At("wake-loaded")
-	return r.qemu.Continue(ctx)
+	err = r.qemu.Continue(ctx)
+	if _, refused := errors.AsType[*qmp.Error](err); err != nil && !refused {
+		return saved.Damage("the guest may have run on from it: " + err.Error())
+	}
+	return err
 }
 
 // bootingInstead gives up a saved state.
@@ -115,22 +117,30 @@ func (r *Runner) bootingInstead(cause error) state {
 	}
 }
 
-// sleepingOn follows a failure to start QEMU, which a boot would meet too.
-func (r *Runner) sleepingOn(ctx context.Context, s *slumber, cause error) state {
+// sleepingOn follows a failure to wake that says nothing against the saved state.
+func (r *Runner) sleepingOn(s *slumber, cause error) state {
 	const leastPatience, mostPatience = 250 * time.Millisecond, 10 * time.Second
-	if err := errors.Join(r.seal(s), s.doorman.StandIn()); err != nil {
-		r.log.Warn("the VM's sleep may not outlast its runner", zap.Error(err))
+	if r.qemu != nil {
+		r.qemu.Close()
 	}
-	r.reportSleepFailure(runnerapi.ReasonNotWoken, cause.Error())
+	r.beginLife()
+	r.Observed.Update(s.observe)
+	r.meter.Pause()
+	err := errors.Join(r.seal(s), s.doorman.StandIn())
+	if err != nil {
+		r.log.Warn("the saved state is lost if the runner exits", zap.Error(err))
+	}
+	r.reportSleepFailure(runnerapi.ReasonNotWoken, "the VM cannot wake yet, and keeps its saved state unless it is stopped: "+cause.Error())
 	s.patience = min(max(2*s.patience, leastPatience), mostPatience)
 	s.retryAt = time.Now().Add(s.patience)
-	return r.slumbering(ctx, s)
+	return func(ctx context.Context) state { return r.slumbering(ctx, s) }
 }
 
 // checkDisks fails unless they are what the saved memory has a cache of.
 func (s *slumber) checkDisks(d disks) error {
-	if now, _ := saved.Stamps(d.writable()); s.disks != nil && !slices.Equal(now, s.disks) {
-		return errors.New("its disks have been written since")
+	now, err := saved.Stamps(d.writable())
+	if err == nil && s.disks != nil && !slices.Equal(now, s.disks) {
+		return saved.Damage("its disks have been written since")
 	}
-	return nil
+	return err
 }

@@ -1,0 +1,80 @@
+package qemu
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/internal/kvm"
+)
+
+const (
+	// nobody is whom QEMU runs as when the runner is root.
+	nobody = 65534
+
+	// With userfaultfdDevice, the target of a post-copy catches the guest's use of missing pages.
+	userfaultfdDevice = "/dev/userfaultfd"
+)
+
+// ShareKVM lets QEMU, a container's only other user, open the container's own /dev/kvm. It has
+// the mode of the node's, which without a udev rule is for root alone.
+func ShareKVM() error { return shareDevice(kvm.Device) }
+
+// ShareUserfaultfd is ShareKVM for the device that post-copy needs.
+func ShareUserfaultfd() error { return shareDevice(userfaultfdDevice) }
+
+func shareDevice(path string) error {
+	var node, dir unix.Stat_t
+	err := errors.Join(unix.Lstat(path, &node), unix.Stat(filepath.Dir(path), &dir))
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	// A runtime that cannot make device nodes mounts the host's in their place.
+	if node.Dev != dir.Dev || node.Mode&unix.S_IFMT != unix.S_IFCHR {
+		return fmt.Errorf("%s is not the container's own", path)
+	}
+	return os.Chmod(path, 0o666)
+}
+
+// credential returns whom QEMU runs as, or nil for the runner's own user. It is in the groups
+// through which the host grants the devices that QEMU opens itself.
+func credential(h Hardware) *syscall.Credential {
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	user, devices := &syscall.Credential{Uid: nobody, Gid: nobody}, []string{userfaultfdDevice}
+	if h.Accelerator == KVM {
+		devices = append(devices, kvm.Device)
+	}
+	for _, path := range devices {
+		var node unix.Stat_t
+		err := unix.Stat(path, &node)
+		if err == nil && node.Mode&0o066 == 0o060 {
+			user.Groups = append(user.Groups, node.Gid)
+		}
+	}
+	return user
+}
+
+// dropPrivileges keeps from QEMU the capabilities that the runner has over its network.
+func dropPrivileges() error {
+	return errors.Join(
+		unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0),
+		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+}
+
+// raiseFileLimit has children inherit the hard limit on descriptors. QEMU leaks one for each
+// vCPU that is removed, and before 9.0 it does not raise the limit itself.
+func raiseFileLimit() error {
+	var limit syscall.Rlimit
+	err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
+	if err != nil {
+		return err
+	}
+	limit.Cur = limit.Max
+	return syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)
+}

@@ -1,0 +1,168 @@
+package qemu
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+const (
+	// baselineModel is the CPU under emulation, and of any machine that names no other.
+	baselineModel = "qemu64"
+	// hostModel is all that the host has. Only a probe uses it, since it cannot migrate.
+	hostModel = "host"
+	// defaultAddressBits is what QEMU gives every named model.
+	defaultAddressBits = 40
+)
+
+// emulatedFeatures make up x86-64-v2, which current distributions need, with AES and a
+// source of randomness. Wider vector instructions would be slower to emulate.
+var emulatedFeatures = []string{"ssse3", "sse4.1", "sse4.2", "popcnt", "cx16", "lahf-lm", "aes", "pclmulqdq", "rdrand"}
+
+// paravirtualFeatures spare a guest from spinning on, or interrupting, a vCPU that the host has
+// descheduled, and let it run another task while the host fetches a page.
+var paravirtualFeatures = []string{"kvm-pv-unhalt", "kvm-pv-ipi", "kvm-pv-tlb-flush", "kvm-pv-sched-yield", "kvm-asyncpf-int"}
+
+// instructionFeatures matter where one missing feature leaves a host with a much older model.
+var instructionFeatures = append(slices.Clip(emulatedFeatures),
+	"xsave", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe", "fsgsbase", "rdtscp",
+	"smep", "smap", "pcid", "invpcid", "erms", "fsrm", "sha-ni")
+
+// droppedFeatures are taken out of every model. A guest has no use for them, and microcode or a
+// cloud's hypervisor often takes them away, which would leave such a host with a much older model.
+var droppedFeatures = []string{"hle", "rtm", "mpx", "misalignsse", "osvw", "perfctr-core"}
+
+// vendor is what Bellows knows of one maker's processors.
+type vendor struct {
+	// families are QEMU's models without their versions, the newest first.
+	families []string
+	// mitigations are the controls that updated microcode gives every host of a model.
+	mitigations []string
+	// immunities tell a guest which mitigations it can do without. They differ between hosts.
+	immunities []string
+}
+
+var vendors = map[string]vendor{
+	"GenuineIntel": {
+		families: []string{
+			"GraniteRapids", "SapphireRapids", "ClearwaterForest", "SierraForest", "Icelake-Server", "Cooperlake", "Cascadelake-Server",
+			"Skylake-Server", "Skylake-Client", "Broadwell", "Haswell", "Snowridge", "Denverton", "IvyBridge", "SandyBridge", "Westmere", "Nehalem",
+		},
+		mitigations: []string{"spec-ctrl", "stibp", "ssbd", "md-clear", "flush-l1d", "arch-capabilities"},
+		immunities: []string{
+			"rdctl-no", "ibrs-all", "rsba", "ssb-no", "mds-no", "taa-no", "sbdr-ssdp-no", "fbsdp-no", "psdp-no", "fb-clear",
+			"bhi-ctrl", "bhi-no", "rrsba-ctrl", "pbrsb-no", "gds-no", "rfds-no", "rfds-clear", "its-no",
+		},
+	},
+	"AuthenticAMD": {
+		families:    []string{"EPYC-Turin", "EPYC-Genoa", "EPYC-Milan", "EPYC-Rome", "EPYC", "Opteron_G5", "Opteron_G4", "Opteron_G3"},
+		mitigations: []string{"ibpb", "ibrs", "amd-stibp", "amd-ssbd", "virt-ssbd"},
+		immunities: []string{
+			"amd-no-ssb", "stibp-always-on", "auto-ibrs", "lfence-always-serializing", "null-sel-clr-base", "sbpb", "ibpb-brtype",
+			"srso-no", "srso-user-kernel-no", "verw-clear", "tsa-sq-no", "tsa-l1-no",
+		},
+	},
+}
+
+// addableFeatures returns those that a guest gets where its host has them. A pinned model gets
+// only what every updated host of that model has, so that the VM can move to any of them.
+func addableFeatures(vendorID string, pinned bool) []string {
+	v := vendors[vendorID]
+	features := slices.Concat(paravirtualFeatures, []string{"tsc-deadline"}, v.mitigations)
+	if pinned {
+		return features
+	}
+	return slices.Concat(features, v.immunities, instructionFeatures)
+}
+
+// rankModels returns the versioned models of a vendor among those that a host can run, the best
+// first. Another vendor's would give the guest the wrong mitigations.
+func rankModels(vendorID string, runnable []string) []string {
+	families := append(slices.Clip(vendors[vendorID].families), baselineModel)
+	place := func(model string) (family, version int) {
+		name, number, _ := strings.Cut(model, "-v")
+		version, err := strconv.Atoi(number)
+		if err != nil {
+			return -1, 0
+		}
+		return slices.Index(families, name), version
+	}
+	ranked := slices.DeleteFunc(slices.Clone(runnable), func(model string) bool {
+		family, _ := place(model)
+		return family < 0
+	})
+	slices.SortFunc(ranked, func(a, b string) int {
+		familyA, versionA := place(a)
+		familyB, versionB := place(b)
+		return cmp.Or(familyA-familyB, versionB-versionA)
+	})
+	return ranked
+}
+
+// addressBits returns how wide a physical address must be for so much memory, or 0 if the
+// default is enough. An AMD machine keeps the addresses just below 1 TiB to itself, and QEMU
+// puts memory that would reach them above.
+func addressBits(memory units.Bytes) int {
+	const devices, reservedFrom = 64 * units.GiB, 1012 * units.GiB
+	if memory+devices <= reservedFrom {
+		return 0
+	}
+	bits := defaultAddressBits
+	for units.Bytes(1)<<bits < units.TiB+memory+devices {
+		bits++
+	}
+	return bits
+}
+
+// CPU returns the processor of a machine under KVM, or nil if that is the baseline.
+func (h Hardware) CPU() *runnerapi.CPU {
+	if h.CPUModel == "" {
+		return nil
+	}
+	return &runnerapi.CPU{Model: h.CPUModel, Vendor: h.CPUVendor, Features: h.CPUFeatures, TSCKHz: h.TSCKHz, AddressBits: h.AddressBits}
+}
+
+func (h Hardware) cpuModel() string { return cmp.Or(h.CPUModel, baselineModel) }
+
+// cpuDriver is the device type of a vCPU.
+func (h Hardware) cpuDriver() string { return h.cpuModel() + "-x86_64-cpu" }
+
+func cpuID(core int) string { return fmt.Sprintf("cpu%d", core) }
+
+func (c *command) cpus(h Hardware) {
+	model := h.cpuModel() + ",svm=off"
+	for _, feature := range h.CPUFeatures {
+		model += "," + feature + "=on"
+	}
+	for _, feature := range h.DisabledCPUFeatures {
+		model += "," + feature + "=off"
+	}
+	if h.AddressBits != 0 {
+		model += fmt.Sprint(",phys-bits=", h.AddressBits)
+	}
+	// A vCPU that is added after a migration would get the new host's rate, and with two
+	// rates the guest must make a system call to read its clock.
+	if h.TSCKHz != 0 {
+		model += fmt.Sprint(",tsc-frequency=", h.TSCKHz*1000)
+	}
+	// A host that lacks a feature must refuse the VM, not run it without.
+	if h.Accelerator == KVM && h.CPUModel != hostModel {
+		model += ",enforce=on"
+	}
+	if h.Accelerator == KVM {
+		c.add("-accel", "kvm")
+	} else {
+		c.add("-accel", "tcg,thread=multi")
+	}
+	c.add("-cpu", "%s", model)
+	// Every other vCPU is a device, whether it was there at boot or was added later.
+	c.add("-smp", "1,maxcpus=%d,sockets=1,cores=%[1]d,threads=1", h.MaxVCPUs)
+	for _, core := range h.Cores {
+		c.add("-device", "%s,id=%s,socket-id=0,core-id=%d,thread-id=0", h.cpuDriver(), cpuID(core), core)
+	}
+}
