@@ -32,10 +32,9 @@ func migrateCommand(b Backend) *cobra.Command {
 	incremental := flags.Bool("incremental", true, "copy only what the guest has written to its root disk")
 	autoConverge := flags.Bool("auto-converge", true, "slow a guest that dirties memory faster than it is copied")
 	var node string
-	var postCopy bool
+	postCopy := flags.Bool("allow-post-copy", false, "let a guest that outruns the copy move before all its memory has; losing either side then loses the VM")
 	if inCluster(b) {
 		flags.StringVar(&node, "to", "", "the node to move to (default: any other)")
-		flags.BoolVar(&postCopy, "allow-post-copy", false, "let a guest that outruns the copy move before all its memory has; a failure then loses the VM")
 	}
 	output := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -54,7 +53,7 @@ func migrateCommand(b Backend) *cobra.Command {
 			VMName: vm.Name, Incremental: incremental, AutoConverge: autoConverge, MaxBandwidth: v1.Quantity(limit),
 			CompletionTimeout: int32(min(math.Ceil(timeout.Seconds()), math.MaxInt32)),
 		}}
-		m.GenerateName, m.Spec.AllowPostCopy, m.Spec.NodeAffinity = vm.Name+"-", postCopy, onNode(node)
+		m.GenerateName, m.Spec.AllowPostCopy, m.Spec.NodeAffinity = vm.Name+"-", *postCopy, onNode(node)
 		if m, err = followMigration(cmd, b, m); cmd.Context().Err() != nil {
 			return awaitCancellation(cmd, b, vm)
 		} else if err != nil {

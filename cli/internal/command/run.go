@@ -95,6 +95,9 @@ func awaitStart(ctx context.Context, host *local.Host, name string, detached boo
 }
 
 func announce(out io.Writer, cmd *cobra.Command, vm *v1.VirtualMachine) {
+	if m := vm.Status.Machine; m != nil && m.Accelerator != "kvm" && *vm.Spec.EnableAcceleration {
+		warn(cmd, fmt.Sprintf("VM %q runs without KVM: it is emulated, which is many times slower and does not confine it; bellows doctor says why", vm.Name))
+	}
 	if !vm.Status.Phase.Live() {
 		fmt.Fprintf(out, "%s: started\n", vm.Name)
 		return

@@ -9,33 +9,31 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/bellows-vm/bellows/cli/internal/doctor"
 	"github.com/bellows-vm/bellows/cli/internal/phrase"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
+	"github.com/bellows-vm/bellows/internal/child"
+	"github.com/bellows-vm/bellows/internal/cpulimit"
 	"github.com/bellows-vm/bellows/internal/kernel"
-	"github.com/bellows-vm/bellows/internal/kvm"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/vm-builder/builder"
 )
 
-const (
-	installQEMU = "apt install qemu-system-x86, or set BELLOWS_QEMU to a QEMU 7.2 or later"
-	tunDevice   = "/dev/net/tun"
-	nobody      = 65534
-)
+const tunDevice = "/dev/net/tun"
 
 // Checks returns what a host needs.
 func (h Host) Checks() []doctor.Check {
+	var probe qemuProbe
 	return []doctor.Check{
 		{Name: "programs", Run: checkPrograms},
-		{Name: "qemu", Run: checkQEMU},
+		{Name: "qemu", After: "programs", Run: probe.checkQEMU},
 		{Name: "disk-tools", Run: checkDiskTools},
-		{Name: "kvm", Optional: true, Run: checkKVM},
+		{Name: "kvm", Optional: true, After: "qemu", Run: probe.checkKVM},
+		{Name: "vhost-net", Optional: true, After: "kvm", Run: probe.checkVhostNet},
+		{Name: "cpu-quota", Optional: true, Run: checkCPUQuota},
 		{Name: "tun", Run: checkTun},
 		{Name: "namespaces", Run: checkNamespaces},
 		{Name: "kernel", Run: checkKernel},
@@ -55,33 +53,6 @@ func checkPrograms(context.Context) doctor.Finding {
 	return doctor.Good("the runner and the agent are in %s", filepath.Dir(path))
 }
 
-// checkQEMU has QEMU make the devices that a VM cannot do without, and quit.
-func checkQEMU(ctx context.Context) doctor.Finding {
-	path, err := findQEMU()
-	if err != nil {
-		return doctor.Bad(err, installQEMU)
-	}
-	banner, _ := exec.CommandContext(ctx, path, "--version").Output()
-	version, _, _ := strings.Cut(strings.TrimPrefix(string(banner), "QEMU emulator version "), "\n")
-	version, _, _ = strings.Cut(version, " ")
-	trial := exec.CommandContext(ctx, path, "-S", "-nodefaults", "-display", "none", "-machine", "pc-q35-7.2", "-accel", "tcg", "-sandbox", "on", "-monitor", "stdio",
-		"-m", "64M,maxmem=1G", "-object", "memory-backend-ram,id=m,size=128M", "-device", "virtio-mem-pci,memdev=m")
-	var complaint bytes.Buffer
-	trial.Stdin, trial.Stderr = strings.NewReader("quit\n"), &complaint
-	if os.Geteuid() == 0 {
-		trial.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
-	}
-	if err := trial.Run(); errors.Is(err, fs.ErrPermission) {
-		return doctor.Bad(err, fmt.Sprintf("under root QEMU runs as user %d, so put it where everyone may run it", nobody))
-	} else if err != nil {
-		return doctor.Bad(fmt.Sprintf("%s cannot make a sandboxed machine with virtio-mem (%v): %s", path, err, bytes.TrimSpace(complaint.Bytes())), installQEMU)
-	}
-	if version == "" {
-		return doctor.Bad(path+" does not say which QEMU it is", installQEMU)
-	}
-	return doctor.Good("QEMU %s, with virtio-mem and its sandbox", version)
-}
-
 func checkDiskTools(context.Context) doctor.Finding {
 	if err := builder.CheckTools(); err != nil {
 		return doctor.Bad(err, "apt install qemu-utils e2fsprogs")
@@ -89,18 +60,32 @@ func checkDiskTools(context.Context) doctor.Finding {
 	return doctor.Good("qemu-img and e2fsprogs are installed")
 }
 
-func checkKVM(context.Context) doctor.Finding {
-	err := kvm.Probe(kvm.HostFlags())
-	fix := "modprobe kvm_intel or kvm_amd, and give its device to the group kvm with mode 660"
-	switch {
-	case err == nil:
-		return doctor.Good("%s is usable", kvm.Device)
-	case errors.Is(err, kvm.ErrNoCPUSupport):
-		fix = "turn on virtualization in the firmware or, in a cloud, use a metal machine or one with nested virtualization"
-	case errors.Is(err, fs.ErrPermission):
-		fix = "usermod -aG kvm $USER, and log in again"
+// checkCPUQuota holds a process of its own to half a core, as a runner does its vCPUs.
+func checkCPUQuota(context.Context) doctor.Finding {
+	err := tryCPUQuota()
+	if err != nil {
+		return doctor.Bad(fmt.Sprintf("a VM with a fraction of a CPU could use whole ones: %v", err),
+			"run bellows as root, from a systemd login, or in a unit that has Delegate=cpu")
 	}
-	return doctor.Bad(fmt.Sprintf("VMs will be emulated, which is many times slower: %v", err), fix)
+	return doctor.Good("a VM can be held to a fraction of a CPU")
+}
+
+func tryCPUQuota() error {
+	dir, err := os.MkdirTemp("", "bellows-doctor-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	process, err := child.Start(exec.Command("sleep", "600"), nil)
+	if err != nil {
+		return err
+	}
+	limit, err := cpulimit.New(dir, process.PID())
+	if err == nil {
+		err = limit.Set([]int{process.PID()}, units.CPU/2)
+	}
+	process.Kill()
+	return errors.Join(err, cpulimit.Release(dir))
 }
 
 func checkTun(context.Context) doctor.Finding {
