@@ -24,7 +24,7 @@ CACHE := $(abspath $(or $(BELLOWS_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT_DIR     := $(CACHE)/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)-$(shell go env GOVERSION)
 
-.PHONY: build install dist debian-kernel kernel images push cluster-up cluster-down demo test e2e chaos bench generate lint check-generated help clean
+.PHONY: build install dist debian-kernel kernel images push cluster-up cluster-down demo test e2e kvm kvm-quick long chaos bench generate lint check-generated help clean
 # Two apt-gets cannot run at once, and each recipe already uses every CPU.
 .NOTPARALLEL:
 
@@ -73,7 +73,19 @@ test: deps-test debian-kernel ## Run the unit tests and the tests on real VMs
 
 # The kernel comes before the images, so that the runner's has the tuned one.
 e2e: deps-test deps-cluster debian-kernel kernel images ## Run the tests that need the tuned kernel or a cluster
-	$(GOTEST) -tags e2e -count=1 -p 1 -timeout 40m $(GOTESTFLAGS) ./e2e/full/... ./e2e/internal/cluster/... ./e2e/cluster/...
+	$(GOTEST) -tags e2e -count=1 -p 1 -timeout 40m $(GOTESTFLAGS) ./e2e/full/... ./e2e/cluster/...
+
+long: deps-test deps-cluster debian-kernel kernel images ## Repeat the VMs' tests on later QEMUs, and test the packages
+	$(GOTEST) -tags e2e,long -count=1 -p 1 -timeout 90m $(GOTESTFLAGS) ./e2e/vm/... ./e2e/full/... ./e2e/internal/cluster/...
+
+# Not `go run`, which would stand between Ctrl-C and the lab's clean-up.
+KVMSUITE = go build -o bin/kvmsuite ./e2e/kvmsuite && exec bin/kvmsuite
+
+kvm: deps-test deps-cluster debian-kernel kernel images ## Run the tests that need KVM, and the demo, in a lab if this host has none (KVMFLAGS=-h)
+	@$(KVMSUITE) $(KVMFLAGS)
+
+kvm-quick: deps-test debian-kernel kernel
+	@$(KVMSUITE) -quick
 
 chaos: deps-test deps-cluster debian-kernel kernel images ## Strike Postgres with faults, on one host and in a cluster (SEED= FAULTS= MIGRATIONS=)
 	$(GOTEST) -tags e2e -count=1 -p 1 -timeout 0 -v -run Chaos ./e2e/full ./e2e/cluster -seed $(SEED) -faults $(FAULTS) -migrations $(MIGRATIONS)
@@ -86,7 +98,7 @@ generate: ## Update the generated files
 	go generate ./...
 
 lint: $(GOLANGCI_LINT_DIR)/golangci-lint check-generated ## Check style, imports, go.mod and generated files
-	go vet -tags e2e ./...
+	go vet -tags e2e,kvm,long ./...
 	$(GOLANGCI_LINT_DIR)/golangci-lint run
 	go mod tidy -diff
 

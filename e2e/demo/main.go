@@ -16,12 +16,13 @@ import (
 
 func main() {
 	picture := flag.String("picture", "", "also run bellows top in tmux, and draw its screen in `FILE.svg`")
+	needsKVM := flag.Bool("kvm", false, "fail if the VM is emulated")
 	flag.Parse()
 	// Signals stay caught to the end, so that a second Ctrl-C cannot cut the clean-up short.
 	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	self, err := os.Executable()
 	if err == nil {
-		err = tour.Run(ctx, filepath.Dir(self), os.Stdout, *picture)
+		err = tour.Run(ctx, filepath.Dir(self), os.Stdout, tour.Options{Picture: *picture, NeedsKVM: *needsKVM})
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "demo:", err)

@@ -1,26 +1,16 @@
-//go:build e2e
+//go:build e2e && long
 
 package full_test
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
-	"github.com/bellows-vm/bellows/e2e/internal/host"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	"github.com/bellows-vm/bellows/internal/fixture"
 )
-
-// shell runs a script in a folder, with $ROOT the work tree.
-func shell(h *vmtest.Host, dir, script string) string {
-	h.T.Helper()
-	cmd := exec.CommandContext(h.Ctx, "sh", "-ec", script)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), "MAKEFLAGS=", "ROOT="+vmtest.Must(vmtest.Root())(h.T))
-	return strings.TrimSpace(vmtest.Must(host.Output(cmd))(h.T))
-}
 
 // wantWorking uses only what is installed under a prefix.
 func wantWorking(h *vmtest.Host, prefix string) {
@@ -67,14 +57,4 @@ func TestMakeInstallFromAClone(t *testing.T) {
 		make -C clone install PREFIX="$PWD/prefix"
 		rm -rf clone origin`)
 	wantWorking(h, dir+"/prefix")
-}
-
-func TestTheDemo(t *testing.T) {
-	h := vmtest.New(t)
-	out := shell(h, h.Bin, `CGO_ENABLED=0 go -C "$ROOT" build -trimpath -o "$PWD/demo" ./e2e/demo; exec ./demo`)
-	for _, want := range []string{"moved from postgres-1 to postgres-2", "sleeps", "transactions are committing again", "committed, 0 failed"} {
-		if !strings.Contains(out, want) {
-			t.Errorf("%q is not in:\n%s", want, out)
-		}
-	}
 }

@@ -16,7 +16,7 @@ import (
 )
 
 func TestExecAndConsole(t *testing.T) {
-	h := vmtest.New(t)
+	h := vmtest.New(t).DetectRaces()
 	runIdle(h)
 
 	vmtest.Equal(t, "streams and code", h.Try("", "exec", "busybox", "--", "sh", "-c", "echo out; echo err >&2; exit 7"),

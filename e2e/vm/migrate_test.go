@@ -9,8 +9,37 @@ import (
 	"testing"
 
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+	"github.com/bellows-vm/bellows/internal/fixture"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
+
+func TestTheNewestQEMUFindsNothingDeprecatedInAVMsLife(t *testing.T) {
+	h := vmtest.New(t).DetectRaces()
+	h.UseStrictQEMU(vmtest.Must(fixture.NewestQEMU.Path(h.Ctx))(t))
+	h.RunRecorder(vmtest.LifeFlags...)
+	var major int
+	vmtest.Must(fmt.Sscanf(h.VM("vm").Status.Machine.QEMUVersion, "%d.", &major))(t)
+	if major < 11 {
+		t.Errorf("QEMU %d is not the newest", major)
+	}
+	// A migration that is given up has commands of its own.
+	h.WantFailure(h.Try("", "migrate", "vm", "--max-bandwidth", "1Mi", "--timeout", "2s"), 1, "did not finish")
+	vmtest.Life(h, func() {})
+	h.Do("stop", "vm")
+}
+
+func TestAMigrationQuotesAQEMUThatDies(t *testing.T) {
+	h := vmtest.New(t)
+	runIdle(h, "--memory", "128Mi")
+	reached, release := h.HoldAt("source-copying-memory")
+	migration := h.Begin("", "migrate", "busybox", "--max-bandwidth", "1Mi")
+	reached()
+	source := h.QEMU("busybox", 1)
+	h.Signal(source, syscall.SIGTERM)
+	h.Await("QEMU to end", source.Gone)
+	release()
+	h.WantFailure(migration.Wait(), 1, "was not migrated", "QEMU ended", "terminating on signal 15")
+}
 
 func TestPostgresJourney(t *testing.T) {
 	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
@@ -96,7 +125,7 @@ func TestMigrationThatCannotFinishLeavesTheSourceServing(t *testing.T) {
 }
 
 func TestAfterTheCommitOnlyTheTargetHasTheVM(t *testing.T) {
-	h := vmtest.New(t)
+	h := vmtest.New(t).DetectRaces()
 	runIdle(h)
 	h.Sh("busybox", "echo before >/file; sync")
 

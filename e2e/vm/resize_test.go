@@ -3,6 +3,7 @@ package vm_test
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -56,12 +57,21 @@ func TestResizeThatTheGuestCannotFinish(t *testing.T) {
 	h.WantFailure(h.Try("", "scale", "busybox", "--memory", "4Gi"), 1, "outside the VM's bounds, 256Mi to 2Gi")
 }
 
+// Its addresses do not fit in the 40 bits that QEMU's CPUs have by default.
+func TestAVMMayGrowToMoreThanATerabyte(t *testing.T) {
+	h := vmtest.New(t)
+	runIdle(h, "--memory", "4Gi:2Ti")
+	h.Do("scale", "busybox", "--memory", "8Gi")
+	vmtest.Equal(t, "size", h.VM("busybox").Status.MemorySize.String(), "8Gi")
+}
+
 func TestFractionOfACoreIsEnforcedOrStatusSaysSo(t *testing.T) {
 	h := vmtest.New(t)
+	qemu := h.UseStrictQEMU(vmtest.Must(exec.LookPath("qemu-system-x86_64"))(t))
 	runIdle(h, "--cpus", "0.25:1:2")
 	h.Do("scale", "busybox", "--cpus", "1.25")
 	if c := vmtest.Condition(h.VM("busybox"), v1.ConditionCPULimitNotEnforced); c.Status == "True" {
-		if os.Geteuid() == 0 || !strings.Contains(c.Message, "may not write a cgroup") {
+		if os.Geteuid() == 0 || !strings.Contains(c.Message, "not just 1.25") {
 			t.Errorf("user %d: %s", os.Geteuid(), c.Message)
 		}
 		return
@@ -70,8 +80,8 @@ func TestFractionOfACoreIsEnforcedOrStatusSaysSo(t *testing.T) {
 	group := string(vmtest.Must(os.ReadFile(filepath.Join(h.RunnerDir("busybox", 1), "cgroup")))(t))
 	read := func(v1Name, v2Name string) string {
 		data, err := os.ReadFile(filepath.Join(group, v1Name))
-		if _, isV2 := os.Stat(filepath.Join(group, "vcpus")); isV2 == nil {
-			data, err = os.ReadFile(filepath.Join(group, "vcpus", v2Name))
+		if err != nil {
+			data, err = os.ReadFile(filepath.Join(group, v2Name))
 		}
 		h.Check(err)
 		return string(data)
@@ -79,10 +89,10 @@ func TestFractionOfACoreIsEnforcedOrStatusSaysSo(t *testing.T) {
 	vmtest.Equal(t, "quota in 20 ms", strings.Fields(read("cpu.cfs_quota_us", "cpu.max"))[0], "25000")
 	threads := strings.Fields(read("tasks", "cgroup.threads"))
 	vmtest.Equal(t, "threads under the quota", len(threads), 2)
+	vcpus := qemu.Ask(h.QEMU("busybox", 1), "query-cpus-fast", nil)
 	for _, thread := range threads {
-		name := vmtest.Must(os.ReadFile(fmt.Sprintf("/proc/%d/task/%s/comm", h.QEMU("busybox", 1).PID, thread)))(t)
-		if !strings.HasPrefix(string(name), "CPU ") {
-			t.Errorf("thread %q is no vCPU", name)
+		if !strings.Contains(vcpus, `"thread-id":`+thread+",") {
+			t.Errorf("thread %s is no vCPU: %s", thread, vcpus)
 		}
 	}
 

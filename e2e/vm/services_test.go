@@ -57,7 +57,7 @@ func openSSH(h *vmtest.Host) func(stdin, program string, args ...string) vmtest.
 }
 
 func TestSSHAndReadinessOutlastAMigration(t *testing.T) {
-	h := vmtest.New(t)
+	h := vmtest.New(t).DetectRaces()
 	runProbed(h, true, "timeoutSeconds: 30, httpGet: {port: 80, path: /ready}")
 	run := openSSH(h)
 	awaitReadiness(h, metav1.ConditionFalse, "HTTP status 404")

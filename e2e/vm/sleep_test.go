@@ -20,7 +20,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-const bootID = "cat /proc/sys/kernel/random/boot_id"
+const bootID = vmtest.BootID
 
 func awaitPhase(h *vmtest.Host, name string, phase v1.Phase) {
 	h.T.Helper()
@@ -101,7 +101,7 @@ func tcpCounter(h *vmtest.Host, pid int, file, name string) (n int) {
 }
 
 func TestWhatWakesAVMAndWhatDoesNot(t *testing.T) {
-	h := vmtest.New(t)
+	h := vmtest.New(t).DetectRaces()
 	h.Do("run", h.Image(vmtest.Busybox), "-d", "--memory", "128Mi", "-p", "0:7", "-p", "0:9/udp", "--", "sh", "-c", "nc -ll -p 7 -e cat & echo ready; sleep 9999")
 	h.AwaitLog("busybox", "ready")
 	node, podIP := h.Supervisor("busybox").PID, h.VM("busybox").Status.PodIP
@@ -212,7 +212,7 @@ func TestSavedStateOutlivesItsSupervisorAndIsNeverResumedDamaged(t *testing.T) {
 	vmtest.Equal(t, "the boot", h.Sh("busybox", bootID), boot)
 }
 
-func TestAVMSleepsOnWhileQEMUCannotStart(t *testing.T) {
+func TestAVMSleepsOnWhileQEMUCannotWakeIt(t *testing.T) {
 	h := vmtest.New(t)
 	dir := vmtest.Must(os.MkdirTemp("", "bellows-qemu"))(t)
 	defer os.RemoveAll(dir)
@@ -231,6 +231,13 @@ func TestAVMSleepsOnWhileQEMUCannotStart(t *testing.T) {
 		return vmtest.Condition(h.VM("busybox"), v1.ConditionSleepFailed).Reason == runnerapi.ReasonNotWoken
 	})
 	vmtest.Equal(t, "the phase", h.VM("busybox").Status.Phase, v1.Sleeping)
+
+	// This one starts, and then cannot load the state, of which nothing is wrong.
+	h.Check(os.WriteFile(qemu+".new", []byte("#!/bin/sh\nexec "+installed+` "$@" -m 64M -object memory-backend-ram,id=other,size=64M -machine memory-backend=other`), 0o755))
+	h.Check(os.Rename(qemu+".new", qemu))
+	h.Await("status to quote QEMU", func() bool {
+		return strings.Contains(vmtest.Condition(h.VM("busybox"), v1.ConditionSleepFailed).Message, "load of migration failed")
+	})
 	h.Check(os.Rename(qemu+".away", qemu))
 	vmtest.Equal(t, "the boot", h.Sh("busybox", bootID), boot)
 	h.Await("the condition to go", func() bool { return vmtest.Condition(h.VM("busybox"), v1.ConditionSleepFailed).Reason == "" })

@@ -97,16 +97,17 @@ func (g cgroup) create() error {
 	return nil
 }
 
-// claimControllers has a version 2 host hand the cluster's cgroup what a kubelet needs. A systemd
-// host hands down only memory and pids until a unit asks for more. It cannot take back a
-// controller that the cgroup hands on.
+// claimControllers hands on what a version 2 host gives the cluster's cgroup, which keeps the host
+// from taking it back. systemd gives out no more than its units have asked for.
 func (g cgroup) claimControllers() error {
 	if !unified(g.hierarchies) {
 		return nil
 	}
-	err := set(filepath.Join(cgroupRoot, "cgroup.subtree_control"), "+cpu +cpuset +memory +pids")
-	if err != nil {
-		return fmt.Errorf("enable the cgroup controllers cpu, cpuset, memory and pids: %w", err)
+	offered, _ := os.ReadFile(filepath.Join(cgroupRoot, g.path, "cgroup.controllers"))
+	for _, name := range []string{"cpu", "cpuset", "memory", "pids"} {
+		if !slices.Contains(strings.Fields(string(offered)), name) {
+			return fmt.Errorf("a kubelet needs the cgroup controller %s: run this under systemd-run --scope -p Delegate=yes", name)
+		}
 	}
 	return delegate(filepath.Join(cgroupRoot, g.path))
 }

@@ -57,6 +57,22 @@ func findPrograms(ctx context.Context, progress io.Writer) (programs, error) {
 	return p, nil
 }
 
+// KubernetesPrograms returns the paths of all that a cluster needs beyond Debian's packages. Another
+// machine finds them if they are in one directory on its PATH.
+func KubernetesPrograms(ctx context.Context, progress io.Writer) (paths []string, err error) {
+	p, err := findPrograms(ctx, progress)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range kubernetesPrograms {
+		paths = append(paths, p[name])
+	}
+	for _, plugin := range []string{"bridge", "loopback", "tuning"} {
+		paths = append(paths, filepath.Join(filepath.Dir(p[cniPlugin]), plugin))
+	}
+	return paths, nil
+}
+
 func (p programs) find(names, dirs []string) (missing []string) {
 	for _, name := range names {
 		delete(p, name)

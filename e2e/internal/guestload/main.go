@@ -3,6 +3,7 @@
 //	guestload touch MIB   touches that much memory as fast as it can, and ends
 //	guestload pipes MIB   slowly fills pipes, whose pages are the kernel's own, and ends
 //	guestload leak FILE   leaks memory without end while it keeps reading a mapped file
+//	guestload rewrite MIB writes to that much memory, and checks it, until /dev/shm/enough exists
 package main
 
 import (
@@ -19,7 +20,7 @@ const mib, page = 1 << 20, 4096
 
 func main() {
 	if len(os.Args) != 3 {
-		log.Fatal("usage: guestload touch|pipes MIB, or guestload leak FILE")
+		log.Fatal("usage: guestload touch|pipes|rewrite MIB, or guestload leak FILE")
 	}
 	switch size, _ := strconv.Atoi(os.Args[2]); os.Args[1] {
 	case "touch":
@@ -28,6 +29,8 @@ func main() {
 		fmt.Printf("touched %d MiB in %s\n", size, time.Since(began).Round(time.Millisecond))
 	case "pipes":
 		fillPipes(size)
+	case "rewrite":
+		rewrite(size * mib)
 	case "leak":
 		leak(os.Args[2])
 	default:
@@ -49,6 +52,22 @@ func touch(size int) {
 	for i := 0; i < len(memory); i += page {
 		memory[i] = 1
 	}
+}
+
+// rewrite finds any write to a page that a migration has lost.
+func rewrite(size int) {
+	memory := must(unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS))
+	for round, last := byte(0), false; !last; round++ {
+		last = unix.Access("/dev/shm/enough", unix.F_OK) == nil
+		for i := 0; i < size; i += page {
+			if memory[i] != round {
+				log.Fatalf("page %d has %d, and should have %d", i/page, memory[i], round)
+			}
+			memory[i]++
+		}
+		time.Sleep(200 * time.Millisecond)
+	}
+	fmt.Println("intact")
 }
 
 func fillPipes(count int) {

@@ -14,10 +14,13 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// GuestLoad is where RunAutoscaled puts the program e2e/internal/guestload.
+// GuestLoad is where CopyGuestLoad puts the program e2e/internal/guestload.
 const GuestLoad = "/tmp/guestload"
 
 var guestLoad = sync.OnceValues(func() ([]byte, error) {
+	if Kit != "" {
+		return os.ReadFile(filepath.Join(Kit, preparedDir, "guestload"))
+	}
 	path := filepath.Join(scratch, "guestload")
 	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", path, "github.com/bellows-vm/bellows/e2e/internal/guestload")
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
@@ -47,20 +50,29 @@ spec:
     rootDisk: {image: %s, size: 4Gi}
     args: %s
 `, h.Image(image), Must(json.Marshal(args))(h.T))
-	for _, o := range []Outcome{
-		h.Try(manifest, "run", "--detach", "-f", "-"),
-		h.Try(string(Must(guestLoad())(h.T)), "exec", "-i", "vm", "--", "sh", "-c", "cat >"+GuestLoad+" && chmod +x "+GuestLoad),
-	} {
-		if o.Code != 0 {
-			h.T.Fatalf("exit code %d: %s", o.Code, o.Stderr)
-		}
-	}
+	h.feed(manifest, "run", "--detach", "-f", "-")
+	h.CopyGuestLoad()
 	h.T.Cleanup(func() {
 		if h.T.Failed() {
 			out, _ := h.Bellows(context.WithoutCancel(h.Ctx), "explain", "vm", "--last", "32")
 			h.T.Log(out)
 		}
 	})
+}
+
+// CopyGuestLoad puts GuestLoad into the VM vm.
+func (h *Host) CopyGuestLoad() {
+	h.T.Helper()
+	h.feed(string(Must(guestLoad())(h.T)), "exec", "-i", "vm", "--", "sh", "-c", "cat >"+GuestLoad+" && chmod +x "+GuestLoad)
+}
+
+// feed runs bellows, which must succeed, with some input.
+func (h *Host) feed(stdin string, args ...string) {
+	h.T.Helper()
+	o := h.Try(stdin, args...)
+	if o.Code != 0 {
+		h.T.Fatalf("exit code %d: %s", o.Code, o.Stderr)
+	}
 }
 
 // Explain returns why the VM vm has its size.

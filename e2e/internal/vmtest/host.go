@@ -19,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bellows-vm/bellows/e2e/internal/host"
+	"github.com/bellows-vm/bellows/images/command"
 	"github.com/bellows-vm/bellows/internal/fixture"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -29,8 +30,8 @@ const (
 	Postgres = "postgres"
 )
 
-// testTimeout is far more than any test needs, also on a machine that is busy.
-const testTimeout = 8 * time.Minute
+// These are far more than any test, and any wait in one, needs, also on a machine that is busy.
+var TestTimeout, AwaitTimeout = 8 * time.Minute, 3 * time.Minute
 
 // Host is a private $BELLOWS_HOME for one test. When the test ends its VMs are removed, and
 // it fails if a process or a data race is left.
@@ -45,15 +46,22 @@ type Host struct {
 func New(t *testing.T, env ...string) *Host {
 	t.Helper()
 	t.Parallel()
-	h := &Host{T: t, Host: Must(host.New(Must(programs())(t)))(t)}
+	h := &Host{T: t, Host: Must(host.New(Must(plainPrograms())(t)))(t)}
 	h.Env = append([]string{
 		"BELLOWS_KERNEL=debian", "BELLOWS_QEMU=", "BELLOWS_FAILPOINTS=" + h.Home,
 		"GORACE=atexit_sleep_ms=0 log_path=" + filepath.Join(h.Home, "race"),
 	}, env...)
 	t.Cleanup(h.cleanUp)
 	var cancel context.CancelFunc
-	h.Ctx, cancel = context.WithTimeout(t.Context(), testTimeout)
+	h.Ctx, cancel = context.WithTimeout(t.Context(), TestTimeout)
 	t.Cleanup(cancel)
+	return h
+}
+
+// DetectRaces gives the host's long-lived processes the race detector, if the tests have it.
+// A busy guest then migrates five times slower, so it is for the tests with most concurrency.
+func (h *Host) DetectRaces() *Host {
+	h.Bin = Must(programs())(h.T)
 	return h
 }
 
@@ -91,19 +99,31 @@ func (h *Host) Image(name string) string {
 	h.T.Helper()
 	building.Lock()
 	defer building.Unlock()
-	shared := &host.Host{Bin: h.Bin, Home: filepath.Join(scratch, name)}
 	if !built[name] {
-		source := func(ctx context.Context) (string, error) { return fixture.PostgresImage(ctx, io.Discard) }
-		if name == Busybox {
-			source = fixture.BusyboxImage
-		}
-		h.Check(shared.BuildImage(h.Ctx, Must(source(h.Ctx))(h.T), name))
+		h.Check(storeImage(h.Ctx, name))
 		built[name] = true
 	}
-	if out, err := exec.Command("cp", "--archive", "--link", "--force", filepath.Join(shared.Home, "images"), h.Home).CombinedOutput(); err != nil {
-		h.T.Fatalf("cp: %v: %s", err, out)
-	}
+	_, err := command.Run(h.Ctx, "cp", "--archive", "--link", "--force", filepath.Join(scratch, name, "images"), h.Home)
+	h.Check(err)
 	return name
+}
+
+// storeImage makes a home in scratch that has the image.
+func storeImage(ctx context.Context, name string) error {
+	if Kit != "" {
+		_, err := command.Run(ctx, "cp", "--recursive", filepath.Join(Kit, preparedDir, name), scratch)
+		return err
+	}
+	fetch := func(ctx context.Context) (string, error) { return fixture.PostgresImage(ctx, io.Discard) }
+	if name == Busybox {
+		fetch = fixture.BusyboxImage
+	}
+	bin, err1 := plainPrograms()
+	source, err2 := fetch(ctx)
+	if err := errors.Join(err1, err2); err != nil {
+		return err
+	}
+	return (&host.Host{Bin: bin, Home: filepath.Join(scratch, name)}).BuildImage(ctx, source, name)
 }
 
 // Must returns a function that gives the value, or fails a test with the error.
@@ -207,7 +227,7 @@ func Condition(vm *v1.VirtualMachine, kind string) metav1.Condition {
 // Await waits for something to hold.
 func (h *Host) Await(what string, holds func() bool) {
 	h.T.Helper()
-	ctx, cancel := context.WithTimeout(h.Ctx, 3*time.Minute)
+	ctx, cancel := context.WithTimeout(h.Ctx, AwaitTimeout)
 	defer cancel()
 	if !Poll(ctx, holds) {
 		h.T.Fatalf("gave up waiting for %s", what)

@@ -11,15 +11,16 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// OnEachQEMU runs a test on the host's QEMU and on QEMU 10, with more environment for its host.
-// Only the first run has the race detector, under which a busy guest migrates five times slower.
+// OnEachQEMU runs a test on the host's QEMU and, with the build tag long, on later ones too. env is
+// more environment for its host.
 func OnEachQEMU(t *testing.T, test func(*Host), env ...string) {
+	t.Parallel()
 	t.Run("host QEMU", func(t *testing.T) { test(New(t, env...)) })
-	t.Run("QEMU 10", func(t *testing.T) {
-		h := New(t, append([]string{"BELLOWS_QEMU=" + Must(fixture.QEMU10(t.Context()))(t)}, env...)...)
-		h.Bin = Must(plainPrograms())(t)
-		test(h)
-	})
+	for _, build := range otherQEMUs {
+		t.Run(build.Name, func(t *testing.T) {
+			test(New(t, append([]string{"BELLOWS_QEMU=" + Must(build.Path(t.Context()))(t)}, env...)...))
+		})
+	}
 }
 
 // BusyPostgres runs Postgres as the VM db, from 0.5 to 4 CPUs and 512Mi to 4Gi, under pgbench.
@@ -84,7 +85,7 @@ func Journey(h *Host) (stops []*v1.VirtualMachine) {
 	if info := first.Status.Info; info.RAM.Transferred == 0 || info.Disk.Transferred < 8<<20 || info.Disk.Transferred > 200<<20 {
 		h.T.Errorf("a migration should copy memory, and the overlay without its base: %+v", info)
 	}
-	if version := stops[4].Status.Machine.QEMUVersion; strings.HasSuffix(h.T.Name(), "QEMU_10") && !strings.HasPrefix(version, "10.") {
+	if version := stops[4].Status.Machine.QEMUVersion; strings.HasSuffix(h.T.Name(), fixture.QEMU10.Name) && !strings.HasPrefix(version, "10.") {
 		h.T.Errorf("QEMU's version is %s", version)
 	}
 	return stops

@@ -41,6 +41,9 @@ var Root = sync.OnceValues(func() (string, error) {
 
 // plainPrograms returns a folder of the programs as they are released, but for their failpoints.
 var plainPrograms = sync.OnceValues(func() (string, error) {
+	if Kit != "" {
+		return filepath.Join(Kit, preparedDir, "bin"), nil
+	}
 	root, err := Root()
 	if err != nil {
 		return "", err

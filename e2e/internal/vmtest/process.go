@@ -89,6 +89,12 @@ func (h *Host) QEMU(vm string, number int) Process {
 	})
 }
 
+// PresentQEMU returns the QEMU of the runner that has a VM.
+func (h *Host) PresentQEMU(vm string) Process {
+	h.T.Helper()
+	return h.QEMU(vm, Must(strconv.Atoi(strings.TrimPrefix(h.VM(vm).Status.PodName, vm+"-")))(h.T))
+}
+
 // Signal signals a process.
 func (h *Host) Signal(p Process, sig syscall.Signal) {
 	h.T.Helper()

@@ -21,21 +21,27 @@ import (
 // name is that of both the image and the VM.
 const name = "postgres"
 
+// Options are the demo's flags.
+type Options struct {
+	// Picture, unless empty, is a file for the screen of bellows top.
+	Picture  string
+	NeedsKVM bool
+}
+
 type tour struct {
+	Options
 	host   *host.Host
 	screen screen
-	// picture, unless empty, is a file for the screen of bellows top.
-	picture string
 }
 
 // Run runs the demo with the programs in bin. When ctx ends it stops and cleans up, and
 // fails only if the clean-up does.
-func Run(ctx context.Context, bin string, out *os.File, picture string) error {
+func Run(ctx context.Context, bin string, out *os.File, o Options) error {
 	h, err := host.New(bin)
 	if err != nil {
 		return err
 	}
-	t := tour{h, newScreen(out), picture}
+	t := tour{o, h, newScreen(out)}
 	if err = t.run(ctx); ctx.Err() != nil {
 		t.screen.paragraph("Interrupted.")
 		err = nil
@@ -55,7 +61,7 @@ func (t tour) run(ctx context.Context) error {
 	}
 	var top *tmux.Terminal
 	err := t.take(ctx, step{title: "Boot it with half a CPU and 512 MiB", args: boot, after: until(func(*v1.VirtualMachineStatus) bool { return true })}, nil)
-	if err == nil && t.picture != "" {
+	if err == nil && t.Picture != "" {
 		if top, err = t.watch(ctx); err == nil {
 			defer top.Close()
 		}
@@ -79,7 +85,7 @@ func (t tour) run(ctx context.Context) error {
 			err = client.AwaitCommits(ctx)
 		}
 		if err == nil && s.label == "migrate" && top != nil {
-			err = savePicture(top, t.picture)
+			err = savePicture(top, t.Picture)
 		}
 		if err != nil {
 			return err
@@ -97,6 +103,9 @@ func (t tour) run(ctx context.Context) error {
 	t.screen.machine(vm.Status.Machine)
 	if meta.IsStatusConditionTrue(vm.Status.Conditions, v1.ConditionCPULimitNotEnforced) {
 		t.screen.note("The half CPU was a whole one: holding a VM to a fraction needs a cgroup.")
+	}
+	if t.NeedsKVM && vm.Status.Machine.Accelerator != "kvm" {
+		return errors.New("the VM was emulated: bellows doctor says why")
 	}
 	if seen.Failed > 0 {
 		return fmt.Errorf("%d transactions failed", seen.Failed)

@@ -1,0 +1,167 @@
+// Package lab runs a host with KVM, cgroup v2 and systemd on a machine that has none of them.
+//
+// QEMU's emulator implements AMD-V, so Linux's kvm_amd loads in an emulated Debian 13. The real
+// code of KVM and QEMU runs there, slowly: it shows behaviour, and says nothing of speed.
+package lab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/bellows-vm/bellows/images/command"
+	"github.com/bellows-vm/bellows/internal/child"
+	"github.com/bellows-vm/bellows/internal/fixture"
+)
+
+// The accounts of the lab's host. User is in the group kvm, and has no other privilege.
+const (
+	Root = "root"
+	User = "user"
+)
+
+// KitDir is where the lab's host sees the shared directory, read-only.
+const KitDir = "/mnt/kit"
+
+const (
+	bootTimeout = 10 * time.Minute
+	memory      = "10G"
+	mostVCPUs   = 4
+	// An emulated CPU does not speculate, and its time-stamp counter is that of the machine.
+	cmdline = "root=/dev/vda rw console=ttyS0 mitigations=off tsc=reliable no_timer_check panic=-1"
+)
+
+// Lab is a host that is up.
+type Lab struct {
+	dir  string
+	qemu *child.Process
+}
+
+// Boot starts the host on a disk of its own, with kit shared into it. Close ends it, as does
+// the end of this process.
+func Boot(ctx context.Context, host fixture.LabHost, kit string) (*Lab, error) {
+	dir, err := os.MkdirTemp("", "bellows-lab-")
+	if err != nil {
+		return nil, err
+	}
+	l := &Lab{dir: dir}
+	err = l.start(ctx, host, kit)
+	if err == nil {
+		err = l.awaitLogin(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("boot the KVM lab: %w", err), l.Close())
+	}
+	return l, nil
+}
+
+func (l *Lab) path(name string) string { return filepath.Join(l.dir, name) }
+
+func (l *Lab) start(ctx context.Context, host fixture.LabHost, kit string) error {
+	qemu, err := fixture.QEMU10.Path(ctx)
+	if err != nil {
+		return err
+	}
+	port, err := l.configureSSH(ctx, kit)
+	if err != nil {
+		return err
+	}
+	_, err = command.Run(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "qcow2", "-b", host.Disk, l.path("disk.qcow2"))
+	if err != nil {
+		return err
+	}
+	console, err := os.Create(l.path("console.log"))
+	if err != nil {
+		return err
+	}
+	defer console.Close()
+	cmd := exec.Command(qemu, "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
+		"-machine", "q35", "-accel", "tcg,thread=multi", "-cpu", "max", "-m", memory, "-smp", strconv.Itoa(min(runtime.NumCPU(), mostVCPUs)),
+		"-kernel", host.Kernel, "-initrd", host.Initramfs, "-append", cmdline,
+		"-drive", "file=disk.qcow2,if=virtio,cache=unsafe",
+		"-virtfs", "local,mount_tag=kit,security_model=none,readonly=on,path="+strings.ReplaceAll(kit, ",", ",,"),
+		"-netdev", fmt.Sprintf("user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:%d-:22", port),
+		"-device", "virtio-net-pci,netdev=net,romfile=")
+	cmd.Dir, cmd.Stdout, cmd.Stderr = l.dir, console, console
+	l.qemu, err = child.Start(cmd, nil)
+	return err
+}
+
+// configureSSH makes a key for this boot, and returns the port of 127.0.0.1 that leads to sshd.
+func (l *Lab) configureSSH(ctx context.Context, kit string) (int, error) {
+	free, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		return 0, err
+	}
+	defer free.Close()
+	port := free.Addr().(*net.TCPAddr).Port
+	_, err = command.Run(ctx, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", l.path("key"))
+	if err != nil {
+		return 0, err
+	}
+	public, err := os.ReadFile(l.path("key.pub"))
+	config := fmt.Sprintf("HostName 127.0.0.1\nPort %d\nIdentityFile %q\nIdentitiesOnly yes\nBatchMode yes\n"+
+		"StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nLogLevel ERROR\n", port, l.path("key"))
+	return port, errors.Join(err,
+		os.WriteFile(filepath.Join(kit, "authorized_keys"), public, 0o644),
+		os.WriteFile(l.SSHConfig(), []byte(config), 0o600))
+}
+
+// SSHConfig returns a file for ssh -F, with which any host name leads to the lab.
+func (l *Lab) SSHConfig() string { return l.path("ssh_config") }
+
+func (l *Lab) awaitLogin(parent context.Context) error {
+	ctx, cancel := context.WithTimeout(parent, bootTimeout)
+	defer cancel()
+	for {
+		// The state is "degraded" if a unit has failed, and the suite tells whether that matters.
+		state, err := l.Command(ctx, Root, "systemctl", "is-system-running", "--wait").Output()
+		if slices.Contains([]string{"running\n", "degraded\n"}, string(state)) {
+			return nil
+		}
+		select {
+		case <-l.qemu.Done():
+			return fmt.Errorf("its QEMU ended (%w):\n%s", l.qemu.Wait(), l.Console())
+		case <-ctx.Done():
+			return fmt.Errorf("%w (ssh: %w):\n%s", context.Cause(ctx), err, l.Console())
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+// Command returns a command that runs in a systemd login of that account.
+func (l *Lab) Command(ctx context.Context, account string, args ...string) *exec.Cmd {
+	line := "exec"
+	for _, arg := range args {
+		line += " '" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+	}
+	// The first option ends an attempt that QEMU has accepted before the host could.
+	cmd := exec.CommandContext(ctx, "ssh", "-o", "ConnectTimeout=30", "-o", "ServerAliveInterval=60", "-F", l.SSHConfig(), account+"@lab", line)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	return cmd
+}
+
+// Console returns the end of what the host's kernel and the QEMU around it have written.
+func (l *Lab) Console() string {
+	const most = 4000
+	text, _ := os.ReadFile(l.path("console.log"))
+	return string(text[max(len(text)-most, 0):])
+}
+
+// Close cuts the host's power and removes its disk.
+func (l *Lab) Close() error {
+	if l.qemu != nil {
+		l.qemu.Kill()
+	}
+	return os.RemoveAll(l.dir)
+}

@@ -1,0 +1,71 @@
+package vmtest
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/bellows-vm/bellows/internal/qmp"
+	"github.com/bellows-vm/bellows/internal/unixsock"
+)
+
+// strictScript takes QEMU's path. Its QEMU aborts at a deprecated command or argument, so that
+// none goes unnoticed, and has a second monitor.
+const strictScript = `#!/bin/sh
+exec '%s' "$@" -compat deprecated-input=crash,deprecated-output=hide \
+	-qmp "unix:${0%%/*}/$$.qmp,server=on,wait=off" 2>>"${0%%/*}/$$.stderr"
+`
+
+// StrictQEMU is a QEMU that tolerates nothing deprecated, and that a test can ask.
+type StrictQEMU struct {
+	h   *Host
+	dir string
+}
+
+// UseStrictQEMU has the host run that QEMU so. The test fails if one warns of anything deprecated.
+func (h *Host) UseStrictQEMU(binary string) StrictQEMU {
+	h.T.Helper()
+	q := StrictQEMU{h, Must(os.MkdirTemp(scratch, "qemu"))(h.T)}
+	script := filepath.Join(q.dir, "qemu-system-x86_64")
+	// Under root QEMU is another user.
+	h.Check(os.Chmod(q.dir, 0o777))
+	h.Check(os.WriteFile(script, fmt.Appendf(nil, strictScript, binary), 0o755))
+	h.Env = append(h.Env, "BELLOWS_QEMU="+script)
+	h.T.Cleanup(func() {
+		said := q.Stderr()
+		if regexp.MustCompile(`(?i)deprecat|obsolete`).MatchString(said) || h.T.Failed() && said != "" {
+			h.T.Errorf("QEMU said:\n%s", said)
+		}
+	})
+	return q
+}
+
+// Stderr returns what every QEMU so far has written to its standard error.
+func (q StrictQEMU) Stderr() string {
+	var all strings.Builder
+	paths, _ := filepath.Glob(filepath.Join(q.dir, "*.stderr"))
+	for _, path := range paths {
+		text, _ := os.ReadFile(path)
+		all.Write(text)
+	}
+	return all.String()
+}
+
+// Ask runs a command on a QEMU's second monitor, and returns the answer as compact JSON.
+func (q StrictQEMU) Ask(p Process, command string, args map[string]any) string {
+	h := q.h
+	h.T.Helper()
+	conn := Must(unixsock.Dial(h.Ctx, filepath.Join(q.dir, fmt.Sprint(p.PID, ".qmp"))))(h.T)
+	defer conn.Close()
+	if args == nil {
+		args = map[string]any{}
+	}
+	monitor, answer := qmp.New(conn.(*net.UnixConn)), json.RawMessage{}
+	h.Check(monitor.Connect())
+	h.Check(monitor.Call(h.Ctx, command, args, &answer))
+	return string(Must(json.Marshal(answer))(h.T))
+}

@@ -1,0 +1,131 @@
+//go:build kvm
+
+package kvm_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+	"github.com/bellows-vm/bellows/images/command"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// wrapQEMU has the host run a script in place of QEMU. The script finds QEMU in $qemu, and may
+// keep files in its own directory, which is returned.
+func wrapQEMU(h *vmtest.Host, script string) (dir string) {
+	dir = vmtest.Must(os.MkdirTemp("", "bellows-qemu-"))(h.T)
+	h.T.Cleanup(func() { os.RemoveAll(dir) })
+	h.Check(os.Chmod(dir, 0o755))
+	path := filepath.Join(dir, "qemu")
+	h.Check(os.WriteFile(path, fmt.Appendf(nil, "#!/bin/sh\nqemu='%s'\n%s\n", hostQEMU(h), script), 0o755))
+	h.Env = append(h.Env, "BELLOWS_QEMU="+path)
+	return dir
+}
+
+func TestRootGuestThatKVMStopsEnds(t *testing.T) {
+	h := vmtest.New(t, tuned)
+	dir := wrapQEMU(h, `exec "$qemu" "$@" -bios "${0%/*}/bios"`)
+	// This firmware jumps to A000:0000, where there is no memory to fetch an instruction from.
+	bios := make([]byte, 64<<10)
+	copy(bios[len(bios)-16:], []byte{0xea, 0x00, 0x00, 0x00, 0xa0})
+	h.Check(os.WriteFile(filepath.Join(dir, "bios"), bios, 0o644))
+	h.WantFailure(h.Try("", "run", h.Image(vmtest.Busybox), "-d"), 1, "KVM stopped the guest", "KVM internal error")
+}
+
+// withOwnKVMDevice runs the host's commands where /dev/kvm is a node of their own, at the returned path.
+func withOwnKVMDevice(h *vmtest.Host) (node string) {
+	dir := vmtest.Must(os.MkdirTemp("/dev", "bellows-test-"))(h.T)
+	h.T.Cleanup(func() { os.RemoveAll(dir) })
+	node = filepath.Join(dir, "kvm")
+	vmtest.Must(command.Run(h.Ctx, "cp", "--archive", "/dev/kvm", node))(h.T)
+	h.Wrapper = []string{"unshare", "--mount", "sh", "-ec", `mount --bind "$0" /dev/kvm; exec "$@"`, node}
+	return node
+}
+
+func TestRootUnusableKVMIsReportedAndCostsNoSavedState(t *testing.T) {
+	h := vmtest.New(t, tuned)
+	device := withOwnKVMDevice(h)
+	runIdle(h, "--memory", "128Mi")
+	boot := h.Sh("vm", vmtest.BootID)
+	wantParts(t, "doctor's report", h.Do("doctor"), "QEMU starts with KVM", "the kernel carries", "can be held to a fraction")
+	h.Do("suspend", "vm")
+
+	h.Check(os.Chmod(device, 0o600))
+	wantParts(t, "doctor's report", h.Do("doctor"), "VMs will be emulated", "not open to its group")
+	h.Do("resume", "vm", "--wait=false")
+	failure := func() metav1.Condition { return vmtest.Condition(h.VM("vm"), v1.ConditionSleepFailed) }
+	h.Await("status to say why", func() bool { return failure().Reason != "" })
+	vmtest.Equal(t, "the reason", failure().Reason, runnerapi.ReasonNotWoken)
+	wantParts(t, "the message", failure().Message, "keeps its saved state", "Permission denied")
+
+	h.Check(os.Chmod(device, 0o660))
+	vmtest.Equal(t, "the boot", h.Sh("vm", vmtest.BootID), boot)
+	wantKVM(h)
+}
+
+func TestRootQEMUStaysInItsService(t *testing.T) {
+	t.Parallel()
+	for _, delegate := range []string{"cpu", "no"} {
+		t.Run("Delegate="+delegate, func(t *testing.T) {
+			h := vmtest.New(t, tuned)
+			unit := filepath.Base(h.Home) + ".service"
+			t.Cleanup(func() { _, _ = command.Run(context.Background(), "systemctl", "stop", unit) })
+			vmtest.Must(command.Run(h.Ctx, "systemd-run", "--unit", unit, "--collect", "--service-type=oneshot", "--remain-after-exit",
+				"-p", "Delegate="+delegate, "-p", "MemoryMax=1G", "-E", "BELLOWS_HOME="+h.Home, "-E", "BELLOWS_CACHE", "-E", "HOME", "-E", tuned,
+				filepath.Join(h.Bin, "bellows"), "run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--cpus", "0.9", "--memory", "128Mi", "--", "sleep", "99999"))(t)
+			wantKVM(h)
+			vmtest.Equal(t, "QEMU's cgroup", read(h, "/proc", fmt.Sprint(h.QEMU("vm", 1).PID), "cgroup"), "0::/system.slice/"+unit)
+			if delegate == "no" {
+				wantParts(t, "the condition", vmtest.Condition(h.VM("vm"), v1.ConditionCPULimitNotEnforced).Message, unit, "Delegate=cpu")
+				return
+			}
+			vmtest.Equal(t, "the quota", read(h, quotaGroup(h), "cpu.max"), "18000 20000")
+		})
+	}
+}
+
+func TestRootClockIsKeptRight(t *testing.T) {
+	h := vmtest.New(t, tuned)
+	runIdle(h, "--memory", "128Mi")
+	h.Sh("vm", "date -s 2020-01-01")
+	h.Await("the clock to be corrected", func() bool { return h.Sh("vm", "date +%Y") == fmt.Sprint(time.Now().UTC().Year()) })
+}
+
+// The programs are replaced in place, as a package's upgrade does.
+func TestRootVMsOfTheLastReleaseKeepTheirHardware(t *testing.T) {
+	h := vmtest.New(t, tuned)
+	current, installed := h.Bin, filepath.Join(h.Home, "bin")
+	install := func(from string) {
+		h.Check(os.MkdirAll(installed, 0o755))
+		vmtest.Must(command.Run(h.Ctx, "cp", "--recursive", "--remove-destination", from+"/.", installed))(t)
+	}
+	h.Bin = installed
+	install(filepath.Join(vmtest.Kit, "release"))
+	const identity = vmtest.BootID + `; grep -m3 -E 'model name|cpu family|^flags' /proc/cpuinfo; ls /sys/block/vda/mq`
+	h.RunRecorder("--cpus", "1:2", "--memory", "192Mi:512Mi")
+	h.Do("run", vmtest.Busybox, "--name", "asleep", "-d", "--memory", "128Mi", "--", "sleep", "99999")
+	before, asleep := h.Sh("vm", identity), h.Sh("asleep", identity)
+	h.Do("suspend", "asleep")
+	h.Kill(h.Supervisor("asleep"))
+	client := h.Connect()
+
+	install(current)
+	h.Do("resume", "asleep")
+	vmtest.Equal(t, "the guest that slept", h.Sh("asleep", identity), asleep)
+	h.Do("migrate", "vm")
+	h.Do("scale", "vm", "--cpus", "2", "--memory", "512Mi")
+	client.AwaitProgress()
+	client.WantEveryLine()
+	wantKVM(h)
+	vmtest.Equal(t, "the guest that ran", h.Sh("vm", identity), before)
+	wantParts(t, "its new QEMU's arguments", strings.Join(h.QEMU("vm", 2).Args, " "), "-machine pc-q35-7.2,", "-cpu qemu64,", "iothread")
+}

@@ -1,0 +1,35 @@
+package main
+
+import (
+	"path/filepath"
+	"slices"
+
+	"github.com/bellows-vm/bellows/e2e/internal/lab"
+	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+)
+
+// step is one command of the suite, and the account that runs it.
+type step struct {
+	name, account string
+	args          []string
+}
+
+// quickTests are the few minutes of the suite that every change must pass.
+const quickTests = "^TestLife$/tuned"
+
+// steps returns the suite for a kit that its machine sees at dir. tests selects among those on one host.
+func steps(dir, tests string) []step {
+	in := func(name string) string { return filepath.Join(dir, name) }
+	// Disks go to /var/tmp, since /tmp may be memory.
+	env := []string{"env", "TMPDIR=/var/tmp", vmtest.KitVariable + "=" + dir, "BELLOWS_CACHE=" + in("cache")}
+	run := func(program string, args ...string) []string { return slices.Concat(env, []string{in(program)}, args) }
+	// The cluster writes to its cache, and finds Kubernetes on PATH.
+	const cluster = `cache=$(mktemp -d) && trap 'rm -rf "$cache"' EXIT &&
+		BELLOWS_CACHE=$cache PATH=$1/kubernetes:$PATH "$1/kubelet.test" -test.v -test.timeout=1h`
+	return []step{
+		{"root", lab.Root, run("kvm.test", "-test.v", "-test.timeout=2h", "-test.run", tests)},
+		{"user", lab.User, run("kvm.test", "-test.v", "-test.timeout=2h", "-test.run", tests, "-test.skip", "^TestRoot")},
+		{"kubelet", lab.Root, slices.Concat(env, []string{"systemd-run", "--quiet", "--scope", "-p", "Delegate=yes", "--expand-environment=no", "sh", "-c", cluster, "sh", dir})},
+		{"demo", lab.User, run("bin/demo", "-kvm")},
+	}
+}
