@@ -160,8 +160,6 @@ type Migration struct {
 	// NoPostCopy says why it cannot, though it is allowed.
 	PostCopy   bool   `json:"postCopy,omitempty"`
 	NoPostCopy string `json:"noPostCopy,omitempty"`
-	// Interruptions counts the times that a source has set out to resume its post-copy.
-	Interruptions int `json:"interruptions,omitempty"`
 }
 
 // ReasonCancelled is the reason of a migration's Failure when its driver gave it up.

@@ -68,8 +68,6 @@ func (s *Source) finishPostCopy(ctx context.Context) error {
 	s.advancedAt = time.Now()
 	err := s.watchPostCopy(ctx, s.sendPages)
 	for err != nil && s.mayRecover(ctx, err) {
-		s.status.Interruptions = s.own.Get().Resumption + 1
-		s.step(runnerapi.StepPostCopy)
 		err = s.resumePostCopy(ctx)
 	}
 	if err != nil {
