@@ -35,7 +35,7 @@ var instructionFeatures = append(slices.Clip(emulatedFeatures),
 
 // droppedFeatures are taken out of every model. A guest has no use for them, and microcode or a
 // cloud's hypervisor often takes them away, which would leave such a host with a much older model.
-var droppedFeatures = []string{"hle", "rtm", "mpx", "misalignsse", "osvw", "perfctr-core"}
+var droppedFeatures = []string{"hle", "rtm", "mpx", "vme", "misalignsse", "osvw", "perfctr-core"}
 
 // vendor is what Bellows knows of one maker's processors.
 type vendor struct {
