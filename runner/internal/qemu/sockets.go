@@ -31,8 +31,8 @@ func (p *Process) sockets(ctx context.Context) (*socketDir, error) {
 	path := filepath.Join(p.dir, "post-copy")
 	err := errors.Join(os.RemoveAll(path), os.Mkdir(path, 0o700))
 	if err == nil && os.Geteuid() == 0 {
-		// In a pod the runner may not give it to QEMU's user.
-		err = os.Chmod(path, 0o707)
+		// In a pod the runner may not give it to QEMU's user. The directory above keeps others out.
+		err = os.Chmod(path, 0o777)
 	}
 	if err != nil {
 		return nil, err
