@@ -34,9 +34,9 @@ func wrapQEMU(h *vmtest.Host, script string) (dir string) {
 func TestRootGuestThatKVMStopsEnds(t *testing.T) {
 	h := vmtest.New(t, tuned)
 	dir := wrapQEMU(h, `exec "$qemu" "$@" -bios "${0%/*}/bios"`)
-	// This firmware jumps to A000:0000, where there is no memory to fetch an instruction from.
+	// This firmware writes to its own ROM with fstp, an instruction that KVM cannot emulate.
 	bios := make([]byte, 64<<10)
-	copy(bios[len(bios)-16:], []byte{0xea, 0x00, 0x00, 0x00, 0xa0})
+	copy(bios[len(bios)-16:], []byte{0x2e, 0xd9, 0x1e, 0x00, 0x00})
 	h.Check(os.WriteFile(filepath.Join(dir, "bios"), bios, 0o644))
 	h.WantFailure(h.Try("", "run", h.Image(vmtest.Busybox), "-d"), 1, "KVM stopped the guest", "KVM internal error")
 }
@@ -44,7 +44,10 @@ func TestRootGuestThatKVMStopsEnds(t *testing.T) {
 // withOwnKVMDevice runs the host's commands where /dev/kvm is a node of their own, at the returned path.
 func withOwnKVMDevice(h *vmtest.Host) (node string) {
 	dir := vmtest.Must(os.MkdirTemp("/dev", "bellows-test-"))(h.T)
-	h.T.Cleanup(func() { os.RemoveAll(dir) })
+	h.T.Cleanup(func() {
+		h.Wrapper = nil
+		os.RemoveAll(dir)
+	})
 	node = filepath.Join(dir, "kvm")
 	vmtest.Must(command.Run(h.Ctx, "cp", "--archive", "/dev/kvm", node))(h.T)
 	h.Wrapper = []string{"unshare", "--mount", "sh", "-ec", `mount --bind "$0" /dev/kvm; exec "$@"`, node}

@@ -5,6 +5,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,8 +38,14 @@ const (
 	bootTimeout = 10 * time.Minute
 	memory      = "10G"
 	mostVCPUs   = 4
+	// cpu leaves out five-level paging and the byte-wise string instructions, which are slow to emulate.
+	cpu = "max,la57=off,erms=off,fsrm=off,mpx=off"
 	// An emulated CPU does not speculate, and its time-stamp counter is that of the machine.
-	cmdline = "root=/dev/vda rw console=ttyS0 mitigations=off tsc=reliable no_timer_check panic=-1"
+	//
+	// No guest may run on CPU 0. Whenever another CPU restores its FPU, the emulator rewrites a word
+	// of CPU 0's state without a lock (cpu_clear_ignne). That word also says whether nested paging
+	// is on, so a lost update resets the guest, or the lab, with a triple fault.
+	cmdline = "root=/dev/vda rw console=ttyS0 loglevel=5 mitigations=off tsc=reliable no_timer_check panic=-1 isolcpus=0"
 )
 
 // Lab is a host that is up.
@@ -86,7 +93,7 @@ func (l *Lab) start(ctx context.Context, host fixture.LabHost, kit string) error
 	}
 	defer console.Close()
 	cmd := exec.Command(qemu, "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
-		"-machine", "q35", "-accel", "tcg,thread=multi", "-cpu", "max", "-m", memory, "-smp", strconv.Itoa(min(runtime.NumCPU(), mostVCPUs)),
+		"-machine", "q35", "-accel", "tcg,thread=multi", "-cpu", cpu, "-m", memory, "-smp", strconv.Itoa(1+min(runtime.NumCPU(), mostVCPUs)),
 		"-kernel", host.Kernel, "-initrd", host.Initramfs, "-append", cmdline,
 		"-drive", "file=disk.qcow2,if=virtio,cache=unsafe",
 		"-virtfs", "local,mount_tag=kit,security_model=none,readonly=on,path="+strings.ReplaceAll(kit, ",", ",,"),
@@ -131,7 +138,7 @@ func (l *Lab) awaitLogin(parent context.Context) error {
 		}
 		select {
 		case <-l.qemu.Done():
-			return fmt.Errorf("its QEMU ended (%w):\n%s", l.qemu.Wait(), l.Console())
+			return errors.New(l.Console())
 		case <-ctx.Done():
 			return fmt.Errorf("%w (ssh: %w):\n%s", context.Cause(ctx), err, l.Console())
 		case <-time.After(time.Second):
@@ -151,11 +158,18 @@ func (l *Lab) Command(ctx context.Context, account string, args ...string) *exec
 	return cmd
 }
 
-// Console returns the end of what the host's kernel and the QEMU around it have written.
+// Console returns the end of what the host's kernel and the QEMU around it have written, and
+// how that QEMU ended if it has.
 func (l *Lab) Console() string {
 	const most = 4000
 	text, _ := os.ReadFile(l.path("console.log"))
-	return string(text[max(len(text)-most, 0):])
+	end := string(text[max(len(text)-most, 0):])
+	select {
+	case <-l.qemu.Done():
+		return fmt.Sprintf("%s\nThe lab's QEMU has ended: %v", end, cmp.Or(l.qemu.Wait(), errors.New("its host was reset")))
+	default:
+		return end
+	}
 }
 
 // Close cuts the host's power and removes its disk.
