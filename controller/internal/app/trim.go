@@ -7,18 +7,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/bellows-vm/bellows/internal/nodekvm"
 )
 
 // trimNode keeps what says how much a node holds, what may go there, and what its probe has shown.
-// Nodes too are only patched.
+// Nodes too are only patched. All annotations stay, since a patch that takes the last from a
+// cached Node removes every one from the real Node.
 func trimNode(o any) (any, error) {
 	n, ok := o.(*corev1.Node)
 	if !ok {
 		return o, nil
 	}
-	maps.DeleteFunc(n.Annotations, func(key, _ string) bool { return key != nodekvm.ResultAnnotation && key != nodekvm.FailureAnnotation })
 	return &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: n.Name, UID: n.UID, ResourceVersion: n.ResourceVersion, Labels: n.Labels, Annotations: n.Annotations},
 		Spec:       n.Spec,

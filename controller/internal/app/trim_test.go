@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/bellows-vm/bellows/controller/internal/pod"
+	"github.com/bellows-vm/bellows/internal/nodekvm"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -44,5 +45,17 @@ func TestATrimmedPodReadsAndPatchesLikeAWholeOne(t *testing.T) {
 	trimmed, _ := trimPod(whole.DeepCopy())
 	if got, want := read(trimmed.(*corev1.Pod)), read(whole); !equality.Semantic.DeepEqual(got, want) {
 		t.Errorf("trimmed: %v\nwhole:   %v", got, want)
+	}
+}
+
+func TestAPatchOfATrimmedNodeSparesTheAnnotationsOfOthers(t *testing.T) {
+	whole := &corev1.Node{}
+	whole.Annotations = map[string]string{nodekvm.ResultAnnotation: "{}", "csi.volume.kubernetes.io/nodeid": "{}"}
+	cached, _ := trimNode(whole)
+	changed := cached.(*corev1.Node).DeepCopy()
+	delete(changed.Annotations, nodekvm.ResultAnnotation)
+	patch, err := client.MergeFrom(cached.(*corev1.Node)).Data(changed)
+	if want := `{"metadata":{"annotations":{"` + nodekvm.ResultAnnotation + `":null}}}`; err != nil || string(patch) != want {
+		t.Errorf("got %s, %v; want %s", patch, err, want)
 	}
 }
