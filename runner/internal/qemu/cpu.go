@@ -35,15 +35,19 @@ var instructionFeatures = append(slices.Clip(emulatedFeatures),
 
 // droppedFeatures are taken out of every model. A guest has no use for them, and microcode or a
 // cloud's hypervisor often takes them away, which would leave such a host with a much older model.
-var droppedFeatures = []string{"hle", "rtm", "mpx", "vme", "misalignsse", "osvw", "perfctr-core"}
+// KVM hides taa-no wherever TSX is off, and a guest without TSX does not look at it.
+var droppedFeatures = []string{"hle", "rtm", "tsx-ldtrk", "taa-no", "mpx", "vme", "misalignsse", "osvw", "perfctr-core"}
 
 // vendor is what Bellows knows of one maker's processors.
 type vendor struct {
 	// families are QEMU's models without their versions, the newest first.
 	families []string
-	// mitigations are the controls that updated microcode gives every host of a model.
-	mitigations []string
-	// immunities tell a guest which mitigations it can do without. They differ between hosts.
+	// mitigations are the controls that updated microcode gives every host, and laterMitigations
+	// those that it gives to the family laterFrom and newer ones.
+	mitigations, laterMitigations []string
+	laterFrom                     string
+	// immunities tell a guest which mitigations it can do without. They differ between hosts, and
+	// with their kernels.
 	immunities []string
 }
 
@@ -53,15 +57,17 @@ var vendors = map[string]vendor{
 			"GraniteRapids", "SapphireRapids", "ClearwaterForest", "SierraForest", "Icelake-Server", "Cooperlake", "Cascadelake-Server",
 			"Skylake-Server", "Skylake-Client", "Broadwell", "Haswell", "Snowridge", "Denverton", "IvyBridge", "SandyBridge", "Westmere", "Nehalem",
 		},
-		mitigations: []string{"spec-ctrl", "stibp", "ssbd", "md-clear", "flush-l1d", "arch-capabilities"},
+		mitigations: []string{"spec-ctrl", "stibp", "ssbd", "md-clear", "arch-capabilities"},
 		immunities: []string{
-			"rdctl-no", "ibrs-all", "rsba", "ssb-no", "mds-no", "taa-no", "sbdr-ssdp-no", "fbsdp-no", "psdp-no", "fb-clear",
-			"bhi-ctrl", "bhi-no", "rrsba-ctrl", "pbrsb-no", "gds-no", "rfds-no", "rfds-clear", "its-no",
+			"rdctl-no", "ibrs-all", "rsba", "ssb-no", "mds-no", "sbdr-ssdp-no", "fbsdp-no", "psdp-no", "fb-clear",
+			"bhi-ctrl", "bhi-no", "rrsba-ctrl", "pbrsb-no", "gds-no", "rfds-no", "rfds-clear", "its-no", "flush-l1d",
 		},
 	},
 	"AuthenticAMD": {
-		families:    []string{"EPYC-Turin", "EPYC-Genoa", "EPYC-Milan", "EPYC-Rome", "EPYC", "Opteron_G5", "Opteron_G4", "Opteron_G3"},
-		mitigations: []string{"ibpb", "ibrs", "amd-stibp", "amd-ssbd", "virt-ssbd"},
+		families:         []string{"EPYC-Turin", "EPYC-Genoa", "EPYC-Milan", "EPYC-Rome", "EPYC", "Opteron_G5", "Opteron_G4", "Opteron_G3"},
+		mitigations:      []string{"ibpb", "virt-ssbd"},
+		laterMitigations: []string{"ibrs", "amd-stibp", "amd-ssbd"},
+		laterFrom:        "EPYC-Rome",
 		immunities: []string{
 			"amd-no-ssb", "stibp-always-on", "auto-ibrs", "lfence-always-serializing", "null-sel-clr-base", "sbpb", "ibpb-brtype",
 			"srso-no", "srso-user-kernel-no", "verw-clear", "tsa-sq-no", "tsa-l1-no",
@@ -71,14 +77,22 @@ var vendors = map[string]vendor{
 
 // addableFeatures returns those that a guest gets where its host has them. A pinned model gets
 // only what every updated host of that model has, so that the VM can move to any of them.
-func addableFeatures(vendorID string, pinned bool) []string {
+func addableFeatures(vendorID, pinnedModel string) []string {
 	v := vendors[vendorID]
 	features := slices.Concat(paravirtualFeatures, []string{"tsc-deadline"}, v.mitigations)
-	if pinned {
+	family, _, _ := strings.Cut(pinnedModel, "-v")
+	switch {
+	case pinnedModel == "":
+		return slices.Concat(features, v.laterMitigations, v.immunities, instructionFeatures)
+	case slices.Contains(v.families[:slices.Index(v.families, v.laterFrom)+1], family):
+		return slices.Concat(features, v.laterMitigations)
+	default:
 		return features
 	}
-	return slices.Concat(features, v.immunities, instructionFeatures)
 }
+
+// runsWithout reports whether a model is of use to a host that lacks those of its features.
+func runsWithout(missing []string) bool { return len(without(missing, droppedFeatures)) == 0 }
 
 // rankModels returns the versioned models of a vendor among those that a host can run, the best
 // first. Another vendor's would give the guest the wrong mitigations.

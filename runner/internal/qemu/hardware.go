@@ -117,7 +117,7 @@ func Design(m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel.Info) (
 func (h *Hardware) accelerate(m runnerapi.Machine, host Host) error {
 	cpu, pinned := host.CPU, m.CPUModel != ""
 	h.Accelerator, h.CPUModel, h.CPUVendor, h.TSCKHz = KVM, host.Model, cpu.Vendor, cpu.TSCKHz
-	h.CPUFeatures = without(common(addableFeatures(cpu.Vendor, pinned), cpu.Features), host.ModelFeatures)
+	h.CPUFeatures = without(common(addableFeatures(cpu.Vendor, m.CPUModel), cpu.Features), host.ModelFeatures)
 	h.DisabledCPUFeatures = common(droppedFeatures, host.ModelFeatures)
 	h.Queues, h.VhostNet = min(h.MaxVCPUs, mostQueues), host.NoVhostNet == ""
 	h.DynamicMemslots = host.DynamicMemslots && h.UnpluggedInaccessible == ""

@@ -214,6 +214,24 @@ func TestAPinnedModelGetsOnlyWhatItsFleetShares(t *testing.T) {
 	}
 }
 
+func TestAPinnedModelGetsNoControlThatItsOldestHostsLack(t *testing.T) {
+	for model, want := range map[string]bool{"": true, "EPYC-Genoa-v1": true, "EPYC-Rome-v4": true, "EPYC-v4": false, "qemu64-v1": false} {
+		if got := slices.Contains(addableFeatures("AuthenticAMD", model), "amd-ssbd"); got != want {
+			t.Errorf("%q gets amd-ssbd: %t", model, got)
+		}
+	}
+	// KVM offers it from Linux 6.4.
+	if slices.Contains(addableFeatures("GenuineIntel", "Icelake-Server-v6"), "flush-l1d") {
+		t.Error("a pinned model depends on the host's kernel")
+	}
+}
+
+func TestAHostWithTSXOffKeepsItsModel(t *testing.T) {
+	if !runsWithout([]string{"hle", "rtm", "taa-no"}) || runsWithout([]string{"rtm", "avx512f"}) {
+		t.Error("only a feature that guests use should rule out a model")
+	}
+}
+
 func TestDesignRefusesWhatTheHostCannotRun(t *testing.T) {
 	for want, change := range map[string]func(*runnerapi.Machine, *Host){
 		"needs KVM, and this host cannot use it: no device":                   func(m *runnerapi.Machine, h *Host) { m.RequireKVM, *h = true, withoutKVM },

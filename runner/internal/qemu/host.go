@@ -131,7 +131,7 @@ func (p *Process) hostCPU(ctx context.Context) (*runnerapi.HostCPU, error) {
 	models, err2 := p.runnableModels(ctx)
 	err = errors.Join(err1, err2,
 		p.get(ctx, path, "vendor", &cpu.Vendor), p.get(ctx, path, "tsc-frequency", &hertz), p.get(ctx, path, "phys-bits", &cpu.AddressBits))
-	cpu.Models, cpu.Features, cpu.TSCKHz = rankModels(cpu.Vendor, models), common(addableFeatures(cpu.Vendor, false), features), hertz/1000
+	cpu.Models, cpu.Features, cpu.TSCKHz = rankModels(cpu.Vendor, models), common(addableFeatures(cpu.Vendor, ""), features), hertz/1000
 	if err == nil && len(cpu.Models) == 0 {
 		err = fmt.Errorf("QEMU %s can run none of its CPU models on this host", p.Version)
 	}
@@ -146,7 +146,7 @@ func (p *Process) runnableModels(ctx context.Context) (names []string, err error
 	}
 	err = p.monitor.Call(ctx, "query-cpu-definitions", nil, &models)
 	for _, m := range models {
-		if len(without(m.Missing, droppedFeatures)) == 0 && !m.Deprecated {
+		if runsWithout(m.Missing) && !m.Deprecated {
 			names = append(names, m.Name)
 		}
 	}
