@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -77,21 +78,40 @@ func TestRootUnusableKVMIsReportedAndCostsNoSavedState(t *testing.T) {
 
 func TestRootQEMUStaysInItsService(t *testing.T) {
 	t.Parallel()
-	for _, delegate := range []string{"cpu", "no"} {
-		t.Run("Delegate="+delegate, func(t *testing.T) {
+	for name, c := range map[string]struct {
+		settings []string
+		// stops is whether the unit has an ExecStop=, and lacks what status should ask for.
+		stops           bool
+		subgroup, lacks string
+	}{
+		"undelegated":   {lacks: "Delegate=cpu"},
+		"delegated":     {settings: []string{"-pDelegate=cpu"}},
+		"no subgroup":   {settings: []string{"-pDelegate=cpu"}, stops: true, lacks: "DelegateSubgroup=vm"},
+		"with subgroup": {settings: []string{"-pDelegate=cpu", "-pDelegateSubgroup=vm"}, stops: true, subgroup: "/vm"},
+	} {
+		t.Run(name, func(t *testing.T) {
 			h := vmtest.New(t, tuned)
-			unit := filepath.Base(h.Home) + ".service"
+			unit, bellows := filepath.Base(h.Home)+".service", filepath.Join(h.Bin, "bellows")
 			t.Cleanup(func() { _, _ = command.Run(context.Background(), "systemctl", "stop", unit) })
-			vmtest.Must(command.Run(h.Ctx, "systemd-run", "--unit", unit, "--collect", "--service-type=oneshot", "--remain-after-exit",
-				"-p", "Delegate="+delegate, "-p", "MemoryMax=1G", "-E", "BELLOWS_HOME="+h.Home, "-E", "BELLOWS_CACHE", "-E", "HOME", "-E", tuned,
-				filepath.Join(h.Bin, "bellows"), "run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--cpus", "0.9", "--memory", "128Mi", "--", "sleep", "99999"))(t)
-			wantKVM(h)
-			vmtest.Equal(t, "QEMU's cgroup", read(h, "/proc", fmt.Sprint(h.QEMU("vm", 1).PID), "cgroup"), "0::/system.slice/"+unit)
-			if delegate == "no" {
-				wantParts(t, "the condition", vmtest.Condition(h.VM("vm"), v1.ConditionCPULimitNotEnforced).Message, unit, "Delegate=cpu")
-				return
+			if c.stops {
+				c.settings = append(c.settings, "-pExecStop="+bellows+" rm --force vm")
 			}
-			vmtest.Equal(t, "the quota", read(h, quotaGroup(h), "cpu.max"), "18000 20000")
+			vmtest.Must(command.Run(h.Ctx, "systemd-run", slices.Concat(c.settings, []string{
+				"--unit", unit, "--collect", "--service-type=oneshot", "--remain-after-exit",
+				"-pMemoryMax=1G", "-E", "BELLOWS_HOME=" + h.Home, "-E", "BELLOWS_CACHE", "-E", "HOME", "-E", tuned,
+				bellows, "run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--cpus", "0.9", "--memory", "128Mi", "--", "sleep", "99999",
+			})...))(t)
+			wantKVM(h)
+			vmtest.Equal(t, "QEMU's cgroup", read(h, "/proc", fmt.Sprint(h.QEMU("vm", 1).PID), "cgroup"), "0::/system.slice/"+unit+c.subgroup)
+			if c.lacks != "" {
+				wantParts(t, "the condition", vmtest.Condition(h.VM("vm"), v1.ConditionCPULimitNotEnforced).Message, unit, c.lacks)
+			} else {
+				vmtest.Equal(t, "the quota", read(h, quotaGroup(h), "cpu.max"), "18000 20000")
+			}
+			if c.stops {
+				vmtest.Must(command.Run(h.Ctx, "systemctl", "stop", unit))(t)
+				h.WantFailure(h.Try("", "get", "vm"), 1, "no VM")
+			}
 		})
 	}
 }
@@ -99,8 +119,13 @@ func TestRootQEMUStaysInItsService(t *testing.T) {
 func TestRootClockIsKeptRight(t *testing.T) {
 	h := vmtest.New(t, tuned)
 	runIdle(h, "--memory", "128Mi")
+	h.CopyGuestLoad()
 	h.Sh("vm", "date -s 2020-01-01")
-	h.Await("the clock to be corrected", func() bool { return h.Sh("vm", "date +%Y") == fmt.Sprint(time.Now().UTC().Year()) })
+	h.Await("the clock to be set", func() bool { return h.Sh("vm", "date +%Y") == fmt.Sprint(time.Now().UTC().Year()) })
+	// The clock was set late by as long as that message took, and the correction adds to that.
+	if gain := vmtest.Must(time.ParseDuration(h.Sh("vm", vmtest.GuestLoad+" lag 500")))(t); gain < 250*time.Millisecond || gain >= time.Second {
+		t.Errorf("a clock that is half a second behind is slewed by %s", gain)
+	}
 }
 
 // The programs are replaced in place, as a package's upgrade does.

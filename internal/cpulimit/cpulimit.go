@@ -46,7 +46,8 @@ func New(dir string, pid int) (Limit, error) {
 	note := func(path string) error { return os.WriteFile(filepath.Join(dir, noteFile), []byte(path), 0o600) }
 	if own, ok := legacy["cpu"]; ok {
 		group := filepath.Join(own, name)
-		if err := note(filepath.Join(mountPoint, "cpu", group)); err != nil {
+		err = note(filepath.Join(mountPoint, "cpu", group))
+		if err != nil {
 			return nil, err
 		}
 		return newV1(group)
@@ -56,7 +57,8 @@ func New(dir string, pid int) (Limit, error) {
 		return nil, err
 	}
 	group := filepath.Join(mountPoint, parent, name)
-	if err := note(group); err != nil {
+	err = note(group)
+	if err != nil {
 		return nil, err
 	}
 	return newV2(group)
@@ -77,7 +79,8 @@ func Release(dir string) error {
 		return err
 	}
 	if group := string(path); strings.HasPrefix(filepath.Base(group), namePrefix) {
-		if err := removeGroup(group); err != nil {
+		err = removeGroup(group)
+		if err != nil {
 			return fmt.Errorf("remove the VM's cgroup: %w", err)
 		}
 	}

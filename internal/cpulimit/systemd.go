@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -40,33 +41,27 @@ func unitOf(cgroup string) (u unit) {
 	return unit{}
 }
 
-// placement is where the quota is made.
-type placement int
-
-const (
-	// inOwnCgroup leaves QEMU where it is.
-	inOwnCgroup placement = iota
-	// inNewScope moves QEMU to a scope of its own, in the same slice.
-	inNewScope
-	// nowhere is for a unit that QEMU must not leave, and whose cgroups only systemd may make.
-	nowhere
-)
-
-// place decides from a unit's properties. A login or a terminal is only where a VM happened to
-// be started. A service, or a scope with limits, was meant to hold it.
-func place(u unit, properties map[string]any) placement {
+// needsScope decides from a unit's properties whether QEMU, which is in the cgroup own, moves to a
+// scope of its own. A login or a terminal is only where a VM happened to be started. A service,
+// or a scope with limits, was meant to hold it, and must allow the quota below it.
+func needsScope(u unit, own string, properties map[string]any) (bool, error) {
 	if properties["Delegate"] == true {
-		return inOwnCgroup
-	}
-	if path.Ext(u.name) == ".service" {
-		return nowhere
-	}
-	for _, limit := range []string{"MemoryMax", "MemoryHigh", "CPUQuotaPerSecUSec"} {
-		if value, set := properties[limit].(uint64); set && value != math.MaxUint64 {
-			return nowhere
+		// systemd runs these in a child of the unit's cgroup, which can hold no process beside a threaded one.
+		for _, setting := range []string{"ExecStartPost", "ExecReload", "ExecStop", "ExecStopPost"} {
+			if commands, _ := properties[setting].([][]any); len(commands) > 0 && own == properties["ControlGroup"] {
+				return false, fmt.Errorf("the systemd unit %s has %s=, and so needs DelegateSubgroup=vm", u.name, setting)
+			}
 		}
+		return false, nil
 	}
-	return inNewScope
+	limited := slices.ContainsFunc([]string{"MemoryMax", "MemoryHigh", "CPUQuotaPerSecUSec"}, func(limit string) bool {
+		value, set := properties[limit].(uint64)
+		return set && value != math.MaxUint64
+	})
+	if limited || path.Ext(u.name) == ".service" {
+		return false, fmt.Errorf("the systemd unit %s, which QEMU stays in, needs Delegate=cpu", u.name)
+	}
+	return true, nil
 }
 
 // delegatedCgroup returns a cgroup that has the process pid, and below which the caller may make
@@ -88,13 +83,15 @@ func delegatedCgroup(own, name string, pid int) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("ask systemd about %s: %w", u.name, err)
 	}
-	switch place(u, properties) {
-	case inOwnCgroup:
-		return own, nil
-	case nowhere:
-		return "", fmt.Errorf("the systemd unit %s, which QEMU stays in, needs Delegate=cpu", u.name)
-	default:
+	move, err := needsScope(u, own, properties)
+	switch {
+	case err != nil:
+		return "", err
+	case move:
 		return startScope(ctx, u, name+".scope", pid)
+	default:
+		top, _ := properties["ControlGroup"].(string)
+		return own, passCPUDown(top, own)
 	}
 }
 

@@ -1,7 +1,9 @@
 package cpulimit
 
 import (
+	"fmt"
 	"math"
+	"strings"
 	"testing"
 )
 
@@ -21,20 +23,23 @@ func TestUnitOf(t *testing.T) {
 }
 
 func TestQEMULeavesOnlyAUnitThatWasNotMeantToHoldIt(t *testing.T) {
-	const infinity, gib = uint64(math.MaxUint64), uint64(1 << 30)
+	const infinity, gib, top = uint64(math.MaxUint64), uint64(1 << 30), "/system.slice/db.service"
+	stops := map[string]any{"Delegate": true, "ControlGroup": top, "ExecStop": [][]any{{"/usr/bin/bellows"}}}
 	for _, c := range []struct {
-		name       string
+		name, own  string
 		properties map[string]any
-		want       placement
+		want       string
 	}{
-		{"session-3.scope", map[string]any{"Delegate": false, "MemoryMax": infinity}, inNewScope},
-		{"run-1.scope", map[string]any{"Delegate": false, "MemoryMax": gib}, nowhere},
-		{"run-1.scope", map[string]any{"Delegate": true, "MemoryMax": gib}, inOwnCgroup},
-		{"db.service", map[string]any{"Delegate": false, "MemoryMax": infinity}, nowhere},
-		{"db.service", map[string]any{"Delegate": true}, inOwnCgroup},
+		{"session-3.scope", "", map[string]any{"Delegate": false, "MemoryMax": infinity}, "true <nil>"},
+		{"run-1.scope", "", map[string]any{"Delegate": false, "MemoryMax": gib}, "needs Delegate=cpu"},
+		{"run-1.scope", "", map[string]any{"Delegate": true, "MemoryMax": gib}, "false <nil>"},
+		{"db.service", top, map[string]any{"Delegate": false, "MemoryMax": infinity}, "needs Delegate=cpu"},
+		{"db.service", top, map[string]any{"Delegate": true, "ControlGroup": top, "ExecStop": [][]any{}}, "false <nil>"},
+		{"db.service", top, stops, "has ExecStop=, and so needs DelegateSubgroup=vm"},
+		{"db.service", top + "/vm", stops, "false <nil>"},
 	} {
-		if got := place(unit{name: c.name}, c.properties); got != c.want {
-			t.Errorf("%s with %v: got %d, want %d", c.name, c.properties, got, c.want)
+		if got := fmt.Sprint(needsScope(unit{name: c.name}, c.own, c.properties)); !strings.HasSuffix(got, c.want) {
+			t.Errorf("%s in %q with %v: got %q, want %q", c.name, c.own, c.properties, got, c.want)
 		}
 	}
 }

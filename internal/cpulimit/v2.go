@@ -36,6 +36,16 @@ func newV2(path string) (Limit, error) {
 	return v2(path), nil
 }
 
+// passCPUDown gives the cpu controller to group, which is top or below it. systemd leaves that to
+// whom it has delegated top.
+func passCPUDown(top, group string) error {
+	if !strings.HasPrefix(group, top+"/") {
+		return nil
+	}
+	parent := filepath.Dir(group)
+	return errors.Join(passCPUDown(top, parent), v2(filepath.Join(mountPoint, parent)).write("cgroup.subtree_control", "+cpu"))
+}
+
 func (l v2) write(file, value string) error {
 	return os.WriteFile(filepath.Join(string(l), file), []byte(value), 0o644)
 }

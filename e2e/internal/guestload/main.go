@@ -4,6 +4,7 @@
 //	guestload pipes MIB   slowly fills pipes, whose pages are the kernel's own, and ends
 //	guestload leak FILE   leaks memory without end while it keeps reading a mapped file
 //	guestload rewrite MIB writes to that much memory, and checks it, until /dev/shm/enough exists
+//	guestload lag MS      sets the clock back, and prints the slew that then begins
 package main
 
 import (
@@ -20,7 +21,7 @@ const mib, page = 1 << 20, 4096
 
 func main() {
 	if len(os.Args) != 3 {
-		log.Fatal("usage: guestload touch|pipes|rewrite MIB, or guestload leak FILE")
+		log.Fatal("usage: guestload touch|pipes|rewrite MIB, guestload leak FILE, or guestload lag MS")
 	}
 	switch size, _ := strconv.Atoi(os.Args[2]); os.Args[1] {
 	case "touch":
@@ -31,6 +32,8 @@ func main() {
 		fillPipes(size)
 	case "rewrite":
 		rewrite(size * mib)
+	case "lag":
+		fmt.Println(lag(time.Duration(size) * time.Millisecond))
 	case "leak":
 		leak(os.Args[2])
 	default:
@@ -51,6 +54,17 @@ func touch(size int) {
 	must(0, unix.Madvise(memory, unix.MADV_HUGEPAGE))
 	for i := 0; i < len(memory); i += page {
 		memory[i] = 1
+	}
+}
+
+func lag(by time.Duration) time.Duration {
+	must(0, unix.ClockSettime(unix.CLOCK_REALTIME, new(unix.NsecToTimespec(time.Now().Add(-by).UnixNano()))))
+	for ; ; time.Sleep(200 * time.Millisecond) {
+		left := unix.Timex{Modes: unix.ADJ_OFFSET_SS_READ}
+		must(unix.Adjtimex(&left))
+		if left.Offset != 0 {
+			return time.Duration(left.Offset) * time.Microsecond
+		}
 	}
 }
 
