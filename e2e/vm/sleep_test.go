@@ -242,3 +242,16 @@ func TestAVMSleepsOnWhileQEMUCannotWakeIt(t *testing.T) {
 	vmtest.Equal(t, "the boot", h.Sh("busybox", bootID), boot)
 	h.Await("the condition to go", func() bool { return vmtest.Condition(h.VM("busybox"), v1.ConditionSleepFailed).Reason == "" })
 }
+
+func TestAVMWhoseSwapIsGoneBootsInsteadOfWaking(t *testing.T) {
+	h := vmtest.New(t)
+	h.Image(vmtest.Busybox)
+	feed(h, `{apiVersion: vm.neon.tech/v1, kind: VirtualMachine, metadata: {name: vm}, spec: {guest: {
+  memorySlotSize: 128Mi, rootDisk: {image: busybox}, args: [sleep, "9999"], settings: {swap: 16Mi}}}}`, "run", "-d")
+	h.Do("suspend", "vm")
+	h.Check(os.RemoveAll(filepath.Join(h.RunnerDir("vm", 1), runnerapi.ScratchDir)))
+	h.Do("resume", "vm")
+	if failure := vmtest.Condition(h.VM("vm"), v1.ConditionSleepFailed); failure.Reason != runnerapi.ReasonStateDamaged || !strings.Contains(failure.Message, "swap: its file is gone") {
+		t.Errorf("status says %+v", failure)
+	}
+}

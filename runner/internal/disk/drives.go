@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,6 +18,9 @@ import (
 
 // Serial returns the serial number of the machine's disk with that index. A name could be too long for one.
 func Serial(index int) string { return "disk" + strconv.Itoa(index) }
+
+// ErrScratchGone is the error for an empty disk or swap that has been deleted.
+var ErrScratchGone = errors.New("its file is gone")
 
 // Drives are a machine's raw disks: its empty disks, its volumes and its swap.
 type Drives struct {
@@ -113,7 +117,9 @@ func (d Drives) openScratch(create int, serial string, size units.Bytes) (*os.Fi
 		return nil, err
 	}
 	f, err := os.OpenFile(filepath.Join(d.scratch(), serial), os.O_RDWR|create, 0o600)
-	if err != nil || create == 0 {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, ErrScratchGone
+	} else if err != nil || create == 0 {
 		return f, err
 	}
 	return f, f.Truncate(int64(size.RoundUp(units.MiB)))

@@ -14,6 +14,7 @@ import (
 	"github.com/bellows-vm/bellows/internal/qmp"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/disk"
 	"github.com/bellows-vm/bellows/runner/internal/saved"
 )
 
@@ -60,17 +61,20 @@ func (r *Runner) restore(parent context.Context, s *slumber) error {
 		return err
 	}
 	defer memory.Close()
+	disks, err := r.openDisks(s.vm.Hardware)
+	if errors.Is(err, disk.ErrScratchGone) {
+		return saved.Damage(err.Error())
+	} else if err != nil {
+		return err
+	}
+	defer disks.Close()
+	err = cmp.Or(s.checkDisks(disks), r.fits(s.vm.Hardware))
+	if err != nil {
+		return err
+	}
 	var checks errgroup.Group
 	checks.Go(func() error { return saved.CheckMemory(memory, s.vm.Asleep.Memory) })
-	disks, err := r.openDisks(s.vm.Hardware)
-	if err == nil {
-		defer disks.Close()
-		err = s.checkDisks(disks)
-	}
-	err = cmp.Or(err, r.fits(s.vm.Hardware))
-	if err == nil {
-		err = r.startFor(ctx, s.vm, disks)
-	}
+	err = r.startFor(ctx, s.vm, disks)
 	if err == nil {
 		err = r.qemu.Load(ctx, memory)
 	}
