@@ -97,7 +97,8 @@ func run(ctx context.Context) error {
 // measureHost has a copy of this program measure the one-host rows, in a network namespace.
 func measureHost(ctx context.Context, plan suite.Plan, self string) (r report.Report, err error) {
 	// This may download, so it comes first. Inside the namespace it finds everything cached.
-	if _, err := plan.Fixtures(ctx, os.Stderr); err != nil {
+	_, err = plan.Fixtures(ctx, os.Stderr)
+	if err != nil {
 		return r, err
 	}
 	onHost := slices.DeleteFunc(strings.Split(*rows, ","), func(id string) bool { return id == suite.FleetRow })

@@ -115,7 +115,8 @@ func (r roomMaker) makeRoom(ctx context.Context, name string, needy []guest, yie
 // lacking returns how far what the kubelet has given, and what the needy ask of it, exceed the node.
 func (r roomMaker) lacking(ctx context.Context, name string, needy []guest) (total size, err error) {
 	n := &corev1.Node{}
-	if err := r.Client.Get(ctx, client.ObjectKey{Name: name}, n); err != nil {
+	err = r.Client.Get(ctx, client.ObjectKey{Name: name}, n)
+	if err != nil {
 		return size{}, err
 	}
 	pods, err := r.pods(ctx, name)

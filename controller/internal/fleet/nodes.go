@@ -85,7 +85,8 @@ func (f *Fleet) ending(ctx context.Context, p *corev1.Pod) bool {
 // nodes returns all nodes, as they will be once the runners that are ending have ended.
 func (f *Fleet) nodes(ctx context.Context) (map[string]*node, error) {
 	var list corev1.NodeList
-	if err := f.Client.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+	err := f.Client.List(ctx, &list, client.UnsafeDisableDeepCopy)
+	if err != nil {
 		return nil, err
 	}
 	nodes := map[string]*node{}

@@ -44,7 +44,8 @@ func (c *Cluster) Share(dir string, size units.Bytes) (string, error) {
 }
 
 func (c *Cluster) share(dir string, size units.Bytes) error {
-	if err := errors.Join(unix.Unshare(unix.CLONE_FS), c.enterMounts(allNodes[0])); err != nil {
+	err := errors.Join(unix.Unshare(unix.CLONE_FS), c.enterMounts(allNodes[0]))
+	if err != nil {
 		return err
 	}
 	if err := unix.Mount("shared", dir, "tmpfs", 0, "size="+strconv.FormatInt(int64(size), 10)); err != nil {
@@ -58,7 +59,8 @@ func (c *Cluster) share(dir string, size units.Bytes) error {
 		return err
 	}
 	defer unix.Close(tree)
-	if err := c.enterMounts(allNodes[1]); err != nil {
+	err = c.enterMounts(allNodes[1])
+	if err != nil {
 		return err
 	}
 	return unix.MoveMount(tree, "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH)

@@ -114,7 +114,8 @@ func (r tlsRoute) dial(ctx context.Context, c channel) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := greet(conn, c); err != nil {
+	err = greet(conn, c)
+	if err != nil {
 		conn.Close()
 		return nil, err
 	}

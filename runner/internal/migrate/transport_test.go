@@ -85,7 +85,8 @@ func TestPeerOfAnotherVersionIsRefused(t *testing.T) {
 		_, _ = wire.Read[hello](theirs)
 		_ = wire.Write(theirs, hello{Versions: wire.Versions{Min: 90, Max: 91}})
 	}()
-	if err := greet(ours, controlChannel); err == nil || !strings.Contains(err.Error(), "no protocol version in common") {
+	err := greet(ours, controlChannel)
+	if err == nil || !strings.Contains(err.Error(), "no protocol version in common") {
 		t.Errorf("got %v", err)
 	}
 }
