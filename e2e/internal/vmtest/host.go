@@ -31,7 +31,10 @@ const (
 )
 
 // These are far more than any test, and any wait in one, needs, also on a machine that is busy.
-var TestTimeout, AwaitTimeout = 8 * time.Minute, 3 * time.Minute
+var (
+	TestTimeout  = 8 * time.Minute
+	AwaitTimeout = 3 * time.Minute
+)
 
 // Host is a private $BELLOWS_HOME for one test. When the test ends its VMs are removed, and
 // it fails if a process or a data race is left.

@@ -15,8 +15,8 @@ type channels struct {
 	command     uint32
 	_           [3]uint32
 	maxCombined uint32
-	// otherCounts are to be passed back as they were read.
-	otherCounts [3]uint32
+	// OtherCounts are to be passed back as they were read.
+	OtherCounts [3]uint32
 	combined    uint32
 }
 
