@@ -116,6 +116,19 @@ func TestRootQEMUStaysInItsService(t *testing.T) {
 	}
 }
 
+// At the host's shutdown a login and QEMU's scope are stopped together.
+func TestRootGuestIsShutDownInOrderWithItsLogin(t *testing.T) {
+	h := vmtest.New(t, tuned)
+	login := filepath.Base(h.Home) + ".scope"
+	h.Wrapper = []string{"systemd-run", "--quiet", "--scope", "--expand-environment=no", "-pSendSIGHUP=yes", "--unit", login}
+	h.Do("run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--cpus", "0.9", "--memory", "128Mi", "--", "sh", "-c", vmtest.SaysBye)
+	h.Wrapper = nil
+	h.Await("the workload", func() bool { return h.Do("logs", "vm") != "" })
+	vmtest.Must(command.Run(h.Ctx, "systemctl", "stop", login, filepath.Base(filepath.Dir(quotaGroup(h)))))(t)
+	wantParts(t, "the log", h.Do("logs", "vm"), "bye")
+	vmtest.Equal(t, "the reason", h.VM("vm").Status.Reason(), runnerapi.ReasonStopped)
+}
+
 func TestRootClockIsKeptRight(t *testing.T) {
 	h := vmtest.New(t, tuned)
 	runIdle(h, "--memory", "128Mi")

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/registry"
@@ -16,6 +17,7 @@ import (
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	"github.com/bellows-vm/bellows/internal/fixture"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
 func TestMissingImage(t *testing.T) {
@@ -114,4 +116,19 @@ spec:
 	if want := "should have 2: the guest's kernel has not found vCPU 1"; !strings.Contains(got.Stderr, want) {
 		t.Errorf("stderr lacks %q:\n%s", want, got.Stderr)
 	}
+}
+
+// That is how systemd stops a unit.
+func TestAGuestIsShutDownInOrderWhenEveryProcessIsSignalled(t *testing.T) {
+	h := vmtest.New(t)
+	h.Do("run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--memory", "128Mi", "--", "sh", "-c", vmtest.SaysBye)
+	h.Await("the workload", func() bool { return h.Do("logs", "vm") != "" })
+	supervisor := h.Supervisor("vm")
+	for _, p := range []vmtest.Process{h.QEMU("vm", 1), h.Runner("vm", 1), supervisor} {
+		h.Signal(p, syscall.SIGTERM)
+		h.Signal(p, syscall.SIGHUP)
+	}
+	h.Await("the supervisor to end", supervisor.Gone)
+	vmtest.Equal(t, "the log", h.Do("logs", "vm"), "ready\nbye")
+	vmtest.Equal(t, "the reason", h.VM("vm").Status.Reason(), runnerapi.ReasonStopped)
 }

@@ -35,10 +35,10 @@ func TestAMigrationQuotesAQEMUThatDies(t *testing.T) {
 	migration := h.Begin("", "migrate", "busybox", "--max-bandwidth", "1Mi")
 	reached()
 	source := h.QEMU("busybox", 1)
-	h.Signal(source, syscall.SIGTERM)
+	h.Signal(source, syscall.SIGINT)
 	h.Await("QEMU to end", source.Gone)
 	release()
-	h.WantFailure(migration.Wait(), 1, "was not migrated", "QEMU ended", "terminating on signal 15")
+	h.WantFailure(migration.Wait(), 1, "was not migrated", "QEMU ended", "terminating on signal 2")
 }
 
 func TestPostgresJourney(t *testing.T) {

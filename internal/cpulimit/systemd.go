@@ -106,7 +106,7 @@ func connect(ctx context.Context, ofUser bool) (*systemd.Conn, error) {
 	}
 	manager, err := open(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("connect to systemd, which an ordinary user can in a login with dbus-user-session: %w", err)
+		return nil, fmt.Errorf("systemd cannot be reached: %w", err)
 	}
 	return manager, nil
 }
@@ -125,9 +125,10 @@ func startScope(ctx context.Context, from unit, name string, pid int) (cgroup st
 		{Name: "DelegateControllers", Value: dbus.MakeVariant([]string{"cpu"})},
 		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
 	}
-	// A user's manager is itself in the slice of that user's logins.
+	// Units stop in reverse, so the runner has QEMU for as long as it needs. A user's manager is
+	// itself in the slice of that user's logins, and stops after them.
 	if from.slice != "" && from.ofUser == ofUser {
-		properties = append(properties, systemd.PropSlice(from.slice))
+		properties = append(properties, systemd.PropSlice(from.slice), systemd.PropBefore(from.name))
 	}
 	outcome := make(chan string, 1)
 	_, err = manager.StartTransientUnitContext(ctx, name, "fail", properties, outcome)

@@ -30,6 +30,9 @@ const (
 	Postgres = "postgres"
 )
 
+// SaysBye is a workload that prints a line, and after SIGTERM takes a moment to print "bye".
+const SaysBye = "trap 'sleep 1; echo bye; exit' TERM; echo ready; sleep 99999 & wait"
+
 // These are far more than any test, and any wait in one, needs, also on a machine that is busy.
 var (
 	TestTimeout  = 8 * time.Minute

@@ -67,6 +67,13 @@ func dropPrivileges() error {
 		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
 }
 
+// blockStopSignals keeps QEMU running when systemd signals every process of a unit to stop it.
+// QEMU would end at once, and the runner needs it for shutting the guest down.
+func blockStopSignals() error {
+	signals := unix.Sigset_t{Val: [16]uint64{1<<(unix.SIGTERM-1) | 1<<(unix.SIGHUP-1)}}
+	return unix.PthreadSigmask(unix.SIG_BLOCK, &signals, nil)
+}
+
 // raiseFileLimit has children inherit the hard limit on descriptors. QEMU leaks one for each
 // vCPU that is removed, and before 9.0 it does not raise the limit itself.
 func raiseFileLimit() error {

@@ -118,7 +118,7 @@ func (p *Process) spawn(cfg Config) error {
 	cmd.ExtraFiles, cmd.Stderr, cmd.Dir, cmd.Env = c.files, &p.stderr, "/", []string{}
 	cmd.WaitDelay, cmd.SysProcAttr = time.Second, &syscall.SysProcAttr{Credential: credential(cfg.Hardware)}
 	var err error
-	p.Process, err = child.Start(cmd, func() error { return errors.Join(raiseFileLimit(), dropPrivileges()) })
+	p.Process, err = child.Start(cmd, func() error { return errors.Join(raiseFileLimit(), blockStopSignals(), dropPrivileges()) })
 	if err != nil {
 		p.disconnect()
 		if errors.Is(err, syscall.EACCES) && os.Geteuid() == 0 {
