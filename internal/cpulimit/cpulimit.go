@@ -108,10 +108,13 @@ func removeGroup(path string) error {
 	}
 }
 
-// quotaMicros is the threads' time in each period, or nil if they could not exceed cpu anyway.
-// A quota that they can just reach would stall them now and then, as the kernel hands it out in slices.
+// Needed reports whether so many threads could exceed cpu. A quota that they can just reach would
+// stall them now and then, as the kernel hands it out in slices.
+func Needed(threads int, cpu units.MilliCPU) bool { return units.MilliCPU(threads)*units.CPU > cpu }
+
+// quotaMicros is the threads' time in each period, or nil if they need no quota.
 func quotaMicros(threads int, cpu units.MilliCPU) *int64 {
-	if units.MilliCPU(threads)*units.CPU <= cpu {
+	if !Needed(threads, cpu) {
 		return nil
 	}
 	return new(int64(cpu) * periodMicros / int64(units.CPU))

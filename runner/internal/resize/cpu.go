@@ -104,22 +104,23 @@ func (r *Resizer) enforce(vcpus []qemu.VCPU) {
 		return
 	}
 	want := r.Now.Requested.CPU
+	quota := want.Burst(r.Machine.CPUBurst)
 	var err error
-	if r.limit == nil {
+	if r.limit == nil && cpulimit.Needed(len(vcpus), quota) {
 		r.limit, err = cpulimit.New(r.Dir, r.QEMU.PID())
 	}
-	if err == nil {
+	if r.limit != nil {
 		var threads []int
 		for _, vcpu := range vcpus {
 			threads = append(threads, vcpu.Thread)
 		}
-		err = r.limit.Set(threads, want.Burst(r.Machine.CPUBurst))
+		err = r.limit.Set(threads, quota)
 	}
 	r.Now.Unenforced = nil
 	if err != nil && !want.Whole() {
 		r.Now.Unenforced = &runnerapi.Problem{
 			Reason:  "NoCgroup",
-			Message: fmt.Sprintf("the guest can use %d whole vCPUs, not just %s: %v", want.VCPUs(), want, err),
+			Message: fmt.Sprintf("the guest can use its vCPUs fully, and is not held to %s: %v", want, err),
 		}
 	}
 }
