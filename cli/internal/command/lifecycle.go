@@ -41,7 +41,7 @@ func startCommand(host *local.Host) *cobra.Command {
 		if err := host.Start(cmd.Context(), name, change, cmd.ErrOrStderr()); err != nil {
 			return err
 		}
-		vm, err := awaitStart(cmd.Context(), host, name, true)
+		vm, err := awaitStart(cmd, host, name, true)
 		if err == nil {
 			announce(cmd.OutOrStdout(), cmd, vm)
 		}

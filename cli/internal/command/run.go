@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -68,7 +69,7 @@ func create(cmd *cobra.Command, host *local.Host, record vmdir.Record, sources *
 	if err := host.Create(ctx, record, sources, cmd.ErrOrStderr()); err != nil {
 		return nil, err
 	}
-	vm, err := awaitStart(ctx, host, name, detach)
+	vm, err := awaitStart(cmd, host, name, detach)
 	if err != nil {
 		if err := host.Remove(context.WithoutCancel(ctx), name, true); err != nil {
 			warn(cmd, err.Error())
@@ -79,8 +80,14 @@ func create(cmd *cobra.Command, host *local.Host, record vmdir.Record, sources *
 
 // awaitStart waits until a VM's workload has started. It may have ended again by then.
 // Unless detached, the image's first commands count, so that their output is seen.
-func awaitStart(ctx context.Context, host *local.Host, name string, detached bool) (*v1.VirtualMachine, error) {
-	for vm, err := range host.Watch(ctx, name) {
+func awaitStart(cmd *cobra.Command, host *local.Host, name string, detached bool) (*v1.VirtualMachine, error) {
+	warnOfEmulation := sync.OnceFunc(func() {
+		warn(cmd, fmt.Sprintf("VM %q runs without KVM: it is emulated, which is many times slower and does not confine it; bellows doctor says why", name))
+	})
+	for vm, err := range host.Watch(cmd.Context(), name) {
+		if err == nil && vm.Status.Machine != nil && vm.Status.Machine.Accelerator != "kvm" && *vm.Spec.EnableAcceleration {
+			warnOfEmulation()
+		}
 		if err == nil && detached && vm.Status.Reason() == v1.ReasonInitializing {
 			continue
 		}
@@ -95,9 +102,6 @@ func awaitStart(ctx context.Context, host *local.Host, name string, detached boo
 }
 
 func announce(out io.Writer, cmd *cobra.Command, vm *v1.VirtualMachine) {
-	if m := vm.Status.Machine; m != nil && m.Accelerator != "kvm" && *vm.Spec.EnableAcceleration {
-		warn(cmd, fmt.Sprintf("VM %q runs without KVM: it is emulated, which is many times slower and does not confine it; bellows doctor says why", vm.Name))
-	}
 	if !vm.Status.Phase.Live() {
 		fmt.Fprintf(out, "%s: started\n", vm.Name)
 		return

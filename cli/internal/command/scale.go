@@ -52,6 +52,9 @@ func scaleCommand(b Backend) *cobra.Command {
 				return err
 			}
 		}
+		if vm.Status.Phase.Ended() {
+			warn(cmd, fmt.Sprintf("VM %q is not running: it gets this size when it next starts", vm.Name))
+		}
 		if g := &vm.Spec.Guest; !waits || vm.Status.Asleep() {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: asked for %s and %s\n", vm.Name, phrase.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
 			return nil

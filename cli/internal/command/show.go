@@ -86,7 +86,7 @@ func describe(out io.Writer, vm *v1.VirtualMachine, inCluster bool) error {
 	if m := s.Machine; m != nil {
 		row("Machine", fmt.Sprintf("QEMU %s, %s, %s, kernel %s", m.QEMUVersion, m.Accelerator, m.CPUScalingMode, m.Kernel))
 		if c := m.CPU; c != nil {
-			row("CPU model", fmt.Sprintf("%s (%s, TSC at %d kHz)", c.Model, c.Vendor, c.TSCKHz))
+			row("CPU model", fmt.Sprintf("%s (%s, TSC at %.3f GHz)", c.Model, c.Vendor, float64(c.TSCKHz)/1e6))
 		}
 		for _, note := range m.Notes {
 			row("Note", note)

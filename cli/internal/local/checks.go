@@ -65,7 +65,7 @@ func checkCPUQuota(context.Context) doctor.Finding {
 	err := tryCPUQuota()
 	if err != nil {
 		return doctor.Bad(fmt.Sprintf("a VM with a fraction of a CPU could use whole ones: %v", err),
-			"run bellows as root, from a systemd login, or in a unit that has Delegate=cpu")
+			"in a systemd unit, add the setting that is named; as an ordinary user, install dbus-user-session and log in, which su and sudo do not")
 	}
 	return doctor.Good("a VM can be held to a fraction of a CPU")
 }

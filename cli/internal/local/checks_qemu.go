@@ -60,7 +60,7 @@ func (p *qemuProbe) checkKVM(context.Context) doctor.Finding {
 
 func (p *qemuProbe) checkVhostNet(context.Context) doctor.Finding {
 	if p.NoVhostNet != "" {
-		return doctor.Bad("a VM's network will be slower: "+p.NoVhostNet, "modprobe vhost_net, and give its device to the group kvm with mode 660")
+		return doctor.Bad("a VM's network will be slower: "+p.NoVhostNet, "modprobe vhost_net; chgrp kvm /dev/vhost-net; chmod 660 /dev/vhost-net; and be in the group kvm")
 	}
 	return doctor.Good("the kernel carries a VM's packets")
 }

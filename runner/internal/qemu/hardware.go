@@ -92,7 +92,7 @@ func Design(m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel.Info) (
 	case host.CPU != nil:
 		err = h.accelerate(m, host)
 		if !h.VhostNet {
-			notes = append(notes, "the network does without vhost-net, which is slower: "+host.NoVhostNet)
+			notes = append(notes, "the network is slower, as it cannot use vhost-net: "+host.NoVhostNet)
 		}
 	case m.RequireKVM:
 		err = fmt.Errorf("the VM needs KVM, and this host cannot use it: %s", host.NoKVM)

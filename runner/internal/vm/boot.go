@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -24,6 +25,8 @@ import (
 // bootTimeout is generous because an emulated guest on a busy host is very slow.
 const bootTimeout = 5 * time.Minute
 
+var errNotUp = fmt.Errorf("the guest did not come up within %s", bootTimeout)
+
 func (r *Runner) booting(parent context.Context) state {
 	r.Observed.Update(func(o *runnerapi.Observed) {
 		if o.Phase = runnerapi.Booting; r.machine.Readiness != nil {
@@ -33,7 +36,7 @@ func (r *Runner) booting(parent context.Context) state {
 	began := time.Now()
 	ctx, cancel := r.until(parent, onStop)
 	defer cancel()
-	ctx, cancel = context.WithTimeoutCause(ctx, bootTimeout, fmt.Errorf("the guest did not come up within %s: see its console", bootTimeout))
+	ctx, cancel = context.WithTimeoutCause(ctx, bootTimeout, errNotUp)
 	defer cancel()
 
 	d := r.desired.Get()
@@ -62,6 +65,9 @@ func (r *Runner) booting(parent context.Context) state {
 		return r.crashed
 	case errors.Is(context.Cause(ctx), errStopped):
 		return r.ended(stoppedEarly)
+	case errors.Is(context.Cause(ctx), errNotUp) && r.qemu != nil:
+		console := "\n" + strings.TrimSpace(r.qemu.Console.String())
+		return r.ended(startFailure(fmt.Errorf("%w; the last line on its console is %q", err, lastLineAfter(console, "\n"))))
 	default:
 		return r.ended(startFailure(err))
 	}
