@@ -23,7 +23,7 @@ func TestTheNewestQEMUFindsNothingDeprecatedInAVMsLife(t *testing.T) {
 		t.Errorf("QEMU %d is not the newest", major)
 	}
 	// A migration that is given up has commands of its own.
-	h.WantFailure(h.Try("", "migrate", "vm", "--max-bandwidth", "1Mi", "--timeout", "2s"), 1, "did not finish")
+	h.WantFailure(h.Try("", "migrate", "vm", "--incremental=false", "--max-bandwidth", "1Mi", "--timeout", "2s"), 1, "did not finish")
 	vmtest.Life(h, func() {})
 	h.Do("stop", "vm")
 }

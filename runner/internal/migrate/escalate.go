@@ -1,11 +1,15 @@
 package migrate
 
 import (
+	"cmp"
 	"fmt"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
+	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
 const (
@@ -44,6 +48,24 @@ func outrunsOnePass(dirtyRate, memory, bandwidth units.Bytes) bool {
 	}
 	changed := float64(memory) * min(float64(dirtyRate)/float64(speed), 1)
 	return changed/float64(assumedSpeed) > longestPause.Duration().Seconds()
+}
+
+// planOnePass returns what keeps an emulator from sending memory after a second search for written
+// pages, until the guest is paused, and how many searches that makes.
+func planOnePass(qemuVersion string, bandwidth units.Bytes, postCopy bool) (params qemu.Parameters, syncs int) {
+	majorText, _, _ := strings.Cut(qemuVersion, ".")
+	switch major, _ := strconv.Atoi(majorText); {
+	case major < 11:
+		// With no downtime allowed, it pauses when the pass is over.
+		return qemu.Parameters{Bandwidth: bandwidth}, 1
+	case postCopy:
+		return qemu.Parameters{Bandwidth: bandwidth}, 2
+	default:
+		// This one would go on with another pass. So it is told that all memory fits in a pause, which
+		// it sees after 100 ms, and is too slow to end the pass before that.
+		const slow = 8 * units.MiB
+		return qemu.Parameters{Bandwidth: min(cmp.Or(bandwidth, slow), slow), Downtime: units.ToMillis(pauseBudget), SwitchoverBandwidth: units.TiB}, 2
+	}
 }
 
 func pauseTooLong(postCopyAllowed bool) *runnerapi.Problem {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"time"
 
@@ -186,9 +187,10 @@ func (s *Source) copyMemory(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	onePass, params := s.Offer.Hardware.TracksWritesOnce(), qemu.Parameters{Bandwidth: s.Request.Bandwidth}
-	if !onePass {
-		params.Downtime = allowedPause(0)
+	onePass := s.Offer.Hardware.TracksWritesOnce()
+	params, mostSyncs := qemu.Parameters{Bandwidth: s.Request.Bandwidth, Downtime: allowedPause(0)}, math.MaxInt
+	if onePass {
+		params, mostSyncs = planOnePass(s.Offer.Runtime.QEMUVersion, s.Request.Bandwidth, needsPostCopy(0))
 	}
 	err = errors.Join(
 		s.QEMU.SetCapabilities(ctx, qemu.Capabilities{
@@ -205,7 +207,7 @@ func (s *Source) copyMemory(ctx context.Context) error {
 	failpoint.At("source-copying-memory")
 	return s.QEMU.Await(ctx, progressInterval, func() (bool, error) {
 		m, err := s.progress(ctx)
-		if err == nil && onePass && m.RAM.Syncs > 1 {
+		if err == nil && m.RAM.Syncs > mostSyncs {
 			return false, fmt.Errorf("QEMU %s made a second pass over an emulated guest's memory, which can lose writes", s.Offer.Runtime.QEMUVersion)
 		}
 		if err != nil || m.Status == qemu.MigrationPreSwitchover {

@@ -164,5 +164,5 @@ func (h Hardware) CanUnplugCPUs() bool { return h.Hotplug && h.Accelerator == KV
 // TracksWritesOnce is true under emulation, where a migration may make only one pass over
 // memory before the pause. When QEMU starts another pass, it leaves pages that are in a
 // vCPU's software TLB writable without note, and the guest arrives with some of them stale.
-// That is so in 7.2 and, for all but the first block of memory, in 10.0.
+// That is so in 7.2 and, for all but the first block of memory, in 10.0 and 11.1.
 func (h Hardware) TracksWritesOnce() bool { return h.Accelerator == TCG }

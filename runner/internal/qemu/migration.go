@@ -83,8 +83,9 @@ type Parameters struct {
 	// Bandwidth is in bytes a second.
 	Bandwidth units.Bytes `json:"max-bandwidth"`
 	// Downtime is the pause within which QEMU must expect to finish before it begins one.
-	// With zero it makes one pass over memory, and then pauses for whatever has changed.
 	Downtime units.Millis `json:"downtime-limit"`
+	// SwitchoverBandwidth is what it expects of that pause, in place of what it measures. It needs QEMU 8.2.
+	SwitchoverBandwidth units.Bytes `json:"avail-switchover-bandwidth,omitempty"`
 }
 
 // SetParameters applies parameters.
