@@ -64,14 +64,19 @@ func (s *Source) RollBack(ctx context.Context, cause error) error {
 	// Said first, and for good: whatever the target says from here on, there is no commit.
 	s.own.Set(sourceState{Failure: cause.Error()})
 	// The failure is reported when the guest runs again, or when that takes long.
-	report := sync.OnceFunc(func() { s.reportFailure(cause) })
-	defer report()
-	defer time.AfterFunc(resumeTime, report).Stop()
-	for {
-		if err := s.resume(ctx); !errors.Is(err, qmp.ErrSilent) {
-			return err
-		}
+	var reported sync.Once
+	report := func(cause error) { reported.Do(func() { s.reportFailure(cause) }) }
+	defer time.AfterFunc(resumeTime, func() { report(cause) }).Stop()
+	err := s.resume(ctx)
+	for errors.Is(err, qmp.ErrSilent) {
+		err = s.resume(ctx)
 	}
+	if errors.Is(err, qmp.ErrClosed) {
+		// The target may have been the first to notice, and so seem to be the cause.
+		report(&runnerapi.Problem{Reason: "SourceEnded", Message: "the VM ended: " + err.Error()})
+	}
+	report(cause)
+	return err
 }
 
 // resumeTime is more than a rollback takes, unless QEMU hangs.
