@@ -62,7 +62,8 @@ func TestTakenPortIsReportedBeforeAnythingBoots(t *testing.T) {
 func TestCommandThatDoesNotExist(t *testing.T) {
 	h := vmtest.New(t)
 	got := h.Try("", "run", h.Image(vmtest.Busybox), "--detach", "--restart", "Always", "--", "nonesuch")
-	vmtest.Equal(t, "outcome", got, vmtest.Outcome{
+	vmtest.Equal(t, "whether it warns of emulation", emulationWarning.MatchString(got.Stderr), !strings.Contains(h.Try("", "doctor").Stdout, "QEMU starts with KVM"))
+	vmtest.Equal(t, "outcome", withoutEmulationWarning(got), vmtest.Outcome{
 		Code: 127, Stderr: `bellows: VM "busybox" did not start: command "nonesuch" does not exist in the guest (PATH is /bin)` + "\n",
 	})
 	wantNothingLeft(h)

@@ -4,6 +4,7 @@ package vm_test
 
 import (
 	"os"
+	"regexp"
 	"testing"
 
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
@@ -32,4 +33,12 @@ func wantNothingLeft(h *vmtest.Host) {
 func wantNoProcess(h *vmtest.Host) {
 	h.T.Helper()
 	h.Await("every process to end", func() bool { return len(h.Processes()) == 0 })
+}
+
+var emulationWarning = regexp.MustCompile(`^warning: VM "[^"]*" runs without KVM.*\n`)
+
+// withoutEmulationWarning makes an outcome the same on hosts with and without KVM.
+func withoutEmulationWarning(o vmtest.Outcome) vmtest.Outcome {
+	o.Stderr = emulationWarning.ReplaceAllString(o.Stderr, "")
+	return o
 }

@@ -45,7 +45,7 @@ func TestWorkloadHasAContainersSemantics(t *testing.T) {
 	source := vmtest.Must(fixture.BusyboxImage(h.Ctx))(t)
 	vmtest.Must(h.Command(h.Ctx, "vm-builder", "--no-docker", "--src", source, "--dst", "custom", "--entrypoint", `["sh","-c"]`,
 		"--user", "app", "--workdir", "/home/app", "--stop-signal", "SIGUSR1", "--env", "FROM_IMAGE=yes", "--env", "GREETING=lost").Output())(t)
-	vmtest.Equal(t, "run", h.Try(containerManifest, "run", "-f", "-", "-d"), vmtest.Outcome{Stdout: "app: running with 2 CPUs and 768Mi\n"})
+	vmtest.Equal(t, "run", withoutEmulationWarning(h.Try(containerManifest, "run", "-f", "-", "-d")), vmtest.Outcome{Stdout: "app: running with 2 CPUs and 768Mi\n"})
 
 	h.AwaitLog("app", "ready")
 	const firstBoot = "uid=1000(app) gid=1000(app) groups=1000(app),2000(extra)\n/home/app\napp\n2\n/home/app yes $(reboot) 'ü'\n\"x\", y\nreopened\n"

@@ -110,6 +110,7 @@ func (s *supervisor) describeHost(vm *v1.VirtualMachine) {
 	translate.Pending(vm, "Booting", "the guest is booting", metav1.Now())
 	translate.OverlayAddress(vm, hub.Guest)
 	vm.Status.Node, _ = os.Hostname()
+	vm.Status.Machine = nil
 	var ports []string
 	for _, p := range s.Bound {
 		ports = append(ports, p.String())
