@@ -3,8 +3,6 @@ package migrate
 import (
 	"cmp"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -53,9 +51,8 @@ func outrunsOnePass(dirtyRate, memory, bandwidth units.Bytes) bool {
 // planOnePass returns what keeps an emulator from sending memory after a second search for written
 // pages, until the guest is paused, and how many searches that makes.
 func planOnePass(qemuVersion string, bandwidth units.Bytes, postCopy bool) (params qemu.Parameters, syncs int) {
-	majorText, _, _ := strings.Cut(qemuVersion, ".")
-	switch major, _ := strconv.Atoi(majorText); {
-	case major < 11:
+	switch {
+	case qemu.Major(qemuVersion) < 11:
 		// With no downtime allowed, it pauses when the pass is over.
 		return qemu.Parameters{Bandwidth: bandwidth}, 1
 	case postCopy:

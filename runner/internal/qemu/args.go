@@ -60,7 +60,11 @@ type backends struct {
 
 func buildCommand(cfg Config, ch channels, b backends) *command {
 	c := &command{args: []string{"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"}}
-	c.add("-name", "guest=%s", strings.ReplaceAll(cfg.Name, ",", ",,"))
+	name := strings.ReplaceAll(cfg.Name, ",", ",,")
+	if cfg.debugThreads {
+		name += ",debug-threads=on"
+	}
+	c.add("-name", "guest=%s", name)
 	c.add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny")
 	c.add("-machine", "%s,sata=off,smbus=off,usb=off,vmport=off,smm=off,memory-backend=%s", cfg.Hardware.MachineType, bootRAM)
 	c.cpus(cfg.Hardware)

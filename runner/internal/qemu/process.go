@@ -39,6 +39,8 @@ type Config struct {
 	Taps [][]*os.File
 	// Boot is nil for a QEMU that waits, paused, for a migration.
 	Boot *Boot
+
+	debugThreads bool
 }
 
 // Boot is what a machine boots.
@@ -78,7 +80,10 @@ func Start(ctx context.Context, cfg Config) (*Process, error) {
 		return nil, err
 	}
 	p := &Process{Hardware: cfg.Hardware, dir: cfg.Dir, consoleDrained: make(chan struct{})}
-	if err := p.spawn(cfg); err != nil {
+	cfg.debugThreads = cfg.Overlay != nil && namesThreadsOnRequest(ctx, cfg.Binary)
+	lastVersions.Delete(cfg.Binary)
+	err = p.spawn(cfg)
+	if err != nil {
 		return nil, err
 	}
 	go func() {
@@ -91,6 +96,7 @@ func Start(ctx context.Context, cfg Config) (*Process, error) {
 		p.Close()
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
+	lastVersions.Store(cfg.Binary, p.Version)
 	if cfg.Hardware.Accelerator == KVM {
 		go p.watchKVM()
 	}
