@@ -14,14 +14,15 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// The guest writes to 24 MiB again and again, which at 8 MiB a second never fits in a pause.
+// The guest writes to 6 MiB again and again, which at 2 MiB a second never fits in a pause. A
+// faster copy can overtake a guest in the lab, whose tracked writes are slow.
 func TestPostCopyOutlastsABreakInTheNetwork(t *testing.T) {
 	onEachKernel(t, func(h *vmtest.Host) {
 		qemu := h.UseStrictQEMU(hostQEMU(h))
 		h.RunRecorder("--cpus", "1:2", "--memory", "192Mi:512Mi")
 		wantKVM(h)
 		h.CopyGuestLoad()
-		h.Sh("vm", vmtest.GuestLoad+" rewrite 24 >/dev/shm/verdict 2>&1 &")
+		h.Sh("vm", vmtest.GuestLoad+" rewrite 6 >/dev/shm/verdict 2>&1 &")
 		source, sourceQEMU := h.Runner("vm", 1), h.QEMU("vm", 1)
 		inSource := func(args ...string) {
 			h.T.Helper()
@@ -40,19 +41,19 @@ func TestPostCopyOutlastsABreakInTheNetwork(t *testing.T) {
 		client := h.Connect()
 		paused, goOn := h.HoldAt("source-disk-finished")
 		committed, run := h.HoldAt("target-committed")
-		migration := h.Begin("", "migrate", "vm", "-o", "json", "--allow-post-copy", "--auto-converge=false", "--max-bandwidth", "8Mi")
+		migration := h.Begin("", "migrate", "vm", "-o", "json", "--allow-post-copy", "--auto-converge=false", "--max-bandwidth", "2Mi")
 		paused()
 		if !strings.HasPrefix(h.VM("vm").Status.Machine.QEMUVersion, "7.") {
 			wantParts(h.T, "QEMU's capabilities", qemu.Ask(sourceQEMU, "query-migrate-capabilities", nil), `"state":true,"capability":"postcopy-preempt"`)
 		}
 		// On a slow link post-copy lasts long enough to be cut.
-		inSource("tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "8mbit", "burst", "128k", "latency", "50ms")
+		inSource("/sbin/tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "2mbit", "burst", "128k", "latency", "50ms")
 		goOn()
 		committed()
 		run()
 		inSource("ip", "link", "set", "eth0", "down")
 		h.Await("QEMU to pause the post-copy", sourceIs("postcopy-paused"))
-		inSource("tc", "qdisc", "del", "dev", "eth0", "root")
+		inSource("/sbin/tc", "qdisc", "del", "dev", "eth0", "root")
 		inSource("ip", "link", "set", "eth0", "up")
 
 		outcome, m := migration.Wait(), v1.VirtualMachineMigration{}
