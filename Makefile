@@ -75,8 +75,8 @@ test: deps-test debian-kernel ## Run the unit tests and the tests on real VMs
 e2e: deps-test deps-cluster debian-kernel kernel images ## Run the tests that need the tuned kernel or a cluster
 	$(GOTEST) -tags e2e -count=1 -p 1 -timeout 40m $(GOTESTFLAGS) ./e2e/full/... ./e2e/cluster/...
 
-long: deps-test deps-cluster debian-kernel kernel images ## Repeat the VMs' tests on later QEMUs, and test the packages
-	$(GOTEST) -tags e2e,long -count=1 -p 1 -timeout 90m $(GOTESTFLAGS) ./e2e/vm/... ./e2e/full/... ./e2e/internal/cluster/...
+long: deps-test deps-cluster debian-kernel kernel images ## Run the VMs' and the cluster's tests with those that are too slow for every change
+	$(GOTEST) -tags e2e,long -count=1 -p 1 -timeout 90m $(GOTESTFLAGS) ./e2e/vm/... ./e2e/full/... ./e2e/cluster/... ./e2e/internal/cluster/...
 
 # Not `go run`, which would stand between Ctrl-C and the lab's clean-up.
 KVMSUITE = go build -o bin/kvmsuite ./e2e/kvmsuite && exec bin/kvmsuite
@@ -88,7 +88,7 @@ kvm-quick: deps-test debian-kernel kernel
 	@$(KVMSUITE) -quick
 
 chaos: deps-test deps-cluster debian-kernel kernel images ## Strike Postgres with faults, on one host and in a cluster (SEED= FAULTS= MIGRATIONS=)
-	$(GOTEST) -tags e2e -count=1 -p 1 -timeout 0 -v -run Chaos ./e2e/full ./e2e/cluster -seed $(SEED) -faults $(FAULTS) -migrations $(MIGRATIONS)
+	$(GOTEST) -tags e2e,long -count=1 -p 1 -timeout 0 -v -run Chaos ./e2e/full ./e2e/cluster -seed $(SEED) -faults $(FAULTS) -migrations $(MIGRATIONS)
 
 bench: deps-test deps-cluster debian-kernel kernel images ## Measure Bellows beside bare QEMU (BENCHFLAGS=-h for options)
 	go build -ldflags '-s -w' -o bin/ ./e2e/bench ./e2e/bench/bare-init ./e2e/bench/load-probe ./runner/internal/replay

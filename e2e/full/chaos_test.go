@@ -1,19 +1,15 @@
-//go:build e2e
+//go:build e2e && long
 
 package full_test
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/bellows-vm/bellows/e2e/internal/chaos"
@@ -21,23 +17,6 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
-
-// smallStorage has every command find a small file system at the home's folder of volumes. It
-// returns the path at which this process does.
-func smallStorage(h *vmtest.Host) string {
-	dir := filepath.Join(h.Home, "volumes")
-	h.Check(os.MkdirAll(dir, 0o700))
-	holder := exec.Command("unshare", "--mount", "sh", "-ec", `mount -t tmpfs -o size=$1 small "$0"; echo; exec sleep infinity`, dir, fmt.Sprint(int64(chaos.StorageSize)))
-	holder.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	mounted := vmtest.Must(holder.StdoutPipe())(h.T)
-	h.Check(holder.Start())
-	h.T.Cleanup(func() {
-		_, _, h.Wrapper = holder.Process.Kill(), holder.Wait(), nil
-	})
-	vmtest.Must(bufio.NewReader(mounted).ReadString('\n'))(h.T)
-	h.Wrapper = []string{"nsenter", "--mount", "--target", strconv.Itoa(holder.Process.Pid), "--"}
-	return fmt.Sprintf("/proc/%d/root%s", holder.Process.Pid, dir)
-}
 
 func TestChaosOnOneHost(t *testing.T) {
 	h := vmtest.New(t, tuned)

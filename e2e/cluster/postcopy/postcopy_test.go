@@ -1,4 +1,4 @@
-//go:build e2e
+//go:build e2e && long
 
 // Package postcopy_test moves a guest that outruns the copy of its memory, in a real cluster.
 package postcopy_test
