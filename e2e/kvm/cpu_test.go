@@ -38,7 +38,7 @@ func TestVCPUsComeAndGoAndAFractionIsEnforced(t *testing.T) {
 
 		// Each removal is overtaken by a request for more, which must end with what it asked for.
 		scale(4)
-		for range 2 {
+		for range 5 {
 			h.Do("scale", "vm", "--cpus", "1", "--wait=false")
 			scale(4)
 			vmtest.Equal(h.T, "nproc", h.Sh("vm", "nproc"), "4")

@@ -2,9 +2,11 @@ package qemu
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/bellows-vm/bellows/internal/qmp"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -40,12 +42,17 @@ func (p *Process) PlugCPU(ctx context.Context, core int) error {
 
 // UnplugCPU asks the guest to give a vCPU up. See Hardware.CanUnplugCPUs.
 func (p *Process) UnplugCPU(ctx context.Context, core int) error {
-	p.unplugging.Set(unplug{core, time.Now().Add(unplugTimeout)})
-	return p.monitor.Call(ctx, "device_del", byID{cpuID(core)}, nil)
+	// If this could be interrupted, nobody would know whether there is an ejection to wait for.
+	err := p.monitor.Call(context.WithoutCancel(ctx), "device_del", byID{cpuID(core)}, nil)
+	if _, refused := errors.AsType[*qmp.Error](err); !refused {
+		p.unplugging.Set(unplug{core, time.Now().Add(unplugTimeout)})
+	}
+	return err
 }
 
 // unplugTimeout is how long a guest may take to eject a vCPU before it counts as having refused.
-const unplugTimeout = 10 * time.Second
+// It is less than a resize waits for progress, so that the next one outlasts it.
+const unplugTimeout = 8 * time.Second
 
 type unplug struct {
 	core     int

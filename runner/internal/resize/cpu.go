@@ -38,6 +38,7 @@ func (r *Resizer) setVCPUs(ctx context.Context, want int, progress func()) error
 	if err != nil {
 		return err
 	}
+	progress()
 	// The quota does not wait for the guest, which may refuse to turn a vCPU off.
 	r.enforce(vcpus)
 	r.took = time.Now()
