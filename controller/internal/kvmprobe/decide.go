@@ -4,10 +4,10 @@ package kvmprobe
 
 import (
 	"encoding/json"
-	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bellows-vm/bellows/internal/nodekvm"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
@@ -92,11 +92,9 @@ func (s *step) tendProbe(v view) {
 
 func (s *step) record(result nodekvm.Result, failure string) {
 	text, _ := json.Marshal(result) // This type cannot fail.
-	annotations := map[string]string{}
-	maps.Copy(annotations, s.node.Annotations)
-	annotations[nodekvm.ResultAnnotation], annotations[nodekvm.FailureAnnotation] = string(text), failure
+	metav1.SetMetaDataAnnotation(&s.node.ObjectMeta, nodekvm.ResultAnnotation, string(text))
+	s.node.Annotations[nodekvm.FailureAnnotation] = failure
 	if failure == "" {
-		delete(annotations, nodekvm.FailureAnnotation)
+		delete(s.node.Annotations, nodekvm.FailureAnnotation)
 	}
-	s.node.Annotations = annotations
 }
