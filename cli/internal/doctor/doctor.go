@@ -67,20 +67,22 @@ func Examine(ctx context.Context, checks []Check) iter.Seq[Result] {
 				limited, cancel := context.WithTimeout(ctx, checkTimeout)
 				r.Finding = c.Run(limited)
 				cancel()
-				r.Required, r.Outcome = r.Required || r.fatal, judge(c, r.Finding)
+				r.Required = r.Required || r.fatal
+				r.Outcome = judge(r.Finding, r.Required)
 			}
-			if passed[c.Name] = r.Outcome == Passed; ctx.Err() != nil || !yield(r) {
+			passed[c.Name] = r.Outcome == Passed
+			if ctx.Err() != nil || !yield(r) {
 				return
 			}
 		}
 	}
 }
 
-func judge(c Check, f Finding) Outcome {
+func judge(f Finding, required bool) Outcome {
 	switch {
 	case f.Fix == "":
 		return Passed
-	case c.Optional && !f.fatal:
+	case !required:
 		return Warning
 	default:
 		return Failed

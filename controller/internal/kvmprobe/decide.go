@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/internal/nodekvm"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 )
@@ -77,7 +78,7 @@ func (s *step) tendProbe(v view) {
 	case p == nil:
 		s.create = !current
 	case p.DeletionTimestamp != nil:
-	case current || p.Annotations[bootIDAnnotation] != bootID || p.Annotations[imageAnnotation] != v.image:
+	case current || p.Annotations[bootIDAnnotation] != bootID || p.Annotations[pod.ImageAnnotation] != v.image:
 		s.delete = true
 	case interrupted(p):
 		s.again = max(p.CreationTimestamp.Add(retryInterrupted).Sub(v.now), 0)

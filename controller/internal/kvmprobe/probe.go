@@ -19,11 +19,8 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-// What a probe was made for. Others' webhooks may point its container at a mirror.
-const (
-	bootIDAnnotation = "vm.neon.tech/made-for-boot"
-	imageAnnotation  = "vm.neon.tech/made-with-image"
-)
+// bootIDAnnotation is the boot of the node that a probe was made for.
+const bootIDAnnotation = "vm.neon.tech/made-for-boot"
 
 var probeLabels = map[string]string{"app.kubernetes.io/name": "bellows", "app.kubernetes.io/component": "kvm-probe"}
 
@@ -37,7 +34,7 @@ func newProbe(n *corev1.Node, namespace string, image pod.Image) *corev1.Pod {
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: probeName(n.Name), Namespace: namespace, Labels: maps.Clone(probeLabels),
-			Annotations: map[string]string{bootIDAnnotation: n.Status.NodeInfo.BootID, imageAnnotation: image.Name},
+			Annotations: map[string]string{bootIDAnnotation: n.Status.NodeInfo.BootID, pod.ImageAnnotation: image.Name},
 		},
 		Spec: pod.ProbeSpec(n.Name, image),
 	}

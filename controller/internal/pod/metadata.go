@@ -20,10 +20,13 @@ const (
 	managedAnnotation = "vm.neon.tech/managed-metadata"
 	// generationAnnotation is that of the VM when the pod was made.
 	generationAnnotation       = "vm.neon.tech/made-for-generation"
-	imageAnnotation            = "vm.neon.tech/made-with-image"
 	accelerationAnnotation     = "vm.neon.tech/made-for-acceleration"
 	defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
 )
+
+// ImageAnnotation is the runner image that a pod was made with. Others' webhooks may point its
+// container at a mirror.
+const ImageAnnotation = "vm.neon.tech/made-with-image"
 
 type managed struct {
 	Labels      []string `json:"labels"`
@@ -49,7 +52,7 @@ func SyncMetadata(p *corev1.Pod, vm *v1.VirtualMachine, size runnerapi.Size, ser
 	delete(annotations, corev1.LastAppliedConfigAnnotation)
 	delete(annotations, managedAnnotation)
 	delete(annotations, generationAnnotation)
-	delete(annotations, imageAnnotation)
+	delete(annotations, ImageAnnotation)
 	delete(annotations, accelerationAnnotation)
 	delete(annotations, runnerpod.OverlayAnnotation)
 	if n := vm.Spec.ExtraNetwork; n != nil && n.Enable {

@@ -99,7 +99,7 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 	addClaims(p, o.Claims)
 	p.Annotations[generationAnnotation] = strconv.FormatInt(vm.Generation, 10)
 	p.Annotations[accelerationAnnotation] = toJSON(o.Acceleration)
-	p.Annotations[imageAnnotation] = Runner(p).Image
+	p.Annotations[ImageAnnotation] = Runner(p).Image
 	return p
 }
 

@@ -81,9 +81,8 @@ func KernelImage(p *corev1.Pod) string {
 	return ""
 }
 
-// MadeWith returns the runner image that a pod was made with. Others' webhooks may have pointed
-// its container at a mirror.
-func MadeWith(p *corev1.Pod) string { return cmp.Or(p.Annotations[imageAnnotation], Runner(p).Image) }
+// MadeWith returns the runner image that a pod was made with.
+func MadeWith(p *corev1.Pod) string { return cmp.Or(p.Annotations[ImageAnnotation], Runner(p).Image) }
 
 // Allocated returns the requests of the runner's container that the kubelet has accepted.
 func Allocated(p *corev1.Pod) corev1.ResourceList { return readLedger(nil, p).actual.Requests }

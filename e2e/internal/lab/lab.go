@@ -150,7 +150,7 @@ func (l *Lab) awaitLogin(parent context.Context) error {
 func (l *Lab) Command(ctx context.Context, account string, args ...string) *exec.Cmd {
 	line := "exec"
 	for _, arg := range args {
-		line += " '" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+		line += " " + fixture.ShellQuote(arg)
 	}
 	// The first option ends an attempt that QEMU has accepted before the host could.
 	cmd := exec.CommandContext(ctx, "ssh", "-o", "ConnectTimeout=30", "-o", "ServerAliveInterval=60", "-F", l.SSHConfig(), account+"@lab", line)
