@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	"github.com/bellows-vm/bellows/images/command"
@@ -49,7 +50,9 @@ func TestPostCopyOutlastsABreakInTheNetwork(t *testing.T) {
 		// On a slow link post-copy lasts long enough to be cut.
 		inSource("/sbin/tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "2mbit", "burst", "128k", "latency", "50ms")
 		goOn()
+		began := time.Now()
 		committed()
+		h.T.Log("the target had the guest's devices after", time.Since(began).Round(time.Second))
 		run()
 		inSource("ip", "link", "set", "eth0", "down")
 		h.Await("QEMU to pause the post-copy", sourceIs("postcopy-paused"))

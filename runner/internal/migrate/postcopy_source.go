@@ -39,9 +39,13 @@ func (s *Source) sendForPostCopy(ctx context.Context, resume bool) error {
 
 // beginPostCopy returns nil when the target has all but memory, and is paused. Whatever it
 // returns, the guest can never run here again: QEMU has no way back from post-copy.
+//
+// To load the devices, the target needs pages that may be behind megabytes in a socket's buffer.
+// On a slow link neither QEMU shows progress meanwhile, so this waits as long as a guest would.
 func (s *Source) beginPostCopy(ctx context.Context) error {
 	s.status.PostCopy = true
-	err := s.watchPostCopy(ctx, func(ctx context.Context, _ func()) error {
+	s.own.Update(func(own *sourceState) { own.PostCopyBegun = true })
+	err := s.watchPostCopy(ctx, recoveryTimeout, func(ctx context.Context, _ func()) error {
 		if err := s.QEMU.ContinueMigration(ctx); err != nil {
 			return err
 		}
@@ -66,7 +70,7 @@ func (s *Source) finishPostCopy(ctx context.Context) error {
 		s.hangUp()
 	}()
 	s.advancedAt = time.Now()
-	err := s.watchPostCopy(ctx, s.sendPages)
+	err := s.watchPostCopy(ctx, silence, s.sendPages)
 	for err != nil && s.mayRecover(ctx, err) {
 		err = s.resumePostCopy(ctx)
 	}
@@ -120,7 +124,7 @@ func (s *Source) resumePostCopy(ctx context.Context) error {
 	s.talking, s.hangUp = context.WithCancel(context.Background())
 	s.tunnels, s.closeTunnels = context.WithCancel(context.Background())
 	s.talk(conn, func(error) {})
-	return s.watchPostCopy(ctx, func(ctx context.Context, advanced func()) error {
+	return s.watchPostCopy(ctx, silence, func(ctx context.Context, advanced func()) error {
 		_, err := s.target.Await(ctx, func(t targetState) bool { return t.Resumption == s.own.Get().Resumption })
 		if err == nil {
 			err = s.sendForPostCopy(ctx, true)
@@ -147,14 +151,14 @@ func (s *Source) awaitStatus(ctx context.Context, wanted func(qemu.MigrationStat
 	return status, err
 }
 
-// watchPostCopy runs work, which has no deadline, until it stops advancing or the target is lost.
-func (s *Source) watchPostCopy(ctx context.Context, work func(ctx context.Context, advanced func()) error) error {
+// watchPostCopy runs work, which has no deadline, until it has not advanced for timeout or the target is lost.
+func (s *Source) watchPostCopy(ctx context.Context, timeout time.Duration, work func(ctx context.Context, advanced func()) error) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	stalled := time.AfterFunc(silence, func() { fail(fmt.Errorf("nothing moved for %s", silence)) })
+	stalled := time.AfterFunc(timeout, func() { fail(fmt.Errorf("the copy made no progress for %s", timeout)) })
 	defer stalled.Stop()
 	defer context.AfterFunc(s.talking, func() { fail(errors.New("lost the target")) })()
-	err := work(ctx, func() { stalled.Reset(silence) })
+	err := work(ctx, func() { stalled.Reset(timeout) })
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}

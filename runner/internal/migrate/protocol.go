@@ -95,6 +95,8 @@ type sourceState struct {
 	Committed bool   `json:"committed,omitempty"`
 	Handover
 	Failure string `json:"failure,omitempty"`
+	// PostCopyBegun means that the guest is lost if either side gives up.
+	PostCopyBegun bool `json:"postCopyBegun,omitempty"`
 	// Resumption numbers the attempts to resume a post-copy, and Abandoned says that none will follow.
 	Resumption int  `json:"resumption,omitempty"`
 	Abandoned  bool `json:"abandoned,omitempty"`

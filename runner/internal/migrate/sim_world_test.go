@@ -41,19 +41,24 @@ type world struct {
 	acknowledged               int
 	committed, postCopyBegan   bool
 	sourceHarmed, targetHarmed bool
-	// disturbedEarly is whether the runners, their QEMUs or the network between them were held up
-	// before the commit, and heldUp is for how long they were in all.
+	// disturbedEarly is whether the runners or the network between them were held up before the
+	// commit, and heldUp is for how long they and the QEMUs were in all.
 	disturbedEarly bool
 	heldUp         time.Duration
 	recovered      bool
 }
 
-// disturb returns how long a disturbance lasts.
-func (w *world) disturb(d time.Duration) time.Duration {
+// holdUp counts a delay of d, and returns it.
+func (w *world) holdUp(d time.Duration) time.Duration {
 	// The runners may need this long to notice it.
 	w.heldUp += d + silence
-	w.disturbedEarly = w.disturbedEarly || !w.committed
 	return d
+}
+
+// disturb is holdUp for what keeps the runners from hearing each other.
+func (w *world) disturb(d time.Duration) time.Duration {
+	w.disturbedEarly = w.disturbedEarly || !w.committed
+	return w.holdUp(d)
 }
 
 type event struct {
@@ -70,18 +75,18 @@ func (w *world) outage() time.Duration {
 
 func (w *world) faults() []event {
 	later := func(t *time.Time) func() { return func() { *t = time.Now().Add(w.outage()) } }
-	holdUp := func(t *time.Time) func() { return func() { *t = time.Now().Add(w.disturb(w.outage())) } }
+	hang := func(q *simQEMU) func() { return func() { q.hangsTill = time.Now().Add(w.holdUp(w.outage())) } }
 	return []event{
 		{"the source's runner crashes", func() { w.sourceHarmed = true; w.source.crash() }},
 		{"the target's runner crashes", func() { w.targetHarmed = true; w.target.crash() }},
 		{"the source's QEMU crashes", func() { w.sourceHarmed = true; w.source.killQEMU() }},
 		{"the target's QEMU crashes", func() { w.targetHarmed = true; w.target.killQEMU() }},
-		{"the source's QEMU hangs", holdUp(&w.source.qemu.hangsTill)},
-		{"the target's QEMU hangs", holdUp(&w.target.qemu.hangsTill)},
+		{"the source's QEMU hangs", hang(w.source.qemu)},
+		{"the target's QEMU hangs", hang(w.target.qemu)},
 		{"the driver restarts", w.restartDriver},
 		{"the driver loses the source", later(&w.source.cutOffTill)},
 		{"the driver loses the target", later(&w.target.cutOffTill)},
-		{"the runners are partitioned", holdUp(&w.partitionEnds)},
+		{"the runners are partitioned", func() { w.partitionEnds = time.Now().Add(w.disturb(w.outage())) }},
 		{"the runners' connections are reset", func() {
 			w.wasReset = w.tunnels != nil
 			w.disturb(0)

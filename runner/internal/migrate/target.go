@@ -21,6 +21,8 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
+var errQEMUSilent = fmt.Errorf("QEMU was silent for %s", silence)
+
 // Target is the receiving end of one migration. Call AwaitOffer, Prepare and Take,
 // then Runs and AwaitMemory, and in any case Finish.
 type Target struct {
@@ -205,9 +207,13 @@ func (t *Target) receive(ctx context.Context, q Receiver, baseDigest string) err
 	failpoint.At("target-started")
 	t.own.Update(func(s *targetState) { s.Ready, s.BaseDigest = true, baseDigest })
 	err := q.Await(ctx, heartbeat, func() (bool, error) {
-		ctx, cancel := context.WithTimeoutCause(ctx, silence, fmt.Errorf("QEMU was silent for %s", silence))
+		ctx, cancel := context.WithTimeoutCause(ctx, silence, errQEMUSilent)
 		defer cancel()
 		state, err := q.RunState(ctx)
+		if errors.Is(err, errQEMUSilent) && t.source.Get().PostCopyBegun {
+			// It may be waiting for a page. The source decides when to give up.
+			return false, nil
+		}
 		return state.Loaded(), err
 	})
 	if err != nil {
