@@ -5,6 +5,7 @@ package kvm_test
 import (
 	"encoding/json"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -15,15 +16,15 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// The guest writes to 6 MiB again and again, which at 2 MiB a second never fits in a pause. A
-// faster copy can overtake a guest in the lab, whose tracked writes are slow.
+// A guest in the lab writes too slowly to be sure to outrun the copy, so a failpoint starts post-copy.
+// The first pass is slow enough for the guest to rewrite more than the sockets' buffers hold.
 func TestPostCopyOutlastsABreakInTheNetwork(t *testing.T) {
 	onEachKernel(t, func(h *vmtest.Host) {
 		qemu := h.UseStrictQEMU(hostQEMU(h))
 		h.RunRecorder("--cpus", "1:2", "--memory", "192Mi:512Mi")
 		wantKVM(h)
 		h.CopyGuestLoad()
-		h.Sh("vm", vmtest.GuestLoad+" rewrite 6 >/dev/shm/verdict 2>&1 &")
+		h.Sh("vm", vmtest.GuestLoad+" rewrite 16 >/dev/shm/verdict 2>&1 &")
 		source, sourceQEMU := h.Runner("vm", 1), h.QEMU("vm", 1)
 		inSource := func(args ...string) {
 			h.T.Helper()
@@ -40,9 +41,10 @@ func TestPostCopyOutlastsABreakInTheNetwork(t *testing.T) {
 		}
 
 		client := h.Connect()
+		h.Check(os.WriteFile(filepath.Join(h.Home, "source-post-copy-after-one-pass"), nil, 0o600))
 		paused, goOn := h.HoldAt("source-disk-finished")
 		committed, run := h.HoldAt("target-committed")
-		migration := h.Begin("", "migrate", "vm", "-o", "json", "--allow-post-copy", "--auto-converge=false", "--max-bandwidth", "2Mi")
+		migration := h.Begin("", "migrate", "vm", "-o", "json", "--allow-post-copy", "--auto-converge=false", "--max-bandwidth", "4Mi")
 		paused()
 		if !strings.HasPrefix(h.VM("vm").Status.Machine.QEMUVersion, "7.") {
 			wantParts(h.T, "QEMU's capabilities", qemu.Ask(sourceQEMU, "query-migrate-capabilities", nil), `"state":true,"capability":"postcopy-preempt"`)

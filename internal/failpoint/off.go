@@ -6,3 +6,6 @@ package failpoint
 
 // At marks a point.
 func At(string) {}
+
+// Enabled reports whether a test asks for the behaviour of that name.
+func Enabled(string) bool { return false }

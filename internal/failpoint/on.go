@@ -25,6 +25,13 @@ func At(name string) {
 	}
 }
 
+// Enabled reports whether that folder has a file of that name.
+func Enabled(name string) bool {
+	dir := os.Getenv("BELLOWS_FAILPOINTS")
+	_, err := os.Stat(filepath.Join(dir, name))
+	return dir != "" && err == nil
+}
+
 // A program that gets SIGUSR1 says how many goroutines it has, as the target of the link "goroutines" in that folder.
 func init() {
 	dir := os.Getenv("BELLOWS_FAILPOINTS")

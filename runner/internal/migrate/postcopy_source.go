@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
@@ -19,6 +20,8 @@ func (s *Source) postCopyRule(ctx context.Context) (func(passes int) bool, error
 	switch {
 	case !s.target.Get().PostCopy:
 		return func(int) bool { return false }, nil
+	case failpoint.Enabled("source-post-copy-after-one-pass"):
+		return func(passes int) bool { return passes > 1 }, nil
 	case !h.TracksWritesOnce():
 		return pausesExhausted, nil
 	}
