@@ -49,8 +49,9 @@ func TestPostCopyOutlastsABreakInTheNetwork(t *testing.T) {
 		if !strings.HasPrefix(h.VM("vm").Status.Machine.QEMUVersion, "7.") {
 			wantParts(h.T, "QEMU's capabilities", qemu.Ask(sourceQEMU, "query-migrate-capabilities", nil), `"state":true,"capability":"postcopy-preempt"`)
 		}
-		// On a slow link post-copy lasts long enough to be cut.
-		inSource("/sbin/tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "2mbit", "burst", "128k", "latency", "50ms")
+		// On a slow link post-copy lasts long enough to be cut. The limit is on each connection, so
+		// that memory does not crowd out the runners' heartbeats.
+		inSource("/sbin/tc", "qdisc", "add", "dev", "eth0", "root", "fq", "maxrate", "2mbit")
 		goOn()
 		began := time.Now()
 		committed()

@@ -43,17 +43,16 @@ func (s *Source) sendForPostCopy(ctx context.Context, resume bool) error {
 // beginPostCopy returns nil when the target has all but memory, and is paused. Whatever it
 // returns, the guest can never run here again: QEMU has no way back from post-copy.
 //
-// To load the devices, the target needs pages that may be behind megabytes in a socket's buffer.
-// On a slow link neither QEMU shows progress meanwhile, so this waits as long as a guest would.
+// To load the devices, the target waits for pages, so this waits as long as a guest would.
 func (s *Source) beginPostCopy(ctx context.Context) error {
 	s.status.PostCopy = true
 	s.own.Update(func(own *sourceState) { own.PostCopyBegun = true })
-	err := s.watchPostCopy(ctx, recoveryTimeout, func(ctx context.Context, _ func()) error {
-		if err := s.QEMU.ContinueMigration(ctx); err != nil {
+	err := s.watchPostCopy(ctx, recoveryTimeout, func(ctx context.Context, advanced func()) error {
+		err := s.QEMU.ContinueMigration(ctx)
+		if err != nil {
 			return err
 		}
-		_, err := s.target.Await(ctx, func(t targetState) bool { return t.Received })
-		return err
+		return s.awaitWhileSending(ctx, advanced, func(t targetState) bool { return t.Received })
 	})
 	if err == nil {
 		return nil
@@ -93,21 +92,41 @@ func (s *Source) mayRecover(ctx context.Context, cause error) bool {
 
 func (s *Source) sendPages(ctx context.Context, advanced func()) error {
 	s.step(runnerapi.StepPostCopy)
-	_, err := s.target.Await(ctx, func(t targetState) bool { return t.Running })
+	err := s.awaitWhileSending(ctx, advanced, func(t targetState) bool { return t.Running })
 	if err != nil {
 		return err
 	}
 	s.status.Downtime = cmp.Or(s.status.Downtime, units.ToMillis(time.Since(s.paused)))
 	return s.QEMU.Await(ctx, progressInterval, func() (bool, error) {
-		before := s.status.RAM.Transferred
-		m, err := s.progress(ctx)
-		if s.status.RAM.Transferred != before {
-			s.advancedAt = time.Now()
-			advanced()
-		}
+		m, err := s.postCopyProgress(ctx, advanced)
 		s.step(runnerapi.StepPostCopy)
 		return m.Status == qemu.MigrationCompleted, err
 	})
+}
+
+// awaitWhileSending waits for a state of the target, which may need pages to reach it.
+func (s *Source) awaitWhileSending(ctx context.Context, advanced func(), wanted func(targetState) bool) error {
+	for {
+		waiting, cancel := context.WithTimeout(ctx, silence/4)
+		_, err := s.target.Await(waiting, wanted)
+		cancel()
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		// A QEMU that fails or hangs sends no more, and the caller's timeout follows from that.
+		_, _ = s.postCopyProgress(ctx, advanced)
+	}
+}
+
+// postCopyProgress is progress, and calls advanced if QEMU has sent more since the last time.
+func (s *Source) postCopyProgress(ctx context.Context, advanced func()) (qemu.Migration, error) {
+	before := s.status.RAM.Transferred
+	m, err := s.progress(ctx)
+	if s.status.RAM.Transferred != before {
+		s.advancedAt = time.Now()
+		advanced()
+	}
+	return m, err
 }
 
 // resumePostCopy is one attempt to go on over new connections, to the end.
