@@ -97,13 +97,28 @@ func (s *Source) reportFailure(cause error) {
 	s.step(runnerapi.StepFailed)
 }
 
+// endMigration makes QEMU's migration end soon.
+//
+// QEMU 7.2 can release its disks after a cancellation that comes while it sends the last of the
+// state. It then resumes the guest without them, and aborts at the first write. So from there on
+// the migration is left to fail on its tunnels, which are closed.
+func (s *Source) endMigration(ctx context.Context) error {
+	if !s.finishing {
+		return s.QEMU.CancelMigration(ctx)
+	}
+	// QEMU refuses if it has gone on already.
+	_ = s.QEMU.ContinueMigration(ctx)
+	return nil
+}
+
 func (s *Source) resume(ctx context.Context) error {
-	if err := s.QEMU.CancelMigration(ctx); err != nil {
+	err := s.endMigration(ctx)
+	if err != nil {
 		return err
 	}
 	waiting, cancel := context.WithTimeoutCause(ctx, time.Minute, qmp.ErrSilent)
 	defer cancel()
-	err := s.QEMU.Await(waiting, progressInterval, func() (bool, error) {
+	err = s.QEMU.Await(waiting, progressInterval, func() (bool, error) {
 		m, err := s.QEMU.Migration(ctx)
 		return m.Status.Over(), err
 	})

@@ -212,6 +212,11 @@ func (q *simQEMU) ContinueMigration(ctx context.Context) error {
 
 func (q *simQEMU) CancelMigration(ctx context.Context) error {
 	return q.tell(ctx, "migrate_cancel", func() error {
+		if q.migration == migrationDevice {
+			// It resumes the guest with its disks still released, and aborts at the first write.
+			q.dead = true
+			return qmp.ErrClosed
+		}
 		if !q.migration.Over() {
 			q.migration, q.run = qemu.MigrationCancelled, qemu.StateRunning
 		}

@@ -37,7 +37,9 @@ type Source struct {
 	tunnels      context.Context
 	closeTunnels func()
 	// postCopy is whether QEMU has been told to switch to post-copy.
-	postCopy      bool
+	postCopy bool
+	// finishing is whether QEMU may have been told to send the last of the state.
+	finishing     bool
 	status        runnerapi.Migration
 	began, paused time.Time
 	// advancedAt is when a post-copy last sent anything.
@@ -273,6 +275,7 @@ func (s *Source) switchOver(ctx context.Context) error {
 
 // sendRest returns when the target has loaded what changed while the guest ran.
 func (s *Source) sendRest(ctx context.Context) error {
+	s.finishing = true
 	if err := s.QEMU.ContinueMigration(ctx); err != nil {
 		return err
 	}
