@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	"github.com/bellows-vm/bellows/images/command"
@@ -53,9 +52,7 @@ func TestPostCopyOutlastsABreakInTheNetwork(t *testing.T) {
 		// that memory does not crowd out the runners' heartbeats.
 		inSource("/sbin/tc", "qdisc", "add", "dev", "eth0", "root", "fq", "maxrate", "2mbit")
 		goOn()
-		began := time.Now()
 		committed()
-		h.T.Log("the target had the guest's devices after", time.Since(began).Round(time.Second))
 		run()
 		inSource("ip", "link", "set", "eth0", "down")
 		h.Await("QEMU to pause the post-copy", sourceIs("postcopy-paused"))
