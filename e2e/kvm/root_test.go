@@ -76,6 +76,7 @@ func TestRootUnusableKVMIsReportedAndCostsNoSavedState(t *testing.T) {
 	wantKVM(h)
 }
 
+// Whatever the unit's settings, stopping it shuts the guest down in order.
 func TestRootQEMUStaysInItsService(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
@@ -84,22 +85,22 @@ func TestRootQEMUStaysInItsService(t *testing.T) {
 		stops           bool
 		subgroup, lacks string
 	}{
-		"undelegated":   {lacks: "Delegate=cpu"},
-		"delegated":     {settings: []string{"-pDelegate=cpu"}},
-		"no subgroup":   {settings: []string{"-pDelegate=cpu"}, stops: true, lacks: "DelegateSubgroup=vm"},
-		"with subgroup": {settings: []string{"-pDelegate=cpu", "-pDelegateSubgroup=vm"}, stops: true, subgroup: "/vm"},
+		"undelegated": {lacks: "Delegate=cpu"},
+		"no ExecStop": {settings: []string{"-pDelegate=cpu", "-pDelegateSubgroup=vm"}, subgroup: "/vm", lacks: "ExecStop="},
+		"no subgroup": {settings: []string{"-pDelegate=cpu"}, stops: true, lacks: "DelegateSubgroup=vm"},
+		"complete":    {settings: []string{"-pDelegate=cpu", "-pDelegateSubgroup=vm"}, stops: true, subgroup: "/vm"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := vmtest.New(t, tuned)
 			unit, bellows := filepath.Base(h.Home)+".service", filepath.Join(h.Bin, "bellows")
 			t.Cleanup(func() { _, _ = command.Run(context.Background(), "systemctl", "stop", unit) })
 			if c.stops {
-				c.settings = append(c.settings, "-pExecStop="+bellows+" rm --force vm")
+				c.settings = append(c.settings, "-pExecStop="+bellows+" stop vm")
 			}
 			vmtest.Must(command.Run(h.Ctx, "systemd-run", slices.Concat(c.settings, []string{
 				"--unit", unit, "--collect", "--service-type=oneshot", "--remain-after-exit",
 				"-pMemoryMax=1G", "-E", "BELLOWS_HOME=" + h.Home, "-E", "BELLOWS_CACHE", "-E", "HOME", "-E", tuned,
-				bellows, "run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--cpus", "0.9", "--memory", "128Mi", "--", "sleep", "99999",
+				bellows, "run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--cpus", "0.9", "--memory", "128Mi", "--", "sh", "-c", vmtest.SaysBye,
 			})...))(t)
 			wantKVM(h)
 			vmtest.Equal(t, "QEMU's cgroup", read(h, "/proc", fmt.Sprint(h.QEMU("vm", 1).PID), "cgroup"), "0::/system.slice/"+unit+c.subgroup)
@@ -108,10 +109,10 @@ func TestRootQEMUStaysInItsService(t *testing.T) {
 			} else {
 				vmtest.Equal(t, "the quota", read(h, quotaGroup(h), "cpu.max"), "18000 20000")
 			}
-			if c.stops {
-				vmtest.Must(command.Run(h.Ctx, "systemctl", "stop", unit))(t)
-				h.WantFailure(h.Try("", "get", "vm"), 1, "no VM")
-			}
+			h.Await("the workload", func() bool { return h.Do("logs", "vm") != "" })
+			vmtest.Must(command.Run(h.Ctx, "systemctl", "stop", unit))(t)
+			wantParts(t, "the log", h.Do("logs", "vm"), "bye")
+			vmtest.Equal(t, "the reason", h.VM("vm").Status.Reason(), runnerapi.ReasonStopped)
 		})
 	}
 }

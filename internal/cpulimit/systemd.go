@@ -15,7 +15,10 @@ import (
 	"github.com/godbus/dbus/v5"
 )
 
-const systemdTimeout = 30 * time.Second
+const (
+	systemdTimeout  = 30 * time.Second
+	serviceSettings = "Delegate=cpu, DelegateSubgroup=vm and an ExecStop= that stops the VM"
+)
 
 // unit is the systemd unit that a cgroup belongs to.
 type unit struct {
@@ -44,13 +47,16 @@ func unitOf(cgroup string) (u unit) {
 // needsScope decides from a unit's properties whether QEMU, which is in the cgroup own, moves to a
 // scope of its own. A login or a terminal is only where a VM happened to be started. A service,
 // or a scope with limits, was meant to hold it, and must allow the quota below it.
+//
+// systemd fails to list a threaded cgroup. It then takes the unit for empty, and follows SIGTERM
+// with SIGKILL at once. So only ExecStop= gives the guest time to shut down.
 func needsScope(u unit, own string, properties map[string]any) (bool, error) {
-	if properties["Delegate"] == true {
-		// systemd runs these in a child of the unit's cgroup, which can hold no process beside a threaded one.
-		for _, setting := range []string{"ExecStartPost", "ExecReload", "ExecStop", "ExecStopPost"} {
-			if commands, _ := properties[setting].([][]any); len(commands) > 0 && own == properties["ControlGroup"] {
-				return false, fmt.Errorf("the systemd unit %s has %s=, and so needs DelegateSubgroup=vm", u.name, setting)
-			}
+	if path.Ext(u.name) == ".service" {
+		stop, _ := properties["ExecStop"].([][]any)
+		// ExecStop= runs in a child of the unit's cgroup, which can hold no process beside a threaded one.
+		inSubgroup := own != properties["ControlGroup"]
+		if properties["Delegate"] != true || !inSubgroup || len(stop) == 0 {
+			return false, fmt.Errorf("the systemd unit %s, which QEMU stays in, needs %s", u.name, serviceSettings)
 		}
 		return false, nil
 	}
@@ -58,8 +64,8 @@ func needsScope(u unit, own string, properties map[string]any) (bool, error) {
 		value, set := properties[limit].(uint64)
 		return set && value != math.MaxUint64
 	})
-	if limited || path.Ext(u.name) == ".service" {
-		return false, fmt.Errorf("the systemd unit %s, which QEMU stays in, needs Delegate=cpu", u.name)
+	if limited {
+		return false, fmt.Errorf("QEMU stays in the systemd scope %s, which has limits: use a service with %s", u.name, serviceSettings)
 	}
 	return true, nil
 }

@@ -24,19 +24,23 @@ func TestUnitOf(t *testing.T) {
 
 func TestQEMULeavesOnlyAUnitThatWasNotMeantToHoldIt(t *testing.T) {
 	const infinity, gib, top = uint64(math.MaxUint64), uint64(1 << 30), "/system.slice/db.service"
-	stops := map[string]any{"Delegate": true, "ControlGroup": top, "ExecStop": [][]any{{"/usr/bin/bellows"}}}
+	service := func(delegate bool, stop ...[]any) map[string]any {
+		return map[string]any{"Delegate": delegate, "ControlGroup": top, "ExecStop": stop}
+	}
+	stop := []any{"/usr/bin/bellows"}
 	for _, c := range []struct {
 		name, own  string
 		properties map[string]any
 		want       string
 	}{
 		{"session-3.scope", "", map[string]any{"Delegate": false, "MemoryMax": infinity}, "true <nil>"},
-		{"run-1.scope", "", map[string]any{"Delegate": false, "MemoryMax": gib}, "needs Delegate=cpu"},
-		{"run-1.scope", "", map[string]any{"Delegate": true, "MemoryMax": gib}, "false <nil>"},
-		{"db.service", top, map[string]any{"Delegate": false, "MemoryMax": infinity}, "needs Delegate=cpu"},
-		{"db.service", top, map[string]any{"Delegate": true, "ControlGroup": top, "ExecStop": [][]any{}}, "false <nil>"},
-		{"db.service", top, stops, "has ExecStop=, and so needs DelegateSubgroup=vm"},
-		{"db.service", top + "/vm", stops, "false <nil>"},
+		{"run-1.scope", "", map[string]any{"Delegate": true, "MemoryMax": infinity}, "true <nil>"},
+		{"run-1.scope", "", map[string]any{"Delegate": false, "MemoryMax": gib}, "use a service with " + serviceSettings},
+		{"run-1.scope", "", map[string]any{"Delegate": true, "MemoryMax": gib}, "use a service with " + serviceSettings},
+		{"db.service", top + "/vm", service(false, stop), "needs " + serviceSettings},
+		{"db.service", top + "/vm", service(true), "needs " + serviceSettings},
+		{"db.service", top, service(true, stop), "needs " + serviceSettings},
+		{"db.service", top + "/vm", service(true, stop), "false <nil>"},
 	} {
 		if got := fmt.Sprint(needsScope(unit{name: c.name}, c.own, c.properties)); !strings.HasSuffix(got, c.want) {
 			t.Errorf("%s in %q with %v: got %q, want %q", c.name, c.own, c.properties, got, c.want)
