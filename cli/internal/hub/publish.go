@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"math"
 	"net"
 	"net/netip"
 	"os"
-	"sync"
 	"syscall"
 	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	"github.com/bellows-vm/bellows/internal/splice"
@@ -17,9 +20,11 @@ import (
 
 const (
 	dialTimeout = 30 * time.Second
-	// udpIdle is how long a UDP client that hears nothing is remembered.
-	udpIdle     = 2 * time.Minute
-	maxDatagram = 1<<16 - 1
+	// The limits are for all the ports of one VM together.
+	maxConnections = 8192
+	maxUDPClients  = 1024
+	// ownDescriptors are kept from clients, so that commands are always answered.
+	ownDescriptors = 256
 )
 
 // Bind opens a publication's socket in the caller's namespace, for Publish to serve in the
@@ -55,79 +60,64 @@ func explainBind(p vmdir.Publication, err error) error {
 		p.Protocol(), p.Host, why, p.Guest)
 }
 
-// Publish forwards a socket from Bind to the guest, for as long as the process lives. The
-// connections go to the overlay's address, and so survive migration.
-func Publish(p vmdir.Publication, socket *os.File) error {
+// clientLimits returns how many clients fit in a process's descriptors. A connection takes two.
+func clientLimits(descriptors int) (connections, udpClients int) {
+	spare := descriptors - ownDescriptors
+	udpClients = max(min(maxUDPClients, spare/4), 1)
+	return max(min(maxConnections, (spare-udpClients)/2), 1), udpClients
+}
+
+// Publisher forwards sockets from Bind to the guest. The connections go to the overlay's
+// address, and so survive migration.
+type Publisher struct {
+	connections *splice.Limit
+	flows       udpFlows
+	sockets     []io.Closer
+}
+
+// NewPublisher returns one that logs when it refuses connections.
+func NewPublisher(log *zap.Logger) *Publisher {
+	descriptors := syscall.Rlimit{Cur: math.MaxInt32}
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &descriptors)
+	connections, udpClients := clientLimits(int(min(descriptors.Cur, math.MaxInt32)))
+	refused := func() {
+		log.Warn("the published ports refuse connections, as too many are open", zap.Int("limit", connections))
+	}
+	return &Publisher{connections: splice.NewLimit(connections, refused), flows: newUDPFlows(udpClients)}
+}
+
+// Publish serves a socket until Close.
+func (p *Publisher) Publish(port vmdir.Publication, socket *os.File) error {
 	defer socket.Close()
-	guest := netip.AddrPortFrom(Guest.Addr(), p.Guest)
-	if p.UDP {
+	guest := netip.AddrPortFrom(Guest.Addr(), port.Guest)
+	if port.UDP {
 		conn, err := net.FilePacketConn(socket)
-		if err == nil {
-			go forwardUDP(conn.(*net.UDPConn), guest)
+		if err != nil {
+			return err
 		}
-		return err
+		p.sockets = append(p.sockets, conn)
+		go p.flows.forward(conn.(*net.UDPConn), guest)
+		return nil
 	}
 	listener, err := net.FileListener(socket)
-	if err == nil {
-		go forwardTCP(listener.(*net.TCPListener), guest)
+	if err != nil {
+		return err
 	}
-	return err
-}
-
-func forwardTCP(listener *net.TCPListener, guest netip.AddrPort) {
-	for {
-		client, err := listener.AcceptTCP()
+	p.sockets = append(p.sockets, listener)
+	go p.connections.Serve(listener, func(client net.Conn) {
+		server, err := net.DialTimeout("tcp4", guest.String(), dialTimeout)
 		if err != nil {
-			// Out of descriptors, most likely, until some connections end.
-			time.Sleep(100 * time.Millisecond)
-			continue
-		}
-		go func() {
-			server, err := net.DialTimeout("tcp4", guest.String(), dialTimeout)
-			if err != nil {
-				// A reset is the nearest thing to a refusal that an accepted connection has.
-				_ = client.SetLinger(0)
-				client.Close()
-				return
-			}
-			splice.Join(context.Background(), client, server)
-		}()
-	}
-}
-
-// forwardUDP gives each client a socket of its own, so that replies find their way back.
-func forwardUDP(public *net.UDPConn, guest netip.AddrPort) {
-	var flows sync.Map
-	for buf := make([]byte, maxDatagram); ; {
-		n, client, err := public.ReadFromUDPAddrPort(buf)
-		if err != nil {
+			splice.Reset(client)
 			return
 		}
-		flow, known := flows.Load(client)
-		if !known {
-			server, err := net.DialUDP("udp4", nil, net.UDPAddrFromAddrPort(guest))
-			if err != nil {
-				continue
-			}
-			flow = server
-			flows.Store(client, server)
-			go func() {
-				defer server.Close()
-				defer flows.Delete(client)
-				returnUDP(public, client, server)
-			}()
-		}
-		_, _ = flow.(*net.UDPConn).Write(buf[:n])
-	}
+		splice.Join(context.Background(), client, server)
+	})
+	return nil
 }
 
-func returnUDP(public *net.UDPConn, client netip.AddrPort, server *net.UDPConn) {
-	for buf := make([]byte, maxDatagram); ; {
-		_ = server.SetReadDeadline(time.Now().Add(udpIdle))
-		n, err := server.Read(buf)
-		if err != nil {
-			return
-		}
-		_, _ = public.WriteToUDPAddrPort(buf[:n], client)
+// Close frees the host's ports. The connections that are open last as long as the process.
+func (p *Publisher) Close() {
+	for _, socket := range p.sockets {
+		socket.Close()
 	}
 }

@@ -37,6 +37,7 @@ type supervisor struct {
 	config
 	log    *zap.Logger
 	hub    *hub.Hub
+	ports  *hub.Publisher
 	output *vmdir.LogWriter
 	// locks hold the volumes.
 	locks []*os.File
@@ -88,12 +89,15 @@ func Main(argument string) error {
 		s.stop(shutDown)
 	}()
 
+	s.ports = hub.NewPublisher(s.log)
 	result := &runnerapi.Result{Reason: runnerapi.ReasonStartFailed}
 	if err := s.setUp(&files); err != nil {
 		result.Message = err.Error()
 	} else {
 		result = s.runAndRestart()
 	}
+	// Whoever hears of the end may want these at once.
+	s.ports.Close()
 	s.unlockVolumes()
 	s.edit(func(vm *v1.VirtualMachine) { MarkEnded(vm, result) })
 	return s.save()
@@ -121,17 +125,21 @@ func (s *supervisor) describeHost(vm *v1.VirtualMachine) {
 }
 
 func (s *supervisor) setUp(files *inherited) (err error) {
+	// These come first, so that they are closed whatever fails.
+	for _, p := range s.Bound {
+		err = errors.Join(err, s.ports.Publish(p, files.next()))
+	}
+	if err != nil {
+		return err
+	}
 	if err := s.lockVolumes(); err != nil {
 		return err
 	}
 	if s.hub, err = hub.New(); err != nil {
 		return err
 	}
-	for _, p := range s.Bound {
-		err = errors.Join(err, hub.Publish(p, files.next()))
-	}
 	if s.record.Outbound {
-		err = errors.Join(err, s.hub.Outbound(files.next()))
+		err = s.hub.Outbound(files.next())
 	}
 	if err != nil {
 		return err
