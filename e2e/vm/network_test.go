@@ -61,14 +61,18 @@ func TestPublishedUDPPort(t *testing.T) {
 	h := vmtest.New(t)
 	const shout = `$s = IO::Socket::INET->new(LocalPort => 7, Proto => "udp"); $s->send(uc $m) while $s->recv($m, 100)`
 	h.Do("run", h.Image(vmtest.Postgres), "-d", "-p", "0:7/udp", "--entrypoint", "perl", "--", "-MIO::Socket::INET", "-e", shout)
-	udp := vmtest.Must(net.Dial("udp4", fmt.Sprint("127.0.0.1:", vmtest.Must(h.Port(h.Ctx, "postgres", 7))(t))))(t)
+	awaitUDPAnswer(h, fmt.Sprint("127.0.0.1:", vmtest.Must(h.Port(h.Ctx, "postgres", 7))(t)), "hello", "HELLO")
+}
+
+func awaitUDPAnswer(h *vmtest.Host, address, query, want string) {
+	udp := vmtest.Must(net.Dial("udp4", address))(h.T)
 	defer udp.Close()
 	h.Await("an answer", func() bool {
-		_, _ = udp.Write([]byte("hello"))
+		_, _ = udp.Write([]byte(query))
 		_ = udp.SetReadDeadline(time.Now().Add(time.Second))
 		answer := make([]byte, 100)
 		n, _ := udp.Read(answer)
-		return string(answer[:n]) == "HELLO"
+		return string(answer[:n]) == want
 	})
 }
 

@@ -3,6 +3,8 @@
 // agent, so these keep their meaning.
 package guestcmd
 
+import "net/netip"
+
 // Program is the agent's own, as a process that the agent has just forked sees it. Unlike
 // /proc/1/exe, it is open to every user.
 const Program = "/proc/self/exe"
@@ -25,3 +27,11 @@ const IDVariable = "BELLOWS_EXEC_ID"
 
 // Connected tells a connection that is silent from one that has yet to be made.
 const Connected = "+"
+
+// DraftVariable gives SFTP the name under which its client writes a file until that is whole.
+// If the client goes before it has renamed the file, SFTP removes it.
+const DraftVariable = "BELLOWS_DRAFT"
+
+// OwnAddress is that of every guest's eth0. A connection that Connect makes to it comes from it,
+// and so gets none of the trust that servers have in loopback.
+var OwnAddress = netip.MustParsePrefix("192.0.0.2/30")

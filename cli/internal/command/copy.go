@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -13,7 +14,6 @@ import (
 
 	"github.com/bellows-vm/bellows/cli/internal/session"
 	"github.com/bellows-vm/bellows/cli/internal/transfer"
-	"github.com/bellows-vm/bellows/internal/guestcmd"
 )
 
 // tidyTime is what an interrupted copy gets to remove its half of a file.
@@ -60,7 +60,7 @@ another kind, such as a link or a device. A relative PATH starts at the user's h
 		ctx, cancel := context.WithCancel(context.WithoutCancel(cmd.Context()))
 		defer cancel()
 		defer context.AfterFunc(cmd.Context(), func() { time.AfterFunc(tidyTime, cancel) })()
-		guest, err := transfer.Reach(cmd.Context(), session.Open(ctx, b.Runner(vm), *user, guestcmd.SFTP))
+		guest, err := transfer.Reach(cmd.Context(), func(draft string) io.ReadWriteCloser { return session.SFTP(ctx, b.Runner(vm), *user, draft) })
 		if err != nil {
 			return fmt.Errorf("reach the files of VM %q: %w", vm.Name, err)
 		}

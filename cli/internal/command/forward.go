@@ -6,15 +6,21 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/bellows-vm/bellows/cli/internal/listing"
 	"github.com/bellows-vm/bellows/cli/internal/session"
+	"github.com/bellows-vm/bellows/internal/splice"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
+
+// maxForwarded bounds the open connections, each of which is a process in the guest.
+const maxForwarded = 256
 
 // forwarding joins a port here, or any free one if local is 0, to one in a guest.
 type forwarding struct{ local, guest uint16 }
@@ -39,8 +45,10 @@ func portForwardCommand(b Backend) *cobra.Command {
 		Use: "port-forward NAME [LOCAL:]GUEST...", Short: "Reach TCP ports of a VM from this machine, declared or not",
 		Long: `Reach TCP ports of a VM from this machine, declared or not.
 
-The guest sees connections from its own 127.0.0.1. An empty LOCAL is any free port. A
-migration ends the connections that are open, and later ones follow the VM.`,
+Your own programs on this machine reach the guest's 127.0.0.1. Other users and other machines
+reach its 192.0.0.2 and seem to come from there, so a server asks them for a password.
+An empty LOCAL is any free port. A migration resets the connections that are open, and later
+ones follow the VM.`,
 		Example: "  bellows port-forward db 5432\n  bellows port-forward db 15432:5432 :9187",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) < 2 {
@@ -59,10 +67,15 @@ migration ends the connections that are open, and later ones follow the VM.`,
 			}
 			all = append(all, f)
 		}
-		if _, err := liveVM(cmd.Context(), b, args[0]); err != nil {
+		vm, err := liveVM(cmd.Context(), b, args[0])
+		if err != nil {
 			return err
 		}
-		group, ctx := errgroup.WithContext(cmd.Context())
+		ctx, fail := context.WithCancelCause(cmd.Context())
+		defer fail(nil)
+		limit := splice.NewLimit(maxForwarded, func() {
+			warn(cmd, fmt.Sprintf("%d connections are open, so more are refused", maxForwarded))
+		})
 		for _, f := range all {
 			listener, err := net.Listen("tcp", net.JoinHostPort(*address, strconv.Itoa(int(f.local))))
 			if errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EACCES) {
@@ -72,44 +85,38 @@ migration ends the connections that are open, and later ones follow the VM.`,
 			}
 			context.AfterFunc(ctx, func() { listener.Close() })
 			fmt.Fprintf(cmd.OutOrStdout(), "Forwarding from %s -> %d\n", listener.Addr(), f.guest)
-			group.Go(func() error {
-				for {
-					conn, err := listener.Accept()
-					if err != nil {
-						return err
-					}
-					go func() {
-						if err := forward(ctx, b, args[0], f.guest, conn); err != nil && ctx.Err() == nil {
-							warn(cmd, fmt.Sprintf("a connection to port %d: %v", f.guest, err))
-						}
-					}()
+			go limit.Serve(listener, func(conn net.Conn) {
+				err := forward(ctx, b, vm, f.guest, conn)
+				if errors.Is(err, listing.ErrReplaced) {
+					fail(err)
+				} else if err != nil && ctx.Err() == nil {
+					warn(cmd, fmt.Sprintf("a connection to port %d: %v", f.guest, err))
 				}
 			})
 		}
-		return group.Wait()
+		<-ctx.Done()
+		return context.Cause(ctx)
 	}
 	return cmd
 }
 
-func forward(ctx context.Context, b Backend, name string, port uint16, conn net.Conn) error {
-	defer conn.Close()
-	vm, err := liveVM(ctx, b, name)
+func forward(ctx context.Context, b Backend, first *v1.VirtualMachine, port uint16, conn net.Conn) error {
+	address := netip.AddrPortFrom(addressFor(conn), port)
+	vm, err := liveVM(ctx, b, first.Name)
+	if err == nil {
+		err = listing.CheckSame(first.UID, vm)
+	}
+	var guest session.Connection
+	if err == nil {
+		guest, err = session.Connect(ctx, b.Runner(vm), address)
+	}
 	if err != nil {
+		splice.Reset(conn)
 		return err
 	}
-	ctx, hangUp := context.WithCancel(ctx)
-	defer hangUp()
-	guest, err := session.Connect(ctx, b.Runner(vm), port)
-	if err != nil {
-		return err
-	}
-	go func() {
-		_, err := io.Copy(guest, conn)
-		if guest.Close(); clientGone(err) {
-			hangUp()
-		}
-	}()
-	if _, err = io.Copy(conn, guest); clientGone(err) || ctx.Err() != nil {
+	err = splice.Relay(ctx, conn, guest)
+	// The guest has closed the connection if the pipe to it is closed.
+	if clientGone(err) || errors.Is(err, io.ErrClosedPipe) {
 		return nil
 	}
 	return err
@@ -117,5 +124,5 @@ func forward(ctx context.Context, b Backend, name string, port uint16, conn net.
 
 // clientGone tells a failure of the local connection from one of the guest's.
 func clientGone(err error) bool {
-	return errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+	return errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ENOTCONN)
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"strings"
 	"unicode"
 
@@ -23,9 +24,14 @@ type Stream struct {
 	io.WriteCloser
 }
 
-// Open starts a subcommand, which lasts no longer than ctx. An empty user is the workload's.
-func Open(ctx context.Context, runner runnerapi.Dialer, user string, args ...string) Stream {
-	request := guestapi.Exec{User: user, Command: [][]byte{[]byte(guestcmd.Program)}}
+// SFTP reaches the guest's files, for no longer than ctx. An empty user is the workload's. A file
+// with the name draft is removed if the stream ends before it is renamed.
+func SFTP(ctx context.Context, runner runnerapi.Dialer, user, draft string) Stream {
+	return open(ctx, runner, guestapi.Exec{User: user, Env: []string{guestcmd.DraftVariable + "=" + draft}}, guestcmd.SFTP)
+}
+
+func open(ctx context.Context, runner runnerapi.Dialer, request guestapi.Exec, args ...string) Stream {
+	request.Command = [][]byte{[]byte(guestcmd.Program)}
 	for _, arg := range args {
 		request.Command = append(request.Command, []byte(arg))
 	}
@@ -35,7 +41,9 @@ func Open(ctx context.Context, runner runnerapi.Dialer, user string, args ...str
 	go func() {
 		var why complaint
 		exit, err := Exec(ctx, runner, request, Stdio{In: stdin, Out: stdout, Err: &why})
-		if err == nil && exit.Code != 0 {
+		if errors.Is(err, io.EOF) {
+			err = io.ErrUnexpectedEOF
+		} else if err == nil && exit.Code != 0 {
 			err = errors.New(cmp.Or(why.String(), exit.Message, fmt.Sprintf("the guest's %s ended with code %d", args[0], exit.Code)))
 		}
 		stdout.CloseWithError(err)
@@ -44,11 +52,30 @@ func Open(ctx context.Context, runner runnerapi.Dialer, user string, args ...str
 	return Stream{fromGuest, toGuest}
 }
 
-// Connect reaches a TCP port on the guest's loopback.
-func Connect(ctx context.Context, runner runnerapi.Dialer, port uint16) (Stream, error) {
-	stream := Open(ctx, runner, "", guestcmd.Connect, fmt.Sprintf("127.0.0.1:%d", port))
+// Connection is a TCP connection that the guest has made.
+type Connection struct {
+	Stream
+	hangUp context.CancelFunc
+}
+
+// CloseWrite ends what is sent, cleanly.
+func (c Connection) CloseWrite() error { return c.Stream.Close() }
+
+// Close resets the connection, unless the other side has ended it.
+func (c Connection) Close() error {
+	c.hangUp()
+	return nil
+}
+
+// Connect has the guest connect to an address.
+func Connect(ctx context.Context, runner runnerapi.Dialer, address netip.AddrPort) (Connection, error) {
+	ctx, hangUp := context.WithCancel(ctx)
+	stream := open(ctx, runner, guestapi.Exec{}, guestcmd.Connect, address.String())
 	_, err := io.ReadFull(stream, make([]byte, len(guestcmd.Connected)))
-	return stream, err
+	if err != nil {
+		hangUp()
+	}
+	return Connection{stream, hangUp}, err
 }
 
 // complaint keeps the beginning of what a guest says.

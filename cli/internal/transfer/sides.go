@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"context"
+	"crypto/rand"
 	"io"
 	"io/fs"
 	"os"
@@ -14,17 +15,21 @@ import (
 type Guest struct {
 	ctx    context.Context
 	client *sftp.Client
+	draft  string
 }
 
-// Reach speaks SFTP on a stream. A copy ends with ctx, which the stream should outlast.
-func Reach(ctx context.Context, stream io.ReadWriteCloser) (Guest, error) {
+// Reach speaks SFTP on the stream that open returns, given the name that a file has until it is
+// whole. A copy ends with ctx, which the stream should outlast.
+func Reach(ctx context.Context, open func(draft string) io.ReadWriteCloser) (Guest, error) {
+	draft := ".bellows-" + rand.Text()[:8]
+	stream := open(draft)
 	client, err := sftp.NewClientPipe(stream, stream, sftp.UseConcurrentWrites(true))
-	return Guest{ctx, client}, err
+	return Guest{ctx, client, draft}, err
 }
 
 // Upload copies from this host.
 func (g Guest) Upload(from, to string) (Totals, error) {
-	c := copier{ctx: g.ctx, from: hostSource{}, to: guestFiles{g.client}}
+	c := copier{ctx: g.ctx, draft: g.draft, from: hostSource{}, to: guestFiles{g.client}}
 	info, err := c.from.Stat(from)
 	if err != nil {
 		return c.Totals, about(from, err)
@@ -38,7 +43,7 @@ func (g Guest) Upload(from, to string) (Totals, error) {
 
 // Download copies to this host. Whatever links the guest shows, it writes nothing outside the destination.
 func (g Guest) Download(from, to string) (Totals, error) {
-	c := copier{ctx: g.ctx, from: guestFiles{g.client}}
+	c := copier{ctx: g.ctx, draft: g.draft, from: guestFiles{g.client}}
 	info, err := c.from.Stat(from)
 	if err != nil {
 		return c.Totals, about(from, err)

@@ -4,7 +4,6 @@ package transfer
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -92,6 +91,8 @@ type copier struct {
 	ctx  context.Context
 	from source
 	to   sink
+	// draft is the name of a file until it is whole.
+	draft string
 }
 
 func (c *copier) copy(from, to string, info fs.FileInfo) error {
@@ -121,7 +122,7 @@ func (c *copier) replace(name string, with fs.FileInfo, write func(draft string)
 		return mismatch(name, old, with)
 	}
 	dir, _ := path.Split(name)
-	draft := dir + ".bellows-" + rand.Text()[:8]
+	draft := dir + c.draft
 	err := write(draft)
 	if err == nil && absent == nil && old.Mode().IsRegular() {
 		c.to.Inherit(draft, old)

@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"os"
@@ -29,7 +30,7 @@ func guest(t *testing.T) Guest {
 	server, err := sftp.NewServer(far)
 	must(t, err)
 	go server.Serve() //nolint:errcheck // It ends with the pipe.
-	g, err := Reach(t.Context(), near)
+	g, err := Reach(t.Context(), func(string) io.ReadWriteCloser { return near })
 	must(t, err)
 	return g
 }

@@ -3,13 +3,7 @@
 package login
 
 import (
-	"errors"
 	"fmt"
-	"io"
-	"net"
-	"os"
-
-	"github.com/pkg/sftp"
 
 	"github.com/bellows-vm/bellows/internal/guestcmd"
 )
@@ -28,35 +22,4 @@ func Run(name string, args []string) error {
 	default:
 		return fmt.Errorf("there is no subcommand %q with %d arguments", name, len(args))
 	}
-}
-
-func serveFiles() error {
-	enter(account())
-	server, err := sftp.NewServer(struct {
-		io.Reader
-		io.WriteCloser
-	}{os.Stdin, os.Stdout})
-	if err == nil {
-		err = server.Serve()
-	}
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return err
-}
-
-func connect(address string) error {
-	conn, err := net.Dial("tcp", address)
-	if err != nil {
-		return err
-	}
-	if _, err := os.Stdout.WriteString(guestcmd.Connected); err != nil {
-		return err
-	}
-	go func() {
-		_, _ = io.Copy(conn, os.Stdin)
-		_ = conn.(*net.TCPConn).CloseWrite()
-	}()
-	_, err = io.Copy(os.Stdout, conn)
-	return err
 }

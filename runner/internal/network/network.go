@@ -16,6 +16,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/bellows-vm/bellows/internal/guestcmd"
 	"github.com/bellows-vm/bellows/internal/netdev"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -31,7 +32,7 @@ const (
 // it hides no real address from the guest.
 var (
 	gatewayAddress = netip.MustParsePrefix("192.0.0.1/30")
-	guestAddress   = netip.MustParsePrefix("192.0.0.2/30")
+	guestAddress   = guestcmd.OwnAddress
 )
 
 // GuestAddress returns where the runner reaches the guest.

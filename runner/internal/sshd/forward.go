@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"net/netip"
 	"strconv"
 	"strings"
 
@@ -29,7 +30,7 @@ func (s Server) forward(ctx context.Context, offer ssh.NewChannel, user string) 
 	err := ssh.Unmarshal(offer.ExtraData(), &to)
 	var command *remote.Command
 	if err == nil {
-		argv := []string{guestcmd.Program, guestcmd.Connect, net.JoinHostPort(to.Host, strconv.Itoa(int(to.Port)))}
+		argv := []string{guestcmd.Program, guestcmd.Connect, net.JoinHostPort(hostFor(to.Origin, to.Host), strconv.Itoa(int(to.Port)))}
 		command, err = remote.Start(ctx, s.Agent, guestapi.Exec{User: user, Command: remote.Words(argv)})
 	}
 	if err != nil {
@@ -58,4 +59,24 @@ func (s Server) forward(ctx context.Context, offer ssh.NewChannel, user string) 
 		channel.Close()
 	}()
 	ssh.DiscardRequests(requests)
+}
+
+// hostFor keeps a client on another machine, as ssh -g lets in, off the guest's loopback, which
+// servers trust. An origin that names no machine is the SSH client's own.
+func hostFor(origin, host string) string {
+	if origin != "" && !isLocal(origin) && isLocal(host) {
+		return guestcmd.OwnAddress.Addr().String()
+	}
+	return host
+}
+
+// isLocal reports whether a host is this machine, by way of loopback.
+func isLocal(host string) bool {
+	address, err := netip.ParseAddr(host)
+	if err == nil {
+		address = address.WithZone("").Unmap()
+		return address.IsLoopback() || address.IsUnspecified()
+	}
+	name := strings.TrimSuffix(strings.ToLower(host), ".")
+	return name == "" || name == "localhost" || name == "ip6-localhost" || name == "ip6-loopback" || strings.HasSuffix(name, ".localhost")
 }
