@@ -151,9 +151,5 @@ func crowd(s *Scene) func() {
 	} {
 		commands.Go(func() { _ = s.mustEnd(s.ctx, args...) })
 	}
-	return func() {
-		commands.Wait()
-		// The last may have been a suspend amid a query, whose client then sends nothing that would wake the VM.
-		_ = s.mustEnd(s.ctx, "resume", VM)
-	}
+	return commands.Wait
 }

@@ -30,6 +30,7 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/autoscale"
 	"github.com/bellows-vm/bellows/runner/internal/gauge"
 	"github.com/bellows-vm/bellows/runner/internal/meter"
+	"github.com/bellows-vm/bellows/runner/internal/network"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
@@ -112,6 +113,8 @@ type Handover struct {
 	Waking string `json:"waking,omitempty"`
 	// Frames were sent to the guest while it was paused.
 	Frames [][]byte `json:"frames,omitempty"`
+	// Requests are in flight, and keep the VM awake until it has answered them.
+	Requests []network.Request `json:"requests,omitempty"`
 }
 
 type targetState struct {

@@ -2,7 +2,6 @@ package network
 
 import (
 	"fmt"
-	"time"
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
@@ -13,22 +12,19 @@ import (
 type Activity struct {
 	*Network
 	sockets []int
-	waiting waiting
 }
 
-// speech passes the headers of UDP, and of TCP that has data, opens or closes a connection, or
-// can take no more. So any number of idle connections, with their keepalives, cannot fill the queue.
+// speech passes the headers of UDP, and of TCP that has data or opens a connection. So any number
+// of idle connections, with their keepalives, cannot fill the queue.
 var speech = []bpf.Instruction{
 	bpf.LoadAbsolute{Off: 12, Size: 2},
-	bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.ETH_P_IP, SkipFalse: 16},
+	bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.ETH_P_IP, SkipFalse: 14},
 	bpf.LoadAbsolute{Off: ethernetSize + 9, Size: 1},
-	bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.IPPROTO_UDP, SkipTrue: 13},
-	bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.IPPROTO_TCP, SkipFalse: 13},
+	bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.IPPROTO_UDP, SkipTrue: 11},
+	bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.IPPROTO_TCP, SkipFalse: 11},
 	bpf.LoadMemShift{Off: ethernetSize},
 	bpf.LoadIndirect{Off: ethernetSize + 13, Size: 1},
-	bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: flagSYN | flagFIN | flagRST, SkipTrue: 9},
-	bpf.LoadIndirect{Off: ethernetSize + 14, Size: 2},
-	bpf.JumpIf{Cond: bpf.JumpEqual, Val: 0, SkipTrue: 7},
+	bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: flagSYN, SkipTrue: 7},
 	// There is data unless the length of both headers is that of the packet.
 	bpf.LoadIndirect{Off: ethernetSize + 12, Size: 1},
 	bpf.ALUOpConstant{Op: bpf.ALUOpShiftRight, Val: 4},
@@ -46,7 +42,7 @@ const headersSize = ethernetSize + 60 + 60
 
 // Watch starts to look for activity.
 func (n *Network) Watch() (*Activity, error) {
-	a := &Activity{Network: n, waiting: waiting{}}
+	a := &Activity{Network: n}
 	for _, t := range n.taps {
 		socket, err := packetSocket(t.name, unix.ETH_P_ALL, speech)
 		if err != nil {
@@ -58,9 +54,9 @@ func (n *Network) Watch() (*Activity, error) {
 	return a, nil
 }
 
-// Seen reports whether there has been any since the last call, or a client still waits for an
-// answer. So much other traffic that some was not looked at counts too.
-func (a *Activity) Seen(now time.Time) (seen bool) {
+// Seen reports whether there has been any since the last call, and whether a client has sent some.
+// So much other traffic that some was not looked at counts as activity too.
+func (a *Activity) Seen() (active, called bool) {
 	const mostFrames = 1024
 	buf := make([]byte, virtioHeaderSize+headersSize)
 	for i, socket := range a.sockets {
@@ -71,17 +67,13 @@ func (a *Activity) Seen(now time.Time) (seen bool) {
 				break
 			}
 			if s, ok := parseSegment(buf[min(n, virtioHeaderSize):n]); ok {
-				seen = seen || s.calls(guest, a.ports) || s.answers(guest, a.ports)
-				a.waiting.note(s, guest, a.ports, now)
+				active, called = active || s.answers(guest, a.ports), called || s.calls(guest, a.ports)
 			}
 		}
-		if stats, err := unix.GetsockoptTpacketStats(socket, unix.SOL_PACKET, unix.PACKET_STATISTICS); err != nil || stats.Drops > 0 {
-			// The answers may be among what was dropped.
-			seen = true
-			clear(a.waiting)
-		}
+		stats, err := unix.GetsockoptTpacketStats(socket, unix.SOL_PACKET, unix.PACKET_STATISTICS)
+		active = active || err != nil || stats.Drops > 0
 	}
-	return a.waiting.anyAt(now) || seen
+	return active || called, called
 }
 
 // Close stops looking, without waiting for the kernel. It does nothing to a nil Activity.

@@ -66,9 +66,6 @@ func (s segment) has(flags byte) bool { return !s.udp && s.tcp[13]&flags != 0 }
 // says reports whether a segment opens a connection or carries data, as opposed to keeping one up.
 func (s segment) says() bool { return s.udp || s.has(flagSYN) || s.payload > 0 && !s.has(flagRST) }
 
-// full reports whether the sender of a TCP segment has no room for more data.
-func (s segment) full() bool { return wire.Uint16(s.tcp[14:]) == 0 }
-
 func (s segment) at(end netip.AddrPort, guest netip.Addr, ports []runnerapi.Port) bool {
 	return end.Addr() == guest && slices.Contains(ports, runnerapi.Port{Number: end.Port(), UDP: s.udp})
 }

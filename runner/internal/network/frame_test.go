@@ -55,8 +55,8 @@ func TestWhatAFrameMeans(t *testing.T) {
 		"the other protocol":      {frame: ethernet(client, guest80, 0, "x"), queued: true},
 		"another guest":           {frame: ethernet(client, "192.0.0.3:80", flagSYN, ""), queued: true},
 		"a keepalive, and padded": {frame: append(ethernet(client, guest80, flagACK, ""), 0, 0, 0), replied: true},
-		"a close":                 {frame: ethernet(client, guest80, flagACK|flagFIN, ""), queued: true},
-		"a full window":           {frame: windowFull(), replied: true, queued: true},
+		"a close":                 {frame: ethernet(client, guest80, flagACK|flagFIN, "")},
+		"a full window":           {frame: windowFull(), replied: true},
 	} {
 		s, ok := parseSegment(c.frame)
 		kept, err := filter.Run(c.frame)

@@ -44,6 +44,7 @@ type Network struct {
 	Interfaces []guestapi.Interface
 	taps       []tap
 	ports      []runnerapi.Port
+	requests   requests
 }
 
 // Setup builds the network. It lasts as long as the namespace, apart from the taps, which
@@ -58,6 +59,7 @@ func Setup(ctx context.Context, config runnerapi.Network) (*Network, error) {
 		n.Close()
 		return nil, fmt.Errorf("set up the network: %w", err)
 	}
+	n.requests = followRequests(n.taps, n.ports)
 	return n, nil
 }
 
@@ -70,6 +72,9 @@ func (n *Network) Close() {
 		unix.Close(t.fd)
 	}
 	n.taps = nil
+	if conn := n.requests.conn; conn != nil {
+		_ = conn.CloseLasting()
+	}
 }
 
 // OpenTaps returns so many queues of each tap, for a QEMU. The caller closes them, also after an

@@ -1,37 +1,116 @@
 package network
 
 import (
+	"fmt"
+	"net/netip"
+	"slices"
 	"testing"
-	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/internal/netdev"
+	"github.com/bellows-vm/bellows/proto/units"
 )
 
-func TestWhoWaitsForTheGuest(t *testing.T) {
-	question, answer := ethernet(client, guest80, flagACK, "?"), ethernet(guest80, client, flagACK, "!")
-	for name, c := range map[string]struct {
-		frames [][]byte
-		after  time.Duration
-		waits  bool
-	}{
-		"a question":                 {frames: [][]byte{answer, question}, after: longestWait - 1, waits: true},
-		"a very old one":             {frames: [][]byte{question}, after: longestWait},
-		"an answered one":            {frames: [][]byte{question, answer}},
-		"one merely acknowledged":    {frames: [][]byte{question, ethernet(guest80, client, flagACK, "")}, waits: true},
-		"an answer to someone else":  {frames: [][]byte{question, ethernet(guest80, "10.0.0.1:4001", flagACK, "!")}, waits: true},
-		"a client that has left":     {frames: [][]byte{question, ethernet(client, guest80, flagACK|flagFIN, "")}},
-		"a server that has reset it": {frames: [][]byte{question, ethernet(guest80, client, flagRST, "")}},
-		"an answer half read":        {frames: [][]byte{question, answer, windowFull()}, waits: true},
-		"one read in the end":        {frames: [][]byte{question, answer, windowFull(), answer}},
-		"a silent connection":        {frames: [][]byte{ethernet(client, guest80, flagSYN, "")}},
-		"a datagram":                 {frames: [][]byte{ethernet(client, "192.0.0.2:53", 0, "?")}},
-		"another port":               {frames: [][]byte{ethernet(client, "192.0.0.2:81", flagACK, "?")}},
-	} {
-		w, began := waiting{}, time.Now()
-		for _, frame := range c.frames {
-			s, _ := parseSegment(frame)
-			w.note(s, GuestAddress(), declared, began)
-		}
-		if got := w.anyAt(began.Add(c.after)); got != c.waits {
-			t.Errorf("%s: someone waits: %v", name, got)
-		}
+// step is a segment of one connection.
+type step struct {
+	fromGuest, windowFull bool
+	flags                 byte
+	data                  string
+}
+
+// play sends the steps through the kernel, which has dealt with each by the time that it is written.
+func play(t *testing.T, tap tap, client netip.AddrPort, port uint16, steps []step) {
+	uplink, toGuest := "eth0", link(t, "eth0").Attrs().HardwareAddr
+	if tap.name == overlayTap {
+		uplink, toGuest = "net1", netdev.MAC(tap.guest)
 	}
+	far, err := packetSocket("far-"+uplink, 0, nil)
+	must(t, err)
+	defer func() { go unix.Close(far) }()
+	for _, s := range steps {
+		fd, from, to, macs := far, client, netip.AddrPortFrom(tap.guest, port), slices.Concat(toGuest, netdev.MAC(client.Addr()))
+		if s.fromGuest {
+			fd, from, to, macs = tap.fd, to, from, slices.Concat(netdev.MAC(gatewayAddress.Addr()), netdev.MAC(tap.guest))
+		}
+		frame := ethernet(from.String(), to.String(), s.flags, s.data)
+		copy(frame, macs)
+		if s.windowFull {
+			wire.PutUint16(frame[ethernetSize+ipSize+14:], 0)
+		}
+		ip := frame[ethernetSize:][:ipSize]
+		wire.PutUint16(ip[10:], internetChecksum(ip))
+		_, err = unix.Write(fd, append(make([]byte, virtioHeaderSize), frame...))
+		must(t, err)
+	}
+}
+
+func waits(t *testing.T, n *Network, client netip.AddrPort) bool {
+	all, err := n.Requests()
+	must(t, err)
+	return slices.ContainsFunc(all, func(r Request) bool { return r.Client == client && r.Left.Duration() > longestWait/2 })
+}
+
+func TestWhoWaitsForTheGuest(t *testing.T) {
+	var (
+		opening          = step{flags: flagSYN}
+		question, answer = step{flags: flagACK, data: "?"}, step{fromGuest: true, flags: flagACK, data: "!"}
+		full             = step{flags: flagACK, windowFull: true}
+		clientCloses     = step{flags: flagACK | flagFIN}
+		guestCloses      = step{fromGuest: true, flags: flagACK | flagFIN}
+	)
+	inOwnNamespace(t, func(n *Network) {
+		clientPort := uint16(4000)
+		for name, c := range map[string]struct {
+			steps []step
+			waits bool
+		}{
+			"a question":                           {[]step{answer, question}, true},
+			"an answered one":                      {[]step{question, answer}, false},
+			"one merely acknowledged":              {[]step{question, {fromGuest: true, flags: flagACK}}, true},
+			"an answer that is acknowledged":       {[]step{question, answer, {flags: flagACK}}, false},
+			"one at the end of a burst":            {append(slices.Repeat([]step{question, answer}, 2000), question), true},
+			"a client that has closed its half":    {[]step{question, clientCloses}, true},
+			"a client that has reset it":           {[]step{question, {flags: flagRST}}, false},
+			"a server that has reset it":           {[]step{question, {fromGuest: true, flags: flagRST}}, false},
+			"a server that has closed it":          {[]step{question, guestCloses}, false},
+			"a last word to that server":           {[]step{guestCloses, question, clientCloses}, false},
+			"a new connection from the same port":  {[]step{guestCloses, clientCloses, opening, question}, true},
+			"an answer half read":                  {[]step{question, answer, full}, true},
+			"one read in the end":                  {[]step{question, answer, full, answer}, false},
+			"a silent connection":                  {[]step{opening}, false},
+			"a handshake that is sent once more":   {[]step{opening, question, opening, {fromGuest: true, flags: flagSYN | flagACK}}, true},
+			"a datagram, which its client repeats": {[]step{{data: "?"}}, false},
+		} {
+			for _, tap := range n.taps {
+				clientPort++
+				client := netip.AddrPortFrom(netip.MustParseAddr("10.0.0.1"), clientPort)
+				play(t, tap, client, 80, c.steps)
+				if got := waits(t, n, client); got != c.waits {
+					t.Errorf("%s, on %s: someone waits: %v", name, tap.name, got)
+				}
+			}
+		}
+
+		stranger := netip.MustParseAddrPort("10.0.0.1:5000")
+		play(t, n.taps[1], stranger, 81, []step{question})
+		if waits(t, n, stranger) {
+			t.Error("a port that is not declared counts")
+		}
+	})
+}
+
+func TestARequestThatHasMovedWaitsUntilItIsAnswered(t *testing.T) {
+	inOwnNamespace(t, func(n *Network) {
+		client := netip.MustParseAddrPort("10.1.0.1:4000")
+		moved := Request{netdev.Connection{Client: client, Port: 80}, units.ToMillis(longestWait)}
+		must(t, n.TakeOverRequests([]Request{moved}))
+		if got := n.MovingRequests(); fmt.Sprint(got) != fmt.Sprint([]Request{moved}) || !waits(t, n, client) {
+			t.Errorf("in flight: %v", got)
+		}
+		play(t, n.taps[1], client, 80, []step{{fromGuest: true, flags: flagACK, data: "!"}})
+		if waits(t, n, client) {
+			t.Error("it waits after its answer")
+		}
+	})
 }

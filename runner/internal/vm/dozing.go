@@ -46,10 +46,14 @@ func (r *Runner) doze(parent context.Context, w *watch, wish runnerapi.SleepWish
 
 	r.visits.Update(func(v *visits) { v.barred, s.visits = true, v.begun })
 	var err error
-	if s.doorman, err = r.net.Guard(); err == nil && !requested && w.wanted() {
+	s.doorman, err = r.net.Guard()
+	if err == nil && !requested && w.wanted() {
 		s.doorman.Close()
 		return r.running
-	} else if err == nil {
+	}
+	if err == nil {
+		// The doorman hears every request from now on, and this finds those that came before.
+		s.waking = r.whoWaits()
 		r.upkeep.growing.Lock()
 		defer r.upkeep.growing.Unlock()
 		if err = r.save(ctx, s); err == nil {
@@ -63,6 +67,19 @@ func (r *Runner) doze(parent context.Context, w *watch, wish runnerapi.SleepWish
 	}
 	r.reportSleep(func(s *runnerapi.Sleep) { s.Request = wish.Request })
 	return r.stayAwake(parent)
+}
+
+// whoWaits returns why a VM that is falling asleep must wake again at once, if it must.
+func (r *Runner) whoWaits() string {
+	inFlight, err := r.net.Requests()
+	switch {
+	case err != nil:
+		return err.Error()
+	case len(inFlight) > 0:
+		return inFlight[0].String()
+	default:
+		return ""
+	}
 }
 
 // save returns nil when QEMU has ended.

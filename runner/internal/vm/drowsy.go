@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -37,6 +38,9 @@ type watch struct {
 	stretch  idle.Stretch
 	next     time.Time
 	begun    int
+	// suspension is the request to sleep that waits for clients to be answered, and suspensionSince since when.
+	suspension      string
+	suspensionSince time.Time
 }
 
 // due reports whether the VM should sleep now and, if not, returns what says when to ask again.
@@ -46,7 +50,7 @@ func (w *watch) due(wish runnerapi.SleepWish) (bool, <-chan time.Time) {
 	ready, requested := o.Unready == nil && o.Workload.Running, wish.Request != "" && wish.Request != o.Sleep.Request
 	switch {
 	case requested && wish.Suspend:
-		return ready, time.After(idle.Interval(runnerapi.SleepWish{}))
+		return ready && w.maySuspend(wish.Request), time.After(idle.SuspendInterval)
 	case requested:
 		w.stretch = idle.Stretch{}
 		w.reportSleep(func(s *runnerapi.Sleep) { s.Request = wish.Request })
@@ -65,17 +69,50 @@ func (w *watch) due(wish runnerapi.SleepWish) (bool, <-chan time.Time) {
 	return sleep, time.After(time.Until(w.next))
 }
 
+// maySuspend reports whether a request to sleep can be acted on now. It refuses one that has waited too long.
+func (w *watch) maySuspend(request string) bool {
+	_, called, err := w.seen()
+	if w.suspension != request {
+		w.suspension, w.suspensionSince, called = request, time.Now(), false
+	}
+	inFlight, unknown := w.net.Requests()
+	err = cmp.Or(err, unknown)
+	if err == nil {
+		step := idle.Suspend(len(inFlight), called, time.Since(w.suspensionSince))
+		if step != idle.Refuse {
+			return step == idle.Sleep
+		}
+		err = fmt.Errorf("after %s, %s: end that connection, or suspend the VM later", idle.SuspendPatience, inFlight[0])
+	}
+	w.cannotSleep(err)
+	w.reportSleep(func(s *runnerapi.Sleep) { s.Request = request })
+	return false
+}
+
 // wanted reports whether a client has had dealings with the VM since the last call, or waits for it.
 func (w *watch) wanted() bool {
 	v, begun := w.visits.Get(), w.begun
-	if w.begun = v.begun; w.activity != nil {
-		return w.activity.Seen(time.Now()) || v.open > 0 || v.begun != begun
+	w.begun = v.begun
+	active, _, err := w.seen()
+	if err == nil && (active || v.open > 0 || v.begun != begun) {
+		return true
 	}
-	var err error
-	if w.activity, err = w.net.Watch(); err != nil {
+	inFlight, unknown := w.net.Requests()
+	err = cmp.Or(err, unknown)
+	if err != nil {
 		w.cannotSleep(err)
 	}
-	return true
+	return err != nil || len(inFlight) > 0
+}
+
+// seen is network.Activity's Seen. The first call starts to look, and cannot rule activity out.
+func (w *watch) seen() (active, called bool, err error) {
+	if w.activity == nil {
+		w.activity, err = w.net.Watch()
+		return true, false, err
+	}
+	active, called = w.activity.Seen()
+	return active, called, nil
 }
 
 func (r *Runner) reportSleep(change func(*runnerapi.Sleep)) {

@@ -55,7 +55,9 @@ func (r *Runner) sendAsleep(parent context.Context, s *slumber, request runnerap
 				r.log.Warn("the saved state is left behind", zap.Error(err))
 			}
 			s.doorman.Close()
-			source.Commit(migrate.Handover{LogOffset: r.Agent.Logs.HandOver(), MeterClock: r.meter.Clock(), Frames: s.doorman.Kept(), Waking: s.waking})
+			handover := r.handover(s.doorman.Kept())
+			handover.Waking = s.waking
+			source.Commit(handover)
 			return r.moved(source)
 		}
 	}
@@ -111,6 +113,7 @@ func (r *Runner) receiveAsleep(ctx context.Context, target *migrate.Target, offe
 	}
 	failpoint.At("target-committed")
 	r.takeOverUsage(offer, offeredAt, handover)
+	r.takeOverRequests(handover)
 	s := &slumber{vm: offer, waking: handover.Waking}
 	s.disks, err = saved.Stamps(disks.writable())
 	// The disk's name says which runner's folder has the VM, so it changes last.

@@ -115,6 +115,7 @@ func (r *Runner) receiveAwake(parent context.Context, target *migrate.Target, of
 	claim := func(handover migrate.Handover) error {
 		r.arrivedWith = offer.Scaling
 		r.takeOverUsage(offer, offeredAt, handover)
+		r.takeOverRequests(handover)
 		r.takeOver(offer, max(handover.LogOffset, offer.LogOffset))
 		// The name says which copy of the disk is the VM's, so it changes before the guest writes.
 		if err := r.disk.Claim(); err != nil {
@@ -124,6 +125,13 @@ func (r *Runner) receiveAwake(parent context.Context, target *migrate.Target, of
 		return nil
 	}
 	return target.Take(ctx, parent, r.qemu, migrate.Arrival{BaseDigest: r.disk.BaseDigest(), Step: step, Claim: claim})
+}
+
+func (r *Runner) takeOverRequests(handover migrate.Handover) {
+	err := r.net.TakeOverRequests(handover.Requests)
+	if err != nil {
+		r.log.Warn("requests from before the migration will not keep the VM awake", zap.Error(err))
+	}
 }
 
 // takeOver goes on with a workload that another runner has started.

@@ -38,7 +38,7 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 		inFlight := network.Record(macs[len(macs)-1])
 		defer inFlight.Close()
 		outcome, err := source.Send(ctx, parent, func() migrate.Handover {
-			return migrate.Handover{LogOffset: r.Agent.Logs.HandOver(), MeterClock: r.meter.Clock(), Frames: inFlight.Since(source.PausedSince())}
+			return r.handover(inFlight.Since(source.PausedSince()))
 		})
 		switch outcome {
 		case migrate.Lost:
@@ -70,6 +70,11 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 		r.correctClock(parent)
 		return r.running
 	}
+}
+
+// handover is for the commit. The frames are those that the guest has missed.
+func (r *Runner) handover(frames [][]byte) migrate.Handover {
+	return migrate.Handover{LogOffset: r.Agent.Logs.HandOver(), MeterClock: r.meter.Clock(), Frames: frames, Requests: r.net.MovingRequests()}
 }
 
 // cancelled interrupts a migration that the driver no longer wants.

@@ -1,0 +1,104 @@
+package netdev
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+// Connection is a TCP connection to an address that goes without saying.
+type Connection struct {
+	Client netip.AddrPort `json:"client"`
+	Port   uint16         `json:"port"`
+}
+
+// Direction is which way a packet of a Connection goes.
+type Direction int
+
+// The directions.
+const (
+	FromClient Direction = iota
+	ToClient
+)
+
+// Connections is a set that rules fill as packets pass. The kernel removes each connection when
+// its time is up.
+type Connections struct{ set *nftables.Set }
+
+// Connections adds a set of at most so many.
+func (t *Table) Connections(most uint32) Connections {
+	s := &nftables.Set{
+		KeyType: nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetService, nftables.TypeInetService),
+		Dynamic: true, HasTimeout: true, Size: most,
+	}
+	t.set(s, nil)
+	return Connections{s}
+}
+
+// load puts a packet's key in the registers from NFT_REG32_00 on.
+func (d Direction) load() Exprs {
+	if d == FromClient {
+		return concat(SourceIP, sourcePort, destinationPort)
+	}
+	return concat(DestinationIP, destinationPort, sourcePort)
+}
+
+// Have matches a packet of a connection in the set.
+func (c Connections) Have(d Direction) Exprs { return append(d.load(), lookup(c.set, false)) }
+
+// Add puts a packet's connection in the set for a time, unless it is there.
+func (c Connections) Add(d Direction, timeout time.Duration) Exprs {
+	return c.change(d, unix.NFT_DYNSET_OP_ADD, timeout)
+}
+
+// Update is Add, and also replaces the time that a connection has left.
+func (c Connections) Update(d Direction, timeout time.Duration) Exprs {
+	return c.change(d, unix.NFT_DYNSET_OP_UPDATE, timeout)
+}
+
+// Delete removes a packet's connection. The kernel frees it only later, so this is not for every packet.
+func (c Connections) Delete(d Direction) Exprs {
+	const dynsetOpDelete = 2
+	return c.change(d, dynsetOpDelete, 0)
+}
+
+func (c Connections) change(d Direction, operation uint32, timeout time.Duration) Exprs {
+	return append(d.load(), &expr.Dynset{SrcRegKey: unix.NFT_REG32_00, SetName: c.set.Name, SetID: c.set.ID, Operation: operation, Timeout: timeout})
+}
+
+// List returns the time that each connection has left, once the table is committed.
+func (c Connections) List(conn *nftables.Conn) (map[Connection]time.Duration, error) {
+	elements, err := conn.GetSetElements(c.set)
+	if err != nil {
+		return nil, fmt.Errorf("read an nftables set: %w", err)
+	}
+	left := map[Connection]time.Duration{}
+	for _, e := range elements {
+		client := netip.AddrPortFrom(netip.AddrFrom4([4]byte(e.Key)), networkOrder.Uint16(e.Key[4:]))
+		left[Connection{client, networkOrder.Uint16(e.Key[8:])}] = e.Expires
+	}
+	return left, nil
+}
+
+// Insert adds IPv4 connections, each for a time, once the table is committed.
+func (c Connections) Insert(conn *nftables.Conn, timeouts map[Connection]time.Duration) (err error) {
+	var elements []nftables.SetElement
+	for c, timeout := range timeouts {
+		key := slices.Concat(c.Client.Addr().AsSlice(), register(c.Client.Port()), register(c.Port))
+		elements = append(elements, nftables.SetElement{Key: key, Timeout: timeout})
+	}
+	for some := range slices.Chunk(elements, elementsAtOnce) {
+		err = errors.Join(err, conn.SetAddElements(c.set, some))
+	}
+	err = errors.Join(err, conn.Flush())
+	if err != nil {
+		return fmt.Errorf("add to an nftables set: %w", err)
+	}
+	return nil
+}
