@@ -18,6 +18,8 @@ type Disk struct {
 	Source string `json:"source,omitempty"`
 	// Watch passes on changes to Files.
 	Watch bool `json:"watch,omitempty"`
+	// MinFiles is the fewest Files that are passed on. While Source has fewer, the guest keeps those that it has.
+	MinFiles int `json:"minFiles,omitempty"`
 }
 
 // DiskKind is what holds a Disk's data.

@@ -51,12 +51,16 @@ func (r *Runner) sendAllFiles(ctx context.Context) error {
 
 func (r *Runner) sendFiles(ctx context.Context, d runnerapi.Disk) error {
 	files, err := datadir.Read(d.Source)
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("its files are not in %s", d.Source)
-	} else if err != nil {
+	case err != nil:
 		return err
+	case len(files) < d.MinFiles:
+		return nil
+	default:
+		return r.Agent.SendFiles(ctx, d.Name, files)
 	}
-	return r.Agent.SendFiles(ctx, d.Name, files)
 }
 
 // keepDisks follows the watched files and the volumes' sizes from now on, until ctx ends.
