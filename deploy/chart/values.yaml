@@ -61,6 +61,10 @@ kubeletDir: /var/lib/kubelet
 # each pod reserves its VM's largest size.
 inPlaceResize: true
 
+# How much of the most that a VM can keep on its node's disk its pod requests, as ephemeral-storage.
+# Less fits more VMs on a node. A node that runs short of disk evicts first those that exceed their request.
+localStoragePercent: 100
+
 migrations:
   # How many may run at once. A node's limit counts those that leave it and those that enter.
   perCluster: 10

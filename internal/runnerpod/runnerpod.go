@@ -5,9 +5,9 @@ package runnerpod
 
 // Labels and annotations.
 const (
-	// NameLabel has the VM's name, on the pod of its running copy only. Services select on it.
+	// NameLabel has the VM's name, on each pod that has the guest or is about to. Services select on it.
 	NameLabel = "vm.neon.tech/name"
-	// RunnerLabel has the VM's name on every one of its pods, a migration's target too.
+	// RunnerLabel has the VM's name on every one of its pods, also one that the guest has left.
 	RunnerLabel = "vm.neon.tech/runner-of"
 	// UsageAnnotation has the VM's size, as {"cpu":…,"memory":…}.
 	UsageAnnotation = "vm.neon.tech/usage"

@@ -41,10 +41,12 @@ type Options struct {
 	Forbidden     pod.Forbidden
 	OverlayCIDR   netip.Prefix
 	InPlaceResize bool
-	TargetTimeout time.Duration
-	Fleet         fleet.Options
-	Usage         UsageOptions
-	KVM           KVMOptions
+	// LocalStoragePercent is how much of its local disks a pod requests.
+	LocalStoragePercent uint
+	TargetTimeout       time.Duration
+	Fleet               fleet.Options
+	Usage               UsageOptions
+	KVM                 KVMOptions
 }
 
 const (
@@ -86,7 +88,7 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 		Runners: &runners.Set{TLS: keys.ClientConfig}, Keys: keys,
 		Leases:      lease.Pool{Client: live, Reader: live, Namespace: o.Namespace, CIDR: o.OverlayCIDR},
 		RunnerImage: o.RunnerImage, Forbidden: o.Forbidden, InPlaceResize: o.InPlaceResize, TargetTimeout: o.TargetTimeout,
-		Acceleration: o.KVM.Acceleration,
+		Acceleration: o.KVM.Acceleration, LocalStoragePercent: o.LocalStoragePercent,
 	}
 	err = errors.Join(
 		reconciler.Register(ctx, manager),

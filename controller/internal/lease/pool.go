@@ -18,6 +18,9 @@ import (
 // ErrFull means that every address of the pool is taken.
 var ErrFull = errors.New("every overlay address is taken")
 
+// ErrTaken means that an address is another holder's.
+var ErrTaken = errors.New("is leased to another")
+
 // Pool is the overlay's range of addresses.
 type Pool struct {
 	Client client.Client
@@ -56,7 +59,8 @@ func (p Pool) acquire(ctx context.Context, h Holder) (netip.Addr, error) {
 		return address, err
 	}
 	for address := range candidates(p.CIDR, h.UID) {
-		if ours, err := p.claim(ctx, address, h); err != nil || ours {
+		_, err := p.Claim(ctx, address, h)
+		if !errors.Is(err, ErrTaken) {
 			return address, err
 		}
 	}
@@ -77,18 +81,20 @@ func (p Pool) held(ctx context.Context, uid types.UID) (netip.Addr, error) {
 	return netip.Addr{}, nil
 }
 
-// claim tries to lease one address, and reports whether the holder now has it.
-func (p Pool) claim(ctx context.Context, address netip.Addr, h Holder) (bool, error) {
+// Claim returns the holder's Lease of one address, and makes it if the address is free.
+func (p Pool) Claim(ctx context.Context, address netip.Addr, h Holder) (*coordinationv1.Lease, error) {
 	l := newLease(p.Namespace, address, h)
-	if err := p.Client.Create(ctx, l); !apierrors.IsAlreadyExists(err) {
-		return err == nil, err
+	err := p.Client.Create(ctx, l)
+	if !apierrors.IsAlreadyExists(err) {
+		return l, err
 	}
-	// It may be the holder's own, from an earlier request that landed after the list.
-	var existing coordinationv1.Lease
-	if err := p.Reader.Get(ctx, client.ObjectKeyFromObject(l), &existing); err != nil {
-		return false, client.IgnoreNotFound(err)
+	// It may be the holder's own, from an earlier request.
+	existing := &coordinationv1.Lease{}
+	err = p.Reader.Get(ctx, client.ObjectKeyFromObject(l), existing)
+	if client.IgnoreNotFound(err) == nil && existing.Labels[Label] != string(h.UID) {
+		err = fmt.Errorf("the overlay address %s %w", address, ErrTaken)
 	}
-	return existing.Labels[Label] == string(h.UID), nil
+	return existing, err
 }
 
 // candidates yields each host address of a range once. Starting from a hash makes the first

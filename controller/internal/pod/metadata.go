@@ -15,6 +15,8 @@ import (
 )
 
 const (
+	// uidLabel tells a VM's pods from those of a namesake in another namespace.
+	uidLabel = "vm.neon.tech/uid"
 	// managedAnnotation lists the keys that the controller has set, so that it can remove
 	// those and leave alone what others have added.
 	managedAnnotation = "vm.neon.tech/managed-metadata"
@@ -33,20 +35,25 @@ type managed struct {
 	Annotations []string `json:"annotations"`
 }
 
+func managedKeys(p *corev1.Pod) (keys managed) {
+	_ = json.Unmarshal([]byte(p.Annotations[managedAnnotation]), &keys)
+	return keys
+}
+
 type usage struct {
 	CPU    v1.CPU            `json:"cpu"`
 	Memory resource.Quantity `json:"memory"`
 }
 
-// SyncMetadata keeps a pod's labels and annotations in step with its VM's. Only the pod that
-// is serving has the VM's labels, since a Service may select on any of them.
-func SyncMetadata(p *corev1.Pod, vm *v1.VirtualMachine, size runnerapi.Size, serving bool) {
+// SyncMetadata keeps a pod's labels and annotations in step with its VM's. A pod loses the VM's
+// labels only once its guest has moved out, since a NetworkPolicy may select on any of them.
+func SyncMetadata(p *corev1.Pod, vm *v1.VirtualMachine, size runnerapi.Size, mayHaveGuest bool) {
 	labels, annotations := map[string]string{}, map[string]string{}
-	if serving {
+	if mayHaveGuest {
 		maps.Copy(labels, vm.Labels)
 		labels[runnerpod.NameLabel] = vm.Name
 	}
-	labels[runnerpod.RunnerLabel] = vm.Name
+	labels[runnerpod.RunnerLabel], labels[uidLabel] = vm.Name, string(vm.UID)
 
 	maps.Copy(annotations, vm.Annotations)
 	delete(annotations, corev1.LastAppliedConfigAnnotation)
@@ -61,8 +68,7 @@ func SyncMetadata(p *corev1.Pod, vm *v1.VirtualMachine, size runnerapi.Size, ser
 	annotations[defaultContainerAnnotation] = runnerpod.RunnerContainer
 	annotations[runnerpod.UsageAnnotation] = toJSON(usage{v1.CPU(size.CPU), v1.Quantity(size.Memory)})
 
-	var before managed
-	_ = json.Unmarshal([]byte(p.Annotations[managedAnnotation]), &before)
+	before := managedKeys(p)
 	p.Labels, p.Annotations = replace(p.Labels, before.Labels, labels), replace(p.Annotations, before.Annotations, annotations)
 	p.Annotations[managedAnnotation] = toJSON(managed{slices.Sorted(maps.Keys(labels)), slices.Sorted(maps.Keys(annotations))})
 }

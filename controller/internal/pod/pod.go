@@ -16,6 +16,7 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/translate"
+	"github.com/bellows-vm/bellows/proto/units"
 )
 
 const (
@@ -51,9 +52,13 @@ type Options struct {
 	// Migration is set for a migration's target, which must not be on SourceNode if it says so.
 	Migration  *v1.VirtualMachineMigrationSpec
 	SourceNode string
+	// Source is that migration's source, unless its pod has gone.
+	Source *corev1.Pod
 	// SourceVendor is that node's CPU vendor, for a VM that NeedsSourceVendor.
 	SourceVendor string
 	Acceleration Acceleration
+	// Storage is the ephemeral storage to request.
+	Storage units.Bytes
 	// Claims are the VM's, of which none is missing.
 	Claims Claims
 	// KernelImage, unless empty, has the guest's kernel.
@@ -94,13 +99,26 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 		p.Spec.Containers = append(p.Spec.Containers, helperContainer(runnerpod.KernelContainer, o.KernelImage, disk.ImagePullPolicy, "-kernel", kernelSocket))
 		Runner(p).Command = append(Runner(p).Command, "-kernel-socket", kernelSocket)
 	}
-	SyncMetadata(p, vm, o.Size, o.Migration == nil)
-	addFiles(p, vm)
+	Sync(p, vm, o.Size)
+	exceptItself(p.Spec.Affinity.PodAntiAffinity, string(vm.UID))
+	if o.Migration != nil {
+		p.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: hasGuest}}
+	}
+	if o.Source != nil {
+		InheritLabels(p, o.Source)
+	}
+	addFiles(p, vm, o.Migration != nil)
 	addClaims(p, o.Claims)
 	p.Annotations[generationAnnotation] = strconv.FormatInt(vm.Generation, 10)
 	p.Annotations[accelerationAnnotation] = toJSON(o.Acceleration)
 	p.Annotations[ImageAnnotation] = Runner(p).Image
 	return p
+}
+
+// Sync brings what can change in a live pod, apart from its resources, in step with its VM.
+func Sync(p *corev1.Pod, vm *v1.VirtualMachine, size runnerapi.Size) {
+	SyncMetadata(p, vm, size, true)
+	syncTolerations(p, vm)
 }
 
 // Outdated reports whether a pod has no node or cannot start, and the VM's spec or the cluster's
@@ -159,6 +177,7 @@ func runnerContainer(vm *v1.VirtualMachine, o Options) corev1.Container {
 	if o.Migration != nil && o.Migration.AllowPostCopy {
 		c.Command = append(c.Command, "-share-userfaultfd")
 	}
+	requestStorage(c.Resources, o.Storage)
 	c.Resources.Limits[runnerpod.DevicesResource] = resource.MustParse("1")
 	for _, p := range vm.Spec.Guest.Ports {
 		c.Ports = append(c.Ports, corev1.ContainerPort{Name: p.Name, ContainerPort: p.Port, Protocol: p.Protocol})

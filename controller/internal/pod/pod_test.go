@@ -129,7 +129,7 @@ func TestMetadataFollowsTheVM(t *testing.T) {
 	vm := newVM()
 	vm.Labels = map[string]string{"app": "db", "old": "1"}
 	vm.Annotations = map[string]string{"note": "1", corev1.LastAppliedConfigAnnotation: "{}"}
-	equal(t, fmt.Sprint(newTarget(vm, v1.VirtualMachineMigrationSpec{}).Labels), "map[vm.neon.tech/runner-of:db]")
+	equal(t, fmt.Sprint(newTarget(vm, v1.VirtualMachineMigrationSpec{}).Labels), fmt.Sprint(newPod(vm, small).Labels))
 	p := newPod(vm, small)
 	equal(t, p.Annotations["note"], "1")
 	equal(t, p.Annotations[corev1.LastAppliedConfigAnnotation], "")
@@ -137,13 +137,13 @@ func TestMetadataFollowsTheVM(t *testing.T) {
 	p.Labels["foreign"], p.Annotations["foreign"] = "x", "y"
 	vm.Labels, vm.Annotations = map[string]string{"app": "pg"}, nil
 	SyncMetadata(p, vm, large, true)
-	equal(t, fmt.Sprint(p.Labels), "map[app:pg foreign:x vm.neon.tech/name:db vm.neon.tech/runner-of:db]")
+	equal(t, fmt.Sprint(p.Labels), "map[app:pg foreign:x vm.neon.tech/name:db vm.neon.tech/runner-of:db vm.neon.tech/uid:uid]")
 	equal(t, p.Annotations["note"]+p.Annotations["foreign"], "y")
 	equal(t, p.Annotations["vm.neon.tech/usage"], `{"cpu":2,"memory":"2Gi"}`)
 	equal(t, Usage(p), large)
 
 	SyncMetadata(p, vm, large, false)
-	equal(t, fmt.Sprint(p.Labels), "map[foreign:x vm.neon.tech/runner-of:db]")
+	equal(t, fmt.Sprint(p.Labels), "map[foreign:x vm.neon.tech/runner-of:db vm.neon.tech/uid:uid]")
 }
 
 func TestRunnerPortsAvoidTheGuests(t *testing.T) {

@@ -1,7 +1,9 @@
 package pod
 
 import (
+	"cmp"
 	"path"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,10 +19,10 @@ const (
 	sshVolume, certificateVolume = ownPrefix + "ssh", ownPrefix + "certificate"
 )
 
-// SSHSecretName names the Secret with the key that logs in to a VM.
+// SSHSecretName is the usual name of the Secret with the key that logs in to a VM.
 func SSHSecretName(vm *v1.VirtualMachine) string { return "ssh-neonvm-" + vm.Name }
 
-// TLSSecretName names the Secret with the certificate of spec.tls.
+// TLSSecretName names the Certificate of spec.tls, and is the usual name of its Secret.
 func TLSSecretName(vm *v1.VirtualMachine) string { return "tls-neonvm-" + vm.Name }
 
 // WithSources says where the runner's container has those disks that are the pod's volumes.
@@ -48,18 +50,54 @@ func mount(p *corev1.Pod, name string, from corev1.VolumeSource, at string, read
 	Runner(p).VolumeMounts = append(Runner(p).VolumeMounts, corev1.VolumeMount{Name: name, MountPath: at, ReadOnly: readOnly})
 }
 
-// addFiles mounts the ConfigMaps and Secrets. The kubelet reads them, so the controller need not.
-func addFiles(p *corev1.Pod, vm *v1.VirtualMachine) {
+// fileVolumes returns the VM's ConfigMaps and Secrets, by the name of their disk.
+func fileVolumes(vm *v1.VirtualMachine) (disks []corev1.Volume) {
 	for _, d := range vm.Spec.Disks {
 		if d.ConfigMap != nil || d.Secret != nil {
-			mount(p, volumeName(d.Name), corev1.VolumeSource{ConfigMap: d.ConfigMap.DeepCopy(), Secret: d.Secret.DeepCopy()}, source(d.Name), true)
+			disks = append(disks, corev1.Volume{Name: d.Name, VolumeSource: corev1.VolumeSource{ConfigMap: d.ConfigMap.DeepCopy(), Secret: d.Secret.DeepCopy()}})
 		}
 	}
 	if vm.Spec.TLS != nil {
-		mount(p, certificateVolume, corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: TLSSecretName(vm), Items: []corev1.KeyToPath{
+		secret := &corev1.SecretVolumeSource{SecretName: cmp.Or(vm.Status.TLSSecretName, TLSSecretName(vm)), Items: []corev1.KeyToPath{
 			{Key: corev1.TLSCertKey, Path: corev1.TLSCertKey, Mode: new(int32(0o644))},
 			{Key: corev1.TLSPrivateKeyKey, Path: corev1.TLSPrivateKeyKey, Mode: new(int32(0o600))},
-		}}}, source(runnerapi.TLSDisk), true)
+		}}
+		disks = append(disks, corev1.Volume{Name: runnerapi.TLSDisk, VolumeSource: corev1.VolumeSource{Secret: secret}})
+	}
+	return disks
+}
+
+// RequireFiles does for a target's runner what the kubelet does for the pod that a VM boots in: a
+// ConfigMap or Secret that is not optional, and has lost its keys or been deleted, changes no file.
+func RequireFiles(vm *v1.VirtualMachine, disks []runnerapi.Disk) {
+	for _, v := range fileVolumes(vm) {
+		var optional *bool
+		var items []corev1.KeyToPath
+		if v.Secret != nil {
+			optional, items = v.Secret.Optional, v.Secret.Items
+		} else {
+			optional, items = v.ConfigMap.Optional, v.ConfigMap.Items
+		}
+		if optional == nil || !*optional {
+			disks[slices.IndexFunc(disks, func(d runnerapi.Disk) bool { return d.Name == v.Name })].MinFiles = max(len(items), 1)
+		}
+	}
+}
+
+// addFiles mounts the ConfigMaps and Secrets. The kubelet reads them, so the controller need not.
+// A target can do without them, as the guest brings its files along.
+func addFiles(p *corev1.Pod, vm *v1.VirtualMachine, target bool) {
+	for _, v := range fileVolumes(vm) {
+		if target && v.Secret != nil {
+			v.Secret.Optional = new(true)
+		} else if target {
+			v.ConfigMap.Optional = new(true)
+		}
+		name := volumeName(v.Name)
+		if v.Name == runnerapi.TLSDisk {
+			name = certificateVolume
+		}
+		mount(p, name, v.VolumeSource, source(v.Name), true)
 	}
 	if name := vm.Status.SSHSecretName; name != "" {
 		mount(p, sshVolume, corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: name, DefaultMode: new(int32(0o400))}}, runnerpod.SSHDir, true)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -72,10 +73,11 @@ func (w *scaled) say(p *corev1.Pod, o runnerapi.Observed) {
 func (w *scaled) kubeletActs() {
 	p := w.home()
 	asked := pod.Runner(p).Resources
-	if p.Status.Conditions = nil; w.full && p.Status.ContainerStatuses != nil && asked.Requests.Cpu().Cmp(*p.Status.ContainerStatuses[0].Resources.Requests.Cpu()) > 0 {
-		p.Status.Conditions = []corev1.PodCondition{
-			{Type: corev1.PodResizePending, Status: corev1.ConditionTrue, Reason: "Deferred", Message: "cpu", ObservedGeneration: p.Generation},
-		}
+	p.Status.Conditions = slices.DeleteFunc(p.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodResizePending })
+	if w.full && p.Status.ContainerStatuses != nil && asked.Requests.Cpu().Cmp(*p.Status.ContainerStatuses[0].Resources.Requests.Cpu()) > 0 {
+		p.Status.Conditions = append(p.Status.Conditions, corev1.PodCondition{
+			Type: corev1.PodResizePending, Status: corev1.ConditionTrue, Reason: "Deferred", Message: "cpu", ObservedGeneration: p.Generation,
+		})
 	} else {
 		p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "neonvm-runner", Resources: &asked}}
 	}

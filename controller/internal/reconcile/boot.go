@@ -16,7 +16,7 @@ func (p *pass) planBoot(ctx context.Context) error {
 	} else if err := p.leaseAddress(ctx); err != nil {
 		p.pending("NoAddress", err.Error())
 		p.lookAgainAt(p.now.Add(retryRefused))
-	} else if err := p.provideSSHKey(ctx); refused(err) {
+	} else if err := p.nameSSHKey(ctx); refused(err) {
 		p.pending("SSHKeyRefused", err.Error())
 		p.lookAgainAt(p.now.Add(retryRefused))
 	} else if err != nil {

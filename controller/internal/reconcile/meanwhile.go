@@ -27,5 +27,5 @@ func (m *move) tendSource(ctx context.Context) error {
 		m.home.remedy += ", but " + pod.Obstacle(m.target.pod).Message
 	}
 	m.report(m.source, m.home)
-	return m.syncMetadata(ctx, m.source.pod, m.usage(m.source), true)
+	return m.syncPod(ctx, m.source.pod, m.usage(m.source))
 }

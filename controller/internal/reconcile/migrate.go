@@ -49,6 +49,9 @@ func (p *pass) migrate(ctx context.Context, source runner) error {
 		return err
 	}
 	targetPod, err := p.findPod(ctx, m.active.TargetPodName)
+	if err == nil {
+		err = m.syncBoth(ctx, targetPod)
+	}
 	if err != nil {
 		return err
 	}
@@ -117,7 +120,7 @@ func (m *move) createTarget(ctx context.Context) (*runnerapi.Problem, error) {
 	if why := vendorUnknown(m.vm, o); why != nil {
 		return why, nil
 	}
-	o.Name, o.Size, o.Asleep = m.active.TargetPodName, m.size, m.active.Asleep
+	o.Name, o.Size, o.Asleep, o.Source = m.active.TargetPodName, m.size, m.active.Asleep, m.source.pod
 	if m.source.pod != nil {
 		// A change to the spec's is for the next boot.
 		o.KernelImage = pod.KernelImage(m.source.pod)
@@ -133,6 +136,9 @@ func (m *move) giveUp() *runnerapi.Problem {
 	// A pod's end is known well after its runner's last word has arrived.
 	if r := m.source.Observed.Result; r != nil && m.source.link == nil {
 		return &runnerapi.Problem{Reason: "SourceEnded", Message: "the VM ended: " + r.Message}
+	}
+	if why := m.unlabelled(); why != nil {
+		return why
 	}
 	sending := m.active.Stage == v1.StageSending
 	if !sending && toGrow(m.object, m.vm) {
@@ -186,6 +192,7 @@ func (m *move) sourceHasSpoken() bool {
 // proceed tells both runners what to do, and reports on them.
 func (m *move) proceed(ctx context.Context, decision handover.Decision) error {
 	source, target := m.home.desired, m.desiredMeanwhile()
+	pod.RequireFiles(m.vm, target.Machine.Disks)
 	if target.Autoscaling != nil && m.InPlaceResize {
 		target.Grant = &runnerapi.Grant{Size: m.size}
 	}

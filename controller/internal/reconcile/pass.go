@@ -103,8 +103,11 @@ func (p *pass) run(ctx context.Context) error {
 	if err := p.retirePods(ctx); err != nil {
 		return err
 	}
+	err := p.tendLease(ctx)
+	if err != nil {
+		return err
+	}
 	var atRest *runnerapi.Size
-	var err error
 	if !p.stored.Phase.Ended() {
 		atRest, err = p.runVM(ctx)
 	}

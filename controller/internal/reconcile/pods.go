@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
@@ -63,8 +62,11 @@ func (p *pass) createPod(ctx context.Context, o pod.Options) (*runnerapi.Problem
 	}
 	// Made anew for each pod, which could not start if someone had deleted it.
 	err := p.issueCertificate(ctx)
-	if err == nil && o.Migration != nil {
+	if err == nil {
 		err = p.provideSSHKey(ctx)
+	}
+	if err == nil {
+		o.Storage, err = p.localStorage(ctx)
 	}
 	if err == nil {
 		err = p.Client.Create(ctx, pod.New(p.vm, o))
@@ -75,7 +77,7 @@ func (p *pass) createPod(ctx context.Context, o pod.Options) (*runnerapi.Problem
 	return nil, client.IgnoreAlreadyExists(err)
 }
 
-// retirePods deletes the VM's pods that are not in use, after taking them out of its Services.
+// retirePods deletes the VM's pods that are not in use, which also takes them out of its Services.
 func (p *pass) retirePods(ctx context.Context) error {
 	for i := range p.pods {
 		o := &p.pods[i]
@@ -83,9 +85,6 @@ func (p *pass) retirePods(ctx context.Context) error {
 			continue
 		}
 		if err := p.confirm(ctx); err != nil {
-			return err
-		}
-		if err := p.syncMetadata(ctx, o, pod.Usage(o), false); err != nil {
 			return err
 		}
 		if err := p.Client.Delete(ctx, o, client.Preconditions{UID: &o.UID}); client.IgnoreNotFound(err) != nil {
@@ -105,22 +104,28 @@ func (p *pass) stillRunning() *corev1.Pod {
 	return nil
 }
 
-func (p *pass) syncMetadata(ctx context.Context, o *corev1.Pod, size runnerapi.Size, serving bool) error {
-	before := o.DeepCopy()
-	if pod.SyncMetadata(o, p.vm, size, serving); equality.Semantic.DeepEqual(o.ObjectMeta, before.ObjectMeta) {
+func (p *pass) syncPod(ctx context.Context, o *corev1.Pod, size runnerapi.Size) error {
+	return p.patchPod(ctx, o, func(o *corev1.Pod) { pod.Sync(o, p.vm, size) })
+}
+
+// patchPod leaves o as the API server has it, whether or not the edit is accepted.
+func (p *pass) patchPod(ctx context.Context, o *corev1.Pod, edit func(*corev1.Pod)) error {
+	edited := o.DeepCopy()
+	edit(edited)
+	if equality.Semantic.DeepEqual(edited.ObjectMeta, o.ObjectMeta) && equality.Semantic.DeepEqual(edited.Spec.Tolerations, o.Spec.Tolerations) {
 		return nil
 	}
-	err := p.Client.Patch(ctx, o, client.MergeFrom(before))
-	if err == nil {
+	err := p.Client.Patch(ctx, edited, client.MergeFrom(o))
+	switch {
+	case err == nil:
+		*o = *edited
 		p.written.note(p.key, o)
-	} else if refused(err) {
+	case refused(err):
 		// A label that a policy forbids is no reason to neglect the VM.
 		p.emit(p.vm, event{corev1.EventTypeWarning, "MetadataRefused", err.Error()})
-	}
-	if refused(err) || apierrors.IsNotFound(err) {
 		return nil
 	}
-	return err
+	return client.IgnoreNotFound(err)
 }
 
 // runner is a pod, which may be nil, and what is known of the runner in it.

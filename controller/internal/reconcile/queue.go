@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -99,10 +100,15 @@ func (p *pass) reportArrival(ctx context.Context) error {
 	}
 	m := &p.migrations[i]
 	for i := range p.pods {
-		if o := &p.pods[i]; o.Name == m.Status.SourcePodName || o.Name == m.Status.TargetPodName {
-			if err := p.syncMetadata(ctx, o, pod.Usage(o), o.Name == m.Status.TargetPodName); err != nil {
-				return err
-			}
+		var err error
+		switch o := &p.pods[i]; o.Name {
+		case m.Status.TargetPodName:
+			err = p.openGate(ctx, o)
+		case m.Status.SourcePodName:
+			err = p.patchPod(ctx, o, func(o *corev1.Pod) { pod.SyncMetadata(o, p.vm, pod.Usage(o), false) })
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return p.saveMigration(ctx, m, v1.MigrationSucceeded, runnerapi.Problem{Reason: "Completed", Message: "the VM runs in pod " + m.Status.TargetPodName}, nil)

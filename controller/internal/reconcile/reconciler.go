@@ -47,6 +47,8 @@ type Reconciler struct {
 	Acceleration pod.Acceleration
 	// InPlaceResize is whether pods can be resized. If not, each reserves its VM's maximum.
 	InPlaceResize bool
+	// LocalStoragePercent is how much of its local disks a pod requests as ephemeral storage.
+	LocalStoragePercent uint
 	// TargetTimeout is how long a migration's target may take to be ready for the VM.
 	TargetTimeout time.Duration
 

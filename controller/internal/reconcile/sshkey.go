@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/crypto/ssh"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -18,38 +17,28 @@ import (
 
 const sshPublicKey = "ssh-publickey"
 
-// provideSSHKey comes before each pod, which could not start if someone had deleted the
-// Secret. Without reading it, only the VM's status tells whether one that exists is the VM's.
+// nameSSHKey chooses the name of the VM's key, which a later pass makes. The controller cannot read
+// Secrets, so only the VM's status tells that one is the VM's.
+func (p *pass) nameSSHKey(ctx context.Context) (err error) {
+	if s := &p.vm.Status; !*p.vm.Spec.EnableSSH {
+		s.SSHSecretName = ""
+	} else if s.SSHSecretName == "" {
+		s.SSHSecretName, err = p.freeSecretName(ctx, pod.SSHSecretName(p.vm))
+	}
+	return err
+}
+
+// provideSSHKey comes before each pod, which could not start if someone had deleted the Secret.
 func (p *pass) provideSSHKey(ctx context.Context) error {
-	if !*p.vm.Spec.EnableSSH {
-		p.vm.Status.SSHSecretName = ""
-		return nil
+	err := p.nameSSHKey(ctx)
+	if err != nil || p.vm.Status.SSHSecretName == "" {
+		return err
 	}
 	secret, err := newSSHSecret(p.vm)
 	if err != nil {
 		return err
 	}
-	if err = p.Client.Create(ctx, secret); apierrors.IsAlreadyExists(err) && p.stored.SSHSecretName == "" {
-		err = p.replaceSecret(ctx, secret)
-	} else {
-		err = client.IgnoreAlreadyExists(err)
-	}
-	if err == nil {
-		p.vm.Status.SSHSecretName = secret.Name
-	}
-	return err
-}
-
-// replaceSecret keeps an earlier VM's key from opening this one, and from being collected
-// while this one needs it.
-func (p *pass) replaceSecret(ctx context.Context, secret *corev1.Secret) error {
-	if err := p.confirm(ctx); err != nil {
-		return err
-	}
-	if err := p.Client.Delete(ctx, secret); client.IgnoreNotFound(err) != nil {
-		return err
-	}
-	return p.Client.Create(ctx, secret)
+	return client.IgnoreAlreadyExists(p.Client.Create(ctx, secret))
 }
 
 func newSSHSecret(vm *v1.VirtualMachine) (*corev1.Secret, error) {
@@ -63,7 +52,7 @@ func newSSHSecret(vm *v1.VirtualMachine) (*corev1.Secret, error) {
 		return nil, err
 	}
 	return &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: vm.Namespace, Name: pod.SSHSecretName(vm), OwnerReferences: pod.OwnedBy(vm)},
+		ObjectMeta: metav1.ObjectMeta{Namespace: vm.Namespace, Name: vm.Status.SSHSecretName, OwnerReferences: pod.OwnedBy(vm)},
 		Type:       corev1.SecretTypeSSHAuth, Immutable: new(true),
 		Data: map[string][]byte{corev1.SSHAuthPrivateKey: pem.EncodeToMemory(block), sshPublicKey: ssh.MarshalAuthorizedKey(authorized)},
 	}, nil

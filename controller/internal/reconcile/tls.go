@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -30,7 +31,7 @@ func (p *pass) tendTLS(ctx context.Context) {
 	if p.vm.Spec.TLS == nil || s.Phase.Live() && p.stored.ObservedGeneration == p.vm.Generation && !waiting {
 		return
 	}
-	s.TLSSecretName = pod.TLSSecretName(p.vm)
+	s.TLSSecretName = cmp.Or(s.TLSSecretName, pod.TLSSecretName(p.vm))
 	var why *runnerapi.Problem
 	if !s.Phase.Ended() {
 		certificate, err := p.applyCertificate(ctx)
@@ -77,8 +78,7 @@ func (p *pass) applyCertificate(ctx context.Context) (*unstructured.Unstructured
 	c.SetName(pod.TLSSecretName(p.vm))
 	err := p.Live.Get(ctx, client.ObjectKeyFromObject(c), c)
 	if apierrors.IsNotFound(err) {
-		fillCertificate(c, p.vm)
-		return c, p.Client.Create(ctx, c)
+		return c, p.createCertificate(ctx, c)
 	} else if err != nil {
 		return nil, err
 	}
@@ -86,19 +86,36 @@ func (p *pass) applyCertificate(ctx context.Context) (*unstructured.Unstructured
 		return c, nil
 	}
 	before := c.DeepCopy()
-	if fillCertificate(c, p.vm); equality.Semantic.DeepEqual(c, before) {
+	secret, _, _ := unstructured.NestedString(c.Object, "spec", "secretName")
+	p.vm.Status.TLSSecretName = cmp.Or(secret, p.vm.Status.TLSSecretName)
+	fillCertificate(c, p.vm, p.vm.Status.TLSSecretName)
+	if equality.Semantic.DeepEqual(c, before) {
 		return c, nil
 	}
 	return c, p.Client.Update(ctx, c)
 }
 
+// createCertificate names a Secret that does not exist, because cert-manager overwrites one that does.
+func (p *pass) createCertificate(ctx context.Context, c *unstructured.Unstructured) error {
+	secret, err := p.freeSecretName(ctx, pod.TLSSecretName(p.vm))
+	if err != nil {
+		return err
+	}
+	fillCertificate(c, p.vm, secret)
+	err = p.Client.Create(ctx, c)
+	if err == nil {
+		p.vm.Status.TLSSecretName = secret
+	}
+	return err
+}
+
 // fillCertificate leaves alone the fields that others have set.
-func fillCertificate(c *unstructured.Unstructured, vm *v1.VirtualMachine) {
+func fillCertificate(c *unstructured.Unstructured, vm *v1.VirtualMachine, secret string) {
 	t, spec := vm.Spec.TLS, map[string]any{}
 	theirs, _ := c.Object["spec"].(map[string]any)
 	maps.Copy(spec, theirs)
 	maps.Copy(spec, map[string]any{
-		"secretName":  pod.TLSSecretName(vm),
+		"secretName":  secret,
 		"issuerRef":   map[string]any{"group": certificateKind.Group, "kind": "ClusterIssuer", "name": t.CertificateIssuer},
 		"dnsNames":    []any{t.ServerName},
 		"duration":    t.ExpireAfter.Duration.String(),

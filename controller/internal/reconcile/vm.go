@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -55,7 +56,7 @@ func (p *pass) runVM(ctx context.Context) (atRest *runnerapi.Size, err error) {
 		return nil, err
 	}
 	p.report(current, plan)
-	return plan.atRest, p.syncMetadata(ctx, o, p.usage(current), true)
+	return plan.atRest, errors.Join(p.openGate(ctx, o), p.syncPod(ctx, o, p.usage(current)))
 }
 
 // replaceUnused gives up a pod in which the VM has not begun to boot and will not, and

@@ -45,6 +45,8 @@ type world struct {
 	cpuQuota int64
 	// lastTurn, unless empty, is as far as the queue lets a migration go.
 	lastTurn v1.Turn
+	// forbiddenLabel is one that no patch may leave on an object.
+	forbiddenLabel string
 }
 
 func newWorld(t *testing.T) *world {
@@ -53,13 +55,25 @@ func newWorld(t *testing.T) *world {
 	api := fake.NewClientBuilder().WithScheme(w.scheme).WithStatusSubresource(&v1.VirtualMachine{}, &v1.VirtualMachineMigration{})
 	var made int
 	w.api = api.WithInterceptorFuncs(interceptor.Funcs{
-		Create: func(ctx context.Context, c client.WithWatch, o client.Object, _ ...client.CreateOption) error {
+		Create: func(ctx context.Context, c client.WithWatch, o client.Object, options ...client.CreateOption) error {
+			if len(new(client.CreateOptions).ApplyOptions(options).DryRun) > 0 {
+				return dryCreate(ctx, c, o)
+			}
 			made++
 			o.SetUID(types.UID(fmt.Sprint("uid-", made)))
 			o.SetCreationTimestamp(metav1.Now())
 			return c.Create(ctx, o)
 		},
-		SubResourcePatch: func(ctx context.Context, c client.Client, _ string, o client.Object, _ client.Patch, _ ...client.SubResourcePatchOption) error {
+		Patch: func(ctx context.Context, c client.WithWatch, o client.Object, patch client.Patch, _ ...client.PatchOption) error {
+			if _, forbidden := o.GetLabels()[w.forbiddenLabel]; forbidden {
+				return apierrors.NewForbidden(corev1.Resource("pods"), o.GetName(), errors.New("a label is forbidden"))
+			}
+			return c.Patch(ctx, o, patch)
+		},
+		SubResourcePatch: func(ctx context.Context, c client.Client, name string, o client.Object, patch client.Patch, _ ...client.SubResourcePatchOption) error {
+			if name == "status" {
+				return c.Status().Patch(ctx, o, patch)
+			}
 			resized := o.(*corev1.Pod)
 			if w.cpuQuota != 0 && pod.Runner(resized).Resources.Requests.Cpu().MilliValue() > w.cpuQuota {
 				return apierrors.NewForbidden(corev1.Resource("pods"), o.GetName(), errors.New("exceeded quota"))
@@ -71,6 +85,15 @@ func newWorld(t *testing.T) *world {
 	}).Build()
 	w.restart()
 	return w
+}
+
+// dryCreate looks for an object of the same name, which the fake's own dry run does not.
+func dryCreate(ctx context.Context, c client.Client, o client.Object) error {
+	err := c.Get(ctx, client.ObjectKeyFromObject(o), o.DeepCopyObject().(client.Object))
+	if err == nil {
+		return apierrors.NewAlreadyExists(corev1.Resource("secrets"), o.GetName())
+	}
+	return client.IgnoreNotFound(err)
 }
 
 func (w *world) must(err error) {
@@ -115,8 +138,8 @@ func (c cachedClient) writer() client.Client { c.w.writes++; return c.Client }
 
 func (c cachedClient) Status() client.SubResourceWriter { return c.writer().Status() }
 
-func (c cachedClient) Create(ctx context.Context, o client.Object, _ ...client.CreateOption) error {
-	return c.writer().Create(ctx, o)
+func (c cachedClient) Create(ctx context.Context, o client.Object, options ...client.CreateOption) error {
+	return c.writer().Create(ctx, o, options...)
 }
 
 func (c cachedClient) Update(ctx context.Context, o client.Object, _ ...client.UpdateOption) error {

@@ -38,13 +38,12 @@ rules:
     resources: [pods]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
-    resources: [pods/resize]
+    resources: [pods/resize, pods/status]
     verbs: [patch]
-  # It hands runners their certificates and SSH keys, and has no need to read them back. A key
-  # is immutable, so one that an earlier VM left is deleted.
+  # It hands runners their certificates and SSH keys, and has no need to read them back.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [create, update, delete]
+    verbs: [create, update]
   # Events alone tell that a pod waits for a ConfigMap or a Secret.
   - apiGroups: [""]
     resources: [persistentvolumeclaims, events]

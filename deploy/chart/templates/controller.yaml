@@ -45,6 +45,10 @@ spec:
             - --runner-image={{ .Values.image.registry }}/bellows-runner:{{ .Values.image.tag }}
             - --overlay-cidr={{ .Values.overlay.cidr }}
             - --in-place-resize={{ .Values.inPlaceResize }}
+            {{- /* Values that are reused from an earlier release lack it. */}}
+            {{- if hasKey .Values "localStoragePercent" }}
+            - --local-storage-percent={{ int .Values.localStoragePercent }}
+            {{- end }}
             - --allow-emulation={{ if .Values.allowEmulation }}true{{ else }}false{{ end }}
             {{- with .Values.cpuModel }}
             {{- if not (regexMatch "^[A-Za-z0-9][A-Za-z0-9_.-]{0,55}-v[0-9]{1,3}$" .) }}

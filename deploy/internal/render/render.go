@@ -69,6 +69,10 @@ func functions(templates *template.Template) template.FuncMap {
 		"nindent": func(width int, s string) string {
 			return strings.ReplaceAll("\n"+s, "\n", "\n"+strings.Repeat(" ", width))
 		},
+		"hasKey": func(m map[string]any, key string) bool {
+			_, has := m[key]
+			return has
+		},
 		"set": func(m map[string]any, key string, value any) map[string]any {
 			m[key] = value
 			return m

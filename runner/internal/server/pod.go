@@ -69,7 +69,7 @@ func (s *Server) ServeHealth(port int) error {
 	return nil
 }
 
-// ready includes a migration's target. No Service selects that until it has the VM, and
+// ready includes a migration's target. A readiness gate holds that back until it has the VM, and
 // then it should not have to wait for the next probe. It includes a VM that sleeps, which only a
 // client can wake.
 func ready(o runnerapi.Observed) bool {

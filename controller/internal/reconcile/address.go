@@ -1,0 +1,95 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/bellows-vm/bellows/controller/internal/lease"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/translate"
+)
+
+func (p *pass) holder() lease.Holder {
+	return lease.Holder{Kind: v1.KindVirtualMachine, Namespace: p.vm.Namespace, Name: p.vm.Name, UID: p.vm.UID}
+}
+
+// leaseAddress gives a VM that wants one its overlay address, for as long as it exists.
+func (p *pass) leaseAddress(ctx context.Context) error {
+	if n := p.vm.Spec.ExtraNetwork; n == nil || !n.Enable || p.vm.Status.ExtraNetIP != "" {
+		return nil
+	}
+	address, err := p.Leases.Acquire(ctx, p.holder())
+	if err == nil {
+		translate.OverlayAddress(p.vm, address)
+	}
+	return err
+}
+
+// tendLease makes the Lease of the VM's address again if it has been lost, as with Bellows's namespace.
+func (p *pass) tendLease(ctx context.Context) error {
+	address, _ := netip.ParseAddr(p.stored.ExtraNetIP)
+	if !address.IsValid() {
+		return nil
+	}
+	_, err := p.leaseOf(ctx, address)
+	switch taken := errors.Is(err, lease.ErrTaken); {
+	case taken && p.stored.PodName == "":
+		// No guest has it, so the next can have another.
+		p.vm.Status.ExtraNetIP = ""
+	case taken || refused(err):
+		p.emit(p.vm, event{corev1.EventTypeWarning, "AddressLost", err.Error()})
+		p.lookAgainAt(p.now.Add(retryRefused))
+	default:
+		return err
+	}
+	return nil
+}
+
+func (p *pass) leaseOf(ctx context.Context, address netip.Addr) (*coordinationv1.Lease, error) {
+	for i := range p.leases {
+		if holder, _ := lease.HolderOf(&p.leases[i]); holder.UID == p.vm.UID && lease.AddressOf(&p.leases[i]) == address {
+			return &p.leases[i], nil
+		}
+	}
+	return p.Leases.Claim(ctx, address, p.holder())
+}
+
+// overlay returns the guest's second interface, if it has one.
+func (p *pass) overlay() *runnerapi.Overlay {
+	address, err := netip.ParseAddr(p.stored.ExtraNetIP)
+	if err != nil || p.vm.Spec.ExtraNetwork == nil {
+		return nil
+	}
+	bits, _ := net.IPMask(net.ParseIP(p.stored.ExtraNetMask).To4()).Size()
+	return &runnerapi.Overlay{Link: p.vm.Spec.ExtraNetwork.Interface, Address: netip.PrefixFrom(address, bits)}
+}
+
+// releaseLeases frees the address of a deleted VM, once no pod of it can be using it.
+func (p *pass) releaseLeases(ctx context.Context) error {
+	for i := range p.leases {
+		holder, _ := lease.HolderOf(&p.leases[i])
+		itsPod := func(o corev1.Pod) bool {
+			owner := metav1.GetControllerOf(&o)
+			return owner == nil || owner.UID == holder.UID
+		}
+		if p.vm != nil && p.vm.UID == holder.UID || slices.ContainsFunc(p.pods, itsPod) {
+			continue
+		}
+		if err := p.confirm(ctx); err != nil {
+			return err
+		}
+		if err := p.Client.Delete(ctx, &p.leases[i], client.Preconditions{UID: &p.leases[i].UID}); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return nil
+}
