@@ -62,7 +62,7 @@ func (h *Host) Close() error {
 func (h *Host) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	argv := slices.Concat(h.Wrapper, []string{filepath.Join(h.Bin, program)}, args)
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	cmd.Env = slices.Concat(os.Environ(), []string{"BELLOWS_HOME=" + h.Home}, h.Env)
+	cmd.Env = slices.Concat(os.Environ(), []string{"BELLOWS_HOME=" + h.Home, "BELLOWS_SLEEP_KEY=" + filepath.Join(h.Home, "sleep.key")}, h.Env)
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGINT) }, 30*time.Second
 	return cmd
 }

@@ -32,8 +32,9 @@ type Checksum struct {
 	CRC32C uint32      `json:"crc32c"`
 }
 
-// TransferAsleep copies a VM that sleeps. Call Commit if it succeeds, and GiveUp if not.
-func (s *Source) TransferAsleep(ctx context.Context, files []*os.File) error {
+// TransferAsleep copies a VM that sleeps. Call Commit if it succeeds, and GiveUp if not. Its memory
+// goes as QEMU wrote it, under the connection's TLS alone, so no key leaves a runner.
+func (s *Source) TransferAsleep(ctx context.Context, memory io.Reader, disks []*os.File) error {
 	return s.transfer(ctx, func(ctx context.Context) error {
 		if t := s.target.Get(); !t.TakesFiles {
 			return errors.New("the target's runner is of a release that cannot take a sleeping VM")
@@ -48,9 +49,13 @@ func (s *Source) TransferAsleep(ctx context.Context, files []*os.File) error {
 		defer context.AfterFunc(ctx, func() { conn.Close() })()
 		failpoint.At("source-copying-files")
 		out := bufio.NewWriterSize(&pacedWriter{ctx: ctx, source: s, to: conn, limit: rate.NewLimiter(rate.Limit(s.Request.Bandwidth), pacedChunk)}, pacedChunk)
-		for _, f := range files {
+		err = sparse.SendDense(out, memory, int64(s.Offer.Asleep.Memory.Size))
+		if err != nil {
+			return fmt.Errorf("copy the saved memory: %w", err)
+		}
+		for _, f := range disks {
 			if err := sparse.Send(out, f); err != nil {
-				return fmt.Errorf("copy the saved state: %w", err)
+				return fmt.Errorf("copy the disks: %w", err)
 			}
 		}
 		if err := out.Flush(); err != nil {
@@ -99,9 +104,9 @@ func (w *pacedWriter) Write(data []byte) (written int, err error) {
 	return written, err
 }
 
-// ReceiveAsleep fills empty files, durably, with a VM that sleeps, and calls check before it
-// tells the source so. AwaitCommit comes next.
-func (t *Target) ReceiveAsleep(ctx context.Context, files []*os.File, baseDigest string, check func() error) error {
+// ReceiveAsleep has keepMemory read all the memory of a VM that sleeps, and then fills its empty
+// disks, durably. AwaitCommit comes next.
+func (t *Target) ReceiveAsleep(ctx context.Context, keepMemory func(io.Reader) error, disks []*os.File, baseDigest string) error {
 	ctx, cancel := t.whileSourceIsThere(ctx)
 	defer cancel()
 	local, tunnel := net.Pipe()
@@ -110,15 +115,16 @@ func (t *Target) ReceiveAsleep(ctx context.Context, files []*os.File, baseDigest
 	t.expect(filesChannel, tunnel)
 	t.own.Update(func(s *targetState) { s.Ready, s.TakesFiles, s.BaseDigest = true, true, baseDigest })
 	in := bufio.NewReaderSize(local, pacedChunk)
-	for _, f := range files {
-		if err := sparse.Receive(f, in); ctx.Err() != nil {
-			return context.Cause(ctx)
-		} else if err != nil {
-			return fmt.Errorf("receive the saved state: %w", err)
+	err := keepMemory(sparse.Dense(in))
+	for _, f := range disks {
+		if err == nil {
+			err = sparse.Receive(f, in)
 		}
 	}
-	if err := check(); err != nil {
-		return err
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	} else if err != nil {
+		return fmt.Errorf("receive the saved state: %w", err)
 	}
 	failpoint.At("target-loaded")
 	t.own.Update(func(s *targetState) { s.Received = true })

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +21,8 @@ const (
 	unlimited = 1024 * units.GiB
 	// streamPoll is for an event that was missed.
 	streamPoll = 100 * time.Millisecond
+	// loadChunk fits in a socket's buffer, so QEMU loads one while the next is read.
+	loadChunk = 128 << 10
 )
 
 // Save pauses the guest, writes out its disks, and then writes its memory and devices to a
@@ -65,7 +68,7 @@ func (p *Process) AwaitRunning(ctx context.Context) error {
 }
 
 // Load reads what Save wrote into a QEMU that waits for a migration. The guest stays paused, and
-// its disks untouched, until Continue.
+// its disks untouched, until Continue. Once it has returned, it reads no more of the state.
 func (p *Process) Load(ctx context.Context, state io.Reader) error {
 	// QEMU 11 takes a socket by its descriptor, but no file.
 	ours, theirs, err := unixsock.Pair()
@@ -78,11 +81,14 @@ func (p *Process) Load(ctx context.Context, state io.Reader) error {
 	if err != nil {
 		return err
 	}
-	go func() {
-		// If the stream ends early, QEMU says so.
-		_, _ = io.Copy(ours, state)
+	var copying sync.WaitGroup
+	copying.Go(func() {
+		// If the stream ends early, QEMU says so. The wrapper has the copy use this buffer.
+		_, _ = io.CopyBuffer(struct{ io.Writer }{ours}, state, make([]byte, loadChunk))
 		_ = ours.CloseWrite()
-	}()
+	})
+	defer copying.Wait()
+	defer ours.Close()
 	return p.Await(ctx, streamPoll, func() (bool, error) {
 		state, err := p.RunState(ctx)
 		return state.Loaded(), err

@@ -17,7 +17,7 @@ func FuzzOnlyASleepingVMIsRead(f *testing.F) {
 	f.Add(data)
 	f.Add([]byte(`{"vm":{"asleep":null}}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		for _, file := range [][]byte{data, fmt.Appendf(nil, "%s%x\n%s", formatLine, sha256.Sum256(data), data)} {
+		for _, file := range [][]byte{data, fmt.Appendf(nil, "%s\n%x\n%s", format, sha256.Sum256(data), data)} {
 			if r, err := parse(file); err == nil && r.VM.Asleep == nil {
 				t.Errorf("%q was accepted", file)
 			}

@@ -1,19 +1,16 @@
 // Package saved keeps the state of a sleeping VM in its runner's folder.
 //
-// There are two files, which only their owner can read. One has QEMU's stream of memory and devices.
-// The other, which is written last and removed first, has a line that states the format, a line with
-// the SHA-256 of the rest, and then a Record as JSON. A VM sleeps there exactly while that file exists.
+// There are two files, which only their owner can read. One has QEMU's stream of memory and devices,
+// encrypted. The other, which is written last and removed first, has a line that states the format, a
+// line with the SHA-256 of the rest, and then a Record as JSON. A VM sleeps there exactly while that file exists.
 package saved
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -21,20 +18,17 @@ import (
 
 	"github.com/bellows-vm/bellows/internal/atomicfile"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/migrate"
 )
 
+// The formats. The first has no Key, and a release that knows no other would take encrypted memory for damaged.
 const (
-	formatLine = "bellows sleep 1\n"
-	bufferSize = 256 << 10
+	unencryptedFormat = "bellows sleep 1"
+	format            = "bellows sleep 2"
 )
 
 // anyFormat matches the first line of what any release writes.
 var anyFormat = regexp.MustCompile(`^bellows sleep [0-9]+$`)
-
-// castagnoli is computed by the CPU, many times faster than QEMU loads the same bytes.
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Damage is proof that a saved state can never be resumed. Any other error may pass.
 type Damage string
@@ -53,6 +47,8 @@ type Record struct {
 	VM migrate.Offer `json:"vm"`
 	// Disks are as the VM left them. Its memory holds a cache of them, and is of no use with others.
 	Disks []Stamp `json:"disks"`
+	// Key is nil if the memory is not encrypted.
+	Key *Key `json:"key,omitempty"`
 }
 
 // Stamp changes whenever a file is written.
@@ -84,52 +80,17 @@ func (s Store) Exists() bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// CreateMemory makes an empty file for QEMU's stream.
-func (s Store) CreateMemory() (*os.File, error) {
-	return os.OpenFile(s.path(runnerapi.SleepMemoryFile), os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
-}
-
-// OpenMemory opens QEMU's stream, unchecked.
-func (s Store) OpenMemory() (*os.File, error) {
-	f, err := os.Open(s.path(runnerapi.SleepMemoryFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, Damage("the file of its memory is gone")
-	}
-	return f, err
-}
-
-// WriteMemory stores QEMU's stream durably.
-func (s Store) WriteMemory(stream io.Reader) (migrate.Checksum, error) {
-	f, err := s.CreateMemory()
-	if err != nil {
-		return migrate.Checksum{}, err
-	}
-	sum, err := checksum(io.TeeReader(stream, f))
-	return sum, cmp.Or(err, f.Sync(), f.Close())
-}
-
-// CheckMemory fails unless a stream is the one that was written. It leaves the file's offset alone.
-func CheckMemory(f *os.File, want migrate.Checksum) error {
-	got, err := checksum(io.NewSectionReader(f, 0, int64(want.Size)+1))
-	if err == nil && got != want {
-		return Damage("its memory does not match its checksum")
-	}
-	return err
-}
-
-func checksum(r io.Reader) (migrate.Checksum, error) {
-	hash := crc32.New(castagnoli)
-	n, err := io.CopyBuffer(hash, r, make([]byte, bufferSize))
-	return migrate.Checksum{Size: units.Bytes(n), CRC32C: hash.Sum32()}, err
-}
-
 // Seal makes the VM sleep here. Its memory and its disks must be durable.
 func (s Store) Seal(r Record) error {
 	body, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(s.path(runnerapi.SleepFile), fmt.Appendf(nil, "%s%x\n%s", formatLine, sha256.Sum256(body), body), 0o600)
+	line := format
+	if r.Key == nil {
+		line = unencryptedFormat
+	}
+	return atomicfile.Write(s.path(runnerapi.SleepFile), fmt.Appendf(nil, "%s\n%x\n%s", line, sha256.Sum256(body), body), 0o600)
 }
 
 // Read returns what Seal wrote.
@@ -142,13 +103,12 @@ func (s Store) Read() (Record, error) {
 }
 
 func parse(data []byte) (r Record, err error) {
-	rest, known := bytes.CutPrefix(data, []byte(formatLine))
-	if !known {
-		line, _, _ := bytes.Cut(data, []byte("\n"))
+	line, rest, _ := bytes.Cut(data, []byte("\n"))
+	if string(line) != format && string(line) != unencryptedFormat {
 		if !anyFormat.Match(line) {
 			return r, Damage("its record does not begin with its format")
 		}
-		return r, fmt.Errorf("its format is %.40q, and this release reads %q", line, formatLine[:len(formatLine)-1])
+		return r, fmt.Errorf("its format is %.40q, and this release reads up to %q", line, format)
 	}
 	sum, body, _ := bytes.Cut(rest, []byte("\n"))
 	if string(sum) != fmt.Sprintf("%x", sha256.Sum256(body)) {

@@ -3,8 +3,10 @@ package sparse
 import (
 	"bytes"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -50,6 +52,32 @@ func TestAStreamThatIsCutShortIsAnError(t *testing.T) {
 	}
 	for n := range stream.Len() {
 		if Receive(file(t, 0, nil), bytes.NewReader(stream.Bytes()[:n])) == nil {
+			t.Errorf("%d of %d bytes were taken for all", n, stream.Len())
+		}
+	}
+}
+
+func TestEitherEndMayHaveAStreamInPlaceOfAFile(t *testing.T) {
+	holey := file(t, 3<<20, map[int64]string{1 << 20: "a", 2 << 20: "b"})
+	want, _ := os.ReadFile(holey.Name())
+	var stream bytes.Buffer
+	err := errors.Join(Send(&stream, holey), SendDense(&stream, bytes.NewReader(want), int64(len(want))), SendDense(&stream, strings.NewReader("whole"), 5))
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := io.ReadAll(Dense(&stream))
+	if err != nil || !bytes.Equal(got, want) {
+		t.Errorf("a file read as a stream differs: %v", err)
+	}
+	received := file(t, 0, nil)
+	err = Receive(received, &stream)
+	got, _ = os.ReadFile(received.Name())
+	if err != nil || !bytes.Equal(got, want) {
+		t.Errorf("a stream received as a file differs: %v", err)
+	}
+	for n := range stream.Len() {
+		_, err := io.ReadAll(Dense(bytes.NewReader(stream.Bytes()[:n])))
+		if err == nil {
 			t.Errorf("%d of %d bytes were taken for all", n, stream.Len())
 		}
 	}

@@ -83,7 +83,11 @@ func (r *Runner) whoWaits() string {
 }
 
 // save returns nil when QEMU has ended.
-func (r *Runner) save(parent context.Context, s *slumber) error {
+func (r *Runner) save(parent context.Context, s *slumber) (err error) {
+	s.key, err = r.newKey()
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeoutCause(parent, freezeTimeout, fmt.Errorf("the guest did not write out its disks within %s", freezeTimeout))
 	defer cancel()
 	// The agent of a guest that an earlier release booted refuses. Then the workload runs on
@@ -94,8 +98,7 @@ func (r *Runner) save(parent context.Context, s *slumber) error {
 	ctx, cancel = context.WithTimeoutCause(parent, saveTimeout, fmt.Errorf("saving took more than %s", saveTimeout))
 	defer cancel()
 	s.doorman.KeepDatagrams()
-	var err error
-	if s.vm.Asleep.Memory, err = r.saveMemory(ctx); err != nil {
+	if s.vm.Asleep.Memory, err = r.saveMemory(ctx, s.key); err != nil {
 		return err
 	}
 	if s.vm.Hardware, err = r.qemu.PresentHardware(ctx); err != nil {
@@ -116,7 +119,7 @@ func (r *Runner) save(parent context.Context, s *slumber) error {
 	return nil
 }
 
-func (r *Runner) saveMemory(ctx context.Context) (sum migrate.Checksum, err error) {
+func (r *Runner) saveMemory(ctx context.Context, key *saved.Key) (sum migrate.Checksum, err error) {
 	ours, theirs, err := unixsock.Pair()
 	if err != nil {
 		return sum, err
@@ -129,7 +132,7 @@ func (r *Runner) saveMemory(ctx context.Context) (sum migrate.Checksum, err erro
 			ours.Close()
 		}
 	}()
-	sum, err = r.store().WriteMemory(ours)
+	sum, err = r.store().WriteMemory(ours, key)
 	if ours.Close(); errors.Is(err, net.ErrClosed) {
 		err = nil
 	}
@@ -161,7 +164,7 @@ func (r *Runner) stampAndSeal(s *slumber) error {
 func (r *Runner) seal(s *slumber) error {
 	vm := s.vm
 	vm.Meter, vm.Use = nil, nil
-	return r.store().Seal(saved.Record{VM: vm, Disks: s.disks})
+	return r.store().Seal(saved.Record{VM: vm, Disks: s.disks, Key: s.key})
 }
 
 // stayAwake follows an attempt to sleep that failed.

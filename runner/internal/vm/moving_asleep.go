@@ -3,8 +3,9 @@ package vm
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"os"
+	"io"
 	"time"
 
 	"go.uber.org/zap"
@@ -69,19 +70,19 @@ func (r *Runner) transferAsleep(ctx context.Context, s *slumber, source *migrate
 		return err
 	}
 	defer disks.Close()
-	memory, err := r.store().OpenMemory()
-	if err != nil {
-		return err
-	}
-	defer memory.Close()
 	// The target takes the disks as it finds them, so only here can a change be noticed.
-	err = cmp.Or(s.checkDisks(disks), saved.CheckMemory(memory, source.Offer.Asleep.Memory))
+	err = cmp.Or(s.checkDisks(disks), r.checkMemory(s))
 	if saved.IsDamage(err) {
 		return fmt.Errorf("the saved state is damaged, so the VM boots from its disks and can be moved then: %w", err)
 	} else if err != nil {
 		return err
 	}
-	return cmp.Or(source.TransferAsleep(ctx, append([]*os.File{memory}, disks.copied()...)), s.checkDisks(disks))
+	memory, err := r.openMemory(s)
+	if err != nil {
+		return err
+	}
+	defer memory.Close()
+	return cmp.Or(source.TransferAsleep(ctx, memory, disks.copied()), s.checkDisks(disks))
 }
 
 // receiveAsleep returns the VM once it sleeps here, and the frames that have come for it.
@@ -96,14 +97,20 @@ func (r *Runner) receiveAsleep(ctx context.Context, target *migrate.Target, offe
 		return nil, nil, err
 	}
 	defer disks.Close()
-	memory, err := r.store().CreateMemory()
+	key, err := r.newKey()
 	if err != nil {
 		return nil, nil, err
 	}
-	defer memory.Close()
 	step(runnerapi.StepCopyingDisk)
-	check := func() error { return saved.CheckMemory(memory, offer.Asleep.Memory) }
-	if err := target.ReceiveAsleep(ctx, append([]*os.File{memory}, disks.copied()...), r.disk.BaseDigest(), check); err != nil {
+	keepMemory := func(memory io.Reader) error {
+		sum, err := r.store().WriteMemory(memory, key)
+		if err == nil && sum != offer.Asleep.Memory {
+			return errors.New("its memory does not match its checksum")
+		}
+		return err
+	}
+	err = target.ReceiveAsleep(ctx, keepMemory, disks.copied(), r.disk.BaseDigest())
+	if err != nil {
 		return nil, nil, err
 	}
 	step(runnerapi.StepReceived)
@@ -114,7 +121,7 @@ func (r *Runner) receiveAsleep(ctx context.Context, target *migrate.Target, offe
 	failpoint.At("target-committed")
 	r.takeOverUsage(offer, offeredAt, handover)
 	r.takeOverRequests(handover)
-	s := &slumber{vm: offer, waking: handover.Waking}
+	s := &slumber{vm: offer, key: key, waking: handover.Waking}
 	s.disks, err = saved.Stamps(disks.writable())
 	// The disk's name says which runner's folder has the VM, so it changes last.
 	if err := cmp.Or(err, r.seal(s)); err != nil {

@@ -17,6 +17,8 @@ import (
 type slumber struct {
 	vm      migrate.Offer
 	doorman *network.Doorman
+	// key is nil for memory that an earlier release has left in this folder, unencrypted.
+	key *saved.Key
 	// visits is how many had begun before it.
 	visits int
 	// waking is why the VM wants to wake, which it never takes back.
@@ -115,7 +117,7 @@ func (r *Runner) finding(ctx context.Context) state {
 		return r.ended(startFailure(err))
 	}
 	r.meter.Start(nil, time.Now())
-	return r.takeOverAsleep(&slumber{vm: record.VM, disks: record.Disks}, nil)
+	return r.takeOverAsleep(&slumber{vm: record.VM, disks: record.Disks, key: record.Key}, nil)
 }
 
 func (r *Runner) takeOverAsleep(s *slumber, frames [][]byte) state {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/internal/qmp"
@@ -56,7 +55,7 @@ func (r *Runner) waking(s *slumber) state {
 func (r *Runner) restore(parent context.Context, s *slumber) error {
 	ctx, cancel := context.WithTimeout(parent, saveTimeout)
 	defer cancel()
-	memory, err := r.store().OpenMemory()
+	memory, err := r.openMemory(s)
 	if err != nil {
 		return err
 	}
@@ -72,13 +71,11 @@ func (r *Runner) restore(parent context.Context, s *slumber) error {
 	if err != nil {
 		return err
 	}
-	var checks errgroup.Group
-	checks.Go(func() error { return saved.CheckMemory(memory, s.vm.Asleep.Memory) })
 	err = r.startFor(ctx, s.vm, disks)
 	if err == nil {
 		err = r.qemu.Load(ctx, memory)
 	}
-	err = cmp.Or(checks.Wait(), err)
+	err = cmp.Or(memory.Check(), err)
 	if err == nil {
 		err = r.store().Spend()
 	}
