@@ -1882,6 +1882,14 @@ spec:
                     description: RequestID is any text. Changing it makes the same
                       request again.
                     type: string
+                  reserve:
+                    description: |-
+                      Reserve is what the pod of a sleeping VM keeps requested. With Minimum the VM can wake while
+                      the controller or the API server is down, or its node is full. With None it cannot. Default: Minimum.
+                    enum:
+                    - Minimum
+                    - None
+                    type: string
                 type: object
               targetArchitecture:
                 description: 'TargetArchitecture is the architecture of the guest
@@ -2952,6 +2960,23 @@ spec:
                     description: Request is the latest that the VM has acted on, as
                       REQUEST or REQUEST/ID.
                     type: string
+                  reserved:
+                    description: Reserved is the size that its pod keeps room for,
+                      and that it wakes with if it gets no more.
+                    properties:
+                      cpus:
+                        description: CPUs is in cores.
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - memory
+                    type: object
                   saved:
                     anyOf:
                     - type: integer
@@ -2964,7 +2989,8 @@ spec:
                     format: date-time
                     type: string
                   wakeSize:
-                    description: WakeSize is what it needs room for in order to wake.
+                    description: WakeSize is the size that it had, and asks for again
+                      in order to wake.
                     properties:
                       cpus:
                         description: CPUs is in cores.

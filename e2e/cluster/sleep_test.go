@@ -13,7 +13,7 @@ import (
 
 func TestASleepingVMGivesUpItsRoomAndFindsSomeToWakeIn(t *testing.T) {
 	s := newSpace(t)
-	s.startOn(echoVM("a", "1", ""), "a")
+	s.startOn(echoVM("a", "1", "sleep: {reserve: None}"), "a")
 	s.apply(`{apiVersion: v1, kind: Service, metadata: {name: a}, spec: {selector: {vm.neon.tech/name: a}, ports: [{port: 7}]}}`)
 	s.kubectl("run", "client", "--image="+base.BusyboxImage, `--overrides={"spec":{"nodeName":"n2"}}`, "--command", "--", "sleep", "9999")
 	s.kubectl("wait", "--for=condition=Ready", "pod/client", "pod/"+s.onlyPod("a").Name, "--timeout=3m")

@@ -26,6 +26,10 @@ type SleepWish struct {
 	// it sees no Waking, which is never withdrawn.
 	Gated    bool  `json:"gated,omitempty"`
 	Admitted int64 `json:"admitted,omitempty"`
+	// WakeAnywayAfter, unless zero, says that such a driver keeps room for LeastSize. A VM that has
+	// waited so long to be admitted wakes with that size, and heeds no larger Size and no Grant until
+	// it is admitted. The driver may release that room only while it sees no Reserved.
+	WakeAnywayAfter units.Millis `json:"wakeAnywayAfterMs,omitempty"`
 }
 
 // Sleep is what a runner that can put its VM to sleep says of that.
@@ -40,6 +44,11 @@ type Sleep struct {
 	Since    time.Time   `json:"since,omitzero"`
 	WakeSize Size        `json:"wakeSize,omitzero"`
 	Saved    units.Bytes `json:"saved,omitempty"`
+	// LeastSize is what it can wake with: the machine's least CPU, and the memory that the guest
+	// kept. It is zero if the runner is of a release that wakes only when it is admitted.
+	LeastSize Size `json:"leastSize,omitzero"`
+	// Reserved is whether it counts on room for that.
+	Reserved bool `json:"reserved,omitempty"`
 	// Waking is why it wants to wake.
 	Waking string `json:"waking,omitempty"`
 }

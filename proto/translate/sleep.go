@@ -34,6 +34,9 @@ func sleepStatus(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 			Request: s.Request, Since: new(metav1.NewTime(s.Since.Truncate(time.Second))), WakeSize: new(APISize(s.WakeSize)),
 			Saved: new(v1.Quantity(s.Saved.RoundUp(units.MiB))), Waking: s.Waking,
 		}
+		if s.Reserved {
+			vm.Status.Sleep.Reserved = new(APISize(s.LeastSize))
+		}
 		vm.Status.Phase, failure = v1.Sleeping, s.Failure
 	case s.Request != "":
 		vm.Status.Sleep, failure = &v1.SleepStatus{Request: s.Request}, s.Failure

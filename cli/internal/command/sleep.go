@@ -120,6 +120,9 @@ func sleep(vm *v1.VirtualMachine) string {
 		if s.WakeSize != nil {
 			parts = append(parts, fmt.Sprintf("%s saved; wakes with %s and %s", s.Saved, phrase.CPUs(s.WakeSize.CPUs), &s.WakeSize.Memory))
 		}
+		if s.Reserved != nil {
+			parts = append(parts, fmt.Sprintf("%s and %s reserved", phrase.CPUs(s.Reserved.CPUs), &s.Reserved.Memory))
+		}
 		if s.Waking != "" {
 			parts = append(parts, "waking, as "+s.Waking)
 		}

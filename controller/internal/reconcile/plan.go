@@ -30,6 +30,7 @@ func (p *pass) plan(r runner, desired runnerapi.Desired, terms pod.Terms) (plan 
 	if r.Observed.Phase == runnerapi.Sleeping && r.Observed.Sleep != nil {
 		return p.planSleep(r, desired)
 	}
+	desired.Sleep = p.awakeWish(r, desired.Sleep)
 	if terms.Settings = desired.Autoscaling; terms.Settings != nil && r.Observed.Scaling != nil {
 		plan = p.planGrant(r, desired, terms)
 	} else {

@@ -22,6 +22,9 @@ type Sleep struct {
 	// +kubebuilder:validation:Schemaless
 	// +kubebuilder:validation:XIntOrString
 	IdleCPU CPU `json:"idleCPU,omitempty"`
+	// Reserve is what the pod of a sleeping VM keeps requested. With Minimum the VM can wake while
+	// the controller or the API server is down, or its node is full. With None it cannot. Default: Minimum.
+	Reserve SleepReserve `json:"reserve,omitempty"`
 	// Request is acted on once, when it or RequestID changes. A client wakes a VM that was suspended, too.
 	Request SleepRequest `json:"request,omitempty"`
 	// RequestID is any text. Changing it makes the same request again.
@@ -37,6 +40,20 @@ const (
 	Suspend SleepRequest = "Suspend"
 	Resume  SleepRequest = "Resume"
 )
+
+// SleepReserve is what the pod of a sleeping VM keeps requested.
+// +kubebuilder:validation:Enum=Minimum;None
+type SleepReserve string
+
+const (
+	// ReserveMinimum is the VM's least CPU, and the memory that its guest could not give up.
+	ReserveMinimum SleepReserve = "Minimum"
+	// ReserveNone is only what its runner needs.
+	ReserveNone SleepReserve = "None"
+)
+
+// Reserves reports whether the VM keeps room to wake in.
+func (s *Sleep) Reserves() bool { return s == nil || s.Reserve != ReserveNone }
 
 // DefaultIdleCPU is the default of Sleep.IdleCPU.
 const DefaultIdleCPU = CPU(units.CPU / 10)
@@ -59,8 +76,10 @@ type SleepStatus struct {
 	Request string `json:"request,omitempty"`
 	// Since is set while the VM sleeps.
 	Since *metav1.Time `json:"since,omitempty"`
-	// WakeSize is what it needs room for in order to wake.
+	// WakeSize is the size that it had, and asks for again in order to wake.
 	WakeSize *Size `json:"wakeSize,omitempty"`
+	// Reserved is the size that its pod keeps room for, and that it wakes with if it gets no more.
+	Reserved *Size `json:"reserved,omitempty"`
 	// Saved is the size of its saved state.
 	Saved *resource.Quantity `json:"saved,omitempty"`
 	// Waking is why it is about to wake, if it is.
@@ -86,6 +105,7 @@ func (s *Sleep) validate(p *field.Path) field.ErrorList {
 	errs := slices.Concat(
 		setDuration(new(units.Millis), s.AfterIdle, p.Child("afterIdle"), time.Second, longestIdle),
 		between(p.Child("idleCPU"), s.IdleCPU, 0, MaxCPU),
+		oneOf(p.Child("reserve"), cmp.Or(s.Reserve, ReserveMinimum), ReserveMinimum, ReserveNone),
 		oneOf(p.Child("request"), cmp.Or(s.Request, Resume), Suspend, Resume),
 	)
 	if len(s.RequestID) > longestID {

@@ -1052,6 +1052,11 @@ func (in *SleepStatus) DeepCopyInto(out *SleepStatus) {
 		*out = new(Size)
 		(*in).DeepCopyInto(*out)
 	}
+	if in.Reserved != nil {
+		in, out := &in.Reserved, &out.Reserved
+		*out = new(Size)
+		(*in).DeepCopyInto(*out)
+	}
 	if in.Saved != nil {
 		in, out := &in.Saved, &out.Saved
 		x := (*in).DeepCopy()

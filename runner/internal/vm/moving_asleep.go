@@ -35,13 +35,16 @@ func (r *Runner) sendAsleep(parent context.Context, s *slumber, request runnerap
 		d, desireChanged := r.desired.Peek()
 		bell, rang := s.doorman.Bell.Peek()
 		v, visited := r.visits.Peek()
-		if r.heed(s, d, bell, v); r.mayWake(s, d) && s.patience == 0 {
+		r.heed(s, d, bell, v)
+		impatient := s.outOfPatience(d)
+		if r.mayWake(s, d) && s.patience == 0 {
 			wake(errAwake)
 		}
 		select {
 		case <-desireChanged:
 		case <-rang:
 		case <-visited:
+		case <-impatient:
 		case err := <-transferred:
 			if err != nil {
 				r.log.Warn("a migration failed, and the VM stays here", zap.String("migration", request.ID), zap.Error(err))

@@ -98,6 +98,8 @@ type Runner struct {
 type desire struct {
 	runnerapi.Desired
 	given bool
+	// unadmitted is set while Desired is cut down to it.
+	unadmitted *unadmitted
 }
 
 // state returns the next state, or nil when the runner is done. Its context ends with QEMU.
@@ -129,7 +131,8 @@ func (r *Runner) Desire(d runnerapi.Desired) error {
 	r.meter.Acknowledge(d.Receipt)
 	r.desired.Update(func(now *desire) {
 		d.Stop = d.Stop || now.Stop
-		*now = desire{d, true}
+		now.Desired, now.given = d, true
+		now.keepToReservation()
 	})
 	return nil
 }

@@ -21,8 +21,9 @@ type slumber struct {
 	key *saved.Key
 	// visits is how many had begun before it.
 	visits int
-	// waking is why the VM wants to wake, which it never takes back.
-	waking string
+	// waking is why the VM wants to wake, which it never takes back, and wakingSince since when.
+	waking      string
+	wakingSince time.Time
 	// disks, unless nil, are as the VM left them, and must still be so.
 	disks []saved.Stamp
 	// patience is the time from one failure to wake to the next attempt, at retryAt.
@@ -39,7 +40,8 @@ func (r *Runner) sleeping(s *slumber) state {
 		r.Observed.Update(func(o *runnerapi.Observed) {
 			a := s.vm.Asleep
 			s.observe(o)
-			o.Sleep = &runnerapi.Sleep{Request: s.vm.SleepRequest, Number: o.Sleep.Number + 1, Since: a.Since, WakeSize: a.WakeSize, Saved: a.Memory.Size, Waking: s.waking}
+			o.Sleep = &runnerapi.Sleep{Request: s.vm.SleepRequest, Number: o.Sleep.Number + 1, Since: a.Since, WakeSize: a.WakeSize, LeastSize: r.leastSize(s), Saved: a.Memory.Size, Waking: s.waking}
+			o.Sleep.Reserved = r.desired.Get().Sleep.WakeAnywayAfter != 0
 		})
 		defer time.AfterFunc(time.Second, debug.FreeOSMemory).Stop()
 		return r.slumbering(ctx, s)
@@ -61,6 +63,7 @@ func (r *Runner) slumbering(ctx context.Context, s *slumber) state {
 		bell, rang := s.doorman.Bell.Peek()
 		v, visited := r.visits.Peek()
 		r.heed(s, d, bell, v)
+		impatient := s.outOfPatience(d)
 		switch {
 		case r.mayWake(s, d) && !time.Now().Before(s.retryAt):
 			return r.waking(s)
@@ -78,6 +81,7 @@ func (r *Runner) slumbering(ctx context.Context, s *slumber) state {
 		case <-rang:
 		case <-visited:
 		case <-retry:
+		case <-impatient:
 		}
 	}
 }
@@ -96,13 +100,13 @@ func (r *Runner) heed(s *slumber, d desire, bell string, v visits) {
 	case requested:
 		s.vm.SleepRequest = d.Sleep.Request
 	}
-	if was := r.Observed.Get().Sleep; was.Waking != s.waking || was.Request != s.vm.SleepRequest {
-		r.reportSleep(func(o *runnerapi.Sleep) { o.Waking, o.Request = s.waking, s.vm.SleepRequest })
+	if s.waking != "" && s.wakingSince.IsZero() {
+		s.wakingSince = time.Now()
 	}
-}
-
-func (r *Runner) mayWake(s *slumber, d desire) bool {
-	return s.waking != "" && (!d.Sleep.Gated || d.Sleep.Admitted == r.Observed.Get().Sleep.Number)
+	reserved := d.Sleep.WakeAnywayAfter != 0
+	if was := r.Observed.Get().Sleep; was.Waking != s.waking || was.Request != s.vm.SleepRequest || was.Reserved != reserved {
+		r.reportSleep(func(o *runnerapi.Sleep) { o.Waking, o.Request, o.Reserved = s.waking, s.vm.SleepRequest, reserved })
+	}
 }
 
 // finding takes over a VM that an earlier runner has left asleep in this folder.

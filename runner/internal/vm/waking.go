@@ -26,6 +26,7 @@ func (r *Runner) waking(s *slumber) state {
 		err := r.restore(ctx, s)
 		if saved.IsDamage(err) {
 			s.doorman.Close()
+			r.limitUnlessAdmitted(s)
 			return r.bootingInstead(err)
 		} else if err != nil {
 			return r.sleepingOn(s, err)
@@ -37,7 +38,11 @@ func (r *Runner) waking(s *slumber) state {
 		if s.patience != 0 {
 			r.reportSleep(func(o *runnerapi.Sleep) { o.Failure = nil })
 		}
-		if r.arrivedWith = s.vm.Scaling; !s.vm.Resources.Resizing {
+		r.arrivedWith = s.vm.Scaling
+		small := r.limitUnlessAdmitted(s)
+		if small {
+			r.startSmall(s)
+		} else if !s.vm.Resources.Resizing {
 			r.resizer.Adopt(ctx)
 		}
 		r.Events.Woke(time.Since(began))
