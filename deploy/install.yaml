@@ -4391,7 +4391,14 @@ rules:
   # A VM's status says which pods may use its address.
   - apiGroups: [vm.neon.tech]
     resources: [virtualmachines]
-    verbs: [get]
+    verbs: [get, list]
+  # It enforces these on the overlay.
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

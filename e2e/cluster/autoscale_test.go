@@ -38,6 +38,7 @@ spec:
     memorySlotSize: 256Mi
     memorySlots: {min: 2, use: 2, max: 8}
     rootDisk: {image: ` + installed.PostgresVM + `}
+    ports: [{port: 5432}]
 `
 
 // fill starts a pod, named after a node, that leaves about so much of the node's CPU free.

@@ -31,6 +31,7 @@ spec:
   guest:
     memorySlotSize: 384Mi
     rootDisk: {image: ` + installed.PostgresVM + `}
+    ports: [{port: 5432}]
     readinessProbe: {exec: {command: [sh, -c, "test ! -e /tmp/unready -a -S /tmp/.s.PGSQL.5432"]}, periodSeconds: 1, timeoutSeconds: 30, failureThreshold: 1}
     # A copy of the image's new database is much quicker than initdb under emulation.
     command: [sh, -ec, "test -d /data/pg || { cp -a $PGDATA /data/new; mv /data/new /data/pg; sync; }; exec postgres -D /data/pg"]

@@ -71,11 +71,7 @@ func (t *Table) Ports(ports []uint16) Ports {
 
 // Have matches a packet whose server's port is in the set.
 func (p Ports) Have(d Direction) Exprs {
-	port := destinationPort
-	if d == ToClient {
-		port = sourcePort
-	}
-	return append(concat(port), lookup(p.set, false))
+	return append(concat(d.serverPort()), lookup(p.set, false))
 }
 
 // concat loads fields of a packet, of at most four bytes each, into the registers from NFT_REG32_00 on.

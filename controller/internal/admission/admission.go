@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	"github.com/bellows-vm/bellows/controller/internal/netpolicy"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/manifest"
 )
@@ -44,13 +45,13 @@ func mutate(_ context.Context, r admission.Request) admission.Response {
 		}
 		return admission.Denied(strings.ReplaceAll(err.Error(), "\n", "; "))
 	}
-	warnings := newWarnings(object, r.OldObject.Raw)
+	fresh := newWarnings(object, r.OldObject.Raw)
 	object.Default()
 	defaulted, err := json.Marshal(object)
 	if err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
-	return admission.PatchResponseFromRaw(r.Object.Raw, defaulted).WithWarnings(warnings...)
+	return admission.PatchResponseFromRaw(r.Object.Raw, defaulted).WithWarnings(fresh...)
 }
 
 // newWarnings leaves out what was so before this change, and was warned of then.
@@ -61,8 +62,16 @@ func newWarnings(object any, old []byte) []string {
 	}
 	var before v1.VirtualMachine
 	_ = json.Unmarshal(old, &before) // There is none at creation.
-	known := before.Warnings()
-	return slices.DeleteFunc(vm.Warnings(), func(w string) bool { return slices.Contains(known, w) })
+	known := warnings(&before)
+	return slices.DeleteFunc(warnings(vm), func(w string) bool { return slices.Contains(known, w) })
+}
+
+func warnings(vm *v1.VirtualMachine) []string {
+	all := vm.Warnings()
+	if n := vm.Spec.ExtraNetwork; n != nil && n.Enable && len(netpolicy.ProfileOf(vm, nil).Ports) == 0 {
+		all = append(all, "spec.guest.ports is empty, so nothing can connect to the VM on the overlay")
+	}
+	return all
 }
 
 func (g Gate) validate(ctx context.Context, r admission.Request) admission.Response {
@@ -70,7 +79,7 @@ func (g Gate) validate(ctx context.Context, r admission.Request) admission.Respo
 	var err error
 	switch r.Kind.Kind {
 	case v1.KindVirtualMachine:
-		if errs, err = check(r, (*v1.VirtualMachine).Unsupported); err == nil && len(errs) == 0 {
+		if errs, err = check(r, checkForCluster); err == nil && len(errs) == 0 {
 			errs, err = g.checkPrograms(ctx, r)
 		}
 	case v1.KindScalingPolicy:
@@ -86,6 +95,15 @@ func (g Gate) validate(ctx context.Context, r admission.Request) admission.Respo
 	}
 	status := apierrors.NewInvalid(v1.GroupVersion.WithKind(r.Kind.Kind).GroupKind(), r.Name, errs).Status()
 	return admission.Response{AdmissionResponse: admissionv1.AdmissionResponse{Result: &status}}
+}
+
+func checkForCluster(vm *v1.VirtualMachine) field.ErrorList {
+	errs, ports := vm.Unsupported(), vm.Annotations[netpolicy.PortsAnnotation]
+	_, err := netpolicy.ParsePorts(ports)
+	if err != nil {
+		errs = append(errs, field.Invalid(field.NewPath("metadata", "annotations").Key(netpolicy.PortsAnnotation), ports, err.Error()))
+	}
+	return errs
 }
 
 type validator[T any] interface {

@@ -15,6 +15,10 @@ import (
 // Label is on every address lease. Its value is the holder's UID.
 const Label = "vm.neon.tech/address-of"
 
+// ProfileAnnotation has the netpolicy.Profile of the VM that holds an address. Every node watches
+// the leases, and so need not watch every VM.
+const ProfileAnnotation = "vm.neon.tech/profile"
+
 // The kinds of holder.
 const (
 	KindVirtualMachine = "VirtualMachine"

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -11,38 +12,55 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/netpolicy"
 	"github.com/bellows-vm/bellows/controller/internal/overlay"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// guard keeps the overlay's filters in step with this node's pods and the cluster's addresses.
+// guard keeps the overlay's filters in step with this node's pods, and the cluster's addresses and policies.
 type guard struct {
-	// cache has the pods and the leases. VMs are read live, once for each runner pod.
+	// cache has all but the VMs. They are read live, once for each runner pod.
 	cache, live client.Reader
+	node        string
+	cidr        netip.Prefix
 	shared      overlay.Namespaces
 	install     func(overlay.Members) error
 
 	mu sync.Mutex
 	// runners has the VM of each pod that a VM's status has named.
-	runners     map[types.UID]types.UID
+	runners map[types.UID]types.UID
+	// profiles is nil until readProfiles has succeeded.
+	profiles    map[types.UID]netpolicy.Profile
 	installed   *overlay.Members
 	installedAt time.Time
 }
 
 func addGuard(mgr manager.Manager, c Config) (*guard, error) {
-	g := &guard{cache: mgr.GetClient(), live: mgr.GetAPIReader(), shared: c.SharedNamespaces, install: overlay.Guard}
+	g := &guard{cache: mgr.GetClient(), live: mgr.GetAPIReader(), node: c.Node, cidr: c.CIDR, shared: c.SharedNamespaces, install: overlay.Guard}
 	all := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{{}} })
 	return g, builder.ControllerManagedBy(mgr).Named("guard").WithOptions(retryPromptly()).
-		Watches(&corev1.Pod{}, all).Watches(&coordinationv1.Lease{}, all).Complete(g)
+		Watches(&corev1.Pod{}, all, builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+			return affectsGuard(e.ObjectOld.(*corev1.Pod), e.ObjectNew.(*corev1.Pod))
+		}})).
+		Watches(&coordinationv1.Lease{}, all).Watches(&networkingv1.NetworkPolicy{}, all).Watches(&corev1.Namespace{}, all).Complete(g)
+}
+
+// affectsGuard leaves out resizes, which are most of a pod's changes.
+func affectsGuard(before, after *corev1.Pod) bool {
+	return before.UID != after.UID || before.Status.Phase != after.Status.Phase ||
+		!maps.Equal(before.Labels, after.Labels) || !slices.Equal(before.Status.PodIPs, after.Status.PodIPs)
 }
 
 // Reconcile is given the same request for every change.
@@ -84,7 +102,12 @@ func (g *guard) update(ctx context.Context) error {
 		}
 	}
 	g.runners = runners
+	v, err := g.readView(ctx, pods.Items, leases.Items)
+	if err != nil {
+		return err
+	}
 	members := membersOf(pods.Items, runners, leases.Items, g.shared)
+	members.Access = v.access(members.Ports)
 	if g.installed != nil && reflect.DeepEqual(members, *g.installed) && time.Since(g.installedAt) < repairInterval {
 		return nil
 	}
@@ -134,24 +157,40 @@ func membersOf(pods []corev1.Pod, runners map[types.UID]types.UID, leases []coor
 	}
 	slices.SortFunc(m.Common, netip.Addr.Compare)
 
-	// An address can be in the status of a pod that has gone and of the one that has it now.
-	pods = slices.SortedFunc(slices.Values(pods), func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	for address, p := range byAddress(pods) {
+		m.Pods[address] = p.Namespace
+	}
 	for i := range pods {
 		p := &pods[i]
-		if p.Spec.HostNetwork || p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed {
+		if !hasOwnNetwork(p) {
 			continue
 		}
 		if _, known := m.Guests[p.Namespace]; !known {
 			m.Guests[p.Namespace] = slices.SortedFunc(slices.Values(guests[p.Namespace]), netip.Addr.Compare)
-		}
-		for _, ip := range p.Status.PodIPs {
-			if address, err := netip.ParseAddr(ip.IP); err == nil && address.Is4() {
-				m.Pods[address] = p.Namespace
-			}
 		}
 		if address, leased := addresses[runners[p.UID]]; leased {
 			m.Ports[string(p.UID)] = overlay.Port{Namespace: p.Namespace, Address: address}
 		}
 	}
 	return m
+}
+
+func hasOwnNetwork(p *corev1.Pod) bool {
+	return !p.Spec.HostNetwork && p.Status.Phase != corev1.PodSucceeded && p.Status.Phase != corev1.PodFailed
+}
+
+// byAddress takes the newer of two pods, since an address can still be in the status of one that has gone.
+func byAddress(pods []corev1.Pod) map[netip.Addr]*corev1.Pod {
+	found := map[netip.Addr]*corev1.Pod{}
+	for i := range pods {
+		p := &pods[i]
+		for _, ip := range p.Status.PodIPs {
+			address, _ := netip.ParseAddr(ip.IP)
+			other := found[address]
+			if address.Is4() && hasOwnNetwork(p) && (other == nil || other.CreationTimestamp.Before(&p.CreationTimestamp)) {
+				found[address] = p
+			}
+		}
+	}
+	return found
 }

@@ -65,7 +65,7 @@ func TestOnlyAPodThatAVMNamesGetsItsAddress(t *testing.T) {
 		Pods:   map[netip.Addr]string{ip("10.244.0.1"): "a", ip("10.244.0.2"): "a", ip("10.244.0.3"): "a", ip("10.244.0.4"): "b"},
 		Guests: map[string][]netip.Addr{"a": {db}, "b": nil}, Common: []netip.Addr{node, pooler}, Shared: g.shared,
 	}
-	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.Addr{}), cmpopts.SortSlices(netip.Addr.Less)); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.Addr{}), cmpopts.SortSlices(netip.Addr.Less), cmpopts.IgnoreFields(got, "Access")); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -82,9 +83,11 @@ func Run(ctx context.Context, cluster *rest.Config, c Config, log *zap.Logger) e
 		HealthProbeBindAddress: c.HealthAddr,
 		Metrics:                metrics.Options{BindAddress: c.MetricsAddr},
 		Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields(), ByObject: map[client.Object]cache.ByObject{
-			&corev1.Node{}:          {Transform: c.trimOtherNodes},
-			&corev1.Pod{}:           {Field: fields.OneTermEqualSelector("spec.nodeName", c.Node)},
-			&coordinationv1.Lease{}: {Label: addresses, Namespaces: map[string]cache.Config{c.Namespace: {}}},
+			&corev1.Node{}:                {Transform: c.trimOtherNodes},
+			&corev1.Pod{}:                 {Field: fields.OneTermEqualSelector("spec.nodeName", c.Node)},
+			&corev1.Namespace{}:           {Transform: trimForPolicy},
+			&networkingv1.NetworkPolicy{}: {Transform: trimForPolicy},
+			&coordinationv1.Lease{}:       {Label: addresses, Namespaces: map[string]cache.Config{c.Namespace: {}}},
 		}},
 	})
 	if err != nil {
@@ -101,7 +104,7 @@ func Run(ctx context.Context, cluster *rest.Config, c Config, log *zap.Logger) e
 
 func newScheme() (*runtime.Scheme, error) {
 	s := runtime.NewScheme()
-	return s, errors.Join(corev1.AddToScheme(s), coordinationv1.AddToScheme(s), v1.AddToScheme(s))
+	return s, errors.Join(corev1.AddToScheme(s), coordinationv1.AddToScheme(s), networkingv1.AddToScheme(s), v1.AddToScheme(s))
 }
 
 func addPlugins(mgr manager.Manager, c Config, log *zap.Logger) error {

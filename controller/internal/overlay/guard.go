@@ -1,6 +1,7 @@
 package overlay
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -28,6 +29,8 @@ type Members struct {
 	Common []netip.Addr
 	// Shared namespaces may talk to everyone.
 	Shared Namespaces
+	// Access narrows all of that down to ports.
+	Access Access
 }
 
 // Port is what a runner pod may be on the overlay.
@@ -42,7 +45,10 @@ type Namespaces []string
 // Has reports whether a namespace is listed.
 func (n Namespaces) Has(name string) bool { return slices.Contains(n, name) || slices.Contains(n, "*") }
 
-// Guard lets each runner pod speak only from its VM's address, and keeps namespaces apart.
+// Meet reports whether two namespaces may talk, if these are the shared ones.
+func (n Namespaces) Meet(a, b string) bool { return a == b || n.Has(a) || n.Has(b) }
+
+// Guard lets each runner pod speak only from its VM's address, keeps namespaces apart, and closes ports.
 // Call it before Attach. A port that it has not seen is unguarded, so that a release without
 // Guard can take over from this one.
 func Guard(m Members) error {
@@ -71,13 +77,13 @@ func guardFrames(m Members, ports []string) error {
 	for _, name := range ports {
 		from[name], to[name] = refused, refused
 	}
-	branches := namespaceBranches(table, m, netdev.Speaker)
+	branches, access := namespaceBranches(table, m, netdev.Speaker), guestBranches(table, m.Access)
 	for uid, port := range m.Ports {
 		name, mac, ip := portName(uid), netdev.MAC(port.Address), port.Address.AsSlice()
 		from[name], to[name] = "from-"+name, branches[port.Namespace]
 		speaks := table.Branch(from[name])
 		speaks(netdev.SourceMAC.IsNot(mac), netdev.Drop())
-		speaks(netdev.Carries(unix.ETH_P_IP), netdev.SourceIP.Is(ip), netdev.Accept())
+		speaks(netdev.Carries(unix.ETH_P_IP), netdev.SourceIP.Is(ip), netdev.GoTo(cmp.Or(access[port.Address], refused)))
 		speaks(netdev.Carries(unix.ETH_P_ARP), netdev.ARPSender.Is(slices.Concat([]byte(mac), ip)), netdev.Accept())
 		// This is how QEMU announces a guest that has moved.
 		speaks(netdev.Carries(unix.ETH_P_RARP), netdev.Accept())
@@ -110,6 +116,7 @@ func guardPods(m Members) error {
 		entering(toOverlay, table.Addresses(m.Common).Have(netdev.DestinationIP), netdev.Accept())
 		entering(toOverlay, netdev.Drop())
 	}
+	limitCalls(table, m.Access)
 	return table.Commit()
 }
 

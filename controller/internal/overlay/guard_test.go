@@ -55,7 +55,23 @@ func (y *tenancy) add(on int, namespace, address string) tenant {
 	return n
 }
 
+// guard leaves the port of datagrams open between everyone.
 func (y *tenancy) guard() {
+	var everyone Group
+	for _, port := range y.members.Ports {
+		everyone.Senders = append(everyone.Senders, port.Address)
+		everyone.Calls = append(everyone.Calls, netdev.Endpoint{Address: port.Address, UDP: true, Port: discardPort})
+	}
+	everyone.Calls = append(everyone.Calls, netdev.Endpoint{Address: silent, UDP: true, Port: discardPort})
+	y.guardWith(Access{Guests: []Group{everyone}, Node: everyone.Calls, Others: everyone.Calls})
+}
+
+// silent is an address that no bridge has heard of, as of a guest that is starting.
+var silent = netip.MustParseAddr("10.100.0.70")
+
+func (y *tenancy) guardWith(a Access) {
+	a.Nodes = y.members.Common[:len(y.nodes)]
+	y.members.Access = a
 	for _, n := range y.nodes {
 		n.do(func() error { return Guard(y.members) })
 	}
@@ -115,9 +131,13 @@ func frame(from, to netip.Addr, protocol uint16, payload ...[]byte) []byte {
 	return slices.Concat([]byte(netdev.MAC(to)), netdev.MAC(from), binary.BigEndian.AppendUint16(nil, protocol), slices.Concat(payload...))
 }
 
-// packet returns an IPv4 packet of an experimental protocol.
+// packet returns a UDP packet for the port of datagrams.
 func packet(from, to netip.Addr, text string) []byte {
-	header := slices.Concat([]byte{0x45, 0, 0, byte(20 + len(text)), 0, 0, 0, 0, 64, 253, 0, 0}, from.AsSlice(), to.AsSlice())
+	return packetOf(unix.IPPROTO_UDP, from, to, string([]byte{0, 1, 0, discardPort, 0, byte(8 + len(text)), 0, 0})+text)
+}
+
+func packetOf(protocol byte, from, to netip.Addr, text string) []byte {
+	header := slices.Concat([]byte{0x45, 0, 0, byte(20 + len(text)), 0, 0, 0, 0, 64, protocol, 0, 0}, from.AsSlice(), to.AsSlice())
 	var sum uint32
 	for word := range slices.Chunk(header, 2) {
 		sum += uint32(binary.BigEndian.Uint16(word))
@@ -180,8 +200,6 @@ func TestNamespacesAreApartUnlessShared(t *testing.T) {
 
 func TestAGuestHearsNothingThatIsForAnother(t *testing.T) {
 	y := newTenancy(t)
-	// No bridge has heard of this one, as of a guest that is starting.
-	silent := netip.MustParseAddr("10.100.0.70")
 	for i, n := range y.nodes {
 		must(t, n.NeighSet(&netlink.Neigh{LinkIndex: n.link(bridgeName).Attrs().Index, State: netlink.NUD_PERMANENT, IP: silent.AsSlice(), HardwareAddr: netdev.MAC(silent)}))
 		y.arrives(fmt.Sprint("what node ", i, " floods"), false, n.datagrams(silent))

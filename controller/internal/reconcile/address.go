@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/netpolicy"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/translate"
@@ -34,24 +35,45 @@ func (p *pass) leaseAddress(ctx context.Context) error {
 	return err
 }
 
-// tendLease makes the Lease of the VM's address again if it has been lost, as with Bellows's namespace.
+// tendLease keeps the VM's profile on the Lease of its address. It makes that again if it has been
+// lost, as with Bellows's namespace.
 func (p *pass) tendLease(ctx context.Context) error {
 	address, _ := netip.ParseAddr(p.stored.ExtraNetIP)
 	if !address.IsValid() {
 		return nil
 	}
-	_, err := p.leaseOf(ctx, address)
+	l, err := p.leaseOf(ctx, address)
+	if err == nil {
+		err = p.publishProfile(ctx, l)
+	}
 	switch taken := errors.Is(err, lease.ErrTaken); {
 	case taken && p.stored.PodName == "":
 		// No guest has it, so the next can have another.
 		p.vm.Status.ExtraNetIP = ""
 	case taken || refused(err):
-		p.emit(p.vm, event{corev1.EventTypeWarning, "AddressLost", err.Error()})
+		p.emit(p.vm, event{corev1.EventTypeWarning, "LeaseRefused", err.Error()})
 		p.lookAgainAt(p.now.Add(retryRefused))
 	default:
 		return err
 	}
 	return nil
+}
+
+func (p *pass) publishProfile(ctx context.Context, l *coordinationv1.Lease) error {
+	var current *corev1.Pod
+	if i := slices.IndexFunc(p.pods, func(o corev1.Pod) bool { return o.Name == p.stored.PodName && p.inUse(&o) }); i >= 0 {
+		current = &p.pods[i]
+	}
+	profile := netpolicy.ProfileOf(p.vm, current).Encode()
+	if l.Annotations[lease.ProfileAnnotation] == profile {
+		return nil
+	}
+	metav1.SetMetaDataAnnotation(&l.ObjectMeta, lease.ProfileAnnotation, profile)
+	err := p.Client.Update(ctx, l)
+	if err == nil {
+		p.written.note(p.key, l)
+	}
+	return client.IgnoreNotFound(err)
 }
 
 func (p *pass) leaseOf(ctx context.Context, address netip.Addr) (*coordinationv1.Lease, error) {

@@ -79,6 +79,9 @@ func (r *Reconciler) load(ctx context.Context, key types.NamespacedName) (*pass,
 	for i := range p.pods {
 		cached = append(cached, &p.pods[i])
 	}
+	for i := range p.leases {
+		cached = append(cached, &p.leases[i])
+	}
 	for i := range p.migrations {
 		p.migrations[i].Default()
 		cached = append(cached, &p.migrations[i])

@@ -1,0 +1,75 @@
+package node
+
+import (
+	"fmt"
+	"net/netip"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+
+	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/netpolicy"
+	"github.com/bellows-vm/bellows/controller/internal/overlay"
+	"github.com/bellows-vm/bellows/internal/netdev"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+func TestAccessFollowsThePolicies(t *testing.T) {
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	scheme, err := newScheme()
+	must(err)
+	ip, app := netip.MustParseAddr, func(name string) map[string]string { return map[string]string{"app": name} }
+	cluster := fake.NewClientBuilder().WithScheme(scheme).WithObjects(&networkingv1.NetworkPolicy{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "db"},
+		Spec: networkingv1.NetworkPolicySpec{
+			PodSelector: metav1.LabelSelector{MatchLabels: app("db")}, PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress},
+			Ingress: []networkingv1.NetworkPolicyIngressRule{{From: []networkingv1.NetworkPolicyPeer{{PodSelector: &metav1.LabelSelector{MatchLabels: app("web")}}}}},
+		},
+	}).Build()
+	pool := lease.Pool{Client: cluster, Reader: cluster, Namespace: "bellows"}
+	addVM := func(name, address string, port int32, published bool) netdev.Endpoint {
+		vm := &v1.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: name, UID: types.UID(name), Labels: app(name)}}
+		vm.Spec.Guest.Ports = []v1.Port{{Name: "one", Port: port}, {Name: "same", Port: port}}
+		vm.Default()
+		must(cluster.Create(t.Context(), vm))
+		l, err := pool.Claim(t.Context(), ip(address), lease.Holder{Kind: lease.KindVirtualMachine, Namespace: "a", Name: name, UID: vm.UID})
+		must(err)
+		if published {
+			l.Annotations[lease.ProfileAnnotation] = netpolicy.ProfileOf(vm, nil).Encode()
+			must(cluster.Update(t.Context(), l))
+		}
+		return netdev.Endpoint{Address: ip(address), Port: uint16(port)}
+	}
+	// The lease of db is as a controller that has yet to be upgraded leaves it.
+	db, web := addVM("db", "10.100.0.1", 5432, false), addVM("web", "10.100.0.2", 80, true)
+	for i, name := range []string{"web", "batch", "web"} {
+		must(cluster.Create(t.Context(), &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: fmt.Sprint(name, i), Labels: app(name)},
+			Status:     corev1.PodStatus{PodIPs: []corev1.PodIP{{IP: fmt.Sprint("10.244.0.", i)}}},
+		}))
+	}
+
+	var got overlay.Access
+	g := &guard{cache: cluster, live: cluster, node: "n1", install: func(m overlay.Members) error { got = m.Access; return nil }}
+	must(g.update(t.Context()))
+	addVM("unpublished", "10.100.0.3", 22, false)
+	must(g.update(t.Context()))
+	want := overlay.Access{Node: []netdev.Endpoint{web}, Pods: []overlay.Group{
+		{Senders: []netip.Addr{ip("10.244.0.0"), ip("10.244.0.2")}, Calls: []netdev.Endpoint{db, web}},
+		{Senders: []netip.Addr{ip("10.244.0.1")}, Calls: []netdev.Endpoint{web}},
+	}}
+	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.Addr{})); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
