@@ -1,12 +1,13 @@
-// Command geninstall writes the chart, with its default values and a namespace, as one file.
+// Command geninstall writes the chart, with its default values and a namespace, as crds.yaml and install.yaml.
 //
-//	geninstall CHART OUT.yaml
+//	geninstall CHART DIR
 package main
 
 import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/bellows-vm/bellows/deploy/internal/render"
 	"github.com/bellows-vm/bellows/internal/atomicfile"
@@ -21,11 +22,11 @@ func main() {
 
 func run(args []string) error {
 	if len(args) != 2 {
-		return errors.New("usage: geninstall CHART OUT.yaml")
+		return errors.New("usage: geninstall CHART DIR")
 	}
-	manifests, err := render.Install(os.DirFS(args[0]))
-	if err != nil {
-		return err
+	files, err := render.Install(os.DirFS(args[0]))
+	for name, manifests := range files {
+		err = errors.Join(err, atomicfile.Write(filepath.Join(args[1], name), manifests, 0o644))
 	}
-	return atomicfile.Write(args[1], manifests, 0o644)
+	return err
 }

@@ -93,7 +93,7 @@ func (r Release) plugin() error {
 
 const chartDir = "deploy/chart"
 
-// chart writes it and install.yaml, with this release's images as their defaults.
+// chart writes it and its plain manifests, with this release's images as their defaults.
 func (r Release) chart() error {
 	dir := filepath.Join(r.scratch, "chart", "bellows")
 	err := errors.Join(
@@ -105,8 +105,11 @@ func (r Release) chart() error {
 	if err != nil {
 		return err
 	}
-	manifests, err := render.Install(os.DirFS(dir))
-	return errors.Join(err, write(filepath.Join(r.out, "install.yaml"), manifests, 0o644))
+	files, err := render.Install(os.DirFS(dir))
+	for name, manifests := range files {
+		err = errors.Join(err, write(filepath.Join(r.out, name), manifests, 0o644))
+	}
+	return err
 }
 
 // set changes one line of YAML, and keeps the comments that are the values' manual.

@@ -3,7 +3,6 @@
 package render
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,8 +14,11 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
+// Manifest is the YAML documents that one template renders.
+type Manifest struct{ Template, Text string }
+
 // Chart returns a chart's manifests for its default values, in the order of their files' names.
-func Chart(chart fs.FS, namespace string) ([]byte, error) {
+func Chart(chart fs.FS, namespace string) ([]Manifest, error) {
 	defaults, err := fs.ReadFile(chart, "values.yaml")
 	if err != nil {
 		return nil, err
@@ -36,17 +38,17 @@ func Chart(chart fs.FS, namespace string) ([]byte, error) {
 	}
 
 	scope := map[string]any{"Values": values, "Files": files{chart}, "Release": map[string]any{"Namespace": namespace}}
-	var out bytes.Buffer
+	var out []Manifest
 	for _, file := range manifests {
 		text, err := execute(templates, path.Base(file), scope)
 		if err != nil {
 			return nil, err
 		}
 		if text = strings.TrimSpace(text); text != "" {
-			fmt.Fprintf(&out, "---\n%s\n", strings.TrimPrefix(text, "---\n"))
+			out = append(out, Manifest{file, "---\n" + strings.TrimPrefix(text, "---\n") + "\n"})
 		}
 	}
-	return out.Bytes(), nil
+	return out, nil
 }
 
 func execute(templates *template.Template, name string, scope any) (string, error) {

@@ -38,7 +38,7 @@ requests:
   cpu: 10m
   memory: 64Mi
 `
-	if diff := cmp.Diff(want, string(got)); diff != "" {
+	if diff := cmp.Diff(want, got[0].Text+got[1].Text); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }

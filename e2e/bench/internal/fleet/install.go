@@ -1,11 +1,13 @@
 package fleet
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -23,18 +25,19 @@ const webhookPort = int64(9443)
 
 // install creates what is in the install file and the fleet's namespace. It returns the
 // arguments that the controller's Deployment has, with emulation allowed: no simulated node has KVM.
-func install(ctx context.Context, c client.Client, path string) (args []string, err error) {
-	file, err := os.Open(path)
+func install(ctx context.Context, c client.Client, dir string) (args []string, err error) {
+	crds, err1 := os.ReadFile(filepath.Join(dir, "crds.yaml"))
+	rest, err2 := os.ReadFile(filepath.Join(dir, "install.yaml"))
+	err = errors.Join(err1, err2)
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	for decoder := yaml.NewYAMLToJSONDecoder(file); ; {
+	for decoder := yaml.NewYAMLToJSONDecoder(bytes.NewReader(slices.Concat(crds, rest))); ; {
 		var o unstructured.Unstructured
 		if err := decoder.Decode(&o.Object); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
+			return nil, fmt.Errorf("%s: %w", dir, err)
 		}
 		switch o.GetKind() {
 		case "", "DaemonSet":

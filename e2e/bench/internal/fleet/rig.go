@@ -64,7 +64,7 @@ func (r *rig) start(ctx context.Context) (err error) {
 	if r.client, err = client.New(r.api.Admin, client.Options{Scheme: scheme}); err != nil {
 		return err
 	}
-	args, err := install(ctx, r.client, filepath.Join(filepath.Dir(r.bin), "deploy", "install.yaml"))
+	args, err := install(ctx, r.client, filepath.Join(filepath.Dir(r.bin), "deploy"))
 	if err != nil {
 		return err
 	}

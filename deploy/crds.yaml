@@ -1,0 +1,4145 @@
+# Code generated from the Helm chart. DO NOT EDIT.
+# Deleting these deletes every VM.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: bellows-system
+  labels:
+    # The node daemon uses the host's network, processes and folders.
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+    helm.sh/resource-policy: keep
+  name: virtualmachines.vm.neon.tech
+spec:
+  group: vm.neon.tech
+  names:
+    kind: VirtualMachine
+    listKind: VirtualMachineList
+    plural: virtualmachines
+    singular: neonvm
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Status
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Available")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.cpus
+      name: CPUs
+      type: string
+    - jsonPath: .status.memorySize
+      name: Memory
+      type: string
+    - jsonPath: .status.podName
+      name: Pod
+      type: string
+    - jsonPath: .status.extraNetIP
+      name: ExtraIP
+      type: string
+    - jsonPath: .status.restartCount
+      name: Restarts
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.node
+      name: Node
+      priority: 1
+      type: string
+    - jsonPath: .spec.guest.rootDisk.image
+      name: Image
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: VirtualMachine is a container image that runs as a virtual machine.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Spec is what the VM should be.
+            properties:
+              affinity:
+                description: Affinity is passed to the runner pod.
+                properties:
+                  nodeAffinity:
+                    description: Describes node affinity scheduling rules for the
+                      pod.
+                    properties:
+                      preferredDuringSchedulingIgnoredDuringExecution:
+                        description: |-
+                          The scheduler will prefer to schedule pods to nodes that satisfy
+                          the affinity expressions specified by this field, but it may choose
+                          a node that violates one or more of the expressions. The node that is
+                          most preferred is the one with the greatest sum of weights, i.e.
+                          for each node that meets all of the scheduling requirements (resource
+                          request, requiredDuringScheduling affinity expressions, etc.),
+                          compute a sum by iterating through the elements of this field and adding
+                          "weight" to the sum if the node matches the corresponding matchExpressions; the
+                          node(s) with the highest sum are the most preferred.
+                        items:
+                          description: |-
+                            An empty preferred scheduling term matches all objects with implicit weight 0
+                            (i.e. it's a no-op). A null preferred scheduling term matches no objects (i.e. is also a no-op).
+                          properties:
+                            preference:
+                              description: A node selector term, associated with the
+                                corresponding weight.
+                              properties:
+                                matchExpressions:
+                                  description: A list of node selector requirements
+                                    by node's labels.
+                                  items:
+                                    description: |-
+                                      A node selector requirement is a selector that contains values, a key, and an operator
+                                      that relates the key and values.
+                                    properties:
+                                      key:
+                                        description: The label key that the selector
+                                          applies to.
+                                        type: string
+                                      operator:
+                                        description: |-
+                                          Represents a key's relationship to a set of values.
+                                          Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                        type: string
+                                      values:
+                                        description: |-
+                                          An array of string values. If the operator is In or NotIn,
+                                          the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                          the values array must be empty. If the operator is Gt or Lt, the values
+                                          array must have a single element, which will be interpreted as an integer.
+                                          This array is replaced during a strategic merge patch.
+                                        items:
+                                          type: string
+                                        type: array
+                                        x-kubernetes-list-type: atomic
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                matchFields:
+                                  description: A list of node selector requirements
+                                    by node's fields.
+                                  items:
+                                    description: |-
+                                      A node selector requirement is a selector that contains values, a key, and an operator
+                                      that relates the key and values.
+                                    properties:
+                                      key:
+                                        description: The label key that the selector
+                                          applies to.
+                                        type: string
+                                      operator:
+                                        description: |-
+                                          Represents a key's relationship to a set of values.
+                                          Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                        type: string
+                                      values:
+                                        description: |-
+                                          An array of string values. If the operator is In or NotIn,
+                                          the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                          the values array must be empty. If the operator is Gt or Lt, the values
+                                          array must have a single element, which will be interpreted as an integer.
+                                          This array is replaced during a strategic merge patch.
+                                        items:
+                                          type: string
+                                        type: array
+                                        x-kubernetes-list-type: atomic
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            weight:
+                              description: Weight associated with matching the corresponding
+                                nodeSelectorTerm, in the range 1-100.
+                              format: int32
+                              type: integer
+                          required:
+                          - preference
+                          - weight
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      requiredDuringSchedulingIgnoredDuringExecution:
+                        description: |-
+                          If the affinity requirements specified by this field are not met at
+                          scheduling time, the pod will not be scheduled onto the node.
+                          If the affinity requirements specified by this field cease to be met
+                          at some point during pod execution (e.g. due to an update), the system
+                          may or may not try to eventually evict the pod from its node.
+                        properties:
+                          nodeSelectorTerms:
+                            description: Required. A list of node selector terms.
+                              The terms are ORed.
+                            items:
+                              description: |-
+                                A null or empty node selector term matches no objects. The requirements of
+                                them are ANDed.
+                                The TopologySelectorTerm type implements a subset of the NodeSelectorTerm.
+                              properties:
+                                matchExpressions:
+                                  description: A list of node selector requirements
+                                    by node's labels.
+                                  items:
+                                    description: |-
+                                      A node selector requirement is a selector that contains values, a key, and an operator
+                                      that relates the key and values.
+                                    properties:
+                                      key:
+                                        description: The label key that the selector
+                                          applies to.
+                                        type: string
+                                      operator:
+                                        description: |-
+                                          Represents a key's relationship to a set of values.
+                                          Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                        type: string
+                                      values:
+                                        description: |-
+                                          An array of string values. If the operator is In or NotIn,
+                                          the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                          the values array must be empty. If the operator is Gt or Lt, the values
+                                          array must have a single element, which will be interpreted as an integer.
+                                          This array is replaced during a strategic merge patch.
+                                        items:
+                                          type: string
+                                        type: array
+                                        x-kubernetes-list-type: atomic
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                matchFields:
+                                  description: A list of node selector requirements
+                                    by node's fields.
+                                  items:
+                                    description: |-
+                                      A node selector requirement is a selector that contains values, a key, and an operator
+                                      that relates the key and values.
+                                    properties:
+                                      key:
+                                        description: The label key that the selector
+                                          applies to.
+                                        type: string
+                                      operator:
+                                        description: |-
+                                          Represents a key's relationship to a set of values.
+                                          Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                        type: string
+                                      values:
+                                        description: |-
+                                          An array of string values. If the operator is In or NotIn,
+                                          the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                          the values array must be empty. If the operator is Gt or Lt, the values
+                                          array must have a single element, which will be interpreted as an integer.
+                                          This array is replaced during a strategic merge patch.
+                                        items:
+                                          type: string
+                                        type: array
+                                        x-kubernetes-list-type: atomic
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - nodeSelectorTerms
+                        type: object
+                        x-kubernetes-map-type: atomic
+                    type: object
+                  podAffinity:
+                    description: Describes pod affinity scheduling rules (e.g. co-locate
+                      this pod in the same node, zone, etc. as some other pod(s)).
+                    properties:
+                      preferredDuringSchedulingIgnoredDuringExecution:
+                        description: |-
+                          The scheduler will prefer to schedule pods to nodes that satisfy
+                          the affinity expressions specified by this field, but it may choose
+                          a node that violates one or more of the expressions. The node that is
+                          most preferred is the one with the greatest sum of weights, i.e.
+                          for each node that meets all of the scheduling requirements (resource
+                          request, requiredDuringScheduling affinity expressions, etc.),
+                          compute a sum by iterating through the elements of this field and adding
+                          "weight" to the sum if the node has pods which matches the corresponding podAffinityTerm; the
+                          node(s) with the highest sum are the most preferred.
+                        items:
+                          description: The weights of all of the matched WeightedPodAffinityTerm
+                            fields are added per-node to find the most preferred node(s)
+                          properties:
+                            podAffinityTerm:
+                              description: Required. A pod affinity term, associated
+                                with the corresponding weight.
+                              properties:
+                                labelSelector:
+                                  description: |-
+                                    A label query over a set of resources, in this case pods.
+                                    If it's null, this PodAffinityTerm matches with no Pods.
+                                  properties:
+                                    matchExpressions:
+                                      description: matchExpressions is a list of label
+                                        selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: |-
+                                          A label selector requirement is a selector that contains values, a key, and an operator that
+                                          relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that
+                                              the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: |-
+                                              operator represents a key's relationship to a set of values.
+                                              Valid operators are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: |-
+                                              values is an array of string values. If the operator is In or NotIn,
+                                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                              the values array must be empty. This array is replaced during a strategic
+                                              merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                            x-kubernetes-list-type: atomic
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: |-
+                                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                        map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                        operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                      type: object
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                matchLabelKeys:
+                                  description: |-
+                                    MatchLabelKeys is a set of pod label keys to select which pods will
+                                    be taken into consideration. The keys are used to lookup values from the
+                                    incoming pod labels, those key-value labels are merged with `labelSelector` as `key in (value)`
+                                    to select the group of existing pods which pods will be taken into consideration
+                                    for the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming
+                                    pod labels will be ignored. The default value is empty.
+                                    The same key is forbidden to exist in both matchLabelKeys and labelSelector.
+                                    Also, matchLabelKeys cannot be set when labelSelector isn't set.
+                                  items:
+                                    type: string
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                mismatchLabelKeys:
+                                  description: |-
+                                    MismatchLabelKeys is a set of pod label keys to select which pods will
+                                    be taken into consideration. The keys are used to lookup values from the
+                                    incoming pod labels, those key-value labels are merged with `labelSelector` as `key notin (value)`
+                                    to select the group of existing pods which pods will be taken into consideration
+                                    for the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming
+                                    pod labels will be ignored. The default value is empty.
+                                    The same key is forbidden to exist in both mismatchLabelKeys and labelSelector.
+                                    Also, mismatchLabelKeys cannot be set when labelSelector isn't set.
+                                  items:
+                                    type: string
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                namespaceSelector:
+                                  description: |-
+                                    A label query over the set of namespaces that the term applies to.
+                                    The term is applied to the union of the namespaces selected by this field
+                                    and the ones listed in the namespaces field.
+                                    null selector and null or empty namespaces list means "this pod's namespace".
+                                    An empty selector ({}) matches all namespaces.
+                                  properties:
+                                    matchExpressions:
+                                      description: matchExpressions is a list of label
+                                        selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: |-
+                                          A label selector requirement is a selector that contains values, a key, and an operator that
+                                          relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that
+                                              the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: |-
+                                              operator represents a key's relationship to a set of values.
+                                              Valid operators are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: |-
+                                              values is an array of string values. If the operator is In or NotIn,
+                                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                              the values array must be empty. This array is replaced during a strategic
+                                              merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                            x-kubernetes-list-type: atomic
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: |-
+                                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                        map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                        operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                      type: object
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                namespaces:
+                                  description: |-
+                                    namespaces specifies a static list of namespace names that the term applies to.
+                                    The term is applied to the union of the namespaces listed in this field
+                                    and the ones selected by namespaceSelector.
+                                    null or empty namespaces list and null namespaceSelector means "this pod's namespace".
+                                  items:
+                                    type: string
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                topologyKey:
+                                  description: |-
+                                    This pod should be co-located (affinity) or not co-located (anti-affinity) with the pods matching
+                                    the labelSelector in the specified namespaces, where co-located is defined as running on a node
+                                    whose value of the label with key topologyKey matches that of any node on which any of the
+                                    selected pods is running.
+                                    Empty topologyKey is not allowed.
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            weight:
+                              description: |-
+                                weight associated with matching the corresponding podAffinityTerm,
+                                in the range 1-100.
+                              format: int32
+                              type: integer
+                          required:
+                          - podAffinityTerm
+                          - weight
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      requiredDuringSchedulingIgnoredDuringExecution:
+                        description: |-
+                          If the affinity requirements specified by this field are not met at
+                          scheduling time, the pod will not be scheduled onto the node.
+                          If the affinity requirements specified by this field cease to be met
+                          at some point during pod execution (e.g. due to a pod label update), the
+                          system may or may not try to eventually evict the pod from its node.
+                          When there are multiple elements, the lists of nodes corresponding to each
+                          podAffinityTerm are intersected, i.e. all terms must be satisfied.
+                        items:
+                          description: |-
+                            Defines a set of pods (namely those matching the labelSelector
+                            relative to the given namespace(s)) that this pod should be
+                            co-located (affinity) or not co-located (anti-affinity) with,
+                            where co-located is defined as running on a node whose value of
+                            the label with key <topologyKey> matches that of any node on which
+                            a pod of the set of pods is running
+                          properties:
+                            labelSelector:
+                              description: |-
+                                A label query over a set of resources, in this case pods.
+                                If it's null, this PodAffinityTerm matches with no Pods.
+                              properties:
+                                matchExpressions:
+                                  description: matchExpressions is a list of label
+                                    selector requirements. The requirements are ANDed.
+                                  items:
+                                    description: |-
+                                      A label selector requirement is a selector that contains values, a key, and an operator that
+                                      relates the key and values.
+                                    properties:
+                                      key:
+                                        description: key is the label key that the
+                                          selector applies to.
+                                        type: string
+                                      operator:
+                                        description: |-
+                                          operator represents a key's relationship to a set of values.
+                                          Valid operators are In, NotIn, Exists and DoesNotExist.
+                                        type: string
+                                      values:
+                                        description: |-
+                                          values is an array of string values. If the operator is In or NotIn,
+                                          the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                          the values array must be empty. This array is replaced during a strategic
+                                          merge patch.
+                                        items:
+                                          type: string
+                                        type: array
+                                        x-kubernetes-list-type: atomic
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: |-
+                                    matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                    map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                    operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                  type: object
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            matchLabelKeys:
+                              description: |-
+                                MatchLabelKeys is a set of pod label keys to select which pods will
+                                be taken into consideration. The keys are used to lookup values from the
+                                incoming pod labels, those key-value labels are merged with `labelSelector` as `key in (value)`
+                                to select the group of existing pods which pods will be taken into consideration
+                                for the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming
+                                pod labels will be ignored. The default value is empty.
+                                The same key is forbidden to exist in both matchLabelKeys and labelSelector.
+                                Also, matchLabelKeys cannot be set when labelSelector isn't set.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            mismatchLabelKeys:
+                              description: |-
+                                MismatchLabelKeys is a set of pod label keys to select which pods will
+                                be taken into consideration. The keys are used to lookup values from the
+                                incoming pod labels, those key-value labels are merged with `labelSelector` as `key notin (value)`
+                                to select the group of existing pods which pods will be taken into consideration
+                                for the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming
+                                pod labels will be ignored. The default value is empty.
+                                The same key is forbidden to exist in both mismatchLabelKeys and labelSelector.
+                                Also, mismatchLabelKeys cannot be set when labelSelector isn't set.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            namespaceSelector:
+                              description: |-
+                                A label query over the set of namespaces that the term applies to.
+                                The term is applied to the union of the namespaces selected by this field
+                                and the ones listed in the namespaces field.
+                                null selector and null or empty namespaces list means "this pod's namespace".
+                                An empty selector ({}) matches all namespaces.
+                              properties:
+                                matchExpressions:
+                                  description: matchExpressions is a list of label
+                                    selector requirements. The requirements are ANDed.
+                                  items:
+                                    description: |-
+                                      A label selector requirement is a selector that contains values, a key, and an operator that
+                                      relates the key and values.
+                                    properties:
+                                      key:
+                                        description: key is the label key that the
+                                          selector applies to.
+                                        type: string
+                                      operator:
+                                        description: |-
+                                          operator represents a key's relationship to a set of values.
+                                          Valid operators are In, NotIn, Exists and DoesNotExist.
+                                        type: string
+                                      values:
+                                        description: |-
+                                          values is an array of string values. If the operator is In or NotIn,
+                                          the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                          the values array must be empty. This array is replaced during a strategic
+                                          merge patch.
+                                        items:
+                                          type: string
+                                        type: array
+                                        x-kubernetes-list-type: atomic
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: |-
+                                    matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                    map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                    operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                  type: object
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            namespaces:
+                              description: |-
+                                namespaces specifies a static list of namespace names that the term applies to.
+                                The term is applied to the union of the namespaces listed in this field
+                                and the ones selected by namespaceSelector.
+                                null or empty namespaces list and null namespaceSelector means "this pod's namespace".
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            topologyKey:
+                              description: |-
+                                This pod should be co-located (affinity) or not co-located (anti-affinity) with the pods matching
+                                the labelSelector in the specified namespaces, where co-located is defined as running on a node
+                                whose value of the label with key topologyKey matches that of any node on which any of the
+                                selected pods is running.
+                                Empty topologyKey is not allowed.
+                              type: string
+                          required:
+                          - topologyKey
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                    type: object
+                  podAntiAffinity:
+                    description: Describes pod anti-affinity scheduling rules (e.g.
+                      avoid putting this pod in the same node, zone, etc. as some
+                      other pod(s)).
+                    properties:
+                      preferredDuringSchedulingIgnoredDuringExecution:
+                        description: |-
+                          The scheduler will prefer to schedule pods to nodes that satisfy
+                          the anti-affinity expressions specified by this field, but it may choose
+                          a node that violates one or more of the expressions. The node that is
+                          most preferred is the one with the greatest sum of weights, i.e.
+                          for each node that meets all of the scheduling requirements (resource
+                          request, requiredDuringScheduling anti-affinity expressions, etc.),
+                          compute a sum by iterating through the elements of this field and subtracting
+                          "weight" from the sum if the node has pods which matches the corresponding podAffinityTerm; the
+                          node(s) with the highest sum are the most preferred.
+                        items:
+                          description: The weights of all of the matched WeightedPodAffinityTerm
+                            fields are added per-node to find the most preferred node(s)
+                          properties:
+                            podAffinityTerm:
+                              description: Required. A pod affinity term, associated
+                                with the corresponding weight.
+                              properties:
+                                labelSelector:
+                                  description: |-
+                                    A label query over a set of resources, in this case pods.
+                                    If it's null, this PodAffinityTerm matches with no Pods.
+                                  properties:
+                                    matchExpressions:
+                                      description: matchExpressions is a list of label
+                                        selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: |-
+                                          A label selector requirement is a selector that contains values, a key, and an operator that
+                                          relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that
+                                              the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: |-
+                                              operator represents a key's relationship to a set of values.
+                                              Valid operators are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: |-
+                                              values is an array of string values. If the operator is In or NotIn,
+                                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                              the values array must be empty. This array is replaced during a strategic
+                                              merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                            x-kubernetes-list-type: atomic
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: |-
+                                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                        map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                        operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                      type: object
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                matchLabelKeys:
+                                  description: |-
+                                    MatchLabelKeys is a set of pod label keys to select which pods will
+                                    be taken into consideration. The keys are used to lookup values from the
+                                    incoming pod labels, those key-value labels are merged with `labelSelector` as `key in (value)`
+                                    to select the group of existing pods which pods will be taken into consideration
+                                    for the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming
+                                    pod labels will be ignored. The default value is empty.
+                                    The same key is forbidden to exist in both matchLabelKeys and labelSelector.
+                                    Also, matchLabelKeys cannot be set when labelSelector isn't set.
+                                  items:
+                                    type: string
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                mismatchLabelKeys:
+                                  description: |-
+                                    MismatchLabelKeys is a set of pod label keys to select which pods will
+                                    be taken into consideration. The keys are used to lookup values from the
+                                    incoming pod labels, those key-value labels are merged with `labelSelector` as `key notin (value)`
+                                    to select the group of existing pods which pods will be taken into consideration
+                                    for the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming
+                                    pod labels will be ignored. The default value is empty.
+                                    The same key is forbidden to exist in both mismatchLabelKeys and labelSelector.
+                                    Also, mismatchLabelKeys cannot be set when labelSelector isn't set.
+                                  items:
+                                    type: string
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                namespaceSelector:
+                                  description: |-
+                                    A label query over the set of namespaces that the term applies to.
+                                    The term is applied to the union of the namespaces selected by this field
+                                    and the ones listed in the namespaces field.
+                                    null selector and null or empty namespaces list means "this pod's namespace".
+                                    An empty selector ({}) matches all namespaces.
+                                  properties:
+                                    matchExpressions:
+                                      description: matchExpressions is a list of label
+                                        selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: |-
+                                          A label selector requirement is a selector that contains values, a key, and an operator that
+                                          relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that
+                                              the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: |-
+                                              operator represents a key's relationship to a set of values.
+                                              Valid operators are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: |-
+                                              values is an array of string values. If the operator is In or NotIn,
+                                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                              the values array must be empty. This array is replaced during a strategic
+                                              merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                            x-kubernetes-list-type: atomic
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                      x-kubernetes-list-type: atomic
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: |-
+                                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                        map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                        operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                      type: object
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                namespaces:
+                                  description: |-
+                                    namespaces specifies a static list of namespace names that the term applies to.
+                                    The term is applied to the union of the namespaces listed in this field
+                                    and the ones selected by namespaceSelector.
+                                    null or empty namespaces list and null namespaceSelector means "this pod's namespace".
+                                  items:
+                                    type: string
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                topologyKey:
+                                  description: |-
+                                    This pod should be co-located (affinity) or not co-located (anti-affinity) with the pods matching
+                                    the labelSelector in the specified namespaces, where co-located is defined as running on a node
+                                    whose value of the label with key topologyKey matches that of any node on which any of the
+                                    selected pods is running.
+                                    Empty topologyKey is not allowed.
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            weight:
+                              description: |-
+                                weight associated with matching the corresponding podAffinityTerm,
+                                in the range 1-100.
+                              format: int32
+                              type: integer
+                          required:
+                          - podAffinityTerm
+                          - weight
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      requiredDuringSchedulingIgnoredDuringExecution:
+                        description: |-
+                          If the anti-affinity requirements specified by this field are not met at
+                          scheduling time, the pod will not be scheduled onto the node.
+                          If the anti-affinity requirements specified by this field cease to be met
+                          at some point during pod execution (e.g. due to a pod label update), the
+                          system may or may not try to eventually evict the pod from its node.
+                          When there are multiple elements, the lists of nodes corresponding to each
+                          podAffinityTerm are intersected, i.e. all terms must be satisfied.
+                        items:
+                          description: |-
+                            Defines a set of pods (namely those matching the labelSelector
+                            relative to the given namespace(s)) that this pod should be
+                            co-located (affinity) or not co-located (anti-affinity) with,
+                            where co-located is defined as running on a node whose value of
+                            the label with key <topologyKey> matches that of any node on which
+                            a pod of the set of pods is running
+                          properties:
+                            labelSelector:
+                              description: |-
+                                A label query over a set of resources, in this case pods.
+                                If it's null, this PodAffinityTerm matches with no Pods.
+                              properties:
+                                matchExpressions:
+                                  description: matchExpressions is a list of label
+                                    selector requirements. The requirements are ANDed.
+                                  items:
+                                    description: |-
+                                      A label selector requirement is a selector that contains values, a key, and an operator that
+                                      relates the key and values.
+                                    properties:
+                                      key:
+                                        description: key is the label key that the
+                                          selector applies to.
+                                        type: string
+                                      operator:
+                                        description: |-
+                                          operator represents a key's relationship to a set of values.
+                                          Valid operators are In, NotIn, Exists and DoesNotExist.
+                                        type: string
+                                      values:
+                                        description: |-
+                                          values is an array of string values. If the operator is In or NotIn,
+                                          the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                          the values array must be empty. This array is replaced during a strategic
+                                          merge patch.
+                                        items:
+                                          type: string
+                                        type: array
+                                        x-kubernetes-list-type: atomic
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: |-
+                                    matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                    map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                    operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                  type: object
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            matchLabelKeys:
+                              description: |-
+                                MatchLabelKeys is a set of pod label keys to select which pods will
+                                be taken into consideration. The keys are used to lookup values from the
+                                incoming pod labels, those key-value labels are merged with `labelSelector` as `key in (value)`
+                                to select the group of existing pods which pods will be taken into consideration
+                                for the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming
+                                pod labels will be ignored. The default value is empty.
+                                The same key is forbidden to exist in both matchLabelKeys and labelSelector.
+                                Also, matchLabelKeys cannot be set when labelSelector isn't set.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            mismatchLabelKeys:
+                              description: |-
+                                MismatchLabelKeys is a set of pod label keys to select which pods will
+                                be taken into consideration. The keys are used to lookup values from the
+                                incoming pod labels, those key-value labels are merged with `labelSelector` as `key notin (value)`
+                                to select the group of existing pods which pods will be taken into consideration
+                                for the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming
+                                pod labels will be ignored. The default value is empty.
+                                The same key is forbidden to exist in both mismatchLabelKeys and labelSelector.
+                                Also, mismatchLabelKeys cannot be set when labelSelector isn't set.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            namespaceSelector:
+                              description: |-
+                                A label query over the set of namespaces that the term applies to.
+                                The term is applied to the union of the namespaces selected by this field
+                                and the ones listed in the namespaces field.
+                                null selector and null or empty namespaces list means "this pod's namespace".
+                                An empty selector ({}) matches all namespaces.
+                              properties:
+                                matchExpressions:
+                                  description: matchExpressions is a list of label
+                                    selector requirements. The requirements are ANDed.
+                                  items:
+                                    description: |-
+                                      A label selector requirement is a selector that contains values, a key, and an operator that
+                                      relates the key and values.
+                                    properties:
+                                      key:
+                                        description: key is the label key that the
+                                          selector applies to.
+                                        type: string
+                                      operator:
+                                        description: |-
+                                          operator represents a key's relationship to a set of values.
+                                          Valid operators are In, NotIn, Exists and DoesNotExist.
+                                        type: string
+                                      values:
+                                        description: |-
+                                          values is an array of string values. If the operator is In or NotIn,
+                                          the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                          the values array must be empty. This array is replaced during a strategic
+                                          merge patch.
+                                        items:
+                                          type: string
+                                        type: array
+                                        x-kubernetes-list-type: atomic
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: |-
+                                    matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                    map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                    operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                  type: object
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            namespaces:
+                              description: |-
+                                namespaces specifies a static list of namespace names that the term applies to.
+                                The term is applied to the union of the namespaces listed in this field
+                                and the ones selected by namespaceSelector.
+                                null or empty namespaces list and null namespaceSelector means "this pod's namespace".
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            topologyKey:
+                              description: |-
+                                This pod should be co-located (affinity) or not co-located (anti-affinity) with the pods matching
+                                the labelSelector in the specified namespaces, where co-located is defined as running on a node
+                                whose value of the label with key topologyKey matches that of any node on which any of the
+                                selected pods is running.
+                                Empty topologyKey is not allowed.
+                              type: string
+                          required:
+                          - topologyKey
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                    type: object
+                type: object
+              autoscaling:
+                description: |-
+                  Autoscaling has the VM follow its load. It then boots with the size in guest, and
+                  status has its present one.
+                properties:
+                  cpu:
+                    description: CPU says how CPU follows the load.
+                    properties:
+                      max:
+                        description: 'Max is the most that it grows to. Default: guest.cpus.max.'
+                        x-kubernetes-int-or-string: true
+                      min:
+                        description: 'Min is the least that the VM shrinks to. Default:
+                          guest.cpus.min.'
+                        x-kubernetes-int-or-string: true
+                      shrinkAfter:
+                        description: 'ShrinkAfter is how long less must have been
+                          enough. Default: 15s.'
+                        type: string
+                      step:
+                        description: 'Step divides every size between the bounds.
+                          Default: 250m.'
+                        x-kubernetes-int-or-string: true
+                      targetPercent:
+                        description: 'TargetPercent is the share in use above which
+                          the VM grows. Default: 90.'
+                        format: int32
+                        type: integer
+                    type: object
+                  enabled:
+                    description: 'Enabled turns it off when false. Default: true.'
+                    type: boolean
+                  memory:
+                    description: Memory says how memory follows the load.
+                    properties:
+                      headroom:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: |-
+                          Headroom is reserved on the node beyond the VM's size, so that it can grow that far
+                          without waiting for the kubelet. Default: one slot.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      max:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: 'Max is the most that it grows to. Default: that
+                          of guest.memorySlots.'
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      min:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: 'Min is the least that the VM shrinks to. Default:
+                          that of guest.memorySlots.'
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      shrinkAfter:
+                        description: 'ShrinkAfter is how long less must have been
+                          enough. Default: 30s.'
+                        type: string
+                      targetPercent:
+                        description: 'TargetPercent is the share in use, not counting
+                          cache, above which the VM grows. Default: 75.'
+                        format: int32
+                        type: integer
+                    type: object
+                  migrateToGrow:
+                    description: |-
+                      MigrateToGrow lets the VM be moved when its node has no room for it to grow.
+                      Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                    type: boolean
+                  postgres:
+                    description: Postgres says how the caches of a Postgres in the
+                      guest follow the VM's memory.
+                    properties:
+                      database:
+                        description: 'Database is the one to connect to. Default:
+                          postgres.'
+                        type: string
+                      enabled:
+                        description: 'Enabled leaves Postgres alone when false. Default:
+                          true.'
+                        type: boolean
+                      port:
+                        description: Port chooses among several servers.
+                        format: int32
+                        type: integer
+                      user:
+                        description: 'User is a role that may use ALTER SYSTEM and
+                          log in locally. Default: found by trying.'
+                        type: string
+                    type: object
+                  startupBoost:
+                    description: StartupBoost is extra CPU for a time after the VM
+                      boots.
+                    properties:
+                      cpus:
+                        description: 'CPUs is the least that the VM has meanwhile,
+                          within its bounds. Default: 2.'
+                        x-kubernetes-int-or-string: true
+                      duration:
+                        description: 'Duration is how long it lasts, up to 10m. 0s
+                          turns it off. Default: 10s.'
+                        type: string
+                    type: object
+                type: object
+              cpuBurst:
+                description: |-
+                  CPUBurst is CPU that the guest may use beyond its size, up to the next whole core. It is
+                  not reserved. Fixed after creation.
+                x-kubernetes-int-or-string: true
+              cpuScalingMode:
+                description: 'CPUScalingMode is how vCPUs come and go. Default: QmpScaling.'
+                enum:
+                - QmpScaling
+                - SysfsScaling
+                type: string
+              disks:
+                description: Disks are mounted in the guest beside the root disk.
+                  Fixed after creation.
+                items:
+                  description: Disk is a file system that is mounted in the guest.
+                    It has exactly one source.
+                  properties:
+                    configMap:
+                      description: ConfigMap holds a ConfigMap's keys as files.
+                      properties:
+                        defaultMode:
+                          description: |-
+                            defaultMode is optional: mode bits used to set permissions on created files by default.
+                            Must be an octal value between 0000 and 0777 or a decimal value between 0 and 511.
+                            YAML accepts both octal and decimal values, JSON requires decimal values for mode bits.
+                            Defaults to 0644.
+                            Directories within the path are not affected by this setting.
+                            This might be in conflict with other options that affect the file
+                            mode, like fsGroup, and the result can be other mode bits set.
+                          format: int32
+                          type: integer
+                        defaultUser:
+                          description: |-
+                            defaultUser is Optional: The owner UID of the created files by default.
+                            The defaultUser field is only used as a fallback when the item-level user field is unset.
+                            (Alpha) This field requires the AtomicWriteVolumeUserFields feature gate to be enabled.
+                          format: int64
+                          type: integer
+                        items:
+                          description: |-
+                            items if unspecified, each key-value pair in the Data field of the referenced
+                            ConfigMap will be projected into the volume as a file whose name is the
+                            key and content is the value. If specified, the listed keys will be
+                            projected into the specified paths, and unlisted keys will not be
+                            present. If a key is specified which is not present in the ConfigMap,
+                            the volume setup will error unless it is marked optional. Paths must be
+                            relative and may not contain the '..' path or start with '..'.
+                          items:
+                            description: Maps a string key to a path within a volume.
+                            properties:
+                              key:
+                                description: key is the key to project.
+                                type: string
+                              mode:
+                                description: |-
+                                  mode is Optional: mode bits used to set permissions on this file.
+                                  Must be an octal value between 0000 and 0777 or a decimal value between 0 and 511.
+                                  YAML accepts both octal and decimal values, JSON requires decimal values for mode bits.
+                                  If not specified, the volume defaultMode will be used.
+                                  This might be in conflict with other options that affect the file
+                                  mode, like fsGroup, and the result can be other mode bits set.
+                                format: int32
+                                type: integer
+                              path:
+                                description: |-
+                                  path is the relative path of the file to map the key to.
+                                  May not be an absolute path.
+                                  May not contain the path element '..'.
+                                  May not start with the string '..'.
+                                type: string
+                              user:
+                                description: |-
+                                  user is Optional: The owner UID of the created file.
+                                  If specified, the item-level user field takes precedence over defaultUser.
+                                  (Alpha) This field requires the AtomicWriteVolumeUserFields feature gate to be enabled.
+                                format: int64
+                                type: integer
+                            required:
+                            - key
+                            - path
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        name:
+                          default: ""
+                          description: |-
+                            Name of the referent.
+                            This field is effectively required, but due to backwards compatibility is
+                            allowed to be empty. Instances of this type with an empty value here are
+                            almost certainly wrong.
+                            More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names
+                          type: string
+                        optional:
+                          description: optional specify whether the ConfigMap or its
+                            keys must be defined
+                          type: boolean
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    emptyDisk:
+                      description: EmptyDisk is a disk that is blank at each boot.
+                      properties:
+                        discard:
+                          description: Discard returns freed blocks to the host.
+                          type: boolean
+                        enableQuotas:
+                          description: EnableQuotas turns on project quotas.
+                          type: boolean
+                        size:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          description: Size is the disk's size.
+                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                      required:
+                      - size
+                      type: object
+                    mountPath:
+                      description: MountPath is where the guest mounts it.
+                      type: string
+                    name:
+                      description: Name identifies the disk, in up to 32 characters.
+                      type: string
+                    persistentVolumeClaim:
+                      description: |-
+                        PersistentVolumeClaim is a disk that outlives the VM, in block or file system mode. It is
+                        formatted if it is blank. On one host it is a named volume.
+                      properties:
+                        claimName:
+                          description: |-
+                            claimName is the name of a PersistentVolumeClaim in the same namespace as the pod using this volume.
+                            More info: https://kubernetes.io/docs/concepts/storage/persistent-volumes#persistentvolumeclaims
+                          type: string
+                        readOnly:
+                          description: |-
+                            readOnly Will force the ReadOnly setting in VolumeMounts.
+                            Default false.
+                          type: boolean
+                      required:
+                      - claimName
+                      type: object
+                    readOnly:
+                      description: ReadOnly mounts it read-only.
+                      type: boolean
+                    secret:
+                      description: Secret holds a Secret's keys as files.
+                      properties:
+                        defaultMode:
+                          description: |-
+                            defaultMode is Optional: mode bits used to set permissions on created files by default.
+                            Must be an octal value between 0000 and 0777 or a decimal value between 0 and 511.
+                            YAML accepts both octal and decimal values, JSON requires decimal values
+                            for mode bits. Defaults to 0644.
+                            Directories within the path are not affected by this setting.
+                            This might be in conflict with other options that affect the file
+                            mode, like fsGroup, and the result can be other mode bits set.
+                          format: int32
+                          type: integer
+                        defaultUser:
+                          description: |-
+                            defaultUser is Optional: The owner UID of the created files by default.
+                            The defaultUser field is only used as a fallback when the item-level user field is unset.
+                            (Alpha) This field requires the AtomicWriteVolumeUserFields feature gate to be enabled.
+                          format: int64
+                          type: integer
+                        items:
+                          description: |-
+                            items If unspecified, each key-value pair in the Data field of the referenced
+                            Secret will be projected into the volume as a file whose name is the
+                            key and content is the value. If specified, the listed keys will be
+                            projected into the specified paths, and unlisted keys will not be
+                            present. If a key is specified which is not present in the Secret,
+                            the volume setup will error unless it is marked optional. Paths must be
+                            relative and may not contain the '..' path or start with '..'.
+                          items:
+                            description: Maps a string key to a path within a volume.
+                            properties:
+                              key:
+                                description: key is the key to project.
+                                type: string
+                              mode:
+                                description: |-
+                                  mode is Optional: mode bits used to set permissions on this file.
+                                  Must be an octal value between 0000 and 0777 or a decimal value between 0 and 511.
+                                  YAML accepts both octal and decimal values, JSON requires decimal values for mode bits.
+                                  If not specified, the volume defaultMode will be used.
+                                  This might be in conflict with other options that affect the file
+                                  mode, like fsGroup, and the result can be other mode bits set.
+                                format: int32
+                                type: integer
+                              path:
+                                description: |-
+                                  path is the relative path of the file to map the key to.
+                                  May not be an absolute path.
+                                  May not contain the path element '..'.
+                                  May not start with the string '..'.
+                                type: string
+                              user:
+                                description: |-
+                                  user is Optional: The owner UID of the created file.
+                                  If specified, the item-level user field takes precedence over defaultUser.
+                                  (Alpha) This field requires the AtomicWriteVolumeUserFields feature gate to be enabled.
+                                format: int64
+                                type: integer
+                            required:
+                            - key
+                            - path
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        optional:
+                          description: optional field specify whether the Secret or
+                            its keys must be defined
+                          type: boolean
+                        secretName:
+                          description: |-
+                            secretName is the name of the secret in the pod's namespace to use.
+                            More info: https://kubernetes.io/docs/concepts/storage/volumes#secret
+                          type: string
+                      type: object
+                    tmpfs:
+                      description: Tmpfs is a file system in the guest's memory.
+                      properties:
+                        size:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          description: Size is the most that it may hold.
+                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                      required:
+                      - size
+                      type: object
+                    watch:
+                      description: Watch follows changes to a ConfigMap or Secret.
+                      type: boolean
+                  required:
+                  - mountPath
+                  - name
+                  type: object
+                type: array
+              enableAcceleration:
+                description: |-
+                  EnableAcceleration uses KVM. In a cluster the VM waits for a node that has it, unless the
+                  installation allows emulation; on one host it is emulated if KVM does not work. Default: true.
+                type: boolean
+              enableNetworkMonitoring:
+                description: 'EnableNetworkMonitoring exports the VM''s network byte
+                  counters. Default: false.'
+                type: boolean
+              enableSSH:
+                description: 'EnableSSH lets ssh and scp reach the guest, which needs
+                  no server of its own. Default: true.'
+                type: boolean
+              evictionStrategy:
+                description: |-
+                  EvictionStrategy says what an eviction, such as a drain's, does to a VM that cannot be
+                  migrated. One that can, is. Default: Block.
+                enum:
+                - Block
+                - Restart
+                type: string
+              extraInitContainers:
+                description: ExtraInitContainers run in the runner pod before the
+                  VM starts.
+                x-kubernetes-preserve-unknown-fields: true
+              extraNetwork:
+                description: ExtraNetwork adds an interface whose address survives
+                  migration.
+                properties:
+                  enable:
+                    description: Enable adds the interface.
+                    type: boolean
+                  interface:
+                    description: 'Interface names it in the runner pod. Default: net1.'
+                    type: string
+                  multusNetwork:
+                    description: 'MultusNetwork has no effect: Bellows brings its
+                      own overlay.'
+                    type: string
+                type: object
+              guest:
+                description: Guest is the VM's size, image and workload.
+                properties:
+                  appendKernelCmdline:
+                    description: AppendKernelCmdline holds more arguments for the
+                      kernel. It applies at the next boot.
+                    type: string
+                  args:
+                    description: Args replaces the image's CMD. Fixed after creation.
+                    items:
+                      type: string
+                    type: array
+                  command:
+                    description: Command replaces the image's ENTRYPOINT and CMD.
+                      Fixed after creation.
+                    items:
+                      type: string
+                    type: array
+                  cpus:
+                    description: CPUs is the number of cores. Fractions are allowed.
+                    properties:
+                      max:
+                        description: Max is the most that Use may be. Fixed after
+                          creation.
+                        x-kubernetes-int-or-string: true
+                      min:
+                        description: Min is the least that Use may be. Fixed after
+                          creation.
+                        x-kubernetes-int-or-string: true
+                      use:
+                        description: Use is what the VM should have now.
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  env:
+                    description: Env adds to the image's environment. Fixed after
+                      creation.
+                    items:
+                      description: EnvVar is a variable in the workload's environment.
+                      properties:
+                        name:
+                          description: Name is the variable's name.
+                          type: string
+                        value:
+                          description: Value arrives byte for byte.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  kernelImage:
+                    description: KernelImage is an image that holds a kernel at /vmlinuz.
+                    type: string
+                  memhpAutoMovableRatio:
+                    description: |-
+                      MemhpAutoMovableRatio is how much hot-plugged memory, as a percentage of the
+                      kernel's own, is kept removable. Default: 801. It applies at the next boot.
+                    type: string
+                  memorySlotSize:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: |-
+                      MemorySlotSize is the step in which memory changes, a multiple of 8Mi. Default: 1Gi.
+                      Fixed after creation.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  memorySlots:
+                    description: MemorySlots is the amount of memory, in slots.
+                    properties:
+                      max:
+                        description: Max is the most that Use may be. Fixed after
+                          creation.
+                        format: int32
+                        type: integer
+                      min:
+                        description: Min is the least that Use may be. Fixed after
+                          creation.
+                        format: int32
+                        type: integer
+                      use:
+                        description: Use is what the VM should have now.
+                        format: int32
+                        type: integer
+                    type: object
+                  ports:
+                    description: Ports are reachable from outside the guest. Fixed
+                      after creation.
+                    items:
+                      description: Port is a port of the guest that is reachable from
+                        outside.
+                      properties:
+                        name:
+                          description: Name lets a Service refer to the port.
+                          type: string
+                        port:
+                          description: Port is the number, from 1 to 65535.
+                          format: int32
+                          type: integer
+                        protocol:
+                          description: 'Protocol is TCP or UDP. Default: TCP.'
+                          type: string
+                      required:
+                      - port
+                      type: object
+                    type: array
+                  readinessProbe:
+                    description: |-
+                      ReadinessProbe says when the workload is ready for clients, by tcpSocket, httpGet or exec
+                      in the guest. It drives the condition Available and the pod's readiness. It applies
+                      with the next pod.
+                    properties:
+                      exec:
+                        description: Exec specifies a command to execute in the container.
+                        properties:
+                          command:
+                            description: |-
+                              Command is the command line to execute inside the container, the working directory for the
+                              command  is root ('/') in the container's filesystem. The command is simply exec'd, it is
+                              not run inside a shell, so traditional shell instructions ('|', etc) won't work. To use
+                              a shell, you need to explicitly call out to that shell.
+                              Exit status of 0 is treated as live/healthy and non-zero is unhealthy.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        type: object
+                      failureThreshold:
+                        description: |-
+                          Minimum consecutive failures for the probe to be considered failed after having succeeded.
+                          Defaults to 3. Minimum value is 1.
+                        format: int32
+                        type: integer
+                      grpc:
+                        description: GRPC specifies a GRPC HealthCheckRequest.
+                        properties:
+                          mode:
+                            description: |-
+                              mode specifies the connection mode for the gRPC health probe.
+                              Set to "TLS" to use TLS without certificate verification.
+                              Set to "Plaintext" to use a plaintext (insecure) connection explicitly.
+                              If not specified, the probe uses a plaintext (insecure) connection.
+                            type: string
+                          port:
+                            description: Port number of the gRPC service. Number must
+                              be in the range 1 to 65535.
+                            format: int32
+                            type: integer
+                          service:
+                            default: ""
+                            description: |-
+                              Service is the name of the service to place in the gRPC HealthCheckRequest
+                              (see https://github.com/grpc/grpc/blob/master/doc/health-checking.md).
+
+                              If this is not specified, the default behavior is defined by gRPC.
+                            type: string
+                        required:
+                        - port
+                        type: object
+                      httpGet:
+                        description: HTTPGet specifies an HTTP GET request to perform.
+                        properties:
+                          host:
+                            description: |-
+                              Host name to connect to, defaults to the pod IP. You probably want to set
+                              "Host" in httpHeaders instead.
+                            type: string
+                          httpHeaders:
+                            description: Custom headers to set in the request. HTTP
+                              allows repeated headers.
+                            items:
+                              description: HTTPHeader describes a custom header to
+                                be used in HTTP probes
+                              properties:
+                                name:
+                                  description: |-
+                                    The header field name.
+                                    This will be canonicalized upon output, so case-variant names will be understood as the same header.
+                                  type: string
+                                value:
+                                  description: The header field value
+                                  type: string
+                              required:
+                              - name
+                              - value
+                              type: object
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          path:
+                            description: Path to access on the HTTP server.
+                            type: string
+                          port:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: |-
+                              Name or number of the port to access on the container.
+                              Number must be in the range 1 to 65535.
+                              Name must be an IANA_SVC_NAME.
+                            x-kubernetes-int-or-string: true
+                          protocol:
+                            description: |-
+                              Protocol selects the wire protocol for the probe connection.
+                              Nil defaults to HTTP/1.1.
+                            type: string
+                          scheme:
+                            description: |-
+                              Scheme to use for connecting to the host.
+                              Defaults to HTTP.
+                            type: string
+                        required:
+                        - port
+                        type: object
+                      initialDelaySeconds:
+                        description: |-
+                          Number of seconds after the container has started before liveness probes are initiated.
+                          More info: https://kubernetes.io/docs/concepts/workloads/pods/pod-lifecycle#container-probes
+                        format: int32
+                        type: integer
+                      periodSeconds:
+                        description: |-
+                          How often (in seconds) to perform the probe.
+                          Default to 10 seconds. Minimum value is 1.
+                        format: int32
+                        type: integer
+                      successThreshold:
+                        description: |-
+                          Minimum consecutive successes for the probe to be considered successful after having failed.
+                          Defaults to 1. Must be 1 for liveness and startup. Minimum value is 1.
+                        format: int32
+                        type: integer
+                      tcpSocket:
+                        description: TCPSocket specifies a connection to a TCP port.
+                        properties:
+                          host:
+                            description: 'Optional: Host name to connect to, defaults
+                              to the pod IP.'
+                            type: string
+                          port:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: |-
+                              Number or name of the port to access on the container.
+                              Number must be in the range 1 to 65535.
+                              Name must be an IANA_SVC_NAME.
+                            x-kubernetes-int-or-string: true
+                        required:
+                        - port
+                        type: object
+                      terminationGracePeriodSeconds:
+                        description: |-
+                          Optional duration in seconds the pod needs to terminate gracefully upon probe failure.
+                          The grace period is the duration in seconds after the processes running in the pod are sent
+                          a termination signal and the time when the processes are forcibly halted with a kill signal.
+                          Set this value longer than the expected cleanup time for your process.
+                          If this value is nil, the pod's terminationGracePeriodSeconds will be used. Otherwise, this
+                          value overrides the value provided by the pod spec.
+                          Value must be non-negative integer. The value zero indicates stop immediately via
+                          the kill signal (no opportunity to shut down).
+                          This is a beta field and requires enabling ProbeTerminationGracePeriod feature gate.
+                          Minimum value is 1. spec.terminationGracePeriodSeconds is used if unset.
+                        format: int64
+                        type: integer
+                      timeoutSeconds:
+                        description: |-
+                          Number of seconds after which the probe times out.
+                          Defaults to 1 second. Minimum value is 1.
+                          More info: https://kubernetes.io/docs/concepts/workloads/pods/pod-lifecycle#container-probes
+                        format: int32
+                        type: integer
+                    type: object
+                  rootDisk:
+                    description: RootDisk is the guest's root file system. Fixed after
+                      creation.
+                    properties:
+                      execute:
+                        description: Execute has no effect.
+                        items:
+                          type: string
+                        type: array
+                      image:
+                        description: Image is a VM image made by vm-builder.
+                        type: string
+                      imagePullPolicy:
+                        description: 'ImagePullPolicy is Always, IfNotPresent or Never.
+                          Default: IfNotPresent.'
+                        type: string
+                      size:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Size grows the disk beyond the image's size.
+                          It never shrinks it.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - image
+                    type: object
+                  settings:
+                    description: Settings tune the guest's kernel. Fixed after creation.
+                    properties:
+                      swap:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Swap is the size of a swap disk.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      sysctl:
+                        description: Sysctl holds lines as in sysctl.conf.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                required:
+                - rootDisk
+                type: object
+              imagePullSecrets:
+                description: ImagePullSecrets are passed to the runner pod.
+                items:
+                  description: |-
+                    LocalObjectReference contains enough information to let you locate the
+                    referenced object inside the same namespace.
+                  properties:
+                    name:
+                      default: ""
+                      description: |-
+                        Name of the referent.
+                        This field is effectively required, but due to backwards compatibility is
+                        allowed to be empty. Instances of this type with an empty value here are
+                        almost certainly wrong.
+                        More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names
+                      type: string
+                  type: object
+                  x-kubernetes-map-type: atomic
+                type: array
+              initScript:
+                description: InitScript is a shell script that runs in the runner's
+                  container before the VM starts.
+                type: string
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: NodeSelector is passed to the runner pod.
+                type: object
+              overcommit:
+                description: Overcommit holds the factors by which the node's reservation
+                  is divided.
+                properties:
+                  cpu:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: CPU divides the CPU request.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  memory:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: Memory divides the memory request.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                type: object
+              podResources:
+                description: PodResources are the runner's resources; its CPU and
+                  memory are a floor. Fixed after creation.
+                properties:
+                  claims:
+                    description: |-
+                      Claims lists the names of resources, defined in spec.resourceClaims,
+                      that are used by this container.
+
+                      This field depends on the
+                      DynamicResourceAllocation feature gate.
+
+                      This field is immutable. It can only be set for containers.
+                    items:
+                      description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                      properties:
+                        name:
+                          description: |-
+                            Name must match the name of one entry in pod.spec.resourceClaims of
+                            the Pod where this field is used. It makes that resource available
+                            inside a container.
+                          type: string
+                        request:
+                          description: |-
+                            Request is the name chosen for a request in the referenced claim.
+                            If empty, everything from the claim is made available, otherwise
+                            only the result of this request.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  limits:
+                    additionalProperties:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      x-kubernetes-int-or-string: true
+                    description: |-
+                      Limits describes the maximum amount of compute resources allowed.
+                      More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/
+                    type: object
+                  requests:
+                    additionalProperties:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      x-kubernetes-int-or-string: true
+                    description: |-
+                      Requests describes the minimum amount of compute resources required.
+                      If Requests is omitted for a container, it defaults to Limits if that is explicitly specified,
+                      otherwise to an implementation-defined value. Requests cannot exceed Limits.
+                      More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/
+                    type: object
+                type: object
+              priorityClassName:
+                description: PriorityClassName is passed to the runner pod. It also
+                  orders the VM's migrations in the queue.
+                type: string
+              qmp:
+                description: 'QMP has no effect: QEMU''s monitor is private to the
+                  runner.'
+                format: int32
+                type: integer
+              qmpManual:
+                description: 'QMPManual has no effect: QEMU''s monitor is private
+                  to the runner.'
+                format: int32
+                type: integer
+              restartPolicy:
+                description: 'RestartPolicy says whether a VM that has ended starts
+                  again. Default: Always.'
+                enum:
+                - Always
+                - OnFailure
+                - Never
+                type: string
+              runnerImage:
+                description: RunnerImage replaces the image of the runner.
+                type: string
+              runnerPort:
+                description: RunnerPort is the port of the pod on which the runner
+                  listens for the controller.
+                format: int32
+                type: integer
+              schedulerName:
+                description: SchedulerName is passed to the runner pod, but autoscale-scheduler
+                  means the default one.
+                type: string
+              service_links:
+                description: ServiceLinks is the runner pod's enableServiceLinks.
+                type: boolean
+              serviceAccountName:
+                description: ServiceAccountName is passed to the runner pod. No token
+                  is mounted.
+                type: string
+              serviceClass:
+                description: 'ServiceClass says which VM gives way when a node is
+                  short of room. Default: Standard.'
+                enum:
+                - Guaranteed
+                - Standard
+                - BestEffort
+                type: string
+              sleep:
+                description: Sleep has the VM give up its CPU and memory while no
+                  client needs it.
+                properties:
+                  afterIdle:
+                    description: |-
+                      AfterIdle is how long the VM must have had no traffic on its ports, and little CPU use,
+                      to sleep by itself. Default: it never does.
+                    type: string
+                  idleCPU:
+                    description: 'IdleCPU is the most CPU use that counts as little.
+                      Default: 100m.'
+                    x-kubernetes-int-or-string: true
+                  request:
+                    description: Request is acted on once, when it or RequestID changes.
+                      A client wakes a VM that was suspended, too.
+                    enum:
+                    - Suspend
+                    - Resume
+                    type: string
+                  requestID:
+                    description: RequestID is any text. Changing it makes the same
+                      request again.
+                    type: string
+                  reserve:
+                    description: |-
+                      Reserve is what the pod of a sleeping VM keeps requested. With Minimum the VM can wake while
+                      the controller or the API server is down, or its node is full. With None it cannot. Default: Minimum.
+                    enum:
+                    - Minimum
+                    - None
+                    type: string
+                type: object
+              targetArchitecture:
+                description: 'TargetArchitecture is the architecture of the guest
+                  and of its node. Default: amd64.'
+                enum:
+                - amd64
+                - arm64
+                type: string
+              targetRevision:
+                description: TargetRevision is copied to status.currentRevision once
+                  this spec is in force.
+                properties:
+                  revision:
+                    description: Revision identifies the spec.
+                    properties:
+                      flags:
+                        description: Flags are the writer's own.
+                        format: int64
+                        type: integer
+                      value:
+                        description: Value is the revision's number.
+                        format: int64
+                        type: integer
+                    required:
+                    - value
+                    type: object
+                  updatedAt:
+                    description: UpdatedAt is when the revision was asked for or,
+                      in status, reached.
+                    format: date-time
+                    type: string
+                required:
+                - revision
+                type: object
+              terminationGracePeriodSeconds:
+                description: |-
+                  TerminationGracePeriodSeconds is how long the workload has between its stop signal
+                  and being killed. Default: 60.
+                format: int64
+                type: integer
+              tls:
+                description: TLS asks for a certificate in the guest.
+                properties:
+                  certificateIssuer:
+                    description: CertificateIssuer names a cert-manager ClusterIssuer.
+                    type: string
+                  expireAfter:
+                    description: ExpireAfter is the certificate's lifetime.
+                    type: string
+                  mountPath:
+                    description: 'MountPath is the folder in the guest. Default: /var/tls.'
+                    type: string
+                  renewBefore:
+                    description: RenewBefore is how long before its end the certificate
+                      is renewed.
+                    type: string
+                  serverName:
+                    description: ServerName is the name in the certificate.
+                    type: string
+                required:
+                - certificateIssuer
+                - expireAfter
+                - renewBefore
+                - serverName
+                type: object
+              tolerations:
+                description: Tolerations are passed to the runner pod.
+                items:
+                  description: |-
+                    The pod this Toleration is attached to tolerates any taint that matches
+                    the triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: |-
+                        Effect indicates the taint effect to match. Empty means match all taint effects.
+                        When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      type: string
+                    key:
+                      description: |-
+                        Key is the taint key that the toleration applies to. Empty means match all taint keys.
+                        If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                      type: string
+                    operator:
+                      description: |-
+                        Operator represents a key's relationship to the value.
+                        Valid operators are Exists, Equal, Lt, and Gt. Defaults to Equal.
+                        Exists is equivalent to wildcard for value, so that a pod can
+                        tolerate all taints of a particular category.
+                        Lt and Gt perform numeric comparisons (requires feature gate TaintTolerationComparisonOperators).
+                      type: string
+                    tolerationSeconds:
+                      description: |-
+                        TolerationSeconds represents the period of time the toleration (which must be
+                        of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default,
+                        it is not set, which means tolerate the taint forever (do not evict). Zero and
+                        negative values will be treated as 0 (evict immediately) by the system.
+                      format: int64
+                      type: integer
+                    value:
+                      description: |-
+                        Value is the taint value the toleration matches to.
+                        If the operator is Exists, the value should be empty, otherwise just a regular string.
+                      type: string
+                  type: object
+                type: array
+            required:
+            - guest
+            type: object
+          status:
+            description: Status is what the VM is.
+            properties:
+              autoscaling:
+                description: Autoscaling is set while the VM scales itself.
+                properties:
+                  granted:
+                    description: Granted is the size that the VM can take without
+                      waiting for room.
+                    properties:
+                      cpus:
+                        description: CPUs is in cores.
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - memory
+                    type: object
+                  lastDecision:
+                    description: LastDecision is the latest change of size that the
+                      VM chose.
+                    properties:
+                      failure:
+                        description: Failure is why the VM did not get that size.
+                        type: string
+                      from:
+                        description: From is the size before.
+                        properties:
+                          cpus:
+                            description: CPUs is in cores.
+                            x-kubernetes-int-or-string: true
+                          memory:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: Memory is in bytes.
+                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                        required:
+                        - memory
+                        type: object
+                      message:
+                        description: Message gives the figures that it rests on.
+                        type: string
+                      reason:
+                        description: Reason is one word in CamelCase.
+                        type: string
+                      time:
+                        description: Time is when it was made.
+                        format: date-time
+                        type: string
+                      to:
+                        description: To is the size that was chosen.
+                        properties:
+                          cpus:
+                            description: CPUs is in cores.
+                            x-kubernetes-int-or-string: true
+                          memory:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: Memory is in bytes.
+                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                        required:
+                        - memory
+                        type: object
+                    required:
+                    - from
+                    - message
+                    - reason
+                    - time
+                    - to
+                    type: object
+                  needed:
+                    description: Needed is the size that the load calls for, within
+                      the bounds.
+                    properties:
+                      cpus:
+                        description: CPUs is in cores.
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - memory
+                    type: object
+                required:
+                - granted
+                - needed
+                type: object
+              backoff:
+                description: Backoff spaces out the restarts of a VM that keeps ending.
+                properties:
+                  delay:
+                    description: Delay is its length.
+                    type: string
+                  until:
+                    description: Until is its end.
+                    format: date-time
+                    type: string
+                required:
+                - delay
+                - until
+                type: object
+              conditions:
+                description: Conditions holds Available, and others only while they
+                  apply.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              cpus:
+                description: CPUs is the number of cores that the guest has.
+                x-kubernetes-int-or-string: true
+              currentRevision:
+                description: CurrentRevision is the newest spec.targetRevision that
+                  is in force.
+                properties:
+                  revision:
+                    description: Revision identifies the spec.
+                    properties:
+                      flags:
+                        description: Flags are the writer's own.
+                        format: int64
+                        type: integer
+                      value:
+                        description: Value is the revision's number.
+                        format: int64
+                        type: integer
+                    required:
+                    - value
+                    type: object
+                  updatedAt:
+                    description: UpdatedAt is when the revision was asked for or,
+                      in status, reached.
+                    format: date-time
+                    type: string
+                required:
+                - revision
+                type: object
+              exitCode:
+                description: ExitCode is the workload's, once the VM has ended with
+                  it; 128 + n for signal n.
+                format: int32
+                type: integer
+              extraNetIP:
+                description: ExtraNetIP is the address that survives migration.
+                type: string
+              extraNetMask:
+                description: ExtraNetMask is its network mask.
+                type: string
+              lastRestartCause:
+                description: LastRestartCause is why the VM, or its workload, was
+                  started again the last time.
+                type: string
+              machine:
+                description: Machine is what the VM runs on.
+                properties:
+                  accelerator:
+                    description: Accelerator is kvm, or tcg for software emulation.
+                    type: string
+                  cpu:
+                    description: CPU is set under KVM, unless the VM has QEMU's baseline
+                      CPU, qemu64.
+                    properties:
+                      addressBits:
+                        description: AddressBits is the width of a physical address,
+                          if the VM's largest size needs more than every host has.
+                        format: int32
+                        type: integer
+                      features:
+                        description: Features are added to the model.
+                        items:
+                          type: string
+                        type: array
+                      model:
+                        description: Model is QEMU's versioned name, such as EPYC-Milan-v1.
+                        type: string
+                      tscKHz:
+                        description: TSCKHz is the rate of the time-stamp counter,
+                          in kHz.
+                        format: int64
+                        type: integer
+                      vendor:
+                        description: Vendor is CPUID's, such as AuthenticAMD.
+                        type: string
+                    required:
+                    - model
+                    - vendor
+                    type: object
+                  cpuScalingMode:
+                    description: CPUScalingMode is the mode in use, which may not
+                      be the one in the spec.
+                    enum:
+                    - QmpScaling
+                    - SysfsScaling
+                    type: string
+                  kernel:
+                    description: Kernel is the name and release of the guest's kernel.
+                    type: string
+                  notes:
+                    description: Notes say where the machine differs from the spec,
+                      and why.
+                    items:
+                      type: string
+                    type: array
+                  qemuVersion:
+                    description: QEMUVersion is the version of QEMU.
+                    type: string
+                required:
+                - accelerator
+                - cpuScalingMode
+                type: object
+              memorySize:
+                anyOf:
+                - type: integer
+                - type: string
+                description: MemorySize is the memory that the guest has.
+                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                x-kubernetes-int-or-string: true
+              migration:
+                description: Migration is the one that is under way.
+                properties:
+                  asleep:
+                    description: Asleep means that the target has room only for a
+                      VM that sleeps.
+                    type: boolean
+                  cpus:
+                    description: CPUs is what the target has room for, and the most
+                      that the VM has until the migration is over.
+                    x-kubernetes-int-or-string: true
+                  memory:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: Memory is the same for memory.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  name:
+                    description: Name is that of the VirtualMachineMigration.
+                    type: string
+                  stage:
+                    description: Stage is how far the controller has come.
+                    type: string
+                  startTime:
+                    description: StartTime is when the migration got its turn.
+                    format: date-time
+                    type: string
+                  targetPodName:
+                    description: TargetPodName names the runner that the VM moves
+                      to.
+                    type: string
+                  uid:
+                    description: UID is that of the VirtualMachineMigration.
+                    type: string
+                required:
+                - cpus
+                - memory
+                - name
+                - stage
+                - startTime
+                - targetPodName
+                - uid
+                type: object
+              node:
+                description: Node is where that runner is.
+                type: string
+              observedGeneration:
+                description: |-
+                  ObservedGeneration is the newest metadata.generation that the VM has acted on to the
+                  end: it reached that size, or a condition says why not.
+                format: int64
+                type: integer
+              oomKills:
+                description: OOMKills is how many processes the guest's kernel has
+                  killed for lack of memory within this boot.
+                format: int64
+                type: integer
+              phase:
+                description: Phase sums up the VM's state.
+                type: string
+              podIP:
+                description: PodIP is that runner's address. It changes with a migration.
+                type: string
+              podName:
+                description: PodName names the runner that holds the running copy.
+                type: string
+              policy:
+                description: Policy is set while a ScalingPolicy selects the VM.
+                properties:
+                  autoscaling:
+                    description: Autoscaling counts unless the VM has settings of
+                      its own.
+                    properties:
+                      cpu:
+                        description: CPU says how CPU follows the load.
+                        properties:
+                          max:
+                            description: 'Max is the most that it grows to. Default:
+                              guest.cpus.max.'
+                            x-kubernetes-int-or-string: true
+                          min:
+                            description: 'Min is the least that the VM shrinks to.
+                              Default: guest.cpus.min.'
+                            x-kubernetes-int-or-string: true
+                          shrinkAfter:
+                            description: 'ShrinkAfter is how long less must have been
+                              enough. Default: 15s.'
+                            type: string
+                          step:
+                            description: 'Step divides every size between the bounds.
+                              Default: 250m.'
+                            x-kubernetes-int-or-string: true
+                          targetPercent:
+                            description: 'TargetPercent is the share in use above
+                              which the VM grows. Default: 90.'
+                            format: int32
+                            type: integer
+                        type: object
+                      enabled:
+                        description: 'Enabled turns it off when false. Default: true.'
+                        type: boolean
+                      memory:
+                        description: Memory says how memory follows the load.
+                        properties:
+                          headroom:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: |-
+                              Headroom is reserved on the node beyond the VM's size, so that it can grow that far
+                              without waiting for the kubelet. Default: one slot.
+                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          max:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: 'Max is the most that it grows to. Default:
+                              that of guest.memorySlots.'
+                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          min:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: 'Min is the least that the VM shrinks to.
+                              Default: that of guest.memorySlots.'
+                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            x-kubernetes-int-or-string: true
+                          shrinkAfter:
+                            description: 'ShrinkAfter is how long less must have been
+                              enough. Default: 30s.'
+                            type: string
+                          targetPercent:
+                            description: 'TargetPercent is the share in use, not counting
+                              cache, above which the VM grows. Default: 75.'
+                            format: int32
+                            type: integer
+                        type: object
+                      migrateToGrow:
+                        description: |-
+                          MigrateToGrow lets the VM be moved when its node has no room for it to grow.
+                          Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                        type: boolean
+                      postgres:
+                        description: Postgres says how the caches of a Postgres in
+                          the guest follow the VM's memory.
+                        properties:
+                          database:
+                            description: 'Database is the one to connect to. Default:
+                              postgres.'
+                            type: string
+                          enabled:
+                            description: 'Enabled leaves Postgres alone when false.
+                              Default: true.'
+                            type: boolean
+                          port:
+                            description: Port chooses among several servers.
+                            format: int32
+                            type: integer
+                          user:
+                            description: 'User is a role that may use ALTER SYSTEM
+                              and log in locally. Default: found by trying.'
+                            type: string
+                        type: object
+                      startupBoost:
+                        description: StartupBoost is extra CPU for a time after the
+                          VM boots.
+                        properties:
+                          cpus:
+                            description: 'CPUs is the least that the VM has meanwhile,
+                              within its bounds. Default: 2.'
+                            x-kubernetes-int-or-string: true
+                          duration:
+                            description: 'Duration is how long it lasts, up to 10m.
+                              0s turns it off. Default: 10s.'
+                            type: string
+                        type: object
+                    type: object
+                  changeTime:
+                    description: ChangeTime is when the policy last spent some of
+                      its budget on the VM.
+                    format: date-time
+                    type: string
+                  message:
+                    description: Message says what the policy does to the VM, or why
+                      it does nothing.
+                    type: string
+                  mode:
+                    description: Mode is the policy's.
+                    enum:
+                    - Observe
+                    - Recommend
+                    - OneShot
+                    - Canary
+                    - Auto
+                    type: string
+                  name:
+                    description: Name is the policy's.
+                    type: string
+                  observation:
+                    description: Observation is set while harm to the VM would revert
+                      that change.
+                    properties:
+                      before:
+                        description: Before is what the VM goes back to.
+                        properties:
+                          autoscaling:
+                            description: |-
+                              Autoscaling has a VM follow its load, with CPU and memory each on its own. All of it may
+                              change while the VM runs.
+                            properties:
+                              cpu:
+                                description: CPU says how CPU follows the load.
+                                properties:
+                                  max:
+                                    description: 'Max is the most that it grows to.
+                                      Default: guest.cpus.max.'
+                                    x-kubernetes-int-or-string: true
+                                  min:
+                                    description: 'Min is the least that the VM shrinks
+                                      to. Default: guest.cpus.min.'
+                                    x-kubernetes-int-or-string: true
+                                  shrinkAfter:
+                                    description: 'ShrinkAfter is how long less must
+                                      have been enough. Default: 15s.'
+                                    type: string
+                                  step:
+                                    description: 'Step divides every size between
+                                      the bounds. Default: 250m.'
+                                    x-kubernetes-int-or-string: true
+                                  targetPercent:
+                                    description: 'TargetPercent is the share in use
+                                      above which the VM grows. Default: 90.'
+                                    format: int32
+                                    type: integer
+                                type: object
+                              enabled:
+                                description: 'Enabled turns it off when false. Default:
+                                  true.'
+                                type: boolean
+                              memory:
+                                description: Memory says how memory follows the load.
+                                properties:
+                                  headroom:
+                                    anyOf:
+                                    - type: integer
+                                    - type: string
+                                    description: |-
+                                      Headroom is reserved on the node beyond the VM's size, so that it can grow that far
+                                      without waiting for the kubelet. Default: one slot.
+                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    x-kubernetes-int-or-string: true
+                                  max:
+                                    anyOf:
+                                    - type: integer
+                                    - type: string
+                                    description: 'Max is the most that it grows to.
+                                      Default: that of guest.memorySlots.'
+                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    x-kubernetes-int-or-string: true
+                                  min:
+                                    anyOf:
+                                    - type: integer
+                                    - type: string
+                                    description: 'Min is the least that the VM shrinks
+                                      to. Default: that of guest.memorySlots.'
+                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    x-kubernetes-int-or-string: true
+                                  shrinkAfter:
+                                    description: 'ShrinkAfter is how long less must
+                                      have been enough. Default: 30s.'
+                                    type: string
+                                  targetPercent:
+                                    description: 'TargetPercent is the share in use,
+                                      not counting cache, above which the VM grows.
+                                      Default: 75.'
+                                    format: int32
+                                    type: integer
+                                type: object
+                              migrateToGrow:
+                                description: |-
+                                  MigrateToGrow lets the VM be moved when its node has no room for it to grow.
+                                  Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                                type: boolean
+                              postgres:
+                                description: Postgres says how the caches of a Postgres
+                                  in the guest follow the VM's memory.
+                                properties:
+                                  database:
+                                    description: 'Database is the one to connect to.
+                                      Default: postgres.'
+                                    type: string
+                                  enabled:
+                                    description: 'Enabled leaves Postgres alone when
+                                      false. Default: true.'
+                                    type: boolean
+                                  port:
+                                    description: Port chooses among several servers.
+                                    format: int32
+                                    type: integer
+                                  user:
+                                    description: 'User is a role that may use ALTER
+                                      SYSTEM and log in locally. Default: found by
+                                      trying.'
+                                    type: string
+                                type: object
+                              startupBoost:
+                                description: StartupBoost is extra CPU for a time
+                                  after the VM boots.
+                                properties:
+                                  cpus:
+                                    description: 'CPUs is the least that the VM has
+                                      meanwhile, within its bounds. Default: 2.'
+                                    x-kubernetes-int-or-string: true
+                                  duration:
+                                    description: 'Duration is how long it lasts, up
+                                      to 10m. 0s turns it off. Default: 10s.'
+                                    type: string
+                                type: object
+                            type: object
+                          size:
+                            description: Size is an amount of CPU and memory.
+                            properties:
+                              cpus:
+                                description: CPUs is in cores.
+                                x-kubernetes-int-or-string: true
+                              memory:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                description: Memory is in bytes.
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                            required:
+                            - memory
+                            type: object
+                          specSize:
+                            description: Size is an amount of CPU and memory.
+                            properties:
+                              cpus:
+                                description: CPUs is in cores.
+                                x-kubernetes-int-or-string: true
+                              memory:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                description: Memory is in bytes.
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                            required:
+                            - memory
+                            type: object
+                          whenNoRoom:
+                            description: NoRoomAction is what a VM does when its node
+                              has no room for it to grow.
+                            enum:
+                            - Wait
+                            - Migrate
+                            - Restart
+                            type: string
+                        type: object
+                      canary:
+                        description: Canary is whether the VM is one of those that
+                          go first.
+                        type: boolean
+                      oomKills:
+                        description: OOMKills is the VM's count at the change.
+                        format: int64
+                        type: integer
+                      restartCount:
+                        description: RestartCount is the VM's count at the change.
+                        format: int32
+                        type: integer
+                      until:
+                        description: Until is the end of the period. A canary is observed
+                          until all canaries have reached theirs.
+                        format: date-time
+                        type: string
+                      workloadRestartCount:
+                        description: WorkloadRestartCount is the VM's count at the
+                          change.
+                        format: int32
+                        type: integer
+                    required:
+                    - until
+                    type: object
+                  reverted:
+                    description: Reverted holds the latest changes that were taken
+                      back, oldest first.
+                    items:
+                      description: RevertedChange is a change that was taken back.
+                      properties:
+                        autoscaling:
+                          description: Autoscaling is the settings that were taken
+                            back, if it was those.
+                          properties:
+                            cpu:
+                              description: CPU says how CPU follows the load.
+                              properties:
+                                max:
+                                  description: 'Max is the most that it grows to.
+                                    Default: guest.cpus.max.'
+                                  x-kubernetes-int-or-string: true
+                                min:
+                                  description: 'Min is the least that the VM shrinks
+                                    to. Default: guest.cpus.min.'
+                                  x-kubernetes-int-or-string: true
+                                shrinkAfter:
+                                  description: 'ShrinkAfter is how long less must
+                                    have been enough. Default: 15s.'
+                                  type: string
+                                step:
+                                  description: 'Step divides every size between the
+                                    bounds. Default: 250m.'
+                                  x-kubernetes-int-or-string: true
+                                targetPercent:
+                                  description: 'TargetPercent is the share in use
+                                    above which the VM grows. Default: 90.'
+                                  format: int32
+                                  type: integer
+                              type: object
+                            enabled:
+                              description: 'Enabled turns it off when false. Default:
+                                true.'
+                              type: boolean
+                            memory:
+                              description: Memory says how memory follows the load.
+                              properties:
+                                headroom:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  description: |-
+                                    Headroom is reserved on the node beyond the VM's size, so that it can grow that far
+                                    without waiting for the kubelet. Default: one slot.
+                                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                  x-kubernetes-int-or-string: true
+                                max:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  description: 'Max is the most that it grows to.
+                                    Default: that of guest.memorySlots.'
+                                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                  x-kubernetes-int-or-string: true
+                                min:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  description: 'Min is the least that the VM shrinks
+                                    to. Default: that of guest.memorySlots.'
+                                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                  x-kubernetes-int-or-string: true
+                                shrinkAfter:
+                                  description: 'ShrinkAfter is how long less must
+                                    have been enough. Default: 30s.'
+                                  type: string
+                                targetPercent:
+                                  description: 'TargetPercent is the share in use,
+                                    not counting cache, above which the VM grows.
+                                    Default: 75.'
+                                  format: int32
+                                  type: integer
+                              type: object
+                            migrateToGrow:
+                              description: |-
+                                MigrateToGrow lets the VM be moved when its node has no room for it to grow.
+                                Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                              type: boolean
+                            postgres:
+                              description: Postgres says how the caches of a Postgres
+                                in the guest follow the VM's memory.
+                              properties:
+                                database:
+                                  description: 'Database is the one to connect to.
+                                    Default: postgres.'
+                                  type: string
+                                enabled:
+                                  description: 'Enabled leaves Postgres alone when
+                                    false. Default: true.'
+                                  type: boolean
+                                port:
+                                  description: Port chooses among several servers.
+                                  format: int32
+                                  type: integer
+                                user:
+                                  description: 'User is a role that may use ALTER
+                                    SYSTEM and log in locally. Default: found by trying.'
+                                  type: string
+                              type: object
+                            startupBoost:
+                              description: StartupBoost is extra CPU for a time after
+                                the VM boots.
+                              properties:
+                                cpus:
+                                  description: 'CPUs is the least that the VM has
+                                    meanwhile, within its bounds. Default: 2.'
+                                  x-kubernetes-int-or-string: true
+                                duration:
+                                  description: 'Duration is how long it lasts, up
+                                    to 10m. 0s turns it off. Default: 10s.'
+                                  type: string
+                              type: object
+                          type: object
+                        cause:
+                          description: Cause is the harm that was seen.
+                          type: string
+                        revision:
+                          description: Revision is the policy's revision that made
+                            it, and that leaves the VM alone from then on.
+                          type: string
+                        size:
+                          description: Size is the size that was taken back, if it
+                            was that.
+                          properties:
+                            cpus:
+                              description: CPUs is in cores.
+                              x-kubernetes-int-or-string: true
+                            memory:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              description: Memory is in bytes.
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - memory
+                          type: object
+                        until:
+                          description: Until is when another revision may make the
+                            same change.
+                          format: date-time
+                          type: string
+                      required:
+                      - cause
+                      - revision
+                      - until
+                      type: object
+                    type: array
+                  revision:
+                    description: Revision is the policy's revision that the VM has
+                      been given.
+                    type: string
+                  size:
+                    description: Size takes the place of the size in the spec, for
+                      as long as that is SpecSize.
+                    properties:
+                      cpus:
+                        description: CPUs is in cores.
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - memory
+                    type: object
+                  specSize:
+                    description: SpecSize is the size that the spec had when Size
+                      was chosen.
+                    properties:
+                      cpus:
+                        description: CPUs is in cores.
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - memory
+                    type: object
+                  uid:
+                    description: UID is the policy's.
+                    type: string
+                  whenNoRoom:
+                    description: WhenNoRoom counts unless the VM says whether it may
+                      be migrated.
+                    enum:
+                    - Wait
+                    - Migrate
+                    - Restart
+                    type: string
+                required:
+                - mode
+                - name
+                type: object
+              resources:
+                description: Resources follows each size from the request to the guest.
+                properties:
+                  cpu:
+                    description: CPU is in cores.
+                    properties:
+                      online:
+                        description: Online is the number of vCPUs that the guest
+                          uses.
+                        format: int32
+                        type: integer
+                      plugged:
+                        description: Plugged is the number of vCPUs in the machine.
+                        format: int32
+                        type: integer
+                      requested:
+                        description: Requested is what the runner was asked for.
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - online
+                    - plugged
+                    type: object
+                  memory:
+                    description: Memory is in bytes.
+                    properties:
+                      online:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Online is the memory that the guest uses.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      plugged:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Plugged is the memory in the machine.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      requested:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Requested is what the runner was asked for.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - online
+                    - plugged
+                    - requested
+                    type: object
+                required:
+                - cpu
+                - memory
+                type: object
+              restartCount:
+                description: RestartCount is how often the VM was booted again after
+                  it ended.
+                format: int32
+                type: integer
+              runnerCertificate:
+                description: RunnerCertificate is the state of the certificate that
+                  the VM's runners show the controller.
+                properties:
+                  authorities:
+                    description: Authorities is a digest of the authorities that the
+                      runners were told to trust.
+                    type: string
+                  renewTime:
+                    description: RenewTime is when the certificate is replaced.
+                    format: date-time
+                    type: string
+                required:
+                - authorities
+                - renewTime
+                type: object
+              sleep:
+                description: Sleep is set while the VM sleeps, and once it has acted
+                  on a request to sleep or to wake.
+                properties:
+                  request:
+                    description: Request is the latest that the VM has acted on, as
+                      REQUEST or REQUEST/ID.
+                    type: string
+                  reserved:
+                    description: Reserved is the size that its pod keeps room for,
+                      and that it wakes with if it gets no more.
+                    properties:
+                      cpus:
+                        description: CPUs is in cores.
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - memory
+                    type: object
+                  saved:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: Saved is the size of its saved state.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  since:
+                    description: Since is set while the VM sleeps.
+                    format: date-time
+                    type: string
+                  wakeSize:
+                    description: WakeSize is the size that it had, and asks for again
+                      in order to wake.
+                    properties:
+                      cpus:
+                        description: CPUs is in cores.
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - memory
+                    type: object
+                  waking:
+                    description: Waking is why it is about to wake, if it is.
+                    type: string
+                type: object
+              squeeze:
+                description: Squeeze is set while the VM gives way to one of a higher
+                  class.
+                properties:
+                  for:
+                    description: For is the namespace and name of the VM that needs
+                      the room.
+                    type: string
+                  node:
+                    description: Node is where the room is needed. On any other the
+                      squeeze has no effect.
+                    type: string
+                  size:
+                    description: Size is the most that the VM has meanwhile.
+                    properties:
+                      cpus:
+                        description: CPUs is in cores.
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory is in bytes.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - memory
+                    type: object
+                  time:
+                    description: Time is when Size was last lowered.
+                    format: date-time
+                    type: string
+                required:
+                - for
+                - node
+                - size
+                - time
+                type: object
+              sshSecretName:
+                description: SSHSecretName names the Secret that holds the SSH key.
+                type: string
+              startTime:
+                description: StartTime is when the workload first started. It is unset
+                  if it never has.
+                format: date-time
+                type: string
+              tlsSecretName:
+                description: TLSSecretName names the Secret that holds the guest's
+                  certificate.
+                type: string
+              unmeasured:
+                description: 'Unmeasured means that OOMKills is not known: the runner
+                  has yet to ask, or is of a release that never will.'
+                type: boolean
+              workloadRestartCount:
+                description: WorkloadRestartCount is how often the workload was started
+                  again within this boot.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+    helm.sh/resource-policy: keep
+  name: virtualmachinemigrations.vm.neon.tech
+spec:
+  group: vm.neon.tech
+  names:
+    kind: VirtualMachineMigration
+    listKind: VirtualMachineMigrationList
+    plural: virtualmachinemigrations
+    singular: neonvmm
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.vmName
+      name: VM
+      type: string
+    - jsonPath: .status.phase
+      name: Status
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Complete")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.labels.vm\.neon\.tech/migration-cause
+      name: Cause
+      priority: 1
+      type: string
+    - jsonPath: .status.sourceNode
+      name: From
+      type: string
+    - jsonPath: .status.targetNode
+      name: To
+      type: string
+    - jsonPath: .status.info.downtimeMs
+      name: Pause(ms)
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: VirtualMachineMigration is one attempt to move a running VM to
+          a new runner.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Spec says what moves, where to, and how. Fixed after creation.
+            properties:
+              allowPostCopy:
+                description: |-
+                  AllowPostCopy lets a guest that dirties memory too fast run on the target before all
+                  its memory is there. A failure of either side then loses the VM. Default: false.
+                type: boolean
+              autoConverge:
+                description: 'AutoConverge slows a guest that dirties memory faster
+                  than it is copied. Default: true.'
+                type: boolean
+              completionTimeout:
+                description: |-
+                  CompletionTimeout is the number of seconds after which the attempt is given up and
+                  the VM stays where it is. Default: 3600.
+                format: int32
+                type: integer
+              incremental:
+                description: 'Incremental copies only what the guest has written to
+                  its root disk. Default: true.'
+                type: boolean
+              maxBandwidth:
+                anyOf:
+                - type: integer
+                - type: string
+                description: 'MaxBandwidth is the most bytes a second for memory,
+                  and for each disk. Default: 1Gi.'
+                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                x-kubernetes-int-or-string: true
+              nodeAffinity:
+                description: NodeAffinity limits the target node, beside the VM's
+                  own affinity.
+                properties:
+                  preferredDuringSchedulingIgnoredDuringExecution:
+                    description: |-
+                      The scheduler will prefer to schedule pods to nodes that satisfy
+                      the affinity expressions specified by this field, but it may choose
+                      a node that violates one or more of the expressions. The node that is
+                      most preferred is the one with the greatest sum of weights, i.e.
+                      for each node that meets all of the scheduling requirements (resource
+                      request, requiredDuringScheduling affinity expressions, etc.),
+                      compute a sum by iterating through the elements of this field and adding
+                      "weight" to the sum if the node matches the corresponding matchExpressions; the
+                      node(s) with the highest sum are the most preferred.
+                    items:
+                      description: |-
+                        An empty preferred scheduling term matches all objects with implicit weight 0
+                        (i.e. it's a no-op). A null preferred scheduling term matches no objects (i.e. is also a no-op).
+                      properties:
+                        preference:
+                          description: A node selector term, associated with the corresponding
+                            weight.
+                          properties:
+                            matchExpressions:
+                              description: A list of node selector requirements by
+                                node's labels.
+                              items:
+                                description: |-
+                                  A node selector requirement is a selector that contains values, a key, and an operator
+                                  that relates the key and values.
+                                properties:
+                                  key:
+                                    description: The label key that the selector applies
+                                      to.
+                                    type: string
+                                  operator:
+                                    description: |-
+                                      Represents a key's relationship to a set of values.
+                                      Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                    type: string
+                                  values:
+                                    description: |-
+                                      An array of string values. If the operator is In or NotIn,
+                                      the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                      the values array must be empty. If the operator is Gt or Lt, the values
+                                      array must have a single element, which will be interpreted as an integer.
+                                      This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            matchFields:
+                              description: A list of node selector requirements by
+                                node's fields.
+                              items:
+                                description: |-
+                                  A node selector requirement is a selector that contains values, a key, and an operator
+                                  that relates the key and values.
+                                properties:
+                                  key:
+                                    description: The label key that the selector applies
+                                      to.
+                                    type: string
+                                  operator:
+                                    description: |-
+                                      Represents a key's relationship to a set of values.
+                                      Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                    type: string
+                                  values:
+                                    description: |-
+                                      An array of string values. If the operator is In or NotIn,
+                                      the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                      the values array must be empty. If the operator is Gt or Lt, the values
+                                      array must have a single element, which will be interpreted as an integer.
+                                      This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                              x-kubernetes-list-type: atomic
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        weight:
+                          description: Weight associated with matching the corresponding
+                            nodeSelectorTerm, in the range 1-100.
+                          format: int32
+                          type: integer
+                      required:
+                      - preference
+                      - weight
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  requiredDuringSchedulingIgnoredDuringExecution:
+                    description: |-
+                      If the affinity requirements specified by this field are not met at
+                      scheduling time, the pod will not be scheduled onto the node.
+                      If the affinity requirements specified by this field cease to be met
+                      at some point during pod execution (e.g. due to an update), the system
+                      may or may not try to eventually evict the pod from its node.
+                    properties:
+                      nodeSelectorTerms:
+                        description: Required. A list of node selector terms. The
+                          terms are ORed.
+                        items:
+                          description: |-
+                            A null or empty node selector term matches no objects. The requirements of
+                            them are ANDed.
+                            The TopologySelectorTerm type implements a subset of the NodeSelectorTerm.
+                          properties:
+                            matchExpressions:
+                              description: A list of node selector requirements by
+                                node's labels.
+                              items:
+                                description: |-
+                                  A node selector requirement is a selector that contains values, a key, and an operator
+                                  that relates the key and values.
+                                properties:
+                                  key:
+                                    description: The label key that the selector applies
+                                      to.
+                                    type: string
+                                  operator:
+                                    description: |-
+                                      Represents a key's relationship to a set of values.
+                                      Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                    type: string
+                                  values:
+                                    description: |-
+                                      An array of string values. If the operator is In or NotIn,
+                                      the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                      the values array must be empty. If the operator is Gt or Lt, the values
+                                      array must have a single element, which will be interpreted as an integer.
+                                      This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            matchFields:
+                              description: A list of node selector requirements by
+                                node's fields.
+                              items:
+                                description: |-
+                                  A node selector requirement is a selector that contains values, a key, and an operator
+                                  that relates the key and values.
+                                properties:
+                                  key:
+                                    description: The label key that the selector applies
+                                      to.
+                                    type: string
+                                  operator:
+                                    description: |-
+                                      Represents a key's relationship to a set of values.
+                                      Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                    type: string
+                                  values:
+                                    description: |-
+                                      An array of string values. If the operator is In or NotIn,
+                                      the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                      the values array must be empty. If the operator is Gt or Lt, the values
+                                      array must have a single element, which will be interpreted as an integer.
+                                      This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                              x-kubernetes-list-type: atomic
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        type: array
+                        x-kubernetes-list-type: atomic
+                    required:
+                    - nodeSelectorTerms
+                    type: object
+                    x-kubernetes-map-type: atomic
+                type: object
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: NodeSelector limits the target node, beside the VM's
+                  own selector.
+                type: object
+              preventMigrationToSameHost:
+                description: 'PreventMigrationToSameHost keeps the target off the
+                  VM''s present node. Default: true.'
+                type: boolean
+              vmName:
+                description: VMName names a VirtualMachine in the same namespace.
+                type: string
+            required:
+            - vmName
+            type: object
+          status:
+            description: Status is how far the move has come.
+            properties:
+              conditions:
+                description: Conditions holds Complete, which says what the attempt
+                  waits for or how it ended.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              endTime:
+                description: EndTime is when the attempt ended, in a cluster.
+                format: date-time
+                type: string
+              info:
+                description: Info holds live progress, and then the final figures.
+                properties:
+                  cpuThrottlePercentage:
+                    description: CPUThrottlePercentage is how much the guest is slowed
+                      so that the copy catches up.
+                    format: int32
+                    type: integer
+                  disk:
+                    description: Disk is the progress of the disks.
+                    properties:
+                      remaining:
+                        description: Remaining is the number of bytes that are known
+                          to be left.
+                        format: int64
+                        type: integer
+                      total:
+                        description: Total is the size of what is copied.
+                        format: int64
+                        type: integer
+                      transferred:
+                        description: Transferred is the number of bytes sent.
+                        format: int64
+                        type: integer
+                    type: object
+                  downtimeMs:
+                    description: DowntimeMs is the time from the pause on the source
+                      until the target ran.
+                    format: int64
+                    type: integer
+                  postCopy:
+                    description: PostCopy is true if the guest was handed to the target
+                      ahead of its memory.
+                    type: boolean
+                  ram:
+                    description: RAM is the progress of memory.
+                    properties:
+                      remaining:
+                        description: Remaining is the number of bytes that are known
+                          to be left.
+                        format: int64
+                        type: integer
+                      total:
+                        description: Total is the size of what is copied.
+                        format: int64
+                        type: integer
+                      transferred:
+                        description: Transferred is the number of bytes sent.
+                        format: int64
+                        type: integer
+                    type: object
+                  setupTimeMs:
+                    description: SetupTimeMs is the time before memory began to move,
+                      the copy of the disk included.
+                    format: int64
+                    type: integer
+                  status:
+                    description: Status is the step that the runners are at.
+                    type: string
+                  totalTimeMs:
+                    description: TotalTimeMs is the time since the source began.
+                    format: int64
+                    type: integer
+                type: object
+              phase:
+                description: Phase sums up the attempt.
+                type: string
+              queue:
+                description: Queue is the migration's place among all those of the
+                  cluster.
+                properties:
+                  message:
+                    description: Message says the same to a person.
+                    type: string
+                  node:
+                    description: Node is the target's, which TurnSend is good for.
+                    type: string
+                  reason:
+                    description: Reason is why it may go no further, as one word in
+                      CamelCase.
+                    type: string
+                  turn:
+                    description: Turn is how far the migration may go.
+                    type: string
+                type: object
+              sourceNode:
+                description: SourceNode is that runner's node.
+                type: string
+              sourcePodIP:
+                description: SourcePodIP is that runner's address.
+                type: string
+              sourcePodName:
+                description: SourcePodName names the runner that the VM leaves.
+                type: string
+              targetNode:
+                description: TargetNode is that runner's node.
+                type: string
+              targetPodIP:
+                description: TargetPodIP is that runner's address.
+                type: string
+              targetPodName:
+                description: TargetPodName names the runner that the VM moves to.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+    helm.sh/resource-policy: keep
+  name: scalingpolicies.vm.neon.tech
+spec:
+  group: vm.neon.tech
+  names:
+    kind: ScalingPolicy
+    listKind: ScalingPolicyList
+    plural: scalingpolicies
+    singular: scalingpolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.selected
+      name: Selected
+      type: integer
+    - jsonPath: .status.applied
+      name: Applied
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: ScalingPolicy brings autoscaling to the VMs of its namespace,
+          step by step.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Spec says which VMs, and what is done to them.
+            properties:
+              autoscaling:
+                description: |-
+                  Autoscaling is what Canary and Auto give a VM that has no settings of its own. Sizes are
+                  fitted to each VM's slots, minimum and maximum.
+                properties:
+                  cpu:
+                    description: CPU says how CPU follows the load.
+                    properties:
+                      max:
+                        description: 'Max is the most that it grows to. Default: guest.cpus.max.'
+                        x-kubernetes-int-or-string: true
+                      min:
+                        description: 'Min is the least that the VM shrinks to. Default:
+                          guest.cpus.min.'
+                        x-kubernetes-int-or-string: true
+                      shrinkAfter:
+                        description: 'ShrinkAfter is how long less must have been
+                          enough. Default: 15s.'
+                        type: string
+                      step:
+                        description: 'Step divides every size between the bounds.
+                          Default: 250m.'
+                        x-kubernetes-int-or-string: true
+                      targetPercent:
+                        description: 'TargetPercent is the share in use above which
+                          the VM grows. Default: 90.'
+                        format: int32
+                        type: integer
+                    type: object
+                  enabled:
+                    description: 'Enabled turns it off when false. Default: true.'
+                    type: boolean
+                  memory:
+                    description: Memory says how memory follows the load.
+                    properties:
+                      headroom:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: |-
+                          Headroom is reserved on the node beyond the VM's size, so that it can grow that far
+                          without waiting for the kubelet. Default: one slot.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      max:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: 'Max is the most that it grows to. Default: that
+                          of guest.memorySlots.'
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      min:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: 'Min is the least that the VM shrinks to. Default:
+                          that of guest.memorySlots.'
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      shrinkAfter:
+                        description: 'ShrinkAfter is how long less must have been
+                          enough. Default: 30s.'
+                        type: string
+                      targetPercent:
+                        description: 'TargetPercent is the share in use, not counting
+                          cache, above which the VM grows. Default: 75.'
+                        format: int32
+                        type: integer
+                    type: object
+                  migrateToGrow:
+                    description: |-
+                      MigrateToGrow lets the VM be moved when its node has no room for it to grow.
+                      Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                    type: boolean
+                  postgres:
+                    description: Postgres says how the caches of a Postgres in the
+                      guest follow the VM's memory.
+                    properties:
+                      database:
+                        description: 'Database is the one to connect to. Default:
+                          postgres.'
+                        type: string
+                      enabled:
+                        description: 'Enabled leaves Postgres alone when false. Default:
+                          true.'
+                        type: boolean
+                      port:
+                        description: Port chooses among several servers.
+                        format: int32
+                        type: integer
+                      user:
+                        description: 'User is a role that may use ALTER SYSTEM and
+                          log in locally. Default: found by trying.'
+                        type: string
+                    type: object
+                  startupBoost:
+                    description: StartupBoost is extra CPU for a time after the VM
+                      boots.
+                    properties:
+                      cpus:
+                        description: 'CPUs is the least that the VM has meanwhile,
+                          within its bounds. Default: 2.'
+                        x-kubernetes-int-or-string: true
+                      duration:
+                        description: 'Duration is how long it lasts, up to 10m. 0s
+                          turns it off. Default: 10s.'
+                        type: string
+                    type: object
+                type: object
+              budget:
+                description: Budget paces the changes.
+                properties:
+                  cycle:
+                    description: 'Cycle is the length of a cycle. Default: 1m.'
+                    type: string
+                  vms:
+                    description: 'VMs is how many may be changed in a cycle. One that
+                      is skipped does not count. Default: 10.'
+                    format: int32
+                    type: integer
+                type: object
+              canaryPercent:
+                description: 'CanaryPercent is the share of the VMs that go first
+                  in mode Canary, rounded up. Default: 10.'
+                format: int32
+                type: integer
+              minConfidence:
+                description: 'MinConfidence is the least that a recommendation needs
+                  in mode OneShot. Default: Medium.'
+                enum:
+                - Low
+                - Medium
+                - High
+                type: string
+              mode:
+                description: 'Mode is how far the policy goes. Default: Recommend.'
+                enum:
+                - Observe
+                - Recommend
+                - OneShot
+                - Canary
+                - Auto
+                type: string
+              observationPeriod:
+                description: 'ObservationPeriod is how long after a change an OOM
+                  kill or a restart reverts it. Default: 30m.'
+                type: string
+              paused:
+                description: Paused makes no further changes, but for reverting those
+                  that do harm.
+                type: boolean
+              selector:
+                description: Selector chooses VMs by their labels. An empty one chooses
+                  all in the namespace. Required.
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements.
+                      The requirements are ANDed.
+                    items:
+                      description: |-
+                        A label selector requirement is a selector that contains values, a key, and an operator that
+                        relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies
+                            to.
+                          type: string
+                        operator:
+                          description: |-
+                            operator represents a key's relationship to a set of values.
+                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: |-
+                            values is an array of string values. If the operator is In or NotIn,
+                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                            the values array must be empty. This array is replaced during a strategic
+                            merge patch.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              whenNoRoom:
+                description: 'WhenNoRoom is what a VM does when its node has no room
+                  for it to grow. Default: Wait.'
+                enum:
+                - Wait
+                - Migrate
+                - Restart
+                type: string
+            type: object
+          status:
+            description: Status is how far the policy has come.
+            properties:
+              applied:
+                description: Applied is the number that it has changed.
+                format: int32
+                type: integer
+              canary:
+                description: Canary is set in mode Canary.
+                properties:
+                  harm:
+                    description: Harm is what happened to one of them, if they were
+                      reverted.
+                    type: string
+                  promoted:
+                    description: Promoted is whether they have done well.
+                    type: boolean
+                  vms:
+                    description: VMs is how many go first.
+                    format: int32
+                    type: integer
+                type: object
+              message:
+                description: Message says what the roll-out waits for, or why it ended.
+                type: string
+              observedGeneration:
+                description: ObservedGeneration is the metadata.generation that this
+                  status is of.
+                format: int64
+                type: integer
+              phase:
+                description: Phase sums up the roll-out.
+                type: string
+              reverted:
+                description: Reverted is the number whose change it has taken back.
+                format: int32
+                type: integer
+              revision:
+                description: Revision is a digest of the spec, without paused and
+                  budget. A new one starts a new roll-out.
+                type: string
+              selected:
+                description: Selected is the number of VMs that follow this policy.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+    helm.sh/resource-policy: keep
+  name: scalingrecommendations.vm.neon.tech
+spec:
+  group: vm.neon.tech
+  names:
+    kind: ScalingRecommendation
+    listKind: ScalingRecommendationList
+    plural: scalingrecommendations
+    singular: scalingrecommendation
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .recommended.start.cpus
+      name: CPUs
+      type: string
+    - jsonPath: .recommended.start.memory
+      name: Memory
+      type: string
+    - jsonPath: .recommended.max.cpus
+      name: Max CPUs
+      type: string
+    - jsonPath: .recommended.max.memory
+      name: Max Memory
+      type: string
+    - jsonPath: .recommended.confidence
+      name: Confidence
+      type: string
+    - jsonPath: .unusedSince
+      name: Unused
+      priority: 1
+      type: date
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          ScalingRecommendation holds the history of a VM's use, and the sizes that follow from it. The
+          controller keeps one, under the VM's name, for each VM that a ScalingPolicy selects.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          history:
+            description: History is what the recommendation rests on.
+            properties:
+              boot:
+                description: Boot names the latest boot.
+                type: string
+              earlier:
+                description: Earlier is the sum of the boots before Boot.
+                properties:
+                  at:
+                    description: At is the Unix time up to which the weights have
+                      decayed.
+                    format: int64
+                    type: integer
+                  cpu:
+                    description: CPU is in units of 10m.
+                    properties:
+                      first:
+                        description: First is the number of the first bucket in Weights.
+                        format: int32
+                        type: integer
+                      weights:
+                        description: Weights are milliseconds, less what has decayed.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                    type: object
+                  killedAt:
+                    description: KilledAt is the Unix time of the latest one.
+                    format: int64
+                    type: integer
+                  killedWith:
+                    description: KilledWith is the most memory, in bytes, that the
+                      guest had at a recent OOM kill.
+                    format: int64
+                    type: integer
+                  memory:
+                    description: Memory is in units of 16Mi.
+                    properties:
+                      first:
+                        description: First is the number of the first bucket in Weights.
+                        format: int32
+                        type: integer
+                      weights:
+                        description: Weights are milliseconds, less what has decayed.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                    type: object
+                  watchedMs:
+                    description: Watched is the time that all the samples cover, in
+                      milliseconds. It does not decay.
+                    format: int64
+                    type: integer
+                type: object
+              formatVersion:
+                description: FormatVersion says how to read the rest. A controller
+                  leaves a later format alone.
+                format: int32
+                type: integer
+              latest:
+                description: Latest is the history of that boot, as of the last write.
+                  Its runner has a newer one.
+                properties:
+                  at:
+                    description: At is the Unix time up to which the weights have
+                      decayed.
+                    format: int64
+                    type: integer
+                  cpu:
+                    description: CPU is in units of 10m.
+                    properties:
+                      first:
+                        description: First is the number of the first bucket in Weights.
+                        format: int32
+                        type: integer
+                      weights:
+                        description: Weights are milliseconds, less what has decayed.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                    type: object
+                  killedAt:
+                    description: KilledAt is the Unix time of the latest one.
+                    format: int64
+                    type: integer
+                  killedWith:
+                    description: KilledWith is the most memory, in bytes, that the
+                      guest had at a recent OOM kill.
+                    format: int64
+                    type: integer
+                  memory:
+                    description: Memory is in units of 16Mi.
+                    properties:
+                      first:
+                        description: First is the number of the first bucket in Weights.
+                        format: int32
+                        type: integer
+                      weights:
+                        description: Weights are milliseconds, less what has decayed.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                    type: object
+                  watchedMs:
+                    description: Watched is the time that all the samples cover, in
+                      milliseconds. It does not decay.
+                    format: int64
+                    type: integer
+                type: object
+            required:
+            - formatVersion
+            type: object
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          recommended:
+            description: Recommended is unset in mode Observe, and until there is
+              a history.
+            properties:
+              confidence:
+                description: Confidence grows with the length of the history.
+                enum:
+                - Low
+                - Medium
+                - High
+                type: string
+              max:
+                description: Max is the upper bound for autoscaling.
+                properties:
+                  cpus:
+                    description: CPUs is in cores.
+                    x-kubernetes-int-or-string: true
+                  memory:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: Memory is in bytes.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                required:
+                - memory
+                type: object
+              min:
+                description: Min is the lower bound for autoscaling.
+                properties:
+                  cpus:
+                    description: CPUs is in cores.
+                    x-kubernetes-int-or-string: true
+                  memory:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: Memory is in bytes.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                required:
+                - memory
+                type: object
+              start:
+                description: Start is the size to boot with, or to keep without autoscaling.
+                properties:
+                  cpus:
+                    description: CPUs is in cores.
+                    x-kubernetes-int-or-string: true
+                  memory:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: Memory is in bytes.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                required:
+                - memory
+                type: object
+            required:
+            - confidence
+            - max
+            - min
+            - start
+            type: object
+          unusedSince:
+            description: |-
+              UnusedSince is set while there is no such VM, or no policy selects it. After a grace
+              period the object is deleted.
+            format: date-time
+            type: string
+        type: object
+    served: true
+    storage: true
+    subresources: {}
