@@ -12,7 +12,7 @@ spec:
     memory:
       # In a cluster, this much can be had at once. More waits for the kubelet.
       headroom: 1Gi
-    # Move to another node when this one is full.
+    # Move to another node when this one is full, if the claim below is ReadWriteMany.
     migrateToGrow: true
   guest:
     cpus: {min: 0.25, max: 4}
@@ -26,5 +26,21 @@ spec:
     ports:
       - name: postgres
         port: 5432
+  disks:
+    - name: data
+      mountPath: /var/lib/postgresql/data
+      persistentVolumeClaim:
+        claimName: pgdata
   extraNetwork:
     enable: true
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: pgdata
+spec:
+  # On one host the claim is a named volume.
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests:
+      storage: 10Gi

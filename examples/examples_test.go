@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/manifest"
 )
 
@@ -30,6 +33,12 @@ func TestExamplesAreValidAndCanBeRun(t *testing.T) {
 			for _, vm := range file.VMs {
 				if errs := vm.Unsupported(); len(errs) > 0 {
 					t.Error(errs)
+				}
+				holdsData := func(d v1.Disk) bool {
+					return d.PersistentVolumeClaim != nil && d.MountPath == "/var/lib/postgresql/data"
+				}
+				if strings.HasPrefix(vm.Spec.Guest.RootDisk.Image, "postgres") && !slices.ContainsFunc(vm.Spec.Disks, holdsData) {
+					t.Error("Postgres would lose its data at a restart")
 				}
 			}
 		})

@@ -27,6 +27,23 @@ spec:
     ports:
       - name: postgres
         port: 5432
+  # The root disk does not outlive a restart in a cluster. A claim outlives the VM.
+  disks:
+    - name: data
+      mountPath: /var/lib/postgresql/data
+      persistentVolumeClaim:
+        claimName: pgdata-shared
   # An address that moves with the VM, so that connections survive a migration.
   extraNetwork:
     enable: true
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: pgdata-shared
+spec:
+  # In a cluster, a move between nodes takes a storage class that can do this. postgres-volume.yaml needs none.
+  accessModes: [ReadWriteMany]
+  resources:
+    requests:
+      storage: 10Gi

@@ -37,16 +37,22 @@ func (s *space) following(args ...string) func(pattern string) string {
 }
 
 func TestTheManualsWalkThroughAndKubectlsHabits(t *testing.T) {
+	data := folder(t)
 	s, elsewhere := newSpace(t), newSpace(t)
 	watch := elsewhere.following("ls", "-A", "--watch", "-o", "wide")
 	watch("^NAMESPACE +NAME")
 
 	// The nodes have the image already, and room for less.
-	local := strings.NewReplacer("postgres-vm:latest", installed.PostgresVM, "--cpus 2 --memory 4Gi", "--cpus 0.5 --memory 1Gi", "node-2", "n2")
+	// With no storage class, the claim gets a volume that is made for it, and that both nodes have.
+	const start = `command: [sh, -c, 'test -e $PGDATA/PG_VERSION || initdb --no-sync; exec postgres -k /tmp']`
+	local := strings.NewReplacer("image: postgres-vm:latest", "image: "+installed.PostgresVM+"\n    "+start, "--cpus 2 --memory 4Gi", "--cpus 0.5 --memory 1Gi", "node-2", "n2",
+		"[ReadWriteOnce]", "[ReadWriteMany]", "10Gi", "256Mi")
+	s.apply(fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %[1]s}, spec: {accessModes: [ReadWriteMany],
+  capacity: {storage: 256Mi}, claimRef: {namespace: %[1]s, name: pgdata}, %[2]s}}`, s.name, data))
 	var script string
 	for _, block := range vmtest.Must(fixture.ReadPage("../..", "docs/cluster.md"))(t).Blocks("sh") {
-		if strings.Contains(block, "kubectl apply -f examples/") {
-			script = local.Replace(block)
+		if strings.Contains(block, "kubectl apply -f examples/") || strings.Contains(block, "kubectl bellows migrate postgres") {
+			script += local.Replace(block)
 		}
 	}
 	s.kubectl("cordon", "n2")
@@ -63,6 +69,7 @@ func TestTheManualsWalkThroughAndKubectlsHabits(t *testing.T) {
 		}
 	}
 	watch("^" + s.name + ` +postgres +Running +0\.5 +1Gi .* n2 +10\.100\.`)
+	s.contains("the guest's mounts", s.sh("postgres", "cat /proc/mounts"), " /var/lib/postgresql/data ext4 ")
 	s.contains("kubectl explain", s.kubectl("explain", "neonvm.spec.sleep"), "afterIdle", "sleep")
 
 	vmtest.Equal(t, "another namespace's list", elsewhere.bellows("ls", "-o", "name"), "")
