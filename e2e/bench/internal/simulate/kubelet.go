@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -52,6 +53,12 @@ func runningStatus(pod *corev1.Pod, ip netip.Addr) corev1.PodStatus {
 	}
 	for _, kind := range []corev1.PodConditionType{corev1.PodReadyToStartContainers, corev1.PodInitialized, corev1.PodReady, corev1.ContainersReady, corev1.PodScheduled} {
 		s.Conditions = append(s.Conditions, corev1.PodCondition{Type: kind, Status: corev1.ConditionTrue, LastTransitionTime: since, ObservedGeneration: pod.Generation})
+	}
+	// A kubelet keeps the conditions of readiness gates, which are not its own.
+	for _, c := range pod.Status.Conditions {
+		if slices.Contains(pod.Spec.ReadinessGates, corev1.PodReadinessGate{ConditionType: c.Type}) {
+			s.Conditions = append(s.Conditions, c)
+		}
 	}
 	for _, c := range pod.Spec.Containers {
 		id := sha256.Sum256([]byte(pod.Name + c.Name))

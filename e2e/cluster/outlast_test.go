@@ -1,0 +1,63 @@
+//go:build e2e
+
+package cluster_test
+
+import (
+	"fmt"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+)
+
+const withFiles = `
+  extraNetwork: {enable: true}
+  disks:
+    - {name: secret, mountPath: /secret, watch: true, secret: {secretName: files}}
+    - {name: config, mountPath: /config, watch: true, configMap: {name: files, items: [{key: a, path: a}, {key: b, path: b}]}}
+    - {name: scratch, mountPath: /scratch, emptyDisk: {size: 1Gi}}`
+
+func TestAVMKeepsWhatIsItsOwnAndTakesNothingElse(t *testing.T) {
+	s := newSpace(t)
+	s.kubectl("create", "secret", "generic", "ssh-neonvm-web", "--from-literal=key=theirs")
+	s.kubectl("create", "secret", "generic", "files", "--from-literal=password=first")
+	s.kubectl("create", "configmap", "files", "--from-literal=a=1", "--from-literal=b=2")
+	s.apply(smallVM("web", withFiles))
+	vm := s.atRest("web")
+	var theirs corev1.Secret
+	s.get("ssh-neonvm-web", &theirs)
+	vmtest.Equal(t, "the Secret that was there first", string(theirs.Data["key"]), "theirs")
+	vmtest.Equal(t, "the pod's ephemeral storage", s.onlyPod("web").Spec.Containers[0].Resources.Requests.StorageEphemeral().String(), "2176Mi")
+	t.Run("opens only its ports", func(t *testing.T) { wantOnlyDeclaredPorts(&space{t, s.ctx, s.name}, vm.Status.ExtraNetIP) })
+
+	s.kubectl("delete", "secret", "files")
+	s.kubectl("patch", "configmap", "files", "-p", `{"data":{"a":"changed","b":null}}`)
+	s.bellows("migrate", "web", "--timeout=2m")
+	const files = "cat /secret/password /config/a /config/b"
+	vmtest.Equal(t, "the files after a migration", s.sh("web", files), "first12")
+
+	s.kubectl("create", "secret", "generic", "files", "--from-literal=password=second")
+	nudges := 0
+	s.await("the new Secret", func() bool {
+		// A change to the pod spares the wait for the kubelet's next round.
+		nudges++
+		s.kubectl("annotate", "--overwrite", "neonvm", "web", fmt.Sprint("nudge=", nudges))
+		return s.sh("web", files) == "second12"
+	})
+}
+
+func wantOnlyDeclaredPorts(s *space, address string) {
+	answers := func(port string) bool {
+		_, err := installed.Output(cluster.Command(s.ctx, "n1", "curl", "--noproxy", "*", "-sSm2", address+":"+port))
+		return err == nil
+	}
+	s.await("the declared port", func() bool { return answers("80") })
+	s.sh("web", "httpd -p 81 -h /www")
+	vmtest.Equal(s.T, "whether an undeclared port answers", answers("81"), false)
+	_, err := s.try("", "annotate", "neonvm", "web", "vm.neon.tech/overlay-ports=eighty-one")
+	s.contains("the refusal", fmt.Sprint(err), `"eighty-one" is not a port`)
+	s.kubectl("annotate", "--overwrite", "neonvm", "web", "vm.neon.tech/overlay-ports=81")
+	s.await("the port to open", func() bool { return answers("81") })
+}
