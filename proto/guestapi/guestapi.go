@@ -67,9 +67,9 @@ const (
 	// Caches. The agent keeps trying until it succeeds, or is given others. Without Caches,
 	// it stops trying.
 	OpCaches Op = "caches"
-	// OpKernelMemory makes the memory that is plugged while the stream is open fit for the
-	// kernel's own data. Such memory may be hard to unplug.
-	OpKernelMemory Op = "kernelMemory"
+	// OpCeiling takes Ceiling: how much hot-plugged memory the guest will be given if it needs
+	// it. While it has less, an allocation that does not fit waits. It holds until the next.
+	OpCeiling Op = "ceiling"
 	// OpOOMKill has the kernel kill the process that it would kill when out of memory. With
 	// OOMKills, it does nothing if there have been more than that by now.
 	OpOOMKill Op = "oomKill"
@@ -95,6 +95,7 @@ type Request struct {
 	Caches    *Caches      `json:"caches,omitempty"`
 	Mount     string       `json:"mount,omitempty"`
 	DiskSize  units.Bytes  `json:"diskSize,omitempty"`
+	Ceiling   units.Bytes  `json:"ceiling,omitempty"`
 	Time      time.Time    `json:"time,omitzero"`
 	Slew      units.Micros `json:"slewUs,omitempty"`
 	Seed      []byte       `json:"seed,omitempty"`
@@ -141,6 +142,9 @@ type Boot struct {
 	// Swap turns on the disk with SwapSerial.
 	Swap     bool     `json:"swap,omitempty"`
 	Workload Workload `json:"workload"`
+	// MaxHotplugMemory is the most that can ever be plugged. Ceiling is as for OpCeiling.
+	MaxHotplugMemory units.Bytes `json:"maxHotplugMemory,omitempty"`
+	Ceiling          units.Bytes `json:"ceiling,omitempty"`
 }
 
 // Interface is a network interface, found by its MAC address.

@@ -6,7 +6,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// The agent sends Signals at once when memory moves, stalls or runs out, and otherwise so often.
+// The agent sends Signals at once when memory moves or stalls, and otherwise so often.
 const (
 	// BusyInterval is the time between Activity samples while the workload uses CPU or stalls.
 	BusyInterval = 250 * time.Millisecond
@@ -40,6 +40,8 @@ type MemoryUse struct {
 	Cache units.Bytes `json:"cache"`
 	// Swapped is the swap space in use.
 	Swapped units.Bytes `json:"swapped,omitempty"`
+	// Waiting means that the workload cannot allocate until the guest has more memory.
+	Waiting bool `json:"waiting,omitempty"`
 }
 
 // Activity is what the workload has done since boot, over all its restarts.

@@ -18,7 +18,19 @@ type Grant struct {
 	Size Size `json:"size"`
 	// Round repeats that of the Scaling that this answers. A runner starts at zero.
 	Round int64 `json:"round"`
+	// Refusal, unless empty, says why Size has less memory than is needed. Without one, more is to come.
+	Refusal Refusal `json:"refusal,omitempty"`
 }
+
+// Refusal is a driver's answer to a need for memory that it cannot meet.
+type Refusal string
+
+const (
+	// RefusedForNow means that the node is full, and room may yet appear.
+	RefusedForNow Refusal = "ForNow"
+	// RefusedForGood means that waiting will not help.
+	RefusedForGood Refusal = "ForGood"
+)
 
 // Scaling is what a driver needs to know of a VM that scales itself.
 type Scaling struct {

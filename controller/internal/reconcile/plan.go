@@ -2,8 +2,11 @@ package reconcile
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bellows-vm/bellows/controller/internal/pod"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
@@ -40,6 +43,8 @@ func (p *pass) plan(r runner, desired runnerapi.Desired, terms pod.Terms) (plan 
 		plan.obstacle = &runnerapi.Problem{Reason: "Refused", Message: "the pod was made too small for that, and pods are not resized in place in this cluster"}
 		if pod.Holds(p.vm, r.pod, desired.Machine.Max) {
 			plan.desired.Grant, plan.waiting = nil, false
+		} else if plan.desired.Grant != nil {
+			plan.desired.Grant.Refusal = runnerapi.RefusedForGood
 		}
 	}
 	if r.Observed.Phase != runnerapi.Running || r.Unreachable != nil || r.pod.DeletionTimestamp != nil {
@@ -50,10 +55,28 @@ func (p *pass) plan(r runner, desired runnerapi.Desired, terms pod.Terms) (plan 
 
 func (p *pass) planGrant(r runner, desired runnerapi.Desired, terms pod.Terms) reservation {
 	room, s := pod.PlanGrant(p.vm, r.pod, r.Observed, terms), r.Observed.Scaling
+	if room.Grant.Size.Memory < s.Needed.Memory && p.stored.Migration == nil {
+		room.Grant.Refusal = refusal(room, meta.FindStatusCondition(p.stored.Conditions, v1.ConditionResizePending), p.vm.MayMigrateToGrow())
+	}
 	desired.Grant = &room.Grant
 	return reservation{
 		desired: desired, resources: room.Resources, fallback: room.Fallback, spare: !room.ForNeed,
 		waiting: room.Short, obstacle: room.Obstacle, atRest: new(room.Kept.Max(s.Needed)), scaling: s,
+	}
+}
+
+// refusal says whether a VM that lacks memory, and is not migrating, should go on waiting for it.
+// pending is its condition ResizePending, which alone remembers that the API server has refused.
+func refusal(room pod.Room, pending *metav1.Condition, mayMove bool) runnerapi.Refusal {
+	switch {
+	case room.Resources != nil && pending != nil && pending.Reason == "Refused":
+		return runnerapi.RefusedForGood
+	case room.Obstacle == nil:
+		return ""
+	case room.Obstacle.Reason == corev1.PodReasonInfeasible && !mayMove:
+		return runnerapi.RefusedForGood
+	default:
+		return runnerapi.RefusedForNow
 	}
 }
 

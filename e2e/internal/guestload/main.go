@@ -1,7 +1,10 @@
 // Command guestload loads a guest for the tests. It is copied in and run there.
 //
 //	guestload touch MIB   touches that much memory as fast as it can, and ends
-//	guestload pipes MIB   slowly fills pipes, whose pages are the kernel's own, and ends
+//	guestload populate MIB has one system call allocate that much memory, and ends
+//	guestload threads MIB touches that much memory from 256 threads, and ends
+//	guestload pipes MIB   fills pipes, whose pages are the kernel's own, and ends
+//	guestload files N     makes N thousand empty files in the present directory
 //	guestload leak FILE   leaks memory without end while it keeps reading a mapped file
 //	guestload rewrite MIB writes to that much memory, and checks it, until /dev/shm/enough exists
 //	guestload lag MS      sets the clock back, and prints the slew that then begins
@@ -11,7 +14,9 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"runtime"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,13 +26,27 @@ const mib, page = 1 << 20, 4096
 
 func main() {
 	if len(os.Args) != 3 {
-		log.Fatal("usage: guestload touch|pipes|rewrite MIB, guestload leak FILE, or guestload lag MS")
+		log.Fatal("usage: guestload touch|populate|threads|pipes|rewrite MIB, guestload files N, guestload leak FILE, or guestload lag MS")
 	}
 	switch size, _ := strconv.Atoi(os.Args[2]); os.Args[1] {
 	case "touch":
 		began := time.Now()
 		touch(size * mib)
 		fmt.Printf("touched %d MiB in %s\n", size, time.Since(began).Round(time.Millisecond))
+	case "populate":
+		must(unix.Mmap(-1, 0, size*mib, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE))
+	case "threads":
+		const threads = 256
+		runtime.GOMAXPROCS(threads)
+		var all sync.WaitGroup
+		for range threads {
+			all.Go(func() { touch(size * mib / threads) })
+		}
+		all.Wait()
+	case "files":
+		for i := range size * 1000 {
+			must(0, unix.Mknod(strconv.Itoa(i), unix.S_IFREG|0o644, 0))
+		}
 	case "pipes":
 		fillPipes(size)
 	case "rewrite":
@@ -91,7 +110,6 @@ func fillPipes(count int) {
 		must(0, unix.Pipe(ends[:]))
 		must(unix.FcntlInt(uintptr(ends[1]), unix.F_SETPIPE_SZ, mib))
 		must(unix.Write(ends[1], data))
-		time.Sleep(15 * time.Millisecond)
 	}
 }
 

@@ -22,6 +22,7 @@ import (
 	"github.com/bellows-vm/bellows/guest-agent/internal/process"
 	"github.com/bellows-vm/bellows/guest-agent/internal/signals"
 	"github.com/bellows-vm/bellows/guest-agent/internal/system"
+	"github.com/bellows-vm/bellows/guest-agent/internal/throttle"
 	"github.com/bellows-vm/bellows/guest-agent/internal/workload"
 	"github.com/bellows-vm/bellows/internal/latest"
 	"github.com/bellows-vm/bellows/proto/guestapi"
@@ -30,6 +31,7 @@ import (
 type agent struct {
 	reaper    *process.Reaper
 	resources *hotplug.Resources
+	throttle  *throttle.Throttle
 	steal     *signals.Steal
 	logs      *logring.Ring
 	state     latest.Value[guestapi.State]
@@ -80,6 +82,7 @@ func Run() error {
 		reaper: process.NewReaper(), resources: hotplug.New(), steal: signals.NewSteal(string(cmdline)),
 		logs: logring.New(), stop: make(chan time.Duration, 1),
 	}
+	a.throttle = throttle.New(a.resources)
 	link := guestapi.NewLink(port)
 	for {
 		session, err := link.Accept()
@@ -93,6 +96,10 @@ func Run() error {
 func (a *agent) boot(b *guestapi.Boot) error {
 	return a.booting.do(func() error {
 		image, err := system.MountRoot()
+		if err != nil {
+			return err
+		}
+		limits, err := system.RaiseLimits(a.resources.BootMemory(), b.MaxHotplugMemory)
 		if err != nil {
 			return err
 		}
@@ -117,6 +124,13 @@ func (a *agent) boot(b *guestapi.Boot) error {
 			return err
 		}
 		a.mounts.Store(disks)
+		if b.MaxHotplugMemory > 0 {
+			err = a.throttle.Start(b.Ceiling)
+			if err != nil {
+				return err
+			}
+			go limits.Follow(a.resources.Plugged(context.Background()))
+		}
 		tuner := postgres.NewTuner(w.Env())
 		go tuner.Run(context.Background())
 		a.tuner.Store(tuner)
@@ -155,6 +169,8 @@ func (a *agent) start() error {
 }
 
 func (a *agent) shutdown(grace time.Duration) {
+	// No memory is plugged from now on.
+	a.throttle.SetCeiling(0)
 	select {
 	case a.stop <- grace:
 	default:

@@ -26,10 +26,12 @@ func whileOpen(ctx context.Context, stream io.Reader) context.Context {
 }
 
 func (a *agent) needed(ctx context.Context, stream io.Reader, shrinkTo *guestapi.Size) (units.Bytes, error) {
+	var target units.Bytes
 	if shrinkTo != nil {
-		a.resources.MakeRoom(whileOpen(ctx, stream), shrinkTo.HotplugMemory)
+		target = shrinkTo.HotplugMemory
+		a.resources.MakeRoom(whileOpen(ctx, stream), target)
 	}
-	return a.resources.Needed()
+	return a.resources.Needed(a.throttle.Reserve(target))
 }
 
 // matchQueues gives each network interface a queue pair for each online vCPU, from now on.
@@ -52,7 +54,7 @@ func (a *agent) openSignals(ctx context.Context, stream io.ReadWriter) (func(), 
 	if a.workload.Load() == nil {
 		return nil, errNotBooted
 	}
-	source, err := signals.Open(a.resources.BootMemory(), a.steal)
+	source, err := signals.Open(a.resources.BootMemory(), a.steal, a.throttle.Waiting)
 	if err != nil {
 		return nil, err
 	}
@@ -75,20 +77,6 @@ func (a *agent) setCaches(ctx context.Context, order uint64, r guestapi.Request)
 		return "", errNotBooted
 	}
 	return tuner.Set(ctx, order, r.Caches, r.Wait.Duration()), nil
-}
-
-// plugForKernel returns what waits for the stream's end, and then undoes it.
-func (a *agent) plugForKernel(ctx context.Context, stream io.Reader) (func(), error) {
-	release, err := a.resources.PlugForKernel()
-	if err != nil {
-		return nil, err
-	}
-	return func() {
-		<-whileOpen(ctx, stream).Done()
-		if err := release(); err != nil {
-			log.Printf("make new memory movable again: %v", err)
-		}
-	}, nil
 }
 
 // oomKill looks first, because a guest that thrashes hears of the request late. If the kernel has

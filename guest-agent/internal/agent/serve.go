@@ -74,8 +74,8 @@ func (a *agent) handle(ctx context.Context, stream io.ReadWriteCloser, order uin
 		then, err = a.openSignals(ctx, stream)
 	case r.Op == guestapi.OpCaches:
 		reply.Caches, err = a.setCaches(ctx, order, r)
-	case r.Op == guestapi.OpKernelMemory:
-		then, err = a.plugForKernel(ctx, stream)
+	case r.Op == guestapi.OpCeiling:
+		a.throttle.SetCeiling(r.Ceiling)
 	case r.Op == guestapi.OpOOMKill:
 		err = oomKill(r.OOMKills)
 	case r.Op == guestapi.OpLogs:

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"log"
 	"sync"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -15,8 +14,8 @@ import (
 
 // freezer keeps the workload from running between a sleep's start and the clock being right again.
 type freezer struct {
-	mu     sync.Mutex
-	frozen bool
+	mu   sync.Mutex
+	hold cgroup.Freezer
 	// thawed is the order of the latest request for the clock. A freeze from before it has been called off.
 	thawed uint64
 }
@@ -26,14 +25,10 @@ func (f *freezer) freeze(order uint64) error {
 	defer unix.Sync()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if order < f.thawed || f.frozen {
+	if order < f.thawed {
 		return nil
 	}
-	// A process that is started in a frozen cgroup holds its parent's thread where Go's collector
-	// cannot stop it, and then the agent would never hear that it should thaw.
-	syscall.ForkLock.RLock()
-	f.frozen = true
-	return cgroup.Freeze(true)
+	return f.hold.Set(true)
 }
 
 // catchUp follows any pause.
@@ -41,16 +36,15 @@ func (f *freezer) catchUp(order uint64, r guestapi.Request) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	err := system.SetClock(r.Time)
-	if f.thawed = max(f.thawed, order); !f.frozen {
+	f.thawed = max(f.thawed, order)
+	if !f.hold.Frozen() {
 		return err
 	}
 	// The workload may have taken the device away, and must run again all the same.
 	if err := system.Reseed(r.Seed); err != nil {
 		log.Print(err)
 	}
-	f.frozen = false
-	defer syscall.ForkLock.RUnlock()
-	return errors.Join(err, cgroup.Freeze(false))
+	return errors.Join(err, f.hold.Set(false))
 }
 
 // unlessCaughtUp drops a correction of the clock that a later catchUp has overtaken: it was

@@ -3,15 +3,15 @@ package agent
 import "testing"
 
 func TestCorrectionFromBeforeAPauseIsDropped(t *testing.T) {
-	f := &freezer{frozen: true, thawed: 5}
+	f := &freezer{thawed: 5}
 	for order, want := range map[uint64]bool{4: false, 6: true} {
 		corrected := false
 		err := f.unlessCaughtUp(order, func() error {
 			corrected = true
 			return nil
 		})
-		if err != nil || corrected != want || !f.frozen {
-			t.Errorf("request %d: corrected %t, frozen %t: %v", order, corrected, f.frozen, err)
+		if err != nil || corrected != want {
+			t.Errorf("request %d: corrected %t: %v", order, corrected, err)
 		}
 	}
 }

@@ -1,8 +1,7 @@
 // Package cgroup owns the guest's cgroups: one for the workload, and a protected one for
 // the agent.
 //
-// The workload has no memory limit. memory.high stalls a database, and memory.max would
-// have to follow every plug: the guest's size is the limit.
+// The workload has no memory.max: the guest's size is its limit.
 //
 // It writes the files itself. containerd/cgroups, which the host uses, brings eBPF, D-Bus and
 // protobuf with it, and every VM would unpack and initialize those before its workload starts.
@@ -10,9 +9,12 @@ package cgroup
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"strconv"
+	"sync/atomic"
 
+	"github.com/bellows-vm/bellows/guest-agent/internal/procfs"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -66,10 +68,30 @@ func Reclaim(amount units.Bytes, hasSwap bool) error {
 		// Kernels before 6.11 refuse this.
 		request += " swappiness=0"
 	}
-	return os.WriteFile(WorkloadFile("memory.reclaim"), []byte(request), 0)
+	before := evicted()
+	// Counted ahead, so that no sample meanwhile takes it for a lack of memory.
+	reclaimed.Add(int64(amount))
+	err := os.WriteFile(WorkloadFile("memory.reclaim"), []byte(request), 0)
+	reclaimed.Add(int64(evicted() - before - amount))
+	return err
 }
 
-// Freeze stops the workload's processes from running their own code, or lets them again.
-func Freeze(frozen bool) error {
-	return set(workloadGroup, setting{"cgroup.freeze", map[bool]string{true: "1", false: "0"}[frozen]})
+var reclaimed atomic.Int64
+
+// Reclaimed returns how much Reclaim has dropped since boot.
+func Reclaimed() units.Bytes { return units.Bytes(reclaimed.Load()) }
+
+func evicted() units.Bytes {
+	stat, _ := os.ReadFile(WorkloadFile("memory.stat"))
+	_, amount := procfs.Paging(stat)
+	return amount
+}
+
+// NoLimit lifts the limit that SetHigh sets.
+const NoLimit = units.Bytes(math.MaxInt64)
+
+// SetHigh sets the workload's memory.high, and drops its cache as far as that takes. Above it,
+// every allocation waits, the longer the further above it is.
+func SetHigh(limit units.Bytes) error {
+	return set(workloadGroup, setting{"memory.high", strconv.FormatInt(int64(limit), 10)})
 }

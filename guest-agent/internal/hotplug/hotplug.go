@@ -21,19 +21,24 @@ const pollInterval = 4 * time.Millisecond
 type Resources struct {
 	bootMemory units.Bytes
 	cpus       cpuDir
-	ratio      movableRatio
+	blocks     blockDir
 	syncing    atomic.Bool
 
 	// newest is the highest order that Match has been given.
 	newest   latest.Value[uint64]
 	changing sync.Mutex
+	// converting is held while a block of memory is offline only to come back.
+	converting sync.Mutex
+	// busyBlocks could not be taken offline.
+	busyBlocks []int
 	// matched is set after each attempt to turn vCPUs on or off.
 	matched latest.Value[struct{}]
+	seen    latest.Value[units.Bytes]
 }
 
 // New must be called before any memory is plugged: the runner plugs none until the agent answers.
 func New() *Resources {
-	return &Resources{bootMemory: totalMemory(), cpus: "/sys/devices/system/cpu", ratio: movableRatio{path: movableRatioFile}}
+	return &Resources{bootMemory: totalMemory(), cpus: "/sys/devices/system/cpu", blocks: "/sys/devices/system/memory"}
 }
 
 // BootMemory is the kernel's total before any memory was plugged.
@@ -52,7 +57,8 @@ func (r *Resources) Match(order uint64, want guestapi.Size, wait time.Duration) 
 		if got.VCPUs != want.VCPUs || superseded {
 			got.VCPUs, err = r.matchCPUs(order, want.VCPUs)
 		}
-		if got.HotplugMemory = totalMemory() - r.bootMemory; got == want || superseded || time.Since(start) >= wait {
+		got.HotplugMemory = r.plugged()
+		if got == want || superseded || time.Since(start) >= wait {
 			return got, err
 		}
 	}
@@ -87,6 +93,20 @@ func (r *Resources) OnlineVCPUs(ctx context.Context) iter.Seq[int] {
 		}
 	}
 }
+
+// plugged returns the hot-plugged memory that is online.
+func (r *Resources) plugged() units.Bytes {
+	r.converting.Lock()
+	defer r.converting.Unlock()
+	plugged := totalMemory() - r.bootMemory
+	if plugged != r.seen.Get() {
+		r.seen.Set(plugged)
+	}
+	return plugged
+}
+
+// Plugged yields the hot-plugged memory, and again when Match has seen it change, until ctx ends.
+func (r *Resources) Plugged(ctx context.Context) iter.Seq[units.Bytes] { return r.seen.Follow(ctx) }
 
 // totalMemory is MemTotal, which moves by exactly what is plugged or unplugged.
 func totalMemory() units.Bytes {

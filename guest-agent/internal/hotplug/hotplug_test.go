@@ -88,29 +88,6 @@ func TestChangesOfOnlineVCPUsAreFollowedWithoutHoldingUpAResize(t *testing.T) {
 	})
 }
 
-func TestMovableRatioIsRestoredByTheLastHolder(t *testing.T) {
-	r := &Resources{ratio: movableRatio{path: filepath.Join(t.TempDir(), "ratio")}}
-	if _, err := r.PlugForKernel(); err == nil {
-		t.Error("a kernel without the setting gave no error")
-	}
-	write(t, r.ratio.path, "401\n")
-	var releases []func() error
-	for range 2 {
-		release, err := r.PlugForKernel()
-		if err != nil {
-			t.Fatal(err)
-		}
-		releases = append(releases, release)
-	}
-	for _, release := range releases {
-		wantContent(t, r.ratio.path, "0")
-		if err := release(); err != nil {
-			t.Error(err)
-		}
-	}
-	wantContent(t, r.ratio.path, "401\n")
-}
-
 func TestShrinkOfAGuestWith1GiPlugged(t *testing.T) {
 	for name, mib := range map[string]struct{ free, files, dirty, target, needed, clean, unwritten units.Bytes }{
 		"free memory suffices":       {free: 1100, files: 100},

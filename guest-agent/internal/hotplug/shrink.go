@@ -22,18 +22,23 @@ const (
 	reclaimTime = time.Second
 )
 
-// Needed returns how much hot-plugged memory must stay, so as not to starve the workload.
-func (r *Resources) Needed() (units.Bytes, error) {
+// Needed returns how much hot-plugged memory must stay, so as not to starve the workload
+// and to leave it that reserve.
+func (r *Resources) Needed(reserve units.Bytes) (units.Bytes, error) {
+	r.converting.Lock()
+	defer r.converting.Unlock()
 	m, err := readMeminfo()
 	if err != nil {
 		return 0, err
 	}
+	m.Available -= max(reserve-headroom/2, 0)
 	return needed(m, m.Total-r.bootMemory), nil
 }
 
 // MakeRoom drops the cache that would not fit if only target were hot-plugged, so that the
 // unplug need not move it about first. It does what it can: the unplug works without it.
 func (r *Resources) MakeRoom(ctx context.Context, target units.Bytes) {
+	r.dropKernelCaches(target)
 	for start := time.Now(); time.Since(start) < reclaimTime && ctx.Err() == nil; {
 		m, err := readMeminfo()
 		if err != nil {

@@ -103,7 +103,7 @@ func (m *mount) attach() error {
 	}
 	switch m.Kind {
 	case guestapi.MountTmpfs:
-		return unix.Mount("tmpfs", m.Path, "tmpfs", flags|inert, "mode=1777,size="+strconv.FormatInt(int64(m.Size), 10))
+		return unix.Mount("tmpfs", m.Path, "tmpfs", flags|inert, system.ManyInodes+",mode=1777,size="+strconv.FormatInt(int64(m.Size), 10))
 	case guestapi.MountFiles:
 		return m.mountFiles()
 	case guestapi.MountDisk:

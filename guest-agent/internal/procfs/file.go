@@ -82,6 +82,12 @@ func Field(text []byte, name string) int64 {
 	}
 }
 
+// Number returns the number with which a text starts, or 0.
+func Number(text []byte) int64 {
+	n, _ := number(text)
+	return n
+}
+
 // number reads the digits after any spaces, and returns what follows them.
 func number(text []byte) (n int64, rest []byte) {
 	for len(text) > 0 && text[0] == ' ' {

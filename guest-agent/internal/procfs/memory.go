@@ -76,27 +76,45 @@ func ParseMeminfo(text []byte) (Meminfo, error) {
 	return m, nil
 }
 
-// KernelMemory reads /proc/zoneinfo. It returns the size of the zones that can hold the
-// kernel's own data, and how much of them is free or cache.
-func KernelMemory(zoneinfo []byte) (total, available units.Bytes) {
-	for zone := range bytes.SplitSeq(zoneinfo, []byte(", zone ")) {
-		// A node's counters come with its first zone. Slabs are never movable.
-		available += pages(zone, "nr_slab_reclaimable")
-		if bytes.HasPrefix(bytes.TrimLeft(zone, " "), []byte("Movable")) {
-			continue
-		}
-		total += pages(zone, "managed")
-		cache := pages(zone, "nr_zone_inactive_file") + pages(zone, "nr_zone_active_file")
-		available += max(pages(zone, "pages free")+cache-pages(zone, "min"), 0)
-	}
-	return total, min(available, total)
+// Zone is memory of one kind. Available is the part that is free or page cache.
+type Zone struct{ Total, Available units.Bytes }
+
+// Zones are the guest's memory by what it can hold.
+type Zones struct {
+	// Kernel can hold anything. Movable cannot hold the kernel's own data, so that it can be unplugged.
+	Kernel, Movable Zone
+	// Watermarks is the free memory that no ordinary allocation gets.
+	Watermarks units.Bytes
 }
 
-// Paging reads /proc/vmstat. Unlike a cgroup's memory.stat, that does not count what is
-// reclaimed on request as evicted.
-func Paging(vmstat []byte) (refaulted, evicted units.Bytes) {
-	return pages(vmstat, "workingset_refault_anon") + pages(vmstat, "workingset_refault_file"),
-		pages(vmstat, "pgsteal_kswapd") + pages(vmstat, "pgsteal_direct")
+// ParseZones reads /proc/zoneinfo. Slabs that count as reclaimable are not taken for available,
+// since many are not: every file in a tmpfs keeps one.
+func ParseZones(zoneinfo []byte) (z Zones) {
+	for text := range bytes.SplitSeq(zoneinfo, []byte(", zone ")) {
+		zone := &z.Kernel
+		if bytes.HasPrefix(bytes.TrimLeft(text, " "), []byte("Movable")) {
+			zone = &z.Movable
+		}
+		watermark := pages(text, "min")
+		cache := pages(text, "nr_zone_inactive_file") + pages(text, "nr_zone_active_file")
+		zone.Total += pages(text, "managed")
+		zone.Available += max(pages(text, "pages free")+cache-watermark, 0)
+		z.Watermarks += watermark
+	}
+	return z
+}
+
+// Paging reads a cgroup's memory.stat.
+func Paging(stat []byte) (refaulted, evicted units.Bytes) {
+	return pages(stat, "workingset_refault_anon") + pages(stat, "workingset_refault_file"), pages(stat, "pgsteal")
+}
+
+// AlarmOnStall has a memory.pressure file raise a priority event when tasks have waited for
+// memory for 5 ms in 500 ms.
+func AlarmOnStall(pressure *File) error {
+	// The kernel overwrites the last byte.
+	_, err := unix.Write(pressure.fd, []byte("some 5000 500000\x00"))
+	return err
 }
 
 func pages(text []byte, name string) units.Bytes { return units.Bytes(Field(text, name)) * pageSize }

@@ -60,8 +60,8 @@ func TestParseMeminfo(t *testing.T) {
 	}
 }
 
-func TestKernelMemoryLeavesOutTheMovableZone(t *testing.T) {
-	total, available := KernelMemory([]byte(`Node 0, zone      DMA
+func TestZones(t *testing.T) {
+	got := ParseZones([]byte(`Node 0, zone      DMA
   per-node stats
       nr_inactive_file 7777
       nr_slab_reclaimable 30
@@ -81,13 +81,14 @@ Node 0, zone  Movable
         managed  9999
       nr_zone_inactive_file 800
 `))
-	if total != 2100*pageSize || available != 780*pageSize {
-		t.Errorf("got %d of %d pages", available/pageSize, total/pageSize)
+	want := Zones{Kernel: Zone{2100 * pageSize, 750 * pageSize}, Movable: Zone{9999 * pageSize, 9710 * pageSize}, Watermarks: 150 * pageSize}
+	if got != want {
+		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
 
 func TestCounters(t *testing.T) {
-	refaulted, evicted := Paging([]byte("workingset_refault_anon 1\nworkingset_refault_file 2\npgsteal_kswapd 10\npgsteal_direct 20\npgsteal_file 99\n"))
+	refaulted, evicted := Paging([]byte("workingset_refault_anon 1\nworkingset_refault_file 2\npgsteal_kswapd 10\npgsteal 30\n"))
 	if refaulted != 3*pageSize || evicted != 30*pageSize {
 		t.Errorf("refaulted %s, evicted %s", refaulted, evicted)
 	}

@@ -17,16 +17,17 @@ type files struct {
 	err    error
 	opened []*procfs.File
 	steal  *Steal
+	waits  func() bool
 
-	meminfo, vmstat, zoneinfo, stat                    *procfs.File
+	meminfo, memoryStat, zoneinfo, stat                *procfs.File
 	cpuStat, cpuPressure, memoryPressure, memoryEvents *procfs.File
 	onlineCPUs                                         *procfs.File
 }
 
-func openFiles(steal *Steal) (*files, error) {
-	f := &files{steal: steal}
+func openFiles(steal *Steal, waits func() bool) (*files, error) {
+	f := &files{steal: steal, waits: waits}
 	f.meminfo = f.open("/proc/meminfo", unix.O_RDONLY)
-	f.vmstat = f.open("/proc/vmstat", unix.O_RDONLY)
+	f.memoryStat = f.open(cgroup.WorkloadFile("memory.stat"), unix.O_RDONLY)
 	f.zoneinfo = f.open("/proc/zoneinfo", unix.O_RDONLY)
 	f.stat = f.open("/proc/stat", unix.O_RDONLY)
 	f.cpuStat = f.open(cgroup.WorkloadFile("cpu.stat"), unix.O_RDONLY)
@@ -65,6 +66,8 @@ func (f *files) probe() probe {
 	return probe{total: total, free: free, cpuUsed: units.Micros(procfs.Field(f.check(f.cpuStat.Head()), "usage_usec"))}
 }
 
+func (f *files) waiting() bool { return f.waits() }
+
 func (f *files) oneCPU() bool { return string(f.check(f.onlineCPUs.Head())) == "0\n" }
 
 func (f *files) memory() procfs.Meminfo {
@@ -82,7 +85,8 @@ func (f *files) activity() guestapi.Activity {
 	}
 	a.CPUWaited, _ = procfs.Pressure(f.check(f.cpuPressure.Head()))
 	_, a.MemoryStalled = procfs.Pressure(f.check(f.memoryPressure.Head()))
-	a.Refaulted, a.Evicted = procfs.Paging(f.check(f.vmstat.All()))
+	a.Refaulted, a.Evicted = procfs.Paging(f.check(f.memoryStat.All()))
+	a.Evicted -= cgroup.Reclaimed()
 	return a
 }
 
@@ -93,5 +97,6 @@ func (f *files) stolen() units.Micros {
 }
 
 func (f *files) kernelMemory() (total, available units.Bytes) {
-	return procfs.KernelMemory(f.check(f.zoneinfo.All()))
+	zones := procfs.ParseZones(f.check(f.zoneinfo.All()))
+	return zones.Kernel.Total, zones.Kernel.Available
 }

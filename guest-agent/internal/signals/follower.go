@@ -35,7 +35,7 @@ func (f *follower) onWake(alarm bool) error {
 	if f.resting() && !was {
 		f.rester.start(f.rest)
 	}
-	return cmp.Or(f.err, f.source.waker.setTimer(wait))
+	return cmp.Or(f.err, f.source.waker.SetTimer(wait))
 }
 
 func (f *follower) onStir() rest {
@@ -43,7 +43,7 @@ func (f *follower) onStir() rest {
 	defer f.mu.Unlock()
 	if f.resting() {
 		if wait := f.look(false); !f.resting() {
-			f.err = cmp.Or(f.err, f.source.waker.setTimer(wait))
+			f.err = cmp.Or(f.err, f.source.waker.SetTimer(wait))
 		}
 	}
 	return f.rest

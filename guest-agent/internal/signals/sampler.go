@@ -15,6 +15,8 @@ type gauges interface {
 	// activity leaves out the time and the kernel's memory.
 	activity() guestapi.Activity
 	kernelMemory() (total, available units.Bytes)
+	// waiting reports whether the workload waits for memory.
+	waiting() bool
 	// oneCPU reports whether only one vCPU is online.
 	oneCPU() bool
 }
@@ -52,7 +54,7 @@ func newSampler(g gauges, bootMemory units.Bytes, now time.Duration) *sampler {
 // look reports whether s.sent has changed, and so is to be sent.
 func (s *sampler) look(now time.Duration, alarm bool) (news bool) {
 	s.schedule.alarmed = s.schedule.alarmed || alarm
-	stirred := s.schedule.moving || s.loan.amount > 0 || alarm
+	stirred := s.schedule.moving || s.loan.amount > 0 || alarm || s.gauges.waiting() != s.sent.Memory.Waiting
 	// While memory moves it is sampled anyway, and the probe only watches the CPU.
 	if !s.schedule.moving || now-s.probedAt >= quietInterval {
 		stirred = s.probe(now) || stirred
@@ -97,6 +99,7 @@ func (s *sampler) probe(now time.Duration) bool {
 
 func (s *sampler) sampleMemory(now time.Duration) (use guestapi.MemoryUse) {
 	s.loan, use = s.loan.use(s.gauges.memory(), s.bootMemory, now)
+	use.Waiting = s.gauges.waiting()
 	s.sampled = s.probed
 	return use
 }

@@ -34,6 +34,7 @@ func (g *guest) probe() probe {
 }
 func (g *guest) memory() procfs.Meminfo      { g.memories++; return g.meminfo }
 func (g *guest) activity() guestapi.Activity { return g.counters }
+func (g *guest) waiting() bool               { return false }
 func (g *guest) oneCPU() bool                { return !g.manyCPUs }
 func (g *guest) kernelMemory() (_, _ units.Bytes) {
 	g.zones++

@@ -42,7 +42,7 @@ type schedule struct {
 	// active means that the workload has run or stalled since activityAt, and wasActive that
 	// it did so in the interval before.
 	active, wasActive bool
-	// alarmed means that the kernel has reported a stall or a kill since activityAt.
+	// alarmed means that the kernel has reported a stall since activityAt.
 	alarmed bool
 	// resized means that memory has been plugged or unplugged since zonesAt.
 	resized bool
@@ -92,7 +92,7 @@ func (s schedule) sawMemory(sent, now guestapi.MemoryUse) (_ schedule, news bool
 	s.resized = s.resized || resized
 	falling := s.moving && s.least-now.Available >= notableFall
 	switch at := now.At.Duration(); {
-	case resized || falling || differ(now.Available, sent.Available) || differ(now.Swapped, sent.Swapped):
+	case resized || falling || now.Waiting != sent.Waiting || differ(now.Available, sent.Available) || differ(now.Swapped, sent.Swapped):
 		if !s.moving || resized || now.Available < s.least {
 			s.least = now.Available
 		}

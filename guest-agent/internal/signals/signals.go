@@ -9,30 +9,29 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/bellows-vm/bellows/guest-agent/internal/procfs"
+	"github.com/bellows-vm/bellows/guest-agent/internal/waker"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
-
-// stallTrigger asks for an alarm when tasks have waited for memory for 5 ms in 500 ms. The
-// kernel overwrites the last byte.
-const stallTrigger = "some 5000 500000\x00"
 
 // Source is the guest's statistics, and the kernel's alarms about them.
 type Source struct {
 	bootMemory units.Bytes
 	files      *files
-	waker      *waker
+	waker      *waker.Waker
 }
 
-// Open needs the workload's cgroup.
-func Open(bootMemory units.Bytes, steal *Steal) (*Source, error) {
-	f, err := openFiles(steal)
+// Open needs the workload's cgroup. waiting reports whether the workload waits for memory.
+func Open(bootMemory units.Bytes, steal *Steal, waiting func() bool) (*Source, error) {
+	f, err := openFiles(steal, waiting)
 	if err != nil {
 		return nil, fmt.Errorf("%w: autoscaling needs a guest kernel with CONFIG_PSI", err)
 	}
-	var w *waker
-	if _, err = unix.Write(f.memoryPressure.Descriptor(), []byte(stallTrigger)); err == nil {
-		w, err = newWaker(f.memoryPressure.Descriptor(), f.memoryEvents.Descriptor())
+	var w *waker.Waker
+	err = procfs.AlarmOnStall(f.memoryPressure)
+	if err == nil {
+		w, err = waker.New(f.memoryPressure.Descriptor())
 	}
 	if err != nil {
 		f.close()
@@ -43,7 +42,7 @@ func Open(bootMemory units.Bytes, steal *Steal) (*Source, error) {
 
 // Close releases the source.
 func (s *Source) Close() {
-	s.waker.close()
+	s.waker.Close()
 	s.files.close()
 }
 
@@ -52,7 +51,7 @@ func (s *Source) Run(ctx context.Context, send func(guestapi.Signals) error) err
 	f := &follower{source: s, send: send, sinceBoot: bootClock()}
 	f.rester = newRester(f.onStir)
 	defer f.close()
-	return s.waker.run(ctx, f.onWake)
+	return s.waker.Run(ctx, f.onWake)
 }
 
 // bootClock returns a clock that is read without a system call.

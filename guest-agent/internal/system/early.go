@@ -18,6 +18,12 @@ import (
 
 const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 
+// ManyInodes is an option of tmpfs that leaves the number of files to the memory that there is.
+const ManyInodes = "nr_inodes=1g"
+
+// unbounded replaces limits that follow the memory at mount time, and would not grow with the VM.
+const unbounded = "size=4t," + ManyInodes
+
 var kernelMounts = []struct {
 	kind, path string
 	flags      uintptr
@@ -26,10 +32,9 @@ var kernelMounts = []struct {
 	{"proc", "/proc", inert, ""},
 	{"sysfs", "/sys", inert, ""},
 	{"cgroup2", "/sys/fs/cgroup", inert, ""},
-	{"devtmpfs", "/dev", unix.MS_NOSUID, "mode=755"},
+	{"devtmpfs", "/dev", unix.MS_NOSUID, "mode=755," + unbounded},
 	{"devpts", "/dev/pts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
-	// The default limit is half the memory at mount time, which would not grow with the VM.
-	{"tmpfs", "/dev/shm", unix.MS_NOSUID | unix.MS_NODEV, "mode=1777,size=4t"},
+	{"tmpfs", "/dev/shm", unix.MS_NOSUID | unix.MS_NODEV, "mode=1777," + unbounded},
 	{"mqueue", "/dev/mqueue", inert, ""},
 }
 

@@ -30,13 +30,6 @@ type Saved struct {
 	Decisions []runnerapi.Decision `json:"decisions"`
 }
 
-// Order is what to do with the VM.
-type Order struct {
-	Size runnerapi.Size
-	// ForKernel means that the memory that is added must be fit for the kernel's own data.
-	ForKernel bool
-}
-
 // Options are a scaler's ties to its runner.
 type Options struct {
 	Agent      *guest.Agent
@@ -45,6 +38,8 @@ type Options struct {
 	Wishes func(context.Context) iter.Seq2[scaling.Settings, *runnerapi.Grant]
 	// Heard is told of the guest's signals, after the policy.
 	Heard func(guestapi.Signals)
+	// Ceiling is told, at every step, the most memory that the guest can count on.
+	Ceiling func(units.Bytes)
 	// Report is told of every change.
 	Report func(runnerapi.Scaling)
 	Events *metrics.Events
@@ -53,8 +48,8 @@ type Options struct {
 
 // Scaler chooses the size of one VM. It is safe for concurrent use.
 type Scaler struct {
-	// Order is for the runner to carry out, and then to call Resized.
-	Order latest.Value[Order]
+	// Order is the size for the runner to give the VM, and then to call Resized.
+	Order latest.Value[runnerapi.Size]
 
 	Options
 	stop context.CancelFunc
@@ -77,7 +72,7 @@ func Start(ctx context.Context, o Options, from Saved, settings scaling.Settings
 	s := &Scaler{Options: o, zero: time.Now().Add(-from.Policy.Now), state: from.Policy, decisions: from.Decisions}
 	s.ctx, s.stop = context.WithCancel(ctx)
 	s.timer = time.AfterFunc(time.Hour, s.tick)
-	s.Order.Set(Order{Size: from.Policy.Target()})
+	s.Order.Set(from.Policy.Target())
 	s.configure(settings, grant)
 	go func() {
 		for settings, grant := range o.Wishes(s.ctx) {
@@ -123,11 +118,11 @@ func (s *Scaler) Release() {
 }
 
 // Resized takes the outcome of an order. plugged is when QEMU had taken the change.
-func (s *Scaler) Resized(o Order, has runnerapi.Size, plugged time.Time, failure *runnerapi.Problem) {
+func (s *Scaler) Resized(order, has runnerapi.Size, plugged time.Time, failure *runnerapi.Problem) {
 	s.step(func(in *policy.Input) {
-		in.Resized = &policy.Resized{Target: o.Size, Has: has}
+		in.Resized = &policy.Resized{Target: order, Has: has}
 		now := time.Now()
-		s.decisions = s.decisions.resized(o.Size, plugged, now, failure)
+		s.decisions = s.decisions.resized(order, plugged, now, failure)
 		if i := slices.IndexFunc(s.decisions, func(d runnerapi.Decision) bool { return d.Confirmed.Equal(now) }); i >= 0 {
 			s.Events.Confirmed(s.decisions[i])
 		}
@@ -172,9 +167,10 @@ func (s *Scaler) step(happened func(*policy.Input)) {
 	}
 	scaling := s.state.Scaling()
 	s.decisions = s.decisions.granted(scaling.Granted, time.Now())
-	if order := (Order{Size: s.state.Target(), ForKernel: s.state.ForKernel()}); order != s.Order.Get() {
+	if order := s.state.Target(); order != s.Order.Get() {
 		s.Order.Set(order)
 	}
+	s.Ceiling(s.state.Ceiling(&s.settings))
 	if scaling.Latest = s.decisions.latest(); scaling != s.reported {
 		s.reported = scaling
 		s.Report(scaling)

@@ -21,10 +21,9 @@ const (
 	memoryProbation = 30 * time.Second
 	// crashMemory is more than the longest back-off of a workload that keeps ending.
 	crashMemory = 10 * time.Minute
-	// A guest that thrashes for starvedAfter with next to nothing left will not recover. Below
-	// its maximum, room or a migration may yet come.
-	starvedAfter, starvedWaitingAfter = 2 * time.Second, time.Minute
-	starvedMemory                     = 24 * units.MiB
+	// A guest that thrashes for starvedAfter with next to nothing left will not recover.
+	starvedAfter  = 2 * time.Second
+	starvedMemory = 24 * units.MiB
 )
 
 // demand is what the load asks of one resource, in whole steps within the bounds.
@@ -78,15 +77,17 @@ func (s *State) memoryDemand(set *scaling.Settings) demand[units.Bytes] {
 			return because("WorkingSet", "the workload reads files again that no longer fit in memory")
 		})
 	}
-	raise(f.Kernel, func() *runnerapi.Problem {
-		return because("KernelMemory", "the memory that can hold the kernel's own data is %s full", s.Load.kernelFull())
-	})
+	if s.Load.WaitsAt > 0 {
+		raise(s.Load.WaitsAt+1, func() *runnerapi.Problem {
+			return because("AllocationWaiting", "the guest uses %s, and the workload waits for more", about(used))
+		})
+	}
 	if s.Now < f.KilledUntil {
 		raise(f.Killed, func() *runnerapi.Problem {
 			return because("OOMKill", "the guest ran out of memory and killed a process")
 		})
 	}
-	d.keep = max(d.need, scale(steady, margin), f.KernelKept)
+	d.keep = max(d.need, scale(steady, margin))
 	return d
 }
 
@@ -131,11 +132,8 @@ func (s *State) harm(killed, restarted, refaulting bool) (cpu, memory string) {
 // starved reports whether a guest that can get no more memory is thrashing in the last of
 // it. Its kernel would kill a process in the end, but can take minutes to.
 func (s *State) starved(set *scaling.Settings) bool {
-	has, patience := s.Memory.Has, starvedAfter
-	if has < set.Memory.Max {
-		patience = starvedWaitingAfter
-	}
-	return s.Memory.Target == has && s.Load.Memory.Available < starvedMemory+has/100 && s.Load.stalledFor(0) >= patience
+	has := s.Memory.Has
+	return has >= s.Ceiling(set) && s.Memory.Target == has && s.Load.Memory.Available < starvedMemory+has/100 && s.Load.stalledFor(0) >= starvedAfter
 }
 
 // fit returns the least size that has so much, or else the most.

@@ -14,9 +14,7 @@ const (
 	idleCPU = 0.05
 	// Nothing tells whether a cache is still read, so every few windows a part of it is risked.
 	probeWindows, probeDivisor = 4, 8
-	// kernelWait is how long the guest has to report kernel memory that was added.
-	kernelWait = 2 * time.Second
-	killedHold = 5 * time.Second
+	killedHold                 = 5 * time.Second
 )
 
 // floors are sizes of memory that events have called for, as opposed to the use of it.
@@ -24,18 +22,13 @@ type floors struct {
 	// Cache holds the working set of files, and was last changed at CacheAt.
 	Cache   units.Bytes   `json:"cache"`
 	CacheAt time.Duration `json:"cacheAt"`
-	// Kernel, until the VM has it, adds memory for the kernel. It was set at KernelAt.
-	Kernel   units.Bytes   `json:"kernel"`
-	KernelAt time.Duration `json:"kernelAt"`
-	// KernelKept keeps such memory from being taken while it is in use.
-	KernelKept units.Bytes `json:"kernelKept"`
 	// Killed makes room for what an OOM kill has shown the workload to need.
 	Killed      units.Bytes   `json:"killed"`
 	KilledUntil time.Duration `json:"killedUntil"`
 }
 
 // update reports whether the working set has just turned out not to fit.
-func (f *floors) update(s *State, set *scaling.Settings, boot units.Bytes, killed bool) (refaulting bool) {
+func (f *floors) update(s *State, set *scaling.Settings, killed bool) (refaulting bool) {
 	l, has := &s.Load, s.Memory.Has
 	if killed {
 		f.Killed, f.KilledUntil = 2*has, s.Now+killedHold
@@ -48,27 +41,7 @@ func (f *floors) update(s *State, set *scaling.Settings, boot units.Bytes, kille
 	case fit(f.Cache, set.Memory) >= s.Memory.Goal && s.Now >= f.CacheAt+probeWindows*set.Memory.ShrinkAfter.Duration():
 		f.Cache, f.CacheAt = f.Cache-f.Cache/probeDivisor, s.Now
 	}
-
-	switch {
-	case !l.kernelShort():
-		f.Kernel = 0
-	case f.Kernel > has:
-		f.KernelAt = s.Now
-	case l.HeardAt >= f.KernelAt+kernelWait || f.Kernel == 0:
-		f.Kernel, f.KernelAt = has+l.Activity.KernelTotal/2, s.Now
-	}
-	if f.KernelKept = 0; l.Activity.KernelTotal > boot {
-		f.KernelKept = l.Other * 5 / 3
-	}
 	return refaulting
-}
-
-// kernelShort reports whether the kernel is running out of memory for its own data. Memory
-// that is added for it may never go again, so a workload that merely has its pages there
-// counts only when next to nothing is left.
-func (l *load) kernelShort() bool {
-	total, available := l.Activity.KernelTotal, l.Activity.KernelAvailable
-	return available < total/4 && l.Other > total/2 || available < total/25 && l.Elsewhere > total/4
 }
 
 func (l *load) kernelFull() units.Percent {

@@ -39,8 +39,8 @@ type load struct {
 	Rise units.Bytes `json:"rise"`
 	// Other is what else is not available.
 	Other units.Bytes `json:"other"`
-	// Elsewhere is what is known to be available outside the kernel's own memory.
-	Elsewhere units.Bytes `json:"elsewhere"`
+	// WaitsAt, unless zero, is the size at which the workload waits for more memory.
+	WaitsAt units.Bytes `json:"waitsAt"`
 	// Missing is what was lately read in again while other pages were evicted.
 	Missing units.Bytes `json:"missing"`
 
@@ -76,17 +76,15 @@ func (l *load) add(now time.Duration, s guestapi.Signals, boot units.Bytes, vcpu
 	// The records of hot-plugged pages go with them, so they are no reason to stay large.
 	other := max(boot+m.HotplugMemory-m.HotplugMemory/descriptorRatio-m.Available-m.Anonymous, 0)
 	a.KernelAvailable = min(a.KernelAvailable, a.KernelTotal)
-	elsewhere := m.Available - a.KernelAvailable
 	if !l.fresh(now) {
 		*l = load{Memory: m, Activity: a, StalledSince: now}
 	}
-	// The kernel's memory is sampled less often than the rest, and may have what was freed since.
-	if a.KernelAvailable == l.Activity.KernelAvailable {
-		elsewhere = min(elsewhere, l.Elsewhere)
-	}
 	elapsed := between(l.Memory.At, m.At)
 	l.Rise = min(max(fade(l.Rise, elapsed, riseFade)+m.Anonymous+m.Swapped-l.Memory.Anonymous-l.Memory.Swapped, 0), mostBytes)
-	l.Heard, l.HeardAt, l.Memory, l.Other, l.Elsewhere = true, now, m, other, elsewhere
+	l.Heard, l.HeardAt, l.Memory, l.Other, l.WaitsAt = true, now, m, other, 0
+	if m.Waiting {
+		l.WaitsAt = boot + m.HotplugMemory
+	}
 
 	// Over a shorter time, rates are mostly noise. A clock that runs backwards starts anew.
 	if elapsed := between(l.Activity.At, a.At); elapsed >= guestapi.BusyInterval/2 {

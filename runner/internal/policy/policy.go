@@ -79,9 +79,16 @@ func (s State) Target() runnerapi.Size {
 	return runnerapi.Size{CPU: s.CPU.Target, Memory: s.Memory.Target}
 }
 
-// ForKernel reports whether the memory that Target adds must be fit for the kernel's own data.
-func (s State) ForKernel() bool {
-	return s.Memory.Target > s.Memory.Has && s.Floors.Kernel > s.Memory.Has
+// Ceiling is the most memory that the guest can count on. Below it, an allocation that does not fit waits.
+func (s State) Ceiling(set *scaling.Settings) units.Bytes {
+	switch retry := s.Memory.Retry; {
+	case retry.Growing && retry.Delay >= lastGrowthRetry && s.Memory.Wanted > s.Memory.Has:
+		return s.Memory.Has
+	case s.Room.Refused:
+		return s.Room.Granted.Memory
+	default:
+		return set.Memory.Max
+	}
 }
 
 // Step returns the next state. It leaves the one that it is given as it is.
@@ -98,7 +105,7 @@ func Step(s State, in Input) (State, Output) {
 	restarted := in.Restarts > s.Restarts
 	s.Restarts = in.Restarts
 	killed := before.Load.Heard && s.Load.Activity.OOMKills > before.Load.Activity.OOMKills
-	refaulting := s.Floors.update(&s, set, in.BootMemory, killed)
+	refaulting := s.Floors.update(&s, set, killed)
 
 	cpuHarm, memoryHarm := s.harm(killed, restarted && s.Now >= s.CrashingUntil, refaulting)
 	if restarted && cpuHarm+memoryHarm == "" {
@@ -154,7 +161,7 @@ func (s *State) next(set *scaling.Settings) (next time.Duration) {
 	if s.Load.fresh(s.Now) {
 		cpu, _ := s.CPU.shrinksAt(set.CPU)
 		memory, _ := s.Memory.shrinksAt(set.Memory)
-		times = append(times, cpu, memory, s.Load.HeardAt+silence, s.Floors.KilledUntil, s.Room.ShortSince+pressingAfter)
+		times = append(times, cpu, memory, s.Load.HeardAt+silence, s.Floors.KilledUntil, s.Room.ShortSince+pressingAfter, s.Room.RefusedAt)
 	}
 	for _, t := range times {
 		if t > s.Now && (next == 0 || t < next) {

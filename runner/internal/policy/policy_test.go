@@ -313,39 +313,17 @@ func TestGrant(t *testing.T) {
 	}
 }
 
-func TestKernelMemory(t *testing.T) {
+func TestAWorkloadThatWaitsGetsMemoryWhateverTheTarget(t *testing.T) {
 	v := begin(t)
-	v.Settings.Memory.Min = 4 * gi
-	v.Run(second, idle)
-	v.Decisions = nil
-	v.Distort = func(s *guestapi.Signals) {
-		s.Memory.Available, s.Activity.KernelAvailable = s.Memory.Available-350*mi, 60*mi
+	v.Settings.Memory.Target = 95
+	for used := idle.Memory; used <= 350*mi; used += mi {
+		v.Step(simulate.Load{Memory: used})
 	}
-	for !v.State.ForKernel() && v.Now < 2*time.Minute {
-		v.Step(simulate.Load{CPU: 0.1})
-	}
-	v.Run(second, simulate.Load{CPU: 0.1})
-	v.has(250, 4*gi+256*mi)
-	v.decided("KernelMemory")
-}
-
-func TestWhatWasFreedSinceTheKernelsMemoryWasSampledMayBeThere(t *testing.T) {
-	v := begin(t)
-	v.Settings.Memory.Max = 512 * mi
-	sampled := mi
-	v.Distort = func(s *guestapi.Signals) { s.Activity.KernelAvailable = sampled }
-	v.Run(second, simulate.Load{Memory: 430 * mi})
-	v.Run(guestapi.BusyInterval, idle)
-	if v.State.Floors.Kernel != 0 {
-		t.Errorf("a workload's end called for %s for the kernel", v.State.Floors.Kernel)
-	}
-
-	// It turns out that none of it was.
-	sampled = 2 * mi
-	v.Run(guestapi.IdleInterval, idle)
-	if v.State.Floors.Kernel == 0 {
-		t.Error("the kernel has next to nothing, and gets no more")
-	}
+	v.has(250, 512*mi)
+	v.Distort = func(s *guestapi.Signals) { s.Memory.Waiting = s.Memory.HotplugMemory == 0 }
+	v.Run(10*second, simulate.Load{Memory: 350 * mi})
+	v.has(250, 640*mi)
+	v.decided("AllocationWaiting")
 }
 
 func TestThrashingIsEndedOnlyAtTheMaximumWithNothingLeft(t *testing.T) {
@@ -405,17 +383,38 @@ func TestCrashLoopIsNotBlamedOnShrinks(t *testing.T) {
 	v.decided("ShrinkUndone", "LowDemand")
 }
 
-func TestThrashingOnAFullNodeIsEndedAfterAWhile(t *testing.T) {
+func TestAllocationsWaitUntilMemoryIsRefused(t *testing.T) {
+	for refusal, wait := range map[runnerapi.Refusal]time.Duration{"": time.Hour, runnerapi.RefusedForNow: 59 * second, runnerapi.RefusedForGood: second} {
+		v := begin(t)
+		v.Room, v.Reserved, v.Refusal = new(v.Has), v.Has, refusal
+		v.State = policy.New(v.Has, 0, false)
+		thrash := func(d time.Duration, ceiling units.Bytes, kills bool) {
+			t.Helper()
+			for range d / guestapi.BusyInterval {
+				v.Activity.MemoryStalled += 200_000
+				v.Run(guestapi.BusyInterval, simulate.Load{Memory: 430 * mi})
+			}
+			if got := v.State.Ceiling(&v.Settings); got != ceiling || v.Kills > 0 != kills {
+				t.Errorf("with the refusal %q, at %s the ceiling is %s and there were %d kills", refusal, v.Now, got, v.Kills)
+			}
+		}
+		thrash(wait, 8*gi, false)
+		if refusal == "" {
+			continue
+		}
+		thrash(3*second, 512*mi, true)
+		v.Run(second, idle)
+		if got := v.State.Ceiling(&v.Settings); got != 8*gi {
+			t.Errorf("once the need has gone, the ceiling is %s", got)
+		}
+	}
+}
+
+func TestAllocationsDoNotWaitForAGuestThatTakesNoMemory(t *testing.T) {
 	v := begin(t)
-	v.Room, v.Reserved = new(v.Has), v.Has
-	v.State = policy.New(v.Has, 0, false)
-	for _, want := range []int{0, 1} {
-		for range 160 {
-			v.Activity.MemoryStalled += 200_000
-			v.Run(guestapi.BusyInterval, simulate.Load{Memory: 430 * mi})
-		}
-		if v.Kills != want {
-			t.Errorf("at %s there were %d kills, want %d", v.Now, v.Kills, want)
-		}
+	v.Stuck = true
+	v.Run(time.Minute, simulate.Load{Memory: gi})
+	if got := v.State.Ceiling(&v.Settings); got != 512*mi {
+		t.Errorf("the ceiling is %s", got)
 	}
 }

@@ -11,15 +11,25 @@ import (
 // pressingAfter is how long the load must need more than there is room for to be worth a move.
 const pressingAfter = 2 * time.Second
 
+// patience is how long memory must have been lacking for a refusal to be taken as final. A
+// refusal may be of CPU that was asked for earlier, and so none counts at once.
+var patience = map[runnerapi.Refusal]time.Duration{runnerapi.RefusedForGood: 2 * time.Second, runnerapi.RefusedForNow: time.Minute}
+
 type room struct {
 	grant.Room
 	// Short means that the load has needed more than Granted ever since ShortSince.
 	Short      bool
 	ShortSince time.Duration
+	// LacksMemory is the same for memory alone, and starts anew whenever some is granted.
+	LacksMemory      bool
+	LacksMemorySince time.Duration
+	// Refused means that no more memory will come. RefusedAt, unless zero, is when it will mean that.
+	Refused   bool
+	RefusedAt time.Duration
 }
 
 func (r *room) settle(s *State, set *scaling.Settings, given *runnerapi.Grant, need runnerapi.Size, heard bool) {
-	wanted := s.Wanted()
+	wanted, had := s.Wanted(), r.Granted.Memory
 	wanted.Memory = min(wanted.Memory+set.Headroom, set.Memory.Max)
 	r.Room = r.Settle(wanted, runnerapi.Size{CPU: s.CPU.Reach, Memory: s.Memory.Reach}, given, set)
 
@@ -28,6 +38,16 @@ func (r *room) settle(s *State, set *scaling.Settings, given *runnerapi.Grant, n
 		r.ShortSince = s.Now
 	}
 	r.Short = short
+
+	lacks := heard && need.Memory > r.Granted.Memory
+	if !r.LacksMemory || r.Granted.Memory > had {
+		r.LacksMemorySince = s.Now
+	}
+	r.LacksMemory, r.RefusedAt = lacks, 0
+	if lacks && given != nil && patience[given.Refusal] > 0 {
+		r.RefusedAt = r.LacksMemorySince + patience[given.Refusal]
+	}
+	r.Refused = r.RefusedAt > 0 && s.Now >= r.RefusedAt
 }
 
 // Scaling returns what the driver is told, but for the latest decision.

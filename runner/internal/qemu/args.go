@@ -9,6 +9,7 @@ import (
 	"github.com/bellows-vm/bellows/internal/kernel"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
 )
 
 // Names inside QEMU.
@@ -138,6 +139,7 @@ func Cmdline(h Hardware, m runnerapi.Machine, k kernel.Info, vcpus int) string {
 		// No device needs the 64 MiB of bounce buffers, and the self-tests take half a second.
 		"swiotlb=noforce", "cryptomgr.notests",
 	}
+	args = append(args, hashTables(m)...)
 	if online, plugged := h.OnlineAtBoot(vcpus), 1+len(h.Cores); online < plugged {
 		args = append(args, fmt.Sprintf("maxcpus=%d", online))
 	}
@@ -151,4 +153,18 @@ func Cmdline(h Hardware, m runnerapi.Machine, k kernel.Info, vcpus int) string {
 		args = append(args, "mitigations=off", "tsc=reliable", "lpj=10000000")
 	}
 	return strings.Join(slices.DeleteFunc(append(args, m.KernelArgs), func(s string) bool { return s == "" }), " ")
+}
+
+// hashTables sizes the kernel's tables of names, inodes and sockets as it would for the memory
+// that the VM can grow to. They take 0.2% of that out of the boot memory, which bounds them.
+func hashTables(m runnerapi.Machine) []string {
+	if m.Max.Memory == m.Min.Memory {
+		return nil
+	}
+	// The kernel rounds up to a power of two.
+	memory := min(m.Max.Memory, 8*m.Min.Memory)
+	return []string{
+		fmt.Sprintf("dhash_entries=%d", memory/(8*units.KiB)), fmt.Sprintf("ihash_entries=%d", memory/(16*units.KiB)),
+		fmt.Sprintf("thash_entries=%d", min(memory/(128*units.KiB), 1<<19)), fmt.Sprintf("uhash_entries=%d", min(max(memory/(2*units.MiB), 256), 1<<16)),
+	}
 }

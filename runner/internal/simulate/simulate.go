@@ -51,6 +51,8 @@ type VM struct {
 	// Room, unless nil, is what a driver can reserve, which takes it GrantTime. Without it there is no grant.
 	Room      *runnerapi.Size
 	GrantTime time.Duration
+	// Refusal goes with each grant.
+	Refusal runnerapi.Refusal
 	// Reserved is what the driver has reserved.
 	Reserved runnerapi.Size
 	// Silent sends no signals, and Stuck carries out no resize.
@@ -133,7 +135,7 @@ func (v *VM) reserve() *runnerapi.Grant {
 	if v.Now >= v.askedAt+v.GrantTime {
 		v.Reserved = v.Reserved.Max(s.Asked.Min(*v.Room))
 	}
-	return &runnerapi.Grant{Size: v.Reserved, Round: s.Round}
+	return &runnerapi.Grant{Size: v.Reserved, Round: s.Round, Refusal: v.Refusal}
 }
 
 // sample follows the agent: memory when it moves, activity while there is any, and a heartbeat.

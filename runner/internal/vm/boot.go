@@ -148,6 +148,7 @@ func (r *Runner) connectAgent(after time.Duration) {
 	ctx, port := r.life, r.qemu.Agent
 	time.AfterFunc(after, func() { r.Agent.Run(ctx, port) })
 	go r.tellCaches(ctx)
+	go r.tellCeiling(ctx)
 	go r.keepSampling(ctx)
 	readiness := r.machine.Readiness
 	if readiness != nil {
@@ -173,6 +174,7 @@ func (r *Runner) prepareGuest(ctx context.Context, interfaces []guestapi.Interfa
 		Hostname:   r.machine.Name,
 		Interfaces: interfaces, ResolvConf: r.resolvConf(), Sysctls: sysctls(r.machine), Workload: r.machine.Workload,
 		Mounts: disk.Mounts(r.machine), Swap: r.machine.Swap > 0,
+		MaxHotplugMemory: r.machine.Max.Memory - r.machine.Min.Memory, Ceiling: bootCeiling(r.desired.Get().Desired, r.machine),
 	}
 	if err := r.Agent.Connected(ctx); err != nil {
 		return err

@@ -16,6 +16,7 @@ import (
 	"github.com/bellows-vm/bellows/internal/kernel"
 	"github.com/bellows-vm/bellows/internal/latest"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/autoscale"
 	"github.com/bellows-vm/bellows/runner/internal/disk"
 	"github.com/bellows-vm/bellows/runner/internal/gauge"
@@ -73,11 +74,13 @@ type Runner struct {
 	// scaler is nil unless the VM scales itself.
 	scaler latest.Value[*autoscale.Scaler]
 	caches latest.Value[caches]
-	upkeep upkeep
-	visits latest.Value[visits]
-	meter  meter.Meter
-	gauge  latest.Value[gauge.Gauge]
-	sample latest.Value[sample]
+	// ceiling is nil until this runner has one for the guest, which keeps the one that it has.
+	ceiling latest.Value[*units.Bytes]
+	upkeep  upkeep
+	visits  latest.Value[visits]
+	meter   meter.Meter
+	gauge   latest.Value[gauge.Gauge]
+	sample  latest.Value[sample]
 
 	// These belong to the goroutine that runs the states.
 	machine runnerapi.Machine

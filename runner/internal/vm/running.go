@@ -10,7 +10,6 @@ import (
 
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/runner/internal/autoscale"
 	"github.com/bellows-vm/bellows/runner/internal/migrate"
 )
 
@@ -31,7 +30,7 @@ func (r *Runner) running(ctx context.Context) state {
 	for {
 		d, desireChanged := r.desired.Peek()
 		workload, workloadChanged := r.Agent.State.Peek()
-		var order autoscale.Order
+		var order runnerapi.Size
 		var orderChanged <-chan struct{}
 		scaler := r.switchScaler(ctx, d)
 		if scaler != nil {
@@ -48,9 +47,9 @@ func (r *Runner) running(ctx context.Context) state {
 			(&migrate.Source{Request: *d.Outgoing, Report: r.reportMigration}).GiveUp(errAwake)
 		case r.asked(d) && d.Outgoing.Cancel:
 			return r.sending(*d.Outgoing)
-		case scaler != nil && r.asked(d) && r.resizer.CanWait(order.Size):
+		case scaler != nil && r.asked(d) && r.resizer.CanWait(order):
 			return r.sending(*d.Outgoing)
-		case scaler != nil && r.resizer.Astray(order.Size):
+		case scaler != nil && r.resizer.Astray(order):
 			r.steer(ctx, scaler, order)
 		case scaler == nil && r.resizer.Pending(d.Size, d.Revision):
 			r.resize(ctx, d)

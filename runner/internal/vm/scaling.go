@@ -6,7 +6,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/scaling"
 	"github.com/bellows-vm/bellows/runner/internal/autoscale"
@@ -32,6 +32,7 @@ func (r *Runner) switchScaler(ctx context.Context, d desire) *autoscale.Scaler {
 	r.arrivedWith, r.justBooted = nil, false
 	if d.Autoscaling == nil {
 		r.dropScaler()
+		r.setCeiling(0)
 		return nil
 	}
 	if r.resizer.Acknowledge(ctx, d.Revision); scaler != nil {
@@ -40,7 +41,7 @@ func (r *Runner) switchScaler(ctx context.Context, d desire) *autoscale.Scaler {
 	if from == nil {
 		from = &autoscale.Saved{Policy: policy.New(r.resizer.Now.Requested, r.Agent.State.Get().Restarts, booted)}
 	}
-	options := autoscale.Options{Agent: r.Agent, BootMemory: r.machine.Min.Memory, Wishes: r.wishes, Heard: r.heard, Events: r.Events, Log: r.log, Report: func(s runnerapi.Scaling) {
+	options := autoscale.Options{Agent: r.Agent, BootMemory: r.machine.Min.Memory, Wishes: r.wishes, Heard: r.heard, Ceiling: r.setCeiling, Events: r.Events, Log: r.log, Report: func(s runnerapi.Scaling) {
 		r.Observed.Update(func(o *runnerapi.Observed) { o.Scaling = &s })
 	}}
 	scaler = autoscale.Start(ctx, options, *from, *d.Autoscaling, d.Grant)
@@ -67,7 +68,7 @@ func (r *Runner) wishes(ctx context.Context) iter.Seq2[scaling.Settings, *runner
 }
 
 // steer carries out an order of the scaler's, unless something overtakes it.
-func (r *Runner) steer(parent context.Context, scaler *autoscale.Scaler, order autoscale.Order) {
+func (r *Runner) steer(parent context.Context, scaler *autoscale.Scaler, order runnerapi.Size) {
 	ctx, cancel := r.whileRunning(parent, func(d desire) error {
 		if d.Autoscaling == nil || r.asked(d) && d.Outgoing.Cancel {
 			return errors.New("something else must be done first")
@@ -76,21 +77,17 @@ func (r *Runner) steer(parent context.Context, scaler *autoscale.Scaler, order a
 	})
 	defer cancel()
 	go func() {
-		_, _ = scaler.Order.Await(ctx, func(o autoscale.Order) bool { return o != order })
+		_, _ = scaler.Order.Await(ctx, func(o runnerapi.Size) bool { return o != order })
 		cancel()
 	}()
 
-	if order.Size.Memory < r.resizer.Now.Requested.Memory {
-		r.shrinkCaches(ctx, order.Size.Memory)
+	if order.Memory < r.resizer.Now.Requested.Memory {
+		r.shrinkCaches(ctx, order.Memory)
 	}
-	if order.ForKernel {
-		asking, cancel := context.WithTimeout(ctx, askTimeout)
-		defer cancel()
-		if stream, _, err := r.Agent.Open(asking, guestapi.Request{Op: guestapi.OpKernelMemory}); err == nil {
-			defer stream.Close()
-		}
+	if order.Memory > r.resizer.Now.Requested.Memory {
+		failpoint.At("growing")
 	}
-	began, outcome := time.Now(), r.resizer.Steer(ctx, order.Size)
+	began, outcome := time.Now(), r.resizer.Steer(ctx, order)
 	if r.resizer.Now.Resizing {
 		return
 	}

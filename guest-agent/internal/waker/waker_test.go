@@ -1,4 +1,4 @@
-package signals
+package waker
 
 import (
 	"context"
@@ -31,19 +31,19 @@ func TestWakerTellsAlarmsFromItsTimer(t *testing.T) {
 		return int(f.Fd())
 	}
 	sender, receiver := descriptor(net.Dial("tcp", listener.Addr().String())), descriptor(listener.Accept())
-	w, err := newWaker(receiver)
+	w, err := New(receiver)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer w.close()
+	defer w.Close()
 
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	var alarms []bool
-	err = w.run(ctx, func(alarm bool) error {
+	err = w.Run(ctx, func(alarm bool) error {
 		switch alarms = append(alarms, alarm); len(alarms) {
 		case 1:
-			return w.setTimer(time.Millisecond)
+			return w.SetTimer(time.Millisecond)
 		case 2:
 			return unix.Send(sender, []byte("!"), unix.MSG_OOB)
 		default:

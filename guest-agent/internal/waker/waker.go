@@ -1,4 +1,5 @@
-package signals
+// Package waker wakes a goroutine for a timer or for one of the kernel's alarms, at the least cost in CPU.
+package waker
 
 import (
 	"context"
@@ -10,48 +11,49 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// waker wakes a goroutine when a time is up or the kernel raises an alarm.
+// Waker wakes a goroutine when a time is up or the kernel raises an alarm.
 //
 // It is an epoll set inside Go's own, which cannot wait for priority events. It has its own
 // timer and makes raw system calls because Go's would each wake the runtime's monitor thread.
-type waker struct {
+type Waker struct {
 	file       *os.File
 	set, timer int
 }
 
-// newWaker watches descriptors for priority events.
-func newWaker(alarms ...int) (*waker, error) {
+// New watches descriptors for priority events.
+func New(alarms ...int) (*Waker, error) {
 	set, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, os.NewSyscallError("epoll_create1", err)
 	}
 	err = unix.SetNonblock(set, true)
 	timer, timerErr := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC)
-	w := &waker{file: os.NewFile(uintptr(set), "epoll"), set: set, timer: timer}
+	w := &Waker{file: os.NewFile(uintptr(set), "epoll"), set: set, timer: timer}
 	err = errors.Join(err, timerErr, w.watch(timer, unix.EPOLLIN))
 	for _, fd := range alarms {
 		err = errors.Join(err, w.watch(fd, unix.EPOLLPRI))
 	}
 	if err != nil {
-		w.close()
+		w.Close()
 		return nil, err
 	}
 	return w, nil
 }
 
-func (w *waker) watch(fd int, events uint32) error {
+func (w *Waker) watch(fd int, events uint32) error {
 	event := unix.EpollEvent{Events: events | unix.EPOLLET, Fd: int32(fd)}
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(w.set, unix.EPOLL_CTL_ADD, fd, &event))
 }
 
-func (w *waker) close() {
+// Close releases the waker.
+func (w *Waker) Close() {
 	w.file.Close()
 	unix.Close(w.timer)
 }
 
-// run calls step at once, and then at each alarm or when the time given to setTimer is
+// Run calls step at once, and then at each alarm or when the time given to SetTimer is
 // up, until it fails or ctx ends.
-func (w *waker) run(ctx context.Context, step func(alarm bool) error) error {
+func (w *Waker) Run(ctx context.Context, step func(alarm bool) error) error {
 	conn, err := w.file.SyscallConn()
 	if err != nil {
 		return err
@@ -71,12 +73,13 @@ func (w *waker) run(ctx context.Context, step func(alarm bool) error) error {
 
 // alarmed takes the pending events, and reports whether it was not the timer alone. A pressure
 // trigger shows as no event at all: it is reported once, and Go's poll has had that.
-func (w *waker) alarmed() bool {
+func (w *Waker) alarmed() bool {
 	var events [4]unix.EpollEvent
 	n, _, _ := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(w.set), uintptr(unsafe.Pointer(&events)), uintptr(len(events)), 0, 0, 0)
 	return n != 1 || int(events[0].Fd) != w.timer
 }
 
-func (w *waker) setTimer(wait time.Duration) error {
+// SetTimer replaces the time that is left. Zero is never.
+func (w *Waker) SetTimer(wait time.Duration) error {
 	return os.NewSyscallError("timerfd_settime", unix.TimerfdSettime(w.timer, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(wait))}, nil))
 }

@@ -1,0 +1,223 @@
+// Package throttle keeps the workload from the OOM killer while there is memory to be had. Below
+// the VM's ceiling an allocation that does not fit waits for the VM to grow, and the kernel gets
+// movable memory converted for its own data as it needs that.
+package throttle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/bellows-vm/bellows/guest-agent/internal/cgroup"
+	"github.com/bellows-vm/bellows/guest-agent/internal/hotplug"
+	"github.com/bellows-vm/bellows/guest-agent/internal/waker"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+const (
+	// idleInterval is the time between two looks at a workload that does not run.
+	idleInterval = time.Second
+	// retryConversion is the pause after one that failed.
+	retryConversion = time.Second
+	// notable is the least change that counts as movement.
+	notable = units.MiB
+)
+
+// Throttle sets the workload's memory.high. It is safe for concurrent use.
+type Throttle struct {
+	resources *hotplug.Resources
+	waiting   atomic.Bool
+	// urgent means that the size or the ceiling has changed since the last sample.
+	urgent atomic.Bool
+
+	mu    sync.Mutex
+	waker *waker.Waker
+	last  sample
+
+	// The rest belongs to the waker's goroutine.
+	gauges                     gauges
+	freezer                    cgroup.Freezer
+	plan                       plan
+	high                       units.Bytes
+	cpuUsed                    int64
+	sampledAt, conversionAfter time.Time
+}
+
+// New returns a throttle that does nothing until Start.
+func New(resources *hotplug.Resources) *Throttle {
+	return &Throttle{resources: resources, high: cgroup.NoLimit, last: sample{boot: resources.BootMemory()}}
+}
+
+// Start needs the workload's cgroup. The throttle then runs for as long as the guest.
+func (t *Throttle) Start(ceiling units.Bytes) error {
+	alarms, err := t.gauges.open()
+	if err != nil {
+		return fmt.Errorf("watch the workload's memory: %w", err)
+	}
+	w, err := waker.New(alarms...)
+	if err != nil {
+		return fmt.Errorf("watch the workload's memory: %w", err)
+	}
+	t.mu.Lock()
+	t.waker, t.last.ceiling, t.last.block = w, ceiling, t.resources.BlockSize()
+	t.mu.Unlock()
+	t.report(t.adjust())
+	go func() {
+		for range t.resources.Plugged(context.Background()) {
+			t.wake()
+		}
+	}()
+	go func() {
+		t.report(w.Run(context.Background(), t.onWake))
+		t.report(errors.Join(t.freezer.Set(false), cgroup.SetHigh(cgroup.NoLimit)))
+	}()
+	return nil
+}
+
+// SetCeiling says how much hot-plugged memory the guest will be given if it needs it.
+func (t *Throttle) SetCeiling(ceiling units.Bytes) {
+	t.mu.Lock()
+	t.last.ceiling = ceiling
+	t.mu.Unlock()
+	t.wake()
+}
+
+// Waiting reports whether the workload can allocate no more until the VM has grown.
+func (t *Throttle) Waiting() bool { return t.waiting.Load() }
+
+// Reserve returns how much must be available in a guest with that much hot-plugged memory, for
+// its workload not to wait.
+func (t *Throttle) Reserve(plugged units.Bytes) units.Bytes {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	free, forGrowth := t.last.reserve(plugged)
+	return free + forGrowth
+}
+
+func (t *Throttle) wake() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.waker != nil {
+		t.urgent.Store(true)
+		t.report(t.waker.SetTimer(time.Nanosecond))
+	}
+}
+
+func (t *Throttle) report(err error) {
+	if err != nil {
+		log.Printf("throttle the workload's memory: %v", err)
+	}
+}
+
+func (t *Throttle) onWake(alarm bool) error {
+	wait := t.look(alarm)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.urgent.Load() {
+		wait = time.Nanosecond
+	}
+	return t.waker.SetTimer(wait)
+}
+
+// look returns the time until the next, or zero if only a change of size or ceiling can matter.
+func (t *Throttle) look(alarm bool) time.Duration {
+	urgent := t.urgent.Swap(false)
+	// A workload that reads more than its cache holds raises an alarm all the time.
+	early := min(t.plan.interval/2, longestInterval/5) - time.Since(t.sampledAt)
+	if early > 0 && !urgent && !t.plan.convert {
+		return early
+	}
+	if t.plan.high == cgroup.NoLimit && !urgent {
+		return 0
+	}
+	cpuUsed := t.gauges.cpuUsed()
+	ran := cpuUsed-t.cpuUsed > shortestInterval.Microseconds()
+	if !ran && !alarm && !urgent && !t.plan.convert && !t.Waiting() {
+		return idleInterval
+	}
+	t.cpuUsed = cpuUsed
+	before := t.snapshot()
+	t.report(t.adjust())
+	now := t.snapshot()
+	switch {
+	case t.plan.high == cgroup.NoLimit:
+		return 0
+	case t.plan.convert:
+		return max(time.Until(t.conversionAfter), time.Nanosecond)
+	case urgent || differ(before.workload, now.workload) || differ(before.Kernel.Available, now.Kernel.Available):
+		return t.plan.interval
+	case t.Waiting() && !t.freezer.Frozen():
+		return longestInterval / 10
+	default:
+		return longestInterval
+	}
+}
+
+func (t *Throttle) snapshot() sample {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.last
+}
+
+// adjust takes a sample and acts on it.
+func (t *Throttle) adjust() error {
+	s, err := t.sample()
+	if err != nil {
+		return err
+	}
+	p := decide(s)
+	if t.freezer.Frozen() && s.workload > p.limit {
+		p = p.after(s.workload)
+	}
+	if !p.freeze {
+		err = t.setHigh(p.high)
+		p = p.after(t.gauges.workload())
+	}
+	t.plan = p
+	t.waiting.Store(p.short)
+	converting := p.convert && time.Now().After(t.conversionAfter)
+	err = errors.Join(err, t.freezer.Set(p.freeze || converting))
+	if p.freeze {
+		// The freezer does not stop a system call that goes on allocating. This slows it as far as the kernel can.
+		err = errors.Join(err, t.setHigh(min(p.limit, s.workload)*3/4))
+	}
+	if converting {
+		failure := t.resources.ConvertBlock()
+		if failure != nil {
+			t.conversionAfter = time.Now().Add(retryConversion)
+			err = errors.Join(err, failure, t.freezer.Set(p.freeze))
+		}
+	}
+	return err
+}
+
+func (t *Throttle) setHigh(high units.Bytes) error {
+	if !differ(high, t.high) {
+		return nil
+	}
+	t.high = high
+	return cgroup.SetHigh(high)
+}
+
+func (t *Throttle) sample() (sample, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := t.last
+	var err error
+	s.Zones, s.Meminfo, s.workload, err = t.gauges.memory()
+	if err != nil {
+		return s, err
+	}
+	reading := s.Total - s.Free - s.workload - s.pageRecords()
+	s.others = steady(cmp.Or(s.others, reading), reading, time.Since(t.sampledAt))
+	s.reported = max(reading-s.others, 0)
+	t.last, t.sampledAt = s, time.Now()
+	return s, nil
+}
+
+func differ(a, b units.Bytes) bool { return max(a-b, b-a) >= notable }
