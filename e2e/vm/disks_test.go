@@ -90,7 +90,9 @@ func wantSparseAndSecretless(h *vmtest.Host, secret string) {
 	h.T.Helper()
 	// Whatever of the agent's can be swapped out now is.
 	h.Sh("vm", "cd /sys/fs/cgroup; echo 0 >agent/memory.min; echo 64M swappiness=200 >memory.reclaim; sync")
-	vmtest.Equal(h.T, "the agent's memory in swap", h.Sh("vm", "awk '/VmSwap/ { print $2 }' /proc/1/status"), "0")
+	// The guest's own /proc is beneath the workload's.
+	const agent = `unshare -m sh -c 'umount -l /proc; cat /proc/1/status' | awk '/^(Name|VmSwap)/ { print $2 }' | xargs`
+	vmtest.Equal(h.T, "the agent's memory in swap", h.Sh("vm", agent), "init 0")
 	dir := filepath.Join(h.Home, "vms", "vm")
 	var mib int
 	if _, err := fmt.Sscan(string(vmtest.Must(exec.Command("du", "-sm", dir).Output())(h.T)), &mib); err != nil || mib > 100 {

@@ -19,10 +19,11 @@ func TestPostgresCachesFollowTheSize(t *testing.T) {
 	}
 	h.AwaitLog(vm, `"effective_cache_size" changed to "393216kB"`)
 
+	const freezer = "/sys/fs/cgroup/workload/run-0/cgroup.freeze"
 	// From here on only the server's own user gets in.
-	h.Sh(vm, `cd $PGDATA && echo 'local all all peer' >pg_hba.conf && pid=$(head -1 postmaster.pid) && kill -HUP $pid && kill -STOP $pid`)
+	h.Sh(vm, `cd $PGDATA && echo 'local all all peer' >pg_hba.conf && kill -HUP $(head -1 postmaster.pid) && echo 1 >`+freezer)
 	resize("2Gi")
-	h.Sh(vm, `kill -CONT $(head -1 $PGDATA/postmaster.pid)`)
+	h.Sh(vm, "echo 0 >"+freezer)
 	h.AwaitLog(vm, `"effective_cache_size" changed to "1572864kB"`)
 	resize("1Gi")
 	h.AwaitLog(vm, `"effective_cache_size" changed to "786432kB"`)

@@ -55,7 +55,7 @@ func TestWorkloadHasAContainersSemantics(t *testing.T) {
 	vmtest.Equal(t, "Available", vmtest.Condition(vm, v1.ConditionAvailable).Status, "True")
 	vmtest.Equal(t, "sysctl", h.Sh("app", "cat /proc/sys/vm/swappiness"), "7")
 	vmtest.Equal(t, "kernel argument", h.Sh("app", "grep -o 'bellows.test.*' /proc/cmdline"), "bellows.test=a,b")
-	vmtest.Equal(t, "cgroup", h.Sh("app", "cat /proc/self/cgroup"), "0::/workload/run-0")
+	vmtest.Equal(t, "cgroup", h.Sh("app", "cat /proc/self/cgroup"), "0::/workload/run-1")
 	wantDisk := func(gib int) {
 		if kib := vmtest.Must(strconv.Atoi(h.Sh("app", "df -k / | awk 'END {print $2}'")))(t); kib < gib<<20 {
 			t.Errorf("the root file system has %d KiB, want at least %d GiB", kib, gib)

@@ -40,6 +40,8 @@ type Exec struct {
 	Terminal *WindowSize `json:"terminal,omitempty"`
 	// WholeOutput waits for the end of the output, which what the command left running may hold open.
 	WholeOutput bool `json:"wholeOutput,omitempty"`
+	// Probe leaves the command's use of CPU out of Activity.
+	Probe bool `json:"probe,omitempty"`
 }
 
 // WindowSize is a terminal's size in characters.

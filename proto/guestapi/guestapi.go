@@ -194,6 +194,8 @@ type Exit struct {
 	Code int `json:"code"`
 	// OOMKilled means that the kernel killed it for lack of memory.
 	OOMKilled bool `json:"oomKilled,omitempty"`
+	// Halted means that it was ended by a call to halt, power off or reboot the machine.
+	Halted bool `json:"halted,omitempty"`
 	// Message adds what the code does not say.
 	Message string `json:"message,omitempty"`
 }
@@ -203,6 +205,8 @@ func (e *Exit) Describe() string {
 	switch {
 	case e.OOMKilled:
 		return "the workload was killed because the guest ran out of memory"
+	case e.Halted:
+		return "the guest halted, powered off or rebooted"
 	case e.Message != "":
 		return e.Message
 	default:

@@ -8,6 +8,7 @@ import (
 
 	"github.com/bellows-vm/bellows/guest-agent/internal/agent"
 	"github.com/bellows-vm/bellows/guest-agent/internal/login"
+	"github.com/bellows-vm/bellows/guest-agent/internal/process"
 	"github.com/bellows-vm/bellows/guest-agent/internal/tools"
 	"github.com/bellows-vm/bellows/internal/guestcmd"
 )
@@ -16,6 +17,9 @@ import (
 const cannotRun = 127
 
 func main() {
+	if os.Args[0] == process.Launcher {
+		os.Exit(process.Launch())
+	}
 	if tool := tools.Find(os.Args[0]); tool != nil {
 		if err := tool(os.Args[1:]); err != nil {
 			fmt.Fprintf(os.Stderr, "%s: %v\n", os.Args[0], err)

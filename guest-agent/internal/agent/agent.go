@@ -131,7 +131,7 @@ func (a *agent) boot(b *guestapi.Boot) error {
 			}
 			go limits.Follow(a.resources.Plugged(context.Background()))
 		}
-		tuner := postgres.NewTuner(w.Env())
+		tuner := postgres.NewTuner(w.Env(), w.ProcDir)
 		go tuner.Run(context.Background())
 		a.tuner.Store(tuner)
 		go a.matchQueues(b.Interfaces)

@@ -54,8 +54,12 @@ func (a *agent) exec(request *guestapi.Exec) (*execution, error) {
 	} else {
 		err = e.openPipes(&stdio)
 	}
+	spawn := w.Spawn
+	if request.Probe {
+		spawn = w.SpawnProbe
+	}
 	if err == nil {
-		e.process, err = w.Spawn(spec, stdio)
+		e.process, err = spawn(spec, stdio)
 	}
 	for _, f := range stdio.Files {
 		f.Close()

@@ -15,7 +15,10 @@ import (
 
 const killTimeout = 10 * time.Second
 
-// Run holds one run of the workload and the commands that are run beside it, so that what
+// Probes is the name of the probes' cgroup inside the workload's.
+const Probes = "probes"
+
+// Run holds one run of the workload, or the commands that are run beside it, so that what
 // it leaves behind can be killed and counted apart from the next.
 type Run struct {
 	// Dir is what a process is started in.
@@ -25,7 +28,13 @@ type Run struct {
 
 // NewRun makes the cgroup of the run with that number.
 func NewRun(number int) (Run, error) {
-	group := fmt.Sprintf("%s/run-%d", workloadGroup, number)
+	return newRun(fmt.Sprintf("%s/run-%d", workloadGroup, number))
+}
+
+// NewProbes makes the cgroup of the readiness probes, which lasts as long as the workload's.
+func NewProbes() (Run, error) { return newRun(workloadGroup + "/" + Probes) }
+
+func newRun(group string) (Run, error) {
 	if err := create(group); err != nil {
 		return Run{}, fmt.Errorf("create the cgroup %s: %w", group, err)
 	}
@@ -58,7 +67,7 @@ func (r Run) Destroy() error {
 	oneByOne := set(r.group, setting{"cgroup.kill", "1"}) != nil
 	for start := time.Now(); r.populated() && time.Since(start) < killTimeout; time.Sleep(2 * time.Millisecond) {
 		if oneByOne {
-			r.killEach()
+			r.KillEach()
 		}
 	}
 	return remove(r.Dir.Name())
@@ -69,7 +78,8 @@ func (r Run) populated() bool {
 	return strings.Contains(string(events), "populated 1")
 }
 
-func (r Run) killEach() {
+// KillEach kills the processes that are in the cgroup now.
+func (r Run) KillEach() {
 	pids, _ := os.ReadFile(filepath.Join(r.Dir.Name(), "cgroup.procs"))
 	for text := range strings.FieldsSeq(string(pids)) {
 		if pid, _ := strconv.Atoi(text); pid > 1 {

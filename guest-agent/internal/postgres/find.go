@@ -54,8 +54,8 @@ func servers(sockets string, config guestapi.Postgres, env []string) []server {
 }
 
 // isLocalBackend tells a server from a pooler or proxy, whose server may be on another machine.
-func isLocalBackend(pid uint32) bool {
-	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
+func isLocalBackend(procDir string, pid uint32) bool {
+	name, _ := os.ReadFile(fmt.Sprintf("%s/%d/comm", procDir, pid))
 	return strings.Contains(string(name), "postgres") || strings.Contains(string(name), "postmaster")
 }
 

@@ -48,9 +48,10 @@ func (s state) settled() bool {
 	return s.want == nil || s.applied() || s.tried == s.asked && (errors.Is(s.err, errNoServer) || errors.Is(s.err, errRefused))
 }
 
-// NewTuner returns a tuner for a workload with that environment. It works while Run does.
-func NewTuner(env []string) *Tuner {
-	c := &client{env: env, find: findServers, isLocal: isLocalBackend}
+// NewTuner returns a tuner for a workload with that environment, whose processes are listed in
+// the directory that procDir returns. It works while Run does.
+func NewTuner(env []string, procDir func() string) *Tuner {
+	c := &client{env: env, find: findServers, isLocal: func(pid uint32) bool { return isLocalBackend(procDir(), pid) }}
 	return &Tuner{apply: c.apply}
 }
 

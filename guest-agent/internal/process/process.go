@@ -3,13 +3,12 @@ package process
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
-	"github.com/bellows-vm/bellows/guest-agent/internal/slack"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
@@ -43,21 +42,29 @@ func (r *Reaper) reapOne() bool {
 	}
 	if p, ours := r.running[pid]; ours {
 		delete(r.running, pid)
-		p.exit.Code = status.ExitStatus()
-		if status.Signaled() {
-			p.exit.Code = 128 + int(status.Signal())
-		}
-		close(p.done)
+		p.reaped <- status
 	}
 	return true
+}
+
+// exitCode is a shell's.
+func exitCode(status syscall.WaitStatus) int {
+	if status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return status.ExitStatus()
 }
 
 // Process is a program that Start started, in a session of its own.
 type Process struct {
 	reaper *Reaper
 	pid    int
+	reaped chan syscall.WaitStatus
 	exit   guestapi.Exit
 	done   chan struct{}
+	// init is set for process 1 of a namespace. killedFor is the signal that it would have died of elsewhere.
+	init      bool
+	killedFor atomic.Int32
 }
 
 // Stdio is a process's standard input, output and error.
@@ -67,33 +74,10 @@ type Stdio struct {
 	Terminal bool
 }
 
-// Start runs a program in a cgroup. A program that cannot be run gives a *guestapi.Error.
-func (r *Reaper) Start(spec Spec, stdio Stdio, cgroup *os.File) (*Process, error) {
-	path, err := spec.lookPath()
-	if err != nil {
-		return nil, err
-	}
-	attr := &syscall.ProcAttr{
-		Dir:   spec.Dir,
-		Env:   spec.Env,
-		Files: []uintptr{stdio.Files[0].Fd(), stdio.Files[1].Fd(), stdio.Files[2].Fd()},
-		Sys: &syscall.SysProcAttr{
-			Credential: &spec.User, Setsid: true, Setctty: stdio.Terminal,
-			UseCgroupFD: true, CgroupFD: int(cgroup.Fd()),
-		},
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	defer slack.Usual()()
-	pid, err := syscall.ForkExec(path, spec.Argv, attr)
-	if errors.Is(err, syscall.ENOENT) {
-		return nil, &guestapi.Error{ExitCode: 127, Message: fmt.Sprintf("cannot run %q: its interpreter or loader is not in the image", path)}
-	} else if err != nil {
-		return nil, &guestapi.Error{ExitCode: 126, Message: fmt.Sprintf("cannot run %q in %s as user %d: %v", path, spec.Dir, spec.User.Uid, err)}
-	}
-	p := &Process{reaper: r, pid: pid, done: make(chan struct{})}
-	r.running[pid] = p
-	return p, nil
+// end must be called once.
+func (p *Process) end(exit guestapi.Exit) {
+	p.exit = exit
+	close(p.done)
 }
 
 // Done is closed when the process has ended.
@@ -106,7 +90,14 @@ func (p *Process) Wait() guestapi.Exit {
 }
 
 // Signal signals the process, unless it has ended.
-func (p *Process) Signal(sig syscall.Signal) { p.kill(p.pid, sig) }
+// A process 1 that does not handle the signal ends as any other process would.
+func (p *Process) Signal(sig syscall.Signal) {
+	if p.init && p.wouldDieOf(sig) {
+		p.killedFor.Store(int32(sig))
+		sig = syscall.SIGKILL
+	}
+	p.kill(p.pid, sig)
+}
 
 // SignalGroup signals the process's group, unless the process has ended.
 func (p *Process) SignalGroup(sig syscall.Signal) { p.kill(-p.pid, sig) }

@@ -21,7 +21,7 @@ type files struct {
 
 	meminfo, memoryStat, zoneinfo, stat                *procfs.File
 	cpuStat, cpuPressure, memoryPressure, memoryEvents *procfs.File
-	onlineCPUs                                         *procfs.File
+	onlineCPUs, probesCPU                              *procfs.File
 }
 
 func openFiles(steal *Steal, waits func() bool) (*files, error) {
@@ -31,6 +31,7 @@ func openFiles(steal *Steal, waits func() bool) (*files, error) {
 	f.zoneinfo = f.open("/proc/zoneinfo", unix.O_RDONLY)
 	f.stat = f.open("/proc/stat", unix.O_RDONLY)
 	f.cpuStat = f.open(cgroup.WorkloadFile("cpu.stat"), unix.O_RDONLY)
+	f.probesCPU = f.open(cgroup.WorkloadFile(cgroup.Probes+"/cpu.stat"), unix.O_RDONLY)
 	f.cpuPressure = f.open(cgroup.WorkloadFile("cpu.pressure"), unix.O_RDONLY)
 	f.memoryPressure = f.open(cgroup.WorkloadFile("memory.pressure"), unix.O_RDWR)
 	f.memoryEvents = f.open(cgroup.WorkloadFile("memory.events"), unix.O_RDONLY)
@@ -77,10 +78,12 @@ func (f *files) memory() procfs.Meminfo {
 }
 
 func (f *files) activity() guestapi.Activity {
+	probes := units.Micros(procfs.Field(f.check(f.probesCPU.Head()), "usage_usec"))
 	cpu := f.check(f.cpuStat.Head())
+	used := usage{load: units.Micros(procfs.Field(cpu, "usage_usec")) - probes, probes: probes}
 	a := guestapi.Activity{
-		CPUUsed:      units.Micros(procfs.Field(cpu, "usage_usec")),
-		CPUThrottled: units.Micros(procfs.Field(cpu, "throttled_usec")) + f.stolen(),
+		CPUUsed:      used.load,
+		CPUThrottled: units.Micros(procfs.Field(cpu, "throttled_usec")) + f.stolen(used),
 		OOMKills:     procfs.Field(f.check(f.memoryEvents.Head()), "oom_kill"),
 	}
 	a.CPUWaited, _ = procfs.Pressure(f.check(f.cpuPressure.Head()))
@@ -90,8 +93,8 @@ func (f *files) activity() guestapi.Activity {
 	return a
 }
 
-func (f *files) stolen() units.Micros {
-	total, err := f.steal.total(f.stat.Head)
+func (f *files) stolen(used usage) units.Micros {
+	total, err := f.steal.total(f.stat.Head, used)
 	f.err = cmp.Or(f.err, err)
 	return total
 }

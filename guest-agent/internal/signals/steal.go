@@ -30,7 +30,11 @@ type stealReading struct {
 	at     time.Duration
 	stolen units.Micros
 	vcpus  int
+	used   usage
 }
+
+// usage is the CPU time of the workload. That of its readiness probes is no load.
+type usage struct{ load, probes units.Micros }
 
 // NewSteal takes the kernel's command line.
 func NewSteal(cmdline string) *Steal {
@@ -38,7 +42,7 @@ func NewSteal(cmdline string) *Steal {
 }
 
 // total reads /proc/stat under the lock, which keeps the readings in order.
-func (s *Steal) total(readStat func() ([]byte, error)) (units.Micros, error) {
+func (s *Steal) total(readStat func() ([]byte, error), used usage) (units.Micros, error) {
 	if s.inUsage {
 		return 0, nil
 	}
@@ -48,7 +52,7 @@ func (s *Steal) total(readStat func() ([]byte, error)) (units.Micros, error) {
 	if err != nil {
 		return s.sum, err
 	}
-	now := stealReading{at: s.sinceBoot()}
+	now := stealReading{at: s.sinceBoot(), used: used}
 	now.stolen, now.vcpus = procfs.Stolen(stat)
 	s.sum += stolenBetween(s.last, now)
 	s.last = now
@@ -62,6 +66,10 @@ func stolenBetween(before, after stealReading) units.Micros {
 	change := after.stolen - before.stolen
 	if change < 0 || change > most {
 		return 0
+	}
+	load, probes := max(after.used.load-before.used.load, 0), after.used.probes-before.used.probes
+	if probes > 0 {
+		return units.Micros(float64(change) * float64(load) / float64(load+probes))
 	}
 	return change
 }

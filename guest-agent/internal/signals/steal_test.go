@@ -22,7 +22,7 @@ func TestStealIsCountedOnlyWhereUsageLeavesItOut(t *testing.T) {
 		"quiet\n":                  50_000,
 		"quiet foo=no-steal-acc\n": 50_000,
 	} {
-		got, err := NewSteal(cmdline).total(procStat(5, 1))
+		got, err := NewSteal(cmdline).total(procStat(5, 1), usage{})
 		if got != want || err != nil {
 			t.Errorf("%q: got %d, want %d: %v", cmdline, got, want, err)
 		}
@@ -49,9 +49,16 @@ func TestStealNeitherFallsNorJumps(t *testing.T) {
 		{"more than has passed", 420, 1, 5_200_000},
 	} {
 		now += time.Second
-		got, err := s.total(procStat(second.ticks, second.vcpus))
+		got, err := s.total(procStat(second.ticks, second.vcpus), usage{})
 		if got != second.want || err != nil {
 			t.Errorf("%s: got %d, want %d: %v", second.event, got, second.want, err)
 		}
+	}
+}
+
+func TestWhatIsStolenFromAProbeIsNoLoad(t *testing.T) {
+	after := stealReading{at: time.Second, stolen: 600_000, vcpus: 1, used: usage{load: 50_000, probes: 150_000}}
+	if got := stolenBetween(stealReading{vcpus: 1}, after); got != 150_000 {
+		t.Errorf("%d µs count as stolen from the workload", got)
 	}
 }

@@ -31,6 +31,14 @@ type Config struct {
 // beforeStop is the action of the shutdown hook, which is otherwise a command like any other.
 const beforeStop vmimage.Action = "hook"
 
+// stopSignalOf returns the signal that stops a program of that name. SIGTERM only restarts systemd.
+func (c Config) stopSignalOf(program string) syscall.Signal {
+	if program == "systemd" && c.stopSignal == syscall.SIGTERM {
+		return sigRTMin + 3
+	}
+	return c.stopSignal
+}
+
 // hasService reports whether a command keeps the VM going without the program.
 func (c Config) hasService() bool {
 	return slices.ContainsFunc(c.commands, func(c vmimage.Command) bool { return c.Action == vmimage.Respawn })

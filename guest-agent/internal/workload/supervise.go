@@ -95,6 +95,9 @@ func (w *Workload) keepRunning(ctx context.Context, run *Run, checkGuest func() 
 			}
 			ran = time.Since(run.began)
 			w.finish(run)
+			if run.Wait().Halted {
+				return nil
+			}
 		}
 		if !w.config.restart || ctx.Err() != nil {
 			return nil
@@ -137,7 +140,7 @@ func (w *Workload) shutDown(run *Run, grace time.Duration, last ...vmimage.Actio
 		c.signal(w.config.stopSignal)
 	}
 	if run != nil {
-		run.Signal(w.config.stopSignal)
+		run.Signal(w.config.stopSignalOf(run.Name()))
 		select {
 		case <-run.Done():
 		case <-ctx.Done():

@@ -1,5 +1,5 @@
-// Package workload runs the image's program with a container's semantics: its user, folder
-// and environment, a stop signal and a grace period, and nothing left behind when it ends.
+// Package workload runs the image's program with a container's semantics: process 1, its user,
+// directory and environment, a stop signal and a grace period, and nothing left behind when it ends.
 // Around it run the commands of the image's spec file.
 package workload
 
@@ -29,8 +29,15 @@ type Workload struct {
 
 	commands []*command
 
-	mu     sync.Mutex
-	cgroup cgroup.Run
+	// probes is for the readiness probes of all runs.
+	probes cgroup.Run
+
+	mu sync.RWMutex
+	// cgroup is the program's, and beside is for the commands that users run. An init
+	// divides its own, and then no other process can be started there.
+	cgroup, beside cgroup.Run
+	// program is the present run's process 1, if it has one.
+	program *process.Process
 	// cgroups counts those made so far.
 	cgroups int
 }
@@ -50,8 +57,15 @@ func New(config Config, reaper *process.Reaper, output io.Writer, state *latest.
 	}
 	state.Update(func(s *guestapi.State) { s.Initializing = w.initializes() })
 	var err error
-	w.cgroup, err = w.newCgroup()
-	return w, err
+	w.probes, err = cgroup.NewProbes()
+	return w, errors.Join(err, w.renewCgroups())
+}
+
+func (w *Workload) renewCgroups() error {
+	var errs [2]error
+	w.cgroup, errs[0] = w.newCgroup()
+	w.beside, errs[1] = w.newCgroup()
+	return errors.Join(errs[:]...)
 }
 
 func (w *Workload) newCgroup() (cgroup.Run, error) {
@@ -77,7 +91,7 @@ func (w *Workload) startProgram() (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	run, err := launch(w.output, func(stdio process.Stdio) (*process.Process, error) { return w.Spawn(spec, stdio) })
+	run, err := launch(w.output, func(stdio process.Stdio) (*process.Process, error) { return w.spawnProgram(spec, stdio) })
 	if err == nil {
 		w.state.Update(func(s *guestapi.State) { s.Running, s.Initializing = true, false })
 	}
@@ -94,31 +108,15 @@ func (w *Workload) Spec(argv, env []string, user string) (process.Spec, error) {
 // Env returns the workload's environment, as NAME=value pairs.
 func (w *Workload) Env() []string { return w.config.spec.Env }
 
-// Spawn starts a process that ends, at the latest, with the present run of the workload.
-func (w *Workload) Spawn(spec process.Spec, stdio process.Stdio) (*process.Process, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.spawnIn(w.cgroup, spec, stdio)
-}
-
-func (w *Workload) spawnIn(group cgroup.Run, spec process.Spec, stdio process.Stdio) (*process.Process, error) {
-	// A program may open its output again as /dev/stdout, if that is its own.
-	for _, f := range stdio.Files[1:] {
-		if err := f.Chown(int(spec.User.Uid), -1); err != nil {
-			return nil, err
-		}
-	}
-	return w.reaper.Start(spec, stdio, group.Dir)
-}
-
 // finish clears away what a run has left, and reports how it ended.
 func (w *Workload) finish(run *Run) {
 	exit := run.Wait()
 	w.mu.Lock()
+	w.program = nil
+	w.probes.KillEach()
 	exit.OOMKilled = exit.Code == 128+int(syscall.SIGKILL) && w.cgroup.SawOOMKill()
-	destroyErr := w.cgroup.Destroy()
-	var err error
-	w.cgroup, err = w.newCgroup()
+	destroyErr := errors.Join(w.cgroup.Destroy(), w.beside.Destroy())
+	err := w.renewCgroups()
 	w.mu.Unlock()
 	if err := errors.Join(destroyErr, err); err != nil {
 		log.Printf("replace the workload's cgroup: %v", err)

@@ -3,8 +3,10 @@
 package console
 
 import (
+	"bytes"
 	"context"
 	"io"
+	"iter"
 	"slices"
 
 	"github.com/bellows-vm/bellows/internal/latest"
@@ -32,6 +34,17 @@ func (t *Tail) Write(p []byte) (int, error) {
 }
 
 func (t *Tail) String() string { return string(t.content.Get().data) }
+
+// EndsWith yields each time that the output comes to end with a line that ends in text, until ctx ends.
+func (t *Tail) EndsWith(ctx context.Context, text string) iter.Seq[struct{}] {
+	return func(yield func(struct{}) bool) {
+		for c := range t.content.Follow(ctx) {
+			if bytes.HasSuffix(c.data, []byte(text+"\r\n")) && !yield(struct{}{}) {
+				return
+			}
+		}
+	}
+}
 
 // Follow writes what is kept, and then what arrives, until ctx ends or w fails.
 func (t *Tail) Follow(ctx context.Context, w io.Writer) {

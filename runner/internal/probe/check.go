@@ -65,7 +65,7 @@ func (t Target) dial(ctx context.Context, port uint16) (net.Conn, error) {
 
 // run kills a command that outlasts ctx, and has until cleanUp ends for that.
 func (t Target) run(ctx, cleanUp context.Context, argv []string) (*Failure, error) {
-	command, err := remote.Start(ctx, t.Agent, guestapi.Exec{Command: remote.Words(argv)})
+	command, err := remote.Start(ctx, t.Agent, guestapi.Exec{Command: remote.Words(argv), Probe: true})
 	if err != nil {
 		return nil, err
 	}

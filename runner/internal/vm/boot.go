@@ -149,6 +149,7 @@ func (r *Runner) connectAgent(after time.Duration) {
 	time.AfterFunc(after, func() { r.Agent.Run(ctx, port) })
 	go r.tellCaches(ctx)
 	go r.tellCeiling(ctx)
+	go r.endOnHalt(ctx, r.qemu)
 	go r.keepSampling(ctx)
 	readiness := r.machine.Readiness
 	if readiness != nil {

@@ -14,6 +14,8 @@ const killedCode = 128 + 9
 
 var stoppedEarly = runnerapi.Result{Reason: runnerapi.ReasonStopped, Message: "the VM was stopped before its workload started"}
 
+var halted = runnerapi.Result{Reason: runnerapi.ReasonGuestHalted, Message: "the guest halted, powered off or rebooted"}
+
 func startFailure(err error) runnerapi.Result {
 	result := runnerapi.Result{Reason: runnerapi.ReasonStartFailed, Message: err.Error()}
 	if refusal, ok := errors.AsType[*guestapi.Error](err); ok && refusal.ExitCode != 0 {
@@ -26,6 +28,9 @@ func startFailure(err error) runnerapi.Result {
 func workloadResult(exit *guestapi.Exit) runnerapi.Result {
 	if exit == nil {
 		return runnerapi.Result{Reason: runnerapi.ReasonGuestHalted, Message: "the guest halted without saying how its workload ended"}
+	}
+	if exit.Halted {
+		return halted
 	}
 	result := runnerapi.Result{Reason: runnerapi.ReasonWorkloadFailed, Message: exit.Describe(), ExitCode: &exit.Code}
 	switch {
@@ -56,7 +61,7 @@ func crashResult(qemuFailure error, console string) runnerapi.Result {
 	}
 	cause := lastLineAfter(console, "Kernel panic - not syncing: ")
 	if cause == "" {
-		return runnerapi.Result{Reason: runnerapi.ReasonGuestHalted, Message: "the guest powered off or rebooted"}
+		return halted
 	}
 	if why := lastLineAfter(console, "bellows-agent: fatal: "); why != "" {
 		cause = "its agent failed: " + why

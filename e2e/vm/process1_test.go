@@ -1,0 +1,68 @@
+package vm_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/bellows-vm/bellows/e2e/internal/host"
+	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+	"github.com/bellows-vm/bellows/internal/fixture"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+func TestTheProgramIsProcess1(t *testing.T) {
+	h := vmtest.New(t)
+	h.Do("run", h.Image(vmtest.Busybox), "-d", "--name", "vm", "--", "sh", "-c", "[ $$ = 1 ] || exit 100; exec sleep 999")
+	h.Await("a command to see it as process 1", func() bool { return h.Sh("vm", "cat /proc/1/comm") == "sleep" })
+
+	// Postgres would take such a child's death for a crash of its own.
+	orphan := h.Sh("vm", "sleep 888 >/dev/null 2>&1 & echo $!")
+	if parent := h.Sh("vm", "awk '/^PPid/ { print $2 }' /proc/"+orphan+"/status; kill "+orphan); parent == "1" {
+		t.Error("what a command left running has become a child of the program")
+	}
+	h.Await("it to be reaped", func() bool { return h.Try("", "exec", "vm", "--", "test", "-e", "/proc/"+orphan).Code == 1 })
+
+	// The kernel keeps a signal from a process 1 that has no handler for it.
+	h.Do("stop", "vm")
+	if c := vmtest.Condition(h.VM("vm"), v1.ConditionAvailable); strings.Contains(c.Message, "grace period") {
+		t.Errorf("the stop signal did not end it: %s", c.Message)
+	}
+}
+
+func TestAGuestThatHaltsEnds(t *testing.T) {
+	h := vmtest.New(t)
+	// With commands the program has no namespace, and it is the kernel itself that halts.
+	h.Check(os.WriteFile(h.Home+"/spec.yaml", []byte("commands: [{name: idle, user: root, sysvInitAction: respawn, shell: sleep 9999}]"), 0o600))
+	source := vmtest.Must(fixture.BusyboxImage(h.Ctx))(t)
+	vmtest.Must(host.Output(h.Command(h.Ctx, "vm-builder", "--no-docker", "--src", source, "--dst", "commands", "--spec", h.Home+"/spec.yaml")))(t)
+	for _, image := range []string{h.Image(vmtest.Busybox), "commands"} {
+		got := h.Try("", "run", image, "--", "sh", "-c", "halt -f; sleep 9999")
+		h.WantFailure(got, 1, "the guest halted")
+		vmtest.Equal(t, "reason", vmtest.Condition(h.VM(image), v1.ConditionAvailable).Reason, "GuestHalted")
+	}
+}
+
+func TestAReadinessProbeIsNoLoad(t *testing.T) {
+	h := vmtest.New(t)
+	got := h.Try(`
+apiVersion: vm.neon.tech/v1
+kind: VirtualMachine
+metadata: {name: vm}
+spec:
+  autoscaling: {startupBoost: {duration: 0s}}
+  guest:
+    cpus: {min: 0.25, use: 0.25, max: 2}
+    rootDisk: {image: `+h.Image(vmtest.Busybox)+`}
+    command: [sleep, "9999"]
+    readinessProbe:
+      exec: {command: [sh, -c, "timeout 2 sh -c 'while :; do :; done'; echo probed >/proc/1/fd/1"]}
+      periodSeconds: 1
+      timeoutSeconds: 60
+`, "run", "-d", "-f", "-")
+	vmtest.Equal(t, "exit code", got.Code, 0)
+	h.Await("three probes", func() bool { return strings.Count(h.Do("logs", "vm"), "probed") >= 3 })
+	if e := h.Explain(); len(e.Decisions) > 0 || e.Load == nil {
+		t.Errorf("the load is %+v, and the VM has decided %+v", e.Load, e.Decisions)
+	}
+}
