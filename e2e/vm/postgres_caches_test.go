@@ -19,11 +19,14 @@ func TestPostgresCachesFollowTheSize(t *testing.T) {
 	}
 	h.AwaitLog(vm, `"effective_cache_size" changed to "393216kB"`)
 
-	const freezer = "/sys/fs/cgroup/workload/run-0/cgroup.freeze"
+	freeze := func(value string) {
+		h.Do("exec", vm, "-u", "root", "--", "sh", "-c", "echo "+value+" >/sys/fs/cgroup/workload/run-0/cgroup.freeze")
+	}
 	// From here on only the server's own user gets in.
-	h.Sh(vm, `cd $PGDATA && echo 'local all all peer' >pg_hba.conf && kill -HUP $(head -1 postmaster.pid) && echo 1 >`+freezer)
+	h.Sh(vm, `cd $PGDATA && echo 'local all all peer' >pg_hba.conf && kill -HUP $(head -1 postmaster.pid)`)
+	freeze("1")
 	resize("2Gi")
-	h.Sh(vm, "echo 0 >"+freezer)
+	freeze("0")
 	h.AwaitLog(vm, `"effective_cache_size" changed to "1572864kB"`)
 	resize("1Gi")
 	h.AwaitLog(vm, `"effective_cache_size" changed to "786432kB"`)

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
+	"strings"
 	"testing"
 )
 
@@ -17,7 +19,8 @@ const addVariable = "BELLOWS_ADD_SAMPLES"
 
 // Check reads each testdata/compat/NAME.N.json as a T, and fails if writing it again loses or
 // changes anything. It also fails unless the last has all of today's fields. Samples are never edited.
-func Check[T any](t *testing.T, name string) {
+// unused are the fields that nothing needs any more, each as PARENT.NAME.
+func Check[T any](t *testing.T, name string, unused ...string) {
 	t.Helper()
 	today := encode(t, sample(reflect.TypeFor[T]()).Interface())
 	var last []byte
@@ -29,7 +32,7 @@ func Check[T any](t *testing.T, name string) {
 			var value T
 			if last, err = data, json.Unmarshal(data, &value); err != nil {
 				t.Errorf("%s can no longer be read: %v", path, err)
-			} else if where := lost(data, encode(t, value)); where != "" {
+			} else if where := lost(data, encode(t, value), unused...); where != "" {
 				t.Errorf("%s: %s is lost or changed", path, where)
 			}
 			continue
@@ -52,19 +55,22 @@ func encode(t *testing.T, value any) []byte {
 }
 
 // lost returns the path of something that was has and is lacks, or "" if there is nothing.
-func lost(was, is json.RawMessage) string {
+func lost(was, is json.RawMessage, unused ...string) string {
 	var wasFields, isFields map[string]json.RawMessage
 	var wasItems, isItems []json.RawMessage
 	switch {
 	case json.Unmarshal(was, &wasFields) == nil && json.Unmarshal(is, &isFields) == nil:
 		for key, value := range wasFields {
-			if where := lost(value, isFields[key]); where != "" {
+			if slices.Contains(unused, "."+key) {
+				continue
+			}
+			if where := lost(value, isFields[key], within(key, unused)...); where != "" {
 				return "." + key + where
 			}
 		}
 	case json.Unmarshal(was, &wasItems) == nil && json.Unmarshal(is, &isItems) == nil && len(wasItems) == len(isItems):
 		for i := range wasItems {
-			if where := lost(wasItems[i], isItems[i]); where != "" {
+			if where := lost(wasItems[i], isItems[i], unused...); where != "" {
 				return fmt.Sprintf("[%d]%s", i, where)
 			}
 		}
@@ -72,4 +78,18 @@ func lost(was, is json.RawMessage) string {
 		return " (" + string(was) + ")"
 	}
 	return ""
+}
+
+// within returns the unused fields as the value of parent sees them: its own are .NAME.
+func within(parent string, unused []string) (inner []string) {
+	for _, field := range unused {
+		owner, name, _ := strings.Cut(field, ".")
+		if owner == parent {
+			field = "." + name
+		}
+		if owner != "" {
+			inner = append(inner, field)
+		}
+	}
+	return inner
 }

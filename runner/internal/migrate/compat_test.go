@@ -8,6 +8,6 @@ import (
 
 func TestWhatEarlierReleasesWroteIsReadWhole(t *testing.T) {
 	compat.Check[hello](t, "hello")
-	compat.Check[sourceState](t, "source")
+	compat.Check[sourceState](t, "source", "floors.kernel", "floors.kernelAt", "floors.kernelKept", "load.elsewhere")
 	compat.Check[targetState](t, "target")
 }

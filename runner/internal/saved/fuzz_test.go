@@ -9,7 +9,7 @@ import (
 )
 
 func TestWhatEarlierReleasesWroteIsReadWhole(t *testing.T) {
-	compat.Check[Record](t, "record")
+	compat.Check[Record](t, "record", "floors.kernel", "floors.kernelAt", "floors.kernelKept", "load.elsewhere")
 }
 
 func FuzzOnlyASleepingVMIsRead(f *testing.F) {

@@ -28,7 +28,7 @@ func TestResults(t *testing.T) {
 		{startFailure(&guestapi.Error{Message: "no disk"}), "StartFailed: no disk"},
 		{startFailure(fmt.Errorf("start: %w", &guestapi.Error{Message: "no sh", ExitCode: 127})), "StartFailed (127): start: no sh"},
 		{crashResult(errors.New("QEMU ended (signal: killed)"), panicked), "QEMUFailed: QEMU ended (signal: killed)"},
-		{crashResult(nil, "reboot: Power down\r\n"), "GuestHalted: the guest powered off or rebooted"},
+		{crashResult(nil, "reboot: Power down\r\n"), "GuestHalted: the guest halted, powered off or rebooted"},
 		{crashResult(nil, panicked), "GuestPanicked: the guest's kernel panicked: Attempted to kill init!"},
 		{crashResult(nil, "bellows-agent: fatal: no\x1b[2Jroot\r\n"+panicked), "GuestPanicked: the guest's kernel panicked: its agent failed: no [2Jroot"},
 	} {
