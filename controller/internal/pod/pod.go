@@ -99,7 +99,8 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 		p.Spec.Containers = append(p.Spec.Containers, helperContainer(runnerpod.KernelContainer, o.KernelImage, disk.ImagePullPolicy, "-kernel", kernelSocket))
 		Runner(p).Command = append(Runner(p).Command, "-kernel-socket", kernelSocket)
 	}
-	Sync(p, vm, o.Size)
+	SyncMetadata(p, vm, o.Size, true)
+	SyncTolerations(p, vm)
 	exceptItself(p.Spec.Affinity.PodAntiAffinity, string(vm.UID))
 	if o.Migration != nil {
 		p.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: hasGuest}}
@@ -113,12 +114,6 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 	p.Annotations[accelerationAnnotation] = toJSON(o.Acceleration)
 	p.Annotations[ImageAnnotation] = Runner(p).Image
 	return p
-}
-
-// Sync brings what can change in a live pod, apart from its resources, in step with its VM.
-func Sync(p *corev1.Pod, vm *v1.VirtualMachine, size runnerapi.Size) {
-	SyncMetadata(p, vm, size, true)
-	syncTolerations(p, vm)
 }
 
 // Outdated reports whether a pod has no node or cannot start, and the VM's spec or the cluster's

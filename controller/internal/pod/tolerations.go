@@ -8,12 +8,12 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// syncTolerations keeps a pod on a node whose kubelet is silent, for as long as the VM's own
+// SyncTolerations keeps a pod on a node whose kubelet is silent, for as long as the VM's own
 // tolerations say and otherwise for ever. An eviction would gain nothing: no replacement starts
 // while the guest may be running, and the kubelet would shut the guest down when it came back.
 //
 // A live pod's tolerations can only be added to, or be given another time.
-func syncTolerations(p *corev1.Pod, vm *v1.VirtualMachine) {
+func SyncTolerations(p *corev1.Pod, vm *v1.VirtualMachine) {
 	for _, taint := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
 		applies := func(t corev1.Toleration) bool {
 			return (t.Key == taint || t.Key == "") && (t.Effect == corev1.TaintEffectNoExecute || t.Effect == "") &&

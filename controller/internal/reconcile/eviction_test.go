@@ -42,6 +42,16 @@ func TestAPodOutlastsASilentKubelet(t *testing.T) {
 	w.equal(tolerated(w.onlyPod()), "not-ready:always unreachable:always")
 }
 
+func TestARefusedLabelDoesNotHoldTolerationsBack(t *testing.T) {
+	w := newWorld(t)
+	w.scheduled(v1.VirtualMachineSpec{})
+	vm := w.vm()
+	vm.Labels, vm.Spec.Tolerations, w.forbiddenLabel = map[string]string{"app": "db"}, []corev1.Toleration{forSeconds("", 90)}, "app"
+	w.must(w.api.Update(t.Context(), vm))
+	w.step()
+	w.equal(tolerated(w.onlyPod()), "not-ready:90 unreachable:90")
+}
+
 func TestAVMsOwnTolerationWins(t *testing.T) {
 	w := newWorld(t)
 	w.scheduled(v1.VirtualMachineSpec{Tolerations: []corev1.Toleration{forSeconds(corev1.TaintNodeUnreachable, 60)}})

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -104,8 +105,11 @@ func (p *pass) stillRunning() *corev1.Pod {
 	return nil
 }
 
+// syncPod makes two patches, so that a policy that refuses one does not hold the other back.
 func (p *pass) syncPod(ctx context.Context, o *corev1.Pod, size runnerapi.Size) error {
-	return p.patchPod(ctx, o, func(o *corev1.Pod) { pod.Sync(o, p.vm, size) })
+	return errors.Join(
+		p.patchPod(ctx, o, func(o *corev1.Pod) { pod.SyncMetadata(o, p.vm, size, true) }),
+		p.patchPod(ctx, o, func(o *corev1.Pod) { pod.SyncTolerations(o, p.vm) }))
 }
 
 // patchPod leaves o as the API server has it, whether or not the edit is accepted.

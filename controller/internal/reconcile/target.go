@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -13,23 +14,17 @@ import (
 )
 
 // syncBoth keeps a migration's two pods alike, since the guest may be in either.
-func (m *move) syncBoth(ctx context.Context, target *corev1.Pod) error {
+func (m *move) syncBoth(ctx context.Context, target *corev1.Pod) (err error) {
 	source := m.source.pod
-	if source != nil {
-		err := m.syncPod(ctx, source, pod.Usage(source))
-		if err != nil {
-			return err
+	for _, o := range []*corev1.Pod{source, target} {
+		if o != nil {
+			err = errors.Join(err, m.syncPod(ctx, o, pod.Usage(o)))
 		}
 	}
-	if target == nil {
-		return nil
+	if err != nil || source == nil || target == nil {
+		return err
 	}
-	return m.patchPod(ctx, target, func(o *corev1.Pod) {
-		pod.Sync(o, m.vm, pod.Usage(o))
-		if source != nil {
-			pod.InheritLabels(o, source)
-		}
-	})
+	return m.patchPod(ctx, target, func(o *corev1.Pod) { pod.InheritLabels(o, source) })
 }
 
 // unlabelled returns why the target may be outside a NetworkPolicy that selects the source, if it may.

@@ -93,6 +93,7 @@ func TestGuestThatOutrunsTheCopy(t *testing.T) {
 
 	c.migrate("cut", "maxBandwidth: 16Mi, allowPostCopy: true")
 	c.kubectl("wait", "virtualmachinemigrations.vm.neon.tech/cut", "--for=jsonpath={.status.info.status}=post-copy", "--timeout=2m")
+	c.kubectl("wait", "pod/"+c.migration("cut").TargetPodName, `--for=jsonpath={.metadata.labels.vm\.neon\.tech/name}=busy`, "--timeout=0")
 	c.check(c.KillNode(source))
 	c.outcome("cut", "PostCopyFailed")
 	c.kubectl("wait", "virtualmachines.vm.neon.tech/busy", "--for=jsonpath={.status.phase}=Failed", "--timeout=1m")
