@@ -14,7 +14,7 @@ var Listener = field(expr.PayloadBaseLLHeader, 2, 4)
 
 var protocol = field(expr.PayloadBaseNetworkHeader, 9, 1)
 
-// Endpoint is the address of one end of a connection, and the protocol and port of its server.
+// Endpoint is a server's address, protocol and port.
 type Endpoint struct {
 	Address netip.Addr
 	UDP     bool
@@ -29,23 +29,24 @@ func (t *Table) Endpoints(endpoints []Endpoint) Endpoints {
 	s := &nftables.Set{KeyType: nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetProto, nftables.TypeInetService)}
 	var elements []nftables.SetElement
 	for _, e := range endpoints {
-		number := byte(unix.IPPROTO_TCP)
-		if e.UDP {
-			number = unix.IPPROTO_UDP
-		}
-		elements = append(elements, nftables.SetElement{Key: slices.Concat(e.Address.AsSlice(), []byte{number, 0, 0, 0}, register(e.Port))})
+		elements = append(elements, nftables.SetElement{Key: slices.Concat(e.Address.AsSlice(), []byte{transport(e.UDP), 0, 0, 0}, register(e.Port))})
 	}
 	t.set(s, elements)
 	return Endpoints{s}
 }
 
-// Have matches an IPv4 packet by the address in a field, its protocol and its server's port.
-func (e Endpoints) Have(address Field, d Direction) Exprs {
-	return append(concat(address, protocol, d.serverPort()), lookup(e.set, false))
+// Have matches an IPv4 packet by the address in a field, its protocol and its destination port.
+func (e Endpoints) Have(address Field) Exprs {
+	return append(concat(address, protocol, destinationPort), lookup(e.set, false))
 }
 
 // ProtocolIs matches the protocol of an IPv4 packet.
 func ProtocolIs(number byte) Exprs { return protocol.Is([]byte{number}) }
+
+// SourcePortIs matches the protocol and source port of an IPv4 packet.
+func SourcePortIs(udp bool, port uint16) Exprs {
+	return append(ProtocolIs(transport(udp)), sourcePort.Is(networkOrder.AppendUint16(nil, port))...)
+}
 
 // DestinationPortFrom matches that port and all higher ones.
 func DestinationPortFrom(port uint16) Exprs {
@@ -61,9 +62,9 @@ func LaterFragment() Exprs {
 	}
 }
 
-func (d Direction) serverPort() Field {
-	if d == ToClient {
-		return sourcePort
+func transport(udp bool) byte {
+	if udp {
+		return unix.IPPROTO_UDP
 	}
-	return destinationPort
+	return unix.IPPROTO_TCP
 }

@@ -71,7 +71,11 @@ func (t *Table) Ports(ports []uint16) Ports {
 
 // Have matches a packet whose server's port is in the set.
 func (p Ports) Have(d Direction) Exprs {
-	return append(concat(d.serverPort()), lookup(p.set, false))
+	port := destinationPort
+	if d == ToClient {
+		port = sourcePort
+	}
+	return append(concat(port), lookup(p.set, false))
 }
 
 // concat loads fields of a packet, of at most four bytes each, into the registers from NFT_REG32_00 on.

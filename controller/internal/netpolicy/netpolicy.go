@@ -19,9 +19,13 @@ import (
 
 // Policies are all of a cluster's.
 type Policies struct {
-	byNamespace map[string][]policy
-	namespaces  map[string]labels.Set
+	byScope    map[scope][]policy
+	namespaces map[string]labels.Set
 }
+
+// scope is a policy's namespace and one of the labels that it requires, if any. It spares a
+// namespace that has a policy for each VM the matching of every pair.
+type scope struct{ namespace, key, value string }
 
 type policy struct {
 	selects         labels.Selector
@@ -42,7 +46,7 @@ type rule struct {
 
 // New takes the overlay's range too, since an ipBlock inside it names VMs.
 func New(policies []networkingv1.NetworkPolicy, namespaces []corev1.Namespace, overlay netip.Prefix) *Policies {
-	all := &Policies{byNamespace: map[string][]policy{}, namespaces: map[string]labels.Set{}}
+	all := &Policies{byScope: map[scope][]policy{}, namespaces: map[string]labels.Set{}}
 	for i := range namespaces {
 		all.namespaces[namespaces[i].Name] = namespaces[i].Labels
 	}
@@ -68,7 +72,11 @@ func New(policies []networkingv1.NetworkPolicy, namespaces []corev1.Namespace, o
 		for _, r := range spec.Egress {
 			p.egress.rules = append(p.egress.rules, newRule(r.To, r.Ports))
 		}
-		all.byNamespace[namespace] = append(all.byNamespace[namespace], p)
+		in := scope{namespace: namespace}
+		for key, value := range spec.PodSelector.MatchLabels {
+			in.key, in.value = key, value
+		}
+		all.byScope[in] = append(all.byScope[in], p)
 	}
 	return all
 }
@@ -130,7 +138,11 @@ type Party struct {
 // Party returns one that is subject to the policies that select it.
 func (all *Policies) Party(namespace string, profile Profile, overlay netip.Addr) *Party {
 	party := &Party{Namespace: namespace, Profile: profile, Overlay: overlay}
-	for _, p := range all.byNamespace[namespace] {
+	candidates := slices.Clone(all.byScope[scope{namespace: namespace}])
+	for key, value := range profile.Labels {
+		candidates = append(candidates, all.byScope[scope{namespace, key, value}]...)
+	}
+	for _, p := range candidates {
 		if p.selects.Matches(labels.Set(profile.Labels)) {
 			party.ingress.add(p.ingress)
 			party.egress.add(p.egress)

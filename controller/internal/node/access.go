@@ -3,6 +3,7 @@ package node
 import (
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -57,45 +58,62 @@ func (v *view) access(ports map[string]overlay.Port) overlay.Access {
 	for _, port := range ports {
 		here[port.Address] = true
 	}
-	a := overlay.Access{Nodes: v.nodes, Others: v.calls(&netpolicy.Party{})}
+	l := lister{view: v, keepCalls: overlay.Once(itself[netdev.Endpoint]), keepClients: overlay.Once(itself[netip.Addr])}
+	a := overlay.Access{Nodes: v.nodes, Others: l.calls(&netpolicy.Party{})}
 	for _, address := range slices.SortedFunc(maps.Keys(v.pods), netip.Addr.Compare) {
 		pod := v.policies.Party(v.pods[address].Namespace, netpolicy.Profile{Labels: v.pods[address].Labels, IP: address}, netip.Addr{})
-		a.Pods = join(a.Pods, address, overlay.Group{Calls: v.calls(pod)})
+		a.Pods = join(a.Pods, address, overlay.Group{Calls: l.calls(pod)})
 	}
 	node := &netpolicy.Party{Profile: netpolicy.Profile{IP: v.self}}
 	for _, guest := range v.guests {
 		// No policy keeps a node from its own pods.
-		a.Node = appendOpen(a.Node, guest.Overlay, guest.Ports, func(port v1.Port) bool { return here[guest.Overlay] || node.MayCall(guest, port) })
+		a.Node = appendOpen(a.Node, guest, func(port v1.Port) bool { return here[guest.Overlay] || node.MayCall(guest, port) })
 		if here[guest.Overlay] {
-			a.Guests = join(a.Guests, guest.Overlay, overlay.Group{Calls: v.calls(guest), Answers: v.answers(guest)})
+			a.Guests = join(a.Guests, guest.Overlay, overlay.Group{Calls: l.calls(guest), Serves: l.services(guest)})
 		}
 	}
 	return a
 }
 
-func (v *view) calls(client *netpolicy.Party) (open []netdev.Endpoint) {
-	for _, server := range v.guests {
-		if v.shared.Meet(client.Namespace, server.Namespace) {
-			open = appendOpen(open, server.Overlay, server.Ports, func(port v1.Port) bool { return client.MayCall(server, port) })
-		}
-	}
-	return open
+// lister keeps one copy of lists that are equal, as most are. Each may name a whole fleet.
+type lister struct {
+	*view
+	open        []netdev.Endpoint
+	clients     []netip.Addr
+	keepCalls   func([]netdev.Endpoint) []netdev.Endpoint
+	keepClients func([]netip.Addr) []netip.Addr
 }
 
-func (v *view) answers(server *netpolicy.Party) (open []netdev.Endpoint) {
-	for _, client := range v.guests {
-		if v.shared.Meet(client.Namespace, server.Namespace) {
-			open = appendOpen(open, client.Overlay, server.Ports, func(port v1.Port) bool { return client.MayCall(server, port) })
+func itself[T any](list []T) []T { return list }
+
+func (l *lister) calls(client *netpolicy.Party) []netdev.Endpoint {
+	l.open = l.open[:0]
+	for _, server := range l.guests {
+		if l.shared.Meet(client.Namespace, server.Namespace) {
+			l.open = appendOpen(l.open, server, func(port v1.Port) bool { return client.MayCall(server, port) })
 		}
 	}
-	return open
+	return l.keepCalls(l.open)
 }
 
-func appendOpen(open []netdev.Endpoint, address netip.Addr, ports []v1.Port, allowed func(v1.Port) bool) []netdev.Endpoint {
+func (l *lister) services(server *netpolicy.Party) (services []overlay.Service) {
+	for _, port := range server.Ports {
+		l.clients = l.clients[:0]
+		for _, client := range l.guests {
+			if l.shared.Meet(client.Namespace, server.Namespace) && client.MayCall(server, port) {
+				l.clients = append(l.clients, client.Overlay)
+			}
+		}
+		services = append(services, overlay.Service{UDP: port.Protocol == corev1.ProtocolUDP, Port: uint16(port.Port), Clients: l.keepClients(l.clients)})
+	}
+	return services
+}
+
+func appendOpen(open []netdev.Endpoint, server *netpolicy.Party, allowed func(v1.Port) bool) []netdev.Endpoint {
 	first := len(open)
-	for _, port := range ports {
+	for _, port := range server.Ports {
 		// A port may be declared under several names.
-		e := netdev.Endpoint{Address: address, UDP: port.Protocol == corev1.ProtocolUDP, Port: uint16(port.Port)}
+		e := netdev.Endpoint{Address: server.Overlay, UDP: port.Protocol == corev1.ProtocolUDP, Port: uint16(port.Port)}
 		if allowed(port) && !slices.Contains(open[first:], e) {
 			open = append(open, e)
 		}
@@ -106,7 +124,7 @@ func appendOpen(open []netdev.Endpoint, address netip.Addr, ports []v1.Port, all
 // join puts a sender in the group that may do the same, so the rules grow with the policies and not with the pods.
 func join(groups []overlay.Group, sender netip.Addr, may overlay.Group) []overlay.Group {
 	i := slices.IndexFunc(groups, func(g overlay.Group) bool {
-		return slices.Equal(g.Calls, may.Calls) && slices.Equal(g.Answers, may.Answers)
+		return reflect.DeepEqual(g.Calls, may.Calls) && reflect.DeepEqual(g.Serves, may.Serves)
 	})
 	if i < 0 {
 		i, groups = len(groups), append(groups, may)

@@ -73,3 +73,19 @@ func TestAccessFollowsThePolicies(t *testing.T) {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
+
+func TestGuestsShareTheListsThatAreEqual(t *testing.T) {
+	v, ports, address := &view{policies: netpolicy.New(nil, nil, netip.Prefix{})}, map[string]overlay.Port{}, netip.MustParseAddr("10.100.0.0")
+	for port := range int32(3) {
+		address = address.Next()
+		v.guests = append(v.guests, v.policies.Party("a", netpolicy.Profile{Ports: []v1.Port{{Port: 1 + port/2}}}, address))
+		ports[address.String()] = overlay.Port{Address: address}
+	}
+	groups := v.access(ports).Guests
+	if len(groups) != 2 || len(groups[0].Serves[0].Clients) != 3 || groups[1].Serves[0].Port != 2 {
+		t.Fatalf("got %+v", groups)
+	}
+	if &groups[0].Calls[0] != &groups[1].Calls[0] || &groups[0].Serves[0].Clients[0] != &groups[1].Serves[0].Clients[0] {
+		t.Error("each group has lists of its own")
+	}
+}

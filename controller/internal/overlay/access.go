@@ -26,8 +26,15 @@ type Group struct {
 	Senders []netip.Addr
 	// Calls has the guests that they may call, each with a port of that guest's.
 	Calls []netdev.Endpoint
-	// Answers has the guests that may call them, each with a port of their own.
-	Answers []netdev.Endpoint
+	// Serves has their own ports.
+	Serves []Service
+}
+
+// Service is a port, and the guests that may call it.
+type Service struct {
+	UDP     bool
+	Port    uint16
+	Clients []netip.Addr
 }
 
 const (
@@ -41,7 +48,9 @@ const (
 // They keep no state, which would not move with a guest. So an answer is told by its look: it comes
 // from a port that the receiver may call, and cannot open a connection.
 func guestBranches(table *netdev.Table, a Access) map[netip.Addr]string {
-	nodes, branches := table.Addresses(a.Nodes), map[netip.Addr]string{}
+	// Groups differ in little, and a set may have a whole fleet in it.
+	addresses, endpoints := Once(table.Addresses), Once(table.Endpoints)
+	branches := map[netip.Addr]string{}
 	for i, group := range a.Guests {
 		name := fmt.Sprint("guests-", i)
 		for _, sender := range group.Senders {
@@ -50,24 +59,47 @@ func guestBranches(table *netdev.Table, a Access) map[netip.Addr]string {
 		branch := table.Branch(name)
 		// The MAC address decides who gets a frame, whatever IP address is in it.
 		pass := func(parts ...netdev.Exprs) { branch(netdev.Unicast(), slices.Concat(parts...), netdev.Accept()) }
-		answer := table.Endpoints(group.Answers).Have(netdev.Listener, netdev.ToClient)
-		known := table.Addresses(addressesOf(group.Calls, group.Answers)).Have(netdev.Listener)
-		pass(nodes.Have(netdev.Listener))
-		pass(table.Endpoints(group.Calls).Have(netdev.Listener, netdev.FromClient))
-		pass(answer, netdev.ProtocolIs(unix.IPPROTO_TCP), netdev.HasTCPFlag(tcpACK|tcpRST))
-		pass(answer, netdev.ProtocolIs(unix.IPPROTO_UDP), netdev.DestinationPortFrom(firstClientPort))
-		pass(known, netdev.ProtocolIs(unix.IPPROTO_ICMP))
-		pass(known, netdev.LaterFragment())
+		pass(addresses(a.Nodes).Have(netdev.Listener))
+		pass(endpoints(group.Calls).Have(netdev.Listener))
+		peers := []netdev.Addresses{addresses(addressesOf(group.Calls))}
+		for _, s := range group.Serves {
+			answer, clients := netdev.HasTCPFlag(tcpACK|tcpRST), addresses(s.Clients)
+			if s.UDP {
+				answer = netdev.DestinationPortFrom(firstClientPort)
+			}
+			pass(netdev.SourcePortIs(s.UDP, s.Port), answer, clients.Have(netdev.Listener))
+			if !slices.Contains(peers, clients) {
+				peers = append(peers, clients)
+			}
+		}
+		for _, known := range peers {
+			pass(netdev.ProtocolIs(unix.IPPROTO_ICMP), known.Have(netdev.Listener))
+			pass(netdev.LaterFragment(), known.Have(netdev.Listener))
+		}
 		branch(netdev.Drop())
 	}
 	return branches
+}
+
+// Once returns a function that calls build only for a list unlike any before. It keeps no list that it is given.
+func Once[T comparable, R any](build func([]T) R) func([]T) R {
+	var lists [][]T
+	var results []R
+	return func(list []T) R {
+		i := slices.IndexFunc(lists, func(other []T) bool { return slices.Equal(other, list) })
+		if i < 0 {
+			own := slices.Concat(list)
+			i, lists, results = len(lists), append(lists, own), append(results, build(own))
+		}
+		return results[i]
+	}
 }
 
 // limitCalls judges the connections that the node and its pods open. The node tracks those.
 func limitCalls(table *netdev.Table, a Access) {
 	addBranch := func(name string, calls []netdev.Endpoint) string {
 		branch := table.Branch(name)
-		branch(table.Endpoints(calls).Have(netdev.DestinationIP, netdev.FromClient), netdev.Accept())
+		branch(table.Endpoints(calls).Have(netdev.DestinationIP), netdev.Accept())
 		branch(netdev.ProtocolIs(unix.IPPROTO_ICMP), table.Addresses(addressesOf(calls)).Have(netdev.DestinationIP), netdev.Accept())
 		branch(netdev.Drop())
 		return name
@@ -92,8 +124,8 @@ func limitCalls(table *netdev.Table, a Access) {
 	own(toOverlay, netdev.GoTo(addBranch("node", a.Node)))
 }
 
-func addressesOf(lists ...[]netdev.Endpoint) (addresses []netip.Addr) {
-	for _, e := range slices.Concat(lists...) {
+func addressesOf(endpoints []netdev.Endpoint) (addresses []netip.Addr) {
+	for _, e := range endpoints {
 		addresses = append(addresses, e.Address)
 	}
 	slices.SortFunc(addresses, netip.Addr.Compare)

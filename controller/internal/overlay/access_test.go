@@ -24,7 +24,7 @@ func TestAGuestOnlyCallsAndAnswersWhatItMay(t *testing.T) {
 	caller, server, barred, victim := y.add(1, "a", "10.100.0.52"), y.add(0, "a", "10.100.0.53"), y.add(1, "a", "10.100.0.54"), y.victim.Address
 	y.guardWith(Access{Guests: []Group{
 		{Senders: []netip.Addr{y.friend.Address, caller.Address}, Calls: []netdev.Endpoint{{Address: victim, UDP: true, Port: discardPort}, {Address: victim, Port: 80}}},
-		{Senders: []netip.Addr{server.Address}, Answers: []netdev.Endpoint{{Address: victim, Port: 443}, {Address: victim, UDP: true, Port: 53}}},
+		{Senders: []netip.Addr{server.Address}, Serves: []Service{{Port: 443, Clients: []netip.Addr{victim}}, {UDP: true, Port: 53, Clients: []netip.Addr{victim}}}},
 		{Senders: []netip.Addr{barred.Address}, Calls: []netdev.Endpoint{{Address: server.Address, Port: 80}}},
 	}})
 	for name, c := range map[string]struct {
