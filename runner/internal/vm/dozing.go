@@ -40,6 +40,7 @@ func (r *Runner) doze(parent context.Context, w *watch, wish runnerapi.SleepWish
 	if has.PluggedMemory > r.machine.Min.Memory {
 		shrinking, cancel := context.WithTimeout(ctx, shrinkTimeout)
 		defer cancel()
+		r.oweMemory(s.vm.Asleep.WakeSize.Memory)
 		r.shrinkCaches(shrinking, r.machine.Min.Memory)
 		r.resizer.Steer(shrinking, runnerapi.Size{CPU: has.Requested.CPU, Memory: r.machine.Min.Memory})
 	}

@@ -25,6 +25,9 @@ func (r *Runner) running(ctx context.Context) state {
 	})
 	r.visits.Update(func(v *visits) { v.barred = false })
 	r.keepDisks(ctx)
+	running, leave := context.WithCancel(ctx)
+	defer leave()
+	go r.settleOwedMemory(running)
 	w := &watch{Runner: r}
 	defer func() { w.activity.Close() }()
 	for {
@@ -59,6 +62,7 @@ func (r *Runner) running(ctx context.Context) state {
 			r.fitCaches(r.resizer.Now.OnlineMemory)
 			sleep, lookAgain := w.due(d.Sleep)
 			if sleep {
+				leave()
 				return r.doze(ctx, w, d.Sleep)
 			}
 			select {

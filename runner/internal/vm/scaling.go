@@ -32,7 +32,7 @@ func (r *Runner) switchScaler(ctx context.Context, d desire) *autoscale.Scaler {
 	r.arrivedWith, r.justBooted = nil, false
 	if d.Autoscaling == nil {
 		r.dropScaler()
-		r.setCeiling(0)
+		r.setCeiling(r.owed.Get())
 		return nil
 	}
 	if r.resizer.Acknowledge(ctx, d.Revision); scaler != nil {

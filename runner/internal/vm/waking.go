@@ -52,6 +52,7 @@ func (r *Runner) waking(s *slumber) state {
 		defer cancel()
 		_ = r.Agent.Connected(connecting)
 		r.discardSaved()
+		failpoint.At("woken")
 		return r.running
 	}
 }
