@@ -39,6 +39,9 @@ type Config struct {
 	WorkingDir string `json:"workingDir,omitempty"`
 	// StopSignal is a name such as SIGINT, or a number. Empty means SIGTERM.
 	StopSignal string `json:"stopSignal,omitempty"`
+	// Volumes are the clean, absolute paths of the image's VOLUMEs, in order. It is nil, and not
+	// empty, in an image whose builder did not record them.
+	Volumes []string `json:"volumes,omitzero"`
 	// Commands run beside the workload.
 	Commands []Command `json:"commands,omitempty"`
 	// ShutdownHook is a script that root runs first when the VM is asked to stop.

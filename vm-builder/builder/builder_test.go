@@ -59,7 +59,7 @@ func TestBuild(t *testing.T) {
 	data, err := os.ReadFile(built.Disk)
 	it.Check(t, err)
 	want := builder.Image{Name: "app:latest", Disk: built.Disk, Digest: fmt.Sprintf("sha256:%x", sha256.Sum256(data)), Config: vmimage.Config{
-		FormatVersion: 1, Entrypoint: config.Entrypoint, Cmd: config.Cmd, Env: config.Env, User: "pg:pg", WorkingDir: "/data", StopSignal: "SIGINT",
+		FormatVersion: 1, Entrypoint: config.Entrypoint, Cmd: config.Cmd, Env: config.Env, User: "pg:pg", WorkingDir: "/data", StopSignal: "SIGINT", Volumes: []string{},
 	}}
 	got, err := s.Get("app:latest")
 	it.Check(t, err)

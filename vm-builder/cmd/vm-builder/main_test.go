@@ -82,7 +82,7 @@ func TestOrdinaryUserGetsTheSameDisk(t *testing.T) {
 	d := it.OpenQcow2(t, filepath.Join(s.dir, "user.qcow2"))
 	d.Expect("stat /locked/su", "Mode: 04000", "User: 0 Group: 42", `trusted.a (1) = "b"`)
 	d.Expect("stat /dev/null", "Type: character special", "number: 01:03")
-	d.Expect("cat /.bellows/image.json", `{"formatVersion":1,"cmd":["/hello"]}`)
+	d.Expect("cat /.bellows/image.json", `{"formatVersion":1,"cmd":["/hello"],"volumes":[]}`)
 	s.expect(s.command("--file=own.qcow2", "--cmd=/hello"), 0, "Wrote own.qcow2")
 	s.expect(exec.CommandContext(t.Context(), "cmp", filepath.Join(s.dir, "user.qcow2"), filepath.Join(s.dir, "own.qcow2")), 0, "")
 	s.expectFiles(".*", 0)

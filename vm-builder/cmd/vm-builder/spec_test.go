@@ -59,7 +59,7 @@ merge: |
 	s.expect(s.command(append(args, "--file=out.qcow2")...), 0, "Unpacking")
 	got := s.inspect("app")
 	want := inspected{got.Disk, s.inspect("out.qcow2").Digest, 32 << 20, vmimage.Config{
-		FormatVersion: 2, ShutdownHook: "bye",
+		FormatVersion: 2, ShutdownHook: "bye", Volumes: []string{},
 		Commands: []vmimage.Command{{Name: "db", User: "pg", Action: vmimage.Respawn, Script: "a\n'$b'"}},
 	}}
 	if diff := cmp.Diff(want, got); diff != "" {
@@ -119,7 +119,7 @@ merge: |
 `)
 	s.expect(s.command(source, "--dst=app", "--spec=spec", "--build-arg=WORD=a,b c"), 0, "merge with buildah")
 	got := s.inspect("app")
-	if diff := cmp.Diff(vmimage.Config{FormatVersion: 1, User: "7", Cmd: []string{"app"}, Env: []string{"PATH=/bin", "A=source", "B=merge"}}, got.Config); diff != "" {
+	if diff := cmp.Diff(vmimage.Config{FormatVersion: 1, User: "7", Cmd: []string{"app"}, Env: []string{"PATH=/bin", "A=source", "B=merge"}, Volumes: []string{}}, got.Config); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 	d := it.OpenQcow2(t, got.Disk)

@@ -23,11 +23,14 @@ type Request struct {
 	// Pull asks a registry what a reference stands for now, even if it was converted before.
 	Pull     bool
 	Progress progress.Reporter
+	// Stored may be nil.
+	Stored *Stored
 }
 
-// recipe is equal for requests that make the same disk of the same content.
+// recipe is equal for requests that make the same disk of the same content. Records are filed
+// under it, so its form is fixed.
 func (r Request) recipe() string {
-	text := fmt.Appendf(nil, "%d %q %d %#v", convert.Revision, r.Source, r.Settings.Size, r.Settings.Overrides)
+	text := fmt.Appendf(nil, "1 %q %d %#v", r.Source, r.Settings.Size, r.Settings.Overrides)
 	if r.Settings.Spec != nil {
 		text = fmt.Appendf(text, " %#v", *r.Settings.Spec)
 	}
@@ -57,39 +60,56 @@ func (r Request) refresh(ctx context.Context, s *store.Store, key store.Key, nam
 	s.Sweep(time.Now())
 	old, err := s.Get(key)
 	sameRecipe := err == nil && old.Recipe == r.recipe()
-	if sameRecipe && r.Source.Remote() && !r.Pull {
-		return old, nil
+	current := sameRecipe && old.Revision >= convert.Revision
+	if sameRecipe && r.Source.Remote() && !r.Pull && !r.takesStored() {
+		if current {
+			return old, nil
+		}
+		return r.renew(ctx, s, key, old)
 	}
 	snapshot, err := r.resolve(ctx)
 	if err != nil {
 		return store.Record{}, err
 	}
-	if sameRecipe && old.SourceID == snapshot.ID {
+	if current && old.SourceID == snapshot.ID {
 		return old, nil
 	}
+	return r.put(ctx, s, key, store.Record{Name: name, Recipe: r.recipe(), SourceID: snapshot.ID}, snapshot)
+}
 
+// put converts a snapshot, and completes and files its record.
+func (r Request) put(ctx context.Context, s *store.Store, key store.Key, record store.Record, from source.Snapshot) (store.Record, error) {
 	work, err := scratch.New(s.TempDir())
 	if err != nil {
 		return store.Record{}, err
 	}
 	defer work.Remove()
-	disk, err := r.convert(ctx, work, snapshot)
+	disk, err := r.convert(ctx, work, from)
 	if err != nil {
 		return store.Record{}, err
 	}
-	record, err := s.Put(key, store.Record{Name: name, Config: disk.Config, Recipe: r.recipe(), SourceID: snapshot.ID}, disk.Path)
+	record.Config, record.Revision = disk.Config, convert.Revision
+	record, err = s.Put(key, record, disk.Path)
 	return record, work.Explain(err)
 }
 
 func (r Request) resolve(ctx context.Context) (source.Snapshot, error) {
+	if r.takesStored() {
+		return source.Snapshot{ID: r.Stored.Digest.String()}, nil
+	}
 	if r.Source.Remote() {
 		r.Progress.Step("Looking up %s", r.Source)
 	}
 	snapshot, err := r.Source.Resolve(ctx)
-	return snapshot, r.explain(ctx, err)
+	return snapshot, r.explain(ctx, r.explainUnused(err))
 }
 
 func (r Request) convert(ctx context.Context, work *scratch.Dir, from source.Snapshot) (convert.Disk, error) {
+	if r.takesStored() {
+		r.Progress.Step("Copying the stored image %s", r.Stored.Name)
+		disk, err := r.Stored.copyTo(work)
+		return disk, work.Explain(err)
+	}
 	disk, err := convert.Run(ctx, work.Path, from, r.Settings, r.Progress)
 	return disk, r.explain(ctx, work.Explain(err))
 }

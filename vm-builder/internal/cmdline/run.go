@@ -108,6 +108,7 @@ func (inv invocation) run(ctx context.Context, results progress.Reporter, stderr
 		}
 		defer archive.Close()
 	}
+	inv.request.Stored = inv.storedSource()
 	if inv.noDocker = inv.noDocker || !engine.DockerRuns(ctx); !inv.noDocker {
 		inv.request.Source = inv.sourceInDocker(ctx)
 	}
@@ -154,6 +155,24 @@ func (inv invocation) buildNamed(ctx context.Context, file, archive *build.File,
 	return inv.withOCIForm(ctx, images, record, func(_ *scratch.Dir, image v1.Image) error {
 		return inv.publish(ctx, image, archive, results)
 	})
+}
+
+// storedSource returns the stored image that --src names, if there is one. With one name for
+// --src and --dst, that is the last build's result.
+func (inv invocation) storedSource() *build.Stored {
+	name, err := store.ParseName(inv.request.Source.String())
+	if err != nil || !inv.request.Source.Remote() || name == inv.name {
+		return nil
+	}
+	images, err := openStore()
+	if err != nil {
+		return nil
+	}
+	record, err := images.Get(name.Key())
+	if err != nil {
+		return nil
+	}
+	return &build.Stored{Record: record, Disk: images.DiskPath(record)}
 }
 
 func openStore() (*store.Store, error) {

@@ -39,6 +39,7 @@ func assemble(ctx context.Context, dir string, image source.Image, s Settings, r
 		}
 	}
 	config = s.Overrides.apply(image.Config)
+	config.Volumes = volumes(tree, image.Config.Volumes)
 	config.Commands, config.ShutdownHook = extra.Commands, extra.ShutdownHook
 	config.FormatVersion = config.OldestFormat()
 	return tree, config, checkShell(tree, config)

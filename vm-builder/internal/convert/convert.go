@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/proto/vmimage"
@@ -21,7 +22,7 @@ import (
 
 // Revision goes up when the same input should give a different disk, which makes earlier
 // conversions stale.
-const Revision = 1
+const Revision = 2
 
 const diskFile = "disk.qcow2"
 
@@ -33,6 +34,9 @@ type Settings struct {
 	// Spec may be nil.
 	Spec *spec.Spec
 }
+
+// IsZero reports whether the settings ask for nothing.
+func (s Settings) IsZero() bool { return reflect.ValueOf(s).IsZero() }
 
 // Disk is a finished qcow2 file.
 type Disk struct {

@@ -51,7 +51,11 @@ func Make(ctx context.Context, dir string, root *rootfs.Node, g Geometry) error 
 	if err := stage(ctx, staging, root); err != nil {
 		return err
 	}
-	if err := format(ctx, dir, g); err != nil {
+	fill := format
+	if hasPathOfLength(root, overflowLength) {
+		fill = formatAroundOverflow
+	}
+	if err := fill(ctx, dir, g); err != nil {
 		return err
 	}
 	if err := os.RemoveAll(staging); err != nil {

@@ -68,6 +68,12 @@ func (r Ref) String() string {
 // Remote reports whether Resolve needs the network.
 func (r Ref) Remote() bool { return r.transport == registry }
 
+// AtDigest returns the remote source whose Snapshot has that ID.
+func (r Ref) AtDigest(id string) Ref {
+	tagged, _, _ := strings.Cut(r.location, "@")
+	return Ref{registry, tagged + "@" + id}
+}
+
 // InDocker returns the source for Docker's copy of a remote image, and its name there.
 func (r Ref) InDocker() (local Ref, image string) { return Ref{dockerDaemon, r.location}, r.location }
 

@@ -26,6 +26,8 @@ type Record struct {
 	// Recipe identifies the source and the settings, and SourceID what the source held.
 	Recipe   string `json:"recipe"`
 	SourceID string `json:"sourceID"`
+	// Revision is that of the conversion. Zero is the first.
+	Revision int `json:"revision,omitempty"`
 }
 
 // DiskPath returns the file that holds a record's disk.
