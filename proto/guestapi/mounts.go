@@ -26,6 +26,8 @@ type Mount struct {
 	Serial  string `json:"serial,omitempty"`
 	Discard bool   `json:"discard,omitempty"`
 	Quotas  bool   `json:"quotas,omitempty"`
+	// FromImage gives a disk that is new what the image has at Path.
+	FromImage bool `json:"fromImage,omitempty"`
 }
 
 // MountKind is what holds a Mount's data.

@@ -16,11 +16,16 @@ type Disk struct {
 	Quotas  bool        `json:"quotas,omitempty"`
 	// Source is where the runner finds Files or a Volume. The driver fills it in.
 	Source string `json:"source,omitempty"`
+	// FromImage gives a Volume that is new what the image has at MountPath.
+	FromImage bool `json:"fromImage,omitempty"`
 	// Watch passes on changes to Files.
 	Watch bool `json:"watch,omitempty"`
 	// MinFiles is the fewest Files that are passed on. While Source has fewer, the guest keeps those that it has.
 	MinFiles int `json:"minFiles,omitempty"`
 }
+
+// ReasonStorageFull is that of a DiskProblem for which the guest is paused.
+const ReasonStorageFull = "StorageFull"
 
 // DiskKind is what holds a Disk's data.
 type DiskKind string

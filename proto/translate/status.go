@@ -118,6 +118,8 @@ func availability(o runnerapi.Observed) (available bool, reason, message string)
 		return false, v1.ReasonStopping, "the guest is shutting down"
 	case o.Phase == runnerapi.Sleeping:
 		return true, string(v1.Sleeping), "the VM sleeps, and a client wakes it"
+	case o.DiskProblem != nil && o.DiskProblem.Reason == runnerapi.ReasonStorageFull:
+		return false, o.DiskProblem.Reason, o.DiskProblem.Message
 	case o.Workload.Initializing:
 		return false, v1.ReasonInitializing, "the image's sysinit and wait commands are running"
 	case o.Unready != nil && (o.Workload.Running || exit == nil):

@@ -46,6 +46,7 @@ func Mount(b *guestapi.Boot) (*Set, error) {
 		m.Path = resolve(filepath.Clean(m.Path))
 		s.mounts = append(s.mounts, &mount{Mount: m})
 	}
+	s.setAsideCovered()
 	slices.SortFunc(s.mounts, func(a, b *mount) int { return cmp.Compare(a.Path, b.Path) })
 	for _, step := range []func(*mount) error{(*mount).mount, (*mount).finish} {
 		for _, m := range s.mounts {
@@ -75,7 +76,11 @@ func resolve(path string) string {
 }
 
 func (m *mount) mount() error {
-	if err := m.attach(); err != nil {
+	attach := m.attach
+	if m.FromImage {
+		attach = m.attachFromImage
+	}
+	if err := attach(); err != nil {
 		return err
 	}
 	return unix.Stat(m.Path, &m.root)

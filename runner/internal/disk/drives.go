@@ -135,7 +135,7 @@ func Mounts(m runnerapi.Machine) (mounts []guestapi.Mount) {
 		case runnerapi.Files:
 			mount.Kind = guestapi.MountFiles
 		default:
-			mount.Serial, mount.Discard, mount.Quotas = Serial(i), d.Discard, d.Quotas
+			mount.Serial, mount.Discard, mount.Quotas, mount.FromImage = Serial(i), d.Discard, d.Quotas, d.FromImage
 		}
 		mounts = append(mounts, mount)
 	}

@@ -47,7 +47,7 @@ func planSize(has, allocated, free, capacity units.Bytes) (units.Bytes, error) {
 	}
 	switch {
 	case free < leastVolume && allocated+free < size:
-		return size, errors.New("the storage below it is full, so writes can fail although the guest sees room")
+		return size, errors.New("the storage below it is full, so a write that needs room will pause the guest")
 	case size < capacity/4*3:
 		// Less than that is more than a file system takes for itself.
 		return size, fmt.Errorf("it has %s of its %s, as the storage below it has no more room", size, capacity)

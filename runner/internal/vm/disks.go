@@ -147,7 +147,11 @@ func (r *Runner) noteDisk(ctx context.Context, name string, err error) {
 		texts = append(texts, fmt.Sprintf("disk %s: %v", name, u.problems[name]))
 	}
 	r.Observed.Update(func(o *runnerapi.Observed) {
-		if o.DiskProblem = nil; texts != nil {
+		o.DiskProblem = nil
+		if u.problems[stalledDisk] != nil {
+			// Whatever else is wrong follows from that, or waits for it.
+			o.DiskProblem = &runnerapi.Problem{Reason: runnerapi.ReasonStorageFull, Message: errStalled.Error()}
+		} else if texts != nil {
 			o.DiskProblem = &runnerapi.Problem{Reason: "FallsShort", Message: clip(strings.Join(texts, "; "))}
 		}
 	})

@@ -15,7 +15,7 @@ const (
 	stalledDisk = "storage"
 )
 
-var errStalled = errors.New("it is full, so the guest is paused until there is room")
+var errStalled = errors.New("the storage is full, so the guest is paused until there is room")
 
 // outlastFullStorage resumes, from now on, a guest that QEMU has paused at a write that found
 // no room. Only the one copy of a VM may call it.
