@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -17,7 +18,7 @@ import (
 
 const (
 	systemdTimeout  = 30 * time.Second
-	serviceSettings = "Delegate=cpu, DelegateSubgroup=vm and an ExecStop= that stops the VM"
+	serviceSettings = "Delegate=cpu, DelegateSubgroup=vm and an ExecStop= that runs bellows stop"
 )
 
 // unit is the systemd unit that a cgroup belongs to.
@@ -55,7 +56,7 @@ func needsScope(u unit, own string, properties map[string]any) (bool, error) {
 		stop, _ := properties["ExecStop"].([][]any)
 		// ExecStop= runs in a child of the unit's cgroup, which can hold no process beside a threaded one.
 		inSubgroup := own != properties["ControlGroup"]
-		if properties["Delegate"] != true || !inSubgroup || len(stop) == 0 {
+		if properties["Delegate"] != true || !inSubgroup || !slices.ContainsFunc(stop, stopsVM) {
 			return false, fmt.Errorf("the systemd unit %s, which QEMU stays in, needs %s", u.name, serviceSettings)
 		}
 		return false, nil
@@ -68,6 +69,18 @@ func needsScope(u unit, own string, properties map[string]any) (bool, error) {
 		return false, fmt.Errorf("QEMU stays in the systemd scope %s, which has limits: use a service with %s", u.name, serviceSettings)
 	}
 	return true, nil
+}
+
+var stopCommand = regexp.MustCompile(`\bbellows\s+stop\s`)
+
+// stopsVM reports whether one of a unit's commands, which systemd gives as a path, the arguments
+// and more, runs bellows stop.
+func stopsVM(command []any) bool {
+	if len(command) < 2 {
+		return false
+	}
+	arguments, _ := command[1].([]string)
+	return stopCommand.MatchString(strings.Join(arguments, " "))
 }
 
 // delegatedCgroup returns a cgroup that has the process pid, and below which the caller may make

@@ -27,7 +27,7 @@ func TestQEMULeavesOnlyAUnitThatWasNotMeantToHoldIt(t *testing.T) {
 	service := func(delegate bool, stop ...[]any) map[string]any {
 		return map[string]any{"Delegate": delegate, "ControlGroup": top, "ExecStop": stop}
 	}
-	stop := []any{"/usr/bin/bellows"}
+	stop, other := []any{"/usr/bin/bellows", []string{"/usr/bin/bellows", "stop", "db"}}, []any{"/bin/true", []string{"true"}}
 	for _, c := range []struct {
 		name, own  string
 		properties map[string]any
@@ -39,6 +39,7 @@ func TestQEMULeavesOnlyAUnitThatWasNotMeantToHoldIt(t *testing.T) {
 		{"run-1.scope", "", map[string]any{"Delegate": true, "MemoryMax": gib}, "use a service with " + serviceSettings},
 		{"db.service", top + "/vm", service(false, stop), "needs " + serviceSettings},
 		{"db.service", top + "/vm", service(true), "needs " + serviceSettings},
+		{"db.service", top + "/vm", service(true, other), "needs " + serviceSettings},
 		{"db.service", top, service(true, stop), "needs " + serviceSettings},
 		{"db.service", top + "/vm", service(true, stop), "false <nil>"},
 	} {
