@@ -18,10 +18,10 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// smallStorage has every command find a small file system at the home's folder of volumes. It
+// smallStorage has every command find a small file system at one of the home's folders. It
 // returns the path at which this process does.
-func smallStorage(h *vmtest.Host) string {
-	dir := filepath.Join(h.Home, "volumes")
+func smallStorage(h *vmtest.Host, folder string) string {
+	dir := filepath.Join(h.Home, folder)
 	h.Check(os.MkdirAll(dir, 0o700))
 	holder := exec.Command("unshare", "--mount", "sh", "-ec", `mount -t tmpfs -o size=$1 small "$0"; echo; exec sleep infinity`, dir, fmt.Sprint(int64(chaos.StorageSize)))
 	holder.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
@@ -35,21 +35,28 @@ func smallStorage(h *vmtest.Host) string {
 	return fmt.Sprintf("/proc/%d/root%s", holder.Process.Pid, dir)
 }
 
+func fill(h *vmtest.Host, ballast string) {
+	if out, _ := exec.Command("dd", "if=/dev/zero", "of="+ballast, "bs=1M").CombinedOutput(); !strings.Contains(string(out), "No space") {
+		h.T.Fatalf("dd: %s", out)
+	}
+}
+
 func TestAGuestNeverHearsThatItsStorageWasFull(t *testing.T) {
 	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
-		image, ballast := h.Image(vmtest.Busybox), smallStorage(h)+"/ballast"
+		image, ballast := h.Image(vmtest.Busybox), smallStorage(h, "volumes")+"/ballast"
 		h.Do("volume", "create", "data", "--size", "64Mi")
 		h.Do("run", image, "--name", "vm", "-d", "--memory", "256Mi", "-v", "data:/data", "--", "sh", "-ec",
 			"until test -e /tmp/go; do usleep 50000; done; seq 1000000 | dd of=/data/f conv=fsync; echo written; exec sleep 9999")
 		h.Do("exec", "vm", "--", "sync")
-		if out, _ := exec.Command("dd", "if=/dev/zero", "of="+ballast, "bs=1M").CombinedOutput(); !strings.Contains(string(out), "No space") {
-			h.T.Fatalf("dd: %s", out)
-		}
+		fill(h, ballast)
 		start := h.Begin("", "exec", "vm", "--", "touch", "/tmp/go")
 		paused := func() bool {
 			return strings.Contains(vmtest.Condition(h.VM("vm"), v1.ConditionDiskDegraded).Message, "paused until there is room")
 		}
 		h.Await("the guest to be paused", paused)
+		if message := vmtest.Condition(h.VM("vm"), v1.ConditionDiskDegraded).Message; strings.Contains(message, ";") {
+			h.T.Errorf("full storage is reported in two ways: %s", message)
+		}
 		h.Do("migrate", "vm")
 		start.Wait()
 		h.Await("the guest to be paused on its new runner", paused)

@@ -112,7 +112,7 @@ func TestRootQEMUStaysInItsService(t *testing.T) {
 			h.Await("the workload", func() bool { return h.Do("logs", "vm") != "" })
 			vmtest.Must(command.Run(h.Ctx, "systemctl", "stop", unit))(t)
 			wantParts(t, "the log", h.Do("logs", "vm"), "bye")
-			vmtest.Equal(t, "the reason", h.VM("vm").Status.Reason(), runnerapi.ReasonStopped)
+			vmtest.Equal(t, "the reason", h.VM("vm").Status.Reason(), map[bool]string{true: runnerapi.ReasonStopped, false: v1.ReasonTerminated}[c.stops])
 		})
 	}
 }
@@ -127,7 +127,7 @@ func TestRootGuestIsShutDownInOrderWithItsLogin(t *testing.T) {
 	h.Await("the workload", func() bool { return h.Do("logs", "vm") != "" })
 	vmtest.Must(command.Run(h.Ctx, "systemctl", "stop", login, filepath.Base(filepath.Dir(quotaGroup(h)))))(t)
 	wantParts(t, "the log", h.Do("logs", "vm"), "bye")
-	vmtest.Equal(t, "the reason", h.VM("vm").Status.Reason(), runnerapi.ReasonStopped)
+	vmtest.Equal(t, "the reason", h.VM("vm").Status.Reason(), v1.ReasonTerminated)
 }
 
 func TestRootClockIsKeptRight(t *testing.T) {

@@ -131,5 +131,9 @@ func TestAGuestIsShutDownInOrderWhenEveryProcessIsSignalled(t *testing.T) {
 	}
 	h.Await("the supervisor to end", supervisor.Gone)
 	vmtest.Equal(t, "the log", h.Do("logs", "vm"), "ready\nbye")
-	vmtest.Equal(t, "the reason", h.VM("vm").Status.Reason(), runnerapi.ReasonStopped)
+	vmtest.Equal(t, "the reason", h.VM("vm").Status.Reason(), v1.ReasonTerminated)
+	vmtest.Equal(t, "the phase", h.VM("vm").Status.Phase, v1.Succeeded)
+	h.Do("start", "vm")
+	h.Do("stop", "vm")
+	vmtest.Equal(t, "the reason after stop", h.VM("vm").Status.Reason(), runnerapi.ReasonStopped)
 }

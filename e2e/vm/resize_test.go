@@ -32,7 +32,10 @@ func TestResizeThatTheGuestCannotFinish(t *testing.T) {
 
 	h.Do("scale", "busybox", "--memory", "2Gi")
 	h.Sh("busybox", "fallocate -l 600M /dev/shm/held")
-	h.WantFailure(h.Try("", "scale", "busybox", "--memory", "256Mi"), 1, "should have 256Mi", "the workload is using the rest")
+	h.Do("scale", "busybox", "--memory", "256Mi", "--wait=false")
+	h.Await("the resize to fall short", func() bool {
+		return strings.Contains(vmtest.Condition(h.VM("busybox"), v1.ConditionResizeFailed).Message, "the workload is using the rest")
+	})
 	if size := wantTrueSize("MemoryInUse"); size <= 600*units.MiB || size > units.GiB {
 		t.Errorf("a guest that holds 600Mi was left with %s", size)
 	}
@@ -48,10 +51,8 @@ func TestResizeThatTheGuestCannotFinish(t *testing.T) {
 
 	// Memory that is plugged and that the guest does not bring online is not the guest's.
 	h.Sh("busybox", "echo offline >/sys/devices/system/memory/auto_online_blocks")
-	h.WantFailure(h.Try("", "scale", "busybox", "--memory", "1Gi"), 1, "has 256Mi of memory and should have 1Gi")
-	wantTrueSize("MemoryNotResized")
-	vmtest.Equal(t, "plugged", h.VM("busybox").Status.Resources.Memory.Plugged.String(), "1Gi")
-	h.Do("scale", "busybox", "--memory", "256Mi")
+	h.WantFailure(h.Try("", "scale", "busybox", "--memory", "1Gi"), 1, "has 256Mi of memory and should have 1Gi", "it is back at 1 CPU and 256Mi")
+	vmtest.Equal(t, "size", wantTrueSize(""), 256*units.MiB)
 	vmtest.Equal(t, "plugged", h.VM("busybox").Status.Resources.Memory.Plugged.String(), "256Mi")
 
 	h.WantFailure(h.Try("", "scale", "busybox", "--memory", "4Gi"), 1, "outside the VM's bounds, 256Mi to 2Gi")

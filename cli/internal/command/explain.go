@@ -20,6 +20,13 @@ import (
 
 const explainTimeout = 30 * time.Second
 
+// explanation is explain's JSON. A VM that sleeps, or does not scale itself, has no figures.
+type explanation struct {
+	*runnerapi.Explanation
+	Autoscaling bool            `json:"autoscaling"`
+	Sleep       *v1.SleepStatus `json:"sleep,omitempty"`
+}
+
 func explainCommand(b Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "explain NAME", Short: "Say why a VM has its size, and show its latest decisions", Args: oneName,
@@ -45,7 +52,7 @@ func explainCommand(b Backend) *cobra.Command {
 			e.Decisions = e.Decisions[len(e.Decisions)-int(min(*last, uint(len(e.Decisions)))):]
 		}
 		if *output != "" {
-			return output.print(cmd.OutOrStdout(), e)
+			return output.print(cmd.OutOrStdout(), explanation{e, vm.AutoscalingSettings() != nil, vm.Status.Sleep})
 		}
 		return explain(cmd.OutOrStdout(), vm, e)
 	}

@@ -102,9 +102,12 @@ ones follow the VM.`,
 
 func forward(ctx context.Context, b Backend, first *v1.VirtualMachine, port uint16, conn net.Conn) error {
 	address := netip.AddrPortFrom(addressFor(conn), port)
-	vm, err := liveVM(ctx, b, first.Name)
+	vm, err := b.Get(ctx, first.Name)
 	if err == nil {
 		err = listing.CheckSame(first.UID, vm)
+	}
+	if err == nil && !vm.Status.Phase.Live() {
+		err = notRunning(vm)
 	}
 	var guest session.Connection
 	if err == nil {

@@ -1,15 +1,18 @@
 package command
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/bellows-vm/bellows/cli/internal/local"
 	"github.com/bellows-vm/bellows/cli/internal/phrase"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
 // forEach returns a command that acts on each VM that is named, and goes on after a failure.
@@ -34,6 +37,7 @@ func startCommand(host *local.Host) *cobra.Command {
 	diskSize := cmd.Flags().String("disk-size", "", "grow the root disk to this size")
 	publish := cmd.Flags().StringArrayP("publish", "p", nil, publishHelp)
 	return forEach(cmd, func(name string) error {
+		host := host.Only(name)
 		var change func(*vmdir.Record) error
 		if *diskSize != "" || len(*publish) > 0 {
 			change = func(r *vmdir.Record) error { return amend(r, *diskSize, *publish) }
@@ -66,8 +70,10 @@ func amend(r *vmdir.Record, diskSize string, publish []string) error {
 	if err != nil {
 		return err
 	}
-	kept := slices.DeleteFunc(r.Publish, func(p vmdir.Publication) bool { return slices.ContainsFunc(asked, p.SameGuestPort) })
-	r.Publish = publications(g, append(kept, asked...))
+	err = addHostOptions(r, hostOptions{publish: asked})
+	if err != nil {
+		return err
+	}
 	return r.VM.Validate().ToAggregate()
 }
 
@@ -75,7 +81,14 @@ func stopCommand(host *local.Host) *cobra.Command {
 	cmd := &cobra.Command{Use: "stop NAME...", Short: "Shut a VM down in order, and keep its disk", Example: "  bellows stop db"}
 	force := cmd.Flags().Bool("force", false, "cut the power instead")
 	return forEach(cmd, func(name string) error {
-		if err := host.Stop(cmd.Context(), name, *force); err != nil {
+		host := host.Only(name)
+		stop := shutDown
+		if *force {
+			stop = func(cmd *cobra.Command, host local.Host, name string) error {
+				return host.Stop(cmd.Context(), name, true)
+			}
+		}
+		if err := stop(cmd, host, name); err != nil {
 			return err
 		}
 		how := "the VM was stopped"
@@ -88,14 +101,50 @@ func stopCommand(host *local.Host) *cobra.Command {
 	})
 }
 
-func rmCommand(host *local.Host) *cobra.Command {
-	cmd := &cobra.Command{Use: "rm NAME...", Short: "Delete a VM and its disk", Example: "  bellows rm --force db"}
-	force := cmd.Flags().BoolP("force", "f", false, "power the VM off if it runs")
-	return forEach(cmd, func(name string) error {
-		err := host.Remove(cmd.Context(), name, *force)
-		if err == nil {
-			fmt.Fprintf(cmd.OutOrStdout(), "%s: removed\n", name)
+// shutDown refuses a guest that is paused, whose power would be cut once its time was up.
+func shutDown(cmd *cobra.Command, host local.Host, name string) error {
+	vm, err := host.Get(cmd.Context(), name)
+	if err == nil && vm.Status.Reason() == runnerapi.ReasonStorageFull {
+		return fmt.Errorf("VM %q cannot shut down, as %s: make room, or cut its power with --force", name, phrase.Availability(vm))
+	}
+	ctx, cancel := context.WithCancel(cmd.Context())
+	defer cancel()
+	go func() {
+		for vm, err := range host.Watch(ctx, name) {
+			if err != nil {
+				return
+			}
+			if c := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionDiskDegraded); c != nil && c.Reason == runnerapi.ReasonStorageFull {
+				warn(cmd, c.Message+"; without room, its power is cut when its time to shut down is up")
+				return
+			}
 		}
-		return err
+	}()
+	return host.Stop(ctx, name, false)
+}
+
+func rmCommand(host *local.Host) *cobra.Command {
+	cmd := &cobra.Command{Use: "rm NAME...", Short: "Delete a VM and its root disk, and keep its volumes", Example: "  bellows rm --force db"}
+	var how local.Removal
+	cmd.Flags().BoolVarP(&how.Force, "force", "f", false, "power the VM off if it runs")
+	cmd.Flags().BoolVarP(&how.Volumes, "volumes", "v", false, "also delete the data of the image's VOLUMEs")
+	return forEach(cmd, func(name string) error {
+		kept, err := host.Remove(cmd.Context(), name, how)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "%s: removed\n", name)
+		reportKept(cmd, name, kept)
+		return nil
 	})
+}
+
+func reportKept(cmd *cobra.Command, name string, kept local.Kept) {
+	for _, v := range kept.Volumes {
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s: its data stays in the volume %s, until bellows volume rm\n", name, v.Name())
+	}
+	if kept.RootDisk != "" {
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s: an older release made it or its image, so its root disk may have a VOLUME's data; it stays as the volume %s, until bellows volume rm\n",
+			name, kept.RootDisk.Name())
+	}
 }

@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 
+	"github.com/bellows-vm/bellows/cli/internal/listing"
 	"github.com/bellows-vm/bellows/cli/internal/phrase"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -90,6 +91,9 @@ func followMigration(cmd *cobra.Command, b Backend, request *v1.VirtualMachineMi
 // awaitCancellation says where an interrupted migration has left the VM.
 func awaitCancellation(cmd *cobra.Command, b Backend, before *v1.VirtualMachine) error {
 	for vm, err := range b.Watch(context.WithoutCancel(cmd.Context()), before.Name) {
+		if err == nil {
+			err = listing.CheckSame(before.UID, vm)
+		}
 		switch {
 		case err != nil:
 			return err

@@ -67,7 +67,7 @@ func (p Program) finish() {
 	p.add(lookGroup, lsCommand(b), getCommand(b), topCommand(b), logsCommand(b), explainCommand(b))
 	p.add(changeGroup, scaleCommand(b), autoscaleCommand(b), migrateCommand(b), suspendCommand(b), resumeCommand(b))
 	p.add(enterGroup, execCommand(b), consoleCommand(b), cpCommand(b), portForwardCommand(b), sshConfigCommand(b), sshProxyCommand(b))
-	p.add(otherGroup, doctorCommand(b), offline(validateCommand()), versionCommand(p))
+	p.add(otherGroup, doctorCommand(b), offline(validateCommand(b)), versionCommand(p))
 	p.completeNames()
 	root.SetHelpCommandGroupID(otherGroup)
 	root.InitDefaultHelpCmd()

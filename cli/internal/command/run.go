@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,9 +12,12 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
 
+	"github.com/bellows-vm/bellows/cli/internal/listing"
 	"github.com/bellows-vm/bellows/cli/internal/local"
 	"github.com/bellows-vm/bellows/cli/internal/phrase"
+	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/manifest"
@@ -30,57 +34,91 @@ IMAGE is a name that vm-builder has stored, or any of its sources, such as a reg
 reference or oci:DIR. A plain container image is converted on the way.
 
 Without --detach, run prints the workload's output and exits with its code; Ctrl-C stops
-the VM. The VM and its disk are kept until bellows rm, unless it never started.`,
+the VM. The VM and its disk are kept until bellows rm, unless it never started.
+
+Each VOLUME of the image that is on no disk of the VM gets a volume. That outlives bellows rm,
+and the next VM of the same name has it.`,
 		Example: "  bellows run my-postgres --cpus 1:4 --memory 512Mi:4Gi -p 5432\n  bellows run -f vm.yaml --detach",
 	}
 	cmd.ValidArgsFunction = completeImages(host)
 	var options runOptions
 	options.register(cmd)
 	detach := cmd.Flags().BoolP("detach", "d", false, "return once the workload has started")
-	remove := cmd.Flags().Bool("rm", false, "delete the VM when it ends")
-	cmd.MarkFlagsMutuallyExclusive("detach", "rm")
+	remove := cmd.Flags().Bool("rm", false, "delete the VM when it ends, and with it the data of the image's VOLUMEs")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *detach && *remove {
+			return usageError("--rm does not go with --detach, as run must stay to remove the VM: leave one out")
+		}
 		records, err := options.records(cmd, args)
 		if err != nil {
 			return err
 		}
-		if len(records) > 1 && !*detach {
+		if *detach {
+			return runDetached(cmd, host, records, &options.sources)
+		}
+		if len(records) > 1 {
 			return usageError("the manifest has %d VMs: run them with --detach", len(records))
 		}
-		for _, record := range records {
-			vm, err := create(cmd, host, record, &options.sources, *detach)
-			if err != nil {
-				return err
-			}
-			if !*detach {
-				announce(cmd.ErrOrStderr(), cmd, vm)
-				return foreground(cmd, host, vm.Name, *remove)
-			}
-			announce(cmd.OutOrStdout(), cmd, vm)
+		records[0].DisposableRoot = *remove
+		created, vm, err := create(cmd, host, records[0], &options.sources, false)
+		if err != nil {
+			return err
 		}
-		return nil
+		announce(cmd.ErrOrStderr(), cmd, vm)
+		return foreground(cmd, created.Host, vm.Name, *remove)
 	}
 	return cmd
 }
 
-// create returns a VM whose workload has started, or leaves none.
-func create(cmd *cobra.Command, host *local.Host, record vmdir.Record, sources *manifest.File, detach bool) (*v1.VirtualMachine, error) {
-	ctx, name := cmd.Context(), record.VM.Name
-	if err := host.Create(ctx, record, sources, cmd.ErrOrStderr()); err != nil {
-		return nil, err
+// runDetached starts all the VMs, or leaves none.
+func runDetached(cmd *cobra.Command, host *local.Host, records []vmdir.Record, sources *manifest.File) error {
+	var started []local.Created
+	for _, record := range records {
+		created, vm, err := create(cmd, host, record, sources, true)
+		if err != nil {
+			for _, c := range started {
+				takeBack(cmd, c)
+			}
+			return err
+		}
+		started = append(started, created)
+		announce(cmd.OutOrStdout(), cmd, vm)
 	}
-	vm, err := awaitStart(cmd, host, name, detach)
+	return nil
+}
+
+// takeBack removes a VM that has started. Clients may have written to its volumes, which stay.
+func takeBack(cmd *cobra.Command, c local.Created) {
+	ctx := context.WithoutCancel(cmd.Context())
+	stopErr := c.Stop(ctx, c.Name, false)
+	kept, err := c.Remove(ctx, c.Name, local.Removal{})
 	if err != nil {
-		if err := host.Remove(context.WithoutCancel(ctx), name, true); err != nil {
-			warn(cmd, err.Error())
+		warn(cmd, cmp.Or(stopErr, err).Error())
+		return
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "%s: removed, as another VM of the manifest did not start\n", c.Name)
+	reportKept(cmd, c.Name, kept)
+}
+
+// create returns a VM whose workload has started, or leaves none.
+func create(cmd *cobra.Command, host *local.Host, record vmdir.Record, sources *manifest.File, detach bool) (local.Created, *v1.VirtualMachine, error) {
+	created, err := host.Create(cmd.Context(), record, sources, cmd.ErrOrStderr())
+	if err != nil {
+		return created, nil, err
+	}
+	vm, err := awaitStart(cmd, created.Host, created.Name, detach)
+	if err != nil && !errors.Is(err, listing.ErrReplaced) {
+		left := created.Discard(context.WithoutCancel(cmd.Context()))
+		if left != nil {
+			warn(cmd, left.Error())
 		}
 	}
-	return vm, err
+	return created, vm, err
 }
 
 // awaitStart waits until a VM's workload has started. It may have ended again by then.
 // Unless detached, the image's first commands count, so that their output is seen.
-func awaitStart(cmd *cobra.Command, host *local.Host, name string, detached bool) (*v1.VirtualMachine, error) {
+func awaitStart(cmd *cobra.Command, host local.Host, name string, detached bool) (*v1.VirtualMachine, error) {
 	warnOfEmulation := sync.OnceFunc(func() {
 		warn(cmd, fmt.Sprintf("VM %q runs without KVM: it is emulated, which is many times slower and does not confine it; bellows doctor says why", name))
 	})
@@ -118,7 +156,7 @@ func announce(out io.Writer, cmd *cobra.Command, vm *v1.VirtualMachine) {
 }
 
 // foreground prints a VM's output until it ends, and stops it on Ctrl-C.
-func foreground(cmd *cobra.Command, host *local.Host, name string, remove bool) error {
+func foreground(cmd *cobra.Command, host local.Host, name string, remove bool) error {
 	ctx := context.WithoutCancel(cmd.Context())
 	// Caught from here on, so that a second Ctrl-C does not leave the VM behind.
 	interrupts := make(chan os.Signal, 2)
@@ -132,17 +170,23 @@ func foreground(cmd *cobra.Command, host *local.Host, name string, remove bool) 
 	})()
 	// Losing the reader, as to a pipe into head, is a reason to stop the VM and not to vanish.
 	signal.Ignore(syscall.SIGPIPE)
-	if err := host.Logs(ctx, name, cmd.OutOrStdout(), true); err != nil {
+	unprinted := host.Logs(ctx, name, cmd.OutOrStdout(), true)
+	if unprinted != nil && !errors.Is(unprinted, vmdir.ErrLogGap) {
 		_ = host.Stop(ctx, name, false)
 	}
 	vm, err := host.Get(ctx, name)
 	if err == nil && remove {
-		err = host.Remove(ctx, name, false)
+		_, err = host.Remove(ctx, name, local.Removal{})
 	}
 	if err != nil {
 		return err
 	}
+	if lost := meta.FindStatusCondition(vm.Status.Conditions, supervisor.ConditionOutputLost); lost != nil {
+		unprinted = errors.New(lost.Message)
+	}
 	switch reason := vm.Status.Reason(); {
+	case unprinted != nil && !errors.Is(unprinted, syscall.EPIPE):
+		return exitError{max(exitCode(vm), exitFailure), fmt.Sprintf("the output of VM %q is incomplete: %v", name, unprinted)}
 	case reason == runnerapi.ReasonWorkloadFailed || vm.Status.Phase == v1.Succeeded:
 		return exitError{code: exitCode(vm)}
 	default:

@@ -80,7 +80,12 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]vmdir.Record,
 		if vm.Labels, err = withLabels(vm.Labels, o.labels); err != nil {
 			return nil, err
 		}
-		publish := publications(&vm.Spec.Guest, asked)
+		record := vmdir.Record{VM: vm}
+		err = addHostOptions(&record, hostOptions{asked, o.outbound})
+		if err != nil {
+			return nil, listProblems(fmt.Sprintf("VM %q cannot be run", vm.Name), err)
+		}
+		forgetPastRequest(vm, vm)
 		if o.sleepAfter != 0 {
 			_ = change.Sleep{AfterIdle: &metav1.Duration{Duration: o.sleepAfter}}.Apply(vm) // Validation follows.
 		}
@@ -92,7 +97,7 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]vmdir.Record,
 		if errs := slices.Concat(vm.Validate(), vm.Unsupported(), needsCluster(&vm.Spec)); len(errs) > 0 {
 			return nil, listProblems(fmt.Sprintf("VM %q cannot be run", vm.Name), errs.ToAggregate().Errors()...)
 		}
-		records = append(records, vmdir.Record{VM: vm, Publish: publish, Outbound: o.outbound})
+		records = append(records, record)
 	}
 	return records, nil
 }
@@ -118,9 +123,7 @@ func (o *runOptions) fromManifest(cmd *cobra.Command, args []string) ([]*v1.Virt
 		warn(cmd, other+" is skipped")
 	}
 	for _, vm := range file.VMs {
-		for _, name := range podFields(&vm.Spec) {
-			warn(cmd, fmt.Sprintf("%s/%s: spec.%s has no effect: on one host there is no pod", vm.Kind, vm.Name, name))
-		}
+		warnOfPodFields(cmd, vm)
 	}
 	if len(file.VMs) == 0 {
 		return nil, fmt.Errorf("%s holds no %s of %s", o.file, v1.KindVirtualMachine, v1.GroupVersion)
@@ -141,6 +144,12 @@ func needsCluster(s *v1.VirtualMachineSpec) (errs field.ErrorList) {
 	refuse(s.InitScript != "", spec.Child("initScript"), "there is no container to run it in; run it yourself first")
 	refuse(s.Guest.KernelImage != nil, spec.Child("guest", "kernelImage"), "$BELLOWS_KERNEL chooses the kernel")
 	return errs
+}
+
+func warnOfPodFields(cmd *cobra.Command, vm *v1.VirtualMachine) {
+	for _, name := range podFields(&vm.Spec) {
+		warn(cmd, fmt.Sprintf("%s/%s: spec.%s has no effect: on one host there is no pod", vm.Kind, vm.Name, name))
+	}
 }
 
 // podFields names the fields that are set and mean something only in a cluster.

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
 
+	"github.com/bellows-vm/bellows/cli/internal/listing"
 	"github.com/bellows-vm/bellows/cli/internal/phrase"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -43,12 +44,16 @@ func scaleCommand(b Backend) *cobra.Command {
 				return fmt.Errorf("VM %q has that size in its spec, and policy %s has replaced it: take the VM out of that policy", vm.Name, vm.Status.Policy.Name)
 			}
 		}
+		before := vm
 		if vm, err = b.Scale(ctx, vm.Name, cpus, slots); err != nil {
 			return err
 		}
 		waits := *wait && !vm.Status.Phase.Ended() && !vm.Status.Asleep()
 		if waits {
-			if vm, err = awaitSize(cmd, b, vm, cpus != 0, slots != 0); err != nil {
+			vm, err = awaitSize(cmd, b, vm, cpus != 0, slots != 0)
+			if errors.Is(err, errNotResized) && !inCluster(b) {
+				return fmt.Errorf("%w; %s", err, scaleBack(cmd, b, before))
+			} else if err != nil {
 				return err
 			}
 		}
@@ -65,6 +70,22 @@ func scaleCommand(b Backend) *cobra.Command {
 		return nil
 	}
 	return cmd
+}
+
+var errNotResized = errors.New("was not resized")
+
+// scaleBack undoes a resize that fell short, and says how that went.
+func scaleBack(cmd *cobra.Command, b Backend, before *v1.VirtualMachine) string {
+	g := &before.Spec.Guest
+	vm, err := b.Scale(cmd.Context(), before.Name, g.CPUs.Use, g.MemorySlots.Use)
+	if err == nil {
+		_, err = awaitSize(cmd, b, vm, true, true)
+	}
+	size := fmt.Sprintf("%s and %s", phrase.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+	if err != nil {
+		return fmt.Sprintf("nor is it back at %s: %v", size, err)
+	}
+	return "it is back at " + size
 }
 
 // parseScale checks sizes against a VM's bounds, in the user's own terms.
@@ -103,6 +124,9 @@ func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, me
 	want := &asked.Spec.Guest
 	sayWhy := sync.OnceFunc(func() { fmt.Fprintf(cmd.ErrOrStderr(), "%s: waiting for a migration to end\n", asked.Name) })
 	for vm, err := range b.Watch(cmd.Context(), asked.Name) {
+		if err == nil {
+			err = listing.CheckSame(asked.UID, vm)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -122,7 +146,7 @@ func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, me
 				sayWhy()
 			}
 		case failure != nil && (cpus && vm.Status.CPUs != want.CPUs.Use || memory && vm.Status.MemorySize.CmpInt64(int64(want.Memory(want.MemorySlots.Use))) != 0):
-			return nil, fmt.Errorf("VM %q was not resized: %s", vm.Name, failure.Message)
+			return nil, fmt.Errorf("VM %q %w: %s", vm.Name, errNotResized, failure.Message)
 		default:
 			return vm, nil
 		}

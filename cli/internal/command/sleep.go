@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/bellows-vm/bellows/cli/internal/change"
+	"github.com/bellows-vm/bellows/cli/internal/listing"
 	"github.com/bellows-vm/bellows/cli/internal/phrase"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -86,6 +87,9 @@ func awaitRequest(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine) (*v1.
 	}
 	token, resuming := asked.Spec.Sleep.Token(), asked.Spec.Sleep.Request == v1.Resume
 	for vm, err := range b.Watch(cmd.Context(), asked.Name) {
+		if err == nil {
+			err = listing.CheckSame(asked.UID, vm)
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -5,14 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/bellows-vm/bellows/cli/internal/project"
 	"github.com/bellows-vm/bellows/proto/manifest"
 )
 
-func validateCommand() *cobra.Command {
+func validateCommand(b Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "validate -f FILE", Short: "Check a manifest, with no QEMU, image or cluster", Args: cobra.NoArgs,
 		Example: "  bellows validate -f vm.yaml",
@@ -21,17 +23,24 @@ func validateCommand() *cobra.Command {
 	_ = cmd.MarkFlagRequired("filename")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (failed error) {
 		for _, path := range *paths {
-			failed = errors.Join(failed, validate(cmd, path))
+			failed = errors.Join(failed, validate(cmd, path, !inCluster(b)))
 		}
 		return failed
 	}
 	return cmd
 }
 
-func validate(cmd *cobra.Command, path string) error {
+func validate(cmd *cobra.Command, path string, oneHost bool) error {
 	file, err := readManifest(cmd, path)
 	if err != nil {
 		return err
+	}
+	if oneHost {
+		warnings, problems := checkForOneHost(file)
+		warn(cmd, warnings...)
+		if len(problems) > 0 {
+			return listProblems(path+" is not valid", problems...)
+		}
 	}
 	out := cmd.OutOrStdout()
 	for _, vm := range file.VMs {
@@ -67,6 +76,38 @@ func validate(cmd *cobra.Command, path string) error {
 		return fmt.Errorf("%s holds no objects", path)
 	}
 	return nil
+}
+
+// checkForOneHost finds what run would refuse. A ConfigMap or Secret that the file lacks may be
+// in a cluster, so it is a mistake only if the file has one of that kind that nothing uses.
+func checkForOneHost(file *manifest.File) (warnings []string, problems []error) {
+	unused := project.Unused(file)
+	for _, vm := range file.VMs {
+		where := vm.Kind + "/" + cmp.Or(vm.Name, vm.GenerateName)
+		_, err := hostOptionsOf(vm)
+		if err != nil {
+			problems = append(problems, fmt.Errorf("%s: %w", where, err))
+		}
+		for _, refusal := range needsCluster(&vm.Spec) {
+			warnings = append(warnings, fmt.Sprintf("%s needs a cluster: %s: %s", where, refusal.Field, refusal.Detail))
+		}
+		for _, d := range vm.Spec.Disks {
+			source, optional := project.Source(d)
+			kind, _, _ := strings.Cut(source, "/")
+			meant := slices.IndexFunc(unused, func(name string) bool { return strings.HasPrefix(name, kind+"/") })
+			_, found, err := project.Files(d, file)
+			switch {
+			case err != nil:
+				problems = append(problems, fmt.Errorf("%s: %w", where, err))
+			case found || optional || source == "":
+			case meant >= 0:
+				problems = append(problems, fmt.Errorf("%s: disk %s needs %s, which is not in the file: did you mean %s?", where, d.Name, source, unused[meant]))
+			default:
+				warnings = append(warnings, fmt.Sprintf("%s needs a cluster: disk %s: on one host %s must be in the same file", where, d.Name, source))
+			}
+		}
+	}
+	return warnings, problems
 }
 
 // readManifest reads a file, or standard input for -, and prints its warnings.

@@ -26,9 +26,7 @@ func volumeCommand(host *local.Host) *cobra.Command {
 // users names the VMs that have a volume among their disks.
 func users(vms []v1.VirtualMachine, v volumes.Volume) (names []string) {
 	for _, vm := range vms {
-		if slices.ContainsFunc(vm.Spec.Disks, func(d v1.Disk) bool {
-			return d.PersistentVolumeClaim != nil && d.PersistentVolumeClaim.ClaimName == v.Name()
-		}) {
+		if v.IsDiskOf(&vm) {
 			names = append(names, vm.Name)
 		}
 	}
@@ -78,7 +76,8 @@ func volumeSizeCommand(host *local.Host, verb, short string) *cobra.Command {
 		if err := v.Ensure(size); err != nil {
 			return fmt.Errorf("%w%s", err, unitHint(*text))
 		}
-		vms, err := host.List(cmd.Context(), listing.Filter{})
+		// Another VM that cannot be read is no failure of this.
+		vms, _ := host.List(cmd.Context(), listing.Filter{})
 		for _, name := range users(vms, v) {
 			err = errors.Join(err, host.Refresh(cmd.Context(), name))
 		}

@@ -1,9 +1,11 @@
 package local
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +17,8 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/manifest"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/translate"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -40,60 +44,86 @@ func projections(vm *v1.VirtualMachine, m *manifest.File, all bool) (found []pro
 	return found, nil
 }
 
-// supply gives a VM its files, and makes or grows its volumes. It returns the disks that the manifest spoke of.
-func (h Host) supply(dir vmdir.Dir, vm *v1.VirtualMachine, files []projection, m *manifest.File) (disks []v1.Disk, err error) {
-	for _, p := range files {
-		if err := dir.SetFiles(vm, p.disk, p.files); err != nil {
-			return nil, fmt.Errorf("disk %s: %w", p.disk.Name, err)
-		}
-		disks = append(disks, p.disk)
-	}
+// claim is a disk's volume, and the least size that it should have.
+type claim struct {
+	disk   v1.Disk
+	volume volumes.Volume
+	// size is zero for any, and has for a volume that does not exist.
+	size, has units.Bytes
+	// named is whether the manifest has the claim.
+	named bool
+}
+
+// claims returns those of a valid VM.
+func (h Host) claims(vm *v1.VirtualMachine, m *manifest.File) (found []claim, err error) {
 	for _, d := range vm.Spec.Disks {
 		if d.PersistentVolumeClaim == nil {
 			continue
 		}
-		name, size := d.PersistentVolumeClaim.ClaimName, units.Bytes(0)
-		if i := slices.IndexFunc(m.Claims, func(c *corev1.PersistentVolumeClaim) bool { return c.Name == name }); i >= 0 {
-			size = units.Bytes(m.Claims[i].Spec.Resources.Requests.Storage().Value())
+		c := claim{disk: d, volume: volumes.Of(h.Home, d)}
+		c.has, err = c.volume.Size()
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
 		}
-		volume, err := volumes.Named(h.Home, name)
-		if err == nil {
-			err = volume.Ensure(size)
+		if i := slices.IndexFunc(m.Claims, func(o *corev1.PersistentVolumeClaim) bool { return o.Name == c.volume.Name() }); i >= 0 {
+			c.size, c.named = units.Bytes(m.Claims[i].Spec.Resources.Requests.Storage().Value()), true
+		} else if volumes.OfImage(d) && c.has == 0 {
+			// Whoever asks for a large root disk means it for the data.
+			c.size = max(volumes.DefaultSize, units.Bytes(vm.Spec.Guest.RootDisk.Size.Value()))
 		}
+		err = c.volume.CheckSize(c.size)
 		if err != nil {
 			return nil, err
 		}
-		// One that is larger already stays so.
-		if has, _ := volume.Size(); has == size {
-			disks = append(disks, d)
-		}
+		found = append(found, c)
 	}
-	return disks, nil
+	return found, nil
 }
 
-// Update gives a VM the ConfigMaps, Secrets and sizes of claims that a manifest has for it,
-// and returns the disks that they are for.
-func (h Host) Update(ctx context.Context, name string, m *manifest.File) ([]v1.Disk, error) {
-	vm, err := h.Get(ctx, name)
-	dir, missing := vmdir.Find(h.Home, name)
-	if err := cmp.Or(err, missing); err != nil {
-		return nil, err
+// supply gives a VM its files, and makes or grows its volumes.
+func supply(dir vmdir.Dir, vm *v1.VirtualMachine, files []projection, claims []claim) error {
+	for _, p := range files {
+		if err := dir.SetFiles(vm, p.disk, p.files); err != nil {
+			return fmt.Errorf("disk %s: %w", p.disk.Name, err)
+		}
 	}
-	files, err := projections(vm, m, false)
-	if err != nil {
-		return nil, err
+	for _, c := range claims {
+		err := c.volume.Ensure(c.size)
+		if err != nil {
+			return err
+		}
 	}
-	disks, err := h.supply(dir, vm, files, m)
-	if err != nil {
-		return nil, err
+	return nil
+}
+
+// checkVolumesFree finds a volume that another VM runs with, before anything is changed.
+func (h Host) checkVolumesFree(vm *v1.VirtualMachine) error {
+	for i, d := range translate.Desired(vm).Machine.Disks {
+		if d.Kind != runnerapi.Volume {
+			continue
+		}
+		volume := volumes.Of(h.Home, vm.Spec.Disks[i])
+		_, err := volume.Size()
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		lock, err := volume.Lock(d.ReadOnly)
+		if err != nil {
+			return err
+		}
+		lock.Close()
 	}
-	return disks, h.Refresh(ctx, name)
+	return nil
 }
 
 // Refresh has a VM's supervisor, if it has one, look at its volumes' sizes again.
 func (h Host) Refresh(ctx context.Context, name string) error {
-	_, err := h.amend(ctx, name, supervisor.Size{})
-	return err
+	return h.eitherWay(ctx, name,
+		func(c supervisor.Client) (bool, error) {
+			_, err := c.Change(ctx, supervisor.Size{})
+			return true, err
+		},
+		func(vmdir.Dir, *os.File) error { return nil })
 }
 
 // checkFiles fails for a VM whose Secrets have gone with a restart of the host.

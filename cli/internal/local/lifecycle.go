@@ -1,75 +1,17 @@
 package local
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/uuid"
-
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-	"github.com/bellows-vm/bellows/proto/manifest"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/vm-builder/builder"
 )
-
-// Create makes a VM, with what a manifest has for its disks, and starts to boot it. If it
-// fails, nothing is left but volumes.
-func (h Host) Create(ctx context.Context, record vmdir.Record, sources *manifest.File, progress io.Writer) error {
-	vm := record.VM
-	if err := vmdir.CheckFree(h.Home, vm.Name); err != nil {
-		return err
-	}
-	files, err := projections(vm, sources, true)
-	if err != nil {
-		return err
-	}
-	ports, err := supervisor.BindPorts(record.Publish)
-	if err != nil {
-		return err
-	}
-	defer ports.Close()
-	programs, err := findPrograms(ctx, progress)
-	if err != nil {
-		return err
-	}
-	image, err := h.image(ctx, vm.Spec.Guest.RootDisk, progress)
-	if err != nil {
-		return err
-	}
-
-	vm.TypeMeta, vm.Status = v1.TypeMeta(v1.KindVirtualMachine), v1.VirtualMachineStatus{}
-	vm.UID, vm.Generation, vm.CreationTimestamp, vm.ResourceVersion, vm.ManagedFields = uuid.NewUUID(), 1, metav1.Now(), "", nil
-	dir, lock, err := vmdir.Create(h.Home, record, image.Disk, image.Digest)
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
-	if _, err = h.supply(dir, vm, files, sources); err == nil {
-		err = supervisor.Launch(dir, lock, programs, ports, record.Outbound)
-	}
-	if err != nil {
-		return errors.Join(err, dir.Remove())
-	}
-	return nil
-}
-
-func (h Host) image(ctx context.Context, disk v1.RootDisk, progress io.Writer) (builder.Image, error) {
-	store, err := builder.OpenStore(h.Home)
-	if err != nil {
-		return builder.Image{}, err
-	}
-	if disk.ImagePullPolicy == corev1.PullNever {
-		return store.Get(disk.Image)
-	}
-	return store.Ensure(ctx, disk.Image, builder.Options{Progress: progress, Pull: disk.ImagePullPolicy == corev1.PullAlways})
-}
 
 // Start starts to boot a VM from its disk, after a change to its record unless that is nil.
 // It does nothing to a VM that runs, and waits for one that is stopping.
@@ -95,7 +37,7 @@ func (h Host) Start(ctx context.Context, name string, change func(*vmdir.Record)
 			}
 		}
 		if err == nil {
-			err = checkFiles(dir, record.VM)
+			err = cmp.Or(checkFiles(dir, record.VM), h.checkVolumesFree(record.VM))
 		}
 		if err != nil {
 			return err
@@ -123,14 +65,14 @@ func (h Host) Start(ctx context.Context, name string, change func(*vmdir.Record)
 
 // Stop returns when a VM has stopped: in order, or with force as if its power were cut.
 func (h Host) Stop(ctx context.Context, name string, force bool) error {
-	asked := false
+	h, asked := h.Only(name), false
 	err := h.eitherWay(ctx, name,
 		func(c supervisor.Client) (bool, error) {
 			asked = true
 			return false, c.Stop(ctx, force)
 		},
 		func(dir vmdir.Dir, _ *os.File) error { return powerOff(dir) })
-	if _, gone := vmdir.Find(h.Home, name); asked && gone != nil {
+	if _, gone := h.find(name); asked && gone != nil {
 		return nil //nolint:nilerr // It stopped, and whoever ran it has removed it.
 	}
 	return err
@@ -148,22 +90,4 @@ func powerOff(dir vmdir.Dir) error {
 	}
 	supervisor.MarkEnded(record.VM, &runnerapi.Result{Reason: runnerapi.ReasonStopped, Started: true, Message: "the VM was asleep, with its disks written out, and was powered off"})
 	return dir.Save(record)
-}
-
-// Remove deletes a VM and its disk. One that runs needs force.
-func (h Host) Remove(ctx context.Context, name string, force bool) error {
-	return h.eitherWay(ctx, name,
-		func(c supervisor.Client) (bool, error) {
-			if force {
-				return false, c.Stop(ctx, true)
-			}
-			for vm, err := range c.Watch(ctx) {
-				if err == nil && !vm.Status.Phase.Ended() {
-					err = fmt.Errorf("VM %q is running: stop it first, or use --force", name)
-				}
-				return false, err
-			}
-			return false, nil
-		},
-		func(dir vmdir.Dir, _ *os.File) error { return dir.Remove() })
 }

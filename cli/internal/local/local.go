@@ -3,6 +3,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,8 +14,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/bellows-vm/bellows/cli/internal/change"
+	"github.com/bellows-vm/bellows/cli/internal/listing"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	"github.com/bellows-vm/bellows/internal/unixsock"
@@ -23,22 +26,63 @@ import (
 )
 
 // Host is the VMs in one $BELLOWS_HOME.
-type Host struct{ Home string }
+type Host struct {
+	Home string
+	// uid, unless empty, is that of the only VM that is acted on.
+	uid types.UID
+}
+
+// Only returns a host that acts on the VM that has the name now, and not on a later one of that name.
+func (h Host) Only(name string) Host {
+	dir, err := vmdir.Find(h.Home, name)
+	if err != nil || h.uid != "" {
+		return h
+	}
+	record, err := dir.Load()
+	if err == nil {
+		h.uid = record.VM.UID
+	}
+	return h
+}
+
+func (h Host) find(name string) (vmdir.Dir, error) {
+	dir, err := vmdir.Find(h.Home, name)
+	if err != nil || h.uid == "" {
+		return dir, err
+	}
+	record, err := dir.Load()
+	if err != nil {
+		_, gone := vmdir.Find(h.Home, name)
+		return "", cmp.Or(gone, err)
+	}
+	return dir, listing.CheckSame(h.uid, record.VM)
+}
+
+func (h Host) client(dir vmdir.Dir) supervisor.Client { return supervisor.Client{Dir: dir, UID: h.uid} }
 
 // Watch yields a VM, and again at each change, until it has ended.
 func (h Host) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachine, error] {
 	return func(yield func(*v1.VirtualMachine, error) bool) {
+		h := h.Only(name)
 		for {
-			dir, err := vmdir.Find(h.Home, name)
+			dir, err := h.find(name)
 			if err != nil {
 				yield(nil, err)
 				return
 			}
 			if !dir.Locked() {
-				yield(atRest(dir))
+				vm, err := atRest(dir)
+				if err == nil {
+					err = listing.CheckSame(h.uid, vm)
+				}
+				yield(vm, err)
 				return
 			}
-			for vm, err := range supervisor.Client(dir).Watch(ctx) {
+			record, _ := dir.Load()
+			for vm, err := range h.client(dir).Watch(ctx) {
+				if err == nil {
+					record.Annotate(vm)
+				}
 				if !errors.Is(err, supervisor.ErrGone) && (!yield(vm, err) || err != nil || vm.Status.Phase.Ended()) {
 					return
 				}
@@ -107,7 +151,11 @@ func (h Host) amend(ctx context.Context, name string, how supervisor.Change) (vm
 			if err != nil {
 				return err
 			}
-			if err := errors.Join(supervisor.Amend(record.VM, how), dir.Save(record)); err != nil {
+			err = supervisor.Amend(record.VM, how)
+			if err == nil {
+				err = dir.Save(record)
+			}
+			if err != nil {
 				return err
 			}
 			vm, err = atRest(dir)
@@ -120,19 +168,25 @@ func (h Host) amend(ctx context.Context, name string, how supervisor.Change) (vm
 // supervisor that has it. It tries again while a supervisor comes or goes, and until running
 // says that it is done.
 func (h Host) eitherWay(ctx context.Context, name string, running func(supervisor.Client) (bool, error), stopped func(vmdir.Dir, *os.File) error) error {
+	h = h.Only(name)
 	for {
-		dir, err := vmdir.Find(h.Home, name)
+		dir, err := h.find(name)
 		if err != nil {
 			return err
 		}
 		lock, err := dir.Lock()
 		if err == nil {
 			defer lock.Close()
+			// Only with the lock can the VM no longer be replaced.
+			_, err = h.find(name)
+			if err != nil {
+				return err
+			}
 			return stopped(dir, lock)
 		} else if !errors.Is(err, vmdir.ErrLocked) {
 			return err
 		}
-		if done, err := running(supervisor.Client(dir)); !errors.Is(err, supervisor.ErrGone) && (done || err != nil) {
+		if done, err := running(h.client(dir)); !errors.Is(err, supervisor.ErrGone) && (done || err != nil) {
 			return err
 		}
 		if err := vmdir.Pause(ctx); err != nil {
@@ -144,16 +198,16 @@ func (h Host) eitherWay(ctx context.Context, name string, running func(superviso
 // Migrate moves a VM to a new runner, and yields the migration at each change. Leaving the
 // loop cancels it.
 func (h Host) Migrate(ctx context.Context, m *v1.VirtualMachineMigration) iter.Seq2[*v1.VirtualMachineMigration, error] {
-	dir, err := vmdir.Find(h.Home, m.Spec.VMName)
+	dir, err := h.find(m.Spec.VMName)
 	if err != nil {
 		return func(yield func(*v1.VirtualMachineMigration, error) bool) { yield(nil, err) }
 	}
-	return supervisor.Client(dir).Migrate(ctx, m)
+	return h.client(dir).Migrate(ctx, m)
 }
 
 // Logs writes a workload's output. With follow it goes on until the VM has stopped.
 func (h Host) Logs(ctx context.Context, name string, out io.Writer, follow bool) error {
-	dir, err := vmdir.Find(h.Home, name)
+	dir, err := h.find(name)
 	if err != nil {
 		return err
 	}
@@ -162,8 +216,9 @@ func (h Host) Logs(ctx context.Context, name string, out io.Writer, follow bool)
 
 // Runner returns the way to the runner that has a VM.
 func (h Host) Runner(vm *v1.VirtualMachine) runnerapi.Dialer {
+	h.uid = vm.UID
 	return func(ctx context.Context) (net.Conn, error) {
-		dir, err := vmdir.Find(h.Home, vm.Name)
+		dir, err := h.find(vm.Name)
 		if err != nil {
 			return nil, err
 		}

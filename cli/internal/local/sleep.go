@@ -10,6 +10,7 @@ import (
 
 // Sleep changes when a VM sleeps. One that sleeps without a supervisor gets a new one.
 func (h Host) Sleep(ctx context.Context, name string, how change.Sleep) (*v1.VirtualMachine, error) {
+	h = h.Only(name)
 	vm, err := h.Get(ctx, name)
 	if err == nil && vm.Status.Reason() == reasonUnattended {
 		err = h.Start(ctx, name, nil, io.Discard)

@@ -19,7 +19,7 @@ import (
 // Summary is the phase, or a word that says more.
 func Summary(vm *v1.VirtualMachine) string {
 	switch reason := vm.Status.Reason(); reason {
-	case runnerapi.ReasonStopped, v1.ReasonStopping, v1.ReasonRestarting, v1.ReasonNotReady, v1.ReasonInitializing:
+	case runnerapi.ReasonStopped, v1.ReasonTerminated, runnerapi.ReasonStorageFull, v1.ReasonStopping, v1.ReasonRestarting, v1.ReasonNotReady, v1.ReasonInitializing:
 		return reason
 	case v1.ReasonWorkloadRestarting:
 		return v1.ReasonRestarting

@@ -68,3 +68,24 @@ func Files(d v1.Disk, m *manifest.File) (files []guestapi.File, found bool, err 
 	}
 	return files, found, nil
 }
+
+// Unused names, as Source does, the ConfigMaps and Secrets of a manifest that none of its VMs refers to.
+func Unused(m *manifest.File) (names []string) {
+	for _, c := range m.ConfigMaps {
+		names = append(names, "ConfigMap/"+c.Name)
+	}
+	for _, s := range m.Secrets {
+		names = append(names, "Secret/"+s.Name)
+	}
+	used := map[string]bool{}
+	for _, vm := range m.VMs {
+		for _, d := range vm.Spec.Disks {
+			source, _ := Source(d)
+			used[source] = true
+		}
+		for _, s := range vm.Spec.ImagePullSecrets {
+			used["Secret/"+s.Name] = true
+		}
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return used[name] })
+}

@@ -5,10 +5,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/bellows-vm/bellows/cli/internal/change"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -23,10 +26,14 @@ const (
 	scalePath     = "/v1/scale"
 	autoscalePath = "/v1/autoscale"
 	sleepPath     = "/v1/sleep"
+	replacePath   = "/v1/replace"
 	migratePath   = "/v1/migrate"
 	stopPath      = "/v1/stop"
 	powerOffPath  = "/v1/power-off"
 )
+
+// uidHeader names the VM that a request is for. Any other answers that it has gone.
+const uidHeader = "Bellows-Uid"
 
 // Size is a change of size. A zero leaves that resource as it is.
 type Size struct {
@@ -41,7 +48,7 @@ func (s Size) Apply(vm *v1.VirtualMachine) error {
 	return nil
 }
 
-// Change is a Size, a change.Autoscaling or a change.Sleep.
+// Change is a Size, a Replacement, a change.Autoscaling or a change.Sleep.
 type Change interface {
 	Apply(*v1.VirtualMachine) error
 }
@@ -68,10 +75,18 @@ func (s *supervisor) serve(listener net.Listener) (stop func()) {
 	mux.HandleFunc("POST "+scalePath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &Size{}) })
 	mux.HandleFunc("POST "+autoscalePath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &change.Autoscaling{}) })
 	mux.HandleFunc("POST "+sleepPath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &change.Sleep{}) })
+	mux.HandleFunc("POST "+replacePath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &Replacement{}) })
 	mux.HandleFunc("POST "+migratePath, s.handleMigrate)
-	mux.HandleFunc("POST "+stopPath, func(http.ResponseWriter, *http.Request) { s.stop(shutDown) })
-	mux.HandleFunc("POST "+powerOffPath, func(http.ResponseWriter, *http.Request) { s.stop(powerOff) })
-	server := &http.Server{Handler: http.MaxBytesHandler(mux, wire.MaxMessage), ReadHeaderTimeout: 10 * time.Second}
+	mux.HandleFunc("POST "+stopPath, func(http.ResponseWriter, *http.Request) { s.stopAsAsked(shutDown) })
+	mux.HandleFunc("POST "+powerOffPath, func(http.ResponseWriter, *http.Request) { s.stopAsAsked(powerOff) })
+	ours := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if uid := r.Header.Get(uidHeader); uid != "" && uid != string(s.vm.Get().UID) {
+			w.WriteHeader(http.StatusGone)
+			return
+		}
+		mux.ServeHTTP(w, r)
+	})
+	server := &http.Server{Handler: http.MaxBytesHandler(ours, wire.MaxMessage), ReadHeaderTimeout: 10 * time.Second}
 	go server.Serve(listener) //nolint:errcheck // It ends with Shutdown.
 	return func() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
@@ -108,17 +123,42 @@ func (s *supervisor) handleChange(w http.ResponseWriter, r *http.Request, c Chan
 	if !decode(w, r, c) {
 		return
 	}
-	var scaled *v1.VirtualMachine
-	var err error
-	s.edit(func(vm *v1.VirtualMachine) { scaled, err = vm, Amend(vm, c) })
-	if s.poke(); err == nil {
-		err = s.save()
-	}
-	if err != nil {
+	changed, err := s.amend(c)
+	if errors.Is(err, ErrGone) {
+		w.WriteHeader(http.StatusGone)
+		return
+	} else if err != nil {
 		http.Error(w, err.Error(), http.StatusUnprocessableEntity)
 		return
 	}
-	_ = send(w, scaled)
+	_ = send(w, changed)
+}
+
+// amend saves a change before anything acts on it, so that one that fails has no effect.
+func (s *supervisor) amend(c Change) (changed *v1.VirtualMachine, err error) {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	before, record := s.vm.Get(), s.record
+	if before.Status.Phase.Ended() {
+		return nil, ErrGone
+	}
+	record.VM = before.DeepCopy()
+	err = Amend(record.VM, c)
+	if err != nil {
+		return nil, err
+	}
+	replacement := ReplacementBy(record.VM)
+	if !equality.Semantic.DeepEqual(replacement, ReplacementBy(before)) {
+		err = s.Dir.Save(record)
+		if err != nil {
+			return nil, fmt.Errorf("VM %q is unchanged, as the change cannot be saved: %w", before.Name, err)
+		}
+	}
+	s.edit(func(vm *v1.VirtualMachine) {
+		changed, vm.Generation, err = vm, record.VM.Generation, replacement.Apply(vm)
+	})
+	s.poke()
+	return changed, err
 }
 
 // handleMigrate follows a migration to its end. A client that goes away cancels it.

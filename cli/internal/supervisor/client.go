@@ -12,6 +12,8 @@ import (
 	"net"
 	"net/http"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/bellows-vm/bellows/cli/internal/change"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	"github.com/bellows-vm/bellows/internal/unixsock"
@@ -21,8 +23,12 @@ import (
 // ErrGone means that no supervisor answers, or that it stopped answering.
 var ErrGone = errors.New("the VM is not running")
 
-// Client talks to the supervisor of the VM in that folder.
-type Client vmdir.Dir
+// Client talks to the supervisor of the VM in a folder.
+type Client struct {
+	Dir vmdir.Dir
+	// UID, unless empty, is that of the only VM that may answer.
+	UID types.UID
+}
 
 // Watch yields the VM, and again at each change, until it has ended.
 func (c Client) Watch(ctx context.Context) iter.Seq2[*v1.VirtualMachine, error] {
@@ -35,6 +41,8 @@ func (c Client) Change(ctx context.Context, how Change) (*v1.VirtualMachine, err
 	switch how.(type) {
 	case Size:
 		path = scalePath
+	case Replacement:
+		path = replacePath
 	case change.Sleep:
 		path = sleepPath
 	}
@@ -74,22 +82,27 @@ func (c Client) post(ctx context.Context, path string, argument any) (io.ReadClo
 	if err != nil {
 		return nil, err
 	}
+	request.Header.Set(uidHeader, string(c.UID))
 	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return unixsock.Dial(ctx, vmdir.Dir(c).Socket())
+		return unixsock.Dial(ctx, c.Dir.Socket())
 	}}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), ErrGone)
 	}
-	if response.StatusCode == http.StatusNotFound {
-		response.Body.Close()
+	if response.StatusCode == http.StatusOK {
+		return response.Body, nil
+	}
+	defer response.Body.Close()
+	switch response.StatusCode {
+	case http.StatusNotFound:
 		return nil, errors.New("the VM was started by an earlier release, which cannot do that: stop it and start it again")
-	} else if response.StatusCode != http.StatusOK {
-		defer response.Body.Close()
+	case http.StatusGone:
+		return nil, ErrGone
+	default:
 		why, _ := io.ReadAll(response.Body)
 		return nil, fmt.Errorf("%s", bytes.TrimSpace(why))
 	}
-	return response.Body, nil
 }
 
 func stream[T any](ctx context.Context, c Client, path string, argument any) iter.Seq2[*T, error] {

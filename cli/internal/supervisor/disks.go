@@ -8,10 +8,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-func (s *supervisor) volume(d v1.Disk) volumes.Volume {
-	v, _ := volumes.Named(s.Dir.Home(), d.PersistentVolumeClaim.ClaimName) // The name is valid.
-	return v
-}
+func (s *supervisor) volume(d v1.Disk) volumes.Volume { return volumes.Of(s.Dir.Home(), d) }
 
 // lockVolumes keeps them from other VMs for as long as the supervisor lives.
 func (s *supervisor) lockVolumes() error {
@@ -46,7 +43,7 @@ func (s *supervisor) locateDisks(vm *v1.VirtualMachine, desired *runnerapi.Desir
 				desired.Capacities = map[string]units.Bytes{}
 			}
 			// With no size the disk stays as it is.
-			disk.Source = s.volume(d).Data()
+			disk.Source, disk.FromImage = s.volume(d).Data(), volumes.OfImage(d)
 			desired.Capacities[d.Name], _ = s.volume(d).Size()
 		}
 	}

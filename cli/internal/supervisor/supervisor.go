@@ -14,6 +14,7 @@ import (
 	"os/signal"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -33,6 +34,9 @@ import (
 // PortsAnnotation lists, on a running VM, where its ports are published.
 const PortsAnnotation = "vm.neon.tech/published-ports"
 
+// ConditionOutputLost is on a VM that has ended with a part of its output missing from its log.
+const ConditionOutputLost = "OutputLost"
+
 type supervisor struct {
 	config
 	log    *zap.Logger
@@ -51,6 +55,8 @@ type supervisor struct {
 	wake       chan struct{}
 	migrations chan *migration
 	stopping   latest.Value[stopKind]
+	// asked is whether a command began the stop, and not a signal.
+	asked atomic.Bool
 }
 
 type stopKind int
@@ -99,8 +105,34 @@ func Main(argument string) error {
 	// Whoever hears of the end may want these at once.
 	s.ports.Close()
 	s.unlockVolumes()
-	s.edit(func(vm *v1.VirtualMachine) { MarkEnded(vm, result) })
-	return s.save()
+	return s.saveEnd(result)
+}
+
+// saveEnd records how the VM has ended. While the supervisor lives, it is asked for the status.
+func (s *supervisor) saveEnd(result *runnerapi.Result) error {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	s.edit(func(vm *v1.VirtualMachine) {
+		MarkEnded(vm, result)
+		if result.Reason == runnerapi.ReasonStopped && !s.asked.Load() {
+			translate.Unavailable(vm, v1.ReasonTerminated, "on a signal, as at the host's shutdown, "+result.Message, metav1.Now())
+		}
+		translate.Condition(vm, ConditionOutputLost, s.lostOutput(), metav1.Now())
+	})
+	record := s.record
+	record.VM = s.vm.Get()
+	return s.Dir.SaveLast(record)
+}
+
+func (s *supervisor) lostOutput() *runnerapi.Problem {
+	if s.output == nil {
+		return nil
+	}
+	bytes, cause := s.output.Lost()
+	if bytes == 0 {
+		return nil
+	}
+	return &runnerapi.Problem{Reason: "NotWritten", Message: fmt.Sprintf("%d bytes of output could not be written to the log: %v", bytes, cause)}
 }
 
 // MarkEnded records that a VM has no supervisor any more.
@@ -129,6 +161,7 @@ func (s *supervisor) setUp(files *inherited) (err error) {
 	for _, p := range s.Bound {
 		err = errors.Join(err, s.ports.Publish(p, files.next()))
 	}
+	err = errors.Join(err, s.Dir.Reserve())
 	if err != nil {
 		return err
 	}
@@ -177,6 +210,13 @@ func (s *supervisor) poke() {
 	}
 }
 
+func (s *supervisor) stopAsAsked(kind stopKind) {
+	if s.stopping.Get() == keepRunning {
+		s.asked.Store(true)
+	}
+	s.stop(kind)
+}
+
 func (s *supervisor) stop(kind stopKind) {
 	s.stopping.Update(func(k *stopKind) { *k = max(*k, kind) })
 	s.poke()
@@ -187,14 +227,4 @@ func (s *supervisor) edit(change func(*v1.VirtualMachine)) {
 		*vm = (*vm).DeepCopy()
 		change(*vm)
 	})
-}
-
-// save is needed only for the spec and for the last status. While the supervisor lives, it
-// is asked.
-func (s *supervisor) save() error {
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	record := s.record
-	record.VM = s.vm.Get()
-	return s.Dir.Save(record)
 }

@@ -12,6 +12,8 @@ import (
 // ErrLocked means that a supervisor, or another command, has the VM.
 var ErrLocked = errors.New("the VM is in use")
 
+const lockFile = "lock"
+
 // pollInterval is for waits on other processes, for which the kernel has no call that can
 // be cancelled.
 const pollInterval = 20 * time.Millisecond
@@ -19,7 +21,7 @@ const pollInterval = 20 * time.Millisecond
 // Lock takes the VM. It is held until the file is closed in every process that has it, so it
 // can be handed to a supervisor, and it cannot outlive one.
 func (d Dir) Lock() (*os.File, error) {
-	f, err := os.OpenFile(d.path("lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	f, err := os.OpenFile(d.path(lockFile), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}
@@ -34,8 +36,9 @@ func (d Dir) Lock() (*os.File, error) {
 }
 
 // Locked reports whether anyone has the VM, without getting in their way.
-func (d Dir) Locked() bool {
-	f, err := os.Open(d.path("lock"))
+func (d Dir) Locked() bool { return isLocked(os.Open(d.path(lockFile))) }
+
+func isLocked(f *os.File, err error) bool {
 	if err != nil {
 		return false
 	}

@@ -1,26 +1,33 @@
 package vmdir
 
 import (
-	"context"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"sync"
+	"syscall"
+
+	"github.com/bellows-vm/bellows/proto/units"
 )
 
 const (
 	logFile      = "workload.log"
 	olderLogFile = logFile + ".1"
 	maxLogSize   = 32 << 20
+	// maxLag is how large the log grows while a reader has yet to finish the older part.
+	maxLag = units.GiB
 )
 
-// LogWriter appends to the workload's log, of which it keeps the last 32 to 64 MiB.
+// LogWriter appends to the workload's log, of which it keeps the last 32 to 64 MiB, and more
+// for a reader that is behind.
 type LogWriter struct {
 	dir  Dir
 	mu   sync.Mutex
 	file *os.File
 	size int64
+	// lost counts the bytes that could not be written, and cause is the latest reason.
+	lost  int64
+	cause error
 }
 
 // LogWriter opens the log. The caller holds the lock.
@@ -44,53 +51,36 @@ func (w *LogWriter) open() error {
 func (w *LogWriter) Write(p []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.size >= maxLogSize && os.Rename(w.dir.path(logFile), w.dir.path(olderLogFile)) == nil {
-		_ = w.open()
+	if w.size >= maxLogSize {
+		w.rotate()
 	}
-	n, _ := w.file.Write(p)
+	n, err := w.file.Write(p)
 	w.size += int64(n)
+	if err != nil {
+		w.lost, w.cause = w.lost+int64(len(p)-n), errors.Unwrap(err)
+	}
 	return len(p), nil
 }
 
-// CopyLog writes the log to out. With follow it goes on until the VM has stopped.
-func (d Dir) CopyLog(ctx context.Context, out io.Writer, follow bool) error {
-	var current *os.File
-	defer func() { current.Close() }()
-	// advance finishes the file that is open, and moves on if another has that name.
-	advance := func(name string) error {
-		next, err := os.Open(d.path(name))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+// rotate replaces the older part, unless a reader has that locked.
+func (w *LogWriter) rotate() {
+	older, err := os.Open(w.dir.path(olderLogFile))
+	if err == nil {
+		defer older.Close()
+		busy := syscall.Flock(int(older.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if busy != nil && w.size < int64(maxLag) {
+			return
 		}
-		if current != nil {
-			if _, err := io.Copy(out, current); err != nil || next == nil || sameFile(current, next) {
-				next.Close()
-				return err
-			}
-			current.Close()
-		}
-		if current = next; current == nil {
-			return nil
-		}
-		_, err = io.Copy(out, current)
-		return err
 	}
-	if err := advance(olderLogFile); err != nil {
-		return err
-	}
-	for {
-		more := follow && d.Locked()
-		if err := advance(logFile); err != nil || !more {
-			return err
-		}
-		if err := Pause(ctx); err != nil {
-			return err
-		}
+	err = os.Rename(w.dir.path(logFile), w.dir.path(olderLogFile))
+	if err == nil {
+		_ = w.open()
 	}
 }
 
-func sameFile(a, b *os.File) bool {
-	infoA, errA := a.Stat()
-	infoB, errB := b.Stat()
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+// Lost returns how many bytes are missing from the log, and why.
+func (w *LogWriter) Lost() (bytes int64, cause error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.lost, w.cause
 }

@@ -22,6 +22,8 @@ type Record struct {
 	Publish       []Publication      `json:"publish,omitempty"`
 	// Outbound lets the guest open connections through the host.
 	Outbound bool `json:"outbound,omitempty"`
+	// DisposableRoot means that the root disk has no data of a VOLUME that should outlive the VM.
+	DisposableRoot bool `json:"disposableRoot,omitempty"`
 }
 
 // Publication makes a port of the guest reachable on 127.0.0.1.
@@ -64,15 +66,21 @@ func (d Dir) Load() (Record, error) {
 		return Record{}, fmt.Errorf("%s is damaged: it holds no VM", d.path(recordFile))
 	}
 	r.VM.Default()
+	r.Annotate(r.VM)
 	return r, nil
 }
 
 // Save replaces the record. The caller holds the lock.
 func (d Dir) Save(r Record) error {
-	r.FormatVersion = formatVersion
-	data, err := json.MarshalIndent(r, "", "  ")
+	data, err := r.encode()
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(d.path(recordFile), append(data, '\n'), 0o600)
+	return atomicfile.Write(d.path(recordFile), data, 0o600)
+}
+
+func (r Record) encode() ([]byte, error) {
+	r.FormatVersion = formatVersion
+	data, err := json.MarshalIndent(r, "", "  ")
+	return append(data, '\n'), err
 }

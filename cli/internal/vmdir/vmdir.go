@@ -1,6 +1,7 @@
 // Package vmdir owns the folder that holds one VM, $BELLOWS_HOME/vms/NAME:
 //
 //	vm.json            the Record
+//	vm.json.last       room for the last Record of a VM that runs
 //	base.qcow2         the image, as a hard link that outlives the image's name
 //	runners/N/         the folder of runner N; the newest with a root disk has the VM's
 //	files/DISK/        the files of a ConfigMap
@@ -25,6 +26,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/bellows-vm/bellows/cli/internal/trash"
 	"github.com/bellows-vm/bellows/internal/atomicfile"
 	"github.com/bellows-vm/bellows/internal/cpulimit"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -127,12 +129,7 @@ func (d Dir) Remove() error {
 	if err := d.removeSecrets(); err != nil {
 		return err
 	}
-	// The name goes first, so that a removal that is cut short leaves no half of a VM.
-	trash := filepath.Join(filepath.Dir(string(d)), ".removed-"+d.Name())
-	if err := errors.Join(os.RemoveAll(trash), os.Rename(string(d), trash)); err != nil {
-		return err
-	}
-	return os.RemoveAll(trash)
+	return trash.Remove(string(d))
 }
 
 func (d Dir) path(name string) string { return filepath.Join(string(d), name) }
@@ -200,4 +197,16 @@ func (d Dir) Settle() (int, error) {
 		}
 	}
 	return holder, nil
+}
+
+// RootDisk returns the path of the VM's root disk. No runner may be running. The error wraps
+// fs.ErrNotExist if the VM has never booted.
+func (d Dir) RootDisk() (string, error) {
+	holder, err := d.Settle()
+	if err != nil {
+		return "", err
+	}
+	disk := filepath.Join(d.Runner(holder), runnerapi.RootDiskFile)
+	_, err = os.Stat(disk)
+	return disk, err
 }

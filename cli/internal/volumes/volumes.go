@@ -17,6 +17,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/bellows-vm/bellows/cli/internal/trash"
 	"github.com/bellows-vm/bellows/internal/atomicfile"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -45,6 +46,12 @@ func Named(home, name string) (Volume, error) {
 		return "", fmt.Errorf("%q is not the name of a volume: use lower-case letters, digits, '-' and '.'", name)
 	}
 	return Volume(filepath.Join(home, "volumes", name)), nil
+}
+
+// Of returns the volume of a valid disk that has a claim.
+func Of(home string, d v1.Disk) Volume {
+	v, _ := Named(home, d.PersistentVolumeClaim.ClaimName)
+	return v
 }
 
 // All returns the volumes, in the order of their names.
@@ -91,11 +98,27 @@ func (v Volume) Used() units.Bytes {
 	return units.Bytes(stat.Blocks) * 512
 }
 
-// Ensure makes the volume, or grows it, to at least that size. Zero is any size.
-func (v Volume) Ensure(size units.Bytes) error {
+// CheckSize fails for a size that Ensure does not take.
+func (v Volume) CheckSize(size units.Bytes) error {
 	if size != 0 && (size < v1.MinDiskSize || size > maxSize) {
 		return fmt.Errorf("volume %q must have from %s to %s", v.Name(), v1.MinDiskSize, maxSize)
 	}
+	return nil
+}
+
+// Ensure makes the volume, or grows it, to at least that size. Zero is any size.
+func (v Volume) Ensure(size units.Bytes) error {
+	err := v.CheckSize(size)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		// These fail for folders that are not empty, and so undo only a volume that was never made.
+		_, missing := v.Size()
+		if errors.Is(missing, fs.ErrNotExist) {
+			_, _ = os.Remove(v.Data()), os.Remove(string(v))
+		}
+	}()
 	switch has, err := v.Size(); {
 	case errors.Is(err, fs.ErrNotExist) && size == 0:
 		size = DefaultSize
@@ -141,10 +164,5 @@ func (v Volume) Remove() error {
 		return err
 	}
 	defer lock.Close()
-	// The name goes first, so that a removal that is cut short leaves no half of a volume.
-	trash := filepath.Join(filepath.Dir(string(v)), ".removed-"+v.Name())
-	if err := errors.Join(os.RemoveAll(trash), os.Rename(string(v), trash)); err != nil {
-		return err
-	}
-	return os.RemoveAll(trash)
+	return trash.Remove(string(v))
 }

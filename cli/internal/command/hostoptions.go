@@ -1,0 +1,62 @@
+package command
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+// hostOptions are --publish and --outbound, which a VM keeps in annotations.
+type hostOptions struct {
+	publish  []vmdir.Publication
+	outbound bool
+}
+
+func hostOptionsOf(vm *v1.VirtualMachine) (o hostOptions, err error) {
+	invalid := func(key string, why any) error {
+		return fmt.Errorf("metadata.annotations[%s]: Invalid value: %q: %v", key, vm.Annotations[key], why)
+	}
+	for _, text := range strings.Fields(strings.ReplaceAll(vm.Annotations[vmdir.PublishAnnotation], ",", " ")) {
+		p, err := parsePublication(text)
+		if err != nil {
+			return o, invalid(vmdir.PublishAnnotation, err)
+		}
+		o.publish = append(o.publish, p)
+	}
+	outbound := cmp.Or(vm.Annotations[vmdir.OutboundAnnotation], "false")
+	if outbound != "true" && outbound != "false" {
+		return o, invalid(vmdir.OutboundAnnotation, `use "true" or "false"`)
+	}
+	o.outbound = outbound == "true"
+	return o, nil
+}
+
+// addHostOptions gives a record the options of its VM, and over them those of flags.
+func addHostOptions(r *vmdir.Record, flags hostOptions) error {
+	own, err := hostOptionsOf(r.VM)
+	if err != nil {
+		return err
+	}
+	replaced := func(p vmdir.Publication) bool { return slices.ContainsFunc(flags.publish, p.SameGuestPort) }
+	asked := append(slices.DeleteFunc(own.publish, replaced), flags.publish...)
+	if len(asked) > 0 {
+		metav1.SetMetaDataAnnotation(&r.VM.ObjectMeta, vmdir.PublishAnnotation, vmdir.FormatPublications(asked))
+	}
+	r.Publish, r.Outbound = publications(&r.VM.Spec.Guest, asked), own.outbound || flags.outbound
+	r.Annotate(r.VM)
+	return nil
+}
+
+// forgetPastRequest drops a request to suspend or resume that came with the output of get,
+// since that has been carried out.
+func forgetPastRequest(vm, source *v1.VirtualMachine) {
+	if s := vm.Spec.Sleep; s != nil && source.UID != "" {
+		s.Request, s.RequestID = "", ""
+	}
+}

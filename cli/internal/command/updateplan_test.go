@@ -1,0 +1,102 @@
+package command
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/spf13/cobra"
+
+	"github.com/bellows-vm/bellows/cli/internal/volumes"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+func planned(t *testing.T, args, stdin string) *v1.VirtualMachine {
+	t.Helper()
+	records, _, err := plan(t, args, stdin)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return records[0].VM
+}
+
+func TestTheOutputOfGetMakesTheSameVM(t *testing.T) {
+	first, _, err := plan(t, "-p 16379:6379 -p 0:53/udp -p 80 --outbound --sleep-after 1m -l a=b -v data:/data redis", "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	vm := first[0].VM
+	vm.TypeMeta, vm.UID = v1.TypeMeta(v1.KindVirtualMachine), "1"
+	suspended := vm.DeepCopy()
+	suspended.Spec.Sleep.Request, suspended.Spec.Sleep.RequestID = v1.Suspend, "a"
+	var dump strings.Builder
+	_ = asYAML.print(&dump, suspended)
+	second, _, err := plan(t, "-f -", dump.String())
+	if diff := cmp.Diff(first, second, cmpopts.EquateEmpty()); diff != "" || err != nil {
+		t.Errorf("%v (-first +second):\n%s", err, diff)
+	}
+	other, _, _ := plan(t, "-f - -p 26379:6379", dump.String())
+	if got := fmt.Sprint(other[0].Publish); got != "[127.0.0.1:0->53/udp 127.0.0.1:80->80/tcp 127.0.0.1:26379->6379/tcp]" {
+		t.Errorf("with a flag it publishes %s", got)
+	}
+}
+
+func TestPlanUpdate(t *testing.T) {
+	const guest = "guest: {cpus: {min: 1, use: 1, max: 2}, rootDisk: {image: pg, size: 2Gi}, ports: [{port: 1}], env: [{name: A, value: a}]}"
+	for _, c := range []struct {
+		old, now string
+		phase    v1.Phase
+		want     string
+	}{
+		{"", "", v1.Running, "[] <nil>"},
+		{"use: 1", "use: 2", v1.Running, "[spec.guest.cpus.use] <nil>"},
+		{"guest:", "autoscaling: {}, sleep: {afterIdle: 1m}, guest:", v1.Running, "[spec.autoscaling spec.sleep] <nil>"},
+		{"name: db", "name: db, labels: {a: b}", v1.Running, "[metadata.labels] <nil>"},
+		{"2Gi", "1Gi", v1.Running, "[] <nil>"},
+		{"guest:", "enableSSH: false, guest:", v1.Succeeded, "[spec.enableSSH] <nil>"},
+		{"guest:", "enableSSH: false, guest:", v1.Running, "spec.enableSSH: is read at boot"},
+		{"guest:", "restartPolicy: Never, guest:", v1.Sleeping, "spec.restartPolicy: is read at boot"},
+		{"image: pg", "image: other", v1.Succeeded, "spec.guest.rootDisk.image: Forbidden: is fixed"},
+		{"max: 2", "max: 4", v1.Running, "spec.guest.cpus.max: Forbidden: is fixed"},
+		{", env: [{name: A, value: a}]", "", v1.Running, "spec.guest.env: Forbidden: is fixed"},
+		{"ports: [{port: 1}], ", "", v1.Running, "spec.guest.ports: Forbidden: is fixed"},
+		{"name: db", `name: db, annotations: {vm.neon.tech/outbound: "false"}`, v1.Running, "[vm.neon.tech/outbound]: is set by run"},
+		{"name: db", `name: db, annotations: {vm.neon.tech/publish: "9:8"}`, v1.Running, "[vm.neon.tech/publish]: is set by run"},
+	} {
+		text := vmManifest("db", guest)
+		old := planned(t, "-f - -p 0:8 --outbound", text)
+		old.Spec.Disks, old.Status.Phase = volumes.ForImage(old, []string{"/data"}), c.phase
+		old.Spec.Sleep = &v1.Sleep{Request: v1.Resume, RequestID: "a"}
+		_, changed, err := planUpdate(old, planned(t, "-f -", strings.Replace(text, c.old, c.now, 1)))
+		if got := fmt.Sprint(changed, err); !strings.Contains(got, c.want) {
+			t.Errorf("%q for %q: got %s, want %s", c.now, c.old, got, c.want)
+		}
+	}
+}
+
+func TestValidateFindsWhatRunWouldRefuse(t *testing.T) {
+	vm := vmManifest("db", leastSpec+", disks: [{name: s, mountPath: /s, secret: {secretName: password, items: [{key: a, path: a}]}}]")
+	secret := func(name, key string) string {
+		return fmt.Sprintf("---\n{apiVersion: v1, kind: Secret, metadata: {name: %s}, stringData: {%s: x}}\n", name, key)
+	}
+	for text, want := range map[string]string{
+		vm + secret("password", "a"):  "<nil>",
+		vm:                            "Secret/password must be in the same file\n<nil>",
+		vm + secret("passwords", "a"): "did you mean Secret/passwords?",
+		vm + secret("password", "b"):  `Secret/password has no key "a"`,
+		strings.Replace(vm, "name: db", "name: db, annotations: {vm.neon.tech/publish: http}", 1): "the address is always 127.0.0.1",
+	} {
+		var stderr strings.Builder
+		cmd := &cobra.Command{}
+		cmd.SetIn(strings.NewReader(text))
+		cmd.SetOut(io.Discard)
+		cmd.SetErr(&stderr)
+		err := validate(cmd, "-", true)
+		if got := stderr.String() + fmt.Sprint(err); !strings.HasSuffix(got, want) {
+			t.Errorf("got %q, want %q for\n%s", got, want, text)
+		}
+	}
+}

@@ -1,0 +1,132 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"github.com/bellows-vm/bellows/cli/internal/supervisor"
+	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	"github.com/bellows-vm/bellows/cli/internal/volumes"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/manifest"
+	"github.com/bellows-vm/bellows/vm-builder/builder"
+)
+
+// Created is a new VM.
+type Created struct {
+	// Host acts only on this VM.
+	Host
+	Name string
+	// fresh are the volumes that were made for it.
+	fresh []volumes.Volume
+}
+
+// Create makes a VM, with what a manifest has for its disks, and starts to boot it. If it
+// fails, nothing is left. The image's VOLUMEs get volumes, unless the record's root disk is
+// disposable already.
+func (h Host) Create(ctx context.Context, record vmdir.Record, sources *manifest.File, progress io.Writer) (Created, error) {
+	vm := record.VM
+	if err := vmdir.CheckFree(h.Home, vm.Name); err != nil {
+		return Created{}, err
+	}
+	files, err := projections(vm, sources, true)
+	if err != nil {
+		return Created{}, err
+	}
+	ports, err := supervisor.BindPorts(record.Publish)
+	if err != nil {
+		return Created{}, err
+	}
+	defer ports.Close()
+	programs, err := findPrograms(ctx, progress)
+	if err != nil {
+		return Created{}, err
+	}
+	image, err := h.image(ctx, vm.Spec.Guest.RootDisk, progress)
+	if err == nil && !record.DisposableRoot {
+		record.DisposableRoot = image.Config.Volumes != nil
+		err = h.addImageVolumes(vm, image.Config.Volumes, progress)
+	}
+	if err != nil {
+		return Created{}, err
+	}
+	claims, err := h.claims(vm, sources)
+	if err == nil {
+		err = h.checkVolumesFree(vm)
+	}
+	if err != nil {
+		return Created{}, err
+	}
+
+	vm.TypeMeta, vm.Status = v1.TypeMeta(v1.KindVirtualMachine), v1.VirtualMachineStatus{}
+	vm.UID, vm.Generation, vm.CreationTimestamp, vm.ResourceVersion, vm.ManagedFields = uuid.NewUUID(), 1, metav1.Now(), "", nil
+	dir, lock, err := vmdir.Create(h.Home, record, image.Disk, image.Digest)
+	if err != nil {
+		return Created{}, err
+	}
+	defer lock.Close()
+	created := Created{Host: Host{Home: h.Home, uid: vm.UID}, Name: vm.Name}
+	for _, c := range claims {
+		if c.has == 0 {
+			created.fresh = append(created.fresh, c.volume)
+		}
+	}
+	err = supply(dir, vm, files, claims)
+	if err == nil {
+		err = supervisor.Launch(dir, lock, programs, ports, record.Outbound)
+	}
+	if err != nil {
+		return Created{}, errors.Join(err, created.discard(dir, lock))
+	}
+	return created, nil
+}
+
+// Discard removes a VM that never started, and the volumes that were made for it.
+func (c Created) Discard(ctx context.Context) error {
+	return c.eitherWay(ctx, c.Name, func(s supervisor.Client) (bool, error) { return false, s.Stop(ctx, true) }, c.discard)
+}
+
+func (c Created) discard(dir vmdir.Dir, _ *os.File) error {
+	err := dir.Remove()
+	if err == nil {
+		_, err = c.removeUnused(c.fresh)
+	}
+	return err
+}
+
+func (h Host) addImageVolumes(vm *v1.VirtualMachine, paths []string, progress io.Writer) error {
+	added := volumes.ForImage(vm, paths)
+	vm.Spec.Disks = append(vm.Spec.Disks, added...)
+	errs := vm.Validate()
+	if len(errs) > 0 {
+		return fmt.Errorf("the image's VOLUMEs cannot each have a disk (%w): mount one volume above several of them", errs.ToAggregate())
+	}
+	for _, d := range added {
+		state := "which has the data of an earlier VM of this name"
+		_, err := volumes.Of(h.Home, d).Size()
+		if errors.Is(err, fs.ErrNotExist) {
+			state = "which is new, and outlives the VM"
+		}
+		fmt.Fprintf(progress, "%s: %q is on the volume %s, %s\n", vm.Name, d.MountPath, d.PersistentVolumeClaim.ClaimName, state)
+	}
+	return nil
+}
+
+func (h Host) image(ctx context.Context, disk v1.RootDisk, progress io.Writer) (builder.Image, error) {
+	store, err := builder.OpenStore(h.Home)
+	if err != nil {
+		return builder.Image{}, err
+	}
+	if disk.ImagePullPolicy == corev1.PullNever {
+		return store.Get(disk.Image)
+	}
+	return store.Ensure(ctx, disk.Image, builder.Options{Progress: progress, Pull: disk.ImagePullPolicy == corev1.PullAlways})
+}
