@@ -11,9 +11,9 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-func (w *scaled) label(key, value string) {
+func (w *scaled) labelApp(value string) {
 	vm := w.vm()
-	vm.Labels = map[string]string{key: value}
+	vm.Labels = map[string]string{"app": value}
 	w.must(w.api.Update(w.Context(), vm))
 	w.settle()
 }
@@ -29,7 +29,7 @@ func mayBeReady(p *corev1.Pod) bool {
 
 func TestATargetHasItsSourcesLabelsFromTheStart(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
-		w.label("app", "db")
+		w.labelApp("db")
 		source := w.home()
 		source.Labels["quarantine"], source.Labels[corev1.LabelTopologyZone] = "yes", "a"
 		w.must(w.api.Update(w.Context(), source))
@@ -40,7 +40,7 @@ func TestATargetHasItsSourcesLabelsFromTheStart(t *testing.T) {
 			w.step()
 		}
 		w.equal(fmt.Sprint(w.target().Labels), fmt.Sprint(source.Labels))
-		w.label("app", "pg")
+		w.labelApp("pg")
 		w.equal(w.target().Labels["app"], "pg")
 	})
 }
@@ -57,7 +57,7 @@ func TestATargetIsReadyOnlyOnceItHasTheGuest(t *testing.T) {
 
 func TestNoGuestIsSentToATargetThatIsRefusedItsLabels(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
-		w.label("app", "db")
+		w.labelApp("db")
 		w.must(w.api.Create(w.Context(), moves.New(w.vm(), "away", v1.CauseEviction)))
 		w.settle()
 		target := w.target()
@@ -72,7 +72,7 @@ func TestNoGuestIsSentToATargetThatIsRefusedItsLabels(t *testing.T) {
 
 func TestAPodKeepsItsLabelsWhileItsGuestShutsDown(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
-		w.label("app", "db")
+		w.labelApp("db")
 		old := w.home()
 		old.Finalizers = []string{"example.com/still-running"}
 		w.must(w.api.Update(w.Context(), old))
