@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
@@ -123,13 +124,20 @@ func (r roomMaker) lacking(ctx context.Context, name string, needy []guest) (tot
 	for i := range pods {
 		p := &pods[i]
 		_, runs := p.Labels[runnerpod.RunnerLabel]
-		switch reserved := sizeOf(requests(p)); {
+		switch {
 		case r.ending(ctx, p):
 		case runs && !slices.ContainsFunc(needy, func(g guest) bool { return g.pod.UID == p.UID }):
-			total = total.Plus(reserved.Less(sizeOf(pod.Runner(p).Resources.Requests).Less(sizeOf(pod.Allocated(p)))))
+			total = total.Plus(given(p))
 		default:
-			total = total.Plus(reserved)
+			total = total.Plus(sizeOf(requests(p)))
 		}
 	}
 	return total.Less(sizeOf(n.Status.Allocatable)), err
+}
+
+// given returns what the kubelet counts for a runner's pod. The scheduler counts a size that has been
+// given back for a moment longer, and going by that would free the same room twice.
+func given(p *corev1.Pod) size {
+	asked := sizeOf(resourcehelper.PodRequests(p, resourcehelper.PodResourcesOptions{}))
+	return asked.Less(sizeOf(pod.Runner(p).Resources.Requests)).Plus(sizeOf(pod.Allocated(p)))
 }
