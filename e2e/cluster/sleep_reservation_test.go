@@ -67,7 +67,8 @@ func TestASleepingVMWakesWhileTheControlPlaneIsDown(t *testing.T) {
 		addresses[name] = netip.AddrPortFrom(netip.MustParseAddr(s.atRest(name).Status.ExtraNetIP), 7)
 		s.bellows("suspend", name)
 	}
-	// The pod of a migration's target reserves the same.
+	s.bellows("limit", "fixed", "--disk-iops", "5000", "--ingress-bandwidth", "10Mi", "--egress-bandwidth", "100M")
+	// The pod of a migration's target reserves the same, and has the same limits.
 	s.bellows("migrate", "fixed")
 	for _, name := range names {
 		s.awaitVM(name, "status to show the reservation", func(vm *v1.VirtualMachine) bool {
@@ -118,4 +119,5 @@ func TestASleepingVMWakesWhileTheControlPlaneIsDown(t *testing.T) {
 		s.awaitResources(name, "600m 708Mi 600m")
 		vmtest.Equal(t, "restarts", vm.Status.RestartCount, 0)
 	}
+	s.contains("the limits in force", s.bellows("get", "fixed"), "disks 5000 IOPS, ingress 10MiB/s, egress 100MB/s")
 }

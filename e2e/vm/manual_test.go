@@ -32,6 +32,7 @@ func TestTheManualsWalkThroughs(t *testing.T) {
 		{"README.md", "bellows doctor", "db: removed"},
 		{"docs/autoscaling.md", "bellows run", "not smaller:"},
 		{"docs/sleep.md", "bellows suspend", "db: "},
+		{"docs/limits.md", "bellows limit", "db: disks 3000 IOPS, disks 125MiB/s\n"},
 		{"docs/monitoring.md", "bellows top", "bellows_vm_wake_seconds_count 1"},
 		{"docs/access.md", "bellows cp", "Debian"},
 	} {

@@ -34,6 +34,8 @@ type Desired struct {
 	// Grace is how long the workload has to end when the VM is stopped.
 	Grace units.Millis `json:"graceMs"`
 	Sleep SleepWish    `json:"sleep,omitzero"`
+	// IOLimits are set before the guest uses a disk or the network, and again when they change.
+	IOLimits IOLimits `json:"ioLimits,omitzero"`
 	// Stop shuts the VM down. It cannot be taken back.
 	Stop bool `json:"stop,omitempty"`
 	// Receipt acknowledges records of usage.

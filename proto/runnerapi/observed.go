@@ -21,6 +21,8 @@ type Observed struct {
 	OOMKills int64 `json:"oomKills,omitempty"`
 	// Sleep is nil if the runner is of a release that cannot put a VM to sleep.
 	Sleep *Sleep `json:"sleep,omitempty"`
+	// IOLimits is set from phase Running on, by a runner of a release that has them.
+	IOLimits *Enforcement `json:"ioLimits,omitempty"`
 	// Workload is what the guest says of its workload.
 	Workload guestapi.State `json:"workload"`
 	// Unready is why a workload that runs does not pass its readiness probe.

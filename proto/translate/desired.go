@@ -30,6 +30,7 @@ func Desired(vm *v1.VirtualMachine) runnerapi.Desired {
 		Autoscaling: vm.AutoscalingSettings(),
 		Revision:    vm.Generation,
 		Sleep:       sleepWish(vm.Spec.Sleep),
+		IOLimits:    RunnerLimits(vm.Spec.IOLimits),
 		Grace:       units.ToMillis(time.Duration(*vm.Spec.TerminationGracePeriodSeconds) * time.Second),
 	}
 	if squeeze := vm.Squeezed(); squeeze != nil {

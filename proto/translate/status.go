@@ -82,6 +82,8 @@ func notRunning(vm *v1.VirtualMachine, phase v1.Phase, reason, message string, n
 	Condition(vm, v1.ConditionCPULimitNotEnforced, nil, now)
 	Condition(vm, v1.ConditionDiskDegraded, nil, now)
 	Condition(vm, v1.ConditionSleepFailed, nil, now)
+	Condition(vm, v1.ConditionIOLimitsNotEnforced, nil, now)
+	s.IOLimits = nil
 }
 
 func live(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
@@ -110,6 +112,7 @@ func live(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 	Condition(vm, v1.ConditionCPULimitNotEnforced, r.Unenforced, now)
 	Condition(vm, v1.ConditionDiskDegraded, o.DiskProblem, now)
 	sleepStatus(vm, o, now)
+	limitsStatus(vm, o.IOLimits, now)
 }
 
 func availability(o runnerapi.Observed) (available bool, reason, message string) {

@@ -35,6 +35,8 @@ type Backend interface {
 	Autoscale(ctx context.Context, name string, how change.Autoscaling) (*v1.VirtualMachine, error)
 	// Sleep changes when a VM sleeps, and returns the result.
 	Sleep(ctx context.Context, name string, how change.Sleep) (*v1.VirtualMachine, error)
+	// Limit changes a VM's limits on its disks and network, and returns the result.
+	Limit(ctx context.Context, name string, how change.IOLimits) (*v1.VirtualMachine, error)
 	// Migrate starts a migration and yields it at each change. Leaving the loop before it
 	// has ended cancels it.
 	Migrate(ctx context.Context, m *v1.VirtualMachineMigration) iter.Seq2[*v1.VirtualMachineMigration, error]

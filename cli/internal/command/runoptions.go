@@ -28,6 +28,7 @@ type runOptions struct {
 	env, publish, volumes, labels               []string
 	sleepAfter                                  time.Duration
 	outbound, autoscale                         bool
+	limits                                      change.IOLimits
 	// sources has what the manifest, if there is one, holds for the VMs' disks.
 	sources manifest.File
 }
@@ -41,6 +42,7 @@ func (o *runOptions) register(cmd *cobra.Command) {
 	flags.BoolVar(&o.outbound, "outbound", false, "let the guest open connections through the host (needs passt)")
 	flags.BoolVar(&o.autoscale, "autoscale", false, "follow the load, between the least and the most CPU and memory")
 	flags.DurationVar(&o.sleepAfter, "sleep-after", 0, "sleep whenever idle for so long, until a client connects")
+	limitFlags(cmd, &o.limits)
 	flags.StringVar(&o.cpus, "cpus", "1", "cores: N, MIN:MAX or MIN:START:MAX")
 	flags.StringVar(&o.memory, "memory", "1Gi", "memory: SIZE, MIN:MAX or MIN:START:MAX")
 	flags.StringVar(&o.diskSize, "disk-size", "10Gi", "the least size of the root disk, which takes space only as it fills")
@@ -86,6 +88,7 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]vmdir.Record,
 			return nil, listProblems(fmt.Sprintf("VM %q cannot be run", vm.Name), err)
 		}
 		forgetPastRequest(vm, vm)
+		_ = o.limits.Apply(vm) // Validation follows.
 		if o.sleepAfter != 0 {
 			_ = change.Sleep{AfterIdle: &metav1.Duration{Duration: o.sleepAfter}}.Apply(vm) // Validation follows.
 		}

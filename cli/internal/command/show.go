@@ -73,6 +73,7 @@ func describe(out io.Writer, vm *v1.VirtualMachine, inCluster bool) error {
 		row("Last decision", phrase.Decision(a.LastDecision, time.Now()))
 	}
 	row("Sleep", sleep(vm))
+	row("Limits", limitsOf(vm))
 	if !g.RootDisk.Size.IsZero() {
 		row("Disk", g.RootDisk.Size.String())
 	}

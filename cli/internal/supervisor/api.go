@@ -26,6 +26,7 @@ const (
 	scalePath     = "/v1/scale"
 	autoscalePath = "/v1/autoscale"
 	sleepPath     = "/v1/sleep"
+	limitPath     = "/v1/limit"
 	replacePath   = "/v1/replace"
 	migratePath   = "/v1/migrate"
 	stopPath      = "/v1/stop"
@@ -48,7 +49,7 @@ func (s Size) Apply(vm *v1.VirtualMachine) error {
 	return nil
 }
 
-// Change is a Size, a Replacement, a change.Autoscaling or a change.Sleep.
+// Change is a Size, a Replacement, a change.Autoscaling, a change.Sleep or a change.IOLimits.
 type Change interface {
 	Apply(*v1.VirtualMachine) error
 }
@@ -75,6 +76,7 @@ func (s *supervisor) serve(listener net.Listener) (stop func()) {
 	mux.HandleFunc("POST "+scalePath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &Size{}) })
 	mux.HandleFunc("POST "+autoscalePath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &change.Autoscaling{}) })
 	mux.HandleFunc("POST "+sleepPath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &change.Sleep{}) })
+	mux.HandleFunc("POST "+limitPath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &change.IOLimits{}) })
 	mux.HandleFunc("POST "+replacePath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &Replacement{}) })
 	mux.HandleFunc("POST "+migratePath, s.handleMigrate)
 	mux.HandleFunc("POST "+stopPath, func(http.ResponseWriter, *http.Request) { s.stopAsAsked(shutDown) })

@@ -45,6 +45,8 @@ func (c Client) Change(ctx context.Context, how Change) (*v1.VirtualMachine, err
 		path = replacePath
 	case change.Sleep:
 		path = sleepPath
+	case change.IOLimits:
+		path = limitPath
 	}
 	for vm, err := range stream[v1.VirtualMachine](ctx, c, path, how) {
 		return vm, err

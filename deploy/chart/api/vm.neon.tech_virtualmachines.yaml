@@ -1716,6 +1716,40 @@ spec:
                 description: InitScript is a shell script that runs in the runner's
                   container before the VM starts.
                 type: string
+              ioLimits:
+                description: 'IOLimits bound its use of disks and network. Default:
+                  none.'
+                properties:
+                  diskBandwidth:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: DiskBandwidth is the most bytes a second that are
+                      read and written, on all its disks together.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  diskIOPS:
+                    description: DiskIOPS is the most reads and writes a second, on
+                      all the VM's disks together.
+                    format: int64
+                    type: integer
+                  egressBandwidth:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: EgressBandwidth is the most bytes a second that it
+                      sends, on both its interfaces together.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  ingressBandwidth:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: IngressBandwidth is the most bytes a second that
+                      the guest receives, on both its interfaces together.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                type: object
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -2204,6 +2238,39 @@ spec:
               extraNetMask:
                 description: ExtraNetMask is its network mask.
                 type: string
+              ioLimits:
+                description: IOLimits are those that are in force.
+                properties:
+                  diskBandwidth:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: DiskBandwidth is the most bytes a second that are
+                      read and written, on all its disks together.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  diskIOPS:
+                    description: DiskIOPS is the most reads and writes a second, on
+                      all the VM's disks together.
+                    format: int64
+                    type: integer
+                  egressBandwidth:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: EgressBandwidth is the most bytes a second that it
+                      sends, on both its interfaces together.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  ingressBandwidth:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: IngressBandwidth is the most bytes a second that
+                      the guest receives, on both its interfaces together.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                type: object
               lastRestartCause:
                 description: LastRestartCause is why the VM, or its workload, was
                   started again the last time.

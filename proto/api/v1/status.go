@@ -57,6 +57,8 @@ type VirtualMachineStatus struct {
 	Autoscaling *AutoscalingStatus `json:"autoscaling,omitempty"`
 	// Sleep is set while the VM sleeps, and once it has acted on a request to sleep or to wake.
 	Sleep *SleepStatus `json:"sleep,omitempty"`
+	// IOLimits are those that are in force.
+	IOLimits *IOLimits `json:"ioLimits,omitempty"`
 	// Policy is set while a ScalingPolicy selects the VM.
 	Policy *AppliedPolicy `json:"policy,omitempty"`
 	// Squeeze is set while the VM gives way to one of a higher class.

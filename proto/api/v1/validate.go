@@ -28,6 +28,7 @@ func (vm *VirtualMachine) Validate() field.ErrorList {
 		vm.validateAutoscaling(),
 		s.validateFleet(p),
 		s.Sleep.validate(p.Child("sleep")),
+		s.IOLimits.validate(p.Child("ioLimits")),
 		s.validateDisks(p.Child("disks")),
 		oneOf(p.Child("restartPolicy"), s.RestartPolicy, RestartAlways, RestartOnFailure, RestartNever),
 		oneOf(p.Child("cpuScalingMode"), s.CPUScalingMode, QMPScaling, SysfsScaling),

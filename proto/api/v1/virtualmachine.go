@@ -50,6 +50,8 @@ type VirtualMachineSpec struct {
 	Autoscaling *Autoscaling `json:"autoscaling,omitempty"`
 	// Sleep has the VM give up its CPU and memory while no client needs it.
 	Sleep *Sleep `json:"sleep,omitempty"`
+	// IOLimits bound its use of disks and network. Default: none.
+	IOLimits *IOLimits `json:"ioLimits,omitempty"`
 	// Disks are mounted in the guest beside the root disk. Fixed after creation.
 	Disks []Disk `json:"disks,omitempty"`
 	// ExtraNetwork adds an interface whose address survives migration.

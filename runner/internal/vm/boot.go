@@ -132,6 +132,7 @@ func (r *Runner) startQEMU(ctx context.Context, cfg qemu.Config, runtime runnera
 	go func(p *qemu.Process, end context.CancelCauseFunc) {
 		end(p.Ended())
 	}(r.qemu, r.endLife)
+	r.limitNewQEMU()
 	r.process.Set(r.qemu)
 	runtime.QEMUVersion = r.qemu.Version
 	r.Observed.Update(func(o *runnerapi.Observed) { o.Runtime, o.Resources = &runtime, resources })

@@ -70,8 +70,12 @@ func (r *Runner) fits(h qemu.Hardware) error {
 
 // setUpNetwork builds the network, once.
 func (r *Runner) setUpNetwork(ctx context.Context) (err error) {
-	if r.net == nil {
-		r.net, err = network.Setup(ctx, r.machine.Network)
+	if r.net != nil {
+		return nil
+	}
+	r.net, err = network.Setup(ctx, r.machine.Network)
+	if err == nil {
+		r.followLimits()
 	}
 	return err
 }

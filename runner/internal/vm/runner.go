@@ -84,6 +84,8 @@ type Runner struct {
 	gauge   latest.Value[gauge.Gauge]
 	sample  latest.Value[sample]
 
+	limiter limiter
+
 	// These belong to the goroutine that runs the states.
 	machine runnerapi.Machine
 	kernel  kernel.Bundle

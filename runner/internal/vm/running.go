@@ -125,6 +125,7 @@ func (r *Runner) stopping(parent context.Context) state {
 	grace := r.desired.Get().Grace
 	ctx, cancel := context.WithTimeout(parent, grace.Duration()+shutdownMargin)
 	defer cancel()
+	defer time.AfterFunc(grace.Duration(), r.freeDisks).Stop()
 	var workload guestapi.State
 	_, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpShutdown, Wait: grace})
 	if err == nil {

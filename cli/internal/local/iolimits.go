@@ -1,0 +1,13 @@
+package local
+
+import (
+	"context"
+
+	"github.com/bellows-vm/bellows/cli/internal/change"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+// Limit changes a VM's limits on its disks and network.
+func (h Host) Limit(ctx context.Context, name string, how change.IOLimits) (*v1.VirtualMachine, error) {
+	return h.amend(ctx, name, how)
+}
