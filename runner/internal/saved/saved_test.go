@@ -44,4 +44,3 @@ func TestEveryChangeToARecordIsNoticed(t *testing.T) {
 		t.Errorf("a later format: %v", err)
 	}
 }
-
