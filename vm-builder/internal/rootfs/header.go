@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -21,7 +22,7 @@ func decode(h *tar.Header) (*Node, error) {
 		return nil, fmt.Errorf("the owner %d:%d is out of range", h.Uid, h.Gid)
 	}
 	n := &Node{Attrs: Attrs{
-		Perm:    uint32(h.Mode & 0o7777),
+		Perm:    permissions(h),
 		UID:     uint32(h.Uid),
 		GID:     uint32(h.Gid),
 		ModTime: h.ModTime,
@@ -51,6 +52,25 @@ func decode(h *tar.Header) (*Node, error) {
 		return nil, fmt.Errorf("unknown tar entry type %q", h.Typeflag)
 	}
 	return n, nil
+}
+
+// groupEntry is that of the file's own group, in an ACL as text.
+var groupEntry = regexp.MustCompile(`(?m)(?:^|,)group::([r-])([w-])([x-])`)
+
+// permissions allows for an ACL that is there only as text, and so is left out. The group's
+// bits are then the ACL's mask, which may be more than the group has.
+func permissions(h *tar.Header) uint32 {
+	perm := uint32(h.Mode & 0o7777)
+	entry := groupEntry.FindStringSubmatch(h.PAXRecords["SCHILY.acl.access"])
+	if entry == nil || h.PAXRecords[XattrRecord+"system.posix_acl_access"] != "" {
+		return perm
+	}
+	for i, right := range entry[1:] {
+		if right == "-" {
+			perm &^= 0o040 >> i
+		}
+	}
+	return perm
 }
 
 func within(n, limit int64) bool { return 0 <= n && n <= limit }
