@@ -81,7 +81,8 @@ func TestAManifestIsAppliedWhollyOrNotAtAll(t *testing.T) {
 	vmtest.Equal(t, "the fields that are named", strings.Contains(refused.Stderr, "spec.guest.env") && strings.Contains(refused.Stderr, "spec.guest.rootDisk.image"), true)
 	vmtest.Equal(t, "the generation and the secret", fmt.Sprint(h.VM("vm").Generation, " ", h.Sh("vm", "cat /secret/a")), "1 first")
 
-	feed(h, manifest("second", "use: 1", "use: 2"), "update", "vm")
+	feed(h, manifest("second", "use: 1", "use: 2", "  guest:", "  ioLimits: {diskIOPS: 9000}\n  guest:"), "update", "vm")
+	vmtest.Equal(t, "limits are in force", h.VM("vm").Status.IOLimits != nil, true)
 	vmtest.Equal(t, "the memory", h.VM("vm").Status.MemorySize.String(), "256Mi")
 	h.Await("the new secret", func() bool { return h.Sh("vm", "cat /secret/a") == "second" })
 

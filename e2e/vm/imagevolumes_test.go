@@ -37,12 +37,20 @@ func withVolumes(h *vmtest.Host) string {
 		vmtest.Must(io.WriteString(archive, strings.Repeat("x", int(header.Size))))(t)
 	}
 	h.Check(archive.Close())
-	index := vmtest.Must(layout.ImageIndexFromPath(strings.TrimPrefix(vmtest.Must(fixture.BusyboxImage(h.Ctx))(t), "oci:")))(t)
-	image := vmtest.Must(index.Image(vmtest.Must(index.IndexManifest())(t).Manifests[0].Digest))(t)
+	image := imageOf(t, vmtest.Must(fixture.BusyboxImage(h.Ctx))(t))
 	layer := vmtest.Must(tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files.Bytes())), nil }))(t)
 	image = vmtest.Must(mutate.AppendLayers(image, layer))(t)
-	image = vmtest.Must(mutate.Config(image, oci.Config{Env: []string{"PATH=/bin"}, Volumes: map[string]struct{}{"/data": {}, "/link/cache": {}}}))(t)
-	dir := vmtest.Must(layout.Write(t.TempDir(), empty.Index))(t)
+	config := oci.Config{Env: []string{"PATH=/bin"}, Volumes: map[string]struct{}{"/data": {}, "/link/cache": {}}}
+	return sourceOf(h, vmtest.Must(mutate.Config(image, config))(t))
+}
+
+func imageOf(t *testing.T, source string) oci.Image {
+	index := vmtest.Must(layout.ImageIndexFromPath(strings.TrimPrefix(source, "oci:")))(t)
+	return vmtest.Must(index.Image(vmtest.Must(index.IndexManifest())(t).Manifests[0].Digest))(t)
+}
+
+func sourceOf(h *vmtest.Host, image oci.Image) string {
+	dir := vmtest.Must(layout.Write(h.T.TempDir(), empty.Index))(h.T)
 	h.Check(dir.AppendImage(image))
 	return "oci:" + string(dir)
 }

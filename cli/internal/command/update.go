@@ -15,7 +15,7 @@ func updateCommand(host *local.Host) *cobra.Command {
 		Use: "update NAME -f FILE", Short: "Give a VM the spec, ConfigMaps, Secrets and sizes of claims in a manifest", Args: oneName,
 		Long: `Give a VM the spec, ConfigMaps, Secrets and sizes of claims in a manifest.
 
-A VirtualMachine in the file replaces the VM's spec and labels, also what scale, autoscale and
+A VirtualMachine in the file replaces the VM's spec and labels, also what scale, autoscale, limit and
 suspend --after-idle have set. If any field cannot change, nothing does.`,
 		Example: "  bellows update db -f vm.yaml",
 	}
@@ -33,7 +33,7 @@ suspend --after-idle have set. If any field cannot change, nothing does.`,
 		u, changed := local.Update{Before: vm, Sources: file}, []string(nil)
 		if len(file.VMs) > 0 {
 			u.After, changed, err = updatedVM(cmd, vm, file.VMs)
-			u.Await = func(asked *v1.VirtualMachine) error { return awaitUpdate(cmd, host, asked, changed) }
+			u.Await = func(asked *v1.VirtualMachine) error { return awaitUpdate(cmd, host, vm, asked, changed) }
 		}
 		if err != nil {
 			return listProblems(fmt.Sprintf("VM %q is not updated", vm.Name), err)
@@ -65,8 +65,14 @@ func updatedVM(cmd *cobra.Command, vm *v1.VirtualMachine, all []*v1.VirtualMachi
 	return next, changed, err
 }
 
-// awaitUpdate waits for the guest to have the size in a new spec.
-func awaitUpdate(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, changed []string) error {
+// awaitUpdate waits for the guest to have the limits and the size in a new spec.
+func awaitUpdate(cmd *cobra.Command, b Backend, before, asked *v1.VirtualMachine, changed []string) error {
+	if slices.Contains(changed, "spec.ioLimits") {
+		err := awaitLimits(cmd.Context(), b, asked, before.Spec.IOLimits)
+		if err != nil {
+			return err
+		}
+	}
 	has := func(field string) bool {
 		return slices.Contains(changed, field) || slices.Contains(changed, "spec.autoscaling")
 	}

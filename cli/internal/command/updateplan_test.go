@@ -55,6 +55,7 @@ func TestPlanUpdate(t *testing.T) {
 		{"use: 1", "use: 2", v1.Running, "[spec.guest.cpus.use] <nil>"},
 		{"guest:", "autoscaling: {}, sleep: {afterIdle: 1m}, guest:", v1.Running, "[spec.autoscaling spec.sleep] <nil>"},
 		{"name: db", "name: db, labels: {a: b}", v1.Running, "[metadata.labels] <nil>"},
+		{"guest:", "ioLimits: {diskIOPS: 100}, guest:", v1.Running, "[spec.ioLimits] <nil>"},
 		{"2Gi", "1Gi", v1.Running, "[] <nil>"},
 		{"guest:", "enableSSH: false, guest:", v1.Succeeded, "[spec.enableSSH] <nil>"},
 		{"guest:", "enableSSH: false, guest:", v1.Running, "spec.enableSSH: is read at boot"},

@@ -1,0 +1,38 @@
+//go:build long
+
+package vm_test
+
+import (
+	"io"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+
+	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+	"github.com/bellows-vm/bellows/internal/fixture"
+)
+
+// Debian's Postgres, with the official image's VOLUME, stands in for postgres:17.
+func TestTheFirstExampleKeepsItsData(t *testing.T) {
+	h := vmtest.New(t)
+	image := imageOf(t, vmtest.Must(fixture.PostgresImage(h.Ctx, io.Discard))(t))
+	config := vmtest.Must(image.ConfigFile())(t).Config
+	config.Volumes = map[string]struct{}{"/var/lib/postgresql/data": {}}
+	h.Check(h.BuildImage(h.Ctx, sourceOf(h, vmtest.Must(mutate.Config(image, config))(t)), "postgres:17"))
+	example := strings.Join(vmtest.Must(fixture.ReadPage("../..", "README.md"))(t).Blocks("sh"), "\n")
+	example = strings.NewReplacer("\\\n", "", "-p 5432", "-p 0:5432").Replace(example)
+	follow := func(command string) {
+		h.Do(strings.Fields(regexp.MustCompile(`(?m)^bellows (` + command + ` [^#\n]*)`).FindStringSubmatch(example)[1])...)
+	}
+	query := func(sql string) string {
+		h.Await("Postgres", func() bool { return h.Try("", "exec", "db", "--", "pg_isready").Code == 0 })
+		return h.Do("exec", "db", "--", "psql", "-Atc", sql)
+	}
+	follow("run")
+	query("create table kept as select 42")
+	follow("rm")
+	follow("run")
+	vmtest.Equal(t, "the row", query("table kept"), "42")
+}
