@@ -1,0 +1,54 @@
+//go:build e2e
+
+package cluster_test
+
+import (
+	"fmt"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+)
+
+func TestAnAllocationWaitsForALateGrantAndNotForOneThatIsRefused(t *testing.T) {
+	s := newSpace(t)
+	s.apply(`
+apiVersion: vm.neon.tech/v1
+kind: VirtualMachine
+metadata: {name: vm}
+spec:
+  terminationGracePeriodSeconds: 1
+  extraNetwork: {enable: true}
+  autoscaling: {}
+  guest:
+    cpus: {min: 1, use: 1, max: 1}
+    memorySlotSize: 128Mi
+    memorySlots: {min: 2, use: 2, max: 24}
+    rootDisk: {image: ` + installed.BusyboxVM + `}
+    ports: [{port: 7}]
+    command: [nc, -ll, -p, "7", -e, sh]
+`)
+	address := netip.AddrPortFrom(netip.MustParseAddr(s.atRest("vm").Status.ExtraNetIP), 7)
+	shell := vmtest.Must(cluster.Dial(s.ctx, "n1", address))(t)
+	defer shell.Close()
+	_ = shell.SetDeadline(time.Now().Add(3 * time.Minute))
+	allocate := func(size string) { fmt.Fprintf(shell, "dd if=/dev/zero of=/dev/null bs=%s count=1 2>/dev/null; echo $?\n", size) }
+	exitCode := func() (code int) {
+		vmtest.Must(fmt.Fscan(shell, &code))(t)
+		return code
+	}
+
+	thaw := s.freezeControlPlane()
+	allocate("500M")
+	time.Sleep(vmtest.GrantDelay)
+	thaw()
+	vmtest.Equal(t, "the exit code after a late grant", exitCode(), 0)
+
+	s.apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: full}, spec: {hard: {requests.memory: 1Mi}}}`)
+	s.kubectl("wait", "--for=jsonpath={.status.used}", "resourcequota/full")
+	allocate("2000M")
+	vmtest.Equal(t, "the exit code after a refusal", exitCode(), 137)
+	vmtest.Equal(t, "the guest's answer", s.sh("vm", "grep oom_kill /proc/vmstat"), "oom_kill 1")
+}
