@@ -21,6 +21,9 @@ import (
 // maxPipeSize is the most that a pipe or a terminal can hold.
 const maxPipeSize = 1 << 20
 
+// hangUpGrace is for SIGHUP to reach a command, by way of its launcher.
+const hangUpGrace = time.Second
+
 // execution is a command that runs beside the workload, and the agent's ends of its files.
 type execution struct {
 	process     *process.Process
@@ -113,15 +116,25 @@ func (e *execution) close() {
 	}
 }
 
+// hangUp ends the input last, so that a command does not take input that was cut short for whole.
+func (e *execution) hangUp() {
+	e.process.SignalGroup(syscall.SIGHUP)
+	for _, f := range e.outputs {
+		f.Close()
+	}
+	select {
+	case <-e.process.Done():
+	case <-time.After(hangUpGrace):
+	}
+	e.input.Close()
+}
+
 // attach connects the command to a stream until it has ended and its output is sent. If the
 // stream or ctx ends first, the command is hung up, as when a terminal is closed.
 func (e *execution) attach(ctx context.Context, stream io.ReadWriteCloser) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	context.AfterFunc(ctx, func() {
-		e.process.SignalGroup(syscall.SIGHUP)
-		e.close()
-	})
+	context.AfterFunc(ctx, e.hangUp)
 	frames := guestapi.NewExecSender(func(f guestapi.ExecFrame) error { return wire.WriteFrame(stream, f) })
 	go func() {
 		e.receive(stream)

@@ -2,10 +2,10 @@ package login
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"os"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -15,12 +15,6 @@ import (
 
 // connect fails if the connection is reset, and resets it if it is hung up.
 func connect(address string) error {
-	// A hang-up also ends the input, and Go's own handler would leave time to pass that on as a clean end.
-	var defaultAction [4]uint64
-	_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(unix.SIGHUP), uintptr(unsafe.Pointer(&defaultAction)), 0, 8, 0, 0)
-	if errno != 0 {
-		return errno
-	}
 	conn, err := net.Dial("tcp", address)
 	if err != nil {
 		return err
@@ -29,10 +23,25 @@ func connect(address string) error {
 	if err != nil {
 		return err
 	}
-	return splice.Relay(context.Background(), conn, stdio{os.Stdin, os.Stdout})
+	return splice.Relay(context.Background(), conn, stdio{wholeInput{}, os.Stdout})
 }
 
 type stdio struct {
 	io.Reader
 	io.WriteCloser
+}
+
+// wholeInput is standard input, whose end is a failure after a hang-up. That closes the output first.
+type wholeInput struct{}
+
+func (wholeInput) Read(p []byte) (int, error) {
+	n, err := os.Stdin.Read(p)
+	if errors.Is(err, io.EOF) {
+		output := []unix.PollFd{{Fd: int32(unix.Stdout)}}
+		_, _ = unix.Poll(output, 0)
+		if output[0].Revents&unix.POLLERR != 0 {
+			return n, unix.EPIPE
+		}
+	}
+	return n, err
 }
