@@ -4,6 +4,7 @@ package cluster_test
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
 	"testing"
 	"time"
@@ -31,10 +32,17 @@ spec:
     command: [nc, -ll, -p, "7", -e, sh]
 `)
 	address := netip.AddrPortFrom(netip.MustParseAddr(s.atRest("vm").Status.ExtraNetIP), 7)
-	shell := vmtest.Must(cluster.Dial(s.ctx, "n1", address))(t)
+	var shell net.Conn
+	s.await("the workload to listen", func() bool {
+		var err error
+		shell, err = cluster.Dial(s.ctx, "n1", address)
+		return err == nil
+	})
 	defer shell.Close()
 	_ = shell.SetDeadline(time.Now().Add(3 * time.Minute))
-	allocate := func(size string) { fmt.Fprintf(shell, "dd if=/dev/zero of=/dev/null bs=%s count=1 2>/dev/null; echo $?\n", size) }
+	allocate := func(size string) {
+		fmt.Fprintf(shell, "dd if=/dev/zero of=/dev/null bs=%s count=1 2>/dev/null; echo $?\n", size)
+	}
 	exitCode := func() (code int) {
 		vmtest.Must(fmt.Fscan(shell, &code))(t)
 		return code
