@@ -44,7 +44,8 @@ func TestGrowthThatHasNoRoom(t *testing.T) {
 		return s.kubectl("get", "quota", "small", "-o", `jsonpath={.status.used.requests\.memory}`) == "466Mi"
 	})
 	_, err := s.tryBellows("scale", "web", "--cpus", "4")
-	s.contains("scale's error", fmt.Sprint(err), "has not grown", "has no room")
+	s.contains("scale's error", fmt.Sprint(err), "was not resized", "has no room", "it is back at 1 CPU")
+	s.bellows("scale", "web", "--cpus", "4", "--wait=false")
 	wantPending("Infeasible")
 
 	// Straight from there, where Kubernetes itself would let the pod past the quota.

@@ -94,3 +94,16 @@ func TestAManifestIsAppliedWhollyOrNotAtAll(t *testing.T) {
 	feed(h, dump+secretOf("second"), "run", "-d")
 	vmtest.Equal(t, "the port keeps its own number", vmtest.Must(h.Port(h.Ctx, "vm", 7))(t) == 7, false)
 }
+
+func TestAStartThatFailsKeepsTheDiskSizeAndPortsOfBefore(t *testing.T) {
+	h := vmtest.New(t)
+	h.Do("run", h.Image(vmtest.Busybox), "-d", "--name", "vm", "--", "/bin/sleep", "9999")
+	h.Sh("vm", "rm /bin/sleep")
+	h.Do("stop", "vm")
+	before := h.VM("vm")
+	h.WantFailure(h.Try("", "start", "vm", "--disk-size", "20Gi", "-p", "0:80"), 127, "/bin/sleep")
+	after := h.VM("vm")
+	vmtest.Equal(t, "the disk, ports and annotations",
+		fmt.Sprint(&after.Spec.Guest.RootDisk.Size, after.Spec.Guest.Ports, after.Annotations),
+		fmt.Sprint(&before.Spec.Guest.RootDisk.Size, before.Spec.Guest.Ports, before.Annotations))
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -38,9 +39,12 @@ func startCommand(host *local.Host) *cobra.Command {
 	publish := cmd.Flags().StringArrayP("publish", "p", nil, publishHelp)
 	return forEach(cmd, func(name string) error {
 		host := host.Only(name)
-		var change func(*vmdir.Record) error
+		var change, undo func(*vmdir.Record) error
 		if *diskSize != "" || len(*publish) > 0 {
-			change = func(r *vmdir.Record) error { return amend(r, *diskSize, *publish) }
+			change = func(r *vmdir.Record) error {
+				undo = undoAmend(*r)
+				return amend(r, *diskSize, *publish)
+			}
 		}
 		if err := host.Start(cmd.Context(), name, change, cmd.ErrOrStderr()); err != nil {
 			return err
@@ -48,9 +52,20 @@ func startCommand(host *local.Host) *cobra.Command {
 		vm, err := awaitStart(cmd, host, name, true)
 		if err == nil {
 			announce(cmd.OutOrStdout(), cmd, vm)
+		} else if undo != nil && cmd.Context().Err() == nil {
+			err = errors.Join(err, host.EditStopped(cmd.Context(), name, undo))
 		}
 		return err
 	})
+}
+
+// undoAmend returns what puts a record's disk size and ports back. A disk that has grown meanwhile is used as it is.
+func undoAmend(before vmdir.Record) func(*vmdir.Record) error {
+	vm, publish := before.VM.DeepCopy(), slices.Clone(before.Publish)
+	return func(r *vmdir.Record) error {
+		r.VM.Spec.Guest, r.VM.Annotations, r.Publish = vm.Spec.Guest, vm.Annotations, publish
+		return nil
+	}
 }
 
 // amend grows a stopped VM's disk, and publishes ports in place of how they were before.

@@ -51,7 +51,7 @@ func scaleCommand(b Backend) *cobra.Command {
 		waits := *wait && !vm.Status.Phase.Ended() && !vm.Status.Asleep()
 		if waits {
 			vm, err = awaitSize(cmd, b, vm, cpus != 0, slots != 0)
-			if errors.Is(err, errNotResized) && !inCluster(b) {
+			if errors.Is(err, errNotResized) {
 				return fmt.Errorf("%w; %s", err, scaleBack(cmd, b, before))
 			} else if err != nil {
 				return err
@@ -140,7 +140,7 @@ func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, me
 		case vm.Status.Asleep():
 			return vm, nil
 		case noRoom != nil && noRoom.ObservedGeneration >= asked.Generation:
-			return nil, fmt.Errorf("VM %q has not grown: %s; the request stands until you scale it back", vm.Name, noRoom.Message)
+			return nil, fmt.Errorf("VM %q %w: %s (--wait=false leaves the request standing)", vm.Name, errNotResized, noRoom.Message)
 		case vm.Status.ObservedGeneration < asked.Generation || !vm.Status.Phase.Live():
 			if vm.Status.Phase == v1.PreMigrating || vm.Status.Phase == v1.Migrating {
 				sayWhy()

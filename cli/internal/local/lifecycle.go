@@ -63,6 +63,29 @@ func (h Host) Start(ctx context.Context, name string, change func(*vmdir.Record)
 	})
 }
 
+// EditStopped changes the record of a VM that has ended, once its supervisor has gone.
+func (h Host) EditStopped(ctx context.Context, name string, change func(*vmdir.Record) error) error {
+	leaving := func(c supervisor.Client) (bool, error) {
+		for vm, err := range c.Watch(ctx) {
+			if err == nil && !vm.Status.Phase.Ended() {
+				return true, fmt.Errorf("VM %q has been started again", name)
+			}
+			break
+		}
+		return false, nil
+	}
+	return h.eitherWay(ctx, name, leaving, func(dir vmdir.Dir, _ *os.File) error {
+		record, err := dir.Load()
+		if err == nil {
+			err = change(&record)
+		}
+		if err != nil {
+			return err
+		}
+		return dir.Save(record)
+	})
+}
+
 // Stop returns when a VM has stopped: in order, or with force as if its power were cut.
 func (h Host) Stop(ctx context.Context, name string, force bool) error {
 	h, asked := h.Only(name), false
