@@ -93,7 +93,7 @@ func wantPolicyInAMigration(s *space) {
 	var friend, stranger corev1.Pod
 	s.get("friend", &friend)
 	s.get("stranger", &stranger)
-	s.apply(`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {tier: web}, ports: [{port: 80}]}}`)
+	s.apply(`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {vm.neon.tech/name: web}, ports: [{port: 80}]}}`)
 	served := func() string {
 		return s.kubectl("get", "endpointslices", "-l", "kubernetes.io/service-name=web", "-o", "jsonpath={.items[*].endpoints[?(@.conditions.ready==true)].addresses[0]}")
 	}
