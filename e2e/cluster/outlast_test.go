@@ -26,6 +26,8 @@ func TestAVMKeepsWhatIsItsOwnAndTakesNothingElse(t *testing.T) {
 	s.kubectl("create", "configmap", "files", "--from-literal=a=1", "--from-literal=b=2")
 	s.apply(smallVM("web", withFiles))
 	vm := s.atRest("web")
+	_, err := s.try("", "delete", "crd", "virtualmachines.vm.neon.tech", "--dry-run=server")
+	s.contains("the answer to deleting the CRD", fmt.Sprint(err), "uninstall Bellows first")
 	var theirs corev1.Secret
 	s.get("ssh-neonvm-web", &theirs)
 	vmtest.Equal(t, "the Secret that was there first", string(theirs.Data["key"]), "theirs")
