@@ -30,6 +30,8 @@ type SleepWish struct {
 	// waited so long to be admitted wakes with that size, and heeds no larger Size and no Grant until
 	// it is admitted. The driver may release that room only while it sees no Reserved.
 	WakeAnywayAfter units.Millis `json:"wakeAnywayAfterMs,omitempty"`
+	// SeekingRoom says that the driver may yet find room for what the VM is Owed, so its allocations go on waiting.
+	SeekingRoom bool `json:"seekingRoom,omitempty"`
 }
 
 // Sleep is what a runner that can put its VM to sleep says of that.

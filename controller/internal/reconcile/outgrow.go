@@ -53,7 +53,7 @@ func (g growth) decide() (step growthStep) {
 	open := slices.IndexFunc(g.migrations, func(m v1.VirtualMachineMigration) bool { return !m.Status.Phase.Ended() })
 	switch resume, failure := pauseAfter(last); {
 	case g.plan.scaling == nil || !g.plan.waiting:
-	case g.vm.WhenNoRoom() == v1.NoRoomRestart && !g.vm.Status.Asleep():
+	case g.vm.WhenNoRoom() == v1.NoRoomRestart && !g.vm.Status.Asleep() && !g.plan.owed:
 		step.remedy = "its policy has the VM boot again on a node that has room, if the load lasts"
 	case g.unmovable != nil:
 		step.remedy = "the VM cannot move to a node that has room, as " + g.unmovable.Message
@@ -77,9 +77,10 @@ func (g growth) decide() (step growthStep) {
 	return step
 }
 
-// mayMove needs no consent for a VM that sleeps, which has given its room up and has nothing to pause.
+// mayMove needs no consent for a VM that sleeps, which has given its room up and has nothing to pause,
+// nor for one that has woken without getting it back.
 func (g growth) mayMove() bool {
-	return g.vm.Status.Asleep() || g.vm.AutoscalingSettings() != nil && g.vm.MayMigrateToGrow()
+	return g.vm.Status.Asleep() || g.plan.owed || g.vm.AutoscalingSettings() != nil && g.vm.MayMigrateToGrow()
 }
 
 func moving(migration string) string {

@@ -25,6 +25,8 @@ type reservation struct {
 	atRest *runnerapi.Size
 	// scaling is set while the runner chooses the size, and is meant to.
 	scaling *runnerapi.Scaling
+	// owed means that a VM of a fixed size has woken with less than it had. scaling then says what it needs.
+	owed bool
 }
 
 // plan decides the next step for a runner that has a pod. During a migration, terms.Most is
@@ -37,7 +39,7 @@ func (p *pass) plan(r runner, desired runnerapi.Desired, terms pod.Terms) (plan 
 	if terms.Settings = desired.Autoscaling; terms.Settings != nil && r.Observed.Scaling != nil {
 		plan = p.planGrant(r, desired, terms)
 	} else {
-		plan = p.planResize(r, desired)
+		plan = p.planOwed(r, p.planResize(r, desired), desired.Size)
 	}
 	if !p.InPlaceResize {
 		plan.obstacle = &runnerapi.Problem{Reason: "Refused", Message: "the pod was made too small for that, and pods are not resized in place in this cluster"}

@@ -12,7 +12,7 @@ import (
 const (
 	// resizePatience is several times what a kubelet takes.
 	resizePatience = 3 * time.Second
-	// movePatience is for a VM of a fixed size on a full node, which can be moved only while it sleeps.
+	// movePatience is for a VM of a fixed size on a full node, which is moved faster while it sleeps.
 	movePatience = 20 * time.Second
 )
 
@@ -49,6 +49,20 @@ func (p *pass) planSleep(r runner, desired runnerapi.Desired) reservation {
 		plan.desired.Sleep.WakeAnywayAfter = units.ToMillis(movePatience)
 	default:
 		plan.desired.Sleep.WakeAnywayAfter = units.ToMillis(resizePatience)
+	}
+	return plan
+}
+
+// planOwed has a VM of a fixed size that has woken with less look for room for that size, here or on another node.
+func (p *pass) planOwed(r runner, plan reservation, size runnerapi.Size) reservation {
+	owed := r.Observed.Owed.Min(p.desired().Size)
+	if plan.desired.Autoscaling != nil || !plan.waiting || r.Observed.Resources.Requested.Covers(owed) {
+		return plan
+	}
+	plan.owed, plan.scaling = true, &runnerapi.Scaling{Needed: size, Asked: size, Pressing: true}
+	plan.desired.Sleep.SeekingRoom = pod.NodeIsFull(p.standingObstacle(plan))
+	if plan.atRest != nil {
+		plan.atRest = &size
 	}
 	return plan
 }

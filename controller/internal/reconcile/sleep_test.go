@@ -123,3 +123,36 @@ func TestAVMThatHasWokenByItselfIsGrantedOnlyWhatItsPodHas(t *testing.T) {
 		w.equal(fmt.Sprint(w.told().Grant.Size), fmt.Sprint(sized(1000, 1)))
 	})
 }
+
+func TestAVMOfAFixedSizeThatWakesWithLessMovesToItsSize(t *testing.T) {
+	withScaledVM(t, func(w *scaled) {
+		w.sleepsWithLeast("", true)
+		w.edit(func(s *v1.VirtualMachineSpec) {
+			s.Autoscaling, s.Guest.CPUs.Use, s.Guest.MemorySlots.Use = nil, 1000, 4
+		})
+		w.full = true
+		w.sleepsWithLeast("a packet came", true)
+		first := w.target().Name
+
+		w.observe(sized(250, 1))
+		w.observed.Scaling, w.observed.Sleep, w.observed.Owed = nil, &runnerapi.Sleep{Number: 1}, sized(1000, 4)
+		w.converge()
+		w.equal(w.moves(), "Pending WaitingForTarget")
+		w.equal(w.target().Name, first)
+		w.equal(w.told().Sleep.SeekingRoom, true)
+
+		time.Sleep(w.reconciler.TargetTimeout)
+		w.converge()
+		w.equal(w.moves(), "Failed TargetLate")
+		w.equal(w.told().Sleep.SeekingRoom, true)
+		time.Sleep(pauseAfterFailure)
+		w.converge()
+		w.equal(requested(w.target()), "1100m 4320Mi")
+
+		// A VM that is only asked to grow stays where it is.
+		w.observed.Owed = runnerapi.Size{}
+		w.converge()
+		w.equal(w.moves(), "Failed Cancelled")
+		w.equal(w.told().Sleep.SeekingRoom, false)
+	})
+}

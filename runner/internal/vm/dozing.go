@@ -32,7 +32,7 @@ func (r *Runner) doze(parent context.Context, w *watch, wish runnerapi.SleepWish
 	defer cancel()
 	began, has, scaler := time.Now(), r.resizer.Now, r.scaler.Get()
 	requested := wish.Suspend && wish.Request != r.Observed.Get().Sleep.Request
-	s := &slumber{vm: migrate.Offer{Asleep: &migrate.Asleep{WakeSize: has.Requested.Max(runnerapi.Size{Memory: has.PluggedMemory})}}}
+	s := &slumber{vm: migrate.Offer{Asleep: &migrate.Asleep{WakeSize: r.wakeSize(has)}}}
 	if s.vm.SleepRequest = wish.Request; scaler != nil {
 		s.vm.Scaling = new(scaler.Hold())
 		defer scaler.Release()
@@ -40,7 +40,7 @@ func (r *Runner) doze(parent context.Context, w *watch, wish runnerapi.SleepWish
 	if has.PluggedMemory > r.machine.Min.Memory {
 		shrinking, cancel := context.WithTimeout(ctx, shrinkTimeout)
 		defer cancel()
-		r.oweMemory(s.vm.Asleep.WakeSize.Memory)
+		r.owe(s.vm.Asleep.WakeSize)
 		r.shrinkCaches(shrinking, r.machine.Min.Memory)
 		r.resizer.Steer(shrinking, runnerapi.Size{CPU: has.Requested.CPU, Memory: r.machine.Min.Memory})
 	}

@@ -114,6 +114,7 @@ func (r *Runner) receiveAwake(parent context.Context, target *migrate.Target, of
 	}
 	claim := func(handover migrate.Handover) error {
 		r.arrivedWith = offer.Scaling
+		r.oweOnArrival(offer.Resources)
 		r.takeOverUsage(offer, offeredAt, handover)
 		r.takeOverRequests(handover)
 		r.takeOver(offer, max(handover.LogOffset, offer.LogOffset))

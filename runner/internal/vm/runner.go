@@ -74,8 +74,6 @@ type Runner struct {
 	// scaler is nil unless the VM scales itself.
 	scaler latest.Value[*autoscale.Scaler]
 	caches latest.Value[caches]
-	// owed, unless zero, is the memory that a VM had before a sleep, and has yet to get back.
-	owed latest.Value[units.Bytes]
 	// ceiling is nil until this runner has one for the guest, which keeps the one that it has.
 	ceiling latest.Value[*units.Bytes]
 	upkeep  upkeep

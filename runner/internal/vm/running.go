@@ -27,7 +27,7 @@ func (r *Runner) running(ctx context.Context) state {
 	r.keepDisks(ctx)
 	running, leave := context.WithCancel(ctx)
 	defer leave()
-	go r.settleOwedMemory(running)
+	go r.settleOwed(running)
 	w := &watch{Runner: r}
 	defer func() { w.activity.Close() }()
 	for {

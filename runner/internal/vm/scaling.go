@@ -32,7 +32,7 @@ func (r *Runner) switchScaler(ctx context.Context, d desire) *autoscale.Scaler {
 	r.arrivedWith, r.justBooted = nil, false
 	if d.Autoscaling == nil {
 		r.dropScaler()
-		r.setCeiling(r.owed.Get())
+		r.setCeiling(r.Observed.Get().Owed.Memory)
 		return nil
 	}
 	if r.resizer.Acknowledge(ctx, d.Revision); scaler != nil {

@@ -127,7 +127,7 @@ func (r *Runner) finding(ctx context.Context) state {
 func (r *Runner) takeOverAsleep(s *slumber, frames [][]byte) state {
 	r.takeOver(s.vm, s.vm.LogOffset)
 	r.meter.Pause()
-	r.oweMemory(s.vm.Asleep.WakeSize.Memory)
+	r.owe(s.vm.Asleep.WakeSize)
 	r.visits.Update(func(v *visits) { v.barred, s.visits = true, v.begun-v.open })
 	var err error
 	if s.doorman, err = r.net.Guard(); err != nil {
