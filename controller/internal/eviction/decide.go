@@ -6,7 +6,10 @@ package eviction
 
 import (
 	"fmt"
+	"slices"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/bellows-vm/bellows/controller/internal/moves"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
@@ -57,4 +60,14 @@ func decide(vm *v1.VirtualMachine, podName string, h moves.History, now time.Tim
 func provesUnmovable(m *v1.VirtualMachineMigration, now time.Time) bool {
 	const recent = 30 * time.Second
 	return moves.Failed(m) && now.Sub(m.Status.EndTime.Time) < recent && moves.State(m).Reason != pod.ReasonRefused
+}
+
+// lost reports whether a node has been silent for as long as Kubernetes lets other pods stay there.
+// No migration may ever come of an eviction then, and a drain would never end.
+func lost(n *corev1.Node, now time.Time) bool {
+	const patience = 5 * time.Minute
+	return slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool {
+		return (t.Key == corev1.TaintNodeNotReady || t.Key == corev1.TaintNodeUnreachable) &&
+			t.Effect == corev1.TaintEffectNoExecute && t.TimeAdded != nil && now.Sub(t.TimeAdded.Time) >= patience
+	})
 }

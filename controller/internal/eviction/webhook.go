@@ -53,6 +53,11 @@ func (w Webhook) answer(ctx context.Context, r admission.Request) (refusal strin
 	if err := w.Live.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: owner.Name}, vm); err != nil || vm.UID != owner.UID {
 		return "", client.IgnoreNotFound(err)
 	}
+	var node corev1.Node
+	err = w.Client.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &node)
+	if client.IgnoreNotFound(err) != nil || lost(&node, time.Now()) {
+		return "", err
+	}
 	history, err := moves.Of(ctx, w.Client, vm)
 	if err != nil {
 		return "", err
