@@ -1,6 +1,8 @@
 package reconcile
 
 import (
+	"context"
+	"errors"
 	"slices"
 	"testing"
 
@@ -9,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"github.com/bellows-vm/bellows/controller/internal/lease"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -57,6 +60,39 @@ func TestCertManagerIsNotToldToOverwriteAUsersSecret(t *testing.T) {
 	w.equal(name, "tls-neonvm-db-"+string(w.vm().UID))
 	w.equal(w.vm().Status.TLSSecretName, name)
 	w.equal(mountsSecret(w.onlyPod(), name), true)
+}
+
+func TestACertificateThatIsMadeAgainKeepsItsSecret(t *testing.T) {
+	w := newWorld(t)
+	w.scheduled(v1.VirtualMachineSpec{TLS: &v1.TLS{CertificateIssuer: "ca"}})
+	issued := client.ObjectKeyFromObject(w.usersSecret("tls-neonvm-db"))
+	c := &unstructured.Unstructured{}
+	c.SetGroupVersionKind(certificateKind)
+	w.must(w.api.Get(t.Context(), issued, c))
+	w.must(w.api.Delete(t.Context(), c))
+	w.settle()
+	w.must(w.api.Get(t.Context(), issued, c))
+	name, _, _ := unstructured.NestedString(c.Object, "spec", "secretName")
+	w.equal(mountsSecret(w.onlyPod(), name), true)
+}
+
+func TestNoPodIsMadeBeforeItsCertificatesSecretIsNamed(t *testing.T) {
+	w := newWorld(t)
+	w.usersSecret("tls-neonvm-db")
+	w.reconciler.Live = interceptor.NewClient(w.api, interceptor.Funcs{
+		Get: func(ctx context.Context, c client.WithWatch, key client.ObjectKey, o client.Object, _ ...client.GetOption) error {
+			if o.GetObjectKind().GroupVersionKind() == certificateKind {
+				return errors.New("cert-manager's webhook is down")
+			}
+			return c.Get(ctx, key, o)
+		},
+	})
+	w.createVM(v1.VirtualMachineSpec{TLS: &v1.TLS{CertificateIssuer: "ca"}})
+	w.settle()
+	w.equal(len(w.pods()), 0)
+	w.restart()
+	w.settle()
+	w.equal(mountsSecret(w.onlyPod(), "tls-neonvm-db-"+string(w.vm().UID)), true)
 }
 
 func (w *world) onlyLease() *coordinationv1.Lease {

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -48,7 +49,7 @@ func (p *pass) findPod(ctx context.Context, name string) (*corev1.Pod, error) {
 
 // createPod returns a Problem if the pod is refused.
 func (p *pass) createPod(ctx context.Context, o pod.Options) (*runnerapi.Problem, error) {
-	if why := p.claims.Missing(); why != nil {
+	if why := cmp.Or(p.claims.Missing(), p.secretUnnamed()); why != nil {
 		return why, nil
 	}
 	if why := p.Forbidden.Check(&p.vm.Spec); why != nil {

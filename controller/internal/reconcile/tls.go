@@ -31,10 +31,12 @@ func (p *pass) tendTLS(ctx context.Context) {
 	if p.vm.Spec.TLS == nil || s.Phase.Live() && p.stored.ObservedGeneration == p.vm.Generation && !waiting {
 		return
 	}
-	s.TLSSecretName = cmp.Or(s.TLSSecretName, pod.TLSSecretName(p.vm))
 	var why *runnerapi.Problem
 	if !s.Phase.Ended() {
 		certificate, err := p.applyCertificate(ctx)
+		if err == nil || noCertManager(err) {
+			s.TLSSecretName = cmp.Or(s.TLSSecretName, pod.TLSSecretName(p.vm))
+		}
 		// A pod that has its volumes has the Secret, whoever made it.
 		supplied := s.StartTime != nil || s.PodIP != ""
 		why = certificateProblem(p.vm, certificate, err, supplied)
@@ -44,8 +46,18 @@ func (p *pass) tendTLS(ctx context.Context) {
 	}
 }
 
+func noCertManager(err error) bool { return meta.IsNoMatchError(err) || apierrors.IsNotFound(err) }
+
+// secretUnnamed keeps a pod from mounting one Secret while the Certificate may yet name another.
+func (p *pass) secretUnnamed() *runnerapi.Problem {
+	if p.vm.Spec.TLS == nil || p.stored.TLSSecretName != "" {
+		return nil
+	}
+	return &runnerapi.Problem{Reason: v1.ConditionCertificatePending, Message: "the Certificate of spec.tls has yet to be made"}
+}
+
 func certificateProblem(vm *v1.VirtualMachine, certificate *unstructured.Unstructured, err error, supplied bool) *runnerapi.Problem {
-	switch absent := meta.IsNoMatchError(err) || apierrors.IsNotFound(err); {
+	switch absent := noCertManager(err); {
 	case err != nil && !absent:
 		return &runnerapi.Problem{Reason: "CertificateRefused", Message: err.Error()}
 	case supplied && absent:
@@ -87,7 +99,7 @@ func (p *pass) applyCertificate(ctx context.Context) (*unstructured.Unstructured
 	}
 	before := c.DeepCopy()
 	secret, _, _ := unstructured.NestedString(c.Object, "spec", "secretName")
-	p.vm.Status.TLSSecretName = cmp.Or(secret, p.vm.Status.TLSSecretName)
+	p.vm.Status.TLSSecretName = cmp.Or(p.vm.Status.TLSSecretName, secret, pod.TLSSecretName(p.vm))
 	fillCertificate(c, p.vm, p.vm.Status.TLSSecretName)
 	if equality.Semantic.DeepEqual(c, before) {
 		return c, nil
@@ -95,9 +107,13 @@ func (p *pass) applyCertificate(ctx context.Context) (*unstructured.Unstructured
 	return c, p.Client.Update(ctx, c)
 }
 
-// createCertificate names a Secret that does not exist, because cert-manager overwrites one that does.
-func (p *pass) createCertificate(ctx context.Context, c *unstructured.Unstructured) error {
-	secret, err := p.freeSecretName(ctx, pod.TLSSecretName(p.vm))
+// createCertificate names the Secret that the VM's pods mount, or else one that does not exist, because
+// cert-manager overwrites one that does.
+func (p *pass) createCertificate(ctx context.Context, c *unstructured.Unstructured) (err error) {
+	secret := p.stored.TLSSecretName
+	if secret == "" {
+		secret, err = p.freeSecretName(ctx, pod.TLSSecretName(p.vm))
+	}
 	if err != nil {
 		return err
 	}
