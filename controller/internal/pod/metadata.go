@@ -20,6 +20,8 @@ const (
 	// managedAnnotation lists the keys that the controller has set, so that it can remove
 	// those and leave alone what others have added.
 	managedAnnotation = "vm.neon.tech/managed-metadata"
+	// inheritedAnnotation has the labels of others that a target last saw on its source.
+	inheritedAnnotation = "vm.neon.tech/inherited-labels"
 	// generationAnnotation is that of the VM when the pod was made.
 	generationAnnotation       = "vm.neon.tech/made-for-generation"
 	accelerationAnnotation     = "vm.neon.tech/made-for-acceleration"
@@ -58,6 +60,7 @@ func SyncMetadata(p *corev1.Pod, vm *v1.VirtualMachine, size runnerapi.Size, may
 	maps.Copy(annotations, vm.Annotations)
 	delete(annotations, corev1.LastAppliedConfigAnnotation)
 	delete(annotations, managedAnnotation)
+	delete(annotations, inheritedAnnotation)
 	delete(annotations, generationAnnotation)
 	delete(annotations, ImageAnnotation)
 	delete(annotations, accelerationAnnotation)

@@ -99,16 +99,18 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 		p.Spec.Containers = append(p.Spec.Containers, helperContainer(runnerpod.KernelContainer, o.KernelImage, disk.ImagePullPolicy, "-kernel", kernelSocket))
 		Runner(p).Command = append(Runner(p).Command, "-kernel-socket", kernelSocket)
 	}
-	SyncMetadata(p, vm, o.Size, true)
 	SyncTolerations(p, vm)
 	exceptItself(p.Spec.Affinity.PodAntiAffinity, string(vm.UID))
 	if o.Migration != nil {
 		p.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: hasGuest}}
 	}
-	if o.Source != nil {
+	labelled := o.Migration == nil || MayLabel(p, o.Source)
+	SyncMetadata(p, vm, o.Size, labelled)
+	if labelled && o.Source != nil {
 		InheritLabels(p, o.Source)
 	}
-	addFiles(p, vm, o.Migration != nil)
+	// A runner that the spec names may be too old for RequireFiles.
+	addFiles(p, vm, o.Migration != nil && Runner(p).Image == o.RunnerImage)
 	addClaims(p, o.Claims)
 	p.Annotations[generationAnnotation] = strconv.FormatInt(vm.Generation, 10)
 	p.Annotations[accelerationAnnotation] = toJSON(o.Acceleration)

@@ -54,4 +54,6 @@ func TestOnlyATargetStartsWithoutTheGuestsFiles(t *testing.T) {
 	}
 	equal(t, fmt.Sprint(optional(newTarget(vm, v1.VirtualMachineMigrationSpec{}))), "[config secret bellows-certificate]")
 	equal(t, fmt.Sprint(optional(newPod(vm, small))), "[]")
+	vm.Spec.RunnerImage = new("an-older-runner")
+	equal(t, fmt.Sprint(optional(newTarget(vm, v1.VirtualMachineMigrationSpec{}))), "[]")
 }

@@ -85,12 +85,12 @@ func RequireFiles(vm *v1.VirtualMachine, disks []runnerapi.Disk) {
 }
 
 // addFiles mounts the ConfigMaps and Secrets. The kubelet reads them, so the controller need not.
-// A target can do without them, as the guest brings its files along.
-func addFiles(p *corev1.Pod, vm *v1.VirtualMachine, target bool) {
+// They can be optional for a target, as the guest brings its files along.
+func addFiles(p *corev1.Pod, vm *v1.VirtualMachine, optional bool) {
 	for _, v := range fileVolumes(vm) {
-		if target && v.Secret != nil {
+		if optional && v.Secret != nil {
 			v.Secret.Optional = new(true)
-		} else if target {
+		} else if optional {
 			v.ConfigMap.Optional = new(true)
 		}
 		name := volumeName(v.Name)

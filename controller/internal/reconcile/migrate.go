@@ -60,6 +60,10 @@ func (p *pass) migrate(ctx context.Context, source runner) error {
 	} else if m.active.Stage == v1.StagePlanned {
 		p.vm.Status.Migration.Stage = v1.StageReserving
 	}
+	if m.active.Stage != v1.StageSending && targetPod != nil && !pod.Gated(targetPod) {
+		m.replaceTarget()
+		return nil
+	}
 	m.target = p.observe(m.active.TargetPodName, targetPod)
 
 	decision := handover.Decide(handover.View{
@@ -67,9 +71,8 @@ func (p *pass) migrate(ctx context.Context, source runner) error {
 	})
 	switch {
 	case m.outgrown() && decision.Action != handover.Abandon:
-		// The next pass deletes this target, and makes one that is large enough.
-		s := p.vm.Status.Migration
-		s.TargetPodName, s.Stage, s.Memory = p.newPodName(), v1.StagePlanned, v1.Quantity(m.home.scaling.Needed.Memory)
+		m.replaceTarget()
+		p.vm.Status.Migration.Memory = v1.Quantity(m.home.scaling.Needed.Memory)
 		return nil
 	case decision.Action == handover.Abandon:
 		return m.abandon(ctx, decision.Problem)
@@ -78,6 +81,12 @@ func (p *pass) migrate(ctx context.Context, source runner) error {
 	default:
 		return m.proceed(ctx, decision)
 	}
+}
+
+// replaceTarget has the next pass delete a target that has been sent nothing, and make another.
+func (m *move) replaceTarget() {
+	s := m.vm.Status.Migration
+	s.TargetPodName, s.Stage = m.newPodName(), v1.StagePlanned
 }
 
 // outgrown reports whether a target that has been sent nothing keeps the VM from the memory

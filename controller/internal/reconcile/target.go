@@ -16,6 +16,9 @@ import (
 // syncBoth keeps a migration's two pods alike, since the guest may be in either.
 func (m *move) syncBoth(ctx context.Context, target *corev1.Pod) (err error) {
 	source := m.source.pod
+	if target != nil && !pod.MayLabel(target, source) {
+		target = nil
+	}
 	for _, o := range []*corev1.Pod{source, target} {
 		if o != nil {
 			err = errors.Join(err, m.syncPod(ctx, o, pod.Usage(o)))
@@ -29,7 +32,7 @@ func (m *move) syncBoth(ctx context.Context, target *corev1.Pod) (err error) {
 
 // unlabelled returns why the target may be outside a NetworkPolicy that selects the source, if it may.
 func (m *move) unlabelled() *runnerapi.Problem {
-	if m.source.pod == nil || m.target.pod == nil {
+	if m.source.pod == nil || m.target.pod == nil || !pod.MayLabel(m.target.pod, m.source.pod) {
 		return nil
 	}
 	missing := pod.MissingLabels(m.target.pod, m.source.pod)

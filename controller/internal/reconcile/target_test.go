@@ -6,8 +6,10 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bellows-vm/bellows/controller/internal/moves"
+	"github.com/bellows-vm/bellows/controller/internal/pod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -81,5 +83,67 @@ func TestAPodKeepsItsLabelsWhileItsGuestShutsDown(t *testing.T) {
 		old = w.pod(old.Name)
 		w.equal(old.DeletionTimestamp != nil, true)
 		w.equal(old.Labels["app"], "db")
+	})
+}
+
+func (w *scaled) editPod(p *corev1.Pod, edit func(*corev1.Pod)) {
+	edit(p)
+	w.must(w.api.Update(w.Context(), p))
+}
+
+func TestATargetWithNoGateIsReplacedOrLabelledOnlyOnceItHasTheGuest(t *testing.T) {
+	for stage, stays := range map[v1.MigrationStage]bool{v1.StageReserving: false, v1.StageSending: true} {
+		withScaledVM(t, func(w *scaled) {
+			w.labelApp("db")
+			w.createMigration("away")
+			w.settle()
+			old := w.target()
+			w.editPod(old, func(p *corev1.Pod) {
+				p.Spec.ReadinessGates = nil
+				pod.SyncMetadata(p, w.vm(), pod.Usage(p), false)
+			})
+			w.editStatus(func(s *v1.VirtualMachineStatus) { s.Migration.Stage = stage })
+			w.step()
+			w.equal(w.pod(old.Name).Labels["app"], "")
+			w.settle()
+			target := w.target()
+			w.equal(target.Name == old.Name, stays)
+			w.equal(target.Labels["app"] == "db" && mayBeReady(target), false)
+		})
+	}
+}
+
+func TestATargetThatItsSourceRepelsIsLabelledOnceItHasANode(t *testing.T) {
+	withScaledVM(t, func(w *scaled) {
+		w.labelApp("db")
+		w.editPod(w.home(), func(p *corev1.Pod) {
+			p.Spec.Affinity.PodAntiAffinity = &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+				{LabelSelector: &metav1.LabelSelector{MatchLabels: w.vm().Labels}, TopologyKey: corev1.LabelTopologyZone},
+			}}
+		})
+		w.createMigration("away")
+		w.settle()
+		w.equal(w.target().Labels["app"], "")
+		w.editPod(w.target(), func(p *corev1.Pod) { p.Spec.NodeName = "n2" })
+		w.step()
+		w.equal(w.target().Labels["app"], "db")
+	})
+}
+
+func TestATargetFollowsTheLabelsThatOthersChangeOnItsSource(t *testing.T) {
+	withScaledVM(t, func(w *scaled) {
+		w.editPod(w.home(), func(p *corev1.Pod) { p.Labels["net"], p.Labels["role"], p.Labels["id"] = "open", "primary", "1" })
+		w.createMigration("away")
+		w.settle()
+		w.editPod(w.target(), func(p *corev1.Pod) { p.Labels["id"] = "2" })
+		w.editPod(w.home(), func(p *corev1.Pod) { p.Labels["net"] = "quarantine"; delete(p.Labels, "role") })
+		w.settle()
+		has := w.target().Labels
+		w.equal(fmt.Sprintf("%s,%s,%s", has["net"], has["role"], has["id"]), "quarantine,,2")
+
+		w.editPod(w.home(), func(p *corev1.Pod) { delete(p.Labels, "net") })
+		w.forbiddenLabel = "id"
+		w.settle()
+		w.equal(w.moves(), "Failed LabelsRefused")
 	})
 }
