@@ -40,7 +40,7 @@ func (g *guard) readView(ctx context.Context, pods []corev1.Pod, leases []coordi
 // on their leases, as in an upgrade. They would otherwise be cut off until it has.
 func (g *guard) readProfiles(ctx context.Context, leases []coordinationv1.Lease) error {
 	if g.profiles != nil {
-		return nil
+		return g.readNewProfiles(ctx, leases)
 	}
 	profiles := map[types.UID]netpolicy.Profile{}
 	more := slices.ContainsFunc(leases, func(l coordinationv1.Lease) bool {
@@ -59,6 +59,27 @@ func (g *guard) readProfiles(ctx context.Context, leases []coordinationv1.Lease)
 		next = page.Continue
 	}
 	g.profiles = profiles
+	return nil
+}
+
+// readNewProfiles reads the VMs that have come since, for as long as the controller writes no profiles.
+func (g *guard) readNewProfiles(ctx context.Context, leases []coordinationv1.Lease) error {
+	if slices.ContainsFunc(leases, func(l coordinationv1.Lease) bool { return l.Annotations[lease.ProfileAnnotation] != "" }) {
+		return nil
+	}
+	for i := range leases {
+		holder, _ := lease.HolderOf(&leases[i])
+		if _, known := g.profiles[holder.UID]; known || holder.Kind != lease.KindVirtualMachine {
+			continue
+		}
+		var vm v1.VirtualMachine
+		err := g.live.Get(ctx, client.ObjectKey{Namespace: holder.Namespace, Name: holder.Name}, &vm)
+		if err == nil {
+			g.profiles[vm.UID] = netpolicy.ProfileOf(&vm, nil)
+		} else if client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
 	return nil
 }
 
