@@ -2,12 +2,14 @@ package command
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/bellows-vm/bellows/cli/internal/listing"
@@ -118,17 +120,29 @@ func parseScale(g *v1.Guest, cpusText, memoryText string) (cpus v1.CPU, slots in
 	return cpus, int32(memory / step), nil
 }
 
+// roomPatience is how long a resize waits on a full node, where other VMs may be giving way.
+const roomPatience = 30 * time.Second
+
 // awaitSize waits until a VM has acted on the spec that it has in asked, or sleeps. It fails
 // only for a resource that the user named.
 func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, memory bool) (*v1.VirtualMachine, error) {
 	want := &asked.Spec.Guest
 	sayWhy := sync.OnceFunc(func() { fmt.Fprintf(cmd.ErrOrStderr(), "%s: waiting for a migration to end\n", asked.Name) })
-	for vm, err := range b.Watch(cmd.Context(), asked.Name) {
+	ctx, giveUp := context.WithCancelCause(cmd.Context())
+	defer giveUp(nil)
+	deadline := sync.OnceValue(func() time.Time {
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s: waiting up to %s for room on its node\n", asked.Name, roomPatience)
+		return time.Now().Add(roomPatience)
+	})
+	stopTimer := func() bool { return false }
+	defer func() { stopTimer() }()
+	for vm, err := range b.Watch(ctx, asked.Name) {
+		stopTimer()
 		if err == nil {
 			err = listing.CheckSame(asked.UID, vm)
 		}
 		if err != nil {
-			return nil, err
+			return nil, cmp.Or(context.Cause(ctx), err)
 		}
 		failure := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionResizeFailed)
 		noRoom := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionResizePending)
@@ -140,7 +154,11 @@ func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, me
 		case vm.Status.Asleep():
 			return vm, nil
 		case noRoom != nil && noRoom.ObservedGeneration >= asked.Generation:
-			return nil, fmt.Errorf("VM %q %w: %s (--wait=false leaves the request standing)", vm.Name, errNotResized, noRoom.Message)
+			refusal := fmt.Errorf("VM %q %w: %s (--wait=false leaves the request standing)", vm.Name, errNotResized, noRoom.Message)
+			if noRoom.Reason != corev1.PodReasonDeferred {
+				return nil, refusal
+			}
+			stopTimer = time.AfterFunc(time.Until(deadline()), func() { giveUp(refusal) }).Stop
 		case vm.Status.ObservedGeneration < asked.Generation || !vm.Status.Phase.Live():
 			if vm.Status.Phase == v1.PreMigrating || vm.Status.Phase == v1.Migrating {
 				sayWhy()
@@ -151,7 +169,7 @@ func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, me
 			return vm, nil
 		}
 	}
-	return nil, errors.New("the VM has gone")
+	return nil, cmp.Or(context.Cause(ctx), errors.New("the VM has gone"))
 }
 
 // warnOfConditions prints the conditions that a healthy VM does not have.

@@ -2,9 +2,13 @@ package command
 
 import (
 	"context"
+	"errors"
+	"io"
 	"iter"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -42,5 +46,52 @@ func TestScaleDoesNotWaitForAVMThatFallsAsleep(t *testing.T) {
 	cmd.SetOut(&out)
 	if err := cmd.ExecuteContext(t.Context()); err != nil || out.String() != "db: asked for 1 CPU and 2Gi\n" {
 		t.Errorf("it printed %q, and ended with %v", &out, err)
+	}
+}
+
+// crowded has one VM, whose node has room for it to grow only after some time.
+type crowded struct {
+	drowsy
+	reason string
+	lasts  time.Duration
+}
+
+func (c crowded) Watch(ctx context.Context, _ string) iter.Seq2[*v1.VirtualMachine, error] {
+	return func(yield func(*v1.VirtualMachine, error) bool) {
+		vm := c.vm.DeepCopy()
+		if vm.Spec.Guest.MemorySlots.Use > 1 {
+			vm.Status.Conditions = []metav1.Condition{{Type: v1.ConditionResizePending, Reason: c.reason, ObservedGeneration: vm.Generation}}
+			if !yield(vm, nil) {
+				return
+			}
+			select {
+			case <-time.After(c.lasts):
+			case <-ctx.Done():
+				yield(nil, ctx.Err())
+				return
+			}
+		}
+		vm.Status.Conditions, vm.Status.ObservedGeneration = nil, vm.Generation
+		yield(vm, nil)
+	}
+}
+
+func TestScaleWaitsAWhileForRoomThatMayCome(t *testing.T) {
+	for b, slots := range map[crowded]int32{
+		{reason: "Deferred", lasts: 20 * time.Second}: 2, {reason: "Deferred", lasts: time.Minute}: 1, {reason: "Infeasible", lasts: time.Second}: 1,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			b.vm = &v1.VirtualMachine{Status: v1.VirtualMachineStatus{Phase: v1.Running}}
+			b.vm.Spec.Guest.MemorySlots = v1.MemorySlots{Min: 1, Use: 1, Max: 4}
+			b.vm.Default()
+			cmd := scaleCommand(b)
+			cmd.SetArgs([]string{"db", "--memory", "2Gi"})
+			cmd.SetOut(io.Discard)
+			cmd.SetErr(io.Discard)
+			err := cmd.ExecuteContext(t.Context())
+			if got := b.vm.Spec.Guest.MemorySlots.Use; got != slots || errors.Is(err, errNotResized) != (slots == 1) {
+				t.Errorf("%s for %s leaves %d slots: %v", b.reason, b.lasts, got, err)
+			}
+		})
 	}
 }
