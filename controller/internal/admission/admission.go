@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/bellows-vm/bellows/controller/internal/netpolicy"
+	"github.com/bellows-vm/bellows/controller/internal/pod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/manifest"
 )
@@ -102,6 +103,10 @@ func checkForCluster(vm *v1.VirtualMachine) field.ErrorList {
 	_, err := netpolicy.ParsePorts(ports)
 	if err != nil {
 		errs = append(errs, field.Invalid(field.NewPath("metadata", "annotations").Key(netpolicy.PortsAnnotation), ports, err.Error()))
+	}
+	size, annotated := vm.Annotations[pod.StorageAnnotation]
+	if _, valid := pod.AnnotatedStorage(vm); annotated && !valid {
+		errs = append(errs, field.Invalid(field.NewPath("metadata", "annotations").Key(pod.StorageAnnotation), size, "must be a size, such as 20Gi"))
 	}
 	return errs
 }

@@ -5,11 +5,9 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/bellows-vm/bellows/controller/internal/pod"
@@ -41,6 +39,8 @@ type node struct {
 	*corev1.Node
 	capacity size
 	weight
+	// storage is the ephemeral storage that they request.
+	storage units.Bytes
 }
 
 func sizeOf(r corev1.ResourceList) size {
@@ -98,7 +98,8 @@ func (f *Fleet) nodes(ctx context.Context) (map[string]*node, error) {
 		}
 		for i := range pods {
 			if !f.ending(ctx, &pods[i]) {
-				n.weight = n.plus(f.weigh(&pods[i]))
+				requested := requests(&pods[i])
+				n.weight, n.storage = n.plus(f.weigh(&pods[i])), n.storage+units.Bytes(requested.StorageEphemeral().Value())
 			}
 		}
 		nodes[n.Name] = n
@@ -106,20 +107,15 @@ func (f *Fleet) nodes(ctx context.Context) (map[string]*node, error) {
 	return nodes, nil
 }
 
-// admits reports whether a pod could be placed on a node that had room. The scheduler has the
-// last word, and also knows of other pods' affinities and of volumes.
-func admits(n *corev1.Node, p *corev1.Pod) bool {
-	matches, _ := nodeaffinity.GetRequiredNodeAffinity(p).Match(n)
-	devices := n.Status.Allocatable[runnerpod.DevicesResource]
-	return matches && !devices.IsZero() && !n.Spec.Unschedulable && !slices.ContainsFunc(n.Spec.Taints, func(taint corev1.Taint) bool {
-		return taint.Effect != corev1.TaintEffectPreferNoSchedule &&
-			!slices.ContainsFunc(p.Spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, false) })
-	})
+// hasStorageFor counts only a request in the VM's podResources. Any other is lowered until it fits.
+func (n *node) hasStorageFor(vm *v1.VirtualMachine) bool {
+	size, _ := pod.OwnStorage(vm)
+	return size == 0 || n.storage+size <= units.Bytes(n.Status.Allocatable.StorageEphemeral().Value())
 }
 
 // placeable returns a test of the nodes that a VM could migrate to from that one.
 func placeable(vm *v1.VirtualMachine, from *corev1.Node) func(*corev1.Node) bool {
 	away := &v1.VirtualMachineMigrationSpec{PreventMigrationToSameHost: new(true)}
 	next := pod.New(vm, pod.Options{Migration: away, SourceNode: from.Name, SourceVendor: from.Labels[nodekvm.VendorLabel]})
-	return func(n *corev1.Node) bool { return admits(n, next) }
+	return func(n *corev1.Node) bool { return pod.Admits(n, next) }
 }

@@ -3,10 +3,14 @@ package fleet
 import (
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
 	"github.com/bellows-vm/bellows/controller/internal/moves"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/internal/nodekvm"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/units"
 )
 
 func TestAPodThatItsVMHasLeftIsRoomAlready(t *testing.T) {
@@ -67,6 +71,19 @@ func TestNodesAreJudgedByTheCPUThatTheVMHasOrWouldGet(t *testing.T) {
 		cool.Labels[nodekvm.VendorLabel] = vendor
 		if placeable(g.VirtualMachine, hot.Node)(cool.Node) != want {
 			t.Errorf("a node from %s is judged wrongly", vendor)
+		}
+	}
+}
+
+func TestANodeNeedsRoomForTheStorageThatAVMInsistsOn(t *testing.T) {
+	g, hot, cool := running("a", 1, v1.Standard), nodeWith("hot", 0), nodeWith("cool", 0)
+	nodes := map[string]*node{"hot": hot, "cool": cool}
+	g.Spec.PodResources.Requests = corev1.ResourceList{corev1.ResourceEphemeralStorage: resource.MustParse("10Gi")}
+	cool.Status.Allocatable[corev1.ResourceEphemeralStorage] = resource.MustParse("20Gi")
+	for taken, want := range map[units.Bytes]bool{10 * units.GiB: true, 11 * units.GiB: false} {
+		cool.storage = taken
+		if roomElsewhere(g, gib(2), nodes, pod.Acceleration{AllowEmulation: true}) != want || (coolest(g, hot, nodes, nil, 0.9) != nil) != want {
+			t.Errorf("a node with %s taken is judged wrongly", taken)
 		}
 	}
 }

@@ -93,7 +93,7 @@ func (r restarter) restart(ctx context.Context, g guest) error {
 func roomElsewhere(g guest, needed size, nodes map[string]*node, a pod.Acceleration) bool {
 	next := pod.New(g.VirtualMachine, pod.Options{Size: needed, Reserve: needed, Acceleration: a})
 	for name, n := range nodes {
-		if name != g.Status.Node && n.capacity.Covers(n.reserved.Plus(sizeOf(requests(next)))) && admits(n.Node, next) {
+		if name != g.Status.Node && n.capacity.Covers(n.reserved.Plus(sizeOf(requests(next)))) && n.hasStorageFor(g.VirtualMachine) && pod.Admits(n.Node, next) {
 			return true
 		}
 	}

@@ -64,7 +64,7 @@ func coolest(g guest, hot *node, nodes map[string]*node, booked map[string]weigh
 	may, least := placeable(g.VirtualMachine, hot.Node), watermark-margin
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		n, more := nodes[name], booked[name].plus(g.weight)
-		if full := n.fullness(more); n != hot && full < least && n.capacity.Covers(n.reserved.Plus(more.reserved)) && may(n.Node) {
+		if full := n.fullness(more); n != hot && full < least && n.capacity.Covers(n.reserved.Plus(more.reserved)) && n.hasStorageFor(g.VirtualMachine) && may(n.Node) {
 			best, least = n, full
 		}
 	}

@@ -5,10 +5,13 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/bellows-vm/bellows/internal/nodekvm"
+	"github.com/bellows-vm/bellows/internal/runnerpod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -68,4 +71,15 @@ func both(a, b *corev1.NodeSelector) *corev1.NodeSelector {
 		}
 	}
 	return joined
+}
+
+// Admits reports whether a pod could be placed on a node that had room. The scheduler has the
+// last word, and also knows of other pods' affinities and of volumes.
+func Admits(n *corev1.Node, p *corev1.Pod) bool {
+	matches, _ := nodeaffinity.GetRequiredNodeAffinity(p).Match(n)
+	devices := n.Status.Allocatable[runnerpod.DevicesResource]
+	return matches && !devices.IsZero() && !n.Spec.Unschedulable && !slices.ContainsFunc(n.Spec.Taints, func(taint corev1.Taint) bool {
+		return taint.Effect != corev1.TaintEffectPreferNoSchedule &&
+			!slices.ContainsFunc(p.Spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, false) })
+	})
 }

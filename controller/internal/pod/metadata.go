@@ -22,6 +22,8 @@ const (
 	managedAnnotation = "vm.neon.tech/managed-metadata"
 	// inheritedAnnotation has the labels of others that a target last saw on its source.
 	inheritedAnnotation = "vm.neon.tech/inherited-labels"
+	// storageAnnotation tells the controller's request of ephemeral storage from a VM's own, or a LimitRange's.
+	storageAnnotation = "vm.neon.tech/made-with-storage"
 	// generationAnnotation is that of the VM when the pod was made.
 	generationAnnotation       = "vm.neon.tech/made-for-generation"
 	accelerationAnnotation     = "vm.neon.tech/made-for-acceleration"
@@ -61,6 +63,7 @@ func SyncMetadata(p *corev1.Pod, vm *v1.VirtualMachine, size runnerapi.Size, may
 	delete(annotations, corev1.LastAppliedConfigAnnotation)
 	delete(annotations, managedAnnotation)
 	delete(annotations, inheritedAnnotation)
+	delete(annotations, storageAnnotation)
 	delete(annotations, generationAnnotation)
 	delete(annotations, ImageAnnotation)
 	delete(annotations, accelerationAnnotation)

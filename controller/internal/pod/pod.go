@@ -112,6 +112,7 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 	// A runner that the spec names may be too old for RequireFiles.
 	addFiles(p, vm, o.Migration != nil && Runner(p).Image == o.RunnerImage)
 	addClaims(p, o.Claims)
+	requestStorage(p, vm, o.Storage)
 	p.Annotations[generationAnnotation] = strconv.FormatInt(vm.Generation, 10)
 	p.Annotations[accelerationAnnotation] = toJSON(o.Acceleration)
 	p.Annotations[ImageAnnotation] = Runner(p).Image
@@ -174,7 +175,6 @@ func runnerContainer(vm *v1.VirtualMachine, o Options) corev1.Container {
 	if o.Migration != nil && o.Migration.AllowPostCopy {
 		c.Command = append(c.Command, "-share-userfaultfd")
 	}
-	requestStorage(c.Resources, o.Storage)
 	c.Resources.Limits[runnerpod.DevicesResource] = resource.MustParse("1")
 	for _, p := range vm.Spec.Guest.Ports {
 		c.Ports = append(c.Ports, corev1.ContainerPort{Name: p.Name, ContainerPort: p.Port, Protocol: p.Protocol})

@@ -3,10 +3,11 @@ package pod
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/bellows-vm/bellows/internal/runnerpod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -18,25 +19,54 @@ const (
 	runnerStorage = 128 * units.MiB
 )
 
+// StorageAnnotation on a VM is the ephemeral storage that its next pod asks for first.
+const StorageAnnotation = "vm.neon.tech/local-storage"
+
+// AnnotatedStorage returns the size in a VM's StorageAnnotation, and whether it has a valid one.
+func AnnotatedStorage(vm *v1.VirtualMachine) (units.Bytes, bool) {
+	size, err := resource.ParseQuantity(vm.Annotations[StorageAnnotation])
+	return units.Bytes(size.Value()), err == nil && size.Sign() >= 0
+}
+
 // LocalStorage returns the ephemeral storage to request for a VM's next pod. A kubelet that is short
 // of disk first evicts the pods that use more than they request. The request cannot be resized, so it
 // is that percentage of the most that the pod can come to hold.
 //
 // The disks are sparse, and may be declared larger than a node. So it is at most half of the smallest
-// node that runs VMs, which has room for a source and its target.
-func LocalStorage(vm *v1.VirtualMachine, percent uint, nodes []corev1.Node) units.Bytes {
+// node that admits the pod, which has room for a source and its target. With no such node it is no more
+// than for the usual root disk, since a node autoscaler adds none for a pod that would not fit.
+func LocalStorage(vm *v1.VirtualMachine, next *corev1.Pod, percent uint, nodes []corev1.Node) units.Bytes {
+	if size, annotated := AnnotatedStorage(vm); annotated {
+		return size
+	}
 	var halves []units.Bytes
 	for i := range nodes {
-		has := nodes[i].Status.Allocatable
-		if _, runsVMs := has[runnerpod.DevicesResource]; runsVMs {
-			halves = append(halves, units.Bytes(has.StorageEphemeral().Value())/2)
+		if Admits(&nodes[i], next) {
+			halves = append(halves, units.Bytes(nodes[i].Status.Allocatable.StorageEphemeral().Value())/2)
 		}
 	}
-	wanted := mostStored(&vm.Spec) / units.MiB * units.Bytes(percent) / 100
+	most := usualRootDisk + runnerStorage
 	if len(halves) > 0 {
-		wanted = min(wanted, slices.Min(halves)/units.MiB)
+		most = slices.Min(halves)
 	}
-	return wanted * units.MiB
+	return min(mostStored(&vm.Spec)/units.MiB*units.Bytes(percent)/100, most/units.MiB) * units.MiB
+}
+
+// LessStorage returns what to ask for in place of a request that there is no room for. It ends at zero.
+func LessStorage(size units.Bytes) units.Bytes {
+	if size < 2*runnerStorage {
+		return 0
+	}
+	return (size / 2).RoundDown(units.MiB)
+}
+
+// StorageDenied returns the request of LocalStorage for which the scheduler has found no room, or zero.
+func StorageDenied(p *corev1.Pod) units.Bytes {
+	size, _ := resource.ParseQuantity(p.Annotations[storageAnnotation])
+	if why := Obstacle(p); why != nil && p.Spec.NodeName == "" && strings.Contains(why.Message, "Insufficient "+string(corev1.ResourceEphemeralStorage)) {
+		return units.Bytes(size.Value())
+	}
+	return 0
 }
 
 func mostStored(s *v1.VirtualMachineSpec) units.Bytes {
@@ -56,11 +86,19 @@ func mostStored(s *v1.VirtualMachineSpec) units.Bytes {
 	return total
 }
 
-// requestStorage yields to the VM's podResources. Kubernetes takes a limit for the request too.
-func requestStorage(r corev1.ResourceRequirements, size units.Bytes) {
-	_, requested := r.Requests[corev1.ResourceEphemeralStorage]
-	_, limited := r.Limits[corev1.ResourceEphemeralStorage]
-	if size > 0 && !requested && !limited {
-		r.Requests[corev1.ResourceEphemeralStorage] = v1.Quantity(size)
+// OwnStorage returns the request in a VM's podResources, if it has one. Kubernetes takes a limit for the request too.
+func OwnStorage(vm *v1.VirtualMachine) (units.Bytes, bool) {
+	size, has := vm.Spec.PodResources.Requests[corev1.ResourceEphemeralStorage]
+	if !has {
+		size, has = vm.Spec.PodResources.Limits[corev1.ResourceEphemeralStorage]
+	}
+	return units.Bytes(size.Value()), has
+}
+
+// requestStorage yields to the VM's podResources.
+func requestStorage(p *corev1.Pod, vm *v1.VirtualMachine, size units.Bytes) {
+	if _, own := OwnStorage(vm); size > 0 && !own {
+		request := v1.Quantity(size)
+		Runner(p).Resources.Requests[corev1.ResourceEphemeralStorage], p.Annotations[storageAnnotation] = request, request.String()
 	}
 }

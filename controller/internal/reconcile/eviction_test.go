@@ -89,12 +89,13 @@ func TestAPodRequestsItsLocalDisks(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			w.reconciler.LocalStoragePercent = c.percent
-			forVMs, other := &corev1.Node{}, &corev1.Node{}
-			forVMs.Name, forVMs.Status.Allocatable = "n1", storage(c.node)
-			forVMs.Status.Allocatable[runnerpod.DevicesResource] = resource.MustParse("1k")
-			other.Name, other.Status.Allocatable = "control", storage("1Gi")
-			w.must(w.api.Create(t.Context(), forVMs))
-			w.must(w.api.Create(t.Context(), other))
+			w.addNode("n1", c.node, func(*corev1.Node) {})
+			w.addNode("control", "1Gi", func(n *corev1.Node) { delete(n.Status.Allocatable, runnerpod.DevicesResource) })
+			w.addNode("cordoned", "1Gi", func(n *corev1.Node) { n.Spec.Unschedulable = true })
+			w.addNode("tainted", "1Gi", func(n *corev1.Node) {
+				n.Spec.Taints = []corev1.Taint{{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}}
+			})
+			w.addNode("other", "1Gi", func(n *corev1.Node) { n.Labels[corev1.LabelArchStable] = "s390x" })
 			w.scheduled(c.spec)
 			w.equal(pod.Runner(w.onlyPod()).Resources.Requests.StorageEphemeral().String(), c.want)
 		})

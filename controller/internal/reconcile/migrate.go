@@ -60,7 +60,7 @@ func (p *pass) migrate(ctx context.Context, source runner) error {
 	} else if m.active.Stage == v1.StagePlanned {
 		p.vm.Status.Migration.Stage = v1.StageReserving
 	}
-	if m.active.Stage != v1.StageSending && targetPod != nil && !pod.Gated(targetPod) {
+	if m.active.Stage != v1.StageSending && targetPod != nil && (!pod.Gated(targetPod) || pod.StorageDenied(targetPod) > 0) {
 		m.replaceTarget()
 		return nil
 	}

@@ -13,7 +13,6 @@ import (
 	"github.com/bellows-vm/bellows/internal/nodekvm"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/proto/units"
 )
 
 // loadNodes reads them only for a pass that has a use for their labels.
@@ -26,12 +25,6 @@ func (p *pass) loadNodes(ctx context.Context) error {
 	err := p.Client.List(ctx, &nodes, client.UnsafeDisableDeepCopy)
 	p.nodes = nodes.Items
 	return err
-}
-
-func (p *pass) localStorage(ctx context.Context) (units.Bytes, error) {
-	var nodes corev1.NodeList
-	err := p.Client.List(ctx, &nodes, client.UnsafeDisableDeepCopy)
-	return pod.LocalStorage(p.vm, p.LocalStoragePercent, nodes.Items), err
 }
 
 // placement returns the options that decide which nodes can run the CPU of the VM's next pod, or of

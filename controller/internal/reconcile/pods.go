@@ -68,10 +68,7 @@ func (p *pass) createPod(ctx context.Context, o pod.Options) (*runnerapi.Problem
 		err = p.provideSSHKey(ctx)
 	}
 	if err == nil {
-		o.Storage, err = p.localStorage(ctx)
-	}
-	if err == nil {
-		err = p.Client.Create(ctx, pod.New(p.vm, o))
+		err = p.createWithStorage(ctx, o)
 	}
 	if refused(err) {
 		return &runnerapi.Problem{Reason: pod.ReasonRefused, Message: err.Error()}, nil

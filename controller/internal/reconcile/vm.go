@@ -75,6 +75,9 @@ func (p *pass) replaceUnused(r runner) bool {
 		p.end(runnerapi.Result{Reason: runnerapi.ReasonStartFailed, Message: pod.DiskLost(r.pod).Message})
 	case waiting && pod.Outdated(r.pod, p.vm, p.Acceleration):
 		p.dropPod()
+	case pod.StorageDenied(r.pod) > 0:
+		// The next pass makes the new pod while it still sees this one.
+		p.vm.Status.PodName = p.newPodName()
 	default:
 		return false
 	}
