@@ -43,7 +43,8 @@ func TestTheManualsWalkThroughAndKubectlsHabits(t *testing.T) {
 	watch("^NAMESPACE +NAME")
 
 	// The nodes have the image already, and room for less.
-	// With no storage class, the claim gets a volume that is made for it, and that both nodes have.
+	// With no storage class, the claim gets a volume that is made for it, and that both nodes have. So it
+	// asks for ReadWriteMany, as the manual says to.
 	const start = `command: [sh, -c, 'test -e $PGDATA/PG_VERSION || initdb --no-sync; exec postgres -k /tmp']`
 	local := strings.NewReplacer("image: postgres-vm:latest", "image: "+installed.PostgresVM+"\n    "+start, "--cpus 2 --memory 4Gi", "--cpus 0.5 --memory 1Gi", "node-2", "n2",
 		"[ReadWriteOnce]", "[ReadWriteMany]", "10Gi", "256Mi")
