@@ -30,6 +30,17 @@ func TestTheProgramIsProcess1(t *testing.T) {
 	}
 }
 
+func TestAProgramGetsMemoryToShutDownAndEndsByItsOwnSignal(t *testing.T) {
+	h := vmtest.New(t)
+	// It resets its handler first, and at last raises the signal again, as Node.js does.
+	const script = `trap 'trap - TERM; dd if=/dev/zero of=/dev/null bs=300M count=1 2>/dev/null; echo saved $?; kill -TERM $$' TERM
+		echo ready; while :; do sleep 0.2; done`
+	h.Do("run", h.Image(vmtest.Busybox), "-d", "--name", "vm", "--autoscale", "--memory", "256Mi:2Gi", "--", "sh", "-c", script)
+	h.AwaitLog("vm", "ready")
+	vmtest.Equal(t, "what stop says", h.Do("stop", "vm"), "vm: the VM was stopped")
+	vmtest.Equal(t, "output", h.Do("logs", "vm"), "ready\nsaved 0")
+}
+
 func TestAGuestThatHaltsEnds(t *testing.T) {
 	h := vmtest.New(t)
 	// With commands the program has no namespace, and it is the kernel itself that halts.

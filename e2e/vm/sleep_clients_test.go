@@ -101,3 +101,13 @@ func TestSuspendStrandsNoRequest(t *testing.T) {
 		c.wantAnswer("one of a series of requests")
 	}
 }
+
+func TestSuspendWaitsForAStatementThatTheNetworkDoesNotShow(t *testing.T) {
+	h := vmtest.New(t)
+	h.Do("run", h.Image(vmtest.Postgres), "--name", "vm", "--detach")
+	h.AwaitLog("vm", "ready to accept connections")
+	h.Sh("vm", `psql -Atc "drop table if exists absent; select 'answered' || pg_sleep(4)" >/proc/1/fd/1 2>&1 &`)
+	h.AwaitLog("vm", "does not exist, skipping")
+	h.Do("suspend", "vm")
+	h.AwaitLog("vm", "answered")
+}

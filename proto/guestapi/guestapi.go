@@ -70,6 +70,8 @@ const (
 	// OpCeiling takes Ceiling: how much hot-plugged memory the guest will be given if it needs
 	// it. While it has less, an allocation that does not fit waits. It holds until the next.
 	OpCeiling Op = "ceiling"
+	// OpBusy asks whether the workload is known to be working for a client. The reply has Busy.
+	OpBusy Op = "busy"
 	// OpOOMKill has the kernel kill the process that it would kill when out of memory. With
 	// OOMKills, it does nothing if there have been more than that by now.
 	OpOOMKill Op = "oomKill"
@@ -115,6 +117,8 @@ type Reply struct {
 	// Caches says in words what the agent last made of them. Asking again for the same
 	// Caches changes nothing, and so is how to learn the latest.
 	Caches string `json:"caches,omitempty"`
+	// Busy, unless empty, is the command of a statement that Postgres is running.
+	Busy string `json:"busy,omitempty"`
 }
 
 // Error is a request that the agent understood and could not carry out.

@@ -15,6 +15,7 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/listing"
 	"github.com/bellows-vm/bellows/cli/internal/phrase"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/units"
 )
 
 func scaleCommand(b Backend) *cobra.Command {
@@ -164,12 +165,22 @@ func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, me
 				sayWhy()
 			}
 		case failure != nil && (cpus && vm.Status.CPUs != want.CPUs.Use || memory && vm.Status.MemorySize.CmpInt64(int64(want.Memory(want.MemorySlots.Use))) != 0):
-			return nil, fmt.Errorf("VM %q %w: %s", vm.Name, errNotResized, failure.Message)
+			return nil, fmt.Errorf("VM %q %w: %s", vm.Name, errNotResized, failure.Message+reachable(vm))
 		default:
 			return vm, nil
 		}
 	}
 	return nil, cmp.Or(context.Cause(ctx), errors.New("the VM has gone"))
+}
+
+// reachable names the size that a shrink which stopped short would have reached.
+func reachable(vm *v1.VirtualMachine) string {
+	g := &vm.Spec.Guest
+	has := units.Bytes(vm.Status.MemorySize.Value())
+	if has <= g.Memory(g.MemorySlots.Use) {
+		return ""
+	}
+	return fmt.Sprintf(" (the least that it can have now is %s)", has.RoundUp(g.Memory(1)))
 }
 
 // warnOfConditions prints the conditions that a healthy VM does not have.

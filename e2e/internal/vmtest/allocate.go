@@ -29,9 +29,12 @@ func (h *Host) WantAllocationToWait(script string) {
 		return strings.Contains(e.Memory.NotLarger, "the workload waits") || e.Load != nil && e.Load.OOMKills > 0
 	})
 	time.Sleep(GrantDelay)
+	// A command either runs now, or never.
+	late := h.Try("", "exec", "vm", "--", "touch", "/late")
 	release()
 	if got := allocation.Wait(); got.Code != 0 {
 		h.T.Errorf("%s ended with %d: %s", script, got.Code, got.Stderr)
 	}
+	Equal(h.T, "whether a command ran that said "+late.Stderr, h.Try("", "exec", "vm", "--", "test", "-e", "/late").Code == 0, late.Code == 0)
 	Equal(h.T, "OOM kills", h.Sh("vm", "grep oom_kill /proc/vmstat"), "oom_kill 0")
 }

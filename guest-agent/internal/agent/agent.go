@@ -169,8 +169,8 @@ func (a *agent) start() error {
 }
 
 func (a *agent) shutdown(grace time.Duration) {
-	// No memory is plugged from now on.
-	a.throttle.SetCeiling(0)
+	// What is left to do then must not wait for memory.
+	time.AfterFunc(grace, func() { a.throttle.SetCeiling(0) })
 	select {
 	case a.stop <- grace:
 	default:

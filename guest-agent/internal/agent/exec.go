@@ -33,7 +33,11 @@ type execution struct {
 	wholeOutput bool
 }
 
-func (a *agent) exec(request *guestapi.Exec) (*execution, error) {
+func (a *agent) exec(ctx context.Context, request *guestapi.Exec) (*execution, error) {
+	err := a.throttle.AwaitThaw(ctx)
+	if err != nil {
+		return nil, err
+	}
 	w := a.workload.Load()
 	if w == nil {
 		return nil, errors.New("the guest is not running its workload")

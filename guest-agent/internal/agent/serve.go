@@ -8,6 +8,7 @@ import (
 	"log"
 	"time"
 
+	"github.com/bellows-vm/bellows/guest-agent/internal/postgres"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/wire"
 )
@@ -76,13 +77,15 @@ func (a *agent) handle(ctx context.Context, stream io.ReadWriteCloser, order uin
 		reply.Caches, err = a.setCaches(ctx, order, r)
 	case r.Op == guestapi.OpCeiling:
 		a.throttle.SetCeiling(r.Ceiling)
+	case r.Op == guestapi.OpBusy:
+		reply.Busy = postgres.Busy()
 	case r.Op == guestapi.OpOOMKill:
 		err = oomKill(r.OOMKills)
 	case r.Op == guestapi.OpLogs:
 		then = func() { a.sendLogs(ctx, stream, r.LogOffset) }
 	case r.Op == guestapi.OpExec && r.Exec != nil:
 		var e *execution
-		e, err = a.exec(r.Exec)
+		e, err = a.exec(ctx, r.Exec)
 		then = func() {
 			ctx, hangUp := context.WithCancel(ctx)
 			a.hangUps.Store(r.ExecID, hangUp)

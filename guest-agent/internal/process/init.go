@@ -3,19 +3,16 @@ package process
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
-
-// stopTimeout bounds the wait for a process to stop. One that takes longer is not waiting for a signal.
-const stopTimeout = time.Second
 
 // Path returns that of a file in the process's directory in /proc.
 func (p *Process) Path(file string) string { return fmt.Sprintf("/proc/%d/%s", p.pid, file) }
@@ -54,36 +51,57 @@ func initExit(status syscall.WaitStatus, killedFor syscall.Signal) guestapi.Exit
 	}
 }
 
-// wouldDieOf reports whether only being process 1 saves the process from that signal.
-func (p *Process) wouldDieOf(sig syscall.Signal) bool {
-	if !fatal(p.read("status"), sig) {
-		return false
+// signalInit sends a signal to a process 1, and has it die of any signal from then on as another
+// process would. The kernel drops those for which it has no handler, also one that it raises to
+// end itself, as Node.js does. Only a tracer is shown them.
+func (p *Process) signalInit(sig syscall.Signal) {
+	// A tracer is a thread. Never undone: the thread ends with the goroutine.
+	runtime.LockOSThread()
+	err := unix.PtraceSeize(p.pid)
+	p.kill(p.pid, sig)
+	if err != nil {
+		return
 	}
-	// A process that waits in sigtimedwait, as tini does, shows the signal as blocked only outside that call.
-	p.kill(p.pid, syscall.SIGSTOP)
-	defer p.kill(p.pid, syscall.SIGCONT)
-	status := p.read("status")
-	for start := time.Now(); !strings.Contains(status, "(stopped)") && time.Since(start) < stopTimeout; status = p.read("status") {
-		time.Sleep(time.Millisecond)
+	for {
+		select {
+		case <-p.done:
+			return
+		case status := <-p.stops:
+			p.resume(status)
+		}
 	}
-	return fatal(status, sig)
 }
 
-// needNoHelp are the signals that end no process by default, and the one that ends any.
-var needNoHelp = []syscall.Signal{
+// resume follows a stop of a traced process. An error would mean that it has been killed meanwhile.
+func (p *Process) resume(status syscall.WaitStatus) {
+	switch sig, event := status.StopSignal(), status>>16; {
+	case event == unix.PTRACE_EVENT_STOP && sig == syscall.SIGTRAP:
+		_ = unix.PtraceCont(p.pid, 0)
+	case event == unix.PTRACE_EVENT_STOP:
+		_, _, _ = unix.Syscall(unix.SYS_PTRACE, unix.PTRACE_LISTEN, uintptr(p.pid), 0)
+	case fatal(p.read("status"), sig):
+		p.killedFor.Store(int32(sig))
+		p.kill(p.pid, syscall.SIGKILL)
+	default:
+		_ = unix.PtraceCont(p.pid, int(sig))
+	}
+}
+
+// harmless are the signals that end no process by default.
+var harmless = []syscall.Signal{
 	syscall.SIGCHLD, syscall.SIGCONT, syscall.SIGURG, syscall.SIGWINCH,
-	syscall.SIGSTOP, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU, syscall.SIGKILL,
+	syscall.SIGSTOP, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU,
 }
 
-// fatal reads /proc/PID/status, and reports whether a signal is neither blocked, ignored nor caught, and by default ends a process.
+// fatal reads /proc/PID/status, and reports whether a signal is neither ignored nor caught, and by default ends a process.
 func fatal(status string, sig syscall.Signal) bool {
 	masks := 0
 	for line := range strings.Lines(status) {
 		name, value, _ := strings.Cut(strings.TrimSpace(line), ":\t")
 		mask, err := strconv.ParseUint(value, 16, 64)
-		if (name == "SigBlk" || name == "SigIgn" || name == "SigCgt") && err == nil && mask&(1<<(sig-1)) == 0 {
+		if (name == "SigIgn" || name == "SigCgt") && err == nil && mask&(1<<(sig-1)) == 0 {
 			masks++
 		}
 	}
-	return masks == 3 && !slices.Contains(needNoHelp, sig)
+	return masks == 2 && !slices.Contains(harmless, sig)
 }

@@ -18,6 +18,9 @@ type Reaper struct {
 	running map[int]*Process
 }
 
+// stopped is the low byte of a wait status that tells of a stop.
+const stopped = 0x7f
+
 // NewReaper starts reaping.
 func NewReaper() *Reaper {
 	r := &Reaper{running: map[int]*Process{}}
@@ -40,7 +43,12 @@ func (r *Reaper) reapOne() bool {
 	if pid <= 0 {
 		return errors.Is(err, syscall.EINTR)
 	}
-	if p, ours := r.running[pid]; ours {
+	switch p, ours := r.running[pid]; {
+	case !ours:
+	case status&0xff == stopped:
+		// It makes no other stop until this one is answered.
+		p.stops <- status
+	default:
 		delete(r.running, pid)
 		p.reaped <- status
 	}
@@ -59,9 +67,10 @@ func exitCode(status syscall.WaitStatus) int {
 type Process struct {
 	reaper *Reaper
 	pid    int
-	reaped chan syscall.WaitStatus
-	exit   guestapi.Exit
-	done   chan struct{}
+	// reaped gets its end, and stops each stop while it is traced.
+	reaped, stops chan syscall.WaitStatus
+	exit          guestapi.Exit
+	done          chan struct{}
 	// init is set for process 1 of a namespace. killedFor is the signal that it would have died of elsewhere.
 	init      bool
 	killedFor atomic.Int32
@@ -92,9 +101,9 @@ func (p *Process) Wait() guestapi.Exit {
 // Signal signals the process, unless it has ended.
 // A process 1 that does not handle the signal ends as any other process would.
 func (p *Process) Signal(sig syscall.Signal) {
-	if p.init && p.wouldDieOf(sig) {
-		p.killedFor.Store(int32(sig))
-		sig = syscall.SIGKILL
+	if p.init && sig != syscall.SIGKILL {
+		go p.signalInit(sig)
+		return
 	}
 	p.kill(p.pid, sig)
 }

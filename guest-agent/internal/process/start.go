@@ -147,7 +147,7 @@ func (r *Reaper) fork(path string, argv []string, attr *syscall.ProcAttr, cgroup
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{reaper: r, pid: pid, reaped: make(chan syscall.WaitStatus, 1), done: make(chan struct{})}
+	p := &Process{reaper: r, pid: pid, reaped: make(chan syscall.WaitStatus, 1), stops: make(chan syscall.WaitStatus, 1), done: make(chan struct{})}
 	r.running[pid] = p
 	return p, nil
 }

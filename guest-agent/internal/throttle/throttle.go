@@ -16,6 +16,7 @@ import (
 	"github.com/bellows-vm/bellows/guest-agent/internal/cgroup"
 	"github.com/bellows-vm/bellows/guest-agent/internal/hotplug"
 	"github.com/bellows-vm/bellows/guest-agent/internal/waker"
+	"github.com/bellows-vm/bellows/internal/latest"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -24,6 +25,8 @@ const (
 	idleInterval = time.Second
 	// retryConversion is the pause after one that failed.
 	retryConversion = time.Second
+	// thawTimeout outlasts an ordinary grant.
+	thawTimeout = 3 * time.Second
 	// notable is the least change that counts as movement.
 	notable = units.MiB
 )
@@ -32,6 +35,8 @@ const (
 type Throttle struct {
 	resources *hotplug.Resources
 	waiting   atomic.Bool
+	// stopped means that the workload is frozen until memory comes.
+	stopped latest.Value[bool]
 	// urgent means that the size or the ceiling has changed since the last sample.
 	urgent atomic.Bool
 
@@ -89,6 +94,15 @@ func (t *Throttle) SetCeiling(ceiling units.Bytes) {
 
 // Waiting reports whether the workload can allocate no more until the VM has grown.
 func (t *Throttle) Waiting() bool { return t.waiting.Load() }
+
+// AwaitThaw fails if the workload stays frozen for lack of memory. A command that waited for as long
+// as that lasts would run when whoever asked for it has given up.
+func (t *Throttle) AwaitThaw(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, thawTimeout, errors.New("the workload is frozen while it waits for memory; explain says why none comes"))
+	defer cancel()
+	_, err := t.stopped.Await(ctx, func(stopped bool) bool { return !stopped })
+	return err
+}
 
 // Reserve returns how much must be available in a guest with that much hot-plugged memory, for
 // its workload not to wait.
@@ -180,6 +194,7 @@ func (t *Throttle) adjust() error {
 	}
 	t.plan = p
 	t.waiting.Store(p.short)
+	t.stopped.Set(p.freeze)
 	converting := p.convert && time.Now().After(t.conversionAfter)
 	err = errors.Join(err, t.freezer.Set(p.freeze || converting))
 	if p.freeze {

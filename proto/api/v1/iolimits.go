@@ -47,6 +47,9 @@ func (l *IOLimits) validate(p *field.Path) (errs field.ErrorList) {
 }
 
 func validateBandwidth(p *field.Path, q *resource.Quantity) field.ErrorList {
+	if q != nil && q.CmpInt64(q.Value()) != 0 && q.CmpInt64(int64(mostBandwidth)) <= 0 {
+		return field.ErrorList{field.Invalid(p, q.String(), "must be a whole number of bytes a second")}
+	}
 	if q == nil || q.IsZero() || q.CmpInt64(int64(leastBandwidth)) >= 0 && q.CmpInt64(int64(mostBandwidth)) <= 0 {
 		return nil
 	}

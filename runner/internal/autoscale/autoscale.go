@@ -65,6 +65,8 @@ type Scaler struct {
 	reported  runnerapi.Scaling
 	timer     *time.Timer
 	held      bool
+	// waiting is what the guest last said, also while it is held.
+	waiting bool
 }
 
 // Start goes on from a saved state, until ctx ends or Stop is called.
@@ -80,7 +82,7 @@ func Start(ctx context.Context, o Options, from Saved, settings scaling.Settings
 		}
 	}()
 	go o.Agent.Signals(s.ctx, func(signals guestapi.Signals) {
-		s.step(func(in *policy.Input) { in.Signals = &signals })
+		s.step(func(in *policy.Input) { in.Signals, s.waiting = &signals, signals.Memory.Waiting })
 		o.Heard(signals)
 	})
 	go func() {
@@ -138,6 +140,9 @@ func (s *Scaler) Explain() runnerapi.Explanation {
 	if e.Time, e.Decisions = time.Now(), s.decisions; s.held {
 		const why = "it is being migrated"
 		e.CPU, e.Memory = runnerapi.Reasons{NotLarger: why, NotSmaller: why}, runnerapi.Reasons{NotLarger: why, NotSmaller: why}
+	}
+	if s.waiting {
+		e.Memory.NotLarger += "; the workload waits for memory meanwhile"
 	}
 	return e
 }

@@ -21,9 +21,6 @@ func (s State) Explain(set scaling.Settings) runnerapi.Explanation {
 	if s.CPU.Wanted > s.CPU.Goal && s.CPU.Has > s.CPU.Goal {
 		e.CPU.NotSmaller = "the start-up boost lasts for another " + until(s.Now, set.Boost.Duration.Duration())
 	}
-	if heard && l.WaitsAt > 0 {
-		e.Memory.NotLarger += "; the workload waits for memory meanwhile"
-	}
 	if heard {
 		last := l.Recent[len(l.Recent)-1]
 		e.Load = &runnerapi.Load{

@@ -72,12 +72,12 @@ func (r *Runner) doze(parent context.Context, w *watch, wish runnerapi.SleepWish
 
 // whoWaits returns why a VM that is falling asleep must wake again at once, if it must.
 func (r *Runner) whoWaits() string {
-	inFlight, err := r.net.Requests()
+	inFlight, err := r.inFlight()
 	switch {
 	case err != nil:
 		return err.Error()
 	case len(inFlight) > 0:
-		return inFlight[0].String()
+		return inFlight[0]
 	default:
 		return ""
 	}

@@ -6,13 +6,18 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/guest"
 	"github.com/bellows-vm/bellows/runner/internal/idle"
 	"github.com/bellows-vm/bellows/runner/internal/network"
 )
 
 // wakePatience keeps a command from being run long after whoever asked for it has given up.
 const wakePatience = time.Minute
+
+// busyTimeout allows for a guest with thousands of processes.
+const busyTimeout = 5 * time.Second
 
 // visits are the exec, SSH and console sessions, which wake a VM and keep it awake.
 type visits struct {
@@ -64,6 +69,9 @@ func (w *watch) due(wish runnerapi.SleepWish) (bool, <-chan time.Time) {
 	if now := time.Now(); !now.Before(w.next) {
 		cpu, err := w.qemu.CPUTime()
 		w.stretch, sleep = w.stretch.Next(idle.Sample{At: now, CPU: cpu, Size: o.Resources.CPU, Wanted: w.wanted() || !ready || err != nil}, wish)
+		if sleep && w.busy() != "" {
+			w.stretch, sleep = idle.Stretch{}, false
+		}
 		w.next = now.Add(idle.Interval(wish))
 	}
 	return sleep, time.After(time.Until(w.next))
@@ -75,7 +83,7 @@ func (w *watch) maySuspend(request string) bool {
 	if w.suspension != request {
 		w.suspension, w.suspensionSince, called = request, time.Now(), false
 	}
-	inFlight, unknown := w.net.Requests()
+	inFlight, unknown := w.inFlight()
 	err = cmp.Or(err, unknown)
 	if err == nil {
 		step := idle.Suspend(len(inFlight), called, time.Since(w.suspensionSince))
@@ -87,6 +95,32 @@ func (w *watch) maySuspend(request string) bool {
 	w.cannotSleep(err)
 	w.reportSleep(func(s *runnerapi.Sleep) { s.Request = request })
 	return false
+}
+
+// inFlight describes the requests in flight.
+func (r *Runner) inFlight() (described []string, err error) {
+	requests, err := r.net.Requests()
+	for _, request := range requests {
+		described = append(described, request.String())
+	}
+	if len(described) == 0 {
+		if busy := r.busy(); busy != "" {
+			described = append(described, busy)
+		}
+	}
+	return described, err
+}
+
+// busy asks the guest for work that the network does not show: a statement that has sent a notice, or
+// some of its rows, looks answered there. An agent that cannot say counts as knowing of none.
+func (r *Runner) busy() string {
+	ctx, cancel := context.WithTimeout(r.life, busyTimeout)
+	defer cancel()
+	reply, _ := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpBusy})
+	if reply.Busy == "" {
+		return ""
+	}
+	return fmt.Sprintf("Postgres is running %.64s for a client", guest.Printable(reply.Busy))
 }
 
 // wanted reports whether a client has had dealings with the VM since the last call, or waits for it.

@@ -126,6 +126,7 @@ func (r *Runner) stopping(parent context.Context) state {
 	ctx, cancel := context.WithTimeout(parent, grace.Duration()+shutdownMargin)
 	defer cancel()
 	defer time.AfterFunc(grace.Duration(), r.freeDisks).Stop()
+	defer r.growWhileStopping(ctx)()
 	var workload guestapi.State
 	_, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpShutdown, Wait: grace})
 	if err == nil {

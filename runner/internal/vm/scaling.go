@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"sync"
 	"time"
 
 	"github.com/bellows-vm/bellows/internal/failpoint"
@@ -60,7 +61,13 @@ func (r *Runner) dropScaler() {
 func (r *Runner) wishes(ctx context.Context) iter.Seq2[scaling.Settings, *runnerapi.Grant] {
 	return func(yield func(scaling.Settings, *runnerapi.Grant) bool) {
 		for d := range r.desired.Follow(ctx) {
-			if d.Autoscaling != nil && !yield(*d.Autoscaling, d.Grant) {
+			grant := d.Grant
+			if d.Stop && grant != nil {
+				// A pod that is ending is not resized.
+				grant = new(*grant)
+				grant.Refusal = runnerapi.RefusedForGood
+			}
+			if d.Autoscaling != nil && !yield(*d.Autoscaling, grant) {
 				return
 			}
 		}
@@ -93,6 +100,29 @@ func (r *Runner) steer(parent context.Context, scaler *autoscale.Scaler, order r
 	}
 	scaler.Resized(order, r.resizer.Now.Requested, outcome.Plugged, outcome.Failure)
 	r.noteResize(began, outcome.Failure)
+}
+
+// growWhileStopping gives a workload the memory that it needs to shut down, until stop is called.
+func (r *Runner) growWhileStopping(ctx context.Context) (stop func()) {
+	scaler := r.scaler.Get()
+	if scaler == nil {
+		r.setCeiling(0)
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var growing sync.WaitGroup
+	growing.Go(func() {
+		for order := range scaler.Order.Follow(ctx) {
+			if order.Memory > r.resizer.Now.OnlineMemory {
+				outcome := r.resizer.Steer(ctx, order)
+				scaler.Resized(order, r.resizer.Now.Requested, outcome.Plugged, outcome.Failure)
+			}
+		}
+	})
+	return func() {
+		cancel()
+		growing.Wait()
+	}
 }
 
 // Explain returns nil if the VM does not scale itself.
