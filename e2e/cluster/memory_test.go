@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -22,7 +23,7 @@ metadata: {name: vm}
 spec:
   terminationGracePeriodSeconds: 1
   extraNetwork: {enable: true}
-  autoscaling: {}
+  autoscaling: {memory: {max: 768Mi}}
   guest:
     cpus: {min: 1, use: 1, max: 1}
     memorySlotSize: 128Mi
@@ -41,7 +42,7 @@ spec:
 	defer shell.Close()
 	_ = shell.SetDeadline(time.Now().Add(3 * time.Minute))
 	allocate := func(size string) {
-		fmt.Fprintf(shell, "dd if=/dev/zero of=/dev/null bs=%s count=1 2>/dev/null; echo $?\n", size)
+		fmt.Fprintf(shell, "dd if=/dev/zero of=/dev/null iflag=fullblock bs=%s count=1 2>/dev/null; echo $?\n", size)
 	}
 	exitCode := func() (code int) {
 		vmtest.Must(fmt.Fscan(shell, &code))(t)
@@ -56,6 +57,8 @@ spec:
 
 	s.apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: full}, spec: {hard: {requests.memory: 1Mi}}}`)
 	s.kubectl("wait", "--for=jsonpath={.status.used}", "resourcequota/full")
+	s.bellows("autoscale", "vm", "--memory", "256Mi:3Gi")
+	s.await("the runner to have the new bounds", func() bool { return strings.Contains(s.bellows("explain", "vm"), "to 3Gi") })
 	allocate("2000M")
 	vmtest.Equal(t, "the exit code after a refusal", exitCode(), 137)
 	vmtest.Equal(t, "the guest's answer", s.sh("vm", "grep oom_kill /proc/vmstat"), "oom_kill 1")

@@ -32,6 +32,7 @@ spec:
     memorySlots: {min: 1, use: 2, max: 2}
     rootDisk: {image: %s}
     ports: [{port: 7}]
+    readinessProbe: {tcpSocket: {port: 7}}
     command: [nc, -ll, -p, "7", -e, sh]
   %s
 `, name, installed.BusyboxVM, spec)

@@ -33,7 +33,7 @@ func TestTheProgramIsProcess1(t *testing.T) {
 func TestAProgramGetsMemoryToShutDownAndEndsByItsOwnSignal(t *testing.T) {
 	h := vmtest.New(t)
 	// It resets its handler first, and at last raises the signal again, as Node.js does.
-	const script = `trap 'trap - TERM; dd if=/dev/zero of=/dev/null bs=300M count=1 2>/dev/null; echo saved $?; kill -TERM $$' TERM
+	const script = `trap 'trap - TERM; dd if=/dev/zero of=/dev/null iflag=fullblock bs=300M count=1 2>/dev/null; echo saved $?; kill -TERM $$' TERM
 		echo ready; while :; do sleep 0.2; done`
 	h.Do("run", h.Image(vmtest.Busybox), "-d", "--name", "vm", "--autoscale", "--memory", "256Mi:2Gi", "--", "sh", "-c", script)
 	h.AwaitLog("vm", "ready")
@@ -65,9 +65,9 @@ spec:
   guest:
     cpus: {min: 0.25, use: 0.25, max: 2}
     rootDisk: {image: `+h.Image(vmtest.Busybox)+`}
-    command: [sleep, "9999"]
+    command: [sh, -c, "touch /probes; tail -f /probes"]
     readinessProbe:
-      exec: {command: [sh, -c, "timeout 2 sh -c 'while :; do :; done'; echo probed >/proc/1/fd/1"]}
+      exec: {command: [sh, -c, "timeout 2 sh -c 'while :; do :; done'; echo probed >>/probes"]}
       periodSeconds: 1
       timeoutSeconds: 60
 `, "run", "-d", "-f", "-")

@@ -106,8 +106,9 @@ func TestSuspendWaitsForAStatementThatTheNetworkDoesNotShow(t *testing.T) {
 	h := vmtest.New(t)
 	h.Do("run", h.Image(vmtest.Postgres), "--name", "vm", "--detach")
 	h.AwaitLog("vm", "ready to accept connections")
-	h.Sh("vm", `psql -Atc "drop table if exists absent; select 'answered' || pg_sleep(4)" >/proc/1/fd/1 2>&1 &`)
-	h.AwaitLog("vm", "does not exist, skipping")
+	h.Sh("vm", `psql -Atc "drop table if exists absent; select 'answered' || pg_sleep(4)" >/tmp/said 2>&1 &`)
+	said := func(text string) bool { return strings.Contains(h.Sh("vm", "cat /tmp/said"), text) }
+	h.Await("the notice", func() bool { return said("skipping") })
 	h.Do("suspend", "vm")
-	h.AwaitLog("vm", "answered")
+	vmtest.Equal(t, "whether it was answered before the sleep", said("answered"), true)
 }

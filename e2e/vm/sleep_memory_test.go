@@ -19,7 +19,7 @@ func TestAnAllocationWaitsForTheMemoryThatWasUnpluggedForASleep(t *testing.T) {
 	reached, release := h.HoldAt("woken")
 	conn := vmtest.Must(net.Dial("tcp4", fmt.Sprint("127.0.0.1:", vmtest.Must(h.Port(h.Ctx, "busybox", 7))(t))))(t)
 	defer conn.Close()
-	vmtest.Must(fmt.Fprintln(conn, "echo began; dd if=/dev/zero of=/dev/null bs=200M count=1 2>/dev/null; echo $?"))(t)
+	vmtest.Must(fmt.Fprintln(conn, "echo began; dd if=/dev/zero of=/dev/null iflag=fullblock bs=200M count=1 2>/dev/null; echo $?"))(t)
 	answers := bufio.NewReader(conn)
 	vmtest.Must(answers.ReadString('\n'))(t)
 

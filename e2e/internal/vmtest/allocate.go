@@ -10,11 +10,12 @@ const GrantDelay = 20 * time.Second
 
 // Allocations are scripts that each take more memory than a VM of 512Mi has, in a way of their own.
 var Allocations = map[string]string{
-	"page faults":    GuestLoad + " touch 600",
-	"one call":       GuestLoad + " populate 600",
-	"many threads":   GuestLoad + " threads 600",
-	"shared memory":  "fallocate -l 600M /dev/shm/large && rm /dev/shm/large",
-	"kernel buffers": GuestLoad + " pipes 600",
+	"page faults":                          GuestLoad + " touch 600",
+	"one call":                             GuestLoad + " populate 600",
+	"many threads":                         GuestLoad + " threads 600",
+	"a read that a signal would cut short": "dd if=/dev/zero of=/dev/null bs=600M count=1 2>&1 | grep '1+0 records in'",
+	"shared memory":                        "fallocate -l 600M /dev/shm/large && rm /dev/shm/large",
+	"kernel buffers":                       GuestLoad + " pipes 600",
 }
 
 // WantAllocationToWait runs a script in the VM vm, which RunAutoscaled has made, and lets the
@@ -29,12 +30,9 @@ func (h *Host) WantAllocationToWait(script string) {
 		return strings.Contains(e.Memory.NotLarger, "the workload waits") || e.Load != nil && e.Load.OOMKills > 0
 	})
 	time.Sleep(GrantDelay)
-	// A command either runs now, or never.
-	late := h.Try("", "exec", "vm", "--", "touch", "/late")
 	release()
 	if got := allocation.Wait(); got.Code != 0 {
 		h.T.Errorf("%s ended with %d: %s", script, got.Code, got.Stderr)
 	}
-	Equal(h.T, "whether a command ran that said "+late.Stderr, h.Try("", "exec", "vm", "--", "test", "-e", "/late").Code == 0, late.Code == 0)
 	Equal(h.T, "OOM kills", h.Sh("vm", "grep oom_kill /proc/vmstat"), "oom_kill 0")
 }

@@ -34,7 +34,7 @@ type execution struct {
 }
 
 func (a *agent) exec(ctx context.Context, request *guestapi.Exec) (*execution, error) {
-	err := a.throttle.AwaitThaw(ctx)
+	err := a.throttle.AwaitMemory(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -45,12 +45,13 @@ type plan struct {
 	// limit is the most that the workload may hold until the VM has grown, and high adds a bound
 	// on how much it may allocate unseen. Both may be cgroup.NoLimit.
 	limit, high units.Bytes
-	// reserve is what limit leaves free.
-	reserve units.Bytes
-	// convert gives the kernel a block of movable memory.
-	convert bool
-	// short asks the VM to grow, and freeze stops the workload until it has.
-	short, freeze bool
+	// reserve is what limit leaves free, and forGrowth what it leaves free or as cache on top.
+	reserve, forGrowth units.Bytes
+	// convert gives the kernel a block of movable memory. If that is urgent, the workload is frozen meanwhile.
+	convert, urgent bool
+	// short asks the VM to grow. Until it has, stall slows each task that allocates as far as the kernel
+	// can, and freeze stops them all. That comes last, as it interrupts system calls like a signal.
+	short, stall, freeze bool
 	// interval is how soon the memory could be used up.
 	interval time.Duration
 }
@@ -77,7 +78,7 @@ func decide(s sample) plan {
 	if growing {
 		free, forGrowth := s.reserve(s.plugged())
 		cache := s.Files + s.KernelCaches
-		p.reserve = free
+		p.reserve, p.forGrowth = free, forGrowth
 		p.limit = max(s.Total-s.pageRecords()-s.others-free-max(forGrowth-cache, 0), 0)
 		room := s.Total - s.pageRecords() - s.others - s.workload + cache - free - forGrowth
 		p.high, p.short, slack = p.limit, room < scarce, min(slack, room)
@@ -89,6 +90,7 @@ func decide(s sample) plan {
 		slack = min(slack, s.Kernel.Available)
 		if s.kernelShort() {
 			p.convert = s.Movable.Available+s.Kernel.Available/2 >= min(s.block, s.Movable.Total)
+			p.urgent = s.Kernel.Available < 2*scarce+s.workload/reserveDivisor
 			p.short = p.short || growing && !p.convert
 			p.freeze = growing && !p.convert && s.Kernel.Available+s.reported < scarce
 		}
@@ -111,8 +113,10 @@ func (p plan) after(workload units.Bytes) plan {
 	if p.limit != cgroup.NoLimit {
 		over := workload - p.limit
 		p.short = p.short || over > p.reserve/4
-		p.freeze = p.freeze || over > p.reserve/2
+		p.stall = over > p.reserve/2
+		p.freeze = p.freeze || over > p.reserve*3/4+p.forGrowth/2
 	}
+	p.stall = p.stall || p.freeze
 	return p
 }
 

@@ -28,7 +28,7 @@ func (g guest) sample() sample {
 }
 
 func TestDecide(t *testing.T) {
-	type outcome struct{ limited, convert, short, freeze bool }
+	type outcome struct{ limited, convert, short, stall, freeze bool }
 	for name, c := range map[string]struct {
 		guest guest
 		want  outcome
@@ -37,18 +37,19 @@ func TestDecide(t *testing.T) {
 		"it fits":                           {guest{ceiling: 3584, anonymous: 200}, outcome{limited: true}},
 		"cache fills the rest":              {guest{ceiling: 3584, anonymous: 100, files: 300}, outcome{limited: true}},
 		"it has reached the limit":          {guest{ceiling: 3584, anonymous: 342}, outcome{limited: true, short: true}},
-		"it has gone far beyond":            {guest{ceiling: 3584, anonymous: 360}, outcome{limited: true, short: true, freeze: true}},
+		"it has gone far beyond":            {guest{ceiling: 3584, anonymous: 360}, outcome{limited: true, short: true, stall: true}},
+		"it goes on all the same":           {guest{ceiling: 3584, anonymous: 400}, outcome{limited: true, short: true, stall: true, freeze: true}},
 		"at the ceiling":                    {guest{plugged: 512, ceiling: 512, anonymous: 900, kernelAvailable: 20}, outcome{}},
 		"the kernel's data has filled":      {guest{plugged: 3584, data: 280, kernelAvailable: 94}, outcome{convert: true}},
 		"pages have, and room is left":      {guest{plugged: 3584, anonymous: 900, kernelAvailable: 30}, outcome{}},
 		"pages have, and none is left":      {guest{plugged: 3584, anonymous: 900, kernelAvailable: 10}, outcome{convert: true}},
 		"free pages are being reported":     {guest{plugged: 3584, kernelAvailable: 10, reported: 128}, outcome{}},
 		"no block can be emptied":           {guest{plugged: 512, anonymous: 850, kernelAvailable: 10}, outcome{}},
-		"none can, and the VM can yet grow": {guest{plugged: 512, ceiling: 640, anonymous: 850, kernelAvailable: 10}, outcome{limited: true, short: true, freeze: true}},
+		"none can, and the VM can yet grow": {guest{plugged: 512, ceiling: 640, anonymous: 850, kernelAvailable: 10}, outcome{limited: true, short: true, stall: true, freeze: true}},
 	} {
 		s := c.guest.sample()
 		p := decide(s).after(s.workload)
-		if got := (outcome{p.limit != cgroup.NoLimit, p.convert, p.short, p.freeze}); got != c.want {
+		if got := (outcome{p.limit != cgroup.NoLimit, p.convert, p.short, p.stall, p.freeze}); got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
 		}
 		if s.Movable.Total > 0 && p.high > s.workload+max(s.Kernel.Available, leastWindow) {

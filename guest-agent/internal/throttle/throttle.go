@@ -25,8 +25,8 @@ const (
 	idleInterval = time.Second
 	// retryConversion is the pause after one that failed.
 	retryConversion = time.Second
-	// thawTimeout outlasts an ordinary grant.
-	thawTimeout = 3 * time.Second
+	// stallTimeout outlasts an ordinary grant.
+	stallTimeout = 3 * time.Second
 	// notable is the least change that counts as movement.
 	notable = units.MiB
 )
@@ -35,8 +35,8 @@ const (
 type Throttle struct {
 	resources *hotplug.Resources
 	waiting   atomic.Bool
-	// stopped means that the workload is frozen until memory comes.
-	stopped latest.Value[bool]
+	// stalled means that the workload as good as stands still until memory comes.
+	stalled latest.Value[bool]
 	// urgent means that the size or the ceiling has changed since the last sample.
 	urgent atomic.Bool
 
@@ -95,12 +95,12 @@ func (t *Throttle) SetCeiling(ceiling units.Bytes) {
 // Waiting reports whether the workload can allocate no more until the VM has grown.
 func (t *Throttle) Waiting() bool { return t.waiting.Load() }
 
-// AwaitThaw fails if the workload stays frozen for lack of memory. A command that waited for as long
+// AwaitMemory fails if the workload stays stalled for lack of memory. A command that waited for as long
 // as that lasts would run when whoever asked for it has given up.
-func (t *Throttle) AwaitThaw(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, thawTimeout, errors.New("the workload is frozen while it waits for memory; explain says why none comes"))
+func (t *Throttle) AwaitMemory(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, stallTimeout, errors.New("the workload waits for memory, so no command can start; explain says why none comes"))
 	defer cancel()
-	_, err := t.stopped.Await(ctx, func(stopped bool) bool { return !stopped })
+	_, err := t.stalled.Await(ctx, func(stalled bool) bool { return !stalled })
 	return err
 }
 
@@ -185,21 +185,24 @@ func (t *Throttle) adjust() error {
 		return err
 	}
 	p := decide(s)
-	if t.freezer.Frozen() && s.workload > p.limit {
+	if t.plan.stall && s.workload > p.limit {
 		p = p.after(s.workload)
 	}
-	if !p.freeze {
+	if !p.stall && !p.freeze {
 		err = t.setHigh(p.high)
-		p = p.after(t.gauges.workload())
 	}
+	p = p.after(t.gauges.workload())
 	t.plan = p
 	t.waiting.Store(p.short)
-	t.stopped.Set(p.freeze)
+	t.stalled.Set(p.stall)
 	converting := p.convert && time.Now().After(t.conversionAfter)
-	err = errors.Join(err, t.freezer.Set(p.freeze || converting))
-	if p.freeze {
-		// The freezer does not stop a system call that goes on allocating. This slows it as far as the kernel can.
+	err = errors.Join(err, t.freezer.Set(p.freeze || converting && p.urgent))
+	switch {
+	case p.stall:
+		// The further above it a task is, the longer it sleeps, up to 2 s for every few hundred KiB.
 		err = errors.Join(err, t.setHigh(min(p.limit, s.workload)*3/4))
+	case converting:
+		err = errors.Join(err, t.setHigh(min(p.high, s.workload+leastWindow)))
 	}
 	if converting {
 		failure := t.resources.ConvertBlock()
