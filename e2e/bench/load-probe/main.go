@@ -24,7 +24,7 @@ func watchInit(argument string) error {
 	if err := json.Unmarshal([]byte(argument), &windows); err != nil {
 		return fmt.Errorf("read the windows: %w", err)
 	}
-	shares, err := windows.Watch(context.Background(), 1)
+	shares, err := windows.WatchAgent(context.Background())
 	if err != nil {
 		return err
 	}

@@ -3,12 +3,13 @@ package probe
 import (
 	"context"
 	"fmt"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// WatchInit is the argument, before Windows as JSON, that makes the probe watch PID 1.
+// WatchInit is the argument, before Windows as JSON, that makes the probe watch the agent.
 const WatchInit = "watch-init"
 
 // Windows are spans of time, one after the other, that begin after Settle.
@@ -18,7 +19,24 @@ type Windows struct {
 }
 
 // Watch returns the share of a core that a process has used in each window.
-func (w Windows) Watch(ctx context.Context, pid int) (shares []float64, err error) {
+func (w Windows) Watch(ctx context.Context, pid int) ([]float64, error) {
+	return w.watch(ctx, func() (time.Duration, error) { return cpuTime(pid) })
+}
+
+// WatchAgent is Watch, in a guest, for its agent. That is outside the workload's PID namespace, and alone in its cgroup.
+func (w Windows) WatchAgent(ctx context.Context) ([]float64, error) {
+	return w.watch(ctx, func() (time.Duration, error) {
+		stat, err := os.ReadFile("/sys/fs/cgroup/agent/cpu.stat")
+		if err != nil {
+			return 0, err
+		}
+		var micros time.Duration
+		_, err = fmt.Sscanf(string(stat), "usage_usec %d", &micros)
+		return micros * time.Microsecond, err
+	})
+}
+
+func (w Windows) watch(ctx context.Context, clock func() (time.Duration, error)) (shares []float64, err error) {
 	var (
 		began  time.Time
 		before time.Duration
@@ -29,9 +47,9 @@ func (w Windows) Watch(ctx context.Context, pid int) (shares []float64, err erro
 			return nil, context.Cause(ctx)
 		case <-time.After(wait):
 		}
-		used, err := cpuTime(pid)
+		used, err := clock()
 		if err != nil {
-			return nil, fmt.Errorf("read the CPU time of process %d: %w", pid, err)
+			return nil, fmt.Errorf("read the CPU time: %w", err)
 		}
 		if !began.IsZero() {
 			shares = append(shares, float64(used-before)/float64(time.Since(began)))
