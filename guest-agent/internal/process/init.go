@@ -14,6 +14,9 @@ import (
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
+// HasNamespaces reports whether the kernel has what StartInit needs. One that a user has built may not.
+func HasNamespaces() bool { return unix.Access("/proc/self/ns/pid", unix.F_OK) == nil }
+
 // Path returns that of a file in the process's directory in /proc.
 func (p *Process) Path(file string) string { return fmt.Sprintf("/proc/%d/%s", p.pid, file) }
 

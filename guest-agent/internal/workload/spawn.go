@@ -10,7 +10,7 @@ import (
 func (w *Workload) spawnProgram(spec process.Spec, stdio process.Stdio) (p *process.Process, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(w.commands) > 0 {
+	if len(w.commands) > 0 || !process.HasNamespaces() {
 		return w.spawnIn(w.cgroup, spec, stdio)
 	}
 	err = stdio.HandTo(spec.User)
