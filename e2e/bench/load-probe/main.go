@@ -1,6 +1,6 @@
 // Command load-probe runs in a guest for the benchmark. It reads a probe.Request from its
 // standard input and prints a probe.Result, both as JSON. With the argument
-// probe.WatchInit it measures the agent's use of CPU instead.
+// probe.WatchInit it measures the agent's use of CPU instead, and with probe.ShowAgent its memory.
 package main
 
 import (
@@ -34,6 +34,11 @@ func watchInit(argument string) error {
 func run() error {
 	if len(os.Args) == 3 && os.Args[1] == probe.WatchInit {
 		return watchInit(os.Args[2])
+	}
+	if len(os.Args) == 2 && os.Args[1] == probe.ShowAgent {
+		status, err := probe.AgentStatus()
+		fmt.Printf("%s", status)
+		return err
 	}
 	var request probe.Request
 	if err := json.NewDecoder(os.Stdin).Decode(&request); err != nil {

@@ -12,8 +12,11 @@ import (
 
 // Agent returns the guest's PID 1, as the guest sees it.
 func (v *VM) Agent(ctx context.Context) (Process, error) {
-	// The guest's own /proc is beneath the workload's.
-	status, err := v.side.Host.Bellows(ctx, "exec", v.name, "-u", "root", "--", "unshare", "-m", "sh", "-c", "umount -l /proc && cat /proc/1/status")
+	err := v.installProbe(ctx)
+	if err != nil {
+		return Process{}, err
+	}
+	status, err := v.side.Host.Bellows(ctx, "exec", v.name, "-u", "root", "--", probeInGuest, probe.ShowAgent)
 	agent := parseStatus(status)
 	if err == nil && agent.Resident == 0 {
 		err = fmt.Errorf("the agent's status has no VmRSS: %q", status)
