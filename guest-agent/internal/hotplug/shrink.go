@@ -75,7 +75,7 @@ func readMeminfo() (procfs.Meminfo, error) {
 
 // needed is what is left of hotplugged without the memory that is free or can be reclaimed.
 func needed(m procfs.Meminfo, hotplugged units.Bytes) units.Bytes {
-	spare := max(m.Available+descriptors(hotplugged)-headroom, 0)
+	spare := max(m.Available+procfs.PageRecords(hotplugged)-headroom, 0)
 	return max(hotplugged-spare, 0)
 }
 
@@ -85,10 +85,7 @@ func surplusCache(m procfs.Meminfo, hotplugged, target units.Bytes) (clean, dirt
 	if leaving <= 0 {
 		return 0, 0
 	}
-	surplus := min(max(leaving-descriptors(leaving)+headroom-m.Free, 0), m.Files)
+	surplus := min(max(leaving-procfs.PageRecords(leaving)+headroom-m.Free, 0), m.Files)
 	clean = min(surplus, max(m.Files-m.Dirty, 0))
 	return clean, surplus - clean
 }
-
-// descriptors is what an unplug frees: each 4 KiB page has one of 64 bytes.
-func descriptors(memory units.Bytes) units.Bytes { return memory / 64 }

@@ -40,7 +40,7 @@ func (r *Reaper) Start(spec Spec, stdio Stdio, cgroup *os.File) (*Process, error
 
 // StartInit is Start for process 1 of a new namespace, which has its own mounts and its own /proc.
 func (r *Reaper) StartInit(spec Spec, stdio Stdio, cgroup *os.File) (*Process, error) {
-	p, reports, err := r.launch(newOrder(spec, stdio), stdio, cgroup, nil)
+	p, reports, err := r.launch(spec, stdio, cgroup, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func (r *Reaper) StartBeside(init *Process, spec Spec, stdio Stdio, cgroup *os.F
 		return r.Start(spec, stdio, cgroup)
 	}
 	defer namespaces.Close()
-	p, reports, err := r.launch(newOrder(spec, stdio), stdio, cgroup, namespaces)
+	p, reports, err := r.launch(spec, stdio, cgroup, namespaces)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,7 @@ func (r *Reaper) StartBeside(init *Process, spec Spec, stdio Stdio, cgroup *os.F
 
 // launch starts a launcher, in the namespaces of a process or else in new ones, and returns once
 // that has started the program.
-func (r *Reaper) launch(o order, stdio Stdio, cgroup, namespaces *os.File) (*Process, reports, error) {
+func (r *Reaper) launch(spec Spec, stdio Stdio, cgroup, namespaces *os.File) (*Process, reports, error) {
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, reports{}, os.NewSyscallError("socketpair", err)
@@ -96,11 +96,11 @@ func (r *Reaper) launch(o order, stdio Stdio, cgroup, namespaces *os.File) (*Pro
 	p, err := r.fork(guestcmd.Program, []string{Launcher}, attr, cgroup, namespaces)
 	unix.Close(ends[1])
 	if err == nil {
-		err = json.NewEncoder(socket).Encode(o)
+		err = json.NewEncoder(socket).Encode(newOrder(spec, stdio))
 	}
 	if err != nil {
 		said.close()
-		return nil, reports{}, &guestapi.Error{ExitCode: 126, Message: fmt.Sprintf("cannot start %q: %v", o.Argv[0], err)}
+		return nil, reports{}, &guestapi.Error{ExitCode: 126, Message: fmt.Sprintf("cannot start %q: %v", spec.Argv[0], err)}
 	}
 	// With no report, the launcher has become the program or has been killed. Its exit tells.
 	started, _ := said.next()

@@ -19,6 +19,10 @@ func TotalAndFree() (total, free units.Bytes) {
 	return units.Bytes(info.Totalram) * units.Bytes(info.Unit), units.Bytes(info.Freeram) * units.Bytes(info.Unit)
 }
 
+// PageRecords is what the kernel takes to keep track of so much memory, and frees when that is
+// unplugged: 64 bytes for each page of 4 KiB.
+func PageRecords(memory units.Bytes) units.Bytes { return memory / 64 }
+
 // Meminfo is what the agent uses of /proc/meminfo.
 type Meminfo struct {
 	Total, Free, Available units.Bytes

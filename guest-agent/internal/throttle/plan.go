@@ -58,8 +58,7 @@ type plan struct {
 
 func (s sample) plugged() units.Bytes { return s.Total - s.boot }
 
-// pageRecords is the kernel's 64 bytes for each hot-plugged page.
-func (s sample) pageRecords() units.Bytes { return s.plugged() / 64 }
+func (s sample) pageRecords() units.Bytes { return procfs.PageRecords(s.plugged()) }
 
 // reserve returns what a guest with that much hot-plugged memory keeps free, and what it keeps
 // free or as cache on top of that.
