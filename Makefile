@@ -17,7 +17,7 @@ export CGO_ENABLED GOFLAGS
 # The race detector needs cgo. Vetting is left to lint.
 GOTEST = CGO_ENABLED=$(if $(filter -race,$(GOTESTFLAGS)),1,0) go test -vet=off
 
-# The same folder as internal/dirs chooses.
+# The same directory as internal/dirs chooses.
 CACHE := $(abspath $(or $(BELLOWS_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bellows))
 
 # The linter reads the standard library, so it is built anew for each Go release.

@@ -5,7 +5,7 @@ kind: Namespace
 metadata:
   name: bellows-system
   labels:
-    # The node daemon uses the host's network, processes and folders.
+    # The node daemon uses the host's network, processes and directories.
     pod-security.kubernetes.io/enforce: privileged
 ---
 apiVersion: apiextensions.k8s.io/v1
@@ -1975,7 +1975,7 @@ spec:
                     description: ExpireAfter is the certificate's lifetime.
                     type: string
                   mountPath:
-                    description: 'MountPath is the folder in the guest. Default: /var/tls.'
+                    description: 'MountPath is the directory in the guest. Default: /var/tls.'
                     type: string
                   renewBefore:
                     description: RenewBefore is how long before its end the certificate

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/bellows-vm/bellows/internal/fixture"
-	"github.com/bellows-vm/bellows/proto/manifest"
+	"github.com/bellows-vm/bellows/internal/manifest"
 )
 
 func must[T any](value T, err error) T {

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/bellows-vm/bellows/internal/manifest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-	"github.com/bellows-vm/bellows/proto/manifest"
 )
 
 func TestExamplesAreValidAndCanBeRun(t *testing.T) {

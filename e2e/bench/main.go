@@ -1,5 +1,5 @@
 // Command bench measures Bellows beside bare QEMU, as it scales itself, on a cluster, and with a
-// simulated fleet. It uses the programs in its own folder. docs/performance.md has the method.
+// simulated fleet. It uses the programs in its own directory. docs/performance.md has the method.
 package main
 
 import (

@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 	cache, err2 := dirs.Cache()
 	err := errors.Join(err1, err2)
 	if err == nil {
-		// A fixed folder, so that this run clears away one that was killed.
+		// A fixed directory, so that this run clears away one that was killed.
 		cluster, err = installed.Up(context.Background(), root, filepath.Join(cache, "test-cluster"), true, fleetFlags...)
 	}
 	code := 1

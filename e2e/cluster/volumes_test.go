@@ -14,7 +14,7 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// folder returns a volume's source that both nodes have, as they see the host's files.
+// directory returns a volume's source that both nodes have, as they see the host's files.
 func folder(t *testing.T) string { return fmt.Sprintf("hostPath: {path: %q}", t.TempDir()) }
 
 // loopDevice returns a volume's source that is a block device, or "" if the host has none to give.

@@ -1,5 +1,5 @@
 // Command demo has a Postgres VM scale itself, migrate, sleep and wake while pgbench stays connected.
-// It uses the programs in its own folder, and leaves nothing behind.
+// It uses the programs in its own directory, and leaves nothing behind.
 package main
 
 import (

@@ -12,7 +12,7 @@ import (
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 )
 
-// shell runs a script in a folder, with $ROOT the work tree.
+// shell runs a script in a directory, with $ROOT the work tree.
 func shell(h *vmtest.Host, dir, script string) string {
 	h.T.Helper()
 	cmd := exec.CommandContext(h.Ctx, "sh", "-ec", script)

@@ -18,7 +18,7 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// smallStorage has every command find a small file system at one of the home's folders. It
+// smallStorage has every command find a small file system at one of the home's directories. It
 // returns the path at which this process does.
 func smallStorage(h *vmtest.Host, folder string) string {
 	dir := filepath.Join(h.Home, folder)

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
-	"github.com/bellows-vm/bellows/images/command"
+	"github.com/bellows-vm/bellows/internal/subprocess"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -31,7 +31,7 @@ func TestPostCopyOutlastsABreakInTheNetwork(t *testing.T) {
 			if os.Geteuid() != 0 {
 				enter = append(enter, "--user", "--preserve-credentials", "--keep-caps")
 			}
-			vmtest.Must(command.Run(h.Ctx, "nsenter", append(enter, args...)...))(h.T)
+			vmtest.Must(subprocess.Run(h.Ctx, "nsenter", append(enter, args...)...))(h.T)
 		}
 		sourceIs := func(status string) func() bool {
 			return func() bool {

@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
-	"github.com/bellows-vm/bellows/images/command"
+	"github.com/bellows-vm/bellows/internal/subprocess"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
@@ -50,7 +50,7 @@ func withOwnKVMDevice(h *vmtest.Host) (node string) {
 		os.RemoveAll(dir)
 	})
 	node = filepath.Join(dir, "kvm")
-	vmtest.Must(command.Run(h.Ctx, "cp", "--archive", "/dev/kvm", node))(h.T)
+	vmtest.Must(subprocess.Run(h.Ctx, "cp", "--archive", "/dev/kvm", node))(h.T)
 	h.Wrapper = []string{"unshare", "--mount", "sh", "-ec", `mount --bind "$0" /dev/kvm; exec "$@"`, node}
 	return node
 }
@@ -93,11 +93,11 @@ func TestRootQEMUStaysInItsService(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			h := vmtest.New(t, tuned)
 			unit, bellows := filepath.Base(h.Home)+".service", filepath.Join(h.Bin, "bellows")
-			t.Cleanup(func() { _, _ = command.Run(context.Background(), "systemctl", "stop", unit) })
+			t.Cleanup(func() { _, _ = subprocess.Run(context.Background(), "systemctl", "stop", unit) })
 			if c.stops {
 				c.settings = append(c.settings, "-pExecStop="+bellows+" stop vm")
 			}
-			vmtest.Must(command.Run(h.Ctx, "systemd-run", slices.Concat(c.settings, []string{
+			vmtest.Must(subprocess.Run(h.Ctx, "systemd-run", slices.Concat(c.settings, []string{
 				"--unit", unit, "--collect", "--service-type=oneshot", "--remain-after-exit",
 				"-pMemoryMax=1G", "-E", "BELLOWS_HOME=" + h.Home, "-E", "BELLOWS_CACHE", "-E", "HOME", "-E", tuned,
 				bellows, "run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--cpus", "0.9", "--memory", "128Mi", "--", "sh", "-c", vmtest.SaysBye,
@@ -110,7 +110,7 @@ func TestRootQEMUStaysInItsService(t *testing.T) {
 				vmtest.Equal(t, "the quota", read(h, quotaGroup(h), "cpu.max"), "18000 20000")
 			}
 			h.Await("the workload", func() bool { return h.Do("logs", "vm") != "" })
-			vmtest.Must(command.Run(h.Ctx, "systemctl", "stop", unit))(t)
+			vmtest.Must(subprocess.Run(h.Ctx, "systemctl", "stop", unit))(t)
 			wantParts(t, "the log", h.Do("logs", "vm"), "bye")
 			vmtest.Equal(t, "the reason", h.VM("vm").Status.Reason(), map[bool]string{true: runnerapi.ReasonStopped, false: v1.ReasonTerminated}[c.stops])
 		})
@@ -125,7 +125,7 @@ func TestRootGuestIsShutDownInOrderWithItsLogin(t *testing.T) {
 	h.Do("run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--cpus", "0.9", "--memory", "128Mi", "--", "sh", "-c", vmtest.SaysBye)
 	h.Wrapper = nil
 	h.Await("the workload", func() bool { return h.Do("logs", "vm") != "" })
-	vmtest.Must(command.Run(h.Ctx, "systemctl", "stop", login, filepath.Base(filepath.Dir(quotaGroup(h)))))(t)
+	vmtest.Must(subprocess.Run(h.Ctx, "systemctl", "stop", login, filepath.Base(filepath.Dir(quotaGroup(h)))))(t)
 	wantParts(t, "the log", h.Do("logs", "vm"), "bye")
 	vmtest.Equal(t, "the reason", h.VM("vm").Status.Reason(), v1.ReasonTerminated)
 }
@@ -148,7 +148,7 @@ func TestRootVMsOfTheLastReleaseKeepTheirHardware(t *testing.T) {
 	current, installed := h.Bin, filepath.Join(h.Home, "bin")
 	install := func(from string) {
 		h.Check(os.MkdirAll(installed, 0o755))
-		vmtest.Must(command.Run(h.Ctx, "cp", "--recursive", "--remove-destination", from+"/.", installed))(t)
+		vmtest.Must(subprocess.Run(h.Ctx, "cp", "--recursive", "--remove-destination", from+"/.", installed))(t)
 	}
 	h.Bin = installed
 	install(filepath.Join(vmtest.Kit, "release"))

@@ -9,9 +9,9 @@ import (
 
 	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
-	"github.com/bellows-vm/bellows/images/command"
 	"github.com/bellows-vm/bellows/internal/dirs"
 	"github.com/bellows-vm/bellows/internal/fixture"
+	"github.com/bellows-vm/bellows/internal/subprocess"
 )
 
 // kit is a directory with all that the suite needs, so that it runs with no Go, no work tree and no network.
@@ -22,14 +22,14 @@ func (k kit) add(ctx context.Context, from, name string) error {
 	to := filepath.Join(string(k), name)
 	err := os.MkdirAll(filepath.Dir(to), 0o755)
 	if err == nil {
-		_, err = command.Run(ctx, "cp", "--recursive", "--no-target-directory", "--reflink=auto", from, to)
+		_, err = subprocess.Run(ctx, "cp", "--recursive", "--no-target-directory", "--reflink=auto", from, to)
 	}
 	return err
 }
 
 func (k kit) build(ctx context.Context, root, name, verb string, args ...string) error {
 	flags := []string{"-C", root, verb, "-trimpath", "-tags=kvm", "-ldflags=-s -w", "-o", filepath.Join(string(k), name)}
-	goTool := command.Command{Env: append(os.Environ(), "CGO_ENABLED=0")}
+	goTool := subprocess.Command{Env: append(os.Environ(), "CGO_ENABLED=0")}
 	_, err := goTool.Run(ctx, "go", append(flags, args...)...)
 	return err
 }
@@ -49,7 +49,7 @@ func (k kit) fill(ctx context.Context, root string, whole bool) error {
 	}
 	if err == nil {
 		// Other users run what is there.
-		_, err = command.Run(ctx, "chmod", "--recursive", "a+rX", string(k))
+		_, err = subprocess.Run(ctx, "chmod", "--recursive", "a+rX", string(k))
 	}
 	return err
 }

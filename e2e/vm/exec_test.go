@@ -12,7 +12,7 @@ import (
 	"github.com/creack/pty"
 
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 )
 
 func TestExecAndConsole(t *testing.T) {
@@ -75,7 +75,7 @@ type terminal struct {
 	h        *vmtest.Host
 	cmd      *exec.Cmd
 	keyboard *os.File
-	screen   latest.Value[string]
+	screen   watch.Value[string]
 }
 
 func (term *terminal) Write(p []byte) (int, error) {
@@ -95,7 +95,7 @@ func onTerminal(h *vmtest.Host, args ...string) *terminal {
 func (term *terminal) converse(keys, want string) {
 	term.h.T.Helper()
 	vmtest.Must(term.keyboard.WriteString(keys))(term.h.T)
-	if screen, err := term.screen.Await(term.h.Ctx, func(s string) bool { return strings.Contains(s, want) }); err != nil {
+	if screen, err := term.screen.WaitFor(term.h.Ctx, func(s string) bool { return strings.Contains(s, want) }); err != nil {
 		term.h.T.Fatalf("the screen lacks %q: %q", want, screen)
 	}
 }

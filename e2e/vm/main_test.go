@@ -25,7 +25,7 @@ func runIdle(h *vmtest.Host, flags ...string) {
 func wantNothingLeft(h *vmtest.Host) {
 	h.T.Helper()
 	if entries, _ := os.ReadDir(h.Home + "/vms"); len(entries) > 0 {
-		h.T.Errorf("folders are left: %v", entries)
+		h.T.Errorf("directories are left: %v", entries)
 	}
 	wantNoProcess(h)
 }

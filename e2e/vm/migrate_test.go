@@ -83,7 +83,7 @@ func TestKillingTheTargetBeforeTheCommitLeavesTheSourceServing(t *testing.T) {
 			}
 		}
 		h.Check(client.AwaitCommits(h.Ctx))
-		vmtest.Equal(h.T, "runners' folders", len(vmtest.Must(os.ReadDir(h.Home+"/vms/db/runners"))(h.T)), 1)
+		vmtest.Equal(h.T, "runners' directories", len(vmtest.Must(os.ReadDir(h.Home+"/vms/db/runners"))(h.T)), 1)
 		h.Do("migrate", "db")
 		h.WantEveryCommit(client)
 	})

@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
-	"github.com/bellows-vm/bellows/internal/child"
 	"github.com/bellows-vm/bellows/internal/dirs"
 	"github.com/bellows-vm/bellows/internal/fixture"
 	"github.com/bellows-vm/bellows/internal/kernel"
+	"github.com/bellows-vm/bellows/internal/subprocess"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -90,7 +90,7 @@ func TestOutboundIsOptInAndSurvivesMigration(t *testing.T) {
 	cmd := exec.Command("unshare", unshare...)
 	cmd.Stderr = t.Output()
 	said := bufio.NewReader(vmtest.Must(cmd.StdoutPipe())(t))
-	world := vmtest.Must(child.Start(cmd, nil))(t)
+	world := vmtest.Must(subprocess.Start(cmd, nil))(t)
 	defer world.Kill()
 	vmtest.Must(said.ReadString('\n'))(t)
 	h.Wrapper = enter(world.PID())

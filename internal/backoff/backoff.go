@@ -1,20 +1,18 @@
-// Package backoff spaces out the restarts of something that keeps ending.
+// Package backoff computes exponential delays between attempts.
 package backoff
 
 import "time"
 
-const (
-	first   = 250 * time.Millisecond
-	longest = time.Minute
-	// stable is how long a run must last for earlier failures to be forgotten.
-	stable = 2 * time.Minute
-)
+// Double returns the delay that follows last, which is zero before the first retry.
+func Double(last, shortest, longest time.Duration) time.Duration {
+	return min(max(2*last, shortest), longest)
+}
 
-// Next returns the delay before the next start, given the delay before the last one (zero
-// at first) and how long that run lasted.
-func Next(last, ran time.Duration) time.Duration {
-	if last == 0 || ran >= stable {
-		return first
+// Restart returns the delay before a crashed process is started again, given the previous
+// delay and how long the process ran. A run of two minutes resets the delay.
+func Restart(last, ran time.Duration) time.Duration {
+	if ran >= 2*time.Minute {
+		last = 0
 	}
-	return min(2*last, longest)
+	return Double(last, 250*time.Millisecond, time.Minute)
 }

@@ -15,7 +15,7 @@ func TestNext(t *testing.T) {
 		{time.Minute, 119 * time.Second, time.Minute},
 		{time.Minute, 2 * time.Minute, 250 * time.Millisecond},
 	} {
-		if got := backoff.Next(c.last, c.ran); got != c.want {
+		if got := backoff.Restart(c.last, c.ran); got != c.want {
 			t.Errorf("after a delay of %s and a run of %s: got %s, want %s", c.last, c.ran, got, c.want)
 		}
 	}

@@ -16,7 +16,7 @@ import (
 // contracts are the packages whose constants another release may meet.
 var contracts = []string{
 	"proto/guestapi", "proto/runnerapi", "proto/vmimage", "proto/wire", "proto/api/v1",
-	"runner/internal/migrate", "internal/guestcmd", "internal/nodekvm", "internal/runnerpod", "internal/sshlink",
+	"runner/internal/migrate", "internal/guestcmd", "internal/nodekvm", "internal/runnerpod", "internal/sshproxy",
 }
 
 // words returns a file's constants that are text or an enumeration. Numbers and times are tuning.

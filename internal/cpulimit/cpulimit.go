@@ -1,7 +1,7 @@
 // Package cpulimit holds a VM's vCPU threads to a CPU quota with a cgroup of the host.
 //
 // QEMU's other threads stay outside the quota, so a small VM still migrates at full speed.
-// The cgroup's path is noted in the runner's folder, so that whoever outlives a killed
+// The cgroup's path is noted in the runner's directory, so that whoever outlives a killed
 // runner can remove it.
 package cpulimit
 

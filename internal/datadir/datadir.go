@@ -1,4 +1,4 @@
-// Package datadir reads and writes a folder of files that change all at once, laid out as
+// Package datadir reads and writes a directory of files that change all at once, laid out as
 // the kubelet does a ConfigMap's: each name at the top is a link into ..data, which is a link
 // to the present generation. Programs that reload their configuration know that layout.
 package datadir
@@ -62,7 +62,7 @@ func writeFile(root *os.Root, generation string, f guestapi.File, own func(*os.F
 	return errors.Join(err, out.Chmod(f.Mode.Perm()), out.Close())
 }
 
-// relink leaves those names at the top, and the folders that others have made there to mount on.
+// relink leaves those names at the top, and the directories that others have made there to mount on.
 func relink(root *os.Root, names map[string]bool) error {
 	entries, err := fs.ReadDir(root.FS(), ".")
 	for _, e := range entries {

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 )
 
-// Home returns the folder of images and VMs: $BELLOWS_HOME, else bellows under the user's
+// Home returns the directory of images and VMs: $BELLOWS_HOME, else bellows under the user's
 // data directory. The path is absolute and may not exist yet.
 func Home() (string, error) {
 	if dir := os.Getenv("BELLOWS_HOME"); dir != "" {
@@ -23,7 +23,7 @@ func Home() (string, error) {
 	return filepath.Join(home, ".local", "share", "bellows"), nil
 }
 
-// Cache returns the folder of kernels and other files that can be made again:
+// Cache returns the directory of kernels and other files that can be made again:
 // $BELLOWS_CACHE, else bellows under the user's cache directory.
 func Cache() (string, error) {
 	if dir := os.Getenv("BELLOWS_CACHE"); dir != "" {

@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// At waits if the folder $BELLOWS_FAILPOINTS has a file of that name. It renames the file
+// At waits if the directory $BELLOWS_FAILPOINTS has a file of that name. It renames the file
 // to NAME.held, and goes on when the test removes that.
 func At(name string) {
 	dir := os.Getenv("BELLOWS_FAILPOINTS")
@@ -25,14 +25,14 @@ func At(name string) {
 	}
 }
 
-// Enabled reports whether that folder has a file of that name.
+// Enabled reports whether that directory has a file of that name.
 func Enabled(name string) bool {
 	dir := os.Getenv("BELLOWS_FAILPOINTS")
 	_, err := os.Stat(filepath.Join(dir, name))
 	return dir != "" && err == nil
 }
 
-// A program that gets SIGUSR1 says how many goroutines it has, as the target of the link "goroutines" in that folder.
+// A program that gets SIGUSR1 says how many goroutines it has, as the target of the link "goroutines" in that directory.
 func init() {
 	dir := os.Getenv("BELLOWS_FAILPOINTS")
 	if dir == "" {

@@ -28,10 +28,10 @@ const IDVariable = "BELLOWS_EXEC_ID"
 // Connected tells a connection that is silent from one that has yet to be made.
 const Connected = "+"
 
-// DraftVariable gives SFTP the name under which its client writes a file until that is whole.
+// TempFileVariable gives SFTP the name under which its client writes a file until that is whole.
 // If the client goes before it has renamed the file, SFTP removes it.
-const DraftVariable = "BELLOWS_DRAFT"
+const TempFileVariable = "BELLOWS_DRAFT"
 
-// OwnAddress is that of every guest's eth0. A connection that Connect makes to it comes from it,
+// GuestAddress is that of every guest's eth0. A connection that Connect makes to it comes from it,
 // and so gets none of the trust that servers have in loopback.
-var OwnAddress = netip.MustParsePrefix("192.0.0.2/30")
+var GuestAddress = netip.MustParsePrefix("192.0.0.2/30")

@@ -1,4 +1,4 @@
-// Package kernel describes a guest kernel bundle: the folder that bellows-kernel makes and
+// Package kernel describes a guest kernel bundle: the directory that bellows-kernel makes and
 // that the runner boots from.
 package kernel
 
@@ -29,7 +29,7 @@ const (
 	// ImageFile is the kernel, uncompressed and with a PVH entry point.
 	ImageFile = "vmlinux"
 	// ModulesDir holds uncompressed modules, named so that they load in the order of
-	// their names. A kernel that needs none has no such folder.
+	// their names. A kernel that needs none has no such directory.
 	ModulesDir = "modules"
 )
 
@@ -48,7 +48,7 @@ type Info struct {
 type Bundle struct {
 	Info
 	Dir string
-	// file is the kernel of a bundle that has no folder.
+	// file is the kernel of a bundle that has no directory.
 	file string
 }
 

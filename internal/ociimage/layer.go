@@ -23,7 +23,7 @@ type Layer struct {
 	DiffID v1.Hash `json:"diffID"`
 }
 
-// WriteLayer writes a layer to path, which should be in a scratch folder. It compresses for
+// WriteLayer writes a layer to path, which should be in a scratch directory. It compresses for
 // speed, and with gzip because every container runtime reads that.
 func WriteLayer(ctx context.Context, path string, fill func(*Tar) error) (Layer, error) {
 	file, err := os.Create(path)

@@ -11,7 +11,7 @@ import (
 )
 
 // Tar writes entries that belong to root and have no times, so that equal content gives
-// equal bytes. It adds the folders above each entry, which everyone may enter.
+// equal bytes. It adds the directories above each entry, which everyone may enter.
 type Tar struct {
 	w    *tar.Writer
 	dirs map[string]bool
@@ -21,7 +21,7 @@ func newTar(ctx context.Context, w io.Writer) *Tar {
 	return &Tar{w: tar.NewWriter(interruptible{ctx, w}), dirs: map[string]bool{".": true}}
 }
 
-// Dir adds a folder.
+// Dir adds a directory.
 func (t *Tar) Dir(name string, mode int64) error {
 	name = strings.TrimPrefix(name, "/")
 	t.dirs[name] = true

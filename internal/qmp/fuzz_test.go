@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/bellows-vm/bellows/internal/qmp"
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
 )
 
 func FuzzACallEndsWhateverQEMUSays(f *testing.F) {
@@ -14,7 +14,7 @@ func FuzzACallEndsWhateverQEMUSays(f *testing.F) {
 	f.Add([]byte(`{"error": {"class": "GenericError", "desc": "no"}, "id": "1"}{"return": 1, "id": "1"}`))
 	f.Add([]byte(`{"id": 1, "return": [`))
 	f.Fuzz(func(t *testing.T, said []byte) {
-		ours, theirs, err := unixsock.Pair()
+		ours, theirs, err := sockets.UnixPair()
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -14,7 +14,7 @@ import (
 	goqmp "github.com/digitalocean/go-qemu/qmp"
 
 	"github.com/bellows-vm/bellows/internal/qmp"
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
 )
 
 // fakeQEMU is the other end of a monitor.
@@ -42,7 +42,7 @@ func (q fakeQEMU) event(name string) {
 // start returns a monitor that is connected to a QEMU that follows a script.
 func start(t *testing.T, script func(fakeQEMU)) *qmp.Monitor {
 	t.Helper()
-	ours, theirs, err := unixsock.Pair()
+	ours, theirs, err := sockets.UnixPair()
 	if err != nil {
 		t.Fatal(err)
 	}

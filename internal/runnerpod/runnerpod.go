@@ -49,12 +49,12 @@ const (
 	QEMUPath   = "/usr/bin/qemu-system-x86_64"
 )
 
-// Dir is the runner's folder in its container.
+// Dir is the runner's directory in its container.
 const Dir = "/vm/runner"
 
 // What the controller mounts in the runner's container.
 const (
-	// DisksDir has a folder or a block device for each ConfigMap, Secret and claim, under its disk's name.
+	// DisksDir has a directory or a block device for each ConfigMap, Secret and claim, under its disk's name.
 	DisksDir = "/vm/disks"
 	// SSHDir has the Secret with the key that may log in: ssh-privatekey, and ssh-publickey
 	// in the form of authorized_keys. The runner gets it as -ssh-dir.

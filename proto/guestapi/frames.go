@@ -28,7 +28,7 @@ func ParseLogChunk(frame []byte) (LogChunk, error) {
 	return LogChunk{Offset: int64(binary.BigEndian.Uint64(frame)), Data: frame[8:]}, nil
 }
 
-// Exec runs a command with the workload's user, environment and folder.
+// Exec runs a command with the workload's user, environment and directory.
 type Exec struct {
 	// Command is bytes, because an argument need not be UTF-8.
 	Command [][]byte `json:"command"`

@@ -26,7 +26,7 @@ const (
 	PortName = "bellows.agent"
 	// RootDiskSerial is the serial number of the root disk.
 	RootDiskSerial = "root"
-	// ModulesDir is the folder of the initramfs whose modules are loaded, in name order.
+	// ModulesDir is the directory of the initramfs whose modules are loaded, in name order.
 	ModulesDir = "/modules"
 )
 

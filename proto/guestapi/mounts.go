@@ -48,7 +48,7 @@ const MaxFiles = 16 * units.MiB
 
 // File is one file of a MountFiles.
 type File struct {
-	// Path is relative, and may have folders.
+	// Path is relative, and may have directories.
 	Path string      `json:"path"`
 	Mode fs.FileMode `json:"mode"`
 	Data []byte      `json:"-"`

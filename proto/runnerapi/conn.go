@@ -28,8 +28,8 @@ const (
 	ConsolePath = "/console"
 	// ExplainPath carries one Explanation from the runner, or null if the VM does not scale itself.
 	ExplainPath = "/explain"
-	// VitalsPath carries Vitals from the runner, about once a second.
-	VitalsPath = "/vitals"
+	// LiveStatsPath carries Vitals from the runner, about once a second.
+	LiveStatsPath = "/vitals"
 )
 
 // ReadyPath is plain HTTP on a runner's health port. It succeeds while the workload runs.

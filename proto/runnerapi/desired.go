@@ -25,7 +25,7 @@ type Desired struct {
 	Autoscaling *scaling.Settings `json:"autoscaling,omitempty"`
 	// Grant limits that choice. If nil, there is room up to the bounds.
 	Grant *Grant `json:"grant,omitempty"`
-	// Capacities are the sizes, by disk name, of the Volumes that are folders. The disk in
+	// Capacities are the sizes, by disk name, of the Volumes that are directories. The disk in
 	// one grows to that, or as far as its file system has room. A block device has its own size.
 	Capacities map[string]units.Bytes `json:"capacities,omitempty"`
 	// Revision numbers the request for Size. After a resize has failed, a new revision
@@ -33,7 +33,7 @@ type Desired struct {
 	Revision int64 `json:"revision"`
 	// Grace is how long the workload has to end when the VM is stopped.
 	Grace units.Millis `json:"graceMs"`
-	Sleep SleepWish    `json:"sleep,omitzero"`
+	Sleep SleepSpec    `json:"sleep,omitzero"`
 	// IOLimits are set before the guest uses a disk or the network, and again when they change.
 	IOLimits IOLimits `json:"ioLimits,omitzero"`
 	// Stop shuts the VM down. It cannot be taken back.
@@ -172,8 +172,8 @@ type Outgoing struct {
 	AutoConverge bool `json:"autoConverge,omitempty"`
 	// PostCopy lets a guest that outruns the copy run on the target before its memory is there.
 	PostCopy bool `json:"postCopy,omitempty"`
-	// Asleep gives the attempt up unless the VM sleeps, as the target has no room for it awake.
-	Asleep bool `json:"asleep,omitempty"`
+	// OnlyIfSuspended gives the attempt up unless the VM sleeps, as the target has no room for it awake.
+	OnlyIfSuspended bool `json:"asleep,omitempty"`
 	// Cancel gives the attempt up, unless it is committed. The source answers with StepFailed
 	// or phase Moved, and only after StepFailed may the target be stopped.
 	Cancel bool `json:"cancel,omitempty"`

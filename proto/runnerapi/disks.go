@@ -35,9 +35,9 @@ const (
 	EmptyDisk DiskKind = "empty"
 	// Tmpfs is in the guest's memory.
 	Tmpfs DiskKind = "tmpfs"
-	// Files are a ConfigMap's or a Secret's. Their source is a folder as the kubelet writes it.
+	// Files are a ConfigMap's or a Secret's. Their source is a directory as the kubelet writes it.
 	Files DiskKind = "files"
-	// Volume outlives the VM. Its source is a block device, or a folder in which the runner
+	// Volume outlives the VM. Its source is a block device, or a directory in which the runner
 	// keeps VolumeFile. A migration's target must have the same one.
 	Volume DiskKind = "volume"
 )

@@ -1,6 +1,6 @@
 package runnerapi
 
-// The files in a runner's folder that its driver may rely on.
+// The files in a runner's directory that its driver may rely on.
 const (
 	// SocketFile is the unix socket on which the runner serves.
 	SocketFile = "runner.sock"

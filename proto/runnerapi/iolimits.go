@@ -20,10 +20,10 @@ type NetworkLimits struct {
 	Egress  units.Bytes `json:"egress,omitempty"`
 }
 
-// Enforcement is the outcome of a runner's latest attempt to set the limits.
-type Enforcement struct {
-	Asked   IOLimits `json:"asked,omitzero"`
-	InForce IOLimits `json:"inForce,omitzero"`
+// IOLimitsStatus is the outcome of a runner's latest attempt to set the limits.
+type IOLimitsStatus struct {
+	Requested IOLimits `json:"asked,omitzero"`
+	Applied   IOLimits `json:"inForce,omitzero"`
 	// Failure is why they differ.
 	Failure *Problem `json:"failure,omitempty"`
 }

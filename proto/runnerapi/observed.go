@@ -21,10 +21,10 @@ type Observed struct {
 	OOMKills int64 `json:"oomKills,omitempty"`
 	// Sleep is nil if the runner is of a release that cannot put a VM to sleep.
 	Sleep *Sleep `json:"sleep,omitempty"`
-	// Owed, unless zero, is the size that a VM of a fixed size had before a sleep, and has yet to get back.
-	Owed Size `json:"owed,omitzero"`
+	// RestoreSize, unless zero, is the size that a VM of a fixed size had before a sleep, and has yet to get back.
+	RestoreSize Size `json:"owed,omitzero"`
 	// IOLimits is set from phase Running on, by a runner of a release that has them.
-	IOLimits *Enforcement `json:"ioLimits,omitempty"`
+	IOLimits *IOLimitsStatus `json:"ioLimits,omitempty"`
 	// Workload is what the guest says of its workload.
 	Workload guestapi.State `json:"workload"`
 	// Unready is why a workload that runs does not pass its readiness probe.

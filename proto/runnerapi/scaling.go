@@ -26,24 +26,24 @@ type Grant struct {
 type Refusal string
 
 const (
-	// RefusedForNow means that the node is full, and room may yet appear.
-	RefusedForNow Refusal = "ForNow"
-	// RefusedForGood means that waiting will not help.
-	RefusedForGood Refusal = "ForGood"
+	// RefusedTemporarily means that the node is full, and room may yet appear.
+	RefusedTemporarily Refusal = "ForNow"
+	// RefusedPermanently means that waiting will not help.
+	RefusedPermanently Refusal = "ForGood"
 )
 
 // Scaling is what a driver needs to know of a VM that scales itself.
 type Scaling struct {
 	// Needed is the size that the load calls for, within the bounds.
 	Needed Size `json:"needed"`
-	// Asked adds headroom and any boost, neither of which is worth a migration. It is never
+	// Requested adds headroom and any boost, neither of which is worth a migration. It is never
 	// less than Needed, or than the size that the VM has or is being given.
-	Asked Size `json:"asked"`
+	Requested Size `json:"asked"`
 	// Granted is the room that the runner counts on. It is never more than Asked.
 	Granted Size  `json:"granted"`
 	Round   int64 `json:"round"`
-	// Pressing means that the load needs more than Granted now, and not just in a spike.
-	Pressing bool `json:"pressing,omitempty"`
+	// Urgent means that the load needs more than Granted now, and not just in a spike.
+	Urgent bool `json:"pressing,omitempty"`
 	// Latest is the latest decision.
 	Latest *Decision `json:"latest,omitempty"`
 }

@@ -6,15 +6,15 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// SleepFile is in a runner's folder while a VM sleeps there. A runner that finds it goes on
+// SleepFile is in a runner's directory while a VM sleeps there. A runner that finds it goes on
 // with that VM, and does not boot another.
 const SleepFile = "sleep.state"
 
 // SleepMemoryFile is beside it, with the guest's memory.
 const SleepMemoryFile = "sleep.memory"
 
-// SleepWish says when a VM sleeps.
-type SleepWish struct {
+// SleepSpec says when a VM sleeps.
+type SleepSpec struct {
 	// AfterIdle, unless zero, is how long without traffic, and using no more than IdleCPU, sends it to sleep.
 	AfterIdle units.Millis   `json:"afterIdleMs,omitempty"`
 	IdleCPU   units.MilliCPU `json:"idleMilliCPU,omitempty"`
@@ -30,8 +30,8 @@ type SleepWish struct {
 	// waited so long to be admitted wakes with that size, and heeds no larger Size and no Grant until
 	// it is admitted. The driver may release that room only while it sees no Reserved.
 	WakeAnywayAfter units.Millis `json:"wakeAnywayAfterMs,omitempty"`
-	// SeekingRoom says that the driver may yet find room for what the VM is Owed, so its allocations go on waiting.
-	SeekingRoom bool `json:"seekingRoom,omitempty"`
+	// AwaitingCapacity says that the driver may yet find room for what the VM is Owed, so its allocations go on waiting.
+	AwaitingCapacity bool `json:"seekingRoom,omitempty"`
 }
 
 // Sleep is what a runner that can put its VM to sleep says of that.
@@ -43,16 +43,16 @@ type Sleep struct {
 	// Number counts the VM's sleeps under this runner, from 1.
 	Number int64 `json:"number,omitempty"`
 	// The rest is set in phase Sleeping. WakeSize is the room that the VM needs to wake.
-	Since    time.Time   `json:"since,omitzero"`
-	WakeSize Size        `json:"wakeSize,omitzero"`
-	Saved    units.Bytes `json:"saved,omitempty"`
-	// LeastSize is what it can wake with: the machine's least CPU, and the memory that the guest
+	Since        time.Time   `json:"since,omitzero"`
+	WakeSize     Size        `json:"wakeSize,omitzero"`
+	SnapshotSize units.Bytes `json:"saved,omitempty"`
+	// MinWakeSize is what it can wake with: the machine's least CPU, and the memory that the guest
 	// kept. It is zero if the runner is of a release that wakes only when it is admitted.
-	LeastSize Size `json:"leastSize,omitzero"`
+	MinWakeSize Size `json:"leastSize,omitzero"`
 	// Reserved is whether it counts on room for that.
 	Reserved bool `json:"reserved,omitempty"`
-	// Waking is why it wants to wake.
-	Waking string `json:"waking,omitempty"`
+	// WakeReason is why it wants to wake.
+	WakeReason string `json:"waking,omitempty"`
 }
 
 // The reasons of a Sleep's Failure.

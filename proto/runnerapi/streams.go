@@ -3,12 +3,12 @@ package runnerapi
 import (
 	"errors"
 	"io"
-	"strings"
 	"time"
 
 	"github.com/gorilla/websocket"
 
 	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/wire"
 )
 
 // maxCloseReason is what fits in a websocket's close message.
@@ -18,8 +18,7 @@ const maxCloseReason = 123
 func Close(conn *websocket.Conn, cause error) {
 	code, reason := websocket.CloseNormalClosure, ""
 	if cause != nil {
-		code, reason = websocket.CloseInternalServerErr, cause.Error()
-		reason = strings.ToValidUTF8(reason[:min(len(reason), maxCloseReason)], "")
+		code, reason = websocket.CloseInternalServerErr, wire.Truncate(cause.Error(), maxCloseReason)
 	}
 	_ = conn.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(code, reason), time.Now().Add(time.Second))
 	conn.Close()

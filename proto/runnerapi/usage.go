@@ -41,9 +41,9 @@ type UsageReceipt struct {
 // Measured reports whether the guest has been sampled, which makes OOMKills known.
 func (o Observed) Measured() bool { return o.Usage != nil && o.Usage.History != nil }
 
-// SameButForUsage reports whether a driver that does not meter can ignore the step from o to next.
+// EqualExceptUsage reports whether a driver that does not meter can ignore the step from o to next.
 // It cannot ignore the first sample.
-func (o Observed) SameButForUsage(next Observed) bool {
+func (o Observed) EqualExceptUsage(next Observed) bool {
 	if o.Measured() != next.Measured() {
 		return false
 	}

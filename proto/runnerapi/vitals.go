@@ -2,8 +2,8 @@ package runnerapi
 
 import "github.com/bellows-vm/bellows/proto/units"
 
-// Vitals are what a VM is doing now. Asking for them neither wakes it nor keeps it awake.
-type Vitals struct {
+// LiveStats are what a VM is doing now. Asking for them neither wakes it nor keeps it awake.
+type LiveStats struct {
 	// Use is nil unless the guest runs and answers.
 	Use *Use `json:"use,omitempty"`
 	// Migration is set while this runner sends the VM.

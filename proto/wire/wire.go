@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"strings"
 )
 
 // MaxMessage is the size in bytes of the largest message of any protocol.
@@ -78,4 +79,9 @@ func Read[T any](r io.Reader) (T, error) {
 
 func tooLarge(size int64) error {
 	return fmt.Errorf("a message of %d bytes is over the limit of %d", size, MaxMessage)
+}
+
+// Truncate cuts text to at most limit bytes of valid UTF-8, so that it fits a bounded field.
+func Truncate(text string, limit int) string {
+	return strings.ToValidUTF8(text[:min(len(text), limit)], "")
 }

@@ -48,7 +48,7 @@ type Image struct {
 	Config vmimage.Config
 }
 
-// Store is the folder of images. It is safe for concurrent use, also by several processes.
+// Store is the directory of images. It is safe for concurrent use, also by several processes.
 type Store struct{ images *store.Store }
 
 // CheckTools reports the first program that a build needs and this host lacks.

@@ -11,7 +11,7 @@ import (
 
 const kubeconfigFlag, contextFlag = "kubeconfig", "context"
 
-// ClusterBackend is a back end that a kubeconfig leads to. It is an interface so that
+// ClusterBackend is a backend that a kubeconfig leads to. It is an interface so that
 // bellows links no Kubernetes client.
 type ClusterBackend interface {
 	Backend

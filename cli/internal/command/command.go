@@ -1,5 +1,5 @@
 // Package command holds the commands of bellows: their flags, their checks of what the
-// user typed, and what they print. What they do is a back end's business.
+// user typed, and what they print. What they do is a backend's business.
 package command
 
 import (

@@ -32,11 +32,11 @@ func parsePlace(text string) place {
 
 func cpCommand(b Backend) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "cp (FILE NAME:PATH | NAME:PATH FILE)", Short: "Copy a file or a folder into a VM, or out of it",
-		Long: `Copy a file or a folder into a VM, or out of it.
+		Use: "cp (FILE NAME:PATH | NAME:PATH FILE)", Short: "Copy a file or a directory into a VM, or out of it",
+		Long: `Copy a file or a directory into a VM, or out of it.
 
-The image needs no tar or shell. As with cp -r, what is copied to a folder goes into it,
-and FOLDER/. is a folder's contents. Modes, times and links within a folder are kept. A file
+The image needs no tar or shell. As with cp -r, what is copied to a directory goes into it,
+and FOLDER/. is a directory's contents. Modes, times and links within a directory are kept. A file
 is replaced only once its copy is whole, and keeps its owner. Nothing replaces something of
 another kind, such as a link or a device. A relative PATH starts at the user's home.`,
 		Example: "  bellows cp dump.sql db:/tmp/\n  bellows cp db:/var/log ./logs",
@@ -70,7 +70,7 @@ another kind, such as a link or a device. A relative PATH starts at the user's h
 		}
 		totals, err := move(from.path, to.path)
 		for _, name := range totals.Skipped {
-			warn(cmd, fmt.Sprintf("%q is skipped: it is no file, folder or link", name))
+			warn(cmd, fmt.Sprintf("%q is skipped: it is no file, directory or link", name))
 		}
 		return err
 	}

@@ -15,7 +15,7 @@ import (
 
 	"github.com/bellows-vm/bellows/cli/internal/listing"
 	"github.com/bellows-vm/bellows/cli/internal/session"
-	"github.com/bellows-vm/bellows/internal/splice"
+	"github.com/bellows-vm/bellows/internal/sockets"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -73,7 +73,7 @@ ones follow the VM.`,
 		}
 		ctx, fail := context.WithCancelCause(cmd.Context())
 		defer fail(nil)
-		limit := splice.NewLimit(maxForwarded, func() {
+		limit := sockets.NewLimit(maxForwarded, func() {
 			warn(cmd, fmt.Sprintf("%d connections are open, so more are refused", maxForwarded))
 		})
 		for _, f := range all {
@@ -114,10 +114,10 @@ func forward(ctx context.Context, b Backend, first *v1.VirtualMachine, port uint
 		guest, err = session.Connect(ctx, b.Runner(vm), address)
 	}
 	if err != nil {
-		splice.Reset(conn)
+		sockets.Reset(conn)
 		return err
 	}
-	err = splice.Relay(ctx, conn, guest)
+	err = sockets.Relay(ctx, conn, guest)
 	// The guest has closed the connection if the pipe to it is closed.
 	if clientGone(err) || errors.Is(err, io.ErrClosedPipe) {
 		return nil

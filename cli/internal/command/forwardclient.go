@@ -17,7 +17,7 @@ func addressFor(client net.Conn) netip.Addr {
 	if ofThisUser(client) {
 		return netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
-	return guestcmd.OwnAddress.Addr()
+	return guestcmd.GuestAddress.Addr()
 }
 
 func ofThisUser(client net.Conn) bool {

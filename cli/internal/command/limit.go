@@ -14,8 +14,8 @@ import (
 
 	"github.com/bellows-vm/bellows/cli/internal/change"
 	"github.com/bellows-vm/bellows/cli/internal/listing"
+	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-	"github.com/bellows-vm/bellows/proto/translate"
 )
 
 // limitFlags registers the flags that limit and run share. They fill in a change.

@@ -37,7 +37,7 @@ func usageError(format string, args ...any) error {
 type Program struct {
 	Root    *cobra.Command
 	backend Backend
-	// connect sets the back end up, once the flags are read.
+	// connect sets the backend up, once the flags are read.
 	connect func() error
 }
 
@@ -60,7 +60,7 @@ func (p Program) add(section string, commands ...*cobra.Command) {
 	p.Root.AddCommand(commands...)
 }
 
-// finish adds the commands that work on any back end.
+// finish adds the commands that work on any backend.
 func (p Program) finish() {
 	root, b := p.Root, p.backend
 	root.Version, root.SilenceErrors, root.SilenceUsage = version.Version, true, true
@@ -82,7 +82,7 @@ func (p Program) finish() {
 
 const offlineAnnotation = "offline"
 
-// offline marks a command that works where the back end cannot be set up.
+// offline marks a command that works where the backend cannot be set up.
 func offline(cmd *cobra.Command) *cobra.Command {
 	cmd.Annotations = map[string]string{offlineAnnotation: ""}
 	return cmd

@@ -19,8 +19,8 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/phrase"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	"github.com/bellows-vm/bellows/internal/manifest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-	"github.com/bellows-vm/bellows/proto/manifest"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 

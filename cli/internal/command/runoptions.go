@@ -17,8 +17,8 @@ import (
 
 	"github.com/bellows-vm/bellows/cli/internal/change"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	"github.com/bellows-vm/bellows/internal/manifest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-	"github.com/bellows-vm/bellows/proto/manifest"
 )
 
 // runOptions are the flags of run that say what the VM is.

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/bellows-vm/bellows/internal/dirs"
-	"github.com/bellows-vm/bellows/internal/sshlink"
+	"github.com/bellows-vm/bellows/internal/sshproxy"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -64,7 +64,7 @@ func sshProxyCommand(b Backend) *cobra.Command {
 			if !vm.Status.Phase.Live() {
 				return notRunning(vm)
 			}
-			return sshlink.Proxy(cmd.Context(), b.Runner(vm), sshlink.Path, cmd.InOrStdin(), cmd.OutOrStdout())
+			return sshproxy.Proxy(cmd.Context(), b.Runner(vm), sshproxy.Path, cmd.InOrStdin(), cmd.OutOrStdout())
 		},
 	}
 }
@@ -76,7 +76,7 @@ func sshAllowed(vm *v1.VirtualMachine) error {
 	return nil
 }
 
-// proxyWords returns a command that finds the same VM from any folder and environment.
+// proxyWords returns a command that finds the same VM from any directory and environment.
 func proxyWords(cmd *cobra.Command, vm *v1.VirtualMachine) ([]string, error) {
 	self, err := os.Executable()
 	if err != nil {

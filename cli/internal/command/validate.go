@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/bellows-vm/bellows/cli/internal/project"
-	"github.com/bellows-vm/bellows/proto/manifest"
+	"github.com/bellows-vm/bellows/internal/manifest"
 )
 
 func validateCommand(b Backend) *cobra.Command {

@@ -122,7 +122,7 @@ func parseVolume(text string, index int) (v1.Disk, error) {
 	rest, readOnly := strings.CutSuffix(text, ":ro")
 	name, path, _ := strings.Cut(strings.TrimSuffix(rest, ":rw"), ":")
 	if name == "" || strings.Contains(name, "/") || name[0] == '.' || !strings.HasPrefix(path, "/") {
-		return v1.Disk{}, usageError("--volume %s: expected NAME:/PATH[:ro]; a folder of the host cannot be shared with a VM", text)
+		return v1.Disk{}, usageError("--volume %s: expected NAME:/PATH[:ro]; a directory of the host cannot be shared with a VM", text)
 	}
 	return v1.Disk{
 		Name: fmt.Sprintf("volume-%d", index), MountPath: path,

@@ -17,7 +17,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/bellows-vm/bellows/internal/netdev"
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
 	"github.com/bellows-vm/bellows/proto/wire"
 )
 
@@ -35,7 +35,7 @@ const (
 // StartPasst starts passt in the caller's namespace, where it turns the guest's packets into
 // ordinary connections. It ends when the returned socket, which is for Outbound, is closed.
 func StartPasst(log *os.File) (*os.File, error) {
-	ours, theirs, err := unixsock.Pair()
+	ours, theirs, err := sockets.UnixPair()
 	if err != nil {
 		return nil, err
 	}

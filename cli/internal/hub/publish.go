@@ -15,7 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
-	"github.com/bellows-vm/bellows/internal/splice"
+	"github.com/bellows-vm/bellows/internal/sockets"
 )
 
 const (
@@ -70,7 +70,7 @@ func clientLimits(descriptors int) (connections, udpClients int) {
 // Publisher forwards sockets from Bind to the guest. The connections go to the overlay's
 // address, and so survive migration.
 type Publisher struct {
-	connections *splice.Limit
+	connections *sockets.Limit
 	flows       udpFlows
 	sockets     []io.Closer
 }
@@ -83,7 +83,7 @@ func NewPublisher(log *zap.Logger) *Publisher {
 	refused := func() {
 		log.Warn("the published ports refuse connections, as too many are open", zap.Int("limit", connections))
 	}
-	return &Publisher{connections: splice.NewLimit(connections, refused), flows: newUDPFlows(udpClients)}
+	return &Publisher{connections: sockets.NewLimit(connections, refused), flows: newUDPFlows(udpClients)}
 }
 
 // Publish serves a socket until Close.
@@ -107,10 +107,10 @@ func (p *Publisher) Publish(port vmdir.Publication, socket *os.File) error {
 	go p.connections.Serve(listener, func(client net.Conn) {
 		server, err := net.DialTimeout("tcp4", guest.String(), dialTimeout)
 		if err != nil {
-			splice.Reset(client)
+			sockets.Reset(client)
 			return
 		}
-		splice.Join(context.Background(), client, server)
+		sockets.Join(context.Background(), client, server)
 	})
 	return nil
 }

@@ -1,4 +1,4 @@
-// Package kube is the back end of the commands for a Kubernetes cluster. It talks to the API
+// Package kube is the backend of the commands for a Kubernetes cluster. It talks to the API
 // server and to nothing else, so a user can do exactly what RBAC allows.
 package kube
 

@@ -12,7 +12,7 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// Filter selects VMs. The zero Filter is all those of the back end's namespace.
+// Filter selects VMs. The zero Filter is all those of the backend's namespace.
 type Filter struct {
 	Labels        labels.Selector
 	AllNamespaces bool

@@ -15,9 +15,9 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/doctor"
 	"github.com/bellows-vm/bellows/cli/internal/phrase"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
-	"github.com/bellows-vm/bellows/internal/child"
 	"github.com/bellows-vm/bellows/internal/cpulimit"
 	"github.com/bellows-vm/bellows/internal/kernel"
+	"github.com/bellows-vm/bellows/internal/subprocess"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/vm-builder/builder"
 )
@@ -47,7 +47,7 @@ func checkPrograms(context.Context) doctor.Finding {
 	for _, name := range []string{"bellows-runner", "bellows-agent", "bellows-kernel"} {
 		var err error
 		if path, err = sibling(name); err != nil {
-			return doctor.Bad(err, "install all of Bellows's programs in one folder, and link to bellows instead of copying it")
+			return doctor.Bad(err, "install all of Bellows's programs in one directory, and link to bellows instead of copying it")
 		}
 	}
 	return doctor.Good("the runner and the agent are in %s", filepath.Dir(path))
@@ -76,7 +76,7 @@ func tryCPUQuota() error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	process, err := child.Start(exec.Command("sleep", "600"), nil)
+	process, err := subprocess.Start(exec.Command("sleep", "600"), nil)
 	if err != nil {
 		return err
 	}
@@ -116,7 +116,7 @@ func checkNamespaces(ctx context.Context) doctor.Finding {
 func checkKernel(context.Context) doctor.Finding {
 	dir, absent, err := chooseKernel()
 	if err != nil {
-		return doctor.Bad(err, "unset BELLOWS_KERNEL, or remove a damaged kernel's folder")
+		return doctor.Bad(err, "unset BELLOWS_KERNEL, or remove a damaged kernel's directory")
 	}
 	if absent {
 		if release, _ := os.ReadFile("/etc/os-release"); !bytes.Contains(release, []byte("\nID=debian\n")) {
@@ -136,7 +136,7 @@ func checkKernel(context.Context) doctor.Finding {
 }
 
 func (h Host) checkHome(context.Context) doctor.Finding {
-	const fix = "set BELLOWS_HOME to a folder of yours that has room for the VMs' disks"
+	const fix = "set BELLOWS_HOME to a directory of yours that has room for the VMs' disks"
 	dir := h.Home
 	info, err := os.Stat(dir)
 	for ; errors.Is(err, fs.ErrNotExist); info, err = os.Stat(dir) {

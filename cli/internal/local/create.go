@@ -15,8 +15,8 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	"github.com/bellows-vm/bellows/cli/internal/volumes"
+	"github.com/bellows-vm/bellows/internal/manifest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-	"github.com/bellows-vm/bellows/proto/manifest"
 	"github.com/bellows-vm/bellows/vm-builder/builder"
 )
 

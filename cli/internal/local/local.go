@@ -1,5 +1,5 @@
-// Package local is the back end of the commands for one host. A VM that runs is asked
-// through its supervisor; one that does not is read from its folder.
+// Package local is the backend of the commands for one host. A VM that runs is asked
+// through its supervisor; one that does not is read from its directory.
 package local
 
 import (
@@ -20,7 +20,7 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/listing"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
@@ -225,6 +225,6 @@ func (h Host) Runner(vm *v1.VirtualMachine) runnerapi.Dialer {
 		if vm.Status.Reason() == reasonUnattended {
 			return nil, errors.New(meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionAvailable).Message)
 		}
-		return unixsock.Dial(ctx, dir.RunnerSocket(vm.Status.PodName))
+		return sockets.DialUnix(ctx, dir.RunnerSocket(vm.Status.PodName))
 	}
 }

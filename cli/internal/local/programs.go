@@ -72,7 +72,7 @@ func chooseKernel() (dir string, absent bool, err error) {
 	chosen := os.Getenv("BELLOWS_KERNEL")
 	if chosen != "" && chosen != kernel.Debian && chosen != kernel.Tuned {
 		if _, err := kernel.Open(chosen); err != nil {
-			return "", false, fmt.Errorf("BELLOWS_KERNEL must be %s, %s or a kernel's folder: %w", kernel.Debian, kernel.Tuned, err)
+			return "", false, fmt.Errorf("BELLOWS_KERNEL must be %s, %s or a kernel's directory: %w", kernel.Debian, kernel.Tuned, err)
 		}
 		dir, err = filepath.Abs(chosen)
 		return dir, false, err

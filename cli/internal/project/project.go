@@ -12,9 +12,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/bellows-vm/bellows/internal/manifest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/guestapi"
-	"github.com/bellows-vm/bellows/proto/manifest"
 )
 
 // Source names a disk's ConfigMap or Secret as Kind/name, and says whether it may be missing.

@@ -27,7 +27,7 @@ type Stream struct {
 // SFTP reaches the guest's files, for no longer than ctx. An empty user is the workload's. A file
 // with the name draft is removed if the stream ends before it is renamed.
 func SFTP(ctx context.Context, runner runnerapi.Dialer, user, draft string) Stream {
-	return open(ctx, runner, guestapi.Exec{User: user, Env: []string{guestcmd.DraftVariable + "=" + draft}}, guestcmd.SFTP)
+	return open(ctx, runner, guestapi.Exec{User: user, Env: []string{guestcmd.TempFileVariable + "=" + draft}}, guestcmd.SFTP)
 }
 
 func open(ctx context.Context, runner runnerapi.Dialer, request guestapi.Exec, args ...string) Stream {

@@ -16,14 +16,14 @@ import (
 
 	"github.com/bellows-vm/bellows/cli/internal/change"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 // ErrGone means that no supervisor answers, or that it stopped answering.
 var ErrGone = errors.New("the VM is not running")
 
-// Client talks to the supervisor of the VM in a folder.
+// Client talks to the supervisor of the VM in a directory.
 type Client struct {
 	Dir vmdir.Dir
 	// UID, unless empty, is that of the only VM that may answer.
@@ -86,7 +86,7 @@ func (c Client) post(ctx context.Context, path string, argument any) (io.ReadClo
 	}
 	request.Header.Set(uidHeader, string(c.UID))
 	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return unixsock.Dial(ctx, c.Dir.Socket())
+		return sockets.DialUnix(ctx, c.Dir.Socket())
 	}}
 	response, err := transport.RoundTrip(request)
 	if err != nil {

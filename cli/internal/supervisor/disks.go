@@ -2,9 +2,9 @@ package supervisor
 
 import (
 	"github.com/bellows-vm/bellows/cli/internal/volumes"
+	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/proto/translate"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/bellows-vm/bellows/cli/internal/hub"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
 )
 
 // Command is the hidden command of bellows that runs Main.
@@ -66,7 +66,7 @@ func Launch(dir vmdir.Dir, lock *os.File, programs Programs, ports *Ports, outbo
 		return err
 	}
 	defer log.Close()
-	listener, err := unixsock.Listen(dir.Socket())
+	listener, err := sockets.ListenUnix(dir.Socket())
 	if err != nil {
 		return err
 	}

@@ -15,12 +15,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bellows-vm/bellows/cli/internal/hub"
+	"github.com/bellows-vm/bellows/internal/driver"
 	"github.com/bellows-vm/bellows/internal/failpoint"
-	"github.com/bellows-vm/bellows/internal/handover"
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/translate"
+	"github.com/bellows-vm/bellows/internal/watch"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/proto/translate"
 )
 
 const (
@@ -33,8 +33,8 @@ const (
 // migration is a request to move the VM to a new runner, and how far that has come.
 type migration struct {
 	// object is replaced, never changed.
-	object latest.Value[*v1.VirtualMachineMigration]
-	giveUp latest.Value[*runnerapi.Problem]
+	object watch.Value[*v1.VirtualMachineMigration]
+	giveUp watch.Value[*runnerapi.Problem]
 
 	target   *runner
 	incoming runnerapi.Incoming
@@ -94,19 +94,19 @@ func (b *boot) advance() {
 	if source.Stop && m.giveUp.Get() == nil {
 		b.giveUp(m, &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the VM is being stopped"})
 	}
-	view := handover.View{
+	view := driver.MigrationView{
 		ID: m.incoming.ID, Source: b.current.observed.Get(), Target: m.target.observed.Get(), Sent: m.outgoing != nil, GiveUp: m.giveUp.Get(),
 	}
 	m.noteFigures(view.Source)
-	decision := handover.Decide(view)
+	decision := driver.DecideMigration(view)
 	switch decision.Action {
-	case handover.Switch:
+	case driver.Switch:
 		b.switchOver(decision.Problem)
 		return
-	case handover.Abandon:
+	case driver.Abandon:
 		b.abandon(decision.Problem)
 		return
-	case handover.Send, handover.Cancel:
+	case driver.Send, driver.Cancel:
 		if m.outgoing == nil {
 			m.deadline.Stop()
 			// The source has a deadline too, which starts only once any resize is over.
@@ -116,12 +116,12 @@ func (b *boot) advance() {
 			m.outgoing = translate.Outgoing(&m.object.Get().Spec, m.incoming, address)
 			m.setPhase(v1.MigrationRunning, "Transferring", "the source will send the VM once any resize is over")
 		}
-		m.outgoing.Cancel = decision.Action == handover.Cancel
-	case handover.Relay:
+		m.outgoing.Cancel = decision.Action == driver.Cancel
+	case driver.Relay:
 		m.incoming.Committed = true
-	case handover.Wait:
+	case driver.Wait:
 		if view.Source.Result != nil {
-			time.AfterFunc(handover.LastWord, func() { b.giveUp(m, &runnerapi.Problem{}) })
+			time.AfterFunc(driver.LastWord, func() { b.giveUp(m, &runnerapi.Problem{}) })
 		}
 	}
 	// A stop waits for the outcome, which says whom to stop.
@@ -153,9 +153,9 @@ func (b *boot) switchOver(problem *runnerapi.Problem) {
 	ctx, cancel := context.WithTimeout(context.Background(), figuresTimeout)
 	defer cancel()
 	// Whoever hears of the success must find the target's name in the VM's status.
-	arrived, _ := b.current.observed.Await(ctx, func(o runnerapi.Observed) bool { return o.Phase != runnerapi.Receiving })
+	arrived, _ := b.current.observed.WaitFor(ctx, func(o runnerapi.Observed) bool { return o.Phase != runnerapi.Receiving })
 	b.report(arrived)
-	last, _ := source.observed.Await(ctx, func(o runnerapi.Observed) bool {
+	last, _ := source.observed.WaitFor(ctx, func(o runnerapi.Observed) bool {
 		return o.Result != nil || o.MigrationOf(m.incoming.ID).Step == runnerapi.StepCompleted
 	})
 	m.noteFigures(last)
@@ -173,7 +173,7 @@ func (b *boot) abandon(problem *runnerapi.Problem) {
 		b.retire(m.target)
 		b.report(o)
 	} else {
-		// A source that died may have committed first, so the target's folder stays for Settle.
+		// A source that died may have committed first, so the target's directory stays for Settle.
 		b.end(m.target)
 	}
 	m.setPhase(v1.MigrationFailed, problem.Reason, problem.Message)
@@ -189,6 +189,6 @@ func (b *boot) retire(r *runner) {
 	}
 	b.end(r)
 	if err := os.RemoveAll(r.dir); err != nil {
-		b.log.Warn("cannot remove a runner's folder", zap.Error(err))
+		b.log.Warn("cannot remove a runner's directory", zap.Error(err))
 	}
 }

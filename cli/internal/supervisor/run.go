@@ -7,9 +7,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bellows-vm/bellows/cli/internal/hub"
+	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/proto/translate"
 )
 
 // boot is one life of the VM, through any number of migrations.
@@ -87,7 +87,7 @@ func (b *boot) finish(result *runnerapi.Result) *runnerapi.Result {
 		settle = b.Dir.PowerOff
 	}
 	if _, err := settle(); err != nil {
-		b.log.Warn("cannot tidy the VM's folder", zap.Error(err))
+		b.log.Warn("cannot tidy the VM's directory", zap.Error(err))
 	}
 	if result.Reason == runnerapi.ReasonRunnerLost && b.stopping.Get() == powerOff {
 		return &runnerapi.Result{Reason: runnerapi.ReasonStopped, Message: "the VM was powered off"}

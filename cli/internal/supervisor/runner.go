@@ -13,23 +13,23 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/bellows-vm/bellows/cli/internal/hub"
-	"github.com/bellows-vm/bellows/internal/child"
 	"github.com/bellows-vm/bellows/internal/cpulimit"
-	"github.com/bellows-vm/bellows/internal/latest"
-	"github.com/bellows-vm/bellows/internal/runnerlink"
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/driver"
+	"github.com/bellows-vm/bellows/internal/sockets"
+	"github.com/bellows-vm/bellows/internal/subprocess"
+	"github.com/bellows-vm/bellows/internal/translate"
+	"github.com/bellows-vm/bellows/internal/watch"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/proto/translate"
 )
 
 // runner is a runner's process and the link to it.
 type runner struct {
 	number   int
 	dir      string
-	process  *child.Process
-	link     runnerlink.Link
-	observed latest.Value[runnerapi.Observed]
+	process  *subprocess.Process
+	link     driver.Link
+	observed watch.Value[runnerapi.Observed]
 	// gone is closed when the process has ended and observed is final.
 	gone chan struct{}
 }
@@ -66,7 +66,7 @@ func (s *supervisor) startRunner(number int) (*runner, error) {
 	cmd := exec.Command(p.Runner, "-dir", r.dir, "-base", s.Dir.Base(), "-kernel", p.KernelDir, "-agent", p.Agent, "-qemu", p.QEMU)
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = s.output, os.Stderr, &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
 	var err error
-	if r.process, err = child.Start(cmd, nil); err != nil {
+	if r.process, err = subprocess.Start(cmd, nil); err != nil {
 		return nil, fmt.Errorf("start the runner: %w", err)
 	}
 	// The runner does nothing until it is told to, so its network is there by then.
@@ -82,10 +82,10 @@ func (s *supervisor) startRunner(number int) (*runner, error) {
 	}()
 	go func() {
 		dial := func(ctx context.Context) (net.Conn, error) {
-			return unixsock.Dial(ctx, filepath.Join(r.dir, runnerapi.SocketFile))
+			return sockets.DialUnix(ctx, filepath.Join(r.dir, runnerapi.SocketFile))
 		}
 		observe := func(o runnerapi.Observed) {
-			if !r.observed.Get().SameButForUsage(o) {
+			if !r.observed.Get().EqualExceptUsage(o) {
 				r.observed.Set(o)
 				s.poke()
 			}
@@ -94,7 +94,7 @@ func (s *supervisor) startRunner(number int) (*runner, error) {
 		s.hub.Disconnect(number)
 		if last := r.observed.Get(); last.Phase != runnerapi.Moved && last.Phase != runnerapi.Ended {
 			written, _ := os.ReadFile(final)
-			observe(runnerlink.Final(written, fmt.Sprintf("the runner ended unexpectedly (%v)", r.process.Wait())))
+			observe(driver.Final(written, fmt.Sprintf("the runner ended unexpectedly (%v)", r.process.Wait())))
 		}
 		close(r.gone)
 		s.poke()

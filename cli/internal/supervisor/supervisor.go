@@ -24,11 +24,11 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/hub"
 	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	"github.com/bellows-vm/bellows/internal/backoff"
-	"github.com/bellows-vm/bellows/internal/latest"
 	"github.com/bellows-vm/bellows/internal/logging"
+	"github.com/bellows-vm/bellows/internal/translate"
+	"github.com/bellows-vm/bellows/internal/watch"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/proto/translate"
 )
 
 // PortsAnnotation lists, on a running VM, where its ports are published.
@@ -47,14 +47,14 @@ type supervisor struct {
 	locks []*os.File
 
 	// vm is replaced, never changed, by edit.
-	vm     latest.Value[*v1.VirtualMachine]
+	vm     watch.Value[*v1.VirtualMachine]
 	saving sync.Mutex
 	record vmdir.Record
 
 	// wake tells the main loop that something it depends on has changed.
 	wake       chan struct{}
 	migrations chan *migration
-	stopping   latest.Value[stopKind]
+	stopping   watch.Value[stopKind]
 	// asked is whether a command began the stop, and not a signal.
 	asked atomic.Bool
 }
@@ -192,11 +192,11 @@ func (s *supervisor) runAndRestart() *runnerapi.Result {
 		if !everStarted || s.stopping.Get() != keepRunning || !translate.Restarts(s.vm.Get().Spec.RestartPolicy, result) {
 			return result
 		}
-		delay = backoff.Next(delay, time.Since(began))
+		delay = backoff.Restart(delay, time.Since(began))
 		s.log.Warn("the VM will be restarted", zap.String("because", result.Message), zap.Duration("after", delay))
 		s.edit(func(vm *v1.VirtualMachine) { translate.Restarting(vm, result, metav1.Now()) })
 		ctx, cancel := context.WithTimeout(context.Background(), delay)
-		_, err := s.stopping.Await(ctx, func(k stopKind) bool { return k != keepRunning })
+		_, err := s.stopping.WaitFor(ctx, func(k stopKind) bool { return k != keepRunning })
 		if cancel(); err == nil {
 			return &runnerapi.Result{Reason: runnerapi.ReasonStopped, Message: "the VM was stopped while it waited to be restarted: " + result.Message}
 		}

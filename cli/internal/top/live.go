@@ -58,7 +58,7 @@ type (
 	}
 	heard struct {
 		from   feed
-		vitals runnerapi.Vitals
+		vitals runnerapi.LiveStats
 		err    error
 	}
 	second time.Time
@@ -191,7 +191,7 @@ func (m *model) tune(inSight []*row) {
 			// It has moved, and uses much the same until its new runner is heard.
 			r.vitals.Migration, r.problem = nil, nil
 		default:
-			r.vitals, r.problem = runnerapi.Vitals{}, nil
+			r.vitals, r.problem = runnerapi.LiveStats{}, nil
 		}
 	}
 	for f, vm := range wanted {
@@ -205,7 +205,7 @@ func (m *model) tune(inSight []*row) {
 
 func (m *model) listen(ctx context.Context, vm *v1.VirtualMachine) {
 	for {
-		err := hear(ctx, m.source, vm, func(v runnerapi.Vitals) bool {
+		err := hear(ctx, m.source, vm, func(v runnerapi.LiveStats) bool {
 			m.send(heard{from: feedOf(vm), vitals: v})
 			return true
 		})

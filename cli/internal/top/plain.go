@@ -35,7 +35,7 @@ func Print(ctx context.Context, s Source, f listing.Filter, out io.Writer, warn 
 		r := &rows[i]
 		if r.vm = &vms[i]; awake(r.vm) {
 			asking.Go(func() error {
-				return hear(ctx, s, r.vm, func(v runnerapi.Vitals) bool { r.vitals = v; return false })
+				return hear(ctx, s, r.vm, func(v runnerapi.LiveStats) bool { r.vitals = v; return false })
 			})
 		}
 	}

@@ -19,7 +19,7 @@ const remembered = 300
 // row is all that is known of a VM.
 type row struct {
 	vm     *v1.VirtualMachine
-	vitals runnerapi.Vitals
+	vitals runnerapi.LiveStats
 	// problem is why there are no vitals.
 	problem error
 	// missed counts the latest vitals in a row that had no use.
@@ -28,7 +28,7 @@ type row struct {
 }
 
 // hear keeps the last use over a short silence, such as a migration's.
-func (r *row) hear(v runnerapi.Vitals, problem error) {
+func (r *row) hear(v runnerapi.LiveStats, problem error) {
 	const forgiven = 2
 	if r.missed++; v.Use != nil {
 		r.missed = 0

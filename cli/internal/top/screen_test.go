@@ -16,7 +16,7 @@ import (
 )
 
 func running(name string, phase v1.Phase) *row {
-	r := &row{vm: &v1.VirtualMachine{}, vitals: runnerapi.Vitals{Use: &runnerapi.Use{CPU: 930, Memory: 412 * units.MiB}}}
+	r := &row{vm: &v1.VirtualMachine{}, vitals: runnerapi.LiveStats{Use: &runnerapi.Use{CPU: 930, Memory: 412 * units.MiB}}}
 	r.vm.Name, r.vm.Status = name, v1.VirtualMachineStatus{Phase: phase, CPUs: 2000, MemorySize: new(v1.Quantity(units.GiB))}
 	r.record()
 	return r

@@ -24,15 +24,15 @@ type Source interface {
 const vitalsTimeout = 15 * time.Second
 
 // hear passes on a VM's vitals until each returns false.
-func hear(ctx context.Context, s Source, vm *v1.VirtualMachine, each func(runnerapi.Vitals) bool) error {
-	conn, err := s.Runner(vm).Dial(ctx, runnerapi.VitalsPath)
+func hear(ctx context.Context, s Source, vm *v1.VirtualMachine, each func(runnerapi.LiveStats) bool) error {
+	conn, err := s.Runner(vm).Dial(ctx, runnerapi.LiveStatsPath)
 	if err != nil {
 		return fmt.Errorf("the use of %s is not known: %w", vm.Name, err)
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	for {
-		var v runnerapi.Vitals
+		var v runnerapi.LiveStats
 		_ = conn.SetReadDeadline(time.Now().Add(vitalsTimeout))
 		if err := conn.ReadJSON(&v); err != nil {
 			return fmt.Errorf("the use of %s is not known: %w", vm.Name, runnerapi.Cause(err))

@@ -1,4 +1,4 @@
-// Package transfer copies files and folders between this host and a guest.
+// Package transfer copies files and directories between this host and a guest.
 package transfer
 
 import (
@@ -41,21 +41,21 @@ type sink interface {
 type Totals struct {
 	Files int
 	Bytes int64
-	// Skipped names what is neither a file, a folder nor a link.
+	// Skipped names what is neither a file, a directory nor a link.
 	Skipped []string
 }
 
-// destination follows cp -r: what is copied to a folder goes into it, and FOLDER/. is a folder's
+// destination follows cp -r: what is copied to a directory goes into it, and FOLDER/. is a directory's
 // contents. dir is what the user has named, and may lead through links. name must not.
 func destination(from string, info fs.FileInfo, to string, stat func(string) (fs.FileInfo, error)) (dir, name string, err error) {
 	there, err := stat(to)
 	switch {
 	case !info.IsDir() && !info.Mode().IsRegular():
-		return "", "", fmt.Errorf("%q is no file or folder: exec -i takes a stream", from)
+		return "", "", fmt.Errorf("%q is no file or directory: exec -i takes a stream", from)
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return "", "", about(to, err)
 	case err != nil && strings.HasSuffix(to, "/") && !info.IsDir():
-		return "", "", fmt.Errorf("there is no folder %q", to)
+		return "", "", fmt.Errorf("there is no directory %q", to)
 	case err != nil || !there.IsDir():
 		dir, name = path.Split(strings.TrimRight(to, "/"))
 		return cmp.Or(dir, "."), name, nil
@@ -81,7 +81,7 @@ func about(name string, err error) error {
 
 func mismatch(name string, there, with fs.FileInfo) error {
 	kind := func(info fs.FileInfo) string {
-		return cmp.Or(map[fs.FileMode]string{0: "file", fs.ModeDir: "folder", fs.ModeSymlink: "link"}[info.Mode().Type()], "device or pipe")
+		return cmp.Or(map[fs.FileMode]string{0: "file", fs.ModeDir: "directory", fs.ModeSymlink: "link"}[info.Mode().Type()], "device or pipe")
 	}
 	return fmt.Errorf("%q is a %s, and is not replaced by a %s", name, kind(there), kind(with))
 }
@@ -188,7 +188,7 @@ func (c *copier) folder(from, to string, info fs.FileInfo) error {
 	for _, entry := range entries {
 		name := entry.Name()
 		if name == "" || name == "." || name == ".." || strings.Contains(name, "/") {
-			return fmt.Errorf("the folder %q claims to hold %q", from, name)
+			return fmt.Errorf("the directory %q claims to hold %q", from, name)
 		}
 		if err := c.copy(join(from, name), join(to, name), entry); err != nil {
 			return err

@@ -1,4 +1,4 @@
-// Package trash deletes folders that must never be found half deleted.
+// Package trash deletes directories that must never be found half deleted.
 package trash
 
 import (
@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 )
 
-// Remove renames a folder to a hidden name, and then deletes it. What a removal that was cut
+// Remove renames a directory to a hidden name, and then deletes it. What a removal that was cut
 // short has left goes with the next of that name.
 func Remove(dir string) error {
 	// A hash, as the name may be as long as a file's can be.

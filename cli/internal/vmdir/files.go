@@ -12,13 +12,13 @@ import (
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
-// Home returns the $BELLOWS_HOME that has the folder.
+// Home returns the $BELLOWS_HOME that has the directory.
 func (d Dir) Home() string { return filepath.Dir(filepath.Dir(string(d))) }
 
 // secrets is in memory, so that they never touch a disk. They are gone when the host has restarted.
 func secrets(vm *v1.VirtualMachine) string { return "/dev/shm/bellows-secrets-" + string(vm.UID) }
 
-// Files returns the folder with the files of a VM's ConfigMap or Secret.
+// Files returns the directory with the files of a VM's ConfigMap or Secret.
 func (d Dir) Files(vm *v1.VirtualMachine, disk v1.Disk) string {
 	if disk.Secret != nil {
 		return filepath.Join(secrets(vm), disk.Name)
@@ -26,13 +26,13 @@ func (d Dir) Files(vm *v1.VirtualMachine, disk v1.Disk) string {
 	return d.path(filepath.Join("files", disk.Name))
 }
 
-// HasFiles reports whether that folder has been filled.
+// HasFiles reports whether that directory has been filled.
 func (d Dir) HasFiles(vm *v1.VirtualMachine, disk v1.Disk) bool {
 	_, err := datadir.Read(d.Files(vm, disk))
 	return err == nil && private(filepath.Dir(d.Files(vm, disk))) == nil
 }
 
-// SetFiles fills that folder.
+// SetFiles fills that directory.
 func (d Dir) SetFiles(vm *v1.VirtualMachine, disk v1.Disk, files []guestapi.File) error {
 	dir := d.Files(vm, disk)
 	if err := errors.Join(os.MkdirAll(filepath.Dir(dir), 0o700), private(filepath.Dir(dir))); err != nil {
@@ -57,11 +57,11 @@ func (d Dir) HadSecret(disk v1.Disk) bool {
 
 func (d Dir) hadSecret(disk v1.Disk) string { return d.path("secret-" + disk.Name) }
 
-// private guards against a folder that someone else has made where all may write.
+// private guards against a directory that someone else has made where all may write.
 func private(dir string) error {
 	var stat syscall.Stat_t
 	if err := syscall.Lstat(dir, &stat); err != nil || int(stat.Uid) != os.Geteuid() || stat.Mode != syscall.S_IFDIR|0o700 {
-		return fmt.Errorf("%s is not a private folder of yours", dir)
+		return fmt.Errorf("%s is not a private directory of yours", dir)
 	}
 	return nil
 }

@@ -13,7 +13,7 @@ import (
 // ErrLogGap is for a reader that has missed a part of the log.
 var ErrLogGap = fmt.Errorf("some output was dropped, as its reader fell more than %s behind", maxLag)
 
-// logReader holds the folder open, so that it never reads on in a new VM of the same name.
+// logReader holds the directory open, so that it never reads on in a new VM of the same name.
 type logReader struct {
 	dir *os.Root
 	// current is locked, which keeps the part after it from being replaced.

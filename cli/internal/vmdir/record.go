@@ -11,7 +11,7 @@ import (
 
 const (
 	recordFile = "vm.json"
-	// formatVersion covers the whole folder.
+	// formatVersion covers the whole directory.
 	formatVersion = 1
 )
 

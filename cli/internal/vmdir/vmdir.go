@@ -1,9 +1,9 @@
-// Package vmdir owns the folder that holds one VM, $BELLOWS_HOME/vms/NAME:
+// Package vmdir owns the directory that holds one VM, $BELLOWS_HOME/vms/NAME:
 //
 //	vm.json            the Record
 //	vm.json.last       room for the last Record of a VM that runs
 //	base.qcow2         the image, as a hard link that outlives the image's name
-//	runners/N/         the folder of runner N; the newest with a root disk has the VM's
+//	runners/N/         the directory of runner N; the newest with a root disk has the VM's
 //	files/DISK/        the files of a ConfigMap
 //	secret-DISK        an empty mark that the disk was given a Secret, which is kept in memory
 //	workload.log       the workload's output; workload.log.1 is the part before it
@@ -32,10 +32,10 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-// Dir is the folder of one VM.
+// Dir is the directory of one VM.
 type Dir string
 
-// Find returns the folder of an existing VM.
+// Find returns the directory of an existing VM.
 func Find(home, name string) (Dir, error) {
 	d := Dir(filepath.Join(home, "vms", name))
 	if _, err := os.Stat(d.path(recordFile)); len(validation.IsDNS1123Subdomain(name)) > 0 || errors.Is(err, fs.ErrNotExist) {
@@ -46,7 +46,7 @@ func Find(home, name string) (Dir, error) {
 	return d, nil
 }
 
-// All returns the folders of all VMs, in the order of their names.
+// All returns the directories of all VMs, in the order of their names.
 func All(home string) ([]Dir, error) {
 	entries, err := os.ReadDir(filepath.Join(home, "vms"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -69,7 +69,7 @@ func CheckFree(home, name string) error {
 	return fmt.Errorf("a VM named %[1]q exists: bellows start %[1]s starts it again, and bellows rm %[1]s removes it", name)
 }
 
-// Create makes a VM's folder, all at once or not at all, and returns it locked.
+// Create makes a VM's directory, all at once or not at all, and returns it locked.
 func Create(home string, record Record, image, digest string) (Dir, *os.File, error) {
 	vms := filepath.Join(home, "vms")
 	if err := os.MkdirAll(vms, 0o700); err != nil {
@@ -152,7 +152,7 @@ func (d Dir) Socket() string { return d.path("supervisor.sock") }
 // OwnLog returns the path of the supervisor's and the runners' logs.
 func (d Dir) OwnLog() string { return d.path("bellows.log") }
 
-// Runner returns the folder of a runner.
+// Runner returns the directory of a runner.
 func (d Dir) Runner(n int) string { return filepath.Join(d.path("runners"), strconv.Itoa(n)) }
 
 // RunnerName is what stands for a runner in status.podName.
@@ -175,7 +175,7 @@ func (d Dir) runners() (numbers []int) {
 	return numbers
 }
 
-// Settle returns the runner whose folder holds the VM's disk, and removes the others. No
+// Settle returns the runner whose directory holds the VM's disk, and removes the others. No
 // runner may be running. A migration's target names its disk at the commit, before the
 // guest runs, so this is right whenever the runners were killed.
 func (d Dir) Settle() (int, error) {

@@ -83,7 +83,7 @@ func TestLifeOfAFolder(t *testing.T) {
 	wantVMs := func(want ...string) {
 		t.Helper()
 		if got := names(filepath.Join(home, "vms")); !slices.Equal(got, want) {
-			t.Errorf("the folder of VMs holds %q, want %q", got, want)
+			t.Errorf("the directory of VMs holds %q, want %q", got, want)
 		}
 	}
 	record, err := format1.Load()
@@ -159,7 +159,7 @@ func TestSettle(t *testing.T) {
 func TestLock(t *testing.T) {
 	d := Dir(t.TempDir())
 	if d.Locked() {
-		t.Error("a new folder is locked")
+		t.Error("a new directory is locked")
 	}
 	lock, err := d.Lock()
 	check(t, err)

@@ -1,5 +1,5 @@
 // Package volumes owns the named volumes of one host, which stand in for claims and outlive
-// every VM. Each is the folder $BELLOWS_HOME/volumes/NAME:
+// every VM. Each is the directory $BELLOWS_HOME/volumes/NAME:
 //
 //	volume.json   its size
 //	data/         what a claim in file system mode would hold
@@ -28,7 +28,7 @@ const (
 	// DefaultSize takes space only as it fills.
 	DefaultSize = 10 * units.GiB
 	maxSize     = 16 * units.TiB
-	// formatVersion covers the whole folder.
+	// formatVersion covers the whole directory.
 	formatVersion = 1
 )
 
@@ -37,7 +37,7 @@ type record struct {
 	Size          units.Bytes `json:"size"`
 }
 
-// Volume is the folder of one volume, which need not exist.
+// Volume is the directory of one volume, which need not exist.
 type Volume string
 
 // Named returns the volume of that name.
@@ -71,7 +71,7 @@ func All(home string) (all []Volume, err error) {
 // Name returns its name.
 func (v Volume) Name() string { return filepath.Base(string(v)) }
 
-// Data returns the folder that a runner is given.
+// Data returns the directory that a runner is given.
 func (v Volume) Data() string { return filepath.Join(string(v), "data") }
 
 func (v Volume) record() string { return filepath.Join(string(v), "volume.json") }
@@ -113,7 +113,7 @@ func (v Volume) Ensure(size units.Bytes) error {
 		return err
 	}
 	defer func() {
-		// These fail for folders that are not empty, and so undo only a volume that was never made.
+		// These fail for directories that are not empty, and so undo only a volume that was never made.
 		_, missing := v.Size()
 		if errors.Is(missing, fs.ErrNotExist) {
 			_, _ = os.Remove(v.Data()), os.Remove(string(v))

@@ -18,8 +18,8 @@ import (
 
 	"github.com/bellows-vm/bellows/controller/internal/netpolicy"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
+	"github.com/bellows-vm/bellows/internal/manifest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-	"github.com/bellows-vm/bellows/proto/manifest"
 )
 
 // Register serves both webhooks.

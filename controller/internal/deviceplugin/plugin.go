@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
 )
 
 const (
@@ -34,7 +34,7 @@ var errHungUp = errors.New("the kubelet hung up")
 // Plugin keeps one Resource registered with the kubelet.
 type Plugin struct {
 	Resource Resource
-	// Dir is the kubelet's folder for device plugins.
+	// Dir is the kubelet's directory for device plugins.
 	Dir string
 	Log *zap.Logger
 
@@ -74,7 +74,7 @@ func (p *Plugin) Start(ctx context.Context) error {
 // serve registers, and returns why that registration ended.
 func (p *Plugin) serve(ctx context.Context, log *zap.Logger) error {
 	socket := filepath.Join(p.Dir, "bellows-"+path.Base(p.Resource.Name)+".sock")
-	listener, err := unixsock.Listen(socket)
+	listener, err := sockets.ListenUnix(socket)
 	if err != nil {
 		return err
 	}
@@ -126,5 +126,5 @@ func (p *Plugin) register(ctx context.Context, endpoint string) error {
 func dial(socket string) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///localhost",
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return unixsock.Dial(ctx, socket) }))
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return sockets.DialUnix(ctx, socket) }))
 }

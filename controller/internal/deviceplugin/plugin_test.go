@@ -13,7 +13,7 @@ import (
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/bellows-vm/bellows/internal/runnerpod"
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
 )
 
 func must(t *testing.T, errs ...error) {
@@ -38,12 +38,12 @@ func (r registry) Register(_ context.Context, request *pluginapi.RegisterRequest
 // startKubelet waits for a plugin to register, and connects to it.
 func startKubelet(ctx context.Context, t *testing.T, dir, resource string) (plugin pluginapi.DevicePluginClient, stop func()) {
 	t.Helper()
-	sockets, err := filepath.Glob(filepath.Join(dir, "*"))
+	paths, err := filepath.Glob(filepath.Join(dir, "*"))
 	must(t, err)
-	for _, socket := range sockets {
+	for _, socket := range paths {
 		os.Remove(socket)
 	}
-	listener, err := unixsock.Listen(filepath.Join(dir, kubeletSocket))
+	listener, err := sockets.ListenUnix(filepath.Join(dir, kubeletSocket))
 	must(t, err)
 	server, r := grpc.NewServer(), registry{requests: make(chan *pluginapi.RegisterRequest, 8)}
 	pluginapi.RegisterRegistrationServer(server, r)

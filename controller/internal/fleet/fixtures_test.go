@@ -28,7 +28,7 @@ func running(name string, slots int32, class v1.ServiceClass) guest {
 		CPU: v1.CPUStages{Requested: vm.Spec.Guest.CPUs.Use}, Memory: v1.MemoryStages{Requested: memory, Plugged: memory, Online: memory},
 	}}
 	vm.Status.Machine = &v1.MachineStatus{Accelerator: "tcg"}
-	p := pod.New(vm, pod.Options{Name: vm.Status.PodName, Reserve: has.Plus(size{CPU: units.CPU})})
+	p := pod.New(vm, pod.Options{Name: vm.Status.PodName, Reserve: has.Add(size{CPU: units.CPU})})
 	p.Spec.NodeName = "hot"
 	return guest{VirtualMachine: vm, pod: p, weight: weight{has, has}}
 }

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/bellows-vm/bellows/controller/internal/pod"
+	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-	"github.com/bellows-vm/bellows/proto/translate"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -55,12 +55,12 @@ func giveWay(lacking size, yielders []yielder, now time.Time) (c concession) {
 	var staying []yielder
 	for _, y := range yielders {
 		if slices.ContainsFunc(y.history.Open(), func(m *v1.VirtualMachineMigration) bool { return m.Status.Queue.Reason != v1.ReasonBackOff }) {
-			lacking = lacking.Less(y.reserved)
+			lacking = lacking.Sub(y.reserved)
 			continue
 		}
 		if s := y.Squeezed(); s != nil && now.Sub(s.Time.Time) < shrinkPatience {
 			after := pod.Resources(y.VirtualMachine, corev1.ResourceRequirements{}, translate.RunnerSize(s.Size), false)
-			lacking = lacking.Less(sizeOf(pod.Allocated(y.pod)).Less(sizeOf(after.Requests)))
+			lacking = lacking.Sub(sizeOf(pod.Allocated(y.pod)).Sub(sizeOf(after.Requests)))
 		}
 		staying = append(staying, y)
 	}
@@ -75,13 +75,13 @@ func giveWay(lacking size, yielders []yielder, now time.Time) (c concession) {
 		}
 		to := has
 		if lacking.CPU > 0 {
-			to.CPU = max(has.Less(lacking).CPU/step.CPU*step.CPU, floor.CPU)
+			to.CPU = max(has.Sub(lacking).CPU/step.CPU*step.CPU, floor.CPU)
 		}
 		if lacking.Memory > 0 {
-			to.Memory = max(has.Less(lacking).Memory.RoundDown(step.Memory), floor.Memory)
+			to.Memory = max(has.Sub(lacking).Memory.RoundDown(step.Memory), floor.Memory)
 		}
 		if to = to.Min(has); to != has {
-			c.squeeze[y.VirtualMachine], lacking = to, lacking.Less(has.Less(to))
+			c.squeeze[y.VirtualMachine], lacking = to, lacking.Sub(has.Sub(to))
 		}
 		if y.movable() && y.MayMoveUnasked() {
 			movable = append(movable, y.guest)

@@ -9,8 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-	"github.com/bellows-vm/bellows/proto/translate"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -18,7 +18,7 @@ func TestBestEffortGivesWay(t *testing.T) {
 	idle := func(name string, slots int32) yielder { return yielder{guest: running(name, slots, v1.BestEffort)} }
 	using := func(y yielder, n float64) yielder { y.uses = gib(n).Memory; return y }
 	squeezed := func(y yielder, n float64, ago time.Duration) yielder {
-		y.Status.Squeeze = &v1.Squeeze{Size: translate.APISize(gib(n).Plus(size{CPU: units.CPU})), Node: "hot", Time: metav1.NewTime(epoch.Add(-ago))}
+		y.Status.Squeeze = &v1.Squeeze{Size: translate.APISize(gib(n).Add(size{CPU: units.CPU})), Node: "hot", Time: metav1.NewTime(epoch.Add(-ago))}
 		return y
 	}
 	leaving, important, pinned := idle("leaving", 4), idle("a", 4), idle("pinned", 1)

@@ -79,7 +79,7 @@ func cheapest(guests []guest, excess size, relief func(guest) size) []guest {
 	enough := func(set []guest) bool {
 		left := excess
 		for _, g := range set {
-			left = left.Less(relief(g))
+			left = left.Sub(relief(g))
 		}
 		return left == size{}
 	}

@@ -18,9 +18,9 @@ import (
 
 	"github.com/bellows-vm/bellows/controller/internal/moves"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
+	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/proto/translate"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -155,7 +155,7 @@ func TestRestartToGrow(t *testing.T) {
 	}{{20, time.Minute, "20Gi false"}, {20, 0, "4Gi true"}, {100, time.Minute, "4Gi true"}} {
 		g := running("a", 4, v1.Standard)
 		g.Labels, g.Status.Policy = nil, &v1.AppliedPolicy{WhenNoRoom: v1.NoRoomRestart}
-		g.Status.Autoscaling = &v1.AutoscalingStatus{Needed: translate.APISize(gib(c.needs).Plus(size{CPU: units.CPU}))}
+		g.Status.Autoscaling = &v1.AutoscalingStatus{Needed: translate.APISize(gib(c.needs).Add(size{CPU: units.CPU}))}
 		translate.Condition(g.VirtualMachine, v1.ConditionResizePending, &runnerapi.Problem{Reason: "Deferred"}, metav1.NewTime(time.Now().Add(-c.waited)))
 		w := newWorld(t, g)
 		_, err := restarter{w.Fleet}.Reconcile(t.Context(), ctrl.Request{NamespacedName: client.ObjectKeyFromObject(g)})

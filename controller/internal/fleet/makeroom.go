@@ -17,8 +17,8 @@ import (
 	"github.com/bellows-vm/bellows/controller/internal/moves"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
+	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-	"github.com/bellows-vm/bellows/proto/translate"
 )
 
 // squeezeHold is how long a squeeze lasts at least, so that a VM that grows in steps need not
@@ -127,17 +127,17 @@ func (r roomMaker) lacking(ctx context.Context, name string, needy []guest) (tot
 		switch {
 		case r.ending(ctx, p):
 		case runs && !slices.ContainsFunc(needy, func(g guest) bool { return g.pod.UID == p.UID }):
-			total = total.Plus(given(p))
+			total = total.Add(given(p))
 		default:
-			total = total.Plus(sizeOf(requests(p)))
+			total = total.Add(sizeOf(requests(p)))
 		}
 	}
-	return total.Less(sizeOf(n.Status.Allocatable)), err
+	return total.Sub(sizeOf(n.Status.Allocatable)), err
 }
 
 // given returns what the kubelet counts for a runner's pod. The scheduler counts a size that has been
 // given back for a moment longer, and going by that would free the same room twice.
 func given(p *corev1.Pod) size {
 	asked := sizeOf(resourcehelper.PodRequests(p, resourcehelper.PodResourcesOptions{}))
-	return asked.Less(sizeOf(pod.Runner(p).Resources.Requests)).Plus(sizeOf(pod.Allocated(p)))
+	return asked.Sub(sizeOf(pod.Runner(p).Resources.Requests)).Add(sizeOf(pod.Allocated(p)))
 }

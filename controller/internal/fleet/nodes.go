@@ -27,11 +27,11 @@ type weight struct {
 }
 
 func (w weight) plus(o weight) weight {
-	return weight{w.reserved.Plus(o.reserved), w.load.Plus(o.load)}
+	return weight{w.reserved.Add(o.reserved), w.load.Add(o.load)}
 }
 
 func (w weight) less(o weight) weight {
-	return weight{w.reserved.Less(o.reserved), w.load.Less(o.load)}
+	return weight{w.reserved.Sub(o.reserved), w.load.Sub(o.load)}
 }
 
 // node is a node with the weight of every pod on it.
@@ -53,7 +53,7 @@ func (f *Fleet) weigh(p *corev1.Pod) weight {
 	if name, runs := p.Labels[runnerpod.RunnerLabel]; runs && f.Basis == Used {
 		o := f.Observed(types.NamespacedName{Namespace: p.Namespace, Name: name}, p.UID)
 		if u := o.Usage; o.Phase != runnerapi.Sleeping && u != nil && u.Recent != (size{}) {
-			return weight{reserved, u.Recent.Plus(size{Memory: pod.MemoryOverhead(u.Recent.Memory)})}
+			return weight{reserved, u.Recent.Add(size{Memory: pod.MemoryOverhead(u.Recent.Memory)})}
 		}
 	}
 	return weight{reserved, reserved}

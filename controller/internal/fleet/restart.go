@@ -13,9 +13,9 @@ import (
 
 	"github.com/bellows-vm/bellows/controller/internal/moves"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
+	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/proto/translate"
 )
 
 // restartPatience is how long a VM waits for room before it is restarted, and then for a node
@@ -93,7 +93,7 @@ func (r restarter) restart(ctx context.Context, g guest) error {
 func roomElsewhere(g guest, needed size, nodes map[string]*node, a pod.Acceleration) bool {
 	next := pod.New(g.VirtualMachine, pod.Options{Size: needed, Reserve: needed, Acceleration: a})
 	for name, n := range nodes {
-		if name != g.Status.Node && n.capacity.Covers(n.reserved.Plus(sizeOf(requests(next)))) && n.hasStorageFor(g.VirtualMachine) && pod.Admits(n.Node, next) {
+		if name != g.Status.Node && n.capacity.Covers(n.reserved.Add(sizeOf(requests(next)))) && n.hasStorageFor(g.VirtualMachine) && pod.Admits(n.Node, next) {
 			return true
 		}
 	}

@@ -23,11 +23,11 @@ func share(capacity size, fraction float64) size {
 }
 
 // excess is what a node has above the watermark.
-func (n *node) excess(watermark float64) size { return n.load.Less(share(n.capacity, watermark)) }
+func (n *node) excess(watermark float64) size { return n.load.Sub(share(n.capacity, watermark)) }
 
 // fullness is the greater of the shares of a node's CPU and memory, with that weight added.
 func (n *node) fullness(more weight) float64 {
-	load := n.load.Plus(more.load)
+	load := n.load.Add(more.load)
 	return max(float64(load.CPU)/float64(max(n.capacity.CPU, 1)), float64(load.Memory)/float64(max(n.capacity.Memory, 1)))
 }
 
@@ -64,7 +64,7 @@ func coolest(g guest, hot *node, nodes map[string]*node, booked map[string]weigh
 	may, least := placeable(g.VirtualMachine, hot.Node), watermark-margin
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		n, more := nodes[name], booked[name].plus(g.weight)
-		if full := n.fullness(more); n != hot && full < least && n.capacity.Covers(n.reserved.Plus(more.reserved)) && n.hasStorageFor(g.VirtualMachine) && may(n.Node) {
+		if full := n.fullness(more); n != hot && full < least && n.capacity.Covers(n.reserved.Add(more.reserved)) && n.hasStorageFor(g.VirtualMachine) && may(n.Node) {
 			best, least = n, full
 		}
 	}

@@ -62,7 +62,7 @@ func (c Config) check() error {
 		errs = append(errs, errors.New("the node's name and Bellows's namespace are required"))
 	}
 	if !filepath.IsAbs(c.HostDir) {
-		errs = append(errs, fmt.Errorf("the host folder is %q, but must be an absolute path", c.HostDir))
+		errs = append(errs, fmt.Errorf("the host directory is %q, but must be an absolute path", c.HostDir))
 	}
 	return errors.Join(errs...)
 }

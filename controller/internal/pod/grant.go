@@ -41,7 +41,7 @@ type Room struct {
 // PlanGrant decides the next step for a VM whose runner observes that, with Scaling set.
 func PlanGrant(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Observed, terms Terms) Room {
 	l, s, problem := readLedger(vm, p), observed.Scaling, ResizeProblem(p)
-	needed, asked := s.Needed, s.Asked
+	needed, asked := s.Needed, s.Requested
 	if terms.Most != (runnerapi.Size{}) {
 		needed, asked = needed.Min(terms.Most), asked.Min(terms.Most)
 	}

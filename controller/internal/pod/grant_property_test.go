@@ -42,9 +42,9 @@ type protocol struct {
 }
 
 func (p *protocol) report() {
-	r := grant.Room{Asked: p.runner.Asked, Granted: p.runner.Granted, Round: p.runner.Round}.
-		Settle(p.wanted, p.told.Max(p.has), &p.grant, p.vm.AutoscalingSettings())
-	p.runner.Asked, p.runner.Granted, p.runner.Round = r.Asked, r.Granted, r.Round
+	r := grant.State{Requested: p.runner.Requested, Granted: p.runner.Granted, Round: p.runner.Round}.
+		Update(p.wanted, p.told.Max(p.has), &p.grant, p.vm.AutoscalingSettings())
+	p.runner.Requested, p.runner.Granted, p.runner.Round = r.Requested, r.Granted, r.Round
 	p.told = p.runner.Needed.Min(r.Granted)
 	// Growth is plugged at once. A guest takes its time to give anything back.
 	p.has = p.has.Max(p.told)
@@ -110,7 +110,7 @@ func TestTheReservationCoversWhatTheRunnerCountsOnAndSettles(t *testing.T) {
 		if rapid.Bool().Draw(t, "with floors") {
 			vm.Spec.PodResources = corev1.ResourceRequirements{Requests: list("cpu=400m"), Limits: list("memory=2500Mi")}
 		}
-		p := &protocol{node: newNode(vm, first), runner: runnerapi.Scaling{Needed: first, Asked: first, Granted: first}, wanted: first}
+		p := &protocol{node: newNode(vm, first), runner: runnerapi.Scaling{Needed: first, Requested: first, Granted: first}, wanted: first}
 		p.capacity = anySize.Draw(t, "capacity").Max(first)
 		p.report()
 		p.seen = p.observations[0]
@@ -145,8 +145,8 @@ func TestTheReservationCoversWhatTheRunnerCountsOnAndSettles(t *testing.T) {
 			t.Fatalf("%v is needed and would fit, but %v is granted", s.Needed, s.Granted)
 		case s.Granted.Covers(s.Needed) != (p.last.Obstacle == nil):
 			t.Fatalf("%v is needed and %v granted, with obstacle %v", s.Needed, s.Granted, p.last.Obstacle)
-		case readLedger(vm, p.pod).releases(s.Asked):
-			t.Fatalf("%v is asked for, and the pod keeps %s", s.Asked, show(p.allocated.Requests))
+		case readLedger(vm, p.pod).releases(s.Requested):
+			t.Fatalf("%v is asked for, and the pod keeps %s", s.Requested, show(p.allocated.Requests))
 		}
 	})
 }

@@ -85,11 +85,11 @@ func deal(t *testing.T, vm *v1.VirtualMachine, size runnerapi.Size) *dealings {
 
 func (d *dealings) has(size runnerapi.Size) {
 	d.observed.Resources = runnerapi.Resources{Requested: size, CPU: size.CPU, PluggedMemory: size.Memory, OnlineMemory: size.Memory}
-	d.observed.Scaling = &runnerapi.Scaling{Needed: size, Asked: size, Granted: size}
+	d.observed.Scaling = &runnerapi.Scaling{Needed: size, Requested: size, Granted: size}
 }
 
 func (d *dealings) ask(needed, asked runnerapi.Size) {
-	d.observed.Scaling.Needed, d.observed.Scaling.Asked = needed, asked
+	d.observed.Scaling.Needed, d.observed.Scaling.Requested = needed, asked
 }
 
 func (d *dealings) kubeletActs() { d.pod.Status = d.sync() }

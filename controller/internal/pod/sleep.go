@@ -6,9 +6,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
+	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/proto/translate"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -58,11 +58,11 @@ func PlanSleep(vm *v1.VirtualMachine, p *corev1.Pod, s runnerapi.Sleep) (plan Sl
 	}
 	var kept runnerapi.Size
 	if vm.Spec.Sleep.Reserves() || s.Reserved {
-		kept = s.LeastSize
+		kept = s.MinWakeSize
 	}
 	plan.Reserved = vm.Spec.Sleep.Reserves() && kept != (runnerapi.Size{}) && !lacks(l.resources(kept, false))
-	plan.Admit = s.Waking != "" && !lacks(goal)
-	if s.Waking == "" {
+	plan.Admit = s.WakeReason != "" && !lacks(goal)
+	if s.WakeReason == "" {
 		// Limits that are higher stay too, as a change of them would only keep the kubelet busy.
 		goal = reserving(vm, goal, kept)
 		for _, name := range resizable {

@@ -9,7 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/bellows-vm/bellows/internal/runnerlink"
+	"github.com/bellows-vm/bellows/internal/driver"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -53,7 +53,7 @@ func Final(p *corev1.Pod) (runnerapi.Observed, bool) {
 	if s := runnerStatus(p); s != nil && s.State.Terminated != nil {
 		t := s.State.Terminated
 		how := fmt.Sprintf("the runner in pod %s ended with code %d (%s) %.500s", p.Name, t.ExitCode, t.Reason, cmp.Or(p.Status.Message, t.Message))
-		return runnerlink.Final([]byte(t.Message), strings.TrimSpace(how)), true
+		return driver.Final([]byte(t.Message), strings.TrimSpace(how)), true
 	}
 	if p.Status.Phase != corev1.PodFailed && p.Status.Phase != corev1.PodSucceeded {
 		return runnerapi.Observed{}, false
@@ -64,7 +64,7 @@ func Final(p *corev1.Pod) (runnerapi.Observed, bool) {
 			why = cmp.Or(why, fmt.Sprintf("init container %s exited with code %d", s.Name, t.ExitCode))
 		}
 	}
-	return runnerlink.Final(nil, fmt.Sprintf("pod %s failed: %s", p.Name, cmp.Or(why, "its runner never started"))), true
+	return driver.Final(nil, fmt.Sprintf("pod %s failed: %s", p.Name, cmp.Or(why, "its runner never started"))), true
 }
 
 // MayRun reports whether a pod may hold a guest.
@@ -99,7 +99,7 @@ func Rejected(p *corev1.Pod) bool {
 
 // Gone is the last state of a runner whose pod no longer exists.
 func Gone(name string) runnerapi.Observed {
-	return runnerlink.Final(nil, fmt.Sprintf("pod %s was deleted", name))
+	return driver.Final(nil, fmt.Sprintf("pod %s was deleted", name))
 }
 
 // Obstacle returns what keeps a pod from starting, if anything does.

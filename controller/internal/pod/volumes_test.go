@@ -8,8 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-	"github.com/bellows-vm/bellows/proto/translate"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -24,7 +24,7 @@ func TestEachDiskIsWhereTheRunnerIsToldItIs(t *testing.T) {
 		{Name: stateVolume, ConfigMap: &corev1.ConfigMapVolumeSource{}},
 		{Name: sshVolume, Secret: &corev1.SecretVolumeSource{}},
 		{Name: "tmp", Tmpfs: &v1.Tmpfs{}},
-		{Name: "folder", ReadOnly: new(true), PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "a"}},
+		{Name: "directory", ReadOnly: new(true), PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "a"}},
 		{Name: "device", PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "b"}},
 	}
 	claims := ClaimsOf(vm)
@@ -48,7 +48,7 @@ func TestEachDiskIsWhereTheRunnerIsToldItIs(t *testing.T) {
 	for _, d := range WithSources(translate.Desired(vm).Machine.Disks) {
 		got = append(got, at[d.Source])
 	}
-	equal(t, strings.Join(got, ","), "bellows-user-bellows-state true,bellows-user-bellows-ssh true,,folder true,block device,bellows-certificate true")
+	equal(t, strings.Join(got, ","), "bellows-user-bellows-state true,bellows-user-bellows-ssh true,,directory true,block device,bellows-certificate true")
 	equal(t, at[Runner(p).Command[slices.Index(Runner(p).Command, "-ssh-dir")+1]], "bellows-ssh true")
 	equal(t, fmt.Sprint(p.Finalizers), "["+ClaimsFinalizer+"]")
 	equal(t, len(newPod(newVM(), small).Finalizers), 0)

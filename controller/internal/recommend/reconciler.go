@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/bellows-vm/bellows/controller/internal/runners"
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -31,7 +31,7 @@ type Reconciler struct {
 // Register adds the reconciler to a manager.
 func (r *Reconciler) Register(m ctrl.Manager, set *runners.Set) error {
 	// What is heard before there is a queue is seen by the first pass over each VM.
-	var queue latest.Value[workqueue.TypedRateLimitingInterface[ctrl.Request]]
+	var queue watch.Value[workqueue.TypedRateLimitingInterface[ctrl.Request]]
 	set.Listen(func(report runners.Report) {
 		if news, q := r.heard.note(report.VM, report.Observed), queue.Get(); news && q != nil {
 			q.Add(ctrl.Request{NamespacedName: report.VM})

@@ -100,7 +100,7 @@ func (w *scaled) converge() {
 
 func (w *scaled) observe(size runnerapi.Size) {
 	w.observed = runnerapi.Observed{
-		Phase: runnerapi.Running, Scaling: &runnerapi.Scaling{Needed: size, Asked: size, Granted: size},
+		Phase: runnerapi.Running, Scaling: &runnerapi.Scaling{Needed: size, Requested: size, Granted: size},
 		Resources: runnerapi.Resources{Requested: size, CPU: size.CPU, PluggedMemory: size.Memory, OnlineMemory: size.Memory},
 	}
 }
@@ -110,7 +110,7 @@ func (w *scaled) has(size runnerapi.Size) { w.Helper(); w.observe(size); w.conve
 func (w *scaled) needs(size runnerapi.Size, pressing bool) {
 	w.Helper()
 	s := *w.observed.Scaling
-	s.Needed, s.Asked, s.Pressing = size, size, pressing
+	s.Needed, s.Requested, s.Urgent = size, size, pressing
 	w.observed.Scaling = &s
 	w.converge()
 }
@@ -167,7 +167,7 @@ func TestTheGrantFollowsThePod(t *testing.T) {
 func TestAQuotaGivesWhatItHasAndMovesNoVM(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
 		w.cpuQuota = 1700
-		w.observed.Scaling.Asked = sized(4000, 1)
+		w.observed.Scaling.Requested = sized(4000, 1)
 		w.converge()
 		w.wantPending("")
 		w.needs(sized(4000, 1), true)
@@ -225,7 +225,7 @@ func TestSizesAreWrittenAtAPace(t *testing.T) {
 		w.writes = 0
 		decide := func(cpu units.MilliCPU, failure *runnerapi.Problem) {
 			w.observe(sized(cpu, 2))
-			w.observed.Scaling.Asked = sized(2000, 2)
+			w.observed.Scaling.Requested = sized(2000, 2)
 			w.observed.Scaling.Latest = &runnerapi.Decision{From: sized(1000, 1), To: sized(cpu, 2), Message: "it is busy", Decided: time.Now(), Failure: failure}
 			w.converge()
 		}

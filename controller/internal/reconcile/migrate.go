@@ -11,10 +11,10 @@ import (
 
 	"github.com/bellows-vm/bellows/controller/internal/moves"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
-	"github.com/bellows-vm/bellows/internal/handover"
+	"github.com/bellows-vm/bellows/internal/driver"
+	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/proto/translate"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -66,17 +66,17 @@ func (p *pass) migrate(ctx context.Context, source runner) error {
 	}
 	m.target = p.observe(m.active.TargetPodName, targetPod)
 
-	decision := handover.Decide(handover.View{
+	decision := driver.DecideMigration(driver.MigrationView{
 		ID: string(m.active.UID), Source: source.Observed, Target: m.target.Observed, Sent: m.active.Stage == v1.StageSending, GiveUp: m.giveUp(),
 	})
 	switch {
-	case m.outgrown() && decision.Action != handover.Abandon:
+	case m.outgrown() && decision.Action != driver.Abandon:
 		m.replaceTarget()
 		p.vm.Status.Migration.Memory = v1.Quantity(m.home.scaling.Needed.Memory)
 		return nil
-	case decision.Action == handover.Abandon:
+	case decision.Action == driver.Abandon:
 		return m.abandon(ctx, decision.Problem)
-	case decision.Action == handover.Switch && m.sourceHasSpoken():
+	case decision.Action == driver.Switch && m.sourceHasSpoken():
 		return m.switchOver(ctx, decision.Problem)
 	default:
 		return m.proceed(ctx, decision)
@@ -199,25 +199,25 @@ func (m *move) sourceHasSpoken() bool {
 }
 
 // proceed tells both runners what to do, and reports on them.
-func (m *move) proceed(ctx context.Context, decision handover.Decision) error {
+func (m *move) proceed(ctx context.Context, decision driver.Decision) error {
 	source, target := m.home.desired, m.desiredMeanwhile()
 	pod.RequireFiles(m.vm, target.Machine.Disks)
 	if target.Autoscaling != nil && m.InPlaceResize {
 		target.Grant = &runnerapi.Grant{Size: m.size}
 	}
 	target.Incoming = &runnerapi.Incoming{
-		ID: string(m.active.UID), Secret: m.Keys.MigrationSecret(m.active.UID), Committed: decision.Action == handover.Relay,
+		ID: string(m.active.UID), Secret: m.Keys.MigrationSecret(m.active.UID), Committed: decision.Action == driver.Relay,
 	}
 	phase, why := v1.MigrationPending, m.waitingFor()
 	if m.active.Stage == v1.StageSending {
 		source.Outgoing = &runnerapi.Outgoing{ID: target.Incoming.ID, Cancel: true}
-		if decision.Action != handover.Cancel && m.object != nil && m.target.pod != nil {
+		if decision.Action != driver.Cancel && m.object != nil && m.target.pod != nil {
 			address := pod.Address(m.target.pod, target.Machine.Network.FreePort(runnerapi.MigrationPort))
 			source.Outgoing = translate.Outgoing(&m.object.Spec, *target.Incoming, address)
-			source.Outgoing.Asleep = m.active.Asleep
+			source.Outgoing.OnlyIfSuspended = m.active.Asleep
 		}
 		phase, why = v1.MigrationRunning, *cmp.Or(decision.Problem, &transferring)
-	} else if decision.Action == handover.Send && m.maySend() {
+	} else if decision.Action == driver.Send && m.maySend() {
 		m.vm.Status.Migration.Stage = v1.StageSending
 	}
 	m.source.tell(source)

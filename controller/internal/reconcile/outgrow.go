@@ -67,7 +67,7 @@ func (g growth) decide() (step growthStep) {
 	case g.now.Before(resume):
 		step.again = resume
 		fallthrough
-	case !g.plan.scaling.Pressing || !pod.NodeIsFull(g.plan.obstacle) || g.plan.atRest == nil:
+	case !g.plan.scaling.Urgent || !pod.NodeIsFull(g.plan.obstacle) || g.plan.atRest == nil:
 		step.remedy = "the VM will move to a node that has room if the load lasts"
 	case last != nil && last.Name == name:
 		step.prune, step.remedy = append(step.prune, last), moving(name)

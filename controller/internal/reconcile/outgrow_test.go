@@ -49,7 +49,7 @@ func TestAVMMovesOnlyIfItMustAndMay(t *testing.T) {
 }
 
 func TestAnUnmovableVMMakesNoMoveToGrow(t *testing.T) {
-	plan := reservation{scaling: &runnerapi.Scaling{Pressing: true}, waiting: true, obstacle: &runnerapi.Problem{Reason: "Deferred"}, atRest: &runnerapi.Size{}}
+	plan := reservation{scaling: &runnerapi.Scaling{Urgent: true}, waiting: true, obstacle: &runnerapi.Problem{Reason: "Deferred"}, atRest: &runnerapi.Size{}}
 	vm := &v1.VirtualMachine{Spec: v1.VirtualMachineSpec{Autoscaling: &v1.Autoscaling{MigrateToGrow: new(true)}}}
 	if step := (growth{vm: vm, plan: plan}).decide(); step.create == "" {
 		t.Errorf("a VM that can move: %+v", step)
@@ -135,7 +135,7 @@ func TestOneMoveWithAStaleCache(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
 		w.full = true
 		w.needs(sized(2000, 1), false)
-		w.observed.Scaling.Pressing = true
+		w.observed.Scaling.Urgent = true
 		for range 3 {
 			w.catchUp(&v1.VirtualMachineList{}, &corev1.PodList{})
 			w.pass()

@@ -46,7 +46,7 @@ func (p *pass) plan(r runner, desired runnerapi.Desired, terms pod.Terms) (plan 
 		if pod.Holds(p.vm, r.pod, desired.Machine.Max) {
 			plan.desired.Grant, plan.waiting = nil, false
 		} else if plan.desired.Grant != nil {
-			plan.desired.Grant.Refusal = runnerapi.RefusedForGood
+			plan.desired.Grant.Refusal = runnerapi.RefusedPermanently
 		}
 	}
 	if r.Observed.Phase != runnerapi.Running || r.Unreachable != nil || r.pod.DeletionTimestamp != nil {
@@ -72,13 +72,13 @@ func (p *pass) planGrant(r runner, desired runnerapi.Desired, terms pod.Terms) r
 func refusal(room pod.Room, pending *metav1.Condition, mayMove bool) runnerapi.Refusal {
 	switch {
 	case room.Resources != nil && pending != nil && pending.Reason == "Refused":
-		return runnerapi.RefusedForGood
+		return runnerapi.RefusedPermanently
 	case room.Obstacle == nil:
 		return ""
 	case room.Obstacle.Reason == corev1.PodReasonInfeasible && !mayMove:
-		return runnerapi.RefusedForGood
+		return runnerapi.RefusedPermanently
 	default:
-		return runnerapi.RefusedForNow
+		return runnerapi.RefusedTemporarily
 	}
 }
 

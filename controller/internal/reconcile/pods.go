@@ -16,8 +16,8 @@ import (
 
 	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/controller/internal/runners"
+	"github.com/bellows-vm/bellows/internal/translate"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/proto/translate"
 )
 
 // newPodName has a 0 where no generated name does. The eviction webhook tells runners by that.

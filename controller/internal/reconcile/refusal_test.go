@@ -21,11 +21,11 @@ func TestRefusalOfMemory(t *testing.T) {
 	}{
 		"about to ask":             {room: asking},
 		"no answer yet":            {},
-		"a quota":                  {room: asking, pending: quota, mayMove: true, want: runnerapi.RefusedForGood},
+		"a quota":                  {room: asking, pending: quota, mayMove: true, want: runnerapi.RefusedPermanently},
 		"a quota that was raised":  {pending: quota},
-		"a full node":              {room: answer(corev1.PodReasonDeferred), want: runnerapi.RefusedForNow},
-		"a small node":             {room: answer(corev1.PodReasonInfeasible), want: runnerapi.RefusedForGood},
-		"a small node, and a move": {room: answer(corev1.PodReasonInfeasible), mayMove: true, want: runnerapi.RefusedForNow},
+		"a full node":              {room: answer(corev1.PodReasonDeferred), want: runnerapi.RefusedTemporarily},
+		"a small node":             {room: answer(corev1.PodReasonInfeasible), want: runnerapi.RefusedPermanently},
+		"a small node, and a move": {room: answer(corev1.PodReasonInfeasible), mayMove: true, want: runnerapi.RefusedTemporarily},
 	} {
 		if got := refusal(c.room, c.pending, c.mayMove); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)

@@ -35,10 +35,10 @@ func (p *pass) planSleep(r runner, desired runnerapi.Desired) reservation {
 	plan.resources = step.Resources
 	if step.Admit {
 		plan.desired.Sleep.Admitted, plan.atRest = s.Number, nil
-	} else if s.Waking != "" {
+	} else if s.WakeReason != "" {
 		// A client waits, so this is as pressing as a load can be.
 		plan.waiting, plan.obstacle = true, pod.ResizeProblem(r.pod)
-		plan.scaling = &runnerapi.Scaling{Needed: s.WakeSize, Asked: s.WakeSize, Pressing: true}
+		plan.scaling = &runnerapi.Scaling{Needed: s.WakeSize, Requested: s.WakeSize, Urgent: true}
 	}
 	switch {
 	case !step.Reserved:
@@ -55,12 +55,12 @@ func (p *pass) planSleep(r runner, desired runnerapi.Desired) reservation {
 
 // planOwed has a VM of a fixed size that has woken with less look for room for that size, here or on another node.
 func (p *pass) planOwed(r runner, plan reservation, size runnerapi.Size) reservation {
-	owed := r.Observed.Owed.Min(p.desired().Size)
+	owed := r.Observed.RestoreSize.Min(p.desired().Size)
 	if plan.desired.Autoscaling != nil || !plan.waiting || r.Observed.Resources.Requested.Covers(owed) {
 		return plan
 	}
-	plan.owed, plan.scaling = true, &runnerapi.Scaling{Needed: size, Asked: size, Pressing: true}
-	plan.desired.Sleep.SeekingRoom = pod.NodeIsFull(p.standingObstacle(plan))
+	plan.owed, plan.scaling = true, &runnerapi.Scaling{Needed: size, Requested: size, Urgent: true}
+	plan.desired.Sleep.AwaitingCapacity = pod.NodeIsFull(p.standingObstacle(plan))
 	if plan.atRest != nil {
 		plan.atRest = &size
 	}
@@ -69,7 +69,7 @@ func (p *pass) planOwed(r runner, plan reservation, size runnerapi.Size) reserva
 
 // awakeWish completes the wish for a runner whose plan follows from what it has now. If the VM runs, that
 // admits it after its last sleep, and its pod has all that the next needs.
-func (p *pass) awakeWish(r runner, wish runnerapi.SleepWish) runnerapi.SleepWish {
+func (p *pass) awakeWish(r runner, wish runnerapi.SleepSpec) runnerapi.SleepSpec {
 	if !wish.Gated || r.Observed.Phase != runnerapi.Running || r.Observed.Sleep == nil {
 		return wish
 	}

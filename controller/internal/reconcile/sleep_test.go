@@ -14,7 +14,7 @@ func (w *scaled) sleeps(waking string) {
 	size := sized(1000, 1)
 	w.observed = runnerapi.Observed{
 		Phase: runnerapi.Sleeping, Resources: runnerapi.Resources{Requested: size},
-		Sleep: &runnerapi.Sleep{Number: 1, Since: time.Unix(1, 0), WakeSize: size, Waking: waking},
+		Sleep: &runnerapi.Sleep{Number: 1, Since: time.Unix(1, 0), WakeSize: size, WakeReason: waking},
 	}
 	w.say(w.home(), w.observed)
 }
@@ -60,7 +60,7 @@ func (w *scaled) sleepsWithLeast(waking string, reserved bool) {
 	size := sized(1000, 4)
 	w.observed = runnerapi.Observed{
 		Phase: runnerapi.Sleeping, Resources: runnerapi.Resources{Requested: size},
-		Sleep: &runnerapi.Sleep{Number: 1, Since: time.Unix(1, 0), WakeSize: size, LeastSize: sized(250, 1), Reserved: reserved, Waking: waking},
+		Sleep: &runnerapi.Sleep{Number: 1, Since: time.Unix(1, 0), WakeSize: size, MinWakeSize: sized(250, 1), Reserved: reserved, WakeReason: waking},
 	}
 	w.converge()
 }
@@ -135,24 +135,24 @@ func TestAVMOfAFixedSizeThatWakesWithLessMovesToItsSize(t *testing.T) {
 		first := w.target().Name
 
 		w.observe(sized(250, 1))
-		w.observed.Scaling, w.observed.Sleep, w.observed.Owed = nil, &runnerapi.Sleep{Number: 1}, sized(1000, 4)
+		w.observed.Scaling, w.observed.Sleep, w.observed.RestoreSize = nil, &runnerapi.Sleep{Number: 1}, sized(1000, 4)
 		w.converge()
 		w.equal(w.moves(), "Pending WaitingForTarget")
 		w.equal(w.target().Name, first)
-		w.equal(w.told().Sleep.SeekingRoom, true)
+		w.equal(w.told().Sleep.AwaitingCapacity, true)
 
 		time.Sleep(w.reconciler.TargetTimeout)
 		w.converge()
 		w.equal(w.moves(), "Failed TargetLate")
-		w.equal(w.told().Sleep.SeekingRoom, true)
+		w.equal(w.told().Sleep.AwaitingCapacity, true)
 		time.Sleep(pauseAfterFailure)
 		w.converge()
 		w.equal(requested(w.target()), "1100m 4320Mi")
 
 		// A VM that is only asked to grow stays where it is.
-		w.observed.Owed = runnerapi.Size{}
+		w.observed.RestoreSize = runnerapi.Size{}
 		w.converge()
 		w.equal(w.moves(), "Failed Cancelled")
-		w.equal(w.told().Sleep.SeekingRoom, false)
+		w.equal(w.told().Sleep.AwaitingCapacity, false)
 	})
 }

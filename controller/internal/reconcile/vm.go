@@ -11,9 +11,9 @@ import (
 
 	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/internal/backoff"
+	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/proto/translate"
 )
 
 // runVM takes the next step for a VM that has not ended. If the VM is running at rest, so
@@ -121,7 +121,7 @@ func (p *pass) backOff() {
 	if b := p.stored.Backoff; b != nil {
 		last, ran = b.Delay.Duration, p.now.Sub(b.Until.Time)
 	}
-	delay := backoff.Next(last, ran)
+	delay := backoff.Restart(last, ran)
 	p.vm.Status.Backoff = &v1.Backoff{Delay: metav1.Duration{Duration: delay}, Until: metav1.NewMicroTime(p.now.Add(delay))}
 }
 

@@ -13,8 +13,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/bellows-vm/bellows/internal/latest"
-	"github.com/bellows-vm/bellows/internal/runnerlink"
+	"github.com/bellows-vm/bellows/internal/driver"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
@@ -31,8 +31,8 @@ type State struct {
 
 // Runner is the connection to one runner.
 type Runner struct {
-	runnerlink.Link
-	state latest.Value[State]
+	driver.Link
+	state watch.Value[State]
 	stop  func()
 	// retired is set once the reconciler has no more use for the runner.
 	connected, retired atomic.Bool
@@ -112,7 +112,7 @@ func (s *Set) Connect(vm types.NamespacedName, vmUID, pod types.UID, address net
 		was := r.State()
 		r.connected.Store(true)
 		r.Observe(o)
-		if report(false); was.Unreachable != nil || !was.Observed.SameButForUsage(o) {
+		if report(false); was.Unreachable != nil || !was.Observed.EqualExceptUsage(o) {
 			s.changed(vm)
 		}
 	}

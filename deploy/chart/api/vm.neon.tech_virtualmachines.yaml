@@ -1965,7 +1965,7 @@ spec:
                     description: ExpireAfter is the certificate's lifetime.
                     type: string
                   mountPath:
-                    description: 'MountPath is the folder in the guest. Default: /var/tls.'
+                    description: 'MountPath is the directory in the guest. Default: /var/tls.'
                     type: string
                   renewBefore:
                     description: RenewBefore is how long before its end the certificate

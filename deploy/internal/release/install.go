@@ -20,7 +20,7 @@ var (
 		"bellows": "bellows", "bellows-kernel": "bellows-kernel", "vm-builder": "vm-builder",
 		"kubectl-bellows": "kubectl-bellows", "kubectl_complete-bellows": "kubectl-bellows",
 	}
-	// completions has each script's shell. zsh looks in one folder under /usr, and in another under /usr/local.
+	// completions has each script's shell. zsh looks in one directory under /usr, and in another under /usr/local.
 	completions = map[string]string{
 		"share/bash-completion/completions/bellows":    "bash",
 		"share/fish/vendor_completions.d/bellows.fish": "fish",

@@ -18,7 +18,7 @@ import (
 type Release struct {
 	// Root is a work tree in which make images has run.
 	Root string
-	// Kernel is the folder of the guest kernel that the packages carry.
+	// Kernel is the directory of the guest kernel that the packages carry.
 	Kernel string
 	// Described is the programs' version.
 	Described string
@@ -29,7 +29,7 @@ type Release struct {
 	scratch, out string
 }
 
-// Write makes the folder dir, whole or not at all. It replaces only an earlier release.
+// Write makes the directory dir, whole or not at all. It replaces only an earlier release.
 func (r Release) Write(dir string) (err error) {
 	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
 		if _, err := os.Stat(filepath.Join(dir, checksums)); err != nil {
@@ -92,7 +92,7 @@ func (r Release) sum(name string) (string, error) {
 	return fmt.Sprintf("%x", hash.Sum(nil)), err
 }
 
-// pack writes a compressed archive of what a folder holds, all of it root's.
+// pack writes a compressed archive of what a directory holds, all of it root's.
 func (r Release) pack(name, dir string) error {
 	f, err := os.Create(filepath.Join(r.out, name))
 	if err != nil {

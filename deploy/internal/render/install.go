@@ -16,7 +16,7 @@ kind: Namespace
 metadata:
   name: ` + namespace + `
   labels:
-    # The node daemon uses the host's network, processes and folders.
+    # The node daemon uses the host's network, processes and directories.
     pod-security.kubernetes.io/enforce: privileged
 `
 	installHeader = generated + "# Apply crds.yaml first. Deleting these leaves every VM running.\n"

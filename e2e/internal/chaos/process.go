@@ -12,7 +12,7 @@ import (
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 )
 
-// The start of a command line, without its folder.
+// The start of a command line, without its directory.
 const runnerName, qemuName = "bellows-runner -dir", "qemu-system-x86_64"
 
 func procFile(pid int, name string) string {

@@ -68,7 +68,7 @@ func writers(locks string, device, inode uint64) (count int) {
 type testimony struct {
 	// sawGuest and sawWriter show that it could have seen two.
 	sawGuest, sawWriter bool
-	// cgroups are the folders of those in which a vCPU has been.
+	// cgroups are the directories of those in which a vCPU has been.
 	cgroups map[string]bool
 }
 

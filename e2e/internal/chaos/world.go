@@ -74,7 +74,7 @@ type World struct {
 	Dial func(context.Context) (net.Conn, error)
 	// Processes returns all that belong to the world. No other is ever signalled.
 	Processes func() []int
-	// Failpoints is the folder in which they are armed, Storage one on a small file system, and
+	// Failpoints is the directory in which they are armed, Storage one on a small file system, and
 	// Volume the file of the VM's claim on that.
 	Failpoints, Storage, Volume string
 	// Faults are those that only this world has.

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/bellows-vm/bellows/internal/child"
+	"github.com/bellows-vm/bellows/internal/subprocess"
 )
 
 const loneAPIPort = "6443"
@@ -30,7 +30,7 @@ type APIServer struct {
 	dir       string
 	programs  programs
 	issuer    issuer
-	processes []*child.Process
+	processes []*subprocess.Process
 }
 
 // Install fetches Kubernetes if it is missing, which cannot be done without a route out.
@@ -110,7 +110,7 @@ func (a *APIServer) start(d daemon) error {
 	cmd.Dir, cmd.Stdout, cmd.Stderr = a.dir, log, log
 	// They trade memory for CPU, which they share with whatever is measured.
 	cmd.Env = append(os.Environ(), "GOGC=400", "GOMEMLIMIT=6GiB")
-	p, err := child.Start(cmd, nil)
+	p, err := subprocess.Start(cmd, nil)
 	if err == nil {
 		a.processes = append(a.processes, p)
 	}

@@ -65,7 +65,7 @@ type cgroup struct {
 	path        string
 }
 
-// cgroup is named after the cluster's folder, so that it is found even if the folder is gone.
+// cgroup is named after the cluster's directory, so that it is found even if the directory is gone.
 func (c *Cluster) cgroup() cgroup {
 	mounts, _ := os.ReadFile("/proc/mounts") // With no hierarchies, create says what is wrong.
 	sum := sha256.Sum256([]byte(c.dir))
@@ -149,7 +149,7 @@ func (g cgroup) add(pid int) error {
 	return nil
 }
 
-// tree returns the folders of the cgroup and of all below it, parents first.
+// tree returns the directories of the cgroup and of all below it, parents first.
 func (g cgroup) tree() []string {
 	var dirs []string
 	for _, h := range g.hierarchies {

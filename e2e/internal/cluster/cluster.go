@@ -2,7 +2,7 @@
 // nodes "n1" and "n2", unless Options say otherwise. It needs root.
 //
 // Each machine is a process tree in namespaces and a cgroup of its own. They
-// share a network that has no route out. The host gains one cgroup, one folder and one port
+// share a network that has no route out. The host gains one cgroup, one directory and one port
 // on 127.0.0.1; its interfaces, firewall, mounts and sysctls stay as they are. Under
 // cgroup v2 its root cgroup is made to hand down the controllers that a kubelet needs.
 //
@@ -23,9 +23,9 @@ import (
 	"strconv"
 )
 
-// The files in a cluster's folder.
+// The files in a cluster's directory.
 const (
-	// markerFile is written first. No folder that lacks it is ever removed.
+	// markerFile is written first. No directory that lacks it is ever removed.
 	markerFile = "bellows-cluster"
 	// stateFile is written last.
 	stateFile      = "state.json"
@@ -46,7 +46,7 @@ type state struct {
 	PIDs map[string]int
 }
 
-// ErrNotUp is Open's error for a folder in which no cluster is running.
+// ErrNotUp is Open's error for a directory in which no cluster is running.
 var ErrNotUp = errors.New("no cluster is up")
 
 // Open returns the cluster that Up left running in dir.
@@ -81,7 +81,7 @@ func Sweep(dir string) error {
 	return c.Down()
 }
 
-// Down ends the cluster and removes its folder. Its mounts and interfaces go with its namespaces.
+// Down ends the cluster and removes its directory. Its mounts and interfaces go with its namespaces.
 func (c *Cluster) Down() error {
 	if err := c.cgroup().destroy(); err != nil {
 		return err
@@ -93,7 +93,7 @@ func (c *Cluster) Down() error {
 		return err
 	}
 	if len(entries) > 0 && !exists(c.path(markerFile)) {
-		return fmt.Errorf("%s has files that are not a cluster's: choose an empty folder", c.dir)
+		return fmt.Errorf("%s has files that are not a cluster's: choose an empty directory", c.dir)
 	}
 	// The marker goes last, so that a removal that is interrupted can be repeated.
 	for _, entry := range entries {
@@ -117,7 +117,7 @@ func (c *Cluster) KillNode(name string) error {
 // Kubeconfig returns the path of an administrator's kubeconfig that works on the host.
 func (c *Cluster) Kubeconfig() string { return c.path(kubeconfigFile) }
 
-// LogDir returns the folder of the logs. It has a folder for each machine, which is that
+// LogDir returns the directory of the logs. It has a directory for each machine, which is that
 // machine's /var/log: kubelet.log, pods/ and so on.
 func (c *Cluster) LogDir() string { return c.path("log") }
 

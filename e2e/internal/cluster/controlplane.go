@@ -9,7 +9,7 @@ import (
 const nodeGrace = 50 * time.Second
 
 // daemon is a program that runs for as long as its machine does. It starts in the machine's
-// folder, where its configuration and credentials are.
+// directory, where its configuration and credentials are.
 type daemon struct {
 	Name, Path string
 	Args       []string
@@ -69,7 +69,7 @@ func controllerManager(nodeGrace time.Duration) daemon {
 		"--node-monitor-grace-period=" + nodeGrace.String(),
 		// A claim that is seen before its volume waits this long to be bound.
 		"--pvclaimbinder-sync-period=1s",
-		// The default is a folder of the host's, which it would create.
+		// The default is a directory of the host's, which it would create.
 		"--flex-volume-plugin-dir=/var/lib/flex",
 	}}
 }

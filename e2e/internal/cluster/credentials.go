@@ -17,7 +17,7 @@ import (
 	clientcmd "k8s.io/client-go/tools/clientcmd/api/v1"
 )
 
-// The credentials in a machine's folder, besides its kubeconfigFile.
+// The credentials in a machine's directory, besides its kubeconfigFile.
 const (
 	caFile              = "ca.crt"
 	certFile            = "tls.crt"

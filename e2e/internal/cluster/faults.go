@@ -32,7 +32,7 @@ func (c *Cluster) Partition(apart bool) error {
 }
 
 // Share gives the nodes one small file system, which the host does not mount, at an existing
-// folder. It returns the path at which this process finds it.
+// directory. It returns the path at which this process finds it.
 func (c *Cluster) Share(dir string, size units.Bytes) (string, error) {
 	failed := make(chan error)
 	go func() {

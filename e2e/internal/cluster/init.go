@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/bellows-vm/bellows/internal/splice"
+	"github.com/bellows-vm/bellows/internal/sockets"
 )
 
 const (
@@ -185,7 +185,7 @@ func forwardToAPIServer() error {
 					client.Close()
 					return
 				}
-				splice.Join(context.Background(), client, server)
+				sockets.Join(context.Background(), client, server)
 			}()
 		}
 	}()

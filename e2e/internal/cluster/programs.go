@@ -17,7 +17,7 @@ import (
 
 const (
 	kubernetesVersion = "1.34"
-	// cniPlugin stands for the folder of CNI plugins. Unlike "bridge", no other program has its name.
+	// cniPlugin stands for the directory of CNI plugins. Unlike "bridge", no other program has its name.
 	cniPlugin = "host-local"
 )
 

@@ -32,7 +32,7 @@ func TestLifeOfACluster(t *testing.T) {
 	_, err = Up(ctx, dir, t.Output())
 	must(err)
 	if abandoned.alive("cp") {
-		t.Error("the earlier cluster in the folder is still running")
+		t.Error("the earlier cluster in the directory is still running")
 	}
 	c, err := Open(dir)
 	must(err)
@@ -58,7 +58,7 @@ func TestLifeOfACluster(t *testing.T) {
 
 	must(c.Down())
 	if left := c.cgroup().tree(); len(left) > 0 || exists(dir) {
-		t.Errorf("cgroups left: %q; folder left: %t", left, exists(dir))
+		t.Errorf("cgroups left: %q; directory left: %t", left, exists(dir))
 	}
 	if _, err := Open(dir); !errors.Is(err, ErrNotUp) {
 		t.Errorf("Open after Down: got %v, want ErrNotUp", err)

@@ -25,7 +25,7 @@ import (
 
 // Host is a private installation of Bellows.
 type Host struct {
-	// Bin is the folder of the programs.
+	// Bin is the directory of the programs.
 	Bin string
 	// Home is its $BELLOWS_HOME.
 	Home string
@@ -35,7 +35,7 @@ type Host struct {
 	Wrapper []string
 }
 
-// New makes an empty home in the temporary folder. Close removes it.
+// New makes an empty home in the temporary directory. Close removes it.
 func New(bin string, env ...string) (*Host, error) {
 	bin, err := filepath.Abs(bin)
 	if err != nil {

@@ -20,7 +20,7 @@ import (
 const HoldableRunner = "localhost/holdable-runner:1"
 
 // LoadHoldableRunner gives the nodes that image, by way of files in scratch. Its failpoints are
-// armed in the folder of the VM's disk of that name.
+// armed in the directory of the VM's disk of that name.
 func (c *Cluster) LoadHoldableRunner(ctx context.Context, disk, scratch string) error {
 	build := exec.CommandContext(ctx, "go", "build", "-trimpath", "-tags=failpoints", "-ldflags=-s -w", "-o", scratch, "./runner/cmd/bellows-runner")
 	build.Dir, build.Env = c.root, append(os.Environ(), "CGO_ENABLED=0")

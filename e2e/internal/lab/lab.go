@@ -20,9 +20,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/bellows-vm/bellows/images/command"
-	"github.com/bellows-vm/bellows/internal/child"
 	"github.com/bellows-vm/bellows/internal/fixture"
+	"github.com/bellows-vm/bellows/internal/subprocess"
 )
 
 // The accounts of the lab's host. User is in the group kvm, and has no other privilege.
@@ -51,7 +50,7 @@ const (
 // Lab is a host that is up.
 type Lab struct {
 	dir  string
-	qemu *child.Process
+	qemu *subprocess.Process
 }
 
 // Boot starts the host on a disk of its own, with kit shared into it. Close ends it, as does
@@ -83,7 +82,7 @@ func (l *Lab) start(ctx context.Context, host fixture.LabHost, kit string) error
 	if err != nil {
 		return err
 	}
-	_, err = command.Run(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "qcow2", "-b", host.Disk, l.path("disk.qcow2"))
+	_, err = subprocess.Run(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "qcow2", "-b", host.Disk, l.path("disk.qcow2"))
 	if err != nil {
 		return err
 	}
@@ -100,7 +99,7 @@ func (l *Lab) start(ctx context.Context, host fixture.LabHost, kit string) error
 		"-netdev", fmt.Sprintf("user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:%d-:22", port),
 		"-device", "virtio-net-pci,netdev=net,romfile=")
 	cmd.Dir, cmd.Stdout, cmd.Stderr = l.dir, console, console
-	l.qemu, err = child.Start(cmd, nil)
+	l.qemu, err = subprocess.Start(cmd, nil)
 	return err
 }
 
@@ -112,7 +111,7 @@ func (l *Lab) configureSSH(ctx context.Context, kit string) (int, error) {
 	}
 	defer free.Close()
 	port := free.Addr().(*net.TCPAddr).Port
-	_, err = command.Run(ctx, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", l.path("key"))
+	_, err = subprocess.Run(ctx, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", l.path("key"))
 	if err != nil {
 		return 0, err
 	}

@@ -18,9 +18,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/bellows-vm/bellows/internal/child"
 	"github.com/bellows-vm/bellows/internal/fixture"
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/subprocess"
+	"github.com/bellows-vm/bellows/internal/watch"
 )
 
 // Server is a Postgres that lets the user postgres in with no password.
@@ -85,7 +85,7 @@ func (s Server) Throughput(ctx context.Context, d time.Duration) (float64, error
 
 // Client is a pgbench that runs until it is stopped.
 type Client struct {
-	process *child.Process
+	process *subprocess.Process
 	logDir  string
 	summary bytes.Buffer
 	stderr  progress
@@ -101,7 +101,7 @@ func (s Server) Start(ctx context.Context) (*Client, error) {
 	cmd, err := s.command(ctx, "--no-vacuum", "--time=86400", "--progress=1", "--log", "--log-prefix="+filepath.Join(dir, "log"))
 	if err == nil {
 		cmd.Stdout, cmd.Stderr = &c.summary, &c.stderr
-		c.process, err = child.Start(cmd, nil)
+		c.process, err = subprocess.Start(cmd, nil)
 	}
 	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
@@ -114,7 +114,7 @@ func (s Server) Start(ctx context.Context) (*Client, error) {
 }
 
 // progress follows pgbench's report of each second.
-type progress struct{ text latest.Value[string] }
+type progress struct{ text watch.Value[string] }
 
 func (p *progress) Write(data []byte) (int, error) {
 	p.text.Update(func(text *string) { *text += string(data) })
@@ -136,7 +136,7 @@ func (c *Client) AwaitCommits(ctx context.Context) error {
 	}()
 	// The first report may count what came before the call.
 	seen := len(c.stderr.text.Get())
-	text, err := c.stderr.text.Await(ctx, func(text string) bool {
+	text, err := c.stderr.text.WaitFor(ctx, func(text string) bool {
 		_, later, _ := strings.Cut(text[seen:], "\n")
 		return busySecond.MatchString(later) || seen == 0 && busySecond.MatchString(text)
 	})

@@ -19,8 +19,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bellows-vm/bellows/e2e/internal/host"
-	"github.com/bellows-vm/bellows/images/command"
 	"github.com/bellows-vm/bellows/internal/fixture"
+	"github.com/bellows-vm/bellows/internal/subprocess"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -109,7 +109,7 @@ func (h *Host) Image(name string) string {
 		h.Check(storeImage(h.Ctx, name))
 		built[name] = true
 	}
-	_, err := command.Run(h.Ctx, "cp", "--archive", "--link", "--force", filepath.Join(scratch, name, "images"), h.Home)
+	_, err := subprocess.Run(h.Ctx, "cp", "--archive", "--link", "--force", filepath.Join(scratch, name, "images"), h.Home)
 	h.Check(err)
 	return name
 }
@@ -117,7 +117,7 @@ func (h *Host) Image(name string) string {
 // storeImage makes a home in scratch that has the image.
 func storeImage(ctx context.Context, name string) error {
 	if Kit != "" {
-		_, err := command.Run(ctx, "cp", "--recursive", filepath.Join(Kit, preparedDir, name), scratch)
+		_, err := subprocess.Run(ctx, "cp", "--recursive", filepath.Join(Kit, preparedDir, name), scratch)
 		return err
 	}
 	fetch := func(ctx context.Context) (string, error) { return fixture.PostgresImage(ctx, io.Discard) }

@@ -39,7 +39,7 @@ var Root = sync.OnceValues(func() (string, error) {
 	return strings.TrimSpace(string(out)), err
 })
 
-// plainPrograms returns a folder of the programs as they are released, but for their failpoints.
+// plainPrograms returns a directory of the programs as they are released, but for their failpoints.
 var plainPrograms = sync.OnceValues(func() (string, error) {
 	if Kit != "" {
 		return filepath.Join(Kit, preparedDir, "bin"), nil

@@ -62,7 +62,7 @@ func (h *Host) only(what string, matches func(Process) bool) Process {
 	return found[0]
 }
 
-// RunnerDir returns the folder of a VM's runner.
+// RunnerDir returns the directory of a VM's runner.
 func (h *Host) RunnerDir(vm string, number int) string {
 	return filepath.Join(h.Home, "vms", vm, "runners", strconv.Itoa(number))
 }

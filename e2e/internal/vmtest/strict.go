@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/bellows-vm/bellows/internal/qmp"
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
 )
 
 // strictScript takes QEMU's path. Its QEMU aborts at a deprecated command or argument, so that
@@ -59,7 +59,7 @@ func (q StrictQEMU) Stderr() string {
 func (q StrictQEMU) Ask(p Process, command string, args map[string]any) string {
 	h := q.h
 	h.T.Helper()
-	conn := Must(unixsock.Dial(h.Ctx, filepath.Join(q.dir, fmt.Sprint(p.PID, ".qmp"))))(h.T)
+	conn := Must(sockets.DialUnix(h.Ctx, filepath.Join(q.dir, fmt.Sprint(p.PID, ".qmp"))))(h.T)
 	defer conn.Close()
 	if args == nil {
 		args = map[string]any{}

@@ -1,7 +1,7 @@
 //go:build kvm
 
 // Package kubelet_test runs a VM through the chart on one node that has KVM, cgroup v2 and the
-// systemd cgroup driver. It needs root, and $BELLOWS_TEST_ROOT: a folder with bin/, bin/images/
+// systemd cgroup driver. It needs root, and $BELLOWS_TEST_ROOT: a directory with bin/, bin/images/
 // and deploy/chart/.
 package kubelet_test
 
@@ -122,12 +122,12 @@ type rig struct {
 func start(t *testing.T) *rig {
 	root := os.Getenv("BELLOWS_TEST_ROOT")
 	if root == "" {
-		t.Fatal("BELLOWS_TEST_ROOT must name a folder with bin/, bin/images/ and deploy/chart/")
+		t.Fatal("BELLOWS_TEST_ROOT must name a directory with bin/, bin/images/ and deploy/chart/")
 	}
 	r := &rig{t: t, ctx: context.Background()}
 	cache, err := dirs.Cache()
 	r.check(err)
-	// A fixed folder, so that this run clears away one that was killed.
+	// A fixed directory, so that this run clears away one that was killed.
 	base, err := cluster.UpWith(r.ctx, filepath.Join(cache, "kubelet-cluster"), t.Output(), cluster.Options{OneNode: true, Systemd: true, Slowdown: slowdown})
 	r.check(err)
 	t.Cleanup(func() {
@@ -243,7 +243,7 @@ func (r *rig) pod(vm *v1.VirtualMachine) *corev1.Pod {
 	return p
 }
 
-// qemu returns the folder in /proc of the cluster's only QEMU.
+// qemu returns the directory in /proc of the cluster's only QEMU.
 func (r *rig) qemu() string {
 	r.t.Helper()
 	var found []string

@@ -24,7 +24,7 @@ import (
 	"github.com/bellows-vm/bellows/guest-agent/internal/system"
 	"github.com/bellows-vm/bellows/guest-agent/internal/throttle"
 	"github.com/bellows-vm/bellows/guest-agent/internal/workload"
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
@@ -34,7 +34,7 @@ type agent struct {
 	throttle  *throttle.Throttle
 	steal     *signals.Steal
 	logs      *logring.Ring
-	state     latest.Value[guestapi.State]
+	state     watch.Value[guestapi.State]
 	// These three are set once the guest has booted.
 	mounts   atomic.Pointer[mounts.Set]
 	workload atomic.Pointer[workload.Workload]

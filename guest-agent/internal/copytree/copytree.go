@@ -1,4 +1,4 @@
-// Package copytree copies a folder as cp -a does, in a guest whose image may have no cp.
+// Package copytree copies a directory as cp -a does, in a guest whose image may have no cp.
 package copytree
 
 import (
@@ -21,7 +21,7 @@ type copier struct {
 	xattrs    []byte
 }
 
-// Into gives an existing folder the contents and the attributes of another, which must all be on one file system.
+// Into gives an existing directory the contents and the attributes of another, which must all be on one file system.
 func Into(to, from string) error {
 	c := &copier{firstCopy: map[uint64]string{}, xattrs: make([]byte, maxXattrs)}
 	return c.copy(to, from)

@@ -7,7 +7,7 @@ import (
 	"os"
 )
 
-// cpuDir is the folder of the vCPUs in sysfs.
+// cpuDir is the directory of the vCPUs in sysfs.
 type cpuDir string
 
 // setOnlineCount makes vCPUs 0 to want-1 the online ones, as far as they exist, and returns

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/bellows-vm/bellows/guest-agent/internal/procfs"
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -25,15 +25,15 @@ type Resources struct {
 	syncing    atomic.Bool
 
 	// newest is the highest order that Match has been given.
-	newest   latest.Value[uint64]
+	newest   watch.Value[uint64]
 	changing sync.Mutex
 	// converting is held while a block of memory is offline only to come back.
 	converting sync.Mutex
 	// busyBlocks could not be taken offline.
 	busyBlocks []int
 	// matched is set after each attempt to turn vCPUs on or off.
-	matched latest.Value[struct{}]
-	seen    latest.Value[units.Bytes]
+	matched watch.Value[struct{}]
+	seen    watch.Value[units.Bytes]
 }
 
 // New must be called before any memory is plugged: the runner plugs none until the agent answers.

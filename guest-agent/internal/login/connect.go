@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/bellows-vm/bellows/internal/guestcmd"
-	"github.com/bellows-vm/bellows/internal/splice"
+	"github.com/bellows-vm/bellows/internal/sockets"
 )
 
 // connect fails if the connection is reset, and resets it if it is hung up.
@@ -23,7 +23,7 @@ func connect(address string) error {
 	if err != nil {
 		return err
 	}
-	return splice.Relay(context.Background(), conn, stdio{wholeInput{}, os.Stdout})
+	return sockets.Relay(context.Background(), conn, stdio{wholeInput{}, os.Stdout})
 }
 
 type stdio struct {

@@ -22,7 +22,7 @@ var creatingRequests = map[byte]int{3: 0, 20: 1} // SSH_FXP_OPEN and SSH_FXP_SYM
 func serveFiles() error {
 	enter(account())
 	var requests io.Reader = os.Stdin
-	if name := os.Getenv(guestcmd.DraftVariable); name != "" {
+	if name := os.Getenv(guestcmd.TempFileVariable); name != "" {
 		// A hang-up also ends the input, which stops the server once it has done what it was asked.
 		ossignal.Ignore(syscall.SIGHUP, syscall.SIGPIPE)
 		drafts := &draftTracker{requests: os.Stdin, name: name}

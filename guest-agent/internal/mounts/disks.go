@@ -25,7 +25,7 @@ func (s *Set) HandTo(user syscall.Credential) (err error) {
 		if m.Kind != guestapi.MountDisk || m.ReadOnly {
 			continue
 		}
-		// lost+found marks a disk as new. It must go, or initdb would not take the folder for empty.
+		// lost+found marks a disk as new. It must go, or initdb would not take the directory for empty.
 		lost := filepath.Join(m.Path, "lost+found")
 		entries, _ := os.ReadDir(m.Path)
 		inside, missing := os.ReadDir(lost)
@@ -39,7 +39,7 @@ func (s *Set) HandTo(user syscall.Credential) (err error) {
 	return err
 }
 
-// chown covers the folders that were made in a disk on the way to other mounts.
+// chown covers the directories that were made in a disk on the way to other mounts.
 func (s *Set) chown(disk *mount) error {
 	err := os.Chown(disk.Path, int(s.owner.Uid), int(s.owner.Gid))
 	for _, m := range s.mounts {

@@ -32,7 +32,7 @@ type Set struct {
 type mount struct {
 	guestapi.Mount
 	device string
-	// root is the file system's top folder.
+	// root is the file system's top directory.
 	root unix.Stat_t
 	// mu keeps two changes apart.
 	mu sync.Mutex

@@ -180,7 +180,7 @@ func TestWhatAServerSendsIsBounded(t *testing.T) {
 }
 
 func TestSocketIsDialedAsItsOwner(t *testing.T) {
-	// The folder of t.TempDir is closed to other users.
+	// The directory of t.TempDir is closed to other users.
 	dir, err := os.MkdirTemp("", "peer")
 	if err != nil {
 		t.Fatal(err)

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
@@ -28,7 +28,7 @@ var (
 type Tuner struct {
 	// apply makes one attempt, and says what is then in force.
 	apply func(guestapi.Caches) (string, error)
-	state latest.Value[state]
+	state watch.Value[state]
 }
 
 type state struct {
@@ -71,7 +71,7 @@ func (t *Tuner) Set(ctx context.Context, order uint64, want *guestapi.Caches, wa
 	})
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	s, _ := t.state.Await(ctx, state.settled)
+	s, _ := t.state.WaitFor(ctx, state.settled)
 	if s.want == nil {
 		return ""
 	}
@@ -82,7 +82,7 @@ func (t *Tuner) Set(ctx context.Context, order uint64, want *guestapi.Caches, wa
 func (t *Tuner) Run(ctx context.Context) {
 	var delay time.Duration
 	for {
-		s, err := t.state.Await(ctx, func(s state) bool { return s.want != nil && !s.applied() })
+		s, err := t.state.WaitFor(ctx, func(s state) bool { return s.want != nil && !s.applied() })
 		if err != nil || ctx.Err() != nil {
 			return
 		}
@@ -97,7 +97,7 @@ func (t *Tuner) Run(ctx context.Context) {
 		if err != nil {
 			delay = nextRetry(delay, err)
 			pause, cancel := context.WithTimeout(ctx, delay)
-			_, _ = t.state.Await(pause, func(now state) bool { return now.asked != s.asked })
+			_, _ = t.state.WaitFor(pause, func(now state) bool { return now.asked != s.asked })
 			cancel()
 		}
 	}

@@ -54,7 +54,7 @@ func MergeEnv(lists ...[]string) []string {
 	return merged
 }
 
-// lookPath finds the program by the spec's own PATH and folder.
+// lookPath finds the program by the spec's own PATH and directory.
 func (s Spec) lookPath() (string, error) {
 	name := s.Argv[0]
 	absolute := func(path string) string {

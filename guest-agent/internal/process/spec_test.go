@@ -22,7 +22,7 @@ func TestMergeEnv(t *testing.T) {
 func TestLookPath(t *testing.T) {
 	root := t.TempDir()
 	for name, mode := range map[string]os.FileMode{
-		"a/both": 0o755, "b/both": 0o755, "a/data": 0o644, "b/data": 0o755, "a/folder/x": 0o755, "b/folder": 0o755, "here": 0o755,
+		"a/both": 0o755, "b/both": 0o755, "a/data": 0o644, "b/data": 0o755, "a/directory/x": 0o755, "b/directory": 0o755, "here": 0o755,
 	} {
 		path := filepath.Join(root, name)
 		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, nil, mode)); err != nil {
@@ -33,7 +33,7 @@ func TestLookPath(t *testing.T) {
 		return Spec{Argv: []string{name}, Dir: root, Env: []string{"PATH=" + root + "/a:b"}}.lookPath()
 	}
 	for name, want := range map[string]string{
-		"both": "/a/both", "data": "/b/data", "folder": "/b/folder", "./here": "/here", root + "/b/both": "/b/both",
+		"both": "/a/both", "data": "/b/data", "directory": "/b/directory", "./here": "/here", root + "/b/both": "/b/both",
 	} {
 		if got, err := find(name); err != nil || got != root+want {
 			t.Errorf("%s: got %s, %v; want %s", name, got, err, root+want)

@@ -16,7 +16,7 @@ import (
 	"github.com/bellows-vm/bellows/guest-agent/internal/cgroup"
 	"github.com/bellows-vm/bellows/guest-agent/internal/hotplug"
 	"github.com/bellows-vm/bellows/guest-agent/internal/waker"
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -36,7 +36,7 @@ type Throttle struct {
 	resources *hotplug.Resources
 	waiting   atomic.Bool
 	// stalled means that the workload as good as stands still until memory comes.
-	stalled latest.Value[bool]
+	stalled watch.Value[bool]
 	// urgent means that the size or the ceiling has changed since the last sample.
 	urgent atomic.Bool
 
@@ -100,7 +100,7 @@ func (t *Throttle) Waiting() bool { return t.waiting.Load() }
 func (t *Throttle) AwaitMemory(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, stallTimeout, errors.New("the workload waits for memory, so no command can start; explain says why none comes"))
 	defer cancel()
-	_, err := t.stalled.Await(ctx, func(stalled bool) bool { return !stalled })
+	_, err := t.stalled.WaitFor(ctx, func(stalled bool) bool { return !stalled })
 	return err
 }
 

@@ -73,7 +73,7 @@ func (c *command) respawn(ctx context.Context) {
 	for delay := time.Duration(0); ; {
 		began := time.Now()
 		c.run(ctx)
-		delay = backoff.Next(delay, time.Since(began))
+		delay = backoff.Restart(delay, time.Since(began))
 		select {
 		case <-ctx.Done():
 			return

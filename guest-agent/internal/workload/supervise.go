@@ -110,7 +110,7 @@ func (w *Workload) keepRunning(ctx context.Context, run *Run, checkGuest func() 
 			})
 			return nil
 		}
-		delay = backoff.Next(delay, ran)
+		delay = backoff.Restart(delay, ran)
 		select {
 		case <-ctx.Done():
 			return nil

@@ -15,7 +15,7 @@ import (
 
 	"github.com/bellows-vm/bellows/guest-agent/internal/cgroup"
 	"github.com/bellows-vm/bellows/guest-agent/internal/process"
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/vmimage"
 )
@@ -25,7 +25,7 @@ type Workload struct {
 	config Config
 	reaper *process.Reaper
 	output io.Writer
-	state  *latest.Value[guestapi.State]
+	state  *watch.Value[guestapi.State]
 
 	commands []*command
 
@@ -43,7 +43,7 @@ type Workload struct {
 }
 
 // New prepares a workload that writes to output and reports to state.
-func New(config Config, reaper *process.Reaper, output io.Writer, state *latest.Value[guestapi.State]) (*Workload, error) {
+func New(config Config, reaper *process.Reaper, output io.Writer, state *watch.Value[guestapi.State]) (*Workload, error) {
 	if err := errors.Join(cgroup.CreateWorkload(), os.MkdirAll(config.spec.Dir, 0o755)); err != nil {
 		return nil, err
 	}

@@ -25,7 +25,7 @@ func run() int {
 
 	root := &cobra.Command{
 		Use:               "bellows-kernel",
-		Short:             "Make a guest kernel in the cache, and print its folder",
+		Short:             "Make a guest kernel in the cache, and print its directory",
 		Example:           "  bellows-kernel fetch",
 		Version:           version.Version,
 		SilenceUsage:      true,
@@ -79,7 +79,7 @@ func buildCommand() *cobra.Command {
 	}
 }
 
-// inCache hands produce the folder of the named bundle, and then prints it.
+// inCache hands produce the directory of the named bundle, and then prints it.
 func inCache(name string, produce func(cmd *cobra.Command, dir string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, _ []string) error {
 		cache, err := dirs.Cache()

@@ -8,7 +8,7 @@ import (
 	"path"
 	"path/filepath"
 
-	"github.com/bellows-vm/bellows/images/cachedir"
+	"github.com/bellows-vm/bellows/internal/cachedir"
 	"github.com/bellows-vm/bellows/internal/kernel"
 	"github.com/bellows-vm/bellows/internal/ociimage"
 	"github.com/bellows-vm/bellows/internal/runnerpod"

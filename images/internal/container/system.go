@@ -11,10 +11,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/bellows-vm/bellows/images/cachedir"
-	"github.com/bellows-vm/bellows/images/command"
+	"github.com/bellows-vm/bellows/internal/cachedir"
 	"github.com/bellows-vm/bellows/internal/ociimage"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
+	"github.com/bellows-vm/bellows/internal/subprocess"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 	busybox = "/usr/bin/busybox"
 	mke2fs  = "/usr/sbin/mke2fs"
 
-	// sshConfig checks no host key, as the way to the runner is a socket in its own folder.
+	// sshConfig checks no host key, as the way to the runner is a socket in its own directory.
 	sshConfig = `Host guest-vm
 	User root
 	ProxyCommand ` + runnerpod.RunnerPath + ` -connect-ssh -dir ` + runnerpod.Dir + `
@@ -58,10 +58,10 @@ func systemLayer(ctx context.Context, w Workshop) (ociimage.Layer, error) {
 	return w.cached(ctx, "system-"+key, func(t *ociimage.Tar, root string) error {
 		fmt.Fprintln(w.Progress, "Unpacking QEMU from Debian's packages (first time only)")
 		archive := filepath.Join(root, "rootfs.tar")
-		if _, err := command.Run(ctx, "mmdebstrap", slices.Concat(bootstrapArgs, []string{archive})...); err != nil {
+		if _, err := subprocess.Run(ctx, "mmdebstrap", slices.Concat(bootstrapArgs, []string{archive})...); err != nil {
 			return err
 		}
-		if _, err := command.Run(ctx, "tar", "--extract", "--no-same-owner", "--file", archive, "--directory", root, "./usr"); err != nil {
+		if _, err := subprocess.Run(ctx, "tar", "--extract", "--no-same-owner", "--file", archive, "--directory", root, "./usr"); err != nil {
 			return err
 		}
 		if err := addSkeleton(t); err != nil {
@@ -108,7 +108,7 @@ func addPackaged(t *ociimage.Tar, root string) error {
 
 func addApplets(ctx context.Context, t *ociimage.Tar, root string) error {
 	// The host's libraries may be too old for it, so it runs on its own.
-	list, err := command.Run(ctx, filepath.Join(root, loader), "--library-path", filepath.Join(root, libDir), filepath.Join(root, busybox), "--list")
+	list, err := subprocess.Run(ctx, filepath.Join(root, loader), "--library-path", filepath.Join(root, libDir), filepath.Join(root, busybox), "--list")
 	if err != nil {
 		return err
 	}

@@ -10,9 +10,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/bellows-vm/bellows/images/apt"
-	"github.com/bellows-vm/bellows/images/cachedir"
 	"github.com/bellows-vm/bellows/images/internal/bundle"
+	"github.com/bellows-vm/bellows/internal/apt"
+	"github.com/bellows-vm/bellows/internal/cachedir"
 	"github.com/bellows-vm/bellows/internal/kernel"
 )
 

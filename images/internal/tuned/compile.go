@@ -10,10 +10,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/bellows-vm/bellows/images/apt"
-	"github.com/bellows-vm/bellows/images/cachedir"
-	"github.com/bellows-vm/bellows/images/command"
+	"github.com/bellows-vm/bellows/internal/apt"
+	"github.com/bellows-vm/bellows/internal/cachedir"
 	"github.com/bellows-vm/bellows/internal/kernel"
+	"github.com/bellows-vm/bellows/internal/subprocess"
 )
 
 // compile turns the source package into the draft's kernel image and returns its release.
@@ -37,7 +37,7 @@ func compile(ctx context.Context, deb string, draft *cachedir.Draft, progress io
 	return strings.TrimSpace(string(release)), err
 }
 
-// tree is the folder of the kernel's source.
+// tree is the directory of the kernel's source.
 type tree string
 
 // unpack extracts and patches the source under scratch.
@@ -46,7 +46,7 @@ func unpack(ctx context.Context, deb, scratch string) (tree, error) {
 		return "", err
 	}
 	archive := filepath.Join(scratch, "usr/src", sourcePackage+".tar.xz")
-	if _, err := command.Run(ctx, "tar", "--extract", "--use-compress-program=xz -T0", "--file", archive, "--directory", scratch); err != nil {
+	if _, err := subprocess.Run(ctx, "tar", "--extract", "--use-compress-program=xz -T0", "--file", archive, "--directory", scratch); err != nil {
 		return "", err
 	}
 	src := tree(filepath.Join(scratch, sourcePackage))
@@ -86,7 +86,7 @@ func (t tree) kbuild(ctx context.Context, target string) error {
 // and would write the user's and the host's names into the kernel.
 func (t tree) run(ctx context.Context, name string, args ...string) error {
 	env := []string{"PATH=" + os.Getenv("PATH"), "KBUILD_BUILD_USER=bellows", "KBUILD_BUILD_HOST=bellows"}
-	_, err := command.Command{Dir: string(t), Env: env}.Run(ctx, name, args...)
+	_, err := subprocess.Command{Dir: string(t), Env: env}.Run(ctx, name, args...)
 	return err
 }
 

@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/bellows-vm/bellows/images/apt"
-	"github.com/bellows-vm/bellows/images/cachedir"
 	"github.com/bellows-vm/bellows/images/internal/bundle"
+	"github.com/bellows-vm/bellows/internal/apt"
+	"github.com/bellows-vm/bellows/internal/cachedir"
 	"github.com/bellows-vm/bellows/internal/kernel"
 )
 

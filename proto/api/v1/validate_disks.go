@@ -101,7 +101,7 @@ func validateItems(p *field.Path, items []corev1.KeyToPath, defaultMode *int32) 
 			errs = append(errs, field.Invalid(at.Child("path"), item.Path, "must be a relative path that neither starts with .. nor has it as a part"))
 		}
 		if slices.ContainsFunc(items, func(o corev1.KeyToPath) bool { return strings.HasPrefix(path.Clean(o.Path), clean+"/") }) {
-			errs = append(errs, field.Invalid(at.Child("path"), item.Path, "is also the folder of another item"))
+			errs = append(errs, field.Invalid(at.Child("path"), item.Path, "is also the directory of another item"))
 		}
 	}
 	return errs

@@ -205,6 +205,6 @@ type TLS struct {
 	ExpireAfter metav1.Duration `json:"expireAfter"`
 	// RenewBefore is how long before its end the certificate is renewed.
 	RenewBefore metav1.Duration `json:"renewBefore"`
-	// MountPath is the folder in the guest. Default: /var/tls.
+	// MountPath is the directory in the guest. Default: /var/tls.
 	MountPath string `json:"mountPath,omitempty"`
 }

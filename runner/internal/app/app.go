@@ -13,8 +13,8 @@ import (
 	"runtime"
 	"syscall"
 
-	"github.com/bellows-vm/bellows/internal/sshlink"
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
+	"github.com/bellows-vm/bellows/internal/sshproxy"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/basedisk"
 	"github.com/bellows-vm/bellows/runner/internal/server"
@@ -80,7 +80,7 @@ func Run(o Options) error {
 }
 
 func listen(srv *server.Server, o Options) error {
-	socket, err := unixsock.Listen(filepath.Join(o.Dir, runnerapi.SocketFile))
+	socket, err := sockets.ListenUnix(filepath.Join(o.Dir, runnerapi.SocketFile))
 	if err != nil {
 		return err
 	}
@@ -97,15 +97,15 @@ func listen(srv *server.Server, o Options) error {
 // ConnectSSH is the ProxyCommand with which ssh, in the runner's container, reaches the guest.
 func ConnectSSH(o Options) error {
 	dial := func(ctx context.Context) (net.Conn, error) {
-		return unixsock.Dial(ctx, filepath.Join(o.Dir, runnerapi.SocketFile))
+		return sockets.DialUnix(ctx, filepath.Join(o.Dir, runnerapi.SocketFile))
 	}
-	return sshlink.Proxy(context.Background(), dial, sshlink.KeyedPath, os.Stdin, os.Stdout)
+	return sshproxy.Proxy(context.Background(), dial, sshproxy.KeyedPath, os.Stdin, os.Stdout)
 }
 
 // Connect joins standard input and output to the socket of the runner in o.Dir. It is how
 // kubectl bellows reaches a runner through the API server.
 func Connect(o Options) error {
-	conn, err := unixsock.Dial(context.Background(), filepath.Join(o.Dir, runnerapi.SocketFile))
+	conn, err := sockets.DialUnix(context.Background(), filepath.Join(o.Dir, runnerapi.SocketFile))
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/scaling"
@@ -49,7 +49,7 @@ type Options struct {
 // Scaler chooses the size of one VM. It is safe for concurrent use.
 type Scaler struct {
 	// Order is the size for the runner to give the VM, and then to call Resized.
-	Order latest.Value[runnerapi.Size]
+	Order watch.Value[runnerapi.Size]
 
 	Options
 	stop context.CancelFunc

@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
 	"github.com/bellows-vm/bellows/proto/vmimage"
 )
 
@@ -47,7 +47,7 @@ var (
 // Offer hands an item and its digest to the runner that connects to socket, or tells it why
 // there is none. It returns when that runner has ended.
 func Offer(socket string, item Item) error {
-	listener, err := unixsock.Listen(socket)
+	listener, err := sockets.ListenUnix(socket)
 	if err != nil {
 		return err
 	}
@@ -97,14 +97,14 @@ func (d *Disk) Path() string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(),
 
 // Take waits for Offer, whose image may still be being pulled.
 func Take(ctx context.Context, socket string) (*Disk, error) {
-	conn, err := unixsock.Dial(ctx, socket)
+	conn, err := sockets.DialUnix(ctx, socket)
 	for pause := 5 * time.Millisecond; err != nil; pause = min(2*pause, 200*time.Millisecond) {
 		select {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		case <-time.After(pause):
 		}
-		conn, err = unixsock.Dial(ctx, socket)
+		conn, err = sockets.DialUnix(ctx, socket)
 	}
 	d, err := receive(conn.(*net.UnixConn))
 	if err != nil {

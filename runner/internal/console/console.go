@@ -9,13 +9,13 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 )
 
 const keep = 64 << 10
 
 // Tail is the last 64 KiB, or more, of what was written. Its zero value is empty.
-type Tail struct{ content latest.Value[content] }
+type Tail struct{ content watch.Value[content] }
 
 // content only grows at its end or is replaced, so a reader's copy of it stays valid.
 type content struct {

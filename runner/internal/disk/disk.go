@@ -1,5 +1,5 @@
 // Package disk owns a VM's disks on the host. The root disk is a qcow2 overlay, in the
-// runner's folder, on a base that is never written. The others are raw.
+// runner's directory, on a base that is never written. The others are raw.
 package disk
 
 import (
@@ -23,7 +23,7 @@ import (
 type Root struct {
 	// Base is the VM image.
 	Base string
-	// Dir is the runner's folder.
+	// Dir is the runner's directory.
 	Dir string
 }
 

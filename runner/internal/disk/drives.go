@@ -24,7 +24,7 @@ var ErrScratchGone = errors.New("its file is gone")
 
 // Drives are a machine's raw disks: its empty disks, its volumes and its swap.
 type Drives struct {
-	// Dir is the runner's folder.
+	// Dir is the runner's directory.
 	Dir     string
 	Machine runnerapi.Machine
 }

@@ -22,7 +22,7 @@ const (
 	leastVolume = 8 * units.MiB
 )
 
-// volumePath returns the device, or the file in the folder.
+// volumePath returns the device, or the file in the directory.
 func volumePath(d runnerapi.Disk) (path string, device bool, err error) {
 	info, err := os.Stat(d.Source)
 	if err != nil || !info.IsDir() {

@@ -72,7 +72,7 @@ func TestVolumeThatIsNotBlankIsLeftAlone(t *testing.T) {
 	}
 	_, err := openOnce(t, withVolume(t, dir))
 	if entries, _ := os.ReadDir(dir); err == nil || !strings.Contains(err.Error(), `"PG_VERSION"`) || len(entries) != 1 {
-		t.Errorf("a folder with files: %v, %v", err, entries)
+		t.Errorf("a directory with files: %v, %v", err, entries)
 	}
 }
 

@@ -116,7 +116,7 @@ func (a *Agent) sendClockUnlessFrozen(ctx context.Context, streams guestapi.Stre
 // handles requests concurrently, so it could end the freeze.
 func (a *Agent) beforeFreeze(ctx context.Context) error {
 	a.frozen.Store(true)
-	_, err := a.periodicClock.Await(ctx, func(unanswered bool) bool { return !unanswered })
+	_, err := a.periodicClock.WaitFor(ctx, func(unanswered bool) bool { return !unanswered })
 	return err
 }
 

@@ -18,7 +18,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/wire"
 )
@@ -39,18 +39,18 @@ type Agent struct {
 	// Log may be replaced until the first session.
 	Log *zap.Logger
 	// State is the workload's, as last reported.
-	State latest.Value[guestapi.State]
+	State watch.Value[guestapi.State]
 	// Logs is the workload's output.
 	Logs *Logs
 
-	streams latest.Value[guestapi.Streams]
+	streams watch.Value[guestapi.Streams]
 	// running keeps the session with a new QEMU from overlapping the end of the last.
 	running sync.Mutex
 	opening chan struct{}
 	// frozen is set from an OpFreeze until the OpClock that ends it.
 	frozen atomic.Bool
 	// periodicClock is true while an OpClock that must not end a freeze is unanswered.
-	periodicClock latest.Value[bool]
+	periodicClock watch.Value[bool]
 }
 
 // New returns an agent that is not connected yet. The workload's output goes to out.
@@ -120,7 +120,7 @@ func (a *Agent) session(ctx context.Context, link *guestapi.Link) error {
 // Open sends a request, and returns its reply and the stream. It waits for a session if
 // there is none. The agent's own refusal is a *guestapi.Error.
 func (a *Agent) Open(ctx context.Context, request guestapi.Request) (net.Conn, guestapi.Reply, error) {
-	streams, err := a.streams.Await(ctx, func(s guestapi.Streams) bool { return s != nil })
+	streams, err := a.streams.WaitFor(ctx, func(s guestapi.Streams) bool { return s != nil })
 	if err == nil && request.Op == guestapi.OpFreeze {
 		err = a.beforeFreeze(ctx)
 	}
@@ -160,7 +160,7 @@ func (a *Agent) TurnOnVCPUs(ctx context.Context, count int) error {
 
 // Connected waits for a session.
 func (a *Agent) Connected(ctx context.Context) error {
-	_, err := a.streams.Await(ctx, func(s guestapi.Streams) bool { return s != nil })
+	_, err := a.streams.WaitFor(ctx, func(s guestapi.Streams) bool { return s != nil })
 	return err
 }
 

@@ -119,7 +119,7 @@ func TestWhatAGuestSaysIsBounded(t *testing.T) {
 	a := connect(t, guestapi.State{Restarts: 1 << 40, LastExit: &guestapi.Exit{Code: -1, Message: strings.Repeat("\a", 9000)}})
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	got, _ := a.State.Await(ctx, func(s guestapi.State) bool { return s.LastExit != nil })
+	got, _ := a.State.WaitFor(ctx, func(s guestapi.State) bool { return s.LastExit != nil })
 	want := guestapi.State{Restarts: 1 << 30, LastExit: &guestapi.Exit{Code: 255, Message: strings.Repeat(" ", 500) + "..."}}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("(-want +got):\n%.2000s", diff)

@@ -6,7 +6,7 @@ import (
 	"io"
 	"sync"
 
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/wire"
 )
@@ -15,7 +15,7 @@ import (
 type Logs struct {
 	out io.Writer
 	// written is the offset up to which output has reached out.
-	written latest.Value[int64]
+	written watch.Value[int64]
 
 	mu sync.Mutex
 	// taken is the offset up to which writing the output is this runner's duty.
@@ -48,7 +48,7 @@ func (l *Logs) HandOver() int64 {
 
 // Drain waits until the output is written up to offset.
 func (l *Logs) Drain(ctx context.Context, offset int64) error {
-	_, err := l.written.Await(ctx, func(written int64) bool { return written >= offset })
+	_, err := l.written.WaitFor(ctx, func(written int64) bool { return written >= offset })
 	return err
 }
 

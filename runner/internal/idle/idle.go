@@ -23,14 +23,14 @@ type Sample struct {
 type Stretch struct{ first, last Sample }
 
 // Interval returns how often to take a sample.
-func Interval(w runnerapi.SleepWish) time.Duration {
+func Interval(w runnerapi.SleepSpec) time.Duration {
 	return min(max(w.AfterIdle.Duration()/10, 250*time.Millisecond), 5*time.Second)
 }
 
 // Next takes a sample, and reports whether the VM should sleep. Its use of CPU is averaged over
 // the idle time, so that a short burst, such as a probe's, does not keep it awake for ever. But it
 // does not sleep in the middle of one.
-func (s Stretch) Next(now Sample, w runnerapi.SleepWish) (next Stretch, sleep bool) {
+func (s Stretch) Next(now Sample, w runnerapi.SleepSpec) (next Stretch, sleep bool) {
 	allowed := func(d time.Duration) time.Duration {
 		return time.Duration(float64(d) * float64(min(w.IdleCPU, now.Size*4/5)) / float64(units.CPU))
 	}

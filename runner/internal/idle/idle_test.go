@@ -25,7 +25,7 @@ func TestWhenAVMSleeps(t *testing.T) {
 		for i, c := range seconds {
 			var sleep bool
 			now = Sample{At: now.At.Add(time.Second), CPU: now.CPU + cpu[c], Size: 1000, Wanted: c == 't'}
-			if stretch, sleep = stretch.Next(now, runnerapi.SleepWish{AfterIdle: 10_000, IdleCPU: 100}); sleep {
+			if stretch, sleep = stretch.Next(now, runnerapi.SleepSpec{AfterIdle: 10_000, IdleCPU: 100}); sleep {
 				got = i
 				break
 			}
@@ -38,7 +38,7 @@ func TestWhenAVMSleeps(t *testing.T) {
 
 func TestAVMThatUsesAllOfASmallSizeIsNotIdle(t *testing.T) {
 	for size, want := range map[units.MilliCPU]bool{100: false, 1000: true} {
-		wish, first := runnerapi.SleepWish{AfterIdle: 10_000, IdleCPU: 100}, Sample{At: time.Unix(1, 0)}
+		wish, first := runnerapi.SleepSpec{AfterIdle: 10_000, IdleCPU: 100}, Sample{At: time.Unix(1, 0)}
 		stretch, _ := Stretch{}.Next(first, wish)
 		if _, sleep := stretch.Next(Sample{At: first.At.Add(10 * time.Second), CPU: 990 * time.Millisecond, Size: size}, wish); sleep != want {
 			t.Errorf("with %s it sleeps: %v", size, sleep)

@@ -15,7 +15,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/bellows-vm/bellows/internal/child"
+	"github.com/bellows-vm/bellows/internal/subprocess"
 	"github.com/bellows-vm/bellows/runner/internal/guest"
 )
 
@@ -39,7 +39,7 @@ func Run(ctx context.Context, script, dir string, log *zap.Logger) error {
 	output, sink := io.Pipe()
 	cmd := exec.Command("/bin/sh", path)
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = sink, sink, linger
-	shell, err := child.Start(cmd, nil)
+	shell, err := subprocess.Start(cmd, nil)
 	if err != nil {
 		return fmt.Errorf("start the initScript: %w", err)
 	}

@@ -61,7 +61,7 @@ func (s *Source) TransferAsleep(ctx context.Context, memory io.Reader, disks []*
 		if err := out.Flush(); err != nil {
 			return err
 		}
-		_, err = s.target.Await(ctx, func(t targetState) bool { return t.Received })
+		_, err = s.target.WaitFor(ctx, func(t targetState) bool { return t.Received })
 		s.paused = time.Now()
 		return err
 	})

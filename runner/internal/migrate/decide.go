@@ -47,7 +47,7 @@ func (s *Source) AwaitTarget(ctx context.Context) bool {
 			}
 		}
 	}()
-	if _, err := s.target.Await(ctx, func(t targetState) bool { return t.Running }); err != nil {
+	if _, err := s.target.WaitFor(ctx, func(t targetState) bool { return t.Running }); err != nil {
 		return false
 	}
 	cancel() // First, or hanging up would look like a lost connection, and dial another.

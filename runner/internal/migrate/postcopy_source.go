@@ -108,7 +108,7 @@ func (s *Source) sendPages(ctx context.Context, advanced func()) error {
 func (s *Source) awaitWhileSending(ctx context.Context, advanced func(), wanted func(targetState) bool) error {
 	for {
 		waiting, cancel := context.WithTimeout(ctx, silence/4)
-		_, err := s.target.Await(waiting, wanted)
+		_, err := s.target.WaitFor(waiting, wanted)
 		cancel()
 		if err == nil || ctx.Err() != nil {
 			return err
@@ -147,7 +147,7 @@ func (s *Source) resumePostCopy(ctx context.Context) error {
 	s.tunnels, s.closeTunnels = context.WithCancel(context.Background())
 	s.talk(conn, func(error) {})
 	return s.watchPostCopy(ctx, silence, func(ctx context.Context, advanced func()) error {
-		_, err := s.target.Await(ctx, func(t targetState) bool { return t.Resumption == s.own.Get().Resumption })
+		_, err := s.target.WaitFor(ctx, func(t targetState) bool { return t.Resumption == s.own.Get().Resumption })
 		if err == nil {
 			err = s.sendForPostCopy(ctx, true)
 		}

@@ -36,7 +36,7 @@ func (t *Target) ReadyForPostCopy() bool { return t.own.Get().PostCopy }
 // keepResuming has q wait for new connections whenever the source asks to resume.
 func (t *Target) keepResuming(q Receiver) {
 	for done := 0; ; {
-		s, err := t.source.Await(t.listening, func(s sourceState) bool { return s.Resumption > done })
+		s, err := t.source.WaitFor(t.listening, func(s sourceState) bool { return s.Resumption > done })
 		if err != nil {
 			return
 		}
@@ -81,7 +81,7 @@ func (t *Target) WhileMemoryCanCome(parent context.Context) (context.Context, fu
 // awaitSourceGone returns when the source has given up, or has been away for as long as it would try.
 func (t *Target) awaitSourceGone(ctx context.Context) error {
 	for {
-		links, changed := t.links.Peek()
+		links, changed := t.links.Subscribe()
 		var timeout <-chan time.Time
 		if links == 0 && t.source.Get().Abandoned {
 			return errors.New("the source gave up")

@@ -22,7 +22,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -138,7 +138,7 @@ type targetState struct {
 
 // converse keeps the two sides' states in step until the connection fails or ctx ends. It
 // sends the last state before it closes the connection.
-func converse[Own, Theirs any](ctx context.Context, conn net.Conn, own *latest.Value[Own], theirs *latest.Value[Theirs]) error {
+func converse[Own, Theirs any](ctx context.Context, conn net.Conn, own *watch.Value[Own], theirs *watch.Value[Theirs]) error {
 	defer conn.Close()
 	lost := make(chan error, 1)
 	go func() {
@@ -154,7 +154,7 @@ func converse[Own, Theirs any](ctx context.Context, conn net.Conn, own *latest.V
 	}()
 	for {
 		last := ctx.Err() != nil
-		state, changed := own.Peek()
+		state, changed := own.Subscribe()
 		_ = conn.SetWriteDeadline(time.Now().Add(silence))
 		if err := wire.Write(conn, state); err != nil || last {
 			return describeLoss(err)

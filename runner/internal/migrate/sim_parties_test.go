@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/bellows-vm/bellows/internal/handover"
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/driver"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
@@ -45,7 +45,7 @@ type side struct {
 	endLife, endProcess func()
 	crashed, returned   bool
 
-	orders   latest.Value[orders]
+	orders   watch.Value[orders]
 	report   report
 	toDriver feed[report]
 	toRunner feed[orders]
@@ -99,7 +99,7 @@ func (s *side) crash() {
 func (s *side) until(parent context.Context, interrupts func(orders) bool) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(parent)
 	watch := func() {
-		if _, err := s.orders.Await(ctx, interrupts); err == nil {
+		if _, err := s.orders.WaitFor(ctx, interrupts); err == nil {
 			cancel(&runnerapi.Problem{Reason: runnerapi.ReasonCancelled})
 		}
 	}
@@ -116,7 +116,7 @@ func stopped(o orders) bool { return o.stop }
 // run is a runner from start to end. One that has not moved its VM ends with its QEMU.
 func (s *side) run(migrate func() (goesOn bool)) {
 	if migrate() {
-		_, _ = s.orders.Await(s.life, stopped)
+		_, _ = s.orders.WaitFor(s.life, stopped)
 	}
 	s.do(func() {
 		if s.killQEMU(); s.report.phase != runnerapi.Moved {
@@ -137,7 +137,7 @@ func (s *side) noteMigration(m runnerapi.Migration) {
 // send calls Source as vm.Runner does.
 func (w *world) send() bool {
 	s := w.source
-	if o, err := s.orders.Await(s.life, func(o orders) bool { return o.send || o.stop }); err != nil || o.stop {
+	if o, err := s.orders.WaitFor(s.life, func(o orders) bool { return o.send || o.stop }); err != nil || o.stop {
 		return false
 	}
 	ctx, cancel := s.until(s.life, func(o orders) bool { return o.cancel || o.stop })
@@ -177,7 +177,7 @@ func (w *world) receive() bool {
 	ctx, cancel := s.until(s.life, stopped)
 	defer cancel()
 	go func() {
-		if _, err := s.orders.Await(ctx, func(o orders) bool { return o.committed }); err == nil {
+		if _, err := s.orders.WaitFor(ctx, func(o orders) bool { return o.committed }); err == nil {
 			target.Relay()
 		}
 	}()
@@ -217,12 +217,12 @@ func (s *side) events(add func(string, func())) {
 	}
 }
 
-// driver does with handover.Decide what the supervisor and the controller do.
-type driver struct {
+// simDriver does with handover.Decide what the supervisor and the controller do.
+type simDriver struct {
 	began, sourceEnded time.Time
 	sent, relayed      bool
 	giveUp             *runnerapi.Problem
-	verdict            *handover.Decision
+	verdict            *driver.Decision
 }
 
 func (w *world) drive() {
@@ -233,22 +233,22 @@ func (w *world) drive() {
 	if w.source.heard.phase == runnerapi.Ended && d.sourceEnded.IsZero() {
 		d.sourceEnded = time.Now()
 	}
-	if time.Since(d.began) > simTimeout || !d.sourceEnded.IsZero() && time.Since(d.sourceEnded) > handover.LastWord {
+	if time.Since(d.began) > simTimeout || !d.sourceEnded.IsZero() && time.Since(d.sourceEnded) > driver.LastWord {
 		d.giveUp = runnerapi.TimedOut(simTimeout)
 	}
-	decision := handover.Decide(handover.View{ID: simID, Source: w.source.heard.observed(), Target: w.target.heard.observed(), Sent: d.sent, GiveUp: d.giveUp})
+	decision := driver.DecideMigration(driver.MigrationView{ID: simID, Source: w.source.heard.observed(), Target: w.target.heard.observed(), Sent: d.sent, GiveUp: d.giveUp})
 	switch decision.Action {
-	case handover.Wait:
-	case handover.Send, handover.Cancel:
+	case driver.Wait:
+	case driver.Send, driver.Cancel:
 		d.sent = true
-		w.source.toRunner.send(orders{send: true, cancel: decision.Action == handover.Cancel})
-	case handover.Relay:
+		w.source.toRunner.send(orders{send: true, cancel: decision.Action == driver.Cancel})
+	case driver.Relay:
 		d.relayed = true
 		w.target.toRunner.send(orders{committed: true})
-	case handover.Switch:
+	case driver.Switch:
 		d.verdict = &decision
 		w.source.toRunner.send(orders{stop: true})
-	case handover.Abandon:
+	case driver.Abandon:
 		d.verdict = &decision
 		w.target.toRunner.send(orders{stop: true})
 	}

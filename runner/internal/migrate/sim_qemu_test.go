@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/bellows-vm/bellows/internal/latest"
 	"github.com/bellows-vm/bellows/internal/qmp"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
@@ -54,7 +54,7 @@ type simQEMU struct {
 	listens bool
 
 	commands []*command
-	shown    latest.Value[qemuState]
+	shown    watch.Value[qemuState]
 }
 
 type command struct {
@@ -114,7 +114,7 @@ func (q *simQEMU) Await(ctx context.Context, _ time.Duration, check func() (bool
 	for {
 		// The step that woke the caller may not have shown its change yet.
 		q.world.mu.Lock()
-		_, changed := q.shown.Peek()
+		_, changed := q.shown.Subscribe()
 		q.world.mu.Unlock()
 		if done, err := check(); done || err != nil {
 			return err

@@ -57,7 +57,7 @@ func TestSimulationCatchesBrokenCommitRules(t *testing.T) {
 			"source.go", "return t.Received", "return true", "the guest was lost",
 		},
 		"the driver takes the source's end for a commit": {
-			"../../../internal/handover/handover.go", "committed := ", "committed := v.Source.Result != nil && target.Step == runnerapi.StepReceived || ", "writes were lost",
+			"../../../internal/driver/migration.go", "committed := ", "committed := v.Source.Result != nil && target.Step == runnerapi.StepReceived || ", "writes were lost",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

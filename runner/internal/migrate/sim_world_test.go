@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/bellows-vm/bellows/internal/handover"
+	"github.com/bellows-vm/bellows/internal/driver"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
@@ -25,7 +25,7 @@ type world struct {
 
 	source, target *side
 	listener       *Target
-	driver         driver
+	driver         simDriver
 
 	ends          []*end
 	tunnels       context.Context
@@ -105,7 +105,7 @@ const faultSteps = 52
 // simulate runs the schedule of a seed, in a synctest bubble. Consecutive seeds put each fault at
 // each step, and half of them add more faults soon after.
 func simulate(seed uint64) (*world, error) {
-	w := &world{random: rand.New(rand.NewPCG(seed, 0)), listener: newTarget(), driver: driver{began: time.Now()}}
+	w := &world{random: rand.New(rand.NewPCG(seed, 0)), listener: newTarget(), driver: simDriver{began: time.Now()}}
 	w.source, w.target = newSide(w, "source", qemu.StateRunning, runnerapi.Running), newSide(w, "target", stateIncoming, runnerapi.Receiving)
 	w.allowPostCopy = w.chance(3)
 	w.guestOutruns = w.allowPostCopy && !w.chance(4) || w.chance(50)
@@ -204,7 +204,7 @@ func (w *world) settled() bool {
 }
 
 func (w *world) winner() (winner, loser *side) {
-	if w.driver.verdict.Action == handover.Switch {
+	if w.driver.verdict.Action == driver.Switch {
 		return w.target, w.source
 	}
 	return w.source, w.target

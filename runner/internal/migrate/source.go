@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/bellows-vm/bellows/internal/failpoint"
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
@@ -28,8 +28,8 @@ type Source struct {
 	Report     func(runnerapi.Migration)
 
 	route  route
-	own    latest.Value[sourceState]
-	target latest.Value[targetState]
+	own    watch.Value[sourceState]
+	target watch.Value[targetState]
 	// talking lasts as long as the control connection, which hangUp closes.
 	talking context.Context
 	hangUp  func()
@@ -130,7 +130,7 @@ func (s *Source) connect(ctx context.Context, fail context.CancelCauseFunc) (err
 	s.talk(conn, func(err error) {
 		fail(&runnerapi.Problem{Reason: "TargetLost", Message: fmt.Sprintf("lost the target: %v", err)})
 	})
-	target, err := s.target.Await(ctx, func(t targetState) bool { return t.Ready })
+	target, err := s.target.WaitFor(ctx, func(t targetState) bool { return t.Ready })
 	if err == nil && s.Offer.PostCopy && !target.PostCopy {
 		s.status.NoPostCopy = cmp.Or(target.NoPostCopy, "its runner is too old")
 	}
@@ -286,6 +286,6 @@ func (s *Source) sendRest(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_, err = s.target.Await(ctx, func(t targetState) bool { return t.Received })
+	_, err = s.target.WaitFor(ctx, func(t targetState) bool { return t.Received })
 	return err
 }

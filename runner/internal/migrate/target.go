@@ -13,9 +13,8 @@ import (
 	"time"
 
 	"github.com/bellows-vm/bellows/internal/failpoint"
-	"github.com/bellows-vm/bellows/internal/latest"
-	"github.com/bellows-vm/bellows/internal/splice"
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/lobby"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
@@ -26,13 +25,13 @@ var errQEMUSilent = fmt.Errorf("QEMU was silent for %s", silence)
 // Target is the receiving end of one migration. Call AwaitOffer, Prepare and Take,
 // then Runs and AwaitMemory, and in any case Finish.
 type Target struct {
-	own    latest.Value[targetState]
-	source latest.Value[sourceState]
+	own    watch.Value[targetState]
+	source watch.Value[sourceState]
 	// sourceLost ends, with the reason, when a control connection does.
 	sourceLost context.Context
 	loseSource context.CancelCauseFunc
 	// links counts the control connections that are open.
-	links latest.Value[int]
+	links watch.Value[int]
 	// relayed ends when the driver passes the commit on.
 	relayed context.Context
 	relay   func()
@@ -108,7 +107,7 @@ func (t *Target) serve(conn net.Conn) {
 	if opened == controlChannel {
 		t.talk(conn)
 	} else if local != nil {
-		splice.Join(t.listening, local, conn)
+		sockets.Join(t.listening, local, conn)
 	}
 }
 
@@ -150,7 +149,7 @@ func (s sourceState) err() error {
 func (t *Target) AwaitOffer(ctx context.Context) (Offer, error) {
 	ctx, cancel := t.whileSourceIsThere(ctx)
 	defer cancel()
-	s, err := t.source.Await(ctx, func(s sourceState) bool { return s.Offer != nil })
+	s, err := t.source.WaitFor(ctx, func(s sourceState) bool { return s.Offer != nil })
 	if err != nil {
 		return Offer{}, err
 	}
@@ -243,7 +242,7 @@ func (t *Target) expect(c channel, local net.Conn) {
 
 func (t *Target) prepareDisk(ctx context.Context, q *qemu.Process, dir string) error {
 	path := filepath.Join(dir, "nbd.sock")
-	listener, err := unixsock.Listen(path)
+	listener, err := sockets.ListenUnix(path)
 	if err != nil {
 		return err
 	}
@@ -258,7 +257,7 @@ func (t *Target) prepareDisk(ctx context.Context, q *qemu.Process, dir string) e
 		return err
 	}
 	for _, disk := range q.Hardware.CopiedDisks() {
-		local, err := unixsock.Dial(ctx, path)
+		local, err := sockets.DialUnix(ctx, path)
 		if err != nil {
 			return err
 		}
@@ -275,7 +274,7 @@ func (t *Target) prepareMemory(ctx context.Context, q *qemu.Process, openUserfau
 	if err != nil || t.ReadyForPostCopy() {
 		return err
 	}
-	local, theirs, err := unixsock.Pair()
+	local, theirs, err := sockets.UnixPair()
 	if err != nil {
 		return err
 	}
@@ -293,7 +292,7 @@ func (t *Target) AwaitCommit(parent context.Context) (Handover, error) {
 	ctx, cancel := context.WithCancel(parent)
 	defer cancel()
 	defer context.AfterFunc(t.relayed, cancel)()
-	s, err := t.source.Await(ctx, func(s sourceState) bool { return s.Committed || s.Failure != "" })
+	s, err := t.source.WaitFor(ctx, func(s sourceState) bool { return s.Committed || s.Failure != "" })
 	if err != nil && t.relayed.Err() != nil {
 		return Handover{}, nil
 	}

@@ -15,8 +15,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/bellows-vm/bellows/internal/splice"
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/wire"
 )
@@ -79,12 +78,12 @@ func (r tlsRoute) tunnel(ctx, lifetime context.Context, c channel) (*os.File, er
 	if err != nil {
 		return nil, err
 	}
-	local, theirs, err := unixsock.Pair()
+	local, theirs, err := sockets.UnixPair()
 	if err != nil {
 		remote.Close()
 		return nil, err
 	}
-	go splice.Join(lifetime, local, remote)
+	go sockets.Join(lifetime, local, remote)
 	return theirs, nil
 }
 
@@ -102,7 +101,7 @@ func (r tlsRoute) forward(lifetime context.Context, listener net.Listener, c cha
 				local.Close()
 				continue
 			}
-			go splice.Join(lifetime, local, remote)
+			go sockets.Join(lifetime, local, remote)
 		}
 	}()
 }

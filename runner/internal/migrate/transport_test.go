@@ -8,7 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/wire"
 )
 
@@ -100,9 +100,9 @@ func TestSilentPeerIsLost(t *testing.T) {
 			}
 		}()
 		time.AfterFunc(9*time.Second, func() { _ = wire.Write(theirs, targetState{Ready: true}) })
-		var target latest.Value[targetState]
+		var target watch.Value[targetState]
 		began := time.Now()
-		err := converse(t.Context(), ours, new(latest.Value[sourceState]), &target)
+		err := converse(t.Context(), ours, new(watch.Value[sourceState]), &target)
 		if err.Error() != "it was silent for 10s" || time.Since(began) != 19*time.Second || !target.Get().Ready {
 			t.Errorf("after %s: %v, with the state %+v", time.Since(began), err, target.Get())
 		}

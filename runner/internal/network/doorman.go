@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
@@ -26,7 +26,7 @@ const maxFrame = virtioHeaderSize + 1<<16 + 32
 // takes frames from its taps and may lose them.
 type Doorman struct {
 	// Bell says who has called, once someone has.
-	Bell latest.Value[string]
+	Bell watch.Value[string]
 
 	ports []runnerapi.Port
 	doors []*door

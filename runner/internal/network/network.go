@@ -32,7 +32,7 @@ const (
 // it hides no real address from the guest.
 var (
 	gatewayAddress = netip.MustParsePrefix("192.0.0.1/30")
-	guestAddress   = guestcmd.OwnAddress
+	guestAddress   = guestcmd.GuestAddress
 )
 
 // GuestAddress returns where the runner reaches the guest.

@@ -300,7 +300,7 @@ func TestGrant(t *testing.T) {
 	v.Run(20*second, simulate.Load{Memory: 2 * gi})
 	v.has(250, gi)
 	v.says(memoryNotLarger, "waits for room")
-	if s := v.State.Scaling(); !s.Pressing || s.Needed.Memory <= gi || s.Granted.Memory != gi {
+	if s := v.State.Scaling(); !s.Urgent || s.Needed.Memory <= gi || s.Granted.Memory != gi {
 		t.Errorf("the driver is told %+v", s)
 	}
 
@@ -384,7 +384,7 @@ func TestCrashLoopIsNotBlamedOnShrinks(t *testing.T) {
 }
 
 func TestAllocationsWaitUntilMemoryIsRefused(t *testing.T) {
-	for refusal, wait := range map[runnerapi.Refusal]time.Duration{"": time.Hour, runnerapi.RefusedForNow: 59 * second, runnerapi.RefusedForGood: second} {
+	for refusal, wait := range map[runnerapi.Refusal]time.Duration{"": time.Hour, runnerapi.RefusedTemporarily: 59 * second, runnerapi.RefusedPermanently: second} {
 		v := begin(t)
 		v.Room, v.Reserved, v.Refusal = new(v.Has), v.Has, refusal
 		v.State = policy.New(v.Has, 0, false)

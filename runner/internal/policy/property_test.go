@@ -118,7 +118,7 @@ func check(t *rapid.T, v *simulate.VM, before runnerapi.Size) {
 		t.Fatalf("at %s the target %+v leads away from the bounds %+v to %+v", v.Now, target, least, most)
 	case v.Room != nil && (!v.Reserved.Covers(s.Granted) || !s.Granted.Covers(target.Max(v.Has))):
 		t.Fatalf("at %s it has %+v and aims at %+v, counting on %+v where %+v is reserved", v.Now, v.Has, target, s.Granted, v.Reserved)
-	case !s.Asked.Covers(s.Needed.Max(s.Granted)):
+	case !s.Requested.Covers(s.Needed.Max(s.Granted)):
 		t.Fatalf("at %s it tells its driver %+v", v.Now, s)
 	case v.Next() != 0 && v.Next() <= v.Now:
 		t.Fatalf("at %s it asks to be run at %s", v.Now, v.Next())

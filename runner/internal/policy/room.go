@@ -13,10 +13,10 @@ const pressingAfter = 2 * time.Second
 
 // patience is how long memory must have been lacking for a refusal to be taken as final. A
 // refusal may be of CPU that was asked for earlier, and so none counts at once.
-var patience = map[runnerapi.Refusal]time.Duration{runnerapi.RefusedForGood: 2 * time.Second, runnerapi.RefusedForNow: time.Minute}
+var patience = map[runnerapi.Refusal]time.Duration{runnerapi.RefusedPermanently: 2 * time.Second, runnerapi.RefusedTemporarily: time.Minute}
 
 type room struct {
-	grant.Room
+	grant.State
 	// Short means that the load has needed more than Granted ever since ShortSince.
 	Short      bool
 	ShortSince time.Duration
@@ -31,7 +31,7 @@ type room struct {
 func (r *room) settle(s *State, set *scaling.Settings, given *runnerapi.Grant, need runnerapi.Size, heard bool) {
 	wanted, had := s.Wanted(), r.Granted.Memory
 	wanted.Memory = min(wanted.Memory+set.Headroom, set.Memory.Max)
-	r.Room = r.Settle(wanted, runnerapi.Size{CPU: s.CPU.Reach, Memory: s.Memory.Reach}, given, set)
+	r.State = r.Update(wanted, runnerapi.Size{CPU: s.CPU.Reach, Memory: s.Memory.Reach}, given, set)
 
 	short := heard && !r.Granted.Covers(need)
 	if short && !r.Short {
@@ -54,7 +54,7 @@ func (r *room) settle(s *State, set *scaling.Settings, given *runnerapi.Grant, n
 func (s State) Scaling() runnerapi.Scaling {
 	r := s.Room
 	return runnerapi.Scaling{
-		Needed: runnerapi.Size{CPU: s.CPU.Goal, Memory: s.Memory.Goal}, Asked: r.Asked, Granted: r.Granted, Round: r.Round,
-		Pressing: r.Short && s.Now >= r.ShortSince+pressingAfter,
+		Needed: runnerapi.Size{CPU: s.CPU.Goal, Memory: s.Memory.Goal}, Requested: r.Requested, Granted: r.Granted, Round: r.Round,
+		Urgent: r.Short && s.Now >= r.ShortSince+pressingAfter,
 	}
 }

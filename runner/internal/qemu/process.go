@@ -15,11 +15,11 @@ import (
 
 	goqmp "github.com/digitalocean/go-qemu/qmp"
 
-	"github.com/bellows-vm/bellows/internal/child"
 	"github.com/bellows-vm/bellows/internal/kvm"
-	"github.com/bellows-vm/bellows/internal/latest"
 	"github.com/bellows-vm/bellows/internal/qmp"
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
+	"github.com/bellows-vm/bellows/internal/subprocess"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/runner/internal/console"
 )
 
@@ -51,14 +51,14 @@ type Boot struct {
 
 // Process is a running QEMU.
 type Process struct {
-	*child.Process
+	*subprocess.Process
 	monitor *qmp.Monitor
 	stderr  console.Tail
 	// stoppedByKVM is set before QEMU is ended for that.
 	stoppedByKVM atomic.Bool
 	// unplugging is the vCPU that the guest was last asked to give up.
-	unplugging latest.Value[unplug]
-	passes     latest.Value[passCounter]
+	unplugging watch.Value[unplug]
+	passes     watch.Value[passCounter]
 	dir        string
 	socketDir  atomic.Pointer[socketDir]
 
@@ -108,7 +108,7 @@ func (p *Process) spawn(cfg Config) error {
 	var theirs [3]*os.File
 	for i := range ours {
 		var err error
-		if ours[i], theirs[i], err = unixsock.Pair(); err != nil {
+		if ours[i], theirs[i], err = sockets.UnixPair(); err != nil {
 			return err
 		}
 		defer theirs[i].Close()
@@ -124,7 +124,7 @@ func (p *Process) spawn(cfg Config) error {
 	cmd.ExtraFiles, cmd.Stderr, cmd.Dir, cmd.Env = c.files, &p.stderr, "/", []string{}
 	cmd.WaitDelay, cmd.SysProcAttr = time.Second, &syscall.SysProcAttr{Credential: credential(cfg.Hardware)}
 	var err error
-	p.Process, err = child.Start(cmd, func() error { return errors.Join(raiseFileLimit(), blockStopSignals(), dropPrivileges()) })
+	p.Process, err = subprocess.Start(cmd, func() error { return errors.Join(raiseFileLimit(), blockStopSignals(), dropPrivileges()) })
 	if err != nil {
 		p.disconnect()
 		if errors.Is(err, syscall.EACCES) && os.Geteuid() == 0 {

@@ -7,12 +7,12 @@ import (
 	"testing"
 
 	"github.com/bellows-vm/bellows/internal/qmp"
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
 )
 
 // The next resize waits for the ejection, so it must really have been asked for.
 func TestAnInterruptedResizeStillAsksForTheRemovalThatItBegan(t *testing.T) {
-	ours, theirs, err := unixsock.Pair()
+	ours, theirs, err := sockets.UnixPair()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -71,7 +71,7 @@ func (p *Process) AwaitRunning(ctx context.Context) error {
 // its disks untouched, until Continue. Once it has returned, it reads no more of the state.
 func (p *Process) Load(ctx context.Context, state io.Reader) error {
 	// QEMU 11 takes a socket by its descriptor, but no file.
-	ours, theirs, err := unixsock.Pair()
+	ours, theirs, err := sockets.UnixPair()
 	if err != nil {
 		return err
 	}

@@ -33,7 +33,7 @@ type Resizer struct {
 	QEMU    *qemu.Process
 	Agent   *guest.Agent
 	Machine runnerapi.Machine
-	// Dir is the runner's folder.
+	// Dir is the runner's directory.
 	Dir string
 	// Report is told of every change.
 	Report func(runnerapi.Resources)

@@ -1,4 +1,4 @@
-// Package saved keeps the state of a sleeping VM in its runner's folder.
+// Package saved keeps the state of a sleeping VM in its runner's directory.
 //
 // There are two files, which only their owner can read. One has QEMU's stream of memory and devices,
 // encrypted. The other, which is written last and removed first, has a line that states the format, a
@@ -69,7 +69,7 @@ func Stamps(files []*os.File) (stamps []Stamp, err error) {
 	return stamps, nil
 }
 
-// Store is a runner's folder.
+// Store is a runner's directory.
 type Store string
 
 func (s Store) path(name string) string { return filepath.Join(string(s), name) }

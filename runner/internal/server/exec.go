@@ -97,7 +97,7 @@ func (s *Server) whyGone() error {
 	// The guest goes a moment before the runner knows why.
 	ctx, cancel := context.WithTimeout(s.done, time.Second)
 	defer cancel()
-	o, _ := s.runner.Observed.Await(ctx, func(o runnerapi.Observed) bool {
+	o, _ := s.runner.Observed.WaitFor(ctx, func(o runnerapi.Observed) bool {
 		return o.Phase == runnerapi.Moved || o.Phase == runnerapi.Sleeping || o.Result != nil
 	})
 	switch {

@@ -13,7 +13,7 @@ import (
 	"github.com/gorilla/websocket"
 
 	"github.com/bellows-vm/bellows/internal/metric"
-	"github.com/bellows-vm/bellows/internal/sshlink"
+	"github.com/bellows-vm/bellows/internal/sshproxy"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/lobby"
 	"github.com/bellows-vm/bellows/runner/internal/metrics"
@@ -42,12 +42,12 @@ func New(runner *vm.Runner, sshDir string) *Server {
 	mux.Handle("GET "+runnerapi.ControlPath, s.endpoint(s.control))
 	mux.Handle("GET "+runnerapi.ExecPath, s.endpoint(s.exec))
 	mux.Handle("GET "+runnerapi.ConsolePath, s.endpoint(s.console))
-	mux.Handle("GET "+sshlink.Path, s.endpoint(s.ssh))
-	mux.Handle("GET "+sshlink.KeyedPath, s.endpoint(s.keyedSSH))
+	mux.Handle("GET "+sshproxy.Path, s.endpoint(s.ssh))
+	mux.Handle("GET "+sshproxy.KeyedPath, s.endpoint(s.keyedSSH))
 	mux.Handle("GET "+runnerapi.ExplainPath, s.endpoint(func(ctx context.Context, conn *websocket.Conn) error {
 		return conn.WriteJSON(runner.Explain(ctx))
 	}))
-	mux.Handle("GET "+runnerapi.VitalsPath, s.endpoint(s.vitals))
+	mux.Handle("GET "+runnerapi.LiveStatsPath, s.endpoint(s.vitals))
 	mux.Handle("GET "+metric.Path, s.metrics)
 	s.http = http.Server{Handler: mux, ReadHeaderTimeout: headerTimeout, ErrorLog: quiet}
 	s.http.ConnState = func(conn net.Conn, state http.ConnState) {
@@ -159,7 +159,7 @@ func (s *Server) until(parent context.Context, phases ...runnerapi.Phase) (conte
 	ctx, cancel := context.WithCancel(parent)
 	go func() {
 		defer cancel()
-		_, _ = s.runner.Observed.Await(ctx, func(o runnerapi.Observed) bool { return slices.Contains(phases, o.Phase) })
+		_, _ = s.runner.Observed.WaitFor(ctx, func(o runnerapi.Observed) bool { return slices.Contains(phases, o.Phase) })
 	}()
 	return ctx, cancel
 }

@@ -119,21 +119,21 @@ func (v *VM) resize(l Load) *policy.Resized {
 
 func (v *VM) reserve() *runnerapi.Grant {
 	s := v.State.Scaling()
-	if s.Asked != v.asked {
+	if s.Requested != v.asked {
 		if v.Reserved.Covers(v.asked) {
 			v.askedAt = v.Now
 		}
-		v.asked = s.Asked
+		v.asked = s.Requested
 	}
 	if v.Room == nil {
 		v.Reserved = v.Has
 		return nil
 	}
-	if s.Asked != (runnerapi.Size{}) {
-		v.Reserved = v.Reserved.Min(s.Asked)
+	if s.Requested != (runnerapi.Size{}) {
+		v.Reserved = v.Reserved.Min(s.Requested)
 	}
 	if v.Now >= v.askedAt+v.GrantTime {
-		v.Reserved = v.Reserved.Max(s.Asked.Min(*v.Room))
+		v.Reserved = v.Reserved.Max(s.Requested.Min(*v.Room))
 	}
 	return &runnerapi.Grant{Size: v.Reserved, Round: s.Round, Refusal: v.Refusal}
 }

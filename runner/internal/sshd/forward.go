@@ -65,7 +65,7 @@ func (s Server) forward(ctx context.Context, offer ssh.NewChannel, user string) 
 // servers trust. An origin that names no machine is the SSH client's own.
 func hostFor(origin, host string) string {
 	if origin != "" && !isLocal(origin) && isLocal(host) {
-		return guestcmd.OwnAddress.Addr().String()
+		return guestcmd.GuestAddress.Addr().String()
 	}
 	return host
 }

@@ -50,14 +50,14 @@ func (r *Runner) askCaches(ctx context.Context, wait time.Duration) string {
 	})
 	ctx, cancel := context.WithTimeout(ctx, wait+askTimeout)
 	defer cancel()
-	c, _ := r.caches.Await(ctx, func(c caches) bool { return c.answered >= ticket })
+	c, _ := r.caches.WaitFor(ctx, func(c caches) bool { return c.answered >= ticket })
 	return c.said
 }
 
 // tellCaches is the only one to speak to the agent of them, so that its last word is the newest.
 func (r *Runner) tellCaches(ctx context.Context) {
 	for {
-		c, err := r.caches.Await(ctx, func(c caches) bool { return c.asked > c.answered })
+		c, err := r.caches.WaitFor(ctx, func(c caches) bool { return c.asked > c.answered })
 		if err != nil || ctx.Err() != nil {
 			return
 		}

@@ -99,7 +99,7 @@ func (r *Runner) followFiles(ctx context.Context, d runnerapi.Disk) {
 
 func (r *Runner) followSize(ctx context.Context, d runnerapi.Disk, serial string) {
 	for filled := units.Bytes(0); ctx.Err() == nil; {
-		desired, changed := r.desired.Peek()
+		desired, changed := r.desired.Subscribe()
 		size, err := disk.VolumeSize(d, desired.Capacities[d.Name])
 		if size > filled {
 			if failed := r.growVolume(ctx, d.Name, serial, size); failed != nil {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/bellows-vm/bellows/internal/cpulimit"
 	"github.com/bellows-vm/bellows/internal/failpoint"
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/migrate"
@@ -27,7 +27,7 @@ const (
 )
 
 // doze shrinks the VM, saves it and ends its QEMU. If it cannot, the VM runs on.
-func (r *Runner) doze(parent context.Context, w *watch, wish runnerapi.SleepWish) state {
+func (r *Runner) doze(parent context.Context, w *idleWatch, wish runnerapi.SleepSpec) state {
 	ctx, cancel := r.whileRunning(parent, func(desire) error { return nil })
 	defer cancel()
 	began, has, scaler := time.Now(), r.resizer.Now, r.scaler.Get()
@@ -121,7 +121,7 @@ func (r *Runner) save(parent context.Context, s *slumber) (err error) {
 }
 
 func (r *Runner) saveMemory(ctx context.Context, key *saved.Key) (sum migrate.Checksum, err error) {
-	ours, theirs, err := unixsock.Pair()
+	ours, theirs, err := sockets.UnixPair()
 	if err != nil {
 		return sum, err
 	}

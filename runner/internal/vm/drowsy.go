@@ -32,12 +32,12 @@ func (r *Runner) Visit(ctx context.Context) error {
 	context.AfterFunc(ctx, func() { r.visits.Update(func(v *visits) { v.open-- }) })
 	ctx, cancel := context.WithTimeoutCause(ctx, wakePatience, fmt.Errorf("the VM sleeps, and did not wake within %s: its status says what it waits for", wakePatience))
 	defer cancel()
-	_, err := r.visits.Await(ctx, func(v visits) bool { return !v.barred })
+	_, err := r.visits.WaitFor(ctx, func(v visits) bool { return !v.barred })
 	return err
 }
 
-// watch finds the moment for a running VM to sleep.
-type watch struct {
+// idleWatch finds the moment for a running VM to sleep.
+type idleWatch struct {
 	*Runner
 	activity *network.Activity
 	stretch  idle.Stretch
@@ -50,7 +50,7 @@ type watch struct {
 
 // due reports whether the VM should sleep now and, if not, returns what says when to ask again.
 // A workload that is not ready does not sleep, since no Service would send what wakes it.
-func (w *watch) due(wish runnerapi.SleepWish) (bool, <-chan time.Time) {
+func (w *idleWatch) due(wish runnerapi.SleepSpec) (bool, <-chan time.Time) {
 	o := w.Observed.Get()
 	ready, requested := o.Unready == nil && o.Workload.Running, wish.Request != "" && wish.Request != o.Sleep.Request
 	switch {
@@ -78,7 +78,7 @@ func (w *watch) due(wish runnerapi.SleepWish) (bool, <-chan time.Time) {
 }
 
 // maySuspend reports whether a request to sleep can be acted on now. It refuses one that has waited too long.
-func (w *watch) maySuspend(request string) bool {
+func (w *idleWatch) maySuspend(request string) bool {
 	_, called, err := w.seen()
 	if w.suspension != request {
 		w.suspension, w.suspensionSince, called = request, time.Now(), false
@@ -124,7 +124,7 @@ func (r *Runner) busy() string {
 }
 
 // wanted reports whether a client has had dealings with the VM since the last call, or waits for it.
-func (w *watch) wanted() bool {
+func (w *idleWatch) wanted() bool {
 	v, begun := w.visits.Get(), w.begun
 	w.begun = v.begun
 	active, _, err := w.seen()
@@ -140,7 +140,7 @@ func (w *watch) wanted() bool {
 }
 
 // seen is network.Activity's Seen. The first call starts to look, and cannot rule activity out.
-func (w *watch) seen() (active, called bool, err error) {
+func (w *idleWatch) seen() (active, called bool, err error) {
 	if w.activity == nil {
 		w.activity, err = w.net.Watch()
 		return true, false, err

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/bellows-vm/bellows/internal/runnerlink"
+	"github.com/bellows-vm/bellows/internal/driver"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
@@ -19,7 +19,7 @@ func TestTheFinalStateKeepsEveryRecordWithin4KiB(t *testing.T) {
 		o.Usage.Records = append(o.Usage.Records, runnerapi.UsageRecord{Number: 1e9, Start: time.Now(), Stop: time.Now(), ActiveSeconds: 1e9, CPUSeconds: 1e12})
 	}
 	data, err := finalState(o)
-	if final := runnerlink.Final(data, ""); err != nil || len(data) > 4096 || len(final.Usage.Records) != 13 || final.Result.Message == "" {
+	if final := driver.Final(data, ""); err != nil || len(data) > 4096 || len(final.Usage.Records) != 13 || final.Result.Message == "" {
 		t.Errorf("%d bytes, %v: %s", len(data), err, data)
 	}
 }

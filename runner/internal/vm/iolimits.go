@@ -39,7 +39,7 @@ func (r *Runner) followLimits() {
 	r.enforceLimits(func(*limiter) {})
 	go func() {
 		for {
-			_, changed := r.desired.Peek()
+			_, changed := r.desired.Subscribe()
 			var again <-chan time.Time
 			if !r.enforceLimits(func(*limiter) {}) {
 				again = time.After(limitsRetry)
@@ -72,7 +72,7 @@ func (r *Runner) enforceLimits(change func(*limiter)) bool {
 		l.shape(l.ingress, &l.inForce.Network.Ingress, asked.Network.Ingress),
 		l.shape(l.egress, &l.inForce.Network.Egress, asked.Network.Egress))
 	l.failed = err != nil
-	outcome := &runnerapi.Enforcement{Asked: asked, InForce: l.inForce}
+	outcome := &runnerapi.IOLimitsStatus{Requested: asked, Applied: l.inForce}
 	if err != nil {
 		outcome.Failure = &runnerapi.Problem{Reason: "Refused", Message: clip(err.Error())}
 	}

@@ -32,9 +32,9 @@ func (r *Runner) sendAsleep(parent context.Context, s *slumber, request runnerap
 	go func() { transferred <- r.transferAsleep(ctx, s, source) }()
 	defer wake(nil)
 	for {
-		d, desireChanged := r.desired.Peek()
-		bell, rang := s.doorman.Bell.Peek()
-		v, visited := r.visits.Peek()
+		d, desireChanged := r.desired.Subscribe()
+		bell, rang := s.doorman.Bell.Subscribe()
+		v, visited := r.visits.Subscribe()
 		r.heed(s, d, bell, v)
 		impatient := s.outOfPatience(d)
 		if r.mayWake(s, d) && s.patience == 0 {
@@ -126,7 +126,7 @@ func (r *Runner) receiveAsleep(ctx context.Context, target *migrate.Target, offe
 	r.takeOverRequests(handover)
 	s := &slumber{vm: offer, key: key, waking: handover.Waking}
 	s.disks, err = saved.Stamps(disks.writable())
-	// The disk's name says which runner's folder has the VM, so it changes last.
+	// The disk's name says which runner's directory has the VM, so it changes last.
 	if err := cmp.Or(err, r.seal(s)); err != nil {
 		r.log.Warn("the VM's sleep may not outlast its runner", zap.Error(err))
 	}

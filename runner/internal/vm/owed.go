@@ -14,8 +14,8 @@ const owedPatience = time.Minute
 // sleep, and not be killed for the lack of it. A scaler sees to that itself.
 func (r *Runner) owe(had runnerapi.Size) {
 	if r.desired.Get().Autoscaling == nil {
-		r.Observed.Update(func(o *runnerapi.Observed) { o.Owed = o.Owed.Max(had) })
-		r.setCeiling(r.Observed.Get().Owed.Memory)
+		r.Observed.Update(func(o *runnerapi.Observed) { o.RestoreSize = o.RestoreSize.Max(had) })
+		r.setCeiling(r.Observed.Get().RestoreSize.Memory)
 	}
 }
 
@@ -27,20 +27,20 @@ func (r *Runner) oweOnArrival(has runnerapi.Resources) {
 }
 
 // awaitsRoom reports whether the driver may yet find room for what the VM is owed.
-func (d desire) awaitsRoom() bool { return d.unadmitted != nil || d.Sleep.SeekingRoom }
+func (d desire) awaitsRoom() bool { return d.unadmitted != nil || d.Sleep.AwaitingCapacity }
 
 // wakeSize is for a VM that falls asleep, which it may do before it has its size back from the last time.
 func (r *Runner) wakeSize(has runnerapi.Resources) runnerapi.Size {
 	size := has.Requested.Max(runnerapi.Size{Memory: has.PluggedMemory})
 	if r.desired.Get().awaitsRoom() {
-		return size.Max(r.Observed.Get().Owed)
+		return size.Max(r.Observed.Get().RestoreSize)
 	}
 	return size
 }
 
 // settleOwed ends the wait when a VM that runs has its size, or will not get it.
 func (r *Runner) settleOwed(running context.Context) {
-	owed := r.Observed.Get().Owed
+	owed := r.Observed.Get().RestoreSize
 	if owed == (runnerapi.Size{}) {
 		return
 	}
@@ -49,18 +49,18 @@ func (r *Runner) settleOwed(running context.Context) {
 	go func() {
 		defer cancel()
 		for err := error(nil); err == nil && ctx.Err() == nil; {
-			_, _ = r.desired.Await(ctx, func(d desire) bool { return !d.awaitsRoom() })
+			_, _ = r.desired.WaitFor(ctx, func(d desire) bool { return !d.awaitsRoom() })
 			patient, stop := context.WithTimeout(ctx, owedPatience)
-			_, err = r.desired.Await(patient, desire.awaitsRoom)
+			_, err = r.desired.WaitFor(patient, desire.awaitsRoom)
 			stop()
 		}
 	}()
-	_, _ = r.Observed.Await(ctx, func(o runnerapi.Observed) bool {
+	_, _ = r.Observed.WaitFor(ctx, func(o runnerapi.Observed) bool {
 		has := o.Resources
 		return has.OnlineMemory >= owed.Memory && has.Requested.Covers(owed) || has.Failure != nil || o.Scaling != nil
 	})
 	if running.Err() == nil {
-		r.Observed.Update(func(o *runnerapi.Observed) { o.Owed = runnerapi.Size{} })
+		r.Observed.Update(func(o *runnerapi.Observed) { o.RestoreSize = runnerapi.Size{} })
 		// The state that runs the VM then looks at the ceiling again.
 		r.desired.Update(func(*desire) {})
 	}

@@ -35,9 +35,9 @@ func TestMemoryIsOwedWhileRoomForItIsSought(t *testing.T) {
 			{false, owedPatience / 2, full, least},
 			{false, owedPatience, runnerapi.Size{}, least},
 		} {
-			r.desired.Update(func(d *desire) { d.Sleep.SeekingRoom = step.seeking })
+			r.desired.Update(func(d *desire) { d.Sleep.AwaitingCapacity = step.seeking })
 			time.Sleep(step.lasts)
-			if owed := r.Observed.Get().Owed; owed != step.owed || r.wakeSize(has) != step.wakeSize {
+			if owed := r.Observed.Get().RestoreSize; owed != step.owed || r.wakeSize(has) != step.wakeSize {
 				t.Errorf("step %d: it is owed %v, and would wake with %v", i, owed, r.wakeSize(has))
 			}
 		}

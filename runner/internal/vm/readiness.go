@@ -27,7 +27,7 @@ func sameRun(a, b guestapi.State) bool { return a.Running && b.Running && a.Rest
 // keepProbing keeps Observed.Unready true of each run of the workload, until ctx ends.
 func (r *Runner) keepProbing(ctx context.Context, p runnerapi.Probe) {
 	for ctx.Err() == nil {
-		start, err := r.Observed.Await(ctx, func(o runnerapi.Observed) bool { return o.Phase == runnerapi.Running && o.Workload.Running })
+		start, err := r.Observed.WaitFor(ctx, func(o runnerapi.Observed) bool { return o.Phase == runnerapi.Running && o.Workload.Running })
 		if err != nil {
 			return
 		}
@@ -37,7 +37,7 @@ func (r *Runner) keepProbing(ctx context.Context, p runnerapi.Probe) {
 		run, cancel := context.WithCancel(ctx)
 		go func() {
 			defer cancel()
-			_, _ = r.Observed.Await(run, over)
+			_, _ = r.Observed.WaitFor(run, over)
 		}()
 		r.probeRun(run, p, probe.Resume(start.Unready), over)
 	}

@@ -50,7 +50,7 @@ func (r *Runner) receive(parent context.Context, target *migrate.Target, step fu
 	ctx, cancel := r.until(parent, onStop)
 	defer cancel()
 	go func() {
-		if _, err := r.desired.Await(ctx, func(d desire) bool { return d.Incoming != nil && d.Incoming.Committed }); err == nil {
+		if _, err := r.desired.WaitFor(ctx, func(d desire) bool { return d.Incoming != nil && d.Incoming.Committed }); err == nil {
 			target.Relay()
 		}
 	}()

@@ -20,7 +20,7 @@ func TestAVMThatIsNotAdmittedWakesInItsReservationAndKeepsToIt(t *testing.T) {
 		r.machine = runnerapi.Machine{Min: runnerapi.Size{CPU: 250, Memory: units.GiB}, Max: full, MemoryStep: units.GiB}
 		r.Observed.Set(runnerapi.Observed{Sleep: &runnerapi.Sleep{Number: 2}})
 		s := &slumber{vm: migrate.Offer{Hardware: qemu.Hardware{BootMemory: units.GiB, Plugged: 128 * units.MiB}}}
-		tell := func(wish runnerapi.SleepWish) desire {
+		tell := func(wish runnerapi.SleepSpec) desire {
 			wish.Gated = true
 			err := r.Desire(runnerapi.Desired{Machine: r.machine, Size: full, Grant: &runnerapi.Grant{Size: full}, Sleep: wish})
 			if err != nil {
@@ -29,7 +29,7 @@ func TestAVMThatIsNotAdmittedWakesInItsReservationAndKeepsToIt(t *testing.T) {
 			return r.desired.Get()
 		}
 
-		reserved := runnerapi.SleepWish{Admitted: 1, WakeAnywayAfter: 3000}
+		reserved := runnerapi.SleepSpec{Admitted: 1, WakeAnywayAfter: 3000}
 		d := tell(reserved)
 		time.Sleep(time.Hour)
 		r.heed(s, d, "a packet came", visits{})
@@ -38,7 +38,7 @@ func TestAVMThatIsNotAdmittedWakesInItsReservationAndKeepsToIt(t *testing.T) {
 			t.Error("it gives its driver no time")
 		}
 		<-impatient
-		if !r.mayWake(s, d) || r.mayWake(s, tell(runnerapi.SleepWish{Admitted: 1})) {
+		if !r.mayWake(s, d) || r.mayWake(s, tell(runnerapi.SleepSpec{Admitted: 1})) {
 			t.Error("it must wake if room is reserved, and only then")
 		}
 
@@ -48,7 +48,7 @@ func TestAVMThatIsNotAdmittedWakesInItsReservationAndKeepsToIt(t *testing.T) {
 				t.Errorf("before it is admitted, it may have %v and is granted %v", d.Size, d.Grant.Size)
 			}
 		}
-		for _, d := range []desire{tell(runnerapi.SleepWish{Admitted: 2}), tell(runnerapi.SleepWish{})} {
+		for _, d := range []desire{tell(runnerapi.SleepSpec{Admitted: 2}), tell(runnerapi.SleepSpec{})} {
 			if d.Size != full || d.Grant.Size != full {
 				t.Errorf("once it is admitted, it may have %v and is granted %v", d.Size, d.Grant.Size)
 			}

@@ -14,7 +14,7 @@ import (
 
 	"github.com/bellows-vm/bellows/internal/cpulimit"
 	"github.com/bellows-vm/bellows/internal/kernel"
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/autoscale"
@@ -30,7 +30,7 @@ import (
 
 // Options are what a runner gets from its host, as opposed to its driver.
 type Options struct {
-	// Dir is the runner's own folder.
+	// Dir is the runner's own directory.
 	Dir string
 	// Base is the VM image.
 	Base string
@@ -57,9 +57,9 @@ type Options struct {
 
 // Runner runs one VM.
 type Runner struct {
-	Observed latest.Value[runnerapi.Observed]
+	Observed watch.Value[runnerapi.Observed]
 	// Machine is set before the phase leaves Waiting.
-	Machine latest.Value[runnerapi.Machine]
+	Machine watch.Value[runnerapi.Machine]
 	// Agent is usable once the phase is Running.
 	Agent *guest.Agent
 	// Events is for Prometheus.
@@ -68,19 +68,19 @@ type Runner struct {
 	opts    Options
 	log     *zap.Logger
 	disk    disk.Root
-	desired latest.Value[desire]
+	desired watch.Value[desire]
 	// process is what others may see of qemu.
-	process latest.Value[*qemu.Process]
+	process watch.Value[*qemu.Process]
 	// scaler is nil unless the VM scales itself.
-	scaler latest.Value[*autoscale.Scaler]
-	caches latest.Value[caches]
+	scaler watch.Value[*autoscale.Scaler]
+	caches watch.Value[caches]
 	// ceiling is nil until this runner has one for the guest, which keeps the one that it has.
-	ceiling latest.Value[*units.Bytes]
+	ceiling watch.Value[*units.Bytes]
 	upkeep  upkeep
-	visits  latest.Value[visits]
+	visits  watch.Value[visits]
 	meter   meter.Meter
-	gauge   latest.Value[gauge.Gauge]
-	sample  latest.Value[sample]
+	gauge   watch.Value[gauge.Gauge]
+	sample  watch.Value[sample]
 
 	limiter limiter
 
@@ -147,7 +147,7 @@ func (r *Runner) Stop() { r.desired.Update(func(d *desire) { d.Stop = true }) }
 
 // QEMU waits for QEMU to be started.
 func (r *Runner) QEMU(ctx context.Context) (*qemu.Process, error) {
-	return r.process.Await(ctx, func(p *qemu.Process) bool { return p != nil })
+	return r.process.WaitFor(ctx, func(p *qemu.Process) bool { return p != nil })
 }
 
 // Run returns when the VM has ended, or when it has moved and the runner is stopped.
@@ -173,7 +173,7 @@ var (
 )
 
 func (r *Runner) waiting(ctx context.Context) state {
-	d, _ := r.desired.Await(ctx, func(d desire) bool { return d.given || d.Stop })
+	d, _ := r.desired.WaitFor(ctx, func(d desire) bool { return d.given || d.Stop })
 	r.machine, r.log = d.Machine, r.log.With(zap.String("vm", d.Machine.Name))
 	r.Agent.Log = r.log
 	r.Machine.Set(d.Machine)
@@ -209,7 +209,7 @@ func (r *Runner) until(parent context.Context, interrupt func(desire) error) (co
 		return err != nil
 	}
 	if !check(r.desired.Get()) {
-		go r.desired.Await(ctx, check) //nolint:errcheck // It ends with ctx.
+		go r.desired.WaitFor(ctx, check) //nolint:errcheck // It ends with ctx.
 	}
 	return ctx, func() { cancel(nil) }
 }

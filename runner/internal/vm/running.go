@@ -28,16 +28,16 @@ func (r *Runner) running(ctx context.Context) state {
 	running, leave := context.WithCancel(ctx)
 	defer leave()
 	go r.settleOwed(running)
-	w := &watch{Runner: r}
+	w := &idleWatch{Runner: r}
 	defer func() { w.activity.Close() }()
 	for {
-		d, desireChanged := r.desired.Peek()
-		workload, workloadChanged := r.Agent.State.Peek()
+		d, desireChanged := r.desired.Subscribe()
+		workload, workloadChanged := r.Agent.State.Subscribe()
 		var order runnerapi.Size
 		var orderChanged <-chan struct{}
 		scaler := r.switchScaler(ctx, d)
 		if scaler != nil {
-			order, orderChanged = scaler.Order.Peek()
+			order, orderChanged = scaler.Order.Subscribe()
 		}
 		switch {
 		case ctx.Err() != nil:
@@ -46,7 +46,7 @@ func (r *Runner) running(ctx context.Context) state {
 			return r.finishing(workloadResult(workload.LastExit))
 		case d.Stop:
 			return r.stopping
-		case r.asked(d) && d.Outgoing.Asleep:
+		case r.asked(d) && d.Outgoing.OnlyIfSuspended:
 			(&migrate.Source{Request: *d.Outgoing, Report: r.reportMigration}).GiveUp(errAwake)
 		case r.asked(d) && d.Outgoing.Cancel:
 			return r.sending(*d.Outgoing)
@@ -85,7 +85,7 @@ func (r *Runner) asked(d desire) bool {
 func (r *Runner) whileRunning(parent context.Context, interrupt func(desire) error) (context.Context, context.CancelFunc) {
 	alive, cancelAlive := context.WithCancelCause(parent)
 	go func() {
-		if _, err := r.Agent.State.Await(alive, func(s guestapi.State) bool { return s.Done }); err == nil {
+		if _, err := r.Agent.State.WaitFor(alive, func(s guestapi.State) bool { return s.Done }); err == nil {
 			cancelAlive(&runnerapi.Problem{Reason: "WorkloadEnded", Message: "the workload has ended"})
 		}
 	}()
@@ -130,7 +130,7 @@ func (r *Runner) stopping(parent context.Context) state {
 	var workload guestapi.State
 	_, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpShutdown, Wait: grace})
 	if err == nil {
-		workload, err = r.Agent.State.Await(ctx, func(s guestapi.State) bool { return s.Done })
+		workload, err = r.Agent.State.WaitFor(ctx, func(s guestapi.State) bool { return s.Done })
 	}
 	switch {
 	case err == nil:

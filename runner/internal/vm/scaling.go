@@ -33,7 +33,7 @@ func (r *Runner) switchScaler(ctx context.Context, d desire) *autoscale.Scaler {
 	r.arrivedWith, r.justBooted = nil, false
 	if d.Autoscaling == nil {
 		r.dropScaler()
-		r.setCeiling(r.Observed.Get().Owed.Memory)
+		r.setCeiling(r.Observed.Get().RestoreSize.Memory)
 		return nil
 	}
 	if r.resizer.Acknowledge(ctx, d.Revision); scaler != nil {
@@ -65,7 +65,7 @@ func (r *Runner) wishes(ctx context.Context) iter.Seq2[scaling.Settings, *runner
 			if d.Stop && grant != nil {
 				// A pod that is ending is not resized.
 				grant = new(*grant)
-				grant.Refusal = runnerapi.RefusedForGood
+				grant.Refusal = runnerapi.RefusedPermanently
 			}
 			if d.Autoscaling != nil && !yield(*d.Autoscaling, grant) {
 				return
@@ -84,7 +84,7 @@ func (r *Runner) steer(parent context.Context, scaler *autoscale.Scaler, order r
 	})
 	defer cancel()
 	go func() {
-		_, _ = scaler.Order.Await(ctx, func(o runnerapi.Size) bool { return o != order })
+		_, _ = scaler.Order.WaitFor(ctx, func(o runnerapi.Size) bool { return o != order })
 		cancel()
 	}()
 

@@ -100,7 +100,7 @@ func (r *Runner) correctClock(parent context.Context) {
 func (r *Runner) unlessStoppedFor(parent context.Context, d time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(context.WithoutCancel(parent))
 	go func() {
-		if _, err := r.desired.Await(ctx, func(d desire) bool { return d.Stop }); err == nil {
+		if _, err := r.desired.WaitFor(ctx, func(d desire) bool { return d.Stop }); err == nil {
 			time.AfterFunc(d, func() { cancel(errors.New("QEMU hangs")) })
 		}
 	}()

@@ -17,7 +17,7 @@ import (
 type slumber struct {
 	vm      migrate.Offer
 	doorman *network.Doorman
-	// key is nil for memory that an earlier release has left in this folder, unencrypted.
+	// key is nil for memory that an earlier release has left in this directory, unencrypted.
 	key *saved.Key
 	// visits is how many had begun before it.
 	visits int
@@ -40,7 +40,7 @@ func (r *Runner) sleeping(s *slumber) state {
 		r.Observed.Update(func(o *runnerapi.Observed) {
 			a := s.vm.Asleep
 			s.observe(o)
-			o.Sleep = &runnerapi.Sleep{Request: s.vm.SleepRequest, Number: o.Sleep.Number + 1, Since: a.Since, WakeSize: a.WakeSize, LeastSize: r.leastSize(s), Saved: a.Memory.Size, Waking: s.waking}
+			o.Sleep = &runnerapi.Sleep{Request: s.vm.SleepRequest, Number: o.Sleep.Number + 1, Since: a.Since, WakeSize: a.WakeSize, MinWakeSize: r.leastSize(s), SnapshotSize: a.Memory.Size, WakeReason: s.waking}
 			o.Sleep.Reserved = r.desired.Get().Sleep.WakeAnywayAfter != 0
 		})
 		defer time.AfterFunc(time.Second, debug.FreeOSMemory).Stop()
@@ -59,9 +59,9 @@ func (s *slumber) observe(o *runnerapi.Observed) {
 func (r *Runner) slumbering(ctx context.Context, s *slumber) state {
 	retry := time.After(time.Until(s.retryAt))
 	for {
-		d, desireChanged := r.desired.Peek()
-		bell, rang := s.doorman.Bell.Peek()
-		v, visited := r.visits.Peek()
+		d, desireChanged := r.desired.Subscribe()
+		bell, rang := s.doorman.Bell.Subscribe()
+		v, visited := r.visits.Subscribe()
 		r.heed(s, d, bell, v)
 		impatient := s.outOfPatience(d)
 		switch {
@@ -104,12 +104,12 @@ func (r *Runner) heed(s *slumber, d desire, bell string, v visits) {
 		s.wakingSince = time.Now()
 	}
 	reserved := d.Sleep.WakeAnywayAfter != 0
-	if was := r.Observed.Get().Sleep; was.Waking != s.waking || was.Request != s.vm.SleepRequest || was.Reserved != reserved {
-		r.reportSleep(func(o *runnerapi.Sleep) { o.Waking, o.Request, o.Reserved = s.waking, s.vm.SleepRequest, reserved })
+	if was := r.Observed.Get().Sleep; was.WakeReason != s.waking || was.Request != s.vm.SleepRequest || was.Reserved != reserved {
+		r.reportSleep(func(o *runnerapi.Sleep) { o.WakeReason, o.Request, o.Reserved = s.waking, s.vm.SleepRequest, reserved })
 	}
 }
 
-// finding takes over a VM that an earlier runner has left asleep in this folder.
+// finding takes over a VM that an earlier runner has left asleep in this directory.
 func (r *Runner) finding(ctx context.Context) state {
 	record, err := r.store().Read()
 	if saved.IsDamage(err) {

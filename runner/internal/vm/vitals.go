@@ -25,8 +25,8 @@ type sample struct {
 }
 
 // Vitals yields them about once a second, until ctx ends.
-func (r *Runner) Vitals(ctx context.Context) iter.Seq[runnerapi.Vitals] {
-	return func(yield func(runnerapi.Vitals) bool) {
+func (r *Runner) Vitals(ctx context.Context) iter.Seq[runnerapi.LiveStats] {
+	return func(yield func(runnerapi.LiveStats) bool) {
 		ticker := time.NewTicker(vitalsInterval)
 		defer ticker.Stop()
 		for before := r.trySample(ctx); ; {
@@ -35,7 +35,7 @@ func (r *Runner) Vitals(ctx context.Context) iter.Seq[runnerapi.Vitals] {
 				return
 			case <-ticker.C:
 			}
-			var v runnerapi.Vitals
+			var v runnerapi.LiveStats
 			now, o := r.trySample(ctx), r.Observed.Get()
 			if now != nil && before != nil {
 				machine := r.Machine.Get()

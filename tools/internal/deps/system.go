@@ -13,7 +13,7 @@ import (
 // System is the Host that this program runs on.
 type System struct{}
 
-// HasProgram also looks in the sbin folders, which Debian leaves out of a user's PATH.
+// HasProgram also looks in the sbin directories, which Debian leaves out of a user's PATH.
 func (System) HasProgram(name string) bool {
 	return slices.ContainsFunc([]string{name, "/usr/sbin/" + name, "/sbin/" + name}, func(path string) bool {
 		_, err := exec.LookPath(path)

@@ -26,7 +26,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// sandbox is a folder that any user can work in. It holds the command, and root.tar.
+// sandbox is a directory that any user can work in. It holds the command, and root.tar.
 type sandbox struct {
 	t   *testing.T
 	dir string

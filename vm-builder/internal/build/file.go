@@ -31,7 +31,7 @@ func NewFile(path string) (*File, error) {
 	scratch.Sweep(filepath.Dir(absolute))
 	work, err := scratch.New(filepath.Dir(absolute))
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err // The scratch folder's name would only confuse.
+		err = pathErr.Err // The scratch directory's name would only confuse.
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot write in %s: %w", filepath.Dir(absolute), err)

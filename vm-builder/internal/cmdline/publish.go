@@ -18,7 +18,7 @@ import (
 	"github.com/bellows-vm/bellows/vm-builder/internal/tool"
 )
 
-// withOCIForm lends use the OCI form of a stored image, and the folder that it lives in.
+// withOCIForm lends use the OCI form of a stored image, and the directory that it lives in.
 func (inv invocation) withOCIForm(ctx context.Context, images *store.Store, record store.Record, use func(*scratch.Dir, v1.Image) error) error {
 	work, err := scratch.New(images.TempDir())
 	if err != nil {

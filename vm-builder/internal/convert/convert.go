@@ -44,7 +44,7 @@ type Disk struct {
 	Config vmimage.Config
 }
 
-// Run makes a disk in the scratch folder dir.
+// Run makes a disk in the scratch directory dir.
 func Run(ctx context.Context, dir string, from source.Snapshot, s Settings, report progress.Reporter) (Disk, error) {
 	// Nobody should wait for a download only to learn that a program is missing.
 	if err := CheckTools(); err != nil {

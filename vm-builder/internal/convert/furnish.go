@@ -27,7 +27,7 @@ func furnish(tree *rootfs.Tree, config vmimage.Config) error {
 				return err
 			}
 		case node.Kind != rootfs.Directory && node.Kind != rootfs.Symlink:
-			return fmt.Errorf("%s is a file in the image, and a VM needs a folder there", folder.name)
+			return fmt.Errorf("%s is a file in the image, and a VM needs a directory there", folder.name)
 		}
 	}
 
@@ -38,7 +38,7 @@ func furnish(tree *rootfs.Tree, config vmimage.Config) error {
 	if len(data) > vmimage.MaxConfigSize {
 		return fmt.Errorf("the command and environment take %d bytes, and the limit is %d", len(data), vmimage.MaxConfigSize)
 	}
-	// Listing the folder replaces a symlink of that name, which would redirect the file.
+	// Listing the directory replaces a symlink of that name, which would redirect the file.
 	if err := tree.Add(&tar.Header{Typeflag: tar.TypeDir, Name: path.Dir(vmimage.ConfigPath), Mode: 0o755}, nil); err != nil {
 		return err
 	}

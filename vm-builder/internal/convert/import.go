@@ -51,7 +51,7 @@ func importDisk(ctx context.Context, dir string, image source.Image, report prog
 	return disk, nil
 }
 
-// ReadConfig returns the configuration of a disk file, using the scratch folder dir.
+// ReadConfig returns the configuration of a disk file, using the scratch directory dir.
 func ReadConfig(ctx context.Context, dir, disk string) (vmimage.Config, error) {
 	if err := os.Symlink(disk, filepath.Join(dir, diskFile)); err != nil {
 		return vmimage.Config{}, err

@@ -44,7 +44,7 @@ func choose(ctx context.Context, dir, base, result string) (engine, error) {
 	case ask(ctx, tool.Podman, nil, "info"):
 		e.program, e.build = tool.Podman, append(e.build, likeDocker...)
 	case tool.Require(tool.Buildah) == nil:
-		// A private store of plain folders and a chroot work where overlays and container
+		// A private store of plain directories and a chroot work where overlays and container
 		// runtimes do not, as inside another container.
 		e.program = tool.Buildah
 		e.global = []string{"--root", filepath.Join(dir, "storage"), "--runroot", filepath.Join(dir, "run"), "--storage-driver=vfs"}

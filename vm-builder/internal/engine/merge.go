@@ -17,7 +17,7 @@ import (
 	"github.com/bellows-vm/bellows/vm-builder/internal/spec"
 )
 
-// What an engine reads and writes, in its working folder.
+// What an engine reads and writes, in its working directory.
 const (
 	baseArchive   = "base.tar"
 	resultArchive = "result.tar"
@@ -25,7 +25,7 @@ const (
 	contextDir    = "context"
 )
 
-// Merge returns image with the spec's merge on top, for as long as the folder scratch lasts.
+// Merge returns image with the spec's merge on top, for as long as the directory scratch lasts.
 // The engine is handed the image, so every kind of source works with every engine.
 func Merge(ctx context.Context, scratch string, image source.Image, s spec.Spec, report progress.Reporter) (source.Image, error) {
 	dir := filepath.Join(scratch, "engine")

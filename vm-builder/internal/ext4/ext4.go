@@ -1,6 +1,6 @@
 // Package ext4 writes a root file system into an ext4 image without privileges.
 //
-// mke2fs copies names and contents from a staging folder. debugfs then sets what an
+// mke2fs copies names and contents from a staging directory. debugfs then sets what an
 // ordinary user cannot give a file on the host, addressing files by inode number so that it
 // has no names to interpret. e2fsck has the last word. The same tree gives the same bytes.
 package ext4
@@ -19,7 +19,7 @@ import (
 	"github.com/bellows-vm/bellows/vm-builder/internal/tool"
 )
 
-// File is the name of the raw image in a working folder.
+// File is the name of the raw image in a working directory.
 const File = "disk.raw"
 
 const (

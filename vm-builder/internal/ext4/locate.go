@@ -52,7 +52,7 @@ func locate(ctx context.Context, dir string, root *rootfs.Node) ([]file, error) 
 	return files, nil
 }
 
-// listing maps the names in a folder to their inodes.
+// listing maps the names in a directory to their inodes.
 type listing map[string]inode
 
 // listedEntry matches "/inode/mode/uid/gid/name/size/". A name is printed raw and may hold
@@ -77,7 +77,7 @@ func list(ctx context.Context, dir string, folders []file) (map[inode]listing, e
 			return nil, fmt.Errorf("unexpected output from debugfs: %w", err)
 		}
 		name := match[2]
-		if name == "." { // Every folder starts with itself.
+		if name == "." { // Every directory starts with itself.
 			current = listing{}
 			listings[inode(number)] = current
 		}

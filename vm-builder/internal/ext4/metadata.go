@@ -23,7 +23,7 @@ var plainWord = regexp.MustCompile(`^[\w.][\w.:+@,=%~/-]{0,254}$`)
 
 const plainWordRule = "may only hold ASCII letters, digits and _.:+@,=%~-"
 
-// setMetadata replaces what files got from the staging folder.
+// setMetadata replaces what files got from the staging directory.
 func setMetadata(ctx context.Context, dir string, files []file) error {
 	return runScript(ctx, dir, nil, func(s *script) error {
 		for _, f := range files {
@@ -69,7 +69,7 @@ func (s *script) setDevice(f file) error {
 		word = 0
 	}
 	s.add("sif %s block[%d] %d", f.inode, word, unix.Mkdev(f.Major, f.Minor))
-	// A folder records the type of each entry, and only making the entry again updates it.
+	// A directory records the type of each entry, and only making the entry again updates it.
 	s.add("cd %s", f.parent)
 	s.add("unlink %s", name)
 	s.add("ln %s %s", f.inode, name)

@@ -13,7 +13,7 @@ import (
 )
 
 // stage lays a tree out in dir for mke2fs, with the right names and contents and harmless
-// metadata. Every path is made of folders that stage itself created, so none of the
+// metadata. Every path is made of directories that stage itself created, so none of the
 // image's symlinks is ever followed.
 func stage(ctx context.Context, dir string, root *rootfs.Node) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
@@ -28,7 +28,7 @@ func stage(ctx context.Context, dir string, root *rootfs.Node) error {
 }
 
 type stager struct {
-	// top is the staging folder. Paths relative to it can use all of PATH_MAX.
+	// top is the staging directory. Paths relative to it can use all of PATH_MAX.
 	top       int
 	firstName map[*rootfs.Node]string
 }

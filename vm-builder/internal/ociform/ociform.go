@@ -16,7 +16,7 @@ import (
 // digestPath holds the disk's digest, which spares a pod from hashing gigabytes as it starts.
 const digestPath = vmimage.DiskPath + runnerapi.DigestSuffix
 
-// Wrap returns the OCI form of a disk. It is usable for as long as the folder scratch is.
+// Wrap returns the OCI form of a disk. It is usable for as long as the directory scratch is.
 func Wrap(ctx context.Context, scratch, disk string, digest v1.Hash, format int) (v1.Image, error) {
 	layer, err := ociimage.WriteLayer(ctx, filepath.Join(scratch, "layer.tar.gz"), func(t *ociimage.Tar) error {
 		if err := t.Copy(vmimage.DiskPath, 0o444, disk); err != nil {

@@ -46,7 +46,7 @@ func (t *Tree) apply(r io.Reader, add func(*tar.Header, io.Reader) error) error 
 	}
 }
 
-// Add puts one file into the tree. A folder merges with a folder of the same name, and
+// Add puts one file into the tree. A directory merges with a directory of the same name, and
 // anything else replaces what was there.
 func (t *Tree) Add(h *tar.Header, content io.Reader) error {
 	dir, base, err := split(h.Name)
@@ -59,7 +59,7 @@ func (t *Tree) Add(h *tar.Header, content io.Reader) error {
 	}
 	if base == "." {
 		if node.Kind != Directory {
-			return errors.New("the root must be a folder")
+			return errors.New("the root must be a directory")
 		}
 		t.Root.Attrs = node.Attrs
 		return nil
@@ -81,7 +81,7 @@ func (t *Tree) nodeFor(h *tar.Header, content io.Reader) (*Node, error) {
 			return nil, fmt.Errorf("hard link to %.200q: %w", h.Linkname, err)
 		}
 		if node.Kind == Directory {
-			return nil, fmt.Errorf("hard link to the folder %.200q", h.Linkname)
+			return nil, fmt.Errorf("hard link to the directory %.200q", h.Linkname)
 		}
 		return node, nil
 	}

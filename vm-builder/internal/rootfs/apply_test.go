@@ -25,7 +25,7 @@ func applyAll(t *testing.T, all layers) (*Tree, error) {
 	return tree, nil
 }
 
-// describe lists folders with their modes, files with their contents, and symlinks.
+// describe lists directories with their modes, files with their contents, and symlinks.
 func describe(t *testing.T, prefix string, dir *Node) (lines []string) {
 	for name, n := range dir.Children() {
 		name = prefix + name
@@ -49,10 +49,10 @@ func TestLayerRules(t *testing.T) {
 		layers layers
 		want   []string
 	}{
-		"folders merge and take the new attributes": {
+		"directories merge and take the new attributes": {
 			layers{lower, {it.Dir("./d/", 0o711), it.File("/d/old", "2")}},
 			[]string{"d/ 711", "d/old=2", "d/sub/ 700", "d/sub/old=1"}},
-		"whiteouts of a file, a folder and nothing": {
+		"whiteouts of a file, a directory and nothing": {
 			layers{lower, {it.File("d/.wh.old", ""), it.File("d/.wh.sub", ""), it.File("no/.wh.such", ""), it.File("d/.wh...", "")}},
 			[]string{"d/ 700"}},
 		"a whiteout spares its own layer": {
@@ -64,7 +64,7 @@ func TestLayerRules(t *testing.T) {
 		"opaque marker last": {
 			layers{lower, {it.File("d/sub/new", "2"), it.File("d/.wh..wh..opq", "")}},
 			[]string{"d/ 700", "d/sub/ 755", "d/sub/new=2"}},
-		"a file replaces a folder, and a folder the file": {
+		"a file replaces a directory, and a directory the file": {
 			layers{lower, {it.File("d", "2")}, {it.Dir("d", 0o755)}},
 			[]string{"d/ 755"}},
 		"a hard link keeps the content that it was made to": {
@@ -76,7 +76,7 @@ func TestLayerRules(t *testing.T) {
 		"an opaque root": {
 			layers{lower, {it.File("new", "2"), it.File(".wh..wh..opq", "")}},
 			[]string{"new=2"}},
-		"paths go through symlinked folders": {
+		"paths go through symlinked directories": {
 			layers{{it.File("usr/lib/a", "1"), it.Symlink("lib", "usr/lib")}, {it.HardLink("lib/b", "lib/a"), it.File("lib/.wh.a", "")}},
 			[]string{"lib -> usr/lib", "usr/ 755", "usr/lib/ 755", "usr/lib/b=1"}},
 		"symlinks resolve inside the root": {
@@ -101,11 +101,11 @@ func TestBadEntries(t *testing.T) {
 		`"a/../../x": the path leads outside the root`:    {it.File("a/../../x", "")},
 		`hard link to "../x": the path leads outside the`: {it.HardLink("a", "../x")},
 		`hard link to "/x": file does not exist`:          {it.HardLink("a", "/x")},
-		`hard link to the folder "d"`:                     {it.Dir("d", 0o755), it.HardLink("d/loop", "d")},
+		`hard link to the directory "d"`:                     {it.Dir("d", 0o755), it.HardLink("d/loop", "d")},
 		"too many levels of symbolic links":               {it.Symlink("a", "a"), it.File("a/x", "")},
-		`"a" is not a folder`:                             {it.File("a", ""), it.File("a/x", "")},
+		`"a" is not a directory`:                             {it.File("a", ""), it.File("a/x", "")},
 		"longer than 255 bytes":                           {it.File(strings.Repeat("x", 256), "")},
-		"the root must be a folder":                       {it.Symlink(".", "/")},
+		"the root must be a directory":                       {it.Symlink(".", "/")},
 		"device number 4096:0 is out of range":            {it.Special("a", tar.TypeChar, 4096, 0)},
 		"owner -1:0 is out of range":                      {it.File("a", "").Owned(-1, 0, 0)},
 	} {

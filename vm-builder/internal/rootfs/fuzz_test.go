@@ -9,11 +9,11 @@ import (
 	it "github.com/bellows-vm/bellows/vm-builder/internal/imagetest"
 )
 
-// wantSound fails for a name that could leave its folder, a folder with two names, or content that
+// wantSound fails for a name that could leave its directory, a directory with two names, or content that
 // is not in the spool.
 func wantSound(t *testing.T, dir *Node, spool string, seen map[*Node]bool) {
 	if seen[dir] {
-		t.Fatal("a folder is in the tree twice")
+		t.Fatal("a directory is in the tree twice")
 	}
 	seen[dir] = true
 	for name, n := range dir.Children() {

@@ -30,7 +30,7 @@ func split(name string) (dir, base string, err error) {
 	return dir, base, nil
 }
 
-// whenMissing says what resolveDir does about a folder that is not there.
+// whenMissing says what resolveDir does about a directory that is not there.
 type whenMissing bool
 
 const (
@@ -38,7 +38,7 @@ const (
 	create whenMissing = true
 )
 
-// resolveDir finds a folder as a process chrooted into the tree would: an absolute symlink
+// resolveDir finds a directory as a process chrooted into the tree would: an absolute symlink
 // restarts at the root, and ".." stops there.
 func (t *Tree) resolveDir(dir string, missing whenMissing) (*Node, error) {
 	trail := []*Node{t.Root}
@@ -66,7 +66,7 @@ func (t *Tree) resolveDir(dir string, missing whenMissing) (*Node, error) {
 		case node.Kind == Directory:
 			trail = append(trail, node)
 		case node.Kind != Symlink:
-			return nil, fmt.Errorf("%q is not a folder", name)
+			return nil, fmt.Errorf("%q is not a directory", name)
 		case followed == maxSymlinks:
 			return nil, errSymlinkLoop
 		default:

@@ -52,14 +52,14 @@ type Node struct {
 	children map[string]entry
 }
 
-// entry is a name in a folder.
+// entry is a name in a directory.
 type entry struct {
 	node *Node
 	// layer is the last layer that listed the name. A whiteout spares its own layer.
 	layer int
 }
 
-// Children yields a folder's entries in the order of their names.
+// Children yields a directory's entries in the order of their names.
 func (n *Node) Children() iter.Seq2[string, *Node] {
 	return func(yield func(string, *Node) bool) {
 		for _, name := range slices.Sorted(maps.Keys(n.children)) {
@@ -79,7 +79,7 @@ type Tree struct {
 	spool    spool
 }
 
-// New returns an empty tree that keeps file contents in the existing folder dir.
+// New returns an empty tree that keeps file contents in the existing directory dir.
 func New(dir string) *Tree {
 	return &Tree{Root: impliedDir(), spool: spool{dir: dir}}
 }
@@ -87,7 +87,7 @@ func New(dir string) *Tree {
 // Empty reports whether the root has no entries.
 func (t *Tree) Empty() bool { return len(t.Root.children) == 0 }
 
-// impliedAttrs are those of a folder that a layer uses without listing it.
+// impliedAttrs are those of a directory that a layer uses without listing it.
 var impliedAttrs = Attrs{Perm: 0o755, ModTime: time.Unix(0, 0)}
 
 func impliedDir() *Node {

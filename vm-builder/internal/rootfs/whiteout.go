@@ -12,7 +12,7 @@ const (
 
 func isWhiteout(name string) bool { return strings.HasPrefix(path.Base(name), whiteoutPrefix) }
 
-// whiteout hides what lower layers put at a name or, for the opaque marker, in a folder.
+// whiteout hides what lower layers put at a name or, for the opaque marker, in a directory.
 // The marker may come before or after the files that its own layer puts there.
 func (t *Tree) whiteout(name string) error {
 	dir, base, err := split(name)
@@ -45,7 +45,7 @@ func (t *Tree) hide(parent *Node, name string) {
 	switch {
 	case e.layer == t.layer:
 	case len(e.node.children) > 0:
-		// The lower folder is gone, but files of this layer imply a new one.
+		// The lower directory is gone, but files of this layer imply a new one.
 		e.node.Attrs = impliedAttrs
 	default:
 		delete(parent.children, name)

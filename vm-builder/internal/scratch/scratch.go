@@ -1,7 +1,7 @@
-// Package scratch owns the folders that builds work in, and removes those of dead builds.
+// Package scratch owns the directories that builds work in, and removes those of dead builds.
 //
-// A build holds a lock on its folder. The kernel drops the lock however the process ends,
-// so a folder that can be locked has no owner.
+// A build holds a lock on its directory. The kernel drops the lock however the process ends,
+// so a directory that can be locked has no owner.
 package scratch
 
 import (
@@ -17,13 +17,13 @@ import (
 
 const prefix = ".vm-builder-scratch-"
 
-// Dir is a private folder that lasts until Remove.
+// Dir is a private directory that lasts until Remove.
 type Dir struct {
 	Path string
 	lock *os.File
 }
 
-// New makes a folder in parent.
+// New makes a directory in parent.
 func New(parent string) (*Dir, error) {
 	for {
 		path, err := os.MkdirTemp(parent, prefix)
@@ -31,14 +31,14 @@ func New(parent string) (*Dir, error) {
 			return nil, err
 		}
 		d, err := claim(path, unix.LOCK_EX)
-		// Another build's Sweep can take the folder between its creation and its lock.
+		// Another build's Sweep can take the directory between its creation and its lock.
 		if !errors.Is(err, fs.ErrNotExist) {
 			return d, err
 		}
 	}
 }
 
-// Sweep removes the folders in parent whose builds were killed. What it cannot remove is
+// Sweep removes the directories in parent whose builds were killed. What it cannot remove is
 // no reason to fail a build, and is tried again next time.
 func Sweep(parent string) {
 	entries, _ := os.ReadDir(parent)
@@ -66,7 +66,7 @@ func claim(path string, how int) (*Dir, error) {
 	return &Dir{Path: path, lock: lock}, nil
 }
 
-// Remove deletes the folder. If that fails, a later Sweep does it.
+// Remove deletes the directory. If that fails, a later Sweep does it.
 func (d *Dir) Remove() {
 	_ = os.RemoveAll(d.Path)
 	_ = d.lock.Close()

@@ -16,7 +16,7 @@ import (
 	"github.com/bellows-vm/bellows/vm-builder/internal/rootfs"
 )
 
-// pack writes a folder as a tar stream. Unlike tar.Writer.AddFS, it keeps hard links,
+// pack writes a directory as a tar stream. Unlike tar.Writer.AddFS, it keeps hard links,
 // devices and extended attributes.
 func pack(ctx context.Context, w io.Writer, root string) error {
 	p := packer{root: root, archive: tar.NewWriter(w), firstName: map[fileID]string{}}

@@ -81,7 +81,7 @@ func (r Ref) InDocker() (local Ref, image string) { return Ref{dockerDaemon, r.l
 type Snapshot struct {
 	// ID changes when the content does. It is cheap: no layer was read to get it.
 	ID string
-	// Open may put files in the scratch folder dir, which must outlive the image.
+	// Open may put files in the scratch directory dir, which must outlive the image.
 	Open func(dir string) (Image, error)
 }
 

@@ -1,4 +1,4 @@
-// Package store owns the folder of VM images on one host.
+// Package store owns the directory of VM images on one host.
 //
 //	format              the version of this layout
 //	disks/HEX.qcow2     read-only, named by their SHA-256
@@ -72,9 +72,9 @@ func (s *Store) checkFormat() error {
 	}
 	switch version, err := strconv.Atoi(strings.TrimSpace(string(data))); {
 	case err != nil || version < 1:
-		return errors.New("its format file is damaged: remove the folder and build the images again")
+		return errors.New("its format file is damaged: remove the directory and build the images again")
 	case version > formatVersion:
-		return fmt.Errorf("it has format %d, but this release reads up to format %d: upgrade Bellows, or set BELLOWS_HOME to another folder",
+		return fmt.Errorf("it has format %d, but this release reads up to format %d: upgrade Bellows, or set BELLOWS_HOME to another directory",
 			version, formatVersion)
 	}
 	return nil

@@ -35,7 +35,7 @@ var (
 
 func (t Tool) String() string { return t.name }
 
-// Path finds the program. It also looks in the sbin folders, which hold e2fsprogs and are
+// Path finds the program. It also looks in the sbin directories, which hold e2fsprogs and are
 // not on an ordinary user's PATH.
 func (t Tool) Path() (string, error) {
 	for _, candidate := range []string{t.name, "/usr/local/sbin/" + t.name, "/usr/sbin/" + t.name, "/sbin/" + t.name} {
@@ -58,7 +58,7 @@ func Require(tools ...Tool) error {
 
 // Call is one run of a program.
 type Call struct {
-	// Dir is the working folder. Callers name files relative to it, because e2fsprogs and
+	// Dir is the working directory. Callers name files relative to it, because e2fsprogs and
 	// QEMU both read options out of paths.
 	Dir  string
 	Args []string

@@ -31,7 +31,7 @@ type Config struct {
 	// BootMemory is what Hardware has with nothing plugged.
 	BootMemory units.Bytes
 	Network    *Network
-	// Dir is an existing folder of the side's own, for disks and sockets. The caller removes it.
+	// Dir is an existing directory of the side's own, for disks and sockets. The caller removes it.
 	Dir string
 }
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 
-	"github.com/bellows-vm/bellows/images/command"
+	"github.com/bellows-vm/bellows/internal/subprocess"
 )
 
 // OnlyLayer returns the file of the one layer of the one image at a source such as oci:DIR.
@@ -47,7 +47,7 @@ func Convert(ctx context.Context, layer, dir string) error {
 	}
 	mke2fs, err := exec.LookPath("mke2fs")
 	if err != nil {
-		// An ordinary user's PATH may lack this folder.
+		// An ordinary user's PATH may lack this directory.
 		mke2fs = "/sbin/mke2fs"
 	}
 	for _, argv := range [][]string{
@@ -56,7 +56,7 @@ func Convert(ctx context.Context, layer, dir string) error {
 		{mke2fs, "-q", "-t", "ext4", "-b", "4096", "-E", "lazy_itable_init,lazy_journal_init", "-d", "root", "disk.raw", "1G"},
 		{"qemu-img", "convert", "-f", "raw", "-O", "qcow2", "disk.raw", "disk.qcow2"},
 	} {
-		if _, err := (command.Command{Dir: dir}).Run(ctx, argv[0], argv[1:]...); err != nil {
+		if _, err := (subprocess.Command{Dir: dir}).Run(ctx, argv[0], argv[1:]...); err != nil {
 			return err
 		}
 	}

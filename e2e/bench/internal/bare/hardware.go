@@ -6,14 +6,14 @@ import (
 	"strings"
 )
 
-// Hardware is a machine as its guest sees it, and the tuning of its back ends.
+// Hardware is a machine as its guest sees it, and the tuning of its backends.
 type Hardware struct {
 	args     []string
 	cmdline  string
 	emulated bool
 	// cpuDriver is the device type of a vCPU.
 	cpuDriver string
-	// The IDs by which the devices know their back ends, and by which virtio-mem is known.
+	// The IDs by which the devices know their backends, and by which virtio-mem is known.
 	port, disk, memory string
 	nics               []nic
 	// overlay is the options of the root disk's node, but for its file's name. base is the ID
@@ -21,7 +21,7 @@ type Hardware struct {
 	overlay, base string
 }
 
-// nic is the back end of a network interface.
+// nic is the backend of a network interface.
 type nic struct {
 	id     string
 	queues int
@@ -29,7 +29,7 @@ type nic struct {
 }
 
 // CopyHardware takes the machine, its devices and the kernel's command line from another
-// QEMU's arguments, so that the two sides cannot drift apart. Of the back ends it takes the
+// QEMU's arguments, so that the two sides cannot drift apart. Of the backends it takes the
 // options and not the files. It leaves out the sandbox.
 func CopyHardware(args []string) (Hardware, error) {
 	var h Hardware

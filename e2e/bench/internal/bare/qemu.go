@@ -15,19 +15,18 @@ import (
 	"time"
 
 	"github.com/bellows-vm/bellows/e2e/bench/internal/initapi"
-	"github.com/bellows-vm/bellows/images/command"
-	"github.com/bellows-vm/bellows/internal/child"
 	"github.com/bellows-vm/bellows/internal/qmp"
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
+	"github.com/bellows-vm/bellows/internal/subprocess"
 )
 
 const overlayFile = "root.qcow2"
 
-// qemu is one QEMU process, which runs in a folder of its own.
+// qemu is one QEMU process, which runs in a directory of its own.
 type qemu struct {
 	dir     string
 	began   time.Time
-	process *child.Process
+	process *subprocess.Process
 	monitor *qmp.Monitor
 	// taps outlast the process, for the one that wakes its guest.
 	taps []tap
@@ -43,7 +42,7 @@ func (s *Side) launch(ctx context.Context, args ...string) (*qemu, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := command.Run(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "qcow2", "-b", s.Disk, filepath.Join(dir, overlayFile)); err != nil {
+	if _, err := subprocess.Run(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "qcow2", "-b", s.Disk, filepath.Join(dir, overlayFile)); err != nil {
 		return nil, err
 	}
 	taps, err := s.Network.newTaps(s.Hardware.nics)
@@ -58,7 +57,7 @@ func (s *Side) launch(ctx context.Context, args ...string) (*qemu, error) {
 	return q, nil
 }
 
-// start runs QEMU on the folder's overlay. If state is not nil, it is descriptor 3.
+// start runs QEMU on the directory's overlay. If state is not nil, it is descriptor 3.
 func (q *qemu) start(s *Side, state *os.File, args []string) error {
 	if err := q.spawn(s, state, args); err != nil {
 		return err
@@ -89,14 +88,14 @@ func (q *qemu) spawn(s *Side, state *os.File, args []string) (err error) {
 	add("-global", "migration.store-global-state=off")
 	add("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio")
 	add(s.Hardware.diskArgs(s.Disk, overlayFile)...)
-	monitor, theirs, err := unixsock.Pair()
+	monitor, theirs, err := sockets.UnixPair()
 	if err != nil {
 		return err
 	}
 	defer theirs.Close()
 	q.monitor = qmp.New(monitor)
 	add("-chardev", "socket,id=monitor,fd="+inherit(theirs)[0], "-qmp", "chardev:monitor")
-	if q.port, theirs, err = unixsock.Pair(); err != nil {
+	if q.port, theirs, err = sockets.UnixPair(); err != nil {
 		return err
 	}
 	defer theirs.Close()
@@ -110,7 +109,7 @@ func (q *qemu) spawn(s *Side, state *os.File, args []string) (err error) {
 		add("-netdev", t.netdev(append(inherit(t.first), inherit(queues...)...), inherit(vhosts...)))
 	}
 	q.began = time.Now()
-	q.process, err = child.Start(cmd, nil)
+	q.process, err = subprocess.Start(cmd, nil)
 	return err
 }
 

@@ -35,7 +35,7 @@ func writeCredentials(dir string) error {
 		os.WriteFile(filepath.Join(dir, "keys.psk"), fmt.Appendf(nil, "qemu:%x\n", rand.Text()), 0o600))
 }
 
-// serverArgs are for a target, which runs in a folder within the side's.
+// serverArgs are for a target, which runs in a directory within the side's.
 func serverArgs() []string {
 	return []string{"-object", "tls-creds-psk,endpoint=server,dir=..,id=" + serverCredentials + ",priority=" + priority}
 }

@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
-	"github.com/bellows-vm/bellows/internal/child"
+	"github.com/bellows-vm/bellows/internal/subprocess"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -30,7 +30,7 @@ const (
 )
 
 // controller is the process that is measured.
-type controller struct{ *child.Process }
+type controller struct{ *subprocess.Process }
 
 // startController returns once the webhooks admit a VM.
 func (r *rig) startController(ctx context.Context, args []string) error {
@@ -45,7 +45,7 @@ func (r *rig) startController(ctx context.Context, args []string) error {
 	defer log.Close()
 	cmd := exec.Command(filepath.Join(r.bin, controllerProgram), append(args, "--kubeconfig="+kubeconfig, "--pprof-address="+pprofAddress)...)
 	cmd.Stdout, cmd.Stderr = log, log
-	process, err := child.Start(cmd, nil)
+	process, err := subprocess.Start(cmd, nil)
 	if err != nil {
 		return err
 	}

@@ -46,7 +46,7 @@ func (o *Options) Flags(f *flag.FlagSet) {
 		return err
 	})
 	f.DurationVar(&o.Idle, "fleet-idle", simulate.ReportInterval, "how long each fleet is watched at rest")
-	f.StringVar(&o.Profiles, "fleet-profiles", "", "a `folder` for the controller's profiles")
+	f.StringVar(&o.Profiles, "fleet-profiles", "", "a `directory` for the controller's profiles")
 }
 
 func parseSizes(list string) (sizes []int, err error) {

@@ -71,7 +71,7 @@ func (r *rig) resize(ctx context.Context, at simulate.Place, slots int) error {
 		return err
 	}
 	generation, want := vm.Generation, int64(slots)*vm.Spec.Guest.MemorySlotSize.Value()
-	_, err = r.census.Await(ctx, func(census) bool {
+	_, err = r.census.WaitFor(ctx, func(census) bool {
 		var now v1.VirtualMachine
 		s := &now.Status
 		return r.cache.Get(ctx, client.ObjectKeyFromObject(vm), &now) == nil && s.ObservedGeneration >= generation && s.MemorySize != nil && s.MemorySize.Value() == want

@@ -20,7 +20,7 @@ import (
 
 	"github.com/bellows-vm/bellows/e2e/bench/internal/simulate"
 	"github.com/bellows-vm/bellows/e2e/internal/cluster"
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -44,7 +44,7 @@ type rig struct {
 	cache      cache.Cache
 	world      *simulate.World
 	controller *controller
-	census     latest.Value[census]
+	census     watch.Value[census]
 }
 
 func (r *rig) start(ctx context.Context) (err error) {

@@ -79,7 +79,7 @@ func (r *rig) populate(ctx context.Context, vms int) error {
 	if err != nil {
 		return err
 	}
-	if c, err := r.census.Await(ctx, func(c census) bool { return c.running == vms }); err != nil {
+	if c, err := r.census.WaitFor(ctx, func(c census) bool { return c.running == vms }); err != nil {
 		return fmt.Errorf("%d of %d VMs run: %w", c.running, vms, err)
 	}
 	return nil

@@ -9,7 +9,7 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/bellows-vm/bellows/internal/unixsock"
+	"github.com/bellows-vm/bellows/internal/sockets"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -30,7 +30,7 @@ type change struct {
 
 func dialSupervisor(ctx context.Context, socket string) (*supervisor, error) {
 	s := &supervisor{transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return unixsock.Dial(ctx, socket)
+		return sockets.DialUnix(ctx, socket)
 	}}}
 	// The watch lasts as long as the VM.
 	watching, cancel := context.WithCancel(context.WithoutCancel(ctx))

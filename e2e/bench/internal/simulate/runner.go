@@ -6,7 +6,7 @@ import (
 
 	"github.com/gorilla/websocket"
 
-	"github.com/bellows-vm/bellows/internal/latest"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
@@ -16,7 +16,7 @@ type runner struct {
 	tls      *tls.Config
 	life     context.Context
 	end      context.CancelFunc
-	observed latest.Value[runnerapi.Observed]
+	observed watch.Value[runnerapi.Observed]
 }
 
 func (r *runner) serve(conn *websocket.Conn) {
@@ -57,7 +57,7 @@ func obey(d runnerapi.Desired, usage *runnerapi.Usage) runnerapi.Observed {
 		Usage: acknowledged(*usage, d.Receipt),
 	}
 	if d.Autoscaling != nil {
-		o.Scaling = &runnerapi.Scaling{Needed: size, Asked: size, Granted: size}
+		o.Scaling = &runnerapi.Scaling{Needed: size, Requested: size, Granted: size}
 	}
 	return o
 }

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/bellows-vm/bellows/e2e/internal/pgbench"
+	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-	"github.com/bellows-vm/bellows/proto/translate"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 

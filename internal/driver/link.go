@@ -1,0 +1,101 @@
+package driver
+
+import (
+	"context"
+	"encoding/json"
+	"reflect"
+	"time"
+
+	"github.com/bellows-vm/bellows/internal/watch"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// A runner that has just been started answers within milliseconds, so the pause between
+// attempts starts short and grows slowly.
+const (
+	firstPause   = time.Millisecond
+	longestPause = 5 * time.Second
+)
+
+// Link is a connection to one runner. Its zero value is ready to Run.
+type Link struct {
+	told watch.Value[told]
+}
+
+// told has two parts because a driver may meter apart from its other work.
+type told struct {
+	desired *runnerapi.Desired
+	receipt runnerapi.UsageReceipt
+}
+
+// Desire replaces the desired state. It never waits.
+func (l *Link) Desire(d runnerapi.Desired) {
+	if !reflect.DeepEqual(l.told.Get().desired, &d) {
+		l.told.Update(func(t *told) { t.desired = &d })
+	}
+}
+
+// Acknowledge replaces the receipt that goes with the desired state. It never waits.
+func (l *Link) Acknowledge(r runnerapi.UsageReceipt) {
+	if l.told.Get().receipt != r {
+		l.told.Update(func(t *told) { t.receipt = r })
+	}
+}
+
+// Run keeps the link connected until ctx ends. It calls observe with each state, and lost
+// whenever there is no connection.
+func (l *Link) Run(ctx context.Context, dial runnerapi.Dialer, observe func(runnerapi.Observed), lost func(error)) {
+	for pause := firstPause; ; pause = min(pause+pause/8, longestPause) {
+		began := time.Now()
+		err := l.session(ctx, dial, observe)
+		if ctx.Err() != nil {
+			return
+		}
+		if lost(err); time.Since(began) > longestPause {
+			pause = firstPause
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (l *Link) session(ctx context.Context, dial runnerapi.Dialer, observe func(runnerapi.Observed)) error {
+	conn, err := dial.Dial(ctx, runnerapi.ControlPath)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { conn.Close() })
+	go func() {
+		for t := range l.told.Follow(ctx) {
+			if t.desired == nil {
+				continue
+			}
+			d := *t.desired
+			if d.Receipt = t.receipt; conn.WriteJSON(d) != nil {
+				return
+			}
+		}
+	}()
+	for {
+		var o runnerapi.Observed
+		if err := conn.ReadJSON(&o); err != nil {
+			return runnerapi.Cause(err)
+		}
+		observe(o)
+	}
+}
+
+// Final returns the last state of a runner that has ended, given what it wrote down. If it
+// wrote nothing, how says what is known of its end.
+func Final(written []byte, how string) runnerapi.Observed {
+	var o runnerapi.Observed
+	if json.Unmarshal(written, &o) == nil && (o.Phase == runnerapi.Moved || o.Phase == runnerapi.Ended && o.Result != nil) {
+		return o
+	}
+	return runnerapi.Observed{Phase: runnerapi.Ended, Result: &runnerapi.Result{Reason: runnerapi.ReasonRunnerLost, Message: how}}
+}

@@ -1,0 +1,105 @@
+// Package driver is the driver's part in a migration, as a pure function that the
+// supervisor and the controller share. The runners make the commit; the driver starts them
+// off, passes the commit on if it was lost, and learns which of them has the VM.
+package driver
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// LastWord is how long a target gets to act on a commit from a source that has ended.
+const LastWord = 3 * time.Second
+
+// MigrationView is what a driver knows. A runner that it has not heard from has no phase; one that
+// is gone has phase Ended.
+type MigrationView struct {
+	ID             string
+	Source, Target runnerapi.Observed
+	// Sent is whether the source may ever have been told to send.
+	Sent bool
+	// GiveUp is why the driver wants the attempt to end, if it does.
+	GiveUp *runnerapi.Problem
+}
+
+// Action is what a driver must do.
+type Action int
+
+const (
+	// Wait for the target: to listen or, if the source has ended, to show whether it had
+	// the commit. The driver bounds both waits, the second by LastWord, and then gives up.
+	Wait Action = iota
+	// Send tells the source to send.
+	Send
+	// Cancel tells the source to give up. The target must be left alone, as the source
+	// may already have committed.
+	Cancel
+	// Relay tells the target that the source has committed.
+	Relay
+	// Switch makes the target the VM's runner, and then ends the source. With a Problem,
+	// the target has ended and the VM with it.
+	Switch
+	// Abandon ends the target. The source is still the VM's runner.
+	Abandon
+)
+
+// Decision is an Action and, if the migration fails, the reason.
+type Decision struct {
+	Action  Action
+	Problem *runnerapi.Problem
+}
+
+// DecideMigration returns what to do now.
+func DecideMigration(v MigrationView) Decision {
+	source, target := v.Source.MigrationOf(v.ID), v.Target.MigrationOf(v.ID)
+	var targetEnded *runnerapi.Problem
+	if r := v.Target.Result; r != nil {
+		targetEnded = &runnerapi.Problem{Reason: "TargetFailed", Message: "the target failed: " + r.Message}
+	}
+	// During post-copy the guest needs both runners. Only the target knows when it no longer does.
+	// A target's word outlasts its end, so a source on a dead node need not be heard from.
+	postCopy := source.Step == runnerapi.StepPostCopy || target.PostCopy
+	committed := v.Source.Phase == runnerapi.Moved || postCopy
+	switch {
+	case target.Step == runnerapi.StepCompleted || v.Target.Phase == runnerapi.Running:
+		return Decision{Action: Switch}
+	case committed && targetEnded != nil && (postCopy || source.PostCopy):
+		return Decision{Switch, &runnerapi.Problem{Reason: runnerapi.ReasonPostCopyFailed, Message: "the guest was lost during post-copy: " + targetEnded.Message}}
+	case committed && targetEnded != nil:
+		return Decision{Switch, &runnerapi.Problem{Reason: "LostAfterCommit", Message: "after the commit, " + targetEnded.Message}}
+	case committed:
+		return Decision{Action: Relay}
+	case source.Step == runnerapi.StepFailed && source.Failure.Reason == runnerapi.ReasonCancelled:
+		return Decision{Abandon, explain(cmp.Or(v.GiveUp, targetEnded, source.Failure), source)}
+	case source.Step == runnerapi.StepFailed:
+		return Decision{Abandon, explain(source.Failure, source)}
+	case v.Source.Result != nil && v.Sent && targetEnded == nil && v.GiveUp == nil:
+		// Its last act may have been to commit. That cannot be assumed, since it may as
+		// well have resumed the guest and taken more writes.
+		return Decision{Action: Wait}
+	case v.Source.Result != nil:
+		return Decision{Abandon, &runnerapi.Problem{Reason: "SourceEnded", Message: "the VM ended: " + v.Source.Result.Message}}
+	}
+
+	problem := cmp.Or(v.GiveUp, targetEnded)
+	switch {
+	case problem != nil && v.Sent:
+		return Decision{Cancel, problem}
+	case problem != nil:
+		return Decision{Abandon, problem}
+	case v.Sent || target.Step == runnerapi.StepListening:
+		return Decision{Action: Send}
+	default:
+		return Decision{Action: Wait}
+	}
+}
+
+// explain adds to a failure why post-copy, which was allowed, could not help.
+func explain(p *runnerapi.Problem, source runnerapi.Migration) *runnerapi.Problem {
+	if source.NoPostCopy == "" {
+		return p
+	}
+	return &runnerapi.Problem{Reason: p.Reason, Message: p.Message + " (the target cannot do post-copy: " + source.NoPostCopy + ")"}
+}

@@ -1,0 +1,66 @@
+// Package sockets makes unix sockets, at paths of any length. The kernel takes only 107
+// bytes, which a home directory and a VM's name can exceed.
+package sockets
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// ListenUnix listens at path, in place of any socket that is there. Closing the listener
+// leaves the file. The directory's permissions decide who can connect.
+func ListenUnix(path string) (*net.UnixListener, error) {
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return viaDirectory(path, func(short string) (*net.UnixListener, error) {
+		l, err := net.ListenUnix("unix", &net.UnixAddr{Name: short})
+		if err == nil {
+			l.SetUnlinkOnClose(false)
+		}
+		return l, err
+	})
+}
+
+// DialUnix connects to the socket at path.
+func DialUnix(ctx context.Context, path string) (net.Conn, error) {
+	return viaDirectory(path, func(short string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", short)
+	})
+}
+
+func viaDirectory[T any](path string, use func(short string) (T, error)) (result T, err error) {
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return result, err
+	}
+	defer dir.Close()
+	result, err = use(fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path)))
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		op.Addr = &net.UnixAddr{Name: path, Net: "unix"}
+	}
+	return result, err
+}
+
+// UnixPair returns the two ends of a connection: one for this process, one for another.
+func UnixPair() (*net.UnixConn, *os.File, error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("socketpair: %w", err)
+	}
+	ours, theirs := os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket")
+	defer ours.Close()
+	conn, err := net.FileConn(ours)
+	if err != nil {
+		theirs.Close()
+		return nil, nil, err
+	}
+	return conn.(*net.UnixConn), theirs, nil
+}

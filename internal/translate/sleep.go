@@ -1,0 +1,47 @@
+package translate
+
+import (
+	"cmp"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+func sleepWish(s *v1.Sleep) (wish runnerapi.SleepSpec) {
+	if s == nil {
+		return wish
+	}
+	if wish.Request, wish.Suspend = s.Token(), s.Request == v1.Suspend; s.AfterIdle != nil {
+		wish.AfterIdle, wish.IdleCPU = units.ToMillis(s.AfterIdle.Duration), cmp.Or(s.IdleCPU, v1.DefaultIdleCPU).Milli()
+	}
+	return wish
+}
+
+// sleepStatus is for a VM that is live.
+func sleepStatus(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
+	var failure *runnerapi.Problem
+	switch s, wish := o.Sleep, sleepWish(vm.Spec.Sleep); {
+	case s == nil && (wish.Suspend || wish.AfterIdle > 0):
+		vm.Status.Sleep, failure = nil, &runnerapi.Problem{Reason: v1.ReasonRunnerTooOld, Message: "the VM's runner is of a release that cannot put it to sleep: migrate or restart it"}
+	case s == nil:
+		vm.Status.Sleep = nil
+	case !s.Since.IsZero():
+		vm.Status.Sleep = &v1.SleepStatus{
+			Request: s.Request, Since: new(metav1.NewTime(s.Since.Truncate(time.Second))), WakeSize: new(APISize(s.WakeSize)),
+			Saved: new(v1.Quantity(s.SnapshotSize.RoundUp(units.MiB))), Waking: s.WakeReason,
+		}
+		if s.Reserved {
+			vm.Status.Sleep.Reserved = new(APISize(s.MinWakeSize))
+		}
+		vm.Status.Phase, failure = v1.Sleeping, s.Failure
+	case s.Request != "":
+		vm.Status.Sleep, failure = &v1.SleepStatus{Request: s.Request}, s.Failure
+	default:
+		vm.Status.Sleep, failure = nil, s.Failure
+	}
+	Condition(vm, v1.ConditionSleepFailed, failure, now)
+}
