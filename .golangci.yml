@@ -10,6 +10,7 @@ linters:
     - depguard
     - errorlint
     - gocritic
+    - lll
     - misspell
     - nolintlint
     - revive
@@ -19,8 +20,15 @@ linters:
   exclusions:
     # Unchecked Close, Flush, Remove and Fprint.
     presets: [std-error-handling]
+    rules:
+      # Markers for controller-gen cannot be wrapped.
+      - linters: [lll]
+        source: '^\s*// \+'
 
   settings:
+    lll:
+      line-length: 120
+
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -52,7 +52,8 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			target = path.Join(path.Dir(page.Path), m[1])
 		}
 		_, err := os.Stat("../" + target)
-		if err != nil || m[2] != "" && !strings.Contains(strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(read(target)), ""), " ", "-"), "#-"+m[2]+"\n") {
+		if err != nil || m[2] != "" && !strings.Contains(
+			strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(read(target)), ""), " ", "-"), "#-"+m[2]+"\n") {
 			t.Errorf("%s: %s leads nowhere", page.Path, m[0])
 		}
 	})
@@ -95,7 +96,8 @@ func TestChartValuesExist(t *testing.T) {
 		for setting := range strings.SplitSeq(m[1], ",") {
 			key, _, _ := strings.Cut(setting, "=")
 			key, _, _ = strings.Cut(key, ".labels.")
-			if _, err := must(jsonpatch.DecodePatch([]byte(`[{"op":"remove","path":"/` + strings.ReplaceAll(key, ".", "/") + `"}]`))).Apply(values); err != nil {
+			if _, err := must(jsonpatch.DecodePatch(
+				[]byte(`[{"op":"remove","path":"/` + strings.ReplaceAll(key, ".", "/") + `"}]`))).Apply(values); err != nil {
 				t.Errorf("%s: the chart has no value %s", page.Path, key)
 			}
 		}
@@ -105,13 +107,14 @@ func TestChartValuesExist(t *testing.T) {
 // A manifest that starts at its spec is a change to the example's.
 func TestManifestsAreValid(t *testing.T) {
 	example := must(yaml.YAMLToJSON([]byte(read("examples/postgres.yaml"))))
-	each(t, "(?ms)(?:^```yaml\n|<<EOF\n)((?:spec:|\\{?apiVersion: vm).*?)^(?:```|EOF)", func(page fixture.Page, m []string) {
-		text := m[1]
-		if strings.HasPrefix(text, "spec:") {
-			text = string(must(jsonpatch.MergePatch(example, must(yaml.YAMLToJSON([]byte(text))))))
-		}
-		if file, err := manifest.Read(strings.NewReader(text)); err != nil || len(file.Warnings)+len(file.Skipped) > 0 {
-			t.Errorf("%s: %v, %+v in:\n%s", page.Path, err, file, m[1])
-		}
-	})
+	each(t, "(?ms)(?:^```yaml\n|<<EOF\n)((?:spec:|\\{?apiVersion: vm).*?)^(?:```|EOF)",
+		func(page fixture.Page, m []string) {
+			text := m[1]
+			if strings.HasPrefix(text, "spec:") {
+				text = string(must(jsonpatch.MergePatch(example, must(yaml.YAMLToJSON([]byte(text))))))
+			}
+			if file, err := manifest.Read(strings.NewReader(text)); err != nil || len(file.Warnings)+len(file.Skipped) > 0 {
+				t.Errorf("%s: %v, %+v in:\n%s", page.Path, err, file, m[1])
+			}
+		})
 }

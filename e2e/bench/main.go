@@ -23,8 +23,9 @@ import (
 )
 
 var (
-	rounds    = flag.Int("rounds", 10, "how many times each side is measured for each row")
-	rows      = flag.String("rows", strings.Join(suite.RowIDs(), ","), "the rows to measure; "+suite.HostRows+" is all that run VMs on this host")
+	rounds = flag.Int("rounds", 10, "how many times each side is measured for each row")
+	rows   = flag.String("rows", strings.Join(suite.RowIDs(), ","),
+		"the rows to measure; "+suite.HostRows+" is all that run VMs on this host")
 	output    = flag.String("o", "bench.json", "the `file` for the results")
 	merge     = flag.Bool("merge", false, "keep the rows in that file that this run does not measure")
 	show      = flag.String("show", "", "measure nothing, and print the tables of this `file` of results")
@@ -87,7 +88,8 @@ func run(ctx context.Context) error {
 	if plan.OnFleet() && err == nil {
 		results.Fleet, err = measureFleet(ctx, self)
 	}
-	if results.Traces = traces; !results.RanVMs() && traces == "" && results.Fleet == nil {
+	results.Traces = traces
+	if !results.RanVMs() && traces == "" && results.Fleet == nil {
 		return err
 	}
 	fmt.Print("\n", results.Table())

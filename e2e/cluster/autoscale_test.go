@@ -50,8 +50,10 @@ func (s *space) fill(node, free string) {
 	}
 	cpu := n.Status.Allocatable.Cpu()
 	cpu.Sub(resource.MustParse(free))
-	s.apply(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {nodeName: %[1]s, terminationGracePeriodSeconds: 0,
-  containers: [{name: c, image: %q, command: [sleep, "9999"], resources: {requests: {cpu: %s}}}]}}`, node, base.BusyboxImage, cpu))
+	s.apply(fmt.Sprintf(
+		`{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {nodeName: %[1]s, terminationGracePeriodSeconds: 0,
+  containers: [{name: c, image: %q, command: [sleep, "9999"], resources: {requests: {cpu: %s}}}]}}`,
+		node, base.BusyboxImage, cpu))
 }
 
 func TestALoadedVMOnAFullNodeGrowsOnAnother(t *testing.T) {
@@ -61,14 +63,18 @@ func TestALoadedVMOnAFullNodeGrowsOnAnother(t *testing.T) {
 	s.fill("n2", "800m")
 	s.kubectl("wait", "--for=condition=Ready", "pod/n1", "pod/n2", "--timeout=3m")
 	s.apply(autoscaledManifest)
-	s.startPgbench(s.awaitVM("db", "an address", func(vm *v1.VirtualMachine) bool { return vm.Status.ExtraNetIP != "" }).Status.ExtraNetIP, "2")
+	s.startPgbench(s.awaitVM("db", "an address", func(vm *v1.VirtualMachine) bool {
+		return vm.Status.ExtraNetIP != ""
+	}).Status.ExtraNetIP, "2")
 	s.awaitCommits()
 
 	stuck := s.awaitVM("db", "the VM to say that no node has room", func(vm *v1.VirtualMachine) bool {
-		return vm.Status.Migration != nil && strings.Contains(vmtest.Condition(vm, v1.ConditionResizePending).Message, "has no node")
+		return vm.Status.Migration != nil &&
+			strings.Contains(vmtest.Condition(vm, v1.ConditionResizePending).Message, "has no node")
 	})
 	home, move := stuck.Status.Node, stuck.Status.Migration
-	s.contains("the condition", vmtest.Condition(stuck, v1.ConditionResizePending).Message, "node "+home+" has no room", move.Name, "Insufficient cpu")
+	s.contains("the condition", vmtest.Condition(stuck, v1.ConditionResizePending).Message, "node "+home+" has no room",
+		move.Name, "Insufficient cpu")
 	vmtest.Equal(t, "the VM meanwhile", fmt.Sprint(stuck.Status.Reason(), " ", stuck.Status.CPUs), "Running 0.5")
 	var target corev1.Pod
 	s.get(move.TargetPodName, &target)
@@ -80,18 +86,22 @@ func TestALoadedVMOnAFullNodeGrowsOnAnother(t *testing.T) {
 	other := map[string]string{"n1": "n2", "n2": "n1"}[home]
 	s.kubectl("delete", "pod", other, "--wait=false")
 	grown := s.awaitVM("db", "the VM to be larger on "+other, func(vm *v1.VirtualMachine) bool {
-		return vm.Status.Node == other && vm.Status.CPUs > stuck.Status.CPUs && vm.Status.MemorySize.Value() > 512<<20 && len(vm.Status.Conditions) == 1
+		return vm.Status.Node == other && vm.Status.CPUs > stuck.Status.CPUs && vm.Status.MemorySize.Value() > 512<<20 &&
+			len(vm.Status.Conditions) == 1
 	})
 	vmtest.Equal(t, "restarts and generation", fmt.Sprint(grown.Status.RestartCount, " ", grown.Generation), "0 1")
 	s.awaitCommits()
 	s.finishPgbench("db")
-	vmtest.Equal(t, "the migrations that are left", s.kubectl("get", "neonvmm", "-l", v1.LabelMigrationCause, "-o", "jsonpath={..status.phase}"), "Succeeded")
+	vmtest.Equal(t, "the migrations that are left",
+		s.kubectl("get", "neonvmm", "-l", v1.LabelMigrationCause, "-o", "jsonpath={..status.phase}"), "Succeeded")
 
-	s.kubectl("patch", "neonvm", "db", "--type=merge", "-p", `{"spec":{"autoscaling":{"cpu":{"min":"500m","max":1,"shrinkAfter":"1s"},"memory":{"shrinkAfter":"1s"}}}}`)
+	s.kubectl("patch", "neonvm", "db", "--type=merge", "-p",
+		`{"spec":{"autoscaling":{"cpu":{"min":"500m","max":1,"shrinkAfter":"1s"},"memory":{"shrinkAfter":"1s"}}}}`)
 	// That is 512Mi, and a slot of headroom.
 	s.awaitResources("db", "600m 966Mi 600m")
 	s.await("the usage annotation", func() bool {
 		return s.onlyPod("db").Annotations["vm.neon.tech/usage"] == `{"cpu":"500m","memory":"512Mi"}`
 	})
-	s.contains("the VM's events", s.kubectl("get", "events", "--field-selector=involvedObject.name=db", "-o", "jsonpath={..reason}"), "ResizePending", "Migrated", "ScalingDecided")
+	s.contains("the VM's events", s.kubectl("get", "events", "--field-selector=involvedObject.name=db",
+		"-o", "jsonpath={..reason}"), "ResizePending", "Migrated", "ScalingDecided")
 }

@@ -34,7 +34,8 @@ func TestChaosInACluster(t *testing.T) {
 	}
 	storage := vmtest.Must(cluster.Share(dir, chaos.StorageSize))(t)
 	s.claim(chaos.Claim, "ReadWriteMany", "Filesystem", fmt.Sprintf("hostPath: {path: %q}", dir))
-	s.apply(chaos.Manifest(installed.PostgresVM, "  extraNetwork: {enable: true}\n  overcommit: {cpu: 4}\n  runnerImage: "+installed.HoldableRunner))
+	s.apply(chaos.Manifest(installed.PostgresVM,
+		"  extraNetwork: {enable: true}\n  overcommit: {cpu: 4}\n  runnerImage: "+installed.HoldableRunner))
 	address := netip.MustParseAddr(s.atRest(chaos.VM).Status.ExtraNetIP)
 	chaos.Run(t, chaos.World{
 		Bellows: func(ctx context.Context, args ...string) *exec.Cmd {
@@ -78,12 +79,14 @@ func (s *space) loseReplies(scene *chaos.Scene) func() {
 		}
 		return err
 	}
-	if err := nft("add table ip chaos; add chain ip chaos out { type filter hook output priority 0; }; add rule ip chaos out tcp sport 25183 ip length > 60 drop"); err != nil {
+	if err := nft("add table ip chaos; add chain ip chaos out { type filter hook output priority 0; " +
+		"}; add rule ip chaos out tcp sport 25183 ip length > 60 drop"); err != nil {
 		s.Log(err) // A source may have ended since.
 		scene.Miss()
 	}
 	return func() {
-		_ = nft("flush chain ip chaos out; add rule ip chaos out tcp sport 25183 ip length > 60 limit rate 1/day burst 2 packets reject with tcp reset")
+		_ = nft("flush chain ip chaos out; " +
+			"add rule ip chaos out tcp sport 25183 ip length > 60 limit rate 1/day burst 2 packets reject with tcp reset")
 	}
 }
 
@@ -91,7 +94,8 @@ func (s *space) chaosAtRest(ctx context.Context, vm *v1.VirtualMachine) error {
 	var pods, own corev1.PodList
 	var moves v1.VirtualMachineMigrationList
 	in := client.InNamespace(s.name)
-	if err := errors.Join(cluster.Client.List(ctx, &pods, in), cluster.Client.List(ctx, &moves, in), cluster.Client.List(ctx, &own, client.InNamespace(installed.Namespace))); err != nil {
+	if err := errors.Join(cluster.Client.List(ctx, &pods, in), cluster.Client.List(ctx, &moves, in),
+		cluster.Client.List(ctx, &own, client.InNamespace(installed.Namespace))); err != nil {
 		return err
 	}
 	for _, m := range moves.Items {
@@ -112,7 +116,8 @@ func (s *space) chaosAtRest(ctx context.Context, vm *v1.VirtualMachine) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("the node has reserved less than the guest's %s: %v", vm.Status.MemorySize, pods.Items[0].Status.ContainerStatuses)
+	return fmt.Errorf("the node has reserved less than the guest's %s: %v",
+		vm.Status.MemorySize, pods.Items[0].Status.ContainerStatuses)
 }
 
 func (s *space) leftovers(ctx context.Context) error {
@@ -129,7 +134,8 @@ func (s *space) leftovers(ctx context.Context) error {
 		return fmt.Errorf("there is %s", left)
 	}
 	for _, node := range []string{"n1", "n2"} {
-		if ports, err := installed.Output(cluster.Command(ctx, node, "ls", "/sys/class/net/bellows0/brif")); ports != "bellows-vxlan" {
+		if ports, err := installed.Output(cluster.Command(ctx, node,
+			"ls", "/sys/class/net/bellows0/brif")); ports != "bellows-vxlan" {
 			return errors.Join(fmt.Errorf("the overlay of %s has the ports %q", node, ports), err)
 		}
 	}

@@ -16,8 +16,10 @@ var busySecond = regexp.MustCompile(`progress: [0-9.]+ s, [1-9]`)
 // startPgbench starts the pod "client". It does not reconnect.
 func (s *space) startPgbench(address, clients string) {
 	s.Helper()
-	s.kubectl("run", "client", "--image="+installed.Postgres, "--restart=Never", "--env=PGHOST="+address, "--env=PGUSER=postgres",
-		"--command", "--", "sh", "-ec", "until pg_isready -q; do sleep 0.2; done; pgbench -qi -IdtGp; exec pgbench -n -T 86400 -P 1 -c "+clients)
+	s.kubectl("run", "client", "--image="+installed.Postgres, "--restart=Never", "--env=PGHOST="+address,
+		"--env=PGUSER=postgres",
+		"--command", "--", "sh", "-ec",
+		"until pg_isready -q; do sleep 0.2; done; pgbench -qi -IdtGp; exec pgbench -n -T 86400 -P 1 -c "+clients)
 }
 
 // awaitCommits waits for a second with commits in it that began after this call.
@@ -37,8 +39,11 @@ func (s *space) finishPgbench(vm string) {
 	// This is how pgbench tells itself that its time is up.
 	s.kubectl("exec", "client", "--", "sh", "-c", "kill -ALRM 1")
 	var pgbench corev1.Pod
-	s.await("pgbench to end", func() bool { return s.get("client", &pgbench) && pgbench.Status.Phase != corev1.PodRunning })
+	s.await("pgbench to end", func() bool {
+		return s.get("client", &pgbench) && pgbench.Status.Phase != corev1.PodRunning
+	})
 	vmtest.Equal(s.T, "the client's pod", pgbench.Status.Phase, corev1.PodSucceeded)
 	rows := s.bellows("exec", vm, "--", "psql", "-Atc", "select count(*) from pgbench_history")
-	s.contains("pgbench's summary", s.kubectl("logs", "client"), "number of failed transactions: 0 ", "actually processed: "+rows+"\n")
+	s.contains("pgbench's summary", s.kubectl("logs", "client"), "number of failed transactions: 0 ",
+		"actually processed: "+rows+"\n")
 }

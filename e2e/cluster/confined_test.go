@@ -30,10 +30,12 @@ func wantConfined(s *space, pod *corev1.Pod) {
 			s.Errorf("container %s has %+v", c.Name, sc)
 		}
 	}
-	vmtest.Equal(s.T, "a service account's token", s.kubectl("exec", pod.Name, "--", "sh", "-c", "ls /var/run/secrets 2>/dev/null || true"), "")
+	vmtest.Equal(s.T, "a service account's token",
+		s.kubectl("exec", pod.Name, "--", "sh", "-c", "ls /var/run/secrets 2>/dev/null || true"), "")
 
 	var listening []int64
-	sockets := s.kubectl("exec", pod.Name, "--", "cat", "/proc/net/tcp", "/proc/net/tcp6", "/proc/net/udp", "/proc/net/udp6")
+	sockets := s.kubectl("exec", pod.Name, "--", "cat", "/proc/net/tcp", "/proc/net/tcp6",
+		"/proc/net/udp", "/proc/net/udp6")
 	for _, m := range regexp.MustCompile(`:([0-9A-F]{4}) 0+:0000 (0A|07)`).FindAllStringSubmatch(sockets, -1) {
 		listening = append(listening, vmtest.Must(strconv.ParseInt(m[1], 16, 32))(s.T))
 	}
@@ -45,11 +47,13 @@ func wantConfined(s *space, pod *corev1.Pod) {
 		out, _ := cluster.Command(s.ctx, "n1", "curl", "--noproxy", "*", "-sSk", "-w", "%{http_code}", url).CombinedOutput()
 		return string(out)
 	}
-	s.contains("the control port's answer with no certificate", fetch("https://"+pod.Status.PodIP+":"+control+"/control"), "certificate required", "000")
+	s.contains("the control port's answer with no certificate", fetch("https://"+pod.Status.PodIP+":"+control+"/control"),
+		"certificate required", "000")
 	s.contains("the health port's answer to anything else", fetch("http://"+pod.Status.PodIP+":"+health+"/control"), "404")
 	s.await("the health port", func() bool { return fetch("http://"+pod.Status.PodIP+":"+health+"/readyz") == "200" })
 	for _, address := range []string{pod.Status.PodIP, "192.0.0.1"} {
-		s.contains("the guest's try at its runner", s.sh("web", "nc -w 1 "+address+" "+control+" 2>&1 </dev/null || true"), "timed out")
+		s.contains("the guest's try at its runner", s.sh("web", "nc -w 1 "+address+" "+control+" 2>&1 </dev/null || true"),
+			"timed out")
 	}
 }
 
@@ -67,7 +71,8 @@ func wantRBAC(s *space) {
 		out, _ := s.tryBellows("--kubeconfig", path, "logs", "web")
 		return out == "serving"
 	})
-	for _, args := range [][]string{{"exec", "web", "--", "true"}, {"scale", "web", "--cpus", "0.5"}, {"migrate", "web"}, {"console", "web"}} {
+	for _, args := range [][]string{{"exec", "web", "--", "true"}, {"scale", "web", "--cpus", "0.5"},
+		{"migrate", "web"}, {"console", "web"}} {
 		_, err := s.tryBellows(append([]string{"--kubeconfig", path}, args...)...)
 		s.contains("a viewer's "+args[0], fmt.Sprint(err), `"viewer" cannot`)
 	}
@@ -87,18 +92,21 @@ func wantNoProgramsWithoutPods(s *space) {
 		return err
 	}
 	s.await("the role to apply", func() bool { return create("") == nil })
-	s.contains("an editor's initScript", fmt.Sprint(create("  initScript: id")), "spec.initScript: Forbidden", "editor may not create pods")
+	s.contains("an editor's initScript", fmt.Sprint(create("  initScript: id")), "spec.initScript: Forbidden",
+		"editor may not create pods")
 }
 
 // wantApart takes a VM that serves a page on the overlay.
 func wantApart(s *space, vm *v1.VirtualMachine) {
 	other := newSpace(s.T)
 	for _, node := range []string{"n1", "n2"} {
-		other.kubectl("run", node, "--image="+base.BusyboxImage, `--overrides={"spec":{"nodeName":"`+node+`"}}`, "--", "sleep", "999")
+		other.kubectl("run", node, "--image="+base.BusyboxImage, `--overrides={"spec":{"nodeName":"`+node+`"}}`,
+			"--", "sleep", "999")
 	}
 	for _, node := range []string{"n1", "n2"} {
 		other.kubectl("wait", "--for=condition=Ready", "pod/"+node, "--timeout=3m")
-		vmtest.Equal(s.T, "the page on the pod's address", other.kubectl("exec", node, "--", "wget", "-qO-", vm.Status.PodIP), "hello")
+		vmtest.Equal(s.T, "the page on the pod's address",
+			other.kubectl("exec", node, "--", "wget", "-qO-", vm.Status.PodIP), "hello")
 		_, err := other.try("", "exec", node, "--", "nc", "-w2", vm.Status.ExtraNetIP, "80")
 		s.contains("a stranger's call on the overlay from "+node, fmt.Sprint(err), "timed out")
 	}
@@ -112,7 +120,8 @@ func wantRotation(s *space, vm *v1.VirtualMachine, pod *corev1.Pod) {
 		return block.Bytes
 	}
 	old := stored()
-	s.kubectl("patch", "neonvm", vm.Name, "--subresource=status", "--type=merge", "-p", `{"status":{"runnerCertificate":{"renewTime":"2001-01-01T00:00:00Z"}}}`)
+	s.kubectl("patch", "neonvm", vm.Name, "--subresource=status", "--type=merge", "-p",
+		`{"status":{"runnerCertificate":{"renewTime":"2001-01-01T00:00:00Z"}}}`)
 	s.await("a new certificate", func() bool { return !bytes.Equal(stored(), old) })
 	nudges := 0
 	s.await("the runner to show it", func() bool {
@@ -122,6 +131,7 @@ func wantRotation(s *space, vm *v1.VirtualMachine, pod *corev1.Pod) {
 		conn := vmtest.Must(cluster.Dial(s.ctx, "n1", netip.MustParseAddrPort(pod.Status.PodIP+":25183")))(s.T)
 		defer conn.Close()
 		client := tls.Client(conn, &tls.Config{InsecureSkipVerify: true})
-		return client.HandshakeContext(s.ctx) == nil && bytes.Equal(client.ConnectionState().PeerCertificates[0].Raw, stored())
+		return client.HandshakeContext(s.ctx) == nil &&
+			bytes.Equal(client.ConnectionState().PeerCertificates[0].Raw, stored())
 	})
 }

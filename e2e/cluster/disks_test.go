@@ -69,20 +69,25 @@ func everyDiskMigrates(t *testing.T) {
 	vmtest.Equal(t, "Secrets", vm.Status.SSHSecretName+" "+vm.Status.TLSSecretName, "ssh-neonvm-vm tls-neonvm-vm")
 	s.contains("the kernel", vm.Status.Machine.Kernel, "custom")
 	s.contains("its arguments", s.sh("vm", "cat /proc/cmdline"), "greeting=hello")
-	vmtest.Equal(t, "the files", s.sh("vm", "ls /config; stat -Lc %a /config/deep/* /var/tls/tls.key; cat /config/deep/* /secret/password /var/tls/*"),
+	vmtest.Equal(t, "the files",
+		s.sh("vm", "ls /config; stat -Lc %a /config/deep/* /var/tls/tls.key; cat /config/deep/* /secret/password /var/tls/*"),
 		"deep\n640\n600\n$(a) éfirst[certificate][key]")
 	inPod := func(script string) string { return s.kubectl("exec", s.onlyPod("vm").Name, "--", "sh", "-ec", script) }
-	vmtest.Equal(t, "what the initScript wrote, by way of scp", inPod("scp /vm/prepared guest-vm:/copy; ssh guest-vm cat /copy"), "prepared")
+	vmtest.Equal(t, "what the initScript wrote, by way of scp",
+		inPod("scp /vm/prepared guest-vm:/copy; ssh guest-vm cat /copy"), "prepared")
 
-	const checksums = "sync; echo 3 >/proc/sys/vm/drop_caches; md5sum /disks/*/f /config/deep/* /secret/password /var/tls/*"
+	const checksums = "sync; echo 3 >/proc/sys/vm/drop_caches; " +
+		"md5sum /disks/*/f /config/deep/* /secret/password /var/tls/*"
 	// The tmpfs is pushed out to swap, so reading it after a move reads the swap disk.
-	const swapOut = "echo 64M swappiness=200 >/sys/fs/cgroup/workload/memory.reclaim; awk 'NR > 1 { print ($4 > 3000) }' /proc/swaps"
+	const swapOut = "echo 64M swappiness=200 >/sys/fs/cgroup/workload/memory.reclaim; " +
+		"awk 'NR > 1 { print ($4 > 3000) }' /proc/swaps"
 	written := s.sh("vm", "set -e; for d in /disks/*; do dd if=/dev/urandom of=$d/f bs=1M count=4; done; "+checksums)
 	for range 2 {
 		vmtest.Equal(t, "swap is in use", s.sh("vm", swapOut), "1")
 		s.bellows("migrate", "vm")
 		before := time.Now().Unix()
-		if guest := vmtest.Must(strconv.ParseInt(s.sh("vm", "date +%s"), 10, 64))(t); guest < before-1 || guest > time.Now().Unix()+1 {
+		if guest := vmtest.Must(strconv.ParseInt(s.sh("vm", "date +%s"), 10, 64))(t); guest < before-1 ||
+			guest > time.Now().Unix()+1 {
 			t.Errorf("the guest's clock is off by %d s", guest-before)
 		}
 		vmtest.Equal(t, "checksums", s.sh("vm", checksums), written)
@@ -107,10 +112,12 @@ func issueCertificate(s *space) {
 	s.awaitCondition("vm", v1.ConditionCertificatePending, "NotIssued", "ClusterIssuer ca")
 	s.kubectl("patch", "neonvm", "vm", "--type=merge", "-p", `{"spec":{"tls":{"serverName":"db.example"}}}`)
 	s.await("the Certificate to follow the spec", func() bool {
-		out, _ := s.try("", "get", "certificates.cert-manager.io", "tls-neonvm-vm", "-o", "jsonpath={.spec.dnsNames[0]} {.spec.duration} {.spec.secretName}")
+		out, _ := s.try("", "get", "certificates.cert-manager.io", "tls-neonvm-vm",
+			"-o", "jsonpath={.spec.dnsNames[0]} {.spec.duration} {.spec.secretName}")
 		return out == "db.example 48h0m0s tls-neonvm-vm"
 	})
-	s.kubectl("create", "secret", "generic", "tls-neonvm-vm", "--from-literal=tls.crt=[certificate]", "--from-literal=tls.key=[key]", "--from-literal=ca.crt=[ca]")
+	s.kubectl("create", "secret", "generic", "tls-neonvm-vm", "--from-literal=tls.crt=[certificate]",
+		"--from-literal=tls.key=[key]", "--from-literal=ca.crt=[ca]")
 }
 
 // wantUDPAndCounters sends datagrams to a port at which nothing listens, which the guest counts.
@@ -121,6 +128,8 @@ func wantUDPAndCounters(s *space, podIP string) {
 		vmtest.Must(installed.Output(cluster.Command(s.ctx, "n1", "bash", "-c", "echo >/dev/udp/"+podIP+"/5300")))(s.T)
 		return s.sh("vm", unanswered) != before
 	})
-	metrics := vmtest.Must(installed.Output(cluster.Command(s.ctx, "n1", "curl", "--noproxy", "*", "-sS", "http://"+podIP+":25184/metrics")))(s.T)
-	s.contains("the metrics", metrics, "bellows_vm_network_receive_bytes_total{", "bellows_vm_network_transmit_bytes_total{")
+	metrics := vmtest.Must(installed.Output(cluster.Command(s.ctx, "n1", "curl", "--noproxy", "*", "-sS",
+		"http://"+podIP+":25184/metrics")))(s.T)
+	s.contains("the metrics", metrics, "bellows_vm_network_receive_bytes_total{",
+		"bellows_vm_network_transmit_bytes_total{")
 }

@@ -57,8 +57,10 @@ func (s *space) startOn(manifest string, names ...string) (vms []*v1.VirtualMach
 // waits for a further answer on each.
 func (s *space) talk(addresses ...string) (awaitAnswers func()) {
 	s.Helper()
-	script := `for a in ` + strings.Join(addresses, " ") + `; do (while sleep 0.3; do echo $a; done | nc $a 7; echo closed) & done; wait`
-	s.kubectl("run", "talker", "--image="+base.BusyboxImage, "--restart=Never", `--overrides={"spec":{"nodeName":"n2"}}`, "--command", "--", "sh", "-c", script)
+	script := `for a in ` + strings.Join(addresses, " ") +
+		`; do (while sleep 0.3; do echo $a; done | nc $a 7; echo closed) & done; wait`
+	s.kubectl("run", "talker", "--image="+base.BusyboxImage, "--restart=Never", `--overrides={"spec":{"nodeName":"n2"}}`,
+		"--command", "--", "sh", "-c", script)
 	return func() {
 		s.Helper()
 		before, _ := s.try("", "logs", "talker")
@@ -67,7 +69,9 @@ func (s *space) talk(addresses ...string) (awaitAnswers func()) {
 			if strings.Contains(now, "closed") {
 				s.Fatal("a connection was closed")
 			}
-			return !slices.ContainsFunc(addresses, func(a string) bool { return strings.Count(now, a+"\n") <= strings.Count(before, a+"\n")+1 })
+			return !slices.ContainsFunc(addresses, func(a string) bool {
+				return strings.Count(now, a+"\n") <= strings.Count(before, a+"\n")+1
+			})
 		})
 	}
 }
@@ -76,13 +80,15 @@ func (s *space) talk(addresses ...string) (awaitAnswers func()) {
 func (s *space) watchMigrations() func() (most int, reasons string) {
 	ctx, stop := context.WithCancel(s.ctx)
 	s.Cleanup(stop)
-	watch := vmtest.Must(cluster.Client.Watch(ctx, &v1.VirtualMachineMigrationList{}, client.InNamespace(s.name), fromNow(s)))(s.T)
+	watch := vmtest.Must(cluster.Client.Watch(ctx, &v1.VirtualMachineMigrationList{},
+		client.InNamespace(s.name), fromNow(s)))(s.T)
 	most, reasons, running, done := 0, "", map[string]bool{}, make(chan struct{})
 	go func() {
 		defer close(done)
 		for e := range watch.ResultChan() {
 			if m, ok := e.Object.(*v1.VirtualMachineMigration); ok {
-				if running[m.Name] = true; m.Status.Phase != v1.MigrationRunning {
+				running[m.Name] = true
+				if m.Status.Phase != v1.MigrationRunning {
 					delete(running, m.Name)
 				}
 				if c := meta.FindStatusCondition(m.Status.Conditions, v1.ConditionComplete); c != nil {
@@ -109,22 +115,26 @@ func fromNow(s *space) client.ListOption {
 
 func (s *space) causes() string {
 	s.Helper()
-	return s.kubectl("get", "neonvmm", "-o", `jsonpath={range .items[*]}{.spec.vmName} {.metadata.labels.vm\.neon\.tech/migration-cause} {.status.phase};{end}`)
+	return s.kubectl("get", "neonvmm", "-o",
+		`jsonpath={range .items[*]}{.spec.vmName} {.metadata.labels.vm\.neon\.tech/migration-cause} {.status.phase};{end}`)
 }
 
 func TestADrainMovesThreeVMsOneAtATime(t *testing.T) {
 	s := newSpace(t)
-	vms := s.startOn(echoVM("a", "0.4", "")+echoVM("b", "0.4", "cpuBurst: 0.5")+echoVM("c", "0.4", "evictionStrategy: Restart"), "a", "b", "c")
+	vms := s.startOn(echoVM("a", "0.4", "")+echoVM("b", "0.4", "cpuBurst: 0.5")+
+		echoVM("c", "0.4", "evictionStrategy: Restart"), "a", "b", "c")
 	awaitAnswers := s.talk(vms[0].Status.ExtraNetIP, vms[1].Status.ExtraNetIP, vms[2].Status.ExtraNetIP)
 	awaitAnswers()
 	seen := s.watchMigrations()
 
 	t.Cleanup(func() { s.kubectl("uncordon", "n1") })
-	s.contains("the drain's output", s.kubectl("drain", "n1", "--ignore-daemonsets", "--delete-emptydir-data", "--timeout=5m"), "node/n1 drained")
+	s.contains("the drain's output",
+		s.kubectl("drain", "n1", "--ignore-daemonsets", "--delete-emptydir-data", "--timeout=5m"), "node/n1 drained")
 	awaitAnswers()
 	for _, before := range vms {
 		after := s.atRest(before.Name)
-		vmtest.Equal(t, "node and restarts of "+before.Name, fmt.Sprint(after.Status.Node, " ", after.Status.RestartCount), "n2 0")
+		vmtest.Equal(t, "node and restarts of "+before.Name,
+			fmt.Sprint(after.Status.Node, " ", after.Status.RestartCount), "n2 0")
 	}
 	most, reasons := seen()
 	vmtest.Equal(t, "the most migrations at once", most, 1)
@@ -135,7 +145,8 @@ func TestADrainMovesThreeVMsOneAtATime(t *testing.T) {
 
 func TestAHotNodeShedsAVMAndRests(t *testing.T) {
 	s := newSpace(t)
-	s.startOn(echoVM("small", "0.25", "serviceClass: BestEffort")+echoVM("large", "0.5", "serviceClass: BestEffort"), "small", "large")
+	s.startOn(echoVM("small", "0.25", "serviceClass: BestEffort")+echoVM("large", "0.5", "serviceClass: BestEffort"),
+		"small", "large")
 	s.fill("n1", "1080m")
 	s.awaitVM("small", "the small VM to be on n2", func(vm *v1.VirtualMachine) bool { return vm.Status.Node == "n2" })
 	s.onlyPod("small")
@@ -146,7 +157,8 @@ func TestAHotNodeShedsAVMAndRests(t *testing.T) {
 	s.kubectl("delete", "events", "-n", "default", "--field-selector=reason=CannotRebalance")
 	s.fill("n2", "460m")
 	s.await("the rebalancer to give up on n2", func() bool {
-		return s.kubectl("get", "events", "-n", "default", "--field-selector=reason=CannotRebalance,involvedObject.name=n2", "-o", "name") != ""
+		return s.kubectl("get", "events", "-n", "default", "--field-selector=reason=CannotRebalance,involvedObject.name=n2",
+			"-o", "name") != ""
 	})
 	vmtest.Equal(t, "the migrations", s.causes(), "small Rebalance Succeeded;")
 }
@@ -154,7 +166,8 @@ func TestAHotNodeShedsAVMAndRests(t *testing.T) {
 func TestBestEffortShrinksAndThenMovesForAHigherClass(t *testing.T) {
 	s := newSpace(t)
 	// Its label keeps the rebalancer out of this.
-	batch := strings.Replace(echoVM("batch", "1", "serviceClass: BestEffort"), "{name: batch}", "{name: batch, labels: {"+v1.LabelAutoMigration+`: "false"}}`, 1)
+	batch := strings.Replace(echoVM("batch", "1", "serviceClass: BestEffort"), "{name: batch}",
+		"{name: batch, labels: {"+v1.LabelAutoMigration+`: "false"}}`, 1)
 	s.startOn(batch+echoVM("db", "0.5", ""), "batch", "db")
 
 	s.patchGuest("db", `{"cpus":{"use":1.1}}`)
@@ -164,11 +177,14 @@ func TestBestEffortShrinksAndThenMovesForAHigherClass(t *testing.T) {
 	})
 
 	s.patchGuest("db", `{"cpus":{"use":1.75}}`)
-	s.awaitVM("batch", "batch to be at its minimum", func(vm *v1.VirtualMachine) bool { return vm.Status.CPUs.String() == "0.25" })
+	s.awaitVM("batch", "batch to be at its minimum", func(vm *v1.VirtualMachine) bool {
+		return vm.Status.CPUs.String() == "0.25"
+	})
 	s.kubectl("label", "neonvm", "batch", v1.LabelAutoMigration+"-")
 	vmtest.Equal(t, "the CPU of db", s.atRest("db").Status.CPUs.String(), "1.75")
 	s.awaitVM("batch", "batch to have its size back on n2", func(vm *v1.VirtualMachine) bool {
-		return vm.Status.Node == "n2" && vm.Status.CPUs.String() == "1" && vm.Status.Squeeze == nil && vm.Status.RestartCount == 0
+		return vm.Status.Node == "n2" && vm.Status.CPUs.String() == "1" && vm.Status.Squeeze == nil &&
+			vm.Status.RestartCount == 0
 	})
 }
 
@@ -177,16 +193,19 @@ func TestAVMThatCannotLeaveItsNodeIsUpgradedThereAndEvictedAsItSays(t *testing.T
 	s := newSpace(t)
 	s.claim("data", "ReadWriteOnce", "Filesystem", data)
 	const image, old = "localhost/bellows-runner:dev", "localhost/bellows-runner:old"
-	vmtest.Must(installed.Output(cluster.Command(s.ctx, "n1", "ctr", "-n", "k8s.io", "images", "tag", "--force", image, old)))(t)
+	vmtest.Must(installed.Output(cluster.Command(s.ctx, "n1", "ctr", "-n", "k8s.io", "images", "tag",
+		"--force", image, old)))(t)
 	s.kubectl("create", "priorityclass", s.name, "--value=7")
-	spec := "disks: [{name: d, mountPath: /d, persistentVolumeClaim: {claimName: data}}]\n  serviceClass: Guaranteed\n  priorityClassName: " + s.name + "\n  runnerImage: " + old
+	spec := "disks: [{name: d, mountPath: /d, persistentVolumeClaim: {claimName: data}}]\n  serviceClass: " +
+		"Guaranteed\n  priorityClassName: " + s.name + "\n  runnerImage: " + old
 	before := s.startOn(strings.Replace(echoVM("a", "0.25", spec), "max: 2", "max: 0.5", 1), "a")[0]
 	s.awaitResources("a", "600m 321Mi 600m")
 
 	s.kubectl("patch", "neonvm", "a", "--type=merge", "-p", `{"spec":{"runnerImage":null}}`)
 	s.awaitVM("a", "another pod", func(vm *v1.VirtualMachine) bool { return vm.Status.PodName != before.Status.PodName })
 	pod := s.onlyPod("a")
-	vmtest.Equal(t, "image, priority and restarts", fmt.Sprint(pod.Spec.Containers[0].Image, " ", *pod.Spec.Priority, " ", s.atRest("a").Status.RestartCount), image+" 7 0")
+	vmtest.Equal(t, "image, priority and restarts", fmt.Sprint(pod.Spec.Containers[0].Image, " ", *pod.Spec.Priority,
+		" ", s.atRest("a").Status.RestartCount), image+" 7 0")
 	vmtest.Equal(t, "the migrations", s.causes(), "a Upgrade Succeeded;")
 
 	s.sh("a", "echo kept >/d/file")

@@ -18,12 +18,14 @@ import (
 	"github.com/bellows-vm/bellows/internal/fixture"
 )
 
-// following starts kubectl bellows for the rest of the test, and returns a function that reads on to a line that matches.
+// following starts kubectl bellows for the rest of the test, and returns a function that reads on to a line
+// that matches.
 func (s *space) following(args ...string) func(pattern string) string {
 	ctx, stop := context.WithTimeout(s.ctx, 5*time.Minute)
 	cmd := cluster.Bellows(ctx, append([]string{"-n", s.name}, args...)...)
 	lines := bufio.NewScanner(vmtest.Must(cmd.StdoutPipe())(s.T))
-	if cmd.Stderr = s.Output(); cmd.Start() != nil {
+	cmd.Stderr = s.Output()
+	if cmd.Start() != nil {
 		s.Fatal("kubectl did not start")
 	}
 	s.Cleanup(func() {
@@ -46,13 +48,16 @@ func TestTheManualsWalkThroughAndKubectlsHabits(t *testing.T) {
 	// With no storage class, the claim gets a volume that is made for it, and that both nodes have. So it
 	// asks for ReadWriteMany, as the manual says to.
 	const start = `command: [sh, -c, 'test -e $PGDATA/PG_VERSION || initdb --no-sync; exec postgres -k /tmp']`
-	local := strings.NewReplacer("image: postgres-vm:latest", "image: "+installed.PostgresVM+"\n    "+start, "--cpus 2 --memory 4Gi", "--cpus 0.5 --memory 1Gi", "node-2", "n2",
+	local := strings.NewReplacer("image: postgres-vm:latest", "image: "+installed.PostgresVM+"\n    "+start,
+		"--cpus 2 --memory 4Gi", "--cpus 0.5 --memory 1Gi", "node-2", "n2",
 		"[ReadWriteOnce]", "[ReadWriteMany]", "10Gi", "256Mi")
-	s.apply(fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %[1]s}, spec: {accessModes: [ReadWriteMany],
+	s.apply(fmt.Sprintf(
+		`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %[1]s}, spec: {accessModes: [ReadWriteMany],
   capacity: {storage: 256Mi}, claimRef: {namespace: %[1]s, name: pgdata}, %[2]s}}`, s.name, data))
 	var script string
 	for _, block := range vmtest.Must(fixture.ReadPage("../..", "docs/cluster.md"))(t).Blocks("sh") {
-		if strings.Contains(block, "kubectl apply -f examples/") || strings.Contains(block, "kubectl bellows migrate postgres") {
+		if strings.Contains(block, "kubectl apply -f examples/") ||
+			strings.Contains(block, "kubectl bellows migrate postgres") {
 			script += local.Replace(block)
 		}
 	}
@@ -88,7 +93,8 @@ func TestTheManualsWalkThroughAndKubectlsHabits(t *testing.T) {
 	s.kubectl("wait", "--for=condition=Available", "neonvm/web", "--timeout=3m")
 	s.await("its server", func() bool { return s.bellows("logs", "web") == "serving" })
 	address := s.following("port-forward", "web", ":80")(`127[\d.:]+`)
-	vmtest.Equal(t, "the page", vmtest.Must(installed.Output(exec.CommandContext(s.ctx, "curl", "--noproxy", "*", "-sS", address)))(t), "hello")
+	vmtest.Equal(t, "the page",
+		vmtest.Must(installed.Output(exec.CommandContext(s.ctx, "curl", "--noproxy", "*", "-sS", address)))(t), "hello")
 	vmtest.Equal(t, "the completion", s.bellows("__complete", "scale", "-n", s.name, "w"), "web\tRunning\n:4")
 	s.kubectl("delete", "neonvm", "web")
 	watch(` web +Deleted`)
@@ -103,7 +109,8 @@ func TestDoctorFindsWhatIsBrokenInACluster(t *testing.T) {
 		s.await(pattern, func() bool {
 			var err error
 			out, err = s.tryBellows("doctor")
-			return (err == nil) == ready && strings.Contains(out, "Ready:") == ready && regexp.MustCompile(pattern).MatchString(out)
+			return (err == nil) == ready && strings.Contains(out, "Ready:") == ready &&
+				regexp.MustCompile(pattern).MatchString(out)
 		})
 	}
 	const healthy = `ok +webhooks(?s:.*)ok +in-place-resize(?s:.*)the nodes reach each other`
@@ -126,5 +133,6 @@ func TestDoctorFindsWhatIsBrokenInACluster(t *testing.T) {
 		t.Fatal(err)
 	}
 	scale(0)
-	says(false, `failed +controller(?s:.*)failed +webhooks.*\n +Fix: .*9443(?s:.*)failed +overlay.*\n +Fix: allow UDP port 4790`)
+	says(false,
+		`failed +controller(?s:.*)failed +webhooks.*\n +Fix: .*9443(?s:.*)failed +overlay.*\n +Fix: allow UDP port 4790`)
 }

@@ -64,13 +64,16 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 		vmtest.Equal(t, "conditions", len(vm.Status.Conditions), 1)
 		vmtest.Equal(t, "overlay address", vm.Status.ExtraNetIP, first.Status.ExtraNetIP)
 		s.await("the Service to lead to the running copy alone", func() bool {
-			return s.kubectl("get", "endpointslices", "-l", "kubernetes.io/service-name=db", "-o", "jsonpath={..addresses[*]}") == vm.Status.PodIP
+			return s.kubectl("get", "endpointslices", "-l", "kubernetes.io/service-name=db", "-o",
+				"jsonpath={..addresses[*]}") == vm.Status.PodIP
 		})
 		return vm
 	}
 	arrive("1", "1", 0)
 
-	from := &client.ListOptions{Namespace: s.name, Raw: &metav1.ListOptions{ResourceVersion: s.atRest("db").ResourceVersion}}
+	from := &client.ListOptions{
+		Namespace: s.name, Raw: &metav1.ListOptions{ResourceVersion: s.atRest("db").ResourceVersion},
+	}
 	changes := vmtest.Must(cluster.Client.Watch(s.ctx, &v1.VirtualMachineList{}, from))(t)
 	defer changes.Stop()
 	s.patchGuest("db", `{"cpus":{"use":1.5},"memorySlots":{"use":4}}`)
@@ -80,7 +83,8 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 		if !ok {
 			t.Fatalf("the watch failed: %v", change.Object)
 		}
-		if phases = slices.Compact(append(phases, vm.Status.Phase)); vm.Status.ObservedGeneration > first.Generation {
+		phases = slices.Compact(append(phases, vm.Status.Phase))
+		if vm.Status.ObservedGeneration > first.Generation {
 			break
 		}
 	}
@@ -88,7 +92,8 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 	arrive("1.5", "2", 1536)
 	s.awaitResources("db", "1600m 2256Mi 1600m")
 
-	s.contains("migrate's output", s.bellows("migrate", "db", "--to", map[string]string{"n1": "n2", "n2": "n1"}[first.Status.Node]), "db: moved from "+first.Status.Node)
+	s.contains("migrate's output", s.bellows("migrate", "db", "--to",
+		map[string]string{"n1": "n2", "n2": "n1"}[first.Status.Node]), "db: moved from "+first.Status.Node)
 	if away := arrive("1.5", "2", 1536); away.Status.Node == first.Status.Node {
 		t.Errorf("the VM is still on %s", away.Status.Node)
 	}
@@ -109,12 +114,14 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 	s.awaitResources("db", "600m 708Mi 600m")
 	vmtest.Equal(t, "usage", s.onlyPod("db").Annotations["vm.neon.tech/usage"], `{"cpu":"500m","memory":"512Mi"}`)
 	back := s.awaitMigration("back", "its figures", func(*v1.VirtualMachineMigration) bool { return true }).Status
-	if back.Info.DowntimeMs == 0 || back.Info.TotalTimeMs < 1000 || back.TargetPodName != last.Status.PodName || back.SourceNode == back.TargetNode {
+	if back.Info.DowntimeMs == 0 || back.Info.TotalTimeMs < 1000 || back.TargetPodName != last.Status.PodName ||
+		back.SourceNode == back.TargetNode {
 		t.Errorf("the migration's status is %+v", back)
 	}
 
 	s.finishPgbench("db")
-	s.contains("the VM's events", s.kubectl("get", "events", "--field-selector=involvedObject.name=db", "-o", "jsonpath={..reason}"), "Started", "Resized", "Migrated")
+	s.contains("the VM's events", s.kubectl("get", "events", "--field-selector=involvedObject.name=db",
+		"-o", "jsonpath={..reason}"), "Started", "Resized", "Migrated")
 	if ls := s.bellows("ls"); !strings.Contains(strings.Join(strings.Fields(ls), " "), "db Running 0.5 512Mi") {
 		t.Errorf("ls printed %s", ls)
 	}

@@ -140,11 +140,14 @@ func (s *space) awaitVM(name, what string, holds func(*v1.VirtualMachine) bool) 
 func (s *space) atRest(name string) *v1.VirtualMachine {
 	s.Helper()
 	return s.awaitVM(name, "the VM to be at rest", func(vm *v1.VirtualMachine) bool {
-		return vm.Status.Phase == v1.Running && vm.Status.Reason() == "Running" && vm.Status.ObservedGeneration == vm.Generation
+		return vm.Status.Phase == v1.Running && vm.Status.Reason() == "Running" &&
+			vm.Status.ObservedGeneration == vm.Generation
 	})
 }
 
-func (s *space) awaitMigration(name, what string, holds func(*v1.VirtualMachineMigration) bool) (m *v1.VirtualMachineMigration) {
+func (s *space) awaitMigration(
+	name, what string, holds func(*v1.VirtualMachineMigration) bool,
+) (m *v1.VirtualMachineMigration) {
 	s.Helper()
 	s.await(what, func() bool {
 		m = &v1.VirtualMachineMigration{}
@@ -156,19 +159,24 @@ func (s *space) awaitMigration(name, what string, holds func(*v1.VirtualMachineM
 // outcome waits for a migration to end, and returns its phase and reason, and its message.
 func (s *space) outcome(name string) (string, string) {
 	s.Helper()
-	m := s.awaitMigration(name, "the migration to end", func(m *v1.VirtualMachineMigration) bool { return m.Status.Phase.Ended() })
+	m := s.awaitMigration(name, "the migration to end", func(m *v1.VirtualMachineMigration) bool {
+		return m.Status.Phase.Ended()
+	})
 	c := meta.FindStatusCondition(m.Status.Conditions, v1.ConditionComplete)
 	return string(m.Status.Phase) + " " + c.Reason, c.Message
 }
 
 func (s *space) migrate(name, vm, spec string) {
 	s.Helper()
-	s.apply(fmt.Sprintf("{apiVersion: vm.neon.tech/v1, kind: VirtualMachineMigration, metadata: {name: %s}, spec: {vmName: %s, %s}}", name, vm, spec))
+	s.apply(fmt.Sprintf("{apiVersion: vm.neon.tech/v1, kind: VirtualMachineMigration, metadata: {name: %s}, spec: "+
+		"{vmName: %s, %s}}", name, vm, spec))
 }
 
 func (s *space) copying(migration string) *v1.VirtualMachineMigration {
 	s.Helper()
-	return s.awaitMigration(migration, "memory to be on its way", func(m *v1.VirtualMachineMigration) bool { return m.Status.Info.RAM.Transferred > 0 })
+	return s.awaitMigration(migration, "memory to be on its way", func(m *v1.VirtualMachineMigration) bool {
+		return m.Status.Info.RAM.Transferred > 0
+	})
 }
 
 func (s *space) patchGuest(vm, guest string) {
@@ -182,8 +190,10 @@ func (s *space) onlyPod(vm string) *corev1.Pod {
 	var pods corev1.PodList
 	s.awaitVM(vm, "the VM to have one pod", func(o *v1.VirtualMachine) bool {
 		pods = corev1.PodList{}
-		err := cluster.Client.List(s.ctx, &pods, client.InNamespace(s.name), client.MatchingLabels{"vm.neon.tech/runner-of": vm})
-		return err == nil && len(pods.Items) == 1 && pods.Items[0].Name == o.Status.PodName && pods.Items[0].Labels["vm.neon.tech/name"] == vm
+		err := cluster.Client.List(s.ctx, &pods, client.InNamespace(s.name),
+			client.MatchingLabels{"vm.neon.tech/runner-of": vm})
+		return err == nil && len(pods.Items) == 1 && pods.Items[0].Name == o.Status.PodName &&
+			pods.Items[0].Labels["vm.neon.tech/name"] == vm
 	})
 	return &pods.Items[0]
 }

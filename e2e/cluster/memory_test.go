@@ -58,7 +58,9 @@ spec:
 	s.apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: full}, spec: {hard: {requests.memory: 1Mi}}}`)
 	s.kubectl("wait", "--for=jsonpath={.status.used}", "resourcequota/full")
 	s.bellows("autoscale", "vm", "--memory", "256Mi:3Gi")
-	s.await("the runner to have the new bounds", func() bool { return strings.Contains(s.bellows("explain", "vm"), "to 3Gi") })
+	s.await("the runner to have the new bounds", func() bool {
+		return strings.Contains(s.bellows("explain", "vm"), "to 3Gi")
+	})
 	allocate("2000M")
 	vmtest.Equal(t, "the exit code after a refusal", exitCode(), 137)
 	vmtest.Equal(t, "the guest's answer", s.sh("vm", "grep oom_kill /proc/vmstat"), "oom_kill 1")

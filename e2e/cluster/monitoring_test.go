@@ -25,7 +25,8 @@ func TestPrometheusHasWhatTheDashboardAndTheAlertsAskFor(t *testing.T) {
 		t.Helper()
 		s.await(query, func() bool { return series(query) > 0 })
 	}
-	s.apply(smallVM("web", "  enableNetworkMonitoring: true\n  autoscaling: {startupBoost: {duration: 0s}, cpu: {shrinkAfter: 2s}}"))
+	s.apply(smallVM("web",
+		"  enableNetworkMonitoring: true\n  autoscaling: {startupBoost: {duration: 0s}, cpu: {shrinkAfter: 2s}}"))
 	s.atRest("web")
 	web := fmt.Sprintf(`{namespace=%q, vm="web"`, s.name)
 	has("bellows_vm_scaling_stage_seconds_count" + web + `, stage="confirm"} > 0`)
@@ -51,7 +52,8 @@ func TestPrometheusHasWhatTheDashboardAndTheAlertsAskFor(t *testing.T) {
 	var texts string
 	for name, into := range map[string]any{"dashboard.json": &dashboard, "alerts.yaml": &alerts} {
 		text := vmtest.Must(os.ReadFile(monitoringDir + name))(t)
-		if texts += string(text); yaml.Unmarshal(text, into) != nil {
+		texts += string(text)
+		if yaml.Unmarshal(text, into) != nil {
 			t.Fatalf("cannot read %s", name)
 		}
 	}
@@ -72,8 +74,10 @@ func TestPrometheusHasWhatTheDashboardAndTheAlertsAskFor(t *testing.T) {
 	vmtest.Equal(t, "alerts that fire", series(`ALERTS{alertstate="firing"}`), 0)
 
 	t.Run("the chart offers them", func(t *testing.T) {
-		out := vmtest.Must(installed.Output(cluster.Helm(s.ctx, "template", "../../deploy/chart", "--show-only", "templates/monitoring.yaml",
+		out := vmtest.Must(installed.Output(cluster.Helm(s.ctx, "template", "../../deploy/chart", "--show-only",
+			"templates/monitoring.yaml",
 			"--set", "monitoring.operator=true,monitoring.dashboard=true,monitoring.labels.release=mine")))(t)
-		(&space{T: t}).contains("the objects", out, "kind: PodMonitor", "\n    release: mine\n", "\n        - alert: BellowsHasNoLeader", "\n      \"uid\": \"bellows\"")
+		(&space{T: t}).contains("the objects", out, "kind: PodMonitor", "\n    release: mine\n",
+			"\n        - alert: BellowsHasNoLeader", "\n      \"uid\": \"bellows\"")
 	})
 }

@@ -45,7 +45,8 @@ func TestAGuestIsNeverOutsideItsNetworkPolicy(t *testing.T) {
 	const spec = "  extraNetwork: {enable: true}\n  overcommit: {cpu: 4}"
 	s.apply(webPolicy + "---" + smallVM("web", spec) + "---" + smallVM("peer", spec))
 	for _, role := range []string{"friend", "stranger"} {
-		s.kubectl("run", role, "--labels=role="+role, "--image="+base.BusyboxImage, "--", "sh", "-c", "echo hello >/tmp/index.html; httpd -fv -h /tmp")
+		s.kubectl("run", role, "--labels=role="+role, "--image="+base.BusyboxImage, "--", "sh",
+			"-c", "echo hello >/tmp/index.html; httpd -fv -h /tmp")
 	}
 	s.kubectl("wait", "--for=condition=Ready", "pod/friend", "pod/stranger", "--timeout=3m")
 	for _, vm := range []string{"web", "peer"} {
@@ -73,7 +74,9 @@ func wantPolicyOnTheOverlay(s *space) {
 	for _, address := range []string{web.PodIP, web.ExtraNetIP} {
 		s.await("a friend to reach "+address, func() bool { return s.fromPod("friend", address) == "hello" })
 	}
-	s.await("a stranger to reach a VM that no policy selects", func() bool { return s.fromPod("stranger", peer.ExtraNetIP) == "hello" })
+	s.await("a stranger to reach a VM that no policy selects", func() bool {
+		return s.fromPod("stranger", peer.ExtraNetIP) == "hello"
+	})
 	vmtest.Equal(s.T, "a stranger's call", s.fromPod("stranger", web.ExtraNetIP), "closed")
 	vmtest.Equal(s.T, "another VM's call", s.sh("peer", fetch(web.ExtraNetIP)), "closed")
 	vmtest.Equal(s.T, "the guest's call to that VM", s.sh("web", fetch(peer.ExtraNetIP)), "closed")
@@ -95,7 +98,8 @@ func wantPolicyInAMigration(s *space) {
 	s.get("stranger", &stranger)
 	s.apply(`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {vm.neon.tech/name: web}, ports: [{port: 80}]}}`)
 	served := func() string {
-		return s.kubectl("get", "endpointslices", "-l", "kubernetes.io/service-name=web", "-o", "jsonpath={.items[*].endpoints[?(@.conditions.ready==true)].addresses[0]}")
+		return s.kubectl("get", "endpointslices", "-l", "kubernetes.io/service-name=web", "-o",
+			"jsonpath={.items[*].endpoints[?(@.conditions.ready==true)].addresses[0]}")
 	}
 	for _, to := range []string{stranger.Status.PodIP, friend.Status.PodIP} {
 		s.sh("web", fmt.Sprintf("setsid sh -c 'while sleep 0.2; do %s; done' </dev/null >/dev/null 2>&1 &", fetch(to)))
@@ -114,7 +118,8 @@ func wantPolicyInAMigration(s *space) {
 	s.await("the guest to have called its friend from the target for a while", func() bool {
 		return strings.Count(s.kubectl("logs", "friend"), m.TargetPodIP) > 20
 	})
-	vmtest.Equal(s.T, "the pod that the VM's status names", s.awaitVM("web", "the VM", func(*v1.VirtualMachine) bool { return true }).Status.PodName, m.SourcePodName)
+	vmtest.Equal(s.T, "the pod that the VM's status names",
+		s.awaitVM("web", "the VM", func(*v1.VirtualMachine) bool { return true }).Status.PodName, m.SourcePodName)
 	vmtest.Equal(s.T, "a stranger's call to the target", s.fromPod("stranger", m.TargetPodIP), "closed")
 	vmtest.Equal(s.T, "what the stranger has been asked", s.kubectl("logs", "stranger"), "")
 

@@ -21,7 +21,8 @@ func TestAVMOutlastsItsKubelet(t *testing.T) {
 	s.apply(smallVM("web", "  nodeSelector: {kubernetes.io/hostname: n2}"))
 	s.atRest("web")
 	boot := s.sh("web", guestBoot)
-	s.kubectl("run", "ordinary", "--image="+base.BusyboxImage, `--overrides={"spec":{"nodeName":"n2"}}`, "--", "sleep", "9999")
+	s.kubectl("run", "ordinary", "--image="+base.BusyboxImage, `--overrides={"spec":{"nodeName":"n2"}}`,
+		"--", "sleep", "9999")
 	// Both get a limit such as Kubernetes sets, but of seconds. The VM's is up first.
 	for pod, seconds := range map[string]int{s.onlyPod("web").Name: 1, "ordinary": 5} {
 		limit := fmt.Sprintf(`{"op":"add","path":"/spec/tolerations/%%d/tolerationSeconds","value":%d}`, seconds)
@@ -29,7 +30,8 @@ func TestAVMOutlastsItsKubelet(t *testing.T) {
 	}
 
 	signal := func(name string) {
-		vmtest.Must(installed.Output(cluster.Command(context.Background(), "n2", "sh", "-c", "kill -"+name+" $(busybox pidof kubelet)")))(t)
+		vmtest.Must(installed.Output(cluster.Command(context.Background(), "n2", "sh", "-c",
+			"kill -"+name+" $(busybox pidof kubelet)")))(t)
 	}
 	signal("STOP")
 	t.Cleanup(func() { signal("CONT") })

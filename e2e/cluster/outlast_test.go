@@ -31,8 +31,11 @@ func TestAVMKeepsWhatIsItsOwnAndTakesNothingElse(t *testing.T) {
 	var theirs corev1.Secret
 	s.get("ssh-neonvm-web", &theirs)
 	vmtest.Equal(t, "the Secret that was there first", string(theirs.Data["key"]), "theirs")
-	vmtest.Equal(t, "the pod's ephemeral storage", s.onlyPod("web").Spec.Containers[0].Resources.Requests.StorageEphemeral().String(), "2176Mi")
-	t.Run("opens only its ports", func(t *testing.T) { wantOnlyDeclaredPorts(&space{t, s.ctx, s.name}, vm.Status.ExtraNetIP) })
+	vmtest.Equal(t, "the pod's ephemeral storage",
+		s.onlyPod("web").Spec.Containers[0].Resources.Requests.StorageEphemeral().String(), "2176Mi")
+	t.Run("opens only its ports", func(t *testing.T) {
+		wantOnlyDeclaredPorts(&space{t, s.ctx, s.name}, vm.Status.ExtraNetIP)
+	})
 
 	s.kubectl("delete", "secret", "files")
 	s.kubectl("patch", "configmap", "files", "-p", `{"data":{"a":"changed","b":null}}`)

@@ -26,7 +26,8 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
   extraInitContainers: [{name: first, image: "`+base.BusyboxImage+`", command: [echo, initialised]}]
   targetRevision: {revision: {value: 7, flags: 1}}`))
 	for _, node := range []string{"n1", "n2"} {
-		s.kubectl("run", node, "--image="+base.BusyboxImage, `--overrides={"spec":{"nodeName":"`+node+`"}}`, "--", "sh", "-c", "echo plain >/tmp/index.html; httpd -f -h /tmp")
+		s.kubectl("run", node, "--image="+base.BusyboxImage, `--overrides={"spec":{"nodeName":"`+node+`"}}`, "--",
+			"sh", "-c", "echo plain >/tmp/index.html; httpd -f -h /tmp")
 	}
 	s.kubectl("expose", "pod", "n1", "--port=80")
 	s.kubectl("wait", "--for=condition=Ready", "pod/n1", "pod/n2", "--timeout=3m")
@@ -40,7 +41,8 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
 	s.bellows("scale", "web", "--memory", "1Gi")
 	s.awaitResources("web", "350m 712Mi 1100m")
 	resources := s.onlyPod("web").Spec.Containers[0].Resources
-	vmtest.Equal(t, "other resources", fmt.Sprint(resources.Requests.StorageEphemeral(), " ", resources.Limits.Memory()), "100Mi 1224Mi")
+	vmtest.Equal(t, "other resources", fmt.Sprint(resources.Requests.StorageEphemeral(), " ", resources.Limits.Memory()),
+		"100Mi 1224Mi")
 
 	s.kubectl("label", "pod", pod.Name, "theirs=kept")
 	s.kubectl("label", "neonvm", "web", "tier-", "team=db")
@@ -57,7 +59,8 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
 	}
 	service := s.kubectl("get", "service", "n1", "-o", "jsonpath={.spec.clusterIP}")
 	s.await("the guest to reach a Service", func() bool { return s.sh("web", "wget -qO- "+service+" || true") == "plain" })
-	vmtest.Equal(t, "the guest's resolv.conf", s.sh("web", "cat /etc/resolv.conf"), s.kubectl("exec", pod.Name, "--", "cat", "/etc/resolv.conf"))
+	vmtest.Equal(t, "the guest's resolv.conf", s.sh("web", "cat /etc/resolv.conf"),
+		s.kubectl("exec", pod.Name, "--", "cat", "/etc/resolv.conf"))
 
 	t.Run("is confined", func(t *testing.T) { wantConfined(&space{t, s.ctx, s.name}, pod) })
 	t.Run("obeys RBAC", func(t *testing.T) { wantRBAC(&space{t, s.ctx, s.name}) })
@@ -72,17 +75,20 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
 	}
 	before := objects()
 	leader := func() string {
-		return s.kubectl("-n", installed.Namespace, "get", "lease", "bellows-controller", "-o", "jsonpath={.spec.holderIdentity}")
+		return s.kubectl("-n", installed.Namespace, "get", "lease", "bellows-controller", "-o",
+			"jsonpath={.spec.holderIdentity}")
 	}
 	old, _, _ := strings.Cut(leader(), "_")
 	s.kubectl("-n", installed.Namespace, "delete", "pod", old)
 	// By the time that the next leader has failed this, it has looked at the VM too.
 	s.await("the webhooks", func() bool {
-		_, err := s.try("{apiVersion: vm.neon.tech/v1, kind: VirtualMachineMigration, metadata: {name: lost}, spec: {vmName: nonesuch}}", "apply", "-f", "-")
+		_, err := s.try("{apiVersion: vm.neon.tech/v1, kind: VirtualMachineMigration, metadata: {name: lost}, spec: "+
+			"{vmName: nonesuch}}", "apply", "-f", "-")
 		return err == nil
 	})
 	result, message := s.outcome("lost")
-	vmtest.Equal(t, "a migration of no VM", result+": "+message, "Failed VMNotFound: there is no VirtualMachine nonesuch in namespace "+s.name)
+	vmtest.Equal(t, "a migration of no VM", result+": "+message,
+		"Failed VMNotFound: there is no VirtualMachine nonesuch in namespace "+s.name)
 	if diff := cmp.Diff(before, objects()); diff != "" {
 		t.Errorf("a new leader wrote an idle VM or its pod (-before +after):\n%s", diff)
 	}
@@ -93,7 +99,8 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
 	s.kubectl("delete", "neonvm", "web")
 	s.await("the pod, its Secret and its lease to go", func() bool {
 		return !s.get(pod.Name, &corev1.Pod{}) && s.kubectl("get", "secrets", "-o", "name") == "" &&
-			!strings.Contains(s.kubectl("-n", installed.Namespace, "get", "leases", "-o", "name")+"\n", vm.Status.ExtraNetIP+"\n")
+			!strings.Contains(s.kubectl("-n", installed.Namespace, "get", "leases", "-o", "name")+"\n",
+				vm.Status.ExtraNetIP+"\n")
 	})
 }
 
@@ -103,8 +110,10 @@ func TestBadInput(t *testing.T) {
 	vm := s.awaitVM("plain", "the VM to fail", func(vm *v1.VirtualMachine) bool { return vm.Status.Phase == v1.Failed })
 	s.contains("the condition", vmtest.Condition(vm, v1.ConditionAvailable).Message, "not a VM image", "vm-builder")
 
-	_, err := s.try("", "patch", "neonvm", "plain", "--type=merge", "-p", `{"spec":{"guest":{"cpus":{"max":8},"memorySlots":{"use":9}}}}`)
-	s.contains("the refusal", fmt.Sprint(err), "spec.guest.cpus.max: Forbidden: is fixed after creation", "spec.guest.memorySlots.use")
+	_, err := s.try("", "patch", "neonvm", "plain", "--type=merge",
+		"-p", `{"spec":{"guest":{"cpus":{"max":8},"memorySlots":{"use":9}}}}`)
+	s.contains("the refusal", fmt.Sprint(err), "spec.guest.cpus.max: Forbidden: is fixed after creation",
+		"spec.guest.memorySlots.use")
 	_, err = s.try(smallVM("arm", "  targetArchitecture: arm64"), "apply", "-f", "-")
 	s.contains("the refusal", fmt.Sprint(err), "spec.targetArchitecture", "this release")
 	_, err = s.try("", "annotate", "neonvm", "plain", v1.AnnotationBounds+`={"max":{"mem":"lots"}}`)
@@ -120,11 +129,15 @@ func TestRestartPolicy(t *testing.T) {
 	s.apply(smallVM("web", "  restartPolicy: OnFailure"))
 	first := s.atRest("web").Status.PodName
 	s.kubectl("delete", "pod", first)
-	vm := s.awaitVM("web", "a restart", func(vm *v1.VirtualMachine) bool { return vm.Status.RestartCount == 1 && vm.Status.Phase == v1.Running })
+	vm := s.awaitVM("web", "a restart", func(vm *v1.VirtualMachine) bool {
+		return vm.Status.RestartCount == 1 && vm.Status.Phase == v1.Running
+	})
 	vmtest.Equal(t, "cause", vm.Status.LastRestartCause, "pod "+first+" was deleted or evicted")
 
 	_, _ = s.tryBellows("exec", "web", "--", "sh", "-c", "echo c >/proc/sysrq-trigger")
-	vm = s.awaitVM("web", "a restart", func(vm *v1.VirtualMachine) bool { return vm.Status.RestartCount == 2 && vm.Status.Phase == v1.Running })
+	vm = s.awaitVM("web", "a restart", func(vm *v1.VirtualMachine) bool {
+		return vm.Status.RestartCount == 2 && vm.Status.Phase == v1.Running
+	})
 	s.contains("the cause", vm.Status.LastRestartCause, "the guest's kernel panicked")
 	vmtest.Equal(t, "back-off", vm.Status.Backoff.Delay.Duration.String(), "500ms")
 	s.onlyPod("web")

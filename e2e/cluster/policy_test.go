@@ -19,7 +19,8 @@ func (s *space) awaitPolicy(phase v1.PolicyPhase, applied int32) (p *v1.ScalingP
 	s.Helper()
 	s.await(fmt.Sprintf("the policy to be in phase %s with %d applied", phase, applied), func() bool {
 		p = &v1.ScalingPolicy{}
-		return s.get("web", p) && p.Status.ObservedGeneration == p.Generation && p.Status.Phase == phase && p.Status.Applied == applied
+		return s.get("web", p) && p.Status.ObservedGeneration == p.Generation && p.Status.Phase == phase &&
+			p.Status.Applied == applied
 	})
 	return p
 }
@@ -47,13 +48,18 @@ func TestACanaryThatMeetsAnOOMKillIsRevertedAndNotPromoted(t *testing.T) {
 		return canary != ""
 	})
 	s.awaitPolicy(v1.PolicyInCanary, 1)
-	s.contains("explain", s.bellows("explain", canary), "(from 256Mi to 256Mi", "web (Canary)", "as a canary", "the policy's, since")
+	s.contains("explain", s.bellows("explain", canary), "(from 256Mi to 256Mi", "web (Canary)",
+		"as a canary", "the policy's, since")
 
 	// tail keeps all of a line, and this one has no end.
 	_, _ = s.tryBellows("exec", canary, "--", "sh", "-c", "echo 1000 >/proc/self/oom_score_adj; exec tail /dev/zero")
-	s.contains("the policy's message", s.awaitPolicy(v1.PolicyReverted, 0).Status.Message, "canary "+canary+" had an OOM kill")
-	reverted := s.awaitVM(canary, "the canary to stop scaling itself", func(vm *v1.VirtualMachine) bool { return vm.Status.Autoscaling == nil })
-	vmtest.Equal(t, "the canary's restarts and generation", fmt.Sprint(reverted.Status.RestartCount, " ", reverted.Generation), "0 1")
+	s.contains("the policy's message", s.awaitPolicy(v1.PolicyReverted, 0).Status.Message,
+		"canary "+canary+" had an OOM kill")
+	reverted := s.awaitVM(canary, "the canary to stop scaling itself", func(vm *v1.VirtualMachine) bool {
+		return vm.Status.Autoscaling == nil
+	})
+	vmtest.Equal(t, "the canary's restarts and generation",
+		fmt.Sprint(reverted.Status.RestartCount, " ", reverted.Generation), "0 1")
 	spared := s.awaitVM(other, "the other VM to hear of it", func(vm *v1.VirtualMachine) bool {
 		return vm.Status.Policy != nil && vm.Status.Policy.Message == "makes no change, because its canaries were reverted"
 	})
@@ -63,9 +69,14 @@ func TestACanaryThatMeetsAnOOMKillIsRevertedAndNotPromoted(t *testing.T) {
 
 	s.apply(canaryPolicy("2s", "1Gi"))
 	vmtest.Equal(t, "promoted", s.awaitPolicy(v1.PolicyComplete, 2).Status.Canary.Promoted, true)
-	s.awaitVM(other, "the other VM to scale itself", func(vm *v1.VirtualMachine) bool { return vm.Status.Autoscaling != nil })
-	s.contains("the events", s.kubectl("get", "events", "-o", "jsonpath={..reason}"), "PolicyApplied", "PolicyReverted", "CanaryReverted", "CanaryPromoted")
+	s.awaitVM(other, "the other VM to scale itself", func(vm *v1.VirtualMachine) bool {
+		return vm.Status.Autoscaling != nil
+	})
+	s.contains("the events", s.kubectl("get", "events", "-o", "jsonpath={..reason}"), "PolicyApplied", "PolicyReverted",
+		"CanaryReverted", "CanaryPromoted")
 
 	s.kubectl("delete", "scalingpolicy", "web")
-	s.awaitVM(other, "the VM to be released", func(vm *v1.VirtualMachine) bool { return vm.Status.Policy == nil && vm.Status.Autoscaling == nil })
+	s.awaitVM(other, "the VM to be released", func(vm *v1.VirtualMachine) bool {
+		return vm.Status.Policy == nil && vm.Status.Autoscaling == nil
+	})
 }

@@ -42,13 +42,17 @@ func (s *space) discover(d discovery, file string) {
 	}
 	var pods corev1.PodList
 	options := &client.ListOptions{
-		Namespace: strings.Join(d.Namespaces.Names, ""), LabelSelector: vmtest.Must(labels.Parse(d.Selectors[0].Label))(s.T), FieldSelector: fields.ParseSelectorOrDie(d.Selectors[0].Field),
+		Namespace: strings.Join(d.Namespaces.Names, ""), LabelSelector: vmtest.Must(labels.Parse(d.Selectors[0].Label))(s.T),
+		FieldSelector: fields.ParseSelectorOrDie(d.Selectors[0].Field),
 	}
 	err, targets := cluster.Client.List(s.ctx, &pods, options), []target{}
 	for _, p := range pods.Items {
 		for _, port := range p.Spec.Containers[0].Ports {
 			const prefix = "__meta_kubernetes_"
-			meta := map[string]string{prefix + "namespace": p.Namespace, prefix + "pod_node_name": p.Spec.NodeName, prefix + "pod_container_port_name": port.Name}
+			meta := map[string]string{
+				prefix + "namespace": p.Namespace, prefix + "pod_node_name": p.Spec.NodeName,
+				prefix + "pod_container_port_name": port.Name,
+			}
 			for key, value := range p.Labels {
 				meta[prefix+"pod_label_"+regexp.MustCompile(`\W`).ReplaceAllString(key, "_")] = value
 			}
@@ -72,17 +76,21 @@ func (s *space) prometheus() func(query string) int {
 		} `json:"scrape_configs"`
 	}
 	err := yaml.Unmarshal(vmtest.Must(os.ReadFile(monitoringDir+"scrape.yaml"))(s.T), &chart)
-	config := fmt.Sprintf("global: {scrape_interval: 2s, evaluation_interval: 2s}\nrule_files: [%q]\nscrape_configs:\n", vmtest.Must(filepath.Abs(monitoringDir+"alerts.yaml"))(s.T))
+	config := fmt.Sprintf("global: {scrape_interval: 2s, evaluation_interval: 2s}\nrule_files: [%q]\nscrape_configs:\n",
+		vmtest.Must(filepath.Abs(monitoringDir+"alerts.yaml"))(s.T))
 	for _, job := range chart.Jobs {
-		config += fmt.Sprintf("- {job_name: %s, file_sd_configs: [{files: [%[1]s.json]}], relabel_configs: %s}\n", job.Name, job.Relabel)
+		config += fmt.Sprintf("- {job_name: %s, file_sd_configs: [{files: [%[1]s.json]}], relabel_configs: %s}\n",
+			job.Name, job.Relabel)
 	}
 	if err := errors.Join(err, os.WriteFile(dir+"/config", []byte(config), 0o600)); err != nil {
 		s.Fatal(err)
 	}
 	ctx, stop := context.WithCancel(s.ctx)
 	cmd := cluster.Command(ctx, "cp", "env", "-i", vmtest.Must(exec.LookPath("prometheus"))(s.T),
-		"--config.file", dir+"/config", "--storage.tsdb.path", dir+"/data", "--web.listen-address", address.String(), "--log.level=warn")
-	if cmd.Stderr = s.Output(); cmd.Start() != nil {
+		"--config.file", dir+"/config", "--storage.tsdb.path", dir+"/data", "--web.listen-address",
+		address.String(), "--log.level=warn")
+	cmd.Stderr = s.Output()
+	if cmd.Start() != nil {
 		s.Fatal("Prometheus did not start")
 	}
 	s.Cleanup(func() {
@@ -90,7 +98,9 @@ func (s *space) prometheus() func(query string) int {
 		_ = cmd.Wait()
 	})
 	web := http.Client{Transport: &http.Transport{
-		DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return cluster.Dial(ctx, "cp", address) },
+		DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return cluster.Dial(ctx, "cp", address)
+		},
 	}}
 	return func(query string) int {
 		for _, job := range chart.Jobs {

@@ -19,7 +19,9 @@ import (
 func TestGrowthThatHasNoRoom(t *testing.T) {
 	s := newSpace(t)
 	s.apply(strings.Replace(smallVM("web", ""), "use: 1, max: 4", "use: 4, max: 4", 1))
-	s.awaitVM("web", "a VM too large for any node to say so", func(vm *v1.VirtualMachine) bool { return vm.Status.Reason() == "Unschedulable" })
+	s.awaitVM("web", "a VM too large for any node to say so", func(vm *v1.VirtualMachine) bool {
+		return vm.Status.Reason() == "Unschedulable"
+	})
 	s.patchGuest("web", `{"cpus":{"use":1}}`)
 	node := s.atRest("web").Status.Node
 	wantPending := func(reason string) {
@@ -27,7 +29,8 @@ func TestGrowthThatHasNoRoom(t *testing.T) {
 		vm := s.awaitVM("web", "the condition with reason "+reason, func(vm *v1.VirtualMachine) bool {
 			return vmtest.Condition(vm, v1.ConditionResizePending).Reason == reason
 		})
-		vmtest.Equal(t, "the VM", fmt.Sprint(vm.Status.Phase, " ", vm.Status.CPUs, " ", vm.Status.MemorySize), "Running 1 256Mi")
+		vmtest.Equal(t, "the VM", fmt.Sprint(vm.Status.Phase, " ", vm.Status.CPUs, " ", vm.Status.MemorySize),
+			"Running 1 256Mi")
 		vmtest.Equal(t, "nproc", s.sh("web", "nproc"), "1")
 	}
 	withdraw := func() {
@@ -54,8 +57,10 @@ func TestGrowthThatHasNoRoom(t *testing.T) {
 	withdraw()
 	s.kubectl("delete", "quota", "small")
 
-	s.apply(`{apiVersion: v1, kind: Pod, metadata: {name: neighbour}, spec: {nodeName: ` + node + `, terminationGracePeriodSeconds: 0,
-  containers: [{name: c, image: "` + base.BusyboxImage + `", command: [sleep, "9999"], resources: {requests: {cpu: 600m}}}]}}`)
+	s.apply(`{apiVersion: v1, kind: Pod, metadata: {name: neighbour}, spec: {nodeName: ` + node +
+		`, terminationGracePeriodSeconds: 0,
+  containers: [{name: c, image: "` + base.BusyboxImage +
+		`", command: [sleep, "9999"], resources: {requests: {cpu: 600m}}}]}}`)
 	s.kubectl("wait", "--for=condition=Ready", "pod/neighbour", "--timeout=3m")
 	s.patchGuest("web", `{"cpus":{"use":"1500m"}}`)
 	wantPending("Deferred")
@@ -72,14 +77,17 @@ func TestWithoutInPlaceResizeTheMaximumIsReservedAndWithoutEmulationAVMWaits(t *
 			t.Fatal(err)
 		}
 		s.await("the old controllers to go", func() bool {
-			return len(strings.Fields(s.kubectl("-n", "bellows-system", "get", "pods", "-l", "app.kubernetes.io/component=controller", "-o", "name"))) == 2
+			return len(strings.Fields(s.kubectl("-n", "bellows-system", "get", "pods",
+				"-l", "app.kubernetes.io/component=controller", "-o", "name"))) == 2
 		})
 	}
 	reinstall("--set", "inPlaceResize=false,allowEmulation=false")
 	defer func() {
 		reinstall("--reset-values")
 		if !t.Failed() {
-			s.awaitVM("accelerated", "a node, now that emulation is allowed", func(vm *v1.VirtualMachine) bool { return vm.Status.Node != "" })
+			s.awaitVM("accelerated", "a node, now that emulation is allowed", func(vm *v1.VirtualMachine) bool {
+				return vm.Status.Node != ""
+			})
 		}
 	}()
 	s.apply(strings.Replace(smallVM("accelerated", ""), "use: 1, max: 4}", "use: 0.25, max: 0.25}", 1))
@@ -107,7 +115,8 @@ func TestGrowthIsAskedForAgainWhileTheNodeDaemonIsAway(t *testing.T) {
 	s.apply(smallVM("web", ""))
 	s.atRest("web")
 	daemons := func(selector string) {
-		s.kubectl("-n", installed.Namespace, "patch", "daemonset/bellows-node", "-p", `{"spec":{"template":{"spec":{"nodeSelector":{"nowhere":`+selector+`}}}}}`)
+		s.kubectl("-n", installed.Namespace, "patch", "daemonset/bellows-node",
+			"-p", `{"spec":{"template":{"spec":{"nodeSelector":{"nowhere":`+selector+`}}}}}`)
 	}
 	mend := func() {
 		daemons("null")

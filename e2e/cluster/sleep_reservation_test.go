@@ -73,7 +73,8 @@ func TestASleepingVMWakesWhileTheControlPlaneIsDown(t *testing.T) {
 	s.bellows("migrate", "fixed")
 	for _, name := range names {
 		s.awaitVM(name, "status to show the reservation", func(vm *v1.VirtualMachine) bool {
-			return vm.Status.Phase == v1.Sleeping && vm.Status.Sleep.Reserved != nil && vm.Status.Sleep.Reserved.Memory.String() == "256Mi"
+			return vm.Status.Phase == v1.Sleeping && vm.Status.Sleep.Reserved != nil &&
+				vm.Status.Sleep.Reserved.Memory.String() == "256Mi"
 		})
 		s.await("the requests to drop", func() bool {
 			for _, c := range s.onlyPod(name).Status.ContainerStatuses {

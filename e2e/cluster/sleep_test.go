@@ -15,21 +15,26 @@ func TestASleepingVMGivesUpItsRoomAndFindsSomeToWakeIn(t *testing.T) {
 	s := newSpace(t)
 	s.startOn(echoVM("a", "1", "sleep: {reserve: None}"), "a")
 	s.apply(`{apiVersion: v1, kind: Service, metadata: {name: a}, spec: {selector: {vm.neon.tech/name: a}, ports: [{port: 7}]}}`)
-	s.kubectl("run", "client", "--image="+base.BusyboxImage, `--overrides={"spec":{"nodeName":"n2"}}`, "--command", "--", "sleep", "9999")
+	s.kubectl("run", "client", "--image="+base.BusyboxImage, `--overrides={"spec":{"nodeName":"n2"}}`,
+		"--command", "--", "sleep", "9999")
 	s.kubectl("wait", "--for=condition=Ready", "pod/client", "pod/"+s.onlyPod("a").Name, "--timeout=3m")
 	const bootID = "cat /proc/sys/kernel/random/boot_id"
 	boot := s.sh("a", bootID)
 	call := func(address string) {
 		t.Helper()
-		vmtest.Equal(t, "the echo from "+address, s.kubectl("exec", "client", "--", "sh", "-c", "echo hello | nc "+address+" 7"), "hello")
+		vmtest.Equal(t, "the echo from "+address,
+			s.kubectl("exec", "client", "--", "sh", "-c", "echo hello | nc "+address+" 7"), "hello")
 		s.awaitResources("a", "1100m 321Mi 1100m")
 	}
 	asleepOn := func(node string) *v1.VirtualMachine {
 		t.Helper()
-		vm := s.awaitVM("a", "the VM to sleep on "+node, func(vm *v1.VirtualMachine) bool { return vm.Status.Phase == v1.Sleeping && vm.Status.Node == node })
+		vm := s.awaitVM("a", "the VM to sleep on "+node, func(vm *v1.VirtualMachine) bool {
+			return vm.Status.Phase == v1.Sleeping && vm.Status.Node == node
+		})
 		s.await("its requests to drop", func() bool {
 			r := s.onlyPod("a").Status.ContainerStatuses
-			return len(r) > 0 && r[0].Resources != nil && fmt.Sprint(r[0].Resources.Requests.Cpu(), r[0].Resources.Requests.Memory()) == "10m 48Mi"
+			return len(r) > 0 && r[0].Resources != nil &&
+				fmt.Sprint(r[0].Resources.Requests.Cpu(), r[0].Resources.Requests.Memory()) == "10m 48Mi"
 		})
 		return vm
 	}
@@ -52,6 +57,8 @@ func TestASleepingVMGivesUpItsRoomAndFindsSomeToWakeIn(t *testing.T) {
 	s.kubectl("wait", "--for=condition=Ready", "pod/n2", "--timeout=3m")
 	call(vm.Status.ExtraNetIP)
 	vm = s.atRest("a")
-	vmtest.Equal(t, "node, restarts and boot", fmt.Sprint(vm.Status.Node, " ", vm.Status.RestartCount, " ", s.sh("a", bootID)), "n1 0 "+boot)
-	s.contains("the VM's events", s.kubectl("get", "events", "--field-selector=involvedObject.name=a", "-o", "jsonpath={..reason}"), "Slept", "Woke")
+	vmtest.Equal(t, "node, restarts and boot",
+		fmt.Sprint(vm.Status.Node, " ", vm.Status.RestartCount, " ", s.sh("a", bootID)), "n1 0 "+boot)
+	s.contains("the VM's events",
+		s.kubectl("get", "events", "--field-selector=involvedObject.name=a", "-o", "jsonpath={..reason}"), "Slept", "Woke")
 }

@@ -54,8 +54,11 @@ func postgresKeepsItsCommits(t *testing.T) {
 	t.Parallel()
 	s.claim("data", "ReadWriteMany", "Filesystem", data)
 	s.apply(durablePostgres)
-	address := s.awaitVM("db", "an address", func(vm *v1.VirtualMachine) bool { return vm.Status.ExtraNetIP != "" }).Status.ExtraNetIP
-	s.kubectl("run", "client", "--image="+installed.Postgres, "--env=PGHOST="+address, "--command", "--", "sh", "-c", committer)
+	address := s.awaitVM("db", "an address", func(vm *v1.VirtualMachine) bool {
+		return vm.Status.ExtraNetIP != ""
+	}).Status.ExtraNetIP
+	s.kubectl("run", "client", "--image="+installed.Postgres, "--env=PGHOST="+address, "--command",
+		"--", "sh", "-c", committer)
 	wantUnmovable(s, single)
 	s.apply(smallVM("rival", "  disks: [{name: d, mountPath: /d, persistentVolumeClaim: {claimName: data}}]"))
 
@@ -85,13 +88,17 @@ func postgresKeepsItsCommits(t *testing.T) {
 
 	// There is no storage driver here to do this.
 	s.kubectl("patch", "pvc", "data", "--subresource=status", "-p", `{"status":{"capacity":{"storage":"1Gi"}}}`)
-	s.await("the disk to grow", func() bool { return s.sh("db", "echo $(($(df -m --output=size /data | tail -1) > 900))") == "1" })
+	s.await("the disk to grow", func() bool {
+		return s.sh("db", "echo $(($(df -m --output=size /data | tail -1) > 900))") == "1"
+	})
 	s.kubectl("wait", "--for=condition=Ready", "pod/"+pod, "--timeout=3m")
 	s.sh("db", "touch /tmp/unready")
 	s.kubectl("wait", "--for=condition=Ready=false", "pod/"+pod, "--timeout=3m")
 
 	s.kubectl("delete", "pod", pod, "--force", "--wait=false")
-	s.awaitVM("db", "the next pod", func(vm *v1.VirtualMachine) bool { return vm.Status.PodName != pod && vm.Status.PodName != "" })
+	s.awaitVM("db", "the next pod", func(vm *v1.VirtualMachine) bool {
+		return vm.Status.PodName != pod && vm.Status.PodName != ""
+	})
 	if old := (&corev1.Pod{}); s.get(pod, old) && old.Status.ContainerStatuses[0].State.Terminated == nil {
 		t.Errorf("pod %s was replaced while it ran", pod)
 	}
@@ -108,7 +115,8 @@ func postgresKeepsItsCommits(t *testing.T) {
 // wantUnmovable needs no guest, so its VM is one that no node takes.
 func wantUnmovable(s *space, source string) {
 	s.claim("single", "ReadWriteOnce", "Filesystem", source)
-	s.apply(smallVM("pinned", "  nodeSelector: {disk: none}\n  disks: [{name: d, mountPath: /d, persistentVolumeClaim: {claimName: single}}]"))
+	s.apply(smallVM("pinned",
+		"  nodeSelector: {disk: none}\n  disks: [{name: d, mountPath: /d, persistentVolumeClaim: {claimName: single}}]"))
 	s.awaitCondition("pinned", v1.ConditionUnmovable, "ClaimNotShared", "claim single")
 	s.migrate("away", "pinned", "")
 	result, message := s.outcome("away")

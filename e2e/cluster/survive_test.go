@@ -60,7 +60,8 @@ func TestFailedMigrationsLeaveTheSourceUntouched(t *testing.T) {
 	untouched()
 
 	s.bellows("scale", "web", "--cpus", "0.5")
-	s.migrate("here", "web", "incremental: false, preventMigrationToSameHost: false, nodeSelector: {kubernetes.io/hostname: "+first.Status.Node+"}")
+	s.migrate("here", "web", "incremental: false, preventMigrationToSameHost: false, nodeSelector: "+
+		"{kubernetes.io/hostname: "+first.Status.Node+"}")
 	result, _ = s.outcome("here")
 	vmtest.Equal(t, "a migration within the node", result, "Succeeded Completed")
 	vmtest.Equal(t, "node", s.atRest("web").Status.Node, first.Status.Node)
@@ -71,7 +72,9 @@ func TestFailedMigrationsLeaveTheSourceUntouched(t *testing.T) {
 	s.kubectl("delete", "pod", s.copying("orphan").Status.SourcePodName)
 	result, _ = s.outcome("orphan")
 	s.contains("a migration whose source ends", result, "Failed")
-	s.awaitVM("web", "a restart", func(vm *v1.VirtualMachine) bool { return vm.Status.RestartCount == 1 && vm.Status.Phase == v1.Running })
+	s.awaitVM("web", "a restart", func(vm *v1.VirtualMachine) bool {
+		return vm.Status.RestartCount == 1 && vm.Status.Phase == v1.Running
+	})
 	s.onlyPod("web")
 }
 
@@ -83,16 +86,21 @@ func TestVMOnADeadNode(t *testing.T) {
 	s.apply(smallVM("web", "  nodeSelector: {kubernetes.io/hostname: n2}"))
 	pod := s.atRest("web").Status.PodName
 	s.kubectl("cordon", "n2")
-	s.kubectl("-n", installed.Namespace, "delete", "pods", "-l", "app.kubernetes.io/component=controller", "--field-selector=spec.nodeName=n2")
+	s.kubectl("-n", installed.Namespace, "delete", "pods", "-l", "app.kubernetes.io/component=controller",
+		"--field-selector=spec.nodeName=n2")
 	if err := cluster.KillNode("n2"); err != nil {
 		t.Fatal(err)
 	}
-	vm := s.awaitVM("web", "the loss to be noticed", func(vm *v1.VirtualMachine) bool { return vm.Status.Reason() == "RunnerUnreachable" })
+	vm := s.awaitVM("web", "the loss to be noticed", func(vm *v1.VirtualMachine) bool {
+		return vm.Status.Reason() == "RunnerUnreachable"
+	})
 	vmtest.Equal(t, "the pod, which may yet be running", vm.Status.PodName, pod)
 
 	s.kubectl("delete", "neonvm", "web", "--timeout=1m")
 	s.apply(strings.Replace(smallVM("web", ""), "tier: web", "tier: again", 1))
-	s.awaitVM("web", "a VM of the same name to wait", func(vm *v1.VirtualMachine) bool { return vm.Status.Reason() == "OldPodRunning" })
+	s.awaitVM("web", "a VM of the same name to wait", func(vm *v1.VirtualMachine) bool {
+		return vm.Status.Reason() == "OldPodRunning"
+	})
 	s.kubectl("delete", "pod", pod, "--force")
 	vmtest.Equal(t, "node", s.atRest("web").Status.Node, "n1")
 	vmtest.Equal(t, "the old pod", s.get(pod, &corev1.Pod{}), false)

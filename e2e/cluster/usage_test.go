@@ -40,7 +40,8 @@ type billing struct {
 
 func (b *billing) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var body struct{ Events []usageEvent }
-	if err := json.NewDecoder(r.Body).Decode(&body); err != nil || r.URL.Path != "/usage_events" || r.Header.Get("x-trace-id") == "" {
+	if err := json.NewDecoder(r.Body).Decode(&body); err != nil || r.URL.Path != "/usage_events" ||
+		r.Header.Get("x-trace-id") == "" {
 		b.t.Errorf("a request to %s with %v: %v", r.URL, r.Header, err)
 	}
 	b.mu.Lock()
@@ -49,7 +50,8 @@ func (b *billing) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if before, again := b.seen[e.Key]; again && before != e || e.Type != "incremental" || e.Endpoint != "ep-web" {
 			b.t.Errorf("got %+v, and under that key before %+v", e, before)
 		}
-		if b.seen[e.Key] = e; b.open {
+		b.seen[e.Key] = e
+		if b.open {
 			b.accepted[e.Key] = e
 		}
 	}
@@ -92,11 +94,13 @@ func TestUsageIsBilledAndSizesAreRecommended(t *testing.T) {
 	go server.Serve(vmtest.Must(cluster.Listen(installed.UsagePort))(t)) //nolint:errcheck // It ends with Close.
 	defer server.Close()
 
-	manifest := strings.Replace(smallVM("web", ""), "labels:", "annotations: {"+v1.AnnotationEndpointID+": ep-web}, labels:", 1)
+	manifest := strings.Replace(smallVM("web", ""), "labels:",
+		"annotations: {"+v1.AnnotationEndpointID+": ep-web}, labels:", 1)
 	s.apply(manifest)
 	s.atRest("web")
 	running := time.Now()
-	if _, err := s.tryBellows("recommend", "web"); err == nil || !strings.Contains(err.Error(), "no ScalingPolicy selects") {
+	if _, err := s.tryBellows("recommend", "web"); err == nil ||
+		!strings.Contains(err.Error(), "no ScalingPolicy selects") {
 		t.Errorf("recommend without a policy: %v", err)
 	}
 	s.apply(`{apiVersion: vm.neon.tech/v1, kind: ScalingPolicy, metadata: {name: all}, spec: {selector: {}, mode: Recommend}}`)
@@ -108,7 +112,8 @@ func TestUsageIsBilledAndSizesAreRecommended(t *testing.T) {
 	s.await("a recommendation", func() bool { return s.get("web", &r) && r.Recommended != nil })
 	s.contains("the table", s.bellows("recommend"), "web", "0.25:0.25:", "0.75 CPU", "Low")
 	patched := vmtest.Must(s.try(s.bellows("recommend", "web", "--patch"),
-		"patch", "neonvm", "web", "--type=merge", "--patch-file=/dev/stdin", "--dry-run=server", "-o=jsonpath={.spec.guest.cpus.use}"))(t)
+		"patch", "neonvm", "web", "--type=merge", "--patch-file=/dev/stdin", "--dry-run=server",
+		"-o=jsonpath={.spec.guest.cpus.use}"))(t)
 	vmtest.Equal(t, "the patched VM's CPUs", patched, "250m")
 
 	// The VM ends while the receiver is down, so its last record has only the spool to wait in.
@@ -116,7 +121,8 @@ func TestUsageIsBilledAndSizesAreRecommended(t *testing.T) {
 	deleted := time.Now()
 	s.kubectl("delete", "neonvm", "web")
 	spooled := func() bool {
-		return cluster.Client.Get(s.ctx, client.ObjectKey{Namespace: installed.Namespace, Name: "bellows-usage-spool"}, &corev1.ConfigMap{}) == nil
+		return cluster.Client.Get(s.ctx, client.ObjectKey{Namespace: installed.Namespace, Name: "bellows-usage-spool"},
+			&corev1.ConfigMap{}) == nil
 	}
 	s.await("the spool", spooled)
 	b.accept(true)
@@ -126,9 +132,13 @@ func TestUsageIsBilledAndSizesAreRecommended(t *testing.T) {
 	compute, _, _ := b.total("effective_compute_seconds")
 	span := int64(to.Sub(from).Seconds())
 	// Stamps are whole seconds, and less than one is left over at the end.
-	if from.After(running) || to.Before(deleted.Add(-2*time.Second)) || active < span-2 || active > span+1 || compute != active {
-		t.Errorf("%d s and %d CPU s from %s to %s, for 1 CPU from before %s to %s", active, compute, from, to, running, deleted)
+	if from.After(running) || to.Before(deleted.Add(-2*time.Second)) || active < span-2 || active > span+1 ||
+		compute != active {
+		t.Errorf("%d s and %d CPU s from %s to %s, for 1 CPU from before %s to %s",
+			active, compute, from, to, running, deleted)
 	}
 	t.Logf("%d events: %d s and %d CPU s in %d s", len(b.accepted), active, compute, span)
-	s.await("the history to outlive the VM", func() bool { return s.get("web", &r) && r.UnusedSince != nil && r.History.Latest.Watched > 0 })
+	s.await("the history to outlive the VM", func() bool {
+		return s.get("web", &r) && r.UnusedSince != nil && r.History.Latest.Watched > 0
+	})
 }

@@ -37,7 +37,8 @@ func loopDevice(t *testing.T) string {
 			}
 		}
 	})
-	return fmt.Sprintf("local: {path: %s}, nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: Exists}]}]}}", device)
+	return fmt.Sprintf("local: {path: %s}, nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: "+
+		"kubernetes.io/hostname, operator: Exists}]}]}}", device)
 }
 
 // claim makes a claim of 256Mi, and a volume for it.

@@ -67,8 +67,11 @@ func TestFileCache(t *testing.T) {
 		until before=$(refaults); pass; [ $(($(refaults) - before)) -lt 100 ]; do :; done
 		echo fits >/fits
 		while [ -e /fits ]; do pass; done`)
-	h.Await("a pass with no refaults", func() bool { return h.Try("", "exec", "vm", "--", "test", "-e", "/fits").Code == 0 })
-	if e := h.Explain(); !vmtest.Decided(e, "WorkingSet") || e.Size.Memory < 1536*units.MiB || e.Size.Memory > 2560*units.MiB {
+	h.Await("a pass with no refaults", func() bool {
+		return h.Try("", "exec", "vm", "--", "test", "-e", "/fits").Code == 0
+	})
+	if e := h.Explain(); !vmtest.Decided(e, "WorkingSet") || e.Size.Memory < 1536*units.MiB ||
+		e.Size.Memory > 2560*units.MiB {
 		t.Errorf("with a working set of 1536Mi the VM has %s", e.Size.Memory)
 	}
 	h.Sh("vm", "rm /fits")

@@ -21,7 +21,8 @@ import (
 func TestChaosOnOneHost(t *testing.T) {
 	h := vmtest.New(t, tuned)
 	h.Ctx = t.Context()
-	const claim = "---\n{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {resources: {requests: {storage: 256Mi}}}}"
+	const claim = "---\n{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {resources: " +
+		"{requests: {storage: 256Mi}}}}"
 	manifest, storage := chaos.Manifest(h.Image(vmtest.Postgres), claim), smallStorage(h, "volumes")
 	if got := h.Try(manifest, "run", "-f", "-", "-d", "-p", "0:5432"); got.Code != 0 {
 		t.Fatal(got)

@@ -18,7 +18,8 @@ func TestOnFullStorageACommandThatFailsChangesNothing(t *testing.T) {
 	h := vmtest.New(t, tuned)
 	image, ballast := h.Image(vmtest.Busybox), filepath.Join(smallStorage(h, "vms"), "ballast")
 	run := h.Begin("", "run", image, "--name", "vm", "--memory", "128Mi:256Mi", "--", "sh", "-c",
-		"echo ready; until test -e /dev/shm/go; do usleep 50000; done; seq 9999; seq 999999 | dd of=/f conv=fsync; exec sleep 9999")
+		"echo ready; until test -e /dev/shm/go; do usleep 50000; done; seq 9999; "+
+			"seq 999999 | dd of=/f conv=fsync; exec sleep 9999")
 	h.AwaitLog("vm", "ready")
 	h.Sh("vm", "touch /dev/shm/warm; sync")
 	fill(h, ballast)
@@ -26,7 +27,8 @@ func TestOnFullStorageACommandThatFailsChangesNothing(t *testing.T) {
 	h.WantFailure(h.Try("", "scale", "vm", "--memory", "256Mi"), 1, "is unchanged", "no space left")
 	h.WantFailure(h.Try("", "suspend", "vm"), 1, "is unchanged", "no space left")
 	vm := h.VM("vm")
-	vmtest.Equal(t, "the spec is as it was", vm.Generation == 1 && vm.Spec.Guest.MemorySlots.Use == 1 && vm.Spec.Sleep == nil, true)
+	vmtest.Equal(t, "the spec is as it was",
+		vm.Generation == 1 && vm.Spec.Guest.MemorySlots.Use == 1 && vm.Spec.Sleep == nil, true)
 
 	start := h.Begin("", "exec", "vm", "--", "touch", "/dev/shm/go")
 	h.Await("the guest to be paused", func() bool { return strings.Contains(h.Do("ls"), "StorageFull") })

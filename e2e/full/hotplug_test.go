@@ -38,7 +38,8 @@ func TestTunedKernelIsUsedWhenPresent(t *testing.T) {
 func TestMigrationAfterAnySequenceOfResizes(t *testing.T) {
 	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
 		// Slots of 8Mi leave Linux's 128Mi memory blocks partly plugged.
-		h.Do("run", h.Image(vmtest.Busybox), "-d", "--cpus", "0.5:2:6", "--memory", "256Mi:520Mi:2008Mi", "--", "sleep", "9999")
+		h.Do("run", h.Image(vmtest.Busybox), "-d", "--cpus", "0.5:2:6", "--memory",
+			"256Mi:520Mi:2008Mi", "--", "sleep", "9999")
 		written := h.Sh("busybox", "head -c 20000000 /dev/urandom >/dev/shm/data; sha256sum /dev/shm/data")
 		_, bootTotal, err := h.GuestSize(h.Ctx, "busybox")
 		h.Check(err)
@@ -75,7 +76,8 @@ func TestBusyGuestArrivesWholeTimeAfterTime(t *testing.T) {
 
 func TestMigrationWithMoreBootMemoryThanRoomToGrow(t *testing.T) {
 	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
-		h.Do("run", h.Image(vmtest.Busybox), "-d", "--memory", "1Gi:1280Mi:1280Mi", "--", "sh", "-c", "while :; do seq 9999 >/dev/shm/n; done")
+		h.Do("run", h.Image(vmtest.Busybox), "-d", "--memory", "1Gi:1280Mi:1280Mi", "--", "sh",
+			"-c", "while :; do seq 9999 >/dev/shm/n; done")
 		h.Do("migrate", "busybox")
 		vmtest.Equal(h.T, "the guest's answer", h.Sh("busybox", "echo here"), "here")
 	}, tuned)

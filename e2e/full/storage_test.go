@@ -23,7 +23,8 @@ import (
 func smallStorage(h *vmtest.Host, folder string) string {
 	dir := filepath.Join(h.Home, folder)
 	h.Check(os.MkdirAll(dir, 0o700))
-	holder := exec.Command("unshare", "--mount", "sh", "-ec", `mount -t tmpfs -o size=$1 small "$0"; echo; exec sleep infinity`, dir, fmt.Sprint(int64(chaos.StorageSize)))
+	holder := exec.Command("unshare", "--mount", "sh", "-ec",
+		`mount -t tmpfs -o size=$1 small "$0"; echo; exec sleep infinity`, dir, fmt.Sprint(int64(chaos.StorageSize)))
 	holder.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	mounted := vmtest.Must(holder.StdoutPipe())(h.T)
 	h.Check(holder.Start())
@@ -36,7 +37,8 @@ func smallStorage(h *vmtest.Host, folder string) string {
 }
 
 func fill(h *vmtest.Host, ballast string) {
-	if out, _ := exec.Command("dd", "if=/dev/zero", "of="+ballast, "bs=1M").CombinedOutput(); !strings.Contains(string(out), "No space") {
+	if out, _ := exec.Command("dd", "if=/dev/zero", "of="+ballast, "bs=1M").
+		CombinedOutput(); !strings.Contains(string(out), "No space") {
 		h.T.Fatalf("dd: %s", out)
 	}
 }
@@ -46,7 +48,8 @@ func TestAGuestNeverHearsThatItsStorageWasFull(t *testing.T) {
 		image, ballast := h.Image(vmtest.Busybox), smallStorage(h, "volumes")+"/ballast"
 		h.Do("volume", "create", "data", "--size", "64Mi")
 		h.Do("run", image, "--name", "vm", "-d", "--memory", "256Mi", "-v", "data:/data", "--", "sh", "-ec",
-			"until test -e /tmp/go; do usleep 50000; done; seq 1000000 | dd of=/data/f conv=fsync; echo written; exec sleep 9999")
+			"until test -e /tmp/go; do usleep 50000; done; seq 1000000 | dd of=/data/f conv=fsync; "+
+				"echo written; exec sleep 9999")
 		h.Do("exec", "vm", "--", "sync")
 		fill(h, ballast)
 		start := h.Begin("", "exec", "vm", "--", "touch", "/tmp/go")
@@ -63,7 +66,10 @@ func TestAGuestNeverHearsThatItsStorageWasFull(t *testing.T) {
 
 		h.Check(os.Remove(ballast))
 		h.AwaitLog("vm", "written")
-		h.Await("the condition to go", func() bool { return vmtest.Condition(h.VM("vm"), v1.ConditionDiskDegraded).Message == "" })
-		vmtest.Equal(h.T, "what is on the disk", h.Sh("vm", "echo 3 >/proc/sys/vm/drop_caches; seq 1000000 | cmp - /data/f; dmesg | grep -ci 'I/O error' || true"), "0")
+		h.Await("the condition to go", func() bool {
+			return vmtest.Condition(h.VM("vm"), v1.ConditionDiskDegraded).Message == ""
+		})
+		vmtest.Equal(h.T, "what is on the disk", h.Sh("vm",
+			"echo 3 >/proc/sys/vm/drop_caches; seq 1000000 | cmp - /data/f; dmesg | grep -ci 'I/O error' || true"), "0")
 	}, tuned)
 }

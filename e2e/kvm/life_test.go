@@ -61,7 +61,8 @@ func wantTunedQEMU(h *vmtest.Host, qemu vmtest.StrictQEMU, p vmtest.Process) {
 		return qemu.Ask(p, "human-monitor-command", map[string]any{"command-line": command})
 	}
 	machine := h.VM("vm").Status.Machine
-	if machine.CPU == nil || !regexp.MustCompile(`-v[0-9]+$`).MatchString(machine.CPU.Model) || strings.HasPrefix(machine.CPU.Model, "qemu64") {
+	if machine.CPU == nil || !regexp.MustCompile(`-v[0-9]+$`).MatchString(machine.CPU.Model) ||
+		strings.HasPrefix(machine.CPU.Model, "qemu64") {
 		t.Fatalf("the VM has no named, versioned CPU model: %+v", machine.CPU)
 	}
 	// This vCPU was added to a running machine.
@@ -69,7 +70,8 @@ func wantTunedQEMU(h *vmtest.Host, qemu vmtest.StrictQEMU, p vmtest.Process) {
 		"type": `"` + machine.CPU.Model + `-x86_64-cpu"`, "vendor": `"` + machine.CPU.Vendor + `"`,
 		"tsc-frequency": fmt.Sprint(machine.CPU.TSCKHz, "000"), "kvm-asyncpf-int": "true",
 	} {
-		vmtest.Equal(t, "vCPU 1's "+property, qemu.Ask(p, "qom-get", map[string]any{"path": "cpu1", "property": property}), want)
+		vmtest.Equal(t, "vCPU 1's "+property,
+			qemu.Ask(p, "qom-get", map[string]any{"path": "cpu1", "property": property}), want)
 	}
 
 	devices := regexp.MustCompile(`"path":"([^"]*)"`).FindAllStringSubmatch(qemu.Ask(p, "x-query-virtio", nil), -1)
@@ -78,7 +80,8 @@ func wantTunedQEMU(h *vmtest.Host, qemu vmtest.StrictQEMU, p vmtest.Process) {
 		status := qemu.Ask(p, "x-query-virtio-status", map[string]any{"path": device[1]})
 		inVhost += strings.Count(status, `"vhost-started":true`)
 		if strings.Contains(status, `"name":"virtio-blk"`) {
-			inIOThread += strings.Count(qemu.Ask(p, "qom-get", map[string]any{"path": device[1], "property": "iothread"}), "/objects/io")
+			inIOThread += strings.Count(qemu.Ask(p, "qom-get", map[string]any{"path": device[1], "property": "iothread"}),
+				"/objects/io")
 		}
 	}
 	vmtest.Equal(t, "disks in the iothread", inIOThread, 2)

@@ -33,7 +33,8 @@ func hostQEMU(h *vmtest.Host) string { return vmtest.Must(exec.LookPath("qemu-sy
 // runIdle runs the VM vm.
 func runIdle(h *vmtest.Host, flags ...string) {
 	h.T.Helper()
-	h.Do(append(append([]string{"run", h.Image(vmtest.Busybox), "--name", "vm", "-d"}, flags...), "--", "sleep", "99999")...)
+	h.Do(append(append([]string{"run", h.Image(vmtest.Busybox), "--name", "vm", "-d"}, flags...),
+		"--", "sleep", "99999")...)
 	wantKVM(h)
 }
 

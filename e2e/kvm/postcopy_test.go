@@ -43,10 +43,12 @@ func TestPostCopyOutlastsABreakInTheNetwork(t *testing.T) {
 		h.Check(os.WriteFile(filepath.Join(h.Home, "source-post-copy-after-one-pass"), nil, 0o600))
 		paused, goOn := h.HoldAt("source-disk-finished")
 		committed, run := h.HoldAt("target-committed")
-		migration := h.Begin("", "migrate", "vm", "-o", "json", "--allow-post-copy", "--auto-converge=false", "--max-bandwidth", "4Mi")
+		migration := h.Begin("", "migrate", "vm", "-o", "json", "--allow-post-copy", "--auto-converge=false",
+			"--max-bandwidth", "4Mi")
 		paused()
 		if !strings.HasPrefix(h.VM("vm").Status.Machine.QEMUVersion, "7.") {
-			wantParts(h.T, "QEMU's capabilities", qemu.Ask(sourceQEMU, "query-migrate-capabilities", nil), `"state":true,"capability":"postcopy-preempt"`)
+			wantParts(h.T, "QEMU's capabilities", qemu.Ask(sourceQEMU, "query-migrate-capabilities", nil),
+				`"state":true,"capability":"postcopy-preempt"`)
 		}
 		// On a slow link post-copy lasts long enough to be cut. The limit is on each connection, so
 		// that memory does not crowd out the runners' heartbeats.

@@ -60,7 +60,8 @@ func TestRootUnusableKVMIsReportedAndCostsNoSavedState(t *testing.T) {
 	device := withOwnKVMDevice(h)
 	runIdle(h, "--memory", "128Mi")
 	boot := h.Sh("vm", vmtest.BootID)
-	wantParts(t, "doctor's report", h.Do("doctor"), "QEMU starts with KVM", "the kernel carries", "can be held to a fraction")
+	wantParts(t, "doctor's report", h.Do("doctor"), "QEMU starts with KVM", "the kernel carries",
+		"can be held to a fraction")
 	h.Do("suspend", "vm")
 
 	h.Check(os.Chmod(device, 0o600))
@@ -100,10 +101,12 @@ func TestRootQEMUStaysInItsService(t *testing.T) {
 			vmtest.Must(subprocess.Run(h.Ctx, "systemd-run", slices.Concat(c.settings, []string{
 				"--unit", unit, "--collect", "--service-type=oneshot", "--remain-after-exit",
 				"-pMemoryMax=1G", "-E", "BELLOWS_HOME=" + h.Home, "-E", "BELLOWS_CACHE", "-E", "HOME", "-E", tuned,
-				bellows, "run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--cpus", "0.9", "--memory", "128Mi", "--", "sh", "-c", vmtest.SaysBye,
+				bellows, "run", h.Image(
+					vmtest.Busybox), "--name", "vm", "-d", "--cpus", "0.9", "--memory", "128Mi", "--", "sh", "-c", vmtest.SaysBye,
 			})...))(t)
 			wantKVM(h)
-			vmtest.Equal(t, "QEMU's cgroup", read(h, "/proc", fmt.Sprint(h.QEMU("vm", 1).PID), "cgroup"), "0::/system.slice/"+unit+c.subgroup)
+			vmtest.Equal(t, "QEMU's cgroup", read(h, "/proc", fmt.Sprint(h.QEMU("vm", 1).PID), "cgroup"),
+				"0::/system.slice/"+unit+c.subgroup)
 			if c.lacks != "" {
 				wantParts(t, "the condition", vmtest.Condition(h.VM("vm"), v1.ConditionCPULimitNotEnforced).Message, unit, c.lacks)
 			} else {
@@ -112,7 +115,8 @@ func TestRootQEMUStaysInItsService(t *testing.T) {
 			h.Await("the workload", func() bool { return h.Do("logs", "vm") != "" })
 			vmtest.Must(subprocess.Run(h.Ctx, "systemctl", "stop", unit))(t)
 			wantParts(t, "the log", h.Do("logs", "vm"), "bye")
-			vmtest.Equal(t, "the reason", h.VM("vm").Status.Reason(), map[bool]string{true: runnerapi.ReasonStopped, false: v1.ReasonTerminated}[c.stops])
+			vmtest.Equal(t, "the reason", h.VM("vm").Status.Reason(),
+				map[bool]string{true: runnerapi.ReasonStopped, false: v1.ReasonTerminated}[c.stops])
 		})
 	}
 }
@@ -121,8 +125,10 @@ func TestRootQEMUStaysInItsService(t *testing.T) {
 func TestRootGuestIsShutDownInOrderWithItsLogin(t *testing.T) {
 	h := vmtest.New(t, tuned)
 	login := filepath.Base(h.Home) + ".scope"
-	h.Wrapper = []string{"systemd-run", "--quiet", "--scope", "--expand-environment=no", "-pSendSIGHUP=yes", "--unit", login}
-	h.Do("run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--cpus", "0.9", "--memory", "128Mi", "--", "sh", "-c", vmtest.SaysBye)
+	h.Wrapper = []string{"systemd-run", "--quiet", "--scope", "--expand-environment=no",
+		"-pSendSIGHUP=yes", "--unit", login}
+	h.Do("run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--cpus", "0.9", "--memory", "128Mi",
+		"--", "sh", "-c", vmtest.SaysBye)
 	h.Wrapper = nil
 	h.Await("the workload", func() bool { return h.Do("logs", "vm") != "" })
 	vmtest.Must(subprocess.Run(h.Ctx, "systemctl", "stop", login, filepath.Base(filepath.Dir(quotaGroup(h)))))(t)
@@ -137,7 +143,8 @@ func TestRootClockIsKeptRight(t *testing.T) {
 	h.Sh("vm", "date -s 2020-01-01")
 	h.Await("the clock to be set", func() bool { return h.Sh("vm", "date +%Y") == fmt.Sprint(time.Now().UTC().Year()) })
 	// The clock was set late by as long as that message took, and the correction adds to that.
-	if gain := vmtest.Must(time.ParseDuration(h.Sh("vm", vmtest.GuestLoad+" lag 500")))(t); gain < 250*time.Millisecond || gain >= time.Second {
+	if gain := vmtest.Must(time.ParseDuration(h.Sh("vm", vmtest.GuestLoad+" lag 500")))(t); gain < 250*time.Millisecond ||
+		gain >= time.Second {
 		t.Errorf("a clock that is half a second behind is slewed by %s", gain)
 	}
 }
@@ -169,5 +176,6 @@ func TestRootVMsOfTheLastReleaseKeepTheirHardware(t *testing.T) {
 	client.WantEveryLine()
 	wantKVM(h)
 	vmtest.Equal(t, "the guest that ran", h.Sh("vm", identity), before)
-	wantParts(t, "its new QEMU's arguments", strings.Join(h.QEMU("vm", 2).Args, " "), "-machine pc-q35-7.2,", "-cpu qemu64,", "iothread")
+	wantParts(t, "its new QEMU's arguments", strings.Join(h.QEMU("vm", 2).Args, " "), "-machine pc-q35-7.2,",
+		"-cpu qemu64,", "iothread")
 }

@@ -81,9 +81,11 @@ func run(ctx context.Context) error {
 // runHere has only the caller's account, so it leaves out the steps that need the other kind.
 func runHere(ctx context.Context, dir string, names []string) error {
 	plan := slices.DeleteFunc(steps(dir, *tests), func(s step) bool {
-		left := s.account == lab.Root && os.Geteuid() != 0 || s.name == "user" && os.Geteuid() == 0 && slices.Contains(names, "root")
+		left := s.account == lab.Root && os.Geteuid() != 0 ||
+			s.name == "user" && os.Geteuid() == 0 && slices.Contains(names, "root")
 		if left && slices.Contains(names, s.name) {
-			fmt.Printf("The step %s is left out: run this as %s too.\n", s.name, map[string]string{lab.Root: "root", lab.User: "an ordinary user"}[s.account])
+			fmt.Printf("The step %s is left out: run this as %s too.\n",
+				s.name, map[string]string{lab.Root: "root", lab.User: "an ordinary user"}[s.account])
 		}
 		return left
 	})
@@ -103,7 +105,9 @@ func runInLab(ctx context.Context, root, dir string, names []string) error {
 	if err != nil {
 		return err
 	}
-	err = take(ctx, steps(lab.KitDir, *tests), names, func(s step) *exec.Cmd { return l.Command(ctx, s.account, s.args...) })
+	err = take(ctx, steps(lab.KitDir, *tests), names, func(s step) *exec.Cmd {
+		return l.Command(ctx, s.account, s.args...)
+	})
 	if err != nil {
 		fmt.Printf("The end of the lab's console:\n%s\n", l.Console())
 	}

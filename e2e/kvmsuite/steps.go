@@ -29,7 +29,10 @@ func steps(dir, tests string) []step {
 	return []step{
 		{"root", lab.Root, run("kvm.test", "-test.v", "-test.timeout=2h", "-test.run", tests)},
 		{"user", lab.User, run("kvm.test", "-test.v", "-test.timeout=2h", "-test.run", tests, "-test.skip", "^TestRoot")},
-		{"kubelet", lab.Root, slices.Concat(env, []string{"systemd-run", "--quiet", "--scope", "-p", "Delegate=yes", "--expand-environment=no", "sh", "-c", cluster, "sh", dir})},
+		{
+			"kubelet", lab.Root, slices.Concat(env, []string{"systemd-run", "--quiet", "--scope", "-p", "Delegate=yes",
+				"--expand-environment=no", "sh", "-c", cluster, "sh", dir}),
+		},
 		{"demo", lab.User, run("bin/demo", "-kvm")},
 	}
 }

@@ -22,14 +22,19 @@ func TestAutoscaling(t *testing.T) {
 
 	h.Do("migrate", "vm")
 	after := h.Explain()
-	if after.Size.Memory < before.Size.Memory || after.Decisions[0].Reason != "StartupBoost" || !after.Decisions[0].Decided.Equal(before.Decisions[0].Decided) {
+	if after.Size.Memory < before.Size.Memory || after.Decisions[0].Reason != "StartupBoost" ||
+		!after.Decisions[0].Decided.Equal(before.Decisions[0].Decided) {
 		t.Errorf("the policy's state did not arrive: %+v", after)
 	}
-	h.Await("the boost to expire on the target", func() bool { return !strings.Contains(h.Explain().CPU.NotSmaller, "boost") })
+	h.Await("the boost to expire on the target", func() bool {
+		return !strings.Contains(h.Explain().CPU.NotSmaller, "boost")
+	})
 
 	// The guest gives up what it can, and the rest once it is free.
 	h.Do("autoscale", "vm", "--memory", "256Mi:384Mi")
-	h.Await("the guest to refuse", func() bool { return strings.Contains(h.Explain().Memory.NotSmaller, "could not shrink to 384Mi") })
+	h.Await("the guest to refuse", func() bool {
+		return strings.Contains(h.Explain().Memory.NotSmaller, "could not shrink to 384Mi")
+	})
 	vmtest.Equal(t, "files", h.Sh("vm", "ls /dev/shm | wc -l; rm /dev/shm/*"), "20")
 	h.AwaitMemory(384 * units.MiB)
 	vmtest.Equal(t, "OOM kills", h.Explain().Load.OOMKills, 0)
@@ -48,7 +53,9 @@ func wantStagesInOrder(t *testing.T, decisions []runnerapi.Decision) {
 		if d.Signal.IsZero() || d.Confirmed.IsZero() {
 			continue
 		}
-		if whole++; d.Decided.Before(d.Signal) || d.Granted.Before(d.Decided) || d.Plugged.Before(d.Granted) || d.Confirmed.Before(d.Plugged) {
+		whole++
+		if d.Decided.Before(d.Signal) || d.Granted.Before(d.Decided) || d.Plugged.Before(d.Granted) ||
+			d.Confirmed.Before(d.Plugged) {
 			t.Errorf("the stages are out of order: %+v", d)
 		}
 	}

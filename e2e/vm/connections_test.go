@@ -28,7 +28,8 @@ const endings = `use IO::Socket::INET; use Socket; $| = 1;
 
 func TestWhereClientsComeFromAndHowTheyEnd(t *testing.T) {
 	h := vmtest.New(t)
-	h.Do("run", h.Image(vmtest.Postgres), "--name", "vm", "-d", "--memory", "256Mi", "-p", "0:7", "--entrypoint", "perl", "--", "-e", endings)
+	h.Do("run", h.Image(vmtest.Postgres), "--name", "vm", "-d", "--memory", "256Mi", "-p", "0:7", "--entrypoint",
+		"perl", "--", "-e", endings)
 	h.AwaitLog("vm", "ready")
 	forwarded := following(h, "port-forward", "vm", ":7")(`127[\d.:]+`)
 	published := fmt.Sprint("127.0.0.1:", vmtest.Must(h.Port(h.Ctx, "vm", 7))(t))
@@ -80,9 +81,11 @@ func TestThousandsOfClientsStopNoCommand(t *testing.T) {
 	// A listener that never accepts holds as many connections as its backlog.
 	const listen = `use IO::Socket::INET; $| = 1; $l = IO::Socket::INET->new(LocalPort => 7, Listen => 4096);
 		$u = IO::Socket::INET->new(LocalPort => 7, Proto => "udp"); $SIG{TERM} = sub { exit }; print "ready\n"; $u->send($m) while $u->recv($m, 99)`
-	h.Do("run", h.Image(vmtest.Postgres), "--name", "vm", "-d", "--memory", "256Mi", "-p", "0:7", "--entrypoint", "perl", "--", "-e", listen)
+	h.Do("run", h.Image(vmtest.Postgres), "--name", "vm", "-d", "--memory", "256Mi", "-p", "0:7", "--entrypoint",
+		"perl", "--", "-e", listen)
 	port := vmtest.Must(h.Port(h.Ctx, "vm", 7))(t)
-	address, both := fmt.Sprint("127.0.0.1:", port), []string{"start", "vm", "-p", fmt.Sprint(port, ":7"), "-p", fmt.Sprint(port, ":7/udp")}
+	address, both := fmt.Sprint("127.0.0.1:", port), []string{"start", "vm", "-p", fmt.Sprint(port, ":7"), "-p",
+		fmt.Sprint(port, ":7/udp")}
 	h.Do("stop", "--force", "vm")
 	h.Do(both...)
 	h.Await("the server", func() bool { return h.Sh("vm", "grep -c :0007 /proc/net/udp || true") == "1" })

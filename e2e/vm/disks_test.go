@@ -42,7 +42,8 @@ spec:
 
 // secretOf has the value under two keys, which must never be seen to differ.
 func secretOf(value string) string {
-	return fmt.Sprintf("---\n{apiVersion: v1, kind: Secret, metadata: {name: secret}, data: {a: %[1]s, b: %[1]s}}\n", base64.StdEncoding.EncodeToString([]byte(value)))
+	return fmt.Sprintf("---\n{apiVersion: v1, kind: Secret, metadata: {name: secret}, data: {a: %[1]s, b: %[1]s}}\n",
+		base64.StdEncoding.EncodeToString([]byte(value)))
 }
 
 func feed(h *vmtest.Host, manifest string, args ...string) {
@@ -59,13 +60,18 @@ func TestEveryKindOfDiskMigrates(t *testing.T) {
 		h.Image(vmtest.Busybox)
 		feed(h, everyDisk+secretOf(first), "run", "--detach")
 		vmtest.Equal(t, "the secret", h.Sh("vm", "cat /config/secret/a"), first)
-		vmtest.Equal(t, "the config", h.Sh("vm", "ls /config; stat -Lc %a /config/deep/* /config/secret/b; cat /config/deep/é.conf"), "deep\nsecret\n640\n400\n$(a) \\ \r")
-		vmtest.Equal(t, "what is writable", h.Sh("vm", "for d in sealed config config/secret scratch; do touch /$d/x 2>/dev/null && echo $d; done"), "scratch")
+		vmtest.Equal(t, "the config", h.Sh("vm", "ls /config; stat -Lc %a /config/deep/* /config/secret/b; "+
+			"cat /config/deep/é.conf"), "deep\nsecret\n640\n400\n$(a) \\ \r")
+		vmtest.Equal(t, "what is writable",
+			h.Sh("vm", "for d in sealed config config/secret scratch; do touch /$d/x 2>/dev/null && echo $d; done"), "scratch")
 
-		const checksums = "sync; echo 3 >/proc/sys/vm/drop_caches; md5sum /scratch/f /data/f /data/a*/f /config/deep/* /config/secret/a"
+		const checksums = "sync; echo 3 >/proc/sys/vm/drop_caches; " +
+			"md5sum /scratch/f /data/f /data/a*/f /config/deep/* /config/secret/a"
 		// The tmpfs is pushed out to swap, so reading it after a move reads the swap disk.
-		const swapOut = "echo 64M swappiness=200 >/sys/fs/cgroup/workload/memory.reclaim; awk 'NR > 1 { print ($4 > 3000) }' /proc/swaps"
-		written := h.Sh("vm", "set -e; for d in /scratch /data /data/a*; do dd if=/dev/urandom of=\"$d/f\" bs=1M count=4; done; "+checksums)
+		const swapOut = "echo 64M swappiness=200 >/sys/fs/cgroup/workload/memory.reclaim; " +
+			"awk 'NR > 1 { print ($4 > 3000) }' /proc/swaps"
+		written := h.Sh("vm",
+			"set -e; for d in /scratch /data /data/a*; do dd if=/dev/urandom of=\"$d/f\" bs=1M count=4; done; "+checksums)
 		for range 2 {
 			vmtest.Equal(t, "swap is in use", h.Sh("vm", swapOut), "1")
 			h.Do("migrate", "vm")
@@ -80,7 +86,9 @@ func TestEveryKindOfDiskMigrates(t *testing.T) {
 		feed(h, secretOf(second), "update", "vm")
 		h.Await("the new secret", func() bool { return h.Sh("vm", "cd /config/secret/..data && cmp a b && cat a") == second })
 		h.Do("volume", "grow", "data", "--size", "1Gi")
-		h.Await("the volume to grow", func() bool { return h.Sh("vm", "df -m /data | awk 'NR > 1 { print ($2 > 900) }'") == "1" })
+		h.Await("the volume to grow", func() bool {
+			return h.Sh("vm", "df -m /data | awk 'NR > 1 { print ($2 > 900) }'") == "1"
+		})
 		vmtest.Equal(t, "conditions", len(h.VM("vm").Status.Conditions), 1)
 		wantSparseAndSecretless(h, second)
 	})
@@ -95,7 +103,8 @@ func wantSparseAndSecretless(h *vmtest.Host, secret string) {
 	vmtest.Equal(h.T, "the agent's memory in swap", h.Sh("vm", agent), "init 0")
 	dir := filepath.Join(h.Home, "vms", "vm")
 	var mib int
-	if _, err := fmt.Sscan(string(vmtest.Must(exec.Command("du", "-sm", dir).Output())(h.T)), &mib); err != nil || mib > 100 {
+	if _, err := fmt.Sscan(string(vmtest.Must(exec.Command("du", "-sm", dir).Output())(h.T)), &mib); err != nil ||
+		mib > 100 {
 		h.T.Errorf("a VM with an empty disk of 20Gi takes %dMi: %v", mib, err)
 	}
 	out, _ := exec.Command("grep", "-rlF", "--exclude=disk[0-9]*", "--devices=skip", secret, dir).Output()
@@ -118,7 +127,8 @@ func TestCommandsForSwapAndQuotas(t *testing.T) {
 	}
 
 	h.WantFailure(try("/neonvm/bin/resize-swap", "999999999"), 1, "the size of its disk, 128Mi")
-	vmtest.Equal(t, "swap", h.Sh("vm", "/neonvm/bin/resize-swap --once 33558528 && awk '/SwapTotal/ { print $2 }' /proc/meminfo"), "32768")
+	vmtest.Equal(t, "swap",
+		h.Sh("vm", "/neonvm/bin/resize-swap --once 33558528 && awk '/SwapTotal/ { print $2 }' /proc/meminfo"), "32768")
 	h.WantFailure(try("/neonvm/bin/resize-swap", "0"), 1, "fixed with --once")
 
 	h.WantFailure(try("/neonvm/bin/set-disk-quota", "1024", "/data"), 1, "enableQuotas")
@@ -146,10 +156,12 @@ func TestVolumeOutlivesItsVM(t *testing.T) {
 	h.Kill(h.QEMU("first", 1))
 	h.Await("the VM to end", func() bool { return h.VM("first").Status.Phase == v1.Failed })
 	h.Do("rm", "first")
-	out := h.Do("run", "busybox", "--rm", "--memory", "256Mi", "-v", "data:/data", "--", "sh", "-c", "echo unflushed >/data/c; cat /data/a /data/b")
+	out := h.Do("run", "busybox", "--rm", "--memory", "256Mi", "-v", "data:/data", "--", "sh", "-c",
+		"echo unflushed >/data/c; cat /data/a /data/b")
 	vmtest.Equal(t, "what was flushed", out, "flushed\nrolled back")
 	// A read-only disk mounts only if the last shutdown left it clean.
-	vmtest.Equal(t, "read-only", h.Do("run", "busybox", "--rm", "--memory", "256Mi", "-v", "data:/v:ro", "--", "sh", "-c", "touch /v/d 2>/dev/null || cat /v/c"), "unflushed")
+	vmtest.Equal(t, "read-only", h.Do("run", "busybox", "--rm", "--memory", "256Mi", "-v", "data:/v:ro", "--", "sh",
+		"-c", "touch /v/d 2>/dev/null || cat /v/c"), "unflushed")
 	if listed := h.Do("volume", "ls"); !strings.Contains(listed, "data   10Gi") {
 		t.Errorf("volume ls printed %s", listed)
 	}

@@ -30,7 +30,8 @@ func TestDoctorSaysReadyOnlyIfNothingIsBroken(t *testing.T) {
 		h.Wrapper = wrapper
 		got := h.Try("", "doctor")
 		h.WantFailure(got, 1, "these checks: ", check)
-		if !regexp.MustCompile(`failed +`+check+` .*\n +Fix: `).MatchString(got.Stdout) || strings.Contains(got.Stdout, "Ready") {
+		if !regexp.MustCompile(`failed +`+check+` .*\n +Fix: `).MatchString(got.Stdout) ||
+			strings.Contains(got.Stdout, "Ready") {
 			t.Errorf("with %s broken, it says:\n%s", check, got.Stdout)
 		}
 	}

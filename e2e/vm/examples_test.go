@@ -23,7 +23,9 @@ func runExample(h *vmtest.Host, file, vm, port string, oldNew ...string) {
 	h.T.Helper()
 	text := vmtest.Must(os.ReadFile(filepath.Join(vmtest.Must(vmtest.Root())(h.T), "examples", file)))(h.T)
 	feed(h, strings.NewReplacer(oldNew...).Replace(string(text)), "run", "--detach", "-p", "0:"+port)
-	h.Await("the VM to be ready", func() bool { return vmtest.Condition(h.VM(vm), v1.ConditionAvailable).Status == metav1.ConditionTrue })
+	h.Await("the VM to be ready", func() bool {
+		return vmtest.Condition(h.VM(vm), v1.ConditionAvailable).Status == metav1.ConditionTrue
+	})
 }
 
 func TestExamplePostgresOnAVolume(t *testing.T) {
@@ -31,7 +33,8 @@ func TestExamplePostgresOnAVolume(t *testing.T) {
 	// This is what the entry point of the official image does.
 	const start = `command: [sh, -c, 'test -e $PGDATA/PG_VERSION || initdb --no-sync --pwfile $POSTGRES_PASSWORD_FILE; exec postgres -k /tmp']`
 	run := func() {
-		runExample(h, "postgres-volume.yaml", "postgres", "5432", "image: postgres-vm:latest", "image: "+h.Image(vmtest.Postgres)+"\n    "+start)
+		runExample(h, "postgres-volume.yaml", "postgres", "5432", "image: postgres-vm:latest",
+			"image: "+h.Image(vmtest.Postgres)+"\n    "+start)
 	}
 	run()
 	h.Do("exec", "postgres", "--", "psql", "-c", "create table kept as select 42")

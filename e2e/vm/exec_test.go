@@ -95,7 +95,9 @@ func onTerminal(h *vmtest.Host, args ...string) *terminal {
 func (term *terminal) converse(keys, want string) {
 	term.h.T.Helper()
 	vmtest.Must(term.keyboard.WriteString(keys))(term.h.T)
-	if screen, err := term.screen.WaitFor(term.h.Ctx, func(s string) bool { return strings.Contains(s, want) }); err != nil {
+	if screen, err := term.screen.WaitFor(term.h.Ctx, func(s string) bool {
+		return strings.Contains(s, want)
+	}); err != nil {
 		term.h.T.Fatalf("the screen lacks %q: %q", want, screen)
 	}
 }

@@ -14,7 +14,8 @@ import (
 
 func TestAStaleRunLeavesANewerVMOfItsName(t *testing.T) {
 	h := vmtest.New(t)
-	stale := h.Command(h.Ctx, "bellows", "run", h.Image(vmtest.Busybox), "--name", "vm", "--rm", "--memory", "128Mi", "--", "sh", "-c", "seq 99999; sleep 9999")
+	stale := h.Command(h.Ctx, "bellows", "run", h.Image(vmtest.Busybox), "--name", "vm", "--rm", "--memory", "128Mi",
+		"--", "sh", "-c", "seq 99999; sleep 9999")
 	output := vmtest.Must(stale.StdoutPipe())(t)
 	h.Check(stale.Start())
 	// That is more than a pipe holds, so run is stuck in writing it.
@@ -47,7 +48,8 @@ func TestRunFailsIfItsOutputIsLost(t *testing.T) {
 	var stderr strings.Builder
 	run.Stdout, run.Stderr = full, &stderr
 	_ = run.Run()
-	h.WantFailure(vmtest.Outcome{Code: run.ProcessState.ExitCode(), Stderr: stderr.String()}, 1, "incomplete", "no space left")
+	h.WantFailure(vmtest.Outcome{Code: run.ProcessState.ExitCode(), Stderr: stderr.String()},
+		1, "incomplete", "no space left")
 	wantNothingLeft(h)
 }
 
@@ -71,15 +73,19 @@ func TestAManifestIsAppliedWhollyOrNotAtAll(t *testing.T) {
 	manifest := func(secret string, oldNew ...string) string {
 		return strings.NewReplacer(oldNew...).Replace(fmt.Sprintf(updatable, "vm")) + secretOf(secret)
 	}
-	broken := strings.Replace(fmt.Sprintf(updatable, "other"), "image: busybox", "image: absent, imagePullPolicy: Never", 1)
+	broken := strings.Replace(fmt.Sprintf(updatable, "other"), "image: busybox",
+		"image: absent, imagePullPolicy: Never", 1)
 	h.WantFailure(h.Try(manifest("first")+broken, "run", "-d", "-f", "-"), 1, "absent")
 	wantNothingLeft(h)
 
 	feed(h, manifest("first"), "run", "-d", "-p", "0:7")
-	refused := h.Try(manifest("second", "use: 1", "use: 2", "value: first", "value: second", "image: busybox", "image: other"), "update", "vm", "-f", "-")
+	refused := h.Try(manifest("second", "use: 1", "use: 2", "value: first", "value: second", "image: busybox",
+		"image: other"), "update", "vm", "-f", "-")
 	h.WantFailure(refused, 1, "is fixed after creation")
-	vmtest.Equal(t, "the fields that are named", strings.Contains(refused.Stderr, "spec.guest.env") && strings.Contains(refused.Stderr, "spec.guest.rootDisk.image"), true)
-	vmtest.Equal(t, "the generation and the secret", fmt.Sprint(h.VM("vm").Generation, " ", h.Sh("vm", "cat /secret/a")), "1 first")
+	vmtest.Equal(t, "the fields that are named", strings.Contains(refused.Stderr, "spec.guest.env") &&
+		strings.Contains(refused.Stderr, "spec.guest.rootDisk.image"), true)
+	vmtest.Equal(t, "the generation and the secret",
+		fmt.Sprint(h.VM("vm").Generation, " ", h.Sh("vm", "cat /secret/a")), "1 first")
 
 	feed(h, manifest("second", "use: 1", "use: 2", "  guest:", "  ioLimits: {diskIOPS: 9000}\n  guest:"), "update", "vm")
 	vmtest.Equal(t, "limits are in force", h.VM("vm").Status.IOLimits != nil, true)
@@ -89,7 +95,8 @@ func TestAManifestIsAppliedWhollyOrNotAtAll(t *testing.T) {
 	h.Do("suspend", "vm")
 	vmtest.Equal(t, "explain says that it sleeps", strings.Contains(h.Do("explain", "vm", "-o", "json"), `"since"`), true)
 	dump := h.Do("get", "vm", "-o", "yaml") + "\n"
-	vmtest.Equal(t, "an update to its own manifest", h.Try(dump, "update", "vm", "-f", "-"), vmtest.Outcome{Stdout: "vm: unchanged\n"})
+	vmtest.Equal(t, "an update to its own manifest", h.Try(dump, "update", "vm", "-f", "-"),
+		vmtest.Outcome{Stdout: "vm: unchanged\n"})
 	h.Do("rm", "--force", "vm")
 	feed(h, dump+secretOf("second"), "run", "-d")
 	vmtest.Equal(t, "the port keeps its own number", vmtest.Must(h.Port(h.Ctx, "vm", 7))(t) == 7, false)

@@ -55,14 +55,16 @@ func TestTakenPortIsReportedBeforeAnythingBoots(t *testing.T) {
 	taken := vmtest.Must(net.Listen("tcp4", "127.0.0.1:0"))(t)
 	defer taken.Close()
 	port := taken.Addr().(*net.TCPAddr).Port
-	h.WantFailure(h.Try("", "run", h.Image(vmtest.Busybox), "-p", fmt.Sprint(port, ":80")), 1, fmt.Sprint("port ", port), "it is taken")
+	h.WantFailure(h.Try("", "run", h.Image(vmtest.Busybox), "-p", fmt.Sprint(port, ":80")),
+		1, fmt.Sprint("port ", port), "it is taken")
 	wantNothingLeft(h)
 }
 
 func TestCommandThatDoesNotExist(t *testing.T) {
 	h := vmtest.New(t)
 	got := h.Try("", "run", h.Image(vmtest.Busybox), "--detach", "--restart", "Always", "--", "nonesuch")
-	vmtest.Equal(t, "whether it warns of emulation", emulationWarning.MatchString(got.Stderr), !strings.Contains(h.Try("", "doctor").Stdout, "QEMU starts with KVM"))
+	vmtest.Equal(t, "whether it warns of emulation", emulationWarning.MatchString(got.Stderr),
+		!strings.Contains(h.Try("", "doctor").Stdout, "QEMU starts with KVM"))
 	vmtest.Equal(t, "outcome", withoutEmulationWarning(got), vmtest.Outcome{
 		Code: 127, Stderr: `bellows: VM "busybox" did not start: command "nonesuch" does not exist in the guest (PATH is /bin)` + "\n",
 	})

@@ -44,7 +44,10 @@ func TestListingWatchingAndCompleting(t *testing.T) {
 	h.Do("scale", "db", "--memory", "512Mi")
 	watch(`^db +Running +1 +512Mi`)
 	vmtest.Equal(t, "the others", h.Do("ls", "-l", "tier!=db", "-o", "name"), "done")
-	for typed, want := range map[string]string{"scale d": "db\tRunning\ndone\tSucceeded\n:4", "rm db d": "done\tSucceeded\n:4", "cp db": "db:\tRunning\n:2", "image rm b": "busybox:latest\n:4"} {
+	for typed, want := range map[string]string{
+		"scale d": "db\tRunning\ndone\tSucceeded\n:4", "rm db d": "done\tSucceeded\n:4", "cp db": "db:\tRunning\n:2",
+		"image rm b": "busybox:latest\n:4",
+	} {
 		vmtest.Equal(t, "the completion of "+typed, h.Do(append([]string{"__complete"}, strings.Fields(typed)...)...), want)
 	}
 
@@ -56,10 +59,12 @@ func TestListingWatchingAndCompleting(t *testing.T) {
 		return vmtest.Must(io.ReadAll(response.Body))(t)
 	}
 	var targets []struct{ Labels map[string]string }
-	if h.Check(json.Unmarshal(get("/targets"), &targets)); len(targets) != 1 || targets[0].Labels["vm"] != "db" {
+	h.Check(json.Unmarshal(get("/targets"), &targets))
+	if len(targets) != 1 || targets[0].Labels["vm"] != "db" {
 		t.Fatalf("the targets are %v", targets)
 	}
-	if text := get(targets[0].Labels["__metrics_path__"]); !bytes.Contains(text, []byte("\nbellows_vm_resize_seconds_count 1\n")) {
+	if text := get(targets[0].Labels["__metrics_path__"]); !bytes.Contains(text,
+		[]byte("\nbellows_vm_resize_seconds_count 1\n")) {
 		t.Errorf("the resize is not in:\n%s", text)
 	}
 
@@ -74,7 +79,8 @@ func TestListingWatchingAndCompleting(t *testing.T) {
 
 func TestCopyingAndForwarding(t *testing.T) {
 	h, dir := vmtest.New(t), t.TempDir()
-	h.Do("run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--memory", "256Mi", "--", "nc", "-ll", "-p", "7", "-e", "cat")
+	h.Do("run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--memory", "256Mi", "--",
+		"nc", "-ll", "-p", "7", "-e", "cat")
 	content := make([]byte, 3<<20)
 	_, _ = rand.Read(content)
 	h.Check(os.MkdirAll(dir+"/in/sub", 0o755))
@@ -117,7 +123,8 @@ func TestImagesAreListedAndPrunedAndTheirVMsStillBoot(t *testing.T) {
 	}
 	h.Image(vmtest.Busybox)
 	h.Do("run", source, "--name", "vm", "--memory", "256Mi", "--", "echo", "booted")
-	if listed := h.Do("image", "ls"); !regexp.MustCompile(`\nbusybox:latest +built .*\noci:\S+ +converted +[0-9a-f]{12} +\d+Mi +\S+ +vm$`).MatchString(listed) {
+	if listed := h.Do("image", "ls"); !regexp.MustCompile(
+		`\nbusybox:latest +built .*\noci:\S+ +converted +[0-9a-f]{12} +\d+Mi +\S+ +vm$`).MatchString(listed) {
 		t.Errorf("the list is:\n%s", listed)
 	}
 	vmtest.Equal(t, "a prune while the VM exists", h.Do("image", "prune"), "There is nothing to prune.")

@@ -20,7 +20,8 @@ import (
 	"github.com/bellows-vm/bellows/internal/fixture"
 )
 
-// withVolumes returns the source of busybox with the VOLUMEs /data, which has files, and /link/cache, which is /real/cache.
+// withVolumes returns the source of busybox with the VOLUMEs /data, which has files, and /link/cache, which
+// is /real/cache.
 func withVolumes(h *vmtest.Host) string {
 	t := h.T
 	var files bytes.Buffer
@@ -38,7 +39,9 @@ func withVolumes(h *vmtest.Host) string {
 	}
 	h.Check(archive.Close())
 	image := imageOf(t, vmtest.Must(fixture.BusyboxImage(h.Ctx))(t))
-	layer := vmtest.Must(tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files.Bytes())), nil }))(t)
+	layer := vmtest.Must(tarball.LayerFromOpener(func() (io.ReadCloser, error) {
+		return io.NopCloser(bytes.NewReader(files.Bytes())), nil
+	}))(t)
 	image = vmtest.Must(mutate.AppendLayers(image, layer))(t)
 	config := oci.Config{Env: []string{"PATH=/bin"}, Volumes: map[string]struct{}{"/data": {}, "/link/cache": {}}}
 	return sourceOf(h, vmtest.Must(mutate.Config(image, config))(t))
@@ -72,14 +75,17 @@ func TestTheDataOfAnImagesVolumeOutlivesRm(t *testing.T) {
 	h.WantFailure(h.Try("", "run", image, "--name", "db", "--memory", "128Mi", "--", "/absent"), 127, "did not start")
 	vmtest.Equal(t, "the volumes of a VM that never started", volumeCount(h), 0)
 
-	first := runScript(h, image, "cd /data; stat -c '%n %a %u:%g' . file; stat -c %h same; cat link; rm link; echo kept >mine", "--name", "db")
+	first := runScript(h, image,
+		"cd /data; stat -c '%n %a %u:%g' . file; stat -c %h same; cat link; rm link; echo kept >mine", "--name", "db")
 	vmtest.Equal(t, "a new volume", first, ". 2750 999:998\nfile 4640 7:8\n2\nx")
 	h.Do("rm", "db")
-	vmtest.Equal(t, "what --rm sees", runScript(h, image, "ls /data; rm /data/*", "--name", "db", "--rm"), "file\nlink\nsame")
+	vmtest.Equal(t, "what --rm sees", runScript(h, image, "ls /data; rm /data/*", "--name", "db", "--rm"),
+		"file\nlink\nsame")
 	vmtest.Equal(t, "the volumes", volumeCount(h), 2)
 
 	const again = "ls -A /data; cat /data/mine; mkdir /link/cache; df /link/cache | grep -c /real$"
-	vmtest.Equal(t, "the next VM of that name", runScript(h, image, again, "--name", "db", "-v", "own:/real"), "file\nmine\nsame\nkept\n1")
+	vmtest.Equal(t, "the next VM of that name", runScript(h, image, again, "--name", "db", "-v", "own:/real"),
+		"file\nmine\nsame\nkept\n1")
 	h.Do("rm", "--volumes", "db")
 	h.Do("volume", "rm", "own")
 	vmtest.Equal(t, "the volumes that are left", volumeCount(h), 0)
@@ -93,6 +99,7 @@ func TestRmKeepsTheRootDiskOfAVMOfTheLastRelease(t *testing.T) {
 	h.Bin = current
 	kept := regexp.MustCompile(`db-root-\w+`).FindString(h.Try("", "rm", "db").Stderr)
 	// The release's conversion of the image is in the store, and lacks the VOLUMEs.
-	got := runScript(h, image, "cp -a /old/data/mine /data; cat /data/mine; grep -c ' /data ' /proc/mounts", "--name", "db", "-v", kept+":/old")
+	got := runScript(h, image, "cp -a /old/data/mine /data; cat /data/mine; grep -c ' /data ' /proc/mounts", "--name",
+		"db", "-v", kept+":/old")
 	vmtest.Equal(t, "the data, and its mounts", got, "kept\n1")
 }

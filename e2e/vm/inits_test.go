@@ -20,7 +20,8 @@ func TestRealInitsRunAndStopInOrder(t *testing.T) {
 			h.Do("run", "inits", "-d", "--name", "vm")
 			awaitSystemd := func() {
 				h.Await("systemd", func() bool {
-					return strings.TrimSpace(h.Try("", "exec", "vm", "--", "systemctl", "is-active", "multi-user.target").Stdout) == "active"
+					return strings.TrimSpace(h.Try("", "exec", "vm", "--", "systemctl", "is-active",
+						"multi-user.target").Stdout) == "active"
 				})
 			}
 			awaitSystemd()
@@ -30,11 +31,15 @@ func TestRealInitsRunAndStopInOrder(t *testing.T) {
 			awaitSystemd()
 			h.Sh("vm", "test -e /stopped")
 			h.Try("", "exec", "vm", "--", "systemctl", "poweroff")
-			h.Await("the VM to end", func() bool { return vmtest.Condition(h.VM("vm"), v1.ConditionAvailable).Reason == "GuestHalted" })
+			h.Await("the VM to end", func() bool {
+				return vmtest.Condition(h.VM("vm"), v1.ConditionAvailable).Reason == "GuestHalted"
+			})
 
 			const service = `trap "echo stopped in order; exit 0" TERM; echo ready; sleep 9999 & wait`
 			const s6 = `mkdir -p /s/app /s/.s6-svscan && printf '#!/bin/sh\n%s\n' "$0" >/s/app/run && chmod +x /s/app/run && [ $$ = 1 ] && exec s6-svscan /s`
-			for name, command := range map[string][]string{"tini": {"tini", "--", "sh", "-c", service}, "s6": {"sh", "-c", s6, service}} {
+			for name, command := range map[string][]string{
+				"tini": {"tini", "--", "sh", "-c", service}, "s6": {"sh", "-c", s6, service},
+			} {
 				h.Do(append([]string{"run", "inits", "-d", "--name", name, "--"}, command...)...)
 				h.AwaitLog(name, "ready")
 				h.Do("stop", name)

@@ -26,7 +26,8 @@ func wantAtMost(h *vmtest.Host, what string, amount, perSecond, burst float64, w
 // onBothDisks writes so many blocks to each of two disks at once.
 func onBothDisks(h *vmtest.Host, blocks int, size string) func() {
 	return func() {
-		h.Sh("busybox", fmt.Sprintf("w() { dd if=/dev/zero of=$1 bs=%s count=%d oflag=direct; }; w /file & w /data/file && wait $!", size, blocks))
+		h.Sh("busybox", fmt.Sprintf("w() { dd if=/dev/zero of=$1 bs=%s count=%d oflag=direct; "+
+			"}; w /file & w /data/file && wait $!", size, blocks))
 	}
 }
 
@@ -43,13 +44,16 @@ func TestIOLimitsHoldWhateverHappensToTheVM(t *testing.T) {
 	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
 		const ki, mi = 1 << 10, 1 << 20
 		t := h.T
-		h.Do("run", h.Image(vmtest.Busybox), "-d", "--memory", "128Mi", "-v", "data:/data", "-p", "0:7", "--disk-iops", "200", "--egress-bandwidth", "1Mi",
+		h.Do("run", h.Image(vmtest.Busybox), "-d", "--memory", "128Mi", "-v", "data:/data", "-p", "0:7", "--disk-iops",
+			"200", "--egress-bandwidth", "1Mi",
 			"--", "sh", "-c", `echo 'read command; eval "$command"' >/serve; exec nc -ll -p 7 -e sh /serve`)
 		wantLimited := func(when string) {
 			t.Helper()
 			h.Await("the server", func() bool { return strings.Contains(h.Sh("busybox", "netstat -ltn"), ":7 ") })
 			wantAtMost(h, "writes "+when, 200, 200, 25, onBothDisks(h, 100, "4k"))
-			wantAtMost(h, "bytes sent "+when, mi, mi, 192*ki, func() { vmtest.Equal(t, "bytes", len(exchange(h, "head -c 1048576 /dev/zero", 0)), mi) })
+			wantAtMost(h, "bytes sent "+when, mi, mi, 192*ki, func() {
+				vmtest.Equal(t, "bytes", len(exchange(h, "head -c 1048576 /dev/zero", 0)), mi)
+			})
 			if got := h.Do("get", "busybox"); !strings.Contains(got, "disks 200 IOPS, egress 1MiB/s") {
 				t.Errorf("%s, get says %s", when, got)
 			}
@@ -64,10 +68,13 @@ func TestIOLimitsHoldWhateverHappensToTheVM(t *testing.T) {
 		h.Do("start", "busybox")
 		wantLimited("after a boot")
 
-		said := h.Do("limit", "busybox", "--disk-iops", "0", "--egress-bandwidth", "0", "--disk-bandwidth", "32Mi", "--ingress-bandwidth", "1Mi")
+		said := h.Do("limit", "busybox", "--disk-iops", "0", "--egress-bandwidth", "0", "--disk-bandwidth", "32Mi",
+			"--ingress-bandwidth", "1Mi")
 		vmtest.Equal(t, "what limit says", said, "busybox: disks 32MiB/s, ingress 1MiB/s")
 		wantAtMost(h, "bytes written", 64*mi, 32*mi, 6*mi, onBothDisks(h, 32, "1M"))
-		wantAtMost(h, "bytes received", mi, mi, 192*ki, func() { vmtest.Equal(t, "bytes", exchange(h, "head -c 1048576 | wc -c", mi), "1048576\n") })
+		wantAtMost(h, "bytes received", mi, mi, 192*ki, func() {
+			vmtest.Equal(t, "bytes", exchange(h, "head -c 1048576 | wc -c", mi), "1048576\n")
+		})
 
 		// At these rates, the disk alone would take minutes more than a migration is given here.
 		h.Do("limit", "busybox", "--disk-bandwidth", "128Ki", "--ingress-bandwidth", "128Ki", "--egress-bandwidth", "128Ki")
@@ -76,7 +83,8 @@ func TestIOLimitsHoldWhateverHappensToTheVM(t *testing.T) {
 		h.Do("suspend", "busybox")
 		h.Do("limit", "busybox", "--disk-bandwidth", "0", "--ingress-bandwidth", "0", "--egress-bandwidth", "0")
 		vm := h.VM("busybox")
-		vmtest.Equal(t, "phase and limits", fmt.Sprint(vm.Status.Phase, vm.Spec.IOLimits, vm.Status.IOLimits), fmt.Sprint(v1.Sleeping, nil, nil))
+		vmtest.Equal(t, "phase and limits", fmt.Sprint(vm.Status.Phase, vm.Spec.IOLimits, vm.Status.IOLimits),
+			fmt.Sprint(v1.Sleeping, nil, nil))
 		vmtest.Equal(t, "the answer without limits", exchange(h, "echo hello", 0), "hello\n")
 		queues := vmtest.Must(host.Output(inNamespace(h, h.Runner("busybox", 3).PID, "tc", "qdisc")))(t)
 		vmtest.Equal(t, "a token bucket is left", strings.Contains(queues, "tbf"), false)

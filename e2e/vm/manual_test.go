@@ -24,7 +24,8 @@ func TestTheManualsWalkThroughs(t *testing.T) {
 			t.Fatalf("%s has no commands that start with %s", path, start)
 		}
 		cmd := h.Command(h.Ctx, "bellows")
-		cmd.Path, cmd.Args, cmd.Dir = "/bin/sh", []string{"sh", "-ec", strings.ReplaceAll(blocks[i], "-p 5432", "-p 0:5432")}, t.TempDir()
+		cmd.Path, cmd.Args, cmd.Dir = "/bin/sh", []string{"sh", "-ec",
+			strings.ReplaceAll(blocks[i], "-p 5432", "-p 0:5432")}, t.TempDir()
 		cmd.Env = append(cmd.Env, "PATH="+h.Bin+":"+os.Getenv("PATH"))
 		return vmtest.Must(host.Output(cmd))(t)
 	}

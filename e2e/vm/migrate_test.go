@@ -23,7 +23,8 @@ func TestTheNewestQEMUFindsNothingDeprecatedInAVMsLife(t *testing.T) {
 		t.Errorf("QEMU %d is not the newest", major)
 	}
 	// A migration that is given up has commands of its own.
-	h.WantFailure(h.Try("", "migrate", "vm", "--incremental=false", "--max-bandwidth", "1Mi", "--timeout", "2s"), 1, "did not finish")
+	h.WantFailure(h.Try("", "migrate", "vm", "--incremental=false", "--max-bandwidth", "1Mi", "--timeout", "2s"),
+		1, "did not finish")
 	vmtest.Life(h, func() {})
 	h.Do("stop", "vm")
 }
@@ -168,7 +169,8 @@ func TestOutputClockAndDiskCarryOverMigrations(t *testing.T) {
 		t.Errorf("migrations: %+v and %+v", full.Status, incremental.Status)
 	}
 	vmtest.Equal(t, "a file of the image", h.Sh("busybox", checksum), want)
-	if now := vmtest.Must(strconv.ParseInt(h.Sh("busybox", "date +%s"), 10, 64))(t); now < h.VM("busybox").CreationTimestamp.Unix() {
+	if now := vmtest.Must(strconv.ParseInt(h.Sh("busybox", "date +%s"), 10, 64))(
+		t); now < h.VM("busybox").CreationTimestamp.Unix() {
 		t.Errorf("the guest's clock says %d after a migration", now)
 	}
 

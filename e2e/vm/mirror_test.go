@@ -33,7 +33,8 @@ func TestAMirrorThatEndsAmidWritesLeavesTheSourceRunning(t *testing.T) {
 	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
 		fenceFreedMemory(h)
 		h.Do("run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--memory", "256Mi", "--", "sh", "-c",
-			"for i in 1 2 3 4 5 6 7 8; do while :; do dd if=/dev/zero of=/f$i bs=4k count=64 conv=notrunc oflag=direct 2>/dev/null; sync; done & done; wait")
+			"for i in 1 2 3 4 5 6 7 8; do while :; "+
+				"do dd if=/dev/zero of=/f$i bs=4k count=64 conv=notrunc oflag=direct 2>/dev/null; sync; done & done; wait")
 		for attempt := range 4 {
 			reached, release := h.HoldAt("source-copying-disk")
 			migrate := h.Begin("", "migrate", "vm")

@@ -45,14 +45,17 @@ func TestPortsAndNATOnTheRunnersAddress(t *testing.T) {
 		return strings.TrimSpace(string(out))
 	}
 	vmtest.Equal(t, "a declared port", fetch(node, podIP+":80"), "hello")
-	vmtest.Equal(t, "a declared port, on the runner's loopback", fetch(h.Runner("busybox", 1).PID, "127.0.0.1:80"), "hello")
+	vmtest.Equal(t, "a declared port, on the runner's loopback",
+		fetch(h.Runner("busybox", 1).PID, "127.0.0.1:80"), "hello")
 	if got := fetch(node, podIP+":81"); !strings.Contains(got, "Connection refused") {
 		t.Errorf("a port that is not declared gave %q", got)
 	}
 
 	// The node has no route back to the guest's first interface, so an answer shows NAT.
-	vmtest.Equal(t, "pings answered through NAT", h.Sh("busybox", "ping -c1 -W60 198.51.100.1 | grep -c 'bytes from'"), "1")
-	if got := h.Try("", "exec", "busybox", "--", "ping", "-c1", "-W1", podIP); !strings.Contains(got.Stdout, "100% packet loss") {
+	vmtest.Equal(t, "pings answered through NAT",
+		h.Sh("busybox", "ping -c1 -W60 198.51.100.1 | grep -c 'bytes from'"), "1")
+	if got := h.Try("", "exec", "busybox", "--", "ping", "-c1",
+		"-W1", podIP); !strings.Contains(got.Stdout, "100% packet loss") {
 		t.Errorf("the guest reaches its runner: %+v", got)
 	}
 }
@@ -60,7 +63,8 @@ func TestPortsAndNATOnTheRunnersAddress(t *testing.T) {
 func TestPublishedUDPPort(t *testing.T) {
 	h := vmtest.New(t)
 	const shout = `$s = IO::Socket::INET->new(LocalPort => 7, Proto => "udp"); $s->send(uc $m) while $s->recv($m, 100)`
-	h.Do("run", h.Image(vmtest.Postgres), "-d", "-p", "0:7/udp", "--entrypoint", "perl", "--", "-MIO::Socket::INET", "-e", shout)
+	h.Do("run", h.Image(vmtest.Postgres), "-d", "-p", "0:7/udp", "--entrypoint", "perl",
+		"--", "-MIO::Socket::INET", "-e", shout)
 	awaitUDPAnswer(h, fmt.Sprint("127.0.0.1:", vmtest.Must(h.Port(h.Ctx, "postgres", 7))(t)), "hello", "HELLO")
 }
 
@@ -81,7 +85,8 @@ func TestOutboundIsOptInAndSurvivesMigration(t *testing.T) {
 	// A host of the test's own, whose default route leads nowhere, with an echo server on it.
 	const server = "10.99.0.7"
 	setUp := `busybox ip link set lo up; busybox ip link add eth0 type veth; busybox ip link set veth0 up; busybox ip link set eth0 up
-		busybox ip addr add 10.99.0.2/24 dev eth0; busybox ip addr add ` + server + `/32 dev eth0; busybox ip route add default via 10.99.0.1
+		busybox ip addr add 10.99.0.2/24 dev eth0; busybox ip addr add ` + server +
+		`/32 dev eth0; busybox ip route add default via 10.99.0.1
 		echo up; exec busybox nc -ll -p 7 -e busybox cat`
 	unshare := []string{"--net", "--pid", "--kill-child", "sh", "-ec", setUp}
 	if os.Geteuid() != 0 {
@@ -97,7 +102,8 @@ func TestOutboundIsOptInAndSurvivesMigration(t *testing.T) {
 	defer func() { h.Wrapper = nil }()
 
 	runIdle(h, "--name", "closed")
-	if got := h.Try("", "exec", "closed", "--", "nc", "-w", "60", server, "7"); got.Code == 0 || !strings.Contains(got.Stderr, "unreachable") {
+	if got := h.Try("", "exec", "closed", "--", "nc", "-w", "60", server, "7"); got.Code == 0 ||
+		!strings.Contains(got.Stderr, "unreachable") {
 		t.Errorf("without --outbound: %+v", got)
 	}
 	h.Do("rm", "-f", "closed")
@@ -126,7 +132,8 @@ func TestOrdinaryUserRunsResizesAndMigratesAndQEMUHasNoPrivileges(t *testing.T) 
 		user, source = "54321", becomeUser(h, "54321", source)
 	}
 
-	h.Do("run", source, "--name", "mine", "-d", "--cpus", "0.5:1:2", "--memory", "256Mi:1Gi", "-p", "0:7", "--", "nc", "-ll", "-p", "7", "-e", "cat")
+	h.Do("run", source, "--name", "mine", "-d", "--cpus", "0.5:1:2", "--memory", "256Mi:1Gi", "-p", "0:7", "--",
+		"nc", "-ll", "-p", "7", "-e", "cat")
 	wantUnprivileged(h.QEMU("mine", 1), user)
 	h.Await("the echo server", func() bool { return h.Sh("mine", "netstat -ltn | grep -c ':7 ' || true") == "1" })
 	conn := vmtest.Must(net.Dial("tcp4", fmt.Sprint("127.0.0.1:", vmtest.Must(h.Port(h.Ctx, "mine", 7))(t))))(t)

@@ -10,11 +10,13 @@ import (
 func TestAgentLogsInToPostgresWithEachKindOfPassword(t *testing.T) {
 	h := vmtest.New(t)
 	// The accent is a character of its own, which SCRAM joins to its letter and MD5 does not.
-	h.Do("run", h.Image(vmtest.Postgres), "--memory", "512Mi:2Gi", "--autoscale", "--detach", "--env", "POSTGRES_PASSWORD=cafe\u0301")
+	h.Do("run", h.Image(vmtest.Postgres), "--memory", "512Mi:2Gi", "--autoscale", "--detach", "--env",
+		"POSTGRES_PASSWORD=cafe\u0301")
 	const vm = vmtest.Postgres
 	h.AwaitLog(vm, `"effective_cache_size" changed to "393216kB"`)
 
-	for i, c := range []struct{ method, stored string }{{"scram-sha-256", "scram-sha-256"}, {"md5", "md5"}, {"password", "md5"}} {
+	for i, c := range []struct{ method, stored string }{{"scram-sha-256", "scram-sha-256"},
+		{"md5", "md5"}, {"password", "md5"}} {
 		h.Sh(vm, fmt.Sprintf(`cd $PGDATA && printf 'local all all %s\nhost all all 127.0.0.1/32 trust\n' >pg_hba.conf &&
 			psql -h 127.0.0.1 -c "SET password_encryption = '%s'" -c "ALTER ROLE postgres PASSWORD '$POSTGRES_PASSWORD'" -c 'SELECT pg_reload_conf()'`,
 			c.method, c.stored))

@@ -21,7 +21,9 @@ func TestTheProgramIsProcess1(t *testing.T) {
 	if parent := h.Sh("vm", "awk '/^PPid/ { print $2 }' /proc/"+orphan+"/status; kill "+orphan); parent == "1" {
 		t.Error("what a command left running has become a child of the program")
 	}
-	h.Await("it to be reaped", func() bool { return h.Try("", "exec", "vm", "--", "test", "-e", "/proc/"+orphan).Code == 1 })
+	h.Await("it to be reaped", func() bool {
+		return h.Try("", "exec", "vm", "--", "test", "-e", "/proc/"+orphan).Code == 1
+	})
 
 	// The kernel keeps a signal from a process 1 that has no handler for it.
 	h.Do("stop", "vm")
@@ -35,7 +37,8 @@ func TestAProgramGetsMemoryToShutDownAndEndsByItsOwnSignal(t *testing.T) {
 	// It resets its handler first, and at last raises the signal again, as Node.js does.
 	const script = `trap 'trap - TERM; dd if=/dev/zero of=/dev/null iflag=fullblock bs=300M count=1 2>/dev/null; echo saved $?; kill -TERM $$' TERM
 		echo ready; while :; do sleep 0.2; done`
-	h.Do("run", h.Image(vmtest.Busybox), "-d", "--name", "vm", "--autoscale", "--memory", "256Mi:2Gi", "--", "sh", "-c", script)
+	h.Do("run", h.Image(vmtest.Busybox), "-d", "--name", "vm", "--autoscale", "--memory", "256Mi:2Gi",
+		"--", "sh", "-c", script)
 	h.AwaitLog("vm", "ready")
 	vmtest.Equal(t, "what stop says", h.Do("stop", "vm"), "vm: the VM was stopped")
 	vmtest.Equal(t, "output", h.Do("logs", "vm"), "ready\nsaved 0")
@@ -44,9 +47,11 @@ func TestAProgramGetsMemoryToShutDownAndEndsByItsOwnSignal(t *testing.T) {
 func TestAGuestThatHaltsEnds(t *testing.T) {
 	h := vmtest.New(t)
 	// With commands the program has no namespace, and it is the kernel itself that halts.
-	h.Check(os.WriteFile(h.Home+"/spec.yaml", []byte("commands: [{name: idle, user: root, sysvInitAction: respawn, shell: sleep 9999}]"), 0o600))
+	h.Check(os.WriteFile(h.Home+"/spec.yaml",
+		[]byte("commands: [{name: idle, user: root, sysvInitAction: respawn, shell: sleep 9999}]"), 0o600))
 	source := vmtest.Must(fixture.BusyboxImage(h.Ctx))(t)
-	vmtest.Must(host.Output(h.Command(h.Ctx, "vm-builder", "--no-docker", "--src", source, "--dst", "commands", "--spec", h.Home+"/spec.yaml")))(t)
+	vmtest.Must(host.Output(h.Command(h.Ctx, "vm-builder", "--no-docker", "--src", source, "--dst", "commands",
+		"--spec", h.Home+"/spec.yaml")))(t)
 	for _, image := range []string{h.Image(vmtest.Busybox), "commands"} {
 		got := h.Try("", "run", image, "--", "sh", "-c", "halt -f; sleep 9999")
 		h.WantFailure(got, 1, "the guest halted")

@@ -34,7 +34,8 @@ func TestResizeThatTheGuestCannotFinish(t *testing.T) {
 	h.Sh("busybox", "fallocate -l 600M /dev/shm/held")
 	h.Do("scale", "busybox", "--memory", "256Mi", "--wait=false")
 	h.Await("the resize to fall short", func() bool {
-		return strings.Contains(vmtest.Condition(h.VM("busybox"), v1.ConditionResizeFailed).Message, "the workload is using the rest")
+		return strings.Contains(vmtest.Condition(h.VM("busybox"), v1.ConditionResizeFailed).Message,
+			"the workload is using the rest")
 	})
 	if size := wantTrueSize("MemoryInUse"); size <= 600*units.MiB || size > units.GiB {
 		t.Errorf("a guest that holds 600Mi was left with %s", size)
@@ -51,7 +52,8 @@ func TestResizeThatTheGuestCannotFinish(t *testing.T) {
 
 	// Memory that is plugged and that the guest does not bring online is not the guest's.
 	h.Sh("busybox", "echo offline >/sys/devices/system/memory/auto_online_blocks")
-	h.WantFailure(h.Try("", "scale", "busybox", "--memory", "1Gi"), 1, "has 256Mi of memory and should have 1Gi", "it is back at 1 CPU and 256Mi")
+	h.WantFailure(h.Try("", "scale", "busybox", "--memory", "1Gi"), 1, "has 256Mi of memory and should have 1Gi",
+		"it is back at 1 CPU and 256Mi")
 	vmtest.Equal(t, "size", wantTrueSize(""), 256*units.MiB)
 	vmtest.Equal(t, "plugged", h.VM("busybox").Status.Resources.Memory.Plugged.String(), "256Mi")
 
@@ -105,7 +107,9 @@ func TestFractionOfACoreIsEnforcedOrStatusSaysSo(t *testing.T) {
 		_, _ = fmt.Sscan(rest, &n)
 		return n
 	}
-	h.Await("a busy guest to be throttled", func() bool { return throttled(read("cpu.stat", "cpu.stat")) > throttled(before)+20 })
+	h.Await("a busy guest to be throttled", func() bool {
+		return throttled(read("cpu.stat", "cpu.stat")) > throttled(before)+20
+	})
 
 	h.Do("rm", "--force", "busybox")
 	if _, err := os.Stat(group); err == nil {

@@ -21,11 +21,14 @@ func TestSecretsAreInNoLogArgumentOrStatusAndTheHomeIsPrivate(t *testing.T) {
 	vmtest.Must(h.Bellows(h.Ctx, "volume", "create", "spare", "--size", "16Mi"))(t)
 	h.Check(h.BuildImage(h.Ctx, vmtest.Must(fixture.BusyboxImage(h.Ctx))(t), "busybox"))
 	const secret = "hunter2-canary"
-	feed(h, strings.Replace(everyDisk, "    args:", "    env: [{name: PASSWORD, value: "+secret+"}]\n    args:", 1)+secretOf(secret), "run", "--detach")
+	feed(h, strings.Replace(everyDisk, "    args:", "    env: [{name: PASSWORD, value: "+secret+"}]\n    args:", 1)+
+		secretOf(secret), "run", "--detach")
 	vmtest.Equal(t, "what the workload has", h.Sh("vm", "cat /config/secret/a; echo $PASSWORD"), secret+secret)
 	h.Do("migrate", "vm")
 
-	places := map[string]string{"status": string(vmtest.Must(json.Marshal(h.VM("vm").Status))(t)), "get": h.Do("get", "vm")}
+	places := map[string]string{
+		"status": string(vmtest.Must(json.Marshal(h.VM("vm").Status))(t)), "get": h.Do("get", "vm"),
+	}
 	for _, p := range h.Processes() {
 		environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", p.PID))
 		places[fmt.Sprint("process ", p.PID, " ", p.Args[0])] = fmt.Sprint(p.Args, string(environment))
@@ -40,7 +43,8 @@ func TestSecretsAreInNoLogArgumentOrStatusAndTheHomeIsPrivate(t *testing.T) {
 		if strings.HasSuffix(path, ".log") {
 			places[path] = string(vmtest.Must(os.ReadFile(path))(t))
 		}
-		if files++; path != h.Home && info.Mode().Perm()&0o077 != 0 && filepath.Dir(path) == h.Home {
+		files++
+		if path != h.Home && info.Mode().Perm()&0o077 != 0 && filepath.Dir(path) == h.Home {
 			t.Errorf("%s is open to others: %s", d.Name(), info.Mode())
 		}
 		return nil

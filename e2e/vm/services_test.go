@@ -61,19 +61,23 @@ func TestSSHAndReadinessOutlastAMigration(t *testing.T) {
 	runProbed(h, true, "timeoutSeconds: 30, httpGet: {port: 80, path: /ready}")
 	run := openSSH(h)
 	awaitReadiness(h, metav1.ConditionFalse, "HTTP status 404")
-	vmtest.Equal(t, "a command", run("in", "ssh", "-o", "SetEnv=A=b", "vm", `tee /tmp/ready; id -u; echo $A >&2; exit 7`), vmtest.Outcome{Code: 7, Stdout: "in0\n", Stderr: "b\n"})
+	vmtest.Equal(t, "a command", run("in", "ssh", "-o", "SetEnv=A=b", "vm", `tee /tmp/ready; id -u; echo $A >&2; exit 7`),
+		vmtest.Outcome{Code: 7, Stdout: "in0\n", Stderr: "b\n"})
 	awaitReadiness(h, metav1.ConditionTrue, "")
 	if got := run("tty; exit 3\n", "ssh", "-tt", "vm"); got.Code != 3 || !strings.Contains(got.Stdout, "/dev/pts/") {
 		t.Errorf("a shell on a terminal gave %+v", got)
 	}
-	if got := run("GET /ready HTTP/1.0\r\n\r\n", "ssh", "-W", "127.0.0.1:80", "vm"); !strings.HasSuffix(got.Stdout, "\r\n\r\nin") {
+	if got := run("GET /ready HTTP/1.0\r\n\r\n", "ssh", "-W", "127.0.0.1:80",
+		"vm"); !strings.HasSuffix(got.Stdout, "\r\n\r\nin") {
 		t.Errorf("forwarding gave %+v", got)
 	}
 
-	if got := run("", "ssh", "-o", "LogLevel=INFO", "-W", "127.0.0.1:81", "vm"); got.Code != 255 || !strings.Contains(got.Stderr, "connection refused") {
+	if got := run("", "ssh", "-o", "LogLevel=INFO", "-W", "127.0.0.1:81", "vm"); got.Code != 255 ||
+		!strings.Contains(got.Stderr, "connection refused") {
 		t.Errorf("forwarding to a closed port gave %+v", got)
 	}
-	vmtest.Equal(t, "late output", run("", "ssh", "vm", "(while [ -e /proc/$$ ]; do :; done; sleep 0.2; echo late) & echo early").Stdout, "early\nlate\n")
+	vmtest.Equal(t, "late output", run("", "ssh", "vm",
+		"(while [ -e /proc/$$ ]; do :; done; sleep 0.2; echo late) & echo early").Stdout, "early\nlate\n")
 	config := filepath.Join(t.TempDir(), "config")
 	h.Check(os.WriteFile(config, []byte(h.Do("ssh-config", "vm")+"\n"), 0o600))
 	cut := exec.CommandContext(h.Ctx, "sh", "-c", `ssh -F "$0" vm yes | head -1`, config)
@@ -97,7 +101,8 @@ func TestSSHAndReadinessOutlastAMigration(t *testing.T) {
 
 func TestAnExecProbeThatHangsIsKilled(t *testing.T) {
 	h := vmtest.New(t)
-	runProbed(h, true, `exec: {command: [sh, -c, 'test -e /tmp/ready && exit; trap "" HUP; echo $$ >>/tmp/pids; sleep 9999']}`)
+	runProbed(h, true,
+		`exec: {command: [sh, -c, 'test -e /tmp/ready && exit; trap "" HUP; echo $$ >>/tmp/pids; sleep 9999']}`)
 	awaitReadiness(h, metav1.ConditionFalse, "no answer within 1s")
 	h.Sh("vm", `until test -s /tmp/pids; do sleep 0.1; done; touch /tmp/ready; while test -e /proc/$(head -1 /tmp/pids); do sleep 0.1; done`)
 	awaitReadiness(h, metav1.ConditionTrue, "")

@@ -44,7 +44,8 @@ func TestSavedMemoryIsEncryptedWithAKeyOutsideTheHome(t *testing.T) {
 		return failure.Reason == runnerapi.ReasonNotWoken && strings.Contains(failure.Message, key)
 	})
 	h.Check(os.Rename(key+".away", key))
-	vmtest.Equal(t, "the boot and the secret", h.Sh("busybox", bootID+"; head -1 /dev/shm/secret"), boot+"\n"+secretInMemory)
+	vmtest.Equal(t, "the boot and the secret", h.Sh("busybox", bootID+"; head -1 /dev/shm/secret"),
+		boot+"\n"+secretInMemory)
 
 	h.Check(os.WriteFile(key, nil, 0o600))
 	h.WantFailure(h.Try("", "suspend", "busybox"), 1, "was not suspended", key)

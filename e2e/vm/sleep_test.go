@@ -29,7 +29,9 @@ func awaitPhase(h *vmtest.Host, name string, phase v1.Phase) {
 
 func wantNoQEMU(h *vmtest.Host) {
 	h.T.Helper()
-	if slices.ContainsFunc(h.Processes(), func(p vmtest.Process) bool { return strings.Contains(p.Args[0], "qemu-system") }) {
+	if slices.ContainsFunc(h.Processes(), func(p vmtest.Process) bool {
+		return strings.Contains(p.Args[0], "qemu-system")
+	}) {
 		h.T.Error("QEMU runs")
 	}
 }
@@ -37,7 +39,8 @@ func wantNoQEMU(h *vmtest.Host) {
 func TestPostgresSleepsAndWakesWithItsConnections(t *testing.T) {
 	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
 		t := h.T
-		h.Do("run", h.Image(vmtest.Postgres), "--name", "db", "--detach", "--cpus", "0.5:1.5:2", "--memory", "256Mi:768Mi:1Gi", "-p", "0:5432")
+		h.Do("run", h.Image(vmtest.Postgres), "--name", "db", "--detach", "--cpus", "0.5:1.5:2", "--memory",
+			"256Mi:768Mi:1Gi", "-p", "0:5432")
 		url := fmt.Sprint("postgres://postgres@127.0.0.1:", vmtest.Must(h.Port(h.Ctx, "db", 5432))(t))
 		var old *pgx.Conn
 		h.Await("Postgres", func() bool { old, _ = pgx.Connect(h.Ctx, url); return old != nil })
@@ -46,10 +49,12 @@ func TestPostgresSleepsAndWakesWithItsConnections(t *testing.T) {
 
 		h.Do("suspend", "db")
 		vm := h.VM("db")
-		vmtest.Equal(t, "phase, size and size to wake with", fmt.Sprint(vm.Status.Phase, " ", vm.Status.MemorySize, " ", &vm.Status.Sleep.WakeSize.Memory), "Sleeping 0 768Mi")
+		vmtest.Equal(t, "phase, size and size to wake with",
+			fmt.Sprint(vm.Status.Phase, " ", vm.Status.MemorySize, " ", &vm.Status.Sleep.WakeSize.Memory), "Sleeping 0 768Mi")
 		wantNoQEMU(h)
 		for _, name := range []string{runnerapi.SleepFile, runnerapi.SleepMemoryFile} {
-			vmtest.Equal(t, "the mode of "+name, vmtest.Must(os.Stat(filepath.Join(h.RunnerDir("db", 1), name)))(t).Mode(), 0o600)
+			vmtest.Equal(t, "the mode of "+name,
+				vmtest.Must(os.Stat(filepath.Join(h.RunnerDir("db", 1), name)))(t).Mode(), 0o600)
 		}
 
 		h.Do("migrate", "db")
@@ -60,7 +65,8 @@ func TestPostgresSleepsAndWakesWithItsConnections(t *testing.T) {
 		var now time.Time
 		asked := time.Now()
 		h.Check(old.QueryRow(h.Ctx, "select v, clock_timestamp() from t").Scan(&value, &now))
-		if value != "only in this session" || now.Before(h.VM("db").Status.StartTime.Time) || now.Before(vm.Status.Sleep.Since.Time) || asked.Sub(now) > 200*time.Millisecond {
+		if value != "only in this session" || now.Before(h.VM("db").Status.StartTime.Time) ||
+			now.Before(vm.Status.Sleep.Since.Time) || asked.Sub(now) > 200*time.Millisecond {
 			t.Errorf("the old connection got %q at %s, asked at %s", value, now, asked)
 		}
 		h.Await("the size to be back", func() bool {
@@ -102,13 +108,16 @@ func tcpCounter(h *vmtest.Host, pid int, file, name string) (n int) {
 
 func TestWhatWakesAVMAndWhatDoesNot(t *testing.T) {
 	h := vmtest.New(t).DetectRaces()
-	h.Do("run", h.Image(vmtest.Busybox), "-d", "--memory", "128Mi", "-p", "0:7", "-p", "0:9/udp", "--", "sh", "-c", "nc -ll -p 7 -e cat & echo ready; sleep 9999")
+	h.Do("run", h.Image(vmtest.Busybox), "-d", "--memory", "128Mi", "-p", "0:7", "-p", "0:9/udp", "--", "sh", "-c",
+		"nc -ll -p 7 -e cat & echo ready; sleep 9999")
 	h.AwaitLog("busybox", "ready")
 	node, podIP := h.Supervisor("busybox").PID, h.VM("busybox").Status.PodIP
 	// These are the namespace's own. A connection dies at the second keepalive that has no answer.
-	const impatient = "cd /proc/sys/net/ipv4; echo 1 >tcp_keepalive_time; echo 1 >tcp_keepalive_intvl; echo 2 >tcp_keepalive_probes"
+	const impatient = "cd /proc/sys/net/ipv4; echo 1 >tcp_keepalive_time; echo 1 >tcp_keepalive_intvl; " +
+		"echo 2 >tcp_keepalive_probes"
 	h.Check(inNamespace(h, node, "sh", "-ec", impatient).Run())
-	script := fmt.Sprintf(`$| = 1; $s = IO::Socket::INET->new("%s:7") or die; $s->sockopt(%d, 1); while (<STDIN>) { print $s $_; print scalar <$s> }`, podIP, unix.SO_KEEPALIVE)
+	script := fmt.Sprintf(
+		`$| = 1; $s = IO::Socket::INET->new("%s:7") or die; $s->sockopt(%d, 1); while (<STDIN>) { print $s $_; print scalar <$s> }`, podIP, unix.SO_KEEPALIVE)
 	client := inNamespace(h, node, "perl", "-MIO::Socket::INET", "-e", script)
 	in, out := vmtest.Must(client.StdinPipe())(t), vmtest.Must(client.StdoutPipe())(t)
 	h.Await("the server", func() bool {
@@ -132,10 +141,13 @@ func TestWhatWakesAVMAndWhatDoesNot(t *testing.T) {
 	since, probes := h.VM("busybox").Status.Sleep.Since, tcpCounter(h, node, "netstat", "TCPKeepAlive")
 	// The runner answers ARP for the guest, and lets a port that is not declared time out.
 	_ = inNamespace(h, node, "busybox", "nc", "-w1", h.VM("busybox").Status.ExtraNetIP, "8").Run()
-	if neighbours, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/arp", node)); !strings.Contains(string(neighbours), "02:be:c0:00:02:02") {
+	if neighbours, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/arp", node)); !strings.Contains(string(neighbours),
+		"02:be:c0:00:02:02") {
 		t.Errorf("the guest's address is not resolved: %s", neighbours)
 	}
-	h.Await("more keepalives than a silent peer would get", func() bool { return tcpCounter(h, node, "netstat", "TCPKeepAlive") > probes+3 })
+	h.Await("more keepalives than a silent peer would get", func() bool {
+		return tcpCounter(h, node, "netstat", "TCPKeepAlive") > probes+3
+	})
 	vmtest.Equal(t, "asleep since", *h.VM("busybox").Status.Sleep.Since, *since)
 	echo("after")
 
@@ -144,7 +156,9 @@ func TestWhatWakesAVMAndWhatDoesNot(t *testing.T) {
 	defer udp.Close()
 	vmtest.Must(udp.Write([]byte("once")))(t)
 	awaitPhase(h, "busybox", v1.Running)
-	h.Await("that one datagram to arrive", func() bool { return h.Sh("busybox", "awk '/^Udp: [0-9]/ { print $3 }' /proc/net/snmp") == "1" })
+	h.Await("that one datagram to arrive", func() bool {
+		return h.Sh("busybox", "awk '/^Udp: [0-9]/ { print $3 }' /proc/net/snmp") == "1"
+	})
 }
 
 func TestSavedStateOutlivesItsSupervisorAndIsNeverResumedDamaged(t *testing.T) {
@@ -173,16 +187,19 @@ func TestSavedStateOutlivesItsSupervisorAndIsNeverResumedDamaged(t *testing.T) {
 		"its record does not match": func() { orphan(); spoil(runnerapi.SleepFile) },
 		"its disks have been written": func() {
 			orphan()
-			h.Do("run", h.Image(vmtest.Busybox), "--name", "other", "--rm", "--memory", "128Mi", "-v", "data:/data", "--", "touch", "/data/other")
+			h.Do("run", h.Image(vmtest.Busybox), "--name", "other", "--rm", "--memory", "128Mi", "-v", "data:/data",
+				"--", "touch", "/data/other")
 		},
 	} {
 		h.Sh("busybox", "echo "+cause+" | tee /data/unsynced >/unsynced")
 		damage()
 		h.Do("resume", "busybox")
-		if failure := vmtest.Condition(h.VM("busybox"), v1.ConditionSleepFailed); failure.Reason != runnerapi.ReasonStateDamaged || !strings.Contains(failure.Message, cause) {
+		if failure := vmtest.Condition(h.VM("busybox"), v1.ConditionSleepFailed); failure.Reason !=
+			runnerapi.ReasonStateDamaged || !strings.Contains(failure.Message, cause) {
 			t.Errorf("%s: status says %+v", cause, failure)
 		}
-		vmtest.Equal(t, "what was written before the sleep", h.Sh("busybox", "cat /unsynced /data/unsynced"), cause+"\n"+cause)
+		vmtest.Equal(t, "what was written before the sleep",
+			h.Sh("busybox", "cat /unsynced /data/unsynced"), cause+"\n"+cause)
 		if was := boot; was == h.Sh("busybox", bootID) {
 			t.Errorf("%s: the state was resumed", cause)
 		}
@@ -191,7 +208,8 @@ func TestSavedStateOutlivesItsSupervisorAndIsNeverResumedDamaged(t *testing.T) {
 
 	// A migration does not carry damage to a runner that could not notice it.
 	orphan()
-	h.Do("run", h.Image(vmtest.Busybox), "--name", "other", "--rm", "--memory", "128Mi", "-v", "data:/data", "--", "touch", "/data/latest")
+	h.Do("run", h.Image(vmtest.Busybox), "--name", "other", "--rm", "--memory", "128Mi", "-v", "data:/data", "--",
+		"touch", "/data/latest")
 	h.WantFailure(h.Try("", "start", "busybox", "--disk-size", "20Gi"), 1, "sleeps: stop it")
 	if said := h.Do("start", "busybox"); !strings.Contains(said, "asleep") {
 		t.Errorf("start says %q", said)
@@ -233,14 +251,18 @@ func TestAVMSleepsOnWhileQEMUCannotWakeIt(t *testing.T) {
 	vmtest.Equal(t, "the phase", h.VM("busybox").Status.Phase, v1.Sleeping)
 
 	// This one starts, and then cannot load the state, of which nothing is wrong.
-	h.Check(os.WriteFile(qemu+".new", []byte("#!/bin/sh\nexec "+installed+` "$@" -m 64M -object memory-backend-ram,id=other,size=64M -machine memory-backend=other`), 0o755))
+	h.Check(os.WriteFile(qemu+".new", []byte("#!/bin/sh\nexec "+installed+
+		` "$@" -m 64M -object memory-backend-ram,id=other,size=64M -machine memory-backend=other`), 0o755))
 	h.Check(os.Rename(qemu+".new", qemu))
 	h.Await("status to quote QEMU", func() bool {
-		return strings.Contains(vmtest.Condition(h.VM("busybox"), v1.ConditionSleepFailed).Message, "load of migration failed")
+		return strings.Contains(vmtest.Condition(h.VM("busybox"), v1.ConditionSleepFailed).Message,
+			"load of migration failed")
 	})
 	h.Check(os.Rename(qemu+".away", qemu))
 	vmtest.Equal(t, "the boot", h.Sh("busybox", bootID), boot)
-	h.Await("the condition to go", func() bool { return vmtest.Condition(h.VM("busybox"), v1.ConditionSleepFailed).Reason == "" })
+	h.Await("the condition to go", func() bool {
+		return vmtest.Condition(h.VM("busybox"), v1.ConditionSleepFailed).Reason == ""
+	})
 }
 
 func TestAVMWhoseSwapIsGoneBootsInsteadOfWaking(t *testing.T) {
@@ -251,7 +273,8 @@ func TestAVMWhoseSwapIsGoneBootsInsteadOfWaking(t *testing.T) {
 	h.Do("suspend", "vm")
 	h.Check(os.RemoveAll(filepath.Join(h.RunnerDir("vm", 1), runnerapi.ScratchDir)))
 	h.Do("resume", "vm")
-	if failure := vmtest.Condition(h.VM("vm"), v1.ConditionSleepFailed); failure.Reason != runnerapi.ReasonStateDamaged || !strings.Contains(failure.Message, "swap: its file is gone") {
+	if failure := vmtest.Condition(h.VM("vm"), v1.ConditionSleepFailed); failure.Reason != runnerapi.ReasonStateDamaged ||
+		!strings.Contains(failure.Message, "swap: its file is gone") {
 		t.Errorf("status says %+v", failure)
 	}
 }

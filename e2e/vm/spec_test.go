@@ -41,7 +41,8 @@ func TestSpecCommandsRunInOrderAndKeepTheVMGoing(t *testing.T) {
 	h := vmtest.New(t)
 	spec := filepath.Join(t.TempDir(), "spec.yaml")
 	h.Check(os.WriteFile(spec, []byte(serviceSpec), 0o600))
-	vmtest.Must(h.Command(h.Ctx, "vm-builder", "--src", vmtest.Must(fixture.BusyboxImage(h.Ctx))(t), "--dst", "app", "--no-docker",
+	vmtest.Must(h.Command(h.Ctx, "vm-builder", "--src", vmtest.Must(fixture.BusyboxImage(h.Ctx))(t),
+		"--dst", "app", "--no-docker",
 		"--spec", spec, "--user", "app", "--entrypoint", `["touch", "/tmp/program"]`).Output())(t)
 
 	h.Do("run", "app", "--detach")

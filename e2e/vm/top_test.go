@@ -35,7 +35,8 @@ func TestTopInATerminalAndInAPipe(t *testing.T) {
 		})
 	}
 	shows("There are no VMs")
-	h.Do("run", h.Image(vmtest.Busybox), "--name", "busy", "-d", "--cpus", "0.25:1", "--memory", "256Mi:1Gi", "--", "sh", "-c", "while :; do :; done")
+	h.Do("run", h.Image(vmtest.Busybox), "--name", "busy", "-d", "--cpus", "0.25:1", "--memory", "256Mi:1Gi", "--",
+		"sh", "-c", "while :; do :; done")
 	runIdle(h, "--name", "calm", "--memory", "256Mi")
 	h.Do("suspend", "calm")
 	h.Do("autoscale", "busy")
@@ -61,7 +62,8 @@ func TestTopInATerminalAndInAPipe(t *testing.T) {
 		t.Errorf("there is colour: %q", styled)
 	}
 
-	table := regexp.MustCompile(`^NAME +STATUS +CPU-USED +CPUS +MEMORY-USED +MEMORY +LATEST\nbusy +\w+ +[01]\.\d\d +[\d.]+ +\d+Mi +\d+Mi +CPUs[ -~]*\ncalm +Sleeping +- +0 +- +0Mi +-$`)
+	table := regexp.MustCompile(
+		`^NAME +STATUS +CPU-USED +CPUS +MEMORY-USED +MEMORY +LATEST\nbusy +\w+ +[01]\.\d\d +[\d.]+ +\d+Mi +\d+Mi +CPUs[ -~]*\ncalm +Sleeping +- +0 +- +0Mi +-$`)
 	h.Await("the plain table", func() bool { return table.MatchString(h.Do("top")) })
 	vmtest.Equal(t, "the VM that was watched asleep", h.VM("calm").Status.Phase, v1.Sleeping)
 }

@@ -43,12 +43,16 @@ spec:
 func TestWorkloadHasAContainersSemantics(t *testing.T) {
 	h := vmtest.New(t)
 	source := vmtest.Must(fixture.BusyboxImage(h.Ctx))(t)
-	vmtest.Must(h.Command(h.Ctx, "vm-builder", "--no-docker", "--src", source, "--dst", "custom", "--entrypoint", `["sh","-c"]`,
-		"--user", "app", "--workdir", "/home/app", "--stop-signal", "SIGUSR1", "--env", "FROM_IMAGE=yes", "--env", "GREETING=lost").Output())(t)
-	vmtest.Equal(t, "run", withoutEmulationWarning(h.Try(containerManifest, "run", "-f", "-", "-d")), vmtest.Outcome{Stdout: "app: running with 2 CPUs and 768Mi\n"})
+	vmtest.Must(h.Command(h.Ctx, "vm-builder", "--no-docker", "--src", source, "--dst",
+		"custom", "--entrypoint", `["sh","-c"]`,
+		"--user", "app", "--workdir", "/home/app", "--stop-signal", "SIGUSR1", "--env", "FROM_IMAGE=yes", "--env",
+		"GREETING=lost").Output())(t)
+	vmtest.Equal(t, "run", withoutEmulationWarning(h.Try(containerManifest, "run", "-f", "-", "-d")),
+		vmtest.Outcome{Stdout: "app: running with 2 CPUs and 768Mi\n"})
 
 	h.AwaitLog("app", "ready")
-	const firstBoot = "uid=1000(app) gid=1000(app) groups=1000(app),2000(extra)\n/home/app\napp\n2\n/home/app yes $(reboot) 'ü'\n\"x\", y\nreopened\n"
+	const firstBoot = "uid=1000(app) gid=1000(app) groups=1000(app),2000(extra)\n/home/app\napp\n2\n/home/app " +
+		"yes $(reboot) 'ü'\n\"x\", y\nreopened\n"
 	vmtest.Equal(t, "output", h.Do("logs", "app"), firstBoot+"ready")
 	vm := h.VM("app")
 	vmtest.Equal(t, "conditions", len(vm.Status.Conditions), 1)
@@ -76,7 +80,8 @@ func TestWorkloadHasAContainersSemantics(t *testing.T) {
 	vmtest.Must(h.Port(h.Ctx, "app", 80))(t)
 	wantDisk(29)
 	h.AwaitLog("app", "kept\nready")
-	vmtest.Equal(t, "output", h.Do("logs", "app"), firstBoot+"ready\nstopped by USR1\n"+strings.Replace(firstBoot, "\n2\n", "\n1\n", 1)+"kept\nready")
+	vmtest.Equal(t, "output", h.Do("logs", "app"),
+		firstBoot+"ready\nstopped by USR1\n"+strings.Replace(firstBoot, "\n2\n", "\n1\n", 1)+"kept\nready")
 
 	h.WantFailure(h.Try("", "rm", "app"), 1, "is running", "--force")
 	h.WantFailure(h.Try(containerManifest, "run", "-f", "-"), 1, `a VM named "app" exists`)
@@ -88,7 +93,8 @@ func TestWorkloadHasAContainersSemantics(t *testing.T) {
 func wantUnmounted(t *testing.T, disk string) {
 	t.Helper()
 	head := filepath.Join(t.TempDir(), "head")
-	vmtest.Must(exec.Command("qemu-img", "dd", "-f", "qcow2", "-O", "raw", "bs=4096", "count=1", "if="+disk, "of="+head).Output())(t)
+	vmtest.Must(exec.Command("qemu-img", "dd", "-f", "qcow2", "-O", "raw", "bs=4096", "count=1", "if="+disk, "of="+head).
+		Output())(t)
 	const magic, incompatibleFeatures, needsRecovery = 0x38, 0x60, 0x4
 	superblock := vmtest.Must(os.ReadFile(head))(t)[1024:]
 	vmtest.Equal(t, "ext4's magic number", string(superblock[magic:magic+2]), "\x53\xef")
@@ -141,7 +147,9 @@ func TestRestartAlways(t *testing.T) {
 	h.AwaitLog("busybox", "steady 3")
 	h.Await("two restarts in status", func() bool { return h.VM("busybox").Status.WorkloadRestartCount == 2 })
 	vmtest.Equal(t, "reboots", h.VM("busybox").Status.RestartCount, 0)
-	h.Await("only the last run's child to be there", func() bool { return h.Sh("busybox", "ps -o args | grep -c '^sleep 8888' || true") == "1" })
+	h.Await("only the last run's child to be there", func() bool {
+		return h.Sh("busybox", "ps -o args | grep -c '^sleep 8888' || true") == "1"
+	})
 
 	h.Kill(h.QEMU("busybox", 1))
 	h.AwaitLog("busybox", "steady 4")
@@ -152,7 +160,8 @@ func TestRestartAlways(t *testing.T) {
 
 func TestRestartOnFailureBootsAgainUntilSuccess(t *testing.T) {
 	h := vmtest.New(t)
-	got := h.Try("", "run", h.Image(vmtest.Busybox), "--restart", "OnFailure", "--", "sh", "-c", "[ -e /tried ] && echo second && exit; touch /tried; echo first; exit 3")
+	got := h.Try("", "run", h.Image(vmtest.Busybox), "--restart", "OnFailure", "--", "sh",
+		"-c", "[ -e /tried ] && echo second && exit; touch /tried; echo first; exit 3")
 	vmtest.Equal(t, "output", got.Stdout, "first\nsecond\n")
 	vmtest.Equal(t, "exit code", got.Code, 0)
 	status := h.VM("busybox").Status

@@ -30,7 +30,8 @@ func Check[T any](t *testing.T, name string, unused ...string) {
 		switch {
 		case err == nil:
 			var value T
-			if last, err = data, json.Unmarshal(data, &value); err != nil {
+			last, err = data, json.Unmarshal(data, &value)
+			if err != nil {
 				t.Errorf("%s can no longer be read: %v", path, err)
 			} else if where := lost(data, encode(t, value), unused...); where != "" {
 				t.Errorf("%s: %s is lost or changed", path, where)

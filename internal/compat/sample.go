@@ -7,7 +7,8 @@ import (
 )
 
 // texts are tried, in turn, on a type that reads itself: a number, a time, an address, a duration, a digest.
-var texts = []string{`7`, `"2030-01-02T03:04:05.000006Z"`, `"192.0.2.1"`, `"192.0.2.1/24"`, `"192.0.2.1:7"`, `"7s"`, `"sha256:` + strings.Repeat("7", 64) + `"`}
+var texts = []string{`7`, `"2030-01-02T03:04:05.000006Z"`, `"192.0.2.1"`, `"192.0.2.1/24"`, `"192.0.2.1:7"`,
+	`"7s"`, `"sha256:` + strings.Repeat("7", 64) + `"`}
 
 // sample returns a value in which no field of this module's is empty.
 func sample(t reflect.Type) reflect.Value {

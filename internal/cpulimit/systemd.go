@@ -66,7 +66,8 @@ func needsScope(u unit, own string, properties map[string]any) (bool, error) {
 		return set && value != math.MaxUint64
 	})
 	if limited {
-		return false, fmt.Errorf("QEMU stays in the systemd scope %s, which has limits: use a service with %s", u.name, serviceSettings)
+		return false, fmt.Errorf("QEMU stays in the systemd scope %s, which has limits: use a service with %s",
+			u.name, serviceSettings)
 	}
 	return true, nil
 }

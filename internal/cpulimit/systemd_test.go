@@ -27,7 +27,8 @@ func TestQEMULeavesOnlyAUnitThatWasNotMeantToHoldIt(t *testing.T) {
 	service := func(delegate bool, stop ...[]any) map[string]any {
 		return map[string]any{"Delegate": delegate, "ControlGroup": top, "ExecStop": stop}
 	}
-	stop, other := []any{"/usr/bin/bellows", []string{"/usr/bin/bellows", "stop", "db"}}, []any{"/bin/true", []string{"true"}}
+	stop, other := []any{"/usr/bin/bellows", []string{"/usr/bin/bellows", "stop", "db"}}, []any{"/bin/true",
+		[]string{"true"}}
 	for _, c := range []struct {
 		name, own  string
 		properties map[string]any

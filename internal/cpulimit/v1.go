@@ -22,7 +22,9 @@ func newV1(group string) (Limit, error) {
 
 func (l v1) Set(threads []int, cpu units.MilliCPU) error {
 	const unlimited int64 = -1
-	quota := &specs.LinuxCPU{Quota: cmp.Or(quotaMicros(len(threads), cpu), new(unlimited)), Period: new(uint64(periodMicros))}
+	quota := &specs.LinuxCPU{
+		Quota: cmp.Or(quotaMicros(len(threads), cpu), new(unlimited)), Period: new(uint64(periodMicros)),
+	}
 	if err := l.group.Update(&specs.LinuxResources{CPU: quota}); err != nil {
 		return err
 	}

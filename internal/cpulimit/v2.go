@@ -23,7 +23,8 @@ func newV2(path string) (Limit, error) {
 		return nil, err
 	}
 	if !slices.Contains(strings.Fields(string(controllers)), "cpu") {
-		return nil, fmt.Errorf("the cgroup %s lacks the cpu controller, which systemd gives to users from version 252", parent)
+		return nil, fmt.Errorf("the cgroup %s lacks the cpu controller, which systemd gives to users from version 252",
+			parent)
 	}
 	err = os.Mkdir(path, 0o755)
 	if err != nil {
@@ -43,7 +44,8 @@ func passCPUDown(top, group string) error {
 		return nil
 	}
 	parent := filepath.Dir(group)
-	return errors.Join(passCPUDown(top, parent), v2(filepath.Join(mountPoint, parent)).write("cgroup.subtree_control", "+cpu"))
+	return errors.Join(passCPUDown(top, parent),
+		v2(filepath.Join(mountPoint, parent)).write("cgroup.subtree_control", "+cpu"))
 }
 
 func (l v2) write(file, value string) error {

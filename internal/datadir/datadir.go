@@ -31,7 +31,8 @@ func Write(dir string, files []guestapi.File, own func(*os.File) error) error {
 	err = root.Mkdir(generation, 0o755)
 	for _, f := range files {
 		top, _, _ := strings.Cut(f.Path, "/")
-		if keep[top] = true; err == nil {
+		keep[top] = true
+		if err == nil {
 			err = writeFile(root, generation, f, own)
 		}
 	}
@@ -56,7 +57,8 @@ func writeFile(root *os.Root, generation string, f guestapi.File, own func(*os.F
 	if err != nil {
 		return err
 	}
-	if _, err = out.Write(f.Data); err == nil && own != nil {
+	_, err = out.Write(f.Data)
+	if err == nil && own != nil {
 		err = own(out)
 	}
 	return errors.Join(err, out.Chmod(f.Mode.Perm()), out.Close())
@@ -104,7 +106,8 @@ func readAll(dir string) (files []guestapi.File, err error) {
 		if err != nil {
 			return err
 		}
-		if room -= units.Bytes(info.Size()); room < 0 {
+		room -= units.Bytes(info.Size())
+		if room < 0 {
 			return fmt.Errorf("the files hold more than %s", guestapi.MaxFiles)
 		}
 		data, err := os.ReadFile(name)

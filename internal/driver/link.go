@@ -51,7 +51,8 @@ func (l *Link) Run(ctx context.Context, dial runnerapi.Dialer, observe func(runn
 		if ctx.Err() != nil {
 			return
 		}
-		if lost(err); time.Since(began) > longestPause {
+		lost(err)
+		if time.Since(began) > longestPause {
 			pause = firstPause
 		}
 		select {
@@ -76,7 +77,8 @@ func (l *Link) session(ctx context.Context, dial runnerapi.Dialer, observe func(
 				continue
 			}
 			d := *t.desired
-			if d.Receipt = t.receipt; conn.WriteJSON(d) != nil {
+			d.Receipt = t.receipt
+			if conn.WriteJSON(d) != nil {
 				return
 			}
 		}
@@ -94,8 +96,11 @@ func (l *Link) session(ctx context.Context, dial runnerapi.Dialer, observe func(
 // wrote nothing, how says what is known of its end.
 func Final(written []byte, how string) runnerapi.Observed {
 	var o runnerapi.Observed
-	if json.Unmarshal(written, &o) == nil && (o.Phase == runnerapi.Moved || o.Phase == runnerapi.Ended && o.Result != nil) {
+	if json.Unmarshal(written, &o) == nil &&
+		(o.Phase == runnerapi.Moved || o.Phase == runnerapi.Ended && o.Result != nil) {
 		return o
 	}
-	return runnerapi.Observed{Phase: runnerapi.Ended, Result: &runnerapi.Result{Reason: runnerapi.ReasonRunnerLost, Message: how}}
+	return runnerapi.Observed{
+		Phase: runnerapi.Ended, Result: &runnerapi.Result{Reason: runnerapi.ReasonRunnerLost, Message: how},
+	}
 }

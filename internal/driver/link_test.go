@@ -39,7 +39,8 @@ func TestLinkRepeatsTheNewestStateOnANewConnection(t *testing.T) {
 	link.Desire(runnerapi.Desired{Revision: 1})
 	link.Desire(runnerapi.Desired{Revision: 2})
 	events := make(chan string, 2)
-	go link.Run(t.Context(), dial, func(o runnerapi.Observed) { events <- string(o.Phase) }, func(err error) { events <- err.Error() })
+	go link.Run(t.Context(), dial, func(o runnerapi.Observed) { events <- string(o.Phase) },
+		func(err error) { events <- err.Error() })
 
 	first := <-accepted
 	expect(first, 2)
@@ -65,7 +66,8 @@ func TestAttemptsSlowDown(t *testing.T) {
 		refuse := func(context.Context) (net.Conn, error) { return nil, errors.New("refused") }
 		new(driver.Link).Run(ctx, refuse, nil, func(error) { times = append(times, time.Now()) })
 		n := len(times)
-		if first, last := times[1].Sub(times[0]), times[n-1].Sub(times[n-2]); first != time.Millisecond || last != 5*time.Second {
+		if first, last := times[1].Sub(times[0]), times[n-1].Sub(times[n-2]); first != time.Millisecond ||
+			last != 5*time.Second {
 			t.Errorf("the pauses go from %s to %s", first, last)
 		}
 	})
@@ -83,7 +85,8 @@ func TestFinal(t *testing.T) {
 		`{"phase":"Ended"}`:   "RunnerLost: killed",
 		`{"phase":"Running"}`: "RunnerLost: killed",
 	} {
-		if o := driver.Final([]byte(written), "killed"); o.Phase != runnerapi.Ended || o.Result.Reason+": "+o.Result.Message != want {
+		if o := driver.Final([]byte(written), "killed"); o.Phase != runnerapi.Ended ||
+			o.Result.Reason+": "+o.Result.Message != want {
 			t.Errorf("%s: got %s, %+v", written, o.Phase, o.Result)
 		}
 	}

@@ -66,9 +66,12 @@ func DecideMigration(v MigrationView) Decision {
 	case target.Step == runnerapi.StepCompleted || v.Target.Phase == runnerapi.Running:
 		return Decision{Action: Switch}
 	case committed && targetEnded != nil && (postCopy || source.PostCopy):
-		return Decision{Switch, &runnerapi.Problem{Reason: runnerapi.ReasonPostCopyFailed, Message: "the guest was lost during post-copy: " + targetEnded.Message}}
+		return Decision{Switch, &runnerapi.Problem{
+			Reason: runnerapi.ReasonPostCopyFailed, Message: "the guest was lost during post-copy: " + targetEnded.Message,
+		}}
 	case committed && targetEnded != nil:
-		return Decision{Switch, &runnerapi.Problem{Reason: "LostAfterCommit", Message: "after the commit, " + targetEnded.Message}}
+		return Decision{Switch,
+			&runnerapi.Problem{Reason: "LostAfterCommit", Message: "after the commit, " + targetEnded.Message}}
 	case committed:
 		return Decision{Action: Relay}
 	case source.Step == runnerapi.StepFailed && source.Failure.Reason == runnerapi.ReasonCancelled:
@@ -80,7 +83,8 @@ func DecideMigration(v MigrationView) Decision {
 		// well have resumed the guest and taken more writes.
 		return Decision{Action: Wait}
 	case v.Source.Result != nil:
-		return Decision{Abandon, &runnerapi.Problem{Reason: "SourceEnded", Message: "the VM ended: " + v.Source.Result.Message}}
+		return Decision{Abandon,
+			&runnerapi.Problem{Reason: "SourceEnded", Message: "the VM ended: " + v.Source.Result.Message}}
 	}
 
 	problem := cmp.Or(v.GiveUp, targetEnded)
@@ -101,5 +105,7 @@ func explain(p *runnerapi.Problem, source runnerapi.Migration) *runnerapi.Proble
 	if source.NoPostCopy == "" {
 		return p
 	}
-	return &runnerapi.Problem{Reason: p.Reason, Message: p.Message + " (the target cannot do post-copy: " + source.NoPostCopy + ")"}
+	return &runnerapi.Problem{
+		Reason: p.Reason, Message: p.Message + " (the target cannot do post-copy: " + source.NoPostCopy + ")",
+	}
 }

@@ -29,10 +29,15 @@ var (
 	received  = at(runnerapi.Receiving, runnerapi.StepReceived)
 	arrived   = at(runnerapi.Receiving, runnerapi.StepCompleted)
 	serving   = at(runnerapi.Running, runnerapi.StepPostCopy)
-	fetching  = observed{Phase: runnerapi.Receiving, Migration: &runnerapi.Migration{ID: "m", Step: runnerapi.StepPostCopy, PostCopy: true}}
-	starved   = observed{Phase: runnerapi.Ended, Result: ended.Result, Migration: &runnerapi.Migration{ID: "m", Step: runnerapi.StepFailed, PostCopy: true}}
-	ended     = observed{Phase: runnerapi.Ended, Result: &runnerapi.Result{Reason: runnerapi.ReasonQEMUFailed}}
-	late      = &runnerapi.Problem{Reason: "Late"}
+	fetching  = observed{
+		Phase: runnerapi.Receiving, Migration: &runnerapi.Migration{ID: "m", Step: runnerapi.StepPostCopy, PostCopy: true},
+	}
+	starved = observed{
+		Phase: runnerapi.Ended, Result: ended.Result,
+		Migration: &runnerapi.Migration{ID: "m", Step: runnerapi.StepFailed, PostCopy: true},
+	}
+	ended = observed{Phase: runnerapi.Ended, Result: &runnerapi.Result{Reason: runnerapi.ReasonQEMUFailed}}
+	late  = &runnerapi.Problem{Reason: "Late"}
 )
 
 func TestDecide(t *testing.T) {
@@ -73,7 +78,9 @@ func TestDecide(t *testing.T) {
 		{"target reports first", copying, arrived, true, late, driver.Switch, ""},
 		{"target runs and source is gone", ended, idle, true, nil, driver.Switch, ""},
 	} {
-		d := driver.DecideMigration(driver.MigrationView{ID: "m", Source: c.source, Target: c.target, Sent: c.sent, GiveUp: c.giveUp})
+		d := driver.DecideMigration(driver.MigrationView{
+			ID: "m", Source: c.source, Target: c.target, Sent: c.sent, GiveUp: c.giveUp,
+		})
 		reason := ""
 		if d.Problem != nil {
 			reason = d.Problem.Reason
@@ -91,9 +98,12 @@ func TestUndecidedSourceKeepsItsTargetAndIsNotSpokenFor(t *testing.T) {
 		sources = append(sources, at(runnerapi.Running, step))
 	}
 	for i, source := range sources {
-		for j, target := range []observed{unheard, listening, received, at(runnerapi.Receiving, runnerapi.StepFailed), arrived, idle, ended} {
+		for j, target := range []observed{unheard, listening, received, at(runnerapi.Receiving, runnerapi.StepFailed),
+			arrived, idle, ended} {
 			for _, giveUp := range []*runnerapi.Problem{nil, late} {
-				d := driver.DecideMigration(driver.MigrationView{ID: "m", Source: source, Target: target, Sent: true, GiveUp: giveUp})
+				d := driver.DecideMigration(driver.MigrationView{
+					ID: "m", Source: source, Target: target, Sent: true, GiveUp: giveUp,
+				})
 				if d.Action == driver.Abandon || d.Action == driver.Relay {
 					t.Errorf("source %d, target %d, giving up %v: action %d", i, j, giveUp, d.Action)
 				}
@@ -106,7 +116,9 @@ func TestFailureSaysWhyThereWasNoPostCopy(t *testing.T) {
 	for _, reason := range []string{"Cancelled", "PauseTooLong"} {
 		source := rolledBack("m", reason)
 		source.Migration.NoPostCopy = "no device"
-		d := driver.DecideMigration(driver.MigrationView{ID: "m", Source: source, Target: listening, Sent: true, GiveUp: late})
+		d := driver.DecideMigration(driver.MigrationView{
+			ID: "m", Source: source, Target: listening, Sent: true, GiveUp: late,
+		})
 		if !strings.Contains(d.Problem.Message, "cannot do post-copy: no device") {
 			t.Errorf("%s: the message is %q", reason, d.Problem.Message)
 		}

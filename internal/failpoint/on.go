@@ -32,7 +32,8 @@ func Enabled(name string) bool {
 	return dir != "" && err == nil
 }
 
-// A program that gets SIGUSR1 says how many goroutines it has, as the target of the link "goroutines" in that directory.
+// A program that gets SIGUSR1 says how many goroutines it has, as the target of the link "goroutines" in
+// that directory.
 func init() {
 	dir := os.Getenv("BELLOWS_FAILPOINTS")
 	if dir == "" {

@@ -21,7 +21,9 @@ func (r State) Update(wanted, inUse runnerapi.Size, grant *runnerapi.Grant, set 
 		granted = asked
 	} else if grant.Round == r.Round {
 		// A part of a step is of no use, but a bound need not be a whole number of them.
-		granted = granted.Max(runnerapi.Size{CPU: usable(grant.Size.CPU, asked.CPU, set.CPU), Memory: usable(grant.Size.Memory, asked.Memory, set.Memory)})
+		granted = granted.Max(runnerapi.Size{
+			CPU: usable(grant.Size.CPU, asked.CPU, set.CPU), Memory: usable(grant.Size.Memory, asked.Memory, set.Memory),
+		})
 	}
 	if grant != nil && (!asked.Covers(r.Requested) || grant.Round == r.Round && !asked.Covers(grant.Size)) {
 		r.Round++

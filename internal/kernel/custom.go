@@ -44,7 +44,8 @@ func OpenCustom(path string) (Bundle, error) {
 		at := versionBase + int(binary.LittleEndian.Uint16(head[versionAt:]))
 		b.Release = string(releasePattern.Find(head[min(at, len(head)):]))
 	default:
-		return Bundle{}, errors.New("the kernelImage's /vmlinuz is not an x86 Linux kernel: it must be a bzImage, or a vmlinux built with CONFIG_PVH")
+		return Bundle{}, errors.New("the kernelImage's /vmlinuz is not an x86 Linux kernel: it must be a bzImage, " +
+			"or a vmlinux built with CONFIG_PVH")
 	}
 	return b, nil
 }

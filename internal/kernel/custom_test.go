@@ -21,7 +21,8 @@ func TestOpenCustom(t *testing.T) {
 			t.Fatal(err)
 		}
 		b, err := OpenCustom(path)
-		if b.Title() != c.title || (err != nil) != (c.title == "") || err == nil && b.Image() != path || b.HotAddsUnderEmulation {
+		if b.Title() != c.title || (err != nil) != (c.title == "") || err == nil && b.Image() != path ||
+			b.HotAddsUnderEmulation {
 			t.Errorf("%s gives %+v: %v", c.name, b, err)
 		}
 	}

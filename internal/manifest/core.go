@@ -42,7 +42,8 @@ func (r *reader) core(d *decoder, node *yaml.Node, kind string) field.ErrorList 
 		d.decode(node, c)
 		r.file.Claims = append(r.file.Claims, c)
 		if size, given := c.Spec.Resources.Requests[corev1.ResourceStorage]; given && size.CmpInt64(int64(units.MiB)) < 0 {
-			return field.ErrorList{field.Invalid(field.NewPath("spec", "resources", "requests", "storage"), size.String(), "must be a size such as 10Gi")}
+			return field.ErrorList{field.Invalid(field.NewPath("spec", "resources", "requests", "storage"), size.String(),
+				"must be a size such as 10Gi")}
 		}
 		return nil
 	}
@@ -65,7 +66,8 @@ func validateData[T string | []byte](name string, data map[string]T) (errs field
 
 func (d *decoder) binary(node *yaml.Node, into *[]byte, p *field.Path) {
 	var err error
-	if *into, err = base64.StdEncoding.DecodeString(node.Value); err != nil || node.Kind != yaml.ScalarNode {
+	*into, err = base64.StdEncoding.DecodeString(node.Value)
+	if err != nil || node.Kind != yaml.ScalarNode {
 		d.fail(node, p, "expected base64; plain text goes under stringData in a Secret, and under data in a ConfigMap")
 	}
 }

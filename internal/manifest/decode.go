@@ -70,7 +70,8 @@ func (d *decoder) failedAt(path string) bool {
 
 func (d *decoder) value(node *yaml.Node, v reflect.Value, p *field.Path) {
 	node = resolve(node)
-	if marked := !strings.HasPrefix(node.Tag, "!!") || node.Anchor != "" && node.Tag == "!!null" && node.Value == ""; marked && node.Kind == yaml.ScalarNode {
+	if marked := !strings.HasPrefix(node.Tag, "!!") ||
+		node.Anchor != "" && node.Tag == "!!null" && node.Value == ""; marked && node.Kind == yaml.ScalarNode {
 		d.fail(node, p, "YAML takes a leading ! or & for a mark, and not for text: put the value in quotes")
 		return
 	}

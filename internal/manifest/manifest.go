@@ -121,7 +121,8 @@ func (r *reader) object(node *yaml.Node, where string) []error {
 	}
 	h := r.readHeader(node)
 	if h.apiVersion == "" || h.kind == "" {
-		return []error{fmt.Errorf("%s: apiVersion and kind are required (for a VM: %s and %s)", where, v1.GroupVersion, v1.KindVirtualMachine)}
+		return []error{fmt.Errorf("%s: apiVersion and kind are required (for a VM: %s and %s)",
+			where, v1.GroupVersion, v1.KindVirtualMachine)}
 	}
 	if h.name != "" {
 		where = h.kind + "/" + h.name
@@ -139,7 +140,8 @@ func (r *reader) object(node *yaml.Node, where string) []error {
 		return r.own(node, h, where)
 	case group == v1.GroupVersion.Group,
 		slices.Contains(ownKinds, h.kind) && (h.apiVersion == "v1" || nearest(group, []string{v1.GroupVersion.Group}) != ""):
-		return []error{fmt.Errorf("%s: %w", where, field.NotSupported(field.NewPath("apiVersion"), h.apiVersion, []string{v1.GroupVersion.String()}))}
+		return []error{fmt.Errorf("%s: %w",
+			where, field.NotSupported(field.NewPath("apiVersion"), h.apiVersion, []string{v1.GroupVersion.String()}))}
 	default:
 		if near := nearest(h.kind, coreKinds); h.apiVersion == "v1" && near != "" {
 			r.file.Warnings = append(r.file.Warnings, fmt.Sprintf("%s: did you mean the kind %s?", where, near))
@@ -169,7 +171,8 @@ func (r *reader) own(node *yaml.Node, h header, where string) []error {
 	var invalid field.ErrorList
 	switch {
 	case h.apiVersion == "v1":
-		if invalid = r.core(&d, node, h.kind); h.name == "" {
+		invalid = r.core(&d, node, h.kind)
+		if h.name == "" {
 			invalid = append(invalid, field.Required(field.NewPath("metadata", "name"), "a disk refers to it by that"))
 		}
 	case h.kind == v1.KindVirtualMachine:

@@ -115,27 +115,28 @@ func TestSpellingsOfOneManifest(t *testing.T) {
 		t.Fatalf("read %+v with warnings %q", g, want.Warnings)
 	}
 	for name, text := range map[string]string{
-		"CRLF":                strings.ReplaceAll(plain, "\n", "\r\n"),
-		"BOM":                 "\ufeff" + plain,
-		"UTF-16":              littleEndianUTF16(plain),
-		"no last newline":     strings.TrimSpace(plain),
-		"JSON":                plainJSON,
-		"JSON with a BOM":     "\ufeff" + plainJSON,
-		"JSON with tabs":      strings.ReplaceAll(plainJSON, "\n", "\n\t\t"),
-		"empty documents":     "---\n# nothing\n---\n" + plain + "---\n...\n",
-		"quoted numbers":      edit("0.25", `"0.25"`, "use: 1", "use: '1'", "5432", `"5432"`, "max: 8", `max: "8"`),
-		"millicores":          edit("0.25", "250m", "use: 1", "use: 1000m"),
-		"decimal points":      edit("max: 4", "max: 4.0", "max: 8", "max: 8.0"),
-		"quoted boolean":      edit("false", `"false"`),
-		"YAML 1.1 boolean":    edit("false", "no"),
-		"nulls":               edit("  guest:", "  tls:\n  disks: null\n  guest:"),
-		"anchor":              edit("min: 2, use: 2", "min: &n 2, use: *n"),
-		"own field beats <<":  edit("min: 2, use: 2, max: 8", "max: 8, <<: {min: 2, use: 2, max: 3}"),
-		"first << wins":       edit("min: 2, use: 2, max: 8", "<<: [{min: 2, max: 8}, {use: 2, max: 3}]"),
-		"merged kind":         edit("kind: VirtualMachine", "<<: {kind: VirtualMachine}"),
-		"List":                `{"apiVersion":"v1","kind":"List","items":[` + plainJSON + `]}`,
-		"VirtualMachineList":  `{"apiVersion":"vm.neon.tech/v1","kind":"VirtualMachineList","items":[` + plainJSON + `]}`,
-		"alias as List item":  "apiVersion: v1\nkind: List\ntemplate: &vm\n  " + strings.ReplaceAll(plain, "\n", "\n  ") + "\nitems: [*vm]",
+		"CRLF":               strings.ReplaceAll(plain, "\n", "\r\n"),
+		"BOM":                "\ufeff" + plain,
+		"UTF-16":             littleEndianUTF16(plain),
+		"no last newline":    strings.TrimSpace(plain),
+		"JSON":               plainJSON,
+		"JSON with a BOM":    "\ufeff" + plainJSON,
+		"JSON with tabs":     strings.ReplaceAll(plainJSON, "\n", "\n\t\t"),
+		"empty documents":    "---\n# nothing\n---\n" + plain + "---\n...\n",
+		"quoted numbers":     edit("0.25", `"0.25"`, "use: 1", "use: '1'", "5432", `"5432"`, "max: 8", `max: "8"`),
+		"millicores":         edit("0.25", "250m", "use: 1", "use: 1000m"),
+		"decimal points":     edit("max: 4", "max: 4.0", "max: 8", "max: 8.0"),
+		"quoted boolean":     edit("false", `"false"`),
+		"YAML 1.1 boolean":   edit("false", "no"),
+		"nulls":              edit("  guest:", "  tls:\n  disks: null\n  guest:"),
+		"anchor":             edit("min: 2, use: 2", "min: &n 2, use: *n"),
+		"own field beats <<": edit("min: 2, use: 2, max: 8", "max: 8, <<: {min: 2, use: 2, max: 3}"),
+		"first << wins":      edit("min: 2, use: 2, max: 8", "<<: [{min: 2, max: 8}, {use: 2, max: 3}]"),
+		"merged kind":        edit("kind: VirtualMachine", "<<: {kind: VirtualMachine}"),
+		"List":               `{"apiVersion":"v1","kind":"List","items":[` + plainJSON + `]}`,
+		"VirtualMachineList": `{"apiVersion":"vm.neon.tech/v1","kind":"VirtualMachineList","items":[` + plainJSON + `]}`,
+		"alias as List item": "apiVersion: v1\nkind: List\ntemplate: &vm\n  " + strings.ReplaceAll(plain, "\n", "\n  ") +
+			"\nitems: [*vm]",
 		"null creation time":  edit("  name: db", "  name: db\n  creationTimestamp: null"),
 		"another unit of 1Gi": edit("1Gi", "1024Mi"),
 	} {
@@ -167,14 +168,16 @@ func TestSeveralDocuments(t *testing.T) {
 		edit("name: db", "name: db\n  namespace: other"),
 		"{apiVersion: vm.neon.tech/v1, kind: VirtualMachineMigration, metadata: {name: db}, spec: {vmName: db}}\n",
 	}, "---\n"))
-	if len(file.VMs) != 2 || len(file.Migrations) != 1 || !cmp.Equal(file.Skipped, []string{"Service/db", "VirtualMachine/theirs"}) {
+	if len(file.VMs) != 2 || len(file.Migrations) != 1 ||
+		!cmp.Equal(file.Skipped, []string{"Service/db", "VirtualMachine/theirs"}) {
 		t.Errorf("read %d VMs and %d migrations, and skipped %q", len(file.VMs), len(file.Migrations), file.Skipped)
 	}
 }
 
 func TestOneMistakeGivesOneMessage(t *testing.T) {
 	for name, c := range map[string]struct{ text, want string }{
-		"typing error":   {edit("memorySlotSize", "memorySlotsSize"), `spec.guest.memorySlotsSize: unknown field; did you mean "memorySlotSize"? (line 9)`},
+		"typing error": {edit("memorySlotSize", "memorySlotsSize"),
+			`spec.guest.memorySlotsSize: unknown field; did you mean "memorySlotSize"? (line 9)`},
 		"singular":       {edit("cpus:", "cpu:"), `did you mean "cpus"?`},
 		"wrong case":     {edit("enableAcceleration", "ENABLEACCELERATION"), `did you mean "enableAcceleration"?`},
 		"camel case":     {edit("enableAcceleration", "serviceLinks"), `did you mean "service_links"?`},
@@ -195,7 +198,8 @@ func TestOneMistakeGivesOneMessage(t *testing.T) {
 		"empty boolean":  {edit("false", `""`), `expected true or false, found ""`},
 		"list for text":  {edit("image: pg", "image: [pg]"), "spec.guest.rootDisk.image: expected text, found a list"},
 		"text for list":  {edit("    env:", "    args: a b\n    env:"), `spec.guest.args: expected a list, found "a b"`},
-		"text for group": {edit("rootDisk:\n      image: pg", "rootDisk: pg"), `spec.guest.rootDisk: expected an object, found "pg"`},
+		"text for group": {edit("rootDisk:\n      image: pg", "rootDisk: pg"),
+			`spec.guest.rootDisk: expected an object, found "pg"`},
 		"no kind":        {edit("kind: VirtualMachine\n", ""), "document 1: apiVersion and kind are required"},
 		"wrong kind":     {edit("VirtualMachine", "Virtualmachine"), `kind: Unsupported value: "Virtualmachine"`},
 		"wrong version":  {edit("tech/v1", "tech/v2"), `apiVersion: Unsupported value: "vm.neon.tech/v2"`},

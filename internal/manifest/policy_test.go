@@ -13,7 +13,8 @@ func TestPoliciesAreReadAndRecommendationsSkipped(t *testing.T) {
 ---
 {apiVersion: vm.neon.tech/v1, kind: ScalingRecommendation, metadata: {name: db}}`
 	file, err := manifest.Read(strings.NewReader("---\n" + text))
-	if err != nil || len(file.Policies) != 1 || file.Policies[0].Spec.Mode != "Recommend" || !slices.Equal(file.Skipped, []string{"ScalingRecommendation/db"}) {
+	if err != nil || len(file.Policies) != 1 || file.Policies[0].Spec.Mode != "Recommend" ||
+		!slices.Equal(file.Skipped, []string{"ScalingRecommendation/db"}) {
 		t.Fatalf("got %+v and %v", file, err)
 	}
 	_, err = manifest.Read(strings.NewReader("---\n" + strings.Replace(text, "5m", "0s", 1)))

@@ -69,7 +69,9 @@ func (c Connections) Delete(d Direction) Exprs {
 }
 
 func (c Connections) change(d Direction, operation uint32, timeout time.Duration) Exprs {
-	return append(d.load(), &expr.Dynset{SrcRegKey: unix.NFT_REG32_00, SetName: c.set.Name, SetID: c.set.ID, Operation: operation, Timeout: timeout})
+	return append(d.load(), &expr.Dynset{
+		SrcRegKey: unix.NFT_REG32_00, SetName: c.set.Name, SetID: c.set.ID, Operation: operation, Timeout: timeout,
+	})
 }
 
 // List returns the time that each connection has left, once the table is committed.

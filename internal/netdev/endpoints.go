@@ -26,10 +26,13 @@ type Endpoints struct{ set *nftables.Set }
 
 // Endpoints adds a set.
 func (t *Table) Endpoints(endpoints []Endpoint) Endpoints {
-	s := &nftables.Set{KeyType: nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetProto, nftables.TypeInetService)}
+	s := &nftables.Set{
+		KeyType: nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetProto, nftables.TypeInetService),
+	}
 	var elements []nftables.SetElement
 	for _, e := range endpoints {
-		elements = append(elements, nftables.SetElement{Key: slices.Concat(e.Address.AsSlice(), []byte{transport(e.UDP), 0, 0, 0}, register(e.Port))})
+		elements = append(elements,
+			nftables.SetElement{Key: slices.Concat(e.Address.AsSlice(), []byte{transport(e.UDP), 0, 0, 0}, register(e.Port))})
 	}
 	t.set(s, elements)
 	return Endpoints{s}
@@ -50,7 +53,8 @@ func SourcePortIs(udp bool, port uint16) Exprs {
 
 // DestinationPortFrom matches that port and all higher ones.
 func DestinationPortFrom(port uint16) Exprs {
-	return Exprs{destinationPort.load, &expr.Cmp{Op: expr.CmpOpGte, Register: 1, Data: networkOrder.AppendUint16(nil, port)}}
+	return Exprs{destinationPort.load,
+		&expr.Cmp{Op: expr.CmpOpGte, Register: 1, Data: networkOrder.AppendUint16(nil, port)}}
 }
 
 // LaterFragment matches a part of an IPv4 packet other than the first, which alone has the ports.

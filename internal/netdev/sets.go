@@ -57,11 +57,14 @@ func (t *Table) ByAddress(f Field, branches map[netip.Addr]string) Exprs {
 	return dispatch(t, f, nftables.TypeIPAddr, branches, netip.Addr.AsSlice)
 }
 
-func dispatch[K comparable](t *Table, f Field, keyType nftables.SetDatatype, branches map[K]string, encode func(K) []byte) Exprs {
+func dispatch[K comparable](
+	t *Table, f Field, keyType nftables.SetDatatype, branches map[K]string, encode func(K) []byte,
+) Exprs {
 	s := &nftables.Set{KeyType: keyType, DataType: nftables.TypeVerdict, IsMap: true}
 	var elements []nftables.SetElement
 	for key, branch := range branches {
-		elements = append(elements, nftables.SetElement{Key: encode(key), VerdictData: &expr.Verdict{Kind: expr.VerdictGoto, Chain: branch}})
+		elements = append(elements,
+			nftables.SetElement{Key: encode(key), VerdictData: &expr.Verdict{Kind: expr.VerdictGoto, Chain: branch}})
 	}
 	t.set(s, elements)
 	return Exprs{f.load, &expr.Lookup{SourceRegister: 1, IsDestRegSet: true, SetName: s.Name, SetID: s.ID}}

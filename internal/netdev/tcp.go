@@ -99,7 +99,9 @@ func register(n uint16) []byte { return append(networkOrder.AppendUint16(nil, n)
 // and those that leave after it.
 func (t *Table) Wire() (arriving, leaving Chain) {
 	afterNAT := nftables.ChainPriorityRef(*nftables.ChainPriorityNATSource + 100)
-	return t.Raw("arriving"), t.chain(&nftables.Chain{Name: "leaving", Hooknum: nftables.ChainHookPostrouting, Type: nftables.ChainTypeFilter, Priority: afterNAT})
+	return t.Raw("arriving"), t.chain(&nftables.Chain{
+		Name: "leaving", Hooknum: nftables.ChainHookPostrouting, Type: nftables.ChainTypeFilter, Priority: afterNAT,
+	})
 }
 
 // GoTo goes on in a Branch, and does not come back.

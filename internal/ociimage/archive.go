@@ -57,10 +57,11 @@ func writeManifest(archive *Tar, fullName string, image v1.Image) error {
 	if err != nil {
 		return err
 	}
-	index, err := json.Marshal(v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: []v1.Descriptor{{
-		MediaType: types.OCIManifestSchema1, Digest: digest, Size: int64(len(manifest)), Platform: &platform,
-		Annotations: map[string]string{"io.containerd.image.name": fullName, "org.opencontainers.image.ref.name": fullName},
-	}}})
+	index, err := json.Marshal(v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex,
+		Manifests: []v1.Descriptor{{
+			MediaType: types.OCIManifestSchema1, Digest: digest, Size: int64(len(manifest)), Platform: &platform,
+			Annotations: map[string]string{"io.containerd.image.name": fullName, "org.opencontainers.image.ref.name": fullName},
+		}}})
 	if err != nil {
 		return err
 	}

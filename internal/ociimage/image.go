@@ -39,7 +39,8 @@ func Append(image v1.Image, layers ...Layer) (v1.Image, error) {
 		if err != nil {
 			return nil, err
 		}
-		if image, err = mutate.AppendLayers(image, layer); err != nil {
+		image, err = mutate.AppendLayers(image, layer)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -54,7 +54,8 @@ func TestArchiveIsANamedLayout(t *testing.T) {
 		check(t, validate.Index(index))
 		manifest, err := index.IndexManifest()
 		check(t, err)
-		if got := manifest.Manifests[0].Annotations; got["io.containerd.image.name"] != want || got["org.opencontainers.image.ref.name"] != want {
+		if got := manifest.Manifests[0].Annotations; got["io.containerd.image.name"] != want ||
+			got["org.opencontainers.image.ref.name"] != want {
 			t.Errorf("%s has the annotations %v, want the name %s", given, got, want)
 		}
 	}
@@ -85,7 +86,9 @@ func TestInterruption(t *testing.T) {
 }
 
 func TestDestinationNamesItsRegistry(t *testing.T) {
-	for s, ok := range map[string]bool{"pg:16": false, "team/pg": false, "docker.io/team/pg": true, "localhost/pg": true, "127.0.0.1:5000/pg": true} {
+	for s, ok := range map[string]bool{
+		"pg:16": false, "team/pg": false, "docker.io/team/pg": true, "localhost/pg": true, "127.0.0.1:5000/pg": true,
+	} {
 		if _, err := ParseDestination(s); (err == nil) != ok {
 			t.Errorf("%s: got %v", s, err)
 		}

@@ -29,7 +29,8 @@ func FuzzACallEndsWhateverQEMUSays(f *testing.F) {
 		defer cancel()
 		for range 2 {
 			var result struct{ Status string }
-			if _ = m.Call(ctx, "query-status", nil, &result); ctx.Err() != nil {
+			_ = m.Call(ctx, "query-status", nil, &result)
+			if ctx.Err() != nil {
 				t.Fatal("a call outlasted QEMU")
 			}
 		}

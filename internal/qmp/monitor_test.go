@@ -129,7 +129,8 @@ func TestRepliesOutOfOrder(t *testing.T) {
 func TestRefusalIsTyped(t *testing.T) {
 	m := start(t, func(q fakeQEMU) { q.reply(q.next(), `"error": {"class": "DeviceNotFound", "desc": "no cpu9"}`) })
 	err := m.Call(t.Context(), "device_del", nil, nil)
-	if refusal, ok := errors.AsType[*qmp.Error](err); !ok || refusal.Class != "DeviceNotFound" || err.Error() != "device_del: no cpu9" {
+	if refusal, ok := errors.AsType[*qmp.Error](err); !ok || refusal.Class != "DeviceNotFound" ||
+		err.Error() != "device_del: no cpu9" {
 		t.Errorf("got %#v", err)
 	}
 }

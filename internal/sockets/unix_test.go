@@ -23,7 +23,8 @@ func TestLongPathWithAStaleSocket(t *testing.T) {
 		t.Fatal(err)
 	}
 	stale.Close()
-	if _, err := sockets.DialUnix(t.Context(), path); !errors.Is(err, syscall.ECONNREFUSED) || !strings.Contains(err.Error(), path) {
+	if _, err := sockets.DialUnix(t.Context(), path); !errors.Is(err, syscall.ECONNREFUSED) ||
+		!strings.Contains(err.Error(), path) {
 		t.Errorf("want a refusal that names the real path, got %v", err)
 	}
 

@@ -22,7 +22,8 @@ func TestRunReturnsOnlyStandardOutput(t *testing.T) {
 
 func TestErrors(t *testing.T) {
 	for want, argv := range map[string][]string{
-		"sh: exit status 3\n  no\n  room":                                         {"sh", "-c", `echo noise; printf 'no\nroom\n' >&2; exit 3`},
+		"sh: exit status 3\n  no\n  room": {"sh", "-c",
+			`echo noise; printf 'no\nroom\n' >&2; exit 3`},
 		"sh: exit status 1\n  hunk failed":                                        {"sh", "-c", "echo hunk failed; exit 1"},
 		`exec: "no-such-program": executable file not found in $PATH: install it`: {"no-such-program"},
 	} {

@@ -36,7 +36,8 @@ func Start(cmd *exec.Cmd, prepare func() error) (*Process, error) {
 		if err == nil {
 			err = cmd.Start()
 		}
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			p.err = cmd.Wait()
 			close(p.done)
 		}

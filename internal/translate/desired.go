@@ -60,7 +60,9 @@ func machine(vm *v1.VirtualMachine) runnerapi.Machine {
 		Readiness:      probe(g),
 		SSH:            *vm.Spec.EnableSSH,
 		CountTraffic:   *vm.Spec.EnableNetworkMonitoring,
-		Workload:       guestapi.Workload{Command: g.Command, Args: g.Args, Restart: vm.Spec.RestartPolicy == v1.RestartAlways},
+		Workload: guestapi.Workload{
+			Command: g.Command, Args: g.Args, Restart: vm.Spec.RestartPolicy == v1.RestartAlways,
+		},
 	}
 	if vm.Spec.CPUScalingMode == v1.SysfsScaling {
 		m.CPUScaling = runnerapi.Sysfs

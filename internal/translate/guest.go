@@ -15,7 +15,10 @@ import (
 // disks has those of the spec in their order, and then that for the certificate.
 func disks(s *v1.VirtualMachineSpec) (all []runnerapi.Disk) {
 	for _, d := range s.Disks {
-		disk := runnerapi.Disk{Name: d.Name, Kind: runnerapi.Files, MountPath: d.MountPath, ReadOnly: d.ReadOnly != nil && *d.ReadOnly, Watch: d.Watch != nil && *d.Watch}
+		disk := runnerapi.Disk{
+			Name: d.Name, Kind: runnerapi.Files, MountPath: d.MountPath, ReadOnly: d.ReadOnly != nil && *d.ReadOnly,
+			Watch: d.Watch != nil && *d.Watch,
+		}
 		switch {
 		case d.EmptyDisk != nil:
 			disk.Kind, disk.Size = runnerapi.EmptyDisk, units.Bytes(d.EmptyDisk.Size.Value())
@@ -28,7 +31,8 @@ func disks(s *v1.VirtualMachineSpec) (all []runnerapi.Disk) {
 		all = append(all, disk)
 	}
 	if s.TLS != nil {
-		all = append(all, runnerapi.Disk{Name: runnerapi.TLSDisk, Kind: runnerapi.Files, MountPath: s.TLS.MountPath, Watch: true})
+		all = append(all,
+			runnerapi.Disk{Name: runnerapi.TLSDisk, Kind: runnerapi.Files, MountPath: s.TLS.MountPath, Watch: true})
 	}
 	return all
 }
@@ -41,7 +45,8 @@ func probe(g *v1.Guest) *runnerapi.Probe {
 	}
 	seconds := func(n int32) units.Millis { return units.ToMillis(time.Duration(n) * time.Second) }
 	p := &runnerapi.Probe{
-		InitialDelay: seconds(from.InitialDelaySeconds), Period: seconds(cmp.Or(from.PeriodSeconds, 10)), Timeout: seconds(cmp.Or(from.TimeoutSeconds, 1)),
+		InitialDelay: seconds(from.InitialDelaySeconds), Period: seconds(cmp.Or(from.PeriodSeconds, 10)),
+		Timeout:          seconds(cmp.Or(from.TimeoutSeconds, 1)),
 		SuccessThreshold: int(cmp.Or(from.SuccessThreshold, 1)), FailureThreshold: int(cmp.Or(from.FailureThreshold, 3)),
 	}
 	switch get := from.HTTPGet; {
@@ -54,7 +59,9 @@ func probe(g *v1.Guest) *runnerapi.Probe {
 		for _, h := range get.HTTPHeaders {
 			headers.Add(h.Name, h.Value)
 		}
-		p.Port, p.HTTP = uint16(g.PortNumber(get.Port)), &runnerapi.HTTPProbe{Path: get.Path, TLS: get.Scheme == corev1.URISchemeHTTPS, Headers: headers}
+		p.Port, p.HTTP = uint16(g.PortNumber(get.Port)), &runnerapi.HTTPProbe{
+			Path: get.Path, TLS: get.Scheme == corev1.URISchemeHTTPS, Headers: headers,
+		}
 	}
 	return p
 }

@@ -58,7 +58,10 @@ func limitsStatus(vm *v1.VirtualMachine, e *runnerapi.IOLimitsStatus, now metav1
 	if e != nil && e.Requested == asked {
 		failure = e.Failure
 	} else if e == nil && asked != (runnerapi.IOLimits{}) {
-		failure = &runnerapi.Problem{Reason: v1.ReasonRunnerTooOld, Message: "the VM's runner is of a release that cannot limit it: migrate or restart it"}
+		failure = &runnerapi.Problem{
+			Reason:  v1.ReasonRunnerTooOld,
+			Message: "the VM's runner is of a release that cannot limit it: migrate or restart it",
+		}
 	}
 	Condition(vm, v1.ConditionIOLimitsNotEnforced, failure, now)
 	if c := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionIOLimitsNotEnforced); c != nil {

@@ -17,7 +17,8 @@ func autoscalingStatus(s *runnerapi.Scaling) *v1.AutoscalingStatus {
 	if d := s.Latest; d != nil {
 		// The API keeps whole seconds, and a status that is read back must compare equal.
 		status.LastDecision = &v1.ScalingDecision{
-			Time: metav1.NewTime(d.Decided.Truncate(time.Second)), From: APISize(d.From), To: APISize(d.To), Reason: d.Reason, Message: d.Message,
+			Time: metav1.NewTime(d.Decided.Truncate(time.Second)), From: APISize(d.From), To: APISize(d.To),
+			Reason: d.Reason, Message: d.Message,
 		}
 		if d.Failure != nil {
 			status.LastDecision.Failure = d.Failure.Message

@@ -15,7 +15,8 @@ func sleepWish(s *v1.Sleep) (wish runnerapi.SleepSpec) {
 	if s == nil {
 		return wish
 	}
-	if wish.Request, wish.Suspend = s.Token(), s.Request == v1.Suspend; s.AfterIdle != nil {
+	wish.Request, wish.Suspend = s.Token(), s.Request == v1.Suspend
+	if s.AfterIdle != nil {
 		wish.AfterIdle, wish.IdleCPU = units.ToMillis(s.AfterIdle.Duration), cmp.Or(s.IdleCPU, v1.DefaultIdleCPU).Milli()
 	}
 	return wish
@@ -26,7 +27,10 @@ func sleepStatus(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 	var failure *runnerapi.Problem
 	switch s, wish := o.Sleep, sleepWish(vm.Spec.Sleep); {
 	case s == nil && (wish.Suspend || wish.AfterIdle > 0):
-		vm.Status.Sleep, failure = nil, &runnerapi.Problem{Reason: v1.ReasonRunnerTooOld, Message: "the VM's runner is of a release that cannot put it to sleep: migrate or restart it"}
+		vm.Status.Sleep, failure = nil, &runnerapi.Problem{
+			Reason:  v1.ReasonRunnerTooOld,
+			Message: "the VM's runner is of a release that cannot put it to sleep: migrate or restart it",
+		}
 	case s == nil:
 		vm.Status.Sleep = nil
 	case !s.Since.IsZero():

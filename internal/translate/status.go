@@ -90,19 +90,23 @@ func live(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 	s, r := &vm.Status, o.Resources
 	s.Phase, s.ExitCode, s.StartTime = v1.Running, nil, cmp.Or(s.StartTime, &now)
 	// A VM that scales itself is in its ordinary state when it does.
-	if s.Autoscaling = autoscalingStatus(o.Scaling); r.Resizing && o.Scaling == nil {
+	s.Autoscaling = autoscalingStatus(o.Scaling)
+	if r.Resizing && o.Scaling == nil {
 		s.Phase = v1.Scaling
 	}
 	s.CPUs, s.MemorySize = v1.CPU(r.CPU), new(v1.Quantity(r.OnlineMemory))
 	s.Resources = &v1.Resources{
 		CPU: v1.CPUStages{Requested: v1.CPU(r.Requested.CPU), Plugged: int32(r.PluggedVCPUs), Online: int32(r.OnlineVCPUs)},
 		Memory: v1.MemoryStages{
-			Requested: v1.Quantity(r.Requested.Memory), Plugged: v1.Quantity(r.PluggedMemory), Online: v1.Quantity(r.OnlineMemory),
+			Requested: v1.Quantity(r.Requested.Memory), Plugged: v1.Quantity(r.PluggedMemory),
+			Online: v1.Quantity(r.OnlineMemory),
 		},
 	}
 	s.ObservedGeneration = r.Revision
-	inForce := r.Revision == vm.Generation && (o.Scaling != nil || !r.Resizing && r.Failure == nil && r.Requested == Desired(vm).Size)
-	if want := vm.Spec.TargetRevision; inForce && want != nil && (s.CurrentRevision == nil || s.CurrentRevision.Revision != want.Revision) {
+	inForce := r.Revision == vm.Generation &&
+		(o.Scaling != nil || !r.Resizing && r.Failure == nil && r.Requested == Desired(vm).Size)
+	if want := vm.Spec.TargetRevision; inForce && want != nil &&
+		(s.CurrentRevision == nil || s.CurrentRevision.Revision != want.Revision) {
 		s.CurrentRevision = &v1.RevisionWithTime{Revision: want.Revision, UpdatedAt: now}
 	}
 
@@ -139,9 +143,13 @@ func machineStatus(r *runnerapi.Runtime) *v1.MachineStatus {
 	if r.CPUScaling == runnerapi.Sysfs {
 		mode = v1.SysfsScaling
 	}
-	m := &v1.MachineStatus{Accelerator: r.Accelerator, CPUScalingMode: mode, Kernel: r.Kernel, QEMUVersion: r.QEMUVersion, Notes: r.Notes}
+	m := &v1.MachineStatus{
+		Accelerator: r.Accelerator, CPUScalingMode: mode, Kernel: r.Kernel, QEMUVersion: r.QEMUVersion, Notes: r.Notes,
+	}
 	if c := r.CPU; c != nil {
-		m.CPU = &v1.GuestCPU{Model: c.Model, Vendor: c.Vendor, Features: c.Features, TSCKHz: int64(c.TSCKHz), AddressBits: int32(c.AddressBits)}
+		m.CPU = &v1.GuestCPU{
+			Model: c.Model, Vendor: c.Vendor, Features: c.Features, TSCKHz: int64(c.TSCKHz), AddressBits: int32(c.AddressBits),
+		}
 	}
 	return m
 }
@@ -168,7 +176,8 @@ func setCondition(conditions *[]metav1.Condition, kind string, holds bool, reaso
 	if holds {
 		status = metav1.ConditionTrue
 	}
-	meta.SetStatusCondition(conditions, metav1.Condition{Type: kind, Status: status, Reason: reason, Message: message, LastTransitionTime: now})
+	meta.SetStatusCondition(conditions,
+		metav1.Condition{Type: kind, Status: status, Reason: reason, Message: message, LastTransitionTime: now})
 }
 
 // Restarts reports whether a VM that ended so is booted again.

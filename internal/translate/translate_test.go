@@ -75,12 +75,15 @@ func TestDesired(t *testing.T) {
 	want := runnerapi.Desired{
 		Size: runnerapi.Size{CPU: 1500, Memory: units.GiB}, Revision: 3, Grace: 60_000,
 		Machine: runnerapi.Machine{
-			Name: "db", Accelerate: true, SSH: true, CPUScaling: runnerapi.Hotplug, KernelArgs: "loglevel=7", MovablePercent: 801,
+			Name: "db", Accelerate: true, SSH: true, CPUScaling: runnerapi.Hotplug,
+			KernelArgs: "loglevel=7", MovablePercent: 801,
 			Min: runnerapi.Size{CPU: 250, Memory: 512 * units.MiB}, Max: runnerapi.Size{CPU: 4000, Memory: 4 * units.GiB},
 			MemoryStep: 512 * units.MiB, RootDiskSize: 8 * units.GiB,
-			Sysctls:  []guestapi.Sysctl{{Path: "vm/swappiness", Value: "10"}},
-			Workload: guestapi.Workload{Command: []string{"postgres"}, Args: []string{"-c"}, Env: []string{"A=b=c", "EMPTY="}, Restart: true},
-			Network:  runnerapi.Network{Ports: []runnerapi.Port{{Number: 53}, {Number: 53, UDP: true}}},
+			Sysctls: []guestapi.Sysctl{{Path: "vm/swappiness", Value: "10"}},
+			Workload: guestapi.Workload{
+				Command: []string{"postgres"}, Args: []string{"-c"}, Env: []string{"A=b=c", "EMPTY="}, Restart: true,
+			},
+			Network: runnerapi.Network{Ports: []runnerapi.Port{{Number: 53}, {Number: 53, UDP: true}}},
 		},
 	}
 	vm := newVM(t)
@@ -88,7 +91,8 @@ func TestDesired(t *testing.T) {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 
-	vm.Spec.RestartPolicy, vm.Spec.CPUScalingMode, vm.Spec.Guest.MemhpAutoMovableRatio = v1.RestartOnFailure, v1.SysfsScaling, new("401")
+	vm.Spec.RestartPolicy, vm.Spec.CPUScalingMode, vm.Spec.Guest.MemhpAutoMovableRatio = v1.RestartOnFailure,
+		v1.SysfsScaling, new("401")
 	want.Machine.Workload.Restart, want.Machine.CPUScaling, want.Machine.MovablePercent = false, runnerapi.Sysfs, 401
 	if diff := cmp.Diff(want, translate.Desired(vm)); diff != "" {
 		t.Errorf("with other choices (-want +got):\n%s", diff)
@@ -99,7 +103,9 @@ func TestOutgoing(t *testing.T) {
 	var m v1.VirtualMachineMigration
 	m.Default()
 	target := netip.MustParseAddrPort("127.0.0.1:7")
-	want := &runnerapi.Outgoing{ID: "m", Secret: []byte("s"), Target: target, Timeout: 3_600_000, Bandwidth: units.GiB, AutoConverge: true}
+	want := &runnerapi.Outgoing{
+		ID: "m", Secret: []byte("s"), Target: target, Timeout: 3_600_000, Bandwidth: units.GiB, AutoConverge: true,
+	}
 	got := translate.Outgoing(&m.Spec, runnerapi.Incoming{ID: "m", Secret: []byte("s")}, target)
 	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.AddrPort{})); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
@@ -121,15 +127,20 @@ func TestStatus(t *testing.T) {
 		"Running Available=False(WorkloadRestarting)": func(o *observed) {
 			o.Workload = guestapi.State{LastExit: &guestapi.Exit{Code: 1}}
 		},
-		well + " ResizeFailed=True(MemoryInUse)":     func(o *observed) { o.Resources.Failure = &runnerapi.Problem{Reason: "MemoryInUse"} },
-		well + " CPULimitNotEnforced=True(NoCgroup)": func(o *observed) { o.Resources.Unenforced = &runnerapi.Problem{Reason: "NoCgroup"} },
-		"Succeeded Available=False(Completed)":       ended("Completed"),
-		"Succeeded Available=False(Stopped)":         ended("Stopped"),
-		"Failed Available=False(OOMKilled)":          ended("OOMKilled"),
+		well + " ResizeFailed=True(MemoryInUse)": func(o *observed) {
+			o.Resources.Failure = &runnerapi.Problem{Reason: "MemoryInUse"}
+		},
+		well + " CPULimitNotEnforced=True(NoCgroup)": func(o *observed) {
+			o.Resources.Unenforced = &runnerapi.Problem{Reason: "NoCgroup"}
+		},
+		"Succeeded Available=False(Completed)": ended("Completed"),
+		"Succeeded Available=False(Stopped)":   ended("Stopped"),
+		"Failed Available=False(OOMKilled)":    ended("OOMKilled"),
 	} {
 		t.Run(want, func(t *testing.T) {
 			vm := newVM(t)
-			if translate.Status(vm, healthy(change), at(1)); summary(vm) != want {
+			translate.Status(vm, healthy(change), at(1))
+			if summary(vm) != want {
 				t.Errorf("got %s", summary(vm))
 			}
 			first := vm.Status.DeepCopy()
@@ -137,7 +148,8 @@ func TestStatus(t *testing.T) {
 			if diff := cmp.Diff(*first, vm.Status); diff != "" {
 				t.Errorf("the same observation changed the status:\n%s", diff)
 			}
-			if translate.Status(vm, healthy(nil), at(3)); summary(vm) != well || vm.Status.ExitCode != nil {
+			translate.Status(vm, healthy(nil), at(3))
+			if summary(vm) != well || vm.Status.ExitCode != nil {
 				t.Errorf("healthy again: %s, exit code %v", summary(vm), vm.Status.ExitCode)
 			}
 		})
@@ -146,9 +158,13 @@ func TestStatus(t *testing.T) {
 
 func TestStatusHasTheSizeThatTheGuestConfirms(t *testing.T) {
 	vm := newVM(t)
-	translate.Status(vm, healthy(func(o *observed) { o.Resources.CPU, o.Resources.OnlineMemory = 1000, 768*units.MiB }), at(1))
+	translate.Status(vm, healthy(func(o *observed) {
+		o.Resources.CPU, o.Resources.OnlineMemory = 1000,
+			768*units.MiB
+	}), at(1))
 	s := vm.Status
-	if s.CPUs != 1000 || s.MemorySize.String() != "768Mi" || s.Resources.CPU.Requested != 1500 || s.Machine.CPUScalingMode != v1.SysfsScaling {
+	if s.CPUs != 1000 || s.MemorySize.String() != "768Mi" || s.Resources.CPU.Requested != 1500 ||
+		s.Machine.CPUScalingMode != v1.SysfsScaling {
 		t.Errorf("got %+v", s)
 	}
 }
@@ -161,7 +177,8 @@ func TestRevisionIsCopiedOnceInForce(t *testing.T) {
 		"failed":           func(o *observed) { o.Resources.Failure = &runnerapi.Problem{} },
 		"another size":     func(o *observed) { o.Resources.Requested.CPU = 1000 },
 	} {
-		if translate.Status(vm, healthy(change), at(1)); vm.Status.CurrentRevision != nil {
+		translate.Status(vm, healthy(change), at(1))
+		if vm.Status.CurrentRevision != nil {
 			t.Fatalf("%s: the revision was copied", name)
 		}
 	}
@@ -182,7 +199,9 @@ func TestRevisionIsCopiedOnceInForce(t *testing.T) {
 }
 
 func TestRestarts(t *testing.T) {
-	for policy, want := range map[v1.RestartPolicy][2]bool{"Always": {true, true}, "OnFailure": {false, true}, "Never": {false, false}} {
+	for policy, want := range map[v1.RestartPolicy][2]bool{
+		"Always": {true, true}, "OnFailure": {false, true}, "Never": {false, false},
+	} {
 		for i, reason := range []string{"Completed", "GuestPanicked"} {
 			if got := translate.Restarts(policy, &runnerapi.Result{Reason: reason}); got != want[i] {
 				t.Errorf("%s after %s: %t", policy, reason, got)
@@ -192,7 +211,8 @@ func TestRestarts(t *testing.T) {
 	vm := newVM(t)
 	translate.Status(vm, healthy(func(o *observed) { o.Resources.Failure = &runnerapi.Problem{} }), at(1))
 	translate.Restarting(vm, &runnerapi.Result{Reason: "GuestPanicked", Message: "oops"}, at(2))
-	if s := vm.Status; summary(vm) != "Pending Available=False(Restarting)" || s.RestartCount != 1 || s.LastRestartCause != "oops" || s.MemorySize != nil {
+	if s := vm.Status; summary(vm) != "Pending Available=False(Restarting)" || s.RestartCount != 1 ||
+		s.LastRestartCause != "oops" || s.MemorySize != nil {
 		t.Errorf("got %+v", s)
 	}
 }

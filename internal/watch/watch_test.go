@@ -26,7 +26,8 @@ func TestSlowFollowerSkipsToTheNewest(t *testing.T) {
 		got := []int{<-seen, <-seen}
 		synctest.Wait()
 		v.Set(3)
-		if got = append(got, <-seen); !slices.Equal(got, []int{0, 2, 3}) {
+		got = append(got, <-seen)
+		if !slices.Equal(got, []int{0, 2, 3}) {
 			t.Errorf("got %v", got)
 		}
 	})

@@ -17,7 +17,8 @@ func unescape(port []byte, piece int) (out []byte) {
 			var data []byte
 			var nonce string
 			data, nonce, in = d.next(in)
-			if out = append(out, data...); nonce != "" {
+			out = append(out, data...)
+			if nonce != "" {
 				out = append(out, "<"+nonce+">"...)
 			}
 		}
@@ -30,7 +31,8 @@ func FuzzASessionIsFoundAfterAnyBytes(f *testing.F) {
 	f.Add([]byte{escape, codeMarker, 'c', 'u', 't'}, []byte("data"), uint8(2))
 	f.Fuzz(func(t *testing.T, before, data []byte, piece uint8) {
 		nonce := strings.Repeat("n", nonceSize)
-		port := slices.Concat(before, []byte{escape, codeMarker}, []byte(nonce), bytes.ReplaceAll(data, []byte{escape}, []byte{escape, codeLiteral}))
+		port := slices.Concat(before, []byte{escape, codeMarker}, []byte(nonce),
+			bytes.ReplaceAll(data, []byte{escape}, []byte{escape, codeLiteral}))
 		got := unescape(port, int(piece)+1)
 		if !bytes.HasSuffix(got, slices.Concat([]byte("<"+nonce+">"), data)) || !bytes.Equal(got, unescape(port, len(port))) {
 			t.Errorf("%q is read as %q", port, got)
@@ -67,7 +69,8 @@ func FuzzAGuestsFramesAreJudgedAlikeHoweverTheyArrive(f *testing.F) {
 			}{Reader: r}})
 			return err != nil
 		}
-		if whole, bytewise := refused(bytes.NewReader(data)), refused(iotest.OneByteReader(bytes.NewReader(data))); whole != bytewise {
+		if whole, bytewise := refused(bytes.NewReader(data)),
+			refused(iotest.OneByteReader(bytes.NewReader(data))); whole != bytewise {
 			t.Errorf("refused whole: %t; a byte at a time: %t", whole, bytewise)
 		}
 	})

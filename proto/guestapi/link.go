@@ -154,7 +154,8 @@ func (d *unescaper) next(in []byte) (data []byte, nonce string, rest []byte) {
 		case d.nonce == nil:
 			data = append(data, b)
 		default:
-			if d.nonce = append(d.nonce, b); len(d.nonce) == nonceSize {
+			d.nonce = append(d.nonce, b)
+			if len(d.nonce) == nonceSize {
 				nonce, d.nonce = string(d.nonce), nil
 				return data, nonce, in[i+1:]
 			}

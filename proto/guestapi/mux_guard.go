@@ -33,7 +33,8 @@ func (a *answersOnly) Read(p []byte) (int, error) {
 		skip := min(a.payload, uint32(len(rest)))
 		a.payload, rest = a.payload-skip, rest[skip:]
 		take := min(frameHeaderSize-len(a.header), len(rest))
-		if a.header, rest = append(a.header, rest[:take]...), rest[take:]; len(a.header) < frameHeaderSize {
+		a.header, rest = append(a.header, rest[:take]...), rest[take:]
+		if len(a.header) < frameHeaderSize {
 			break
 		}
 		if binary.BigEndian.Uint16(a.header[2:])&startFlag != 0 {

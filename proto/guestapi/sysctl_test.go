@@ -25,7 +25,8 @@ func TestParseSysctls(t *testing.T) {
 }
 
 func TestBadSysctls(t *testing.T) {
-	for _, line := range []string{"vm.swappiness", "=1", "-=1", "vm swappiness=1", "vm..swappiness=1", "/etc/passwd=1", "vm/../../x=1", "vm.//.//.x=1"} {
+	for _, line := range []string{"vm.swappiness", "=1", "-=1", "vm swappiness=1", "vm..swappiness=1", "/etc/passwd=1",
+		"vm/../../x=1", "vm.//.//.x=1"} {
 		if got, err := guestapi.ParseSysctls(line); err == nil {
 			t.Errorf("%q was read as %+v", line, got)
 		}

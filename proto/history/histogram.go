@@ -59,7 +59,8 @@ func (h Histogram) quantile(share float64) float64 {
 		total += weight
 	}
 	for bucket, weight := range d {
-		if below += weight; weight > 0 && float64(below) >= share*float64(total) {
+		below += weight
+		if weight > 0 && float64(below) >= share*float64(total) {
 			return math.Pow(ratio, float64(bucket))
 		}
 	}

@@ -11,7 +11,8 @@ var start = time.Unix(2e9, 0)
 
 func TestPercentilesFollowTheRecentPast(t *testing.T) {
 	u := Sample(start, 9*time.Hour, 2000, 4*units.GiB).Plus(Sample(start, time.Hour, 100, units.GiB))
-	if low, cpu, memory := u.CPUFor(0.05), u.CPUFor(0.5), u.MemoryFor(1); low < 100 || low > 110 || cpu < 2000 || cpu > 2200 || memory < 4*units.GiB || memory > 4506*units.MiB {
+	if low, cpu, memory := u.CPUFor(0.05), u.CPUFor(0.5), u.MemoryFor(1); low < 100 || low > 110 || cpu < 2000 ||
+		cpu > 2200 || memory < 4*units.GiB || memory > 4506*units.MiB {
 		t.Errorf("%s, %s and %s", low, cpu, memory)
 	}
 	u = u.Plus(Sample(start.Add(4*HalfLife), time.Hour, 100, units.GiB))
@@ -31,7 +32,8 @@ func TestAKillIsForgottenAfterAWeek(t *testing.T) {
 
 func TestAnEditedHistogramDoesNoHarm(t *testing.T) {
 	u := Use{CPU: Histogram{First: -1, Weights: []int64{5, -5}}, Memory: Histogram{First: 1 << 30, Weights: []int64{1}}}
-	if u = u.Plus(u); u.CPUFor(1) != 0 || u.MemoryFor(1) != 0 {
+	u = u.Plus(u)
+	if u.CPUFor(1) != 0 || u.MemoryFor(1) != 0 {
 		t.Errorf("%+v", u)
 	}
 }

@@ -28,8 +28,11 @@ func connect(t *testing.T, offered string) (driver, runner *websocket.Conn, err 
 		accepted <- conn
 	}))
 	t.Cleanup(server.Close)
-	dial := runnerapi.Dialer(func(context.Context) (net.Conn, error) { return net.Dial("tcp", server.Listener.Addr().String()) })
-	if driver, err = dial.Dial(t.Context(), runnerapi.ControlPath); err != nil {
+	dial := runnerapi.Dialer(func(context.Context) (net.Conn, error) {
+		return net.Dial("tcp", server.Listener.Addr().String())
+	})
+	driver, err = dial.Dial(t.Context(), runnerapi.ControlPath)
+	if err != nil {
 		return nil, nil, err
 	}
 	runner = <-accepted

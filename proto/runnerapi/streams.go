@@ -41,7 +41,9 @@ func Cause(err error) error {
 
 // ExecSender sends the frames of ExecPath.
 func ExecSender(conn *websocket.Conn) *guestapi.ExecSender {
-	return guestapi.NewExecSender(func(f guestapi.ExecFrame) error { return conn.WriteMessage(websocket.BinaryMessage, f) })
+	return guestapi.NewExecSender(func(f guestapi.ExecFrame) error {
+		return conn.WriteMessage(websocket.BinaryMessage, f)
+	})
 }
 
 // Bytes reads and writes the messages of ConsolePath as one stream.
@@ -54,7 +56,8 @@ type byteStream struct {
 
 func (s *byteStream) Read(p []byte) (n int, err error) {
 	for len(s.unread) == 0 {
-		if _, s.unread, err = s.conn.ReadMessage(); err != nil {
+		_, s.unread, err = s.conn.ReadMessage()
+		if err != nil {
 			return 0, Cause(err)
 		}
 	}

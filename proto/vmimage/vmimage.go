@@ -55,7 +55,8 @@ func ReadConfig(r io.Reader) (Config, error) {
 		return Config{}, fmt.Errorf("%s is damaged: %w", ConfigPath, err)
 	}
 	if c.FormatVersion < 1 || c.FormatVersion > FormatVersion {
-		return Config{}, fmt.Errorf("the image has format %d, but this release reads formats 1 to %d: upgrade Bellows or rebuild the image",
+		return Config{}, fmt.Errorf("the image has format %d, but this release reads formats 1 to %d: "+
+			"upgrade Bellows or rebuild the image",
 			c.FormatVersion, FormatVersion)
 	}
 	return c, nil

@@ -25,7 +25,8 @@ type Versions struct {
 func (v Versions) Negotiate(peer Versions) (int, error) {
 	version := min(v.Max, peer.Max)
 	if version < max(v.Min, peer.Min) {
-		return 0, fmt.Errorf("no protocol version in common: this side speaks %d to %d, the other %d to %d", v.Min, v.Max, peer.Min, peer.Max)
+		return 0, fmt.Errorf("no protocol version in common: this side speaks %d to %d, the other %d to %d",
+			v.Min, v.Max, peer.Min, peer.Max)
 	}
 	return version, nil
 }

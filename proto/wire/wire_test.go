@@ -31,7 +31,8 @@ func TestNegotiate(t *testing.T) {
 
 func TestMessageOnTheWire(t *testing.T) {
 	var buf bytes.Buffer
-	if err := wire.Write(&buf, wire.Versions{Min: 1, Max: 2}); err != nil || buf.String() != "\x00\x00\x00\x11"+`{"min":1,"max":2}` {
+	if err := wire.Write(&buf, wire.Versions{Min: 1, Max: 2}); err != nil ||
+		buf.String() != "\x00\x00\x00\x11"+`{"min":1,"max":2}` {
 		t.Errorf("wrote %q, %v", &buf, err)
 	}
 	in := strings.NewReader("\x00\x00\x00\x11" + `{"min":1,"new":2}` + "rest")
@@ -65,7 +66,8 @@ func TestSizeBound(t *testing.T) {
 		t.Errorf("read %d bytes, %v", len(data), err)
 	}
 	for _, head := range []string{"\x00\x10\x00\x01", "\xff\xff\xff\xff"} {
-		if _, err := wire.ReadFrame(strings.NewReader(head)); err == nil || !strings.Contains(err.Error(), "over the limit of 1048576") {
+		if _, err := wire.ReadFrame(strings.NewReader(head)); err == nil ||
+			!strings.Contains(err.Error(), "over the limit of 1048576") {
 			t.Errorf("%q: got %v", head, err)
 		}
 	}

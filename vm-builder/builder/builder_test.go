@@ -58,9 +58,11 @@ func TestBuild(t *testing.T) {
 
 	data, err := os.ReadFile(built.Disk)
 	it.Check(t, err)
-	want := builder.Image{Name: "app:latest", Disk: built.Disk, Digest: fmt.Sprintf("sha256:%x", sha256.Sum256(data)), Config: vmimage.Config{
-		FormatVersion: 1, Entrypoint: config.Entrypoint, Cmd: config.Cmd, Env: config.Env, User: "pg:pg", WorkingDir: "/data", StopSignal: "SIGINT", Volumes: []string{},
-	}}
+	want := builder.Image{Name: "app:latest", Disk: built.Disk, Digest: fmt.Sprintf("sha256:%x", sha256.Sum256(data)),
+		Config: vmimage.Config{
+			FormatVersion: 1, Entrypoint: config.Entrypoint, Cmd: config.Cmd, Env: config.Env, User: "pg:pg",
+			WorkingDir: "/data", StopSignal: "SIGINT", Volumes: []string{},
+		}}
 	got, err := s.Get("app:latest")
 	it.Check(t, err)
 	if diff := cmp.Diff([]builder.Image{want, want}, []builder.Image{built, got}); diff != "" {
@@ -78,7 +80,9 @@ func TestBuild(t *testing.T) {
 	d.Expect("stat /gone", "File not found by ext2_lookup")
 	d.Expect("stat /.bellows", "Type: directory")
 	d.Expect("stat "+vmimage.ConfigPath, "Mode: 0644", "User: 0")
-	for dir, mode := range map[string]string{"proc": "0555", "sys": "0555", "dev": "0755", "run": "0755", "tmp": "01777", "etc": "0750"} {
+	for dir, mode := range map[string]string{
+		"proc": "0555", "sys": "0555", "dev": "0755", "run": "0755", "tmp": "01777", "etc": "0750",
+	} {
 		d.Expect("stat /"+dir, "Type: directory Mode: "+mode)
 	}
 	inside, err := vmimage.ReadConfig(strings.NewReader(d.Debugfs("cat " + vmimage.ConfigPath)))

@@ -18,7 +18,8 @@ import (
 func vmImage(t *testing.T, format, name, disk string) v1.Image {
 	data, err := os.ReadFile(disk)
 	it.Check(t, err)
-	return it.Image(t, v1.Config{Labels: map[string]string{vmimage.FormatLabel: format}}, it.Tar(t, it.File(name, string(data))))
+	return it.Image(t, v1.Config{Labels: map[string]string{vmimage.FormatLabel: format}},
+		it.Tar(t, it.File(name, string(data))))
 }
 
 func TestVMImageIsImported(t *testing.T) {

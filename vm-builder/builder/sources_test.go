@@ -52,7 +52,9 @@ func TestEverySourceGivesTheSameDisk(t *testing.T) {
 	archive := it.Tar(t, it.File("BZh", "a name that looks like bzip2"), it.File("bin/app", "hello").Owned(1, 2, 0o4755))
 	img := it.Image(t, v1.Config{}, archive)
 	index := mutate.AppendManifests(empty.Index,
-		mutate.IndexAddendum{Add: it.Image(t, v1.Config{}), Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "arm64"}}},
+		mutate.IndexAddendum{
+			Add: it.Image(t, v1.Config{}), Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "arm64"}},
+		},
 		mutate.IndexAddendum{Add: img, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "amd64"}}})
 	nested := it.Layout(t)
 	it.Check(t, layout.Path(nested).AppendIndex(index))
@@ -133,9 +135,10 @@ func TestBadSourceHarmsNothing(t *testing.T) {
 	it.Check(t, err)
 
 	for source, want := range map[string]string{
-		spoil(layer, func(b []byte) []byte { b[len(b)/2]++; return b }):              "layer 1 of 1: corrupt",
-		spoil(layer, func(b []byte) []byte { return b[:len(b)/2] }):                  "layer 1 of 1: corrupt",
-		spoil(layer, func([]byte) []byte { return archive }):                         "does not match its digest " + layer.String(),
+		spoil(layer, func(b []byte) []byte { b[len(b)/2]++; return b }): "layer 1 of 1: corrupt",
+		spoil(layer, func(b []byte) []byte { return b[:len(b)/2] }):     "layer 1 of 1: corrupt",
+		spoil(layer, func([]byte) []byte { return archive }): "does not match its digest " +
+			layer.String(),
 		spoil(manifest.Config.Digest, func(b []byte) []byte { return append(b, 9) }): "the configuration is corrupt",
 		reconfigure(func(c *v1.ConfigFile) { c.Architecture = "arm64" }):             "the image is for linux/arm64",
 

@@ -23,7 +23,8 @@ func withVolumes(t *testing.T, paths ...string) v1.Image {
 }
 
 func TestVolumesAreRecorded(t *testing.T) {
-	source := "oci:" + it.Layout(t, withVolumes(t, "/data/", "/data", "relative/../cache", "/", "", "/file", "/file/below", "/sys/fs/cgroup", "/dev/shm"))
+	source := "oci:" + it.Layout(t,
+		withVolumes(t, "/data/", "/data", "relative/../cache", "/", "", "/file", "/file/below", "/sys/fs/cgroup", "/dev/shm"))
 	image, _ := ensure(t, newStore(t), source, false)
 	if want := []string{"/cache", "/data"}; !slices.Equal(image.Config.Volumes, want) {
 		t.Errorf("got %q, want %q", image.Config.Volumes, want)
@@ -57,12 +58,14 @@ func TestAnOlderConversionIsRepeatedFromTheSameContent(t *testing.T) {
 	if !converted || !slices.Equal(image.Config.Volumes, []string{"/data"}) {
 		t.Errorf("converted: %v, with the volumes %q", converted, image.Config.Volumes)
 	}
-	if _, converted = ensure(t, s, ref, false); converted {
+	_, converted = ensure(t, s, ref, false)
+	if converted {
 		t.Error("it was converted once more")
 	}
 	forgetVolumes(t, home)
 	registry.Close()
-	if image, _ = ensure(t, s, ref, false); image.Config.Volumes != nil {
+	image, _ = ensure(t, s, ref, false)
+	if image.Config.Volumes != nil {
 		t.Errorf("with no registry, the volumes are %q", image.Config.Volumes)
 	}
 }

@@ -36,7 +36,8 @@ func (s Size) or(old Size) Size {
 func (a Autoscaling) Apply(vm *v1.VirtualMachine) error {
 	if g, s := &vm.Spec.Guest, &vm.Status; a.Off && s.Autoscaling != nil && s.Resources != nil {
 		memory := units.Bytes(max(s.Resources.Memory.Requested.Value(), s.Resources.Memory.Plugged.Value()))
-		g.CPUs.Use, g.MemorySlots.Use = s.Resources.CPU.Requested, min(int32(memory.RoundUp(g.Memory(1))/g.Memory(1)), g.MemorySlots.Max)
+		g.CPUs.Use, g.MemorySlots.Use = s.Resources.CPU.Requested, min(int32(memory.RoundUp(g.Memory(1))/g.Memory(1)),
+			g.MemorySlots.Max)
 	}
 	if _, labelled := vm.Labels[v1.LabelAutoscaling]; labelled && vm.Spec.Autoscaling == nil {
 		return a.annotate(vm)
@@ -50,7 +51,8 @@ func (a Autoscaling) Apply(vm *v1.VirtualMachine) error {
 		vm.Spec.Autoscaling = policy.Autoscaling.DeepCopy()
 	}
 	spec := cmp.Or(vm.Spec.Autoscaling, &v1.Autoscaling{})
-	if vm.Spec.Autoscaling, spec.Enabled = spec, nil; a.Off {
+	vm.Spec.Autoscaling, spec.Enabled = spec, nil
+	if a.Off {
 		spec.Enabled = new(false)
 	}
 	least, most := a.Min.or(Size{spec.CPU.Min, spec.Memory.Min}), a.Max.or(Size{spec.CPU.Max, spec.Memory.Max})
@@ -59,7 +61,8 @@ func (a Autoscaling) Apply(vm *v1.VirtualMachine) error {
 }
 
 func (a Autoscaling) annotate(vm *v1.VirtualMachine) error {
-	if vm.Labels[v1.LabelAutoscaling] = "true"; a.Off {
+	vm.Labels[v1.LabelAutoscaling] = "true"
+	if a.Off {
 		vm.Labels[v1.LabelAutoscaling] = "false"
 	}
 	if a.Min == (Size{}) && a.Max == (Size{}) {

@@ -14,7 +14,8 @@ func TestAutoscalingKeepsTheFormThatAVMUses(t *testing.T) {
 	for _, labelled := range []bool{false, true} {
 		vm := &v1.VirtualMachine{}
 		vm.Spec.Guest.CPUs.Max, vm.Spec.Guest.MemorySlots.Max = 4000, 8
-		if vm.Default(); labelled {
+		vm.Default()
+		if labelled {
 			vm.Labels = map[string]string{v1.LabelAutoscaling: "false"}
 		}
 		apply := func(a change.Autoscaling) {
@@ -25,12 +26,16 @@ func TestAutoscalingKeepsTheFormThatAVMUses(t *testing.T) {
 		}
 		apply(change.Autoscaling{Max: change.Size{CPU: 2500}})
 		apply(change.Autoscaling{Min: change.Size{Memory: new(resource.MustParse("2Gi"))}})
-		if s := vm.AutoscalingSettings(); s == nil || s.CPU.Max != 2500 || s.Memory.Min != 2*units.GiB || s.Memory.Max != 8*units.GiB {
+		if s := vm.AutoscalingSettings(); s == nil || s.CPU.Max != 2500 || s.Memory.Min != 2*units.GiB ||
+			s.Memory.Max != 8*units.GiB {
 			t.Errorf("labelled %v: the settings are %+v", labelled, s)
 		}
 
 		vm.Status.Autoscaling = &v1.AutoscalingStatus{}
-		vm.Status.Resources = &v1.Resources{CPU: v1.CPUStages{Requested: 1500}, Memory: v1.MemoryStages{Requested: resource.MustParse("1Gi"), Plugged: resource.MustParse("2200Mi")}}
+		vm.Status.Resources = &v1.Resources{
+			CPU:    v1.CPUStages{Requested: 1500},
+			Memory: v1.MemoryStages{Requested: resource.MustParse("1Gi"), Plugged: resource.MustParse("2200Mi")},
+		}
 		apply(change.Autoscaling{Off: true})
 		if g := vm.Spec.Guest; vm.AutoscalingSettings() != nil || g.CPUs.Use != 1500 || g.MemorySlots.Use != 3 {
 			t.Errorf("labelled %v: turned off, the VM does not keep its size: %+v", labelled, g)

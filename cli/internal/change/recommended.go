@@ -21,13 +21,18 @@ func Recommended(vm *v1.VirtualMachine, r *v1.RecommendedSizes) (map[string]any,
 	switch {
 	case !vm.ChoosesAutoscaling() || vm.AutoscalingSettings() == nil:
 	case vm.Spec.Autoscaling != nil:
-		spec["autoscaling"] = object{"cpu": object{"min": r.Min.CPUs, "max": r.Max.CPUs}, "memory": object{"min": &r.Min.Memory, "max": &r.Max.Memory}}
+		spec["autoscaling"] = object{
+			"cpu": object{"min": r.Min.CPUs, "max": r.Max.CPUs}, "memory": object{"min": &r.Min.Memory, "max": &r.Max.Memory},
+		}
 	default:
 		changed := vm.DeepCopy()
-		if err := (Autoscaling{Min: Size{r.Min.CPUs, &r.Min.Memory}, Max: Size{r.Max.CPUs, &r.Max.Memory}}).annotate(changed); err != nil {
+		if err := (Autoscaling{Min: Size{r.Min.CPUs, &r.Min.Memory}, Max: Size{r.Max.CPUs, &r.Max.Memory}}).annotate(
+			changed); err != nil {
 			return nil, err
 		}
 		metadata["annotations"] = object{v1.AnnotationBounds: changed.Annotations[v1.AnnotationBounds]}
 	}
-	return object{"apiVersion": v1.GroupVersion.String(), "kind": v1.KindVirtualMachine, "metadata": metadata, "spec": spec}, nil
+	return object{
+		"apiVersion": v1.GroupVersion.String(), "kind": v1.KindVirtualMachine, "metadata": metadata, "spec": spec,
+	}, nil
 }

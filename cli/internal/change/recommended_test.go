@@ -36,8 +36,10 @@ func TestARecommendedPatchIsAValidUpdate(t *testing.T) {
 			t.Fatalf("%s: %s: %v", name, text, err)
 		}
 		s := after.AutoscalingSettings()
-		bounded := s != nil && s.CPU.Min == 500 && s.CPU.Max == 1250 && s.Memory.Min == 2*units.GiB && s.Memory.Max == 5*units.GiB
-		if errs := after.ValidateUpdate(vm); len(errs) > 0 || !after.OwnSize().Equal(r.Start) || bounded != (name != "fixed") {
+		bounded := s != nil && s.CPU.Min == 500 && s.CPU.Max == 1250 && s.Memory.Min == 2*units.GiB &&
+			s.Memory.Max == 5*units.GiB
+		if errs := after.ValidateUpdate(vm); len(errs) > 0 || !after.OwnSize().Equal(r.Start) ||
+			bounded != (name != "fixed") {
 			t.Errorf("%s: %s: %v", name, text, errs)
 		}
 	}

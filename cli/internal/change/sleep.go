@@ -19,10 +19,12 @@ type Sleep struct {
 // Apply makes the change.
 func (s Sleep) Apply(vm *v1.VirtualMachine) error {
 	spec := cmp.Or(vm.Spec.Sleep, &v1.Sleep{})
-	if vm.Spec.Sleep = spec; s.Request != "" {
+	vm.Spec.Sleep = spec
+	if s.Request != "" {
 		spec.Request, spec.RequestID = s.Request, s.RequestID
 	}
-	if spec.AfterIdle = cmp.Or(s.AfterIdle, spec.AfterIdle); spec.AfterIdle != nil && spec.AfterIdle.Duration == 0 {
+	spec.AfterIdle = cmp.Or(s.AfterIdle, spec.AfterIdle)
+	if spec.AfterIdle != nil && spec.AfterIdle.Duration == 0 {
 		spec.AfterIdle = nil
 	}
 	return nil

@@ -12,7 +12,9 @@ import (
 )
 
 func logsCommand(b Backend) *cobra.Command {
-	cmd := &cobra.Command{Use: "logs NAME", Short: "Print the workload's output", Args: oneName, Example: "  bellows logs db -f"}
+	cmd := &cobra.Command{
+		Use: "logs NAME", Short: "Print the workload's output", Args: oneName, Example: "  bellows logs db -f",
+	}
 	follow := cmd.Flags().BoolP("follow", "f", false, "go on until the VM stops")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return b.Logs(cmd.Context(), args[0], cmd.OutOrStdout(), *follow)
@@ -64,7 +66,8 @@ func execCommand(b Backend) *cobra.Command {
 
 func consoleCommand(b Backend) *cobra.Command {
 	return &cobra.Command{
-		Use: "console NAME", Short: "Attach to the serial console, which has the kernel's messages and a root shell", Args: oneName,
+		Use: "console NAME", Short: "Attach to the serial console, which has the kernel's messages and a root shell",
+		Args:    oneName,
 		Example: "  bellows console db",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			vm, err := b.Get(cmd.Context(), args[0])

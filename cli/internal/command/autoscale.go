@@ -17,7 +17,8 @@ func autoscaleCommand(b Backend) *cobra.Command {
 		Example: "  bellows autoscale db --cpus 0.5:2 --memory 1Gi:4Gi\n  bellows autoscale db --off",
 	}
 	flags := cmd.Flags()
-	cpus, memory := flags.String("cpus", "", "bounds of cores, as MIN:MAX"), flags.String("memory", "", "bounds of memory, as MIN:MAX")
+	cpus, memory := flags.String("cpus", "", "bounds of cores, as MIN:MAX"), flags.String("memory",
+		"", "bounds of memory, as MIN:MAX")
 	off := flags.Bool("off", false, "keep the present size from now on")
 	cmd.MarkFlagsMutuallyExclusive("off", "cpus")
 	cmd.MarkFlagsMutuallyExclusive("off", "memory")
@@ -27,7 +28,8 @@ func autoscaleCommand(b Backend) *cobra.Command {
 			return err
 		}
 		how, err := parseBounds(&vm.Spec.Guest, *cpus, *memory)
-		if how.Off = *off; err != nil {
+		how.Off = *off
+		if err != nil {
 			return err
 		}
 		if !*off {
@@ -35,11 +37,13 @@ func autoscaleCommand(b Backend) *cobra.Command {
 				return err
 			}
 		}
-		if vm, err = b.Autoscale(cmd.Context(), vm.Name, how); err != nil {
+		vm, err = b.Autoscale(cmd.Context(), vm.Name, how)
+		if err != nil {
 			return err
 		}
 		if g, s := &vm.Spec.Guest, vm.AutoscalingSettings(); s == nil {
-			fmt.Fprintf(cmd.OutOrStdout(), "%s: keeps %s and %s\n", vm.Name, phrase.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+			fmt.Fprintf(cmd.OutOrStdout(), "%s: keeps %s and %s\n",
+				vm.Name, phrase.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
 		} else {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: follows its load, with %s to %s and %s to %s\n",
 				vm.Name, s.CPU.Min, phrase.CPUs(v1.CPU(s.CPU.Max)), s.Memory.Min, s.Memory.Max)
@@ -73,7 +77,8 @@ func parseBounds(g *v1.Guest, cpus, memory string) (how change.Autoscaling, err 
 			continue
 		}
 		var slots int32
-		if bound.CPU, slots, err = parseScale(g, cpu, memory); err != nil {
+		bound.CPU, slots, err = parseScale(g, cpu, memory)
+		if err != nil {
 			return how, err
 		}
 		if slots > 0 {
@@ -93,7 +98,8 @@ func autoscaleFromStart(vm *v1.VirtualMachine) error {
 
 func hasRoomToScale(vm *v1.VirtualMachine) error {
 	if g := &vm.Spec.Guest; g.CPUs.Min == g.CPUs.Max && g.MemorySlots.Min == g.MemorySlots.Max {
-		return fmt.Errorf("VM %q has only one size, %s and %s: make it with a range, such as --cpus 0.25:2 --memory 512Mi:4Gi",
+		return fmt.Errorf("VM %q has only one size, %s and %s: make it with a range, "+
+			"such as --cpus 0.25:2 --memory 512Mi:4Gi",
 			vm.Name, phrase.CPUs(g.CPUs.Max), g.Memory(g.MemorySlots.Max))
 	}
 	return nil

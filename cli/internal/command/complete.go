@@ -66,7 +66,8 @@ func completionCommand(root *cobra.Command) *cobra.Command {
 	root.InitDefaultCompletionCmd()
 	cmd, _, _ := root.Find([]string{"completion"})
 	root.RemoveCommand(cmd)
-	cmd.Short, cmd.Example = "Print the script with which a shell completes commands and VMs", "  bellows completion bash >~/.local/share/bash-completion/completions/bellows"
+	cmd.Short, cmd.Example = "Print the script with which a shell completes commands and VMs",
+		"  bellows completion bash >~/.local/share/bash-completion/completions/bellows"
 	offline(cmd).RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	for _, shell := range cmd.Commands() {
 		offline(shell).Example = "  bellows completion " + shell.Name() + " >bellows." + shell.Name()

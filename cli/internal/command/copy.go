@@ -44,13 +44,15 @@ another kind, such as a link or a device. A relative PATH starts at the user's h
 			if slices.Contains(args, "-") {
 				return errors.New("cp copies no streams: use exec -i")
 			}
-			if len(args) != 2 || args[0] == "" || args[1] == "" || (parsePlace(args[0]).vm == "") == (parsePlace(args[1]).vm == "") {
+			if len(args) != 2 || args[0] == "" || args[1] == "" ||
+				(parsePlace(args[0]).vm == "") == (parsePlace(args[1]).vm == "") {
 				return errors.New("expected two paths, of which one is NAME:PATH; write ./a:b for a file here that has a colon")
 			}
 			return nil
 		},
 	}
-	user := cmd.Flags().StringP("user", "u", "", "read or write as this user, or user:group, of the image (default: the workload's)")
+	user := cmd.Flags().StringP("user", "u", "",
+		"read or write as this user, or user:group, of the image (default: the workload's)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		from, to := parsePlace(args[0]), parsePlace(args[1])
 		vm, err := liveVM(cmd.Context(), b, from.vm+to.vm)
@@ -60,7 +62,9 @@ another kind, such as a link or a device. A relative PATH starts at the user's h
 		ctx, cancel := context.WithCancel(context.WithoutCancel(cmd.Context()))
 		defer cancel()
 		defer context.AfterFunc(cmd.Context(), func() { time.AfterFunc(tidyTime, cancel) })()
-		guest, err := transfer.Reach(cmd.Context(), func(draft string) io.ReadWriteCloser { return session.SFTP(ctx, b.Runner(vm), *user, draft) })
+		guest, err := transfer.Reach(cmd.Context(), func(draft string) io.ReadWriteCloser {
+			return session.SFTP(ctx, b.Runner(vm), *user, draft)
+		})
 		if err != nil {
 			return fmt.Errorf("reach the files of VM %q: %w", vm.Name, err)
 		}

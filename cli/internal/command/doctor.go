@@ -27,7 +27,8 @@ func doctorCommand(b Backend) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		var results []doctor.Result
 		for r := range doctor.Examine(cmd.Context(), b.Checks()) {
-			if results = append(results, r); !output.whole() {
+			results = append(results, r)
+			if !output.whole() {
 				printResult(cmd.OutOrStdout(), r)
 			}
 		}
@@ -62,10 +63,13 @@ func printResult(out io.Writer, r doctor.Result) {
 	}
 	if columns, _, err := term.GetSize(int(os.Stdout.Fd())); err == nil {
 		text = ansi.Wordwrap(text, max(columns-outcomeWidth-nameWidth, 30), "")
-		colours := map[doctor.Outcome]ansi.BasicColor{doctor.Passed: lipgloss.Green, doctor.Warning: lipgloss.Yellow, doctor.Failed: lipgloss.Red}
+		colours := map[doctor.Outcome]ansi.BasicColor{
+			doctor.Passed: lipgloss.Green, doctor.Warning: lipgloss.Yellow, doctor.Failed: lipgloss.Red,
+		}
 		if colour, has := colours[r.Outcome]; has && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" {
 			outcome = lipgloss.NewStyle().Foreground(colour).Render(outcome)
 		}
 	}
-	fmt.Fprintf(out, "%s%-*s%s\n", outcome, nameWidth, r.Name, strings.ReplaceAll(text, "\n", "\n"+strings.Repeat(" ", outcomeWidth+nameWidth)))
+	fmt.Fprintf(out, "%s%-*s%s\n", outcome, nameWidth, r.Name,
+		strings.ReplaceAll(text, "\n", "\n"+strings.Repeat(" ", outcomeWidth+nameWidth)))
 }

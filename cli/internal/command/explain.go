@@ -44,8 +44,10 @@ func explainCommand(b Backend) *cobra.Command {
 		}
 		var e *runnerapi.Explanation
 		if vm.AutoscalingSettings() != nil {
-			if e, err = fetchExplanation(cmd.Context(), b.Runner(vm)); err != nil {
-				return fmt.Errorf("%w (`%s get %s` shows the last decision without asking the runner)", err, cmd.Root().DisplayName(), vm.Name)
+			e, err = fetchExplanation(cmd.Context(), b.Runner(vm))
+			if err != nil {
+				return fmt.Errorf("%w (`%s get %s` shows the last decision without asking the runner)",
+					err, cmd.Root().DisplayName(), vm.Name)
 			}
 		}
 		if e != nil && (*output == "" || cmd.Flags().Changed("last")) {
@@ -87,11 +89,13 @@ func explain(out io.Writer, vm *v1.VirtualMachine, e *runnerapi.Explanation) err
 			row("  load:", "%s in use; tasks wait %s of the time", l.CPU, l.CPUWaiting)
 		}
 		reasons(e.CPU)
-		row("Memory:", "%s (from %s to %s; room for %s)", e.Size.Memory, e.Settings.Memory.Min, e.Settings.Memory.Max, e.Scaling.Granted.Memory)
+		row("Memory:", "%s (from %s to %s; room for %s)",
+			e.Size.Memory, e.Settings.Memory.Min, e.Settings.Memory.Max, e.Scaling.Granted.Memory)
 		if l := e.Load; l != nil {
 			row("  load:", "%s", memoryLoad(l))
 		}
-		if reasons(e.Memory); e.Caches != "" {
+		reasons(e.Memory)
+		if e.Caches != "" {
 			row("  caches:", "%s", e.Caches)
 		}
 	}
@@ -114,7 +118,8 @@ func explain(out io.Writer, vm *v1.VirtualMachine, e *runnerapi.Explanation) err
 		return err
 	}
 	for _, d := range e.Decisions {
-		fmt.Fprintf(out, "\n%s ago: %s (%s)\n  %s\n  %s\n", duration.HumanDuration(e.Time.Sub(d.Decided)), phrase.SizeChange(d.From, d.To), d.Reason, d.Message, stages(d, e))
+		fmt.Fprintf(out, "\n%s ago: %s (%s)\n  %s\n  %s\n",
+			duration.HumanDuration(e.Time.Sub(d.Decided)), phrase.SizeChange(d.From, d.To), d.Reason, d.Message, stages(d, e))
 	}
 	return nil
 }
@@ -125,7 +130,8 @@ func inWords(s v1.Size) string { return fmt.Sprintf("%s and %s", phrase.CPUs(s.C
 func askedFor(vm *v1.VirtualMachine) string {
 	spec := vm.Spec.Guest.Size()
 	if own := vm.OwnSize(); !own.Equal(spec) {
-		return fmt.Sprintf("policy %s asks for %s, until the spec's %s is changed", vm.Status.Policy.Name, inWords(own), inWords(spec))
+		return fmt.Sprintf("policy %s asks for %s, until the spec's %s is changed",
+			vm.Status.Policy.Name, inWords(own), inWords(spec))
 	}
 	return "the spec asks for " + inWords(spec)
 }
@@ -158,7 +164,8 @@ func whoseNoRoomAction(vm *v1.VirtualMachine) string {
 }
 
 func memoryLoad(l *runnerapi.Load) string {
-	text := fmt.Sprintf("%dMi in use, %dMi of cache; the kernel's own memory is %s full", l.Memory/units.MiB, l.Cache/units.MiB, l.KernelMemory)
+	text := fmt.Sprintf("%dMi in use, %dMi of cache; the kernel's own memory is %s full",
+		l.Memory/units.MiB, l.Cache/units.MiB, l.KernelMemory)
 	if l.Swapped > 0 {
 		text += fmt.Sprintf("; %dMi in swap", l.Swapped/units.MiB)
 	}

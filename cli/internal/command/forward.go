@@ -35,7 +35,8 @@ func parseForwarding(text string) (forwarding, error) {
 	local, err1 := strconv.ParseUint(here, 10, 16)
 	guest, err2 := strconv.ParseUint(there, 10, 16)
 	if err1 != nil || err2 != nil || guest == 0 {
-		return forwarding{}, usageError("%q is not [LOCAL:]GUEST with TCP ports from 1 to 65535, such as 5432, 15432:5432 or :5432", text)
+		return forwarding{},
+			usageError("%q is not [LOCAL:]GUEST with TCP ports from 1 to 65535, such as 5432, 15432:5432 or :5432", text)
 	}
 	return forwarding{uint16(local), uint16(guest)}, nil
 }

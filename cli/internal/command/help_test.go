@@ -10,7 +10,9 @@ import (
 	"github.com/bellows-vm/bellows/internal/fixture"
 )
 
-var programs = map[string]func() Program{"bellows": Bellows, "kubectl bellows": func() Program { return Kubectl(&kube.Cluster{}) }}
+var programs = map[string]func() Program{
+	"bellows": Bellows, "kubectl bellows": func() Program { return Kubectl(&kube.Cluster{}) },
+}
 
 func wantAccepted(t *testing.T, program string, invocations [][]string, err error) {
 	t.Helper()
@@ -62,7 +64,8 @@ func TestExitCodes(t *testing.T) {
 	for want, lines := range map[int][][]string{
 		0:           {{"version"}, {"help", "ls"}, {"top", "--help"}},
 		exitFailure: {{"get", "absent"}, {"cp", "absent:/a", "b"}, {"port-forward", "absent", "80"}},
-		exitUsage:   {{"nonesuch"}, {"help", "nonesuch"}, {"completion", "nonesuch"}, {"cp", "db:a", "-"}, {"ls", "-o", "xml"}, {"ls", "-l", "a b"}, {"cp", "a", "b"}, {"cp", "a:x", "b:y"}, {"port-forward", "db"}, {"doctor", "x"}},
+		exitUsage: {{"nonesuch"}, {"help", "nonesuch"}, {"completion", "nonesuch"}, {"cp", "db:a", "-"}, {"ls", "-o",
+			"xml"}, {"ls", "-l", "a b"}, {"cp", "a", "b"}, {"cp", "a:x", "b:y"}, {"port-forward", "db"}, {"doctor", "x"}},
 	} {
 		for _, args := range lines {
 			for name, program := range programs {

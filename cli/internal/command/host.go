@@ -13,9 +13,11 @@ func Bellows() Program {
 	host := &local.Host{}
 	p := Program{backend: host, connect: func() error { return findHome(host) }, Root: &cobra.Command{
 		Use: "bellows", Short: "Run container images as VMs that grow, shrink, migrate and sleep with their connections open",
-		Example: "  bellows doctor\n  bellows run postgres:17 --name db -e POSTGRES_PASSWORD=secret -p 5432 --detach\n  bellows top",
+		Example: "  bellows doctor\n  bellows run postgres:17 --name db -e POSTGRES_PASSWORD=secret " +
+			"-p 5432 --detach\n  bellows top",
 	}}
-	p.add(lifeGroup, runCommand(host), startCommand(host), stopCommand(host), rmCommand(host), imageCommand(host), volumeCommand(host))
+	p.add(lifeGroup, runCommand(host), startCommand(host), stopCommand(host), rmCommand(host),
+		imageCommand(host), volumeCommand(host))
 	p.add(lookGroup, metricsCommand(host))
 	p.add(changeGroup, updateCommand(host))
 	p.finish()

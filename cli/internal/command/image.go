@@ -17,7 +17,8 @@ import (
 )
 
 func imageCommand(host *local.Host) *cobra.Command {
-	return group("image", "Manage the stored VM images", imageLsCommand(host), imageRmCommand(host), imagePruneCommand(host))
+	return group("image", "Manage the stored VM images", imageLsCommand(host), imageRmCommand(host),
+		imagePruneCommand(host))
 }
 
 // imagesCommand is Docker's word for image ls.
@@ -28,12 +29,15 @@ func imagesCommand(host *local.Host) *cobra.Command {
 }
 
 func imageLsCommand(host *local.Host) *cobra.Command {
-	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the images", Args: cobra.NoArgs, Example: "  bellows image ls"}
+	cmd := &cobra.Command{
+		Use: "ls", Aliases: []string{"list"}, Short: "List the images", Args: cobra.NoArgs, Example: "  bellows image ls",
+	}
 	output := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		images, err := host.Images()
 		if output.whole() {
-			return errors.Join(err, output.print(cmd.OutOrStdout(), map[string][]local.Image{"items": append([]local.Image{}, images...)}))
+			return errors.Join(err,
+				output.print(cmd.OutOrStdout(), map[string][]local.Image{"items": append([]local.Image{}, images...)}))
 		}
 		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
 		fmt.Fprintln(table, "NAME\tKIND\tDIGEST\tSIZE\tAGE\tVMS")
@@ -42,7 +46,8 @@ func imageLsCommand(host *local.Host) *cobra.Command {
 			if i.Named {
 				kind = "built"
 			}
-			fmt.Fprintf(table, "%s\t%s\t%.12s\t%s\t%s\t%s\n", i.Name, kind, strings.TrimPrefix(i.Digest, "sha256:"), phrase.Roughly(i.Size),
+			fmt.Fprintf(table, "%s\t%s\t%.12s\t%s\t%s\t%s\n",
+				i.Name, kind, strings.TrimPrefix(i.Digest, "sha256:"), phrase.Roughly(i.Size),
 				duration.HumanDuration(max(time.Since(i.Stored), 0)), cmp.Or(strings.Join(i.VMs, ","), "-"))
 		}
 		return errors.Join(err, table.Flush())
@@ -51,7 +56,10 @@ func imageLsCommand(host *local.Host) *cobra.Command {
 }
 
 func imageRmCommand(host *local.Host) *cobra.Command {
-	cmd := &cobra.Command{Use: "rm IMAGE...", Short: "Delete an image; VMs that were made from it keep working", Example: "  bellows image rm postgres:17"}
+	cmd := &cobra.Command{
+		Use: "rm IMAGE...", Short: "Delete an image; VMs that were made from it keep working",
+		Example: "  bellows image rm postgres:17",
+	}
 	forEach(cmd, func(name string) error {
 		err := host.RemoveImage(name)
 		if err == nil {
@@ -64,7 +72,10 @@ func imageRmCommand(host *local.Host) *cobra.Command {
 }
 
 func imagePruneCommand(host *local.Host) *cobra.Command {
-	cmd := &cobra.Command{Use: "prune", Short: "Delete the images that run has converted and no VM uses", Args: cobra.NoArgs, Example: "  bellows image prune --all"}
+	cmd := &cobra.Command{
+		Use: "prune", Short: "Delete the images that run has converted and no VM uses", Args: cobra.NoArgs,
+		Example: "  bellows image prune --all",
+	}
 	all := cmd.Flags().BoolP("all", "a", false, "also those that vm-builder has named")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		removed, err := host.PruneImages(*all)

@@ -34,7 +34,9 @@ func forEach(cmd *cobra.Command, act func(name string) error) *cobra.Command {
 }
 
 func startCommand(host *local.Host) *cobra.Command {
-	cmd := &cobra.Command{Use: "start NAME...", Short: "Boot a stopped VM from its disk", Example: "  bellows start db --disk-size 50Gi"}
+	cmd := &cobra.Command{
+		Use: "start NAME...", Short: "Boot a stopped VM from its disk", Example: "  bellows start db --disk-size 50Gi",
+	}
 	diskSize := cmd.Flags().String("disk-size", "", "grow the root disk to this size")
 	publish := cmd.Flags().StringArrayP("publish", "p", nil, publishHelp)
 	return forEach(cmd, func(name string) error {
@@ -93,7 +95,9 @@ func amend(r *vmdir.Record, diskSize string, publish []string) error {
 }
 
 func stopCommand(host *local.Host) *cobra.Command {
-	cmd := &cobra.Command{Use: "stop NAME...", Short: "Shut a VM down in order, and keep its disk", Example: "  bellows stop db"}
+	cmd := &cobra.Command{
+		Use: "stop NAME...", Short: "Shut a VM down in order, and keep its disk", Example: "  bellows stop db",
+	}
 	force := cmd.Flags().Bool("force", false, "cut the power instead")
 	return forEach(cmd, func(name string) error {
 		host := host.Only(name)
@@ -120,7 +124,8 @@ func stopCommand(host *local.Host) *cobra.Command {
 func shutDown(cmd *cobra.Command, host local.Host, name string) error {
 	vm, err := host.Get(cmd.Context(), name)
 	if err == nil && vm.Status.Reason() == runnerapi.ReasonStorageFull {
-		return fmt.Errorf("VM %q cannot shut down, as %s: make room, or cut its power with --force", name, phrase.Availability(vm))
+		return fmt.Errorf("VM %q cannot shut down, as %s: make room, or cut its power with --force",
+			name, phrase.Availability(vm))
 	}
 	ctx, cancel := context.WithCancel(cmd.Context())
 	defer cancel()
@@ -129,7 +134,8 @@ func shutDown(cmd *cobra.Command, host local.Host, name string) error {
 			if err != nil {
 				return
 			}
-			if c := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionDiskDegraded); c != nil && c.Reason == runnerapi.ReasonStorageFull {
+			if c := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionDiskDegraded); c != nil &&
+				c.Reason == runnerapi.ReasonStorageFull {
 				warn(cmd, c.Message+"; without room, its power is cut when its time to shut down is up")
 				return
 			}
@@ -139,7 +145,9 @@ func shutDown(cmd *cobra.Command, host local.Host, name string) error {
 }
 
 func rmCommand(host *local.Host) *cobra.Command {
-	cmd := &cobra.Command{Use: "rm NAME...", Short: "Delete a VM and its root disk, and keep its volumes", Example: "  bellows rm --force db"}
+	cmd := &cobra.Command{
+		Use: "rm NAME...", Short: "Delete a VM and its root disk, and keep its volumes", Example: "  bellows rm --force db",
+	}
 	var how local.Removal
 	cmd.Flags().BoolVarP(&how.Force, "force", "f", false, "power the VM off if it runs")
 	cmd.Flags().BoolVarP(&how.Volumes, "volumes", "v", false, "also delete the data of the image's VOLUMEs")
@@ -159,7 +167,8 @@ func reportKept(cmd *cobra.Command, name string, kept local.Kept) {
 		fmt.Fprintf(cmd.ErrOrStderr(), "%s: its data stays in the volume %s, until bellows volume rm\n", name, v.Name())
 	}
 	if kept.RootDisk != "" {
-		fmt.Fprintf(cmd.ErrOrStderr(), "%s: an older release made it or its image, so its root disk may have a VOLUME's data; it stays as the volume %s, until bellows volume rm\n",
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s: an older release made it or its image, "+
+			"so its root disk may have a VOLUME's data; it stays as the volume %s, until bellows volume rm\n",
 			name, kept.RootDisk.Name())
 	}
 }

@@ -21,14 +21,15 @@ import (
 // limitFlags registers the flags that limit and run share. They fill in a change.
 func limitFlags(cmd *cobra.Command, how *change.IOLimits) {
 	flags := cmd.Flags()
-	flags.Func("disk-iops", "the most reads and writes a second on all disks: a `number`, or 0 for no limit", func(text string) error {
-		n, err := strconv.ParseInt(text, 10, 64)
-		if err != nil {
-			return errors.New("expected a whole number")
-		}
-		how.DiskIOPS = &n
-		return nil
-	})
+	flags.Func("disk-iops", "the most reads and writes a second on all disks: a `number`, or 0 for no limit",
+		func(text string) error {
+			n, err := strconv.ParseInt(text, 10, 64)
+			if err != nil {
+				return errors.New("expected a whole number")
+			}
+			how.DiskIOPS = &n
+			return nil
+		})
 	bandwidth := func(name, what string, into **resource.Quantity) {
 		flags.Func(name, "the most `bytes` a second "+what+", such as 100Mi, or 0 for no limit", func(text string) error {
 			q, err := v1.ParseQuantity(text)
@@ -94,7 +95,8 @@ func awaitLimits(ctx context.Context, b Backend, asked *v1.VirtualMachine, earli
 		case failure != nil && failure.ObservedGeneration >= asked.Generation:
 			_, err := b.Limit(ctx, vm.Name, change.IOLimitsTo(earlier))
 			if err != nil {
-				return fmt.Errorf("the limits of VM %q are not enforced (%s), and cannot be taken back: %w", vm.Name, failure.Message, err)
+				return fmt.Errorf("the limits of VM %q are not enforced (%s), and cannot be taken back: %w",
+					vm.Name, failure.Message, err)
 			}
 			return fmt.Errorf("VM %q keeps its earlier limits: %s", vm.Name, failure.Message)
 		}

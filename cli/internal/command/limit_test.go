@@ -31,7 +31,9 @@ func (b unenforcing) Limit(_ context.Context, _ string, how change.IOLimits) (*v
 func (b unenforcing) Watch(context.Context, string) iter.Seq2[*v1.VirtualMachine, error] {
 	return func(yield func(*v1.VirtualMachine, error) bool) {
 		for age, message := range []string{"an earlier failure", "there is no ifb"} {
-			b.vm.Status.Conditions = []metav1.Condition{{Type: v1.ConditionIOLimitsNotEnforced, Message: message, ObservedGeneration: b.vm.Generation - 1 + int64(age)}}
+			b.vm.Status.Conditions = []metav1.Condition{{
+				Type: v1.ConditionIOLimitsNotEnforced, Message: message, ObservedGeneration: b.vm.Generation - 1 + int64(age),
+			}}
 			if !yield(b.vm.DeepCopy(), nil) {
 				return
 			}
@@ -41,7 +43,9 @@ func (b unenforcing) Watch(context.Context, string) iter.Seq2[*v1.VirtualMachine
 
 func TestLimitsThatCannotBeEnforcedAreTakenBack(t *testing.T) {
 	had := &v1.IOLimits{DiskIOPS: 100}
-	vm := &v1.VirtualMachine{Spec: v1.VirtualMachineSpec{IOLimits: had}, Status: v1.VirtualMachineStatus{Phase: v1.Running, IOLimits: had}}
+	vm := &v1.VirtualMachine{
+		Spec: v1.VirtualMachineSpec{IOLimits: had}, Status: v1.VirtualMachineStatus{Phase: v1.Running, IOLimits: had},
+	}
 	cmd := limitCommand(unenforcing{vm: vm})
 	cmd.SetArgs([]string{"db", "--disk-iops", "200", "--egress-bandwidth", "1Mi"})
 	cmd.SilenceErrors, cmd.SilenceUsage = true, true

@@ -55,7 +55,9 @@ func lsCommand(b Backend) *cobra.Command {
 			return err
 		}
 		if output.whole() {
-			list := v1.VirtualMachineList{TypeMeta: v1.TypeMeta(v1.KindVirtualMachine + "List"), Items: append([]v1.VirtualMachine{}, vms...)}
+			list := v1.VirtualMachineList{
+				TypeMeta: v1.TypeMeta(v1.KindVirtualMachine + "List"), Items: append([]v1.VirtualMachine{}, vms...),
+			}
 			return errors.Join(err, output.print(cmd.OutOrStdout(), list))
 		}
 		return errors.Join(err, table.print(listing.Known{}.Replace(vms)...))

@@ -90,7 +90,9 @@ func exporter(b Backend) http.Handler {
 		targets := []target{}
 		for _, vm := range vms {
 			if vm.Status.Phase.Live() {
-				labels := map[string]string{"vm": vm.Name, "namespace": cmp.Or(vm.Namespace, "default"), "__metrics_path__": metric.Path + "/" + vm.Name}
+				labels := map[string]string{
+					"vm": vm.Name, "namespace": cmp.Or(vm.Namespace, "default"), "__metrics_path__": metric.Path + "/" + vm.Name,
+				}
 				targets = append(targets, target{[]string{r.Host}, labels})
 			}
 		}

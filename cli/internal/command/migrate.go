@@ -24,7 +24,8 @@ import (
 func migrateCommand(b Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "migrate NAME", Short: "Move a running VM to a new runner, with its connections open", Args: oneName,
-		Long:    "Move a running VM to a new runner, with its connections open.\nCtrl-C cancels the move, unless it has passed its commit point.",
+		Long: "Move a running VM to a new runner, with its connections open.\nCtrl-C cancels the move, " +
+			"unless it has passed its commit point.",
 		Example: "  bellows migrate db",
 	}
 	flags := cmd.Flags()
@@ -33,7 +34,8 @@ func migrateCommand(b Backend) *cobra.Command {
 	incremental := flags.Bool("incremental", true, "copy only what the guest has written to its root disk")
 	autoConverge := flags.Bool("auto-converge", true, "slow a guest that dirties memory faster than it is copied")
 	var node string
-	postCopy := flags.Bool("allow-post-copy", false, "let a guest that outruns the copy move before all its memory has; losing either side then loses the VM")
+	postCopy := flags.Bool("allow-post-copy", false,
+		"let a guest that outruns the copy move before all its memory has; losing either side then loses the VM")
 	if inCluster(b) {
 		flags.StringVar(&node, "to", "", "the node to move to (default: any other)")
 	}
@@ -50,12 +52,14 @@ func migrateCommand(b Backend) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		m := &v1.VirtualMachineMigration{TypeMeta: v1.TypeMeta(v1.KindVirtualMachineMigration), Spec: v1.VirtualMachineMigrationSpec{
-			VMName: vm.Name, Incremental: incremental, AutoConverge: autoConverge, MaxBandwidth: v1.Quantity(limit),
-			CompletionTimeout: int32(min(math.Ceil(timeout.Seconds()), math.MaxInt32)),
-		}}
+		m := &v1.VirtualMachineMigration{TypeMeta: v1.TypeMeta(v1.KindVirtualMachineMigration),
+			Spec: v1.VirtualMachineMigrationSpec{
+				VMName: vm.Name, Incremental: incremental, AutoConverge: autoConverge, MaxBandwidth: v1.Quantity(limit),
+				CompletionTimeout: int32(min(math.Ceil(timeout.Seconds()), math.MaxInt32)),
+			}}
 		m.GenerateName, m.Spec.AllowPostCopy, m.Spec.NodeAffinity = vm.Name+"-", *postCopy, onNode(node)
-		if m, err = followMigration(cmd, b, m); cmd.Context().Err() != nil {
+		m, err = followMigration(cmd, b, m)
+		if cmd.Context().Err() != nil {
 			return awaitCancellation(cmd, b, vm)
 		} else if err != nil {
 			return err
@@ -73,7 +77,9 @@ func onNode(name string) *corev1.NodeAffinity {
 	return v1.OnNode(name)
 }
 
-func followMigration(cmd *cobra.Command, b Backend, request *v1.VirtualMachineMigration) (*v1.VirtualMachineMigration, error) {
+func followMigration(
+	cmd *cobra.Command, b Backend, request *v1.VirtualMachineMigration,
+) (*v1.VirtualMachineMigration, error) {
 	bar := progressbar.NewOptions(100, progressbar.OptionSetWriter(cmd.ErrOrStderr()), progressbar.OptionSetWidth(30),
 		progressbar.OptionSetPredictTime(false), progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))))
 	defer bar.Clear() //nolint:errcheck // It only wipes the line.
@@ -132,7 +138,8 @@ func reportMigration(out io.Writer, m *v1.VirtualMachineMigration, output format
 			from, to = s.SourcePodName, s.TargetPodName
 		}
 		fmt.Fprintf(out, "%s: moved from %s to %s in %d ms, paused for %d ms (%d MiB of memory, %d MiB of disk)\n",
-			m.Spec.VMName, from, to, s.Info.TotalTimeMs, s.Info.DowntimeMs, s.Info.RAM.Transferred>>20, s.Info.Disk.Transferred>>20)
+			m.Spec.VMName, from, to, s.Info.TotalTimeMs, s.Info.DowntimeMs, s.Info.RAM.Transferred>>20,
+			s.Info.Disk.Transferred>>20)
 	}
 	return nil
 }

@@ -67,7 +67,8 @@ func parseMemory(text string) (resource.Quantity, v1.MemorySlots, error) {
 		}
 	}
 	if slot == 0 {
-		return resource.Quantity{}, v1.MemorySlots{}, fmt.Errorf("memory has at most %d slots of one size: use rounder sizes", v1.MaxMemorySlots)
+		return resource.Quantity{}, v1.MemorySlots{},
+			fmt.Errorf("memory has at most %d slots of one size: use rounder sizes", v1.MaxMemorySlots)
 	}
 	return v1.Quantity(slot), v1.MemorySlots{Min: int32(lo / slot), Use: int32(start / slot), Max: int32(hi / slot)}, nil
 }
@@ -114,7 +115,8 @@ var publicationForm = regexp.MustCompile(`^(?:(?:127\.0\.0\.1:)?([0-9]+):)?([0-9
 func parsePublication(text string) (vmdir.Publication, error) {
 	m := publicationForm.FindStringSubmatch(text)
 	if m == nil {
-		return vmdir.Publication{}, errors.New("expected [HOST:]GUEST[/udp], such as 5432 or 15432:5432; the address is always 127.0.0.1")
+		return vmdir.Publication{},
+			errors.New("expected [HOST:]GUEST[/udp], such as 5432 or 15432:5432; the address is always 127.0.0.1")
 	}
 	host, err1 := strconv.ParseUint(cmp.Or(m[1], m[2]), 10, 16)
 	guest, err2 := strconv.ParseUint(m[2], 10, 16)

@@ -78,7 +78,10 @@ func TestParsePublication(t *testing.T) {
 }
 
 func TestParseScale(t *testing.T) {
-	g := &v1.Guest{CPUs: v1.CPUs{Min: 250, Max: 4000}, MemorySlotSize: v1.Quantity(512 * units.MiB), MemorySlots: v1.MemorySlots{Min: 1, Max: 8}}
+	g := &v1.Guest{
+		CPUs: v1.CPUs{Min: 250, Max: 4000}, MemorySlotSize: v1.Quantity(512 * units.MiB),
+		MemorySlots: v1.MemorySlots{Min: 1, Max: 8},
+	}
 	checkParser(t, func(text string) (string, error) {
 		cpusText, memoryText, _ := strings.Cut(text, ",")
 		cpus, slots, err := parseScale(g, cpusText, memoryText)

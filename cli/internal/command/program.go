@@ -65,8 +65,10 @@ func (p Program) finish() {
 	root, b := p.Root, p.backend
 	root.Version, root.SilenceErrors, root.SilenceUsage = version.Version, true, true
 	p.add(lookGroup, lsCommand(b), getCommand(b), topCommand(b), logsCommand(b), explainCommand(b))
-	p.add(changeGroup, scaleCommand(b), autoscaleCommand(b), limitCommand(b), migrateCommand(b), suspendCommand(b), resumeCommand(b))
-	p.add(enterGroup, execCommand(b), consoleCommand(b), cpCommand(b), portForwardCommand(b), sshConfigCommand(b), sshProxyCommand(b))
+	p.add(changeGroup, scaleCommand(b), autoscaleCommand(b), limitCommand(b), migrateCommand(b),
+		suspendCommand(b), resumeCommand(b))
+	p.add(enterGroup, execCommand(b), consoleCommand(b), cpCommand(b), portForwardCommand(b),
+		sshConfigCommand(b), sshProxyCommand(b))
 	p.add(otherGroup, doctorCommand(b), offline(validateCommand(b)), versionCommand(p))
 	p.completeNames()
 	root.SetHelpCommandGroupID(otherGroup)

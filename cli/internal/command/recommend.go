@@ -55,7 +55,8 @@ func recommendCommand(b ClusterBackend) *cobra.Command {
 		case *patch:
 			for _, a := range all {
 				if a.Recommended.Confidence == v1.ConfidenceLow {
-					warn(cmd, fmt.Sprintf("the confidence for VM %q is Low: its history is too short to have seen its peaks", a.vm.Name))
+					warn(cmd, fmt.Sprintf("the confidence for VM %q is Low: its history is too short to have seen its peaks",
+						a.vm.Name))
 				}
 			}
 			err = printPatches(out, cmp.Or(*output, "yaml"), all)
@@ -129,7 +130,8 @@ func whyNoAdvice(vm *v1.VirtualMachine) error {
 	case p.Mode == v1.ModeObserve:
 		return fmt.Errorf("VM %q is only observed: set the mode of ScalingPolicy %q to Recommend", vm.Name, p.Name)
 	default:
-		return fmt.Errorf("VM %q has no recommendation yet: the first comes within a minute of running on a runner of this release", vm.Name)
+		return fmt.Errorf("VM %q has no recommendation yet: "+
+			"the first comes within a minute of running on a runner of this release", vm.Name)
 	}
 }
 

@@ -101,7 +101,9 @@ func takeBack(cmd *cobra.Command, c local.Created) {
 }
 
 // create returns a VM whose workload has started, or leaves none.
-func create(cmd *cobra.Command, host *local.Host, record vmdir.Record, sources *manifest.File, detach bool) (local.Created, *v1.VirtualMachine, error) {
+func create(
+	cmd *cobra.Command, host *local.Host, record vmdir.Record, sources *manifest.File, detach bool,
+) (local.Created, *v1.VirtualMachine, error) {
 	created, err := host.Create(cmd.Context(), record, sources, cmd.ErrOrStderr())
 	if err != nil {
 		return created, nil, err
@@ -120,7 +122,8 @@ func create(cmd *cobra.Command, host *local.Host, record vmdir.Record, sources *
 // Unless detached, the image's first commands count, so that their output is seen.
 func awaitStart(cmd *cobra.Command, host local.Host, name string, detached bool) (*v1.VirtualMachine, error) {
 	warnOfEmulation := sync.OnceFunc(func() {
-		warn(cmd, fmt.Sprintf("VM %q runs without KVM: it is emulated, which is many times slower and does not confine it; bellows doctor says why", name))
+		warn(cmd, fmt.Sprintf("VM %q runs without KVM: it is emulated, which is many times slower and does not confine it; "+
+			"bellows doctor says why", name))
 	})
 	for vm, err := range host.Watch(cmd.Context(), name) {
 		if err == nil && vm.Status.Machine != nil && vm.Status.Machine.Accelerator != "kvm" && *vm.Spec.EnableAcceleration {
@@ -133,7 +136,8 @@ func awaitStart(cmd *cobra.Command, host local.Host, name string, detached bool)
 			return vm, err
 		}
 		if vm.Status.Phase.Ended() {
-			return nil, exitError{max(exitCode(vm), exitFailure), fmt.Sprintf("VM %q did not start: %s", name, phrase.Availability(vm))}
+			return nil, exitError{max(exitCode(vm), exitFailure),
+				fmt.Sprintf("VM %q did not start: %s", name, phrase.Availability(vm))}
 		}
 	}
 	return nil, errors.New("the VM has gone")
@@ -186,7 +190,8 @@ func foreground(cmd *cobra.Command, host local.Host, name string, remove bool) e
 	}
 	switch reason := vm.Status.Reason(); {
 	case unprinted != nil && !errors.Is(unprinted, syscall.EPIPE):
-		return exitError{max(exitCode(vm), exitFailure), fmt.Sprintf("the output of VM %q is incomplete: %v", name, unprinted)}
+		return exitError{max(exitCode(vm), exitFailure),
+			fmt.Sprintf("the output of VM %q is incomplete: %v", name, unprinted)}
 	case reason == runnerapi.ReasonWorkloadFailed || vm.Status.Phase == v1.Succeeded:
 		return exitError{code: exitCode(vm)}
 	default:

@@ -45,10 +45,12 @@ func (o *runOptions) register(cmd *cobra.Command) {
 	limitFlags(cmd, &o.limits)
 	flags.StringVar(&o.cpus, "cpus", "1", "cores: N, MIN:MAX or MIN:START:MAX")
 	flags.StringVar(&o.memory, "memory", "1Gi", "memory: SIZE, MIN:MAX or MIN:START:MAX")
-	flags.StringVar(&o.diskSize, "disk-size", "10Gi", "the least size of the root disk, which takes space only as it fills")
+	flags.StringVar(&o.diskSize, "disk-size", "10Gi",
+		"the least size of the root disk, which takes space only as it fills")
 	flags.StringVar(&o.restart, "restart", "Never", "restart policy: Always, OnFailure or Never")
 	flags.StringVar(&o.entrypoint, "entrypoint", "", "run this program instead of the image's ENTRYPOINT and CMD")
-	flags.StringArrayVarP(&o.volumes, "volume", "v", nil, "mount a named volume, which is made if need be: NAME:/PATH[:ro]")
+	flags.StringArrayVarP(&o.volumes, "volume", "v", nil,
+		"mount a named volume, which is made if need be: NAME:/PATH[:ro]")
 	flags.StringArrayVarP(&o.env, "env", "e", nil, "set NAME=value, or pass on NAME from this environment")
 }
 
@@ -76,10 +78,12 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]vmdir.Record,
 	}
 	var records []vmdir.Record
 	for _, vm := range vms {
-		if vm.Name = cmp.Or(o.name, vm.Name); vm.Name == "" {
+		vm.Name = cmp.Or(o.name, vm.Name)
+		if vm.Name == "" {
 			vm.Name = vm.GenerateName + rand.String(5)
 		}
-		if vm.Labels, err = withLabels(vm.Labels, o.labels); err != nil {
+		vm.Labels, err = withLabels(vm.Labels, o.labels)
+		if err != nil {
 			return nil, err
 		}
 		record := vmdir.Record{VM: vm}
@@ -92,7 +96,8 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]vmdir.Record,
 		if o.sleepAfter != 0 {
 			_ = change.Sleep{AfterIdle: &metav1.Duration{Duration: o.sleepAfter}}.Apply(vm) // Validation follows.
 		}
-		if vm.Default(); o.autoscale {
+		vm.Default()
+		if o.autoscale {
 			if err := autoscaleFromStart(vm); err != nil {
 				return nil, err
 			}
@@ -120,7 +125,8 @@ func (o *runOptions) fromManifest(cmd *cobra.Command, args []string) ([]*v1.Virt
 		warn(cmd, fmt.Sprintf("%s/%s is skipped: use bellows migrate", m.Kind, m.Name))
 	}
 	for _, p := range file.Policies {
-		warn(cmd, fmt.Sprintf("%s/%s has no effect: on one host there is no controller; use --autoscale or spec.autoscaling", p.Kind, p.Name))
+		warn(cmd, fmt.Sprintf("%s/%s has no effect: on one host there is no controller; use --autoscale or spec.autoscaling",
+			p.Kind, p.Name))
 	}
 	for _, other := range file.Skipped {
 		warn(cmd, other+" is skipped")
@@ -159,10 +165,13 @@ func warnOfPodFields(cmd *cobra.Command, vm *v1.VirtualMachine) {
 func podFields(s *v1.VirtualMachineSpec) (names []string) {
 	for name, set := range map[string]bool{
 		"nodeSelector": len(s.NodeSelector) > 0, "affinity": s.Affinity != nil, "tolerations": len(s.Tolerations) > 0,
-		"schedulerName": s.SchedulerName != "", "serviceAccountName": s.ServiceAccountName != "", "imagePullSecrets": len(s.ImagePullSecrets) > 0,
-		"podResources": s.PodResources.Size() > 0, "service_links": s.ServiceLinks != nil, "extraInitContainers": len(s.ExtraInitContainers) > 0,
-		"runnerImage": s.RunnerImage != nil, "overcommit": s.Overcommit != nil, "runnerPort": s.RunnerPort != 0,
-		"evictionStrategy": s.EvictionStrategy != "", "serviceClass": s.ServiceClass != "", "priorityClassName": s.PriorityClassName != "",
+		"schedulerName": s.SchedulerName != "", "serviceAccountName": s.ServiceAccountName != "",
+		"imagePullSecrets": len(s.ImagePullSecrets) > 0,
+		"podResources":     s.PodResources.Size() > 0, "service_links": s.ServiceLinks != nil,
+		"extraInitContainers": len(s.ExtraInitContainers) > 0,
+		"runnerImage":         s.RunnerImage != nil, "overcommit": s.Overcommit != nil, "runnerPort": s.RunnerPort != 0,
+		"evictionStrategy": s.EvictionStrategy != "", "serviceClass": s.ServiceClass != "",
+		"priorityClassName": s.PriorityClassName != "",
 	} {
 		if set {
 			names = append(names, name)
@@ -183,16 +192,20 @@ func (o *runOptions) fromFlags(_ *cobra.Command, args []string) ([]*v1.VirtualMa
 		g.Command = []string{o.entrypoint}
 	}
 	var err error
-	if vm.Spec.RestartPolicy, err = parseRestart(o.restart); err != nil {
+	vm.Spec.RestartPolicy, err = parseRestart(o.restart)
+	if err != nil {
 		return nil, usageError("--restart %s: %v", o.restart, err)
 	}
-	if g.CPUs, err = parseCPUs(o.cpus); err != nil {
+	g.CPUs, err = parseCPUs(o.cpus)
+	if err != nil {
 		return nil, usageError("--cpus %s: %v", o.cpus, err)
 	}
-	if g.MemorySlotSize, g.MemorySlots, err = parseMemory(o.memory); err != nil {
+	g.MemorySlotSize, g.MemorySlots, err = parseMemory(o.memory)
+	if err != nil {
 		return nil, usageError("--memory %s: %v", o.memory, err)
 	}
-	if g.RootDisk.Size, err = parseDiskSize(o.diskSize); err != nil {
+	g.RootDisk.Size, err = parseDiskSize(o.diskSize)
+	if err != nil {
 		return nil, err
 	}
 	for i, text := range o.volumes {

@@ -31,7 +31,8 @@ func plan(t *testing.T, args, stdin string) (records []vmdir.Record, warnings st
 }
 
 func vmManifest(name, spec string) string {
-	return "---\n{apiVersion: vm.neon.tech/v1, kind: VirtualMachine, metadata: {name: " + name + "}, spec: {" + spec + "}}\n"
+	return "---\n{apiVersion: vm.neon.tech/v1, kind: VirtualMachine, metadata: {name: " + name + "}, spec: {" + spec +
+		"}}\n"
 }
 
 const leastSpec = "guest: {rootDisk: {image: pg}}"
@@ -58,7 +59,8 @@ func TestRunFromFlags(t *testing.T) {
 }
 
 func TestRunFromManifest(t *testing.T) {
-	records, warnings, err := plan(t, "-f - --name other -p 15432:5432 -p 9000/udp", vmManifest("db", `schedulerName: autoscale-scheduler,
+	records, warnings, err := plan(t, "-f - --name other -p 15432:5432 -p 9000/udp",
+		vmManifest("db", `schedulerName: autoscale-scheduler,
 		guest: {rootDisk: {image: pg}, ports: [{port: 5432}, {name: a, port: 53}, {name: b, port: 53}, {port: 5432, protocol: UDP}]}`))
 	if err != nil {
 		t.Fatal(err)
@@ -90,7 +92,8 @@ func TestRunRefuses(t *testing.T) {
 		{"-f - -p 80", vmManifest("a", leastSpec) + vmManifest("b", leastSpec), "one VM, and this has 2", true},
 		{"--name ../db pg", "", "metadata.name: Invalid value", false},
 		{"-f -", "", "holds no VirtualMachine", false},
-		{"-f -", vmManifest("db", ""), "standard input is not valid:\n  VirtualMachine/db: spec.guest.rootDisk.image: Required", false},
+		{"-f -", vmManifest("db", ""),
+			"standard input is not valid:\n  VirtualMachine/db: spec.guest.rootDisk.image: Required", false},
 		{"-f -", vmManifest("db", leastSpec+", initScript: a"), "spec.initScript: Forbidden", false},
 	} {
 		_, _, err := plan(t, c.args, c.stdin)

@@ -24,7 +24,8 @@ func scaleCommand(b Backend) *cobra.Command {
 		Example: "  bellows scale db --cpus 1.5 --memory 2Gi",
 	}
 	flags := cmd.Flags()
-	cpusText, memoryText := flags.String("cpus", "", "cores, such as 2 or 0.25"), flags.String("memory", "", "memory, such as 2Gi")
+	cpusText, memoryText := flags.String("cpus", "", "cores, such as 2 or 0.25"), flags.String("memory",
+		"", "memory, such as 2Gi")
 	wait := flags.Bool("wait", true, "wait until the guest confirms")
 	cmd.MarkFlagsOneRequired("cpus", "memory")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -34,7 +35,8 @@ func scaleCommand(b Backend) *cobra.Command {
 			return err
 		}
 		if vm.AutoscalingSettings() != nil {
-			return fmt.Errorf("VM %q scales itself: change its bounds with `%s autoscale %[1]s`, or add --off to that first", vm.Name, cmd.Root().DisplayName())
+			return fmt.Errorf("VM %q scales itself: change its bounds with `%s autoscale %[1]s`, or add --off to that first",
+				vm.Name, cmd.Root().DisplayName())
 		}
 		cpus, slots, err := parseScale(&vm.Spec.Guest, *cpusText, *memoryText)
 		if err != nil {
@@ -44,11 +46,13 @@ func scaleCommand(b Backend) *cobra.Command {
 			// A change to the spec ends the policy's size as a whole.
 			cpus, slots = cmp.Or(cpus, own.CPUs), cmp.Or(slots, int32(own.Bytes()/g.Memory(1)))
 			if cpus == g.CPUs.Use && slots == g.MemorySlots.Use {
-				return fmt.Errorf("VM %q has that size in its spec, and policy %s has replaced it: take the VM out of that policy", vm.Name, vm.Status.Policy.Name)
+				return fmt.Errorf("VM %q has that size in its spec, and policy %s has replaced it: take the VM out of that policy",
+					vm.Name, vm.Status.Policy.Name)
 			}
 		}
 		before := vm
-		if vm, err = b.Scale(ctx, vm.Name, cpus, slots); err != nil {
+		vm, err = b.Scale(ctx, vm.Name, cpus, slots)
+		if err != nil {
 			return err
 		}
 		waits := *wait && !vm.Status.Phase.Ended() && !vm.Status.Asleep()
@@ -64,7 +68,8 @@ func scaleCommand(b Backend) *cobra.Command {
 			warn(cmd, fmt.Sprintf("VM %q is not running: it gets this size when it next starts", vm.Name))
 		}
 		if g := &vm.Spec.Guest; !waits || vm.Status.Asleep() {
-			fmt.Fprintf(cmd.OutOrStdout(), "%s: asked for %s and %s\n", vm.Name, phrase.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+			fmt.Fprintf(cmd.OutOrStdout(), "%s: asked for %s and %s\n",
+				vm.Name, phrase.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
 			return nil
 		}
 		warnOfConditions(cmd, vm)
@@ -97,7 +102,8 @@ func parseScale(g *v1.Guest, cpusText, memoryText string) (cpus v1.CPU, slots in
 		return 0, 0, usageError("--cpus and --memory are both empty")
 	}
 	if cpusText != "" {
-		if cpus, err = v1.ParseCPU(cpusText); err != nil {
+		cpus, err = v1.ParseCPU(cpusText)
+		if err != nil {
 			return 0, 0, usageError("--cpus: %v", err)
 		}
 		if cpus < g.CPUs.Min || cpus > g.CPUs.Max {
@@ -113,10 +119,12 @@ func parseScale(g *v1.Guest, cpusText, memoryText string) (cpus v1.CPU, slots in
 	}
 	step, least, most := g.Memory(1), g.Memory(g.MemorySlots.Min), g.Memory(g.MemorySlots.Max)
 	if memory < least || memory > most {
-		return 0, 0, fmt.Errorf("--memory %s is outside the VM's bounds, %s to %s%s", memoryText, least, most, unitHint(memoryText))
+		return 0, 0, fmt.Errorf("--memory %s is outside the VM's bounds, %s to %s%s",
+			memoryText, least, most, unitHint(memoryText))
 	}
 	if memory%step != 0 {
-		return 0, 0, fmt.Errorf("--memory %s is not a multiple of the VM's slot size, %s: try %s or %s", memoryText, step, memory.RoundDown(step), memory.RoundUp(step))
+		return 0, 0, fmt.Errorf("--memory %s is not a multiple of the VM's slot size, %s: try %s or %s",
+			memoryText, step, memory.RoundDown(step), memory.RoundUp(step))
 	}
 	return cpus, int32(memory / step), nil
 }
@@ -151,11 +159,13 @@ func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, me
 		case vm.Status.Phase.Ended():
 			return nil, notRunning(vm)
 		case g.CPUs.Use != want.CPUs.Use || g.MemorySlots.Use != want.MemorySlots.Use:
-			return nil, fmt.Errorf("VM %q has since been asked for %s and %s", vm.Name, phrase.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+			return nil, fmt.Errorf("VM %q has since been asked for %s and %s",
+				vm.Name, phrase.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
 		case vm.Status.Asleep():
 			return vm, nil
 		case noRoom != nil && noRoom.ObservedGeneration >= asked.Generation:
-			refusal := fmt.Errorf("VM %q %w: %s (--wait=false leaves the request standing)", vm.Name, errNotResized, noRoom.Message)
+			refusal := fmt.Errorf("VM %q %w: %s (--wait=false leaves the request standing)",
+				vm.Name, errNotResized, noRoom.Message)
 			if noRoom.Reason != corev1.PodReasonDeferred {
 				return nil, refusal
 			}
@@ -164,7 +174,8 @@ func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, me
 			if vm.Status.Phase == v1.PreMigrating || vm.Status.Phase == v1.Migrating {
 				sayWhy()
 			}
-		case failure != nil && (cpus && vm.Status.CPUs != want.CPUs.Use || memory && vm.Status.MemorySize.CmpInt64(int64(want.Memory(want.MemorySlots.Use))) != 0):
+		case failure != nil && (cpus && vm.Status.CPUs != want.CPUs.Use ||
+			memory && vm.Status.MemorySize.CmpInt64(int64(want.Memory(want.MemorySlots.Use))) != 0):
 			return nil, fmt.Errorf("VM %q %w: %s", vm.Name, errNotResized, failure.Message+reachable(vm))
 		default:
 			return vm, nil

@@ -60,7 +60,9 @@ func (c crowded) Watch(ctx context.Context, _ string) iter.Seq2[*v1.VirtualMachi
 	return func(yield func(*v1.VirtualMachine, error) bool) {
 		vm := c.vm.DeepCopy()
 		if vm.Spec.Guest.MemorySlots.Use > 1 {
-			vm.Status.Conditions = []metav1.Condition{{Type: v1.ConditionResizePending, Reason: c.reason, ObservedGeneration: vm.Generation}}
+			vm.Status.Conditions = []metav1.Condition{{
+				Type: v1.ConditionResizePending, Reason: c.reason, ObservedGeneration: vm.Generation,
+			}}
 			if !yield(vm, nil) {
 				return
 			}
@@ -78,7 +80,8 @@ func (c crowded) Watch(ctx context.Context, _ string) iter.Seq2[*v1.VirtualMachi
 
 func TestScaleWaitsAWhileForRoomThatMayCome(t *testing.T) {
 	for b, slots := range map[crowded]int32{
-		{reason: "Deferred", lasts: 20 * time.Second}: 2, {reason: "Deferred", lasts: time.Minute}: 1, {reason: "Infeasible", lasts: time.Second}: 1,
+		{reason: "Deferred", lasts: 20 * time.Second}: 2, {reason: "Deferred", lasts: time.Minute}: 1,
+		{reason: "Infeasible", lasts: time.Second}: 1,
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			b.vm = &v1.VirtualMachine{Status: v1.VirtualMachineStatus{Phase: v1.Running}}

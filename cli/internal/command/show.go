@@ -18,9 +18,12 @@ import (
 )
 
 func getCommand(b Backend) *cobra.Command {
-	cmd := &cobra.Command{Use: "get NAME", Short: "Show a VM", Args: oneName, Example: "  bellows get db -o yaml\n  bellows get db --watch"}
+	cmd := &cobra.Command{
+		Use: "get NAME", Short: "Show a VM", Args: oneName, Example: "  bellows get db -o yaml\n  bellows get db --watch",
+	}
 	output := outputFlag(cmd, asWide)
-	watch := cmd.Flags().BoolP("watch", "w", false, "print a row, or the object, at each change until the VM has ended or is gone")
+	watch := cmd.Flags().BoolP("watch", "w", false,
+		"print a row, or the object, at each change until the VM has ended or is gone")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		table := &vmTable{out: cmd.OutOrStdout(), format: *output, cluster: inCluster(b)}
 		if *watch {
@@ -62,8 +65,10 @@ func describe(out io.Writer, vm *v1.VirtualMachine, inCluster bool) error {
 	row("Labels", labels.Set(vm.Labels).String())
 	row("Image", g.RootDisk.Image)
 	if a := vm.AutoscalingSettings(); a != nil {
-		row("CPUs", fmt.Sprintf("%s (follows the load, from %s to %s in steps of %s)", cpus, a.CPU.Min, a.CPU.Max, a.CPU.Step))
-		row("Memory", fmt.Sprintf("%s (follows the load, from %s to %s in steps of %s)", memory, a.Memory.Min, a.Memory.Max, a.Memory.Step))
+		row("CPUs", fmt.Sprintf("%s (follows the load, from %s to %s in steps of %s)",
+			cpus, a.CPU.Min, a.CPU.Max, a.CPU.Step))
+		row("Memory", fmt.Sprintf("%s (follows the load, from %s to %s in steps of %s)",
+			memory, a.Memory.Min, a.Memory.Max, a.Memory.Step))
 	} else {
 		row("CPUs", fmt.Sprintf("%s (asked for %s, from %s to %s)", cpus, g.CPUs.Use, g.CPUs.Min, g.CPUs.Max))
 		row("Memory", fmt.Sprintf("%s (asked for %s, from %s to %s in steps of %s)", memory,

@@ -46,7 +46,9 @@ func suspendCommand(b Backend) *cobra.Command {
 }
 
 func resumeCommand(b Backend) *cobra.Command {
-	cmd := &cobra.Command{Use: "resume NAME", Short: "Wake a VM that sleeps", Args: oneName, Example: "  bellows resume db"}
+	cmd := &cobra.Command{
+		Use: "resume NAME", Short: "Wake a VM that sleeps", Args: oneName, Example: "  bellows resume db",
+	}
 	wait := cmd.Flags().Bool("wait", true, "wait until it runs")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error { return request(cmd, b, args[0], v1.Resume, *wait) }
 	return cmd
@@ -61,7 +63,8 @@ func request(cmd *cobra.Command, b Backend, name string, what v1.SleepRequest, w
 	if err != nil || !wait {
 		return err
 	}
-	if vm, err = awaitRequest(cmd, b, vm); err != nil {
+	vm, err = awaitRequest(cmd, b, vm)
+	if err != nil {
 		return err
 	}
 	state := "runs"
@@ -94,14 +97,16 @@ func awaitRequest(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine) (*v1.
 			return nil, err
 		}
 		s := &vm.Status
-		noRoom, failure := meta.FindStatusCondition(s.Conditions, v1.ConditionResizePending), meta.FindStatusCondition(s.Conditions, v1.ConditionSleepFailed)
+		noRoom, failure := meta.FindStatusCondition(s.Conditions,
+			v1.ConditionResizePending), meta.FindStatusCondition(s.Conditions, v1.ConditionSleepFailed)
 		switch {
 		case s.Phase.Ended():
 			return nil, notRunning(vm)
 		case vm.Spec.Sleep.Token() != token:
 			return nil, fmt.Errorf("VM %q has since had another request", vm.Name)
 		case !s.Phase.Live():
-		case s.Sleep != nil && s.Sleep.Request == token, resuming && !s.Asleep() && vm.Status.ObservedGeneration >= asked.Generation:
+		case s.Sleep != nil && s.Sleep.Request == token, resuming && !s.Asleep() &&
+			vm.Status.ObservedGeneration >= asked.Generation:
 			return vm, nil
 		case failure != nil && failure.Reason == v1.ReasonRunnerTooOld:
 			return vm, nil
@@ -122,7 +127,8 @@ func sleep(vm *v1.VirtualMachine) string {
 	if s := vm.Status.Sleep; vm.Status.Asleep() {
 		parts = append(parts, "asleep for "+duration.HumanDuration(time.Since(s.Since.Time)))
 		if s.WakeSize != nil {
-			parts = append(parts, fmt.Sprintf("%s saved; wakes with %s and %s", s.Saved, phrase.CPUs(s.WakeSize.CPUs), &s.WakeSize.Memory))
+			parts = append(parts, fmt.Sprintf("%s saved; wakes with %s and %s",
+				s.Saved, phrase.CPUs(s.WakeSize.CPUs), &s.WakeSize.Memory))
 		}
 		if s.Reserved != nil {
 			parts = append(parts, fmt.Sprintf("%s and %s reserved", phrase.CPUs(s.Reserved.CPUs), &s.Reserved.Memory))

@@ -56,7 +56,8 @@ func (t *vmTable) row(c listing.Change, now time.Time) (row []cell) {
 	if a := vm.AutoscalingSettings(); a != nil {
 		bounds = fmt.Sprintf("%s:%s,%s:%s", a.CPU.Min, a.CPU.Max, a.Memory.Min, a.Memory.Max)
 	}
-	if add("AUTOSCALING", bounds); t.cluster {
+	add("AUTOSCALING", bounds)
+	if t.cluster {
 		add("NODE", s.Node)
 		add("IP", cmp.Or(s.ExtraNetIP, s.PodIP))
 	}
@@ -72,7 +73,8 @@ func (t *vmTable) print(changes ...listing.Change) error {
 	}
 	var lines [][]string
 	if t.shown == nil && t.format != asName {
-		lines = append(lines, pluck(t.row(listing.Change{VM: &v1.VirtualMachine{}}, time.Time{}), func(c cell) string { return c.heading }))
+		lines = append(lines,
+			pluck(t.row(listing.Change{VM: &v1.VirtualMachine{}}, time.Time{}), func(c cell) string { return c.heading }))
 	}
 	if t.shown == nil {
 		t.shown = map[listing.Key][]cell{}
@@ -83,7 +85,8 @@ func (t *vmTable) print(changes ...listing.Change) error {
 			continue
 		}
 		_, named := t.shown[key]
-		if t.shown[key] = timeless; c.Gone {
+		t.shown[key] = timeless
+		if c.Gone {
 			delete(t.shown, key)
 		}
 		switch {

@@ -21,7 +21,8 @@ terminal, top prints one table of plain text.`,
 	}
 	filter, once := filterFlags(cmd, b), cmd.Flags().Bool("once", false, "print the plain table, also on a terminal")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if *once || os.Getenv("TERM") == "dumb" || !term.IsTerminal(int(os.Stdout.Fd())) || !term.IsTerminal(int(os.Stdin.Fd())) {
+		if *once || os.Getenv("TERM") == "dumb" || !term.IsTerminal(int(os.Stdout.Fd())) ||
+			!term.IsTerminal(int(os.Stdin.Fd())) {
 			return top.Print(cmd.Context(), b, *filter, cmd.OutOrStdout(), func(err error) { warn(cmd, err.Error()) })
 		}
 		return top.Show(cmd.Context(), b, *filter, cmd.CommandPath(), inCluster(b))

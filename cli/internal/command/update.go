@@ -12,7 +12,8 @@ import (
 
 func updateCommand(host *local.Host) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "update NAME -f FILE", Short: "Give a VM the spec, ConfigMaps, Secrets and sizes of claims in a manifest", Args: oneName,
+		Use: "update NAME -f FILE", Short: "Give a VM the spec, ConfigMaps, Secrets and sizes of claims in a manifest",
+		Args: oneName,
 		Long: `Give a VM the spec, ConfigMaps, Secrets and sizes of claims in a manifest.
 
 A VirtualMachine in the file replaces the VM's spec and labels, also what scale, autoscale, limit and
@@ -43,7 +44,8 @@ suspend --after-idle have set. If any field cannot change, nothing does.`,
 			return err
 		}
 		if len(file.VMs)+len(updated.Disks) == 0 {
-			return fmt.Errorf("%s has no VirtualMachine, ConfigMap, Secret or claim for VM %q; a volume cannot shrink", *path, vm.Name)
+			return fmt.Errorf("%s has no VirtualMachine, ConfigMap, Secret or claim for VM %q; a volume cannot shrink",
+				*path, vm.Name)
 		}
 		reportUpdate(cmd, vm.Name, changed, updated)
 		return nil
@@ -52,7 +54,9 @@ suspend --after-idle have set. If any field cannot change, nothing does.`,
 }
 
 // updatedVM returns nil if the manifest leaves the VM as it is. Its only VM may have any name, as with run --name.
-func updatedVM(cmd *cobra.Command, vm *v1.VirtualMachine, all []*v1.VirtualMachine) (*v1.VirtualMachine, []string, error) {
+func updatedVM(
+	cmd *cobra.Command, vm *v1.VirtualMachine, all []*v1.VirtualMachine,
+) (*v1.VirtualMachine, []string, error) {
 	i := slices.IndexFunc(all, func(o *v1.VirtualMachine) bool { return o.Name == vm.Name || len(all) == 1 })
 	if i < 0 {
 		return nil, nil, fmt.Errorf("none of the manifest's %d VMs has that name", len(all))
@@ -97,7 +101,8 @@ func reportUpdate(cmd *cobra.Command, name string, changed []string, updated loc
 		fmt.Fprintf(out, "%s: disk %s is updated%s\n", name, d.Name, when)
 	}
 	for _, d := range updated.Larger {
-		warn(cmd, fmt.Sprintf("volume %q has more than its claim asks for, and cannot shrink", d.PersistentVolumeClaim.ClaimName))
+		warn(cmd, fmt.Sprintf("volume %q has more than its claim asks for, and cannot shrink",
+			d.PersistentVolumeClaim.ClaimName))
 	}
 	if len(changed)+len(updated.Disks) == 0 {
 		fmt.Fprintf(out, "%s: unchanged\n", name)

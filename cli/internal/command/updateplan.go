@@ -68,7 +68,8 @@ func withHostsPart(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine, pro
 		vmdir.OutboundAnnotation: has.outbound == asked.outbound,
 	} {
 		if _, given := wanted.Annotations[key]; given && !same && err == nil {
-			problems = append(problems, fmt.Errorf("metadata.annotations[%s]: is set by run, and for ports also by start --publish", key))
+			problems = append(problems,
+				fmt.Errorf("metadata.annotations[%s]: is set by run, and for ports also by start --publish", key))
 		}
 		delete(next.Annotations, key)
 		if value, set := old.Annotations[key]; set {

@@ -45,7 +45,8 @@ func TestTheOutputOfGetMakesTheSameVM(t *testing.T) {
 }
 
 func TestPlanUpdate(t *testing.T) {
-	const guest = "guest: {cpus: {min: 1, use: 1, max: 2}, rootDisk: {image: pg, size: 2Gi}, ports: [{port: 1}], env: [{name: A, value: a}]}"
+	const guest = "guest: {cpus: {min: 1, use: 1, max: 2}, rootDisk: {image: pg, size: 2Gi}, ports: [{port: 1}], " +
+		"env: [{name: A, value: a}]}"
 	for _, c := range []struct {
 		old, now string
 		phase    v1.Phase
@@ -64,8 +65,10 @@ func TestPlanUpdate(t *testing.T) {
 		{"max: 2", "max: 4", v1.Running, "spec.guest.cpus.max: Forbidden: is fixed"},
 		{", env: [{name: A, value: a}]", "", v1.Running, "spec.guest.env: Forbidden: is fixed"},
 		{"ports: [{port: 1}], ", "", v1.Running, "spec.guest.ports: Forbidden: is fixed"},
-		{"name: db", `name: db, annotations: {vm.neon.tech/outbound: "false"}`, v1.Running, "[vm.neon.tech/outbound]: is set by run"},
-		{"name: db", `name: db, annotations: {vm.neon.tech/publish: "9:8"}`, v1.Running, "[vm.neon.tech/publish]: is set by run"},
+		{"name: db", `name: db, annotations: {vm.neon.tech/outbound: "false"}`, v1.Running,
+			"[vm.neon.tech/outbound]: is set by run"},
+		{"name: db", `name: db, annotations: {vm.neon.tech/publish: "9:8"}`, v1.Running,
+			"[vm.neon.tech/publish]: is set by run"},
 	} {
 		text := vmManifest("db", guest)
 		old := planned(t, "-f - -p 0:8 --outbound", text)
@@ -79,7 +82,8 @@ func TestPlanUpdate(t *testing.T) {
 }
 
 func TestValidateFindsWhatRunWouldRefuse(t *testing.T) {
-	vm := vmManifest("db", leastSpec+", disks: [{name: s, mountPath: /s, secret: {secretName: password, items: [{key: a, path: a}]}}]")
+	vm := vmManifest("db",
+		leastSpec+", disks: [{name: s, mountPath: /s, secret: {secretName: password, items: [{key: a, path: a}]}}]")
 	secret := func(name, key string) string {
 		return fmt.Sprintf("---\n{apiVersion: v1, kind: Secret, metadata: {name: %s}, stringData: {%s: x}}\n", name, key)
 	}
@@ -88,7 +92,8 @@ func TestValidateFindsWhatRunWouldRefuse(t *testing.T) {
 		vm:                            "Secret/password must be in the same file\n<nil>",
 		vm + secret("passwords", "a"): "did you mean Secret/passwords?",
 		vm + secret("password", "b"):  `Secret/password has no key "a"`,
-		strings.Replace(vm, "name: db", "name: db, annotations: {vm.neon.tech/publish: http}", 1): "the address is always 127.0.0.1",
+		strings.Replace(vm, "name: db", "name: db, annotations: {vm.neon.tech/publish: http}",
+			1): "the address is always 127.0.0.1",
 	} {
 		var stderr strings.Builder
 		cmd := &cobra.Command{}

@@ -101,9 +101,11 @@ func checkForOneHost(file *manifest.File) (warnings []string, problems []error) 
 				problems = append(problems, fmt.Errorf("%s: %w", where, err))
 			case found || optional || source == "":
 			case meant >= 0:
-				problems = append(problems, fmt.Errorf("%s: disk %s needs %s, which is not in the file: did you mean %s?", where, d.Name, source, unused[meant]))
+				problems = append(problems, fmt.Errorf("%s: disk %s needs %s, which is not in the file: did you mean %s?",
+					where, d.Name, source, unused[meant]))
 			default:
-				warnings = append(warnings, fmt.Sprintf("%s needs a cluster: disk %s: on one host %s must be in the same file", where, d.Name, source))
+				warnings = append(warnings, fmt.Sprintf("%s needs a cluster: disk %s: on one host %s must be in the same file",
+					where, d.Name, source))
 			}
 		}
 	}

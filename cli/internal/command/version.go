@@ -14,7 +14,9 @@ import (
 const versionTimeout = 5 * time.Second
 
 func versionCommand(p Program) *cobra.Command {
-	cmd := offline(&cobra.Command{Use: "version", Short: "Print the version", Args: cobra.NoArgs, Example: "  bellows version"})
+	cmd := offline(&cobra.Command{
+		Use: "version", Short: "Print the version", Args: cobra.NoArgs, Example: "  bellows version",
+	})
 	cluster, askCluster := p.backend.(ClusterBackend)
 	var clientOnly bool
 	if askCluster {
@@ -22,7 +24,8 @@ func versionCommand(p Program) *cobra.Command {
 		cmd.Flags().BoolVar(&clientOnly, "client", false, "do not ask the cluster")
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		fmt.Fprintf(cmd.OutOrStdout(), "%s %s (%s, %s/%s)\n", p.Root.DisplayName(), version.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+		fmt.Fprintf(cmd.OutOrStdout(), "%s %s (%s, %s/%s)\n",
+			p.Root.DisplayName(), version.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		if !askCluster || clientOnly {
 			return nil
 		}

@@ -19,7 +19,8 @@ import (
 )
 
 func volumeCommand(host *local.Host) *cobra.Command {
-	return group("volume", "Manage the disks that outlive VMs", volumeLsCommand(host), volumeSizeCommand(host, "create", "Make a volume"),
+	return group("volume", "Manage the disks that outlive VMs", volumeLsCommand(host),
+		volumeSizeCommand(host, "create", "Make a volume"),
 		volumeSizeCommand(host, "grow", "Grow a volume, also while its VM runs"), volumeRmCommand(host))
 }
 
@@ -34,7 +35,9 @@ func users(vms []v1.VirtualMachine, v volumes.Volume) (names []string) {
 }
 
 func volumeLsCommand(host *local.Host) *cobra.Command {
-	cmd := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the volumes", Args: cobra.NoArgs, Example: "  bellows volume ls"}
+	cmd := &cobra.Command{
+		Use: "ls", Aliases: []string{"list"}, Short: "List the volumes", Args: cobra.NoArgs, Example: "  bellows volume ls",
+	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		all, failed := volumes.All(host.Home)
 		vms, err := host.List(cmd.Context(), listing.Filter{})
@@ -44,7 +47,8 @@ func volumeLsCommand(host *local.Host) *cobra.Command {
 		for _, v := range all {
 			size, err := v.Size()
 			failed = errors.Join(failed, err)
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", v.Name(), size, v.Used().RoundUp(units.MiB), cmp.Or(strings.Join(users(vms, v), ","), "-"))
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", v.Name(), size, v.Used().RoundUp(units.MiB),
+				cmp.Or(strings.Join(users(vms, v), ","), "-"))
 		}
 		return errors.Join(failed, table.Flush())
 	}
@@ -52,7 +56,10 @@ func volumeLsCommand(host *local.Host) *cobra.Command {
 }
 
 func volumeSizeCommand(host *local.Host, verb, short string) *cobra.Command {
-	cmd := &cobra.Command{Use: verb + " NAME --size SIZE", Short: short, Args: cobra.ExactArgs(1), Example: "  bellows volume " + verb + " pgdata --size 50Gi"}
+	cmd := &cobra.Command{
+		Use: verb + " NAME --size SIZE", Short: short, Args: cobra.ExactArgs(1),
+		Example: "  bellows volume " + verb + " pgdata --size 50Gi",
+	}
 	text := cmd.Flags().String("size", "", "its size, which takes space only as it fills")
 	_ = cmd.MarkFlagRequired("size")
 	cmd.ValidArgsFunction = completeVolumes(host)
@@ -98,7 +105,8 @@ func volumeRmCommand(host *local.Host) *cobra.Command {
 		if names := users(vms, v); names != nil {
 			return fmt.Errorf("volume %q is a disk of %s: remove that first", name, strings.Join(names, " and "))
 		}
-		if err = v.Remove(); err == nil {
+		err = v.Remove()
+		if err == nil {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: removed\n", name)
 		}
 		return err
@@ -111,7 +119,9 @@ func completeVolumes(host *local.Host) cobra.CompletionFunc {
 	return func(_ *cobra.Command, taken []string, _ string) (names []string, _ cobra.ShellCompDirective) {
 		if findHome(host) == nil {
 			all, _ := volumes.All(host.Home)
-			names = slices.DeleteFunc(pluck(all, volumes.Volume.Name), func(name string) bool { return slices.Contains(taken, name) })
+			names = slices.DeleteFunc(pluck(all, volumes.Volume.Name), func(name string) bool {
+				return slices.Contains(taken, name)
+			})
 		}
 		return names, cobra.ShellCompDirectiveNoFileComp
 	}
@@ -122,7 +132,8 @@ func parseVolume(text string, index int) (v1.Disk, error) {
 	rest, readOnly := strings.CutSuffix(text, ":ro")
 	name, path, _ := strings.Cut(strings.TrimSuffix(rest, ":rw"), ":")
 	if name == "" || strings.Contains(name, "/") || name[0] == '.' || !strings.HasPrefix(path, "/") {
-		return v1.Disk{}, usageError("--volume %s: expected NAME:/PATH[:ro]; a directory of the host cannot be shared with a VM", text)
+		return v1.Disk{},
+			usageError("--volume %s: expected NAME:/PATH[:ro]; a directory of the host cannot be shared with a VM", text)
 	}
 	return v1.Disk{
 		Name: fmt.Sprintf("volume-%d", index), MountPath: path,

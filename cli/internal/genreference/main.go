@@ -91,7 +91,8 @@ func (p *page) command(cmd, inCluster *cobra.Command, ifAlone string) {
 	} else {
 		flags = inCluster.LocalFlags()
 	}
-	fmt.Fprintf(p, "\n### `%s`\n\n%s\n\n```sh\n%s\n```\n", use, text, strings.ReplaceAll(strings.TrimSpace(cmd.Example), "\n  ", "\n"))
+	fmt.Fprintf(p, "\n### `%s`\n\n%s\n\n```sh\n%s\n```\n",
+		use, text, strings.ReplaceAll(strings.TrimSpace(cmd.Example), "\n  ", "\n"))
 	p.flags(flags, cmd.LocalFlags())
 }
 

@@ -41,10 +41,12 @@ func New() (*Hub, error) {
 		}
 	}
 	h := &Hub{}
-	if h.pods, err = bridge("pods", podGateway); err != nil {
+	h.pods, err = bridge("pods", podGateway)
+	if err != nil {
 		return nil, err
 	}
-	if h.overlay, err = bridge("overlay", Gateway); err != nil {
+	h.overlay, err = bridge("overlay", Gateway)
+	if err != nil {
 		return nil, err
 	}
 	// Asking for the guest's MAC address while it is paused would cost a second.
@@ -82,7 +84,8 @@ func (h *Hub) Connect(n, pid int, overlayLink string) error {
 	defer namespace.Close()
 	address := netip.PrefixFrom(PodAddress(n), podGateway.Bits())
 	err = errors.Join(
-		netdev.Veth(portName(h.pods, n), h.pods, netdev.Peer{Name: "eth0", Namespace: namespace, MAC: netdev.MAC(address.Addr())}),
+		netdev.Veth(portName(h.pods, n), h.pods,
+			netdev.Peer{Name: "eth0", Namespace: namespace, MAC: netdev.MAC(address.Addr())}),
 		netdev.Veth(portName(h.overlay, n), h.overlay, netdev.Peer{Name: overlayLink, Namespace: namespace}))
 	if err != nil {
 		return err

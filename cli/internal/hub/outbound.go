@@ -41,7 +41,8 @@ func StartPasst(log *os.File) (*os.File, error) {
 	}
 	defer ours.Close()
 	// Without --no-map-gw, the guest could reach what listens on the host's loopback.
-	cmd := exec.Command("passt", "--foreground", "--quiet", "--fd", "3", "--ipv4-only", "--no-map-gw", "--no-dhcp", "--mtu", "1500",
+	cmd := exec.Command("passt", "--foreground", "--quiet", "--fd", "3", "--ipv4-only", "--no-map-gw",
+		"--no-dhcp", "--mtu", "1500",
 		"--address", Guest.Addr().String(), "--gateway", passtGateway.String(), "--dns-forward", Resolver.String())
 	cmd.ExtraFiles, cmd.Stderr, cmd.Dir, cmd.SysProcAttr = []*os.File{theirs}, log, "/", &syscall.SysProcAttr{Setsid: true}
 	from, _ := log.Seek(0, io.SeekEnd)
@@ -56,7 +57,8 @@ func StartPasst(log *os.File) (*os.File, error) {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 		said, _ := io.ReadAll(io.NewSectionReader(log, from, 500))
-		return nil, fmt.Errorf("passt, which carries outbound traffic, did not start: %s", bytes.ReplaceAll(bytes.TrimSpace(said), []byte("\n"), []byte("; ")))
+		return nil, fmt.Errorf("passt, which carries outbound traffic, did not start: %s",
+			bytes.ReplaceAll(bytes.TrimSpace(said), []byte("\n"), []byte("; ")))
 	}
 	return ours.File()
 }
@@ -65,7 +67,8 @@ func StartPasst(log *os.File) (*os.File, error) {
 func awaitPasst(conn net.Conn) error {
 	mac, own := netdev.MAC(Guest.Addr()), Guest.Addr().AsSlice()
 	const etherTypeARP, askForIPv4 = "\x08\x06", "\x00\x01\x08\x00\x06\x04\x00\x01"
-	request := slices.Concat(bytes.Repeat([]byte{0xff}, 6), mac, []byte(etherTypeARP+askForIPv4), mac, own, make([]byte, 6), passtGateway.AsSlice())
+	request := slices.Concat(bytes.Repeat([]byte{0xff}, 6), mac, []byte(etherTypeARP+askForIPv4), mac,
+		own, make([]byte, 6), passtGateway.AsSlice())
 	_ = conn.SetDeadline(time.Now().Add(passtTimeout))
 	if err := wire.WriteFrame(conn, request); err != nil {
 		return err
@@ -107,5 +110,7 @@ func (h *Hub) Outbound(socket *os.File) error {
 		netlink.LinkSetHardwareAddr(link, netdev.MAC(Guest.Addr())),
 		netdev.Enable(link, netdev.Forwarding), netdev.Enable(h.overlay, netdev.Forwarding), netdev.Up(netdev.Here, link),
 		neighbour(link, passtGateway),
-		netlink.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: passtGateway.AsSlice(), Flags: int(netlink.FLAG_ONLINK)}))
+		netlink.RouteAdd(&netlink.Route{
+			LinkIndex: link.Attrs().Index, Gw: passtGateway.AsSlice(), Flags: int(netlink.FLAG_ONLINK),
+		}))
 }

@@ -56,7 +56,8 @@ func explainBind(p vmdir.Publication, err error) error {
 	} else if errors.Is(err, syscall.EACCES) {
 		why = "only root may use it"
 	}
-	return fmt.Errorf("cannot publish on %s port %d of 127.0.0.1: %s (choose another with -p PORT:%d, or any with -p 0:%[4]d)",
+	return fmt.Errorf("cannot publish on %s port %d of 127.0.0.1: %s (choose another with -p PORT:%d, "+
+		"or any with -p 0:%[4]d)",
 		p.Protocol(), p.Host, why, p.Guest)
 }
 

@@ -16,7 +16,8 @@ func TestBindChoosesAPortAndHoldsIt(t *testing.T) {
 			t.Fatalf("bound %s, %v", p, err)
 		}
 		defer socket.Close()
-		if _, err := hub.Bind(&p); err == nil || !strings.Contains(err.Error(), "it is taken (choose another with -p PORT:5432") {
+		if _, err := hub.Bind(&p); err == nil ||
+			!strings.Contains(err.Error(), "it is taken (choose another with -p PORT:5432") {
 			t.Errorf("%s again: %v", p, err)
 		}
 	}

@@ -66,7 +66,8 @@ func (c *Cluster) lacks(ctx context.Context, path string, resources ...string) (
 // component lists the pods of a part of Bellows, wherever it is installed.
 func (c *Cluster) component(ctx context.Context, name string) ([]corev1.Pod, error) {
 	var pods corev1.PodList
-	err := c.core.Get().Resource("pods").Param("labelSelector", "app.kubernetes.io/name=bellows,app.kubernetes.io/component="+name).Do(ctx).Into(&pods)
+	err := c.core.Get().Resource("pods").Param("labelSelector",
+		"app.kubernetes.io/name=bellows,app.kubernetes.io/component="+name).Do(ctx).Into(&pods)
 	return slices.DeleteFunc(pods.Items, func(p corev1.Pod) bool { return p.DeletionTimestamp != nil }), err
 }
 
@@ -116,7 +117,8 @@ func (c *Cluster) checkServer(ctx context.Context) doctor.Finding {
 }
 
 func (c *Cluster) checkCRDs(ctx context.Context) doctor.Finding {
-	switch missing, err := c.lacks(ctx, "/apis/"+v1.GroupVersion.String(), vmResource, migrationResource, "scalingpolicies", recommendationResource); {
+	switch missing, err := c.lacks(ctx, "/apis/"+v1.GroupVersion.String(), vmResource, migrationResource,
+		"scalingpolicies", recommendationResource); {
 	case err != nil:
 		return unanswered(err)
 	case len(missing) > 0:
@@ -143,7 +145,10 @@ func (c *Cluster) checkController(ctx context.Context) doctor.Finding {
 // checkWebhooks offers, in a dry run, a VM that only the webhook can tell is wrong.
 func (c *Cluster) checkWebhooks(ctx context.Context) doctor.Finding {
 	vm := &v1.VirtualMachine{ObjectMeta: metav1.ObjectMeta{GenerateName: "doctor-"}}
-	vm.Spec.Guest = v1.Guest{CPUs: v1.CPUs{Min: 2000, Use: 2000, Max: 1000}, MemorySlots: v1.MemorySlots{Min: 1, Use: 1, Max: 1}, RootDisk: v1.RootDisk{Image: "none"}}
+	vm.Spec.Guest = v1.Guest{
+		CPUs: v1.CPUs{Min: 2000, Use: 2000, Max: 1000}, MemorySlots: v1.MemorySlots{Min: 1, Use: 1, Max: 1},
+		RootDisk: v1.RootDisk{Image: "none"},
+	}
 	vm.Default()
 	switch _, err := c.vms.Create(ctx, vm, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); {
 	case err == nil:
@@ -151,7 +156,8 @@ func (c *Cluster) checkWebhooks(ctx context.Context) doctor.Finding {
 	case strings.Contains(err.Error(), `vm.neon.tech" denied`):
 		return doctor.Good("the API server reaches them")
 	case strings.Contains(err.Error(), "failed calling webhook"):
-		return doctor.Bad(err, "have a controller ready, and let the API server reach TCP port 9443 of its pods; a private managed cluster needs a firewall rule for that")
+		return doctor.Bad(err, "have a controller ready, and let the API server reach TCP port 9443 of its pods; "+
+			"a private managed cluster needs a firewall rule for that")
 	case apierrors.IsNotFound(err):
 		return doctor.Bad(err, "choose a namespace that exists with -n")
 	default:
@@ -167,7 +173,9 @@ func (c *Cluster) checkResize(ctx context.Context) doctor.Finding {
 	case len(missing) > 0:
 		return doctor.Bad("the cluster cannot resize a pod"+cost, "upgrade to Kubernetes 1.33 or later")
 	}
-	if pods, _ := c.component(ctx, "controller"); slices.ContainsFunc(pods, func(p corev1.Pod) bool { return argument(p, "in-place-resize") == "false" }) {
+	if pods, _ := c.component(ctx, "controller"); slices.ContainsFunc(pods, func(p corev1.Pod) bool {
+		return argument(p, "in-place-resize") == "false"
+	}) {
 		return doctor.Bad("it is turned off"+cost, "set the chart's inPlaceResize to true")
 	}
 	return doctor.Good("the cluster serves pods/resize")
@@ -192,7 +200,8 @@ func (c *Cluster) checkPodSecurity(ctx context.Context) doctor.Finding {
 		return unanswered(err)
 	}
 	if level := namespace.Labels[label]; level != "" && level != "privileged" {
-		return doctor.Bad(fmt.Sprintf("the namespace %s enforces the level %s, which refuses runner pods", c.namespace, level),
+		return doctor.Bad(fmt.Sprintf("the namespace %s enforces the level %s, which refuses runner pods",
+			c.namespace, level),
 			fmt.Sprintf("kubectl label --overwrite namespace %s %s=privileged", c.namespace, label))
 	}
 	return doctor.Good("no label of the namespace %s refuses runner pods", c.namespace)

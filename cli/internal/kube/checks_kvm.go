@@ -19,7 +19,9 @@ func (n *nodeChecks) kvm(ctx context.Context) doctor.Finding {
 	// With no controller the settings are not known, and its own check has failed.
 	allowEmulation, model := true, ""
 	if len(controllers) > 0 {
-		newest := slices.MaxFunc(controllers, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+		newest := slices.MaxFunc(controllers, func(a, b corev1.Pod) int {
+			return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
+		})
 		allowEmulation, model = argument(newest, "allow-emulation") != "false", argument(newest, "cpu-model")
 	}
 	withDaemon := slices.DeleteFunc(slices.Clone(n.nodes), func(node corev1.Node) bool {
@@ -46,8 +48,10 @@ func judgeKVM(nodes []corev1.Node, allowEmulation bool, model string) doctor.Fin
 			noVhostNet[why] = append(noVhostNet[why], node.Name)
 		}
 	}
-	fix := "use metal nodes or ones with nested virtualization, with kvm_intel or kvm_amd loaded. A probe that has failed is repeated after 10 minutes, " +
-		"or when the node's annotation " + nodekvm.ResultAnnotation + " is removed; for one that does not finish, see the pods bellows-kvm-probe-* and the controller's log"
+	fix := "use metal nodes or ones with nested virtualization, with kvm_intel or kvm_amd loaded. " +
+		"A probe that has failed is repeated after 10 minutes, " +
+		"or when the node's annotation " + nodekvm.ResultAnnotation +
+		" is removed; for one that does not finish, see the pods bellows-kvm-probe-* and the controller's log"
 	if model != "" {
 		fix += ". The labels " + nodekvm.ModelPrefix + "* name the models that a node can run"
 	} else if !allowEmulation {
@@ -57,7 +61,8 @@ func judgeKVM(nodes []corev1.Node, allowEmulation bool, model string) doctor.Fin
 	case len(lacking) == 0 && len(noVhostNet) == 0:
 		return doctor.Good("QEMU has started under KVM on every one of those nodes")
 	case len(lacking) == 0:
-		return doctor.Bad("KVM works, but VMs have a slower network, without vhost-net, "+noVhostNet.String(), "modprobe vhost_net there, and remove the node's annotation "+nodekvm.ResultAnnotation)
+		return doctor.Bad("KVM works, but VMs have a slower network, without vhost-net, "+noVhostNet.String(),
+			"modprobe vhost_net there, and remove the node's annotation "+nodekvm.ResultAnnotation)
 	case allowEmulation && model == "":
 		return doctor.Bad("VMs are emulated, which is many times slower and does not confine them, "+lacking.String(), fix)
 	case usable > 0:

@@ -30,19 +30,27 @@ func TestTheKVMCheckTellsWhatTheProbesShowed(t *testing.T) {
 		outcome        doctor.Outcome
 		detail         string
 	}{
-		"all have it":       {nodes: []corev1.Node{good}, model: "EPYC-v1", outcome: doctor.Passed},
-		"no vhost-net":      {nodes: []corev1.Node{good, noVhost}, outcome: doctor.Warning, detail: "on slow (no device)"},
-		"some have it":      {nodes: []corev1.Node{good, broken}, outcome: doctor.Warning, detail: "do not boot on broken (denied)"},
-		"none has it":       {nodes: []corev1.Node{{}, broken}, outcome: doctor.Failed, detail: "takes /dev/kvm"},
-		"not yet probed":    {nodes: []corev1.Node{node("new", nil)}, outcome: doctor.Failed, detail: "has not finished"},
-		"emulation allowed": {nodes: []corev1.Node{broken}, allowEmulation: true, outcome: doctor.Warning, detail: "VMs are emulated"},
+		"all have it":  {nodes: []corev1.Node{good}, model: "EPYC-v1", outcome: doctor.Passed},
+		"no vhost-net": {nodes: []corev1.Node{good, noVhost}, outcome: doctor.Warning, detail: "on slow (no device)"},
+		"some have it": {
+			nodes: []corev1.Node{good, broken}, outcome: doctor.Warning, detail: "do not boot on broken (denied)",
+		},
+		"none has it":    {nodes: []corev1.Node{{}, broken}, outcome: doctor.Failed, detail: "takes /dev/kvm"},
+		"not yet probed": {nodes: []corev1.Node{node("new", nil)}, outcome: doctor.Failed, detail: "has not finished"},
+		"emulation allowed": {
+			nodes: []corev1.Node{broken}, allowEmulation: true, outcome: doctor.Warning, detail: "VMs are emulated",
+		},
 		"none has the model": {
-			nodes: []corev1.Node{good}, allowEmulation: true, model: "EPYC-v2", outcome: doctor.Failed, detail: "cpuModel, EPYC-v2",
+			nodes: []corev1.Node{good}, allowEmulation: true, model: "EPYC-v2", outcome: doctor.Failed,
+			detail: "cpuModel, EPYC-v2",
 		},
 	} {
-		check := doctor.Check{Optional: true, Run: func(context.Context) doctor.Finding { return judgeKVM(c.nodes, c.allowEmulation, c.model) }}
+		check := doctor.Check{
+			Optional: true, Run: func(context.Context) doctor.Finding { return judgeKVM(c.nodes, c.allowEmulation, c.model) },
+		}
 		results := slices.Collect(doctor.Examine(t.Context(), []doctor.Check{check}))
-		if r := results[0]; r.Outcome != c.outcome || !strings.Contains(r.Detail, c.detail) || (doctor.Unmet(results) != nil) != (c.outcome == doctor.Failed) {
+		if r := results[0]; r.Outcome != c.outcome || !strings.Contains(r.Detail, c.detail) ||
+			(doctor.Unmet(results) != nil) != (c.outcome == doctor.Failed) {
 			t.Errorf("%s: got %+v", name, r)
 		}
 	}

@@ -39,14 +39,16 @@ func some(names []string) string {
 func (n *nodeChecks) daemons(ctx context.Context) doctor.Finding {
 	var nodes corev1.NodeList
 	err := n.fetch(ctx, "/api/v1/nodes", &nodes)
-	if n.nodes = nodes.Items; err == nil {
+	n.nodes = nodes.Items
+	if err == nil {
 		n.pods, err = n.component(ctx, "node")
 	}
 	if err != nil {
 		return unanswered(err)
 	}
 	if len(n.pods) == 0 {
-		return doctor.Bad("no node has the daemon", install+"; its pods need an amd64 Linux node, and the label pod-security.kubernetes.io/enforce=privileged on their namespace")
+		return doctor.Bad("no node has the daemon", install+"; its pods need an amd64 Linux node, "+
+			"and the label pod-security.kubernetes.io/enforce=privileged on their namespace")
 	}
 	if i := slices.IndexFunc(n.pods, func(p corev1.Pod) bool { return !ready(p) }); i >= 0 {
 		return unready(n.pods[i], "the daemon on the node "+n.pods[i].Spec.NodeName)
@@ -63,7 +65,8 @@ func (n *nodeChecks) tun(context.Context) doctor.Finding {
 		}
 	}
 	if lacking != nil {
-		return doctor.Bad(runnerpod.DevicesResource+" is not offered by "+some(lacking), "modprobe tun there; a kubelet may take 10 s to tell")
+		return doctor.Bad(runnerpod.DevicesResource+" is not offered by "+some(lacking),
+			"modprobe tun there; a kubelet may take 10 s to tell")
 	}
 	return doctor.Good("those nodes offer %s", runnerpod.DevicesResource)
 }
@@ -71,10 +74,12 @@ func (n *nodeChecks) tun(context.Context) doctor.Finding {
 func (n *nodeChecks) overlay(context.Context) doctor.Finding {
 	cidr, _ := netip.ParsePrefix(argument(n.pods[0], "overlay-cidr"))
 	if clash := overlap(cidr, n.nodes); clash != "" {
-		return doctor.Bad(fmt.Sprintf("the overlay's %s overlaps %s", cidr, clash), "set the chart's overlay.cidr to a range that nothing else uses")
+		return doctor.Bad(fmt.Sprintf("the overlay's %s overlaps %s", cidr, clash),
+			"set the chart's overlay.cidr to a range that nothing else uses")
 	}
 	if cutOff := n.where(metric.NodeUnreachable, func(value string) bool { return value != "0" }); cutOff != nil {
-		return doctor.Bad("other nodes do not answer "+some(cutOff)+" through the tunnel", "allow UDP port "+argument(n.pods[0], "overlay-port")+" between all nodes")
+		return doctor.Bad("other nodes do not answer "+some(cutOff)+" through the tunnel",
+			"allow UDP port "+argument(n.pods[0], "overlay-port")+" between all nodes")
 	}
 	if slices.Contains(n.scraped, "") {
 		return doctor.Good("the nodes have joined %s", cidr)
@@ -120,7 +125,8 @@ func (n *nodeChecks) metrics(ctx context.Context) doctor.Finding {
 	group.SetLimit(scrapesAtOnce)
 	for i, p := range n.pods {
 		group.Go(func() (err error) {
-			if n.scraped[i], err = n.scrape(ctx, p); err != nil {
+			n.scraped[i], err = n.scrape(ctx, p)
+			if err != nil {
 				return fmt.Errorf("%s: %w", p.Spec.NodeName, err)
 			}
 			return nil
@@ -141,7 +147,8 @@ func (n *nodeChecks) scrape(ctx context.Context, p corev1.Pod) (string, error) {
 	}
 	name := fmt.Sprintf("%s:%d", p.Name, ports[0].ContainerPort)
 	for {
-		text, err := n.core.Get().Namespace(p.Namespace).Resource("pods").Name(name).SubResource("proxy").Suffix(metric.Path).DoRaw(ctx)
+		text, err := n.core.Get().Namespace(p.Namespace).Resource("pods").Name(name).SubResource("proxy").Suffix(metric.Path).
+			DoRaw(ctx)
 		if _, tried := gauge(string(text), metric.NodeUnreachable); err == nil && tried {
 			return string(text), nil
 		}

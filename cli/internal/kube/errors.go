@@ -27,10 +27,14 @@ func (c *Cluster) explain(err error) error {
 	switch details := status.ErrStatus.Details; {
 	// For a kind that it does not know, the API server has a bare 404 that names no object.
 	case apierrors.IsUnexpectedServerError(err) || details == nil || details.Name == "":
-		return advice{err, fmt.Sprintf("the cluster at %s does not have the %s API: install Bellows's Helm chart, or choose another cluster with --context",
+		return advice{err, fmt.Sprintf("the cluster at %s does not have the %s API: install Bellows's Helm chart, "+
+			"or choose another cluster with --context",
 			c.config.Host, v1.GroupVersion)}
 	case details.Kind == vmResource:
-		return advice{err, fmt.Sprintf("no VM %q in the namespace %q: see kubectl bellows ls, or choose another namespace with -n", details.Name, c.namespace)}
+		return advice{
+			err, fmt.Sprintf("no VM %q in the namespace %q: see kubectl bellows ls, or choose another namespace with -n",
+				details.Name, c.namespace),
+		}
 	default:
 		return err
 	}

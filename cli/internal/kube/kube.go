@@ -65,7 +65,8 @@ func (c *Cluster) Connect(kubeconfig, context, namespace string) error {
 	} else if err != nil {
 		return err
 	}
-	if namespace, _, err = loader.Namespace(); err != nil {
+	namespace, _, err = loader.Namespace()
+	if err != nil {
 		return err
 	}
 	return c.use(config, namespace)
@@ -90,15 +91,19 @@ func (c *Cluster) use(config *rest.Config, namespace string) error {
 		return err
 	}
 	c.config, c.namespace, c.core, c.parameters = config, namespace, core, runtime.NewParameterCodec(scheme)
-	c.vms = gentype.NewClientWithList(vmResource, ours, c.parameters, namespace, empty[v1.VirtualMachine], empty[v1.VirtualMachineList])
-	c.allVMs = gentype.NewClientWithList(vmResource, ours, c.parameters, metav1.NamespaceAll, empty[v1.VirtualMachine], empty[v1.VirtualMachineList])
+	c.vms = gentype.NewClientWithList(vmResource, ours, c.parameters, namespace, empty[v1.VirtualMachine],
+		empty[v1.VirtualMachineList])
+	c.allVMs = gentype.NewClientWithList(vmResource, ours, c.parameters, metav1.NamespaceAll, empty[v1.VirtualMachine],
+		empty[v1.VirtualMachineList])
 	c.migrations = gentype.NewClient(migrationResource, ours, c.parameters, namespace, empty[v1.VirtualMachineMigration])
 	c.recommendations = gentype.NewClientWithList(recommendationResource, ours, c.parameters, namespace,
 		empty[v1.ScalingRecommendation], empty[v1.ScalingRecommendationList])
 	return nil
 }
 
-func groupClient(config rest.Config, transport *http.Client, path string, group schema.GroupVersion) (*rest.RESTClient, error) {
+func groupClient(
+	config rest.Config, transport *http.Client, path string, group schema.GroupVersion,
+) (*rest.RESTClient, error) {
 	config.APIPath, config.GroupVersion = path, &group
 	return rest.RESTClientForConfigAndClient(&config, transport)
 }
@@ -158,7 +163,9 @@ func (c *Cluster) Sleep(ctx context.Context, name string, how change.Sleep) (*v1
 	return c.amend(ctx, name, how.Apply)
 }
 
-func (c *Cluster) amend(ctx context.Context, name string, apply func(*v1.VirtualMachine) error) (*v1.VirtualMachine, error) {
+func (c *Cluster) amend(
+	ctx context.Context, name string, apply func(*v1.VirtualMachine) error,
+) (*v1.VirtualMachine, error) {
 	vm, err := c.Get(ctx, name)
 	if err != nil {
 		return nil, err

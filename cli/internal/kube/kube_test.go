@@ -57,9 +57,13 @@ func TestErrorsSayWhatToDo(t *testing.T) {
 		server http.HandlerFunc
 		call   func(context.Context, *Cluster) error
 	}{
-		"install Bellows's Helm chart":       {http.NotFound, get},
-		`no VM "db" in the namespace "team"`: {refuse(apierrors.NewNotFound(schema.GroupResource{Resource: vmResource}, "db")), get},
-		"the right to create pods/exec":      {refuse(apierrors.NewForbidden(schema.GroupResource{Resource: "pods"}, "db-1", errors.New("no"))), enter},
+		"install Bellows's Helm chart": {http.NotFound, get},
+		`no VM "db" in the namespace "team"`: {
+			refuse(apierrors.NewNotFound(schema.GroupResource{Resource: vmResource}, "db")), get,
+		},
+		"the right to create pods/exec": {
+			refuse(apierrors.NewForbidden(schema.GroupResource{Resource: "pods"}, "db-1", errors.New("no"))), enter,
+		},
 	} {
 		if err := tc.call(t.Context(), serve(t, tc.server)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got error %v, want one with %q", err, want)
@@ -87,7 +91,9 @@ func TestMigrateDeletesOnlyWhatHasNotEnded(t *testing.T) {
 			var deleted atomic.Bool
 			// Each watch ends after one event, and the second has the outcome.
 			c := serve(t, func(w http.ResponseWriter, r *http.Request) {
-				m := v1.VirtualMachineMigration{TypeMeta: v1.TypeMeta(v1.KindVirtualMachineMigration), ObjectMeta: metav1.ObjectMeta{Name: "db-x"}}
+				m := v1.VirtualMachineMigration{
+					TypeMeta: v1.TypeMeta(v1.KindVirtualMachineMigration), ObjectMeta: metav1.ObjectMeta{Name: "db-x"},
+				}
 				if r.Method == http.MethodDelete {
 					deleted.Store(true)
 				}

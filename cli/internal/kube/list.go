@@ -48,7 +48,8 @@ func (c *Cluster) Follow(ctx context.Context, f listing.Filter) iter.Seq2[[]list
 			if done {
 				return
 			}
-			if failures++; err == nil || seen && transient(err) && failures <= maxRetries {
+			failures++
+			if err == nil || seen && transient(err) && failures <= maxRetries {
 				err = pause(ctx)
 			}
 			if err != nil {
@@ -60,12 +61,15 @@ func (c *Cluster) Follow(ctx context.Context, f listing.Filter) iter.Seq2[[]list
 }
 
 // followOnce is done if each returned false.
-func (c *Cluster) followOnce(ctx context.Context, f listing.Filter, known listing.Known, each func([]listing.Change) bool) (done bool, err error) {
+func (c *Cluster) followOnce(
+	ctx context.Context, f listing.Filter, known listing.Known, each func([]listing.Change) bool,
+) (done bool, err error) {
 	list, err := c.list(ctx, f)
 	if err != nil || !each(known.Replace(list.Items)) {
 		return err == nil, err
 	}
-	watcher, err := c.clientFor(f).Watch(ctx, metav1.ListOptions{LabelSelector: f.Selector().String(), ResourceVersion: list.ResourceVersion})
+	watcher, err := c.clientFor(f).Watch(ctx,
+		metav1.ListOptions{LabelSelector: f.Selector().String(), ResourceVersion: list.ResourceVersion})
 	if err != nil {
 		return false, err
 	}
@@ -77,7 +81,8 @@ func (c *Cluster) followOnce(ctx context.Context, f listing.Filter, known listin
 		}
 		complete(vm)
 		change := listing.Change{VM: vm, Gone: event.Type == watch.Deleted}
-		if known.Apply(change); !each([]listing.Change{change}) {
+		known.Apply(change)
+		if !each([]listing.Change{change}) {
 			return true, nil
 		}
 	}

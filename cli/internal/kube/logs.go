@@ -49,7 +49,8 @@ func (c *Cluster) followLogs(ctx context.Context, vm *v1.VirtualMachine, out io.
 		if log.pod != "" {
 			err = c.readLogWhileCurrent(ctx, vm.Name, log)
 		}
-		switch failures++; {
+		failures++
+		switch {
 		case log.writeErr != nil:
 			return log.writeErr
 		// The pod has gone, or its container has not started.
@@ -101,7 +102,8 @@ func (c *Cluster) readLog(ctx context.Context, log *podLog, follow bool) error {
 	if !log.reached.IsZero() {
 		options.SinceTime = &metav1.Time{Time: log.reached}
 	}
-	stream, err := c.core.Get().Namespace(c.namespace).Resource("pods").Name(log.pod).SubResource("log").VersionedParams(options, c.parameters).Stream(ctx)
+	stream, err := c.core.Get().Namespace(c.namespace).Resource("pods").Name(log.pod).SubResource("log").
+		VersionedParams(options, c.parameters).Stream(ctx)
 	if err != nil {
 		return err
 	}
@@ -129,10 +131,12 @@ func (l *podLog) copyFrom(stream io.Reader) error {
 		}
 		stamp, text, _ := bytes.Cut(line, []byte(" "))
 		// A line with no time is the kubelet's own.
-		if at, parseErr := time.Parse(time.RFC3339Nano, string(stamp)); parseErr == nil && (!repeating || at.After(l.reached)) {
+		if at, parseErr := time.Parse(time.RFC3339Nano, string(stamp)); parseErr == nil &&
+			(!repeating || at.After(l.reached)) {
 			l.reached, repeating = at, false
 			if !fromRunner(text) {
-				if _, l.writeErr = l.out.Write(text); l.writeErr != nil {
+				_, l.writeErr = l.out.Write(text)
+				if l.writeErr != nil {
 					return l.writeErr
 				}
 			}

@@ -17,7 +17,9 @@ const detachedTimeout = 15 * time.Second
 
 // Migrate creates a migration and yields it at each change. One that has ended stays in the
 // cluster as a record; leaving before then deletes it, which cancels it.
-func (c *Cluster) Migrate(ctx context.Context, request *v1.VirtualMachineMigration) iter.Seq2[*v1.VirtualMachineMigration, error] {
+func (c *Cluster) Migrate(
+	ctx context.Context, request *v1.VirtualMachineMigration,
+) iter.Seq2[*v1.VirtualMachineMigration, error] {
 	return func(yield func(*v1.VirtualMachineMigration, error) bool) {
 		// Were this interrupted, there might be a migration whose name nobody knows.
 		detached, cancel := detach(ctx)
@@ -50,7 +52,8 @@ func (c *Cluster) cancelMigration(ctx context.Context, name string) {
 	ctx, cancel := detach(ctx)
 	defer cancel()
 	if err := c.migrations.Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
-		fmt.Fprintf(c.Warnings, "warning: the migration goes on (%v): to cancel it, run kubectl delete -n %s %s %s\n", err, c.namespace, migrationResource, name)
+		fmt.Fprintf(c.Warnings, "warning: the migration goes on (%v): to cancel it, run kubectl delete -n %s %s %s\n",
+			err, c.namespace, migrationResource, name)
 	}
 }
 

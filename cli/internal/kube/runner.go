@@ -37,7 +37,8 @@ func (c *Cluster) Runner(vm *v1.VirtualMachine) runnerapi.Dialer {
 			}
 			// SPDY keeps only the text of the API server's refusal.
 			if apierrors.IsForbidden(err) || strings.Contains(err.Error(), " is forbidden: ") {
-				return fmt.Errorf("entering VM %q needs the right to create pods/exec in the namespace %q: %w", vm.Name, vm.Namespace, err)
+				return fmt.Errorf("entering VM %q needs the right to create pods/exec in the namespace %q: %w",
+					vm.Name, vm.Namespace, err)
 			}
 			// Only once the command has exited is nothing writing to stderr any more.
 			if _, exited := errors.AsType[exitError](err); exited && stderr.Len() > 0 {
@@ -56,9 +57,10 @@ type exitError interface {
 
 // executor tries websockets and then SPDY, as kubectl does.
 func (c *Cluster) executor(namespace, pod string) (remotecommand.Executor, error) {
-	request := c.core.Post().Namespace(namespace).Resource("pods").Name(pod).SubResource("exec").VersionedParams(&corev1.PodExecOptions{
-		Container: runnerpod.RunnerContainer, Command: runnerpod.ConnectCommand(), Stdin: true, Stdout: true, Stderr: true,
-	}, c.parameters)
+	request := c.core.Post().Namespace(namespace).Resource("pods").Name(pod).SubResource("exec").
+		VersionedParams(&corev1.PodExecOptions{
+			Container: runnerpod.RunnerContainer, Command: runnerpod.ConnectCommand(), Stdin: true, Stdout: true, Stderr: true,
+		}, c.parameters)
 	websocket, websocketErr := remotecommand.NewWebSocketExecutor(c.config, http.MethodGet, request.URL().String())
 	spdy, spdyErr := remotecommand.NewSPDYExecutor(c.config, http.MethodPost, request.URL())
 	if err := errors.Join(request.Error(), websocketErr, spdyErr); err != nil {

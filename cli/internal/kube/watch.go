@@ -39,7 +39,8 @@ func follow[T metav1.Object](ctx context.Context, r resource[T], name string) it
 			if done || seen && apierrors.IsNotFound(err) {
 				return
 			}
-			if failures++; err == nil || seen && transient(err) && failures <= maxRetries {
+			failures++
+			if err == nil || seen && transient(err) && failures <= maxRetries {
 				err = pause(ctx)
 			}
 			if err != nil {
@@ -52,10 +53,14 @@ func follow[T metav1.Object](ctx context.Context, r resource[T], name string) it
 }
 
 // watchOnce is done if the object was deleted or each returned false.
-func watchOnce[T metav1.Object](ctx context.Context, r resource[T], name string, each func(T) bool) (done bool, err error) {
+func watchOnce[T metav1.Object](
+	ctx context.Context, r resource[T], name string, each func(T) bool,
+) (done bool, err error) {
 	// A watch for the very latest fails while the server's cache cannot tell that it has that.
 	const anyVersion = "0"
-	watcher, err := r.Watch(ctx, metav1.ListOptions{ResourceVersion: anyVersion, FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+	watcher, err := r.Watch(ctx, metav1.ListOptions{
+		ResourceVersion: anyVersion, FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String(),
+	})
 	if err != nil {
 		return false, err
 	}

@@ -44,7 +44,8 @@ type Known map[Key]*v1.VirtualMachine
 // Apply notes changes.
 func (k Known) Apply(changes ...Change) {
 	for _, c := range changes {
-		if k[KeyOf(c.VM)] = c.VM; c.Gone {
+		k[KeyOf(c.VM)] = c.VM
+		if c.Gone {
 			delete(k, KeyOf(c.VM))
 		}
 	}
@@ -55,7 +56,8 @@ func (k Known) Replace(vms []v1.VirtualMachine) (changes []Change) {
 	gone := maps.Clone(k)
 	for i := range vms {
 		vm := &vms[i]
-		if delete(gone, KeyOf(vm)); !equality.Semantic.DeepEqual(k[KeyOf(vm)], vm) {
+		delete(gone, KeyOf(vm))
+		if !equality.Semantic.DeepEqual(k[KeyOf(vm)], vm) {
 			changes = append(changes, Change{VM: vm})
 		}
 	}

@@ -46,8 +46,10 @@ func checkPrograms(context.Context) doctor.Finding {
 	var path string
 	for _, name := range []string{"bellows-runner", "bellows-agent", "bellows-kernel"} {
 		var err error
-		if path, err = sibling(name); err != nil {
-			return doctor.Bad(err, "install all of Bellows's programs in one directory, and link to bellows instead of copying it")
+		path, err = sibling(name)
+		if err != nil {
+			return doctor.Bad(err,
+				"install all of Bellows's programs in one directory, and link to bellows instead of copying it")
 		}
 	}
 	return doctor.Good("the runner and the agent are in %s", filepath.Dir(path))
@@ -65,7 +67,8 @@ func checkCPUQuota(context.Context) doctor.Finding {
 	err := tryCPUQuota()
 	if err != nil {
 		return doctor.Bad(fmt.Sprintf("a VM with a fraction of a CPU could use whole ones: %v", err),
-			"in a systemd unit, add the setting that is named; as an ordinary user, install dbus-user-session and log in, which su and sudo do not")
+			"in a systemd unit, add the setting that is named; as an ordinary user, install dbus-user-session and log in, "+
+				"which su and sudo do not")
 	}
 	return doctor.Good("a VM can be held to a fraction of a CPU")
 }
@@ -92,7 +95,8 @@ func checkTun(context.Context) doctor.Finding {
 	f, err := os.OpenFile(tunDevice, os.O_RDWR, 0)
 	if err == nil {
 		defer f.Close()
-		if _, err = unix.IoctlGetUint32(int(f.Fd()), unix.TUNGETFEATURES); err != nil {
+		_, err = unix.IoctlGetUint32(int(f.Fd()), unix.TUNGETFEATURES)
+		if err != nil {
 			err = fmt.Errorf("%s is not the tun device: %w", tunDevice, err)
 		}
 	}
@@ -104,7 +108,8 @@ func checkTun(context.Context) doctor.Finding {
 
 func checkNamespaces(ctx context.Context) doctor.Finding {
 	if err := supervisor.TryNetwork(ctx); err != nil {
-		return doctor.Bad(err, "allow user namespaces with sysctl: user.max_user_namespaces above 0 and, where they exist, kernel.unprivileged_userns_clone=1 and "+
+		return doctor.Bad(err, "allow user namespaces with sysctl: user.max_user_namespaces above 0 and, where they exist, "+
+			"kernel.unprivileged_userns_clone=1 and "+
 			"kernel.apparmor_restrict_unprivileged_userns=0; the kernel needs the modules bridge and nf_tables")
 	}
 	if os.Geteuid() == 0 {
@@ -121,7 +126,8 @@ func checkKernel(context.Context) doctor.Finding {
 	if absent {
 		if release, _ := os.ReadFile("/etc/os-release"); !bytes.Contains(release, []byte("\nID=debian\n")) {
 			return doctor.Bad("there is no guest kernel, and only Debian's apt has one",
-				"install Bellows's .deb or tarball, or download Debian's package linux-image-6.12.*-cloud-amd64, and run bellows-kernel fetch --deb FILE")
+				"install Bellows's .deb or tarball, or download Debian's package linux-image-6.12.*-cloud-amd64, "+
+					"and run bellows-kernel fetch --deb FILE")
 		}
 		return doctor.Good("none yet: the first VM fetches Debian's, as does bellows-kernel fetch")
 	}

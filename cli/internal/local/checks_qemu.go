@@ -24,7 +24,8 @@ func (p *qemuProbe) checkQEMU(ctx context.Context) doctor.Finding {
 	}
 	err = p.run(ctx, qemu)
 	if err != nil {
-		return doctor.Bad(fmt.Sprintf("bellows-runner could not try %s: %v", qemu, err), "install all of Bellows's programs from one release")
+		return doctor.Bad(fmt.Sprintf("bellows-runner could not try %s: %v", qemu, err),
+			"install all of Bellows's programs from one release")
 	}
 	if p.NoQEMU != "" {
 		return doctor.Bad(fmt.Sprintf("%s cannot make a sandboxed machine with virtio-mem: %s", qemu, p.NoQEMU), fix)
@@ -60,7 +61,8 @@ func (p *qemuProbe) checkKVM(context.Context) doctor.Finding {
 
 func (p *qemuProbe) checkVhostNet(context.Context) doctor.Finding {
 	if p.NoVhostNet != "" {
-		return doctor.Bad("a VM's network will be slower: "+p.NoVhostNet, "modprobe vhost_net; chgrp kvm /dev/vhost-net; chmod 660 /dev/vhost-net; and be in the group kvm")
+		return doctor.Bad("a VM's network will be slower: "+p.NoVhostNet,
+			"modprobe vhost_net; chgrp kvm /dev/vhost-net; chmod 660 /dev/vhost-net; and be in the group kvm")
 	}
 	return doctor.Good("the kernel carries a VM's packets")
 }

@@ -32,7 +32,9 @@ type Created struct {
 // Create makes a VM, with what a manifest has for its disks, and starts to boot it. If it
 // fails, nothing is left. The image's VOLUMEs get volumes, unless the record's root disk is
 // disposable already.
-func (h Host) Create(ctx context.Context, record vmdir.Record, sources *manifest.File, progress io.Writer) (Created, error) {
+func (h Host) Create(
+	ctx context.Context, record vmdir.Record, sources *manifest.File, progress io.Writer,
+) (Created, error) {
 	vm := record.VM
 	if err := vmdir.CheckFree(h.Home, vm.Name); err != nil {
 		return Created{}, err
@@ -67,7 +69,8 @@ func (h Host) Create(ctx context.Context, record vmdir.Record, sources *manifest
 	}
 
 	vm.TypeMeta, vm.Status = v1.TypeMeta(v1.KindVirtualMachine), v1.VirtualMachineStatus{}
-	vm.UID, vm.Generation, vm.CreationTimestamp, vm.ResourceVersion, vm.ManagedFields = uuid.NewUUID(), 1, metav1.Now(), "", nil
+	vm.UID, vm.Generation, vm.CreationTimestamp, vm.ResourceVersion, vm.ManagedFields = uuid.NewUUID(),
+		1, metav1.Now(), "", nil
 	dir, lock, err := vmdir.Create(h.Home, record, image.Disk, image.Digest)
 	if err != nil {
 		return Created{}, err
@@ -107,7 +110,8 @@ func (h Host) addImageVolumes(vm *v1.VirtualMachine, paths []string, progress io
 	vm.Spec.Disks = append(vm.Spec.Disks, added...)
 	errs := vm.Validate()
 	if len(errs) > 0 {
-		return fmt.Errorf("the image's VOLUMEs cannot each have a disk (%w): mount one volume above several of them", errs.ToAggregate())
+		return fmt.Errorf("the image's VOLUMEs cannot each have a disk (%w): mount one volume above several of them",
+			errs.ToAggregate())
 	}
 	for _, d := range added {
 		state := "which has the data of an earlier VM of this name"
@@ -115,7 +119,8 @@ func (h Host) addImageVolumes(vm *v1.VirtualMachine, paths []string, progress io
 		if errors.Is(err, fs.ErrNotExist) {
 			state = "which is new, and outlives the VM"
 		}
-		fmt.Fprintf(progress, "%s: %q is on the volume %s, %s\n", vm.Name, d.MountPath, d.PersistentVolumeClaim.ClaimName, state)
+		fmt.Fprintf(progress, "%s: %q is on the volume %s, %s\n",
+			vm.Name, d.MountPath, d.PersistentVolumeClaim.ClaimName, state)
 	}
 	return nil
 }
@@ -128,5 +133,6 @@ func (h Host) image(ctx context.Context, disk v1.RootDisk, progress io.Writer) (
 	if disk.ImagePullPolicy == corev1.PullNever {
 		return store.Get(disk.Image)
 	}
-	return store.Ensure(ctx, disk.Image, builder.Options{Progress: progress, Pull: disk.ImagePullPolicy == corev1.PullAlways})
+	return store.Ensure(ctx, disk.Image,
+		builder.Options{Progress: progress, Pull: disk.ImagePullPolicy == corev1.PullAlways})
 }

@@ -65,7 +65,9 @@ func (h Host) claims(vm *v1.VirtualMachine, m *manifest.File) (found []claim, er
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
-		if i := slices.IndexFunc(m.Claims, func(o *corev1.PersistentVolumeClaim) bool { return o.Name == c.volume.Name() }); i >= 0 {
+		if i := slices.IndexFunc(m.Claims, func(o *corev1.PersistentVolumeClaim) bool {
+			return o.Name == c.volume.Name()
+		}); i >= 0 {
 			c.size, c.named = units.Bytes(m.Claims[i].Spec.Resources.Requests.Storage().Value()), true
 		} else if volumes.OfImage(d) && c.has == 0 {
 			// Whoever asks for a large root disk means it for the data.
@@ -136,7 +138,8 @@ func checkFiles(dir vmdir.Dir, vm *v1.VirtualMachine) error {
 				return err
 			}
 		default:
-			return fmt.Errorf("VM %q lacks %s, as Secrets are kept only in memory: give it again with bellows update %[1]s -f FILE", vm.Name, source)
+			return fmt.Errorf("VM %q lacks %s, as Secrets are kept only in memory: "+
+				"give it again with bellows update %[1]s -f FILE", vm.Name, source)
 		}
 	}
 	return nil

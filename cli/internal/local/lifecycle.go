@@ -32,7 +32,8 @@ func (h Host) Start(ctx context.Context, name string, change func(*vmdir.Record)
 		record, err := dir.Load()
 		if err == nil && change != nil {
 			size := record.VM.Spec.Guest.RootDisk.Size
-			if err = change(&record); err == nil && !size.Equal(record.VM.Spec.Guest.RootDisk.Size) && !dir.AsleepSince().IsZero() {
+			err = change(&record)
+			if err == nil && !size.Equal(record.VM.Spec.Guest.RootDisk.Size) && !dir.AsleepSince().IsZero() {
 				err = fmt.Errorf("VM %q sleeps: stop it to change its disk", name)
 			}
 		}
@@ -111,6 +112,9 @@ func powerOff(dir vmdir.Dir) error {
 	if err != nil {
 		return err
 	}
-	supervisor.MarkEnded(record.VM, &runnerapi.Result{Reason: runnerapi.ReasonStopped, Started: true, Message: "the VM was asleep, with its disks written out, and was powered off"})
+	supervisor.MarkEnded(record.VM, &runnerapi.Result{
+		Reason: runnerapi.ReasonStopped, Started: true,
+		Message: "the VM was asleep, with its disks written out, and was powered off",
+	})
 	return dir.Save(record)
 }

@@ -108,14 +108,16 @@ func atRest(dir vmdir.Dir) (*v1.VirtualMachine, error) {
 	if since := dir.AsleepSince(); !since.IsZero() && !record.VM.Status.Phase.Ended() {
 		vm := record.VM
 		supervisor.MarkEnded(vm, &runnerapi.Result{
-			Reason:  reasonUnattended,
-			Message: fmt.Sprintf("the VM sleeps, but its supervisor was killed or the host went down, so no client can wake it: run bellows resume %s", vm.Name),
+			Reason: reasonUnattended,
+			Message: fmt.Sprintf("the VM sleeps, but its supervisor was killed or the host went down, "+
+				"so no client can wake it: run bellows resume %s", vm.Name),
 		})
 		vm.Status.Phase, vm.Status.Sleep = v1.Sleeping, &v1.SleepStatus{Since: new(metav1.NewTime(since))}
 	} else if !record.VM.Status.Phase.Ended() {
 		supervisor.MarkEnded(record.VM, &runnerapi.Result{
-			Reason:  runnerapi.ReasonRunnerLost,
-			Message: fmt.Sprintf("the VM's supervisor was killed, or the host went down; its disk is kept, and its log is %s", dir.OwnLog()),
+			Reason: runnerapi.ReasonRunnerLost,
+			Message: fmt.Sprintf("the VM's supervisor was killed, or the host went down; its disk is kept, and its log is %s",
+				dir.OwnLog()),
 		})
 	}
 	return record.VM, nil
@@ -167,7 +169,10 @@ func (h Host) amend(ctx context.Context, name string, how supervisor.Change) (vm
 // eitherWay calls stopped with the VM's lock if it can get that, and otherwise asks the
 // supervisor that has it. It tries again while a supervisor comes or goes, and until running
 // says that it is done.
-func (h Host) eitherWay(ctx context.Context, name string, running func(supervisor.Client) (bool, error), stopped func(vmdir.Dir, *os.File) error) error {
+func (h Host) eitherWay(
+	ctx context.Context, name string, running func(supervisor.Client) (bool, error),
+	stopped func(vmdir.Dir, *os.File) error,
+) error {
 	h = h.Only(name)
 	for {
 		dir, err := h.find(name)
@@ -197,7 +202,9 @@ func (h Host) eitherWay(ctx context.Context, name string, running func(superviso
 
 // Migrate moves a VM to a new runner, and yields the migration at each change. Leaving the
 // loop cancels it.
-func (h Host) Migrate(ctx context.Context, m *v1.VirtualMachineMigration) iter.Seq2[*v1.VirtualMachineMigration, error] {
+func (h Host) Migrate(
+	ctx context.Context, m *v1.VirtualMachineMigration,
+) iter.Seq2[*v1.VirtualMachineMigration, error] {
 	dir, err := h.find(m.Spec.VMName)
 	if err != nil {
 		return func(yield func(*v1.VirtualMachineMigration, error) bool) { yield(nil, err) }

@@ -19,13 +19,16 @@ import (
 
 // findPrograms finds what a VM is run with, and fetches a kernel if there is none.
 func findPrograms(ctx context.Context, progress io.Writer) (p supervisor.Programs, err error) {
-	if p.QEMU, err = findQEMU(); err != nil {
+	p.QEMU, err = findQEMU()
+	if err != nil {
 		return p, err
 	}
-	if p.Runner, err = sibling("bellows-runner"); err != nil {
+	p.Runner, err = sibling("bellows-runner")
+	if err != nil {
 		return p, err
 	}
-	if p.Agent, err = sibling("bellows-agent"); err != nil {
+	p.Agent, err = sibling("bellows-agent")
+	if err != nil {
 		return p, err
 	}
 	p.KernelDir, err = findKernel(ctx, progress)
@@ -41,7 +44,8 @@ func findQEMU() (string, error) {
 	case chosen != "":
 		return "", fmt.Errorf("BELLOWS_QEMU does not name a program: %w", err)
 	default:
-		return "", errors.New("QEMU is not installed: qemu-system-x86_64 is not on PATH (Debian: apt install qemu-system-x86 qemu-utils)")
+		return "", errors.New("QEMU is not installed: qemu-system-x86_64 is not on PATH (Debian: " +
+			"apt install qemu-system-x86 qemu-utils)")
 	}
 }
 
@@ -72,7 +76,8 @@ func chooseKernel() (dir string, absent bool, err error) {
 	chosen := os.Getenv("BELLOWS_KERNEL")
 	if chosen != "" && chosen != kernel.Debian && chosen != kernel.Tuned {
 		if _, err := kernel.Open(chosen); err != nil {
-			return "", false, fmt.Errorf("BELLOWS_KERNEL must be %s, %s or a kernel's directory: %w", kernel.Debian, kernel.Tuned, err)
+			return "", false, fmt.Errorf("BELLOWS_KERNEL must be %s, %s or a kernel's directory: %w",
+				kernel.Debian, kernel.Tuned, err)
 		}
 		dir, err = filepath.Abs(chosen)
 		return dir, false, err

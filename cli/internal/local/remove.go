@@ -64,7 +64,8 @@ func (h Host) remove(ctx context.Context, dir vmdir.Dir, how Removal) (kept Kept
 	if !record.DisposableRoot && !how.Volumes {
 		kept.RootDisk, err = h.copyRootDisk(ctx, dir)
 		if err != nil {
-			return Kept{}, fmt.Errorf("VM %q is not removed, as its root disk may have the data of a VOLUME and cannot be kept: %w; --volumes deletes that data", dir.Name(), err)
+			return Kept{}, fmt.Errorf("VM %q is not removed, as its root disk may have the data of a VOLUME and cannot "+
+				"be kept: %w; --volumes deletes that data", dir.Name(), err)
 		}
 	}
 	err = dir.Remove()

@@ -19,7 +19,8 @@ import (
 // Summary is the phase, or a word that says more.
 func Summary(vm *v1.VirtualMachine) string {
 	switch reason := vm.Status.Reason(); reason {
-	case runnerapi.ReasonStopped, v1.ReasonTerminated, runnerapi.ReasonStorageFull, v1.ReasonStopping, v1.ReasonRestarting, v1.ReasonNotReady, v1.ReasonInitializing:
+	case runnerapi.ReasonStopped, v1.ReasonTerminated, runnerapi.ReasonStorageFull, v1.ReasonStopping,
+		v1.ReasonRestarting, v1.ReasonNotReady, v1.ReasonInitializing:
 		return reason
 	case v1.ReasonWorkloadRestarting:
 		return v1.ReasonRestarting
@@ -53,7 +54,8 @@ func Roughly(b units.Bytes) string {
 	if b >= 10*units.GiB {
 		digits = 1
 	}
-	return strings.TrimSuffix(strings.TrimRight(fmt.Sprintf("%.*f", digits, float64(b)/float64(units.GiB)), "0"), ".") + "Gi"
+	return strings.TrimSuffix(strings.TrimRight(fmt.Sprintf("%.*f", digits, float64(b)/float64(units.GiB)), "0"),
+		".") + "Gi"
 }
 
 // SizeChange leaves out what stays.

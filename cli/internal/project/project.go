@@ -63,7 +63,9 @@ func Files(d v1.Disk, m *manifest.File) (files []guestapi.File, found bool, err 
 		if source, optional := Source(d); !has && !optional {
 			return nil, true, fmt.Errorf("disk %s: %s has no key %q", d.Name, source, item.Key)
 		} else if has {
-			files = append(files, guestapi.File{Path: path.Clean(item.Path), Mode: fs.FileMode(*cmp.Or(item.Mode, mode, new(int32(0o644)))), Data: content})
+			files = append(files, guestapi.File{
+				Path: path.Clean(item.Path), Mode: fs.FileMode(*cmp.Or(item.Mode, mode, new(int32(0o644)))), Data: content,
+			})
 		}
 	}
 	return files, found, nil

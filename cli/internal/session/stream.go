@@ -27,7 +27,8 @@ type Stream struct {
 // SFTP reaches the guest's files, for no longer than ctx. An empty user is the workload's. A file
 // with the name draft is removed if the stream ends before it is renamed.
 func SFTP(ctx context.Context, runner runnerapi.Dialer, user, draft string) Stream {
-	return open(ctx, runner, guestapi.Exec{User: user, Env: []string{guestcmd.TempFileVariable + "=" + draft}}, guestcmd.SFTP)
+	return open(ctx, runner, guestapi.Exec{User: user, Env: []string{guestcmd.TempFileVariable + "=" + draft}},
+		guestcmd.SFTP)
 }
 
 func open(ctx context.Context, runner runnerapi.Dialer, request guestapi.Exec, args ...string) Stream {
@@ -44,7 +45,8 @@ func open(ctx context.Context, runner runnerapi.Dialer, request guestapi.Exec, a
 		if errors.Is(err, io.EOF) {
 			err = io.ErrUnexpectedEOF
 		} else if err == nil && exit.Code != 0 {
-			err = errors.New(cmp.Or(why.String(), exit.Message, fmt.Sprintf("the guest's %s ended with code %d", args[0], exit.Code)))
+			err = errors.New(cmp.Or(why.String(), exit.Message,
+				fmt.Sprintf("the guest's %s ended with code %d", args[0], exit.Code)))
 		}
 		stdout.CloseWithError(err)
 		stdin.CloseWithError(err)

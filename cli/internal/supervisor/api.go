@@ -74,10 +74,18 @@ func (s *supervisor) serve(listener net.Listener) (stop func()) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST "+watchPath, s.handleWatch)
 	mux.HandleFunc("POST "+scalePath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &Size{}) })
-	mux.HandleFunc("POST "+autoscalePath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &change.Autoscaling{}) })
-	mux.HandleFunc("POST "+sleepPath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &change.Sleep{}) })
-	mux.HandleFunc("POST "+limitPath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &change.IOLimits{}) })
-	mux.HandleFunc("POST "+replacePath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &Replacement{}) })
+	mux.HandleFunc("POST "+autoscalePath, func(w http.ResponseWriter, r *http.Request) {
+		s.handleChange(w, r, &change.Autoscaling{})
+	})
+	mux.HandleFunc("POST "+sleepPath, func(w http.ResponseWriter, r *http.Request) {
+		s.handleChange(w, r, &change.Sleep{})
+	})
+	mux.HandleFunc("POST "+limitPath, func(w http.ResponseWriter, r *http.Request) {
+		s.handleChange(w, r, &change.IOLimits{})
+	})
+	mux.HandleFunc("POST "+replacePath, func(w http.ResponseWriter, r *http.Request) {
+		s.handleChange(w, r, &Replacement{})
+	})
 	mux.HandleFunc("POST "+migratePath, s.handleMigrate)
 	mux.HandleFunc("POST "+stopPath, func(http.ResponseWriter, *http.Request) { s.stopAsAsked(shutDown) })
 	mux.HandleFunc("POST "+powerOffPath, func(http.ResponseWriter, *http.Request) { s.stopAsAsked(powerOff) })

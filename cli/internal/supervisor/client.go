@@ -55,7 +55,9 @@ func (c Client) Change(ctx context.Context, how Change) (*v1.VirtualMachine, err
 }
 
 // Migrate starts a migration and yields it at each change. Leaving the loop cancels it.
-func (c Client) Migrate(ctx context.Context, m *v1.VirtualMachineMigration) iter.Seq2[*v1.VirtualMachineMigration, error] {
+func (c Client) Migrate(
+	ctx context.Context, m *v1.VirtualMachineMigration,
+) iter.Seq2[*v1.VirtualMachineMigration, error] {
 	return stream[v1.VirtualMachineMigration](ctx, c, migratePath, m)
 }
 
@@ -76,7 +78,8 @@ func (c Client) post(ctx context.Context, path string, argument any) (io.ReadClo
 	var data []byte
 	if argument != nil {
 		var err error
-		if data, err = json.Marshal(argument); err != nil {
+		data, err = json.Marshal(argument)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -85,9 +88,10 @@ func (c Client) post(ctx context.Context, path string, argument any) (io.ReadClo
 		return nil, err
 	}
 	request.Header.Set(uidHeader, string(c.UID))
-	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return sockets.DialUnix(ctx, c.Dir.Socket())
-	}}
+	transport := &http.Transport{DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return sockets.DialUnix(ctx, c.Dir.Socket())
+		}}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), ErrGone)

@@ -69,19 +69,22 @@ func (b *boot) begin(m *migration) {
 	}
 	b.lastNumber++
 	var err error
-	if m.target, err = b.startRunner(b.lastNumber); err != nil {
+	m.target, err = b.startRunner(b.lastNumber)
+	if err != nil {
 		m.setPhase(v1.MigrationFailed, "TargetFailed", err.Error())
 		return
 	}
 	m.incoming = runnerapi.Incoming{ID: rand.Text(), Secret: []byte(rand.Text())}
 	m.deadline = time.AfterFunc(listenTimeout, func() {
-		b.giveUp(m, &runnerapi.Problem{Reason: "TargetLate", Message: fmt.Sprintf("the target was not ready within %s", listenTimeout)})
+		b.giveUp(m,
+			&runnerapi.Problem{Reason: "TargetLate", Message: fmt.Sprintf("the target was not ready within %s", listenTimeout)})
 	})
 	was := b.vm.Get().Status
 	m.edit(func(o *v1.VirtualMachineMigration) {
 		s := &o.Status
 		s.SourcePodName, s.SourcePodIP, s.SourceNode = was.PodName, was.PodIP, was.Node
-		s.TargetPodName, s.TargetPodIP, s.TargetNode = b.Dir.RunnerName(m.target.number), hub.PodAddress(m.target.number).String(), was.Node
+		s.TargetPodName, s.TargetPodIP, s.TargetNode = b.Dir.RunnerName(m.target.number), hub.PodAddress(m.target.number).
+			String(), was.Node
 	})
 	m.setPhase(v1.MigrationPending, "WaitingForTarget", "the target is starting")
 	b.moving = m
@@ -95,7 +98,8 @@ func (b *boot) advance() {
 		b.giveUp(m, &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the VM is being stopped"})
 	}
 	view := driver.MigrationView{
-		ID: m.incoming.ID, Source: b.current.observed.Get(), Target: m.target.observed.Get(), Sent: m.outgoing != nil, GiveUp: m.giveUp.Get(),
+		ID: m.incoming.ID, Source: b.current.observed.Get(), Target: m.target.observed.Get(), Sent: m.outgoing != nil,
+		GiveUp: m.giveUp.Get(),
 	}
 	m.noteFigures(view.Source)
 	decision := driver.DecideMigration(view)
@@ -153,7 +157,9 @@ func (b *boot) switchOver(problem *runnerapi.Problem) {
 	ctx, cancel := context.WithTimeout(context.Background(), figuresTimeout)
 	defer cancel()
 	// Whoever hears of the success must find the target's name in the VM's status.
-	arrived, _ := b.current.observed.WaitFor(ctx, func(o runnerapi.Observed) bool { return o.Phase != runnerapi.Receiving })
+	arrived, _ := b.current.observed.WaitFor(ctx, func(o runnerapi.Observed) bool {
+		return o.Phase != runnerapi.Receiving
+	})
 	b.report(arrived)
 	last, _ := source.observed.WaitFor(ctx, func(o runnerapi.Observed) bool {
 		return o.Result != nil || o.MigrationOf(m.incoming.ID).Step == runnerapi.StepCompleted

@@ -26,7 +26,8 @@ type boot struct {
 func (s *supervisor) runOnce() *runnerapi.Result {
 	b := &boot{supervisor: s}
 	var err error
-	if b.lastNumber, err = s.Dir.Settle(); err == nil {
+	b.lastNumber, err = s.Dir.Settle()
+	if err == nil {
 		b.current, err = s.startRunner(b.lastNumber)
 	}
 	if err != nil {

@@ -63,10 +63,12 @@ func (s *supervisor) startRunner(number int) (*runner, error) {
 		return nil, err
 	}
 	p := s.Programs
-	cmd := exec.Command(p.Runner, "-dir", r.dir, "-base", s.Dir.Base(), "-kernel", p.KernelDir, "-agent", p.Agent, "-qemu", p.QEMU)
+	cmd := exec.Command(p.Runner, "-dir", r.dir, "-base", s.Dir.Base(), "-kernel", p.KernelDir, "-agent",
+		p.Agent, "-qemu", p.QEMU)
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = s.output, os.Stderr, &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
 	var err error
-	if r.process, err = subprocess.Start(cmd, nil); err != nil {
+	r.process, err = subprocess.Start(cmd, nil)
+	if err != nil {
 		return nil, fmt.Errorf("start the runner: %w", err)
 	}
 	// The runner does nothing until it is told to, so its network is there by then.

@@ -78,10 +78,12 @@ func Main(argument string) error {
 	lock, socket := files.next(), files.next()
 	defer lock.Close()
 	listener, err := net.FileListener(socket)
-	if socket.Close(); err != nil {
+	socket.Close()
+	if err != nil {
 		return err
 	}
-	if s.record, err = s.Dir.Load(); err != nil {
+	s.record, err = s.Dir.Load()
+	if err != nil {
 		return err
 	}
 	s.vm.Set(s.record.VM)
@@ -115,7 +117,8 @@ func (s *supervisor) saveEnd(result *runnerapi.Result) error {
 	s.edit(func(vm *v1.VirtualMachine) {
 		MarkEnded(vm, result)
 		if result.Reason == runnerapi.ReasonStopped && !s.asked.Load() {
-			translate.Unavailable(vm, v1.ReasonTerminated, "on a signal, as at the host's shutdown, "+result.Message, metav1.Now())
+			translate.Unavailable(vm, v1.ReasonTerminated,
+				"on a signal, as at the host's shutdown, "+result.Message, metav1.Now())
 		}
 		translate.Condition(vm, ConditionOutputLost, s.lostOutput(), metav1.Now())
 	})
@@ -132,7 +135,9 @@ func (s *supervisor) lostOutput() *runnerapi.Problem {
 	if bytes == 0 {
 		return nil
 	}
-	return &runnerapi.Problem{Reason: "NotWritten", Message: fmt.Sprintf("%d bytes of output could not be written to the log: %v", bytes, cause)}
+	return &runnerapi.Problem{
+		Reason: "NotWritten", Message: fmt.Sprintf("%d bytes of output could not be written to the log: %v", bytes, cause),
+	}
 }
 
 // MarkEnded records that a VM has no supervisor any more.
@@ -151,7 +156,8 @@ func (s *supervisor) describeHost(vm *v1.VirtualMachine) {
 	for _, p := range s.Bound {
 		ports = append(ports, p.String())
 	}
-	if delete(vm.Annotations, PortsAnnotation); ports != nil {
+	delete(vm.Annotations, PortsAnnotation)
+	if ports != nil {
 		metav1.SetMetaDataAnnotation(&vm.ObjectMeta, PortsAnnotation, strings.Join(ports, ","))
 	}
 }
@@ -168,7 +174,8 @@ func (s *supervisor) setUp(files *inherited) (err error) {
 	if err := s.lockVolumes(); err != nil {
 		return err
 	}
-	if s.hub, err = hub.New(); err != nil {
+	s.hub, err = hub.New()
+	if err != nil {
 		return err
 	}
 	if s.record.Outbound {
@@ -197,8 +204,11 @@ func (s *supervisor) runAndRestart() *runnerapi.Result {
 		s.edit(func(vm *v1.VirtualMachine) { translate.Restarting(vm, result, metav1.Now()) })
 		ctx, cancel := context.WithTimeout(context.Background(), delay)
 		_, err := s.stopping.WaitFor(ctx, func(k stopKind) bool { return k != keepRunning })
-		if cancel(); err == nil {
-			return &runnerapi.Result{Reason: runnerapi.ReasonStopped, Message: "the VM was stopped while it waited to be restarted: " + result.Message}
+		cancel()
+		if err == nil {
+			return &runnerapi.Result{
+				Reason: runnerapi.ReasonStopped, Message: "the VM was stopped while it waited to be restarted: " + result.Message,
+			}
 		}
 	}
 }

@@ -25,7 +25,9 @@ const (
 func Show(ctx context.Context, s Source, f listing.Filter, title string, withNodes bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	m := &model{ctx: ctx, source: s, known: listing.Known{}, rows: map[listing.Key]*row{}, feeds: map[feed]context.CancelFunc{}}
+	m := &model{
+		ctx: ctx, source: s, known: listing.Known{}, rows: map[listing.Key]*row{}, feeds: map[feed]context.CancelFunc{},
+	}
 	m.screen = screen{title: title, namespaces: f.AllNamespaces, nodes: withNodes}
 	options := []tea.ProgramOption{tea.WithContext(ctx), tea.WithoutSignalHandler(), tea.WithFPS(framesASec)}
 	if os.Getenv("NO_COLOR") != "" {
@@ -97,7 +99,8 @@ func (m *model) Update(msg tea.Msg) (_ tea.Model, next tea.Cmd) {
 	case tea.KeyPressMsg:
 		next = m.press(msg.String())
 	case listed:
-		if m.failure = msg.err; msg.err != nil {
+		m.failure = msg.err
+		if msg.err != nil {
 			return m, tea.Quit
 		}
 		m.apply(msg.changes)
@@ -148,12 +151,14 @@ func (m *model) apply(changes []listing.Change) {
 		if m.rows[key] == nil {
 			m.rows[key], reorder = &row{}, true
 		}
-		if m.rows[key].vm = c.VM; c.Gone {
+		m.rows[key].vm = c.VM
+		if c.Gone {
 			delete(m.rows, key)
 			reorder = true
 		}
 	}
-	if m.loaded = true; !reorder {
+	m.loaded = true
+	if !reorder {
 		return
 	}
 	s, before := &m.screen, m.screen.rows

@@ -33,7 +33,8 @@ func Print(ctx context.Context, s Source, f listing.Filter, out io.Writer, warn 
 	asking.SetLimit(atOnce)
 	for i := range vms {
 		r := &rows[i]
-		if r.vm = &vms[i]; awake(r.vm) {
+		r.vm = &vms[i]
+		if awake(r.vm) {
 			asking.Go(func() error {
 				return hear(ctx, s, r.vm, func(v runnerapi.LiveStats) bool { r.vitals = v; return false })
 			})
@@ -59,7 +60,8 @@ func Print(ctx context.Context, s Source, f listing.Filter, out io.Writer, warn 
 		if u := r.vitals.Use; u != nil {
 			cpu, memory = cores(u.CPU), mebibytes(u.Memory)
 		}
-		line(r.vm.Namespace, r.vm.Name, phrase.Summary(r.vm), cpu, has.CPU.String(), memory, mebibytes(has.Memory), cmp.Or(r.latest(time.Now()), "-"))
+		line(r.vm.Namespace, r.vm.Name, phrase.Summary(r.vm), cpu, has.CPU.String(), memory, mebibytes(has.Memory),
+			cmp.Or(r.latest(time.Now()), "-"))
 	}
 	return errors.Join(failed, table.Flush())
 }

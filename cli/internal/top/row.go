@@ -30,7 +30,8 @@ type row struct {
 // hear keeps the last use over a short silence, such as a migration's.
 func (r *row) hear(v runnerapi.LiveStats, problem error) {
 	const forgiven = 2
-	if r.missed++; v.Use != nil {
+	r.missed++
+	if v.Use != nil {
 		r.missed = 0
 	} else if r.missed <= forgiven {
 		v.Use = r.vitals.Use

@@ -122,7 +122,8 @@ func (s *screen) heading() string {
 			asleep++
 		}
 	}
-	return fmt.Sprintf("%s   %d running, %d asleep   %s and %s given", bold.Render(s.title), running, asleep, phrase.CPUs(v1.CPU(total.CPU)), phrase.Roughly(total.Memory))
+	return fmt.Sprintf("%s   %d running, %d asleep   %s and %s given",
+		bold.Render(s.title), running, asleep, phrase.CPUs(v1.CPU(total.CPU)), phrase.Roughly(total.Memory))
 }
 
 func (s *screen) name(r *row) string {
@@ -149,13 +150,16 @@ func (s *screen) list(rows []*row) []string {
 	nameWidth = min(nameWidth, max(free*2/3, 8))
 	spark := min(max((free-nameWidth)/2, 0), 20)
 	format := func(marker, name, status, cpu, cpuChart, memory, memoryChart, latest string) string {
-		line := fmt.Sprintf("%s %s  %s %*s %s %*s %s", marker, name, status, cpuWidth, cpu, fit(cpuChart, spark), memoryWidth, memory, fit(memoryChart, spark))
+		line := fmt.Sprintf("%s %s  %s %*s %s %*s %s",
+			marker, name, status, cpuWidth, cpu, fit(cpuChart, spark), memoryWidth, memory, fit(memoryChart, spark))
 		if s.width >= wide {
 			line += "  " + latest
 		}
 		return line
 	}
-	lines := []string{faint.Render(format(" ", fit("NAME", nameWidth), fit("STATUS", statusWidth), "CPUS", "", "MEMORY", "", "LATEST"))}
+	lines := []string{
+		faint.Render(format(" ", fit("NAME", nameWidth), fit("STATUS", statusWidth), "CPUS", "", "MEMORY", "", "LATEST")),
+	}
 	for _, r := range rows {
 		marker, name := " ", fit(s.name(r), nameWidth)
 		if r == s.rows[s.selected] {
@@ -208,7 +212,8 @@ func (s *screen) detail(r *row, height int) []string {
 	if node := r.vm.Status.Node; s.nodes && node != "" {
 		name += " on " + node
 	}
-	lines := []string{faint.Render("── ") + bold.Render(name) + faint.Render(" "+strings.Repeat("─", max(s.width-len(name)-4, 0)))}
+	lines := []string{faint.Render("── ") + bold.Render(name) +
+		faint.Render(" "+strings.Repeat("─", max(s.width-len(name)-4, 0)))}
 	for i := range left {
 		lines = append(lines, fit(left[i], half)+right[i])
 	}

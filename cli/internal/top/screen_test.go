@@ -16,8 +16,12 @@ import (
 )
 
 func running(name string, phase v1.Phase) *row {
-	r := &row{vm: &v1.VirtualMachine{}, vitals: runnerapi.LiveStats{Use: &runnerapi.Use{CPU: 930, Memory: 412 * units.MiB}}}
-	r.vm.Name, r.vm.Status = name, v1.VirtualMachineStatus{Phase: phase, CPUs: 2000, MemorySize: new(v1.Quantity(units.GiB))}
+	r := &row{
+		vm: &v1.VirtualMachine{}, vitals: runnerapi.LiveStats{Use: &runnerapi.Use{CPU: 930, Memory: 412 * units.MiB}},
+	}
+	r.vm.Name, r.vm.Status = name, v1.VirtualMachineStatus{
+		Phase: phase, CPUs: 2000, MemorySize: new(v1.Quantity(units.GiB)),
+	}
 	r.record()
 	return r
 }
@@ -35,7 +39,8 @@ func TestTheScreenShowsUseAndMigrations(t *testing.T) {
 	s.rows[0].problem = errors.New("the guest says \x1b[2Jthis")
 	s.rows[1].vitals.Migration = &runnerapi.Migration{RAM: runnerapi.Transfer{Remaining: 55, Total: 100}}
 	text := s.draw()
-	for _, part := range []string{"2 running, 0 asleep   4 CPUs and 2Gi given", "> db", "0.93/2", "412Mi of 1Gi", "45%  web is migrating: copying memory", "says  [2Jthis"} {
+	for _, part := range []string{"2 running, 0 asleep   4 CPUs and 2Gi given", "> db", "0.93/2", "412Mi of 1Gi",
+		"45%  web is migrating: copying memory", "says  [2Jthis"} {
 		if !strings.Contains(ansi.Strip(text), part) {
 			t.Errorf("%q is not in:\n%s", part, text)
 		}
@@ -46,7 +51,8 @@ func TestTheScreenFitsAnyTerminal(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := screen{width: rapid.IntRange(0, 250).Draw(t, "width"), height: rapid.IntRange(0, 70).Draw(t, "height")}
 		s.selected, s.first = rapid.IntRange(-9, 99).Draw(t, "selected"), rapid.IntRange(0, 99).Draw(t, "first")
-		for i, phase := range rapid.SliceOfN(rapid.SampledFrom([]v1.Phase{v1.Running, v1.Migrating, v1.Sleeping, v1.Failed}), 0, 60).Draw(t, "phases") {
+		for i, phase := range rapid.SliceOfN(rapid.SampledFrom([]v1.Phase{v1.Running, v1.Migrating, v1.Sleeping, v1.Failed}),
+			0, 60).Draw(t, "phases") {
 			s.rows = append(s.rows, running(fmt.Sprint(i, strings.Repeat("x", i)), phase))
 		}
 		s.scroll()
@@ -60,7 +66,8 @@ func TestTheScreenFitsAnyTerminal(t *testing.T) {
 		if len(lines) != max(s.height, 1) {
 			t.Fatalf("%d lines", len(lines))
 		}
-		if s.width >= 40 && s.height >= 8 && len(s.rows) > 0 && (!strings.Contains(text, fmt.Sprint("\n> ", s.selected)) || !strings.Contains(lines[len(lines)-1], "q quit")) {
+		if s.width >= 40 && s.height >= 8 && len(s.rows) > 0 &&
+			(!strings.Contains(text, fmt.Sprint("\n> ", s.selected)) || !strings.Contains(lines[len(lines)-1], "q quit")) {
 			t.Fatalf("the selected row or the keys are out of sight:\n%s", text)
 		}
 	})

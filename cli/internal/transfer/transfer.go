@@ -47,7 +47,9 @@ type Totals struct {
 
 // destination follows cp -r: what is copied to a directory goes into it, and FOLDER/. is a directory's
 // contents. dir is what the user has named, and may lead through links. name must not.
-func destination(from string, info fs.FileInfo, to string, stat func(string) (fs.FileInfo, error)) (dir, name string, err error) {
+func destination(
+	from string, info fs.FileInfo, to string, stat func(string) (fs.FileInfo, error),
+) (dir, name string, err error) {
 	there, err := stat(to)
 	switch {
 	case !info.IsDir() && !info.Mode().IsRegular():
@@ -60,7 +62,8 @@ func destination(from string, info fs.FileInfo, to string, stat func(string) (fs
 		dir, name = path.Split(strings.TrimRight(to, "/"))
 		return cmp.Or(dir, "."), name, nil
 	}
-	if name = path.Base(from); name == ".." || name == "/" {
+	name = path.Base(from)
+	if name == ".." || name == "/" {
 		name = "."
 	}
 	return to, name, nil
@@ -81,7 +84,8 @@ func about(name string, err error) error {
 
 func mismatch(name string, there, with fs.FileInfo) error {
 	kind := func(info fs.FileInfo) string {
-		return cmp.Or(map[fs.FileMode]string{0: "file", fs.ModeDir: "directory", fs.ModeSymlink: "link"}[info.Mode().Type()], "device or pipe")
+		return cmp.Or(map[fs.FileMode]string{0: "file", fs.ModeDir: "directory", fs.ModeSymlink: "link"}[info.Mode().Type()],
+			"device or pipe")
 	}
 	return fmt.Errorf("%q is a %s, and is not replaced by a %s", name, kind(there), kind(with))
 }
@@ -128,7 +132,8 @@ func (c *copier) replace(name string, with fs.FileInfo, write func(draft string)
 		c.to.Inherit(draft, old)
 	}
 	if err == nil {
-		if err = c.to.Rename(draft, name); err != nil {
+		err = c.to.Rename(draft, name)
+		if err != nil {
 			err = fmt.Errorf("%q cannot be replaced, as is so of a file that is mounted: %w", name, err)
 		}
 	}
@@ -158,7 +163,8 @@ func (c *copier) file(from, to, draft string, info fs.FileInfo) error {
 	if closeErr := out.Close(); err == nil {
 		err = closeErr
 	}
-	if c.Bytes += n; err != nil {
+	c.Bytes += n
+	if err != nil {
 		return fmt.Errorf("copy %q to %q: %w", from, to, err)
 	}
 	return about(to, c.keep(draft, info))

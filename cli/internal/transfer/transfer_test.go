@@ -49,7 +49,8 @@ func tree(t *testing.T, dir string) string {
 
 func TestCopyingFollowsCp(t *testing.T) {
 	g, from := guest(t), t.TempDir()
-	must(t, os.Mkdir(from+"/d", 0o755), os.WriteFile(from+"/d/f é", []byte("new"), 0o600), os.Chmod(from+"/d/f é", 0o750|fs.ModeSetuid), os.Symlink("f é", from+"/d/l"))
+	must(t, os.Mkdir(from+"/d", 0o755), os.WriteFile(from+"/d/f é", []byte("new"), 0o600),
+		os.Chmod(from+"/d/f é", 0o750|fs.ModeSetuid), os.Symlink("f é", from+"/d/l"))
 	const old, file, link = "old -rw------- old", "f é -rwxr-x--- new", "l Lrwxrwxrwx new"
 	for _, c := range []struct{ from, to, want string }{
 		{"d/f é", "", file + ", " + old},
@@ -62,7 +63,9 @@ func TestCopyingFollowsCp(t *testing.T) {
 		{"d", "old", "fails"},
 		{"absent", "old", "fails"},
 	} {
-		for direction, transfer := range map[string]func(from, to string) (Totals, error){"up": g.Upload, "down": g.Download} {
+		for direction, transfer := range map[string]func(from, to string) (Totals, error){
+			"up": g.Upload, "down": g.Download,
+		} {
 			to := t.TempDir()
 			must(t, os.WriteFile(to+"/old", []byte("old"), 0o600))
 			_, err := transfer(from+"/"+c.from, to+"/"+c.to)
@@ -83,7 +86,8 @@ func TestALinkFromAGuestLeadsNoLaterCopyOutside(t *testing.T) {
 	_, err := g.Download(from+"/.", to)
 	must(t, err, os.Remove(from+"/x"), os.Mkdir(from+"/x", 0o755), os.WriteFile(from+"/x/planted", nil, 0o644))
 	for _, source := range []string{"/.", "/x"} {
-		if _, err = g.Download(from+source, to); err == nil || tree(t, outside) != "" {
+		_, err = g.Download(from+source, to)
+		if err == nil || tree(t, outside) != "" {
 			t.Errorf("%s: the error is %v, and outside is: %s", source, err, tree(t, outside))
 		}
 	}
@@ -94,7 +98,8 @@ func TestOnlyAFileIsReplacedByAFile(t *testing.T) {
 	must(t, os.WriteFile(dir+"/file", nil, 0o600), syscall.Mkfifo(dir+"/pipe", 0o600), os.Symlink("file", dir+"/link"))
 	for _, transfer := range []func(from, to string) (Totals, error){g.Upload, g.Download} {
 		for _, kind := range []string{"pipe", "link"} {
-			if _, err := transfer(dir+"/file", dir+"/"+kind); err == nil || !strings.Contains(err.Error(), kind+", and is not replaced by a file") {
+			if _, err := transfer(dir+"/file", dir+"/"+kind); err == nil ||
+				!strings.Contains(err.Error(), kind+", and is not replaced by a file") {
 				t.Errorf("over a %s: %v", kind, err)
 			}
 		}

@@ -60,7 +60,8 @@ func (d Dir) hadSecret(disk v1.Disk) string { return d.path("secret-" + disk.Nam
 // private guards against a directory that someone else has made where all may write.
 func private(dir string) error {
 	var stat syscall.Stat_t
-	if err := syscall.Lstat(dir, &stat); err != nil || int(stat.Uid) != os.Geteuid() || stat.Mode != syscall.S_IFDIR|0o700 {
+	if err := syscall.Lstat(dir, &stat); err != nil || int(stat.Uid) != os.Geteuid() ||
+		stat.Mode != syscall.S_IFDIR|0o700 {
 		return fmt.Errorf("%s is not a private directory of yours", dir)
 	}
 	return nil

@@ -59,7 +59,8 @@ func (d Dir) Load() (Record, error) {
 	err = json.Unmarshal(data, &r)
 	switch {
 	case r.FormatVersion > formatVersion:
-		return Record{}, fmt.Errorf("VM %q has format %d, and this release reads up to %d: upgrade Bellows", d.Name(), r.FormatVersion, formatVersion)
+		return Record{}, fmt.Errorf("VM %q has format %d, and this release reads up to %d: upgrade Bellows",
+			d.Name(), r.FormatVersion, formatVersion)
 	case err != nil:
 		return Record{}, fmt.Errorf("%s is damaged: %w", d.path(recordFile), err)
 	case r.VM == nil:

@@ -38,7 +38,8 @@ type Dir string
 // Find returns the directory of an existing VM.
 func Find(home, name string) (Dir, error) {
 	d := Dir(filepath.Join(home, "vms", name))
-	if _, err := os.Stat(d.path(recordFile)); len(validation.IsDNS1123Subdomain(name)) > 0 || errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(d.path(recordFile)); len(validation.IsDNS1123Subdomain(name)) > 0 ||
+		errors.Is(err, fs.ErrNotExist) {
 		return "", fmt.Errorf("there is no VM named %q: bellows ls lists them", name)
 	} else if err != nil {
 		return "", err
@@ -66,7 +67,8 @@ func CheckFree(home, name string) error {
 	if _, err := Find(home, name); err != nil {
 		return nil //nolint:nilerr // Not finding one is the point.
 	}
-	return fmt.Errorf("a VM named %[1]q exists: bellows start %[1]s starts it again, and bellows rm %[1]s removes it", name)
+	return fmt.Errorf("a VM named %[1]q exists: bellows start %[1]s starts it again, and bellows rm %[1]s removes it",
+		name)
 }
 
 // Create makes a VM's directory, all at once or not at all, and returns it locked.
@@ -86,9 +88,11 @@ func Create(home string, record Record, image, digest string) (Dir, *os.File, er
 		return "", nil, err
 	}
 	d := Dir(filepath.Join(vms, record.VM.Name))
-	err = errors.Join(linkOrCopy(image, draft.Base()), os.WriteFile(draft.Base()+runnerapi.DigestSuffix, []byte(digest), 0o600), draft.Save(record))
+	err = errors.Join(linkOrCopy(image, draft.Base()),
+		os.WriteFile(draft.Base()+runnerapi.DigestSuffix, []byte(digest), 0o600), draft.Save(record))
 	if err == nil {
-		if err = os.Rename(temp, string(d)); err != nil {
+		err = os.Rename(temp, string(d))
+		if err != nil {
 			err = cmp.Or(CheckFree(home, record.VM.Name), err)
 		}
 	}

@@ -97,7 +97,8 @@ func TestLifeOfAFolder(t *testing.T) {
 	d, lock, err := Create(home, record, image, "sum")
 	check(t, err)
 	defer lock.Close()
-	if _, _, err := Create(home, record, image, "sum"); err == nil || !strings.Contains(err.Error(), `a VM named "db" exists`) {
+	if _, _, err := Create(home, record, image, "sum"); err == nil ||
+		!strings.Contains(err.Error(), `a VM named "db" exists`) {
 		t.Errorf("the same name again: %v", err)
 	}
 	wantVMs("db")
@@ -170,7 +171,8 @@ func TestLock(t *testing.T) {
 	if _, err := d.Lock(); !errors.Is(err, ErrLocked) {
 		t.Errorf("a second lock: %v", err)
 	}
-	if lock.Close(); d.Locked() {
+	lock.Close()
+	if d.Locked() {
 		t.Error("the lock outlives its file")
 	}
 }
@@ -188,7 +190,8 @@ func TestLogKeepsTwoFiles(t *testing.T) {
 	}
 	var out bytes.Buffer
 	check(t, d.CopyLog(t.Context(), &out, false))
-	if got := out.Bytes(); len(got) != 32<<20+5 || !bytes.HasPrefix(got, []byte("second")) || !bytes.HasSuffix(got, []byte("third")) {
+	if got := out.Bytes(); len(got) != 32<<20+5 || !bytes.HasPrefix(got, []byte("second")) ||
+		!bytes.HasSuffix(got, []byte("third")) {
 		t.Errorf("got %d bytes, starting %.6q", len(got), got)
 	}
 }

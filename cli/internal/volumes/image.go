@@ -35,7 +35,9 @@ func ForImage(vm *v1.VirtualMachine, paths []string) (added []v1.Disk) {
 		hash := fmt.Sprintf("%.4x", sha256.Sum256([]byte(vm.Name+at)))
 		added = append(added, v1.Disk{
 			Name: imagePrefix + hash, MountPath: at,
-			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: NameFrom(vm.Name+"-"+path.Base(at), hash)},
+			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{
+				ClaimName: NameFrom(vm.Name+"-"+path.Base(at), hash),
+			},
 		})
 	}
 	return added

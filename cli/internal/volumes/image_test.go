@@ -19,7 +19,8 @@ func vmNamed(name string, mountPaths ...string) *v1.VirtualMachine {
 
 func TestOnlyAVolumeThatNothingCoversGetsADisk(t *testing.T) {
 	var got []string
-	for _, d := range ForImage(vmNamed("db", "/above/", "/at", "/holds/disk"), []string{"/above/a", "/at", "/atlas", "/atlas/nested", "/holds"}) {
+	for _, d := range ForImage(vmNamed("db", "/above/", "/at", "/holds/disk"),
+		[]string{"/above/a", "/at", "/atlas", "/atlas/nested", "/holds"}) {
 		got = append(got, d.MountPath)
 	}
 	if fmt.Sprint(got) != "[/atlas /holds]" {

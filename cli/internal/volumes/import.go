@@ -25,7 +25,8 @@ func (v Volume) Import(ctx context.Context, disk string) error {
 		return err
 	}
 	// A QEMU that was killed may hold its lock for a moment longer. Writing back makes the copy durable.
-	out, err := exec.CommandContext(ctx, "qemu-img", "convert", "--force-share", "-t", "writeback", "-f", "qcow2", "-O", "raw", disk, file).CombinedOutput()
+	out, err := exec.CommandContext(ctx, "qemu-img", "convert", "--force-share", "-t", "writeback", "-f", "qcow2",
+		"-O", "raw", disk, file).CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("%s (%w)", bytes.TrimSpace(out), err)
 	}

@@ -84,7 +84,8 @@ func (v Volume) Size() (units.Bytes, error) {
 	}
 	var r record
 	if err := json.Unmarshal(data, &r); r.FormatVersion > formatVersion {
-		return 0, fmt.Errorf("volume %q has format %d, and this release reads up to %d: upgrade Bellows", v.Name(), r.FormatVersion, formatVersion)
+		return 0, fmt.Errorf("volume %q has format %d, and this release reads up to %d: upgrade Bellows",
+			v.Name(), r.FormatVersion, formatVersion)
 	} else if err != nil {
 		return 0, fmt.Errorf("%s is damaged: %w", v.record(), err)
 	}
@@ -130,7 +131,8 @@ func (v Volume) Ensure(size units.Bytes) error {
 	if err := errors.Join(err, os.MkdirAll(v.Data(), 0o700)); err != nil {
 		return err
 	}
-	return errors.Join(atomicfile.Write(v.record(), append(data, '\n'), 0o600), atomicfile.SyncDir(filepath.Dir(string(v))))
+	return errors.Join(atomicfile.Write(v.record(), append(data, '\n'), 0o600),
+		atomicfile.SyncDir(filepath.Dir(string(v))))
 }
 
 // Lock takes the volume until the file is closed: for one writer, or for any number of readers.
@@ -148,10 +150,12 @@ func (v Volume) Lock(readOnly bool) (*os.File, error) {
 	if readOnly {
 		how = syscall.LOCK_SH
 	}
-	if err = syscall.Flock(int(f.Fd()), how|syscall.LOCK_NB); err == nil {
+	err = syscall.Flock(int(f.Fd()), how|syscall.LOCK_NB)
+	if err == nil {
 		return f, nil
 	}
-	if f.Close(); errors.Is(err, syscall.EWOULDBLOCK) {
+	f.Close()
+	if errors.Is(err, syscall.EWOULDBLOCK) {
 		err = fmt.Errorf("volume %q is in use by a VM that runs: bellows volume ls says which", v.Name())
 	}
 	return nil, err

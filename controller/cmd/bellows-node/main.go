@@ -26,12 +26,15 @@ func main() {
 	flag.TextVar(&c.CIDR, "overlay-cidr", netip.MustParsePrefix("10.100.0.0/16"), "the overlay's range of addresses")
 	flag.IntVar(&c.Tunnel.Port, "overlay-port", 4790, "the overlay's UDP port, on every node")
 	flag.IntVar(&c.Tunnel.VNI, "overlay-vni", 100, "the overlay's VXLAN network identifier")
-	flag.Func("overlay-shared-namespace", "a namespace that is not kept apart from the others on the overlay, or * for all; may be repeated", func(name string) error {
+	flag.Func("overlay-shared-namespace", "a namespace that is not kept apart from the others on the overlay, "+
+		"or * for all; may be repeated", func(name string) error {
 		c.SharedNamespaces = append(c.SharedNamespaces, name)
 		return nil
 	})
-	flag.StringVar(&c.PluginDir, "plugin-dir", "/var/lib/kubelet/device-plugins", "the kubelet's directory for device plugins")
-	flag.StringVar(&c.HostDir, "host-dir", "/var/lib/bellows", "where to install bellows-disk; the same path as on the host")
+	flag.StringVar(&c.PluginDir, "plugin-dir", "/var/lib/kubelet/device-plugins",
+		"the kubelet's directory for device plugins")
+	flag.StringVar(&c.HostDir, "host-dir", "/var/lib/bellows",
+		"where to install bellows-disk; the same path as on the host")
 	flag.StringVar(&c.HostDev, "host-dev", "/dev", "where the host's /dev is mounted")
 	flag.StringVar(&c.HealthAddr, "health-addr", "127.0.0.1:20188", "where to serve /healthz and /readyz")
 	flag.StringVar(&c.MetricsAddr, "metrics-addr", "0", "where to serve /metrics, or 0 for nowhere")

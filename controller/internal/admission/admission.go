@@ -80,7 +80,8 @@ func (g Gate) validate(ctx context.Context, r admission.Request) admission.Respo
 	var err error
 	switch r.Kind.Kind {
 	case v1.KindVirtualMachine:
-		if errs, err = check(r, checkForCluster); err == nil && len(errs) == 0 {
+		errs, err = check(r, checkForCluster)
+		if err == nil && len(errs) == 0 {
 			errs, err = g.checkPrograms(ctx, r)
 		}
 	case v1.KindScalingPolicy:
@@ -102,11 +103,13 @@ func checkForCluster(vm *v1.VirtualMachine) field.ErrorList {
 	errs, ports := vm.Unsupported(), vm.Annotations[netpolicy.PortsAnnotation]
 	_, err := netpolicy.ParsePorts(ports)
 	if err != nil {
-		errs = append(errs, field.Invalid(field.NewPath("metadata", "annotations").Key(netpolicy.PortsAnnotation), ports, err.Error()))
+		errs = append(errs,
+			field.Invalid(field.NewPath("metadata", "annotations").Key(netpolicy.PortsAnnotation), ports, err.Error()))
 	}
 	size, annotated := vm.Annotations[pod.StorageAnnotation]
 	if _, valid := pod.AnnotatedStorage(vm); annotated && !valid {
-		errs = append(errs, field.Invalid(field.NewPath("metadata", "annotations").Key(pod.StorageAnnotation), size, "must be a size, such as 20Gi"))
+		errs = append(errs, field.Invalid(field.NewPath("metadata", "annotations").Key(pod.StorageAnnotation), size,
+			"must be a size, such as 20Gi"))
 	}
 	return errs
 }

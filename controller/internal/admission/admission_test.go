@@ -18,7 +18,8 @@ func vmWith(cpus string) []byte {
 
 func request(object, old []byte) (r admission.Request) {
 	r.Kind.Kind, r.Name, r.Operation = "VirtualMachine", "db", admissionv1.Create
-	if r.Object.Raw, r.OldObject.Raw = object, old; old != nil {
+	r.Object.Raw, r.OldObject.Raw = object, old
+	if old != nil {
 		r.Operation = admissionv1.Update
 	}
 	return r
@@ -60,7 +61,8 @@ func TestMalformedAnnotationsAreRefusedByName(t *testing.T) {
 	for _, c := range []struct{ key, value, want string }{
 		{"bounds", `{"min":`, "metadata.annotations[autoscaling.neon.tech/bounds]: Invalid value: must be a JSON object"},
 		{"bounds", `{"max":{"cpu":3}}`, "metadata.annotations[autoscaling.neon.tech/bounds].max.cpu"},
-		{"config", `{"memoryUsageFractionTarget":"most"}`, "metadata.annotations[autoscaling.neon.tech/config].memoryUsageFractionTarget"},
+		{"config", `{"memoryUsageFractionTarget":"most"}`,
+			"metadata.annotations[autoscaling.neon.tech/config].memoryUsageFractionTarget"},
 	} {
 		metadata := fmt.Sprintf(`"name":"db","annotations":{"autoscaling.neon.tech/%s":%q}`, c.key, c.value)
 		spoilt := strings.Replace(string(valid), `"name":"db"`, metadata, 1)
@@ -83,7 +85,8 @@ func TestPoliciesAreDefaultedAndValidated(t *testing.T) {
 	if got["/spec/mode"] != "Recommend" {
 		t.Errorf("got patches %v", got)
 	}
-	if got := (Gate{}).validate(t.Context(), r); got.Allowed || !strings.Contains(got.Result.Message, "spec.canaryPercent: Invalid value: 200") {
+	if got := (Gate{}).validate(t.Context(), r); got.Allowed ||
+		!strings.Contains(got.Result.Message, "spec.canaryPercent: Invalid value: 200") {
 		t.Errorf("got %v", got.Result)
 	}
 }

@@ -40,7 +40,8 @@ func (g Gate) checkPrograms(ctx context.Context, r admission.Request) (errs fiel
 		if path := field.NewPath("spec", string(p)); slices.Contains(g.Forbidden, p) {
 			errs = append(errs, field.Forbidden(path, pod.TurnedOff+string(p)))
 		} else if !allowed {
-			errs = append(errs, field.Forbidden(path, fmt.Sprintf("runs a program in the VM's pod, and %s may not create pods in namespace %s", r.UserInfo.Username, r.Namespace)))
+			errs = append(errs, field.Forbidden(path, fmt.Sprintf(
+				"runs a program in the VM's pod, and %s may not create pods in namespace %s", r.UserInfo.Username, r.Namespace)))
 		}
 	}
 	return errs, nil

@@ -17,7 +17,8 @@ type authorizer struct{ client.Writer }
 
 func (authorizer) Create(_ context.Context, o client.Object, _ ...client.CreateOption) error {
 	r := o.(*authorizationv1.SubjectAccessReview)
-	r.Status.Allowed = r.Spec.User == "admin" && *r.Spec.ResourceAttributes == authorizationv1.ResourceAttributes{Namespace: "a", Verb: "create", Resource: "pods"}
+	r.Status.Allowed = r.Spec.User == "admin" &&
+		*r.Spec.ResourceAttributes == authorizationv1.ResourceAttributes{Namespace: "a", Verb: "create", Resource: "pods"}
 	return nil
 }
 

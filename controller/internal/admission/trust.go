@@ -16,7 +16,8 @@ const configurationName = "bellows"
 // Trust makes the API server trust these authorities for the webhooks. It writes only if
 // that changes something. The client must not read from a cache.
 func Trust(ctx context.Context, c client.Client, bundle []byte) error {
-	mutating, validating := &registrationv1.MutatingWebhookConfiguration{}, &registrationv1.ValidatingWebhookConfiguration{}
+	mutating, validating := &registrationv1.MutatingWebhookConfiguration{},
+		&registrationv1.ValidatingWebhookConfiguration{}
 	return errors.Join(
 		setBundle(ctx, c, mutating, bundle, func() (configs []*registrationv1.WebhookClientConfig) {
 			for i := range mutating.Webhooks {
@@ -32,7 +33,10 @@ func Trust(ctx context.Context, c client.Client, bundle []byte) error {
 		}))
 }
 
-func setBundle(ctx context.Context, c client.Client, object client.Object, bundle []byte, configs func() []*registrationv1.WebhookClientConfig) error {
+func setBundle(
+	ctx context.Context, c client.Client, object client.Object, bundle []byte,
+	configs func() []*registrationv1.WebhookClientConfig,
+) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		if err := c.Get(ctx, client.ObjectKey{Name: configurationName}, object); err != nil {
 			return err

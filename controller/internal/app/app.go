@@ -69,12 +69,15 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	if err != nil {
 		return err
 	}
-	keys := &pki.Keeper{Client: live, Namespace: o.Namespace, WebhookName: fmt.Sprintf("%s.%s.svc", webhookService, o.Namespace)}
+	keys := &pki.Keeper{
+		Client: live, Namespace: o.Namespace, WebhookName: fmt.Sprintf("%s.%s.svc", webhookService, o.Namespace),
+	}
 	if err := keepCertificates(ctx, keys); err != nil {
 		return err
 	}
 	if o.InPlaceResize {
-		if o.InPlaceResize, err = canResizePods(config); err != nil {
+		o.InPlaceResize, err = canResizePods(config)
+		if err != nil {
 			return err
 		}
 	}

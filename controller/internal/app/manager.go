@@ -36,8 +36,10 @@ func newManager(config *rest.Config, scheme *runtime.Scheme, namespace string, k
 				&corev1.Node{}:                  {Transform: trimNode},
 				&corev1.Pod{}:                   {Label: runnerPods, Transform: trimPod},
 				&corev1.PersistentVolumeClaim{}: {Transform: reconcile.TrimClaim},
-				&corev1.Event{}:                 {Field: fields.SelectorFromSet(fields.Set{"involvedObject.kind": "Pod", "reason": "FailedMount"})},
-				&coordinationv1.Lease{}:         {Label: addresses, Namespaces: map[string]cache.Config{namespace: {}}},
+				&corev1.Event{}: {
+					Field: fields.SelectorFromSet(fields.Set{"involvedObject.kind": "Pod", "reason": "FailedMount"}),
+				},
+				&coordinationv1.Lease{}: {Label: addresses, Namespaces: map[string]cache.Config{namespace: {}}},
 			},
 		},
 		LeaderElection: true, LeaderElectionID: "bellows-controller", LeaderElectionNamespace: namespace,

@@ -18,9 +18,13 @@ func trimNode(o any) (any, error) {
 		return o, nil
 	}
 	return &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: n.Name, UID: n.UID, ResourceVersion: n.ResourceVersion, Labels: n.Labels, Annotations: n.Annotations},
-		Spec:       n.Spec,
-		Status:     corev1.NodeStatus{Allocatable: n.Status.Allocatable, NodeInfo: corev1.NodeSystemInfo{BootID: n.Status.NodeInfo.BootID}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: n.Name, UID: n.UID, ResourceVersion: n.ResourceVersion, Labels: n.Labels, Annotations: n.Annotations,
+		},
+		Spec: n.Spec,
+		Status: corev1.NodeStatus{
+			Allocatable: n.Status.Allocatable, NodeInfo: corev1.NodeSystemInfo{BootID: n.Status.NodeInfo.BootID},
+		},
 	}, nil
 }
 
@@ -46,7 +50,9 @@ func trimPod(o any) (any, error) {
 
 func trimContainers(containers []corev1.Container, statuses []corev1.ContainerStatus) {
 	for i, c := range containers {
-		containers[i] = corev1.Container{Name: c.Name, Image: c.Image, Ports: c.Ports, Resources: c.Resources, RestartPolicy: c.RestartPolicy}
+		containers[i] = corev1.Container{
+			Name: c.Name, Image: c.Image, Ports: c.Ports, Resources: c.Resources, RestartPolicy: c.RestartPolicy,
+		}
 	}
 	for i := range statuses {
 		s := &statuses[i]

@@ -22,7 +22,9 @@ func TestATrimmedPodReadsAndPatchesLikeAWholeOne(t *testing.T) {
 	size := runnerapi.Size{CPU: 1000, Memory: units.GiB}
 	whole := pod.New(vm, pod.Options{Name: "db-abcde", Size: size, Reserve: size, KernelImage: "kernel"})
 	whole.Spec.Volumes = append(whole.Spec.Volumes, corev1.Volume{
-		Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}},
+		Name: "data", VolumeSource: corev1.VolumeSource{
+			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"},
+		},
 	})
 	// The kubelet has admitted a resize, and has yet to carry it out.
 	actual := pod.Runner(whole).Resources.DeepCopy()
@@ -40,7 +42,8 @@ func TestATrimmedPodReadsAndPatchesLikeAWholeOne(t *testing.T) {
 			t.Fatal(err)
 		}
 		address, started := pod.ControlAddress(p)
-		return []any{string(patch), address.String(), started, pod.ClaimsIn(p), pod.KernelImage(p), pod.Usage(p), resized.Status}
+		return []any{string(patch), address.String(), started, pod.ClaimsIn(p), pod.KernelImage(p),
+			pod.Usage(p), resized.Status}
 	}
 	trimmed, _ := trimPod(whole.DeepCopy())
 	if got, want := read(trimmed.(*corev1.Pod)), read(whole); !equality.Semantic.DeepEqual(got, want) {
@@ -55,7 +58,8 @@ func TestAPatchOfATrimmedNodeSparesTheAnnotationsOfOthers(t *testing.T) {
 	changed := cached.(*corev1.Node).DeepCopy()
 	delete(changed.Annotations, nodekvm.ResultAnnotation)
 	patch, err := client.MergeFrom(cached.(*corev1.Node)).Data(changed)
-	if want := `{"metadata":{"annotations":{"` + nodekvm.ResultAnnotation + `":null}}}`; err != nil || string(patch) != want {
+	if want := `{"metadata":{"annotations":{"` + nodekvm.ResultAnnotation + `":null}}}`; err != nil ||
+		string(patch) != want {
 		t.Errorf("got %s, %v; want %s", patch, err, want)
 	}
 }

@@ -26,16 +26,19 @@ type UsageOptions struct {
 // Flags defines them.
 func (o *UsageOptions) Flags(f *flag.FlagSet) {
 	f.Func("usage-url", "post usage events to `URL`/usage_events", func(text string) (err error) {
-		if o.URL, err = url.Parse(text); err != nil || o.URL.Host == "" || o.URL.Scheme != "http" && o.URL.Scheme != "https" {
+		o.URL, err = url.Parse(text)
+		if err != nil || o.URL.Host == "" || o.URL.Scheme != "http" && o.URL.Scheme != "https" {
 			return errors.New("must be a URL such as https://billing.example.com/api")
 		}
 		return nil
 	})
-	f.DurationVar(&o.KeepRecommendations, "keep-recommendations", 7*24*time.Hour, "how long a recommendation outlives its VM, or the VM's policy")
+	f.DurationVar(&o.KeepRecommendations, "keep-recommendations", 7*24*time.Hour,
+		"how long a recommendation outlives its VM, or the VM's policy")
 }
 
 func registerUsage(ctx context.Context, m ctrl.Manager, set *runners.Set, o Options) error {
-	live, err := client.New(m.GetConfig(), client.Options{Scheme: m.GetScheme(), Mapper: m.GetRESTMapper(), HTTPClient: m.GetHTTPClient()})
+	live, err := client.New(m.GetConfig(),
+		client.Options{Scheme: m.GetScheme(), Mapper: m.GetRESTMapper(), HTTPClient: m.GetHTTPClient()})
 	if err != nil {
 		return err
 	}

@@ -48,7 +48,8 @@ func count(cache client.Reader, report metric.Report) error {
 	defer cancel()
 	var vms v1.VirtualMachineList
 	var migrations v1.VirtualMachineMigrationList
-	err := errors.Join(cache.List(ctx, &vms, client.UnsafeDisableDeepCopy), cache.List(ctx, &migrations, client.UnsafeDisableDeepCopy))
+	err := errors.Join(cache.List(ctx, &vms, client.UnsafeDisableDeepCopy),
+		cache.List(ctx, &migrations, client.UnsafeDisableDeepCopy))
 	if err == nil {
 		countVMs(vms.Items, report)
 		countMigrations(migrations.Items, report)

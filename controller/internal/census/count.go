@@ -14,7 +14,8 @@ const unavailable = "Unavailable"
 
 // Every namespace with a VM has a series for each of these, and for nothing else.
 var (
-	phases   = []v1.Phase{v1.Pending, v1.Running, v1.Scaling, v1.PreMigrating, v1.Migrating, v1.Sleeping, v1.Succeeded, v1.Failed}
+	phases = []v1.Phase{v1.Pending, v1.Running, v1.Scaling, v1.PreMigrating, v1.Migrating, v1.Sleeping,
+		v1.Succeeded, v1.Failed}
 	troubles = []string{
 		unavailable, v1.ConditionResizePending, v1.ConditionResizeFailed, v1.ConditionCPULimitNotEnforced,
 		v1.ConditionUnmovable, v1.ConditionDiskDegraded, v1.ConditionSleepFailed, v1.ConditionCertificatePending,
@@ -25,7 +26,8 @@ var (
 func has(vm *v1.VirtualMachine, trouble string) bool {
 	s := &vm.Status
 	if trouble == unavailable {
-		return s.Phase != v1.Succeeded && s.Phase != v1.Sleeping && vm.DeletionTimestamp == nil && !meta.IsStatusConditionTrue(s.Conditions, v1.ConditionAvailable)
+		return s.Phase != v1.Succeeded && s.Phase != v1.Sleeping && vm.DeletionTimestamp == nil &&
+			!meta.IsStatusConditionTrue(s.Conditions, v1.ConditionAvailable)
 	}
 	return meta.IsStatusConditionTrue(s.Conditions, trouble)
 }
@@ -69,7 +71,8 @@ type outcomes struct {
 }
 
 func newOutcomes(registry prometheus.Registerer) outcomes {
-	ended, total, pause := metric.MigrationsEnded.Counters(), metric.MigrationTime.Histograms(), metric.MigrationPause.Histograms()
+	ended, total, pause := metric.MigrationsEnded.Counters(), metric.MigrationTime.Histograms(),
+		metric.MigrationPause.Histograms()
 	registry.MustRegister(ended, total, pause)
 	ended.WithLabelValues(string(v1.MigrationSucceeded))
 	ended.WithLabelValues(string(v1.MigrationFailed))

@@ -25,7 +25,8 @@ func TestVMsAreCountedByPhaseAndTrouble(t *testing.T) {
 		vm("a", v1.Running, v1.ConditionAvailable, v1.ConditionResizePending, "Unheard"), vm("a", v1.Running),
 		vm("a", v1.Sleeping), vm("b", ""), vm("b", v1.Succeeded), vm("b", v1.Failed),
 	}, func(_ metric.Metric, value float64, labels ...string) {
-		if series++; value != 0 {
+		series++
+		if value != 0 {
 			got[strings.Join(labels, " ")] = value
 		}
 	})
@@ -42,7 +43,9 @@ func TestAMigrationCountsOnceWhenItEnds(t *testing.T) {
 	registry := prometheus.NewRegistry()
 	o, before := newOutcomes(registry), &v1.VirtualMachineMigration{}
 	for _, phase := range []v1.MigrationPhase{v1.MigrationRunning, v1.MigrationSucceeded, v1.MigrationSucceeded} {
-		after := &v1.VirtualMachineMigration{Status: v1.VirtualMachineMigrationStatus{Phase: phase, Info: v1.MigrationInfo{DowntimeMs: 250}}}
+		after := &v1.VirtualMachineMigration{
+			Status: v1.VirtualMachineMigrationStatus{Phase: phase, Info: v1.MigrationInfo{DowntimeMs: 250}},
+		}
 		o.note(before, after)
 		before = after
 	}

@@ -126,5 +126,7 @@ func (p *Plugin) register(ctx context.Context, endpoint string) error {
 func dial(socket string) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///localhost",
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return sockets.DialUnix(ctx, socket) }))
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			return sockets.DialUnix(ctx, socket)
+		}))
 }

@@ -36,7 +36,9 @@ func (r registry) Register(_ context.Context, request *pluginapi.RegisterRequest
 }
 
 // startKubelet waits for a plugin to register, and connects to it.
-func startKubelet(ctx context.Context, t *testing.T, dir, resource string) (plugin pluginapi.DevicePluginClient, stop func()) {
+func startKubelet(
+	ctx context.Context, t *testing.T, dir, resource string,
+) (plugin pluginapi.DevicePluginClient, stop func()) {
 	t.Helper()
 	paths, err := filepath.Glob(filepath.Join(dir, "*"))
 	must(t, err)
@@ -87,7 +89,8 @@ func TestServesOneKubeletAfterAnother(t *testing.T) {
 				t.Fatalf("got %d devices, %v", len(list.GetDevices()), err)
 			}
 		}
-		response, err := plugin.Allocate(ctx, &pluginapi.AllocateRequest{ContainerRequests: []*pluginapi.ContainerAllocateRequest{{}}})
+		response, err := plugin.Allocate(ctx,
+			&pluginapi.AllocateRequest{ContainerRequests: []*pluginapi.ContainerAllocateRequest{{}}})
 		must(t, err)
 		mount := response.GetContainerResponses()[0].GetMounts()[0]
 		info, err := os.Stat(mount.GetHostPath())
@@ -112,7 +115,9 @@ func TestDevicesAreThoseTheNodeHas(t *testing.T) {
 		want = append(want, "/dev/"+name)
 		grant, err := resource.Grant()
 		must(t, err)
-		if !slices.EqualFunc(grant.GetDevices(), want, func(d *pluginapi.DeviceSpec, path string) bool { return d.GetHostPath() == path }) {
+		if !slices.EqualFunc(grant.GetDevices(), want, func(d *pluginapi.DeviceSpec, path string) bool {
+			return d.GetHostPath() == path
+		}) {
 			t.Errorf("got %v, want %v", grant.GetDevices(), want)
 		}
 	}
@@ -136,7 +141,8 @@ func TestKVMIsOfferedOnlyWhileTheNodeHasIt(t *testing.T) {
 	must(t, err)
 	_, err = stream.Recv()
 	must(t, err)
-	response, err := plugin.Allocate(ctx, &pluginapi.AllocateRequest{ContainerRequests: []*pluginapi.ContainerAllocateRequest{{}}})
+	response, err := plugin.Allocate(ctx,
+		&pluginapi.AllocateRequest{ContainerRequests: []*pluginapi.ContainerAllocateRequest{{}}})
 	must(t, err)
 	if devices := response.GetContainerResponses()[0].GetDevices(); len(devices) != 2 {
 		t.Errorf("grants %v", devices)

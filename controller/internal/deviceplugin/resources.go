@@ -36,16 +36,17 @@ func Devices(hostDev string) Resource {
 
 // KVM is runnerpod.KVMResource, for a host whose /dev is visible at hostDev.
 func KVM(hostDev string, cpuVirtualizes bool) Resource {
-	return Resource{Name: runnerpod.KVMResource, Optional: true, Grant: func() (*pluginapi.ContainerAllocateResponse, error) {
-		if !cpuVirtualizes {
-			return nil, errors.New("the node's CPU has neither of the flags vmx and svm")
-		}
-		_, err := os.Stat(filepath.Join(hostDev, "kvm"))
-		if err != nil {
-			return nil, fmt.Errorf("the node has no /dev/kvm, so load kvm_intel or kvm_amd: %w", err)
-		}
-		return grantPresent(hostDev, "kvm", "vhost-net"), nil
-	}}
+	return Resource{Name: runnerpod.KVMResource, Optional: true,
+		Grant: func() (*pluginapi.ContainerAllocateResponse, error) {
+			if !cpuVirtualizes {
+				return nil, errors.New("the node's CPU has neither of the flags vmx and svm")
+			}
+			_, err := os.Stat(filepath.Join(hostDev, "kvm"))
+			if err != nil {
+				return nil, fmt.Errorf("the node has no /dev/kvm, so load kvm_intel or kvm_amd: %w", err)
+			}
+			return grantPresent(hostDev, "kvm", "vhost-net"), nil
+		}}
 }
 
 // grantPresent grants those of the devices that the host has.

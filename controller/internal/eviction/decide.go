@@ -47,7 +47,8 @@ func decide(vm *v1.VirtualMachine, podName string, h moves.History, now time.Tim
 	case restarts && (unmovable != "" || latest != nil && provesUnmovable(latest, now)) && len(open) == 0:
 		return verdict{}
 	case unmovable != "":
-		return refuse("cannot be migrated, as %s; to have it shut down and boot elsewhere, set spec.evictionStrategy to Restart", unmovable)
+		return refuse("cannot be migrated, as %s; to have it shut down and boot elsewhere, "+
+			"set spec.evictionStrategy to Restart", unmovable)
 	default:
 		v := refuse("will be moved by migration %s", next.Name)
 		v.create = next

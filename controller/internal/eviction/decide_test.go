@@ -17,7 +17,8 @@ func TestVerdicts(t *testing.T) {
 	type edit func(*v1.VirtualMachine, *moves.History)
 	restarts := func(vm *v1.VirtualMachine, _ *moves.History) { vm.Spec.EvictionStrategy = v1.EvictionRestart }
 	unmovable := func(vm *v1.VirtualMachine, _ *moves.History) {
-		translate.Condition(vm, v1.ConditionUnmovable, &runnerapi.Problem{Reason: "ClaimNotShared", Message: "claim c is not shared"}, metav1.Now())
+		translate.Condition(vm, v1.ConditionUnmovable,
+			&runnerapi.Problem{Reason: "ClaimNotShared", Message: "claim c is not shared"}, metav1.Now())
 	}
 	attempt := func(phase v1.MigrationPhase, reason string) edit {
 		return func(vm *v1.VirtualMachine, h *moves.History) {
@@ -27,7 +28,9 @@ func TestVerdicts(t *testing.T) {
 			*h = append(*h, m)
 		}
 	}
-	anHourPasses := func(_ *v1.VirtualMachine, h *moves.History) { (*h)[0].Status.EndTime.Time = time.Now().Add(-time.Hour) }
+	anHourPasses := func(_ *v1.VirtualMachine, h *moves.History) {
+		(*h)[0].Status.EndTime.Time = time.Now().Add(-time.Hour)
+	}
 	migrating := func(stage v1.MigrationStage) edit {
 		return func(vm *v1.VirtualMachine, _ *moves.History) {
 			vm.Status.Migration = &v1.ActiveMigration{Name: "theirs", TargetPodName: "target", Stage: stage}
@@ -40,22 +43,34 @@ func TestVerdicts(t *testing.T) {
 	}{
 		"a running VM moves":                     {"home", nil, "will be moved", "home-eviction-1"},
 		"also if it would rather not be blocked": {"home", []edit{restarts}, "will be moved", "home-eviction-1"},
-		"a second request waits":                 {"home", []edit{attempt(v1.MigrationPending, "NodeLimit")}, "because NodeLimit", ""},
-		"a failure is tried again":               {"home", []edit{attempt(v1.MigrationFailed, "TargetLate")}, "will be moved", "home-eviction-2"},
-		"or restarts the VM":                     {"home", []edit{restarts, attempt(v1.MigrationFailed, "TargetLate")}, "", ""},
-		"but an earlier drain's does not":        {"home", []edit{restarts, attempt(v1.MigrationFailed, "TargetLate"), anHourPasses}, "will be moved", "home-eviction-2"},
-		"nor one that a boot would share":        {"home", []edit{restarts, attempt(v1.MigrationFailed, "PodRefused")}, "will be moved", "home-eviction-2"},
-		"but a cancellation does not":            {"home", []edit{restarts, attempt(v1.MigrationFailed, "Cancelled")}, "will be moved", "home-eviction-2"},
-		"a VM that has moved is not moved again": {"home", []edit{attempt(v1.MigrationSucceeded, "Completed")}, "has moved", ""},
-		"an unmovable VM blocks":                 {"home", []edit{unmovable}, "claim c is not shared", ""},
-		"or restarts":                            {"home", []edit{unmovable, restarts}, "", ""},
-		"but not while it is sent":               {"home", []edit{unmovable, restarts, migrating(v1.StageSending)}, "theirs", ""},
-		"a move that may never start is joined":  {"home", []edit{migrating(v1.StageReserving)}, "will be moved", "home-eviction-1"},
-		"a target is kept":                       {"target", []edit{restarts, migrating(v1.StageSending)}, "arriving", ""},
-		"a pod that the VM has left goes":        {"old", nil, "", ""},
-		"as does one that has not booted":        {"home", []edit{func(vm *v1.VirtualMachine, _ *moves.History) { vm.Status.Phase = v1.Pending }}, "", ""},
+		"a second request waits": {"home", []edit{attempt(v1.MigrationPending, "NodeLimit")},
+			"because NodeLimit", ""},
+		"a failure is tried again": {"home", []edit{attempt(v1.MigrationFailed, "TargetLate")},
+			"will be moved", "home-eviction-2"},
+		"or restarts the VM": {"home",
+			[]edit{restarts, attempt(v1.MigrationFailed, "TargetLate")}, "", ""},
+		"but an earlier drain's does not": {"home",
+			[]edit{restarts, attempt(v1.MigrationFailed, "TargetLate"), anHourPasses}, "will be moved", "home-eviction-2"},
+		"nor one that a boot would share": {"home", []edit{restarts, attempt(v1.MigrationFailed, "PodRefused")},
+			"will be moved", "home-eviction-2"},
+		"but a cancellation does not": {"home", []edit{restarts, attempt(v1.MigrationFailed, "Cancelled")},
+			"will be moved", "home-eviction-2"},
+		"a VM that has moved is not moved again": {"home",
+			[]edit{attempt(v1.MigrationSucceeded, "Completed")}, "has moved", ""},
+		"an unmovable VM blocks": {"home", []edit{unmovable}, "claim c is not shared", ""},
+		"or restarts":            {"home", []edit{unmovable, restarts}, "", ""},
+		"but not while it is sent": {"home",
+			[]edit{unmovable, restarts, migrating(v1.StageSending)}, "theirs", ""},
+		"a move that may never start is joined": {"home", []edit{migrating(v1.StageReserving)},
+			"will be moved", "home-eviction-1"},
+		"a target is kept":                {"target", []edit{restarts, migrating(v1.StageSending)}, "arriving", ""},
+		"a pod that the VM has left goes": {"old", nil, "", ""},
+		"as does one that has not booted": {"home",
+			[]edit{func(vm *v1.VirtualMachine, _ *moves.History) { vm.Status.Phase = v1.Pending }}, "", ""},
 	} {
-		vm, history := &v1.VirtualMachine{Status: v1.VirtualMachineStatus{Phase: v1.Running, PodName: "home"}}, moves.History{}
+		vm, history := &v1.VirtualMachine{
+			Status: v1.VirtualMachineStatus{Phase: v1.Running, PodName: "home"},
+		}, moves.History{}
 		for _, e := range c.edits {
 			e(vm, &history)
 		}

@@ -37,7 +37,9 @@ func (w Webhook) Handle(ctx context.Context, r admission.Request) admission.Resp
 		return admission.Allowed("")
 	}
 	return admission.Response{AdmissionResponse: admissionv1.AdmissionResponse{
-		Result: &metav1.Status{Code: http.StatusTooManyRequests, Reason: metav1.StatusReasonTooManyRequests, Message: refusal},
+		Result: &metav1.Status{
+			Code: http.StatusTooManyRequests, Reason: metav1.StatusReasonTooManyRequests, Message: refusal,
+		},
 	}}
 }
 
@@ -50,7 +52,8 @@ func (w Webhook) answer(ctx context.Context, r admission.Request) (refusal strin
 	if owner == nil || owner.APIVersion != v1.GroupVersion.String() || pod.DeletionTimestamp != nil {
 		return "", nil
 	}
-	if err := w.Live.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: owner.Name}, vm); err != nil || vm.UID != owner.UID {
+	if err := w.Live.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: owner.Name}, vm); err != nil ||
+		vm.UID != owner.UID {
 		return "", client.IgnoreNotFound(err)
 	}
 	var node corev1.Node
@@ -77,5 +80,6 @@ func (w Webhook) answer(ctx context.Context, r admission.Request) (refusal strin
 func dryRun(r admission.Request) bool {
 	var e policyv1.Eviction
 	_ = json.Unmarshal(r.Object.Raw, &e) // The API server has read it.
-	return r.DryRun != nil && *r.DryRun || e.DeleteOptions != nil && slices.Contains(e.DeleteOptions.DryRun, metav1.DryRunAll)
+	return r.DryRun != nil && *r.DryRun || e.DeleteOptions != nil &&
+		slices.Contains(e.DeleteOptions.DryRun, metav1.DryRunAll)
 }

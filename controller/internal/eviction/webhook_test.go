@@ -33,11 +33,16 @@ func TestAPodOnALostNodeCanBeEvicted(t *testing.T) {
 		{corev1.TaintNodeUnreachable, 4 * time.Minute, false},
 		{"maintenance", time.Hour, false},
 	} {
-		vm := &v1.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "db"}, Status: v1.VirtualMachineStatus{Phase: v1.Running, PodName: "home"}}
+		vm := &v1.VirtualMachine{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "db"},
+			Status:     v1.VirtualMachineStatus{Phase: v1.Running, PodName: "home"},
+		}
 		vm.Default()
 		home, node := pod.New(vm, pod.Options{Name: "home"}), &corev1.Node{}
 		home.Spec.NodeName, node.Name = "n1", "n1"
-		node.Spec.Taints = []corev1.Taint{{Key: c.taint, Effect: corev1.TaintEffectNoExecute, TimeAdded: new(metav1.NewTime(time.Now().Add(-c.age)))}}
+		node.Spec.Taints = []corev1.Taint{{
+			Key: c.taint, Effect: corev1.TaintEffectNoExecute, TimeAdded: new(metav1.NewTime(time.Now().Add(-c.age))),
+		}}
 		api := fake.NewClientBuilder().WithScheme(scheme).WithObjects(vm, home, node).
 			WithIndex(&v1.VirtualMachineMigration{}, moves.ByVM, func(client.Object) []string { return nil }).Build()
 		var r admission.Request

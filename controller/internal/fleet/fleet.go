@@ -44,11 +44,14 @@ func (f *Fleet) Register(ctx context.Context, m ctrl.Manager) error {
 	f.Others = others
 	err = errors.Join(
 		m.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, byNode, nodeOfPod),
-		m.GetFieldIndexer().IndexField(ctx, &v1.VirtualMachine{}, byNode, func(o client.Object) []string { return []string{o.(*v1.VirtualMachine).Status.Node} }),
+		m.GetFieldIndexer().IndexField(ctx, &v1.VirtualMachine{}, byNode, func(o client.Object) []string {
+			return []string{o.(*v1.VirtualMachine).Status.Node}
+		}),
 		roomMaker{f}.register(m), restarter{f}.register(m))
 	if f.Rebalance != Disabled {
 		// Use changes without any event, and "for a sustained time" needs samples.
-		err = errors.Join(err, every(m, "rebalance", min(max(f.After/4, time.Second), 15*time.Second), (&rebalancer{Fleet: f}).pass))
+		err = errors.Join(err,
+			every(m, "rebalance", min(max(f.After/4, time.Second), 15*time.Second), (&rebalancer{Fleet: f}).pass))
 	}
 	if f.UpgradeRunners {
 		err = errors.Join(err, every(m, "upgrade", 2*time.Second, f.upgrade))

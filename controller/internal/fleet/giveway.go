@@ -37,7 +37,9 @@ type concession struct {
 // steps in between. It keeps the memory that it uses and a quarter more: if that is needed, it is moved.
 func (y yielder) room() (has, floor, step size) {
 	g := &y.Spec.Guest
-	floor, step = size{CPU: g.CPUs.Min.Milli(), Memory: g.Memory(g.MemorySlots.Min)}, size{CPU: cpuStep, Memory: g.Memory(1)}
+	floor, step = size{
+		CPU: g.CPUs.Min.Milli(), Memory: g.Memory(g.MemorySlots.Min),
+	}, size{CPU: cpuStep, Memory: g.Memory(1)}
 	if r := y.Status.Resources; r != nil {
 		has = size{CPU: r.CPU.Requested.Milli(), Memory: units.Bytes(r.Memory.Plugged.Value())}
 	}
@@ -54,7 +56,9 @@ func (y yielder) room() (has, floor, step size) {
 func giveWay(lacking size, yielders []yielder, now time.Time) (c concession) {
 	var staying []yielder
 	for _, y := range yielders {
-		if slices.ContainsFunc(y.history.Open(), func(m *v1.VirtualMachineMigration) bool { return m.Status.Queue.Reason != v1.ReasonBackOff }) {
+		if slices.ContainsFunc(y.history.Open(), func(m *v1.VirtualMachineMigration) bool {
+			return m.Status.Queue.Reason != v1.ReasonBackOff
+		}) {
 			lacking = lacking.Sub(y.reserved)
 			continue
 		}
@@ -64,7 +68,9 @@ func giveWay(lacking size, yielders []yielder, now time.Time) (c concession) {
 		}
 		staying = append(staying, y)
 	}
-	slices.SortFunc(staying, func(a, b yielder) int { return cmp.Or(importance(a.guest, b.guest), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(staying, func(a, b yielder) int {
+		return cmp.Or(importance(a.guest, b.guest), cmp.Compare(a.Name, b.Name))
+	})
 
 	c.squeeze = map[*v1.VirtualMachine]size{}
 	var movable []guest
@@ -80,7 +86,8 @@ func giveWay(lacking size, yielders []yielder, now time.Time) (c concession) {
 		if lacking.Memory > 0 {
 			to.Memory = max(has.Sub(lacking).Memory.RoundDown(step.Memory), floor.Memory)
 		}
-		if to = to.Min(has); to != has {
+		to = to.Min(has)
+		if to != has {
 			c.squeeze[y.VirtualMachine], lacking = to, lacking.Sub(has.Sub(to))
 		}
 		if y.movable() && y.MayMoveUnasked() {

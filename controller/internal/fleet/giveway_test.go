@@ -18,12 +18,15 @@ func TestBestEffortGivesWay(t *testing.T) {
 	idle := func(name string, slots int32) yielder { return yielder{guest: running(name, slots, v1.BestEffort)} }
 	using := func(y yielder, n float64) yielder { y.uses = gib(n).Memory; return y }
 	squeezed := func(y yielder, n float64, ago time.Duration) yielder {
-		y.Status.Squeeze = &v1.Squeeze{Size: translate.APISize(gib(n).Add(size{CPU: units.CPU})), Node: "hot", Time: metav1.NewTime(epoch.Add(-ago))}
+		y.Status.Squeeze = &v1.Squeeze{
+			Size: translate.APISize(gib(n).Add(size{CPU: units.CPU})), Node: "hot", Time: metav1.NewTime(epoch.Add(-ago)),
+		}
 		return y
 	}
 	leaving, important, pinned := idle("leaving", 4), idle("a", 4), idle("pinned", 1)
 	_, move := leaving.history.Attempts(leaving.VirtualMachine, v1.CauseMakeRoom)
-	leaving.history, important.pod.Spec.Priority, pinned.Labels[v1.LabelAutoMigration] = append(leaving.history, move), new(int32(7)), "false"
+	leaving.history, important.pod.Spec.Priority, pinned.Labels[v1.LabelAutoMigration] = append(leaving.history,
+		move), new(int32(7)), "false"
 	for name, c := range map[string]struct {
 		lacking  float64
 		yielders []yielder
@@ -48,7 +51,8 @@ func TestBestEffortGivesWay(t *testing.T) {
 		for _, g := range concession.move {
 			got = append(got, "move "+g.Name)
 		}
-		if slices.Sort(got); strings.Join(got, " ") != c.want {
+		slices.Sort(got)
+		if strings.Join(got, " ") != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}

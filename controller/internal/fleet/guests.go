@@ -21,7 +21,9 @@ type guest struct {
 }
 
 // guests returns the VMs on a node that keep is true of.
-func (f *Fleet) guests(ctx context.Context, node string, keep func(*v1.VirtualMachine) bool) (guests []guest, err error) {
+func (f *Fleet) guests(
+	ctx context.Context, node string, keep func(*v1.VirtualMachine) bool,
+) (guests []guest, err error) {
 	var list v1.VirtualMachineList
 	if err := f.Client.List(ctx, &list, client.MatchingFields{byNode: node}, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, err
@@ -53,13 +55,15 @@ func (f *Fleet) guest(ctx context.Context, vm *v1.VirtualMachine) (g guest, err 
 
 // movable reports whether a migration to another node could begin now.
 func (g guest) movable() bool {
-	return moves.Ready(g.VirtualMachine) && moves.Unmovable(g.VirtualMachine) == "" && len(g.history.Open()) == 0 && g.pod.DeletionTimestamp == nil
+	return moves.Ready(g.VirtualMachine) && moves.Unmovable(g.VirtualMachine) == "" && len(g.history.Open()) == 0 &&
+		g.pod.DeletionTimestamp == nil
 }
 
 // importance orders VMs by class and then by priority, the one to disturb first being the least.
 func importance(a, b guest) int {
 	priority := func(g guest) int32 { return *cmp.Or(g.pod.Spec.Priority, new(int32)) }
-	return cmp.Or(cmp.Compare(a.Spec.ServiceClass.Rank(), b.Spec.ServiceClass.Rank()), cmp.Compare(priority(a), priority(b)))
+	return cmp.Or(cmp.Compare(a.Spec.ServiceClass.Rank(), b.Spec.ServiceClass.Rank()),
+		cmp.Compare(priority(a), priority(b)))
 }
 
 // cost is the memory that moving them would copy.

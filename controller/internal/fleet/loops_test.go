@@ -35,22 +35,30 @@ func newWorld(t *testing.T, guests ...guest) *world {
 	w, scheme := &world{T: t, events: events.NewFakeRecorder(20)}, runtime.NewScheme()
 	w.must(errors.Join(corev1.AddToScheme(scheme), v1.AddToScheme(scheme)))
 	newClient := func() *fake.ClientBuilder {
-		return fake.NewClientBuilder().WithScheme(scheme).WithIndex(&corev1.Pod{}, byNode, nodeOfPod).WithStatusSubresource(&v1.VirtualMachine{})
+		return fake.NewClientBuilder().WithScheme(scheme).WithIndex(&corev1.Pod{}, byNode, nodeOfPod).
+			WithStatusSubresource(&v1.VirtualMachine{})
 	}
-	ours := newClient().WithIndex(&v1.VirtualMachine{}, byNode, func(o client.Object) []string { return []string{o.(*v1.VirtualMachine).Status.Node} }).
+	ours := newClient().WithIndex(&v1.VirtualMachine{}, byNode, func(o client.Object) []string {
+		return []string{o.(*v1.VirtualMachine).Status.Node}
+	}).
 		WithIndex(&v1.VirtualMachineMigration{}, moves.ByVM, func(o client.Object) []string {
 			return []string{"default/" + o.(*v1.VirtualMachineMigration).Spec.VMName}
 		})
 	for _, g := range guests {
 		ours.WithObjects(g.VirtualMachine, g.pod)
 	}
-	other := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "other"}, Spec: corev1.PodSpec{NodeName: "hot", Containers: []corev1.Container{{
-		Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceMemory: v1.Quantity(85 * units.GiB)}},
-	}}}}
+	other := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "other"},
+		Spec: corev1.PodSpec{NodeName: "hot", Containers: []corev1.Container{{
+			Resources: corev1.ResourceRequirements{
+				Requests: corev1.ResourceList{corev1.ResourceMemory: v1.Quantity(85 * units.GiB)},
+			},
+		}}}}
 	w.Fleet = &Fleet{
-		Options: Options{Rebalance: Enabled, Basis: Reserved, Watermark: 0.9, After: time.Minute, CoolDown: time.Hour}, Events: w.events,
+		Options:      Options{Rebalance: Enabled, Basis: Reserved, Watermark: 0.9, After: time.Minute, CoolDown: time.Hour},
+		Events:       w.events,
 		Acceleration: pod.Acceleration{AllowEmulation: true},
-		Client:       ours.WithObjects(nodeWith("hot", 0).Node, nodeWith("cool", 0).Node).Build(), Others: newClient().WithObjects(other).Build(),
+		Client:       ours.WithObjects(nodeWith("hot", 0).Node, nodeWith("cool", 0).Node).Build(),
+		Others:       newClient().WithObjects(other).Build(),
 	}
 	return w
 }
@@ -114,7 +122,8 @@ func TestADryRunSaysItOnce(t *testing.T) {
 		w.must(r.pass(t.Context(), epoch.Add(minute*time.Minute)))
 	}
 	w.expect("")
-	if n := len(w.events.Events); n != 1 || !strings.Contains(<-w.events.Events, "node hot is 93% reserved, and the watermark is 90%; a real run would move default/a to cool") {
+	if n := len(w.events.Events); n != 1 || !strings.Contains(<-w.events.Events,
+		"node hot is 93% reserved, and the watermark is 90%; a real run would move default/a to cool") {
 		t.Errorf("%d events, or not the one", n)
 	}
 }
@@ -156,7 +165,8 @@ func TestRestartToGrow(t *testing.T) {
 		g := running("a", 4, v1.Standard)
 		g.Labels, g.Status.Policy = nil, &v1.AppliedPolicy{WhenNoRoom: v1.NoRoomRestart}
 		g.Status.Autoscaling = &v1.AutoscalingStatus{Needed: translate.APISize(gib(c.needs).Add(size{CPU: units.CPU}))}
-		translate.Condition(g.VirtualMachine, v1.ConditionResizePending, &runnerapi.Problem{Reason: "Deferred"}, metav1.NewTime(time.Now().Add(-c.waited)))
+		translate.Condition(g.VirtualMachine, v1.ConditionResizePending, &runnerapi.Problem{Reason: "Deferred"},
+			metav1.NewTime(time.Now().Add(-c.waited)))
 		w := newWorld(t, g)
 		_, err := restarter{w.Fleet}.Reconcile(t.Context(), ctrl.Request{NamespacedName: client.ObjectKeyFromObject(g)})
 		w.must(errors.Join(err, w.Client.Get(t.Context(), client.ObjectKeyFromObject(g), g.VirtualMachine)))

@@ -30,12 +30,13 @@ type roomMaker struct{ *Fleet }
 
 func (r roomMaker) register(m ctrl.Manager) error {
 	return ctrl.NewControllerManagedBy(m).Named("make-room").
-		Watches(&v1.VirtualMachine{}, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []ctrl.Request {
-			if vm := o.(*v1.VirtualMachine); needsRoom(vm) || vm.Status.Squeeze != nil {
-				return []ctrl.Request{{NamespacedName: client.ObjectKey{Name: vm.Status.Node}}}
-			}
-			return nil
-		})).Complete(r)
+		Watches(&v1.VirtualMachine{}, handler.EnqueueRequestsFromMapFunc(
+			func(_ context.Context, o client.Object) []ctrl.Request {
+				if vm := o.(*v1.VirtualMachine); needsRoom(vm) || vm.Status.Squeeze != nil {
+					return []ctrl.Request{{NamespacedName: client.ObjectKey{Name: vm.Status.Node}}}
+				}
+				return nil
+			})).Complete(r)
 }
 
 // needsRoom reports whether a VM waits for room that best-effort VMs must give it.
@@ -58,7 +59,9 @@ func (f *Fleet) CanMakeRoom(ctx context.Context, vm *v1.VirtualMachine) (bool, e
 }
 
 func (r roomMaker) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
-	guests, err := r.guests(ctx, request.Name, func(vm *v1.VirtualMachine) bool { return needsRoom(vm) || yields(vm) || vm.Status.Squeeze != nil })
+	guests, err := r.guests(ctx, request.Name, func(vm *v1.VirtualMachine) bool {
+		return needsRoom(vm) || yields(vm) || vm.Status.Squeeze != nil
+	})
 	if err != nil {
 		return ctrl.Result{}, err
 	}
@@ -79,7 +82,8 @@ func (r roomMaker) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Re
 		switch s := g.Status.Squeeze; {
 		case s == nil:
 		case g.Squeezed() == nil || len(needy) == 0 && now.Sub(s.Time.Time) >= squeezeHold:
-			err = errors.Join(err, moves.IgnoreRace(r.editStatus(ctx, g.VirtualMachine, func(s *v1.VirtualMachineStatus) { s.Squeeze = nil })))
+			err = errors.Join(err,
+				moves.IgnoreRace(r.editStatus(ctx, g.VirtualMachine, func(s *v1.VirtualMachineStatus) { s.Squeeze = nil })))
 		default:
 			result.RequeueAfter = shrinkPatience
 		}
@@ -102,8 +106,10 @@ func (r roomMaker) makeRoom(ctx context.Context, name string, needy []guest, yie
 	for vm, to := range c.squeeze {
 		squeeze := &v1.Squeeze{Size: translate.APISize(to), Node: name, For: whose, Time: metav1.NewTime(now)}
 		failure := r.editStatus(ctx, vm, func(s *v1.VirtualMachineStatus) { s.Squeeze = squeeze })
-		if err = errors.Join(err, moves.IgnoreRace(failure)); failure == nil {
-			r.Events.Eventf(vm, nil, corev1.EventTypeNormal, "Squeezed", "Squeezed", "held to CPU %s and memory %s, as VM %s needs the room", to.CPU, to.Memory, whose)
+		err = errors.Join(err, moves.IgnoreRace(failure))
+		if failure == nil {
+			r.Events.Eventf(vm, nil, corev1.EventTypeNormal, "Squeezed", "Squeezed",
+				"held to CPU %s and memory %s, as VM %s needs the room", to.CPU, to.Memory, whose)
 		}
 	}
 	for _, g := range c.move {

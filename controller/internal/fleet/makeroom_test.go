@@ -23,7 +23,10 @@ func TestAPodCountsAsWhatTheKubeletHasGivenIt(t *testing.T) {
 			{Name: runnerpod.DiskContainer, Resources: corev1.ResourceRequirements{Requests: cpu(10)}},
 		}
 		p.Status.ContainerStatuses = []corev1.ContainerStatus{
-			{Name: runnerpod.RunnerContainer, AllocatedResources: cpu(c.allocated), Resources: &corev1.ResourceRequirements{Requests: cpu(c.applied)}},
+			{
+				Name: runnerpod.RunnerContainer, AllocatedResources: cpu(c.allocated),
+				Resources: &corev1.ResourceRequirements{Requests: cpu(c.applied)},
+			},
 		}
 		if got := given(p).CPU; got != units.MilliCPU(c.allocated+10) {
 			t.Errorf("%s: got %s", name, got)

@@ -63,7 +63,8 @@ func (f *Fleet) weigh(p *corev1.Pod) weight {
 func (f *Fleet) pods(ctx context.Context, node string) ([]corev1.Pod, error) {
 	var runners, others corev1.PodList
 	there := client.MatchingFields{byNode: node}
-	err := errors.Join(f.Client.List(ctx, &runners, there, client.UnsafeDisableDeepCopy), f.Others.List(ctx, &others, there, client.UnsafeDisableDeepCopy))
+	err := errors.Join(f.Client.List(ctx, &runners, there, client.UnsafeDisableDeepCopy),
+		f.Others.List(ctx, &others, there, client.UnsafeDisableDeepCopy))
 	return append(slices.DeleteFunc(runners.Items, func(p corev1.Pod) bool {
 		return p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
 	}), others.Items...), err
@@ -76,7 +77,8 @@ func (f *Fleet) ending(ctx context.Context, p *corev1.Pod) bool {
 		return deleted
 	}
 	var vm v1.VirtualMachine
-	if f.Client.Get(ctx, client.ObjectKey{Namespace: p.Namespace, Name: name}, &vm, client.UnsafeDisableDeepCopy) != nil || !metav1.IsControlledBy(p, &vm) {
+	if f.Client.Get(ctx, client.ObjectKey{Namespace: p.Namespace, Name: name},
+		&vm, client.UnsafeDisableDeepCopy) != nil || !metav1.IsControlledBy(p, &vm) {
 		return false
 	}
 	return p.Name != vm.Status.PodName && (vm.Status.Migration == nil || p.Name != vm.Status.Migration.TargetPodName)
@@ -116,6 +118,7 @@ func (n *node) hasStorageFor(vm *v1.VirtualMachine) bool {
 // placeable returns a test of the nodes that a VM could migrate to from that one.
 func placeable(vm *v1.VirtualMachine, from *corev1.Node) func(*corev1.Node) bool {
 	away := &v1.VirtualMachineMigrationSpec{PreventMigrationToSameHost: new(true)}
-	next := pod.New(vm, pod.Options{Migration: away, SourceNode: from.Name, SourceVendor: from.Labels[nodekvm.VendorLabel]})
+	next := pod.New(vm,
+		pod.Options{Migration: away, SourceNode: from.Name, SourceVendor: from.Labels[nodekvm.VendorLabel]})
 	return func(n *corev1.Node) bool { return pod.Admits(n, next) }
 }

@@ -18,22 +18,29 @@ func TestAPodThatItsVMHasLeftIsRoomAlready(t *testing.T) {
 		status         v1.VirtualMachineStatus
 		orphan, counts bool
 	}{
-		"its pod":                               {status: v1.VirtualMachineStatus{PodName: "a-pod"}, counts: true},
-		"its target":                            {status: v1.VirtualMachineStatus{PodName: "other", Migration: &v1.ActiveMigration{TargetPodName: "a-pod"}}, counts: true},
+		"its pod": {status: v1.VirtualMachineStatus{PodName: "a-pod"}, counts: true},
+		"its target": {
+			status: v1.VirtualMachineStatus{
+				PodName: "other", Migration: &v1.ActiveMigration{TargetPodName: "a-pod"},
+			}, counts: true,
+		},
 		"its source":                            {status: v1.VirtualMachineStatus{PodName: "other"}},
 		"the pod of an earlier VM of that name": {orphan: true, counts: true},
 	} {
 		g := running("a", 20, v1.BestEffort)
-		if g.Status = c.status; c.orphan {
+		g.Status = c.status
+		if c.orphan {
 			g.pod.OwnerReferences = nil
 		}
 		w := newWorld(t, g)
 		lacking, err := roomMaker{w.Fleet}.lacking(t.Context(), "hot", nil)
-		if w.must(err); (lacking != size{}) != c.counts {
+		w.must(err)
+		if (lacking != size{}) != c.counts {
 			t.Errorf("with %s on the node, that lacks %+v", name, lacking)
 		}
 		nodes, err := w.nodes(t.Context())
-		if w.must(err); (nodes["hot"].reserved.Memory > gib(85).Memory) != c.counts {
+		w.must(err)
+		if (nodes["hot"].reserved.Memory > gib(85).Memory) != c.counts {
 			t.Errorf("with %s on the node, that has reserved %+v", name, nodes["hot"].reserved)
 		}
 	}
@@ -51,7 +58,8 @@ func TestAVMThatHasArrivedIsTakenOffItsOldNodeOnce(t *testing.T) {
 	nodes, err := w.nodes(t.Context())
 	w.must(err)
 	w.must((&rebalancer{Fleet: w.Fleet}).bookMoves(t.Context(), nodes))
-	if hot, cool := nodes["hot"].reserved.Memory, nodes["cool"].reserved.Memory; hot != gib(85).Memory || cool != w.weigh(target).reserved.Memory {
+	if hot, cool := nodes["hot"].reserved.Memory, nodes["cool"].reserved.Memory; hot != gib(85).Memory ||
+		cool != w.weigh(target).reserved.Memory {
 		t.Errorf("the old node has reserved %s, and the new %s", hot, cool)
 	}
 }
@@ -62,7 +70,8 @@ func TestNodesAreJudgedByTheCPUThatTheVMHasOrWouldGet(t *testing.T) {
 	if !placeable(g.VirtualMachine, hot.Node)(cool.Node) {
 		t.Error("an emulated VM cannot move to a node with no KVM")
 	}
-	if roomElsewhere(g, gib(2), nodes, pod.Acceleration{}) || !roomElsewhere(g, gib(2), nodes, pod.Acceleration{AllowEmulation: true}) {
+	if roomElsewhere(g, gib(2), nodes, pod.Acceleration{}) ||
+		!roomElsewhere(g, gib(2), nodes, pod.Acceleration{AllowEmulation: true}) {
 		t.Error("a restart on a node with no KVM does not follow allowEmulation")
 	}
 	g.Status.Machine.Accelerator = "kvm"
@@ -82,7 +91,8 @@ func TestANodeNeedsRoomForTheStorageThatAVMInsistsOn(t *testing.T) {
 	cool.Status.Allocatable[corev1.ResourceEphemeralStorage] = resource.MustParse("20Gi")
 	for taken, want := range map[units.Bytes]bool{10 * units.GiB: true, 11 * units.GiB: false} {
 		cool.storage = taken
-		if roomElsewhere(g, gib(2), nodes, pod.Acceleration{AllowEmulation: true}) != want || (coolest(g, hot, nodes, nil, 0.9) != nil) != want {
+		if roomElsewhere(g, gib(2), nodes, pod.Acceleration{AllowEmulation: true}) != want ||
+			(coolest(g, hot, nodes, nil, 0.9) != nil) != want {
 			t.Errorf("a node with %s taken is judged wrongly", taken)
 		}
 	}

@@ -48,7 +48,8 @@ func (r *rebalancer) pass(ctx context.Context, now time.Time) error {
 		if !known {
 			h.since = now
 		}
-		if r.hot[name] = h; now.Sub(h.since) >= r.After {
+		r.hot[name] = h
+		if now.Sub(h.since) >= r.After {
 			err = errors.Join(err, r.cool(ctx, nodes[name], nodes, now))
 		}
 	}
@@ -98,11 +99,13 @@ func (r *rebalancer) cool(ctx context.Context, n *node, nodes map[string]*node, 
 		ended := g.history.Ended()
 		return !g.movable() || len(ended) > 0 && now.Sub(ended[0].Status.EndTime.Time) < r.CoolDown
 	})
-	why := fmt.Sprintf("node %s is %.0f%% %s, and the watermark is %.0f%%", n.Name, 100*n.fullness(weight{}), strings.ToLower(r.Basis), 100*r.Watermark)
+	why := fmt.Sprintf("node %s is %.0f%% %s, and the watermark is %.0f%%",
+		n.Name, 100*n.fullness(weight{}), strings.ToLower(r.Basis), 100*r.Watermark)
 	plan := shed(n, guests, nodes, r.Watermark)
 	switch {
 	case len(plan) == 0:
-		r.say(n, corev1.EventTypeWarning, "CannotRebalance", why, "no VMs that may move now, and have somewhere to go, would bring it down")
+		r.say(n, corev1.EventTypeWarning, "CannotRebalance", why,
+			"no VMs that may move now, and have somewhere to go, would bring it down")
 	case r.Rebalance == DryRun:
 		var each []string
 		for _, d := range plan {

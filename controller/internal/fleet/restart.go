@@ -26,8 +26,11 @@ const restartPatience = 30 * time.Second
 type restarter struct{ *Fleet }
 
 func (r restarter) register(m ctrl.Manager) error {
-	concerned := predicate.NewPredicateFuncs(func(o client.Object) bool { return !stuckSince(o.(*v1.VirtualMachine)).IsZero() })
-	return ctrl.NewControllerManagedBy(m).Named("restart-to-grow").For(&v1.VirtualMachine{}, builder.WithPredicates(concerned)).Complete(r)
+	concerned := predicate.NewPredicateFuncs(func(o client.Object) bool {
+		return !stuckSince(o.(*v1.VirtualMachine)).IsZero()
+	})
+	return ctrl.NewControllerManagedBy(m).Named("restart-to-grow").
+		For(&v1.VirtualMachine{}, builder.WithPredicates(concerned)).Complete(r)
 }
 
 // stuckSince returns since when a VM that may be restarted has lacked room to grow, or a node
@@ -39,9 +42,11 @@ func stuckSince(vm *v1.VirtualMachine) time.Time {
 	}
 	pending := meta.FindStatusCondition(s.Conditions, v1.ConditionResizePending)
 	switch {
-	case pending != nil && pod.NodeIsFull(&runnerapi.Problem{Reason: pending.Reason}) && s.Autoscaling != nil && moves.Ready(vm):
+	case pending != nil && pod.NodeIsFull(&runnerapi.Problem{Reason: pending.Reason}) && s.Autoscaling != nil &&
+		moves.Ready(vm):
 		return pending.LastTransitionTime.Time
-	case s.Reason() == v1.ReasonUnschedulable && s.Policy.Size != nil && s.Policy.Mode != v1.ModeOneShot && s.Backoff != nil:
+	case s.Reason() == v1.ReasonUnschedulable && s.Policy.Size != nil && s.Policy.Mode != v1.ModeOneShot &&
+		s.Backoff != nil:
 		return s.Backoff.Until.Time
 	default:
 		return time.Time{}
@@ -60,7 +65,8 @@ func (r restarter) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Re
 	if err == nil && g.pod.DeletionTimestamp == nil && len(g.history.Open()) == 0 {
 		err = r.restart(ctx, g)
 	}
-	if err = moves.IgnoreRace(err); err != nil {
+	err = moves.IgnoreRace(err)
+	if err != nil {
 		return ctrl.Result{}, err
 	}
 	return ctrl.Result{RequeueAfter: restartPatience}, nil
@@ -74,11 +80,13 @@ func (r restarter) restart(ctx context.Context, g guest) error {
 		if err != nil || !roomElsewhere(g, translate.RunnerSize(a.Needed), nodes, r.Acceleration) {
 			return err
 		}
-		boot, spec, why = &a.Needed, new(g.Spec.Guest.Size()), "node "+g.Status.Node+" has no room for the VM to grow, so it boots larger on another"
+		boot, spec, why = &a.Needed, new(g.Spec.Guest.Size()), "node "+g.Status.Node+
+			" has no room for the VM to grow, so it boots larger on another"
 	}
 	err := r.editStatus(ctx, g.VirtualMachine, func(s *v1.VirtualMachineStatus) {
 		// A restart that the policy asks for is no harm that would revert it.
-		if s.Policy.Size, s.Policy.SpecSize = boot, spec; s.Policy.Observation != nil && boot != nil {
+		s.Policy.Size, s.Policy.SpecSize = boot, spec
+		if s.Policy.Observation != nil && boot != nil {
 			s.Policy.Observation.RestartCount = s.RestartCount + 1
 		}
 	})
@@ -93,7 +101,8 @@ func (r restarter) restart(ctx context.Context, g guest) error {
 func roomElsewhere(g guest, needed size, nodes map[string]*node, a pod.Acceleration) bool {
 	next := pod.New(g.VirtualMachine, pod.Options{Size: needed, Reserve: needed, Acceleration: a})
 	for name, n := range nodes {
-		if name != g.Status.Node && n.capacity.Covers(n.reserved.Add(sizeOf(requests(next)))) && n.hasStorageFor(g.VirtualMachine) && pod.Admits(n.Node, next) {
+		if name != g.Status.Node && n.capacity.Covers(n.reserved.Add(sizeOf(requests(next)))) &&
+			n.hasStorageFor(g.VirtualMachine) && pod.Admits(n.Node, next) {
 			return true
 		}
 	}

@@ -19,7 +19,9 @@ type departure struct {
 }
 
 func share(capacity size, fraction float64) size {
-	return size{CPU: units.MilliCPU(float64(capacity.CPU) * fraction), Memory: units.Bytes(float64(capacity.Memory) * fraction)}
+	return size{
+		CPU: units.MilliCPU(float64(capacity.CPU) * fraction), Memory: units.Bytes(float64(capacity.Memory) * fraction),
+	}
 }
 
 // excess is what a node has above the watermark.
@@ -34,7 +36,9 @@ func (n *node) fullness(more weight) float64 {
 // shed returns the moves that bring a node down to the watermark, or none if no moves would, and
 // books them on the nodes.
 func shed(hot *node, guests []guest, nodes map[string]*node, watermark float64) (plan []departure) {
-	guests = slices.DeleteFunc(slices.Clone(guests), func(g guest) bool { return coolest(g, hot, nodes, nil, watermark) == nil })
+	guests = slices.DeleteFunc(slices.Clone(guests), func(g guest) bool {
+		return coolest(g, hot, nodes, nil, watermark) == nil
+	})
 	for {
 		chosen := cheapest(guests, hot.excess(watermark), func(g guest) size { return g.load })
 		// The largest is the hardest to place.
@@ -64,7 +68,8 @@ func coolest(g guest, hot *node, nodes map[string]*node, booked map[string]weigh
 	may, least := placeable(g.VirtualMachine, hot.Node), watermark-margin
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		n, more := nodes[name], booked[name].plus(g.weight)
-		if full := n.fullness(more); n != hot && full < least && n.capacity.Covers(n.reserved.Add(more.reserved)) && n.hasStorageFor(g.VirtualMachine) && may(n.Node) {
+		if full := n.fullness(more); n != hot && full < least && n.capacity.Covers(n.reserved.Add(more.reserved)) &&
+			n.hasStorageFor(g.VirtualMachine) && may(n.Node) {
 			best, least = n, full
 		}
 	}

@@ -87,7 +87,9 @@ func (s *step) tendProbe(v view) {
 		s.again = p.CreationTimestamp.Add(probeTimeout).Sub(v.now)
 	default:
 		host, failure := readProbe(p)
-		s.record(nodekvm.Result{BootID: bootID, Image: v.image, Time: v.now.UTC().Truncate(time.Second), CPU: host.CPU, NoVhostNet: host.NoVhostNet}, failure)
+		s.record(nodekvm.Result{
+			BootID: bootID, Image: v.image, Time: v.now.UTC().Truncate(time.Second), CPU: host.CPU, NoVhostNet: host.NoVhostNet,
+		}, failure)
 	}
 }
 

@@ -47,7 +47,9 @@ func ended(code int32, message string) change {
 }
 
 func found(model string, tscKHz int) change {
-	text, _ := json.Marshal(runnerapi.Host{CPU: &runnerapi.HostCPU{Vendor: "AuthenticAMD", Models: []string{model}, TSCKHz: tscKHz, AddressBits: 48}})
+	text, _ := json.Marshal(runnerapi.Host{
+		CPU: &runnerapi.HostCPU{Vendor: "AuthenticAMD", Models: []string{model}, TSCKHz: tscKHz, AddressBits: 48},
+	})
 	return ended(0, string(text))
 }
 
@@ -71,7 +73,9 @@ func hosts(phase corev1.PodPhase) change {
 	return func(v *view) {
 		vm := &v1.VirtualMachine{}
 		vm.Default()
-		vm.Status.Machine = &v1.MachineStatus{Accelerator: "kvm", CPU: &v1.GuestCPU{Model: "EPYC-v1", Vendor: "AuthenticAMD", TSCKHz: 2_000_000}}
+		vm.Status.Machine = &v1.MachineStatus{
+			Accelerator: "kvm", CPU: &v1.GuestCPU{Model: "EPYC-v1", Vendor: "AuthenticAMD", TSCKHz: 2_000_000},
+		}
 		p := pod.New(vm, pod.Options{Migration: &v1.VirtualMachineMigrationSpec{PreventMigrationToSameHost: new(false)}})
 		p.Spec.NodeName, p.Status.Phase = v.node.Name, phase
 		v.runners = append(v.runners, *p)
@@ -105,43 +109,58 @@ func TestDecide(t *testing.T) {
 		history []change
 		want    string
 	}{
-		"no KVM":                   {[]change{noDevice}, ""},
-		"new node":                 {nil, "create"},
-		"probe runs":               {[]change{started, after(time.Minute)}, "again in 9m0s"},
-		"probe succeeds":           {[]change{found("EPYC-v1", 2_000_000)}, "patch, " + good},
-		"result is in the cache":   {[]change{found("EPYC-v1", 2_000_000), recorded}, "delete, " + good},
-		"idle":                     {[]change{labelled, after(1000 * time.Hour)}, good},
-		"label removed by hand":    {[]change{labelled, func(v *view) { delete(v.node.Labels, nodekvm.Label) }}, "patch, " + good},
-		"result spoilt by hand":    {[]change{labelled, func(v *view) { v.node.Annotations[nodekvm.ResultAnnotation] = "{" }}, "patch, create"},
+		"no KVM":                 {[]change{noDevice}, ""},
+		"new node":               {nil, "create"},
+		"probe runs":             {[]change{started, after(time.Minute)}, "again in 9m0s"},
+		"probe succeeds":         {[]change{found("EPYC-v1", 2_000_000)}, "patch, " + good},
+		"result is in the cache": {[]change{found("EPYC-v1", 2_000_000), recorded}, "delete, " + good},
+		"idle":                   {[]change{labelled, after(1000 * time.Hour)}, good},
+		"label removed by hand": {[]change{labelled, func(v *view) { delete(v.node.Labels, nodekvm.Label) }},
+			"patch, " + good},
+		"result spoilt by hand": {[]change{labelled, func(v *view) {
+			v.node.Annotations[nodekvm.ResultAnnotation] = "{"
+		}}, "patch, create"},
 		"reboot":                   {[]change{labelled, rebooted}, "create, " + good},
 		"upgrade":                  {[]change{labelled, upgraded}, "create, " + good},
 		"probe of an earlier boot": {[]change{found("EPYC-v1", 1), rebooted}, "delete"},
-		"new result":               {[]change{labelled, upgraded, found("EPYC-v2", 3_000_000)}, "patch, kvm@3000000, EPYC-v2"},
+		"new result": {[]change{labelled, upgraded, found("EPYC-v2", 3_000_000)},
+			"patch, kvm@3000000, EPYC-v2"},
 
-		"probe fails":      {[]change{labelled, upgraded, noKVM}, "patch, " + denied},
-		"failure stands":   {[]change{noKVM, recorded, deleted, after(time.Minute)}, "again in 9m0s, " + denied},
-		"failure is old":   {[]change{noKVM, recorded, deleted, after(retryFailed)}, "create, " + denied},
-		"retry succeeds":   {[]change{noKVM, recorded, after(retryFailed), found("EPYC-v1", 2_000_000)}, "patch, " + good},
-		"probe crashes":    {[]change{ended(2, "panic")}, "patch, the probe ended with code 2 (Error): panic"},
-		"probe hangs":      {[]change{started, after(probeTimeout)}, "patch, the probe did not finish in 10m0s: its pod is Pending"},
-		"report cut short": {[]change{ended(0, `{"cpu":`)}, "patch, the probe's report cannot be read: unexpected end of JSON input"},
-		"empty report":     {[]change{ended(0, `{}`)}, "patch, QEMU cannot use KVM: the probe reports no CPU"},
-		"bad name":         {[]change{found("a b", 1)}, `patch, the probe's report cannot be used: "cpu-model.vm.neon.tech/a b=true" is not a valid label`},
-		"rejected":         {[]change{labelled, upgraded, started, failedFor("UnexpectedAdmissionError")}, good + ", again in 30s"},
-		"evicted":          {[]change{labelled, upgraded, ended(137, ""), failedFor("Evicted"), after(retryInterrupted)}, "delete, " + good},
+		"probe fails":    {[]change{labelled, upgraded, noKVM}, "patch, " + denied},
+		"failure stands": {[]change{noKVM, recorded, deleted, after(time.Minute)}, "again in 9m0s, " + denied},
+		"failure is old": {[]change{noKVM, recorded, deleted, after(retryFailed)}, "create, " + denied},
+		"retry succeeds": {[]change{noKVM, recorded, after(retryFailed), found("EPYC-v1", 2_000_000)}, "patch, " + good},
+		"probe crashes":  {[]change{ended(2, "panic")}, "patch, the probe ended with code 2 (Error): panic"},
+		"probe hangs": {[]change{started, after(probeTimeout)},
+			"patch, the probe did not finish in 10m0s: its pod is Pending"},
+		"report cut short": {[]change{ended(0, `{"cpu":`)},
+			"patch, the probe's report cannot be read: unexpected end of JSON input"},
+		"empty report": {[]change{ended(0, `{}`)}, "patch, QEMU cannot use KVM: the probe reports no CPU"},
+		"bad name": {[]change{found("a b", 1)},
+			`patch, the probe's report cannot be used: "cpu-model.vm.neon.tech/a b=true" is not a valid label`},
+		"rejected": {[]change{labelled, upgraded, started, failedFor("UnexpectedAdmissionError")},
+			good + ", again in 30s"},
+		"evicted": {[]change{labelled, upgraded, ended(137, ""), failedFor("Evicted"), after(retryInterrupted)},
+			"delete, " + good},
 
-		"daemon restarts":             {[]change{labelled, offers()}, good},
-		"device goes":                 {[]change{labelled, noDevice}, "patch"},
-		"device has gone":             {[]change{labelled, noDevice, recorded}, ""},
-		"device goes under a VM":      {[]change{labelled, hosts(corev1.PodRunning), noDevice}, "patch, " + good + ", again in 30s"},
-		"that VM has ended":           {[]change{labelled, hosts(corev1.PodFailed), noDevice}, "patch"},
-		"probe fails under a VM":      {[]change{labelled, hosts(corev1.PodRunning), upgraded, noKVM}, "patch, " + good + ", again in 30s, " + denied},
-		"new result would end a VM":   {[]change{labelled, hosts(corev1.PodRunning), upgraded, found("EPYC-v2", 3_000_000)}, "patch, " + good + ", EPYC-v2, again in 30s"},
-		"new result still suits a VM": {[]change{labelled, hosts(corev1.PodRunning), upgraded, found("EPYC-v1", 2_000_001)}, "patch, kvm@2000001, EPYC-v1"},
+		"daemon restarts": {[]change{labelled, offers()}, good},
+		"device goes":     {[]change{labelled, noDevice}, "patch"},
+		"device has gone": {[]change{labelled, noDevice, recorded}, ""},
+		"device goes under a VM": {[]change{labelled, hosts(corev1.PodRunning), noDevice},
+			"patch, " + good + ", again in 30s"},
+		"that VM has ended": {[]change{labelled, hosts(corev1.PodFailed), noDevice}, "patch"},
+		"probe fails under a VM": {[]change{labelled, hosts(corev1.PodRunning), upgraded, noKVM},
+			"patch, " + good + ", again in 30s, " + denied},
+		"new result would end a VM": {[]change{labelled, hosts(corev1.PodRunning), upgraded, found("EPYC-v2", 3_000_000)},
+			"patch, " + good + ", EPYC-v2, again in 30s"},
+		"new result still suits a VM": {[]change{labelled, hosts(corev1.PodRunning), upgraded, found("EPYC-v1", 2_000_001)},
+			"patch, kvm@2000001, EPYC-v1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			v := view{node: &corev1.Node{}, image: "runner:1", now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}
-			v.node.Name, v.node.Labels, v.node.Status.NodeInfo.BootID = "n1", map[string]string{corev1.LabelArchStable: "amd64"}, "first"
+			v.node.Name, v.node.Labels, v.node.Status.NodeInfo.BootID = "n1", map[string]string{
+				corev1.LabelArchStable: "amd64",
+			}, "first"
 			offers(runnerpod.DevicesResource, runnerpod.KVMResource)(&v)
 			for _, happen := range c.history {
 				happen(&v)

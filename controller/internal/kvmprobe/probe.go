@@ -56,7 +56,8 @@ func interrupted(p *corev1.Pod) bool {
 	disrupted := slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.DisruptionTarget && c.Status == corev1.ConditionTrue
 	})
-	return disrupted || p.Status.Phase == corev1.PodFailed && (p.Status.Reason != "" || t == nil) || t != nil && t.Reason == "ContainerStatusUnknown"
+	return disrupted || p.Status.Phase == corev1.PodFailed && (p.Status.Reason != "" || t == nil) ||
+		t != nil && t.Reason == "ContainerStatusUnknown"
 }
 
 // readProbe returns the host that a probe has ended with, if that has KVM and makes valid labels.

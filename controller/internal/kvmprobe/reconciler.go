@@ -55,7 +55,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	}
 	s := decide(v)
 	if !maps.Equal(s.node.Labels, v.node.Labels) || !maps.Equal(s.node.Annotations, v.node.Annotations) {
-		err = moves.IgnoreRace(r.Client.Patch(ctx, s.node, client.MergeFromWithOptions(v.node, client.MergeFromWithOptimisticLock{})))
+		err = moves.IgnoreRace(r.Client.Patch(ctx, s.node,
+			client.MergeFromWithOptions(v.node, client.MergeFromWithOptimisticLock{})))
 	}
 	if s.create {
 		err = errors.Join(err, client.IgnoreAlreadyExists(r.Client.Create(ctx, newProbe(v.node, r.Namespace, r.Image))))

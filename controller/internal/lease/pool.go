@@ -70,7 +70,8 @@ func (p Pool) acquire(ctx context.Context, h Holder) (netip.Addr, error) {
 // held returns the address in this pool that a holder already has, or the zero Addr.
 func (p Pool) held(ctx context.Context, uid types.UID) (netip.Addr, error) {
 	var leases coordinationv1.LeaseList
-	if err := p.Reader.List(ctx, &leases, client.InNamespace(p.Namespace), client.MatchingLabels{Label: string(uid)}); err != nil {
+	if err := p.Reader.List(ctx, &leases, client.InNamespace(p.Namespace),
+		client.MatchingLabels{Label: string(uid)}); err != nil {
 		return netip.Addr{}, err
 	}
 	for _, l := range leases.Items {

@@ -127,7 +127,8 @@ func TestBadInput(t *testing.T) {
 			t.Errorf("%s was accepted", cidr)
 		}
 	}
-	if _, err := newPool("10.100.0.0/16", interceptor.Funcs{}).Acquire(t.Context(), Holder{Kind: KindNode, Name: "n1"}); err == nil {
+	if _, err := newPool("10.100.0.0/16", interceptor.Funcs{}).
+		Acquire(t.Context(), Holder{Kind: KindNode, Name: "n1"}); err == nil {
 		t.Error("a holder with no UID was accepted")
 	}
 }

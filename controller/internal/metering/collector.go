@@ -41,7 +41,9 @@ type Collector struct {
 
 // New returns a collector whose spool is in a namespace. The client must not read from a cache.
 func New(receiver Receiver, live client.Client, namespace string, registry prometheus.Registerer) *Collector {
-	return &Collector{receiver: receiver, ledger: ledger{}, metrics: newMetrics(registry), spool: spool{client: live, namespace: namespace}}
+	return &Collector{
+		receiver: receiver, ledger: ledger{}, metrics: newMetrics(registry), spool: spool{client: live, namespace: namespace},
+	}
 }
 
 // Start delivers until ctx ends.
@@ -80,7 +82,8 @@ func (c *Collector) step(ctx context.Context, now time.Time) {
 	c.mu.Unlock()
 	if dropped > 0 {
 		c.metrics.losses.Add(float64(dropped))
-		log.Error(fmt.Errorf("more than %d records of ended VMs wait for the receiver", maxOrphans), "usage is lost", "records", dropped)
+		log.Error(fmt.Errorf("more than %d records of ended VMs wait for the receiver", maxOrphans),
+			"usage is lost", "records", dropped)
 	}
 	if ctx.Err() == nil && (c.pause > 0 || c.spool.stored != nil) {
 		c.keepOrphans(ctx)

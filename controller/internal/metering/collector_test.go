@@ -75,7 +75,9 @@ type runner struct {
 
 func (r *runner) tell(c *Collector, endpoint string, last bool) {
 	c.heard(start, runners.Report{
-		Pod: r.pod, Last: last, Observed: runnerapi.Observed{Usage: &runnerapi.Usage{Boot: r.boot, Records: slices.Clone(r.records)}},
+		Pod: r.pod, Last: last, Observed: runnerapi.Observed{
+			Usage: &runnerapi.Usage{Boot: r.boot, Records: slices.Clone(r.records)},
+		},
 		Acknowledge: func(receipt runnerapi.UsageReceipt) {
 			r.records = slices.DeleteFunc(r.records, func(u runnerapi.UsageRecord) bool { return u.Number <= receipt.Through })
 		},
@@ -84,7 +86,8 @@ func (r *runner) tell(c *Collector, endpoint string, last bool) {
 
 func (r *runner) close(seconds int64) {
 	r.closed++
-	r.records = append(r.records, runnerapi.UsageRecord{Number: r.closed, Start: start, Stop: start, ActiveSeconds: seconds})
+	r.records = append(r.records,
+		runnerapi.UsageRecord{Number: r.closed, Start: start, Stop: start, ActiveSeconds: seconds})
 }
 
 func newRunner() *runner { return &runner{pod: types.UID(rand.Text()), boot: rand.Text()} }
@@ -155,7 +158,8 @@ func TestUsageSurvivesOutagesRestartsAndMigrations(t *testing.T) {
 		for _, e := range accepted {
 			got += e.Value
 		}
-		if got != want || slices.ContainsFunc(vms, func(r *runner) bool { return len(r.records) > 0 }) || !flaky && store.writes > 0 {
+		if got != want || slices.ContainsFunc(vms, func(r *runner) bool { return len(r.records) > 0 }) ||
+			!flaky && store.writes > 0 {
 			t.Errorf("seed %d: %d s of %d arrived, with %d writes", seed, got, want, store.writes)
 		}
 	}
@@ -166,7 +170,8 @@ func TestAVMWithoutAnEndpointIsAcknowledgedAndForgotten(t *testing.T) {
 	r.close(60)
 	r.tell(c, "", false)
 	r.tell(c, "", true)
-	if c.step(t.Context(), start.Add(2*linger)); len(r.records) > 0 || len(c.ledger) > 0 || len(c.metrics.namespaces) > 0 {
+	c.step(t.Context(), start.Add(2*linger))
+	if len(r.records) > 0 || len(c.ledger) > 0 || len(c.metrics.namespaces) > 0 {
 		t.Errorf("%d records and %d accounts are left", len(r.records), len(c.ledger))
 	}
 }
@@ -175,12 +180,17 @@ func TestTheOrphansAreBoundedAndFitTheSpool(t *testing.T) {
 	l := ledger{}
 	for i := range maxOrphans + 5 {
 		at := start.Add(time.Duration(i) * 7 * time.Second)
-		records := []runnerapi.UsageRecord{{Number: int64(1 + i%500), Start: at, Stop: at.Add(time.Minute), ActiveSeconds: 60, CPUSeconds: int64(i % 240)}}
-		l.enter(start, statement{Boot: rand.Text()[:20], Namespace: fmt.Sprint("tenant-", i%100), Endpoint: "ep-" + rand.Text(), Records: records}, true)
+		records := []runnerapi.UsageRecord{{
+			Number: int64(1 + i%500), Start: at, Stop: at.Add(time.Minute), ActiveSeconds: 60, CPUSeconds: int64(i % 240),
+		}}
+		l.enter(start, statement{
+			Boot: rand.Text()[:20], Namespace: fmt.Sprint("tenant-", i%100), Endpoint: "ep-" + rand.Text(), Records: records,
+		}, true)
 	}
 	dropped, s := l.prune(start), spool{client: &api{}}
 	err := s.save(t.Context(), l.orphans())
-	if loaded, loadErr := s.load(t.Context()); dropped != 5 || count(loaded) != maxOrphans || errors.Join(err, loadErr) != nil {
+	if loaded, loadErr := s.load(t.Context()); dropped != 5 || count(loaded) != maxOrphans ||
+		errors.Join(err, loadErr) != nil {
 		t.Errorf("%d dropped, %d loaded: %v, %v", dropped, count(loaded), err, loadErr)
 	}
 }
@@ -188,10 +198,15 @@ func TestTheOrphansAreBoundedAndFitTheSpool(t *testing.T) {
 func TestOnlyASuccessCountsAsDelivery(t *testing.T) {
 	const want = `{"events":[{"idempotency_key":"B-7-effective_compute_seconds","metric":"effective_compute_seconds","type":"incremental",` +
 		`"endpoint_id":"ep","start_time":"2030-01-01T00:00:00Z","stop_time":"2030-01-01T00:01:00Z","value":15}]}`
-	events := eventsOf([]statement{{Boot: "B", Endpoint: "ep", Records: []runnerapi.UsageRecord{{Number: 7, Start: start, Stop: start.Add(time.Minute), CPUSeconds: 15}}}})
+	events := eventsOf([]statement{{
+		Boot: "B", Endpoint: "ep", Records: []runnerapi.UsageRecord{{
+			Number: 7, Start: start, Stop: start.Add(time.Minute), CPUSeconds: 15,
+		}},
+	}})
 	for status, delivered := range map[int]bool{200: true, 204: true, 302: false, 400: false, 503: false} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if body, _ := io.ReadAll(r.Body); string(body) != want || r.URL.Path != "/api/usage_events" || r.Header.Get("x-trace-id") == "" {
+			if body, _ := io.ReadAll(r.Body); string(body) != want || r.URL.Path != "/api/usage_events" ||
+				r.Header.Get("x-trace-id") == "" {
 				t.Errorf("%s %s: %s", r.Method, r.URL, body)
 			}
 			w.Header().Set("Location", "/login")

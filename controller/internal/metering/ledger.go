@@ -58,11 +58,14 @@ type ledger map[string]*account
 func (l ledger) enter(now time.Time, s statement, named bool) (fresh []runnerapi.UsageRecord) {
 	a := l[s.Boot]
 	if a == nil {
-		a = &account{statement: statement{Boot: s.Boot, Namespace: s.Namespace}, holders: map[types.UID]func(runnerapi.UsageReceipt){}}
+		a = &account{
+			statement: statement{Boot: s.Boot, Namespace: s.Namespace}, holders: map[types.UID]func(runnerapi.UsageReceipt){},
+		}
 		l[s.Boot] = a
 	}
 	// Records that wait keep their endpoint, so that an event that is sent again is the same.
-	if a.heardAt = now; named && len(a.Records) == 0 {
+	a.heardAt = now
+	if named && len(a.Records) == 0 {
 		a.Endpoint = s.Endpoint
 	}
 	for _, r := range s.Records {

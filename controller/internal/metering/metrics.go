@@ -25,7 +25,8 @@ func newMetrics(r prometheus.Registerer) *metrics {
 	r.MustRegister(cpu, active, waiting)
 	return &metrics{
 		cpu: cpu, active: active, waiting: waiting.WithLabelValues(), namespaces: map[string]bool{},
-		delivered: counter(metric.UsageDelivered), failures: counter(metric.UsagePushFailure), losses: counter(metric.UsageDropped),
+		delivered: counter(metric.UsageDelivered), failures: counter(metric.UsagePushFailure),
+		losses: counter(metric.UsageDropped),
 	}
 }
 

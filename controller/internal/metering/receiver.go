@@ -38,7 +38,8 @@ func eventsOf(statements []statement) (events []Event) {
 					EndpointID: s.Endpoint, StartTime: r.Start, StopTime: r.Stop, Value: value,
 				}
 			}
-			events = append(events, event("effective_compute_seconds", r.CPUSeconds), event("active_time_seconds", r.ActiveSeconds))
+			events = append(events, event("effective_compute_seconds", r.CPUSeconds),
+				event("active_time_seconds", r.ActiveSeconds))
 		}
 	}
 	return events
@@ -60,7 +61,9 @@ type Receiver func(context.Context, []Event) error
 func HTTPReceiver(base *url.URL) Receiver {
 	target := base.JoinPath("usage_events")
 	// A redirect can turn the request into a GET, whose success would say nothing.
-	client := &http.Client{Timeout: pushTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	client := &http.Client{
+		Timeout: pushTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	return func(ctx context.Context, events []Event) error {
 		body, err := json.Marshal(map[string][]Event{"events": events})
 		if err != nil {

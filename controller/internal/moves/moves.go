@@ -72,8 +72,12 @@ func (h History) Open() History {
 
 // Ended returns those that have ended, the latest first.
 func (h History) Ended() History {
-	ended := slices.DeleteFunc(slices.Clone(h), func(m *v1.VirtualMachineMigration) bool { return !m.Status.Phase.Ended() })
-	slices.SortFunc(ended, func(a, b *v1.VirtualMachineMigration) int { return b.Status.EndTime.Compare(a.Status.EndTime.Time) })
+	ended := slices.DeleteFunc(slices.Clone(h), func(m *v1.VirtualMachineMigration) bool {
+		return !m.Status.Phase.Ended()
+	})
+	slices.SortFunc(ended, func(a, b *v1.VirtualMachineMigration) int {
+		return b.Status.EndTime.Compare(a.Status.EndTime.Time)
+	})
 	return ended
 }
 
@@ -95,7 +99,8 @@ func (h History) Attempts(vm *v1.VirtualMachine, cause string) (latest, next *v1
 func New(vm *v1.VirtualMachine, name, cause string) *v1.VirtualMachineMigration {
 	return &v1.VirtualMachineMigration{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: vm.Namespace, Name: name, OwnerReferences: pod.OwnedBy(vm), Labels: map[string]string{v1.LabelMigrationCause: cause},
+			Namespace: vm.Namespace, Name: name, OwnerReferences: pod.OwnedBy(vm),
+			Labels: map[string]string{v1.LabelMigrationCause: cause},
 		},
 		Spec: v1.VirtualMachineMigrationSpec{VMName: vm.Name},
 	}
@@ -103,7 +108,8 @@ func New(vm *v1.VirtualMachine, name, cause string) *v1.VirtualMachineMigration 
 
 // Ready reports whether a VM is in a state in which a migration could begin.
 func Ready(vm *v1.VirtualMachine) bool {
-	return vm.Status.Phase == vm.Status.RestingPhase() && vm.Status.Migration == nil && vm.Status.Reason() != v1.ReasonRunnerUnreachable
+	return vm.Status.Phase == vm.Status.RestingPhase() && vm.Status.Migration == nil &&
+		vm.Status.Reason() != v1.ReasonRunnerUnreachable
 }
 
 // Unmovable returns why a VM cannot leave its node, or "" if it can.

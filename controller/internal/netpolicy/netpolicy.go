@@ -119,7 +119,9 @@ func inBlock(block *networkingv1.IPBlock, overlay netip.Prefix) func(*Party) boo
 	}
 	namesVMs := cidr.Bits() >= overlay.Bits() && overlay.Contains(cidr.Addr())
 	return func(p *Party) bool {
-		excepted := slices.ContainsFunc(except, func(e netip.Prefix) bool { return e.Contains(p.IP) || e.Contains(p.Overlay) })
+		excepted := slices.ContainsFunc(except, func(e netip.Prefix) bool {
+			return e.Contains(p.IP) || e.Contains(p.Overlay)
+		})
 		return !excepted && (cidr.Contains(p.IP) || namesVMs && cidr.Contains(p.Overlay))
 	}
 }
@@ -164,7 +166,8 @@ func (p *Party) MayCall(server *Party, port v1.Port) bool {
 
 func (r restriction) allows(peer *Party, port v1.Port) bool {
 	return !r.isolates || slices.ContainsFunc(r.rules, func(r rule) bool {
-		return (len(r.ports) == 0 || slices.ContainsFunc(r.ports, func(p networkingv1.NetworkPolicyPort) bool { return covers(p, port) })) &&
+		return (len(r.ports) == 0 ||
+			slices.ContainsFunc(r.ports, func(p networkingv1.NetworkPolicyPort) bool { return covers(p, port) })) &&
 			(len(r.peers) == 0 || slices.ContainsFunc(r.peers, func(matches func(*Party) bool) bool { return matches(peer) }))
 	})
 }

@@ -21,23 +21,30 @@ func TestVerdicts(t *testing.T) {
 		rest = " batch:5432,53 proxy:5432,53 unheard-of:5432,53 node:5432,53"
 	)
 	for name, c := range map[string]struct{ specs, want string }{
-		"no policy":           {"", "web:5432,53" + rest},
-		"deny all":            {"podSelector: {}, policyTypes: [Ingress]", ""},
-		"another pod's":       {"podSelector: {matchLabels: {app: other}}, policyTypes: [Ingress]", "web:5432,53" + rest},
-		"allow all":           {in + "[{}]", "web:5432,53" + rest},
-		"pods":                {in + "[{from: [{podSelector: {matchLabels: {app: web}}}]}]", "web:5432,53"},
-		"its own namespace":   {in + "[{from: [{podSelector: {}}]}]", "web:5432,53 batch:5432,53"},
-		"every namespace":     {in + "[{from: [{namespaceSelector: {}}], ports: [{port: 5432}]}]", "web:5432 batch:5432 proxy:5432"},
-		"both selectors":      {in + "[{from: [{namespaceSelector: {matchLabels: {team: b}}, podSelector: {matchLabels: {app: web}}}]}]", "proxy:5432,53"},
-		"policies add up":     {in + "[{from: [{podSelector: {}}], ports: [{port: sql}]}];" + in + "[{from: [{podSelector: {matchLabels: {app: web}}}], ports: [{protocol: UDP}]}]", "web:5432,53 batch:5432"},
-		"a range, of TCP":     {in + "[{from: [{podSelector: {}}], ports: [{port: 1, endPort: 6000}]}]", "web:5432 batch:5432"},
-		"a block":             {in + "[{from: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.244.0.0/16]}}]}]", "node:5432,53"},
-		"a block of pods":     {in + "[{from: [{ipBlock: {cidr: 10.244.0.2/32}}]}]", "web:5432,53"},
-		"a block of VMs":      {in + "[{from: [{ipBlock: {cidr: 10.100.0.0/16}}]}]", "web:5432,53"},
-		"a peer of no kind":   {in + "[{from: [{}]}]", ""},
-		"rules of no type":    {in + "[]; podSelector: {matchLabels: {app: db}}, policyTypes: [Egress], ingress: [{}]", ""},
-		"no egress":           {out + "[]", rest[1:]},
-		"egress to a port":    {out + "[{to: [{podSelector: {matchLabels: {app: db}}}], ports: [{port: sql}]}]", "web:5432" + rest},
+		"no policy":         {"", "web:5432,53" + rest},
+		"deny all":          {"podSelector: {}, policyTypes: [Ingress]", ""},
+		"another pod's":     {"podSelector: {matchLabels: {app: other}}, policyTypes: [Ingress]", "web:5432,53" + rest},
+		"allow all":         {in + "[{}]", "web:5432,53" + rest},
+		"pods":              {in + "[{from: [{podSelector: {matchLabels: {app: web}}}]}]", "web:5432,53"},
+		"its own namespace": {in + "[{from: [{podSelector: {}}]}]", "web:5432,53 batch:5432,53"},
+		"every namespace": {in + "[{from: [{namespaceSelector: {}}], ports: [{port: 5432}]}]",
+			"web:5432 batch:5432 proxy:5432"},
+		"both selectors": {
+			in + "[{from: [{namespaceSelector: {matchLabels: {team: b}}, podSelector: {matchLabels: {app: " +
+				"web}}}]}]", "proxy:5432,53",
+		},
+		"policies add up": {in + "[{from: [{podSelector: {}}], ports: [{port: sql}]}];" + in +
+			"[{from: [{podSelector: {matchLabels: {app: web}}}], ports: [{protocol: UDP}]}]", "web:5432,53 batch:5432"},
+		"a range, of TCP": {in + "[{from: [{podSelector: {}}], ports: [{port: 1, endPort: 6000}]}]",
+			"web:5432 batch:5432"},
+		"a block":           {in + "[{from: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.244.0.0/16]}}]}]", "node:5432,53"},
+		"a block of pods":   {in + "[{from: [{ipBlock: {cidr: 10.244.0.2/32}}]}]", "web:5432,53"},
+		"a block of VMs":    {in + "[{from: [{ipBlock: {cidr: 10.100.0.0/16}}]}]", "web:5432,53"},
+		"a peer of no kind": {in + "[{from: [{}]}]", ""},
+		"rules of no type":  {in + "[]; podSelector: {matchLabels: {app: db}}, policyTypes: [Egress], ingress: [{}]", ""},
+		"no egress":         {out + "[]", rest[1:]},
+		"egress to a port": {out + "[{to: [{podSelector: {matchLabels: {app: db}}}], ports: [{port: sql}]}]",
+			"web:5432" + rest},
 		"egress to the world": {out + "[{to: [{ipBlock: {cidr: 0.0.0.0/0, except: [10.244.0.0/16]}}]}]", rest[1:]},
 		"egress but to VMs":   {out + "[{to: [{ipBlock: {cidr: 0.0.0.0/0, except: [10.100.0.0/16]}}]}]", rest[1:]},
 	} {
@@ -60,7 +67,9 @@ func TestVerdicts(t *testing.T) {
 
 func callersOfDB(policies []networkingv1.NetworkPolicy) string {
 	all := New(policies, []corev1.Namespace{
-		{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, {ObjectMeta: metav1.ObjectMeta{Name: "b", Labels: map[string]string{"team": "b"}}},
+		{
+			ObjectMeta: metav1.ObjectMeta{Name: "a"},
+		}, {ObjectMeta: metav1.ObjectMeta{Name: "b", Labels: map[string]string{"team": "b"}}},
 	}, netip.MustParsePrefix("10.100.0.0/16"))
 	party := func(namespace, app, ip, overlay string) *Party {
 		address, _ := netip.ParseAddr(overlay)
@@ -72,7 +81,8 @@ func callersOfDB(policies []networkingv1.NetworkPolicy) string {
 		name string
 		*Party
 	}{
-		{"web", party("a", "web", "10.244.0.2", "10.100.0.2")}, {"batch", party("a", "batch", "10.244.0.3", "")}, {"proxy", party("b", "web", "10.244.0.4", "")},
+		{"web", party("a", "web", "10.244.0.2", "10.100.0.2")}, {"batch", party("a", "batch", "10.244.0.3", "")}, {"proxy",
+			party("b", "web", "10.244.0.4", "")},
 		{"unheard-of", party("c", "web", "10.244.0.5", "")}, {"node", party("", "", "10.200.0.1", "")},
 	} {
 		var open []string

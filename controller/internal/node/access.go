@@ -61,13 +61,16 @@ func (v *view) access(ports map[string]overlay.Port) overlay.Access {
 	l := lister{view: v, keepCalls: overlay.Once(itself[netdev.Endpoint]), keepClients: overlay.Once(itself[netip.Addr])}
 	a := overlay.Access{Nodes: v.nodes, Others: l.calls(&netpolicy.Party{})}
 	for _, address := range slices.SortedFunc(maps.Keys(v.pods), netip.Addr.Compare) {
-		pod := v.policies.Party(v.pods[address].Namespace, netpolicy.Profile{Labels: v.pods[address].Labels, IP: address}, netip.Addr{})
+		pod := v.policies.Party(v.pods[address].Namespace,
+			netpolicy.Profile{Labels: v.pods[address].Labels, IP: address}, netip.Addr{})
 		a.Pods = join(a.Pods, address, overlay.Group{Calls: l.calls(pod)})
 	}
 	node := &netpolicy.Party{Profile: netpolicy.Profile{IP: v.self}}
 	for _, guest := range v.guests {
 		// No policy keeps a node from its own pods.
-		a.Node = appendOpen(a.Node, guest, func(port v1.Port) bool { return here[guest.Overlay] || node.MayCall(guest, port) })
+		a.Node = appendOpen(a.Node, guest, func(port v1.Port) bool {
+			return here[guest.Overlay] || node.MayCall(guest, port)
+		})
 		if here[guest.Overlay] {
 			a.Guests = join(a.Guests, guest.Overlay, overlay.Group{Calls: l.calls(guest), Serves: l.services(guest)})
 		}
@@ -104,7 +107,9 @@ func (l *lister) services(server *netpolicy.Party) (services []overlay.Service) 
 				l.clients = append(l.clients, client.Overlay)
 			}
 		}
-		services = append(services, overlay.Service{UDP: port.Protocol == corev1.ProtocolUDP, Port: uint16(port.Port), Clients: l.keepClients(l.clients)})
+		services = append(services, overlay.Service{
+			UDP: port.Protocol == corev1.ProtocolUDP, Port: uint16(port.Port), Clients: l.keepClients(l.clients),
+		})
 	}
 	return services
 }

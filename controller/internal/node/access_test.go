@@ -33,17 +33,23 @@ func TestAccessFollowsThePolicies(t *testing.T) {
 	cluster := fake.NewClientBuilder().WithScheme(scheme).WithObjects(&networkingv1.NetworkPolicy{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "db"},
 		Spec: networkingv1.NetworkPolicySpec{
-			PodSelector: metav1.LabelSelector{MatchLabels: app("db")}, PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress},
-			Ingress: []networkingv1.NetworkPolicyIngressRule{{From: []networkingv1.NetworkPolicyPeer{{PodSelector: &metav1.LabelSelector{MatchLabels: app("web")}}}}},
+			PodSelector: metav1.LabelSelector{MatchLabels: app("db")},
+			PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress},
+			Ingress: []networkingv1.NetworkPolicyIngressRule{{
+				From: []networkingv1.NetworkPolicyPeer{{PodSelector: &metav1.LabelSelector{MatchLabels: app("web")}}},
+			}},
 		},
 	}).Build()
 	pool := lease.Pool{Client: cluster, Reader: cluster, Namespace: "bellows"}
 	addVM := func(name, address string, port int32, published bool) netdev.Endpoint {
-		vm := &v1.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: name, UID: types.UID(name), Labels: app(name)}}
+		vm := &v1.VirtualMachine{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: name, UID: types.UID(name), Labels: app(name)},
+		}
 		vm.Spec.Guest.Ports = []v1.Port{{Name: "one", Port: port}, {Name: "same", Port: port}}
 		vm.Default()
 		must(cluster.Create(t.Context(), vm))
-		l, err := pool.Claim(t.Context(), ip(address), lease.Holder{Kind: lease.KindVirtualMachine, Namespace: "a", Name: name, UID: vm.UID})
+		l, err := pool.Claim(t.Context(), ip(address),
+			lease.Holder{Kind: lease.KindVirtualMachine, Namespace: "a", Name: name, UID: vm.UID})
 		must(err)
 		if published {
 			l.Annotations[lease.ProfileAnnotation] = netpolicy.ProfileOf(vm, nil).Encode()
@@ -61,7 +67,9 @@ func TestAccessFollowsThePolicies(t *testing.T) {
 	}
 
 	var got overlay.Access
-	g := &guard{cache: cluster, live: cluster, node: "n1", install: func(m overlay.Members) error { got = m.Access; return nil }}
+	g := &guard{
+		cache: cluster, live: cluster, node: "n1", install: func(m overlay.Members) error { got = m.Access; return nil },
+	}
 	must(g.update(t.Context()))
 	addVM("unpublished", "10.100.0.3", 22, false)
 	must(g.update(t.Context()))
@@ -75,7 +83,9 @@ func TestAccessFollowsThePolicies(t *testing.T) {
 }
 
 func TestGuestsShareTheListsThatAreEqual(t *testing.T) {
-	v, ports, address := &view{policies: netpolicy.New(nil, nil, netip.Prefix{})}, map[string]overlay.Port{}, netip.MustParseAddr("10.100.0.0")
+	v, ports, address := &view{
+		policies: netpolicy.New(nil, nil, netip.Prefix{}),
+	}, map[string]overlay.Port{}, netip.MustParseAddr("10.100.0.0")
 	for port := range int32(3) {
 		address = address.Next()
 		v.guests = append(v.guests, v.policies.Party("a", netpolicy.Profile{Ports: []v1.Port{{Port: 1 + port/2}}}, address))

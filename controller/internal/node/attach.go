@@ -63,7 +63,9 @@ func (a *attacher) Reconcile(ctx context.Context, request reconcile.Request) (re
 		// Its VM's lease may still be on the way. The back-off of an error spares the API server.
 		return reconcile.Result{}, errors.New("the pod asks for the overlay, but runs no VM that has an address there")
 	}
-	made, err := overlay.Attach(string(pod.UID), name, func() ([]int, error) { return processesOf(os.DirFS("/proc"), pod.UID) })
+	made, err := overlay.Attach(string(pod.UID), name, func() ([]int, error) {
+		return processesOf(os.DirFS("/proc"), pod.UID)
+	})
 	if err != nil && !errors.Is(err, overlay.ErrNotYet) {
 		return reconcile.Result{}, err
 	}
@@ -82,7 +84,8 @@ func wantedInterface(pod *corev1.Pod) (string, error) {
 	case pod.Spec.HostNetwork:
 		return "", errors.New("a pod in the host's network cannot have an overlay interface")
 	case !interfaceName.MatchString(name):
-		return "", fmt.Errorf("%s is %q, but must be an interface name of at most 15 characters", runnerpod.OverlayAnnotation, name)
+		return "", fmt.Errorf("%s is %q, but must be an interface name of at most 15 characters",
+			runnerpod.OverlayAnnotation, name)
 	}
 	return name, nil
 }

@@ -31,7 +31,9 @@ func TestWantedInterface(t *testing.T) {
 		"long name":      {change: named("sixteen-letters-"), refused: true},
 		"name template":  {change: named("eth%d"), refused: true},
 	} {
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{runnerpod.OverlayAnnotation: "overlay"}}}
+		pod := &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{runnerpod.OverlayAnnotation: "overlay"}},
+		}
 		c.change(pod)
 		if got, err := wantedInterface(pod); got != c.want || (err != nil) != c.refused {
 			t.Errorf("%s: got %q, %v", name, got, err)

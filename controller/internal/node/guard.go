@@ -48,13 +48,19 @@ type guard struct {
 }
 
 func addGuard(mgr manager.Manager, c Config) (*guard, error) {
-	g := &guard{cache: mgr.GetClient(), live: mgr.GetAPIReader(), node: c.Node, cidr: c.CIDR, shared: c.SharedNamespaces, install: overlay.Guard}
-	all := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{{}} })
+	g := &guard{
+		cache: mgr.GetClient(), live: mgr.GetAPIReader(), node: c.Node, cidr: c.CIDR, shared: c.SharedNamespaces,
+		install: overlay.Guard,
+	}
+	all := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
+		return []reconcile.Request{{}}
+	})
 	return g, builder.ControllerManagedBy(mgr).Named("guard").WithOptions(retryPromptly()).
 		Watches(&corev1.Pod{}, all, builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 			return affectsGuard(e.ObjectOld.(*corev1.Pod), e.ObjectNew.(*corev1.Pod))
 		}})).
-		Watches(&coordinationv1.Lease{}, all).Watches(&networkingv1.NetworkPolicy{}, all).Watches(&corev1.Namespace{}, all).Complete(g)
+		Watches(&coordinationv1.Lease{}, all).Watches(&networkingv1.NetworkPolicy{}, all).Watches(&corev1.Namespace{}, all).
+		Complete(g)
 }
 
 // affectsGuard leaves out resizes, which are most of a pod's changes.
@@ -88,7 +94,8 @@ func (g *guard) admits(ctx context.Context, pod types.UID) (bool, error) {
 func (g *guard) update(ctx context.Context) error {
 	var pods corev1.PodList
 	var leases coordinationv1.LeaseList
-	if err := errors.Join(g.cache.List(ctx, &pods, client.UnsafeDisableDeepCopy), g.cache.List(ctx, &leases, client.UnsafeDisableDeepCopy)); err != nil {
+	if err := errors.Join(g.cache.List(ctx, &pods, client.UnsafeDisableDeepCopy),
+		g.cache.List(ctx, &leases, client.UnsafeDisableDeepCopy)); err != nil {
 		return err
 	}
 	runners := map[types.UID]types.UID{}
@@ -133,15 +140,20 @@ func (g *guard) vmOf(ctx context.Context, pod *corev1.Pod) (_ types.UID, settled
 	if err := g.live.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: owner.Name}, &vm); err != nil {
 		return "", true, client.IgnoreNotFound(err)
 	}
-	if s := vm.Status; vm.UID == owner.UID && (s.PodName == pod.Name || s.Migration != nil && s.Migration.TargetPodName == pod.Name) {
+	if s := vm.Status; vm.UID == owner.UID &&
+		(s.PodName == pod.Name || s.Migration != nil && s.Migration.TargetPodName == pod.Name) {
 		return vm.UID, true, nil
 	}
 	return "", true, nil
 }
 
 // membersOf takes the VM of each runner pod, by their UIDs.
-func membersOf(pods []corev1.Pod, runners map[types.UID]types.UID, leases []coordinationv1.Lease, shared overlay.Namespaces) overlay.Members {
-	m := overlay.Members{Ports: map[string]overlay.Port{}, Pods: map[netip.Addr]string{}, Guests: map[string][]netip.Addr{}, Shared: shared}
+func membersOf(
+	pods []corev1.Pod, runners map[types.UID]types.UID, leases []coordinationv1.Lease, shared overlay.Namespaces,
+) overlay.Members {
+	m := overlay.Members{
+		Ports: map[string]overlay.Port{}, Pods: map[netip.Addr]string{}, Guests: map[string][]netip.Addr{}, Shared: shared,
+	}
 	addresses, guests := map[types.UID]netip.Addr{}, map[string][]netip.Addr{}
 	for i := range leases {
 		holder, ok := lease.HolderOf(&leases[i])
@@ -149,7 +161,8 @@ func membersOf(pods []corev1.Pod, runners map[types.UID]types.UID, leases []coor
 		if !ok || !address.IsValid() {
 			continue
 		}
-		if addresses[holder.UID] = address; holder.Kind == lease.KindNode || shared.Has(holder.Namespace) {
+		addresses[holder.UID] = address
+		if holder.Kind == lease.KindNode || shared.Has(holder.Namespace) {
 			m.Common = append(m.Common, address)
 		} else {
 			guests[holder.Namespace] = append(guests[holder.Namespace], address)

@@ -25,14 +25,17 @@ func TestOnlyAPodThatAVMNamesGetsItsAddress(t *testing.T) {
 	vm := &v1.VirtualMachine{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "db", UID: "db"},
 		Spec:       v1.VirtualMachineSpec{Guest: v1.Guest{CPUs: v1.CPUs{Min: 1000, Use: 1000, Max: 1000}}},
-		Status:     v1.VirtualMachineStatus{PodName: "source", Migration: &v1.ActiveMigration{TargetPodName: "target", CPUs: 1000}},
+		Status: v1.VirtualMachineStatus{
+			PodName: "source", Migration: &v1.ActiveMigration{TargetPodName: "target", CPUs: 1000},
+		},
 	}
 	pod := func(namespace, name, ip string) *corev1.Pod {
 		return &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{
 				Namespace: namespace, Name: name, UID: types.UID(namespace + "/" + name),
-				Annotations:     map[string]string{runnerpod.OverlayAnnotation: "overlay"},
-				OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(vm, v1.GroupVersion.WithKind(v1.KindVirtualMachine))},
+				Annotations: map[string]string{runnerpod.OverlayAnnotation: "overlay"},
+				OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(vm,
+					v1.GroupVersion.WithKind(v1.KindVirtualMachine))},
 			},
 			Status: corev1.PodStatus{PodIPs: []corev1.PodIP{{IP: ip}}},
 		}
@@ -40,20 +43,28 @@ func TestOnlyAPodThatAVMNamesGetsItsAddress(t *testing.T) {
 	ended := pod("c", "ended", "10.244.0.1")
 	ended.Status.Phase = corev1.PodFailed
 	cluster := fake.NewClientBuilder().WithScheme(scheme).WithObjects(vm, ended,
-		pod("a", "source", "10.244.0.1"), pod("a", "target", "10.244.0.2"), pod("a", "impostor", "10.244.0.3"), pod("b", "source", "10.244.0.4")).Build()
+		pod("a", "source", "10.244.0.1"), pod("a", "target", "10.244.0.2"), pod("a", "impostor", "10.244.0.3"), pod("b",
+			"source", "10.244.0.4")).Build()
 	acquire := func(kind, namespace, name string) netip.Addr {
-		pool := lease.Pool{Client: cluster, Reader: cluster, Namespace: "bellows", CIDR: netip.MustParsePrefix("10.100.0.0/16")}
-		address, err := pool.Acquire(t.Context(), lease.Holder{Kind: kind, Namespace: namespace, Name: name, UID: types.UID(name)})
+		pool := lease.Pool{
+			Client: cluster, Reader: cluster, Namespace: "bellows", CIDR: netip.MustParsePrefix("10.100.0.0/16"),
+		}
+		address, err := pool.Acquire(t.Context(),
+			lease.Holder{Kind: kind, Namespace: namespace, Name: name, UID: types.UID(name)})
 		if err != nil {
 			t.Fatal(err)
 		}
 		return address.Addr()
 	}
-	db, node, pooler := acquire(lease.KindVirtualMachine, "a", "db"), acquire(lease.KindNode, "", "n1"), acquire(lease.KindVirtualMachine, "proxies", "pooler")
+	db, node, pooler := acquire(lease.KindVirtualMachine, "a", "db"), acquire(lease.KindNode,
+		"", "n1"), acquire(lease.KindVirtualMachine, "proxies", "pooler")
 	acquire(lease.KindVirtualMachine, "elsewhere", "other")
 
 	var got overlay.Members
-	g := &guard{cache: cluster, live: cluster, shared: overlay.Namespaces{"proxies"}, install: func(m overlay.Members) error { got = m; return nil }}
+	g := &guard{
+		cache: cluster, live: cluster, shared: overlay.Namespaces{"proxies"},
+		install: func(m overlay.Members) error { got = m; return nil },
+	}
 	for uid, want := range map[types.UID]bool{"a/source": true, "a/target": true, "a/impostor": false, "b/source": false} {
 		if admitted, err := g.admits(t.Context(), uid); admitted != want || err != nil {
 			t.Errorf("%s: %t, %v", uid, admitted, err)
@@ -61,11 +72,14 @@ func TestOnlyAPodThatAVMNamesGetsItsAddress(t *testing.T) {
 	}
 	ip := netip.MustParseAddr
 	want := overlay.Members{
-		Ports:  map[string]overlay.Port{"a/source": {Namespace: "a", Address: db}, "a/target": {Namespace: "a", Address: db}},
-		Pods:   map[netip.Addr]string{ip("10.244.0.1"): "a", ip("10.244.0.2"): "a", ip("10.244.0.3"): "a", ip("10.244.0.4"): "b"},
+		Ports: map[string]overlay.Port{"a/source": {Namespace: "a", Address: db}, "a/target": {Namespace: "a", Address: db}},
+		Pods: map[netip.Addr]string{
+			ip("10.244.0.1"): "a", ip("10.244.0.2"): "a", ip("10.244.0.3"): "a", ip("10.244.0.4"): "b",
+		},
 		Guests: map[string][]netip.Addr{"a": {db}, "b": nil}, Common: []netip.Addr{node, pooler}, Shared: g.shared,
 	}
-	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.Addr{}), cmpopts.SortSlices(netip.Addr.Less), cmpopts.IgnoreFields(got, "Access")); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.Addr{}), cmpopts.SortSlices(netip.Addr.Less),
+		cmpopts.IgnoreFields(got, "Access")); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }

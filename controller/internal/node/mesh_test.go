@@ -30,14 +30,17 @@ func TestMeshFollowsNodes(t *testing.T) {
 	var got overlay.Config
 	m := &mesh{
 		nodes: cluster, log: zap.NewNop(),
-		pool: lease.Pool{Client: cluster, Reader: cluster, Namespace: "bellows", CIDR: netip.MustParsePrefix("10.100.0.0/16")},
+		pool: lease.Pool{
+			Client: cluster, Reader: cluster, Namespace: "bellows", CIDR: netip.MustParsePrefix("10.100.0.0/16"),
+		},
 		sync: func(c overlay.Config) error { got = c; return nil },
 	}
 	request := reconcile.Request{NamespacedName: types.NamespacedName{Name: "a"}}
 	after := func(change error, peers string) {
 		t.Helper()
 		_, err := m.Reconcile(t.Context(), request)
-		if change != nil || err != nil || !m.joined.Load() || got.Local.String() != "10.0.0.1" || fmt.Sprint(got.Peers) != peers {
+		if change != nil || err != nil || !m.joined.Load() || got.Local.String() != "10.0.0.1" ||
+			fmt.Sprint(got.Peers) != peers {
 			t.Fatalf("got %+v (%v, %v), want the peers %s", got, change, err, peers)
 		}
 	}
@@ -68,7 +71,9 @@ func TestAffectsOverlay(t *testing.T) {
 	heartbeat, reborn := before.DeepCopy(), before.DeepCopy()
 	heartbeat.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady}}
 	reborn.UID = "another"
-	for after, want := range map[*corev1.Node]bool{heartbeat: false, reborn: true, newNode("a", "10.0.0.2"): true, newNode("a"): true} {
+	for after, want := range map[*corev1.Node]bool{
+		heartbeat: false, reborn: true, newNode("a", "10.0.0.2"): true, newNode("a"): true,
+	} {
 		if got := affectsOverlay(before, after); got != want {
 			t.Errorf("got %t for %v", got, after)
 		}

@@ -66,7 +66,8 @@ func (f *figures) report(report metric.Report) error {
 	}
 	var runners, cpu, memory float64
 	for i := range pods.Items {
-		if p := &pods.Items[i]; pod.Runner(p) != nil && p.Status.Phase != corev1.PodSucceeded && p.Status.Phase != corev1.PodFailed {
+		if p := &pods.Items[i]; pod.Runner(p) != nil && p.Status.Phase != corev1.PodSucceeded &&
+			p.Status.Phase != corev1.PodFailed {
 			held := pod.Allocated(p)
 			runners, cpu, memory = runners+1, cpu+held.Cpu().AsApproximateFloat64(), memory+held.Memory().AsApproximateFloat64()
 		}

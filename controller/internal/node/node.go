@@ -82,20 +82,22 @@ func Run(ctx context.Context, cluster *rest.Config, c Config, log *zap.Logger) e
 		Logger:                 zapr.NewLogger(log),
 		HealthProbeBindAddress: c.HealthAddr,
 		Metrics:                metrics.Options{BindAddress: c.MetricsAddr},
-		Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields(), ByObject: map[client.Object]cache.ByObject{
-			&corev1.Node{}:                {Transform: c.trimOtherNodes},
-			&corev1.Pod{}:                 {Field: fields.OneTermEqualSelector("spec.nodeName", c.Node)},
-			&corev1.Namespace{}:           {Transform: trimForPolicy},
-			&networkingv1.NetworkPolicy{}: {Transform: trimForPolicy},
-			&coordinationv1.Lease{}:       {Label: addresses, Namespaces: map[string]cache.Config{c.Namespace: {}}},
-		}},
+		Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields(),
+			ByObject: map[client.Object]cache.ByObject{
+				&corev1.Node{}:                {Transform: c.trimOtherNodes},
+				&corev1.Pod{}:                 {Field: fields.OneTermEqualSelector("spec.nodeName", c.Node)},
+				&corev1.Namespace{}:           {Transform: trimForPolicy},
+				&networkingv1.NetworkPolicy{}: {Transform: trimForPolicy},
+				&coordinationv1.Lease{}:       {Label: addresses, Namespaces: map[string]cache.Config{c.Namespace: {}}},
+			}},
 	})
 	if err != nil {
 		return fmt.Errorf("connect to the cluster: %w", err)
 	}
 	guard, err1 := addGuard(mgr, c)
 	joined, err2 := addMesh(mgr, c, log)
-	err = errors.Join(err1, err2, mgr.AddHealthzCheck("ping", healthz.Ping), addPlugins(mgr, c, log), addAttacher(mgr, guard, log), addMetrics(mgr, c, joined))
+	err = errors.Join(err1, err2, mgr.AddHealthzCheck("ping", healthz.Ping), addPlugins(mgr, c, log),
+		addAttacher(mgr, guard, log), addMetrics(mgr, c, joined))
 	if err != nil {
 		return err
 	}
@@ -104,7 +106,8 @@ func Run(ctx context.Context, cluster *rest.Config, c Config, log *zap.Logger) e
 
 func newScheme() (*runtime.Scheme, error) {
 	s := runtime.NewScheme()
-	return s, errors.Join(corev1.AddToScheme(s), coordinationv1.AddToScheme(s), networkingv1.AddToScheme(s), v1.AddToScheme(s))
+	return s, errors.Join(corev1.AddToScheme(s), coordinationv1.AddToScheme(s),
+		networkingv1.AddToScheme(s), v1.AddToScheme(s))
 }
 
 func addPlugins(mgr manager.Manager, c Config, log *zap.Logger) error {
@@ -112,7 +115,8 @@ func addPlugins(mgr manager.Manager, c Config, log *zap.Logger) error {
 	if err != nil {
 		return err
 	}
-	for _, resource := range []deviceplugin.Resource{deviceplugin.Devices(c.HostDev), deviceplugin.KVM(c.HostDev, kvm.HostFlags().Virtualize()), helper} {
+	for _, resource := range []deviceplugin.Resource{deviceplugin.Devices(c.HostDev),
+		deviceplugin.KVM(c.HostDev, kvm.HostFlags().Virtualize()), helper} {
 		plugin := &deviceplugin.Plugin{Resource: resource, Dir: c.PluginDir, Log: log}
 		err = errors.Join(err, mgr.Add(plugin))
 		if !resource.Optional {
@@ -133,5 +137,7 @@ func readyIf(ready func() bool) healthz.Checker {
 
 // retryPromptly caps the back-off after errors, which by default grows to a quarter of an hour.
 func retryPromptly() controller.Options {
-	return controller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](pollInterval, repairInterval)}
+	return controller.Options{
+		RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](pollInterval, repairInterval),
+	}
 }

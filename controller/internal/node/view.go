@@ -26,12 +26,16 @@ func (g *guard) readView(ctx context.Context, pods []corev1.Pod, leases []coordi
 		self       corev1.Node
 	)
 	err := errors.Join(
-		g.cache.List(ctx, &policies, client.UnsafeDisableDeepCopy), g.cache.List(ctx, &namespaces, client.UnsafeDisableDeepCopy),
+		g.cache.List(ctx, &policies, client.UnsafeDisableDeepCopy), g.cache.List(ctx, &namespaces,
+			client.UnsafeDisableDeepCopy),
 		client.IgnoreNotFound(g.cache.Get(ctx, client.ObjectKey{Name: g.node}, &self)), g.readProfiles(ctx, leases))
 	if err != nil {
 		return nil, err
 	}
-	v := &view{policies: netpolicy.New(policies.Items, namespaces.Items, g.cidr), shared: g.shared, self: internalIP(&self), pods: byAddress(pods)}
+	v := &view{
+		policies: netpolicy.New(policies.Items, namespaces.Items, g.cidr), shared: g.shared,
+		self: internalIP(&self), pods: byAddress(pods),
+	}
 	v.addLeases(leases, g.profiles)
 	return v, nil
 }
@@ -64,7 +68,9 @@ func (g *guard) readProfiles(ctx context.Context, leases []coordinationv1.Lease)
 
 // readNewProfiles reads the VMs that have come since, for as long as the controller writes no profiles.
 func (g *guard) readNewProfiles(ctx context.Context, leases []coordinationv1.Lease) error {
-	if slices.ContainsFunc(leases, func(l coordinationv1.Lease) bool { return l.Annotations[lease.ProfileAnnotation] != "" }) {
+	if slices.ContainsFunc(leases, func(l coordinationv1.Lease) bool {
+		return l.Annotations[lease.ProfileAnnotation] != ""
+	}) {
 		return nil
 	}
 	for i := range leases {

@@ -20,13 +20,16 @@ func TestAVMWhoseLeaseHasNoProfileIsOnTheOverlayWheneverItWasMade(t *testing.T) 
 		t.Fatal(err)
 	}
 	cluster := fake.NewClientBuilder().WithScheme(scheme).Build()
-	pool := lease.Pool{Client: cluster, Reader: cluster, Namespace: "bellows", CIDR: netip.MustParsePrefix("10.100.0.0/16")}
+	pool := lease.Pool{
+		Client: cluster, Reader: cluster, Namespace: "bellows", CIDR: netip.MustParsePrefix("10.100.0.0/16"),
+	}
 	g := &guard{cache: cluster, live: cluster, node: "n1"}
 	for i, name := range []string{"before", "after"} {
 		vm := &v1.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: name, UID: types.UID(name)}}
 		vm.Default()
 		var leases coordinationv1.LeaseList
-		_, err := pool.Acquire(t.Context(), lease.Holder{Kind: lease.KindVirtualMachine, Namespace: "a", Name: name, UID: vm.UID})
+		_, err := pool.Acquire(t.Context(),
+			lease.Holder{Kind: lease.KindVirtualMachine, Namespace: "a", Name: name, UID: vm.UID})
 		err = errors.Join(err, cluster.Create(t.Context(), vm), cluster.List(t.Context(), &leases))
 		if err != nil {
 			t.Fatal(err)

@@ -100,7 +100,8 @@ func limitCalls(table *netdev.Table, a Access) {
 	addBranch := func(name string, calls []netdev.Endpoint) string {
 		branch := table.Branch(name)
 		branch(table.Endpoints(calls).Have(netdev.DestinationIP), netdev.Accept())
-		branch(netdev.ProtocolIs(unix.IPPROTO_ICMP), table.Addresses(addressesOf(calls)).Have(netdev.DestinationIP), netdev.Accept())
+		branch(netdev.ProtocolIs(unix.IPPROTO_ICMP), table.Addresses(addressesOf(calls)).Have(netdev.DestinationIP),
+			netdev.Accept())
 		branch(netdev.Drop())
 		return name
 	}

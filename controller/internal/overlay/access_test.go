@@ -21,10 +21,17 @@ func segment(from, to uint16, flags byte) string {
 func TestAGuestOnlyCallsAndAnswersWhatItMay(t *testing.T) {
 	const tcp, udp, icmp, syn, client = unix.IPPROTO_TCP, unix.IPPROTO_UDP, unix.IPPROTO_ICMP, 0x02, 40000
 	y := newTenancy(t)
-	caller, server, barred, victim := y.add(1, "a", "10.100.0.52"), y.add(0, "a", "10.100.0.53"), y.add(1, "a", "10.100.0.54"), y.victim.Address
+	caller, server, barred, victim := y.add(1, "a", "10.100.0.52"), y.add(0, "a", "10.100.0.53"), y.add(1, "a",
+		"10.100.0.54"), y.victim.Address
 	y.guardWith(Access{Guests: []Group{
-		{Senders: []netip.Addr{y.friend.Address, caller.Address}, Calls: []netdev.Endpoint{{Address: victim, UDP: true, Port: discardPort}, {Address: victim, Port: 80}}},
-		{Senders: []netip.Addr{server.Address}, Serves: []Service{{Port: 443, Clients: []netip.Addr{victim}}, {UDP: true, Port: 53, Clients: []netip.Addr{victim}}}},
+		{
+			Senders: []netip.Addr{y.friend.Address, caller.Address},
+			Calls:   []netdev.Endpoint{{Address: victim, UDP: true, Port: discardPort}, {Address: victim, Port: 80}},
+		},
+		{
+			Senders: []netip.Addr{server.Address},
+			Serves:  []Service{{Port: 443, Clients: []netip.Addr{victim}}, {UDP: true, Port: 53, Clients: []netip.Addr{victim}}},
+		},
 		{Senders: []netip.Addr{barred.Address}, Calls: []netdev.Endpoint{{Address: server.Address, Port: 80}}},
 	}})
 	for name, c := range map[string]struct {
@@ -49,13 +56,15 @@ func TestAGuestOnlyCallsAndAnswersWhatItMay(t *testing.T) {
 	} {
 		socket := c.from.packetSocket()
 		y.arrives(name, c.want, func(s string) {
-			_, _ = unix.Write(socket, frame(c.from.Address, victim, unix.ETH_P_IP, packetOf(c.protocol, c.from.Address, victim, c.header+s)))
+			_, _ = unix.Write(socket,
+				frame(c.from.Address, victim, unix.ETH_P_IP, packetOf(c.protocol, c.from.Address, victim, c.header+s)))
 		})
 	}
 
 	socket := barred.packetSocket()
 	y.arrives("a multicast that looks like an allowed call", false, func(s string) {
-		f := frame(barred.Address, server.Address, unix.ETH_P_IP, packetOf(tcp, barred.Address, victim, segment(client, 80, syn)+s))
+		f := frame(barred.Address, server.Address, unix.ETH_P_IP,
+			packetOf(tcp, barred.Address, victim, segment(client, 80, syn)+s))
 		f[0] |= 1
 		_, _ = unix.Write(socket, f)
 	})

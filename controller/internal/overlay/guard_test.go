@@ -34,9 +34,13 @@ type tenancy struct {
 }
 
 func newTenancy(t *testing.T) *tenancy {
-	y := &tenancy{t: t, nodes: twoNodes(t), members: Members{Ports: map[string]Port{}, Pods: map[netip.Addr]string{}, Guests: map[string][]netip.Addr{}}}
+	y := &tenancy{
+		t: t, nodes: twoNodes(t),
+		members: Members{Ports: map[string]Port{}, Pods: map[netip.Addr]string{}, Guests: map[string][]netip.Addr{}},
+	}
 	y.members.Common = []netip.Addr{y.nodes[0].config.Address.Addr(), y.nodes[1].config.Address.Addr()}
-	y.victim, y.friend, y.stranger = y.add(0, "a", "10.100.0.50"), y.add(1, "a", "10.100.0.51"), y.add(1, "b", "10.100.0.60")
+	y.victim, y.friend, y.stranger = y.add(0, "a", "10.100.0.50"), y.add(1,
+		"a", "10.100.0.51"), y.add(1, "b", "10.100.0.60")
 	y.heard = y.victim.packetSocket()
 	return y
 }
@@ -81,7 +85,8 @@ func (n tenant) packetSocket() (fd int) {
 	const all = unix.ETH_P_ALL << 8 // In the network's byte order.
 	index := n.link("overlay").Attrs().Index
 	n.do(func() (err error) {
-		if fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, all); err == nil {
+		fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, all)
+		if err == nil {
 			err = unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: all, Ifindex: index})
 		}
 		return err
@@ -128,7 +133,8 @@ func (m machine) datagramsTo(to netip.AddrPort) func(string) {
 
 // frame returns an Ethernet frame between the MAC addresses that go with two addresses.
 func frame(from, to netip.Addr, protocol uint16, payload ...[]byte) []byte {
-	return slices.Concat([]byte(netdev.MAC(to)), netdev.MAC(from), binary.BigEndian.AppendUint16(nil, protocol), slices.Concat(payload...))
+	return slices.Concat([]byte(netdev.MAC(to)), netdev.MAC(from), binary.BigEndian.AppendUint16(nil, protocol),
+		slices.Concat(payload...))
 }
 
 // packet returns a UDP packet for the port of datagrams.
@@ -137,7 +143,8 @@ func packet(from, to netip.Addr, text string) []byte {
 }
 
 func packetOf(protocol byte, from, to netip.Addr, text string) []byte {
-	header := slices.Concat([]byte{0x45, 0, 0, byte(20 + len(text)), 0, 0, 0, 0, 64, protocol, 0, 0}, from.AsSlice(), to.AsSlice())
+	header := slices.Concat([]byte{0x45, 0, 0, byte(20 + len(text)), 0, 0, 0, 0, 64, protocol, 0, 0},
+		from.AsSlice(), to.AsSlice())
 	var sum uint32
 	for word := range slices.Chunk(header, 2) {
 		sum += uint32(binary.BigEndian.Uint16(word))
@@ -151,7 +158,8 @@ func TestAGuestSpeaksOnlyFromItsOwnAddress(t *testing.T) {
 	liar := y.add(1, "a", "10.100.0.52")
 	own, other, victim, socket := liar.Address, y.friend.Address, y.victim.Address, liar.packetSocket()
 	arp := func(mac, ip netip.Addr) []byte {
-		return slices.Concat([]byte{0, 1, 8, 0, 6, 4, 0, 2}, netdev.MAC(mac), ip.AsSlice(), netdev.MAC(victim), victim.AsSlice())
+		return slices.Concat([]byte{0, 1, 8, 0, 6, 4, 0, 2}, netdev.MAC(mac), ip.AsSlice(),
+			netdev.MAC(victim), victim.AsSlice())
 	}
 	says := func(name string, want bool, f func(text string) []byte) {
 		t.Helper()
@@ -159,17 +167,29 @@ func TestAGuestSpeaksOnlyFromItsOwnAddress(t *testing.T) {
 	}
 	says("the truth", true, func(s string) []byte { return frame(own, victim, unix.ETH_P_IP, packet(own, victim, s)) })
 	says("true ARP", true, func(s string) []byte { return frame(own, victim, unix.ETH_P_ARP, arp(own, own), []byte(s)) })
-	says("an announcement", true, func(s string) []byte { return frame(own, victim, unix.ETH_P_RARP, arp(own, own), []byte(s)) })
-	says("another's IP", false, func(s string) []byte { return frame(own, victim, unix.ETH_P_IP, packet(other, victim, s)) })
-	says("another's MAC", false, func(s string) []byte { return frame(other, victim, unix.ETH_P_IP, packet(own, victim, s)) })
-	says("ARP for another's IP", false, func(s string) []byte { return frame(own, victim, unix.ETH_P_ARP, arp(own, other), []byte(s)) })
-	says("ARP with another's MAC", false, func(s string) []byte { return frame(own, victim, unix.ETH_P_ARP, arp(other, own), []byte(s)) })
+	says("an announcement", true, func(s string) []byte {
+		return frame(own, victim, unix.ETH_P_RARP, arp(own, own), []byte(s))
+	})
+	says("another's IP", false, func(s string) []byte {
+		return frame(own, victim, unix.ETH_P_IP, packet(other, victim, s))
+	})
+	says("another's MAC", false, func(s string) []byte {
+		return frame(other, victim, unix.ETH_P_IP, packet(own, victim, s))
+	})
+	says("ARP for another's IP", false, func(s string) []byte {
+		return frame(own, victim, unix.ETH_P_ARP, arp(own, other), []byte(s))
+	})
+	says("ARP with another's MAC", false, func(s string) []byte {
+		return frame(own, victim, unix.ETH_P_ARP, arp(other, own), []byte(s))
+	})
 	says("a lie in a VLAN", false, func(s string) []byte {
 		return frame(own, victim, unix.ETH_P_8021Q, []byte{0, 0, 8, 0}, packet(other, victim, s))
 	})
 	delete(y.members.Ports, fmt.Sprint(liar.pid))
 	y.guard()
-	says("a pod that is no runner", false, func(s string) []byte { return frame(own, victim, unix.ETH_P_IP, packet(own, victim, s)) })
+	says("a pod that is no runner", false, func(s string) []byte {
+		return frame(own, victim, unix.ETH_P_IP, packet(own, victim, s))
+	})
 }
 
 func TestNamespacesAreApartUnlessShared(t *testing.T) {
@@ -192,7 +212,8 @@ func TestNamespacesAreApartUnlessShared(t *testing.T) {
 		y.arrives("a pod in "+namespace, want, pod.datagrams(victim))
 	}
 
-	y.members.Pods[podAddress.Addr()], y.members.Shared, y.members.Common = "b", Namespaces{"b"}, append(y.members.Common, y.stranger.Address)
+	y.members.Pods[podAddress.Addr()], y.members.Shared, y.members.Common = "b", Namespaces{"b"}, append(y.members.Common,
+		y.stranger.Address)
 	y.guard()
 	y.arrives("a guest of a shared namespace", true, y.stranger.datagrams(victim))
 	y.arrives("a pod of a shared namespace", true, pod.datagrams(victim))
@@ -201,7 +222,10 @@ func TestNamespacesAreApartUnlessShared(t *testing.T) {
 func TestAGuestHearsNothingThatIsForAnother(t *testing.T) {
 	y := newTenancy(t)
 	for i, n := range y.nodes {
-		must(t, n.NeighSet(&netlink.Neigh{LinkIndex: n.link(bridgeName).Attrs().Index, State: netlink.NUD_PERMANENT, IP: silent.AsSlice(), HardwareAddr: netdev.MAC(silent)}))
+		must(t, n.NeighSet(&netlink.Neigh{
+			LinkIndex: n.link(bridgeName).
+				Attrs().Index, State: netlink.NUD_PERMANENT, IP: silent.AsSlice(), HardwareAddr: netdev.MAC(silent),
+		}))
 		y.arrives(fmt.Sprint("what node ", i, " floods"), false, n.datagrams(silent))
 	}
 }
@@ -226,13 +250,15 @@ func TestAPodCannotWriteIntoTheTunnel(t *testing.T) {
 	// As a CNI does, which makes the pod's packets look like its node's.
 	n.do(func() error {
 		table := netdev.NewTable("cni")
-		table.NAT("out", nftables.ChainHookPostrouting)(netdev.OutputIs("eth0"), netdev.SourceIn(podAddress), netdev.Masquerade())
+		table.NAT("out", nftables.ChainHookPostrouting)(netdev.OutputIs("eth0"),
+			netdev.SourceIn(podAddress), netdev.Masquerade())
 		return table.Commit()
 	})
 	wraps := func(from machine, to node) func(string) {
 		send := from.datagramsTo(netip.AddrPortFrom(to.config.Local, uint16(to.config.Port)))
 		return func(s string) {
-			send(string(slices.Concat([]byte{8, 0, 0, 0, 0, 0, byte(to.config.VNI), 0}, frame(friend, victim, unix.ETH_P_IP, packet(friend, victim, s)))))
+			send(string(slices.Concat([]byte{8, 0, 0, 0, 0, 0, byte(to.config.VNI), 0},
+				frame(friend, victim, unix.ETH_P_IP, packet(friend, victim, s)))))
 		}
 	}
 	y.arrives("a node's own", true, wraps(n.machine, y.nodes[0]))
@@ -244,7 +270,10 @@ func TestAPodCannotWriteIntoTheTunnel(t *testing.T) {
 	local := y.nodes[0].ordinaryPod()
 	y.arrives("from the node's own pod", false, wraps(local, y.nodes[0]))
 	must(t, local.AddrAdd(local.link("eth0"), &netlink.Addr{IPNet: netdev.IPNet(netip.PrefixFrom(n.config.Local, 32))}),
-		local.RouteAdd(&netlink.Route{Dst: netdev.IPNet(netip.PrefixFrom(y.nodes[0].config.Local, 32)), Gw: podGateway.Addr().AsSlice(), Src: n.config.Local.AsSlice()}))
+		local.RouteAdd(&netlink.Route{
+			Dst: netdev.IPNet(netip.PrefixFrom(y.nodes[0].config.Local, 32)), Gw: podGateway.Addr().
+				AsSlice(), Src: n.config.Local.AsSlice(),
+		}))
 	y.arrives("from a pod with a node's address", false, wraps(local, y.nodes[0]))
 }
 

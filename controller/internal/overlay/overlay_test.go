@@ -70,7 +70,8 @@ func TestSyncChangesOnlyWhatDiffers(t *testing.T) {
 
 	n.config.VNI++
 	n.sync()
-	if tunnel := n.link(tunnelName).(*netlink.Vxlan); tunnel.VxlanId != n.config.VNI || tunnel.MasterIndex != before[0] || len(n.remotes()) != 1 {
+	if tunnel := n.link(tunnelName).(*netlink.Vxlan); tunnel.VxlanId != n.config.VNI || tunnel.MasterIndex != before[0] ||
+		len(n.remotes()) != 1 {
 		t.Errorf("with a new VNI, the tunnel is %+v, to %v", tunnel, n.remotes())
 	}
 }

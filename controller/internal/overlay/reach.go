@@ -30,7 +30,8 @@ func Silent(peers []netip.Addr) ([]netip.Addr, error) {
 	known, err := netlink.NeighList(bridge.Attrs().Index, netlink.FAMILY_V4)
 	return slices.DeleteFunc(slices.Clone(peers), func(peer netip.Addr) bool {
 		return slices.ContainsFunc(known, func(n netlink.Neigh) bool {
-			return n.IP.Equal(peer.AsSlice()) && n.State != netlink.NUD_NONE && n.State&(netlink.NUD_FAILED|netlink.NUD_INCOMPLETE) == 0
+			return n.IP.Equal(peer.AsSlice()) && n.State != netlink.NUD_NONE &&
+				n.State&(netlink.NUD_FAILED|netlink.NUD_INCOMPLETE) == 0
 		})
 	}), err
 }

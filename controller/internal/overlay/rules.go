@@ -58,7 +58,8 @@ func installRules(c Config, underlay netlink.Link) error {
 	// A guest's packet that the node routed back onto the overlay would pass for the node's own.
 	frames := netdev.NewBridgeTable(tableName)
 	frames.Filter("to-node", nftables.ChainHookPrerouting)(
-		netdev.DestinationMAC.Is(netdev.MAC(own.Addr())), netdev.Carries(unix.ETH_P_IP), netdev.DestinationIP.IsNot(own.Addr().AsSlice()), netdev.Drop())
+		netdev.DestinationMAC.Is(netdev.MAC(own.Addr())), netdev.Carries(unix.ETH_P_IP),
+		netdev.DestinationIP.IsNot(own.Addr().AsSlice()), netdev.Drop())
 	return errors.Join(frames.Commit(), table.Commit())
 }
 

@@ -58,7 +58,10 @@ type credentials struct {
 func (k *Keeper) Refresh(ctx context.Context, now time.Time) error {
 	var s stored
 	lostRace := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
-	if err := retry.OnError(retry.DefaultRetry, lostRace, func() (err error) { s, err = k.sync(ctx, now); return err }); err != nil {
+	if err := retry.OnError(retry.DefaultRetry, lostRace, func() (err error) {
+		s, err = k.sync(ctx, now)
+		return err
+	}); err != nil {
 		return fmt.Errorf("the Secret %s/%s: %w", k.Namespace, secretName, err)
 	}
 	if c := k.current.Load(); c != nil && slices.Equal(c.Authorities, s.Authorities) && now.Sub(c.issued) < RenewAfter {
@@ -73,7 +76,8 @@ func (k *Keeper) Refresh(ctx context.Context, now time.Time) error {
 		}
 		return err
 	}
-	if err := errors.Join(issue(&c.webhook, k.WebhookName, x509.ExtKeyUsageServerAuth), issue(&c.client, "controller.bellows", x509.ExtKeyUsageClientAuth)); err != nil {
+	if err := errors.Join(issue(&c.webhook, k.WebhookName, x509.ExtKeyUsageServerAuth),
+		issue(&c.client, "controller.bellows", x509.ExtKeyUsageClientAuth)); err != nil {
 		return err
 	}
 	k.current.Store(c)
@@ -104,7 +108,8 @@ func (k *Keeper) sync(ctx context.Context, now time.Time) (stored, error) {
 	if err != nil {
 		return s, err
 	}
-	if secret.Data = map[string][]byte{secretKey: data}; exists {
+	secret.Data = map[string][]byte{secretKey: data}
+	if exists {
 		return s, k.Client.Update(ctx, secret)
 	}
 	return s, k.Client.Create(ctx, secret)
@@ -124,13 +129,18 @@ func runnerName(vm types.UID) string { return string(vm) + ".runner.bellows" }
 func (k *Keeper) RunnerFiles(vm types.UID, now time.Time) (map[string][]byte, error) {
 	authorities := k.Authorities()
 	pair, err := authorities.Issue(runnerName(vm), x509.ExtKeyUsageServerAuth, now)
-	return map[string][]byte{"tls.crt": []byte(pair.Certificate), "tls.key": []byte(pair.Key), "ca.crt": authorities.Bundle()}, err
+	return map[string][]byte{
+		"tls.crt": []byte(pair.Certificate), "tls.key": []byte(pair.Key), "ca.crt": authorities.Bundle(),
+	}, err
 }
 
 // ClientConfig is for connecting to the runners of that VM, and of no other.
 func (k *Keeper) ClientConfig(vm types.UID) *tls.Config {
 	c := k.current.Load()
-	return &tls.Config{MinVersion: tls.VersionTLS13, ServerName: runnerName(vm), RootCAs: c.trusted, Certificates: []tls.Certificate{c.client}}
+	return &tls.Config{
+		MinVersion: tls.VersionTLS13, ServerName: runnerName(vm), RootCAs: c.trusted,
+		Certificates: []tls.Certificate{c.client},
+	}
 }
 
 // MigrationSecret returns the secret that the two runners of a migration share.

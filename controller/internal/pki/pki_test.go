@@ -73,7 +73,9 @@ func TestARunnersCertificateServesOneVMOnly(t *testing.T) {
 	runner, err := tls.X509KeyPair(files["tls.crt"], files["tls.key"])
 	must(t, err)
 	a, b := k.ClientConfig("a"), k.ClientConfig("b")
-	asClient := x509.VerifyOptions{Roots: poolOf(files["ca.crt"]), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
+	asClient := x509.VerifyOptions{
+		Roots: poolOf(files["ca.crt"]), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
 	for name, c := range map[string]struct {
 		leaf    *x509.Certificate
 		options x509.VerifyOptions
@@ -97,7 +99,9 @@ func TestKeepersThatRaceAgree(t *testing.T) {
 	// The first race is to create the Secret, the second to add a successor to it.
 	for i, now := range []time.Time{epoch, epoch.AddDate(4, 1, 0)} {
 		loser := newKeeper(interceptor.NewClient(api, interceptor.Funcs{
-			Get: func(ctx context.Context, c client.WithWatch, key client.ObjectKey, o client.Object, _ ...client.GetOption) error {
+			Get: func(
+				ctx context.Context, c client.WithWatch, key client.ObjectKey, o client.Object, _ ...client.GetOption,
+			) error {
 				err := c.Get(ctx, key, o)
 				must(t, winner.Refresh(ctx, now))
 				return err
@@ -107,7 +111,8 @@ func TestKeepersThatRaceAgree(t *testing.T) {
 		if got := loser.Authorities(); len(got) != i+1 || got.Digest() != winner.Authorities().Digest() {
 			t.Errorf("race %d: the loser has %d authorities, want the winner's %d", i, len(got), i+1)
 		}
-		if secret := loser.MigrationSecret("m"); !bytes.Equal(secret, winner.MigrationSecret("m")) || bytes.Equal(secret, winner.MigrationSecret("n")) {
+		if secret := loser.MigrationSecret("m"); !bytes.Equal(secret, winner.MigrationSecret("m")) ||
+			bytes.Equal(secret, winner.MigrationSecret("n")) {
 			t.Errorf("race %d: a secret must depend on the migration, and not on the keeper", i)
 		}
 	}

@@ -23,24 +23,31 @@ func affinity(s *v1.VirtualMachineSpec, o Options, cpu cpuRule) *corev1.Affinity
 	a.NodeAffinity = cmp.Or(a.NodeAffinity, &corev1.NodeAffinity{})
 	nodes := a.NodeAffinity
 
-	ours := corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{is(corev1.LabelArchStable, string(s.TargetArchitecture))}}
+	ours := corev1.NodeSelectorTerm{
+		MatchExpressions: []corev1.NodeSelectorRequirement{is(corev1.LabelArchStable, string(s.TargetArchitecture))},
+	}
 	if m := o.Migration; m != nil {
 		for _, key := range slices.Sorted(maps.Keys(m.NodeSelector)) {
 			ours.MatchExpressions = append(ours.MatchExpressions, is(key, m.NodeSelector[key]))
 		}
 		if *m.PreventMigrationToSameHost {
-			ours.MatchFields = []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpNotIn, Values: []string{o.SourceNode}}}
+			ours.MatchFields = []corev1.NodeSelectorRequirement{{
+				Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpNotIn, Values: []string{o.SourceNode},
+			}}
 		} else if o.Claims.Unshared(false) != nil {
 			ours.MatchFields = []corev1.NodeSelectorRequirement{is(metav1.ObjectNameField, o.SourceNode)}
 		}
 		if asked := m.NodeAffinity; asked != nil {
-			nodes.RequiredDuringSchedulingIgnoredDuringExecution = both(nodes.RequiredDuringSchedulingIgnoredDuringExecution, asked.RequiredDuringSchedulingIgnoredDuringExecution)
-			nodes.PreferredDuringSchedulingIgnoredDuringExecution = append(nodes.PreferredDuringSchedulingIgnoredDuringExecution, asked.PreferredDuringSchedulingIgnoredDuringExecution...)
+			nodes.RequiredDuringSchedulingIgnoredDuringExecution = both(nodes.RequiredDuringSchedulingIgnoredDuringExecution,
+				asked.RequiredDuringSchedulingIgnoredDuringExecution)
+			nodes.PreferredDuringSchedulingIgnoredDuringExecution = append(
+				nodes.PreferredDuringSchedulingIgnoredDuringExecution, asked.PreferredDuringSchedulingIgnoredDuringExecution...)
 		}
 	}
 	nodes.RequiredDuringSchedulingIgnoredDuringExecution = both(nodes.RequiredDuringSchedulingIgnoredDuringExecution,
 		&corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{ours}})
-	nodes.RequiredDuringSchedulingIgnoredDuringExecution = both(nodes.RequiredDuringSchedulingIgnoredDuringExecution, cpu.required)
+	nodes.RequiredDuringSchedulingIgnoredDuringExecution = both(nodes.RequiredDuringSchedulingIgnoredDuringExecution,
+		cpu.required)
 	if cpu.preferKVM {
 		nodes.PreferredDuringSchedulingIgnoredDuringExecution = append(nodes.PreferredDuringSchedulingIgnoredDuringExecution,
 			corev1.PreferredSchedulingTerm{Weight: maxWeight, Preference: allOf(has(nodekvm.Label)).NodeSelectorTerms[0]})
@@ -65,7 +72,8 @@ func both(a, b *corev1.NodeSelector) *corev1.NodeSelector {
 		for _, y := range b.NodeSelectorTerms {
 			var term corev1.NodeSelectorTerm
 			if !empty(x) && !empty(y) {
-				term.MatchExpressions, term.MatchFields = slices.Concat(x.MatchExpressions, y.MatchExpressions), slices.Concat(x.MatchFields, y.MatchFields)
+				term.MatchExpressions, term.MatchFields = slices.Concat(x.MatchExpressions,
+					y.MatchExpressions), slices.Concat(x.MatchFields, y.MatchFields)
 			}
 			joined.NodeSelectorTerms = append(joined.NodeSelectorTerms, term)
 		}
@@ -78,8 +86,11 @@ func both(a, b *corev1.NodeSelector) *corev1.NodeSelector {
 func Admits(n *corev1.Node, p *corev1.Pod) bool {
 	matches, _ := nodeaffinity.GetRequiredNodeAffinity(p).Match(n)
 	devices := n.Status.Allocatable[runnerpod.DevicesResource]
-	return matches && !devices.IsZero() && !n.Spec.Unschedulable && !slices.ContainsFunc(n.Spec.Taints, func(taint corev1.Taint) bool {
-		return taint.Effect != corev1.TaintEffectPreferNoSchedule &&
-			!slices.ContainsFunc(p.Spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, false) })
-	})
+	return matches && !devices.IsZero() && !n.Spec.Unschedulable &&
+		!slices.ContainsFunc(n.Spec.Taints, func(taint corev1.Taint) bool {
+			return taint.Effect != corev1.TaintEffectPreferNoSchedule &&
+				!slices.ContainsFunc(p.Spec.Tolerations, func(t corev1.Toleration) bool {
+					return t.ToleratesTaint(logr.Discard(), &taint, false)
+				})
+		})
 }

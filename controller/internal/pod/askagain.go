@@ -23,7 +23,9 @@ func lacksDaemon(c corev1.PodCondition) bool {
 // deferred while the node daemon was away. The daemon's return does not make it do so: only
 // three minutes do, or a change to the request, here of one byte.
 func AskAgain(p *corev1.Pod) *corev1.ResourceRequirements {
-	if !slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool { return current(p, c) && lacksDaemon(c) }) {
+	if !slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
+		return current(p, c) && lacksDaemon(c)
+	}) {
 		return nil
 	}
 	r := Runner(p).Resources.DeepCopy()

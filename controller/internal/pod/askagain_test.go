@@ -10,7 +10,8 @@ import (
 )
 
 func TestOnlyAResizeThatLackedTheDaemonIsAskedForAgain(t *testing.T) {
-	const away = "Allocate failed due to no healthy devices present; cannot allocate unhealthy devices vm.neon.tech/devices, which is unexpected"
+	const away = "Allocate failed due to no healthy devices present; " +
+		"cannot allocate unhealthy devices vm.neon.tech/devices, which is unexpected"
 	for _, c := range []struct {
 		message    string
 		generation int64

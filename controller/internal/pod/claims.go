@@ -33,7 +33,8 @@ type Claims []Claim
 func ClaimsOf(vm *v1.VirtualMachine) (claims Claims) {
 	for _, d := range vm.Spec.Disks {
 		if c := d.PersistentVolumeClaim; c != nil {
-			claims = append(claims, Claim{Name: c.ClaimName, Disk: d.Name, ReadOnly: c.ReadOnly || d.ReadOnly != nil && *d.ReadOnly})
+			claims = append(claims,
+				Claim{Name: c.ClaimName, Disk: d.Name, ReadOnly: c.ReadOnly || d.ReadOnly != nil && *d.ReadOnly})
 		}
 	}
 	return claims
@@ -90,7 +91,8 @@ func (cs Claims) Unshared(sameNode bool) *runnerapi.Problem {
 		modes := c.Object.Status.AccessModes
 		shared := slices.Contains(modes, corev1.ReadWriteMany) || c.ReadOnly && slices.Contains(modes, corev1.ReadOnlyMany)
 		if !shared && (!sameNode || slices.Contains(modes, corev1.ReadWriteOncePod)) {
-			return c.problem("ClaimNotShared", fmt.Sprintf("has the access modes %v, and a migration needs ReadWriteMany, or ReadOnlyMany and a read-only disk", modes))
+			return c.problem("ClaimNotShared", fmt.Sprintf(
+				"has the access modes %v, and a migration needs ReadWriteMany, or ReadOnlyMany and a read-only disk", modes))
 		}
 	}
 	return nil

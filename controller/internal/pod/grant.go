@@ -47,7 +47,10 @@ func PlanGrant(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Observed
 	}
 	held := l.largest(asked, l.holds)
 	kept := l.admitted(held, asked).Max(s.Granted).Max(occupied(p, observed.Resources))
-	plan := Room{Grant: runnerapi.Grant{Size: held, Round: s.Round}, Kept: kept, Short: !held.Covers(s.Needed), ForNeed: !kept.Covers(needed)}
+	plan := Room{
+		Grant: runnerapi.Grant{Size: held, Round: s.Round}, Kept: kept, Short: !held.Covers(s.Needed),
+		ForNeed: !kept.Covers(needed),
+	}
 
 	goal, oneStep := kept, stepAbove(kept, terms.Settings)
 	if !terms.Sending && !l.releases(kept) {
@@ -83,7 +86,8 @@ func PlanGrant(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Observed
 // mostUrgent returns kept with one thing more. The kubelet takes a resize whole or not at
 // all, so what does not fit must not be asked for along with what matters more.
 func mostUrgent(kept, needed, asked runnerapi.Size) runnerapi.Size {
-	for _, more := range []runnerapi.Size{{Memory: needed.Memory}, {CPU: needed.CPU}, {Memory: asked.Memory}, {CPU: asked.CPU}} {
+	for _, more := range []runnerapi.Size{{Memory: needed.Memory}, {CPU: needed.CPU},
+		{Memory: asked.Memory}, {CPU: asked.CPU}} {
 		if !kept.Covers(more) {
 			return kept.Max(more)
 		}
@@ -92,7 +96,9 @@ func mostUrgent(kept, needed, asked runnerapi.Size) runnerapi.Size {
 }
 
 func stepAbove(size runnerapi.Size, s *scaling.Settings) runnerapi.Size {
-	return runnerapi.Size{CPU: (size.CPU/s.CPU.Step + 1) * s.CPU.Step, Memory: size.Memory.RoundDown(s.Memory.Step) + s.Memory.Step}
+	return runnerapi.Size{
+		CPU: (size.CPU/s.CPU.Step + 1) * s.CPU.Step, Memory: size.Memory.RoundDown(s.Memory.Step) + s.Memory.Step,
+	}
 }
 
 // releases reports whether the kubelet still has more in its ledger than that size needs. A

@@ -22,7 +22,8 @@ func TestMain(m *testing.M) {
 }
 
 var anySize = rapid.Custom(func(t *rapid.T) runnerapi.Size {
-	return sized(units.MilliCPU(rapid.IntRange(1, 4).Draw(t, "quarters"))*250, units.Bytes(rapid.IntRange(1, 4).Draw(t, "GiB")))
+	return sized(units.MilliCPU(rapid.IntRange(1, 4).Draw(t, "quarters"))*250,
+		units.Bytes(rapid.IntRange(1, 4).Draw(t, "GiB")))
 })
 
 // protocol is the runner's real rules and the controller's, with models of a guest and a kubelet.
@@ -49,7 +50,8 @@ func (p *protocol) report() {
 	// Growth is plugged at once. A guest takes its time to give anything back.
 	p.has = p.has.Max(p.told)
 	p.observations = append(p.observations, runnerapi.Observed{
-		Resources: runnerapi.Resources{Requested: p.told, CPU: p.has.CPU, PluggedMemory: p.has.Memory}, Scaling: new(p.runner),
+		Resources: runnerapi.Resources{Requested: p.told, CPU: p.has.CPU, PluggedMemory: p.has.Memory},
+		Scaling:   new(p.runner),
 	})
 }
 
@@ -77,7 +79,8 @@ func (p *protocol) crash() {
 
 func (p *protocol) control() {
 	p.last = PlanGrant(p.vm, p.pod, p.seen, Terms{Settings: p.vm.AutoscalingSettings()})
-	if p.grants = append(p.grants, p.last.Grant); p.last.Resources != nil {
+	p.grants = append(p.grants, p.last.Grant)
+	if p.last.Resources != nil {
 		p.patch(p.last.Resources)
 	}
 }
@@ -96,7 +99,8 @@ func (p *protocol) check(t *rapid.T) {
 	counted := Resources(p.vm, p.allocated, p.runner.Granted.Max(p.has), false)
 	for _, name := range resizable {
 		if !covers(p.allocated, counted, name) || !covers(Runner(p.pod).Resources, counted, name) {
-			t.Fatalf("the runner counts on %v; the pod asks for %s and has %s", p.runner.Granted, show(Runner(p.pod).Resources.Requests), show(p.allocated.Requests))
+			t.Fatalf("the runner counts on %v; the pod asks for %s and has %s",
+				p.runner.Granted, show(Runner(p.pod).Resources.Requests), show(p.allocated.Requests))
 		}
 	}
 }
@@ -110,7 +114,9 @@ func TestTheReservationCoversWhatTheRunnerCountsOnAndSettles(t *testing.T) {
 		if rapid.Bool().Draw(t, "with floors") {
 			vm.Spec.PodResources = corev1.ResourceRequirements{Requests: list("cpu=400m"), Limits: list("memory=2500Mi")}
 		}
-		p := &protocol{node: newNode(vm, first), runner: runnerapi.Scaling{Needed: first, Requested: first, Granted: first}, wanted: first}
+		p := &protocol{
+			node: newNode(vm, first), runner: runnerapi.Scaling{Needed: first, Requested: first, Granted: first}, wanted: first,
+		}
 		p.capacity = anySize.Draw(t, "capacity").Max(first)
 		p.report()
 		p.seen = p.observations[0]

@@ -18,7 +18,9 @@ func sized(cpu units.MilliCPU, gib units.Bytes) runnerapi.Size {
 
 func autoscaledVM() *v1.VirtualMachine {
 	vm := &v1.VirtualMachine{Spec: v1.VirtualMachineSpec{
-		Guest:       v1.Guest{CPUs: v1.CPUs{Min: 250, Use: 1000, Max: 4000}, MemorySlots: v1.MemorySlots{Min: 1, Use: 1, Max: 8}},
+		Guest: v1.Guest{
+			CPUs: v1.CPUs{Min: 250, Use: 1000, Max: 4000}, MemorySlots: v1.MemorySlots{Min: 1, Use: 1, Max: 8},
+		},
 		Autoscaling: &v1.Autoscaling{},
 	}}
 	vm.Default()
@@ -56,7 +58,9 @@ func (n *node) sync() corev1.PodStatus {
 		}
 		return has(corev1.ResourceCPU) && has(corev1.ResourceMemory)
 	}
-	pending := corev1.PodCondition{Type: corev1.PodResizePending, Status: corev1.ConditionTrue, Reason: "Deferred", ObservedGeneration: n.pod.Generation}
+	pending := corev1.PodCondition{
+		Type: corev1.PodResizePending, Status: corev1.ConditionTrue, Reason: "Deferred", ObservedGeneration: n.pod.Generation,
+	}
 	if !fits(n.capacity) {
 		pending.Reason = "Infeasible"
 	}
@@ -65,7 +69,9 @@ func (n *node) sync() corev1.PodStatus {
 	} else {
 		status.Conditions = []corev1.PodCondition{pending}
 	}
-	status.ContainerStatuses = []corev1.ContainerStatus{{Name: "neonvm-runner", Resources: n.allocated.DeepCopy(), AllocatedResources: n.allocated.Requests}}
+	status.ContainerStatuses = []corev1.ContainerStatus{{
+		Name: "neonvm-runner", Resources: n.allocated.DeepCopy(), AllocatedResources: n.allocated.Requests,
+	}}
 	return status
 }
 
@@ -84,7 +90,9 @@ func deal(t *testing.T, vm *v1.VirtualMachine, size runnerapi.Size) *dealings {
 }
 
 func (d *dealings) has(size runnerapi.Size) {
-	d.observed.Resources = runnerapi.Resources{Requested: size, CPU: size.CPU, PluggedMemory: size.Memory, OnlineMemory: size.Memory}
+	d.observed.Resources = runnerapi.Resources{
+		Requested: size, CPU: size.CPU, PluggedMemory: size.Memory, OnlineMemory: size.Memory,
+	}
 	d.observed.Scaling = &runnerapi.Scaling{Needed: size, Requested: size, Granted: size}
 }
 
@@ -222,7 +230,8 @@ func TestAGrantDuringAMigration(t *testing.T) {
 	d.converge("grant 1 2Gi, Deferred")
 	d.terms.Sending = true
 	d.converge("grant 1 2Gi")
-	equal(t, show(d.allocated.Requests)+", limit "+d.allocated.Limits.Cpu().String(), "cpu=1100m memory=2256Mi, limit 2100m")
+	equal(t, show(d.allocated.Requests)+", limit "+d.allocated.Limits.Cpu().String(),
+		"cpu=1100m memory=2256Mi, limit 2100m")
 }
 
 // A release that went with a growth could be deferred, and applied just as it is taken back. The
@@ -236,7 +245,8 @@ func TestALimitIsReleasedAloneWhereTheRequestCannotShowIt(t *testing.T) {
 	d.has(sized(500, 1))
 	d.ask(sized(500, 2), sized(500, 2))
 	got := PlanGrant(vm, d.pod, d.observed, d.terms).Resources
-	if want := Resources(vm, *got, sized(500, 1), false); show(got.Requests) != show(want.Requests) || show(got.Limits) != show(want.Limits) {
+	if want := Resources(vm, *got, sized(500, 1), false); show(got.Requests) != show(want.Requests) ||
+		show(got.Limits) != show(want.Limits) {
 		t.Errorf("the pod asks for %s up to %s", show(got.Requests), show(got.Limits))
 	}
 }

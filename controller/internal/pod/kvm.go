@@ -28,7 +28,8 @@ type Acceleration struct {
 // SetCPUModel refuses a name with no version, whose meaning depends on the machine type.
 func (a *Acceleration) SetCPUModel(name string) error {
 	if name != "" && !versionedModel.MatchString(name) {
-		return fmt.Errorf("%q is not a versioned CPU model such as EPYC-Milan-v1: qemu-system-x86_64 -cpu help lists them", name)
+		return fmt.Errorf("%q is not a versioned CPU model such as EPYC-Milan-v1: qemu-system-x86_64 -cpu help lists them",
+			name)
 	}
 	a.CPUModel = name
 	return nil
@@ -37,7 +38,8 @@ func (a *Acceleration) SetCPUModel(name string) error {
 // RequiresKVM reports whether a VM must not be emulated. One that already is stays so until it restarts.
 func (a Acceleration) RequiresKVM(vm *v1.VirtualMachine) bool {
 	m := vm.Status.Machine
-	return *vm.Spec.EnableAcceleration && (!a.AllowEmulation || a.CPUModel != "") && (m == nil || m.Accelerator == acceleratorKVM)
+	return *vm.Spec.EnableAcceleration && (!a.AllowEmulation || a.CPUModel != "") &&
+		(m == nil || m.Accelerator == acceleratorKVM)
 }
 
 // NeedsSourceVendor reports whether a VM runs under KVM with QEMU's baseline CPU, which has its host's vendor.
@@ -68,7 +70,8 @@ func cpuRuleFor(vm *v1.VirtualMachine, o Options) cpuRule {
 	default:
 		return cpuRule{
 			required: nodesThatRun(m.CPU),
-			unmet:    fmt.Sprintf("no node that the VM may move to can run its CPU, %s from %s with the features and TSC rate in status.machine.cpu", m.CPU.Model, m.CPU.Vendor),
+			unmet: fmt.Sprintf("no node that the VM may move to can run its CPU, "+
+				"%s from %s with the features and TSC rate in status.machine.cpu", m.CPU.Model, m.CPU.Vendor),
 		}
 	}
 }
@@ -80,7 +83,8 @@ func bootRule(vm *v1.VirtualMachine, a Acceleration) cpuRule {
 	case a.CPUModel != "":
 		return cpuRule{
 			required: allOf(has(nodekvm.Label), has(nodekvm.ModelPrefix+a.CPUModel)),
-			unmet:    "the VM waits for a node with KVM that can run the chart's cpuModel, " + a.CPUModel + "; kubectl bellows doctor says what the nodes lack",
+			unmet: "the VM waits for a node with KVM that can run the chart's cpuModel, " + a.CPUModel +
+				"; kubectl bellows doctor says what the nodes lack",
 		}
 	case a.AllowEmulation:
 		return cpuRule{preferKVM: true}
@@ -88,13 +92,15 @@ func bootRule(vm *v1.VirtualMachine, a Acceleration) cpuRule {
 		return cpuRule{
 			required: allOf(has(nodekvm.Label)),
 			unmet: "the VM waits for a node with KVM; kubectl bellows doctor says what the nodes lack. " +
-				"To emulate it, which is slow and does not confine the guest, set the chart's allowEmulation to true, or spec.enableAcceleration to false",
+				"To emulate it, which is slow and does not confine the guest, set the chart's allowEmulation to true, " +
+				"or spec.enableAcceleration to false",
 		}
 	}
 }
 
 func nodesThatRun(cpu *v1.GuestCPU) *corev1.NodeSelector {
-	needs := []corev1.NodeSelectorRequirement{has(nodekvm.Label), is(nodekvm.VendorLabel, nodekvm.VendorValue(cpu.Vendor)), has(nodekvm.ModelPrefix + cpu.Model)}
+	needs := []corev1.NodeSelectorRequirement{has(nodekvm.Label),
+		is(nodekvm.VendorLabel, nodekvm.VendorValue(cpu.Vendor)), has(nodekvm.ModelPrefix + cpu.Model)}
 	for _, feature := range cpu.Features {
 		needs = append(needs, has(nodekvm.FeaturePrefix+feature))
 	}
@@ -107,7 +113,10 @@ func nodesThatRun(cpu *v1.GuestCPU) *corev1.NodeSelector {
 	lowest, highest := runnerapi.CPU{TSCKHz: int(cpu.TSCKHz)}.TSCRange()
 	return both(allOf(needs...), &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{
 		{MatchExpressions: []corev1.NodeSelectorRequirement{has(nodekvm.TSCScalingLabel)}},
-		{MatchExpressions: []corev1.NodeSelectorRequirement{atLeast(nodekvm.TSCKHzLabel, lowest), atMost(nodekvm.TSCKHzLabel, highest)}},
+		{
+			MatchExpressions: []corev1.NodeSelectorRequirement{atLeast(nodekvm.TSCKHzLabel, lowest),
+				atMost(nodekvm.TSCKHzLabel, highest)},
+		},
 	}})
 }
 
@@ -137,9 +146,13 @@ func allOf(needs ...corev1.NodeSelectorRequirement) *corev1.NodeSelector {
 func has(label string) corev1.NodeSelectorRequirement { return is(label, nodekvm.True) }
 
 func atLeast(label string, n int) corev1.NodeSelectorRequirement {
-	return corev1.NodeSelectorRequirement{Key: label, Operator: corev1.NodeSelectorOpGt, Values: []string{strconv.Itoa(n - 1)}}
+	return corev1.NodeSelectorRequirement{
+		Key: label, Operator: corev1.NodeSelectorOpGt, Values: []string{strconv.Itoa(n - 1)},
+	}
 }
 
 func atMost(label string, n int) corev1.NodeSelectorRequirement {
-	return corev1.NodeSelectorRequirement{Key: label, Operator: corev1.NodeSelectorOpLt, Values: []string{strconv.Itoa(n + 1)}}
+	return corev1.NodeSelectorRequirement{
+		Key: label, Operator: corev1.NodeSelectorOpLt, Values: []string{strconv.Itoa(n + 1)},
+	}
 }

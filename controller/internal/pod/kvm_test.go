@@ -17,7 +17,10 @@ func mixedNodes(t *testing.T) []corev1.Node {
 	nodes := []corev1.Node{{}}
 	nodes[0].Name, nodes[0].Labels = "plain", map[string]string{corev1.LabelArchStable: "amd64"}
 	add := func(name string, vary func(*runnerapi.HostCPU)) {
-		cpu := runnerapi.HostCPU{Vendor: "AuthenticAMD", Models: []string{"EPYC-v1"}, Features: []string{"aes", "erms"}, TSCKHz: 2_000_000, AddressBits: 46}
+		cpu := runnerapi.HostCPU{
+			Vendor: "AuthenticAMD", Models: []string{"EPYC-v1"}, Features: []string{"aes", "erms"},
+			TSCKHz: 2_000_000, AddressBits: 46,
+		}
 		vary(&cpu)
 		labels, err := nodekvm.Labels(cpu)
 		if err != nil {
@@ -44,7 +47,11 @@ func mixedNodes(t *testing.T) []corev1.Node {
 func TestAPodGoesOnlyToNodesThatCanRunItsCPU(t *testing.T) {
 	const others = "vendor model feature narrow slow lowest highest fast scales"
 	pinned := Acceleration{AllowEmulation: true, CPUModel: "EPYC-v2"}
-	named := &v1.MachineStatus{Accelerator: "kvm", CPU: &v1.GuestCPU{Model: "EPYC-v1", Vendor: "AuthenticAMD", Features: []string{"aes", "erms"}, TSCKHz: 2_000_000, AddressBits: 46}}
+	named := &v1.MachineStatus{
+		Accelerator: "kvm", CPU: &v1.GuestCPU{
+			Model: "EPYC-v1", Vendor: "AuthenticAMD", Features: []string{"aes", "erms"}, TSCKHz: 2_000_000, AddressBits: 46,
+		},
+	}
 	for name, c := range map[string]struct {
 		settings            Acceleration
 		unaccelerated       bool
@@ -59,13 +66,17 @@ func TestAPodGoesOnlyToNodesThatCanRunItsCPU(t *testing.T) {
 		"move":                      {running: named, want: "lowest highest scales", requireKVM: true},
 		"move, all else changed":    {running: named, settings: pinned, unaccelerated: true, want: "lowest highest scales"},
 		"move of an emulated VM":    {running: &v1.MachineStatus{Accelerator: "tcg"}, want: "plain " + others},
-		"move of a baseline CPU":    {running: &v1.MachineStatus{Accelerator: "kvm"}, settings: emulating, want: strings.TrimPrefix(others, "vendor ")},
+		"move of a baseline CPU": {
+			running: &v1.MachineStatus{Accelerator: "kvm"}, settings: emulating, want: strings.TrimPrefix(others, "vendor "),
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			vm, o, nodes := newVM(), Options{Acceleration: c.settings}, mixedNodes(t)
 			vm.Spec.EnableAcceleration, vm.Status.Machine = new(!c.unaccelerated), c.running
 			if c.running != nil {
-				o.Migration, o.SourceNode, o.SourceVendor = &v1.VirtualMachineMigrationSpec{PreventMigrationToSameHost: new(true)}, "source", "AuthenticAMD"
+				o.Migration, o.SourceNode, o.SourceVendor = &v1.VirtualMachineMigrationSpec{
+					PreventMigrationToSameHost: new(true),
+				}, "source", "AuthenticAMD"
 			}
 			p := New(vm, o)
 			var fit []string
@@ -88,7 +99,10 @@ func TestAPodGoesOnlyToNodesThatCanRunItsCPU(t *testing.T) {
 }
 
 func TestOnlyAVersionedModelIsPinned(t *testing.T) {
-	for name, valid := range map[string]bool{"": true, "EPYC-Milan-v1": true, "Opteron_G3-v1": true, "EPYC": false, "host": false, "EPYC-v1,+aes": false, "-v1": false} {
+	for name, valid := range map[string]bool{
+		"": true, "EPYC-Milan-v1": true, "Opteron_G3-v1": true, "EPYC": false, "host": false,
+		"EPYC-v1,+aes": false, "-v1": false,
+	} {
 		err := new(Acceleration).SetCPUModel(name)
 		if (err == nil) != valid {
 			t.Errorf("%q: got %v", name, err)

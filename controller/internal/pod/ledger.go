@@ -53,13 +53,16 @@ func (l ledger) holds(r corev1.ResourceRequirements, name corev1.ResourceName) b
 
 // largest returns the most of each resource, up to limit, that reached is true of. It searches
 // because overcommit, rounding and floors leave Resources without an inverse.
-func (l ledger) largest(limit runnerapi.Size, reached func(corev1.ResourceRequirements, corev1.ResourceName) bool) runnerapi.Size {
+func (l ledger) largest(
+	limit runnerapi.Size, reached func(corev1.ResourceRequirements, corev1.ResourceName) bool,
+) runnerapi.Size {
 	slot := l.vm.Spec.Guest.Memory(1)
 	millis := sort.Search(int(limit.CPU), func(n int) bool {
 		return !reached(l.resources(runnerapi.Size{CPU: units.MilliCPU(n + 1)}, false), corev1.ResourceCPU)
 	})
 	slots := sort.Search(int(limit.Memory.RoundUp(slot)/slot), func(n int) bool {
-		return !reached(l.resources(runnerapi.Size{Memory: min(units.Bytes(n+1)*slot, limit.Memory)}, false), corev1.ResourceMemory)
+		return !reached(l.resources(runnerapi.Size{Memory: min(units.Bytes(n+1)*slot, limit.Memory)}, false),
+			corev1.ResourceMemory)
 	})
 	return runnerapi.Size{CPU: units.MilliCPU(millis), Memory: units.Bytes(slots) * slot}.Min(limit)
 }
@@ -81,7 +84,8 @@ func Holds(vm *v1.VirtualMachine, p *corev1.Pod, size runnerapi.Size) bool {
 
 // occupied returns what a guest has, or is being given.
 func occupied(p *corev1.Pod, observed runnerapi.Resources) runnerapi.Size {
-	return cmp.Or(observed.Requested, Usage(p)).Max(runnerapi.Size{CPU: observed.CPU, Memory: max(observed.PluggedMemory, observed.OnlineMemory)})
+	return cmp.Or(observed.Requested, Usage(p)).
+		Max(runnerapi.Size{CPU: observed.CPU, Memory: max(observed.PluggedMemory, observed.OnlineMemory)})
 }
 
 // covers reports whether a has as much of a resource as b.
@@ -118,7 +122,10 @@ func ResizeProblem(p *corev1.Pod) *runnerapi.Problem {
 		case lacksDaemon(c):
 			return &runnerapi.Problem{Reason: c.Reason, Message: "node " + p.Spec.NodeName + NoDaemon}
 		case c.Type == corev1.PodResizePending:
-			return &runnerapi.Problem{Reason: cmp.Or(c.Reason, corev1.PodReasonDeferred), Message: "node " + p.Spec.NodeName + " has no room: " + c.Message}
+			return &runnerapi.Problem{
+				Reason:  cmp.Or(c.Reason, corev1.PodReasonDeferred),
+				Message: "node " + p.Spec.NodeName + " has no room: " + c.Message,
+			}
 		case c.Type == corev1.PodResizeInProgress && c.Reason == corev1.PodReasonError:
 			return &runnerapi.Problem{Reason: "KubeletError", Message: "the pod cannot be resized: " + c.Message}
 		}

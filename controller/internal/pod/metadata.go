@@ -75,8 +75,10 @@ func SyncMetadata(p *corev1.Pod, vm *v1.VirtualMachine, size runnerapi.Size, may
 	annotations[runnerpod.UsageAnnotation] = toJSON(usage{v1.CPU(size.CPU), v1.Quantity(size.Memory)})
 
 	before := managedKeys(p)
-	p.Labels, p.Annotations = replace(p.Labels, before.Labels, labels), replace(p.Annotations, before.Annotations, annotations)
-	p.Annotations[managedAnnotation] = toJSON(managed{slices.Sorted(maps.Keys(labels)), slices.Sorted(maps.Keys(annotations))})
+	p.Labels, p.Annotations = replace(p.Labels, before.Labels, labels), replace(p.Annotations,
+		before.Annotations, annotations)
+	p.Annotations[managedAnnotation] = toJSON(managed{slices.Sorted(maps.Keys(labels)),
+		slices.Sorted(maps.Keys(annotations))})
 }
 
 func replace(all map[string]string, old []string, with map[string]string) map[string]string {

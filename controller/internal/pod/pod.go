@@ -84,11 +84,16 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 			Affinity:                      affinity(s, o, cpuRuleFor(vm, o)),
 			Tolerations:                   s.Tolerations,
 			InitContainers:                s.ExtraInitContainers,
-			Containers:                    []corev1.Container{runnerContainer(vm, o), helperContainer(runnerpod.DiskContainer, disk.Image, disk.ImagePullPolicy, diskSocket)},
+			Containers: []corev1.Container{runnerContainer(vm, o),
+				helperContainer(runnerpod.DiskContainer, disk.Image, disk.ImagePullPolicy, diskSocket)},
 			Volumes: []corev1.Volume{
 				{Name: stateVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
 				{Name: handOverVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
-				{Name: tlsVolume, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: SecretName(vm), DefaultMode: new(int32(0o400))}}},
+				{
+					Name: tlsVolume, VolumeSource: corev1.VolumeSource{
+						Secret: &corev1.SecretVolumeSource{SecretName: SecretName(vm), DefaultMode: new(int32(0o400))},
+					},
+				},
 			},
 		},
 	}
@@ -96,7 +101,8 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 		p.Spec.SchedulerName = s.SchedulerName
 	}
 	if o.KernelImage != "" {
-		p.Spec.Containers = append(p.Spec.Containers, helperContainer(runnerpod.KernelContainer, o.KernelImage, disk.ImagePullPolicy, "-kernel", kernelSocket))
+		p.Spec.Containers = append(p.Spec.Containers,
+			helperContainer(runnerpod.KernelContainer, o.KernelImage, disk.ImagePullPolicy, "-kernel", kernelSocket))
 		Runner(p).Command = append(Runner(p).Command, "-kernel-socket", kernelSocket)
 	}
 	SyncTolerations(p, vm)
@@ -122,7 +128,8 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 // Outdated reports whether a pod has no node or cannot start, and the VM's spec or the cluster's
 // settings have changed since it was made. The change may be what it takes.
 func Outdated(p *corev1.Pod, vm *v1.VirtualMachine, a Acceleration) bool {
-	changed := p.Annotations[generationAnnotation] != strconv.FormatInt(vm.Generation, 10) || p.Annotations[accelerationAnnotation] != toJSON(a)
+	changed := p.Annotations[generationAnnotation] != strconv.FormatInt(vm.Generation, 10) ||
+		p.Annotations[accelerationAnnotation] != toJSON(a)
 	return changed && (p.Spec.NodeName == "" || Obstacle(p) != nil)
 }
 
@@ -149,16 +156,20 @@ func runnerContainer(vm *v1.VirtualMachine, o Options) corev1.Container {
 		Name:  runnerpod.RunnerContainer,
 		Image: *cmp.Or(vm.Spec.RunnerImage, &o.RunnerImage),
 		Command: []string{
-			runnerpod.RunnerPath, "-dir", runnerpod.Dir, "-base-socket", diskSocket, "-final-file", corev1.TerminationMessagePathDefault,
+			runnerpod.RunnerPath, "-dir", runnerpod.Dir, "-base-socket", diskSocket, "-final-file",
+			corev1.TerminationMessagePathDefault,
 			"-kernel", runnerpod.KernelDir, "-agent", runnerpod.AgentPath, "-qemu", runnerpod.QEMUPath,
 			"-tls-dir", tlsDir, "-control-port", strconv.Itoa(int(control)), "-health-port", strconv.Itoa(int(health)),
 			"-receive-only=" + strconv.FormatBool(o.Migration != nil),
 		},
 		ImagePullPolicy: corev1.PullIfNotPresent,
-		Ports:           []corev1.ContainerPort{{Name: controlPortName, ContainerPort: control}, {Name: healthPortName, ContainerPort: health}},
-		Resources:       Resources(vm, vm.Spec.PodResources, o.Reserve, o.Migration != nil),
+		Ports: []corev1.ContainerPort{{Name: controlPortName, ContainerPort: control},
+			{Name: healthPortName, ContainerPort: health}},
+		Resources: Resources(vm, vm.Spec.PodResources, o.Reserve, o.Migration != nil),
 		ReadinessProbe: &corev1.Probe{
-			ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: runnerapi.ReadyPath, Port: intstr.FromInt32(health)}},
+			ProbeHandler: corev1.ProbeHandler{
+				HTTPGet: &corev1.HTTPGetAction{Path: runnerapi.ReadyPath, Port: intstr.FromInt32(health)},
+			},
 			PeriodSeconds: 2, TimeoutSeconds: 5, FailureThreshold: 2,
 		},
 		VolumeMounts: []corev1.VolumeMount{
@@ -189,7 +200,9 @@ func helperContainer(name, image string, pull corev1.PullPolicy, args ...string)
 		Name: name, Image: image, ImagePullPolicy: pull,
 		Command: append([]string{runnerpod.DiskHelperPath}, args...), WorkingDir: "/",
 		Resources: corev1.ResourceRequirements{
-			Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("16Mi")},
+			Requests: corev1.ResourceList{
+				corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("16Mi"),
+			},
 			Limits: corev1.ResourceList{
 				corev1.ResourceCPU: resource.MustParse("250m"), corev1.ResourceMemory: resource.MustParse("64Mi"),
 				runnerpod.DiskHelperResource: resource.MustParse("1"),

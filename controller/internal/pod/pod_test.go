@@ -36,7 +36,8 @@ func newPod(vm *v1.VirtualMachine, size runnerapi.Size) *corev1.Pod {
 func newTarget(vm *v1.VirtualMachine, spec v1.VirtualMachineMigrationSpec) *corev1.Pod {
 	m := v1.VirtualMachineMigration{Spec: spec}
 	m.Default()
-	return New(vm, Options{Name: "db-2", Size: small, Reserve: small, Migration: &m.Spec, SourceNode: "n1", Acceleration: emulating})
+	return New(vm,
+		Options{Name: "db-2", Size: small, Reserve: small, Migration: &m.Spec, SourceNode: "n1", Acceleration: emulating})
 }
 
 func equal[T comparable](t *testing.T, got, want T) {
@@ -77,16 +78,25 @@ func TestResources(t *testing.T) {
 		"high floor":  {requests: "cpu=3 memory=4Gi", want: "cpu=3 memory=4Gi | cpu=3"},
 		"high limits": {limits: "cpu=4 memory=8Gi", want: "cpu=1100m memory=1224Mi | cpu=4 memory=8Gi"},
 		"low limit":   {limits: "memory=1Gi", want: "cpu=1100m memory=1224Mi | cpu=1100m memory=1224Mi"},
-		"other kinds": {requests: "ephemeral-storage=5Gi", limits: "x/gpu=1", want: "cpu=1100m ephemeral-storage=5Gi memory=1224Mi | cpu=1100m x/gpu=1"},
-		"undercommit": {overcommit: &v1.Overcommit{CPU: new(resource.MustParse("0.5"))}, want: "cpu=2100m memory=1224Mi | cpu=2100m"},
+		"other kinds": {
+			requests: "ephemeral-storage=5Gi", limits: "x/gpu=1",
+			want: "cpu=1100m ephemeral-storage=5Gi memory=1224Mi | cpu=1100m x/gpu=1",
+		},
+		"undercommit": {
+			overcommit: &v1.Overcommit{CPU: new(resource.MustParse("0.5"))}, want: "cpu=2100m memory=1224Mi | cpu=2100m",
+		},
 		"overcommitted": {
-			limits: "memory=1Mi", overcommit: &v1.Overcommit{CPU: new(resource.MustParse("3")), Memory: new(resource.MustParse("2"))},
+			limits: "memory=1Mi", overcommit: &v1.Overcommit{
+				CPU: new(resource.MustParse("3")), Memory: new(resource.MustParse("2")),
+			},
 			want: "cpu=434m memory=712Mi | cpu=1100m memory=1224Mi",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			vm := newVM()
-			vm.Spec.Overcommit, vm.Spec.PodResources = c.overcommit, corev1.ResourceRequirements{Requests: list(c.requests), Limits: list(c.limits)}
+			vm.Spec.Overcommit, vm.Spec.PodResources = c.overcommit, corev1.ResourceRequirements{
+				Requests: list(c.requests), Limits: list(c.limits),
+			}
 			r := Resources(vm, vm.Spec.PodResources, small, c.migrating)
 			equal(t, show(r.Requests)+" | "+show(r.Limits), c.want)
 			equal(t, show(vm.Spec.PodResources.Requests), c.requests)
@@ -113,14 +123,16 @@ func TestAffinityIsRequiredInEveryTerm(t *testing.T) {
 	}
 	vm := newVM()
 	equal(t, terms(newPod(vm, small)), "[{arch In [amd64]}]")
-	equal(t, terms(newTarget(vm, v1.VirtualMachineMigrationSpec{PreventMigrationToSameHost: new(false)})), "[{arch In [amd64]}]")
+	equal(t, terms(newTarget(vm, v1.VirtualMachineMigrationSpec{PreventMigrationToSameHost: new(false)})),
+		"[{arch In [amd64]}]")
 
 	vm.Spec.Affinity = &corev1.Affinity{NodeAffinity: anyOf("zone", "a", "b")}
 	equal(t, terms(newPod(vm, small)), "[{zone In [a]} {arch In [amd64]}] or [{zone In [b]} {arch In [amd64]}]")
 
 	// An empty term matches no node, and must stay empty.
 	vm.Spec.Affinity = &corev1.Affinity{NodeAffinity: anyOf("zone", "a", "")}
-	equal(t, terms(newTarget(vm, v1.VirtualMachineMigrationSpec{NodeSelector: map[string]string{"disk": "ssd"}, NodeAffinity: anyOf("rack", "1")})),
+	equal(t, terms(newTarget(vm,
+		v1.VirtualMachineMigrationSpec{NodeSelector: map[string]string{"disk": "ssd"}, NodeAffinity: anyOf("rack", "1")})),
 		"[{zone In [a]} {rack In [1]} {arch In [amd64]} {disk In [ssd]} {metadata.name NotIn [n1]}] or []")
 	equal(t, terms(newPod(vm, small)), "[{zone In [a]} {arch In [amd64]}] or []")
 }
@@ -137,7 +149,8 @@ func TestMetadataFollowsTheVM(t *testing.T) {
 	p.Labels["foreign"], p.Annotations["foreign"] = "x", "y"
 	vm.Labels, vm.Annotations = map[string]string{"app": "pg"}, nil
 	SyncMetadata(p, vm, large, true)
-	equal(t, fmt.Sprint(p.Labels), "map[app:pg foreign:x vm.neon.tech/name:db vm.neon.tech/runner-of:db vm.neon.tech/uid:uid]")
+	equal(t, fmt.Sprint(p.Labels),
+		"map[app:pg foreign:x vm.neon.tech/name:db vm.neon.tech/runner-of:db vm.neon.tech/uid:uid]")
 	equal(t, p.Annotations["note"]+p.Annotations["foreign"], "y")
 	equal(t, p.Annotations["vm.neon.tech/usage"], `{"cpu":2,"memory":"2Gi"}`)
 	equal(t, Usage(p), large)
@@ -183,16 +196,22 @@ func TestFinalAndObstacle(t *testing.T) {
 			final:  "RunnerLost: the runner in pod db-1 ended with code 137 (Error)",
 		},
 		"last word": {
-			status: corev1.PodStatus{ContainerStatuses: exited("neonvm-runner", 0, `{"phase":"Ended","result":{"reason":"Completed","message":"done"}}`)},
-			final:  "Completed: done",
+			status: corev1.PodStatus{
+				ContainerStatuses: exited("neonvm-runner", 0, `{"phase":"Ended","result":{"reason":"Completed","message":"done"}}`),
+			},
+			final: "Completed: done",
 		},
-		"evicted": {status: corev1.PodStatus{Phase: corev1.PodFailed, Message: "evicted"}, final: "RunnerLost: pod db-1 failed: evicted"},
+		"evicted": {
+			status: corev1.PodStatus{Phase: corev1.PodFailed, Message: "evicted"}, final: "RunnerLost: pod db-1 failed: evicted",
+		},
 		"init failed": {
 			status: corev1.PodStatus{Phase: corev1.PodFailed, InitContainerStatuses: exited("setup", 3, "")},
 			final:  "RunnerLost: pod db-1 failed: init container setup exited with code 3",
 		},
 		"no node": {
-			status:   corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "full"}}},
+			status: corev1.PodStatus{
+				Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "full"}},
+			},
 			obstacle: "Unschedulable: pod db-1 has no node: full",
 		},
 		"no image": {

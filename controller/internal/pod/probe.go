@@ -36,10 +36,14 @@ func ProbeSpec(node string, image Image) corev1.PodSpec {
 				"-dir", runnerpod.Dir, "-final-file", corev1.TerminationMessagePathDefault,
 			},
 			TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
-			Resources:                corev1.ResourceRequirements{Limits: corev1.ResourceList{runnerpod.KVMResource: resource.MustParse("1")}},
-			VolumeMounts:             []corev1.VolumeMount{{Name: stateVolume, MountPath: runnerpod.Dir}},
-			SecurityContext:          confined(0, "SETUID", "SETGID", "KILL"),
+			Resources: corev1.ResourceRequirements{
+				Limits: corev1.ResourceList{runnerpod.KVMResource: resource.MustParse("1")},
+			},
+			VolumeMounts:    []corev1.VolumeMount{{Name: stateVolume, MountPath: runnerpod.Dir}},
+			SecurityContext: confined(0, "SETUID", "SETGID", "KILL"),
 		}},
-		Volumes: []corev1.Volume{{Name: stateVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}},
+		Volumes: []corev1.Volume{{
+			Name: stateVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}},
+		}},
 	}
 }

@@ -44,7 +44,8 @@ func PlanResize(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Resourc
 	if goal.Size.Memory > has.Memory && !l.holds(needed, corev1.ResourceMemory) {
 		plan.Size.Memory = has.Memory
 	}
-	if plan.Waiting = plan.Size != goal.Size; plan.Waiting {
+	plan.Waiting = plan.Size != goal.Size
+	if plan.Waiting {
 		plan.Revision = observed.Revision
 	}
 	plan.Settled = observed.Requested == plan.Size && observed.Revision == plan.Revision && !observed.Resizing

@@ -20,7 +20,9 @@ type timeline struct {
 }
 
 func startAt(t *testing.T, size runnerapi.Size) *timeline {
-	l := &timeline{t: t, pod: newPod(newVM(), size), goal: Goal{Size: size, Revision: 1}, plan: Resize{Size: size, Revision: 1}}
+	l := &timeline{
+		t: t, pod: newPod(newVM(), size), goal: Goal{Size: size, Revision: 1}, plan: Resize{Size: size, Revision: 1},
+	}
 	l.kubeletActs()
 	l.runnerActs()
 	return l
@@ -29,11 +31,15 @@ func startAt(t *testing.T, size runnerapi.Size) *timeline {
 func (l *timeline) ask(size runnerapi.Size) { l.goal = Goal{Size: size, Revision: l.goal.Revision + 1} }
 
 func (l *timeline) kubeletActs() {
-	l.pod.Status = corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: "neonvm-runner", Resources: Runner(l.pod).Resources.DeepCopy()}}}
+	l.pod.Status = corev1.PodStatus{
+		ContainerStatuses: []corev1.ContainerStatus{{Name: "neonvm-runner", Resources: Runner(l.pod).Resources.DeepCopy()}},
+	}
 }
 
 func (l *timeline) runnerActs() {
-	l.observed = runnerapi.Resources{Requested: l.plan.Size, CPU: l.plan.Size.CPU, PluggedMemory: l.plan.Size.Memory, Revision: l.plan.Revision}
+	l.observed = runnerapi.Resources{
+		Requested: l.plan.Size, CPU: l.plan.Size.CPU, PluggedMemory: l.plan.Size.Memory, Revision: l.plan.Revision,
+	}
 }
 
 // expect makes a plan, and patches the pod as the controller would.
@@ -85,7 +91,10 @@ func TestDeferredThenWithdrawn(t *testing.T) {
 	l.expect("tell 1000m 1024Mi r1, waiting, reserve cpu=2100m memory=2256Mi")
 	l.pod.Spec.NodeName, l.pod.Generation = "n1", 2
 	l.pod.Status.Conditions = []corev1.PodCondition{
-		{Type: corev1.PodResizePending, Status: corev1.ConditionTrue, Reason: "Deferred", Message: "cpu", ObservedGeneration: 2},
+		{
+			Type: corev1.PodResizePending, Status: corev1.ConditionTrue, Reason: "Deferred",
+			Message: "cpu", ObservedGeneration: 2,
+		},
 	}
 	l.expect("tell 1000m 1024Mi r1, waiting")
 	equal(t, *ResizeProblem(l.pod), runnerapi.Problem{Reason: "Deferred", Message: "node n1 has no room: cpu"})

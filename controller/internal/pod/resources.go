@@ -25,7 +25,9 @@ const (
 // those of its podResources if they are more. Every other resource stays as it is. Memory
 // has a limit only if base has one: the guest cannot exceed what is plugged anyway, and a
 // limit would also count the host's cache of its disk.
-func Resources(vm *v1.VirtualMachine, base corev1.ResourceRequirements, size runnerapi.Size, migrating bool) corev1.ResourceRequirements {
+func Resources(
+	vm *v1.VirtualMachine, base corev1.ResourceRequirements, size runnerapi.Size, migrating bool,
+) corev1.ResourceRequirements {
 	r := *base.DeepCopy()
 	if r.Requests == nil {
 		r.Requests = corev1.ResourceList{}
@@ -48,10 +50,12 @@ func Resources(vm *v1.VirtualMachine, base corev1.ResourceRequirements, size run
 	}
 
 	r.Requests[corev1.ResourceCPU] = most(cpu(divide(size.CPU, overcommit.CPU)+overheadCPU), *floor.Requests.Cpu())
-	r.Requests[corev1.ResourceMemory] = most(v1.Quantity(divide(size.Memory, overcommit.Memory).RoundUp(units.MiB)+memoryOverhead), *floor.Requests.Memory())
+	r.Requests[corev1.ResourceMemory] = most(
+		v1.Quantity(divide(size.Memory, overcommit.Memory).RoundUp(units.MiB)+memoryOverhead), *floor.Requests.Memory())
 	r.Limits[corev1.ResourceCPU] = most(cpu(cpuLimit), *floor.Limits.Cpu(), *r.Requests.Cpu())
 	if _, limited := r.Limits[corev1.ResourceMemory]; limited {
-		r.Limits[corev1.ResourceMemory] = most(v1.Quantity(size.Memory+memoryOverhead), *floor.Limits.Memory(), *r.Requests.Memory())
+		r.Limits[corev1.ResourceMemory] = most(v1.Quantity(size.Memory+memoryOverhead),
+			*floor.Limits.Memory(), *r.Requests.Memory())
 	}
 	return r
 }

@@ -29,12 +29,15 @@ func asleep(vm *v1.VirtualMachine, awake corev1.ResourceRequirements) corev1.Res
 
 // reserving returns resources with the requests for that size or, if it is zero, for the runner alone. The
 // limits stay, so that the guest can run at once, and its growth needs only an entry in the kubelet's ledger.
-func reserving(vm *v1.VirtualMachine, awake corev1.ResourceRequirements, size runnerapi.Size) corev1.ResourceRequirements {
+func reserving(
+	vm *v1.VirtualMachine, awake corev1.ResourceRequirements, size runnerapi.Size,
+) corev1.ResourceRequirements {
 	r, floor := *awake.DeepCopy(), vm.Spec.PodResources.Requests
 	if size != (runnerapi.Size{}) {
 		r.Requests = Resources(vm, awake, size, false).Requests
 	} else if vm.Spec.ServiceClass != v1.Guaranteed {
-		r.Requests[corev1.ResourceCPU], r.Requests[corev1.ResourceMemory] = most(cpu(asleepCPU), *floor.Cpu()), most(v1.Quantity(asleepMemory), *floor.Memory())
+		r.Requests[corev1.ResourceCPU], r.Requests[corev1.ResourceMemory] = most(cpu(asleepCPU),
+			*floor.Cpu()), most(v1.Quantity(asleepMemory), *floor.Memory())
 	}
 	return r
 }

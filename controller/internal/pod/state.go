@@ -52,7 +52,8 @@ func ControlAddress(p *corev1.Pod) (netip.AddrPort, bool) {
 func Final(p *corev1.Pod) (runnerapi.Observed, bool) {
 	if s := runnerStatus(p); s != nil && s.State.Terminated != nil {
 		t := s.State.Terminated
-		how := fmt.Sprintf("the runner in pod %s ended with code %d (%s) %.500s", p.Name, t.ExitCode, t.Reason, cmp.Or(p.Status.Message, t.Message))
+		how := fmt.Sprintf("the runner in pod %s ended with code %d (%s) %.500s",
+			p.Name, t.ExitCode, t.Reason, cmp.Or(p.Status.Message, t.Message))
 		return driver.Final([]byte(t.Message), strings.TrimSpace(how)), true
 	}
 	if p.Status.Phase != corev1.PodFailed && p.Status.Phase != corev1.PodSucceeded {
@@ -75,7 +76,9 @@ func MayRun(p *corev1.Pod) bool {
 
 // KernelImage returns the image from which a pod has its kernel, or "" for the runner's own.
 func KernelImage(p *corev1.Pod) string {
-	if i := slices.IndexFunc(p.Spec.Containers, func(c corev1.Container) bool { return c.Name == runnerpod.KernelContainer }); i >= 0 {
+	if i := slices.IndexFunc(p.Spec.Containers, func(c corev1.Container) bool {
+		return c.Name == runnerpod.KernelContainer
+	}); i >= 0 {
 		return p.Spec.Containers[i].Image
 	}
 	return ""
@@ -94,7 +97,8 @@ const ReasonRefused = "PodRefused"
 // restarts. Nothing in it has run.
 func Rejected(p *corev1.Pod) bool {
 	reason := p.Status.Reason
-	return p.Status.Phase == corev1.PodFailed && (reason == "UnexpectedAdmissionError" || reason == "NodeAffinity" || strings.HasPrefix(reason, "OutOf"))
+	return p.Status.Phase == corev1.PodFailed &&
+		(reason == "UnexpectedAdmissionError" || reason == "NodeAffinity" || strings.HasPrefix(reason, "OutOf"))
 }
 
 // Gone is the last state of a runner whose pod no longer exists.
@@ -106,12 +110,16 @@ func Gone(name string) runnerapi.Observed {
 func Obstacle(p *corev1.Pod) *runnerapi.Problem {
 	for _, c := range p.Status.Conditions {
 		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
-			return &runnerapi.Problem{Reason: v1.ReasonUnschedulable, Message: fmt.Sprintf("pod %s has no node: %s", p.Name, c.Message)}
+			return &runnerapi.Problem{
+				Reason: v1.ReasonUnschedulable, Message: fmt.Sprintf("pod %s has no node: %s", p.Name, c.Message),
+			}
 		}
 	}
 	for _, s := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
 		if w := s.State.Waiting; w != nil && w.Message != "" {
-			return &runnerapi.Problem{Reason: cmp.Or(w.Reason, "Waiting"), Message: fmt.Sprintf("container %s of pod %s: %s", s.Name, p.Name, w.Message)}
+			return &runnerapi.Problem{
+				Reason: cmp.Or(w.Reason, "Waiting"), Message: fmt.Sprintf("container %s of pod %s: %s", s.Name, p.Name, w.Message),
+			}
 		}
 	}
 	return DiskLost(p)
@@ -122,7 +130,10 @@ func DiskLost(p *corev1.Pod) *runnerapi.Problem {
 	reasons := map[string]string{runnerpod.DiskContainer: "RootDiskFailed", runnerpod.KernelContainer: "KernelImageFailed"}
 	for _, s := range p.Status.ContainerStatuses {
 		if t := s.State.Terminated; t != nil && t.ExitCode != 0 && reasons[s.Name] != "" {
-			return &runnerapi.Problem{Reason: reasons[s.Name], Message: fmt.Sprintf("container %s of pod %s ended with code %d: %s", s.Name, p.Name, t.ExitCode, t.Message)}
+			return &runnerapi.Problem{
+				Reason: reasons[s.Name], Message: fmt.Sprintf("container %s of pod %s ended with code %d: %s",
+					s.Name, p.Name, t.ExitCode, t.Message),
+			}
 		}
 	}
 	return nil

@@ -63,7 +63,8 @@ func LessStorage(size units.Bytes) units.Bytes {
 // StorageDenied returns the request of LocalStorage for which the scheduler has found no room, or zero.
 func StorageDenied(p *corev1.Pod) units.Bytes {
 	size, _ := resource.ParseQuantity(p.Annotations[storageAnnotation])
-	if why := Obstacle(p); why != nil && p.Spec.NodeName == "" && strings.Contains(why.Message, "Insufficient "+string(corev1.ResourceEphemeralStorage)) {
+	if why := Obstacle(p); why != nil && p.Spec.NodeName == "" &&
+		strings.Contains(why.Message, "Insufficient "+string(corev1.ResourceEphemeralStorage)) {
 		return units.Bytes(size.Value())
 	}
 	return 0
@@ -99,6 +100,7 @@ func OwnStorage(vm *v1.VirtualMachine) (units.Bytes, bool) {
 func requestStorage(p *corev1.Pod, vm *v1.VirtualMachine, size units.Bytes) {
 	if _, own := OwnStorage(vm); size > 0 && !own {
 		request := v1.Quantity(size)
-		Runner(p).Resources.Requests[corev1.ResourceEphemeralStorage], p.Annotations[storageAnnotation] = request, request.String()
+		Runner(p).Resources.Requests[corev1.ResourceEphemeralStorage], p.Annotations[storageAnnotation] = request,
+			request.String()
 	}
 }

@@ -29,18 +29,21 @@ func MayLabel(target, source *corev1.Pod) bool {
 
 func repelsItself(p *corev1.Pod) bool {
 	a := p.Spec.Affinity
-	return a != nil && a.PodAntiAffinity != nil && slices.ContainsFunc(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution, func(t corev1.PodAffinityTerm) bool {
-		selector, err := metav1.LabelSelectorAsSelector(t.LabelSelector)
-		return err == nil && selector.Matches(labels.Set(p.Labels))
-	})
+	return a != nil && a.PodAntiAffinity != nil && slices.ContainsFunc(
+		a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution, func(t corev1.PodAffinityTerm) bool {
+			selector, err := metav1.LabelSelectorAsSelector(t.LabelSelector)
+			return err == nil && selector.Matches(labels.Set(p.Labels))
+		})
 }
 
 // OpenGate lets a pod that was made as a target become ready, and reports whether that is a change.
 func OpenGate(p *corev1.Pod, now metav1.Time) bool {
-	if !Gated(p) || slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == hasGuest }) {
+	if !Gated(p) || slices.ContainsFunc(p.Status.Conditions,
+		func(c corev1.PodCondition) bool { return c.Type == hasGuest }) {
 		return false
 	}
-	p.Status.Conditions = append(p.Status.Conditions, corev1.PodCondition{Type: hasGuest, Status: corev1.ConditionTrue, LastTransitionTime: now})
+	p.Status.Conditions = append(p.Status.Conditions,
+		corev1.PodCondition{Type: hasGuest, Status: corev1.ConditionTrue, LastTransitionTime: now})
 	return true
 }
 

@@ -17,17 +17,22 @@ func TestATargetRepelsOtherVMsButNotItsSource(t *testing.T) {
 		vm := newVM()
 		vm.Namespace, vm.Labels = namespace, map[string]string{"app": "db"}
 		vm.UID = types.UID(namespace)
-		term := corev1.PodAffinityTerm{LabelSelector: &metav1.LabelSelector{MatchLabels: vm.Labels}, TopologyKey: corev1.LabelTopologyZone}
+		term := corev1.PodAffinityTerm{
+			LabelSelector: &metav1.LabelSelector{MatchLabels: vm.Labels}, TopologyKey: corev1.LabelTopologyZone,
+		}
 		vm.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
-			RequiredDuringSchedulingIgnoredDuringExecution:  []corev1.PodAffinityTerm{term},
-			PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{{Weight: 1, PodAffinityTerm: term}},
+			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{term},
+			PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{{
+				Weight: 1, PodAffinityTerm: term,
+			}},
 		}}
 		return vm
 	}
 	repels := func(p, other *corev1.Pod) string {
 		a := p.Spec.Affinity.PodAntiAffinity
 		required, _ := metav1.LabelSelectorAsSelector(a.RequiredDuringSchedulingIgnoredDuringExecution[0].LabelSelector)
-		preferred, _ := metav1.LabelSelectorAsSelector(a.PreferredDuringSchedulingIgnoredDuringExecution[0].PodAffinityTerm.LabelSelector)
+		preferred, _ := metav1.LabelSelectorAsSelector(
+			a.PreferredDuringSchedulingIgnoredDuringExecution[0].PodAffinityTerm.LabelSelector)
 		return fmt.Sprint(required.Matches(labels.Set(other.Labels)), preferred.Matches(labels.Set(other.Labels)))
 	}
 	vm, namesake := replica("a"), replica("b")
@@ -46,7 +51,8 @@ func TestOnlyATargetStartsWithoutTheGuestsFiles(t *testing.T) {
 	}
 	optional := func(p *corev1.Pod) (names []string) {
 		for _, v := range p.Spec.Volumes {
-			if v.Secret != nil && v.Secret.Optional != nil && *v.Secret.Optional || v.ConfigMap != nil && v.ConfigMap.Optional != nil && *v.ConfigMap.Optional {
+			if v.Secret != nil && v.Secret.Optional != nil && *v.Secret.Optional ||
+				v.ConfigMap != nil && v.ConfigMap.Optional != nil && *v.ConfigMap.Optional {
 				names = append(names, v.Name)
 			}
 		}

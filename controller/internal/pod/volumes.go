@@ -47,21 +47,25 @@ func volumeName(disk string) string {
 
 func mount(p *corev1.Pod, name string, from corev1.VolumeSource, at string, readOnly bool) {
 	p.Spec.Volumes = append(p.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: from})
-	Runner(p).VolumeMounts = append(Runner(p).VolumeMounts, corev1.VolumeMount{Name: name, MountPath: at, ReadOnly: readOnly})
+	Runner(p).VolumeMounts = append(Runner(p).VolumeMounts,
+		corev1.VolumeMount{Name: name, MountPath: at, ReadOnly: readOnly})
 }
 
 // fileVolumes returns the VM's ConfigMaps and Secrets, by the name of their disk.
 func fileVolumes(vm *v1.VirtualMachine) (disks []corev1.Volume) {
 	for _, d := range vm.Spec.Disks {
 		if d.ConfigMap != nil || d.Secret != nil {
-			disks = append(disks, corev1.Volume{Name: d.Name, VolumeSource: corev1.VolumeSource{ConfigMap: d.ConfigMap.DeepCopy(), Secret: d.Secret.DeepCopy()}})
+			disks = append(disks, corev1.Volume{
+				Name: d.Name, VolumeSource: corev1.VolumeSource{ConfigMap: d.ConfigMap.DeepCopy(), Secret: d.Secret.DeepCopy()},
+			})
 		}
 	}
 	if vm.Spec.TLS != nil {
-		secret := &corev1.SecretVolumeSource{SecretName: cmp.Or(vm.Status.TLSSecretName, TLSSecretName(vm)), Items: []corev1.KeyToPath{
-			{Key: corev1.TLSCertKey, Path: corev1.TLSCertKey, Mode: new(int32(0o644))},
-			{Key: corev1.TLSPrivateKeyKey, Path: corev1.TLSPrivateKeyKey, Mode: new(int32(0o600))},
-		}}
+		secret := &corev1.SecretVolumeSource{SecretName: cmp.Or(vm.Status.TLSSecretName, TLSSecretName(vm)),
+			Items: []corev1.KeyToPath{
+				{Key: corev1.TLSCertKey, Path: corev1.TLSCertKey, Mode: new(int32(0o644))},
+				{Key: corev1.TLSPrivateKeyKey, Path: corev1.TLSPrivateKeyKey, Mode: new(int32(0o600))},
+			}}
 		disks = append(disks, corev1.Volume{Name: runnerapi.TLSDisk, VolumeSource: corev1.VolumeSource{Secret: secret}})
 	}
 	return disks
@@ -100,7 +104,9 @@ func addFiles(p *corev1.Pod, vm *v1.VirtualMachine, optional bool) {
 		mount(p, name, v.VolumeSource, source(v.Name), true)
 	}
 	if name := vm.Status.SSHSecretName; name != "" {
-		mount(p, sshVolume, corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: name, DefaultMode: new(int32(0o400))}}, runnerpod.SSHDir, true)
+		mount(p, sshVolume, corev1.VolumeSource{
+			Secret: &corev1.SecretVolumeSource{SecretName: name, DefaultMode: new(int32(0o400))},
+		}, runnerpod.SSHDir, true)
 		Runner(p).Command = append(Runner(p).Command, "-ssh-dir", runnerpod.SSHDir)
 	}
 }
@@ -108,10 +114,13 @@ func addFiles(p *corev1.Pod, vm *v1.VirtualMachine, optional bool) {
 func addClaims(p *corev1.Pod, claims Claims) {
 	for _, c := range claims {
 		name := volumeName(c.Disk)
-		from := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: c.Name, ReadOnly: c.ReadOnly}}
+		from := corev1.VolumeSource{
+			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: c.Name, ReadOnly: c.ReadOnly},
+		}
 		if mode := c.Object.Spec.VolumeMode; mode != nil && *mode == corev1.PersistentVolumeBlock {
 			p.Spec.Volumes = append(p.Spec.Volumes, corev1.Volume{Name: name, VolumeSource: from})
-			Runner(p).VolumeDevices = append(Runner(p).VolumeDevices, corev1.VolumeDevice{Name: name, DevicePath: source(c.Disk)})
+			Runner(p).VolumeDevices = append(Runner(p).VolumeDevices,
+				corev1.VolumeDevice{Name: name, DevicePath: source(c.Disk)})
 		} else {
 			mount(p, name, from, source(c.Disk), c.ReadOnly)
 		}

@@ -14,7 +14,9 @@ import (
 )
 
 func bound(modes ...corev1.PersistentVolumeAccessMode) *corev1.PersistentVolumeClaim {
-	return &corev1.PersistentVolumeClaim{Status: corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: modes}}
+	return &corev1.PersistentVolumeClaim{
+		Status: corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: modes},
+	}
 }
 
 func TestEachDiskIsWhereTheRunnerIsToldItIs(t *testing.T) {
@@ -24,7 +26,10 @@ func TestEachDiskIsWhereTheRunnerIsToldItIs(t *testing.T) {
 		{Name: stateVolume, ConfigMap: &corev1.ConfigMapVolumeSource{}},
 		{Name: sshVolume, Secret: &corev1.SecretVolumeSource{}},
 		{Name: "tmp", Tmpfs: &v1.Tmpfs{}},
-		{Name: "directory", ReadOnly: new(true), PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "a"}},
+		{
+			Name: "directory", ReadOnly: new(true),
+			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "a"},
+		},
 		{Name: "device", PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "b"}},
 	}
 	claims := ClaimsOf(vm)
@@ -48,7 +53,8 @@ func TestEachDiskIsWhereTheRunnerIsToldItIs(t *testing.T) {
 	for _, d := range WithSources(translate.Desired(vm).Machine.Disks) {
 		got = append(got, at[d.Source])
 	}
-	equal(t, strings.Join(got, ","), "bellows-user-bellows-state true,bellows-user-bellows-ssh true,,directory true,block device,bellows-certificate true")
+	equal(t, strings.Join(got, ","),
+		"bellows-user-bellows-state true,bellows-user-bellows-ssh true,,directory true,block device,bellows-certificate true")
 	equal(t, at[Runner(p).Command[slices.Index(Runner(p).Command, "-ssh-dir")+1]], "bellows-ssh true")
 	equal(t, fmt.Sprint(p.Finalizers), "["+ClaimsFinalizer+"]")
 	equal(t, len(newPod(newVM(), small).Finalizers), 0)
@@ -75,7 +81,9 @@ func TestUnshared(t *testing.T) {
 func TestATargetStaysWithAClaimThatIsNotShared(t *testing.T) {
 	m := &v1.VirtualMachineMigrationSpec{PreventMigrationToSameHost: new(false)}
 	p := New(newVM(), Options{Migration: m, SourceNode: "n1", Claims: Claims{{Object: bound(corev1.ReadWriteOnce)}}})
-	equal(t, fmt.Sprint(p.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields), "[{metadata.name In [n1]}]")
+	equal(t, fmt.Sprint(
+		p.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchFields),
+		"[{metadata.name In [n1]}]")
 }
 
 func TestCapacityIsWhatTheStorageHas(t *testing.T) {
@@ -90,6 +98,10 @@ func TestAKernelImageThatFails(t *testing.T) {
 	p := New(newVM(), Options{KernelImage: "kernel:1"})
 	equal(t, KernelImage(p), "kernel:1")
 	equal(t, KernelImage(newPod(newVM(), small)), "")
-	p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: p.Spec.Containers[2].Name, State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 1}}}}
+	p.Status.ContainerStatuses = []corev1.ContainerStatus{{
+		Name: p.Spec.Containers[2].Name, State: corev1.ContainerState{
+			Terminated: &corev1.ContainerStateTerminated{ExitCode: 1},
+		},
+	}}
 	equal(t, Obstacle(p).Reason, "KernelImageFailed")
 }

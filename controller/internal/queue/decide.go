@@ -69,7 +69,9 @@ func order(a, b entry) int {
 }
 
 // decide returns the place of each migration and, unless zero, when that changes by itself.
-func decide(entries []entry, limits Limits, now time.Time) (places map[types.NamespacedName]v1.QueuePlace, again time.Time) {
+func decide(
+	entries []entry, limits Limits, now time.Time,
+) (places map[types.NamespacedName]v1.QueuePlace, again time.Time) {
 	entries, places = slices.SortedFunc(slices.Values(entries), order), map[types.NamespacedName]v1.QueuePlace{}
 	begun, sending, busy := tally{}, tally{}, map[types.NamespacedName]string{}
 	for _, e := range entries {
@@ -92,18 +94,21 @@ func decide(entries []entry, limits Limits, now time.Time) (places map[types.Nam
 			place.Turn = v1.TurnReserve
 		case begins:
 			place.Turn = v1.TurnReserve
-			if place.Reason, place.Message = sending.full(e, limits); place.Reason == "" {
+			place.Reason, place.Message = sending.full(e, limits)
+			if place.Reason == "" {
 				place.Turn, place.Node = v1.TurnSend, e.to
 				sending.add(e)
 			}
 		case busy[vm] != "":
-			place.Reason, place.Message = "WaitingForMigration", fmt.Sprintf("migration %s of the same VM is under way", busy[vm])
+			place.Reason, place.Message = "WaitingForMigration", fmt.Sprintf("migration %s of the same VM is under way",
+				busy[vm])
 		case !e.ready:
 			// The VM's reconciler knows why.
 		case now.Before(e.hold.until):
 			place.Reason, place.Message, again = e.hold.reason, e.hold.message, sooner(again, e.hold.until)
 		default:
-			if place.Reason, place.Message = begun.full(e, limits); place.Reason == "" {
+			place.Reason, place.Message = begun.full(e, limits)
+			if place.Reason == "" {
 				place.Turn, busy[vm] = v1.TurnReserve, e.name.Name
 				begun.add(e)
 			}

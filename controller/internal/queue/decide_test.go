@@ -21,7 +21,9 @@ var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 // waiting is a migration of a VM of the same name, given as NAMESPACE/NAME.
 func waiting(name, from string, edits ...func(*entry)) entry {
 	namespace, name, _ := strings.Cut(name, "/")
-	e := entry{name: types.NamespacedName{Namespace: namespace, Name: name}, vm: name, from: from, ready: true, created: epoch}
+	e := entry{
+		name: types.NamespacedName{Namespace: namespace, Name: name}, vm: name, from: from, ready: true, created: epoch,
+	}
 	for _, edit := range edits {
 		edit(&e)
 	}
@@ -43,11 +45,13 @@ func TestWhoGoes(t *testing.T) {
 		want    []string
 	}{
 		"a drain comes before a person, and a person before the fleet": {
-			Limits{2, 9, 9}, []entry{waiting("a/1", "n1", cause(v1.CauseRebalance)), waiting("a/2", "n1"), waiting("a/3", "n1", cause(v1.CauseEviction))},
+			Limits{2, 9, 9}, []entry{waiting("a/1", "n1", cause(v1.CauseRebalance)), waiting("a/2", "n1"),
+				waiting("a/3", "n1", cause(v1.CauseEviction))},
 			[]string{"Wait ClusterLimit", "Reserve", "Reserve"},
 		},
 		"priority comes before age": {
-			Limits{9, 1, 9}, []entry{waiting("a/1", "n1"), waiting("a/2", "n1", func(e *entry) { e.priority, e.created = 5, epoch.Add(time.Second) })},
+			Limits{9, 1, 9}, []entry{waiting("a/1", "n1"),
+				waiting("a/2", "n1", func(e *entry) { e.priority, e.created = 5, epoch.Add(time.Second) })},
 			[]string{"Wait NodeLimit", "Reserve"},
 		},
 		"a full namespace holds up no other": {
@@ -55,30 +59,37 @@ func TestWhoGoes(t *testing.T) {
 			[]string{"Reserve", "Wait NamespaceLimit", "Reserve"},
 		},
 		"the target's node has a limit too": {
-			Limits{9, 1, 9}, []entry{waiting("a/1", "n1", placed("n3", v1.TurnReserve)), waiting("a/2", "n2", placed("n3", v1.TurnReserve))},
+			Limits{9, 1, 9}, []entry{waiting("a/1", "n1", placed("n3", v1.TurnReserve)),
+				waiting("a/2", "n2", placed("n3", v1.TurnReserve))},
 			[]string{"Send", "Reserve NodeLimit"},
 		},
 		"two that swap nodes do not wait for each other": {
-			Limits{9, 1, 9}, []entry{waiting("a/1", "n1", placed("n2", v1.TurnReserve)), waiting("a/2", "n2", placed("n1", v1.TurnReserve))},
+			Limits{9, 1, 9}, []entry{waiting("a/1", "n1", placed("n2", v1.TurnReserve)),
+				waiting("a/2", "n2", placed("n1", v1.TurnReserve))},
 			[]string{"Send", "Reserve NodeLimit"},
 		},
 		"a new target on another node needs a new turn": {
-			Limits{9, 1, 9}, []entry{waiting("a/1", "n1", placed("n2", v1.TurnSend), func(e *entry) { e.to = "n3" }), waiting("a/2", "n4", placed("n3", v1.TurnSend))},
+			Limits{9, 1, 9}, []entry{waiting("a/1", "n1", placed("n2", v1.TurnSend), func(e *entry) { e.to = "n3" }),
+				waiting("a/2", "n4", placed("n3", v1.TurnSend))},
 			[]string{"Reserve NodeLimit", "Send"},
 		},
 		"one that no node has room for takes no slot": {
-			Limits{1, 1, 1}, []entry{waiting("a/1", "n1", placed("", v1.TurnReserve), func(e *entry) { e.unplaceable = true }), waiting("a/2", "n1")},
+			Limits{1, 1, 1}, []entry{waiting("a/1", "n1", placed("", v1.TurnReserve), func(e *entry) { e.unplaceable = true }),
+				waiting("a/2", "n1")},
 			[]string{"Reserve", "Reserve"},
 		},
 		"nor does one whose VM is not ready, or that is held": {
 			Limits{1, 1, 1}, []entry{
 				waiting("a/1", "n1", func(e *entry) { e.ready = false }),
-				waiting("a/2", "n1", func(e *entry) { e.hold = hold{until: epoch.Add(time.Second), reason: "BackOff"} }), waiting("a/3", "n1"),
+				waiting("a/2", "n1", func(e *entry) {
+					e.hold = hold{until: epoch.Add(time.Second), reason: "BackOff"}
+				}), waiting("a/3", "n1"),
 			},
 			[]string{"Wait", "Wait BackOff", "Reserve"},
 		},
 		"one that sent before there was a queue counts": {
-			Limits{9, 1, 9}, []entry{waiting("a/1", "n1", placed("n2", ""), func(e *entry) { e.sending = true }), waiting("a/2", "n2")},
+			Limits{9, 1, 9}, []entry{waiting("a/1", "n1", placed("n2", ""), func(e *entry) { e.sending = true }),
+				waiting("a/2", "n2")},
 			[]string{"Send", "Wait NodeLimit"},
 		},
 		"a VM has one at a time": {
@@ -103,7 +114,8 @@ func TestLimitsHoldAndEveryMigrationEnds(t *testing.T) {
 		limits := Limits{limit.Draw(t, "cluster"), limit.Draw(t, "node"), limit.Draw(t, "namespace")}
 		var entries []entry
 		for i := range rapid.IntRange(1, 12).Draw(t, "migrations") {
-			entries = append(entries, waiting(fmt.Sprint(i%2, "/", i), node.Draw(t, "from"), cause(rapid.SampledFrom(causes).Draw(t, "cause"))))
+			entries = append(entries,
+				waiting(fmt.Sprint(i%2, "/", i), node.Draw(t, "from"), cause(rapid.SampledFrom(causes).Draw(t, "cause"))))
 		}
 		for len(entries) > 0 {
 			places, _ := decide(entries, limits, epoch)
@@ -111,12 +123,14 @@ func TestLimitsHoldAndEveryMigrationEnds(t *testing.T) {
 			nodes, namespaces, all := map[string]int{}, map[string]int{}, 0
 			for i := range entries {
 				e := &entries[i]
-				if e.place = places[e.name]; e.place.Turn == v1.TurnSend {
+				e.place = places[e.name]
+				if e.place.Turn == v1.TurnSend {
 					all, namespaces[e.name.Namespace], nodes[e.from] = all+1, namespaces[e.name.Namespace]+1, nodes[e.from]+1
 					if e.to != e.from {
 						nodes[e.to]++
 					}
-					if all > limits.Cluster || namespaces[e.name.Namespace] > limits.Namespace || max(nodes[e.from], nodes[e.to]) > limits.Node {
+					if all > limits.Cluster || namespaces[e.name.Namespace] > limits.Namespace ||
+						max(nodes[e.from], nodes[e.to]) > limits.Node {
 						t.Fatalf("too many send: %v", places)
 					}
 				}
@@ -144,7 +158,8 @@ func ended(name, cause string, phase v1.MigrationPhase, reason string, ago time.
 }
 
 func TestBackOffDoublesUntilASuccess(t *testing.T) {
-	h := moves.History{ended("old", v1.CauseEviction, v1.MigrationFailed, "TargetLate", time.Hour), ended("good", "", v1.MigrationSucceeded, "Completed", time.Minute)}
+	h := moves.History{ended("old", v1.CauseEviction, v1.MigrationFailed, "TargetLate", time.Hour),
+		ended("good", "", v1.MigrationSucceeded, "Completed", time.Minute)}
 	h = append(h, ended("called-off", v1.CauseEviction, v1.MigrationFailed, "Cancelled", 0))
 	if got := backOff(h); got != (hold{}) {
 		t.Fatalf("held without a failure: %v", got)
@@ -163,7 +178,8 @@ func TestPruning(t *testing.T) {
 	}
 	ancient := done("from-before-the-queue", "", 999*time.Hour)
 	ancient.Status.Queue = v1.QueuePlace{}
-	h := moves.History{ancient, done("asked-old", "", 25*time.Hour), done("asked", "", 2*time.Hour), done("own-old", v1.CauseUpgrade, 2*time.Hour), moves.New(&v1.VirtualMachine{}, "open", "")}
+	h := moves.History{ancient, done("asked-old", "", 25*time.Hour), done("asked", "", 2*time.Hour),
+		done("own-old", v1.CauseUpgrade, 2*time.Hour), moves.New(&v1.VirtualMachine{}, "open", "")}
 	for i := range mostKept + 1 {
 		h = append(h, done(fmt.Sprint("own-", i), v1.CauseUpgrade, time.Duration(i)*time.Minute))
 	}

@@ -31,7 +31,8 @@ func backOff(h moves.History) hold {
 	}
 	last := failures[0]
 	until := last.Status.EndTime.Add(min(firstBackOff<<min(len(failures)-1, mostKept), longestBackOff))
-	return hold{until, v1.ReasonBackOff, fmt.Sprintf("it begins at %s, as migration %s failed: %s", until.UTC().Format(time.RFC3339), last.Name, moves.State(last).Message)}
+	return hold{until, v1.ReasonBackOff, fmt.Sprintf("it begins at %s, as migration %s failed: %s",
+		until.UTC().Format(time.RFC3339), last.Name, moves.State(last).Message)}
 }
 
 // expired returns the migrations of one VM that are to be deleted and, unless zero, when the next
@@ -39,10 +40,13 @@ func backOff(h moves.History) hold {
 // before there was a queue.
 func expired(h moves.History, asked time.Duration, now time.Time) (prune moves.History, again time.Time) {
 	own := 0
-	for _, m := range slices.DeleteFunc(h.Ended(), func(m *v1.VirtualMachineMigration) bool { return m.DeletionTimestamp != nil }) {
+	for _, m := range slices.DeleteFunc(h.Ended(), func(m *v1.VirtualMachineMigration) bool {
+		return m.DeletionTimestamp != nil
+	}) {
 		keep := asked
 		if moves.Cause(m) != "" {
-			if own, keep = own+1, moves.Kept; own > mostKept {
+			own, keep = own+1, moves.Kept
+			if own > mostKept {
 				keep = 0
 			}
 		} else if asked == 0 || m.Status.Queue.Turn == "" {

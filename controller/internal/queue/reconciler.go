@@ -85,7 +85,9 @@ func (r *Reconciler) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result
 	return ctrl.Result{RequeueAfter: again.Sub(now)}, nil
 }
 
-func (r *Reconciler) entries(ctx context.Context, key types.NamespacedName, h moves.History) (entries []entry, err error) {
+func (r *Reconciler) entries(
+	ctx context.Context, key types.NamespacedName, h moves.History,
+) (entries []entry, err error) {
 	open := h.Open()
 	if len(open) == 0 {
 		return nil, nil
@@ -94,13 +96,16 @@ func (r *Reconciler) entries(ctx context.Context, key types.NamespacedName, h mo
 	if err := r.Client.Get(ctx, key, vm); err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
-	if err := r.Client.Get(ctx, client.ObjectKey{Namespace: key.Namespace, Name: vm.Status.PodName}, runner); client.IgnoreNotFound(err) != nil {
+	if err := r.Client.Get(ctx, client.ObjectKey{Namespace: key.Namespace, Name: vm.Status.PodName},
+		runner); client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
 	for _, m := range open {
 		e := entry{
-			name: client.ObjectKeyFromObject(m), vm: vm.Name, cause: moves.Cause(m), created: m.CreationTimestamp.Time, place: m.Status.Queue,
-			from: vm.Status.Node, to: m.Status.TargetNode, ready: moves.Ready(vm), unplaceable: moves.State(m).Reason == v1.ReasonUnschedulable,
+			name: client.ObjectKeyFromObject(m), vm: vm.Name, cause: moves.Cause(m), created: m.CreationTimestamp.Time,
+			place: m.Status.Queue,
+			from:  vm.Status.Node, to: m.Status.TargetNode, ready: moves.Ready(vm),
+			unplaceable: moves.State(m).Reason == v1.ReasonUnschedulable,
 		}
 		if place, ahead := r.given[m.UID]; ahead {
 			e.place = place
@@ -111,7 +116,8 @@ func (r *Reconciler) entries(ctx context.Context, key types.NamespacedName, h mo
 		if p := runner.Spec.Priority; p != nil {
 			e.priority = *p
 		}
-		if e.hold, err = r.hold(ctx, vm, m, h); err != nil {
+		e.hold, err = r.hold(ctx, vm, m, h)
+		if err != nil {
 			return nil, err
 		}
 		entries = append(entries, e)
@@ -119,7 +125,9 @@ func (r *Reconciler) entries(ctx context.Context, key types.NamespacedName, h mo
 	return entries, nil
 }
 
-func (r *Reconciler) hold(ctx context.Context, vm *v1.VirtualMachine, m *v1.VirtualMachineMigration, h moves.History) (hold, error) {
+func (r *Reconciler) hold(
+	ctx context.Context, vm *v1.VirtualMachine, m *v1.VirtualMachineMigration, h moves.History,
+) (hold, error) {
 	if moves.Cause(m) == "" || m.Status.Queue.Turn.Begun() {
 		return hold{}, nil
 	}
@@ -133,7 +141,9 @@ func (r *Reconciler) hold(ctx context.Context, vm *v1.VirtualMachine, m *v1.Virt
 }
 
 // give writes the places that differ from the cache's, those that let a migration go on first.
-func (r *Reconciler) give(ctx context.Context, all []v1.VirtualMachineMigration, places map[types.NamespacedName]v1.QueuePlace) (err error) {
+func (r *Reconciler) give(
+	ctx context.Context, all []v1.VirtualMachineMigration, places map[types.NamespacedName]v1.QueuePlace,
+) (err error) {
 	var going, waiting moves.History
 	r.given = map[types.UID]v1.QueuePlace{}
 	for i := range all {

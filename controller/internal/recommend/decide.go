@@ -29,7 +29,9 @@ type outcome struct {
 
 // decide takes a VM with its defaults and the stored object, either of which may be nil, and
 // the boots that have been heard of, oldest first.
-func decide(now time.Time, grace time.Duration, vm *v1.VirtualMachine, stored *v1.ScalingRecommendation, boots []boot) (o outcome) {
+func decide(
+	now time.Time, grace time.Duration, vm *v1.VirtualMachine, stored *v1.ScalingRecommendation, boots []boot,
+) (o outcome) {
 	selected := vm != nil && vm.Status.Policy != nil
 	was := stored
 	if was == nil {
@@ -41,14 +43,16 @@ func decide(now time.Time, grace time.Duration, vm *v1.VirtualMachine, stored *v
 	next := was.DeepCopy()
 	next.History, next.Recommended = fold(was.History, boots), nil
 	if selected {
-		if next.UnusedSince = nil; vm.Status.Policy.Mode != v1.ModeObserve {
+		next.UnusedSince = nil
+		if vm.Status.Policy.Mode != v1.ModeObserve {
 			next.Recommended = sizes(total(next.History), &vm.Spec.Guest)
 		}
 	} else {
 		if next.UnusedSince == nil {
 			next.UnusedSince = &metav1.Time{Time: now}
 		}
-		if o.again = next.UnusedSince.Add(grace).Sub(now); o.again <= 0 {
+		o.again = next.UnusedSince.Add(grace).Sub(now)
+		if o.again <= 0 {
 			return outcome{remove: true}
 		}
 	}

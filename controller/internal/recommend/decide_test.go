@@ -15,7 +15,8 @@ var start = time.Unix(2e9, 0)
 func selectedVM(mode v1.PolicyMode) *v1.VirtualMachine {
 	vm := &v1.VirtualMachine{Status: v1.VirtualMachineStatus{Policy: &v1.AppliedPolicy{Mode: mode}}}
 	g := &vm.Spec.Guest
-	g.CPUs.Min, g.CPUs.Max, g.MemorySlots, g.MemorySlotSize = 250, 4000, v1.MemorySlots{Min: 1, Max: 16}, v1.Quantity(256*units.MiB)
+	g.CPUs.Min, g.CPUs.Max, g.MemorySlots, g.MemorySlotSize = 250, 4000, v1.MemorySlots{Min: 1, Max: 16},
+		v1.Quantity(256*units.MiB)
 	return vm
 }
 
@@ -26,11 +27,13 @@ func TestSizes(t *testing.T) {
 		"0.75:0.75:1.5 768Mi:768Mi:1536Mi Low": steady(time.Minute),
 		"0.75:0.75:1 768Mi:768Mi:1Gi High":     steady(highAfter),
 		"0.75:0.75:1.5 768Mi:1280Mi:2Gi Low":   steady(time.Minute).Plus(history.Kill(start, units.GiB)),
-		"0.75:4:4 768Mi:4Gi:4Gi Medium":        steady(6 * time.Hour).Plus(history.Sample(start, 2*time.Hour, 9000, 9*units.GiB)),
+		"0.75:4:4 768Mi:4Gi:4Gi Medium": steady(6 * time.Hour).
+			Plus(history.Sample(start, 2*time.Hour, 9000, 9*units.GiB)),
 		"0.25:0.25:0.25 256Mi:256Mi:256Mi Low": history.Sample(start, time.Minute, 0, 0),
 	} {
 		r := sizes(use, &selectedVM(v1.ModeAuto).Spec.Guest)
-		got := fmt.Sprintf("%s:%s:%s %s:%s:%s %s", r.Min.CPUs, r.Start.CPUs, r.Max.CPUs, r.Min.Bytes(), r.Start.Bytes(), r.Max.Bytes(), r.Confidence)
+		got := fmt.Sprintf("%s:%s:%s %s:%s:%s %s", r.Min.CPUs, r.Start.CPUs, r.Max.CPUs, r.Min.Bytes(), r.Start.Bytes(),
+			r.Max.Bytes(), r.Confidence)
 		if got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
@@ -52,7 +55,8 @@ func TestARecommendationsLife(t *testing.T) {
 		return o
 	}
 	expect("no history", false, 0)
-	if expect("the first history", true, time.Minute, boot{"a", steady(time.Minute), false}); stored.Recommended != nil {
+	expect("the first history", true, time.Minute, boot{"a", steady(time.Minute), false})
+	if stored.Recommended != nil {
 		t.Error("mode Observe recommends")
 	}
 	vm = selectedVM(v1.ModeRecommend)
@@ -69,15 +73,18 @@ func TestARecommendationsLife(t *testing.T) {
 		t.Errorf("%+v", o)
 	}
 	vm = selectedVM(v1.ModeRecommend)
-	if expect("it is back", true, 7*time.Hour); stored.UnusedSince != nil || stored.Recommended.Confidence != v1.ConfidenceMedium {
+	expect("it is back", true, 7*time.Hour)
+	if stored.UnusedSince != nil || stored.Recommended.Confidence != v1.ConfidenceMedium {
 		t.Errorf("%+v", stored)
 	}
 	vm.Status.Policy = nil
 	expect("no policy", true, 7*time.Hour)
-	if now = now.Add(time.Hour); !expect("the grace is over", false, 7*time.Hour).remove {
+	now = now.Add(time.Hour)
+	if !expect("the grace is over", false, 7*time.Hour).remove {
 		t.Error("it is kept")
 	}
-	if stored.History.FormatVersion++; expect("a later format", false, 7*time.Hour, a).remove {
+	stored.History.FormatVersion++
+	if expect("a later format", false, 7*time.Hour, a).remove {
 		t.Error("it is removed")
 	}
 }

@@ -76,7 +76,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	var err error
 	switch {
 	case o.remove:
-		err = client.IgnoreNotFound(r.Client.Delete(ctx, stored, client.Preconditions{ResourceVersion: &stored.ResourceVersion}))
+		err = client.IgnoreNotFound(r.Client.Delete(ctx, stored,
+			client.Preconditions{ResourceVersion: &stored.ResourceVersion}))
 	case o.write != nil && stored == nil:
 		o.write.Namespace, o.write.Name = request.Namespace, request.Name
 		err = r.Client.Create(ctx, o.write)

@@ -61,7 +61,9 @@ func (p *pass) tendLease(ctx context.Context) error {
 
 func (p *pass) publishProfile(ctx context.Context, l *coordinationv1.Lease) error {
 	var current *corev1.Pod
-	if i := slices.IndexFunc(p.pods, func(o corev1.Pod) bool { return o.Name == p.stored.PodName && p.inUse(&o) }); i >= 0 {
+	if i := slices.IndexFunc(p.pods, func(o corev1.Pod) bool {
+		return o.Name == p.stored.PodName && p.inUse(&o)
+	}); i >= 0 {
 		current = &p.pods[i]
 	}
 	profile := netpolicy.ProfileOf(p.vm, current).Encode()
@@ -109,7 +111,8 @@ func (p *pass) releaseLeases(ctx context.Context) error {
 		if err := p.confirm(ctx); err != nil {
 			return err
 		}
-		if err := p.Client.Delete(ctx, &p.leases[i], client.Preconditions{UID: &p.leases[i].UID}); client.IgnoreNotFound(err) != nil {
+		if err := p.Client.Delete(ctx, &p.leases[i],
+			client.Preconditions{UID: &p.leases[i].UID}); client.IgnoreNotFound(err) != nil {
 			return err
 		}
 	}

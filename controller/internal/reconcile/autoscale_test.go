@@ -42,7 +42,9 @@ func withScaledVM(t *testing.T, test func(*scaled)) {
 		w.reconciler.Runners.TLS, w.reconciler.TargetTimeout = w.reconciler.Keys.ClientConfig, 5*time.Minute
 		w.reconciler.Runners.Start(over, func(types.NamespacedName) {})
 		w.scheduled(v1.VirtualMachineSpec{
-			Guest:       v1.Guest{CPUs: v1.CPUs{Min: 250, Use: 250, Max: 4000}, MemorySlots: v1.MemorySlots{Min: 1, Use: 1, Max: 8}},
+			Guest: v1.Guest{
+				CPUs: v1.CPUs{Min: 250, Use: 250, Max: 4000}, MemorySlots: v1.MemorySlots{Min: 1, Use: 1, Max: 8},
+			},
 			Autoscaling: &v1.Autoscaling{CPU: v1.CPUAutoscaling{Min: 1000}, MigrateToGrow: new(true)},
 		})
 		w.has(sized(1000, 1))
@@ -73,10 +75,14 @@ func (w *scaled) say(p *corev1.Pod, o runnerapi.Observed) {
 func (w *scaled) kubeletActs() {
 	p := w.home()
 	asked := pod.Runner(p).Resources
-	p.Status.Conditions = slices.DeleteFunc(p.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodResizePending })
-	if w.full && p.Status.ContainerStatuses != nil && asked.Requests.Cpu().Cmp(*p.Status.ContainerStatuses[0].Resources.Requests.Cpu()) > 0 {
+	p.Status.Conditions = slices.DeleteFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodResizePending
+	})
+	if w.full && p.Status.ContainerStatuses != nil &&
+		asked.Requests.Cpu().Cmp(*p.Status.ContainerStatuses[0].Resources.Requests.Cpu()) > 0 {
 		p.Status.Conditions = append(p.Status.Conditions, corev1.PodCondition{
-			Type: corev1.PodResizePending, Status: corev1.ConditionTrue, Reason: "Deferred", Message: "cpu", ObservedGeneration: p.Generation,
+			Type: corev1.PodResizePending, Status: corev1.ConditionTrue, Reason: "Deferred", Message: "cpu",
+			ObservedGeneration: p.Generation,
 		})
 	} else {
 		p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "neonvm-runner", Resources: &asked}}
@@ -91,7 +97,8 @@ func (w *scaled) converge() {
 	for range 20 {
 		w.kubeletActs()
 		before := w.writes
-		if w.settle(); w.writes == before {
+		w.settle()
+		if w.writes == before {
 			return
 		}
 	}
@@ -133,7 +140,8 @@ func (w *scaled) told() runnerapi.Desired {
 func (w *scaled) wantPending(reason string, parts ...string) {
 	w.Helper()
 	c := meta.FindStatusCondition(w.vm().Status.Conditions, v1.ConditionResizePending)
-	if w.equal(c != nil, reason != ""); c != nil {
+	w.equal(c != nil, reason != "")
+	if c != nil {
 		w.equal(c.Reason, reason)
 	}
 	for _, part := range parts {
@@ -226,7 +234,9 @@ func TestSizesAreWrittenAtAPace(t *testing.T) {
 		decide := func(cpu units.MilliCPU, failure *runnerapi.Problem) {
 			w.observe(sized(cpu, 2))
 			w.observed.Scaling.Requested = sized(2000, 2)
-			w.observed.Scaling.Latest = &runnerapi.Decision{From: sized(1000, 1), To: sized(cpu, 2), Message: "it is busy", Decided: time.Now(), Failure: failure}
+			w.observed.Scaling.Latest = &runnerapi.Decision{
+				From: sized(1000, 1), To: sized(cpu, 2), Message: "it is busy", Decided: time.Now(), Failure: failure,
+			}
 			w.converge()
 		}
 		for _, cpu := range []units.MilliCPU{1250, 1500, 1750} {

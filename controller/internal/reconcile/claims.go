@@ -36,9 +36,14 @@ func claimNames(o client.Object) (names []string) {
 // TrimClaim leaves what the reconciler reads of a claim, since the cache has all of the cluster's.
 func TrimClaim(o any) (any, error) {
 	if c, ok := o.(*corev1.PersistentVolumeClaim); ok {
-		c.ObjectMeta = metav1.ObjectMeta{Namespace: c.Namespace, Name: c.Name, UID: c.UID, ResourceVersion: c.ResourceVersion, DeletionTimestamp: c.DeletionTimestamp}
+		c.ObjectMeta = metav1.ObjectMeta{
+			Namespace: c.Namespace, Name: c.Name, UID: c.UID, ResourceVersion: c.ResourceVersion,
+			DeletionTimestamp: c.DeletionTimestamp,
+		}
 		c.Spec = corev1.PersistentVolumeClaimSpec{VolumeMode: c.Spec.VolumeMode, Resources: c.Spec.Resources}
-		c.Status = corev1.PersistentVolumeClaimStatus{Phase: c.Status.Phase, AccessModes: c.Status.AccessModes, Capacity: c.Status.Capacity}
+		c.Status = corev1.PersistentVolumeClaimStatus{
+			Phase: c.Status.Phase, AccessModes: c.Status.AccessModes, Capacity: c.Status.Capacity,
+		}
 	}
 	return o, nil
 }

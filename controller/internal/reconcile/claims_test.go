@@ -13,13 +13,18 @@ import (
 )
 
 func withClaim(readOnly bool) v1.VirtualMachineSpec {
-	return v1.VirtualMachineSpec{Disks: []v1.Disk{{Name: "d", PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data", ReadOnly: readOnly}}}}
+	return v1.VirtualMachineSpec{
+		Disks: []v1.Disk{{
+			Name: "d", PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data", ReadOnly: readOnly},
+		}},
+	}
 }
 
 // createClaim makes one that is bound, unless it has no modes.
 func (w *world) createClaim(modes ...corev1.PersistentVolumeAccessMode) {
 	c := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: "data"}}
-	if w.must(w.api.Create(w.Context(), c)); modes != nil {
+	w.must(w.api.Create(w.Context(), c))
+	if modes != nil {
 		c.Status = corev1.PersistentVolumeClaimStatus{Phase: corev1.ClaimBound, AccessModes: modes}
 		w.must(w.api.Status().Update(w.Context(), c))
 	}

@@ -22,7 +22,8 @@ const maxNote = 1024
 type event struct{ kind, reason, message string }
 
 func (p *pass) emit(about runtime.Object, e event) {
-	p.Events.Eventf(about, nil, e.kind, e.reason, e.reason, "%s", strings.ToValidUTF8(e.message[:min(len(e.message), maxNote)], ""))
+	p.Events.Eventf(about, nil, e.kind, e.reason, e.reason, "%s",
+		strings.ToValidUTF8(e.message[:min(len(e.message), maxNote)], ""))
 }
 
 // vmEvents returns what a person would want to know of a change in a VM's status.
@@ -31,7 +32,8 @@ func vmEvents(before, after *v1.VirtualMachineStatus) (events []event) {
 		events = append(events, event{corev1.EventTypeNormal, reason, fmt.Sprintf(format, args...)})
 	}
 	if after.Phase.Live() && !before.Phase.Live() {
-		normal("Started", "running in pod %s on node %s, with CPU %s and memory %s", after.PodName, after.Node, after.CPUs, after.MemorySize)
+		normal("Started", "running in pod %s on node %s, with CPU %s and memory %s",
+			after.PodName, after.Node, after.CPUs, after.MemorySize)
 	} else if before.Phase == v1.Scaling && after.Phase == v1.Running && !resizeInTrouble(after) {
 		normal("Resized", "the guest has CPU %s and memory %s", after.CPUs, after.MemorySize)
 	}
@@ -61,7 +63,8 @@ func vmEvents(before, after *v1.VirtualMachineStatus) (events []event) {
 
 func resizeInTrouble(s *v1.VirtualMachineStatus) bool {
 	return slices.ContainsFunc(s.Conditions, func(c metav1.Condition) bool {
-		return c.Type == v1.ConditionResizeFailed || c.Type == v1.ConditionResizePending || c.Type == v1.ConditionCPULimitNotEnforced
+		return c.Type == v1.ConditionResizeFailed || c.Type == v1.ConditionResizePending ||
+			c.Type == v1.ConditionCPULimitNotEnforced
 	})
 }
 
@@ -73,7 +76,8 @@ func lastDecision(s *v1.VirtualMachineStatus) *v1.ScalingDecision {
 }
 
 func decisionEvent(d *v1.ScalingDecision) event {
-	change := fmt.Sprintf("from CPU %s and memory %s to CPU %s and memory %s", d.From.CPUs, &d.From.Memory, d.To.CPUs, &d.To.Memory)
+	change := fmt.Sprintf("from CPU %s and memory %s to CPU %s and memory %s",
+		d.From.CPUs, &d.From.Memory, d.To.CPUs, &d.To.Memory)
 	if d.Failure != "" {
 		return event{corev1.EventTypeWarning, "ScalingFailed", change + ": " + d.Failure}
 	}
@@ -85,13 +89,16 @@ func migrationEvent(m *v1.VirtualMachineMigration, before v1.MigrationPhase, why
 	case before, v1.MigrationPending:
 		return event{}, false
 	case v1.MigrationRunning:
-		return event{corev1.EventTypeNormal, "Migrating", fmt.Sprintf("migration %s: from node %s to node %s", m.Name, s.SourceNode, s.TargetNode)}, true
+		return event{corev1.EventTypeNormal, "Migrating",
+			fmt.Sprintf("migration %s: from node %s to node %s", m.Name, s.SourceNode, s.TargetNode)}, true
 	case v1.MigrationSucceeded:
-		return event{corev1.EventTypeNormal, "Migrated", fmt.Sprintf("migration %s: now in pod %s on node %s, after a pause of %d ms",
-			m.Name, s.TargetPodName, s.TargetNode, s.Info.DowntimeMs)}, true
+		return event{corev1.EventTypeNormal, "Migrated",
+			fmt.Sprintf("migration %s: now in pod %s on node %s, after a pause of %d ms",
+				m.Name, s.TargetPodName, s.TargetNode, s.Info.DowntimeMs)}, true
 	default:
 		if why.Reason == runnerapi.ReasonCancelled && m.Labels[v1.LabelMigrationCause] != "" {
-			return event{corev1.EventTypeNormal, "MigrationCancelled", fmt.Sprintf("migration %s: %s", m.Name, why.Message)}, true
+			return event{corev1.EventTypeNormal, "MigrationCancelled",
+				fmt.Sprintf("migration %s: %s", m.Name, why.Message)}, true
 		}
 		return event{corev1.EventTypeWarning, "MigrationFailed", fmt.Sprintf("migration %s: %s", m.Name, why.Message)}, true
 	}

@@ -26,7 +26,9 @@ func tolerated(p *corev1.Pod) string {
 }
 
 func forSeconds(taint string, seconds int64) corev1.Toleration {
-	return corev1.Toleration{Key: taint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: &seconds}
+	return corev1.Toleration{
+		Key: taint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: &seconds,
+	}
 }
 
 func TestAPodOutlastsASilentKubelet(t *testing.T) {
@@ -36,7 +38,8 @@ func TestAPodOutlastsASilentKubelet(t *testing.T) {
 	w.equal(tolerated(p), "not-ready:always unreachable:always")
 
 	// These are what Kubernetes gives a pod that has none.
-	p.Spec.Tolerations = []corev1.Toleration{forSeconds(corev1.TaintNodeNotReady, 300), forSeconds(corev1.TaintNodeUnreachable, 300)}
+	p.Spec.Tolerations = []corev1.Toleration{forSeconds(corev1.TaintNodeNotReady, 300),
+		forSeconds(corev1.TaintNodeUnreachable, 300)}
 	w.must(w.api.Update(t.Context(), p))
 	w.settle()
 	w.equal(tolerated(w.onlyPod()), "not-ready:always unreachable:always")
@@ -46,7 +49,8 @@ func TestARefusedLabelDoesNotHoldTolerationsBack(t *testing.T) {
 	w := newWorld(t)
 	w.scheduled(v1.VirtualMachineSpec{})
 	vm := w.vm()
-	vm.Labels, vm.Spec.Tolerations, w.forbiddenLabel = map[string]string{"app": "db"}, []corev1.Toleration{forSeconds("", 90)}, "app"
+	vm.Labels, vm.Spec.Tolerations, w.forbiddenLabel = map[string]string{"app": "db"},
+		[]corev1.Toleration{forSeconds("", 90)}, "app"
 	w.must(w.api.Update(t.Context(), vm))
 	w.step()
 	w.equal(tolerated(w.onlyPod()), "not-ready:90 unreachable:90")
@@ -69,22 +73,31 @@ func TestAPodRequestsItsLocalDisks(t *testing.T) {
 		return corev1.ResourceList{corev1.ResourceEphemeralStorage: resource.MustParse(amount)}
 	}
 	scratch := func(size string) []v1.Disk {
-		return []v1.Disk{{Name: "scratch", EmptyDisk: &v1.EmptyDisk{Size: resource.MustParse(size)}}, {Name: "tmp", Tmpfs: &v1.Tmpfs{Size: resource.MustParse(size)}}}
+		return []v1.Disk{{Name: "scratch", EmptyDisk: &v1.EmptyDisk{Size: resource.MustParse(size)}},
+			{Name: "tmp", Tmpfs: &v1.Tmpfs{Size: resource.MustParse(size)}}}
 	}
-	swapping := v1.Guest{RootDisk: v1.RootDisk{Size: resource.MustParse("4Gi")}, Settings: &v1.GuestSettings{Swap: new(resource.MustParse("1Gi"))}}
+	swapping := v1.Guest{
+		RootDisk: v1.RootDisk{Size: resource.MustParse("4Gi")},
+		Settings: &v1.GuestSettings{Swap: new(resource.MustParse("1Gi"))},
+	}
 	for name, c := range map[string]struct {
 		spec       v1.VirtualMachineSpec
 		node, want string
 		percent    uint
 	}{
-		"the root disk":        {v1.VirtualMachineSpec{}, "100Gi", "1152Mi", 100},
-		"every local disk":     {v1.VirtualMachineSpec{Guest: swapping, Disks: scratch("2Gi")}, "100Gi", "7296Mi", 100},
-		"saved memory":         {v1.VirtualMachineSpec{Sleep: &v1.Sleep{}, Guest: v1.Guest{MemorySlots: v1.MemorySlots{Min: 1, Use: 1, Max: 4}}}, "100Gi", "5248Mi", 100},
+		"the root disk":    {v1.VirtualMachineSpec{}, "100Gi", "1152Mi", 100},
+		"every local disk": {v1.VirtualMachineSpec{Guest: swapping, Disks: scratch("2Gi")}, "100Gi", "7296Mi", 100},
+		"saved memory": {v1.VirtualMachineSpec{
+			Sleep: &v1.Sleep{}, Guest: v1.Guest{MemorySlots: v1.MemorySlots{Min: 1, Use: 1, Max: 4}},
+		}, "100Gi", "5248Mi", 100},
 		"a small node":         {v1.VirtualMachineSpec{Disks: scratch("1Ti")}, "20Gi", "10Gi", 100},
 		"a node that has none": {v1.VirtualMachineSpec{}, "0", "0", 100},
 		"a part":               {v1.VirtualMachineSpec{}, "100Gi", "288Mi", 25},
-		"its own request":      {v1.VirtualMachineSpec{PodResources: corev1.ResourceRequirements{Requests: storage("100Mi")}}, "100Gi", "100Mi", 100},
-		"its own limit":        {v1.VirtualMachineSpec{PodResources: corev1.ResourceRequirements{Limits: storage("200Mi")}}, "100Gi", "0", 100},
+		"its own request": {v1.VirtualMachineSpec{
+			PodResources: corev1.ResourceRequirements{Requests: storage("100Mi")},
+		}, "100Gi", "100Mi", 100},
+		"its own limit": {v1.VirtualMachineSpec{PodResources: corev1.ResourceRequirements{Limits: storage("200Mi")}},
+			"100Gi", "0", 100},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)

@@ -49,7 +49,8 @@ func (p *pass) claimsFree(ctx context.Context) (bool, error) {
 		if old, err := p.rivalPod(ctx, c); err != nil {
 			return false, err
 		} else if old != nil {
-			p.pending("ClaimInUse", fmt.Sprintf("claim %s of disk %s is in pod %s on node %s, which is not known to have ended", c.Name, c.Disk, old.Name, old.Spec.NodeName))
+			p.pending("ClaimInUse", fmt.Sprintf("claim %s of disk %s is in pod %s on node %s, which is not known to have ended",
+				c.Name, c.Disk, old.Name, old.Spec.NodeName))
 			return false, nil
 		}
 	}

@@ -33,14 +33,19 @@ func (p *pass) issueCertificate(ctx context.Context) error {
 		return err
 	}
 	secret := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: p.vm.Namespace, Name: pod.SecretName(p.vm), OwnerReferences: pod.OwnedBy(p.vm)},
-		Type:       corev1.SecretTypeTLS, Data: files,
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: p.vm.Namespace, Name: pod.SecretName(p.vm), OwnerReferences: pod.OwnedBy(p.vm),
+		},
+		Type: corev1.SecretTypeTLS, Data: files,
 	}
-	if err = p.Client.Update(ctx, secret); apierrors.IsNotFound(err) {
+	err = p.Client.Update(ctx, secret)
+	if apierrors.IsNotFound(err) {
 		err = p.Client.Create(ctx, secret)
 	}
 	if err == nil {
-		p.vm.Status.RunnerCertificate = &v1.RunnerCertificate{Authorities: authorities, RenewTime: metav1.NewTime(p.now.Add(pki.RenewAfter)).Rfc3339Copy()}
+		p.vm.Status.RunnerCertificate = &v1.RunnerCertificate{
+			Authorities: authorities, RenewTime: metav1.NewTime(p.now.Add(pki.RenewAfter)).Rfc3339Copy(),
+		}
 	}
 	return err
 }
@@ -48,7 +53,9 @@ func (p *pass) issueCertificate(ctx context.Context) error {
 // freeSecretName returns the usual name unless a Secret has it, which may be a person's. It then
 // adds the VM's UID.
 func (p *pass) freeSecretName(ctx context.Context, usual string) (string, error) {
-	trial := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: p.vm.Namespace, Name: usual, OwnerReferences: pod.OwnedBy(p.vm)}}
+	trial := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: p.vm.Namespace, Name: usual, OwnerReferences: pod.OwnedBy(p.vm)},
+	}
 	err := p.Client.Create(ctx, trial, client.DryRunAll)
 	switch {
 	case apierrors.IsAlreadyExists(err):

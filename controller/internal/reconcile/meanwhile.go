@@ -23,7 +23,8 @@ func (m *move) tendSource(ctx context.Context) error {
 		m.report(m.source, m.home)
 		return nil
 	}
-	if m.home.remedy = moving(m.active.Name); m.target.pod != nil && pod.Obstacle(m.target.pod) != nil {
+	m.home.remedy = moving(m.active.Name)
+	if m.target.pod != nil && pod.Obstacle(m.target.pod) != nil {
 		m.home.remedy += ", but " + pod.Obstacle(m.target.pod).Message
 	}
 	m.report(m.source, m.home)

@@ -43,7 +43,9 @@ func (p *pass) migrate(ctx context.Context, source runner) error {
 	if source.pod != nil {
 		m.home = p.plan(source, m.desiredMeanwhile(), pod.Terms{Most: m.size, Sending: m.active.Stage == v1.StageSending})
 	}
-	if i := slices.IndexFunc(p.migrations, func(o v1.VirtualMachineMigration) bool { return o.UID == m.active.UID }); i >= 0 {
+	if i := slices.IndexFunc(p.migrations, func(o v1.VirtualMachineMigration) bool {
+		return o.UID == m.active.UID
+	}); i >= 0 {
 		m.object = &p.migrations[i]
 	} else if err := m.confirmDeleted(ctx); err != nil {
 		return err
@@ -60,14 +62,16 @@ func (p *pass) migrate(ctx context.Context, source runner) error {
 	} else if m.active.Stage == v1.StagePlanned {
 		p.vm.Status.Migration.Stage = v1.StageReserving
 	}
-	if m.active.Stage != v1.StageSending && targetPod != nil && (!pod.Gated(targetPod) || pod.StorageDenied(targetPod) > 0) {
+	if m.active.Stage != v1.StageSending && targetPod != nil &&
+		(!pod.Gated(targetPod) || pod.StorageDenied(targetPod) > 0) {
 		m.replaceTarget()
 		return nil
 	}
 	m.target = p.observe(m.active.TargetPodName, targetPod)
 
 	decision := driver.DecideMigration(driver.MigrationView{
-		ID: string(m.active.UID), Source: source.Observed, Target: m.target.Observed, Sent: m.active.Stage == v1.StageSending, GiveUp: m.giveUp(),
+		ID: string(m.active.UID), Source: source.Observed, Target: m.target.Observed,
+		Sent: m.active.Stage == v1.StageSending, GiveUp: m.giveUp(),
 	})
 	switch {
 	case m.outgrown() && decision.Action != driver.Abandon:
@@ -177,7 +181,8 @@ func (m *move) giveUp() *runnerapi.Problem {
 
 // maySend reports whether the queue has a slot for the target's node.
 func (m *move) maySend() bool {
-	return m.object != nil && m.target.pod != nil && m.object.Status.Queue.Turn == v1.TurnSend && m.object.Status.Queue.Node == m.target.pod.Spec.NodeName
+	return m.object != nil && m.target.pod != nil && m.object.Status.Queue.Turn == v1.TurnSend &&
+		m.object.Status.Queue.Node == m.target.pod.Spec.NodeName
 }
 
 func (m *move) waitingFor() runnerapi.Problem {
@@ -189,7 +194,9 @@ func (m *move) waitingFor() runnerapi.Problem {
 			return *obstacle
 		}
 	}
-	return runnerapi.Problem{Reason: "WaitingForTarget", Message: fmt.Sprintf("pod %s is starting", m.active.TargetPodName)}
+	return runnerapi.Problem{
+		Reason: "WaitingForTarget", Message: fmt.Sprintf("pod %s is starting", m.active.TargetPodName),
+	}
 }
 
 // sourceHasSpoken reports whether the source's last figures are in, or will not come.
@@ -228,19 +235,22 @@ func (m *move) proceed(ctx context.Context, decision driver.Decision) error {
 			return err
 		}
 	}
-	if m.vm.Status.Phase = v1.PreMigrating; m.vm.Status.Migration.Stage == v1.StageSending {
+	m.vm.Status.Phase = v1.PreMigrating
+	if m.vm.Status.Migration.Stage == v1.StageSending {
 		m.vm.Status.Phase = v1.Migrating
 	}
 	return m.saveMigration(ctx, m.object, phase, why, m.fill)
 }
 
 func (m *move) fill(s *v1.VirtualMachineMigrationStatus) {
-	s.SourcePodName, s.SourcePodIP, s.SourceNode, s.TargetPodName = m.stored.PodName, m.stored.PodIP, m.stored.Node, m.active.TargetPodName
+	s.SourcePodName, s.SourcePodIP, s.SourceNode, s.TargetPodName = m.stored.PodName, m.stored.PodIP,
+		m.stored.Node, m.active.TargetPodName
 	if o := m.target.pod; o != nil {
 		s.TargetPodIP, s.TargetNode = o.Status.PodIP, o.Spec.NodeName
 	}
 	info := translate.MigrationInfo(m.source.Observed.MigrationOf(string(m.active.UID)))
-	if last := m.vm.Status.Migration == nil; info.Status != "" && (last || info.Status != s.Info.Status || info.TotalTimeMs >= s.Info.TotalTimeMs+progressIntervalMs) {
+	if last := m.vm.Status.Migration == nil; info.Status != "" &&
+		(last || info.Status != s.Info.Status || info.TotalTimeMs >= s.Info.TotalTimeMs+progressIntervalMs) {
 		s.Info = info
 	}
 }
@@ -263,7 +273,8 @@ func (m *move) switchOver(ctx context.Context, problem *runnerapi.Problem) error
 func (m *move) abandon(ctx context.Context, problem *runnerapi.Problem) error {
 	m.vm.Status.Migration, m.vm.Status.Phase = nil, m.vm.Status.RestingPhase()
 	if m.object == nil {
-		m.emit(m.vm, event{corev1.EventTypeNormal, "MigrationCancelled", fmt.Sprintf("migration %s was deleted, and the VM stays where it is", m.active.Name)})
+		m.emit(m.vm, event{corev1.EventTypeNormal, "MigrationCancelled",
+			fmt.Sprintf("migration %s was deleted, and the VM stays where it is", m.active.Name)})
 	}
 	return m.fail(ctx, *problem)
 }

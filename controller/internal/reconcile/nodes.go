@@ -17,7 +17,9 @@ import (
 
 // loadNodes reads them only for a pass that has a use for their labels.
 func (p *pass) loadNodes(ctx context.Context) error {
-	unscheduled := slices.ContainsFunc(p.pods, func(o corev1.Pod) bool { return o.Spec.NodeName == "" && pod.Obstacle(&o) != nil })
+	unscheduled := slices.ContainsFunc(p.pods, func(o corev1.Pod) bool {
+		return o.Spec.NodeName == "" && pod.Obstacle(&o) != nil
+	})
 	if p.vm == nil || !unscheduled && (p.stored.Migration == nil || !pod.NeedsSourceVendor(p.vm)) {
 		return nil
 	}
@@ -49,7 +51,8 @@ func vendorUnknown(vm *v1.VirtualMachine, o pod.Options) *runnerapi.Problem {
 		return nil
 	}
 	return &runnerapi.Problem{Reason: "CPUVendorUnknown", Message: fmt.Sprintf(
-		"the VM must stay with the CPU vendor of node %s, which has no label %s: see kubectl bellows doctor, or name the vendor by that label in the migration's nodeSelector",
+		"the VM must stay with the CPU vendor of node %s, which has no label %s: see kubectl bellows doctor, "+
+			"or name the vendor by that label in the migration's nodeSelector",
 		o.SourceNode, nodekvm.VendorLabel)}
 }
 

@@ -29,7 +29,8 @@ func TestAVMSaysThatItWaitsForKVMAndFollowsTheSetting(t *testing.T) {
 	waitsForKVM := func() bool {
 		w.settle()
 		w.equal(w.vm().Status.Reason(), v1.ReasonUnschedulable)
-		return strings.HasPrefix(meta.FindStatusCondition(w.vm().Status.Conditions, v1.ConditionAvailable).Message, "the VM waits for a node with KVM")
+		return strings.HasPrefix(meta.FindStatusCondition(w.vm().Status.Conditions, v1.ConditionAvailable).Message,
+			"the VM waits for a node with KVM")
 	}
 	w.equal(waitsForKVM(), true)
 	w.createKVMNode()

@@ -60,10 +60,12 @@ func (g growth) decide() (step growthStep) {
 	case open >= 0:
 		step.remedy = moving(g.migrations[open].Name)
 	case !g.mayMove():
-		step.remedy = "to let the VM move to a node that has room, set spec.autoscaling.migrateToGrow, or the label " + v1.LabelAutoMigration + ", to true"
+		step.remedy = "to let the VM move to a node that has room, set spec.autoscaling.migrateToGrow, or the label " +
+			v1.LabelAutoMigration + ", to true"
 	case g.now.Before(resume) && failure != "":
 		step.again = resume
-		step.remedy = fmt.Sprintf("the next attempt to move the VM is at %s, as migration %s failed: %s", resume.UTC().Format(time.RFC3339), last.Name, failure)
+		step.remedy = fmt.Sprintf("the next attempt to move the VM is at %s, as migration %s failed: %s",
+			resume.UTC().Format(time.RFC3339), last.Name, failure)
 	case g.now.Before(resume):
 		step.again = resume
 		fallthrough
@@ -97,7 +99,9 @@ func (g growth) finished() (last *v1.VirtualMachineMigration, older []*v1.Virtua
 	if len(older) == 0 {
 		return nil, nil
 	}
-	slices.SortFunc(older, func(a, b *v1.VirtualMachineMigration) int { return b.Status.EndTime.Compare(a.Status.EndTime.Time) })
+	slices.SortFunc(older, func(a, b *v1.VirtualMachineMigration) int {
+		return b.Status.EndTime.Compare(a.Status.EndTime.Time)
+	})
 	return older[0], older[1:]
 }
 

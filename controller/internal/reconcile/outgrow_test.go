@@ -31,7 +31,9 @@ func (w *scaled) outgrow() {
 	w.full = true
 	w.needs(sized(2000, 2), true)
 	target := w.target()
-	target.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "Insufficient cpu"}}
+	target.Status.Conditions = []corev1.PodCondition{{
+		Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "Insufficient cpu",
+	}}
 	w.must(w.api.Status().Update(w.Context(), target))
 	w.settle()
 }
@@ -49,7 +51,10 @@ func TestAVMMovesOnlyIfItMustAndMay(t *testing.T) {
 }
 
 func TestAnUnmovableVMMakesNoMoveToGrow(t *testing.T) {
-	plan := reservation{scaling: &runnerapi.Scaling{Urgent: true}, waiting: true, obstacle: &runnerapi.Problem{Reason: "Deferred"}, atRest: &runnerapi.Size{}}
+	plan := reservation{
+		scaling: &runnerapi.Scaling{Urgent: true}, waiting: true, obstacle: &runnerapi.Problem{Reason: "Deferred"},
+		atRest: &runnerapi.Size{},
+	}
 	vm := &v1.VirtualMachine{Spec: v1.VirtualMachineSpec{Autoscaling: &v1.Autoscaling{MigrateToGrow: new(true)}}}
 	if step := (growth{vm: vm, plan: plan}).decide(); step.create == "" {
 		t.Errorf("a VM that can move: %+v", step)
@@ -69,7 +74,9 @@ func TestAMoveToGrow(t *testing.T) {
 		w.equal(w.vm().Status.Reason(), "Running")
 
 		target, id := w.target(), string(w.vm().Status.Migration.UID)
-		w.say(target, runnerapi.Observed{Phase: runnerapi.Receiving, Migration: &runnerapi.Migration{ID: id, Step: runnerapi.StepListening}})
+		w.say(target, runnerapi.Observed{
+			Phase: runnerapi.Receiving, Migration: &runnerapi.Migration{ID: id, Step: runnerapi.StepListening},
+		})
 		w.converge()
 		w.equal(requested(w.home())+" "+pod.Runner(w.home()).Resources.Limits.Cpu().String(), "1100m 2256Mi 2100m")
 		// It is too late to call the move off.
@@ -112,15 +119,23 @@ func TestAMoveIsCalledOff(t *testing.T) {
 		"has the room that it needs": func(w *scaled) { w.full = false; w.converge() },
 		"where it is":                func(w *scaled) { w.needs(sized(1000, 1), false) },
 		"may no longer be moved":     func(w *scaled) { w.editSpec(func(a *v1.Autoscaling) { a.MigrateToGrow = nil }) },
-		"needs more memory":          func(w *scaled) { w.needs(sized(2000, 3), true); w.equal(w.told().Grant.Size, sized(1000, 3)) },
-		"gave way to migration mine": func(w *scaled) { w.createMigration("mine"); w.settle(); w.equal(w.vm().Status.Migration.Name, "mine") },
+		"needs more memory": func(w *scaled) {
+			w.needs(sized(2000, 3), true)
+			w.equal(w.told().Grant.Size, sized(1000, 3))
+		},
+		"gave way to migration mine": func(w *scaled) {
+			w.createMigration("mine")
+			w.settle()
+			w.equal(w.vm().Status.Migration.Name, "mine")
+		},
 	} {
 		t.Run(why, func(t *testing.T) {
 			withScaledVM(t, func(w *scaled) {
 				w.outgrow()
 				target := w.target().Name
 				change(w)
-				if events := w.drainEvents(); !strings.Contains(events, "Normal MigrationCancelled") || !strings.Contains(events, why) {
+				if events := w.drainEvents(); !strings.Contains(events, "Normal MigrationCancelled") ||
+					!strings.Contains(events, why) {
 					w.Errorf("the events are %s", events)
 				}
 				for _, p := range w.pods() {

@@ -18,13 +18,17 @@ import (
 )
 
 func (w *world) usersSecret(name string) *corev1.Secret {
-	s := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: name}, Data: map[string][]byte{"key": []byte("theirs")}}
+	s := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: name}, Data: map[string][]byte{"key": []byte("theirs")},
+	}
 	w.must(w.api.Create(w.Context(), s))
 	return s
 }
 
 func mountsSecret(p *corev1.Pod, name string) bool {
-	return slices.ContainsFunc(p.Spec.Volumes, func(v corev1.Volume) bool { return v.Secret != nil && v.Secret.SecretName == name })
+	return slices.ContainsFunc(p.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.Secret != nil && v.Secret.SecretName == name
+	})
 }
 
 func TestAUsersSecretIsNotReplacedByAnSSHKey(t *testing.T) {
@@ -80,7 +84,9 @@ func TestNoPodIsMadeBeforeItsCertificatesSecretIsNamed(t *testing.T) {
 	w := newWorld(t)
 	w.usersSecret("tls-neonvm-db")
 	w.reconciler.Live = interceptor.NewClient(w.api, interceptor.Funcs{
-		Get: func(ctx context.Context, c client.WithWatch, key client.ObjectKey, o client.Object, _ ...client.GetOption) error {
+		Get: func(
+			ctx context.Context, c client.WithWatch, key client.ObjectKey, o client.Object, _ ...client.GetOption,
+		) error {
 			if o.GetObjectKind().GroupVersionKind() == certificateKind {
 				return errors.New("cert-manager's webhook is down")
 			}

@@ -50,7 +50,8 @@ func onlySizesDiffer(before, after v1.VirtualMachineStatus) bool {
 	if before.Autoscaling == nil || after.Autoscaling == nil {
 		return false
 	}
-	after.CPUs, after.MemorySize, after.Resources, after.Autoscaling = before.CPUs, before.MemorySize, before.Resources, before.Autoscaling
+	after.CPUs, after.MemorySize, after.Resources, after.Autoscaling = before.CPUs, before.MemorySize,
+		before.Resources, before.Autoscaling
 	return equality.Semantic.DeepEqual(before, after)
 }
 

@@ -36,13 +36,16 @@ func (p *pass) plan(r runner, desired runnerapi.Desired, terms pod.Terms) (plan 
 		return p.planSleep(r, desired)
 	}
 	desired.Sleep = p.awakeWish(r, desired.Sleep)
-	if terms.Settings = desired.Autoscaling; terms.Settings != nil && r.Observed.Scaling != nil {
+	terms.Settings = desired.Autoscaling
+	if terms.Settings != nil && r.Observed.Scaling != nil {
 		plan = p.planGrant(r, desired, terms)
 	} else {
 		plan = p.planOwed(r, p.planResize(r, desired), desired.Size)
 	}
 	if !p.InPlaceResize {
-		plan.obstacle = &runnerapi.Problem{Reason: "Refused", Message: "the pod was made too small for that, and pods are not resized in place in this cluster"}
+		plan.obstacle = &runnerapi.Problem{
+			Reason: "Refused", Message: "the pod was made too small for that, and pods are not resized in place in this cluster",
+		}
 		if pod.Holds(p.vm, r.pod, desired.Machine.Max) {
 			plan.desired.Grant, plan.waiting = nil, false
 		} else if plan.desired.Grant != nil {
@@ -58,7 +61,8 @@ func (p *pass) plan(r runner, desired runnerapi.Desired, terms pod.Terms) (plan 
 func (p *pass) planGrant(r runner, desired runnerapi.Desired, terms pod.Terms) reservation {
 	room, s := pod.PlanGrant(p.vm, r.pod, r.Observed, terms), r.Observed.Scaling
 	if room.Grant.Size.Memory < s.Needed.Memory && p.stored.Migration == nil {
-		room.Grant.Refusal = refusal(room, meta.FindStatusCondition(p.stored.Conditions, v1.ConditionResizePending), p.vm.MayMigrateToGrow())
+		room.Grant.Refusal = refusal(room, meta.FindStatusCondition(p.stored.Conditions, v1.ConditionResizePending),
+			p.vm.MayMigrateToGrow())
 	}
 	desired.Grant = &room.Grant
 	return reservation{
@@ -83,9 +87,12 @@ func refusal(room pod.Room, pending *metav1.Condition, mayMove bool) runnerapi.R
 }
 
 func (p *pass) planResize(r runner, desired runnerapi.Desired) reservation {
-	step := pod.PlanResize(p.vm, r.pod, r.Observed.Resources, pod.Goal{Size: desired.Size, Revision: desired.Revision, Migrating: p.stored.Migration != nil})
+	step := pod.PlanResize(p.vm, r.pod, r.Observed.Resources,
+		pod.Goal{Size: desired.Size, Revision: desired.Revision, Migrating: p.stored.Migration != nil})
 	desired.Size, desired.Revision = step.Size, step.Revision
-	plan := reservation{desired: desired, resources: step.Resources, waiting: step.Waiting, obstacle: pod.ResizeProblem(r.pod)}
+	plan := reservation{
+		desired: desired, resources: step.Resources, waiting: step.Waiting, obstacle: pod.ResizeProblem(r.pod),
+	}
 	if step.Settled {
 		plan.atRest = &step.Size
 	}

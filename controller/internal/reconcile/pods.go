@@ -41,7 +41,8 @@ func (p *pass) findPod(ctx context.Context, name string) (*corev1.Pod, error) {
 	}
 	// It is new, or someone has taken its label off. Either way it may hold the VM.
 	live := &corev1.Pod{}
-	if err := p.Live.Get(ctx, client.ObjectKey{Namespace: p.key.Namespace, Name: name}, live); err != nil || !p.inUse(live) {
+	if err := p.Live.Get(ctx, client.ObjectKey{Namespace: p.key.Namespace, Name: name}, live); err != nil ||
+		!p.inUse(live) {
 		return nil, client.IgnoreNotFound(err)
 	}
 	return live, nil
@@ -114,7 +115,8 @@ func (p *pass) syncPod(ctx context.Context, o *corev1.Pod, size runnerapi.Size) 
 func (p *pass) patchPod(ctx context.Context, o *corev1.Pod, edit func(*corev1.Pod)) error {
 	edited := o.DeepCopy()
 	edit(edited)
-	if equality.Semantic.DeepEqual(edited.ObjectMeta, o.ObjectMeta) && equality.Semantic.DeepEqual(edited.Spec.Tolerations, o.Spec.Tolerations) {
+	if equality.Semantic.DeepEqual(edited.ObjectMeta, o.ObjectMeta) &&
+		equality.Semantic.DeepEqual(edited.Spec.Tolerations, o.Spec.Tolerations) {
 		return nil
 	}
 	err := p.Client.Patch(ctx, edited, client.MergeFrom(o))
@@ -151,7 +153,8 @@ func (p *pass) observe(name string, o *corev1.Pod) runner {
 	}
 	if final, ended := pod.Final(o); ended {
 		p.Runners.Retain(p.key, func(uid types.UID) bool { return uid != o.UID })
-		if r.link = nil; r.Observed.Phase != runnerapi.Moved && r.Observed.Phase != runnerapi.Ended {
+		r.link = nil
+		if r.Observed.Phase != runnerapi.Moved && r.Observed.Phase != runnerapi.Ended {
 			r.Observed = final
 		}
 	}

@@ -55,7 +55,9 @@ func queued(m *v1.VirtualMachineMigration) runnerapi.Problem {
 func (p *pass) queueMigrations(ctx context.Context, atRest *runnerapi.Size) error {
 	s := &p.vm.Status
 	for _, m := range p.waiting() {
-		phase, why := v1.MigrationPending, runnerapi.Problem{Reason: "WaitingForVM", Message: "the VM is starting, stopping or being resized"}
+		phase, why := v1.MigrationPending, runnerapi.Problem{
+			Reason: "WaitingForVM", Message: "the VM is starting, stopping or being resized",
+		}
 		unshared := p.claims.Unshared(mayStay(&m.Spec, s.Node))
 		switch active := cmp.Or(s.Migration, p.stored.Migration); {
 		case m.DeletionTimestamp != nil:
@@ -63,19 +65,24 @@ func (p *pass) queueMigrations(ctx context.Context, atRest *runnerapi.Size) erro
 		case s.Phase.Ended():
 			phase, why = v1.MigrationFailed, runnerapi.Problem{Reason: "VMEnded", Message: "the VM has ended"}
 		case m.Status.TargetPodName != "":
-			phase, why = v1.MigrationFailed, runnerapi.Problem{Reason: "Interrupted", Message: "the attempt was made, and the VM has no record of it"}
+			phase, why = v1.MigrationFailed, runnerapi.Problem{
+				Reason: "Interrupted", Message: "the attempt was made, and the VM has no record of it",
+			}
 		case unshared != nil:
 			phase, why = v1.MigrationFailed, runnerapi.Problem{Reason: v1.ConditionUnmovable, Message: unshared.Message}
 		case p.now.After(deadline(m)):
 			phase, why = v1.MigrationFailed, *runnerapi.TimedOut(timeout(m))
 		case active != nil:
-			why = runnerapi.Problem{Reason: "WaitingForMigration", Message: fmt.Sprintf("migration %s of the same VM is under way", active.Name)}
+			why = runnerapi.Problem{
+				Reason: "WaitingForMigration", Message: fmt.Sprintf("migration %s of the same VM is under way", active.Name),
+			}
 		case atRest != nil && !m.Status.Queue.Turn.Begun():
 			why = queued(m)
 		case atRest != nil:
 			s.Phase, s.Migration = v1.PreMigrating, &v1.ActiveMigration{
 				Name: m.Name, UID: m.UID, TargetPodName: p.newPodName(), Stage: v1.StagePlanned, StartTime: p.now,
-				CPUs: v1.CPU(atRest.CPU), Memory: v1.Quantity(atRest.Memory), Asleep: s.Asleep() && s.Sleep.Waking == "" && p.InPlaceResize,
+				CPUs: v1.CPU(atRest.CPU), Memory: v1.Quantity(atRest.Memory),
+				Asleep: s.Asleep() && s.Sleep.Waking == "" && p.InPlaceResize,
 			}
 			continue
 		}
@@ -111,7 +118,8 @@ func (p *pass) reportArrival(ctx context.Context) error {
 			return err
 		}
 	}
-	return p.saveMigration(ctx, m, v1.MigrationSucceeded, runnerapi.Problem{Reason: "Completed", Message: "the VM runs in pod " + m.Status.TargetPodName}, nil)
+	return p.saveMigration(ctx, m, v1.MigrationSucceeded,
+		runnerapi.Problem{Reason: "Completed", Message: "the VM runs in pod " + m.Status.TargetPodName}, nil)
 }
 
 func (p *pass) failOrphanedMigrations(ctx context.Context) error {
@@ -120,7 +128,10 @@ func (p *pass) failOrphanedMigrations(ctx context.Context) error {
 		if err := p.confirm(ctx); err != nil {
 			return err
 		}
-		why := runnerapi.Problem{Reason: "VMNotFound", Message: fmt.Sprintf("there is no VirtualMachine %s in namespace %s", p.key.Name, p.key.Namespace)}
+		why := runnerapi.Problem{
+			Reason: "VMNotFound", Message: fmt.Sprintf("there is no VirtualMachine %s in namespace %s",
+				p.key.Name, p.key.Namespace),
+		}
 		if m.Status.Phase != "" {
 			why.Message = "the VM was deleted"
 		}
@@ -133,12 +144,16 @@ func (p *pass) failOrphanedMigrations(ctx context.Context) error {
 
 // saveMigration writes a migration's status, if it has changed. One that has ended, or is
 // nil because it was deleted, stays as it is.
-func (p *pass) saveMigration(ctx context.Context, m *v1.VirtualMachineMigration, phase v1.MigrationPhase, why runnerapi.Problem, fill func(*v1.VirtualMachineMigrationStatus)) error {
+func (p *pass) saveMigration(
+	ctx context.Context, m *v1.VirtualMachineMigration, phase v1.MigrationPhase, why runnerapi.Problem,
+	fill func(*v1.VirtualMachineMigrationStatus),
+) error {
 	if m == nil || m.Status.Phase.Ended() {
 		return nil
 	}
 	before := m.Status.DeepCopy()
-	if translate.MigrationPhase(m, phase, why.Reason, why.Message, p.now); fill != nil {
+	translate.MigrationPhase(m, phase, why.Reason, why.Message, p.now)
+	if fill != nil {
 		fill(&m.Status)
 	}
 	if phase.Ended() {
@@ -152,7 +167,8 @@ func (p *pass) saveMigration(ctx context.Context, m *v1.VirtualMachineMigration,
 	}
 	p.written.note(p.key, m)
 	if e, ok := migrationEvent(m, before.Phase, why); ok {
-		if p.emit(m, e); p.vm != nil {
+		p.emit(m, e)
+		if p.vm != nil {
 			p.emit(p.vm, e)
 		}
 	}

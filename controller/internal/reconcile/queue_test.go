@@ -44,9 +44,13 @@ func (w *scaled) arrive(finalizers ...string) (m *v1.VirtualMachineMigration, so
 	w.must(w.api.Create(w.Context(), m))
 	w.settle()
 	source, target, id := w.home(), w.target(), string(m.UID)
-	w.say(target, runnerapi.Observed{Phase: runnerapi.Receiving, Migration: &runnerapi.Migration{ID: id, Step: runnerapi.StepListening}})
+	w.say(target, runnerapi.Observed{
+		Phase: runnerapi.Receiving, Migration: &runnerapi.Migration{ID: id, Step: runnerapi.StepListening},
+	})
 	w.settle()
-	w.say(source, runnerapi.Observed{Phase: runnerapi.Moved, Migration: &runnerapi.Migration{ID: id, Step: runnerapi.StepCompleted, Downtime: 7}})
+	w.say(source, runnerapi.Observed{
+		Phase: runnerapi.Moved, Migration: &runnerapi.Migration{ID: id, Step: runnerapi.StepCompleted, Downtime: 7},
+	})
 	w.say(target, w.observed)
 	return m, source, target
 }

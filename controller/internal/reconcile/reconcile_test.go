@@ -149,7 +149,8 @@ func TestAMigrationOfAMissingVMFailsOnce(t *testing.T) {
 	w.settle()
 	w.equal(w.writes, 1)
 	w.equal(len(w.events.Events), 1)
-	w.equal(<-w.events.Events, "Warning MigrationFailed migration move: there is no VirtualMachine db in namespace default")
+	w.equal(<-w.events.Events,
+		"Warning MigrationFailed migration move: there is no VirtualMachine db in namespace default")
 	w.scheduled(v1.VirtualMachineSpec{})
 	w.equal(w.stateOf(m), "Failed VMNotFound")
 }
@@ -160,7 +161,8 @@ func TestTheSecondMigrationWaits(t *testing.T) {
 	first, second := w.createMigration("a"), w.createMigration("b")
 	w.editStatus(func(s *v1.VirtualMachineStatus) {
 		s.Phase, s.Migration = v1.PreMigrating, &v1.ActiveMigration{
-			Name: "a", UID: first.UID, TargetPodName: "db-target", Stage: v1.StagePlanned, StartTime: metav1.Now(), CPUs: 1000, Memory: v1.Quantity(1 << 30),
+			Name: "a", UID: first.UID, TargetPodName: "db-target", Stage: v1.StagePlanned, StartTime: metav1.Now(), CPUs: 1000,
+			Memory: v1.Quantity(1 << 30),
 		}
 	})
 	w.settle()

@@ -84,9 +84,12 @@ var owners = map[client.Object]func(client.Object) types.NamespacedName{
 
 // Register adds the reconciler to a manager.
 func (r *Reconciler) Register(ctx context.Context, m ctrl.Manager) error {
-	b := ctrl.NewControllerManagedBy(m).For(&v1.VirtualMachine{}).WithOptions(controller.Options{MaxConcurrentReconciles: workers})
+	b := ctrl.NewControllerManagedBy(m).For(&v1.VirtualMachine{}).
+		WithOptions(controller.Options{MaxConcurrentReconciles: workers})
 	for kind, owner := range owners {
-		if err := m.GetFieldIndexer().IndexField(ctx, kind, byVM, func(o client.Object) []string { return []string{owner(o).String()} }); err != nil {
+		if err := m.GetFieldIndexer().IndexField(ctx, kind, byVM, func(o client.Object) []string {
+			return []string{owner(o).String()}
+		}); err != nil {
 			return err
 		}
 		b.Watches(kind, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []ctrl.Request {
@@ -102,10 +105,11 @@ func (r *Reconciler) Register(ctx context.Context, m ctrl.Manager) error {
 	for _, kind := range []client.Object{&corev1.PersistentVolumeClaim{}, &v1.VirtualMachine{}, &corev1.Pod{}} {
 		b.Watches(kind, handler.EnqueueRequestsFromMapFunc(r.claimants))
 	}
-	return b.WatchesRawSource(source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
-		r.Runners.Start(ctx, func(vm types.NamespacedName) { queue.Add(ctrl.Request{NamespacedName: vm}) })
-		return nil
-	})).Complete(r)
+	return b.WatchesRawSource(
+		source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
+			r.Runners.Start(ctx, func(vm types.NamespacedName) { queue.Add(ctrl.Request{NamespacedName: vm}) })
+			return nil
+		})).Complete(r)
 }
 
 // Reconcile makes one pass over a VM.

@@ -19,13 +19,15 @@ func TestRefusalOfMemory(t *testing.T) {
 		mayMove bool
 		want    runnerapi.Refusal
 	}{
-		"about to ask":             {room: asking},
-		"no answer yet":            {},
-		"a quota":                  {room: asking, pending: quota, mayMove: true, want: runnerapi.RefusedPermanently},
-		"a quota that was raised":  {pending: quota},
-		"a full node":              {room: answer(corev1.PodReasonDeferred), want: runnerapi.RefusedTemporarily},
-		"a small node":             {room: answer(corev1.PodReasonInfeasible), want: runnerapi.RefusedPermanently},
-		"a small node, and a move": {room: answer(corev1.PodReasonInfeasible), mayMove: true, want: runnerapi.RefusedTemporarily},
+		"about to ask":            {room: asking},
+		"no answer yet":           {},
+		"a quota":                 {room: asking, pending: quota, mayMove: true, want: runnerapi.RefusedPermanently},
+		"a quota that was raised": {pending: quota},
+		"a full node":             {room: answer(corev1.PodReasonDeferred), want: runnerapi.RefusedTemporarily},
+		"a small node":            {room: answer(corev1.PodReasonInfeasible), want: runnerapi.RefusedPermanently},
+		"a small node, and a move": {
+			room: answer(corev1.PodReasonInfeasible), mayMove: true, want: runnerapi.RefusedTemporarily,
+		},
 	} {
 		if got := refusal(c.room, c.pending, c.mayMove); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)

@@ -17,7 +17,8 @@ func (p *pass) growth(plan reservation) growth {
 // remedy in the plan.
 func (p *pass) moveToGrow(ctx context.Context, plan *reservation) error {
 	step := p.growth(*plan).decide()
-	if plan.remedy = step.remedy; !step.again.IsZero() {
+	plan.remedy = step.remedy
+	if !step.again.IsZero() {
 		p.lookAgainAt(step.again)
 	}
 	for _, m := range step.prune {
@@ -32,7 +33,8 @@ func (p *pass) moveToGrow(ctx context.Context, plan *reservation) error {
 		return err
 	}
 	// A quota, or a webhook that is down, is no reason to neglect the VM's status.
-	if err := p.Client.Create(ctx, moves.New(p.vm, step.create, v1.CauseNoRoomToGrow)); client.IgnoreAlreadyExists(err) != nil {
+	if err := p.Client.Create(ctx,
+		moves.New(p.vm, step.create, v1.CauseNoRoomToGrow)); client.IgnoreAlreadyExists(err) != nil {
 		plan.remedy = "the migration that would move the VM cannot be made: " + err.Error()
 		p.lookAgainAt(p.now.Add(retryRefused))
 	}

@@ -19,7 +19,9 @@ func TestAResizeThatLacksTheDaemonIsRepeatedAtAPace(t *testing.T) {
 			w.must(w.api.Update(w.Context(), vm))
 			w.converge()
 
-			answer := corev1.PodCondition{Type: corev1.PodResizePending, Status: corev1.ConditionTrue, Reason: "Deferred", Message: runnerpod.DevicesResource}
+			answer := corev1.PodCondition{
+				Type: corev1.PodResizePending, Status: corev1.ConditionTrue, Reason: "Deferred", Message: runnerpod.DevicesResource,
+			}
 			for range 3 {
 				p := w.home()
 				if saysGeneration {

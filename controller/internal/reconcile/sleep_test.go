@@ -60,7 +60,10 @@ func (w *scaled) sleepsWithLeast(waking string, reserved bool) {
 	size := sized(1000, 4)
 	w.observed = runnerapi.Observed{
 		Phase: runnerapi.Sleeping, Resources: runnerapi.Resources{Requested: size},
-		Sleep: &runnerapi.Sleep{Number: 1, Since: time.Unix(1, 0), WakeSize: size, MinWakeSize: sized(250, 1), Reserved: reserved, WakeReason: waking},
+		Sleep: &runnerapi.Sleep{
+			Number: 1, Since: time.Unix(1, 0), WakeSize: size, MinWakeSize: sized(250, 1),
+			Reserved: reserved, WakeReason: waking,
+		},
 	}
 	w.converge()
 }

@@ -52,8 +52,12 @@ func newSSHSecret(vm *v1.VirtualMachine) (*corev1.Secret, error) {
 		return nil, err
 	}
 	return &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: vm.Namespace, Name: vm.Status.SSHSecretName, OwnerReferences: pod.OwnedBy(vm)},
-		Type:       corev1.SecretTypeSSHAuth, Immutable: new(true),
-		Data: map[string][]byte{corev1.SSHAuthPrivateKey: pem.EncodeToMemory(block), sshPublicKey: ssh.MarshalAuthorizedKey(authorized)},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: vm.Namespace, Name: vm.Status.SSHSecretName, OwnerReferences: pod.OwnedBy(vm),
+		},
+		Type: corev1.SecretTypeSSHAuth, Immutable: new(true),
+		Data: map[string][]byte{
+			corev1.SSHAuthPrivateKey: pem.EncodeToMemory(block), sshPublicKey: ssh.MarshalAuthorizedKey(authorized),
+		},
 	}, nil
 }

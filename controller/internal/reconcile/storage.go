@@ -13,7 +13,8 @@ import (
 )
 
 // createWithStorage makes a pod. Its request of ephemeral storage only protects it, and so must not keep it from
-// running: it is less than that of a pod that this one replaces for lack of room, and than a quota or a LimitRange refuses.
+// running: it is less than that of a pod that this one replaces for lack of room, and than a quota or a
+// LimitRange refuses.
 func (p *pass) createWithStorage(ctx context.Context, o pod.Options) error {
 	var nodes corev1.NodeList
 	err := p.Client.List(ctx, &nodes, client.UnsafeDisableDeepCopy)
@@ -34,7 +35,8 @@ func (p *pass) createWithStorage(ctx context.Context, o pod.Options) error {
 	}
 	if err == nil && o.Storage < wanted {
 		p.emit(p.vm, event{corev1.EventTypeWarning, "LocalStorageReduced", fmt.Sprintf(
-			"pod %s requests %s of ephemeral storage, as there is no room for %s: disk pressure may evict it sooner", o.Name, o.Storage, wanted)})
+			"pod %s requests %s of ephemeral storage, as there is no room for %s: "+
+				"disk pressure may evict it sooner", o.Name, o.Storage, wanted)})
 	}
 	return err
 }

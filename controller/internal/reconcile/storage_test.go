@@ -22,7 +22,9 @@ import (
 func (w *world) addNode(name, storage string, edit func(*corev1.Node)) {
 	n := &corev1.Node{}
 	n.Name, n.Labels = name, map[string]string{corev1.LabelArchStable: "amd64", nodekvm.Label: nodekvm.True}
-	n.Status.Allocatable = corev1.ResourceList{corev1.ResourceEphemeralStorage: resource.MustParse(storage), runnerpod.DevicesResource: resource.MustParse("1k")}
+	n.Status.Allocatable = corev1.ResourceList{
+		corev1.ResourceEphemeralStorage: resource.MustParse(storage), runnerpod.DevicesResource: resource.MustParse("1k"),
+	}
 	edit(n)
 	w.must(w.api.Create(w.Context(), n))
 }
@@ -37,7 +39,8 @@ func (w *world) denyStorage(times int, find func() *corev1.Pod) string {
 	for range times {
 		p := find()
 		p.Status.Conditions = []corev1.PodCondition{{
-			Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "0/2 nodes are available: 2 Insufficient ephemeral-storage.",
+			Type: corev1.PodScheduled, Status: corev1.ConditionFalse,
+			Message: "0/2 nodes are available: 2 Insufficient ephemeral-storage.",
 		}}
 		w.must(w.api.Status().Update(w.Context(), p))
 		w.settle()
@@ -75,8 +78,10 @@ func TestAQuotaOfStorageLowersTheRequest(t *testing.T) {
 	w.reconciler.LocalStoragePercent = 100
 	w.reconciler.Client = cachedClient{interceptor.NewClient(w.api, interceptor.Funcs{
 		Create: func(ctx context.Context, c client.WithWatch, o client.Object, options ...client.CreateOption) error {
-			if p, ok := o.(*corev1.Pod); ok && pod.Runner(p).Resources.Requests.StorageEphemeral().Cmp(resource.MustParse("500Mi")) > 0 {
-				return apierrors.NewForbidden(corev1.Resource("pods"), p.Name, errors.New("exceeded quota: small, requested: requests.ephemeral-storage"))
+			if p, ok := o.(*corev1.Pod); ok &&
+				pod.Runner(p).Resources.Requests.StorageEphemeral().Cmp(resource.MustParse("500Mi")) > 0 {
+				return apierrors.NewForbidden(corev1.Resource("pods"), p.Name,
+					errors.New("exceeded quota: small, requested: requests.ephemeral-storage"))
 			}
 			return c.Create(ctx, o, options...)
 		},

@@ -40,7 +40,8 @@ func (m *move) unlabelled() *runnerapi.Problem {
 		return nil
 	}
 	return &runnerapi.Problem{Reason: "LabelsRefused", Message: fmt.Sprintf(
-		"an admission policy keeps pod %s from having the labels %s as pod %s has them, and a NetworkPolicy may select on them",
+		"an admission policy keeps pod %s from having the labels %s as pod %s has them, "+
+			"and a NetworkPolicy may select on them",
 		m.target.pod.Name, strings.Join(missing, ", "), m.source.pod.Name)}
 }
 

@@ -132,7 +132,9 @@ func TestATargetThatItsSourceRepelsIsLabelledOnceItHasANode(t *testing.T) {
 
 func TestATargetFollowsTheLabelsThatOthersChangeOnItsSource(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
-		w.editPod(w.home(), func(p *corev1.Pod) { p.Labels["net"], p.Labels["role"], p.Labels["id"] = "open", "primary", "1" })
+		w.editPod(w.home(), func(p *corev1.Pod) {
+			p.Labels["net"], p.Labels["role"], p.Labels["id"] = "open", "primary", "1"
+		})
 		w.createMigration("away")
 		w.settle()
 		w.editPod(w.target(), func(p *corev1.Pod) { p.Labels["id"] = "2" })

@@ -41,7 +41,8 @@ func (p *pass) tendTLS(ctx context.Context) {
 		supplied := s.StartTime != nil || s.PodIP != ""
 		why = certificateProblem(p.vm, certificate, err, supplied)
 	}
-	if translate.Condition(p.vm, v1.ConditionCertificatePending, why, p.now); why != nil {
+	translate.Condition(p.vm, v1.ConditionCertificatePending, why, p.now)
+	if why != nil {
 		p.lookAgainAt(p.now.Add(retryRefused))
 	}
 }
@@ -53,10 +54,14 @@ func (p *pass) secretUnnamed() *runnerapi.Problem {
 	if p.vm.Spec.TLS == nil || p.stored.TLSSecretName != "" {
 		return nil
 	}
-	return &runnerapi.Problem{Reason: v1.ConditionCertificatePending, Message: "the Certificate of spec.tls has yet to be made"}
+	return &runnerapi.Problem{
+		Reason: v1.ConditionCertificatePending, Message: "the Certificate of spec.tls has yet to be made",
+	}
 }
 
-func certificateProblem(vm *v1.VirtualMachine, certificate *unstructured.Unstructured, err error, supplied bool) *runnerapi.Problem {
+func certificateProblem(
+	vm *v1.VirtualMachine, certificate *unstructured.Unstructured, err error, supplied bool,
+) *runnerapi.Problem {
 	switch absent := noCertManager(err); {
 	case err != nil && !absent:
 		return &runnerapi.Problem{Reason: "CertificateRefused", Message: err.Error()}
@@ -64,9 +69,11 @@ func certificateProblem(vm *v1.VirtualMachine, certificate *unstructured.Unstruc
 		return nil
 	case absent:
 		return &runnerapi.Problem{Reason: "NoCertManager", Message: fmt.Sprintf(
-			"spec.tls needs cert-manager, whose CRDs are not installed: install it, or make the Secret %s with tls.crt and tls.key", pod.TLSSecretName(vm))}
+			"spec.tls needs cert-manager, whose CRDs are not installed: install it, "+
+				"or make the Secret %s with tls.crt and tls.key", pod.TLSSecretName(vm))}
 	}
-	message := fmt.Sprintf("Certificate %s waits for ClusterIssuer %s", certificate.GetName(), vm.Spec.TLS.CertificateIssuer)
+	message := fmt.Sprintf("Certificate %s waits for ClusterIssuer %s",
+		certificate.GetName(), vm.Spec.TLS.CertificateIssuer)
 	conditions, _, _ := unstructured.NestedSlice(certificate.Object, "status", "conditions")
 	for _, c := range conditions {
 		if c, _ := c.(map[string]any); c["type"] == "Ready" && c["status"] == "True" {
@@ -94,7 +101,9 @@ func (p *pass) applyCertificate(ctx context.Context) (*unstructured.Unstructured
 	} else if err != nil {
 		return nil, err
 	}
-	if !slices.ContainsFunc(c.GetOwnerReferences(), func(o metav1.OwnerReference) bool { return o.Kind == v1.KindVirtualMachine && o.Name == p.vm.Name }) {
+	if !slices.ContainsFunc(c.GetOwnerReferences(), func(o metav1.OwnerReference) bool {
+		return o.Kind == v1.KindVirtualMachine && o.Name == p.vm.Name
+	}) {
 		return c, nil
 	}
 	before := c.DeepCopy()

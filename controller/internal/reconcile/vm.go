@@ -68,7 +68,8 @@ func (p *pass) replaceUnused(r runner) bool {
 	switch waiting := r.Observed.Phase == "" || r.Observed.Phase == runnerapi.Waiting; {
 	case pod.Rejected(r.pod):
 		// The VM has had no life in it, so this is no restart.
-		p.pending("PodRejected", fmt.Sprintf("node %s turned pod %s away: %s", r.pod.Spec.NodeName, r.pod.Name, r.pod.Status.Message))
+		p.pending("PodRejected", fmt.Sprintf("node %s turned pod %s away: %s",
+			r.pod.Spec.NodeName, r.pod.Name, r.pod.Status.Message))
 		p.backOff()
 		p.dropPod()
 	case waiting && pod.DiskLost(r.pod) != nil:
@@ -89,7 +90,8 @@ func (p *pass) desired() runnerapi.Desired {
 	d.Size = d.BoundedSize()
 	d.Machine.CPULimitedOutside, d.Sleep.Gated, d.Machine.Network.Overlay = p.InPlaceResize, p.InPlaceResize, p.overlay()
 	d.Machine.Disks, d.Capacities = pod.WithSources(d.Machine.Disks), p.claims.Capacities()
-	d.Machine.InContainer, d.Machine.RequireKVM, d.Machine.CPUModel = true, p.Acceleration.RequiresKVM(p.vm), p.Acceleration.CPUModel
+	d.Machine.InContainer, d.Machine.RequireKVM, d.Machine.CPUModel = true, p.Acceleration.RequiresKVM(p.vm),
+		p.Acceleration.CPUModel
 	return d
 }
 
@@ -122,7 +124,9 @@ func (p *pass) backOff() {
 		last, ran = b.Delay.Duration, p.now.Sub(b.Until.Time)
 	}
 	delay := backoff.Restart(last, ran)
-	p.vm.Status.Backoff = &v1.Backoff{Delay: metav1.Duration{Duration: delay}, Until: metav1.NewMicroTime(p.now.Add(delay))}
+	p.vm.Status.Backoff = &v1.Backoff{
+		Delay: metav1.Duration{Duration: delay}, Until: metav1.NewMicroTime(p.now.Add(delay)),
+	}
 }
 
 // dropPod leaves the pod for the next pass to delete and replace.
@@ -137,7 +141,8 @@ func (p *pass) report(r runner, plan reservation) {
 	s.PodIP, s.Node = r.pod.Status.PodIP, r.pod.Spec.NodeName
 	switch phase, obstacle := r.Observed.Phase, p.obstacle(r.pod); {
 	case r.Unreachable != nil:
-		translate.Unavailable(p.vm, v1.ReasonRunnerUnreachable, fmt.Sprintf("pod %s on node %s does not answer: %v", r.pod.Name, s.Node, r.Unreachable), p.now)
+		translate.Unavailable(p.vm, v1.ReasonRunnerUnreachable,
+			fmt.Sprintf("pod %s on node %s does not answer: %v", r.pod.Name, s.Node, r.Unreachable), p.now)
 	case s.Phase.Live() && (phase == "" || phase == runnerapi.Moved || phase == runnerapi.Receiving):
 		// A controller that has just started has yet to hear from it, or the VM has only just arrived.
 	case obstacle != nil && (phase == "" || phase == runnerapi.Waiting):

@@ -52,7 +52,8 @@ type world struct {
 func newWorld(t *testing.T) *world {
 	w := &world{T: t, scheme: runtime.NewScheme(), events: events.NewFakeRecorder(100)}
 	w.must(errors.Join(corev1.AddToScheme(w.scheme), coordinationv1.AddToScheme(w.scheme), v1.AddToScheme(w.scheme)))
-	api := fake.NewClientBuilder().WithScheme(w.scheme).WithStatusSubresource(&v1.VirtualMachine{}, &v1.VirtualMachineMigration{})
+	api := fake.NewClientBuilder().WithScheme(w.scheme).WithStatusSubresource(&v1.VirtualMachine{},
+		&v1.VirtualMachineMigration{})
 	var made int
 	w.api = api.WithInterceptorFuncs(interceptor.Funcs{
 		Create: func(ctx context.Context, c client.WithWatch, o client.Object, options ...client.CreateOption) error {
@@ -64,13 +65,18 @@ func newWorld(t *testing.T) *world {
 			o.SetCreationTimestamp(metav1.Now())
 			return c.Create(ctx, o)
 		},
-		Patch: func(ctx context.Context, c client.WithWatch, o client.Object, patch client.Patch, _ ...client.PatchOption) error {
+		Patch: func(
+			ctx context.Context, c client.WithWatch, o client.Object, patch client.Patch, _ ...client.PatchOption,
+		) error {
 			if _, forbidden := o.GetLabels()[w.forbiddenLabel]; forbidden {
 				return apierrors.NewForbidden(corev1.Resource("pods"), o.GetName(), errors.New("a label is forbidden"))
 			}
 			return c.Patch(ctx, o, patch)
 		},
-		SubResourcePatch: func(ctx context.Context, c client.Client, name string, o client.Object, patch client.Patch, _ ...client.SubResourcePatchOption) error {
+		SubResourcePatch: func(
+			ctx context.Context, c client.Client, name string, o client.Object, patch client.Patch,
+			_ ...client.SubResourcePatchOption,
+		) error {
 			if name == "status" {
 				return c.Status().Patch(ctx, o, patch)
 			}
@@ -116,7 +122,9 @@ func (w *world) restart() {
 	w.must(keys.Refresh(w.Context(), time.Now()))
 	w.reconciler = &Reconciler{
 		Client: cachedClient{w.api, w}, Live: w.api, Events: w.events, Runners: &runners.Set{}, Keys: keys,
-		Leases:        lease.Pool{Client: w.api, Reader: w.api, Namespace: "system", CIDR: netip.MustParsePrefix("10.100.0.0/24")},
+		Leases: lease.Pool{
+			Client: w.api, Reader: w.api, Namespace: "system", CIDR: netip.MustParsePrefix("10.100.0.0/24"),
+		},
 		InPlaceResize: true, TargetTimeout: time.Hour,
 	}
 }
@@ -161,7 +169,8 @@ func (w *world) catchUp(kinds ...client.ObjectList) {
 	for _, l := range kinds {
 		w.must(w.api.List(w.Context(), l))
 	}
-	b := fake.NewClientBuilder().WithScheme(w.scheme).WithLists(kinds...).WithIndex(&v1.VirtualMachine{}, byClaim, claimNames)
+	b := fake.NewClientBuilder().WithScheme(w.scheme).WithLists(kinds...).
+		WithIndex(&v1.VirtualMachine{}, byClaim, claimNames)
 	for kind, owner := range owners {
 		b.WithIndex(kind, byVM, func(o client.Object) []string { return []string{owner(o).String()} })
 	}
@@ -200,7 +209,8 @@ func (w *world) settle() {
 	w.Helper()
 	for range 10 {
 		before := w.writes
-		if w.step(); w.writes == before {
+		w.step()
+		if w.writes == before {
 			return
 		}
 	}

@@ -36,7 +36,8 @@ func (w *writes) check(vm types.NamespacedName, cached []client.Object) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, o := range cached {
-		if order, err := resourceversion.CompareResourceVersion(o.GetResourceVersion(), w.versions[vm][o.GetUID()]); err == nil && order < 0 {
+		if order, err := resourceversion.CompareResourceVersion(o.GetResourceVersion(),
+			w.versions[vm][o.GetUID()]); err == nil && order < 0 {
 			return errStale
 		}
 	}

@@ -64,7 +64,8 @@ func decide(n namespace, now time.Time) (p plan) {
 		}
 	}
 	slices.SortFunc(rollouts, func(a, b *rollout) int {
-		return cmp.Or(a.policy.CreationTimestamp.Compare(b.policy.CreationTimestamp.Time), cmp.Compare(a.policy.Name, b.policy.Name))
+		return cmp.Or(a.policy.CreationTimestamp.Compare(b.policy.CreationTimestamp.Time),
+			cmp.Compare(a.policy.Name, b.policy.Name))
 	})
 
 	for i := range n.vms {
@@ -75,7 +76,8 @@ func decide(n namespace, now time.Time) (p plan) {
 		if oldest := slices.IndexFunc(rollouts, func(r *rollout) bool { return r.selects(vm) }); oldest >= 0 {
 			rollouts[oldest].add(vm)
 		} else if was := vm.Status.Policy; was != nil {
-			p.vms = append(p.vms, vmWrite{vm: vm, event: event{corev1.EventTypeNormal, "PolicyReleased", "no longer follows policy " + was.Name}})
+			p.vms = append(p.vms,
+				vmWrite{vm: vm, event: event{corev1.EventTypeNormal, "PolicyReleased", "no longer follows policy " + was.Name}})
 		}
 	}
 

@@ -23,7 +23,8 @@ func TestObserveAndRecommendChangeNothing(t *testing.T) {
 		w.recommend(size(1000, "1Gi"), v1.ConfidenceHigh)
 		w.after(0)
 		w.want(v1.PolicyWatching, 0)
-		if p := w.vms[0].Status.Policy; p.Name != "p" || p.Mode != mode || p.Effect() != (v1.PolicyEffect{}) || !w.again.IsZero() {
+		if p := w.vms[0].Status.Policy; p.Name != "p" || p.Mode != mode || p.Effect() != (v1.PolicyEffect{}) ||
+			!w.again.IsZero() {
 			t.Errorf("got %+v, and a timer for %s", p, w.again)
 		}
 	}
@@ -126,7 +127,8 @@ func TestCanariesAreStableAndALostOneIsReplaced(t *testing.T) {
 	canary := w.scaling()[0].Name
 	other := newWorld(t, 10, v1.ModeCanary)
 	slices.Reverse(other.vms)
-	if other.after(0); other.scaling()[0].Name != canary {
+	other.after(0)
+	if other.scaling()[0].Name != canary {
 		t.Error("the canary depends on the order of the list")
 	}
 	w.vms = slices.DeleteFunc(w.vms, func(vm v1.VirtualMachine) bool { return vm.Name == canary })
@@ -152,7 +154,9 @@ func TestNewSettingsGoBackToTheProvenOnes(t *testing.T) {
 	w.after(period)
 	w.want(v1.PolicyComplete, 4)
 	with := func(most units.Bytes) []*v1.VirtualMachine {
-		return slices.DeleteFunc(w.scaling(), func(vm *v1.VirtualMachine) bool { return vm.AutoscalingSettings().Memory.Max != most })
+		return slices.DeleteFunc(w.scaling(), func(vm *v1.VirtualMachine) bool {
+			return vm.AutoscalingSettings().Memory.Max != most
+		})
 	}
 	for _, most := range []string{"3Gi", "2Gi"} {
 		w.spec().Autoscaling.Memory.Max = new(resource.MustParse(most))
@@ -163,7 +167,8 @@ func TestNewSettingsGoBackToTheProvenOnes(t *testing.T) {
 	}
 	with(2 * units.GiB)[0].Status.OOMKills++
 	w.after(time.Minute)
-	if w.want(v1.PolicyReverted, 4); len(with(6*units.GiB)) != 4 {
+	w.want(v1.PolicyReverted, 4)
+	if len(with(6*units.GiB)) != 4 {
 		t.Error("the canary did not go back to 6Gi")
 	}
 }
@@ -256,7 +261,8 @@ func TestAVMsOwnSettingsWin(t *testing.T) {
 	w.after(0)
 	w.want(v1.PolicyRollingOut, 1)
 	w.spec().Mode = v1.ModeRecommend
-	if w.after(0); vm.Status.Policy.Effect() != (v1.PolicyEffect{}) {
+	w.after(0)
+	if vm.Status.Policy.Effect() != (v1.PolicyEffect{}) {
 		t.Errorf("got %+v", vm.Status.Policy)
 	}
 }
@@ -270,7 +276,8 @@ func TestTheOldestPolicyWinsAndVMsAreReleased(t *testing.T) {
 	w.vms[0].Labels["tier"] = "web"
 	w.policies = w.policies[1:]
 	w.after(0)
-	if w.want(v1.PolicyWatching, 0); w.vms[0].Status.Policy != nil || w.vms[1].Status.Policy.Name != "a-newer" {
+	w.want(v1.PolicyWatching, 0)
+	if w.vms[0].Status.Policy != nil || w.vms[1].Status.Policy.Name != "a-newer" {
 		t.Errorf("got %+v and %+v", w.vms[0].Status.Policy, w.vms[1].Status.Policy)
 	}
 	w.policies = nil

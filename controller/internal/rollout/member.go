@@ -51,7 +51,8 @@ func (r *rollout) withdraw(m *member) {
 	}
 	// Or the policy's size would return if the spec went back to what it was.
 	if a.SpecSize != nil && !a.SpecSize.Equal(m.vm.Spec.Guest.Size()) {
-		if a.Size, a.SpecSize = nil, nil; a.Autoscaling == nil {
+		a.Size, a.SpecSize = nil, nil
+		if a.Autoscaling == nil {
 			a.Observation = nil
 		}
 	}
@@ -113,7 +114,8 @@ var confidences = []v1.Confidence{v1.ConfidenceLow, v1.ConfidenceMedium, v1.Conf
 
 func (r *rollout) offerSize(m *member) {
 	recommended, g := r.recommended[m.vm.Name], &m.vm.Spec.Guest
-	if recommended == nil || slices.Index(confidences, recommended.Confidence) < slices.Index(confidences, r.spec.MinConfidence) {
+	if recommended == nil ||
+		slices.Index(confidences, recommended.Confidence) < slices.Index(confidences, r.spec.MinConfidence) {
 		m.is(stateNotYet, fmt.Sprintf("waits for a recommendation with confidence %s", r.spec.MinConfidence))
 		return
 	}

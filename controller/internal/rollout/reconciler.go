@@ -125,7 +125,9 @@ func (r *Reconciler) write(ctx context.Context, p plan) (failed error) {
 }
 
 func identity(o client.Object) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: o.GetNamespace(), Name: o.GetName(), UID: o.GetUID(), ResourceVersion: o.GetResourceVersion()}
+	return metav1.ObjectMeta{
+		Namespace: o.GetNamespace(), Name: o.GetName(), UID: o.GetUID(), ResourceVersion: o.GetResourceVersion(),
+	}
 }
 
 // patch writes nothing, and does not fail, if the object is no longer the one that was decided on.

@@ -41,7 +41,8 @@ func newCache(w *world) *cache {
 	if err := v1.AddToScheme(scheme); err != nil {
 		w.Fatal(err)
 	}
-	return &cache{Client: fake.NewClientBuilder().WithScheme(scheme).WithStatusSubresource(&v1.VirtualMachine{}, &v1.ScalingPolicy{}).
+	return &cache{Client: fake.NewClientBuilder().WithScheme(scheme).
+		WithStatusSubresource(&v1.VirtualMachine{}, &v1.ScalingPolicy{}).
 		WithLists(&v1.VirtualMachineList{Items: w.vms}, &v1.ScalingPolicyList{Items: w.policies}).Build()}
 }
 
@@ -61,7 +62,8 @@ func pass(t *testing.T, r *Reconciler) error {
 }
 
 func TestNothingIsDoneWithoutEveryList(t *testing.T) {
-	for _, failing := range []client.ObjectList{&v1.ScalingPolicyList{}, &v1.VirtualMachineList{}, &v1.ScalingRecommendationList{}} {
+	for _, failing := range []client.ObjectList{&v1.ScalingPolicyList{}, &v1.VirtualMachineList{},
+		&v1.ScalingRecommendationList{}} {
 		w := newWorld(t, 2, v1.ModeOneShot)
 		w.vms[0].Status.Policy = &v1.AppliedPolicy{Name: "gone", Mode: v1.ModeAuto}
 		c := newCache(w)
@@ -69,7 +71,8 @@ func TestNothingIsDoneWithoutEveryList(t *testing.T) {
 		before := w.namespace
 		c.failing = failing
 		err := pass(t, &Reconciler{Client: c, Events: &events.FakeRecorder{}})
-		if c.read(w); !errors.Is(err, errList) || !reflect.DeepEqual(before, w.namespace) {
+		c.read(w)
+		if !errors.Is(err, errList) || !reflect.DeepEqual(before, w.namespace) {
 			t.Errorf("without the %T: got %v and %+v", failing, err, w.namespace)
 		}
 	}
@@ -103,7 +106,8 @@ func TestAStaleCacheDoesNotSpendTheBudgetTwice(t *testing.T) {
 	before := w.namespace
 	c.stale = nil
 	err := pass(t, r)
-	if c.read(w); err != nil || !reflect.DeepEqual(before, w.namespace) {
+	c.read(w)
+	if err != nil || !reflect.DeepEqual(before, w.namespace) {
 		t.Errorf("a pass with nothing to do wrote something, or failed: %v", err)
 	}
 }

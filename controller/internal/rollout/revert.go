@@ -54,15 +54,18 @@ func (r *rollout) observe(m *member) {
 func (r *rollout) revert(m *member, cause string) {
 	a := &m.applied
 	change := v1.RevertedChange{
-		Revision: cmp.Or(a.Revision, r.status.Revision), Cause: cause, Until: metav1.NewTime(r.now.Add(holdOff).Truncate(time.Second)),
+		Revision: cmp.Or(a.Revision, r.status.Revision), Cause: cause,
+		Until: metav1.NewTime(r.now.Add(holdOff).Truncate(time.Second)),
 	}
-	if change.Autoscaling = a.Autoscaling; a.Autoscaling == nil {
+	change.Autoscaling = a.Autoscaling
+	if a.Autoscaling == nil {
 		change.Size = a.Size
 	}
 	a.Reverted = append(slices.Clone(a.Reverted[max(len(a.Reverted)+1-maxReverted, 0):]), change)
 	a.SetEffect(a.Observation.Before)
 	a.Observation, a.Revision = nil, ""
-	m.event = event{corev1.EventTypeWarning, "PolicyReverted", fmt.Sprintf("policy %s has reverted its change, because %s", a.Name, cause)}
+	m.event = event{corev1.EventTypeWarning, "PolicyReverted",
+		fmt.Sprintf("policy %s has reverted its change, because %s", a.Name, cause)}
 }
 
 // heldOff makes a VM wait, and reports that, if its offer is like a change that was just reverted.
@@ -70,7 +73,8 @@ func (r *rollout) heldOff(m *member, like func(v1.RevertedChange) bool) bool {
 	for _, c := range slices.Backward(m.applied.Reverted) {
 		if c.Until.After(r.now) && like(c) {
 			r.lookAgainAt(c.Until.Time)
-			m.is(stateNotYet, fmt.Sprintf("waits until %s to repeat a change that was reverted because %s", timestamp(c.Until.Time), c.Cause))
+			m.is(stateNotYet, fmt.Sprintf("waits until %s to repeat a change that was reverted because %s",
+				timestamp(c.Until.Time), c.Cause))
 			return true
 		}
 	}

@@ -38,7 +38,8 @@ func newRollout(policy *v1.ScalingPolicy, recommended map[string]*v1.Recommended
 	complete := policy.DeepCopy()
 	complete.Default()
 	r := &rollout{policy: policy, spec: complete.Spec, recommended: recommended, now: now}
-	if r.invalid = complete.Validate().ToAggregate(); r.invalid == nil {
+	r.invalid = complete.Validate().ToAggregate()
+	if r.invalid == nil {
 		r.selector, r.invalid = metav1.LabelSelectorAsSelector(r.spec.Selector)
 	}
 	r.spec.Paused = r.spec.Paused || r.invalid != nil

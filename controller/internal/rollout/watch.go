@@ -63,7 +63,8 @@ func vmChanged(before, after *v1.VirtualMachine) bool {
 	a, b := &before.Status, &after.Status
 	return before.UID != after.UID || before.Generation != after.Generation ||
 		a.Phase.Live() != b.Phase.Live() || a.Phase.Ended() != b.Phase.Ended() ||
-		a.Unmeasured != b.Unmeasured || a.OOMKills != b.OOMKills || a.RestartCount != b.RestartCount || a.WorkloadRestartCount != b.WorkloadRestartCount ||
+		a.Unmeasured != b.Unmeasured || a.OOMKills != b.OOMKills || a.RestartCount != b.RestartCount ||
+		a.WorkloadRestartCount != b.WorkloadRestartCount ||
 		!reflect.DeepEqual(before.Labels, after.Labels) || !reflect.DeepEqual(a.Policy, b.Policy)
 }
 

@@ -36,7 +36,11 @@ func newWorld(t testing.TB, vms int, mode v1.PolicyMode) *world {
 func (w *world) addVMs(n int) {
 	for range n {
 		name := fmt.Sprint("vm", len(w.vms))
-		vm := v1.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name, UID: types.UID(name), Labels: map[string]string{"tier": "db"}}}
+		vm := v1.VirtualMachine{
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace: "ns", Name: name, UID: types.UID(name), Labels: map[string]string{"tier": "db"},
+			},
+		}
 		g := &vm.Spec.Guest
 		g.CPUs.Min, g.CPUs.Use, g.CPUs.Max = 250, 2000, 4000
 		g.MemorySlots.Min, g.MemorySlots.Use, g.MemorySlots.Max = 1, 4, 8
@@ -48,8 +52,12 @@ func (w *world) addVMs(n int) {
 
 func (w *world) addPolicy(name string, mode v1.PolicyMode) {
 	w.policies = append(w.policies, v1.ScalingPolicy{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name, UID: types.UID(name), CreationTimestamp: metav1.NewTime(w.now)},
-		Spec:       v1.ScalingPolicySpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"tier": "db"}}, Mode: mode},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "ns", Name: name, UID: types.UID(name), CreationTimestamp: metav1.NewTime(w.now),
+		},
+		Spec: v1.ScalingPolicySpec{
+			Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"tier": "db"}}, Mode: mode,
+		},
 	})
 }
 
@@ -85,7 +93,8 @@ func (w *world) after(d time.Duration) {
 		if !reflect.DeepEqual(cached, w.vms) {
 			w.Fatal("the decision changed the cache")
 		}
-		if w.again = p.again; len(p.policies)+len(p.vms) == 0 {
+		w.again = p.again
+		if len(p.policies)+len(p.vms) == 0 {
 			return
 		}
 		for _, write := range p.policies {

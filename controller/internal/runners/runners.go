@@ -112,12 +112,14 @@ func (s *Set) Connect(vm types.NamespacedName, vmUID, pod types.UID, address net
 		was := r.State()
 		r.connected.Store(true)
 		r.Observe(o)
-		if report(false); was.Unreachable != nil || !was.Observed.EqualExceptUsage(o) {
+		report(false)
+		if was.Unreachable != nil || !was.Observed.EqualExceptUsage(o) {
 			s.changed(vm)
 		}
 	}
 	lost := func(err error) {
-		if r.connected.Store(false); r.retired.Load() {
+		r.connected.Store(false)
+		if r.retired.Load() {
 			stop()
 		} else if lostAt.IsZero() {
 			lostAt = time.Now()

@@ -29,7 +29,8 @@ func TestUsageReachesListenersAloneAndOutlastsTheVM(t *testing.T) {
 	set.Start(t.Context(), func(types.NamespacedName) { reconciles.Add(1) })
 	set.Listen(func(r Report) { reports <- r })
 	vm := types.NamespacedName{Name: "db"}
-	set.Connect(vm, "vm", "pod", netip.MustParseAddrPort(server.Listener.Addr().String())).Desire(runnerapi.Desired{Revision: 7})
+	set.Connect(vm, "vm", "pod", netip.MustParseAddrPort(server.Listener.Addr().String())).
+		Desire(runnerapi.Desired{Revision: 7})
 
 	conn := <-conns
 	var sampled *history.Use
@@ -43,7 +44,8 @@ func TestUsageReachesListenersAloneAndOutlastsTheVM(t *testing.T) {
 	say(runnerapi.Running, 1)
 	say(runnerapi.Running, 2)
 	receipt := runnerapi.UsageReceipt{Boot: "b", Through: 3}
-	if say(runnerapi.Running, 3).Acknowledge(receipt); reconciles.Load() != 1 {
+	say(runnerapi.Running, 3).Acknowledge(receipt)
+	if reconciles.Load() != 1 {
 		t.Errorf("%d reconciles", reconciles.Load())
 	}
 	for d := (runnerapi.Desired{}); d.Receipt != receipt; {
@@ -58,7 +60,8 @@ func TestUsageReachesListenersAloneAndOutlastsTheVM(t *testing.T) {
 	sampled = &history.Use{Watched: 10}
 	say(runnerapi.Running, 3)
 	// A report comes before its reconcile, so it takes one more to know of the last.
-	if say(runnerapi.Running, 3); reconciles.Load() != 2 {
+	say(runnerapi.Running, 3)
+	if reconciles.Load() != 2 {
 		t.Errorf("%d reconciles after two samples, want 2", reconciles.Load())
 	}
 
@@ -66,7 +69,8 @@ func TestUsageReachesListenersAloneAndOutlastsTheVM(t *testing.T) {
 	if r := say(runnerapi.Ended, 4); r.Last || r.Observed.Usage.Records[0].Number != 4 {
 		t.Errorf("after the VM's deletion: %+v", r)
 	}
-	if conn.Close(); !(<-reports).Last || len(set.retired) > 0 {
+	conn.Close()
+	if !(<-reports).Last || len(set.retired) > 0 {
 		t.Error("the connection outlasts its runner")
 	}
 }

@@ -46,7 +46,8 @@ func run(r release.Release, prefix, out string) error {
 		return err
 	}
 	r.Kernel = bundle.Dir
-	if err = r.Write(out); err == nil {
+	err = r.Write(out)
+	if err == nil {
 		fmt.Printf("Wrote %s, with the guest kernel %s\n", out, bundle.Title())
 	}
 	return err

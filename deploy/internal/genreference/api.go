@@ -21,15 +21,18 @@ var foreign = []string{
 
 func apiReference(dir string) (string, error) {
 	var page strings.Builder
-	page.WriteString("# API\n\nThe objects of `vm.neon.tech/v1`, as `kubectl explain` shows them. [Manifests](../manifests.md) has the defaults.\n")
-	for _, plural := range []string{"virtualmachines", "virtualmachinemigrations", "scalingpolicies", "scalingrecommendations"} {
+	page.WriteString("# API\n\nThe objects of `vm.neon.tech/v1`, as `kubectl explain` shows them. " +
+		"[Manifests](../manifests.md) has the defaults.\n")
+	for _, plural := range []string{"virtualmachines", "virtualmachinemigrations", "scalingpolicies",
+		"scalingrecommendations"} {
 		var crd crds.CustomResourceDefinition
 		data, err := os.ReadFile(filepath.Join(dir, "vm.neon.tech_"+plural+".yaml"))
 		if err := errors.Join(err, yaml.Unmarshal(data, &crd)); err != nil {
 			return "", err
 		}
 		schema := crd.Spec.Versions[0].Schema.OpenAPIV3Schema
-		fmt.Fprintf(&page, "\n## %s\n\n%s\n\n| Field | Type | Meaning |\n|---|---|---|\n", crd.Spec.Names.Kind, oneLine(schema.Description))
+		fmt.Fprintf(&page, "\n## %s\n\n%s\n\n| Field | Type | Meaning |\n|---|---|---|\n",
+			crd.Spec.Names.Kind, oneLine(schema.Description))
 		for _, name := range []string{"apiVersion", "kind", "metadata"} {
 			delete(schema.Properties, name)
 		}
@@ -60,7 +63,8 @@ func fields(page *strings.Builder, prefix string, of crds.JSONSchemaProps) (err 
 
 // isSize tells an object that says all in its own row.
 func isSize(field crds.JSONSchemaProps) bool {
-	return slices.Equal(slices.Sorted(maps.Keys(field.Properties)), []string{"cpus", "memory"}) && field.Properties["cpus"].XIntOrString
+	return slices.Equal(slices.Sorted(maps.Keys(field.Properties)), []string{"cpus", "memory"}) &&
+		field.Properties["cpus"].XIntOrString
 }
 
 func typeOf(field crds.JSONSchemaProps) string {

@@ -38,7 +38,8 @@ func Install(root, prefix string) error {
 	}
 	for name, program := range commands {
 		link := filepath.Join(prefix, "bin", name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(link), 0o755), os.RemoveAll(link), os.Symlink(filepath.Join("..", libDir, program), link)); err != nil {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(link), 0o755), os.RemoveAll(link),
+			os.Symlink(filepath.Join("..", libDir, program), link)); err != nil {
 			return err
 		}
 	}

@@ -29,7 +29,8 @@ Description: container images as virtual machines that resize, migrate and sleep
 
 // hostPackages writes the tarball and the .deb, which hold the same tree.
 func (r Release) hostPackages() error {
-	deb, tarball, name := filepath.Join(r.scratch, "deb"), filepath.Join(r.scratch, "tarball"), "bellows_"+r.version.String()
+	deb, tarball, name := filepath.Join(r.scratch, "deb"), filepath.Join(r.scratch,
+		"tarball"), "bellows_"+r.version.String()
 	prefix := filepath.Join(tarball, name)
 	err := errors.Join(
 		Install(r.Root, prefix),
@@ -45,7 +46,8 @@ func (r Release) hostPackages() error {
 	if err != nil {
 		return err
 	}
-	if out, err := exec.Command("dpkg-deb", "--root-owner-group", "-Zgzip", "-z4", "--build", deb, filepath.Join(r.out, name+"_amd64.deb")).CombinedOutput(); err != nil {
+	if out, err := exec.Command("dpkg-deb", "--root-owner-group", "-Zgzip", "-z4", "--build",
+		deb, filepath.Join(r.out, name+"_amd64.deb")).CombinedOutput(); err != nil {
 		return fmt.Errorf("dpkg-deb: %w: %s", err, out)
 	}
 	return nil
@@ -53,7 +55,8 @@ func (r Release) hostPackages() error {
 
 // manual copies the pages, and the manifests and settings that they link to.
 func (r Release) manual(dir string) (err error) {
-	for _, pattern := range []string{"LICENSE", "*.md", "docs/*.md", "docs/*.svg", "docs/*/*.md", "examples/*.yaml", "deploy/chart/values.yaml", "deploy/chart/monitoring/*"} {
+	for _, pattern := range []string{"LICENSE", "*.md", "docs/*.md", "docs/*.svg", "docs/*/*.md", "examples/*.yaml",
+		"deploy/chart/values.yaml", "deploy/chart/monitoring/*"} {
 		names, _ := fs.Glob(os.DirFS(r.Root), pattern)
 		for _, name := range names {
 			err = errors.Join(err, copyFile(filepath.Join(r.Root, name), filepath.Join(dir, name), 0o644))
@@ -88,7 +91,8 @@ func (r Release) plugin() error {
 		return err
 	}
 	sum, err := r.sum(name)
-	return errors.Join(err, write(filepath.Join(r.out, "krew.yaml"), fmt.Appendf(nil, krew, r.version, r.URL+"/"+name, sum), 0o644))
+	return errors.Join(err,
+		write(filepath.Join(r.out, "krew.yaml"), fmt.Appendf(nil, krew, r.version, r.URL+"/"+name, sum), 0o644))
 }
 
 const chartDir = "deploy/chart"

@@ -42,7 +42,8 @@ func (r Release) Write(dir string) (err error) {
 		return err
 	}
 	r.version = ParseVersion(r.Described, chart.Version)
-	if r.scratch, err = os.MkdirTemp(filepath.Dir(dir), ".dist-"); err != nil {
+	r.scratch, err = os.MkdirTemp(filepath.Dir(dir), ".dist-")
+	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(r.scratch)

@@ -19,7 +19,8 @@ func TestDeletingTheInstallFileTakesNothingThatVMsNeed(t *testing.T) {
 	if got := kinds("crds.yaml"); got != "kind: Namespace, kind: CustomResourceDefinition" {
 		t.Errorf("crds.yaml has %s", got)
 	}
-	if got := kinds("install.yaml"); regexp.MustCompile("Namespace|CustomResourceDefinition|Secret|Lease").MatchString(got) || !strings.Contains(got, "Deployment") {
+	if got := kinds("install.yaml"); regexp.MustCompile("Namespace|CustomResourceDefinition|Secret|Lease").
+		MatchString(got) || !strings.Contains(got, "Deployment") {
 		t.Errorf("install.yaml has %s", got)
 	}
 }

@@ -44,7 +44,8 @@ func Chart(chart fs.FS, namespace string) ([]Manifest, error) {
 		if err != nil {
 			return nil, err
 		}
-		if text = strings.TrimSpace(text); text != "" {
+		text = strings.TrimSpace(text)
+		if text != "" {
 			out = append(out, Manifest{file, "---\n" + strings.TrimPrefix(text, "---\n") + "\n"})
 		}
 	}

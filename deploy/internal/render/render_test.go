@@ -14,8 +14,10 @@ func chart(manifest string) fstest.MapFS {
 		"crd.yaml":               {Data: []byte("---\nkind: CustomResourceDefinition")},
 		"templates/_helpers.tpl": {Data: []byte(`{{ define "label" }}app: {{ quote . }}{{ end }}`)},
 		"templates/NOTES.txt":    {Data: []byte("Not a manifest.")},
-		"templates/a.yaml":       {Data: []byte("\n---\n" + `{{ set (.Files.Get "crd.yaml" | fromYaml) "keep" true | toYaml }}`)},
-		"templates/b.yaml":       {Data: []byte(manifest)},
+		"templates/a.yaml": {
+			Data: []byte("\n---\n" + `{{ set (.Files.Get "crd.yaml" | fromYaml) "keep" true | toYaml }}`),
+		},
+		"templates/b.yaml": {Data: []byte(manifest)},
 	}
 }
 

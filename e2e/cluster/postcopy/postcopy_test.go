@@ -64,7 +64,8 @@ func TestGuestThatOutrunsTheCopy(t *testing.T) {
 	}
 
 	c.migrate("without", "maxBandwidth: 4Mi, completionTimeout: 20")
-	if m := c.outcome("without", "TimedOut"); m.Info.PostCopy || m.Info.RAM.Transferred == 0 || c.vm().Status.PodName != first.PodName {
+	if m := c.outcome("without", "TimedOut"); m.Info.PostCopy || m.Info.RAM.Transferred == 0 ||
+		c.vm().Status.PodName != first.PodName {
 		t.Fatalf("without post-copy: %+v", m)
 	}
 	wantIntact()
@@ -76,7 +77,8 @@ func TestGuestThatOutrunsTheCopy(t *testing.T) {
 		if m := c.outcome(name, "Completed"); !m.Info.PostCopy || m.Info.Status != "completed" || m.TargetNode == from {
 			t.Fatalf("with post-copy: %+v", m)
 		}
-		c.kubectl("wait", "virtualmachines.vm.neon.tech/busy", "--for=jsonpath={.status.podName}="+c.migration(name).TargetPodName)
+		c.kubectl("wait", "virtualmachines.vm.neon.tech/busy",
+			"--for=jsonpath={.status.podName}="+c.migration(name).TargetPodName)
 		wantIntact()
 	}
 
@@ -92,8 +94,10 @@ func TestGuestThatOutrunsTheCopy(t *testing.T) {
 	wantIntact()
 
 	c.migrate("cut", "maxBandwidth: 16Mi, allowPostCopy: true")
-	c.kubectl("wait", "virtualmachinemigrations.vm.neon.tech/cut", "--for=jsonpath={.status.info.status}=post-copy", "--timeout=2m")
-	c.kubectl("wait", "pod/"+c.migration("cut").TargetPodName, `--for=jsonpath={.metadata.labels.vm\.neon\.tech/name}=busy`, "--timeout=0")
+	c.kubectl("wait", "virtualmachinemigrations.vm.neon.tech/cut",
+		"--for=jsonpath={.status.info.status}=post-copy", "--timeout=2m")
+	c.kubectl("wait", "pod/"+c.migration("cut").TargetPodName,
+		`--for=jsonpath={.metadata.labels.vm\.neon\.tech/name}=busy`, "--timeout=0")
 	c.check(c.KillNode(source))
 	c.outcome("cut", "PostCopyFailed")
 	c.kubectl("wait", "virtualmachines.vm.neon.tech/busy", "--for=jsonpath={.status.phase}=Failed", "--timeout=1m")
@@ -157,7 +161,8 @@ func (c *cluster) vm() (vm v1.VirtualMachine) {
 
 func (c *cluster) migrate(name, spec string) {
 	c.t.Helper()
-	c.apply(fmt.Sprintf("apiVersion: vm.neon.tech/v1\nkind: VirtualMachineMigration\nmetadata: {name: %s}\nspec: {vmName: busy, %s}", name, spec))
+	c.apply(fmt.Sprintf("apiVersion: vm.neon.tech/v1\nkind: VirtualMachineMigration\nmetadata: {name: %s}\nspec: "+
+		"{vmName: busy, %s}", name, spec))
 }
 
 func (c *cluster) migration(name string) v1.VirtualMachineMigrationStatus {

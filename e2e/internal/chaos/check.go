@@ -96,7 +96,8 @@ func (r *run) atRest(ctx context.Context) error {
 // sizeIsTrue compares status with the guest, and with the spec unless status says why they differ.
 func (r *run) sizeIsTrue(ctx context.Context, vm *v1.VirtualMachine) error {
 	g, s, spec := &r.last, vm.Status, vm.Spec.Guest
-	out, err := r.bellows(ctx, "exec", VM, "--", "sh", "-c", "read b </proc/sys/kernel/random/boot_id; read _ m _ </proc/meminfo; echo $b $m; nproc")
+	out, err := r.bellows(ctx, "exec", VM, "--", "sh", "-c",
+		"read b </proc/sys/kernel/random/boot_id; read _ m _ </proc/meminfo; echo $b $m; nproc")
 	if err != nil {
 		return err
 	}
@@ -109,8 +110,10 @@ func (r *run) sizeIsTrue(ctx context.Context, vm *v1.VirtualMachine) error {
 	if off := memory - g.kept - g.total; g.cpus != s.CPUs.Milli().VCPUs() || max(off, -off) > units.MiB {
 		return fmt.Errorf("status has %s CPUs and %s, and the guest %+v", s.CPUs, memory, *g)
 	}
-	if (s.CPUs != spec.CPUs.Use || memory != spec.Memory(spec.MemorySlots.Use)) && meta.FindStatusCondition(s.Conditions, v1.ConditionResizeFailed) == nil {
-		return fmt.Errorf("it has %s CPUs and %s, which is not what the spec asks, and no reason: %v", s.CPUs, memory, s.Conditions)
+	if (s.CPUs != spec.CPUs.Use || memory != spec.Memory(spec.MemorySlots.Use)) &&
+		meta.FindStatusCondition(s.Conditions, v1.ConditionResizeFailed) == nil {
+		return fmt.Errorf("it has %s CPUs and %s, which is not what the spec asks, and no reason: %v",
+			s.CPUs, memory, s.Conditions)
 	}
 	return nil
 }

@@ -54,7 +54,8 @@ func Costly(f Fault) Fault {
 // AtEachPhase returns a copy of a fault for each moment at which there are two runners.
 func AtEachPhase(f Fault) (all []Fault) {
 	for _, at := range moments {
-		if f.needs = func(m moment) bool { return m == at }; at.target {
+		f.needs = func(m moment) bool { return m == at }
+		if at.target {
 			all = append(all, f)
 		}
 	}
@@ -93,12 +94,16 @@ func commonFaults() []Fault {
 	// The processes that were there before the operation are the source's, and so is a QEMU that wakes.
 	side := func(program string, source bool) func(*Scene) []int {
 		return func(s *Scene) []int {
-			return slices.DeleteFunc(s.processes(program), func(pid int) bool { return (s.operation == sleep || slices.Contains(s.before, pid)) != source })
+			return slices.DeleteFunc(s.processes(program), func(pid int) bool {
+				return (s.operation == sleep || slices.Contains(s.before, pid)) != source
+			})
 		}
 	}
 	committed := func(m moment) bool { return m.committed }
 	return slices.Concat(
-		killAndStop("the source runner", side(runnerName, true), nil, func(m moment) bool { return m.failpoint != "target-committed" }),
+		killAndStop("the source runner", side(runnerName, true), nil, func(m moment) bool {
+			return m.failpoint != "target-committed"
+		}),
 		killAndStop("the source QEMU", side(qemuName, true), func(m moment) bool { return m.sourceQEMU }, always),
 		killAndStop("the target runner", side(runnerName, false), func(m moment) bool { return m.target }, committed),
 		killAndStop("the target QEMU", side(qemuName, false), func(m moment) bool { return m.targetQEMU }, committed),
@@ -112,7 +117,8 @@ func commonFaults() []Fault {
 
 func panicGuest(s *Scene) func() {
 	qemus := s.processes(qemuName)
-	_, _ = s.bellows(s.ctx, "exec", VM, "-u", "root", "--", "sh", "-c", "echo c >/proc/sysrq-trigger") // It gets no answer.
+	// It gets no answer.
+	_, _ = s.bellows(s.ctx, "exec", VM, "-u", "root", "--", "sh", "-c", "echo c >/proc/sysrq-trigger")
 	s.await("the guest to be gone", func() error { return gone(qemus[:1]) })
 	return nil
 }
@@ -132,7 +138,8 @@ func fillDisk(s *Scene) func() {
 	ctx, cancel := context.WithCancel(s.ctx)
 	var writer sync.WaitGroup
 	writer.Go(func() {
-		_, _ = s.bellows(ctx, "exec", VM, "--", "psql", "-c", "drop table if exists bulk; create table bulk as select generate_series(1, 20000)", "-c", "checkpoint")
+		_, _ = s.bellows(ctx, "exec", VM, "--", "psql", "-c",
+			"drop table if exists bulk; create table bulk as select generate_series(1, 20000)", "-c", "checkpoint")
 	})
 	return func() {
 		// Or the fault might be over before the guest has written anything.

@@ -38,7 +38,9 @@ func (l *ledger) connect(ctx context.Context) (*pgx.Conn, error) {
 			return nil, err
 		}
 		// A client that waits for an answer must find out that the guest has been booted anew.
-		return conn, conn.(*net.TCPConn).SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: 127})
+		return conn, conn.(*net.TCPConn).SetKeepAliveConfig(net.KeepAliveConfig{
+			Enable: true, Idle: time.Second, Interval: time.Second, Count: 127,
+		})
 	}
 	return pgx.ConnectConfig(ctx, config)
 }
@@ -62,7 +64,8 @@ func (l *ledger) commitOn(ctx context.Context, conn *pgx.Conn) error {
 			continue
 		}
 		l.next++
-		if _, err = conn.Exec(ctx, "insert into ledger values ($1)", l.next); err == nil {
+		_, err = conn.Exec(ctx, "insert into ledger values ($1)", l.next)
+		if err == nil {
 			l.mu.Lock()
 			l.acknowledged = append(l.acknowledged, l.next)
 			l.mu.Unlock()

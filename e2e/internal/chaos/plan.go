@@ -40,7 +40,10 @@ var moments = []moment{
 	{operation: migrate, sourceQEMU: true, committed: true},
 	{operation: migrate, failpoint: "target-offered", target: true, sourceQEMU: true, guestRuns: true},
 	{operation: migrate, failpoint: "target-started", target: true, sourceQEMU: true, targetQEMU: true, guestRuns: true},
-	{operation: migrate, failpoint: "source-copying-disk", target: true, sourceQEMU: true, targetQEMU: true, guestRuns: true},
+	{
+		operation: migrate, failpoint: "source-copying-disk", target: true, sourceQEMU: true,
+		targetQEMU: true, guestRuns: true,
+	},
 	{operation: migrate, failpoint: "source-copying-memory", target: true, sourceQEMU: true, targetQEMU: true},
 	{operation: migrate, failpoint: "source-paused", target: true, sourceQEMU: true, targetQEMU: true},
 	{operation: migrate, failpoint: "source-disk-finished", target: true, sourceQEMU: true, targetQEMU: true},
@@ -82,10 +85,13 @@ func plan(seed uint64, count int, faults []Fault) (steps []step) {
 		}
 		fault := &faults[deck[0]]
 		deck = deck[1:]
-		possible := slices.DeleteFunc(slices.Clone(moments), func(m moment) bool { return fault.needs != nil && !fault.needs(m) })
+		possible := slices.DeleteFunc(slices.Clone(moments), func(m moment) bool {
+			return fault.needs != nil && !fault.needs(m)
+		})
 		s := step{
 			moment: possible[random.IntN(len(possible))], fault: fault, delay: millis(1000), lasts: millis(3000),
-			cpus: units.MilliCPU(1000 + 500*random.IntN(3)), memory: slot * units.Bytes(leastSlots+random.IntN(mostSlots-leastSlots+1)),
+			cpus:   units.MilliCPU(1000 + 500*random.IntN(3)),
+			memory: slot * units.Bytes(leastSlots+random.IntN(mostSlots-leastSlots+1)),
 		}
 		// Now and then one outlasts the timeouts between the parts.
 		if random.IntN(6) == 0 {

@@ -75,7 +75,8 @@ func (r *run) goroutines(pid int) (count int) {
 	_ = os.Remove(link)
 	r.await("a count of goroutines", func() error {
 		target, err := os.Readlink(link)
-		if count, _ = strconv.Atoi(target); err != nil && syscall.Kill(pid, syscall.SIGUSR1) == nil {
+		count, _ = strconv.Atoi(target)
+		if err != nil && syscall.Kill(pid, syscall.SIGUSR1) == nil {
 			return err
 		}
 		return nil

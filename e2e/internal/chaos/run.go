@@ -37,7 +37,9 @@ type run struct {
 // Run strikes with as many faults as the flags say, makes the migrations, and removes the VM.
 func Run(t *testing.T, w World) {
 	ctx, cancel := context.WithCancel(t.Context())
-	r := &run{World: w, t: t, ctx: ctx, ledger: &ledger{dial: w.Dial}, held: map[string]holdings{}, counts: map[string]int{}}
+	r := &run{
+		World: w, t: t, ctx: ctx, ledger: &ledger{dial: w.Dial}, held: map[string]holdings{}, counts: map[string]int{},
+	}
 	var seen testimony
 	var watchers sync.WaitGroup
 	watchers.Go(func() { r.ledger.keep(ctx) })
@@ -46,7 +48,9 @@ func Run(t *testing.T, w World) {
 	defer cancel()
 	defer r.report()
 
-	faults := slices.DeleteFunc(append(commonFaults(), w.Faults...), func(f Fault) bool { return !strings.Contains(f.Name, *only) })
+	faults := slices.DeleteFunc(append(commonFaults(), w.Faults...), func(f Fault) bool {
+		return !strings.Contains(f.Name, *only)
+	})
 	if len(faults) == 0 {
 		t.Fatalf("no fault here is named %q", *only)
 	}
@@ -73,7 +77,8 @@ func Run(t *testing.T, w World) {
 	r.check(false)
 
 	cancel()
-	if watchers.Wait(); !seen.sawGuest || !seen.sawWriter {
+	watchers.Wait()
+	if !seen.sawGuest || !seen.sawWriter {
 		t.Errorf("the witness is blind: %+v", seen)
 	}
 	r.ctx = t.Context()
@@ -126,11 +131,13 @@ func (r *run) perform(s step) (outcome string) {
 		})
 	}
 	heal := s.fault.Strike(&Scene{r, s, kill})
-	if release(); heal != nil {
+	release()
+	if heal != nil {
 		pause(r.ctx, s.lasts)
 		heal()
 	}
-	if <-ended.Done(); failure != nil {
+	<-ended.Done()
+	if failure != nil {
 		r.t.Logf("  %.400v", failure)
 		return "the command failed"
 	}

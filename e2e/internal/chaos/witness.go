@@ -105,7 +105,8 @@ func (r *run) witness(ctx context.Context) testimony {
 		if count > 1 {
 			err = fmt.Errorf("%d QEMUs may write the volume", count)
 		}
-		if seen.sawGuest, seen.sawWriter = guests.latest != 0, seen.sawWriter || count == 1; err != nil {
+		seen.sawGuest, seen.sawWriter = guests.latest != 0, seen.sawWriter || count == 1
+		if err != nil {
 			r.t.Error(err)
 			break
 		}

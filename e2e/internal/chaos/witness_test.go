@@ -13,7 +13,8 @@ func TestTheWitnessTellsAMigrationFromTwoCopies(t *testing.T) {
 		samples []used
 		two     bool
 	}{
-		"a migration":           {[]used{{1: s}, {1: 2 * s, 2: ms}, {1: 3 * s, 2: s}, {1: 3*s + ms, 2: 2 * s}, {2: 3 * s}}, false},
+		"a migration": {[]used{{1: s}, {1: 2 * s, 2: ms}, {1: 3 * s, 2: s}, {1: 3*s + ms, 2: 2 * s}, {2: 3 * s}},
+			false},
 		"one that was given up": {[]used{{1: s}, {1: 2 * s, 2: ms}, {1: 3 * s, 2: 9 * ms}, {1: 4 * s}}, false},
 		"a source that resumes": {[]used{{1: s}, {1: 2 * s, 2: s}, {1: 3 * s, 2: 2 * s}}, true},
 	} {

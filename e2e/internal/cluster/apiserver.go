@@ -43,7 +43,8 @@ func Install(ctx context.Context, progress io.Writer) error {
 // to remove. The flags are added to kube-apiserver's.
 func StartAPIServer(ctx context.Context, dir string, flags ...string) (_ *APIServer, err error) {
 	a := &APIServer{dir: dir}
-	if a.programs, err = findPrograms(ctx, io.Discard); err != nil {
+	a.programs, err = findPrograms(ctx, io.Discard)
+	if err != nil {
 		return nil, err
 	}
 	if err := a.issueCredentials(); err != nil {
@@ -60,7 +61,8 @@ func StartAPIServer(ctx context.Context, dir string, flags ...string) (_ *APISer
 		// An endpoint may not be on loopback.
 		"--endpoint-reconciler-type=none",
 	})}
-	if err = errors.Join(a.start(store), a.start(server)); err == nil {
+	err = errors.Join(a.start(store), a.start(server))
+	if err == nil {
 		err = a.awaitReady(ctx)
 	}
 	if err != nil {
@@ -86,15 +88,19 @@ func (a *APIServer) Kubeconfig(user, group string) (string, error) {
 func (a *APIServer) issueCredentials() error {
 	i := &a.issuer
 	i.makeAuthority()
-	own, tokens := i.issue("control-plane", "system:masters", nil, net.IPv4(127, 0, 0, 1)), i.issue("service-accounts", "", nil)
+	own, tokens := i.issue("control-plane", "system:masters", nil,
+		net.IPv4(127, 0, 0, 1)), i.issue("service-accounts", "", nil)
 	admin, err := a.Kubeconfig("admin", "system:masters")
-	for name, data := range map[string][]byte{caFile: i.ca.certPEM, certFile: own.certPEM, keyFile: own.keyPEM, tokenKeyFile: tokens.keyPEM} {
+	for name, data := range map[string][]byte{
+		caFile: i.ca.certPEM, certFile: own.certPEM, keyFile: own.keyPEM, tokenKeyFile: tokens.keyPEM,
+	} {
 		err = errors.Join(err, os.WriteFile(filepath.Join(a.dir, name), data, 0o600))
 	}
 	if err != nil {
 		return err
 	}
-	if a.Admin, err = clientcmd.BuildConfigFromFlags("", admin); err == nil {
+	a.Admin, err = clientcmd.BuildConfigFromFlags("", admin)
+	if err == nil {
 		a.Admin.QPS = -1
 	}
 	return err

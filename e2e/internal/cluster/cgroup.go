@@ -41,7 +41,8 @@ func parseHierarchies(mounts string) []hierarchy {
 		if h.Type == "cgroup" {
 			// What is left names the hierarchy.
 			h.Options = strings.Join(slices.DeleteFunc(strings.Split(fields[3], ","), func(option string) bool {
-				return slices.Contains([]string{"rw", "ro", "nosuid", "nodev", "noexec", "relatime", "noatime", "seclabel"}, option) ||
+				return slices.Contains([]string{"rw", "ro", "nosuid", "nodev", "noexec", "relatime", "noatime", "seclabel"},
+					option) ||
 					strings.HasPrefix(option, "release_agent=")
 			}), ",")
 			if strings.Contains(h.Options, "name=") {
@@ -106,7 +107,8 @@ func (g cgroup) claimControllers() error {
 	offered, _ := os.ReadFile(filepath.Join(cgroupRoot, g.path, "cgroup.controllers"))
 	for _, name := range []string{"cpu", "cpuset", "memory", "pids"} {
 		if !slices.Contains(strings.Fields(string(offered)), name) {
-			return fmt.Errorf("a kubelet needs the cgroup controller %s: run this under systemd-run --scope -p Delegate=yes", name)
+			return fmt.Errorf("a kubelet needs the cgroup controller %s: run this under systemd-run --scope -p Delegate=yes",
+				name)
 		}
 	}
 	return delegate(filepath.Join(cgroupRoot, g.path))

@@ -129,7 +129,8 @@ func (c *Cluster) Kubectl(ctx context.Context, args ...string) *exec.Cmd {
 // Helm returns a command that runs helm on the host, as the administrator.
 func (c *Cluster) Helm(ctx context.Context, args ...string) *exec.Cmd {
 	home := c.path("helm")
-	return c.client(ctx, "helm", args, "KUBECACHEDIR="+c.path("kubectl"), "HELM_CACHE_HOME="+home, "HELM_CONFIG_HOME="+home, "HELM_DATA_HOME="+home)
+	return c.client(ctx, "helm", args, "KUBECACHEDIR="+c.path("kubectl"), "HELM_CACHE_HOME="+home,
+		"HELM_CONFIG_HOME="+home, "HELM_DATA_HOME="+home)
 }
 
 func (c *Cluster) client(ctx context.Context, program string, args []string, env ...string) *exec.Cmd {
@@ -141,7 +142,8 @@ func (c *Cluster) client(ctx context.Context, program string, args []string, env
 // Command returns a command that runs one of the host's programs in "cp", "n1" or "n2". It
 // starts in /, and sees the host's files apart from /run, /var/lib and /var/log.
 func (c *Cluster) Command(ctx context.Context, machine string, args ...string) *exec.Cmd {
-	enter := []string{"--target", strconv.Itoa(c.state.PIDs[machine]), "--net", "--mount", "--uts", "--ipc", "--pid", "--cgroup", "--"}
+	enter := []string{"--target", strconv.Itoa(c.state.PIDs[machine]), "--net", "--mount", "--uts",
+		"--ipc", "--pid", "--cgroup", "--"}
 	cmd := exec.CommandContext(ctx, c.state.Programs["nsenter"], slices.Concat(enter, args)...)
 	killAsGroup(cmd)
 	if !c.alive(machine) {

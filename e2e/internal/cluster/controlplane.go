@@ -75,5 +75,7 @@ func controllerManager(nodeGrace time.Duration) daemon {
 }
 
 func scheduler() daemon {
-	return daemon{Name: "kube-scheduler", Args: []string{"--kubeconfig=" + kubeconfigFile, "--leader-elect=false", "--secure-port=0"}}
+	return daemon{
+		Name: "kube-scheduler", Args: []string{"--kubeconfig=" + kubeconfigFile, "--leader-elect=false", "--secure-port=0"},
+	}
 }

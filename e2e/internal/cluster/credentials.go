@@ -46,7 +46,8 @@ func (s *startup) issueCredentials() error {
 	admin, proxy := i.issue("admin", "system:masters", nil), i.issue("system:kube-proxy", "system:node-proxier", nil)
 	// It signs tokens, so its certificate is not used.
 	tokens := i.issue("service-accounts", "", nil)
-	own := map[machine]identity{controlPlane: i.issue("control-plane", "system:masters", []string{"kubernetes.default.svc"},
+	own := map[machine]identity{controlPlane: i.issue("control-plane", "system:masters",
+		[]string{"kubernetes.default.svc"},
 		controlPlane.address.AsSlice(), serviceRange.Addr().Next().AsSlice(), net.IPv4(127, 0, 0, 1))}
 	for _, node := range s.nodes() {
 		own[node] = i.issue("system:node:"+node.name, "system:nodes", []string{node.name}, node.address.AsSlice())
@@ -78,14 +79,18 @@ func (s *startup) issueCredentials() error {
 }
 
 func (i *issuer) makeAuthority() {
-	i.ca = i.sign(&x509.Certificate{Subject: pkix.Name{CommonName: "bellows-cluster"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign})
+	i.ca = i.sign(&x509.Certificate{
+		Subject: pkix.Name{CommonName: "bellows-cluster"}, IsCA: true, BasicConstraintsValid: true,
+		KeyUsage: x509.KeyUsageCertSign,
+	})
 }
 
 // issue makes the identity of a user, who may also serve at some names and addresses.
 func (i *issuer) issue(user, group string, names []string, addresses ...net.IP) identity {
 	return i.sign(&x509.Certificate{
 		Subject: pkix.Name{CommonName: user, Organization: []string{group}}, DNSNames: names, IPAddresses: addresses,
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth,
+			x509.ExtKeyUsageClientAuth},
 	})
 }
 
@@ -93,7 +98,8 @@ func (i *issuer) sign(template *x509.Certificate) (id identity) {
 	if i.err != nil {
 		return id
 	}
-	if id.key, i.err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); i.err != nil {
+	id.key, i.err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if i.err != nil {
 		return id
 	}
 	signer := i.ca
@@ -103,7 +109,8 @@ func (i *issuer) sign(template *x509.Certificate) (id identity) {
 	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().AddDate(1, 0, 0)
 	cert, certErr := x509.CreateCertificate(rand.Reader, template, signer.cert, id.key.Public(), signer.key)
 	key, keyErr := x509.MarshalECPrivateKey(id.key)
-	if i.err = errors.Join(certErr, keyErr); i.err != nil {
+	i.err = errors.Join(certErr, keyErr)
+	if i.err != nil {
 		return id
 	}
 	id.certPEM = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})
@@ -116,8 +123,12 @@ func (i *issuer) kubeconfig(server string, user identity) clientcmd.Config {
 	const name = "bellows"
 	return clientcmd.Config{
 		APIVersion: "v1", Kind: "Config", CurrentContext: name,
-		Contexts:  []clientcmd.NamedContext{{Name: name, Context: clientcmd.Context{Cluster: name, AuthInfo: name}}},
-		Clusters:  []clientcmd.NamedCluster{{Name: name, Cluster: clientcmd.Cluster{Server: "https://" + server, CertificateAuthorityData: i.ca.certPEM}}},
-		AuthInfos: []clientcmd.NamedAuthInfo{{Name: name, AuthInfo: clientcmd.AuthInfo{ClientCertificateData: user.certPEM, ClientKeyData: user.keyPEM}}},
+		Contexts: []clientcmd.NamedContext{{Name: name, Context: clientcmd.Context{Cluster: name, AuthInfo: name}}},
+		Clusters: []clientcmd.NamedCluster{{
+			Name: name, Cluster: clientcmd.Cluster{Server: "https://" + server, CertificateAuthorityData: i.ca.certPEM},
+		}},
+		AuthInfos: []clientcmd.NamedAuthInfo{{
+			Name: name, AuthInfo: clientcmd.AuthInfo{ClientCertificateData: user.certPEM, ClientKeyData: user.keyPEM},
+		}},
 	}
 }

@@ -88,7 +88,8 @@ func buildEnforcer(ctx context.Context) (program string, err error) {
 
 func fetchEnforcer(ctx context.Context, into string) error {
 	var module struct{ Dir, Error string }
-	out, err := exec.CommandContext(ctx, "go", "-C", into, "mod", "download", "-json", "sigs.k8s.io/"+enforcerName+"@"+enforcerVersion).Output()
+	out, err := exec.CommandContext(ctx, "go", "-C", into, "mod", "download",
+		"-json", "sigs.k8s.io/"+enforcerName+"@"+enforcerVersion).Output()
 	err = errors.Join(err, json.Unmarshal(out, &module))
 	if err != nil {
 		return fmt.Errorf("download it: %w: %s", err, module.Error)

@@ -63,7 +63,8 @@ func (s *startup) loadBaseImages(ctx context.Context) error {
 		return err
 	}
 	for _, node := range s.nodes() {
-		if err := s.await(ctx, component{node.name, "containerd"}, s.succeeds(node, s.state.Programs["ctr"], "version")); err != nil {
+		if err := s.await(ctx, component{node.name, "containerd"},
+			s.succeeds(node, s.state.Programs["ctr"], "version")); err != nil {
 			return err
 		}
 	}
@@ -75,7 +76,8 @@ func writeBaseImages(ctx context.Context, archive string) error {
 	if err != nil {
 		return err
 	}
-	pause, err := mutate.Config(busybox, v1.Config{Env: []string{"PATH=/bin"}, User: "65535:65535", Entrypoint: []string{"sh", "-c", pauseScript}})
+	pause, err := mutate.Config(busybox,
+		v1.Config{Env: []string{"PATH=/bin"}, User: "65535:65535", Entrypoint: []string{"sh", "-c", pauseScript}})
 	if err != nil {
 		return err
 	}

@@ -149,7 +149,8 @@ func reap(running map[int]daemon) (killed []daemon) {
 			return killed
 		}
 		d, ok := running[pid]
-		if delete(running, pid); ok && status.Signal() == syscall.SIGKILL {
+		delete(running, pid)
+		if ok && status.Signal() == syscall.SIGKILL {
 			killed = append(killed, d)
 		} else if ok {
 			how := fmt.Appendf(nil, "exit status %d, %s\n", status.ExitStatus(), status.Signal())

@@ -70,8 +70,9 @@ func (s *startup) bootMachine(m machine) error {
 		Env:   []string{"PATH=" + s.state.Programs.searchPath()},
 		Stdin: theirs, Stdout: log, Stderr: log,
 		SysProcAttr: &syscall.SysProcAttr{
-			Setsid:     true,
-			Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC | syscall.CLONE_NEWPID,
+			Setsid: true,
+			Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC |
+				syscall.CLONE_NEWPID,
 		},
 	}
 	if m == controlPlane {

@@ -94,7 +94,9 @@ func (s *startup) configureUplink(h *netlink.Handle, m machine) error {
 	}
 	if m != controlPlane {
 		// A packet needs some route before kube-proxy's rules get to redirect it.
-		err = errors.Join(err, h.RouteAdd(&netlink.Route{Dst: netdev.IPNet(serviceRange), LinkIndex: link.Attrs().Index, Scope: netlink.SCOPE_LINK}))
+		err = errors.Join(err, h.RouteAdd(&netlink.Route{
+			Dst: netdev.IPNet(serviceRange), LinkIndex: link.Attrs().Index, Scope: netlink.SCOPE_LINK,
+		}))
 	}
 	return err
 }

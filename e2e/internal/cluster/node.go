@@ -70,10 +70,13 @@ func (s *startup) writeConfig(path, text string) error {
 }
 
 func podNetwork(node machine) cniNetwork {
-	plugins := []any{cniBridge{Type: "bridge", IsDefaultGateway: true, HairpinMode: true, IPAM: cniIPAM{Type: "host-local", Subnet: node.pods}}}
+	plugins := []any{cniBridge{
+		Type: "bridge", IsDefaultGateway: true, HairpinMode: true, IPAM: cniIPAM{Type: "host-local", Subnet: node.pods},
+	}}
 	if exists("/proc/sys/net/ipv6") {
 		// A pod has the address that it was given, and no other.
-		plugins = append(plugins, cniTuning{Type: "tuning", Sysctl: map[string]string{"net.ipv6.conf.eth0.disable_ipv6": "1"}})
+		plugins = append(plugins,
+			cniTuning{Type: "tuning", Sysctl: map[string]string{"net.ipv6.conf.eth0.disable_ipv6": "1"}})
 	}
 	return cniNetwork{Version: "1.0.0", Name: "pods", Plugins: plugins}
 }
@@ -83,7 +86,10 @@ func containerd() daemon {
 }
 
 func kubelet(node machine) daemon {
-	return daemon{Name: "kubelet", Args: []string{"--config=kubelet.yaml", "--kubeconfig=" + kubeconfigFile, "--node-ip=" + node.address.String(), "-v=2"}}
+	return daemon{
+		Name: "kubelet", Args: []string{"--config=kubelet.yaml", "--kubeconfig=" + kubeconfigFile,
+			"--node-ip=" + node.address.String(), "-v=2"},
+	}
 }
 
 func kubeProxy() daemon {

@@ -22,10 +22,13 @@ const (
 )
 
 var (
-	systemPrograms     = []string{"etcd", "containerd", "containerd-shim-runc-v2", "ctr", "runc", "nft", "mount", "nsenter"}
-	kubernetesPrograms = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy", "kubectl", "helm", cniPlugin}
-	condaPackages      = []string{
-		"kubernetes-server=" + kubernetesVersion, "kubernetes-node=" + kubernetesVersion, "kubernetes-client=" + kubernetesVersion,
+	systemPrograms = []string{"etcd", "containerd", "containerd-shim-runc-v2", "ctr",
+		"runc", "nft", "mount", "nsenter"}
+	kubernetesPrograms = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy",
+		"kubectl", "helm", cniPlugin}
+	condaPackages = []string{
+		"kubernetes-server=" + kubernetesVersion, "kubernetes-node=" + kubernetesVersion,
+		"kubernetes-client=" + kubernetesVersion,
 		"cni-plugins", "kubernetes-helm",
 	}
 	// usualDirs are searched after PATH.
@@ -49,9 +52,11 @@ func findPrograms(ctx context.Context, progress io.Writer) (programs, error) {
 	}
 	prefix, err := installKubernetes(ctx, progress)
 	if err != nil {
-		return nil, fmt.Errorf("a cluster needs %s, from PATH or from conda-forge through micromamba: %w", strings.Join(missing, ", "), err)
+		return nil, fmt.Errorf("a cluster needs %s, from PATH or from conda-forge through micromamba: %w",
+			strings.Join(missing, ", "), err)
 	}
-	if missing = p.find(kubernetesPrograms, []string{filepath.Join(prefix, "bin"), filepath.Join(prefix, "lib", "cni")}); len(missing) > 0 {
+	missing = p.find(kubernetesPrograms, []string{filepath.Join(prefix, "bin"), filepath.Join(prefix, "lib", "cni")})
+	if len(missing) > 0 {
 		return nil, fmt.Errorf("%s lacks %s: remove it, and it is installed again", prefix, strings.Join(missing, ", "))
 	}
 	return p, nil

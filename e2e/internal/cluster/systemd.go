@@ -33,7 +33,8 @@ func (c *Cluster) findSystemd() error {
 	if !unified(c.cgroup().hierarchies) {
 		return errors.New("nodes with systemd need a host with cgroup v2 alone")
 	}
-	missing := c.state.Programs.find([]string{"systemd", "systemctl"}, []string{"/usr/lib/systemd", "/lib/systemd", "/usr/bin", "/bin"})
+	missing := c.state.Programs.find([]string{"systemd", "systemctl"},
+		[]string{"/usr/lib/systemd", "/lib/systemd", "/usr/bin", "/bin"})
 	if len(missing) > 0 {
 		return fmt.Errorf("nodes with systemd need the host's %s", strings.Join(missing, " and "))
 	}
@@ -121,12 +122,13 @@ func replaceConsole() (console, terminal *os.File, err error) {
 
 // execSystemd returns only if it fails.
 func execSystemd(program string) error {
-	err := unix.Exec(program, []string{program, "--system", "--unit=" + target, "--log-target=console", "--show-status=no"}, []string{
-		"container=other", "TERM=dumb", "SYSTEMD_COLORS=0", "PATH=" + os.Getenv("PATH"),
-		// The first two have the slices and scopes of pods.
-		"SYSTEMD_UNIT_PATH=/run/systemd/system.control:/run/systemd/transient:" + unitDir,
-		"SYSTEMD_GENERATOR_PATH=" + emptyDir, "SYSTEMD_ENVIRONMENT_GENERATOR_PATH=" + emptyDir,
-	})
+	err := unix.Exec(program,
+		[]string{program, "--system", "--unit=" + target, "--log-target=console", "--show-status=no"}, []string{
+			"container=other", "TERM=dumb", "SYSTEMD_COLORS=0", "PATH=" + os.Getenv("PATH"),
+			// The first two have the slices and scopes of pods.
+			"SYSTEMD_UNIT_PATH=/run/systemd/system.control:/run/systemd/transient:" + unitDir,
+			"SYSTEMD_GENERATOR_PATH=" + emptyDir, "SYSTEMD_ENVIRONMENT_GENERATOR_PATH=" + emptyDir,
+		})
 	return fmt.Errorf("run %s: %w", program, err)
 }
 
@@ -150,5 +152,6 @@ func (s *startup) awaitSystemd(ctx context.Context, node machine) error {
 	if !s.state.Options.Systemd {
 		return nil
 	}
-	return s.await(ctx, component{node.name, "systemd"}, s.succeeds(node, s.state.Programs["systemctl"], "is-active", target))
+	return s.await(ctx, component{node.name, "systemd"},
+		s.succeeds(node, s.state.Programs["systemctl"], "is-active", target))
 }

@@ -36,7 +36,8 @@ func UpWith(ctx context.Context, dir string, progress io.Writer, o Options) (*Cl
 	if err != nil {
 		return nil, err
 	}
-	if c.state.Programs, err = findPrograms(ctx, progress); err != nil {
+	c.state.Programs, err = findPrograms(ctx, progress)
+	if err != nil {
 		return nil, err
 	}
 	c.state.Options = o
@@ -63,7 +64,8 @@ func UpWith(ctx context.Context, dir string, progress io.Writer, o Options) (*Cl
 
 func (s *startup) run(ctx context.Context, progress io.Writer) (err error) {
 	began := time.Now()
-	if s.listener, err = net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}); err != nil {
+	s.listener, err = net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
 		return err
 	}
 	defer s.release()
@@ -105,7 +107,8 @@ func (s *startup) configure(context.Context) error {
 		return err
 	}
 	for _, m := range s.machines() {
-		if err := errors.Join(os.MkdirAll(s.path(m.name, "lib"), 0o755), os.MkdirAll(s.path("log", m.name), 0o755)); err != nil {
+		if err := errors.Join(os.MkdirAll(s.path(m.name, "lib"), 0o755),
+			os.MkdirAll(s.path("log", m.name), 0o755)); err != nil {
 			return err
 		}
 	}
@@ -157,7 +160,8 @@ func (s *startup) awaitUsable(ctx context.Context) error {
 	for _, node := range s.nodes() {
 		checks = append(checks,
 			readiness{component{node.name, "kubelet"}, s.schedulable(node)},
-			readiness{component{node.name, "kube-proxy"}, s.succeeds(node, s.state.Programs["nft"], "list", "chain", "ip", "kube-proxy", "services")})
+			readiness{component{node.name, "kube-proxy"},
+				s.succeeds(node, s.state.Programs["nft"], "list", "chain", "ip", "kube-proxy", "services")})
 	}
 	// No pod starts without these two.
 	manager := component{controlPlane.name, "kube-controller-manager"}

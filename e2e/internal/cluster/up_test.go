@@ -40,7 +40,8 @@ func TestLifeOfACluster(t *testing.T) {
 	output(c.Kubectl(ctx, "run", "pod", "--image="+BusyboxImage, "--", "sleep", "600"))
 	output(c.Kubectl(ctx, "wait", "--for=condition=Ready", "--timeout=2m", "pod/pod"))
 	output(c.Kubectl(ctx, "exec", "pod", "--", "sh", "-c", "nc -w 30 $KUBERNETES_SERVICE_HOST 443 -e true"))
-	if addresses := output(c.Kubectl(ctx, "exec", "pod", "--", "ip", "address", "show", "eth0")); strings.Contains(addresses, "inet6") {
+	if addresses := output(c.Kubectl(ctx, "exec", "pod", "--", "ip", "address", "show",
+		"eth0")); strings.Contains(addresses, "inet6") {
 		t.Errorf("the pod has an IPv6 address:\n%s", addresses)
 	}
 	output(c.Helm(ctx, "list"))

@@ -26,7 +26,8 @@ const mib, page = 1 << 20, 4096
 
 func main() {
 	if len(os.Args) != 3 {
-		log.Fatal("usage: guestload touch|populate|threads|pipes|rewrite MIB, guestload files N, guestload leak FILE, or guestload lag MS")
+		log.Fatal("usage: guestload touch|populate|threads|pipes|rewrite MIB, guestload files N, " +
+			"guestload leak FILE, or guestload lag MS")
 	}
 	switch size, _ := strconv.Atoi(os.Args[2]); os.Args[1] {
 	case "touch":
@@ -34,7 +35,8 @@ func main() {
 		touch(size * mib)
 		fmt.Printf("touched %d MiB in %s\n", size, time.Since(began).Round(time.Millisecond))
 	case "populate":
-		must(unix.Mmap(-1, 0, size*mib, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE))
+		must(unix.Mmap(-1, 0, size*mib, unix.PROT_READ|unix.PROT_WRITE,
+			unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE))
 	case "threads":
 		const threads = 256
 		runtime.GOMAXPROCS(threads)

@@ -62,7 +62,8 @@ func (h *Host) Close() error {
 func (h *Host) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	argv := slices.Concat(h.Wrapper, []string{filepath.Join(h.Bin, program)}, args)
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	cmd.Env = slices.Concat(os.Environ(), []string{"BELLOWS_HOME=" + h.Home, "BELLOWS_SLEEP_KEY=" + filepath.Join(h.Home, "sleep.key")}, h.Env)
+	cmd.Env = slices.Concat(os.Environ(),
+		[]string{"BELLOWS_HOME=" + h.Home, "BELLOWS_SLEEP_KEY=" + filepath.Join(h.Home, "sleep.key")}, h.Env)
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGINT) }, 30*time.Second
 	return cmd
 }
@@ -112,7 +113,8 @@ func (h *Host) Port(ctx context.Context, name string, guest int) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	match := regexp.MustCompile(fmt.Sprintf(`:(\d+)->%d/`, guest)).FindStringSubmatch(vm.Annotations["vm.neon.tech/published-ports"])
+	match := regexp.MustCompile(fmt.Sprintf(`:(\d+)->%d/`, guest)).
+		FindStringSubmatch(vm.Annotations["vm.neon.tech/published-ports"])
 	if match == nil {
 		return 0, fmt.Errorf("VM %s does not publish port %d", name, guest)
 	}

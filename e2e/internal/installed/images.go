@@ -22,10 +22,12 @@ const HoldableRunner = "localhost/holdable-runner:1"
 // LoadHoldableRunner gives the nodes that image, by way of files in scratch. Its failpoints are
 // armed in the directory of the VM's disk of that name.
 func (c *Cluster) LoadHoldableRunner(ctx context.Context, disk, scratch string) error {
-	build := exec.CommandContext(ctx, "go", "build", "-trimpath", "-tags=failpoints", "-ldflags=-s -w", "-o", scratch, "./runner/cmd/bellows-runner")
+	build := exec.CommandContext(ctx, "go", "build", "-trimpath", "-tags=failpoints", "-ldflags=-s -w", "-o", scratch,
+		"./runner/cmd/bellows-runner")
 	build.Dir, build.Env = c.root, append(os.Environ(), "CGO_ENABLED=0")
 	_, err1 := Output(build)
-	_, err2 := Output(exec.CommandContext(ctx, "tar", "-C", scratch, "-xf", filepath.Join(c.root, "bin", "images", "runner.tar")))
+	_, err2 := Output(exec.CommandContext(ctx, "tar", "-C", scratch, "-xf",
+		filepath.Join(c.root, "bin", "images", "runner.tar")))
 	image, err3 := onlyImage(scratch)
 	layer, err4 := ociimage.WriteLayer(ctx, filepath.Join(scratch, "layer"), func(t *ociimage.Tar) error {
 		return t.Copy(runnerpod.RunnerPath, 0o755, filepath.Join(scratch, "bellows-runner"))
@@ -38,7 +40,8 @@ func (c *Cluster) LoadHoldableRunner(ctx context.Context, disk, scratch string) 
 		return err
 	}
 	file.Config.Env = append(file.Config.Env, "BELLOWS_FAILPOINTS="+filepath.Join(runnerpod.DisksDir, disk))
-	if image, err = mutate.Config(image, file.Config); err == nil {
+	image, err = mutate.Config(image, file.Config)
+	if err == nil {
 		image, err = ociimage.Append(image, layer)
 	}
 	if err != nil {

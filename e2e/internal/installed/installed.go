@@ -67,7 +67,9 @@ func Up(ctx context.Context, root, dir string, withPostgres bool, helmFlags ...s
 
 // Into is Up for a cluster that is running, and stays so if this fails. Of root it needs only
 // bin and deploy/chart.
-func Into(ctx context.Context, base *cluster.Cluster, root string, withPostgres bool, helmFlags ...string) (*Cluster, error) {
+func Into(
+	ctx context.Context, base *cluster.Cluster, root string, withPostgres bool, helmFlags ...string,
+) (*Cluster, error) {
 	archives, _ := filepath.Glob(filepath.Join(root, "bin", "images", "*.tar"))
 	if len(archives) == 0 {
 		return nil, errors.New("there are no images in bin/images: run make images")
@@ -106,7 +108,8 @@ func (c *Cluster) connect() error {
 // Install installs the chart, or upgrades it, with helm's further flags. Emulation is allowed
 // unless they say otherwise. It returns once the controller and the nodes take VMs.
 func (c *Cluster) Install(ctx context.Context, flags ...string) error {
-	args := []string{"upgrade", "--install", "bellows", filepath.Join(c.root, "deploy", "chart"), "--namespace", Namespace, "--create-namespace"}
+	args := []string{"upgrade", "--install", "bellows", filepath.Join(c.root, "deploy", "chart"), "--namespace",
+		Namespace, "--create-namespace"}
 	args = append(args, "--set", "metering.url=http://"+cluster.ListenAddress(UsagePort).String())
 	args = append(args, "--set", "allowEmulation=true")
 	timeout := "--timeout=" + c.Timeout(5*time.Minute).String()
@@ -115,7 +118,8 @@ func (c *Cluster) Install(ctx context.Context, flags ...string) error {
 		c.Kubectl(ctx, "-n", Namespace, "rollout", "status", "deployment/bellows-controller", timeout),
 		c.Kubectl(ctx, "-n", Namespace, "rollout", "status", "daemonset/bellows-node", timeout),
 		c.Kubectl(ctx, "wait", "nodes", "--all", `--for=jsonpath={.status.allocatable.vm\.neon\.tech/devices}=1k`, timeout),
-		c.Kubectl(ctx, "wait", "nodes", "--all", `--for=jsonpath={.status.allocatable.vm\.neon\.tech/disk-helper}=1k`, timeout),
+		c.Kubectl(ctx, "wait", "nodes", "--all",
+			`--for=jsonpath={.status.allocatable.vm\.neon\.tech/disk-helper}=1k`, timeout),
 	}
 	for _, step := range steps {
 		if _, err := Output(step); err != nil {
@@ -134,7 +138,8 @@ func Output(cmd *exec.Cmd) (string, error) {
 // Bellows returns a command that runs kubectl bellows, as the administrator.
 func (c *Cluster) Bellows(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := c.Kubectl(ctx, append([]string{"bellows"}, args...)...)
-	cmd.Env = append(cmd.Environ(), "KUBECONFIG="+c.Kubeconfig(), "PATH="+filepath.Join(c.root, "bin")+":"+os.Getenv("PATH"))
+	cmd.Env = append(cmd.Environ(), "KUBECONFIG="+c.Kubeconfig(),
+		"PATH="+filepath.Join(c.root, "bin")+":"+os.Getenv("PATH"))
 	return cmd
 }
 
@@ -159,7 +164,8 @@ func (c *Cluster) loadGuests(ctx context.Context, withPostgres bool) error {
 	}
 	if err == nil && withPostgres {
 		var image registryv1.Image
-		if source, err = fixture.PostgresImage(ctx, io.Discard); err == nil {
+		source, err = fixture.PostgresImage(ctx, io.Discard)
+		if err == nil {
 			image, err = onlyImage(strings.TrimPrefix(source, "oci:"))
 		}
 		if err == nil {

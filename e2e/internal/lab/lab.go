@@ -82,7 +82,8 @@ func (l *Lab) start(ctx context.Context, host fixture.LabHost, kit string) error
 	if err != nil {
 		return err
 	}
-	_, err = subprocess.Run(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "qcow2", "-b", host.Disk, l.path("disk.qcow2"))
+	_, err = subprocess.Run(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "qcow2",
+		"-b", host.Disk, l.path("disk.qcow2"))
 	if err != nil {
 		return err
 	}
@@ -92,7 +93,8 @@ func (l *Lab) start(ctx context.Context, host fixture.LabHost, kit string) error
 	}
 	defer console.Close()
 	cmd := exec.Command(qemu, "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
-		"-machine", "q35", "-accel", "tcg,thread=multi", "-cpu", cpu, "-m", memory, "-smp", strconv.Itoa(1+min(runtime.NumCPU(), mostVCPUs)),
+		"-machine", "q35", "-accel", "tcg,thread=multi", "-cpu", cpu, "-m", memory, "-smp",
+		strconv.Itoa(1+min(runtime.NumCPU(), mostVCPUs)),
 		"-kernel", host.Kernel, "-initrd", host.Initramfs, "-append", cmdline,
 		"-drive", "file=disk.qcow2,if=virtio,cache=unsafe",
 		"-virtfs", "local,mount_tag=kit,security_model=none,readonly=on,path="+strings.ReplaceAll(kit, ",", ",,"),
@@ -152,7 +154,8 @@ func (l *Lab) Command(ctx context.Context, account string, args ...string) *exec
 		line += " " + fixture.ShellQuote(arg)
 	}
 	// The first option ends an attempt that QEMU has accepted before the host could.
-	cmd := exec.CommandContext(ctx, "ssh", "-o", "ConnectTimeout=30", "-o", "ServerAliveInterval=60", "-F", l.SSHConfig(), account+"@lab", line)
+	cmd := exec.CommandContext(ctx, "ssh", "-o", "ConnectTimeout=30", "-o", "ServerAliveInterval=60",
+		"-F", l.SSHConfig(), account+"@lab", line)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd
 }

@@ -39,7 +39,8 @@ func (s Server) command(ctx context.Context, args ...string) (*exec.Cmd, error) 
 	if err != nil {
 		return nil, err
 	}
-	argv := slices.Concat(s.Wrapper, []string{program, "-h", s.Host, "-p", strconv.Itoa(s.Port), "-U", "postgres"}, args, []string{"postgres"})
+	argv := slices.Concat(s.Wrapper, []string{program, "-h", s.Host, "-p", strconv.Itoa(s.Port), "-U", "postgres"},
+		args, []string{"postgres"})
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Env = append(os.Environ(), "LC_ALL=C", "PGSSLMODE=disable", "PGGSSENCMODE=disable")
 	return cmd, nil
@@ -98,7 +99,8 @@ func (s Server) Start(ctx context.Context) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{logDir: dir}
-	cmd, err := s.command(ctx, "--no-vacuum", "--time=86400", "--progress=1", "--log", "--log-prefix="+filepath.Join(dir, "log"))
+	cmd, err := s.command(ctx, "--no-vacuum", "--time=86400", "--progress=1",
+		"--log", "--log-prefix="+filepath.Join(dir, "log"))
 	if err == nil {
 		cmd.Stdout, cmd.Stderr = &c.summary, &c.stderr
 		c.process, err = subprocess.Start(cmd, nil)

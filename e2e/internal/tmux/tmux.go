@@ -22,7 +22,8 @@ func Open(cmd *exec.Cmd, columns, rows int) (*Terminal, error) {
 		return nil, err
 	}
 	t := &Terminal{dir}
-	session := []string{"new-session", "-d", "-x", fmt.Sprint(columns), "-y", fmt.Sprint(rows), "sh", "-c", `"$@"; echo "exit $?"; read -r _`, "sh"}
+	session := []string{"new-session", "-d", "-x", fmt.Sprint(columns), "-y", fmt.Sprint(rows), "sh",
+		"-c", `"$@"; echo "exit $?"; read -r _`, "sh"}
 	server := t.command(slices.Concat([]string{"set", "-g", "status", "off", ";"}, session, cmd.Args)...)
 	server.Env = cmd.Env
 	if _, err := host.Output(server); err != nil {

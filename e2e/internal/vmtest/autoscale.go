@@ -22,7 +22,8 @@ var guestLoad = sync.OnceValues(func() ([]byte, error) {
 		return os.ReadFile(filepath.Join(Kit, preparedDir, "guestload"))
 	}
 	path := filepath.Join(scratch, "guestload")
-	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", path, "github.com/bellows-vm/bellows/e2e/internal/guestload")
+	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o",
+		path, "github.com/bellows-vm/bellows/e2e/internal/guestload")
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("go build: %w: %s", err, out)
@@ -63,7 +64,8 @@ spec:
 // CopyGuestLoad puts GuestLoad into the VM vm.
 func (h *Host) CopyGuestLoad() {
 	h.T.Helper()
-	h.feed(string(Must(guestLoad())(h.T)), "exec", "-i", "vm", "--", "sh", "-c", "cat >"+GuestLoad+" && chmod +x "+GuestLoad)
+	h.feed(string(Must(guestLoad())(h.T)), "exec", "-i", "vm", "--", "sh", "-c",
+		"cat >"+GuestLoad+" && chmod +x "+GuestLoad)
 }
 
 // feed runs bellows, which must succeed, with some input.
@@ -87,7 +89,8 @@ func (h *Host) AwaitMemory(size units.Bytes) {
 	h.T.Helper()
 	h.Await("the VM to have "+size.String(), func() bool {
 		s := h.VM("vm").Status
-		return s.MemorySize.CmpInt64(int64(size)) == 0 && s.Autoscaling.Needed.Memory.Equal(*s.MemorySize) && s.Resources.Memory.Plugged.Equal(*s.MemorySize)
+		return s.MemorySize.CmpInt64(int64(size)) == 0 && s.Autoscaling.Needed.Memory.Equal(*s.MemorySize) &&
+			s.Resources.Memory.Plugged.Equal(*s.MemorySize)
 	})
 }
 

@@ -26,7 +26,8 @@ func OnEachQEMU(t *testing.T, test func(*Host), env ...string) {
 // BusyPostgres runs Postgres as the VM db, from 0.5 to 4 CPUs and 512Mi to 4Gi, under pgbench.
 func (h *Host) BusyPostgres() *pgbench.Client {
 	h.T.Helper()
-	h.Do("run", h.Image(Postgres), "--name", "db", "--detach", "--cpus", "0.5:1:4", "--memory", "512Mi:4Gi", "--disk-size", "1Gi", "-p", "0:5432")
+	h.Do("run", h.Image(Postgres), "--name", "db", "--detach", "--cpus", "0.5:1:4", "--memory", "512Mi:4Gi",
+		"--disk-size", "1Gi", "-p", "0:5432")
 	server := pgbench.Local(Must(h.Port(h.Ctx, "db", 5432))(h.T))
 	h.Check(server.Init(h.Ctx))
 	client := Must(server.Start(h.Ctx))(h.T)
@@ -82,10 +83,12 @@ func Journey(h *Host) (stops []*v1.VirtualMachine) {
 	Equal(h.T, "the file's checksum, read from the disk", asRoot(checksum), written)
 	Equal(h.T, "runner", stops[4].Status.PodName, "db-3")
 	h.Await("only the supervisor, a runner and its QEMU to be left", func() bool { return len(h.Processes()) == 3 })
-	if info := first.Status.Info; info.RAM.Transferred == 0 || info.Disk.Transferred < 8<<20 || info.Disk.Transferred > 200<<20 {
+	if info := first.Status.Info; info.RAM.Transferred == 0 || info.Disk.Transferred < 8<<20 ||
+		info.Disk.Transferred > 200<<20 {
 		h.T.Errorf("a migration should copy memory, and the overlay without its base: %+v", info)
 	}
-	if version := stops[4].Status.Machine.QEMUVersion; strings.HasSuffix(h.T.Name(), fixture.QEMU10.Name) && !strings.HasPrefix(version, "10.") {
+	if version := stops[4].Status.Machine.QEMUVersion; strings.HasSuffix(h.T.Name(), fixture.QEMU10.Name) &&
+		!strings.HasPrefix(version, "10.") {
 		h.T.Errorf("QEMU's version is %s", version)
 	}
 	return stops

@@ -94,7 +94,8 @@ func (c *Client) WantEveryLine() {
 	c.h.T.Helper()
 	c.Pause()
 	last := strconv.FormatInt(c.acknowledged.Load(), 10)
-	Equal(c.h.T, "the volume, read from the disk", c.h.Sh("vm", "echo 3 >/proc/sys/vm/drop_caches; seq "+last+" | cmp - /data/lines && echo whole"), "whole")
+	Equal(c.h.T, "the volume, read from the disk",
+		c.h.Sh("vm", "echo 3 >/proc/sys/vm/drop_caches; seq "+last+" | cmp - /data/lines && echo whole"), "whole")
 }
 
 // LifeFlags are those of a recorder that Life is for.

@@ -20,7 +20,8 @@ var scratch string
 // Main is a package's TestMain.
 func Main(m *testing.M) {
 	var err error
-	if scratch, err = os.MkdirTemp("", "bellows-test-"); err == nil {
+	scratch, err = os.MkdirTemp("", "bellows-test-")
+	if err == nil {
 		// Some tests run the programs as another user.
 		err = os.Chmod(scratch, 0o755)
 	}
@@ -50,7 +51,8 @@ var plainPrograms = sync.OnceValues(func() (string, error) {
 	}
 	bin := filepath.Join(scratch, "bin")
 	return bin, errors.Join(touchSources(root), build(bin, "0",
-		"./cli/cmd/bellows", "./runner/cmd/...", "./guest-agent/cmd/...", "./images/cmd/bellows-kernel", "./vm-builder/cmd/..."))
+		"./cli/cmd/bellows", "./runner/cmd/...", "./guest-agent/cmd/...", "./images/cmd/bellows-kernel",
+		"./vm-builder/cmd/..."))
 })
 
 // programs is plainPrograms, with the race detector in the host's long-lived processes if
@@ -72,7 +74,8 @@ func build(bin, cgo string, args ...string) error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command("go", append([]string{"build", "-trimpath", "-tags=failpoints", "-ldflags=-s -w", "-o", bin + "/"}, args...)...)
+	cmd := exec.Command("go",
+		append([]string{"build", "-trimpath", "-tags=failpoints", "-ldflags=-s -w", "-o", bin + "/"}, args...)...)
 	cmd.Dir, cmd.Env = root, append(os.Environ(), "CGO_ENABLED="+cgo)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("go build: %w: %s", err, out)

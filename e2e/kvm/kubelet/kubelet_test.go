@@ -61,9 +61,11 @@ func TestAVMRunsUnderKVMOnAKubeletWithSystemd(t *testing.T) {
 		}
 		return n.Labels[nodekvm.Label] == nodekvm.True && n.Labels[nodekvm.VendorLabel] != ""
 	})
-	daemon := r.kubectl("-n", installed.Namespace, "get", "pods", "-l", "app.kubernetes.io/component=node", "-o", "jsonpath={.items[0].metadata.name}")
+	daemon := r.kubectl("-n", installed.Namespace, "get", "pods", "-l", "app.kubernetes.io/component=node", "-o",
+		"jsonpath={.items[0].metadata.name}")
 	r.await("bellows_node_kvm to be 1", func() bool {
-		metrics, _ := installed.Output(r.Kubectl(r.ctx, "get", "--raw", "/api/v1/namespaces/"+installed.Namespace+"/pods/"+daemon+":20189/proxy/metrics"))
+		metrics, _ := installed.Output(r.Kubectl(r.ctx, "get", "--raw",
+			"/api/v1/namespaces/"+installed.Namespace+"/pods/"+daemon+":20189/proxy/metrics"))
 		return strings.Contains(metrics, "\nbellows_node_kvm 1\n")
 	})
 	// Its exit status is left aside, as other checks may run out of time on a slow host.
@@ -75,12 +77,14 @@ func TestAVMRunsUnderKVMOnAKubeletWithSystemd(t *testing.T) {
 	if m := vm.Status.Machine; m.Accelerator != "kvm" || m.CPU == nil || m.CPU.Model == "" {
 		t.Fatalf("the machine is %+v", m)
 	}
-	if c := r.pod(vm).Spec.Containers[0].SecurityContext; c.Privileged != nil && *c.Privileged || *c.AllowPrivilegeEscalation {
+	if c := r.pod(vm).Spec.Containers[0].SecurityContext; c.Privileged != nil && *c.Privileged ||
+		*c.AllowPrivilegeEscalation {
 		t.Errorf("the runner has %+v", c)
 	}
 	qemu := r.qemu()
 	r.matches("QEMU's status", r.read(qemu+"/status"), `Uid:\s+65534\s+65534\s`)
-	r.matches("QEMU's descriptors", r.output(exec.CommandContext(r.ctx, "ls", "-l", qemu+"/fd")), `(?m)-> /dev/kvm$`, `(?m)-> /dev/vhost-net$`)
+	r.matches("QEMU's descriptors", r.output(exec.CommandContext(r.ctx, "ls", "-l", qemu+"/fd")), `(?m)-> /dev/kvm$`,
+		`(?m)-> /dev/vhost-net$`)
 	group := strings.TrimPrefix(r.read(qemu+"/cgroup"), "0::")
 	r.matches("QEMU's cgroup", group, `^/.*/kubepods-burstable-pod\w+\.slice/cri-containerd-\w+\.scope$`)
 	limit := filepath.Join("/sys/fs/cgroup", group, "cpu.max")
@@ -88,7 +92,8 @@ func TestAVMRunsUnderKVMOnAKubeletWithSystemd(t *testing.T) {
 	cpus, before := r.guestSize()
 	r.matches("nproc", cpus, `^1$`)
 
-	r.kubectl("patch", "neonvm", "box", "--type=merge", "-p", `{"spec":{"guest":{"cpus":{"use":"1250m"},"memorySlots":{"use":2}}}}`)
+	r.kubectl("patch", "neonvm", "box", "--type=merge", "-p",
+		`{"spec":{"guest":{"cpus":{"use":"1250m"},"memorySlots":{"use":2}}}}`)
 	r.atRest()
 	r.await("cpu.max to follow", func() bool { return r.read(limit) == "135000 100000" })
 	cpus, after := r.guestSize()
@@ -100,7 +105,8 @@ func TestAVMRunsUnderKVMOnAKubeletWithSystemd(t *testing.T) {
 	// A node of two cores has room for two pods of this size.
 	r.kubectl("patch", "neonvm", "box", "--type=merge", "-p", `{"spec":{"guest":{"cpus":{"use":"500m"}}}}`)
 	r.atRest()
-	r.apply("{apiVersion: vm.neon.tech/v1, kind: VirtualMachineMigration, metadata: {name: again}, spec: {vmName: box, preventMigrationToSameHost: false}}")
+	r.apply("{apiVersion: vm.neon.tech/v1, kind: VirtualMachineMigration, metadata: {name: again}, spec: {vmName: " +
+		"box, preventMigrationToSameHost: false}}")
 	var m v1.VirtualMachineMigration
 	r.await("the migration to end", func() bool { return r.get("again", &m) && m.Status.Phase.Ended() })
 	if m.Status.Phase != v1.MigrationSucceeded {
@@ -128,7 +134,8 @@ func start(t *testing.T) *rig {
 	cache, err := dirs.Cache()
 	r.check(err)
 	// A fixed directory, so that this run clears away one that was killed.
-	base, err := cluster.UpWith(r.ctx, filepath.Join(cache, "kubelet-cluster"), t.Output(), cluster.Options{OneNode: true, Systemd: true, Slowdown: slowdown})
+	base, err := cluster.UpWith(r.ctx, filepath.Join(cache, "kubelet-cluster"), t.Output(),
+		cluster.Options{OneNode: true, Systemd: true, Slowdown: slowdown})
 	r.check(err)
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -147,7 +154,8 @@ func logState(t *testing.T, c *cluster.Cluster) {
 	ctx, cancel := context.WithTimeout(context.Background(), c.Timeout(time.Minute))
 	defer cancel()
 	for _, cmd := range []*exec.Cmd{
-		c.Command(ctx, node, "tail", "-n", "30", "/var/log/init.log", "/var/log/systemd.log", "/var/log/containerd.log", "/var/log/kubelet.log"),
+		c.Command(ctx, node, "tail", "-n", "30", "/var/log/init.log", "/var/log/systemd.log", "/var/log/containerd.log",
+			"/var/log/kubelet.log"),
 		c.Kubectl(ctx, "get", "pods,events", "-A", "-o", "wide"),
 		c.Kubectl(ctx, "get", "nodes,neonvm,neonvmm", "-o", "yaml"),
 		c.Kubectl(ctx, "logs", "-l", "vm.neon.tech/runner-of", "--prefix", "--tail=30"),
@@ -210,7 +218,8 @@ func (r *rig) matches(what, text string, patterns ...string) {
 func (r *rig) await(what string, holds func() bool) {
 	r.t.Helper()
 	r.t.Log("waiting for", what)
-	err := wait.PollUntilContextTimeout(r.ctx, time.Second, r.Timeout(2*time.Minute), true, func(context.Context) (bool, error) { return holds(), nil })
+	err := wait.PollUntilContextTimeout(r.ctx, time.Second, r.Timeout(2*time.Minute), true,
+		func(context.Context) (bool, error) { return holds(), nil })
 	if err != nil {
 		r.t.Fatalf("gave up waiting for %s", what)
 	}
@@ -231,7 +240,8 @@ func (r *rig) atRest() (vm *v1.VirtualMachine) {
 		if vm.Status.Phase.Ended() {
 			r.t.Fatalf("the VM has ended: %+v", vm.Status.Conditions)
 		}
-		return vm.Status.Phase == v1.Running && vm.Status.Reason() == "Running" && vm.Status.ObservedGeneration == vm.Generation
+		return vm.Status.Phase == v1.Running && vm.Status.Reason() == "Running" &&
+			vm.Status.ObservedGeneration == vm.Generation
 	})
 	return vm
 }

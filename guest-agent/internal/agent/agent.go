@@ -66,7 +66,8 @@ func Run() error {
 	runtime.GOMAXPROCS(2)
 	// These would end a Go program, and with it the guest. They are caught and not
 	// ignored, because children inherit what is ignored.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGABRT, syscall.SIGPIPE)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM,
+		syscall.SIGABRT, syscall.SIGPIPE)
 	if err := system.Prepare(); err != nil {
 		return err
 	}

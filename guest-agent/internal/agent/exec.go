@@ -53,7 +53,9 @@ func (a *agent) exec(ctx context.Context, request *guestapi.Exec) (*execution, e
 	if err != nil {
 		return nil, err
 	}
-	e := &execution{outputs: map[guestapi.Channel]*os.File{}, terminal: request.Terminal != nil, wholeOutput: request.WholeOutput}
+	e := &execution{
+		outputs: map[guestapi.Channel]*os.File{}, terminal: request.Terminal != nil, wholeOutput: request.WholeOutput,
+	}
 	stdio := process.Stdio{Terminal: e.terminal}
 	if e.terminal {
 		spec.Env = process.MergeEnv([]string{"TERM=xterm"}, spec.Env)

@@ -103,5 +103,6 @@ func (c *copier) attributes(to, from string, stat *unix.Stat_t) error {
 		size, getErr := unix.Lgetxattr(from, name, c.xattrs)
 		err = errors.Join(err, getErr, unix.Lsetxattr(to, name, c.xattrs[:max(size, 0)], 0))
 	}
-	return errors.Join(err, listErr, unix.UtimesNanoAt(unix.AT_FDCWD, to, []unix.Timespec{stat.Atim, stat.Mtim}, unix.AT_SYMLINK_NOFOLLOW))
+	return errors.Join(err, listErr,
+		unix.UtimesNanoAt(unix.AT_FDCWD, to, []unix.Timespec{stat.Atim, stat.Mtim}, unix.AT_SYMLINK_NOFOLLOW))
 }

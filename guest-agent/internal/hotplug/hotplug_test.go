@@ -99,7 +99,9 @@ func TestShrinkOfAGuestWith1GiPlugged(t *testing.T) {
 		"no shrink":                  {free: 10, files: 1190, target: 2048},
 	} {
 		const m = units.MiB
-		info := procfs.Meminfo{Free: mib.free * m, Files: mib.files * m, Dirty: mib.dirty * m, Available: (mib.free + mib.files) * m}
+		info := procfs.Meminfo{
+			Free: mib.free * m, Files: mib.files * m, Dirty: mib.dirty * m, Available: (mib.free + mib.files) * m,
+		}
 		clean, unwritten := surplusCache(info, units.GiB, mib.target*m)
 		if got := needed(info, units.GiB); got != mib.needed*m || clean != mib.clean*m || unwritten != mib.unwritten*m {
 			t.Errorf("%s: needs %s, drops %s, writes %s", name, got, clean, unwritten)

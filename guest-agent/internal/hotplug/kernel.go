@@ -36,7 +36,8 @@ func (r *Resources) ConvertBlock() error {
 	defer r.converting.Unlock()
 	// The lowest are the last to be unplugged. Each failure moves on to the next.
 	for _, block := range r.blocks.numbers() {
-		if slices.Contains(r.busyBlocks, block) || r.blocks.read(block, "state") != "online" || r.blocks.read(block, "valid_zones") != "Movable" {
+		if slices.Contains(r.busyBlocks, block) || r.blocks.read(block, "state") != "online" ||
+			r.blocks.read(block, "valid_zones") != "Movable" {
 			continue
 		}
 		err := r.blocks.setState(block, "offline")

@@ -108,7 +108,8 @@ func (m *mount) attach() error {
 	}
 	switch m.Kind {
 	case guestapi.MountTmpfs:
-		return unix.Mount("tmpfs", m.Path, "tmpfs", flags|inert, system.ManyInodes+",mode=1777,size="+strconv.FormatInt(int64(m.Size), 10))
+		return unix.Mount("tmpfs", m.Path, "tmpfs", flags|inert,
+			system.ManyInodes+",mode=1777,size="+strconv.FormatInt(int64(m.Size), 10))
 	case guestapi.MountFiles:
 		return m.mountFiles()
 	case guestapi.MountDisk:
@@ -119,7 +120,8 @@ func (m *mount) attach() error {
 }
 
 func (m *mount) mountDisk(flags uintptr) (err error) {
-	if m.device, err = system.FindDisk(m.Serial); err != nil {
+	m.device, err = system.FindDisk(m.Serial)
+	if err != nil {
 		return err
 	}
 	// A file system that has met an error must not go on to acknowledge writes.
@@ -151,7 +153,8 @@ func startSwap() error {
 		return err
 	}
 	// The agent must answer most quickly just when memory is short, and Secrets pass through it.
-	return errors.Join(os.Symlink(device, tools.SwapLink), swap.Resize(device, size), unix.Mlockall(unix.MCL_CURRENT|unix.MCL_FUTURE|unix.MCL_ONFAULT))
+	return errors.Join(os.Symlink(device, tools.SwapLink), swap.Resize(device, size),
+		unix.Mlockall(unix.MCL_CURRENT|unix.MCL_FUTURE|unix.MCL_ONFAULT))
 }
 
 func (s *Set) find(name string, kind guestapi.MountKind) (*mount, error) {

@@ -99,7 +99,8 @@ func scramAnswer(password, first, challenge string) (answer, signature string, e
 	nonce := lookup(fields, "r")
 	salt, saltErr := base64.StdEncoding.DecodeString(lookup(fields, "s"))
 	iterations, _ := strconv.Atoi(lookup(fields, "i"))
-	if !strings.HasPrefix(nonce, ownNonce) || nonce == ownNonce || saltErr != nil || iterations < 1 || iterations > maxIterations {
+	if !strings.HasPrefix(nonce, ownNonce) || nonce == ownNonce || saltErr != nil || iterations < 1 ||
+		iterations > maxIterations {
 		return "", "", errBadChallenge
 	}
 	salted, err := pbkdf2.Key(sha256.New, password, salt, iterations, sha256.Size)

@@ -25,8 +25,10 @@ func TestSCRAMAnswersAsItsRFCDoes(t *testing.T) {
 }
 
 func TestSCRAMRefusesABadChallenge(t *testing.T) {
-	for _, spoil := range [][2]string{{"r=rOpr", "r=other"}, {"s=W", "s=!"}, {"i=4096", "i=0"}, {"i=4096", "i=2000000000"}, {rfcChallenge, ""}} {
-		if _, _, err := scramAnswer("pencil", rfcFirst, strings.Replace(rfcChallenge, spoil[0], spoil[1], 1)); !errors.Is(err, errBadChallenge) {
+	for _, spoil := range [][2]string{{"r=rOpr", "r=other"}, {"s=W", "s=!"}, {"i=4096", "i=0"},
+		{"i=4096", "i=2000000000"}, {rfcChallenge, ""}} {
+		if _, _, err := scramAnswer("pencil", rfcFirst,
+			strings.Replace(rfcChallenge, spoil[0], spoil[1], 1)); !errors.Is(err, errBadChallenge) {
 			t.Errorf("with %q: got %v", spoil[1], err)
 		}
 	}
@@ -34,7 +36,8 @@ func TestSCRAMRefusesABadChallenge(t *testing.T) {
 
 func TestPasswordIsAlsoTriedAsSCRAMStoresIt(t *testing.T) {
 	got := logins(guestapi.Postgres{User: "postgres"}, []string{"POSTGRES_PASSWORD=e\u0301\u00a0"})
-	if want := []login{{"postgres", "e\u0301\u00a0", "postgres"}, {"postgres", "\u00e9 ", "postgres"}}; !slices.Equal(got, want) {
+	if want := []login{{"postgres", "e\u0301\u00a0", "postgres"},
+		{"postgres", "\u00e9 ", "postgres"}}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -9,7 +9,9 @@ import (
 )
 
 // backendTitle matches the title of a process that serves a client, and captures what it is doing.
-var backendTitle = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^postgres: .* (?:\[local\]|\S+\(\d+\)) (\S.*)$`) })
+var backendTitle = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^postgres: .* (?:\[local\]|\S+\(\d+\)) (\S.*)$`)
+})
 
 // Busy returns the command of a statement that a Postgres in the guest is running for a client, or
 // "" if there is none. It reads the processes' titles, and so needs no login.

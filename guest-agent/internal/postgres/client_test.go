@@ -90,7 +90,9 @@ func (m *mock) answer(b *pgproto3.Backend, sql string) {
 	case strings.HasPrefix(sql, "ALTER"):
 		m.heard = append(m.heard, sql)
 		if m.noAlter {
-			b.Send(&pgproto3.ErrorResponse{Severity: "ERROR", Code: "0A000", Message: "ALTER SYSTEM is not allowed in this environment"})
+			b.Send(&pgproto3.ErrorResponse{
+				Severity: "ERROR", Code: "0A000", Message: "ALTER SYSTEM is not allowed in this environment",
+			})
 			return
 		}
 	case strings.Contains(sql, "pg_reload_conf"):

@@ -9,7 +9,9 @@ import (
 )
 
 func TestFileCacheSizeIsNeonVMs(t *testing.T) {
-	for memory, want := range map[units.Bytes]units.Bytes{256: 0, 512: 141, 1024: 607, 2048: 1461, 4096: 2997, 8192: 4000} {
+	for memory, want := range map[units.Bytes]units.Bytes{
+		256: 0, 512: 141, 1024: 607, 2048: 1461, 4096: 2997, 8192: 4000,
+	} {
 		if got := fileCacheSize(memory*units.MiB, 4000*units.MiB); got != want*units.MiB {
 			t.Errorf("at %dMi: got %s, want %dMi", memory, got, want)
 		}
@@ -67,7 +69,8 @@ func TestLogins(t *testing.T) {
 	if got := logins(guestapi.Postgres{}, env); !slices.Equal(got, want) {
 		t.Errorf("got %v", got)
 	}
-	if got := logins(guestapi.Postgres{User: "app", Database: "db"}, env); !slices.Equal(got, []login{{"app", "a", "db"}}) {
+	if got := logins(guestapi.Postgres{User: "app", Database: "db"}, env); !slices.Equal(got,
+		[]login{{"app", "a", "db"}}) {
 		t.Errorf("with a configured role: got %v", got)
 	}
 }

@@ -45,7 +45,8 @@ func (s state) applied() bool { return s.tried == s.asked && s.err == nil }
 
 // settled means that there is nothing to wait for.
 func (s state) settled() bool {
-	return s.want == nil || s.applied() || s.tried == s.asked && (errors.Is(s.err, errNoServer) || errors.Is(s.err, errRefused))
+	return s.want == nil || s.applied() || s.tried == s.asked &&
+		(errors.Is(s.err, errNoServer) || errors.Is(s.err, errRefused))
 }
 
 // NewTuner returns a tuner for a workload with that environment, whose processes are listed in

@@ -32,7 +32,8 @@ func withRig(t *testing.T, failure error, test func(*rig)) {
 			}
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			if r.attempts = append(r.attempts, c.Memory); r.failure != nil {
+			r.attempts = append(r.attempts, c.Memory)
+			if r.failure != nil {
 				return "", r.failure
 			}
 			return c.Memory.String(), nil
@@ -46,7 +47,8 @@ func (r *rig) ask(memory units.Bytes, wait time.Duration, want string, after tim
 	r.t.Helper()
 	start := time.Now()
 	r.order++
-	if got := r.Set(r.t.Context(), r.order, &guestapi.Caches{Memory: memory}, wait); got != want || time.Since(start) != after {
+	if got := r.Set(r.t.Context(), r.order, &guestapi.Caches{Memory: memory}, wait); got != want ||
+		time.Since(start) != after {
 		r.t.Errorf("%s: got %q after %s, want %q after %s", memory, got, time.Since(start), want, after)
 	}
 	synctest.Wait()

@@ -96,7 +96,8 @@ var harmless = []syscall.Signal{
 	syscall.SIGSTOP, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU,
 }
 
-// fatal reads /proc/PID/status, and reports whether a signal is neither ignored nor caught, and by default ends a process.
+// fatal reads /proc/PID/status, and reports whether a signal is neither ignored nor caught, and by default
+// ends a process.
 func fatal(status string, sig syscall.Signal) bool {
 	masks := 0
 	for line := range strings.Lines(status) {

@@ -86,7 +86,8 @@ func become(spec Spec) error {
 	for _, gid := range spec.User.Groups {
 		groups = append(groups, int(gid))
 	}
-	err = cmp.Or(syscall.Setgroups(groups), syscall.Setgid(int(spec.User.Gid)), syscall.Setuid(int(spec.User.Uid)), syscall.Chdir(spec.Dir))
+	err = cmp.Or(syscall.Setgroups(groups), syscall.Setgid(int(spec.User.Gid)), syscall.Setuid(int(spec.User.Uid)),
+		syscall.Chdir(spec.Dir))
 	if err == nil {
 		err = syscall.Exec(path, spec.Argv, spec.Env)
 	}

@@ -81,5 +81,7 @@ func (s Spec) lookPath() (string, error) {
 			return path, nil
 		}
 	}
-	return "", &guestapi.Error{ExitCode: 127, Message: fmt.Sprintf("command %q does not exist in the guest (PATH is %s)", name, search)}
+	return "", &guestapi.Error{
+		ExitCode: 127, Message: fmt.Sprintf("command %q does not exist in the guest (PATH is %s)", name, search),
+	}
 }

@@ -22,7 +22,8 @@ func TestMergeEnv(t *testing.T) {
 func TestLookPath(t *testing.T) {
 	root := t.TempDir()
 	for name, mode := range map[string]os.FileMode{
-		"a/both": 0o755, "b/both": 0o755, "a/data": 0o644, "b/data": 0o755, "a/directory/x": 0o755, "b/directory": 0o755, "here": 0o755,
+		"a/both": 0o755, "b/both": 0o755, "a/data": 0o644, "b/data": 0o755, "a/directory/x": 0o755,
+		"b/directory": 0o755, "here": 0o755,
 	} {
 		path := filepath.Join(root, name)
 		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, nil, mode)); err != nil {
@@ -42,7 +43,8 @@ func TestLookPath(t *testing.T) {
 	// The agent's own PATH has sh.
 	for _, name := range []string{"sh", "here", "./both", ""} {
 		got, err := find(name)
-		if refusal, ok := errors.AsType[*guestapi.Error](err); !ok || refusal.ExitCode != 127 || !strings.Contains(refusal.Message, `"`+name+`" does not exist`) {
+		if refusal, ok := errors.AsType[*guestapi.Error](err); !ok || refusal.ExitCode != 127 ||
+			!strings.Contains(refusal.Message, `"`+name+`" does not exist`) {
 			t.Errorf("%q: got %s, %v", name, got, err)
 		}
 	}

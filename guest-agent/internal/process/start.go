@@ -125,7 +125,9 @@ func (r reports) next() (said report, err error) {
 func (r reports) close() { r.socket.Close() }
 
 // fork starts a process in a cgroup and, unless that is nil, in the PID namespace of another.
-func (r *Reaper) fork(path string, argv []string, attr *syscall.ProcAttr, cgroup, namespaces *os.File) (_ *Process, err error) {
+func (r *Reaper) fork(
+	path string, argv []string, attr *syscall.ProcAttr, cgroup, namespaces *os.File,
+) (_ *Process, err error) {
 	attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, int(cgroup.Fd())
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -147,18 +149,27 @@ func (r *Reaper) fork(path string, argv []string, attr *syscall.ProcAttr, cgroup
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{reaper: r, pid: pid, reaped: make(chan syscall.WaitStatus, 1), stops: make(chan syscall.WaitStatus, 1), done: make(chan struct{})}
+	p := &Process{
+		reaper: r, pid: pid, reaped: make(chan syscall.WaitStatus, 1), stops: make(chan syscall.WaitStatus, 1),
+		done: make(chan struct{}),
+	}
 	r.running[pid] = p
 	return p, nil
 }
 
 func (s Spec) attr(files []uintptr, terminal bool) *syscall.ProcAttr {
-	return &syscall.ProcAttr{Dir: s.Dir, Env: s.Env, Files: files, Sys: &syscall.SysProcAttr{Credential: &s.User, Setsid: true, Setctty: terminal}}
+	return &syscall.ProcAttr{
+		Dir: s.Dir, Env: s.Env, Files: files, Sys: &syscall.SysProcAttr{Credential: &s.User, Setsid: true, Setctty: terminal},
+	}
 }
 
 func (s Spec) cannotRun(path string, cause error) error {
 	if errors.Is(cause, syscall.ENOENT) {
-		return &guestapi.Error{ExitCode: 127, Message: fmt.Sprintf("cannot run %q: its interpreter or loader is not in the image", path)}
+		return &guestapi.Error{
+			ExitCode: 127, Message: fmt.Sprintf("cannot run %q: its interpreter or loader is not in the image", path),
+		}
 	}
-	return &guestapi.Error{ExitCode: 126, Message: fmt.Sprintf("cannot run %q in %s as user %d: %v", path, s.Dir, s.User.Uid, cause)}
+	return &guestapi.Error{
+		ExitCode: 126, Message: fmt.Sprintf("cannot run %q in %s as user %d: %v", path, s.Dir, s.User.Uid, cause),
+	}
 }

@@ -57,7 +57,8 @@ func (f *File) All() ([]byte, error) {
 func (f *File) readAt(offset int) (int, error) {
 	rest := f.buffer[offset:]
 	for {
-		n, _, errno := unix.RawSyscall6(unix.SYS_PREAD64, uintptr(f.fd), uintptr(unsafe.Pointer(&rest[0])), uintptr(len(rest)), uintptr(offset), 0, 0)
+		n, _, errno := unix.RawSyscall6(unix.SYS_PREAD64, uintptr(f.fd), uintptr(unsafe.Pointer(&rest[0])),
+			uintptr(len(rest)), uintptr(offset), 0, 0)
 		if errno == 0 {
 			return int(n), nil
 		} else if errno != unix.EINTR {

@@ -81,18 +81,23 @@ Node 0, zone  Movable
         managed  9999
       nr_zone_inactive_file 800
 `))
-	want := Zones{Kernel: Zone{2100 * pageSize, 750 * pageSize}, Movable: Zone{9999 * pageSize, 9710 * pageSize}, Watermarks: 150 * pageSize}
+	want := Zones{
+		Kernel: Zone{2100 * pageSize, 750 * pageSize}, Movable: Zone{9999 * pageSize, 9710 * pageSize},
+		Watermarks: 150 * pageSize,
+	}
 	if got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
 
 func TestCounters(t *testing.T) {
-	refaulted, evicted := Paging([]byte("workingset_refault_anon 1\nworkingset_refault_file 2\npgsteal_kswapd 10\npgsteal 30\n"))
+	refaulted, evicted := Paging(
+		[]byte("workingset_refault_anon 1\nworkingset_refault_file 2\npgsteal_kswapd 10\npgsteal 30\n"))
 	if refaulted != 3*pageSize || evicted != 30*pageSize {
 		t.Errorf("refaulted %s, evicted %s", refaulted, evicted)
 	}
-	some, full := Pressure([]byte("some avg10=1.50 avg60=0.00 avg300=0.00 total=1234\nfull avg10=0.00 avg60=0.00 avg300=0.00 total=56\n"))
+	some, full := Pressure(
+		[]byte("some avg10=1.50 avg60=0.00 avg300=0.00 total=1234\nfull avg10=0.00 avg60=0.00 avg300=0.00 total=56\n"))
 	if some != 1234 || full != 56 {
 		t.Errorf("some %d, full %d", some, full)
 	}

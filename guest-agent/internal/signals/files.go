@@ -45,7 +45,8 @@ func openFiles(steal *Steal, waits func() bool) (*files, error) {
 
 func (f *files) open(path string, mode int) *procfs.File {
 	file, err := procfs.Open(path, mode)
-	if f.err = cmp.Or(f.err, err); err == nil {
+	f.err = cmp.Or(f.err, err)
+	if err == nil {
 		f.opened = append(f.opened, file)
 	}
 	return file

@@ -58,7 +58,8 @@ func (f *follower) look(alarm bool) time.Duration {
 		news = f.sampler.look(now, alarm)
 	}
 	f.rest = f.sampler.rest()
-	if f.err = f.source.files.err; news && f.err == nil {
+	f.err = f.source.files.err
+	if news && f.err == nil {
 		f.err = f.send(f.sampler.sent)
 	}
 	switch {

@@ -45,7 +45,9 @@ type sampler struct {
 // newSampler takes the first sample, which is whole.
 func newSampler(g gauges, bootMemory units.Bytes, now time.Duration) *sampler {
 	p := g.probe()
-	s := &sampler{gauges: g, bootMemory: bootMemory, schedule: schedule{resized: true}, probed: p, sampled: p, probedAt: now}
+	s := &sampler{
+		gauges: g, bootMemory: bootMemory, schedule: schedule{resized: true}, probed: p, sampled: p, probedAt: now,
+	}
 	s.sent.Memory = s.sampleMemory(now)
 	s.sampleActivity(now)
 	return s

@@ -22,7 +22,9 @@ type guest struct {
 }
 
 func newGuest() *guest {
-	g := &guest{now: time.Minute, meminfo: procfs.Meminfo{Total: units.GiB, Free: 900 * units.MiB, Available: 900 * units.MiB}}
+	g := &guest{
+		now: time.Minute, meminfo: procfs.Meminfo{Total: units.GiB, Free: 900 * units.MiB, Available: 900 * units.MiB},
+	}
 	g.sampler = newSampler(g, units.GiB, g.now)
 	g.due = g.now + g.sampler.schedule.wait(g.now)
 	return g
@@ -129,7 +131,8 @@ func TestAlarmsAreAnsweredAtOnceButNotInAFlood(t *testing.T) {
 	g := newGuest()
 	g.run(time.Second)
 	g.counters.OOMKills++
-	if g.look(true); len(g.sent) != 1 || g.sent[0].Activity.OOMKills != 1 {
+	g.look(true)
+	if len(g.sent) != 1 || g.sent[0].Activity.OOMKills != 1 {
 		t.Errorf("sent %+v", g.sent)
 	}
 	g.run(time.Second, func() { g.look(true) })
@@ -181,7 +184,8 @@ func TestAnAllocationIsFollowedCloselyAndChurnIsNot(t *testing.T) {
 	}{{99, false}, {96, true}, {95, true}, {97, false}, {95, false}, {94, true}} {
 		now := guestapi.MemoryUse{At: units.ToMicros(time.Duration(i+1) * movingInterval), Available: c.available * units.MiB}
 		var news bool
-		if s, news = s.sawMemory(sent, now); news != c.news {
+		s, news = s.sawMemory(sent, now)
+		if news != c.news {
 			t.Errorf("sample %d, with %s available: news is %v", i, now.Available, news)
 		} else if news {
 			sent = now

@@ -92,7 +92,8 @@ func (s schedule) sawMemory(sent, now guestapi.MemoryUse) (_ schedule, news bool
 	s.resized = s.resized || resized
 	falling := s.moving && s.least-now.Available >= notableFall
 	switch at := now.At.Duration(); {
-	case resized || falling || now.Waiting != sent.Waiting || differ(now.Available, sent.Available) || differ(now.Swapped, sent.Swapped):
+	case resized || falling || now.Waiting != sent.Waiting || differ(now.Available, sent.Available) ||
+		differ(now.Swapped, sent.Swapped):
 		if !s.moving || resized || now.Available < s.least {
 			s.least = now.Available
 		}

@@ -26,7 +26,8 @@ func findDevice(class, attribute, value string) (string, error) {
 			}
 		}
 	}
-	return "", fmt.Errorf("no %s device with %s %q appeared within %s: the kernel may lack its virtio driver", class, attribute, value, deviceTimeout)
+	return "", fmt.Errorf("no %s device with %s %q appeared within %s: the kernel may lack its virtio driver",
+		class, attribute, value, deviceTimeout)
 }
 
 // OpenPort opens the serial port that leads to the runner.

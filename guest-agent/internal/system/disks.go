@@ -49,7 +49,8 @@ func Grow(device, mountPoint string) error {
 	case 0:
 		return nil
 	case unix.EPERM:
-		return errors.New("the file system has recorded an error, such as a failed write, and grows only after e2fsck has been run on it")
+		return errors.New("the file system has recorded an error, such as a failed write, " +
+			"and grows only after e2fsck has been run on it")
 	default:
 		return errno
 	}

@@ -92,7 +92,8 @@ func loadModule(path string) error {
 	}
 	defer f.Close()
 	// ENODEV comes from a module for a CPU feature that this machine lacks.
-	if err := unix.FinitModule(int(f.Fd()), "", 0); err != nil && !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.ENODEV) {
+	if err := unix.FinitModule(int(f.Fd()), "", 0); err != nil && !errors.Is(err, unix.EEXIST) &&
+		!errors.Is(err, unix.ENODEV) {
 		return err
 	}
 	return nil

@@ -26,7 +26,9 @@ func Configure(b *guestapi.Boot) error {
 	if err := configureNetwork(b.Interfaces); err != nil {
 		return err
 	}
-	for name, content := range map[string]string{"hostname": b.Hostname + "\n", "hosts": hosts(b), "resolv.conf": b.ResolvConf} {
+	for name, content := range map[string]string{
+		"hostname": b.Hostname + "\n", "hosts": hosts(b), "resolv.conf": b.ResolvConf,
+	} {
 		if err := coverEtcFile(name, content); err != nil {
 			return fmt.Errorf("set up /etc/%s: %w", name, err)
 		}
@@ -53,11 +55,13 @@ func hosts(b *guestapi.Boot) string {
 // disk is full still boots.
 func coverEtcFile(name, content string) error {
 	source, target := filepath.Join("/dev/.etc", name), filepath.Join("/etc", name)
-	if err := errors.Join(os.MkdirAll(filepath.Dir(source), 0o755), os.WriteFile(source, []byte(content), 0o644)); err != nil {
+	if err := errors.Join(os.MkdirAll(filepath.Dir(source), 0o755),
+		os.WriteFile(source, []byte(content), 0o644)); err != nil {
 		return err
 	}
 	if info, err := os.Lstat(target); err != nil || !info.Mode().IsRegular() {
-		if err := errors.Join(os.MkdirAll("/etc", 0o755), os.RemoveAll(target), os.WriteFile(target, nil, 0o644)); err != nil {
+		if err := errors.Join(os.MkdirAll("/etc", 0o755), os.RemoveAll(target),
+			os.WriteFile(target, nil, 0o644)); err != nil {
 			return err
 		}
 	}

@@ -50,7 +50,8 @@ var countLimits = []sizedLimit{
 }
 
 // memoryLimits follow the VM's size, since they keep sockets from taking more memory than there is.
-var memoryLimits = []sizedLimit{{path: "net/ipv4/tcp_mem", most: math.MaxInt64}, {path: "net/ipv4/udp_mem", most: math.MaxInt64}}
+var memoryLimits = []sizedLimit{{path: "net/ipv4/tcp_mem", most: math.MaxInt64},
+	{path: "net/ipv4/udp_mem", most: math.MaxInt64}}
 
 // scale returns the value for factor times the memory. It lowers none.
 func (l sizedLimit) scale(value string, factor float64) string {

@@ -79,11 +79,13 @@ func (s netSocket) find(mac string) (link, error) {
 	want, err := net.ParseMAC(mac)
 	for index := int32(loopbackIndex + 1); err == nil; index++ {
 		named := ifreq[int32]{value: index}
-		if err = s.ioctl(unix.SIOCGIFNAME, unsafe.Pointer(&named)); err != nil {
+		err = s.ioctl(unix.SIOCGIFNAME, unsafe.Pointer(&named))
+		if err != nil {
 			break
 		}
 		got := ifreq[hardwareAddress]{name: named.name}
-		if err = s.ioctl(unix.SIOCGIFHWADDR, unsafe.Pointer(&got)); err == nil && bytes.Equal(got.value.mac[:], want) {
+		err = s.ioctl(unix.SIOCGIFHWADDR, unsafe.Pointer(&got))
+		if err == nil && bytes.Equal(got.value.mac[:], want) {
 			return named.name, nil
 		}
 	}
@@ -99,12 +101,15 @@ func (s netSocket) configure(l link, want guestapi.Interface) error {
 		mtuErr = s.ioctl(unix.SIOCSIFMTU, unsafe.Pointer(&ifreq[int32]{name: l, value: int32(want.MTU)}))
 	}
 	mask, _ := netip.AddrFromSlice(net.CIDRMask(want.Address.Bits(), 32))
-	err := errors.Join(mtuErr, s.setAddress(unix.SIOCSIFADDR, l, want.Address.Addr()), s.setAddress(unix.SIOCSIFNETMASK, l, mask), s.bringUp(l))
+	err := errors.Join(mtuErr, s.setAddress(unix.SIOCSIFADDR, l, want.Address.Addr()),
+		s.setAddress(unix.SIOCSIFNETMASK, l, mask), s.bringUp(l))
 	if err != nil || !want.Gateway.IsValid() {
 		return err
 	}
 	all := sockaddr(netip.IPv4Unspecified())
-	route := rtentry{destination: all, mask: all, gateway: sockaddr(want.Gateway), flags: unix.RTF_UP | unix.RTF_GATEWAY, device: &l}
+	route := rtentry{
+		destination: all, mask: all, gateway: sockaddr(want.Gateway), flags: unix.RTF_UP | unix.RTF_GATEWAY, device: &l,
+	}
 	return s.ioctl(unix.SIOCADDRT, unsafe.Pointer(&route))
 }
 

@@ -27,7 +27,8 @@ func MountRoot() (vmimage.Config, error) {
 	}
 	// Space that the disk has not had before reads as zeros, so inode tables need no clearing.
 	if err := unix.Mount(device, newRoot, "ext4", unix.MS_RELATIME, "noinit_itable"); err != nil {
-		return vmimage.Config{}, fmt.Errorf("the root disk holds no usable ext4 file system (%w): make the image with vm-builder", err)
+		return vmimage.Config{},
+			fmt.Errorf("the root disk holds no usable ext4 file system (%w): make the image with vm-builder", err)
 	}
 	if err := Grow(device, newRoot); err != nil {
 		// The data is all there, and its owner needs the VM to get at it.
@@ -68,7 +69,8 @@ func readImageConfig() (vmimage.Config, error) {
 		return vmimage.Config{}, errors.New("the image was made by NeonVM's builder, whose init Bellows does not run: " +
 			"rebuild it from the same container image and spec file with Bellows's vm-builder, which takes the same flags")
 	} else if errors.Is(err, fs.ErrNotExist) {
-		return vmimage.Config{}, fmt.Errorf("the root disk has no %s: build it from its container image with Bellows's vm-builder", vmimage.ConfigPath)
+		return vmimage.Config{}, fmt.Errorf("the root disk has no %s: "+
+			"build it from its container image with Bellows's vm-builder", vmimage.ConfigPath)
 	} else if err != nil {
 		return vmimage.Config{}, err
 	}

@@ -17,7 +17,8 @@ func Quiesce(paths []string) (failed error) {
 	unix.Sync()
 	for _, path := range paths {
 		// Unlike unmounting, this works whatever else is mounted inside.
-		failed = errors.Join(failed, whenIdle(path, func() error { return unix.Mount("", path, "", unix.MS_REMOUNT|unix.MS_RDONLY, "") }))
+		failed = errors.Join(failed,
+			whenIdle(path, func() error { return unix.Mount("", path, "", unix.MS_REMOUNT|unix.MS_RDONLY, "") }))
 	}
 	// For the file system that is the caller's root, the kernel takes this to mean "read-only".
 	return errors.Join(failed, whenIdle("/", func() error { return unix.Unmount("/", 0) }))

@@ -33,19 +33,24 @@ func TestDecide(t *testing.T) {
 		guest guest
 		want  outcome
 	}{
-		"no autoscaling":                    {guest{anonymous: 425}, outcome{}},
-		"it fits":                           {guest{ceiling: 3584, anonymous: 200}, outcome{limited: true}},
-		"cache fills the rest":              {guest{ceiling: 3584, anonymous: 100, files: 300}, outcome{limited: true}},
-		"it has reached the limit":          {guest{ceiling: 3584, anonymous: 342}, outcome{limited: true, short: true}},
-		"it has gone far beyond":            {guest{ceiling: 3584, anonymous: 360}, outcome{limited: true, short: true, stall: true}},
-		"it goes on all the same":           {guest{ceiling: 3584, anonymous: 400}, outcome{limited: true, short: true, stall: true, freeze: true}},
-		"at the ceiling":                    {guest{plugged: 512, ceiling: 512, anonymous: 900, kernelAvailable: 20}, outcome{}},
-		"the kernel's data has filled":      {guest{plugged: 3584, data: 280, kernelAvailable: 94}, outcome{convert: true}},
-		"pages have, and room is left":      {guest{plugged: 3584, anonymous: 900, kernelAvailable: 30}, outcome{}},
-		"pages have, and none is left":      {guest{plugged: 3584, anonymous: 900, kernelAvailable: 10}, outcome{convert: true}},
-		"free pages are being reported":     {guest{plugged: 3584, kernelAvailable: 10, reported: 128}, outcome{}},
-		"no block can be emptied":           {guest{plugged: 512, anonymous: 850, kernelAvailable: 10}, outcome{}},
-		"none can, and the VM can yet grow": {guest{plugged: 512, ceiling: 640, anonymous: 850, kernelAvailable: 10}, outcome{limited: true, short: true, stall: true, freeze: true}},
+		"no autoscaling":           {guest{anonymous: 425}, outcome{}},
+		"it fits":                  {guest{ceiling: 3584, anonymous: 200}, outcome{limited: true}},
+		"cache fills the rest":     {guest{ceiling: 3584, anonymous: 100, files: 300}, outcome{limited: true}},
+		"it has reached the limit": {guest{ceiling: 3584, anonymous: 342}, outcome{limited: true, short: true}},
+		"it has gone far beyond": {guest{ceiling: 3584, anonymous: 360},
+			outcome{limited: true, short: true, stall: true}},
+		"it goes on all the same": {guest{ceiling: 3584, anonymous: 400},
+			outcome{limited: true, short: true, stall: true, freeze: true}},
+		"at the ceiling": {guest{plugged: 512, ceiling: 512, anonymous: 900, kernelAvailable: 20},
+			outcome{}},
+		"the kernel's data has filled": {guest{plugged: 3584, data: 280, kernelAvailable: 94}, outcome{convert: true}},
+		"pages have, and room is left": {guest{plugged: 3584, anonymous: 900, kernelAvailable: 30}, outcome{}},
+		"pages have, and none is left": {guest{plugged: 3584, anonymous: 900, kernelAvailable: 10},
+			outcome{convert: true}},
+		"free pages are being reported": {guest{plugged: 3584, kernelAvailable: 10, reported: 128}, outcome{}},
+		"no block can be emptied":       {guest{plugged: 512, anonymous: 850, kernelAvailable: 10}, outcome{}},
+		"none can, and the VM can yet grow": {guest{plugged: 512, ceiling: 640, anonymous: 850, kernelAvailable: 10},
+			outcome{limited: true, short: true, stall: true, freeze: true}},
 	} {
 		s := c.guest.sample()
 		p := decide(s).after(s.workload)

@@ -98,7 +98,8 @@ func (t *Throttle) Waiting() bool { return t.waiting.Load() }
 // AwaitMemory fails if the workload stays stalled for lack of memory. A command that waited for as long
 // as that lasts would run when whoever asked for it has given up.
 func (t *Throttle) AwaitMemory(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, stallTimeout, errors.New("the workload waits for memory, so no command can start; explain says why none comes"))
+	ctx, cancel := context.WithTimeoutCause(ctx, stallTimeout,
+		errors.New("the workload waits for memory, so no command can start; explain says why none comes"))
 	defer cancel()
 	_, err := t.stalled.WaitFor(ctx, func(stalled bool) bool { return !stalled })
 	return err

@@ -89,7 +89,8 @@ func setDiskQuota(args []string) error {
 		_       [7]uint64
 		valid   uint32
 	}{hardKiB: kib, valid: blockLimits}
-	switch _, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD, mount.Fd(), setProjectQuota, 0, uintptr(unsafe.Pointer(&quota)), 0, 0); errno {
+	switch _, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD, mount.Fd(), setProjectQuota,
+		0, uintptr(unsafe.Pointer(&quota)), 0, 0); errno {
 	case 0:
 		return nil
 	case unix.ESRCH, unix.ENOSYS, unix.EINVAL:

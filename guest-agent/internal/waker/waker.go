@@ -75,11 +75,13 @@ func (w *Waker) Run(ctx context.Context, step func(alarm bool) error) error {
 // trigger shows as no event at all: it is reported once, and Go's poll has had that.
 func (w *Waker) alarmed() bool {
 	var events [4]unix.EpollEvent
-	n, _, _ := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(w.set), uintptr(unsafe.Pointer(&events)), uintptr(len(events)), 0, 0, 0)
+	n, _, _ := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(w.set), uintptr(unsafe.Pointer(&events)),
+		uintptr(len(events)), 0, 0, 0)
 	return n != 1 || int(events[0].Fd) != w.timer
 }
 
 // SetTimer replaces the time that is left. Zero is never.
 func (w *Waker) SetTimer(wait time.Duration) error {
-	return os.NewSyscallError("timerfd_settime", unix.TimerfdSettime(w.timer, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(wait))}, nil))
+	return os.NewSyscallError("timerfd_settime",
+		unix.TimerfdSettime(w.timer, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(wait))}, nil))
 }

@@ -41,7 +41,8 @@ func TestWakerTellsAlarmsFromItsTimer(t *testing.T) {
 	defer cancel()
 	var alarms []bool
 	err = w.Run(ctx, func(alarm bool) error {
-		switch alarms = append(alarms, alarm); len(alarms) {
+		alarms = append(alarms, alarm)
+		switch len(alarms) {
 		case 1:
 			return w.SetTimer(time.Millisecond)
 		case 2:

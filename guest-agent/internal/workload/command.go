@@ -118,7 +118,8 @@ func (c *command) clear(ctx context.Context) (killed bool) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if killed = len(c.processes()) > 0; killed {
+	killed = len(c.processes()) > 0
+	if killed {
 		c.report("did not end within the grace period, and was killed")
 	}
 	if err := c.cgroup.Destroy(); err != nil {

@@ -70,7 +70,8 @@ func Resolve(image vmimage.Config, boot *guestapi.Boot) (Config, error) {
 		commands:   slices.Clone(image.Commands),
 	}
 	if image.ShutdownHook != "" {
-		config.commands = append(config.commands, vmimage.Command{Name: "shutdownHook", Action: beforeStop, Script: image.ShutdownHook})
+		config.commands = append(config.commands,
+			vmimage.Command{Name: "shutdownHook", Action: beforeStop, Script: image.ShutdownHook})
 	}
 	if len(argv) == 0 && !config.hasService() {
 		return Config{}, errors.New("nothing to run: the image has no ENTRYPOINT or CMD, and the VM has no command")
@@ -93,7 +94,8 @@ func parseSignal(text string) (syscall.Signal, error) {
 		base, name = sigRTMax, cmp.Or(offset, "0")
 	}
 	n, err := strconv.Atoi(name)
-	if n += base; err != nil || n < 1 || n > sigRTMax {
+	n += base
+	if err != nil || n < 1 || n > sigRTMax {
 		return 0, fmt.Errorf("the image's STOPSIGNAL %q is not a signal", text)
 	}
 	return syscall.Signal(n), nil

@@ -38,7 +38,8 @@ func TestResolveSurroundings(t *testing.T) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	got, err = Resolve(vmimage.Config{Cmd: []string{"sh"}}, &guestapi.Boot{})
-	if err != nil || got.spec.Dir != "/" || !slices.Contains(got.spec.Env, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin") {
+	if err != nil || got.spec.Dir != "/" ||
+		!slices.Contains(got.spec.Env, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin") {
 		t.Errorf("a bare image: got %+v, %v", got, err)
 	}
 }

@@ -155,7 +155,8 @@ func (w *Workload) shutDown(run *Run, grace time.Duration, last ...vmimage.Actio
 		}
 	}
 	w.state.Update(func(s *guestapi.State) {
-		if s.Running = false; s.LastExit == nil {
+		s.Running = false
+		if s.LastExit == nil {
 			s.LastExit = &exit
 		}
 	})

@@ -43,7 +43,9 @@ type Workload struct {
 }
 
 // New prepares a workload that writes to output and reports to state.
-func New(config Config, reaper *process.Reaper, output io.Writer, state *watch.Value[guestapi.State]) (*Workload, error) {
+func New(
+	config Config, reaper *process.Reaper, output io.Writer, state *watch.Value[guestapi.State],
+) (*Workload, error) {
 	if err := errors.Join(cgroup.CreateWorkload(), os.MkdirAll(config.spec.Dir, 0o755)); err != nil {
 		return nil, err
 	}
@@ -74,7 +76,9 @@ func (w *Workload) newCgroup() (cgroup.Run, error) {
 }
 
 func (w *Workload) initializes() bool {
-	return slices.ContainsFunc(w.commands, func(c *command) bool { return c.Action == vmimage.SysInit || c.Action == vmimage.Wait })
+	return slices.ContainsFunc(w.commands, func(c *command) bool {
+		return c.Action == vmimage.SysInit || c.Action == vmimage.Wait
+	})
 }
 
 // Start runs the program for the first time. If there is none, or commands come first that
@@ -91,7 +95,9 @@ func (w *Workload) startProgram() (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	run, err := launch(w.output, func(stdio process.Stdio) (*process.Process, error) { return w.spawnProgram(spec, stdio) })
+	run, err := launch(w.output, func(stdio process.Stdio) (*process.Process, error) {
+		return w.spawnProgram(spec, stdio)
+	})
 	if err == nil {
 		w.state.Update(func(s *guestapi.State) { s.Running, s.Initializing = true, false })
 	}

@@ -29,7 +29,8 @@ func TestHasPVHNote(t *testing.T) {
 
 func TestBundleWithoutItsKernelDoesNotExist(t *testing.T) {
 	dir := t.TempDir()
-	if err := os.WriteFile(filepath.Join(dir, kernel.InfoFile), []byte(`{"name":"tuned","inputs":"abc"}`), 0o644); err != nil {
+	if err := os.WriteFile(filepath.Join(dir, kernel.InfoFile),
+		[]byte(`{"name":"tuned","inputs":"abc"}`), 0o644); err != nil {
 		t.Fatal(err)
 	}
 	if got := Existing(dir); got != (kernel.Info{}) {

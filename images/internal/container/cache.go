@@ -12,11 +12,14 @@ import (
 )
 
 // cached returns the named layer, which fill makes if it is not in the cache.
-func (w Workshop) cached(ctx context.Context, name string, fill func(t *ociimage.Tar, scratch string) error) (ociimage.Layer, error) {
+func (w Workshop) cached(
+	ctx context.Context, name string, fill func(t *ociimage.Tar, scratch string) error,
+) (ociimage.Layer, error) {
 	const content, digests = "layer.tar.gz", "layer.json"
 	dir := filepath.Join(w.Cache, "layers", name)
 	err := cachedir.Ensure(ctx, dir, w.Progress, func(d *cachedir.Draft) error {
-		layer, err := ociimage.WriteLayer(ctx, filepath.Join(d.Out, content), func(t *ociimage.Tar) error { return fill(t, d.Scratch) })
+		layer, err := ociimage.WriteLayer(ctx, filepath.Join(d.Out, content),
+			func(t *ociimage.Tar) error { return fill(t, d.Scratch) })
 		if err != nil {
 			return err
 		}

@@ -66,7 +66,8 @@ func (r Recipe) Build(ctx context.Context, w Workshop) (v1.Image, error) {
 	}
 	layers := make([]ociimage.Layer, len(r.base))
 	for i, build := range r.base {
-		if layers[i], err = build(ctx, w); err != nil {
+		layers[i], err = build(ctx, w)
+		if err != nil {
 			return nil, err
 		}
 	}

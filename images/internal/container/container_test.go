@@ -37,9 +37,12 @@ func TestWithLibraries(t *testing.T) {
 		"libpcre2-8.so.0":  {"libc.so.6"},
 		"libc.so.6":        {"ld-linux-x86-64.so.2"},
 	}
-	got, err := withLibraries([]string{"/usr/bin/qemu-img"}, func(file string) ([]string, error) { return needs[path.Base(file)], nil })
+	got, err := withLibraries([]string{"/usr/bin/qemu-img"}, func(file string) ([]string, error) {
+		return needs[path.Base(file)], nil
+	})
 	check(t, err)
-	want := []string{"/usr/bin/qemu-img", libDir + "/libglib-2.0.so.0", libDir + "/libc.so.6", libDir + "/libpcre2-8.so.0", loader}
+	want := []string{"/usr/bin/qemu-img", libDir + "/libglib-2.0.so.0", libDir + "/libc.so.6",
+		libDir + "/libpcre2-8.so.0", loader}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
@@ -60,7 +63,9 @@ func TestRunnerGetsTheBestKernel(t *testing.T) {
 		write(t, kernel.Dir(w.Cache, name), kernel.InfoFile, info)
 		image, err := runner.Build(t.Context(), w)
 		check(t, err)
-		want := map[string]string{runnerpod.RunnerPath: "runner", runnerpod.AgentPath: "agent", runnerpod.KernelDir + "/kernel.json": info}
+		want := map[string]string{
+			runnerpod.RunnerPath: "runner", runnerpod.AgentPath: "agent", runnerpod.KernelDir + "/kernel.json": info,
+		}
 		if diff := cmp.Diff(want, publicFiles(t, mutate.Extract(image))); diff != "" {
 			t.Errorf("(-want +got):\n%s", diff)
 		}

@@ -40,9 +40,11 @@ const (
 
 var (
 	// Unshare mode needs no root, and for root it keeps the system's mounts off the host.
-	bootstrapArgs = []string{"--mode=unshare", "--architectures=amd64", "--variant=extract", "--include=qemu-system-x86,qemu-utils,busybox,e2fsprogs,openssh-client", "trixie"}
+	bootstrapArgs = []string{"--mode=unshare", "--architectures=amd64", "--variant=extract",
+		"--include=qemu-system-x86,qemu-utils,busybox,e2fsprogs,openssh-client", "trixie"}
 
-	systemPrograms = []string{runnerpod.QEMUPath, "/usr/bin/qemu-img", busybox, mke2fs, "/usr/bin/ssh", "/usr/bin/scp", "/usr/bin/sftp"}
+	systemPrograms = []string{runnerpod.QEMUPath, "/usr/bin/qemu-img", busybox, mke2fs, "/usr/bin/ssh",
+		"/usr/bin/scp", "/usr/bin/sftp"}
 	// firmware is what a q35 machine reads to boot a kernel that QEMU is given.
 	firmware = []string{
 		"/usr/share/seabios/bios-256k.bin",
@@ -61,7 +63,8 @@ func systemLayer(ctx context.Context, w Workshop) (ociimage.Layer, error) {
 		if _, err := subprocess.Run(ctx, "mmdebstrap", slices.Concat(bootstrapArgs, []string{archive})...); err != nil {
 			return err
 		}
-		if _, err := subprocess.Run(ctx, "tar", "--extract", "--no-same-owner", "--file", archive, "--directory", root, "./usr"); err != nil {
+		if _, err := subprocess.Run(ctx, "tar", "--extract", "--no-same-owner", "--file", archive, "--directory",
+			root, "./usr"); err != nil {
 			return err
 		}
 		if err := addSkeleton(t); err != nil {
@@ -89,7 +92,9 @@ func addSkeleton(t *ociimage.Tar) error {
 func addPackaged(t *ociimage.Tar, root string) error {
 	// Some builds of QEMU have TCG as a module.
 	code := slices.Concat(systemPrograms, glob(root, libDir+"/qemu/accel-tcg-x86_64.so"))
-	code, err := withLibraries(code, func(file string) ([]string, error) { return importedLibraries(filepath.Join(root, file)) })
+	code, err := withLibraries(code, func(file string) ([]string, error) {
+		return importedLibraries(filepath.Join(root, file))
+	})
 	if err != nil {
 		return err
 	}
@@ -108,7 +113,8 @@ func addPackaged(t *ociimage.Tar, root string) error {
 
 func addApplets(ctx context.Context, t *ociimage.Tar, root string) error {
 	// The host's libraries may be too old for it, so it runs on its own.
-	list, err := subprocess.Run(ctx, filepath.Join(root, loader), "--library-path", filepath.Join(root, libDir), filepath.Join(root, busybox), "--list")
+	list, err := subprocess.Run(ctx, filepath.Join(root, loader), "--library-path", filepath.Join(root, libDir),
+		filepath.Join(root, busybox), "--list")
 	if err != nil {
 		return err
 	}

@@ -29,13 +29,15 @@ func readKernel(files fs.FS) (release string, vmlinux []byte, err error) {
 		return "", nil, err
 	}
 	if len(names) != 1 {
-		return "", nil, errors.New("the package holds no kernel: use one with a full version in its name, linux-image-6.12.*-cloud-amd64")
+		return "", nil, errors.New("the package holds no kernel: use one with a full version in its name, " +
+			"linux-image-6.12.*-cloud-amd64")
 	}
 	image, err := fs.ReadFile(files, names[0])
 	if err != nil {
 		return "", nil, err
 	}
-	if vmlinux, err = decompress(image); err != nil {
+	vmlinux, err = decompress(image)
+	if err != nil {
 		return "", nil, fmt.Errorf("%s: %w", names[0], err)
 	}
 	return strings.TrimPrefix(names[0], prefix), vmlinux, nil

@@ -21,7 +21,8 @@ import (
 var metapackages = []string{"linux-image-6.12-cloud-amd64", "linux-image-cloud-amd64"}
 
 // drivers are what a guest needs to reach its disk, its network, its memory and the runner.
-var drivers = []string{"virtio_pci", "virtio_blk", "virtio_net", "virtio_console", "virtio_mem", "virtio_balloon", "ext4", "quota_v2"}
+var drivers = []string{"virtio_pci", "virtio_blk", "virtio_net", "virtio_console", "virtio_mem",
+	"virtio_balloon", "ext4", "quota_v2"}
 
 // Options say where the package comes from.
 type Options struct {
@@ -51,7 +52,8 @@ func Fetch(ctx context.Context, dir string, opts Options, progress io.Writer) er
 
 	deb := opts.Deb
 	if deb == "" {
-		if deb, err = download(ctx, draft.Scratch, opts.Update, progress); err != nil {
+		deb, err = download(ctx, draft.Scratch, opts.Update, progress)
+		if err != nil {
 			return err
 		}
 	}
@@ -91,7 +93,8 @@ func download(ctx context.Context, scratch string, update bool, progress io.Writ
 		return err
 	})
 	if errors.Is(err, apt.ErrUnavailable) {
-		err = fmt.Errorf("%w\nDownload Debian's package linux-image-6.12.*-cloud-amd64, then run: bellows-kernel fetch --deb FILE", err)
+		err = fmt.Errorf("%w\nDownload Debian's package linux-image-6.12.*-cloud-amd64, "+
+			"then run: bellows-kernel fetch --deb FILE", err)
 	}
 	return deb, err
 }

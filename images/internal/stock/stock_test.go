@@ -75,7 +75,8 @@ func TestLoadOrder(t *testing.T) {
 	if diff := cmp.Diff([]string{"failover", "net_failover", "virtio_net", "virtio_blk"}, got); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
-	if _, err := loadOrder([]string{"virtio_mem"}, builtIn, read); err == nil || err.Error() != "module virtio_mem: missing" {
+	if _, err := loadOrder([]string{"virtio_mem"}, builtIn, read); err == nil ||
+		err.Error() != "module virtio_mem: missing" {
 		t.Errorf("got %v", err)
 	}
 }
@@ -83,7 +84,8 @@ func TestLoadOrder(t *testing.T) {
 func TestFetchWithoutAptPointsToDeb(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
 	dir := filepath.Join(t.TempDir(), "debian")
-	if err := Fetch(t.Context(), dir, Options{}, io.Discard); err == nil || !strings.Contains(err.Error(), "fetch --deb FILE") {
+	if err := Fetch(t.Context(), dir, Options{}, io.Discard); err == nil ||
+		!strings.Contains(err.Error(), "fetch --deb FILE") {
 		t.Errorf("got %v", err)
 	}
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {

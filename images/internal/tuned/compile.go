@@ -46,7 +46,8 @@ func unpack(ctx context.Context, deb, scratch string) (tree, error) {
 		return "", err
 	}
 	archive := filepath.Join(scratch, "usr/src", sourcePackage+".tar.xz")
-	if _, err := subprocess.Run(ctx, "tar", "--extract", "--use-compress-program=xz -T0", "--file", archive, "--directory", scratch); err != nil {
+	if _, err := subprocess.Run(ctx, "tar", "--extract", "--use-compress-program=xz -T0", "--file",
+		archive, "--directory", scratch); err != nil {
 		return "", err
 	}
 	src := tree(filepath.Join(scratch, sourcePackage))

@@ -39,7 +39,8 @@ func Build(ctx context.Context, dir string, progress io.Writer) error {
 		if err != nil {
 			return err
 		}
-		if want = inputs(source.Version, fragment, patch); want == have {
+		want = inputs(source.Version, fragment, patch)
+		if want == have {
 			return nil
 		}
 		fmt.Fprintf(progress, "Downloading %s %s\n", source.Name, source.Version)
@@ -57,7 +58,8 @@ func Build(ctx context.Context, dir string, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
-	return bundle.Commit(draft, kernel.Info{Name: kernel.Tuned, Release: release, HotAddsUnderEmulation: true, Inputs: want})
+	return bundle.Commit(draft,
+		kernel.Info{Name: kernel.Tuned, Release: release, HotAddsUnderEmulation: true, Inputs: want})
 }
 
 // inputs leaves out the fragment's comments and order, which are not worth a compilation.

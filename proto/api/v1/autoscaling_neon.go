@@ -42,7 +42,9 @@ func (vm *VirtualMachine) annotatedSettings() (*scaling.Settings, field.ErrorLis
 	least, most := s.Memory.Min, s.Memory.Max
 	s.Together, s.CPU.ShrinkAfter, s.Memory.Step = true, s.Memory.ShrinkAfter, units.GiB.RoundUp(max(g.Memory(1), 1))
 	bound := func(cpu *units.MilliCPU, memory *units.Bytes) reader {
-		return object(map[string]reader{"cpu": readCPU(cpu, g.CPUs.Min, g.CPUs.Max), "mem": readSlots(memory, g, least, most)}, nil)
+		return object(map[string]reader{
+			"cpu": readCPU(cpu, g.CPUs.Min, g.CPUs.Max), "mem": readSlots(memory, g, least, most),
+		}, nil)
 	}
 	annotations := field.NewPath("metadata", "annotations")
 	read := func(key string, r reader) field.ErrorList {
@@ -52,7 +54,8 @@ func (vm *VirtualMachine) annotatedSettings() (*scaling.Settings, field.ErrorLis
 		return nil
 	}
 	errs := slices.Concat(
-		read(AnnotationBounds, object(map[string]reader{"min": bound(&s.CPU.Min, &s.Memory.Min), "max": bound(&s.CPU.Max, &s.Memory.Max)}, nil)),
+		read(AnnotationBounds,
+			object(map[string]reader{"min": bound(&s.CPU.Min, &s.Memory.Min), "max": bound(&s.CPU.Max, &s.Memory.Max)}, nil)),
 		read(AnnotationScalingUnit, object(map[string]reader{
 			"vCPUs": readCPU(&s.CPU.Step, MinCPU, MaxCPU), "mem": readSlots(&s.Memory.Step, g, g.Memory(1), maxMemory),
 		}, nil)),
@@ -96,7 +99,8 @@ func (vm *VirtualMachine) autoscalingWarnings() (warnings []string) {
 	for _, key := range slices.Sorted(maps.Keys(vm.Annotations)) {
 		known := []string{AnnotationBounds, AnnotationScalingUnit, AnnotationScalingConfig, AnnotationEndpointID}
 		if strings.HasPrefix(key, "autoscaling.neon.tech/") && !slices.Contains(known, key) {
-			warn("the annotation "+key, "this release reads only bounds, scaling-unit, config and billing-endpoint-id under that prefix")
+			warn("the annotation "+key,
+				"this release reads only bounds, scaling-unit, config and billing-endpoint-id under that prefix")
 		}
 	}
 	var config map[string]json.RawMessage
@@ -125,7 +129,8 @@ func object(keys map[string]reader, ignored func(key string) bool) reader {
 			case known && !bytes.Equal(given[key], []byte("null")):
 				errs = append(errs, read(p.Child(key), given[key])...)
 			case !known && (ignored == nil || !ignored(key)):
-				errs = append(errs, field.Forbidden(p.Child(key), "no such key; there are "+strings.Join(slices.Sorted(maps.Keys(keys)), ", ")))
+				errs = append(errs,
+					field.Forbidden(p.Child(key), "no such key; there are "+strings.Join(slices.Sorted(maps.Keys(keys)), ", ")))
 			}
 		}
 		return errs

@@ -87,10 +87,12 @@ func (vm *VirtualMachine) validateAutoscaling() field.ErrorList {
 func defaultSettings(g *Guest) *scaling.Settings {
 	return &scaling.Settings{
 		CPU: scaling.Resource[units.MilliCPU]{
-			Min: g.CPUs.Min.Milli(), Max: g.CPUs.Max.Milli(), Step: units.CPU / 4, Target: 90, ShrinkAfter: units.ToMillis(15 * time.Second),
+			Min: g.CPUs.Min.Milli(), Max: g.CPUs.Max.Milli(), Step: units.CPU / 4, Target: 90,
+			ShrinkAfter: units.ToMillis(15 * time.Second),
 		},
 		Memory: scaling.Resource[units.Bytes]{
-			Min: g.Memory(g.MemorySlots.Min), Max: g.Memory(g.MemorySlots.Max), Step: g.Memory(1), Target: 75, ShrinkAfter: units.ToMillis(30 * time.Second),
+			Min: g.Memory(g.MemorySlots.Min), Max: g.Memory(g.MemorySlots.Max), Step: g.Memory(1), Target: 75,
+			ShrinkAfter: units.ToMillis(30 * time.Second),
 		},
 		Headroom:    g.Memory(1),
 		CacheTarget: 90,
@@ -132,7 +134,8 @@ func (c PostgresCaches) validate(p *field.Path) field.ErrorList {
 		}
 		return nil
 	}
-	return slices.Concat(name(p.Child("user"), c.User), name(p.Child("database"), c.Database), between(p.Child("port"), c.Port, 0, 65535))
+	return slices.Concat(name(p.Child("user"), c.User), name(p.Child("database"), c.Database),
+		between(p.Child("port"), c.Port, 0, 65535))
 }
 
 func ordered[T scaling.Amount](r scaling.Resource[T], minimum *field.Path) field.ErrorList {

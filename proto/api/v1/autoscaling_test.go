@@ -17,10 +17,15 @@ import (
 
 // scalable has from 0.25 to 4 CPUs and from 512Mi to 8Gi, and NeonVM's label.
 func scalable(annotations map[string]string) *v1.VirtualMachine {
-	vm := &v1.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Name: "db", Labels: map[string]string{v1.LabelAutoscaling: "true"}, Annotations: annotations}}
+	vm := &v1.VirtualMachine{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: "db", Labels: map[string]string{v1.LabelAutoscaling: "true"}, Annotations: annotations,
+		},
+	}
 	vm.Spec.Guest = v1.Guest{
-		CPUs: v1.CPUs{Min: 250, Max: 4000}, MemorySlotSize: resource.MustParse("512Mi"), MemorySlots: v1.MemorySlots{Min: 1, Max: 16},
-		RootDisk: v1.RootDisk{Image: "db"},
+		CPUs: v1.CPUs{Min: 250, Max: 4000}, MemorySlotSize: resource.MustParse("512Mi"),
+		MemorySlots: v1.MemorySlots{Min: 1, Max: 16},
+		RootDisk:    v1.RootDisk{Image: "db"},
 	}
 	vm.Default()
 	return vm
@@ -33,9 +38,12 @@ func TestNeonVMAnnotations(t *testing.T) {
 		v1.AnnotationScalingConfig: `{"loadAverageFractionTarget":0.8,"memoryUsageFractionTarget":0.57,"memoryTotalFractionTarget":null,"enableLFCMetrics":true}`,
 	})
 	want := &scaling.Settings{
-		CPU:      scaling.Resource[units.MilliCPU]{Min: 500, Max: 2000, Step: 500, Target: 80, ShrinkAfter: 30_000},
-		Memory:   scaling.Resource[units.Bytes]{Min: units.GiB, Max: 4 * units.GiB, Step: 2 * units.GiB, Target: 57, ShrinkAfter: 30_000},
-		Together: true, Headroom: 2 * units.GiB, CacheTarget: 90, Boost: scaling.Boost{CPU: 2000, Duration: 10_000}, Postgres: &guestapi.Postgres{},
+		CPU: scaling.Resource[units.MilliCPU]{Min: 500, Max: 2000, Step: 500, Target: 80, ShrinkAfter: 30_000},
+		Memory: scaling.Resource[units.Bytes]{
+			Min: units.GiB, Max: 4 * units.GiB, Step: 2 * units.GiB, Target: 57, ShrinkAfter: 30_000,
+		},
+		Together: true, Headroom: 2 * units.GiB, CacheTarget: 90, Boost: scaling.Boost{CPU: 2000, Duration: 10_000},
+		Postgres: &guestapi.Postgres{},
 	}
 	if diff := cmp.Diff(want, vm.AutoscalingSettings()); diff != "" {
 		t.Errorf("settings (-want +got):\n%s%v", diff, vm.Validate())
@@ -43,11 +51,15 @@ func TestNeonVMAnnotations(t *testing.T) {
 	if got := strings.Join(vm.Warnings(), "\n"); !strings.Contains(got, "enableLFCMetrics in the annotation") {
 		t.Errorf("warnings: %s", got)
 	}
-	vm.Annotations = map[string]string{"autoscaling.neon.tech/bound": "{}", v1.AnnotationScalingConfig: `{"loadAverageFractionTarget":2}`}
-	if got := strings.Join(vm.Warnings(), "\n"); !strings.Contains(got, "tech/bound has no effect") || vm.AutoscalingSettings().CPU.Target != 95 {
+	vm.Annotations = map[string]string{
+		"autoscaling.neon.tech/bound": "{}", v1.AnnotationScalingConfig: `{"loadAverageFractionTarget":2}`,
+	}
+	if got := strings.Join(vm.Warnings(), "\n"); !strings.Contains(got, "tech/bound has no effect") ||
+		vm.AutoscalingSettings().CPU.Target != 95 {
 		t.Errorf("the target is %s, with the warnings %s", vm.AutoscalingSettings().CPU.Target, got)
 	}
-	if vm.Labels[v1.LabelAutoscaling] = "false"; vm.AutoscalingSettings() != nil {
+	vm.Labels[v1.LabelAutoscaling] = "false"
+	if vm.AutoscalingSettings() != nil {
 		t.Error("the label does not turn autoscaling off")
 	}
 }
@@ -55,8 +67,12 @@ func TestNeonVMAnnotations(t *testing.T) {
 func TestSpecTakesThePlaceOfTheAnnotations(t *testing.T) {
 	vm := scalable(map[string]string{v1.AnnotationBounds: `{"max":{"cpu":1}}`})
 	vm.Labels[v1.LabelAutoMigration] = "true"
-	vm.Spec.Autoscaling = &v1.Autoscaling{Memory: v1.MemoryAutoscaling{Headroom: new(resource.MustParse("0"))}, Postgres: v1.PostgresCaches{Enabled: new(false)}}
-	if s := vm.AutoscalingSettings(); s.Together || s.CPU.Max != 4000 || s.Memory.Step != 512*units.MiB || s.Headroom != 0 || s.Postgres != nil || !vm.MayMigrateToGrow() {
+	vm.Spec.Autoscaling = &v1.Autoscaling{
+		Memory:   v1.MemoryAutoscaling{Headroom: new(resource.MustParse("0"))},
+		Postgres: v1.PostgresCaches{Enabled: new(false)},
+	}
+	if s := vm.AutoscalingSettings(); s.Together || s.CPU.Max != 4000 || s.Memory.Step != 512*units.MiB ||
+		s.Headroom != 0 || s.Postgres != nil || !vm.MayMigrateToGrow() {
 		t.Errorf("settings: %+v", s)
 	}
 	if got := strings.Join(vm.Warnings(), "\n"); strings.Count(got, "spec.autoscaling takes its place") != 2 {
@@ -83,12 +99,14 @@ func TestMalformedAnnotationsAreRefusedByKey(t *testing.T) {
 		{bounds, `{"min":{"cpu":2},"max":{"cpu":1}}`, "].min.cpu: Invalid value: \"2\": must not be more than max (1)"},
 		{unit, `{"mem":"0"}`, "].mem: Invalid value"},
 		{unit, `{"vcpus":1}`, "].vcpus: Forbidden: no such key; there are mem, vCPUs"},
-		{config, `{"memoryUsageFractionTarget":75}`, "].memoryUsageFractionTarget: Invalid value: \"75\": must be a number from 0.01 to 1"},
+		{config, `{"memoryUsageFractionTarget":75}`,
+			"].memoryUsageFractionTarget: Invalid value: \"75\": must be a number from 0.01 to 1"},
 		{config, `{"loadAverageFractionTarget":"NaN"}`, "].loadAverageFractionTarget: Invalid value"},
 		{config, `{"memoryTarget":0.5}`, "].memoryTarget: Forbidden"},
 	} {
 		vm := scalable(map[string]string{c[0]: c[1]})
-		if errs := vm.Validate(); len(errs) != 1 || !strings.Contains(errs[0].Error(), c[0]) || !strings.Contains(errs[0].Error(), c[2]) || vm.AutoscalingSettings() != nil {
+		if errs := vm.Validate(); len(errs) != 1 || !strings.Contains(errs[0].Error(), c[0]) ||
+			!strings.Contains(errs[0].Error(), c[2]) || vm.AutoscalingSettings() != nil {
 			t.Errorf("%s: got %v, want one error with %q", c[1], errs, c[2])
 		}
 	}

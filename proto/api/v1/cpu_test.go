@@ -37,7 +37,8 @@ func TestBadCPUInJSON(t *testing.T) {
 	for in, want := range map[string]string{
 		`0`: "out of range", `-1`: "out of range", `"1Gi"`: "out of range", `1e30`: "out of range",
 		`0.0005`: "finer than 1m",
-		`""`:     "not a number of CPUs", `"two"`: "not a number of CPUs", `true`: "not a number of CPUs", `1e-999999999`: "not a number of CPUs",
+		`""`:     "not a number of CPUs", `"two"`: "not a number of CPUs", `true`: "not a number of CPUs",
+		`1e-999999999`: "not a number of CPUs",
 	} {
 		if err := json.Unmarshal([]byte(in), new(v1.CPU)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", in, err, want)

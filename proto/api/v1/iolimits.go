@@ -23,7 +23,8 @@ type IOLimits struct {
 	EgressBandwidth *resource.Quantity `json:"egressBandwidth,omitempty"`
 }
 
-// ConditionIOLimitsNotEnforced is present while status.ioLimits falls short of spec.ioLimits, and an attempt has failed.
+// ConditionIOLimitsNotEnforced is present while status.ioLimits falls short of spec.ioLimits, and an attempt
+// has failed.
 const ConditionIOLimitsNotEnforced = "IOLimitsNotEnforced"
 
 // Below the least of these a guest hardly boots.
@@ -37,7 +38,8 @@ func (l *IOLimits) validate(p *field.Path) (errs field.ErrorList) {
 		return nil
 	}
 	if l.DiskIOPS != 0 && (l.DiskIOPS < leastIOPS || l.DiskIOPS > mostIOPS) {
-		errs = append(errs, field.Invalid(p.Child("diskIOPS"), l.DiskIOPS, fmt.Sprintf("must be from %d to %d, or 0 for no limit", leastIOPS, mostIOPS)))
+		errs = append(errs, field.Invalid(p.Child("diskIOPS"), l.DiskIOPS,
+			fmt.Sprintf("must be from %d to %d, or 0 for no limit", leastIOPS, mostIOPS)))
 	}
 	return slices.Concat(errs,
 		validateBandwidth(p.Child("diskBandwidth"), l.DiskBandwidth),
@@ -53,5 +55,6 @@ func validateBandwidth(p *field.Path, q *resource.Quantity) field.ErrorList {
 	if q == nil || q.IsZero() || q.CmpInt64(int64(leastBandwidth)) >= 0 && q.CmpInt64(int64(mostBandwidth)) <= 0 {
 		return nil
 	}
-	return field.ErrorList{field.Invalid(p, q.String(), fmt.Sprintf("must be from %s to %s (bytes a second), or 0 for no limit", leastBandwidth, mostBandwidth))}
+	return field.ErrorList{field.Invalid(p, q.String(),
+		fmt.Sprintf("must be from %s to %s (bytes a second), or 0 for no limit", leastBandwidth, mostBandwidth))}
 }

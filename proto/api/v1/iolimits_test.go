@@ -12,7 +12,9 @@ import (
 func TestIOLimitsAreZeroOrWithinBounds(t *testing.T) {
 	q := func(text string) *resource.Quantity { return new(resource.MustParse(text)) }
 	for want, l := range map[string]IOLimits{
-		"[]":                                    {DiskIOPS: 10, DiskBandwidth: q("128Ki"), IngressBandwidth: q("1Ti"), EgressBandwidth: q("0")},
+		"[]": {
+			DiskIOPS: 10, DiskBandwidth: q("128Ki"), IngressBandwidth: q("1Ti"), EgressBandwidth: q("0"),
+		},
 		"diskIOPS: Invalid value: -1: must be":  {DiskIOPS: -1},
 		"diskIOPS: Invalid value: 9: must be":   {DiskIOPS: 9},
 		`diskBandwidth: Invalid value: "100"`:   {DiskBandwidth: q("100")},

@@ -50,8 +50,10 @@ func TestFittedSettingsAreValidForAnyGuest(t *testing.T) {
 		g.CPUs.Max, g.MemorySlots.Max = g.CPUs.Min+CPU(random.IntN(4000)), g.MemorySlots.Min+random.Int32N(8)
 		leastCPU, least := cpu(), memory()
 		a := Autoscaling{
-			CPU:    CPUAutoscaling{Min: leastCPU, Max: leastCPU + cpu(), Step: cpu()},
-			Memory: MemoryAutoscaling{Min: new(Quantity(least)), Max: new(Quantity(least + memory()/8)), Headroom: new(Quantity(memory()))},
+			CPU: CPUAutoscaling{Min: leastCPU, Max: leastCPU + cpu(), Step: cpu()},
+			Memory: MemoryAutoscaling{
+				Min: new(Quantity(least)), Max: new(Quantity(least + memory()/8)), Headroom: new(Quantity(memory())),
+			},
 		}
 		if _, errs := a.Fit(&g).settings(&g); len(errs) > 0 {
 			t.Fatalf("%+v for %+v: %v", a, g, errs)

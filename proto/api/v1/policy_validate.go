@@ -34,7 +34,8 @@ func (p *ScalingPolicy) Validate() field.ErrorList {
 	s, path := &p.Spec, field.NewPath("spec")
 	errs := slices.Concat(
 		validateMeta(&p.ObjectMeta, validation.DNS1123SubdomainMaxLength),
-		metavalidation.ValidateLabelSelector(s.Selector, metavalidation.LabelSelectorValidationOptions{}, path.Child("selector")),
+		metavalidation.ValidateLabelSelector(s.Selector, metavalidation.LabelSelectorValidationOptions{},
+			path.Child("selector")),
 		oneOf(path.Child("mode"), s.Mode, ModeObserve, ModeRecommend, ModeOneShot, ModeCanary, ModeAuto),
 		s.Autoscaling.validateForAnyVM(path.Child("autoscaling")),
 		oneOf(path.Child("whenNoRoom"), s.WhenNoRoom, NoRoomWait, NoRoomMigrate, NoRoomRestart),
@@ -67,7 +68,8 @@ func (a *Autoscaling) validateForAnyVM(p *field.Path) field.ErrorList {
 	}
 	_, errs := whole.settings(&widest)
 	if a.Enabled != nil && !*a.Enabled {
-		errs = append(errs, field.Forbidden(p.Child("enabled"), "a policy turns autoscaling off with mode Observe or Recommend"))
+		errs = append(errs,
+			field.Forbidden(p.Child("enabled"), "a policy turns autoscaling off with mode Observe or Recommend"))
 	}
 	if a.MigrateToGrow != nil {
 		errs = append(errs, field.Forbidden(p.Child("migrateToGrow"), "a policy says that with spec.whenNoRoom"))

@@ -14,8 +14,10 @@ func (vm *VirtualMachine) Warnings() []string {
 	warn(len(s.Guest.RootDisk.Execute) > 0, "spec.guest.rootDisk.execute", "use spec.guest.command")
 	warn(s.QMP != 0, "spec.qmp", "Bellows opens no QMP port")
 	warn(s.QMPManual != 0, "spec.qmpManual", "Bellows opens no QMP port")
-	warn(s.ExtraNetwork != nil && s.ExtraNetwork.MultusNetwork != "", "spec.extraNetwork.multusNetwork", "Bellows brings its own overlay")
-	warn(s.Overcommit != nil && s.ServiceClass == Guaranteed, "spec.overcommit", "the class Guaranteed has its whole maximum reserved")
+	warn(s.ExtraNetwork != nil && s.ExtraNetwork.MultusNetwork != "", "spec.extraNetwork.multusNetwork",
+		"Bellows brings its own overlay")
+	warn(s.Overcommit != nil && s.ServiceClass == Guaranteed, "spec.overcommit",
+		"the class Guaranteed has its whole maximum reserved")
 	return append(warnings, vm.autoscalingWarnings()...)
 }
 
@@ -23,7 +25,8 @@ func (vm *VirtualMachine) Warnings() []string {
 // which the VM would not be the one that was asked for.
 func (vm *VirtualMachine) Unsupported() field.ErrorList {
 	if vm.Spec.TargetArchitecture == ARM64 {
-		return field.ErrorList{field.Forbidden(field.NewPath("spec", "targetArchitecture"), "this release runs only amd64 guests")}
+		return field.ErrorList{field.Forbidden(field.NewPath("spec", "targetArchitecture"),
+			"this release runs only amd64 guests")}
 	}
 	return nil
 }

@@ -57,7 +57,8 @@ func (m *VirtualMachineMigration) Validate() field.ErrorList {
 		between(p.Child("completionTimeout"), s.CompletionTimeout, 1, maxGraceSeconds),
 	)
 	if s.MaxBandwidth.CmpInt64(1<<10) < 0 {
-		errs = append(errs, field.Invalid(p.Child("maxBandwidth"), s.MaxBandwidth.String(), "must be at least 1Ki (bytes a second)"))
+		errs = append(errs,
+			field.Invalid(p.Child("maxBandwidth"), s.MaxBandwidth.String(), "must be at least 1Ki (bytes a second)"))
 	}
 	return errs
 }

@@ -37,7 +37,8 @@ func (s *VirtualMachineSpec) validateDisks(p *field.Path) (errs field.ErrorList)
 			errs = append(errs, field.Duplicate(at.Child("name"), d.Name))
 		}
 		samePath := func(other string) bool { return path.Clean(other) == path.Clean(d.MountPath) }
-		if slices.ContainsFunc(before, func(o Disk) bool { return samePath(o.MountPath) }) || s.TLS != nil && samePath(s.TLS.MountPath) {
+		if slices.ContainsFunc(before, func(o Disk) bool { return samePath(o.MountPath) }) ||
+			s.TLS != nil && samePath(s.TLS.MountPath) {
 			errs = append(errs, field.Duplicate(at.Child("mountPath"), d.MountPath))
 		}
 		if c := d.PersistentVolumeClaim; c != nil && slices.ContainsFunc(before, func(o Disk) bool {
@@ -50,7 +51,8 @@ func (s *VirtualMachineSpec) validateDisks(p *field.Path) (errs field.ErrorList)
 		}
 	}
 	if drives > maxDrives {
-		errs = append(errs, field.Forbidden(p, fmt.Sprintf("a VM may have %d emptyDisks and claims together, and this has %d", maxDrives, drives)))
+		errs = append(errs, field.Forbidden(p,
+			fmt.Sprintf("a VM may have %d emptyDisks and claims together, and this has %d", maxDrives, drives)))
 	}
 	return errs
 }
@@ -82,7 +84,8 @@ func (d *Disk) validate(p *field.Path) field.ErrorList {
 		source(objectName(p.Child("persistentVolumeClaim", "claimName"), c.ClaimName))
 	}
 	if sources != 1 {
-		errs = append(errs, field.Invalid(p, d.Name, "needs exactly one of emptyDisk, configMap, secret, tmpfs and persistentVolumeClaim"))
+		errs = append(errs,
+			field.Invalid(p, d.Name, "needs exactly one of emptyDisk, configMap, secret, tmpfs and persistentVolumeClaim"))
 	}
 	if d.Watch != nil && *d.Watch && d.ConfigMap == nil && d.Secret == nil {
 		errs = append(errs, field.Forbidden(p.Child("watch"), "only a configMap or a secret can be watched"))
@@ -98,9 +101,12 @@ func validateItems(p *field.Path, items []corev1.KeyToPath, defaultMode *int32) 
 		clean := path.Clean(item.Path)
 		if !fs.ValidPath(clean) || clean == "." || strings.HasPrefix(clean, "..") || strings.ContainsRune(clean, 0) ||
 			slices.Contains(strings.Split(item.Path, "/"), "..") {
-			errs = append(errs, field.Invalid(at.Child("path"), item.Path, "must be a relative path that neither starts with .. nor has it as a part"))
+			errs = append(errs, field.Invalid(at.Child("path"), item.Path,
+				"must be a relative path that neither starts with .. nor has it as a part"))
 		}
-		if slices.ContainsFunc(items, func(o corev1.KeyToPath) bool { return strings.HasPrefix(path.Clean(o.Path), clean+"/") }) {
+		if slices.ContainsFunc(items, func(o corev1.KeyToPath) bool {
+			return strings.HasPrefix(path.Clean(o.Path), clean+"/")
+		}) {
 			errs = append(errs, field.Invalid(at.Child("path"), item.Path, "is also the directory of another item"))
 		}
 	}
@@ -109,7 +115,8 @@ func validateItems(p *field.Path, items []corev1.KeyToPath, defaultMode *int32) 
 
 func fileMode(p *field.Path, mode *int32) field.ErrorList {
 	if mode != nil && (*mode < 0 || *mode > 0o777) {
-		return field.ErrorList{field.Invalid(p, *mode, "must be from 0 to 0777; write octal with a leading 0, as in 0644, which is 420 in JSON")}
+		return field.ErrorList{field.Invalid(p, *mode,
+			"must be from 0 to 0777; write octal with a leading 0, as in 0644, which is 420 in JSON")}
 	}
 	return nil
 }
@@ -123,7 +130,8 @@ func diskSize(p *field.Path, q *resource.Quantity, least units.Bytes) field.Erro
 
 func objectName(p *field.Path, name string) field.ErrorList {
 	if name != "" && len(validation.IsDNS1123Subdomain(name)) > 0 {
-		return field.ErrorList{field.Invalid(p, name, "use lower-case letters, digits, '-' and '.', with a letter or digit at each end")}
+		return field.ErrorList{field.Invalid(p, name,
+			"use lower-case letters, digits, '-' and '.', with a letter or digit at each end")}
 	}
 	return required(p, name)
 }

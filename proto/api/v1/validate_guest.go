@@ -122,7 +122,8 @@ func (g *Guest) validateWorkload(p *field.Path) field.ErrorList {
 		}
 	}
 	if total > maxWorkloadText {
-		errs = append(errs, field.Forbidden(p, fmt.Sprintf("command, args and env hold %d bytes; the limit is %s", total, maxWorkloadText)))
+		errs = append(errs,
+			field.Forbidden(p, fmt.Sprintf("command, args and env hold %d bytes; the limit is %s", total, maxWorkloadText)))
 	}
 	return errs
 }
@@ -151,12 +152,15 @@ func validatePorts(ports []Port, p *field.Path) field.ErrorList {
 
 func (g *Guest) validateKernel(p *field.Path) field.ErrorList {
 	var errs field.ErrorList
-	if line := g.AppendKernelCmdline; line != nil && (len(*line) > maxCmdline || strings.ContainsFunc(strings.TrimSpace(*line), unicode.IsControl)) {
-		errs = append(errs, field.Invalid(p.Child("appendKernelCmdline"), *line, fmt.Sprintf("must be one line of at most %d bytes", maxCmdline)))
+	if line := g.AppendKernelCmdline; line != nil &&
+		(len(*line) > maxCmdline || strings.ContainsFunc(strings.TrimSpace(*line), unicode.IsControl)) {
+		errs = append(errs, field.Invalid(p.Child("appendKernelCmdline"), *line,
+			fmt.Sprintf("must be one line of at most %d bytes", maxCmdline)))
 	}
 	if ratio := g.MemhpAutoMovableRatio; ratio != nil {
 		if _, err := strconv.ParseUint(*ratio, 10, 16); err != nil {
-			errs = append(errs, field.Invalid(p.Child("memhpAutoMovableRatio"), *ratio, `must be a whole percentage such as "401"`))
+			errs = append(errs,
+				field.Invalid(p.Child("memhpAutoMovableRatio"), *ratio, `must be a whole percentage such as "401"`))
 		}
 	}
 	if g.Settings == nil {

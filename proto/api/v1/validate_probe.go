@@ -17,7 +17,9 @@ func (g *Guest) PortNumber(port intstr.IntOrString) int32 {
 	if port.Type == intstr.Int {
 		return port.IntVal
 	}
-	if i := slices.IndexFunc(g.Ports, func(p Port) bool { return p.Name != "" && p.Name == port.StrVal && p.Protocol != corev1.ProtocolUDP }); i >= 0 {
+	if i := slices.IndexFunc(g.Ports, func(p Port) bool {
+		return p.Name != "" && p.Name == port.StrVal && p.Protocol != corev1.ProtocolUDP
+	}); i >= 0 {
 		return g.Ports[i].Port
 	}
 	return 0
@@ -32,7 +34,8 @@ func (g *Guest) validateProbe(p *field.Path) (errs field.ErrorList) {
 	address := func(p *field.Path, host string, port intstr.IntOrString) {
 		handlers++
 		if number := g.PortNumber(port); number < 1 || number > 65535 {
-			errs = append(errs, field.Invalid(p.Child("port"), port.String(), "must be from 1 to 65535, or the name of a TCP port in spec.guest.ports"))
+			errs = append(errs, field.Invalid(p.Child("port"), port.String(),
+				"must be from 1 to 65535, or the name of a TCP port in spec.guest.ports"))
 		}
 		if host != "" {
 			errs = append(errs, field.Forbidden(p.Child("host"), "a probe goes only to the guest"))
@@ -46,7 +49,8 @@ func (g *Guest) validateProbe(p *field.Path) (errs field.ErrorList) {
 		address(p.Child("tcpSocket"), t.Host, t.Port)
 	}
 	if h, at := probe.HTTPGet, p.Child("httpGet"); h != nil {
-		if address(at, h.Host, h.Port); h.Scheme != "" {
+		address(at, h.Host, h.Port)
+		if h.Scheme != "" {
 			errs = append(errs, oneOf(at.Child("scheme"), h.Scheme, corev1.URISchemeHTTP, corev1.URISchemeHTTPS)...)
 		}
 		for i, header := range h.HTTPHeaders {

@@ -92,7 +92,8 @@ func TestMissingBoundsFollowTheOthers(t *testing.T) {
 	} {
 		var vm v1.VirtualMachine
 		vm.Spec.Guest.CPUs = given
-		if vm.Default(); vm.Spec.Guest.CPUs != want {
+		vm.Default()
+		if vm.Spec.Guest.CPUs != want {
 			t.Errorf("%+v became %+v, want %+v", given, vm.Spec.Guest.CPUs, want)
 		}
 	}
@@ -155,10 +156,13 @@ func TestOneSpoiledField(t *testing.T) {
 		{"disks[0].name", "disks: [{name: " + strings.Repeat("a", 33) + ", mountPath: /a, " + tmpfs + "}]"},
 		{"disks[0].mountPath", "disks: [{name: a, mountPath: /proc/a, " + tmpfs + "}]"},
 		{"disks[0].emptyDisk.size", "disks: [{name: a, mountPath: /a, emptyDisk: {size: 1Mi}}]"},
-		{"disks[0].secret.items[0].path", "disks: [{name: a, mountPath: /a, secret: {secretName: s, items: [{key: k, path: a/../../b}]}}]"},
+		{"disks[0].secret.items[0].path",
+			"disks: [{name: a, mountPath: /a, secret: {secretName: s, items: [{key: k, path: a/../../b}]}}]"},
 		{"disks[0].configMap.defaultMode", "disks: [{name: a, mountPath: /a, configMap: {name: c, defaultMode: 644}}]"},
-		{"disks[0].persistentVolumeClaim.claimName", "disks: [{name: a, mountPath: /a, persistentVolumeClaim: {claimName: ../c}}]"},
-		{"disks[1].persistentVolumeClaim.claimName", "disks: [{name: a, mountPath: /a, persistentVolumeClaim: {claimName: c}}, {name: b, mountPath: /b, persistentVolumeClaim: {claimName: c}}]"},
+		{"disks[0].persistentVolumeClaim.claimName",
+			"disks: [{name: a, mountPath: /a, persistentVolumeClaim: {claimName: ../c}}]"},
+		{"disks[1].persistentVolumeClaim.claimName", "disks: [{name: a, mountPath: /a, persistentVolumeClaim: {claimName: " +
+			"c}}, {name: b, mountPath: /b, persistentVolumeClaim: {claimName: c}}]"},
 		{"guest.readinessProbe", "guest: {readinessProbe: {periodSeconds: 1}}"},
 		{"guest.readinessProbe.tcpSocket.port", "guest: {readinessProbe: {tcpSocket: {port: nowhere}}}"},
 		{"guest.readinessProbe.httpGet.host", "guest: {readinessProbe: {httpGet: {port: 80, host: example.com}}}"},
@@ -195,7 +199,8 @@ func TestOneSpoiledField(t *testing.T) {
 func TestNames(t *testing.T) {
 	for name, want := range map[string][]string{
 		"db-1.a": nil, strings.Repeat("a", 63): nil,
-		"": {"metadata.name"}, "DB": {"metadata.name"}, "../db": {"metadata.name"}, strings.Repeat("a", 64): {"metadata.name"},
+		"": {"metadata.name"}, "DB": {"metadata.name"}, "../db": {"metadata.name"},
+		strings.Repeat("a", 64): {"metadata.name"},
 	} {
 		vm := vmWith(t, "")
 		vm.Name = name
@@ -210,7 +215,8 @@ func TestAllErrorsAtOnce(t *testing.T) {
 	vm := vmWith(t, `restartPolicy: x, guest: {cpus: {use: 9}, memorySlotSize: 1G, rootDisk: {image: ""}}`)
 	vm.Name = "DB"
 	wantFields(t, vm.Validate(),
-		"metadata.name", "spec.guest.cpus.use", "spec.guest.memorySlotSize", "spec.guest.rootDisk.image", "spec.restartPolicy")
+		"metadata.name", "spec.guest.cpus.use", "spec.guest.memorySlotSize",
+		"spec.guest.rootDisk.image", "spec.restartPolicy")
 }
 
 func TestFixedFields(t *testing.T) {
@@ -244,7 +250,8 @@ func TestUpdate(t *testing.T) {
 
 func TestUnsupported(t *testing.T) {
 	wantFields(t, vmWith(t, "guest: {settings: {sysctl: [a=1]}}").Unsupported())
-	vm := vmWith(t, "disks: [{}], tls: {}, initScript: a, targetArchitecture: arm64, guest: {kernelImage: k, settings: {swap: 1Gi}}")
+	vm := vmWith(t,
+		"disks: [{}], tls: {}, initScript: a, targetArchitecture: arm64, guest: {kernelImage: k, settings: {swap: 1Gi}}")
 	wantFields(t, vm.Unsupported(), "spec.targetArchitecture")
 }
 

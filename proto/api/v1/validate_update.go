@@ -11,7 +11,8 @@ func (vm *VirtualMachine) ValidateUpdate(old *VirtualMachine) field.ErrorList {
 	s, was := &vm.Spec, &old.Spec
 	fixed := func(now, before any, path ...string) {
 		if !equality.Semantic.DeepEqual(now, before) {
-			errs = append(errs, field.Forbidden(field.NewPath("spec", path...), "is fixed after creation: make a new VM to change it"))
+			errs = append(errs,
+				field.Forbidden(field.NewPath("spec", path...), "is fixed after creation: make a new VM to change it"))
 		}
 	}
 	fixed(s.Guest.CPUs.Min, was.Guest.CPUs.Min, "guest", "cpus", "min")
@@ -43,5 +44,6 @@ func (m *VirtualMachineMigration) ValidateUpdate(old *VirtualMachineMigration) f
 	if equality.Semantic.DeepEqual(m.Spec, old.Spec) {
 		return nil
 	}
-	return field.ErrorList{field.Forbidden(field.NewPath("spec"), "is fixed after creation: delete this migration and make a new one")}
+	return field.ErrorList{field.Forbidden(field.NewPath("spec"),
+		"is fixed after creation: delete this migration and make a new one")}
 }

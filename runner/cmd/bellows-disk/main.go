@@ -14,7 +14,8 @@ import (
 
 func main() {
 	kernel := flag.Bool("kernel", false, "offer the image's kernel, not its disk")
-	if flag.Parse(); flag.NArg() != 1 {
+	flag.Parse()
+	if flag.NArg() != 1 {
 		log.Fatal("usage: bellows-disk [-kernel] SOCKET")
 	}
 	item := basedisk.RootDisk

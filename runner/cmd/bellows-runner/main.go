@@ -22,12 +22,14 @@ func main() {
 	flag.StringVar(&o.BaseSocket, "base-socket", "", "where bellows-disk offers the VM image, in place of -base")
 	flag.StringVar(&o.KernelDir, "kernel", "", "the directory of a guest kernel")
 	flag.StringVar(&o.KernelSocket, "kernel-socket", "", "where bellows-disk offers a kernel to boot in place of -kernel")
-	flag.StringVar(&o.SSHDir, "ssh-dir", "", "the directory of ssh-publickey, the key that may log in through -connect-ssh")
+	flag.StringVar(&o.SSHDir, "ssh-dir", "",
+		"the directory of ssh-publickey, the key that may log in through -connect-ssh")
 	flag.StringVar(&o.Agent, "agent", "", "the guest agent")
 	flag.StringVar(&o.QEMU, "qemu", "qemu-system-x86_64", "QEMU")
 	flag.StringVar(&o.FinalFile, "final-file", "", "where to write how the VM ended (default: in the runner's directory)")
 	flag.BoolVar(&o.ReceiveOnly, "receive-only", false, "take the VM from a migration, and never boot it")
-	flag.BoolVar(&o.ShareUserfaultfd, "share-userfaultfd", false, "in a container only: open its /dev/userfaultfd to QEMU, for a post-copy migration")
+	flag.BoolVar(&o.ShareUserfaultfd, "share-userfaultfd", false,
+		"in a container only: open its /dev/userfaultfd to QEMU, for a post-copy migration")
 	flag.IntVar(&o.ControlPort, "control-port", 0, "also serve on this port, under mutual TLS")
 	flag.StringVar(&o.TLSDir, "tls-dir", "", "the directory of tls.crt, tls.key and ca.crt, for -control-port")
 	flag.IntVar(&o.HealthPort, "health-port", 0, "answer readiness probes on this port")

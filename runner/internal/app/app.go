@@ -45,10 +45,12 @@ func Run(o Options) error {
 		defer func() { runtime.KeepAlive(base) }()
 		o.Base = filepath.Join(o.Dir, "base.qcow2")
 		o.AwaitBase = func(ctx context.Context) (err error) {
-			if base, err = basedisk.Take(ctx, o.BaseSocket); err != nil {
+			base, err = basedisk.Take(ctx, o.BaseSocket)
+			if err != nil {
 				return err
 			}
-			return errors.Join(os.Symlink(base.Path(), o.Base), os.WriteFile(o.Base+runnerapi.DigestSuffix, []byte(base.Digest), 0o600))
+			return errors.Join(os.Symlink(base.Path(), o.Base),
+				os.WriteFile(o.Base+runnerapi.DigestSuffix, []byte(base.Digest), 0o600))
 		}
 	}
 	if o.KernelSocket != "" {

@@ -137,9 +137,12 @@ func (s *Scaler) Explain() runnerapi.Explanation {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e := s.state.Explain(s.settings)
-	if e.Time, e.Decisions = time.Now(), s.decisions; s.held {
+	e.Time, e.Decisions = time.Now(), s.decisions
+	if s.held {
 		const why = "it is being migrated"
-		e.CPU, e.Memory = runnerapi.Reasons{NotLarger: why, NotSmaller: why}, runnerapi.Reasons{NotLarger: why, NotSmaller: why}
+		e.CPU, e.Memory = runnerapi.Reasons{
+			NotLarger: why, NotSmaller: why,
+		}, runnerapi.Reasons{NotLarger: why, NotSmaller: why}
 	}
 	if s.waiting {
 		e.Memory.NotLarger += "; the workload waits for memory meanwhile"
@@ -155,15 +158,20 @@ func (s *Scaler) step(happened func(*policy.Input)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var in policy.Input
-	if happened(&in); s.held || s.ctx.Err() != nil {
+	happened(&in)
+	if s.held || s.ctx.Err() != nil {
 		return
 	}
-	in.Now, in.Settings, in.BootMemory, in.Grant, in.Restarts = time.Since(s.zero), s.settings, s.BootMemory, s.grant, s.Agent.State.Get().Restarts
+	in.Now, in.Settings, in.BootMemory, in.Grant, in.Restarts = time.Since(s.zero), s.settings, s.BootMemory, s.grant,
+		s.Agent.State.Get().Restarts
 	var out policy.Output
 	s.state, out = policy.Step(s.state, in)
 
 	if out.Decision != nil {
-		d := runnerapi.Decision{From: s.state.Has(), To: s.state.Wanted(), Reason: out.Decision.Reason, Message: out.Decision.Message, Decided: time.Now()}
+		d := runnerapi.Decision{
+			From: s.state.Has(), To: s.state.Wanted(), Reason: out.Decision.Reason,
+			Message: out.Decision.Message, Decided: time.Now(),
+		}
 		if in.Signals != nil {
 			d.Signal = began
 		}
@@ -176,14 +184,16 @@ func (s *Scaler) step(happened func(*policy.Input)) {
 		s.Order.Set(order)
 	}
 	s.Ceiling(s.state.Ceiling(&s.settings))
-	if scaling.Latest = s.decisions.latest(); scaling != s.reported {
+	scaling.Latest = s.decisions.latest()
+	if scaling != s.reported {
 		s.reported = scaling
 		s.Report(scaling)
 	}
 	if out.Kill {
 		go s.kill(s.state.Load.Activity.OOMKills)
 	}
-	if s.timer.Stop(); out.Next > 0 {
+	s.timer.Stop()
+	if out.Next > 0 {
 		s.timer.Reset(out.Next - in.Now)
 	}
 }

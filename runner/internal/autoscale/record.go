@@ -22,7 +22,8 @@ func (r record) latest() *runnerapi.Decision {
 }
 
 func (r record) add(d runnerapi.Decision) record {
-	if d.Number = 1; len(r) > 0 {
+	d.Number = 1
+	if len(r) > 0 {
 		d.Number += r.latest().Number
 	}
 	return append(slices.Clone(r[max(len(r)-kept+1, 0):]), d)
@@ -49,7 +50,8 @@ func (r record) resized(target runnerapi.Size, plugged, now time.Time, failure *
 			continue
 		}
 		r = slices.Clone(r)
-		if r[i].Plugged, r[i].Failure = plugged, failure; failure == nil {
+		r[i].Plugged, r[i].Failure = plugged, failure
+		if failure == nil {
 			r[i].Confirmed = now
 		}
 		break

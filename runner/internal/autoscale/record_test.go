@@ -18,10 +18,12 @@ func TestADecisionEndsOnlyWithItsOwnSize(t *testing.T) {
 		t.Errorf("a part of the size changed the decision: %+v", partly)
 	}
 	done := partly.granted(gi(5), at(4)).resized(gi(4), at(5), at(6), nil)
-	if d := done.latest(); d.Granted != at(4) || d.Plugged != at(5) || d.Confirmed != at(6) || !done[0].Confirmed.IsZero() {
+	if d := done.latest(); d.Granted != at(4) || d.Plugged != at(5) || d.Confirmed != at(6) ||
+		!done[0].Confirmed.IsZero() {
 		t.Errorf("got %+v", done)
 	}
-	if d := before.resized(gi(3), at(2), at(3), &runnerapi.Problem{}).latest(); d.Failure == nil || !d.Confirmed.IsZero() || before.latest().Failure != nil {
+	if d := before.resized(gi(3), at(2), at(3), &runnerapi.Problem{}).
+		latest(); d.Failure == nil || !d.Confirmed.IsZero() || before.latest().Failure != nil {
 		t.Errorf("after a failure: %+v, and before it: %+v", d, before)
 	}
 }

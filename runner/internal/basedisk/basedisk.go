@@ -39,9 +39,12 @@ type Item struct {
 var (
 	RootDisk = Item{
 		path: vmimage.DiskPath, digestPath: vmimage.DigestPath,
-		ifMissing: "the image is not a VM image, as it has no " + vmimage.DiskPath + ": make one from it with vm-builder --src IMAGE --dst NAME --push",
+		ifMissing: "the image is not a VM image, as it has no " + vmimage.DiskPath +
+			": make one from it with vm-builder --src IMAGE --dst NAME --push",
 	}
-	Kernel = Item{path: "/vmlinuz", ifMissing: "the image in spec.guest.kernelImage has no /vmlinuz: copy the kernel to that path"}
+	Kernel = Item{
+		path: "/vmlinuz", ifMissing: "the image in spec.guest.kernelImage has no /vmlinuz: copy the kernel to that path",
+	}
 )
 
 // Offer hands an item and its digest to the runner that connects to socket, or tells it why

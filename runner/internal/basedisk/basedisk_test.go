@@ -30,7 +30,8 @@ func handOver(t *testing.T, item Item, dir string) (*Disk, error) {
 func TestTheDiskArrivesAsAnOpenFile(t *testing.T) {
 	dir := t.TempDir()
 	disk := filepath.Join(dir, "disk")
-	if err := errors.Join(os.WriteFile(disk, []byte("blocks"), 0o600), os.WriteFile(filepath.Join(dir, "digest"), []byte("sha256:1"), 0o600)); err != nil {
+	if err := errors.Join(os.WriteFile(disk, []byte("blocks"), 0o600),
+		os.WriteFile(filepath.Join(dir, "digest"), []byte("sha256:1"), 0o600)); err != nil {
 		t.Fatal(err)
 	}
 	d, err := handOver(t, RootDisk, dir)
@@ -43,13 +44,15 @@ func TestTheDiskArrivesAsAnOpenFile(t *testing.T) {
 }
 
 func TestAMissingDiskSaysToRunVMBuilder(t *testing.T) {
-	if _, err := handOver(t, RootDisk, t.TempDir()); err == nil || !strings.Contains(err.Error(), "make one from it with vm-builder") {
+	if _, err := handOver(t, RootDisk, t.TempDir()); err == nil ||
+		!strings.Contains(err.Error(), "make one from it with vm-builder") {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestAMissingKernelNamesTheField(t *testing.T) {
-	if _, err := handOver(t, Kernel, t.TempDir()); err == nil || !strings.Contains(err.Error(), "kernelImage has no /vmlinuz") {
+	if _, err := handOver(t, Kernel, t.TempDir()); err == nil ||
+		!strings.Contains(err.Error(), "kernelImage has no /vmlinuz") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -51,7 +51,8 @@ func (t *Tail) Follow(ctx context.Context, w io.Writer) {
 	var sent int64
 	for c := range t.content.Follow(ctx) {
 		fresh := c.data[max(int64(len(c.data))-(c.end-sent), 0):]
-		if sent = c.end; len(fresh) == 0 {
+		sent = c.end
+		if len(fresh) == 0 {
 			continue
 		}
 		if _, err := w.Write(fresh); err != nil {

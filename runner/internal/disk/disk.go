@@ -59,7 +59,8 @@ func (r Root) Open(ctx context.Context, size units.Bytes) (Files, error) {
 			return files, err
 		}
 		files.Close()
-		const alone = `json:{"driver":"qcow2","backing":null,"file":{"driver":"file","filename":"` + runnerapi.RootDiskFile + `"}}`
+		const alone = `json:{"driver":"qcow2","backing":null,"file":{"driver":"file","filename":"` +
+			runnerapi.RootDiskFile + `"}}`
 		if err := r.qemuImg(ctx, "resize", "-q", alone, strconv.FormatInt(int64(size), 10)); err != nil {
 			return Files{}, fmt.Errorf("grow the root disk: %w", err)
 		}
@@ -127,10 +128,12 @@ func (r Root) qemuImg(ctx context.Context, args ...string) error {
 }
 
 func (r Root) open(overlay string) (f Files, err error) {
-	if f.Base, _, err = openQcow2(r.Base, os.O_RDONLY); err != nil {
+	f.Base, _, err = openQcow2(r.Base, os.O_RDONLY)
+	if err != nil {
 		return Files{}, err
 	}
-	if f.Overlay, f.Size, err = openQcow2(overlay, os.O_RDWR); err != nil {
+	f.Overlay, f.Size, err = openQcow2(overlay, os.O_RDWR)
+	if err != nil {
 		f.Base.Close()
 		return Files{}, err
 	}

@@ -50,7 +50,9 @@ func (d Drives) Discard() { _ = os.RemoveAll(d.scratch()) }
 // Open makes the drives to boot with.
 func (d Drives) Open(ctx context.Context, capacities map[string]units.Bytes) (Opened, error) {
 	d.Discard()
-	return d.open(os.O_CREATE|os.O_EXCL, func(disk runnerapi.Disk, f *os.File) error { return format(ctx, f, disk.Quotas, true) },
+	return d.open(os.O_CREATE|os.O_EXCL, func(disk runnerapi.Disk, f *os.File) error {
+		return format(ctx, f, disk.Quotas, true)
+	},
 		func(disk runnerapi.Disk) error { return prepareVolume(ctx, disk, capacities[disk.Name]) })
 }
 
@@ -64,16 +66,20 @@ func (d Drives) OpenIncoming(offered []qemu.Drive) (Opened, error) {
 func (d Drives) Reopen(had []qemu.Drive) (Opened, error) { return d.openSame(0, had) }
 
 func (d Drives) openSame(create int, had []qemu.Drive) (Opened, error) {
-	o, err := d.open(create, func(runnerapi.Disk, *os.File) error { return nil }, func(runnerapi.Disk) error { return nil })
+	o, err := d.open(create, func(runnerapi.Disk, *os.File) error { return nil },
+		func(runnerapi.Disk) error { return nil })
 	if err == nil && !slices.Equal(o.Drives, had) {
 		o.Close()
-		return Opened{}, errors.New("the VM has other disks than this runner was told to expect, or other volumes under their names")
+		return Opened{}, errors.New("the VM has other disks than this runner was told to expect, " +
+			"or other volumes under their names")
 	}
 	return o, err
 }
 
 // open takes the flags that create a file, or none.
-func (d Drives) open(create int, fill func(runnerapi.Disk, *os.File) error, prepare func(runnerapi.Disk) error) (o Opened, err error) {
+func (d Drives) open(
+	create int, fill func(runnerapi.Disk, *os.File) error, prepare func(runnerapi.Disk) error,
+) (o Opened, err error) {
 	add := func(name string, drive qemu.Drive, f *os.File, problem error) {
 		if f != nil {
 			o.Drives, o.Files = append(o.Drives, drive), append(o.Files, f)
@@ -95,7 +101,8 @@ func (d Drives) open(create int, fill func(runnerapi.Disk, *os.File) error, prep
 		case disk.Kind == runnerapi.Volume:
 			var f *os.File
 			problem := prepare(disk)
-			if drive.ReadOnly = disk.ReadOnly; problem == nil {
+			drive.ReadOnly = disk.ReadOnly
+			if problem == nil {
 				f, drive.Volume, problem = openVolume(disk)
 			}
 			add(disk.Name, drive, f, problem)

@@ -29,7 +29,8 @@ func format(ctx context.Context, f *os.File, quotas, zeroed bool) error {
 	if zeroed {
 		extended += ",assume_storage_prezeroed=1"
 	}
-	cmd := exec.CommandContext(ctx, program, "-q", "-F", "-t", "ext4", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0", "-O", features, "-E", extended, "/proc/self/fd/3")
+	cmd := exec.CommandContext(ctx, program, "-q", "-F", "-t", "ext4", "-b", "4096", "-I", "256", "-i", "16384",
+		"-m", "0", "-O", features, "-E", extended, "/proc/self/fd/3")
 	cmd.ExtraFiles = []*os.File{f}
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("make a file system: %s (%w)", bytes.TrimSpace(out), err)

@@ -30,7 +30,8 @@ func TestVirtualSize(t *testing.T) {
 		"negative size":             {header(map[int]byte{24: 0x80}), "not a qcow2 file"},
 	} {
 		size, err := virtualSize(strings.NewReader(c.data))
-		if c.refusal == "" && (err != nil || size != units.GiB) || c.refusal != "" && (err == nil || !strings.Contains(err.Error(), c.refusal)) {
+		if c.refusal == "" && (err != nil || size != units.GiB) ||
+			c.refusal != "" && (err == nil || !strings.Contains(err.Error(), c.refusal)) {
 			t.Errorf("%s: got %s, %v", name, size, err)
 		}
 	}

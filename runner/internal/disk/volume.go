@@ -77,7 +77,8 @@ func createVolume(ctx context.Context, dir string, capacity units.Bytes) error {
 			_ = os.Remove(filepath.Join(dir, name))
 		} else if name != "lost+found" && name != ".snapshot" {
 			// The workload would start afresh beside its data, and look as if it had lost them.
-			return fmt.Errorf("the volume has files (%q) that the guest would not see, since a VM keeps its disk in one file, %s: copy them into a blank volume from inside the VM", name, runnerapi.VolumeFile)
+			return fmt.Errorf("the volume has files (%q) that the guest would not see, since a VM keeps its disk in one file, "+
+				"%s: copy them into a blank volume from inside the VM", name, runnerapi.VolumeFile)
 		}
 	}
 	free, err := freeSpace(dir)
@@ -94,7 +95,8 @@ func createVolume(ctx context.Context, dir string, capacity units.Bytes) error {
 	}
 	defer os.Remove(f.Name())
 	defer f.Close()
-	if err = f.Truncate(int64(size)); err == nil {
+	err = f.Truncate(int64(size))
+	if err == nil {
 		err = format(ctx, f, false, true)
 	}
 	if err == nil {
@@ -115,13 +117,15 @@ func openVolume(d runnerapi.Disk) (f *os.File, uuid string, err error) {
 		return nil, "", err
 	}
 	if c.uuid == "" {
-		return nil, "", errors.New("the volume holds something other than an unpartitioned ext4, and is left as it is; if it holds nothing of worth, zero its first and last MiB")
+		return nil, "", errors.New("the volume holds something other than an unpartitioned ext4, and is left as it is; " +
+			"if it holds nothing of worth, zero its first and last MiB")
 	}
 	access := os.O_RDWR
 	if d.ReadOnly {
 		access = os.O_RDONLY
 	}
-	if f, err = os.OpenFile(path, access|syscall.O_DIRECT, 0); errors.Is(err, syscall.EINVAL) {
+	f, err = os.OpenFile(path, access|syscall.O_DIRECT, 0)
+	if errors.Is(err, syscall.EINVAL) {
 		f, err = os.OpenFile(path, access, 0)
 	}
 	return f, c.uuid, err

@@ -12,7 +12,10 @@ import (
 )
 
 func withVolume(t *testing.T, source string) Drives {
-	return Drives{Dir: t.TempDir(), Machine: runnerapi.Machine{Disks: []runnerapi.Disk{{Name: "data", Kind: runnerapi.Volume, Source: source}}}}
+	return Drives{
+		Dir:     t.TempDir(),
+		Machine: runnerapi.Machine{Disks: []runnerapi.Disk{{Name: "data", Kind: runnerapi.Volume, Source: source}}},
+	}
 }
 
 func openOnce(t *testing.T, d Drives) (Opened, error) {
@@ -41,7 +44,8 @@ func TestVolumeIsFormattedOnce(t *testing.T) {
 			t.Fatalf("opened %+v (%v), and then %+v (%v)", first, err1, second, err2)
 		}
 		target, err := d.OpenIncoming(first.Drives)
-		if target.Close(); err != nil {
+		target.Close()
+		if err != nil {
 			t.Error(err)
 		}
 		// A node may have another disk under the claim's name, as with a hostPath.
@@ -62,7 +66,8 @@ func TestVolumeThatIsNotBlankIsLeftAlone(t *testing.T) {
 	for offset, mark := range map[int]string{0: "XFSB", 0x10040: "_BHRfS_M", 16<<20 - 512: "EFI PART"} {
 		path, want := device(t, offset, mark)
 		_, err := openOnce(t, withVolume(t, path))
-		if got, _ := os.ReadFile(path); err == nil || !strings.Contains(err.Error(), "left as it is") || !bytes.Equal(got, want) {
+		if got, _ := os.ReadFile(path); err == nil || !strings.Contains(err.Error(), "left as it is") ||
+			!bytes.Equal(got, want) {
 			t.Errorf("%s: %v", mark, err)
 		}
 	}
@@ -81,7 +86,9 @@ func TestVolumeGrowsWithinItsRoomAndNeverShrinks(t *testing.T) {
 	if _, err := openOnce(t, d); err != nil {
 		t.Fatal(err)
 	}
-	for capacity, want := range map[units.Bytes]units.Bytes{0: 32 * units.MiB, 16 * units.MiB: 32 * units.MiB, 64 * units.MiB: 64 * units.MiB} {
+	for capacity, want := range map[units.Bytes]units.Bytes{
+		0: 32 * units.MiB, 16 * units.MiB: 32 * units.MiB, 64 * units.MiB: 64 * units.MiB,
+	} {
 		if got, err := VolumeSize(d.Machine.Disks[0], capacity); err != nil || got != want {
 			t.Errorf("with a capacity of %s: %s, %v", capacity, got, err)
 		}

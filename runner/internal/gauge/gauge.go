@@ -50,7 +50,9 @@ type Gauge struct {
 }
 
 // Hear takes signals from a guest that has those resources, and says whether to report.
-func (g Gauge) Hear(now time.Time, s guestapi.Signals, bootMemory units.Bytes, has runnerapi.Resources) (_ Gauge, report bool) {
+func (g Gauge) Hear(
+	now time.Time, s guestapi.Signals, bootMemory units.Bytes, has runnerapi.Resources,
+) (_ Gauge, report bool) {
 	if s.Activity.OOMKills > g.OOMKills {
 		g = g.Killed(now, s.Activity.OOMKills, has)
 	}
@@ -60,10 +62,12 @@ func (g Gauge) Hear(now time.Time, s guestapi.Signals, bootMemory units.Bytes, h
 	if lasted := now.Sub(g.since); first {
 		g.since, g.first = now, s.Activity
 	} else if lasted >= shortest && s.Activity.At != g.first.At {
-		g = g.add(now, min(lasted, longest), runnerapi.Size{CPU: cpuBetween(g.first, s.Activity, has.OnlineVCPUs), Memory: g.peak})
+		g = g.add(now, min(lasted, longest),
+			runnerapi.Size{CPU: cpuBetween(g.first, s.Activity, has.OnlineVCPUs), Memory: g.peak})
 		g.since, g.first, g.peak = now, s.Activity, 0
 	}
-	if report = first || g.isNews(now); report {
+	report = first || g.isNews(now)
+	if report {
 		g.reported, g.reportedAt = g.Saved, now
 	}
 	return g, report
@@ -105,7 +109,8 @@ func (g Gauge) isNews(now time.Time) bool {
 func Between(from, to guestapi.Signals, bootMemory units.Bytes, has runnerapi.Resources) runnerapi.Use {
 	most := memoryOf(has)
 	return runnerapi.Use{
-		CPU: cpuBetween(from.Activity, to.Activity, has.OnlineVCPUs), Memory: inUse(to.Memory, bootMemory, most), Cache: min(max(to.Memory.Cache, 0), most),
+		CPU: cpuBetween(from.Activity, to.Activity, has.OnlineVCPUs), Memory: inUse(to.Memory, bootMemory, most),
+		Cache: min(max(to.Memory.Cache, 0), most),
 	}
 }
 

@@ -20,9 +20,12 @@ func TestASteadyGuestIsReportedOnceAMinuteAndAKillAtOnce(t *testing.T) {
 	var s guestapi.Signals
 	reports := 0
 	for d := time.Duration(0); d < 10*time.Minute; d += guestapi.BusyInterval {
-		s.Memory.Available, s.Activity = 768*units.MiB, guestapi.Activity{At: units.ToMicros(d), CPUUsed: units.ToMicros(d / 2)}
+		s.Memory.Available, s.Activity = 768*units.MiB, guestapi.Activity{
+			At: units.ToMicros(d), CPUUsed: units.ToMicros(d / 2),
+		}
 		var report bool
-		if g, report = g.Hear(start.Add(d), s, units.GiB, has); report {
+		g, report = g.Hear(start.Add(d), s, units.GiB, has)
+		if report {
 			reports++
 		}
 	}
@@ -30,7 +33,8 @@ func TestASteadyGuestIsReportedOnceAMinuteAndAKillAtOnce(t *testing.T) {
 		t.Errorf("%d reports, and a use of %+v", reports, g.Recent)
 	}
 	s.Activity.OOMKills = 1
-	if g, report := g.Hear(start.Add(10*time.Minute), s, units.GiB, has); !report || g.OOMKills != 1 || g.History.KilledWith != units.GiB {
+	if g, report := g.Hear(start.Add(10*time.Minute), s, units.GiB, has); !report || g.OOMKills != 1 ||
+		g.History.KilledWith != units.GiB {
 		t.Errorf("after a kill: %v, %+v", report, g.Saved)
 	}
 }
@@ -53,7 +57,8 @@ func TestFloodOfKillsIsReportedOnceASecond(t *testing.T) {
 	for d := time.Duration(0); d < time.Minute; d += 5 * time.Millisecond {
 		s.Activity.OOMKills++
 		var report bool
-		if g, report = g.Hear(start.Add(d), s, units.GiB, has); report {
+		g, report = g.Hear(start.Add(d), s, units.GiB, has)
+		if report {
 			reports++
 		}
 	}

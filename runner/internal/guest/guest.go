@@ -89,7 +89,8 @@ func (a *Agent) session(ctx context.Context, link *guestapi.Link) error {
 	defer streams.Close()
 	defer context.AfterFunc(ctx, func() { streams.Close() })()
 
-	states, reply, err := a.open(ctx, streams, guestapi.Request{Op: guestapi.OpHello, Hello: &guestapi.Hello{Versions: guestapi.Versions()}})
+	states, reply, err := a.open(ctx, streams,
+		guestapi.Request{Op: guestapi.OpHello, Hello: &guestapi.Hello{Versions: guestapi.Versions()}})
 	if err != nil {
 		return err
 	}
@@ -165,7 +166,9 @@ func (a *Agent) Connected(ctx context.Context) error {
 }
 
 // open returns when ctx ends, even if the guest has stopped reading and the session is stuck.
-func (a *Agent) open(ctx context.Context, streams guestapi.Streams, request guestapi.Request) (net.Conn, guestapi.Reply, error) {
+func (a *Agent) open(
+	ctx context.Context, streams guestapi.Streams, request guestapi.Request,
+) (net.Conn, guestapi.Reply, error) {
 	type outcome struct {
 		stream net.Conn
 		reply  guestapi.Reply
@@ -180,7 +183,8 @@ func (a *Agent) open(ctx context.Context, streams guestapi.Streams, request gues
 	go func() {
 		var o outcome
 		o.stream, o.err = streams.Open()
-		if <-a.opening; o.err == nil {
+		<-a.opening
+		if o.err == nil {
 			o.reply, o.err = exchange(ctx, o.stream, request)
 		}
 		taken := false

@@ -41,7 +41,8 @@ func TestLogsSayWhatWasDropped(t *testing.T) {
 	logs := &Logs{out: &out}
 	logs.write(chunk(0, "a"))
 	logs.write(chunk(101, "b"))
-	if want := "a\n[bellows: 100 bytes of output were dropped, because nothing read them in time]\nb"; out.String() != want {
+	if want := "a\n[bellows: 100 bytes of output were dropped, " +
+		"because nothing read them in time]\nb"; out.String() != want {
 		t.Errorf("wrote %q", &out)
 	}
 }
@@ -116,16 +117,20 @@ func connect(t *testing.T, state guestapi.State) *Agent {
 }
 
 func TestWhatAGuestSaysIsBounded(t *testing.T) {
-	a := connect(t, guestapi.State{Restarts: 1 << 40, LastExit: &guestapi.Exit{Code: -1, Message: strings.Repeat("\a", 9000)}})
+	a := connect(t,
+		guestapi.State{Restarts: 1 << 40, LastExit: &guestapi.Exit{Code: -1, Message: strings.Repeat("\a", 9000)}})
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	got, _ := a.State.WaitFor(ctx, func(s guestapi.State) bool { return s.LastExit != nil })
-	want := guestapi.State{Restarts: 1 << 30, LastExit: &guestapi.Exit{Code: 255, Message: strings.Repeat(" ", 500) + "..."}}
+	want := guestapi.State{
+		Restarts: 1 << 30, LastExit: &guestapi.Exit{Code: 255, Message: strings.Repeat(" ", 500) + "..."},
+	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("(-want +got):\n%.2000s", diff)
 	}
 	_, err := a.Call(ctx, guestapi.Request{Op: guestapi.OpStart})
-	if refusal, ok := errors.AsType[*guestapi.Error](err); !ok || *refusal != (guestapi.Error{Message: "no [2J", ExitCode: 127}) {
+	if refusal, ok := errors.AsType[*guestapi.Error](err); !ok ||
+		*refusal != (guestapi.Error{Message: "no [2J", ExitCode: 127}) {
 		t.Errorf("got %#v", err)
 	}
 }
@@ -164,7 +169,8 @@ func TestFloodOfSignalsIsHeldBack(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	heard := 0
 	a.Signals(ctx, func(guestapi.Signals) {
-		if heard++; heard == 100 {
+		heard++
+		if heard == 100 {
 			cancel()
 		}
 	})
@@ -193,7 +199,8 @@ func TestFloodOfStatesIsPassedOnSlowly(t *testing.T) {
 			time.Sleep(statePause)
 		}
 		time.Sleep(time.Second)
-		if synctest.Wait(); heard.Load() > stateBurst+62 || last.Load() != int64(changes) {
+		synctest.Wait()
+		if heard.Load() > stateBurst+62 || last.Load() != int64(changes) {
 			t.Errorf("%d of a minute's %d states were passed on, the last of them number %d", heard.Load(), changes, last.Load())
 		}
 	})
@@ -219,7 +226,8 @@ func TestGuestThatStopsReadingHoldsFewRequests(t *testing.T) {
 		for range 1000 {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			_, err := a.Call(ctx, guestapi.Request{Op: guestapi.OpNeeded})
-			if cancel(); !errors.Is(err, context.DeadlineExceeded) {
+			cancel()
+			if !errors.Is(err, context.DeadlineExceeded) {
 				t.Fatalf("got %v", err)
 			}
 		}

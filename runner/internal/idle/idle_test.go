@@ -10,7 +10,9 @@ import (
 
 func TestWhenAVMSleeps(t *testing.T) {
 	// A character is a second: quiet, with traffic, with a short burst of CPU, or with a whole core.
-	cpu := map[rune]time.Duration{'.': 20 * time.Millisecond, 't': 20 * time.Millisecond, 'b': 300 * time.Millisecond, 'B': time.Second}
+	cpu := map[rune]time.Duration{
+		'.': 20 * time.Millisecond, 't': 20 * time.Millisecond, 'b': 300 * time.Millisecond, 'B': time.Second,
+	}
 	for seconds, want := range map[string]int{
 		"............":             10,
 		"....t..............":      14,
@@ -25,7 +27,8 @@ func TestWhenAVMSleeps(t *testing.T) {
 		for i, c := range seconds {
 			var sleep bool
 			now = Sample{At: now.At.Add(time.Second), CPU: now.CPU + cpu[c], Size: 1000, Wanted: c == 't'}
-			if stretch, sleep = stretch.Next(now, runnerapi.SleepSpec{AfterIdle: 10_000, IdleCPU: 100}); sleep {
+			stretch, sleep = stretch.Next(now, runnerapi.SleepSpec{AfterIdle: 10_000, IdleCPU: 100})
+			if sleep {
 				got = i
 				break
 			}
@@ -40,7 +43,8 @@ func TestAVMThatUsesAllOfASmallSizeIsNotIdle(t *testing.T) {
 	for size, want := range map[units.MilliCPU]bool{100: false, 1000: true} {
 		wish, first := runnerapi.SleepSpec{AfterIdle: 10_000, IdleCPU: 100}, Sample{At: time.Unix(1, 0)}
 		stretch, _ := Stretch{}.Next(first, wish)
-		if _, sleep := stretch.Next(Sample{At: first.At.Add(10 * time.Second), CPU: 990 * time.Millisecond, Size: size}, wish); sleep != want {
+		if _, sleep := stretch.Next(Sample{At: first.At.Add(10 * time.Second), CPU: 990 * time.Millisecond, Size: size},
+			wish); sleep != want {
 			t.Errorf("with %s it sleeps: %v", size, sleep)
 		}
 	}

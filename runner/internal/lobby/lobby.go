@@ -48,7 +48,8 @@ func (l *Listener) Accept() (net.Conn, error) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.waiting = append(l.waiting, c); len(l.waiting) > seats {
+	l.waiting = append(l.waiting, c)
+	if len(l.waiting) > seats {
 		i := firstOfBusiest(l.waiting)
 		l.waiting[i].Conn.Close()
 		l.waiting = slices.Delete(l.waiting, i, i+1)

@@ -29,7 +29,8 @@ type Meter struct {
 func (m *Meter) Start(from *State, at time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.state = (State{Boot: rand.Text()[:20]}); from != nil {
+	m.state = (State{Boot: rand.Text()[:20]})
+	if from != nil {
 		m.state = *from
 	}
 	m.zero = at.Add(-m.state.Clock.Duration())
@@ -109,7 +110,8 @@ func (m *Meter) step(happened func(), closing func(State, Instant) State) {
 
 func (m *Meter) set(next State) {
 	changed := next.Closed != m.state.Closed || len(next.Records) != len(m.state.Records)
-	if m.state = next; changed {
+	m.state = next
+	if changed {
 		m.Report(next.Boot, next.Records)
 	}
 }

@@ -20,7 +20,8 @@ type books struct {
 
 func (b *books) meter(cpu units.MilliCPU) *Meter {
 	m := &Meter{Report: func(boot string, records []runnerapi.UsageRecord) {
-		if b.boot = boot; len(records) > maxRecords+1 {
+		b.boot = boot
+		if len(records) > maxRecords+1 {
 			b.t.Errorf("%d records wait", len(records))
 		}
 		for _, r := range records {
@@ -44,14 +45,16 @@ func TestNoSecondIsLostOrDoubled(t *testing.T) {
 			pass := func() {
 				ms := random.Int64N([]int64{900, 200_000, 8 * 3600_000}[random.IntN(21)/10])
 				time.Sleep(time.Duration(ms) * time.Millisecond)
-				if synctest.Wait(); !paused {
+				synctest.Wait()
+				if !paused {
 					active, compute = active+ms, compute+ms*int64(cpu)
 				}
 			}
 			m := b.meter(cpu)
 			m.Start(nil, time.Now())
 			for range 100 {
-				switch pass(); random.IntN(6) {
+				pass()
+				switch random.IntN(6) {
 				case 0:
 					cpu = units.MilliCPU(10 + random.IntN(4000))
 					m.Resize(cpu)
@@ -60,7 +63,8 @@ func TestNoSecondIsLostOrDoubled(t *testing.T) {
 						m.Acknowledge(runnerapi.UsageReceipt{Boot: b.boot, Through: int64(len(b.records) - random.IntN(3))})
 					}
 				case 2:
-					if paused = !paused; paused {
+					paused = !paused
+					if paused {
 						m.Pause()
 					} else {
 						m.Resume()
@@ -121,8 +125,11 @@ func TestWindowsWidenWhileRecordsWait(t *testing.T) {
 
 func TestAWallClockThatIsSetBackChangesNoAmount(t *testing.T) {
 	start := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
-	s := State{Boot: "b"}.Give(Instant{Wall: start}, 2*units.CPU).Tick(Instant{Clock: 180_000, Wall: start.Add(-time.Hour)})
-	if want := (runnerapi.UsageRecord{Number: 1, Start: start, Stop: start, ActiveSeconds: 180, CPUSeconds: 360}); len(s.Records) != 1 || s.Records[0] != want {
+	s := State{Boot: "b"}.Give(Instant{Wall: start}, 2*units.CPU).
+		Tick(Instant{Clock: 180_000, Wall: start.Add(-time.Hour)})
+	if want := (runnerapi.UsageRecord{
+		Number: 1, Start: start, Stop: start, ActiveSeconds: 180, CPUSeconds: 360,
+	}); len(s.Records) != 1 || s.Records[0] != want {
 		t.Errorf("records: %+v", s.Records)
 	}
 }

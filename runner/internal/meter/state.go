@@ -73,7 +73,8 @@ func (s State) Tick(now Instant) State {
 
 // Flush closes the open window, if there is room for its record.
 func (s State) Flush(now Instant) State {
-	if s = s.Give(now, s.CPU); len(s.Records) >= maxRecords {
+	s = s.Give(now, s.CPU)
+	if len(s.Records) >= maxRecords {
 		return s
 	}
 	return s.close(now)
@@ -106,7 +107,8 @@ func (s State) close(now Instant) State {
 	}
 	s.Closed++
 	r := runnerapi.UsageRecord{
-		Number: s.Closed, Start: s.Since, Stop: s.stamp(now), ActiveSeconds: int64(s.Active / second), CPUSeconds: s.Compute / cpuSecond,
+		Number: s.Closed, Start: s.Since, Stop: s.stamp(now), ActiveSeconds: int64(s.Active / second),
+		CPUSeconds: s.Compute / cpuSecond,
 	}
 	s.Records = append(slices.Clip(s.Records), r)
 	s.Since, s.Active, s.Compute = r.Stop, s.Active%second, s.Compute%cpuSecond

@@ -33,11 +33,12 @@ type Guest struct {
 // Handler calls read at each scrape, so that counting costs nothing in between.
 func Handler(events *Events, read func() (State, error)) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(events.decisions, events.stages, events.resizes, events.failures, events.wakes, metric.AtScrape(func(report metric.Report) error {
-		state, err := read()
-		state.report(report)
-		return err
-	}))
+	registry.MustRegister(events.decisions, events.stages, events.resizes, events.failures, events.wakes,
+		metric.AtScrape(func(report metric.Report) error {
+			state, err := read()
+			state.report(report)
+			return err
+		}))
 	// A compressor takes more memory than all the rest, and any pod may scrape.
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 4})
 }

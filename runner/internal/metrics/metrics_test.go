@@ -16,7 +16,8 @@ import (
 
 func scrape(events *Events, s State) string {
 	response := httptest.NewRecorder()
-	Handler(events, func() (State, error) { return s, nil }).ServeHTTP(response, httptest.NewRequest(http.MethodGet, metric.Path, nil))
+	Handler(events, func() (State, error) { return s, nil }).
+		ServeHTTP(response, httptest.NewRequest(http.MethodGet, metric.Path, nil))
 	return response.Body.String()
 }
 
@@ -31,23 +32,29 @@ func wantLines(t *testing.T, text string, lines ...string) {
 
 func TestARunningVMHasEveryMetricOfARunner(t *testing.T) {
 	text := scrape(NewEvents(), State{
-		Observed: runnerapi.Observed{Phase: runnerapi.Running, Resources: runnerapi.Resources{PluggedVCPUs: 2, CPU: 1500, OnlineMemory: units.KiB}},
-		Guest:    &Guest{Used: 100, Activity: guestapi.Activity{CPUUsed: 2_500_000, CPUWaited: -1}},
-		Traffic:  []network.Traffic{{Interface: "eth0", Sent: 7}},
+		Observed: runnerapi.Observed{
+			Phase: runnerapi.Running, Resources: runnerapi.Resources{PluggedVCPUs: 2, CPU: 1500, OnlineMemory: units.KiB},
+		},
+		Guest:   &Guest{Used: 100, Activity: guestapi.Activity{CPUUsed: 2_500_000, CPUWaited: -1}},
+		Traffic: []network.Traffic{{Interface: "eth0", Sent: 7}},
 	})
 	for _, m := range metric.All {
 		if m.Source == metric.Runner {
 			wantLines(t, text, "# TYPE "+m.Name+" "+string(m.Kind))
 		}
 	}
-	wantLines(t, text, `bellows_vm_cpu_cores{stage="online"} 1.5`, `bellows_vm_cpu_cores{stage="plugged"} 2`, `bellows_vm_memory_bytes{stage="online"} 1024`,
-		"bellows_guest_cpu_seconds_total 2.5", "bellows_guest_cpu_waited_seconds_total 0", `bellows_vm_network_transmit_bytes_total{interface="eth0"} 7`)
+	wantLines(t, text, `bellows_vm_cpu_cores{stage="online"} 1.5`, `bellows_vm_cpu_cores{stage="plugged"} 2`,
+		`bellows_vm_memory_bytes{stage="online"} 1024`,
+		"bellows_guest_cpu_seconds_total 2.5", "bellows_guest_cpu_waited_seconds_total 0",
+		`bellows_vm_network_transmit_bytes_total{interface="eth0"} 7`)
 }
 
 func TestOnlyTheRunningCopyHasASize(t *testing.T) {
 	for _, phase := range []runnerapi.Phase{runnerapi.Receiving, runnerapi.Sleeping, runnerapi.Moved} {
-		text := scrape(NewEvents(), State{Observed: runnerapi.Observed{Phase: phase, Resources: runnerapi.Resources{CPU: 1000}}})
-		if wantLines(t, text, `bellows_vm_phase{phase="`+string(phase)+`"} 1`); strings.Contains(text, metric.CPU.Name) {
+		text := scrape(NewEvents(),
+			State{Observed: runnerapi.Observed{Phase: phase, Resources: runnerapi.Resources{CPU: 1000}}})
+		wantLines(t, text, `bellows_vm_phase{phase="`+string(phase)+`"} 1`)
+		if strings.Contains(text, metric.CPU.Name) {
 			t.Errorf("a runner that is %s has CPUs", phase)
 		}
 	}
@@ -63,6 +70,8 @@ func TestADecisionIsTimedByStage(t *testing.T) {
 	events.Decided(d)
 	events.Confirmed(d)
 	const name = "bellows_vm_scaling_stage_seconds"
-	wantLines(t, scrape(events, State{}), `bellows_vm_scaling_decisions_total{direction="up"} 1`, `bellows_vm_scaling_decisions_total{direction="down"} 0`,
-		name+`_count{stage="decide"} 0`, name+`_sum{stage="grant"} 1`, name+`_sum{stage="plug"} 2`, name+`_sum{stage="confirm"} 4`)
+	wantLines(t, scrape(events, State{}), `bellows_vm_scaling_decisions_total{direction="up"} 1`,
+		`bellows_vm_scaling_decisions_total{direction="down"} 0`,
+		name+`_count{stage="decide"} 0`, name+`_sum{stage="grant"} 1`, name+`_sum{stage="plug"} 2`,
+		name+`_sum{stage="confirm"} 4`)
 }

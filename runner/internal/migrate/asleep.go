@@ -48,7 +48,9 @@ func (s *Source) TransferAsleep(ctx context.Context, memory io.Reader, disks []*
 		defer conn.Close()
 		defer context.AfterFunc(ctx, func() { conn.Close() })()
 		failpoint.At("source-copying-files")
-		out := bufio.NewWriterSize(&pacedWriter{ctx: ctx, source: s, to: conn, limit: rate.NewLimiter(rate.Limit(s.Request.Bandwidth), pacedChunk)}, pacedChunk)
+		out := bufio.NewWriterSize(&pacedWriter{
+			ctx: ctx, source: s, to: conn, limit: rate.NewLimiter(rate.Limit(s.Request.Bandwidth), pacedChunk),
+		}, pacedChunk)
 		err = sparse.SendDense(out, memory, int64(s.Offer.Asleep.Memory.Size))
 		if err != nil {
 			return fmt.Errorf("copy the saved memory: %w", err)
@@ -97,7 +99,8 @@ func (w *pacedWriter) Write(data []byte) (written int, err error) {
 	}
 	copied := &w.source.status.Disk
 	copied.Transferred += units.Bytes(written)
-	if copied.Total = copied.Transferred; time.Since(w.reported) >= progressInterval {
+	copied.Total = copied.Transferred
+	if time.Since(w.reported) >= progressInterval {
 		w.reported = time.Now()
 		w.source.step(runnerapi.StepCopyingDisk)
 	}
@@ -106,7 +109,9 @@ func (w *pacedWriter) Write(data []byte) (written int, err error) {
 
 // ReceiveAsleep has keepMemory read all the memory of a VM that sleeps, and then fills its empty
 // disks, durably. AwaitCommit comes next.
-func (t *Target) ReceiveAsleep(ctx context.Context, keepMemory func(io.Reader) error, disks []*os.File, baseDigest string) error {
+func (t *Target) ReceiveAsleep(
+	ctx context.Context, keepMemory func(io.Reader) error, disks []*os.File, baseDigest string,
+) error {
 	ctx, cancel := t.whileSourceIsThere(ctx)
 	defer cancel()
 	local, tunnel := net.Pipe()

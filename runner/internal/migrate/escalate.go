@@ -61,12 +61,15 @@ func planOnePass(qemuVersion string, bandwidth units.Bytes, postCopy bool) (para
 		// This one would go on with another pass. So it is told that all memory fits in a pause, which
 		// it sees after 100 ms, and is too slow to end the pass before that.
 		const slow = 8 * units.MiB
-		return qemu.Parameters{Bandwidth: min(cmp.Or(bandwidth, slow), slow), Downtime: units.ToMillis(pauseBudget), SwitchoverBandwidth: units.TiB}, 2
+		return qemu.Parameters{
+			Bandwidth: min(cmp.Or(bandwidth, slow), slow), Downtime: units.ToMillis(pauseBudget), SwitchoverBandwidth: units.TiB,
+		}, 2
 	}
 }
 
 func pauseTooLong(postCopyAllowed bool) *runnerapi.Problem {
-	message := fmt.Sprintf("the target did not have the guest after a pause of %s, so it runs on where it was", pauseBudget)
+	message := fmt.Sprintf("the target did not have the guest after a pause of %s, so it runs on where it was",
+		pauseBudget)
 	if !postCopyAllowed {
 		message += "; if it writes to memory quickly, set allowPostCopy"
 	}

@@ -162,8 +162,11 @@ func (s *Source) resumePostCopy(ctx context.Context) error {
 	})
 }
 
-func (s *Source) awaitStatus(ctx context.Context, wanted func(qemu.MigrationStatus) bool) (status qemu.MigrationStatus, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, silence, fmt.Errorf("QEMU did not take up the post-copy within %s", silence))
+func (s *Source) awaitStatus(
+	ctx context.Context, wanted func(qemu.MigrationStatus) bool,
+) (status qemu.MigrationStatus, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, silence,
+		fmt.Errorf("QEMU did not take up the post-copy within %s", silence))
 	defer cancel()
 	err = s.QEMU.Await(ctx, progressInterval, func() (bool, error) {
 		m, err := s.QEMU.Migration(ctx)
@@ -174,7 +177,9 @@ func (s *Source) awaitStatus(ctx context.Context, wanted func(qemu.MigrationStat
 }
 
 // watchPostCopy runs work, which has no deadline, until it has not advanced for timeout or the target is lost.
-func (s *Source) watchPostCopy(ctx context.Context, timeout time.Duration, work func(ctx context.Context, advanced func()) error) error {
+func (s *Source) watchPostCopy(
+	ctx context.Context, timeout time.Duration, work func(ctx context.Context, advanced func()) error,
+) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	stalled := time.AfterFunc(timeout, func() { fail(fmt.Errorf("the copy made no progress for %s", timeout)) })
@@ -192,6 +197,8 @@ func (s *Source) loseGuest(cause error) error {
 	s.closeTunnels()
 	why := cmp.Or(s.target.Get().Failure, cause.Error())
 	s.status.Step = runnerapi.StepFailed
-	s.status.Failure = &runnerapi.Problem{Reason: runnerapi.ReasonPostCopyFailed, Message: "the guest was lost during post-copy: " + why}
+	s.status.Failure = &runnerapi.Problem{
+		Reason: runnerapi.ReasonPostCopyFailed, Message: "the guest was lost during post-copy: " + why,
+	}
 	return s.status.Failure
 }

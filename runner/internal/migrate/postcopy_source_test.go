@@ -28,7 +28,9 @@ func (q slowSender) Migration(context.Context) (m qemu.Migration, _ error) {
 
 func TestPostCopyWaitsForItsTargetWhileMemoryIsSent(t *testing.T) {
 	const loadsIn = 5 * recoveryTimeout
-	for sendsFor, wantLost := range map[time.Duration]bool{loadsIn: false, loadsIn - recoveryTimeout/2: false, loadsIn - 2*recoveryTimeout: true} {
+	for sendsFor, wantLost := range map[time.Duration]bool{
+		loadsIn: false, loadsIn - recoveryTimeout/2: false, loadsIn - 2*recoveryTimeout: true,
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			s := Source{
 				QEMU:    slowSender{began: time.Now(), sendsFor: sendsFor},

@@ -14,7 +14,9 @@ import (
 
 // preparePostCopy has q wait for memory that may come by post-copy, and tells the source if q
 // cannot do that. The migration goes on either way.
-func (t *Target) preparePostCopy(ctx context.Context, q *qemu.Process, offer Offer, openUserfaultfd func() error) error {
+func (t *Target) preparePostCopy(
+	ctx context.Context, q *qemu.Process, offer Offer, openUserfaultfd func() error,
+) error {
 	// QEMU may manage without the device, where the host lets anyone make the system call.
 	noDevice := openUserfaultfd()
 	err := q.SetCapabilities(ctx, qemu.Capabilities{PostCopy: true, Preempt: offer.Preempt, LateActivation: true})

@@ -138,7 +138,9 @@ type targetState struct {
 
 // converse keeps the two sides' states in step until the connection fails or ctx ends. It
 // sends the last state before it closes the connection.
-func converse[Own, Theirs any](ctx context.Context, conn net.Conn, own *watch.Value[Own], theirs *watch.Value[Theirs]) error {
+func converse[Own, Theirs any](
+	ctx context.Context, conn net.Conn, own *watch.Value[Own], theirs *watch.Value[Theirs],
+) error {
 	defer conn.Close()
 	lost := make(chan error, 1)
 	go func() {

@@ -25,7 +25,8 @@ func (f *feed[T]) pending() bool { return f.arrived < len(f.sent) }
 
 // deliver returns a pending state, and drops those before it.
 func (f *feed[T]) deliver(w *world) T {
-	if f.arrived++; w.chance(4) {
+	f.arrived++
+	if w.chance(4) {
 		f.arrived += w.random.IntN(len(f.sent) - f.arrived + 1)
 	}
 	return f.sent[f.arrived-1]

@@ -28,7 +28,11 @@ type report struct {
 }
 
 func (r report) observed() runnerapi.Observed {
-	o := runnerapi.Observed{Phase: r.phase, Migration: &runnerapi.Migration{ID: simID, Step: r.step, PostCopy: r.postCopy, Failure: &runnerapi.Problem{Reason: r.failure}}}
+	o := runnerapi.Observed{
+		Phase: r.phase, Migration: &runnerapi.Migration{
+			ID: simID, Step: r.step, PostCopy: r.postCopy, Failure: &runnerapi.Problem{Reason: r.failure},
+		},
+	}
 	if r.phase == runnerapi.Ended {
 		o.Result = &runnerapi.Result{}
 	}
@@ -55,7 +59,10 @@ type side struct {
 }
 
 func newSide(w *world, name string, run qemu.RunState, phase runnerapi.Phase) *side {
-	s := &side{world: w, name: name, qemu: &simQEMU{world: w, name: name, qemuState: qemuState{run: run}}, report: report{phase: phase}}
+	s := &side{
+		world: w, name: name, qemu: &simQEMU{world: w, name: name, qemuState: qemuState{run: run}},
+		report: report{phase: phase},
+	}
 	s.process, s.endProcess = context.WithCancel(context.Background())
 	s.life, s.endLife = context.WithCancel(s.process)
 	return s
@@ -119,7 +126,8 @@ func (s *side) run(migrate func() (goesOn bool)) {
 		_, _ = s.orders.WaitFor(s.life, stopped)
 	}
 	s.do(func() {
-		if s.killQEMU(); s.report.phase != runnerapi.Moved {
+		s.killQEMU()
+		if s.report.phase != runnerapi.Moved {
 			s.report.phase = runnerapi.Ended
 		}
 		s.returned = true
@@ -128,7 +136,8 @@ func (s *side) run(migrate func() (goesOn bool)) {
 
 func (s *side) noteMigration(m runnerapi.Migration) {
 	s.do(func() {
-		if s.report.step, s.report.postCopy = m.Step, m.PostCopy; m.Failure != nil {
+		s.report.step, s.report.postCopy = m.Step, m.PostCopy
+		if m.Failure != nil {
 			s.report.failure = m.Failure.Reason
 		}
 	})
@@ -236,7 +245,9 @@ func (w *world) drive() {
 	if time.Since(d.began) > simTimeout || !d.sourceEnded.IsZero() && time.Since(d.sourceEnded) > driver.LastWord {
 		d.giveUp = runnerapi.TimedOut(simTimeout)
 	}
-	decision := driver.DecideMigration(driver.MigrationView{ID: simID, Source: w.source.heard.observed(), Target: w.target.heard.observed(), Sent: d.sent, GiveUp: d.giveUp})
+	decision := driver.DecideMigration(driver.MigrationView{
+		ID: simID, Source: w.source.heard.observed(), Target: w.target.heard.observed(), Sent: d.sent, GiveUp: d.giveUp,
+	})
 	switch decision.Action {
 	case driver.Wait:
 	case driver.Send, driver.Cancel:

@@ -203,7 +203,8 @@ func (q *simQEMU) ContinueMigration(ctx context.Context) error {
 		if q.migration != qemu.MigrationPreSwitchover {
 			return errors.New("the migration is not in the expected state")
 		}
-		if q.migration = migrationDevice; q.postCopy {
+		q.migration = migrationDevice
+		if q.postCopy {
 			q.migration, q.world.lastOfState = migrationPostCopy, new(q.memory)
 		}
 		return nil
@@ -256,7 +257,9 @@ func (w *world) streamEvents(add func(string, func())) {
 			add(name, act)
 		}
 	}
-	on(flows && from.mirror == mirrorCopying, "the mirror is in step", func() { from.mirror, to.disk = mirrorInStep, from.disk })
+	on(flows && from.mirror == mirrorCopying, "the mirror is in step", func() {
+		from.mirror, to.disk = mirrorInStep, from.disk
+	})
 	on(flows && from.migration == migrationActive && (from.postCopy || !w.guestOutruns), "the guest is paused", func() {
 		from.migration, from.run = qemu.MigrationPreSwitchover, qemu.StateFinishMigrate
 	})
@@ -264,11 +267,13 @@ func (w *world) streamEvents(add func(string, func())) {
 	on(from.works() && !broken && from.migration == migrationDevice, "the last of the state is sent", func() {
 		from.migration, from.run, w.lastOfState = qemu.MigrationCompleted, qemu.StatePaused, new(from.memory)
 	})
-	on(!broken && w.connected() && to.works() && to.run == stateIncoming && w.lastOfState != nil, "the state is loaded", func() {
-		if to.run, to.memory, to.migration = qemu.StatePaused, *w.lastOfState, qemu.MigrationCompleted; from.postCopy {
-			to.migration = migrationPostCopy
-		}
-	})
+	on(!broken && w.connected() && to.works() && to.run == stateIncoming && w.lastOfState != nil,
+		"the state is loaded", func() {
+			to.run, to.memory, to.migration = qemu.StatePaused, *w.lastOfState, qemu.MigrationCompleted
+			if from.postCopy {
+				to.migration = migrationPostCopy
+			}
+		})
 	on(flows && from.migration == migrationRecovering && to.listens, "post-copy resumes", func() {
 		from.migration, to.migration, to.listens, w.recovered = migrationPostCopy, migrationPostCopy, false, true
 	})
@@ -276,13 +281,17 @@ func (w *world) streamEvents(add func(string, func())) {
 		from.migration, to.migration = qemu.MigrationCompleted, qemu.MigrationCompleted
 	})
 
-	on(broken && from.works() && (from.mirror == mirrorCopying || from.mirror == mirrorInStep), "the mirror breaks", func() { from.mirror = mirrorBroken })
-	on(broken && from.works() && (from.migration == migrationActive || from.migration == migrationDevice), "the stream breaks", func() {
-		from.migration, from.run = qemu.MigrationFailed, qemu.StateRunning
-	})
-	on(broken && to.works() && to.run == stateIncoming && from.migration != qemu.MigrationNone, "the target's QEMU gives up", w.target.killQEMU)
+	on(broken && from.works() && (from.mirror == mirrorCopying || from.mirror == mirrorInStep), "the mirror breaks",
+		func() { from.mirror = mirrorBroken })
+	on(broken && from.works() && (from.migration == migrationActive || from.migration == migrationDevice),
+		"the stream breaks", func() {
+			from.migration, from.run = qemu.MigrationFailed, qemu.StateRunning
+		})
+	on(broken && to.works() && to.run == stateIncoming && from.migration != qemu.MigrationNone,
+		"the target's QEMU gives up", w.target.killQEMU)
 	for _, q := range []*simQEMU{from, to} {
-		on(broken && q.works() && (q.migration == migrationPostCopy || q.migration == migrationRecovering), "post-copy breaks at the "+q.name, func() { q.migration = qemu.MigrationPostCopyPaused })
+		on(broken && q.works() && (q.migration == migrationPostCopy || q.migration == migrationRecovering),
+			"post-copy breaks at the "+q.name, func() { q.migration = qemu.MigrationPostCopyPaused })
 	}
 	// A write waits for a mirror that is in step, until that breaks.
 	w.sourceMayWrite = flows || from.mirror != mirrorInStep
@@ -295,7 +304,8 @@ func (w *world) write() {
 			continue
 		}
 		w.acknowledged++
-		if q.disk, q.memory = w.acknowledged, w.acknowledged; q.mirror == mirrorInStep {
+		q.disk, q.memory = w.acknowledged, w.acknowledged
+		if q.mirror == mirrorInStep {
 			w.target.qemu.disk = w.acknowledged
 		}
 	}

@@ -57,7 +57,8 @@ func TestSimulationCatchesBrokenCommitRules(t *testing.T) {
 			"source.go", "return t.Received", "return true", "the guest was lost",
 		},
 		"the driver takes the source's end for a commit": {
-			"../../../internal/driver/migration.go", "committed := ", "committed := v.Source.Result != nil && target.Step == runnerapi.StepReceived || ", "writes were lost",
+			"../../../internal/driver/migration.go", "committed := ",
+			"committed := v.Source.Result != nil && target.Step == runnerapi.StepReceived || ", "writes were lost",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -71,13 +72,16 @@ func TestSimulationCatchesBrokenCommitRules(t *testing.T) {
 			original, _ := filepath.Abs(c.file)
 			changed, overlay := filepath.Join(t.TempDir(), "changed.go"), filepath.Join(t.TempDir(), "overlay.json")
 			replace, _ := json.Marshal(struct{ Replace map[string]string }{map[string]string{original: changed}})
-			for path, data := range map[string]string{changed: strings.Replace(string(code), c.rule, c.broken, 1), overlay: string(replace)} {
+			for path, data := range map[string]string{
+				changed: strings.Replace(string(code), c.rule, c.broken, 1), overlay: string(replace),
+			} {
 				if err := os.WriteFile(path, []byte(data), 0o600); err != nil {
 					t.Fatal(err)
 				}
 			}
 			// These are the flags of `make build`, whose compiled packages are at hand.
-			test := exec.CommandContext(t.Context(), "go", "test", "-trimpath", "-vet=off", "-count=1", "-v", "-overlay", overlay, "-run", "TestSimulatedMigrationsKeepThePromises", ".")
+			test := exec.CommandContext(t.Context(), "go", "test", "-trimpath", "-vet=off", "-count=1", "-v", "-overlay",
+				overlay, "-run", "TestSimulatedMigrationsKeepThePromises", ".")
 			test.Env = append(os.Environ(), "CGO_ENABLED=0")
 			out, err := test.CombinedOutput()
 			if (err == nil) != (c.rule == c.broken) || !strings.Contains(string(out), c.want) {

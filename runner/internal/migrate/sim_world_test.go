@@ -106,7 +106,8 @@ const faultSteps = 52
 // each step, and half of them add more faults soon after.
 func simulate(seed uint64) (*world, error) {
 	w := &world{random: rand.New(rand.NewPCG(seed, 0)), listener: newTarget(), driver: simDriver{began: time.Now()}}
-	w.source, w.target = newSide(w, "source", qemu.StateRunning, runnerapi.Running), newSide(w, "target", stateIncoming, runnerapi.Receiving)
+	w.source, w.target = newSide(w, "source", qemu.StateRunning, runnerapi.Running), newSide(w, "target",
+		stateIncoming, runnerapi.Receiving)
 	w.allowPostCopy = w.chance(3)
 	w.guestOutruns = w.allowPostCopy && !w.chance(4) || w.chance(50)
 	faults := w.faults()
@@ -188,7 +189,8 @@ func (w *world) keepsPromises() error {
 	case source.runs() && target.everRan:
 		return errors.New("two copies of the guest have run")
 	case starts && (target.disk != w.acknowledged || target.memory != w.acknowledged):
-		return fmt.Errorf("writes were lost: of %d, the target's disk has %d and its memory %d", w.acknowledged, target.disk, target.memory)
+		return fmt.Errorf("writes were lost: of %d, the target's disk has %d and its memory %d",
+			w.acknowledged, target.disk, target.memory)
 	}
 	w.write()
 	return nil

@@ -112,13 +112,15 @@ func (s *Source) step(step runnerapi.MigrationStep) {
 func (s *Source) connect(ctx context.Context, fail context.CancelCauseFunc) (err error) {
 	s.step(runnerapi.StepConnecting)
 	if s.Offer.Asleep == nil {
-		if s.Offer.Hardware, err = s.QEMU.PresentHardware(ctx); err != nil {
+		s.Offer.Hardware, err = s.QEMU.PresentHardware(ctx)
+		if err != nil {
 			return err
 		}
 		s.Offer.PostCopy, s.Offer.Preempt = s.Request.PostCopy, s.Request.PostCopy && s.Offer.Hardware.CanPreempt()
 	}
 	if s.route == nil {
-		if s.route, err = newTLSRoute(s.Request); err != nil {
+		s.route, err = newTLSRoute(s.Request)
+		if err != nil {
 			return err
 		}
 	}
@@ -196,7 +198,8 @@ func (s *Source) copyMemory(ctx context.Context) error {
 	}
 	err = errors.Join(
 		s.QEMU.SetCapabilities(ctx, qemu.Capabilities{
-			PauseBeforeSwitchover: true, AutoConverge: s.Request.AutoConverge && !onePass, PostCopy: target.PostCopy, Preempt: target.Preempt,
+			PauseBeforeSwitchover: true, AutoConverge: s.Request.AutoConverge &&
+				!onePass, PostCopy: target.PostCopy, Preempt: target.Preempt,
 		}),
 		s.QEMU.SetParameters(ctx, params))
 	if err == nil {
@@ -210,7 +213,8 @@ func (s *Source) copyMemory(ctx context.Context) error {
 	return s.QEMU.Await(ctx, progressInterval, func() (bool, error) {
 		m, err := s.progress(ctx)
 		if err == nil && m.RAM.Syncs > mostSyncs {
-			return false, fmt.Errorf("QEMU %s made a second pass over an emulated guest's memory, which can lose writes", s.Offer.Runtime.QEMUVersion)
+			return false, fmt.Errorf("QEMU %s made a second pass over an emulated guest's memory, which can lose writes",
+				s.Offer.Runtime.QEMUVersion)
 		}
 		if err != nil || m.Status == qemu.MigrationPreSwitchover {
 			return true, err

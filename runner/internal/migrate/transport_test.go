@@ -49,7 +49,8 @@ func meet(t *testing.T, source, target *tls.Config) (named channel, sourceErr, t
 }
 
 func TestPeersWithOneSecretMeet(t *testing.T) {
-	if named, sourceErr, targetErr := meet(t, config(t, "m", secret), config(t, "m", secret)); named != "disk" || sourceErr != nil || targetErr != nil {
+	if named, sourceErr, targetErr := meet(t, config(t, "m", secret), config(t, "m", secret)); named != "disk" ||
+		sourceErr != nil || targetErr != nil {
 		t.Errorf("channel %q; source: %v; target: %v", named, sourceErr, targetErr)
 	}
 }

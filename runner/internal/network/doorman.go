@@ -159,7 +159,8 @@ func (d *door) kept() [][]byte {
 func (d *Doorman) StandIn() (err error) {
 	for _, door := range d.doors {
 		device, failure := door.open()
-		if err = errors.Join(err, failure, unix.IoctlSetPointerInt(door.fd, unix.TUNSETVNETHDRSZ, virtioHeaderSize)); failure != nil {
+		err = errors.Join(err, failure, unix.IoctlSetPointerInt(door.fd, unix.TUNSETVNETHDRSZ, virtioHeaderSize))
+		if failure != nil {
 			continue
 		}
 		door.mu.Lock()
@@ -182,7 +183,8 @@ func (d *Doorman) StandIn() (err error) {
 func (d *Doorman) StepAside() {
 	for _, door := range d.doors {
 		door.mu.Lock()
-		if door.absent = false; door.device != nil {
+		door.absent = false
+		if door.device != nil {
 			door.device.Close()
 			door.device = nil
 		}

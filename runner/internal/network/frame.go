@@ -103,9 +103,11 @@ func (s segment) keepaliveReply() []byte {
 	tcp[12], tcp[13] = byte(len(tcp)/4<<4), flagACK
 
 	addresses := slices.Concat(s.to.Addr().AsSlice(), s.from.Addr().AsSlice())
-	wire.PutUint16(tcp[16:], internetChecksum(slices.Concat(addresses, []byte{0, unix.IPPROTO_TCP, 0, byte(len(tcp))}, tcp)))
+	wire.PutUint16(tcp[16:],
+		internetChecksum(slices.Concat(addresses, []byte{0, unix.IPPROTO_TCP, 0, byte(len(tcp))}, tcp)))
 	const version4, dontFragment, ttl = 0x45, 0x40, 64
-	ip := append([]byte{version4, 0, 0, byte(ipSize + len(tcp)), 0, 0, dontFragment, 0, ttl, unix.IPPROTO_TCP, 0, 0}, addresses...)
+	ip := append([]byte{version4, 0, 0, byte(ipSize + len(tcp)), 0, 0, dontFragment, 0, ttl, unix.IPPROTO_TCP, 0, 0},
+		addresses...)
 	wire.PutUint16(ip[10:], internetChecksum(ip))
 	return slices.Concat(s.frame[6:12], s.frame[:6], s.frame[12:14], ip, tcp)
 }
@@ -125,14 +127,17 @@ const arpStart, arpRequest, arpAnswer = "\x08\x06\x00\x01\x08\x00\x06\x04\x00", 
 
 // arpReply returns the guest's answer if the frame asks for its address, or nil.
 func arpReply(frame []byte, guest netip.Addr) []byte {
-	if len(frame) < ethernetSize+arpSize || string(frame[12:21]) != arpStart || frame[21] != arpRequest || netip.AddrFrom4([4]byte(frame[38:])) != guest {
+	if len(frame) < ethernetSize+arpSize || string(frame[12:21]) != arpStart || frame[21] != arpRequest ||
+		netip.AddrFrom4([4]byte(frame[38:])) != guest {
 		return nil
 	}
-	return slices.Concat(frame[22:28], []byte(netdev.MAC(guest)), []byte(arpStart), []byte{arpAnswer}, netdev.MAC(guest), guest.AsSlice(), frame[22:32])
+	return slices.Concat(frame[22:28], []byte(netdev.MAC(guest)), []byte(arpStart), []byte{arpAnswer}, netdev.MAC(guest),
+		guest.AsSlice(), frame[22:32])
 }
 
 // announcement returns a frame that shows every bridge where the guest is.
 func announcement(guest netip.Addr) []byte {
 	everyone, mac := []byte("\xff\xff\xff\xff\xff\xff"), netdev.MAC(guest)
-	return slices.Concat(everyone, []byte(mac), []byte(arpStart), []byte{arpAnswer}, mac, guest.AsSlice(), everyone, guest.AsSlice())
+	return slices.Concat(everyone, []byte(mac), []byte(arpStart), []byte{arpAnswer}, mac, guest.AsSlice(),
+		everyone, guest.AsSlice())
 }

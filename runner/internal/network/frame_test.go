@@ -18,9 +18,11 @@ const client, guest80, flagPSH = "10.0.0.1:4000", "192.0.0.2:80", 0x08
 // ethernet has the sequence number 7, and acknowledges 9. A flags of zero makes it UDP.
 func ethernet(from, to string, flags byte, payload string) []byte {
 	a, b := netip.MustParseAddrPort(from), netip.MustParseAddrPort(to)
-	inner, protocol := append(wire.AppendUint16(wire.AppendUint16(nil, a.Port()), b.Port()), 0, 0, 0, 7), byte(unix.IPPROTO_UDP)
+	inner, protocol := append(wire.AppendUint16(wire.AppendUint16(nil, a.Port()), b.Port()), 0, 0, 0,
+		7), byte(unix.IPPROTO_UDP)
 	if flags != 0 {
-		inner, protocol = append(append(inner, 0, 0, 0, 9, 8<<4, flags, 1, 0, 0, 0, 0, 0, 1, 1, 8, 10), "minetime"...), unix.IPPROTO_TCP
+		inner, protocol = append(append(inner, 0, 0, 0, 9, 8<<4, flags, 1, 0, 0, 0, 0, 0, 1, 1, 8, 10),
+			"minetime"...), unix.IPPROTO_TCP
 	}
 	inner = append(inner, payload...)
 	ip := []byte{0x45, 0, 0, byte(ipSize + len(inner)), 0, 0, 0, 0, 64, protocol, 0, 0}
@@ -60,7 +62,8 @@ func TestWhatAFrameMeans(t *testing.T) {
 	} {
 		s, ok := parseSegment(c.frame)
 		kept, err := filter.Run(c.frame)
-		got := []bool{s.calls(GuestAddress(), declared), s.answers(GuestAddress(), declared), s.keepaliveReply() != nil, kept > 0}
+		got := []bool{s.calls(GuestAddress(), declared), s.answers(GuestAddress(), declared),
+			s.keepaliveReply() != nil, kept > 0}
 		if !ok || err != nil || !slices.Equal(got, []bool{c.calls, c.answers, c.replied, c.queued}) {
 			t.Errorf("%s: calls, answers, is replied to, is queued: %v (%v, %v)", name, got, ok, err)
 		}
@@ -73,7 +76,8 @@ func TestAKeepaliveIsAcknowledged(t *testing.T) {
 	if reply.from != probe.to || reply.to != probe.from || string(reply.frame[:12]) != "fr-macto-mac" {
 		t.Errorf("it goes from %s to %s", reply.from, reply.to)
 	}
-	if seq, ack, times := wire.Uint32(reply.tcp[4:]), wire.Uint32(reply.tcp[8:]), string(reply.tcp[24:]); seq != 9 || ack != 8 || times != "timemine" {
+	if seq, ack, times := wire.Uint32(reply.tcp[4:]), wire.Uint32(reply.tcp[8:]), string(reply.tcp[24:]); seq != 9 ||
+		ack != 8 || times != "timemine" {
 		t.Errorf("sequence %d, acknowledgement %d, timestamps %q", seq, ack, times)
 	}
 }
@@ -83,14 +87,16 @@ func FuzzFrames(f *testing.F) {
 	f.Add(ethernet(client, guest80, 0, "x"))
 	f.Add(announcement(GuestAddress()))
 	f.Fuzz(func(t *testing.T, frame []byte) {
-		if reply := arpReply(frame, GuestAddress()); reply != nil && (len(reply) != ethernetSize+arpSize || arpReply(reply, GuestAddress()) != nil) {
+		if reply := arpReply(frame, GuestAddress()); reply != nil &&
+			(len(reply) != ethernetSize+arpSize || arpReply(reply, GuestAddress()) != nil) {
 			t.Errorf("the answer to ARP is %x", reply)
 		}
 		s, ok := parseSegment(frame)
 		if !ok || s.keepaliveReply() == nil {
 			return
 		}
-		if reply, ok := parseSegment(s.keepaliveReply()); !ok || reply.says() || internetChecksum(reply.frame[ethernetSize:][:ipSize]) != 0 {
+		if reply, ok := parseSegment(s.keepaliveReply()); !ok || reply.says() ||
+			internetChecksum(reply.frame[ethernetSize:][:ipSize]) != 0 {
 			t.Errorf("the answer to a keepalive is %x", reply.frame)
 		}
 	})

@@ -30,7 +30,8 @@ func inOwnNamespace(t *testing.T, test func(*Network)) {
 		cmd.Env = append(os.Environ(), marker+"=1")
 		cmd.SysProcAttr = &syscall.SysProcAttr{
 			Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
-			UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}, GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
+			UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
+			GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
 		}
 		out, err := cmd.CombinedOutput()
 		if err != nil {
@@ -42,9 +43,12 @@ func inOwnNamespace(t *testing.T, test func(*Network)) {
 		attrs := netlink.NewLinkAttrs()
 		attrs.Name = name
 		must(t, netlink.LinkAdd(&netlink.Veth{LinkAttrs: attrs, PeerName: "far-" + name}))
-		must(t, errors.Join(netdev.Up(netdev.Here, link(t, name), addresses...), netdev.Up(netdev.Here, link(t, "far-"+name))))
+		must(t, errors.Join(netdev.Up(netdev.Here, link(t, name), addresses...),
+			netdev.Up(netdev.Here, link(t, "far-"+name))))
 	}
-	n, err := Setup(t.Context(), runnerapi.Network{Ports: declared, Overlay: &runnerapi.Overlay{Link: "net1", Address: netip.MustParsePrefix("10.1.0.2/24")}})
+	n, err := Setup(t.Context(), runnerapi.Network{
+		Ports: declared, Overlay: &runnerapi.Overlay{Link: "net1", Address: netip.MustParsePrefix("10.1.0.2/24")},
+	})
 	must(t, err)
 	defer n.Close()
 	test(n)

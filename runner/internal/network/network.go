@@ -152,7 +152,8 @@ func enableUplinks() (own []netip.Addr, mtu int, err error) {
 	mtu = 1500
 	for _, a := range addresses {
 		address, _ := netip.AddrFromSlice(a.IP.To4())
-		if own = append(own, address); address.IsLoopback() {
+		own = append(own, address)
+		if address.IsLoopback() {
 			continue
 		}
 		link, err := netlink.LinkByIndex(a.LinkIndex)
@@ -176,7 +177,8 @@ func (n *Network) addOverlay(ctx context.Context, overlay runnerapi.Overlay) err
 	if err != nil {
 		return err
 	}
-	tap, err := n.addTap(overlayTap, guestapi.Interface{Address: overlay.Address, Gateway: overlay.Gateway, MTU: uplink.Attrs().MTU})
+	tap, err := n.addTap(overlayTap,
+		guestapi.Interface{Address: overlay.Address, Gateway: overlay.Gateway, MTU: uplink.Attrs().MTU})
 	if err != nil {
 		return err
 	}

@@ -47,7 +47,8 @@ func (s Shaper) Limit(rate units.Bytes) (err error) {
 		err = s.install(rate)
 	}
 	if err != nil {
-		return fmt.Errorf("limit the network, which needs the kernel's ifb, sch_tbf, sch_ingress, cls_u32 and act_mirred: %w", err)
+		return fmt.Errorf("limit the network, which needs the kernel's ifb, sch_tbf, sch_ingress, "+
+			"cls_u32 and act_mirred: %w", err)
 	}
 	return nil
 }
@@ -77,14 +78,19 @@ func tokenBucket(device netlink.Link, rate units.Bytes) *netlink.Tbf {
 		return uint32(min(max(units.Bytes(float64(rate)*d.Seconds()), least), math.MaxInt32))
 	}
 	return &netlink.Tbf{
-		QdiscAttrs: netlink.QdiscAttrs{LinkIndex: device.Attrs().Index, Handle: netlink.MakeHandle(1, 0), Parent: netlink.HANDLE_ROOT},
-		Rate:       uint64(rate), Limit: worth(queueTime, leastQueue), Buffer: netlink.Xmittime(uint64(rate), worth(burstTime, leastBurst)),
+		QdiscAttrs: netlink.QdiscAttrs{
+			LinkIndex: device.Attrs().Index, Handle: netlink.MakeHandle(1, 0), Parent: netlink.HANDLE_ROOT,
+		},
+		Rate: uint64(rate), Limit: worth(queueTime, leastQueue),
+		Buffer: netlink.Xmittime(uint64(rate), worth(burstTime, leastBurst)),
 	}
 }
 
 // filter matches every packet on a tap's hook.
 func (s Shaper) filter(tap netlink.Link) *netlink.U32 {
-	return &netlink.U32{FilterAttrs: netlink.FilterAttrs{LinkIndex: tap.Attrs().Index, Parent: s.hook, Priority: 1, Protocol: unix.ETH_P_ALL}}
+	return &netlink.U32{
+		FilterAttrs: netlink.FilterAttrs{LinkIndex: tap.Attrs().Index, Parent: s.hook, Priority: 1, Protocol: unix.ETH_P_ALL},
+	}
 }
 
 // redirected returns a tap, and whether it has the filter.
@@ -102,7 +108,11 @@ func (s Shaper) redirect(name string, device netlink.Link) error {
 	if done || err != nil {
 		return err
 	}
-	err = netlink.QdiscAdd(&netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: tap.Attrs().Index, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT}})
+	err = netlink.QdiscAdd(&netlink.Clsact{
+		QdiscAttrs: netlink.QdiscAttrs{
+			LinkIndex: tap.Attrs().Index, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT,
+		},
+	})
 	if err != nil && !errors.Is(err, unix.EEXIST) {
 		return err
 	}

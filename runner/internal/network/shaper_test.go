@@ -27,7 +27,10 @@ func TestBothTapsShareALimitInEachDirection(t *testing.T) {
 		ingress, egress := n.Shapers()
 		client := netip.MustParseAddrPort("10.0.0.1:4000")
 		// Or the kernel would hold the client's packets back until the guest answers ARP.
-		must(t, netlink.NeighSet(&netlink.Neigh{LinkIndex: link(t, natTap).Attrs().Index, State: netlink.NUD_PERMANENT, IP: GuestAddress().AsSlice(), HardwareAddr: link(t, "eth0").Attrs().HardwareAddr}))
+		must(t, netlink.NeighSet(&netlink.Neigh{
+			LinkIndex: link(t, natTap).Attrs().Index, State: netlink.NUD_PERMANENT, IP: GuestAddress().
+					AsSlice(), HardwareAddr: link(t, "eth0").Attrs().HardwareAddr,
+		}))
 		for s, fromGuest := range map[*Shaper]bool{&ingress: false, &egress: true} {
 			for _, want := range []units.Bytes{128 * units.KiB, units.TiB, 0, 0, 10 * units.MiB} {
 				must(t, s.Limit(want))

@@ -26,7 +26,8 @@ func ReadTraffic() (all []Traffic, err error) {
 		}
 		// What a tap transmits, the guest receives.
 		if s := tap.Attrs().Statistics; s != nil {
-			all = append(all, Traffic{Interface: fmt.Sprint("eth", i), Received: units.Bytes(s.TxBytes), Sent: units.Bytes(s.RxBytes)})
+			all = append(all,
+				Traffic{Interface: fmt.Sprint("eth", i), Received: units.Bytes(s.TxBytes), Sent: units.Bytes(s.RxBytes)})
 		}
 	}
 	return all, nil

@@ -99,7 +99,8 @@ func installRequestRules(t tap, ports []uint16) (netdev.Connections, error) {
 
 	arriving, leaving := table.Wire()
 	arriving(netdev.InputIs(t.name), netdev.IsTCP(), declared.Have(out), netdev.GoTo("from-guest"))
-	leaving(netdev.OutputIs(t.name), netdev.IsTCP(), netdev.DestinationIs(t.guest), declared.Have(in), netdev.GoTo("from-client"))
+	leaving(netdev.OutputIs(t.name), netdev.IsTCP(), netdev.DestinationIs(t.guest), declared.Have(in),
+		netdev.GoTo("from-client"))
 	return inFlight, table.Commit()
 }
 

@@ -29,7 +29,8 @@ func play(t *testing.T, tap tap, client netip.AddrPort, port uint16, steps []ste
 	must(t, err)
 	defer func() { go unix.Close(far) }()
 	for _, s := range steps {
-		fd, from, to, macs := far, client, netip.AddrPortFrom(tap.guest, port), slices.Concat(toGuest, netdev.MAC(client.Addr()))
+		fd, from, to, macs := far, client, netip.AddrPortFrom(tap.guest, port), slices.Concat(toGuest,
+			netdev.MAC(client.Addr()))
 		if s.fromGuest {
 			fd, from, to, macs = tap.fd, to, from, slices.Concat(netdev.MAC(gatewayAddress.Addr()), netdev.MAC(tap.guest))
 		}
@@ -48,7 +49,9 @@ func play(t *testing.T, tap tap, client netip.AddrPort, port uint16, steps []ste
 func waits(t *testing.T, n *Network, client netip.AddrPort) bool {
 	all, err := n.Requests()
 	must(t, err)
-	return slices.ContainsFunc(all, func(r Request) bool { return r.Client == client && r.Left.Duration() > longestWait/2 })
+	return slices.ContainsFunc(all, func(r Request) bool {
+		return r.Client == client && r.Left.Duration() > longestWait/2
+	})
 }
 
 func TestWhoWaitsForTheGuest(t *testing.T) {
@@ -65,21 +68,22 @@ func TestWhoWaitsForTheGuest(t *testing.T) {
 			steps []step
 			waits bool
 		}{
-			"a question":                           {[]step{answer, question}, true},
-			"an answered one":                      {[]step{question, answer}, false},
-			"one merely acknowledged":              {[]step{question, {fromGuest: true, flags: flagACK}}, true},
-			"an answer that is acknowledged":       {[]step{question, answer, {flags: flagACK}}, false},
-			"one at the end of a burst":            {append(slices.Repeat([]step{question, answer}, 2000), question), true},
-			"a client that has closed its half":    {[]step{question, clientCloses}, true},
-			"a client that has reset it":           {[]step{question, {flags: flagRST}}, false},
-			"a server that has reset it":           {[]step{question, {fromGuest: true, flags: flagRST}}, false},
-			"a server that has closed it":          {[]step{question, guestCloses}, false},
-			"a last word to that server":           {[]step{guestCloses, question, clientCloses}, false},
-			"a new connection from the same port":  {[]step{guestCloses, clientCloses, opening, question}, true},
-			"an answer half read":                  {[]step{question, answer, full}, true},
-			"one read in the end":                  {[]step{question, answer, full, answer}, false},
-			"a silent connection":                  {[]step{opening}, false},
-			"a handshake that is sent once more":   {[]step{opening, question, opening, {fromGuest: true, flags: flagSYN | flagACK}}, true},
+			"a question":                          {[]step{answer, question}, true},
+			"an answered one":                     {[]step{question, answer}, false},
+			"one merely acknowledged":             {[]step{question, {fromGuest: true, flags: flagACK}}, true},
+			"an answer that is acknowledged":      {[]step{question, answer, {flags: flagACK}}, false},
+			"one at the end of a burst":           {append(slices.Repeat([]step{question, answer}, 2000), question), true},
+			"a client that has closed its half":   {[]step{question, clientCloses}, true},
+			"a client that has reset it":          {[]step{question, {flags: flagRST}}, false},
+			"a server that has reset it":          {[]step{question, {fromGuest: true, flags: flagRST}}, false},
+			"a server that has closed it":         {[]step{question, guestCloses}, false},
+			"a last word to that server":          {[]step{guestCloses, question, clientCloses}, false},
+			"a new connection from the same port": {[]step{guestCloses, clientCloses, opening, question}, true},
+			"an answer half read":                 {[]step{question, answer, full}, true},
+			"one read in the end":                 {[]step{question, answer, full, answer}, false},
+			"a silent connection":                 {[]step{opening}, false},
+			"a handshake that is sent once more": {[]step{opening, question, opening,
+				{fromGuest: true, flags: flagSYN | flagACK}}, true},
 			"a datagram, which its client repeats": {[]step{{data: "?"}}, false},
 		} {
 			for _, tap := range n.taps {

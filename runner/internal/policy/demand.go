@@ -52,7 +52,8 @@ func (s *State) cpuDemand(set *scaling.Settings) demand[units.MilliCPU] {
 	need := scale(units.CPU, max(recent.Want, use)/set.CPU.Target.Fraction())
 	return demand[units.MilliCPU]{need: need, keep: need, why: func() *runnerapi.Problem {
 		if recent.Want > use {
-			return because("CPUPressure", "the workload uses %.2f CPUs, and waits for one %s of the time", use, percent(recent.Waiting))
+			return because("CPUPressure", "the workload uses %.2f CPUs, and waits for one %s of the time",
+				use, percent(recent.Waiting))
 		}
 		return because("CPUUse", "the workload uses %.2f CPUs, and the target is %s", use, set.CPU.Target)
 	}}
@@ -92,7 +93,9 @@ func (s *State) memoryDemand(set *scaling.Settings) demand[units.Bytes] {
 }
 
 // matching raises a demand to as many steps as another has. One that its minimum meets has none.
-func matching[T, O scaling.Amount](d demand[T], r scaling.Resource[T], other demand[O], of scaling.Resource[O]) demand[T] {
+func matching[T, O scaling.Amount](
+	d demand[T], r scaling.Resource[T], other demand[O], of scaling.Resource[O],
+) demand[T] {
 	steps := func(amount O) T {
 		if amount <= of.Min {
 			return 0
@@ -133,7 +136,8 @@ func (s *State) harm(killed, restarted, refaulting bool) (cpu, memory string) {
 // it. Its kernel would kill a process in the end, but can take minutes to.
 func (s *State) starved(set *scaling.Settings) bool {
 	has := s.Memory.Has
-	return has >= s.Ceiling(set) && s.Memory.Target == has && s.Load.Memory.Available < starvedMemory+has/100 && s.Load.stalledFor(0) >= starvedAfter
+	return has >= s.Ceiling(set) && s.Memory.Target == has && s.Load.Memory.Available < starvedMemory+has/100 &&
+		s.Load.stalledFor(0) >= starvedAfter
 }
 
 // fit returns the least size that has so much, or else the most.

@@ -55,7 +55,8 @@ func (t *track[T]) reasons(now time.Duration, r scaling.Resource[T], d demand[T]
 	case t.Target < t.Has:
 		why.NotSmaller = fmt.Sprintf("it is shrinking to %s, as far as the guest agrees", t.Target)
 	case t.Wanted < t.Has:
-		why.NotSmaller = fmt.Sprintf("the guest could not shrink to %s, and is asked again in %s", t.Wanted, until(now, t.Retry.At))
+		why.NotSmaller = fmt.Sprintf("the guest could not shrink to %s, and is asked again in %s",
+			t.Wanted, until(now, t.Retry.At))
 	case t.Has < r.Min:
 		why.NotSmaller = "it is below its minimum"
 	case t.Has == r.Min:

@@ -34,7 +34,8 @@ func (f *floors) update(s *State, set *scaling.Settings, killed bool) (refaultin
 		f.Killed, f.KilledUntil = 2*has, s.Now+killedHold
 	}
 
-	switch refaulting = l.Missing >= missingEnough; {
+	refaulting = l.Missing >= missingEnough
+	switch {
 	case refaulting:
 		fits := scale(l.used()+l.Memory.Cache+l.Missing, 1/set.CacheTarget.Fraction())
 		f.Cache, f.CacheAt, l.Missing = max(f.Cache, fits), s.Now, 0

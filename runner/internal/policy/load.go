@@ -65,7 +65,8 @@ func (l *load) fresh(now time.Duration) bool { return l.Heard && now < l.HeardAt
 
 func (l *load) add(now time.Duration, s guestapi.Signals, boot units.Bytes, vcpus int) {
 	m, a := s.Memory, s.Activity
-	for _, b := range []*units.Bytes{&m.HotplugMemory, &m.Available, &m.Anonymous, &m.Cache, &m.Swapped, &a.KernelTotal, &a.KernelAvailable} {
+	for _, b := range []*units.Bytes{&m.HotplugMemory, &m.Available, &m.Anonymous, &m.Cache, &m.Swapped,
+		&a.KernelTotal, &a.KernelAvailable} {
 		*b = min(max(*b, 0), mostBytes)
 	}
 	// With no counter below zero, no difference overflows.
@@ -80,7 +81,8 @@ func (l *load) add(now time.Duration, s guestapi.Signals, boot units.Bytes, vcpu
 		*l = load{Memory: m, Activity: a, StalledSince: now}
 	}
 	elapsed := between(l.Memory.At, m.At)
-	l.Rise = min(max(fade(l.Rise, elapsed, riseFade)+m.Anonymous+m.Swapped-l.Memory.Anonymous-l.Memory.Swapped, 0), mostBytes)
+	l.Rise = min(max(fade(l.Rise, elapsed, riseFade)+m.Anonymous+m.Swapped-l.Memory.Anonymous-l.Memory.Swapped, 0),
+		mostBytes)
 	l.Heard, l.HeardAt, l.Memory, l.Other, l.WaitsAt = true, now, m, other, 0
 	if m.Waiting {
 		l.WaitsAt = boot + m.HotplugMemory
@@ -107,7 +109,8 @@ func (l *load) addActivity(now time.Duration, a guestapi.Activity, elapsed time.
 	l.Recent = [...]interval{l.Recent[1], l.Recent[2], i}
 	l.Smooth = i.Use + fade(l.Smooth-i.Use, elapsed, cpuFade)
 
-	if l.Stalled = min(share(was.MemoryStalled, a.MemoryStalled), 1); l.Stalled < heavyStall {
+	l.Stalled = min(share(was.MemoryStalled, a.MemoryStalled), 1)
+	if l.Stalled < heavyStall {
 		l.StalledSince = now
 	}
 	// Refaults that fill free memory are a cache that is warming up.
@@ -121,7 +124,9 @@ func (l *load) used() units.Bytes { return l.Memory.Anonymous + l.Memory.Swapped
 // sustained is what all the recent intervals have reached, so a spike counts for nothing.
 func (l *load) sustained() interval {
 	a, b, c := l.Recent[0], l.Recent[1], l.Recent[2]
-	return interval{Use: min(a.Use, b.Use, c.Use), Want: min(a.Want, b.Want, c.Want), Waiting: min(a.Waiting, b.Waiting, c.Waiting)}
+	return interval{
+		Use: min(a.Use, b.Use, c.Use), Want: min(a.Want, b.Want, c.Want), Waiting: min(a.Waiting, b.Waiting, c.Waiting),
+	}
 }
 
 // stalledFor returns for how long, not counting the time before since, the workload has stalled heavily.

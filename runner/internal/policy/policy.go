@@ -161,7 +161,8 @@ func (s *State) next(set *scaling.Settings) (next time.Duration) {
 	if s.Load.fresh(s.Now) {
 		cpu, _ := s.CPU.shrinksAt(set.CPU)
 		memory, _ := s.Memory.shrinksAt(set.Memory)
-		times = append(times, cpu, memory, s.Load.HeardAt+silence, s.Floors.KilledUntil, s.Room.ShortSince+pressingAfter, s.Room.RefusedAt)
+		times = append(times, cpu, memory, s.Load.HeardAt+silence, s.Floors.KilledUntil,
+			s.Room.ShortSince+pressingAfter, s.Room.RefusedAt)
 	}
 	for _, t := range times {
 		if t > s.Now && (next == 0 || t < next) {

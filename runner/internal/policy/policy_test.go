@@ -49,7 +49,8 @@ func begin(t *testing.T) timeline {
 func (v timeline) has(cpu units.MilliCPU, memory units.Bytes) {
 	v.t.Helper()
 	if v.Has.CPU != cpu || v.Has.Memory != memory {
-		v.t.Fatalf("at %s the VM has %s CPUs and %s, want %s and %s; decisions: %+v", v.Now, v.Has.CPU, v.Has.Memory, cpu, memory, v.Decisions)
+		v.t.Fatalf("at %s the VM has %s CPUs and %s, want %s and %s; decisions: %+v",
+			v.Now, v.Has.CPU, v.Has.Memory, cpu, memory, v.Decisions)
 	}
 }
 
@@ -91,7 +92,8 @@ func shrunk(t *testing.T) timeline {
 func TestFastAllocationIsOutrun(t *testing.T) {
 	v := begin(t)
 	for used := idle.Memory; used < 5*gi; used += 50 * mi {
-		if v.Step(simulate.Load{Memory: used}); used+simulate.Overhead > v.Has.Memory {
+		v.Step(simulate.Load{Memory: used})
+		if used+simulate.Overhead > v.Has.Memory {
 			t.Fatalf("at 1000Mi a second, %s was in use when the VM had %s", used, v.Has.Memory)
 		}
 	}
@@ -307,7 +309,8 @@ func TestGrant(t *testing.T) {
 	old := runnerapi.Grant{Size: runnerapi.Size{CPU: 250, Memory: gi}, Round: v.State.Scaling().Round}
 	v.Run(time.Minute, idle)
 	signals := guestapi.Signals{Memory: guestapi.MemoryUse{At: units.ToMicros(v.Now), Anonymous: 2 * gi}}
-	s, _ := policy.Step(v.State, policy.Input{Now: v.Now, Settings: v.Settings, BootMemory: 512 * mi, Grant: &old, Signals: &signals})
+	s, _ := policy.Step(v.State,
+		policy.Input{Now: v.Now, Settings: v.Settings, BootMemory: 512 * mi, Grant: &old, Signals: &signals})
 	if got := s.Target().Memory; got != 640*mi {
 		t.Errorf("a grant from before a release lets the VM have %s", got)
 	}
@@ -353,7 +356,8 @@ func TestStateSurvivesAMigration(t *testing.T) {
 			v.Step(simulate.Load{CPU: float64(i % 400 / 100), Memory: units.Bytes(i%700) * mi})
 		}
 		data, err := json.Marshal(moved.State)
-		if moved.State = (policy.State{}); err == nil {
+		moved.State = (policy.State{})
+		if err == nil {
 			err = json.Unmarshal(data, &moved.State)
 		}
 		if err != nil {
@@ -384,7 +388,9 @@ func TestCrashLoopIsNotBlamedOnShrinks(t *testing.T) {
 }
 
 func TestAllocationsWaitUntilMemoryIsRefused(t *testing.T) {
-	for refusal, wait := range map[runnerapi.Refusal]time.Duration{"": time.Hour, runnerapi.RefusedTemporarily: 59 * second, runnerapi.RefusedPermanently: second} {
+	for refusal, wait := range map[runnerapi.Refusal]time.Duration{
+		"": time.Hour, runnerapi.RefusedTemporarily: 59 * second, runnerapi.RefusedPermanently: second,
+	} {
 		v := begin(t)
 		v.Room, v.Reserved, v.Refusal = new(v.Has), v.Has, refusal
 		v.State = policy.New(v.Has, 0, false)

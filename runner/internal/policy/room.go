@@ -13,7 +13,9 @@ const pressingAfter = 2 * time.Second
 
 // patience is how long memory must have been lacking for a refusal to be taken as final. A
 // refusal may be of CPU that was asked for earlier, and so none counts at once.
-var patience = map[runnerapi.Refusal]time.Duration{runnerapi.RefusedPermanently: 2 * time.Second, runnerapi.RefusedTemporarily: time.Minute}
+var patience = map[runnerapi.Refusal]time.Duration{
+	runnerapi.RefusedPermanently: 2 * time.Second, runnerapi.RefusedTemporarily: time.Minute,
+}
 
 type room struct {
 	grant.State
@@ -54,7 +56,8 @@ func (r *room) settle(s *State, set *scaling.Settings, given *runnerapi.Grant, n
 func (s State) Scaling() runnerapi.Scaling {
 	r := s.Room
 	return runnerapi.Scaling{
-		Needed: runnerapi.Size{CPU: s.CPU.Goal, Memory: s.Memory.Goal}, Requested: r.Requested, Granted: r.Granted, Round: r.Round,
+		Needed: runnerapi.Size{CPU: s.CPU.Goal, Memory: s.Memory.Goal}, Requested: r.Requested,
+		Granted: r.Granted, Round: r.Round,
 		Urgent: r.Short && s.Now >= r.ShortSince+pressingAfter,
 	}
 }

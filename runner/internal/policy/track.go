@@ -92,7 +92,9 @@ func (t *track[T]) onProbation(now, probation time.Duration) bool {
 }
 
 // follow moves the goal, and returns why if it has.
-func (t *track[T]) follow(now time.Duration, r scaling.Resource[T], d demand[T], heard bool, harm string) (cause *runnerapi.Problem) {
+func (t *track[T]) follow(
+	now time.Duration, r scaling.Resource[T], d demand[T], heard bool, harm string,
+) (cause *runnerapi.Problem) {
 	window := r.ShrinkAfter.Duration()
 	if goal := min(max(t.Goal, r.Min), r.Max); goal != t.Goal {
 		t.Goal, cause = goal, because("Bounds", "the bounds are %s to %s", r.Min, r.Max)
@@ -111,7 +113,8 @@ func (t *track[T]) follow(now time.Duration, r scaling.Resource[T], d demand[T],
 	}
 	t.note(now, noiseWindows*window, d.keep)
 	if d.need > t.Goal {
-		if t.Goal = d.need; cause == nil || t.CoolUntil != now+t.CoolDown {
+		t.Goal = d.need
+		if cause == nil || t.CoolUntil != now+t.CoolDown {
 			cause = d.why()
 		}
 	} else if at, lasting := t.shrinksAt(r); lasting > 0 && now >= at {
@@ -130,7 +133,8 @@ func (t *track[T]) note(now, window time.Duration, level T) {
 	} else {
 		t.KnownSince = now
 	}
-	t.Peaks = append(slices.DeleteFunc(peaks, func(p peak[T]) bool { return p.Level <= level || p.Until+window <= now }), peak[T]{level, now})
+	t.Peaks = append(slices.DeleteFunc(peaks, func(p peak[T]) bool { return p.Level <= level || p.Until+window <= now }),
+		peak[T]{level, now})
 }
 
 // shrinksAt returns when the goal will fall, and how long the lower demand will have lasted.

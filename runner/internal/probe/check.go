@@ -37,7 +37,8 @@ func (t Target) Check(parent context.Context, p runnerapi.Probe) *Failure {
 		failure, err = t.get(ctx, p.Port, *p.HTTP)
 	default:
 		var conn net.Conn
-		if conn, err = t.dial(ctx, p.Port); err == nil {
+		conn, err = t.dial(ctx, p.Port)
+		if err == nil {
 			conn.Close()
 		}
 	}

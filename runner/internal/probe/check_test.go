@@ -12,7 +12,9 @@ import (
 )
 
 func TestHTTP(t *testing.T) {
-	elsewhere := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("a redirect to another host was followed") }))
+	elsewhere := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		t.Error("a redirect to another host was followed")
+	}))
 	defer elsewhere.Close()
 	mux := http.NewServeMux()
 	mux.HandleFunc("/ok", func(w http.ResponseWriter, r *http.Request) {
@@ -29,7 +31,8 @@ func TestHTTP(t *testing.T) {
 	mux.HandleFunc("/silent", func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
 	mux.Handle("/here", http.RedirectHandler("/missing", http.StatusFound))
 	mux.Handle("/loop", http.RedirectHandler("/loop", http.StatusFound))
-	mux.Handle("/away", http.RedirectHandler(strings.Replace(elsewhere.URL, "127.0.0.1", "localhost", 1), http.StatusFound))
+	mux.Handle("/away",
+		http.RedirectHandler(strings.Replace(elsewhere.URL, "127.0.0.1", "localhost", 1), http.StatusFound))
 
 	for _, server := range []*httptest.Server{httptest.NewServer(mux), httptest.NewTLSServer(mux)} {
 		defer server.Close()
@@ -38,7 +41,10 @@ func TestHTTP(t *testing.T) {
 			"/ok?a=b": "", "ok?a=b": "", "/away": "", elsewhere.URL + "/ok?a=b": "",
 			"/endless": "HTTP status 503", "/here": "HTTP status 404", "/loop": "an error", "/silent": "no answer within 50ms",
 		} {
-			p := runnerapi.Probe{Port: at.Port(), Timeout: 60000, HTTP: &runnerapi.HTTPProbe{Path: path, TLS: server.TLS != nil, Headers: http.Header{"Host": {"db"}}}}
+			p := runnerapi.Probe{
+				Port: at.Port(), Timeout: 60000,
+				HTTP: &runnerapi.HTTPProbe{Path: path, TLS: server.TLS != nil, Headers: http.Header{"Host": {"db"}}},
+			}
 			if path == "/silent" {
 				p.Timeout = 50
 			}

@@ -80,7 +80,8 @@ func (v Verdict) After(p runnerapi.Probe, f *Failure) Verdict {
 		v.latest, v.repeats = f.Cause, 0
 	}
 	v.successes, v.failures, v.repeats = 0, v.failures+1, v.repeats+1
-	if v.Unready == nil && v.failures >= p.FailureThreshold || v.Unready != nil && f.Cause != v.stated && v.repeats >= max(p.FailureThreshold, 2) {
+	if v.Unready == nil && v.failures >= p.FailureThreshold ||
+		v.Unready != nil && f.Cause != v.stated && v.repeats >= max(p.FailureThreshold, 2) {
 		message := "the readiness probe fails: " + f.Cause
 		if f.Output != "" {
 			message += ": " + f.Output

@@ -27,7 +27,8 @@ func TestVerdicts(t *testing.T) {
 			if result == '+' {
 				failure = nil
 			}
-			switch v = v.After(p, failure); {
+			v = v.After(p, failure)
+			switch {
 			case v.Unready == nil:
 				got += "+"
 			case v.Unready.Reason == reasonPending:

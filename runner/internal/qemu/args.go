@@ -67,7 +67,8 @@ func buildCommand(cfg Config, ch channels, b backends) *command {
 	}
 	c.add("-name", "guest=%s", name)
 	c.add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny")
-	c.add("-machine", "%s,sata=off,smbus=off,usb=off,vmport=off,smm=off,memory-backend=%s", cfg.Hardware.MachineType, bootRAM)
+	c.add("-machine", "%s,sata=off,smbus=off,usb=off,vmport=off,smm=off,memory-backend=%s",
+		cfg.Hardware.MachineType, bootRAM)
 	c.cpus(cfg.Hardware)
 	c.memory(cfg.Hardware)
 	c.channels(ch)
@@ -104,7 +105,8 @@ func (c *command) memory(h Hardware) {
 		if h.DynamicMemslots {
 			options += ",dynamic-memslots=on"
 		}
-		c.add("-device", "virtio-mem-pci,id=%s,addr=%x,memdev=hotplug-ram,block-size=8M%s,requested-size=%d", memoryDevice, slotMemory, options, h.Plugged)
+		c.add("-device", "virtio-mem-pci,id=%s,addr=%x,memdev=hotplug-ram,block-size=8M%s,requested-size=%d",
+			memoryDevice, slotMemory, options, h.Plugged)
 	}
 	if h.ReportsFreePages {
 		c.add("-device", "virtio-balloon-pci,addr=%x,disable-legacy=on,free-page-reporting=on", slotBalloon)
@@ -165,6 +167,7 @@ func hashTables(m runnerapi.Machine) []string {
 	memory := min(m.Max.Memory, 8*m.Min.Memory)
 	return []string{
 		fmt.Sprintf("dhash_entries=%d", memory/(8*units.KiB)), fmt.Sprintf("ihash_entries=%d", memory/(16*units.KiB)),
-		fmt.Sprintf("thash_entries=%d", min(memory/(128*units.KiB), 1<<19)), fmt.Sprintf("uhash_entries=%d", min(max(memory/(2*units.MiB), 256), 1<<16)),
+		fmt.Sprintf("thash_entries=%d", min(memory/(128*units.KiB), 1<<19)), fmt.Sprintf("uhash_entries=%d",
+			min(max(memory/(2*units.MiB), 256), 1<<16)),
 	}
 }

@@ -26,7 +26,8 @@ var emulatedFeatures = []string{"ssse3", "sse4.1", "sse4.2", "popcnt", "cx16", "
 
 // paravirtualFeatures spare a guest from spinning on, or interrupting, a vCPU that the host has
 // descheduled, and let it run another task while the host fetches a page.
-var paravirtualFeatures = []string{"kvm-pv-unhalt", "kvm-pv-ipi", "kvm-pv-tlb-flush", "kvm-pv-sched-yield", "kvm-asyncpf-int"}
+var paravirtualFeatures = []string{"kvm-pv-unhalt", "kvm-pv-ipi", "kvm-pv-tlb-flush",
+	"kvm-pv-sched-yield", "kvm-asyncpf-int"}
 
 // instructionFeatures matter where one missing feature leaves a host with a much older model.
 var instructionFeatures = append(slices.Clip(emulatedFeatures),
@@ -54,8 +55,10 @@ type vendor struct {
 var vendors = map[string]vendor{
 	"GenuineIntel": {
 		families: []string{
-			"GraniteRapids", "SapphireRapids", "ClearwaterForest", "SierraForest", "Icelake-Server", "Cooperlake", "Cascadelake-Server",
-			"Skylake-Server", "Skylake-Client", "Broadwell", "Haswell", "Snowridge", "Denverton", "IvyBridge", "SandyBridge", "Westmere", "Nehalem",
+			"GraniteRapids", "SapphireRapids", "ClearwaterForest", "SierraForest", "Icelake-Server",
+			"Cooperlake", "Cascadelake-Server",
+			"Skylake-Server", "Skylake-Client", "Broadwell", "Haswell", "Snowridge", "Denverton", "IvyBridge",
+			"SandyBridge", "Westmere", "Nehalem",
 		},
 		mitigations: []string{"spec-ctrl", "stibp", "ssbd", "md-clear", "arch-capabilities"},
 		immunities: []string{
@@ -64,12 +67,14 @@ var vendors = map[string]vendor{
 		},
 	},
 	"AuthenticAMD": {
-		families:         []string{"EPYC-Turin", "EPYC-Genoa", "EPYC-Milan", "EPYC-Rome", "EPYC", "Opteron_G5", "Opteron_G4", "Opteron_G3"},
+		families: []string{"EPYC-Turin", "EPYC-Genoa", "EPYC-Milan", "EPYC-Rome", "EPYC", "Opteron_G5",
+			"Opteron_G4", "Opteron_G3"},
 		mitigations:      []string{"ibpb", "virt-ssbd"},
 		laterMitigations: []string{"ibrs", "amd-stibp", "amd-ssbd"},
 		laterFrom:        "EPYC-Rome",
 		immunities: []string{
-			"amd-no-ssb", "stibp-always-on", "auto-ibrs", "lfence-always-serializing", "null-sel-clr-base", "sbpb", "ibpb-brtype",
+			"amd-no-ssb", "stibp-always-on", "auto-ibrs", "lfence-always-serializing",
+			"null-sel-clr-base", "sbpb", "ibpb-brtype",
 			"srso-no", "srso-user-kernel-no", "verw-clear", "tsa-sq-no", "tsa-l1-no",
 		},
 	},
@@ -138,7 +143,9 @@ func (h Hardware) CPU() *runnerapi.CPU {
 	if h.CPUModel == "" {
 		return nil
 	}
-	return &runnerapi.CPU{Model: h.CPUModel, Vendor: h.CPUVendor, Features: h.CPUFeatures, TSCKHz: h.TSCKHz, AddressBits: h.AddressBits}
+	return &runnerapi.CPU{
+		Model: h.CPUModel, Vendor: h.CPUVendor, Features: h.CPUFeatures, TSCKHz: h.TSCKHz, AddressBits: h.AddressBits,
+	}
 }
 
 func (h Hardware) cpuModel() string { return cmp.Or(h.CPUModel, baselineModel) }

@@ -51,9 +51,13 @@ func (c *command) disks(cfg Config, nativeAIO bool) {
 	c.add("-add-fd", "fd=%d,set=2", c.inherit(cfg.Overlay))
 	// Only JSON can say "no backing file", whatever the image's header names. The base stays in
 	// the host's cache, which VMs of one image share.
-	c.add("-blockdev", `{"driver":"qcow2","node-name":"base","read-only":true,"backing":null,"file":{"driver":"file","filename":"/dev/fdset/1"}}`)
-	c.add("-blockdev", "driver=qcow2,node-name=%s,backing=base,discard=unmap,%s,file.driver=file,file.filename=/dev/fdset/2", RootDisk, caching(cfg.Overlay))
-	c.add("-device", "virtio-blk-pci,addr=%x,disable-legacy=on,drive=%s,serial=%s,%s", slotRootDisk, RootDisk, guestapi.RootDiskSerial, options)
+	c.add("-blockdev",
+		`{"driver":"qcow2","node-name":"base","read-only":true,"backing":null,"file":{"driver":"file","filename":"/dev/fdset/1"}}`)
+	c.add("-blockdev",
+		"driver=qcow2,node-name=%s,backing=base,discard=unmap,%s,file.driver=file,file.filename=/dev/fdset/2",
+		RootDisk, caching(cfg.Overlay))
+	c.add("-device", "virtio-blk-pci,addr=%x,disable-legacy=on,drive=%s,serial=%s,%s",
+		slotRootDisk, RootDisk, guestapi.RootDiskSerial, options)
 
 	for i, d := range h.Drives {
 		f, driver, readOnly := cfg.Drives[i], "file", "off"
@@ -67,7 +71,8 @@ func (c *command) disks(cfg Config, nativeAIO bool) {
 		c.add("-add-fd", "fd=%d,set=%d", c.inherit(f), firstSet+i)
 		c.add("-blockdev", "driver=raw,node-name=%s,discard=unmap,read-only=%s,%s,file.driver=%s,file.filename=/dev/fdset/%d",
 			d.Serial, readOnly, caching(f), driver, firstSet+i)
-		c.add("-device", "virtio-blk-pci,addr=%x,disable-legacy=on,drive=%s,serial=%[2]s,%s", slotFirstDrive+i, d.Serial, options)
+		c.add("-device", "virtio-blk-pci,addr=%x,disable-legacy=on,drive=%s,serial=%[2]s,%s",
+			slotFirstDrive+i, d.Serial, options)
 	}
 }
 

@@ -101,7 +101,8 @@ func Design(m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel.Info) (
 	}
 	if h.Hotplug && h.Accelerator == TCG && !k.HotAddsUnderEmulation {
 		h.Hotplug = false
-		notes = append(notes, fmt.Sprintf("vCPUs are scaled through sysfs: the %s kernel cannot hot-add them under emulation", k.Name))
+		notes = append(notes,
+			fmt.Sprintf("vCPUs are scaled through sysfs: the %s kernel cannot hot-add them under emulation", k.Name))
 	}
 	plugged := h.MaxVCPUs
 	if h.Hotplug {
@@ -125,7 +126,8 @@ func (h *Hardware) accelerate(m runnerapi.Machine, host Host) error {
 	case pinned && m.CPUModel != host.Model:
 		return fmt.Errorf("this host cannot run the CPU model %s: it can run %s", m.CPUModel, strings.Join(cpu.Models, ", "))
 	case h.AddressBits > cpu.AddressBits:
-		return fmt.Errorf("a maximum of %s of memory needs a CPU with %d address bits, and this host's has %d", m.Max.Memory, h.AddressBits, cpu.AddressBits)
+		return fmt.Errorf("a maximum of %s of memory needs a CPU with %d address bits, and this host's has %d",
+			m.Max.Memory, h.AddressBits, cpu.AddressBits)
 	}
 	return nil
 }

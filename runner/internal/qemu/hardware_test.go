@@ -16,7 +16,8 @@ import (
 var (
 	withKVM = Host{
 		Host: runnerapi.Host{CPU: &runnerapi.HostCPU{
-			Vendor: "GenuineIntel", Models: []string{"Icelake-Server-v6", "Skylake-Server-v5"}, TSCKHz: 2_900_000, AddressBits: 42,
+			Vendor: "GenuineIntel", Models: []string{"Icelake-Server-v6",
+				"Skylake-Server-v5"}, TSCKHz: 2_900_000, AddressBits: 42,
 			Features: []string{"kvm-pv-unhalt", "md-clear", "gds-no", "avx2", "sha-ni"},
 		}},
 		MachineType: "pc-q35-10.0", Model: "Icelake-Server-v6", ModelFeatures: []string{"avx2", "avx512f", "rtm"},
@@ -77,13 +78,15 @@ func TestDesignCPUs(t *testing.T) {
 		{"KVM and sysfs", withKVM, stock, true, runnerapi.Sysfs, "kvm", []int{1, 2, 3}, false, nil},
 		{"KVM not wanted", withKVM, tuned, false, runnerapi.Hotplug, "tcg", []int{1}, false, nil},
 		{"no KVM", withoutKVM, tuned, true, runnerapi.Hotplug, "tcg", []int{1}, false, []string{emulated}},
-		{"no KVM, stock kernel", withoutKVM, stock, true, runnerapi.Hotplug, "tcg", []int{1, 2, 3}, false, []string{emulated, sysfs}},
+		{"no KVM, stock kernel", withoutKVM, stock, true, runnerapi.Hotplug, "tcg", []int{1, 2, 3}, false,
+			[]string{emulated, sysfs}},
 		{"all as asked", withoutKVM, stock, false, runnerapi.Sysfs, "tcg", []int{1, 2, 3}, false, nil},
 	} {
 		m := machine()
 		m.Accelerate, m.CPUScaling = c.accelerate, c.scaling
 		h, notes, _ := Design(m, 1500, c.host, c.kernel)
-		if h.Accelerator != c.accelerator || !slices.Equal(h.Cores, c.cores) || h.CanUnplugCPUs() != c.unplugs || !slices.Equal(notes, c.notes) {
+		if h.Accelerator != c.accelerator || !slices.Equal(h.Cores, c.cores) || h.CanUnplugCPUs() != c.unplugs ||
+			!slices.Equal(notes, c.notes) {
 			t.Errorf("%s: got %+v with notes %q", c.name, h, notes)
 		}
 	}
@@ -104,7 +107,8 @@ func TestDesignLeavesRoomForWholeMemoryBlocks(t *testing.T) {
 func TestCmdline(t *testing.T) {
 	m := machine()
 	h := design(t, m, 2000, withKVM, stock)
-	wantParts(t, Cmdline(h, m, stock, 2), []string{"panic=-1", "auto_movable_ratio=401", " no-steal-acc"}, []string{"mitigations=off", "tsc=", "maxcpus"})
+	wantParts(t, Cmdline(h, m, stock, 2), []string{"panic=-1", "auto_movable_ratio=401", " no-steal-acc"},
+		[]string{"mitigations=off", "tsc=", "maxcpus"})
 
 	m.KernelArgs = "mitigations=auto loglevel=7"
 	h = design(t, m, 2000, withoutKVM, stock)
@@ -175,10 +179,12 @@ func TestCommandToBootUnderKVM(t *testing.T) {
 	wantParts(t, commandLine(t, h, true), []string{
 		"-name guest=a,,b ", "-sandbox on,", "-machine pc-q35-10.0,", "-accel kvm ", "-device Icelake-Server-v6-x86_64-cpu,",
 		"-cpu Icelake-Server-v6,svm=off,kvm-pv-unhalt=on,md-clear=on,gds-no=on,sha-ni=on,rtm=off,tsc-frequency=2900000000,enforce=on ",
-		",dynamic-memslots=on,", "-object iothread,id=io ", ",num-queues=4,werror=enospc,iothread=io ", ",mq=on,vectors=10,host_uso=off ",
+		",dynamic-memslots=on,", "-object iothread,id=io ", ",num-queues=4,werror=enospc,iothread=io ",
+		",mq=on,vectors=10,host_uso=off ",
 		"-smp 1,maxcpus=4,", "id=cpu1,socket-id=0,core-id=1,", "-m size=536870912B,maxmem=2147483648B", "requested-size=0 ",
 		"id=monitor,fd=MONITOR", "id=console,fd=CONSOLE", "id=agent,fd=AGENT", "fd=BASE,set=1", "fd=OVERLAY,set=2",
-		`"read-only":true,"backing":null`, "id=net0,fds=NAT:NAT:NAT:NAT,vhost=on,vhostfds=VHOST:VHOST:VHOST:VHOST ", "id=net1,fds=EXTRA:", "netdev=net1,mac=02:00:00:00:00:02",
+		`"read-only":true,"backing":null`, "id=net0,fds=NAT:NAT:NAT:NAT,vhost=on,vhostfds=VHOST:VHOST:VHOST:VHOST ",
+		"id=net1,fds=EXTRA:", "netdev=net1,mac=02:00:00:00:00:02",
 		"-kernel /proc/self/fd/KERNEL -initrd /proc/self/fd/INITRAMFS -append x=100%",
 	}, []string{"avx512", "bmi1", "cpu2", "-incoming", "%!"})
 }
@@ -187,7 +193,8 @@ func TestCommandToReceiveAResizedVMUnderTCG(t *testing.T) {
 	h := design(t, machine(), 1000, withoutKVM, tuned)
 	h.Cores, h.Plugged = []int{1, 3}, units.GiB
 	wantParts(t, commandLine(t, h, false),
-		[]string{"-accel tcg,thread=multi", "id=cpu1,", "id=cpu3,socket-id=0,core-id=3,", "requested-size=1073741824 ", "-incoming defer -S"},
+		[]string{"-accel tcg,thread=multi", "id=cpu1,", "id=cpu3,socket-id=0,core-id=3,", "requested-size=1073741824 ",
+			"-incoming defer -S"},
 		[]string{"avx2", "enforce", "cpu2", "-kernel", "iothread", "vhost", "mq=on"})
 }
 
@@ -200,22 +207,29 @@ func TestCommandForFixedMemory(t *testing.T) {
 
 // This is all that the first release records of a machine under KVM.
 func TestAMachineWithoutAModelKeepsItsHardware(t *testing.T) {
-	h := Hardware{MachineType: "pc-q35-7.2", Accelerator: KVM, CPUFeatures: []string{"avx2"}, MaxVCPUs: 4, Cores: []int{1}, BootMemory: units.GiB, HotplugRegion: units.GiB}
+	h := Hardware{
+		MachineType: "pc-q35-7.2", Accelerator: KVM, CPUFeatures: []string{"avx2"}, MaxVCPUs: 4, Cores: []int{1},
+		BootMemory: units.GiB, HotplugRegion: units.GiB,
+	}
 	wantParts(t, commandLine(t, h, false),
-		[]string{"-machine pc-q35-7.2,", "-cpu qemu64,svm=off,avx2=on,enforce=on ", "-device qemu64-x86_64-cpu,", "num-queues=1,", "id=net0,fd=NAT ", "block-size=8M,requested"},
+		[]string{"-machine pc-q35-7.2,", "-cpu qemu64,svm=off,avx2=on,enforce=on ", "-device qemu64-x86_64-cpu,",
+			"num-queues=1,", "id=net0,fd=NAT ", "block-size=8M,requested"},
 		[]string{"mq=on", "vhost", "host_uso"})
 }
 
 func TestAPinnedModelGetsOnlyWhatItsFleetShares(t *testing.T) {
 	m, host := machine(), withKVM
 	m.CPUModel, host.Model = "Skylake-Server-v5", "Skylake-Server-v5"
-	if h := design(t, m, 1000, host, stock); h.CPUModel != m.CPUModel || !slices.Equal(h.CPUFeatures, []string{"kvm-pv-unhalt", "md-clear"}) {
+	if h := design(t, m, 1000, host, stock); h.CPUModel != m.CPUModel ||
+		!slices.Equal(h.CPUFeatures, []string{"kvm-pv-unhalt", "md-clear"}) {
 		t.Errorf("got %s with %q", h.CPUModel, h.CPUFeatures)
 	}
 }
 
 func TestAPinnedModelGetsNoControlThatItsOldestHostsLack(t *testing.T) {
-	for model, want := range map[string]bool{"": true, "EPYC-Genoa-v1": true, "EPYC-Rome-v4": true, "EPYC-v4": false, "qemu64-v1": false} {
+	for model, want := range map[string]bool{
+		"": true, "EPYC-Genoa-v1": true, "EPYC-Rome-v4": true, "EPYC-v4": false, "qemu64-v1": false,
+	} {
 		if got := slices.Contains(addableFeatures("AuthenticAMD", model), "amd-ssbd"); got != want {
 			t.Errorf("%q gets amd-ssbd: %t", model, got)
 		}
@@ -234,9 +248,14 @@ func TestAHostWithTSXOffKeepsItsModel(t *testing.T) {
 
 func TestDesignRefusesWhatTheHostCannotRun(t *testing.T) {
 	for want, change := range map[string]func(*runnerapi.Machine, *Host){
-		"needs KVM, and this host cannot use it: no device":                   func(m *runnerapi.Machine, h *Host) { m.RequireKVM, *h = true, withoutKVM },
-		"cannot run the CPU model EPYC-v4: it can run Icelake-Server-v6, Sky": func(m *runnerapi.Machine, _ *Host) { m.CPUModel = "EPYC-v4" },
-		"needs a CPU with 43 address bits, and this host's has 42":            func(m *runnerapi.Machine, _ *Host) { m.Max.Memory = 4 * units.TiB },
+		"needs KVM, and this host cannot use it: no device": func(m *runnerapi.Machine, h *Host) {
+			m.RequireKVM, *h = true, withoutKVM
+		},
+		"cannot run the CPU model EPYC-v4: " +
+			"it can run Icelake-Server-v6, Sky": func(m *runnerapi.Machine, _ *Host) { m.CPUModel = "EPYC-v4" },
+		"needs a CPU with 43 address bits, and this host's has 42": func(m *runnerapi.Machine, _ *Host) {
+			m.Max.Memory = 4 * units.TiB
+		},
 	} {
 		m, host := machine(), withKVM
 		change(&m, &host)
@@ -249,13 +268,15 @@ func TestDesignRefusesWhatTheHostCannotRun(t *testing.T) {
 
 func TestAnotherVendorIsRefused(t *testing.T) {
 	h := design(t, machine(), 1000, withKVM, stock)
-	if h.checkVendor("GenuineIntel") != nil || h.checkVendor("AuthenticAMD") == nil || (Hardware{}).checkVendor("AuthenticAMD") != nil {
+	if h.checkVendor("GenuineIntel") != nil || h.checkVendor("AuthenticAMD") == nil ||
+		(Hardware{}).checkVendor("AuthenticAMD") != nil {
 		t.Error("only a recorded vendor that differs should be refused")
 	}
 }
 
 func TestModelsAreRankedWithinTheirVendor(t *testing.T) {
-	runnable := []string{"qemu64-v1", "EPYC", "Haswell-v4", "EPYC-v1", "EPYC-Rome-v2", "EPYC-Rome-v10", "Skylake-Server-v3", "host", "Nehalem-IBRS"}
+	runnable := []string{"qemu64-v1", "EPYC", "Haswell-v4", "EPYC-v1", "EPYC-Rome-v2", "EPYC-Rome-v10",
+		"Skylake-Server-v3", "host", "Nehalem-IBRS"}
 	for vendor, want := range map[string][]string{
 		"AuthenticAMD": {"EPYC-Rome-v10", "EPYC-Rome-v2", "EPYC-v1", "qemu64-v1"},
 		"GenuineIntel": {"Skylake-Server-v3", "Haswell-v4", "qemu64-v1"},

@@ -31,7 +31,8 @@ type Host struct {
 
 // kernelOffloads are those of virtio-net that only recent kernels have. A guest that came to
 // rely on one could not move to an older host.
-var kernelOffloads = []string{"host_uso", "guest_uso4", "guest_uso6", "host_tunnel", "host_tunnel_csum", "guest_tunnel", "guest_tunnel_csum"}
+var kernelOffloads = []string{"host_uso", "guest_uso4", "guest_uso6", "host_tunnel", "host_tunnel_csum",
+	"guest_tunnel", "guest_tunnel_csum"}
 
 // Probe starts a QEMU with no guest, as a VM's would be started, and asks it. It tries KVM if
 // the machine may use that, and fails only if not even emulation works.
@@ -130,8 +131,10 @@ func (p *Process) hostCPU(ctx context.Context) (*runnerapi.HostCPU, error) {
 	features, err1 := p.featuresOf(ctx, hostModel)
 	models, err2 := p.runnableModels(ctx)
 	err = errors.Join(err1, err2,
-		p.get(ctx, path, "vendor", &cpu.Vendor), p.get(ctx, path, "tsc-frequency", &hertz), p.get(ctx, path, "phys-bits", &cpu.AddressBits))
-	cpu.Models, cpu.Features, cpu.TSCKHz = rankModels(cpu.Vendor, models), common(addableFeatures(cpu.Vendor, ""), features), hertz/1000
+		p.get(ctx, path, "vendor", &cpu.Vendor), p.get(ctx, path, "tsc-frequency", &hertz), p.get(ctx,
+			path, "phys-bits", &cpu.AddressBits))
+	cpu.Models, cpu.Features, cpu.TSCKHz = rankModels(cpu.Vendor, models), common(addableFeatures(cpu.Vendor, ""),
+		features), hertz/1000
 	if err == nil && len(cpu.Models) == 0 {
 		err = fmt.Errorf("QEMU %s can run none of its CPU models on this host", p.Version)
 	}

@@ -53,7 +53,9 @@ func (p *Process) StopExports(ctx context.Context) error {
 
 // StartMirror copies a disk to its export at the other end of a socket: all of it, or
 // only the overlay. From then on a write by the guest is done only when both sides have it.
-func (p *Process) StartMirror(ctx context.Context, disk string, socket *os.File, full bool, bytesPerSecond units.Bytes) error {
+func (p *Process) StartMirror(
+	ctx context.Context, disk string, socket *os.File, full bool, bytesPerSecond units.Bytes,
+) error {
 	if err := p.monitor.SendFile(ctx, "nbd", socket); err != nil {
 		return err
 	}
@@ -110,7 +112,8 @@ func (p *Process) Mirror(ctx context.Context) (Mirror, error) {
 	m := Mirror{InStep: len(jobs) > 0, AnyOver: len(jobs) == 0, AllOver: true}
 	for _, j := range jobs {
 		over := j.Status == "concluded"
-		failure := cmp.Or(j.Error, map[string]string{"failed": "a write to the target has failed", "nospace": "the target's storage is full"}[j.IO])
+		failure := cmp.Or(j.Error,
+			map[string]string{"failed": "a write to the target has failed", "nospace": "the target's storage is full"}[j.IO])
 		m = Mirror{
 			Copied: m.Copied + j.Copied, Total: m.Total + j.Total, Error: cmp.Or(m.Error, failure),
 			InStep: m.InStep && j.Status == "ready", AnyOver: m.AnyOver || over || failure != "", AllOver: m.AllOver && over,
@@ -136,7 +139,8 @@ func (p *Process) FinishMirror(ctx context.Context) error {
 func (p *Process) RemoveMirror(ctx context.Context) error {
 	m, err := p.Mirror(ctx)
 	if err == nil && !m.AllOver {
-		if err = p.monitor.Call(ctx, "stop", nil, nil); err == nil {
+		err = p.monitor.Call(ctx, "stop", nil, nil)
+		if err == nil {
 			_, err = p.endMirror(ctx, true)
 		}
 		err = errors.Join(unlessRefused(err), p.AwaitRunning(ctx))

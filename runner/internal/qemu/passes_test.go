@@ -23,7 +23,8 @@ func TestASearchInTheMiddleOfAPassStartsNone(t *testing.T) {
 		{9, 1400, 30, 4},
 		{9, 1430, 0, 4},
 	} {
-		if c = c.next(s.syncs, s.sent, s.remaining); c.passes != s.want {
+		c = c.next(s.syncs, s.sent, s.remaining)
+		if c.passes != s.want {
 			t.Errorf("sample %d: %d passes, want %d", i, c.passes, s.want)
 		}
 	}

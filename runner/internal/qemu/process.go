@@ -108,7 +108,8 @@ func (p *Process) spawn(cfg Config) error {
 	var theirs [3]*os.File
 	for i := range ours {
 		var err error
-		if ours[i], theirs[i], err = sockets.UnixPair(); err != nil {
+		ours[i], theirs[i], err = sockets.UnixPair()
+		if err != nil {
 			return err
 		}
 		defer theirs[i].Close()
@@ -124,7 +125,9 @@ func (p *Process) spawn(cfg Config) error {
 	cmd.ExtraFiles, cmd.Stderr, cmd.Dir, cmd.Env = c.files, &p.stderr, "/", []string{}
 	cmd.WaitDelay, cmd.SysProcAttr = time.Second, &syscall.SysProcAttr{Credential: credential(cfg.Hardware)}
 	var err error
-	p.Process, err = subprocess.Start(cmd, func() error { return errors.Join(raiseFileLimit(), blockStopSignals(), dropPrivileges()) })
+	p.Process, err = subprocess.Start(cmd, func() error {
+		return errors.Join(raiseFileLimit(), blockStopSignals(), dropPrivileges())
+	})
 	if err != nil {
 		p.disconnect()
 		if errors.Is(err, syscall.EACCES) && os.Geteuid() == 0 {

@@ -33,7 +33,8 @@ func (p *Process) Save(ctx context.Context, socket *os.File) error {
 	if err == nil {
 		err = p.SendState(ctx, socket)
 	}
-	if socket.Close(); err != nil {
+	socket.Close()
+	if err != nil {
 		return err
 	}
 	return p.awaitStream(ctx)

@@ -29,7 +29,8 @@ func (p *Process) ThrottleDisks(ctx context.Context, limits runnerapi.DiskLimits
 	err := p.monitor.Call(ctx, "query-block", nil, &disks)
 	for _, d := range disks {
 		if err == nil && d.Device != "" {
-			err = p.monitor.Call(ctx, "block_set_io_throttle", throttle{Device: d.Device, Group: "disks", IOPS: limits.IOPS, Bytes: limits.Bandwidth}, nil)
+			err = p.monitor.Call(ctx, "block_set_io_throttle",
+				throttle{Device: d.Device, Group: "disks", IOPS: limits.IOPS, Bytes: limits.Bandwidth}, nil)
 		}
 	}
 	if err != nil {

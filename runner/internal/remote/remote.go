@@ -50,10 +50,12 @@ func Words(argv []string) (words [][]byte) {
 func Start(ctx context.Context, agent Agent, exec guestapi.Exec) (*Command, error) {
 	c := &Command{agent: agent, id: rand.Text()}
 	exec.Env = append(slices.Clip(exec.Env), guestcmd.IDVariable+"="+c.id)
-	opening, cancel := context.WithTimeoutCause(ctx, answerTimeout, fmt.Errorf("the guest did not answer within %s", answerTimeout))
+	opening, cancel := context.WithTimeoutCause(ctx, answerTimeout,
+		fmt.Errorf("the guest did not answer within %s", answerTimeout))
 	defer cancel()
 	var err error
-	if c.stream, _, err = agent.Open(opening, guestapi.Request{Op: guestapi.OpExec, Exec: &exec, ExecID: c.id}); err != nil {
+	c.stream, _, err = agent.Open(opening, guestapi.Request{Op: guestapi.OpExec, Exec: &exec, ExecID: c.id})
+	if err != nil {
 		return nil, err
 	}
 	c.frames = guestapi.NewExecSender(func(f guestapi.ExecFrame) error { return wire.WriteFrame(c.stream, f) })
@@ -89,7 +91,8 @@ func (c *Command) Resize(size guestapi.WindowSize) {
 func (c *Command) Signal(ctx context.Context, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	kill, err := Start(ctx, c.agent, guestapi.Exec{User: "0", Command: Words([]string{guestcmd.Program, guestcmd.Signal, c.id, name})})
+	kill, err := Start(ctx, c.agent,
+		guestapi.Exec{User: "0", Command: Words([]string{guestcmd.Program, guestcmd.Signal, c.id, name})})
 	if err != nil {
 		return err
 	}

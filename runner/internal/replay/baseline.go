@@ -58,7 +58,8 @@ func (b *baseline) step(l simulate.Load) (has, reserved runnerapi.Size) {
 			goal = wanted
 		}
 	}
-	if goal = min(max(goal, 1), mostUnits); goal != b.goal {
+	goal = min(max(goal, 1), mostUnits)
+	if goal != b.goal {
 		b.goal, b.goalAt = goal, b.now
 	}
 	if b.now >= b.goalAt+simulate.ResizeTime {

@@ -26,8 +26,11 @@ type scaler func(simulate.Load) (has, reserved runnerapi.Size)
 func bellows(labelled bool) scaler {
 	vm := &v1.VirtualMachine{}
 	g := &vm.Spec.Guest
-	g.CPUs, g.MemorySlots = v1.CPUs{Min: v1.CPU(unitCPU), Max: v1.CPU(mostUnits * unitCPU)}, v1.MemorySlots{Min: 1, Max: mostUnits}
-	if vm.Default(); labelled {
+	g.CPUs, g.MemorySlots = v1.CPUs{
+		Min: v1.CPU(unitCPU), Max: v1.CPU(mostUnits * unitCPU),
+	}, v1.MemorySlots{Min: 1, Max: mostUnits}
+	vm.Default()
+	if labelled {
 		vm.Labels = map[string]string{v1.LabelAutoscaling: "true"}
 	} else {
 		vm.Spec.Autoscaling = &v1.Autoscaling{}
@@ -70,7 +73,8 @@ func replay(t trace, step scaler) (s score) {
 }
 
 func report(out io.Writer, traces []trace) error {
-	fmt.Fprintln(out, "Simulated: made-up traces, a model of a guest, and a model of NeonVM's autoscaler. Ratios are to that model.")
+	fmt.Fprintln(out,
+		"Simulated: made-up traces, a model of a guest, and a model of NeonVM's autoscaler. Ratios are to that model.")
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "TRACE\tPOLICY\tSECONDS SHORT\tCORE-HOURS\tGIB-HOURS\tBOTH\tGIB-HOURS RESERVED\tRESIZES\tAIM")
 	for _, t := range traces {
@@ -78,7 +82,8 @@ func report(out io.Writer, traces []trace) error {
 		row := func(name string, s score, verdict string) {
 			hours := func(own, theirs float64) string { return fmt.Sprintf("%.1f (%.2fx)", own/3600, own/theirs) }
 			fmt.Fprintf(table, "%s\t%s\t%.0f (%.2fx)\t%s\t%s\t%.2fx\t%s\t%d\t%s\n", t.name, name, s.short, s.short/base.short,
-				hours(s.cpu, base.cpu), hours(s.memory, base.memory), s.cost()/base.cost(), hours(s.reservedMemory, base.memory), s.resizes, verdict)
+				hours(s.cpu, base.cpu), hours(s.memory, base.memory), s.cost()/base.cost(), hours(s.reservedMemory,
+					base.memory), s.resizes, verdict)
 		}
 		row("baseline (a model)", base, "")
 		for i, name := range []string{"spec.autoscaling", "NeonVM's label"} {

@@ -19,7 +19,9 @@ type trace struct {
 func (t trace) at(now time.Duration) simulate.Load {
 	i, part := int(now/time.Second), float64(now%time.Second)/float64(time.Second)
 	from, to := t.loads[i], t.loads[min(i+1, len(t.loads)-1)]
-	return simulate.Load{CPU: from.CPU + (to.CPU-from.CPU)*part, Memory: from.Memory + units.Bytes(float64(to.Memory-from.Memory)*part)}
+	return simulate.Load{
+		CPU: from.CPU + (to.CPU-from.CPU)*part, Memory: from.Memory + units.Bytes(float64(to.Memory-from.Memory)*part),
+	}
 }
 
 func (t trace) length() time.Duration { return time.Duration(len(t.loads)) * time.Second }
@@ -52,7 +54,8 @@ func daily(random *rand.Rand) trace {
 	t, noise := trace{name: "daily"}, wander(random)
 	for t.length() < 24*time.Hour {
 		level := (1 - math.Cos(2*math.Pi*t.length().Hours()/24)) / 2
-		t.loads = append(t.loads, simulate.Load{CPU: (0.1 + 2.9*level) * max(1+0.1*noise(), 0), Memory: gibibytes(0.5 + 4.5*level)})
+		t.loads = append(t.loads,
+			simulate.Load{CPU: (0.1 + 2.9*level) * max(1+0.1*noise(), 0), Memory: gibibytes(0.5 + 4.5*level)})
 	}
 	return t
 }

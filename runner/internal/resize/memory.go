@@ -20,7 +20,8 @@ func (r *Resizer) resizeMemory(parent context.Context) *runnerapi.Problem {
 	defer stop()
 	target := want - r.Machine.Min.Memory
 	inUse, err := r.plugMemory(ctx, target, progress)
-	if r.verified.memory = err == nil; err == nil || parent.Err() != nil {
+	r.verified.memory = err == nil
+	if err == nil || parent.Err() != nil {
 		return nil
 	}
 	r.settle(parent)
@@ -28,7 +29,8 @@ func (r *Resizer) resizeMemory(parent context.Context) *runnerapi.Problem {
 	if inUse {
 		problem = &runnerapi.Problem{Reason: "MemoryInUse", Message: "the workload is using the rest"}
 	}
-	problem.Message = fmt.Sprintf("the guest has %s of memory and should have %s: %s", r.Now.OnlineMemory, want, problem.Message)
+	problem.Message = fmt.Sprintf("the guest has %s of memory and should have %s: %s",
+		r.Now.OnlineMemory, want, problem.Message)
 	return problem
 }
 
@@ -45,7 +47,8 @@ func (r *Resizer) plugMemory(ctx context.Context, target units.Bytes, progress f
 		plugged := r.Now.PluggedMemory - r.Machine.Min.Memory
 		var spare units.Bytes
 		if target < plugged {
-			reply, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpNeeded, Size: &guestapi.Size{VCPUs: r.Now.OnlineVCPUs, HotplugMemory: target}})
+			reply, err := r.Agent.Call(ctx,
+				guestapi.Request{Op: guestapi.OpNeeded, Size: &guestapi.Size{VCPUs: r.Now.OnlineVCPUs, HotplugMemory: target}})
 			if err != nil {
 				return inUse, err
 			}

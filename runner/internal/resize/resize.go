@@ -80,13 +80,16 @@ func (r *Resizer) To(ctx context.Context, want runnerapi.Size, revision int64) {
 		steps[0], steps[1] = steps[1], steps[0]
 	}
 	failure := r.run(ctx, steps)
-	if r.attempted = ctx.Err() == nil; r.attempted {
+	r.attempted = ctx.Err() == nil
+	if r.attempted {
 		r.Now.Resizing, r.Now.Revision, r.Now.Failure = false, revision, failure
 	}
 	r.Report(r.Now)
 }
 
-func (r *Resizer) run(ctx context.Context, steps []func(context.Context) *runnerapi.Problem) (failure *runnerapi.Problem) {
+func (r *Resizer) run(
+	ctx context.Context, steps []func(context.Context) *runnerapi.Problem,
+) (failure *runnerapi.Problem) {
 	for _, step := range steps {
 		if problem := step(ctx); failure == nil {
 			failure = problem
@@ -100,7 +103,8 @@ func (r *Resizer) run(ctx context.Context, steps []func(context.Context) *runner
 // askGuest asks the guest to have a size online, and notes what it says it has, as far as
 // that is possible.
 func (r *Resizer) askGuest(ctx context.Context, want guestapi.Size) error {
-	reply, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpSize, Size: &want, Wait: units.ToMillis(retryInterval)})
+	reply, err := r.Agent.Call(ctx,
+		guestapi.Request{Op: guestapi.OpSize, Size: &want, Wait: units.ToMillis(retryInterval)})
 	if got := reply.Size; got != nil {
 		if _, err := r.plugged(ctx); err != nil {
 			return err

@@ -57,10 +57,12 @@ func (r *Resizer) Steer(ctx context.Context, want runnerapi.Size) (s Steered) {
 		steps = []func(context.Context) *runnerapi.Problem{r.resizeCPU}
 	}
 	s.Failure, s.Plugged = r.run(ctx, steps), r.took
-	if r.attempted = ctx.Err() == nil; !r.attempted {
+	r.attempted = ctx.Err() == nil
+	if !r.attempted {
 		return s
 	}
-	if r.Now.Resizing = false; s.Failure != nil {
+	r.Now.Resizing = false
+	if s.Failure != nil {
 		r.giveUp(ctx, was)
 	}
 	return s

@@ -90,7 +90,8 @@ func (s Store) Seal(r Record) error {
 	if r.Key == nil {
 		line = unencryptedFormat
 	}
-	return atomicfile.Write(s.path(runnerapi.SleepFile), fmt.Appendf(nil, "%s\n%x\n%s", line, sha256.Sum256(body), body), 0o600)
+	return atomicfile.Write(s.path(runnerapi.SleepFile),
+		fmt.Appendf(nil, "%s\n%x\n%s", line, sha256.Sum256(body), body), 0o600)
 }
 
 // Read returns what Seal wrote.
@@ -114,7 +115,8 @@ func parse(data []byte) (r Record, err error) {
 	if string(sum) != fmt.Sprintf("%x", sha256.Sum256(body)) {
 		return r, Damage("its record does not match its checksum")
 	}
-	if err = json.Unmarshal(body, &r); err == nil && r.VM.Asleep == nil {
+	err = json.Unmarshal(body, &r)
+	if err == nil && r.VM.Asleep == nil {
 		err = Damage("its record is not of a sleeping VM")
 	}
 	return r, err

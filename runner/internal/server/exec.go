@@ -30,7 +30,8 @@ func (s *Server) exec(ctx context.Context, conn *websocket.Conn) error {
 	if err := s.runner.Visit(ctx); err != nil {
 		return err
 	}
-	opening, cancel := context.WithTimeoutCause(ctx, execTimeout, fmt.Errorf("the guest did not answer within %s", execTimeout))
+	opening, cancel := context.WithTimeoutCause(ctx, execTimeout,
+		fmt.Errorf("the guest did not answer within %s", execTimeout))
 	defer cancel()
 	id := rand.Text()
 	stream, reply, err := s.runner.Agent.Open(opening, guestapi.Request{Op: guestapi.OpExec, Exec: &request, ExecID: id})

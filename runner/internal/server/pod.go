@@ -64,7 +64,9 @@ func (s *Server) ServeHealth(port int) error {
 		}
 	})
 	mux.Handle("GET "+metric.Path, s.metrics)
-	health := &http.Server{Handler: mux, ReadHeaderTimeout: headerTimeout, IdleTimeout: headerTimeout, MaxHeaderBytes: 8 << 10, ErrorLog: quiet}
+	health := &http.Server{
+		Handler: mux, ReadHeaderTimeout: headerTimeout, IdleTimeout: headerTimeout, MaxHeaderBytes: 8 << 10, ErrorLog: quiet,
+	}
 	go health.Serve(listener) //nolint:errcheck // It ends with the process.
 	return nil
 }
@@ -73,5 +75,6 @@ func (s *Server) ServeHealth(port int) error {
 // then it should not have to wait for the next probe. It includes a VM that sleeps, which only a
 // client can wake.
 func ready(o runnerapi.Observed) bool {
-	return o.Unready == nil && (o.Phase == runnerapi.Receiving || o.Phase == runnerapi.Sleeping || o.Phase == runnerapi.Running && o.Workload.Running)
+	return o.Unready == nil && (o.Phase == runnerapi.Receiving || o.Phase == runnerapi.Sleeping ||
+		o.Phase == runnerapi.Running && o.Workload.Running)
 }

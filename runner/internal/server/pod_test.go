@@ -25,7 +25,8 @@ func install(t *testing.T, dir string) tls.Certificate {
 	template := &x509.Certificate{IPAddresses: []net.IP{{127, 0, 0, 1}}, NotAfter: time.Now().Add(time.Hour)}
 	der, err2 := x509.CreateCertificate(rand.Reader, template, template, public, private)
 	keyDER, err3 := x509.MarshalPKCS8PrivateKey(private)
-	certificate, key := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})
+	certificate, key := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}),
+		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})
 	pair, err := tls.X509KeyPair(certificate, key)
 	for name, data := range map[string][]byte{"tls.crt": certificate, "ca.crt": certificate, "tls.key": key} {
 		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), data, 0o600))

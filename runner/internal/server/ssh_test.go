@@ -39,7 +39,8 @@ func TestTheProxyGivesTheReasonForARefusal(t *testing.T) {
 		runner.Machine.Set(runnerapi.Machine{SSH: c.ssh})
 		runner.Observed.Set(runnerapi.Observed{Phase: c.phase})
 		in, client := io.Pipe()
-		if err := sshproxy.Proxy(t.Context(), dial, c.path, in, io.Discard); err == nil || !strings.Contains(err.Error(), c.want) {
+		if err := sshproxy.Proxy(t.Context(), dial, c.path, in, io.Discard); err == nil ||
+			!strings.Contains(err.Error(), c.want) {
 			t.Errorf("%+v: got %v", c, err)
 		}
 		client.Close()

@@ -75,7 +75,9 @@ type VM struct {
 // New returns a VM that has booted at its minimum.
 func New(settings scaling.Settings) *VM {
 	size := runnerapi.Size{CPU: settings.CPU.Min, Memory: settings.Memory.Min}
-	return &VM{Settings: settings, State: policy.New(size, 0, true), Has: size, Reserved: size, target: size, boot: size.Memory}
+	return &VM{
+		Settings: settings, State: policy.New(size, 0, true), Has: size, Reserved: size, target: size, boot: size.Memory,
+	}
 }
 
 // Run holds a load for a time.
@@ -88,13 +90,17 @@ func (v *VM) Run(d time.Duration, l Load) {
 // Step takes one Tick.
 func (v *VM) Step(l Load) {
 	v.Now += Tick
-	in := policy.Input{Now: v.Now, Settings: v.Settings, BootMemory: v.boot, Restarts: v.Restarts, Resized: v.resize(l), Grant: v.reserve()}
+	in := policy.Input{
+		Now: v.Now, Settings: v.Settings, BootMemory: v.boot, Restarts: v.Restarts, Resized: v.resize(l), Grant: v.reserve(),
+	}
 	in.Signals = v.sample(l)
 	var out policy.Output
-	if v.State, out = policy.Step(v.State, in); out.Decision != nil {
+	v.State, out = policy.Step(v.State, in)
+	if out.Decision != nil {
 		v.Decisions = append(v.Decisions, Decision{v.Now, v.State.Wanted(), *out.Decision})
 	}
-	if v.next = out.Next; out.Kill {
+	v.next = out.Next
+	if out.Kill {
 		v.Kills++
 	}
 	if target := v.State.Target(); target != v.target {
@@ -110,7 +116,8 @@ func (v *VM) resize(l Load) *policy.Resized {
 	if v.targetAt == 0 || v.Now < v.targetAt+ResizeTime {
 		return nil
 	}
-	if v.targetAt = 0; !v.Stuck {
+	v.targetAt = 0
+	if !v.Stuck {
 		needed := min((l.Memory + Overhead).RoundUp(slot), v.Has.Memory)
 		v.Has = runnerapi.Size{CPU: v.target.CPU, Memory: max(v.target.Memory, needed)}
 	}
@@ -155,17 +162,22 @@ func (v *VM) sample(l Load) *guestapi.Signals {
 	a.At, a.KernelTotal, a.KernelAvailable = at, v.boot, v.boot/2
 
 	s := v.sent
-	memory := guestapi.MemoryUse{At: s.Memory.At, HotplugMemory: hotplugged, Available: available, Anonymous: anonymous, Cache: min(l.WorkingSet, available)}
+	memory := guestapi.MemoryUse{
+		At: s.Memory.At, HotplugMemory: hotplugged, Available: available, Anonymous: anonymous,
+		Cache: min(l.WorkingSet, available),
+	}
 	since := (at - s.Activity.At).Duration()
 	active := since >= guestapi.IdleInterval || s.Activity.At == 0 || a.OOMKills != s.Activity.OOMKills ||
 		since >= guestapi.BusyInterval && (l.CPU > 0.02 || a.MemoryStalled != s.Activity.MemoryStalled)
 	if v.Silent || !active && memory == s.Memory {
 		return nil
 	}
-	if s.Memory, s.Memory.At = memory, at; active {
+	s.Memory, s.Memory.At = memory, at
+	if active {
 		s.Activity = *a
 	}
-	if v.sent = s; v.Distort != nil {
+	v.sent = s
+	if v.Distort != nil {
 		v.Distort(&s)
 	}
 	return &s

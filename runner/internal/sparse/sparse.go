@@ -19,7 +19,8 @@ func Send(stream io.Writer, f *os.File) error {
 	size, err := f.Seek(0, io.SeekEnd)
 	for end := int64(0); err == nil; {
 		var start int64
-		if start, err = f.Seek(end, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+		start, err = f.Seek(end, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
 			return binary.Write(stream, binary.BigEndian, extent{Offset: size})
 		} else if err == nil {
 			end, err = f.Seek(start, unix.SEEK_HOLE)

@@ -25,7 +25,8 @@ func file(t *testing.T, size int64, texts map[int64]string) *os.File {
 
 func TestFilesArriveWholeAndTheirHolesDoNotTravel(t *testing.T) {
 	const size = 8 << 20
-	sent := []*os.File{file(t, 0, nil), file(t, size, nil), file(t, size, map[int64]string{0: "a", 5 << 20: "b"}), file(t, size, map[int64]string{size - 1: "z"})}
+	sent := []*os.File{file(t, 0, nil), file(t, size, nil), file(t, size, map[int64]string{0: "a", 5 << 20: "b"}),
+		file(t, size, map[int64]string{size - 1: "z"})}
 	var stream bytes.Buffer
 	for _, f := range sent {
 		if err := Send(&stream, f); err != nil {
@@ -61,7 +62,8 @@ func TestEitherEndMayHaveAStreamInPlaceOfAFile(t *testing.T) {
 	holey := file(t, 3<<20, map[int64]string{1 << 20: "a", 2 << 20: "b"})
 	want, _ := os.ReadFile(holey.Name())
 	var stream bytes.Buffer
-	err := errors.Join(Send(&stream, holey), SendDense(&stream, bytes.NewReader(want), int64(len(want))), SendDense(&stream, strings.NewReader("whole"), 5))
+	err := errors.Join(Send(&stream, holey), SendDense(&stream, bytes.NewReader(want), int64(len(want))),
+		SendDense(&stream, strings.NewReader("whole"), 5))
 	if err != nil {
 		t.Fatal(err)
 	}

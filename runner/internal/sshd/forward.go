@@ -30,7 +30,8 @@ func (s Server) forward(ctx context.Context, offer ssh.NewChannel, user string) 
 	err := ssh.Unmarshal(offer.ExtraData(), &to)
 	var command *remote.Command
 	if err == nil {
-		argv := []string{guestcmd.Program, guestcmd.Connect, net.JoinHostPort(hostFor(to.Origin, to.Host), strconv.Itoa(int(to.Port)))}
+		argv := []string{guestcmd.Program, guestcmd.Connect,
+			net.JoinHostPort(hostFor(to.Origin, to.Host), strconv.Itoa(int(to.Port)))}
 		command, err = remote.Start(ctx, s.Agent, guestapi.Exec{User: user, Command: remote.Words(argv)})
 	}
 	if err != nil {
@@ -78,5 +79,6 @@ func isLocal(host string) bool {
 		return address.IsLoopback() || address.IsUnspecified()
 	}
 	name := strings.TrimSuffix(strings.ToLower(host), ".")
-	return name == "" || name == "localhost" || name == "ip6-localhost" || name == "ip6-loopback" || strings.HasSuffix(name, ".localhost")
+	return name == "" || name == "localhost" || name == "ip6-localhost" || name == "ip6-loopback" ||
+		strings.HasSuffix(name, ".localhost")
 }

@@ -47,14 +47,17 @@ func (s Server) Serve(ctx context.Context, conn net.Conn) error {
 	if err != nil {
 		return err
 	}
-	config := &ssh.ServerConfig{ServerVersion: version, NoClientAuth: s.AuthorizedKeys == "", PublicKeyCallback: s.checkKey}
+	config := &ssh.ServerConfig{
+		ServerVersion: version, NoClientAuth: s.AuthorizedKeys == "", PublicKeyCallback: s.checkKey,
+	}
 	config.AddHostKey(key)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	context.AfterFunc(ctx, func() { conn.Close() })
 	slow := time.AfterFunc(loginTimeout, cancel)
 	client, channels, requests, err := ssh.NewServerConn(conn, config)
-	if slow.Stop(); err != nil {
+	slow.Stop()
+	if err != nil {
 		return fmt.Errorf("log in: %w", err)
 	}
 	go ssh.DiscardRequests(requests)
@@ -73,7 +76,8 @@ func (s Server) checkKey(_ ssh.ConnMetadata, offered ssh.PublicKey) (*ssh.Permis
 	rest, err := os.ReadFile(s.AuthorizedKeys)
 	for err == nil {
 		var key ssh.PublicKey
-		if key, _, _, rest, err = ssh.ParseAuthorizedKey(rest); err == nil && bytes.Equal(key.Marshal(), offered.Marshal()) {
+		key, _, _, rest, err = ssh.ParseAuthorizedKey(rest)
+		if err == nil && bytes.Equal(key.Marshal(), offered.Marshal()) {
 			return &ssh.Permissions{}, nil
 		}
 	}

@@ -44,7 +44,8 @@ func dial(t *testing.T, s Server, auth ...ssh.AuthMethod) (*ssh.Client, error) {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
 	go func() { _ = s.Serve(t.Context(), must(listener.Accept())) }()
-	return ssh.Dial("tcp", listener.Addr().String(), &ssh.ClientConfig{User: "root", Auth: auth, HostKeyCallback: ssh.InsecureIgnoreHostKey()})
+	return ssh.Dial("tcp", listener.Addr().String(),
+		&ssh.ClientConfig{User: "root", Auth: auth, HostKeyCallback: ssh.InsecureIgnoreHostKey()})
 }
 
 func TestOnlyTheSecretsKeyLogsIn(t *testing.T) {
@@ -69,14 +70,17 @@ func TestATerminalSession(t *testing.T) {
 	agent := make(fakeAgent, 1)
 	session := must(must(dial(t, Server{Agent: agent})).NewSession())
 	must(session.StdinPipe())
-	if err := errors.Join(session.RequestPty("vt100", 24, 80, nil), session.Start("a \xff"), session.WindowChange(50, 1<<20)); err != nil {
+	if err := errors.Join(session.RequestPty("vt100", 24, 80, nil), session.Start("a \xff"),
+		session.WindowChange(50, 1<<20)); err != nil {
 		t.Fatal(err)
 	}
 	command := <-agent
-	if e := command.Exec; e.User != "0" || string(e.Command[2]) != "a \xff" || *e.Terminal != (guestapi.WindowSize{Rows: 24, Columns: 80}) || !slices.Contains(e.Env, "TERM=vt100") {
+	if e := command.Exec; e.User != "0" || string(e.Command[2]) != "a \xff" ||
+		*e.Terminal != (guestapi.WindowSize{Rows: 24, Columns: 80}) || !slices.Contains(e.Env, "TERM=vt100") {
 		t.Errorf("the agent got %+v", e)
 	}
-	if channel, size := guestapi.ExecFrame(must(wire.ReadFrame(command.stream))).Split(); channel != guestapi.Resize || string(size) != `{"rows":50,"columns":65535}` {
+	if channel, size := guestapi.ExecFrame(must(wire.ReadFrame(command.stream))).Split(); channel != guestapi.Resize ||
+		string(size) != `{"rows":50,"columns":65535}` {
 		t.Errorf("a resize gave %s on channel %d", size, channel)
 	}
 
@@ -96,7 +100,8 @@ func TestALostCommandIsNoSuccess(t *testing.T) {
 	agent := make(fakeAgent, 1)
 	go func() { (<-agent).stream.Close() }()
 	output, err := must(must(dial(t, Server{Agent: agent})).NewSession()).CombinedOutput("true")
-	if exit, _ := errors.AsType[*ssh.ExitError](err); exit == nil || exit.ExitStatus() != lostCode || !strings.Contains(string(output), "connection to the guest broke") {
+	if exit, _ := errors.AsType[*ssh.ExitError](err); exit == nil || exit.ExitStatus() != lostCode ||
+		!strings.Contains(string(output), "connection to the guest broke") {
 		t.Errorf("got %q: %v", output, err)
 	}
 }

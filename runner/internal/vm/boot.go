@@ -29,7 +29,8 @@ var errNotUp = fmt.Errorf("the guest did not come up within %s", bootTimeout)
 
 func (r *Runner) booting(parent context.Context) state {
 	r.Observed.Update(func(o *runnerapi.Observed) {
-		if o.Phase = runnerapi.Booting; r.machine.Readiness != nil {
+		o.Phase = runnerapi.Booting
+		if r.machine.Readiness != nil {
 			o.Unready = probe.Pending()
 		}
 	})
@@ -77,7 +78,8 @@ func (r *Runner) booting(parent context.Context) state {
 func (r *Runner) powerOn(ctx context.Context, cpu units.MilliCPU) ([]guestapi.Interface, error) {
 	boot := &qemu.Boot{}
 	var err error
-	if boot.Kernel, err = os.Open(r.kernel.Image()); err != nil {
+	boot.Kernel, err = os.Open(r.kernel.Image())
+	if err != nil {
 		return nil, err
 	}
 	defer boot.Kernel.Close()
@@ -107,7 +109,10 @@ func (r *Runner) powerOn(ctx context.Context, cpu units.MilliCPU) ([]guestapi.In
 	}
 	boot.Cmdline = qemu.Cmdline(hardware, r.machine, r.kernel.Info, cpu.VCPUs())
 	hardware.DiskSize, hardware.Drives, hardware.MACs = files.Size, drives.Drives, r.net.MACs()
-	runtime := runnerapi.Runtime{Accelerator: hardware.Accelerator, CPUScaling: runnerapi.Sysfs, Kernel: r.kernel.Title(), CPU: hardware.CPU(), Notes: notes}
+	runtime := runnerapi.Runtime{
+		Accelerator: hardware.Accelerator, CPUScaling: runnerapi.Sysfs, Kernel: r.kernel.Title(),
+		CPU: hardware.CPU(), Notes: notes,
+	}
 	if hardware.Hotplug {
 		runtime.CPUScaling = runnerapi.Hotplug
 	}
@@ -119,7 +124,9 @@ func (r *Runner) powerOn(ctx context.Context, cpu units.MilliCPU) ([]guestapi.In
 	return r.net.Interfaces, r.startQEMU(ctx, cfg, runtime, resources)
 }
 
-func (r *Runner) startQEMU(ctx context.Context, cfg qemu.Config, runtime runnerapi.Runtime, resources runnerapi.Resources) (err error) {
+func (r *Runner) startQEMU(
+	ctx context.Context, cfg qemu.Config, runtime runnerapi.Runtime, resources runnerapi.Resources,
+) (err error) {
 	cfg.Binary, cfg.Name, cfg.Dir = r.opts.QEMU, r.machine.Name, r.opts.Dir
 	cfg.Taps, err = r.net.OpenTaps(cfg.Hardware.QueueCount())
 	defer qemu.CloseAll(cfg.Taps)
@@ -169,14 +176,17 @@ func (r *Runner) connectAgent(after time.Duration) {
 
 // prepareGuest gives the guest the rest of its vCPUs, and has it mount its disk while it
 // gets the rest of its memory.
-func (r *Runner) prepareGuest(ctx context.Context, interfaces []guestapi.Interface, size runnerapi.Size, revision int64) error {
+func (r *Runner) prepareGuest(
+	ctx context.Context, interfaces []guestapi.Interface, size runnerapi.Size, revision int64,
+) error {
 	failpoint.At("booting")
 	r.connectAgent(0)
 	boot := &guestapi.Boot{
 		Hostname:   r.machine.Name,
 		Interfaces: interfaces, ResolvConf: r.resolvConf(), Sysctls: sysctls(r.machine), Workload: r.machine.Workload,
 		Mounts: disk.Mounts(r.machine), Swap: r.machine.Swap > 0,
-		MaxHotplugMemory: r.machine.Max.Memory - r.machine.Min.Memory, Ceiling: bootCeiling(r.desired.Get().Desired, r.machine),
+		MaxHotplugMemory: r.machine.Max.Memory - r.machine.Min.Memory,
+		Ceiling:          bootCeiling(r.desired.Get().Desired, r.machine),
 	}
 	if err := r.Agent.Connected(ctx); err != nil {
 		return err

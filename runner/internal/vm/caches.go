@@ -63,7 +63,8 @@ func (r *Runner) tellCaches(ctx context.Context) {
 		}
 		reply, _ := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpCaches, Caches: c.want, Wait: units.ToMillis(c.wait)})
 		r.caches.Update(func(now *caches) {
-			if now.answered, now.said = c.asked, guest.Printable(reply.Caches); now.asked == c.asked {
+			now.answered, now.said = c.asked, guest.Printable(reply.Caches)
+			if now.asked == c.asked {
 				now.wait = 0
 			}
 		})

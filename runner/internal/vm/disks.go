@@ -86,7 +86,8 @@ func (r *Runner) followFiles(ctx context.Context, d runnerapi.Disk) {
 	for ctx.Err() == nil {
 		var again <-chan time.Time
 		err := r.sendFiles(ctx, d)
-		if r.noteDisk(ctx, d.Name, err); err != nil || unwatched != nil {
+		r.noteDisk(ctx, d.Name, err)
+		if err != nil || unwatched != nil {
 			again = time.After(diskInterval)
 		}
 		select {
@@ -120,7 +121,8 @@ func (r *Runner) followSize(ctx context.Context, d runnerapi.Disk, serial string
 func (r *Runner) growVolume(ctx context.Context, name, serial string, size units.Bytes) error {
 	r.upkeep.growing.Lock()
 	err := r.process.Get().GrowDrive(ctx, serial, size)
-	if r.upkeep.growing.Unlock(); err == nil {
+	r.upkeep.growing.Unlock()
+	if err == nil {
 		_, err = r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpGrow, Mount: name, DiskSize: size})
 	}
 	if err != nil {
@@ -139,7 +141,8 @@ func (r *Runner) noteDisk(ctx context.Context, name string, err error) {
 	if u.problems == nil {
 		u.problems = map[string]error{}
 	}
-	if u.problems[name] = err; err == nil {
+	u.problems[name] = err
+	if err == nil {
 		delete(u.problems, name)
 	}
 	var texts []string

@@ -33,7 +33,8 @@ func (r *Runner) doze(parent context.Context, w *idleWatch, wish runnerapi.Sleep
 	began, has, scaler := time.Now(), r.resizer.Now, r.scaler.Get()
 	requested := wish.Suspend && wish.Request != r.Observed.Get().Sleep.Request
 	s := &slumber{vm: migrate.Offer{Asleep: &migrate.Asleep{WakeSize: r.wakeSize(has)}}}
-	if s.vm.SleepRequest = wish.Request; scaler != nil {
+	s.vm.SleepRequest = wish.Request
+	if scaler != nil {
 		s.vm.Scaling = new(scaler.Hold())
 		defer scaler.Release()
 	}
@@ -57,7 +58,8 @@ func (r *Runner) doze(parent context.Context, w *idleWatch, wish runnerapi.Sleep
 		s.waking = r.whoWaits()
 		r.upkeep.growing.Lock()
 		defer r.upkeep.growing.Unlock()
-		if err = r.save(ctx, s); err == nil {
+		err = r.save(ctx, s)
+		if err == nil {
 			r.log.Info("the VM sleeps", zap.Stringer("saved", s.vm.Asleep.Memory.Size), zap.Duration("took", time.Since(began)))
 			return r.sleeping(s)
 		}
@@ -89,7 +91,8 @@ func (r *Runner) save(parent context.Context, s *slumber) (err error) {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeoutCause(parent, freezeTimeout, fmt.Errorf("the guest did not write out its disks within %s", freezeTimeout))
+	ctx, cancel := context.WithTimeoutCause(parent, freezeTimeout,
+		fmt.Errorf("the guest did not write out its disks within %s", freezeTimeout))
 	defer cancel()
 	// The agent of a guest that an earlier release booted refuses. Then the workload runs on
 	// for a moment after it wakes, before its clock is set.
@@ -99,10 +102,12 @@ func (r *Runner) save(parent context.Context, s *slumber) (err error) {
 	ctx, cancel = context.WithTimeoutCause(parent, saveTimeout, fmt.Errorf("saving took more than %s", saveTimeout))
 	defer cancel()
 	s.doorman.KeepDatagrams()
-	if s.vm.Asleep.Memory, err = r.saveMemory(ctx, s.key); err != nil {
+	s.vm.Asleep.Memory, err = r.saveMemory(ctx, s.key)
+	if err != nil {
 		return err
 	}
-	if s.vm.Hardware, err = r.qemu.PresentHardware(ctx); err != nil {
+	s.vm.Hardware, err = r.qemu.PresentHardware(ctx)
+	if err != nil {
 		return err
 	}
 	failpoint.At("sleep-saved")
@@ -129,12 +134,14 @@ func (r *Runner) saveMemory(ctx context.Context, key *saved.Key) (sum migrate.Ch
 	saving := make(chan error, 1)
 	go func() {
 		err := r.qemu.Save(ctx, theirs)
-		if saving <- err; err != nil {
+		saving <- err
+		if err != nil {
 			ours.Close()
 		}
 	}()
 	sum, err = r.store().WriteMemory(ours, key)
-	if ours.Close(); errors.Is(err, net.ErrClosed) {
+	ours.Close()
+	if errors.Is(err, net.ErrClosed) {
 		err = nil
 	}
 	return sum, cmp.Or(err, <-saving)
@@ -155,7 +162,8 @@ func (r *Runner) stampAndSeal(s *slumber) error {
 		return err
 	}
 	defer disks.Close()
-	if s.disks, err = saved.Stamps(disks.writable()); err != nil {
+	s.disks, err = saved.Stamps(disks.writable())
+	if err != nil {
 		return err
 	}
 	return r.seal(s)

@@ -30,7 +30,8 @@ type visits struct {
 func (r *Runner) Visit(ctx context.Context) error {
 	r.visits.Update(func(v *visits) { v.open, v.begun = v.open+1, v.begun+1 })
 	context.AfterFunc(ctx, func() { r.visits.Update(func(v *visits) { v.open-- }) })
-	ctx, cancel := context.WithTimeoutCause(ctx, wakePatience, fmt.Errorf("the VM sleeps, and did not wake within %s: its status says what it waits for", wakePatience))
+	ctx, cancel := context.WithTimeoutCause(ctx, wakePatience,
+		fmt.Errorf("the VM sleeps, and did not wake within %s: its status says what it waits for", wakePatience))
 	defer cancel()
 	_, err := r.visits.WaitFor(ctx, func(v visits) bool { return !v.barred })
 	return err
@@ -68,7 +69,9 @@ func (w *idleWatch) due(wish runnerapi.SleepSpec) (bool, <-chan time.Time) {
 	sleep := false
 	if now := time.Now(); !now.Before(w.next) {
 		cpu, err := w.qemu.CPUTime()
-		w.stretch, sleep = w.stretch.Next(idle.Sample{At: now, CPU: cpu, Size: o.Resources.CPU, Wanted: w.wanted() || !ready || err != nil}, wish)
+		w.stretch, sleep = w.stretch.Next(idle.Sample{
+			At: now, CPU: cpu, Size: o.Resources.CPU, Wanted: w.wanted() || !ready || err != nil,
+		}, wish)
 		if sleep && w.busy() != "" {
 			w.stretch, sleep = idle.Stretch{}, false
 		}

@@ -14,7 +14,8 @@ import (
 func FuzzADesireThatIsAcceptedKeepsTheVMInItsBounds(f *testing.F) {
 	const machine = `"machine":{"min":{"milliCPU":250,"memory":128},"max":{"milliCPU":2000,"memory":1024},"memoryStep":128}`
 	f.Add([]byte(`{` + machine + `,"size":{"milliCPU":9000,"memory":-1}}`))
-	f.Add([]byte(`{` + machine + `,"size":{"milliCPU":500,"memory":256},"grant":{"size":{"milliCPU":1,"memory":9999}},"autoscaling":{"headroom":128,` +
+	f.Add([]byte(`{` + machine +
+		`,"size":{"milliCPU":500,"memory":256},"grant":{"size":{"milliCPU":1,"memory":9999}},"autoscaling":{"headroom":128,` +
 		`"cacheTargetPercent":90,"cpu":{"min":250,"max":1000,"step":250,"targetPercent":90},"memory":{"min":128,"max":512,"step":128,"targetPercent":75}}}`))
 	f.Fuzz(func(t *testing.T, message []byte) {
 		var d runnerapi.Desired
@@ -23,7 +24,8 @@ func FuzzADesireThatIsAcceptedKeepsTheVMInItsBounds(f *testing.F) {
 		}
 		sizes := []runnerapi.Size{bootSize(d, d.Machine)}
 		if d.Autoscaling != nil {
-			state, _ := policy.Step(policy.New(sizes[0], 0, true), policy.Input{Now: time.Second, Settings: *d.Autoscaling, Grant: d.Grant})
+			state, _ := policy.Step(policy.New(sizes[0], 0, true),
+				policy.Input{Now: time.Second, Settings: *d.Autoscaling, Grant: d.Grant})
 			sizes = append(sizes, state.Target())
 		}
 		for _, size := range sizes {

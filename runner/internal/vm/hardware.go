@@ -38,10 +38,12 @@ func (d disks) copied() []*os.File {
 
 // openDisks opens the disks of a VM that sleeps, as they are.
 func (r *Runner) openDisks(h qemu.Hardware) (d disks, err error) {
-	if d.root, err = r.disk.Reopen(); err != nil {
+	d.root, err = r.disk.Reopen()
+	if err != nil {
 		return d, err
 	}
-	if d.drives, err = r.drives().Reopen(h.Drives); err != nil {
+	d.drives, err = r.drives().Reopen(h.Drives)
+	if err != nil {
 		d.Close()
 	}
 	return d, err
@@ -52,10 +54,12 @@ func (r *Runner) openIncoming(ctx context.Context, h qemu.Hardware) (d disks, er
 	if err := r.fits(h); err != nil {
 		return d, err
 	}
-	if d.root, err = r.disk.OpenIncoming(ctx, h.DiskSize); err != nil {
+	d.root, err = r.disk.OpenIncoming(ctx, h.DiskSize)
+	if err != nil {
 		return d, err
 	}
-	if d.drives, err = r.drives().OpenIncoming(h.Drives); err != nil {
+	d.drives, err = r.drives().OpenIncoming(h.Drives)
+	if err != nil {
 		d.Close()
 	}
 	return d, err
@@ -82,5 +86,7 @@ func (r *Runner) setUpNetwork(ctx context.Context) (err error) {
 
 // startFor starts a paused QEMU with the hardware that a VM has.
 func (r *Runner) startFor(ctx context.Context, vm migrate.Offer, d disks) error {
-	return r.startQEMU(ctx, qemu.Config{Hardware: vm.Hardware, Base: d.root.Base, Overlay: d.root.Overlay, Drives: d.drives.Files}, vm.Runtime, vm.Resources)
+	return r.startQEMU(ctx, qemu.Config{
+		Hardware: vm.Hardware, Base: d.root.Base, Overlay: d.root.Overlay, Drives: d.drives.Files,
+	}, vm.Runtime, vm.Resources)
 }

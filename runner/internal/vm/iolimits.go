@@ -15,7 +15,8 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
-// limitsRetry is how soon limits that could not be set are tried again, and throttleTimeout how long QEMU has for its part.
+// limitsRetry is how soon limits that could not be set are tried again, and throttleTimeout how long QEMU
+// has for its part.
 const limitsRetry, throttleTimeout = 5 * time.Second, 30 * time.Second
 
 // limiter keeps the disks and the network to the desired limits. It works beside the states, so

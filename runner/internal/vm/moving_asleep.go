@@ -49,7 +49,8 @@ func (r *Runner) sendAsleep(parent context.Context, s *slumber, request runnerap
 			if err != nil {
 				r.log.Warn("a migration failed, and the VM stays here", zap.String("migration", request.ID), zap.Error(err))
 				source.GiveUp(err)
-				if r.meter.Release(); saved.IsDamage(err) {
+				r.meter.Release()
+				if saved.IsDamage(err) {
 					s.waking = cmp.Or(s.waking, "its saved state is damaged")
 				}
 				return nil
@@ -89,7 +90,9 @@ func (r *Runner) transferAsleep(ctx context.Context, s *slumber, source *migrate
 }
 
 // receiveAsleep returns the VM once it sleeps here, and the frames that have come for it.
-func (r *Runner) receiveAsleep(ctx context.Context, target *migrate.Target, offer migrate.Offer, step func(runnerapi.MigrationStep)) (*slumber, [][]byte, error) {
+func (r *Runner) receiveAsleep(
+	ctx context.Context, target *migrate.Target, offer migrate.Offer, step func(runnerapi.MigrationStep),
+) (*slumber, [][]byte, error) {
 	offeredAt := time.Now()
 	err := qemu.Try(ctx, r.opts.QEMU, offer.Hardware)
 	if err != nil {

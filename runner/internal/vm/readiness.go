@@ -27,7 +27,9 @@ func sameRun(a, b guestapi.State) bool { return a.Running && b.Running && a.Rest
 // keepProbing keeps Observed.Unready true of each run of the workload, until ctx ends.
 func (r *Runner) keepProbing(ctx context.Context, p runnerapi.Probe) {
 	for ctx.Err() == nil {
-		start, err := r.Observed.WaitFor(ctx, func(o runnerapi.Observed) bool { return o.Phase == runnerapi.Running && o.Workload.Running })
+		start, err := r.Observed.WaitFor(ctx, func(o runnerapi.Observed) bool {
+			return o.Phase == runnerapi.Running && o.Workload.Running
+		})
 		if err != nil {
 			return
 		}
@@ -44,7 +46,9 @@ func (r *Runner) keepProbing(ctx context.Context, p runnerapi.Probe) {
 }
 
 // probeRun returns when ctx ends.
-func (r *Runner) probeRun(ctx context.Context, p runnerapi.Probe, verdict probe.Verdict, over func(runnerapi.Observed) bool) {
+func (r *Runner) probeRun(
+	ctx context.Context, p runnerapi.Probe, verdict probe.Verdict, over func(runnerapi.Observed) bool,
+) {
 	target := probe.Target{Address: network.GuestAddress(), Agent: r.Agent}
 	first := time.Now().Add(verdict.Delay(p))
 	for next := first; ; {

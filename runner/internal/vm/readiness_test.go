@@ -19,7 +19,8 @@ func TestOnlyANewRunLosesReadiness(t *testing.T) {
 		"a restart with no probe":            {guestapi.State{Running: true, Restarts: 1}, false, true},
 	} {
 		o := runnerapi.Observed{Workload: running}
-		if observeWorkload(&o, c.next, c.probed); (o.Unready == nil) != c.ready || o.Workload != c.next {
+		observeWorkload(&o, c.next, c.probed)
+		if (o.Unready == nil) != c.ready || o.Workload != c.next {
 			t.Errorf("%s gives %+v", name, o)
 		}
 	}

@@ -27,7 +27,8 @@ func (r *Runner) receiving(parent context.Context) state {
 	var next state
 	target, err := migrate.Listen(in, status.Port)
 	if err == nil {
-		if next, err = r.receive(parent, target, step); err != nil && r.qemu != nil && target.ReadyForPostCopy() {
+		next, err = r.receive(parent, target, step)
+		if err != nil && r.qemu != nil && target.ReadyForPostCopy() {
 			// A QEMU that waits for a page cannot be asked to quit.
 			r.qemu.Kill()
 		}
@@ -46,11 +47,15 @@ func (r *Runner) receiving(parent context.Context) state {
 }
 
 // receive returns the next state once the VM is here.
-func (r *Runner) receive(parent context.Context, target *migrate.Target, step func(runnerapi.MigrationStep)) (state, error) {
+func (r *Runner) receive(
+	parent context.Context, target *migrate.Target, step func(runnerapi.MigrationStep),
+) (state, error) {
 	ctx, cancel := r.until(parent, onStop)
 	defer cancel()
 	go func() {
-		if _, err := r.desired.WaitFor(ctx, func(d desire) bool { return d.Incoming != nil && d.Incoming.Committed }); err == nil {
+		if _, err := r.desired.WaitFor(ctx, func(d desire) bool {
+			return d.Incoming != nil && d.Incoming.Committed
+		}); err == nil {
 			target.Relay()
 		}
 	}()
@@ -95,7 +100,9 @@ func (r *Runner) openUserfaultfd() error {
 }
 
 // receiveAwake returns nil when the guest runs here.
-func (r *Runner) receiveAwake(parent context.Context, target *migrate.Target, offer migrate.Offer, step func(runnerapi.MigrationStep)) error {
+func (r *Runner) receiveAwake(
+	parent context.Context, target *migrate.Target, offer migrate.Offer, step func(runnerapi.MigrationStep),
+) error {
 	ctx, cancel := r.until(parent, onStop)
 	defer cancel()
 	offeredAt := time.Now()
@@ -105,7 +112,8 @@ func (r *Runner) receiveAwake(parent context.Context, target *migrate.Target, of
 		return err
 	}
 	err = r.startFor(ctx, offer, disks)
-	if disks.Close(); err != nil {
+	disks.Close()
+	if err != nil {
 		return err
 	}
 	step(runnerapi.StepCopyingDisk)

@@ -67,7 +67,8 @@ func (r *Runner) limitUnlessAdmitted(s *slumber) (limited bool) {
 // startSmall has the driver and the scaler take the reserved size for the one that the VM has.
 func (r *Runner) startSmall(s *slumber) {
 	least := r.leastSize(s)
-	r.log.Warn("the VM was given no room to wake in, and runs in what was reserved until it is", zap.Stringer("cpus", least.CPU), zap.Stringer("memory", least.Memory))
+	r.log.Warn("the VM was given no room to wake in, and runs in what was reserved until it is",
+		zap.Stringer("cpus", least.CPU), zap.Stringer("memory", least.Memory))
 	r.owe(s.vm.Asleep.WakeSize)
 	r.resizer.Now.Requested = least
 	r.reportResources(r.resizer.Now)

@@ -12,7 +12,9 @@ import (
 
 const killedCode = 128 + 9
 
-var stoppedEarly = runnerapi.Result{Reason: runnerapi.ReasonStopped, Message: "the VM was stopped before its workload started"}
+var stoppedEarly = runnerapi.Result{
+	Reason: runnerapi.ReasonStopped, Message: "the VM was stopped before its workload started",
+}
 
 var halted = runnerapi.Result{Reason: runnerapi.ReasonGuestHalted, Message: "the guest halted, powered off or rebooted"}
 
@@ -27,7 +29,9 @@ func startFailure(err error) runnerapi.Result {
 // workloadResult is for a workload that ended by itself.
 func workloadResult(exit *guestapi.Exit) runnerapi.Result {
 	if exit == nil {
-		return runnerapi.Result{Reason: runnerapi.ReasonGuestHalted, Message: "the guest halted without saying how its workload ended"}
+		return runnerapi.Result{
+			Reason: runnerapi.ReasonGuestHalted, Message: "the guest halted without saying how its workload ended",
+		}
 	}
 	if exit.Halted {
 		return halted
@@ -48,7 +52,8 @@ func stopResult(exit *guestapi.Exit) runnerapi.Result {
 	if exit == nil {
 		return result
 	}
-	if result.ExitCode = &exit.Code; exit.Code == killedCode && !exit.OOMKilled {
+	result.ExitCode = &exit.Code
+	if exit.Code == killedCode && !exit.OOMKilled {
 		result.Message += "; the workload did not end within its grace period, and was killed"
 	}
 	return result

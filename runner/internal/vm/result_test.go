@@ -18,25 +18,30 @@ func TestResults(t *testing.T) {
 	}{
 		{workloadResult(&guestapi.Exit{}), "Completed (0): the workload exited with code 0"},
 		{workloadResult(&guestapi.Exit{Code: 3}), "WorkloadFailed (3): the workload exited with code 3"},
-		{workloadResult(&guestapi.Exit{Code: 137, OOMKilled: true}), "OOMKilled (137): the workload was killed because the guest ran out of memory"},
+		{workloadResult(&guestapi.Exit{Code: 137, OOMKilled: true}),
+			"OOMKilled (137): the workload was killed because the guest ran out of memory"},
 		{workloadResult(nil), "GuestHalted: the guest halted without saying how its workload ended"},
 		{stopResult(nil), "Stopped: the VM was stopped"},
 		{stopResult(&guestapi.Exit{Code: 143}), "Stopped (143): the VM was stopped"},
 		{stopResult(&guestapi.Exit{Code: 137, OOMKilled: true}), "Stopped (137): the VM was stopped"},
-		{stopResult(&guestapi.Exit{Code: 137}), "Stopped (137): the VM was stopped; the workload did not end within its grace period, and was killed"},
+		{stopResult(&guestapi.Exit{Code: 137}),
+			"Stopped (137): the VM was stopped; the workload did not end within its grace period, and was killed"},
 		{startFailure(errors.New("no QEMU")), "StartFailed: no QEMU"},
 		{startFailure(&guestapi.Error{Message: "no disk"}), "StartFailed: no disk"},
-		{startFailure(fmt.Errorf("start: %w", &guestapi.Error{Message: "no sh", ExitCode: 127})), "StartFailed (127): start: no sh"},
+		{startFailure(fmt.Errorf("start: %w", &guestapi.Error{Message: "no sh", ExitCode: 127})),
+			"StartFailed (127): start: no sh"},
 		{crashResult(errors.New("QEMU ended (signal: killed)"), panicked), "QEMUFailed: QEMU ended (signal: killed)"},
 		{crashResult(nil, "reboot: Power down\r\n"), "GuestHalted: the guest halted, powered off or rebooted"},
 		{crashResult(nil, panicked), "GuestPanicked: the guest's kernel panicked: Attempted to kill init!"},
-		{crashResult(nil, "bellows-agent: fatal: no\x1b[2Jroot\r\n"+panicked), "GuestPanicked: the guest's kernel panicked: its agent failed: no [2Jroot"},
+		{crashResult(nil, "bellows-agent: fatal: no\x1b[2Jroot\r\n"+panicked),
+			"GuestPanicked: the guest's kernel panicked: its agent failed: no [2Jroot"},
 	} {
 		got := c.result.Reason
 		if code := c.result.ExitCode; code != nil {
 			got += fmt.Sprintf(" (%d)", *code)
 		}
-		if got += ": " + c.result.Message; got != c.want {
+		got += ": " + c.result.Message
+		if got != c.want {
 			t.Errorf("got  %s\nwant %s", got, c.want)
 		}
 	}

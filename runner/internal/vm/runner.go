@@ -112,7 +112,10 @@ type state func(ctx context.Context) state
 
 // New returns a runner that waits to be told what to run.
 func New(opts Options) *Runner {
-	r := &Runner{opts: opts, log: opts.Log, disk: disk.Root{Base: opts.Base, Dir: opts.Dir}, Agent: guest.New(opts.Output, opts.Log), Events: metrics.NewEvents()}
+	r := &Runner{
+		opts: opts, log: opts.Log, disk: disk.Root{Base: opts.Base, Dir: opts.Dir}, Agent: guest.New(opts.Output, opts.Log),
+		Events: metrics.NewEvents(),
+	}
 	r.Observed.Set(runnerapi.Observed{Phase: runnerapi.Waiting, Sleep: &runnerapi.Sleep{}})
 	r.meter.Report = r.reportRecords
 	return r
@@ -120,14 +123,16 @@ func New(opts Options) *Runner {
 
 // Desire replaces the desired state.
 func (r *Runner) Desire(d runnerapi.Desired) error {
-	if m := d.Machine; m.MemoryStep <= 0 || m.Min.Memory <= 0 || m.Min.CPU <= 0 || m.Max.Memory < m.Min.Memory || m.Max.CPU < m.Min.CPU {
+	if m := d.Machine; m.MemoryStep <= 0 || m.Min.Memory <= 0 || m.Min.CPU <= 0 || m.Max.Memory < m.Min.Memory ||
+		m.Max.CPU < m.Min.CPU {
 		return errors.New("the machine's bounds are missing or out of order")
 	}
 	if s := d.Autoscaling; s != nil {
 		if err := s.Check(); err != nil {
 			return err
 		}
-		for _, size := range []runnerapi.Size{{CPU: s.CPU.Min, Memory: s.Memory.Min}, {CPU: s.CPU.Max, Memory: s.Memory.Max}} {
+		for _, size := range []runnerapi.Size{{CPU: s.CPU.Min, Memory: s.Memory.Min},
+			{CPU: s.CPU.Max, Memory: s.Memory.Max}} {
 			if resize.Clamp(size, d.Machine) != size || s.Memory.Step%d.Machine.MemoryStep != 0 {
 				return errors.New("the bounds of autoscaling are not sizes that the machine can have")
 			}

@@ -21,7 +21,9 @@ const (
 
 func (r *Runner) running(ctx context.Context) state {
 	r.Observed.Update(func(o *runnerapi.Observed) {
-		o.Phase, o.Sleep = runnerapi.Running, &runnerapi.Sleep{Request: o.Sleep.Request, Failure: o.Sleep.Failure, Number: o.Sleep.Number}
+		o.Phase, o.Sleep = runnerapi.Running, &runnerapi.Sleep{
+			Request: o.Sleep.Request, Failure: o.Sleep.Failure, Number: o.Sleep.Number,
+		}
 	})
 	r.visits.Update(func(v *visits) { v.barred = false })
 	r.keepDisks(ctx)
@@ -82,7 +84,9 @@ func (r *Runner) asked(d desire) bool {
 }
 
 // whileRunning is until, and also ends when the VM is stopped or its workload has ended.
-func (r *Runner) whileRunning(parent context.Context, interrupt func(desire) error) (context.Context, context.CancelFunc) {
+func (r *Runner) whileRunning(
+	parent context.Context, interrupt func(desire) error,
+) (context.Context, context.CancelFunc) {
 	alive, cancelAlive := context.WithCancelCause(parent)
 	go func() {
 		if _, err := r.Agent.State.WaitFor(alive, func(s guestapi.State) bool { return s.Done }); err == nil {
@@ -106,7 +110,8 @@ func (r *Runner) resize(parent context.Context, d desire) {
 	defer cancel()
 	began, before := time.Now(), r.resizer.Now
 	r.resizer.To(ctx, d.Size, d.Revision)
-	if now := r.resizer.Now; ctx.Err() == nil && (now.Failure != nil || now.CPU != before.CPU || now.OnlineMemory != before.OnlineMemory) {
+	if now := r.resizer.Now; ctx.Err() == nil &&
+		(now.Failure != nil || now.CPU != before.CPU || now.OnlineMemory != before.OnlineMemory) {
 		r.noteResize(began, now.Failure)
 	}
 }
@@ -114,7 +119,8 @@ func (r *Runner) resize(parent context.Context, d desire) {
 func (r *Runner) noteResize(began time.Time, failure *runnerapi.Problem) {
 	r.Events.Resized(time.Since(began), failure)
 	if now := r.resizer.Now; failure == nil {
-		r.log.Info("resized", zap.Stringer("cpus", now.CPU), zap.Stringer("memory", now.OnlineMemory), zap.Duration("took", time.Since(began)))
+		r.log.Info("resized", zap.Stringer("cpus", now.CPU), zap.Stringer("memory", now.OnlineMemory),
+			zap.Duration("took", time.Since(began)))
 	} else {
 		r.log.Warn("a resize fell short", zap.Error(failure))
 	}
@@ -138,7 +144,9 @@ func (r *Runner) stopping(parent context.Context) state {
 	case parent.Err() != nil:
 		return r.crashed
 	default:
-		return r.ended(runnerapi.Result{Reason: runnerapi.ReasonStopped, Message: "the guest did not shut down in time, so it was powered off"})
+		return r.ended(runnerapi.Result{
+			Reason: runnerapi.ReasonStopped, Message: "the guest did not shut down in time, so it was powered off",
+		})
 	}
 }
 

@@ -36,7 +36,8 @@ func (r *Runner) heard(s guestapi.Signals) {
 	r.sample.Set(sample{s, time.Now()})
 	r.gauge.Update(func(g *gauge.Gauge) {
 		var report bool
-		if *g, report = g.Hear(time.Now(), s, r.Machine.Get().Min.Memory, r.Observed.Get().Resources); report {
+		*g, report = g.Hear(time.Now(), s, r.Machine.Get().Min.Memory, r.Observed.Get().Resources)
+		if report {
 			r.reportUse(g.Saved)
 		}
 	})

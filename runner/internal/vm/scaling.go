@@ -36,15 +36,17 @@ func (r *Runner) switchScaler(ctx context.Context, d desire) *autoscale.Scaler {
 		r.setCeiling(r.Observed.Get().RestoreSize.Memory)
 		return nil
 	}
-	if r.resizer.Acknowledge(ctx, d.Revision); scaler != nil {
+	r.resizer.Acknowledge(ctx, d.Revision)
+	if scaler != nil {
 		return scaler
 	}
 	if from == nil {
 		from = &autoscale.Saved{Policy: policy.New(r.resizer.Now.Requested, r.Agent.State.Get().Restarts, booted)}
 	}
-	options := autoscale.Options{Agent: r.Agent, BootMemory: r.machine.Min.Memory, Wishes: r.wishes, Heard: r.heard, Ceiling: r.setCeiling, Events: r.Events, Log: r.log, Report: func(s runnerapi.Scaling) {
-		r.Observed.Update(func(o *runnerapi.Observed) { o.Scaling = &s })
-	}}
+	options := autoscale.Options{Agent: r.Agent, BootMemory: r.machine.Min.Memory, Wishes: r.wishes, Heard: r.heard,
+		Ceiling: r.setCeiling, Events: r.Events, Log: r.log, Report: func(s runnerapi.Scaling) {
+			r.Observed.Update(func(o *runnerapi.Observed) { o.Scaling = &s })
+		}}
 	scaler = autoscale.Start(ctx, options, *from, *d.Autoscaling, d.Grant)
 	r.scaler.Set(scaler)
 	return scaler

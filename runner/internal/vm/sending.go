@@ -26,7 +26,10 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 		o := r.Observed.Get()
 		source := &migrate.Source{
 			QEMU: r.qemu, Request: request, BaseDigest: r.disk.BaseDigest(), Report: r.reportMigration,
-			Offer: migrate.Offer{Runtime: *o.Runtime, Resources: o.Resources, Workload: o.Workload, Unready: o.Unready, SleepRequest: o.Sleep.Request, LogOffset: r.Agent.Logs.Offset()},
+			Offer: migrate.Offer{
+				Runtime: *o.Runtime, Resources: o.Resources, Workload: o.Workload, Unready: o.Unready,
+				SleepRequest: o.Sleep.Request, LogOffset: r.Agent.Logs.Offset(),
+			},
 		}
 		source.Offer.Meter, source.Offer.Use = new(r.meter.Hold()), new(r.gauge.Get().Saved)
 		// QEMU resizes no machine that is being migrated.
@@ -60,7 +63,9 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 			r.qemu.Kill()
 			return r.crashed
 		} else if err != nil {
-			return r.ended(runnerapi.Result{Reason: runnerapi.ReasonQEMUFailed, Message: "after a failed migration: " + err.Error()})
+			return r.ended(runnerapi.Result{
+				Reason: runnerapi.ReasonQEMUFailed, Message: "after a failed migration: " + err.Error(),
+			})
 		}
 		r.upkeep.growing.Unlock()
 		r.meter.Release()
@@ -74,7 +79,9 @@ func (r *Runner) sending(request runnerapi.Outgoing) state {
 
 // handover is for the commit. The frames are those that the guest has missed.
 func (r *Runner) handover(frames [][]byte) migrate.Handover {
-	return migrate.Handover{LogOffset: r.Agent.Logs.HandOver(), MeterClock: r.meter.Clock(), Frames: frames, Requests: r.net.MovingRequests()}
+	return migrate.Handover{
+		LogOffset: r.Agent.Logs.HandOver(), MeterClock: r.meter.Clock(), Frames: frames, Requests: r.net.MovingRequests(),
+	}
 }
 
 // cancelled interrupts a migration that the driver no longer wants.

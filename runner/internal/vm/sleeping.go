@@ -40,7 +40,10 @@ func (r *Runner) sleeping(s *slumber) state {
 		r.Observed.Update(func(o *runnerapi.Observed) {
 			a := s.vm.Asleep
 			s.observe(o)
-			o.Sleep = &runnerapi.Sleep{Request: s.vm.SleepRequest, Number: o.Sleep.Number + 1, Since: a.Since, WakeSize: a.WakeSize, MinWakeSize: r.leastSize(s), SnapshotSize: a.Memory.Size, WakeReason: s.waking}
+			o.Sleep = &runnerapi.Sleep{
+				Request: s.vm.SleepRequest, Number: o.Sleep.Number + 1, Since: a.Since, WakeSize: a.WakeSize,
+				MinWakeSize: r.leastSize(s), SnapshotSize: a.Memory.Size, WakeReason: s.waking,
+			}
 			o.Sleep.Reserved = r.desired.Get().Sleep.WakeAnywayAfter != 0
 		})
 		defer time.AfterFunc(time.Second, debug.FreeOSMemory).Stop()
@@ -69,7 +72,9 @@ func (r *Runner) slumbering(ctx context.Context, s *slumber) state {
 			return r.waking(s)
 		case d.Stop:
 			s.doorman.Close()
-			return r.ended(runnerapi.Result{Reason: runnerapi.ReasonStopped, Message: "the VM was asleep, with its disks written out, and was powered off"})
+			return r.ended(runnerapi.Result{
+				Reason: runnerapi.ReasonStopped, Message: "the VM was asleep, with its disks written out, and was powered off",
+			})
 		case r.asked(d):
 			if next := r.sendAsleep(ctx, s, *d.Outgoing); next != nil {
 				return next
@@ -89,7 +94,8 @@ func (r *Runner) slumbering(ctx context.Context, s *slumber) state {
 // heed notes, and reports, what has been asked of a sleeping VM.
 func (r *Runner) heed(s *slumber, d desire, bell string, v visits) {
 	requested := d.Sleep.Request != "" && d.Sleep.Request != s.vm.SleepRequest
-	switch s.waking = cmp.Or(s.waking, bell); {
+	s.waking = cmp.Or(s.waking, bell)
+	switch {
 	case s.waking != "":
 	case v.begun != s.visits:
 		s.waking = "someone wants a session in the guest"
@@ -104,8 +110,11 @@ func (r *Runner) heed(s *slumber, d desire, bell string, v visits) {
 		s.wakingSince = time.Now()
 	}
 	reserved := d.Sleep.WakeAnywayAfter != 0
-	if was := r.Observed.Get().Sleep; was.WakeReason != s.waking || was.Request != s.vm.SleepRequest || was.Reserved != reserved {
-		r.reportSleep(func(o *runnerapi.Sleep) { o.WakeReason, o.Request, o.Reserved = s.waking, s.vm.SleepRequest, reserved })
+	if was := r.Observed.Get().Sleep; was.WakeReason != s.waking || was.Request != s.vm.SleepRequest ||
+		was.Reserved != reserved {
+		r.reportSleep(func(o *runnerapi.Sleep) {
+			o.WakeReason, o.Request, o.Reserved = s.waking, s.vm.SleepRequest, reserved
+		})
 	}
 }
 
@@ -130,7 +139,8 @@ func (r *Runner) takeOverAsleep(s *slumber, frames [][]byte) state {
 	r.owe(s.vm.Asleep.WakeSize)
 	r.visits.Update(func(v *visits) { v.barred, s.visits = true, v.begun-v.open })
 	var err error
-	if s.doorman, err = r.net.Guard(); err != nil {
+	s.doorman, err = r.net.Guard()
+	if err != nil {
 		return r.ended(startFailure(err))
 	}
 	s.doorman.Keep(frames)

@@ -48,7 +48,8 @@ func (r *Runner) Vitals(ctx context.Context) iter.Seq[runnerapi.LiveStats] {
 			if m := o.Migration; m != nil && m.Step != runnerapi.StepCompleted && m.Step != runnerapi.StepFailed {
 				v.Migration = m
 			}
-			if before = now; !yield(v) {
+			before = now
+			if !yield(v) {
 				return
 			}
 		}

@@ -106,7 +106,10 @@ func (r *Runner) bootingInstead(cause error) state {
 	r.Agent.Logs.StartAt(0)
 	r.Agent.State.Set(guestapi.State{})
 	r.Observed.Update(func(o *runnerapi.Observed) {
-		failure := &runnerapi.Problem{Reason: runnerapi.ReasonStateDamaged, Message: clip("the VM was booted from its disks, as its saved state could not be resumed: " + cause.Error())}
+		failure := &runnerapi.Problem{
+			Reason:  runnerapi.ReasonStateDamaged,
+			Message: clip("the VM was booted from its disks, as its saved state could not be resumed: " + cause.Error()),
+		}
 		o.Phase, o.Workload = runnerapi.Booting, guestapi.State{}
 		o.Sleep = &runnerapi.Sleep{Request: r.desired.Get().Sleep.Request, Number: o.Sleep.Number, Failure: failure}
 	})
@@ -137,7 +140,8 @@ func (r *Runner) sleepingOn(s *slumber, cause error) state {
 	if err != nil {
 		r.log.Warn("the saved state is lost if the runner exits", zap.Error(err))
 	}
-	r.reportSleepFailure(runnerapi.ReasonNotWoken, "the VM cannot wake yet, and keeps its saved state unless it is stopped: "+cause.Error())
+	r.reportSleepFailure(runnerapi.ReasonNotWoken,
+		"the VM cannot wake yet, and keeps its saved state unless it is stopped: "+cause.Error())
 	s.patience = min(max(2*s.patience, leastPatience), mostPatience)
 	s.retryAt = time.Now().Add(s.patience)
 	return func(ctx context.Context) state { return r.slumbering(ctx, s) }

@@ -29,7 +29,8 @@ func Ensure(h Host, names []string) error {
 	list := strings.Join(packages, " ")
 	if !h.HasApt() {
 		// With no apt, pgbench itself is needed and not only its library.
-		return fmt.Errorf("this host is not Debian: install its equivalents of %s", strings.Replace(list, "libpq5", "pgbench", 1))
+		return fmt.Errorf("this host is not Debian: install its equivalents of %s",
+			strings.Replace(list, "libpq5", "pgbench", 1))
 	}
 	aptGet := []string{"env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300"}
 	var sudo []string
@@ -41,7 +42,8 @@ func Ensure(h Host, names []string) error {
 	}
 	// One broken source fails the update. If that matters, the installation fails too.
 	_ = h.Run(slices.Concat(sudo, aptGet, []string{"update"}))
-	if err := h.Run(slices.Concat(sudo, aptGet, []string{"install", "--yes", "--no-install-recommends"}, packages)); err != nil {
+	if err := h.Run(slices.Concat(sudo, aptGet, []string{"install", "--yes", "--no-install-recommends"},
+		packages)); err != nil {
 		return fmt.Errorf("install %s: %w", list, err)
 	}
 	for _, pkg := range packages {

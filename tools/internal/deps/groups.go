@@ -69,7 +69,10 @@ var (
 	distNeeds     = slices.Concat(demoNeeds, []need{program("dpkg", "dpkg-deb")})
 	staticBusybox = need{pkg: "busybox-static", found: func(h Host) bool { return h.HasStaticProgram("busybox") }}
 
-	groups = map[string][]need{"run": runNeeds, "demo": demoNeeds, "test": testNeeds, "kernel": kernelNeeds, "cluster": clusterNeeds, "dist": distNeeds}
+	groups = map[string][]need{
+		"run": runNeeds, "demo": demoNeeds, "test": testNeeds, "kernel": kernelNeeds,
+		"cluster": clusterNeeds, "dist": distNeeds,
+	}
 
 	// services names the service that installing a package starts. Only its programs are wanted.
 	services = map[string]string{"containerd": "containerd", "etcd-server": "etcd", "prometheus": "prometheus"}

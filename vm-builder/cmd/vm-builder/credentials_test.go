@@ -31,7 +31,8 @@ func TestCredentialsComeFromDockersConfiguration(t *testing.T) {
 
 	s.write("config.json", "{}")
 	s.expect(s.command(args...), 1, "401")
-	s.write("config.json", fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, host, base64.StdEncoding.EncodeToString([]byte("me:secret"))))
+	s.write("config.json", fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`,
+		host, base64.StdEncoding.EncodeToString([]byte("me:secret"))))
 	s.expect(s.command(args...), 0, "")
 	s.write("config.json", fmt.Sprintf(`{"credHelpers": {%q: "test"}}`, host))
 	s.expect(s.command(args...), 0, "")

@@ -41,7 +41,8 @@ func newSandbox(t *testing.T, entries ...it.Entry) sandbox {
 	self, err := os.ReadFile("/proc/self/exe")
 	it.Check(t, err)
 	it.Check(t, os.WriteFile(filepath.Join(dir, "vm-builder"), self, 0o755))
-	it.Check(t, os.WriteFile(filepath.Join(dir, "root.tar"), it.Tar(t, append(entries, it.File("hello", "world"))...), 0o644))
+	it.Check(t,
+		os.WriteFile(filepath.Join(dir, "root.tar"), it.Tar(t, append(entries, it.File("hello", "world"))...), 0o644))
 	return sandbox{t, dir}
 }
 
@@ -55,7 +56,8 @@ func (s sandbox) command(args ...string) *exec.Cmd {
 func (s sandbox) expect(cmd *exec.Cmd, code int, want string) {
 	s.t.Helper()
 	out, err := cmd.CombinedOutput()
-	if cmd.ProcessState.ExitCode() != code || !strings.Contains(string(out), want) || code != 0 && bytes.Count(out, []byte("\n")) != 1 {
+	if cmd.ProcessState.ExitCode() != code || !strings.Contains(string(out), want) ||
+		code != 0 && bytes.Count(out, []byte("\n")) != 1 {
 		s.t.Fatalf("got %v and %q, want the exit code %d and %q", err, out, code, want)
 	}
 }
@@ -84,7 +86,8 @@ func TestOrdinaryUserGetsTheSameDisk(t *testing.T) {
 	d.Expect("stat /dev/null", "Type: character special", "number: 01:03")
 	d.Expect("cat /.bellows/image.json", `{"formatVersion":1,"cmd":["/hello"],"volumes":[]}`)
 	s.expect(s.command("--file=own.qcow2", "--cmd=/hello"), 0, "Wrote own.qcow2")
-	s.expect(exec.CommandContext(t.Context(), "cmp", filepath.Join(s.dir, "user.qcow2"), filepath.Join(s.dir, "own.qcow2")), 0, "")
+	s.expect(exec.CommandContext(t.Context(), "cmp", filepath.Join(s.dir, "user.qcow2"),
+		filepath.Join(s.dir, "own.qcow2")), 0, "")
 	s.expectFiles(".*", 0)
 }
 

@@ -47,7 +47,8 @@ func TestPublishedImageComesBackTheSame(t *testing.T) {
 	image, err := remote.Image(tag)
 	it.Check(t, err)
 	it.Check(t, validate.Image(image))
-	if diff := cmp.Diff([]string{"disk.qcow2 444 QFI\xfb", "disk.qcow2.digest 444 " + built.Digest}, list(t, image)); diff != "" {
+	if diff := cmp.Diff([]string{"disk.qcow2 444 QFI\xfb", "disk.qcow2.digest 444 " + built.Digest},
+		list(t, image)); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 
@@ -86,6 +87,7 @@ func TestFailureToPublish(t *testing.T) {
 		http.Error(w, "<html>\nForbidden\n</html>", http.StatusForbidden)
 	}))
 	defer refusing.Close()
-	s.expect(s.command("--quiet", "--push", "--dst="+refusing.Listener.Addr().String()+"/app"), 1, "is stored, but was not pushed")
+	s.expect(s.command("--quiet", "--push", "--dst="+refusing.Listener.Addr().String()+"/app"),
+		1, "is stored, but was not pushed")
 	s.expectFiles("home/images/tmp/*", 0)
 }

@@ -45,7 +45,8 @@ func (s sandbox) inspect(what string) (got inspected) {
 }
 
 func TestSpecWithoutAnEngine(t *testing.T) {
-	s := newSandbox(t, it.Symlink("bin", "usr/bin"), it.Symlink("usr/bin/sh", "../lib/dash"), it.File("usr/lib/dash", "").Owned(0, 0, 0o755))
+	s := newSandbox(t, it.Symlink("bin", "usr/bin"), it.Symlink("usr/bin/sh", "../lib/dash"),
+		it.File("usr/lib/dash", "").Owned(0, 0, 0o755))
 	s.write("vm/tool", "one")
 	s.write("vm/spec.yaml", `
 commands: [{name: db, user: pg, sysvInitAction: respawn, shell: "a\n'$b'"}]
@@ -103,9 +104,10 @@ func TestBuildAndMergeWithBuildah(t *testing.T) {
 	it.Check(t, err)
 	s := newSandbox(t)
 	s.first("podman", "exit 1")
-	source := "--src=oci:" + it.Layout(t, it.Image(t, v1.Config{User: "7", Cmd: []string{"app"}, Env: []string{"PATH=/bin", "A=source"}},
-		it.Tar(t, it.File("bin/busybox", string(busybox)).Owned(0, 0, 0o755), it.Symlink("bin/sh", "busybox")),
-		it.Tar(t, it.File("old", ""), it.File("kept", "").Owned(3, 4, 0o4750))))
+	source := "--src=oci:" + it.Layout(t,
+		it.Image(t, v1.Config{User: "7", Cmd: []string{"app"}, Env: []string{"PATH=/bin", "A=source"}},
+			it.Tar(t, it.File("bin/busybox", string(busybox)).Owned(0, 0, 0o755), it.Symlink("bin/sh", "busybox")),
+			it.Tar(t, it.File("old", ""), it.File("kept", "").Owned(3, 4, 0o4750))))
 	s.write("spec", `
 files: [{filename: part, content: staged}]
 build: |
@@ -119,7 +121,10 @@ merge: |
 `)
 	s.expect(s.command(source, "--dst=app", "--spec=spec", "--build-arg=WORD=a,b c"), 0, "merge with buildah")
 	got := s.inspect("app")
-	if diff := cmp.Diff(vmimage.Config{FormatVersion: 1, User: "7", Cmd: []string{"app"}, Env: []string{"PATH=/bin", "A=source", "B=merge"}, Volumes: []string{}}, got.Config); diff != "" {
+	if diff := cmp.Diff(vmimage.Config{
+		FormatVersion: 1, User: "7", Cmd: []string{"app"}, Env: []string{"PATH=/bin", "A=source",
+			"B=merge"}, Volumes: []string{},
+	}, got.Config); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 	d := it.OpenQcow2(t, got.Disk)

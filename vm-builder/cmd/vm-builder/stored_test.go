@@ -20,5 +20,6 @@ func TestTheSourceMayBeAStoredImage(t *testing.T) {
 	if !bytes.Equal(first, second) {
 		t.Error("the disks differ")
 	}
-	s.expect(s.command("--quiet", "--src", name, "--dst=copy", "--user=app"), 1, "the stored image of that name is a VM image")
+	s.expect(s.command("--quiet", "--src", name, "--dst=copy", "--user=app"),
+		1, "the stored image of that name is a VM image")
 }

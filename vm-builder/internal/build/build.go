@@ -49,7 +49,8 @@ func Unnamed(ctx context.Context, s *store.Store, ref string, r Request) (store.
 	record, err := r.refresh(ctx, s, key, r.Source.String())
 	if pull, ok := errors.AsType[*source.PullError](err); ok {
 		if _, missing := s.Get(key); errors.Is(missing, store.ErrNotFound) {
-			err = fmt.Errorf("the image %s is %w and %w: build it with `vm-builder --src SOURCE --dst %[1]s`", ref, missing, pull)
+			err = fmt.Errorf("the image %s is %w and %w: build it with `vm-builder --src SOURCE --dst %[1]s`",
+				ref, missing, pull)
 		}
 	}
 	return record, err
@@ -78,7 +79,9 @@ func (r Request) refresh(ctx context.Context, s *store.Store, key store.Key, nam
 }
 
 // put converts a snapshot, and completes and files its record.
-func (r Request) put(ctx context.Context, s *store.Store, key store.Key, record store.Record, from source.Snapshot) (store.Record, error) {
+func (r Request) put(
+	ctx context.Context, s *store.Store, key store.Key, record store.Record, from source.Snapshot,
+) (store.Record, error) {
 	work, err := scratch.New(s.TempDir())
 	if err != nil {
 		return store.Record{}, err

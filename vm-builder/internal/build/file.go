@@ -81,7 +81,8 @@ func (f *File) Fill(write func(io.Writer) error) error {
 		return err
 	}
 	defer draft.Close()
-	if err = write(draft); err == nil {
+	err = write(draft)
+	if err == nil {
 		err = f.commit(draft)
 	}
 	return f.work.Explain(err)

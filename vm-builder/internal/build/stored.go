@@ -42,7 +42,8 @@ func (s *Stored) copyTo(work *scratch.Dir) (convert.Disk, error) {
 func (r Request) explainUnused(err error) error {
 	_, inPulling := errors.AsType[*source.PullError](err)
 	if inPulling && r.Stored != nil && !r.Pull {
-		return fmt.Errorf("%w, and the stored image of that name is a VM image, which cannot be changed: build from its container image", err)
+		return fmt.Errorf("%w, and the stored image of that name is a VM image, which cannot be changed: "+
+			"build from its container image", err)
 	}
 	return err
 }

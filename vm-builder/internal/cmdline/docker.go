@@ -54,7 +54,8 @@ func loadIntoDocker(ctx context.Context, work *scratch.Dir, image v1.Image, reco
 	}
 	labelled := config.Config.DeepCopy()
 	labelled.Labels[diskLabel] = record.Digest.String()
-	if image, err = mutate.Config(image, *labelled); err != nil {
+	image, err = mutate.Config(image, *labelled)
+	if err != nil {
 		return err
 	}
 	archive := filepath.Join(work.Path, "image.tar")

@@ -45,7 +45,8 @@ func (inv *invocation) flags() *flag.FlagSet {
 	f.StringVar(&inv.file, "file", "", "write the disk to `OUT.qcow2`")
 	f.BoolVar(&inv.push, "push", false, "push the image to the registry that --dst names")
 	f.StringVar(&inv.archive, "oci-archive", "", "write the image to `FILE` as an OCI archive, named as in --dst")
-	f.Func("size", "the file system's `SIZE` (default 1G, or more if the content needs it)", into(&settings.Size, parseSize))
+	f.Func("size", "the file system's `SIZE` (default 1G, or more if the content needs it)",
+		into(&settings.Size, parseSize))
 	f.BoolVar(&inv.request.Pull, "pull", false, "ask the registry again about a reference that was converted before")
 	f.BoolVar(&inv.quiet, "quiet", false, "print only warnings and errors")
 	f.BoolVar(&inv.version, "version", false, "print the version")
@@ -63,7 +64,8 @@ func (inv *invocation) flags() *flag.FlagSet {
 	})
 	f.BoolVar(&inv.noDocker, "no-docker", false, "neither look for --src in Docker nor tag --dst there")
 
-	f.Func("entrypoint", "set ENTRYPOINT to `COMMAND`, a JSON array or one word, and clear CMD", into(&overrides.Entrypoint, parseCommand))
+	f.Func("entrypoint", "set ENTRYPOINT to `COMMAND`, a JSON array or one word, and clear CMD",
+		into(&overrides.Entrypoint, parseCommand))
 	f.Func("cmd", "set CMD to `COMMAND`, a JSON array or one word", into(&overrides.Cmd, parseCommand))
 	f.Func("env", "set the variable `NAME=VALUE` (repeatable)", func(s string) error {
 		overrides.Env = append(overrides.Env, s)

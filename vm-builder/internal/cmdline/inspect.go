@@ -66,7 +66,8 @@ func describeStored(images *store.Store, what string) (description, error) {
 }
 
 func describeFile(ctx context.Context, images *store.Store, path string) (d description, err error) {
-	if d.Disk, err = filepath.Abs(path); err != nil {
+	d.Disk, err = filepath.Abs(path)
+	if err != nil {
 		return d, err
 	}
 	work, err := scratch.New(images.TempDir())
@@ -74,7 +75,8 @@ func describeFile(ctx context.Context, images *store.Store, path string) (d desc
 		return d, err
 	}
 	defer work.Remove()
-	if d.Config, err = convert.ReadConfig(ctx, work.Path, d.Disk); err != nil {
+	d.Config, err = convert.ReadConfig(ctx, work.Path, d.Disk)
+	if err != nil {
 		return d, work.Explain(err)
 	}
 	f, err := os.Open(d.Disk)

@@ -19,7 +19,9 @@ import (
 )
 
 // withOCIForm lends use the OCI form of a stored image, and the directory that it lives in.
-func (inv invocation) withOCIForm(ctx context.Context, images *store.Store, record store.Record, use func(*scratch.Dir, v1.Image) error) error {
+func (inv invocation) withOCIForm(
+	ctx context.Context, images *store.Store, record store.Record, use func(*scratch.Dir, v1.Image) error,
+) error {
 	work, err := scratch.New(images.TempDir())
 	if err != nil {
 		return err
@@ -34,7 +36,9 @@ func (inv invocation) withOCIForm(ctx context.Context, images *store.Store, reco
 }
 
 // publish writes an image to archive, unless that is nil, and pushes it if asked to.
-func (inv invocation) publish(ctx context.Context, image v1.Image, archive *build.File, results progress.Reporter) error {
+func (inv invocation) publish(
+	ctx context.Context, image v1.Image, archive *build.File, results progress.Reporter,
+) error {
 	tag, err := name.NewTag(inv.dst)
 	if err != nil {
 		return err

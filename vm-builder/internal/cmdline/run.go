@@ -81,7 +81,8 @@ func (inv *invocation) loadSpec() error {
 	var s spec.Spec
 	if inv.specFile != "" {
 		var err error
-		if s, err = spec.Load(inv.specFile); err != nil {
+		s, err = spec.Load(inv.specFile)
+		if err != nil {
 			return err
 		}
 		if reflect.ValueOf(s).IsZero() {
@@ -97,19 +98,22 @@ func (inv *invocation) loadSpec() error {
 func (inv invocation) run(ctx context.Context, results progress.Reporter, stderr io.Writer) (err error) {
 	var file, archive *build.File
 	if inv.file != "" {
-		if file, err = build.NewFile(inv.file); err != nil {
+		file, err = build.NewFile(inv.file)
+		if err != nil {
 			return err
 		}
 		defer file.Close()
 	}
 	if inv.archive != "" {
-		if archive, err = build.NewFile(inv.archive); err != nil {
+		archive, err = build.NewFile(inv.archive)
+		if err != nil {
 			return err
 		}
 		defer archive.Close()
 	}
 	inv.request.Stored = inv.storedSource()
-	if inv.noDocker = inv.noDocker || !engine.DockerRuns(ctx); !inv.noDocker {
+	inv.noDocker = inv.noDocker || !engine.DockerRuns(ctx)
+	if !inv.noDocker {
 		inv.request.Source = inv.sourceInDocker(ctx)
 	}
 	if inv.name != "" {
@@ -123,7 +127,9 @@ func (inv invocation) run(ctx context.Context, results progress.Reporter, stderr
 }
 
 // buildNamed builds into the store, and delivers from there. Either file may be nil.
-func (inv invocation) buildNamed(ctx context.Context, file, archive *build.File, results progress.Reporter, stderr io.Writer) error {
+func (inv invocation) buildNamed(
+	ctx context.Context, file, archive *build.File, results progress.Reporter, stderr io.Writer,
+) error {
 	images, err := openStore()
 	if err != nil {
 		return err

@@ -16,18 +16,22 @@ import (
 )
 
 // assemble returns the files and the configuration of a source with the settings applied.
-func assemble(ctx context.Context, dir string, image source.Image, s Settings, report progress.Reporter) (tree *rootfs.Tree, config vmimage.Config, err error) {
+func assemble(
+	ctx context.Context, dir string, image source.Image, s Settings, report progress.Reporter,
+) (tree *rootfs.Tree, config vmimage.Config, err error) {
 	var extra spec.Spec
 	if s.Spec != nil {
 		extra = *s.Spec
 	}
 	copies, plain := extra.Copies()
 	if !plain {
-		if image, err = engine.Merge(ctx, dir, image, extra, report); err != nil {
+		image, err = engine.Merge(ctx, dir, image, extra, report)
+		if err != nil {
 			return nil, config, err
 		}
 	}
-	if tree, err = unpack(ctx, dir, image, report); err != nil {
+	tree, err = unpack(ctx, dir, image, report)
+	if err != nil {
 		return nil, config, err
 	}
 	if err := refuseNeonVM(ctx, dir, tree); err != nil {
@@ -85,5 +89,6 @@ func checkShell(tree *rootfs.Tree, config vmimage.Config) error {
 	if len(config.Commands) > 0 {
 		what = fmt.Sprintf("command %q", config.Commands[0].Name)
 	}
-	return fmt.Errorf("the spec's %s needs %s, which the image lacks: use a source with a shell, or COPY a static one in merge", what, vmimage.Shell)
+	return fmt.Errorf("the spec's %s needs %s, which the image lacks: use a source with a shell, "+
+		"or COPY a static one in merge", what, vmimage.Shell)
 }

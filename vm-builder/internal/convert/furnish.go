@@ -39,7 +39,8 @@ func furnish(tree *rootfs.Tree, config vmimage.Config) error {
 		return fmt.Errorf("the command and environment take %d bytes, and the limit is %d", len(data), vmimage.MaxConfigSize)
 	}
 	// Listing the directory replaces a symlink of that name, which would redirect the file.
-	if err := tree.Add(&tar.Header{Typeflag: tar.TypeDir, Name: path.Dir(vmimage.ConfigPath), Mode: 0o755}, nil); err != nil {
+	if err := tree.Add(&tar.Header{Typeflag: tar.TypeDir, Name: path.Dir(vmimage.ConfigPath), Mode: 0o755},
+		nil); err != nil {
 		return err
 	}
 	return tree.Add(&tar.Header{Typeflag: tar.TypeReg, Name: vmimage.ConfigPath, Mode: 0o644}, bytes.NewReader(data))

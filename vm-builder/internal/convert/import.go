@@ -20,7 +20,8 @@ import (
 
 func checkImportable(format string, s Settings) error {
 	if version, err := strconv.Atoi(format); err != nil || version < 1 || version > vmimage.FormatVersion {
-		return fmt.Errorf("it is a VM image of format %q, but this release reads formats 1 to %d: upgrade Bellows or rebuild the image",
+		return fmt.Errorf("it is a VM image of format %q, but this release reads formats 1 to %d: "+
+			"upgrade Bellows or rebuild the image",
 			format, vmimage.FormatVersion)
 	}
 	if !reflect.ValueOf(s.Overrides).IsZero() || s.Spec != nil {
@@ -38,14 +39,16 @@ func importDisk(ctx context.Context, dir string, image source.Image, report prog
 	}
 	node, err := tree.Lookup(vmimage.DiskPath)
 	if err != nil || node.Kind != rootfs.Regular {
-		return Disk{}, fmt.Errorf("it has the label %s but no %s: rebuild it with vm-builder", vmimage.FormatLabel, vmimage.DiskPath)
+		return Disk{}, fmt.Errorf("it has the label %s but no %s: rebuild it with vm-builder",
+			vmimage.FormatLabel, vmimage.DiskPath)
 	}
 	disk := Disk{Path: filepath.Join(dir, diskFile)}
 	if err := os.Rename(node.Content.Path, disk.Path); err != nil {
 		return Disk{}, err
 	}
 	report.Step("Checking the disk")
-	if disk.Config, err = readConfig(ctx, dir); err != nil {
+	disk.Config, err = readConfig(ctx, dir)
+	if err != nil {
 		return Disk{}, fmt.Errorf("its %s is not usable (%w): rebuild it with vm-builder", vmimage.DiskPath, err)
 	}
 	return disk, nil
@@ -75,7 +78,8 @@ func readConfig(ctx context.Context, dir string) (vmimage.Config, error) {
 
 const neonVMInit = "/neonvm/bin/init"
 
-var errNeonVM = errors.New("it was made by NeonVM's builder, whose init Bellows does not run: rebuild it from the same " +
+var errNeonVM = errors.New("it was made by NeonVM's builder, whose init Bellows does not run: " +
+	"rebuild it from the same " +
 	"container image and spec file with `vm-builder --src CONTAINER_IMAGE --spec FILE --dst NAME:TAG`")
 
 // refuseNeonVM recognises NeonVM's images, which have no label. Any other container image

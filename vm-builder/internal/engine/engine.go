@@ -47,7 +47,8 @@ func choose(ctx context.Context, dir, base, result string) (engine, error) {
 		// A private store of plain directories and a chroot work where overlays and container
 		// runtimes do not, as inside another container.
 		e.program = tool.Buildah
-		e.global = []string{"--root", filepath.Join(dir, "storage"), "--runroot", filepath.Join(dir, "run"), "--storage-driver=vfs"}
+		e.global = []string{"--root", filepath.Join(dir, "storage"), "--runroot", filepath.Join(dir, "run"),
+			"--storage-driver=vfs"}
 		e.load = []string{"pull", "--quiet", "docker-archive:" + baseArchive}
 		e.build = slices.Concat(e.build, likeDocker, []string{"--isolation=chroot"})
 		e.save = []string{"push", "--quiet", result, "docker-archive:" + resultArchive}
@@ -92,7 +93,8 @@ func DockerLabels(ctx context.Context, image string) (labels map[string]string, 
 	var images []struct {
 		Config struct{ Labels map[string]string }
 	}
-	if !ask(ctx, tool.Docker, &out, "image", "inspect", "--", image) || json.Unmarshal(out.Bytes(), &images) != nil || len(images) != 1 {
+	if !ask(ctx, tool.Docker, &out, "image", "inspect", "--", image) || json.Unmarshal(out.Bytes(), &images) != nil ||
+		len(images) != 1 {
 		return nil, false
 	}
 	return images[0].Config.Labels, true

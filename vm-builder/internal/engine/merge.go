@@ -27,7 +27,9 @@ const (
 
 // Merge returns image with the spec's merge on top, for as long as the directory scratch lasts.
 // The engine is handed the image, so every kind of source works with every engine.
-func Merge(ctx context.Context, scratch string, image source.Image, s spec.Spec, report progress.Reporter) (source.Image, error) {
+func Merge(
+	ctx context.Context, scratch string, image source.Image, s spec.Spec, report progress.Reporter,
+) (source.Image, error) {
 	dir := filepath.Join(scratch, "engine")
 	repository := "localhost/vm-builder-" + strings.ToLower(rand.Text())
 	base, result := repository+":base", repository+":result"

@@ -42,7 +42,8 @@ const profile = `[defaults]
 `
 
 // environment stops the clock of e2fsprogs at the start of 2000.
-var environment = []string{"E2FSPROGS_FAKE_TIME=946684800", "SOURCE_DATE_EPOCH=946684800", "MKE2FS_CONFIG=" + profileFile}
+var environment = []string{"E2FSPROGS_FAKE_TIME=946684800", "SOURCE_DATE_EPOCH=946684800",
+	"MKE2FS_CONFIG=" + profileFile}
 
 // Make writes File in dir. It consumes the contents of root, which must be on the same file
 // system as dir.
@@ -95,7 +96,8 @@ func format(ctx context.Context, dir string, g Geometry) error {
 
 func check(ctx context.Context, dir string) error {
 	var report bytes.Buffer
-	_, err := tool.E2fsck.Run(ctx, tool.Call{Dir: dir, Env: environment, Args: []string{"-f", "-n", File}, Stdout: &report})
+	_, err := tool.E2fsck.Run(ctx,
+		tool.Call{Dir: dir, Env: environment, Args: []string{"-f", "-n", File}, Stdout: &report})
 	if err != nil {
 		return fmt.Errorf("the new file system is not sound: %w: %s", err, tool.Summary(report.String()))
 	}

@@ -55,7 +55,8 @@ func TestMetadataIsKept(t *testing.T) {
 
 	d.Expect("stat /", "Mode: 0751", "User: 1 Group: 2")
 	// debugfs prints owners as signed numbers.
-	d.Expect("stat /sudo", "Mode: 06755", "User: -294967296 Group: 70000", "Links: 2", "Inode: "+d.Field("stat /su", "Inode"))
+	d.Expect("stat /sudo", "Mode: 06755", "User: -294967296 Group: 70000", "Links: 2",
+		"Inode: "+d.Field("stat /su", "Inode"))
 	d.Expect("stat /locked", "Type: directory Mode: 0000")
 	d.Expect("stat /locked/secret", "Mode: 0000", "User: 7 Group: 8")
 	d.Expect("cat /locked/secret", "hush")

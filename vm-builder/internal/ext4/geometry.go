@@ -76,7 +76,8 @@ func (u usage) plan(size units.Bytes) (Geometry, error) {
 		size = usage{u.data + u.data/4, u.inodes}.smallestFit(defaultSize, 256*units.MiB)
 	}
 	if size > maxSize {
-		return Geometry{}, fmt.Errorf("an image is limited to %s: make it smaller, and give the VM a larger root disk", maxSize)
+		return Geometry{}, fmt.Errorf("an image is limited to %s: make it smaller, and give the VM a larger root disk",
+			maxSize)
 	}
 	g, fits := u.geometry(size.RoundUp(units.MiB))
 	if !fits {

@@ -96,7 +96,9 @@ func Image(t testing.TB, config v1.Config, archives ...[]byte) v1.Image {
 	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: "amd64", Config: config})
 	Check(t, err)
 	for _, archive := range archives {
-		layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil })
+		layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) {
+			return io.NopCloser(bytes.NewReader(archive)), nil
+		})
 		Check(t, err)
 		img, err = mutate.AppendLayers(img, layer)
 		Check(t, err)

@@ -53,7 +53,8 @@ func TestLayerRules(t *testing.T) {
 			layers{lower, {it.Dir("./d/", 0o711), it.File("/d/old", "2")}},
 			[]string{"d/ 711", "d/old=2", "d/sub/ 700", "d/sub/old=1"}},
 		"whiteouts of a file, a directory and nothing": {
-			layers{lower, {it.File("d/.wh.old", ""), it.File("d/.wh.sub", ""), it.File("no/.wh.such", ""), it.File("d/.wh...", "")}},
+			layers{lower,
+				{it.File("d/.wh.old", ""), it.File("d/.wh.sub", ""), it.File("no/.wh.such", ""), it.File("d/.wh...", "")}},
 			[]string{"d/ 700"}},
 		"a whiteout spares its own layer": {
 			layers{lower, {it.File("d/old", "2"), it.File("d/.wh.old", ""), it.Dir("d/sub", 0o750), it.File("d/.wh.sub", "")}},
@@ -77,10 +78,12 @@ func TestLayerRules(t *testing.T) {
 			layers{lower, {it.File("new", "2"), it.File(".wh..wh..opq", "")}},
 			[]string{"new=2"}},
 		"paths go through symlinked directories": {
-			layers{{it.File("usr/lib/a", "1"), it.Symlink("lib", "usr/lib")}, {it.HardLink("lib/b", "lib/a"), it.File("lib/.wh.a", "")}},
+			layers{{it.File("usr/lib/a", "1"), it.Symlink("lib", "usr/lib")},
+				{it.HardLink("lib/b", "lib/a"), it.File("lib/.wh.a", "")}},
 			[]string{"lib -> usr/lib", "usr/ 755", "usr/lib/ 755", "usr/lib/b=1"}},
 		"symlinks resolve inside the root": {
-			layers{{it.Symlink("x/abs", "/etc"), it.Symlink("x/up", "../../../etc"), it.File("x/abs/a", "1"), it.File("x/up/b", "2")}},
+			layers{{it.Symlink("x/abs", "/etc"), it.Symlink("x/up", "../../../etc"), it.File("x/abs/a", "1"),
+				it.File("x/up/b", "2")}},
 			[]string{"etc/ 755", "etc/a=1", "etc/b=2", "x/ 755", "x/abs -> /etc", "x/up -> ../../../etc"}},
 		"a file replaces a symlink, not its target": {
 			layers{{it.File("a", "1"), it.Symlink("b", "a")}, {it.File("b", "2")}},
@@ -101,11 +104,11 @@ func TestBadEntries(t *testing.T) {
 		`"a/../../x": the path leads outside the root`:    {it.File("a/../../x", "")},
 		`hard link to "../x": the path leads outside the`: {it.HardLink("a", "../x")},
 		`hard link to "/x": file does not exist`:          {it.HardLink("a", "/x")},
-		`hard link to the directory "d"`:                     {it.Dir("d", 0o755), it.HardLink("d/loop", "d")},
+		`hard link to the directory "d"`:                  {it.Dir("d", 0o755), it.HardLink("d/loop", "d")},
 		"too many levels of symbolic links":               {it.Symlink("a", "a"), it.File("a/x", "")},
-		`"a" is not a directory`:                             {it.File("a", ""), it.File("a/x", "")},
+		`"a" is not a directory`:                          {it.File("a", ""), it.File("a/x", "")},
 		"longer than 255 bytes":                           {it.File(strings.Repeat("x", 256), "")},
-		"the root must be a directory":                       {it.Symlink(".", "/")},
+		"the root must be a directory":                    {it.Symlink(".", "/")},
 		"device number 4096:0 is out of range":            {it.Special("a", tar.TypeChar, 4096, 0)},
 		"owner -1:0 is out of range":                      {it.File("a", "").Owned(-1, 0, 0)},
 	} {

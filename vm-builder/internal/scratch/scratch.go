@@ -57,7 +57,8 @@ func claim(path string, how int) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = unix.Flock(int(lock.Fd()), how); err == nil {
+	err = unix.Flock(int(lock.Fd()), how)
+	if err == nil {
 		_, err = os.Lstat(path)
 	}
 	if err != nil {

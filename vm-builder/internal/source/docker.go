@@ -35,7 +35,8 @@ func resolveDockerDaemon(ctx context.Context, reference string) (Snapshot, error
 	// Saving by ID gives one image, and the one just seen, even if the tag moves meanwhile.
 	imageID := strings.TrimSpace(id.String())
 	return Snapshot{ID: imageID, Open: func(dir string) (Image, error) {
-		if _, err := tool.Docker.Run(ctx, tool.Call{Dir: dir, Args: []string{"save", "--output", savedImage, imageID}}); err != nil {
+		if _, err := tool.Docker.Run(ctx,
+			tool.Call{Dir: dir, Args: []string{"save", "--output", savedImage, imageID}}); err != nil {
 			return Image{}, err
 		}
 		return OpenDockerArchive(filepath.Join(dir, savedImage))
@@ -46,7 +47,8 @@ func resolveDockerDaemon(ctx context.Context, reference string) (Snapshot, error
 func OpenDockerArchive(file string) (Image, error) {
 	img, err := tarball.ImageFromPath(file, nil)
 	if err != nil {
-		return Image{}, fmt.Errorf("not what `docker save` writes for one image (%w): for the output of `docker export`, use rootfs:FILE", err)
+		return Image{}, fmt.Errorf("not what `docker save` writes for one image (%w): for the output of `docker export`, "+
+			"use rootfs:FILE", err)
 	}
 	layers, err := img.Layers()
 	if err != nil {

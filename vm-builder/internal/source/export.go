@@ -23,7 +23,9 @@ func (i Image) SaveForDocker(ctx context.Context, file, tag string) (err error) 
 	defer func() { err = errors.Join(err, out.Close()) }()
 	archive := tar.NewWriter(out)
 	manifest := tarball.Descriptor{Config: "config.json", RepoTags: []string{tag}}
-	config := v1.ConfigFile{OS: Platform.OS, Architecture: Platform.Architecture, Config: i.Config, RootFS: v1.RootFS{Type: "layers"}}
+	config := v1.ConfigFile{
+		OS: Platform.OS, Architecture: Platform.Architecture, Config: i.Config, RootFS: v1.RootFS{Type: "layers"},
+	}
 	for n, layer := range i.Layers {
 		name := fmt.Sprintf("%d.tar", n)
 		diffID, err := addLayer(ctx, archive, name, layer, file+".layer")
@@ -34,11 +36,14 @@ func (i Image) SaveForDocker(ctx context.Context, file, tag string) (err error) 
 		config.RootFS.DiffIDs = append(config.RootFS.DiffIDs, diffID)
 		config.History = append(config.History, v1.History{})
 	}
-	return errors.Join(addJSON(archive, manifest.Config, config), addJSON(archive, "manifest.json", tarball.Manifest{manifest}), archive.Close())
+	return errors.Join(addJSON(archive, manifest.Config, config),
+		addJSON(archive, "manifest.json", tarball.Manifest{manifest}), archive.Close())
 }
 
 // addLayer goes by way of the file spool, since a tar header needs the size first.
-func addLayer(ctx context.Context, archive *tar.Writer, name string, layer Layer, spool string) (diffID v1.Hash, err error) {
+func addLayer(
+	ctx context.Context, archive *tar.Writer, name string, layer Layer, spool string,
+) (diffID v1.Hash, err error) {
 	f, err := os.Create(spool)
 	if err != nil {
 		return diffID, err

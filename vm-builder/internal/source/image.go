@@ -52,7 +52,8 @@ func fromConfig(img v1.Image, layers int) (Image, error) {
 	if err != nil {
 		return Image{}, fmt.Errorf("read the configuration: %w", err)
 	}
-	if config.OS != "" && config.OS != Platform.OS || config.Architecture != "" && config.Architecture != Platform.Architecture {
+	if config.OS != "" && config.OS != Platform.OS ||
+		config.Architecture != "" && config.Architecture != Platform.Architecture {
 		return Image{}, fmt.Errorf("the image is for %s/%s: use one for %s", config.OS, config.Architecture, Platform)
 	}
 	if len(config.RootFS.DiffIDs) != layers {

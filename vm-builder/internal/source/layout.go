@@ -47,7 +47,8 @@ func collectImages(index v1.ImageIndex, images map[v1.Hash]v1.Image) error {
 		switch {
 		case d.Platform != nil && !d.Platform.Satisfies(Platform):
 		case d.MediaType.IsImage():
-			if images[d.Digest], err = index.Image(d.Digest); err != nil {
+			images[d.Digest], err = index.Image(d.Digest)
+			if err != nil {
 				return err
 			}
 		case d.MediaType.IsIndex():

@@ -74,7 +74,8 @@ func (p *packer) header(path string, info fs.FileInfo) (*tar.Header, error) {
 	}
 	var target string
 	if info.Mode()&fs.ModeSymlink != 0 {
-		if target, err = os.Readlink(path); err != nil {
+		target, err = os.Readlink(path)
+		if err != nil {
 			return nil, err
 		}
 	}

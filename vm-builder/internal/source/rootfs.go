@@ -37,7 +37,8 @@ func resolveFolder(ctx context.Context, root string) (Snapshot, error) {
 			return Image{}, err
 		}
 		if strings.HasPrefix(scratch, strings.TrimSuffix(root, "/")+"/") {
-			return Image{}, fmt.Errorf("the directory contains %s, where the image is built: keep --file and BELLOWS_HOME outside it", filepath.Dir(scratch))
+			return Image{}, fmt.Errorf("the directory contains %s, where the image is built: "+
+				"keep --file and BELLOWS_HOME outside it", filepath.Dir(scratch))
 		}
 		open := func() (io.ReadCloser, error) {
 			r, w := io.Pipe()

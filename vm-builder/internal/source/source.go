@@ -17,7 +17,8 @@ import (
 var Platform = v1.Platform{OS: "linux", Architecture: "amd64"}
 
 // Forms lists the ways to name a source, for messages.
-const Forms = "a registry reference, oci:DIR, oci-archive:FILE, docker-archive:FILE, docker-daemon:REF or rootfs:TAR_OR_DIR"
+const Forms = "a registry reference, oci:DIR, oci-archive:FILE, docker-archive:FILE, " +
+	"docker-daemon:REF or rootfs:TAR_OR_DIR"
 
 type transport string
 

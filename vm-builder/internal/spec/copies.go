@@ -80,7 +80,8 @@ func (c *Copy) set(option string) (known bool) {
 		return false
 	}
 	c.UID, _ = strconv.Atoi(m[1])
-	if c.GID = c.UID; m[2] != "" {
+	c.GID = c.UID
+	if m[2] != "" {
 		c.GID, _ = strconv.Atoi(m[2])
 	}
 	return true
@@ -94,7 +95,8 @@ func instructions(dockerfile string) (lines []string) {
 			continue
 		}
 		start, continued := strings.CutSuffix(strings.TrimRight(line, " \t\r\n"), `\`)
-		if pending += start; !continued {
+		pending += start
+		if !continued {
 			lines, pending = append(lines, strings.TrimSpace(pending)), ""
 		}
 	}

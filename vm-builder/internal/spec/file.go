@@ -37,7 +37,8 @@ func (f *File) examine(dir string) (err error) {
 		return nil
 	}
 	if !filepath.IsAbs(f.HostPath) {
-		if f.HostPath, err = filepath.Abs(filepath.Join(dir, f.HostPath)); err != nil {
+		f.HostPath, err = filepath.Abs(filepath.Join(dir, f.HostPath))
+		if err != nil {
 			return err
 		}
 	}

@@ -40,7 +40,8 @@ func Load(path string) (Spec, error) {
 	}
 	s, err := parse(data)
 	for i := 0; err == nil && i < len(s.Files); i++ {
-		if err = s.Files[i].examine(filepath.Dir(path)); err != nil {
+		err = s.Files[i].examine(filepath.Dir(path))
+		if err != nil {
 			err = fmt.Errorf("files[%d].hostPath: %w", i, err)
 		}
 	}
@@ -79,7 +80,8 @@ func parse(data []byte) (Spec, error) {
 func (s Spec) Warnings() (warnings []string) {
 	merges := len(instructions(s.Merge)) > 0
 	if len(s.Files) > 0 && !merges {
-		warnings = append(warnings, "the spec's files are only the build context: put one in the image with `merge: COPY NAME /PATH`")
+		warnings = append(warnings,
+			"the spec's files are only the build context: put one in the image with `merge: COPY NAME /PATH`")
 	}
 	if len(instructions(s.Build)) > 0 && !merges {
 		warnings = append(warnings, "the spec's build is ignored, as no merge copies from it")

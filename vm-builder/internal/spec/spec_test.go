@@ -32,7 +32,8 @@ files:
 		"clean":           clean,
 		"Windows":         "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
 		"empty documents": "# first\n---\n---\n" + clean + "---\n# last\n",
-		"anchor":          "shutdownHook: &s |\n  " + script + "commands: [{name: 1, sysvInitAction: once, shell: *s}]\nfiles: [{filename: a, content: ''}]",
+		"anchor": "shutdownHook: &s |\n  " + script +
+			"commands: [{name: 1, sysvInitAction: once, shell: *s}]\nfiles: [{filename: a, content: ''}]",
 		"JSON": "\ufeff{\n\t\"commands\": [{\"name\":\"1\",\"sysvInitAction\":\"once\",\"shell\":" + escaped + "}],\n\t" +
 			`"shutdownHook":` + escaped + `,"files":[{"filename":"a","content":""}]}`,
 	} {

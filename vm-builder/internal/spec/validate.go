@@ -39,7 +39,8 @@ func (d document) problems() (problems []string) {
 	for i, f := range d.Files {
 		name := filepath.Clean(f.Filename)
 		if !filepath.IsLocal(name) || name == "." || strings.Contains(name, "\x00") {
-			refuse("files[%d].filename is %q: use a relative name inside the build context, and place the file with COPY in merge", i, f.Filename)
+			refuse("files[%d].filename is %q: use a relative name inside the build context, "+
+				"and place the file with COPY in merge", i, f.Filename)
 		} else if seen[name] {
 			refuse("files[%d].filename %q is listed twice", i, f.Filename)
 		}

@@ -15,7 +15,8 @@ type Name string
 func ParseName(s string) (Name, error) {
 	tag, err := name.NewTag(s)
 	if err != nil {
-		return "", fmt.Errorf("%q is not an image name: use NAME or NAME:TAG, with lower-case letters, digits and ._-/ in NAME", s)
+		return "", fmt.Errorf("%q is not an image name: use NAME or NAME:TAG, with lower-case letters, "+
+			"digits and ._-/ in NAME", s)
 	}
 	short, isDefault := strings.CutPrefix(tag.Name(), name.DefaultRegistry+"/")
 	if isDefault {

@@ -61,7 +61,8 @@ func (s *Store) read(file string) (Record, error) {
 // Put moves disk, a file under TempDir, into the store and files r under key. It returns r
 // with its Digest.
 func (s *Store) Put(key Key, r Record, disk string) (_ Record, err error) {
-	if r.Digest, err = seal(disk); err != nil {
+	r.Digest, err = seal(disk)
+	if err != nil {
 		return Record{}, err
 	}
 	data, err := json.MarshalIndent(r, "", "  ")

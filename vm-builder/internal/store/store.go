@@ -74,7 +74,8 @@ func (s *Store) checkFormat() error {
 	case err != nil || version < 1:
 		return errors.New("its format file is damaged: remove the directory and build the images again")
 	case version > formatVersion:
-		return fmt.Errorf("it has format %d, but this release reads up to format %d: upgrade Bellows, or set BELLOWS_HOME to another directory",
+		return fmt.Errorf("it has format %d, but this release reads up to format %d: upgrade Bellows, "+
+			"or set BELLOWS_HOME to another directory",
 			version, formatVersion)
 	}
 	return nil

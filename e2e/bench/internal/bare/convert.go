@@ -53,7 +53,8 @@ func Convert(ctx context.Context, layer, dir string) error {
 	for _, argv := range [][]string{
 		// Only root could make the devices.
 		{"tar", "-xf", layer, "-C", "root", "--exclude=./dev/*"},
-		{mke2fs, "-q", "-t", "ext4", "-b", "4096", "-E", "lazy_itable_init,lazy_journal_init", "-d", "root", "disk.raw", "1G"},
+		{mke2fs, "-q", "-t", "ext4", "-b", "4096", "-E", "lazy_itable_init,lazy_journal_init",
+			"-d", "root", "disk.raw", "1G"},
 		{"qemu-img", "convert", "-f", "raw", "-O", "qcow2", "disk.raw", "disk.qcow2"},
 	} {
 		if _, err := (subprocess.Command{Dir: dir}).Run(ctx, argv[0], argv[1:]...); err != nil {

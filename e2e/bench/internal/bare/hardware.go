@@ -61,7 +61,8 @@ func CopyHardware(args []string) (Hardware, error) {
 	}
 	h.noteOverlay(blockdevs)
 	if h.cmdline == "" || h.cpuDriver == "" || h.port == "" || h.base == "" || h.memory == "" || len(h.nics) == 0 {
-		return Hardware{}, errors.New("the bare side needs -append, -cpu, and a virtio port, disk with a backing node, memory device and NIC, but QEMU was run as: " + strings.Join(args, " "))
+		return Hardware{}, errors.New("the bare side needs -append, -cpu, and a virtio port, disk with a backing node, " +
+			"memory device and NIC, but QEMU was run as: " + strings.Join(args, " "))
 	}
 	return h, nil
 }
@@ -80,7 +81,9 @@ func (h *Hardware) noteDevice(device string) {
 func (h *Hardware) noteOverlay(blockdevs []string) {
 	for _, blockdev := range blockdevs {
 		if property(blockdev, "node-name") == h.disk {
-			options := slices.DeleteFunc(strings.Split(blockdev, ","), func(o string) bool { return strings.HasPrefix(o, "file.filename=") })
+			options := slices.DeleteFunc(strings.Split(blockdev, ","), func(o string) bool {
+				return strings.HasPrefix(o, "file.filename=")
+			})
 			h.overlay, h.base = strings.Join(options, ","), property(blockdev, "backing")
 		}
 	}
@@ -90,7 +93,8 @@ func (h *Hardware) noteOverlay(blockdevs []string) {
 // would inherit direct I/O.
 func (h Hardware) diskArgs(base, overlay string) []string {
 	return []string{
-		"-blockdev", "driver=qcow2,node-name=" + h.base + ",read-only=on,file.driver=file,file.filename=" + strings.ReplaceAll(base, ",", ",,"),
+		"-blockdev", "driver=qcow2,node-name=" + h.base + ",read-only=on,file.driver=file,file.filename=" +
+			strings.ReplaceAll(base, ",", ",,"),
 		"-blockdev", h.overlay + ",file.filename=" + overlay,
 	}
 }

@@ -34,7 +34,8 @@ func TestCopyHardware(t *testing.T) {
 }
 
 func TestBackEndsAreTunedAsUnderKVM(t *testing.T) {
-	guestSees := strings.Fields(`-machine pc-q35-11.1 -accel kvm -cpu EPYC-Rome-v4,kvm-pv-unhalt=on,tsc-frequency=2800000000
+	guestSees := strings.Fields(
+		`-machine pc-q35-11.1 -accel kvm -cpu EPYC-Rome-v4,kvm-pv-unhalt=on,tsc-frequency=2800000000
 		-object iothread,id=io -device virtio-mem-pci,id=mem,memdev=ram -device virtserialport,chardev=agent
 		-device virtio-blk-pci,drive=root,iothread=io,num-queues=4 -device virtio-net-pci,netdev=net0,mq=on,vectors=8
 		-device virtio-net-pci,netdev=net1 -device virtio-net-pci,netdev=net2,mq=on,vectors=6`)

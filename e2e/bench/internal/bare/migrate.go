@@ -34,7 +34,8 @@ func (v *vm) Migrate(ctx context.Context, over subject.Transport) (took time.Dur
 	if over == subject.TLS {
 		args = append(args, serverArgs()...)
 	}
-	if v.spare, err = v.side.launch(ctx, args...); err != nil {
+	v.spare, err = v.side.launch(ctx, args...)
+	if err != nil {
 		return 0, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -50,7 +51,8 @@ func (v *vm) Migrate(ctx context.Context, over subject.Transport) (took time.Dur
 	multifd := object{"capability": "multifd", "state": over == subject.TLS}
 	var secure []step
 	if over == subject.TLS {
-		server["tls-creds"], client["tls-creds"], parameters["tls-creds"] = serverCredentials, clientCredentials, clientCredentials
+		server["tls-creds"], client["tls-creds"], parameters["tls-creds"] = serverCredentials,
+			clientCredentials, clientCredentials
 		// A unix socket has no host name, and a shared key checks none.
 		client["tls-hostname"], parameters["tls-hostname"] = "target", "target"
 		secure = []step{
@@ -65,7 +67,8 @@ func (v *vm) Migrate(ctx context.Context, over subject.Transport) (took time.Dur
 		target.call("migrate-incoming", state),
 
 		source.call("blockdev-add", client),
-		source.call("blockdev-mirror", object{"job-id": "mirror", "device": disk, "target": "remote", "sync": "top", "copy-mode": "write-blocking"}),
+		source.call("blockdev-mirror",
+			object{"job-id": "mirror", "device": disk, "target": "remote", "sync": "top", "copy-mode": "write-blocking"}),
 		source.await("BLOCK_JOB_READY", nil),
 
 		source.call("migrate-set-capabilities", object{"capabilities": []object{

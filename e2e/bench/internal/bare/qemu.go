@@ -42,7 +42,8 @@ func (s *Side) launch(ctx context.Context, args ...string) (*qemu, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := subprocess.Run(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "qcow2", "-b", s.Disk, filepath.Join(dir, overlayFile)); err != nil {
+	if _, err := subprocess.Run(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "qcow2", "-b",
+		s.Disk, filepath.Join(dir, overlayFile)); err != nil {
 		return nil, err
 	}
 	taps, err := s.Network.newTaps(s.Hardware.nics)
@@ -95,7 +96,8 @@ func (q *qemu) spawn(s *Side, state *os.File, args []string) (err error) {
 	defer theirs.Close()
 	q.monitor = qmp.New(monitor)
 	add("-chardev", "socket,id=monitor,fd="+inherit(theirs)[0], "-qmp", "chardev:monitor")
-	if q.port, theirs, err = sockets.UnixPair(); err != nil {
+	q.port, theirs, err = sockets.UnixPair()
+	if err != nil {
 		return err
 	}
 	defer theirs.Close()

@@ -31,7 +31,8 @@ func writeCredentials(dir string) error {
 		return err
 	}
 	return errors.Join(
-		os.WriteFile(filepath.Join(dir, "dh-params.pem"), pem.EncodeToMemory(&pem.Block{Type: "DH PARAMETERS", Bytes: group}), 0o600),
+		os.WriteFile(filepath.Join(dir, "dh-params.pem"),
+			pem.EncodeToMemory(&pem.Block{Type: "DH PARAMETERS", Bytes: group}), 0o600),
 		os.WriteFile(filepath.Join(dir, "keys.psk"), fmt.Appendf(nil, "qemu:%x\n", rand.Text()), 0o600))
 }
 
@@ -41,5 +42,7 @@ func serverArgs() []string {
 }
 
 func (s *Side) clientCredentials() object {
-	return object{"qom-type": "tls-creds-psk", "id": clientCredentials, "endpoint": "client", "dir": s.Dir, "priority": priority}
+	return object{
+		"qom-type": "tls-creds-psk", "id": clientCredentials, "endpoint": "client", "dir": s.Dir, "priority": priority,
+	}
 }

@@ -33,7 +33,8 @@ func (v *vm) Address(port int) netip.AddrPort {
 
 func (v *vm) SetMemory(ctx context.Context, size units.Bytes) error {
 	plugged := int64(size - v.side.BootMemory)
-	err := v.qemu.monitor.Call(ctx, "qom-set", object{"path": v.side.Hardware.memory, "property": "requested-size", "value": plugged}, nil)
+	err := v.qemu.monitor.Call(ctx, "qom-set",
+		object{"path": v.side.Hardware.memory, "property": "requested-size", "value": plugged}, nil)
 	if err != nil {
 		return err
 	}
@@ -43,7 +44,8 @@ func (v *vm) SetMemory(ctx context.Context, size units.Bytes) error {
 func (v *vm) AddVCPU(ctx context.Context) error {
 	core := v.vcpus
 	v.vcpus++
-	err := v.qemu.monitor.Call(ctx, "device_add", object{"driver": v.side.Hardware.cpuDriver, "socket-id": 0, "core-id": core, "thread-id": 0}, nil)
+	err := v.qemu.monitor.Call(ctx, "device_add",
+		object{"driver": v.side.Hardware.cpuDriver, "socket-id": 0, "core-id": core, "thread-id": 0}, nil)
 	if err != nil {
 		return err
 	}
@@ -54,7 +56,8 @@ func (v *vm) Close() error { return errors.Join(v.qemu.close(), v.closeSpare()) 
 
 func (v *vm) closeSpare() error {
 	spare := v.spare
-	if v.spare = nil; spare == nil {
+	v.spare = nil
+	if spare == nil {
 		return nil
 	}
 	return spare.close()

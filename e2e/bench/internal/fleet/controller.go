@@ -43,7 +43,8 @@ func (r *rig) startController(ctx context.Context, args []string) error {
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command(filepath.Join(r.bin, controllerProgram), append(args, "--kubeconfig="+kubeconfig, "--pprof-address="+pprofAddress)...)
+	cmd := exec.Command(filepath.Join(r.bin, controllerProgram),
+		append(args, "--kubeconfig="+kubeconfig, "--pprof-address="+pprofAddress)...)
 	cmd.Stdout, cmd.Stderr = log, log
 	process, err := subprocess.Start(cmd, nil)
 	if err != nil {
@@ -70,7 +71,8 @@ func (controller) metrics(ctx context.Context) (map[string]float64, error) {
 func (c controller) memory(ctx context.Context) (_ report.Memory, profile []byte, err error) {
 	// What is in a sync.Pool survives one collection.
 	for range 2 {
-		if profile, err = get(ctx, pprofAddress, "/debug/pprof/heap?gc=1"); err != nil {
+		profile, err = get(ctx, pprofAddress, "/debug/pprof/heap?gc=1")
+		if err != nil {
 			return report.Memory{}, nil, err
 		}
 	}

@@ -72,7 +72,8 @@ func Measure(ctx context.Context, bin string, o Options, progress io.Writer) (si
 	}
 	for _, vms := range o.Sizes {
 		if needed := uint64(vms + spareFiles); files.Cur < needed {
-			return sizes, fmt.Errorf("%d VMs need %d open files, and the limit is %d: raise it with ulimit -n", vms, needed, files.Cur)
+			return sizes, fmt.Errorf("%d VMs need %d open files, and the limit is %d: raise it with ulimit -n",
+				vms, needed, files.Cur)
 		}
 		size, err := measureSize(ctx, bin, vms, o, progress)
 		if err != nil {

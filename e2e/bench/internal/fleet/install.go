@@ -43,11 +43,13 @@ func install(ctx context.Context, c client.Client, dir string) (args []string, e
 		case "", "DaemonSet":
 		case "Deployment":
 			var d appsv1.Deployment
-			if err = runtime.DefaultUnstructuredConverter.FromUnstructured(o.Object, &d); err == nil {
+			err = runtime.DefaultUnstructuredConverter.FromUnstructured(o.Object, &d)
+			if err == nil {
 				args = slices.Concat(d.Spec.Template.Spec.Containers[0].Args, []string{"--allow-emulation=true"})
 			}
 		default:
-			if err = routeWebhooks(&o); err == nil {
+			err = routeWebhooks(&o)
+			if err == nil {
 				err = c.Create(ctx, &o)
 			}
 		}
@@ -74,7 +76,8 @@ func routeWebhooks(o *unstructured.Unstructured) error {
 	}
 	hooks, _ := o.Object["webhooks"].([]any)
 	for _, hook := range hooks {
-		if err := unstructured.SetNestedField(hook.(map[string]any), webhookPort, "clientConfig", "service", "port"); err != nil {
+		if err := unstructured.SetNestedField(hook.(map[string]any), webhookPort, "clientConfig",
+			"service", "port"); err != nil {
 			return err
 		}
 	}

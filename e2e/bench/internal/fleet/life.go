@@ -31,7 +31,10 @@ func measureSize(ctx context.Context, bin string, vms int, o Options, progress i
 	}
 	defer os.RemoveAll(dir)
 	ctx, fail := context.WithCancelCause(ctx)
-	l := &life{rig: &rig{bin: bin, dir: dir, lifetime: ctx, fail: fail}, Options: o, result: report.FleetSize{VMs: vms, Nodes: simulate.NodesFor(vms)}}
+	l := &life{
+		rig: &rig{bin: bin, dir: dir, lifetime: ctx, fail: fail}, Options: o,
+		result: report.FleetSize{VMs: vms, Nodes: simulate.NodesFor(vms)},
+	}
 	defer l.close()
 
 	began := time.Now()
@@ -48,7 +51,8 @@ func measureSize(ctx context.Context, bin string, vms int, o Options, progress i
 	} {
 		stepCtx, cancel := context.WithTimeout(ctx, stepTimeout+o.Idle+time.Duration(vms)*stepTimeoutPerVM)
 		err := step.do(stepCtx)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return l.result, fmt.Errorf("%s: %w%s", step.what, cmp.Or(context.Cause(ctx), err), l.quoteLogs())
 		}
 		fmt.Fprintf(progress, "fleet of %d: %5.1fs  %s\n", vms, time.Since(began).Seconds(), step.what)

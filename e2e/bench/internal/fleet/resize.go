@@ -25,7 +25,8 @@ func (l *life) resizeBesideDead(ctx context.Context) (err error) {
 	nodes := max(l.result.Nodes/deadShare, 1)
 	dead := nodes * simulate.VMsPerNode
 	l.result.DeadRunners = dead
-	if l.result.Resize, err = l.timeResizes(ctx, dead, func() bool { return true }); err != nil {
+	l.result.Resize, err = l.timeResizes(ctx, dead, func() bool { return true })
+	if err != nil {
 		return err
 	}
 	if err := l.world.CutOff(ctx, nodes); err != nil {
@@ -38,7 +39,8 @@ func (l *life) resizeBesideDead(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if l.result.ResizeBesideDead, err = l.timeResizes(ctx, dead, func() bool { return l.census.Get().unreachable == dead }); err != nil {
+	l.result.ResizeBesideDead, err = l.timeResizes(ctx, dead, func() bool { return l.census.Get().unreachable == dead })
+	if err != nil {
 		return fmt.Errorf("with %d of %d dead runners reported: %w", l.census.Get().unreachable, dead, err)
 	}
 	return l.world.CutOff(ctx, 0)
@@ -74,7 +76,8 @@ func (r *rig) resize(ctx context.Context, at simulate.Place, slots int) error {
 	_, err = r.census.WaitFor(ctx, func(census) bool {
 		var now v1.VirtualMachine
 		s := &now.Status
-		return r.cache.Get(ctx, client.ObjectKeyFromObject(vm), &now) == nil && s.ObservedGeneration >= generation && s.MemorySize != nil && s.MemorySize.Value() == want
+		return r.cache.Get(ctx, client.ObjectKeyFromObject(vm), &now) == nil && s.ObservedGeneration >= generation &&
+			s.MemorySize != nil && s.MemorySize.Value() == want
 	})
 	if err != nil {
 		return fmt.Errorf("wait for %s to have %d slots: %w", vm.Name, slots, err)

@@ -51,27 +51,33 @@ func (r *rig) start(ctx context.Context) (err error) {
 	// The clients would only tell of the watches that close ends.
 	ctrllog.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())
-	if r.audit, err = newAudit(r.dir); err != nil {
+	r.audit, err = newAudit(r.dir)
+	if err != nil {
 		return err
 	}
-	if r.api, err = cluster.StartAPIServer(ctx, r.dir, r.audit.flags()...); err != nil {
+	r.api, err = cluster.StartAPIServer(ctx, r.dir, r.audit.flags()...)
+	if err != nil {
 		return err
 	}
 	scheme := runtime.NewScheme()
 	if err := errors.Join(clientgoscheme.AddToScheme(scheme), v1.AddToScheme(scheme)); err != nil {
 		return err
 	}
-	if r.client, err = client.New(r.api.Admin, client.Options{Scheme: scheme}); err != nil {
+	r.client, err = client.New(r.api.Admin, client.Options{Scheme: scheme})
+	if err != nil {
 		return err
 	}
 	args, err := install(ctx, r.client, filepath.Join(filepath.Dir(r.bin), "deploy"))
 	if err != nil {
 		return err
 	}
-	if r.cache, err = cache.New(r.api.Admin, cache.Options{Scheme: scheme, DefaultTransform: cache.TransformStripManagedFields()}); err != nil {
+	r.cache, err = cache.New(r.api.Admin,
+		cache.Options{Scheme: scheme, DefaultTransform: cache.TransformStripManagedFields()})
+	if err != nil {
 		return err
 	}
-	if r.world, err = simulate.Start(r.lifetime, r.client, r.cache, namespace, r.fail); err != nil {
+	r.world, err = simulate.Start(r.lifetime, r.client, r.cache, namespace, r.fail)
+	if err != nil {
 		return err
 	}
 	if err := r.keepCensus(ctx); err != nil {
@@ -110,7 +116,8 @@ func (r *rig) awaitCalm(ctx context.Context) error {
 		if len(writes) > 0 {
 			lastWrite = time.Now()
 		}
-		return m[queueMetric] == 0 && time.Since(lastWrite) > calmFor || time.Since(lastQueued) > 10*calmFor, errors.Join(err1, err2)
+		return m[queueMetric] == 0 && time.Since(lastWrite) > calmFor ||
+			time.Since(lastQueued) > 10*calmFor, errors.Join(err1, err2)
 	})
 }
 

@@ -51,7 +51,9 @@ func scalesItself(at simulate.Place) bool { return at%2 == 0 }
 
 func newVM(at simulate.Place) *v1.VirtualMachine {
 	vm := &v1.VirtualMachine{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: at.VMName(), Labels: map[string]string{"app": "postgres", "tenant": at.VMName()}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: namespace, Name: at.VMName(), Labels: map[string]string{"app": "postgres", "tenant": at.VMName()},
+		},
 		Spec: v1.VirtualMachineSpec{Guest: v1.Guest{
 			MemorySlots: v1.MemorySlots{Min: 1, Use: 1, Max: 4}, RootDisk: v1.RootDisk{Image: "registry.invalid/postgres-vm:17"},
 			Ports: []v1.Port{{Name: "postgres", Port: 5432}},

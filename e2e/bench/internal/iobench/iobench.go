@@ -8,7 +8,9 @@ import (
 )
 
 // converse calls talk with a connection that ends with ctx.
-func converse[T any](ctx context.Context, address netip.AddrPort, talk func(net.Conn) (T, error)) (result T, err error) {
+func converse[T any](
+	ctx context.Context, address netip.AddrPort, talk func(net.Conn) (T, error),
+) (result T, err error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address.String())
 	if err != nil {
 		return result, err

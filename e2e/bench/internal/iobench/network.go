@@ -26,12 +26,15 @@ const (
 )
 
 // Throughput runs iperf3 for some whole seconds, and returns the Mbit/s that were received.
-func Throughput(ctx context.Context, server netip.AddrPort, direction Direction, length time.Duration) (float64, error) {
+func Throughput(
+	ctx context.Context, server netip.AddrPort, direction Direction, length time.Duration,
+) (float64, error) {
 	argv, err := fixture.IPerf(ctx)
 	if err != nil {
 		return 0, err
 	}
-	argv = append(argv, "--json", "--client", server.Addr().String(), "--port", fmt.Sprint(server.Port()), "--time", fmt.Sprint(int(length.Seconds())))
+	argv = append(argv, "--json", "--client", server.Addr().String(), "--port", fmt.Sprint(server.Port()), "--time",
+		fmt.Sprint(int(length.Seconds())))
 	if direction == FromGuest {
 		argv = append(argv, "--reverse")
 	}

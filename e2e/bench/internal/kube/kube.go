@@ -28,7 +28,9 @@ func RowIDs() []string { return []string{applyRow, patchRow} }
 
 // Measure starts a cluster with the chart and images of the work tree at root, and removes
 // it again. It needs root's rights. It also returns what the VMs ran on.
-func Measure(ctx context.Context, root string, ids []string, rounds int, progress io.Writer) (rows []report.ClusterRow, machine v1.MachineStatus, err error) {
+func Measure(
+	ctx context.Context, root string, ids []string, rounds int, progress io.Writer,
+) (rows []report.ClusterRow, machine v1.MachineStatus, err error) {
 	dir, err := os.MkdirTemp("", "bellows-bench-")
 	if err != nil {
 		return nil, machine, err
@@ -50,14 +52,16 @@ func Measure(ctx context.Context, root string, ids []string, rounds int, progres
 		if err := r.run(ctx, n%2 == 0); err != nil {
 			return nil, machine, err
 		}
-		if machine = r.machine; n > 0 {
+		machine = r.machine
+		if n > 0 {
 			apply, pod = append(apply, millis(r.apply)), append(pod, millis(r.pod))
 			boot, patch = append(boot, millis(r.boot)), append(patch, millis(r.patch))
 			fmt.Fprint(progress, ".")
 		}
 	}
 	rows = []report.ClusterRow{
-		report.Budget(applyRow, "Apply to Running", apply, applyMargin, report.NewPart("plain pod", pod), report.NewPart("guest boot", boot)),
+		report.Budget(applyRow, "Apply to Running", apply, applyMargin, report.NewPart("plain pod", pod),
+			report.NewPart("guest boot", boot)),
 		report.Budget(patchRow, "Patch to guest-confirmed", patch, patchLimit),
 	}
 	return slices.DeleteFunc(rows, func(r report.ClusterRow) bool { return !slices.Contains(ids, r.ID) }), machine, nil

@@ -83,7 +83,10 @@ func (r *round) measureVM(ctx context.Context) error {
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: r.name},
 		Spec: v1.VirtualMachineSpec{
 			NodeSelector: oneNode, TerminationGracePeriodSeconds: new(int64(1)),
-			Guest: v1.Guest{MemorySlots: v1.MemorySlots{Min: 1, Use: 1, Max: 2}, RootDisk: v1.RootDisk{Image: installed.BusyboxVM}, Command: workload},
+			Guest: v1.Guest{
+				MemorySlots: v1.MemorySlots{Min: 1, Use: 1, Max: 2},
+				RootDisk:    v1.RootDisk{Image: installed.BusyboxVM}, Command: workload,
+			},
 		},
 	}
 	vm.Default()
@@ -99,7 +102,8 @@ func (r *round) measureVM(ctx context.Context) error {
 		return err
 	}
 	err = until(ctx, w, func(o *v1.VirtualMachine) bool {
-		if seen = o.Status; seen.Reason() == "Booting" {
+		seen = o.Status
+		if seen.Reason() == "Booting" {
 			booting = cmp.Or(booting, time.Now())
 		}
 		return seen.Phase == v1.Running
@@ -119,7 +123,8 @@ func (r *round) measureVM(ctx context.Context) error {
 		return fmt.Errorf("wait for the VM's pod to be ready: %w", err)
 	}
 	began = time.Now()
-	if err := r.client.Patch(ctx, vm, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"guest":{"memorySlots":{"use":2}}}}`))); err != nil {
+	if err := r.client.Patch(ctx, vm,
+		client.RawPatch(types.MergePatchType, []byte(`{"spec":{"guest":{"memorySlots":{"use":2}}}}`))); err != nil {
 		return err
 	}
 	err = until(ctx, w, func(o *v1.VirtualMachine) bool {
@@ -135,7 +140,8 @@ func (r *round) measureVM(ctx context.Context) error {
 
 // watch starts from the API server's cache, so that it need not wait for that to catch up.
 func (r *round) watch(ctx context.Context, kind client.ObjectList) (watch.Interface, error) {
-	return r.client.Watch(ctx, kind, &client.ListOptions{Namespace: namespace, Raw: &metav1.ListOptions{ResourceVersion: "0"}},
+	return r.client.Watch(ctx, kind,
+		&client.ListOptions{Namespace: namespace, Raw: &metav1.ListOptions{ResourceVersion: "0"}},
 		client.MatchingFields{metav1.ObjectNameField: r.name})
 }
 

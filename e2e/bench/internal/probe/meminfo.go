@@ -32,7 +32,8 @@ func (m *meminfo) read() (total, available units.Bytes, err error) {
 	if err != nil {
 		return 0, 0, fmt.Errorf("read /proc/meminfo: %w", err)
 	}
-	if total, err = field(m.head[:n], "MemTotal:"); err == nil {
+	total, err = field(m.head[:n], "MemTotal:")
+	if err == nil {
 		available, err = field(m.head[:n], "MemAvailable:")
 	}
 	return total, available, err

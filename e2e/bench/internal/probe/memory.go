@@ -31,11 +31,13 @@ type allocator struct {
 // loadMemory calls grow, which returns when the VM has grown, as often as r asks.
 func loadMemory(r Request, grow func(*allocator) error) (_ Result, err error) {
 	a := &allocator{watch: stopwatch{Request: r}}
-	if a.meminfo, err = openMeminfo(); err != nil {
+	a.meminfo, err = openMeminfo()
+	if err != nil {
 		return Result{}, err
 	}
 	defer a.meminfo.close()
-	if a.bootTotal, err = memTotal(); err != nil {
+	a.bootTotal, err = memTotal()
+	if err != nil {
 		return Result{}, err
 	}
 	for err == nil && a.watch.growths() < r.Growths {
@@ -129,5 +131,6 @@ func (a *allocator) wait(until time.Time) error {
 }
 
 func (a *allocator) overdue() error {
-	return fmt.Errorf("the VM stayed at %s for %s, with use %d MiB past the threshold", a.watch.Boot+a.watch.plugged, patience, -a.room/units.MiB)
+	return fmt.Errorf("the VM stayed at %s for %s, with use %d MiB past the threshold",
+		a.watch.Boot+a.watch.plugged, patience, -a.room/units.MiB)
 }

@@ -18,13 +18,17 @@ func TestStopwatch(t *testing.T) {
 		readings timeline
 		want     Result
 	}{
-		"at the threshold is not over it": {timeline{{0, 128}, {0, 127}, {0, 126}, {64, 190}}, Result{Took: []time.Duration{21 * ms}}},
-		"part of a slot is not enough":    {timeline{{0, 127}, {32, 159}, {64, 191}}, Result{Took: []time.Duration{21 * ms}}},
-		"a dip is not a crossing":         {timeline{{0, 100}, {0, 130}, {0, 127}, {64, 191}}, Result{Took: []time.Duration{11 * ms}}},
-		"growth before the crossing":      {timeline{{0, 130}, {64, 194}}, Result{Early: 1}},
-		"two slots are one growth":        {timeline{{0, 127}, {96, 223}, {112, 239}, {128, 255}}, Result{Took: []time.Duration{11 * ms}}},
+		"at the threshold is not over it": {timeline{{0, 128}, {0, 127}, {0, 126}, {64, 190}},
+			Result{Took: []time.Duration{21 * ms}}},
+		"part of a slot is not enough": {timeline{{0, 127}, {32, 159}, {64, 191}}, Result{Took: []time.Duration{21 * ms}}},
+		"a dip is not a crossing": {timeline{{0, 100}, {0, 130}, {0, 127}, {64, 191}},
+			Result{Took: []time.Duration{11 * ms}}},
+		"growth before the crossing": {timeline{{0, 130}, {64, 194}}, Result{Early: 1}},
+		"two slots are one growth": {timeline{{0, 127}, {96, 223}, {112, 239}, {128, 255}},
+			Result{Took: []time.Duration{11 * ms}}},
 		"the threshold follows the size": {
-			timeline{{0, 127}, {64, 191}, {64, 143}, {64, 142}, {64, 141}, {128, 205}}, Result{Took: []time.Duration{11 * ms, 21 * ms}},
+			timeline{{0, 127}, {64, 191}, {64, 143}, {64, 142}, {64, 141},
+				{128, 205}}, Result{Took: []time.Duration{11 * ms, 21 * ms}},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

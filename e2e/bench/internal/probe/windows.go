@@ -23,7 +23,8 @@ func (w Windows) Watch(ctx context.Context, pid int) ([]float64, error) {
 	return w.watch(ctx, func() (time.Duration, error) { return cpuTime(pid) })
 }
 
-// WatchAgent is Watch, in a guest, for its agent. That is outside the workload's PID namespace, and alone in its cgroup.
+// WatchAgent is Watch, in a guest, for its agent. That is outside the workload's PID namespace, and alone in
+// its cgroup.
 func (w Windows) WatchAgent(ctx context.Context) ([]float64, error) {
 	return w.watch(ctx, func() (time.Duration, error) {
 		stat, err := os.ReadFile("/sys/fs/cgroup/agent/cpu.stat")

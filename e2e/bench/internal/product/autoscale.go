@@ -39,14 +39,17 @@ spec:
 
 // runManifest boots a VM of the side's shape that has settings for autoscaling.
 func (s Side) runManifest(ctx context.Context, name string, target units.Percent, slot units.Bytes) error {
-	manifest := fmt.Appendf(nil, scalingManifest, name, s.Autoscale, target, s.Image, s.MaxVCPUs, slot, s.BootMemory/slot, s.MaxMemory/slot)
+	manifest := fmt.Appendf(nil, scalingManifest, name, s.Autoscale, target, s.Image, s.MaxVCPUs, slot,
+		s.BootMemory/slot, s.MaxMemory/slot)
 	_, err := s.feed(ctx, bytes.NewReader(manifest), s.publishing("run", "--filename", "-", "--detach")...)
 	return err
 }
 
 // Probe boots a VM and, once idle has returned, has it follow the load that r asks for.
 // Only the resource under load may grow.
-func (s Side) Probe(ctx context.Context, r probe.Request, idle func(context.Context, subject.VM) error) (result probe.Result, err error) {
+func (s Side) Probe(
+	ctx context.Context, r probe.Request, idle func(context.Context, subject.VM) error,
+) (result probe.Result, err error) {
 	s.BootMemory, s.MaxVCPUs = r.Boot, 1
 	if r.Load == probe.Spin {
 		s.MaxVCPUs, s.MaxMemory = subject.MaxVCPUs, r.Boot
@@ -81,7 +84,8 @@ func (v *VM) installProbe(ctx context.Context) error {
 		return err
 	}
 	defer program.Close()
-	_, err = v.side.feed(ctx, program, "exec", v.name, "--stdin", "--", "sh", "-c", `cat >"$0" && chmod +x "$0" && sync`, probeInGuest)
+	_, err = v.side.feed(ctx, program, "exec", v.name, "--stdin", "--", "sh",
+		"-c", `cat >"$0" && chmod +x "$0" && sync`, probeInGuest)
 	return err
 }
 

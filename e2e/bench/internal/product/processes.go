@@ -49,7 +49,9 @@ func (all Processes) Find(role Role) (Process, error) {
 func (v *VM) Processes() (Processes, error) {
 	all := readProcesses()
 	runner := slices.IndexFunc(all, func(p Process) bool {
-		return p.Role == Runner && slices.ContainsFunc(p.args, func(arg string) bool { return strings.HasPrefix(arg, v.dir()+"/") })
+		return p.Role == Runner && slices.ContainsFunc(p.args, func(arg string) bool {
+			return strings.HasPrefix(arg, v.dir()+"/")
+		})
 	})
 	if runner < 0 {
 		return nil, fmt.Errorf("found no runner of the VM in %s", v.dir())
@@ -79,7 +81,8 @@ func readProcesses() (all Processes) {
 		}
 		p := parseStatus(string(status))
 		p.args = strings.Split(strings.TrimSuffix(string(cmdline), "\x00"), "\x00")
-		switch p.Role = Role(filepath.Base(p.args[0])); {
+		p.Role = Role(filepath.Base(p.args[0]))
+		switch {
 		case p.Role == "bellows-runner":
 			p.Role = Runner
 		case slices.Contains(p.args, "-machine"):

@@ -60,7 +60,8 @@ func (s Side) Run(ctx context.Context) (v *VM, took time.Duration, err error) {
 			"--cpus", fmt.Sprintf("1:%d", s.MaxVCPUs),
 			"--memory", fmt.Sprintf("%s:%s", s.BootMemory, s.MaxMemory))...)
 	}
-	if took = time.Since(began); err != nil {
+	took = time.Since(began)
+	if err != nil {
 		return nil, 0, err
 	}
 	v, err = s.adopt(ctx, name)

@@ -49,7 +49,8 @@ func (r Report) clusterTable() string {
 			parts = append(parts, p.Title+" "+p.format(row.Unit))
 		}
 		cells = append(cells, []string{
-			row.Title, row.Bellows.format(row.Unit), strings.Join(parts, ", "), fmt.Sprintf("%.0f %s %s", row.Aim, row.Unit, verdict(row.Met)),
+			row.Title, row.Bellows.format(row.Unit), strings.Join(parts, ", "), fmt.Sprintf("%.0f %s %s",
+				row.Aim, row.Unit, verdict(row.Met)),
 		})
 	}
 	return markdown(cells)

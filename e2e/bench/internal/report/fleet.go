@@ -80,15 +80,20 @@ func (s FleetSize) lines() []fleetLine {
 	slowdown, retained := s.ResizeBesideDead.Median/s.Resize.Median, float64(kept)/float64(grown)
 	return []fleetLine{
 		{"Until all are Running (a VM)", fmt.Sprintf("%.1f s (%.0f ms)", s.Start.Seconds, 1000*s.Start.Seconds/vms), ""},
-		{"Controller's CPU for that (a VM)", fmt.Sprintf("%.1f s (%.1f ms)", s.Start.CPUSeconds, 1000*s.Start.CPUSeconds/vms), ""},
+		{"Controller's CPU for that (a VM)",
+			fmt.Sprintf("%.1f s (%.1f ms)", s.Start.CPUSeconds, 1000*s.Start.CPUSeconds/vms), ""},
 		{"Writes for that, a VM", fmt.Sprintf("%.1f", float64(s.Start.writes())/vms), ""},
-		{"Live heap and stacks, a VM", perVM(grown) + " " + verdict(grown < memoryPerVMAim*units.Bytes(s.VMs)), fmt.Sprintf("%d KiB", memoryPerVMAim/units.KiB)},
+		{"Live heap and stacks, a VM", perVM(grown) + " " + verdict(grown < memoryPerVMAim*units.Bytes(s.VMs)),
+			fmt.Sprintf("%d KiB", memoryPerVMAim/units.KiB)},
 		{"RSS, a VM (in all)", fmt.Sprintf("%s (%.0f MiB)", perVM(s.Full.RSS-s.Empty.RSS), mib(s.Full.RSS)), ""},
-		{"Writes when idle", fmt.Sprintf("%d in %.0f s %s", s.Idle.writes(), s.Idle.Seconds, verdict(s.Idle.writes() == 0)), "0"},
+		{"Writes when idle", fmt.Sprintf("%d in %.0f s %s", s.Idle.writes(), s.Idle.Seconds, verdict(s.Idle.writes() == 0)),
+			"0"},
 		{"CPU when idle", fmt.Sprintf("%.1f%% of a core", 100*s.Idle.CPUSeconds/s.Idle.Seconds), ""},
 		{"Resize, median (p95)", s.Resize.format("ms"), ""},
-		{"Resize beside dead runners", fmt.Sprintf("%s, %.2fx %s", s.ResizeBesideDead.format("ms"), slowdown, verdict(slowdown <= deadRatioAim)), fmt.Sprintf("%gx", deadRatioAim)},
-		{"Memory kept after deletion", fmt.Sprintf("%.1f MiB, %.0f%% %s", mib(kept), 100*retained, verdict(retained <= retainedAim)), fmt.Sprintf("%.0f%%", 100*retainedAim)},
+		{"Resize beside dead runners", fmt.Sprintf("%s, %.2fx %s",
+			s.ResizeBesideDead.format("ms"), slowdown, verdict(slowdown <= deadRatioAim)), fmt.Sprintf("%gx", deadRatioAim)},
+		{"Memory kept after deletion", fmt.Sprintf("%.1f MiB, %.0f%% %s",
+			mib(kept), 100*retained, verdict(retained <= retainedAim)), fmt.Sprintf("%.0f%%", 100*retainedAim)},
 	}
 }
 

@@ -21,7 +21,8 @@ func (r Report) Merge(later Report, ids []string) (Report, error) {
 	if later.RanVMs() {
 		was, now := r.Environment, later.Environment
 		if r.RanVMs() && was.machine() != now.machine() {
-			return r, fmt.Errorf("its rows are from %s, and the new ones from %s: choose another file", was.machine(), now.machine())
+			return r, fmt.Errorf("its rows are from %s, and the new ones from %s: choose another file",
+				was.machine(), now.machine())
 		}
 		if !r.RanVMs() {
 			r.Environment, r.Rounds = now, later.Rounds

@@ -4,7 +4,9 @@ import "testing"
 
 func TestMergeReplacesOnlyTheRowsThatWereMeasured(t *testing.T) {
 	row := func(id string, ms float64) Row { return Compare(Metric{ID: id}, []float64{ms}, []float64{1}) }
-	earlier := Report{Environment: Environment{Bellows: "v1"}, Rows: []Row{row("b", 1), row("b", 2), row("c", 3)}, Traces: "kept"}
+	earlier := Report{
+		Environment: Environment{Bellows: "v1"}, Rows: []Row{row("b", 1), row("b", 2), row("c", 3)}, Traces: "kept",
+	}
 	later := Report{Environment: Environment{Bellows: "v2"}, Rows: []Row{row("a", 4), row("b", 5)}}
 	got, err := earlier.Merge(later, []string{"a", "b", "c"})
 	if err != nil || len(got.Rows) != 3 || got.Traces != "kept" || got.Environment.Bellows != "v1 and v2" {

@@ -32,10 +32,13 @@ func TestSummarize(t *testing.T) {
 }
 
 var example = Report{
-	Environment: Environment{Bellows: "v1", Accelerator: "tcg", QEMU: "7.2.0", Kernel: "tuned 6.12", CPU: "Some CPU", Cores: 2},
-	Rounds:      3,
+	Environment: Environment{
+		Bellows: "v1", Accelerator: "tcg", QEMU: "7.2.0", Kernel: "tuned 6.12", CPU: "Some CPU", Cores: 2,
+	},
+	Rounds: 3,
 	Rows: []Row{
-		Compare(Metric{Title: "Start to workload", Unit: "ms", Aim: 1.5}, []float64{1500, 1400, 2000}, []float64{1000, 1100, 900}),
+		Compare(Metric{Title: "Start to workload", Unit: "ms", Aim: 1.5}, []float64{1500, 1400, 2000},
+			[]float64{1000, 1100, 900}),
 		Compare(Metric{Title: "+1 GiB", Unit: "ms", Aim: 1.5}, []float64{30.2, 30.2, 31}, []float64{20, 20, 20}),
 	},
 }

@@ -28,7 +28,9 @@ type ScalingRow struct {
 
 // Judge makes a row from at least one sample. There need be none of bare QEMU.
 func Judge(r Reaction, samples []float64, early int, bare []float64) ScalingRow {
-	row := ScalingRow{Reaction: r, Bellows: summarize(samples), P99: percentile(slices.Sorted(slices.Values(samples)), 99), Early: early}
+	row := ScalingRow{
+		Reaction: r, Bellows: summarize(samples), P99: percentile(slices.Sorted(slices.Values(samples)), 99), Early: early,
+	}
 	if len(bare) > 0 {
 		row.Bare = new(summarize(bare))
 	}
@@ -41,7 +43,8 @@ func (r ScalingRow) medianMet() bool { return r.Bellows.Median < r.MedianAim }
 func (r ScalingRow) p99Met() bool { return r.P99Aim == 0 || r.P99 < r.P99Aim }
 
 func (r Report) scalingTable() string {
-	cells := [][]string{{labelled("Autoscaling, median (p99)", r.Environment.Accelerator), "Bellows", "Samples", "Bare QEMU's plug", "Aim"}}
+	cells := [][]string{{labelled("Autoscaling, median (p99)", r.Environment.Accelerator), "Bellows", "Samples",
+		"Bare QEMU's plug", "Aim"}}
 	for _, row := range r.Scaling {
 		samples, bare := fmt.Sprint(len(row.Bellows.Samples)), ""
 		if row.Early > 0 {
@@ -54,7 +57,8 @@ func (r Report) scalingTable() string {
 		if row.P99Aim > 0 {
 			aim += fmt.Sprintf(" (%.0f %s)", row.P99Aim, verdict(row.p99Met()))
 		}
-		cells = append(cells, []string{row.Title, fmt.Sprintf("%.0f ms (%.0f)", row.Bellows.Median, row.P99), samples, bare, aim})
+		cells = append(cells,
+			[]string{row.Title, fmt.Sprintf("%.0f ms (%.0f)", row.Bellows.Median, row.P99), samples, bare, aim})
 	}
 	return markdown(cells)
 }

@@ -33,7 +33,8 @@ func (r Report) Table() string {
 }
 
 func (r Report) comparisonTable() string {
-	cells := [][]string{{labelled("Median (p95)", r.Environment.Accelerator), "Bellows", "Bare QEMU", "Ratio", "Rounds", "Aim"}}
+	cells := [][]string{{labelled("Median (p95)", r.Environment.Accelerator), "Bellows", "Bare QEMU",
+		"Ratio", "Rounds", "Aim"}}
 	for _, row := range r.Rows {
 		cells = append(cells, []string{
 			row.Title, row.Bellows.format(row.Unit), row.Bare.format(row.Unit),

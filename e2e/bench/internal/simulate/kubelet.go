@@ -49,10 +49,14 @@ func runningStatus(pod *corev1.Pod, ip netip.Addr) corev1.PodStatus {
 	since := pod.CreationTimestamp
 	s := corev1.PodStatus{
 		Phase: corev1.PodRunning, QOSClass: pod.Status.QOSClass, StartTime: &since, ObservedGeneration: pod.Generation,
-		PodIP: ip.String(), PodIPs: []corev1.PodIP{{IP: ip.String()}}, HostIP: "127.0.0.1", HostIPs: []corev1.HostIP{{IP: "127.0.0.1"}},
+		PodIP: ip.String(), PodIPs: []corev1.PodIP{{IP: ip.String()}}, HostIP: "127.0.0.1",
+		HostIPs: []corev1.HostIP{{IP: "127.0.0.1"}},
 	}
-	for _, kind := range []corev1.PodConditionType{corev1.PodReadyToStartContainers, corev1.PodInitialized, corev1.PodReady, corev1.ContainersReady, corev1.PodScheduled} {
-		s.Conditions = append(s.Conditions, corev1.PodCondition{Type: kind, Status: corev1.ConditionTrue, LastTransitionTime: since, ObservedGeneration: pod.Generation})
+	for _, kind := range []corev1.PodConditionType{corev1.PodReadyToStartContainers, corev1.PodInitialized,
+		corev1.PodReady, corev1.ContainersReady, corev1.PodScheduled} {
+		s.Conditions = append(s.Conditions, corev1.PodCondition{
+			Type: kind, Status: corev1.ConditionTrue, LastTransitionTime: since, ObservedGeneration: pod.Generation,
+		})
 	}
 	// A kubelet keeps the conditions of readiness gates, which are not its own.
 	for _, c := range pod.Status.Conditions {
@@ -63,8 +67,10 @@ func runningStatus(pod *corev1.Pod, ip netip.Addr) corev1.PodStatus {
 	for _, c := range pod.Spec.Containers {
 		id := sha256.Sum256([]byte(pod.Name + c.Name))
 		status := corev1.ContainerStatus{
-			Name: c.Name, Image: c.Image, ImageID: fmt.Sprintf("%s@sha256:%x", c.Image, id), ContainerID: fmt.Sprintf("containerd://%x", id),
-			Ready: true, Started: new(true), State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: since}},
+			Name: c.Name, Image: c.Image, ImageID: fmt.Sprintf("%s@sha256:%x", c.Image, id),
+			ContainerID: fmt.Sprintf("containerd://%x", id),
+			Ready:       true, Started: new(true),
+			State:     corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: since}},
 			Resources: &c.Resources, AllocatedResources: c.Resources.Requests,
 			User: &corev1.ContainerUser{Linux: &corev1.LinuxContainerUser{SupplementalGroups: []int64{0}}},
 		}

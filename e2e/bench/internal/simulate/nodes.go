@@ -47,7 +47,8 @@ func NodesFor(vms int) int { return (vms + VMsPerNode - 1) / VMsPerNode }
 // AddNode registers a node that is ready, and has room to spare.
 func (w *World) AddNode(ctx context.Context, n int) error {
 	room := corev1.ResourceList{
-		corev1.ResourceCPU: resource.MustParse("64"), corev1.ResourceMemory: resource.MustParse("256Gi"), corev1.ResourcePods: resource.MustParse("110"),
+		corev1.ResourceCPU: resource.MustParse("64"), corev1.ResourceMemory: resource.MustParse("256Gi"),
+		corev1.ResourcePods:       resource.MustParse("110"),
 		runnerpod.DevicesResource: resource.MustParse("1k"), runnerpod.DiskHelperResource: resource.MustParse("1k"),
 	}
 	return w.client.Create(ctx, &corev1.Node{
@@ -69,7 +70,8 @@ func (w *World) CutOff(ctx context.Context, nodes int) error {
 	w.mu.Unlock()
 	rules := "add table ip cutoff\ndelete table ip cutoff\n"
 	if nodes > 0 {
-		rules += fmt.Sprintf("table ip cutoff { chain input { type filter hook input priority 0; ip daddr %[1]s-%[2]s drop; ip saddr %[1]s-%[2]s drop; }; }\n",
+		rules += fmt.Sprintf("table ip cutoff { chain input { type filter hook input priority 0; "+
+			"ip daddr %[1]s-%[2]s drop; ip saddr %[1]s-%[2]s drop; }; }\n",
 			Place(0).address(), Place(nodes*VMsPerNode-1).address())
 	}
 	// It is not on every user's PATH.

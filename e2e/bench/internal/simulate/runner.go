@@ -47,8 +47,10 @@ func obey(d runnerapi.Desired, usage *runnerapi.Usage) runnerapi.Observed {
 	}
 	vcpus := int(size.CPU+999) / 1000
 	o := runnerapi.Observed{
-		Phase:    runnerapi.Running,
-		Runtime:  &runnerapi.Runtime{Accelerator: "simulated", CPUScaling: d.Machine.CPUScaling, Kernel: "simulated", QEMUVersion: "simulated"},
+		Phase: runnerapi.Running,
+		Runtime: &runnerapi.Runtime{
+			Accelerator: "simulated", CPUScaling: d.Machine.CPUScaling, Kernel: "simulated", QEMUVersion: "simulated",
+		},
 		Workload: guestapi.State{Running: true},
 		Resources: runnerapi.Resources{
 			Requested: size, Revision: d.Revision, CPU: size.CPU,

@@ -49,7 +49,12 @@ func (rs *runners) start(address netip.AddrPort, files map[string][]byte) error 
 	if !trusted.AppendCertsFromPEM(files["ca.crt"]) {
 		return errors.New("the runner's Secret has no authority in ca.crt")
 	}
-	r := &runner{tls: &tls.Config{MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: trusted}}
+	r := &runner{
+		tls: &tls.Config{
+			MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{pair},
+			ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: trusted,
+		},
+	}
 	r.life, r.end = context.WithCancel(context.Background())
 	r.observed.Set(runnerapi.Observed{Phase: runnerapi.Waiting})
 
@@ -66,13 +71,14 @@ func (rs *runners) start(address netip.AddrPort, files map[string][]byte) error 
 }
 
 func (rs *runners) listen(port uint16) error {
-	listener, err := tls.Listen("tcp4", fmt.Sprintf(":%d", port), &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		r, err := rs.at(hello.Conn.LocalAddr())
-		if err != nil {
-			return nil, err
-		}
-		return r.tls, nil
-	}})
+	listener, err := tls.Listen("tcp4", fmt.Sprintf(":%d", port),
+		&tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			r, err := rs.at(hello.Conn.LocalAddr())
+			if err != nil {
+				return nil, err
+			}
+			return r.tls, nil
+		}})
 	if err != nil {
 		return err
 	}

@@ -35,9 +35,12 @@ func (r *runner) meter() {
 func firstUsage(size runnerapi.Size) *runnerapi.Usage {
 	var use history.Use
 	for hour := range 24 {
-		use = use.Plus(history.Sample(time.Now(), time.Hour, size.CPU*units.MilliCPU(1+hour)/48, size.Memory*units.Bytes(1+hour)/48))
+		use = use.Plus(history.Sample(time.Now(), time.Hour, size.CPU*units.MilliCPU(1+hour)/48,
+			size.Memory*units.Bytes(1+hour)/48))
 	}
-	return &runnerapi.Usage{Boot: rand.Text(), Recent: runnerapi.Size{CPU: size.CPU / 10, Memory: size.Memory / 4}, History: &use}
+	return &runnerapi.Usage{
+		Boot: rand.Text(), Recent: runnerapi.Size{CPU: size.CPU / 10, Memory: size.Memory / 4}, History: &use,
+	}
 }
 
 func afterWindow(u runnerapi.Usage, n int64, now time.Time) *runnerapi.Usage {

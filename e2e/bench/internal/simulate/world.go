@@ -39,7 +39,9 @@ type World struct {
 
 // Start runs the simulation until ctx ends, and tells fail of whatever goes wrong in it. The
 // client must not read from the cache.
-func Start(ctx context.Context, c client.Client, informers cache.Cache, namespace string, fail func(error)) (*World, error) {
+func Start(
+	ctx context.Context, c client.Client, informers cache.Cache, namespace string, fail func(error),
+) (*World, error) {
 	if err := CheckIsolated(); err != nil {
 		return nil, err
 	}
@@ -54,7 +56,9 @@ func Start(ctx context.Context, c client.Client, informers cache.Cache, namespac
 		return nil, err
 	}
 	look := func(o any) { w.pods.Add(o.(*corev1.Pod).Name) }
-	_, err1 = pods.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: look, UpdateFunc: func(_, o any) { look(o) }})
+	_, err1 = pods.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+		AddFunc: look, UpdateFunc: func(_, o any) { look(o) },
+	})
 	_, err2 = vms.AddEventHandler(toolscache.ResourceEventHandlerFuncs{DeleteFunc: w.orphan})
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
@@ -73,7 +77,8 @@ func (w *World) Close() { w.runners.close() }
 func CheckIsolated() error {
 	links, err := net.Interfaces()
 	if err == nil && len(links) != 1 {
-		return fmt.Errorf("a simulated fleet needs a network namespace with only loopback, and this has %d interfaces", len(links))
+		return fmt.Errorf("a simulated fleet needs a network namespace with only loopback, and this has %d interfaces",
+			len(links))
 	}
 	return err
 }

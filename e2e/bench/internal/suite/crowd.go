@@ -19,7 +19,9 @@ const crowdRow = "crowd"
 var (
 	// crowdSizes count the VM that is measured.
 	crowdSizes = []int{1, 10, 30}
-	small      = subject.Shape{Image: subject.Busybox, BootMemory: 256 * units.MiB, MaxMemory: 256*units.MiB + units.GiB, MaxVCPUs: 1}
+	small      = subject.Shape{
+		Image: subject.Busybox, BootMemory: 256 * units.MiB, MaxMemory: 256*units.MiB + units.GiB, MaxVCPUs: 1,
+	}
 )
 
 // crowdSamples are those of one side at one size.
@@ -43,8 +45,10 @@ func measureCrowds(ctx context.Context, s *session) error {
 	var starts, plugs []report.Row
 	for i, size := range crowdSizes {
 		among := fmt.Sprintf(", busybox VM %d of %[1]d", size)
-		starts = append(starts, report.Compare(latency(crowdRow, "Start"+among, noAim), millis(bellows[i].start...), millis(bare[i].start...)))
-		plugs = append(plugs, report.Compare(latency(crowdRow, "+1 GiB"+among, noAim), millis(bellows[i].plug...), millis(bare[i].plug...)))
+		starts = append(starts,
+			report.Compare(latency(crowdRow, "Start"+among, noAim), millis(bellows[i].start...), millis(bare[i].start...)))
+		plugs = append(plugs,
+			report.Compare(latency(crowdRow, "+1 GiB"+among, noAim), millis(bellows[i].plug...), millis(bare[i].plug...)))
 	}
 	s.report.Rows = append(append(s.report.Rows, starts...), plugs...)
 	return nil

@@ -21,7 +21,9 @@ func (p Plan) OnFleet() bool { return slices.Contains(p.rows, FleetRow) }
 func RunFleet(ctx context.Context, bin string, o fleet.Options, progress io.Writer) (r report.Report, err error) {
 	sizes, err := fleet.Measure(ctx, bin, o, progress)
 	if len(sizes) > 0 {
-		r.Fleet = &report.Fleet{Real: fleet.Real, Simulated: fleet.Simulated, CPU: cpuModel(), Cores: runtime.NumCPU(), Sizes: sizes}
+		r.Fleet = &report.Fleet{
+			Real: fleet.Real, Simulated: fleet.Simulated, CPU: cpuModel(), Cores: runtime.NumCPU(), Sizes: sizes,
+		}
 	}
 	return r, err
 }

@@ -46,7 +46,8 @@ func measureResident(ctx context.Context, s *session) error {
 	err := withVM(ctx, side, func(ctx context.Context, vm *product.VM) error {
 		for round := 0; ; round++ {
 			r, a, err := runnerAndAgent(ctx, vm)
-			if runner, agent = append(runner, r), append(agent, a); err != nil || round == s.rounds {
+			runner, agent = append(runner, r), append(agent, a)
+			if err != nil || round == s.rounds {
 				return err
 			}
 			if err := resizeOften(ctx, vm); err != nil {
@@ -100,7 +101,8 @@ func residentCosts(who string, aimMiB float64, seen []product.Process) []report.
 	return []report.Cost{
 		report.Cost{
 			ID: residentRow, Title: who + ", resident", Unit: "MiB", Aim: aimMiB,
-			Note: fmt.Sprintf("%.1f after boot; %.1f after %d resizes, %.1f of it anonymous", samples[0], samples[last], last*resizesPerRound, mib(seen[last].Anonymous)),
+			Note: fmt.Sprintf("%.1f after boot; %.1f after %d resizes, %.1f of it anonymous",
+				samples[0], samples[last], last*resizesPerRound, mib(seen[last].Anonymous)),
 		}.With(samples...),
 		report.Cost{
 			ID: residentRow, Title: who + ", growth", Unit: "MiB", Aim: flatMiB,
@@ -129,7 +131,10 @@ func measureAsleep(ctx context.Context, s *session) error {
 			total += p.Resident
 			parts = append(parts, fmt.Sprintf("%s %.1f (%.1f anonymous)", p.Role, mib(p.Resident), mib(p.Anonymous)))
 		}
-		cost := report.Cost{ID: asleepRow, Title: "Asleep, all processes", Unit: "MiB", Aim: mib(runner.Resident), Note: strings.Join(parts, ", ")}
+		cost := report.Cost{
+			ID: asleepRow, Title: "Asleep, all processes", Unit: "MiB", Aim: mib(runner.Resident),
+			Note: strings.Join(parts, ", "),
+		}
 		s.report.Costs = append(s.report.Costs, cost.With(mib(total)))
 		return nil
 	})

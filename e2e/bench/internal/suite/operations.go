@@ -75,7 +75,8 @@ func migrateAtRest(ctx context.Context, g guest) ([]float64, error) {
 
 func wakeByQuery(ctx context.Context, g guest) ([]float64, error) {
 	server := g.Postgres()
-	config, err := pgx.ParseConfig(fmt.Sprintf("host=%s port=%d user=postgres dbname=postgres sslmode=disable", server.Host, server.Port))
+	config, err := pgx.ParseConfig(fmt.Sprintf("host=%s port=%d user=postgres dbname=postgres sslmode=disable",
+		server.Host, server.Port))
 	if err != nil {
 		return nil, err
 	}

@@ -54,7 +54,9 @@ func (r reaction) run(ctx context.Context, s *session) error {
 	return nil
 }
 
-func (r reaction) measure(ctx context.Context, rig *rig, rounds int, progress io.Writer) (row report.ScalingRow, err error) {
+func (r reaction) measure(
+	ctx context.Context, rig *rig, rounds int, progress io.Writer,
+) (row report.ScalingRow, err error) {
 	var all probe.Result
 	for left := rounds * r.perRound; left > 0; left -= r.perVM {
 		result, err := r.probeVM(ctx, rig, min(left, r.perVM))
@@ -69,7 +71,8 @@ func (r reaction) measure(ctx context.Context, rig *rig, rounds int, progress io
 	}
 	var bare []time.Duration
 	if r.load != probe.Spin {
-		if bare, err = plugSlots(ctx, rig, r.slot); err != nil {
+		bare, err = plugSlots(ctx, rig, r.slot)
+		if err != nil {
 			return row, fmt.Errorf("bare QEMU: %w", err)
 		}
 	}
@@ -80,7 +83,9 @@ func (r reaction) probeVM(ctx context.Context, rig *rig, growths int) (probe.Res
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	request := probe.Request{Load: r.load, Growths: growths, Boot: subject.BootMemory, Slot: r.slot, Target: memoryTarget}
-	return rig.bellows(subject.Usual).Probe(ctx, request, func(ctx context.Context, vm subject.VM) error { return awaitPostgres(ctx, guest{VM: vm}) })
+	return rig.bellows(subject.Usual).Probe(ctx, request, func(ctx context.Context, vm subject.VM) error {
+		return awaitPostgres(ctx, guest{VM: vm})
+	})
 }
 
 // plugSlots times the addition of one slot after another to an idle guest.

@@ -72,7 +72,10 @@ func newRig(ctx context.Context, bin, source string) (*rig, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &rig{host: h, source: source, kernel: tuned, images: map[subject.Image]builder.Image{}, bareSides: map[subject.Shape]*bare.Side{}}
+	r := &rig{
+		host: h, source: source, kernel: tuned, images: map[subject.Image]builder.Image{},
+		bareSides: map[subject.Shape]*bare.Side{},
+	}
 	if err := r.assemble(ctx); err != nil {
 		return nil, errors.Join(err, h.Close())
 	}
@@ -83,7 +86,8 @@ func (r *rig) assemble(ctx context.Context) (err error) {
 	if err := isolate.Loopback(); err != nil {
 		return err
 	}
-	if r.network, err = bare.NewNetwork(); err != nil {
+	r.network, err = bare.NewNetwork()
+	if err != nil {
 		return err
 	}
 	busybox, err := fixture.BusyboxImage(ctx)
@@ -160,15 +164,18 @@ func (r *rig) bare(ctx context.Context, shape subject.Shape) (*bare.Side, error)
 	}
 	image := r.images[shape.Image]
 	r.bareSides[shape], err = bare.New(bare.Config{
-		QEMU: cmp.Or(os.Getenv("BELLOWS_QEMU"), "qemu-system-x86_64"), Kernel: r.kernel.Image(), Init: filepath.Join(r.host.Bin, "bare-init"),
-		QEMUVersion: machine.QEMUVersion, Disk: image.Disk, Workload: image.Config, Hardware: hardware, BootMemory: shape.BootMemory, Network: r.network, Dir: dir,
+		QEMU: cmp.Or(os.Getenv("BELLOWS_QEMU"), "qemu-system-x86_64"), Kernel: r.kernel.Image(),
+		Init:        filepath.Join(r.host.Bin, "bare-init"),
+		QEMUVersion: machine.QEMUVersion, Disk: image.Disk, Workload: image.Config, Hardware: hardware,
+		BootMemory: shape.BootMemory, Network: r.network, Dir: dir,
 	})
 	return r.bareSides[shape], err
 }
 
 func environment(version string, machine v1.MachineStatus) report.Environment {
 	return report.Environment{
-		Date: time.Now().UTC().Truncate(time.Second), Bellows: strings.TrimSpace(strings.TrimPrefix(version, "bellows version")),
+		Date:        time.Now().UTC().Truncate(time.Second),
+		Bellows:     strings.TrimSpace(strings.TrimPrefix(version, "bellows version")),
 		Accelerator: machine.Accelerator, QEMU: machine.QEMUVersion, Kernel: machine.Kernel,
 		CPU: cpuModel(), Cores: runtime.NumCPU(),
 	}

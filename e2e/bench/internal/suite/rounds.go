@@ -81,7 +81,8 @@ func (s scenario) setUp(ctx context.Context, players ...*player) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, turnTimeout)
 	defer cancel()
 	for _, p := range players {
-		if p.guest.VM, p.guest.startedIn, err = p.side.Start(ctx); err != nil {
+		p.guest.VM, p.guest.startedIn, err = p.side.Start(ctx)
+		if err != nil {
 			return fmt.Errorf("%s: %w", p.name, err)
 		}
 	}
@@ -125,7 +126,8 @@ func (p *player) takeTurn(ctx context.Context, s scenario) error {
 
 func (p *player) closeVM() error {
 	vm := p.guest.VM
-	if p.guest.VM = nil; vm == nil {
+	p.guest.VM = nil
+	if vm == nil {
 		return nil
 	}
 	return vm.Close()

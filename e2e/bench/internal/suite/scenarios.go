@@ -39,8 +39,12 @@ var (
 		BootMemory: tenfold * subject.BootMemory, MaxMemory: tenfold * (subject.BootMemory + units.GiB),
 	}
 	// loaded may not add a vCPU, which pgbench would make it do and which bare QEMU would lack.
-	loaded = subject.Shape{Image: subject.Postgres, BootMemory: subject.BootMemory, MaxMemory: subject.MaxMemory, MaxVCPUs: 1, Autoscale: true}
-	forIO  = subject.Shape{Image: subject.IO, BootMemory: subject.BootMemory, MaxMemory: subject.MaxMemory, MaxVCPUs: subject.MaxVCPUs}
+	loaded = subject.Shape{
+		Image: subject.Postgres, BootMemory: subject.BootMemory, MaxMemory: subject.MaxMemory, MaxVCPUs: 1, Autoscale: true,
+	}
+	forIO = subject.Shape{
+		Image: subject.IO, BootMemory: subject.BootMemory, MaxMemory: subject.MaxMemory, MaxVCPUs: subject.MaxVCPUs,
+	}
 )
 
 // scenarios are the comparisons with bare QEMU. To add a row, add it here.
@@ -100,13 +104,15 @@ var scenarios = []scenario{
 		measure: network,
 	},
 	{
-		rows:    []report.Metric{latency("socket", "+1 GiB, from the supervisor's socket", noAim), latency("socket", "-1 GiB, from the supervisor's socket", noAim)},
+		rows: []report.Metric{latency("socket", "+1 GiB, from the supervisor's socket", noAim),
+			latency("socket", "-1 GiB, from the supervisor's socket", noAim)},
 		direct:  true,
 		prepare: awaitPostgres,
 		measure: plugAndUnplug(subject.BootMemory, units.GiB),
 	},
 	{
-		rows:    []report.Metric{latency("large-plug", "+10 GiB, 5 GiB VM", noAim), latency("large-plug", "-10 GiB, 5 GiB VM", noAim)},
+		rows: []report.Metric{latency("large-plug", "+10 GiB, 5 GiB VM", noAim),
+			latency("large-plug", "-10 GiB, 5 GiB VM", noAim)},
 		shape:   large,
 		slow:    true,
 		prepare: awaitPostgres,

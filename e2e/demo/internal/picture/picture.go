@@ -58,7 +58,8 @@ func (p pen) attributes() string {
 
 // Draw takes a screen with the escape sequences of its colours.
 func Draw(screen string, columns, rows int) []byte {
-	svg := fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="DejaVu Sans Mono,Menlo,Consolas,monospace" font-size="13">`+"\n",
+	svg := fmt.Appendf(nil,
+		`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="DejaVu Sans Mono,Menlo,Consolas,monospace" font-size="13">`+"\n",
 		columns*cellWidth+2*margin, rows*cellHeight+2*margin)
 	svg = append(svg, `<rect width="100%" height="100%" rx="6" fill="#1c2128"/>`+"\n"...)
 	var p pen
@@ -78,9 +79,11 @@ func Draw(screen string, columns, rows int) []byte {
 			svg = fmt.Appendf(svg, `<rect x="%d" y="%d" width="%d" height="%d" fill="#3d444d"/>`+"\n", x, y, width, cellHeight)
 		case first >= '▁' && first <= '█':
 			height := int(first-'▁'+1) * cellHeight / 8
-			svg = fmt.Appendf(svg, `<rect x="%d" y="%d" width="%d" height="%d" %s/>`+"\n", x, y+cellHeight-height, width, height, p.attributes())
+			svg = fmt.Appendf(svg, `<rect x="%d" y="%d" width="%d" height="%d" %s/>`+"\n", x, y+cellHeight-height,
+				width, height, p.attributes())
 		default:
-			svg = fmt.Appendf(svg, `<text x="%d" y="%d" textLength="%d" %s>%s</text>`+"\n", x, y+cellHeight*3/4, width, p.attributes(), html.EscapeString(text))
+			svg = fmt.Appendf(svg, `<text x="%d" y="%d" textLength="%d" %s>%s</text>`+"\n", x, y+cellHeight*3/4, width,
+				p.attributes(), html.EscapeString(text))
 		}
 		x += width
 	}

@@ -13,7 +13,8 @@ const pictureColumns, pictureRows = 100, 22
 // watch opens bellows top on the VM and on two others, of which one sleeps.
 func (t tour) watch(ctx context.Context) (*tmux.Terminal, error) {
 	for _, args := range [][]string{
-		{"run", name, "--name", "reports", "-d", "--memory", "512Mi"}, {"run", name, "--name", "staging", "-d", "--memory", "512Mi"}, {"suspend", "staging"},
+		{"run", name, "--name", "reports", "-d", "--memory", "512Mi"}, {"run", name, "--name", "staging", "-d", "--memory",
+			"512Mi"}, {"suspend", "staging"},
 	} {
 		if _, err := t.host.Bellows(ctx, args...); err != nil {
 			return nil, err

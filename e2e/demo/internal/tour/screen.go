@@ -85,7 +85,8 @@ func (sp span) count(commits []time.Time) (n int) {
 }
 
 func (s screen) summary(seen pgbench.Result, spans []span) {
-	s.paragraph(fmt.Sprintf("The client, on one connection: %d transactions committed, %d failed", len(seen.Commits), seen.Failed))
+	s.paragraph(fmt.Sprintf("The client, on one connection: %d transactions committed, %d failed",
+		len(seen.Commits), seen.Failed))
 	for _, sp := range spans {
 		fmt.Fprintf(s.out, "  %-8s %6d committed, longest gap %4d ms\n",
 			sp.label, sp.count(seen.Commits), seen.LongestGap(sp.began, sp.ended).Milliseconds())

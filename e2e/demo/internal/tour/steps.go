@@ -39,7 +39,8 @@ type step struct {
 var steps = []step{
 	{label: "CPU", title: "Let it follow its load: half a CPU is too little", args: []string{"autoscale", name},
 		after: until(func(s *v1.VirtualMachineStatus) bool { return s.CPUs > leastCPU })},
-	{label: "memory", title: "Sort 600 MB in a VM of 512 MiB", args: []string{"exec", name, "--", "psql", "-c", "SET work_mem='2GB'", "-c", sort},
+	{label: "memory", title: "Sort 600 MB in a VM of 512 MiB",
+		args:  []string{"exec", name, "--", "psql", "-c", "SET work_mem='2GB'", "-c", sort},
 		after: until(func(s *v1.VirtualMachineStatus) bool { return s.MemorySize.Value() > int64(leastMemory) })},
 	{label: "migrate", title: "Move it to a new QEMU, memory and disk", args: []string{"migrate", name}, after: itsWords},
 	{title: "The client goes quiet, still connected: in half a minute the VM shrinks", before: (*pgbench.Client).Pause,
@@ -58,7 +59,9 @@ func itsWords(_ context.Context, _ tour, _ *pgbench.Client, output string) (stri
 }
 
 // until waits for the VM to have scaled itself, and has the guest confirm its size.
-func until(holds func(*v1.VirtualMachineStatus) bool) func(context.Context, tour, *pgbench.Client, string) (string, error) {
+func until(
+	holds func(*v1.VirtualMachineStatus) bool,
+) func(context.Context, tour, *pgbench.Client, string) (string, error) {
 	return func(ctx context.Context, t tour, _ *pgbench.Client, _ string) (string, error) {
 		for ; ; time.Sleep(250 * time.Millisecond) {
 			vm, err := t.host.Get(ctx, name)
@@ -75,7 +78,8 @@ func until(holds func(*v1.VirtualMachineStatus) bool) func(context.Context, tour
 			// They differ if it has changed again meanwhile.
 			has := translate.RunnerSize(v1.Size{CPUs: vm.Status.CPUs, Memory: *vm.Status.MemorySize})
 			if vcpus == has.CPU.VCPUs() && memTotal <= has.Memory && memTotal >= has.Memory-kernelReserve {
-				return fmt.Sprintf("CPUs %s, memory %s; the guest says nproc %d, MemTotal %d MiB", has.CPU, has.Memory, vcpus, memTotal/units.MiB), nil
+				return fmt.Sprintf("CPUs %s, memory %s; the guest says nproc %d, MemTotal %d MiB",
+					has.CPU, has.Memory, vcpus, memTotal/units.MiB), nil
 			}
 		}
 	}
@@ -92,7 +96,8 @@ func (t tour) take(ctx context.Context, s step, client *pgbench.Client) (err err
 		t.screen.paragraph(s.title)
 	} else {
 		t.screen.begin(s.title, "bellows", s.args...)
-		if output, err = t.host.Bellows(ctx, s.args...); err != nil {
+		output, err = t.host.Bellows(ctx, s.args...)
+		if err != nil {
 			return err
 		}
 	}

@@ -42,7 +42,8 @@ func Run(ctx context.Context, bin string, out *os.File, o Options) error {
 		return err
 	}
 	t := tour{o, h, newScreen(out)}
-	if err = t.run(ctx); ctx.Err() != nil {
+	err = t.run(ctx)
+	if ctx.Err() != nil {
 		t.screen.paragraph("Interrupted.")
 		err = nil
 	}
@@ -60,9 +61,13 @@ func (t tour) run(ctx context.Context) error {
 		return err
 	}
 	var top *tmux.Terminal
-	err := t.take(ctx, step{title: "Boot it with half a CPU and 512 MiB", args: boot, after: until(func(*v1.VirtualMachineStatus) bool { return true })}, nil)
+	err := t.take(ctx, step{
+		title: "Boot it with half a CPU and 512 MiB", args: boot,
+		after: until(func(*v1.VirtualMachineStatus) bool { return true }),
+	}, nil)
 	if err == nil && t.Picture != "" {
-		if top, err = t.watch(ctx); err == nil {
+		top, err = t.watch(ctx)
+		if err == nil {
 			defer top.Close()
 		}
 	}
@@ -133,7 +138,8 @@ func (t tour) connect(ctx context.Context) (*pgbench.Client, error) {
 		return nil, err
 	}
 	server := pgbench.Local(port)
-	t.screen.begin("Fill a database and keep one connection busy", "pgbench", "-h", server.Host, "-p", strconv.Itoa(port), "-U", "postgres", "-n", "-T", "86400")
+	t.screen.begin("Fill a database and keep one connection busy", "pgbench", "-h", server.Host, "-p", strconv.Itoa(port),
+		"-U", "postgres", "-n", "-T", "86400")
 	began := time.Now()
 	if err := server.Init(ctx); err != nil {
 		return nil, err
