@@ -7,11 +7,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/session"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
-func logsCommand(b Backend) *cobra.Command {
+func logsCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "logs NAME", Short: "Print the workload's output", Args: oneName, Example: "  bellows logs db -f",
 	}
@@ -22,7 +23,7 @@ func logsCommand(b Backend) *cobra.Command {
 	return cmd
 }
 
-func execCommand(b Backend) *cobra.Command {
+func execCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "exec NAME [-it] -- COMMAND...", Short: "Run a command beside the workload, and exit with its code",
 		Example: "  bellows exec db -- nproc\n  bellows exec db -it -- psql",
@@ -64,7 +65,7 @@ func execCommand(b Backend) *cobra.Command {
 	return cmd
 }
 
-func consoleCommand(b Backend) *cobra.Command {
+func consoleCommand(b backend.Backend) *cobra.Command {
 	return &cobra.Command{
 		Use: "console NAME", Short: "Attach to the serial console, which has the kernel's messages and a root shell",
 		Args:    oneName,

@@ -6,12 +6,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/bellows-vm/bellows/cli/internal/change"
-	"github.com/bellows-vm/bellows/cli/internal/phrase"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-func autoscaleCommand(b Backend) *cobra.Command {
+func autoscaleCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "autoscale NAME", Short: "Have a VM follow its load, change the bounds of that, or stop it", Args: oneName,
 		Example: "  bellows autoscale db --cpus 0.5:2 --memory 1Gi:4Gi\n  bellows autoscale db --off",
@@ -37,16 +37,16 @@ func autoscaleCommand(b Backend) *cobra.Command {
 				return err
 			}
 		}
-		vm, err = b.Autoscale(cmd.Context(), vm.Name, how)
+		vm, err = b.Apply(cmd.Context(), vm.Name, how)
 		if err != nil {
 			return err
 		}
 		if g, s := &vm.Spec.Guest, vm.AutoscalingSettings(); s == nil {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: keeps %s and %s\n",
-				vm.Name, phrase.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+				vm.Name, format.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
 		} else {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: follows its load, with %s to %s and %s to %s\n",
-				vm.Name, s.CPU.Min, phrase.CPUs(v1.CPU(s.CPU.Max)), s.Memory.Min, s.Memory.Max)
+				vm.Name, s.CPU.Min, format.CPUs(v1.CPU(s.CPU.Max)), s.Memory.Min, s.Memory.Max)
 			if has := vm.Status.MemorySize; has != nil && has.CmpInt64(int64(s.Memory.Max)) > 0 {
 				fmt.Fprintf(cmd.OutOrStdout(), "%s: has %s now, and gives up only what its workload does not use\n", vm.Name, has)
 			}
@@ -57,7 +57,7 @@ func autoscaleCommand(b Backend) *cobra.Command {
 }
 
 // parseBounds checks bounds against those that a VM was made with. One value is both bounds.
-func parseBounds(g *v1.Guest, cpus, memory string) (how change.Autoscaling, err error) {
+func parseBounds(g *v1.Guest, cpus, memory string) (how backend.AutoscalingChange, err error) {
 	if cpus == "" && memory == "" {
 		return how, nil
 	}
@@ -71,7 +71,7 @@ func parseBounds(g *v1.Guest, cpus, memory string) (how change.Autoscaling, err 
 		}
 		return [2]string{lo, hi}
 	}
-	for i, bound := range []*change.Size{&how.Min, &how.Max} {
+	for i, bound := range []*backend.Bound{&how.Min, &how.Max} {
 		cpu, memory := ends(cpus)[i], ends(memory)[i]
 		if cpu == "" && memory == "" {
 			continue
@@ -93,14 +93,14 @@ func autoscaleFromStart(vm *v1.VirtualMachine) error {
 	if err := hasRoomToScale(vm); err != nil {
 		return usageError("--autoscale: %v", err)
 	}
-	return change.Autoscaling{}.Apply(vm)
+	return backend.AutoscalingChange{}.Apply(vm)
 }
 
 func hasRoomToScale(vm *v1.VirtualMachine) error {
 	if g := &vm.Spec.Guest; g.CPUs.Min == g.CPUs.Max && g.MemorySlots.Min == g.MemorySlots.Max {
 		return fmt.Errorf("VM %q has only one size, %s and %s: make it with a range, "+
 			"such as --cpus 0.25:2 --memory 512Mi:4Gi",
-			vm.Name, phrase.CPUs(g.CPUs.Max), g.Memory(g.MemorySlots.Max))
+			vm.Name, format.CPUs(g.CPUs.Max), g.Memory(g.MemorySlots.Max))
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -14,14 +15,14 @@ const kubeconfigFlag, contextFlag = "kubeconfig", "context"
 // ClusterBackend is a backend that a kubeconfig leads to. It is an interface so that
 // bellows links no Kubernetes client.
 type ClusterBackend interface {
-	Backend
+	backend.Backend
 	// Connect is called before any other method. What is empty is chosen as kubectl would.
 	Connect(kubeconfig, context, namespace string) error
 	Recommendations(ctx context.Context) ([]v1.ScalingRecommendation, error)
 	ControllerImages(ctx context.Context) ([]string, error)
 }
 
-func inCluster(b Backend) bool {
+func inCluster(b backend.Backend) bool {
 	_, is := b.(ClusterBackend)
 	return is
 }

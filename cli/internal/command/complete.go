@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/bellows-vm/bellows/cli/internal/listing"
-	"github.com/bellows-vm/bellows/cli/internal/phrase"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/format"
 )
 
 // completionTimeout keeps a cluster that does not answer from freezing the shell.
@@ -52,10 +52,10 @@ func (p Program) names(cmd *cobra.Command, taken []string, typed, suffix string)
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
-	vms, _ := p.backend.List(ctx, listing.Filter{})
+	vms, _ := p.backend.List(ctx, backend.Filter{})
 	for _, vm := range vms {
 		if strings.HasPrefix(vm.Name, typed) && !slices.Contains(taken, vm.Name) {
-			names = append(names, cobra.CompletionWithDesc(vm.Name+suffix, phrase.Summary(&vm)))
+			names = append(names, cobra.CompletionWithDesc(vm.Name+suffix, format.Summary(&vm)))
 		}
 	}
 	return names

@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/session"
-	"github.com/bellows-vm/bellows/cli/internal/transfer"
 )
 
 // tidyTime is what an interrupted copy gets to remove its half of a file.
@@ -30,7 +30,7 @@ func parsePlace(text string) place {
 	return place{path: text}
 }
 
-func cpCommand(b Backend) *cobra.Command {
+func cpCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "cp (FILE NAME:PATH | NAME:PATH FILE)", Short: "Copy a file or a directory into a VM, or out of it",
 		Long: `Copy a file or a directory into a VM, or out of it.
@@ -62,7 +62,7 @@ another kind, such as a link or a device. A relative PATH starts at the user's h
 		ctx, cancel := context.WithCancel(context.WithoutCancel(cmd.Context()))
 		defer cancel()
 		defer context.AfterFunc(cmd.Context(), func() { time.AfterFunc(tidyTime, cancel) })()
-		guest, err := transfer.Reach(cmd.Context(), func(draft string) io.ReadWriteCloser {
+		guest, err := session.ConnectGuest(cmd.Context(), func(draft string) io.ReadWriteCloser {
 			return session.SFTP(ctx, b.Runner(vm), *user, draft)
 		})
 		if err != nil {

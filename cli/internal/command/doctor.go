@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/bellows-vm/bellows/cli/internal/doctor"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 )
 
-func doctorCommand(b Backend) *cobra.Command {
+func doctorCommand(b backend.Backend) *cobra.Command {
 	where := "this host"
 	if inCluster(b) {
 		where = "the cluster"
@@ -25,8 +25,8 @@ func doctorCommand(b Backend) *cobra.Command {
 	}
 	output := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		var results []doctor.Result
-		for r := range doctor.Examine(cmd.Context(), b.Checks()) {
+		var results []backend.CheckResult
+		for r := range backend.RunChecks(cmd.Context(), b.Checks()) {
 			results = append(results, r)
 			if !output.whole() {
 				printResult(cmd.OutOrStdout(), r)
@@ -35,11 +35,11 @@ func doctorCommand(b Backend) *cobra.Command {
 		if err := cmd.Context().Err(); err != nil {
 			return err
 		}
-		unmet := doctor.Unmet(results)
+		unmet := backend.FailedChecks(results)
 		if output.whole() {
 			report := struct {
-				Ready  bool            `json:"ready"`
-				Checks []doctor.Result `json:"checks"`
+				Ready  bool                  `json:"ready"`
+				Checks []backend.CheckResult `json:"checks"`
 			}{unmet == nil, results}
 			if err := output.print(cmd.OutOrStdout(), report); err != nil {
 				return err
@@ -55,7 +55,7 @@ func doctorCommand(b Backend) *cobra.Command {
 	return cmd
 }
 
-func printResult(out io.Writer, r doctor.Result) {
+func printResult(out io.Writer, r backend.CheckResult) {
 	const outcomeWidth, nameWidth = 9, 17
 	outcome, text := fmt.Sprintf("%-*s", outcomeWidth, r.Outcome), r.Detail
 	if r.Fix != "" {
@@ -63,8 +63,8 @@ func printResult(out io.Writer, r doctor.Result) {
 	}
 	if columns, _, err := term.GetSize(int(os.Stdout.Fd())); err == nil {
 		text = ansi.Wordwrap(text, max(columns-outcomeWidth-nameWidth, 30), "")
-		colours := map[doctor.Outcome]ansi.BasicColor{
-			doctor.Passed: lipgloss.Green, doctor.Warning: lipgloss.Yellow, doctor.Failed: lipgloss.Red,
+		colours := map[backend.Outcome]ansi.BasicColor{
+			backend.Passed: lipgloss.Green, backend.Warning: lipgloss.Yellow, backend.Failed: lipgloss.Red,
 		}
 		if colour, has := colours[r.Outcome]; has && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" {
 			outcome = lipgloss.NewStyle().Foreground(colour).Render(outcome)

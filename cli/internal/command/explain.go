@@ -12,7 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/bellows-vm/bellows/cli/internal/phrase"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -27,7 +28,7 @@ type explanation struct {
 	Sleep       *v1.SleepStatus `json:"sleep,omitempty"`
 }
 
-func explainCommand(b Backend) *cobra.Command {
+func explainCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "explain NAME", Short: "Say why a VM has its size, and show its latest decisions", Args: oneName,
 		Example: "  bellows explain db\n  bellows explain db -o json",
@@ -119,12 +120,12 @@ func explain(out io.Writer, vm *v1.VirtualMachine, e *runnerapi.Explanation) err
 	}
 	for _, d := range e.Decisions {
 		fmt.Fprintf(out, "\n%s ago: %s (%s)\n  %s\n  %s\n",
-			duration.HumanDuration(e.Time.Sub(d.Decided)), phrase.SizeChange(d.From, d.To), d.Reason, d.Message, stages(d, e))
+			duration.HumanDuration(e.Time.Sub(d.Decided)), format.SizeChange(d.From, d.To), d.Reason, d.Message, stages(d, e))
 	}
 	return nil
 }
 
-func inWords(s v1.Size) string { return fmt.Sprintf("%s and %s", phrase.CPUs(s.CPUs), s.Bytes()) }
+func inWords(s v1.Size) string { return fmt.Sprintf("%s and %s", format.CPUs(s.CPUs), s.Bytes()) }
 
 // askedFor says where the size of a VM that does not scale itself comes from.
 func askedFor(vm *v1.VirtualMachine) string {

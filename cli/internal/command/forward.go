@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/bellows-vm/bellows/cli/internal/listing"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/session"
 	"github.com/bellows-vm/bellows/internal/sockets"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -41,7 +41,7 @@ func parseForwarding(text string) (forwarding, error) {
 	return forwarding{uint16(local), uint16(guest)}, nil
 }
 
-func portForwardCommand(b Backend) *cobra.Command {
+func portForwardCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "port-forward NAME [LOCAL:]GUEST...", Short: "Reach TCP ports of a VM from this machine, declared or not",
 		Long: `Reach TCP ports of a VM from this machine, declared or not.
@@ -88,7 +88,7 @@ ones follow the VM.`,
 			fmt.Fprintf(cmd.OutOrStdout(), "Forwarding from %s -> %d\n", listener.Addr(), f.guest)
 			go limit.Serve(listener, func(conn net.Conn) {
 				err := forward(ctx, b, vm, f.guest, conn)
-				if errors.Is(err, listing.ErrReplaced) {
+				if errors.Is(err, backend.ErrReplaced) {
 					fail(err)
 				} else if err != nil && ctx.Err() == nil {
 					warn(cmd, fmt.Sprintf("a connection to port %d: %v", f.guest, err))
@@ -101,11 +101,11 @@ ones follow the VM.`,
 	return cmd
 }
 
-func forward(ctx context.Context, b Backend, first *v1.VirtualMachine, port uint16, conn net.Conn) error {
+func forward(ctx context.Context, b backend.Backend, first *v1.VirtualMachine, port uint16, conn net.Conn) error {
 	address := netip.AddrPortFrom(addressFor(conn), port)
 	vm, err := b.Get(ctx, first.Name)
 	if err == nil {
-		err = listing.CheckSame(first.UID, vm)
+		err = backend.CheckSame(first.UID, vm)
 	}
 	if err == nil && !vm.Status.Phase.Live() {
 		err = notRunning(vm)

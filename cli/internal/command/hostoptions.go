@@ -8,13 +8,13 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 // hostOptions are --publish and --outbound, which a VM keeps in annotations.
 type hostOptions struct {
-	publish  []vmdir.Publication
+	publish  []store.Publication
 	outbound bool
 }
 
@@ -22,31 +22,31 @@ func hostOptionsOf(vm *v1.VirtualMachine) (o hostOptions, err error) {
 	invalid := func(key string, why any) error {
 		return fmt.Errorf("metadata.annotations[%s]: Invalid value: %q: %v", key, vm.Annotations[key], why)
 	}
-	for _, text := range strings.Fields(strings.ReplaceAll(vm.Annotations[vmdir.PublishAnnotation], ",", " ")) {
+	for _, text := range strings.Fields(strings.ReplaceAll(vm.Annotations[store.PublishAnnotation], ",", " ")) {
 		p, err := parsePublication(text)
 		if err != nil {
-			return o, invalid(vmdir.PublishAnnotation, err)
+			return o, invalid(store.PublishAnnotation, err)
 		}
 		o.publish = append(o.publish, p)
 	}
-	outbound := cmp.Or(vm.Annotations[vmdir.OutboundAnnotation], "false")
+	outbound := cmp.Or(vm.Annotations[store.OutboundAnnotation], "false")
 	if outbound != "true" && outbound != "false" {
-		return o, invalid(vmdir.OutboundAnnotation, `use "true" or "false"`)
+		return o, invalid(store.OutboundAnnotation, `use "true" or "false"`)
 	}
 	o.outbound = outbound == "true"
 	return o, nil
 }
 
 // addHostOptions gives a record the options of its VM, and over them those of flags.
-func addHostOptions(r *vmdir.Record, flags hostOptions) error {
+func addHostOptions(r *store.Record, flags hostOptions) error {
 	own, err := hostOptionsOf(r.VM)
 	if err != nil {
 		return err
 	}
-	replaced := func(p vmdir.Publication) bool { return slices.ContainsFunc(flags.publish, p.SameGuestPort) }
+	replaced := func(p store.Publication) bool { return slices.ContainsFunc(flags.publish, p.SameGuestPort) }
 	asked := append(slices.DeleteFunc(own.publish, replaced), flags.publish...)
 	if len(asked) > 0 {
-		metav1.SetMetaDataAnnotation(&r.VM.ObjectMeta, vmdir.PublishAnnotation, vmdir.FormatPublications(asked))
+		metav1.SetMetaDataAnnotation(&r.VM.ObjectMeta, store.PublishAnnotation, store.FormatPublications(asked))
 	}
 	r.Publish, r.Outbound = publications(&r.VM.Spec.Guest, asked), own.outbound || flags.outbound
 	r.Annotate(r.VM)

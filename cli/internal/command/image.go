@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	"github.com/bellows-vm/bellows/cli/internal/local"
-	"github.com/bellows-vm/bellows/cli/internal/phrase"
 )
 
 func imageCommand(host *local.Host) *cobra.Command {
@@ -47,7 +47,7 @@ func imageLsCommand(host *local.Host) *cobra.Command {
 				kind = "built"
 			}
 			fmt.Fprintf(table, "%s\t%s\t%.12s\t%s\t%s\t%s\n",
-				i.Name, kind, strings.TrimPrefix(i.Digest, "sha256:"), phrase.Roughly(i.Size),
+				i.Name, kind, strings.TrimPrefix(i.Digest, "sha256:"), format.Roughly(i.Size),
 				duration.HumanDuration(max(time.Since(i.Stored), 0)), cmp.Or(strings.Join(i.VMs, ","), "-"))
 		}
 		return errors.Join(err, table.Flush())

@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
 
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	"github.com/bellows-vm/bellows/cli/internal/local"
-	"github.com/bellows-vm/bellows/cli/internal/phrase"
-	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
@@ -41,9 +41,9 @@ func startCommand(host *local.Host) *cobra.Command {
 	publish := cmd.Flags().StringArrayP("publish", "p", nil, publishHelp)
 	return forEach(cmd, func(name string) error {
 		host := host.Only(name)
-		var change, undo func(*vmdir.Record) error
+		var change, undo func(*store.Record) error
 		if *diskSize != "" || len(*publish) > 0 {
-			change = func(r *vmdir.Record) error {
+			change = func(r *store.Record) error {
 				undo = undoAmend(*r)
 				return amend(r, *diskSize, *publish)
 			}
@@ -62,16 +62,16 @@ func startCommand(host *local.Host) *cobra.Command {
 }
 
 // undoAmend returns what puts a record's disk size and ports back. A disk that has grown meanwhile is used as it is.
-func undoAmend(before vmdir.Record) func(*vmdir.Record) error {
+func undoAmend(before store.Record) func(*store.Record) error {
 	vm, publish := before.VM.DeepCopy(), slices.Clone(before.Publish)
-	return func(r *vmdir.Record) error {
+	return func(r *store.Record) error {
 		r.VM.Spec.Guest, r.VM.Annotations, r.Publish = vm.Spec.Guest, vm.Annotations, publish
 		return nil
 	}
 }
 
 // amend grows a stopped VM's disk, and publishes ports in place of how they were before.
-func amend(r *vmdir.Record, diskSize string, publish []string) error {
+func amend(r *store.Record, diskSize string, publish []string) error {
 	g := &r.VM.Spec.Guest
 	if diskSize != "" {
 		size, err := parseDiskSize(diskSize)
@@ -113,7 +113,7 @@ func stopCommand(host *local.Host) *cobra.Command {
 		how := "the VM was stopped"
 		// A run that is still waiting for the VM, or that has --rm, removes it.
 		if vm, err := host.Get(cmd.Context(), name); err == nil {
-			how = phrase.Availability(vm)
+			how = format.Availability(vm)
 		}
 		fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", name, how)
 		return nil
@@ -125,7 +125,7 @@ func shutDown(cmd *cobra.Command, host local.Host, name string) error {
 	vm, err := host.Get(cmd.Context(), name)
 	if err == nil && vm.Status.Reason() == runnerapi.ReasonStorageFull {
 		return fmt.Errorf("VM %q cannot shut down, as %s: make room, or cut its power with --force",
-			name, phrase.Availability(vm))
+			name, format.Availability(vm))
 	}
 	ctx, cancel := context.WithCancel(cmd.Context())
 	defer cancel()

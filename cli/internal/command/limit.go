@@ -12,14 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/bellows-vm/bellows/cli/internal/change"
-	"github.com/bellows-vm/bellows/cli/internal/listing"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 // limitFlags registers the flags that limit and run share. They fill in a change.
-func limitFlags(cmd *cobra.Command, how *change.IOLimits) {
+func limitFlags(cmd *cobra.Command, how *backend.IOLimitsChange) {
 	flags := cmd.Flags()
 	flags.Func("disk-iops", "the most reads and writes a second on all disks: a `number`, or 0 for no limit",
 		func(text string) error {
@@ -42,16 +41,16 @@ func limitFlags(cmd *cobra.Command, how *change.IOLimits) {
 	bandwidth("egress-bandwidth", "that the guest sends", &how.EgressBandwidth)
 }
 
-func limitCommand(b Backend) *cobra.Command {
+func limitCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "limit NAME", Short: "Limit a VM's use of disks and network", Args: oneName,
 		Example: "  bellows limit db --disk-iops 3000 --disk-bandwidth 125Mi\n  bellows limit db --egress-bandwidth 0",
 	}
-	var how change.IOLimits
+	var how backend.IOLimitsChange
 	limitFlags(cmd, &how)
 	wait := cmd.Flags().Bool("wait", true, "wait until the limits are in force")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if how == (change.IOLimits{}) {
+		if how == (backend.IOLimitsChange{}) {
 			return usageError("give --disk-iops, --disk-bandwidth, --ingress-bandwidth or --egress-bandwidth")
 		}
 		ctx := cmd.Context()
@@ -59,7 +58,7 @@ func limitCommand(b Backend) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		vm, err := b.Limit(ctx, before.Name, how)
+		vm, err := b.Apply(ctx, before.Name, how)
 		if err == nil && *wait {
 			err = awaitLimits(ctx, b, vm, before.Spec.IOLimits)
 		}
@@ -74,14 +73,14 @@ func limitCommand(b Backend) *cobra.Command {
 
 // awaitLimits waits until a VM has the limits that it has in asked, or does not run and so will
 // have them when it does. If they cannot be enforced, it puts the earlier ones back.
-func awaitLimits(ctx context.Context, b Backend, asked *v1.VirtualMachine, earlier *v1.IOLimits) error {
+func awaitLimits(ctx context.Context, b backend.Backend, asked *v1.VirtualMachine, earlier *v1.IOLimits) error {
 	if !asked.Status.Phase.Live() {
 		return nil
 	}
 	want := translate.RunnerLimits(asked.Spec.IOLimits)
 	for vm, err := range b.Watch(ctx, asked.Name) {
 		if err == nil {
-			err = listing.CheckSame(asked.UID, vm)
+			err = backend.CheckSame(asked.UID, vm)
 		}
 		if err != nil {
 			return err
@@ -93,7 +92,7 @@ func awaitLimits(ctx context.Context, b Backend, asked *v1.VirtualMachine, earli
 		case !vm.Status.Phase.Live(), translate.RunnerLimits(vm.Status.IOLimits) == want:
 			return nil
 		case failure != nil && failure.ObservedGeneration >= asked.Generation:
-			_, err := b.Limit(ctx, vm.Name, change.IOLimitsTo(earlier))
+			_, err := b.Apply(ctx, vm.Name, backend.IOLimitsTo(earlier))
 			if err != nil {
 				return fmt.Errorf("the limits of VM %q are not enforced (%s), and cannot be taken back: %w",
 					vm.Name, failure.Message, err)

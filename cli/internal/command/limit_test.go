@@ -8,13 +8,13 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/bellows-vm/bellows/cli/internal/change"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 // unenforcing has one VM, whose host cannot set any new limit.
 type unenforcing struct {
-	Backend
+	backend.Backend
 	vm *v1.VirtualMachine
 }
 
@@ -22,7 +22,7 @@ func (b unenforcing) Get(context.Context, string) (*v1.VirtualMachine, error) {
 	return b.vm.DeepCopy(), nil
 }
 
-func (b unenforcing) Limit(_ context.Context, _ string, how change.IOLimits) (*v1.VirtualMachine, error) {
+func (b unenforcing) Apply(_ context.Context, _ string, how backend.Change) (*v1.VirtualMachine, error) {
 	b.vm.Generation++
 	err := how.Apply(b.vm)
 	return b.vm.DeepCopy(), err

@@ -6,12 +6,12 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/bellows-vm/bellows/cli/internal/listing"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 // selectorValue is that of --selector.
-type selectorValue struct{ *listing.Filter }
+type selectorValue struct{ *backend.Filter }
 
 func (v selectorValue) String() string { return v.Selector().String() }
 func (selectorValue) Type() string     { return "labels" }
@@ -21,8 +21,8 @@ func (v selectorValue) Set(text string) (err error) {
 	return err
 }
 
-func filterFlags(cmd *cobra.Command, b Backend) *listing.Filter {
-	f := &listing.Filter{}
+func filterFlags(cmd *cobra.Command, b backend.Backend) *backend.Filter {
+	f := &backend.Filter{}
 	cmd.Flags().VarP(selectorValue{f}, "selector", "l", "only the VMs with these labels, such as tier=db,env!=test")
 	if inCluster(b) {
 		cmd.Flags().BoolVarP(&f.AllNamespaces, "all-namespaces", "A", false, "the VMs of every namespace")
@@ -30,7 +30,7 @@ func filterFlags(cmd *cobra.Command, b Backend) *listing.Filter {
 	return f
 }
 
-func lsCommand(b Backend) *cobra.Command {
+func lsCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "ls", Aliases: []string{"list", "ps"}, Short: "List the VMs", Args: cobra.NoArgs,
 		Example: "  bellows ls -o wide\n  bellows ls -l tier=db --watch",
@@ -40,7 +40,7 @@ func lsCommand(b Backend) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		table := &vmTable{out: cmd.OutOrStdout(), format: *output, namespaces: filter.AllNamespaces, cluster: inCluster(b)}
 		if *watch {
-			for changes, err := range b.Follow(cmd.Context(), *filter) {
+			for changes, err := range b.WatchList(cmd.Context(), *filter) {
 				if err == nil {
 					err = table.print(changes...)
 				}
@@ -60,7 +60,7 @@ func lsCommand(b Backend) *cobra.Command {
 			}
 			return errors.Join(err, output.print(cmd.OutOrStdout(), list))
 		}
-		return errors.Join(err, table.print(listing.Known{}.Replace(vms)...))
+		return errors.Join(err, table.print(backend.Cache{}.Replace(vms)...))
 	}
 	return cmd
 }

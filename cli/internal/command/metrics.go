@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/bellows-vm/bellows/cli/internal/listing"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/local"
 	"github.com/bellows-vm/bellows/internal/metric"
 )
@@ -51,7 +51,7 @@ With --listen, /targets lists the VMs for Prometheus's http_sd_configs.`,
 	return cmd
 }
 
-func scrape(ctx context.Context, b Backend, name string, out io.Writer) error {
+func scrape(ctx context.Context, b backend.Backend, name string, out io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
 	defer cancel()
 	vm, err := liveVM(ctx, b, name)
@@ -75,14 +75,14 @@ func scrape(ctx context.Context, b Backend, name string, out io.Writer) error {
 }
 
 // exporter makes each VM a target of its own, with the labels that it would have in a cluster.
-func exporter(b Backend) http.Handler {
+func exporter(b backend.Backend) http.Handler {
 	type target struct {
 		Targets []string          `json:"targets"`
 		Labels  map[string]string `json:"labels"`
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /targets", func(w http.ResponseWriter, r *http.Request) {
-		vms, err := b.List(r.Context(), listing.Filter{})
+		vms, err := b.List(r.Context(), backend.Filter{})
 		if err != nil && len(vms) == 0 {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 			return

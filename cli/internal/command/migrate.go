@@ -16,12 +16,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 
-	"github.com/bellows-vm/bellows/cli/internal/listing"
-	"github.com/bellows-vm/bellows/cli/internal/phrase"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-func migrateCommand(b Backend) *cobra.Command {
+func migrateCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "migrate NAME", Short: "Move a running VM to a new runner, with its connections open", Args: oneName,
 		Long: "Move a running VM to a new runner, with its connections open.\nCtrl-C cancels the move, " +
@@ -78,7 +78,7 @@ func onNode(name string) *corev1.NodeAffinity {
 }
 
 func followMigration(
-	cmd *cobra.Command, b Backend, request *v1.VirtualMachineMigration,
+	cmd *cobra.Command, b backend.Backend, request *v1.VirtualMachineMigration,
 ) (*v1.VirtualMachineMigration, error) {
 	bar := progressbar.NewOptions(100, progressbar.OptionSetWriter(cmd.ErrOrStderr()), progressbar.OptionSetWidth(30),
 		progressbar.OptionSetPredictTime(false), progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))))
@@ -87,7 +87,7 @@ func followMigration(
 		if err != nil || m.Status.Phase.Ended() {
 			return m, err
 		}
-		what, percent := phrase.Copying(m.Status.Info.RAM, m.Status.Info.Disk)
+		what, percent := format.Copying(m.Status.Info.RAM, m.Status.Info.Disk)
 		bar.Describe(cmp.Or(what, outcome(m)))
 		_ = bar.Set(percent)
 	}
@@ -95,10 +95,10 @@ func followMigration(
 }
 
 // awaitCancellation says where an interrupted migration has left the VM.
-func awaitCancellation(cmd *cobra.Command, b Backend, before *v1.VirtualMachine) error {
+func awaitCancellation(cmd *cobra.Command, b backend.Backend, before *v1.VirtualMachine) error {
 	for vm, err := range b.Watch(context.WithoutCancel(cmd.Context()), before.Name) {
 		if err == nil {
-			err = listing.CheckSame(before.UID, vm)
+			err = backend.CheckSame(before.UID, vm)
 		}
 		switch {
 		case err != nil:
@@ -122,7 +122,7 @@ func outcome(m *v1.VirtualMachineMigration) string {
 	return "starting"
 }
 
-func reportMigration(out io.Writer, m *v1.VirtualMachineMigration, output format) error {
+func reportMigration(out io.Writer, m *v1.VirtualMachineMigration, output outputFormat) error {
 	if output != "" {
 		if err := output.print(out, m); err != nil {
 			return err

@@ -11,18 +11,18 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// format is the value of --output.
-type format string
+// outputFormat is the value of --output.
+type outputFormat string
 
 const (
-	asJSON format = "json"
-	asYAML format = "yaml"
-	asWide format = "wide"
-	asName format = "name"
+	asJSON outputFormat = "json"
+	asYAML outputFormat = "yaml"
+	asWide outputFormat = "wide"
+	asName outputFormat = "name"
 )
 
 type formatValue struct {
-	*format
+	format  *outputFormat
 	allowed []string
 }
 
@@ -33,7 +33,7 @@ func (v formatValue) Set(value string) error {
 	if !slices.Contains(v.allowed, value) {
 		return fmt.Errorf("use %s", v.choices())
 	}
-	*v.format = format(value)
+	*v.format = outputFormat(value)
 	return nil
 }
 
@@ -43,8 +43,8 @@ func (v formatValue) choices() string {
 }
 
 // outputFlag allows json and yaml, and any more.
-func outputFlag(cmd *cobra.Command, more ...format) *format {
-	v := formatValue{format: new(format)}
+func outputFlag(cmd *cobra.Command, more ...outputFormat) *outputFormat {
+	v := formatValue{format: new(outputFormat)}
 	for _, f := range append(more, asJSON, asYAML) {
 		v.allowed = append(v.allowed, string(f))
 	}
@@ -54,9 +54,9 @@ func outputFlag(cmd *cobra.Command, more ...format) *format {
 }
 
 // whole reports whether the format has all of an object.
-func (f format) whole() bool { return f == asJSON || f == asYAML }
+func (f outputFormat) whole() bool { return f == asJSON || f == asYAML }
 
-func (f format) print(out io.Writer, object any) error {
+func (f outputFormat) print(out io.Writer, object any) error {
 	if f == asJSON {
 		encoder := json.NewEncoder(out)
 		encoder.SetIndent("", "  ")

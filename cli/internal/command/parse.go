@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -112,18 +112,18 @@ func parseRestart(text string) (v1.RestartPolicy, error) {
 
 var publicationForm = regexp.MustCompile(`^(?:(?:127\.0\.0\.1:)?([0-9]+):)?([0-9]+)(?i:/(tcp|udp))?$`)
 
-func parsePublication(text string) (vmdir.Publication, error) {
+func parsePublication(text string) (store.Publication, error) {
 	m := publicationForm.FindStringSubmatch(text)
 	if m == nil {
-		return vmdir.Publication{},
+		return store.Publication{},
 			errors.New("expected [HOST:]GUEST[/udp], such as 5432 or 15432:5432; the address is always 127.0.0.1")
 	}
 	host, err1 := strconv.ParseUint(cmp.Or(m[1], m[2]), 10, 16)
 	guest, err2 := strconv.ParseUint(m[2], 10, 16)
 	if err1 != nil || err2 != nil || guest == 0 {
-		return vmdir.Publication{}, errors.New("a port is a number from 1 to 65535")
+		return store.Publication{}, errors.New("a port is a number from 1 to 65535")
 	}
-	return vmdir.Publication{Host: uint16(host), Guest: uint16(guest), UDP: strings.EqualFold(m[3], "udp")}, nil
+	return store.Publication{Host: uint16(host), Guest: uint16(guest), UDP: strings.EqualFold(m[3], "udp")}, nil
 }
 
 var (
@@ -140,7 +140,7 @@ func nameFor(image string) string {
 	return cmp.Or(strings.Trim(name[:min(len(name), 40)], "-"), "vm")
 }
 
-func parsePublications(texts []string) (all []vmdir.Publication, err error) {
+func parsePublications(texts []string) (all []store.Publication, err error) {
 	for _, text := range texts {
 		p, err := parsePublication(text)
 		if err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/internal/version"
 )
 
@@ -36,7 +37,7 @@ func usageError(format string, args ...any) error {
 // Program is bellows or kubectl bellows.
 type Program struct {
 	Root    *cobra.Command
-	backend Backend
+	backend backend.Backend
 	// connect sets the backend up, once the flags are read.
 	connect func() error
 }

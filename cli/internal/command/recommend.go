@@ -10,8 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/bellows-vm/bellows/cli/internal/change"
-	"github.com/bellows-vm/bellows/cli/internal/listing"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -101,7 +100,7 @@ func gatherAdvice(ctx context.Context, b ClusterBackend, names []string) (all []
 	return all, lacking, err
 }
 
-func namedOrSelected(ctx context.Context, b Backend, names []string) (vms []*v1.VirtualMachine, err error) {
+func namedOrSelected(ctx context.Context, b backend.Backend, names []string) (vms []*v1.VirtualMachine, err error) {
 	for _, name := range names {
 		vm, err := b.Get(ctx, name)
 		if err != nil {
@@ -112,7 +111,7 @@ func namedOrSelected(ctx context.Context, b Backend, names []string) (vms []*v1.
 	if len(names) > 0 {
 		return vms, nil
 	}
-	listed, err := b.List(ctx, listing.Filter{})
+	listed, err := b.List(ctx, backend.Filter{})
 	for i := range listed {
 		if listed[i].Status.Policy != nil {
 			vms = append(vms, &listed[i])
@@ -175,9 +174,9 @@ func (p presentSizes) text(part func(v1.Size) string) string {
 
 func (s saving) String() string { return fmt.Sprintf("%s CPU, %s", s.CPU, s.Memory) }
 
-func printPatches(out io.Writer, f format, all []advice) error {
+func printPatches(out io.Writer, f outputFormat, all []advice) error {
 	for i, a := range all {
-		patch, err := change.Recommended(a.vm, a.Recommended)
+		patch, err := backend.RecommendedPatch(a.vm, a.Recommended)
 		if err != nil {
 			return fmt.Errorf("VM %q: %w", a.Name, err)
 		}

@@ -14,11 +14,11 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
 
-	"github.com/bellows-vm/bellows/cli/internal/listing"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	"github.com/bellows-vm/bellows/cli/internal/local"
-	"github.com/bellows-vm/bellows/cli/internal/phrase"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
-	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	"github.com/bellows-vm/bellows/internal/manifest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -71,7 +71,7 @@ and the next VM of the same name has it.`,
 }
 
 // runDetached starts all the VMs, or leaves none.
-func runDetached(cmd *cobra.Command, host *local.Host, records []vmdir.Record, sources *manifest.File) error {
+func runDetached(cmd *cobra.Command, host *local.Host, records []store.Record, sources *manifest.File) error {
 	var started []local.Created
 	for _, record := range records {
 		created, vm, err := create(cmd, host, record, sources, true)
@@ -102,14 +102,14 @@ func takeBack(cmd *cobra.Command, c local.Created) {
 
 // create returns a VM whose workload has started, or leaves none.
 func create(
-	cmd *cobra.Command, host *local.Host, record vmdir.Record, sources *manifest.File, detach bool,
+	cmd *cobra.Command, host *local.Host, record store.Record, sources *manifest.File, detach bool,
 ) (local.Created, *v1.VirtualMachine, error) {
 	created, err := host.Create(cmd.Context(), record, sources, cmd.ErrOrStderr())
 	if err != nil {
 		return created, nil, err
 	}
 	vm, err := awaitStart(cmd, created.Host, created.Name, detach)
-	if err != nil && !errors.Is(err, listing.ErrReplaced) {
+	if err != nil && !errors.Is(err, backend.ErrReplaced) {
 		left := created.Discard(context.WithoutCancel(cmd.Context()))
 		if left != nil {
 			warn(cmd, left.Error())
@@ -137,7 +137,7 @@ func awaitStart(cmd *cobra.Command, host local.Host, name string, detached bool)
 		}
 		if vm.Status.Phase.Ended() {
 			return nil, exitError{max(exitCode(vm), exitFailure),
-				fmt.Sprintf("VM %q did not start: %s", name, phrase.Availability(vm))}
+				fmt.Sprintf("VM %q did not start: %s", name, format.Availability(vm))}
 		}
 	}
 	return nil, errors.New("the VM has gone")
@@ -149,7 +149,7 @@ func announce(out io.Writer, cmd *cobra.Command, vm *v1.VirtualMachine) {
 		return
 	}
 	warnOfConditions(cmd, vm)
-	line := fmt.Sprintf("%s: running with %s and %s", vm.Name, phrase.CPUs(vm.Status.CPUs), vm.Status.MemorySize)
+	line := fmt.Sprintf("%s: running with %s and %s", vm.Name, format.CPUs(vm.Status.CPUs), vm.Status.MemorySize)
 	if vm.Status.Asleep() {
 		line = vm.Name + ": asleep until a client connects"
 	}
@@ -175,7 +175,7 @@ func foreground(cmd *cobra.Command, host local.Host, name string, remove bool) e
 	// Losing the reader, as to a pipe into head, is a reason to stop the VM and not to vanish.
 	signal.Ignore(syscall.SIGPIPE)
 	unprinted := host.Logs(ctx, name, cmd.OutOrStdout(), true)
-	if unprinted != nil && !errors.Is(unprinted, vmdir.ErrLogGap) {
+	if unprinted != nil && !errors.Is(unprinted, store.ErrLogGap) {
 		_ = host.Stop(ctx, name, false)
 	}
 	vm, err := host.Get(ctx, name)
@@ -195,7 +195,7 @@ func foreground(cmd *cobra.Command, host local.Host, name string, remove bool) e
 	case reason == runnerapi.ReasonWorkloadFailed || vm.Status.Phase == v1.Succeeded:
 		return exitError{code: exitCode(vm)}
 	default:
-		return exitError{max(exitCode(vm), exitFailure), fmt.Sprintf("VM %q failed: %s", name, phrase.Availability(vm))}
+		return exitError{max(exitCode(vm), exitFailure), fmt.Sprintf("VM %q failed: %s", name, format.Availability(vm))}
 	}
 }
 

@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/bellows-vm/bellows/cli/internal/change"
-	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/internal/manifest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -28,7 +28,7 @@ type runOptions struct {
 	env, publish, volumes, labels               []string
 	sleepAfter                                  time.Duration
 	outbound, autoscale                         bool
-	limits                                      change.IOLimits
+	limits                                      backend.IOLimitsChange
 	// sources has what the manifest, if there is one, holds for the VMs' disks.
 	sources manifest.File
 }
@@ -60,7 +60,7 @@ const publishHelp = "publish a port on 127.0.0.1: [HOST:]GUEST[/udp]; HOST 0 is 
 var specFlags = []string{"cpus", "memory", "disk-size", "restart", "entrypoint", "env", "volume"}
 
 // records returns the VMs to make, valid and with their defaults.
-func (o *runOptions) records(cmd *cobra.Command, args []string) ([]vmdir.Record, error) {
+func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record, error) {
 	asked, err := parsePublications(o.publish)
 	if err != nil {
 		return nil, err
@@ -76,7 +76,7 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]vmdir.Record,
 	if len(vms) > 1 && (o.name != "" || len(asked) > 0) {
 		return nil, usageError("--name and --publish need a manifest with one VM, and this has %d", len(vms))
 	}
-	var records []vmdir.Record
+	var records []store.Record
 	for _, vm := range vms {
 		vm.Name = cmp.Or(o.name, vm.Name)
 		if vm.Name == "" {
@@ -86,7 +86,7 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]vmdir.Record,
 		if err != nil {
 			return nil, err
 		}
-		record := vmdir.Record{VM: vm}
+		record := store.Record{VM: vm}
 		err = addHostOptions(&record, hostOptions{asked, o.outbound})
 		if err != nil {
 			return nil, listProblems(fmt.Sprintf("VM %q cannot be run", vm.Name), err)
@@ -94,7 +94,7 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]vmdir.Record,
 		forgetPastRequest(vm, vm)
 		_ = o.limits.Apply(vm) // Validation follows.
 		if o.sleepAfter != 0 {
-			_ = change.Sleep{AfterIdle: &metav1.Duration{Duration: o.sleepAfter}}.Apply(vm) // Validation follows.
+			_ = backend.SleepChange{AfterIdle: &metav1.Duration{Duration: o.sleepAfter}}.Apply(vm) // Validation follows.
 		}
 		vm.Default()
 		if o.autoscale {
@@ -234,10 +234,10 @@ func (o *runOptions) fromFlags(_ *cobra.Command, args []string) ([]*v1.VirtualMa
 
 // publications returns what was asked for, and every other port of the guest under its own
 // number. It declares the ports that were asked for.
-func publications(g *v1.Guest, asked []vmdir.Publication) []vmdir.Publication {
+func publications(g *v1.Guest, asked []store.Publication) []store.Publication {
 	all := slices.Clone(asked)
 	for _, port := range g.Ports {
-		p := vmdir.Publication{Host: uint16(port.Port), Guest: uint16(port.Port), UDP: port.Protocol == corev1.ProtocolUDP}
+		p := store.Publication{Host: uint16(port.Port), Guest: uint16(port.Port), UDP: port.Protocol == corev1.ProtocolUDP}
 		if !slices.ContainsFunc(all, p.SameGuestPort) {
 			all = append(all, p)
 		}

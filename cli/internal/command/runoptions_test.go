@@ -9,13 +9,13 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/cobra"
 
-	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
 // plan returns what bellows run would make of its arguments and its standard input.
-func plan(t *testing.T, args, stdin string) (records []vmdir.Record, warnings string, err error) {
+func plan(t *testing.T, args, stdin string) (records []store.Record, warnings string, err error) {
 	t.Helper()
 	var o runOptions
 	var stderr strings.Builder

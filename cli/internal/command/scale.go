@@ -12,13 +12,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 
-	"github.com/bellows-vm/bellows/cli/internal/listing"
-	"github.com/bellows-vm/bellows/cli/internal/phrase"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-func scaleCommand(b Backend) *cobra.Command {
+func scaleCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "scale NAME", Short: "Resize a VM while it runs, and wait until the guest confirms", Args: oneName,
 		Example: "  bellows scale db --cpus 1.5 --memory 2Gi",
@@ -51,7 +51,7 @@ func scaleCommand(b Backend) *cobra.Command {
 			}
 		}
 		before := vm
-		vm, err = b.Scale(ctx, vm.Name, cpus, slots)
+		vm, err = b.Apply(ctx, vm.Name, backend.SizeChange{CPUs: cpus, MemorySlots: slots})
 		if err != nil {
 			return err
 		}
@@ -69,12 +69,12 @@ func scaleCommand(b Backend) *cobra.Command {
 		}
 		if g := &vm.Spec.Guest; !waits || vm.Status.Asleep() {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: asked for %s and %s\n",
-				vm.Name, phrase.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+				vm.Name, format.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
 			return nil
 		}
 		warnOfConditions(cmd, vm)
 		fmt.Fprintf(cmd.OutOrStdout(), "%s: the guest has %s and %s (%s)\n",
-			vm.Name, phrase.CPUs(vm.Status.CPUs), vm.Status.MemorySize, time.Since(began).Round(time.Millisecond))
+			vm.Name, format.CPUs(vm.Status.CPUs), vm.Status.MemorySize, time.Since(began).Round(time.Millisecond))
 		return nil
 	}
 	return cmd
@@ -83,13 +83,14 @@ func scaleCommand(b Backend) *cobra.Command {
 var errNotResized = errors.New("was not resized")
 
 // scaleBack undoes a resize that fell short, and says how that went.
-func scaleBack(cmd *cobra.Command, b Backend, before *v1.VirtualMachine) string {
+func scaleBack(cmd *cobra.Command, b backend.Backend, before *v1.VirtualMachine) string {
 	g := &before.Spec.Guest
-	vm, err := b.Scale(cmd.Context(), before.Name, g.CPUs.Use, g.MemorySlots.Use)
+	previous := backend.SizeChange{CPUs: g.CPUs.Use, MemorySlots: g.MemorySlots.Use}
+	vm, err := b.Apply(cmd.Context(), before.Name, previous)
 	if err == nil {
 		_, err = awaitSize(cmd, b, vm, true, true)
 	}
-	size := fmt.Sprintf("%s and %s", phrase.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+	size := fmt.Sprintf("%s and %s", format.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
 	if err != nil {
 		return fmt.Sprintf("nor is it back at %s: %v", size, err)
 	}
@@ -134,7 +135,7 @@ const roomPatience = 30 * time.Second
 
 // awaitSize waits until a VM has acted on the spec that it has in asked, or sleeps. It fails
 // only for a resource that the user named.
-func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, memory bool) (*v1.VirtualMachine, error) {
+func awaitSize(cmd *cobra.Command, b backend.Backend, asked *v1.VirtualMachine, cpus, memory bool) (*v1.VirtualMachine, error) {
 	want := &asked.Spec.Guest
 	sayWhy := sync.OnceFunc(func() { fmt.Fprintf(cmd.ErrOrStderr(), "%s: waiting for a migration to end\n", asked.Name) })
 	ctx, giveUp := context.WithCancelCause(cmd.Context())
@@ -148,7 +149,7 @@ func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, me
 	for vm, err := range b.Watch(ctx, asked.Name) {
 		stopTimer()
 		if err == nil {
-			err = listing.CheckSame(asked.UID, vm)
+			err = backend.CheckSame(asked.UID, vm)
 		}
 		if err != nil {
 			return nil, cmp.Or(context.Cause(ctx), err)
@@ -160,7 +161,7 @@ func awaitSize(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine, cpus, me
 			return nil, notRunning(vm)
 		case g.CPUs.Use != want.CPUs.Use || g.MemorySlots.Use != want.MemorySlots.Use:
 			return nil, fmt.Errorf("VM %q has since been asked for %s and %s",
-				vm.Name, phrase.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+				vm.Name, format.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
 		case vm.Status.Asleep():
 			return vm, nil
 		case noRoom != nil && noRoom.ObservedGeneration >= asked.Generation:

@@ -12,36 +12,39 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// drowsy has one VM, which falls asleep before it acts on a new size.
-type drowsy struct {
-	Backend
+// suspendingBackend has one VM, which is suspended before it acts on a new size.
+type suspendingBackend struct {
+	backend.Backend
 	vm *v1.VirtualMachine
 }
 
-func (d drowsy) Get(context.Context, string) (*v1.VirtualMachine, error) { return d.vm.DeepCopy(), nil }
-
-func (d drowsy) Scale(_ context.Context, _ string, _ v1.CPU, slots int32) (*v1.VirtualMachine, error) {
-	d.vm.Generation++
-	d.vm.Spec.Guest.MemorySlots.Use = slots
+func (d suspendingBackend) Get(context.Context, string) (*v1.VirtualMachine, error) {
 	return d.vm.DeepCopy(), nil
 }
 
-func (d drowsy) Watch(context.Context, string) iter.Seq2[*v1.VirtualMachine, error] {
+func (d suspendingBackend) Apply(_ context.Context, _ string, c backend.Change) (*v1.VirtualMachine, error) {
+	d.vm.Generation++
+	err := c.Apply(d.vm)
+	return d.vm.DeepCopy(), err
+}
+
+func (d suspendingBackend) Watch(context.Context, string) iter.Seq2[*v1.VirtualMachine, error] {
 	return func(yield func(*v1.VirtualMachine, error) bool) {
 		d.vm.Status.Phase, d.vm.Status.Sleep = v1.Sleeping, &v1.SleepStatus{Since: new(metav1.Now())}
 		yield(d.vm, nil)
 	}
 }
 
-func TestScaleDoesNotWaitForAVMThatFallsAsleep(t *testing.T) {
+func TestScaleDoesNotWaitForAVMThatIsSuspended(t *testing.T) {
 	vm := &v1.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Name: "db"}, Status: v1.VirtualMachineStatus{Phase: v1.Running}}
 	vm.Spec.Guest.MemorySlots = v1.MemorySlots{Min: 1, Use: 1, Max: 4}
 	vm.Default()
 	var out strings.Builder
-	cmd := scaleCommand(drowsy{vm: vm})
+	cmd := scaleCommand(suspendingBackend{vm: vm})
 	cmd.SetArgs([]string{"db", "--memory", "2Gi"})
 	cmd.SetOut(&out)
 	if err := cmd.ExecuteContext(t.Context()); err != nil || out.String() != "db: asked for 1 CPU and 2Gi\n" {
@@ -49,14 +52,14 @@ func TestScaleDoesNotWaitForAVMThatFallsAsleep(t *testing.T) {
 	}
 }
 
-// crowded has one VM, whose node has room for it to grow only after some time.
-type crowded struct {
-	drowsy
+// fullNodeBackend has one VM, whose node has capacity for it to grow only after some time.
+type fullNodeBackend struct {
+	suspendingBackend
 	reason string
 	lasts  time.Duration
 }
 
-func (c crowded) Watch(ctx context.Context, _ string) iter.Seq2[*v1.VirtualMachine, error] {
+func (c fullNodeBackend) Watch(ctx context.Context, _ string) iter.Seq2[*v1.VirtualMachine, error] {
 	return func(yield func(*v1.VirtualMachine, error) bool) {
 		vm := c.vm.DeepCopy()
 		if vm.Spec.Guest.MemorySlots.Use > 1 {
@@ -78,8 +81,8 @@ func (c crowded) Watch(ctx context.Context, _ string) iter.Seq2[*v1.VirtualMachi
 	}
 }
 
-func TestScaleWaitsAWhileForRoomThatMayCome(t *testing.T) {
-	for b, slots := range map[crowded]int32{
+func TestScaleWaitsForDeferredCapacity(t *testing.T) {
+	for b, slots := range map[fullNodeBackend]int32{
 		{reason: "Deferred", lasts: 20 * time.Second}: 2, {reason: "Deferred", lasts: time.Minute}: 1,
 		{reason: "Infeasible", lasts: time.Second}: 1,
 	} {

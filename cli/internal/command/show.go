@@ -11,13 +11,13 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/bellows-vm/bellows/cli/internal/listing"
-	"github.com/bellows-vm/bellows/cli/internal/phrase"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-func getCommand(b Backend) *cobra.Command {
+func getCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "get NAME", Short: "Show a VM", Args: oneName, Example: "  bellows get db -o yaml\n  bellows get db --watch",
 	}
@@ -29,7 +29,7 @@ func getCommand(b Backend) *cobra.Command {
 		if *watch {
 			for vm, err := range b.Watch(cmd.Context(), args[0]) {
 				if err == nil {
-					err = table.print(listing.Change{VM: vm})
+					err = table.print(backend.Event{VM: vm})
 				}
 				if err != nil {
 					return err
@@ -43,7 +43,7 @@ func getCommand(b Backend) *cobra.Command {
 		case output.whole():
 			return output.print(cmd.OutOrStdout(), vm)
 		case *output == asWide:
-			return table.print(listing.Change{VM: vm})
+			return table.print(backend.Event{VM: vm})
 		default:
 			return describe(cmd.OutOrStdout(), vm, inCluster(b))
 		}
@@ -61,7 +61,7 @@ func describe(out io.Writer, vm *v1.VirtualMachine, inCluster bool) error {
 	g, s := &vm.Spec.Guest, &vm.Status
 	cpus, memory := size(vm)
 	row("Name", vm.Name)
-	row("Status", fmt.Sprintf("%s (%s)", phrase.Summary(vm), phrase.Availability(vm)))
+	row("Status", fmt.Sprintf("%s (%s)", format.Summary(vm), format.Availability(vm)))
 	row("Labels", labels.Set(vm.Labels).String())
 	row("Image", g.RootDisk.Image)
 	if a := vm.AutoscalingSettings(); a != nil {
@@ -75,7 +75,7 @@ func describe(out io.Writer, vm *v1.VirtualMachine, inCluster bool) error {
 			g.Memory(g.MemorySlots.Use), g.Memory(g.MemorySlots.Min), g.Memory(g.MemorySlots.Max), g.Memory(1)))
 	}
 	if a := s.Autoscaling; a != nil && a.LastDecision != nil {
-		row("Last decision", phrase.Decision(a.LastDecision, time.Now()))
+		row("Last decision", format.Decision(a.LastDecision, time.Now()))
 	}
 	row("Sleep", sleep(vm))
 	row("Limits", limitsOf(vm))

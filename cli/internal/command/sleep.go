@@ -13,14 +13,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/bellows-vm/bellows/cli/internal/change"
-	"github.com/bellows-vm/bellows/cli/internal/listing"
-	"github.com/bellows-vm/bellows/cli/internal/phrase"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-func suspendCommand(b Backend) *cobra.Command {
+func suspendCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "suspend NAME", Short: "Put a VM to sleep, until a client connects", Args: oneName,
 		Example: "  bellows suspend db\n  bellows suspend db --after-idle 5m",
@@ -34,7 +33,7 @@ func suspendCommand(b Backend) *cobra.Command {
 		if *afterIdle != 0 && *afterIdle < time.Second {
 			return usageError("--after-idle %s is less than 1s", *afterIdle)
 		}
-		vm, err := b.Sleep(cmd.Context(), args[0], change.Sleep{AfterIdle: &metav1.Duration{Duration: *afterIdle}})
+		vm, err := b.Apply(cmd.Context(), args[0], backend.SleepChange{AfterIdle: &metav1.Duration{Duration: *afterIdle}})
 		if err == nil && *afterIdle == 0 {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: does not sleep by itself\n", vm.Name)
 		} else if err == nil {
@@ -45,7 +44,7 @@ func suspendCommand(b Backend) *cobra.Command {
 	return cmd
 }
 
-func resumeCommand(b Backend) *cobra.Command {
+func resumeCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "resume NAME", Short: "Wake a VM that sleeps", Args: oneName, Example: "  bellows resume db",
 	}
@@ -54,12 +53,12 @@ func resumeCommand(b Backend) *cobra.Command {
 	return cmd
 }
 
-func request(cmd *cobra.Command, b Backend, name string, what v1.SleepRequest, wait bool) error {
+func request(cmd *cobra.Command, b backend.Backend, name string, what v1.SleepRequest, wait bool) error {
 	ctx, began := cmd.Context(), time.Now()
 	if _, err := liveVM(ctx, b, name); err != nil {
 		return err
 	}
-	vm, err := b.Sleep(ctx, name, change.Sleep{Request: what, RequestID: rand.Text()[:8]})
+	vm, err := b.Apply(ctx, name, backend.SleepChange{Request: what, RequestID: rand.Text()[:8]})
 	if err != nil || !wait {
 		return err
 	}
@@ -83,7 +82,7 @@ func request(cmd *cobra.Command, b Backend, name string, what v1.SleepRequest, w
 }
 
 // awaitRequest waits until a VM has acted on the request that it has in asked.
-func awaitRequest(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine) (*v1.VirtualMachine, error) {
+func awaitRequest(cmd *cobra.Command, b backend.Backend, asked *v1.VirtualMachine) (*v1.VirtualMachine, error) {
 	var once sync.Once
 	sayWhy := func(why string) {
 		once.Do(func() { fmt.Fprintf(cmd.ErrOrStderr(), "%s: waiting, as %s\n", asked.Name, why) })
@@ -91,7 +90,7 @@ func awaitRequest(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine) (*v1.
 	token, resuming := asked.Spec.Sleep.Token(), asked.Spec.Sleep.Request == v1.Resume
 	for vm, err := range b.Watch(cmd.Context(), asked.Name) {
 		if err == nil {
-			err = listing.CheckSame(asked.UID, vm)
+			err = backend.CheckSame(asked.UID, vm)
 		}
 		if err != nil {
 			return nil, err
@@ -115,7 +114,7 @@ func awaitRequest(cmd *cobra.Command, b Backend, asked *v1.VirtualMachine) (*v1.
 		case s.Asleep() && noRoom != nil:
 			sayWhy(noRoom.Message)
 		case !meta.IsStatusConditionTrue(s.Conditions, v1.ConditionAvailable):
-			sayWhy(phrase.Availability(vm))
+			sayWhy(format.Availability(vm))
 		}
 	}
 	return nil, errors.New("the VM has gone")
@@ -128,10 +127,10 @@ func sleep(vm *v1.VirtualMachine) string {
 		parts = append(parts, "asleep for "+duration.HumanDuration(time.Since(s.Since.Time)))
 		if s.WakeSize != nil {
 			parts = append(parts, fmt.Sprintf("%s saved; wakes with %s and %s",
-				s.Saved, phrase.CPUs(s.WakeSize.CPUs), &s.WakeSize.Memory))
+				s.Saved, format.CPUs(s.WakeSize.CPUs), &s.WakeSize.Memory))
 		}
 		if s.Reserved != nil {
-			parts = append(parts, fmt.Sprintf("%s and %s reserved", phrase.CPUs(s.Reserved.CPUs), &s.Reserved.Memory))
+			parts = append(parts, fmt.Sprintf("%s and %s reserved", format.CPUs(s.Reserved.CPUs), &s.Reserved.Memory))
 		}
 		if s.Waking != "" {
 			parts = append(parts, "waking, as "+s.Waking)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/internal/dirs"
 	"github.com/bellows-vm/bellows/internal/sshproxy"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -25,7 +26,7 @@ const sshHost = `Host %s
   LogLevel ERROR
 `
 
-func sshConfigCommand(b Backend) *cobra.Command {
+func sshConfigCommand(b backend.Backend) *cobra.Command {
 	return &cobra.Command{
 		Use: "ssh-config NAME", Short: "Print the settings with which ssh, scp and rsync reach a VM", Args: oneName,
 		Example: "  bellows ssh-config db >> ~/.ssh/config\n  scp dump.sql db:/tmp/",
@@ -50,7 +51,7 @@ func sshConfigCommand(b Backend) *cobra.Command {
 	}
 }
 
-func sshProxyCommand(b Backend) *cobra.Command {
+func sshProxyCommand(b backend.Backend) *cobra.Command {
 	return &cobra.Command{
 		Use: sshProxyName + " NAME", Hidden: true, Args: oneName,
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -13,31 +13,31 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/bellows-vm/bellows/cli/internal/listing"
-	"github.com/bellows-vm/bellows/cli/internal/phrase"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 // vmTable prints VMs as they come. Its columns never get narrower, so that later rows line up.
 type vmTable struct {
 	out                 io.Writer
-	format              format
+	format              outputFormat
 	namespaces, cluster bool
 
 	widths []int
 	// shown has each VM's last row, but for its age.
-	shown map[listing.Key][]cell
+	shown map[backend.Key][]cell
 }
 
 type cell struct{ heading, text string }
 
-func (t *vmTable) row(c listing.Change, now time.Time) (row []cell) {
+func (t *vmTable) row(c backend.Event, now time.Time) (row []cell) {
 	vm, s := c.VM, &c.VM.Status
 	add := func(heading, text string) { row = append(row, cell{heading, cmp.Or(text, "-")}) }
 	if t.namespaces {
 		add("NAMESPACE", vm.Namespace)
 	}
-	status := phrase.Summary(vm)
+	status := format.Summary(vm)
 	if c.Gone {
 		status = "Deleted"
 	}
@@ -67,20 +67,20 @@ func (t *vmTable) row(c listing.Change, now time.Time) (row []cell) {
 	return row
 }
 
-func (t *vmTable) print(changes ...listing.Change) error {
+func (t *vmTable) print(changes ...backend.Event) error {
 	if t.format.whole() {
 		return t.printWhole(changes)
 	}
 	var lines [][]string
 	if t.shown == nil && t.format != asName {
 		lines = append(lines,
-			pluck(t.row(listing.Change{VM: &v1.VirtualMachine{}}, time.Time{}), func(c cell) string { return c.heading }))
+			pluck(t.row(backend.Event{VM: &v1.VirtualMachine{}}, time.Time{}), func(c cell) string { return c.heading }))
 	}
 	if t.shown == nil {
-		t.shown = map[listing.Key][]cell{}
+		t.shown = map[backend.Key][]cell{}
 	}
 	for _, c := range changes {
-		key, timeless := listing.KeyOf(c.VM), t.row(c, time.Time{})
+		key, timeless := backend.KeyOf(c.VM), t.row(c, time.Time{})
 		if slices.Equal(t.shown[key], timeless) {
 			continue
 		}
@@ -102,7 +102,7 @@ func (t *vmTable) print(changes ...listing.Change) error {
 	return t.write(lines)
 }
 
-func (t *vmTable) printWhole(changes []listing.Change) error {
+func (t *vmTable) printWhole(changes []backend.Event) error {
 	for _, c := range changes {
 		if c.Gone && c.VM.DeletionTimestamp == nil {
 			c.VM = c.VM.DeepCopy()

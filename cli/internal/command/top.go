@@ -6,10 +6,11 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/top"
 )
 
-func topCommand(b Backend) *cobra.Command {
+func topCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "top", Short: "Watch what VMs use and are given, their decisions and migrations", Args: cobra.NoArgs,
 		Long: `Watch what VMs use and are given, their decisions and migrations.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/local"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -70,7 +71,7 @@ func updatedVM(
 }
 
 // awaitUpdate waits for the guest to have the limits and the size in a new spec.
-func awaitUpdate(cmd *cobra.Command, b Backend, before, asked *v1.VirtualMachine, changed []string) error {
+func awaitUpdate(cmd *cobra.Command, b backend.Backend, before, asked *v1.VirtualMachine, changed []string) error {
 	if slices.Contains(changed, "spec.ioLimits") {
 		err := awaitLimits(cmd.Context(), b, asked, before.Spec.IOLimits)
 		if err != nil {

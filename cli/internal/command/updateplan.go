@@ -13,9 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
-	"github.com/bellows-vm/bellows/cli/internal/vmdir"
-	"github.com/bellows-vm/bellows/cli/internal/volumes"
 	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -64,8 +63,8 @@ func withHostsPart(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine, pro
 		problems = append(problems, err)
 	}
 	for key, same := range map[string]bool{
-		vmdir.PublishAnnotation:  sets.New(has.publish...).Equal(sets.New(asked.publish...)),
-		vmdir.OutboundAnnotation: has.outbound == asked.outbound,
+		store.PublishAnnotation:  sets.New(has.publish...).Equal(sets.New(asked.publish...)),
+		store.OutboundAnnotation: has.outbound == asked.outbound,
 	} {
 		if _, given := wanted.Annotations[key]; given && !same && err == nil {
 			problems = append(problems,
@@ -87,7 +86,7 @@ func withHostsPart(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine, pro
 		g.RootDisk.Size = was.RootDisk.Size
 	}
 	for _, d := range old.Spec.Disks {
-		if volumes.OfImage(d) && !slices.ContainsFunc(next.Spec.Disks, func(o v1.Disk) bool { return o.Name == d.Name }) {
+		if store.IsImageVolume(d) && !slices.ContainsFunc(next.Spec.Disks, func(o v1.Disk) bool { return o.Name == d.Name }) {
 			next.Spec.Disks = append(next.Spec.Disks, d)
 		}
 	}

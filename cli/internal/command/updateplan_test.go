@@ -10,7 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/spf13/cobra"
 
-	"github.com/bellows-vm/bellows/cli/internal/volumes"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -72,7 +72,7 @@ func TestPlanUpdate(t *testing.T) {
 	} {
 		text := vmManifest("db", guest)
 		old := planned(t, "-f - -p 0:8 --outbound", text)
-		old.Spec.Disks, old.Status.Phase = volumes.ForImage(old, []string{"/data"}), c.phase
+		old.Spec.Disks, old.Status.Phase = store.ImageVolumeDisks(old, []string{"/data"}), c.phase
 		old.Spec.Sleep = &v1.Sleep{Request: v1.Resume, RequestID: "a"}
 		_, changed, err := planUpdate(old, planned(t, "-f -", strings.Replace(text, c.old, c.now, 1)))
 		if got := fmt.Sprint(changed, err); !strings.Contains(got, c.want) {

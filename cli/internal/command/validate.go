@@ -10,11 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/bellows-vm/bellows/cli/internal/project"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/local"
 	"github.com/bellows-vm/bellows/internal/manifest"
 )
 
-func validateCommand(b Backend) *cobra.Command {
+func validateCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "validate -f FILE", Short: "Check a manifest, with no QEMU, image or cluster", Args: cobra.NoArgs,
 		Example: "  bellows validate -f vm.yaml",
@@ -81,7 +82,7 @@ func validate(cmd *cobra.Command, path string, oneHost bool) error {
 // checkForOneHost finds what run would refuse. A ConfigMap or Secret that the file lacks may be
 // in a cluster, so it is a mistake only if the file has one of that kind that nothing uses.
 func checkForOneHost(file *manifest.File) (warnings []string, problems []error) {
-	unused := project.Unused(file)
+	unused := local.UnusedSources(file)
 	for _, vm := range file.VMs {
 		where := vm.Kind + "/" + cmp.Or(vm.Name, vm.GenerateName)
 		_, err := hostOptionsOf(vm)
@@ -92,10 +93,10 @@ func checkForOneHost(file *manifest.File) (warnings []string, problems []error) 
 			warnings = append(warnings, fmt.Sprintf("%s needs a cluster: %s: %s", where, refusal.Field, refusal.Detail))
 		}
 		for _, d := range vm.Spec.Disks {
-			source, optional := project.Source(d)
+			source, optional := local.DiskSource(d)
 			kind, _, _ := strings.Cut(source, "/")
 			meant := slices.IndexFunc(unused, func(name string) bool { return strings.HasPrefix(name, kind+"/") })
-			_, found, err := project.Files(d, file)
+			_, found, err := local.DiskFiles(d, file)
 			switch {
 			case err != nil:
 				problems = append(problems, fmt.Errorf("%s: %w", where, err))

@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/bellows-vm/bellows/cli/internal/listing"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/local"
-	"github.com/bellows-vm/bellows/cli/internal/volumes"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -25,7 +25,7 @@ func volumeCommand(host *local.Host) *cobra.Command {
 }
 
 // users names the VMs that have a volume among their disks.
-func users(vms []v1.VirtualMachine, v volumes.Volume) (names []string) {
+func users(vms []v1.VirtualMachine, v store.Volume) (names []string) {
 	for _, vm := range vms {
 		if v.IsDiskOf(&vm) {
 			names = append(names, vm.Name)
@@ -39,8 +39,8 @@ func volumeLsCommand(host *local.Host) *cobra.Command {
 		Use: "ls", Aliases: []string{"list"}, Short: "List the volumes", Args: cobra.NoArgs, Example: "  bellows volume ls",
 	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		all, failed := volumes.All(host.Home)
-		vms, err := host.List(cmd.Context(), listing.Filter{})
+		all, failed := store.ListVolumes(host.Home)
+		vms, err := host.List(cmd.Context(), backend.Filter{})
 		failed = errors.Join(failed, err)
 		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
 		fmt.Fprintln(table, "NAME\tSIZE\tON DISK\tVMS")
@@ -68,7 +68,7 @@ func volumeSizeCommand(host *local.Host, verb, short string) *cobra.Command {
 		if err != nil {
 			return usageError("--size: %v", err)
 		}
-		v, err := volumes.Named(host.Home, args[0])
+		v, err := store.NamedVolume(host.Home, args[0])
 		if err != nil {
 			return err
 		}
@@ -84,7 +84,7 @@ func volumeSizeCommand(host *local.Host, verb, short string) *cobra.Command {
 			return fmt.Errorf("%w%s", err, unitHint(*text))
 		}
 		// Another VM that cannot be read is no failure of this.
-		vms, _ := host.List(cmd.Context(), listing.Filter{})
+		vms, _ := host.List(cmd.Context(), backend.Filter{})
 		for _, name := range users(vms, v) {
 			err = errors.Join(err, host.Refresh(cmd.Context(), name))
 		}
@@ -97,8 +97,8 @@ func volumeSizeCommand(host *local.Host, verb, short string) *cobra.Command {
 func volumeRmCommand(host *local.Host) *cobra.Command {
 	cmd := &cobra.Command{Use: "rm NAME...", Short: "Delete a volume and its data", Example: "  bellows volume rm pgdata"}
 	forEach(cmd, func(name string) error {
-		v, invalid := volumes.Named(host.Home, name)
-		vms, err := host.List(cmd.Context(), listing.Filter{})
+		v, invalid := store.NamedVolume(host.Home, name)
+		vms, err := host.List(cmd.Context(), backend.Filter{})
 		if err := cmp.Or(invalid, err); err != nil {
 			return err
 		}
@@ -118,8 +118,8 @@ func volumeRmCommand(host *local.Host) *cobra.Command {
 func completeVolumes(host *local.Host) cobra.CompletionFunc {
 	return func(_ *cobra.Command, taken []string, _ string) (names []string, _ cobra.ShellCompDirective) {
 		if findHome(host) == nil {
-			all, _ := volumes.All(host.Home)
-			names = slices.DeleteFunc(pluck(all, volumes.Volume.Name), func(name string) bool {
+			all, _ := store.ListVolumes(host.Home)
+			names = slices.DeleteFunc(pluck(all, store.Volume.Name), func(name string) bool {
 				return slices.Contains(taken, name)
 			})
 		}

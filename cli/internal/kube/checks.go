@@ -12,16 +12,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/version"
 
-	"github.com/bellows-vm/bellows/cli/internal/doctor"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 const install = "install the chart: helm upgrade --install bellows CHART -n bellows-system --create-namespace"
 
 // Checks returns what a cluster needs. They change nothing.
-func (c *Cluster) Checks() []doctor.Check {
+func (c *Cluster) Checks() []backend.Check {
 	nodes := &nodeChecks{Cluster: c}
-	return []doctor.Check{
+	return []backend.Check{
 		{Name: "api-server", Run: c.checkServer},
 		{Name: "crds", After: "api-server", Run: c.checkCRDs},
 		{Name: "controller", After: "crds", Run: c.checkController},
@@ -37,11 +37,11 @@ func (c *Cluster) Checks() []doctor.Check {
 }
 
 // unanswered is a check that could not look.
-func unanswered(err error) doctor.Finding {
+func unanswered(err error) backend.Finding {
 	if apierrors.IsForbidden(err) {
-		return doctor.Bad(err, "run doctor as an administrator of the cluster")
+		return backend.Fail(err, "run doctor as an administrator of the cluster")
 	}
-	return doctor.Bad(err, "see that kubectl cluster-info works, or choose another cluster with --context")
+	return backend.Fail(err, "see that kubectl cluster-info works, or choose another cluster with --context")
 }
 
 func (c *Cluster) fetch(ctx context.Context, path string, into any) error {
@@ -91,7 +91,7 @@ func ready(p corev1.Pod) bool {
 }
 
 // unready says what holds a pod up, and where to look.
-func unready(p corev1.Pod, who string) doctor.Finding {
+func unready(p corev1.Pod, who string) backend.Finding {
 	state, look := string(p.Status.Phase), "describe pod"
 	for _, s := range p.Status.ContainerStatuses {
 		if w := s.State.Waiting; w != nil {
@@ -105,45 +105,45 @@ func unready(p corev1.Pod, who string) doctor.Finding {
 	if strings.Contains(state, "Image") {
 		fix = "push the images, and set the chart's image.registry and image.tag to them"
 	}
-	return doctor.Bad(fmt.Sprintf("%s is not ready (%s)", who, state), fix)
+	return backend.Fail(fmt.Sprintf("%s is not ready (%s)", who, state), fix)
 }
 
-func (c *Cluster) checkServer(ctx context.Context) doctor.Finding {
+func (c *Cluster) checkServer(ctx context.Context) backend.Finding {
 	var info version.Info
 	if err := c.fetch(ctx, "/version", &info); err != nil {
 		return unanswered(err)
 	}
-	return doctor.Good("Kubernetes %s at %s", info.GitVersion, c.config.Host)
+	return backend.Pass("Kubernetes %s at %s", info.GitVersion, c.config.Host)
 }
 
-func (c *Cluster) checkCRDs(ctx context.Context) doctor.Finding {
+func (c *Cluster) checkCRDs(ctx context.Context) backend.Finding {
 	switch missing, err := c.lacks(ctx, "/apis/"+v1.GroupVersion.String(), vmResource, migrationResource,
 		"scalingpolicies", recommendationResource); {
 	case err != nil:
 		return unanswered(err)
 	case len(missing) > 0:
-		return doctor.Bad("the cluster lacks "+strings.Join(missing, ", "), install)
+		return backend.Fail("the cluster lacks "+strings.Join(missing, ", "), install)
 	default:
-		return doctor.Good("%s is served", v1.GroupVersion)
+		return backend.Pass("%s is served", v1.GroupVersion)
 	}
 }
 
-func (c *Cluster) checkController(ctx context.Context) doctor.Finding {
+func (c *Cluster) checkController(ctx context.Context) backend.Finding {
 	switch pods, err := c.component(ctx, "controller"); {
 	case err != nil:
 		return unanswered(err)
 	case len(pods) == 0:
-		return doctor.Bad("there is no pod of the controller", install+", with controller.replicas above 0")
+		return backend.Fail("there is no pod of the controller", install+", with controller.replicas above 0")
 	case !slices.ContainsFunc(pods, ready):
 		return unready(pods[0], "the controller")
 	default:
 		all, namespace := len(pods), pods[0].Namespace
-		return doctor.Good("%d of %d ready, in %s", all-len(slices.DeleteFunc(pods, ready)), all, namespace)
+		return backend.Pass("%d of %d ready, in %s", all-len(slices.DeleteFunc(pods, ready)), all, namespace)
 	}
 }
 
 // checkWebhooks offers, in a dry run, a VM that only the webhook can tell is wrong.
-func (c *Cluster) checkWebhooks(ctx context.Context) doctor.Finding {
+func (c *Cluster) checkWebhooks(ctx context.Context) backend.Finding {
 	vm := &v1.VirtualMachine{ObjectMeta: metav1.ObjectMeta{GenerateName: "doctor-"}}
 	vm.Spec.Guest = v1.Guest{
 		CPUs: v1.CPUs{Min: 2000, Use: 2000, Max: 1000}, MemorySlots: v1.MemorySlots{Min: 1, Use: 1, Max: 1},
@@ -152,33 +152,33 @@ func (c *Cluster) checkWebhooks(ctx context.Context) doctor.Finding {
 	vm.Default()
 	switch _, err := c.vms.Create(ctx, vm, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); {
 	case err == nil:
-		return doctor.Bad("the API server accepts a VM that is not valid", install)
+		return backend.Fail("the API server accepts a VM that is not valid", install)
 	case strings.Contains(err.Error(), `vm.neon.tech" denied`):
-		return doctor.Good("the API server reaches them")
+		return backend.Pass("the API server reaches them")
 	case strings.Contains(err.Error(), "failed calling webhook"):
-		return doctor.Bad(err, "have a controller ready, and let the API server reach TCP port 9443 of its pods; "+
+		return backend.Fail(err, "have a controller ready, and let the API server reach TCP port 9443 of its pods; "+
 			"a private managed cluster needs a firewall rule for that")
 	case apierrors.IsNotFound(err):
-		return doctor.Bad(err, "choose a namespace that exists with -n")
+		return backend.Fail(err, "choose a namespace that exists with -n")
 	default:
 		return unanswered(err)
 	}
 }
 
-func (c *Cluster) checkResize(ctx context.Context) doctor.Finding {
+func (c *Cluster) checkResize(ctx context.Context) backend.Finding {
 	const cost = ", so each pod reserves its VM's largest size"
 	switch missing, err := c.lacks(ctx, "/api/v1", "pods/resize"); {
 	case err != nil:
 		return unanswered(err)
 	case len(missing) > 0:
-		return doctor.Bad("the cluster cannot resize a pod"+cost, "upgrade to Kubernetes 1.33 or later")
+		return backend.Fail("the cluster cannot resize a pod"+cost, "upgrade to Kubernetes 1.33 or later")
 	}
 	if pods, _ := c.component(ctx, "controller"); slices.ContainsFunc(pods, func(p corev1.Pod) bool {
 		return argument(p, "in-place-resize") == "false"
 	}) {
-		return doctor.Bad("it is turned off"+cost, "set the chart's inPlaceResize to true")
+		return backend.Fail("it is turned off"+cost, "set the chart's inPlaceResize to true")
 	}
-	return doctor.Good("the cluster serves pods/resize")
+	return backend.Pass("the cluster serves pods/resize")
 }
 
 // argument returns the value of a flag that the chart has set.
@@ -191,18 +191,18 @@ func argument(p corev1.Pod, flag string) string {
 	return ""
 }
 
-func (c *Cluster) checkPodSecurity(ctx context.Context) doctor.Finding {
+func (c *Cluster) checkPodSecurity(ctx context.Context) backend.Finding {
 	const label = "pod-security.kubernetes.io/enforce"
 	var namespace corev1.Namespace
 	if err := c.fetch(ctx, "/api/v1/namespaces/"+c.namespace, &namespace); apierrors.IsNotFound(err) {
-		return doctor.Bad(err, "choose a namespace that exists with -n")
+		return backend.Fail(err, "choose a namespace that exists with -n")
 	} else if err != nil {
 		return unanswered(err)
 	}
 	if level := namespace.Labels[label]; level != "" && level != "privileged" {
-		return doctor.Bad(fmt.Sprintf("the namespace %s enforces the level %s, which refuses runner pods",
+		return backend.Fail(fmt.Sprintf("the namespace %s enforces the level %s, which refuses runner pods",
 			c.namespace, level),
 			fmt.Sprintf("kubectl label --overwrite namespace %s %s=privileged", c.namespace, label))
 	}
-	return doctor.Good("no label of the namespace %s refuses runner pods", c.namespace)
+	return backend.Pass("no label of the namespace %s refuses runner pods", c.namespace)
 }

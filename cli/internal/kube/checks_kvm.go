@@ -7,11 +7,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/bellows-vm/bellows/cli/internal/doctor"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/internal/nodekvm"
 )
 
-func (n *nodeChecks) kvm(ctx context.Context) doctor.Finding {
+func (n *nodeChecks) kvm(ctx context.Context) backend.Finding {
 	controllers, err := n.component(ctx, "controller")
 	if err != nil {
 		return unanswered(err)
@@ -31,7 +31,7 @@ func (n *nodeChecks) kvm(ctx context.Context) doctor.Finding {
 }
 
 // judgeKVM tells what the controller's probes have shown of the nodes.
-func judgeKVM(nodes []corev1.Node, allowEmulation bool, model string) doctor.Finding {
+func judgeKVM(nodes []corev1.Node, allowEmulation bool, model string) backend.Finding {
 	lacking, noVhostNet, usable := nodesByReason{}, nodesByReason{}, 0
 	for i := range nodes {
 		node := &nodes[i]
@@ -59,16 +59,16 @@ func judgeKVM(nodes []corev1.Node, allowEmulation bool, model string) doctor.Fin
 	}
 	switch {
 	case len(lacking) == 0 && len(noVhostNet) == 0:
-		return doctor.Good("QEMU has started under KVM on every one of those nodes")
+		return backend.Pass("QEMU has started under KVM on every one of those nodes")
 	case len(lacking) == 0:
-		return doctor.Bad("KVM works, but VMs have a slower network, without vhost-net, "+noVhostNet.String(),
+		return backend.Fail("KVM works, but VMs have a slower network, without vhost-net, "+noVhostNet.String(),
 			"modprobe vhost_net there, and remove the node's annotation "+nodekvm.ResultAnnotation)
 	case allowEmulation && model == "":
-		return doctor.Bad("VMs are emulated, which is many times slower and does not confine them, "+lacking.String(), fix)
+		return backend.Fail("VMs are emulated, which is many times slower and does not confine them, "+lacking.String(), fix)
 	case usable > 0:
-		return doctor.Bad("VMs that ask for acceleration do not boot "+lacking.String(), fix)
+		return backend.Fail("VMs that ask for acceleration do not boot "+lacking.String(), fix)
 	default:
-		return doctor.Fatal("VMs that ask for acceleration wait, as no node can run them: "+lacking.String(), fix)
+		return backend.Fatal("VMs that ask for acceleration wait, as no node can run them: "+lacking.String(), fix)
 	}
 }
 

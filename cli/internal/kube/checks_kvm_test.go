@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apiresource "k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/bellows-vm/bellows/cli/internal/doctor"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/internal/nodekvm"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 )
@@ -27,30 +27,30 @@ func TestTheKVMCheckTellsWhatTheProbesShowed(t *testing.T) {
 		nodes          []corev1.Node
 		allowEmulation bool
 		model          string
-		outcome        doctor.Outcome
+		outcome        backend.Outcome
 		detail         string
 	}{
-		"all have it":  {nodes: []corev1.Node{good}, model: "EPYC-v1", outcome: doctor.Passed},
-		"no vhost-net": {nodes: []corev1.Node{good, noVhost}, outcome: doctor.Warning, detail: "on slow (no device)"},
+		"all have it":  {nodes: []corev1.Node{good}, model: "EPYC-v1", outcome: backend.Passed},
+		"no vhost-net": {nodes: []corev1.Node{good, noVhost}, outcome: backend.Warning, detail: "on slow (no device)"},
 		"some have it": {
-			nodes: []corev1.Node{good, broken}, outcome: doctor.Warning, detail: "do not boot on broken (denied)",
+			nodes: []corev1.Node{good, broken}, outcome: backend.Warning, detail: "do not boot on broken (denied)",
 		},
-		"none has it":    {nodes: []corev1.Node{{}, broken}, outcome: doctor.Failed, detail: "takes /dev/kvm"},
-		"not yet probed": {nodes: []corev1.Node{node("new", nil)}, outcome: doctor.Failed, detail: "has not finished"},
+		"none has it":    {nodes: []corev1.Node{{}, broken}, outcome: backend.Failed, detail: "takes /dev/kvm"},
+		"not yet probed": {nodes: []corev1.Node{node("new", nil)}, outcome: backend.Failed, detail: "has not finished"},
 		"emulation allowed": {
-			nodes: []corev1.Node{broken}, allowEmulation: true, outcome: doctor.Warning, detail: "VMs are emulated",
+			nodes: []corev1.Node{broken}, allowEmulation: true, outcome: backend.Warning, detail: "VMs are emulated",
 		},
 		"none has the model": {
-			nodes: []corev1.Node{good}, allowEmulation: true, model: "EPYC-v2", outcome: doctor.Failed,
+			nodes: []corev1.Node{good}, allowEmulation: true, model: "EPYC-v2", outcome: backend.Failed,
 			detail: "cpuModel, EPYC-v2",
 		},
 	} {
-		check := doctor.Check{
-			Optional: true, Run: func(context.Context) doctor.Finding { return judgeKVM(c.nodes, c.allowEmulation, c.model) },
+		check := backend.Check{
+			Optional: true, Run: func(context.Context) backend.Finding { return judgeKVM(c.nodes, c.allowEmulation, c.model) },
 		}
-		results := slices.Collect(doctor.Examine(t.Context(), []doctor.Check{check}))
+		results := slices.Collect(backend.RunChecks(t.Context(), []backend.Check{check}))
 		if r := results[0]; r.Outcome != c.outcome || !strings.Contains(r.Detail, c.detail) ||
-			(doctor.Unmet(results) != nil) != (c.outcome == doctor.Failed) {
+			(backend.FailedChecks(results) != nil) != (c.outcome == backend.Failed) {
 			t.Errorf("%s: got %+v", name, r)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/bellows-vm/bellows/cli/internal/doctor"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/internal/metric"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 )
@@ -36,7 +36,7 @@ func some(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-func (n *nodeChecks) daemons(ctx context.Context) doctor.Finding {
+func (n *nodeChecks) daemons(ctx context.Context) backend.Finding {
 	var nodes corev1.NodeList
 	err := n.fetch(ctx, "/api/v1/nodes", &nodes)
 	n.nodes = nodes.Items
@@ -47,16 +47,16 @@ func (n *nodeChecks) daemons(ctx context.Context) doctor.Finding {
 		return unanswered(err)
 	}
 	if len(n.pods) == 0 {
-		return doctor.Bad("no node has the daemon", install+"; its pods need an amd64 Linux node, "+
+		return backend.Fail("no node has the daemon", install+"; its pods need an amd64 Linux node, "+
 			"and the label pod-security.kubernetes.io/enforce=privileged on their namespace")
 	}
 	if i := slices.IndexFunc(n.pods, func(p corev1.Pod) bool { return !ready(p) }); i >= 0 {
 		return unready(n.pods[i], "the daemon on the node "+n.pods[i].Spec.NodeName)
 	}
-	return doctor.Good("ready on %d of %d nodes", len(n.pods), len(n.nodes))
+	return backend.Pass("ready on %d of %d nodes", len(n.pods), len(n.nodes))
 }
 
-func (n *nodeChecks) tun(context.Context) doctor.Finding {
+func (n *nodeChecks) tun(context.Context) backend.Finding {
 	var lacking []string
 	for _, node := range n.nodes {
 		devices := node.Status.Allocatable[runnerpod.DevicesResource]
@@ -65,26 +65,26 @@ func (n *nodeChecks) tun(context.Context) doctor.Finding {
 		}
 	}
 	if lacking != nil {
-		return doctor.Bad(runnerpod.DevicesResource+" is not offered by "+some(lacking),
+		return backend.Fail(runnerpod.DevicesResource+" is not offered by "+some(lacking),
 			"modprobe tun there; a kubelet may take 10 s to tell")
 	}
-	return doctor.Good("those nodes offer %s", runnerpod.DevicesResource)
+	return backend.Pass("those nodes offer %s", runnerpod.DevicesResource)
 }
 
-func (n *nodeChecks) overlay(context.Context) doctor.Finding {
+func (n *nodeChecks) overlay(context.Context) backend.Finding {
 	cidr, _ := netip.ParsePrefix(argument(n.pods[0], "overlay-cidr"))
 	if clash := overlap(cidr, n.nodes); clash != "" {
-		return doctor.Bad(fmt.Sprintf("the overlay's %s overlaps %s", cidr, clash),
+		return backend.Fail(fmt.Sprintf("the overlay's %s overlaps %s", cidr, clash),
 			"set the chart's overlay.cidr to a range that nothing else uses")
 	}
 	if cutOff := n.where(metric.NodeUnreachable, func(value string) bool { return value != "0" }); cutOff != nil {
-		return doctor.Bad("other nodes do not answer "+some(cutOff)+" through the tunnel",
+		return backend.Fail("other nodes do not answer "+some(cutOff)+" through the tunnel",
 			"allow UDP port "+argument(n.pods[0], "overlay-port")+" between all nodes")
 	}
 	if slices.Contains(n.scraped, "") {
-		return doctor.Good("the nodes have joined %s", cidr)
+		return backend.Pass("the nodes have joined %s", cidr)
 	}
-	return doctor.Good("the nodes reach each other on %s", cidr)
+	return backend.Pass("the nodes reach each other on %s", cidr)
 }
 
 func overlap(cidr netip.Prefix, nodes []corev1.Node) string {
@@ -119,7 +119,7 @@ func gauge(scraped string, m metric.Metric) (value string, found bool) {
 	return value, found
 }
 
-func (n *nodeChecks) metrics(ctx context.Context) doctor.Finding {
+func (n *nodeChecks) metrics(ctx context.Context) backend.Finding {
 	n.scraped = make([]string, len(n.pods))
 	var group errgroup.Group
 	group.SetLimit(scrapesAtOnce)
@@ -133,10 +133,10 @@ func (n *nodeChecks) metrics(ctx context.Context) doctor.Finding {
 		})
 	}
 	if err := group.Wait(); err != nil {
-		return doctor.Bad(fmt.Sprint("the tunnel cannot be checked without those of ", err),
+		return backend.Fail(fmt.Sprint("the tunnel cannot be checked without those of ", err),
 			"let the API server reach the chart's node.metricsPort on the nodes, and allow this user pods/proxy")
 	}
-	return doctor.Good("the daemons answer")
+	return backend.Pass("the daemons answer")
 }
 
 // scrape waits for a daemon that has just started to have tried the tunnel.

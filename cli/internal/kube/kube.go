@@ -23,7 +23,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
-	"github.com/bellows-vm/bellows/cli/internal/change"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/internal/version"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -126,13 +126,33 @@ func (c *Cluster) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualM
 	}
 }
 
-// Scale changes a VM's size, and returns the new spec. A zero leaves that resource as it is.
-func (c *Cluster) Scale(ctx context.Context, name string, cpus v1.CPU, memorySlots int32) (*v1.VirtualMachine, error) {
-	patch, err := scalePatch(cpus, memorySlots)
+// Apply changes a VM's spec with a merge patch.
+func (c *Cluster) Apply(ctx context.Context, name string, change backend.Change) (*v1.VirtualMachine, error) {
+	patch, err := c.mergePatch(ctx, name, change)
 	if err != nil {
 		return nil, err
 	}
 	return c.present(c.vms.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}))
+}
+
+// mergePatch names only the fields that change, so it keeps those that this release does not know.
+func (c *Cluster) mergePatch(ctx context.Context, name string, change backend.Change) ([]byte, error) {
+	if size, ok := change.(backend.SizeChange); ok {
+		return scalePatch(size.CPUs, size.MemorySlots)
+	}
+	vm, err := c.Get(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	before, err := json.Marshal(vm)
+	if err := errors.Join(err, change.Apply(vm)); err != nil {
+		return nil, err
+	}
+	after, err := json.Marshal(vm)
+	if err != nil {
+		return nil, err
+	}
+	return jsonpatch.CreateMergePatch(before, after)
 }
 
 // scalePatch names no other field, so it needs no retry and undoes nobody's change.
@@ -150,39 +170,6 @@ func scalePatch(cpus v1.CPU, memorySlots int32) ([]byte, error) {
 		return nil, fmt.Errorf("encode the new size: %w", err)
 	}
 	return patch, nil
-}
-
-// Autoscale changes whether, and within what bounds, a VM scales itself. It patches only what
-// that changes, so it keeps fields that this release does not know.
-func (c *Cluster) Autoscale(ctx context.Context, name string, how change.Autoscaling) (*v1.VirtualMachine, error) {
-	return c.amend(ctx, name, how.Apply)
-}
-
-// Sleep changes when a VM sleeps.
-func (c *Cluster) Sleep(ctx context.Context, name string, how change.Sleep) (*v1.VirtualMachine, error) {
-	return c.amend(ctx, name, how.Apply)
-}
-
-func (c *Cluster) amend(
-	ctx context.Context, name string, apply func(*v1.VirtualMachine) error,
-) (*v1.VirtualMachine, error) {
-	vm, err := c.Get(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	before, err := json.Marshal(vm)
-	if err := errors.Join(err, apply(vm)); err != nil {
-		return nil, err
-	}
-	after, err := json.Marshal(vm)
-	if err != nil {
-		return nil, err
-	}
-	patch, err := jsonpatch.CreateMergePatch(before, after)
-	if err != nil {
-		return nil, err
-	}
-	return c.present(c.vms.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}))
 }
 
 // present turns the API server's answer into the commands'.

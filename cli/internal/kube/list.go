@@ -8,18 +8,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/bellows-vm/bellows/cli/internal/listing"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-func (c *Cluster) clientFor(f listing.Filter) *vmClient {
+func (c *Cluster) clientFor(f backend.Filter) *vmClient {
 	if f.AllNamespaces {
 		return c.allVMs
 	}
 	return c.vms
 }
 
-func (c *Cluster) list(ctx context.Context, f listing.Filter) (*v1.VirtualMachineList, error) {
+func (c *Cluster) list(ctx context.Context, f backend.Filter) (*v1.VirtualMachineList, error) {
 	list, err := c.clientFor(f).List(ctx, metav1.ListOptions{LabelSelector: f.Selector().String()})
 	if err != nil {
 		return &v1.VirtualMachineList{}, c.explain(err)
@@ -31,17 +31,17 @@ func (c *Cluster) list(ctx context.Context, f listing.Filter) (*v1.VirtualMachin
 }
 
 // List returns the VMs.
-func (c *Cluster) List(ctx context.Context, f listing.Filter) ([]v1.VirtualMachine, error) {
+func (c *Cluster) List(ctx context.Context, f backend.Filter) ([]v1.VirtualMachine, error) {
 	list, err := c.list(ctx, f)
 	return list.Items, err
 }
 
-// Follow yields all the VMs, and then their changes. When a watch ends it lists again.
-func (c *Cluster) Follow(ctx context.Context, f listing.Filter) iter.Seq2[[]listing.Change, error] {
-	return func(yield func([]listing.Change, error) bool) {
-		known, seen, failures := listing.Known{}, false, 0
+// WatchList yields all the VMs, and then their changes. When a watch ends it lists again.
+func (c *Cluster) WatchList(ctx context.Context, f backend.Filter) iter.Seq2[[]backend.Event, error] {
+	return func(yield func([]backend.Event, error) bool) {
+		known, seen, failures := backend.Cache{}, false, 0
 		for {
-			done, err := c.followOnce(ctx, f, known, func(changes []listing.Change) bool {
+			done, err := c.followOnce(ctx, f, known, func(changes []backend.Event) bool {
 				seen, failures = true, 0
 				return yield(changes, nil)
 			})
@@ -62,7 +62,7 @@ func (c *Cluster) Follow(ctx context.Context, f listing.Filter) iter.Seq2[[]list
 
 // followOnce is done if each returned false.
 func (c *Cluster) followOnce(
-	ctx context.Context, f listing.Filter, known listing.Known, each func([]listing.Change) bool,
+	ctx context.Context, f backend.Filter, known backend.Cache, each func([]backend.Event) bool,
 ) (done bool, err error) {
 	list, err := c.list(ctx, f)
 	if err != nil || !each(known.Replace(list.Items)) {
@@ -80,9 +80,9 @@ func (c *Cluster) followOnce(
 			return false, apierrors.FromObject(event.Object)
 		}
 		complete(vm)
-		change := listing.Change{VM: vm, Gone: event.Type == watch.Deleted}
+		change := backend.Event{VM: vm, Gone: event.Type == watch.Deleted}
 		known.Apply(change)
-		if !each([]listing.Change{change}) {
+		if !each([]backend.Event{change}) {
 			return true, nil
 		}
 	}

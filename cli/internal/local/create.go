@@ -12,9 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
-	"github.com/bellows-vm/bellows/cli/internal/vmdir"
-	"github.com/bellows-vm/bellows/cli/internal/volumes"
 	"github.com/bellows-vm/bellows/internal/manifest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/vm-builder/builder"
@@ -26,17 +25,17 @@ type Created struct {
 	Host
 	Name string
 	// fresh are the volumes that were made for it.
-	fresh []volumes.Volume
+	fresh []store.Volume
 }
 
 // Create makes a VM, with what a manifest has for its disks, and starts to boot it. If it
 // fails, nothing is left. The image's VOLUMEs get volumes, unless the record's root disk is
 // disposable already.
 func (h Host) Create(
-	ctx context.Context, record vmdir.Record, sources *manifest.File, progress io.Writer,
+	ctx context.Context, record store.Record, sources *manifest.File, progress io.Writer,
 ) (Created, error) {
 	vm := record.VM
-	if err := vmdir.CheckFree(h.Home, vm.Name); err != nil {
+	if err := store.CheckNameFree(h.Home, vm.Name); err != nil {
 		return Created{}, err
 	}
 	files, err := projections(vm, sources, true)
@@ -71,7 +70,7 @@ func (h Host) Create(
 	vm.TypeMeta, vm.Status = v1.TypeMeta(v1.KindVirtualMachine), v1.VirtualMachineStatus{}
 	vm.UID, vm.Generation, vm.CreationTimestamp, vm.ResourceVersion, vm.ManagedFields = uuid.NewUUID(),
 		1, metav1.Now(), "", nil
-	dir, lock, err := vmdir.Create(h.Home, record, image.Disk, image.Digest)
+	dir, lock, err := store.CreateVM(h.Home, record, image.Disk, image.Digest)
 	if err != nil {
 		return Created{}, err
 	}
@@ -97,7 +96,7 @@ func (c Created) Discard(ctx context.Context) error {
 	return c.eitherWay(ctx, c.Name, func(s supervisor.Client) (bool, error) { return false, s.Stop(ctx, true) }, c.discard)
 }
 
-func (c Created) discard(dir vmdir.Dir, _ *os.File) error {
+func (c Created) discard(dir store.VMDir, _ *os.File) error {
 	err := dir.Remove()
 	if err == nil {
 		_, err = c.removeUnused(c.fresh)
@@ -106,7 +105,7 @@ func (c Created) discard(dir vmdir.Dir, _ *os.File) error {
 }
 
 func (h Host) addImageVolumes(vm *v1.VirtualMachine, paths []string, progress io.Writer) error {
-	added := volumes.ForImage(vm, paths)
+	added := store.ImageVolumeDisks(vm, paths)
 	vm.Spec.Disks = append(vm.Spec.Disks, added...)
 	errs := vm.Validate()
 	if len(errs) > 0 {
@@ -115,7 +114,7 @@ func (h Host) addImageVolumes(vm *v1.VirtualMachine, paths []string, progress io
 	}
 	for _, d := range added {
 		state := "which has the data of an earlier VM of this name"
-		_, err := volumes.Of(h.Home, d).Size()
+		_, err := store.VolumeOf(h.Home, d).Size()
 		if errors.Is(err, fs.ErrNotExist) {
 			state = "which is new, and outlives the VM"
 		}
@@ -126,13 +125,13 @@ func (h Host) addImageVolumes(vm *v1.VirtualMachine, paths []string, progress io
 }
 
 func (h Host) image(ctx context.Context, disk v1.RootDisk, progress io.Writer) (builder.Image, error) {
-	store, err := builder.OpenStore(h.Home)
+	imageStore, err := builder.OpenStore(h.Home)
 	if err != nil {
 		return builder.Image{}, err
 	}
 	if disk.ImagePullPolicy == corev1.PullNever {
-		return store.Get(disk.Image)
+		return imageStore.Get(disk.Image)
 	}
-	return store.Ensure(ctx, disk.Image,
+	return imageStore.Ensure(ctx, disk.Image,
 		builder.Options{Progress: progress, Pull: disk.ImagePullPolicy == corev1.PullAlways})
 }

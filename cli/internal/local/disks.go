@@ -10,10 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/bellows-vm/bellows/cli/internal/project"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
-	"github.com/bellows-vm/bellows/cli/internal/vmdir"
-	"github.com/bellows-vm/bellows/cli/internal/volumes"
 	"github.com/bellows-vm/bellows/internal/manifest"
 	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -31,8 +30,8 @@ type projection struct {
 // projections returns those of a VM. With all, every disk that needs files must get them.
 func projections(vm *v1.VirtualMachine, m *manifest.File, all bool) (found []projection, err error) {
 	for _, d := range vm.Spec.Disks {
-		source, optional := project.Source(d)
-		switch files, has, err := project.Files(d, m); {
+		source, optional := DiskSource(d)
+		switch files, has, err := DiskFiles(d, m); {
 		case err != nil:
 			return nil, err
 		case has || all && optional:
@@ -47,7 +46,7 @@ func projections(vm *v1.VirtualMachine, m *manifest.File, all bool) (found []pro
 // claim is a disk's volume, and the least size that it should have.
 type claim struct {
 	disk   v1.Disk
-	volume volumes.Volume
+	volume store.Volume
 	// size is zero for any, and has for a volume that does not exist.
 	size, has units.Bytes
 	// named is whether the manifest has the claim.
@@ -60,7 +59,7 @@ func (h Host) claims(vm *v1.VirtualMachine, m *manifest.File) (found []claim, er
 		if d.PersistentVolumeClaim == nil {
 			continue
 		}
-		c := claim{disk: d, volume: volumes.Of(h.Home, d)}
+		c := claim{disk: d, volume: store.VolumeOf(h.Home, d)}
 		c.has, err = c.volume.Size()
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
@@ -69,9 +68,9 @@ func (h Host) claims(vm *v1.VirtualMachine, m *manifest.File) (found []claim, er
 			return o.Name == c.volume.Name()
 		}); i >= 0 {
 			c.size, c.named = units.Bytes(m.Claims[i].Spec.Resources.Requests.Storage().Value()), true
-		} else if volumes.OfImage(d) && c.has == 0 {
+		} else if store.IsImageVolume(d) && c.has == 0 {
 			// Whoever asks for a large root disk means it for the data.
-			c.size = max(volumes.DefaultSize, units.Bytes(vm.Spec.Guest.RootDisk.Size.Value()))
+			c.size = max(store.DefaultVolumeSize, units.Bytes(vm.Spec.Guest.RootDisk.Size.Value()))
 		}
 		err = c.volume.CheckSize(c.size)
 		if err != nil {
@@ -83,7 +82,7 @@ func (h Host) claims(vm *v1.VirtualMachine, m *manifest.File) (found []claim, er
 }
 
 // supply gives a VM its files, and makes or grows its volumes.
-func supply(dir vmdir.Dir, vm *v1.VirtualMachine, files []projection, claims []claim) error {
+func supply(dir store.VMDir, vm *v1.VirtualMachine, files []projection, claims []claim) error {
 	for _, p := range files {
 		if err := dir.SetFiles(vm, p.disk, p.files); err != nil {
 			return fmt.Errorf("disk %s: %w", p.disk.Name, err)
@@ -104,7 +103,7 @@ func (h Host) checkVolumesFree(vm *v1.VirtualMachine) error {
 		if d.Kind != runnerapi.Volume {
 			continue
 		}
-		volume := volumes.Of(h.Home, vm.Spec.Disks[i])
+		volume := store.VolumeOf(h.Home, vm.Spec.Disks[i])
 		_, err := volume.Size()
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
@@ -122,16 +121,16 @@ func (h Host) checkVolumesFree(vm *v1.VirtualMachine) error {
 func (h Host) Refresh(ctx context.Context, name string) error {
 	return h.eitherWay(ctx, name,
 		func(c supervisor.Client) (bool, error) {
-			_, err := c.Change(ctx, supervisor.Size{})
+			_, err := c.Change(ctx, backend.SizeChange{})
 			return true, err
 		},
-		func(vmdir.Dir, *os.File) error { return nil })
+		func(store.VMDir, *os.File) error { return nil })
 }
 
 // checkFiles fails for a VM whose Secrets have gone with a restart of the host.
-func checkFiles(dir vmdir.Dir, vm *v1.VirtualMachine) error {
+func checkFiles(dir store.VMDir, vm *v1.VirtualMachine) error {
 	for _, d := range vm.Spec.Disks {
-		switch source, optional := project.Source(d); {
+		switch source, optional := DiskSource(d); {
 		case source == "" || dir.HasFiles(vm, d):
 		case optional && !dir.HadSecret(d):
 			if err := dir.SetFiles(vm, d, nil); err != nil {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/vm-builder/builder"
 )
@@ -24,7 +24,7 @@ type Image struct {
 
 // users names the VMs by the digests of their images.
 func (h Host) users() (map[string][]string, error) {
-	dirs, err := vmdir.All(h.Home)
+	dirs, err := store.ListVMs(h.Home)
 	users := map[string][]string{}
 	for _, dir := range dirs {
 		digest := dir.BaseDigest()
@@ -35,12 +35,12 @@ func (h Host) users() (map[string][]string, error) {
 
 // Images returns those that can be read, and an error for the others.
 func (h Host) Images() (images []Image, err error) {
-	store, err1 := builder.OpenStore(h.Home)
+	imageStore, err1 := builder.OpenStore(h.Home)
 	users, err2 := h.users()
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
 	}
-	entries, err := store.List()
+	entries, err := imageStore.List()
 	for _, e := range entries {
 		images = append(images, Image{e.Name, e.Named, e.Digest, e.Size, e.Stored, append([]string{}, users[e.Digest]...)})
 	}
@@ -49,17 +49,17 @@ func (h Host) Images() (images []Image, err error) {
 
 // RemoveImage deletes what run would take the name for.
 func (h Host) RemoveImage(name string) error {
-	store, err := builder.OpenStore(h.Home)
+	imageStore, err := builder.OpenStore(h.Home)
 	if err != nil {
 		return err
 	}
 	named := name
-	if image, err := store.Get(name); err == nil {
+	if image, err := imageStore.Get(name); err == nil {
 		named = image.Name
 	}
-	entries, _ := store.List()
+	entries, _ := imageStore.List()
 	built := slices.ContainsFunc(entries, func(e builder.Entry) bool { return e.Named && e.Name == named })
-	removed, err := store.Remove(func(e builder.Entry) bool { return e.Named == built && e.Name == named })
+	removed, err := imageStore.Remove(func(e builder.Entry) bool { return e.Named == built && e.Name == named })
 	if err == nil && removed == nil {
 		return fmt.Errorf("there is no image named %q: bellows image ls lists them", name)
 	} else if err != nil && removed != nil {
@@ -70,10 +70,10 @@ func (h Host) RemoveImage(name string) error {
 
 // PruneImages deletes those that no VM uses, and keeps the named ones unless all is set.
 func (h Host) PruneImages(all bool) ([]builder.Entry, error) {
-	store, err1 := builder.OpenStore(h.Home)
+	imageStore, err1 := builder.OpenStore(h.Home)
 	users, err2 := h.users()
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
 	}
-	return store.Remove(func(e builder.Entry) bool { return users[e.Digest] == nil && (all || !e.Named) })
+	return imageStore.Remove(func(e builder.Entry) bool { return users[e.Digest] == nil && (all || !e.Named) })
 }

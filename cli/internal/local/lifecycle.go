@@ -7,15 +7,15 @@ import (
 	"io"
 	"os"
 
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
-	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
 // Start starts to boot a VM from its disk, after a change to its record unless that is nil.
 // It does nothing to a VM that runs, and waits for one that is stopping.
-func (h Host) Start(ctx context.Context, name string, change func(*vmdir.Record) error, progress io.Writer) error {
+func (h Host) Start(ctx context.Context, name string, change func(*store.Record) error, progress io.Writer) error {
 	alive := func(c supervisor.Client) (bool, error) {
 		for vm, err := range c.Watch(ctx) {
 			if err != nil || vm.Status.Phase.Ended() || vm.Status.Reason() == v1.ReasonStopping {
@@ -28,7 +28,7 @@ func (h Host) Start(ctx context.Context, name string, change func(*vmdir.Record)
 		}
 		return false, nil
 	}
-	return h.eitherWay(ctx, name, alive, func(dir vmdir.Dir, lock *os.File) error {
+	return h.eitherWay(ctx, name, alive, func(dir store.VMDir, lock *os.File) error {
 		record, err := dir.Load()
 		if err == nil && change != nil {
 			size := record.VM.Spec.Guest.RootDisk.Size
@@ -65,7 +65,7 @@ func (h Host) Start(ctx context.Context, name string, change func(*vmdir.Record)
 }
 
 // EditStopped changes the record of a VM that has ended, once its supervisor has gone.
-func (h Host) EditStopped(ctx context.Context, name string, change func(*vmdir.Record) error) error {
+func (h Host) EditStopped(ctx context.Context, name string, change func(*store.Record) error) error {
 	leaving := func(c supervisor.Client) (bool, error) {
 		for vm, err := range c.Watch(ctx) {
 			if err == nil && !vm.Status.Phase.Ended() {
@@ -75,7 +75,7 @@ func (h Host) EditStopped(ctx context.Context, name string, change func(*vmdir.R
 		}
 		return false, nil
 	}
-	return h.eitherWay(ctx, name, leaving, func(dir vmdir.Dir, _ *os.File) error {
+	return h.eitherWay(ctx, name, leaving, func(dir store.VMDir, _ *os.File) error {
 		record, err := dir.Load()
 		if err == nil {
 			err = change(&record)
@@ -95,7 +95,7 @@ func (h Host) Stop(ctx context.Context, name string, force bool) error {
 			asked = true
 			return false, c.Stop(ctx, force)
 		},
-		func(dir vmdir.Dir, _ *os.File) error { return powerOff(dir) })
+		func(dir store.VMDir, _ *os.File) error { return powerOff(dir) })
 	if _, gone := h.find(name); asked && gone != nil {
 		return nil //nolint:nilerr // It stopped, and whoever ran it has removed it.
 	}
@@ -103,7 +103,7 @@ func (h Host) Stop(ctx context.Context, name string, force bool) error {
 }
 
 // powerOff is for a VM that has no supervisor.
-func powerOff(dir vmdir.Dir) error {
+func powerOff(dir store.VMDir) error {
 	slept := !dir.AsleepSince().IsZero()
 	if _, err := dir.PowerOff(); err != nil || !slept {
 		return err

@@ -9,8 +9,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/bellows-vm/bellows/cli/internal/listing"
-	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -18,12 +18,12 @@ import (
 const followInterval = 250 * time.Millisecond
 
 // List returns the VMs that can be read, and an error for those that cannot.
-func (h Host) List(ctx context.Context, f listing.Filter) ([]v1.VirtualMachine, error) {
-	dirs, failed := vmdir.All(h.Home)
+func (h Host) List(ctx context.Context, f backend.Filter) ([]v1.VirtualMachine, error) {
+	dirs, failed := store.ListVMs(h.Home)
 	var vms []v1.VirtualMachine
 	for _, dir := range dirs {
 		if vm, err := h.Get(ctx, dir.Name()); err != nil {
-			if _, gone := vmdir.Find(h.Home, dir.Name()); gone == nil {
+			if _, gone := store.FindVM(h.Home, dir.Name()); gone == nil {
 				failed = errors.Join(failed, err)
 			}
 		} else if f.Selector().Matches(labels.Set(vm.Labels)) {
@@ -33,10 +33,10 @@ func (h Host) List(ctx context.Context, f listing.Filter) ([]v1.VirtualMachine, 
 	return vms, failed
 }
 
-// Follow yields all the VMs that can be read, and then their changes.
-func (h Host) Follow(ctx context.Context, f listing.Filter) iter.Seq2[[]listing.Change, error] {
-	return func(yield func([]listing.Change, error) bool) {
-		known := listing.Known{}
+// WatchList yields all the VMs that can be read, and then their changes.
+func (h Host) WatchList(ctx context.Context, f backend.Filter) iter.Seq2[[]backend.Event, error] {
+	return func(yield func([]backend.Event, error) bool) {
+		known := backend.Cache{}
 		for first := true; ctx.Err() == nil; first = false {
 			vms, err := h.List(ctx, f)
 			if ctx.Err() != nil || first && err != nil && len(vms) == 0 {

@@ -16,10 +16,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/bellows-vm/bellows/cli/internal/change"
-	"github.com/bellows-vm/bellows/cli/internal/listing"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
-	"github.com/bellows-vm/bellows/cli/internal/vmdir"
 	"github.com/bellows-vm/bellows/internal/sockets"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -34,7 +33,7 @@ type Host struct {
 
 // Only returns a host that acts on the VM that has the name now, and not on a later one of that name.
 func (h Host) Only(name string) Host {
-	dir, err := vmdir.Find(h.Home, name)
+	dir, err := store.FindVM(h.Home, name)
 	if err != nil || h.uid != "" {
 		return h
 	}
@@ -45,20 +44,22 @@ func (h Host) Only(name string) Host {
 	return h
 }
 
-func (h Host) find(name string) (vmdir.Dir, error) {
-	dir, err := vmdir.Find(h.Home, name)
+func (h Host) find(name string) (store.VMDir, error) {
+	dir, err := store.FindVM(h.Home, name)
 	if err != nil || h.uid == "" {
 		return dir, err
 	}
 	record, err := dir.Load()
 	if err != nil {
-		_, gone := vmdir.Find(h.Home, name)
+		_, gone := store.FindVM(h.Home, name)
 		return "", cmp.Or(gone, err)
 	}
-	return dir, listing.CheckSame(h.uid, record.VM)
+	return dir, backend.CheckSame(h.uid, record.VM)
 }
 
-func (h Host) client(dir vmdir.Dir) supervisor.Client { return supervisor.Client{Dir: dir, UID: h.uid} }
+func (h Host) client(dir store.VMDir) supervisor.Client {
+	return supervisor.Client{Dir: dir, UID: h.uid}
+}
 
 // Watch yields a VM, and again at each change, until it has ended.
 func (h Host) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachine, error] {
@@ -73,7 +74,7 @@ func (h Host) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachi
 			if !dir.Locked() {
 				vm, err := atRest(dir)
 				if err == nil {
-					err = listing.CheckSame(h.uid, vm)
+					err = backend.CheckSame(h.uid, vm)
 				}
 				yield(vm, err)
 				return
@@ -88,7 +89,7 @@ func (h Host) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachi
 				}
 			}
 			// A supervisor is coming or going.
-			if err := vmdir.Pause(ctx); err != nil {
+			if err := store.Pause(ctx); err != nil {
 				yield(nil, err)
 				return
 			}
@@ -100,7 +101,7 @@ func (h Host) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachi
 const reasonUnattended = "SupervisorLost"
 
 // atRest returns a VM that has no supervisor.
-func atRest(dir vmdir.Dir) (*v1.VirtualMachine, error) {
+func atRest(dir store.VMDir) (*v1.VirtualMachine, error) {
 	record, err := dir.Load()
 	if err != nil {
 		return nil, err
@@ -131,24 +132,29 @@ func (h Host) Get(ctx context.Context, name string) (*v1.VirtualMachine, error) 
 	return nil, supervisor.ErrGone
 }
 
-// Scale changes a VM's size, and returns the new spec. A zero leaves that resource as it
-// is. A VM that is stopped has the size when it next starts.
-func (h Host) Scale(ctx context.Context, name string, cpus v1.CPU, memorySlots int32) (*v1.VirtualMachine, error) {
-	return h.amend(ctx, name, supervisor.Size{CPUs: cpus, MemorySlots: memorySlots})
+// Apply changes a VM's spec. A stopped VM has the change when it next starts. For a sleep or wake request,
+// a suspended VM that has lost its supervisor gets a new one first.
+func (h Host) Apply(ctx context.Context, name string, change backend.Change) (*v1.VirtualMachine, error) {
+	if _, ok := change.(backend.SleepChange); ok {
+		h = h.Only(name)
+		vm, err := h.Get(ctx, name)
+		if err == nil && vm.Status.Reason() == reasonUnattended {
+			err = h.Start(ctx, name, nil, io.Discard)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return h.amend(ctx, name, change)
 }
 
-// Autoscale changes whether, and within what bounds, a VM scales itself.
-func (h Host) Autoscale(ctx context.Context, name string, how change.Autoscaling) (*v1.VirtualMachine, error) {
-	return h.amend(ctx, name, how)
-}
-
-func (h Host) amend(ctx context.Context, name string, how supervisor.Change) (vm *v1.VirtualMachine, err error) {
+func (h Host) amend(ctx context.Context, name string, how backend.Change) (vm *v1.VirtualMachine, err error) {
 	err = h.eitherWay(ctx, name,
 		func(c supervisor.Client) (done bool, err error) {
 			vm, err = c.Change(ctx, how)
 			return true, err
 		},
-		func(dir vmdir.Dir, _ *os.File) error {
+		func(dir store.VMDir, _ *os.File) error {
 			record, err := dir.Load()
 			if err != nil {
 				return err
@@ -171,7 +177,7 @@ func (h Host) amend(ctx context.Context, name string, how supervisor.Change) (vm
 // says that it is done.
 func (h Host) eitherWay(
 	ctx context.Context, name string, running func(supervisor.Client) (bool, error),
-	stopped func(vmdir.Dir, *os.File) error,
+	stopped func(store.VMDir, *os.File) error,
 ) error {
 	h = h.Only(name)
 	for {
@@ -188,13 +194,13 @@ func (h Host) eitherWay(
 				return err
 			}
 			return stopped(dir, lock)
-		} else if !errors.Is(err, vmdir.ErrLocked) {
+		} else if !errors.Is(err, store.ErrLocked) {
 			return err
 		}
 		if done, err := running(h.client(dir)); !errors.Is(err, supervisor.ErrGone) && (done || err != nil) {
 			return err
 		}
-		if err := vmdir.Pause(ctx); err != nil {
+		if err := store.Pause(ctx); err != nil {
 			return err
 		}
 	}

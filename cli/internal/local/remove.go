@@ -10,9 +10,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/rand"
 
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
-	"github.com/bellows-vm/bellows/cli/internal/vmdir"
-	"github.com/bellows-vm/bellows/cli/internal/volumes"
 )
 
 // Removal says how far Remove may go.
@@ -25,9 +24,9 @@ type Removal struct {
 
 // Kept is the volumes that have the data of a removed VM's VOLUMEs.
 type Kept struct {
-	Volumes []volumes.Volume
+	Volumes []store.Volume
 	// RootDisk is the root disk's copy, if that may have such data.
-	RootDisk volumes.Volume
+	RootDisk store.Volume
 }
 
 // Remove deletes a VM and its root disk.
@@ -45,19 +44,19 @@ func (h Host) Remove(ctx context.Context, name string, how Removal) (kept Kept, 
 			}
 			return false, nil
 		},
-		func(dir vmdir.Dir, _ *os.File) (err error) {
+		func(dir store.VMDir, _ *os.File) (err error) {
 			kept, err = h.remove(ctx, dir, how)
 			return err
 		})
 	return kept, err
 }
 
-func (h Host) remove(ctx context.Context, dir vmdir.Dir, how Removal) (kept Kept, err error) {
+func (h Host) remove(ctx context.Context, dir store.VMDir, how Removal) (kept Kept, err error) {
 	record, unreadable := dir.Load()
 	if unreadable == nil {
 		for _, d := range record.VM.Spec.Disks {
-			if volumes.OfImage(d) {
-				kept.Volumes = append(kept.Volumes, volumes.Of(h.Home, d))
+			if store.IsImageVolume(d) {
+				kept.Volumes = append(kept.Volumes, store.VolumeOf(h.Home, d))
 			}
 		}
 	}
@@ -76,14 +75,14 @@ func (h Host) remove(ctx context.Context, dir vmdir.Dir, how Removal) (kept Kept
 }
 
 // copyRootDisk returns no volume for a VM that has never booted.
-func (h Host) copyRootDisk(ctx context.Context, dir vmdir.Dir) (volumes.Volume, error) {
+func (h Host) copyRootDisk(ctx context.Context, dir store.VMDir) (store.Volume, error) {
 	disk, err := dir.RootDisk()
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	} else if err != nil {
 		return "", err
 	}
-	volume, err := volumes.Named(h.Home, volumes.NameFrom(dir.Name()+"-root", rand.String(5)))
+	volume, err := store.NamedVolume(h.Home, store.VolumeName(dir.Name()+"-root", rand.String(5)))
 	if err != nil {
 		return "", err
 	}
@@ -91,13 +90,13 @@ func (h Host) copyRootDisk(ctx context.Context, dir vmdir.Dir) (volumes.Volume, 
 }
 
 // removeUnused returns the volumes that stay, because a VM has them or may have.
-func (h Host) removeUnused(all []volumes.Volume) (kept []volumes.Volume, failed error) {
-	dirs, err := vmdir.All(h.Home)
+func (h Host) removeUnused(all []store.Volume) (kept []store.Volume, failed error) {
+	dirs, err := store.ListVMs(h.Home)
 	if err != nil {
 		return all, err
 	}
 	for _, v := range all {
-		used := slices.ContainsFunc(dirs, func(dir vmdir.Dir) bool {
+		used := slices.ContainsFunc(dirs, func(dir store.VMDir) bool {
 			record, err := dir.Load()
 			return err != nil || v.IsDiskOf(record.VM)
 		})

@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,7 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 
-	"github.com/bellows-vm/bellows/cli/internal/change"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/wire"
@@ -36,27 +35,9 @@ const (
 // uidHeader names the VM that a request is for. Any other answers that it has gone.
 const uidHeader = "Bellows-Uid"
 
-// Size is a change of size. A zero leaves that resource as it is.
-type Size struct {
-	CPUs        v1.CPU `json:"cpus,omitempty"`
-	MemorySlots int32  `json:"memorySlots,omitempty"`
-}
-
-// Apply makes the change.
-func (s Size) Apply(vm *v1.VirtualMachine) error {
-	g := &vm.Spec.Guest
-	g.CPUs.Use, g.MemorySlots.Use = cmp.Or(s.CPUs, g.CPUs.Use), cmp.Or(s.MemorySlots, g.MemorySlots.Use)
-	return nil
-}
-
-// Change is a Size, a Replacement, a change.Autoscaling, a change.Sleep or a change.IOLimits.
-type Change interface {
-	Apply(*v1.VirtualMachine) error
-}
-
 // Amend makes a change if the result is valid. That is a new generation even if nothing
 // differs: asking again is how a resize that failed is tried again.
-func Amend(vm *v1.VirtualMachine, c Change) error {
+func Amend(vm *v1.VirtualMachine, c backend.Change) error {
 	next := vm.DeepCopy()
 	if err := c.Apply(next); err != nil {
 		return err
@@ -73,15 +54,17 @@ func Amend(vm *v1.VirtualMachine, c Change) error {
 func (s *supervisor) serve(listener net.Listener) (stop func()) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST "+watchPath, s.handleWatch)
-	mux.HandleFunc("POST "+scalePath, func(w http.ResponseWriter, r *http.Request) { s.handleChange(w, r, &Size{}) })
+	mux.HandleFunc("POST "+scalePath, func(w http.ResponseWriter, r *http.Request) {
+		s.handleChange(w, r, &backend.SizeChange{})
+	})
 	mux.HandleFunc("POST "+autoscalePath, func(w http.ResponseWriter, r *http.Request) {
-		s.handleChange(w, r, &change.Autoscaling{})
+		s.handleChange(w, r, &backend.AutoscalingChange{})
 	})
 	mux.HandleFunc("POST "+sleepPath, func(w http.ResponseWriter, r *http.Request) {
-		s.handleChange(w, r, &change.Sleep{})
+		s.handleChange(w, r, &backend.SleepChange{})
 	})
 	mux.HandleFunc("POST "+limitPath, func(w http.ResponseWriter, r *http.Request) {
-		s.handleChange(w, r, &change.IOLimits{})
+		s.handleChange(w, r, &backend.IOLimitsChange{})
 	})
 	mux.HandleFunc("POST "+replacePath, func(w http.ResponseWriter, r *http.Request) {
 		s.handleChange(w, r, &Replacement{})
@@ -129,7 +112,7 @@ func (s *supervisor) handleWatch(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (s *supervisor) handleChange(w http.ResponseWriter, r *http.Request, c Change) {
+func (s *supervisor) handleChange(w http.ResponseWriter, r *http.Request, c backend.Change) {
 	if !decode(w, r, c) {
 		return
 	}
@@ -145,7 +128,7 @@ func (s *supervisor) handleChange(w http.ResponseWriter, r *http.Request, c Chan
 }
 
 // amend saves a change before anything acts on it, so that one that fails has no effect.
-func (s *supervisor) amend(c Change) (changed *v1.VirtualMachine, err error) {
+func (s *supervisor) amend(c backend.Change) (changed *v1.VirtualMachine, err error) {
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	before, record := s.vm.Get(), s.record

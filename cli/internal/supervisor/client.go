@@ -14,8 +14,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/bellows-vm/bellows/cli/internal/change"
-	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/internal/sockets"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -25,7 +25,7 @@ var ErrGone = errors.New("the VM is not running")
 
 // Client talks to the supervisor of the VM in a directory.
 type Client struct {
-	Dir vmdir.Dir
+	Dir store.VMDir
 	// UID, unless empty, is that of the only VM that may answer.
 	UID types.UID
 }
@@ -36,16 +36,16 @@ func (c Client) Watch(ctx context.Context) iter.Seq2[*v1.VirtualMachine, error] 
 }
 
 // Change changes the VM's spec, and returns the result.
-func (c Client) Change(ctx context.Context, how Change) (*v1.VirtualMachine, error) {
+func (c Client) Change(ctx context.Context, how backend.Change) (*v1.VirtualMachine, error) {
 	path := autoscalePath
 	switch how.(type) {
-	case Size:
+	case backend.SizeChange:
 		path = scalePath
 	case Replacement:
 		path = replacePath
-	case change.Sleep:
+	case backend.SleepChange:
 		path = sleepPath
-	case change.IOLimits:
+	case backend.IOLimitsChange:
 		path = limitPath
 	}
 	for vm, err := range stream[v1.VirtualMachine](ctx, c, path, how) {

@@ -3,10 +3,11 @@ package supervisor
 import (
 	"testing"
 
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/internal/compat"
 )
 
 func TestWhatEarlierReleasesWroteIsReadWhole(t *testing.T) {
-	compat.Check[Size](t, "scale")
+	compat.Check[backend.SizeChange](t, "scale")
 	compat.Check[config](t, "argument")
 }

@@ -1,14 +1,14 @@
 package supervisor
 
 import (
-	"github.com/bellows-vm/bellows/cli/internal/volumes"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-func (s *supervisor) volume(d v1.Disk) volumes.Volume { return volumes.Of(s.Dir.Home(), d) }
+func (s *supervisor) volume(d v1.Disk) store.Volume { return store.VolumeOf(s.Dir.Home(), d) }
 
 // lockVolumes keeps them from other VMs for as long as the supervisor lives.
 func (s *supervisor) lockVolumes() error {
@@ -43,7 +43,7 @@ func (s *supervisor) locateDisks(vm *v1.VirtualMachine, desired *runnerapi.Desir
 				desired.Capacities = map[string]units.Bytes{}
 			}
 			// With no size the disk stays as it is.
-			disk.Source, disk.FromImage = s.volume(d).Data(), volumes.OfImage(d)
+			disk.Source, disk.FromImage = s.volume(d).Data(), store.IsImageVolume(d)
 			desired.Capacities[d.Name], _ = s.volume(d).Size()
 		}
 	}

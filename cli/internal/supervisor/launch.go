@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/bellows-vm/bellows/cli/internal/hub"
-	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	"github.com/bellows-vm/bellows/cli/internal/hostnet"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/internal/sockets"
 )
 
@@ -25,15 +25,15 @@ type Programs struct {
 
 // Ports are the host's sockets for a VM's publications.
 type Ports struct {
-	Bound   []vmdir.Publication
+	Bound   []store.Publication
 	sockets []*os.File
 }
 
 // BindPorts takes the host's ports, so that one that is in use is found before anything boots.
-func BindPorts(publish []vmdir.Publication) (*Ports, error) {
+func BindPorts(publish []store.Publication) (*Ports, error) {
 	ports := &Ports{}
 	for _, p := range publish {
-		socket, err := hub.Bind(&p)
+		socket, err := hostnet.Bind(&p)
 		if err != nil {
 			ports.Close()
 			return nil, err
@@ -53,14 +53,14 @@ func (p *Ports) Close() {
 // config is a supervisor's argument. Its files follow standard error: the lock, its own
 // socket, one for each publication, and then passt's if the VM has outbound traffic.
 type config struct {
-	Dir      vmdir.Dir
+	Dir      store.VMDir
 	Programs Programs
-	Bound    []vmdir.Publication
+	Bound    []store.Publication
 }
 
 // Launch starts a VM's supervisor, which outlives the caller, and hands it the lock. It can
 // be connected to at once.
-func Launch(dir vmdir.Dir, lock *os.File, programs Programs, ports *Ports, outbound bool) error {
+func Launch(dir store.VMDir, lock *os.File, programs Programs, ports *Ports, outbound bool) error {
 	log, err := os.OpenFile(dir.OwnLog(), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
@@ -78,7 +78,7 @@ func Launch(dir vmdir.Dir, lock *os.File, programs Programs, ports *Ports, outbo
 	defer socket.Close()
 	files := append([]*os.File{lock, socket}, ports.sockets...)
 	if outbound {
-		passt, err := hub.StartPasst(log)
+		passt, err := hostnet.StartPasst(log)
 		if err != nil {
 			return err
 		}

@@ -14,7 +14,7 @@ import (
 	"go.uber.org/zap"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/bellows-vm/bellows/cli/internal/hub"
+	"github.com/bellows-vm/bellows/cli/internal/hostnet"
 	"github.com/bellows-vm/bellows/internal/driver"
 	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/internal/translate"
@@ -83,7 +83,7 @@ func (b *boot) begin(m *migration) {
 	m.edit(func(o *v1.VirtualMachineMigration) {
 		s := &o.Status
 		s.SourcePodName, s.SourcePodIP, s.SourceNode = was.PodName, was.PodIP, was.Node
-		s.TargetPodName, s.TargetPodIP, s.TargetNode = b.Dir.RunnerName(m.target.number), hub.PodAddress(m.target.number).
+		s.TargetPodName, s.TargetPodIP, s.TargetNode = b.Dir.RunnerName(m.target.number), hostnet.PodAddress(m.target.number).
 			String(), was.Node
 	})
 	m.setPhase(v1.MigrationPending, "WaitingForTarget", "the target is starting")
@@ -116,7 +116,7 @@ func (b *boot) advance() {
 			// The source has a deadline too, which starts only once any resize is over.
 			timeout := time.Duration(m.object.Get().Spec.CompletionTimeout) * time.Second
 			m.deadline = time.AfterFunc(timeout, func() { b.giveUp(m, runnerapi.TimedOut(timeout)) })
-			address := netip.AddrPortFrom(hub.PodAddress(m.target.number), view.Target.Migration.Port)
+			address := netip.AddrPortFrom(hostnet.PodAddress(m.target.number), view.Target.Migration.Port)
 			m.outgoing = translate.Outgoing(&m.object.Get().Spec, m.incoming, address)
 			m.setPhase(v1.MigrationRunning, "Transferring", "the source will send the VM once any resize is over")
 		}

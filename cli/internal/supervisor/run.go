@@ -6,7 +6,7 @@ import (
 	"go.uber.org/zap"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/bellows-vm/bellows/cli/internal/hub"
+	"github.com/bellows-vm/bellows/cli/internal/hostnet"
 	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -71,7 +71,7 @@ func (b *boot) report(o runnerapi.Observed) {
 	}
 	b.edit(func(vm *v1.VirtualMachine) {
 		translate.Status(vm, o, metav1.Now())
-		vm.Status.PodName, vm.Status.PodIP = b.Dir.RunnerName(b.current.number), hub.PodAddress(b.current.number).String()
+		vm.Status.PodName, vm.Status.PodIP = b.Dir.RunnerName(b.current.number), hostnet.PodAddress(b.current.number).String()
 		if b.moving != nil && b.moving.outgoing == nil {
 			vm.Status.Phase = v1.PreMigrating
 		} else if b.moving != nil {

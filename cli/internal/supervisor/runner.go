@@ -12,7 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/bellows-vm/bellows/cli/internal/hub"
+	"github.com/bellows-vm/bellows/cli/internal/hostnet"
 	"github.com/bellows-vm/bellows/internal/cpulimit"
 	"github.com/bellows-vm/bellows/internal/driver"
 	"github.com/bellows-vm/bellows/internal/sockets"
@@ -49,9 +49,9 @@ func (s *supervisor) desired() runnerapi.Desired {
 	d.Stop = s.stopping.Get() != keepRunning
 	s.locateDisks(vm, &d)
 	network := &d.Machine.Network
-	network.Overlay, network.ResolvConf = &runnerapi.Overlay{Link: overlayLink(vm), Address: hub.Guest}, new("")
+	network.Overlay, network.ResolvConf = &runnerapi.Overlay{Link: overlayLink(vm), Address: hostnet.Guest}, new("")
 	if s.record.Outbound {
-		network.Overlay.Gateway, network.ResolvConf = hub.Gateway.Addr(), new(fmt.Sprintf("nameserver %s\n", hub.Resolver))
+		network.Overlay.Gateway, network.ResolvConf = hostnet.Gateway.Addr(), new(fmt.Sprintf("nameserver %s\n", hostnet.Resolver))
 	}
 	return d
 }

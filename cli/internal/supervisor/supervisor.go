@@ -21,8 +21,8 @@ import (
 	"go.uber.org/zap"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/bellows-vm/bellows/cli/internal/hub"
-	"github.com/bellows-vm/bellows/cli/internal/vmdir"
+	"github.com/bellows-vm/bellows/cli/internal/hostnet"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/internal/logging"
 	"github.com/bellows-vm/bellows/internal/translate"
@@ -40,16 +40,16 @@ const ConditionOutputLost = "OutputLost"
 type supervisor struct {
 	config
 	log    *zap.Logger
-	hub    *hub.Hub
-	ports  *hub.Publisher
-	output *vmdir.LogWriter
+	hub    *hostnet.Network
+	ports  *hostnet.Publisher
+	output *store.LogWriter
 	// locks hold the volumes.
 	locks []*os.File
 
 	// vm is replaced, never changed, by edit.
 	vm     watch.Value[*v1.VirtualMachine]
 	saving sync.Mutex
-	record vmdir.Record
+	record store.Record
 
 	// wake tells the main loop that something it depends on has changed.
 	wake       chan struct{}
@@ -97,7 +97,7 @@ func Main(argument string) error {
 		s.stop(shutDown)
 	}()
 
-	s.ports = hub.NewPublisher(s.log)
+	s.ports = hostnet.NewPublisher(s.log)
 	result := &runnerapi.Result{Reason: runnerapi.ReasonStartFailed}
 	if err := s.setUp(&files); err != nil {
 		result.Message = err.Error()
@@ -149,7 +149,7 @@ func MarkEnded(vm *v1.VirtualMachine, result *runnerapi.Result) {
 
 func (s *supervisor) describeHost(vm *v1.VirtualMachine) {
 	translate.Pending(vm, "Booting", "the guest is booting", metav1.Now())
-	translate.OverlayAddress(vm, hub.Guest)
+	translate.OverlayAddress(vm, hostnet.Guest)
 	vm.Status.Node, _ = os.Hostname()
 	vm.Status.Machine = nil
 	var ports []string
@@ -174,7 +174,7 @@ func (s *supervisor) setUp(files *inherited) (err error) {
 	if err := s.lockVolumes(); err != nil {
 		return err
 	}
-	s.hub, err = hub.New()
+	s.hub, err = hostnet.New()
 	if err != nil {
 		return err
 	}

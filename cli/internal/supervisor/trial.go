@@ -7,7 +7,7 @@ import (
 	"os"
 	"os/exec"
 
-	"github.com/bellows-vm/bellows/cli/internal/hub"
+	"github.com/bellows-vm/bellows/cli/internal/hostnet"
 	"github.com/bellows-vm/bellows/internal/netdev"
 )
 
@@ -35,7 +35,7 @@ func TryNetwork(ctx context.Context) error {
 
 // Trial builds a network in the caller's namespace, which must be empty.
 func Trial() error {
-	if _, err := hub.New(); err != nil {
+	if _, err := hostnet.New(); err != nil {
 		return err
 	}
 	return netdev.NewTable("trial").Commit()

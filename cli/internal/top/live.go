@@ -10,7 +10,7 @@ import (
 	tea "charm.land/bubbletea/v2"
 	"github.com/charmbracelet/colorprofile"
 
-	"github.com/bellows-vm/bellows/cli/internal/listing"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
@@ -22,11 +22,11 @@ const (
 )
 
 // Show takes over the terminal until the user leaves.
-func Show(ctx context.Context, s Source, f listing.Filter, title string, withNodes bool) error {
+func Show(ctx context.Context, s Source, f backend.Filter, title string, withNodes bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	m := &model{
-		ctx: ctx, source: s, known: listing.Known{}, rows: map[listing.Key]*row{}, feeds: map[feed]context.CancelFunc{},
+		ctx: ctx, source: s, known: backend.Cache{}, rows: map[backend.Key]*row{}, feeds: map[feed]context.CancelFunc{},
 	}
 	m.screen = screen{title: title, namespaces: f.AllNamespaces, nodes: withNodes}
 	options := []tea.ProgramOption{tea.WithContext(ctx), tea.WithoutSignalHandler(), tea.WithFPS(framesASec)}
@@ -36,7 +36,7 @@ func Show(ctx context.Context, s Source, f listing.Filter, title string, withNod
 	program := tea.NewProgram(m, options...)
 	m.send = program.Send
 	go func() {
-		for changes, err := range s.Follow(ctx, f) {
+		for changes, err := range s.WatchList(ctx, f) {
 			program.Send(listed{changes, err})
 		}
 	}()
@@ -46,16 +46,16 @@ func Show(ctx context.Context, s Source, f listing.Filter, title string, withNod
 
 // feed is the vitals of a VM from one of its runners.
 type feed struct {
-	vm     listing.Key
+	vm     backend.Key
 	runner string
 }
 
-func feedOf(vm *v1.VirtualMachine) feed { return feed{listing.KeyOf(vm), vm.Status.PodName} }
+func feedOf(vm *v1.VirtualMachine) feed { return feed{backend.KeyOf(vm), vm.Status.PodName} }
 
 // What happens, beside keys and resizes.
 type (
 	listed struct {
-		changes []listing.Change
+		changes []backend.Event
 		err     error
 	}
 	heard struct {
@@ -72,8 +72,8 @@ type model struct {
 	send   func(tea.Msg)
 
 	screen screen
-	known  listing.Known
-	rows   map[listing.Key]*row
+	known  backend.Cache
+	rows   map[backend.Key]*row
 	// feeds are those of the rows in sight, so a large fleet costs no more than a small one.
 	feeds   map[feed]context.CancelFunc
 	loaded  bool
@@ -143,11 +143,11 @@ func (m *model) press(key string) tea.Cmd {
 }
 
 // apply keeps the same VM selected.
-func (m *model) apply(changes []listing.Change) {
+func (m *model) apply(changes []backend.Event) {
 	m.known.Apply(changes...)
 	reorder := false
 	for _, c := range changes {
-		key := listing.KeyOf(c.VM)
+		key := backend.KeyOf(c.VM)
 		if m.rows[key] == nil {
 			m.rows[key], reorder = &row{}, true
 		}
@@ -164,7 +164,7 @@ func (m *model) apply(changes []listing.Change) {
 	s, before := &m.screen, m.screen.rows
 	s.rows = nil
 	for _, vm := range m.known.Sorted() {
-		s.rows = append(s.rows, m.rows[listing.KeyOf(vm)])
+		s.rows = append(s.rows, m.rows[backend.KeyOf(vm)])
 	}
 	if len(before) > 0 {
 		if i := slices.Index(s.rows, before[s.selected]); i >= 0 {

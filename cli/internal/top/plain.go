@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/bellows-vm/bellows/cli/internal/listing"
-	"github.com/bellows-vm/bellows/cli/internal/phrase"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -23,7 +23,7 @@ import (
 const atOnce = 32
 
 // Print writes one table. It warns of the first VM whose use it cannot learn.
-func Print(ctx context.Context, s Source, f listing.Filter, out io.Writer, warn func(error)) error {
+func Print(ctx context.Context, s Source, f backend.Filter, out io.Writer, warn func(error)) error {
 	vms, failed := s.List(ctx, f)
 	if failed != nil && len(vms) == 0 {
 		return failed
@@ -60,7 +60,7 @@ func Print(ctx context.Context, s Source, f listing.Filter, out io.Writer, warn 
 		if u := r.vitals.Use; u != nil {
 			cpu, memory = cores(u.CPU), mebibytes(u.Memory)
 		}
-		line(r.vm.Namespace, r.vm.Name, phrase.Summary(r.vm), cpu, has.CPU.String(), memory, mebibytes(has.Memory),
+		line(r.vm.Namespace, r.vm.Name, format.Summary(r.vm), cpu, has.CPU.String(), memory, mebibytes(has.Memory),
 			cmp.Or(r.latest(time.Now()), "-"))
 	}
 	return errors.Join(failed, table.Flush())

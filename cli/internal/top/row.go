@@ -7,7 +7,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/bellows-vm/bellows/cli/internal/phrase"
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -56,10 +56,10 @@ func (r *row) figures(of string) (cpu, memory string) {
 	}
 	cpu, memory = "?", "?"
 	if u := r.vitals.Use; u != nil {
-		cpu, memory = cores(u.CPU), phrase.Roughly(u.Memory)
+		cpu, memory = cores(u.CPU), format.Roughly(u.Memory)
 	}
 	has := given(r.vm)
-	return cpu + of + has.CPU.String(), memory + of + phrase.Roughly(has.Memory)
+	return cpu + of + has.CPU.String(), memory + of + format.Roughly(has.Memory)
 }
 
 // migration is "" unless one is under way.
@@ -74,13 +74,13 @@ func (r *row) migration() (what string, percent int) {
 	transfer := func(t runnerapi.Transfer) v1.Transfer {
 		return v1.Transfer{Remaining: int64(t.Remaining), Total: int64(t.Total)}
 	}
-	what, percent = phrase.Copying(transfer(m.RAM), transfer(m.Disk))
+	what, percent = format.Copying(transfer(m.RAM), transfer(m.Disk))
 	return cmp.Or(what, string(m.Step)), percent
 }
 
 func (r *row) decision(now time.Time) string {
 	if a := r.vm.Status.Autoscaling; a != nil && a.LastDecision != nil {
-		return oneLine(phrase.Decision(a.LastDecision, now))
+		return oneLine(format.Decision(a.LastDecision, now))
 	}
 	return ""
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 	"k8s.io/apimachinery/pkg/api/meta"
 
-	"github.com/bellows-vm/bellows/cli/internal/phrase"
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -123,7 +123,7 @@ func (s *screen) heading() string {
 		}
 	}
 	return fmt.Sprintf("%s   %d running, %d asleep   %s and %s given",
-		bold.Render(s.title), running, asleep, phrase.CPUs(v1.CPU(total.CPU)), phrase.Roughly(total.Memory))
+		bold.Render(s.title), running, asleep, format.CPUs(v1.CPU(total.CPU)), format.Roughly(total.Memory))
 }
 
 func (s *screen) name(r *row) string {
@@ -149,7 +149,7 @@ func (s *screen) list(rows []*row) []string {
 	free := s.width - statusWidth - cpuWidth - memoryWidth - gaps
 	nameWidth = min(nameWidth, max(free*2/3, 8))
 	spark := min(max((free-nameWidth)/2, 0), 20)
-	format := func(marker, name, status, cpu, cpuChart, memory, memoryChart, latest string) string {
+	formatRow := func(marker, name, status, cpu, cpuChart, memory, memoryChart, latest string) string {
 		line := fmt.Sprintf("%s %s  %s %*s %s %*s %s",
 			marker, name, status, cpuWidth, cpu, fit(cpuChart, spark), memoryWidth, memory, fit(memoryChart, spark))
 		if s.width >= wide {
@@ -158,7 +158,7 @@ func (s *screen) list(rows []*row) []string {
 		return line
 	}
 	lines := []string{
-		faint.Render(format(" ", fit("NAME", nameWidth), fit("STATUS", statusWidth), "CPUS", "", "MEMORY", "", "LATEST")),
+		faint.Render(formatRow(" ", fit("NAME", nameWidth), fit("STATUS", statusWidth), "CPUS", "", "MEMORY", "", "LATEST")),
 	}
 	for _, r := range rows {
 		marker, name := " ", fit(s.name(r), nameWidth)
@@ -168,14 +168,14 @@ func (s *screen) list(rows []*row) []string {
 		cpu, memory := r.figures("/")
 		cpuChart, _ := chart(r.cpu, spark, 1, cpuInk)
 		memoryChart, _ := chart(r.memory, spark, 1, memoryInk)
-		status := statusStyle(r.vm).Render(fit(phrase.Summary(r.vm), statusWidth))
-		lines = append(lines, format(marker, name, status, cpu, cpuChart[0], memory, memoryChart[0], r.latest(s.now)))
+		status := statusStyle(r.vm).Render(fit(format.Summary(r.vm), statusWidth))
+		lines = append(lines, formatRow(marker, name, status, cpu, cpuChart[0], memory, memoryChart[0], r.latest(s.now)))
 	}
 	return lines
 }
 
 func statusStyle(vm *v1.VirtualMachine) lipgloss.Style {
-	switch phrase.Summary(vm) {
+	switch format.Summary(vm) {
 	case string(v1.Running):
 		return plain
 	case string(v1.Sleeping), string(v1.Succeeded), runnerapi.ReasonStopped:
@@ -203,10 +203,10 @@ func (s *screen) detail(r *row, height int) []string {
 	}
 	cpu, memory := r.figures(" of ")
 	if u := r.vitals.Use; u != nil && awake(r.vm) {
-		memory += ", cache " + phrase.Roughly(u.Cache)
+		memory += ", cache " + format.Roughly(u.Cache)
 	}
 	left := panel("CPUs "+cpu, r.cpu, cpuInk, func(v float64) string { return units.MilliCPU(v).String() })
-	right := panel("Memory "+memory, r.memory, memoryInk, func(v float64) string { return phrase.Roughly(units.Bytes(v)) })
+	right := panel("Memory "+memory, r.memory, memoryInk, func(v float64) string { return format.Roughly(units.Bytes(v)) })
 
 	name := s.name(r)
 	if node := r.vm.Status.Node; s.nodes && node != "" {
@@ -227,7 +227,7 @@ func (s *screen) detail(r *row, height int) []string {
 // note is the one thing most worth saying of a VM.
 func note(r *row, now time.Time) string {
 	if !awake(r.vm) {
-		return phrase.Summary(r.vm) + ": " + phrase.Availability(r.vm)
+		return format.Summary(r.vm) + ": " + format.Availability(r.vm)
 	}
 	for _, kind := range []string{v1.ConditionResizePending, v1.ConditionResizeFailed} {
 		if c := meta.FindStatusCondition(r.vm.Status.Conditions, kind); c != nil {

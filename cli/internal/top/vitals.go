@@ -7,7 +7,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/bellows-vm/bellows/cli/internal/listing"
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -15,8 +15,8 @@ import (
 
 // Source is where the VMs are.
 type Source interface {
-	List(ctx context.Context, f listing.Filter) ([]v1.VirtualMachine, error)
-	Follow(ctx context.Context, f listing.Filter) iter.Seq2[[]listing.Change, error]
+	List(ctx context.Context, f backend.Filter) ([]v1.VirtualMachine, error)
+	WatchList(ctx context.Context, f backend.Filter) iter.Seq2[[]backend.Event, error]
 	Runner(vm *v1.VirtualMachine) runnerapi.Dialer
 }
 

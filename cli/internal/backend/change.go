@@ -1,0 +1,101 @@
+package backend
+
+import (
+	"cmp"
+	"encoding/json"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// Change is an edit to a VM's spec. Both backends apply the same edits, so a command has the same effect on
+// one host as in a cluster. The JSON form of each change is part of the supervisor's protocol.
+type Change interface {
+	Apply(*v1.VirtualMachine) error
+}
+
+// SizeChange resizes a VM. A zero leaves that resource unchanged.
+type SizeChange struct {
+	CPUs        v1.CPU `json:"cpus,omitempty"`
+	MemorySlots int32  `json:"memorySlots,omitempty"`
+}
+
+// Apply implements Change.
+func (s SizeChange) Apply(vm *v1.VirtualMachine) error {
+	g := &vm.Spec.Guest
+	g.CPUs.Use, g.MemorySlots.Use = cmp.Or(s.CPUs, g.CPUs.Use), cmp.Or(s.MemorySlots, g.MemorySlots.Use)
+	return nil
+}
+
+// AutoscalingChange turns autoscaling on, with any new bounds, or off.
+type AutoscalingChange struct {
+	Off bool `json:"off,omitempty"`
+	// A zero leaves that bound as it is.
+	Min Bound `json:"min,omitzero"`
+	Max Bound `json:"max,omitzero"`
+}
+
+// Bound is a bound, in the form of NeonVM's annotation.
+type Bound struct {
+	CPU    v1.CPU             `json:"cpu,omitempty"`
+	Memory *resource.Quantity `json:"mem,omitempty"`
+}
+
+func (s Bound) or(old Bound) Bound {
+	return Bound{CPU: cmp.Or(s.CPU, old.CPU), Memory: cmp.Or(s.Memory, old.Memory)}
+}
+
+// Apply makes the change in the form that the VM uses: its spec, or NeonVM's label and
+// annotation. A VM that stops scaling itself keeps the size that it has.
+func (a AutoscalingChange) Apply(vm *v1.VirtualMachine) error {
+	if g, s := &vm.Spec.Guest, &vm.Status; a.Off && s.Autoscaling != nil && s.Resources != nil {
+		memory := units.Bytes(max(s.Resources.Memory.Requested.Value(), s.Resources.Memory.Plugged.Value()))
+		g.CPUs.Use, g.MemorySlots.Use = s.Resources.CPU.Requested, min(int32(memory.RoundUp(g.Memory(1))/g.Memory(1)),
+			g.MemorySlots.Max)
+	}
+	if _, labelled := vm.Labels[v1.LabelAutoscaling]; labelled && vm.Spec.Autoscaling == nil {
+		return a.annotate(vm)
+	}
+	policy := vm.Status.Policy
+	if a.Off && vm.Spec.Autoscaling == nil && policy == nil {
+		return nil
+	}
+	// A VM's own settings replace a policy's as a whole, so they start from those.
+	if vm.Spec.Autoscaling == nil && policy != nil {
+		vm.Spec.Autoscaling = policy.Autoscaling.DeepCopy()
+	}
+	spec := cmp.Or(vm.Spec.Autoscaling, &v1.Autoscaling{})
+	vm.Spec.Autoscaling, spec.Enabled = spec, nil
+	if a.Off {
+		spec.Enabled = new(false)
+	}
+	least, most := a.Min.or(Bound{spec.CPU.Min, spec.Memory.Min}), a.Max.or(Bound{spec.CPU.Max, spec.Memory.Max})
+	spec.CPU.Min, spec.Memory.Min, spec.CPU.Max, spec.Memory.Max = least.CPU, least.Memory, most.CPU, most.Memory
+	return nil
+}
+
+func (a AutoscalingChange) annotate(vm *v1.VirtualMachine) error {
+	vm.Labels[v1.LabelAutoscaling] = "true"
+	if a.Off {
+		vm.Labels[v1.LabelAutoscaling] = "false"
+	}
+	if a.Min == (Bound{}) && a.Max == (Bound{}) {
+		return nil
+	}
+	var bounds struct {
+		Min Bound `json:"min"`
+		Max Bound `json:"max"`
+	}
+	if old, given := vm.Annotations[v1.AnnotationBounds]; given {
+		if err := json.Unmarshal([]byte(old), &bounds); err != nil {
+			return err
+		}
+	}
+	bounds.Min, bounds.Max = a.Min.or(bounds.Min), a.Max.or(bounds.Max)
+	text, err := json.Marshal(bounds)
+	metav1.SetMetaDataAnnotation(&vm.ObjectMeta, v1.AnnotationBounds, string(text))
+	return err
+}

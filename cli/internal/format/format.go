@@ -1,0 +1,97 @@
+// Package format puts a VM's state into the words that all commands use.
+package format
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/bellows-vm/bellows/internal/translate"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+// Summary is the phase, or a word that says more.
+func Summary(vm *v1.VirtualMachine) string {
+	switch reason := vm.Status.Reason(); reason {
+	case runnerapi.ReasonStopped, v1.ReasonTerminated, runnerapi.ReasonStorageFull, v1.ReasonStopping,
+		v1.ReasonRestarting, v1.ReasonNotReady, v1.ReasonInitializing:
+		return reason
+	case v1.ReasonWorkloadRestarting:
+		return v1.ReasonRestarting
+	default:
+		return string(cmp.Or(vm.Status.Phase, v1.Pending))
+	}
+}
+
+// Availability says why a VM is, or is not, available.
+func Availability(vm *v1.VirtualMachine) string {
+	if c := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionAvailable); c != nil {
+		return c.Message
+	}
+	return "it has not been started yet"
+}
+
+// CPUs has the noun too.
+func CPUs(c v1.CPU) string {
+	if c.String() == "1" {
+		return "1 CPU"
+	}
+	return c.String() + " CPUs"
+}
+
+// Roughly rounds a size to three or four digits.
+func Roughly(b units.Bytes) string {
+	if b < units.GiB {
+		return fmt.Sprintf("%dMi", (b+units.MiB/2)/units.MiB)
+	}
+	digits := 2
+	if b >= 10*units.GiB {
+		digits = 1
+	}
+	return strings.TrimSuffix(strings.TrimRight(fmt.Sprintf("%.*f", digits, float64(b)/float64(units.GiB)), "0"),
+		".") + "Gi"
+}
+
+// SizeChange leaves out what stays.
+func SizeChange(from, to runnerapi.Size) string {
+	var parts []string
+	if from.CPU != to.CPU {
+		parts = append(parts, fmt.Sprintf("CPUs %s -> %s", from.CPU, to.CPU))
+	}
+	if from.Memory != to.Memory {
+		parts = append(parts, fmt.Sprintf("memory %s -> %s", from.Memory, to.Memory))
+	}
+	if parts == nil {
+		return fmt.Sprintf("stay at %s and %s", CPUs(v1.CPU(to.CPU)), to.Memory)
+	}
+	return strings.Join(parts, ", ")
+}
+
+// Decision says what was decided, when and why.
+func Decision(d *v1.ScalingDecision, now time.Time) string {
+	change := SizeChange(translate.RunnerSize(d.From), translate.RunnerSize(d.To))
+	text := fmt.Sprintf("%s, %s ago: %s", change, duration.HumanDuration(max(now.Sub(d.Time.Time), 0)), d.Message)
+	if d.Failure != "" {
+		text += "; failed: " + d.Failure
+	}
+	return text
+}
+
+// Copying says what a migration copies, which is "" if it has not begun to. It never says
+// 100 percent: the last pass over memory may turn out not to be.
+func Copying(ram, disk v1.Transfer) (what string, percent int) {
+	what, part := "memory", ram
+	if part.Total == 0 {
+		what, part = "disk", disk
+	}
+	if part.Total == 0 {
+		return "", 0
+	}
+	return "copying " + what, int(min(max(100-100*part.Remaining/part.Total, 0), 99))
+}

@@ -1,0 +1,116 @@
+package hostnet
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/bellows-vm/bellows/internal/netdev"
+	"github.com/bellows-vm/bellows/internal/sockets"
+	"github.com/bellows-vm/bellows/proto/wire"
+)
+
+var (
+	passtGateway = netip.MustParseAddr("203.0.113.1")
+	// Resolver is where a guest with outbound traffic sends its DNS queries.
+	Resolver = netip.MustParseAddr("203.0.113.53")
+)
+
+const (
+	maxFrame     = 1 << 16
+	passtTimeout = 10 * time.Second
+)
+
+// StartPasst starts passt in the caller's namespace, where it turns the guest's packets into
+// ordinary connections. It ends when the returned socket, which is for Outbound, is closed.
+func StartPasst(log *os.File) (*os.File, error) {
+	ours, theirs, err := sockets.UnixPair()
+	if err != nil {
+		return nil, err
+	}
+	defer ours.Close()
+	// Without --no-map-gw, the guest could reach what listens on the host's loopback.
+	cmd := exec.Command("passt", "--foreground", "--quiet", "--fd", "3", "--ipv4-only", "--no-map-gw",
+		"--no-dhcp", "--mtu", "1500",
+		"--address", Guest.Addr().String(), "--gateway", passtGateway.String(), "--dns-forward", Resolver.String())
+	cmd.ExtraFiles, cmd.Stderr, cmd.Dir, cmd.SysProcAttr = []*os.File{theirs}, log, "/", &syscall.SysProcAttr{Setsid: true}
+	from, _ := log.Seek(0, io.SeekEnd)
+	err = cmd.Start()
+	theirs.Close()
+	if errors.Is(err, exec.ErrNotFound) {
+		return nil, errors.New("outbound traffic needs passt, which is not installed (Debian: apt install passt)")
+	} else if err != nil {
+		return nil, err
+	}
+	if err := awaitPasst(ours); err != nil {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+		said, _ := io.ReadAll(io.NewSectionReader(log, from, 500))
+		return nil, fmt.Errorf("passt, which carries outbound traffic, did not start: %s",
+			bytes.ReplaceAll(bytes.TrimSpace(said), []byte("\n"), []byte("; ")))
+	}
+	return ours.File()
+}
+
+// awaitPasst asks who has the gateway's address, which passt answers itself once it is up.
+func awaitPasst(conn net.Conn) error {
+	mac, own := netdev.MAC(Guest.Addr()), Guest.Addr().AsSlice()
+	const etherTypeARP, askForIPv4 = "\x08\x06", "\x00\x01\x08\x00\x06\x04\x00\x01"
+	request := slices.Concat(bytes.Repeat([]byte{0xff}, 6), mac, []byte(etherTypeARP+askForIPv4), mac,
+		own, make([]byte, 6), passtGateway.AsSlice())
+	_ = conn.SetDeadline(time.Now().Add(passtTimeout))
+	if err := wire.WriteFrame(conn, request); err != nil {
+		return err
+	}
+	_, err := wire.ReadFrame(conn)
+	return err
+}
+
+// Outbound routes what the guest sends to the world through a socket from StartPasst. The
+// route starts on the overlay, so these connections survive migration too.
+func (h *Network) Outbound(socket *os.File) error {
+	defer socket.Close()
+	passt, err := net.FileConn(socket)
+	if err != nil {
+		return err
+	}
+	tap, link, err := netdev.Tap("outbound", false)
+	if err != nil {
+		return err
+	}
+	// passt frames packets as package wire does: behind a length in four bytes.
+	go func() {
+		for buf := make([]byte, maxFrame); ; {
+			if n, err := tap.Read(buf); err != nil || wire.WriteFrame(passt, buf[:n]) != nil {
+				return
+			}
+		}
+	}()
+	go func() {
+		for in := bufio.NewReaderSize(passt, maxFrame); ; {
+			frame, err := wire.ReadFrame(in)
+			if err != nil {
+				return
+			}
+			_, _ = tap.Write(frame)
+		}
+	}()
+	return errors.Join(
+		netlink.LinkSetHardwareAddr(link, netdev.MAC(Guest.Addr())),
+		netdev.Enable(link, netdev.Forwarding), netdev.Enable(h.overlay, netdev.Forwarding), netdev.Up(netdev.Here, link),
+		neighbour(link, passtGateway),
+		netlink.RouteAdd(&netlink.Route{
+			LinkIndex: link.Attrs().Index, Gw: passtGateway.AsSlice(), Flags: int(netlink.FLAG_ONLINK),
+		}))
+}

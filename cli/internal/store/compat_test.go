@@ -1,0 +1,11 @@
+package store
+
+import (
+	"testing"
+
+	"github.com/bellows-vm/bellows/internal/compat"
+)
+
+func TestWhatEarlierReleasesWroteIsReadWhole(t *testing.T) {
+	compat.Check[volumeRecord](t, "volume")
+}

@@ -1,0 +1,58 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrLocked means that a supervisor, or another command, has the VM.
+var ErrLocked = errors.New("the VM is in use")
+
+const lockFile = "lock"
+
+// pollInterval is for waits on other processes, for which the kernel has no call that can
+// be cancelled.
+const pollInterval = 20 * time.Millisecond
+
+// Lock takes the VM. It is held until the file is closed in every process that has it, so it
+// can be handed to a supervisor, and it cannot outlive one.
+func (d VMDir) Lock() (*os.File, error) {
+	f, err := os.OpenFile(d.path(lockFile), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
+		f.Close()
+		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+			return nil, ErrLocked
+		}
+		return nil, err
+	}
+	return f, nil
+}
+
+// Locked reports whether anyone has the VM, without getting in their way.
+func (d VMDir) Locked() bool { return isLocked(os.Open(d.path(lockFile))) }
+
+func isLocked(f *os.File, err error) bool {
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	return unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+}
+
+// Pause waits a moment before another look at the lock or the log.
+func Pause(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(pollInterval):
+		return nil
+	}
+}
