@@ -169,6 +169,12 @@ type Migration struct {
 // ReasonCancelled is the reason of a migration's Failure when its driver gave it up.
 const ReasonCancelled = "Cancelled"
 
+// Reasons of a migration's Failure that both a source and its driver can report.
+const (
+	ReasonSourceEnded  = "SourceEnded"
+	ReasonTargetFailed = "TargetFailed"
+)
+
 // TimedOut is the Failure of a migration that did not finish in time.
 func TimedOut(timeout time.Duration) *Problem {
 	return &Problem{Reason: "TimedOut", Message: "the migration did not finish within " + timeout.String()}

@@ -134,9 +134,6 @@ const (
 	TurnSend Turn = "Send"
 )
 
-// ReasonBackOff is why a migration of the controller's waits after one that failed.
-const ReasonBackOff = "BackOff"
-
 // Begun reports whether a migration may make its target.
 func (t Turn) Begun() bool { return t == TurnReserve || t == TurnSend }
 

@@ -127,20 +127,6 @@ const (
 	ConditionCertificatePending = "CertificatePending"
 )
 
-// Reasons for which a VM that has not ended is not available.
-const (
-	ReasonStopping           = "Stopping"
-	ReasonRestarting         = "Restarting"
-	ReasonWorkloadRestarting = "WorkloadRestarting"
-	ReasonInitializing       = "Initializing"
-	ReasonUnschedulable      = "Unschedulable"
-	ReasonRunnerUnreachable  = "RunnerUnreachable"
-	ReasonNotReady           = "NotReady"
-)
-
-// ReasonTerminated is why a VM on one host has ended that a signal shut down, and no command.
-const ReasonTerminated = "Terminated"
-
 // Reason returns the reason of the condition Available, or "" if there is none yet.
 func (s *VirtualMachineStatus) Reason() string {
 	if c := meta.FindStatusCondition(s.Conditions, ConditionAvailable); c != nil {

@@ -1,0 +1,73 @@
+package v1
+
+// Reasons of a VM's Available condition. A VM that has ended has one of runnerapi's result reasons instead.
+const (
+	ReasonRunning            = "Running"
+	ReasonSleeping           = "Sleeping"
+	ReasonStarting           = "Starting"
+	ReasonBooting            = "Booting"
+	ReasonInitializing       = "Initializing"
+	ReasonNotReady           = "NotReady"
+	ReasonStopping           = "Stopping"
+	ReasonRestarting         = "Restarting"
+	ReasonWorkloadRestarting = "WorkloadRestarting"
+	ReasonRunnerUnreachable  = "RunnerUnreachable"
+	ReasonPodDeleted         = "PodDeleted"
+	// ReasonTerminated means that a signal, not a command, shut down a VM on one host.
+	ReasonTerminated = "Terminated"
+)
+
+// Reasons why a VM's pod, or a migration's target pod, cannot be created or cannot start.
+const (
+	ReasonOldPodRunning     = "OldPodRunning"
+	ReasonNoAddress         = "NoAddress"
+	ReasonSSHKeyRefused     = "SSHKeyRefused"
+	ReasonPodRefused        = "PodRefused"
+	ReasonPodRejected       = "PodRejected"
+	ReasonUnschedulable     = "Unschedulable"
+	ReasonContainerWaiting  = "Waiting"
+	ReasonRootDiskFailed    = "RootDiskFailed"
+	ReasonKernelImageFailed = "KernelImageFailed"
+	ReasonClaimNotFound     = "ClaimNotFound"
+	ReasonClaimDeleted      = "ClaimDeleted"
+	ReasonClaimLost         = "ClaimLost"
+	ReasonClaimNotBound     = "ClaimNotBound"
+	ReasonClaimInUse        = "ClaimInUse"
+)
+
+// Reasons of the conditions ResizePending (which also uses the kubelet's), Unmovable and CertificatePending.
+const (
+	ReasonResizeRefused      = "Refused"
+	ReasonKubeletError       = "KubeletError"
+	ReasonClaimNotShared     = "ClaimNotShared"
+	ReasonCertificateRefused = "CertificateRefused"
+	ReasonNoCertManager      = "NoCertManager"
+	ReasonNotIssued          = "NotIssued"
+)
+
+// Reasons of a migration's Complete condition while it waits or runs, and once it has succeeded.
+const (
+	ReasonQueued              = "Queued"
+	ReasonNodeLimit           = "NodeLimit"
+	ReasonNamespaceLimit      = "NamespaceLimit"
+	ReasonClusterLimit        = "ClusterLimit"
+	ReasonBackOff             = "BackOff"
+	ReasonMakingRoom          = "MakingRoom"
+	ReasonWaitingForVM        = "WaitingForVM"
+	ReasonWaitingForMigration = "WaitingForMigration"
+	ReasonWaitingForTarget    = "WaitingForTarget"
+	ReasonTransferring        = "Transferring"
+	ReasonCompleted           = "Completed"
+)
+
+// Reasons for which the controller or supervisor fails a migration. Those that a runner reports are in runnerapi.
+const (
+	ReasonVMNotFound       = "VMNotFound"
+	ReasonVMEnded          = "VMEnded"
+	ReasonNotRunning       = "NotRunning"
+	ReasonInterrupted      = "Interrupted"
+	ReasonCPUVendorUnknown = "CPUVendorUnknown"
+	ReasonLabelsRefused    = "LabelsRefused"
+	ReasonTargetLate       = "TargetLate"
+	ReasonLostAfterCommit  = "LostAfterCommit"
+)
