@@ -1,8 +1,7 @@
-// Package cpulimit holds a VM's vCPU threads to a CPU quota with a cgroup of the host.
+// Package cpulimit limits a VM's vCPU threads to a CPU quota with a host cgroup.
 //
-// QEMU's other threads stay outside the quota, so a small VM still migrates at full speed.
-// The cgroup's path is noted in the runner's directory, so that whoever outlives a killed
-// runner can remove it.
+// QEMU's other threads stay outside the quota, so a small VM still migrates at full speed. The cgroup's
+// path is recorded in the runner's directory, so that it can be removed after the runner is killed.
 package cpulimit
 
 import (
@@ -24,7 +23,7 @@ import (
 const (
 	mountPoint = "/sys/fs/cgroup"
 	namePrefix = "bellows-"
-	noteFile   = "cgroup"
+	recordFile   = "cgroup"
 	// periodMicros is short so that a throttled guest stalls briefly. The kernel's least
 	// quota, 1 ms, is then a twentieth of a core.
 	periodMicros = 20_000
@@ -32,21 +31,21 @@ const (
 
 // Limit is the quota of one VM.
 type Limit interface {
-	// Set holds these threads, together, to cpu.
+	// Set limits these threads, together, to cpu.
 	Set(threads []int, cpu units.MilliCPU) error
 }
 
-// New makes a cgroup for the vCPUs of the QEMU with that process ID, and notes it in dir.
+// New creates a cgroup for the vCPUs of the QEMU with that process ID, and records it in dir.
 func New(dir string, pid int) (Limit, error) {
 	legacy, unified, err := cgroupsOf(pid)
 	if err != nil {
 		return nil, err
 	}
 	name := namePrefix + strings.ToLower(rand.Text()[:12])
-	note := func(path string) error { return os.WriteFile(filepath.Join(dir, noteFile), []byte(path), 0o600) }
+	record := func(path string) error { return os.WriteFile(filepath.Join(dir, recordFile), []byte(path), 0o600) }
 	if own, ok := legacy["cpu"]; ok {
 		group := filepath.Join(own, name)
-		err = note(filepath.Join(mountPoint, "cpu", group))
+		err = record(filepath.Join(mountPoint, "cpu", group))
 		if err != nil {
 			return nil, err
 		}
@@ -57,7 +56,7 @@ func New(dir string, pid int) (Limit, error) {
 		return nil, err
 	}
 	group := filepath.Join(mountPoint, parent, name)
-	err = note(group)
+	err = record(group)
 	if err != nil {
 		return nil, err
 	}
@@ -69,10 +68,10 @@ func cgroupsOf(pid int) (legacy map[string]string, unified string, err error) {
 	return cgroups.ParseCgroupFileUnified(fmt.Sprintf("/proc/%d/cgroup", pid))
 }
 
-// Release removes the cgroup that is noted in dir, if any. Its QEMU must have been ended.
+// Release removes the cgroup that is recorded in dir, if any. Its QEMU must have exited or been killed.
 func Release(dir string) error {
-	note := filepath.Join(dir, noteFile)
-	path, err := os.ReadFile(note)
+	record := filepath.Join(dir, recordFile)
+	path, err := os.ReadFile(record)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -84,7 +83,7 @@ func Release(dir string) error {
 			return fmt.Errorf("remove the VM's cgroup: %w", err)
 		}
 	}
-	return os.Remove(note)
+	return os.Remove(record)
 }
 
 // removeGroup removes a cgroup and those below it, unless systemd has. It waits for a QEMU that
@@ -93,7 +92,7 @@ func removeGroup(path string) error {
 	entries, _ := os.ReadDir(path)
 	for _, entry := range entries {
 		if entry.IsDir() {
-			_ = removeGroup(filepath.Join(path, entry.Name())) // The parent's removal tells.
+			_ = removeGroup(filepath.Join(path, entry.Name())) // Removing the parent reports any failure.
 		}
 	}
 	for began := time.Now(); ; time.Sleep(5 * time.Millisecond) {

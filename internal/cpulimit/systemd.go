@@ -24,7 +24,7 @@ const (
 // unit is the systemd unit that a cgroup belongs to.
 type unit struct {
 	name, slice string
-	// ofUser is whether a user's manager has it, and not the system's.
+	// ofUser is whether a user's systemd manages it, rather than the system's.
 	ofUser bool
 }
 
@@ -38,16 +38,15 @@ func unitOf(cgroup string) (u unit) {
 		case kind == ".service" && strings.HasPrefix(name, "user@"):
 			slice, ofUser = "", true
 		case kind == ".service" || kind == ".scope":
-			// What is below a unit is its own.
+			// Cgroups below a unit belong to that unit.
 			return unit{name, slice, ofUser}
 		}
 	}
 	return unit{}
 }
 
-// needsScope decides from a unit's properties whether QEMU, which is in the cgroup own, moves to a
-// scope of its own. A login or a terminal is only where a VM happened to be started. A service,
-// or a scope with limits, was meant to hold it, and must allow the quota below it.
+// needsScope decides from a unit's properties whether QEMU, now in the cgroup own, must move to a new scope. It leaves
+// a login session or terminal. It stays in a service or a scope with limits, which must then allow a quota below it.
 //
 // systemd fails to list a threaded cgroup. It then takes the unit for empty, and follows SIGTERM
 // with SIGKILL at once. So only ExecStop= gives the guest time to shut down.
@@ -57,7 +56,7 @@ func needsScope(u unit, own string, properties map[string]any) (bool, error) {
 		// ExecStop= runs in a child of the unit's cgroup, which can hold no process beside a threaded one.
 		inSubgroup := own != properties["ControlGroup"]
 		if properties["Delegate"] != true || !inSubgroup || !slices.ContainsFunc(stop, stopsVM) {
-			return false, fmt.Errorf("the systemd unit %s, which QEMU stays in, needs %s", u.name, serviceSettings)
+			return false, fmt.Errorf("the systemd unit %s, which contains QEMU, needs %s", u.name, serviceSettings)
 		}
 		return false, nil
 	}
@@ -66,7 +65,7 @@ func needsScope(u unit, own string, properties map[string]any) (bool, error) {
 		return set && value != math.MaxUint64
 	})
 	if limited {
-		return false, fmt.Errorf("QEMU stays in the systemd scope %s, which has limits: use a service with %s",
+		return false, fmt.Errorf("QEMU runs in the systemd scope %s, which has resource limits: use a service with %s",
 			u.name, serviceSettings)
 	}
 	return true, nil
@@ -111,7 +110,7 @@ func delegatedCgroup(own, name string, pid int) (string, error) {
 		return startScope(ctx, u, name+".scope", pid)
 	default:
 		top, _ := properties["ControlGroup"].(string)
-		return own, passCPUDown(top, own)
+		return own, enableCPUController(top, own)
 	}
 }
 

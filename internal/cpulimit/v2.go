@@ -37,14 +37,13 @@ func newV2(path string) (Limit, error) {
 	return v2(path), nil
 }
 
-// passCPUDown gives the cpu controller to group, which is top or below it. systemd leaves that to
-// whom it has delegated top.
-func passCPUDown(top, group string) error {
+// enableCPUController enables the cpu controller from top down to group. systemd leaves that to the delegatee.
+func enableCPUController(top, group string) error {
 	if !strings.HasPrefix(group, top+"/") {
 		return nil
 	}
 	parent := filepath.Dir(group)
-	return errors.Join(passCPUDown(top, parent),
+	return errors.Join(enableCPUController(top, parent),
 		v2(filepath.Join(mountPoint, parent)).write("cgroup.subtree_control", "+cpu"))
 }
 

@@ -47,7 +47,7 @@ func Write(dir string, files []guestapi.File, own func(*os.File) error) error {
 
 func writeFile(root *os.Root, generation string, f guestapi.File, own func(*os.File) error) error {
 	if !fs.ValidPath(f.Path) || strings.HasPrefix(f.Path, "..") {
-		return fmt.Errorf("%q is not a path that a file may have", f.Path)
+		return fmt.Errorf("%q is not a valid relative file path", f.Path)
 	}
 	name := path.Join(generation, f.Path)
 	if err := root.MkdirAll(path.Dir(name), 0o755); err != nil {
@@ -64,7 +64,7 @@ func writeFile(root *os.Root, generation string, f guestapi.File, own func(*os.F
 	return errors.Join(err, out.Chmod(f.Mode.Perm()), out.Close())
 }
 
-// relink leaves those names at the top, and the directories that others have made there to mount on.
+// relink makes the top level hold exactly those names, but keeps directories that others created as mount points.
 func relink(root *os.Root, names map[string]bool) error {
 	entries, err := fs.ReadDir(root.FS(), ".")
 	for _, e := range entries {
@@ -97,7 +97,7 @@ func Read(dir string) ([]guestapi.File, error) {
 }
 
 func readAll(dir string) (files []guestapi.File, err error) {
-	room := guestapi.MaxFiles
+	remaining := guestapi.MaxFiles
 	err = filepath.WalkDir(dir, func(name string, d fs.DirEntry, err error) error {
 		if err != nil || !d.Type().IsRegular() {
 			return err
@@ -106,8 +106,8 @@ func readAll(dir string) (files []guestapi.File, err error) {
 		if err != nil {
 			return err
 		}
-		room -= units.Bytes(info.Size())
-		if room < 0 {
+		remaining -= units.Bytes(info.Size())
+		if remaining < 0 {
 			return fmt.Errorf("the files hold more than %s", guestapi.MaxFiles)
 		}
 		data, err := os.ReadFile(name)

@@ -18,7 +18,7 @@ func Home() (string, error) {
 	}
 	home, err := os.UserHomeDir()
 	if err != nil {
-		return "", fmt.Errorf("no place for VMs and images (%w): set BELLOWS_HOME", err)
+		return "", fmt.Errorf("cannot choose a directory for VMs and images (%w): set BELLOWS_HOME", err)
 	}
 	return filepath.Join(home, ".local", "share", "bellows"), nil
 }
@@ -31,7 +31,7 @@ func Cache() (string, error) {
 	}
 	dir, err := os.UserCacheDir()
 	if err != nil {
-		return "", fmt.Errorf("no place for kernels (%w): set BELLOWS_CACHE", err)
+		return "", fmt.Errorf("cannot choose a cache directory (%w): set BELLOWS_CACHE", err)
 	}
 	return filepath.Join(dir, "bellows"), nil
 }

@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 )
 
-// SleepKey returns the file of the key to sleeping VMs' memory: $BELLOWS_SLEEP_KEY, else one under the
-// user's state directory. That is outside Home, so that a copy of Home lacks it. It may not exist yet.
+// SleepKey returns the path of the key that encrypts snapshots: $BELLOWS_SLEEP_KEY, else a file in the
+// user's state directory. That is outside Home, so that a copy of Home lacks it. The file may not exist yet.
 func SleepKey() (string, error) {
 	if file := os.Getenv("BELLOWS_SLEEP_KEY"); filepath.IsAbs(file) {
 		return file, nil
@@ -23,7 +23,7 @@ func SleepKey() (string, error) {
 		// A system service has no $HOME.
 		u, err := user.Current()
 		if err != nil {
-			return "", fmt.Errorf("no place for the key to saved memory (%w): set BELLOWS_SLEEP_KEY", err)
+			return "", fmt.Errorf("cannot choose a file for the snapshot key (%w): set BELLOWS_SLEEP_KEY", err)
 		}
 		home = u.HomeDir
 	}

@@ -7,34 +7,34 @@ import (
 	"github.com/bellows-vm/bellows/proto/scaling"
 )
 
-// State is what a runner has asked for, and what it may count on.
+// State is what a runner has requested, and what it may rely on.
 type State struct {
 	Requested, Granted runnerapi.Size
 	Round              int64
 }
 
-// Update returns the room of a VM that wants one size and may be using another, given the
-// driver's latest grant. Without a grant there is room for everything.
+// Update returns the next state of a VM that wants one size and may be using another, given the
+// driver's latest grant. A nil grant means that capacity is unlimited.
 func (r State) Update(wanted, inUse runnerapi.Size, grant *runnerapi.Grant, set *scaling.Settings) State {
-	asked, granted := wanted.Max(inUse), r.Granted.Max(inUse)
+	requested, granted := wanted.Max(inUse), r.Granted.Max(inUse)
 	if grant == nil {
-		granted = asked
+		granted = requested
 	} else if grant.Round == r.Round {
 		// A part of a step is of no use, but a bound need not be a whole number of them.
 		granted = granted.Max(runnerapi.Size{
-			CPU: usable(grant.Size.CPU, asked.CPU, set.CPU), Memory: usable(grant.Size.Memory, asked.Memory, set.Memory),
+			CPU: usable(grant.Size.CPU, requested.CPU, set.CPU), Memory: usable(grant.Size.Memory, requested.Memory, set.Memory),
 		})
 	}
-	if grant != nil && (!asked.Covers(r.Requested) || grant.Round == r.Round && !asked.Covers(grant.Size)) {
+	if grant != nil && (!requested.Covers(r.Requested) || grant.Round == r.Round && !requested.Covers(grant.Size)) {
 		r.Round++
 	}
-	return State{Requested: asked, Granted: granted.Min(asked), Round: r.Round}
+	return State{Requested: requested, Granted: granted.Min(requested), Round: r.Round}
 }
 
-func usable[T scaling.Amount](granted, asked T, r scaling.Resource[T]) T {
+func usable[T scaling.Amount](granted, requested T, r scaling.Resource[T]) T {
 	switch whole := granted / r.Step * r.Step; {
-	case granted >= asked:
-		return asked
+	case granted >= requested:
+		return requested
 	case granted >= r.Min:
 		return max(whole, r.Min)
 	default:

@@ -25,13 +25,13 @@ const (
 // IDVariable is in the environment of a command that may be signalled.
 const IDVariable = "BELLOWS_EXEC_ID"
 
-// Connected tells a connection that is silent from one that has yet to be made.
+// Connected is printed once the connection is established.
 const Connected = "+"
 
-// TempFileVariable gives SFTP the name under which its client writes a file until that is whole.
-// If the client goes before it has renamed the file, SFTP removes it.
+// TempFileVariable names the temporary file that the SFTP client uploads to. If the client disconnects
+// before it has renamed the file, the server removes it.
 const TempFileVariable = "BELLOWS_DRAFT"
 
-// GuestAddress is that of every guest's eth0. A connection that Connect makes to it comes from it,
-// and so gets none of the trust that servers have in loopback.
+// GuestAddress is the address of every guest's eth0. Connect uses it instead of loopback, so that
+// servers in the guest do not trust the connection as a local one.
 var GuestAddress = netip.MustParsePrefix("192.0.0.2/30")

@@ -12,11 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Device is KVM's.
+// Device is the path of KVM's device.
 const Device = "/dev/kvm"
 
-// ErrNoCPUSupport is why a host cannot, whatever its devices. Some sandboxes have a
-// Device that opens, and on which an ordinary guest hangs.
+// ErrNoCPUSupport rules KVM out even if Device exists: in some sandboxes it opens, but an ordinary guest hangs.
 var ErrNoCPUSupport = errors.New("the host's CPU offers no hardware virtualization (no vmx or svm flag)")
 
 // Flags are the features of a CPU, as /proc/cpuinfo names them.
@@ -44,10 +43,10 @@ func hostField(field string) string {
 	return ""
 }
 
-// Virtualize reports whether the CPU can.
+// Virtualize reports whether the CPU has hardware virtualization.
 func (f Flags) Virtualize() bool { return slices.Contains(f, "vmx") || slices.Contains(f, "svm") }
 
-// Probe says why there is no point in starting a QEMU with KVM, or returns nil.
+// Probe returns why QEMU cannot use KVM on this host, or nil if it is worth trying.
 func Probe(flags Flags) error {
 	if !flags.Virtualize() {
 		return ErrNoCPUSupport
@@ -59,7 +58,7 @@ func Probe(flags Flags) error {
 	defer f.Close()
 	info, err := f.Stat()
 	if err == nil && os.Geteuid() == 0 && info.Mode()&0o060 != 0o060 {
-		return fmt.Errorf("QEMU does not run as root, and %s is not open to its group (chmod g+rw)", Device)
+		return fmt.Errorf("QEMU does not run as root, and %s is not readable and writable by its group (chmod g+rw)", Device)
 	}
 	return nil
 }

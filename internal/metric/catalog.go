@@ -2,8 +2,8 @@ package metric
 
 // Each bucket is a series for each VM, so there are few.
 var (
-	reaction = []float64{.005, .025, .1, .25, .5, 1, 2.5, 10}
-	journey  = []float64{.5, 1, 2.5, 5, 15, 60, 300, 1800}
+	latencySeconds = []float64{.005, .025, .1, .25, .5, 1, 2.5, 10}
+	migrationSeconds = []float64{.5, 1, 2.5, 5, 15, 60, 300, 1800}
 )
 
 // What a runner knows itself.
@@ -14,16 +14,16 @@ var (
 	Memory = Runner.gauge("bellows_vm_memory_bytes",
 		"Memory that is requested, plugged, and online for the guest to use.", "stage")
 	Restarts = Runner.counter("bellows_vm_workload_restarts_total",
-		"Times that the workload was started again within this boot.")
+		"Times that the workload was restarted within this boot.")
 	Decisions = Runner.counter("bellows_vm_scaling_decisions_total",
 		"Decisions of autoscaling, by direction: up, down or neither.", "direction")
 	Stages = Runner.histogram("bellows_vm_scaling_stage_seconds",
-		"Time of each stage of a decision: decide (from the signal), grant, plug and confirm.", reaction, "stage")
+		"Time of each stage of a decision: decide (from the signal), grant, plug and confirm.", latencySeconds, "stage")
 	Resizes = Runner.histogram("bellows_vm_resize_seconds",
-		"Time of a resize, from its start until the guest has confirmed it.", reaction)
-	ResizeFailures = Runner.counter("bellows_vm_resize_failures_total", "Resizes that fell short.")
+		"Time of a resize, from its start until the guest has confirmed it.", latencySeconds)
+	ResizeFailures = Runner.counter("bellows_vm_resize_failures_total", "Resizes that did not reach the requested size.")
 	Wakes          = Runner.histogram("bellows_vm_wake_seconds",
-		"Time from having room to wake until the guest runs.", reaction)
+		"Time to resume, from having the capacity until the guest runs.", latencySeconds)
 	Received = Runner.counter("bellows_vm_network_receive_bytes_total",
 		"Bytes that the guest has received under this runner. Needs spec.enableNetworkMonitoring.", "interface")
 	Sent = Runner.counter("bellows_vm_network_transmit_bytes_total",
@@ -33,7 +33,7 @@ var (
 // What the guest has told its runner.
 var (
 	GuestSilence = Runner.gauge("bellows_guest_sample_age_seconds",
-		"Age of the guest's figures. A running guest is heard every 10 s or sooner.")
+		"Age of the latest sample from the guest. A running guest sends one at least every 10 s.")
 	GuestCPU = Runner.counter("bellows_guest_cpu_seconds_total",
 		"CPU time of the workload since boot. Under emulation it includes time for which the VM was throttled.")
 	GuestWaited = Runner.counter("bellows_guest_cpu_waited_seconds_total",
@@ -41,8 +41,8 @@ var (
 	GuestThrottled = Runner.counter("bellows_guest_cpu_throttled_seconds_total",
 		"Time for which a limit or the host kept the workload from running.")
 	GuestMemory = Runner.gauge("bellows_guest_memory_used_bytes",
-		"Memory that the guest cannot do without, and what it has swapped out.")
-	GuestCache   = Runner.gauge("bellows_guest_memory_cache_bytes", "Memory that holds files, and can be taken back.")
+		"Memory that the guest cannot reclaim, plus swap in use.")
+	GuestCache   = Runner.gauge("bellows_guest_memory_cache_bytes", "Reclaimable page cache.")
 	GuestStalled = Runner.counter("bellows_guest_memory_stalled_seconds_total",
 		"Time for which all tasks of the workload waited for memory.")
 	GuestOOMKills = Runner.counter("bellows_guest_oom_kills_total",
@@ -52,7 +52,7 @@ var (
 // What the leading controller knows. No label names a VM, so their number does not grow with the fleet.
 var (
 	Leader = Controller.gauge("bellows_controller_leader",
-		"1 on the replica that leads. The others export nothing else of this table.")
+		"1 on the leader. Other replicas export no other metric in this table.")
 	VMs      = Controller.gauge("bellows_vms", "VMs in each phase.", "namespace", "phase")
 	Troubled = Controller.gauge("bellows_vms_troubled", "VMs that have a condition such as ResizePending, "+
 		"or are Unavailable though they should run.", "namespace", "condition")
@@ -60,9 +60,9 @@ var (
 	MigrationsEnded = Controller.counter("bellows_migrations_ended_total",
 		"Migrations that have Succeeded or Failed.", "phase")
 	MigrationTime = Controller.histogram("bellows_migration_seconds",
-		"Time of a migration that succeeded, from when its source began.", journey)
+		"Duration of a successful migration, from when the source began to send.", migrationSeconds)
 	MigrationPause = Controller.histogram("bellows_migration_pause_seconds",
-		"Time for which such a migration paused the guest.", reaction)
+		"Guest downtime of a successful migration.", latencySeconds)
 	UsageCPU = Controller.counter("bellows_usage_cpu_seconds_total",
 		"Running time of VMs, times the CPUs that their guests confirmed.", "namespace")
 	UsageActive  = Controller.counter("bellows_usage_active_seconds_total", "Running time of VMs.", "namespace")
@@ -73,7 +73,7 @@ var (
 	UsagePushFailure = Controller.counter("bellows_usage_push_failures_total",
 		"Requests that the receiver has not accepted.")
 	UsageDropped = Controller.counter("bellows_usage_dropped_records_total",
-		"Usage records of ended VMs that were given up for lack of room.")
+		"Usage records of stopped VMs that were dropped because the spool was full.")
 )
 
 // What a node's daemon knows.

@@ -1,5 +1,5 @@
-// Package netdev makes and configures network interfaces in the caller's network
-// namespace. It needs CAP_NET_ADMIN there and nothing else.
+// Package netdev creates network interfaces and nftables rules in the caller's network namespace. It
+// needs only CAP_NET_ADMIN there.
 package netdev
 
 import (
@@ -47,7 +47,7 @@ func openTap(name string, flags uint16) (*os.File, netlink.Link, error) {
 	}
 	if err != nil {
 		f.Close()
-		return nil, nil, fmt.Errorf("make the tap device %s: %w", name, err)
+		return nil, nil, fmt.Errorf("create the tap device %s: %w", name, err)
 	}
 	return f, link, nil
 }
@@ -58,7 +58,7 @@ func Bridge(name string, mac net.HardwareAddr) (netlink.Link, error) {
 	attrs.Name, attrs.HardwareAddr = name, mac
 	bridge := &netlink.Bridge{LinkAttrs: attrs, MulticastSnooping: new(false)}
 	if err := netlink.LinkAdd(bridge); err != nil {
-		return nil, fmt.Errorf("make the bridge %s: %w", name, err)
+		return nil, fmt.Errorf("create the bridge %s: %w", name, err)
 	}
 	return bridge, nil
 }
@@ -78,7 +78,7 @@ func Veth(name string, bridge netlink.Link, peer Peer) error {
 	veth := netlink.NewVeth(attrs)
 	veth.PeerName, veth.PeerNamespace, veth.PeerHardwareAddr = peer.Name, netlink.NsFd(peer.Namespace), peer.MAC
 	if err := netlink.LinkAdd(veth); err != nil {
-		return fmt.Errorf("make the veth pair %s: %w", name, err)
+		return fmt.Errorf("create the veth pair %s: %w", name, err)
 	}
 	return Attach(veth, bridge)
 }
@@ -97,7 +97,7 @@ func Up(h *netlink.Handle, link netlink.Link, addresses ...netip.Prefix) error {
 	return nil
 }
 
-// Here is the caller's network namespace.
+// Here is a handle on the caller's network namespace.
 var Here = &netlink.Handle{}
 
 // Attach makes a link a port of a bridge, and brings it up.

@@ -20,7 +20,7 @@ const (
 
 // Result is what a node's latest probe has shown.
 type Result struct {
-	// BootID and Image are the node's boot and the runner's image that it holds for.
+	// BootID and Image are the node's boot ID and the runner image that were probed.
 	BootID string    `json:"bootID"`
 	Image  string    `json:"image"`
 	Time   time.Time `json:"time"`
@@ -49,7 +49,7 @@ func Offered(n *corev1.Node) bool {
 func Problem(n *corev1.Node) string {
 	switch failure := n.Annotations[FailureAnnotation]; {
 	case !Offered(n):
-		return "no " + runnerpod.KVMResource + " is offered, which takes /dev/kvm and a CPU with the flag vmx or svm"
+		return "the node offers no " + runnerpod.KVMResource + ", which needs /dev/kvm and a CPU with the flag vmx or svm"
 	case failure != "":
 		return failure
 	case ResultOf(n).CPU == nil:

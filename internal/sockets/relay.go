@@ -51,7 +51,7 @@ func Relay(ctx context.Context, a, b io.ReadWriteCloser) error {
 	return err
 }
 
-// Reset closes a connection as failed. To one that is accepted already, it is the nearest thing to a refusal.
+// Reset closes a connection with a TCP reset.
 func Reset(conn io.Closer) {
 	resetOnClose(conn, true)
 	conn.Close()
@@ -118,8 +118,8 @@ func pump(to, from *side) error {
 	return nil
 }
 
-// wasReset tells what the end of reading means. The kernel reports a reset only once, and if
-// a write hears of it, a read finds a clean end.
+// wasReset reports whether the EOF that was just read was really a reset. The kernel reports a reset
+// only once: if a write gets the error, the read gets EOF.
 func (s *side) wasReset() bool {
 	tcp, ok := s.conn.(*net.TCPConn)
 	if !ok {

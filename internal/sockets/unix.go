@@ -1,5 +1,5 @@
-// Package sockets makes unix sockets, at paths of any length. The kernel takes only 107
-// bytes, which a home directory and a VM's name can exceed.
+// Package sockets has socket helpers: unix sockets at paths longer than the kernel's 107 bytes, a
+// relay that forwards half-closes and resets, and a limit on open connections.
 package sockets
 
 import (

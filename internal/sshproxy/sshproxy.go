@@ -11,27 +11,26 @@ import (
 // A runner's endpoints that carry SSH as binary messages. Runners outlive an upgrade, so
 // these keep their values.
 const (
-	// Path asks for no key: whoever can reach it could as well exec.
+	// Path needs no key: anyone who can reach it can also exec.
 	Path = "/ssh"
-	// KeyedPath lets in only the key of the VM's Secret.
+	// KeyedPath accepts only the key in the VM's Secret.
 	KeyedPath = "/ssh-keyed"
 )
 
-// Proxy joins in and out to an endpoint until either side ends. It returns the runner's
-// reason if that refuses or breaks off.
+// Proxy copies in and out to an endpoint until either side closes. If the runner refuses or aborts, it returns why.
 func Proxy(ctx context.Context, runner runnerapi.Dialer, path string, in io.Reader, out io.Writer) error {
 	conn, err := runner.Dial(ctx, path)
 	if err != nil {
 		return err
 	}
-	ctx, leave := context.WithCancel(ctx)
-	defer leave()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	context.AfterFunc(ctx, func() { conn.Close() })
 	stream := runnerapi.Bytes(conn)
 	go func() {
 		// After a failed write, the reason is still to be read.
 		if _, err := io.Copy(stream, in); err == nil {
-			leave()
+			cancel()
 		}
 	}()
 	if _, err := io.Copy(out, stream); ctx.Err() == nil {

@@ -1,6 +1,4 @@
-// Package watch shares a value between goroutines that care only for its newest state,
-// which is how everything level-triggered in Bellows is passed around. A writer never
-// waits for a reader.
+// Package watch shares a value between goroutines that need only its newest state. A writer never waits for a reader.
 package watch
 
 import (

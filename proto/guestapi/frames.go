@@ -38,7 +38,7 @@ type Exec struct {
 	Env []string `json:"env,omitempty"`
 	// Terminal, if set, gives the command a terminal of that size.
 	Terminal *WindowSize `json:"terminal,omitempty"`
-	// WholeOutput waits for the end of the output, which what the command left running may hold open.
+	// WholeOutput waits until stdout and stderr are closed, which the command's background processes may delay.
 	WholeOutput bool `json:"wholeOutput,omitempty"`
 	// Probe leaves the command's use of CPU out of Activity.
 	Probe bool `json:"probe,omitempty"`
@@ -60,7 +60,7 @@ type Channel byte
 const (
 	// Stdin carries input. A frame with no data ends it.
 	Stdin Channel = iota
-	// Stdout carries output. Sent the other way, it says that nobody reads that any more.
+	// Stdout carries output. Sent to the agent, it means that the client has closed its end of stdout.
 	Stdout
 	Stderr
 	// Resize carries a WindowSize as JSON.

@@ -4,8 +4,8 @@
 // loses bytes at every migration. Each session is multiplexed into streams, all opened by
 // the runner. Each stream starts with a Request and its Reply; some then carry more.
 //
-// Every request may be repeated, because its reply can be lost with the session. The
-// guest is a tenant: a runner believes what it says only within the machine's limits.
+// Every request is idempotent, because its reply can be lost with the session. The guest is untrusted:
+// a runner clamps what it reports to the machine's limits.
 package guestapi
 
 import (
@@ -20,7 +20,7 @@ import (
 // Versions returns the versions of this protocol that this release speaks.
 func Versions() wire.Versions { return wire.Versions{Min: 1, Max: 1} }
 
-// Where the agent finds what the runner gave it.
+// Names by which the agent finds its devices and modules.
 const (
 	// PortName names the virtio-serial port.
 	PortName = "bellows.agent"
@@ -30,21 +30,20 @@ const (
 	ModulesDir = "/modules"
 )
 
-// Op is what a Request asks for.
+// Op is the operation of a Request.
 type Op string
 
 const (
 	// OpHello opens a session: it takes Hello, and the reply has Version. The stream then
 	// carries a State, and another at every change.
 	OpHello Op = "hello"
-	// OpClock takes Time and corrects the guest's clock, which stands still in a pause. After
-	// OpFreeze it also reseeds the random generator with Seed, and then lets the workload run.
+	// OpClock takes Time and sets the guest's clock, which stops while the VM is paused. After OpFreeze
+	// it also reseeds the random generator with Seed, and then thaws the workload.
 	OpClock Op = "clock"
-	// OpFreeze stops the workload until the next OpClock, and writes out the disks.
+	// OpFreeze freezes the workload until the next OpClock, and syncs the file systems.
 	OpFreeze Op = "freeze"
-	// OpTime replies with the guest's Time. Given Time, it first sets the clock to that. Given
-	// Slew, it has the clock gain so much gradually, in place of what is left of an earlier
-	// Slew. Unlike OpClock, it leaves a frozen workload frozen.
+	// OpTime replies with the guest's Time. Given Time, it first sets the clock. Given Slew, it adjusts the
+	// clock gradually by that amount, replacing any earlier Slew. Unlike OpClock, it does not thaw the workload.
 	OpTime Op = "time"
 	// OpBoot takes Boot and makes the guest ready for its workload.
 	OpBoot Op = "boot"
@@ -55,35 +54,33 @@ const (
 	OpGrow Op = "grow"
 	// OpStart starts the workload.
 	OpStart Op = "start"
-	// OpSize takes Size and replies, with Size, once the guest matches it or Wait is over.
+	// OpSize takes Size, and replies with the online Size once the two match or Wait has passed.
 	OpSize Op = "size"
-	// OpNeeded asks how much hot-plugged memory the guest cannot do without. The reply has
-	// Needed. If it is given the Size that the guest is about to shrink to, the agent first
-	// reclaims the cache that would not fit.
+	// OpNeeded replies with Needed: the hot-plugged memory that the guest cannot free. Given the Size
+	// that the guest is about to shrink to, the agent first reclaims the page cache that would not fit.
 	OpNeeded Op = "needed"
-	// OpSignals has the stream carry Signals. The agent samples only while such a stream is open.
+	// OpSignals streams Signals. The agent samples only while such a stream is open.
 	OpSignals Op = "signals"
-	// OpCaches takes Caches, and replies once they are applied or Wait is over. The reply has
-	// Caches. The agent keeps trying until it succeeds, or is given others. Without Caches,
-	// it stops trying.
+	// OpCaches takes Caches, and replies with Caches once they are applied or Wait has passed. The agent
+	// retries until it succeeds or gets a new request. A request without Caches stops the retries.
 	OpCaches Op = "caches"
-	// OpCeiling takes Ceiling: how much hot-plugged memory the guest will be given if it needs
-	// it. While it has less, an allocation that does not fit waits. It holds until the next.
+	// OpCeiling takes Ceiling: the most hot-plugged memory that the guest can count on. While the guest has less,
+	// an allocation that does not fit waits instead of causing an OOM kill. It applies until the next OpCeiling.
 	OpCeiling Op = "ceiling"
 	// OpBusy asks whether the workload is known to be working for a client. The reply has Busy.
 	OpBusy Op = "busy"
-	// OpOOMKill has the kernel kill the process that it would kill when out of memory. With
-	// OOMKills, it does nothing if there have been more than that by now.
+	// OpOOMKill triggers the kernel's OOM killer once. If OOMKills is set and the guest's count is
+	// already higher, it does nothing.
 	OpOOMKill Op = "oomKill"
 	// OpLogs takes LogOffset. The stream then carries the workload's output from there on,
 	// as frames of LogChunk.
 	OpLogs Op = "logs"
 	// OpExec takes Exec and ExecID. The stream then carries frames of ExecFrame both ways.
 	OpExec Op = "exec"
-	// OpHangUp takes ExecID, and hangs that command up. The end of its stream would too, but
-	// that can be stuck behind input that the command does not read.
+	// OpHangUp takes ExecID, and hangs up on that command. Closing its stream does the same, but the
+	// close can be queued behind input that the command does not read.
 	OpHangUp Op = "hangUp"
-	// OpShutdown stops the workload, which has Wait to end. State.Done follows.
+	// OpShutdown stops the workload, with Wait as its grace period. State.Done follows.
 	OpShutdown Op = "shutdown"
 )
 
@@ -114,10 +111,9 @@ type Reply struct {
 	Size    *Size       `json:"size,omitempty"`
 	Needed  units.Bytes `json:"needed,omitempty"`
 	Time    time.Time   `json:"time,omitzero"`
-	// Caches says in words what the agent last made of them. Asking again for the same
-	// Caches changes nothing, and so is how to learn the latest.
+	// Caches describes the outcome of the latest cache tuning. Repeat the same request to poll it.
 	Caches string `json:"caches,omitempty"`
-	// Busy, unless empty, is the command of a statement that Postgres is running.
+	// Busy, if set, is the command tag of a statement that Postgres is running.
 	Busy string `json:"busy,omitempty"`
 }
 
@@ -166,7 +162,7 @@ type Workload struct {
 	Args    []string `json:"args,omitempty"`
 	// Env holds NAME=value pairs.
 	Env []string `json:"env,omitempty"`
-	// Restart starts the workload again, with back-off, whenever it ends.
+	// Restart restarts the workload, with back-off, whenever it exits.
 	Restart bool `json:"restart,omitempty"`
 }
 
@@ -181,12 +177,11 @@ type Size struct {
 type State struct {
 	Running  bool `json:"running"`
 	Restarts int  `json:"restarts,omitempty"`
-	// Initializing means that the image has commands that must end before the workload starts.
+	// Initializing means that the image's sysinit or wait commands are still running.
 	Initializing bool `json:"initializing,omitempty"`
 	// LastExit is how the workload ended the last time.
 	LastExit *Exit `json:"lastExit,omitempty"`
-	// Done means that the workload will not run again and that the disks are unmounted, so
-	// the runner may end the machine.
+	// Done means that the workload will not run again and the disks are unmounted, so QEMU may be stopped.
 	Done bool `json:"done,omitempty"`
 	// LogEnd is, once Done, the offset at which the workload's output ends.
 	LogEnd int64 `json:"logEnd,omitempty"`
@@ -198,13 +193,13 @@ type Exit struct {
 	Code int `json:"code"`
 	// OOMKilled means that the kernel killed it for lack of memory.
 	OOMKilled bool `json:"oomKilled,omitempty"`
-	// Halted means that it was ended by a call to halt, power off or reboot the machine.
+	// Halted means that it called halt, poweroff or reboot.
 	Halted bool `json:"halted,omitempty"`
-	// Message adds what the code does not say.
+	// Message is further detail, if there is any.
 	Message string `json:"message,omitempty"`
 }
 
-// Describe says in words how the workload ended.
+// Describe returns a sentence for users about the exit.
 func (e *Exit) Describe() string {
 	switch {
 	case e.OOMKilled:

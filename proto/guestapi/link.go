@@ -92,11 +92,10 @@ func (l *Link) begin(s *session, nonce string) error {
 	return err
 }
 
-// demultiplex hands the data after each marker to that marker's reader. Data that nobody
-// wants any more is dropped.
+// demultiplex passes the data after each marker to that session's reader, and drops the data of closed sessions.
 func (l *Link) demultiplex() error {
-	nobody, out := io.Pipe()
-	nobody.Close()
+	closed, out := io.Pipe()
+	closed.Close()
 	defer func() { out.Close() }()
 	var d unescaper
 	buf := make([]byte, 32<<10)
@@ -120,7 +119,7 @@ func (l *Link) demultiplex() error {
 	}
 }
 
-// announce offers a new session in place of any that nobody has taken.
+// announce offers a new session, replacing one that has not been accepted yet.
 func (l *Link) announce(nonce string) *io.PipeWriter {
 	select {
 	case <-l.markers:

@@ -26,7 +26,7 @@ type Mount struct {
 	Serial  string `json:"serial,omitempty"`
 	Discard bool   `json:"discard,omitempty"`
 	Quotas  bool   `json:"quotas,omitempty"`
-	// FromImage gives a disk that is new what the image has at Path.
+	// FromImage copies the image's files at Path to a new disk.
 	FromImage bool `json:"fromImage,omitempty"`
 }
 
@@ -38,7 +38,7 @@ const (
 	MountDisk MountKind = "disk"
 	// MountTmpfs is the guest's memory, or its swap.
 	MountTmpfs MountKind = "tmpfs"
-	// MountFiles has what OpFiles last sent, read-only, in memory that is never swapped.
+	// MountFiles holds the files of the latest OpFiles, read-only, in memory that is never swapped.
 	MountFiles MountKind = "files"
 )
 
@@ -59,7 +59,7 @@ type fileHeader struct {
 	Size units.Bytes `json:"size"`
 }
 
-// WriteFiles sends each file as a message and then its bytes. One with no path ends them.
+// WriteFiles sends each file as a header and its bytes, and then an empty header.
 func WriteFiles(w io.Writer, files []File) error {
 	for _, f := range files {
 		if err := wire.Write(w, fileHeader{f, units.Bytes(len(f.Data))}); err != nil {
@@ -74,15 +74,15 @@ func WriteFiles(w io.Writer, files []File) error {
 
 // ReadFiles receives what WriteFiles sent.
 func ReadFiles(r io.Reader) (files []File, err error) {
-	for room := MaxFiles; ; {
+	for remaining := MaxFiles; ; {
 		h, err := wire.Read[fileHeader](r)
 		if err != nil || h.Path == "" {
 			return files, err
 		}
-		if h.Size < 0 || h.Size > room {
+		if h.Size < 0 || h.Size > remaining {
 			return nil, fmt.Errorf("the files hold more than %s", MaxFiles)
 		}
-		room, h.Data = room-h.Size, make([]byte, h.Size)
+		remaining, h.Data = remaining-h.Size, make([]byte, h.Size)
 		if _, err := io.ReadFull(r, h.Data); err != nil {
 			return nil, errors.Join(io.ErrUnexpectedEOF, err)
 		}

@@ -21,9 +21,9 @@ type Streams interface {
 // RunnerStreams divides a session that Dial returned.
 func RunnerStreams(session io.ReadWriteCloser) (Streams, error) {
 	config := muxConfig()
-	// An older agent keeps its end open for as long as a command ignores being hung up.
+	// An agent may keep its end open for as long as a command ignores SIGHUP.
 	config.StreamCloseTimeout = 20 * time.Second
-	s, err := yamux.Client(&answersOnly{ReadWriteCloser: session}, config)
+	s, err := yamux.Client(&replyOnlyConn{ReadWriteCloser: session}, config)
 	if err != nil {
 		return nil, err
 	}

@@ -11,23 +11,23 @@ import (
 	"github.com/hashicorp/yamux"
 )
 
-// Of yamux's frame header, which has a version, a type, flags, a stream and a length.
+// The layout of yamux's frame header: version, type, flags, stream ID and length.
 const (
 	frameHeaderSize = 12
 	dataFrame       = 0
 	startFlag       = 1
 )
 
-// answersOnly ends a session in which the guest starts a stream or a ping. No agent does, and
-// yamux would spend a goroutine on each ping until the guest chose to read the reply.
-type answersOnly struct {
+// replyOnlyConn fails the session if the guest opens a stream or sends a ping. No real agent does, and
+// yamux would keep a goroutine for each ping until the guest read the reply.
+type replyOnlyConn struct {
 	io.ReadWriteCloser
 	header []byte
 	// payload is how much of the present frame is still to come.
 	payload uint32
 }
 
-func (a *answersOnly) Read(p []byte) (int, error) {
+func (a *replyOnlyConn) Read(p []byte) (int, error) {
 	n, err := a.ReadWriteCloser.Read(p)
 	for rest := p[:n]; len(rest) > 0; {
 		skip := min(a.payload, uint32(len(rest)))
@@ -38,7 +38,7 @@ func (a *answersOnly) Read(p []byte) (int, error) {
 			break
 		}
 		if binary.BigEndian.Uint16(a.header[2:])&startFlag != 0 {
-			return 0, errors.New("the guest spoke without being asked")
+			return 0, errors.New("the guest opened a stream or sent a ping, which the protocol forbids")
 		}
 		if a.header[1] == dataFrame {
 			a.payload = binary.BigEndian.Uint32(a.header[8:])
@@ -59,7 +59,7 @@ type runnerStreams struct {
 
 func (s *runnerStreams) Open() (net.Conn, error) {
 	if int64(s.NumStreams())-s.inUse.Load() >= maxAbandoned {
-		return nil, errors.New("the guest's agent has left too many requests unfinished")
+		return nil, errors.New("the guest agent has left too many requests unfinished")
 	}
 	s.inUse.Add(1)
 	release := sync.OnceFunc(func() { s.inUse.Add(-1) })
@@ -68,15 +68,15 @@ func (s *runnerStreams) Open() (net.Conn, error) {
 		release()
 		return nil, err
 	}
-	return usedStream{stream, release}, nil
+	return countedStream{stream, release}, nil
 }
 
-type usedStream struct {
+type countedStream struct {
 	net.Conn
 	release func()
 }
 
-func (s usedStream) Close() error {
+func (s countedStream) Close() error {
 	defer s.release()
 	return s.Conn.Close()
 }

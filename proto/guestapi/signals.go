@@ -6,7 +6,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// The agent sends Signals at once when memory moves or stalls, and otherwise so often.
+// The agent sends Signals immediately when memory use changes or stalls, and otherwise at these intervals.
 const (
 	// BusyInterval is the time between Activity samples while the workload uses CPU or stalls.
 	BusyInterval = 250 * time.Millisecond
@@ -19,7 +19,7 @@ const (
 // as one with CONFIG_PARAVIRT_TIME_ACCOUNTING does, and counts it in Activity.CPUThrottled.
 const StealInUsageArg = "no-steal-acc"
 
-// Signals are the guest's load. Each is whole, so a reader may skip any of them.
+// Signals is a sample of the guest's load. Counters are cumulative, so a reader may skip samples.
 type Signals struct {
 	Memory MemoryUse `json:"memory"`
 	// Activity costs more to sample, so several Signals in a row may carry the same.
@@ -40,7 +40,7 @@ type MemoryUse struct {
 	Cache units.Bytes `json:"cache"`
 	// Swapped is the swap space in use.
 	Swapped units.Bytes `json:"swapped,omitempty"`
-	// Waiting means that the workload cannot allocate until the guest has more memory.
+	// Waiting means that the workload is throttled until the guest has more memory.
 	Waiting bool `json:"waiting,omitempty"`
 }
 
@@ -59,23 +59,23 @@ type Activity struct {
 	MemoryStalled units.Micros `json:"memoryStalledUs,omitempty"`
 	// Refaulted is what was evicted from memory and then read in again.
 	Refaulted units.Bytes `json:"refaulted,omitempty"`
-	// Evicted is what the kernel took out of memory for lack of room.
+	// Evicted is the memory that the kernel reclaimed under pressure.
 	Evicted  units.Bytes `json:"evicted,omitempty"`
 	OOMKills int64       `json:"oomKills,omitempty"`
-	// KernelTotal is the memory that is not movable, which alone can hold the kernel's own
-	// data. KernelAvailable is the part of it that is free or cache. Both are as of At.
+	// KernelTotal is the memory outside ZONE_MOVABLE, the only memory that can hold kernel data.
+	// KernelAvailable is the part of it that is free or cache. Both are sampled at At.
 	KernelTotal     units.Bytes `json:"kernelTotal"`
 	KernelAvailable units.Bytes `json:"kernelAvailable"`
 }
 
-// Caches asks for the workload's own caches to suit a size.
+// Caches asks the agent to tune the workload's own caches to a memory size.
 type Caches struct {
 	// Memory is the VM's whole size.
 	Memory   units.Bytes `json:"memory"`
 	Postgres Postgres    `json:"postgres"`
 }
 
-// Postgres says how to reach a Postgres in the guest. The agent finds out what is left out.
+// Postgres says how to connect to a Postgres in the guest. The agent detects any field that is unset.
 type Postgres struct {
 	// User is a role that may use ALTER SYSTEM.
 	User     string `json:"user,omitempty"`

@@ -3,9 +3,9 @@ package history
 import "math"
 
 const (
-	// ratio is that of a bucket's upper end to its lower. Stored histograms depend on it.
+	// ratio is a bucket's upper bound divided by its lower bound. Stored histograms depend on it.
 	ratio = 1.1
-	// buckets reach from one unit to beyond any machine.
+	// buckets is enough to cover one unit up to any machine's size.
 	buckets = 160
 )
 
@@ -14,7 +14,7 @@ const (
 type Histogram struct {
 	// First is the number of the first bucket in Weights.
 	First int32 `json:"first,omitempty"`
-	// Weights are milliseconds, less what has decayed.
+	// Weights are milliseconds, after decay.
 	Weights []int64 `json:"weights,omitempty"`
 }
 

@@ -1,5 +1,5 @@
-// Package history is the record of what a guest has really used: decaying histograms, which a
-// runner keeps for one boot and a ScalingRecommendation for many. No method changes its receiver.
+// Package history records a guest's measured use in decaying histograms. A runner keeps one for a
+// boot, and a ScalingRecommendation keeps one across boots. No method changes its receiver.
 package history
 
 import (
@@ -15,8 +15,8 @@ const (
 	HalfLife = 24 * time.Hour
 	// decayStep is long so that rounding takes little from the weights.
 	decayStep = time.Hour
-	// killMemory is how long an OOM kill is remembered.
-	killMemory = 7 * 24 * time.Hour
+	// killRetention is how long an OOM kill is remembered.
+	killRetention = 7 * 24 * time.Hour
 
 	cpuUnit    = 10 * units.CPU / 1000
 	memoryUnit = 16 * units.MiB
@@ -40,7 +40,7 @@ type Use struct {
 	KilledAt int64 `json:"killedAt,omitempty"`
 }
 
-// Sample is the history of a use that has lasted for some time up to now.
+// Sample returns the history of one measurement, which covers the period that ends now.
 func Sample(now time.Time, lasted time.Duration, cpu units.MilliCPU, memory units.Bytes) Use {
 	return Use{
 		At: now.Truncate(decayStep).Unix(), Watched: units.ToMillis(lasted),
@@ -49,19 +49,19 @@ func Sample(now time.Time, lasted time.Duration, cpu units.MilliCPU, memory unit
 	}
 }
 
-// Kill is the history of an OOM kill in a guest that had so much memory.
+// Kill returns the history of one OOM kill in a guest of that memory size.
 func Kill(now time.Time, had units.Bytes) Use {
 	return Use{At: now.Truncate(decayStep).Unix(), KilledWith: had, KilledAt: now.Unix()}
 }
 
-// Plus returns both histories as one.
+// Plus merges two histories.
 func (u Use) Plus(o Use) Use {
 	sum := Use{At: max(u.At, o.At), Watched: u.Watched + o.Watched}
 	left := func(at int64) float64 { return math.Exp2((float64(at) - float64(sum.At)) / HalfLife.Seconds()) }
 	sum.CPU = blend(u.CPU, left(u.At), o.CPU, left(o.At))
 	sum.Memory = blend(u.Memory, left(u.At), o.Memory, left(o.At))
 	for _, part := range []Use{u, o} {
-		if part.KilledAt > sum.At-int64(killMemory.Seconds()) {
+		if part.KilledAt > sum.At-int64(killRetention.Seconds()) {
 			sum.KilledWith, sum.KilledAt = max(sum.KilledWith, part.KilledWith), max(sum.KilledAt, part.KilledAt)
 		}
 	}

@@ -26,9 +26,9 @@ const (
 	// ConsolePath carries the guest's serial console both ways as binary messages,
 	// starting with its recent output.
 	ConsolePath = "/console"
-	// ExplainPath carries one Explanation from the runner, or null if the VM does not scale itself.
+	// ExplainPath carries one Explanation from the runner, or null if autoscaling is off.
 	ExplainPath = "/explain"
-	// LiveStatsPath carries Vitals from the runner, about once a second.
+	// LiveStatsPath carries LiveStats from the runner, about once a second.
 	LiveStatsPath = "/vitals"
 )
 

@@ -1,5 +1,5 @@
-// Package runnerapi is the protocol between a runner and whatever drives it: the
-// controller in a cluster, the supervisor on one host.
+// Package runnerapi is the protocol between a runner and its driver: the controller in a cluster, or
+// the supervisor on one host.
 //
 // It is level-triggered. Over a websocket at ControlPath the driver sends the whole
 // Desired state and the runner sends the whole Observed state, each again when it changes.
@@ -15,34 +15,34 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// Desired is all that a runner is asked for.
+// Desired is the state that a driver wants its runner to reach.
 type Desired struct {
 	// Machine is read from the first message only.
 	Machine Machine `json:"machine"`
-	// Size is, with Autoscaling, only what the VM boots with.
+	// Size is the size to run at. With Autoscaling, it is only the size at boot.
 	Size Size `json:"size"`
-	// Autoscaling, unless nil, has the runner choose the size.
+	// Autoscaling, if set, lets the runner choose the size.
 	Autoscaling *scaling.Settings `json:"autoscaling,omitempty"`
-	// Grant limits that choice. If nil, there is room up to the bounds.
+	// Grant limits that choice. If nil, only the autoscaling bounds do.
 	Grant *Grant `json:"grant,omitempty"`
-	// Capacities are the sizes, by disk name, of the Volumes that are directories. The disk in
-	// one grows to that, or as far as its file system has room. A block device has its own size.
+	// Capacities are the sizes, by disk name, of the Volumes that are directories. The disk file in each
+	// grows to that size, or as far as free space allows. A block device has its own size.
 	Capacities map[string]units.Bytes `json:"capacities,omitempty"`
 	// Revision numbers the request for Size. After a resize has failed, a new revision
 	// asks for another attempt.
 	Revision int64 `json:"revision"`
-	// Grace is how long the workload has to end when the VM is stopped.
+	// Grace is how long the workload has to exit when the VM is stopped.
 	Grace units.Millis `json:"graceMs"`
 	Sleep SleepSpec    `json:"sleep,omitzero"`
 	// IOLimits are set before the guest uses a disk or the network, and again when they change.
 	IOLimits IOLimits `json:"ioLimits,omitzero"`
-	// Stop shuts the VM down. It cannot be taken back.
+	// Stop shuts the VM down. It is irreversible.
 	Stop bool `json:"stop,omitempty"`
 	// Receipt acknowledges records of usage.
 	Receipt UsageReceipt `json:"receipt,omitzero"`
 	// Incoming, in the first message, makes the runner wait for a VM instead of booting one.
 	Incoming *Incoming `json:"incoming,omitempty"`
-	// Outgoing sends the VM to another runner. Taking it away is the same as Cancel.
+	// Outgoing migrates the VM to another runner. Removing it is the same as Cancel.
 	Outgoing *Outgoing `json:"outgoing,omitempty"`
 }
 
@@ -73,7 +73,7 @@ type Machine struct {
 	RequireKVM bool `json:"requireKVM,omitempty"`
 	// CPUModel, unless empty, is the model to boot with under KVM, in place of the host's best.
 	CPUModel string `json:"cpuModel,omitempty"`
-	// InContainer says that /dev is a container's own, so the runner may open its devices to QEMU.
+	// InContainer means that /dev belongs to a container, so the runner may change its devices' permissions for QEMU.
 	InContainer bool       `json:"inContainer,omitempty"`
 	CPUScaling  CPUScaling `json:"cpuScaling"`
 	// CPULimitedOutside means that the driver limits the runner's CPU, as a pod's limit does.
@@ -91,7 +91,7 @@ type Machine struct {
 	Disks          []Disk            `json:"disks,omitempty"`
 	// Swap is the size of a swap disk.
 	Swap units.Bytes `json:"swap,omitempty"`
-	// InitScript is run by a shell beside the runner, before the VM boots or arrives.
+	// InitScript is a shell script that the runner runs before it boots or receives the VM.
 	InitScript string `json:"initScript,omitempty"`
 	// Readiness, unless nil, must pass for the workload to count as ready.
 	Readiness *Probe `json:"readiness,omitempty"`
@@ -101,7 +101,7 @@ type Machine struct {
 	CountTraffic bool `json:"countTraffic,omitempty"`
 }
 
-// CPUScaling is how vCPUs come and go.
+// CPUScaling is how vCPUs are added and removed.
 type CPUScaling string
 
 const (
@@ -138,7 +138,7 @@ type Port struct {
 	UDP    bool   `json:"udp,omitempty"`
 }
 
-// Overlay is the guest's second interface, whose address moves with it.
+// Overlay is the guest's second interface, whose address survives migration.
 type Overlay struct {
 	// Link names the interface in the runner's network namespace that leads to the
 	// overlay. The runner waits for it to appear.
@@ -153,8 +153,8 @@ type Incoming struct {
 	ID string `json:"id"`
 	// Secret is shared by the two runners alone. They derive their TLS key from it.
 	Secret []byte `json:"secret"`
-	// Committed passes on that the source has committed, in case its own word was lost. A
-	// driver sets it only when it has seen the source in phase Moved.
+	// Committed relays the source's commit, in case the source's own message was lost. A driver sets it
+	// only after it has seen the source in phase Moved.
 	Committed bool `json:"committed,omitempty"`
 }
 
@@ -170,11 +170,11 @@ type Outgoing struct {
 	// FullDisk copies the root disk's base too.
 	FullDisk     bool `json:"fullDisk,omitempty"`
 	AutoConverge bool `json:"autoConverge,omitempty"`
-	// PostCopy lets a guest that outruns the copy run on the target before its memory is there.
+	// PostCopy lets a guest that dirties memory faster than it is copied run on the target before the copy ends.
 	PostCopy bool `json:"postCopy,omitempty"`
-	// OnlyIfSuspended gives the attempt up unless the VM sleeps, as the target has no room for it awake.
+	// OnlyIfSuspended fails the attempt if the VM is running, because the target has no capacity to run it.
 	OnlyIfSuspended bool `json:"asleep,omitempty"`
-	// Cancel gives the attempt up, unless it is committed. The source answers with StepFailed
-	// or phase Moved, and only after StepFailed may the target be stopped.
+	// Cancel aborts the attempt, unless it is committed. The source answers with StepFailed or phase
+	// Moved, and only after StepFailed may the target be stopped.
 	Cancel bool `json:"cancel,omitempty"`
 }

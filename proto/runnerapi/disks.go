@@ -1,10 +1,8 @@
 package runnerapi
 
-import (
-	"github.com/bellows-vm/bellows/proto/units"
-)
+import "github.com/bellows-vm/bellows/proto/units"
 
-// Disk is a file system of the guest's beside its root.
+// Disk is a file system that the guest mounts in addition to its root.
 type Disk struct {
 	Name      string   `json:"name"`
 	Kind      DiskKind `json:"kind"`
@@ -16,15 +14,15 @@ type Disk struct {
 	Quotas  bool        `json:"quotas,omitempty"`
 	// Source is where the runner finds Files or a Volume. The driver fills it in.
 	Source string `json:"source,omitempty"`
-	// FromImage gives a Volume that is new what the image has at MountPath.
+	// FromImage copies the image's files at MountPath to a new Volume.
 	FromImage bool `json:"fromImage,omitempty"`
-	// Watch passes on changes to Files.
+	// Watch forwards changes of Files to the guest.
 	Watch bool `json:"watch,omitempty"`
-	// MinFiles is the fewest Files that are passed on. While Source has fewer, the guest keeps those that it has.
+	// MinFiles is the fewest Files that are forwarded. While Source has fewer, the guest keeps its current ones.
 	MinFiles int `json:"minFiles,omitempty"`
 }
 
-// ReasonStorageFull is that of a DiskProblem for which the guest is paused.
+// ReasonStorageFull is the reason of a DiskProblem that has paused the guest.
 const ReasonStorageFull = "StorageFull"
 
 // DiskKind is what holds a Disk's data.
@@ -45,6 +43,6 @@ const (
 const (
 	// VolumeFile is a raw disk with an unpartitioned ext4. Its name is the format's version.
 	VolumeFile = "bellows-v1.img"
-	// TLSDisk names the Files with the VM's certificate. No disk of a user's has such a name.
+	// TLSDisk names the Files with the VM's certificate. It is not a valid name for a user's disk.
 	TLSDisk = "bellows.tls"
 )

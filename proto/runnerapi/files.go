@@ -9,8 +9,7 @@ const (
 	RootDiskFile = "root.qcow2"
 	// ScratchDir has the disks that last for one boot.
 	ScratchDir = "drives"
-	// FinalFile holds the runner's last Observed, once that is Moved or Ended, unless the
-	// runner was told to write it elsewhere.
+	// FinalFile is the default file for the runner's last Observed, in phase Moved or Ended.
 	FinalFile = "final.json"
 )
 

@@ -1,7 +1,7 @@
 package runnerapi
 
-// Host is what a real start of QEMU has shown of a host. `bellows-runner -probe` writes it as
-// JSON, in less than the 4 KiB of a pod's termination message.
+// Host is the result of probing a host by starting QEMU. `bellows-runner -probe` writes it as JSON,
+// within the 4 KiB of a pod's termination message.
 type Host struct {
 	QEMUVersion string `json:"qemuVersion,omitempty"`
 	// NoQEMU is why no VM can start, not even under emulation.
@@ -9,7 +9,7 @@ type Host struct {
 	// NoKVM is why KVM cannot be used. CPU is set if it can.
 	NoKVM string   `json:"noKVM,omitempty"`
 	CPU   *HostCPU `json:"cpu,omitempty"`
-	// NoVhostNet is why QEMU, and not the kernel, would carry the packets of a VM under KVM.
+	// NoVhostNet is why vhost-net cannot be used under KVM.
 	NoVhostNet string `json:"noVhostNet,omitempty"`
 }
 
@@ -19,7 +19,7 @@ type HostCPU struct {
 	Vendor string `json:"vendor"`
 	// Models are the versioned CPU models that it can run, as QEMU names them, the best first.
 	Models []string `json:"models"`
-	// Features are those that it has, of all that a runner may add to a model.
+	// Features are the optional CPU features that it has, of those that a runner may add to a model.
 	Features []string `json:"features"`
 	// TSCKHz is the rate of its time-stamp counter, and ScalesTSC whether it can give a guest another.
 	TSCKHz    int  `json:"tscKHz"`
@@ -28,8 +28,7 @@ type HostCPU struct {
 	AddressBits int `json:"addressBits"`
 }
 
-// CPU is the processor that a guest sees under KVM. It is chosen at boot, and every host that
-// the VM moves to must offer it.
+// CPU is the processor that a guest sees under KVM. It is chosen at boot, and every migration target must support it.
 type CPU struct {
 	Model  string `json:"model"`
 	Vendor string `json:"vendor"`

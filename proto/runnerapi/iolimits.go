@@ -2,7 +2,7 @@ package runnerapi
 
 import "github.com/bellows-vm/bellows/proto/units"
 
-// IOLimits are amounts a second. Zero is no limit.
+// IOLimits are rates per second. Zero means no limit.
 type IOLimits struct {
 	Disk    DiskLimits    `json:"disk,omitzero"`
 	Network NetworkLimits `json:"network,omitzero"`

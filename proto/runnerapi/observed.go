@@ -7,7 +7,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// Observed is all that a runner knows of its VM.
+// Observed is the state of a VM as its runner reports it.
 type Observed struct {
 	Phase Phase `json:"phase"`
 	// Runtime is set once QEMU runs.
@@ -15,21 +15,21 @@ type Observed struct {
 	Resources Resources `json:"resources"`
 	// Scaling is set while the runner chooses the size, from phase Running on.
 	Scaling *Scaling `json:"scaling,omitempty"`
-	// Usage is set from phase Running on, by a runner of a release that meters.
+	// Usage is set from phase Running on.
 	Usage *Usage `json:"usage,omitempty"`
 	// OOMKills counts the processes that the guest's kernel has killed since it booted.
 	OOMKills int64 `json:"oomKills,omitempty"`
-	// Sleep is nil if the runner is of a release that cannot put a VM to sleep.
+	// Sleep reports on suspend and resume.
 	Sleep *Sleep `json:"sleep,omitempty"`
-	// RestoreSize, unless zero, is the size that a VM of a fixed size had before a sleep, and has yet to get back.
+	// RestoreSize, if set, is the size that a fixed-size VM had before it was suspended, and has not regained yet.
 	RestoreSize Size `json:"owed,omitzero"`
-	// IOLimits is set from phase Running on, by a runner of a release that has them.
+	// IOLimits is set from phase Running on, unless the runner is of a release without I/O limits.
 	IOLimits *IOLimitsStatus `json:"ioLimits,omitempty"`
-	// Workload is what the guest says of its workload.
+	// Workload is the workload's state as the guest reports it.
 	Workload guestapi.State `json:"workload"`
 	// Unready is why a workload that runs does not pass its readiness probe.
 	Unready *Problem `json:"unready,omitempty"`
-	// DiskProblem is why a disk lacks its latest files, or its size or the storage for that.
+	// DiskProblem is why a disk's files are stale, or why it cannot grow or be written.
 	DiskProblem *Problem `json:"diskProblem,omitempty"`
 	// Migration is the latest one that this runner took part in.
 	Migration *Migration `json:"migration,omitempty"`
@@ -45,8 +45,8 @@ func (o Observed) MigrationOf(id string) Migration {
 	return *o.Migration
 }
 
-// Phase is where a runner is in its life. It only moves down this list, but that a VM that
-// sleeps goes back to Running, or to Booting if its state is damaged.
+// Phase is a runner's lifecycle state. It only advances in this order, except that Sleeping returns to
+// Running, or to Booting if the snapshot is damaged.
 type Phase string
 
 const (
@@ -56,15 +56,15 @@ const (
 	Receiving Phase = "Receiving"
 	// Booting lasts until the workload has started.
 	Booting Phase = "Booting"
-	// Running is the one copy of the VM.
+	// Running means that this runner runs the VM. No other runner does.
 	Running Phase = "Running"
-	// Sleeping is the one copy of the VM, saved, with no QEMU.
+	// Sleeping means that this runner holds the suspended VM's snapshot, and has no QEMU.
 	Sleeping Phase = "Sleeping"
 	// Stopping is a VM that is shutting down.
 	Stopping Phase = "Stopping"
 	// Moved is the source of a migration, after the commit. It never runs the VM again.
 	Moved Phase = "Moved"
-	// Ended is a runner whose VM has stopped, or never came.
+	// Ended is a runner whose VM has stopped, or was never received.
 	Ended Phase = "Ended"
 )
 
@@ -80,7 +80,7 @@ type Runtime struct {
 	Notes []string `json:"notes,omitempty"`
 }
 
-// Resources follows the VM's size from the request to the guest.
+// Resources is the VM's size at each stage: requested, plugged by QEMU, and online in the guest.
 type Resources struct {
 	Requested     Size        `json:"requested"`
 	PluggedVCPUs  int         `json:"pluggedVCPUs"`
@@ -91,15 +91,15 @@ type Resources struct {
 	CPU units.MilliCPU `json:"milliCPU"`
 	// Resizing is true during an attempt.
 	Resizing bool `json:"resizing,omitempty"`
-	// Revision is that of the latest attempt that has ended.
+	// Revision is the Desired.Revision of the latest finished attempt.
 	Revision int64 `json:"revision"`
-	// Failure is why that attempt fell short.
+	// Failure is why that attempt did not reach the requested size.
 	Failure *Problem `json:"failure,omitempty"`
-	// Unenforced is why nothing holds the guest to its fraction of a core.
+	// Unenforced is why a fractional CPU size is not enforced.
 	Unenforced *Problem `json:"unenforced,omitempty"`
 }
 
-// Problem is something that went wrong, for a program and for a person.
+// Problem is a failure, with a reason for programs and a message for people.
 type Problem struct {
 	// Reason is one word in CamelCase.
 	Reason  string `json:"reason"`
@@ -132,17 +132,17 @@ const (
 	ReasonStartFailed = "StartFailed"
 	// ReasonGuestPanicked is a guest whose kernel panicked.
 	ReasonGuestPanicked = "GuestPanicked"
-	// ReasonGuestHalted is a guest that powered off or rebooted of its own accord.
+	// ReasonGuestHalted is a guest that powered off or rebooted itself.
 	ReasonGuestHalted = "GuestHalted"
 	// ReasonQEMUFailed is a QEMU that ended with an error or was killed.
 	ReasonQEMUFailed = "QEMUFailed"
-	// ReasonMigrationFailed is a target whose VM never came.
+	// ReasonMigrationFailed is a migration target that never received its VM.
 	ReasonMigrationFailed = "MigrationFailed"
-	// ReasonRunnerLost is what a driver concludes of a runner that is gone without a Result.
+	// ReasonRunnerLost is set by a driver whose runner exited without a Result.
 	ReasonRunnerLost = "RunnerLost"
 )
 
-// Succeeded reports whether the VM ended as it should.
+// Succeeded reports whether the VM stopped without an error.
 func (r *Result) Succeeded() bool { return r.Reason == ReasonCompleted || r.Reason == ReasonStopped }
 
 // Migration is one runner's view of a migration.
@@ -151,7 +151,7 @@ type Migration struct {
 	Step MigrationStep `json:"step"`
 	// Port is where a target listens.
 	Port uint16 `json:"port,omitempty"`
-	// The figures are the source's.
+	// Only the source reports progress.
 	RAM             Transfer     `json:"ram,omitzero"`
 	Disk            Transfer     `json:"disk,omitzero"`
 	ThrottlePercent int          `json:"throttlePercent,omitempty"`
@@ -160,13 +160,13 @@ type Migration struct {
 	Downtime        units.Millis `json:"downtimeMs,omitempty"`
 	// Failure is set by a source at StepFailed.
 	Failure *Problem `json:"failure,omitempty"`
-	// PostCopy is whether post-copy has begun, which a target says only once it has the commit.
-	// NoPostCopy says why it cannot, though it is allowed.
+	// PostCopy is whether post-copy has begun; a target reports it only after the commit. NoPostCopy is
+	// why post-copy is unavailable although it is allowed.
 	PostCopy   bool   `json:"postCopy,omitempty"`
 	NoPostCopy string `json:"noPostCopy,omitempty"`
 }
 
-// ReasonCancelled is the reason of a migration's Failure when its driver gave it up.
+// ReasonCancelled is the reason of a migration that its driver cancelled.
 const ReasonCancelled = "Cancelled"
 
 // Reasons of a migration's Failure that both a source and its driver can report.
@@ -180,10 +180,10 @@ func TimedOut(timeout time.Duration) *Problem {
 	return &Problem{Reason: "TimedOut", Message: "the migration did not finish within " + timeout.String()}
 }
 
-// ReasonPostCopyFailed is the Failure of a migration that lost the guest, as neither side had all of it.
+// ReasonPostCopyFailed is the reason of a migration that lost the guest, because neither side had all its memory.
 const ReasonPostCopyFailed = "PostCopyFailed"
 
-// MigrationStep is how far a migration has come.
+// MigrationStep is a runner's progress in a migration.
 type MigrationStep string
 
 // The steps of a migration, in order. StepPostCopy and any step before StepCommitted can lead
@@ -196,7 +196,7 @@ const (
 	StepSwitching     MigrationStep = "switching"
 	// StepReceived is a target that has all it needs, and waits for the commit.
 	StepReceived MigrationStep = "received"
-	// StepCommitted is a source that will never run again, and has not heard that the target does.
+	// StepCommitted is a source that will never run the VM again, and has no confirmation yet that the target does.
 	StepCommitted MigrationStep = "committed"
 	// StepPostCopy follows the commit: the target has the guest, and the source some of its memory.
 	StepPostCopy  MigrationStep = "post-copy"

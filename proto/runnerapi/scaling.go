@@ -7,18 +7,17 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// Grant is the room that a driver has reserved for a VM that scales itself.
+// Grant is the CPU and memory that a driver has reserved for an autoscaled VM.
 //
-// A runner asks for room, and gives it back, through Scaling.Asked. It stops using room
-// before it says that it asks for less, and begins a new round when it does. It heeds only
-// a Grant of its present round, so one that was on its way cannot promise what the driver
-// has since released. A driver may thus release at once whatever is not asked for or in use,
-// and must keep all that it has granted and that is still asked for.
+// A runner requests and releases capacity through Scaling.Requested. Before it requests less, it stops using
+// the difference and starts a new round. It accepts only a Grant of its current round, so a Grant that was in
+// flight cannot promise capacity that the driver has since released. A driver may therefore release at once
+// whatever is neither requested nor in use, and must keep whatever it has granted that is still requested.
 type Grant struct {
 	Size Size `json:"size"`
 	// Round repeats that of the Scaling that this answers. A runner starts at zero.
 	Round int64 `json:"round"`
-	// Refusal, unless empty, says why Size has less memory than is needed. Without one, more is to come.
+	// Refusal, if set, says why Size has less memory than is needed. If unset, a larger grant will follow.
 	Refusal Refusal `json:"refusal,omitempty"`
 }
 
@@ -26,29 +25,28 @@ type Grant struct {
 type Refusal string
 
 const (
-	// RefusedTemporarily means that the node is full, and room may yet appear.
+	// RefusedTemporarily means that the node is full, but capacity may become free.
 	RefusedTemporarily Refusal = "ForNow"
 	// RefusedPermanently means that waiting will not help.
 	RefusedPermanently Refusal = "ForGood"
 )
 
-// Scaling is what a driver needs to know of a VM that scales itself.
+// Scaling is the autoscaler's state as a driver needs it.
 type Scaling struct {
-	// Needed is the size that the load calls for, within the bounds.
+	// Needed is the size that the load requires, within the bounds.
 	Needed Size `json:"needed"`
-	// Requested adds headroom and any boost, neither of which is worth a migration. It is never
-	// less than Needed, or than the size that the VM has or is being given.
+	// Requested adds headroom and any startup boost, neither of which justifies a migration. It is never
+	// less than Needed, the current size, or the size of a resize in progress.
 	Requested Size `json:"asked"`
-	// Granted is the room that the runner counts on. It is never more than Asked.
+	// Granted is the capacity that the runner relies on. It is never more than Requested.
 	Granted Size  `json:"granted"`
 	Round   int64 `json:"round"`
-	// Urgent means that the load needs more than Granted now, and not just in a spike.
+	// Urgent means that sustained load, not just a spike, needs more than Granted.
 	Urgent bool `json:"pressing,omitempty"`
-	// Latest is the latest decision.
 	Latest *Decision `json:"latest,omitempty"`
 }
 
-// Decision is one change of size that a VM has chosen for itself.
+// Decision is one resize that the autoscaler chose.
 type Decision struct {
 	// Number counts the decisions since the VM booted, from 1.
 	Number int64 `json:"number"`
@@ -57,19 +55,18 @@ type Decision struct {
 	// Reason is one word in CamelCase.
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
-	// The stages, of which those that were not reached are zero. Signal is when the sample
-	// that it rests on reached the runner, Granted when there was room for it, Plugged when
-	// QEMU had taken the change, and Confirmed when the guest said that it has the size.
+	// The times of its stages, zero if not reached: the triggering sample arrived (Signal), capacity was
+	// granted (Granted), QEMU applied the change (Plugged), and the guest reported the new size (Confirmed).
 	Signal    time.Time `json:"signal,omitzero"`
 	Decided   time.Time `json:"decided"`
 	Granted   time.Time `json:"granted,omitzero"`
 	Plugged   time.Time `json:"plugged,omitzero"`
 	Confirmed time.Time `json:"confirmed,omitzero"`
-	// Failure is why it fell short. A decision that a later one overtook has none.
+	// Failure is why the size was not reached. A superseded decision has none.
 	Failure *Problem `json:"failure,omitempty"`
 }
 
-// Explanation says why a VM that scales itself has its size.
+// Explanation says why an autoscaled VM has its current size.
 type Explanation struct {
 	Time     time.Time        `json:"time"`
 	Settings scaling.Settings `json:"settings"`
@@ -79,13 +76,13 @@ type Explanation struct {
 	Load   *Load   `json:"load,omitempty"`
 	CPU    Reasons `json:"cpu"`
 	Memory Reasons `json:"memory"`
-	// Caches is the agent's word on the workload's own caches.
+	// Caches is the agent's report on tuning the workload's own caches.
 	Caches string `json:"caches,omitempty"`
 	// Decisions are the latest ones, oldest first.
 	Decisions []Decision `json:"decisions"`
 }
 
-// Reasons say why a VM has no other amount of a resource now.
+// Reasons say why the autoscaler neither grows nor shrinks a resource now.
 type Reasons struct {
 	NotLarger  string `json:"notLarger"`
 	NotSmaller string `json:"notSmaller"`
@@ -108,10 +105,10 @@ type Load struct {
 	OOMKills     int64         `json:"oomKills"`
 }
 
-// Max returns the more of each resource.
+// Max returns the larger amount of each resource.
 func (s Size) Max(o Size) Size { return Size{CPU: max(s.CPU, o.CPU), Memory: max(s.Memory, o.Memory)} }
 
-// Min returns the less of each resource.
+// Min returns the smaller amount of each resource.
 func (s Size) Min(o Size) Size { return Size{CPU: min(s.CPU, o.CPU), Memory: min(s.Memory, o.Memory)} }
 
 // Covers reports whether s has as much of each resource as o.

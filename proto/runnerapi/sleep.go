@@ -6,61 +6,60 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// SleepFile is in a runner's directory while a VM sleeps there. A runner that finds it goes on
-// with that VM, and does not boot another.
+// SleepFile is in a runner's directory while its VM is suspended. A runner that finds it at startup
+// takes over that VM instead of booting one.
 const SleepFile = "sleep.state"
 
 // SleepMemoryFile is beside it, with the guest's memory.
 const SleepMemoryFile = "sleep.memory"
 
-// SleepSpec says when a VM sleeps.
+// SleepSpec says when a VM is suspended and resumed.
 type SleepSpec struct {
-	// AfterIdle, unless zero, is how long without traffic, and using no more than IdleCPU, sends it to sleep.
+	// AfterIdle, if set, suspends the VM after that long with no traffic and at most IdleCPU in use.
 	AfterIdle units.Millis   `json:"afterIdleMs,omitempty"`
 	IdleCPU   units.MilliCPU `json:"idleMilliCPU,omitempty"`
-	// Request, unless empty, names a request that is acted on once: to sleep if Suspend, and else to wake.
+	// Request, if set, identifies a request that is carried out once: to suspend if Suspend, else to resume.
 	Request string `json:"request,omitempty"`
 	Suspend bool   `json:"suspend,omitempty"`
-	// Gated is set by a driver that takes a sleeping VM's room away. The VM then wakes only once
-	// Admitted is the Number of its present sleep. The driver may release the room for as long as
-	// it sees no Waking, which is never withdrawn.
+	// Gated means that the driver releases a suspended VM's capacity. The VM then resumes only once Admitted equals
+	// Sleep.Number. The driver may release the capacity while it sees no WakeReason, which a runner never clears.
 	Gated    bool  `json:"gated,omitempty"`
 	Admitted int64 `json:"admitted,omitempty"`
-	// WakeAnywayAfter, unless zero, says that such a driver keeps room for LeastSize. A VM that has
-	// waited so long to be admitted wakes with that size, and heeds no larger Size and no Grant until
-	// it is admitted. The driver may release that room only while it sees no Reserved.
+	// WakeAnywayAfter, if set, means that the driver keeps MinWakeSize reserved. A VM that has waited
+	// this long to be admitted resumes at that size, and ignores any larger Size and any Grant until it
+	// is admitted. The driver may release that reservation only while Sleep.Reserved is false.
 	WakeAnywayAfter units.Millis `json:"wakeAnywayAfterMs,omitempty"`
-	// AwaitingCapacity says that the driver may yet find room for what the VM is Owed, so its allocations go on waiting.
+	// AwaitingCapacity means that the driver may still find capacity for RestoreSize, so allocations keep waiting.
 	AwaitingCapacity bool `json:"seekingRoom,omitempty"`
 }
 
-// Sleep is what a runner that can put its VM to sleep says of that.
+// Sleep is a runner's report on suspend and resume.
 type Sleep struct {
-	// Request is the latest that has been acted on.
+	// Request is the latest SleepSpec.Request that was carried out.
 	Request string `json:"request,omitempty"`
-	// Failure is why the latest attempt to sleep, or to resume, failed.
+	// Failure is why the latest suspend or resume failed.
 	Failure *Problem `json:"failure,omitempty"`
-	// Number counts the VM's sleeps under this runner, from 1.
+	// Number counts the suspends under this runner, from 1.
 	Number int64 `json:"number,omitempty"`
-	// The rest is set in phase Sleeping. WakeSize is the room that the VM needs to wake.
+	// The rest is set in phase Sleeping. WakeSize is the capacity that the VM requests in order to resume.
 	Since        time.Time   `json:"since,omitzero"`
 	WakeSize     Size        `json:"wakeSize,omitzero"`
 	SnapshotSize units.Bytes `json:"saved,omitempty"`
-	// MinWakeSize is what it can wake with: the machine's least CPU, and the memory that the guest
-	// kept. It is zero if the runner is of a release that wakes only when it is admitted.
+	// MinWakeSize is the smallest size that it can resume at: the minimum CPU, and the memory that the
+	// guest kept. It is zero if the runner is of a release that resumes only when admitted.
 	MinWakeSize Size `json:"leastSize,omitzero"`
-	// Reserved is whether it counts on room for that.
+	// Reserved is whether the runner relies on MinWakeSize being reserved.
 	Reserved bool `json:"reserved,omitempty"`
-	// WakeReason is why it wants to wake.
+	// WakeReason, if set, is why the VM is waiting to resume.
 	WakeReason string `json:"waking,omitempty"`
 }
 
 // The reasons of a Sleep's Failure.
 const (
-	// ReasonNotSaved is a VM that runs on.
+	// ReasonNotSaved means that the snapshot could not be saved. The VM keeps running.
 	ReasonNotSaved = "NotSaved"
-	// ReasonNotWoken is a VM that sleeps on, and tries again, because QEMU did not start.
+	// ReasonNotWoken means that QEMU did not start. The VM stays suspended, and the runner retries.
 	ReasonNotWoken = "NotWoken"
-	// ReasonStateDamaged is a VM that was booted from its disks.
+	// ReasonStateDamaged means that the snapshot was unreadable, so the VM was booted from its disks.
 	ReasonStateDamaged = "StateDamaged"
 )

@@ -7,32 +7,31 @@ import (
 	"github.com/bellows-vm/bellows/proto/history"
 )
 
-// Usage is what a VM has been given, and what it has used.
+// Usage is a VM's billable allocation and its measured use.
 type Usage struct {
-	// Boot names the VM's life from one boot to its end, over all its migrations.
+	// Boot identifies one boot of the VM. Migrations keep it.
 	Boot string `json:"boot,omitempty"`
 	// Records are those that no driver has acknowledged, oldest first.
 	Records []UsageRecord `json:"records,omitempty"`
-	// Recent is what the guest has really used of late.
+	// Recent is the guest's recent measured use.
 	Recent Size `json:"recent,omitzero"`
 	// History is that of this boot. It is renewed about once a minute.
 	History *history.Use `json:"history,omitempty"`
 }
 
-// UsageRecord is what a VM was given in one window of time. It never changes, and is the same
-// on every runner that has it.
+// UsageRecord is a VM's allocation during one time window. It is immutable, and identical on every runner that has it.
 type UsageRecord struct {
 	// Number counts from 1 within a boot.
 	Number int64     `json:"n"`
 	Start  time.Time `json:"start"`
 	Stop   time.Time `json:"stop"`
-	// ActiveSeconds is the time for which the VM ran, and CPUSeconds that time multiplied by
-	// its CPUs. What is left of a second goes into the next record.
+	// ActiveSeconds is how long the VM ran, and CPUSeconds that time multiplied by its CPUs. Fractions of
+	// a second carry over to the next record.
 	ActiveSeconds int64 `json:"active"`
 	CPUSeconds    int64 `json:"cpu"`
 }
 
-// UsageReceipt lets a runner forget the records of a boot up to a number.
+// UsageReceipt acknowledges the records of a boot up to a number, so that the runner can drop them.
 type UsageReceipt struct {
 	Boot    string `json:"boot"`
 	Through int64  `json:"through"`
@@ -41,8 +40,7 @@ type UsageReceipt struct {
 // Measured reports whether the guest has been sampled, which makes OOMKills known.
 func (o Observed) Measured() bool { return o.Usage != nil && o.Usage.History != nil }
 
-// EqualExceptUsage reports whether a driver that does not meter can ignore the step from o to next.
-// It cannot ignore the first sample.
+// EqualExceptUsage reports whether o and next differ only in Usage. The first sample counts as a difference.
 func (o Observed) EqualExceptUsage(next Observed) bool {
 	if o.Measured() != next.Measured() {
 		return false

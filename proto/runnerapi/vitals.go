@@ -2,7 +2,7 @@ package runnerapi
 
 import "github.com/bellows-vm/bellows/proto/units"
 
-// LiveStats are what a VM is doing now. Asking for them neither wakes it nor keeps it awake.
+// LiveStats is what `top` shows of a VM. Reading it does not count as activity, and wakes no VM.
 type LiveStats struct {
 	// Use is nil unless the guest runs and answers.
 	Use *Use `json:"use,omitempty"`
@@ -10,7 +10,7 @@ type LiveStats struct {
 	Migration *Migration `json:"migration,omitempty"`
 }
 
-// Use is what a guest has used since the Vitals before.
+// Use is what a guest has used since the previous LiveStats.
 type Use struct {
 	CPU units.MilliCPU `json:"milliCPU"`
 	// Memory is what cannot be reclaimed, and what is swapped out. Cache is not part of it.

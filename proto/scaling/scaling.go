@@ -1,5 +1,5 @@
-// Package scaling holds the settings of autoscaling, with nothing left to default. A VM's
-// spec and NeonVM's annotations both come down to them, and a runner is given them.
+// Package scaling holds autoscaling settings with all defaults applied. A VM's spec and NeonVM's
+// annotations are both converted to them for the runner.
 package scaling
 
 import (
@@ -13,14 +13,14 @@ import (
 type Settings struct {
 	CPU    Resource[units.MilliCPU] `json:"cpu"`
 	Memory Resource[units.Bytes]    `json:"memory"`
-	// Together gives the VM as many steps of one resource as the other calls for.
+	// Together scales CPU and memory in a fixed ratio, as NeonVM's compute units do.
 	Together bool `json:"together,omitempty"`
 	// Headroom is the memory that is reserved beyond the VM's size, to grow into at once.
 	Headroom units.Bytes `json:"headroom"`
 	// CacheTarget is the share of memory that its use and a working set of files may fill.
 	CacheTarget units.Percent `json:"cacheTargetPercent"`
 	Boost       Boost         `json:"boost,omitzero"`
-	// Postgres, unless nil, has the caches of a Postgres in the guest follow the VM's memory.
+	// Postgres, if set, tunes the caches of a Postgres in the guest to the VM's memory.
 	Postgres *guestapi.Postgres `json:"postgres,omitempty"`
 }
 
@@ -34,24 +34,24 @@ type Amount interface {
 type Resource[T Amount] struct {
 	Min T `json:"min"`
 	Max T `json:"max"`
-	// Step divides every size between the bounds.
+	// Step is the granularity of sizes between the bounds.
 	Step T `json:"step"`
 	// Target is the share in use above which the VM grows.
 	Target units.Percent `json:"targetPercent"`
-	// ShrinkAfter is how long less must have been enough.
+	// ShrinkAfter is how long a smaller size must have sufficed before the VM shrinks.
 	ShrinkAfter units.Millis `json:"shrinkAfterMs"`
 }
 
-// Boost is the least CPU that a VM has for a time after it boots.
+// Boost is a minimum CPU size that applies for a time after boot.
 type Boost struct {
 	CPU      units.MilliCPU `json:"milliCPU"`
 	Duration units.Millis   `json:"durationMs"`
 }
 
-// Check fails for settings that no size could be worked out from.
+// Check rejects settings that the autoscaler cannot work with.
 func (s *Settings) Check() error {
 	if !s.CPU.usable() || !s.Memory.usable() || s.CacheTarget <= 0 || s.Headroom < 0 {
-		return errors.New("the settings of autoscaling are missing or out of order")
+		return errors.New("the autoscaling settings are incomplete or inconsistent")
 	}
 	return nil
 }

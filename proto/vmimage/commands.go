@@ -40,8 +40,8 @@ type Command struct {
 // NeedsShell reports whether the image has anything for Shell to run.
 func (c Config) NeedsShell() bool { return len(c.Commands) > 0 || c.ShutdownHook != "" }
 
-// OldestFormat is the version to write c with. A reader of format 1 would leave out the
-// scripts without a word, so it must refuse an image that has some, and only such a one.
+// OldestFormat returns the oldest format version that can hold c. A reader of format 1 would silently
+// ignore scripts, so an image with scripts needs format 2.
 func (c Config) OldestFormat() int {
 	if c.NeedsShell() {
 		return 2

@@ -31,7 +31,7 @@ func (v Versions) Negotiate(peer Versions) (int, error) {
 	return version, nil
 }
 
-// WriteFrame sends data behind its length, in one write.
+// WriteFrame sends data with a length prefix, in one write.
 func WriteFrame(w io.Writer, data []byte) error {
 	if len(data) > MaxMessage {
 		return tooLarge(int64(len(data)))
@@ -53,7 +53,7 @@ func ReadFrame(r io.Reader) ([]byte, error) {
 	}
 	data := make([]byte, size)
 	if _, err := io.ReadFull(r, data); err != nil {
-		return nil, fmt.Errorf("a message was cut short: %w", io.ErrUnexpectedEOF)
+		return nil, fmt.Errorf("a message is truncated: %w", io.ErrUnexpectedEOF)
 	}
 	return data, nil
 }

@@ -20,7 +20,7 @@ import (
 const (
 	// LabelAutoscaling turns autoscaling on when it is "true".
 	LabelAutoscaling = "autoscaling.neon.tech/enabled"
-	// LabelAutoMigration lets a VM be moved unasked when it is "true".
+	// LabelAutoMigration allows automatic migrations when it is "true".
 	LabelAutoMigration = "autoscaling.neon.tech/auto-migration-enabled"
 	// AnnotationBounds holds JSON such as {"min":{"cpu":"250m","mem":"1Gi"},"max":{"cpu":1,"mem":"4Gi"}}.
 	AnnotationBounds = "autoscaling.neon.tech/bounds"
@@ -32,7 +32,7 @@ const (
 	AnnotationEndpointID = "autoscaling.neon.tech/billing-endpoint-id"
 )
 
-// reader takes in one JSON value.
+// reader parses and validates one JSON value.
 type reader func(p *field.Path, value json.RawMessage) field.ErrorList
 
 // annotatedSettings returns what the annotations say, whether or not the label is there.
@@ -87,11 +87,11 @@ func (vm *VirtualMachine) autoscalingWarnings() (warnings []string) {
 	}
 	_, labelled := vm.Labels[LabelAutoscaling]
 	if labelled && vm.Spec.Autoscaling != nil {
-		warn("the label "+LabelAutoscaling, "spec.autoscaling takes its place")
+		warn("the label "+LabelAutoscaling, "spec.autoscaling, which is set, overrides it")
 	}
 	for _, key := range []string{AnnotationBounds, AnnotationScalingUnit, AnnotationScalingConfig} {
 		if _, given := vm.Annotations[key]; given && vm.Spec.Autoscaling != nil {
-			warn("the annotation "+key, "spec.autoscaling takes its place")
+			warn("the annotation "+key, "spec.autoscaling, which is set, overrides it")
 		} else if given && !labelled {
 			warn("the annotation "+key, "the VM lacks the label "+LabelAutoscaling)
 		}
@@ -107,7 +107,7 @@ func (vm *VirtualMachine) autoscalingWarnings() (warnings []string) {
 	_ = json.Unmarshal([]byte(vm.Annotations[AnnotationScalingConfig]), &config) // Validation reports that.
 	for _, key := range slices.Sorted(maps.Keys(config)) {
 		if isTuningKey(key) {
-			warn(key+" in the annotation "+AnnotationScalingConfig, "Bellows goes by CPU use, pressure and refaults")
+			warn(key+" in the annotation "+AnnotationScalingConfig, "Bellows scales on CPU use, pressure and refaults")
 		}
 	}
 	return warnings
@@ -130,7 +130,7 @@ func object(keys map[string]reader, ignored func(key string) bool) reader {
 				errs = append(errs, read(p.Child(key), given[key])...)
 			case !known && (ignored == nil || !ignored(key)):
 				errs = append(errs,
-					field.Forbidden(p.Child(key), "no such key; there are "+strings.Join(slices.Sorted(maps.Keys(keys)), ", ")))
+					field.Forbidden(p.Child(key), "unknown key; the keys are "+strings.Join(slices.Sorted(maps.Keys(keys)), ", ")))
 			}
 		}
 		return errs

@@ -24,9 +24,8 @@ const (
 	maxIdentifier = 63
 )
 
-// AutoscalingSettings returns how a VM whose defaults are filled in follows its load, or nil
-// if it does not. The spec counts if it has settings, otherwise NeonVM's label does, and
-// otherwise a policy. Settings that are invalid count as none.
+// AutoscalingSettings returns a defaulted VM's effective settings, or nil if autoscaling is off. The
+// spec takes precedence, then NeonVM's label, then a policy. Invalid settings turn it off.
 func (vm *VirtualMachine) AutoscalingSettings() *scaling.Settings {
 	settings, errs := vm.annotatedSettings()
 	enabled, a := vm.Labels[LabelAutoscaling] == "true", vm.Spec.Autoscaling
@@ -49,8 +48,8 @@ func (vm *VirtualMachine) ChoosesAutoscaling() bool {
 	return labelled || vm.Spec.Autoscaling != nil
 }
 
-// WhenNoRoom returns what a VM does when its node has no room for it to grow. Its own word
-// counts, and otherwise a policy's.
+// WhenNoRoom returns what a VM does when its node has no capacity for it to grow. The VM's own setting
+// takes precedence over a policy's.
 func (vm *VirtualMachine) WhenNoRoom() NoRoomAction {
 	label, chosen := vm.Labels[LabelAutoMigration]
 	migrates := label == "true"
@@ -67,13 +66,13 @@ func (vm *VirtualMachine) WhenNoRoom() NoRoomAction {
 	}
 }
 
-// MayMigrateToGrow reports whether a VM may be moved when its node has no room for it to grow.
+// MayMigrateToGrow reports whether a VM may be migrated when its node has no capacity for it to grow.
 func (vm *VirtualMachine) MayMigrateToGrow() bool { return vm.WhenNoRoom() == NoRoomMigrate }
 
 func (vm *VirtualMachine) validateAutoscaling() field.ErrorList {
 	g := &vm.Spec.Guest
 	if len(g.validateSize(field.NewPath("spec", "guest"))) > 0 {
-		// The bounds have nothing to be held against.
+		// The bounds cannot be checked against an invalid size.
 		return nil
 	}
 	_, errs := vm.annotatedSettings()

@@ -47,7 +47,7 @@ func (m *VirtualMachineMigration) Default() {
 	defaultQuantity(&s.MaxBandwidth, "1Gi")
 }
 
-// defaultRange starts a VM at its minimum, and closes a missing bound on the size in use.
+// defaultRange defaults the size to the minimum, and a missing bound to the size.
 func defaultRange[T CPU | int32](lo, use, hi *T, one T) {
 	*use = cmp.Or(*use, *lo, min(one, cmp.Or(*hi, one)))
 	*lo = cmp.Or(*lo, *use)

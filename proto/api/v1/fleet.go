@@ -20,16 +20,16 @@ const (
 	EvictionRestart EvictionStrategy = "Restart"
 )
 
-// ServiceClass says which VM gives way when a node is short of room.
+// ServiceClass sets a VM's priority when its node runs out of capacity.
 // +kubebuilder:validation:Enum=Guaranteed;Standard;BestEffort
 type ServiceClass string
 
 const (
-	// Guaranteed has its maximum reserved, and never waits for room.
+	// Guaranteed reserves its maximum size, and never waits for capacity.
 	Guaranteed ServiceClass = "Guaranteed"
-	// Standard has its size reserved, and asks for more when it grows.
+	// Standard reserves its current size, and requests more when it grows.
 	Standard ServiceClass = "Standard"
-	// BestEffort is shrunk, and then moved, when a VM of a higher class needs its room.
+	// BestEffort is shrunk, and then migrated, when a VM of a higher class needs its capacity.
 	BestEffort ServiceClass = "BestEffort"
 )
 
@@ -38,19 +38,19 @@ func (c ServiceClass) Rank() int {
 	return slices.Index([]ServiceClass{BestEffort, Standard, Guaranteed}, cmp.Or(c, Standard))
 }
 
-// Squeeze holds a best-effort VM below its own size.
+// Squeeze is a temporary cap on a best-effort VM's size.
 type Squeeze struct {
-	// Size is the most that the VM has meanwhile.
+	// Size is the cap.
 	Size Size `json:"size"`
-	// Node is where the room is needed. On any other the squeeze has no effect.
+	// Node is where the capacity is needed. The cap does not apply on other nodes.
 	Node string `json:"node"`
-	// For is the namespace and name of the VM that needs the room.
+	// For is the namespace and name of the VM that needs the capacity.
 	For string `json:"for"`
 	// Time is when Size was last lowered.
 	Time metav1.Time `json:"time"`
 }
 
-// Squeezed returns the squeeze that is in force, if there is one.
+// Squeezed returns the cap that currently applies, or nil.
 func (vm *VirtualMachine) Squeezed() *Squeeze {
 	if s := vm.Status.Squeeze; s != nil && s.Node == vm.Status.Node && vm.Spec.ServiceClass == BestEffort {
 		return s
@@ -58,7 +58,7 @@ func (vm *VirtualMachine) Squeezed() *Squeeze {
 	return nil
 }
 
-// MayMoveUnasked reports whether the fleet may move a VM to even out the load of its nodes.
+// MayMoveUnasked reports whether the controller may migrate a VM to rebalance nodes.
 func (vm *VirtualMachine) MayMoveUnasked() bool {
 	if value, labelled := vm.Labels[LabelAutoMigration]; labelled {
 		return value == "true"

@@ -44,34 +44,34 @@ type Guest struct {
 	MemhpAutoMovableRatio *string `json:"memhpAutoMovableRatio,omitempty"`
 }
 
-// Memory returns the size of so many slots.
+// Memory returns the size of that number of slots.
 func (g *Guest) Memory(slots int32) units.Bytes {
 	return units.Bytes(g.MemorySlotSize.Value()) * units.Bytes(slots)
 }
 
-// CPUs is a number of cores and its bounds. A value that is left out follows the others.
+// CPUs is a number of cores and its bounds. An omitted value defaults to the nearest of the others.
 type CPUs struct {
-	// Min is the least that Use may be. Fixed after creation.
+	// Min is the lower bound of Use. Fixed after creation.
 	// +kubebuilder:validation:Schemaless
 	// +kubebuilder:validation:XIntOrString
 	Min CPU `json:"min,omitempty"`
-	// Use is what the VM should have now.
+	// Use is the desired amount.
 	// +kubebuilder:validation:Schemaless
 	// +kubebuilder:validation:XIntOrString
 	Use CPU `json:"use,omitempty"`
-	// Max is the most that Use may be. Fixed after creation.
+	// Max is the upper bound of Use. Fixed after creation.
 	// +kubebuilder:validation:Schemaless
 	// +kubebuilder:validation:XIntOrString
 	Max CPU `json:"max,omitempty"`
 }
 
-// MemorySlots is a number of slots and its bounds. A value that is left out follows the others.
+// MemorySlots is a number of slots and its bounds. An omitted value defaults to the nearest of the others.
 type MemorySlots struct {
-	// Min is the least that Use may be. Fixed after creation.
+	// Min is the lower bound of Use. Fixed after creation.
 	Min int32 `json:"min,omitempty"`
-	// Use is what the VM should have now.
+	// Use is the desired amount.
 	Use int32 `json:"use,omitempty"`
-	// Max is the most that Use may be. Fixed after creation.
+	// Max is the upper bound of Use. Fixed after creation.
 	Max int32 `json:"max,omitempty"`
 }
 

@@ -10,36 +10,35 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// IOLimits keep a VM from starving its neighbours' disks and network. They are enforced outside
-// the guest, and may change while it runs. What is unset or zero is not limited.
+// IOLimits keep a VM from starving its neighbours of disk and network bandwidth. They are enforced
+// outside the guest, and can be changed while it runs. Unset or zero means no limit.
 type IOLimits struct {
-	// DiskIOPS is the most reads and writes a second, on all the VM's disks together.
+	// DiskIOPS limits reads plus writes per second, over all disks.
 	DiskIOPS int64 `json:"diskIOPS,omitempty"`
-	// DiskBandwidth is the most bytes a second that are read and written, on all its disks together.
+	// DiskBandwidth limits bytes read plus written per second, over all disks.
 	DiskBandwidth *resource.Quantity `json:"diskBandwidth,omitempty"`
-	// IngressBandwidth is the most bytes a second that the guest receives, on both its interfaces together.
+	// IngressBandwidth limits bytes received per second, over both interfaces.
 	IngressBandwidth *resource.Quantity `json:"ingressBandwidth,omitempty"`
-	// EgressBandwidth is the most bytes a second that it sends, on both its interfaces together.
+	// EgressBandwidth limits bytes sent per second, over both interfaces.
 	EgressBandwidth *resource.Quantity `json:"egressBandwidth,omitempty"`
 }
 
-// ConditionIOLimitsNotEnforced is present while status.ioLimits falls short of spec.ioLimits, and an attempt
-// has failed.
+// ConditionIOLimitsNotEnforced is present while spec.ioLimits could not be applied.
 const ConditionIOLimitsNotEnforced = "IOLimitsNotEnforced"
 
-// Below the least of these a guest hardly boots.
+// A guest can barely boot below these minimums.
 const (
-	leastIOPS, mostIOPS           = 10, 100_000_000
-	leastBandwidth, mostBandwidth = 128 * units.KiB, units.TiB
+	minIOPS, maxIOPS           = 10, 100_000_000
+	minBandwidth, maxBandwidth = 128 * units.KiB, units.TiB
 )
 
 func (l *IOLimits) validate(p *field.Path) (errs field.ErrorList) {
 	if l == nil {
 		return nil
 	}
-	if l.DiskIOPS != 0 && (l.DiskIOPS < leastIOPS || l.DiskIOPS > mostIOPS) {
+	if l.DiskIOPS != 0 && (l.DiskIOPS < minIOPS || l.DiskIOPS > maxIOPS) {
 		errs = append(errs, field.Invalid(p.Child("diskIOPS"), l.DiskIOPS,
-			fmt.Sprintf("must be from %d to %d, or 0 for no limit", leastIOPS, mostIOPS)))
+			fmt.Sprintf("must be from %d to %d, or 0 for no limit", minIOPS, maxIOPS)))
 	}
 	return slices.Concat(errs,
 		validateBandwidth(p.Child("diskBandwidth"), l.DiskBandwidth),
@@ -49,12 +48,12 @@ func (l *IOLimits) validate(p *field.Path) (errs field.ErrorList) {
 }
 
 func validateBandwidth(p *field.Path, q *resource.Quantity) field.ErrorList {
-	if q != nil && q.CmpInt64(q.Value()) != 0 && q.CmpInt64(int64(mostBandwidth)) <= 0 {
+	if q != nil && q.CmpInt64(q.Value()) != 0 && q.CmpInt64(int64(maxBandwidth)) <= 0 {
 		return field.ErrorList{field.Invalid(p, q.String(), "must be a whole number of bytes a second")}
 	}
-	if q == nil || q.IsZero() || q.CmpInt64(int64(leastBandwidth)) >= 0 && q.CmpInt64(int64(mostBandwidth)) <= 0 {
+	if q == nil || q.IsZero() || q.CmpInt64(int64(minBandwidth)) >= 0 && q.CmpInt64(int64(maxBandwidth)) <= 0 {
 		return nil
 	}
 	return field.ErrorList{field.Invalid(p, q.String(),
-		fmt.Sprintf("must be from %s to %s (bytes a second), or 0 for no limit", leastBandwidth, mostBandwidth))}
+		fmt.Sprintf("must be from %s to %s (bytes a second), or 0 for no limit", minBandwidth, maxBandwidth))}
 }

@@ -6,7 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// VirtualMachineMigration is one attempt to move a running VM to a new runner.
+// VirtualMachineMigration is one attempt to live-migrate a VM to a new runner pod.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -23,21 +23,21 @@ type VirtualMachineMigration struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// Spec says what moves, where to, and how. Fixed after creation.
+	// Spec names the VM, and constrains the target. Fixed after creation.
 	Spec VirtualMachineMigrationSpec `json:"spec"`
-	// Status is how far the move has come.
+	// Status is the migration's progress.
 	// +optional
 	Status VirtualMachineMigrationStatus `json:"status,omitzero"`
 }
 
 const (
-	// LabelMigrationCause is on a migration that the controller made, and says why it did.
+	// LabelMigrationCause says why the controller created a migration. Its values follow.
 	LabelMigrationCause = "vm.neon.tech/migration-cause"
-	// CauseNoRoomToGrow is a VM whose load needs more than its node has room for.
+	// CauseNoRoomToGrow is a VM whose load needs more capacity than its node has free.
 	CauseNoRoomToGrow = "NoRoomToGrow"
 	// CauseEviction is a VM whose pod is being evicted, as in a drain.
 	CauseEviction = "Eviction"
-	// CauseMakeRoom is a best-effort VM whose room a VM of a higher class needs.
+	// CauseMakeRoom is a best-effort VM whose capacity a VM of a higher service class needs.
 	CauseMakeRoom = "MakeRoom"
 	// CauseRebalance is a VM on a node that is above the watermark.
 	CauseRebalance = "Rebalance"
@@ -54,18 +54,18 @@ type VirtualMachineMigrationList struct {
 	Items           []VirtualMachineMigration `json:"items"`
 }
 
-// VirtualMachineMigrationSpec says what moves, where to, and how.
+// VirtualMachineMigrationSpec names the VM, and constrains the target.
 type VirtualMachineMigrationSpec struct {
 	// VMName names a VirtualMachine in the same namespace.
 	VMName string `json:"vmName"`
-	// NodeSelector limits the target node, beside the VM's own selector.
+	// NodeSelector limits the target node, in addition to the VM's own selector.
 	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
-	// NodeAffinity limits the target node, beside the VM's own affinity.
+	// NodeAffinity limits the target node, in addition to the VM's own affinity.
 	NodeAffinity *corev1.NodeAffinity `json:"nodeAffinity,omitempty"`
 	// PreventMigrationToSameHost keeps the target off the VM's present node. Default: true.
 	PreventMigrationToSameHost *bool `json:"preventMigrationToSameHost,omitempty"`
-	// CompletionTimeout is the number of seconds after which the attempt is given up and
-	// the VM stays where it is. Default: 3600.
+	// CompletionTimeout is the number of seconds, from the migration's creation, after which it is
+	// cancelled and the VM stays on its source. Default: 3600.
 	CompletionTimeout int32 `json:"completionTimeout,omitempty"`
 	// Incremental copies only what the guest has written to its root disk. Default: true.
 	Incremental *bool `json:"incremental,omitempty"`
@@ -74,12 +74,12 @@ type VirtualMachineMigrationSpec struct {
 	AllowPostCopy bool `json:"allowPostCopy,omitempty"`
 	// AutoConverge slows a guest that dirties memory faster than it is copied. Default: true.
 	AutoConverge *bool `json:"autoConverge,omitempty"`
-	// MaxBandwidth is the most bytes a second for memory, and for each disk. Default: 1Gi.
+	// MaxBandwidth limits the bytes per second for memory, and for each disk. Default: 1Gi.
 	// +optional
 	MaxBandwidth resource.Quantity `json:"maxBandwidth,omitzero"`
 }
 
-// VirtualMachineMigrationStatus is how far a move has come.
+// VirtualMachineMigrationStatus is a migration's progress.
 type VirtualMachineMigrationStatus struct {
 	// Phase sums up the attempt.
 	Phase MigrationPhase `json:"phase,omitempty"`
@@ -87,16 +87,16 @@ type VirtualMachineMigrationStatus struct {
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
-	// Queue is the migration's place among all those of the cluster.
+	// Queue is the migration's state in the cluster-wide queue.
 	// +optional
 	Queue QueuePlace `json:"queue,omitzero"`
-	// SourcePodName names the runner that the VM leaves.
+	// SourcePodName names the source's runner pod.
 	SourcePodName string `json:"sourcePodName,omitempty"`
 	// SourcePodIP is that runner's address.
 	SourcePodIP string `json:"sourcePodIP,omitempty"`
 	// SourceNode is that runner's node.
 	SourceNode string `json:"sourceNode,omitempty"`
-	// TargetPodName names the runner that the VM moves to.
+	// TargetPodName names the target's runner pod.
 	TargetPodName string `json:"targetPodName,omitempty"`
 	// TargetPodIP is that runner's address.
 	TargetPodIP string `json:"targetPodIP,omitempty"`
@@ -110,31 +110,31 @@ type VirtualMachineMigrationStatus struct {
 	Info MigrationInfo `json:"info,omitzero"`
 }
 
-// QueuePlace is what the queue lets a migration do.
+// QueuePlace is a migration's state in the queue.
 type QueuePlace struct {
-	// Turn is how far the migration may go.
+	// Turn is the furthest step that the queue allows: Wait, Reserve (create the target pod) or Send.
 	Turn Turn `json:"turn,omitempty"`
-	// Node is the target's, which TurnSend is good for.
+	// Node is the target node for which Send was allowed.
 	Node string `json:"node,omitempty"`
 	// Reason is why it may go no further, as one word in CamelCase.
 	Reason string `json:"reason,omitempty"`
-	// Message says the same to a person.
+	// Message explains Reason.
 	Message string `json:"message,omitempty"`
 }
 
-// Turn is how far a migration may go.
+// Turn is the furthest step that the queue allows a migration.
 type Turn string
 
 const (
-	// TurnWait may not begin.
+	// TurnWait allows nothing yet.
 	TurnWait Turn = "Wait"
-	// TurnReserve may make its target, which holds room on a node.
+	// TurnReserve allows creating the target pod, which reserves capacity on a node.
 	TurnReserve Turn = "Reserve"
-	// TurnSend may send the VM.
+	// TurnSend allows sending the VM.
 	TurnSend Turn = "Send"
 )
 
-// Begun reports whether a migration may make its target.
+// Begun reports whether a migration may create its target pod.
 func (t Turn) Begun() bool { return t == TurnReserve || t == TurnSend }
 
 // MigrationPhase sums up a migration.
@@ -160,7 +160,7 @@ type MigrationInfo struct {
 	Status string `json:"status,omitempty"`
 	// TotalTimeMs is the time since the source began.
 	TotalTimeMs int64 `json:"totalTimeMs,omitempty"`
-	// SetupTimeMs is the time before memory began to move, the copy of the disk included.
+	// SetupTimeMs is the time before the memory copy began, including the disk copy.
 	SetupTimeMs int64 `json:"setupTimeMs,omitempty"`
 	// DowntimeMs is the time from the pause on the source until the target ran.
 	DowntimeMs int64 `json:"downtimeMs,omitempty"`
@@ -172,7 +172,7 @@ type MigrationInfo struct {
 	Disk Transfer `json:"disk,omitzero"`
 	// CPUThrottlePercentage is how much the guest is slowed so that the copy catches up.
 	CPUThrottlePercentage int32 `json:"cpuThrottlePercentage,omitempty"`
-	// PostCopy is true if the guest was handed to the target ahead of its memory.
+	// PostCopy is true if the guest ran on the target before all its memory was copied.
 	PostCopy bool `json:"postCopy,omitempty"`
 }
 

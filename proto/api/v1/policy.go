@@ -2,7 +2,7 @@ package v1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// ScalingPolicy brings autoscaling to the VMs of its namespace, step by step.
+// ScalingPolicy rolls autoscaling or recommended sizes out to the VMs of its namespace.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
@@ -15,9 +15,9 @@ type ScalingPolicy struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// Spec says which VMs, and what is done to them.
+	// Spec selects the VMs, and says what to apply to them.
 	Spec ScalingPolicySpec `json:"spec"`
-	// Status is how far the policy has come.
+	// Status is the rollout's progress.
 	// +optional
 	Status ScalingPolicyStatus `json:"status,omitzero"`
 }
@@ -31,32 +31,32 @@ type ScalingPolicyList struct {
 	Items           []ScalingPolicy `json:"items"`
 }
 
-// ScalingPolicySpec says which VMs, and what is done to them.
+// ScalingPolicySpec selects VMs, and says what to apply to them.
 type ScalingPolicySpec struct {
 	// Selector chooses VMs by their labels. An empty one chooses all in the namespace. Required.
 	Selector *metav1.LabelSelector `json:"selector,omitempty"`
-	// Mode is how far the policy goes. Default: Recommend.
+	// Mode says what the policy does to the VMs. Default: Recommend.
 	Mode PolicyMode `json:"mode,omitempty"`
 	// Autoscaling is what Canary and Auto give a VM that has no settings of its own. Sizes are
 	// fitted to each VM's slots, minimum and maximum.
 	// +optional
 	Autoscaling Autoscaling `json:"autoscaling,omitzero"`
-	// WhenNoRoom is what a VM does when its node has no room for it to grow. Default: Wait.
+	// WhenNoRoom is what a VM does when its node has no capacity for it to grow. Default: Wait.
 	WhenNoRoom NoRoomAction `json:"whenNoRoom,omitempty"`
-	// MinConfidence is the least that a recommendation needs in mode OneShot. Default: Medium.
+	// MinConfidence is the lowest confidence at which mode OneShot applies a recommendation. Default: Medium.
 	MinConfidence Confidence `json:"minConfidence,omitempty"`
 	// CanaryPercent is the share of the VMs that go first in mode Canary, rounded up. Default: 10.
 	CanaryPercent *int32 `json:"canaryPercent,omitempty"`
 	// ObservationPeriod is how long after a change an OOM kill or a restart reverts it. Default: 30m.
 	ObservationPeriod *metav1.Duration `json:"observationPeriod,omitempty"`
-	// Budget paces the changes.
+	// Budget limits the rate of changes.
 	// +optional
 	Budget PolicyBudget `json:"budget,omitzero"`
-	// Paused makes no further changes, but for reverting those that do harm.
+	// Paused stops further changes. Harmful changes are still reverted.
 	Paused bool `json:"paused,omitempty"`
 }
 
-// PolicyMode is how far a policy goes.
+// PolicyMode says what a policy does to its VMs.
 // +kubebuilder:validation:Enum=Observe;Recommend;OneShot;Canary;Auto
 type PolicyMode string
 
@@ -67,26 +67,26 @@ const (
 	ModeRecommend PolicyMode = "Recommend"
 	// ModeOneShot gives each VM its recommended size, once.
 	ModeOneShot PolicyMode = "OneShot"
-	// ModeCanary turns autoscaling on for a share of the VMs, and for the rest once those have done well.
+	// ModeCanary turns autoscaling on for some of the VMs, and for the rest once those have stayed healthy.
 	ModeCanary PolicyMode = "Canary"
 	// ModeAuto turns autoscaling on.
 	ModeAuto PolicyMode = "Auto"
 )
 
-// NoRoomAction is what a VM does when its node has no room for it to grow.
+// NoRoomAction is what a VM does when its node has no capacity for it to grow.
 // +kubebuilder:validation:Enum=Wait;Migrate;Restart
 type NoRoomAction string
 
 const (
-	// NoRoomWait stays as it is until the node has room.
+	// NoRoomWait keeps its size until the node has capacity.
 	NoRoomWait NoRoomAction = "Wait"
-	// NoRoomMigrate moves to a node that has room.
+	// NoRoomMigrate migrates to a node that has capacity.
 	NoRoomMigrate NoRoomAction = "Migrate"
-	// NoRoomRestart shuts down, and boots at the size that it needs on a node that has room.
+	// NoRoomRestart shuts down, and boots at the needed size on a node that has capacity.
 	NoRoomRestart NoRoomAction = "Restart"
 )
 
-// PolicyBudget paces a policy's changes.
+// PolicyBudget limits the rate of a policy's changes.
 type PolicyBudget struct {
 	// VMs is how many may be changed in a cycle. One that is skipped does not count. Default: 10.
 	VMs *int32 `json:"vms,omitempty"`
@@ -94,15 +94,15 @@ type PolicyBudget struct {
 	Cycle *metav1.Duration `json:"cycle,omitempty"`
 }
 
-// ScalingPolicyStatus is how far a policy has come.
+// ScalingPolicyStatus is a rollout's progress.
 type ScalingPolicyStatus struct {
-	// ObservedGeneration is the metadata.generation that this status is of.
+	// ObservedGeneration is the metadata.generation that this status describes.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
-	// Revision is a digest of the spec, without paused and budget. A new one starts a new roll-out.
+	// Revision is a digest of the spec, without paused and budget. A new one starts a new rollout.
 	Revision string `json:"revision,omitempty"`
-	// Phase sums up the roll-out.
+	// Phase sums up the rollout.
 	Phase PolicyPhase `json:"phase,omitempty"`
-	// Message says what the roll-out waits for, or why it ended.
+	// Message says what the rollout waits for, or why it ended.
 	Message string `json:"message,omitempty"`
 	// Selected is the number of VMs that follow this policy.
 	// +optional
@@ -110,7 +110,7 @@ type ScalingPolicyStatus struct {
 	// Applied is the number that it has changed.
 	// +optional
 	Applied int32 `json:"applied"`
-	// Reverted is the number whose change it has taken back.
+	// Reverted is the number whose change it has reverted.
 	Reverted int32 `json:"reverted,omitempty"`
 	// Canary is set in mode Canary.
 	// +optional
@@ -121,13 +121,13 @@ type ScalingPolicyStatus struct {
 type CanaryStatus struct {
 	// VMs is how many go first.
 	VMs int32 `json:"vms,omitempty"`
-	// Promoted is whether they have done well.
+	// Promoted is whether they stayed healthy for the observation period.
 	Promoted bool `json:"promoted,omitempty"`
-	// Harm is what happened to one of them, if they were reverted.
+	// Harm is the OOM kill or restart that reverted them, if any.
 	Harm string `json:"harm,omitempty"`
 }
 
-// PolicyPhase sums up a roll-out.
+// PolicyPhase sums up a rollout.
 type PolicyPhase string
 
 // The phases of a policy.

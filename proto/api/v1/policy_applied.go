@@ -7,30 +7,30 @@ import (
 
 // AppliedPolicy is what a ScalingPolicy does to one VM. No policy writes a VM's spec.
 type AppliedPolicy struct {
-	// Name is the policy's.
+	// Name is the policy's name.
 	Name string `json:"name"`
-	// UID is the policy's.
+	// UID is the policy's UID.
 	UID types.UID `json:"uid,omitempty"`
-	// Mode is the policy's.
+	// Mode is the policy's mode.
 	Mode PolicyMode `json:"mode"`
 	// Message says what the policy does to the VM, or why it does nothing.
 	Message string `json:"message,omitempty"`
-	// Autoscaling counts unless the VM has settings of its own.
+	// Autoscaling applies unless the VM has settings of its own.
 	Autoscaling *Autoscaling `json:"autoscaling,omitempty"`
-	// Size takes the place of the size in the spec, for as long as that is SpecSize.
+	// Size overrides the size in the spec for as long as that equals SpecSize.
 	Size *Size `json:"size,omitempty"`
 	// SpecSize is the size that the spec had when Size was chosen.
 	SpecSize *Size `json:"specSize,omitempty"`
-	// WhenNoRoom counts unless the VM says whether it may be migrated.
+	// WhenNoRoom applies unless the VM itself says whether it may be migrated.
 	WhenNoRoom NoRoomAction `json:"whenNoRoom,omitempty"`
 
 	// Revision is the policy's revision that the VM has been given.
 	Revision string `json:"revision,omitempty"`
-	// ChangeTime is when the policy last spent some of its budget on the VM.
+	// ChangeTime is when the policy last changed the VM, which counts against its budget.
 	ChangeTime *metav1.MicroTime `json:"changeTime,omitempty"`
-	// Observation is set while harm to the VM would revert that change.
+	// Observation is set while an OOM kill or a restart would revert that change.
 	Observation *PolicyObservation `json:"observation,omitempty"`
-	// Reverted holds the latest changes that were taken back, oldest first.
+	// Reverted holds the latest reverted changes, oldest first.
 	Reverted []RevertedChange `json:"reverted,omitempty"`
 }
 
@@ -52,7 +52,7 @@ func (a *AppliedPolicy) SetEffect(e PolicyEffect) {
 	a.Autoscaling, a.Size, a.SpecSize, a.WhenNoRoom = e.Autoscaling, e.Size, e.SpecSize, e.WhenNoRoom
 }
 
-// PolicyObservation is what it takes to notice that a change does harm, and to take it back.
+// PolicyObservation is the baseline for detecting that a change is harmful, and for reverting it.
 type PolicyObservation struct {
 	// Until is the end of the period. A canary is observed until all canaries have reached theirs.
 	Until metav1.MicroTime `json:"until"`
@@ -64,21 +64,21 @@ type PolicyObservation struct {
 	RestartCount int32 `json:"restartCount,omitempty"`
 	// WorkloadRestartCount is the VM's count at the change.
 	WorkloadRestartCount int32 `json:"workloadRestartCount,omitempty"`
-	// Before is what the VM goes back to.
+	// Before is what a revert restores.
 	// +optional
 	Before PolicyEffect `json:"before,omitzero"`
 }
 
-// RevertedChange is a change that was taken back.
+// RevertedChange is a change that was reverted.
 type RevertedChange struct {
-	// Revision is the policy's revision that made it, and that leaves the VM alone from then on.
+	// Revision is the policy revision that made the change. It does not change the VM again.
 	Revision string `json:"revision"`
 	// Until is when another revision may make the same change.
 	Until metav1.Time `json:"until"`
 	// Cause is the harm that was seen.
 	Cause string `json:"cause"`
-	// Autoscaling is the settings that were taken back, if it was those.
+	// Autoscaling is the reverted settings, if any.
 	Autoscaling *Autoscaling `json:"autoscaling,omitempty"`
-	// Size is the size that was taken back, if it was that.
+	// Size is the reverted size, if any.
 	Size *Size `json:"size,omitempty"`
 }

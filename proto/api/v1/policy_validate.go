@@ -54,7 +54,7 @@ func (p *ScalingPolicy) Validate() field.ErrorList {
 // ValidateUpdate is Validate, since all of a policy may change.
 func (p *ScalingPolicy) ValidateUpdate(*ScalingPolicy) field.ErrorList { return p.Validate() }
 
-// validateForAnyVM finds what Fit cannot put right.
+// validateForAnyVM finds the errors that Fit cannot correct.
 func (a *Autoscaling) validateForAnyVM(p *field.Path) field.ErrorList {
 	widest := Guest{MemorySlotSize: Quantity(units.MiB)}
 	widest.CPUs.Min, widest.CPUs.Max = MinCPU, MaxCPU
@@ -72,7 +72,7 @@ func (a *Autoscaling) validateForAnyVM(p *field.Path) field.ErrorList {
 			field.Forbidden(p.Child("enabled"), "a policy turns autoscaling off with mode Observe or Recommend"))
 	}
 	if a.MigrateToGrow != nil {
-		errs = append(errs, field.Forbidden(p.Child("migrateToGrow"), "a policy says that with spec.whenNoRoom"))
+		errs = append(errs, field.Forbidden(p.Child("migrateToGrow"), "in a policy, use spec.whenNoRoom"))
 	}
 	return errs
 }

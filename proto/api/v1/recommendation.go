@@ -23,7 +23,7 @@ type ScalingRecommendation struct {
 
 	// Recommended is unset in mode Observe, and until there is a history.
 	Recommended *RecommendedSizes `json:"recommended,omitempty"`
-	// History is what the recommendation rests on.
+	// History is the measured use behind the recommendation.
 	History *UseHistory `json:"history,omitempty"`
 	// UnusedSince is set while there is no such VM, or no policy selects it. After a grace
 	// period the object is deleted.
@@ -33,14 +33,14 @@ type ScalingRecommendation struct {
 // UseHistoryFormat is the format of UseHistory that this release reads and writes.
 const UseHistoryFormat = 1
 
-// UseHistory is what the VMs of one name have really used.
+// UseHistory is the measured use of all VMs that have had one name.
 type UseHistory struct {
 	// FormatVersion says how to read the rest. A controller leaves a later format alone.
 	FormatVersion int32 `json:"formatVersion"`
 	// Earlier is the sum of the boots before Boot.
 	// +optional
 	Earlier history.Use `json:"earlier,omitzero"`
-	// Boot names the latest boot.
+	// Boot identifies the latest boot.
 	Boot string `json:"boot,omitempty"`
 	// Latest is the history of that boot, as of the last write. Its runner has a newer one.
 	// +optional

@@ -27,8 +27,7 @@ func (g *Guest) Size() Size {
 	return Size{CPUs: g.CPUs.Use, Memory: Quantity(g.Memory(g.MemorySlots.Use))}
 }
 
-// OwnSize returns the size that a VM whose defaults are filled in has when it is not squeezed
-// and does not scale itself: that of its spec, or the one that a policy has put in its place.
+// OwnSize returns a defaulted VM's size before any squeeze or autoscaling: that of its spec, or a policy's override.
 func (vm *VirtualMachine) OwnSize() Size {
 	spec := vm.Spec.Guest.Size()
 	if p := vm.Status.Policy; p != nil && p.Size != nil && p.SpecSize != nil && p.SpecSize.Equal(spec) {

@@ -12,26 +12,26 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// Sleep has a VM save its state and give up its CPU and memory, until a client wakes it. All
-// of it may change while the VM runs.
+// Sleep suspends a VM to disk, freeing its CPU and memory, until a client wakes it. All fields can be
+// changed while the VM runs.
 type Sleep struct {
-	// AfterIdle is how long the VM must have had no traffic on its ports, and little CPU use,
-	// to sleep by itself. Default: it never does.
+	// AfterIdle suspends the VM after this long with no traffic on its ports and at most idleCPU in use. Default: never.
 	AfterIdle *metav1.Duration `json:"afterIdle,omitempty"`
-	// IdleCPU is the most CPU use that counts as little. Default: 100m.
+	// IdleCPU is the highest CPU use that counts as idle. Default: 100m.
 	// +kubebuilder:validation:Schemaless
 	// +kubebuilder:validation:XIntOrString
 	IdleCPU CPU `json:"idleCPU,omitempty"`
-	// Reserve is what the pod of a sleeping VM keeps requested. With Minimum the VM can wake while
-	// the controller or the API server is down, or its node is full. With None it cannot. Default: Minimum.
+	// Reserve is what a suspended VM's pod keeps requested. With Minimum the VM can resume even while the
+	// controller or API server is down, or its node is full. With None it cannot. Default: Minimum.
 	Reserve SleepReserve `json:"reserve,omitempty"`
-	// Request is acted on once, when it or RequestID changes. A client wakes a VM that was suspended, too.
+	// Request suspends or resumes the VM once, each time it or requestID changes. Clients still wake a VM
+	// that was suspended this way.
 	Request SleepRequest `json:"request,omitempty"`
 	// RequestID is any text. Changing it makes the same request again.
 	RequestID string `json:"requestID,omitempty"`
 }
 
-// SleepRequest asks a VM to sleep or to wake.
+// SleepRequest asks to suspend or resume a VM.
 // +kubebuilder:validation:Enum=Suspend;Resume
 type SleepRequest string
 
@@ -46,13 +46,13 @@ const (
 type SleepReserve string
 
 const (
-	// ReserveMinimum is the VM's least CPU, and the memory that its guest could not give up.
+	// ReserveMinimum is the VM's minimum CPU, and the memory that its guest could not free.
 	ReserveMinimum SleepReserve = "Minimum"
 	// ReserveNone is only what its runner needs.
 	ReserveNone SleepReserve = "None"
 )
 
-// Reserves reports whether the VM keeps room to wake in.
+// Reserves reports whether a suspended VM keeps capacity reserved to resume in.
 func (s *Sleep) Reserves() bool { return s == nil || s.Reserve != ReserveNone }
 
 // DefaultIdleCPU is the default of Sleep.IdleCPU.
@@ -70,23 +70,23 @@ func (s *Sleep) Token() string {
 	}
 }
 
-// SleepStatus is the state of a VM that sleeps, or has been asked to.
+// SleepStatus is the state of a VM that is suspended, or was asked to suspend or resume.
 type SleepStatus struct {
-	// Request is the latest that the VM has acted on, as REQUEST or REQUEST/ID.
+	// Request is the latest request that was carried out, as REQUEST or REQUEST/ID.
 	Request string `json:"request,omitempty"`
-	// Since is set while the VM sleeps.
+	// Since is when the VM was suspended. It is unset while the VM runs.
 	Since *metav1.Time `json:"since,omitempty"`
-	// WakeSize is the size that it had, and asks for again in order to wake.
+	// WakeSize is the size that the VM had, and requests again to resume.
 	WakeSize *Size `json:"wakeSize,omitempty"`
-	// Reserved is the size that its pod keeps room for, and that it wakes with if it gets no more.
+	// Reserved is the size that its pod keeps requested. It resumes at this size if it is granted no more.
 	Reserved *Size `json:"reserved,omitempty"`
-	// Saved is the size of its saved state.
+	// Saved is the size of its snapshot.
 	Saved *resource.Quantity `json:"saved,omitempty"`
-	// Waking is why it is about to wake, if it is.
+	// Waking, if set, is why the VM is waiting to resume.
 	Waking string `json:"waking,omitempty"`
 }
 
-// Asleep reports whether a VM sleeps, which it may also do while it is migrated.
+// Asleep reports whether a VM is suspended. Unlike the phase, it also holds during a migration.
 func (s *VirtualMachineStatus) Asleep() bool { return s.Sleep != nil && s.Sleep.Since != nil }
 
 // RestingPhase returns the phase of a live VM that is neither resized nor migrated.

@@ -7,34 +7,34 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// VirtualMachineStatus is what a VM is. Its sizes are those that the guest confirms.
+// VirtualMachineStatus is the observed state of a VM. Its sizes are those that the guest confirms.
 type VirtualMachineStatus struct {
 	// Phase sums up the VM's state.
 	Phase Phase `json:"phase,omitempty"`
-	// Conditions holds Available, and others only while they apply.
+	// Conditions always holds Available. Other conditions are present only while they apply.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
-	// ObservedGeneration is the newest metadata.generation that the VM has acted on to the
-	// end: it reached that size, or a condition says why not.
+	// ObservedGeneration is the newest metadata.generation that has been fully processed: the VM reached
+	// that size, or a condition says why not.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 	// StartTime is when the workload first started. It is unset if it never has.
 	StartTime *metav1.Time `json:"startTime,omitempty"`
-	// RestartCount is how often the VM was booted again after it ended.
+	// RestartCount is how often the VM was rebooted after it exited.
 	// +optional
 	RestartCount int32 `json:"restartCount"`
-	// LastRestartCause is why the VM, or its workload, was started again the last time.
+	// LastRestartCause is why the VM or its workload was last restarted.
 	LastRestartCause string `json:"lastRestartCause,omitempty"`
-	// WorkloadRestartCount is how often the workload was started again within this boot.
+	// WorkloadRestartCount is how often the workload was restarted within this boot.
 	WorkloadRestartCount int32 `json:"workloadRestartCount,omitempty"`
 	// OOMKills is how many processes the guest's kernel has killed for lack of memory within this boot.
 	OOMKills int64 `json:"oomKills,omitempty"`
-	// Unmeasured means that OOMKills is not known: the runner has yet to ask, or is of a release that never will.
+	// Unmeasured means that OOMKills is not known yet, because the guest has not been sampled.
 	Unmeasured bool `json:"unmeasured,omitempty"`
-	// ExitCode is the workload's, once the VM has ended with it; 128 + n for signal n.
+	// ExitCode is the workload's exit code once the VM has stopped; 128 + n for signal n.
 	ExitCode *int32 `json:"exitCode,omitempty"`
 
-	// PodName names the runner that holds the running copy.
+	// PodName names the runner pod that has the VM.
 	PodName string `json:"podName,omitempty"`
 	// PodIP is that runner's address. It changes with a migration.
 	PodIP string `json:"podIP,omitempty"`
@@ -51,33 +51,33 @@ type VirtualMachineStatus struct {
 	CPUs CPU `json:"cpus,omitempty"`
 	// MemorySize is the memory that the guest has.
 	MemorySize *resource.Quantity `json:"memorySize,omitempty"`
-	// Resources follows each size from the request to the guest.
+	// Resources shows the size at each stage: requested, plugged by QEMU, and online in the guest.
 	Resources *Resources `json:"resources,omitempty"`
-	// Autoscaling is set while the VM scales itself.
+	// Autoscaling is set while autoscaling is on.
 	Autoscaling *AutoscalingStatus `json:"autoscaling,omitempty"`
-	// Sleep is set while the VM sleeps, and once it has acted on a request to sleep or to wake.
+	// Sleep is set while the VM is suspended, and after a suspend or resume request was carried out.
 	Sleep *SleepStatus `json:"sleep,omitempty"`
-	// IOLimits are those that are in force.
+	// IOLimits are the limits that are currently applied.
 	IOLimits *IOLimits `json:"ioLimits,omitempty"`
 	// Policy is set while a ScalingPolicy selects the VM.
 	Policy *AppliedPolicy `json:"policy,omitempty"`
-	// Squeeze is set while the VM gives way to one of a higher class.
+	// Squeeze is set while the VM is shrunk to free capacity for a VM of a higher service class.
 	Squeeze *Squeeze `json:"squeeze,omitempty"`
 	// Machine is what the VM runs on.
 	Machine *MachineStatus `json:"machine,omitempty"`
 
-	// Migration is the one that is under way.
+	// Migration is the migration in progress.
 	Migration *ActiveMigration `json:"migration,omitempty"`
-	// Backoff spaces out the restarts of a VM that keeps ending.
+	// Backoff is the restart delay of a VM that keeps exiting.
 	Backoff *Backoff `json:"backoff,omitempty"`
-	// RunnerCertificate is the state of the certificate that the VM's runners show the controller.
+	// RunnerCertificate describes the certificate that the VM's runners present to the controller.
 	RunnerCertificate *RunnerCertificate `json:"runnerCertificate,omitempty"`
 
 	// SSHSecretName names the Secret that holds the SSH key.
 	SSHSecretName string `json:"sshSecretName,omitempty"`
 	// TLSSecretName names the Secret that holds the guest's certificate.
 	TLSSecretName string `json:"tlsSecretName,omitempty"`
-	// CurrentRevision is the newest spec.targetRevision that is in force.
+	// CurrentRevision is the newest spec.targetRevision that has been applied.
 	CurrentRevision *RevisionWithTime `json:"currentRevision,omitempty"`
 }
 
@@ -101,27 +101,25 @@ func (p Phase) Live() bool {
 	return p == Running || p == Scaling || p == PreMigrating || p == Migrating || p == Sleeping
 }
 
-// Ended reports whether a VM in this phase has stopped for good, unless it is restarted.
+// Ended reports whether a VM in this phase has exited. Its restart policy may still restart it.
 func (p Phase) Ended() bool { return p == Succeeded || p == Failed }
 
 // The types of a VM's conditions.
 const (
 	// ConditionAvailable is true while the workload runs. Otherwise it says why not.
 	ConditionAvailable = "Available"
-	// ConditionResizeFailed is present while the guest's size is not the one asked for,
-	// and the attempt has ended.
+	// ConditionResizeFailed is present after a resize has finished without reaching the requested size.
 	ConditionResizeFailed = "ResizeFailed"
-	// ConditionResizePending is present while the VM waits for room to grow.
+	// ConditionResizePending is present while the VM waits for node capacity to grow.
 	ConditionResizePending = "ResizePending"
-	// ConditionCPULimitNotEnforced is present while the VM should have a fraction of a
-	// core and nothing holds it to that.
+	// ConditionCPULimitNotEnforced is present while a fractional CPU size is not enforced by a quota.
 	ConditionCPULimitNotEnforced = "CPULimitNotEnforced"
 	// ConditionUnmovable is present while the VM cannot be migrated to another node.
 	ConditionUnmovable = "Unmovable"
-	// ConditionDiskDegraded is present while a disk lacks its latest files, or its size or the storage for that.
+	// ConditionDiskDegraded is present while a disk's files are stale, or it cannot grow or be written.
 	ConditionDiskDegraded = "DiskDegraded"
-	// ConditionSleepFailed is present after the VM could not sleep, or could not resume and was
-	// booted from its disks, until it next sleeps. It is also present while the VM fails to wake.
+	// ConditionSleepFailed is present while a resume is failing. After a failed suspend, or a cold boot
+	// in place of a resume, it stays until the next suspend.
 	ConditionSleepFailed = "SleepFailed"
 	// ConditionCertificatePending is present while the certificate of spec.tls is not issued.
 	ConditionCertificatePending = "CertificatePending"
@@ -135,7 +133,7 @@ func (s *VirtualMachineStatus) Reason() string {
 	return ""
 }
 
-// Resources follows each size from the request to the guest.
+// Resources shows the size at each stage: requested, plugged by QEMU, and online in the guest.
 type Resources struct {
 	// CPU is in cores.
 	CPU CPUStages `json:"cpu"`
@@ -143,7 +141,7 @@ type Resources struct {
 	Memory MemoryStages `json:"memory"`
 }
 
-// CPUStages follows CPU from the request to the guest.
+// CPUStages is the CPU size at each stage.
 type CPUStages struct {
 	// Requested is what the runner was asked for.
 	// +kubebuilder:validation:Schemaless
@@ -155,7 +153,7 @@ type CPUStages struct {
 	Online int32 `json:"online"`
 }
 
-// MemoryStages follows memory from the request to the guest.
+// MemoryStages is the memory size at each stage.
 type MemoryStages struct {
 	// Requested is what the runner was asked for.
 	Requested resource.Quantity `json:"requested"`
@@ -181,7 +179,7 @@ type MachineStatus struct {
 	Notes []string `json:"notes,omitempty"`
 }
 
-// GuestCPU is the processor that a guest sees. It is chosen at boot, and the VM moves only to a node that can run it.
+// GuestCPU is the processor that a guest sees. It is chosen at boot, and every migration target must support it.
 type GuestCPU struct {
 	// Model is QEMU's versioned name, such as EPYC-Milan-v1.
 	Model string `json:"model"`
@@ -195,38 +193,38 @@ type GuestCPU struct {
 	AddressBits int32 `json:"addressBits,omitempty"`
 }
 
-// ActiveMigration is the controller's record of a migration. It is kept with the VM, so
-// that one write decides which runner has the VM, whatever becomes of the migration's object.
+// ActiveMigration is the controller's record of a migration in progress. It is stored on the VM so
+// that a single write decides which runner has the VM, even if the migration object is deleted.
 type ActiveMigration struct {
 	// Name is that of the VirtualMachineMigration.
 	Name string `json:"name"`
 	// UID is that of the VirtualMachineMigration.
 	UID types.UID `json:"uid"`
-	// TargetPodName names the runner that the VM moves to.
+	// TargetPodName names the target's runner pod.
 	TargetPodName string `json:"targetPodName"`
-	// Stage is how far the controller has come.
+	// Stage is the controller's progress.
 	Stage MigrationStage `json:"stage"`
-	// StartTime is when the migration got its turn.
+	// StartTime is when the queue admitted the migration.
 	StartTime metav1.Time `json:"startTime"`
-	// CPUs is what the target has room for, and the most that the VM has until the migration is over.
+	// CPUs is the CPU reserved on the target. The VM does not grow beyond it until the migration ends.
 	// +kubebuilder:validation:Schemaless
 	// +kubebuilder:validation:XIntOrString
 	CPUs CPU `json:"cpus"`
 	// Memory is the same for memory.
 	Memory resource.Quantity `json:"memory"`
-	// Asleep means that the target has room only for a VM that sleeps.
+	// Asleep means that the target has reserved only what a suspended VM needs.
 	Asleep bool `json:"asleep,omitempty"`
 }
 
-// MigrationStage is how far the controller has come with a migration.
+// MigrationStage is the controller's progress in a migration.
 type MigrationStage string
 
 const (
-	// StagePlanned has a name for the target's pod.
+	// StagePlanned means that the target pod's name is chosen.
 	StagePlanned MigrationStage = "Planned"
-	// StageReserving has made that pod.
+	// StageReserving means that the target pod was created.
 	StageReserving MigrationStage = "Reserving"
-	// StageSending may have told the source to send.
+	// StageSending means that the source may have been told to send.
 	StageSending MigrationStage = "Sending"
 )
 
@@ -240,7 +238,7 @@ type Backoff struct {
 
 // RunnerCertificate is the state of a certificate, which is in a Secret of the VM's.
 type RunnerCertificate struct {
-	// Authorities is a digest of the authorities that the runners were told to trust.
+	// Authorities is a digest of the CA certificates that the runners trust.
 	Authorities string `json:"authorities"`
 	// RenewTime is when the certificate is replaced.
 	RenewTime metav1.Time `json:"renewTime"`

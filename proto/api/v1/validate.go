@@ -85,7 +85,7 @@ func (n *ExtraNetwork) validate(p *field.Path) field.ErrorList {
 	if n != nil && (len(n.Interface) > 15 || len(validation.IsDNS1123Label(n.Interface)) > 0 ||
 		n.Interface == "eth0" || n.Interface == "lo" || strings.HasPrefix(n.Interface, "vm-")) {
 		return field.ErrorList{field.Invalid(p.Child("interface"), n.Interface,
-			"use up to 15 lower-case letters, digits and '-'; eth0, lo and vm-* are taken")}
+			"use up to 15 lower-case letters, digits and '-'; eth0, lo and vm-* are reserved")}
 	}
 	return nil
 }

@@ -102,7 +102,7 @@ func validateItems(p *field.Path, items []corev1.KeyToPath, defaultMode *int32) 
 		if !fs.ValidPath(clean) || clean == "." || strings.HasPrefix(clean, "..") || strings.ContainsRune(clean, 0) ||
 			slices.Contains(strings.Split(item.Path, "/"), "..") {
 			errs = append(errs, field.Invalid(at.Child("path"), item.Path,
-				"must be a relative path that neither starts with .. nor has it as a part"))
+				"must be a relative path that does not start with .. or have .. as an element"))
 		}
 		if slices.ContainsFunc(items, func(o corev1.KeyToPath) bool {
 			return strings.HasPrefix(path.Clean(o.Path), clean+"/")
@@ -141,7 +141,7 @@ func mountPath(p *field.Path, value string) field.ErrorList {
 	case !path.IsAbs(value) || clean == "/" || strings.ContainsRune(value, 0) || len(value) > maxPathLength:
 		return field.ErrorList{field.Invalid(p, value, "must be an absolute path other than /")}
 	case clean == "/dev" || strings.HasPrefix(clean+"/", "/proc/") || strings.HasPrefix(clean+"/", "/sys/"):
-		return field.ErrorList{field.Invalid(p, value, "would hide the kernel's own files")}
+		return field.ErrorList{field.Invalid(p, value, "must not be /dev, or in /proc or /sys")}
 	default:
 		return nil
 	}

@@ -17,7 +17,7 @@ import (
 
 // The limits of a guest's size.
 const (
-	// MinCPU is the least that a host's CPU quota can express.
+	// MinCPU is the smallest quota that a cgroup can enforce.
 	MinCPU CPU = 50
 	// MaxCPU is the most vCPUs that a machine without an IOMMU can address.
 	MaxCPU CPU = 255 * CPU(units.CPU)
@@ -141,7 +141,7 @@ func validatePorts(ports []Port, p *field.Path) field.ErrorList {
 			errs = append(errs, field.Invalid(at.Child("name"), port.Name, problem))
 		}
 		if strings.HasPrefix(port.Name, "bellows-") {
-			errs = append(errs, field.Invalid(at.Child("name"), port.Name, "names that start with bellows- are the runner's"))
+			errs = append(errs, field.Invalid(at.Child("name"), port.Name, "the prefix bellows- is reserved for the runner's ports"))
 		}
 		if slices.ContainsFunc(ports[:i], func(o Port) bool { return o.Name == port.Name }) {
 			errs = append(errs, field.Duplicate(at.Child("name"), port.Name))

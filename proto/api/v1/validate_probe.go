@@ -38,7 +38,7 @@ func (g *Guest) validateProbe(p *field.Path) (errs field.ErrorList) {
 				"must be from 1 to 65535, or the name of a TCP port in spec.guest.ports"))
 		}
 		if host != "" {
-			errs = append(errs, field.Forbidden(p.Child("host"), "a probe goes only to the guest"))
+			errs = append(errs, field.Forbidden(p.Child("host"), "a probe always connects to the guest"))
 		}
 	}
 	if probe.Exec != nil {
@@ -63,7 +63,7 @@ func (g *Guest) validateProbe(p *field.Path) (errs field.ErrorList) {
 		errs = append(errs, field.Invalid(p, field.OmitValueType{}, "needs exactly one of tcpSocket, httpGet and exec"))
 	}
 	if probe.TerminationGracePeriodSeconds != nil {
-		errs = append(errs, field.Forbidden(p.Child("terminationGracePeriodSeconds"), "a readiness probe ends nothing"))
+		errs = append(errs, field.Forbidden(p.Child("terminationGracePeriodSeconds"), "does not apply to a readiness probe"))
 	}
 	return slices.Concat(errs,
 		between(p.Child("initialDelaySeconds"), probe.InitialDelaySeconds, 0, maxProbeSeconds),

@@ -12,7 +12,7 @@ func (vm *VirtualMachine) ValidateUpdate(old *VirtualMachine) field.ErrorList {
 	fixed := func(now, before any, path ...string) {
 		if !equality.Semantic.DeepEqual(now, before) {
 			errs = append(errs,
-				field.Forbidden(field.NewPath("spec", path...), "is fixed after creation: make a new VM to change it"))
+				field.Forbidden(field.NewPath("spec", path...), "is fixed after creation: create a new VM to change it"))
 		}
 	}
 	fixed(s.Guest.CPUs.Min, was.Guest.CPUs.Min, "guest", "cpus", "min")
@@ -45,5 +45,5 @@ func (m *VirtualMachineMigration) ValidateUpdate(old *VirtualMachineMigration) f
 		return nil
 	}
 	return field.ErrorList{field.Forbidden(field.NewPath("spec"),
-		"is fixed after creation: delete this migration and make a new one")}
+		"is fixed after creation: delete this migration and create a new one")}
 }

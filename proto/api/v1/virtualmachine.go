@@ -25,9 +25,9 @@ type VirtualMachine struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// Spec is what the VM should be.
+	// Spec is the desired state.
 	Spec VirtualMachineSpec `json:"spec"`
-	// Status is what the VM is.
+	// Status is the observed state.
 	// +optional
 	Status VirtualMachineStatus `json:"status,omitzero"`
 }
@@ -41,31 +41,31 @@ type VirtualMachineList struct {
 	Items           []VirtualMachine `json:"items"`
 }
 
-// VirtualMachineSpec is what a VM should be.
+// VirtualMachineSpec is the desired state of a VM.
 type VirtualMachineSpec struct {
 	// Guest is the VM's size, image and workload.
 	Guest Guest `json:"guest"`
-	// Autoscaling has the VM follow its load. It then boots with the size in guest, and
-	// status has its present one.
+	// Autoscaling resizes the VM to match its load. The size in guest is then only the size at boot;
+	// status has the current one.
 	Autoscaling *Autoscaling `json:"autoscaling,omitempty"`
-	// Sleep has the VM give up its CPU and memory while no client needs it.
+	// Sleep suspends the VM to disk, freeing its CPU and memory, while no client needs it.
 	Sleep *Sleep `json:"sleep,omitempty"`
-	// IOLimits bound its use of disks and network. Default: none.
+	// IOLimits limits the VM's disk and network rates. Default: none.
 	IOLimits *IOLimits `json:"ioLimits,omitempty"`
 	// Disks are mounted in the guest beside the root disk. Fixed after creation.
 	Disks []Disk `json:"disks,omitempty"`
 	// ExtraNetwork adds an interface whose address survives migration.
 	ExtraNetwork *ExtraNetwork `json:"extraNetwork,omitempty"`
-	// RestartPolicy says whether a VM that has ended starts again. Default: Always.
+	// RestartPolicy says whether a VM that has exited is restarted. Default: Always.
 	RestartPolicy RestartPolicy `json:"restartPolicy,omitempty"`
 	// TerminationGracePeriodSeconds is how long the workload has between its stop signal
 	// and being killed. Default: 60.
 	TerminationGracePeriodSeconds *int64 `json:"terminationGracePeriodSeconds,omitempty"`
 
-	// EvictionStrategy says what an eviction, such as a drain's, does to a VM that cannot be
-	// migrated. One that can, is. Default: Block.
+	// EvictionStrategy says what an eviction, such as a node drain, does to a VM that cannot be migrated.
+	// Other VMs are migrated. Default: Block.
 	EvictionStrategy EvictionStrategy `json:"evictionStrategy,omitempty"`
-	// ServiceClass says which VM gives way when a node is short of room. Default: Standard.
+	// ServiceClass sets the VM's priority when its node runs out of capacity. Default: Standard.
 	ServiceClass ServiceClass `json:"serviceClass,omitempty"`
 	// CPUBurst is CPU that the guest may use beyond its size, up to the next whole core. It is
 	// not reserved. Fixed after creation.
@@ -81,13 +81,13 @@ type VirtualMachineSpec struct {
 	Affinity *corev1.Affinity `json:"affinity,omitempty"`
 	// Tolerations are passed to the runner pod.
 	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
-	// SchedulerName is passed to the runner pod, but autoscale-scheduler means the default one.
+	// SchedulerName is passed to the runner pod. The value autoscale-scheduler selects the default scheduler.
 	SchedulerName string `json:"schedulerName,omitempty"`
 	// ServiceAccountName is passed to the runner pod. No token is mounted.
 	ServiceAccountName string `json:"serviceAccountName,omitempty"`
 	// ImagePullSecrets are passed to the runner pod.
 	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets,omitempty"`
-	// PodResources are the runner's resources; its CPU and memory are a floor. Fixed after creation.
+	// PodResources are the runner container's resources. Its CPU and memory act as minimums. Fixed after creation.
 	// +optional
 	PodResources corev1.ResourceRequirements `json:"podResources,omitzero"`
 	// ServiceLinks is the runner pod's enableServiceLinks.
@@ -108,13 +108,13 @@ type VirtualMachineSpec struct {
 	EnableSSH *bool `json:"enableSSH,omitempty"`
 	// EnableNetworkMonitoring exports the VM's network byte counters. Default: false.
 	EnableNetworkMonitoring *bool `json:"enableNetworkMonitoring,omitempty"`
-	// CPUScalingMode is how vCPUs come and go. Default: QmpScaling.
+	// CPUScalingMode is how vCPUs are added and removed. Default: QmpScaling.
 	CPUScalingMode CPUScalingMode `json:"cpuScalingMode,omitempty"`
 	// TargetArchitecture is the architecture of the guest and of its node. Default: amd64.
 	TargetArchitecture Architecture `json:"targetArchitecture,omitempty"`
-	// Overcommit holds the factors by which the node's reservation is divided.
+	// Overcommit divides the pod's CPU and memory requests by these factors.
 	Overcommit *Overcommit `json:"overcommit,omitempty"`
-	// TargetRevision is copied to status.currentRevision once this spec is in force.
+	// TargetRevision is copied to status.currentRevision once this spec has been applied.
 	TargetRevision *RevisionWithTime `json:"targetRevision,omitempty"`
 	// TLS asks for a certificate in the guest.
 	TLS *TLS `json:"tls,omitempty"`
@@ -127,7 +127,7 @@ type VirtualMachineSpec struct {
 	RunnerPort int32 `json:"runnerPort,omitempty"`
 }
 
-// RestartPolicy says whether a VM that has ended starts again.
+// RestartPolicy says whether a VM that has exited is restarted.
 // +kubebuilder:validation:Enum=Always;OnFailure;Never
 type RestartPolicy string
 
@@ -138,7 +138,7 @@ const (
 	RestartNever     RestartPolicy = "Never"
 )
 
-// CPUScalingMode is how vCPUs come and go.
+// CPUScalingMode is how vCPUs are added and removed.
 // +kubebuilder:validation:Enum=QmpScaling;SysfsScaling
 type CPUScalingMode string
 
@@ -177,7 +177,7 @@ type Overcommit struct {
 	Memory *resource.Quantity `json:"memory,omitempty"`
 }
 
-// RevisionWithTime lets the writer of a spec see when it has come into force.
+// RevisionWithTime lets a client see when a spec has been applied.
 type RevisionWithTime struct {
 	// Revision identifies the spec.
 	Revision Revision `json:"revision"`
@@ -190,7 +190,7 @@ type RevisionWithTime struct {
 type Revision struct {
 	// Value is the revision's number.
 	Value int64 `json:"value"`
-	// Flags are the writer's own.
+	// Flags are for the client's own use.
 	// +optional
 	Flags int64 `json:"flags"`
 }
@@ -203,7 +203,7 @@ type TLS struct {
 	ServerName string `json:"serverName"`
 	// ExpireAfter is the certificate's lifetime.
 	ExpireAfter metav1.Duration `json:"expireAfter"`
-	// RenewBefore is how long before its end the certificate is renewed.
+	// RenewBefore is how long before it expires the certificate is renewed.
 	RenewBefore metav1.Duration `json:"renewBefore"`
 	// MountPath is the directory in the guest. Default: /var/tls.
 	MountPath string `json:"mountPath,omitempty"`
