@@ -80,7 +80,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: Spec is what the VM should be.
+            description: Spec is the desired state.
             properties:
               affinity:
                 description: Affinity is passed to the runner pod.
@@ -996,29 +996,28 @@ spec:
                 type: object
               autoscaling:
                 description: |-
-                  Autoscaling has the VM follow its load. It then boots with the size in guest, and
-                  status has its present one.
+                  Autoscaling resizes the VM to match its load. The size in guest is then only the size at boot;
+                  status has the current one.
                 properties:
                   cpu:
-                    description: CPU says how CPU follows the load.
+                    description: CPU configures CPU scaling.
                     properties:
                       max:
-                        description: 'Max is the most that it grows to. Default: guest.cpus.max.'
+                        description: 'Max is the upper bound. Default: guest.cpus.max.'
                         x-kubernetes-int-or-string: true
                       min:
-                        description: 'Min is the least that the VM shrinks to. Default:
-                          guest.cpus.min.'
+                        description: 'Min is the lower bound. Default: guest.cpus.min.'
                         x-kubernetes-int-or-string: true
                       shrinkAfter:
-                        description: 'ShrinkAfter is how long less must have been
-                          enough. Default: 15s.'
+                        description: 'ShrinkAfter is how long a smaller size must
+                          have sufficed before the VM shrinks. Default: 15s.'
                         type: string
                       step:
-                        description: 'Step divides every size between the bounds.
-                          Default: 250m.'
+                        description: 'Step is the granularity of sizes between the
+                          bounds. Default: 250m.'
                         x-kubernetes-int-or-string: true
                       targetPercent:
-                        description: 'TargetPercent is the share in use above which
+                        description: 'TargetPercent is the utilization above which
                           the VM grows. Default: 90.'
                         format: int32
                         type: integer
@@ -1027,7 +1026,7 @@ spec:
                     description: 'Enabled turns it off when false. Default: true.'
                     type: boolean
                   memory:
-                    description: Memory says how memory follows the load.
+                    description: Memory configures memory scaling.
                     properties:
                       headroom:
                         anyOf:
@@ -1042,43 +1041,41 @@ spec:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: 'Max is the most that it grows to. Default: that
-                          of guest.memorySlots.'
+                        description: 'Max is the upper bound. Default: that of guest.memorySlots.'
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                       min:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: 'Min is the least that the VM shrinks to. Default:
-                          that of guest.memorySlots.'
+                        description: 'Min is the lower bound. Default: that of guest.memorySlots.'
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                       shrinkAfter:
-                        description: 'ShrinkAfter is how long less must have been
-                          enough. Default: 30s.'
+                        description: 'ShrinkAfter is how long a smaller size must
+                          have sufficed before the VM shrinks. Default: 30s.'
                         type: string
                       targetPercent:
-                        description: 'TargetPercent is the share in use, not counting
+                        description: 'TargetPercent is the utilization, not counting
                           cache, above which the VM grows. Default: 75.'
                         format: int32
                         type: integer
                     type: object
                   migrateToGrow:
                     description: |-
-                      MigrateToGrow lets the VM be moved when its node has no room for it to grow.
-                      Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                      MigrateToGrow migrates the VM when its node has no capacity for it to grow. Default: whether it has
+                      the label autoscaling.neon.tech/auto-migration-enabled.
                     type: boolean
                   postgres:
-                    description: Postgres says how the caches of a Postgres in the
-                      guest follow the VM's memory.
+                    description: Postgres configures tuning the caches of a Postgres
+                      in the guest to the VM's memory.
                     properties:
                       database:
                         description: 'Database is the one to connect to. Default:
                           postgres.'
                         type: string
                       enabled:
-                        description: 'Enabled leaves Postgres alone when false. Default:
+                        description: 'Enabled turns the tuning off when false. Default:
                           true.'
                         type: boolean
                       port:
@@ -1086,8 +1083,8 @@ spec:
                         format: int32
                         type: integer
                       user:
-                        description: 'User is a role that may use ALTER SYSTEM and
-                          log in locally. Default: found by trying.'
+                        description: 'User is a role that may run ALTER SYSTEM and
+                          log in locally. Default: detected.'
                         type: string
                     type: object
                   startupBoost:
@@ -1095,8 +1092,8 @@ spec:
                       boots.
                     properties:
                       cpus:
-                        description: 'CPUs is the least that the VM has meanwhile,
-                          within its bounds. Default: 2.'
+                        description: 'CPUs is the minimum during the boost, within
+                          the VM''s bounds. Default: 2.'
                         x-kubernetes-int-or-string: true
                       duration:
                         description: 'Duration is how long it lasts, up to 10m. 0s
@@ -1110,7 +1107,8 @@ spec:
                   not reserved. Fixed after creation.
                 x-kubernetes-int-or-string: true
               cpuScalingMode:
-                description: 'CPUScalingMode is how vCPUs come and go. Default: QmpScaling.'
+                description: 'CPUScalingMode is how vCPUs are added and removed. Default:
+                  QmpScaling.'
                 enum:
                 - QmpScaling
                 - SysfsScaling
@@ -1361,8 +1359,8 @@ spec:
                 type: boolean
               evictionStrategy:
                 description: |-
-                  EvictionStrategy says what an eviction, such as a drain's, does to a VM that cannot be
-                  migrated. One that can, is. Default: Block.
+                  EvictionStrategy says what an eviction, such as a node drain, does to a VM that cannot be migrated.
+                  Other VMs are migrated. Default: Block.
                 enum:
                 - Block
                 - Restart
@@ -1408,15 +1406,13 @@ spec:
                     description: CPUs is the number of cores. Fractions are allowed.
                     properties:
                       max:
-                        description: Max is the most that Use may be. Fixed after
-                          creation.
+                        description: Max is the upper bound of Use. Fixed after creation.
                         x-kubernetes-int-or-string: true
                       min:
-                        description: Min is the least that Use may be. Fixed after
-                          creation.
+                        description: Min is the lower bound of Use. Fixed after creation.
                         x-kubernetes-int-or-string: true
                       use:
-                        description: Use is what the VM should have now.
+                        description: Use is the desired amount.
                         x-kubernetes-int-or-string: true
                     type: object
                   env:
@@ -1456,17 +1452,15 @@ spec:
                     description: MemorySlots is the amount of memory, in slots.
                     properties:
                       max:
-                        description: Max is the most that Use may be. Fixed after
-                          creation.
+                        description: Max is the upper bound of Use. Fixed after creation.
                         format: int32
                         type: integer
                       min:
-                        description: Min is the least that Use may be. Fixed after
-                          creation.
+                        description: Min is the lower bound of Use. Fixed after creation.
                         format: int32
                         type: integer
                       use:
-                        description: Use is what the VM should have now.
+                        description: Use is the desired amount.
                         format: int32
                         type: integer
                     type: object
@@ -1727,36 +1721,36 @@ spec:
                   container before the VM starts.
                 type: string
               ioLimits:
-                description: 'IOLimits bound its use of disks and network. Default:
+                description: 'IOLimits limits the VM''s disk and network rates. Default:
                   none.'
                 properties:
                   diskBandwidth:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: DiskBandwidth is the most bytes a second that are
-                      read and written, on all its disks together.
+                    description: DiskBandwidth limits bytes read plus written per
+                      second, over all disks.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   diskIOPS:
-                    description: DiskIOPS is the most reads and writes a second, on
-                      all the VM's disks together.
+                    description: DiskIOPS limits reads plus writes per second, over
+                      all disks.
                     format: int64
                     type: integer
                   egressBandwidth:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: EgressBandwidth is the most bytes a second that it
-                      sends, on both its interfaces together.
+                    description: EgressBandwidth limits bytes sent per second, over
+                      both interfaces.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   ingressBandwidth:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: IngressBandwidth is the most bytes a second that
-                      the guest receives, on both its interfaces together.
+                    description: IngressBandwidth limits bytes received per second,
+                      over both interfaces.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                 type: object
@@ -1766,8 +1760,8 @@ spec:
                 description: NodeSelector is passed to the runner pod.
                 type: object
               overcommit:
-                description: Overcommit holds the factors by which the node's reservation
-                  is divided.
+                description: Overcommit divides the pod's CPU and memory requests
+                  by these factors.
                 properties:
                   cpu:
                     anyOf:
@@ -1785,8 +1779,8 @@ spec:
                     x-kubernetes-int-or-string: true
                 type: object
               podResources:
-                description: PodResources are the runner's resources; its CPU and
-                  memory are a floor. Fixed after creation.
+                description: PodResources are the runner container's resources. Its
+                  CPU and memory act as minimums. Fixed after creation.
                 properties:
                   claims:
                     description: |-
@@ -1859,8 +1853,8 @@ spec:
                 format: int32
                 type: integer
               restartPolicy:
-                description: 'RestartPolicy says whether a VM that has ended starts
-                  again. Default: Always.'
+                description: 'RestartPolicy says whether a VM that has exited is restarted.
+                  Default: Always.'
                 enum:
                 - Always
                 - OnFailure
@@ -1875,8 +1869,8 @@ spec:
                 format: int32
                 type: integer
               schedulerName:
-                description: SchedulerName is passed to the runner pod, but autoscale-scheduler
-                  means the default one.
+                description: SchedulerName is passed to the runner pod. The value
+                  autoscale-scheduler selects the default scheduler.
                 type: string
               service_links:
                 description: ServiceLinks is the runner pod's enableServiceLinks.
@@ -1886,29 +1880,29 @@ spec:
                   is mounted.
                 type: string
               serviceClass:
-                description: 'ServiceClass says which VM gives way when a node is
-                  short of room. Default: Standard.'
+                description: 'ServiceClass sets the VM''s priority when its node runs
+                  out of capacity. Default: Standard.'
                 enum:
                 - Guaranteed
                 - Standard
                 - BestEffort
                 type: string
               sleep:
-                description: Sleep has the VM give up its CPU and memory while no
-                  client needs it.
+                description: Sleep suspends the VM to disk, freeing its CPU and memory,
+                  while no client needs it.
                 properties:
                   afterIdle:
-                    description: |-
-                      AfterIdle is how long the VM must have had no traffic on its ports, and little CPU use,
-                      to sleep by itself. Default: it never does.
+                    description: 'AfterIdle suspends the VM after this long with no
+                      traffic on its ports and at most idleCPU in use. Default: never.'
                     type: string
                   idleCPU:
-                    description: 'IdleCPU is the most CPU use that counts as little.
+                    description: 'IdleCPU is the highest CPU use that counts as idle.
                       Default: 100m.'
                     x-kubernetes-int-or-string: true
                   request:
-                    description: Request is acted on once, when it or RequestID changes.
-                      A client wakes a VM that was suspended, too.
+                    description: |-
+                      Request suspends or resumes the VM once, each time it or requestID changes. Clients still wake a VM
+                      that was suspended this way.
                     enum:
                     - Suspend
                     - Resume
@@ -1919,8 +1913,8 @@ spec:
                     type: string
                   reserve:
                     description: |-
-                      Reserve is what the pod of a sleeping VM keeps requested. With Minimum the VM can wake while
-                      the controller or the API server is down, or its node is full. With None it cannot. Default: Minimum.
+                      Reserve is what a suspended VM's pod keeps requested. With Minimum the VM can resume even while the
+                      controller or API server is down, or its node is full. With None it cannot. Default: Minimum.
                     enum:
                     - Minimum
                     - None
@@ -1935,13 +1929,13 @@ spec:
                 type: string
               targetRevision:
                 description: TargetRevision is copied to status.currentRevision once
-                  this spec is in force.
+                  this spec has been applied.
                 properties:
                   revision:
                     description: Revision identifies the spec.
                     properties:
                       flags:
-                        description: Flags are the writer's own.
+                        description: Flags are for the client's own use.
                         format: int64
                         type: integer
                       value:
@@ -1975,10 +1969,11 @@ spec:
                     description: ExpireAfter is the certificate's lifetime.
                     type: string
                   mountPath:
-                    description: 'MountPath is the directory in the guest. Default: /var/tls.'
+                    description: 'MountPath is the directory in the guest. Default:
+                      /var/tls.'
                     type: string
                   renewBefore:
-                    description: RenewBefore is how long before its end the certificate
+                    description: RenewBefore is how long before it expires the certificate
                       is renewed.
                     type: string
                   serverName:
@@ -2034,14 +2029,14 @@ spec:
             - guest
             type: object
           status:
-            description: Status is what the VM is.
+            description: Status is the observed state.
             properties:
               autoscaling:
-                description: Autoscaling is set while the VM scales itself.
+                description: Autoscaling is set while autoscaling is on.
                 properties:
                   granted:
-                    description: Granted is the size that the VM can take without
-                      waiting for room.
+                    description: Granted is the size that the VM can grow to without
+                      waiting for node capacity.
                     properties:
                       cpus:
                         description: CPUs is in cores.
@@ -2057,8 +2052,8 @@ spec:
                     - memory
                     type: object
                   lastDecision:
-                    description: LastDecision is the latest change of size that the
-                      VM chose.
+                    description: LastDecision is the latest resize that the autoscaler
+                      chose.
                     properties:
                       failure:
                         description: Failure is why the VM did not get that size.
@@ -2080,7 +2075,7 @@ spec:
                         - memory
                         type: object
                       message:
-                        description: Message gives the figures that it rests on.
+                        description: Message gives the measurements behind it.
                         type: string
                       reason:
                         description: Reason is one word in CamelCase.
@@ -2113,7 +2108,7 @@ spec:
                     - to
                     type: object
                   needed:
-                    description: Needed is the size that the load calls for, within
+                    description: Needed is the size that the load requires, within
                       the bounds.
                     properties:
                       cpus:
@@ -2134,7 +2129,7 @@ spec:
                 - needed
                 type: object
               backoff:
-                description: Backoff spaces out the restarts of a VM that keeps ending.
+                description: Backoff is the restart delay of a VM that keeps exiting.
                 properties:
                   delay:
                     description: Delay is its length.
@@ -2148,8 +2143,8 @@ spec:
                 - until
                 type: object
               conditions:
-                description: Conditions holds Available, and others only while they
-                  apply.
+                description: Conditions always holds Available. Other conditions are
+                  present only while they apply.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -2213,13 +2208,13 @@ spec:
                 x-kubernetes-int-or-string: true
               currentRevision:
                 description: CurrentRevision is the newest spec.targetRevision that
-                  is in force.
+                  has been applied.
                 properties:
                   revision:
                     description: Revision identifies the spec.
                     properties:
                       flags:
-                        description: Flags are the writer's own.
+                        description: Flags are for the client's own use.
                         format: int64
                         type: integer
                       value:
@@ -2238,8 +2233,8 @@ spec:
                 - revision
                 type: object
               exitCode:
-                description: ExitCode is the workload's, once the VM has ended with
-                  it; 128 + n for signal n.
+                description: ExitCode is the workload's exit code once the VM has
+                  stopped; 128 + n for signal n.
                 format: int32
                 type: integer
               extraNetIP:
@@ -2249,41 +2244,41 @@ spec:
                 description: ExtraNetMask is its network mask.
                 type: string
               ioLimits:
-                description: IOLimits are those that are in force.
+                description: IOLimits are the limits that are currently applied.
                 properties:
                   diskBandwidth:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: DiskBandwidth is the most bytes a second that are
-                      read and written, on all its disks together.
+                    description: DiskBandwidth limits bytes read plus written per
+                      second, over all disks.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   diskIOPS:
-                    description: DiskIOPS is the most reads and writes a second, on
-                      all the VM's disks together.
+                    description: DiskIOPS limits reads plus writes per second, over
+                      all disks.
                     format: int64
                     type: integer
                   egressBandwidth:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: EgressBandwidth is the most bytes a second that it
-                      sends, on both its interfaces together.
+                    description: EgressBandwidth limits bytes sent per second, over
+                      both interfaces.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   ingressBandwidth:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: IngressBandwidth is the most bytes a second that
-                      the guest receives, on both its interfaces together.
+                    description: IngressBandwidth limits bytes received per second,
+                      over both interfaces.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                 type: object
               lastRestartCause:
-                description: LastRestartCause is why the VM, or its workload, was
-                  started again the last time.
+                description: LastRestartCause is why the VM or its workload was last
+                  restarted.
                 type: string
               machine:
                 description: Machine is what the VM runs on.
@@ -2351,15 +2346,15 @@ spec:
                 pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                 x-kubernetes-int-or-string: true
               migration:
-                description: Migration is the one that is under way.
+                description: Migration is the migration in progress.
                 properties:
                   asleep:
-                    description: Asleep means that the target has room only for a
-                      VM that sleeps.
+                    description: Asleep means that the target has reserved only what
+                      a suspended VM needs.
                     type: boolean
                   cpus:
-                    description: CPUs is what the target has room for, and the most
-                      that the VM has until the migration is over.
+                    description: CPUs is the CPU reserved on the target. The VM does
+                      not grow beyond it until the migration ends.
                     x-kubernetes-int-or-string: true
                   memory:
                     anyOf:
@@ -2372,15 +2367,14 @@ spec:
                     description: Name is that of the VirtualMachineMigration.
                     type: string
                   stage:
-                    description: Stage is how far the controller has come.
+                    description: Stage is the controller's progress.
                     type: string
                   startTime:
-                    description: StartTime is when the migration got its turn.
+                    description: StartTime is when the queue admitted the migration.
                     format: date-time
                     type: string
                   targetPodName:
-                    description: TargetPodName names the runner that the VM moves
-                      to.
+                    description: TargetPodName names the target's runner pod.
                     type: string
                   uid:
                     description: UID is that of the VirtualMachineMigration.
@@ -2399,8 +2393,8 @@ spec:
                 type: string
               observedGeneration:
                 description: |-
-                  ObservedGeneration is the newest metadata.generation that the VM has acted on to the
-                  end: it reached that size, or a condition says why not.
+                  ObservedGeneration is the newest metadata.generation that has been fully processed: the VM reached
+                  that size, or a condition says why not.
                 format: int64
                 type: integer
               oomKills:
@@ -2415,37 +2409,35 @@ spec:
                 description: PodIP is that runner's address. It changes with a migration.
                 type: string
               podName:
-                description: PodName names the runner that holds the running copy.
+                description: PodName names the runner pod that has the VM.
                 type: string
               policy:
                 description: Policy is set while a ScalingPolicy selects the VM.
                 properties:
                   autoscaling:
-                    description: Autoscaling counts unless the VM has settings of
+                    description: Autoscaling applies unless the VM has settings of
                       its own.
                     properties:
                       cpu:
-                        description: CPU says how CPU follows the load.
+                        description: CPU configures CPU scaling.
                         properties:
                           max:
-                            description: 'Max is the most that it grows to. Default:
-                              guest.cpus.max.'
+                            description: 'Max is the upper bound. Default: guest.cpus.max.'
                             x-kubernetes-int-or-string: true
                           min:
-                            description: 'Min is the least that the VM shrinks to.
-                              Default: guest.cpus.min.'
+                            description: 'Min is the lower bound. Default: guest.cpus.min.'
                             x-kubernetes-int-or-string: true
                           shrinkAfter:
-                            description: 'ShrinkAfter is how long less must have been
-                              enough. Default: 15s.'
+                            description: 'ShrinkAfter is how long a smaller size must
+                              have sufficed before the VM shrinks. Default: 15s.'
                             type: string
                           step:
-                            description: 'Step divides every size between the bounds.
-                              Default: 250m.'
+                            description: 'Step is the granularity of sizes between
+                              the bounds. Default: 250m.'
                             x-kubernetes-int-or-string: true
                           targetPercent:
-                            description: 'TargetPercent is the share in use above
-                              which the VM grows. Default: 90.'
+                            description: 'TargetPercent is the utilization above which
+                              the VM grows. Default: 90.'
                             format: int32
                             type: integer
                         type: object
@@ -2453,7 +2445,7 @@ spec:
                         description: 'Enabled turns it off when false. Default: true.'
                         type: boolean
                       memory:
-                        description: Memory says how memory follows the load.
+                        description: Memory configures memory scaling.
                         properties:
                           headroom:
                             anyOf:
@@ -2468,43 +2460,43 @@ spec:
                             anyOf:
                             - type: integer
                             - type: string
-                            description: 'Max is the most that it grows to. Default:
-                              that of guest.memorySlots.'
+                            description: 'Max is the upper bound. Default: that of
+                              guest.memorySlots.'
                             pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                             x-kubernetes-int-or-string: true
                           min:
                             anyOf:
                             - type: integer
                             - type: string
-                            description: 'Min is the least that the VM shrinks to.
-                              Default: that of guest.memorySlots.'
+                            description: 'Min is the lower bound. Default: that of
+                              guest.memorySlots.'
                             pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                             x-kubernetes-int-or-string: true
                           shrinkAfter:
-                            description: 'ShrinkAfter is how long less must have been
-                              enough. Default: 30s.'
+                            description: 'ShrinkAfter is how long a smaller size must
+                              have sufficed before the VM shrinks. Default: 30s.'
                             type: string
                           targetPercent:
-                            description: 'TargetPercent is the share in use, not counting
+                            description: 'TargetPercent is the utilization, not counting
                               cache, above which the VM grows. Default: 75.'
                             format: int32
                             type: integer
                         type: object
                       migrateToGrow:
                         description: |-
-                          MigrateToGrow lets the VM be moved when its node has no room for it to grow.
-                          Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                          MigrateToGrow migrates the VM when its node has no capacity for it to grow. Default: whether it has
+                          the label autoscaling.neon.tech/auto-migration-enabled.
                         type: boolean
                       postgres:
-                        description: Postgres says how the caches of a Postgres in
-                          the guest follow the VM's memory.
+                        description: Postgres configures tuning the caches of a Postgres
+                          in the guest to the VM's memory.
                         properties:
                           database:
                             description: 'Database is the one to connect to. Default:
                               postgres.'
                             type: string
                           enabled:
-                            description: 'Enabled leaves Postgres alone when false.
+                            description: 'Enabled turns the tuning off when false.
                               Default: true.'
                             type: boolean
                           port:
@@ -2512,8 +2504,8 @@ spec:
                             format: int32
                             type: integer
                           user:
-                            description: 'User is a role that may use ALTER SYSTEM
-                              and log in locally. Default: found by trying.'
+                            description: 'User is a role that may run ALTER SYSTEM
+                              and log in locally. Default: detected.'
                             type: string
                         type: object
                       startupBoost:
@@ -2521,8 +2513,8 @@ spec:
                           VM boots.
                         properties:
                           cpus:
-                            description: 'CPUs is the least that the VM has meanwhile,
-                              within its bounds. Default: 2.'
+                            description: 'CPUs is the minimum during the boost, within
+                              the VM''s bounds. Default: 2.'
                             x-kubernetes-int-or-string: true
                           duration:
                             description: 'Duration is how long it lasts, up to 10m.
@@ -2531,8 +2523,8 @@ spec:
                         type: object
                     type: object
                   changeTime:
-                    description: ChangeTime is when the policy last spent some of
-                      its budget on the VM.
+                    description: ChangeTime is when the policy last changed the VM,
+                      which counts against its budget.
                     format: date-time
                     type: string
                   message:
@@ -2540,7 +2532,7 @@ spec:
                       it does nothing.
                     type: string
                   mode:
-                    description: Mode is the policy's.
+                    description: Mode is the policy's mode.
                     enum:
                     - Observe
                     - Recommend
@@ -2549,41 +2541,42 @@ spec:
                     - Auto
                     type: string
                   name:
-                    description: Name is the policy's.
+                    description: Name is the policy's name.
                     type: string
                   observation:
-                    description: Observation is set while harm to the VM would revert
-                      that change.
+                    description: Observation is set while an OOM kill or a restart
+                      would revert that change.
                     properties:
                       before:
-                        description: Before is what the VM goes back to.
+                        description: Before is what a revert restores.
                         properties:
                           autoscaling:
                             description: |-
-                              Autoscaling has a VM follow its load, with CPU and memory each on its own. All of it may
-                              change while the VM runs.
+                              Autoscaling resizes a VM to match its load, CPU and memory independently. All fields can be changed
+                              while the VM runs.
                             properties:
                               cpu:
-                                description: CPU says how CPU follows the load.
+                                description: CPU configures CPU scaling.
                                 properties:
                                   max:
-                                    description: 'Max is the most that it grows to.
-                                      Default: guest.cpus.max.'
+                                    description: 'Max is the upper bound. Default:
+                                      guest.cpus.max.'
                                     x-kubernetes-int-or-string: true
                                   min:
-                                    description: 'Min is the least that the VM shrinks
-                                      to. Default: guest.cpus.min.'
+                                    description: 'Min is the lower bound. Default:
+                                      guest.cpus.min.'
                                     x-kubernetes-int-or-string: true
                                   shrinkAfter:
-                                    description: 'ShrinkAfter is how long less must
-                                      have been enough. Default: 15s.'
+                                    description: 'ShrinkAfter is how long a smaller
+                                      size must have sufficed before the VM shrinks.
+                                      Default: 15s.'
                                     type: string
                                   step:
-                                    description: 'Step divides every size between
-                                      the bounds. Default: 250m.'
+                                    description: 'Step is the granularity of sizes
+                                      between the bounds. Default: 250m.'
                                     x-kubernetes-int-or-string: true
                                   targetPercent:
-                                    description: 'TargetPercent is the share in use
+                                    description: 'TargetPercent is the utilization
                                       above which the VM grows. Default: 90.'
                                     format: int32
                                     type: integer
@@ -2593,7 +2586,7 @@ spec:
                                   true.'
                                 type: boolean
                               memory:
-                                description: Memory says how memory follows the load.
+                                description: Memory configures memory scaling.
                                 properties:
                                   headroom:
                                     anyOf:
@@ -2608,24 +2601,25 @@ spec:
                                     anyOf:
                                     - type: integer
                                     - type: string
-                                    description: 'Max is the most that it grows to.
-                                      Default: that of guest.memorySlots.'
+                                    description: 'Max is the upper bound. Default:
+                                      that of guest.memorySlots.'
                                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                                     x-kubernetes-int-or-string: true
                                   min:
                                     anyOf:
                                     - type: integer
                                     - type: string
-                                    description: 'Min is the least that the VM shrinks
-                                      to. Default: that of guest.memorySlots.'
+                                    description: 'Min is the lower bound. Default:
+                                      that of guest.memorySlots.'
                                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                                     x-kubernetes-int-or-string: true
                                   shrinkAfter:
-                                    description: 'ShrinkAfter is how long less must
-                                      have been enough. Default: 30s.'
+                                    description: 'ShrinkAfter is how long a smaller
+                                      size must have sufficed before the VM shrinks.
+                                      Default: 30s.'
                                     type: string
                                   targetPercent:
-                                    description: 'TargetPercent is the share in use,
+                                    description: 'TargetPercent is the utilization,
                                       not counting cache, above which the VM grows.
                                       Default: 75.'
                                     format: int32
@@ -2633,19 +2627,19 @@ spec:
                                 type: object
                               migrateToGrow:
                                 description: |-
-                                  MigrateToGrow lets the VM be moved when its node has no room for it to grow.
-                                  Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                                  MigrateToGrow migrates the VM when its node has no capacity for it to grow. Default: whether it has
+                                  the label autoscaling.neon.tech/auto-migration-enabled.
                                 type: boolean
                               postgres:
-                                description: Postgres says how the caches of a Postgres
-                                  in the guest follow the VM's memory.
+                                description: Postgres configures tuning the caches
+                                  of a Postgres in the guest to the VM's memory.
                                 properties:
                                   database:
                                     description: 'Database is the one to connect to.
                                       Default: postgres.'
                                     type: string
                                   enabled:
-                                    description: 'Enabled leaves Postgres alone when
+                                    description: 'Enabled turns the tuning off when
                                       false. Default: true.'
                                     type: boolean
                                   port:
@@ -2653,9 +2647,8 @@ spec:
                                     format: int32
                                     type: integer
                                   user:
-                                    description: 'User is a role that may use ALTER
-                                      SYSTEM and log in locally. Default: found by
-                                      trying.'
+                                    description: 'User is a role that may run ALTER
+                                      SYSTEM and log in locally. Default: detected.'
                                     type: string
                                 type: object
                               startupBoost:
@@ -2663,8 +2656,8 @@ spec:
                                   after the VM boots.
                                 properties:
                                   cpus:
-                                    description: 'CPUs is the least that the VM has
-                                      meanwhile, within its bounds. Default: 2.'
+                                    description: 'CPUs is the minimum during the boost,
+                                      within the VM''s bounds. Default: 2.'
                                     x-kubernetes-int-or-string: true
                                   duration:
                                     description: 'Duration is how long it lasts, up
@@ -2706,7 +2699,7 @@ spec:
                             type: object
                           whenNoRoom:
                             description: NoRoomAction is what a VM does when its node
-                              has no room for it to grow.
+                              has no capacity for it to grow.
                             enum:
                             - Wait
                             - Migrate
@@ -2739,37 +2732,35 @@ spec:
                     - until
                     type: object
                   reverted:
-                    description: Reverted holds the latest changes that were taken
-                      back, oldest first.
+                    description: Reverted holds the latest reverted changes, oldest
+                      first.
                     items:
-                      description: RevertedChange is a change that was taken back.
+                      description: RevertedChange is a change that was reverted.
                       properties:
                         autoscaling:
-                          description: Autoscaling is the settings that were taken
-                            back, if it was those.
+                          description: Autoscaling is the reverted settings, if any.
                           properties:
                             cpu:
-                              description: CPU says how CPU follows the load.
+                              description: CPU configures CPU scaling.
                               properties:
                                 max:
-                                  description: 'Max is the most that it grows to.
-                                    Default: guest.cpus.max.'
+                                  description: 'Max is the upper bound. Default: guest.cpus.max.'
                                   x-kubernetes-int-or-string: true
                                 min:
-                                  description: 'Min is the least that the VM shrinks
-                                    to. Default: guest.cpus.min.'
+                                  description: 'Min is the lower bound. Default: guest.cpus.min.'
                                   x-kubernetes-int-or-string: true
                                 shrinkAfter:
-                                  description: 'ShrinkAfter is how long less must
-                                    have been enough. Default: 15s.'
+                                  description: 'ShrinkAfter is how long a smaller
+                                    size must have sufficed before the VM shrinks.
+                                    Default: 15s.'
                                   type: string
                                 step:
-                                  description: 'Step divides every size between the
-                                    bounds. Default: 250m.'
+                                  description: 'Step is the granularity of sizes between
+                                    the bounds. Default: 250m.'
                                   x-kubernetes-int-or-string: true
                                 targetPercent:
-                                  description: 'TargetPercent is the share in use
-                                    above which the VM grows. Default: 90.'
+                                  description: 'TargetPercent is the utilization above
+                                    which the VM grows. Default: 90.'
                                   format: int32
                                   type: integer
                               type: object
@@ -2778,7 +2769,7 @@ spec:
                                 true.'
                               type: boolean
                             memory:
-                              description: Memory says how memory follows the load.
+                              description: Memory configures memory scaling.
                               properties:
                                 headroom:
                                   anyOf:
@@ -2793,24 +2784,25 @@ spec:
                                   anyOf:
                                   - type: integer
                                   - type: string
-                                  description: 'Max is the most that it grows to.
-                                    Default: that of guest.memorySlots.'
+                                  description: 'Max is the upper bound. Default: that
+                                    of guest.memorySlots.'
                                   pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                                   x-kubernetes-int-or-string: true
                                 min:
                                   anyOf:
                                   - type: integer
                                   - type: string
-                                  description: 'Min is the least that the VM shrinks
-                                    to. Default: that of guest.memorySlots.'
+                                  description: 'Min is the lower bound. Default: that
+                                    of guest.memorySlots.'
                                   pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                                   x-kubernetes-int-or-string: true
                                 shrinkAfter:
-                                  description: 'ShrinkAfter is how long less must
-                                    have been enough. Default: 30s.'
+                                  description: 'ShrinkAfter is how long a smaller
+                                    size must have sufficed before the VM shrinks.
+                                    Default: 30s.'
                                   type: string
                                 targetPercent:
-                                  description: 'TargetPercent is the share in use,
+                                  description: 'TargetPercent is the utilization,
                                     not counting cache, above which the VM grows.
                                     Default: 75.'
                                   format: int32
@@ -2818,19 +2810,19 @@ spec:
                               type: object
                             migrateToGrow:
                               description: |-
-                                MigrateToGrow lets the VM be moved when its node has no room for it to grow.
-                                Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                                MigrateToGrow migrates the VM when its node has no capacity for it to grow. Default: whether it has
+                                the label autoscaling.neon.tech/auto-migration-enabled.
                               type: boolean
                             postgres:
-                              description: Postgres says how the caches of a Postgres
-                                in the guest follow the VM's memory.
+                              description: Postgres configures tuning the caches of
+                                a Postgres in the guest to the VM's memory.
                               properties:
                                 database:
                                   description: 'Database is the one to connect to.
                                     Default: postgres.'
                                   type: string
                                 enabled:
-                                  description: 'Enabled leaves Postgres alone when
+                                  description: 'Enabled turns the tuning off when
                                     false. Default: true.'
                                   type: boolean
                                 port:
@@ -2838,8 +2830,8 @@ spec:
                                   format: int32
                                   type: integer
                                 user:
-                                  description: 'User is a role that may use ALTER
-                                    SYSTEM and log in locally. Default: found by trying.'
+                                  description: 'User is a role that may run ALTER
+                                    SYSTEM and log in locally. Default: detected.'
                                   type: string
                               type: object
                             startupBoost:
@@ -2847,8 +2839,8 @@ spec:
                                 the VM boots.
                               properties:
                                 cpus:
-                                  description: 'CPUs is the least that the VM has
-                                    meanwhile, within its bounds. Default: 2.'
+                                  description: 'CPUs is the minimum during the boost,
+                                    within the VM''s bounds. Default: 2.'
                                   x-kubernetes-int-or-string: true
                                 duration:
                                   description: 'Duration is how long it lasts, up
@@ -2860,12 +2852,11 @@ spec:
                           description: Cause is the harm that was seen.
                           type: string
                         revision:
-                          description: Revision is the policy's revision that made
-                            it, and that leaves the VM alone from then on.
+                          description: Revision is the policy revision that made the
+                            change. It does not change the VM again.
                           type: string
                         size:
-                          description: Size is the size that was taken back, if it
-                            was that.
+                          description: Size is the reverted size, if any.
                           properties:
                             cpus:
                               description: CPUs is in cores.
@@ -2896,8 +2887,8 @@ spec:
                       been given.
                     type: string
                   size:
-                    description: Size takes the place of the size in the spec, for
-                      as long as that is SpecSize.
+                    description: Size overrides the size in the spec for as long as
+                      that equals SpecSize.
                     properties:
                       cpus:
                         description: CPUs is in cores.
@@ -2930,11 +2921,11 @@ spec:
                     - memory
                     type: object
                   uid:
-                    description: UID is the policy's.
+                    description: UID is the policy's UID.
                     type: string
                   whenNoRoom:
-                    description: WhenNoRoom counts unless the VM says whether it may
-                      be migrated.
+                    description: WhenNoRoom applies unless the VM itself says whether
+                      it may be migrated.
                     enum:
                     - Wait
                     - Migrate
@@ -2945,7 +2936,8 @@ spec:
                 - name
                 type: object
               resources:
-                description: Resources follows each size from the request to the guest.
+                description: 'Resources shows the size at each stage: requested, plugged
+                  by QEMU, and online in the guest.'
                 properties:
                   cpu:
                     description: CPU is in cores.
@@ -3000,17 +2992,17 @@ spec:
                 - memory
                 type: object
               restartCount:
-                description: RestartCount is how often the VM was booted again after
-                  it ended.
+                description: RestartCount is how often the VM was rebooted after it
+                  exited.
                 format: int32
                 type: integer
               runnerCertificate:
-                description: RunnerCertificate is the state of the certificate that
-                  the VM's runners show the controller.
+                description: RunnerCertificate describes the certificate that the
+                  VM's runners present to the controller.
                 properties:
                   authorities:
-                    description: Authorities is a digest of the authorities that the
-                      runners were told to trust.
+                    description: Authorities is a digest of the CA certificates that
+                      the runners trust.
                     type: string
                   renewTime:
                     description: RenewTime is when the certificate is replaced.
@@ -3021,16 +3013,16 @@ spec:
                 - renewTime
                 type: object
               sleep:
-                description: Sleep is set while the VM sleeps, and once it has acted
-                  on a request to sleep or to wake.
+                description: Sleep is set while the VM is suspended, and after a suspend
+                  or resume request was carried out.
                 properties:
                   request:
-                    description: Request is the latest that the VM has acted on, as
-                      REQUEST or REQUEST/ID.
+                    description: Request is the latest request that was carried out,
+                      as REQUEST or REQUEST/ID.
                     type: string
                   reserved:
-                    description: Reserved is the size that its pod keeps room for,
-                      and that it wakes with if it gets no more.
+                    description: Reserved is the size that its pod keeps requested.
+                      It resumes at this size if it is granted no more.
                     properties:
                       cpus:
                         description: CPUs is in cores.
@@ -3049,16 +3041,17 @@ spec:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: Saved is the size of its saved state.
+                    description: Saved is the size of its snapshot.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   since:
-                    description: Since is set while the VM sleeps.
+                    description: Since is when the VM was suspended. It is unset while
+                      the VM runs.
                     format: date-time
                     type: string
                   wakeSize:
-                    description: WakeSize is the size that it had, and asks for again
-                      in order to wake.
+                    description: WakeSize is the size that the VM had, and requests
+                      again to resume.
                     properties:
                       cpus:
                         description: CPUs is in cores.
@@ -3074,23 +3067,23 @@ spec:
                     - memory
                     type: object
                   waking:
-                    description: Waking is why it is about to wake, if it is.
+                    description: Waking, if set, is why the VM is waiting to resume.
                     type: string
                 type: object
               squeeze:
-                description: Squeeze is set while the VM gives way to one of a higher
-                  class.
+                description: Squeeze is set while the VM is shrunk to free capacity
+                  for a VM of a higher service class.
                 properties:
                   for:
                     description: For is the namespace and name of the VM that needs
-                      the room.
+                      the capacity.
                     type: string
                   node:
-                    description: Node is where the room is needed. On any other the
-                      squeeze has no effect.
+                    description: Node is where the capacity is needed. The cap does
+                      not apply on other nodes.
                     type: string
                   size:
-                    description: Size is the most that the VM has meanwhile.
+                    description: Size is the cap.
                     properties:
                       cpus:
                         description: CPUs is in cores.
@@ -3128,12 +3121,12 @@ spec:
                   certificate.
                 type: string
               unmeasured:
-                description: 'Unmeasured means that OOMKills is not known: the runner
-                  has yet to ask, or is of a release that never will.'
+                description: Unmeasured means that OOMKills is not known yet, because
+                  the guest has not been sampled.
                 type: boolean
               workloadRestartCount:
-                description: WorkloadRestartCount is how often the workload was started
-                  again within this boot.
+                description: WorkloadRestartCount is how often the workload was restarted
+                  within this boot.
                 format: int32
                 type: integer
             type: object
@@ -3190,8 +3183,8 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: VirtualMachineMigration is one attempt to move a running VM to
-          a new runner.
+        description: VirtualMachineMigration is one attempt to live-migrate a VM to
+          a new runner pod.
         properties:
           apiVersion:
             description: |-
@@ -3211,7 +3204,8 @@ spec:
           metadata:
             type: object
           spec:
-            description: Spec says what moves, where to, and how. Fixed after creation.
+            description: Spec names the VM, and constrains the target. Fixed after
+              creation.
             properties:
               allowPostCopy:
                 description: |-
@@ -3224,8 +3218,8 @@ spec:
                 type: boolean
               completionTimeout:
                 description: |-
-                  CompletionTimeout is the number of seconds after which the attempt is given up and
-                  the VM stays where it is. Default: 3600.
+                  CompletionTimeout is the number of seconds, from the migration's creation, after which it is
+                  cancelled and the VM stays on its source. Default: 3600.
                 format: int32
                 type: integer
               incremental:
@@ -3236,13 +3230,13 @@ spec:
                 anyOf:
                 - type: integer
                 - type: string
-                description: 'MaxBandwidth is the most bytes a second for memory,
+                description: 'MaxBandwidth limits the bytes per second for memory,
                   and for each disk. Default: 1Gi.'
                 pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                 x-kubernetes-int-or-string: true
               nodeAffinity:
-                description: NodeAffinity limits the target node, beside the VM's
-                  own affinity.
+                description: NodeAffinity limits the target node, in addition to the
+                  VM's own affinity.
                 properties:
                   preferredDuringSchedulingIgnoredDuringExecution:
                     description: |-
@@ -3442,8 +3436,8 @@ spec:
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: NodeSelector limits the target node, beside the VM's
-                  own selector.
+                description: NodeSelector limits the target node, in addition to the
+                  VM's own selector.
                 type: object
               preventMigrationToSameHost:
                 description: 'PreventMigrationToSameHost keeps the target off the
@@ -3456,7 +3450,7 @@ spec:
             - vmName
             type: object
           status:
-            description: Status is how far the move has come.
+            description: Status is the migration's progress.
             properties:
               conditions:
                 description: Conditions holds Complete, which says what the attempt
@@ -3554,8 +3548,8 @@ spec:
                     format: int64
                     type: integer
                   postCopy:
-                    description: PostCopy is true if the guest was handed to the target
-                      ahead of its memory.
+                    description: PostCopy is true if the guest ran on the target before
+                      all its memory was copied.
                     type: boolean
                   ram:
                     description: RAM is the progress of memory.
@@ -3575,8 +3569,8 @@ spec:
                         type: integer
                     type: object
                   setupTimeMs:
-                    description: SetupTimeMs is the time before memory began to move,
-                      the copy of the disk included.
+                    description: SetupTimeMs is the time before the memory copy began,
+                      including the disk copy.
                     format: int64
                     type: integer
                   status:
@@ -3591,21 +3585,21 @@ spec:
                 description: Phase sums up the attempt.
                 type: string
               queue:
-                description: Queue is the migration's place among all those of the
-                  cluster.
+                description: Queue is the migration's state in the cluster-wide queue.
                 properties:
                   message:
-                    description: Message says the same to a person.
+                    description: Message explains Reason.
                     type: string
                   node:
-                    description: Node is the target's, which TurnSend is good for.
+                    description: Node is the target node for which Send was allowed.
                     type: string
                   reason:
                     description: Reason is why it may go no further, as one word in
                       CamelCase.
                     type: string
                   turn:
-                    description: Turn is how far the migration may go.
+                    description: 'Turn is the furthest step that the queue allows:
+                      Wait, Reserve (create the target pod) or Send.'
                     type: string
                 type: object
               sourceNode:
@@ -3615,7 +3609,7 @@ spec:
                 description: SourcePodIP is that runner's address.
                 type: string
               sourcePodName:
-                description: SourcePodName names the runner that the VM leaves.
+                description: SourcePodName names the source's runner pod.
                 type: string
               targetNode:
                 description: TargetNode is that runner's node.
@@ -3624,7 +3618,7 @@ spec:
                 description: TargetPodIP is that runner's address.
                 type: string
               targetPodName:
-                description: TargetPodName names the runner that the VM moves to.
+                description: TargetPodName names the target's runner pod.
                 type: string
             type: object
         required:
@@ -3670,8 +3664,8 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: ScalingPolicy brings autoscaling to the VMs of its namespace,
-          step by step.
+        description: ScalingPolicy rolls autoscaling or recommended sizes out to the
+          VMs of its namespace.
         properties:
           apiVersion:
             description: |-
@@ -3691,7 +3685,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: Spec says which VMs, and what is done to them.
+            description: Spec selects the VMs, and says what to apply to them.
             properties:
               autoscaling:
                 description: |-
@@ -3699,25 +3693,24 @@ spec:
                   fitted to each VM's slots, minimum and maximum.
                 properties:
                   cpu:
-                    description: CPU says how CPU follows the load.
+                    description: CPU configures CPU scaling.
                     properties:
                       max:
-                        description: 'Max is the most that it grows to. Default: guest.cpus.max.'
+                        description: 'Max is the upper bound. Default: guest.cpus.max.'
                         x-kubernetes-int-or-string: true
                       min:
-                        description: 'Min is the least that the VM shrinks to. Default:
-                          guest.cpus.min.'
+                        description: 'Min is the lower bound. Default: guest.cpus.min.'
                         x-kubernetes-int-or-string: true
                       shrinkAfter:
-                        description: 'ShrinkAfter is how long less must have been
-                          enough. Default: 15s.'
+                        description: 'ShrinkAfter is how long a smaller size must
+                          have sufficed before the VM shrinks. Default: 15s.'
                         type: string
                       step:
-                        description: 'Step divides every size between the bounds.
-                          Default: 250m.'
+                        description: 'Step is the granularity of sizes between the
+                          bounds. Default: 250m.'
                         x-kubernetes-int-or-string: true
                       targetPercent:
-                        description: 'TargetPercent is the share in use above which
+                        description: 'TargetPercent is the utilization above which
                           the VM grows. Default: 90.'
                         format: int32
                         type: integer
@@ -3726,7 +3719,7 @@ spec:
                     description: 'Enabled turns it off when false. Default: true.'
                     type: boolean
                   memory:
-                    description: Memory says how memory follows the load.
+                    description: Memory configures memory scaling.
                     properties:
                       headroom:
                         anyOf:
@@ -3741,43 +3734,41 @@ spec:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: 'Max is the most that it grows to. Default: that
-                          of guest.memorySlots.'
+                        description: 'Max is the upper bound. Default: that of guest.memorySlots.'
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                       min:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: 'Min is the least that the VM shrinks to. Default:
-                          that of guest.memorySlots.'
+                        description: 'Min is the lower bound. Default: that of guest.memorySlots.'
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                       shrinkAfter:
-                        description: 'ShrinkAfter is how long less must have been
-                          enough. Default: 30s.'
+                        description: 'ShrinkAfter is how long a smaller size must
+                          have sufficed before the VM shrinks. Default: 30s.'
                         type: string
                       targetPercent:
-                        description: 'TargetPercent is the share in use, not counting
+                        description: 'TargetPercent is the utilization, not counting
                           cache, above which the VM grows. Default: 75.'
                         format: int32
                         type: integer
                     type: object
                   migrateToGrow:
                     description: |-
-                      MigrateToGrow lets the VM be moved when its node has no room for it to grow.
-                      Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                      MigrateToGrow migrates the VM when its node has no capacity for it to grow. Default: whether it has
+                      the label autoscaling.neon.tech/auto-migration-enabled.
                     type: boolean
                   postgres:
-                    description: Postgres says how the caches of a Postgres in the
-                      guest follow the VM's memory.
+                    description: Postgres configures tuning the caches of a Postgres
+                      in the guest to the VM's memory.
                     properties:
                       database:
                         description: 'Database is the one to connect to. Default:
                           postgres.'
                         type: string
                       enabled:
-                        description: 'Enabled leaves Postgres alone when false. Default:
+                        description: 'Enabled turns the tuning off when false. Default:
                           true.'
                         type: boolean
                       port:
@@ -3785,8 +3776,8 @@ spec:
                         format: int32
                         type: integer
                       user:
-                        description: 'User is a role that may use ALTER SYSTEM and
-                          log in locally. Default: found by trying.'
+                        description: 'User is a role that may run ALTER SYSTEM and
+                          log in locally. Default: detected.'
                         type: string
                     type: object
                   startupBoost:
@@ -3794,8 +3785,8 @@ spec:
                       boots.
                     properties:
                       cpus:
-                        description: 'CPUs is the least that the VM has meanwhile,
-                          within its bounds. Default: 2.'
+                        description: 'CPUs is the minimum during the boost, within
+                          the VM''s bounds. Default: 2.'
                         x-kubernetes-int-or-string: true
                       duration:
                         description: 'Duration is how long it lasts, up to 10m. 0s
@@ -3804,7 +3795,7 @@ spec:
                     type: object
                 type: object
               budget:
-                description: Budget paces the changes.
+                description: Budget limits the rate of changes.
                 properties:
                   cycle:
                     description: 'Cycle is the length of a cycle. Default: 1m.'
@@ -3821,15 +3812,16 @@ spec:
                 format: int32
                 type: integer
               minConfidence:
-                description: 'MinConfidence is the least that a recommendation needs
-                  in mode OneShot. Default: Medium.'
+                description: 'MinConfidence is the lowest confidence at which mode
+                  OneShot applies a recommendation. Default: Medium.'
                 enum:
                 - Low
                 - Medium
                 - High
                 type: string
               mode:
-                description: 'Mode is how far the policy goes. Default: Recommend.'
+                description: 'Mode says what the policy does to the VMs. Default:
+                  Recommend.'
                 enum:
                 - Observe
                 - Recommend
@@ -3842,8 +3834,8 @@ spec:
                   kill or a restart reverts it. Default: 30m.'
                 type: string
               paused:
-                description: Paused makes no further changes, but for reverting those
-                  that do harm.
+                description: Paused stops further changes. Harmful changes are still
+                  reverted.
                 type: boolean
               selector:
                 description: Selector chooses VMs by their labels. An empty one chooses
@@ -3893,7 +3885,7 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               whenNoRoom:
-                description: 'WhenNoRoom is what a VM does when its node has no room
+                description: 'WhenNoRoom is what a VM does when its node has no capacity
                   for it to grow. Default: Wait.'
                 enum:
                 - Wait
@@ -3902,7 +3894,7 @@ spec:
                 type: string
             type: object
           status:
-            description: Status is how far the policy has come.
+            description: Status is the rollout's progress.
             properties:
               applied:
                 description: Applied is the number that it has changed.
@@ -3912,11 +3904,12 @@ spec:
                 description: Canary is set in mode Canary.
                 properties:
                   harm:
-                    description: Harm is what happened to one of them, if they were
-                      reverted.
+                    description: Harm is the OOM kill or restart that reverted them,
+                      if any.
                     type: string
                   promoted:
-                    description: Promoted is whether they have done well.
+                    description: Promoted is whether they stayed healthy for the observation
+                      period.
                     type: boolean
                   vms:
                     description: VMs is how many go first.
@@ -3924,23 +3917,23 @@ spec:
                     type: integer
                 type: object
               message:
-                description: Message says what the roll-out waits for, or why it ended.
+                description: Message says what the rollout waits for, or why it ended.
                 type: string
               observedGeneration:
                 description: ObservedGeneration is the metadata.generation that this
-                  status is of.
+                  status describes.
                 format: int64
                 type: integer
               phase:
-                description: Phase sums up the roll-out.
+                description: Phase sums up the rollout.
                 type: string
               reverted:
-                description: Reverted is the number whose change it has taken back.
+                description: Reverted is the number whose change it has reverted.
                 format: int32
                 type: integer
               revision:
                 description: Revision is a digest of the spec, without paused and
-                  budget. A new one starts a new roll-out.
+                  budget. A new one starts a new rollout.
                 type: string
               selected:
                 description: Selected is the number of VMs that follow this policy.
@@ -4009,10 +4002,10 @@ spec:
               More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
             type: string
           history:
-            description: History is what the recommendation rests on.
+            description: History is the measured use behind the recommendation.
             properties:
               boot:
-                description: Boot names the latest boot.
+                description: Boot identifies the latest boot.
                 type: string
               earlier:
                 description: Earlier is the sum of the boots before Boot.
@@ -4030,7 +4023,7 @@ spec:
                         format: int32
                         type: integer
                       weights:
-                        description: Weights are milliseconds, less what has decayed.
+                        description: Weights are milliseconds, after decay.
                         items:
                           format: int64
                           type: integer
@@ -4053,7 +4046,7 @@ spec:
                         format: int32
                         type: integer
                       weights:
-                        description: Weights are milliseconds, less what has decayed.
+                        description: Weights are milliseconds, after decay.
                         items:
                           format: int64
                           type: integer
@@ -4087,7 +4080,7 @@ spec:
                         format: int32
                         type: integer
                       weights:
-                        description: Weights are milliseconds, less what has decayed.
+                        description: Weights are milliseconds, after decay.
                         items:
                           format: int64
                           type: integer
@@ -4110,7 +4103,7 @@ spec:
                         format: int32
                         type: integer
                       weights:
-                        description: Weights are milliseconds, less what has decayed.
+                        description: Weights are milliseconds, after decay.
                         items:
                           format: int64
                           type: integer

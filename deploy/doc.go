@@ -3,5 +3,4 @@
 package deploy
 
 //go:generate go tool controller-gen crd paths=../proto/api/v1 output:crd:dir=chart/api
-//go:generate go run ./internal/geninstall chart .
-//go:generate go run ./internal/genreference chart/api ../docs/reference
+//go:generate go run ./internal/generate

@@ -23,7 +23,7 @@ import (
 const (
 	mountPoint = "/sys/fs/cgroup"
 	namePrefix = "bellows-"
-	recordFile   = "cgroup"
+	recordFile = "cgroup"
 	// periodMicros is short so that a throttled guest stalls briefly. The kernel's least
 	// quota, 1 ms, is then a twentieth of a core.
 	periodMicros = 20_000

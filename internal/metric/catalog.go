@@ -2,7 +2,7 @@ package metric
 
 // Each bucket is a series for each VM, so there are few.
 var (
-	latencySeconds = []float64{.005, .025, .1, .25, .5, 1, 2.5, 10}
+	latencySeconds   = []float64{.005, .025, .1, .25, .5, 1, 2.5, 10}
 	migrationSeconds = []float64{.5, 1, 2.5, 5, 15, 60, 300, 1800}
 )
 

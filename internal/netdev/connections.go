@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Connection is a TCP connection to an address that goes without saying.
+// Connection is a TCP connection to the guest, identified by its client and the guest's port.
 type Connection struct {
 	Client netip.AddrPort `json:"client"`
 	Port   uint16         `json:"port"`
@@ -31,7 +31,7 @@ const (
 // its time is up.
 type Connections struct{ set *nftables.Set }
 
-// Connections adds a set of at most so many.
+// Connections adds a set with a maximum size.
 func (t *Table) Connections(most uint32) Connections {
 	s := &nftables.Set{
 		KeyType: nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetService, nftables.TypeInetService),

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
 	"github.com/mdlayher/netlink"
 )
 
@@ -23,12 +24,12 @@ func NewTable(name string) *Table { return newTable(name, nftables.TableFamilyIP
 // NewBridgeTable is NewTable for the frames that bridges see.
 func NewBridgeTable(name string) *Table { return newTable(name, nftables.TableFamilyBridge) }
 
-// bufferBytes has room for a table of a large fleet, which is one message, and for the replies to it.
+// bufferBytes is large enough for the table of a large fleet, which is one message, and for the replies to it.
 const bufferBytes = 16 << 20
 
 func newTable(name string, family nftables.TableFamily) *Table {
 	t := &Table{table: &nftables.Table{Name: name, Family: family}}
-	// New can fail only for a connection that lasts.
+	// New can fail only with the option AsLasting.
 	t.conn, _ = nftables.New(nftables.WithSockOptions(func(c *netlink.Conn) error {
 		return errors.Join(c.SetReadBuffer(bufferBytes), c.SetWriteBuffer(bufferBytes))
 	}))
@@ -79,3 +80,14 @@ func (t *Table) Commit() error {
 	}
 	return nil
 }
+
+// Raw adds a chain that sees arriving packets before connection tracking does.
+func (t *Table) Raw(name string) Chain {
+	return t.chain(&nftables.Chain{
+		Name: name, Hooknum: nftables.ChainHookPrerouting, Type: nftables.ChainTypeFilter,
+		Priority: nftables.ChainPriorityRaw,
+	})
+}
+
+// NoTrack hides a packet from connection tracking, and so from NAT. It belongs in a Raw chain.
+func NoTrack() Exprs { return Exprs{&expr.Notrack{}} }

@@ -104,5 +104,5 @@ func (t *Table) Wire() (arriving, leaving Chain) {
 	})
 }
 
-// GoTo goes on in a Branch, and does not come back.
+// GoTo continues in a Branch without returning.
 func GoTo(branch string) Exprs { return Exprs{&expr.Verdict{Kind: expr.VerdictGoto, Chain: branch}} }

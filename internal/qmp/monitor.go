@@ -1,9 +1,8 @@
 // Package qmp speaks the QEMU Machine Protocol.
 //
-// It implements go-qemu's Monitor interface in place of that module's SocketMonitor, which
-// has no deadlines, matches replies by order and hangs on an unread event. Here events
-// never block anything. They are hints: a caller confirms by a query, as it must after a
-// time-out, when a command's outcome is unknown.
+// go-qemu's SocketMonitor is not used because it has no deadlines, matches replies by order and hangs on an
+// unread event. Here events never block, and are only hints: confirm them with a query. Query after a timeout
+// too, because the command's outcome is then unknown.
 package qmp
 
 import (
@@ -17,17 +16,15 @@ import (
 	"sync"
 	"syscall"
 	"time"
-
-	"github.com/digitalocean/go-qemu/qmp"
 )
 
 // commandTimeout bounds every command. QEMU answers late only if it is stuck.
 const commandTimeout = time.Minute
 
-// ErrClosed means that QEMU has closed its monitor, which it does when it ends.
+// ErrClosed means that QEMU has closed its monitor, as it does when it exits.
 var ErrClosed = errors.New("QEMU has closed its monitor")
 
-// ErrSilent means that QEMU has not answered in time. It may yet carry the command out.
+// ErrSilent means that QEMU has not answered in time. It may still carry the command out.
 var ErrSilent = errors.New("QEMU does not answer")
 
 // Error is QEMU's refusal of a command.
@@ -46,9 +43,15 @@ type request struct {
 	ID        string `json:"id"`
 }
 
+// Event is an asynchronous notification from QEMU.
+type Event struct {
+	Event string         `json:"event"`
+	Data  map[string]any `json:"data"`
+}
+
 // message is anything that QEMU sends.
 type message struct {
-	qmp.Event
+	Event
 	ID     string          `json:"id"`
 	Return json.RawMessage `json:"return"`
 	Error  *Error          `json:"error"`
@@ -56,7 +59,7 @@ type message struct {
 
 // Monitor is a connection to one QEMU. It is safe for concurrent use.
 type Monitor struct {
-	// Explain, if set before the first command, returns what to fail with in place of ErrClosed.
+	// Explain, if set before the first command, returns the error to report instead of ErrClosed.
 	Explain func() error
 
 	conn   *net.UnixConn
@@ -67,16 +70,14 @@ type Monitor struct {
 	mu          sync.Mutex
 	lastID      int
 	pending     map[string]chan message
-	subscribers map[chan qmp.Event]struct{}
+	subscribers map[chan Event]struct{}
 }
-
-var _ qmp.Monitor = (*Monitor)(nil)
 
 // New reads from conn until it is closed. Call Connect before any command.
 func New(conn *net.UnixConn) *Monitor {
 	m := &Monitor{
 		conn: conn, closed: make(chan struct{}),
-		pending: map[string]chan message{}, subscribers: map[chan qmp.Event]struct{}{},
+		pending: map[string]chan message{}, subscribers: map[chan Event]struct{}{},
 	}
 	go m.read()
 	return m
@@ -116,31 +117,9 @@ func (m *Monitor) Connect() error {
 // Disconnect closes the connection.
 func (m *Monitor) Disconnect() error { return m.conn.Close() }
 
-// Run sends a command that is already JSON, and returns the reply as JSON.
-func (m *Monitor) Run(command []byte) ([]byte, error) {
-	var c struct {
-		Execute string           `json:"execute"`
-		Args    *json.RawMessage `json:"arguments"`
-	}
-	if err := json.Unmarshal(command, &c); err != nil {
-		return nil, err
-	}
-	var args any
-	if c.Args != nil {
-		args = c.Args
-	}
-	var reply struct {
-		Return json.RawMessage `json:"return"`
-	}
-	if err := m.Call(context.Background(), c.Execute, args, &reply.Return); err != nil {
-		return nil, err
-	}
-	return json.Marshal(reply)
-}
-
 // Events delivers events until ctx ends. A reader that falls behind misses some.
-func (m *Monitor) Events(ctx context.Context) (<-chan qmp.Event, error) {
-	events := make(chan qmp.Event, 64)
+func (m *Monitor) Events(ctx context.Context) (<-chan Event, error) {
+	events := make(chan Event, 64)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.subscribers[events] = struct{}{}
@@ -255,8 +234,8 @@ func (m *Monitor) send(id string, command request, rights []byte) error {
 	return nil
 }
 
-// Await calls check now, after every event and at least once an interval, until it says
-// that the wait is over or fails.
+// Await calls check now, after every event and at least once an interval, until it
+// returns true or an error.
 func (m *Monitor) Await(ctx context.Context, interval time.Duration, check func() (bool, error)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

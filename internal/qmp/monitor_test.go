@@ -11,8 +11,6 @@ import (
 	"testing"
 	"time"
 
-	goqmp "github.com/digitalocean/go-qemu/qmp"
-
 	"github.com/bellows-vm/bellows/internal/qmp"
 	"github.com/bellows-vm/bellows/internal/sockets"
 )
@@ -191,22 +189,5 @@ func TestAwaitLooksAgainAtAnEvent(t *testing.T) {
 	})
 	if err != nil {
 		t.Error(err)
-	}
-}
-
-func TestAsGoQEMUMonitor(t *testing.T) {
-	var m goqmp.Monitor = start(t, func(q fakeQEMU) {
-		for range 2 {
-			c := q.next()
-			q.reply(c, fmt.Sprintf(`"return": [%q, %q]`, c.Execute, c.Arguments))
-		}
-	})
-	for _, c := range [][2]string{
-		{`{"execute":"stop"}`, `{"return":["stop",""]}`},
-		{`{"execute":"set","arguments":{"n":9007199254740993}}`, `{"return":["set","{\"n\":9007199254740993}"]}`},
-	} {
-		if got, err := m.Run([]byte(c[0])); err != nil || string(got) != c[1] {
-			t.Errorf("%s: got %s, %v", c[0], got, err)
-		}
 	}
 }

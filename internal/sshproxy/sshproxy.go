@@ -33,7 +33,8 @@ func Proxy(ctx context.Context, runner runnerapi.Dialer, path string, in io.Read
 			cancel()
 		}
 	}()
-	if _, err := io.Copy(out, stream); ctx.Err() == nil {
+	_, err = io.Copy(out, stream)
+	if ctx.Err() == nil {
 		return err
 	}
 	return nil

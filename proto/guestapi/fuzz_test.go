@@ -63,7 +63,7 @@ func FuzzAGuestsFramesAreJudgedAlikeHoweverTheyArrive(f *testing.F) {
 	f.Add([]byte{0, dataFrame, 0, 0, 0, 0, 0, 1, 255, 255, 255, 255})
 	f.Fuzz(func(t *testing.T, data []byte) {
 		refused := func(r io.Reader) bool {
-			_, err := io.ReadAll(&answersOnly{ReadWriteCloser: struct {
+			_, err := io.ReadAll(&replyOnlyConn{ReadWriteCloser: struct {
 				io.Reader
 				io.WriteCloser
 			}{Reader: r}})

@@ -1,8 +1,12 @@
 package guestapi
 
 import (
+	"encoding/binary"
+	"errors"
 	"io"
 	"net"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -44,4 +48,74 @@ func muxConfig() *yamux.Config {
 	c.ConnectionWriteTimeout = time.Hour
 	c.LogOutput = io.Discard
 	return c
+}
+
+// The layout of yamux's frame header: version, type, flags, stream ID and length.
+const (
+	frameHeaderSize = 12
+	dataFrame       = 0
+	startFlag       = 1
+)
+
+// replyOnlyConn fails the session if the guest opens a stream or sends a ping. No real agent does, and
+// yamux would keep a goroutine for each ping until the guest read the reply.
+type replyOnlyConn struct {
+	io.ReadWriteCloser
+	header []byte
+	// payload is how much of the present frame is still to come.
+	payload uint32
+}
+
+func (a *replyOnlyConn) Read(p []byte) (int, error) {
+	n, err := a.ReadWriteCloser.Read(p)
+	for rest := p[:n]; len(rest) > 0; {
+		skip := min(a.payload, uint32(len(rest)))
+		a.payload, rest = a.payload-skip, rest[skip:]
+		take := min(frameHeaderSize-len(a.header), len(rest))
+		a.header, rest = append(a.header, rest[:take]...), rest[take:]
+		if len(a.header) < frameHeaderSize {
+			break
+		}
+		if binary.BigEndian.Uint16(a.header[2:])&startFlag != 0 {
+			return 0, errors.New("the guest opened a stream or sent a ping, which the protocol forbids")
+		}
+		if a.header[1] == dataFrame {
+			a.payload = binary.BigEndian.Uint32(a.header[8:])
+		}
+		a.header = a.header[:0]
+	}
+	return n, err
+}
+
+// maxAbandoned bounds the streams that the runner has closed and the guest has not. Until they
+// time out, the guest can fill the window of each.
+const maxAbandoned = 48
+
+type runnerStreams struct {
+	*yamux.Session
+	inUse atomic.Int64
+}
+
+func (s *runnerStreams) Open() (net.Conn, error) {
+	if int64(s.NumStreams())-s.inUse.Load() >= maxAbandoned {
+		return nil, errors.New("the guest agent has left too many requests unfinished")
+	}
+	s.inUse.Add(1)
+	release := sync.OnceFunc(func() { s.inUse.Add(-1) })
+	stream, err := s.Session.Open()
+	if err != nil {
+		release()
+		return nil, err
+	}
+	return countedStream{stream, release}, nil
+}
+
+type countedStream struct {
+	net.Conn
+	release func()
+}
+
+func (s countedStream) Close() error {
+	defer s.release()
+	return s.Conn.Close()
 }

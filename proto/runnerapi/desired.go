@@ -55,12 +55,6 @@ func (d Desired) BoundedSize() Size {
 	return d.Size.Max(Size{CPU: s.CPU.Min, Memory: s.Memory.Min}).Min(Size{CPU: s.CPU.Max, Memory: s.Memory.Max})
 }
 
-// Size is an amount of CPU and memory.
-type Size struct {
-	CPU    units.MilliCPU `json:"milliCPU"`
-	Memory units.Bytes    `json:"memory"`
-}
-
 // Machine is what does not change while a VM runs.
 type Machine struct {
 	Name string `json:"name"`
@@ -177,4 +171,25 @@ type Outgoing struct {
 	// Cancel aborts the attempt, unless it is committed. The source answers with StepFailed or phase
 	// Moved, and only after StepFailed may the target be stopped.
 	Cancel bool `json:"cancel,omitempty"`
+}
+
+// Probe says when the workload is ready for clients. It has a Command or a Port.
+type Probe struct {
+	Command []string `json:"command,omitempty"`
+	// Port must accept a TCP connection, and answer HTTP if that is set.
+	Port uint16     `json:"port,omitempty"`
+	HTTP *HTTPProbe `json:"http,omitempty"`
+
+	InitialDelay     units.Millis `json:"initialDelayMs,omitempty"`
+	Period           units.Millis `json:"periodMs"`
+	Timeout          units.Millis `json:"timeoutMs"`
+	SuccessThreshold int          `json:"successThreshold"`
+	FailureThreshold int          `json:"failureThreshold"`
+}
+
+// HTTPProbe is a GET that must be answered with a status from 200 to 399.
+type HTTPProbe struct {
+	Path    string              `json:"path,omitempty"`
+	TLS     bool                `json:"tls,omitempty"`
+	Headers map[string][]string `json:"headers,omitempty"`
 }

@@ -42,7 +42,7 @@ type Scaling struct {
 	Granted Size  `json:"granted"`
 	Round   int64 `json:"round"`
 	// Urgent means that sustained load, not just a spike, needs more than Granted.
-	Urgent bool `json:"pressing,omitempty"`
+	Urgent bool      `json:"pressing,omitempty"`
 	Latest *Decision `json:"latest,omitempty"`
 }
 
@@ -104,12 +104,3 @@ type Load struct {
 	KernelMemory units.Percent `json:"kernelMemoryPercent"`
 	OOMKills     int64         `json:"oomKills"`
 }
-
-// Max returns the larger amount of each resource.
-func (s Size) Max(o Size) Size { return Size{CPU: max(s.CPU, o.CPU), Memory: max(s.Memory, o.Memory)} }
-
-// Min returns the smaller amount of each resource.
-func (s Size) Min(o Size) Size { return Size{CPU: min(s.CPU, o.CPU), Memory: min(s.Memory, o.Memory)} }
-
-// Covers reports whether s has as much of each resource as o.
-func (s Size) Covers(o Size) bool { return s.Max(o) == s }

@@ -33,8 +33,8 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: ScalingPolicy brings autoscaling to the VMs of its namespace,
-          step by step.
+        description: ScalingPolicy rolls autoscaling or recommended sizes out to the
+          VMs of its namespace.
         properties:
           apiVersion:
             description: |-
@@ -54,7 +54,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: Spec says which VMs, and what is done to them.
+            description: Spec selects the VMs, and says what to apply to them.
             properties:
               autoscaling:
                 description: |-
@@ -62,25 +62,24 @@ spec:
                   fitted to each VM's slots, minimum and maximum.
                 properties:
                   cpu:
-                    description: CPU says how CPU follows the load.
+                    description: CPU configures CPU scaling.
                     properties:
                       max:
-                        description: 'Max is the most that it grows to. Default: guest.cpus.max.'
+                        description: 'Max is the upper bound. Default: guest.cpus.max.'
                         x-kubernetes-int-or-string: true
                       min:
-                        description: 'Min is the least that the VM shrinks to. Default:
-                          guest.cpus.min.'
+                        description: 'Min is the lower bound. Default: guest.cpus.min.'
                         x-kubernetes-int-or-string: true
                       shrinkAfter:
-                        description: 'ShrinkAfter is how long less must have been
-                          enough. Default: 15s.'
+                        description: 'ShrinkAfter is how long a smaller size must
+                          have sufficed before the VM shrinks. Default: 15s.'
                         type: string
                       step:
-                        description: 'Step divides every size between the bounds.
-                          Default: 250m.'
+                        description: 'Step is the granularity of sizes between the
+                          bounds. Default: 250m.'
                         x-kubernetes-int-or-string: true
                       targetPercent:
-                        description: 'TargetPercent is the share in use above which
+                        description: 'TargetPercent is the utilization above which
                           the VM grows. Default: 90.'
                         format: int32
                         type: integer
@@ -89,7 +88,7 @@ spec:
                     description: 'Enabled turns it off when false. Default: true.'
                     type: boolean
                   memory:
-                    description: Memory says how memory follows the load.
+                    description: Memory configures memory scaling.
                     properties:
                       headroom:
                         anyOf:
@@ -104,43 +103,41 @@ spec:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: 'Max is the most that it grows to. Default: that
-                          of guest.memorySlots.'
+                        description: 'Max is the upper bound. Default: that of guest.memorySlots.'
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                       min:
                         anyOf:
                         - type: integer
                         - type: string
-                        description: 'Min is the least that the VM shrinks to. Default:
-                          that of guest.memorySlots.'
+                        description: 'Min is the lower bound. Default: that of guest.memorySlots.'
                         pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                         x-kubernetes-int-or-string: true
                       shrinkAfter:
-                        description: 'ShrinkAfter is how long less must have been
-                          enough. Default: 30s.'
+                        description: 'ShrinkAfter is how long a smaller size must
+                          have sufficed before the VM shrinks. Default: 30s.'
                         type: string
                       targetPercent:
-                        description: 'TargetPercent is the share in use, not counting
+                        description: 'TargetPercent is the utilization, not counting
                           cache, above which the VM grows. Default: 75.'
                         format: int32
                         type: integer
                     type: object
                   migrateToGrow:
                     description: |-
-                      MigrateToGrow lets the VM be moved when its node has no room for it to grow.
-                      Default: whether it has the label autoscaling.neon.tech/auto-migration-enabled.
+                      MigrateToGrow migrates the VM when its node has no capacity for it to grow. Default: whether it has
+                      the label autoscaling.neon.tech/auto-migration-enabled.
                     type: boolean
                   postgres:
-                    description: Postgres says how the caches of a Postgres in the
-                      guest follow the VM's memory.
+                    description: Postgres configures tuning the caches of a Postgres
+                      in the guest to the VM's memory.
                     properties:
                       database:
                         description: 'Database is the one to connect to. Default:
                           postgres.'
                         type: string
                       enabled:
-                        description: 'Enabled leaves Postgres alone when false. Default:
+                        description: 'Enabled turns the tuning off when false. Default:
                           true.'
                         type: boolean
                       port:
@@ -148,8 +145,8 @@ spec:
                         format: int32
                         type: integer
                       user:
-                        description: 'User is a role that may use ALTER SYSTEM and
-                          log in locally. Default: found by trying.'
+                        description: 'User is a role that may run ALTER SYSTEM and
+                          log in locally. Default: detected.'
                         type: string
                     type: object
                   startupBoost:
@@ -157,8 +154,8 @@ spec:
                       boots.
                     properties:
                       cpus:
-                        description: 'CPUs is the least that the VM has meanwhile,
-                          within its bounds. Default: 2.'
+                        description: 'CPUs is the minimum during the boost, within
+                          the VM''s bounds. Default: 2.'
                         x-kubernetes-int-or-string: true
                       duration:
                         description: 'Duration is how long it lasts, up to 10m. 0s
@@ -167,7 +164,7 @@ spec:
                     type: object
                 type: object
               budget:
-                description: Budget paces the changes.
+                description: Budget limits the rate of changes.
                 properties:
                   cycle:
                     description: 'Cycle is the length of a cycle. Default: 1m.'
@@ -184,15 +181,16 @@ spec:
                 format: int32
                 type: integer
               minConfidence:
-                description: 'MinConfidence is the least that a recommendation needs
-                  in mode OneShot. Default: Medium.'
+                description: 'MinConfidence is the lowest confidence at which mode
+                  OneShot applies a recommendation. Default: Medium.'
                 enum:
                 - Low
                 - Medium
                 - High
                 type: string
               mode:
-                description: 'Mode is how far the policy goes. Default: Recommend.'
+                description: 'Mode says what the policy does to the VMs. Default:
+                  Recommend.'
                 enum:
                 - Observe
                 - Recommend
@@ -205,8 +203,8 @@ spec:
                   kill or a restart reverts it. Default: 30m.'
                 type: string
               paused:
-                description: Paused makes no further changes, but for reverting those
-                  that do harm.
+                description: Paused stops further changes. Harmful changes are still
+                  reverted.
                 type: boolean
               selector:
                 description: Selector chooses VMs by their labels. An empty one chooses
@@ -256,7 +254,7 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               whenNoRoom:
-                description: 'WhenNoRoom is what a VM does when its node has no room
+                description: 'WhenNoRoom is what a VM does when its node has no capacity
                   for it to grow. Default: Wait.'
                 enum:
                 - Wait
@@ -265,7 +263,7 @@ spec:
                 type: string
             type: object
           status:
-            description: Status is how far the policy has come.
+            description: Status is the rollout's progress.
             properties:
               applied:
                 description: Applied is the number that it has changed.
@@ -275,11 +273,12 @@ spec:
                 description: Canary is set in mode Canary.
                 properties:
                   harm:
-                    description: Harm is what happened to one of them, if they were
-                      reverted.
+                    description: Harm is the OOM kill or restart that reverted them,
+                      if any.
                     type: string
                   promoted:
-                    description: Promoted is whether they have done well.
+                    description: Promoted is whether they stayed healthy for the observation
+                      period.
                     type: boolean
                   vms:
                     description: VMs is how many go first.
@@ -287,23 +286,23 @@ spec:
                     type: integer
                 type: object
               message:
-                description: Message says what the roll-out waits for, or why it ended.
+                description: Message says what the rollout waits for, or why it ended.
                 type: string
               observedGeneration:
                 description: ObservedGeneration is the metadata.generation that this
-                  status is of.
+                  status describes.
                 format: int64
                 type: integer
               phase:
-                description: Phase sums up the roll-out.
+                description: Phase sums up the rollout.
                 type: string
               reverted:
-                description: Reverted is the number whose change it has taken back.
+                description: Reverted is the number whose change it has reverted.
                 format: int32
                 type: integer
               revision:
                 description: Revision is a digest of the spec, without paused and
-                  budget. A new one starts a new roll-out.
+                  budget. A new one starts a new rollout.
                 type: string
               selected:
                 description: Selected is the number of VMs that follow this policy.

@@ -52,10 +52,10 @@ spec:
               More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
             type: string
           history:
-            description: History is what the recommendation rests on.
+            description: History is the measured use behind the recommendation.
             properties:
               boot:
-                description: Boot names the latest boot.
+                description: Boot identifies the latest boot.
                 type: string
               earlier:
                 description: Earlier is the sum of the boots before Boot.
@@ -73,7 +73,7 @@ spec:
                         format: int32
                         type: integer
                       weights:
-                        description: Weights are milliseconds, less what has decayed.
+                        description: Weights are milliseconds, after decay.
                         items:
                           format: int64
                           type: integer
@@ -96,7 +96,7 @@ spec:
                         format: int32
                         type: integer
                       weights:
-                        description: Weights are milliseconds, less what has decayed.
+                        description: Weights are milliseconds, after decay.
                         items:
                           format: int64
                           type: integer
@@ -130,7 +130,7 @@ spec:
                         format: int32
                         type: integer
                       weights:
-                        description: Weights are milliseconds, less what has decayed.
+                        description: Weights are milliseconds, after decay.
                         items:
                           format: int64
                           type: integer
@@ -153,7 +153,7 @@ spec:
                         format: int32
                         type: integer
                       weights:
-                        description: Weights are milliseconds, less what has decayed.
+                        description: Weights are milliseconds, after decay.
                         items:
                           format: int64
                           type: integer

@@ -43,8 +43,8 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: VirtualMachineMigration is one attempt to move a running VM to
-          a new runner.
+        description: VirtualMachineMigration is one attempt to live-migrate a VM to
+          a new runner pod.
         properties:
           apiVersion:
             description: |-
@@ -64,7 +64,8 @@ spec:
           metadata:
             type: object
           spec:
-            description: Spec says what moves, where to, and how. Fixed after creation.
+            description: Spec names the VM, and constrains the target. Fixed after
+              creation.
             properties:
               allowPostCopy:
                 description: |-
@@ -77,8 +78,8 @@ spec:
                 type: boolean
               completionTimeout:
                 description: |-
-                  CompletionTimeout is the number of seconds after which the attempt is given up and
-                  the VM stays where it is. Default: 3600.
+                  CompletionTimeout is the number of seconds, from the migration's creation, after which it is
+                  cancelled and the VM stays on its source. Default: 3600.
                 format: int32
                 type: integer
               incremental:
@@ -89,13 +90,13 @@ spec:
                 anyOf:
                 - type: integer
                 - type: string
-                description: 'MaxBandwidth is the most bytes a second for memory,
+                description: 'MaxBandwidth limits the bytes per second for memory,
                   and for each disk. Default: 1Gi.'
                 pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                 x-kubernetes-int-or-string: true
               nodeAffinity:
-                description: NodeAffinity limits the target node, beside the VM's
-                  own affinity.
+                description: NodeAffinity limits the target node, in addition to the
+                  VM's own affinity.
                 properties:
                   preferredDuringSchedulingIgnoredDuringExecution:
                     description: |-
@@ -295,8 +296,8 @@ spec:
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: NodeSelector limits the target node, beside the VM's
-                  own selector.
+                description: NodeSelector limits the target node, in addition to the
+                  VM's own selector.
                 type: object
               preventMigrationToSameHost:
                 description: 'PreventMigrationToSameHost keeps the target off the
@@ -309,7 +310,7 @@ spec:
             - vmName
             type: object
           status:
-            description: Status is how far the move has come.
+            description: Status is the migration's progress.
             properties:
               conditions:
                 description: Conditions holds Complete, which says what the attempt
@@ -407,8 +408,8 @@ spec:
                     format: int64
                     type: integer
                   postCopy:
-                    description: PostCopy is true if the guest was handed to the target
-                      ahead of its memory.
+                    description: PostCopy is true if the guest ran on the target before
+                      all its memory was copied.
                     type: boolean
                   ram:
                     description: RAM is the progress of memory.
@@ -428,8 +429,8 @@ spec:
                         type: integer
                     type: object
                   setupTimeMs:
-                    description: SetupTimeMs is the time before memory began to move,
-                      the copy of the disk included.
+                    description: SetupTimeMs is the time before the memory copy began,
+                      including the disk copy.
                     format: int64
                     type: integer
                   status:
@@ -444,21 +445,21 @@ spec:
                 description: Phase sums up the attempt.
                 type: string
               queue:
-                description: Queue is the migration's place among all those of the
-                  cluster.
+                description: Queue is the migration's state in the cluster-wide queue.
                 properties:
                   message:
-                    description: Message says the same to a person.
+                    description: Message explains Reason.
                     type: string
                   node:
-                    description: Node is the target's, which TurnSend is good for.
+                    description: Node is the target node for which Send was allowed.
                     type: string
                   reason:
                     description: Reason is why it may go no further, as one word in
                       CamelCase.
                     type: string
                   turn:
-                    description: Turn is how far the migration may go.
+                    description: 'Turn is the furthest step that the queue allows:
+                      Wait, Reserve (create the target pod) or Send.'
                     type: string
                 type: object
               sourceNode:
@@ -468,7 +469,7 @@ spec:
                 description: SourcePodIP is that runner's address.
                 type: string
               sourcePodName:
-                description: SourcePodName names the runner that the VM leaves.
+                description: SourcePodName names the source's runner pod.
                 type: string
               targetNode:
                 description: TargetNode is that runner's node.
@@ -477,7 +478,7 @@ spec:
                 description: TargetPodIP is that runner's address.
                 type: string
               targetPodName:
-                description: TargetPodName names the runner that the VM moves to.
+                description: TargetPodName names the target's runner pod.
                 type: string
             type: object
         required:

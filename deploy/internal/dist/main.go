@@ -1,4 +1,5 @@
-// Command dist is behind make dist and make install. It runs at the root of the work tree.
+// Command dist packages a release for make dist, and installs the programs for make install.
+// It runs at the root of the work tree.
 package main
 
 import (
@@ -7,21 +8,20 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/bellows-vm/bellows/deploy/internal/release"
 	"github.com/bellows-vm/bellows/internal/dirs"
 	"github.com/bellows-vm/bellows/internal/kernel"
 )
 
 func main() {
-	r := release.Release{Root: "."}
+	r := Release{Root: "."}
 	prefix := flag.String("install", "", "only install the programs, under `PREFIX`")
 	out := flag.String("out", "bin/dist", "write the release to `DIR`")
-	flag.StringVar(&r.Described, "version", "dev", "what git describe says")
-	flag.StringVar(&r.Registry, "registry", "localhost", "that of the images")
-	flag.StringVar(&r.Tag, "tag", "dev", "that of the images")
+	flag.StringVar(&r.Described, "version", "dev", "the output of git describe")
+	flag.StringVar(&r.Registry, "registry", "localhost", "the registry of the images")
+	flag.StringVar(&r.Tag, "tag", "dev", "the tag of the images")
 	flag.StringVar(&r.URL, "url", "", "where the files will be published")
 	flag.Parse()
-	// What is installed is for every user to read.
+	// Installed files must be readable by all users.
 	syscall.Umask(0o022)
 	if err := run(r, *prefix, *out); err != nil {
 		fmt.Fprintln(os.Stderr, "dist:", err)
@@ -29,9 +29,9 @@ func main() {
 	}
 }
 
-func run(r release.Release, prefix, out string) error {
+func run(r Release, prefix, out string) error {
 	if prefix != "" {
-		err := release.Install(r.Root, prefix)
+		err := Install(r.Root, prefix)
 		if err == nil {
 			fmt.Printf("Installed in %s/bin. Next, run: bellows doctor\n", prefix)
 		}

@@ -87,11 +87,11 @@ func (vm *VirtualMachine) autoscalingWarnings() (warnings []string) {
 	}
 	_, labelled := vm.Labels[LabelAutoscaling]
 	if labelled && vm.Spec.Autoscaling != nil {
-		warn("the label "+LabelAutoscaling, "spec.autoscaling, which is set, overrides it")
+		warn("the label "+LabelAutoscaling, "spec.autoscaling overrides it")
 	}
 	for _, key := range []string{AnnotationBounds, AnnotationScalingUnit, AnnotationScalingConfig} {
 		if _, given := vm.Annotations[key]; given && vm.Spec.Autoscaling != nil {
-			warn("the annotation "+key, "spec.autoscaling, which is set, overrides it")
+			warn("the annotation "+key, "spec.autoscaling overrides it")
 		} else if given && !labelled {
 			warn("the annotation "+key, "the VM lacks the label "+LabelAutoscaling)
 		}
@@ -122,7 +122,7 @@ func object(keys map[string]reader, ignored func(key string) bool) reader {
 			if !json.Valid(value) {
 				detail += ": " + err.Error()
 			}
-			return field.ErrorList{field.Invalid(p, field.OmitValueType{}, detail)}
+			return invalid(p, field.OmitValueType{}, detail)
 		}
 		for _, key := range slices.Sorted(maps.Keys(given)) {
 			switch read, known := keys[key]; {
@@ -150,7 +150,7 @@ func readCPU(to *units.MilliCPU, lo, hi CPU) reader {
 	return func(p *field.Path, value json.RawMessage) field.ErrorList {
 		cpu, err := ParseCPU(scalar(value))
 		if err != nil {
-			return field.ErrorList{field.Invalid(p, field.OmitValueType{}, err.Error())}
+			return invalid(p, field.OmitValueType{}, err.Error())
 		}
 		return setCPU(to, cpu, p, lo, hi)
 	}
@@ -160,7 +160,7 @@ func readSlots(to *units.Bytes, g *Guest, lo, hi units.Bytes) reader {
 	return func(p *field.Path, value json.RawMessage) field.ErrorList {
 		size, err := ParseQuantity(scalar(value))
 		if err != nil {
-			return field.ErrorList{field.Invalid(p, field.OmitValueType{}, err.Error())}
+			return invalid(p, field.OmitValueType{}, err.Error())
 		}
 		return setSlots(to, &size, p, g, lo, hi)
 	}
@@ -171,7 +171,7 @@ func readFraction(to *units.Percent, most float64) reader {
 	return func(p *field.Path, value json.RawMessage) field.ErrorList {
 		fraction, err := strconv.ParseFloat(scalar(value), 64)
 		if inRange := least <= fraction && fraction <= most; err != nil || !inRange {
-			return field.ErrorList{field.Invalid(p, scalar(value), fmt.Sprintf("must be a number from %v to %v", least, most))}
+			return invalid(p, scalar(value), fmt.Sprintf("must be a number from %v to %v", least, most))
 		}
 		*to = units.Percent(math.Round(fraction * 100))
 		return nil

@@ -129,7 +129,7 @@ func (a *Autoscaling) settings(g *Guest) (*scaling.Settings, field.ErrorList) {
 func (c PostgresCaches) validate(p *field.Path) field.ErrorList {
 	name := func(p *field.Path, value string) field.ErrorList {
 		if len(value) > maxIdentifier || strings.ContainsRune(value, 0) {
-			return field.ErrorList{field.Invalid(p, value, fmt.Sprintf("must have at most %d bytes, and no NUL", maxIdentifier))}
+			return invalid(p, value, fmt.Sprintf("must have at most %d bytes, and no NUL", maxIdentifier))
 		}
 		return nil
 	}
@@ -139,7 +139,7 @@ func (c PostgresCaches) validate(p *field.Path) field.ErrorList {
 
 func ordered[T scaling.Amount](r scaling.Resource[T], minimum *field.Path) field.ErrorList {
 	if r.Min > r.Max {
-		return field.ErrorList{field.Invalid(minimum, r.Min.String(), fmt.Sprintf("must not be more than max (%s)", r.Max))}
+		return invalid(minimum, r.Min.String(), fmt.Sprintf("must not be more than max (%s)", r.Max))
 	}
 	return nil
 }
@@ -161,9 +161,9 @@ func setSlots(to *units.Bytes, value *resource.Quantity, p *field.Path, g *Guest
 	switch slot := g.Memory(1); {
 	case value == nil:
 	case value.CmpInt64(int64(lo)) < 0 || value.CmpInt64(int64(hi)) > 0:
-		return field.ErrorList{field.Invalid(p, value.String(), fmt.Sprintf("must be from %s to %s", lo, hi))}
+		return invalid(p, value.String(), fmt.Sprintf("must be from %s to %s", lo, hi))
 	case slot <= 0 || units.Bytes(value.Value())%slot != 0:
-		return field.ErrorList{field.Invalid(p, value.String(), fmt.Sprintf("must be a multiple of the slot size, %s", slot))}
+		return invalid(p, value.String(), fmt.Sprintf("must be a multiple of the slot size, %s", slot))
 	default:
 		*to = units.Bytes(value.Value())
 	}
@@ -183,7 +183,7 @@ func setDuration(to *units.Millis, value *metav1.Duration, p *field.Path, lo, hi
 		return nil
 	}
 	if value.Duration < lo || value.Duration > hi {
-		return field.ErrorList{field.Invalid(p, value.Duration.String(), fmt.Sprintf("must be from %s to %s", lo, hi))}
+		return invalid(p, value.Duration.String(), fmt.Sprintf("must be from %s to %s", lo, hi))
 	}
 	*to = units.ToMillis(value.Duration)
 	return nil

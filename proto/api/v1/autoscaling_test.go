@@ -75,7 +75,7 @@ func TestSpecTakesThePlaceOfTheAnnotations(t *testing.T) {
 		s.Headroom != 0 || s.Postgres != nil || !vm.MayMigrateToGrow() {
 		t.Errorf("settings: %+v", s)
 	}
-	if got := strings.Join(vm.Warnings(), "\n"); strings.Count(got, "spec.autoscaling takes its place") != 2 {
+	if got := strings.Join(vm.Warnings(), "\n"); strings.Count(got, "spec.autoscaling overrides it") != 2 {
 		t.Errorf("warnings: %s", got)
 	}
 	vm.Spec.Autoscaling.Enabled, vm.Spec.Autoscaling.MigrateToGrow = new(false), new(false)
@@ -90,7 +90,7 @@ func TestMalformedAnnotationsAreRefusedByKey(t *testing.T) {
 		{bounds, ``, "]: Invalid value: must be a JSON object: unexpected end"},
 		{bounds, `{"min":{"cpu":1},}`, "]: Invalid value: must be a JSON object: invalid character"},
 		{bounds, `{"min":1}`, "].min: Invalid value: must be a JSON object"},
-		{bounds, `{"min":{"memory":"1Gi"}}`, "].min.memory: Forbidden: no such key; there are cpu, mem"},
+		{bounds, `{"min":{"memory":"1Gi"}}`, "].min.memory: Forbidden: unknown key; the keys are cpu, mem"},
 		{bounds, `{"max":{"mem":"4gb"}}`, "did you mean 4Gi?"},
 		{bounds, `{"max":{"mem":"4G"}}`, "].max.mem: Invalid value: \"4G\": must be a multiple of the slot size, 512Mi"},
 		{bounds, `{"max":{"mem":"16Gi"}}`, "must be from 512Mi to 8Gi"},
@@ -98,7 +98,7 @@ func TestMalformedAnnotationsAreRefusedByKey(t *testing.T) {
 		{bounds, `{"min":{"cpu":0}}`, "].min.cpu: Invalid value: 0 CPUs is out of range"},
 		{bounds, `{"min":{"cpu":2},"max":{"cpu":1}}`, "].min.cpu: Invalid value: \"2\": must not be more than max (1)"},
 		{unit, `{"mem":"0"}`, "].mem: Invalid value"},
-		{unit, `{"vcpus":1}`, "].vcpus: Forbidden: no such key; there are mem, vCPUs"},
+		{unit, `{"vcpus":1}`, "].vcpus: Forbidden: unknown key; the keys are mem, vCPUs"},
 		{config, `{"memoryUsageFractionTarget":75}`,
 			"].memoryUsageFractionTarget: Invalid value: \"75\": must be a number from 0.01 to 1"},
 		{config, `{"loadAverageFractionTarget":"NaN"}`, "].loadAverageFractionTarget: Invalid value"},

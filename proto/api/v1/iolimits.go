@@ -49,11 +49,11 @@ func (l *IOLimits) validate(p *field.Path) (errs field.ErrorList) {
 
 func validateBandwidth(p *field.Path, q *resource.Quantity) field.ErrorList {
 	if q != nil && q.CmpInt64(q.Value()) != 0 && q.CmpInt64(int64(maxBandwidth)) <= 0 {
-		return field.ErrorList{field.Invalid(p, q.String(), "must be a whole number of bytes a second")}
+		return invalid(p, q.String(), "must be a whole number of bytes a second")
 	}
 	if q == nil || q.IsZero() || q.CmpInt64(int64(minBandwidth)) >= 0 && q.CmpInt64(int64(maxBandwidth)) <= 0 {
 		return nil
 	}
-	return field.ErrorList{field.Invalid(p, q.String(),
-		fmt.Sprintf("must be from %s to %s (bytes a second), or 0 for no limit", minBandwidth, maxBandwidth))}
+	return invalid(p, q.String(),
+		fmt.Sprintf("must be from %s to %s (bytes a second), or 0 for no limit", minBandwidth, maxBandwidth))
 }

@@ -84,8 +84,8 @@ func (n *ExtraNetwork) validate(p *field.Path) field.ErrorList {
 	// The runner derives the names of a tap and a bridge in the same namespace.
 	if n != nil && (len(n.Interface) > 15 || len(validation.IsDNS1123Label(n.Interface)) > 0 ||
 		n.Interface == "eth0" || n.Interface == "lo" || strings.HasPrefix(n.Interface, "vm-")) {
-		return field.ErrorList{field.Invalid(p.Child("interface"), n.Interface,
-			"use up to 15 lower-case letters, digits and '-'; eth0, lo and vm-* are reserved")}
+		return invalid(p.Child("interface"), n.Interface,
+			"use up to 15 lower-case letters, digits and '-'; eth0, lo and vm-* are reserved")
 	}
 	return nil
 }
@@ -124,7 +124,7 @@ func between[T int32 | int64 | CPU](p *field.Path, value, lo, hi T) field.ErrorL
 	if lo <= value && value <= hi {
 		return nil
 	}
-	return field.ErrorList{field.Invalid(p, value, fmt.Sprintf("must be from %v to %v", lo, hi))}
+	return invalid(p, value, fmt.Sprintf("must be from %v to %v", lo, hi))
 }
 
 func required(p *field.Path, value string) field.ErrorList {
@@ -138,5 +138,9 @@ func positive(p *field.Path, q *resource.Quantity) field.ErrorList {
 	if q == nil || q.Sign() > 0 {
 		return nil
 	}
-	return field.ErrorList{field.Invalid(p, q.String(), "must be more than zero")}
+	return invalid(p, q.String(), "must be more than zero")
+}
+
+func invalid(p *field.Path, value any, detail string) field.ErrorList {
+	return field.ErrorList{field.Invalid(p, value, detail)}
 }

@@ -115,23 +115,23 @@ func validateItems(p *field.Path, items []corev1.KeyToPath, defaultMode *int32) 
 
 func fileMode(p *field.Path, mode *int32) field.ErrorList {
 	if mode != nil && (*mode < 0 || *mode > 0o777) {
-		return field.ErrorList{field.Invalid(p, *mode,
-			"must be from 0 to 0777; write octal with a leading 0, as in 0644, which is 420 in JSON")}
+		return invalid(p, *mode,
+			"must be from 0 to 0777; write octal with a leading 0, as in 0644, which is 420 in JSON")
 	}
 	return nil
 }
 
 func diskSize(p *field.Path, q *resource.Quantity, least units.Bytes) field.ErrorList {
 	if q != nil && (q.CmpInt64(int64(least)) < 0 || q.CmpInt64(int64(maxDiskSize)) > 0) {
-		return field.ErrorList{field.Invalid(p, q.String(), fmt.Sprintf("must be from %s to %s", least, maxDiskSize))}
+		return invalid(p, q.String(), fmt.Sprintf("must be from %s to %s", least, maxDiskSize))
 	}
 	return nil
 }
 
 func objectName(p *field.Path, name string) field.ErrorList {
 	if name != "" && len(validation.IsDNS1123Subdomain(name)) > 0 {
-		return field.ErrorList{field.Invalid(p, name,
-			"use lower-case letters, digits, '-' and '.', with a letter or digit at each end")}
+		return invalid(p, name,
+			"use lower-case letters, digits, '-' and '.', with a letter or digit at each end")
 	}
 	return required(p, name)
 }
@@ -139,9 +139,9 @@ func objectName(p *field.Path, name string) field.ErrorList {
 func mountPath(p *field.Path, value string) field.ErrorList {
 	switch clean := path.Clean(value); {
 	case !path.IsAbs(value) || clean == "/" || strings.ContainsRune(value, 0) || len(value) > maxPathLength:
-		return field.ErrorList{field.Invalid(p, value, "must be an absolute path other than /")}
+		return invalid(p, value, "must be an absolute path other than /")
 	case clean == "/dev" || strings.HasPrefix(clean+"/", "/proc/") || strings.HasPrefix(clean+"/", "/sys/"):
-		return field.ErrorList{field.Invalid(p, value, "must not be /dev, or in /proc or /sys")}
+		return invalid(p, value, "must not be /dev, or in /proc or /sys")
 	default:
 		return nil
 	}

@@ -70,21 +70,21 @@ func validateRange[T CPU | int32](p *field.Path, lo, use, hi, least, most T) fie
 
 func (g *Guest) validateSlotSize(p *field.Path) field.ErrorList {
 	text, size := g.MemorySlotSize.String(), g.Memory(1)
-	invalid := func(detail string) field.ErrorList {
-		return field.ErrorList{field.Invalid(p.Child("memorySlotSize"), text, detail)}
+	invalidSize := func(detail string) field.ErrorList {
+		return invalid(p.Child("memorySlotSize"), text, detail)
 	}
 	switch {
 	case g.MemorySlotSize.CmpInt64(int64(maxMemory)/int64(max(g.MemorySlots.Max, 1))) > 0:
-		return invalid(fmt.Sprintf("%d slots of this size are more than the limit of %s", g.MemorySlots.Max, maxMemory))
+		return invalidSize(fmt.Sprintf("%d slots of this size are more than the limit of %s", g.MemorySlots.Max, maxMemory))
 	case size <= 0 || size%MemoryBlock != 0:
 		detail := "must be a positive multiple of " + MemoryBlock.String()
 		if strings.HasSuffix(text, "G") || strings.HasSuffix(text, "M") {
 			detail += fmt.Sprintf("; %s is a decimal size, so you may mean %si", text, text)
 		}
-		return invalid(detail)
+		return invalidSize(detail)
 	case g.MemorySlots.Min > 0 && g.Memory(g.MemorySlots.Min) < MinMemory:
-		return field.ErrorList{field.Invalid(p.Child("memorySlots", "min"), g.MemorySlots.Min,
-			fmt.Sprintf("that is %s, and a guest needs at least %s", g.Memory(g.MemorySlots.Min), MinMemory))}
+		return invalid(p.Child("memorySlots", "min"), g.MemorySlots.Min,
+			fmt.Sprintf("that is %s, and a guest needs at least %s", g.Memory(g.MemorySlots.Min), MinMemory))
 	}
 	return nil
 }
@@ -141,7 +141,8 @@ func validatePorts(ports []Port, p *field.Path) field.ErrorList {
 			errs = append(errs, field.Invalid(at.Child("name"), port.Name, problem))
 		}
 		if strings.HasPrefix(port.Name, "bellows-") {
-			errs = append(errs, field.Invalid(at.Child("name"), port.Name, "the prefix bellows- is reserved for the runner's ports"))
+			errs = append(errs,
+				field.Invalid(at.Child("name"), port.Name, "the prefix bellows- is reserved for the runner's ports"))
 		}
 		if slices.ContainsFunc(ports[:i], func(o Port) bool { return o.Name == port.Name }) {
 			errs = append(errs, field.Duplicate(at.Child("name"), port.Name))

@@ -13,8 +13,6 @@ import (
 	"syscall"
 	"time"
 
-	goqmp "github.com/digitalocean/go-qemu/qmp"
-
 	"github.com/bellows-vm/bellows/internal/kvm"
 	"github.com/bellows-vm/bellows/internal/qmp"
 	"github.com/bellows-vm/bellows/internal/sockets"
@@ -157,9 +155,11 @@ func (p *Process) greet(ctx context.Context) error {
 	if err := p.monitor.Connect(); err != nil {
 		return err
 	}
-	var v goqmp.Version
+	var v struct {
+		QEMU struct{ Major, Minor, Micro int }
+	}
 	err := p.monitor.Call(ctx, "query-version", nil, &v)
-	p.Version = v.String()
+	p.Version = fmt.Sprintf("%d.%d.%d", v.QEMU.Major, v.QEMU.Minor, v.QEMU.Micro)
 	return err
 }
 

@@ -6,8 +6,6 @@ import (
 	"path/filepath"
 	"time"
 
-	goqmp "github.com/digitalocean/go-qemu/qmp"
-
 	"github.com/bellows-vm/bellows/e2e/bench/internal/subject"
 	"github.com/bellows-vm/bellows/internal/qmp"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -103,7 +101,7 @@ type step func(context.Context) error
 // end is one end of a migration. It goes by events alone, which saves a query in the pause.
 type end struct {
 	*qemu
-	events <-chan goqmp.Event
+	events <-chan qmp.Event
 }
 
 func follow(ctx context.Context, q *qemu) end {

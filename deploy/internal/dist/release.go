@@ -1,4 +1,4 @@
-package release
+package main
 
 import (
 	"archive/tar"
@@ -29,11 +29,11 @@ type Release struct {
 	scratch, out string
 }
 
-// Write makes the directory dir, whole or not at all. It replaces only an earlier release.
+// Write creates the directory dir atomically. It replaces only an earlier release.
 func (r Release) Write(dir string) (err error) {
 	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
 		if _, err := os.Stat(filepath.Join(dir, checksums)); err != nil {
-			return fmt.Errorf("%s holds something else than a release", dir)
+			return fmt.Errorf("%s is not empty, and does not hold an earlier release", dir)
 		}
 	}
 	var chart struct{ Version string }
@@ -93,7 +93,7 @@ func (r Release) sum(name string) (string, error) {
 	return fmt.Sprintf("%x", hash.Sum(nil)), err
 }
 
-// pack writes a compressed archive of what a directory holds, all of it root's.
+// pack writes a compressed archive of a directory's contents, owned by root.
 func (r Release) pack(name, dir string) error {
 	f, err := os.Create(filepath.Join(r.out, name))
 	if err != nil {

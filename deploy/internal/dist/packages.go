@@ -1,4 +1,4 @@
-package release
+package main
 
 import (
 	"errors"
@@ -24,13 +24,13 @@ Depends: qemu-system-x86 (>= 1:7.2), qemu-utils, e2fsprogs
 Recommends: ca-certificates, passt
 Description: container images as virtual machines that resize, migrate and sleep
  Runs a container image under QEMU, on one host or in Kubernetes, and grows,
- shrinks, moves and suspends it while its connections stay open.
+ shrinks, migrates and suspends it while its connections stay open.
 `
 
 // hostPackages writes the tarball and the .deb, which hold the same tree.
 func (r Release) hostPackages() error {
-	deb, tarball, name := filepath.Join(r.scratch, "deb"), filepath.Join(r.scratch,
-		"tarball"), "bellows_"+r.version.String()
+	deb, tarball := filepath.Join(r.scratch, "deb"), filepath.Join(r.scratch, "tarball")
+	name := "bellows_" + r.version.String()
 	prefix := filepath.Join(tarball, name)
 	err := errors.Join(
 		Install(r.Root, prefix),
@@ -97,7 +97,7 @@ func (r Release) plugin() error {
 
 const chartDir = "deploy/chart"
 
-// chart writes it and its plain manifests, with this release's images as their defaults.
+// chart writes the Helm chart and its plain manifests, with this release's images as their defaults.
 func (r Release) chart() error {
 	dir := filepath.Join(r.scratch, "chart", "bellows")
 	err := errors.Join(
@@ -109,14 +109,14 @@ func (r Release) chart() error {
 	if err != nil {
 		return err
 	}
-	files, err := render.Install(os.DirFS(dir))
+	files, err := render.Install(dir)
 	for name, manifests := range files {
-		err = errors.Join(err, write(filepath.Join(r.out, name), manifests, 0o644))
+		err = errors.Join(err, write(filepath.Join(r.out, name), []byte(manifests), 0o644))
 	}
 	return err
 }
 
-// set changes one line of YAML, and keeps the comments that are the values' manual.
+// set changes one line of YAML, and keeps the comments that document the values.
 func set(path, key, value string) error {
 	text, err := os.ReadFile(path)
 	if err != nil {

@@ -1,5 +1,4 @@
-// Package release packs the programs, the chart and the images for distribution.
-package release
+package main
 
 import (
 	"regexp"

@@ -1,4 +1,4 @@
-package release
+package main
 
 import (
 	"errors"
@@ -29,7 +29,7 @@ var (
 	}
 )
 
-// Install puts the programs of the work tree at root under a prefix. VMs that run keep the old ones.
+// Install puts the programs of the work tree at root under a prefix. Running VMs keep the old ones.
 func Install(root, prefix string) error {
 	for _, name := range programs {
 		if err := copyFile(filepath.Join(root, "bin", name), filepath.Join(prefix, libDir, name), 0o755); err != nil {

@@ -1,6 +1,4 @@
-// Package deps knows which system packages each make target needs, and installs them on
-// Debian. It uses only the standard library, so it runs before any module is downloaded.
-package deps
+package main
 
 import (
 	"fmt"

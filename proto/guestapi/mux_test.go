@@ -36,7 +36,7 @@ func TestDataMayLookLikeAPing(t *testing.T) {
 	honest := bytes.Join([][]byte{data, windowUpdate, data}, nil)
 	for _, pieces := range []func(io.Reader) io.Reader{iotest.OneByteReader, iotest.HalfReader, iotest.DataErrReader} {
 		read := func(frames []byte) ([]byte, error) {
-			return io.ReadAll(&answersOnly{ReadWriteCloser: struct {
+			return io.ReadAll(&replyOnlyConn{ReadWriteCloser: struct {
 				io.Reader
 				io.WriteCloser
 			}{Reader: pieces(bytes.NewReader(frames))}})

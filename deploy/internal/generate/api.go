@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// foreign are the fields whose insides Kubernetes documents.
+// foreign are the fields whose subfields Kubernetes documents.
 var foreign = []string{
 	"affinity", "nodeAffinity", "tolerations", "podResources", "extraInitContainers", "imagePullSecrets", "conditions",
 	"selector", "readinessProbe", "configMap", "secret", "persistentVolumeClaim",
@@ -43,7 +43,7 @@ func apiReference(dir string) (string, error) {
 	return page.String(), nil
 }
 
-// fields fails for each that kubectl explain could say nothing of.
+// fields writes a row for each field. A field without a description is an error.
 func fields(page *strings.Builder, prefix string, of crds.JSONSchemaProps) (err error) {
 	for _, name := range slices.Sorted(maps.Keys(of.Properties)) {
 		field, path := of.Properties[name], prefix+name
@@ -61,7 +61,7 @@ func fields(page *strings.Builder, prefix string, of crds.JSONSchemaProps) (err 
 	return err
 }
 
-// isSize tells an object that says all in its own row.
+// isSize reports whether a field is a Size, whose subfields need no rows.
 func isSize(field crds.JSONSchemaProps) bool {
 	return slices.Equal(slices.Sorted(maps.Keys(field.Properties)), []string{"cpus", "memory"}) &&
 		field.Properties["cpus"].XIntOrString
