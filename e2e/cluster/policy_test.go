@@ -49,7 +49,7 @@ func TestACanaryThatMeetsAnOOMKillIsRevertedAndNotPromoted(t *testing.T) {
 	})
 	s.awaitPolicy(v1.PolicyInCanary, 1)
 	s.contains("explain", s.bellows("explain", canary), "(from 256Mi to 256Mi", "web (Canary)",
-		"as a canary", "the policy's, since")
+		"as a canary", "set by the policy")
 
 	// tail keeps all of a line, and this one has no end.
 	_, _ = s.tryBellows("exec", canary, "--", "sh", "-c", "echo 1000 >/proc/self/oom_score_adj; exec tail /dev/zero")

@@ -60,8 +60,8 @@ func TestRootUnusableKVMIsReportedAndCostsNoSavedState(t *testing.T) {
 	device := withOwnKVMDevice(h)
 	runIdle(h, "--memory", "128Mi")
 	boot := h.Sh("vm", vmtest.BootID)
-	wantParts(t, "doctor's report", h.Do("doctor"), "QEMU starts with KVM", "the kernel carries",
-		"can be held to a fraction")
+	wantParts(t, "doctor's report", h.Do("doctor"), "QEMU starts with KVM", "vhost-net accelerates",
+		"fractional CPU limits can be enforced")
 	h.Do("suspend", "vm")
 
 	h.Check(os.Chmod(device, 0o600))

@@ -12,7 +12,7 @@ import (
 func TestAutoscaling(t *testing.T) {
 	h := vmtest.New(t).DetectRaces()
 	runIdle(h, "--name", "vm", "--autoscale", "--cpus", "0.25:2", "--memory", "256Mi:2Gi")
-	h.WantFailure(h.Try("", "scale", "vm", "--cpus", "1"), 1, "scales itself", "bellows autoscale vm")
+	h.WantFailure(h.Try("", "scale", "vm", "--cpus", "1"), 1, "is autoscaled", "bellows autoscale vm")
 	h.Await("the boost", func() bool { return vmtest.Decided(h.Explain(), "StartupBoost") })
 
 	h.Sh("vm", "for i in $(seq 20); do fallocate -l 25M /dev/shm/$i; done")

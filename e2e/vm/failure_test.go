@@ -56,7 +56,7 @@ func TestTakenPortIsReportedBeforeAnythingBoots(t *testing.T) {
 	defer taken.Close()
 	port := taken.Addr().(*net.TCPAddr).Port
 	h.WantFailure(h.Try("", "run", h.Image(vmtest.Busybox), "-p", fmt.Sprint(port, ":80")),
-		1, fmt.Sprint("port ", port), "it is taken")
+		1, fmt.Sprint("port ", port), "it is already in use")
 	wantNothingLeft(h)
 }
 

@@ -210,8 +210,8 @@ func TestSavedStateOutlivesItsSupervisorAndIsNeverResumedDamaged(t *testing.T) {
 	orphan()
 	h.Do("run", h.Image(vmtest.Busybox), "--name", "other", "--rm", "--memory", "128Mi", "-v", "data:/data", "--",
 		"touch", "/data/latest")
-	h.WantFailure(h.Try("", "start", "busybox", "--disk-size", "20Gi"), 1, "sleeps: stop it")
-	if said := h.Do("start", "busybox"); !strings.Contains(said, "asleep") {
+	h.WantFailure(h.Try("", "start", "busybox", "--disk-size", "20Gi"), 1, "is suspended: stop it")
+	if said := h.Do("start", "busybox"); !strings.Contains(said, "sleeping until") {
 		t.Errorf("start says %q", said)
 	}
 	h.WantFailure(h.Try("", "migrate", "busybox"), 1, "its disks have been written")

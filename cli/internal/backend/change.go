@@ -30,15 +30,15 @@ func (s SizeChange) Apply(vm *v1.VirtualMachine) error {
 	return nil
 }
 
-// AutoscalingChange turns autoscaling on, with any new bounds, or off.
+// AutoscalingChange turns autoscaling off, or on with optional new bounds.
 type AutoscalingChange struct {
 	Off bool `json:"off,omitempty"`
-	// A zero leaves that bound as it is.
+	// A zero leaves that bound unchanged.
 	Min Bound `json:"min,omitzero"`
 	Max Bound `json:"max,omitzero"`
 }
 
-// Bound is a bound, in the form of NeonVM's annotation.
+// Bound is a minimum or maximum size, in the JSON form of NeonVM's annotation.
 type Bound struct {
 	CPU    v1.CPU             `json:"cpu,omitempty"`
 	Memory *resource.Quantity `json:"mem,omitempty"`
@@ -48,13 +48,13 @@ func (s Bound) or(old Bound) Bound {
 	return Bound{CPU: cmp.Or(s.CPU, old.CPU), Memory: cmp.Or(s.Memory, old.Memory)}
 }
 
-// Apply makes the change in the form that the VM uses: its spec, or NeonVM's label and
-// annotation. A VM that stops scaling itself keeps the size that it has.
+// Apply edits the VM's spec, or NeonVM's label and annotation if the VM uses those. When autoscaling is turned off, the
+// VM keeps its current size.
 func (a AutoscalingChange) Apply(vm *v1.VirtualMachine) error {
 	if g, s := &vm.Spec.Guest, &vm.Status; a.Off && s.Autoscaling != nil && s.Resources != nil {
 		memory := units.Bytes(max(s.Resources.Memory.Requested.Value(), s.Resources.Memory.Plugged.Value()))
-		g.CPUs.Use, g.MemorySlots.Use = s.Resources.CPU.Requested, min(int32(memory.RoundUp(g.Memory(1))/g.Memory(1)),
-			g.MemorySlots.Max)
+		g.CPUs.Use = s.Resources.CPU.Requested
+		g.MemorySlots.Use = min(int32(memory.RoundUp(g.Memory(1))/g.Memory(1)), g.MemorySlots.Max)
 	}
 	if _, labelled := vm.Labels[v1.LabelAutoscaling]; labelled && vm.Spec.Autoscaling == nil {
 		return a.annotate(vm)
@@ -63,7 +63,7 @@ func (a AutoscalingChange) Apply(vm *v1.VirtualMachine) error {
 	if a.Off && vm.Spec.Autoscaling == nil && policy == nil {
 		return nil
 	}
-	// A VM's own settings replace a policy's as a whole, so they start from those.
+	// A VM's own settings replace the policy's entirely, so start from a copy of the policy's.
 	if vm.Spec.Autoscaling == nil && policy != nil {
 		vm.Spec.Autoscaling = policy.Autoscaling.DeepCopy()
 	}
@@ -98,4 +98,64 @@ func (a AutoscalingChange) annotate(vm *v1.VirtualMachine) error {
 	text, err := json.Marshal(bounds)
 	metav1.SetMetaDataAnnotation(&vm.ObjectMeta, v1.AnnotationBounds, string(text))
 	return err
+}
+
+// SleepChange requests a suspend or resume, or sets the idle timeout. Empty fields are unchanged.
+type SleepChange struct {
+	Request   v1.SleepRequest `json:"request,omitempty"`
+	RequestID string          `json:"requestID,omitempty"`
+	// AfterIdle is zero for never.
+	AfterIdle *metav1.Duration `json:"afterIdle,omitempty"`
+}
+
+// Apply implements Change.
+func (s SleepChange) Apply(vm *v1.VirtualMachine) error {
+	spec := cmp.Or(vm.Spec.Sleep, &v1.Sleep{})
+	vm.Spec.Sleep = spec
+	if s.Request != "" {
+		spec.Request, spec.RequestID = s.Request, s.RequestID
+	}
+	spec.AfterIdle = cmp.Or(s.AfterIdle, spec.AfterIdle)
+	if spec.AfterIdle != nil && spec.AfterIdle.Duration == 0 {
+		spec.AfterIdle = nil
+	}
+	return nil
+}
+
+// IOLimitsChange changes a VM's I/O limits. A nil field is unchanged, and zero removes the limit.
+type IOLimitsChange struct {
+	DiskIOPS         *int64             `json:"diskIOPS,omitempty"`
+	DiskBandwidth    *resource.Quantity `json:"diskBandwidth,omitempty"`
+	IngressBandwidth *resource.Quantity `json:"ingressBandwidth,omitempty"`
+	EgressBandwidth  *resource.Quantity `json:"egressBandwidth,omitempty"`
+}
+
+// Apply implements Change.
+func (c IOLimitsChange) Apply(vm *v1.VirtualMachine) error {
+	was := cmp.Or(vm.Spec.IOLimits, &v1.IOLimits{})
+	bandwidth := func(asked, was *resource.Quantity) *resource.Quantity {
+		if q := cmp.Or(asked, was); q != nil && !q.IsZero() {
+			return q
+		}
+		return nil
+	}
+	vm.Spec.IOLimits = &v1.IOLimits{
+		DiskIOPS:         *cmp.Or(c.DiskIOPS, &was.DiskIOPS),
+		DiskBandwidth:    bandwidth(c.DiskBandwidth, was.DiskBandwidth),
+		IngressBandwidth: bandwidth(c.IngressBandwidth, was.IngressBandwidth),
+		EgressBandwidth:  bandwidth(c.EgressBandwidth, was.EgressBandwidth),
+	}
+	if *vm.Spec.IOLimits == (v1.IOLimits{}) {
+		vm.Spec.IOLimits = nil
+	}
+	return nil
+}
+
+// IOLimitsTo returns the change that replaces all of a VM's limits with l, which may be nil.
+func IOLimitsTo(l *v1.IOLimits) IOLimitsChange {
+	l, none := cmp.Or(l, &v1.IOLimits{}), &resource.Quantity{}
+	return IOLimitsChange{
+		DiskIOPS: &l.DiskIOPS, DiskBandwidth: cmp.Or(l.DiskBandwidth, none),
+		IngressBandwidth: cmp.Or(l.IngressBandwidth, none), EgressBandwidth: cmp.Or(l.EgressBandwidth, none),
+	}
 }

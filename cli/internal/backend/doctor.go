@@ -9,16 +9,16 @@ import (
 
 const checkTimeout = 30 * time.Second
 
-// Check is one thing that VMs need, or are better off with.
+// Check tests one requirement of a host or cluster, or one optional feature.
 type Check struct {
 	Name     string
 	Optional bool
-	// After names a check without which this one is not worth running.
+	// After names a check that must pass first. Otherwise this one is skipped.
 	After string
 	Run   func(context.Context) Finding
 }
 
-// Finding is what a check saw. One that has a Fix has failed.
+// Finding is what a check found. A Fix means that the check failed.
 type Finding struct {
 	Detail string `json:"detail"`
 	Fix    string `json:"fix,omitempty"`
@@ -26,18 +26,18 @@ type Finding struct {
 	fatal bool
 }
 
-// Pass is a check that has passed.
+// Pass returns the finding of a check that passed.
 func Pass(format string, args ...any) Finding { return Finding{Detail: fmt.Sprintf(format, args...)} }
 
-// Fail is one that has failed.
+// Fail returns the finding of a check that failed.
 func Fail(cause any, fix string) Finding { return Finding{Detail: fmt.Sprint(cause), Fix: fix} }
 
-// Fatal is a failure that keeps VMs from running, although the check is optional.
+// Fatal is like Fail for a problem that keeps VMs from running even though the check is optional.
 func Fatal(cause any, fix string) Finding {
 	return Finding{Detail: fmt.Sprint(cause), Fix: fix, fatal: true}
 }
 
-// Outcome sums a check up.
+// Outcome is the status of a check.
 type Outcome string
 
 // The outcomes. A Warning is an optional check that has failed.
@@ -48,7 +48,7 @@ const (
 	Skipped Outcome = "skipped"
 )
 
-// CheckResult is a check that has had its turn.
+// CheckResult is a check that was run or skipped.
 type CheckResult struct {
 	Name     string  `json:"name"`
 	Required bool    `json:"required"`

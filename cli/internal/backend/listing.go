@@ -11,7 +11,7 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// Filter selects VMs. The zero Filter is all those of the backend's namespace.
+// Filter selects VMs. The zero Filter selects all VMs in the backend's namespace.
 type Filter struct {
 	Labels        labels.Selector
 	AllNamespaces bool
@@ -25,22 +25,22 @@ func (f Filter) Selector() labels.Selector {
 	return f.Labels
 }
 
-// Key names a VM among those of all namespaces.
+// Key identifies a VM across namespaces.
 type Key struct{ Namespace, Name string }
 
-// KeyOf returns a VM's.
+// KeyOf returns a VM's key.
 func KeyOf(vm *v1.VirtualMachine) Key { return Key{vm.Namespace, vm.Name} }
 
-// Event is a VM that is new or different, or that is gone or no longer selected.
+// Event reports a VM that was added or changed, or (Gone) that was deleted or no longer matches the filter.
 type Event struct {
 	VM   *v1.VirtualMachine
 	Gone bool
 }
 
-// Cache is the VMs as they were last seen.
+// Cache holds the last seen state of each VM.
 type Cache map[Key]*v1.VirtualMachine
 
-// Apply notes changes.
+// Apply updates the cache.
 func (k Cache) Apply(changes ...Event) {
 	for _, c := range changes {
 		k[KeyOf(c.VM)] = c.VM
@@ -50,7 +50,7 @@ func (k Cache) Apply(changes ...Event) {
 	}
 }
 
-// Replace notes a whole list, and returns how it differs.
+// Replace replaces the cache's contents with a full list, and returns the differences.
 func (k Cache) Replace(vms []v1.VirtualMachine) (changes []Event) {
 	gone := maps.Clone(k)
 	for i := range vms {

@@ -7,12 +7,11 @@ import (
 
 type object = map[string]any
 
-// RecommendedPatch returns a merge patch that gives a VM, whose defaults are filled in, the sizes
-// that are recommended. It names the VM, as Kustomize wants.
+// RecommendedPatch returns a merge patch that sets a defaulted VM to the recommended sizes. It includes the VM's name,
+// which Kustomize requires.
 //
-// The guest's own bounds are fixed after creation, so those of autoscaling take Min and Max, in
-// the form that the VM uses. A VM without settings of its own gets none: they would turn
-// autoscaling on, or take it out of a policy's hands.
+// The guest's bounds are immutable, so Min and Max go to the autoscaling bounds, in whichever form the VM uses. A VM
+// without its own autoscaling settings gets none: they would turn autoscaling on, or override a policy.
 func RecommendedPatch(vm *v1.VirtualMachine, r *v1.RecommendedSizes) (map[string]any, error) {
 	g := &vm.Spec.Guest
 	slots := r.Start.Bytes() / max(g.Memory(1), units.Bytes(1))
@@ -26,8 +25,8 @@ func RecommendedPatch(vm *v1.VirtualMachine, r *v1.RecommendedSizes) (map[string
 		}
 	default:
 		changed := vm.DeepCopy()
-		if err := (AutoscalingChange{Min: Bound{r.Min.CPUs, &r.Min.Memory}, Max: Bound{r.Max.CPUs, &r.Max.Memory}}).annotate(
-			changed); err != nil {
+		bounds := AutoscalingChange{Min: Bound{r.Min.CPUs, &r.Min.Memory}, Max: Bound{r.Max.CPUs, &r.Max.Memory}}
+		if err := bounds.annotate(changed); err != nil {
 			return nil, err
 		}
 		metadata["annotations"] = object{v1.AnnotationBounds: changed.Annotations[v1.AnnotationBounds]}

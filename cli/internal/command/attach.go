@@ -16,7 +16,7 @@ func logsCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "logs NAME", Short: "Print the workload's output", Args: oneName, Example: "  bellows logs db -f",
 	}
-	follow := cmd.Flags().BoolP("follow", "f", false, "go on until the VM stops")
+	follow := cmd.Flags().BoolP("follow", "f", false, "keep printing until the VM stops")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return b.Logs(cmd.Context(), args[0], cmd.OutOrStdout(), *follow)
 	}
@@ -25,7 +25,7 @@ func logsCommand(b backend.Backend) *cobra.Command {
 
 func execCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "exec NAME [-it] -- COMMAND...", Short: "Run a command beside the workload, and exit with its code",
+		Use: "exec NAME [-it] -- COMMAND...", Short: "Run a command in the VM, and exit with its exit code",
 		Example: "  bellows exec db -- nproc\n  bellows exec db -it -- psql",
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) < 2 || cmd.ArgsLenAtDash() > 1 {
@@ -39,7 +39,7 @@ func execCommand(b backend.Backend) *cobra.Command {
 	terminal := flags.BoolP("tty", "t", false, "give the command a terminal")
 	user := flags.StringP("user", "u", "", "run as this user, or user:group, of the image (default: the workload's)")
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
-		return fmt.Errorf("%w; a command with flags of its own goes after --", err)
+		return fmt.Errorf("%w; put the command and its flags after --", err)
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		vm, err := liveVM(cmd.Context(), b, args[0])
@@ -67,7 +67,7 @@ func execCommand(b backend.Backend) *cobra.Command {
 
 func consoleCommand(b backend.Backend) *cobra.Command {
 	return &cobra.Command{
-		Use: "console NAME", Short: "Attach to the serial console, which has the kernel's messages and a root shell",
+		Use: "console NAME", Short: "Attach to the serial console (kernel messages and a root shell)",
 		Args:    oneName,
 		Example: "  bellows console db",
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -1,29 +1,36 @@
-// Package command holds the commands of bellows: their flags, their checks of what the
-// user typed, and what they print. What they do is a backend's business.
+// Package command defines the commands of bellows and kubectl bellows: their flags, input validation and output. A
+// backend.Backend does the work.
 package command
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"iter"
+	"runtime"
+	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/format"
+	"github.com/bellows-vm/bellows/internal/version"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 //go:generate go run ../genreference ../../../docs/reference/cli.md
 
-// oneName is for commands whose one argument is a VM.
+// oneName validates the arguments of a command that takes one VM.
 func oneName(_ *cobra.Command, args []string) error {
 	if len(args) != 1 {
-		return fmt.Errorf("expected the name of one VM, and got %d arguments", len(args))
+		return fmt.Errorf("expected the name of one VM, got %d arguments", len(args))
 	}
 	return nil
 }
 
-// liveVM returns a VM that has booted and has not ended.
+// liveVM returns the VM, or an error unless it has booted and has not exited.
 func liveVM(ctx context.Context, b backend.Backend, name string) (*v1.VirtualMachine, error) {
 	vm, err := b.Get(ctx, name)
 	if err == nil && !vm.Status.Phase.Live() {
@@ -36,16 +43,84 @@ func notRunning(vm *v1.VirtualMachine) error {
 	return fmt.Errorf("VM %q is not running: %s", vm.Name, format.Availability(vm))
 }
 
+var errVMDeleted = errors.New("the VM was deleted")
+
+// watchVM yields a VM at each change, and fails if another VM takes its name.
+func watchVM(ctx context.Context, b backend.Backend, first *v1.VirtualMachine) iter.Seq2[*v1.VirtualMachine, error] {
+	return func(yield func(*v1.VirtualMachine, error) bool) {
+		for vm, err := range b.Watch(ctx, first.Name) {
+			if err == nil {
+				err = backend.CheckSame(first.UID, vm)
+			}
+			if !yield(vm, err) {
+				return
+			}
+		}
+	}
+}
+
+func condition(vm *v1.VirtualMachine, kind string) *metav1.Condition {
+	return meta.FindStatusCondition(vm.Status.Conditions, kind)
+}
+
+// report prints a command's result for one VM, image or volume.
+func report(cmd *cobra.Command, name, format string, args ...any) {
+	fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", name, fmt.Sprintf(format, args...))
+}
+
+// notify is like report for progress and side notes, which go to standard error.
+func notify(cmd *cobra.Command, name, format string, args ...any) {
+	fmt.Fprintf(cmd.ErrOrStderr(), "%s: %s\n", name, fmt.Sprintf(format, args...))
+}
+
+func warnf(cmd *cobra.Command, format string, args ...any) { warn(cmd, fmt.Sprintf(format, args...)) }
+
 func warn(cmd *cobra.Command, warnings ...string) {
 	for _, w := range warnings {
 		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", w)
 	}
 }
 
-// group returns a command that only holds others.
+// group returns a command that has only subcommands.
 func group(name, short string, members ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, Example: members[0].Example}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	cmd.AddCommand(members...)
+	return cmd
+}
+
+const versionTimeout = 5 * time.Second
+
+func versionCommand(p Program) *cobra.Command {
+	cmd := offline(&cobra.Command{
+		Use: "version", Short: "Print the version", Args: cobra.NoArgs, Example: "  bellows version",
+	})
+	cluster, askCluster := p.backend.(ClusterBackend)
+	var clientOnly bool
+	if askCluster {
+		cmd.Short = "Print the versions of this plugin and of the cluster's controller"
+		cmd.Flags().BoolVar(&clientOnly, "client", false, "do not ask the cluster")
+	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		fmt.Fprintf(cmd.OutOrStdout(), "%s %s (%s, %s/%s)\n",
+			p.Root.DisplayName(), version.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+		if !askCluster || clientOnly {
+			return nil
+		}
+		ctx, cancel := context.WithTimeout(cmd.Context(), versionTimeout)
+		defer cancel()
+		var images []string
+		err := p.connect()
+		if err == nil {
+			images, err = cluster.ControllerImages(ctx)
+		}
+		if err != nil {
+			warn(cmd, "cannot get the controller's version: "+err.Error())
+		}
+		for _, image := range images {
+			fmt.Fprintln(cmd.OutOrStdout(), "controller", image)
+		}
+		return nil
+	}
 	return cmd
 }

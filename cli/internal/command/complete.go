@@ -12,10 +12,10 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/format"
 )
 
-// completionTimeout keeps a cluster that does not answer from freezing the shell.
+// completionTimeout keeps an unresponsive cluster from freezing the shell.
 const completionTimeout = 3 * time.Second
 
-// completeNames has the shell offer VMs wherever a command's usage has NAME.
+// completeNames sets up shell completion of VM names for every command whose usage has NAME.
 func (p Program) completeNames() {
 	for _, cmd := range p.Root.Commands() {
 		words := strings.Fields(cmd.Use)
@@ -61,13 +61,13 @@ func (p Program) names(cmd *cobra.Command, taken []string, typed, suffix string)
 	return names
 }
 
-// completionCommand is cobra's own, with examples. It is taken out to be put in a section.
+// completionCommand adds examples to cobra's command, and detaches it so that the caller can put it in a section.
 func completionCommand(root *cobra.Command) *cobra.Command {
 	root.InitDefaultCompletionCmd()
 	cmd, _, _ := root.Find([]string{"completion"})
 	root.RemoveCommand(cmd)
-	cmd.Short, cmd.Example = "Print the script with which a shell completes commands and VMs",
-		"  bellows completion bash >~/.local/share/bash-completion/completions/bellows"
+	cmd.Short = "Print a shell completion script for commands and VM names"
+	cmd.Example = "  bellows completion bash >~/.local/share/bash-completion/completions/bellows"
 	offline(cmd).RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	for _, shell := range cmd.Commands() {
 		offline(shell).Example = "  bellows completion " + shell.Name() + " >bellows." + shell.Name()

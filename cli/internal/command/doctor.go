@@ -20,7 +20,7 @@ func doctorCommand(b backend.Backend) *cobra.Command {
 		where = "the cluster"
 	}
 	cmd := &cobra.Command{
-		Use: "doctor", Short: "Check that " + where + " can run VMs, and say how to fix what it lacks", Args: cobra.NoArgs,
+		Use: "doctor", Short: "Check that " + where + " can run VMs, and suggest fixes", Args: cobra.NoArgs,
 		Example: "  bellows doctor\n  bellows doctor -o json",
 	}
 	output := outputFlag(cmd)
@@ -28,27 +28,27 @@ func doctorCommand(b backend.Backend) *cobra.Command {
 		var results []backend.CheckResult
 		for r := range backend.RunChecks(cmd.Context(), b.Checks()) {
 			results = append(results, r)
-			if !output.whole() {
+			if !output.structured() {
 				printResult(cmd.OutOrStdout(), r)
 			}
 		}
 		if err := cmd.Context().Err(); err != nil {
 			return err
 		}
-		unmet := backend.FailedChecks(results)
-		if output.whole() {
-			report := struct {
+		failed := backend.FailedChecks(results)
+		if output.structured() {
+			summary := struct {
 				Ready  bool                  `json:"ready"`
 				Checks []backend.CheckResult `json:"checks"`
-			}{unmet == nil, results}
-			if err := output.print(cmd.OutOrStdout(), report); err != nil {
+			}{failed == nil, results}
+			if err := output.print(cmd.OutOrStdout(), summary); err != nil {
 				return err
 			}
-		} else if unmet == nil {
+		} else if failed == nil {
 			fmt.Fprintf(cmd.OutOrStdout(), "\nReady: %s can run VMs.\n", where)
 		}
-		if unmet != nil {
-			return fmt.Errorf("%s has not passed these checks: %s", where, strings.Join(unmet, ", "))
+		if failed != nil {
+			return fmt.Errorf("%s did not pass these checks: %s", where, strings.Join(failed, ", "))
 		}
 		return nil
 	}

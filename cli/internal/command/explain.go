@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
@@ -21,7 +20,7 @@ import (
 
 const explainTimeout = 30 * time.Second
 
-// explanation is explain's JSON. A VM that sleeps, or does not scale itself, has no figures.
+// explanation is the JSON output of explain. It has no figures for a VM that is suspended or not autoscaled.
 type explanation struct {
 	*runnerapi.Explanation
 	Autoscaling bool            `json:"autoscaling"`
@@ -30,7 +29,7 @@ type explanation struct {
 
 func explainCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "explain NAME", Short: "Say why a VM has its size, and show its latest decisions", Args: oneName,
+		Use: "explain NAME", Short: "Explain a VM's current size, and show its latest scaling decisions", Args: oneName,
 		Example: "  bellows explain db\n  bellows explain db -o json",
 	}
 	output, last := outputFlag(cmd), cmd.Flags().Uint("last", 8, "how many decisions to show")
@@ -40,7 +39,7 @@ func explainCommand(b backend.Backend) *cobra.Command {
 			return err
 		}
 		if vm.Status.Asleep() && *output == "" {
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Sleep:  %s\n", sleep(vm))
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Sleep:  %s\n", describeSleep(vm))
 			return err
 		}
 		var e *runnerapi.Explanation
@@ -79,7 +78,7 @@ func explain(out io.Writer, vm *v1.VirtualMachine, e *runnerapi.Explanation) err
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	row := func(name, format string, args ...any) { fmt.Fprintf(table, name+"\t"+format+"\n", args...) }
 	if e == nil {
-		row("Autoscaling:", "off; %s", askedFor(vm))
+		row("Autoscaling:", "off; %s", sizeOrigin(vm))
 	} else {
 		reasons := func(r runnerapi.Reasons) {
 			row("  not larger:", "%s", r.NotLarger)
@@ -90,7 +89,7 @@ func explain(out io.Writer, vm *v1.VirtualMachine, e *runnerapi.Explanation) err
 			row("  load:", "%s in use; tasks wait %s of the time", l.CPU, l.CPUWaiting)
 		}
 		reasons(e.CPU)
-		row("Memory:", "%s (from %s to %s; room for %s)",
+		row("Memory:", "%s (from %s to %s; %s granted)",
 			e.Size.Memory, e.Settings.Memory.Min, e.Settings.Memory.Max, e.Scaling.Granted.Memory)
 		if l := e.Load; l != nil {
 			row("  load:", "%s", memoryLoad(l))
@@ -102,16 +101,16 @@ func explain(out io.Writer, vm *v1.VirtualMachine, e *runnerapi.Explanation) err
 	}
 	if p := vm.Status.Policy; p != nil {
 		row("Policy:", "%s (%s) %s", p.Name, p.Mode, p.Message)
-		row("  autoscaling:", "%s", whoseAutoscaling(vm))
+		row("  autoscaling:", "%s", autoscalingOrigin(vm))
 		if vm.AutoscalingSettings() != nil {
-			row("  when no room:", "%s", whoseNoRoomAction(vm))
+			row("  node full:", "%s", fullNodeActionOrigin(vm))
 		}
 	}
 	if s := vm.Squeezed(); s != nil {
-		row("Squeezed:", "to at most %s, since VM %s needs the room on node %s", inWords(s.Size), s.For, s.Node)
+		row("Squeezed:", "to at most %s, because VM %s needs the capacity on node %s", format.Size(s.Size), s.For, s.Node)
 	}
 	for _, kind := range []string{v1.ConditionResizePending, v1.ConditionResizeFailed} {
-		if c := meta.FindStatusCondition(vm.Status.Conditions, kind); c != nil {
+		if c := condition(vm, kind); c != nil {
 			row(kind+":", "%s", c.Message)
 		}
 	}
@@ -125,40 +124,38 @@ func explain(out io.Writer, vm *v1.VirtualMachine, e *runnerapi.Explanation) err
 	return nil
 }
 
-func inWords(s v1.Size) string { return fmt.Sprintf("%s and %s", format.CPUs(s.CPUs), s.Bytes()) }
-
-// askedFor says where the size of a VM that does not scale itself comes from.
-func askedFor(vm *v1.VirtualMachine) string {
+// sizeOrigin describes where the size of a VM without autoscaling comes from.
+func sizeOrigin(vm *v1.VirtualMachine) string {
 	spec := vm.Spec.Guest.Size()
 	if own := vm.OwnSize(); !own.Equal(spec) {
 		return fmt.Sprintf("policy %s asks for %s, until the spec's %s is changed",
-			vm.Status.Policy.Name, inWords(own), inWords(spec))
+			vm.Status.Policy.Name, format.Size(own), format.Size(spec))
 	}
-	return "the spec asks for " + inWords(spec)
+	return "the spec asks for " + format.Size(spec)
 }
 
-func whoseAutoscaling(vm *v1.VirtualMachine) string {
+func autoscalingOrigin(vm *v1.VirtualMachine) string {
 	switch {
 	case vm.Spec.Autoscaling != nil:
-		return "the VM's own, since spec.autoscaling wins over a policy"
+		return "set by the VM: spec.autoscaling overrides the policy"
 	case vm.ChoosesAutoscaling():
-		return fmt.Sprintf("the VM's own, since the label %s wins over a policy", v1.LabelAutoscaling)
+		return fmt.Sprintf("set by the VM: the label %s overrides the policy", v1.LabelAutoscaling)
 	case vm.Status.Policy.Autoscaling != nil:
-		return "the policy's, since the VM has no settings of its own"
+		return "set by the policy: the VM has no settings of its own"
 	default:
 		return "neither the VM nor the policy turns it on"
 	}
 }
 
-func whoseNoRoomAction(vm *v1.VirtualMachine) string {
+func fullNodeActionOrigin(vm *v1.VirtualMachine) string {
 	_, labelled := vm.Labels[v1.LabelAutoMigration]
 	switch action, a := vm.WhenNoRoom(), vm.Spec.Autoscaling; {
 	case a != nil && a.MigrateToGrow != nil:
-		return fmt.Sprintf("%s, since spec.autoscaling.migrateToGrow wins over a policy", action)
+		return fmt.Sprintf("%s: spec.autoscaling.migrateToGrow overrides the policy", action)
 	case labelled:
-		return fmt.Sprintf("%s, since the label %s wins over a policy", action, v1.LabelAutoMigration)
+		return fmt.Sprintf("%s: the label %s overrides the policy", action, v1.LabelAutoMigration)
 	case vm.Status.Policy.WhenNoRoom != "":
-		return fmt.Sprintf("%s, as the policy says", action)
+		return fmt.Sprintf("%s, set by the policy", action)
 	default:
 		return fmt.Sprintf("%s, by default", action)
 	}
@@ -179,7 +176,7 @@ func memoryLoad(l *runnerapi.Load) string {
 	return text
 }
 
-// stages gives the time of each from the first, and how the decision ended.
+// stages formats a decision's timeline, relative to its first stage, and its outcome.
 func stages(d runnerapi.Decision, e *runnerapi.Explanation) string {
 	var first time.Time
 	var parts []string
@@ -196,7 +193,7 @@ func stages(d runnerapi.Decision, e *runnerapi.Explanation) string {
 		parts = append(parts, "failed: "+d.Failure.Message)
 	case !d.Confirmed.IsZero() || d.From == d.To:
 	case d.Number != e.Decisions[len(e.Decisions)-1].Number:
-		parts = append(parts, "overtaken by the next")
+		parts = append(parts, "superseded by the next decision")
 	default:
 		parts = append(parts, "not yet confirmed")
 	}

@@ -7,14 +7,17 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/vishvananda/netlink"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/session"
+	"github.com/bellows-vm/bellows/internal/guestcmd"
 	"github.com/bellows-vm/bellows/internal/sockets"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -22,7 +25,7 @@ import (
 // maxForwarded bounds the open connections, each of which is a process in the guest.
 const maxForwarded = 256
 
-// forwarding joins a port here, or any free one if local is 0, to one in a guest.
+// forwarding maps a local port (any free one if 0) to a guest port.
 type forwarding struct{ local, guest uint16 }
 
 func parseForwarding(text string) (forwarding, error) {
@@ -35,21 +38,20 @@ func parseForwarding(text string) (forwarding, error) {
 	local, err1 := strconv.ParseUint(here, 10, 16)
 	guest, err2 := strconv.ParseUint(there, 10, 16)
 	if err1 != nil || err2 != nil || guest == 0 {
-		return forwarding{},
-			usageError("%q is not [LOCAL:]GUEST with TCP ports from 1 to 65535, such as 5432, 15432:5432 or :5432", text)
+		return forwarding{}, usageError(
+			"%q is not [LOCAL:]GUEST with TCP ports from 1 to 65535, such as 5432, 15432:5432 or :5432", text)
 	}
 	return forwarding{uint16(local), uint16(guest)}, nil
 }
 
 func portForwardCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "port-forward NAME [LOCAL:]GUEST...", Short: "Reach TCP ports of a VM from this machine, declared or not",
-		Long: `Reach TCP ports of a VM from this machine, declared or not.
+		Use: "port-forward NAME [LOCAL:]GUEST...", Short: "Forward local TCP ports to any ports of a VM",
+		Long: `Forward local TCP ports to any ports of a VM, including those that its spec does not declare.
 
-Your own programs on this machine reach the guest's 127.0.0.1. Other users and other machines
-reach its 192.0.0.2 and seem to come from there, so a server asks them for a password.
-An empty LOCAL is any free port. A migration resets the connections that are open, and later
-ones follow the VM.`,
+Connections from your own processes arrive on the guest's 127.0.0.1. Those from other users or machines
+arrive on, and appear to come from, 192.0.0.2, so a server that trusts loopback asks them for a password.
+An empty LOCAL picks a free port. A migration resets open connections; new ones reach the migrated VM.`,
 		Example: "  bellows port-forward db 5432\n  bellows port-forward db 15432:5432 :9187",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) < 2 {
@@ -75,12 +77,12 @@ ones follow the VM.`,
 		ctx, fail := context.WithCancelCause(cmd.Context())
 		defer fail(nil)
 		limit := sockets.NewLimit(maxForwarded, func() {
-			warn(cmd, fmt.Sprintf("%d connections are open, so more are refused", maxForwarded))
+			warnf(cmd, "%d connections are open, so more are refused", maxForwarded)
 		})
 		for _, f := range all {
 			listener, err := net.Listen("tcp", net.JoinHostPort(*address, strconv.Itoa(int(f.local))))
 			if errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EACCES) {
-				return fmt.Errorf("%w; :%d takes any free port", err, f.guest)
+				return fmt.Errorf("%w; use :%d to pick a free port", err, f.guest)
 			} else if err != nil {
 				return err
 			}
@@ -91,7 +93,7 @@ ones follow the VM.`,
 				if errors.Is(err, backend.ErrReplaced) {
 					fail(err)
 				} else if err != nil && ctx.Err() == nil {
-					warn(cmd, fmt.Sprintf("a connection to port %d: %v", f.guest, err))
+					warnf(cmd, "cannot forward a connection to port %d: %v", f.guest, err)
 				}
 			})
 		}
@@ -102,7 +104,7 @@ ones follow the VM.`,
 }
 
 func forward(ctx context.Context, b backend.Backend, first *v1.VirtualMachine, port uint16, conn net.Conn) error {
-	address := netip.AddrPortFrom(addressFor(conn), port)
+	address := netip.AddrPortFrom(guestAddressFor(conn), port)
 	vm, err := b.Get(ctx, first.Name)
 	if err == nil {
 		err = backend.CheckSame(first.UID, vm)
@@ -126,7 +128,33 @@ func forward(ctx context.Context, b backend.Backend, first *v1.VirtualMachine, p
 	return err
 }
 
-// clientGone tells a failure of the local connection from one of the guest's.
+// clientGone reports whether err came from the local connection rather than the guest's.
 func clientGone(err error) bool {
 	return errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ENOTCONN)
+}
+
+// guestAddressFor returns the guest address to connect a client to, which is also the source address that the server
+// sees. Servers trust loopback (Postgres asks for no password), so only this user's processes get it: they could run
+// exec anyway.
+func guestAddressFor(client net.Conn) netip.Addr {
+	if isOwnProcess(client) {
+		return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	}
+	return guestcmd.GuestAddress.Addr()
+}
+
+func isOwnProcess(client net.Conn) bool {
+	from, to := client.RemoteAddr().(*net.TCPAddr), client.LocalAddr().(*net.TCPAddr)
+	if !from.IP.IsLoopback() {
+		return false
+	}
+	// The kernel matches only the ports and the family, and IPv4 may come from a socket of either.
+	for _, family := range []net.IP{net.IPv4zero, net.IPv6zero} {
+		socket, err := netlink.SocketGet(&net.TCPAddr{IP: family, Port: from.Port}, &net.TCPAddr{IP: family, Port: to.Port})
+		if err == nil && socket.ID.Source.Equal(from.IP) && socket.ID.Destination.Equal(to.IP) {
+			// A closed socket has no inode, and is reported as root's.
+			return socket.INode != 0 && int(socket.UID) == os.Geteuid()
+		}
+	}
+	return false
 }

@@ -12,7 +12,7 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// hostOptions are --publish and --outbound, which a VM keeps in annotations.
+// hostOptions are --publish and --outbound. The spec has no fields for them, so they are stored as annotations.
 type hostOptions struct {
 	publish  []store.Publication
 	outbound bool
@@ -37,7 +37,7 @@ func hostOptionsOf(vm *v1.VirtualMachine) (o hostOptions, err error) {
 	return o, nil
 }
 
-// addHostOptions gives a record the options of its VM, and over them those of flags.
+// addHostOptions sets a record's options from its VM's annotations, overridden by flags.
 func addHostOptions(r *store.Record, flags hostOptions) error {
 	own, err := hostOptionsOf(r.VM)
 	if err != nil {
@@ -53,9 +53,9 @@ func addHostOptions(r *store.Record, flags hostOptions) error {
 	return nil
 }
 
-// forgetPastRequest drops a request to suspend or resume that came with the output of get,
-// since that has been carried out.
-func forgetPastRequest(vm, source *v1.VirtualMachine) {
+// dropCompletedRequest removes a suspend or resume request from a manifest that is the output of get (it has a UID),
+// because that request has already been carried out.
+func dropCompletedRequest(vm, source *v1.VirtualMachine) {
 	if s := vm.Spec.Sleep; s != nil && source.UID != "" {
 		s.Request, s.RequestID = "", ""
 	}

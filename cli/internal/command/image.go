@@ -17,11 +17,11 @@ import (
 )
 
 func imageCommand(host *local.Host) *cobra.Command {
-	return group("image", "Manage the stored VM images", imageLsCommand(host), imageRmCommand(host),
-		imagePruneCommand(host))
+	return group("image", "Manage the stored VM images",
+		imageLsCommand(host), imageRmCommand(host), imagePruneCommand(host))
 }
 
-// imagesCommand is Docker's word for image ls.
+// imagesCommand is an alias of image ls, for Docker users.
 func imagesCommand(host *local.Host) *cobra.Command {
 	cmd := imageLsCommand(host)
 	cmd.Use, cmd.Aliases, cmd.Hidden = "images", nil, true
@@ -35,7 +35,7 @@ func imageLsCommand(host *local.Host) *cobra.Command {
 	output := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		images, err := host.Images()
-		if output.whole() {
+		if output.structured() {
 			return errors.Join(err,
 				output.print(cmd.OutOrStdout(), map[string][]local.Image{"items": append([]local.Image{}, images...)}))
 		}
@@ -57,13 +57,13 @@ func imageLsCommand(host *local.Host) *cobra.Command {
 
 func imageRmCommand(host *local.Host) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "rm IMAGE...", Short: "Delete an image; VMs that were made from it keep working",
+		Use: "rm IMAGE...", Short: "Delete an image; VMs created from it keep working",
 		Example: "  bellows image rm postgres:17",
 	}
 	forEach(cmd, func(name string) error {
 		err := host.RemoveImage(name)
 		if err == nil {
-			fmt.Fprintf(cmd.OutOrStdout(), "%s: removed\n", name)
+			report(cmd, name, "removed")
 		}
 		return err
 	})
@@ -76,11 +76,11 @@ func imagePruneCommand(host *local.Host) *cobra.Command {
 		Use: "prune", Short: "Delete the images that run has converted and no VM uses", Args: cobra.NoArgs,
 		Example: "  bellows image prune --all",
 	}
-	all := cmd.Flags().BoolP("all", "a", false, "also those that vm-builder has named")
+	all := cmd.Flags().BoolP("all", "a", false, "also delete unused images that vm-builder built")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		removed, err := host.PruneImages(*all)
 		for _, i := range removed {
-			fmt.Fprintf(cmd.OutOrStdout(), "%s: removed\n", i.Name)
+			report(cmd, i.Name, "removed")
 		}
 		if err == nil && removed == nil {
 			fmt.Fprintln(cmd.OutOrStdout(), "There is nothing to prune.")
@@ -90,7 +90,7 @@ func imagePruneCommand(host *local.Host) *cobra.Command {
 	return cmd
 }
 
-// completeImages offers the names in the store.
+// completeImages completes the names of stored images.
 func completeImages(host *local.Host) cobra.CompletionFunc {
 	return func(_ *cobra.Command, taken []string, typed string) (names []string, _ cobra.ShellCompDirective) {
 		if findHome(host) == nil {

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/bellows-vm/bellows/cli/internal/format"
 	"github.com/bellows-vm/bellows/cli/internal/local"
@@ -16,7 +15,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-// forEach returns a command that acts on each VM that is named, and goes on after a failure.
+// forEach makes cmd call act for each argument, continuing after a failure.
 func forEach(cmd *cobra.Command, act func(name string) error) *cobra.Command {
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		if len(args) == 0 {
@@ -53,7 +52,7 @@ func startCommand(host *local.Host) *cobra.Command {
 		}
 		vm, err := awaitStart(cmd, host, name, true)
 		if err == nil {
-			announce(cmd.OutOrStdout(), cmd, vm)
+			reportStarted(cmd.OutOrStdout(), cmd, vm)
 		} else if undo != nil && cmd.Context().Err() == nil {
 			err = errors.Join(err, host.EditStopped(cmd.Context(), name, undo))
 		}
@@ -61,7 +60,8 @@ func startCommand(host *local.Host) *cobra.Command {
 	})
 }
 
-// undoAmend returns what puts a record's disk size and ports back. A disk that has grown meanwhile is used as it is.
+// undoAmend returns a function that restores a record's disk size and ports. A disk that has already grown stays usable
+// at its larger size.
 func undoAmend(before store.Record) func(*store.Record) error {
 	vm, publish := before.VM.DeepCopy(), slices.Clone(before.Publish)
 	return func(r *store.Record) error {
@@ -70,7 +70,7 @@ func undoAmend(before store.Record) func(*store.Record) error {
 	}
 }
 
-// amend grows a stopped VM's disk, and publishes ports in place of how they were before.
+// amend grows a stopped VM's disk and replaces the publications of the given ports.
 func amend(r *store.Record, diskSize string, publish []string) error {
 	g := &r.VM.Spec.Guest
 	if diskSize != "" {
@@ -79,7 +79,7 @@ func amend(r *store.Record, diskSize string, publish []string) error {
 			return err
 		}
 		if size.Cmp(g.RootDisk.Size) < 0 {
-			return fmt.Errorf("a disk cannot shrink, and this one has %s", &g.RootDisk.Size)
+			return fmt.Errorf("a disk cannot shrink, and this one is already %s", &g.RootDisk.Size)
 		}
 		g.RootDisk.Size = size
 	}
@@ -87,8 +87,7 @@ func amend(r *store.Record, diskSize string, publish []string) error {
 	if err != nil {
 		return err
 	}
-	err = addHostOptions(r, hostOptions{publish: asked})
-	if err != nil {
+	if err := addHostOptions(r, hostOptions{publish: asked}); err != nil {
 		return err
 	}
 	return r.VM.Validate().ToAggregate()
@@ -96,35 +95,36 @@ func amend(r *store.Record, diskSize string, publish []string) error {
 
 func stopCommand(host *local.Host) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "stop NAME...", Short: "Shut a VM down in order, and keep its disk", Example: "  bellows stop db",
+		Use: "stop NAME...", Short: "Shut a VM down gracefully, and keep its disk", Example: "  bellows stop db",
 	}
-	force := cmd.Flags().Bool("force", false, "cut the power instead")
+	force := cmd.Flags().Bool("force", false, "power off at once, without a guest shutdown")
 	return forEach(cmd, func(name string) error {
 		host := host.Only(name)
-		stop := shutDown
+		var err error
 		if *force {
-			stop = func(cmd *cobra.Command, host local.Host, name string) error {
-				return host.Stop(cmd.Context(), name, true)
-			}
+			err = host.Stop(cmd.Context(), name, true)
+		} else {
+			err = shutDown(cmd, host, name)
 		}
-		if err := stop(cmd, host, name); err != nil {
+		if err != nil {
 			return err
 		}
 		how := "the VM was stopped"
-		// A run that is still waiting for the VM, or that has --rm, removes it.
+		// The VM may be gone: run removes it if it was still starting, or with --rm.
 		if vm, err := host.Get(cmd.Context(), name); err == nil {
 			how = format.Availability(vm)
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", name, how)
+		report(cmd, name, "%s", how)
 		return nil
 	})
 }
 
-// shutDown refuses a guest that is paused, whose power would be cut once its time was up.
+// shutDown stops a VM gracefully. It rejects a guest that is paused on full storage, which would only be powered off
+// when the grace period expires.
 func shutDown(cmd *cobra.Command, host local.Host, name string) error {
 	vm, err := host.Get(cmd.Context(), name)
 	if err == nil && vm.Status.Reason() == runnerapi.ReasonStorageFull {
-		return fmt.Errorf("VM %q cannot shut down, as %s: make room, or cut its power with --force",
+		return fmt.Errorf("VM %q cannot shut down: %s; free some space, or power it off with --force",
 			name, format.Availability(vm))
 	}
 	ctx, cancel := context.WithCancel(cmd.Context())
@@ -134,9 +134,8 @@ func shutDown(cmd *cobra.Command, host local.Host, name string) error {
 			if err != nil {
 				return
 			}
-			if c := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionDiskDegraded); c != nil &&
-				c.Reason == runnerapi.ReasonStorageFull {
-				warn(cmd, c.Message+"; without room, its power is cut when its time to shut down is up")
+			if c := condition(vm, v1.ConditionDiskDegraded); c != nil && c.Reason == runnerapi.ReasonStorageFull {
+				warn(cmd, c.Message+"; unless space is freed, the VM is powered off when its grace period expires")
 				return
 			}
 		}
@@ -148,15 +147,15 @@ func rmCommand(host *local.Host) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "rm NAME...", Short: "Delete a VM and its root disk, and keep its volumes", Example: "  bellows rm --force db",
 	}
-	var how local.Removal
-	cmd.Flags().BoolVarP(&how.Force, "force", "f", false, "power the VM off if it runs")
+	var how local.RemoveOptions
+	cmd.Flags().BoolVarP(&how.Force, "force", "f", false, "power the VM off if it is running")
 	cmd.Flags().BoolVarP(&how.Volumes, "volumes", "v", false, "also delete the data of the image's VOLUMEs")
 	return forEach(cmd, func(name string) error {
 		kept, err := host.Remove(cmd.Context(), name, how)
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "%s: removed\n", name)
+		report(cmd, name, "removed")
 		reportKept(cmd, name, kept)
 		return nil
 	})
@@ -164,11 +163,10 @@ func rmCommand(host *local.Host) *cobra.Command {
 
 func reportKept(cmd *cobra.Command, name string, kept local.Kept) {
 	for _, v := range kept.Volumes {
-		fmt.Fprintf(cmd.ErrOrStderr(), "%s: its data stays in the volume %s, until bellows volume rm\n", name, v.Name())
+		notify(cmd, name, "its data stays in the volume %s, until bellows volume rm", v.Name())
 	}
 	if kept.RootDisk != "" {
-		fmt.Fprintf(cmd.ErrOrStderr(), "%s: an older release made it or its image, "+
-			"so its root disk may have a VOLUME's data; it stays as the volume %s, until bellows volume rm\n",
-			name, kept.RootDisk.Name())
+		notify(cmd, name, "its root disk is kept as the volume %s, until bellows volume rm: an older release "+
+			"created the VM or its image, so the disk may hold a VOLUME's data", kept.RootDisk.Name())
 	}
 }

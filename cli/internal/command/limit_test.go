@@ -50,7 +50,8 @@ func TestLimitsThatCannotBeEnforcedAreTakenBack(t *testing.T) {
 	cmd.SetArgs([]string{"db", "--disk-iops", "200", "--egress-bandwidth", "1Mi"})
 	cmd.SilenceErrors, cmd.SilenceUsage = true, true
 	err := cmd.Execute()
-	if err == nil || !strings.Contains(err.Error(), "there is no ifb") || ioLimits(vm.Spec.IOLimits) != "disks 100 IOPS" {
-		t.Errorf("the spec has %q: %v", ioLimits(vm.Spec.IOLimits), err)
+	if err == nil || !strings.Contains(err.Error(), "there is no ifb") ||
+		formatLimits(vm.Spec.IOLimits) != "disks 100 IOPS" {
+		t.Errorf("the spec has %q: %v", formatLimits(vm.Spec.IOLimits), err)
 	}
 }

@@ -2,15 +2,18 @@ package command
 
 import (
 	"errors"
+	"os"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/top"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// selectorValue is that of --selector.
+// selectorValue is the flag value of --selector.
 type selectorValue struct{ *backend.Filter }
 
 func (v selectorValue) String() string { return v.Selector().String() }
@@ -36,7 +39,7 @@ func lsCommand(b backend.Backend) *cobra.Command {
 		Example: "  bellows ls -o wide\n  bellows ls -l tier=db --watch",
 	}
 	output, filter := outputFlag(cmd, asWide, asName), filterFlags(cmd, b)
-	watch := cmd.Flags().BoolP("watch", "w", false, "go on, and print each VM again when it changes")
+	watch := cmd.Flags().BoolP("watch", "w", false, "keep watching, and print each VM again when it changes")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		table := &vmTable{out: cmd.OutOrStdout(), format: *output, namespaces: filter.AllNamespaces, cluster: inCluster(b)}
 		if *watch {
@@ -54,13 +57,34 @@ func lsCommand(b backend.Backend) *cobra.Command {
 		if err != nil && len(vms) == 0 {
 			return err
 		}
-		if output.whole() {
+		if output.structured() {
 			list := v1.VirtualMachineList{
 				TypeMeta: v1.TypeMeta(v1.KindVirtualMachine + "List"), Items: append([]v1.VirtualMachine{}, vms...),
 			}
 			return errors.Join(err, output.print(cmd.OutOrStdout(), list))
 		}
 		return errors.Join(err, table.print(backend.Cache{}.Replace(vms)...))
+	}
+	return cmd
+}
+
+func topCommand(b backend.Backend) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "top", Short: "Watch the usage, size, scaling decisions and migrations of VMs", Args: cobra.NoArgs,
+		Long: `Watch the usage, size, scaling decisions and migrations of VMs.
+
+In the charts, solid bars are usage and shaded bars are the rest of the VM's size. Memory usage
+excludes the page cache. Watching does not wake a VM or keep it awake. Without a terminal, top
+prints one plain table.`,
+		Example: "  bellows top\n  bellows top -l tier=db --once",
+	}
+	filter, once := filterFlags(cmd, b), cmd.Flags().Bool("once", false, "print the plain table, also on a terminal")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *once || os.Getenv("TERM") == "dumb" || !term.IsTerminal(int(os.Stdout.Fd())) ||
+			!term.IsTerminal(int(os.Stdin.Fd())) {
+			return top.Print(cmd.Context(), b, *filter, cmd.OutOrStdout(), func(err error) { warn(cmd, err.Error()) })
+		}
+		return top.Show(cmd.Context(), b, *filter, cmd.CommandPath(), inCluster(b))
 	}
 	return cmd
 }

@@ -65,16 +65,14 @@ func scrape(ctx context.Context, b backend.Backend, name string, out io.Writer) 
 		return err
 	}
 	defer response.Body.Close()
-	if response.StatusCode == http.StatusNotFound {
-		return fmt.Errorf("the runner of VM %q is of a release without metrics: stop and start the VM", name)
-	} else if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("the runner of VM %q answers %s", name, response.Status)
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("cannot read the metrics of VM %q: its runner replied %s", name, response.Status)
 	}
 	_, err = io.Copy(out, response.Body)
 	return err
 }
 
-// exporter makes each VM a target of its own, with the labels that it would have in a cluster.
+// exporter serves each VM as a separate Prometheus target, with the labels that it would have in a cluster.
 func exporter(b backend.Backend) http.Handler {
 	type target struct {
 		Targets []string          `json:"targets"`

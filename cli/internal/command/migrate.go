@@ -13,7 +13,6 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
@@ -23,21 +22,22 @@ import (
 
 func migrateCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "migrate NAME", Short: "Move a running VM to a new runner, with its connections open", Args: oneName,
-		Long: "Move a running VM to a new runner, with its connections open.\nCtrl-C cancels the move, " +
-			"unless it has passed its commit point.",
+		Use: "migrate NAME", Short: "Live-migrate a VM to a new runner, keeping its connections open", Args: oneName,
+		Long: `Live-migrate a VM to a new runner, keeping its connections open.
+
+Ctrl-C cancels the migration, unless it has passed its commit point.`,
 		Example: "  bellows migrate db",
 	}
 	flags := cmd.Flags()
-	timeout := flags.Duration("timeout", time.Hour, "give up after this long")
-	bandwidth := flags.String("max-bandwidth", "1Gi", "the most bytes a second")
+	timeout := flags.Duration("timeout", time.Hour, "cancel the migration if it takes longer than this")
+	bandwidth := flags.String("max-bandwidth", "1Gi", "maximum transfer rate, in bytes per second")
 	incremental := flags.Bool("incremental", true, "copy only what the guest has written to its root disk")
 	autoConverge := flags.Bool("auto-converge", true, "slow a guest that dirties memory faster than it is copied")
 	var node string
 	postCopy := flags.Bool("allow-post-copy", false,
-		"let a guest that outruns the copy move before all its memory has; losing either side then loses the VM")
+		"switch over before all memory is copied if the copy cannot keep up; losing either side then loses the VM")
 	if inCluster(b) {
-		flags.StringVar(&node, "to", "", "the node to move to (default: any other)")
+		flags.StringVar(&node, "to", "", "the target node (default: any other)")
 	}
 	output := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -57,7 +57,10 @@ func migrateCommand(b backend.Backend) *cobra.Command {
 				VMName: vm.Name, Incremental: incremental, AutoConverge: autoConverge, MaxBandwidth: v1.Quantity(limit),
 				CompletionTimeout: int32(min(math.Ceil(timeout.Seconds()), math.MaxInt32)),
 			}}
-		m.GenerateName, m.Spec.AllowPostCopy, m.Spec.NodeAffinity = vm.Name+"-", *postCopy, onNode(node)
+		m.GenerateName, m.Spec.AllowPostCopy = vm.Name+"-", *postCopy
+		if node != "" {
+			m.Spec.NodeAffinity = v1.OnNode(node)
+		}
 		m, err = followMigration(cmd, b, m)
 		if cmd.Context().Err() != nil {
 			return awaitCancellation(cmd, b, vm)
@@ -67,14 +70,6 @@ func migrateCommand(b backend.Backend) *cobra.Command {
 		return reportMigration(cmd.OutOrStdout(), m, *output)
 	}
 	return cmd
-}
-
-// onNode selects the node of that name, or any if the name is empty.
-func onNode(name string) *corev1.NodeAffinity {
-	if name == "" {
-		return nil
-	}
-	return v1.OnNode(name)
 }
 
 func followMigration(
@@ -91,15 +86,12 @@ func followMigration(
 		bar.Describe(cmp.Or(what, outcome(m)))
 		_ = bar.Set(percent)
 	}
-	return nil, errors.New("the migration has gone")
+	return nil, errors.New("the migration was deleted")
 }
 
-// awaitCancellation says where an interrupted migration has left the VM.
+// awaitCancellation waits for an interrupted migration to end, and reports where the VM is.
 func awaitCancellation(cmd *cobra.Command, b backend.Backend, before *v1.VirtualMachine) error {
-	for vm, err := range b.Watch(context.WithoutCancel(cmd.Context()), before.Name) {
-		if err == nil {
-			err = backend.CheckSame(before.UID, vm)
-		}
+	for vm, err := range watchVM(context.WithoutCancel(cmd.Context()), b, before) {
 		switch {
 		case err != nil:
 			return err
@@ -107,7 +99,7 @@ func awaitCancellation(cmd *cobra.Command, b backend.Backend, before *v1.Virtual
 		case vm.Status.PodName == before.Status.PodName:
 			return exitError{exitInterrupted, "the migration was cancelled, and the VM stays where it was"}
 		case vm.Status.Phase.Live():
-			return exitError{exitInterrupted, "it was too late to cancel: the VM has moved to " + vm.Status.PodName}
+			return exitError{exitInterrupted, "it was too late to cancel: the VM has migrated to " + vm.Status.PodName}
 		default:
 			return notRunning(vm)
 		}

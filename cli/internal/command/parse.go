@@ -34,7 +34,7 @@ func parseRange[T cmp.Ordered](text string, parse func(string) (T, error)) (lo, 
 	}
 	lo, start, hi = values[0], values[(n-1)/2], values[n-1]
 	if lo > start || start > hi {
-		err = errors.New("the values must go from least to most")
+		err = errors.New("the values must be in ascending order")
 	}
 	return lo, start, hi, err
 }
@@ -42,13 +42,13 @@ func parseRange[T cmp.Ordered](text string, parse func(string) (T, error)) (lo, 
 func parseCPUs(text string) (c v1.CPUs, err error) {
 	c.Min, c.Use, c.Max, err = parseRange(text, v1.ParseCPU)
 	if err == nil && (c.Min < v1.MinCPU || c.Max > v1.MaxCPU) {
-		err = fmt.Errorf("a VM has from %s to %s CPUs", v1.MinCPU, v1.MaxCPU)
+		err = fmt.Errorf("a VM must have from %s to %s CPUs", v1.MinCPU, v1.MaxCPU)
 	}
 	return c, err
 }
 
-// parseMemory chooses a slot size that divides the sizes, and is as near to 128Mi as that
-// and the number of slots allow.
+// parseMemory parses --memory. It chooses a slot size that divides all three sizes, and is as close to 128Mi as that
+// and the maximum number of slots allow.
 func parseMemory(text string) (resource.Quantity, v1.MemorySlots, error) {
 	lo, start, hi, err := parseRange(text, func(part string) (units.Bytes, error) {
 		size, err := parseBytes(part)
@@ -68,7 +68,7 @@ func parseMemory(text string) (resource.Quantity, v1.MemorySlots, error) {
 	}
 	if slot == 0 {
 		return resource.Quantity{}, v1.MemorySlots{},
-			fmt.Errorf("memory has at most %d slots of one size: use rounder sizes", v1.MaxMemorySlots)
+			fmt.Errorf("these sizes need more than %d memory slots: use rounder sizes", v1.MaxMemorySlots)
 	}
 	return v1.Quantity(slot), v1.MemorySlots{Min: int32(lo / slot), Use: int32(start / slot), Max: int32(hi / slot)}, nil
 }
@@ -86,7 +86,7 @@ func parseBytes(text string) (units.Bytes, error) {
 
 var mistakenUnit = regexp.MustCompile(`^([0-9.]+)([mMG]?)$`)
 
-// unitHint is for a size that Kubernetes reads otherwise than people mean it.
+// unitHint suggests a fix for a size that Kubernetes reads differently than people intend, such as 512m.
 func unitHint(text string) string {
 	m := mistakenUnit.FindStringSubmatch(text)
 	if m == nil || m[1] == "0" {
@@ -131,8 +131,8 @@ var (
 	notInName  = regexp.MustCompile(`[^a-z0-9]+`)
 )
 
-// nameFor names a VM after its image: example.com/db/postgres:17 gives postgres.
-func nameFor(image string) string {
+// defaultName derives a VM's name from its image: example.com/db/postgres:17 gives postgres.
+func defaultName(image string) string {
 	image, _, _ = strings.Cut(sourceKind.ReplaceAllString(image, ""), "@")
 	name, _, _ := strings.Cut(path.Base(image), ":")
 	name, _, _ = strings.Cut(name, ".tar")

@@ -29,8 +29,8 @@ func TestParseCPUs(t *testing.T) {
 		"2":          "2 2 2",
 		"1:4":        "1 1 4",
 		"250m:1.5:4": "0.25 1.5 4",
-		"4:1":        "!from least to most",
-		"1:5:4":      "!from least to most",
+		"4:1":        "!in ascending order",
+		"1:5:4":      "!in ascending order",
 		"1:2:3:4":    "!MIN:START:MAX",
 		"1:":         "!not a number of CPUs",
 		"1-4":        "!not a number of CPUs",
@@ -57,7 +57,7 @@ func TestParseMemory(t *testing.T) {
 		"2GB":             "!did you mean 2Gi?",
 		"512":             "!needs a unit",
 		"-1Gi":            "!not a usable number",
-		"2Gi:1Gi":         "!from least to most",
+		"2Gi:1Gi":         "!in ascending order",
 	})
 }
 
@@ -107,7 +107,7 @@ func TestNameFor(t *testing.T) {
 		"rootfs:.":                            "vm",
 		strings.Repeat("a", 39) + "-and-more": strings.Repeat("a", 39),
 	} {
-		if got := nameFor(image); got != want {
+		if got := defaultName(image); got != want {
 			t.Errorf("%s: got %q, want %q", image, got, want)
 		}
 	}

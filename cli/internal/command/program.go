@@ -12,17 +12,21 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/local"
+	"github.com/bellows-vm/bellows/cli/internal/supervisor"
+	"github.com/bellows-vm/bellows/internal/dirs"
 	"github.com/bellows-vm/bellows/internal/version"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// The exit codes of the commands themselves. Exec and a foreground run pass on the guest's.
+// Exit codes. Exec and a foreground run return the guest process's code instead.
 const (
 	exitFailure     = 1
 	exitUsage       = 2
 	exitInterrupted = 130
 )
 
-// exitError ends the program with a code, and with a message unless that is empty.
+// exitError makes the program exit with a code. The message is printed unless it is empty.
 type exitError struct {
 	code    int
 	message string
@@ -38,17 +42,17 @@ func usageError(format string, args ...any) error {
 type Program struct {
 	Root    *cobra.Command
 	backend backend.Backend
-	// connect sets the backend up, once the flags are read.
+	// connect initializes the backend after the flags are parsed.
 	connect func() error
 }
 
 // The sections of the help.
 const (
-	lifeGroup   = "Make and remove VMs:"
-	lookGroup   = "Look at VMs:"
-	changeGroup = "Change a VM while it runs:"
-	enterGroup  = "Get into a VM:"
-	otherGroup  = "Other commands:"
+	lifecycleGroup = "Create and remove VMs:"
+	inspectGroup   = "Inspect VMs:"
+	changeGroup    = "Change a running VM:"
+	accessGroup    = "Access a VM:"
+	otherGroup     = "Other commands:"
 )
 
 func (p Program) add(section string, commands ...*cobra.Command) {
@@ -65,11 +69,11 @@ func (p Program) add(section string, commands ...*cobra.Command) {
 func (p Program) finish() {
 	root, b := p.Root, p.backend
 	root.Version, root.SilenceErrors, root.SilenceUsage = version.Version, true, true
-	p.add(lookGroup, lsCommand(b), getCommand(b), topCommand(b), logsCommand(b), explainCommand(b))
-	p.add(changeGroup, scaleCommand(b), autoscaleCommand(b), limitCommand(b), migrateCommand(b),
-		suspendCommand(b), resumeCommand(b))
-	p.add(enterGroup, execCommand(b), consoleCommand(b), cpCommand(b), portForwardCommand(b),
-		sshConfigCommand(b), sshProxyCommand(b))
+	p.add(inspectGroup, lsCommand(b), getCommand(b), topCommand(b), logsCommand(b), explainCommand(b))
+	p.add(changeGroup, scaleCommand(b), autoscaleCommand(b), limitCommand(b), migrateCommand(b), suspendCommand(b),
+		resumeCommand(b))
+	p.add(accessGroup, execCommand(b), consoleCommand(b), cpCommand(b), portForwardCommand(b), sshConfigCommand(b),
+		sshProxyCommand(b))
 	p.add(otherGroup, doctorCommand(b), offline(validateCommand(b)), versionCommand(p))
 	p.completeNames()
 	root.SetHelpCommandGroupID(otherGroup)
@@ -85,13 +89,13 @@ func (p Program) finish() {
 
 const offlineAnnotation = "offline"
 
-// offline marks a command that works where the backend cannot be set up.
+// offline marks a command that does not need the backend.
 func offline(cmd *cobra.Command) *cobra.Command {
 	cmd.Annotations = map[string]string{offlineAnnotation: ""}
 	return cmd
 }
 
-// Run returns the exit code.
+// Run executes a command line and returns the exit code.
 func (p Program) Run(args []string) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
@@ -126,4 +130,73 @@ func (p Program) Run(args []string) int {
 		fmt.Fprintf(os.Stderr, "%s: %s\n", p.Root.DisplayName(), exit.message)
 	}
 	return exit.code
+}
+
+// Bellows returns the program for one host.
+func Bellows() Program {
+	host := &local.Host{}
+	p := Program{backend: host, connect: func() error { return findHome(host) }, Root: &cobra.Command{
+		Use: "bellows", Short: "Run container images as VMs that grow, shrink, migrate and sleep with their connections open",
+		Example: "  bellows doctor\n" +
+			"  bellows run postgres:17 --name db -e POSTGRES_PASSWORD=secret -p 5432 --detach\n  bellows top",
+	}}
+	p.add(lifecycleGroup, runCommand(host), startCommand(host), stopCommand(host), rmCommand(host),
+		imageCommand(host), volumeCommand(host))
+	p.add(inspectGroup, metricsCommand(host))
+	p.add(changeGroup, updateCommand(host))
+	p.finish()
+	p.add(otherGroup, completionCommand(p.Root))
+	p.Root.AddCommand(imagesCommand(host), &cobra.Command{
+		Use: supervisor.Command, Hidden: true, Args: cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error { return supervisor.Main(args[0]) },
+	}, offline(&cobra.Command{
+		Use: supervisor.TrialCommand, Hidden: true, Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return supervisor.Trial() },
+	}))
+	return p
+}
+
+func findHome(host *local.Host) (err error) {
+	host.Home, err = dirs.Home()
+	return err
+}
+
+const kubeconfigFlag, contextFlag = "kubeconfig", "context"
+
+// ClusterBackend is the backend for a Kubernetes cluster. It is an interface so that the bellows program does not link
+// a Kubernetes client.
+type ClusterBackend interface {
+	backend.Backend
+	// Connect must be called before any other method. Empty arguments get kubectl's defaults.
+	Connect(kubeconfig, context, namespace string) error
+	Recommendations(ctx context.Context) ([]v1.ScalingRecommendation, error)
+	ControllerImages(ctx context.Context) ([]string, error)
+}
+
+func inCluster(b backend.Backend) bool {
+	_, ok := b.(ClusterBackend)
+	return ok
+}
+
+// Kubectl returns the kubectl plugin.
+func Kubectl(b ClusterBackend) Program {
+	const name = "kubectl bellows"
+	root := &cobra.Command{
+		Use: "kubectl-bellows", Short: "Inspect, access, resize and migrate the VMs in a Kubernetes cluster",
+		Example:     "  bellows doctor\n  bellows ls -A -o wide\n  bellows top -n prod",
+		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: name},
+		// The shell's completion script is kubectl's, which calls this program for the plugin's arguments.
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+	}
+	flags := root.PersistentFlags()
+	kubeconfig := flags.String(kubeconfigFlag, "", "the kubeconfig file (default: $KUBECONFIG, else ~/.kube/config)")
+	context := flags.String(contextFlag, "", "the kubeconfig's context (default: its current one)")
+	namespace := flags.StringP("namespace", "n", "", "the namespace of the VMs (default: the context's)")
+	p := Program{Root: root, backend: b, connect: func() error { return b.Connect(*kubeconfig, *context, *namespace) }}
+	p.add(inspectGroup, recommendCommand(b))
+	p.finish()
+	for _, cmd := range append(root.Commands(), root) {
+		cmd.Example = strings.ReplaceAll(cmd.Example, "  bellows ", "  "+name+" ")
+	}
+	return p
 }

@@ -15,24 +15,24 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// advice sets a VM's sizes against those that are recommended.
+// advice compares a VM's current sizes with the recommended ones.
 type advice struct {
 	Name        string               `json:"name"`
-	Present     presentSizes         `json:"present"`
+	Present     sizeRange            `json:"present"`
 	Recommended *v1.RecommendedSizes `json:"recommended"`
 	Saving      saving               `json:"saving"`
 
 	vm *v1.VirtualMachine
 }
 
-// presentSizes has bounds only for a VM that scales itself.
-type presentSizes struct {
+// sizeRange has Min and Max only for an autoscaled VM.
+type sizeRange struct {
 	Min   *v1.Size `json:"min,omitempty"`
 	Start v1.Size  `json:"start"`
 	Max   *v1.Size `json:"max,omitempty"`
 }
 
-// saving is in the size that a VM has at rest. It is negative for one that needs more.
+// saving is the reduction in an idle VM's size. It is negative if the VM needs more.
 type saving struct {
 	CPU    units.MilliCPU `json:"milliCPU"`
 	Memory units.Bytes    `json:"memoryBytes"`
@@ -40,7 +40,7 @@ type saving struct {
 
 func recommendCommand(b ClusterBackend) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "recommend [NAME...]", Short: "Compare the sizes of VMs with those that their use calls for",
+		Use: "recommend [NAME...]", Short: "Compare the sizes of VMs with recommendations based on their usage",
 		Example: "  bellows recommend\n  bellows recommend db --patch >db-size.yaml",
 	}
 	output := outputFlag(cmd)
@@ -54,11 +54,10 @@ func recommendCommand(b ClusterBackend) *cobra.Command {
 		case *patch:
 			for _, a := range all {
 				if a.Recommended.Confidence == v1.ConfidenceLow {
-					warn(cmd, fmt.Sprintf("the confidence for VM %q is Low: its history is too short to have seen its peaks",
-						a.vm.Name))
+					warnf(cmd, "the confidence for VM %q is Low: its history is too short to include its peaks", a.vm.Name)
 				}
 			}
-			err = printPatches(out, cmp.Or(*output, "yaml"), all)
+			err = printPatches(out, cmp.Or(*output, asYAML), all)
 		case *output != "":
 			err = output.print(out, map[string][]advice{"items": all})
 		case len(all) > 0:
@@ -75,14 +74,15 @@ func recommendCommand(b ClusterBackend) *cobra.Command {
 	return cmd
 }
 
-// gatherAdvice also says why VMs have none. Without names it takes those that a policy selects.
+// gatherAdvice returns advice for the named VMs, or without names for all that a policy selects. lacking has the reason
+// for each VM that has none.
 func gatherAdvice(ctx context.Context, b ClusterBackend, names []string) (all []advice, lacking []error, err error) {
 	vms, err := namedOrSelected(ctx, b, names)
 	if err != nil {
 		return nil, nil, err
 	}
 	if len(vms) == 0 {
-		lacking = append(lacking, errors.New("no ScalingPolicy selects a VM in this namespace: "+makePolicy))
+		lacking = append(lacking, errors.New("no ScalingPolicy selects a VM in this namespace: "+createPolicyHint))
 	}
 	stored, err := b.Recommendations(ctx)
 	recommended := map[string]*v1.RecommendedSizes{}
@@ -94,7 +94,7 @@ func gatherAdvice(ctx context.Context, b ClusterBackend, names []string) (all []
 		if r := recommended[vm.Name]; r != nil && vm.Status.Policy != nil {
 			all = append(all, advise(vm, r))
 		} else {
-			lacking = append(lacking, whyNoAdvice(vm))
+			lacking = append(lacking, noAdviceError(vm))
 		}
 	}
 	return all, lacking, err
@@ -120,22 +120,22 @@ func namedOrSelected(ctx context.Context, b backend.Backend, names []string) (vm
 	return vms, err
 }
 
-const makePolicy = "make one in mode Recommend, which changes nothing, with a selector that matches the VM's labels"
+const createPolicyHint = "create one in mode Recommend, which changes nothing, " +
+	"with a selector that matches the VM's labels"
 
-func whyNoAdvice(vm *v1.VirtualMachine) error {
+func noAdviceError(vm *v1.VirtualMachine) error {
 	switch p := vm.Status.Policy; {
 	case p == nil:
-		return fmt.Errorf("no ScalingPolicy selects VM %q: %s", vm.Name, makePolicy)
+		return fmt.Errorf("no ScalingPolicy selects VM %q: %s", vm.Name, createPolicyHint)
 	case p.Mode == v1.ModeObserve:
 		return fmt.Errorf("VM %q is only observed: set the mode of ScalingPolicy %q to Recommend", vm.Name, p.Name)
 	default:
-		return fmt.Errorf("VM %q has no recommendation yet: "+
-			"the first comes within a minute of running on a runner of this release", vm.Name)
+		return fmt.Errorf("VM %q has no recommendation yet: the first comes within a minute of running", vm.Name)
 	}
 }
 
 func advise(vm *v1.VirtualMachine, r *v1.RecommendedSizes) advice {
-	a := advice{Name: vm.Name, Present: presentSizes{Start: vm.OwnSize()}, Recommended: r, vm: vm}
+	a := advice{Name: vm.Name, Present: sizeRange{Start: vm.OwnSize()}, Recommended: r, vm: vm}
 	from, to := a.Present.Start, r.Start
 	if s := vm.AutoscalingSettings(); s != nil {
 		a.Present.Min = &v1.Size{CPUs: v1.CPU(s.CPU.Min), Memory: v1.Quantity(s.Memory.Min)}
@@ -153,7 +153,7 @@ func printAdvice(out io.Writer, all []advice) error {
 	memory := func(s v1.Size) string { return s.Bytes().String() }
 	var total saving
 	for _, a := range all {
-		r := presentSizes{Min: &a.Recommended.Min, Start: a.Recommended.Start, Max: &a.Recommended.Max}
+		r := sizeRange{Min: &a.Recommended.Min, Start: a.Recommended.Start, Max: &a.Recommended.Max}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", a.Name,
 			a.Present.text(cpus), r.text(cpus), a.Present.text(memory), r.text(memory), a.Saving, a.Recommended.Confidence)
 		total = saving{total.CPU + a.Saving.CPU, total.Memory + a.Saving.Memory}
@@ -164,8 +164,8 @@ func printAdvice(out io.Writer, all []advice) error {
 	return table.Flush()
 }
 
-// text has the form of run's flags, MIN:START:MAX.
-func (p presentSizes) text(part func(v1.Size) string) string {
+// text formats the range like run's flags: MIN:START:MAX.
+func (p sizeRange) text(part func(v1.Size) string) string {
 	if p.Min == nil {
 		return part(p.Start)
 	}
@@ -180,7 +180,7 @@ func printPatches(out io.Writer, f outputFormat, all []advice) error {
 		if err != nil {
 			return fmt.Errorf("VM %q: %w", a.Name, err)
 		}
-		if i > 0 && f == "yaml" {
+		if i > 0 && f == asYAML {
 			fmt.Fprintln(out, "---")
 		}
 		if err := f.print(out, patch); err != nil {

@@ -21,7 +21,7 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// runOptions are the flags of run that say what the VM is.
+// runOptions are the flags of run that define the VM.
 type runOptions struct {
 	file, name                                  string
 	cpus, memory, diskSize, restart, entrypoint string
@@ -29,7 +29,7 @@ type runOptions struct {
 	sleepAfter                                  time.Duration
 	outbound, autoscale                         bool
 	limits                                      backend.IOLimitsChange
-	// sources has what the manifest, if there is one, holds for the VMs' disks.
+	// sources holds the manifest's ConfigMaps, Secrets and claims, if there is a manifest.
 	sources manifest.File
 }
 
@@ -40,26 +40,24 @@ func (o *runOptions) register(cmd *cobra.Command) {
 	flags.StringArrayVarP(&o.publish, "publish", "p", nil, publishHelp)
 	flags.StringArrayVarP(&o.labels, "label", "l", nil, "give the VM a label, for ls -l and top -l: KEY=VALUE")
 	flags.BoolVar(&o.outbound, "outbound", false, "let the guest open connections through the host (needs passt)")
-	flags.BoolVar(&o.autoscale, "autoscale", false, "follow the load, between the least and the most CPU and memory")
-	flags.DurationVar(&o.sleepAfter, "sleep-after", 0, "sleep whenever idle for so long, until a client connects")
+	flags.BoolVar(&o.autoscale, "autoscale", false, "scale with the load, within the bounds of --cpus and --memory")
+	flags.DurationVar(&o.sleepAfter, "sleep-after", 0, "suspend the VM after this much idle time; a connection wakes it")
 	limitFlags(cmd, &o.limits)
 	flags.StringVar(&o.cpus, "cpus", "1", "cores: N, MIN:MAX or MIN:START:MAX")
 	flags.StringVar(&o.memory, "memory", "1Gi", "memory: SIZE, MIN:MAX or MIN:START:MAX")
-	flags.StringVar(&o.diskSize, "disk-size", "10Gi",
-		"the least size of the root disk, which takes space only as it fills")
+	flags.StringVar(&o.diskSize, "disk-size", "10Gi", "minimum size of the root disk, which uses space only as it fills")
 	flags.StringVar(&o.restart, "restart", "Never", "restart policy: Always, OnFailure or Never")
 	flags.StringVar(&o.entrypoint, "entrypoint", "", "run this program instead of the image's ENTRYPOINT and CMD")
-	flags.StringArrayVarP(&o.volumes, "volume", "v", nil,
-		"mount a named volume, which is made if need be: NAME:/PATH[:ro]")
+	flags.StringArrayVarP(&o.volumes, "volume", "v", nil, "mount a named volume, creating it if needed: NAME:/PATH[:ro]")
 	flags.StringArrayVarP(&o.env, "env", "e", nil, "set NAME=value, or pass on NAME from this environment")
 }
 
 const publishHelp = "publish a port on 127.0.0.1: [HOST:]GUEST[/udp]; HOST 0 is any free port"
 
-// specFlags are those for which a manifest has fields.
+// specFlags correspond to manifest fields, and so cannot be combined with -f.
 var specFlags = []string{"cpus", "memory", "disk-size", "restart", "entrypoint", "env", "volume"}
 
-// records returns the VMs to make, valid and with their defaults.
+// records returns the VMs to create, defaulted and validated.
 func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record, error) {
 	asked, err := parsePublications(o.publish)
 	if err != nil {
@@ -87,20 +85,20 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record,
 			return nil, err
 		}
 		record := store.Record{VM: vm}
-		err = addHostOptions(&record, hostOptions{asked, o.outbound})
-		if err != nil {
+		if err := addHostOptions(&record, hostOptions{asked, o.outbound}); err != nil {
 			return nil, listProblems(fmt.Sprintf("VM %q cannot be run", vm.Name), err)
 		}
-		forgetPastRequest(vm, vm)
+		dropCompletedRequest(vm, vm)
 		_ = o.limits.Apply(vm) // Validation follows.
 		if o.sleepAfter != 0 {
 			_ = backend.SleepChange{AfterIdle: &metav1.Duration{Duration: o.sleepAfter}}.Apply(vm) // Validation follows.
 		}
 		vm.Default()
 		if o.autoscale {
-			if err := autoscaleFromStart(vm); err != nil {
-				return nil, err
+			if err := checkScalable(vm); err != nil {
+				return nil, usageError("--autoscale: %v", err)
 			}
+			_ = backend.AutoscalingChange{}.Apply(vm) // Without bounds, it cannot fail.
 		}
 		if errs := slices.Concat(vm.Validate(), vm.Unsupported(), needsCluster(&vm.Spec)); len(errs) > 0 {
 			return nil, listProblems(fmt.Sprintf("VM %q cannot be run", vm.Name), errs.ToAggregate().Errors()...)
@@ -112,21 +110,20 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record,
 
 func (o *runOptions) fromManifest(cmd *cobra.Command, args []string) ([]*v1.VirtualMachine, error) {
 	if len(args) > 0 {
-		return nil, usageError("give an image or -f FILE, not both")
+		return nil, usageError("specify an image or -f FILE, not both")
 	}
 	if i := slices.IndexFunc(specFlags, cmd.Flags().Changed); i >= 0 {
-		return nil, usageError("--%s does not go with -f: set it in the manifest", specFlags[i])
+		return nil, usageError("--%s cannot be used with -f: set it in the manifest", specFlags[i])
 	}
 	file, err := readManifest(cmd, o.file)
 	if err != nil {
 		return nil, err
 	}
 	for _, m := range file.Migrations {
-		warn(cmd, fmt.Sprintf("%s/%s is skipped: use bellows migrate", m.Kind, m.Name))
+		warnf(cmd, "%s/%s is skipped: use bellows migrate", m.Kind, m.Name)
 	}
 	for _, p := range file.Policies {
-		warn(cmd, fmt.Sprintf("%s/%s has no effect: on one host there is no controller; use --autoscale or spec.autoscaling",
-			p.Kind, p.Name))
+		warnf(cmd, "%s/%s has no effect: one host has no controller; use --autoscale or spec.autoscaling", p.Kind, p.Name)
 	}
 	for _, other := range file.Skipped {
 		warn(cmd, other+" is skipped")
@@ -135,13 +132,13 @@ func (o *runOptions) fromManifest(cmd *cobra.Command, args []string) ([]*v1.Virt
 		warnOfPodFields(cmd, vm)
 	}
 	if len(file.VMs) == 0 {
-		return nil, fmt.Errorf("%s holds no %s of %s", o.file, v1.KindVirtualMachine, v1.GroupVersion)
+		return nil, fmt.Errorf("%s contains no %s of %s", o.file, v1.KindVirtualMachine, v1.GroupVersion)
 	}
 	o.sources = *file
 	return file.VMs, nil
 }
 
-// needsCluster names the fields without which a VM would not be the one that was asked for.
+// needsCluster rejects the fields that one host cannot honour, and that change the VM too much to ignore.
 func needsCluster(s *v1.VirtualMachineSpec) (errs field.ErrorList) {
 	refuse := func(set bool, p *field.Path, why string) {
 		if set {
@@ -157,7 +154,7 @@ func needsCluster(s *v1.VirtualMachineSpec) (errs field.ErrorList) {
 
 func warnOfPodFields(cmd *cobra.Command, vm *v1.VirtualMachine) {
 	for _, name := range podFields(&vm.Spec) {
-		warn(cmd, fmt.Sprintf("%s/%s: spec.%s has no effect: on one host there is no pod", vm.Kind, vm.Name, name))
+		warnf(cmd, "%s/%s: spec.%s has no effect: on one host there is no pod", vm.Kind, vm.Name, name)
 	}
 }
 
@@ -183,11 +180,11 @@ func podFields(s *v1.VirtualMachineSpec) (names []string) {
 
 func (o *runOptions) fromFlags(_ *cobra.Command, args []string) ([]*v1.VirtualMachine, error) {
 	if len(args) == 0 {
-		return nil, usageError("give an image, or a manifest with -f FILE (see bellows run --help)")
+		return nil, usageError("specify an image, or a manifest with -f FILE (see bellows run --help)")
 	}
 	vm := &v1.VirtualMachine{}
 	g := &vm.Spec.Guest
-	vm.Name, g.RootDisk.Image, g.Args = nameFor(args[0]), args[0], args[1:]
+	vm.Name, g.RootDisk.Image, g.Args = defaultName(args[0]), args[0], args[1:]
 	if o.entrypoint != "" {
 		g.Command = []string{o.entrypoint}
 	}
@@ -226,14 +223,14 @@ func (o *runOptions) fromFlags(_ *cobra.Command, args []string) ([]*v1.VirtualMa
 	}
 	for _, text := range slices.Concat(args, o.env, o.volumes, g.Command) {
 		if !utf8.ValidString(text) {
-			return nil, usageError("%q is not UTF-8, as all text in a VM's spec must be", text)
+			return nil, usageError("%q is not UTF-8, which a VM's spec requires", text)
 		}
 	}
 	return []*v1.VirtualMachine{vm}, nil
 }
 
-// publications returns what was asked for, and every other port of the guest under its own
-// number. It declares the ports that were asked for.
+// publications returns the requested publications, plus one for every other guest port under its own number. It also
+// adds the requested ports to g.Ports.
 func publications(g *v1.Guest, asked []store.Publication) []store.Publication {
 	all := slices.Clone(asked)
 	for _, port := range g.Ports {

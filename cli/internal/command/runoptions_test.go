@@ -61,7 +61,8 @@ func TestRunFromFlags(t *testing.T) {
 func TestRunFromManifest(t *testing.T) {
 	records, warnings, err := plan(t, "-f - --name other -p 15432:5432 -p 9000/udp",
 		vmManifest("db", `schedulerName: autoscale-scheduler,
-		guest: {rootDisk: {image: pg}, ports: [{port: 5432}, {name: a, port: 53}, {name: b, port: 53}, {port: 5432, protocol: UDP}]}`))
+		guest: {rootDisk: {image: pg},
+		  ports: [{port: 5432}, {name: a, port: 53}, {name: b, port: 53}, {port: 5432, protocol: UDP}]}`))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -83,15 +84,15 @@ func TestRunRefuses(t *testing.T) {
 		args, stdin, want string
 		usage             bool
 	}{
-		{"", "", "give an image, or a manifest", true},
+		{"", "", "specify an image, or a manifest", true},
 		{"-f - pg", "", "not both", true},
-		{"-f - --cpus 1", "", "--cpus does not go with -f", true},
+		{"-f - --cpus 1", "", "--cpus cannot be used with -f", true},
 		{"--restart often pg", "", "--restart often: use Always", true},
 		{"-p http pg", "", "--publish http: expected", true},
 		{"-e A=\xff pg", "", "is not UTF-8", true},
 		{"-f - -p 80", vmManifest("a", leastSpec) + vmManifest("b", leastSpec), "one VM, and this has 2", true},
 		{"--name ../db pg", "", "metadata.name: Invalid value", false},
-		{"-f -", "", "holds no VirtualMachine", false},
+		{"-f -", "", "contains no VirtualMachine", false},
 		{"-f -", vmManifest("db", ""),
 			"standard input is not valid:\n  VirtualMachine/db: spec.guest.rootDisk.image: Required", false},
 		{"-f -", vmManifest("db", leastSpec+", initScript: a"), "spec.initScript: Forbidden", false},

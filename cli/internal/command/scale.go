@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/format"
@@ -20,12 +19,12 @@ import (
 
 func scaleCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "scale NAME", Short: "Resize a VM while it runs, and wait until the guest confirms", Args: oneName,
+		Use: "scale NAME", Short: "Resize a running VM, and wait for the guest to confirm", Args: oneName,
 		Example: "  bellows scale db --cpus 1.5 --memory 2Gi",
 	}
 	flags := cmd.Flags()
-	cpusText, memoryText := flags.String("cpus", "", "cores, such as 2 or 0.25"), flags.String("memory",
-		"", "memory, such as 2Gi")
+	cpusText := flags.String("cpus", "", "cores, such as 2 or 0.25")
+	memoryText := flags.String("memory", "", "memory, such as 2Gi")
 	wait := flags.Bool("wait", true, "wait until the guest confirms")
 	cmd.MarkFlagsOneRequired("cpus", "memory")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -35,7 +34,7 @@ func scaleCommand(b backend.Backend) *cobra.Command {
 			return err
 		}
 		if vm.AutoscalingSettings() != nil {
-			return fmt.Errorf("VM %q scales itself: change its bounds with `%s autoscale %[1]s`, or add --off to that first",
+			return fmt.Errorf("VM %q is autoscaled: change its bounds with `%s autoscale %[1]s`, or turn that off with --off",
 				vm.Name, cmd.Root().DisplayName())
 		}
 		cpus, slots, err := parseScale(&vm.Spec.Guest, *cpusText, *memoryText)
@@ -43,10 +42,10 @@ func scaleCommand(b backend.Backend) *cobra.Command {
 			return err
 		}
 		if own, g := vm.OwnSize(), &vm.Spec.Guest; !own.Equal(g.Size()) {
-			// A change to the spec ends the policy's size as a whole.
+			// Changing either resource in the spec overrides the policy's size for both.
 			cpus, slots = cmp.Or(cpus, own.CPUs), cmp.Or(slots, int32(own.Bytes()/g.Memory(1)))
 			if cpus == g.CPUs.Use && slots == g.MemorySlots.Use {
-				return fmt.Errorf("VM %q has that size in its spec, and policy %s has replaced it: take the VM out of that policy",
+				return fmt.Errorf("VM %q already has that size in its spec, but policy %s overrides it: remove it from the policy",
 					vm.Name, vm.Status.Policy.Name)
 			}
 		}
@@ -65,16 +64,15 @@ func scaleCommand(b backend.Backend) *cobra.Command {
 			}
 		}
 		if vm.Status.Phase.Ended() {
-			warn(cmd, fmt.Sprintf("VM %q is not running: it gets this size when it next starts", vm.Name))
+			warnf(cmd, "VM %q is not running: it gets this size when it next starts", vm.Name)
 		}
-		if g := &vm.Spec.Guest; !waits || vm.Status.Asleep() {
-			fmt.Fprintf(cmd.OutOrStdout(), "%s: asked for %s and %s\n",
-				vm.Name, format.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+		if !waits || vm.Status.Asleep() {
+			report(cmd, vm.Name, "asked for %s", format.Size(vm.Spec.Guest.Size()))
 			return nil
 		}
 		warnOfConditions(cmd, vm)
-		fmt.Fprintf(cmd.OutOrStdout(), "%s: the guest has %s and %s (%s)\n",
-			vm.Name, format.CPUs(vm.Status.CPUs), vm.Status.MemorySize, time.Since(began).Round(time.Millisecond))
+		report(cmd, vm.Name, "the guest has %s and %s (%s)",
+			format.CPUs(vm.Status.CPUs), vm.Status.MemorySize, time.Since(began).Round(time.Millisecond))
 		return nil
 	}
 	return cmd
@@ -82,7 +80,7 @@ func scaleCommand(b backend.Backend) *cobra.Command {
 
 var errNotResized = errors.New("was not resized")
 
-// scaleBack undoes a resize that fell short, and says how that went.
+// scaleBack reverts an incomplete resize, and describes the result.
 func scaleBack(cmd *cobra.Command, b backend.Backend, before *v1.VirtualMachine) string {
 	g := &before.Spec.Guest
 	previous := backend.SizeChange{CPUs: g.CPUs.Use, MemorySlots: g.MemorySlots.Use}
@@ -90,14 +88,13 @@ func scaleBack(cmd *cobra.Command, b backend.Backend, before *v1.VirtualMachine)
 	if err == nil {
 		_, err = awaitSize(cmd, b, vm, true, true)
 	}
-	size := fmt.Sprintf("%s and %s", format.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
 	if err != nil {
-		return fmt.Sprintf("nor is it back at %s: %v", size, err)
+		return fmt.Sprintf("reverting to %s also failed: %v", format.Size(g.Size()), err)
 	}
-	return "it is back at " + size
+	return "it is back at " + format.Size(g.Size())
 }
 
-// parseScale checks sizes against a VM's bounds, in the user's own terms.
+// parseScale checks sizes against a VM's bounds. Its errors name the flags, not the spec's fields.
 func parseScale(g *v1.Guest, cpusText, memoryText string) (cpus v1.CPU, slots int32, err error) {
 	if cpusText == "" && memoryText == "" {
 		return 0, 0, usageError("--cpus and --memory are both empty")
@@ -130,69 +127,65 @@ func parseScale(g *v1.Guest, cpusText, memoryText string) (cpus v1.CPU, slots in
 	return cpus, int32(memory / step), nil
 }
 
-// roomPatience is how long a resize waits on a full node, where other VMs may be giving way.
-const roomPatience = 30 * time.Second
+// capacityTimeout is how long a resize waits on a full node, where other VMs may be shrinking or migrating away.
+const capacityTimeout = 30 * time.Second
 
-// awaitSize waits until a VM has acted on the spec that it has in asked, or sleeps. It fails
-// only for a resource that the user named.
-func awaitSize(cmd *cobra.Command, b backend.Backend, asked *v1.VirtualMachine, cpus, memory bool) (*v1.VirtualMachine, error) {
+// awaitSize waits until a VM has acted on the spec in asked, or is suspended. A failed resize is an error only for
+// the resources that the user named.
+func awaitSize(
+	cmd *cobra.Command, b backend.Backend, asked *v1.VirtualMachine, cpus, memory bool,
+) (*v1.VirtualMachine, error) {
 	want := &asked.Spec.Guest
-	sayWhy := sync.OnceFunc(func() { fmt.Fprintf(cmd.ErrOrStderr(), "%s: waiting for a migration to end\n", asked.Name) })
+	notifyMigrating := sync.OnceFunc(func() { notify(cmd, asked.Name, "waiting for a migration to end") })
 	ctx, giveUp := context.WithCancelCause(cmd.Context())
 	defer giveUp(nil)
 	deadline := sync.OnceValue(func() time.Time {
-		fmt.Fprintf(cmd.ErrOrStderr(), "%s: waiting up to %s for room on its node\n", asked.Name, roomPatience)
-		return time.Now().Add(roomPatience)
+		notify(cmd, asked.Name, "waiting up to %s for free capacity on its node", capacityTimeout)
+		return time.Now().Add(capacityTimeout)
 	})
 	stopTimer := func() bool { return false }
 	defer func() { stopTimer() }()
-	for vm, err := range b.Watch(ctx, asked.Name) {
+	for vm, err := range watchVM(ctx, b, asked) {
 		stopTimer()
-		if err == nil {
-			err = backend.CheckSame(asked.UID, vm)
-		}
 		if err != nil {
 			return nil, cmp.Or(context.Cause(ctx), err)
 		}
-		failure := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionResizeFailed)
-		noRoom := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionResizePending)
+		failure, pending := condition(vm, v1.ConditionResizeFailed), condition(vm, v1.ConditionResizePending)
 		switch g := &vm.Spec.Guest; {
 		case vm.Status.Phase.Ended():
 			return nil, notRunning(vm)
 		case g.CPUs.Use != want.CPUs.Use || g.MemorySlots.Use != want.MemorySlots.Use:
-			return nil, fmt.Errorf("VM %q has since been asked for %s and %s",
-				vm.Name, format.CPUs(g.CPUs.Use), g.Memory(g.MemorySlots.Use))
+			return nil, fmt.Errorf("the size of VM %q was changed again while waiting, to %s", vm.Name, format.Size(g.Size()))
 		case vm.Status.Asleep():
 			return vm, nil
-		case noRoom != nil && noRoom.ObservedGeneration >= asked.Generation:
-			refusal := fmt.Errorf("VM %q %w: %s (--wait=false leaves the request standing)",
-				vm.Name, errNotResized, noRoom.Message)
-			if noRoom.Reason != corev1.PodReasonDeferred {
+		case pending != nil && pending.ObservedGeneration >= asked.Generation:
+			refusal := fmt.Errorf("VM %q %w: %s (--wait=false keeps the request)", vm.Name, errNotResized, pending.Message)
+			if pending.Reason != corev1.PodReasonDeferred {
 				return nil, refusal
 			}
 			stopTimer = time.AfterFunc(time.Until(deadline()), func() { giveUp(refusal) }).Stop
 		case vm.Status.ObservedGeneration < asked.Generation || !vm.Status.Phase.Live():
 			if vm.Status.Phase == v1.PreMigrating || vm.Status.Phase == v1.Migrating {
-				sayWhy()
+				notifyMigrating()
 			}
 		case failure != nil && (cpus && vm.Status.CPUs != want.CPUs.Use ||
 			memory && vm.Status.MemorySize.CmpInt64(int64(want.Memory(want.MemorySlots.Use))) != 0):
-			return nil, fmt.Errorf("VM %q %w: %s", vm.Name, errNotResized, failure.Message+reachable(vm))
+			return nil, fmt.Errorf("VM %q %w: %s", vm.Name, errNotResized, failure.Message+smallestSizeHint(vm))
 		default:
 			return vm, nil
 		}
 	}
-	return nil, cmp.Or(context.Cause(ctx), errors.New("the VM has gone"))
+	return nil, cmp.Or(context.Cause(ctx), errVMDeleted)
 }
 
-// reachable names the size that a shrink which stopped short would have reached.
-func reachable(vm *v1.VirtualMachine) string {
+// smallestSizeHint suggests the size that an incomplete shrink could have reached.
+func smallestSizeHint(vm *v1.VirtualMachine) string {
 	g := &vm.Spec.Guest
 	has := units.Bytes(vm.Status.MemorySize.Value())
 	if has <= g.Memory(g.MemorySlots.Use) {
 		return ""
 	}
-	return fmt.Sprintf(" (the least that it can have now is %s)", has.RoundUp(g.Memory(1)))
+	return fmt.Sprintf(" (its smallest possible size now is %s)", has.RoundUp(g.Memory(1)))
 }
 
 // warnOfConditions prints the conditions that a healthy VM does not have.

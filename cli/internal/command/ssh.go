@@ -17,7 +17,7 @@ import (
 
 const sshProxyName = "ssh-proxy"
 
-// sshHost checks no host key, as the way to the runner is already private.
+// sshHost disables host key checks, because the connection to the runner is already authenticated and private.
 const sshHost = `Host %s
   User root
   ProxyCommand %s
@@ -28,7 +28,7 @@ const sshHost = `Host %s
 
 func sshConfigCommand(b backend.Backend) *cobra.Command {
 	return &cobra.Command{
-		Use: "ssh-config NAME", Short: "Print the settings with which ssh, scp and rsync reach a VM", Args: oneName,
+		Use: "ssh-config NAME", Short: "Print an SSH configuration for reaching a VM with ssh, scp and rsync", Args: oneName,
 		Example: "  bellows ssh-config db >> ~/.ssh/config\n  scp dump.sql db:/tmp/",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			vm, err := b.Get(cmd.Context(), args[0])
@@ -38,7 +38,7 @@ func sshConfigCommand(b backend.Backend) *cobra.Command {
 			if err := sshAllowed(vm); err != nil {
 				return err
 			}
-			words, err := proxyWords(cmd, vm)
+			words, err := proxyArgs(cmd, vm)
 			if err != nil {
 				return err
 			}
@@ -72,13 +72,13 @@ func sshProxyCommand(b backend.Backend) *cobra.Command {
 
 func sshAllowed(vm *v1.VirtualMachine) error {
 	if on := vm.Spec.EnableSSH; on != nil && !*on {
-		return fmt.Errorf("SSH is turned off for VM %q, as its spec.enableSSH is false; exec works without it", vm.Name)
+		return fmt.Errorf("SSH is turned off for VM %q (spec.enableSSH is false); exec works without it", vm.Name)
 	}
 	return nil
 }
 
-// proxyWords returns a command that finds the same VM from any directory and environment.
-func proxyWords(cmd *cobra.Command, vm *v1.VirtualMachine) ([]string, error) {
+// proxyArgs returns a command line that finds the same VM from any directory and environment.
+func proxyArgs(cmd *cobra.Command, vm *v1.VirtualMachine) ([]string, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -110,7 +110,7 @@ func proxyCommand(words []string) (string, error) {
 	var quoted []string
 	for _, word := range words {
 		if strings.ContainsFunc(word, unicode.IsControl) {
-			return "", fmt.Errorf("an SSH configuration cannot hold %q, which has a control character", word)
+			return "", fmt.Errorf("an SSH configuration cannot contain %q, which has a control character", word)
 		}
 		if strings.ContainsFunc(word, special) {
 			word = "'" + strings.NewReplacer("'", `'\''`, "%", "%%").Replace(word) + "'"

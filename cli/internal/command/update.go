@@ -1,24 +1,35 @@
 package command
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"maps"
+	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/local"
+	"github.com/bellows-vm/bellows/cli/internal/store"
+	"github.com/bellows-vm/bellows/cli/internal/supervisor"
+	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 func updateCommand(host *local.Host) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "update NAME -f FILE", Short: "Give a VM the spec, ConfigMaps, Secrets and sizes of claims in a manifest",
+		Use: "update NAME -f FILE", Short: "Update a VM's spec, ConfigMaps, Secrets and volume sizes from a manifest",
 		Args: oneName,
-		Long: `Give a VM the spec, ConfigMaps, Secrets and sizes of claims in a manifest.
+		Long: `Update a VM's spec, ConfigMaps, Secrets and volume sizes from a manifest.
 
-A VirtualMachine in the file replaces the VM's spec and labels, also what scale, autoscale, limit and
-suspend --after-idle have set. If any field cannot change, nothing does.`,
+A VirtualMachine in the file replaces the VM's spec and labels, including settings made with scale,
+autoscale, limit and suspend --after-idle. If any field cannot be changed, nothing is changed.`,
 		Example: "  bellows update db -f vm.yaml",
 	}
 	path := cmd.Flags().StringP("filename", "f", "", "a manifest, or - for standard input")
@@ -54,7 +65,8 @@ suspend --after-idle have set. If any field cannot change, nothing does.`,
 	return cmd
 }
 
-// updatedVM returns nil if the manifest leaves the VM as it is. Its only VM may have any name, as with run --name.
+// updatedVM returns nil if the manifest does not change the VM. If the manifest has only one VM, its name does not
+// matter, as with run --name.
 func updatedVM(
 	cmd *cobra.Command, vm *v1.VirtualMachine, all []*v1.VirtualMachine,
 ) (*v1.VirtualMachine, []string, error) {
@@ -73,8 +85,7 @@ func updatedVM(
 // awaitUpdate waits for the guest to have the limits and the size in a new spec.
 func awaitUpdate(cmd *cobra.Command, b backend.Backend, before, asked *v1.VirtualMachine, changed []string) error {
 	if slices.Contains(changed, "spec.ioLimits") {
-		err := awaitLimits(cmd.Context(), b, asked, before.Spec.IOLimits)
-		if err != nil {
+		if err := awaitLimits(cmd.Context(), b, asked, before.Spec.IOLimits); err != nil {
 			return err
 		}
 	}
@@ -90,22 +101,127 @@ func awaitUpdate(cmd *cobra.Command, b backend.Backend, before, asked *v1.Virtua
 }
 
 func reportUpdate(cmd *cobra.Command, name string, changed []string, updated local.Updated) {
-	out := cmd.OutOrStdout()
 	for _, field := range changed {
-		fmt.Fprintf(out, "%s: %s is updated\n", name, field)
+		report(cmd, name, "%s is updated", field)
 	}
 	for _, d := range updated.Disks {
 		when := ""
 		if d.PersistentVolumeClaim == nil && (d.Watch == nil || !*d.Watch) {
-			when = " from its next boot on, as it is not watched"
+			when = " at the next boot, because it does not have watch: true"
 		}
-		fmt.Fprintf(out, "%s: disk %s is updated%s\n", name, d.Name, when)
+		report(cmd, name, "disk %s is updated%s", d.Name, when)
 	}
 	for _, d := range updated.Larger {
-		warn(cmd, fmt.Sprintf("volume %q has more than its claim asks for, and cannot shrink",
-			d.PersistentVolumeClaim.ClaimName))
+		warnf(cmd, "volume %q is larger than its claim requests, and cannot shrink", d.PersistentVolumeClaim.ClaimName)
 	}
 	if len(changed)+len(updated.Disks) == 0 {
-		fmt.Fprintf(out, "%s: unchanged\n", name)
+		report(cmd, name, "unchanged")
 	}
+}
+
+// planUpdate returns the VM that results from applying a manifest, and the changed fields. The error lists every field
+// that cannot be changed.
+func planUpdate(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine, changed []string, err error) {
+	next, problems := mergeHostSettings(old, wanted)
+	invalid := slices.Concat(next.ValidateUpdate(old), next.Unsupported(), needsCluster(&next.Spec))
+	named := sets.New[string]()
+	for _, f := range changedFields("spec", nil, reflect.ValueOf(old.Spec), reflect.ValueOf(next.Spec)) {
+		changed = append(changed, f.path)
+		refused := false
+		for _, e := range invalid {
+			if strings.HasPrefix(f.path, e.Field+".") || f.path == e.Field {
+				refused = true
+				named.Insert(e.Field)
+				problems = append(problems, fmt.Errorf("%s: %s", f.path, e.ErrorBody()))
+			}
+		}
+		if !refused && !old.Status.Phase.Ended() && f.needsBoot(old, next) {
+			problems = append(problems, fmt.Errorf("%s: is read at boot: stop the VM to change it", f.path))
+		}
+	}
+	for _, e := range invalid {
+		if !named.Has(e.Field) {
+			problems = append(problems, e)
+		}
+	}
+	if !maps.Equal(old.Labels, next.Labels) {
+		changed = append(changed, "metadata.labels")
+	}
+	if !maps.Equal(old.Annotations, next.Annotations) {
+		changed = append(changed, "metadata.annotations")
+	}
+	return next, changed, errors.Join(problems...)
+}
+
+// mergeHostSettings returns a manifest's VM with the settings that run, start, suspend and resume have added.
+func mergeHostSettings(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine, problems []error) {
+	next = old.DeepCopy()
+	_ = supervisor.ReplacementBy(wanted).Apply(next) // It cannot fail.
+	has, _ := hostOptionsOf(old)
+	asked, err := hostOptionsOf(wanted)
+	if err != nil {
+		problems = append(problems, err)
+	}
+	for key, same := range map[string]bool{
+		store.PublishAnnotation:  sets.New(has.publish...).Equal(sets.New(asked.publish...)),
+		store.OutboundAnnotation: has.outbound == asked.outbound,
+	} {
+		if _, given := wanted.Annotations[key]; given && !same && err == nil {
+			problems = append(problems,
+				fmt.Errorf("metadata.annotations[%s]: is set by run, and for ports also by start --publish", key))
+		}
+		delete(next.Annotations, key)
+		if value, set := old.Annotations[key]; set {
+			metav1.SetMetaDataAnnotation(&next.ObjectMeta, key, value)
+		}
+	}
+
+	g, was := &next.Spec.Guest, &old.Spec.Guest
+	publications(g, has.publish)
+	if sets.New(g.Ports...).Equal(sets.New(was.Ports...)) {
+		g.Ports = was.Ports
+	}
+	// The size in a manifest is a minimum.
+	if g.RootDisk.Size.Cmp(was.RootDisk.Size) < 0 {
+		g.RootDisk.Size = was.RootDisk.Size
+	}
+	for _, d := range old.Spec.Disks {
+		if store.IsImageVolume(d) && !slices.ContainsFunc(next.Spec.Disks, func(o v1.Disk) bool { return o.Name == d.Name }) {
+			next.Spec.Disks = append(next.Spec.Disks, d)
+		}
+	}
+	dropCompletedRequest(next, wanted)
+	if s := old.Spec.Sleep; s != nil && (next.Spec.Sleep == nil || next.Spec.Sleep.Request == "") {
+		next.Spec.Sleep = cmp.Or(next.Spec.Sleep, &v1.Sleep{})
+		next.Spec.Sleep.Request, next.Spec.Sleep.RequestID = s.Request, s.RequestID
+	}
+	return next, problems
+}
+
+// specField is a field of a VM's spec.
+type specField struct {
+	path  string
+	index []int
+}
+
+// changedFields compares two structs. It descends into structs of the same package, but not into pointers or lists.
+func changedFields(path string, index []int, before, after reflect.Value) (changed []specField) {
+	for i := range before.NumField() {
+		field := before.Type().Field(i)
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		f := specField{path + "." + name, append(slices.Clone(index), i)}
+		if field.Type.Kind() == reflect.Struct && field.Type.PkgPath() == before.Type().PkgPath() {
+			changed = append(changed, changedFields(f.path, f.index, before.Field(i), after.Field(i))...)
+		} else if !equality.Semantic.DeepEqual(before.Field(i).Interface(), after.Field(i).Interface()) {
+			changed = append(changed, f)
+		}
+	}
+	return changed
+}
+
+// needsBoot reports whether the field's change alters the machine, which a runner configures only at boot.
+func (f specField) needsBoot(old, next *v1.VirtualMachine) bool {
+	trial := old.DeepCopy()
+	reflect.ValueOf(&trial.Spec).Elem().FieldByIndex(f.index).Set(reflect.ValueOf(next.Spec).FieldByIndex(f.index))
+	return !reflect.DeepEqual(translate.Desired(trial).Machine, translate.Desired(old).Machine)
 }

@@ -17,7 +17,7 @@ import (
 
 func validateCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "validate -f FILE", Short: "Check a manifest, with no QEMU, image or cluster", Args: cobra.NoArgs,
+		Use: "validate -f FILE", Short: "Check a manifest, without needing QEMU, an image or a cluster", Args: cobra.NoArgs,
 		Example: "  bellows validate -f vm.yaml",
 	}
 	paths := cmd.Flags().StringArrayP("filename", "f", nil, "a manifest, or - for standard input")
@@ -43,20 +43,19 @@ func validate(cmd *cobra.Command, path string, oneHost bool) error {
 			return listProblems(path+" is not valid", problems...)
 		}
 	}
-	out := cmd.OutOrStdout()
+	count := len(file.Skipped)
+	valid := func(kind, name string) {
+		count++
+		fmt.Fprintf(cmd.OutOrStdout(), "%s/%s is valid\n", kind, name)
+	}
 	for _, vm := range file.VMs {
 		for _, refusal := range vm.Unsupported() {
-			warn(cmd, fmt.Sprintf("%s/%s would not be run: %s: %s", vm.Kind, vm.Name, refusal.Field, refusal.Detail))
+			warnf(cmd, "%s/%s would not be run: %s: %s", vm.Kind, vm.Name, refusal.Field, refusal.Detail)
 		}
-		fmt.Fprintf(out, "%s/%s is valid\n", vm.Kind, cmp.Or(vm.Name, vm.GenerateName))
+		valid(vm.Kind, cmp.Or(vm.Name, vm.GenerateName))
 	}
 	for _, m := range file.Migrations {
-		fmt.Fprintf(out, "%s/%s is valid\n", m.Kind, cmp.Or(m.Name, m.GenerateName))
-	}
-	sources := 0
-	valid := func(kind, name string) {
-		sources++
-		fmt.Fprintf(out, "%s/%s is valid\n", kind, name)
+		valid(m.Kind, cmp.Or(m.Name, m.GenerateName))
 	}
 	for _, p := range file.Policies {
 		valid(p.Kind, cmp.Or(p.Name, p.GenerateName))
@@ -71,22 +70,21 @@ func validate(cmd *cobra.Command, path string, oneHost bool) error {
 		valid(c.Kind, c.Name)
 	}
 	for _, other := range file.Skipped {
-		fmt.Fprintf(out, "%s is skipped\n", other)
+		fmt.Fprintf(cmd.OutOrStdout(), "%s is skipped\n", other)
 	}
-	if len(file.VMs)+len(file.Migrations)+len(file.Skipped)+sources == 0 {
-		return fmt.Errorf("%s holds no objects", path)
+	if count == 0 {
+		return fmt.Errorf("%s contains no objects", path)
 	}
 	return nil
 }
 
-// checkForOneHost finds what run would refuse. A ConfigMap or Secret that the file lacks may be
-// in a cluster, so it is a mistake only if the file has one of that kind that nothing uses.
+// checkForOneHost finds what run would reject. A ConfigMap or Secret that is missing from the file may exist in a
+// cluster, so it is an error only if the file has an unused one of that kind, which suggests a typo.
 func checkForOneHost(file *manifest.File) (warnings []string, problems []error) {
 	unused := local.UnusedSources(file)
 	for _, vm := range file.VMs {
 		where := vm.Kind + "/" + cmp.Or(vm.Name, vm.GenerateName)
-		_, err := hostOptionsOf(vm)
-		if err != nil {
+		if _, err := hostOptionsOf(vm); err != nil {
 			problems = append(problems, fmt.Errorf("%s: %w", where, err))
 		}
 		for _, refusal := range needsCluster(&vm.Spec) {

@@ -20,12 +20,12 @@ import (
 
 func volumeCommand(host *local.Host) *cobra.Command {
 	return group("volume", "Manage the disks that outlive VMs", volumeLsCommand(host),
-		volumeSizeCommand(host, "create", "Make a volume"),
-		volumeSizeCommand(host, "grow", "Grow a volume, also while its VM runs"), volumeRmCommand(host))
+		volumeSizeCommand(host, "create", "Create a volume"),
+		volumeSizeCommand(host, "grow", "Grow a volume, even while its VM is running"), volumeRmCommand(host))
 }
 
-// users names the VMs that have a volume among their disks.
-func users(vms []v1.VirtualMachine, v store.Volume) (names []string) {
+// volumeUsers returns the names of the VMs that have the volume as a disk.
+func volumeUsers(vms []v1.VirtualMachine, v store.Volume) (names []string) {
 	for _, vm := range vms {
 		if v.IsDiskOf(&vm) {
 			names = append(names, vm.Name)
@@ -48,7 +48,7 @@ func volumeLsCommand(host *local.Host) *cobra.Command {
 			size, err := v.Size()
 			failed = errors.Join(failed, err)
 			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", v.Name(), size, v.Used().RoundUp(units.MiB),
-				cmp.Or(strings.Join(users(vms, v), ","), "-"))
+				cmp.Or(strings.Join(volumeUsers(vms, v), ","), "-"))
 		}
 		return errors.Join(failed, table.Flush())
 	}
@@ -60,7 +60,7 @@ func volumeSizeCommand(host *local.Host, verb, short string) *cobra.Command {
 		Use: verb + " NAME --size SIZE", Short: short, Args: cobra.ExactArgs(1),
 		Example: "  bellows volume " + verb + " pgdata --size 50Gi",
 	}
-	text := cmd.Flags().String("size", "", "its size, which takes space only as it fills")
+	text := cmd.Flags().String("size", "", "the volume's size; it uses space only as it fills")
 	_ = cmd.MarkFlagRequired("size")
 	cmd.ValidArgsFunction = completeVolumes(host)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -74,21 +74,21 @@ func volumeSizeCommand(host *local.Host, verb, short string) *cobra.Command {
 		}
 		switch has, missing := v.Size(); {
 		case verb == "create" && missing == nil:
-			return fmt.Errorf("volume %q exists, with %s", v.Name(), has)
+			return fmt.Errorf("volume %q already exists, with size %s", v.Name(), has)
 		case verb == "grow" && missing != nil:
-			return fmt.Errorf("there is no volume named %q: bellows volume ls lists them", v.Name())
+			return v.NotFound()
 		case size < has:
-			return fmt.Errorf("a volume cannot shrink, and this one has %s%s", has, unitHint(*text))
+			return fmt.Errorf("a volume cannot shrink, and this one is already %s%s", has, unitHint(*text))
 		}
 		if err := v.Ensure(size); err != nil {
 			return fmt.Errorf("%w%s", err, unitHint(*text))
 		}
-		// Another VM that cannot be read is no failure of this.
+		// An unrelated VM with an unreadable record must not fail this command.
 		vms, _ := host.List(cmd.Context(), backend.Filter{})
-		for _, name := range users(vms, v) {
+		for _, name := range volumeUsers(vms, v) {
 			err = errors.Join(err, host.Refresh(cmd.Context(), name))
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", v.Name(), size)
+		report(cmd, v.Name(), "%s", size)
 		return err
 	}
 	return cmd
@@ -102,12 +102,12 @@ func volumeRmCommand(host *local.Host) *cobra.Command {
 		if err := cmp.Or(invalid, err); err != nil {
 			return err
 		}
-		if names := users(vms, v); names != nil {
-			return fmt.Errorf("volume %q is a disk of %s: remove that first", name, strings.Join(names, " and "))
+		if names := volumeUsers(vms, v); names != nil {
+			return fmt.Errorf("volume %q is a disk of %s: remove the VM first", name, strings.Join(names, " and "))
 		}
 		err = v.Remove()
 		if err == nil {
-			fmt.Fprintf(cmd.OutOrStdout(), "%s: removed\n", name)
+			report(cmd, name, "removed")
 		}
 		return err
 	})
@@ -127,7 +127,7 @@ func completeVolumes(host *local.Host) cobra.CompletionFunc {
 	}
 }
 
-// parseVolume reads run's NAME:PATH[:ro] for a VM's disk with that index.
+// parseVolume parses run's NAME:PATH[:ro]. The index makes the disk's name unique.
 func parseVolume(text string, index int) (v1.Disk, error) {
 	rest, readOnly := strings.CutSuffix(text, ":ro")
 	name, path, _ := strings.Cut(strings.TrimSuffix(rest, ":rw"), ":")

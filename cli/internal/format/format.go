@@ -1,4 +1,4 @@
-// Package format puts a VM's state into the words that all commands use.
+// Package format formats a VM's state consistently for all commands.
 package format
 
 import (
@@ -16,7 +16,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// Summary is the phase, or a word that says more.
+// Summary returns the VM's phase, or a more specific reason if there is one.
 func Summary(vm *v1.VirtualMachine) string {
 	switch reason := vm.Status.Reason(); reason {
 	case runnerapi.ReasonStopped, v1.ReasonTerminated, runnerapi.ReasonStorageFull, v1.ReasonStopping,
@@ -29,7 +29,7 @@ func Summary(vm *v1.VirtualMachine) string {
 	}
 }
 
-// Availability says why a VM is, or is not, available.
+// Availability explains why a VM is or is not available.
 func Availability(vm *v1.VirtualMachine) string {
 	if c := meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionAvailable); c != nil {
 		return c.Message
@@ -37,13 +37,16 @@ func Availability(vm *v1.VirtualMachine) string {
 	return "it has not been started yet"
 }
 
-// CPUs has the noun too.
+// CPUs formats a CPU count with its unit.
 func CPUs(c v1.CPU) string {
 	if c.String() == "1" {
 		return "1 CPU"
 	}
 	return c.String() + " CPUs"
 }
+
+// Size formats a size as "2 CPUs and 4Gi".
+func Size(s v1.Size) string { return fmt.Sprintf("%s and %s", CPUs(s.CPUs), s.Bytes()) }
 
 // Roughly rounds a size to three or four digits.
 func Roughly(b units.Bytes) string {
@@ -54,11 +57,11 @@ func Roughly(b units.Bytes) string {
 	if b >= 10*units.GiB {
 		digits = 1
 	}
-	return strings.TrimSuffix(strings.TrimRight(fmt.Sprintf("%.*f", digits, float64(b)/float64(units.GiB)), "0"),
-		".") + "Gi"
+	number := fmt.Sprintf("%.*f", digits, float64(b)/float64(units.GiB))
+	return strings.TrimSuffix(strings.TrimRight(number, "0"), ".") + "Gi"
 }
 
-// SizeChange leaves out what stays.
+// SizeChange describes a resize, omitting any resource that does not change.
 func SizeChange(from, to runnerapi.Size) string {
 	var parts []string
 	if from.CPU != to.CPU {
@@ -73,7 +76,7 @@ func SizeChange(from, to runnerapi.Size) string {
 	return strings.Join(parts, ", ")
 }
 
-// Decision says what was decided, when and why.
+// Decision describes a scaling decision with its age and reason.
 func Decision(d *v1.ScalingDecision, now time.Time) string {
 	change := SizeChange(translate.RunnerSize(d.From), translate.RunnerSize(d.To))
 	text := fmt.Sprintf("%s, %s ago: %s", change, duration.HumanDuration(max(now.Sub(d.Time.Time), 0)), d.Message)
@@ -83,8 +86,8 @@ func Decision(d *v1.ScalingDecision, now time.Time) string {
 	return text
 }
 
-// Copying says what a migration copies, which is "" if it has not begun to. It never says
-// 100 percent: the last pass over memory may turn out not to be.
+// Copying describes what a migration is copying, or returns "" before it starts. It never reports 100 percent, because
+// another pass over memory may follow.
 func Copying(ram, disk v1.Transfer) (what string, percent int) {
 	what, part := "memory", ram
 	if part.Total == 0 {

@@ -1,6 +1,6 @@
-// Package hostnet is the private network of one VM on one host. It lives in the supervisor's
-// own network namespace, and is to the runners what a node is to pods: each has a namespace
-// with an address of its own, and a link to the overlay on which the guest keeps its address.
+// Package hostnet is the private network of one VM on one host. It lives in the supervisor's network namespace, which
+// plays the role of a Kubernetes node: each runner has its own namespace and address, like a pod, and a link to the
+// overlay on which the guest keeps its address.
 package hostnet
 
 import (
@@ -16,17 +16,17 @@ import (
 	"github.com/bellows-vm/bellows/internal/netdev"
 )
 
-// The addresses are from the ranges kept for documentation, so they hide nothing real from
-// a guest. Every VM has the same ones.
+// The addresses come from the ranges reserved for documentation, so they shadow no real address. All VMs use the same
+// ones.
 var (
 	// Guest is the guest's address on the overlay.
 	Guest = netip.MustParsePrefix("192.0.2.2/24")
-	// Gateway is the hub's.
+	// Gateway is the supervisor's address on the overlay.
 	Gateway    = netip.MustParsePrefix("192.0.2.1/24")
 	podGateway = netip.MustParsePrefix("198.51.100.1/24")
 )
 
-// Network is the network.
+// Network holds the two bridges that runners are connected to.
 type Network struct{ pods, overlay netlink.Link }
 
 // New builds the network in the caller's namespace, which must be empty.
@@ -49,7 +49,7 @@ func New() (*Network, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Asking for the guest's MAC address while it is paused would cost a second.
+	// A static entry, because an ARP request sent while the guest is paused is retried only after a second.
 	return h, neighbour(h.overlay, Guest.Addr())
 }
 
@@ -74,8 +74,7 @@ func PodAddress(n int) netip.Addr {
 	return netip.AddrFrom4(address)
 }
 
-// Connect gives the namespace of runner number n, which is process pid, its eth0 and its
-// link to the overlay.
+// Connect adds eth0 and the overlay link to the namespace of runner number n, which is process pid.
 func (h *Network) Connect(n, pid int, overlayLink string) error {
 	namespace, err := netns.GetFromPid(pid)
 	if err != nil {
@@ -103,8 +102,8 @@ func (h *Network) Connect(n, pid int, overlayLink string) error {
 	return errors.Join(inside.LinkSetUp(loopback), netdev.Up(inside, eth0, address))
 }
 
-// Disconnect removes the links of runner number n. They would go with its namespace, but
-// only some time after it has ended.
+// Disconnect removes the links of runner number n. The kernel would remove them with its namespace, but only some time
+// after the runner exits.
 func (h *Network) Disconnect(n int) {
 	for _, bridge := range []netlink.Link{h.pods, h.overlay} {
 		_ = netlink.LinkDel(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: portName(bridge, n)}})

@@ -32,8 +32,8 @@ const (
 	passtTimeout = 10 * time.Second
 )
 
-// StartPasst starts passt in the caller's namespace, where it turns the guest's packets into
-// ordinary connections. It ends when the returned socket, which is for Outbound, is closed.
+// StartPasst starts passt in the caller's namespace, where it translates the guest's packets into ordinary sockets.
+// Pass the returned socket to Outbound; passt exits when it is closed.
 func StartPasst(log *os.File) (*os.File, error) {
 	ours, theirs, err := sockets.UnixPair()
 	if err != nil {
@@ -56,14 +56,14 @@ func StartPasst(log *os.File) (*os.File, error) {
 	if err := awaitPasst(ours); err != nil {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
-		said, _ := io.ReadAll(io.NewSectionReader(log, from, 500))
+		output, _ := io.ReadAll(io.NewSectionReader(log, from, 500))
 		return nil, fmt.Errorf("passt, which carries outbound traffic, did not start: %s",
-			bytes.ReplaceAll(bytes.TrimSpace(said), []byte("\n"), []byte("; ")))
+			bytes.ReplaceAll(bytes.TrimSpace(output), []byte("\n"), []byte("; ")))
 	}
 	return ours.File()
 }
 
-// awaitPasst asks who has the gateway's address, which passt answers itself once it is up.
+// awaitPasst sends an ARP request for the gateway's address, which passt answers once it is up.
 func awaitPasst(conn net.Conn) error {
 	mac, own := netdev.MAC(Guest.Addr()), Guest.Addr().AsSlice()
 	const etherTypeARP, askForIPv4 = "\x08\x06", "\x00\x01\x08\x00\x06\x04\x00\x01"
@@ -77,8 +77,8 @@ func awaitPasst(conn net.Conn) error {
 	return err
 }
 
-// Outbound routes what the guest sends to the world through a socket from StartPasst. The
-// route starts on the overlay, so these connections survive migration too.
+// Outbound routes the guest's outbound traffic through a socket from StartPasst. The route starts on the overlay, so
+// these connections also survive migration.
 func (h *Network) Outbound(socket *os.File) error {
 	defer socket.Close()
 	passt, err := net.FileConn(socket)
@@ -89,7 +89,7 @@ func (h *Network) Outbound(socket *os.File) error {
 	if err != nil {
 		return err
 	}
-	// passt frames packets as package wire does: behind a length in four bytes.
+	// passt frames packets as package wire does, with a four-byte length prefix.
 	go func() {
 		for buf := make([]byte, maxFrame); ; {
 			if n, err := tap.Read(buf); err != nil || wire.WriteFrame(passt, buf[:n]) != nil {

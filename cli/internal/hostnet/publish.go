@@ -9,10 +9,12 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
 	"go.uber.org/zap"
+	"k8s.io/utils/lru"
 
 	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/internal/sockets"
@@ -23,12 +25,12 @@ const (
 	// The limits are for all the ports of one VM together.
 	maxConnections = 8192
 	maxUDPClients  = 1024
-	// ownDescriptors are kept from clients, so that commands are always answered.
-	ownDescriptors = 256
+	// reservedDescriptors are never used for clients, so that the supervisor can always answer commands.
+	reservedDescriptors = 256
 )
 
-// Bind opens a publication's socket in the caller's namespace, for Publish to serve in the
-// hub's. It fills in the host's port, if any would do.
+// Bind opens a published port's socket in the caller's namespace, for Publish to serve from the supervisor's. If p.Host
+// is zero, it sets it to the port that the kernel chose.
 func Bind(p *store.Publication) (*os.File, error) {
 	address := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), p.Host)
 	if p.UDP {
@@ -52,18 +54,17 @@ func Bind(p *store.Publication) (*os.File, error) {
 func explainBind(p store.Publication, err error) error {
 	why := err.Error()
 	if errors.Is(err, syscall.EADDRINUSE) {
-		why = "it is taken"
+		why = "it is already in use"
 	} else if errors.Is(err, syscall.EACCES) {
 		why = "only root may use it"
 	}
 	return fmt.Errorf("cannot publish on %s port %d of 127.0.0.1: %s (choose another with -p PORT:%d, "+
-		"or any with -p 0:%[4]d)",
-		p.Protocol(), p.Host, why, p.Guest)
+		"or any with -p 0:%[4]d)", p.Protocol(), p.Host, why, p.Guest)
 }
 
-// clientLimits returns how many clients fit in a process's descriptors. A connection takes two.
+// clientLimits returns how many clients a number of file descriptors allows. A TCP connection takes two.
 func clientLimits(descriptors int) (connections, udpClients int) {
-	spare := descriptors - ownDescriptors
+	spare := descriptors - reservedDescriptors
 	udpClients = max(min(maxUDPClients, spare/4), 1)
 	return max(min(maxConnections, (spare-udpClients)/2), 1), udpClients
 }
@@ -76,13 +77,13 @@ type Publisher struct {
 	sockets     []io.Closer
 }
 
-// NewPublisher returns one that logs when it refuses connections.
+// NewPublisher returns a Publisher that logs when it refuses connections.
 func NewPublisher(log *zap.Logger) *Publisher {
 	descriptors := syscall.Rlimit{Cur: math.MaxInt32}
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &descriptors)
 	connections, udpClients := clientLimits(int(min(descriptors.Cur, math.MaxInt32)))
 	refused := func() {
-		log.Warn("the published ports refuse connections, as too many are open", zap.Int("limit", connections))
+		log.Warn("refusing connections to published ports: too many are open", zap.Int("limit", connections))
 	}
 	return &Publisher{connections: sockets.NewLimit(connections, refused), flows: newUDPFlows(udpClients)}
 }
@@ -116,9 +117,71 @@ func (p *Publisher) Publish(port store.Publication, socket *os.File) error {
 	return nil
 }
 
-// Close frees the host's ports. The connections that are open last as long as the process.
+// Close releases the host's ports. Open connections last until the process exits.
 func (p *Publisher) Close() {
 	for _, socket := range p.sockets {
 		socket.Close()
+	}
+}
+
+const maxDatagram = 1<<16 - 1
+
+var datagrams = sync.Pool{New: func() any { return new([maxDatagram]byte) }}
+
+// udpClient is one client of one published port.
+type udpClient struct {
+	public  *net.UDPConn
+	address netip.AddrPort
+}
+
+// udpFlows gives each client its own socket to the guest, so that replies can be routed back. UDP has no close, so when
+// the table is full a new client evicts the least recently active one.
+type udpFlows struct{ sockets *lru.Cache }
+
+func newUDPFlows(most int) udpFlows {
+	return udpFlows{lru.NewWithEvictionFunc(most, func(_ lru.Key, socket any) { socket.(*net.UDPConn).Close() })}
+}
+
+// forward returns when public is closed.
+func (f udpFlows) forward(public *net.UDPConn, guest netip.AddrPort) {
+	for buf := make([]byte, maxDatagram); ; {
+		n, address, err := public.ReadFromUDPAddrPort(buf)
+		if err != nil {
+			return
+		}
+		client := udpClient{public, address}
+		socket, known := f.sockets.Get(client)
+		if !known {
+			server, err := net.DialUDP("udp4", nil, net.UDPAddrFromAddrPort(guest))
+			if err != nil {
+				continue
+			}
+			socket = server
+			f.sockets.Add(client, server)
+			go f.relayReplies(client, server)
+		}
+		_, _ = socket.(*net.UDPConn).Write(buf[:n])
+	}
+}
+
+// relayReplies forwards the guest's replies until server is closed. It holds no buffer while it waits.
+func (f udpFlows) relayReplies(client udpClient, server *net.UDPConn) {
+	raw, err := server.SyscallConn()
+	for err == nil {
+		var answered bool
+		err = raw.Read(func(fd uintptr) bool {
+			buf := datagrams.Get().(*[maxDatagram]byte)
+			defer datagrams.Put(buf)
+			n, err := syscall.Read(int(fd), buf[:])
+			answered = err == nil
+			if answered {
+				_, _ = client.public.WriteToUDPAddrPort(buf[:n], client.address)
+			}
+			return !errors.Is(err, syscall.EAGAIN)
+		})
+		// Mark the flow as active. This must be outside Read, which an eviction waits for with the cache locked.
+		if answered {
+			f.sockets.Get(client)
+		}
 	}
 }

@@ -16,9 +16,9 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-const install = "install the chart: helm upgrade --install bellows CHART -n bellows-system --create-namespace"
+const installHint = "install the chart: helm upgrade --install bellows CHART -n bellows-system --create-namespace"
 
-// Checks returns what a cluster needs. They change nothing.
+// Checks returns the checks of a cluster. They are read-only.
 func (c *Cluster) Checks() []backend.Check {
 	nodes := &nodeChecks{Cluster: c}
 	return []backend.Check{
@@ -36,12 +36,12 @@ func (c *Cluster) Checks() []backend.Check {
 	}
 }
 
-// unanswered is a check that could not look.
-func unanswered(err error) backend.Finding {
+// requestFailed is the finding of a check whose API request failed.
+func requestFailed(err error) backend.Finding {
 	if apierrors.IsForbidden(err) {
 		return backend.Fail(err, "run doctor as an administrator of the cluster")
 	}
-	return backend.Fail(err, "see that kubectl cluster-info works, or choose another cluster with --context")
+	return backend.Fail(err, "check that kubectl cluster-info works, or choose another cluster with --context")
 }
 
 func (c *Cluster) fetch(ctx context.Context, path string, into any) error {
@@ -53,7 +53,7 @@ func (c *Cluster) fetch(ctx context.Context, path string, into any) error {
 	return json.Unmarshal(body, into)
 }
 
-func (c *Cluster) lacks(ctx context.Context, path string, resources ...string) ([]string, error) {
+func (c *Cluster) missingResources(ctx context.Context, path string, resources ...string) ([]string, error) {
 	var served metav1.APIResourceList
 	if err := c.fetch(ctx, path, &served); err != nil && !apierrors.IsNotFound(err) {
 		return nil, err
@@ -63,19 +63,19 @@ func (c *Cluster) lacks(ctx context.Context, path string, resources ...string) (
 	}), nil
 }
 
-// component lists the pods of a part of Bellows, wherever it is installed.
+// component lists the pods of a Bellows component, in any namespace.
 func (c *Cluster) component(ctx context.Context, name string) ([]corev1.Pod, error) {
 	var pods corev1.PodList
-	err := c.core.Get().Resource("pods").Param("labelSelector",
-		"app.kubernetes.io/name=bellows,app.kubernetes.io/component="+name).Do(ctx).Into(&pods)
+	selector := "app.kubernetes.io/name=bellows,app.kubernetes.io/component=" + name
+	err := c.core.Get().Resource("pods").Param("labelSelector", selector).Do(ctx).Into(&pods)
 	return slices.DeleteFunc(pods.Items, func(p corev1.Pod) bool { return p.DeletionTimestamp != nil }), err
 }
 
-// ControllerImages returns more than one during an upgrade.
+// ControllerImages returns the images of the controller's pods: more than one during an upgrade.
 func (c *Cluster) ControllerImages(ctx context.Context) (images []string, err error) {
 	pods, err := c.component(ctx, "controller")
 	if err == nil && len(pods) == 0 {
-		err = fmt.Errorf("the cluster at %s runs none", c.config.Host)
+		err = fmt.Errorf("the cluster at %s has no controller pod", c.config.Host)
 	}
 	for _, p := range pods {
 		images = append(images, p.Spec.Containers[0].Image)
@@ -90,7 +90,7 @@ func ready(p corev1.Pod) bool {
 	})
 }
 
-// unready says what holds a pod up, and where to look.
+// unready reports why a pod is not ready, and the command that shows more.
 func unready(p corev1.Pod, who string) backend.Finding {
 	state, look := string(p.Status.Phase), "describe pod"
 	for _, s := range p.Status.ContainerStatuses {
@@ -111,18 +111,18 @@ func unready(p corev1.Pod, who string) backend.Finding {
 func (c *Cluster) checkServer(ctx context.Context) backend.Finding {
 	var info version.Info
 	if err := c.fetch(ctx, "/version", &info); err != nil {
-		return unanswered(err)
+		return requestFailed(err)
 	}
 	return backend.Pass("Kubernetes %s at %s", info.GitVersion, c.config.Host)
 }
 
 func (c *Cluster) checkCRDs(ctx context.Context) backend.Finding {
-	switch missing, err := c.lacks(ctx, "/apis/"+v1.GroupVersion.String(), vmResource, migrationResource,
-		"scalingpolicies", recommendationResource); {
+	resources := []string{vmResource, migrationResource, "scalingpolicies", recommendationResource}
+	switch missing, err := c.missingResources(ctx, "/apis/"+v1.GroupVersion.String(), resources...); {
 	case err != nil:
-		return unanswered(err)
+		return requestFailed(err)
 	case len(missing) > 0:
-		return backend.Fail("the cluster lacks "+strings.Join(missing, ", "), install)
+		return backend.Fail("the cluster lacks "+strings.Join(missing, ", "), installHint)
 	default:
 		return backend.Pass("%s is served", v1.GroupVersion)
 	}
@@ -131,9 +131,9 @@ func (c *Cluster) checkCRDs(ctx context.Context) backend.Finding {
 func (c *Cluster) checkController(ctx context.Context) backend.Finding {
 	switch pods, err := c.component(ctx, "controller"); {
 	case err != nil:
-		return unanswered(err)
+		return requestFailed(err)
 	case len(pods) == 0:
-		return backend.Fail("there is no pod of the controller", install+", with controller.replicas above 0")
+		return backend.Fail("there is no controller pod", installHint+", with controller.replicas above 0")
 	case !slices.ContainsFunc(pods, ready):
 		return unready(pods[0], "the controller")
 	default:
@@ -142,7 +142,7 @@ func (c *Cluster) checkController(ctx context.Context) backend.Finding {
 	}
 }
 
-// checkWebhooks offers, in a dry run, a VM that only the webhook can tell is wrong.
+// checkWebhooks creates, as a dry run, a VM that only the webhook can reject.
 func (c *Cluster) checkWebhooks(ctx context.Context) backend.Finding {
 	vm := &v1.VirtualMachine{ObjectMeta: metav1.ObjectMeta{GenerateName: "doctor-"}}
 	vm.Spec.Guest = v1.Guest{
@@ -152,37 +152,37 @@ func (c *Cluster) checkWebhooks(ctx context.Context) backend.Finding {
 	vm.Default()
 	switch _, err := c.vms.Create(ctx, vm, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); {
 	case err == nil:
-		return backend.Fail("the API server accepts a VM that is not valid", install)
+		return backend.Fail("the API server accepts a VM that is not valid", installHint)
 	case strings.Contains(err.Error(), `vm.neon.tech" denied`):
-		return backend.Pass("the API server reaches them")
+		return backend.Pass("the API server reaches the webhooks")
 	case strings.Contains(err.Error(), "failed calling webhook"):
-		return backend.Fail(err, "have a controller ready, and let the API server reach TCP port 9443 of its pods; "+
+		return backend.Fail(err, "check that a controller is ready, and let the API server reach TCP port 9443 of its pods; "+
 			"a private managed cluster needs a firewall rule for that")
 	case apierrors.IsNotFound(err):
 		return backend.Fail(err, "choose a namespace that exists with -n")
 	default:
-		return unanswered(err)
+		return requestFailed(err)
 	}
 }
 
 func (c *Cluster) checkResize(ctx context.Context) backend.Finding {
 	const cost = ", so each pod reserves its VM's largest size"
-	switch missing, err := c.lacks(ctx, "/api/v1", "pods/resize"); {
+	switch missing, err := c.missingResources(ctx, "/api/v1", "pods/resize"); {
 	case err != nil:
-		return unanswered(err)
+		return requestFailed(err)
 	case len(missing) > 0:
 		return backend.Fail("the cluster cannot resize a pod"+cost, "upgrade to Kubernetes 1.33 or later")
 	}
 	if pods, _ := c.component(ctx, "controller"); slices.ContainsFunc(pods, func(p corev1.Pod) bool {
-		return argument(p, "in-place-resize") == "false"
+		return flagValue(p, "in-place-resize") == "false"
 	}) {
 		return backend.Fail("it is turned off"+cost, "set the chart's inPlaceResize to true")
 	}
 	return backend.Pass("the cluster serves pods/resize")
 }
 
-// argument returns the value of a flag that the chart has set.
-func argument(p corev1.Pod, flag string) string {
+// flagValue returns the value of a command-line flag of a pod's first container.
+func flagValue(p corev1.Pod, flag string) string {
 	for _, arg := range p.Spec.Containers[0].Args {
 		if value, found := strings.CutPrefix(arg, "--"+flag+"="); found {
 			return value
@@ -197,12 +197,11 @@ func (c *Cluster) checkPodSecurity(ctx context.Context) backend.Finding {
 	if err := c.fetch(ctx, "/api/v1/namespaces/"+c.namespace, &namespace); apierrors.IsNotFound(err) {
 		return backend.Fail(err, "choose a namespace that exists with -n")
 	} else if err != nil {
-		return unanswered(err)
+		return requestFailed(err)
 	}
 	if level := namespace.Labels[label]; level != "" && level != "privileged" {
-		return backend.Fail(fmt.Sprintf("the namespace %s enforces the level %s, which refuses runner pods",
-			c.namespace, level),
-			fmt.Sprintf("kubectl label --overwrite namespace %s %s=privileged", c.namespace, label))
+		problem := fmt.Sprintf("the namespace %s enforces the level %s, which rejects runner pods", c.namespace, level)
+		return backend.Fail(problem, fmt.Sprintf("kubectl label --overwrite namespace %s %s=privileged", c.namespace, label))
 	}
-	return backend.Pass("no label of the namespace %s refuses runner pods", c.namespace)
+	return backend.Pass("the labels of the namespace %s allow runner pods", c.namespace)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -13,22 +14,27 @@ import (
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/internal/metric"
+	"github.com/bellows-vm/bellows/internal/nodekvm"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 )
 
-const scrapesAtOnce = 16
+const maxConcurrentScrapes = 16
 
-// nodeChecks share what the first of them has learned.
+// nodeChecks holds the nodes and daemon pods that the first node check lists for the others.
 type nodeChecks struct {
 	*Cluster
 	nodes []corev1.Node
 	pods  []corev1.Pod
-	// scraped has the metrics of each pod, or "".
+	// scraped holds the metrics of each pod, or "" if they could not be read.
 	scraped []string
 }
 
-// some names a few.
-func some(names []string) string {
+func (n *nodeChecks) hasDaemon(node corev1.Node) bool {
+	return slices.ContainsFunc(n.pods, func(p corev1.Pod) bool { return p.Spec.NodeName == node.Name })
+}
+
+// shortList joins the first five names, and counts the rest.
+func shortList(names []string) string {
 	const most = 5
 	if len(names) > most {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
@@ -44,10 +50,10 @@ func (n *nodeChecks) daemons(ctx context.Context) backend.Finding {
 		n.pods, err = n.component(ctx, "node")
 	}
 	if err != nil {
-		return unanswered(err)
+		return requestFailed(err)
 	}
 	if len(n.pods) == 0 {
-		return backend.Fail("no node has the daemon", install+"; its pods need an amd64 Linux node, "+
+		return backend.Fail("no node has the daemon", installHint+"; its pods need an amd64 Linux node, "+
 			"and the label pod-security.kubernetes.io/enforce=privileged on their namespace")
 	}
 	if i := slices.IndexFunc(n.pods, func(p corev1.Pod) bool { return !ready(p) }); i >= 0 {
@@ -60,26 +66,26 @@ func (n *nodeChecks) tun(context.Context) backend.Finding {
 	var lacking []string
 	for _, node := range n.nodes {
 		devices := node.Status.Allocatable[runnerpod.DevicesResource]
-		if devices.IsZero() && slices.ContainsFunc(n.pods, func(p corev1.Pod) bool { return p.Spec.NodeName == node.Name }) {
+		if devices.IsZero() && n.hasDaemon(node) {
 			lacking = append(lacking, node.Name)
 		}
 	}
 	if lacking != nil {
-		return backend.Fail(runnerpod.DevicesResource+" is not offered by "+some(lacking),
-			"modprobe tun there; a kubelet may take 10 s to tell")
+		return backend.Fail(runnerpod.DevicesResource+" is not offered by "+shortList(lacking),
+			"run modprobe tun on those nodes; the kubelet may take 10 s to report the device")
 	}
-	return backend.Pass("those nodes offer %s", runnerpod.DevicesResource)
+	return backend.Pass("the nodes offer %s", runnerpod.DevicesResource)
 }
 
 func (n *nodeChecks) overlay(context.Context) backend.Finding {
-	cidr, _ := netip.ParsePrefix(argument(n.pods[0], "overlay-cidr"))
+	cidr, _ := netip.ParsePrefix(flagValue(n.pods[0], "overlay-cidr"))
 	if clash := overlap(cidr, n.nodes); clash != "" {
 		return backend.Fail(fmt.Sprintf("the overlay's %s overlaps %s", cidr, clash),
 			"set the chart's overlay.cidr to a range that nothing else uses")
 	}
-	if cutOff := n.where(metric.NodeUnreachable, func(value string) bool { return value != "0" }); cutOff != nil {
-		return backend.Fail("other nodes do not answer "+some(cutOff)+" through the tunnel",
-			"allow UDP port "+argument(n.pods[0], "overlay-port")+" between all nodes")
+	if cutOff := n.nodesWhere(metric.NodeUnreachable, func(value string) bool { return value != "0" }); cutOff != nil {
+		return backend.Fail("other nodes do not answer "+shortList(cutOff)+" through the tunnel",
+			"allow UDP port "+flagValue(n.pods[0], "overlay-port")+" between all nodes")
 	}
 	if slices.Contains(n.scraped, "") {
 		return backend.Pass("the nodes have joined %s", cidr)
@@ -103,8 +109,8 @@ func overlap(cidr netip.Prefix, nodes []corev1.Node) string {
 	return ""
 }
 
-// where names the nodes whose gauge is bad.
-func (n *nodeChecks) where(m metric.Metric, bad func(value string) bool) (nodes []string) {
+// nodesWhere returns the nodes whose value of a gauge is bad.
+func (n *nodeChecks) nodesWhere(m metric.Metric, bad func(value string) bool) (nodes []string) {
 	for i, text := range n.scraped {
 		if value, found := gauge(text, m); found && bad(value) {
 			nodes = append(nodes, n.pods[i].Spec.NodeName)
@@ -122,7 +128,7 @@ func gauge(scraped string, m metric.Metric) (value string, found bool) {
 func (n *nodeChecks) metrics(ctx context.Context) backend.Finding {
 	n.scraped = make([]string, len(n.pods))
 	var group errgroup.Group
-	group.SetLimit(scrapesAtOnce)
+	group.SetLimit(maxConcurrentScrapes)
 	for i, p := range n.pods {
 		group.Go(func() (err error) {
 			n.scraped[i], err = n.scrape(ctx, p)
@@ -133,17 +139,17 @@ func (n *nodeChecks) metrics(ctx context.Context) backend.Finding {
 		})
 	}
 	if err := group.Wait(); err != nil {
-		return backend.Fail(fmt.Sprint("the tunnel cannot be checked without those of ", err),
+		return backend.Fail(fmt.Sprint("cannot check the tunnel without the daemon's metrics from ", err),
 			"let the API server reach the chart's node.metricsPort on the nodes, and allow this user pods/proxy")
 	}
-	return backend.Pass("the daemons answer")
+	return backend.Pass("the daemons serve metrics")
 }
 
-// scrape waits for a daemon that has just started to have tried the tunnel.
+// scrape reads a daemon's metrics. If the daemon has just started, it waits for its first tunnel probe.
 func (n *nodeChecks) scrape(ctx context.Context, p corev1.Pod) (string, error) {
 	ports := p.Spec.Containers[0].Ports
 	if len(ports) == 0 {
-		return "", errors.New("its daemon serves none")
+		return "", errors.New("its daemon has no metrics port")
 	}
 	name := fmt.Sprintf("%s:%d", p.Name, ports[0].ContainerPort)
 	for {
@@ -159,4 +165,75 @@ func (n *nodeChecks) scrape(ctx context.Context, p corev1.Pod) (string, error) {
 			return "", err
 		}
 	}
+}
+
+func (n *nodeChecks) kvm(ctx context.Context) backend.Finding {
+	controllers, err := n.component(ctx, "controller")
+	if err != nil {
+		return requestFailed(err)
+	}
+	// Without a controller the settings are unknown, and the controller check has already failed.
+	allowEmulation, model := true, ""
+	if len(controllers) > 0 {
+		newest := slices.MaxFunc(controllers, func(a, b corev1.Pod) int {
+			return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
+		})
+		allowEmulation, model = flagValue(newest, "allow-emulation") != "false", flagValue(newest, "cpu-model")
+	}
+	withDaemon := slices.DeleteFunc(slices.Clone(n.nodes), func(node corev1.Node) bool { return !n.hasDaemon(node) })
+	return judgeKVM(withDaemon, allowEmulation, model)
+}
+
+// judgeKVM summarizes the results of the controller's KVM probes.
+func judgeKVM(nodes []corev1.Node, allowEmulation bool, model string) backend.Finding {
+	lacking, noVhostNet, usable := nodesByReason{}, nodesByReason{}, 0
+	for i := range nodes {
+		node := &nodes[i]
+		why := nodekvm.Problem(node)
+		if why == "" && model != "" && node.Labels[nodekvm.ModelPrefix+model] == "" {
+			why = "the CPU cannot run the chart's cpuModel, " + model
+		}
+		if why != "" {
+			lacking[why] = append(lacking[why], node.Name)
+			continue
+		}
+		usable++
+		if why := nodekvm.ResultOf(node).NoVhostNet; why != "" {
+			noVhostNet[why] = append(noVhostNet[why], node.Name)
+		}
+	}
+	fix := "use metal nodes or ones with nested virtualization, with kvm_intel or kvm_amd loaded. " +
+		"A failed probe is retried after 10 minutes, or when you remove the node's annotation " + nodekvm.ResultAnnotation +
+		". If a probe does not finish, see the pods bellows-kvm-probe-* and the controller's log"
+	if model != "" {
+		fix += ". The labels " + nodekvm.ModelPrefix + "* name the models that a node can run"
+	} else if !allowEmulation {
+		fix += ". To emulate VMs instead, set the chart's allowEmulation to true"
+	}
+	switch {
+	case len(lacking) == 0 && len(noVhostNet) == 0:
+		return backend.Pass("QEMU has started under KVM on every node that runs the daemon")
+	case len(lacking) == 0:
+		return backend.Fail("KVM works, but VMs have a slower network, without vhost-net, "+noVhostNet.String(),
+			"modprobe vhost_net there, and remove the node's annotation "+nodekvm.ResultAnnotation)
+	case allowEmulation && model == "":
+		return backend.Fail("VMs are emulated, which is many times slower and is not a security boundary, "+lacking.String(),
+			fix)
+	case usable > 0:
+		return backend.Fail("VMs that ask for acceleration do not boot "+lacking.String(), fix)
+	default:
+		return backend.Fatal("VMs that ask for acceleration stay pending, because no node can run them: "+lacking.String(),
+			fix)
+	}
+}
+
+// nodesByReason groups node names by their problem.
+type nodesByReason map[string][]string
+
+func (g nodesByReason) String() string {
+	var groups []string
+	for _, why := range slices.Sorted(maps.Keys(g)) {
+		groups = append(groups, "on "+shortList(g[why])+" ("+why+")")
+	}
+	return shortList(groups)
 }

@@ -13,6 +13,7 @@ import (
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -35,9 +36,9 @@ const (
 
 type vmClient = gentype.ClientWithList[*v1.VirtualMachine, *v1.VirtualMachineList]
 
-// Cluster is the VMs in one namespace.
+// Cluster is the backend for the VMs in one namespace.
 type Cluster struct {
-	// Warnings gets the API server's warnings, and failures that no caller is left to hear of.
+	// Warnings receives the API server's warnings, and errors that cannot be returned to a caller.
 	Warnings io.Writer
 
 	config      *rest.Config
@@ -50,7 +51,7 @@ type Cluster struct {
 	recommendations *gentype.ClientWithList[*v1.ScalingRecommendation, *v1.ScalingRecommendationList]
 }
 
-// Connect reads the kubeconfig. What is empty is chosen as kubectl would.
+// Connect reads the kubeconfig. Empty arguments get kubectl's defaults.
 func (c *Cluster) Connect(kubeconfig, context, namespace string) error {
 	// The client logs errors that it also returns, and would do so into a raw terminal.
 	klog.SetLogger(klog.Logger{})
@@ -77,7 +78,7 @@ func (c *Cluster) use(config *rest.Config, namespace string) error {
 	if err := errors.Join(corev1.AddToScheme(scheme), v1.AddToScheme(scheme)); err != nil {
 		return err
 	}
-	config.QPS, config.Burst = 50, 300 // As kubectl has.
+	config.QPS, config.Burst = 50, 300 // The same as kubectl.
 	config.UserAgent = "kubectl-bellows/" + version.Version
 	config.WarningHandler = rest.NewWarningWriter(c.Warnings, rest.WarningWriterOptions{Deduplicate: true})
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
@@ -112,14 +113,14 @@ func empty[T any]() *T { return new(T) }
 
 // Get returns a VM.
 func (c *Cluster) Get(ctx context.Context, name string) (*v1.VirtualMachine, error) {
-	return c.present(c.vms.Get(ctx, name, metav1.GetOptions{}))
+	return c.normalize(c.vms.Get(ctx, name, metav1.GetOptions{}))
 }
 
 // Watch yields a VM, and again at each change, until it is deleted.
 func (c *Cluster) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachine, error] {
 	return func(yield func(*v1.VirtualMachine, error) bool) {
 		for vm, err := range follow(ctx, c.vms, name) {
-			if !yield(c.present(vm, err)) {
+			if !yield(c.normalize(vm, err)) {
 				return
 			}
 		}
@@ -132,13 +133,13 @@ func (c *Cluster) Apply(ctx context.Context, name string, change backend.Change)
 	if err != nil {
 		return nil, err
 	}
-	return c.present(c.vms.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}))
+	return c.normalize(c.vms.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{}))
 }
 
 // mergePatch names only the fields that change, so it keeps those that this release does not know.
 func (c *Cluster) mergePatch(ctx context.Context, name string, change backend.Change) ([]byte, error) {
 	if size, ok := change.(backend.SizeChange); ok {
-		return scalePatch(size.CPUs, size.MemorySlots)
+		return scalePatch(size)
 	}
 	vm, err := c.Get(ctx, name)
 	if err != nil {
@@ -155,25 +156,21 @@ func (c *Cluster) mergePatch(ctx context.Context, name string, change backend.Ch
 	return jsonpatch.CreateMergePatch(before, after)
 }
 
-// scalePatch names no other field, so it needs no retry and undoes nobody's change.
-func scalePatch(cpus v1.CPU, memorySlots int32) ([]byte, error) {
+// scalePatch needs no read of the VM first, so it cannot conflict with or undo a concurrent change.
+func scalePatch(size backend.SizeChange) ([]byte, error) {
 	type fields = map[string]any
 	guest := fields{}
-	if cpus != 0 {
-		guest["cpus"] = fields{"use": cpus}
+	if size.CPUs != 0 {
+		guest["cpus"] = fields{"use": size.CPUs}
 	}
-	if memorySlots != 0 {
-		guest["memorySlots"] = fields{"use": memorySlots}
+	if size.MemorySlots != 0 {
+		guest["memorySlots"] = fields{"use": size.MemorySlots}
 	}
-	patch, err := json.Marshal(fields{"spec": fields{"guest": guest}})
-	if err != nil {
-		return nil, fmt.Errorf("encode the new size: %w", err)
-	}
-	return patch, nil
+	return json.Marshal(fields{"spec": fields{"guest": guest}})
 }
 
-// present turns the API server's answer into the commands'.
-func (c *Cluster) present(vm *v1.VirtualMachine, err error) (*v1.VirtualMachine, error) {
+// normalize converts the API server's reply to what the commands expect.
+func (c *Cluster) normalize(vm *v1.VirtualMachine, err error) (*v1.VirtualMachine, error) {
 	if err != nil {
 		return nil, c.explain(err)
 	}
@@ -181,9 +178,48 @@ func (c *Cluster) present(vm *v1.VirtualMachine, err error) (*v1.VirtualMachine,
 	return vm, nil
 }
 
-// complete restores the kind, which decoding drops, and the defaults, which a VM lacks if it
-// was stored while the webhook was away.
+// complete restores the kind, which decoding drops, and the defaults, which are missing from a VM that was stored while
+// the webhook was down.
 func complete(vm *v1.VirtualMachine) {
 	vm.TypeMeta = v1.TypeMeta(v1.KindVirtualMachine)
 	vm.Default()
+}
+
+// explainedError replaces the message of an API error.
+type explainedError struct {
+	error
+	text string
+}
+
+func (a explainedError) Error() string { return a.text }
+func (a explainedError) Unwrap() error { return a.error }
+
+// explain rewrites a NotFound error so that it suggests a fix.
+func (c *Cluster) explain(err error) error {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok || !apierrors.IsNotFound(err) {
+		return err
+	}
+	switch details := status.ErrStatus.Details; {
+	// For an unknown resource type, the API server returns a bare 404 that names no object.
+	case apierrors.IsUnexpectedServerError(err) || details == nil || details.Name == "":
+		return explainedError{err, fmt.Sprintf("the cluster at %s does not have the %s API: install Bellows's Helm chart, "+
+			"or choose another cluster with --context", c.config.Host, v1.GroupVersion)}
+	case details.Kind == vmResource:
+		return explainedError{err, fmt.Sprintf("no VM %q in the namespace %q: see kubectl bellows ls, "+
+			"or choose another namespace with -n", details.Name, c.namespace)}
+	default:
+		return err
+	}
+}
+
+const recommendationResource = "scalingrecommendations"
+
+// Recommendations lists the ScalingRecommendations in the namespace.
+func (c *Cluster) Recommendations(ctx context.Context) ([]v1.ScalingRecommendation, error) {
+	list, err := c.recommendations.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, c.explain(err)
+	}
+	return list.Items, nil
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
@@ -61,7 +62,7 @@ func TestErrorsSayWhatToDo(t *testing.T) {
 		`no VM "db" in the namespace "team"`: {
 			refuse(apierrors.NewNotFound(schema.GroupResource{Resource: vmResource}, "db")), get,
 		},
-		"the right to create pods/exec": {
+		"permission to create pods/exec": {
 			refuse(apierrors.NewForbidden(schema.GroupResource{Resource: "pods"}, "db-1", errors.New("no"))), enter,
 		},
 	} {
@@ -72,7 +73,7 @@ func TestErrorsSayWhatToDo(t *testing.T) {
 }
 
 func TestScalePatchLeavesZeroesOut(t *testing.T) {
-	got, err := scalePatch(0, 3)
+	got, err := scalePatch(backend.SizeChange{CPUs: 0, MemorySlots: 3})
 	if want := `{"spec":{"guest":{"memorySlots":{"use":3}}}}`; err != nil || string(got) != want {
 		t.Errorf("got %s, %v; want %s", got, err, want)
 	}

@@ -17,11 +17,11 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// lastWords is how long a pod's log is still read after the VM has left that pod.
-const lastWords = 2 * time.Second
+// logDrainTime is how long a pod's log is still read after the VM has left that pod.
+const logDrainTime = 2 * time.Second
 
-// Logs writes a workload's output, as far as the VM's present pod has it. With follow it
-// goes on, from pod to pod, until the VM has stopped or is deleted.
+// Logs copies the workload's output from the VM's current pod. With follow it continues from pod to pod until the VM
+// has stopped or is deleted.
 func (c *Cluster) Logs(ctx context.Context, name string, out io.Writer, follow bool) error {
 	vm, err := c.Get(ctx, name)
 	switch {
@@ -76,7 +76,7 @@ func (c *Cluster) followLogs(ctx context.Context, vm *v1.VirtualMachine, out io.
 	}
 }
 
-// readLogWhileCurrent does not wait for the log to end: on a dead node it never does.
+// readLogWhileCurrent follows a pod's log until the VM leaves the pod. On a dead node the log itself never ends.
 func (c *Cluster) readLogWhileCurrent(ctx context.Context, vmName string, log *podLog) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -89,9 +89,9 @@ func (c *Cluster) readLogWhileCurrent(ctx context.Context, vmName string, log *p
 				break
 			}
 		}
-		time.AfterFunc(lastWords, cancel)
+		time.AfterFunc(logDrainTime, cancel)
 	}()
-	if err := c.readLog(ctx, log, true); ctx.Err() == nil {
+	if err := c.readLog(ctx, log, true); err != nil && ctx.Err() == nil {
 		return err
 	}
 	return nil
@@ -111,7 +111,7 @@ func (c *Cluster) readLog(ctx context.Context, log *podLog, follow bool) error {
 	return log.copyFrom(stream)
 }
 
-// podLog is how far one pod's log has been copied, so that a broken stream can be resumed.
+// podLog tracks how much of a pod's log has been copied, so that a broken stream can be resumed.
 type podLog struct {
 	pod      string
 	out      io.Writer
@@ -125,14 +125,13 @@ func (l *podLog) copyFrom(stream io.Reader) error {
 	lines, repeating := bufio.NewReader(stream), true
 	for {
 		line, err := lines.ReadBytes('\n')
-		// Part of a line comes again, whole, in the next stream.
+		// Drop a partial line: the next stream repeats it in full.
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
 		stamp, text, _ := bytes.Cut(line, []byte(" "))
-		// A line with no time is the kubelet's own.
-		if at, parseErr := time.Parse(time.RFC3339Nano, string(stamp)); parseErr == nil &&
-			(!repeating || at.After(l.reached)) {
+		at, parseErr := time.Parse(time.RFC3339Nano, string(stamp)) // The kubelet's own lines have no timestamp.
+		if parseErr == nil && (!repeating || at.After(l.reached)) {
 			l.reached, repeating = at, false
 			if !fromRunner(text) {
 				_, l.writeErr = l.out.Write(text)
@@ -147,7 +146,7 @@ func (l *podLog) copyFrom(stream io.Reader) error {
 	}
 }
 
-// fromRunner tells the runner's own lines from the workload's, which share its log.
+// fromRunner reports whether a line is the runner's rather than the workload's. They share the pod's log.
 func fromRunner(line []byte) bool {
 	return bytes.HasPrefix(line, []byte(`{"level":`)) && bytes.Contains(line, []byte(`"logger":"runner"`))
 }

@@ -15,13 +15,13 @@ import (
 // detachedTimeout bounds a request that Ctrl-C does not interrupt.
 const detachedTimeout = 15 * time.Second
 
-// Migrate creates a migration and yields it at each change. One that has ended stays in the
-// cluster as a record; leaving before then deletes it, which cancels it.
+// Migrate creates a migration and yields it at each change. A finished migration stays in the cluster as a record.
+// Leaving the loop early deletes the migration, which cancels it.
 func (c *Cluster) Migrate(
 	ctx context.Context, request *v1.VirtualMachineMigration,
 ) iter.Seq2[*v1.VirtualMachineMigration, error] {
 	return func(yield func(*v1.VirtualMachineMigration, error) bool) {
-		// Were this interrupted, there might be a migration whose name nobody knows.
+		// Interrupting this request could leave a migration whose generated name we never learn.
 		detached, cancel := detach(ctx)
 		defer cancel()
 		created, err := c.migrations.Create(detached, request, metav1.CreateOptions{})
@@ -37,9 +37,10 @@ func (c *Cluster) Migrate(
 			}
 			m.TypeMeta = v1.TypeMeta(v1.KindVirtualMachineMigration)
 			m.Default()
-			if wanted := yield(m, nil); m.Status.Phase.Ended() {
+			more := yield(m, nil)
+			if m.Status.Phase.Ended() {
 				return
-			} else if !wanted {
+			} else if !more {
 				c.cancelMigration(ctx, created.Name)
 				return
 			}
@@ -52,7 +53,8 @@ func (c *Cluster) cancelMigration(ctx context.Context, name string) {
 	ctx, cancel := detach(ctx)
 	defer cancel()
 	if err := c.migrations.Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
-		fmt.Fprintf(c.Warnings, "warning: the migration goes on (%v): to cancel it, run kubectl delete -n %s %s %s\n",
+		fmt.Fprintf(c.Warnings,
+			"warning: the migration is still running (%v): to cancel it, run kubectl delete -n %s %s %s\n",
 			err, c.namespace, migrationResource, name)
 	}
 }

@@ -21,8 +21,8 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-// Runner returns the way to the runner that has a VM. It leads through pods/exec, so whoever
-// may enter the pod may enter the guest, and needs no certificate of the runner's.
+// Runner returns a dialer for the VM's runner. It goes through pods/exec, so anyone who may exec into the pod may
+// access the guest, and needs no client certificate.
 func (c *Cluster) Runner(vm *v1.VirtualMachine) runnerapi.Dialer {
 	return func(ctx context.Context) (net.Conn, error) {
 		executor, err := c.executor(vm.Namespace, vm.Status.PodName)
@@ -37,14 +37,14 @@ func (c *Cluster) Runner(vm *v1.VirtualMachine) runnerapi.Dialer {
 			}
 			// SPDY keeps only the text of the API server's refusal.
 			if apierrors.IsForbidden(err) || strings.Contains(err.Error(), " is forbidden: ") {
-				return fmt.Errorf("entering VM %q needs the right to create pods/exec in the namespace %q: %w",
+				return fmt.Errorf("accessing VM %q needs permission to create pods/exec in the namespace %q: %w",
 					vm.Name, vm.Namespace, err)
 			}
-			// Only once the command has exited is nothing writing to stderr any more.
+			// It is safe to read stderr only after the command has exited.
 			if _, exited := errors.AsType[exitError](err); exited && stderr.Len() > 0 {
 				err = errors.New(string(bytes.TrimSpace(stderr.Bytes())))
 			}
-			return fmt.Errorf("reach the runner of VM %q in the pod %s: %w", vm.Name, vm.Status.PodName, err)
+			return fmt.Errorf("cannot reach the runner of VM %q in the pod %s: %w", vm.Name, vm.Status.PodName, err)
 		}), nil
 	}
 }
@@ -71,14 +71,14 @@ func (c *Cluster) executor(namespace, pod string) (remotecommand.Executor, error
 	})
 }
 
-// pipe is a connection to a function. If that fails, every use fails with its error.
+// pipe is a connection whose peer is a function. If the function fails, every operation returns its error.
 type pipe struct {
 	net.Conn
-	life context.Context
-	end  context.CancelCauseFunc
+	ctx    context.Context
+	cancel context.CancelCauseFunc
 }
 
-// pipeTo runs peer until the connection is closed, which may be long after a dial's ctx ends.
+// pipeTo runs peer until the connection is closed, which may be long after the dial's ctx ends.
 func pipeTo(ctx context.Context, peer func(context.Context, io.ReadWriter) error) net.Conn {
 	near, far := net.Pipe()
 	life, end := context.WithCancelCause(context.WithoutCancel(ctx))
@@ -91,27 +91,27 @@ func pipeTo(ctx context.Context, peer func(context.Context, io.ReadWriter) error
 
 func (p *pipe) Read(b []byte) (int, error) {
 	n, err := p.Conn.Read(b)
-	return n, p.why(err)
+	return n, p.causeOf(err)
 }
 
 func (p *pipe) Write(b []byte) (int, error) {
 	n, err := p.Conn.Write(b)
-	return n, p.why(err)
+	return n, p.causeOf(err)
 }
 
 // Unlike a socket's, the deadlines of a net.Pipe cannot be set once its peer has gone.
 
-func (p *pipe) SetDeadline(t time.Time) error      { return p.why(p.Conn.SetDeadline(t)) }
-func (p *pipe) SetReadDeadline(t time.Time) error  { return p.why(p.Conn.SetReadDeadline(t)) }
-func (p *pipe) SetWriteDeadline(t time.Time) error { return p.why(p.Conn.SetWriteDeadline(t)) }
+func (p *pipe) SetDeadline(t time.Time) error      { return p.causeOf(p.Conn.SetDeadline(t)) }
+func (p *pipe) SetReadDeadline(t time.Time) error  { return p.causeOf(p.Conn.SetReadDeadline(t)) }
+func (p *pipe) SetWriteDeadline(t time.Time) error { return p.causeOf(p.Conn.SetWriteDeadline(t)) }
 
 func (p *pipe) Close() error {
-	p.end(nil)
+	p.cancel(nil)
 	return p.Conn.Close()
 }
 
-func (p *pipe) why(err error) error {
-	if cause := context.Cause(p.life); err != nil && cause != nil && !errors.Is(cause, context.Canceled) {
+func (p *pipe) causeOf(err error) error {
+	if cause := context.Cause(p.ctx); err != nil && cause != nil && !errors.Is(cause, context.Canceled) {
 		return cause
 	}
 	return err

@@ -3,6 +3,7 @@ package local
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,14 +18,16 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/internal/cpulimit"
 	"github.com/bellows-vm/bellows/internal/kernel"
+	"github.com/bellows-vm/bellows/internal/kvm"
 	"github.com/bellows-vm/bellows/internal/subprocess"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/vm-builder/builder"
 )
 
 const tunDevice = "/dev/net/tun"
 
-// Checks returns what a host needs.
+// Checks returns the checks of a host.
 func (h Host) Checks() []backend.Check {
 	var probe qemuProbe
 	return []backend.Check{
@@ -62,15 +65,14 @@ func checkDiskTools(context.Context) backend.Finding {
 	return backend.Pass("qemu-img and e2fsprogs are installed")
 }
 
-// checkCPUQuota holds a process of its own to half a core, as a runner does its vCPUs.
+// checkCPUQuota limits a test process to half a core, as a runner limits its vCPU threads.
 func checkCPUQuota(context.Context) backend.Finding {
-	err := tryCPUQuota()
-	if err != nil {
-		return backend.Fail(fmt.Sprintf("a VM with a fraction of a CPU could use whole ones: %v", err),
-			"in a systemd unit, add the setting that is named; as an ordinary user, install dbus-user-session and log in, "+
-				"which su and sudo do not")
+	if err := tryCPUQuota(); err != nil {
+		return backend.Fail(fmt.Sprintf("fractional CPU limits cannot be enforced, so a VM could use whole cores: %v", err),
+			"in a systemd unit, add the setting named above; as an ordinary user, install dbus-user-session and log in "+
+				"directly, not through su or sudo")
 	}
-	return backend.Pass("a VM can be held to a fraction of a CPU")
+	return backend.Pass("fractional CPU limits can be enforced")
 }
 
 func tryCPUQuota() error {
@@ -108,14 +110,15 @@ func checkTun(context.Context) backend.Finding {
 
 func checkNamespaces(ctx context.Context) backend.Finding {
 	if err := supervisor.TryNetwork(ctx); err != nil {
-		return backend.Fail(err, "allow user namespaces with sysctl: user.max_user_namespaces above 0 and, where they exist, "+
-			"kernel.unprivileged_userns_clone=1 and "+
-			"kernel.apparmor_restrict_unprivileged_userns=0; the kernel needs the modules bridge and nf_tables")
+		return backend.Fail(err,
+			"allow user namespaces with sysctl: user.max_user_namespaces above 0 and, where they exist, "+
+				"kernel.unprivileged_userns_clone=1 and kernel.apparmor_restrict_unprivileged_userns=0; "+
+				"the kernel needs the modules bridge and nf_tables")
 	}
 	if os.Geteuid() == 0 {
-		return backend.Pass("root can give a VM a network of its own")
+		return backend.Pass("root can create a private network for a VM")
 	}
-	return backend.Pass("this user can give a VM a network of its own, in a user namespace")
+	return backend.Pass("this user can create a private network for a VM, in a user namespace")
 }
 
 func checkKernel(context.Context) backend.Finding {
@@ -125,11 +128,11 @@ func checkKernel(context.Context) backend.Finding {
 	}
 	if absent {
 		if release, _ := os.ReadFile("/etc/os-release"); !bytes.Contains(release, []byte("\nID=debian\n")) {
-			return backend.Fail("there is no guest kernel, and only Debian's apt has one",
+			return backend.Fail("there is no guest kernel, and one can be fetched automatically only on Debian",
 				"install Bellows's .deb or tarball, or download Debian's package linux-image-6.12.*-cloud-amd64, "+
 					"and run bellows-kernel fetch --deb FILE")
 		}
-		return backend.Pass("none yet: the first VM fetches Debian's, as does bellows-kernel fetch")
+		return backend.Pass("none yet: Debian's is fetched for the first VM, or by bellows-kernel fetch")
 	}
 	bundle, err := kernel.Open(dir)
 	if err == nil {
@@ -142,7 +145,7 @@ func checkKernel(context.Context) backend.Finding {
 }
 
 func (h Host) checkHome(context.Context) backend.Finding {
-	const fix = "set BELLOWS_HOME to a directory of yours that has room for the VMs' disks"
+	const fix = "set BELLOWS_HOME to a writable directory with enough free space for the VMs' disks"
 	dir := h.Home
 	info, err := os.Stat(dir)
 	for ; errors.Is(err, fs.ErrNotExist); info, err = os.Stat(dir) {
@@ -171,4 +174,57 @@ func checkPasst(context.Context) backend.Finding {
 		return backend.Fail("passt is not installed, so run --outbound will not work", "apt install passt")
 	}
 	return backend.Pass("run --outbound is possible")
+}
+
+// qemuProbe holds what the runner finds when it starts QEMU as it would for a VM.
+type qemuProbe struct{ runnerapi.Host }
+
+func (p *qemuProbe) checkQEMU(ctx context.Context) backend.Finding {
+	const fix = "apt install qemu-system-x86, or set BELLOWS_QEMU to a QEMU 7.2 or later that every user may run"
+	qemu, err := findQEMU()
+	if err != nil {
+		return backend.Fail(err, fix)
+	}
+	if err := p.run(ctx, qemu); err != nil {
+		return backend.Fail(fmt.Sprintf("bellows-runner could not probe %s: %v", qemu, err),
+			"install all of Bellows's programs from one release")
+	}
+	if p.NoQEMU != "" {
+		return backend.Fail(fmt.Sprintf("%s cannot create a sandboxed machine with virtio-mem: %s", qemu, p.NoQEMU), fix)
+	}
+	return backend.Pass("QEMU %s, with virtio-mem and its sandbox", p.QEMUVersion)
+}
+
+func (p *qemuProbe) run(ctx context.Context, qemu string) error {
+	runner, err := sibling("bellows-runner")
+	if err != nil {
+		return err
+	}
+	out, err := exec.CommandContext(ctx, runner, "-probe", "-qemu", qemu).Output()
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(out, &p.Host)
+}
+
+func (p *qemuProbe) checkKVM(context.Context) backend.Finding {
+	if p.CPU != nil {
+		return backend.Pass("QEMU starts with KVM, and VMs get the CPU model %s", p.CPU.Models[0])
+	}
+	fix := "modprobe kvm_intel or kvm_amd, give its device to the group kvm with mode 660, and stop any other hypervisor"
+	switch err := kvm.Probe(kvm.HostFlags()); {
+	case errors.Is(err, kvm.ErrNoCPUSupport):
+		fix = "turn on virtualization in the firmware or, in a cloud, use a metal machine or one with nested virtualization"
+	case errors.Is(err, fs.ErrPermission):
+		fix = "usermod -aG kvm $USER, and log in again"
+	}
+	return backend.Fail("VMs will be emulated, which is many times slower and is not a security boundary: "+p.NoKVM, fix)
+}
+
+func (p *qemuProbe) checkVhostNet(context.Context) backend.Finding {
+	if p.NoVhostNet != "" {
+		return backend.Fail("a VM's network will be slower: "+p.NoVhostNet,
+			"modprobe vhost_net; chgrp kvm /dev/vhost-net; chmod 660 /dev/vhost-net; and be in the group kvm")
+	}
+	return backend.Pass("vhost-net accelerates VM networking")
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,13 +23,12 @@ type Created struct {
 	// Host acts only on this VM.
 	Host
 	Name string
-	// fresh are the volumes that were made for it.
-	fresh []store.Volume
+	// newVolumes were created for this VM.
+	newVolumes []store.Volume
 }
 
-// Create makes a VM, with what a manifest has for its disks, and starts to boot it. If it
-// fails, nothing is left. The image's VOLUMEs get volumes, unless the record's root disk is
-// disposable already.
+// Create creates a VM, with the disk contents that a manifest supplies, and starts booting it. On failure it leaves
+// nothing behind. The image's VOLUMEs get named volumes, unless the record's root disk is already disposable.
 func (h Host) Create(
 	ctx context.Context, record store.Record, sources *manifest.File, progress io.Writer,
 ) (Created, error) {
@@ -68,8 +66,8 @@ func (h Host) Create(
 	}
 
 	vm.TypeMeta, vm.Status = v1.TypeMeta(v1.KindVirtualMachine), v1.VirtualMachineStatus{}
-	vm.UID, vm.Generation, vm.CreationTimestamp, vm.ResourceVersion, vm.ManagedFields = uuid.NewUUID(),
-		1, metav1.Now(), "", nil
+	vm.UID, vm.Generation, vm.CreationTimestamp = uuid.NewUUID(), 1, metav1.Now()
+	vm.ResourceVersion, vm.ManagedFields = "", nil
 	dir, lock, err := store.CreateVM(h.Home, record, image.Disk, image.Digest)
 	if err != nil {
 		return Created{}, err
@@ -77,11 +75,11 @@ func (h Host) Create(
 	defer lock.Close()
 	created := Created{Host: Host{Home: h.Home, uid: vm.UID}, Name: vm.Name}
 	for _, c := range claims {
-		if c.has == 0 {
-			created.fresh = append(created.fresh, c.volume)
+		if c.current == 0 {
+			created.newVolumes = append(created.newVolumes, c.volume)
 		}
 	}
-	err = supply(dir, vm, files, claims)
+	err = provision(dir, vm, files, claims)
 	if err == nil {
 		err = supervisor.Launch(dir, lock, programs, ports, record.Outbound)
 	}
@@ -91,15 +89,15 @@ func (h Host) Create(
 	return created, nil
 }
 
-// Discard removes a VM that never started, and the volumes that were made for it.
+// Discard removes a VM that never started, and the volumes that were created for it.
 func (c Created) Discard(ctx context.Context) error {
-	return c.eitherWay(ctx, c.Name, func(s supervisor.Client) (bool, error) { return false, s.Stop(ctx, true) }, c.discard)
+	return c.withVM(ctx, c.Name, func(s supervisor.Client) (bool, error) { return false, s.Stop(ctx, true) }, c.discard)
 }
 
 func (c Created) discard(dir store.VMDir, _ *os.File) error {
 	err := dir.Remove()
 	if err == nil {
-		_, err = c.removeUnused(c.fresh)
+		_, err = c.removeUnused(c.newVolumes)
 	}
 	return err
 }
@@ -107,15 +105,13 @@ func (c Created) discard(dir store.VMDir, _ *os.File) error {
 func (h Host) addImageVolumes(vm *v1.VirtualMachine, paths []string, progress io.Writer) error {
 	added := store.ImageVolumeDisks(vm, paths)
 	vm.Spec.Disks = append(vm.Spec.Disks, added...)
-	errs := vm.Validate()
-	if len(errs) > 0 {
-		return fmt.Errorf("the image's VOLUMEs cannot each have a disk (%w): mount one volume above several of them",
+	if errs := vm.Validate(); len(errs) > 0 {
+		return fmt.Errorf("cannot add a disk for each VOLUME of the image (%w): mount one volume on a parent directory",
 			errs.ToAggregate())
 	}
 	for _, d := range added {
 		state := "which has the data of an earlier VM of this name"
-		_, err := store.VolumeOf(h.Home, d).Size()
-		if errors.Is(err, fs.ErrNotExist) {
+		if store.VolumeOf(h.Home, d).Missing() {
 			state = "which is new, and outlives the VM"
 		}
 		fmt.Fprintf(progress, "%s: %q is on the volume %s, %s\n",

@@ -11,10 +11,10 @@ import (
 	"github.com/bellows-vm/bellows/vm-builder/builder"
 )
 
-// Image is one in the store.
+// Image is a stored VM image.
 type Image struct {
 	Name string `json:"name"`
-	// Named is false for one that was converted on the way to a VM.
+	// Named is false for an image that run converted, and true for one that vm-builder built.
 	Named  bool        `json:"named"`
 	Digest string      `json:"digest"`
 	Size   units.Bytes `json:"sizeBytes"`
@@ -22,8 +22,8 @@ type Image struct {
 	VMs    []string    `json:"vms"`
 }
 
-// users names the VMs by the digests of their images.
-func (h Host) users() (map[string][]string, error) {
+// imageUsers maps each image digest to the names of the VMs that use it.
+func (h Host) imageUsers() (map[string][]string, error) {
 	dirs, err := store.ListVMs(h.Home)
 	users := map[string][]string{}
 	for _, dir := range dirs {
@@ -33,10 +33,10 @@ func (h Host) users() (map[string][]string, error) {
 	return users, err
 }
 
-// Images returns those that can be read, and an error for the others.
+// Images returns the readable images, and an error for the others.
 func (h Host) Images() (images []Image, err error) {
 	imageStore, err1 := builder.OpenStore(h.Home)
-	users, err2 := h.users()
+	users, err2 := h.imageUsers()
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func (h Host) Images() (images []Image, err error) {
 	return images, err
 }
 
-// RemoveImage deletes what run would take the name for.
+// RemoveImage deletes the image that run would use for that name.
 func (h Host) RemoveImage(name string) error {
 	imageStore, err := builder.OpenStore(h.Home)
 	if err != nil {
@@ -68,10 +68,10 @@ func (h Host) RemoveImage(name string) error {
 	return err
 }
 
-// PruneImages deletes those that no VM uses, and keeps the named ones unless all is set.
+// PruneImages deletes the images that no VM uses. It keeps named ones unless all is set.
 func (h Host) PruneImages(all bool) ([]builder.Entry, error) {
 	imageStore, err1 := builder.OpenStore(h.Home)
-	users, err2 := h.users()
+	users, err2 := h.imageUsers()
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
 	}

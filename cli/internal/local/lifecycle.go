@@ -13,8 +13,8 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-// Start starts to boot a VM from its disk, after a change to its record unless that is nil.
-// It does nothing to a VM that runs, and waits for one that is stopping.
+// Start starts booting a VM from its disk, after applying change (if not nil) to its record. It does nothing to a
+// running VM, and waits for one that is stopping.
 func (h Host) Start(ctx context.Context, name string, change func(*store.Record) error, progress io.Writer) error {
 	alive := func(c supervisor.Client) (bool, error) {
 		for vm, err := range c.Watch(ctx) {
@@ -28,13 +28,13 @@ func (h Host) Start(ctx context.Context, name string, change func(*store.Record)
 		}
 		return false, nil
 	}
-	return h.eitherWay(ctx, name, alive, func(dir store.VMDir, lock *os.File) error {
+	return h.withVM(ctx, name, alive, func(dir store.VMDir, lock *os.File) error {
 		record, err := dir.Load()
 		if err == nil && change != nil {
 			size := record.VM.Spec.Guest.RootDisk.Size
 			err = change(&record)
-			if err == nil && !size.Equal(record.VM.Spec.Guest.RootDisk.Size) && !dir.AsleepSince().IsZero() {
-				err = fmt.Errorf("VM %q sleeps: stop it to change its disk", name)
+			if err == nil && !size.Equal(record.VM.Spec.Guest.RootDisk.Size) && !dir.SuspendedSince().IsZero() {
+				err = fmt.Errorf("VM %q is suspended: stop it to change its disk", name)
 			}
 		}
 		if err == nil {
@@ -55,7 +55,7 @@ func (h Host) Start(ctx context.Context, name string, change func(*store.Record)
 		if s := record.VM.Spec.Sleep; s != nil {
 			s.Request, s.RequestID = "", ""
 		}
-		// Should the supervisor be killed, the record must not tell of an earlier, clean end.
+		// Clear the status, so that the record does not show an earlier clean exit if the supervisor is killed.
 		record.VM.Status = v1.VirtualMachineStatus{RestartCount: record.VM.Status.RestartCount}
 		if err := dir.Save(record); err != nil {
 			return err
@@ -64,7 +64,7 @@ func (h Host) Start(ctx context.Context, name string, change func(*store.Record)
 	})
 }
 
-// EditStopped changes the record of a VM that has ended, once its supervisor has gone.
+// EditStopped changes the record of a VM that has exited, once its supervisor is gone.
 func (h Host) EditStopped(ctx context.Context, name string, change func(*store.Record) error) error {
 	leaving := func(c supervisor.Client) (bool, error) {
 		for vm, err := range c.Watch(ctx) {
@@ -75,46 +75,37 @@ func (h Host) EditStopped(ctx context.Context, name string, change func(*store.R
 		}
 		return false, nil
 	}
-	return h.eitherWay(ctx, name, leaving, func(dir store.VMDir, _ *os.File) error {
-		record, err := dir.Load()
-		if err == nil {
-			err = change(&record)
-		}
-		if err != nil {
-			return err
-		}
-		return dir.Save(record)
+	return h.withVM(ctx, name, leaving, func(dir store.VMDir, _ *os.File) error {
+		return dir.Edit(change)
 	})
 }
 
-// Stop returns when a VM has stopped: in order, or with force as if its power were cut.
+// Stop shuts a VM down gracefully, or with force powers it off, and waits until it has stopped.
 func (h Host) Stop(ctx context.Context, name string, force bool) error {
 	h, asked := h.Only(name), false
-	err := h.eitherWay(ctx, name,
+	err := h.withVM(ctx, name,
 		func(c supervisor.Client) (bool, error) {
 			asked = true
 			return false, c.Stop(ctx, force)
 		},
 		func(dir store.VMDir, _ *os.File) error { return powerOff(dir) })
 	if _, gone := h.find(name); asked && gone != nil {
-		return nil //nolint:nilerr // It stopped, and whoever ran it has removed it.
+		return nil //nolint:nilerr // It stopped, and its run command has removed it.
 	}
 	return err
 }
 
-// powerOff is for a VM that has no supervisor.
+// powerOff stops a VM that has no supervisor, discarding any snapshot.
 func powerOff(dir store.VMDir) error {
-	slept := !dir.AsleepSince().IsZero()
+	slept := !dir.SuspendedSince().IsZero()
 	if _, err := dir.PowerOff(); err != nil || !slept {
 		return err
 	}
-	record, err := dir.Load()
-	if err != nil {
-		return err
-	}
-	supervisor.MarkEnded(record.VM, &runnerapi.Result{
-		Reason: runnerapi.ReasonStopped, Started: true,
-		Message: "the VM was asleep, with its disks written out, and was powered off",
+	return dir.Edit(func(record *store.Record) error {
+		supervisor.MarkEnded(record.VM, &runnerapi.Result{
+			Reason: runnerapi.ReasonStopped, Started: true,
+			Message: "the VM was powered off while suspended; its disks had been flushed",
+		})
+		return nil
 	})
-	return dir.Save(record)
 }

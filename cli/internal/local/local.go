@@ -1,5 +1,5 @@
-// Package local is the backend of the commands for one host. A VM that runs is asked
-// through its supervisor; one that does not is read from its directory.
+// Package local is the backend for one host. It reaches a running VM through its supervisor, and reads a stopped one
+// from its directory.
 package local
 
 import (
@@ -11,9 +11,11 @@ import (
 	"iter"
 	"net"
 	"os"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
@@ -24,21 +26,20 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-// Host is the VMs in one $BELLOWS_HOME.
+// Host is the backend for the VMs in one $BELLOWS_HOME.
 type Host struct {
 	Home string
-	// uid, unless empty, is that of the only VM that is acted on.
+	// uid, unless empty, restricts every operation to the VM with that UID.
 	uid types.UID
 }
 
-// Only returns a host that acts on the VM that has the name now, and not on a later one of that name.
+// Only returns a host that acts only on the VM that has the name now, not on a later VM of that name.
 func (h Host) Only(name string) Host {
 	dir, err := store.FindVM(h.Home, name)
 	if err != nil || h.uid != "" {
 		return h
 	}
-	record, err := dir.Load()
-	if err == nil {
+	if record, err := dir.Load(); err == nil {
 		h.uid = record.VM.UID
 	}
 	return h
@@ -72,7 +73,7 @@ func (h Host) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachi
 				return
 			}
 			if !dir.Locked() {
-				vm, err := atRest(dir)
+				vm, err := loadUnsupervised(dir)
 				if err == nil {
 					err = backend.CheckSame(h.uid, vm)
 				}
@@ -88,7 +89,7 @@ func (h Host) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachi
 					return
 				}
 			}
-			// A supervisor is coming or going.
+			// A supervisor is starting or exiting.
 			if err := store.Pause(ctx); err != nil {
 				yield(nil, err)
 				return
@@ -97,21 +98,21 @@ func (h Host) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachi
 	}
 }
 
-// reasonUnattended is why a VM that sleeps with no supervisor is not available.
-const reasonUnattended = "SupervisorLost"
+// reasonSupervisorLost is why a suspended VM without a supervisor is not available.
+const reasonSupervisorLost = "SupervisorLost"
 
-// atRest returns a VM that has no supervisor.
-func atRest(dir store.VMDir) (*v1.VirtualMachine, error) {
+// loadUnsupervised returns the state of a VM that has no supervisor.
+func loadUnsupervised(dir store.VMDir) (*v1.VirtualMachine, error) {
 	record, err := dir.Load()
 	if err != nil {
 		return nil, err
 	}
-	if since := dir.AsleepSince(); !since.IsZero() && !record.VM.Status.Phase.Ended() {
+	if since := dir.SuspendedSince(); !since.IsZero() && !record.VM.Status.Phase.Ended() {
 		vm := record.VM
 		supervisor.MarkEnded(vm, &runnerapi.Result{
-			Reason: reasonUnattended,
-			Message: fmt.Sprintf("the VM sleeps, but its supervisor was killed or the host went down, "+
-				"so no client can wake it: run bellows resume %s", vm.Name),
+			Reason: reasonSupervisorLost,
+			Message: "the VM is suspended, but its supervisor was killed or the host went down, " +
+				"so no client can wake it: run bellows resume " + vm.Name,
 		})
 		vm.Status.Phase, vm.Status.Sleep = v1.Sleeping, &v1.SleepStatus{Since: new(metav1.NewTime(since))}
 	} else if !record.VM.Status.Phase.Ended() {
@@ -132,50 +133,39 @@ func (h Host) Get(ctx context.Context, name string) (*v1.VirtualMachine, error) 
 	return nil, supervisor.ErrGone
 }
 
-// Apply changes a VM's spec. A stopped VM has the change when it next starts. For a sleep or wake request,
-// a suspended VM that has lost its supervisor gets a new one first.
-func (h Host) Apply(ctx context.Context, name string, change backend.Change) (*v1.VirtualMachine, error) {
+// Apply changes a VM's spec. A stopped VM gets the change when it next starts. Before a SleepChange, a suspended VM
+// that has lost its supervisor gets a new one.
+func (h Host) Apply(ctx context.Context, name string, change backend.Change) (vm *v1.VirtualMachine, err error) {
 	if _, ok := change.(backend.SleepChange); ok {
 		h = h.Only(name)
 		vm, err := h.Get(ctx, name)
-		if err == nil && vm.Status.Reason() == reasonUnattended {
+		if err == nil && vm.Status.Reason() == reasonSupervisorLost {
 			err = h.Start(ctx, name, nil, io.Discard)
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
-	return h.amend(ctx, name, change)
-}
 
-func (h Host) amend(ctx context.Context, name string, how backend.Change) (vm *v1.VirtualMachine, err error) {
-	err = h.eitherWay(ctx, name,
+	err = h.withVM(ctx, name,
 		func(c supervisor.Client) (done bool, err error) {
-			vm, err = c.Change(ctx, how)
+			vm, err = c.Change(ctx, change)
 			return true, err
 		},
 		func(dir store.VMDir, _ *os.File) error {
-			record, err := dir.Load()
+			err := dir.Edit(func(record *store.Record) error { return supervisor.Amend(record.VM, change) })
 			if err != nil {
 				return err
 			}
-			err = supervisor.Amend(record.VM, how)
-			if err == nil {
-				err = dir.Save(record)
-			}
-			if err != nil {
-				return err
-			}
-			vm, err = atRest(dir)
+			vm, err = loadUnsupervised(dir)
 			return err
 		})
 	return vm, err
 }
 
-// eitherWay calls stopped with the VM's lock if it can get that, and otherwise asks the
-// supervisor that has it. It tries again while a supervisor comes or goes, and until running
-// says that it is done.
-func (h Host) eitherWay(
+// withVM calls stopped with the VM's lock if that is free, and otherwise calls running with a client of the supervisor
+// that holds it. It retries while a supervisor starts or exits, and until running reports done.
+func (h Host) withVM(
 	ctx context.Context, name string, running func(supervisor.Client) (bool, error),
 	stopped func(store.VMDir, *os.File) error,
 ) error {
@@ -188,9 +178,8 @@ func (h Host) eitherWay(
 		lock, err := dir.Lock()
 		if err == nil {
 			defer lock.Close()
-			// Only with the lock can the VM no longer be replaced.
-			_, err = h.find(name)
-			if err != nil {
+			// Check again: only the lock keeps the VM from being replaced.
+			if _, err := h.find(name); err != nil {
 				return err
 			}
 			return stopped(dir, lock)
@@ -206,8 +195,7 @@ func (h Host) eitherWay(
 	}
 }
 
-// Migrate moves a VM to a new runner, and yields the migration at each change. Leaving the
-// loop cancels it.
+// Migrate migrates a VM to a new runner, and yields the migration at each change. Leaving the loop cancels it.
 func (h Host) Migrate(
 	ctx context.Context, m *v1.VirtualMachineMigration,
 ) iter.Seq2[*v1.VirtualMachineMigration, error] {
@@ -218,7 +206,7 @@ func (h Host) Migrate(
 	return h.client(dir).Migrate(ctx, m)
 }
 
-// Logs writes a workload's output. With follow it goes on until the VM has stopped.
+// Logs copies the workload's output. With follow it continues until the VM has stopped.
 func (h Host) Logs(ctx context.Context, name string, out io.Writer, follow bool) error {
 	dir, err := h.find(name)
 	if err != nil {
@@ -227,7 +215,7 @@ func (h Host) Logs(ctx context.Context, name string, out io.Writer, follow bool)
 	return dir.CopyLog(ctx, out, follow)
 }
 
-// Runner returns the way to the runner that has a VM.
+// Runner returns a dialer for the VM's runner.
 func (h Host) Runner(vm *v1.VirtualMachine) runnerapi.Dialer {
 	h.uid = vm.UID
 	return func(ctx context.Context) (net.Conn, error) {
@@ -235,9 +223,50 @@ func (h Host) Runner(vm *v1.VirtualMachine) runnerapi.Dialer {
 		if err != nil {
 			return nil, err
 		}
-		if vm.Status.Reason() == reasonUnattended {
+		if vm.Status.Reason() == reasonSupervisorLost {
 			return nil, errors.New(meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionAvailable).Message)
 		}
 		return sockets.DialUnix(ctx, dir.RunnerSocket(vm.Status.PodName))
+	}
+}
+
+// listInterval is how often WatchList polls. No single process knows every VM, so there is nothing to subscribe to.
+const listInterval = 250 * time.Millisecond
+
+// List returns the VMs that can be read, and an error for those that cannot.
+func (h Host) List(ctx context.Context, f backend.Filter) ([]v1.VirtualMachine, error) {
+	dirs, failed := store.ListVMs(h.Home)
+	var vms []v1.VirtualMachine
+	for _, dir := range dirs {
+		if vm, err := h.Get(ctx, dir.Name()); err != nil {
+			if _, gone := store.FindVM(h.Home, dir.Name()); gone == nil {
+				failed = errors.Join(failed, err)
+			}
+		} else if f.Selector().Matches(labels.Set(vm.Labels)) {
+			vms = append(vms, *vm)
+		}
+	}
+	return vms, failed
+}
+
+// WatchList yields all the VMs that can be read, and then their changes.
+func (h Host) WatchList(ctx context.Context, f backend.Filter) iter.Seq2[[]backend.Event, error] {
+	return func(yield func([]backend.Event, error) bool) {
+		known := backend.Cache{}
+		for first := true; ctx.Err() == nil; first = false {
+			vms, err := h.List(ctx, f)
+			if ctx.Err() != nil || first && err != nil && len(vms) == 0 {
+				yield(nil, cmp.Or(context.Cause(ctx), err))
+				return
+			}
+			if changes := known.Replace(vms); (first || len(changes) > 0) && !yield(changes, nil) {
+				return
+			}
+			select {
+			case <-ctx.Done():
+			case <-time.After(listInterval):
+			}
+		}
+		yield(nil, context.Cause(ctx))
 	}
 }

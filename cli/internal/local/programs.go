@@ -17,7 +17,7 @@ import (
 	"github.com/bellows-vm/bellows/internal/kernel"
 )
 
-// findPrograms finds what a VM is run with, and fetches a kernel if there is none.
+// findPrograms locates QEMU, the runner, the agent and the kernel. It fetches a kernel if there is none.
 func findPrograms(ctx context.Context, progress io.Writer) (p supervisor.Programs, err error) {
 	p.QEMU, err = findQEMU()
 	if err != nil {
@@ -44,8 +44,8 @@ func findQEMU() (string, error) {
 	case chosen != "":
 		return "", fmt.Errorf("BELLOWS_QEMU does not name a program: %w", err)
 	default:
-		return "", errors.New("QEMU is not installed: qemu-system-x86_64 is not on PATH (Debian: " +
-			"apt install qemu-system-x86 qemu-utils)")
+		return "", errors.New("QEMU is not installed: qemu-system-x86_64 is not on PATH " +
+			"(Debian: apt install qemu-system-x86 qemu-utils)")
 	}
 }
 
@@ -70,8 +70,8 @@ func findKernel(ctx context.Context, progress io.Writer) (string, error) {
 	return dir, err
 }
 
-// chooseKernel prefers one that was compiled here, then the package's, and then Debian's,
-// which alone may be absent.
+// chooseKernel prefers a locally compiled kernel, then the packaged one, then Debian's. Only Debian's may be absent,
+// because it can be fetched.
 func chooseKernel() (dir string, absent bool, err error) {
 	chosen := os.Getenv("BELLOWS_KERNEL")
 	if chosen != "" && chosen != kernel.Debian && chosen != kernel.Tuned {

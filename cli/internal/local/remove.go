@@ -14,24 +14,24 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 )
 
-// Removal says how far Remove may go.
-type Removal struct {
-	// Force powers off a VM that runs.
+// RemoveOptions are the options of Remove.
+type RemoveOptions struct {
+	// Force powers off a running VM.
 	Force bool
 	// Volumes also deletes the data of the image's VOLUMEs.
 	Volumes bool
 }
 
-// Kept is the volumes that have the data of a removed VM's VOLUMEs.
+// Kept lists the volumes that still hold the data of a removed VM's VOLUMEs.
 type Kept struct {
 	Volumes []store.Volume
-	// RootDisk is the root disk's copy, if that may have such data.
+	// RootDisk is a copy of the root disk, if that may hold such data.
 	RootDisk store.Volume
 }
 
 // Remove deletes a VM and its root disk.
-func (h Host) Remove(ctx context.Context, name string, how Removal) (kept Kept, err error) {
-	err = h.eitherWay(ctx, name,
+func (h Host) Remove(ctx context.Context, name string, how RemoveOptions) (kept Kept, err error) {
+	err = h.withVM(ctx, name,
 		func(c supervisor.Client) (bool, error) {
 			if how.Force {
 				return false, c.Stop(ctx, true)
@@ -51,7 +51,7 @@ func (h Host) Remove(ctx context.Context, name string, how Removal) (kept Kept, 
 	return kept, err
 }
 
-func (h Host) remove(ctx context.Context, dir store.VMDir, how Removal) (kept Kept, err error) {
+func (h Host) remove(ctx context.Context, dir store.VMDir, how RemoveOptions) (kept Kept, err error) {
 	record, unreadable := dir.Load()
 	if unreadable == nil {
 		for _, d := range record.VM.Spec.Disks {
@@ -63,8 +63,8 @@ func (h Host) remove(ctx context.Context, dir store.VMDir, how Removal) (kept Ke
 	if !record.DisposableRoot && !how.Volumes {
 		kept.RootDisk, err = h.copyRootDisk(ctx, dir)
 		if err != nil {
-			return Kept{}, fmt.Errorf("VM %q is not removed, as its root disk may have the data of a VOLUME and cannot "+
-				"be kept: %w; --volumes deletes that data", dir.Name(), err)
+			return Kept{}, fmt.Errorf("VM %q is not removed: its root disk may hold a VOLUME's data, and cannot be "+
+				"copied: %w; use --volumes to delete that data", dir.Name(), err)
 		}
 	}
 	err = dir.Remove()
@@ -74,7 +74,7 @@ func (h Host) remove(ctx context.Context, dir store.VMDir, how Removal) (kept Ke
 	return kept, err
 }
 
-// copyRootDisk returns no volume for a VM that has never booted.
+// copyRootDisk copies the root disk to a new volume. It returns "" if the VM has never booted.
 func (h Host) copyRootDisk(ctx context.Context, dir store.VMDir) (store.Volume, error) {
 	disk, err := dir.RootDisk()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -89,7 +89,7 @@ func (h Host) copyRootDisk(ctx context.Context, dir store.VMDir) (store.Volume, 
 	return volume, volume.Import(ctx, disk)
 }
 
-// removeUnused returns the volumes that stay, because a VM has them or may have.
+// removeUnused deletes volumes, and returns those it kept because a VM uses them, or might.
 func (h Host) removeUnused(all []store.Volume) (kept []store.Volume, failed error) {
 	dirs, err := store.ListVMs(h.Home)
 	if err != nil {
@@ -100,10 +100,9 @@ func (h Host) removeUnused(all []store.Volume) (kept []store.Volume, failed erro
 			record, err := dir.Load()
 			return err != nil || v.IsDiskOf(record.VM)
 		})
-		_, err := v.Size()
 		if used {
 			kept = append(kept, v)
-		} else if !errors.Is(err, fs.ErrNotExist) {
+		} else if !v.Missing() {
 			failed = errors.Join(failed, v.Remove())
 		}
 	}

@@ -13,9 +13,9 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// Update is what a manifest changes of a VM.
+// Update describes the changes that a manifest makes to a VM.
 type Update struct {
-	// Before is the VM as it is, and After as it should be. After is nil if it stays.
+	// Before is the current VM, and After the desired one, or nil if the spec does not change.
 	Before, After *v1.VirtualMachine
 	// Await returns when the VM has acted on its new spec.
 	Await func(*v1.VirtualMachine) error
@@ -23,14 +23,14 @@ type Update struct {
 	Sources *manifest.File
 }
 
-// Updated is the disks that a manifest spoke of.
+// Updated lists the disks that a manifest applied to.
 type Updated struct {
 	Disks []v1.Disk
-	// Larger are those whose volumes have more than their claims ask for.
+	// Larger are the disks whose volumes are larger than their claims request.
 	Larger []v1.Disk
 }
 
-// Update makes a change. If that fails, it takes back what it has done of it.
+// Update applies an update. On failure it reverts the steps that it has completed.
 func (h Host) Update(ctx context.Context, u Update) (updated Updated, err error) {
 	vm := u.Before
 	h.uid = vm.UID
@@ -40,41 +40,37 @@ func (h Host) Update(ctx context.Context, u Update) (updated Updated, err error)
 	}
 	files, err1 := projections(vm, u.Sources, false)
 	claims, err2 := h.claims(vm, u.Sources)
-	err = errors.Join(err1, err2)
-	if err != nil {
+	if err := errors.Join(err1, err2); err != nil {
 		return updated, err
 	}
 
 	var undo []func() error
 	defer func() {
 		for i := len(undo) - 1; i >= 0 && err != nil; i-- {
-			failed := undo[i]()
-			if failed != nil {
-				err = errors.Join(err, fmt.Errorf("a part of the update stays in force: %w", failed))
+			if failed := undo[i](); failed != nil {
+				err = errors.Join(err, fmt.Errorf("part of the update could not be reverted: %w", failed))
 			}
 		}
 	}()
 	if u.After != nil {
-		changed, err := h.amend(ctx, vm.Name, supervisor.ReplacementBy(u.After))
+		changed, err := h.Apply(ctx, vm.Name, supervisor.ReplacementBy(u.After))
 		if err != nil {
 			return updated, err
 		}
 		undo = append(undo, func() error {
-			restored, err := h.amend(context.WithoutCancel(ctx), vm.Name, supervisor.ReplacementBy(vm))
+			restored, err := h.Apply(context.WithoutCancel(ctx), vm.Name, supervisor.ReplacementBy(vm))
 			if err != nil || ctx.Err() != nil {
 				return err
 			}
 			return u.Await(restored)
 		})
-		err = u.Await(changed)
-		if err != nil {
+		if err := u.Await(changed); err != nil {
 			return updated, err
 		}
 	}
 	for _, p := range files {
 		had, missing := datadir.Read(dir.Files(vm, p.disk))
-		err = supply(dir, vm, []projection{p}, nil)
-		if err != nil {
+		if err := provision(dir, vm, []projection{p}, nil); err != nil {
 			return updated, err
 		}
 		undo = append(undo, func() error {
@@ -86,15 +82,15 @@ func (h Host) Update(ctx context.Context, u Update) (updated Updated, err error)
 		updated.Disks = append(updated.Disks, p.disk)
 	}
 	for _, c := range claims {
-		if c.size >= c.has && c.named {
+		if c.size >= c.current && c.inManifest {
 			updated.Disks = append(updated.Disks, c.disk)
-		} else if c.named {
+		} else if c.inManifest {
 			updated.Larger = append(updated.Larger, c.disk)
 		}
 	}
-	// Growth cannot be taken back, so it is last.
-	err = supply(dir, vm, nil, claims)
-	if err == nil && slices.ContainsFunc(claims, func(c claim) bool { return c.size > c.has }) {
+	// Growing a volume cannot be reverted, so it comes last.
+	err = provision(dir, vm, nil, claims)
+	if err == nil && slices.ContainsFunc(claims, func(c claim) bool { return c.size > c.current }) {
 		err = h.Refresh(ctx, vm.Name)
 	}
 	return updated, err

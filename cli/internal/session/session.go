@@ -1,4 +1,4 @@
-// Package session connects the user's terminal, or pipes, to a command or the console in a guest.
+// Package session connects the user to a guest: commands, the console, forwarded connections and file copies.
 package session
 
 import (
@@ -26,7 +26,7 @@ type Stdio struct {
 	Out, Err io.Writer
 }
 
-// raw passes every key on to the guest, if the input is a terminal, until restore is called.
+// raw puts the input into raw mode, if it is a terminal, so that every key reaches the guest.
 func (s Stdio) raw() (restore func()) {
 	if f, ok := s.In.(*os.File); ok {
 		if before, err := term.MakeRaw(int(f.Fd())); err == nil {
@@ -36,7 +36,7 @@ func (s Stdio) raw() (restore func()) {
 	return func() {}
 }
 
-// WindowSize returns the size of the user's terminal, or the usual one if there is none.
+// WindowSize returns the size of the user's terminal, or 80x24 if there is none.
 func WindowSize() guestapi.WindowSize {
 	for _, f := range []*os.File{os.Stdout, os.Stdin} {
 		if columns, rows, err := term.GetSize(int(f.Fd())); err == nil && columns > 0 {
@@ -46,7 +46,7 @@ func WindowSize() guestapi.WindowSize {
 	return guestapi.WindowSize{Rows: 24, Columns: 80}
 }
 
-// Exec runs a command and returns how it ended.
+// Exec runs a command in the guest and returns its exit status.
 func Exec(ctx context.Context, runner runnerapi.Dialer, request guestapi.Exec, stdio Stdio) (guestapi.Exit, error) {
 	conn, err := runner.Dial(ctx, runnerapi.ExecPath)
 	if err != nil {
@@ -123,7 +123,8 @@ func Console(ctx context.Context, runner runnerapi.Dialer, stdio Stdio) error {
 		for buf := make([]byte, 1024); ; {
 			n, err := stdio.In.Read(buf)
 			keys, _, leave := bytes.Cut(buf[:n], []byte{detachKey})
-			if _, writeErr := console.Write(keys); leave {
+			_, writeErr := console.Write(keys)
+			if leave {
 				detach()
 			} else if errors.Join(err, writeErr) == nil {
 				continue
@@ -133,7 +134,7 @@ func Console(ctx context.Context, runner runnerapi.Dialer, stdio Stdio) error {
 			return
 		}
 	}()
-	if _, err := io.Copy(stdio.Out, console); ctx.Err() == nil {
+	if _, err := io.Copy(stdio.Out, console); err != nil && ctx.Err() == nil {
 		return err
 	}
 	return nil

@@ -16,18 +16,18 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-// Stream is the input and output of one of the agent's own subcommands. If that fails,
-// reading and writing fail with its words.
+// Stream is the input and output of one of the agent's subcommands. If the subcommand fails, reads and writes return
+// its error message.
 type Stream struct {
 	io.Reader
 	// Closing ends only the input.
 	io.WriteCloser
 }
 
-// SFTP reaches the guest's files, for no longer than ctx. An empty user is the workload's. A file
-// with the name draft is removed if the stream ends before it is renamed.
-func SFTP(ctx context.Context, runner runnerapi.Dialer, user, draft string) Stream {
-	return open(ctx, runner, guestapi.Exec{User: user, Env: []string{guestcmd.TempFileVariable + "=" + draft}},
+// SFTP starts an SFTP server in the guest, which runs until ctx ends. An empty user means the workload's. A file named
+// tempName is removed if the stream ends before it is renamed.
+func SFTP(ctx context.Context, runner runnerapi.Dialer, user, tempName string) Stream {
+	return open(ctx, runner, guestapi.Exec{User: user, Env: []string{guestcmd.TempFileVariable + "=" + tempName}},
 		guestcmd.SFTP)
 }
 
@@ -40,7 +40,7 @@ func open(ctx context.Context, runner runnerapi.Dialer, request guestapi.Exec, a
 	fromGuest, stdout := io.Pipe()
 	context.AfterFunc(ctx, func() { fromGuest.CloseWithError(context.Cause(ctx)) })
 	go func() {
-		var why complaint
+		var why stderrHead
 		exit, err := Exec(ctx, runner, request, Stdio{In: stdin, Out: stdout, Err: &why})
 		if errors.Is(err, io.EOF) {
 			err = io.ErrUnexpectedEOF
@@ -54,22 +54,22 @@ func open(ctx context.Context, runner runnerapi.Dialer, request guestapi.Exec, a
 	return Stream{fromGuest, toGuest}
 }
 
-// Connection is a TCP connection that the guest has made.
+// Connection is a TCP connection opened inside the guest.
 type Connection struct {
 	Stream
-	hangUp context.CancelFunc
+	cancel context.CancelFunc
 }
 
-// CloseWrite ends what is sent, cleanly.
+// CloseWrite half-closes the connection.
 func (c Connection) CloseWrite() error { return c.Stream.Close() }
 
 // Close resets the connection, unless the other side has ended it.
 func (c Connection) Close() error {
-	c.hangUp()
+	c.cancel()
 	return nil
 }
 
-// Connect has the guest connect to an address.
+// Connect makes the guest connect to an address.
 func Connect(ctx context.Context, runner runnerapi.Dialer, address netip.AddrPort) (Connection, error) {
 	ctx, hangUp := context.WithCancel(ctx)
 	stream := open(ctx, runner, guestapi.Exec{}, guestcmd.Connect, address.String())
@@ -80,15 +80,15 @@ func Connect(ctx context.Context, runner runnerapi.Dialer, address netip.AddrPor
 	return Connection{stream, hangUp}, err
 }
 
-// complaint keeps the beginning of what a guest says.
-type complaint struct{ text []byte }
+// stderrHead keeps the first 1 KiB of a guest command's standard error.
+type stderrHead struct{ text []byte }
 
-func (c *complaint) Write(p []byte) (int, error) {
+func (c *stderrHead) Write(p []byte) (int, error) {
 	const most = 1 << 10
 	c.text = append(c.text, p[:min(len(p), most-len(c.text))]...)
 	return len(p), nil
 }
 
-func (c *complaint) String() string {
+func (c *stderrHead) String() string {
 	return strings.Join(strings.FieldsFunc(string(bytes.ToValidUTF8(c.text, nil)), unicode.IsControl), " ")
 }

@@ -23,15 +23,15 @@ func IsImageVolume(d v1.Disk) bool {
 	return d.PersistentVolumeClaim != nil && strings.HasPrefix(d.Name, imagePrefix)
 }
 
-// ImageVolumeDisks returns a disk for each of an image's VOLUMEs that is not on a disk of the VM already.
-// The volume's name depends only on the VM's name and the path, so the next VM of that name finds it.
+// ImageVolumeDisks returns a disk for each of an image's VOLUMEs that no disk of the VM covers. The volume's name
+// depends only on the VM's name and the path, so the next VM of that name finds it.
 func ImageVolumeDisks(vm *v1.VirtualMachine, paths []string) (added []v1.Disk) {
 	for _, at := range paths {
 		covers := func(d v1.Disk) bool { return strings.HasPrefix(at+"/", path.Clean(d.MountPath)+"/") }
 		if slices.ContainsFunc(vm.Spec.Disks, covers) || slices.ContainsFunc(added, covers) {
 			continue
 		}
-		// The words alone could be those of another VM and path.
+		// Without the hash, another VM and path could produce the same name.
 		hash := fmt.Sprintf("%.4x", sha256.Sum256([]byte(vm.Name+at)))
 		added = append(added, v1.Disk{
 			Name: imagePrefix + hash, MountPath: at,
@@ -43,7 +43,7 @@ func ImageVolumeDisks(vm *v1.VirtualMachine, paths []string) (added []v1.Disk) {
 	return added
 }
 
-// VolumeName makes a valid name of words for people, and a suffix that sets it apart.
+// VolumeName builds a valid volume name from readable words and a unique suffix.
 func VolumeName(words, suffix string) string {
 	const most = 200
 	words = notInName.ReplaceAllString(strings.ToLower(words), "-")

@@ -9,17 +9,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ErrLocked means that a supervisor, or another command, has the VM.
+// ErrLocked means that a supervisor or another command holds the VM's lock.
 var ErrLocked = errors.New("the VM is in use")
 
 const lockFile = "lock"
 
-// pollInterval is for waits on other processes, for which the kernel has no call that can
-// be cancelled.
+// pollInterval is for waiting on other processes, where the kernel offers no cancellable call.
 const pollInterval = 20 * time.Millisecond
 
-// Lock takes the VM. It is held until the file is closed in every process that has it, so it
-// can be handed to a supervisor, and it cannot outlive one.
+// Lock locks the VM. The lock is held until every process has closed the file, so it can be passed to a supervisor, and
+// is released when that exits.
 func (d VMDir) Lock() (*os.File, error) {
 	f, err := os.OpenFile(d.path(lockFile), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
@@ -35,7 +34,7 @@ func (d VMDir) Lock() (*os.File, error) {
 	return f, nil
 }
 
-// Locked reports whether anyone has the VM, without getting in their way.
+// Locked reports whether the VM is locked, without taking the lock.
 func (d VMDir) Locked() bool { return isLocked(os.Open(d.path(lockFile))) }
 
 func isLocked(f *os.File, err error) bool {
@@ -47,7 +46,7 @@ func isLocked(f *os.File, err error) bool {
 	return unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
 }
 
-// Pause waits a moment before another look at the lock or the log.
+// Pause waits before the next poll of the lock or the log.
 func Pause(ctx context.Context) error {
 	select {
 	case <-ctx.Done():

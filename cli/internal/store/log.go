@@ -1,8 +1,11 @@
 package store
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"sync"
 	"syscall"
@@ -14,18 +17,17 @@ const (
 	logFile      = "workload.log"
 	olderLogFile = logFile + ".1"
 	maxLogSize   = 32 << 20
-	// maxLag is how large the log grows while a reader has yet to finish the older part.
+	// maxLag is how large the log may grow while a reader is still in the rotated file.
 	maxLag = units.GiB
 )
 
-// LogWriter appends to the workload's log, of which it keeps the last 32 to 64 MiB, and more
-// for a reader that is behind.
+// LogWriter appends to the workload's log. It keeps the last 32 to 64 MiB, and more while a reader is behind.
 type LogWriter struct {
 	dir  VMDir
 	mu   sync.Mutex
 	file *os.File
 	size int64
-	// lost counts the bytes that could not be written, and cause is the latest reason.
+	// lost counts the bytes that could not be written, and cause is the latest error.
 	lost  int64
 	cause error
 }
@@ -47,7 +49,7 @@ func (w *LogWriter) open() error {
 	return err
 }
 
-// Write never fails, because a full disk should cost the log and not the VM.
+// Write never fails: a full disk should lose log output, not stop the VM.
 func (w *LogWriter) Write(p []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -62,7 +64,7 @@ func (w *LogWriter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// rotate replaces the older part, unless a reader has that locked.
+// rotate replaces the rotated file with the current one, unless a reader has locked the rotated file.
 func (w *LogWriter) rotate() {
 	older, err := os.Open(w.dir.path(olderLogFile))
 	if err == nil {
@@ -72,8 +74,7 @@ func (w *LogWriter) rotate() {
 			return
 		}
 	}
-	err = os.Rename(w.dir.path(logFile), w.dir.path(olderLogFile))
-	if err == nil {
+	if err := os.Rename(w.dir.path(logFile), w.dir.path(olderLogFile)); err == nil {
 		_ = w.open()
 	}
 }
@@ -83,4 +84,87 @@ func (w *LogWriter) Lost() (bytes int64, cause error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.lost, w.cause
+}
+
+// ErrLogGap means that a reader missed part of the log.
+var ErrLogGap = fmt.Errorf("some output was dropped because its reader fell more than %s behind", maxLag)
+
+// logReader holds the directory open, so that it never continues into the log of a new VM with the same name.
+type logReader struct {
+	dir *os.Root
+	// current is locked, which keeps the writer from rotating away the file that follows it.
+	current *os.File
+	gap     error
+}
+
+// CopyLog copies the log to out. With follow it continues until the VM has stopped.
+func (d VMDir) CopyLog(ctx context.Context, out io.Writer, follow bool) error {
+	dir, err := os.OpenRoot(string(d))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	r := &logReader{dir: dir}
+	defer func() { r.current.Close() }()
+	r.current, err = r.open(olderLogFile)
+	for more := true; more && err == nil; {
+		more = follow && isLocked(dir.Open(lockFile))
+		err = r.catchUp(out)
+		if more && err == nil {
+			err = Pause(ctx)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return r.gap
+}
+
+// open opens and locks a log file. It returns nil if the file does not exist.
+func (r *logReader) open(name string) (*os.File, error) {
+	for {
+		f, err := r.dir.Open(name)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, nil
+		} else if err != nil {
+			return nil, err
+		}
+		_ = syscall.Flock(int(f.Fd()), syscall.LOCK_SH) // Without it, a gap is still noticed.
+		if r.isNamed(f, name) {
+			return f, nil
+		}
+		f.Close()
+	}
+}
+
+func (r *logReader) isNamed(f *os.File, name string) bool {
+	open, err1 := f.Stat()
+	named, err2 := r.dir.Stat(name)
+	return err1 == nil && err2 == nil && os.SameFile(open, named)
+}
+
+// catchUp reads the open file to its end, and moves on to the newest.
+func (r *logReader) catchUp(out io.Writer) error {
+	if r.current != nil && r.isNamed(r.current, logFile) {
+		_, err := io.Copy(out, r.current)
+		return err
+	}
+	next, err := r.open(logFile)
+	if err != nil {
+		return err
+	}
+	if r.current != nil {
+		if next != nil && !r.isNamed(r.current, olderLogFile) {
+			r.gap = ErrLogGap
+		}
+		_, err = io.Copy(out, r.current)
+	}
+	if err != nil || next == nil {
+		next.Close()
+		return err
+	}
+	r.current.Close()
+	r.current = next
+	_, err = io.Copy(out, next)
+	return err
 }

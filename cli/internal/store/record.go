@@ -2,8 +2,13 @@ package store
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bellows-vm/bellows/internal/atomicfile"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -15,14 +20,14 @@ const (
 	formatVersion = 1
 )
 
-// Record is a VM and how this host runs it.
+// Record is the content of vm.json: a VM and its host-specific options.
 type Record struct {
 	FormatVersion int                `json:"formatVersion"`
 	VM            *v1.VirtualMachine `json:"vm"`
 	Publish       []Publication      `json:"publish,omitempty"`
 	// Outbound lets the guest open connections through the host.
 	Outbound bool `json:"outbound,omitempty"`
-	// DisposableRoot means that the root disk has no data of a VOLUME that should outlive the VM.
+	// DisposableRoot means that the root disk holds no VOLUME data that should outlive the VM.
 	DisposableRoot bool `json:"disposableRoot,omitempty"`
 }
 
@@ -64,7 +69,7 @@ func (d VMDir) Load() (Record, error) {
 	case err != nil:
 		return Record{}, fmt.Errorf("%s is damaged: %w", d.path(recordFile), err)
 	case r.VM == nil:
-		return Record{}, fmt.Errorf("%s is damaged: it holds no VM", d.path(recordFile))
+		return Record{}, fmt.Errorf("%s is damaged: it contains no VM", d.path(recordFile))
 	}
 	r.VM.Default()
 	r.Annotate(r.VM)
@@ -80,8 +85,81 @@ func (d VMDir) Save(r Record) error {
 	return atomicfile.Write(d.path(recordFile), data, 0o600)
 }
 
+// Edit loads, changes and saves the record. The caller holds the lock.
+func (d VMDir) Edit(change func(*Record) error) error {
+	record, err := d.Load()
+	if err != nil {
+		return err
+	}
+	if err := change(&record); err != nil {
+		return err
+	}
+	return d.Save(record)
+}
+
 func (r Record) encode() ([]byte, error) {
 	r.FormatVersion = formatVersion
 	data, err := json.MarshalIndent(r, "", "  ")
 	return append(data, '\n'), err
+}
+
+// These annotations record the flags of run that have no field in the spec, so that a VM's manifest recreates it.
+const (
+	// PublishAnnotation holds the comma-separated values of --publish.
+	PublishAnnotation = "vm.neon.tech/publish"
+	// OutboundAnnotation is "true" for --outbound.
+	OutboundAnnotation = "vm.neon.tech/outbound"
+)
+
+// FormatPublications returns a value for PublishAnnotation.
+func FormatPublications(all []Publication) string {
+	var texts []string
+	for _, p := range all {
+		texts = append(texts, fmt.Sprintf("%d:%d/%s", p.Host, p.Guest, p.Protocol()))
+	}
+	return strings.Join(texts, ",")
+}
+
+// Annotate adds the record's annotations to a VM that lacks them, such as one from an earlier release.
+func (r Record) Annotate(vm *v1.VirtualMachine) {
+	if r.Outbound {
+		metav1.SetMetaDataAnnotation(&vm.ObjectMeta, OutboundAnnotation, "true")
+	}
+	renumbered := slices.ContainsFunc(r.Publish, func(p Publication) bool { return p.Host != p.Guest })
+	if renumbered && vm.Annotations[PublishAnnotation] == "" {
+		metav1.SetMetaDataAnnotation(&vm.ObjectMeta, PublishAnnotation, FormatPublications(r.Publish))
+	}
+}
+
+const (
+	reserveFile = recordFile + ".last"
+	// reserveMargin is for the status, and for a spec that grows.
+	reserveMargin = 64 << 10
+)
+
+// Reserve preallocates space for SaveLast, so that a VM's exit can be recorded even when the disk is full.
+func (d VMDir) Reserve() error {
+	record, err := os.ReadFile(d.path(recordFile))
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(d.path(reserveFile), make([]byte, len(record)+reserveMargin), 0o600)
+}
+
+// SaveLast is like Save, but writes into the space that Reserve allocated.
+func (d VMDir) SaveLast(r Record) error {
+	data, err := r.encode()
+	if err != nil {
+		return err
+	}
+	f, err := os.OpenFile(d.path(reserveFile), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	err = errors.Join(err, f.Truncate(int64(len(data))), f.Sync(), f.Close())
+	if err == nil {
+		err = os.Rename(f.Name(), d.path(recordFile))
+	}
+	return errors.Join(err, atomicfile.SyncDir(string(d)))
 }

@@ -3,19 +3,26 @@
 // A VM is the directory vms/NAME:
 //
 //	vm.json            the Record
-//	vm.json.last       room for the last Record of a VM that runs
+//	vm.json.last       space reserved for the final Record of a running VM
 //	base.qcow2         the image, as a hard link that outlives the image's name
-//	runners/N/         the directory of runner N; the newest with a root disk has the VM's
+//	runners/N/         the directory of runner N; the newest with a root disk holds the VM's disk
 //	files/DISK/        the files of a ConfigMap
-//	secret-DISK        an empty mark that the disk was given a Secret, which is kept in memory
+//	secret-DISK        an empty marker that the disk had a Secret, whose files are kept in memory
 //	workload.log       the workload's output; workload.log.1 is the part before it
 //	bellows.log        the supervisor's and the runners' own logs
 //	lock               held for as long as a supervisor runs or a command changes the VM
 //	supervisor.sock    the supervisor's socket
+//
+// A named volume stands in for a PersistentVolumeClaim and outlives VMs. It is the directory volumes/NAME:
+//
+//	volume.json        its size
+//	data/              the contents of a claim in Filesystem mode
+//	lock               held by each running VM that uses it
 package store
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -25,6 +32,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -39,8 +47,8 @@ type VMDir string
 // FindVM returns the directory of an existing VM.
 func FindVM(home, name string) (VMDir, error) {
 	d := VMDir(filepath.Join(home, "vms", name))
-	if _, err := os.Stat(d.path(recordFile)); len(validation.IsDNS1123Subdomain(name)) > 0 ||
-		errors.Is(err, fs.ErrNotExist) {
+	_, err := os.Stat(d.path(recordFile))
+	if len(validation.IsDNS1123Subdomain(name)) > 0 || errors.Is(err, fs.ErrNotExist) {
 		return "", fmt.Errorf("there is no VM named %q: bellows ls lists them", name)
 	} else if err != nil {
 		return "", err
@@ -68,11 +76,11 @@ func CheckNameFree(home, name string) error {
 	if _, err := FindVM(home, name); err != nil {
 		return nil //nolint:nilerr // Not finding one is the point.
 	}
-	return fmt.Errorf("a VM named %[1]q exists: bellows start %[1]s starts it again, and bellows rm %[1]s removes it",
+	return fmt.Errorf("a VM named %[1]q exists: start it with bellows start %[1]s, or remove it with bellows rm %[1]s",
 		name)
 }
 
-// CreateVM makes a VM's directory, all at once or not at all, and returns it locked.
+// CreateVM atomically creates a VM's directory, and returns it locked.
 func CreateVM(home string, record Record, image, digest string) (VMDir, *os.File, error) {
 	vms := filepath.Join(home, "vms")
 	if err := os.MkdirAll(vms, 0o700); err != nil {
@@ -83,14 +91,14 @@ func CreateVM(home string, record Record, image, digest string) (VMDir, *os.File
 		return "", nil, err
 	}
 	defer os.RemoveAll(temp)
-	draft := VMDir(temp)
-	lock, err := draft.Lock()
+	staging := VMDir(temp)
+	lock, err := staging.Lock()
 	if err != nil {
 		return "", nil, err
 	}
 	d := VMDir(filepath.Join(vms, record.VM.Name))
-	err = errors.Join(linkOrCopy(image, draft.Base()),
-		os.WriteFile(draft.Base()+runnerapi.DigestSuffix, []byte(digest), 0o600), draft.Save(record))
+	err = errors.Join(linkOrCopy(image, staging.Base()),
+		os.WriteFile(staging.Base()+runnerapi.DigestSuffix, []byte(digest), 0o600), staging.Save(record))
 	if err == nil {
 		err = os.Rename(temp, string(d))
 		if err != nil {
@@ -145,7 +153,7 @@ func (d VMDir) Name() string { return filepath.Base(string(d)) }
 // Base returns the path of the VM's image.
 func (d VMDir) Base() string { return d.path("base.qcow2") }
 
-// BaseDigest is that of the image, or "" if it cannot be read.
+// BaseDigest returns the image's digest, or "" if it cannot be read.
 func (d VMDir) BaseDigest() string {
 	digest, _ := os.ReadFile(d.Base() + runnerapi.DigestSuffix)
 	return string(digest)
@@ -154,13 +162,13 @@ func (d VMDir) BaseDigest() string {
 // Socket returns the path of the supervisor's socket.
 func (d VMDir) Socket() string { return d.path("supervisor.sock") }
 
-// OwnLog returns the path of the supervisor's and the runners' logs.
+// SupervisorLog returns the path of the log of the supervisor and its runners.
 func (d VMDir) OwnLog() string { return d.path("bellows.log") }
 
 // Runner returns the directory of a runner.
 func (d VMDir) Runner(n int) string { return filepath.Join(d.path("runners"), strconv.Itoa(n)) }
 
-// RunnerName is what stands for a runner in status.podName.
+// RunnerName returns the name of a runner in status.podName.
 func (d VMDir) RunnerName(n int) string { return fmt.Sprintf("%s-%d", d.Name(), n) }
 
 // RunnerSocket returns the socket of the runner with that RunnerName.
@@ -180,9 +188,9 @@ func (d VMDir) runners() (numbers []int) {
 	return numbers
 }
 
-// Settle returns the runner whose directory holds the VM's disk, and removes the others. No
-// runner may be running. A migration's target names its disk at the commit, before the
-// guest runs, so this is right whenever the runners were killed.
+// PruneRunners returns the runner whose directory holds the VM's disk, and removes the other directories. No runner may
+// be running. A migration's target renames its disk into place at the commit point, before the guest runs there, so the
+// result is right no matter when the runners were killed.
 func (d VMDir) Settle() (int, error) {
 	numbers, holder := d.runners(), 1
 	for _, n := range numbers {
@@ -214,4 +222,35 @@ func (d VMDir) RootDisk() (string, error) {
 	disk := filepath.Join(d.Runner(holder), runnerapi.RootDiskFile)
 	_, err = os.Stat(disk)
 	return disk, err
+}
+
+// SuspendedSince returns when the VM's snapshot was saved, or zero if there is none.
+func (d VMDir) SuspendedSince() (since time.Time) {
+	for _, n := range d.runners() {
+		if info, err := os.Stat(filepath.Join(d.Runner(n), runnerapi.SleepFile)); err == nil {
+			since = info.ModTime()
+		}
+	}
+	return since
+}
+
+// PowerOff is like PruneRunners, but also deletes any snapshot, so that the VM next boots from its disks.
+func (d VMDir) PowerOff() (int, error) {
+	holder, err := d.Settle()
+	for _, name := range []string{runnerapi.SleepFile, runnerapi.SleepMemoryFile, runnerapi.ScratchDir} {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(d.Runner(holder), name)))
+	}
+	return holder, err
+}
+
+// removeDir renames a directory to a hidden name before deleting it, so that it is never seen half deleted. Leftovers
+// of an interrupted removal are deleted by the next removal of the same name.
+func removeDir(dir string) error {
+	// Use a hash, because the name may already have the maximum length of a file name.
+	hidden := filepath.Join(filepath.Dir(dir), fmt.Sprintf(".removed-%.8x", sha256.Sum256([]byte(filepath.Base(dir)))))
+	err := errors.Join(os.RemoveAll(hidden), os.Rename(dir, hidden))
+	if err != nil {
+		return err
+	}
+	return os.RemoveAll(hidden)
 }

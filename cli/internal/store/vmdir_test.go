@@ -65,7 +65,7 @@ func TestLoadRefuses(t *testing.T) {
 		`{"formatVersion": 2, "vm": {}}`:       "has format 2, and this release reads up to 1: upgrade Bellows",
 		`{"vm": "new", "formatVersion": 2}`:    "upgrade Bellows",
 		`{"formatVersion": 1, "vm": {"spec": `: "vm.json is damaged",
-		`{"formatVersion": 1}`:                 "holds no VM",
+		`{"formatVersion": 1}`:                 "contains no VM",
 		``:                                     "vm.json is damaged",
 
 		`{"formatVersion": 2, "vm": {"spec": {"guest": {"cpus": {"use": {}}}}}}`: "upgrade Bellows",

@@ -1,11 +1,14 @@
 package store
 
 import (
+	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"syscall"
 
@@ -18,10 +21,10 @@ import (
 )
 
 const (
-	// DefaultSize takes space only as it fills.
+	// DefaultVolumeSize is sparse, like every volume.
 	DefaultVolumeSize = 10 * units.GiB
 	maxVolumeSize     = 16 * units.TiB
-	// formatVersion covers the whole directory.
+	// volumeFormatVersion covers the whole directory.
 	volumeFormatVersion = 1
 )
 
@@ -36,7 +39,7 @@ type Volume string
 // NamedVolume returns the volume of that name.
 func NamedVolume(home, name string) (Volume, error) {
 	if len(validation.IsDNS1123Subdomain(name)) > 0 {
-		return "", fmt.Errorf("%q is not the name of a volume: use lower-case letters, digits, '-' and '.'", name)
+		return "", fmt.Errorf("%q is not a valid volume name: use lower-case letters, digits, '-' and '.'", name)
 	}
 	return Volume(filepath.Join(home, "volumes", name)), nil
 }
@@ -61,7 +64,7 @@ func ListVolumes(home string) (all []Volume, err error) {
 	return all, err
 }
 
-// Name returns its name.
+// Name returns the volume's name.
 func (v Volume) Name() string { return filepath.Base(string(v)) }
 
 // Data returns the directory that a runner is given.
@@ -69,14 +72,15 @@ func (v Volume) Data() string { return filepath.Join(string(v), "data") }
 
 func (v Volume) recordPath() string { return filepath.Join(string(v), "volume.json") }
 
-// Size returns the size that it was given. The error wraps fs.ErrNotExist if there is no such volume.
+// Size returns the volume's nominal size. The error wraps fs.ErrNotExist if there is no such volume.
 func (v Volume) Size() (units.Bytes, error) {
 	data, err := os.ReadFile(v.recordPath())
 	if err != nil {
 		return 0, err
 	}
 	var r volumeRecord
-	if err := json.Unmarshal(data, &r); r.FormatVersion > volumeFormatVersion {
+	err = json.Unmarshal(data, &r)
+	if r.FormatVersion > volumeFormatVersion {
 		return 0, fmt.Errorf("volume %q has format %d, and this release reads up to %d: upgrade Bellows",
 			v.Name(), r.FormatVersion, volumeFormatVersion)
 	} else if err != nil {
@@ -85,31 +89,40 @@ func (v Volume) Size() (units.Bytes, error) {
 	return r.Size, nil
 }
 
-// Used returns how much of the host's disk it takes.
+// Missing reports whether the volume does not exist.
+func (v Volume) Missing() bool {
+	_, err := os.Stat(v.recordPath())
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// NotFound returns the error for a volume that does not exist.
+func (v Volume) NotFound() error {
+	return fmt.Errorf("there is no volume named %q: bellows volume ls lists them", v.Name())
+}
+
+// Used returns the space that the volume occupies on the host.
 func (v Volume) Used() units.Bytes {
 	var stat syscall.Stat_t
-	_ = syscall.Stat(filepath.Join(v.Data(), runnerapi.VolumeFile), &stat) // It has none until a VM has run.
+	_ = syscall.Stat(filepath.Join(v.Data(), runnerapi.VolumeFile), &stat) // The file is created when a VM first uses it.
 	return units.Bytes(stat.Blocks) * 512
 }
 
-// CheckSize fails for a size that Ensure does not take.
+// CheckSize fails for a size that Ensure would reject.
 func (v Volume) CheckSize(size units.Bytes) error {
 	if size != 0 && (size < v1.MinDiskSize || size > maxVolumeSize) {
-		return fmt.Errorf("volume %q must have from %s to %s", v.Name(), v1.MinDiskSize, maxVolumeSize)
+		return fmt.Errorf("the size of volume %q must be from %s to %s", v.Name(), v1.MinDiskSize, maxVolumeSize)
 	}
 	return nil
 }
 
-// Ensure makes the volume, or grows it, to at least that size. Zero is any size.
+// Ensure creates the volume, or grows it to at least that size. Zero accepts any size.
 func (v Volume) Ensure(size units.Bytes) error {
-	err := v.CheckSize(size)
-	if err != nil {
+	if err := v.CheckSize(size); err != nil {
 		return err
 	}
 	defer func() {
-		// These fail for directories that are not empty, and so undo only a volume that was never made.
-		_, missing := v.Size()
-		if errors.Is(missing, fs.ErrNotExist) {
+		// Clean up after a failed creation. Remove fails on a directory that has any data.
+		if v.Missing() {
 			_, _ = os.Remove(v.Data()), os.Remove(string(v))
 		}
 	}()
@@ -128,10 +141,10 @@ func (v Volume) Ensure(size units.Bytes) error {
 		atomicfile.SyncDir(filepath.Dir(string(v))))
 }
 
-// Lock takes the volume until the file is closed: for one writer, or for any number of readers.
+// Lock locks the volume until the file is closed, for one writer or any number of readers.
 func (v Volume) Lock(readOnly bool) (*os.File, error) {
 	if _, err := v.Size(); errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("there is no volume named %q: bellows volume ls lists them", v.Name())
+		return nil, v.NotFound()
 	} else if err != nil {
 		return nil, err
 	}
@@ -149,12 +162,12 @@ func (v Volume) Lock(readOnly bool) (*os.File, error) {
 	}
 	f.Close()
 	if errors.Is(err, syscall.EWOULDBLOCK) {
-		err = fmt.Errorf("volume %q is in use by a VM that runs: bellows volume ls says which", v.Name())
+		err = fmt.Errorf("volume %q is in use by a running VM: bellows volume ls shows which", v.Name())
 	}
 	return nil, err
 }
 
-// Remove deletes a volume that no VM runs with.
+// Remove deletes the volume, unless a running VM uses it.
 func (v Volume) Remove() error {
 	lock, err := v.Lock(false)
 	if err != nil {
@@ -162,4 +175,30 @@ func (v Volume) Remove() error {
 	}
 	defer lock.Close()
 	return removeDir(string(v))
+}
+
+// Import atomically creates the volume from a copy of a qcow2 disk.
+func (v Volume) Import(ctx context.Context, disk string) error {
+	all := filepath.Dir(string(v))
+	staging := Volume(filepath.Join(all, ".new-"+v.Name()))
+	defer os.RemoveAll(string(staging))
+	file := filepath.Join(staging.Data(), runnerapi.VolumeFile)
+	if err := os.MkdirAll(staging.Data(), 0o700); err != nil {
+		return err
+	}
+	// --force-share: a killed QEMU may still hold its lock. -t writeback: qemu-img then flushes the copy.
+	out, err := exec.CommandContext(ctx, "qemu-img", "convert", "--force-share", "-t", "writeback", "-f", "qcow2",
+		"-O", "raw", disk, file).CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("%s (%w)", bytes.TrimSpace(out), err)
+	}
+	info, err := os.Stat(file)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(os.Chmod(file, 0o600), atomicfile.SyncDir(staging.Data()), staging.Ensure(units.Bytes(info.Size())))
+	if err == nil {
+		err = os.Rename(string(staging), string(v))
+	}
+	return errors.Join(err, atomicfile.SyncDir(all))
 }

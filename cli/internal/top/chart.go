@@ -7,21 +7,20 @@ import (
 	"charm.land/lipgloss/v2"
 )
 
-// point is one second of a resource.
-type point struct{ used, given float64 }
+// point is one second of a resource's usage and size.
+type point struct{ used, size float64 }
 
 // eighths fill a cell from the bottom.
 var eighths = []rune(" ▁▂▃▄▅▆▇█")
 
-// spare is what a VM has and does not use. It differs in shape, so no colour is needed.
+// spare draws the unused part of a VM's size. It differs in shape, so no colour is needed.
 const spare = '░'
 
-// chart draws the latest points, one to a column with the newest on the right. ceiling is the
-// value at its top.
+// chart draws the latest points, one per column with the newest on the right. ceiling is the value at the top.
 func chart(points []point, width, height int, ink lipgloss.Style) (lines []string, ceiling float64) {
 	points = points[max(len(points)-width, 0):]
 	for _, p := range points {
-		ceiling = max(ceiling, p.given, p.used)
+		ceiling = max(ceiling, p.size, p.used)
 	}
 	for level := height - 1; level >= 0; level-- {
 		cells := []rune(strings.Repeat(" ", width-len(points)))
@@ -34,7 +33,7 @@ func chart(points []point, width, height int, ink lipgloss.Style) (lines []strin
 }
 
 func (p point) cell(level, height int, ceiling float64) rune {
-	if p.given == 0 {
+	if p.size == 0 {
 		return ' '
 	}
 	above := func(value float64) float64 { return value/ceiling*float64(height) - float64(level) }
@@ -44,7 +43,7 @@ func (p point) cell(level, height int, ceiling float64) rune {
 		return eighths[filled]
 	case height == 1:
 		return eighths[1]
-	case level == 0 || above(p.given) >= 0.5:
+	case level == 0 || above(p.size) >= 0.5:
 		return spare
 	default:
 		return ' '

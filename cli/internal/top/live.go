@@ -16,12 +16,12 @@ import (
 )
 
 const (
-	// redialPause is long, as each attempt in a cluster is a request that the API server audits.
-	redialPause = 5 * time.Second
-	framesASec  = 10
+	// redialDelay is long, as each attempt in a cluster is a request that the API server audits.
+	redialDelay     = 5 * time.Second
+	framesPerSecond = 10
 )
 
-// Show takes over the terminal until the user leaves.
+// Show runs the full-screen view until the user quits.
 func Show(ctx context.Context, s Source, f backend.Filter, title string, withNodes bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -29,7 +29,7 @@ func Show(ctx context.Context, s Source, f backend.Filter, title string, withNod
 		ctx: ctx, source: s, known: backend.Cache{}, rows: map[backend.Key]*row{}, feeds: map[feed]context.CancelFunc{},
 	}
 	m.screen = screen{title: title, namespaces: f.AllNamespaces, nodes: withNodes}
-	options := []tea.ProgramOption{tea.WithContext(ctx), tea.WithoutSignalHandler(), tea.WithFPS(framesASec)}
+	options := []tea.ProgramOption{tea.WithContext(ctx), tea.WithoutSignalHandler(), tea.WithFPS(framesPerSecond)}
 	if os.Getenv("NO_COLOR") != "" {
 		options = append(options, tea.WithColorProfile(colorprofile.ASCII))
 	}
@@ -37,14 +37,14 @@ func Show(ctx context.Context, s Source, f backend.Filter, title string, withNod
 	m.send = program.Send
 	go func() {
 		for changes, err := range s.WatchList(ctx, f) {
-			program.Send(listed{changes, err})
+			program.Send(listMsg{changes, err})
 		}
 	}()
 	_, err := program.Run()
-	return errors.Join(m.failure, err)
+	return errors.Join(m.err, err)
 }
 
-// feed is the vitals of a VM from one of its runners.
+// feed identifies the stream of live statistics from one runner of a VM.
 type feed struct {
 	vm     backend.Key
 	runner string
@@ -52,18 +52,18 @@ type feed struct {
 
 func feedOf(vm *v1.VirtualMachine) feed { return feed{backend.KeyOf(vm), vm.Status.PodName} }
 
-// What happens, beside keys and resizes.
+// The messages that Update handles besides keys and window sizes.
 type (
-	listed struct {
+	listMsg struct {
 		changes []backend.Event
 		err     error
 	}
-	heard struct {
-		from   feed
-		vitals runnerapi.LiveStats
-		err    error
+	statsMsg struct {
+		from  feed
+		stats runnerapi.LiveStats
+		err   error
 	}
-	second time.Time
+	tickMsg time.Time
 )
 
 type model struct {
@@ -74,14 +74,14 @@ type model struct {
 	screen screen
 	known  backend.Cache
 	rows   map[backend.Key]*row
-	// feeds are those of the rows in sight, so a large fleet costs no more than a small one.
-	feeds   map[feed]context.CancelFunc
-	loaded  bool
-	failure error
+	// feeds has only the visible rows, so a large fleet costs no more than a small one.
+	feeds  map[feed]context.CancelFunc
+	loaded bool
+	err    error
 }
 
 func (m *model) Init() tea.Cmd {
-	return tea.Every(time.Second, func(now time.Time) tea.Msg { return second(now) })
+	return tea.Every(time.Second, func(now time.Time) tea.Msg { return tickMsg(now) })
 }
 
 func (m *model) View() tea.View {
@@ -98,24 +98,24 @@ func (m *model) Update(msg tea.Msg) (_ tea.Model, next tea.Cmd) {
 		m.screen.width, m.screen.height = msg.Width, msg.Height
 	case tea.KeyPressMsg:
 		next = m.press(msg.String())
-	case listed:
-		m.failure = msg.err
+	case listMsg:
+		m.err = msg.err
 		if msg.err != nil {
 			return m, tea.Quit
 		}
 		m.apply(msg.changes)
-	case heard:
+	case statsMsg:
 		if m.feeds[msg.from] != nil {
-			m.rows[msg.from.vm].hear(msg.vitals, msg.err)
+			m.rows[msg.from.vm].update(msg.stats, msg.err)
 		}
-	case second:
+	case tickMsg:
 		for _, r := range m.screen.scroll() {
 			r.record()
 		}
 		next = m.Init()
 	}
 	m.screen.now = time.Now()
-	m.tune(m.screen.scroll())
+	m.updateFeeds(m.screen.scroll())
 	return m, next
 }
 
@@ -142,7 +142,7 @@ func (m *model) press(key string) tea.Cmd {
 	return nil
 }
 
-// apply keeps the same VM selected.
+// apply updates the rows, and keeps the same VM selected.
 func (m *model) apply(changes []backend.Event) {
 	m.known.Apply(changes...)
 	reorder := false
@@ -173,10 +173,10 @@ func (m *model) apply(changes []backend.Event) {
 	}
 }
 
-// tune starts and stops feeds.
-func (m *model) tune(inSight []*row) {
+// updateFeeds starts the feeds of the visible and migrating rows, and stops the others.
+func (m *model) updateFeeds(visible []*row) {
 	wanted := map[feed]*v1.VirtualMachine{}
-	for _, r := range slices.Concat(inSight, m.screen.migrating()) {
+	for _, r := range slices.Concat(visible, m.screen.migrating()) {
 		if awake(r.vm) {
 			wanted[feedOf(r.vm)] = r.vm
 		}
@@ -189,14 +189,14 @@ func (m *model) tune(inSight []*row) {
 		delete(m.feeds, f)
 		switch r := m.rows[f.vm]; {
 		case r == nil:
-		case !slices.Contains(inSight, r):
+		case !slices.Contains(visible, r):
 			// Its history would have a gap that no chart could show.
 			*r = row{vm: r.vm}
 		case awake(r.vm):
-			// It has moved, and uses much the same until its new runner is heard.
-			r.vitals.Migration, r.problem = nil, nil
+			// The VM has migrated. Keep its last usage until the new runner reports.
+			r.stats.Migration, r.problem = nil, nil
 		default:
-			r.vitals, r.problem = runnerapi.LiveStats{}, nil
+			r.stats, r.problem = runnerapi.LiveStats{}, nil
 		}
 	}
 	for f, vm := range wanted {
@@ -210,17 +210,17 @@ func (m *model) tune(inSight []*row) {
 
 func (m *model) listen(ctx context.Context, vm *v1.VirtualMachine) {
 	for {
-		err := hear(ctx, m.source, vm, func(v runnerapi.LiveStats) bool {
-			m.send(heard{from: feedOf(vm), vitals: v})
+		err := streamStats(ctx, m.source, vm, func(v runnerapi.LiveStats) bool {
+			m.send(statsMsg{from: feedOf(vm), stats: v})
 			return true
 		})
 		if ctx.Err() == nil {
-			m.send(heard{from: feedOf(vm), err: err})
+			m.send(statsMsg{from: feedOf(vm), err: err})
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(redialPause):
+		case <-time.After(redialDelay):
 		}
 	}
 }

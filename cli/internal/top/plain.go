@@ -19,28 +19,29 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// atOnce bounds the runners that are asked at a time. Each takes a second.
-const atOnce = 32
+// maxConcurrent bounds how many runners are queried at once. Each takes a second.
+const maxConcurrent = 32
 
-// Print writes one table. It warns of the first VM whose use it cannot learn.
+// Print writes one table. It warns about the first VM whose usage cannot be read.
 func Print(ctx context.Context, s Source, f backend.Filter, out io.Writer, warn func(error)) error {
 	vms, failed := s.List(ctx, f)
 	if failed != nil && len(vms) == 0 {
 		return failed
 	}
 	rows := make([]row, len(vms))
-	var asking errgroup.Group
-	asking.SetLimit(atOnce)
+	var group errgroup.Group
+	group.SetLimit(maxConcurrent)
 	for i := range vms {
 		r := &rows[i]
 		r.vm = &vms[i]
 		if awake(r.vm) {
-			asking.Go(func() error {
-				return hear(ctx, s, r.vm, func(v runnerapi.LiveStats) bool { r.vitals = v; return false })
+			group.Go(func() error {
+				return streamStats(ctx, s, r.vm, func(v runnerapi.LiveStats) bool { r.stats = v; return false })
 			})
 		}
 	}
-	if err := asking.Wait(); ctx.Err() != nil {
+	err := group.Wait()
+	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	} else if err != nil {
 		warn(err)
@@ -56,8 +57,8 @@ func Print(ctx context.Context, s Source, f backend.Filter, out io.Writer, warn 
 	line("NAMESPACE", "NAME", "STATUS", "CPU-USED", "CPUS", "MEMORY-USED", "MEMORY", "LATEST")
 	mebibytes := func(b units.Bytes) string { return fmt.Sprintf("%dMi", b/units.MiB) }
 	for _, r := range rows {
-		cpu, memory, has := "-", "-", given(r.vm)
-		if u := r.vitals.Use; u != nil {
+		cpu, memory, has := "-", "-", currentSize(r.vm)
+		if u := r.stats.Use; u != nil {
 			cpu, memory = cores(u.CPU), mebibytes(u.Memory)
 		}
 		line(r.vm.Namespace, r.vm.Name, format.Summary(r.vm), cpu, has.CPU.String(), memory, mebibytes(has.Memory),

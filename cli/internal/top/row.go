@@ -1,73 +1,77 @@
+// Package top is the live view of VMs.
 package top
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"iter"
 	"strings"
 	"time"
 	"unicode"
 
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/format"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// remembered is the seconds of history, which are enough for the widest terminal.
-const remembered = 300
+// historySeconds is enough for the widest terminal.
+const historySeconds = 300
 
 // row is all that is known of a VM.
 type row struct {
-	vm     *v1.VirtualMachine
-	vitals runnerapi.LiveStats
-	// problem is why there are no vitals.
+	vm    *v1.VirtualMachine
+	stats runnerapi.LiveStats
+	// problem is why there are no statistics.
 	problem error
-	// missed counts the latest vitals in a row that had no use.
+	// missed counts the consecutive reports without usage.
 	missed      int
 	cpu, memory []point
 }
 
-// hear keeps the last use over a short silence, such as a migration's.
-func (r *row) hear(v runnerapi.LiveStats, problem error) {
-	const forgiven = 2
+// update stores a report. It keeps the last usage across a short gap, such as a migration's pause.
+func (r *row) update(v runnerapi.LiveStats, problem error) {
+	const maxMissed = 2
 	r.missed++
 	if v.Use != nil {
 		r.missed = 0
-	} else if r.missed <= forgiven {
-		v.Use = r.vitals.Use
+	} else if r.missed <= maxMissed {
+		v.Use = r.stats.Use
 	}
-	r.vitals, r.problem = v, problem
+	r.stats, r.problem = v, problem
 }
 
 // record adds a second to the history.
 func (r *row) record() {
-	has, use := given(r.vm), cmp.Or(r.vitals.Use, &runnerapi.Use{})
-	add := func(to []point, p point) []point { return append(to[max(len(to)+1-remembered, 0):], p) }
+	has, use := currentSize(r.vm), cmp.Or(r.stats.Use, &runnerapi.Use{})
+	add := func(to []point, p point) []point { return append(to[max(len(to)+1-historySeconds, 0):], p) }
 	r.cpu = add(r.cpu, point{float64(use.CPU), float64(has.CPU)})
 	r.memory = add(r.memory, point{float64(use.Memory), float64(has.Memory)})
 }
 
 func cores(m units.MilliCPU) string { return fmt.Sprintf("%.2f", float64(m)/float64(units.CPU)) }
 
-// figures gives use against size.
+// figures formats usage and size, joined by of.
 func (r *row) figures(of string) (cpu, memory string) {
 	if !awake(r.vm) {
 		return "-", "-"
 	}
 	cpu, memory = "?", "?"
-	if u := r.vitals.Use; u != nil {
+	if u := r.stats.Use; u != nil {
 		cpu, memory = cores(u.CPU), format.Roughly(u.Memory)
 	}
-	has := given(r.vm)
+	has := currentSize(r.vm)
 	return cpu + of + has.CPU.String(), memory + of + format.Roughly(has.Memory)
 }
 
-// migration is "" unless one is under way.
+// migration describes the migration in progress, or returns "".
 func (r *row) migration() (what string, percent int) {
 	if phase := r.vm.Status.Phase; phase != v1.PreMigrating && phase != v1.Migrating {
 		return "", 0
 	}
-	m := r.vitals.Migration
+	m := r.stats.Migration
 	if m == nil {
 		return "preparing", 0
 	}
@@ -85,7 +89,7 @@ func (r *row) decision(now time.Time) string {
 	return ""
 }
 
-// latest is the migration, or else the decision.
+// latest describes the migration in progress, or else the last scaling decision.
 func (r *row) latest(now time.Time) string {
 	if what, percent := r.migration(); what != "" {
 		return fmt.Sprintf("migrating: %s, %d%%", what, percent)
@@ -93,7 +97,7 @@ func (r *row) latest(now time.Time) string {
 	return r.decision(now)
 }
 
-// oneLine keeps a message, which may quote a guest, from steering the terminal.
+// oneLine removes control characters, so that a message that quotes a guest cannot control the terminal.
 func oneLine(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
@@ -101,4 +105,45 @@ func oneLine(text string) string {
 		}
 		return r
 	}, text)
+}
+
+// Source is the part of a backend that top needs.
+type Source interface {
+	List(ctx context.Context, f backend.Filter) ([]v1.VirtualMachine, error)
+	WatchList(ctx context.Context, f backend.Filter) iter.Seq2[[]backend.Event, error]
+	Runner(vm *v1.VirtualMachine) runnerapi.Dialer
+}
+
+// statsTimeout is far longer than the interval between a runner's reports.
+const statsTimeout = 15 * time.Second
+
+// streamStats passes a VM's live statistics to each until that returns false.
+func streamStats(ctx context.Context, s Source, vm *v1.VirtualMachine, each func(runnerapi.LiveStats) bool) error {
+	conn, err := s.Runner(vm).Dial(ctx, runnerapi.LiveStatsPath)
+	if err != nil {
+		return fmt.Errorf("cannot read the usage of %s: %w", vm.Name, err)
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	for {
+		var v runnerapi.LiveStats
+		_ = conn.SetReadDeadline(time.Now().Add(statsTimeout))
+		if err := conn.ReadJSON(&v); err != nil {
+			return fmt.Errorf("cannot read the usage of %s: %w", vm.Name, runnerapi.Cause(err))
+		}
+		if !each(v) {
+			return nil
+		}
+	}
+}
+
+// awake reports whether a VM is running and not suspended.
+func awake(vm *v1.VirtualMachine) bool { return vm.Status.Phase.Live() && !vm.Status.Asleep() }
+
+// currentSize returns the size that the guest has confirmed.
+func currentSize(vm *v1.VirtualMachine) runnerapi.Size {
+	if !awake(vm) || vm.Status.MemorySize == nil {
+		return runnerapi.Size{}
+	}
+	return runnerapi.Size{CPU: vm.Status.CPUs.Milli(), Memory: units.Bytes(vm.Status.MemorySize.Value())}
 }

@@ -19,28 +19,28 @@ import (
 
 // The terminal's own colours, which suit its background.
 var (
-	plain     = lipgloss.NewStyle()
-	bold      = plain.Bold(true)
-	faint     = plain.Faint(true)
-	cpuInk    = plain.Foreground(lipgloss.Green)
-	memoryInk = plain.Foreground(lipgloss.Cyan)
-	notice    = plain.Foreground(lipgloss.Yellow)
-	alarm     = plain.Foreground(lipgloss.Red)
+	plain       = lipgloss.NewStyle()
+	bold        = plain.Bold(true)
+	faint       = plain.Faint(true)
+	cpuStyle    = plain.Foreground(lipgloss.Green)
+	memoryStyle = plain.Foreground(lipgloss.Cyan)
+	notice      = plain.Foreground(lipgloss.Yellow)
+	alarm       = plain.Foreground(lipgloss.Red)
 )
 
 const (
 	// frameLines are the title, the headings and the keys.
 	frameLines = 3
 	// detailLines are the rule, the charts' titles and the notes.
-	detailLines           = 2 + noteLines
-	noteLines             = 2
-	leastChart, mostChart = 4, 16
-	mostMigrations        = 3
+	detailLines                    = 2 + noteLines
+	noteLines                      = 2
+	minChartHeight, maxChartHeight = 4, 16
+	maxMigrations                  = 3
 	// wide terminals have a column for the latest decision.
 	wide = 120
 )
 
-// screen is what is shown. Drawing it has no effects.
+// screen holds the state of the display. Drawing has no side effects.
 type screen struct {
 	title             string
 	namespaces, nodes bool
@@ -51,18 +51,18 @@ type screen struct {
 	selected, first int
 }
 
-// layout shares the lines out. A low terminal has no charts.
+// layout divides the lines between the list and the charts. A short terminal has no charts.
 func (s *screen) layout() (list, charts int) {
 	free := s.height - frameLines - len(s.migrating())
-	if free < detailLines+leastChart+1 {
+	if free < detailLines+minChartHeight+1 {
 		return max(min(free, len(s.rows)), 0), 0
 	}
 	free -= detailLines
-	list = min(len(s.rows), free-max(leastChart, free/2))
-	return list, min(free-list, mostChart)
+	list = min(len(s.rows), free-max(minChartHeight, free/2))
+	return list, min(free-list, maxChartHeight)
 }
 
-// scroll keeps the selected row in sight, and returns the rows that are.
+// scroll keeps the selected row visible, and returns the visible rows.
 func (s *screen) scroll() []*row {
 	list, _ := s.layout()
 	s.selected = max(min(s.selected, len(s.rows)-1), 0)
@@ -72,7 +72,7 @@ func (s *screen) scroll() []*row {
 
 func (s *screen) migrating() (rows []*row) {
 	for _, r := range s.rows {
-		if what, _ := r.migration(); what != "" && len(rows) < mostMigrations {
+		if what, _ := r.migration(); what != "" && len(rows) < maxMigrations {
 			rows = append(rows, r)
 		}
 	}
@@ -114,7 +114,7 @@ func (s *screen) heading() string {
 	var total runnerapi.Size
 	running, asleep := 0, 0
 	for _, r := range s.rows {
-		has := given(r.vm)
+		has := currentSize(r.vm)
 		total.CPU, total.Memory = total.CPU+has.CPU, total.Memory+has.Memory
 		if awake(r.vm) {
 			running++
@@ -122,7 +122,7 @@ func (s *screen) heading() string {
 			asleep++
 		}
 	}
-	return fmt.Sprintf("%s   %d running, %d asleep   %s and %s given",
+	return fmt.Sprintf("%s   %d running, %d sleeping   %s and %s given",
 		bold.Render(s.title), running, asleep, format.CPUs(v1.CPU(total.CPU)), format.Roughly(total.Memory))
 }
 
@@ -166,8 +166,8 @@ func (s *screen) list(rows []*row) []string {
 			marker, name = ">", bold.Render(name)
 		}
 		cpu, memory := r.figures("/")
-		cpuChart, _ := chart(r.cpu, spark, 1, cpuInk)
-		memoryChart, _ := chart(r.memory, spark, 1, memoryInk)
+		cpuChart, _ := chart(r.cpu, spark, 1, cpuStyle)
+		memoryChart, _ := chart(r.memory, spark, 1, memoryStyle)
 		status := statusStyle(r.vm).Render(fit(format.Summary(r.vm), statusWidth))
 		lines = append(lines, formatRow(marker, name, status, cpu, cpuChart[0], memory, memoryChart[0], r.latest(s.now)))
 	}
@@ -202,11 +202,13 @@ func (s *screen) detail(r *row, height int) []string {
 		return slices.Insert(lines, 0, strings.Repeat(" ", axis)+ink.Render(title))
 	}
 	cpu, memory := r.figures(" of ")
-	if u := r.vitals.Use; u != nil && awake(r.vm) {
+	if u := r.stats.Use; u != nil && awake(r.vm) {
 		memory += ", cache " + format.Roughly(u.Cache)
 	}
-	left := panel("CPUs "+cpu, r.cpu, cpuInk, func(v float64) string { return units.MilliCPU(v).String() })
-	right := panel("Memory "+memory, r.memory, memoryInk, func(v float64) string { return format.Roughly(units.Bytes(v)) })
+	left := panel("CPUs "+cpu, r.cpu, cpuStyle, func(v float64) string { return units.MilliCPU(v).String() })
+	right := panel("Memory "+memory, r.memory, memoryStyle, func(v float64) string {
+		return format.Roughly(units.Bytes(v))
+	})
 
 	name := s.name(r)
 	if node := r.vm.Status.Node; s.nodes && node != "" {
@@ -224,7 +226,7 @@ func (s *screen) detail(r *row, height int) []string {
 	return append(lines, notes...)
 }
 
-// note is the one thing most worth saying of a VM.
+// note returns the most important message about a VM.
 func note(r *row, now time.Time) string {
 	if !awake(r.vm) {
 		return format.Summary(r.vm) + ": " + format.Availability(r.vm)

@@ -17,7 +17,7 @@ import (
 
 func running(name string, phase v1.Phase) *row {
 	r := &row{
-		vm: &v1.VirtualMachine{}, vitals: runnerapi.LiveStats{Use: &runnerapi.Use{CPU: 930, Memory: 412 * units.MiB}},
+		vm: &v1.VirtualMachine{}, stats: runnerapi.LiveStats{Use: &runnerapi.Use{CPU: 930, Memory: 412 * units.MiB}},
 	}
 	r.vm.Name, r.vm.Status = name, v1.VirtualMachineStatus{
 		Phase: phase, CPUs: 2000, MemorySize: new(v1.Quantity(units.GiB)),
@@ -37,9 +37,9 @@ func TestAChartShowsUseWithinWhatIsGiven(t *testing.T) {
 func TestTheScreenShowsUseAndMigrations(t *testing.T) {
 	s := screen{width: 80, height: 24, rows: []*row{running("db", v1.Running), running("web", v1.Migrating)}}
 	s.rows[0].problem = errors.New("the guest says \x1b[2Jthis")
-	s.rows[1].vitals.Migration = &runnerapi.Migration{RAM: runnerapi.Transfer{Remaining: 55, Total: 100}}
+	s.rows[1].stats.Migration = &runnerapi.Migration{RAM: runnerapi.Transfer{Remaining: 55, Total: 100}}
 	text := s.draw()
-	for _, part := range []string{"2 running, 0 asleep   4 CPUs and 2Gi given", "> db", "0.93/2", "412Mi of 1Gi",
+	for _, part := range []string{"2 running, 0 sleeping   4 CPUs and 2Gi given", "> db", "0.93/2", "412Mi of 1Gi",
 		"45%  web is migrating: copying memory", "says  [2Jthis"} {
 		if !strings.Contains(ansi.Strip(text), part) {
 			t.Errorf("%q is not in:\n%s", part, text)

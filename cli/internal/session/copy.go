@@ -15,7 +15,7 @@ import (
 // source is what is copied from.
 type source interface {
 	Stat(name string) (fs.FileInfo, error)
-	// ReadDir follows no link among the entries.
+	// ReadDir does not follow symbolic links among the entries.
 	ReadDir(name string) ([]fs.FileInfo, error)
 	Open(name string) (io.ReadCloser, error)
 	ReadLink(name string) (string, error)
@@ -24,12 +24,12 @@ type source interface {
 // sink is what is copied to.
 type sink interface {
 	Lstat(name string) (fs.FileInfo, error)
-	// Create makes a private file, which must not exist.
+	// Create creates a file with mode 0600, and fails if it exists.
 	Create(name string) (io.WriteCloser, error)
 	Mkdir(name string) error
 	Symlink(target, name string) error
-	// Inherit gives a file the owner of another, if it may.
-	Inherit(name string, from fs.FileInfo)
+	// CopyOwner gives a file the owner of another, if permitted.
+	CopyOwner(name string, from fs.FileInfo)
 	Chmod(name string, mode fs.FileMode) error
 	Chtimes(name string, accessed, modified time.Time) error
 	Rename(from, to string) error
@@ -40,21 +40,21 @@ type sink interface {
 type CopyTotals struct {
 	Files int
 	Bytes int64
-	// Skipped names what is neither a file, a directory nor a link.
+	// Skipped lists the entries that are not regular files, directories or symbolic links.
 	Skipped []string
 }
 
-// destination follows cp -r: what is copied to a directory goes into it, and FOLDER/. is a directory's
-// contents. dir is what the user has named, and may lead through links. name must not.
+// destination resolves the target as cp -r does: an existing directory receives the source inside it, and DIR/. means
+// the contents of DIR. The user named dir, so it may contain symbolic links; name must not.
 func destination(
 	from string, info fs.FileInfo, to string, stat func(string) (fs.FileInfo, error),
 ) (dir, name string, err error) {
 	there, err := stat(to)
 	switch {
 	case !info.IsDir() && !info.Mode().IsRegular():
-		return "", "", fmt.Errorf("%q is no file or directory: exec -i takes a stream", from)
+		return "", "", fmt.Errorf("%q is not a regular file or directory: use exec -i to copy a stream", from)
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
-		return "", "", about(to, err)
+		return "", "", pathError(to, err)
 	case err != nil && strings.HasSuffix(to, "/") && !info.IsDir():
 		return "", "", fmt.Errorf("there is no directory %q", to)
 	case err != nil || !there.IsDir():
@@ -70,8 +70,8 @@ func destination(
 
 func join(dir, name string) string { return strings.TrimSuffix(dir, "/") + "/" + name }
 
-// about quotes a name, which may be a guest's, in place of any that the error has.
-func about(name string, err error) error {
+// pathError replaces the path in err with a quoted name, because a guest's name may contain control characters.
+func pathError(name string, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -86,7 +86,7 @@ func mismatch(name string, there, with fs.FileInfo) error {
 		return cmp.Or(map[fs.FileMode]string{0: "file", fs.ModeDir: "directory", fs.ModeSymlink: "link"}[info.Mode().Type()],
 			"device or pipe")
 	}
-	return fmt.Errorf("%q is a %s, and is not replaced by a %s", name, kind(there), kind(with))
+	return fmt.Errorf("%q is a %s, and cannot be replaced by a %s", name, kind(there), kind(with))
 }
 
 type copier struct {
@@ -94,8 +94,8 @@ type copier struct {
 	ctx  context.Context
 	from source
 	to   sink
-	// draft is the name of a file until it is whole.
-	draft string
+	// tempName is the name of a file until its copy is complete.
+	tempName string
 }
 
 func (c *copier) copy(from, to string, info fs.FileInfo) error {
@@ -103,97 +103,95 @@ func (c *copier) copy(from, to string, info fs.FileInfo) error {
 	case c.ctx.Err() != nil:
 		return context.Cause(c.ctx)
 	case mode.IsDir():
-		return c.folder(from, to, info)
+		return c.directory(from, to, info)
 	case mode.IsRegular():
-		return c.replace(to, info, func(draft string) error { return c.file(from, to, draft, info) })
+		return c.replace(to, info, func(tempName string) error { return c.file(from, to, tempName, info) })
 	case mode&fs.ModeSymlink != 0:
 		target, err := c.from.ReadLink(from)
 		if err != nil {
-			return about(from, err)
+			return pathError(from, err)
 		}
-		return c.replace(to, info, func(draft string) error { return about(to, c.to.Symlink(target, draft)) })
+		return c.replace(to, info, func(tempName string) error { return pathError(to, c.to.Symlink(target, tempName)) })
 	default:
 		c.Skipped = append(c.Skipped, from)
 		return nil
 	}
 }
 
-// replace leaves what is there alone until its successor is whole.
-func (c *copier) replace(name string, with fs.FileInfo, write func(draft string) error) error {
+// replace writes to a temporary file and renames it, so that the old file stays until the copy is complete.
+func (c *copier) replace(name string, with fs.FileInfo, write func(tempName string) error) error {
 	old, absent := c.to.Lstat(name)
 	if absent == nil && old.Mode().Type() != with.Mode().Type() {
 		return mismatch(name, old, with)
 	}
 	dir, _ := path.Split(name)
-	draft := dir + c.draft
-	err := write(draft)
+	tempName := dir + c.tempName
+	err := write(tempName)
 	if err == nil && absent == nil && old.Mode().IsRegular() {
-		c.to.Inherit(draft, old)
+		c.to.CopyOwner(tempName, old)
 	}
 	if err == nil {
-		err = c.to.Rename(draft, name)
+		err = c.to.Rename(tempName, name)
 		if err != nil {
-			err = fmt.Errorf("%q cannot be replaced, as is so of a file that is mounted: %w", name, err)
+			err = fmt.Errorf("%q cannot be replaced (is it a mount point?): %w", name, err)
 		}
 	}
 	if err != nil {
-		_ = c.to.Remove(draft)
+		_ = c.to.Remove(tempName)
 		return err
 	}
 	c.Files++
 	return nil
 }
 
-func (c *copier) file(from, to, draft string, info fs.FileInfo) error {
+func (c *copier) file(from, to, tempName string, info fs.FileInfo) error {
 	in, err := c.from.Open(from)
 	if err != nil {
-		return about(from, err)
+		return pathError(from, err)
 	}
 	defer in.Close()
-	out, err := c.to.Create(draft)
+	out, err := c.to.Create(tempName)
 	if err != nil {
-		return about(to, err)
+		return pathError(to, err)
 	}
-	// Closing this host's end stops the copy, and leaves the way open to remove the draft.
+	// Closing the files stops the copy but keeps the SFTP session, which is needed to remove the temporary file.
 	for _, end := range []io.Closer{in, out} {
 		defer context.AfterFunc(c.ctx, func() { end.Close() })()
 	}
 	n, err := io.Copy(out, in)
-	if closeErr := out.Close(); err == nil {
-		err = closeErr
-	}
+	err = cmp.Or(err, out.Close())
 	c.Bytes += n
 	if err != nil {
 		return fmt.Errorf("copy %q to %q: %w", from, to, err)
 	}
-	return about(to, c.keep(draft, info))
+	return pathError(to, c.copyAttributes(tempName, info))
 }
 
-// keep leaves out set-user-ID and its like.
-func (c *copier) keep(name string, info fs.FileInfo) error {
+// copyAttributes copies permissions and times, but not the setuid, setgid and sticky bits.
+func (c *copier) copyAttributes(name string, info fs.FileInfo) error {
 	if err := c.to.Chmod(name, info.Mode().Perm()); err != nil {
 		return err
 	}
 	return c.to.Chtimes(name, info.ModTime(), info.ModTime())
 }
 
-func (c *copier) folder(from, to string, info fs.FileInfo) error {
+func (c *copier) directory(from, to string, info fs.FileInfo) error {
 	entries, err := c.from.ReadDir(from)
 	if err != nil {
-		return about(from, err)
+		return pathError(from, err)
 	}
 	there, absent := c.to.Lstat(to)
 	if absent == nil && !there.IsDir() {
 		return mismatch(to, there, info)
 	} else if absent != nil {
 		if err := c.to.Mkdir(to); err != nil {
-			return about(to, err)
+			return pathError(to, err)
 		}
 	}
 	for _, entry := range entries {
 		name := entry.Name()
 		if name == "" || name == "." || name == ".." || strings.Contains(name, "/") {
-			return fmt.Errorf("the directory %q claims to hold %q", from, name)
+			return fmt.Errorf("the directory %q lists the invalid entry %q", from, name)
 		}
 		if err := c.copy(join(from, name), join(to, name), entry); err != nil {
 			return err
@@ -202,5 +200,5 @@ func (c *copier) folder(from, to string, info fs.FileInfo) error {
 	if absent == nil {
 		return nil
 	}
-	return about(to, c.keep(to, info))
+	return pathError(to, c.copyAttributes(to, info))
 }

@@ -22,8 +22,7 @@ func getCommand(b backend.Backend) *cobra.Command {
 		Use: "get NAME", Short: "Show a VM", Args: oneName, Example: "  bellows get db -o yaml\n  bellows get db --watch",
 	}
 	output := outputFlag(cmd, asWide)
-	watch := cmd.Flags().BoolP("watch", "w", false,
-		"print a row, or the object, at each change until the VM has ended or is gone")
+	watch := cmd.Flags().BoolP("watch", "w", false, "print the VM at each change, until it exits or is deleted")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		table := &vmTable{out: cmd.OutOrStdout(), format: *output, cluster: inCluster(b)}
 		if *watch {
@@ -40,7 +39,7 @@ func getCommand(b backend.Backend) *cobra.Command {
 		switch vm, err := b.Get(cmd.Context(), args[0]); {
 		case err != nil:
 			return err
-		case output.whole():
+		case output.structured():
 			return output.print(cmd.OutOrStdout(), vm)
 		case *output == asWide:
 			return table.print(backend.Event{VM: vm})
@@ -59,16 +58,15 @@ func describe(out io.Writer, vm *v1.VirtualMachine, inCluster bool) error {
 		}
 	}
 	g, s := &vm.Spec.Guest, &vm.Status
-	cpus, memory := size(vm)
+	cpus, memory := formatCurrentSize(vm)
 	row("Name", vm.Name)
 	row("Status", fmt.Sprintf("%s (%s)", format.Summary(vm), format.Availability(vm)))
 	row("Labels", labels.Set(vm.Labels).String())
 	row("Image", g.RootDisk.Image)
 	if a := vm.AutoscalingSettings(); a != nil {
-		row("CPUs", fmt.Sprintf("%s (follows the load, from %s to %s in steps of %s)",
-			cpus, a.CPU.Min, a.CPU.Max, a.CPU.Step))
-		row("Memory", fmt.Sprintf("%s (follows the load, from %s to %s in steps of %s)",
-			memory, a.Memory.Min, a.Memory.Max, a.Memory.Step))
+		const autoscaled = "%s (follows the load, from %s to %s in steps of %s)"
+		row("CPUs", fmt.Sprintf(autoscaled, cpus, a.CPU.Min, a.CPU.Max, a.CPU.Step))
+		row("Memory", fmt.Sprintf(autoscaled, memory, a.Memory.Min, a.Memory.Max, a.Memory.Step))
 	} else {
 		row("CPUs", fmt.Sprintf("%s (asked for %s, from %s to %s)", cpus, g.CPUs.Use, g.CPUs.Min, g.CPUs.Max))
 		row("Memory", fmt.Sprintf("%s (asked for %s, from %s to %s in steps of %s)", memory,
@@ -77,12 +75,12 @@ func describe(out io.Writer, vm *v1.VirtualMachine, inCluster bool) error {
 	if a := s.Autoscaling; a != nil && a.LastDecision != nil {
 		row("Last decision", format.Decision(a.LastDecision, time.Now()))
 	}
-	row("Sleep", sleep(vm))
+	row("Sleep", describeSleep(vm))
 	row("Limits", limitsOf(vm))
 	if !g.RootDisk.Size.IsZero() {
 		row("Disk", g.RootDisk.Size.String())
 	}
-	row("Ports", ports(vm))
+	row("Ports", formatPorts(vm))
 	if inCluster {
 		row("Node", s.Node)
 		row("Address", cmp.Or(s.ExtraNetIP, s.PodIP))
@@ -106,14 +104,14 @@ func describe(out io.Writer, vm *v1.VirtualMachine, inCluster bool) error {
 	return table.Flush()
 }
 
-func size(vm *v1.VirtualMachine) (cpus, memory string) {
+func formatCurrentSize(vm *v1.VirtualMachine) (cpus, memory string) {
 	if vm.Status.MemorySize == nil {
 		return "-", "-"
 	}
 	return vm.Status.CPUs.String(), vm.Status.MemorySize.String()
 }
 
-func ports(vm *v1.VirtualMachine) string {
+func formatPorts(vm *v1.VirtualMachine) string {
 	if published := vm.Annotations[supervisor.PortsAnnotation]; published != "" {
 		return published
 	}

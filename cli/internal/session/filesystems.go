@@ -11,28 +11,28 @@ import (
 	"github.com/pkg/sftp"
 )
 
-// Guest is a guest's files.
+// Guest is an SFTP session with a guest.
 type Guest struct {
-	ctx    context.Context
-	client *sftp.Client
-	draft  string
+	ctx      context.Context
+	client   *sftp.Client
+	tempName string
 }
 
-// ConnectGuest speaks SFTP on the stream that open returns, given the name that a file has until it is
-// whole. A copy ends with ctx, which the stream should outlast.
-func ConnectGuest(ctx context.Context, open func(draft string) io.ReadWriteCloser) (Guest, error) {
-	draft := ".bellows-" + rand.Text()[:8]
-	stream := open(draft)
+// ConnectGuest starts SFTP on the stream that open returns. open receives the temporary name under which files are
+// written. ctx cancels copies; the stream should outlive it, so that a partial file can be removed.
+func ConnectGuest(ctx context.Context, open func(tempName string) io.ReadWriteCloser) (Guest, error) {
+	tempName := ".bellows-" + rand.Text()[:8]
+	stream := open(tempName)
 	client, err := sftp.NewClientPipe(stream, stream, sftp.UseConcurrentWrites(true))
-	return Guest{ctx, client, draft}, err
+	return Guest{ctx, client, tempName}, err
 }
 
-// Upload copies from this host.
+// Upload copies from this host to the guest.
 func (g Guest) Upload(from, to string) (CopyTotals, error) {
-	c := copier{ctx: g.ctx, draft: g.draft, from: hostSource{}, to: guestFiles{g.client}}
+	c := copier{ctx: g.ctx, tempName: g.tempName, from: hostSource{}, to: guestFiles{g.client}}
 	info, err := c.from.Stat(from)
 	if err != nil {
-		return c.CopyTotals, about(from, err)
+		return c.CopyTotals, pathError(from, err)
 	}
 	dir, name, err := destination(from, info, to, g.client.Stat)
 	if err == nil {
@@ -41,12 +41,13 @@ func (g Guest) Upload(from, to string) (CopyTotals, error) {
 	return c.CopyTotals, err
 }
 
-// Download copies to this host. Whatever links the guest shows, it writes nothing outside the destination.
+// Download copies from the guest to this host. It writes nothing outside the destination, whatever symbolic links the
+// guest reports.
 func (g Guest) Download(from, to string) (CopyTotals, error) {
-	c := copier{ctx: g.ctx, draft: g.draft, from: guestFiles{g.client}}
+	c := copier{ctx: g.ctx, tempName: g.tempName, from: guestFiles{g.client}}
 	info, err := c.from.Stat(from)
 	if err != nil {
-		return c.CopyTotals, about(from, err)
+		return c.CopyTotals, pathError(from, err)
 	}
 	dir, name, err := destination(from, info, to, os.Stat)
 	if err != nil {
@@ -54,7 +55,7 @@ func (g Guest) Download(from, to string) (CopyTotals, error) {
 	}
 	root, err := os.OpenRoot(dir)
 	if err != nil {
-		return c.CopyTotals, about(dir, err)
+		return c.CopyTotals, pathError(dir, err)
 	}
 	defer root.Close()
 	c.to = hostSink{root}
@@ -67,7 +68,7 @@ type guestFiles struct{ *sftp.Client }
 func (g guestFiles) Open(name string) (io.ReadCloser, error) { return g.Client.Open(name) }
 func (g guestFiles) Rename(from, to string) error            { return g.PosixRename(from, to) }
 
-func (g guestFiles) Inherit(name string, from fs.FileInfo) {
+func (g guestFiles) CopyOwner(name string, from fs.FileInfo) {
 	if stat, ok := from.Sys().(*sftp.FileStat); ok {
 		_ = g.Chown(name, int(stat.UID), int(stat.GID))
 	}
@@ -111,7 +112,7 @@ func (h hostSink) Create(name string) (io.WriteCloser, error) {
 	return h.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 }
 
-func (h hostSink) Inherit(name string, from fs.FileInfo) {
+func (h hostSink) CopyOwner(name string, from fs.FileInfo) {
 	if stat, ok := from.Sys().(*syscall.Stat_t); ok {
 		_ = h.Chown(name, int(stat.Uid), int(stat.Gid))
 	}

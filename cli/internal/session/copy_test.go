@@ -99,7 +99,7 @@ func TestOnlyAFileIsReplacedByAFile(t *testing.T) {
 	for _, transfer := range []func(from, to string) (CopyTotals, error){g.Upload, g.Download} {
 		for _, kind := range []string{"pipe", "link"} {
 			if _, err := transfer(dir+"/file", dir+"/"+kind); err == nil ||
-				!strings.Contains(err.Error(), kind+", and is not replaced by a file") {
+				!strings.Contains(err.Error(), kind+", and cannot be replaced by a file") {
 				t.Errorf("over a %s: %v", kind, err)
 			}
 		}
