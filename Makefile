@@ -24,7 +24,7 @@ CACHE := $(abspath $(or $(BELLOWS_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT_DIR     := $(CACHE)/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)-$(shell go env GOVERSION)
 
-.PHONY: build install dist debian-kernel kernel images push cluster-up cluster-down demo test e2e kvm kvm-quick long chaos bench generate lint check-generated help clean
+.PHONY: build install dist debian-kernel kernel images push cluster-up cluster-down demo test e2e-inputs e2e e2e-full e2e-cluster upgrade kvm kvm-quick long chaos bench generate lint check-generated help clean
 # Two apt-gets cannot run at once, and each recipe already uses every CPU.
 .NOTPARALLEL:
 
@@ -54,7 +54,7 @@ BUILD_IMAGES = go run ./images/internal/buildimages -registry '$(REGISTRY)' -tag
 images: deps-demo debian-kernel ## Write the cluster's container images to bin/images/
 	@$(BUILD_IMAGES)
 
-push: deps-demo debian-kernel ## Make those images and push them (REGISTRY=HOST/PATH TAG=TAG)
+push: deps-demo debian-kernel ## Build those images and push them (REGISTRY=HOST/PATH TAG=TAG)
 	@$(BUILD_IMAGES) -push
 
 cluster-up: deps-cluster images ## Start a two-node cluster on this host
@@ -68,29 +68,42 @@ demo: deps-demo debian-kernel ## Autoscale, migrate, suspend and wake Postgres u
 	@go build -o bin/demo ./e2e/demo
 	@exec bin/demo $(DEMOFLAGS)
 
+# e2e/vm takes longest, so it starts first.
 test: deps-test debian-kernel ## Run the unit tests and the tests on real VMs
-	$(GOTEST) -timeout 30m $(GOTESTFLAGS) ./...
+	$(GOTEST) -timeout 30m $(GOTESTFLAGS) ./e2e/vm ./...
 
 # The kernel comes before the images, so that the runner's has the tuned one.
-e2e: deps-test deps-cluster debian-kernel kernel images ## Run the tests that need the tuned kernel or a cluster
-	$(GOTEST) -tags e2e -count=1 -p 1 -timeout 40m $(GOTESTFLAGS) ./e2e/full/... ./e2e/cluster/...
+e2e-inputs: deps-test deps-cluster debian-kernel kernel images
 
-long: deps-test deps-cluster debian-kernel kernel images ## Run the VMs' and the cluster's tests with those that are too slow for every change
-	$(GOTEST) -tags e2e,long -count=1 -p 1 -timeout 90m $(GOTESTFLAGS) ./e2e/vm/... ./e2e/full/... ./e2e/cluster/... ./e2e/internal/cluster/...
+e2e: e2e-full e2e-cluster ## Run the tests that need the tuned kernel (e2e-full) or a cluster (e2e-cluster)
+
+e2e-full: deps-test debian-kernel kernel
+	$(GOTEST) -tags e2e -count=1 -timeout 30m $(GOTESTFLAGS) ./e2e/full
+
+e2e-cluster: e2e-inputs
+	$(GOTEST) -tags e2e -count=1 -timeout 40m $(GOTESTFLAGS) ./e2e/cluster
+
+GOTEST_LONG = $(GOTEST) -tags e2e,long -count=1 -p 1 -timeout 90m $(GOTESTFLAGS)
+
+long: e2e-inputs ## Run the VM and cluster tests, including those that are too slow for every change
+	$(GOTEST_LONG) ./e2e/vm ./e2e/full ./e2e/cluster ./e2e/internal/cluster
+
+upgrade: e2e-inputs ## Create VMs with the last release, upgrade, and use them, on one host and in a cluster
+	$(GOTEST_LONG) -run '^TestUpgrade' ./e2e/vm ./e2e/cluster
 
 # Not `go run`, which would stand between Ctrl-C and the lab's clean-up.
 KVMSUITE = go build -o bin/kvmsuite ./e2e/kvmsuite && exec bin/kvmsuite
 
-kvm: deps-test deps-cluster debian-kernel kernel images ## Run the tests that need KVM, and the demo, in a lab if this host has none (KVMFLAGS=-h)
+kvm: e2e-inputs ## Run the tests that need KVM, and the demo, in a lab if this host has none (KVMFLAGS=-h)
 	@$(KVMSUITE) $(KVMFLAGS)
 
 kvm-quick: deps-test debian-kernel kernel
 	@$(KVMSUITE) -quick
 
-chaos: deps-test deps-cluster debian-kernel kernel images ## Strike Postgres with faults, on one host and in a cluster (SEED= FAULTS= MIGRATIONS=)
+chaos: e2e-inputs ## Inject faults under Postgres, on one host and in a cluster (SEED= FAULTS= MIGRATIONS=)
 	$(GOTEST) -tags e2e,long -count=1 -p 1 -timeout 0 -v -run Chaos ./e2e/full ./e2e/cluster -seed $(SEED) -faults $(FAULTS) -migrations $(MIGRATIONS)
 
-bench: deps-test deps-cluster debian-kernel kernel images ## Measure Bellows beside bare QEMU (BENCHFLAGS=-h for options)
+bench: e2e-inputs ## Measure Bellows beside bare QEMU (BENCHFLAGS=-h for options)
 	go build -ldflags '-s -w' -o bin/ ./e2e/bench ./e2e/bench/bare-init ./e2e/bench/load-probe ./runner/internal/replay
 	@exec bin/bench $(BENCHFLAGS)
 

@@ -109,7 +109,7 @@ func measureHost(ctx context.Context, plan suite.Plan, self string) (r report.Re
 
 // measureFleet has another copy measure the fleet, in a namespace that has only loopback.
 func measureFleet(ctx context.Context, self string) (*report.Fleet, error) {
-	if err := cluster.Install(ctx, os.Stderr); err != nil {
+	if err := cluster.FetchKubernetes(ctx, os.Stderr); err != nil {
 		return nil, err
 	}
 	r, err := rerun(ctx, self, suite.FleetRow)

@@ -11,8 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	base "github.com/bellows-vm/bellows/e2e/internal/cluster"
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -37,15 +36,15 @@ spec:
     cpus: {min: 0.25, use: 0.25, max: 2}
     memorySlotSize: 256Mi
     memorySlots: {min: 2, use: 2, max: 8}
-    rootDisk: {image: ` + installed.PostgresVM + `}
+    rootDisk: {image: ` + cluster.PostgresVM + `}
     ports: [{port: 5432}]
 `
 
 // fill starts a pod, named after a node, that leaves about so much of the node's CPU free.
-func (s *space) fill(node, free string) {
+func (s *namespace) fill(node, free string) {
 	s.Helper()
 	var n corev1.Node
-	if err := cluster.Client.Get(s.ctx, client.ObjectKey{Name: node}, &n); err != nil {
+	if err := s.cluster.Client.Get(s.ctx, client.ObjectKey{Name: node}, &n); err != nil {
 		s.Fatal(err)
 	}
 	cpu := n.Status.Allocatable.Cpu()
@@ -53,11 +52,11 @@ func (s *space) fill(node, free string) {
 	s.apply(fmt.Sprintf(
 		`{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {nodeName: %[1]s, terminationGracePeriodSeconds: 0,
   containers: [{name: c, image: %q, command: [sleep, "9999"], resources: {requests: {cpu: %s}}}]}}`,
-		node, base.BusyboxImage, cpu))
+		node, cluster.BusyboxImage, cpu))
 }
 
 func TestALoadedVMOnAFullNodeGrowsOnAnother(t *testing.T) {
-	s := newSpace(t)
+	s := newNamespace(t)
 	// Each node has room for the VM at half a CPU, and not for a step more.
 	s.fill("n1", "800m")
 	s.fill("n2", "800m")
@@ -73,7 +72,8 @@ func TestALoadedVMOnAFullNodeGrowsOnAnother(t *testing.T) {
 			strings.Contains(vmtest.Condition(vm, v1.ConditionResizePending).Message, "has no node")
 	})
 	home, move := stuck.Status.Node, stuck.Status.Migration
-	s.contains("the condition", vmtest.Condition(stuck, v1.ConditionResizePending).Message, "node "+home+" has no room",
+	s.wantContains("the condition", vmtest.Condition(stuck, v1.ConditionResizePending).Message,
+		"node "+home+" has no room",
 		move.Name, "Insufficient cpu")
 	vmtest.Equal(t, "the VM meanwhile", fmt.Sprint(stuck.Status.Reason(), " ", stuck.Status.CPUs), "Running 0.5")
 	var target corev1.Pod
@@ -102,6 +102,6 @@ func TestALoadedVMOnAFullNodeGrowsOnAnother(t *testing.T) {
 	s.await("the usage annotation", func() bool {
 		return s.onlyPod("db").Annotations["vm.neon.tech/usage"] == `{"cpu":"500m","memory":"512Mi"}`
 	})
-	s.contains("the VM's events", s.kubectl("get", "events", "--field-selector=involvedObject.name=db",
+	s.wantContains("the VM's events", s.kubectl("get", "events", "--field-selector=involvedObject.name=db",
 		"-o", "jsonpath={..reason}"), "ResizePending", "Migrated", "ScalingDecided")
 }

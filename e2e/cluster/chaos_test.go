@@ -14,13 +14,14 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/bellows-vm/bellows/e2e/internal/chaos"
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -28,39 +29,39 @@ import (
 
 func TestChaosInACluster(t *testing.T) {
 	dir := t.TempDir()
-	s := newSpaceUntil(context.Background(), t)
-	if err := cluster.LoadHoldableRunner(s.ctx, chaos.Claim, t.TempDir()); err != nil {
+	s := newNamespaceIn(t, sharedCluster(t, serialValues), 24*time.Hour)
+	if err := s.cluster.LoadFailpointRunner(s.ctx, chaos.Claim, t.TempDir()); err != nil {
 		t.Fatal(err)
 	}
-	storage := vmtest.Must(cluster.Share(dir, chaos.StorageSize))(t)
+	storage := vmtest.Must(s.cluster.Share(dir, chaos.StorageSize))(t)
 	s.claim(chaos.Claim, "ReadWriteMany", "Filesystem", fmt.Sprintf("hostPath: {path: %q}", dir))
-	s.apply(chaos.Manifest(installed.PostgresVM,
-		"  extraNetwork: {enable: true}\n  overcommit: {cpu: 4}\n  runnerImage: "+installed.HoldableRunner))
-	address := netip.MustParseAddr(s.atRest(chaos.VM).Status.ExtraNetIP)
-	chaos.Run(t, chaos.World{
+	s.apply(chaos.Manifest(cluster.PostgresVM,
+		"  extraNetwork: {enable: true}\n  overcommit: {cpu: 4}\n  runnerImage: "+cluster.FailpointRunner))
+	address := netip.MustParseAddr(s.awaitSettled(chaos.VM).Status.ExtraNetIP)
+	chaos.Run(t, chaos.Environment{
 		Bellows: func(ctx context.Context, args ...string) *exec.Cmd {
-			return cluster.Bellows(ctx, append([]string{"-n", s.name}, args...)...)
+			return s.cluster.Bellows(ctx, append([]string{"-n", s.name}, args...)...)
 		},
 		Dial: func(ctx context.Context) (net.Conn, error) {
-			return cluster.Dial(ctx, "n1", netip.AddrPortFrom(address, 5432))
+			return s.cluster.Dial(ctx, "n1", netip.AddrPortFrom(address, 5432))
 		},
-		Processes:  cluster.Processes,
+		Processes:  s.cluster.Processes,
 		Failpoints: storage, Storage: storage, Volume: filepath.Join(storage, runnerapi.VolumeFile),
 		Faults: slices.Concat(
 			chaos.KillAndStop("the controller", "bellows-controller"), chaos.KillAndStop("the node daemons", "bellows-node"),
 			chaos.KillAndStop("the kubelets", "kubelet"), chaos.KillAndStop("the API server", "kube-apiserver"),
-			chaos.AtEachPhase(chaos.Fault{Name: "partition", Strike: s.partition}),
-			[]chaos.Fault{{Name: "lose the runners' replies", Strike: s.loseReplies}}),
+			chaos.AtEachPhase(chaos.Fault{Name: "partition", Inject: s.partition}),
+			[]chaos.Fault{{Name: "lose the runners' replies", Inject: s.loseReplies}}),
 		Daemons:   []chaos.Daemon{{Program: "bellows-controller"}, {Program: "bellows-node", AtLeast: 2}},
-		AtRest:    s.chaosAtRest,
+		Settled:   s.chaosSettled,
 		Remove:    func() { s.kubectl("delete", "neonvm", chaos.VM) },
 		Leftovers: s.leftovers,
 	})
 }
 
-func (s *space) partition(*chaos.Scene) func() {
+func (s *namespace) partition(*chaos.Injection) func() {
 	set := func(apart bool) {
-		if err := cluster.Partition(apart); err != nil {
+		if err := s.cluster.Partition(apart); err != nil {
 			s.Error(err)
 		}
 	}
@@ -70,11 +71,11 @@ func (s *space) partition(*chaos.Scene) func() {
 
 // loseReplies lets the runners hear the controller and act, while it hears nothing. Then their
 // connections are reset, so that what they said is not merely late.
-func (s *space) loseReplies(scene *chaos.Scene) func() {
-	runners := scene.Runners()
+func (s *namespace) loseReplies(injection *chaos.Injection) func() {
+	runners := injection.Runners()
 	nft := func(script string) (err error) {
 		for _, pid := range runners {
-			_, failure := installed.Output(exec.Command("nsenter", "--net", "--target", strconv.Itoa(pid), "nft", script))
+			_, failure := cluster.Output(exec.Command("nsenter", "--net", "--target", strconv.Itoa(pid), "nft", script))
 			err = errors.Join(err, failure)
 		}
 		return err
@@ -82,7 +83,7 @@ func (s *space) loseReplies(scene *chaos.Scene) func() {
 	if err := nft("add table ip chaos; add chain ip chaos out { type filter hook output priority 0; " +
 		"}; add rule ip chaos out tcp sport 25183 ip length > 60 drop"); err != nil {
 		s.Log(err) // A source may have ended since.
-		scene.Miss()
+		injection.Miss()
 	}
 	return func() {
 		_ = nft("flush chain ip chaos out; " +
@@ -90,12 +91,12 @@ func (s *space) loseReplies(scene *chaos.Scene) func() {
 	}
 }
 
-func (s *space) chaosAtRest(ctx context.Context, vm *v1.VirtualMachine) error {
+func (s *namespace) chaosSettled(ctx context.Context, vm *v1.VirtualMachine) error {
 	var pods, own corev1.PodList
 	var moves v1.VirtualMachineMigrationList
 	in := client.InNamespace(s.name)
-	if err := errors.Join(cluster.Client.List(ctx, &pods, in), cluster.Client.List(ctx, &moves, in),
-		cluster.Client.List(ctx, &own, client.InNamespace(installed.Namespace))); err != nil {
+	if err := errors.Join(s.cluster.Client.List(ctx, &pods, in), s.cluster.Client.List(ctx, &moves, in),
+		s.cluster.Client.List(ctx, &own, client.InNamespace(cluster.Namespace))); err != nil {
 		return err
 	}
 	for _, m := range moves.Items {
@@ -120,9 +121,9 @@ func (s *space) chaosAtRest(ctx context.Context, vm *v1.VirtualMachine) error {
 		vm.Status.MemorySize, pods.Items[0].Status.ContainerStatuses)
 }
 
-func (s *space) leftovers(ctx context.Context) error {
+func (s *namespace) leftovers(ctx context.Context) error {
 	var leases coordinationv1.LeaseList
-	if err := cluster.Client.List(ctx, &leases, client.InNamespace(installed.Namespace)); err != nil {
+	if err := s.cluster.Client.List(ctx, &leases, client.InNamespace(cluster.Namespace)); err != nil {
 		return err
 	}
 	for _, l := range leases.Items {
@@ -134,7 +135,7 @@ func (s *space) leftovers(ctx context.Context) error {
 		return fmt.Errorf("there is %s", left)
 	}
 	for _, node := range []string{"n1", "n2"} {
-		if ports, err := installed.Output(cluster.Command(ctx, node,
+		if ports, err := cluster.Output(s.cluster.Command(ctx, node,
 			"ls", "/sys/class/net/bellows0/brif")); ports != "bellows-vxlan" {
 			return errors.Join(fmt.Errorf("the overlay of %s has the ports %q", node, ports), err)
 		}

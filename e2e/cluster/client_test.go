@@ -7,23 +7,23 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 )
 
 var busySecond = regexp.MustCompile(`progress: [0-9.]+ s, [1-9]`)
 
 // startPgbench starts the pod "client". It does not reconnect.
-func (s *space) startPgbench(address, clients string) {
+func (s *namespace) startPgbench(address, clients string) {
 	s.Helper()
-	s.kubectl("run", "client", "--image="+installed.Postgres, "--restart=Never", "--env=PGHOST="+address,
+	s.kubectl("run", "client", "--image="+cluster.PostgresImage, "--restart=Never", "--env=PGHOST="+address,
 		"--env=PGUSER=postgres",
 		"--command", "--", "sh", "-ec",
 		"until pg_isready -q; do sleep 0.2; done; pgbench -qi -IdtGp; exec pgbench -n -T 86400 -P 1 -c "+clients)
 }
 
 // awaitCommits waits for a second with commits in it that began after this call.
-func (s *space) awaitCommits() {
+func (s *namespace) awaitCommits() {
 	s.Helper()
 	busySeconds := func() int {
 		out, _ := s.try("", "logs", "client")
@@ -34,7 +34,7 @@ func (s *space) awaitCommits() {
 }
 
 // finishPgbench ends the client, and checks that it had no failure and the VM has its every commit.
-func (s *space) finishPgbench(vm string) {
+func (s *namespace) finishPgbench(vm string) {
 	s.Helper()
 	// This is how pgbench tells itself that its time is up.
 	s.kubectl("exec", "client", "--", "sh", "-c", "kill -ALRM 1")
@@ -44,6 +44,6 @@ func (s *space) finishPgbench(vm string) {
 	})
 	vmtest.Equal(s.T, "the client's pod", pgbench.Status.Phase, corev1.PodSucceeded)
 	rows := s.bellows("exec", vm, "--", "psql", "-Atc", "select count(*) from pgbench_history")
-	s.contains("pgbench's summary", s.kubectl("logs", "client"), "number of failed transactions: 0 ",
+	s.wantContains("pgbench's summary", s.kubectl("logs", "client"), "number of failed transactions: 0 ",
 		"actually processed: "+rows+"\n")
 }

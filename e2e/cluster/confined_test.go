@@ -18,13 +18,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
-	base "github.com/bellows-vm/bellows/e2e/internal/cluster"
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-func wantConfined(s *space, pod *corev1.Pod) {
+func wantConfined(s *namespace, pod *corev1.Pod) {
 	for _, c := range pod.Spec.Containers {
 		if sc := c.SecurityContext; sc.Privileged != nil && *sc.Privileged || *sc.AllowPrivilegeEscalation {
 			s.Errorf("container %s has %+v", c.Name, sc)
@@ -44,22 +43,25 @@ func wantConfined(s *space, pod *corev1.Pod) {
 	vmtest.Equal(s.T, "listening ports", fmt.Sprint(listening), "["+control+" "+health+"]")
 
 	fetch := func(url string) string {
-		out, _ := cluster.Command(s.ctx, "n1", "curl", "--noproxy", "*", "-sSk", "-w", "%{http_code}", url).CombinedOutput()
+		out, _ := s.cluster.Command(s.ctx, "n1", "curl", "--noproxy", "*", "-sSk", "-w", "%{http_code}", url).CombinedOutput()
 		return string(out)
 	}
-	s.contains("the control port's answer with no certificate", fetch("https://"+pod.Status.PodIP+":"+control+"/control"),
+	s.wantContains("the control port's answer with no certificate",
+		fetch("https://"+pod.Status.PodIP+":"+control+"/control"),
 		"certificate required", "000")
-	s.contains("the health port's answer to anything else", fetch("http://"+pod.Status.PodIP+":"+health+"/control"), "404")
+	s.wantContains("the health port's answer to anything else",
+		fetch("http://"+pod.Status.PodIP+":"+health+"/control"), "404")
 	s.await("the health port", func() bool { return fetch("http://"+pod.Status.PodIP+":"+health+"/readyz") == "200" })
 	for _, address := range []string{pod.Status.PodIP, "192.0.0.1"} {
-		s.contains("the guest's try at its runner", s.sh("web", "nc -w 1 "+address+" "+control+" 2>&1 </dev/null || true"),
+		s.wantContains("the guest's try at its runner",
+			s.sh("web", "nc -w 1 "+address+" "+control+" 2>&1 </dev/null || true"),
 			"timed out")
 	}
 }
 
-func wantRBAC(s *space) {
+func wantRBAC(s *namespace) {
 	s.kubectl("create", "rolebinding", "viewer", "--clusterrole=bellows-viewer", "--user=viewer")
-	config := vmtest.Must(clientcmd.LoadFromFile(cluster.Kubeconfig()))(s.T)
+	config := vmtest.Must(clientcmd.LoadFromFile(s.cluster.Kubeconfig()))(s.T)
 	for _, user := range config.AuthInfos {
 		user.Impersonate = "viewer"
 	}
@@ -74,33 +76,33 @@ func wantRBAC(s *space) {
 	for _, args := range [][]string{{"exec", "web", "--", "true"}, {"scale", "web", "--cpus", "0.5"},
 		{"migrate", "web"}, {"console", "web"}} {
 		_, err := s.tryBellows(append([]string{"--kubeconfig", path}, args...)...)
-		s.contains("a viewer's "+args[0], fmt.Sprint(err), `"viewer" cannot`)
+		s.wantContains("a viewer's "+args[0], fmt.Sprint(err), `"viewer" cannot`)
 	}
 
-	console := cluster.Bellows(s.ctx, "-n", s.name, "console", "web")
-	s.contains("the console", vmtest.Must(installed.Output(console))(s.T), "Press Enter for a root shell.")
+	console := s.cluster.Bellows(s.ctx, "-n", s.name, "console", "web")
+	s.wantContains("the console", vmtest.Must(cluster.Output(console))(s.T), "Press Enter for a root shell.")
 	_, err := s.tryBellows("exec", "web", "--", "sh", "-c", "exit 7")
 	if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 7 {
 		s.Errorf("a command that exits with 7 gave %v", err)
 	}
 }
 
-func wantNoProgramsWithoutPods(s *space) {
+func wantNoProgramsWithoutPods(s *namespace) {
 	s.kubectl("create", "rolebinding", "editor", "--clusterrole=bellows-editor", "--user=editor")
 	create := func(spec string) error {
 		_, err := s.try(smallVM("other", spec), "create", "--as=editor", "--dry-run=server", "-f", "-")
 		return err
 	}
 	s.await("the role to apply", func() bool { return create("") == nil })
-	s.contains("an editor's initScript", fmt.Sprint(create("  initScript: id")), "spec.initScript: Forbidden",
+	s.wantContains("an editor's initScript", fmt.Sprint(create("  initScript: id")), "spec.initScript: Forbidden",
 		"editor may not create pods")
 }
 
 // wantApart takes a VM that serves a page on the overlay.
-func wantApart(s *space, vm *v1.VirtualMachine) {
-	other := newSpace(s.T)
+func wantApart(s *namespace, vm *v1.VirtualMachine) {
+	other := s.another()
 	for _, node := range []string{"n1", "n2"} {
-		other.kubectl("run", node, "--image="+base.BusyboxImage, `--overrides={"spec":{"nodeName":"`+node+`"}}`,
+		other.kubectl("run", node, "--image="+cluster.BusyboxImage, `--overrides={"spec":{"nodeName":"`+node+`"}}`,
 			"--", "sleep", "999")
 	}
 	for _, node := range []string{"n1", "n2"} {
@@ -108,11 +110,11 @@ func wantApart(s *space, vm *v1.VirtualMachine) {
 		vmtest.Equal(s.T, "the page on the pod's address",
 			other.kubectl("exec", node, "--", "wget", "-qO-", vm.Status.PodIP), "hello")
 		_, err := other.try("", "exec", node, "--", "nc", "-w2", vm.Status.ExtraNetIP, "80")
-		s.contains("a stranger's call on the overlay from "+node, fmt.Sprint(err), "timed out")
+		s.wantContains("a stranger's call on the overlay from "+node, fmt.Sprint(err), "timed out")
 	}
 }
 
-func wantRotation(s *space, vm *v1.VirtualMachine, pod *corev1.Pod) {
+func wantRotation(s *namespace, vm *v1.VirtualMachine, pod *corev1.Pod) {
 	stored := func() []byte {
 		var secret corev1.Secret
 		s.get(vm.Name+"-runner-"+string(vm.UID), &secret)
@@ -128,7 +130,7 @@ func wantRotation(s *space, vm *v1.VirtualMachine, pod *corev1.Pod) {
 		// A kubelet looks at a pod's Secrets when the pod changes, and otherwise once a minute.
 		nudges++
 		s.kubectl("annotate", "--overwrite", "pod", pod.Name, fmt.Sprint("nudge=", nudges))
-		conn := vmtest.Must(cluster.Dial(s.ctx, "n1", netip.MustParseAddrPort(pod.Status.PodIP+":25183")))(s.T)
+		conn := vmtest.Must(s.cluster.Dial(s.ctx, "n1", netip.MustParseAddrPort(pod.Status.PodIP+":25183")))(s.T)
 		defer conn.Close()
 		client := tls.Client(conn, &tls.Config{InsecureSkipVerify: true})
 		return client.HandshakeContext(s.ctx) == nil &&

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -25,8 +25,8 @@ spec:
   tls: {certificateIssuer: ca, serverName: vm.example, expireAfter: 48h, renewBefore: 1h}
   guest:
     memorySlotSize: 256Mi
-    rootDisk: {image: ` + installed.BusyboxVM + `}
-    kernelImage: ` + installed.Kernel + `
+    rootDisk: {image: ` + cluster.BusyboxVM + `}
+    kernelImage: ` + cluster.KernelImage + `
     appendKernelCmdline: greeting=hello
     args: [sleep, "9999"]
     ports: [{port: 5300, protocol: UDP}]
@@ -46,11 +46,10 @@ const certificateCRD = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResour
   spec: {group: cert-manager.io, scope: Namespaced, names: {kind: Certificate, plural: certificates},
     versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`
 
-func everyDiskMigrates(t *testing.T) {
-	data, block, manifest := folder(t), loopDevice(t), everyDisk
-	s := newSpace(t)
-	t.Parallel()
-	if err := cluster.LoadKernel(s.ctx, t.TempDir()); err != nil {
+func TestEveryKindOfDiskMigratesInACluster(t *testing.T) {
+	data, block, manifest := hostPathSource(t), loopDeviceSource(t), everyDisk
+	s := newParallelNamespace(t)
+	if err := s.cluster.LoadKernel(s.ctx, t.TempDir()); err != nil {
 		t.Fatal(err)
 	}
 	if block != "" {
@@ -65,10 +64,10 @@ func everyDiskMigrates(t *testing.T) {
 	s.awaitCondition("vm", v1.ConditionAvailable, "FailedMount", `configmap "config" not found`)
 	s.kubectl("create", "configmap", "config", "--from-literal=text=$(a) é", "--from-literal=unused=x")
 
-	vm := s.atRest("vm")
+	vm := s.awaitSettled("vm")
 	vmtest.Equal(t, "Secrets", vm.Status.SSHSecretName+" "+vm.Status.TLSSecretName, "ssh-neonvm-vm tls-neonvm-vm")
-	s.contains("the kernel", vm.Status.Machine.Kernel, "custom")
-	s.contains("its arguments", s.sh("vm", "cat /proc/cmdline"), "greeting=hello")
+	s.wantContains("the kernel", vm.Status.Machine.Kernel, "custom")
+	s.wantContains("its arguments", s.sh("vm", "cat /proc/cmdline"), "greeting=hello")
 	vmtest.Equal(t, "the files",
 		s.sh("vm", "ls /config; stat -Lc %a /config/deep/* /var/tls/tls.key; cat /config/deep/* /secret/password /var/tls/*"),
 		"deep\n640\n600\n$(a) éfirst[certificate][key]")
@@ -101,12 +100,12 @@ func everyDiskMigrates(t *testing.T) {
 		return s.sh("vm", "cat /secret/password /var/tls/tls.crt") == "second[renewed]"
 	})
 	vmtest.Equal(t, "ssh after the moves", inPod("ssh guest-vm id -u"), "0")
-	vm = s.atRest("vm")
+	vm = s.awaitSettled("vm")
 	vmtest.Equal(t, "conditions", len(vm.Status.Conditions), 1)
 	wantUDPAndCounters(s, vm.Status.PodIP)
 }
 
-func issueCertificate(s *space) {
+func issueCertificate(s *namespace) {
 	s.awaitCondition("vm", v1.ConditionCertificatePending, "NoCertManager", "Secret tls-neonvm-vm")
 	s.apply(certificateCRD)
 	s.awaitCondition("vm", v1.ConditionCertificatePending, "NotIssued", "ClusterIssuer ca")
@@ -121,15 +120,15 @@ func issueCertificate(s *space) {
 }
 
 // wantUDPAndCounters sends datagrams to a port at which nothing listens, which the guest counts.
-func wantUDPAndCounters(s *space, podIP string) {
+func wantUDPAndCounters(s *namespace, podIP string) {
 	const unanswered = `awk '/^Udp: [0-9]/ { print $3 }' /proc/net/snmp`
 	before := s.sh("vm", unanswered)
 	s.await("a datagram to reach the guest", func() bool {
-		vmtest.Must(installed.Output(cluster.Command(s.ctx, "n1", "bash", "-c", "echo >/dev/udp/"+podIP+"/5300")))(s.T)
+		vmtest.Must(cluster.Output(s.cluster.Command(s.ctx, "n1", "bash", "-c", "echo >/dev/udp/"+podIP+"/5300")))(s.T)
 		return s.sh("vm", unanswered) != before
 	})
-	metrics := vmtest.Must(installed.Output(cluster.Command(s.ctx, "n1", "curl", "--noproxy", "*", "-sS",
+	metrics := vmtest.Must(cluster.Output(s.cluster.Command(s.ctx, "n1", "curl", "--noproxy", "*", "-sS",
 		"http://"+podIP+":25184/metrics")))(s.T)
-	s.contains("the metrics", metrics, "bellows_vm_network_receive_bytes_total{",
+	s.wantContains("the metrics", metrics, "bellows_vm_network_receive_bytes_total{",
 		"bellows_vm_network_transmit_bytes_total{")
 }

@@ -13,14 +13,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	base "github.com/bellows-vm/bellows/e2e/internal/cluster"
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
-
-// fleetFlags are the chart's values in all tests.
-var fleetFlags = []string{"--set=migrations.perNode=1,rebalance.after=2s,upgradeRunners=true"}
 
 // echoVM is a manifest of a VM that prefers node n1, and echoes what comes to port 7 of its overlay address.
 func echoVM(name, cpus, spec string) string {
@@ -38,28 +34,29 @@ spec:
     ports: [{port: 7}]
     command: [nc, -ll, -p, "7", -e, cat]
   %s
-`, name, cpus, installed.BusyboxVM, spec)
+`, name, cpus, cluster.BusyboxVM, spec)
 }
 
 // startOn starts VMs on n1 without tying them to it.
-func (s *space) startOn(manifest string, names ...string) (vms []*v1.VirtualMachine) {
+func (s *namespace) startOn(manifest string, names ...string) (vms []*v1.VirtualMachine) {
 	s.Helper()
 	s.kubectl("cordon", "n2")
 	defer s.kubectl("uncordon", "n2")
 	s.apply(manifest)
 	for _, name := range names {
-		vms = append(vms, s.atRest(name))
+		vms = append(vms, s.awaitSettled(name))
 	}
 	return vms
 }
 
 // talk starts a pod on n2 that keeps one connection to each address, and returns a function that
 // waits for a further answer on each.
-func (s *space) talk(addresses ...string) (awaitAnswers func()) {
+func (s *namespace) talk(addresses ...string) (awaitAnswers func()) {
 	s.Helper()
 	script := `for a in ` + strings.Join(addresses, " ") +
 		`; do (while sleep 0.3; do echo $a; done | nc $a 7; echo closed) & done; wait`
-	s.kubectl("run", "talker", "--image="+base.BusyboxImage, "--restart=Never", `--overrides={"spec":{"nodeName":"n2"}}`,
+	s.kubectl("run", "talker", "--image="+cluster.BusyboxImage, "--restart=Never",
+		`--overrides={"spec":{"nodeName":"n2"}}`,
 		"--command", "--", "sh", "-c", script)
 	return func() {
 		s.Helper()
@@ -77,10 +74,10 @@ func (s *space) talk(addresses ...string) (awaitAnswers func()) {
 }
 
 // watchMigrations returns a function that says how many ran at once at the most, and all that they waited for.
-func (s *space) watchMigrations() func() (most int, reasons string) {
+func (s *namespace) watchMigrations() func() (most int, reasons string) {
 	ctx, stop := context.WithCancel(s.ctx)
 	s.Cleanup(stop)
-	watch := vmtest.Must(cluster.Client.Watch(ctx, &v1.VirtualMachineMigrationList{},
+	watch := vmtest.Must(s.cluster.Client.Watch(ctx, &v1.VirtualMachineMigrationList{},
 		client.InNamespace(s.name), fromNow(s)))(s.T)
 	most, reasons, running, done := 0, "", map[string]bool{}, make(chan struct{})
 	go func() {
@@ -105,22 +102,22 @@ func (s *space) watchMigrations() func() (most int, reasons string) {
 	}
 }
 
-func fromNow(s *space) client.ListOption {
+func fromNow(s *namespace) client.ListOption {
 	var list v1.VirtualMachineMigrationList
-	if err := cluster.Client.List(s.ctx, &list); err != nil {
+	if err := s.cluster.Client.List(s.ctx, &list); err != nil {
 		s.Fatal(err)
 	}
 	return &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: list.ResourceVersion}}
 }
 
-func (s *space) causes() string {
+func (s *namespace) causes() string {
 	s.Helper()
 	return s.kubectl("get", "neonvmm", "-o",
 		`jsonpath={range .items[*]}{.spec.vmName} {.metadata.labels.vm\.neon\.tech/migration-cause} {.status.phase};{end}`)
 }
 
 func TestADrainMovesThreeVMsOneAtATime(t *testing.T) {
-	s := newSpace(t)
+	s := newNamespace(t)
 	vms := s.startOn(echoVM("a", "0.4", "")+echoVM("b", "0.4", "cpuBurst: 0.5")+
 		echoVM("c", "0.4", "evictionStrategy: Restart"), "a", "b", "c")
 	awaitAnswers := s.talk(vms[0].Status.ExtraNetIP, vms[1].Status.ExtraNetIP, vms[2].Status.ExtraNetIP)
@@ -128,23 +125,23 @@ func TestADrainMovesThreeVMsOneAtATime(t *testing.T) {
 	seen := s.watchMigrations()
 
 	t.Cleanup(func() { s.kubectl("uncordon", "n1") })
-	s.contains("the drain's output",
+	s.wantContains("the drain's output",
 		s.kubectl("drain", "n1", "--ignore-daemonsets", "--delete-emptydir-data", "--timeout=5m"), "node/n1 drained")
 	awaitAnswers()
 	for _, before := range vms {
-		after := s.atRest(before.Name)
+		after := s.awaitSettled(before.Name)
 		vmtest.Equal(t, "node and restarts of "+before.Name,
 			fmt.Sprint(after.Status.Node, " ", after.Status.RestartCount), "n2 0")
 	}
 	most, reasons := seen()
 	vmtest.Equal(t, "the most migrations at once", most, 1)
-	s.contains("what the migrations waited for", reasons, "node n1 is at its limit of 1")
+	s.wantContains("what the migrations waited for", reasons, "node n1 is at its limit of 1")
 	vmtest.Equal(t, "the migrations", s.causes(), "a Eviction Succeeded;b Eviction Succeeded;c Eviction Succeeded;")
 	s.awaitResources("b", "500m 321Mi 1")
 }
 
 func TestAHotNodeShedsAVMAndRests(t *testing.T) {
-	s := newSpace(t)
+	s := newNamespace(t)
 	s.startOn(echoVM("small", "0.25", "serviceClass: BestEffort")+echoVM("large", "0.5", "serviceClass: BestEffort"),
 		"small", "large")
 	s.fill("n1", "1080m")
@@ -164,14 +161,14 @@ func TestAHotNodeShedsAVMAndRests(t *testing.T) {
 }
 
 func TestBestEffortShrinksAndThenMovesForAHigherClass(t *testing.T) {
-	s := newSpace(t)
+	s := newNamespace(t)
 	// Its label keeps the rebalancer out of this.
 	batch := strings.Replace(echoVM("batch", "1", "serviceClass: BestEffort"), "{name: batch}",
 		"{name: batch, labels: {"+v1.LabelAutoMigration+`: "false"}}`, 1)
 	s.startOn(batch+echoVM("db", "0.5", ""), "batch", "db")
 
 	s.patchGuest("db", `{"cpus":{"use":1.1}}`)
-	vmtest.Equal(t, "the CPU of db", s.atRest("db").Status.CPUs.String(), "1.1")
+	vmtest.Equal(t, "the CPU of db", s.awaitSettled("db").Status.CPUs.String(), "1.1")
 	s.awaitVM("batch", "batch to show its squeeze", func(vm *v1.VirtualMachine) bool {
 		return vm.Status.CPUs.String() == "0.5" && vm.Status.Squeeze != nil && vm.Status.Squeeze.For == s.name+"/db"
 	})
@@ -181,7 +178,7 @@ func TestBestEffortShrinksAndThenMovesForAHigherClass(t *testing.T) {
 		return vm.Status.CPUs.String() == "0.25"
 	})
 	s.kubectl("label", "neonvm", "batch", v1.LabelAutoMigration+"-")
-	vmtest.Equal(t, "the CPU of db", s.atRest("db").Status.CPUs.String(), "1.75")
+	vmtest.Equal(t, "the CPU of db", s.awaitSettled("db").Status.CPUs.String(), "1.75")
 	s.awaitVM("batch", "batch to have its size back on n2", func(vm *v1.VirtualMachine) bool {
 		return vm.Status.Node == "n2" && vm.Status.CPUs.String() == "1" && vm.Status.Squeeze == nil &&
 			vm.Status.RestartCount == 0
@@ -189,11 +186,11 @@ func TestBestEffortShrinksAndThenMovesForAHigherClass(t *testing.T) {
 }
 
 func TestAVMThatCannotLeaveItsNodeIsUpgradedThereAndEvictedAsItSays(t *testing.T) {
-	data := folder(t)
-	s := newSpace(t)
+	data := hostPathSource(t)
+	s := newNamespace(t)
 	s.claim("data", "ReadWriteOnce", "Filesystem", data)
 	const image, old = "localhost/bellows-runner:dev", "localhost/bellows-runner:old"
-	vmtest.Must(installed.Output(cluster.Command(s.ctx, "n1", "ctr", "-n", "k8s.io", "images", "tag",
+	vmtest.Must(cluster.Output(s.cluster.Command(s.ctx, "n1", "ctr", "-n", "k8s.io", "images", "tag",
 		"--force", image, old)))(t)
 	s.kubectl("create", "priorityclass", s.name, "--value=7")
 	spec := "disks: [{name: d, mountPath: /d, persistentVolumeClaim: {claimName: data}}]\n  serviceClass: " +
@@ -205,7 +202,7 @@ func TestAVMThatCannotLeaveItsNodeIsUpgradedThereAndEvictedAsItSays(t *testing.T
 	s.awaitVM("a", "another pod", func(vm *v1.VirtualMachine) bool { return vm.Status.PodName != before.Status.PodName })
 	pod := s.onlyPod("a")
 	vmtest.Equal(t, "image, priority and restarts", fmt.Sprint(pod.Spec.Containers[0].Image, " ", *pod.Spec.Priority,
-		" ", s.atRest("a").Status.RestartCount), image+" 7 0")
+		" ", s.awaitSettled("a").Status.RestartCount), image+" 7 0")
 	vmtest.Equal(t, "the migrations", s.causes(), "a Upgrade Succeeded;")
 
 	s.sh("a", "echo kept >/d/file")
@@ -214,7 +211,7 @@ func TestAVMThatCannotLeaveItsNodeIsUpgradedThereAndEvictedAsItSays(t *testing.T
 		_, err := s.try(eviction, "create", "--raw", "/api/v1/namespaces/"+s.name+"/pods/"+pod.Name+"/eviction", "-f", "-")
 		return err
 	}
-	s.contains("the answer to an eviction", fmt.Sprint(evict()), "TooManyRequests", "claim data", "evictionStrategy")
+	s.wantContains("the answer to an eviction", fmt.Sprint(evict()), "TooManyRequests", "claim data", "evictionStrategy")
 	s.kubectl("patch", "neonvm", "a", "--type=merge", "-p", `{"spec":{"evictionStrategy":"Restart"}}`)
 	vmtest.Equal(t, "the next answer", evict(), nil)
 	s.awaitVM("a", "the VM to have booted again", func(vm *v1.VirtualMachine) bool {

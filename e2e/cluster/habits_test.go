@@ -13,16 +13,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	"github.com/bellows-vm/bellows/internal/fixture"
 )
 
 // following starts kubectl bellows for the rest of the test, and returns a function that reads on to a line
 // that matches.
-func (s *space) following(args ...string) func(pattern string) string {
+func (s *namespace) following(args ...string) func(pattern string) string {
 	ctx, stop := context.WithTimeout(s.ctx, 5*time.Minute)
-	cmd := cluster.Bellows(ctx, append([]string{"-n", s.name}, args...)...)
+	cmd := s.cluster.Bellows(ctx, append([]string{"-n", s.name}, args...)...)
 	lines := bufio.NewScanner(vmtest.Must(cmd.StdoutPipe())(s.T))
 	cmd.Stderr = s.Output()
 	if cmd.Start() != nil {
@@ -34,13 +34,14 @@ func (s *space) following(args ...string) func(pattern string) string {
 	})
 	return func(pattern string) string {
 		s.Helper()
-		return vmtest.ReadOn(s.T, lines, pattern)
+		return vmtest.ReadUntil(s.T, lines, pattern)
 	}
 }
 
 func TestTheManualsWalkThroughAndKubectlsHabits(t *testing.T) {
-	data := folder(t)
-	s, elsewhere := newSpace(t), newSpace(t)
+	data := hostPathSource(t)
+	s := newNamespace(t)
+	elsewhere := s.another()
 	watch := elsewhere.following("ls", "-A", "--watch", "-o", "wide")
 	watch("^NAMESPACE +NAME")
 
@@ -48,7 +49,7 @@ func TestTheManualsWalkThroughAndKubectlsHabits(t *testing.T) {
 	// With no storage class, the claim gets a volume that is made for it, and that both nodes have. So it
 	// asks for ReadWriteMany, as the manual says to.
 	const start = `command: [sh, -c, 'test -e $PGDATA/PG_VERSION || initdb --no-sync; exec postgres -k /tmp']`
-	local := strings.NewReplacer("image: postgres-vm:latest", "image: "+installed.PostgresVM+"\n    "+start,
+	local := strings.NewReplacer("image: postgres-vm:latest", "image: "+cluster.PostgresVM+"\n    "+start,
 		"--cpus 2 --memory 4Gi", "--cpus 0.5 --memory 1Gi", "node-2", "n2",
 		"[ReadWriteOnce]", "[ReadWriteMany]", "10Gi", "256Mi")
 	s.apply(fmt.Sprintf(
@@ -75,8 +76,8 @@ func TestTheManualsWalkThroughAndKubectlsHabits(t *testing.T) {
 		}
 	}
 	watch("^" + s.name + ` +postgres +Running +0\.5 +1Gi .* n2 +10\.100\.`)
-	s.contains("the guest's mounts", s.sh("postgres", "cat /proc/mounts"), " /var/lib/postgresql/data ext4 ")
-	s.contains("kubectl explain", s.kubectl("explain", "neonvm.spec.sleep"), "afterIdle", "sleep")
+	s.wantContains("the guest's mounts", s.sh("postgres", "cat /proc/mounts"), " /var/lib/postgresql/data ext4 ")
+	s.wantContains("kubectl explain", s.kubectl("explain", "neonvm.spec.sleep"), "afterIdle", "sleep")
 
 	vmtest.Equal(t, "another namespace's list", elsewhere.bellows("ls", "-o", "name"), "")
 	vmtest.Equal(t, "a list by label", elsewhere.bellows("ls", "-A", "-l", "absent", "-o", "name"), "")
@@ -87,21 +88,21 @@ func TestTheManualsWalkThroughAndKubectlsHabits(t *testing.T) {
 	s.bellows("cp", "postgres:/etc/os-release", file)
 	s.bellows("cp", file, "postgres:/tmp/copy")
 	s.sh("postgres", "cmp /etc/os-release /tmp/copy")
-	s.contains("the versions", s.bellows("version"), "controller localhost/bellows-controller:dev")
+	s.wantContains("the versions", s.bellows("version"), "controller localhost/bellows-controller:dev")
 
 	s.apply(smallVM("web", ""))
 	s.kubectl("wait", "--for=condition=Available", "neonvm/web", "--timeout=3m")
 	s.await("its server", func() bool { return s.bellows("logs", "web") == "serving" })
 	address := s.following("port-forward", "web", ":80")(`127[\d.:]+`)
 	vmtest.Equal(t, "the page",
-		vmtest.Must(installed.Output(exec.CommandContext(s.ctx, "curl", "--noproxy", "*", "-sS", address)))(t), "hello")
+		vmtest.Must(cluster.Output(exec.CommandContext(s.ctx, "curl", "--noproxy", "*", "-sS", address)))(t), "hello")
 	vmtest.Equal(t, "the completion", s.bellows("__complete", "scale", "-n", s.name, "w"), "web\tRunning\n:4")
 	s.kubectl("delete", "neonvm", "web")
 	watch(` web +Deleted`)
 }
 
 func TestDoctorFindsWhatIsBrokenInACluster(t *testing.T) {
-	s := newSpace(t)
+	s := newNamespace(t)
 	says := func(ready bool, pattern string) {
 		t.Helper()
 		var out string
@@ -119,17 +120,17 @@ func TestDoctorFindsWhatIsBrokenInACluster(t *testing.T) {
 	says(true, `warning +pod-security.*\n +Fix: kubectl label`)
 
 	scale := func(n int) {
-		s.kubectl("-n", installed.Namespace, "scale", "deployment/bellows-controller", fmt.Sprint("--replicas=", n))
+		s.kubectl("-n", cluster.Namespace, "scale", "deployment/bellows-controller", fmt.Sprint("--replicas=", n))
 	}
 	mend := func() {
-		if err := cluster.Partition(false); err != nil {
+		if err := s.cluster.Partition(false); err != nil {
 			t.Error(err)
 		}
 		scale(2)
 		says(true, healthy)
 	}
 	t.Cleanup(mend)
-	if err := cluster.Partition(true); err != nil {
+	if err := s.cluster.Partition(true); err != nil {
 		t.Fatal(err)
 	}
 	scale(0)

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -29,7 +29,7 @@ spec:
     cpus: {min: 0.25, use: 1, max: 2}
     memorySlotSize: 512Mi
     memorySlots: {min: 1, use: 1, max: 8}
-    rootDisk: {image: ` + installed.PostgresVM + `}
+    rootDisk: {image: ` + cluster.PostgresVM + `}
     ports: [{name: postgres, port: 5432}]
 ---
 apiVersion: v1
@@ -41,12 +41,12 @@ spec:
 `
 
 func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
-	s := newSpace(t)
+	s := newNamespace(t)
 	for range 2 {
 		vmtest.Must(s.try(neonManifest, "apply", "--server-side", "-f", "-"))(t)
 	}
 	s.kubectl("wait", "--for=condition=Available", "neonvm/db", "--timeout=3m")
-	first := s.atRest("db")
+	first := s.awaitSettled("db")
 	s.awaitResources("db", "1100m 708Mi 1100m")
 	s.startPgbench(first.Status.ExtraNetIP, "1")
 	memTotal := func() (kib int) {
@@ -56,7 +56,7 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 	bootTotal := memTotal()
 	arrive := func(cpus, nproc string, moreMiB int) *v1.VirtualMachine {
 		t.Helper()
-		vm := s.atRest("db")
+		vm := s.awaitSettled("db")
 		s.awaitCommits()
 		vmtest.Equal(t, "status.cpus", vm.Status.CPUs.String(), cpus)
 		vmtest.Equal(t, "nproc", s.sh("db", "nproc"), nproc)
@@ -72,9 +72,9 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 	arrive("1", "1", 0)
 
 	from := &client.ListOptions{
-		Namespace: s.name, Raw: &metav1.ListOptions{ResourceVersion: s.atRest("db").ResourceVersion},
+		Namespace: s.name, Raw: &metav1.ListOptions{ResourceVersion: s.awaitSettled("db").ResourceVersion},
 	}
-	changes := vmtest.Must(cluster.Client.Watch(s.ctx, &v1.VirtualMachineList{}, from))(t)
+	changes := vmtest.Must(s.cluster.Client.Watch(s.ctx, &v1.VirtualMachineList{}, from))(t)
 	defer changes.Stop()
 	s.patchGuest("db", `{"cpus":{"use":1.5},"memorySlots":{"use":4}}`)
 	phases := []v1.Phase{v1.Running}
@@ -92,7 +92,7 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 	arrive("1.5", "2", 1536)
 	s.awaitResources("db", "1600m 2256Mi 1600m")
 
-	s.contains("migrate's output", s.bellows("migrate", "db", "--to",
+	s.wantContains("migrate's output", s.bellows("migrate", "db", "--to",
 		map[string]string{"n1": "n2", "n2": "n1"}[first.Status.Node]), "db: moved from "+first.Status.Node)
 	if away := arrive("1.5", "2", 1536); away.Status.Node == first.Status.Node {
 		t.Errorf("the VM is still on %s", away.Status.Node)
@@ -101,12 +101,12 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 
 	// On the way back every controller is killed, and a smaller size is asked for.
 	s.migrate("back", "db", "maxBandwidth: 15Mi, nodeSelector: {kubernetes.io/hostname: "+first.Status.Node+"}")
-	s.copying("back")
+	s.awaitMemoryCopy("back")
 	s.patchGuest("db", `{"cpus":{"use":"500m"},"memorySlots":{"use":1}}`)
-	s.kubectl("-n", installed.Namespace, "delete", "pods", "-l", "app.kubernetes.io/component=controller", "--wait=false")
+	s.kubectl("-n", cluster.Namespace, "delete", "pods", "-l", "app.kubernetes.io/component=controller", "--wait=false")
 	during := s.awaitVM("db", "the VM", func(*v1.VirtualMachine) bool { return true }).Status
 	vmtest.Equal(t, "the VM as the controllers went", fmt.Sprint(during.Phase, " ", during.MemorySize), "Migrating 2Gi")
-	result, _ := s.outcome("back")
+	result, _ := s.awaitOutcome("back")
 	vmtest.Equal(t, "the migration back", result, "Succeeded Completed")
 	last := arrive("0.5", "1", 0)
 	vmtest.Equal(t, "node", last.Status.Node, first.Status.Node)
@@ -120,10 +120,10 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 	}
 
 	s.finishPgbench("db")
-	s.contains("the VM's events", s.kubectl("get", "events", "--field-selector=involvedObject.name=db",
+	s.wantContains("the VM's events", s.kubectl("get", "events", "--field-selector=involvedObject.name=db",
 		"-o", "jsonpath={..reason}"), "Started", "Resized", "Migrated")
 	if ls := s.bellows("ls"); !strings.Contains(strings.Join(strings.Fields(ls), " "), "db Running 0.5 512Mi") {
 		t.Errorf("ls printed %s", ls)
 	}
-	s.kubectl("-n", installed.Namespace, "rollout", "status", "deployment/bellows-controller", "--timeout=3m")
+	s.kubectl("-n", cluster.Namespace, "rollout", "status", "deployment/bellows-controller", "--timeout=3m")
 }

@@ -10,12 +10,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 )
 
 func TestAnAllocationWaitsForALateGrantAndNotForOneThatIsRefused(t *testing.T) {
-	s := newSpace(t)
+	s := newNamespace(t)
 	s.apply(`
 apiVersion: vm.neon.tech/v1
 kind: VirtualMachine
@@ -28,15 +28,15 @@ spec:
     cpus: {min: 1, use: 1, max: 1}
     memorySlotSize: 128Mi
     memorySlots: {min: 2, use: 2, max: 24}
-    rootDisk: {image: ` + installed.BusyboxVM + `}
+    rootDisk: {image: ` + cluster.BusyboxVM + `}
     ports: [{port: 7}]
     command: [nc, -ll, -p, "7", -e, sh]
 `)
-	address := netip.AddrPortFrom(netip.MustParseAddr(s.atRest("vm").Status.ExtraNetIP), 7)
+	address := netip.AddrPortFrom(netip.MustParseAddr(s.awaitSettled("vm").Status.ExtraNetIP), 7)
 	var shell net.Conn
 	s.await("the workload to listen", func() bool {
 		var err error
-		shell, err = cluster.Dial(s.ctx, "n1", address)
+		shell, err = s.cluster.Dial(s.ctx, "n1", address)
 		return err == nil
 	})
 	defer shell.Close()

@@ -12,14 +12,14 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	"github.com/bellows-vm/bellows/internal/metric"
 )
 
 func TestPrometheusHasWhatTheDashboardAndTheAlertsAskFor(t *testing.T) {
-	s := newSpace(t)
-	vmtest.Must(installed.Output(exec.Command("promtool", "test", "rules", "testdata/alerts_test.yaml")))(t)
+	s := newNamespace(t)
+	vmtest.Must(cluster.Output(exec.Command("promtool", "test", "rules", "testdata/alerts_test.yaml")))(t)
 	series := s.prometheus()
 	has := func(query string) {
 		t.Helper()
@@ -27,7 +27,7 @@ func TestPrometheusHasWhatTheDashboardAndTheAlertsAskFor(t *testing.T) {
 	}
 	s.apply(smallVM("web",
 		"  enableNetworkMonitoring: true\n  autoscaling: {startupBoost: {duration: 0s}, cpu: {shrinkAfter: 2s}}"))
-	s.atRest("web")
+	s.awaitSettled("web")
 	web := fmt.Sprintf(`{namespace=%q, vm="web"`, s.name)
 	has("bellows_vm_scaling_stage_seconds_count" + web + `, stage="confirm"} > 0`)
 	// The source's accounts are closed, so usage arrives now.
@@ -74,10 +74,10 @@ func TestPrometheusHasWhatTheDashboardAndTheAlertsAskFor(t *testing.T) {
 	vmtest.Equal(t, "alerts that fire", series(`ALERTS{alertstate="firing"}`), 0)
 
 	t.Run("the chart offers them", func(t *testing.T) {
-		out := vmtest.Must(installed.Output(cluster.Helm(s.ctx, "template", "../../deploy/chart", "--show-only",
+		out := vmtest.Must(cluster.Output(s.cluster.Helm(s.ctx, "template", "../../deploy/chart", "--show-only",
 			"templates/monitoring.yaml",
 			"--set", "monitoring.operator=true,monitoring.dashboard=true,monitoring.labels.release=mine")))(t)
-		(&space{T: t}).contains("the objects", out, "kind: PodMonitor", "\n    release: mine\n",
+		(&namespace{T: t}).wantContains("the objects", out, "kind: PodMonitor", "\n    release: mine\n",
 			"\n        - alert: BellowsHasNoLeader", "\n      \"uid\": \"bellows\"")
 	})
 }

@@ -10,8 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	base "github.com/bellows-vm/bellows/e2e/internal/cluster"
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	"github.com/bellows-vm/bellows/internal/fixture"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -36,27 +35,27 @@ spec:
 const denyAll = `{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny}, spec: {podSelector: {}, policyTypes: [Ingress, Egress]}}`
 
 func TestAGuestIsNeverOutsideItsNetworkPolicy(t *testing.T) {
-	remove, err := cluster.EnforceNetworkPolicies(t.Context())
+	remove, err := sharedCluster(t, serialValues).EnforceNetworkPolicies(t.Context())
 	if remove != nil {
 		t.Cleanup(func() { vmtest.Must(0, remove(context.Background()))(t) })
 	}
 	vmtest.Must(0, err)(t)
-	s := newSpace(t)
+	s := newNamespace(t)
 	const spec = "  extraNetwork: {enable: true}\n  overcommit: {cpu: 4}"
 	s.apply(webPolicy + "---" + smallVM("web", spec) + "---" + smallVM("peer", spec))
 	for _, role := range []string{"friend", "stranger"} {
-		s.kubectl("run", role, "--labels=role="+role, "--image="+base.BusyboxImage, "--", "sh",
+		s.kubectl("run", role, "--labels=role="+role, "--image="+cluster.BusyboxImage, "--", "sh",
 			"-c", "echo hello >/tmp/index.html; httpd -fv -h /tmp")
 	}
 	s.kubectl("wait", "--for=condition=Ready", "pod/friend", "pod/stranger", "--timeout=3m")
 	for _, vm := range []string{"web", "peer"} {
-		s.atRest(vm)
+		s.awaitSettled(vm)
 		s.await("its server", func() bool { return s.bellows("logs", vm) == "serving" })
 	}
-	t.Run("on the overlay", func(t *testing.T) { wantPolicyOnTheOverlay(&space{t, s.ctx, s.name}) })
-	t.Run("in a migration with no controller", func(t *testing.T) { wantPolicyInAMigration(&space{t, s.ctx, s.name}) })
-	t.Run("when its labels are refused", func(t *testing.T) { wantNoMigrationWithoutLabels(&space{t, s.ctx, s.name}) })
-	t.Run("under default deny", func(t *testing.T) { wantMigrationUnderDefaultDeny(&space{t, s.ctx, s.name}) })
+	t.Run("on the overlay", func(t *testing.T) { wantPolicyOnTheOverlay(s.with(t)) })
+	t.Run("in a migration with no controller", func(t *testing.T) { wantPolicyInAMigration(s.with(t)) })
+	t.Run("when its labels are refused", func(t *testing.T) { wantNoMigrationWithoutLabels(s.with(t)) })
+	t.Run("under default deny", func(t *testing.T) { wantMigrationUnderDefaultDeny(s.with(t)) })
 }
 
 // fetch prints hello, or closed.
@@ -64,12 +63,12 @@ func fetch(address string) string {
 	return "timeout 3 wget -qO- " + address + " 2>/dev/null || echo closed"
 }
 
-func (s *space) fromPod(pod, address string) string {
+func (s *namespace) fromPod(pod, address string) string {
 	return s.kubectl("exec", pod, "--", "sh", "-c", fetch(address))
 }
 
-func wantPolicyOnTheOverlay(s *space) {
-	web, peer := s.atRest("web").Status, s.atRest("peer").Status
+func wantPolicyOnTheOverlay(s *namespace) {
+	web, peer := s.awaitSettled("web").Status, s.awaitSettled("peer").Status
 	s.await("the CNI to enforce the policy", func() bool { return s.fromPod("stranger", web.PodIP) == "closed" })
 	for _, address := range []string{web.PodIP, web.ExtraNetIP} {
 		s.await("a friend to reach "+address, func() bool { return s.fromPod("friend", address) == "hello" })
@@ -81,7 +80,7 @@ func wantPolicyOnTheOverlay(s *space) {
 	vmtest.Equal(s.T, "another VM's call", s.sh("peer", fetch(web.ExtraNetIP)), "closed")
 	vmtest.Equal(s.T, "the guest's call to that VM", s.sh("web", fetch(peer.ExtraNetIP)), "closed")
 	for _, node := range []string{"n1", "n2"} {
-		_, err := installed.Output(cluster.Command(s.ctx, node, "curl", "--noproxy", "*", "-sSm3", web.ExtraNetIP))
+		_, err := cluster.Output(s.cluster.Command(s.ctx, node, "curl", "--noproxy", "*", "-sSm3", web.ExtraNetIP))
 		vmtest.Equal(s.T, "whether "+node+" gets through", err == nil, node == web.Node)
 	}
 
@@ -92,7 +91,7 @@ func wantPolicyOnTheOverlay(s *space) {
 	s.kubectl("delete", "neonvm", "peer")
 }
 
-func wantPolicyInAMigration(s *space) {
+func wantPolicyInAMigration(s *namespace) {
 	var friend, stranger corev1.Pod
 	s.get("friend", &friend)
 	s.get("stranger", &stranger)
@@ -105,13 +104,13 @@ func wantPolicyInAMigration(s *space) {
 		s.sh("web", fmt.Sprintf("setsid sh -c 'while sleep 0.2; do %s; done' </dev/null >/dev/null 2>&1 &", fetch(to)))
 	}
 	s.migrate("away", "web", "maxBandwidth: 3Mi")
-	m := s.copying("away").Status
+	m := s.awaitMemoryCopy("away").Status
 	s.kubectl("wait", "--for=condition=ContainersReady", "pod/"+m.TargetPodName, "--timeout=3m")
 	vmtest.Equal(s.T, "the Service's endpoints during the copy", served(), m.SourcePodIP)
 
 	controllers := func(n string) {
-		s.kubectl("-n", installed.Namespace, "scale", "deployment/bellows-controller", "--replicas="+n)
-		s.kubectl("-n", installed.Namespace, "rollout", "status", "deployment/bellows-controller", "--timeout=3m")
+		s.kubectl("-n", cluster.Namespace, "scale", "deployment/bellows-controller", "--replicas="+n)
+		s.kubectl("-n", cluster.Namespace, "rollout", "status", "deployment/bellows-controller", "--timeout=3m")
 	}
 	controllers("0")
 	s.Cleanup(func() { controllers("2") })
@@ -124,7 +123,7 @@ func wantPolicyInAMigration(s *space) {
 	vmtest.Equal(s.T, "what the stranger has been asked", s.kubectl("logs", "stranger"), "")
 
 	controllers("2")
-	result, _ := s.outcome("away")
+	result, _ := s.awaitOutcome("away")
 	vmtest.Equal(s.T, "the migration", result, "Succeeded Completed")
 	s.await("the Service to follow", func() bool { return served() == m.TargetPodIP })
 }
@@ -136,10 +135,10 @@ const noWebPods = `
 ---
 {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: no-web}, spec: {policyName: no-web, validationActions: [Deny]}}`
 
-func wantNoMigrationWithoutLabels(s *space) {
+func wantNoMigrationWithoutLabels(s *namespace) {
 	pod := s.onlyPod("web").Name
 	refused := func() bool {
-		_, err := s.try("", "run", "trial", "--labels=tier=web", "--image="+base.BusyboxImage, "--dry-run=server")
+		_, err := s.try("", "run", "trial", "--labels=tier=web", "--image="+cluster.BusyboxImage, "--dry-run=server")
 		return err != nil
 	}
 	s.apply(noWebPods)
@@ -149,15 +148,15 @@ func wantNoMigrationWithoutLabels(s *space) {
 	})
 	s.await("the admission policy to apply", refused)
 	s.migrate("refused", "web", "")
-	result, _ := s.outcome("refused")
+	result, _ := s.awaitOutcome("refused")
 	vmtest.Equal(s.T, "the migration", result, "Failed PodRefused")
-	vmtest.Equal(s.T, "the VM's pod", s.atRest("web").Status.PodName, pod)
+	vmtest.Equal(s.T, "the VM's pod", s.awaitSettled("web").Status.PodName, pod)
 }
 
-func wantMigrationUnderDefaultDeny(s *space) {
+func wantMigrationUnderDefaultDeny(s *namespace) {
 	s.apply(denyAll)
 	s.apply(vmtest.Must(fixture.ReadPage("../..", "docs/networking.md"))(s.T).Blocks("yaml")[0])
 	s.kubectl("delete", "networkpolicy", "web")
 	s.bellows("migrate", "web", "--allow-post-copy")
-	vmtest.Equal(s.T, "a call on the overlay", s.fromPod("friend", s.atRest("web").Status.ExtraNetIP), "closed")
+	vmtest.Equal(s.T, "a call on the overlay", s.fromPod("friend", s.awaitSettled("web").Status.ExtraNetIP), "closed")
 }

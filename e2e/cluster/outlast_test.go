@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 )
 
@@ -20,21 +20,21 @@ const withFiles = `
     - {name: scratch, mountPath: /scratch, emptyDisk: {size: 1Gi}}`
 
 func TestAVMKeepsWhatIsItsOwnAndTakesNothingElse(t *testing.T) {
-	s := newSpace(t)
+	s := newParallelNamespace(t)
 	s.kubectl("create", "secret", "generic", "ssh-neonvm-web", "--from-literal=key=theirs")
 	s.kubectl("create", "secret", "generic", "files", "--from-literal=password=first")
 	s.kubectl("create", "configmap", "files", "--from-literal=a=1", "--from-literal=b=2")
-	s.apply(smallVM("web", withFiles))
-	vm := s.atRest("web")
+	s.apply(smallVM("web", lowCPURequest+withFiles))
+	vm := s.awaitSettled("web")
 	_, err := s.try("", "delete", "crd", "virtualmachines.vm.neon.tech", "--dry-run=server")
-	s.contains("the answer to deleting the CRD", fmt.Sprint(err), "uninstall Bellows first")
+	s.wantContains("the answer to deleting the CRD", fmt.Sprint(err), "uninstall Bellows first")
 	var theirs corev1.Secret
 	s.get("ssh-neonvm-web", &theirs)
 	vmtest.Equal(t, "the Secret that was there first", string(theirs.Data["key"]), "theirs")
 	vmtest.Equal(t, "the pod's ephemeral storage",
 		s.onlyPod("web").Spec.Containers[0].Resources.Requests.StorageEphemeral().String(), "2176Mi")
 	t.Run("opens only its ports", func(t *testing.T) {
-		wantOnlyDeclaredPorts(&space{t, s.ctx, s.name}, vm.Status.ExtraNetIP)
+		wantOnlyDeclaredPorts(s.with(t), vm.Status.ExtraNetIP)
 	})
 
 	s.kubectl("delete", "secret", "files")
@@ -53,16 +53,16 @@ func TestAVMKeepsWhatIsItsOwnAndTakesNothingElse(t *testing.T) {
 	})
 }
 
-func wantOnlyDeclaredPorts(s *space, address string) {
+func wantOnlyDeclaredPorts(s *namespace, address string) {
 	answers := func(port string) bool {
-		_, err := installed.Output(cluster.Command(s.ctx, "n1", "curl", "--noproxy", "*", "-sSm2", address+":"+port))
+		_, err := cluster.Output(s.cluster.Command(s.ctx, "n1", "curl", "--noproxy", "*", "-sSm2", address+":"+port))
 		return err == nil
 	}
 	s.await("the declared port", func() bool { return answers("80") })
 	s.sh("web", "httpd -p 81 -h /www")
 	vmtest.Equal(s.T, "whether an undeclared port answers", answers("81"), false)
 	_, err := s.try("", "annotate", "neonvm", "web", "vm.neon.tech/overlay-ports=eighty-one")
-	s.contains("the refusal", fmt.Sprint(err), `"eighty-one" is not a port`)
+	s.wantContains("the refusal", fmt.Sprint(err), `"eighty-one" is not a port`)
 	s.kubectl("annotate", "--overwrite", "neonvm", "web", "vm.neon.tech/overlay-ports=81")
 	s.await("the port to open", func() bool { return answers("81") })
 }

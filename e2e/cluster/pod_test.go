@@ -10,28 +10,27 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
-	base "github.com/bellows-vm/bellows/e2e/internal/cluster"
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 func TestRunnerPodAndItsNetwork(t *testing.T) {
-	s := newSpace(t)
+	s := newNamespace(t)
 	s.apply(smallVM("web", `
   extraNetwork: {enable: true}
   overcommit: {cpu: 4, memory: 2}
   podResources: {requests: {ephemeral-storage: 100Mi}, limits: {memory: 1Gi}}
   affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [n2]}]}]}}}
-  extraInitContainers: [{name: first, image: "`+base.BusyboxImage+`", command: [echo, initialised]}]
+  extraInitContainers: [{name: first, image: "`+cluster.BusyboxImage+`", command: [echo, initialised]}]
   targetRevision: {revision: {value: 7, flags: 1}}`))
 	for _, node := range []string{"n1", "n2"} {
-		s.kubectl("run", node, "--image="+base.BusyboxImage, `--overrides={"spec":{"nodeName":"`+node+`"}}`, "--",
+		s.kubectl("run", node, "--image="+cluster.BusyboxImage, `--overrides={"spec":{"nodeName":"`+node+`"}}`, "--",
 			"sh", "-c", "echo plain >/tmp/index.html; httpd -f -h /tmp")
 	}
 	s.kubectl("expose", "pod", "n1", "--port=80")
 	s.kubectl("wait", "--for=condition=Ready", "pod/n1", "pod/n2", "--timeout=3m")
-	vm, pod := s.atRest("web"), s.onlyPod("web")
+	vm, pod := s.awaitSettled("web"), s.onlyPod("web")
 	s.await("the workload's output", func() bool { return s.bellows("logs", "web") == "serving" })
 
 	vmtest.Equal(t, "node", vm.Status.Node, "n2")
@@ -62,12 +61,12 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
 	vmtest.Equal(t, "the guest's resolv.conf", s.sh("web", "cat /etc/resolv.conf"),
 		s.kubectl("exec", pod.Name, "--", "cat", "/etc/resolv.conf"))
 
-	t.Run("is confined", func(t *testing.T) { wantConfined(&space{t, s.ctx, s.name}, pod) })
-	t.Run("obeys RBAC", func(t *testing.T) { wantRBAC(&space{t, s.ctx, s.name}) })
+	t.Run("is confined", func(t *testing.T) { wantConfined(s.with(t), pod) })
+	t.Run("obeys RBAC", func(t *testing.T) { wantRBAC(s.with(t)) })
 
-	t.Run("grants no more than a pod", func(t *testing.T) { wantNoProgramsWithoutPods(&space{t, s.ctx, s.name}) })
-	t.Run("is apart from other namespaces", func(t *testing.T) { wantApart(&space{t, s.ctx, s.name}, vm) })
-	t.Run("takes a new certificate", func(t *testing.T) { wantRotation(&space{t, s.ctx, s.name}, vm, pod) })
+	t.Run("grants no more than a pod", func(t *testing.T) { wantNoProgramsWithoutPods(s.with(t)) })
+	t.Run("is apart from other namespaces", func(t *testing.T) { wantApart(s.with(t), vm) })
+	t.Run("takes a new certificate", func(t *testing.T) { wantRotation(s.with(t), vm, pod) })
 
 	s.awaitVM("web", "its first sample, which is news", func(vm *v1.VirtualMachine) bool { return !vm.Status.Unmeasured })
 	objects := func() string {
@@ -75,18 +74,18 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
 	}
 	before := objects()
 	leader := func() string {
-		return s.kubectl("-n", installed.Namespace, "get", "lease", "bellows-controller", "-o",
+		return s.kubectl("-n", cluster.Namespace, "get", "lease", "bellows-controller", "-o",
 			"jsonpath={.spec.holderIdentity}")
 	}
 	old, _, _ := strings.Cut(leader(), "_")
-	s.kubectl("-n", installed.Namespace, "delete", "pod", old)
+	s.kubectl("-n", cluster.Namespace, "delete", "pod", old)
 	// By the time that the next leader has failed this, it has looked at the VM too.
 	s.await("the webhooks", func() bool {
 		_, err := s.try("{apiVersion: vm.neon.tech/v1, kind: VirtualMachineMigration, metadata: {name: lost}, spec: "+
 			"{vmName: nonesuch}}", "apply", "-f", "-")
 		return err == nil
 	})
-	result, message := s.outcome("lost")
+	result, message := s.awaitOutcome("lost")
 	vmtest.Equal(t, "a migration of no VM", result+": "+message,
 		"Failed VMNotFound: there is no VirtualMachine nonesuch in namespace "+s.name)
 	if diff := cmp.Diff(before, objects()); diff != "" {
@@ -99,35 +98,36 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
 	s.kubectl("delete", "neonvm", "web")
 	s.await("the pod, its Secret and its lease to go", func() bool {
 		return !s.get(pod.Name, &corev1.Pod{}) && s.kubectl("get", "secrets", "-o", "name") == "" &&
-			!strings.Contains(s.kubectl("-n", installed.Namespace, "get", "leases", "-o", "name")+"\n",
+			!strings.Contains(s.kubectl("-n", cluster.Namespace, "get", "leases", "-o", "name")+"\n",
 				vm.Status.ExtraNetIP+"\n")
 	})
 }
 
 func TestBadInput(t *testing.T) {
-	s := newSpace(t)
-	s.apply(strings.Replace(smallVM("plain", "  restartPolicy: Never"), installed.BusyboxVM, base.BusyboxImage, 1))
+	s := newParallelNamespace(t)
+	s.apply(strings.Replace(smallVM("plain", lowCPURequest+"  restartPolicy: Never"), cluster.BusyboxVM,
+		cluster.BusyboxImage, 1))
 	vm := s.awaitVM("plain", "the VM to fail", func(vm *v1.VirtualMachine) bool { return vm.Status.Phase == v1.Failed })
-	s.contains("the condition", vmtest.Condition(vm, v1.ConditionAvailable).Message, "not a VM image", "vm-builder")
+	s.wantContains("the condition", vmtest.Condition(vm, v1.ConditionAvailable).Message, "not a VM image", "vm-builder")
 
 	_, err := s.try("", "patch", "neonvm", "plain", "--type=merge",
 		"-p", `{"spec":{"guest":{"cpus":{"max":8},"memorySlots":{"use":9}}}}`)
-	s.contains("the refusal", fmt.Sprint(err), "spec.guest.cpus.max: Forbidden: is fixed after creation",
+	s.wantContains("the refusal", fmt.Sprint(err), "spec.guest.cpus.max: Forbidden: is fixed after creation",
 		"spec.guest.memorySlots.use")
-	_, err = s.try(smallVM("arm", "  targetArchitecture: arm64"), "apply", "-f", "-")
-	s.contains("the refusal", fmt.Sprint(err), "spec.targetArchitecture", "this release")
+	_, err = s.try(smallVM("arm", lowCPURequest+"  targetArchitecture: arm64"), "apply", "-f", "-")
+	s.wantContains("the refusal", fmt.Sprint(err), "spec.targetArchitecture", "this release")
 	_, err = s.try("", "annotate", "neonvm", "plain", v1.AnnotationBounds+`={"max":{"mem":"lots"}}`)
-	s.contains("the refusal", fmt.Sprint(err), "["+v1.AnnotationBounds+"].max.mem")
+	s.wantContains("the refusal", fmt.Sprint(err), "["+v1.AnnotationBounds+"].max.mem")
 
 	s.migrate("late", "plain", "")
-	result, _ := s.outcome("late")
+	result, _ := s.awaitOutcome("late")
 	vmtest.Equal(t, "a migration of a VM that has ended", result, "Failed VMEnded")
 }
 
 func TestRestartPolicy(t *testing.T) {
-	s := newSpace(t)
-	s.apply(smallVM("web", "  restartPolicy: OnFailure"))
-	first := s.atRest("web").Status.PodName
+	s := newParallelNamespace(t)
+	s.apply(smallVM("web", lowCPURequest+"  restartPolicy: OnFailure"))
+	first := s.awaitSettled("web").Status.PodName
 	s.kubectl("delete", "pod", first)
 	vm := s.awaitVM("web", "a restart", func(vm *v1.VirtualMachine) bool {
 		return vm.Status.RestartCount == 1 && vm.Status.Phase == v1.Running
@@ -138,11 +138,11 @@ func TestRestartPolicy(t *testing.T) {
 	vm = s.awaitVM("web", "a restart", func(vm *v1.VirtualMachine) bool {
 		return vm.Status.RestartCount == 2 && vm.Status.Phase == v1.Running
 	})
-	s.contains("the cause", vm.Status.LastRestartCause, "the guest's kernel panicked")
+	s.wantContains("the cause", vm.Status.LastRestartCause, "the guest's kernel panicked")
 	vmtest.Equal(t, "back-off", vm.Status.Backoff.Delay.Duration.String(), "500ms")
 	s.onlyPod("web")
 
-	s.apply(strings.Replace(smallVM("job", "  restartPolicy: OnFailure"), "sleep 99999", "exit 0", 1))
+	s.apply(strings.Replace(smallVM("job", lowCPURequest+"  restartPolicy: OnFailure"), "sleep 99999", "exit 0", 1))
 	vm = s.awaitVM("job", "the VM to end", func(vm *v1.VirtualMachine) bool { return vm.Status.Phase.Ended() })
 	vmtest.Equal(t, "phase and restarts", fmt.Sprint(vm.Status.Phase, " ", vm.Status.RestartCount), "Succeeded 0")
 	s.await("its pod to give up its room", func() bool { return s.onlyPod("job").Status.Phase == corev1.PodSucceeded })

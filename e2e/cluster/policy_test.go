@@ -15,7 +15,7 @@ func canaryPolicy(period, memory string) string {
   selector: {matchLabels: {tier: web}}, mode: Canary, observationPeriod: %s, autoscaling: {cpu: {min: 0.5, max: 1}, memory: {max: %s}}}}`, period, memory)
 }
 
-func (s *space) awaitPolicy(phase v1.PolicyPhase, applied int32) (p *v1.ScalingPolicy) {
+func (s *namespace) awaitPolicy(phase v1.PolicyPhase, applied int32) (p *v1.ScalingPolicy) {
 	s.Helper()
 	s.await(fmt.Sprintf("the policy to be in phase %s with %d applied", phase, applied), func() bool {
 		p = &v1.ScalingPolicy{}
@@ -26,15 +26,15 @@ func (s *space) awaitPolicy(phase v1.PolicyPhase, applied int32) (p *v1.ScalingP
 }
 
 func TestACanaryThatMeetsAnOOMKillIsRevertedAndNotPromoted(t *testing.T) {
-	s := newSpace(t)
-	s.apply(smallVM("a", "") + "---" + smallVM("b", ""))
+	s := newParallelNamespace(t)
+	s.apply(smallVM("a", lowCPURequest) + "---" + smallVM("b", lowCPURequest))
 	if _, err := s.try(canaryPolicy("0s", "1Gi"), "apply", "-f", "-"); err == nil {
 		t.Fatal("a policy with no time to observe was accepted")
 	} else {
-		s.contains("the refusal", err.Error(), "spec.observationPeriod")
+		s.wantContains("the refusal", err.Error(), "spec.observationPeriod")
 	}
-	s.atRest("a")
-	s.atRest("b")
+	s.awaitSettled("a")
+	s.awaitSettled("b")
 
 	// That is one slot, so the canary cannot grow.
 	s.apply(canaryPolicy("1h", "300Mi"))
@@ -48,12 +48,12 @@ func TestACanaryThatMeetsAnOOMKillIsRevertedAndNotPromoted(t *testing.T) {
 		return canary != ""
 	})
 	s.awaitPolicy(v1.PolicyInCanary, 1)
-	s.contains("explain", s.bellows("explain", canary), "(from 256Mi to 256Mi", "web (Canary)",
+	s.wantContains("explain", s.bellows("explain", canary), "(from 256Mi to 256Mi", "web (Canary)",
 		"as a canary", "set by the policy")
 
 	// tail keeps all of a line, and this one has no end.
 	_, _ = s.tryBellows("exec", canary, "--", "sh", "-c", "echo 1000 >/proc/self/oom_score_adj; exec tail /dev/zero")
-	s.contains("the policy's message", s.awaitPolicy(v1.PolicyReverted, 0).Status.Message,
+	s.wantContains("the policy's message", s.awaitPolicy(v1.PolicyReverted, 0).Status.Message,
 		"canary "+canary+" had an OOM kill")
 	reverted := s.awaitVM(canary, "the canary to stop scaling itself", func(vm *v1.VirtualMachine) bool {
 		return vm.Status.Autoscaling == nil
@@ -72,7 +72,8 @@ func TestACanaryThatMeetsAnOOMKillIsRevertedAndNotPromoted(t *testing.T) {
 	s.awaitVM(other, "the other VM to scale itself", func(vm *v1.VirtualMachine) bool {
 		return vm.Status.Autoscaling != nil
 	})
-	s.contains("the events", s.kubectl("get", "events", "-o", "jsonpath={..reason}"), "PolicyApplied", "PolicyReverted",
+	s.wantContains("the events", s.kubectl("get", "events", "-o", "jsonpath={..reason}"),
+		"PolicyApplied", "PolicyReverted",
 		"CanaryReverted", "CanaryPromoted")
 
 	s.kubectl("delete", "scalingpolicy", "web")

@@ -22,7 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
-	base "github.com/bellows-vm/bellows/e2e/internal/cluster"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	"github.com/bellows-vm/bellows/internal/atomicfile"
 )
@@ -35,7 +35,7 @@ type discovery struct {
 	Selectors  []struct{ Label, Field string }
 }
 
-func (s *space) discover(d discovery, file string) {
+func (s *namespace) discover(d discovery, file string) {
 	type target struct {
 		Targets []string          `json:"targets"`
 		Labels  map[string]string `json:"labels"`
@@ -45,7 +45,7 @@ func (s *space) discover(d discovery, file string) {
 		Namespace: strings.Join(d.Namespaces.Names, ""), LabelSelector: vmtest.Must(labels.Parse(d.Selectors[0].Label))(s.T),
 		FieldSelector: fields.ParseSelectorOrDie(d.Selectors[0].Field),
 	}
-	err, targets := cluster.Client.List(s.ctx, &pods, options), []target{}
+	err, targets := s.cluster.Client.List(s.ctx, &pods, options), []target{}
 	for _, p := range pods.Items {
 		for _, port := range p.Spec.Containers[0].Ports {
 			const prefix = "__meta_kubernetes_"
@@ -66,8 +66,8 @@ func (s *space) discover(d discovery, file string) {
 
 // prometheus starts one on the control plane's machine, with the chart's files. It returns a
 // function that counts the series of a query, which is -1 until it answers.
-func (s *space) prometheus() func(query string) int {
-	dir, address := s.TempDir(), base.ListenAddress(9090)
+func (s *namespace) prometheus() func(query string) int {
+	dir, address := s.TempDir(), cluster.ListenAddress(9090)
 	var chart struct {
 		Jobs []struct {
 			Name      string          `json:"job_name"`
@@ -86,7 +86,7 @@ func (s *space) prometheus() func(query string) int {
 		s.Fatal(err)
 	}
 	ctx, stop := context.WithCancel(s.ctx)
-	cmd := cluster.Command(ctx, "cp", "env", "-i", vmtest.Must(exec.LookPath("prometheus"))(s.T),
+	cmd := s.cluster.Command(ctx, "cp", "env", "-i", vmtest.Must(exec.LookPath("prometheus"))(s.T),
 		"--config.file", dir+"/config", "--storage.tsdb.path", dir+"/data", "--web.listen-address",
 		address.String(), "--log.level=warn")
 	cmd.Stderr = s.Output()
@@ -99,7 +99,7 @@ func (s *space) prometheus() func(query string) int {
 	})
 	web := http.Client{Transport: &http.Transport{
 		DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return cluster.Dial(ctx, "cp", address)
+			return s.cluster.Dial(ctx, "cp", address)
 		},
 	}}
 	return func(query string) int {

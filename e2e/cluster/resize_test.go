@@ -10,20 +10,19 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	base "github.com/bellows-vm/bellows/e2e/internal/cluster"
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 func TestGrowthThatHasNoRoom(t *testing.T) {
-	s := newSpace(t)
+	s := newNamespace(t)
 	s.apply(strings.Replace(smallVM("web", ""), "use: 1, max: 4", "use: 4, max: 4", 1))
 	s.awaitVM("web", "a VM too large for any node to say so", func(vm *v1.VirtualMachine) bool {
 		return vm.Status.Reason() == "Unschedulable"
 	})
 	s.patchGuest("web", `{"cpus":{"use":1}}`)
-	node := s.atRest("web").Status.Node
+	node := s.awaitSettled("web").Status.Node
 	wantPending := func(reason string) {
 		t.Helper()
 		vm := s.awaitVM("web", "the condition with reason "+reason, func(vm *v1.VirtualMachine) bool {
@@ -36,7 +35,7 @@ func TestGrowthThatHasNoRoom(t *testing.T) {
 	withdraw := func() {
 		t.Helper()
 		s.bellows("scale", "web", "--cpus", "1", "--memory", "256Mi")
-		vmtest.Equal(t, "conditions", len(s.atRest("web").Status.Conditions), 1)
+		vmtest.Equal(t, "conditions", len(s.awaitSettled("web").Status.Conditions), 1)
 		s.await("the pod's spec to go back", func() bool {
 			return s.onlyPod("web").Spec.Containers[0].Resources.Requests.Cpu().String() == "1100m"
 		})
@@ -47,7 +46,7 @@ func TestGrowthThatHasNoRoom(t *testing.T) {
 		return s.kubectl("get", "quota", "small", "-o", `jsonpath={.status.used.requests\.memory}`) == "466Mi"
 	})
 	_, err := s.tryBellows("scale", "web", "--cpus", "4")
-	s.contains("scale's error", fmt.Sprint(err), "was not resized", "has no room", "it is back at 1 CPU")
+	s.wantContains("scale's error", fmt.Sprint(err), "was not resized", "has no room", "it is back at 1 CPU")
 	s.bellows("scale", "web", "--cpus", "4", "--wait=false")
 	wantPending("Infeasible")
 
@@ -59,37 +58,18 @@ func TestGrowthThatHasNoRoom(t *testing.T) {
 
 	s.apply(`{apiVersion: v1, kind: Pod, metadata: {name: neighbour}, spec: {nodeName: ` + node +
 		`, terminationGracePeriodSeconds: 0,
-  containers: [{name: c, image: "` + base.BusyboxImage +
+  containers: [{name: c, image: "` + cluster.BusyboxImage +
 		`", command: [sleep, "9999"], resources: {requests: {cpu: 600m}}}]}}`)
 	s.kubectl("wait", "--for=condition=Ready", "pod/neighbour", "--timeout=3m")
 	s.patchGuest("web", `{"cpus":{"use":"1500m"}}`)
 	wantPending("Deferred")
 	s.kubectl("delete", "pod", "neighbour")
-	vmtest.Equal(t, "status.cpus once there is room", s.atRest("web").Status.CPUs.String(), "1.5")
+	vmtest.Equal(t, "status.cpus once there is room", s.awaitSettled("web").Status.CPUs.String(), "1.5")
 }
 
 // The two settings share a test because each change of the chart is slow.
 func TestWithoutInPlaceResizeTheMaximumIsReservedAndWithoutEmulationAVMWaits(t *testing.T) {
-	s := newSpace(t)
-	reinstall := func(flags ...string) {
-		t.Helper()
-		if err := cluster.Install(s.ctx, flags...); err != nil {
-			t.Fatal(err)
-		}
-		s.await("the old controllers to go", func() bool {
-			return len(strings.Fields(s.kubectl("-n", "bellows-system", "get", "pods",
-				"-l", "app.kubernetes.io/component=controller", "-o", "name"))) == 2
-		})
-	}
-	reinstall("--set", "inPlaceResize=false,allowEmulation=false")
-	defer func() {
-		reinstall("--reset-values")
-		if !t.Failed() {
-			s.awaitVM("accelerated", "a node, now that emulation is allowed", func(vm *v1.VirtualMachine) bool {
-				return vm.Status.Node != ""
-			})
-		}
-	}()
+	s := newNamespaceIn(t, sharedCluster(t, []string{"--set=inPlaceResize=false,allowEmulation=false"}), testTimeout)
 	s.apply(strings.Replace(smallVM("accelerated", ""), "use: 1, max: 4}", "use: 0.25, max: 0.25}", 1))
 	s.awaitVM("accelerated", "it to wait for KVM, unless the host has that", func(vm *v1.VirtualMachine) bool {
 		if m := vm.Status.Machine; m != nil {
@@ -101,21 +81,27 @@ func TestWithoutInPlaceResizeTheMaximumIsReservedAndWithoutEmulationAVMWaits(t *
 	})
 
 	s.apply(strings.Replace(smallVM("web", "  enableAcceleration: false"), "max: 4}", "max: 1.5}", 1))
-	s.contains("the notes", strings.Join(s.atRest("web").Status.Machine.Notes, "\n"), "reserves the VM's maximum")
+	s.wantContains("the notes", strings.Join(s.awaitSettled("web").Status.Machine.Notes, "\n"),
+		"reserves the VM's maximum")
 	s.awaitResources("web", "1600m 2256Mi 1600m")
 	s.bellows("scale", "web", "--cpus", "1.5", "--memory", "1Gi")
 	vmtest.Equal(t, "nproc", s.sh("web", "nproc"), "2")
 	vmtest.Equal(t, "the pod's generation", s.onlyPod("web").Generation, 1)
-	// The other VM needs its room.
+	// The other VM needs its capacity.
 	s.kubectl("delete", "neonvm", "web")
+
+	sharedCluster(t, serialValues)
+	s.awaitVM("accelerated", "a node, now that emulation is allowed", func(vm *v1.VirtualMachine) bool {
+		return vm.Status.Node != ""
+	})
 }
 
 func TestGrowthIsAskedForAgainWhileTheNodeDaemonIsAway(t *testing.T) {
-	s := newSpace(t)
+	s := newNamespace(t)
 	s.apply(smallVM("web", ""))
-	s.atRest("web")
+	s.awaitSettled("web")
 	daemons := func(selector string) {
-		s.kubectl("-n", installed.Namespace, "patch", "daemonset/bellows-node",
+		s.kubectl("-n", cluster.Namespace, "patch", "daemonset/bellows-node",
 			"-p", `{"spec":{"template":{"spec":{"nodeSelector":{"nowhere":`+selector+`}}}}}`)
 	}
 	mend := func() {
@@ -125,7 +111,7 @@ func TestGrowthIsAskedForAgainWhileTheNodeDaemonIsAway(t *testing.T) {
 	t.Cleanup(mend)
 	daemons(`"true"`)
 	s.await("the daemons to go", func() bool {
-		return !strings.Contains(s.kubectl("-n", installed.Namespace, "get", "pods", "-o", "name"), "bellows-node")
+		return !strings.Contains(s.kubectl("-n", cluster.Namespace, "get", "pods", "-o", "name"), "bellows-node")
 	})
 
 	s.patchGuest("web", `{"cpus":{"use":"1500m"}}`)
@@ -137,6 +123,6 @@ func TestGrowthIsAskedForAgainWhileTheNodeDaemonIsAway(t *testing.T) {
 		})
 	})
 	mend()
-	vmtest.Equal(t, "status.cpus", s.atRest("web").Status.CPUs.String(), "1.5")
+	vmtest.Equal(t, "status.cpus", s.awaitSettled("web").Status.CPUs.String(), "1.5")
 	s.awaitResources("web", "1600m 450Mi 1600m")
 }

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -35,13 +35,13 @@ spec:
     readinessProbe: {tcpSocket: {port: 7}}
     command: [nc, -ll, -p, "7", -e, sh]
   %s
-`, name, installed.BusyboxVM, spec)
+`, name, cluster.BusyboxVM, spec)
 }
 
 // freezeControlPlane stops this cluster's controllers and API server until the function that it returns is called.
-func (s *space) freezeControlPlane() (thaw func()) {
+func (s *namespace) freezeControlPlane() (thaw func()) {
 	var frozen []int
-	for _, pid := range cluster.Processes() {
+	for _, pid := range s.cluster.Processes() {
 		cmdline, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
 		program, _, _ := strings.Cut(string(cmdline), "\x00")
 		if name := filepath.Base(program); name == "bellows-controller" || name == "kube-apiserver" {
@@ -61,11 +61,11 @@ func (s *space) freezeControlPlane() (thaw func()) {
 }
 
 func TestASleepingVMWakesWhileTheControlPlaneIsDown(t *testing.T) {
-	s := newSpace(t)
+	s := newNamespace(t)
 	s.apply(shellVM("fixed", "") + shellVM("scaled", "autoscaling: {cpu: {min: 0.5, max: 0.5}, memory: {min: 512Mi}}"))
 	names, addresses := []string{"fixed", "scaled"}, map[string]netip.AddrPort{}
 	for _, name := range names {
-		addresses[name] = netip.AddrPortFrom(netip.MustParseAddr(s.atRest(name).Status.ExtraNetIP), 7)
+		addresses[name] = netip.AddrPortFrom(netip.MustParseAddr(s.awaitSettled(name).Status.ExtraNetIP), 7)
 		s.bellows("suspend", name)
 	}
 	s.bellows("limit", "fixed", "--disk-iops", "5000", "--ingress-bandwidth", "10Mi", "--egress-bandwidth", "100M")
@@ -91,7 +91,7 @@ func TestASleepingVMWakesWhileTheControlPlaneIsDown(t *testing.T) {
 		memory := make(chan error)
 		for _, name := range names {
 			go func() {
-				conn, err := cluster.Dial(s.ctx, "n1", addresses[name])
+				conn, err := s.cluster.Dial(s.ctx, "n1", addresses[name])
 				if err == nil {
 					defer conn.Close()
 					var kib int
@@ -121,5 +121,5 @@ func TestASleepingVMWakesWhileTheControlPlaneIsDown(t *testing.T) {
 		s.awaitResources(name, "600m 708Mi 600m")
 		vmtest.Equal(t, "restarts", vm.Status.RestartCount, 0)
 	}
-	s.contains("the limits in force", s.bellows("get", "fixed"), "disks 5000 IOPS, ingress 10MiB/s, egress 100MB/s")
+	s.wantContains("the limits in force", s.bellows("get", "fixed"), "disks 5000 IOPS, ingress 10MiB/s, egress 100MB/s")
 }

@@ -6,20 +6,19 @@ import (
 	"fmt"
 	"testing"
 
-	base "github.com/bellows-vm/bellows/e2e/internal/cluster"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 func TestASleepingVMGivesUpItsRoomAndFindsSomeToWakeIn(t *testing.T) {
-	s := newSpace(t)
+	s := newNamespace(t)
 	s.startOn(echoVM("a", "1", "sleep: {reserve: None}"), "a")
 	s.apply(`{apiVersion: v1, kind: Service, metadata: {name: a}, spec: {selector: {vm.neon.tech/name: a}, ports: [{port: 7}]}}`)
-	s.kubectl("run", "client", "--image="+base.BusyboxImage, `--overrides={"spec":{"nodeName":"n2"}}`,
+	s.kubectl("run", "client", "--image="+cluster.BusyboxImage, `--overrides={"spec":{"nodeName":"n2"}}`,
 		"--command", "--", "sleep", "9999")
 	s.kubectl("wait", "--for=condition=Ready", "pod/client", "pod/"+s.onlyPod("a").Name, "--timeout=3m")
-	const bootID = "cat /proc/sys/kernel/random/boot_id"
-	boot := s.sh("a", bootID)
+	boot := s.sh("a", vmtest.BootID)
 	call := func(address string) {
 		t.Helper()
 		vmtest.Equal(t, "the echo from "+address,
@@ -56,9 +55,9 @@ func TestASleepingVMGivesUpItsRoomAndFindsSomeToWakeIn(t *testing.T) {
 	s.fill("n2", "500m")
 	s.kubectl("wait", "--for=condition=Ready", "pod/n2", "--timeout=3m")
 	call(vm.Status.ExtraNetIP)
-	vm = s.atRest("a")
+	vm = s.awaitSettled("a")
 	vmtest.Equal(t, "node, restarts and boot",
-		fmt.Sprint(vm.Status.Node, " ", vm.Status.RestartCount, " ", s.sh("a", bootID)), "n1 0 "+boot)
-	s.contains("the VM's events",
+		fmt.Sprint(vm.Status.Node, " ", vm.Status.RestartCount, " ", s.sh("a", vmtest.BootID)), "n1 0 "+boot)
+	s.wantContains("the VM's events",
 		s.kubectl("get", "events", "--field-selector=involvedObject.name=a", "-o", "jsonpath={..reason}"), "Slept", "Woke")
 }

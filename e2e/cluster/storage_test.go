@@ -9,16 +9,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
-
-// These mostly wait, so they overlap. Parallel tests of their own would meet the dead node.
-func TestStorage(t *testing.T) {
-	t.Run("Postgres keeps every acknowledged commit", postgresKeepsItsCommits)
-	t.Run("every kind of disk migrates", everyDiskMigrates)
-}
 
 const durablePostgres = `
 apiVersion: vm.neon.tech/v1
@@ -30,7 +24,7 @@ spec:
   disks: [{name: data, mountPath: /data, persistentVolumeClaim: {claimName: data}}]
   guest:
     memorySlotSize: 384Mi
-    rootDisk: {image: ` + installed.PostgresVM + `}
+    rootDisk: {image: ` + cluster.PostgresVM + `}
     ports: [{port: 5432}]
     readinessProbe: {exec: {command: [sh, -c, "test ! -e /tmp/unready -a -S /tmp/.s.PGSQL.5432"]}, periodSeconds: 1, timeoutSeconds: 30, failureThreshold: 1}
     # A copy of the image's new database is much quicker than initdb under emulation.
@@ -48,19 +42,19 @@ const killQEMU = `for p in /proc/[0-9]*; do read name <$p/comm; case $name in qe
 
 var rowKey = regexp.MustCompile(`[0-9a-f-]{36}`)
 
-func postgresKeepsItsCommits(t *testing.T) {
-	data, single := folder(t), folder(t)
-	s := newSpace(t)
-	t.Parallel()
+func TestPostgresKeepsEveryAcknowledgedCommit(t *testing.T) {
+	data, single := hostPathSource(t), hostPathSource(t)
+	s := newParallelNamespace(t)
 	s.claim("data", "ReadWriteMany", "Filesystem", data)
 	s.apply(durablePostgres)
 	address := s.awaitVM("db", "an address", func(vm *v1.VirtualMachine) bool {
 		return vm.Status.ExtraNetIP != ""
 	}).Status.ExtraNetIP
-	s.kubectl("run", "client", "--image="+installed.Postgres, "--env=PGHOST="+address, "--command",
+	s.kubectl("run", "client", "--image="+cluster.PostgresImage, "--env=PGHOST="+address, "--command",
 		"--", "sh", "-c", committer)
 	wantUnmovable(s, single)
-	s.apply(smallVM("rival", "  disks: [{name: d, mountPath: /d, persistentVolumeClaim: {claimName: data}}]"))
+	s.apply(smallVM("rival",
+		lowCPURequest+"  disks: [{name: d, mountPath: /d, persistentVolumeClaim: {claimName: data}}]"))
 
 	acknowledged := func() []string {
 		out, _ := s.try("", "logs", "client")
@@ -82,7 +76,7 @@ func postgresKeepsItsCommits(t *testing.T) {
 	}
 	_, _ = s.try("", "exec", pod, "--", "sh", "-c", killQEMU)
 	committing(2)
-	s.contains("the log after QEMU was killed", s.bellows("logs", "db"), "automatic recovery")
+	s.wantContains("the log after QEMU was killed", s.bellows("logs", "db"), "automatic recovery")
 	s.bellows("migrate", "db")
 	pod = committing(2)
 
@@ -106,22 +100,22 @@ func postgresKeepsItsCommits(t *testing.T) {
 
 	keys := acknowledged()
 	rows := s.bellows("exec", "db", "--", "psql", "-Atc", "select id from acked")
-	s.contains("the table", rows, keys...)
+	s.wantContains("the table", rows, keys...)
 	t.Logf("%d commits were acknowledged", len(keys))
 	s.awaitCondition("rival", v1.ConditionAvailable, "ClaimInUse", "claim data of disk d is in use by VM db")
 	s.kubectl("delete", "neonvm", "rival")
 }
 
 // wantUnmovable needs no guest, so its VM is one that no node takes.
-func wantUnmovable(s *space, source string) {
+func wantUnmovable(s *namespace, source string) {
 	s.claim("single", "ReadWriteOnce", "Filesystem", source)
 	s.apply(smallVM("pinned",
 		"  nodeSelector: {disk: none}\n  disks: [{name: d, mountPath: /d, persistentVolumeClaim: {claimName: single}}]"))
 	s.awaitCondition("pinned", v1.ConditionUnmovable, "ClaimNotShared", "claim single")
 	s.migrate("away", "pinned", "")
-	result, message := s.outcome("away")
+	result, message := s.awaitOutcome("away")
 	vmtest.Equal(s.T, "a migration with a ReadWriteOnce claim", result, "Failed Unmovable")
-	s.contains("its message", message, "claim single", "ReadWriteMany")
+	s.wantContains("its message", message, "claim single", "ReadWriteMany")
 	s.kubectl("delete", "neonvm", "pinned")
 	s.await("its pod to go", func() bool {
 		return s.kubectl("get", "pods", "-l", "vm.neon.tech/runner-of=pinned", "-o", "name") == ""

@@ -15,7 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -88,16 +88,16 @@ func (b *billing) total(metric string) (sum int64, from, to time.Time) {
 }
 
 func TestUsageIsBilledAndSizesAreRecommended(t *testing.T) {
-	s := newSpace(t)
+	s := newParallelNamespace(t)
 	b := &billing{t: t, open: true, seen: map[string]usageEvent{}, accepted: map[string]usageEvent{}}
 	server := &http.Server{Handler: b}
-	go server.Serve(vmtest.Must(cluster.Listen(installed.UsagePort))(t)) //nolint:errcheck // It ends with Close.
+	go server.Serve(vmtest.Must(s.cluster.Listen(cluster.UsagePort))(t)) //nolint:errcheck // It ends with Close.
 	defer server.Close()
 
-	manifest := strings.Replace(smallVM("web", ""), "labels:",
+	manifest := strings.Replace(smallVM("web", lowCPURequest), "labels:",
 		"annotations: {"+v1.AnnotationEndpointID+": ep-web}, labels:", 1)
 	s.apply(manifest)
-	s.atRest("web")
+	s.awaitSettled("web")
 	running := time.Now()
 	if _, err := s.tryBellows("recommend", "web"); err == nil ||
 		!strings.Contains(err.Error(), "no ScalingPolicy selects") {
@@ -105,12 +105,12 @@ func TestUsageIsBilledAndSizesAreRecommended(t *testing.T) {
 	}
 	s.apply(`{apiVersion: vm.neon.tech/v1, kind: ScalingPolicy, metadata: {name: all}, spec: {selector: {}, mode: Recommend}}`)
 	s.migrate("move", "web", "")
-	outcome, _ := s.outcome("move")
-	s.contains("the migration's outcome", outcome, "Succeeded")
+	outcome, _ := s.awaitOutcome("move")
+	s.wantContains("the migration's outcome", outcome, "Succeeded")
 
 	var r v1.ScalingRecommendation
 	s.await("a recommendation", func() bool { return s.get("web", &r) && r.Recommended != nil })
-	s.contains("the table", s.bellows("recommend"), "web", "0.25:0.25:", "0.75 CPU", "Low")
+	s.wantContains("the table", s.bellows("recommend"), "web", "0.25:0.25:", "0.75 CPU", "Low")
 	patched := vmtest.Must(s.try(s.bellows("recommend", "web", "--patch"),
 		"patch", "neonvm", "web", "--type=merge", "--patch-file=/dev/stdin", "--dry-run=server",
 		"-o=jsonpath={.spec.guest.cpus.use}"))(t)
@@ -121,7 +121,7 @@ func TestUsageIsBilledAndSizesAreRecommended(t *testing.T) {
 	deleted := time.Now()
 	s.kubectl("delete", "neonvm", "web")
 	spooled := func() bool {
-		return cluster.Client.Get(s.ctx, client.ObjectKey{Namespace: installed.Namespace, Name: "bellows-usage-spool"},
+		return s.cluster.Client.Get(s.ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: "bellows-usage-spool"},
 			&corev1.ConfigMap{}) == nil
 	}
 	s.await("the spool", spooled)

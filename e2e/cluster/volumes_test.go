@@ -10,29 +10,29 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// directory returns a volume's source that both nodes have, as they see the host's files.
-func folder(t *testing.T) string { return fmt.Sprintf("hostPath: {path: %q}", t.TempDir()) }
+// hostPathSource returns a volume's source that both nodes have, as they see the host's files.
+func hostPathSource(t *testing.T) string { return fmt.Sprintf("hostPath: {path: %q}", t.TempDir()) }
 
-// loopDevice returns a volume's source that is a block device, or "" if the host has none to give.
-func loopDevice(t *testing.T) string {
+// loopDeviceSource returns a volume's source that is a block device, or "" if the host has none to give.
+func loopDeviceSource(t *testing.T) string {
 	file := filepath.Join(t.TempDir(), "device")
 	if err := os.WriteFile(file, make([]byte, 32<<20), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	device, err := installed.Output(exec.Command("losetup", "--find", "--show", file))
+	device, err := cluster.Output(exec.Command("losetup", "--find", "--show", file))
 	if err != nil {
 		t.Logf("a claim in Block mode is not tested: %v", err)
 		return ""
 	}
 	t.Cleanup(func() {
 		// A kubelet holds a device that is in use with a loop device on top.
-		above, _ := installed.Output(exec.Command("losetup", "--associated", device, "--noheadings", "--output", "NAME"))
+		above, _ := cluster.Output(exec.Command("losetup", "--associated", device, "--noheadings", "--output", "NAME"))
 		for _, d := range append(strings.Fields(above), device) {
-			if _, err := installed.Output(exec.Command("losetup", "--detach", d)); err != nil && d == device {
+			if _, err := cluster.Output(exec.Command("losetup", "--detach", d)); err != nil && d == device {
 				t.Error(err)
 			}
 		}
@@ -42,7 +42,7 @@ func loopDevice(t *testing.T) string {
 }
 
 // claim makes a claim of 256Mi, and a volume for it.
-func (s *space) claim(name, access, mode, source string) {
+func (s *namespace) claim(name, access, mode, source string) {
 	s.Helper()
 	s.apply(fmt.Sprintf(`
 {apiVersion: v1, kind: PersistentVolume, metadata: {name: %[1]s-%[2]s}, spec: {accessModes: [%[3]s], volumeMode: %[4]s,
@@ -53,7 +53,7 @@ func (s *space) claim(name, access, mode, source string) {
 }
 
 // awaitCondition waits until a VM's condition has a reason, and a message with that part.
-func (s *space) awaitCondition(vm, kind, reason, part string) {
+func (s *namespace) awaitCondition(vm, kind, reason, part string) {
 	s.Helper()
 	s.awaitVM(vm, fmt.Sprint(kind, " to be ", reason, ": ", part), func(o *v1.VirtualMachine) bool {
 		for _, c := range o.Status.Conditions {

@@ -1,4 +1,4 @@
-// Command clusterctl starts and ends a two-node Kubernetes cluster, for trying things by hand.
+// Command clusterctl starts and removes a two-node Kubernetes cluster, for trying things by hand.
 //
 //	clusterctl up [IMAGE.tar...]   start it unless it is up, and load images into its nodes
 //	clusterctl down                remove it
@@ -38,7 +38,7 @@ func run(args []string) error {
 	case len(args) > 0 && args[0] == "up":
 		return up(ctx, dir, args[1:])
 	case len(args) == 1 && args[0] == "down":
-		return cluster.Sweep(dir)
+		return cluster.Remove(dir)
 	default:
 		return errors.New("usage: clusterctl up [IMAGE.tar...] | down")
 	}
@@ -47,7 +47,7 @@ func run(args []string) error {
 func up(ctx context.Context, dir string, images []string) error {
 	c, err := cluster.Open(dir)
 	if errors.Is(err, cluster.ErrNotUp) {
-		c, err = cluster.Up(ctx, dir, os.Stderr)
+		c, err = cluster.Up(ctx, dir, os.Stderr, cluster.Options{})
 	}
 	if err != nil {
 		return err

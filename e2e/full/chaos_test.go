@@ -29,14 +29,14 @@ func TestChaosOnOneHost(t *testing.T) {
 	}
 	const supervisor = "bellows supervise"
 	faults := chaos.KillAndStop("the supervisor", supervisor)
-	faults[0] = chaos.Costly(faults[0])
+	faults[0] = chaos.Disruptive(faults[0])
 	only := func(pattern string, want int) error {
 		if found, _ := filepath.Glob(filepath.Join(h.Home, "vms", pattern)); len(found) != want {
 			return fmt.Errorf("there is %s", strings.Join(found, ", "))
 		}
 		return nil
 	}
-	chaos.Run(t, chaos.World{
+	chaos.Run(t, chaos.Environment{
 		Bellows: func(ctx context.Context, args ...string) *exec.Cmd { return h.Command(ctx, "bellows", args...) },
 		Dial: func(ctx context.Context) (net.Conn, error) {
 			port, err := h.Port(ctx, chaos.VM, 5432)
@@ -53,8 +53,8 @@ func TestChaosOnOneHost(t *testing.T) {
 		},
 		Failpoints: h.Home, Storage: storage, Volume: filepath.Join(storage, chaos.Claim, "data", runnerapi.VolumeFile),
 		Faults: faults, Daemons: []chaos.Daemon{{Program: supervisor, HasFailpoints: true}},
-		Revive: func(ctx context.Context) { _, _ = h.Bellows(ctx, "start", chaos.VM) },
-		AtRest: func(context.Context, *v1.VirtualMachine) error {
+		Restart: func(ctx context.Context) { _, _ = h.Bellows(ctx, "start", chaos.VM) },
+		Settled: func(context.Context, *v1.VirtualMachine) error {
 			return errors.Join(only("db/runners/*", 1), only("db/runners/*/sleep.*", 0))
 		},
 		Remove:    func() { h.Do("rm", "--force", chaos.VM) },

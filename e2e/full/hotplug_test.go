@@ -17,7 +17,7 @@ const tuned = "BELLOWS_KERNEL=tuned"
 
 func TestPostgresJourneyWithHotAddedCPUs(t *testing.T) {
 	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
-		stops := vmtest.Journey(h)
+		stops := vmtest.ResizeAndMigratePostgres(h)
 		vmtest.Equal(h.T, "scaling mode", stops[0].Status.Machine.CPUScalingMode, v1.QMPScaling)
 		vmtest.Equal(h.T, "vCPUs in the machine at boot", stops[0].Status.Resources.CPU.Plugged, 1)
 		vmtest.Equal(h.T, "vCPUs in the machine after growing", stops[1].Status.Resources.CPU.Plugged, 3)

@@ -23,7 +23,7 @@ func TestVCPUsComeAndGoAndAFractionIsEnforced(t *testing.T) {
 		runIdle(h, "--cpus", "0.25:1:4", "--memory", "256Mi")
 		process := h.QEMU("vm", 1)
 		threads := func() []string {
-			return regexp.MustCompile(`"thread-id":[1-9][0-9]*`).FindAllString(qemu.Ask(process, "query-cpus-fast", nil), -1)
+			return regexp.MustCompile(`"thread-id":[1-9][0-9]*`).FindAllString(qemu.Query(process, "query-cpus-fast", nil), -1)
 		}
 		scale := func(vcpus int) {
 			h.T.Helper()

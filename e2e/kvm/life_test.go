@@ -30,14 +30,14 @@ func TestRootLifeOnTheOldestAndTheNewestQEMU(t *testing.T) {
 // liveTuned checks at each stop of a VM's life that the guest and QEMU report all of the tuning.
 func liveTuned(h *vmtest.Host, binary string) {
 	qemu := h.UseStrictQEMU(binary)
-	h.RunRecorder(vmtest.LifeFlags...)
+	h.RunRecorder(vmtest.LifecycleFlags...)
 	wantKVM(h)
 	wantParts(h.T, "the guest's log", h.Sh("vm", "dmesg | grep -i kvm"),
 		"PV spinlocks enabled", "setup PV IPIs", "pv remote TLB flush", "setup PV sched yield")
-	vmtest.Life(h, func() {
+	vmtest.Lifecycle(h, func() {
 		wantKVM(h)
 		wantTunedGuest(h)
-		wantTunedQEMU(h, qemu, h.PresentQEMU("vm"))
+		wantTunedQEMU(h, qemu, h.CurrentQEMU("vm"))
 	})
 }
 
@@ -58,7 +58,7 @@ func wantTunedQEMU(h *vmtest.Host, qemu vmtest.StrictQEMU, p vmtest.Process) {
 	t := h.T
 	t.Helper()
 	human := func(command string) string {
-		return qemu.Ask(p, "human-monitor-command", map[string]any{"command-line": command})
+		return qemu.Query(p, "human-monitor-command", map[string]any{"command-line": command})
 	}
 	machine := h.VM("vm").Status.Machine
 	if machine.CPU == nil || !regexp.MustCompile(`-v[0-9]+$`).MatchString(machine.CPU.Model) ||
@@ -71,22 +71,22 @@ func wantTunedQEMU(h *vmtest.Host, qemu vmtest.StrictQEMU, p vmtest.Process) {
 		"tsc-frequency": fmt.Sprint(machine.CPU.TSCKHz, "000"), "kvm-asyncpf-int": "true",
 	} {
 		vmtest.Equal(t, "vCPU 1's "+property,
-			qemu.Ask(p, "qom-get", map[string]any{"path": "cpu1", "property": property}), want)
+			qemu.Query(p, "qom-get", map[string]any{"path": "cpu1", "property": property}), want)
 	}
 
-	devices := regexp.MustCompile(`"path":"([^"]*)"`).FindAllStringSubmatch(qemu.Ask(p, "x-query-virtio", nil), -1)
+	devices := regexp.MustCompile(`"path":"([^"]*)"`).FindAllStringSubmatch(qemu.Query(p, "x-query-virtio", nil), -1)
 	var inIOThread, inVhost int
 	for _, device := range devices {
-		status := qemu.Ask(p, "x-query-virtio-status", map[string]any{"path": device[1]})
+		status := qemu.Query(p, "x-query-virtio-status", map[string]any{"path": device[1]})
 		inVhost += strings.Count(status, `"vhost-started":true`)
 		if strings.Contains(status, `"name":"virtio-blk"`) {
-			inIOThread += strings.Count(qemu.Ask(p, "qom-get", map[string]any{"path": device[1], "property": "iothread"}),
+			inIOThread += strings.Count(qemu.Query(p, "qom-get", map[string]any{"path": device[1], "property": "iothread"}),
 				"/objects/io")
 		}
 	}
 	vmtest.Equal(t, "disks in the iothread", inIOThread, 2)
 	vmtest.Equal(t, "interfaces that vhost-net carries", inVhost, 2)
-	vmtest.Equal(t, "disks with direct I/O", strings.Count(qemu.Ask(p, "query-block", nil), `"direct":true`), 2)
+	vmtest.Equal(t, "disks with direct I/O", strings.Count(qemu.Query(p, "query-block", nil), `"direct":true`), 2)
 	wantParts(t, "QEMU's mappings", string(vmtest.Must(os.ReadFile(fmt.Sprintf("/proc/%d/maps", p.PID)))(t)), "[aio]")
 	if !strings.HasPrefix(machine.QEMUVersion, "7.") {
 		wantParts(t, "QEMU's memory", human("info mtree"), "memslot-0")

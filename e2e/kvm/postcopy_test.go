@@ -35,7 +35,7 @@ func TestPostCopyOutlastsABreakInTheNetwork(t *testing.T) {
 		}
 		sourceIs := func(status string) func() bool {
 			return func() bool {
-				return strings.Contains(qemu.Ask(sourceQEMU, "query-migrate", nil), `"status":"`+status+`"`)
+				return strings.Contains(qemu.Query(sourceQEMU, "query-migrate", nil), `"status":"`+status+`"`)
 			}
 		}
 
@@ -47,7 +47,7 @@ func TestPostCopyOutlastsABreakInTheNetwork(t *testing.T) {
 			"--max-bandwidth", "4Mi")
 		paused()
 		if !strings.HasPrefix(h.VM("vm").Status.Machine.QEMUVersion, "7.") {
-			wantParts(h.T, "QEMU's capabilities", qemu.Ask(sourceQEMU, "query-migrate-capabilities", nil),
+			wantParts(h.T, "QEMU's capabilities", qemu.Query(sourceQEMU, "query-migrate-capabilities", nil),
 				`"state":true,"capability":"postcopy-preempt"`)
 		}
 		// On a slow link post-copy lasts long enough to be cut. The limit is on each connection, so

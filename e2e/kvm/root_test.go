@@ -102,7 +102,7 @@ func TestRootQEMUStaysInItsService(t *testing.T) {
 				"--unit", unit, "--collect", "--service-type=oneshot", "--remain-after-exit",
 				"-pMemoryMax=1G", "-E", "BELLOWS_HOME=" + h.Home, "-E", "BELLOWS_CACHE", "-E", "HOME", "-E", tuned,
 				bellows, "run", h.Image(
-					vmtest.Busybox), "--name", "vm", "-d", "--cpus", "0.9", "--memory", "128Mi", "--", "sh", "-c", vmtest.SaysBye,
+					vmtest.Busybox), "--name", "vm", "-d", "--cpus", "0.9", "--memory", "128Mi", "--", "sh", "-c", vmtest.SlowShutdown,
 			})...))(t)
 			wantKVM(h)
 			vmtest.Equal(t, "QEMU's cgroup", read(h, "/proc", fmt.Sprint(h.QEMU("vm", 1).PID), "cgroup"),
@@ -128,7 +128,7 @@ func TestRootGuestIsShutDownInOrderWithItsLogin(t *testing.T) {
 	h.Wrapper = []string{"systemd-run", "--quiet", "--scope", "--expand-environment=no",
 		"-pSendSIGHUP=yes", "--unit", login}
 	h.Do("run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--cpus", "0.9", "--memory", "128Mi",
-		"--", "sh", "-c", vmtest.SaysBye)
+		"--", "sh", "-c", vmtest.SlowShutdown)
 	h.Wrapper = nil
 	h.Await("the workload", func() bool { return h.Do("logs", "vm") != "" })
 	vmtest.Must(subprocess.Run(h.Ctx, "systemctl", "stop", login, filepath.Base(filepath.Dir(quotaGroup(h)))))(t)

@@ -28,10 +28,8 @@ func (k kit) add(ctx context.Context, from, name string) error {
 }
 
 func (k kit) build(ctx context.Context, root, name, verb string, args ...string) error {
-	flags := []string{"-C", root, verb, "-trimpath", "-tags=kvm", "-ldflags=-s -w", "-o", filepath.Join(string(k), name)}
-	goTool := subprocess.Command{Env: append(os.Environ(), "CGO_ENABLED=0")}
-	_, err := goTool.Run(ctx, "go", append(flags, args...)...)
-	return err
+	flags := []string{verb, "-trimpath", "-tags=kvm", "-ldflags=-s -w", "-o", filepath.Join(string(k), name)}
+	return fixture.Go(ctx, root, append(flags, args...)...)
 }
 
 // fill prepares the tests on one host from the work tree at root and, for the whole suite, the rest.
@@ -69,7 +67,7 @@ func (k kit) addReleases(ctx context.Context, root string) error {
 	if err != nil {
 		return err
 	}
-	return k.add(ctx, release, "release")
+	return k.add(ctx, filepath.Join(release, "bin"), "release")
 }
 
 func (k kit) addCluster(ctx context.Context, root string) error {

@@ -16,19 +16,18 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/bellows-vm/bellows/e2e/internal/lab"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	"github.com/bellows-vm/bellows/internal/fixture"
 	"github.com/bellows-vm/bellows/internal/kvm"
 )
 
 var (
-	chosen   = flag.String("steps", "root,user,kubelet,demo", "the steps to take")
+	chosen   = flag.String("steps", "root,user,kubelet,demo", "the steps to run")
 	tests    = flag.String("run", ".", "in the steps root and user, only the tests that match this `regexp`")
-	quick    = flag.Bool("quick", false, "only one VM's life, as an ordinary user")
+	quick    = flag.Bool("quick", false, "only one VM's lifecycle, as an ordinary user")
 	inLab    = flag.Bool("lab", false, "use the lab even if this machine has KVM")
 	hold     = flag.Bool("hold", false, "at the end, keep the lab up for ssh until Ctrl-C")
-	prepared = flag.String("kit", "", "build nothing, and use this `directory`, such as the lab's "+lab.KitDir)
+	prepared = flag.String("kit", "", "build nothing, and use this `directory`, such as the lab's "+labKitDir)
 )
 
 func main() {
@@ -38,8 +37,7 @@ func main() {
 	}
 	// Signals stay caught to the end, so that the lab's disk is always removed.
 	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	err := run(ctx)
-	if err != nil {
+	if err := run(ctx); err != nil {
 		fmt.Fprintln(os.Stderr, "kvmsuite:", err)
 		os.Exit(1)
 	}
@@ -64,8 +62,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	err = kit(dir).fill(ctx, root, !*quick)
-	if err != nil {
+	if err := kit(dir).fill(ctx, root, !*quick); err != nil {
 		return fmt.Errorf("prepare the suite: %w", err)
 	}
 	noKVM := kvm.Probe(kvm.HostFlags())
@@ -78,18 +75,18 @@ func run(ctx context.Context) error {
 	return runInLab(ctx, root, dir, names)
 }
 
-// runHere has only the caller's account, so it leaves out the steps that need the other kind.
+// runHere has only the caller's account, so it skips the steps that need the other kind.
 func runHere(ctx context.Context, dir string, names []string) error {
 	plan := slices.DeleteFunc(steps(dir, *tests), func(s step) bool {
-		left := s.account == lab.Root && os.Geteuid() != 0 ||
+		skipped := s.account == rootAccount && os.Geteuid() != 0 ||
 			s.name == "user" && os.Geteuid() == 0 && slices.Contains(names, "root")
-		if left && slices.Contains(names, s.name) {
-			fmt.Printf("The step %s is left out: run this as %s too.\n",
-				s.name, map[string]string{lab.Root: "root", lab.User: "an ordinary user"}[s.account])
+		if skipped && slices.Contains(names, s.name) {
+			fmt.Printf("The step %s is skipped: run this as %s too.\n",
+				s.name, map[string]string{rootAccount: "root", userAccount: "an ordinary user"}[s.account])
 		}
-		return left
+		return skipped
 	})
-	return take(ctx, plan, names, func(s step) *exec.Cmd {
+	return runSteps(ctx, plan, names, func(s step) *exec.Cmd {
 		cmd := exec.CommandContext(ctx, s.args[0], s.args[1:]...)
 		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGINT) }
 		return cmd
@@ -101,11 +98,11 @@ func runInLab(ctx context.Context, root, dir string, names []string) error {
 	if err != nil {
 		return err
 	}
-	l, err := lab.Boot(ctx, host, dir)
+	l, err := bootLab(ctx, host, dir)
 	if err != nil {
 		return err
 	}
-	err = take(ctx, steps(lab.KitDir, *tests), names, func(s step) *exec.Cmd {
+	err = runSteps(ctx, steps(labKitDir, *tests), names, func(s step) *exec.Cmd {
 		return l.Command(ctx, s.account, s.args...)
 	})
 	if err != nil {
@@ -118,9 +115,9 @@ func runInLab(ctx context.Context, root, dir string, names []string) error {
 	return errors.Join(err, l.Close())
 }
 
-// take goes on after a step that fails, since each is slow to reach.
-func take(ctx context.Context, plan []step, names []string, command func(step) *exec.Cmd) (failed error) {
-	taken := 0
+// runSteps continues after a step that fails, since each is slow to reach.
+func runSteps(ctx context.Context, plan []step, names []string, command func(step) *exec.Cmd) (failed error) {
+	ran := 0
 	for _, s := range plan {
 		if !slices.Contains(names, s.name) || ctx.Err() != nil {
 			continue
@@ -128,15 +125,14 @@ func take(ctx context.Context, plan []step, names []string, command func(step) *
 		fmt.Printf("=== STEP %s\n", s.name)
 		cmd, began, outcome := command(s), time.Now(), "passed"
 		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
-		err := cmd.Run()
-		if err != nil {
+		if err := cmd.Run(); err != nil {
 			failed, outcome = errors.Join(failed, fmt.Errorf("the step %s: %w", s.name, err)), "FAILED"
 		}
 		fmt.Printf("--- STEP %s %s in %s\n", s.name, outcome, time.Since(began).Round(time.Second))
-		taken++
+		ran++
 	}
-	if taken == 0 {
-		failed = errors.New("no step was taken")
+	if ran == 0 {
+		failed = errors.New("no step ran")
 	}
 	return errors.Join(failed, context.Cause(ctx))
 }

@@ -4,7 +4,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/bellows-vm/bellows/e2e/internal/lab"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 )
 
@@ -27,12 +26,12 @@ func steps(dir, tests string) []step {
 	const cluster = `cache=$(mktemp -d) && trap 'rm -rf "$cache"' EXIT &&
 		BELLOWS_CACHE=$cache PATH=$1/kubernetes:$PATH "$1/kubelet.test" -test.v -test.timeout=1h`
 	return []step{
-		{"root", lab.Root, run("kvm.test", "-test.v", "-test.timeout=2h", "-test.run", tests)},
-		{"user", lab.User, run("kvm.test", "-test.v", "-test.timeout=2h", "-test.run", tests, "-test.skip", "^TestRoot")},
+		{"root", rootAccount, run("kvm.test", "-test.v", "-test.timeout=2h", "-test.run", tests)},
+		{"user", userAccount, run("kvm.test", "-test.v", "-test.timeout=2h", "-test.run", tests, "-test.skip", "^TestRoot")},
 		{
-			"kubelet", lab.Root, slices.Concat(env, []string{"systemd-run", "--quiet", "--scope", "-p", "Delegate=yes",
+			"kubelet", rootAccount, slices.Concat(env, []string{"systemd-run", "--quiet", "--scope", "-p", "Delegate=yes",
 				"--expand-environment=no", "sh", "-c", cluster, "sh", dir}),
 		},
-		{"demo", lab.User, run("bin/demo", "-kvm")},
+		{"demo", userAccount, run("bin/demo", "-kvm")},
 	}
 }

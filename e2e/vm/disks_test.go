@@ -46,19 +46,12 @@ func secretOf(value string) string {
 		base64.StdEncoding.EncodeToString([]byte(value)))
 }
 
-func feed(h *vmtest.Host, manifest string, args ...string) {
-	h.T.Helper()
-	if got := h.Try(manifest, append(args, "-f", "-")...); got.Code != 0 {
-		h.T.Fatalf("%v: exit code %d: %s", args, got.Code, got.Stderr)
-	}
-}
-
 func TestEveryKindOfDiskMigrates(t *testing.T) {
 	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
 		t := h.T
 		const first, second = "first\x00\xff-password", "second-password"
 		h.Image(vmtest.Busybox)
-		feed(h, everyDisk+secretOf(first), "run", "--detach")
+		h.DoManifest(everyDisk+secretOf(first), "run", "--detach")
 		vmtest.Equal(t, "the secret", h.Sh("vm", "cat /config/secret/a"), first)
 		vmtest.Equal(t, "the config", h.Sh("vm", "ls /config; stat -Lc %a /config/deep/* /config/secret/b; "+
 			"cat /config/deep/é.conf"), "deep\nsecret\n640\n400\n$(a) \\ \r")
@@ -83,7 +76,7 @@ func TestEveryKindOfDiskMigrates(t *testing.T) {
 			return before <= guest && guest <= time.Now().Unix()
 		})
 
-		feed(h, secretOf(second), "update", "vm")
+		h.DoManifest(secretOf(second), "update", "vm")
 		h.Await("the new secret", func() bool { return h.Sh("vm", "cd /config/secret/..data && cmp a b && cat a") == second })
 		h.Do("volume", "grow", "data", "--size", "1Gi")
 		h.Await("the volume to grow", func() bool {
@@ -121,7 +114,7 @@ func TestCommandsForSwapAndQuotas(t *testing.T) {
 	h := vmtest.New(t)
 	h.Image(vmtest.Busybox)
 	h.WantFailure(h.Try(everyDisk, "run", "-d", "-f", "-"), 1, "disk secret needs Secret/secret")
-	feed(h, everyDisk+secretOf("x"), "run", "--detach")
+	h.DoManifest(everyDisk+secretOf("x"), "run", "--detach")
 	try := func(args ...string) vmtest.Outcome {
 		return h.Try("", append([]string{"exec", "vm", "--"}, args...)...)
 	}

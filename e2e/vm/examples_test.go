@@ -22,7 +22,7 @@ import (
 func runExample(h *vmtest.Host, file, vm, port string, oldNew ...string) {
 	h.T.Helper()
 	text := vmtest.Must(os.ReadFile(filepath.Join(vmtest.Must(vmtest.Root())(h.T), "examples", file)))(h.T)
-	feed(h, strings.NewReplacer(oldNew...).Replace(string(text)), "run", "--detach", "-p", "0:"+port)
+	h.DoManifest(strings.NewReplacer(oldNew...).Replace(string(text)), "run", "--detach", "-p", "0:"+port)
 	h.Await("the VM to be ready", func() bool {
 		return vmtest.Condition(h.VM(vm), v1.ConditionAvailable).Status == metav1.ConditionTrue
 	})

@@ -48,7 +48,7 @@ func TestExecAndConsole(t *testing.T) {
 		deaf := h.Command(h.Ctx, "bellows", "exec", "busybox", "--", "sh", "-c", "trap '' HUP; echo deaf; exec sleep 9999")
 		lines := bufio.NewScanner(vmtest.Must(deaf.StdoutPipe())(t))
 		h.Check(deaf.Start())
-		vmtest.ReadOn(t, lines, "deaf")
+		vmtest.ReadUntil(t, lines, "deaf")
 		h.Check(deaf.Process.Kill())
 		_ = deaf.Wait()
 	}

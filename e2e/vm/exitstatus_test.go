@@ -23,7 +23,7 @@ func TestAStaleRunLeavesANewerVMOfItsName(t *testing.T) {
 	forwarder := h.Command(h.Ctx, "bellows", "port-forward", "vm", ":7")
 	forwarding := bufio.NewScanner(vmtest.Must(forwarder.StdoutPipe())(t))
 	h.Check(forwarder.Start())
-	address := vmtest.ReadOn(t, forwarding, `127[\d.:]+`)
+	address := vmtest.ReadUntil(t, forwarding, `127[\d.:]+`)
 	h.Do("rm", "--force", "vm")
 	runScript(h, vmtest.Busybox, "echo newer", "--name", "vm")
 
@@ -78,7 +78,7 @@ func TestAManifestIsAppliedWhollyOrNotAtAll(t *testing.T) {
 	h.WantFailure(h.Try(manifest("first")+broken, "run", "-d", "-f", "-"), 1, "absent")
 	wantNothingLeft(h)
 
-	feed(h, manifest("first"), "run", "-d", "-p", "0:7")
+	h.DoManifest(manifest("first"), "run", "-d", "-p", "0:7")
 	refused := h.Try(manifest("second", "use: 1", "use: 2", "value: first", "value: second", "image: busybox",
 		"image: other"), "update", "vm", "-f", "-")
 	h.WantFailure(refused, 1, "is fixed after creation")
@@ -87,7 +87,8 @@ func TestAManifestIsAppliedWhollyOrNotAtAll(t *testing.T) {
 	vmtest.Equal(t, "the generation and the secret",
 		fmt.Sprint(h.VM("vm").Generation, " ", h.Sh("vm", "cat /secret/a")), "1 first")
 
-	feed(h, manifest("second", "use: 1", "use: 2", "  guest:", "  ioLimits: {diskIOPS: 9000}\n  guest:"), "update", "vm")
+	h.DoManifest(manifest("second", "use: 1", "use: 2", "  guest:", "  ioLimits: {diskIOPS: 9000}\n  guest:"),
+		"update", "vm")
 	vmtest.Equal(t, "limits are in force", h.VM("vm").Status.IOLimits != nil, true)
 	vmtest.Equal(t, "the memory", h.VM("vm").Status.MemorySize.String(), "256Mi")
 	h.Await("the new secret", func() bool { return h.Sh("vm", "cat /secret/a") == "second" })
@@ -98,7 +99,7 @@ func TestAManifestIsAppliedWhollyOrNotAtAll(t *testing.T) {
 	vmtest.Equal(t, "an update to its own manifest", h.Try(dump, "update", "vm", "-f", "-"),
 		vmtest.Outcome{Stdout: "vm: unchanged\n"})
 	h.Do("rm", "--force", "vm")
-	feed(h, dump+secretOf("second"), "run", "-d")
+	h.DoManifest(dump+secretOf("second"), "run", "-d")
 	vmtest.Equal(t, "the port keeps its own number", vmtest.Must(h.Port(h.Ctx, "vm", 7))(t) == 7, false)
 }
 

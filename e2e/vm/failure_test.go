@@ -124,7 +124,7 @@ spec:
 // That is how systemd stops a unit.
 func TestAGuestIsShutDownInOrderWhenEveryProcessIsSignalled(t *testing.T) {
 	h := vmtest.New(t)
-	h.Do("run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--memory", "128Mi", "--", "sh", "-c", vmtest.SaysBye)
+	h.Do("run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--memory", "128Mi", "--", "sh", "-c", vmtest.SlowShutdown)
 	h.Await("the workload", func() bool { return h.Do("logs", "vm") != "" })
 	supervisor := h.Supervisor("vm")
 	for _, p := range []vmtest.Process{h.QEMU("vm", 1), h.Runner("vm", 1), supervisor} {

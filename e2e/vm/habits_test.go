@@ -30,7 +30,7 @@ func following(h *vmtest.Host, args ...string) func(pattern string) string {
 	})
 	return func(pattern string) string {
 		h.T.Helper()
-		return vmtest.ReadOn(h.T, lines, pattern)
+		return vmtest.ReadUntil(h.T, lines, pattern)
 	}
 }
 

@@ -48,8 +48,7 @@ func withVolumes(h *vmtest.Host) string {
 }
 
 func imageOf(t *testing.T, source string) oci.Image {
-	index := vmtest.Must(layout.ImageIndexFromPath(strings.TrimPrefix(source, "oci:")))(t)
-	return vmtest.Must(index.Image(vmtest.Must(index.IndexManifest())(t).Manifests[0].Digest))(t)
+	return vmtest.Must(fixture.OpenImage(source))(t)
 }
 
 func sourceOf(h *vmtest.Host, image oci.Image) string {
@@ -94,7 +93,7 @@ func TestTheDataOfAnImagesVolumeOutlivesRm(t *testing.T) {
 func TestRmKeepsTheRootDiskOfAVMOfTheLastRelease(t *testing.T) {
 	h := vmtest.New(t)
 	image, current := withVolumes(h), h.Bin
-	h.Bin = vmtest.Must(fixture.Release(h.Ctx, vmtest.Must(vmtest.Root())(t)))(t)
+	h.Bin = vmtest.Must(fixture.Release(h.Ctx, vmtest.Must(vmtest.Root())(t)))(t) + "/bin"
 	runScript(h, image, "echo kept >/data/mine", "--name", "db")
 	h.Bin = current
 	kept := regexp.MustCompile(`db-root-\w+`).FindString(h.Try("", "rm", "db").Stderr)

@@ -16,7 +16,7 @@ import (
 func TestTheNewestQEMUFindsNothingDeprecatedInAVMsLife(t *testing.T) {
 	h := vmtest.New(t).DetectRaces()
 	h.UseStrictQEMU(vmtest.Must(fixture.NewestQEMU.Path(h.Ctx))(t))
-	h.RunRecorder(vmtest.LifeFlags...)
+	h.RunRecorder(vmtest.LifecycleFlags...)
 	var major int
 	vmtest.Must(fmt.Sscanf(h.VM("vm").Status.Machine.QEMUVersion, "%d.", &major))(t)
 	if major < 11 {
@@ -25,7 +25,7 @@ func TestTheNewestQEMUFindsNothingDeprecatedInAVMsLife(t *testing.T) {
 	// A migration that is given up has commands of its own.
 	h.WantFailure(h.Try("", "migrate", "vm", "--incremental=false", "--max-bandwidth", "1Mi", "--timeout", "2s"),
 		1, "did not finish")
-	vmtest.Life(h, func() {})
+	vmtest.Lifecycle(h, func() {})
 	h.Do("stop", "vm")
 }
 
@@ -44,7 +44,7 @@ func TestAMigrationQuotesAQEMUThatDies(t *testing.T) {
 
 func TestPostgresJourney(t *testing.T) {
 	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
-		machine := vmtest.Journey(h)[4].Status.Machine
+		machine := vmtest.ResizeAndMigratePostgres(h)[4].Status.Machine
 		if machine.Accelerator == "tcg" {
 			vmtest.Equal(h.T, "scaling mode", machine.CPUScalingMode, v1.SysfsScaling)
 			if notes := strings.Join(machine.Notes, "\n"); !strings.Contains(notes, "cannot hot-add") {

@@ -92,7 +92,7 @@ func TestFractionOfACoreIsEnforcedOrStatusSaysSo(t *testing.T) {
 	vmtest.Equal(t, "quota in 20 ms", strings.Fields(read("cpu.cfs_quota_us", "cpu.max"))[0], "25000")
 	threads := strings.Fields(read("tasks", "cgroup.threads"))
 	vmtest.Equal(t, "threads under the quota", len(threads), 2)
-	vcpus := qemu.Ask(h.QEMU("busybox", 1), "query-cpus-fast", nil)
+	vcpus := qemu.Query(h.QEMU("busybox", 1), "query-cpus-fast", nil)
 	for _, thread := range threads {
 		if !strings.Contains(vcpus, `"thread-id":`+thread+",") {
 			t.Errorf("thread %s is no vCPU: %s", thread, vcpus)

@@ -21,7 +21,7 @@ func TestSecretsAreInNoLogArgumentOrStatusAndTheHomeIsPrivate(t *testing.T) {
 	vmtest.Must(h.Bellows(h.Ctx, "volume", "create", "spare", "--size", "16Mi"))(t)
 	h.Check(h.BuildImage(h.Ctx, vmtest.Must(fixture.BusyboxImage(h.Ctx))(t), "busybox"))
 	const secret = "hunter2-canary"
-	feed(h, strings.Replace(everyDisk, "    args:", "    env: [{name: PASSWORD, value: "+secret+"}]\n    args:", 1)+
+	h.DoManifest(strings.Replace(everyDisk, "    args:", "    env: [{name: PASSWORD, value: "+secret+"}]\n    args:", 1)+
 		secretOf(secret), "run", "--detach")
 	vmtest.Equal(t, "what the workload has", h.Sh("vm", "cat /config/secret/a; echo $PASSWORD"), secret+secret)
 	h.Do("migrate", "vm")

@@ -19,7 +19,7 @@ import (
 func runProbed(h *vmtest.Host, ssh bool, probe string) {
 	h.T.Helper()
 	h.Image(vmtest.Busybox)
-	feed(h, fmt.Sprintf(`
+	h.DoManifest(fmt.Sprintf(`
 apiVersion: vm.neon.tech/v1
 kind: VirtualMachine
 metadata: {name: vm}

@@ -268,7 +268,7 @@ func TestAVMSleepsOnWhileQEMUCannotWakeIt(t *testing.T) {
 func TestAVMWhoseSwapIsGoneBootsInsteadOfWaking(t *testing.T) {
 	h := vmtest.New(t)
 	h.Image(vmtest.Busybox)
-	feed(h, `{apiVersion: vm.neon.tech/v1, kind: VirtualMachine, metadata: {name: vm}, spec: {guest: {
+	h.DoManifest(`{apiVersion: vm.neon.tech/v1, kind: VirtualMachine, metadata: {name: vm}, spec: {guest: {
   memorySlotSize: 128Mi, rootDisk: {image: busybox}, args: [sleep, "9999"], settings: {swap: 16Mi}}}}`, "run", "-d")
 	h.Do("suspend", "vm")
 	h.Check(os.RemoveAll(filepath.Join(h.RunnerDir("vm", 1), runnerapi.ScratchDir)))

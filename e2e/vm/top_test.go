@@ -6,17 +6,17 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/bellows-vm/bellows/e2e/internal/tmux"
+	"github.com/bellows-vm/bellows/e2e/internal/host"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 func TestTopInATerminalAndInAPipe(t *testing.T) {
 	h := vmtest.New(t, "NO_COLOR=")
-	open := func(env ...string) *tmux.Terminal {
+	open := func(env ...string) *host.Terminal {
 		cmd := h.Command(h.Ctx, "bellows", "top")
 		cmd.Env = append(cmd.Env, env...)
-		window := vmtest.Must(tmux.Open(cmd, 80, 24))(t)
+		window := vmtest.Must(host.OpenTerminal(cmd, 80, 24))(t)
 		t.Cleanup(func() { h.Check(window.Close()) })
 		return window
 	}

@@ -1,4 +1,4 @@
-// Package compat is for tests. It holds a message or a stored record against samples that
+// Package compat is for tests. It checks a message or a stored record against samples that
 // earlier releases wrote, so that no field is renamed, retyped or dropped.
 package compat
 
@@ -18,11 +18,11 @@ import (
 const addVariable = "BELLOWS_ADD_SAMPLES"
 
 // Check reads each testdata/compat/NAME.N.json as a T, and fails if writing it again loses or
-// changes anything. It also fails unless the last has all of today's fields. Samples are never edited.
-// unused are the fields that nothing needs any more, each as PARENT.NAME.
+// changes anything. It also fails unless the last sample has all current fields. Samples are
+// never edited. unused lists the fields that were removed on purpose, each as PARENT.NAME.
 func Check[T any](t *testing.T, name string, unused ...string) {
 	t.Helper()
-	today := encode(t, sample(reflect.TypeFor[T]()).Interface())
+	current := encode(t, sample(reflect.TypeFor[T]()).Interface())
 	var last []byte
 	for n := 1; ; n++ {
 		path := filepath.Join("testdata", "compat", fmt.Sprintf("%s.%d.json", name, n))
@@ -37,10 +37,10 @@ func Check[T any](t *testing.T, name string, unused ...string) {
 				t.Errorf("%s: %s is lost or changed", path, where)
 			}
 			continue
-		case last != nil && lost(today, last) == "":
+		case last != nil && lost(current, last) == "":
 		case os.Getenv(addVariable) == "":
 			t.Errorf("%s has new fields: run this test with %s=1 to add %s", name, addVariable, path)
-		case os.MkdirAll(filepath.Dir(path), 0o755) != nil || os.WriteFile(path, today, 0o644) != nil:
+		case os.MkdirAll(filepath.Dir(path), 0o755) != nil || os.WriteFile(path, current, 0o644) != nil:
 			t.Errorf("cannot write %s", path)
 		}
 		return
@@ -55,33 +55,34 @@ func encode(t *testing.T, value any) []byte {
 	return append(data, '\n')
 }
 
-// lost returns the path of something that was has and is lacks, or "" if there is nothing.
-func lost(was, is json.RawMessage, unused ...string) string {
-	var wasFields, isFields map[string]json.RawMessage
-	var wasItems, isItems []json.RawMessage
+// lost returns the path of a value in before that after lacks or has changed, or "" if there is none.
+func lost(before, after json.RawMessage, unused ...string) string {
+	var beforeFields, afterFields map[string]json.RawMessage
+	var beforeItems, afterItems []json.RawMessage
 	switch {
-	case json.Unmarshal(was, &wasFields) == nil && json.Unmarshal(is, &isFields) == nil:
-		for key, value := range wasFields {
+	case json.Unmarshal(before, &beforeFields) == nil && json.Unmarshal(after, &afterFields) == nil:
+		for key, value := range beforeFields {
 			if slices.Contains(unused, "."+key) {
 				continue
 			}
-			if where := lost(value, isFields[key], within(key, unused)...); where != "" {
+			if where := lost(value, afterFields[key], within(key, unused)...); where != "" {
 				return "." + key + where
 			}
 		}
-	case json.Unmarshal(was, &wasItems) == nil && json.Unmarshal(is, &isItems) == nil && len(wasItems) == len(isItems):
-		for i := range wasItems {
-			if where := lost(wasItems[i], isItems[i], unused...); where != "" {
+	case json.Unmarshal(before, &beforeItems) == nil && json.Unmarshal(after, &afterItems) == nil &&
+		len(beforeItems) == len(afterItems):
+		for i := range beforeItems {
+			if where := lost(beforeItems[i], afterItems[i], unused...); where != "" {
 				return fmt.Sprintf("[%d]%s", i, where)
 			}
 		}
-	case !bytes.Equal(was, is):
-		return " (" + string(was) + ")"
+	case !bytes.Equal(before, after):
+		return " (" + string(before) + ")"
 	}
 	return ""
 }
 
-// within returns the unused fields as the value of parent sees them: its own are .NAME.
+// within rewrites unused for a descent into parent: the fields of parent itself become .NAME.
 func within(parent string, unused []string) (inner []string) {
 	for _, field := range unused {
 		owner, name, _ := strings.Cut(field, ".")

@@ -13,14 +13,14 @@ import (
 	"testing"
 )
 
-// contracts are the packages whose constants another release may meet.
+// contracts are the packages whose constants another release depends on.
 var contracts = []string{
 	"proto/guestapi", "proto/runnerapi", "proto/vmimage", "proto/wire", "proto/api/v1",
 	"runner/internal/migrate", "internal/guestcmd", "internal/nodekvm", "internal/runnerpod", "internal/sshproxy",
 }
 
-// words returns a file's constants that are text or an enumeration. Numbers and times are tuning.
-func words(pkg string, file *ast.File) (lines []string) {
+// constants returns a file's constants that are text or an enumeration. Numbers and times are tuning.
+func constants(pkg string, file *ast.File) (lines []string) {
 	for _, decl := range file.Decls {
 		group, ok := decl.(*ast.GenDecl)
 		if !ok || group.Tok != token.CONST {
@@ -45,8 +45,8 @@ func words(pkg string, file *ast.File) (lines []string) {
 	return lines
 }
 
-// The samples hold a format's fields. This holds the operations, steps and names that go in them.
-func TestReleasedWordsKeepTheirValues(t *testing.T) {
+// The samples check a format's fields. This checks the operations, steps and names that go in them.
+func TestReleasedConstantsKeepTheirValues(t *testing.T) {
 	const record = "testdata/constants.txt"
 	var now []string
 	for _, pkg := range contracts {
@@ -56,14 +56,14 @@ func TestReleasedWordsKeepTheirValues(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			now = append(now, words(pkg, file)...)
+			now = append(now, constants(pkg, file)...)
 		}
 	}
 	text, _ := os.ReadFile(record)
 	released := slices.Collect(strings.Lines(string(text)))
 	for _, line := range released {
 		if !slices.Contains(now, line) {
-			t.Errorf("this no longer holds: %s", line)
+			t.Errorf("a released constant was changed or removed: %s", line)
 		}
 	}
 	added := slices.DeleteFunc(now, func(line string) bool { return slices.Contains(released, line) })

@@ -6,11 +6,11 @@ import (
 	"strings"
 )
 
-// texts are tried, in turn, on a type that reads itself: a number, a time, an address, a duration, a digest.
-var texts = []string{`7`, `"2030-01-02T03:04:05.000006Z"`, `"192.0.2.1"`, `"192.0.2.1/24"`, `"192.0.2.1:7"`,
+// candidates are tried in order on a type with its own JSON decoding, or a number.
+var candidates = []string{`7`, `"2030-01-02T03:04:05.000006Z"`, `"192.0.2.1"`, `"192.0.2.1/24"`, `"192.0.2.1:7"`,
 	`"7s"`, `"sha256:` + strings.Repeat("7", 64) + `"`}
 
-// sample returns a value in which no field of this module's is empty.
+// sample returns a value in which every field defined in this module is set.
 func sample(t reflect.Type) reflect.Value {
 	v := reflect.New(t).Elem()
 	switch t.Kind() {
@@ -36,7 +36,7 @@ func sample(t reflect.Type) reflect.Value {
 		}
 		fallthrough
 	default:
-		for _, text := range texts {
+		for _, text := range candidates {
 			if try := reflect.New(t); json.Unmarshal([]byte(text), try.Interface()) == nil {
 				return try.Elem()
 			}

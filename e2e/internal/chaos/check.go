@@ -14,34 +14,34 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// guest is what the guest says of itself, and how its client has fared.
+// guest is what the guest reports, and how many connections its client has lost.
 type guest struct {
 	boot  string
 	cpus  int
 	total units.Bytes
-	// kept is how much of its memory the kernel leaves out of the total.
-	kept  units.Bytes
-	drops int
+	// reserved is how much of its memory the kernel leaves out of the total.
+	reserved units.Bytes
+	drops    int
 }
 
-// check waits until all is at rest, checks the promises, and says what the step has cost.
-func (r *run) check(mayCost bool) string {
+// check waits until everything has settled, checks the guarantees, and returns what the step disrupted.
+func (r *run) check(mayDisrupt bool) string {
 	r.t.Helper()
 	was := r.last
-	r.await("the VM to be at rest", func() error {
+	r.await("the VM to settle", func() error {
 		ctx, cancel := context.WithTimeout(r.ctx, time.Minute)
 		defer cancel()
-		return r.atRest(ctx)
+		return r.settled(ctx)
 	})
 	var dropped error
-	_, r.last.drops, dropped = r.ledger.state()
+	_, r.last.drops, dropped = r.client.state()
 	cost := "nothing was lost"
 	if r.last.boot != was.boot {
 		cost = "the VM restarted"
 	} else if r.last.drops != was.drops {
 		cost = "the connection was dropped"
 	}
-	if !mayCost && (r.last.boot != was.boot || r.last.drops != was.drops) {
+	if !mayDisrupt && (r.last.boot != was.boot || r.last.drops != was.drops) {
 		r.t.Errorf("%s, which this fault must not cause: the client saw %v", cost, dropped)
 	}
 	if r.t.Failed() {
@@ -50,8 +50,8 @@ func (r *run) check(mayCost bool) string {
 	return cost
 }
 
-func (r *run) atRest(ctx context.Context) error {
-	before, _, _ := r.ledger.state()
+func (r *run) settled(ctx context.Context) error {
+	before, _, _ := r.client.state()
 	vm := &v1.VirtualMachine{}
 	out, err := r.bellows(ctx, "get", VM, "-o", "json")
 	if err := cmp.Or(err, json.Unmarshal([]byte(out), vm)); err != nil {
@@ -59,8 +59,8 @@ func (r *run) atRest(ctx context.Context) error {
 	}
 	s := vm.Status
 	if s.Phase != v1.Running || s.Reason() != "Running" || s.ObservedGeneration != vm.Generation {
-		if r.Revive != nil && (!s.Phase.Live() || s.Asleep()) {
-			r.Revive(ctx)
+		if r.Restart != nil && (!s.Phase.Live() || s.Asleep()) {
+			r.Restart(ctx)
 		}
 		return fmt.Errorf("it is %s: %v", s.Phase, s.Conditions)
 	}
@@ -72,29 +72,29 @@ func (r *run) atRest(ctx context.Context) error {
 			return fmt.Errorf("%s runs only as %v", d.Program, pids)
 		}
 	}
-	if err := r.AtRest(ctx, vm); err != nil {
+	if err := r.Settled(ctx, vm); err != nil {
 		return err
 	}
-	if err := r.sizeIsTrue(ctx, vm); err != nil {
+	if err := r.checkSize(ctx, vm); err != nil {
 		return err
 	}
-	if err := r.ledger.audit(ctx); errors.Is(err, errLost) {
+	if err := r.client.audit(ctx); errors.Is(err, errLost) {
 		r.t.Fatal(err)
 	} else if err != nil {
 		return err
 	}
-	if now, _, dropped := r.ledger.state(); len(now) < len(before)+2 {
+	if now, _, dropped := r.client.state(); len(now) < len(before)+2 {
 		return errors.Join(errors.New("the client does not commit"), dropped)
 	}
-	err = r.checkHoldings(runnerName, true)
+	err = r.checkLeaks(runnerName, true)
 	for _, d := range r.Daemons {
-		err = cmp.Or(err, r.checkHoldings(d.Program, d.HasFailpoints))
+		err = cmp.Or(err, r.checkLeaks(d.Program, d.HasFailpoints))
 	}
 	return err
 }
 
-// sizeIsTrue compares status with the guest, and with the spec unless status says why they differ.
-func (r *run) sizeIsTrue(ctx context.Context, vm *v1.VirtualMachine) error {
+// checkSize compares status with the guest, and with the spec unless status says why they differ.
+func (r *run) checkSize(ctx context.Context, vm *v1.VirtualMachine) error {
 	g, s, spec := &r.last, vm.Status, vm.Spec.Guest
 	out, err := r.bellows(ctx, "exec", VM, "--", "sh", "-c",
 		"read b </proc/sys/kernel/random/boot_id; read _ m _ </proc/meminfo; echo $b $m; nproc")
@@ -106,8 +106,8 @@ func (r *run) sizeIsTrue(ctx context.Context, vm *v1.VirtualMachine) error {
 	}
 	memory := units.Bytes(s.MemorySize.Value())
 	g.total *= units.KiB
-	g.kept = cmp.Or(g.kept, memory-g.total)
-	if off := memory - g.kept - g.total; g.cpus != s.CPUs.Milli().VCPUs() || max(off, -off) > units.MiB {
+	g.reserved = cmp.Or(g.reserved, memory-g.total)
+	if off := memory - g.reserved - g.total; g.cpus != s.CPUs.Milli().VCPUs() || max(off, -off) > units.MiB {
 		return fmt.Errorf("status has %s CPUs and %s, and the guest %+v", s.CPUs, memory, *g)
 	}
 	if (s.CPUs != spec.CPUs.Use || memory != spec.Memory(spec.MemorySlots.Use)) &&

@@ -13,48 +13,48 @@ import (
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 )
 
-// Fault is something that goes wrong.
+// Fault is a failure that can be injected.
 type Fault struct {
 	Name string
-	// Strike returns what ends the fault, or nil if it is over at once.
-	Strike func(*Scene) (heal func())
+	// Inject returns a function that ends the fault, or nil if it is over at once.
+	Inject func(*Injection) (undo func())
 
-	// needs, unless nil, says at which moments it can strike, and costly at which it may
+	// needs, unless nil, says at which points it can be injected, and disruptive at which it may
 	// restart the VM or drop its connections.
-	needs, costly func(moment) bool
+	needs, disruptive func(injectionPoint) bool
 }
 
-func always(moment) bool { return true }
+func always(injectionPoint) bool { return true }
 
-// Scene is what a fault finds.
-type Scene struct {
+// Injection is the context in which a fault is injected.
+type Injection struct {
 	*run
 	step
 	// command ends the operation's command.
 	command context.CancelFunc
 }
 
-// Runners returns the VM's, the source first.
-func (s *Scene) Runners() []int { return s.processes(runnerName) }
+// Runners returns the PIDs of the VM's runners, the source first.
+func (s *Injection) Runners() []int { return s.processes(runnerName) }
 
-// Miss keeps a fault that has struck nothing from being counted.
-func (s *Scene) Miss() { s.missed = true }
+// Miss keeps a fault that had no target from being counted.
+func (s *Injection) Miss() { s.missed = true }
 
-// KillAndStop returns two faults for some program. If it runs more than once, they strike every copy.
+// KillAndStop returns two faults for some program. If it runs more than once, they affect every copy.
 func KillAndStop(name, program string) []Fault {
-	return killAndStop(name, func(s *Scene) []int { return s.processes(program) }, nil, nil)
+	return killAndStop(name, func(s *Injection) []int { return s.processes(program) }, nil, nil)
 }
 
-// Costly marks a fault that may restart the VM, or drop its connections, whenever it strikes.
-func Costly(f Fault) Fault {
-	f.costly = always
+// Disruptive marks a fault that may restart the VM, or drop its connections, at any point.
+func Disruptive(f Fault) Fault {
+	f.disruptive = always
 	return f
 }
 
-// AtEachPhase returns a copy of a fault for each moment at which there are two runners.
+// AtEachPhase returns a copy of a fault for each point at which there are two runners.
 func AtEachPhase(f Fault) (all []Fault) {
-	for _, at := range moments {
-		f.needs = func(m moment) bool { return m == at }
+	for _, at := range injectionPoints {
+		f.needs = func(m injectionPoint) bool { return m == at }
 		if at.target {
 			all = append(all, f)
 		}
@@ -62,20 +62,20 @@ func AtEachPhase(f Fault) (all []Fault) {
 	return all
 }
 
-func killAndStop(name string, find func(*Scene) []int, needs, costly func(moment) bool) []Fault {
+func killAndStop(name string, find func(*Injection) []int, needs, disruptive func(injectionPoint) bool) []Fault {
 	signal := func(pids []int, sig syscall.Signal) {
 		for _, pid := range pids {
 			_ = syscall.Kill(pid, sig) // It may have ended by itself.
 		}
 	}
 	return []Fault{
-		{Name: "kill " + name, needs: needs, costly: costly, Strike: func(s *Scene) func() {
+		{Name: "kill " + name, needs: needs, disruptive: disruptive, Inject: func(s *Injection) func() {
 			pids := s.found(find(s))
 			signal(pids, syscall.SIGKILL)
-			s.await("the killed to go", func() error { return gone(pids) })
+			s.await("the killed processes to exit", func() error { return gone(pids) })
 			return nil
 		}},
-		{Name: "stop " + name, needs: needs, Strike: func(s *Scene) func() {
+		{Name: "stop " + name, needs: needs, Inject: func(s *Injection) func() {
 			pids := s.found(find(s))
 			signal(pids, syscall.SIGSTOP)
 			return func() { signal(pids, syscall.SIGCONT) }
@@ -83,39 +83,42 @@ func killAndStop(name string, find func(*Scene) []int, needs, costly func(moment
 	}
 }
 
-// found keeps a fault that has struck nothing from being counted.
-func (s *Scene) found(pids []int) []int {
+// found keeps a fault that had no target from being counted.
+func (s *Injection) found(pids []int) []int {
 	s.missed = s.missed || len(pids) == 0
 	return pids
 }
 
-// commonFaults can strike in any world.
+// commonFaults apply to every environment.
 func commonFaults() []Fault {
 	// The processes that were there before the operation are the source's, and so is a QEMU that wakes.
-	side := func(program string, source bool) func(*Scene) []int {
-		return func(s *Scene) []int {
+	side := func(program string, source bool) func(*Injection) []int {
+		return func(s *Injection) []int {
 			return slices.DeleteFunc(s.processes(program), func(pid int) bool {
-				return (s.operation == sleep || slices.Contains(s.before, pid)) != source
+				return (s.operation == suspend || slices.Contains(s.before, pid)) != source
 			})
 		}
 	}
-	committed := func(m moment) bool { return m.committed }
+	committed := func(m injectionPoint) bool { return m.committed }
 	return slices.Concat(
-		killAndStop("the source runner", side(runnerName, true), nil, func(m moment) bool {
+		killAndStop("the source runner", side(runnerName, true), nil, func(m injectionPoint) bool {
 			return m.failpoint != "target-committed"
 		}),
-		killAndStop("the source QEMU", side(qemuName, true), func(m moment) bool { return m.sourceQEMU }, always),
-		killAndStop("the target runner", side(runnerName, false), func(m moment) bool { return m.target }, committed),
-		killAndStop("the target QEMU", side(qemuName, false), func(m moment) bool { return m.targetQEMU }, committed),
+		killAndStop("the source QEMU", side(qemuName, true), func(m injectionPoint) bool { return m.sourceQEMU }, always),
+		killAndStop("the target runner", side(runnerName, false), func(m injectionPoint) bool { return m.target }, committed),
+		killAndStop("the target QEMU", side(qemuName, false), func(m injectionPoint) bool { return m.targetQEMU }, committed),
 		[]Fault{
-			{Name: "guest panic", needs: func(m moment) bool { return m.guestRuns }, costly: always, Strike: panicGuest},
-			{Name: "full disk", Strike: fillDisk},
-			{Name: "kill the command", Strike: func(s *Scene) func() { s.command(); return nil }},
-			{Name: "concurrent commands", Strike: crowd},
+			{
+				Name: "guest panic", needs: func(m injectionPoint) bool { return m.guestRuns },
+				disruptive: always, Inject: panicGuest,
+			},
+			{Name: "full disk", Inject: fillDisk},
+			{Name: "kill the command", Inject: func(s *Injection) func() { s.command(); return nil }},
+			{Name: "concurrent commands", Inject: runConcurrentCommands},
 		})
 }
 
-func panicGuest(s *Scene) func() {
+func panicGuest(s *Injection) func() {
 	qemus := s.processes(qemuName)
 	// It gets no answer.
 	_, _ = s.bellows(s.ctx, "exec", VM, "-u", "root", "--", "sh", "-c", "echo c >/proc/sysrq-trigger")
@@ -124,7 +127,7 @@ func panicGuest(s *Scene) func() {
 }
 
 // fillDisk fills the storage below the volume, which is a sparse file, and has Postgres write more.
-func fillDisk(s *Scene) func() {
+func fillDisk(s *Injection) func() {
 	ballast := filepath.Join(s.Storage, "ballast")
 	f := vmtest.Must(os.Create(ballast))(s.t)
 	defer f.Close()
@@ -150,11 +153,11 @@ func fillDisk(s *Scene) func() {
 	}
 }
 
-func crowd(s *Scene) func() {
+func runConcurrentCommands(s *Injection) func() {
 	var commands sync.WaitGroup
 	for _, args := range [][]string{
 		{"migrate", VM}, {"migrate", VM}, {"suspend", VM}, {"resume", VM}, {"exec", VM, "--", "true"},
-		{"scale", VM, "--memory", (slot * mostSlots).String()}, {"scale", VM, "--memory", s.memory.String()},
+		{"scale", VM, "--memory", (slot * maxSlots).String()}, {"scale", VM, "--memory", s.memory.String()},
 	} {
 		commands.Go(func() { _ = s.mustEnd(s.ctx, args...) })
 	}

@@ -1,7 +1,7 @@
-// Package chaos resizes, migrates and suspends a real Postgres while seeded faults strike, on
+// Package chaos resizes, migrates and suspends a real Postgres while it injects seeded faults, on
 // one host or in a cluster, and checks the promises of docs/guarantees.md after each.
 //
-// A seed fixes the operations, the faults and the points at which they strike. It does not fix
+// A seed fixes the operations, the faults and the points at which they are injected. It does not fix
 // how the processes are scheduled.
 package chaos
 
@@ -17,53 +17,51 @@ import (
 type operation string
 
 const (
-	resize     operation = "resize"
-	migrate    operation = "migrate"
-	sleep      operation = "sleep and wake"
-	moveAsleep operation = "migrate asleep"
+	resize           operation = "resize"
+	migrate          operation = "migrate"
+	suspend          operation = "suspend and resume"
+	migrateSuspended operation = "migrate while suspended"
 )
 
-// moment is a point in an operation.
-type moment struct {
+// injectionPoint is a point in an operation.
+type injectionPoint struct {
 	operation operation
-	// failpoint is where a runner is held while the fault strikes. Without one, it strikes after a delay.
+	// failpoint is where a runner is held during the injection. Without one, a delay is used.
 	failpoint string
-	// What there is at that point.
+	// What exists at that point.
 	target, sourceQEMU, targetQEMU, guestRuns bool
 	// committed is whether the target may have the VM.
 	committed bool
 }
 
-var moments = []moment{
+var injectionPoints = []injectionPoint{
 	{operation: resize, sourceQEMU: true, guestRuns: true},
 	{operation: resize, sourceQEMU: true, guestRuns: true},
 	{operation: migrate, sourceQEMU: true, committed: true},
 	{operation: migrate, failpoint: "target-offered", target: true, sourceQEMU: true, guestRuns: true},
 	{operation: migrate, failpoint: "target-started", target: true, sourceQEMU: true, targetQEMU: true, guestRuns: true},
-	{
-		operation: migrate, failpoint: "source-copying-disk", target: true, sourceQEMU: true,
-		targetQEMU: true, guestRuns: true,
-	},
+	{operation: migrate, failpoint: "source-copying-disk", target: true, sourceQEMU: true, targetQEMU: true,
+		guestRuns: true},
 	{operation: migrate, failpoint: "source-copying-memory", target: true, sourceQEMU: true, targetQEMU: true},
 	{operation: migrate, failpoint: "source-paused", target: true, sourceQEMU: true, targetQEMU: true},
 	{operation: migrate, failpoint: "source-disk-finished", target: true, sourceQEMU: true, targetQEMU: true},
 	{operation: migrate, failpoint: "target-loaded", target: true, sourceQEMU: true, targetQEMU: true},
 	{operation: migrate, failpoint: "source-committed", target: true, targetQEMU: true, committed: true},
 	{operation: migrate, failpoint: "target-committed", target: true, targetQEMU: true, committed: true},
-	{operation: sleep, failpoint: "sleep-saved", sourceQEMU: true},
-	{operation: sleep, failpoint: "wake-loaded", sourceQEMU: true},
-	{operation: moveAsleep, failpoint: "source-copying-files", target: true},
-	{operation: moveAsleep, failpoint: "target-committed", target: true, committed: true},
+	{operation: suspend, failpoint: "sleep-saved", sourceQEMU: true},
+	{operation: suspend, failpoint: "wake-loaded", sourceQEMU: true},
+	{operation: migrateSuspended, failpoint: "source-copying-files", target: true},
+	{operation: migrateSuspended, failpoint: "target-committed", target: true, committed: true},
 }
 
 // step is an operation with a fault in it.
 type step struct {
-	moment
+	injectionPoint
 	fault *Fault
-	// delay is for a moment with no failpoint, and lasts is how long the fault does.
-	delay, lasts time.Duration
-	cpus         units.MilliCPU
-	memory       units.Bytes
+	// delay is for a point with no failpoint, and duration is how long the fault lasts.
+	delay, duration time.Duration
+	cpus            units.MilliCPU
+	memory          units.Bytes
 }
 
 func (s step) String() string {
@@ -71,31 +69,31 @@ func (s step) String() string {
 	if s.failpoint == "" {
 		at = fmt.Sprint("after ", s.delay)
 	}
-	return fmt.Sprintf("%s, %s: %s (%s)", s.operation, at, s.fault.Name, s.lasts)
+	return fmt.Sprintf("%s, %s: %s (%s)", s.operation, at, s.fault.Name, s.duration)
 }
 
-// plan deals the faults like cards, so that each comes once before any comes twice.
+// plan shuffles the faults, so that each is used once before any is used twice.
 func plan(seed uint64, count int, faults []Fault) (steps []step) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	millis := func(most int) time.Duration { return time.Duration(random.IntN(most)) * time.Millisecond }
-	var deck []int
+	var order []int
 	for range count {
-		if len(deck) == 0 {
-			deck = random.Perm(len(faults))
+		if len(order) == 0 {
+			order = random.Perm(len(faults))
 		}
-		fault := &faults[deck[0]]
-		deck = deck[1:]
-		possible := slices.DeleteFunc(slices.Clone(moments), func(m moment) bool {
+		fault := &faults[order[0]]
+		order = order[1:]
+		possible := slices.DeleteFunc(slices.Clone(injectionPoints), func(m injectionPoint) bool {
 			return fault.needs != nil && !fault.needs(m)
 		})
 		s := step{
-			moment: possible[random.IntN(len(possible))], fault: fault, delay: millis(1000), lasts: millis(3000),
+			injectionPoint: possible[random.IntN(len(possible))], fault: fault, delay: millis(1000), duration: millis(3000),
 			cpus:   units.MilliCPU(1000 + 500*random.IntN(3)),
-			memory: slot * units.Bytes(leastSlots+random.IntN(mostSlots-leastSlots+1)),
+			memory: slot * units.Bytes(minSlots+random.IntN(maxSlots-minSlots+1)),
 		}
 		// Now and then one outlasts the timeouts between the parts.
 		if random.IntN(6) == 0 {
-			s.lasts += 15 * time.Second
+			s.duration += 15 * time.Second
 		}
 		steps = append(steps, s)
 	}

@@ -15,15 +15,10 @@ import (
 // The start of a command line, without its directory.
 const runnerName, qemuName = "bellows-runner -dir", "qemu-system-x86_64"
 
-func procFile(pid int, name string) string {
-	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
-	return string(data)
-}
-
-// processes returns the world's copies of a program, the oldest first.
-func (w World) processes(program string) []int {
+// processes returns the environment's copies of a program, the oldest first.
+func (w Environment) processes(program string) []int {
 	pids := slices.DeleteFunc(w.Processes(), func(pid int) bool {
-		path, args, _ := strings.Cut(procFile(pid, "cmdline"), "\x00")
+		path, args, _ := strings.Cut(vmtest.ProcFile(pid, "cmdline"), "\x00")
 		return !strings.HasPrefix(filepath.Base(path)+" "+args, program)
 	})
 	slices.SortFunc(pids, func(a, b int) int { return started(a) - started(b) })
@@ -32,7 +27,7 @@ func (w World) processes(program string) []int {
 
 func started(pid int) (ticks int) {
 	const field = 19
-	if _, stat, _ := strings.Cut(procFile(pid, "stat"), ") "); stat != "" {
+	if _, stat, _ := strings.Cut(vmtest.ProcFile(pid, "stat"), ") "); stat != "" {
 		ticks, _ = strconv.Atoi(strings.Fields(stat)[field])
 	}
 	return ticks
@@ -47,13 +42,13 @@ func gone(pids []int) error {
 	return nil
 }
 
-// holdings is what a process can leak.
-type holdings struct{ files, goroutines int }
+// resourceCounts is what a process can leak.
+type resourceCounts struct{ files, goroutines int }
 
-// checkHoldings fails if a process has much more than its program had at the start.
-func (r *run) checkHoldings(program string, hasFailpoints bool) error {
+// checkLeaks fails if a process has much more than its program had at the start.
+func (r *run) checkLeaks(program string, hasFailpoints bool) error {
 	const slack = 12
-	var now holdings
+	var now resourceCounts
 	for _, pid := range r.processes(program) {
 		files, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
 		now.files = max(now.files, len(files))
@@ -61,9 +56,9 @@ func (r *run) checkHoldings(program string, hasFailpoints bool) error {
 			now.goroutines = r.goroutines(pid)
 		}
 	}
-	first, known := r.held[program]
+	first, known := r.baseline[program]
 	if !known {
-		r.held[program] = now
+		r.baseline[program] = now
 	} else if now.files > first.files+slack || now.goroutines > first.goroutines+slack {
 		return fmt.Errorf("%s has %+v, and had %+v at first", program, now, first)
 	}

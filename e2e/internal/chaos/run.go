@@ -17,33 +17,34 @@ import (
 	"github.com/bellows-vm/bellows/e2e/internal/host"
 )
 
-// patience bounds every wait. It is far beyond any timeout of the product's that a fault can meet.
-const patience = 5 * time.Minute
+// waitTimeout bounds every wait. It is far longer than any of Bellows's own timeouts.
+const waitTimeout = 5 * time.Minute
 
 type run struct {
-	World
-	t      *testing.T
-	ctx    context.Context
-	ledger *ledger
-	held   map[string]holdings
+	Environment
+	t        *testing.T
+	ctx      context.Context
+	client   *commitClient
+	baseline map[string]resourceCounts
 	// last is the guest as it was after the last step, and before has the processes of that time.
 	last   guest
 	before []int
-	// missed is set by a fault that found nothing to strike.
+	// missed is set by a fault that found no target.
 	missed bool
 	counts map[string]int
 }
 
-// Run strikes with as many faults as the flags say, makes the migrations, and removes the VM.
-func Run(t *testing.T, w World) {
+// Run injects as many faults as the flags say, runs the migrations, and removes the VM.
+func Run(t *testing.T, w Environment) {
 	ctx, cancel := context.WithCancel(t.Context())
 	r := &run{
-		World: w, t: t, ctx: ctx, ledger: &ledger{dial: w.Dial}, held: map[string]holdings{}, counts: map[string]int{},
+		Environment: w, t: t, ctx: ctx, client: &commitClient{dial: w.Dial},
+		baseline: map[string]resourceCounts{}, counts: map[string]int{},
 	}
-	var seen testimony
+	var seen observations
 	var watchers sync.WaitGroup
-	watchers.Go(func() { r.ledger.keep(ctx) })
-	watchers.Go(func() { seen = r.witness(ctx) })
+	watchers.Go(func() { r.client.run(ctx) })
+	watchers.Go(func() { seen = r.monitor(ctx) })
 	defer watchers.Wait()
 	defer cancel()
 	defer r.report()
@@ -59,10 +60,10 @@ func Run(t *testing.T, w World) {
 		began := time.Now()
 		t.Logf("fault %d of seed %d: %s", *skip+i+1, *seed, s)
 		outcome := r.perform(s)
-		outcome += ", " + r.check(s.fault.costly != nil && s.fault.costly(s.moment))
+		outcome += ", " + r.check(s.fault.disruptive != nil && s.fault.disruptive(s.injectionPoint))
 		t.Logf("  %s (%s)", outcome, time.Since(began).Round(time.Second))
 		if r.missed {
-			r.counts["faults that came too late to strike"]++
+			r.counts["faults that came too late to have a target"]++
 		} else {
 			r.counts["faults"]++
 			r.counts["outcome: "+outcome]++
@@ -79,7 +80,7 @@ func Run(t *testing.T, w World) {
 	cancel()
 	watchers.Wait()
 	if !seen.sawGuest || !seen.sawWriter {
-		t.Errorf("the witness is blind: %+v", seen)
+		t.Errorf("the monitor saw no running guest or no writer: %+v", seen)
 	}
 	r.ctx = t.Context()
 	w.Remove()
@@ -94,7 +95,7 @@ func Run(t *testing.T, w World) {
 }
 
 func (r *run) report() {
-	acknowledged, _, _ := r.ledger.state()
+	acknowledged, _, _ := r.client.state()
 	r.counts["commits acknowledged"] = len(acknowledged)
 	for _, name := range slices.Sorted(maps.Keys(r.counts)) {
 		r.t.Logf("%6d %s", r.counts[name], name)
@@ -130,11 +131,11 @@ func (r *run) perform(s step) (outcome string) {
 			return err
 		})
 	}
-	heal := s.fault.Strike(&Scene{r, s, kill})
+	undo := s.fault.Inject(&Injection{r, s, kill})
 	release()
-	if heal != nil {
-		pause(r.ctx, s.lasts)
-		heal()
+	if undo != nil {
+		pause(r.ctx, s.duration)
+		undo()
 	}
 	<-ended.Done()
 	if failure != nil {
@@ -151,10 +152,10 @@ func (r *run) operate(ctx context.Context, s step) error {
 	case migrate:
 		return r.mustEnd(ctx, "migrate", VM)
 	}
-	r.ledger.paused.Store(true)
-	defer r.ledger.paused.Store(false)
+	r.client.paused.Store(true)
+	defer r.client.paused.Store(false)
 	err := r.mustEnd(ctx, "suspend", VM)
-	if err == nil && s.operation == moveAsleep {
+	if err == nil && s.operation == migrateSuspended {
 		err = r.mustEnd(ctx, "migrate", VM)
 	}
 	return cmp.Or(err, r.mustEnd(ctx, "resume", VM))
@@ -173,7 +174,7 @@ func (r *run) mustEnd(ctx context.Context, args ...string) error {
 
 // bellows kills the command when ctx ends.
 func (r *run) bellows(ctx context.Context, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, errHangs)
+	ctx, cancel := context.WithTimeoutCause(ctx, waitTimeout, errHangs)
 	defer cancel()
 	cmd := r.Bellows(ctx, args...)
 	cmd.Cancel = func() error { return cmd.Process.Kill() }
@@ -184,23 +185,23 @@ func (r *run) bellows(ctx context.Context, args ...string) (string, error) {
 	return out, err
 }
 
-// await fails the test with the last complaint, unless that goes away.
-func (r *run) await(what string, complaint func() error) {
+// await retries check until it returns nil, and fails the test with its last error on a timeout.
+func (r *run) await(what string, check func() error) {
 	r.t.Helper()
-	ctx, cancel := context.WithTimeout(r.ctx, patience)
+	ctx, cancel := context.WithTimeout(r.ctx, waitTimeout)
 	defer cancel()
-	said := time.Now()
+	logged := time.Now()
 	for interval := 10 * time.Millisecond; ; interval = min(interval*3/2, time.Second) {
-		err := complaint()
+		err := check()
 		if err == nil {
 			return
 		}
 		if r.t.Failed() || !pause(ctx, interval) {
-			r.t.Fatalf("gave up waiting for %s: %v", what, err)
+			r.t.Fatalf("timed out waiting for %s: %v", what, err)
 		}
-		if time.Since(said) > 15*time.Second {
+		if time.Since(logged) > 15*time.Second {
 			r.t.Logf("  waiting for %s: %.400v", what, err)
-			said = time.Now()
+			logged = time.Now()
 		}
 	}
 }

@@ -19,12 +19,12 @@ import (
 	"github.com/bellows-vm/bellows/internal/subprocess"
 )
 
-const loneAPIPort = "6443"
+const standalonePort = "6443"
 
 // APIServer is etcd and kube-apiserver alone, as children of this process. It needs no root.
 // Its ports on 127.0.0.1 are fixed, so the caller must have a network namespace of its own.
 type APIServer struct {
-	// Admin is the administrator's way in. It limits no rate.
+	// Admin is the administrator's client configuration, with no rate limit.
 	Admin *rest.Config
 
 	dir       string
@@ -33,13 +33,13 @@ type APIServer struct {
 	processes []*subprocess.Process
 }
 
-// Install fetches Kubernetes if it is missing, which cannot be done without a route out.
-func Install(ctx context.Context, progress io.Writer) error {
+// FetchKubernetes downloads Kubernetes if it is missing. Call it before entering an isolated network.
+func FetchKubernetes(ctx context.Context, progress io.Writer) error {
 	_, err := findPrograms(ctx, progress)
 	return err
 }
 
-// StartAPIServer returns once it serves. Its state and logs are in dir, which is the caller's
+// StartAPIServer returns once the server is ready. Its state and logs are in dir, which is the caller's
 // to remove. The flags are added to kube-apiserver's.
 func StartAPIServer(ctx context.Context, dir string, flags ...string) (_ *APIServer, err error) {
 	a := &APIServer{dir: dir}
@@ -50,18 +50,12 @@ func StartAPIServer(ctx context.Context, dir string, flags ...string) (_ *APISer
 	if err := a.issueCredentials(); err != nil {
 		return nil, err
 	}
-	store := daemon{Name: "etcd", Args: []string{
-		"--data-dir=etcd", "--listen-client-urls=" + etcdURL, "--advertise-client-urls=" + etcdURL,
-		"--listen-peer-urls=http://127.0.0.1:2380", "--logger=zap",
-		// So that a busy disk does not stall it.
-		"--unsafe-no-fsync",
-	}}
 	server := daemon{Name: "kube-apiserver", Args: slices.Concat(apiServerFlags(), flags, []string{
-		"--advertise-address=127.0.0.1", "--bind-address=127.0.0.1", "--secure-port=" + loneAPIPort,
+		"--advertise-address=127.0.0.1", "--bind-address=127.0.0.1", "--secure-port=" + standalonePort,
 		// An endpoint may not be on loopback.
 		"--endpoint-reconciler-type=none",
 	})}
-	err = errors.Join(a.start(store), a.start(server))
+	err = errors.Join(a.start(etcd("etcd")), a.start(server))
 	if err == nil {
 		err = a.awaitReady(ctx)
 	}
@@ -72,7 +66,7 @@ func StartAPIServer(ctx context.Context, dir string, flags ...string) (_ *APISer
 	return a, nil
 }
 
-// Stop ends both processes.
+// Stop kills both processes.
 func (a *APIServer) Stop() {
 	for _, p := range slices.Backward(a.processes) {
 		p.Kill()
@@ -82,14 +76,14 @@ func (a *APIServer) Stop() {
 // Kubeconfig writes a kubeconfig for that user, and returns its path.
 func (a *APIServer) Kubeconfig(user, group string) (string, error) {
 	id, path := a.issuer.issue(user, group, nil), filepath.Join(a.dir, user+".kubeconfig")
-	return path, errors.Join(a.issuer.err, writeJSON(path, a.issuer.kubeconfig("127.0.0.1:"+loneAPIPort, id)))
+	return path, errors.Join(a.issuer.err, writeJSON(path, a.issuer.kubeconfig("127.0.0.1:"+standalonePort, id)))
 }
 
 func (a *APIServer) issueCredentials() error {
 	i := &a.issuer
-	i.makeAuthority()
-	own, tokens := i.issue("control-plane", "system:masters", nil,
-		net.IPv4(127, 0, 0, 1)), i.issue("service-accounts", "", nil)
+	i.createCA()
+	own := i.issue("control-plane", "system:masters", nil, net.IPv4(127, 0, 0, 1))
+	tokens := i.issue("service-accounts", "", nil)
 	admin, err := a.Kubeconfig("admin", "system:masters")
 	for name, data := range map[string][]byte{
 		caFile: i.ca.certPEM, certFile: own.certPEM, keyFile: own.keyPEM, tokenKeyFile: tokens.keyPEM,
@@ -132,7 +126,7 @@ func (a *APIServer) awaitReady(ctx context.Context) error {
 		for _, p := range a.processes {
 			select {
 			case <-p.Done():
-				return false, fmt.Errorf("it or etcd has ended: %w", p.Wait())
+				return false, fmt.Errorf("kube-apiserver or etcd exited: %w", p.Wait())
 			default:
 			}
 		}

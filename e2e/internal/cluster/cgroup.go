@@ -26,6 +26,8 @@ const (
 // hierarchy is a mounted tree of cgroups. Version 2 has one; version 1 has several.
 type hierarchy struct{ Dir, Type, Options string }
 
+var mountFlags = []string{"rw", "ro", "nosuid", "nodev", "noexec", "relatime", "noatime", "seclabel"}
+
 // parseHierarchies finds the hierarchies in the text of /proc/mounts.
 func parseHierarchies(mounts string) []hierarchy {
 	var found []hierarchy
@@ -39,11 +41,9 @@ func parseHierarchies(mounts string) []hierarchy {
 			continue
 		}
 		if h.Type == "cgroup" {
-			// What is left names the hierarchy.
+			// The options that are left identify the hierarchy.
 			h.Options = strings.Join(slices.DeleteFunc(strings.Split(fields[3], ","), func(option string) bool {
-				return slices.Contains([]string{"rw", "ro", "nosuid", "nodev", "noexec", "relatime", "noatime", "seclabel"},
-					option) ||
-					strings.HasPrefix(option, "release_agent=")
+				return slices.Contains(mountFlags, option) || strings.HasPrefix(option, "release_agent=")
 			}), ",")
 			if strings.Contains(h.Options, "name=") {
 				h.Options = "none," + h.Options
@@ -92,15 +92,15 @@ func (g cgroup) create() error {
 			err = errors.Join(inherit(dir, "cpuset.cpus"), inherit(dir, "cpuset.mems"))
 		}
 		if err != nil {
-			return fmt.Errorf("make a cgroup: %w", err)
+			return fmt.Errorf("create a cgroup: %w", err)
 		}
 	}
 	return nil
 }
 
-// claimControllers hands on what a version 2 host gives the cluster's cgroup, which keeps the host
-// from taking it back. systemd gives out no more than its units have asked for.
-func (g cgroup) claimControllers() error {
+// delegateControllers enables the controllers that a version 2 host gives the cluster's cgroup, so
+// that the host cannot disable them. systemd enables only those that its units have asked for.
+func (g cgroup) delegateControllers() error {
 	if !unified(g.hierarchies) {
 		return nil
 	}
@@ -122,7 +122,7 @@ func inherit(dir, file string) error {
 	return set(filepath.Join(dir, file), string(value))
 }
 
-// delegate hands all of a version 2 cgroup's controllers down to its children.
+// delegate enables all of a version 2 cgroup's controllers for its children.
 func delegate(dir string) error {
 	controllers, err := os.ReadFile(filepath.Join(dir, "cgroup.controllers"))
 	for _, name := range strings.Fields(string(controllers)) {

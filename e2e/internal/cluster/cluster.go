@@ -1,12 +1,12 @@
 // Package cluster runs a real Kubernetes cluster on one host: a control plane, "cp", and the
-// nodes "n1" and "n2", unless Options say otherwise. It needs root.
+// nodes "n1" and "n2", unless Options say otherwise. It can install Bellows in it. It needs root.
 //
 // Each machine is a process tree in namespaces and a cgroup of its own. They
 // share a network that has no route out. The host gains one cgroup, one directory and one port
 // on 127.0.0.1; its interfaces, firewall, mounts and sysctls stay as they are. Under
-// cgroup v2 its root cgroup is made to hand down the controllers that a kubelet needs.
+// cgroup v2 its root cgroup must delegate the controllers that a kubelet needs.
 //
-// A machine's first process is a copy of the program that called Up, which this package's
+// A machine's PID 1 is a copy of the program that called Up, which this package's
 // init function takes over. The cluster outlives that program until someone calls Down.
 package cluster
 
@@ -21,6 +21,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/bellows-vm/bellows/e2e/internal/host"
 )
 
 // The files in a cluster's directory.
@@ -38,11 +43,22 @@ type Cluster struct {
 	state state
 }
 
-// state is what Open needs to know.
+// Options vary a cluster. The zero value is two nodes whose kubelets use the cgroupfs driver.
+type Options struct {
+	// OneNode omits "n2".
+	OneNode bool
+	// Systemd runs systemd as PID 1 of each node, and has the kubelet and containerd create their
+	// cgroups through it. The host must have systemd and cgroup v2.
+	Systemd bool
+	// Slowdown multiplies the timeouts, for a host that is emulated.
+	Slowdown int
+}
+
+// state is the content of stateFile.
 type state struct {
 	Options  Options
 	Programs programs
-	// PIDs has each machine's first process.
+	// PIDs has each machine's PID 1 as the host sees it.
 	PIDs map[string]int
 }
 
@@ -51,7 +67,7 @@ var ErrNotUp = errors.New("no cluster is up")
 
 // Open returns the cluster that Up left running in dir.
 func Open(dir string) (*Cluster, error) {
-	c, err := at(dir)
+	c, err := newCluster(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -67,21 +83,21 @@ func Open(dir string) (*Cluster, error) {
 	return c, nil
 }
 
-func at(dir string) (*Cluster, error) {
+func newCluster(dir string) (*Cluster, error) {
 	dir, err := filepath.Abs(dir)
 	return &Cluster{dir: dir, state: state{PIDs: map[string]int{}}}, err
 }
 
-// Sweep removes whatever there is of a cluster in dir, be it running, half started or dead.
-func Sweep(dir string) error {
-	c, err := at(dir)
+// Remove removes the cluster in dir, whether it is running, half started or dead.
+func Remove(dir string) error {
+	c, err := newCluster(dir)
 	if err != nil {
 		return err
 	}
 	return c.Down()
 }
 
-// Down ends the cluster and removes its directory. Its mounts and interfaces go with its namespaces.
+// Down stops the cluster and removes its directory. Its mounts and interfaces go with its namespaces.
 func (c *Cluster) Down() error {
 	if err := c.cgroup().destroy(); err != nil {
 		return err
@@ -106,13 +122,27 @@ func (c *Cluster) Down() error {
 	return os.RemoveAll(c.dir)
 }
 
-// KillNode ends everything on a node at once, as a power cut would. It does not come back.
+// KillNode kills everything on a node at once, as a power cut would. It does not come back.
 func (c *Cluster) KillNode(name string) error {
 	if !slices.ContainsFunc(c.nodes(), func(m machine) bool { return m.name == name }) {
 		return fmt.Errorf("the cluster has no node %q", name)
 	}
 	return c.cgroup().child(name).destroy()
 }
+
+// Timeout scales a timeout for an ordinary host by Options.Slowdown.
+func (c *Cluster) Timeout(usual time.Duration) time.Duration {
+	return usual * time.Duration(max(c.state.Options.Slowdown, 1))
+}
+
+func (c *Cluster) nodes() []machine {
+	if c.state.Options.OneNode {
+		return allNodes[:1]
+	}
+	return allNodes
+}
+
+func (c *Cluster) machines() []machine { return append([]machine{controlPlane}, c.nodes()...) }
 
 // Kubeconfig returns the path of an administrator's kubeconfig that works on the host.
 func (c *Cluster) Kubeconfig() string { return c.path(kubeconfigFile) }
@@ -145,14 +175,30 @@ func (c *Cluster) Command(ctx context.Context, machine string, args ...string) *
 	enter := []string{"--target", strconv.Itoa(c.state.PIDs[machine]), "--net", "--mount", "--uts",
 		"--ipc", "--pid", "--cgroup", "--"}
 	cmd := exec.CommandContext(ctx, c.state.Programs["nsenter"], slices.Concat(enter, args)...)
-	killAsGroup(cmd)
+	// nsenter forks, so cancellation must kill the whole process group.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	if !c.alive(machine) {
 		cmd.Err = fmt.Errorf("the cluster has no running machine %q", machine)
 	}
 	return cmd
 }
 
-// alive does not trust a PID alone, which another process may have by now.
+// Output runs a command, and returns its output without the final newline.
+func Output(cmd *exec.Cmd) (string, error) {
+	out, err := host.Output(cmd)
+	return strings.TrimSuffix(out, "\n"), err
+}
+
+// run runs a command whose output matters only if it fails.
+func run(cmd *exec.Cmd) error {
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", cmd, err, strings.TrimSpace(string(output)))
+	}
+	return nil
+}
+
+// alive checks the machine's cgroup, because its PID may have been reused.
 func (c *Cluster) alive(machine string) bool {
 	return slices.Contains(c.cgroup().child(machine).processes(), c.state.PIDs[machine])
 }

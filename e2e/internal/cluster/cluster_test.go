@@ -44,13 +44,13 @@ cgroup /sys/fs/cgroup/cpu,cpuacct cgroup rw,relatime,cpu,cpuacct 0 0
 	}
 }
 
-func TestSweepSparesOtherFiles(t *testing.T) {
+func TestRemoveKeepsOtherFiles(t *testing.T) {
 	dir := t.TempDir()
 	notes := filepath.Join(dir, "notes")
 	if err := os.WriteFile(notes, nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if err := Sweep(dir); err == nil || !exists(notes) {
+	if err := Remove(dir); err == nil || !exists(notes) {
 		t.Errorf("got error %v, and the file is there: %t", err, exists(notes))
 	}
 	if _, err := Open(dir); !errors.Is(err, ErrNotUp) {

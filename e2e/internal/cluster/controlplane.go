@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// nodeGrace is Kubernetes's own patience with a node that does not report.
+// nodeGrace is Kubernetes's default for how long a node may go without reporting.
 const nodeGrace = 50 * time.Second
 
 // daemon is a program that runs for as long as its machine does. It starts in the machine's
@@ -17,10 +17,11 @@ type daemon struct {
 
 const etcdURL = "http://127.0.0.1:2379"
 
-func etcd() daemon {
+func etcd(dataDir string) daemon {
 	return daemon{Name: "etcd", Args: []string{
-		// In memory, so that a busy disk does not stall the cluster.
-		"--data-dir=/run/etcd",
+		"--data-dir=" + dataDir,
+		// So that a busy disk does not stall the cluster.
+		"--unsafe-no-fsync",
 		"--listen-client-urls=" + etcdURL,
 		"--advertise-client-urls=" + etcdURL,
 		"--listen-peer-urls=http://127.0.0.1:2380",

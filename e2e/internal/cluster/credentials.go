@@ -33,7 +33,7 @@ type identity struct {
 	certPEM, keyPEM []byte
 }
 
-// issuer makes a cluster's identities, and keeps the first error for the end.
+// issuer creates a cluster's identities, and keeps the first error for the end.
 type issuer struct {
 	ca  identity
 	err error
@@ -42,7 +42,7 @@ type issuer struct {
 // issueCredentials writes every key, certificate and kubeconfig, and sets up the API client.
 func (s *startup) issueCredentials() error {
 	var i issuer
-	i.makeAuthority()
+	i.createCA()
 	admin, proxy := i.issue("admin", "system:masters", nil), i.issue("system:kube-proxy", "system:node-proxier", nil)
 	// It signs tokens, so its certificate is not used.
 	tokens := i.issue("service-accounts", "", nil)
@@ -78,14 +78,14 @@ func (s *startup) issueCredentials() error {
 	return err
 }
 
-func (i *issuer) makeAuthority() {
+func (i *issuer) createCA() {
 	i.ca = i.sign(&x509.Certificate{
 		Subject: pkix.Name{CommonName: "bellows-cluster"}, IsCA: true, BasicConstraintsValid: true,
 		KeyUsage: x509.KeyUsageCertSign,
 	})
 }
 
-// issue makes the identity of a user, who may also serve at some names and addresses.
+// issue creates the identity of a user, which is also a server certificate for those names and addresses.
 func (i *issuer) issue(user, group string, names []string, addresses ...net.IP) identity {
 	return i.sign(&x509.Certificate{
 		Subject: pkix.Name{CommonName: user, Organization: []string{group}}, DNSNames: names, IPAddresses: addresses,

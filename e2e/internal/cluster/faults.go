@@ -12,16 +12,16 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// Processes returns those of all machines, pods included. A daemon that is killed is started again.
+// Processes returns the PIDs on all machines, pods included. A daemon that is killed is started again.
 func (c *Cluster) Processes() []int { return c.cgroup().processes() }
 
-// Partition drops, or passes again, all that the nodes send each other. Both still reach the control plane.
-func (c *Cluster) Partition(apart bool) error {
+// Partition blocks or unblocks all traffic between the nodes. Both still reach the control plane.
+func (c *Cluster) Partition(blocked bool) error {
 	return c.inNetwork(controlPlane, func(h *netlink.Handle) error {
 		for _, node := range c.nodes() {
 			port, err := h.LinkByName(node.name)
 			if err == nil {
-				err = h.LinkSetIsolated(port, apart)
+				err = h.LinkSetIsolated(port, blocked)
 			}
 			if err != nil {
 				return err
@@ -44,8 +44,7 @@ func (c *Cluster) Share(dir string, size units.Bytes) (string, error) {
 }
 
 func (c *Cluster) share(dir string, size units.Bytes) error {
-	err := errors.Join(unix.Unshare(unix.CLONE_FS), c.enterMounts(allNodes[0]))
-	if err != nil {
+	if err := errors.Join(unix.Unshare(unix.CLONE_FS), c.enterMounts(allNodes[0])); err != nil {
 		return err
 	}
 	if err := unix.Mount("shared", dir, "tmpfs", 0, "size="+strconv.FormatInt(int64(size), 10)); err != nil {
@@ -59,8 +58,7 @@ func (c *Cluster) share(dir string, size units.Bytes) error {
 		return err
 	}
 	defer unix.Close(tree)
-	err = c.enterMounts(allNodes[1])
-	if err != nil {
+	if err := c.enterMounts(allNodes[1]); err != nil {
 		return err
 	}
 	return unix.MoveMount(tree, "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH)

@@ -17,23 +17,23 @@ import (
 )
 
 const (
-	// initName is the name under which a program is a machine's first process.
+	// initName is the name under which a program is a machine's PID 1.
 	initName = "bellows-cluster-init"
-	// exitedSuffix marks a file, beside a daemon's log, that says how it ended.
+	// exitedSuffix marks a file, beside a daemon's log, that says how it exited.
 	exitedSuffix = ".exited"
 	// listenerFD is the first of exec.Cmd's ExtraFiles.
 	listenerFD = 3
 )
 
-// bootRequest is the first thing that a machine is told. Each later one is a daemon.
+// bootRequest is the first request to a machine. Each later request is a daemon to start.
 type bootRequest struct {
 	Name string
 	// Lib and Log become /var/lib and /var/log.
 	Lib, Log    string
 	Hierarchies []hierarchy
-	// Forward says that listenerFD is to lead to the API server.
+	// Forward asks to forward connections from listenerFD to the API server.
 	Forward bool
-	// Systemd, unless empty, is the program that the first process becomes.
+	// Systemd, unless empty, is the program that PID 1 then executes.
 	Systemd string
 }
 
@@ -41,41 +41,40 @@ type bootRequest struct {
 // to run on the main thread, whose namespaces are the ones that nsenter finds.
 func init() {
 	if os.Args[0] == initName && os.Getpid() == 1 {
-		fmt.Fprintln(os.Stderr, beInit())
+		fmt.Fprintln(os.Stderr, runInit())
 		os.Exit(1)
 	}
 	if os.Args[0] == spawnerName && os.Getppid() == 1 {
-		fmt.Fprintln(os.Stderr, beSpawner())
+		fmt.Fprintln(os.Stderr, runSpawner())
 		os.Exit(1)
 	}
 }
 
-// line is a machine's end of its connection to Up, which is its standard input.
-type line struct {
+// upChannel is a machine's end of its connection to Up, which is its standard input.
+type upChannel struct {
 	requests *json.Decoder
 	answers  *json.Encoder
 }
 
-func newLine() line { return line{json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdin)} }
+func newUpChannel() upChannel { return upChannel{json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdin)} }
 
-func (l line) answer(err error) {
+func (u upChannel) answer(err error) {
 	var failure string
 	if err != nil {
 		failure = err.Error()
 	}
-	_ = l.answers.Encode(failure) // If Up has gone, the next one sweeps this machine away.
+	_ = u.answers.Encode(failure) // If Up has gone, the next call of Up removes this machine.
 }
 
-// beInit boots a machine, and then runs its daemons or becomes its systemd. It returns only if it
+// runInit boots a machine, and then runs its daemons or becomes its systemd. It returns only if it
 // cannot boot.
-func beInit() error {
-	up := newLine()
+func runInit() error {
+	up := newUpChannel()
 	var request bootRequest
-	err := up.requests.Decode(&request)
-	if err != nil {
+	if err := up.requests.Decode(&request); err != nil {
 		return err
 	}
-	err = furnish(request)
+	err := setUpNamespaces(request)
 	if err == nil && request.Forward {
 		err = forwardToAPIServer()
 	}
@@ -94,26 +93,26 @@ func beInit() error {
 	}
 }
 
-// superviseDaemons starts those that it is asked for, and reaps every child. It never returns.
-func superviseDaemons(up line) error {
-	asked, killed := make(chan daemon), make(chan daemon)
+// superviseDaemons starts the daemons that Up requests, and reaps every child. It never returns.
+func superviseDaemons(up upChannel) error {
+	requested, killed := make(chan daemon), make(chan daemon)
 	go func() {
 		for {
 			var d daemon
 			if up.requests.Decode(&d) != nil {
 				return
 			}
-			asked <- d
+			requested <- d
 		}
 	}()
-	deaths := make(chan os.Signal, 1)
-	signal.Notify(deaths, syscall.SIGCHLD)
+	exits := make(chan os.Signal, 1)
+	signal.Notify(exits, syscall.SIGCHLD)
 	running := map[int]daemon{}
 	for {
 		select {
-		case d := <-asked:
+		case d := <-requested:
 			up.answer(spawn(d, running))
-		case <-deaths:
+		case <-exits:
 			for _, d := range reap(running) {
 				time.AfterFunc(time.Second, func() { killed <- d })
 			}
@@ -162,7 +161,7 @@ func reap(running map[int]daemon) (killed []daemon) {
 }
 
 // forwardToAPIServer joins the two networks with no interface between them: a socket stays
-// in the namespace that it was made in, so the listener accepts on the host's loopback.
+// in the namespace that it was created in, so the listener accepts on the host's loopback.
 func forwardToAPIServer() error {
 	file := os.NewFile(listenerFD, "listener")
 	defer file.Close()

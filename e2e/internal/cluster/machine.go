@@ -26,20 +26,20 @@ var (
 	}
 )
 
-// initProcess is Up's line to a machine's first process.
+// initProcess is Up's connection to a machine's PID 1.
 type initProcess struct {
 	conn    *os.File
 	answers *json.Decoder
 }
 
-// ask sends a bootRequest or a daemon, and waits until that is done.
-func (p *initProcess) ask(request any) error {
-	if err := json.NewEncoder(p.conn).Encode(request); err != nil {
+// request sends a bootRequest or a daemon, and waits until that is done.
+func (p *initProcess) request(message any) error {
+	if err := json.NewEncoder(p.conn).Encode(message); err != nil {
 		return err
 	}
 	var failure string
 	if err := p.answers.Decode(&failure); err != nil {
-		return fmt.Errorf("the machine's first process does not answer: %w", err)
+		return fmt.Errorf("the machine's PID 1 does not reply: %w", err)
 	}
 	if failure != "" {
 		return errors.New(failure)
@@ -91,8 +91,8 @@ func (s *startup) bootMachine(m machine) error {
 	}
 	go cmd.Wait() //nolint:errcheck // It only reaps: a machine ends by being killed.
 	s.state.PIDs[m.name] = cmd.Process.Pid
-	// Until it is asked to boot, the process ends with this one. From then on, its cgroup
-	// tells where it is. So there is no moment at which it can be lost.
+	// Until the boot request, the process exits with this one. After it, Down finds the process
+	// through its cgroup. So it cannot leak.
 	if err := group.add(cmd.Process.Pid); err != nil {
 		return err
 	}
@@ -103,14 +103,14 @@ func (s *startup) bootMachine(m machine) error {
 	if s.state.Options.Systemd && m != controlPlane {
 		request.Systemd = s.state.Programs["systemd"]
 	}
-	return s.inits[m.name].ask(request)
+	return s.inits[m.name].request(request)
 }
 
 // start starts daemons on a machine.
 func (s *startup) start(m machine, daemons ...daemon) error {
 	for _, d := range daemons {
 		d.Path = s.state.Programs[d.Name]
-		if err := s.inits[m.name].ask(d); err != nil {
+		if err := s.inits[m.name].request(d); err != nil {
 			return fmt.Errorf("%s: %w", component{m.name, d.Name}, err)
 		}
 	}

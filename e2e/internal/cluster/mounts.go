@@ -4,13 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
 
-// hostWideSysctls are values that the kubelet insists on and that no namespace covers. It is
-// shown files that have them, so that the host keeps its own.
+// hostWideSysctls are values that the kubelet requires and that no namespace covers. Files with
+// these values are mounted over them, so that the host keeps its own.
 var hostWideSysctls = map[string]string{
 	"vm/overcommit_memory":      "1",
 	"vm/panic_on_oom":           "0",
@@ -20,11 +19,11 @@ var hostWideSysctls = map[string]string{
 	"kernel/keys/root_maxbytes": "25000000",
 }
 
-// furnish makes the caller's new namespaces look like a computer of their own.
-func furnish(r bootRequest) error {
+// setUpNamespaces makes the caller's new namespaces look like a computer of their own.
+func setUpNamespaces(r bootRequest) error {
 	// Only now is the process in the cgroup that is to be the machine's root.
 	if err := unix.Unshare(unix.CLONE_NEWCGROUP); err != nil {
-		return fmt.Errorf("make a cgroup namespace: %w", err)
+		return fmt.Errorf("create a cgroup namespace: %w", err)
 	}
 	if err := unix.Sethostname([]byte(r.Name)); err != nil {
 		return fmt.Errorf("set the host name: %w", err)
@@ -58,7 +57,7 @@ func mountCgroups(hierarchies []hierarchy) error {
 		if err := mount("cgroup2", cgroupRoot, "cgroup2", 0, ""); err != nil {
 			return err
 		}
-		// A cgroup that hands controllers down can have no processes of its own. By this name, systemd
+		// A cgroup that delegates controllers can have no processes of its own. By this name, systemd
 		// takes the parent for its root.
 		own := cgroup{hierarchies, "init.scope"}
 		if err := own.create(); err != nil {
@@ -85,11 +84,7 @@ func mountCgroups(hierarchies []hierarchy) error {
 
 func setSysctls() error {
 	for name, value := range hostWideSysctls {
-		standIn := "/run/sysctl." + filepath.Base(name)
-		if err := os.WriteFile(standIn, []byte(value+"\n"), 0o644); err != nil {
-			return err
-		}
-		if err := mount(standIn, "/proc/sys/"+name, "", unix.MS_BIND, ""); err != nil {
+		if err := overrideFile("/proc/sys/"+name, value+"\n"); err != nil {
 			return err
 		}
 	}

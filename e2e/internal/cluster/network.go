@@ -1,9 +1,12 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
+	"runtime"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
@@ -31,7 +34,7 @@ func (s *startup) connectMachines() error {
 	for _, m := range s.machines() {
 		if err := s.inNetwork(m, func(h *netlink.Handle) error {
 			if m == controlPlane {
-				if err := s.makeSwitch(h); err != nil {
+				if err := s.createBridge(h); err != nil {
 					return err
 				}
 			}
@@ -57,20 +60,20 @@ func (c *Cluster) inNetwork(m machine, do func(*netlink.Handle) error) error {
 	return do(h)
 }
 
-func (s *startup) makeSwitch(h *netlink.Handle) error {
+func (s *startup) createBridge(h *netlink.Handle) error {
 	bridge := &netlink.Bridge{LinkAttrs: netlink.NewLinkAttrs()}
 	// Otherwise the bridge borrows a port's address, and changes it when that node dies.
 	bridge.Name, bridge.HardwareAddr = uplink, netdev.MAC(controlPlane.address)
 	if err := h.LinkAdd(bridge); err != nil {
-		return fmt.Errorf("make a bridge: %w", err)
+		return fmt.Errorf("create a bridge: %w", err)
 	}
 	for _, node := range s.nodes() {
-		cable := netlink.NewVeth(netlink.NewLinkAttrs())
-		cable.Name, cable.PeerName, cable.PeerNamespace = node.name, uplink, netlink.NsPid(s.state.PIDs[node.name])
-		if err := h.LinkAdd(cable); err != nil {
-			return fmt.Errorf("make a veth pair: %w", err)
+		veth := netlink.NewVeth(netlink.NewLinkAttrs())
+		veth.Name, veth.PeerName, veth.PeerNamespace = node.name, uplink, netlink.NsPid(s.state.PIDs[node.name])
+		if err := h.LinkAdd(veth); err != nil {
+			return fmt.Errorf("create a veth pair: %w", err)
 		}
-		if err := errors.Join(h.LinkSetMaster(cable, bridge), netdev.Up(h, cable)); err != nil {
+		if err := errors.Join(h.LinkSetMaster(veth, bridge), netdev.Up(h, veth)); err != nil {
 			return err
 		}
 	}
@@ -99,4 +102,42 @@ func (s *startup) configureUplink(h *netlink.Handle, m machine) error {
 		}))
 	}
 	return err
+}
+
+// ListenAddress is where pods reach a listener that Listen has created.
+func ListenAddress(port uint16) netip.AddrPort { return netip.AddrPortFrom(controlPlane.address, port) }
+
+// Listen lets this process serve the cluster's pods, from the network of the control plane.
+func (c *Cluster) Listen(port uint16) (net.Listener, error) {
+	return socketIn(c.state.PIDs[controlPlane.name], func() (net.Listener, error) {
+		return net.Listen("tcp", ListenAddress(port).String())
+	})
+}
+
+// Dial connects to a TCP port from the network of a machine.
+func (c *Cluster) Dial(ctx context.Context, machine string, address netip.AddrPort) (net.Conn, error) {
+	return socketIn(c.state.PIDs[machine], func() (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", address.String())
+	})
+}
+
+// socketIn creates a socket in the network namespace of a process.
+func socketIn[T any](pid int, open func() (T, error)) (socket T, err error) {
+	namespace, err := netns.GetFromPid(pid)
+	if err != nil {
+		return socket, err
+	}
+	defer namespace.Close()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		// Never unlocked, so that no other goroutine runs in that namespace.
+		runtime.LockOSThread()
+		err = netns.Set(namespace)
+		if err == nil {
+			socket, err = open()
+		}
+	}()
+	<-done
+	return socket, err
 }

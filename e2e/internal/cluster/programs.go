@@ -17,22 +17,22 @@ import (
 
 const (
 	kubernetesVersion = "1.34"
-	// cniPlugin stands for the directory of CNI plugins. Unlike "bridge", no other program has its name.
+	// cniPlugin locates the directory of CNI plugins. Unlike "bridge", no other program has its name.
 	cniPlugin = "host-local"
 )
 
 var (
 	systemPrograms = []string{"etcd", "containerd", "containerd-shim-runc-v2", "ctr",
 		"runc", "nft", "mount", "nsenter"}
-	kubernetesPrograms = []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy",
-		"kubectl", "helm", cniPlugin}
+	kubernetesPrograms = []string{
+		"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy", "kubectl", "helm", cniPlugin,
+	}
 	condaPackages = []string{
 		"kubernetes-server=" + kubernetesVersion, "kubernetes-node=" + kubernetesVersion,
-		"kubernetes-client=" + kubernetesVersion,
-		"cni-plugins", "kubernetes-helm",
+		"kubernetes-client=" + kubernetesVersion, "cni-plugins", "kubernetes-helm",
 	}
-	// usualDirs are searched after PATH.
-	usualDirs = []string{"/usr/sbin", "/sbin", "/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"}
+	// extraDirs are searched after PATH.
+	extraDirs = []string{"/usr/sbin", "/sbin", "/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"}
 )
 
 // programs has the absolute path of each program, by name.
@@ -42,7 +42,7 @@ type programs map[string]string
 // from conda-forge, so that a stray kubectl of another version is not mixed in.
 func findPrograms(ctx context.Context, progress io.Writer) (programs, error) {
 	p := programs{}
-	host := slices.Concat(filepath.SplitList(os.Getenv("PATH")), usualDirs)
+	host := slices.Concat(filepath.SplitList(os.Getenv("PATH")), extraDirs)
 	if missing := p.find(systemPrograms, host); len(missing) > 0 {
 		return nil, fmt.Errorf("a cluster needs %s: run make deps-cluster", strings.Join(missing, ", "))
 	}
@@ -57,7 +57,8 @@ func findPrograms(ctx context.Context, progress io.Writer) (programs, error) {
 	}
 	missing = p.find(kubernetesPrograms, []string{filepath.Join(prefix, "bin"), filepath.Join(prefix, "lib", "cni")})
 	if len(missing) > 0 {
-		return nil, fmt.Errorf("%s lacks %s: remove it, and it is installed again", prefix, strings.Join(missing, ", "))
+		return nil, fmt.Errorf("%s lacks %s: remove the directory to have it installed again",
+			prefix, strings.Join(missing, ", "))
 	}
 	return p, nil
 }
@@ -120,7 +121,7 @@ func installKubernetes(ctx context.Context, progress io.Writer) (prefix string, 
 		return "", err
 	}
 	defer lock.Close()
-	// A prefix cannot be renamed, so a file marks one that is whole.
+	// A prefix cannot be renamed, so a file marks a complete one.
 	complete := filepath.Join(prefix, "complete")
 	if exists(complete) {
 		return prefix, nil

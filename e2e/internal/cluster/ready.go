@@ -9,10 +9,8 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,7 +20,7 @@ const (
 	// readyTimeout allows for a host that is busy compiling or emulating.
 	readyTimeout = 3 * time.Minute
 	pollInterval = 100 * time.Millisecond
-	quotedLines  = 15
+	logTailLines = 15
 )
 
 // component is a program on a machine.
@@ -30,16 +28,10 @@ type component struct{ machine, program string }
 
 func (c component) String() string { return c.program + " on " + c.machine }
 
-// check says what is not yet so.
+// check returns nil once a condition holds, and otherwise the reason why not.
 type check func(context.Context) error
 
-// readiness is a check, and the component whose log tells why it does not pass.
-type readiness struct {
-	of    component
-	check check
-}
-
-// await repeats a check until it passes. It gives up at once if any component exits.
+// await repeats a check until it passes. It fails at once if any component exits.
 func (s *startup) await(ctx context.Context, of component, ready check) error {
 	limited, cancel := context.WithTimeout(ctx, s.Timeout(readyTimeout))
 	defer cancel()
@@ -49,15 +41,15 @@ func (s *startup) await(ctx context.Context, of component, ready check) error {
 			return nil
 		}
 		if dead, ok := s.exited(); ok {
-			return fmt.Errorf("%s has exited%s", dead, s.quoteLog(dead))
+			return fmt.Errorf("%s has exited%s", dead, s.logTail(dead))
 		}
 		select {
 		case <-time.After(s.Timeout(pollInterval)):
 		case <-limited.Done():
 			if ctx.Err() != nil {
-				return fmt.Errorf("%s is not ready: %w%s", of, context.Cause(ctx), s.quoteLog(of))
+				return fmt.Errorf("%s is not ready: %w%s", of, context.Cause(ctx), s.logTail(of))
 			}
-			return fmt.Errorf("%s is not ready after %s: %w%s", of, s.Timeout(readyTimeout), err, s.quoteLog(of))
+			return fmt.Errorf("%s is not ready after %s: %w%s", of, s.Timeout(readyTimeout), err, s.logTail(of))
 		}
 	}
 }
@@ -74,17 +66,17 @@ func (s *startup) exited() (component, bool) {
 	return component{}, false
 }
 
-// quoteLog returns the end of a component's log, to append to an error.
-func (c *Cluster) quoteLog(of component) string {
+// logTail returns the end of a component's log, to append to an error.
+func (c *Cluster) logTail(of component) string {
 	data, _ := os.ReadFile(filepath.Join(c.LogDir(), of.machine, of.program+".log"))
 	if len(data) == 0 {
 		return ""
 	}
 	lines := strings.Split(strings.TrimSpace(string(data)), "\n")
-	return "\nits log ends:\n\t" + strings.Join(lines[max(0, len(lines)-quotedLines):], "\n\t")
+	return "\nits log ends:\n\t" + strings.Join(lines[max(0, len(lines)-logTailLines):], "\n\t")
 }
 
-// served checks that the API server has something at a path.
+// served checks that a GET of an API path succeeds.
 func (s *startup) served(path string) check {
 	return func(ctx context.Context) error {
 		_, err := s.get(ctx, path)
@@ -92,7 +84,7 @@ func (s *startup) served(path string) check {
 	}
 }
 
-// succeeds checks that a command does, on a machine.
+// succeeds checks that a command succeeds on a machine.
 func (s *startup) succeeds(m machine, args ...string) check {
 	return func(ctx context.Context) error { return run(s.Command(ctx, m.name, args...)) }
 }
@@ -138,18 +130,4 @@ func (s *startup) get(ctx context.Context, path string) ([]byte, error) {
 		err = fmt.Errorf("GET %s: %s: %s", path, response.Status, bytes.TrimSpace(body))
 	}
 	return body, err
-}
-
-// run runs a command, whose output matters only if it fails.
-func run(cmd *exec.Cmd) error {
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, bytes.TrimSpace(output))
-	}
-	return nil
-}
-
-// killAsGroup makes the end of a command's context reach its children: nsenter forks.
-func killAsGroup(cmd *exec.Cmd) {
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 }

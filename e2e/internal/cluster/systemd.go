@@ -44,21 +44,20 @@ func (c *Cluster) findSystemd() error {
 // prepareSystemd hides the host's configuration from a systemd that is about to start in the
 // caller's namespaces, and starts the spawner, which takes over standard input.
 func prepareSystemd(hostname string) error {
-	err := errors.Join(os.MkdirAll(unitDir, 0o755), os.MkdirAll(emptyDir, 0o755))
-	if err != nil {
+	if err := errors.Join(os.MkdirAll(unitDir, 0o755), os.MkdirAll(emptyDir, 0o755)); err != nil {
 		return err
 	}
 	var id [16]byte
 	_, _ = rand.Read(id[:]) // It cannot fail.
-	err = errors.Join(
+	err := errors.Join(
 		os.WriteFile(filepath.Join(unitDir, target), []byte(targetUnit), 0o644),
 		mount("tmpfs", "/etc/systemd", "tmpfs", 0, "mode=755"),
-		// With an ID this is no first boot, at which systemd would write to /etc.
-		cover("/etc/machine-id", fmt.Sprintf("%x\n", id)),
+		// With an ID this is not a first boot, at which systemd would write to /etc.
+		overrideFile("/etc/machine-id", fmt.Sprintf("%x\n", id)),
 		// That tells systemd to expect no udev. The cgroups are a mount of their own.
 		mount("", "/sys", "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))
 	if exists("/etc/hostname") {
-		err = errors.Join(err, cover("/etc/hostname", hostname+"\n"))
+		err = errors.Join(err, overrideFile("/etc/hostname", hostname+"\n"))
 	}
 	if exists("/dev/tty0") {
 		// Through it systemd would ask for the signals of the host's keyboard.
@@ -70,11 +69,10 @@ func prepareSystemd(hostname string) error {
 	return startSpawner()
 }
 
-// cover shows other content at the path of one of the host's files.
-func cover(path, content string) error {
-	own := filepath.Join(systemdDir, filepath.Base(path))
-	err := os.WriteFile(own, []byte(content), 0o644)
-	if err != nil {
+// overrideFile bind-mounts other content over one of the host's files.
+func overrideFile(path, content string) error {
+	own := filepath.Join("/run", "override."+filepath.Base(path))
+	if err := os.WriteFile(own, []byte(content), 0o644); err != nil {
 		return err
 	}
 	return mount(own, path, "", unix.MS_BIND, "")
@@ -83,7 +81,7 @@ func cover(path, content string) error {
 func startSpawner() error {
 	console, terminal, err := replaceConsole()
 	if err != nil {
-		return fmt.Errorf("make a console: %w", err)
+		return fmt.Errorf("create a console: %w", err)
 	}
 	defer console.Close()
 	defer terminal.Close()
@@ -132,8 +130,8 @@ func execSystemd(program string) error {
 	return fmt.Errorf("run %s: %w", program, err)
 }
 
-// beSpawner keeps systemd's log, and starts the daemons that it is asked for. It returns only if it fails.
-func beSpawner() error {
+// runSpawner keeps systemd's log, and starts the daemons that Up requests. It returns only if it fails.
+func runSpawner() error {
 	unix.CloseOnExec(consoleFD)
 	unix.CloseOnExec(consoleFD + 1)
 	log, err := os.Create("/var/log/systemd.log")
@@ -144,7 +142,7 @@ func beSpawner() error {
 		_, err := io.Copy(log, os.NewFile(consoleFD, "console"))
 		fmt.Fprintln(os.Stderr, "the console has closed:", err)
 	}()
-	return superviseDaemons(newLine())
+	return superviseDaemons(newUpChannel())
 }
 
 // awaitSystemd comes before containerd and the kubelet, which look for systemd only once.

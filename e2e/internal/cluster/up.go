@@ -12,10 +12,10 @@ import (
 	"time"
 )
 
-// startup is a cluster on its way up.
+// startup holds what is needed only while a cluster starts.
 type startup struct {
 	*Cluster
-	// listener is the host's way in. The control plane takes it over.
+	// listener is the API server's port on the host. The control plane's PID 1 inherits it.
 	listener *net.TCPListener
 	api      *http.Client
 	inits    map[string]*initProcess
@@ -23,16 +23,11 @@ type startup struct {
 
 // Up starts a cluster in dir, in place of any that was there, and returns once pods can run
 // on both nodes. The nodes have the image BusyboxImage. If Up fails, it leaves nothing behind.
-func Up(ctx context.Context, dir string, progress io.Writer) (*Cluster, error) {
-	return UpWith(ctx, dir, progress, Options{})
-}
-
-// UpWith is Up for a cluster with those options.
-func UpWith(ctx context.Context, dir string, progress io.Writer, o Options) (*Cluster, error) {
+func Up(ctx context.Context, dir string, progress io.Writer, o Options) (*Cluster, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("a cluster needs root, for its namespaces and cgroups")
 	}
-	c, err := at(dir)
+	c, err := newCluster(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -42,8 +37,7 @@ func UpWith(ctx context.Context, dir string, progress io.Writer, o Options) (*Cl
 	}
 	c.state.Options = o
 	if o.Systemd {
-		err := c.findSystemd()
-		if err != nil {
+		if err := c.findSystemd(); err != nil {
 			return nil, err
 		}
 	}
@@ -68,14 +62,14 @@ func (s *startup) run(ctx context.Context, progress io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	defer s.release()
+	defer s.close()
 	for _, step := range []struct {
 		what string
 		do   func(context.Context) error
 	}{
 		{"write the configuration", s.configure},
 		{"boot the machines", s.boot},
-		{"start etcd, the API server and containerd", s.startFoundations},
+		{"start etcd, the API server and containerd", s.startBackends},
 		{"load the images", s.loadBaseImages},
 		{"start Kubernetes", s.startKubernetes},
 		{"wait for the nodes", s.awaitUsable},
@@ -88,8 +82,7 @@ func (s *startup) run(ctx context.Context, progress io.Writer) (err error) {
 	return writeJSON(s.path(stateFile), s.state)
 }
 
-// release lets go of what only starting needs.
-func (s *startup) release() {
+func (s *startup) close() {
 	s.listener.Close()
 	if s.api != nil {
 		s.api.CloseIdleConnections()
@@ -124,20 +117,20 @@ func (s *startup) boot(context.Context) error {
 	if err := s.cgroup().create(); err != nil {
 		return err
 	}
-	err := errors.Join(s.cgroup().claimControllers(), s.cgroup().limitMemory(memoryLimitBytes))
+	err := errors.Join(s.cgroup().delegateControllers(), s.cgroup().limitMemory(memoryLimitBytes))
 	if err != nil {
 		return err
 	}
 	for _, m := range s.machines() {
 		if err := s.bootMachine(m); err != nil {
-			return fmt.Errorf("%s: %w%s", m.name, err, s.quoteLog(component{m.name, "init"}))
+			return fmt.Errorf("%s: %w%s", m.name, err, s.logTail(component{m.name, "init"}))
 		}
 	}
 	return s.connectMachines()
 }
 
-func (s *startup) startFoundations(ctx context.Context) error {
-	err := s.start(controlPlane, etcd(), apiServer())
+func (s *startup) startBackends(ctx context.Context) error {
+	err := s.start(controlPlane, etcd("/run/etcd"), apiServer())
 	for _, node := range s.nodes() {
 		err = errors.Join(err, s.awaitSystemd(ctx, node), s.start(node, containerd()))
 	}
@@ -156,22 +149,20 @@ func (s *startup) startKubernetes(ctx context.Context) error {
 }
 
 func (s *startup) awaitUsable(ctx context.Context) error {
-	var checks []readiness
-	for _, node := range s.nodes() {
-		checks = append(checks,
-			readiness{component{node.name, "kubelet"}, s.schedulable(node)},
-			readiness{component{node.name, "kube-proxy"},
-				s.succeeds(node, s.state.Programs["nft"], "list", "chain", "ip", "kube-proxy", "services")})
-	}
-	// No pod starts without these two.
+	// No pod starts without these two objects.
 	manager := component{controlPlane.name, "kube-controller-manager"}
-	checks = append(checks,
-		readiness{manager, s.served("/api/v1/namespaces/default/serviceaccounts/default")},
-		readiness{manager, s.served("/api/v1/namespaces/default/configmaps/kube-root-ca.crt")})
-	for _, r := range checks {
-		if err := s.await(ctx, r.of, r.check); err != nil {
-			return err
+	err := s.await(ctx, manager, s.served("/api/v1/namespaces/default/serviceaccounts/default"))
+	if err == nil {
+		err = s.await(ctx, manager, s.served("/api/v1/namespaces/default/configmaps/kube-root-ca.crt"))
+	}
+	for _, node := range s.nodes() {
+		if err == nil {
+			err = s.await(ctx, component{node.name, "kubelet"}, s.schedulable(node))
+		}
+		if err == nil {
+			hasRules := s.succeeds(node, s.state.Programs["nft"], "list", "chain", "ip", "kube-proxy", "services")
+			err = s.await(ctx, component{node.name, "kube-proxy"}, hasRules)
 		}
 	}
-	return nil
+	return err
 }

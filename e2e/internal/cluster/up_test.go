@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-func TestLifeOfACluster(t *testing.T) {
+func TestClusterLifecycle(t *testing.T) {
 	ctx, dir := t.Context(), t.TempDir()
 	must := func(err error) {
 		t.Helper()
@@ -25,11 +25,11 @@ func TestLifeOfACluster(t *testing.T) {
 		}
 		return string(out)
 	}
-	t.Cleanup(func() { must(Sweep(dir)) })
+	t.Cleanup(func() { must(Remove(dir)) })
 
-	abandoned, err := Up(ctx, dir, t.Output())
+	abandoned, err := Up(ctx, dir, t.Output(), Options{})
 	must(err)
-	_, err = Up(ctx, dir, t.Output())
+	_, err = Up(ctx, dir, t.Output(), Options{})
 	must(err)
 	if abandoned.alive("cp") {
 		t.Error("the earlier cluster in the directory is still running")
@@ -47,7 +47,7 @@ func TestLifeOfACluster(t *testing.T) {
 	output(c.Helm(ctx, "list"))
 	for _, m := range c.machines() {
 		if routes := output(c.Command(ctx, m.name, "ip", "route")); strings.Contains(routes, "default") {
-			t.Errorf("%s has a way out:\n%s", m.name, routes)
+			t.Errorf("%s has a default route:\n%s", m.name, routes)
 		}
 	}
 

@@ -1,10 +1,10 @@
 // Command guestload loads a guest for the tests. It is copied in and run there.
 //
-//	guestload touch MIB   touches that much memory as fast as it can, and ends
-//	guestload populate MIB has one system call allocate that much memory, and ends
-//	guestload threads MIB touches that much memory from 256 threads, and ends
-//	guestload pipes MIB   fills pipes, whose pages are the kernel's own, and ends
-//	guestload files N     makes N thousand empty files in the present directory
+//	guestload touch MIB   touches that much memory as fast as it can, and exits
+//	guestload populate MIB has one system call allocate that much memory, and exits
+//	guestload threads MIB touches that much memory from 256 threads, and exits
+//	guestload pipes MIB   fills pipes, whose pages are the kernel's own, and exits
+//	guestload files N     makes N thousand empty files in the current directory
 //	guestload leak FILE   leaks memory without end while it keeps reading a mapped file
 //	guestload rewrite MIB writes to that much memory, and checks it, until /dev/shm/enough exists
 //	guestload lag MS      sets the clock back, and prints the slew that then begins

@@ -35,7 +35,7 @@ type Host struct {
 	Wrapper []string
 }
 
-// New makes an empty home in the temporary directory. Close removes it.
+// New creates an empty home in the temporary directory. Close removes it.
 func New(bin string, env ...string) (*Host, error) {
 	bin, err := filepath.Abs(bin)
 	if err != nil {
@@ -58,7 +58,7 @@ func (h *Host) Close() error {
 	return errors.Join(failed, os.RemoveAll(h.Home))
 }
 
-// Command returns one of the programs, ready to run. When ctx ends, it gets a Ctrl-C.
+// Command returns one of the programs, ready to run. When ctx ends, it gets SIGINT.
 func (h *Host) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	argv := slices.Concat(h.Wrapper, []string{filepath.Join(h.Bin, program)}, args)
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
@@ -68,18 +68,19 @@ func (h *Host) Command(ctx context.Context, program string, args ...string) *exe
 	return cmd
 }
 
-// Bellows runs bellows and returns its output. The error has what it wrote to standard error.
+// Bellows runs bellows and returns its output. An error includes its standard error.
 func (h *Host) Bellows(ctx context.Context, args ...string) (string, error) {
 	return Output(h.Command(ctx, "bellows", args...))
 }
 
-// BuildImage stores the VM image of a source under a name.
-func (h *Host) BuildImage(ctx context.Context, source, name string) error {
-	_, err := Output(h.Command(ctx, "vm-builder", "--no-docker", "--src", source, "--dst", name))
+// BuildImage runs vm-builder on a source, with extra flags, and stores the VM image under a name.
+func (h *Host) BuildImage(ctx context.Context, source, name string, flags ...string) error {
+	args := append([]string{"--no-docker", "--src", source, "--dst", name}, flags...)
+	_, err := Output(h.Command(ctx, "vm-builder", args...))
 	return err
 }
 
-// Output runs a command and returns its output. The error has what it wrote to standard error.
+// Output runs a command and returns its output. An error includes its standard error.
 func Output(cmd *exec.Cmd) (string, error) {
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
@@ -121,7 +122,7 @@ func (h *Host) Port(ctx context.Context, name string, guest int) (int, error) {
 	return strconv.Atoi(match[1])
 }
 
-// GuestSize returns what the guest's own nproc and MemTotal say.
+// GuestSize returns nproc and MemTotal as the guest reports them.
 func (h *Host) GuestSize(ctx context.Context, name string) (cpus int, memTotal units.Bytes, err error) {
 	out, err := h.Bellows(ctx, "exec", name, "--", "sh", "-c", "nproc; grep MemTotal /proc/meminfo")
 	if err != nil {

@@ -1,5 +1,5 @@
 // Package pgbench runs the real pgbench against a Postgres, over one connection that it
-// never opens again. So a run that ends well proves that the connection lived.
+// never opens again. So a run that succeeds proves that the connection survived.
 package pgbench
 
 import (
@@ -46,7 +46,7 @@ func (s Server) command(ctx context.Context, args ...string) (*exec.Cmd, error) 
 	return cmd, nil
 }
 
-// Init waits for the server to accept connections, and makes pgbench's tables.
+// Init waits for the server to accept connections, and creates pgbench's tables.
 func (s Server) Init(ctx context.Context) error {
 	for {
 		cmd, err := s.command(ctx, "--initialize", "--quiet", "--init-steps=dtGp")
@@ -148,10 +148,10 @@ func (c *Client) AwaitCommits(ctx context.Context) error {
 	return nil
 }
 
-// Pause holds the client still, with its connection open, until Resume.
+// Pause stops the client, with its connection open, until Resume.
 func (c *Client) Pause() { c.process.Signal(syscall.SIGSTOP) }
 
-// Resume lets it go on.
+// Resume undoes Pause.
 func (c *Client) Resume() { c.process.Signal(syscall.SIGCONT) }
 
 // Result is what a client saw.
@@ -166,14 +166,14 @@ var failedCount = regexp.MustCompile(`number of failed transactions: (\d+)`)
 // Stop ends the run. It is an error if pgbench lost its connection.
 func (c *Client) Stop() (Result, error) {
 	defer c.Close()
-	// This is how pgbench tells itself that its time is up.
+	// pgbench uses SIGALRM to end a timed run.
 	c.process.Signal(syscall.SIGALRM)
 	defer time.AfterFunc(time.Minute, c.process.Kill).Stop()
 	err := c.process.Wait()
 	match := failedCount.FindSubmatch(c.summary.Bytes())
 	if err != nil || match == nil {
-		said := c.stderr.text.Get()
-		return Result{}, fmt.Errorf("pgbench did not end well (%w): %s%s", err, said[max(len(said)-1000, 0):], &c.summary)
+		stderr := c.stderr.text.Get()
+		return Result{}, fmt.Errorf("pgbench failed (%w): %s%s", err, stderr[max(len(stderr)-1000, 0):], &c.summary)
 	}
 	var r Result
 	r.Failed, _ = strconv.Atoi(string(match[1]))

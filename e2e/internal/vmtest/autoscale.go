@@ -5,10 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
+	"time"
 
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -19,16 +20,12 @@ const GuestLoad = "/tmp/guestload"
 
 var guestLoad = sync.OnceValues(func() ([]byte, error) {
 	if Kit != "" {
-		return os.ReadFile(filepath.Join(Kit, preparedDir, "guestload"))
+		return os.ReadFile(filepath.Join(Kit, kitSubdir, "guestload"))
 	}
-	path := filepath.Join(scratch, "guestload")
-	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o",
-		path, "github.com/bellows-vm/bellows/e2e/internal/guestload")
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("go build: %w: %s", err, out)
+	if err := build(scratch, "0", "./e2e/internal/guestload"); err != nil {
+		return nil, err
 	}
-	return os.ReadFile(path)
+	return os.ReadFile(filepath.Join(scratch, "guestload"))
 })
 
 // RunAutoscaled runs the VM vm, from 0.25 to 2 CPUs and from 512Mi to 4Gi with no swap. It
@@ -51,7 +48,7 @@ spec:
     rootDisk: {image: %s, size: 4Gi}
     args: %s
 `, h.Image(image), Must(json.Marshal(args))(h.T))
-	h.feed(manifest, "run", "--detach", "-f", "-")
+	h.DoManifest(manifest, "run", "--detach")
 	h.CopyGuestLoad()
 	h.T.Cleanup(func() {
 		if h.T.Failed() {
@@ -64,17 +61,8 @@ spec:
 // CopyGuestLoad puts GuestLoad into the VM vm.
 func (h *Host) CopyGuestLoad() {
 	h.T.Helper()
-	h.feed(string(Must(guestLoad())(h.T)), "exec", "-i", "vm", "--", "sh", "-c",
+	h.doWithInput(string(Must(guestLoad())(h.T)), "exec", "-i", "vm", "--", "sh", "-c",
 		"cat >"+GuestLoad+" && chmod +x "+GuestLoad)
-}
-
-// feed runs bellows, which must succeed, with some input.
-func (h *Host) feed(stdin string, args ...string) {
-	h.T.Helper()
-	o := h.Try(stdin, args...)
-	if o.Code != 0 {
-		h.T.Fatalf("exit code %d: %s", o.Code, o.Stderr)
-	}
 }
 
 // Explain returns why the VM vm has its size.
@@ -84,7 +72,7 @@ func (h *Host) Explain() (e runnerapi.Explanation) {
 	return e
 }
 
-// AwaitMemory waits until the guest of the VM vm has confirmed a size, and wants no other.
+// AwaitMemory waits until the guest of the VM vm has confirmed a size, and the autoscaler needs no other.
 func (h *Host) AwaitMemory(size units.Bytes) {
 	h.T.Helper()
 	h.Await("the VM to have "+size.String(), func() bool {
@@ -99,9 +87,41 @@ func Decided(e runnerapi.Explanation, reason string) bool {
 	return slices.ContainsFunc(e.Decisions, func(d runnerapi.Decision) bool { return d.Reason == reason })
 }
 
-// Resident returns how much of the host's memory a process has to itself.
+// Resident returns the resident anonymous memory of a process.
 func (p Process) Resident() units.Bytes {
 	var kib units.Bytes
 	_, _ = fmt.Sscan(p.Status("RssAnon"), &kib)
 	return kib * units.KiB
+}
+
+// GrantDelay is how long the tests delay the memory that a VM has requested.
+const GrantDelay = 20 * time.Second
+
+// Allocations are scripts that each allocate more than 512Mi, each in a different way.
+var Allocations = map[string]string{
+	"page faults":                          GuestLoad + " touch 600",
+	"one call":                             GuestLoad + " populate 600",
+	"many threads":                         GuestLoad + " threads 600",
+	"a read that a signal would cut short": "dd if=/dev/zero of=/dev/null bs=600M count=1 2>&1 | grep '1+0 records in'",
+	"shared memory":                        "fallocate -l 600M /dev/shm/large && rm /dev/shm/large",
+	"kernel buffers":                       GuestLoad + " pipes 600",
+}
+
+// WantAllocationToWait runs a script in the VM vm, which RunAutoscaled has created, and delays
+// its growth by GrantDelay.
+func (h *Host) WantAllocationToWait(script string) {
+	h.T.Helper()
+	reached, release := h.HoldAt("growing")
+	allocation := h.Begin("", "exec", "vm", "--", "sh", "-c", script)
+	reached()
+	h.Await("the workload to wait or be killed", func() bool {
+		e := h.Explain()
+		return strings.Contains(e.Memory.NotLarger, "the workload waits") || e.Load != nil && e.Load.OOMKills > 0
+	})
+	time.Sleep(GrantDelay)
+	release()
+	if got := allocation.Wait(); got.Code != 0 {
+		h.T.Errorf("%s ended with %d: %s", script, got.Code, got.Stderr)
+	}
+	Equal(h.T, "OOM kills", h.Sh("vm", "grep oom_kill /proc/vmstat"), "oom_kill 0")
 }

@@ -30,10 +30,10 @@ const (
 	Postgres = "postgres"
 )
 
-// SaysBye is a workload that prints a line, and after SIGTERM takes a moment to print "bye".
-const SaysBye = "trap 'sleep 1; echo bye; exit' TERM; echo ready; sleep 99999 & wait"
+// SlowShutdown is a workload that prints a line, and after SIGTERM takes a moment to print "bye".
+const SlowShutdown = "trap 'sleep 1; echo bye; exit' TERM; echo ready; sleep 99999 & wait"
 
-// These are far more than any test, and any wait in one, needs, also on a machine that is busy.
+// These timeouts are far longer than any test or wait needs, even on a busy machine.
 var (
 	TestTimeout  = 8 * time.Minute
 	AwaitTimeout = 3 * time.Minute
@@ -67,7 +67,7 @@ func New(t *testing.T, env ...string) *Host {
 // DetectRaces gives the host's long-lived processes the race detector, if the tests have it.
 // A busy guest then migrates five times slower, so it is for the tests with most concurrency.
 func (h *Host) DetectRaces() *Host {
-	h.Bin = Must(programs())(h.T)
+	h.Bin = Must(racePrograms())(h.T)
 	return h
 }
 
@@ -114,10 +114,10 @@ func (h *Host) Image(name string) string {
 	return name
 }
 
-// storeImage makes a home in scratch that has the image.
+// storeImage creates a home in scratch that has the image.
 func storeImage(ctx context.Context, name string) error {
 	if Kit != "" {
-		_, err := subprocess.Run(ctx, "cp", "--recursive", filepath.Join(Kit, preparedDir, name), scratch)
+		_, err := subprocess.Run(ctx, "cp", "--recursive", filepath.Join(Kit, kitSubdir, name), scratch)
 		return err
 	}
 	fetch := func(ctx context.Context) (string, error) { return fixture.PostgresImage(ctx, io.Discard) }
@@ -157,19 +157,32 @@ func (h *Host) Do(args ...string) string {
 	return strings.TrimSuffix(Must(h.Bellows(h.Ctx, args...))(h.T), "\n")
 }
 
+// DoManifest runs bellows, which must succeed, with -f and a manifest.
+func (h *Host) DoManifest(manifest string, args ...string) {
+	h.T.Helper()
+	h.doWithInput(manifest, append(args, "-f", "-")...)
+}
+
+func (h *Host) doWithInput(stdin string, args ...string) {
+	h.T.Helper()
+	if got := h.Try(stdin, args...); got.Code != 0 {
+		h.T.Fatalf("%v: exit code %d: %s", args, got.Code, got.Stderr)
+	}
+}
+
 // Sh runs a script in a guest, which must succeed, and returns its output.
 func (h *Host) Sh(vm, script string) string {
 	h.T.Helper()
 	return h.Do("exec", vm, "--", "sh", "-c", script)
 }
 
-// Outcome is how a command ended.
+// Outcome is the exit code and output of a command.
 type Outcome struct {
 	Code           int
 	Stdout, Stderr string
 }
 
-// Try runs bellows, with some input, however that ends.
+// Try runs bellows, with some input, and returns its outcome even if it fails.
 func (h *Host) Try(stdin string, args ...string) Outcome {
 	h.T.Helper()
 	return h.Begin(stdin, args...).Wait()
@@ -230,13 +243,13 @@ func Condition(vm *v1.VirtualMachine, kind string) metav1.Condition {
 	return metav1.Condition{}
 }
 
-// Await waits for something to hold.
+// Await waits until a condition holds.
 func (h *Host) Await(what string, holds func() bool) {
 	h.T.Helper()
 	ctx, cancel := context.WithTimeout(h.Ctx, AwaitTimeout)
 	defer cancel()
 	if !Poll(ctx, holds) {
-		h.T.Fatalf("gave up waiting for %s", what)
+		h.T.Fatalf("timed out waiting for %s", what)
 	}
 }
 
@@ -249,7 +262,7 @@ func (h *Host) AwaitLog(vm, text string) {
 	})
 }
 
-// Poll reports whether something came to hold before ctx ended.
+// Poll reports whether a condition became true before ctx ended.
 func Poll(ctx context.Context, holds func() bool) bool {
 	for pause := 10 * time.Millisecond; !holds(); pause = min(2*pause, 200*time.Millisecond) {
 		select {
@@ -269,8 +282,8 @@ func Equal[T comparable](t *testing.T, what string, got, want T) {
 	}
 }
 
-// ReadOn reads up to a line that matches, and returns the match.
-func ReadOn(t *testing.T, lines *bufio.Scanner, pattern string) string {
+// ReadUntil reads up to a line that matches, and returns the match.
+func ReadUntil(t *testing.T, lines *bufio.Scanner, pattern string) string {
 	t.Helper()
 	var passed []string
 	for lines.Scan() {

@@ -2,6 +2,4 @@
 
 package vmtest
 
-import "github.com/bellows-vm/bellows/internal/fixture"
-
-var otherQEMUs = []fixture.QEMU{fixture.QEMU10, fixture.NewestQEMU}
+func init() { Long = true }

@@ -1,8 +1,9 @@
-// Package vmtest is what the tests on real VMs share: the programs, built from the work
-// tree, and a host whose methods fail the test.
+// Package vmtest has the helpers of the tests on real VMs: the programs, built from the work
+// tree, and a host whose methods fail the test on an error.
 package vmtest
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,8 +15,28 @@ import (
 	"testing"
 )
 
-// scratch holds the programs and the images that all tests of a package share.
-var scratch string
+// KitVariable names a directory with everything that the tests would otherwise build, for a
+// machine that has neither Go nor the work tree.
+const KitVariable = "BELLOWS_TEST_ROOT"
+
+// kitSubdir is this package's part of a kit.
+const kitSubdir = "vmtest"
+
+var (
+	// Kit is the value of KitVariable.
+	Kit = os.Getenv(KitVariable)
+	// Long and raceDetector report the build tags long and race.
+	Long, raceDetector bool
+	// scratch holds the programs and the images that all tests of a package share.
+	scratch string
+)
+
+// Prepare puts the programs, the load generator and the busybox image into a kit.
+func Prepare(ctx context.Context, kit string) error {
+	scratch = filepath.Join(kit, kitSubdir)
+	_, err := guestLoad()
+	return errors.Join(err, storeImage(ctx, Busybox))
+}
 
 // Main is a package's TestMain.
 func Main(m *testing.M) {
@@ -40,10 +61,10 @@ var Root = sync.OnceValues(func() (string, error) {
 	return strings.TrimSpace(string(out)), err
 })
 
-// plainPrograms returns a directory of the programs as they are released, but for their failpoints.
+// plainPrograms returns a directory of the programs built as for a release, plus failpoints.
 var plainPrograms = sync.OnceValues(func() (string, error) {
 	if Kit != "" {
-		return filepath.Join(Kit, preparedDir, "bin"), nil
+		return filepath.Join(Kit, kitSubdir, "bin"), nil
 	}
 	root, err := Root()
 	if err != nil {
@@ -55,9 +76,9 @@ var plainPrograms = sync.OnceValues(func() (string, error) {
 		"./vm-builder/cmd/..."))
 })
 
-// programs is plainPrograms, with the race detector in the host's long-lived processes if
-// the tests have it. The agent is always static, as PID 1 must be.
-var programs = sync.OnceValues(func() (string, error) {
+// racePrograms is plainPrograms with the race detector in the supervisor and the runner, if the
+// tests have it. The agent is always static, as PID 1 must be.
+var racePrograms = sync.OnceValues(func() (string, error) {
 	plain, err := plainPrograms()
 	if err != nil || !raceDetector {
 		return plain, err
@@ -83,8 +104,7 @@ func build(bin, cgo string, args ...string) error {
 	return nil
 }
 
-// touchSources tells go test, which watches what a test looks at, that a cached result
-// holds only until a source file changes.
+// touchSources stats every file, so that go test discards a cached result when a source file changes.
 func touchSources(root string) error {
 	return filepath.WalkDir(root, func(path string, d fs.DirEntry, err error) error {
 		if err == nil && d.IsDir() && (d.Name() == ".git" || d.Name() == "bin") {

@@ -25,20 +25,21 @@ func (h *Host) Processes() (found []Process) {
 		if err != nil || pid == os.Getpid() {
 			continue
 		}
-		p := Process{PID: pid, Args: strings.Split(procFile(pid, "cmdline"), "\x00")}
-		if strings.Contains(procFile(pid, "environ"), "BELLOWS_HOME="+h.Home+"\x00") || p.holds(h.Home) {
+		p := Process{PID: pid, Args: strings.Split(ProcFile(pid, "cmdline"), "\x00")}
+		if strings.Contains(ProcFile(pid, "environ"), "BELLOWS_HOME="+h.Home+"\x00") || p.hasFileIn(h.Home) {
 			found = append(found, p)
 		}
 	}
 	return found
 }
 
-func procFile(pid int, name string) string {
+// ProcFile returns the content of /proc/PID/NAME, or "" if it cannot be read.
+func ProcFile(pid int, name string) string {
 	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
 	return string(data)
 }
 
-func (p Process) holds(dir string) bool {
+func (p Process) hasFileIn(dir string) bool {
 	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", p.PID))
 	return slices.ContainsFunc(links, func(link string) bool {
 		target, _ := os.Readlink(link)
@@ -48,7 +49,7 @@ func (p Process) holds(dir string) bool {
 
 // Status returns a field of the process's /proc/PID/status.
 func (p Process) Status(field string) string {
-	_, rest, _ := strings.Cut(procFile(p.PID, "status"), "\n"+field+":\t")
+	_, rest, _ := strings.Cut(ProcFile(p.PID, "status"), "\n"+field+":\t")
 	value, _, _ := strings.Cut(rest, "\n")
 	return value
 }
@@ -85,12 +86,12 @@ func (h *Host) Runner(vm string, number int) Process {
 func (h *Host) QEMU(vm string, number int) Process {
 	h.T.Helper()
 	return h.only("QEMU", func(p Process) bool {
-		return slices.Contains(p.Args, "-nodefaults") && p.holds(h.RunnerDir(vm, number))
+		return slices.Contains(p.Args, "-nodefaults") && p.hasFileIn(h.RunnerDir(vm, number))
 	})
 }
 
-// PresentQEMU returns the QEMU of the runner that has a VM.
-func (h *Host) PresentQEMU(vm string) Process {
+// CurrentQEMU returns the QEMU that currently runs a VM.
+func (h *Host) CurrentQEMU(vm string) Process {
 	h.T.Helper()
 	return h.QEMU(vm, Must(strconv.Atoi(strings.TrimPrefix(h.VM(vm).Status.PodName, vm+"-")))(h.T))
 }
@@ -105,16 +106,16 @@ func (h *Host) Signal(p Process, sig syscall.Signal) {
 func (h *Host) Kill(p Process) {
 	h.T.Helper()
 	h.Signal(p, syscall.SIGKILL)
-	h.Await("the killed process to go", p.Gone)
+	h.Await("the killed process to exit", p.Gone)
 }
 
-// Gone reports whether all of the process has ended.
+// Gone reports whether every thread of the process has exited.
 func (p Process) Gone() bool {
 	return p.Status("State") == "" || strings.HasPrefix(p.Status("State"), "Z") && p.Status("Threads") == "1"
 }
 
 // HoldAt arms a failpoint. Its first result waits for a program to get there, and its second
-// lets that program go on.
+// releases that program.
 func (h *Host) HoldAt(point string) (reached, release func()) {
 	h.T.Helper()
 	path := filepath.Join(h.Home, point)

@@ -2,4 +2,4 @@
 
 package vmtest
 
-const raceDetector = true
+func init() { raceDetector = true }

@@ -22,7 +22,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/bellows-vm/bellows/e2e/internal/cluster"
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
 	"github.com/bellows-vm/bellows/internal/dirs"
 	"github.com/bellows-vm/bellows/internal/nodekvm"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -43,7 +42,7 @@ spec:
     cpus: {min: 0.25, use: 0.5, max: 2}
     memorySlotSize: 256Mi
     memorySlots: {min: 1, use: 1, max: 4}
-    rootDisk: {image: ` + installed.BusyboxVM + `}
+    rootDisk: {image: ` + cluster.BusyboxVM + `}
     command: [sleep, "99999"]
 `
 )
@@ -61,19 +60,19 @@ func TestAVMRunsUnderKVMOnAKubeletWithSystemd(t *testing.T) {
 		}
 		return n.Labels[nodekvm.Label] == nodekvm.True && n.Labels[nodekvm.VendorLabel] != ""
 	})
-	daemon := r.kubectl("-n", installed.Namespace, "get", "pods", "-l", "app.kubernetes.io/component=node", "-o",
+	daemon := r.kubectl("-n", cluster.Namespace, "get", "pods", "-l", "app.kubernetes.io/component=node", "-o",
 		"jsonpath={.items[0].metadata.name}")
 	r.await("bellows_node_kvm to be 1", func() bool {
-		metrics, _ := installed.Output(r.Kubectl(r.ctx, "get", "--raw",
-			"/api/v1/namespaces/"+installed.Namespace+"/pods/"+daemon+":20189/proxy/metrics"))
+		metrics, _ := cluster.Output(r.Kubectl(r.ctx, "get", "--raw",
+			"/api/v1/namespaces/"+cluster.Namespace+"/pods/"+daemon+":20189/proxy/metrics"))
 		return strings.Contains(metrics, "\nbellows_node_kvm 1\n")
 	})
 	// Its exit status is left aside, as other checks may run out of time on a slow host.
-	report, _ := installed.Output(r.Bellows(r.ctx, "doctor"))
+	report, _ := cluster.Output(r.Bellows(r.ctx, "doctor"))
 	r.matches("doctor's report", report, `(?m)^ok +kvm `)
 
 	r.apply(manifest)
-	vm := r.atRest()
+	vm := r.awaitSettled()
 	if m := vm.Status.Machine; m.Accelerator != "kvm" || m.CPU == nil || m.CPU.Model == "" {
 		t.Fatalf("the machine is %+v", m)
 	}
@@ -94,7 +93,7 @@ func TestAVMRunsUnderKVMOnAKubeletWithSystemd(t *testing.T) {
 
 	r.kubectl("patch", "neonvm", "box", "--type=merge", "-p",
 		`{"spec":{"guest":{"cpus":{"use":"1250m"},"memorySlots":{"use":2}}}}`)
-	r.atRest()
+	r.awaitSettled()
 	r.await("cpu.max to follow", func() bool { return r.read(limit) == "135000 100000" })
 	cpus, after := r.guestSize()
 	r.matches("nproc", cpus, `^2$`)
@@ -102,9 +101,9 @@ func TestAVMRunsUnderKVMOnAKubeletWithSystemd(t *testing.T) {
 		t.Errorf("MemTotal grew by %d MiB, want about 256", grownMiB)
 	}
 
-	// A node of two cores has room for two pods of this size.
+	// A node of two cores has capacity for two pods of this size.
 	r.kubectl("patch", "neonvm", "box", "--type=merge", "-p", `{"spec":{"guest":{"cpus":{"use":"500m"}}}}`)
-	r.atRest()
+	r.awaitSettled()
 	r.apply("{apiVersion: vm.neon.tech/v1, kind: VirtualMachineMigration, metadata: {name: again}, spec: {vmName: " +
 		"box, preventMigrationToSameHost: false}}")
 	var m v1.VirtualMachineMigration
@@ -112,29 +111,29 @@ func TestAVMRunsUnderKVMOnAKubeletWithSystemd(t *testing.T) {
 	if m.Status.Phase != v1.MigrationSucceeded {
 		t.Fatalf("the migration has failed: %+v", m.Status.Conditions)
 	}
-	r.matches("the target's affinity", r.pod(r.atRest()).Spec.Affinity.String(),
+	r.matches("the target's affinity", r.pod(r.awaitSettled()).Spec.Affinity.String(),
 		regexp.QuoteMeta(nodekvm.ModelPrefix+vm.Status.Machine.CPU.Model), nodekvm.VendorLabel, nodekvm.TSCKHzLabel)
 	cpus, _ = r.guestSize()
 	r.matches("nproc on the target", cpus, `^1$`)
 }
 
-// rig is a test with its cluster.
-type rig struct {
-	*installed.Cluster
+// harness is a test with its cluster.
+type harness struct {
+	*cluster.Installation
 	t   *testing.T
 	ctx context.Context
 }
 
-func start(t *testing.T) *rig {
+func start(t *testing.T) *harness {
 	root := os.Getenv("BELLOWS_TEST_ROOT")
 	if root == "" {
 		t.Fatal("BELLOWS_TEST_ROOT must name a directory with bin/, bin/images/ and deploy/chart/")
 	}
-	r := &rig{t: t, ctx: context.Background()}
+	r := &harness{t: t, ctx: context.Background()}
 	cache, err := dirs.Cache()
 	r.check(err)
 	// A fixed directory, so that this run clears away one that was killed.
-	base, err := cluster.UpWith(r.ctx, filepath.Join(cache, "kubelet-cluster"), t.Output(),
+	base, err := cluster.Up(r.ctx, filepath.Join(cache, "kubelet-cluster"), t.Output(),
 		cluster.Options{OneNode: true, Systemd: true, Slowdown: slowdown})
 	r.check(err)
 	t.Cleanup(func() {
@@ -145,7 +144,7 @@ func start(t *testing.T) *rig {
 	})
 	// The mode that the kernel gives the device where no udev rule opens it, on this node only.
 	r.output(base.Command(r.ctx, node, "sh", "-ec", "mknod -m 600 /run/kvm c 10 232; mount --bind /run/kvm /dev/kvm"))
-	r.Cluster, err = installed.Into(r.ctx, base, root, false, "--set", "allowEmulation=false,controller.replicas=1")
+	r.Installation, err = base.Install(r.ctx, root, "--set", "allowEmulation=false,controller.replicas=1")
 	r.check(err)
 	return r
 }
@@ -159,39 +158,39 @@ func logState(t *testing.T, c *cluster.Cluster) {
 		c.Kubectl(ctx, "get", "pods,events", "-A", "-o", "wide"),
 		c.Kubectl(ctx, "get", "nodes,neonvm,neonvmm", "-o", "yaml"),
 		c.Kubectl(ctx, "logs", "-l", "vm.neon.tech/runner-of", "--prefix", "--tail=30"),
-		c.Kubectl(ctx, "logs", "-n", installed.Namespace, "-l", "app.kubernetes.io/name=bellows", "--prefix", "--tail=20"),
+		c.Kubectl(ctx, "logs", "-n", cluster.Namespace, "-l", "app.kubernetes.io/name=bellows", "--prefix", "--tail=20"),
 	} {
 		out, _ := cmd.CombinedOutput()
 		t.Logf("%s", out)
 	}
 }
 
-func (r *rig) check(err error) {
+func (r *harness) check(err error) {
 	r.t.Helper()
 	if err != nil {
 		r.t.Fatal(err)
 	}
 }
 
-func (r *rig) output(cmd *exec.Cmd) string {
+func (r *harness) output(cmd *exec.Cmd) string {
 	r.t.Helper()
-	out, err := installed.Output(cmd)
+	out, err := cluster.Output(cmd)
 	r.check(err)
 	return out
 }
 
-func (r *rig) kubectl(args ...string) string {
+func (r *harness) kubectl(args ...string) string {
 	r.t.Helper()
 	return r.output(r.Kubectl(r.ctx, args...))
 }
 
 // apply tries again, as a webhook on a slow host may not answer in time.
-func (r *rig) apply(manifest string) {
+func (r *harness) apply(manifest string) {
 	r.t.Helper()
 	r.await("the manifest to be accepted", func() bool {
 		cmd := r.Kubectl(r.ctx, "apply", "-f", "-")
 		cmd.Stdin = strings.NewReader(manifest)
-		_, err := installed.Output(cmd)
+		_, err := cluster.Output(cmd)
 		if err != nil && !strings.Contains(err.Error(), "failed calling webhook") {
 			r.t.Fatal(err)
 		}
@@ -199,14 +198,14 @@ func (r *rig) apply(manifest string) {
 	})
 }
 
-func (r *rig) read(path string) string {
+func (r *harness) read(path string) string {
 	r.t.Helper()
 	text, err := os.ReadFile(path)
 	r.check(err)
 	return strings.TrimSpace(string(text))
 }
 
-func (r *rig) matches(what, text string, patterns ...string) {
+func (r *harness) matches(what, text string, patterns ...string) {
 	r.t.Helper()
 	for _, pattern := range patterns {
 		if !regexp.MustCompile(pattern).MatchString(text) {
@@ -215,7 +214,7 @@ func (r *rig) matches(what, text string, patterns ...string) {
 	}
 }
 
-func (r *rig) await(what string, holds func() bool) {
+func (r *harness) await(what string, holds func() bool) {
 	r.t.Helper()
 	r.t.Log("waiting for", what)
 	err := wait.PollUntilContextTimeout(r.ctx, time.Second, r.Timeout(2*time.Minute), true,
@@ -225,14 +224,14 @@ func (r *rig) await(what string, holds func() bool) {
 	}
 }
 
-func (r *rig) get(name string, into client.Object) bool {
+func (r *harness) get(name string, into client.Object) bool {
 	return r.Client.Get(r.ctx, client.ObjectKey{Namespace: "default", Name: name}, into) == nil
 }
 
-// atRest waits until the VM is available and has acted on its spec.
-func (r *rig) atRest() (vm *v1.VirtualMachine) {
+// awaitSettled waits until the VM is available and has acted on its spec.
+func (r *harness) awaitSettled() (vm *v1.VirtualMachine) {
 	r.t.Helper()
-	r.await("the VM to be at rest", func() bool {
+	r.await("the VM to settle", func() bool {
 		vm = &v1.VirtualMachine{}
 		if !r.get("box", vm) {
 			return false
@@ -246,7 +245,7 @@ func (r *rig) atRest() (vm *v1.VirtualMachine) {
 	return vm
 }
 
-func (r *rig) pod(vm *v1.VirtualMachine) *corev1.Pod {
+func (r *harness) pod(vm *v1.VirtualMachine) *corev1.Pod {
 	r.t.Helper()
 	p := &corev1.Pod{}
 	r.await("the VM's pod", func() bool { return r.get(vm.Status.PodName, p) })
@@ -254,7 +253,7 @@ func (r *rig) pod(vm *v1.VirtualMachine) *corev1.Pod {
 }
 
 // qemu returns the directory in /proc of the cluster's only QEMU.
-func (r *rig) qemu() string {
+func (r *harness) qemu() string {
 	r.t.Helper()
 	var found []string
 	r.await("there to be one QEMU", func() bool {
@@ -271,7 +270,7 @@ func (r *rig) qemu() string {
 	return found[0]
 }
 
-func (r *rig) guestSize() (nproc string, memTotalKiB int) {
+func (r *harness) guestSize() (nproc string, memTotalKiB int) {
 	r.t.Helper()
 	out := r.output(r.Bellows(r.ctx, "exec", "box", "--", "sh", "-c", "nproc; grep MemTotal /proc/meminfo"))
 	_, err := fmt.Sscanf(out, "%s\nMemTotal: %d kB", &nproc, &memTotalKiB)

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -37,11 +37,15 @@ func Measure(
 	}
 	defer os.Remove(dir)
 	fmt.Fprintln(progress, "Starting a cluster")
-	c, err := installed.Up(ctx, root, dir, false)
+	nodes, err := cluster.Up(ctx, dir, io.Discard, cluster.Options{})
 	if err != nil {
 		return nil, machine, err
 	}
-	defer func() { err = errors.Join(err, c.Down()) }()
+	defer func() { err = errors.Join(err, nodes.Down()) }()
+	c, err := nodes.Install(ctx, root, cluster.AllowEmulation)
+	if err != nil {
+		return nil, machine, err
+	}
 
 	fmt.Fprint(progress, "Measuring on the cluster ")
 	defer fmt.Fprintln(progress)

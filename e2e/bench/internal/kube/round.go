@@ -16,7 +16,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/bellows-vm/bellows/e2e/internal/cluster"
-	"github.com/bellows-vm/bellows/e2e/internal/installed"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -85,7 +84,7 @@ func (r *round) measureVM(ctx context.Context) error {
 			NodeSelector: oneNode, TerminationGracePeriodSeconds: new(int64(1)),
 			Guest: v1.Guest{
 				MemorySlots: v1.MemorySlots{Min: 1, Use: 1, Max: 2},
-				RootDisk:    v1.RootDisk{Image: installed.BusyboxVM}, Command: workload,
+				RootDisk:    v1.RootDisk{Image: cluster.BusyboxVM}, Command: workload,
 			},
 		},
 	}

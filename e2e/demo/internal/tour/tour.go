@@ -13,7 +13,6 @@ import (
 
 	"github.com/bellows-vm/bellows/e2e/internal/host"
 	"github.com/bellows-vm/bellows/e2e/internal/pgbench"
-	"github.com/bellows-vm/bellows/e2e/internal/tmux"
 	"github.com/bellows-vm/bellows/internal/fixture"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -60,7 +59,7 @@ func (t tour) run(ctx context.Context) error {
 	if err := t.makeImage(ctx); err != nil {
 		return err
 	}
-	var top *tmux.Terminal
+	var top *host.Terminal
 	err := t.take(ctx, step{
 		title: "Boot it with half a CPU and 512 MiB", args: boot,
 		after: until(func(*v1.VirtualMachineStatus) bool { return true }),

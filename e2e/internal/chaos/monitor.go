@@ -12,32 +12,34 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 )
 
-// copies finds two running copies of the VM from the time that their vCPUs have used. The guest
+// duplicateDetector finds two running copies of the VM from the time that their vCPUs have used. The guest
 // keeps a little busy, so one that runs shows within a second.
-type copies struct {
+type duplicateDetector struct {
 	// latest is the last QEMU whose guest began to run.
 	latest int
 	// retired has the others that have run, and what they had used by then.
 	retired map[int]time.Duration
 }
 
-// ownWork is more than the vCPUs of a paused QEMU use on their own.
-const ownWork = 100 * time.Millisecond
+// pausedUsage is more than the vCPUs of a paused QEMU use on their own.
+const pausedUsage = 100 * time.Millisecond
 
-// note takes what each QEMU's vCPUs have used so far.
-func (c *copies) note(used map[int]time.Duration) error {
+// observe takes what each QEMU's vCPUs have used so far.
+func (c *duplicateDetector) observe(used map[int]time.Duration) error {
 	still := map[int]time.Duration{}
 	for pid, now := range used {
-		if then, retired := c.retired[pid]; retired && now-then > ownWork {
+		if then, retired := c.retired[pid]; retired && now-then > pausedUsage {
 			return fmt.Errorf("two copies of the VM run: QEMU %d went on after QEMU %d had begun", pid, c.latest)
 		} else if retired {
 			still[pid] = then
 		}
 	}
 	for pid, now := range used {
-		if _, retired := still[pid]; !retired && pid != c.latest && now > ownWork {
+		if _, retired := still[pid]; !retired && pid != c.latest && now > pausedUsage {
 			if then, there := used[c.latest]; there {
 				still[c.latest] = then
 			}
@@ -64,8 +66,8 @@ func writers(locks string, device, inode uint64) (count int) {
 	return count
 }
 
-// testimony is what a witness has seen.
-type testimony struct {
+// observations is what the monitor has seen.
+type observations struct {
 	// sawGuest and sawWriter show that it could have seen two.
 	sawGuest, sawWriter bool
 	// cgroups are the directories of those in which a vCPU has been.
@@ -74,32 +76,32 @@ type testimony struct {
 
 var cpuCgroup = regexp.MustCompile(`(?m)^\d+:(cpu|cpu,cpuacct|):(/.+)$`)
 
-// witness watches, until ctx ends, for what must not be so even for a moment.
-func (r *run) witness(ctx context.Context) testimony {
-	var guests copies
-	seen, own := testimony{cgroups: map[string]bool{}}, procFile(os.Getpid(), "cgroup")
+// monitor watches, until ctx ends, for a second running guest or a second writer of the volume.
+func (r *run) monitor(ctx context.Context) observations {
+	var guests duplicateDetector
+	seen, own := observations{cgroups: map[string]bool{}}, vmtest.ProcFile(os.Getpid(), "cgroup")
 	for pause(ctx, 100*time.Millisecond) {
 		used := map[int]time.Duration{}
 		for _, pid := range r.processes(qemuName) {
 			threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", pid))
 			for _, thread := range threads {
 				thread = filepath.Join("task", filepath.Base(thread))
-				if !strings.HasPrefix(procFile(pid, thread+"/comm"), "CPU ") {
+				if !strings.HasPrefix(vmtest.ProcFile(pid, thread+"/comm"), "CPU ") {
 					continue
 				}
 				var ran time.Duration
-				_, _ = fmt.Sscan(procFile(pid, thread+"/schedstat"), &ran)
+				_, _ = fmt.Sscan(vmtest.ProcFile(pid, thread+"/schedstat"), &ran)
 				used[pid] += ran
-				for _, m := range cpuCgroup.FindAllStringSubmatch(procFile(pid, thread+"/cgroup"), -1) {
+				for _, m := range cpuCgroup.FindAllStringSubmatch(vmtest.ProcFile(pid, thread+"/cgroup"), -1) {
 					if !strings.Contains(own, m[0]+"\n") {
 						seen.cgroups[filepath.Join("/sys/fs/cgroup", m[1], m[2])] = true
 					}
 				}
 			}
 		}
-		err := guests.note(used)
+		err := guests.observe(used)
 		var volume syscall.Stat_t
-		_ = syscall.Stat(r.Volume, &volume) // It is made at the first boot.
+		_ = syscall.Stat(r.Volume, &volume) // It is created at the first boot.
 		locks, _ := os.ReadFile("/proc/locks")
 		count := writers(string(locks), volume.Dev, volume.Ino)
 		if count > 1 {

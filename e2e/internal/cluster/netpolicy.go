@@ -7,12 +7,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 
+	"github.com/bellows-vm/bellows/internal/cachedir"
 	"github.com/bellows-vm/bellows/internal/dirs"
+	"github.com/bellows-vm/bellows/internal/fixture"
 )
 
 const (
@@ -20,7 +23,7 @@ const (
 	enforcerVersion = "v0.8.0"
 )
 
-//go:embed enforcer.yaml
+//go:embed netpolicy.yaml
 var enforcerManifest string
 
 // The enforcer sends packets to its queue with nftables's own expression, which some kernels lack
@@ -47,8 +50,7 @@ func (c *Cluster) EnforceNetworkPolicies(ctx context.Context) (remove func(conte
 		cmd.Stdin = strings.NewReader(fmt.Sprintf(enforcerManifest, BusyboxImage, program))
 		return run(cmd)
 	}
-	err = kubectl(ctx, "apply", "-f", "-")
-	if err != nil {
+	if err := kubectl(ctx, "apply", "-f", "-"); err != nil {
 		return nil, err
 	}
 	remove = func(ctx context.Context) error { return kubectl(ctx, "delete", "--cascade=foreground", "-f", "-") }
@@ -60,42 +62,24 @@ func buildEnforcer(ctx context.Context) (program string, err error) {
 	if err != nil {
 		return "", err
 	}
-	program = filepath.Join(cache, "tools", enforcerName+"-"+enforcerVersion)
-	if exists(program) {
-		return program, nil
-	}
-	err = os.MkdirAll(filepath.Dir(program), 0o755)
-	if err != nil {
-		return "", err
-	}
-	source, err := os.MkdirTemp(filepath.Dir(program), "source")
-	if err != nil {
-		return "", err
-	}
-	defer os.RemoveAll(source)
-	err = fetchEnforcer(ctx, source)
-	if err != nil {
-		return "", err
-	}
-	build := exec.CommandContext(ctx, "go", "-C", source, "build", "-trimpath", "-buildvcs=false", "-o", "built", "./cmd")
-	build.Env = append(build.Environ(), "CGO_ENABLED=0")
-	err = run(build)
-	if err != nil {
-		return "", err
-	}
-	return program, os.Rename(filepath.Join(source, "built"), program)
+	dir := filepath.Join(cache, "tools", enforcerName+"@"+enforcerVersion)
+	err = cachedir.Ensure(ctx, dir, io.Discard, func(d *cachedir.Draft) error {
+		if err := fetchEnforcer(ctx, d.Scratch); err != nil {
+			return err
+		}
+		return fixture.Go(ctx, d.Scratch, "build", "-trimpath", "-buildvcs=false", "-o", d.Out+"/enforcer", "./cmd")
+	})
+	return filepath.Join(dir, "enforcer"), err
 }
 
 func fetchEnforcer(ctx context.Context, into string) error {
 	var module struct{ Dir, Error string }
 	out, err := exec.CommandContext(ctx, "go", "-C", into, "mod", "download",
 		"-json", "sigs.k8s.io/"+enforcerName+"@"+enforcerVersion).Output()
-	err = errors.Join(err, json.Unmarshal(out, &module))
-	if err != nil {
-		return fmt.Errorf("download it: %w: %s", err, module.Error)
+	if err := errors.Join(err, json.Unmarshal(out, &module)); err != nil {
+		return fmt.Errorf("download the source: %w: %s", err, module.Error)
 	}
-	err = os.CopyFS(into, os.DirFS(module.Dir))
-	if err != nil {
+	if err := os.CopyFS(into, os.DirFS(module.Dir)); err != nil {
 		return err
 	}
 	path := filepath.Join(into, "pkg", "networkpolicy", "controller.go")

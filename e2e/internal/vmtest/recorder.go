@@ -30,8 +30,8 @@ func (h *Host) RunRecorder(flags ...string) {
 type Client struct {
 	h            *Host
 	acknowledged atomic.Int64
-	// turn is held for each exchange, and while the client is paused.
-	turn   chan struct{}
+	// lock is held for each exchange, and while the client is paused.
+	lock   chan struct{}
 	failed chan error
 }
 
@@ -40,11 +40,11 @@ func (h *Host) Connect() *Client {
 	h.T.Helper()
 	conn := Must(net.Dial("tcp4", fmt.Sprint("127.0.0.1:", Must(h.Port(h.Ctx, "vm", 7))(h.T))))(h.T)
 	context.AfterFunc(h.Ctx, func() { conn.Close() })
-	c := &Client{h: h, turn: make(chan struct{}, 1), failed: make(chan error, 1)}
+	c := &Client{h: h, lock: make(chan struct{}, 1), failed: make(chan error, 1)}
 	go func() {
-		for replies := bufio.NewReader(conn); ; <-c.turn {
+		for replies := bufio.NewReader(conn); ; <-c.lock {
 			select {
-			case c.turn <- struct{}{}:
+			case c.lock <- struct{}{}:
 			case <-h.Ctx.Done():
 				return
 			}
@@ -72,20 +72,20 @@ func (c *Client) AwaitProgress() {
 	}
 }
 
-// Pause returns when no line is on its way.
+// Pause returns when no line is in flight.
 func (c *Client) Pause() {
 	c.h.T.Helper()
 	select {
-	case c.turn <- struct{}{}:
+	case c.lock <- struct{}{}:
 	case err := <-c.failed:
 		c.h.T.Fatal(err)
 	}
 }
 
-// Resume follows Pause.
+// Resume undoes Pause.
 func (c *Client) Resume() {
 	c.h.T.Helper()
-	<-c.turn
+	<-c.lock
 	c.AwaitProgress()
 }
 
@@ -98,12 +98,12 @@ func (c *Client) WantEveryLine() {
 		c.h.Sh("vm", "echo 3 >/proc/sys/vm/drop_caches; seq "+last+" | cmp - /data/lines && echo whole"), "whole")
 }
 
-// LifeFlags are those of a recorder that Life is for.
-var LifeFlags = []string{"--cpus", "1:1:4", "--memory", "256Mi:2Gi"}
+// LifecycleFlags are the RunRecorder flags that Lifecycle expects.
+var LifecycleFlags = []string{"--cpus", "1:1:4", "--memory", "256Mi:2Gi"}
 
-// Life takes a recorder, under a client's load, through a resize, a migration, a further resize
-// and a sleep. It calls inspect whenever a QEMU is new, at 2 vCPUs and 768Mi.
-func Life(h *Host, inspect func()) {
+// Lifecycle takes a recorder, under a client's load, through a resize, a migration, a further resize
+// and a suspend. It calls inspect for each new QEMU, at 2 vCPUs and 768Mi.
+func Lifecycle(h *Host, inspect func()) {
 	h.T.Helper()
 	boot, client := h.Sh("vm", BootID), h.Connect()
 	_, bootTotal, err := h.GuestSize(h.Ctx, "vm")

@@ -13,10 +13,10 @@ import (
 
 var (
 	seed       = flag.Uint64("seed", 1, "chooses the operations and faults")
-	faultCount = flag.Int("faults", 5, "how many faults to strike with")
-	skip       = flag.Int("skip-faults", 0, "how many of the first of those to leave out")
-	only       = flag.String("only-faults", "", "strike only with those that have this in their name")
-	migrations = flag.Int("migrations", 2, "how many migrations to make back to back, with no fault")
+	faultCount = flag.Int("faults", 5, "how many faults to inject")
+	skip       = flag.Int("skip-faults", 0, "how many of the first faults to skip")
+	only       = flag.String("only-faults", "", "inject only the faults that have this in their name")
+	migrations = flag.Int("migrations", 2, "how many migrations to run back to back, with no fault")
 )
 
 // The names of the VM, and of its claim and disk.
@@ -25,10 +25,10 @@ const (
 	Claim = "data"
 )
 
-// StorageSize is how large a World's Storage should be.
+// StorageSize is how large an Environment's Storage should be.
 const StorageSize = 512 * units.MiB
 
-const slot, leastSlots, mostSlots = 128 * units.MiB, 3, 6
+const slot, minSlots, maxSlots = 128 * units.MiB, 3, 6
 
 // Manifest returns the VM, with an image of Postgres and more lines of spec.
 func Manifest(image, spec string) string {
@@ -54,39 +54,39 @@ spec:
         while sleep 0.2; do :; done &
         exec postgres -D /data/pg -c max_wal_size=64MB -c min_wal_size=32MB -c restart_after_crash=off -c recovery_init_sync_method=syncfs
 %s
-`, VM, Claim, slot, leastSlots, mostSlots, image, spec)
+`, VM, Claim, slot, minSlots, maxSlots, image, spec)
 }
 
-// Daemon is a program of a world.
+// Daemon is a program of an environment.
 type Daemon struct {
 	Program       string
 	HasFailpoints bool
-	// AtLeast so many copies run in a world at rest. A pod's status cannot tell that: it says
+	// AtLeast so many copies run once everything has settled. A pod's status cannot tell that: it says
 	// ready for a moment after its process was killed.
 	AtLeast int
 }
 
-// World is one host or a cluster, in which the VM of Manifest has been made.
-type World struct {
+// Environment is one host or a cluster, in which the VM of Manifest has been created.
+type Environment struct {
 	// Bellows returns a command of the CLI.
 	Bellows func(ctx context.Context, args ...string) *exec.Cmd
 	// Dial connects to Postgres.
 	Dial func(context.Context) (net.Conn, error)
-	// Processes returns all that belong to the world. No other is ever signalled.
+	// Processes returns all that belong to the environment. No other is ever signalled.
 	Processes func() []int
 	// Failpoints is the directory in which they are armed, Storage one on a small file system, and
 	// Volume the file of the VM's claim on that.
 	Failpoints, Storage, Volume string
-	// Faults are those that only this world has.
+	// Faults are those that only this environment has.
 	Faults []Fault
 	// Daemons are the programs, beside the runner, that must not leak.
 	Daemons []Daemon
 
-	// Revive, unless nil, does what an operator must for a VM that is not live.
-	Revive func(context.Context)
-	// AtRest says what is yet to be tidied or reserved for a VM that runs.
-	AtRest func(context.Context, *v1.VirtualMachine) error
-	// Remove deletes the VM, and Leftovers says what there still is of it.
+	// Restart, unless nil, does what an operator must for a VM that is not live.
+	Restart func(context.Context)
+	// Settled returns an error while cleanup or a reservation is pending for a running VM.
+	Settled func(context.Context, *v1.VirtualMachine) error
+	// Remove deletes the VM, and Leftovers returns an error while anything of it remains.
 	Remove    func()
 	Leftovers func(context.Context) error
 }

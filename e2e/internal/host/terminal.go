@@ -1,5 +1,4 @@
-// Package tmux runs a program in a real terminal, tmux's, and reads its screen.
-package tmux
+package host
 
 import (
 	"errors"
@@ -8,15 +7,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-
-	"github.com/bellows-vm/bellows/e2e/internal/host"
 )
 
-// Terminal has a tmux server of its own.
+// Terminal runs a program in a real terminal, with a private tmux server, and reads its screen.
 type Terminal struct{ dir string }
 
-// Open runs a command. When that ends, the screen stays, with "exit CODE" on it.
-func Open(cmd *exec.Cmd, columns, rows int) (*Terminal, error) {
+// OpenTerminal runs a command. After it exits, the screen remains, with "exit CODE" on it.
+func OpenTerminal(cmd *exec.Cmd, columns, rows int) (*Terminal, error) {
 	dir, err := os.MkdirTemp("", "terminal-")
 	if err != nil {
 		return nil, err
@@ -26,7 +23,7 @@ func Open(cmd *exec.Cmd, columns, rows int) (*Terminal, error) {
 		"-c", `"$@"; echo "exit $?"; read -r _`, "sh"}
 	server := t.command(slices.Concat([]string{"set", "-g", "status", "off", ";"}, session, cmd.Args)...)
 	server.Env = cmd.Env
-	if _, err := host.Output(server); err != nil {
+	if _, err := Output(server); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
 	return t, nil
@@ -36,12 +33,12 @@ func (t *Terminal) command(args ...string) *exec.Cmd {
 	return exec.Command("tmux", append([]string{"-u", "-f", os.DevNull, "-S", filepath.Join(t.dir, "socket")}, args...)...)
 }
 
-func (t *Terminal) tmux(args ...string) (string, error) { return host.Output(t.command(args...)) }
+func (t *Terminal) tmux(args ...string) (string, error) { return Output(t.command(args...)) }
 
 // Text returns the screen.
 func (t *Terminal) Text() (string, error) { return t.tmux("capture-pane", "-p") }
 
-// Styled returns it with the escape sequences of its colours.
+// Styled returns the screen with the escape sequences of its colours.
 func (t *Terminal) Styled() (string, error) { return t.tmux("capture-pane", "-p", "-e") }
 
 // Press types a key, such as q or Down.
@@ -56,7 +53,7 @@ func (t *Terminal) Resize(columns, rows int) error {
 	return err
 }
 
-// Close hangs the program up.
+// Close ends the session, which sends the program SIGHUP.
 func (t *Terminal) Close() error {
 	_, err := t.tmux("kill-server")
 	return errors.Join(err, os.RemoveAll(t.dir))

@@ -1,8 +1,4 @@
-// Package lab runs a host with KVM, cgroup v2 and systemd on a machine that has none of them.
-//
-// QEMU's emulator implements AMD-V, so Linux's kvm_amd loads in an emulated Debian 13. The real
-// code of KVM and QEMU runs there, slowly: it shows behaviour, and says nothing of speed.
-package lab
+package main
 
 import (
 	"cmp"
@@ -24,19 +20,19 @@ import (
 	"github.com/bellows-vm/bellows/internal/subprocess"
 )
 
-// The accounts of the lab's host. User is in the group kvm, and has no other privilege.
+// The accounts of the lab's host. userAccount is in the group kvm, and has no other privilege.
 const (
-	Root = "root"
-	User = "user"
+	rootAccount = "root"
+	userAccount = "user"
 )
 
-// KitDir is where the lab's host sees the shared directory, read-only.
-const KitDir = "/mnt/kit"
+// labKitDir is where the lab's host sees the shared directory, read-only.
+const labKitDir = "/mnt/kit"
 
 const (
 	bootTimeout = 10 * time.Minute
 	memory      = "10G"
-	mostVCPUs   = 4
+	maxVCPUs    = 4
 	// cpu leaves out five-level paging and the byte-wise string instructions, which are slow to emulate.
 	cpu = "max,la57=off,erms=off,fsrm=off,mpx=off"
 	// An emulated CPU does not speculate, and its time-stamp counter is that of the machine.
@@ -47,20 +43,23 @@ const (
 	cmdline = "root=/dev/vda rw console=ttyS0 loglevel=5 mitigations=off tsc=reliable no_timer_check panic=-1 isolcpus=0"
 )
 
-// Lab is a host that is up.
-type Lab struct {
+// lab is a host with KVM, cgroup v2 and systemd, running on a machine that has none of them.
+//
+// QEMU's emulator implements AMD-V, so Linux's kvm_amd loads in an emulated Debian 13. The real
+// code of KVM and QEMU runs there, slowly: it shows behaviour, but not speed.
+type lab struct {
 	dir  string
 	qemu *subprocess.Process
 }
 
-// Boot starts the host on a disk of its own, with kit shared into it. Close ends it, as does
-// the end of this process.
-func Boot(ctx context.Context, host fixture.LabHost, kit string) (*Lab, error) {
+// bootLab starts the host on a disk of its own, with kit shared into it. Close stops it, as does
+// the exit of this process.
+func bootLab(ctx context.Context, host fixture.LabHost, kit string) (*lab, error) {
 	dir, err := os.MkdirTemp("", "bellows-lab-")
 	if err != nil {
 		return nil, err
 	}
-	l := &Lab{dir: dir}
+	l := &lab{dir: dir}
 	err = l.start(ctx, host, kit)
 	if err == nil {
 		err = l.awaitLogin(ctx)
@@ -71,9 +70,9 @@ func Boot(ctx context.Context, host fixture.LabHost, kit string) (*Lab, error) {
 	return l, nil
 }
 
-func (l *Lab) path(name string) string { return filepath.Join(l.dir, name) }
+func (l *lab) path(name string) string { return filepath.Join(l.dir, name) }
 
-func (l *Lab) start(ctx context.Context, host fixture.LabHost, kit string) error {
+func (l *lab) start(ctx context.Context, host fixture.LabHost, kit string) error {
 	qemu, err := fixture.QEMU10.Path(ctx)
 	if err != nil {
 		return err
@@ -94,7 +93,7 @@ func (l *Lab) start(ctx context.Context, host fixture.LabHost, kit string) error
 	defer console.Close()
 	cmd := exec.Command(qemu, "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
 		"-machine", "q35", "-accel", "tcg,thread=multi", "-cpu", cpu, "-m", memory, "-smp",
-		strconv.Itoa(1+min(runtime.NumCPU(), mostVCPUs)),
+		strconv.Itoa(1+min(runtime.NumCPU(), maxVCPUs)),
 		"-kernel", host.Kernel, "-initrd", host.Initramfs, "-append", cmdline,
 		"-drive", "file=disk.qcow2,if=virtio,cache=unsafe",
 		"-virtfs", "local,mount_tag=kit,security_model=none,readonly=on,path="+strings.ReplaceAll(kit, ",", ",,"),
@@ -105,8 +104,8 @@ func (l *Lab) start(ctx context.Context, host fixture.LabHost, kit string) error
 	return err
 }
 
-// configureSSH makes a key for this boot, and returns the port of 127.0.0.1 that leads to sshd.
-func (l *Lab) configureSSH(ctx context.Context, kit string) (int, error) {
+// configureSSH creates a key for this boot, and returns the port of 127.0.0.1 that leads to sshd.
+func (l *lab) configureSSH(ctx context.Context, kit string) (int, error) {
 	free, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
 		return 0, err
@@ -126,14 +125,14 @@ func (l *Lab) configureSSH(ctx context.Context, kit string) (int, error) {
 }
 
 // SSHConfig returns a file for ssh -F, with which any host name leads to the lab.
-func (l *Lab) SSHConfig() string { return l.path("ssh_config") }
+func (l *lab) SSHConfig() string { return l.path("ssh_config") }
 
-func (l *Lab) awaitLogin(parent context.Context) error {
+func (l *lab) awaitLogin(parent context.Context) error {
 	ctx, cancel := context.WithTimeout(parent, bootTimeout)
 	defer cancel()
 	for {
 		// The state is "degraded" if a unit has failed, and the suite tells whether that matters.
-		state, err := l.Command(ctx, Root, "systemctl", "is-system-running", "--wait").Output()
+		state, err := l.Command(ctx, rootAccount, "systemctl", "is-system-running", "--wait").Output()
 		if slices.Contains([]string{"running\n", "degraded\n"}, string(state)) {
 			return nil
 		}
@@ -148,7 +147,7 @@ func (l *Lab) awaitLogin(parent context.Context) error {
 }
 
 // Command returns a command that runs in a systemd login of that account.
-func (l *Lab) Command(ctx context.Context, account string, args ...string) *exec.Cmd {
+func (l *lab) Command(ctx context.Context, account string, args ...string) *exec.Cmd {
 	line := "exec"
 	for _, arg := range args {
 		line += " " + fixture.ShellQuote(arg)
@@ -161,21 +160,21 @@ func (l *Lab) Command(ctx context.Context, account string, args ...string) *exec
 }
 
 // Console returns the end of what the host's kernel and the QEMU around it have written, and
-// how that QEMU ended if it has.
-func (l *Lab) Console() string {
-	const most = 4000
+// how that QEMU exited if it has.
+func (l *lab) Console() string {
+	const maxBytes = 4000
 	text, _ := os.ReadFile(l.path("console.log"))
-	end := string(text[max(len(text)-most, 0):])
+	end := string(text[max(len(text)-maxBytes, 0):])
 	select {
 	case <-l.qemu.Done():
-		return fmt.Sprintf("%s\nThe lab's QEMU has ended: %v", end, cmp.Or(l.qemu.Wait(), errors.New("its host was reset")))
+		return fmt.Sprintf("%s\nThe lab's QEMU exited: %v", end, cmp.Or(l.qemu.Wait(), errors.New("its host was reset")))
 	default:
 		return end
 	}
 }
 
 // Close cuts the host's power and removes its disk.
-func (l *Lab) Close() error {
+func (l *lab) Close() error {
 	if l.qemu != nil {
 		l.qemu.Kill()
 	}

@@ -20,13 +20,13 @@ exec '%s' "$@" -compat deprecated-input=crash,deprecated-output=hide \
 	-qmp "unix:${0%%/*}/$$.qmp,server=on,wait=off" 2>>"${0%%/*}/$$.stderr"
 `
 
-// StrictQEMU is a QEMU that tolerates nothing deprecated, and that a test can ask.
+// StrictQEMU is a QEMU that rejects deprecated input, and has a monitor for the test.
 type StrictQEMU struct {
 	h   *Host
 	dir string
 }
 
-// UseStrictQEMU has the host run that QEMU so. The test fails if one warns of anything deprecated.
+// UseStrictQEMU makes the host run binary as a StrictQEMU. The test fails if one warns of anything deprecated.
 func (h *Host) UseStrictQEMU(binary string) StrictQEMU {
 	h.T.Helper()
 	q := StrictQEMU{h, Must(os.MkdirTemp(scratch, "qemu"))(h.T)}
@@ -36,9 +36,9 @@ func (h *Host) UseStrictQEMU(binary string) StrictQEMU {
 	h.Check(os.WriteFile(script, fmt.Appendf(nil, strictScript, binary), 0o755))
 	h.Env = append(h.Env, "BELLOWS_QEMU="+script)
 	h.T.Cleanup(func() {
-		said := q.Stderr()
-		if regexp.MustCompile(`(?i)deprecat|obsolete`).MatchString(said) || h.T.Failed() && said != "" {
-			h.T.Errorf("QEMU said:\n%s", said)
+		stderr := q.Stderr()
+		if regexp.MustCompile(`(?i)deprecat|obsolete`).MatchString(stderr) || h.T.Failed() && stderr != "" {
+			h.T.Errorf("QEMU wrote:\n%s", stderr)
 		}
 	})
 	return q
@@ -55,8 +55,8 @@ func (q StrictQEMU) Stderr() string {
 	return all.String()
 }
 
-// Ask runs a command on a QEMU's second monitor, and returns the answer as compact JSON.
-func (q StrictQEMU) Ask(p Process, command string, args map[string]any) string {
+// Query runs a command on a QEMU's second monitor, and returns the answer as compact JSON.
+func (q StrictQEMU) Query(p Process, command string, args map[string]any) string {
 	h := q.h
 	h.T.Helper()
 	conn := Must(sockets.DialUnix(h.Ctx, filepath.Join(q.dir, fmt.Sprint(p.PID, ".qmp"))))(h.T)

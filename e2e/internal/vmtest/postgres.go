@@ -16,7 +16,10 @@ import (
 func OnEachQEMU(t *testing.T, test func(*Host), env ...string) {
 	t.Parallel()
 	t.Run("host QEMU", func(t *testing.T) { test(New(t, env...)) })
-	for _, build := range otherQEMUs {
+	if !Long {
+		return
+	}
+	for _, build := range []fixture.QEMU{fixture.QEMU10, fixture.NewestQEMU} {
 		t.Run(build.Name, func(t *testing.T) {
 			test(New(t, append([]string{"BELLOWS_QEMU=" + Must(build.Path(t.Context()))(t)}, env...)...))
 		})
@@ -35,7 +38,7 @@ func (h *Host) BusyPostgres() *pgbench.Client {
 	return client
 }
 
-// WantEveryCommit stops pgbench, and checks that its one connection lived, that nothing
+// WantEveryCommit stops pgbench, and checks that its one connection survived, that nothing
 // failed, and that the database has exactly the transactions that it acknowledged.
 func (h *Host) WantEveryCommit(client *pgbench.Client) {
 	h.T.Helper()
@@ -46,9 +49,9 @@ func (h *Host) WantEveryCommit(client *pgbench.Client) {
 	Equal(h.T, "rows in pgbench_history", rows, strconv.Itoa(len(result.Commits)))
 }
 
-// Journey takes a busy Postgres up, over, down and over again. It returns the VM as it was
-// at each of the five stops.
-func Journey(h *Host) (stops []*v1.VirtualMachine) {
+// ResizeAndMigratePostgres grows, migrates, shrinks and again migrates a busy Postgres. It returns
+// the VM as it was at the start and after each of those steps.
+func ResizeAndMigratePostgres(h *Host) (states []*v1.VirtualMachine) {
 	client := h.BusyPostgres()
 	const checksum = "sync; echo 3 >/proc/sys/vm/drop_caches; sha256sum /payload"
 	asRoot := func(script string) string { return h.Do("exec", "db", "-u", "root", "--", "sh", "-c", script) }
@@ -56,7 +59,7 @@ func Journey(h *Host) (stops []*v1.VirtualMachine) {
 	_, bootTotal, err := h.GuestSize(h.Ctx, "db")
 	h.Check(err)
 
-	arrive := func(cpus string, nproc int, memory units.Bytes) {
+	wantSize := func(cpus string, nproc int, memory units.Bytes) {
 		h.T.Helper()
 		h.Check(client.AwaitCommits(h.Ctx))
 		online, total, err := h.GuestSize(h.Ctx, "db")
@@ -67,29 +70,29 @@ func Journey(h *Host) (stops []*v1.VirtualMachine) {
 		Equal(h.T, "status.cpus", vm.Status.CPUs.String(), cpus)
 		Equal(h.T, "status.memorySize", vm.Status.MemorySize.String(), memory.String())
 		Equal(h.T, "status.phase", vm.Status.Phase, v1.Running)
-		stops = append(stops, vm)
+		states = append(states, vm)
 	}
-	arrive("1", 1, 512*units.MiB)
+	wantSize("1", 1, 512*units.MiB)
 	h.Do("scale", "db", "--cpus", "3", "--memory", "2Gi")
-	arrive("3", 3, 2*units.GiB)
+	wantSize("3", 3, 2*units.GiB)
 	first := Must(h.Migrate(h.Ctx, "db"))(h.T)
-	arrive("3", 3, 2*units.GiB)
+	wantSize("3", 3, 2*units.GiB)
 	h.Do("scale", "db", "--cpus", "0.5", "--memory", "512Mi")
-	arrive("0.5", 1, 512*units.MiB)
+	wantSize("0.5", 1, 512*units.MiB)
 	h.Do("migrate", "db")
-	arrive("0.5", 1, 512*units.MiB)
+	wantSize("0.5", 1, 512*units.MiB)
 
 	h.WantEveryCommit(client)
 	Equal(h.T, "the file's checksum, read from the disk", asRoot(checksum), written)
-	Equal(h.T, "runner", stops[4].Status.PodName, "db-3")
+	Equal(h.T, "runner", states[4].Status.PodName, "db-3")
 	h.Await("only the supervisor, a runner and its QEMU to be left", func() bool { return len(h.Processes()) == 3 })
 	if info := first.Status.Info; info.RAM.Transferred == 0 || info.Disk.Transferred < 8<<20 ||
 		info.Disk.Transferred > 200<<20 {
 		h.T.Errorf("a migration should copy memory, and the overlay without its base: %+v", info)
 	}
-	if version := stops[4].Status.Machine.QEMUVersion; strings.HasSuffix(h.T.Name(), fixture.QEMU10.Name) &&
+	if version := states[4].Status.Machine.QEMUVersion; strings.HasSuffix(h.T.Name(), fixture.QEMU10.Name) &&
 		!strings.HasPrefix(version, "10.") {
 		h.T.Errorf("QEMU's version is %s", version)
 	}
-	return stops
+	return states
 }

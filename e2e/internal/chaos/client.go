@@ -13,8 +13,8 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// ledger is a client that commits numbered rows for ever, and records which were acknowledged.
-type ledger struct {
+// commitClient is a client that commits numbered rows for ever, and records which were acknowledged.
+type commitClient struct {
 	dial func(context.Context) (net.Conn, error)
 	// paused keeps it connected and silent.
 	paused atomic.Bool
@@ -27,17 +27,17 @@ type ledger struct {
 	next     int64
 }
 
-func (l *ledger) connect(ctx context.Context) (*pgx.Conn, error) {
+func (c *commitClient) connect(ctx context.Context) (*pgx.Conn, error) {
 	config, err := pgx.ParseConfig("postgres://postgres@127.0.0.1/postgres?sslmode=disable&connect_timeout=5")
 	if err != nil {
 		return nil, err
 	}
 	config.DialFunc = func(ctx context.Context, _, _ string) (net.Conn, error) {
-		conn, err := l.dial(ctx)
+		conn, err := c.dial(ctx)
 		if err != nil {
 			return nil, err
 		}
-		// A client that waits for an answer must find out that the guest has been booted anew.
+		// A client that waits for an answer must find out that the guest has been rebooted.
 		return conn, conn.(*net.TCPConn).SetKeepAliveConfig(net.KeepAliveConfig{
 			Enable: true, Idle: time.Second, Interval: time.Second, Count: 127,
 		})
@@ -45,47 +45,47 @@ func (l *ledger) connect(ctx context.Context) (*pgx.Conn, error) {
 	return pgx.ConnectConfig(ctx, config)
 }
 
-func (l *ledger) keep(ctx context.Context) {
+func (c *commitClient) run(ctx context.Context) {
 	for pause(ctx, 500*time.Millisecond) {
-		if conn, err := l.connect(ctx); err == nil {
-			err = l.commitOn(ctx, conn)
+		if conn, err := c.connect(ctx); err == nil {
+			err = c.commitOn(ctx, conn)
 			_ = conn.Close(ctx)
-			l.mu.Lock()
-			l.drops, l.lastDrop = l.drops+1, err
-			l.mu.Unlock()
+			c.mu.Lock()
+			c.drops, c.lastDrop = c.drops+1, err
+			c.mu.Unlock()
 		}
 	}
 }
 
-func (l *ledger) commitOn(ctx context.Context, conn *pgx.Conn) error {
+func (c *commitClient) commitOn(ctx context.Context, conn *pgx.Conn) error {
 	_, err := conn.Exec(ctx, "create table if not exists ledger (id bigint)")
 	for err == nil && pause(ctx, 50*time.Millisecond) {
-		if l.paused.Load() {
+		if c.paused.Load() {
 			continue
 		}
-		l.next++
-		_, err = conn.Exec(ctx, "insert into ledger values ($1)", l.next)
+		c.next++
+		_, err = conn.Exec(ctx, "insert into ledger values ($1)", c.next)
 		if err == nil {
-			l.mu.Lock()
-			l.acknowledged = append(l.acknowledged, l.next)
-			l.mu.Unlock()
+			c.mu.Lock()
+			c.acknowledged = append(c.acknowledged, c.next)
+			c.mu.Unlock()
 		}
 	}
 	return err
 }
 
-func (l *ledger) state() (acknowledged []int64, drops int, lastDrop error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.Clip(l.acknowledged), l.drops, l.lastDrop
+func (c *commitClient) state() (acknowledged []int64, drops int, lastDrop error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clip(c.acknowledged), c.drops, c.lastDrop
 }
 
 var errLost = errors.New("an acknowledged commit is lost")
 
 // audit looks for every acknowledged row.
-func (l *ledger) audit(ctx context.Context) error {
-	acknowledged, _, _ := l.state()
-	conn, err := l.connect(ctx)
+func (c *commitClient) audit(ctx context.Context) error {
+	acknowledged, _, _ := c.state()
+	conn, err := c.connect(ctx)
 	if err != nil {
 		return err
 	}
