@@ -16,7 +16,7 @@ func TestBindChoosesAPortAndHoldsIt(t *testing.T) {
 		}
 		defer socket.Close()
 		if _, err := Bind(&p); err == nil ||
-			!strings.Contains(err.Error(), "it is taken (choose another with -p PORT:5432") {
+			!strings.Contains(err.Error(), "it is already in use (choose another with -p PORT:5432") {
 			t.Errorf("%s again: %v", p, err)
 		}
 	}

@@ -1,5 +1,5 @@
-// Package agent is the life of PID 1: it prepares the guest, and then does what the runner
-// asks. All state is kept here, so that a new runner can take over at any moment.
+// Package agent is the main loop of PID 1: it prepares the guest, and then serves the runner's requests. All state is
+// kept in the guest, so that a new runner can take over at any moment.
 package agent
 
 import (
@@ -16,11 +16,11 @@ import (
 
 	"github.com/bellows-vm/bellows/guest-agent/internal/cgroup"
 	"github.com/bellows-vm/bellows/guest-agent/internal/hotplug"
-	"github.com/bellows-vm/bellows/guest-agent/internal/logring"
 	"github.com/bellows-vm/bellows/guest-agent/internal/mounts"
 	"github.com/bellows-vm/bellows/guest-agent/internal/postgres"
 	"github.com/bellows-vm/bellows/guest-agent/internal/process"
-	"github.com/bellows-vm/bellows/guest-agent/internal/signals"
+	"github.com/bellows-vm/bellows/guest-agent/internal/stats"
+	"github.com/bellows-vm/bellows/guest-agent/internal/subcommand"
 	"github.com/bellows-vm/bellows/guest-agent/internal/system"
 	"github.com/bellows-vm/bellows/guest-agent/internal/throttle"
 	"github.com/bellows-vm/bellows/guest-agent/internal/workload"
@@ -32,24 +32,24 @@ type agent struct {
 	reaper    *process.Reaper
 	resources *hotplug.Resources
 	throttle  *throttle.Throttle
-	steal     *signals.Steal
-	logs      *logring.Ring
+	steal     *stats.Steal
+	logs      *workload.LogRing
 	state     watch.Value[guestapi.State]
 	// These three are set once the guest has booted.
 	mounts   atomic.Pointer[mounts.Set]
 	workload atomic.Pointer[workload.Workload]
 	tuner    atomic.Pointer[postgres.Tuner]
 	stop     chan time.Duration
-	// hangUps has a context.CancelFunc for each command that runs, by its ID.
+	// hangUps maps the ID of each running command to the context.CancelFunc that hangs it up.
 	hangUps sync.Map
-	// streams numbers the requests in the order of their sending, which goroutines do not keep.
-	streams atomic.Uint64
-	freezer freezer
+	// sequence numbers the requests in the order they were sent, which their goroutines do not preserve.
+	sequence atomic.Uint64
+	freezer  freezer
 
 	booting, starting once
 }
 
-// once makes a request safe to repeat: later callers get the first one's result.
+// once makes a request idempotent: later callers get the first caller's result.
 type once struct {
 	sync.Once
 	err error
@@ -60,12 +60,12 @@ func (o *once) do(f func() error) error {
 	return o.err
 }
 
-// Run returns only if the guest cannot go on.
+// Run returns only on a fatal error.
 func Run() error {
-	// The agent's work is small, and its threads should not multiply with the vCPUs.
+	// The agent does little work, so its threads should not multiply with the vCPUs.
 	runtime.GOMAXPROCS(2)
-	// These would end a Go program, and with it the guest. They are caught and not
-	// ignored, because children inherit what is ignored.
+	// These signals would terminate the agent, and so the guest. They are caught rather than ignored, because children
+	// inherit ignored signals.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM,
 		syscall.SIGABRT, syscall.SIGPIPE)
 	if err := system.Prepare(); err != nil {
@@ -80,8 +80,8 @@ func Run() error {
 		return err
 	}
 	a := &agent{
-		reaper: process.NewReaper(), resources: hotplug.New(), steal: signals.NewSteal(string(cmdline)),
-		logs: logring.New(), stop: make(chan time.Duration, 1),
+		reaper: process.NewReaper(), resources: hotplug.New(), steal: stats.NewSteal(string(cmdline)),
+		logs: workload.NewLogRing(), stop: make(chan time.Duration, 1),
 	}
 	a.throttle = throttle.New(a.resources)
 	link := guestapi.NewLink(port)
@@ -111,6 +111,10 @@ func (a *agent) boot(b *guestapi.Boot) error {
 		if err != nil {
 			return err
 		}
+		if err := subcommand.InstallNeonVM(); err != nil {
+			// A VM whose root disk is full must still boot.
+			log.Printf("cannot install the commands in /neonvm/bin: %v", err)
+		}
 		config, err := workload.Resolve(image, b)
 		if err != nil {
 			return err
@@ -121,13 +125,12 @@ func (a *agent) boot(b *guestapi.Boot) error {
 		}
 		// A user that does not exist is reported when the workload starts.
 		spec, _ := w.Spec(nil, nil, "")
-		if err := disks.HandTo(spec.User); err != nil {
+		if err := disks.SetOwner(spec.User); err != nil {
 			return err
 		}
 		a.mounts.Store(disks)
 		if b.MaxHotplugMemory > 0 {
-			err = a.throttle.Start(b.Ceiling)
-			if err != nil {
+			if err := a.throttle.Start(b.Ceiling); err != nil {
 				return err
 			}
 			go limits.Follow(a.resources.Plugged(context.Background()))
@@ -154,8 +157,8 @@ func (a *agent) start() error {
 			a.finish()
 			return err
 		}
-		go offerConsole(w)
-		// Any earlier, this would hold up the workload's start.
+		go serveConsole(w)
+		// Doing this any earlier would delay the workload's start.
 		go func() {
 			if err := cgroup.ProtectAgent(); err != nil {
 				log.Print(err)
@@ -170,7 +173,7 @@ func (a *agent) start() error {
 }
 
 func (a *agent) shutdown(grace time.Duration) {
-	// What is left to do then must not wait for memory.
+	// After the grace period, cleanup must not be blocked waiting for memory.
 	time.AfterFunc(grace, func() { a.throttle.SetCeiling(0) })
 	select {
 	case a.stop <- grace:
@@ -178,7 +181,7 @@ func (a *agent) shutdown(grace time.Duration) {
 	}
 }
 
-// finish leaves the guest so that its machine can be ended.
+// finish leaves the disks clean, so that the runner can terminate QEMU.
 func (a *agent) finish() {
 	a.workload.Store(nil)
 	if err := system.Quiesce(a.mounts.Load().Writable()); err != nil {

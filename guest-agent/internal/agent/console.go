@@ -11,9 +11,9 @@ import (
 	"github.com/bellows-vm/bellows/guest-agent/internal/workload"
 )
 
-// offerConsole starts a root shell on the serial console whenever someone presses Enter
-// there. Only those who may exec can reach the console.
-func offerConsole(w *workload.Workload) {
+// serveConsole starts a root shell on the serial console whenever someone presses Enter there. Only users who may exec
+// can reach the console.
+func serveConsole(w *workload.Workload) {
 	for {
 		if err := consoleSession(w); err != nil {
 			log.Printf("the console is closed: %v", err)
@@ -23,7 +23,7 @@ func offerConsole(w *workload.Workload) {
 }
 
 func consoleSession(w *workload.Workload) error {
-	// Opened anew each time, since the end of a session hangs the terminal up.
+	// Reopen it each time, because the end of a session hangs up the terminal.
 	tty, err := os.OpenFile("/dev/ttyS0", os.O_RDWR|unix.O_NOCTTY, 0)
 	if err != nil {
 		return err

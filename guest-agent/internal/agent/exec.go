@@ -18,13 +18,13 @@ import (
 	"github.com/bellows-vm/bellows/proto/wire"
 )
 
-// maxPipeSize is the most that a pipe or a terminal can hold.
+// maxPipeSize is the largest capacity of a pipe or a terminal.
 const maxPipeSize = 1 << 20
 
-// hangUpGrace is for SIGHUP to reach a command, by way of its launcher.
+// hangUpGrace is the time for SIGHUP to reach a command through its launcher.
 const hangUpGrace = time.Second
 
-// execution is a command that runs beside the workload, and the agent's ends of its files.
+// execution is a running exec command, with the agent's ends of its pipes or terminal.
 type execution struct {
 	process     *process.Process
 	input       *os.File
@@ -34,8 +34,7 @@ type execution struct {
 }
 
 func (a *agent) exec(ctx context.Context, request *guestapi.Exec) (*execution, error) {
-	err := a.throttle.AwaitMemory(ctx)
-	if err != nil {
+	if err := a.throttle.AwaitMemory(ctx); err != nil {
 		return nil, err
 	}
 	w := a.workload.Load()
@@ -122,7 +121,7 @@ func (e *execution) close() {
 	}
 }
 
-// hangUp ends the input last, so that a command does not take input that was cut short for whole.
+// hangUp closes the input last, so that the command does not mistake truncated input for a clean EOF.
 func (e *execution) hangUp() {
 	e.process.SignalGroup(syscall.SIGHUP)
 	for _, f := range e.outputs {
@@ -135,8 +134,8 @@ func (e *execution) hangUp() {
 	e.input.Close()
 }
 
-// attach connects the command to a stream until it has ended and its output is sent. If the
-// stream or ctx ends first, the command is hung up, as when a terminal is closed.
+// attach connects the command to a stream until it has exited and its output is sent. If the stream or ctx ends first,
+// the command gets SIGHUP, as when a terminal is closed.
 func (e *execution) attach(ctx context.Context, stream io.ReadWriteCloser) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
@@ -145,7 +144,7 @@ func (e *execution) attach(ctx context.Context, stream io.ReadWriteCloser) {
 	go func() {
 		e.receive(stream)
 		hangUp()
-		// A command may ignore that, and the runner allows only so many streams to stay half open.
+		// The command may ignore SIGHUP, and the runner limits the number of half-open streams.
 		stream.Close()
 	}()
 	var outputs sync.WaitGroup
@@ -162,9 +161,8 @@ func (e *execution) attach(ctx context.Context, stream io.ReadWriteCloser) {
 	_ = frames.Send(guestapi.Exited, exit)
 }
 
-// forward sends a file's data until its deadline says that the command has ended, and then
-// what the command left in it. It does not wait for the file's end, because a process in
-// the background may hold it open for ever.
+// forward copies a command's output until the read deadline signals that it has exited, and then drains what is
+// buffered. It does not wait for EOF, because a background process may hold the pipe open forever.
 func forward(f *os.File, out io.Writer) {
 	if _, err := io.Copy(out, struct{ io.Reader }{f}); !errors.Is(err, os.ErrDeadlineExceeded) {
 		return
@@ -174,7 +172,7 @@ func forward(f *os.File, out io.Writer) {
 	}
 }
 
-// nonBlocking reads a descriptor, and fails where it would have to wait.
+// nonBlocking reads a descriptor, and fails instead of waiting.
 type nonBlocking uintptr
 
 func (fd nonBlocking) Read(p []byte) (int, error) {

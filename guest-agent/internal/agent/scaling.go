@@ -8,14 +8,14 @@ import (
 
 	"github.com/bellows-vm/bellows/guest-agent/internal/cgroup"
 	"github.com/bellows-vm/bellows/guest-agent/internal/procfs"
-	"github.com/bellows-vm/bellows/guest-agent/internal/signals"
+	"github.com/bellows-vm/bellows/guest-agent/internal/stats"
 	"github.com/bellows-vm/bellows/guest-agent/internal/system"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/proto/wire"
 )
 
-// whileOpen returns a context that also ends with a stream on which the runner sends no more.
+// whileOpen returns a context that is also cancelled when the runner closes the stream.
 func whileOpen(ctx context.Context, stream io.Reader) context.Context {
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
@@ -29,13 +29,13 @@ func (a *agent) needed(ctx context.Context, stream io.Reader, shrinkTo *guestapi
 	var target units.Bytes
 	if shrinkTo != nil {
 		target = shrinkTo.HotplugMemory
-		a.resources.MakeRoom(whileOpen(ctx, stream), target)
+		a.resources.PrepareShrink(whileOpen(ctx, stream), target)
 	}
 	return a.resources.Needed(a.throttle.Reserve(target))
 }
 
-// matchQueues gives each network interface a queue pair for each online vCPU, from now on.
-// Linux enables only as many as there were vCPUs when it found the device.
+// matchQueues keeps one queue pair per online vCPU enabled on each network interface. Linux itself enables only as many
+// as there were vCPUs when it probed the device.
 func (a *agent) matchQueues(interfaces []guestapi.Interface) {
 	for vcpus := range a.resources.OnlineVCPUs(context.Background()) {
 		var err error
@@ -49,12 +49,12 @@ func (a *agent) matchQueues(interfaces []guestapi.Interface) {
 	}
 }
 
-// openSignals returns what sends them.
+// openSignals returns the function that streams the guest's load to the runner.
 func (a *agent) openSignals(ctx context.Context, stream io.ReadWriter) (func(), error) {
 	if a.workload.Load() == nil {
 		return nil, errNotBooted
 	}
-	source, err := signals.Open(a.resources.BootMemory(), a.steal, a.throttle.Waiting)
+	source, err := stats.Open(a.resources.BootMemory(), a.steal, a.throttle.Waiting)
 	if err != nil {
 		return nil, err
 	}
@@ -66,21 +66,21 @@ func (a *agent) openSignals(ctx context.Context, stream io.ReadWriter) (func(), 
 			return sendErr
 		})
 		if err != nil && sendErr == nil {
-			log.Printf("measure the load: %v", err)
+			log.Printf("cannot measure the load: %v", err)
 		}
 	}, nil
 }
 
-func (a *agent) setCaches(ctx context.Context, order uint64, r guestapi.Request) (string, error) {
+func (a *agent) setCaches(ctx context.Context, sequence uint64, r guestapi.Request) (string, error) {
 	tuner := a.tuner.Load()
 	if tuner == nil {
 		return "", errNotBooted
 	}
-	return tuner.Set(ctx, order, r.Caches, r.Wait.Duration()), nil
+	return tuner.Set(ctx, sequence, r.Caches, r.Wait.Duration()), nil
 }
 
-// oomKill looks first, because a guest that thrashes hears of the request late. If the kernel has
-// killed the culprit meanwhile, this would kill a bystander.
+// oomKill invokes the OOM killer, unless the kernel has killed more than known processes already. A thrashing guest
+// gets the request late, and a second kill would hit an innocent process.
 func oomKill(known *int64) error {
 	events, _ := os.ReadFile(cgroup.WorkloadFile("memory.events"))
 	if known != nil && procfs.Field(events, "oom_kill") > *known {

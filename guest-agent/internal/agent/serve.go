@@ -13,7 +13,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/wire"
 )
 
-// serve answers one runner, until the next one starts its session.
+// serve handles one runner's session, until the next runner starts its own.
 func (a *agent) serve(session io.ReadWriteCloser) {
 	streams, err := guestapi.AgentStreams(session)
 	if err != nil {
@@ -28,53 +28,52 @@ func (a *agent) serve(session io.ReadWriteCloser) {
 		if err != nil {
 			return
 		}
-		order := a.streams.Add(1)
+		sequence := a.sequence.Add(1)
 		go func() {
 			defer stream.Close()
 			if request, err := wire.Read[guestapi.Request](stream); err == nil {
-				a.handle(ctx, stream, order, request)
+				a.handle(ctx, stream, sequence, request)
 			}
 		}()
 	}
 }
 
-// handle ignores errors in writing: they mean that the session is over, and the next one
-// asks again.
-func (a *agent) handle(ctx context.Context, stream io.ReadWriteCloser, order uint64, r guestapi.Request) {
+// handle ignores write errors: they mean that the session is over, and the next session repeats the request.
+func (a *agent) handle(ctx context.Context, stream io.ReadWriteCloser, sequence uint64, r guestapi.Request) {
 	var (
 		reply guestapi.Reply
 		err   error
-		// then goes on with the stream after a reply that is no error.
-		then func()
+		// serveStream, if set, continues on the stream after a successful reply.
+		serveStream func()
 	)
 	switch {
 	case r.Op == guestapi.OpHello && r.Hello != nil:
 		reply.Version, err = guestapi.Versions().Negotiate(r.Hello.Versions)
-		then = func() { a.sendStates(ctx, stream) }
+		serveStream = func() { a.sendStates(ctx, stream) }
 	case r.Op == guestapi.OpClock:
-		err = a.freezer.catchUp(order, r)
+		err = a.freezer.resume(sequence, r)
 	case r.Op == guestapi.OpTime:
-		err = a.freezer.unlessCaughtUp(order, func() error { return correctDrift(r) })
+		err = a.freezer.unlessResumed(sequence, func() error { return correctDrift(r) })
 		reply.Time = time.Now()
 	case r.Op == guestapi.OpFreeze:
-		err = a.freezer.freeze(order)
+		err = a.freezer.freeze(sequence)
 	case r.Op == guestapi.OpBoot && r.Boot != nil:
 		err = a.boot(r.Boot)
 	case r.Op == guestapi.OpFiles:
-		then, err = a.receiveFiles(stream, r.Mount)
+		serveStream, err = a.receiveFiles(stream, r.Mount)
 	case r.Op == guestapi.OpGrow:
 		err = a.grow(r)
 	case r.Op == guestapi.OpStart:
 		err = a.start()
 	case r.Op == guestapi.OpSize && r.Size != nil && r.Size.VCPUs > 0:
 		reply.Size = new(guestapi.Size)
-		*reply.Size, err = a.resources.Match(order, *r.Size, r.Wait.Duration())
+		*reply.Size, err = a.resources.Match(sequence, *r.Size, r.Wait.Duration())
 	case r.Op == guestapi.OpNeeded:
 		reply.Needed, err = a.needed(ctx, stream, r.Size)
 	case r.Op == guestapi.OpSignals:
-		then, err = a.openSignals(ctx, stream)
+		serveStream, err = a.openSignals(ctx, stream)
 	case r.Op == guestapi.OpCaches:
-		reply.Caches, err = a.setCaches(ctx, order, r)
+		reply.Caches, err = a.setCaches(ctx, sequence, r)
 	case r.Op == guestapi.OpCeiling:
 		a.throttle.SetCeiling(r.Ceiling)
 	case r.Op == guestapi.OpBusy:
@@ -82,11 +81,11 @@ func (a *agent) handle(ctx context.Context, stream io.ReadWriteCloser, order uin
 	case r.Op == guestapi.OpOOMKill:
 		err = oomKill(r.OOMKills)
 	case r.Op == guestapi.OpLogs:
-		then = func() { a.sendLogs(ctx, stream, r.LogOffset) }
+		serveStream = func() { a.sendLogs(ctx, stream, r.LogOffset) }
 	case r.Op == guestapi.OpExec && r.Exec != nil:
 		var e *execution
 		e, err = a.exec(ctx, r.Exec)
-		then = func() {
+		serveStream = func() {
 			ctx, hangUp := context.WithCancel(ctx)
 			a.hangUps.Store(r.ExecID, hangUp)
 			defer hangUp()
@@ -100,14 +99,14 @@ func (a *agent) handle(ctx context.Context, stream io.ReadWriteCloser, order uin
 	case r.Op == guestapi.OpShutdown:
 		a.shutdown(r.Wait.Duration())
 	default:
-		err = fmt.Errorf("the guest's agent does not understand the request %q", r.Op)
+		err = fmt.Errorf("the guest agent does not support the request %q", r.Op)
 	}
 	if err != nil && !errors.As(err, &reply.Error) {
 		reply.Error = &guestapi.Error{Message: err.Error()}
 	}
 	_ = wire.Write(stream, reply)
-	if err == nil && then != nil {
-		then()
+	if err == nil && serveStream != nil {
+		serveStream()
 	}
 }
 
@@ -127,4 +126,29 @@ func (a *agent) sendLogs(ctx context.Context, stream io.Writer, offset int64) {
 		}
 		offset = chunk.Offset + int64(len(chunk.Data))
 	}
+}
+
+func (a *agent) receiveFiles(stream io.ReadWriter, mount string) (serveStream func(), err error) {
+	mounts := a.mounts.Load()
+	if mounts == nil {
+		return nil, errNotBooted
+	}
+	return func() {
+		var reply guestapi.Reply
+		files, err := guestapi.ReadFiles(stream)
+		if err == nil {
+			err = mounts.SetFiles(mount, files)
+		}
+		if err != nil {
+			reply.Error = &guestapi.Error{Message: err.Error()}
+		}
+		_ = wire.Write(stream, reply)
+	}, nil
+}
+
+func (a *agent) grow(r guestapi.Request) error {
+	if mounts := a.mounts.Load(); mounts != nil {
+		return mounts.Grow(r.Mount, r.DiskSize)
+	}
+	return errNotBooted
 }

@@ -11,8 +11,8 @@ var frozen struct {
 	holders int
 }
 
-// Freezer is one reason to keep the workload's processes from running their own code. They run
-// while none is set. The zero value is not set. It is for one goroutine at a time.
+// Freezer is one hold on the workload's cgroup freezer. The workload runs while no Freezer is set. The zero value is
+// not set. It is not safe for concurrent use.
 type Freezer struct{ set bool }
 
 // Frozen reports whether f is set.
@@ -33,8 +33,8 @@ func (f *Freezer) Set(on bool) error {
 	}
 	switch {
 	case on && frozen.holders == 1:
-		// A process that is started in a frozen cgroup holds its parent's thread where Go's collector
-		// cannot stop it, and then the agent would never get to thaw it.
+		// Block forks. Forking into a frozen cgroup blocks the parent's thread where Go's garbage collector cannot stop it,
+		// so the agent would deadlock before it could thaw the cgroup.
 		syscall.ForkLock.RLock()
 		return set(workloadGroup, setting{"cgroup.freeze", "1"})
 	case frozen.holders == 0:

@@ -5,13 +5,14 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"strconv"
+	"strings"
 )
 
 // cpuDir is the directory of the vCPUs in sysfs.
 type cpuDir string
 
-// setOnlineCount makes vCPUs 0 to want-1 the online ones, as far as they exist, and returns
-// how many are online.
+// setOnlineCount puts vCPUs 0 to want-1 online and the others offline, and returns how many are online.
 func (d cpuDir) setOnlineCount(want int) (int, error) {
 	online, err := d.online()
 	if err != nil {
@@ -50,4 +51,36 @@ func (d cpuDir) online() (cpuSet, error) {
 		return nil, err
 	}
 	return parseCPUList(string(list))
+}
+
+// cpuSet is indexed by vCPU number.
+type cpuSet []bool
+
+// parseCPUList reads the kernel's notation, such as 0-2,5.
+func parseCPUList(list string) (cpuSet, error) {
+	var set cpuSet
+	for span := range strings.SplitSeq(strings.TrimSpace(list), ",") {
+		from, to, isRange := strings.Cut(span, "-")
+		if !isRange {
+			to = from
+		}
+		first, err1 := strconv.Atoi(from)
+		last, err2 := strconv.Atoi(to)
+		if err := errors.Join(err1, err2); err != nil {
+			return nil, fmt.Errorf("parse the CPU list %q: %w", list, err)
+		}
+		for len(set) <= last {
+			set = append(set, len(set) >= first)
+		}
+	}
+	return set, nil
+}
+
+func (s cpuSet) count() (n int) {
+	for _, in := range s {
+		if in {
+			n++
+		}
+	}
+	return n
 }

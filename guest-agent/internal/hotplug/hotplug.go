@@ -1,5 +1,5 @@
-// Package hotplug is the guest's side of a resize: it turns vCPUs on and off, and says how
-// much memory is online and how much could go. The kernel onlines memory by itself.
+// Package hotplug is the guest's side of a resize: it puts vCPUs online and offline, and reports how much memory is
+// online and how much could be unplugged. The kernel onlines memory by itself.
 package hotplug
 
 import (
@@ -24,14 +24,14 @@ type Resources struct {
 	blocks     blockDir
 	syncing    atomic.Bool
 
-	// newest is the highest order that Match has been given.
+	// newest is the highest sequence number that Match has seen.
 	newest   watch.Value[uint64]
 	changing sync.Mutex
-	// converting is held while a block of memory is offline only to come back.
+	// converting is held while ConvertBlock has a memory block temporarily offline.
 	converting sync.Mutex
 	// busyBlocks could not be taken offline.
 	busyBlocks []int
-	// matched is set after each attempt to turn vCPUs on or off.
+	// matched is notified after each attempt to change the online vCPUs.
 	matched watch.Value[struct{}]
 	seen    watch.Value[units.Bytes]
 }
@@ -44,18 +44,17 @@ func New() *Resources {
 // BootMemory is the kernel's total before any memory was plugged.
 func (r *Resources) BootMemory() units.Bytes { return r.bootMemory }
 
-// Match turns vCPUs on or off to match want, and waits for its memory. It returns what is
-// online when that is reached, when the time is up, or when a call with a higher order has
-// been made. From then on it changes nothing.
-func (r *Resources) Match(order uint64, want guestapi.Size, wait time.Duration) (guestapi.Size, error) {
-	r.newest.Update(func(newest *uint64) { *newest = max(*newest, order) })
+// Match sets the online vCPUs to match want, and waits for its memory to be online. It returns the online size when
+// want is reached, when wait expires, or when a call with a higher sequence number supersedes it.
+func (r *Resources) Match(sequence uint64, want guestapi.Size, wait time.Duration) (guestapi.Size, error) {
+	r.newest.Update(func(newest *uint64) { *newest = max(*newest, sequence) })
 	var got guestapi.Size
 	var err error
 	for start := time.Now(); ; time.Sleep(pollInterval) {
-		superseded := r.newest.Get() != order
-		// Looking takes CPU from the kernel's work on memory, so only what is left is looked at.
+		superseded := r.newest.Get() != sequence
+		// Polling takes CPU from the kernel's hotplug work, so skip the vCPUs once they match.
 		if got.VCPUs != want.VCPUs || superseded {
-			got.VCPUs, err = r.matchCPUs(order, want.VCPUs)
+			got.VCPUs, err = r.matchCPUs(sequence, want.VCPUs)
 		}
 		got.HotplugMemory = r.plugged()
 		if got == want || superseded || time.Since(start) >= wait {
@@ -65,10 +64,10 @@ func (r *Resources) Match(order uint64, want guestapi.Size, wait time.Duration) 
 }
 
 // matchCPUs returns how many vCPUs are online afterwards.
-func (r *Resources) matchCPUs(order uint64, want int) (int, error) {
+func (r *Resources) matchCPUs(sequence uint64, want int) (int, error) {
 	r.changing.Lock()
 	defer r.changing.Unlock()
-	if r.newest.Get() == order {
+	if r.newest.Get() == sequence {
 		defer r.matched.Set(struct{}{})
 		return r.cpus.setOnlineCount(want)
 	}

@@ -13,17 +13,16 @@ import (
 )
 
 const (
-	// headroom is what a guest keeps available after a shrink, so that the next allocation
-	// does not meet the OOM killer.
+	// headroom is what a guest keeps available after a shrink, so that the next allocation does not trigger the OOM
+	// killer.
 	headroom = 48 * units.MiB
-	// reclaimStep is how much is reclaimed between looks at the clock.
+	// reclaimStep is how much is reclaimed between checks of the deadline.
 	reclaimStep = 32 * units.MiB
-	// reclaimTime bounds MakeRoom. The unplug itself evicts what is left.
+	// reclaimTime bounds PrepareShrink. The unplug itself evicts the rest.
 	reclaimTime = time.Second
 )
 
-// Needed returns how much hot-plugged memory must stay, so as not to starve the workload
-// and to leave it that reserve.
+// Needed returns how much hotplugged memory must stay for the workload's current usage plus reserve.
 func (r *Resources) Needed(reserve units.Bytes) (units.Bytes, error) {
 	r.converting.Lock()
 	defer r.converting.Unlock()
@@ -35,9 +34,9 @@ func (r *Resources) Needed(reserve units.Bytes) (units.Bytes, error) {
 	return needed(m, m.Total-r.bootMemory), nil
 }
 
-// MakeRoom drops the cache that would not fit if only target were hot-plugged, so that the
-// unplug need not move it about first. It does what it can: the unplug works without it.
-func (r *Resources) MakeRoom(ctx context.Context, target units.Bytes) {
+// PrepareShrink evicts the cache that would not fit in target, so that the unplug does not have to migrate it. It is
+// best effort: the unplug works without it.
+func (r *Resources) PrepareShrink(ctx context.Context, target units.Bytes) {
 	r.dropKernelCaches(target)
 	for start := time.Now(); time.Since(start) < reclaimTime && ctx.Err() == nil; {
 		m, err := readMeminfo()
@@ -55,7 +54,7 @@ func (r *Resources) MakeRoom(ctx context.Context, target units.Bytes) {
 	}
 }
 
-// writeBack has dirty cache become clean, in the background, for the next MakeRoom.
+// writeBack starts writing back dirty pages, so that the next PrepareShrink can evict them.
 func (r *Resources) writeBack() {
 	if r.syncing.CompareAndSwap(false, true) {
 		go func() {
@@ -73,13 +72,13 @@ func readMeminfo() (procfs.Meminfo, error) {
 	return procfs.ParseMeminfo(text)
 }
 
-// needed is what is left of hotplugged without the memory that is free or can be reclaimed.
+// needed returns hotplugged minus the memory that is free or reclaimable.
 func needed(m procfs.Meminfo, hotplugged units.Bytes) units.Bytes {
 	spare := max(m.Available+procfs.PageRecords(hotplugged)-headroom, 0)
 	return max(hotplugged-spare, 0)
 }
 
-// surplusCache returns the cache that has to go for the guest to come as near target as it can.
+// surplusCache returns how much cache must be evicted for the guest to get as close to target as it can.
 func surplusCache(m procfs.Meminfo, hotplugged, target units.Bytes) (clean, dirty units.Bytes) {
 	leaving := hotplugged - max(target, needed(m, hotplugged))
 	if leaving <= 0 {

@@ -1,6 +1,7 @@
 package mounts
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -10,7 +11,10 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/bellows-vm/bellows/guest-agent/internal/system"
+	"github.com/bellows-vm/bellows/internal/datadir"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -18,14 +22,14 @@ import (
 // growTimeout bounds the wait for the kernel to learn of a disk's new size.
 const growTimeout = 10 * time.Second
 
-// HandTo gives the workload's user the files that are to come, and each disk that is new.
-func (s *Set) HandTo(user syscall.Credential) (err error) {
+// SetOwner makes the workload's user the owner of each new disk, and of the files that SetFiles writes.
+func (s *Set) SetOwner(user syscall.Credential) (err error) {
 	s.owner = user
 	for _, m := range s.mounts {
 		if m.Kind != guestapi.MountDisk || m.ReadOnly {
 			continue
 		}
-		// lost+found marks a disk as new. It must go, or initdb would not take the directory for empty.
+		// An empty lost+found marks a new disk. Remove it, because initdb requires an empty directory.
 		lost := filepath.Join(m.Path, "lost+found")
 		entries, _ := os.ReadDir(m.Path)
 		inside, missing := os.ReadDir(lost)
@@ -39,7 +43,7 @@ func (s *Set) HandTo(user syscall.Credential) (err error) {
 	return err
 }
 
-// chown covers the directories that were made in a disk on the way to other mounts.
+// chown also covers the directories that were created in the disk as parents of other mount points.
 func (s *Set) chown(disk *mount) error {
 	err := os.Chown(disk.Path, int(s.owner.Uid), int(s.owner.Gid))
 	for _, m := range s.mounts {
@@ -56,7 +60,7 @@ func (s *Set) leadsToMount(path string) bool {
 	return slices.ContainsFunc(s.mounts, func(m *mount) bool { return strings.HasPrefix(m.Path+"/", path+"/") })
 }
 
-// Grow has a file system fill its disk, once that has at least that size.
+// Grow waits until the kernel sees the disk's new size, and then grows its file system.
 func (s *Set) Grow(name string, size units.Bytes) error {
 	m, err := s.find(name, guestapi.MountDisk)
 	if err != nil {
@@ -71,12 +75,12 @@ func (s *Set) Grow(name string, size units.Bytes) error {
 		case has >= size:
 			return system.Grow(m.device, m.Path)
 		case time.Since(start) > growTimeout:
-			return fmt.Errorf("the guest's kernel still sees %s", has)
+			return fmt.Errorf("the guest's kernel still sees a disk of %s", has)
 		}
 	}
 }
 
-// Writable returns the paths of the disks that a shutdown must leave clean.
+// Writable returns the mount points of the disks that a shutdown must leave clean.
 func (s *Set) Writable() (paths []string) {
 	for _, m := range s.mounts {
 		if m.Kind == guestapi.MountDisk && !m.ReadOnly {
@@ -84,4 +88,39 @@ func (s *Set) Writable() (paths []string) {
 		}
 	}
 	return paths
+}
+
+// filesDir holds the agent's writable view of each ConfigMap or Secret mount.
+const filesDir = "/dev/.files"
+
+func (m *mount) writableView() string { return filepath.Join(filesDir, m.Name) }
+
+// mountFiles uses ramfs, which unlike tmpfs never goes to the swap disk.
+func (m *mount) mountFiles() error {
+	if err := os.MkdirAll(m.writableView(), 0o700); err != nil {
+		return err
+	}
+	if err := unix.Mount("ramfs", m.writableView(), "ramfs", noSuidNoDev, "mode=755"); err != nil {
+		return err
+	}
+	return unix.Mount(m.writableView(), m.Path, "", unix.MS_BIND, "")
+}
+
+// SetFiles atomically replaces a mount's files. Setting the same files again, as after a migration, does nothing.
+func (s *Set) SetFiles(name string, files []guestapi.File) error {
+	m, err := s.find(name, guestapi.MountFiles)
+	if err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	same := func(a, b guestapi.File) bool {
+		return a.Path == b.Path && a.Mode == b.Mode && bytes.Equal(a.Data, b.Data)
+	}
+	if had, err := datadir.Read(m.writableView()); err == nil && slices.EqualFunc(had, files, same) {
+		return nil
+	}
+	return datadir.Write(m.writableView(), files, func(f *os.File) error {
+		return f.Chown(int(s.owner.Uid), int(s.owner.Gid))
+	})
 }

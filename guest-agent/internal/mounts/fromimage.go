@@ -9,20 +9,19 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/bellows-vm/bellows/guest-agent/internal/copytree"
 )
 
 const (
-	// imageView shows what a disk that is being mounted hides.
+	// imageView is a bind mount of the image's directory that a new disk is about to hide.
 	imageView = "/dev/.image"
-	// coveredDir has the disks for VOLUMEs that turn out to be on another disk.
+	// coveredDir holds the disks of VOLUMEs that turn out to be on another disk.
 	coveredDir = "/dev/.covered"
-	// copyingMark is in a disk until the image's files are all there.
+	// copyingMark exists in a disk until all of the image's files have been copied.
 	copyingMark = ".bellows-copying"
 )
 
-// setAsideCovered moves the disk for a VOLUME that a link puts at or below another disk, which it must not hide.
+// setAsideCovered relocates the disk of a VOLUME that a symbolic link puts at or below another disk, so that it does
+// not hide that disk.
 func (s *Set) setAsideCovered() {
 	for _, m := range s.mounts {
 		covers := func(o *mount) bool { return o != m && strings.HasPrefix(m.Path+"/", o.Path+"/") }
@@ -32,10 +31,9 @@ func (s *Set) setAsideCovered() {
 	}
 }
 
-// attachFromImage is attach, and gives a new disk what the image has at its path.
+// attachFromImage is like attach, but fills a new disk with the image's files at its path.
 func (m *mount) attachFromImage() error {
-	_, missing := os.Stat(m.Path)
-	if missing != nil {
+	if _, err := os.Stat(m.Path); err != nil {
 		return m.attach()
 	}
 	err := os.MkdirAll(imageView, 0o700)
@@ -46,18 +44,16 @@ func (m *mount) attachFromImage() error {
 		return err
 	}
 	defer unix.Unmount(imageView, unix.MNT_DETACH) //nolint:errcheck // It is mounted.
-	err = m.attach()
-	if err != nil {
+	if err := m.attach(); err != nil {
 		return err
 	}
-	err = fillIfNew(m.Path, imageView, unix.Sync)
-	if err != nil {
+	if err := fillIfNew(m.Path, imageView, unix.Sync); err != nil {
 		return fmt.Errorf("copy the image's files: %w", err)
 	}
 	return nil
 }
 
-// fillIfNew copies into a disk that has only mke2fs's lost+found, or a copy that was cut short.
+// fillIfNew copies into a disk that has only mke2fs's lost+found, or an interrupted copy.
 func fillIfNew(disk, image string, sync func()) error {
 	lost, mark := filepath.Join(disk, "lost+found"), filepath.Join(disk, copyingMark)
 	entries, err := os.ReadDir(disk)
@@ -78,12 +74,12 @@ func fillIfNew(disk, image string, sync func()) error {
 		return nil
 	}
 	if err == nil {
-		err = copytree.Into(disk, image)
+		err = copyTree(disk, image)
 	}
 	if err != nil {
 		return err
 	}
-	// The mark goes only after the files are durable, and before the workload can write.
+	// Remove the marker only after the files are durable, and before the workload can write.
 	sync()
 	defer sync()
 	return os.Remove(mark)

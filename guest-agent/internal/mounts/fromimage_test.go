@@ -8,7 +8,7 @@ import (
 	"testing/fstest"
 )
 
-func folderOf(t *testing.T, files string) string {
+func dirWith(t *testing.T, files string) string {
 	dir, content := t.TempDir(), fstest.MapFS{}
 	for name := range strings.FieldsSeq(files) {
 		content[strings.TrimSuffix(name, "/")] = &fstest.MapFile{}
@@ -32,8 +32,8 @@ func TestOnlyANewDiskGetsTheImagesFiles(t *testing.T) {
 		"lost+found/ mine":         "lost+found mine",
 		"lost+found/recovered":     "lost+found",
 	} {
-		disk := folderOf(t, has)
-		err := fillIfNew(disk, folderOf(t, "a b/c"), func() {})
+		disk := dirWith(t, has)
+		err := fillIfNew(disk, dirWith(t, "a b/c"), func() {})
 		names, _ := fs.Glob(os.DirFS(disk), "*")
 		if got := strings.Join(names, " "); got != want || err != nil {
 			t.Errorf("a disk with %q got %q and %v, want %q", has, got, err, want)

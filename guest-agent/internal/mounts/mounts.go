@@ -1,4 +1,4 @@
-// Package mounts owns the guest's file systems beside the root, and its swap disk.
+// Package mounts manages the guest's swap disk, and its file systems other than the root.
 package mounts
 
 import (
@@ -15,13 +15,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/bellows-vm/bellows/guest-agent/internal/swap"
 	"github.com/bellows-vm/bellows/guest-agent/internal/system"
-	"github.com/bellows-vm/bellows/guest-agent/internal/tools"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
-const inert = unix.MS_NOSUID | unix.MS_NODEV
+const noSuidNoDev = unix.MS_NOSUID | unix.MS_NODEV
+
+// SwapLink is a symbolic link to the swap disk.
+const SwapLink = "/dev/.swap"
 
 // Set is the mounts of one guest.
 type Set struct {
@@ -34,15 +35,15 @@ type mount struct {
 	device string
 	// root is the file system's top directory.
 	root unix.Stat_t
-	// mu keeps two changes apart.
+	// mu serializes changes to the mount.
 	mu sync.Mutex
 }
 
-// Mount mounts everything, each before what is inside it, and turns swap on.
+// Mount mounts everything, parents first, and turns swap on.
 func Mount(b *guestapi.Boot) (*Set, error) {
 	s := &Set{}
 	for _, m := range b.Mounts {
-		// What is inside what shows only once the image's links, such as /var/run, are followed.
+		// Resolve the image's symbolic links, such as /var/run, to see which mounts are nested.
 		m.Path = resolve(filepath.Clean(m.Path))
 		s.mounts = append(s.mounts, &mount{Mount: m})
 	}
@@ -60,14 +61,10 @@ func Mount(b *guestapi.Boot) (*Set, error) {
 			return nil, err
 		}
 	}
-	if err := tools.Install(); err != nil {
-		// A VM whose root disk is full must still boot.
-		log.Printf("the commands in /neonvm/bin are missing: %v", err)
-	}
 	return s, nil
 }
 
-// resolve follows the links in as much of a path as exists.
+// resolve follows symbolic links in the part of a path that exists.
 func resolve(path string) string {
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
 		return resolved
@@ -86,14 +83,14 @@ func (m *mount) mount() error {
 	return unix.Stat(m.Path, &m.root)
 }
 
-// finish comes when all are mounted, so that one of files can have mount points in it.
+// finish runs after everything is mounted, so that a read-only files mount can contain mount points.
 func (m *mount) finish() error {
 	var now unix.Stat_t
 	if err := unix.Stat(m.Path, &now); err != nil || now.Dev != m.root.Dev {
-		return errors.New("another disk hides it, by way of a link")
+		return errors.New("another disk hides it through a symbolic link")
 	}
 	if m.Kind == guestapi.MountFiles {
-		return unix.Mount("", m.Path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|inert, "")
+		return unix.Mount("", m.Path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|noSuidNoDev, "")
 	}
 	return nil
 }
@@ -108,14 +105,14 @@ func (m *mount) attach() error {
 	}
 	switch m.Kind {
 	case guestapi.MountTmpfs:
-		return unix.Mount("tmpfs", m.Path, "tmpfs", flags|inert,
+		return unix.Mount("tmpfs", m.Path, "tmpfs", flags|noSuidNoDev,
 			system.ManyInodes+",mode=1777,size="+strconv.FormatInt(int64(m.Size), 10))
 	case guestapi.MountFiles:
 		return m.mountFiles()
 	case guestapi.MountDisk:
 		return m.mountDisk(flags)
 	default:
-		return fmt.Errorf("the agent does not know the kind %q", m.Kind)
+		return fmt.Errorf("the guest agent does not support the kind %q", m.Kind)
 	}
 }
 
@@ -124,7 +121,7 @@ func (m *mount) mountDisk(flags uintptr) (err error) {
 	if err != nil {
 		return err
 	}
-	// A file system that has met an error must not go on to acknowledge writes.
+	// A file system with errors must not keep acknowledging writes.
 	options := "errors=remount-ro"
 	if m.Discard {
 		options += ",discard"
@@ -138,7 +135,7 @@ func (m *mount) mountDisk(flags uintptr) (err error) {
 		return err
 	}
 	if err := system.Grow(m.device, m.Path); err != nil {
-		log.Printf("disk %s keeps its size: %v", m.Name, err)
+		log.Printf("cannot grow disk %s: %v", m.Name, err)
 	}
 	return nil
 }
@@ -152,8 +149,8 @@ func startSwap() error {
 	if err != nil {
 		return err
 	}
-	// The agent must answer most quickly just when memory is short, and Secrets pass through it.
-	return errors.Join(os.Symlink(device, tools.SwapLink), swap.Resize(device, size),
+	// Lock the agent's memory: it must respond fastest when memory is short, and Secrets pass through it.
+	return errors.Join(os.Symlink(device, SwapLink), ResizeSwap(device, size),
 		unix.Mlockall(unix.MCL_CURRENT|unix.MCL_FUTURE|unix.MCL_ONFAULT))
 }
 

@@ -1,13 +1,7 @@
 package postgres
 
 import (
-	"crypto/hmac"
 	"crypto/md5" //nolint:gosec // The server chooses the method.
-	"crypto/pbkdf2"
-	"crypto/rand"
-	"crypto/sha256"
-	"crypto/subtle"
-	"encoding/base64"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -16,19 +10,13 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgproto3"
+	"github.com/xdg-go/scram"
 )
 
-const (
-	scramMechanism = "SCRAM-SHA-256"
-	// noChannelBinding starts a SCRAM exchange on a connection without TLS.
-	noChannelBinding = "n,,"
-	// maxIterations bounds the work that a server can ask for. Postgres asks for 4096.
-	maxIterations = 1 << 20
-)
+// maxIterations bounds the work that a server can demand. Postgres's default is 4096.
+const scramMechanism, maxIterations = "SCRAM-SHA-256", 1 << 20
 
-var errBadChallenge = errors.New("its SCRAM challenge is malformed")
-
-// authenticate answers the server's requests until it has let the user in.
+// authenticate answers the server's authentication requests until it accepts the login.
 func (s *session) authenticate(l login) error {
 	for {
 		message, err := s.receive()
@@ -44,11 +32,11 @@ func (s *session) authenticate(l login) error {
 			err = s.send(&pgproto3.PasswordMessage{Password: "md5" + md5Hex(md5Hex(l.password+l.user)+string(m.Salt[:]))})
 		case *pgproto3.AuthenticationSASL:
 			if !slices.Contains(m.AuthMechanisms, scramMechanism) {
-				return errors.New("it does not offer " + scramMechanism)
+				return errors.New("the server does not offer " + scramMechanism)
 			}
 			err = s.scram(l.password)
 		default:
-			return errors.New("it asks for a way to log in other than trust, peer or a password")
+			return errors.New("the server requires an authentication method other than trust, peer or password")
 		}
 		if err != nil {
 			return err
@@ -61,23 +49,36 @@ func md5Hex(text string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// scram is the exchange of RFC 5802. Postgres takes the user from the startup message.
+// scram runs the exchange of RFC 5802. Postgres takes the user from the startup message.
 func (s *session) scram(password string) error {
-	first := "n=,r=" + rand.Text()
+	client, err := scram.SHA256.NewClient("", password, "")
+	if err != nil {
+		// Postgres uses the raw password if SASLprep rejects it.
+		client, _ = scram.SHA256.NewClientUnprepped("", password, "")
+	}
+	// The setting scram_iterations may be lower than the library's default minimum.
+	conversation := client.WithMinIterations(1).NewConversation()
+	first, _ := conversation.Step("") // The first step only formats a message.
 	challenge, err := exchange[*pgproto3.AuthenticationSASLContinue](s,
-		&pgproto3.SASLInitialResponse{AuthMechanism: scramMechanism, Data: []byte(noChannelBinding + first)})
+		&pgproto3.SASLInitialResponse{AuthMechanism: scramMechanism, Data: []byte(first)})
 	if err != nil {
 		return err
 	}
-	answer, signature, err := scramAnswer(password, first, string(challenge.Data))
+	if n, _ := strconv.Atoi(lookup(strings.Split(string(challenge.Data), ","), "i")); n > maxIterations {
+		return fmt.Errorf("the server demands too many SCRAM iterations (%d)", n)
+	}
+	proof, err := conversation.Step(string(challenge.Data))
+	if err != nil {
+		return fmt.Errorf("the server's SCRAM challenge is invalid: %w", err)
+	}
+	final, err := exchange[*pgproto3.AuthenticationSASLFinal](s, &pgproto3.SASLResponse{Data: []byte(proof)})
 	if err != nil {
 		return err
 	}
-	final, err := exchange[*pgproto3.AuthenticationSASLFinal](s, &pgproto3.SASLResponse{Data: []byte(answer)})
-	if err == nil && !hmac.Equal(final.Data, []byte(signature)) {
-		return errors.New("it did not prove that it knows the password")
+	if _, err := conversation.Step(string(final.Data)); err != nil {
+		return fmt.Errorf("the server did not prove that it knows the password: %w", err)
 	}
-	return err
+	return nil
 }
 
 func exchange[Reply pgproto3.BackendMessage](s *session, request pgproto3.FrontendMessage) (reply Reply, err error) {
@@ -87,37 +88,7 @@ func exchange[Reply pgproto3.BackendMessage](s *session, request pgproto3.Fronte
 	message, err := s.receive()
 	reply, expected := message.(Reply)
 	if err == nil && !expected {
-		err = fmt.Errorf("it sent %T in the middle of SCRAM", message)
+		err = fmt.Errorf("the server sent %T in the middle of SCRAM", message)
 	}
 	return reply, err
-}
-
-// scramAnswer returns the client's last message, and the one that the server must then send.
-func scramAnswer(password, first, challenge string) (answer, signature string, err error) {
-	fields := strings.Split(challenge, ",")
-	_, ownNonce, _ := strings.Cut(first, ",r=")
-	nonce := lookup(fields, "r")
-	salt, saltErr := base64.StdEncoding.DecodeString(lookup(fields, "s"))
-	iterations, _ := strconv.Atoi(lookup(fields, "i"))
-	if !strings.HasPrefix(nonce, ownNonce) || nonce == ownNonce || saltErr != nil || iterations < 1 ||
-		iterations > maxIterations {
-		return "", "", errBadChallenge
-	}
-	salted, err := pbkdf2.Key(sha256.New, password, salt, iterations, sha256.Size)
-	if err != nil {
-		return "", "", err
-	}
-	encode := base64.StdEncoding.EncodeToString
-	answer = "c=" + encode([]byte(noChannelBinding)) + ",r=" + nonce
-	transcript := first + "," + challenge + "," + answer
-	proof := sign(salted, "Client Key")
-	stored := sha256.Sum256(proof)
-	subtle.XORBytes(proof, proof, sign(stored[:], transcript))
-	return answer + ",p=" + encode(proof), "v=" + encode(sign(sign(salted, "Server Key"), transcript)), nil
-}
-
-func sign(key []byte, text string) []byte {
-	mac := hmac.New(sha256.New, key)
-	mac.Write([]byte(text))
-	return mac.Sum(nil)
 }

@@ -13,8 +13,8 @@ var backendTitle = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`^postgres: .* (?:\[local\]|\S+\(\d+\)) (\S.*)$`)
 })
 
-// Busy returns the command of a statement that a Postgres in the guest is running for a client, or
-// "" if there is none. It reads the processes' titles, and so needs no login.
+// Busy returns the command of a statement that a Postgres in the guest is running for a client, or "" if there is none.
+// It reads process titles, so it needs no login.
 func Busy() string {
 	paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, path := range paths {

@@ -15,16 +15,16 @@ import (
 // notSupported is the SQLSTATE of ALTER SYSTEM under allow_alter_system = off, from Postgres 17.
 const notSupported = "0A000"
 
-// client finds the guest's Postgres and a way into it. It is for one goroutine.
+// client finds the guest's Postgres and a login that works. It is not safe for concurrent use.
 type client struct {
 	env     []string
 	find    func(guestapi.Postgres, []string) []server
 	isLocal func(backendPID uint32) bool
 
-	// worked is tried first, to keep refusals out of the server's log.
-	worked login
-	// unsure means that a change may be stored and not in force.
-	unsure bool
+	// lastLogin is tried first, to keep failed logins out of the server's log.
+	lastLogin login
+	// unconfirmed means that a change may be stored but not in effect.
+	unconfirmed bool
 }
 
 func (c *client) apply(want guestapi.Caches) (string, error) {
@@ -42,27 +42,27 @@ func (c *client) apply(want guestapi.Caches) (string, error) {
 
 func (c *client) tuneServer(s server, want guestapi.Caches) (string, error) {
 	all := logins(want.Postgres, c.env)
-	if i := slices.Index(all, c.worked); i > 0 {
+	if i := slices.Index(all, c.lastLogin); i > 0 {
 		all[0], all[i] = all[i], all[0]
 	}
 	var refusal string
 	for _, l := range all {
 		description, err := c.tuneAs(s, l, want.Memory)
-		serverErr, said := errors.AsType[*serverError](err)
+		serverErr, fromServer := errors.AsType[*serverError](err)
 		switch {
 		case err == nil:
-			c.worked = l
+			c.lastLogin = l
 			return description, nil
-		case said && serverErr.code == notSupported:
+		case fromServer && serverErr.code == notSupported:
 			// Another role would get the same answer.
-			c.worked = l
+			c.lastLogin = l
 			return "", fmt.Errorf("%w (%s): turn allow_alter_system on", errRefused, oneLine(serverErr.message))
-		case said && refuses(serverErr):
+		case fromServer && isAccessError(serverErr):
 			refusal = cmp.Or(refusal, oneLine(serverErr.message))
-		case said:
+		case fromServer:
 			return "", errors.New(oneLine(serverErr.message))
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			return "", fmt.Errorf("it did not answer within %s", connectionTime)
+			return "", fmt.Errorf("the server did not answer within %s", sessionTimeout)
 		case errors.Is(err, errNoServer):
 			return "", err
 		default:
@@ -93,18 +93,18 @@ func (c *client) tuneAs(s server, l login, memory units.Bytes) (string, error) {
 		return "", err
 	}
 	next := plan(current, memory)
-	if next.statement != "" && (next.resets || next.value != current.value || c.unsure) {
-		c.unsure = true
+	if next.statement != "" && (next.resets || next.value != current.value || c.unconfirmed) {
+		c.unconfirmed = true
 		if err := alter(conn, current.name, next); err != nil {
 			return "", err
 		}
-		c.unsure = false
+		c.unconfirmed = false
 	}
 	return next.description, nil
 }
 
-// refuses reports whether another login might do better.
-func refuses(err *serverError) bool {
+// isAccessError reports whether another login might succeed.
+func isAccessError(err *serverError) bool {
 	const authorization, noDatabase, noPrivilege = "28", "3D000", "42501"
 	return strings.HasPrefix(err.code, authorization) || err.code == noDatabase || err.code == noPrivilege
 }

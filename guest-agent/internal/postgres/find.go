@@ -6,11 +6,14 @@ import (
 	"net"
 	"os"
 	"path"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
+	"time"
 
-	"golang.org/x/text/unicode/norm"
+	"golang.org/x/sys/unix"
 
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
@@ -26,7 +29,7 @@ func findServers(config guestapi.Postgres, env []string) []server {
 	return servers(string(sockets), config, env)
 }
 
-// servers reads /proc/net/unix, and returns the likeliest first.
+// servers parses /proc/net/unix, and returns the most likely server first.
 func servers(sockets string, config guestapi.Postgres, env []string) []server {
 	envPort, _ := strconv.ParseUint(lookup(env, "PGPORT"), 10, 16)
 	port := strconv.Itoa(int(cmp.Or(config.Port, uint16(envPort), defaultPort)))
@@ -53,16 +56,15 @@ func servers(sockets string, config guestapi.Postgres, env []string) []server {
 	return append(likely, others...)
 }
 
-// isLocalBackend tells a server from a pooler or proxy, whose server may be on another machine.
+// isLocalBackend distinguishes a server from a pooler or proxy, whose server may be on another machine.
 func isLocalBackend(procDir string, pid uint32) bool {
 	name, _ := os.ReadFile(fmt.Sprintf("%s/%d/comm", procDir, pid))
 	return strings.Contains(string(name), "postgres") || strings.Contains(string(name), "postmaster")
 }
 
-// login is a way in.
 type login struct{ user, password, database string }
 
-// logins returns those to try, in order. The variables are libpq's and the official image's.
+// logins returns the credentials to try, in order. The variables are those of libpq and the official image.
 func logins(config guestapi.Postgres, env []string) []login {
 	imageUser := cmp.Or(lookup(env, "POSTGRES_USER"), "postgres")
 	users := []string{config.User}
@@ -78,11 +80,8 @@ func logins(config guestapi.Postgres, env []string) []login {
 		if user == cmp.Or(lookup(env, "PGUSER"), user) {
 			l.password = cmp.Or(l.password, lookup(env, "PGPASSWORD"))
 		}
-		// For SCRAM alone the server normalizes a password, and not if it has certain characters.
-		for _, l.password = range []string{l.password, norm.NFKC.String(l.password)} {
-			if user != "" && !slices.Contains(all, l) {
-				all = append(all, l)
-			}
+		if user != "" && !slices.Contains(all, l) {
+			all = append(all, l)
 		}
 	}
 	return all
@@ -95,4 +94,34 @@ func lookup(env []string, name string) string {
 		}
 	}
 	return ""
+}
+
+// sessionTimeout is the maximum lifetime of a connection.
+const sessionTimeout = 5 * time.Second
+
+// dial connects to a Unix socket as the socket's owner, whom peer authentication accepts.
+func (s server) dial() (net.Conn, error) {
+	dial := func() (net.Conn, error) { return net.DialTimeout(s.network, s.address, sessionTimeout) }
+	var file syscall.Stat_t
+	self := os.Geteuid()
+	if s.network != "unix" || syscall.Stat(s.address, &file) != nil || int(file.Uid) == self {
+		return dial()
+	}
+	// The raw call changes this thread alone.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := setThreadUser(int(file.Uid)); err != nil {
+		return nil, fmt.Errorf("become user %d: %w", file.Uid, err)
+	}
+	// The real user ID is unchanged, so switching back is permitted.
+	defer func() { _ = setThreadUser(self) }()
+	return dial()
+}
+
+func setThreadUser(uid int) error {
+	const unchanged = ^uintptr(0)
+	if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, uintptr(uid), unchanged); errno != 0 {
+		return errno
+	}
+	return nil
 }

@@ -13,11 +13,11 @@ const (
 	effectiveCacheSize = "effective_cache_size"
 )
 
-// setting is the one that follows the VM's size, as a server has it.
+// setting is the server's current state of the parameter that follows the VM's size.
 type setting struct {
 	name  string
 	value units.Bytes
-	// source is that of pg_settings.
+	// source is pg_settings.source.
 	source string
 	// max is fileCacheMax, for fileCacheLimit.
 	max units.Bytes
@@ -29,19 +29,19 @@ type setting struct {
 
 // change is what to do about a setting.
 type change struct {
-	// statement is empty if the setting is not the agent's.
+	// statement is empty if the agent must leave the setting alone.
 	statement string
 	// value is the outcome of a statement that sets one.
 	value units.Bytes
-	// resets means that the statement gives the setting back to the user.
+	// resets means that the statement removes the agent's value, in favour of the user's.
 	resets      bool
 	description string
 }
 
-// plan leaves alone what the user has chosen, except in the configuration of Neon's file
-// cache, where a limit is only the one to start with.
+// plan never overrides the user's choice, except for a configured limit of Neon's file cache, which is only an initial
+// value.
 func plan(s setting, memory units.Bytes) change {
-	// The agent tells its effective_cache_size from the user's by a unit that people do not use.
+	// The agent recognizes its own effective_cache_size by the unit kB, which people do not use.
 	ours := strings.HasSuffix(s.inAutoConf, "kB")
 	theirs := change{description: "Postgres's " + s.name + " is left as the user set it"}
 	switch {
@@ -69,8 +69,8 @@ func set(name string, value units.Bytes, text string) change {
 	}
 }
 
-// fileCacheSize is NeonVM's rule: three quarters of what the kernel leaves, but at least
-// 256 MiB and a tenth of the cache are kept for the rest.
+// fileCacheSize follows NeonVM's rule: three quarters of the memory after the kernel's share, while leaving at least
+// 256 MiB plus a tenth of the cache's size for everything else.
 func fileCacheSize(memory, limit units.Bytes) units.Bytes {
 	usable := memory - 100*units.MiB
 	return max(min(usable*3/4, (usable-256*units.MiB)*10/11, limit), 0).RoundDown(units.MiB)

@@ -48,7 +48,7 @@ func readSetting(conn *session) (setting, error) {
 	return s, nil
 }
 
-// alter returns once the change is in force, so that a cache has shrunk before its memory goes.
+// alter waits until the change is in effect, so that a cache has shrunk before its memory is unplugged.
 func alter(conn *session, name string, c change) error {
 	// ALTER SYSTEM must be alone in its query.
 	for _, sql := range []string{c.statement, "SELECT pg_reload_conf()"} {
@@ -75,7 +75,7 @@ func queryRow(conn *session, columns int, sql string) ([]string, error) {
 		return nil, err
 	}
 	if len(rows) != 1 || len(rows[0]) != columns {
-		return nil, errors.New("it did not answer with the row that was asked for")
+		return nil, errors.New("the server did not return the row that was requested")
 	}
 	return rows[0], nil
 }

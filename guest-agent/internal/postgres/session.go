@@ -12,14 +12,14 @@ import (
 
 const (
 	maxMessage = 64 << 10
-	// maxReceived bounds all that a session takes in.
+	// maxReceived bounds the total that a session reads.
 	maxReceived = 1 << 20
 )
 
 // session is a connection that runs simple queries.
 //
-// It uses only pgx's wire protocol. Its pgconn would double the agent with TLS and type
-// codecs, which every VM would unpack and initialize before its workload starts.
+// It uses pgx's wire protocol and xdg-go/scram, not pgx's pgconn: that adds TLS, and grows the agent from 5.2 to 7.4
+// MiB (5.7 with scram). Every VM keeps the agent in RAM, and unpacks it before its workload starts.
 type session struct {
 	wire *pgproto3.Frontend
 	// pid is the backend's.
@@ -31,9 +31,9 @@ type serverError struct{ code, message string }
 
 func (e *serverError) Error() string { return e.message }
 
-// logIn speaks over socket, and only for connectionTime. The caller closes socket.
+// logIn starts a session that lasts at most sessionTimeout. The caller closes socket.
 func logIn(socket net.Conn, l login) (*session, error) {
-	if err := socket.SetDeadline(time.Now().Add(connectionTime)); err != nil {
+	if err := socket.SetDeadline(time.Now().Add(sessionTimeout)); err != nil {
 		return nil, err
 	}
 	s := &session{wire: pgproto3.NewFrontend(&boundedReader{Reader: socket}, socket)}
@@ -43,7 +43,7 @@ func logIn(socket net.Conn, l login) (*session, error) {
 		"database":          l.database,
 		"application_name":  "bellows-agent",
 		"search_path":       "pg_catalog",
-		"statement_timeout": strconv.FormatInt(connectionTime.Milliseconds(), 10),
+		"statement_timeout": strconv.FormatInt(sessionTimeout.Milliseconds(), 10),
 	}})
 	if err == nil {
 		err = s.authenticate(l)
@@ -54,8 +54,7 @@ func logIn(socket net.Conn, l login) (*session, error) {
 	return s, err
 }
 
-// query returns the rows of a statement, with null as the empty string. After an error the
-// session is good only for logOut.
+// query returns the rows of a statement, with null as the empty string. After an error, only logOut may be called.
 func (s *session) query(sql string) ([][]string, error) {
 	if err := s.send(&pgproto3.Query{String: sql}); err != nil {
 		return nil, err
@@ -63,7 +62,7 @@ func (s *session) query(sql string) ([][]string, error) {
 	return s.untilReady()
 }
 
-// logOut keeps the end of the connection out of the server's log.
+// logOut ends the session cleanly, so that the server does not log an unexpected EOF.
 func (s *session) logOut() { _ = s.send(&pgproto3.Terminate{}) }
 
 func (s *session) untilReady() (rows [][]string, err error) {
@@ -114,7 +113,7 @@ type boundedReader struct {
 
 func (r *boundedReader) Read(p []byte) (int, error) {
 	if r.received > maxReceived {
-		return 0, errors.New("it sent too much")
+		return 0, errors.New("the server sent too much data")
 	}
 	n, err := r.Reader.Read(p)
 	r.received += n

@@ -1,5 +1,5 @@
-// Package postgres keeps the caches of a Postgres in the guest in step with the VM's size.
-// It needs no configuration, and nothing waits for it without a deadline.
+// Package postgres keeps the caches of a Postgres in the guest in step with the VM's size. It needs no configuration,
+// and every wait for it has a deadline.
 package postgres
 
 import (
@@ -7,6 +7,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
@@ -24,51 +25,51 @@ var (
 	errRefused  = errors.New("no role may change its settings")
 )
 
-// Tuner applies the newest Caches, and keeps trying until it has.
+// Tuner applies the latest requested Caches, and retries until it succeeds.
 type Tuner struct {
-	// apply makes one attempt, and says what is then in force.
+	// apply makes one attempt, and describes the resulting settings.
 	apply func(guestapi.Caches) (string, error)
 	state watch.Value[state]
 }
 
 type state struct {
 	want *guestapi.Caches
-	// order is that of the request that gave want.
-	order uint64
-	// asked counts the calls for an attempt. The last attempt answered tried, and ended in err.
-	asked, tried int
-	err          error
-	description  string
+	// sequence is the number of the request that set want.
+	sequence uint64
+	// requested counts the requests for an attempt. attempted is its value at the last attempt, which returned err.
+	requested, attempted int
+	err                  error
+	description          string
 }
 
-func (s state) applied() bool { return s.tried == s.asked && s.err == nil }
+func (s state) applied() bool { return s.attempted == s.requested && s.err == nil }
 
 // settled means that there is nothing to wait for.
 func (s state) settled() bool {
-	return s.want == nil || s.applied() || s.tried == s.asked &&
-		(errors.Is(s.err, errNoServer) || errors.Is(s.err, errRefused))
+	unavailable := errors.Is(s.err, errNoServer) || errors.Is(s.err, errRefused)
+	return s.want == nil || s.applied() || s.attempted == s.requested && unavailable
 }
 
-// NewTuner returns a tuner for a workload with that environment, whose processes are listed in
-// the directory that procDir returns. It works while Run does.
+// NewTuner returns a tuner for a workload with that environment. procDir returns the workload's /proc. The tuner does
+// nothing until Run is called.
 func NewTuner(env []string, procDir func() string) *Tuner {
 	c := &client{env: env, find: findServers, isLocal: func(pid uint32) bool { return isLocalBackend(procDir(), pid) }}
 	return &Tuner{apply: c.apply}
 }
 
-// Set replaces what is wanted, unless a call with a higher order has done so, and waits for
-// the result. It returns a line on the caches, which is empty if there is no Postgres.
-func (t *Tuner) Set(ctx context.Context, order uint64, want *guestapi.Caches, wait time.Duration) string {
+// Set requests new cache sizes, unless a call with a higher sequence number already has, and waits for the result. It
+// returns a one-line description, which is empty if there is no Postgres.
+func (t *Tuner) Set(ctx context.Context, sequence uint64, want *guestapi.Caches, wait time.Duration) string {
 	t.state.Update(func(s *state) {
-		if order < s.order {
+		if sequence < s.sequence {
 			return
 		}
 		same := want != nil && s.want != nil && *want == *s.want
-		// Someone who waits should not wait out the back-off.
-		if !same || wait > 0 && s.tried == s.asked && s.err != nil {
-			s.asked++
+		// A caller that waits gets a new attempt at once, without the backoff.
+		if !same || wait > 0 && s.attempted == s.requested && s.err != nil {
+			s.requested++
 		}
-		s.want, s.order = want, order
+		s.want, s.sequence = want, sequence
 	})
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
@@ -87,18 +88,18 @@ func (t *Tuner) Run(ctx context.Context) {
 		if err != nil || ctx.Err() != nil {
 			return
 		}
-		if s.tried != s.asked {
+		if s.attempted != s.requested {
 			delay = 0
 		}
 		description, err := t.apply(*s.want)
 		if err != nil && !errors.Is(err, errNoServer) {
 			description = "Postgres is not tuned for " + s.want.Memory.String() + " yet: " + err.Error()
 		}
-		t.state.Update(func(now *state) { now.tried, now.err, now.description = s.asked, err, description })
+		t.state.Update(func(now *state) { now.attempted, now.err, now.description = s.requested, err, description })
 		if err != nil {
 			delay = nextRetry(delay, err)
 			pause, cancel := context.WithTimeout(ctx, delay)
-			_, _ = t.state.WaitFor(pause, func(now state) bool { return now.asked != s.asked })
+			_, _ = t.state.WaitFor(pause, func(now state) bool { return now.requested != s.requested })
 			cancel()
 		}
 	}
@@ -108,5 +109,5 @@ func nextRetry(last time.Duration, err error) time.Duration {
 	if errors.Is(err, errRefused) {
 		return min(max(4*last, 16*firstRetry), slowestRefusedRetry)
 	}
-	return min(max(2*last, firstRetry), slowestRetry)
+	return backoff.Double(last, firstRetry, slowestRetry)
 }

@@ -14,10 +14,10 @@ import (
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
-// HasNamespaces reports whether the kernel has what StartInit needs. One that a user has built may not.
+// HasNamespaces reports whether the kernel has the PID namespaces that StartInit needs. A custom kernel may not.
 func HasNamespaces() bool { return unix.Access("/proc/self/ns/pid", unix.F_OK) == nil }
 
-// Path returns that of a file in the process's directory in /proc.
+// Path returns the path of a file in the process's /proc directory.
 func (p *Process) Path(file string) string { return fmt.Sprintf("/proc/%d/%s", p.pid, file) }
 
 func (p *Process) read(file string) string {
@@ -25,10 +25,10 @@ func (p *Process) read(file string) string {
 	return string(text)
 }
 
-// Name returns that of the program which the process is running now.
+// Name returns the name of the program that the process is running now.
 func (p *Process) Name() string { return strings.TrimSpace(p.read("comm")) }
 
-// open returns a descriptor of the process, unless it has ended.
+// open returns a pidfd, unless the process has exited.
 func (p *Process) open() (*os.File, error) {
 	p.reaper.mu.Lock()
 	defer p.reaper.mu.Unlock()
@@ -42,7 +42,7 @@ func (p *Process) open() (*os.File, error) {
 	return os.NewFile(uintptr(fd), "pidfd"), nil
 }
 
-// initExit says how a process 1 has ended. Only reboot(2) makes one die of SIGINT or SIGHUP.
+// initExit interprets the wait status of a namespace's PID 1. Only reboot(2) makes that die of SIGINT or SIGHUP.
 func initExit(status syscall.WaitStatus, killedFor syscall.Signal) guestapi.Exit {
 	switch sig := status.Signal(); {
 	case sig == syscall.SIGINT || sig == syscall.SIGHUP:
@@ -54,11 +54,11 @@ func initExit(status syscall.WaitStatus, killedFor syscall.Signal) guestapi.Exit
 	}
 }
 
-// signalInit sends a signal to a process 1, and has it die of any signal from then on as another
-// process would. The kernel drops those for which it has no handler, also one that it raises to
-// end itself, as Node.js does. Only a tracer is shown them.
+// signalInit signals a namespace's PID 1, and from then on makes it die of fatal signals like any other process. The
+// kernel drops signals that PID 1 has no handler for, even one that it raises to terminate itself, as Node.js does.
+// Only a tracer sees them, so this traces it.
 func (p *Process) signalInit(sig syscall.Signal) {
-	// A tracer is a thread. Never undone: the thread ends with the goroutine.
+	// ptrace is tied to a thread. The thread is never unlocked, so it exits with the goroutine.
 	runtime.LockOSThread()
 	err := unix.PtraceSeize(p.pid)
 	p.kill(p.pid, sig)
@@ -75,7 +75,7 @@ func (p *Process) signalInit(sig syscall.Signal) {
 	}
 }
 
-// resume follows a stop of a traced process. An error would mean that it has been killed meanwhile.
+// resume continues a traced process after a stop. An error would mean that it has been killed.
 func (p *Process) resume(status syscall.WaitStatus) {
 	switch sig, event := status.StopSignal(), status>>16; {
 	case event == unix.PTRACE_EVENT_STOP && sig == syscall.SIGTRAP:
@@ -90,14 +90,13 @@ func (p *Process) resume(status syscall.WaitStatus) {
 	}
 }
 
-// harmless are the signals that end no process by default.
+// harmless are the signals that do not terminate a process by default.
 var harmless = []syscall.Signal{
 	syscall.SIGCHLD, syscall.SIGCONT, syscall.SIGURG, syscall.SIGWINCH,
 	syscall.SIGSTOP, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU,
 }
 
-// fatal reads /proc/PID/status, and reports whether a signal is neither ignored nor caught, and by default
-// ends a process.
+// fatal reports whether a signal would terminate an ordinary process, given its /proc/PID/status.
 func fatal(status string, sig syscall.Signal) bool {
 	masks := 0
 	for line := range strings.Lines(status) {

@@ -15,29 +15,29 @@ import (
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
-// Launcher is the name under which the agent's program must call Launch. A launcher does what
-// can only be done from inside a namespace.
+// Launcher is the argv[0] under which the agent's binary must call Launch. A launcher does the work that is possible
+// only from inside a namespace.
 const Launcher = "bellows-launcher"
 
 // The launcher's descriptors after the standard ones.
 const socketFD, namespacesFD = 3, 4
 
-// order is what a launcher is to start.
-type order struct {
+// launchRequest tells a launcher what to start.
+type launchRequest struct {
 	// Argv is bytes, because an argument need not be UTF-8.
 	Argv     [][]byte
 	Spec     Spec
 	Terminal bool
 }
 
-// report says that the program has started, or why not, and a second one how it has ended.
-type report struct {
+// launchReport is sent once when the program has started or failed to, and again with its exit code.
+type launchReport struct {
 	Error *guestapi.Error
 	Code  int
 }
 
-func newOrder(spec Spec, stdio Stdio) order {
-	o := order{Spec: spec, Terminal: stdio.Terminal}
+func newLaunchRequest(spec Spec, stdio Stdio) launchRequest {
+	o := launchRequest{Spec: spec, Terminal: stdio.Terminal}
 	for _, word := range spec.Argv {
 		o.Argv = append(o.Argv, []byte(word))
 	}
@@ -45,14 +45,14 @@ func newOrder(spec Spec, stdio Stdio) order {
 	return o
 }
 
-// Launch is the life of a launcher, and returns its exit code.
+// Launch is the main function of a launcher, and returns its exit code.
 func Launch() int {
-	// A thread joins a mount namespace alone.
+	// setns changes the mount namespace of the calling thread only.
 	runtime.LockOSThread()
 	unix.CloseOnExec(socketFD)
 	socket := os.NewFile(socketFD, "agent")
-	tell := json.NewEncoder(socket)
-	var o order
+	agent := json.NewEncoder(socket)
+	var o launchRequest
 	err := json.NewDecoder(socket).Decode(&o)
 	for _, word := range o.Argv {
 		o.Spec.Argv = append(o.Spec.Argv, string(word))
@@ -60,20 +60,20 @@ func Launch() int {
 	switch {
 	case err != nil:
 	case os.Getpid() == 1:
-		err = become(o.Spec)
+		err = execInit(o.Spec)
 	default:
-		err = supervise(o, tell)
+		err = supervise(o, agent)
 	}
 	if err == nil {
 		return 0
 	}
 	refusal, _ := errors.AsType[*guestapi.Error](err)
-	_ = tell.Encode(report{Error: cmp.Or(refusal, &guestapi.Error{ExitCode: 126, Message: err.Error()})})
+	_ = agent.Encode(launchReport{Error: cmp.Or(refusal, &guestapi.Error{ExitCode: 126, Message: err.Error()})})
 	return 1
 }
 
-// become replaces the launcher with the program, and so returns only an error.
-func become(spec Spec) error {
+// execInit replaces the launcher with the program, as PID 1. It returns only on failure.
+func execInit(spec Spec) error {
 	err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
 	if err != nil {
 		return fmt.Errorf("mount the workload's /proc: %w", err)
@@ -94,15 +94,15 @@ func become(spec Spec) error {
 	return spec.cannotRun(path, err)
 }
 
-// supervise runs a command beside process 1, and stays to reap all that it leaves behind. Otherwise
-// process 1 would get those, and Postgres takes the death of a child that it does not know for a crash.
-func supervise(o order, tell *json.Encoder) error {
+// supervise runs a command in PID 1's namespaces, and stays to reap its orphans. Otherwise PID 1 would inherit them,
+// and Postgres treats the death of an unknown child as a crash.
+func supervise(o launchRequest, agent *json.Encoder) error {
 	err := cmp.Or(unix.Unshare(unix.CLONE_FS), unix.Setns(namespacesFD, unix.CLONE_NEWNS), unix.Close(namespacesFD),
 		unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 	if err != nil {
-		return fmt.Errorf("join the workload, which may just have ended: %w", err)
+		return fmt.Errorf("join the namespaces of the workload, which may have just exited: %w", err)
 	}
-	// They are caught and not ignored, because children inherit what is ignored.
+	// Catch these signals rather than ignore them, because children inherit ignored signals.
 	hangUps := make(chan os.Signal, 1)
 	signal.Notify(hangUps, syscall.SIGHUP)
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGABRT)
@@ -114,9 +114,9 @@ func supervise(o order, tell *json.Encoder) error {
 	if err != nil {
 		return o.Spec.cannotRun(path, err)
 	}
-	// Or the command's output would not end.
+	// Close our copies, or the reader of the command's output would never see EOF.
 	_ = errors.Join(os.Stdin.Close(), os.Stdout.Close(), os.Stderr.Close())
-	_ = tell.Encode(report{})
+	_ = agent.Encode(launchReport{})
 	go func() {
 		for range hangUps {
 			_ = syscall.Kill(-command, syscall.SIGHUP)
@@ -129,9 +129,9 @@ func supervise(o order, tell *json.Encoder) error {
 		case errors.Is(err, syscall.ECHILD):
 			return nil
 		case pid == command:
-			// What it has left running is not to be hung up.
+			// Background processes that it leaves behind must not get SIGHUP.
 			signal.Ignore(syscall.SIGHUP)
-			_ = tell.Encode(report{Code: exitCode(status)})
+			_ = agent.Encode(launchReport{Code: exitCode(status)})
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// Package process starts programs and, as PID 1 must, reaps every process that ends.
+// Package process starts programs and, as PID 1 must, reaps every process that exits.
 package process
 
 import (
@@ -18,7 +18,7 @@ type Reaper struct {
 	running map[int]*Process
 }
 
-// stopped is the low byte of a wait status that tells of a stop.
+// stopped is the low byte of the wait status of a stopped process.
 const stopped = 0x7f
 
 // NewReaper starts reaping.
@@ -46,7 +46,7 @@ func (r *Reaper) reapOne() bool {
 	switch p, ours := r.running[pid]; {
 	case !ours:
 	case status&0xff == stopped:
-		// It makes no other stop until this one is answered.
+		// This cannot block: the process does not stop again until it is resumed.
 		p.stops <- status
 	default:
 		delete(r.running, pid)
@@ -55,7 +55,7 @@ func (r *Reaper) reapOne() bool {
 	return true
 }
 
-// exitCode is a shell's.
+// exitCode converts a wait status as a shell does.
 func exitCode(status syscall.WaitStatus) int {
 	if status.Signaled() {
 		return 128 + int(status.Signal())
@@ -67,11 +67,11 @@ func exitCode(status syscall.WaitStatus) int {
 type Process struct {
 	reaper *Reaper
 	pid    int
-	// reaped gets its end, and stops each stop while it is traced.
+	// reaped receives the exit status, and stops each ptrace stop.
 	reaped, stops chan syscall.WaitStatus
 	exit          guestapi.Exit
 	done          chan struct{}
-	// init is set for process 1 of a namespace. killedFor is the signal that it would have died of elsewhere.
+	// init is set for PID 1 of a namespace. killedFor is the fatal signal that SIGKILL stood in for.
 	init      bool
 	killedFor atomic.Int32
 }
@@ -89,17 +89,16 @@ func (p *Process) end(exit guestapi.Exit) {
 	close(p.done)
 }
 
-// Done is closed when the process has ended.
+// Done is closed when the process has exited.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
-// Wait returns how the process ended.
+// Wait waits for the process to exit.
 func (p *Process) Wait() guestapi.Exit {
 	<-p.done
 	return p.exit
 }
 
-// Signal signals the process, unless it has ended.
-// A process 1 that does not handle the signal ends as any other process would.
+// Signal signals the process, unless it has exited. A PID 1 without a handler dies like any other process.
 func (p *Process) Signal(sig syscall.Signal) {
 	if p.init && sig != syscall.SIGKILL {
 		go p.signalInit(sig)
@@ -108,11 +107,11 @@ func (p *Process) Signal(sig syscall.Signal) {
 	p.kill(p.pid, sig)
 }
 
-// SignalGroup signals the process's group, unless the process has ended.
+// SignalGroup signals the process's group, unless the process has exited.
 func (p *Process) SignalGroup(sig syscall.Signal) { p.kill(-p.pid, sig) }
 
 func (p *Process) kill(target int, sig syscall.Signal) {
-	// While the lock is held the process is not reaped, so its number is not reused.
+	// While the lock is held the process is not reaped, so its PID is not reused.
 	p.reaper.mu.Lock()
 	defer p.reaper.mu.Unlock()
 	if p.reaper.running[p.pid] == p {

@@ -14,7 +14,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
-// Spec is a program and the world that it starts in.
+// Spec is a program with its environment, working directory and user.
 type Spec struct {
 	Argv []string
 	Env  []string
@@ -22,8 +22,7 @@ type Spec struct {
 	User syscall.Credential
 }
 
-// As returns the spec run by a user of the image, written as in a Dockerfile's USER.
-// Unless the environment has a HOME, it gains that user's.
+// As returns the spec for a user of the image, written as in a Dockerfile's USER. It sets HOME if that is unset.
 func (s Spec) As(name string) (Spec, error) {
 	u, err := user.GetExecUserPath(name, &user.ExecUser{Home: "/"}, "/etc/passwd", "/etc/group")
 	if err != nil {

@@ -10,13 +10,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/bellows-vm/bellows/guest-agent/internal/slack"
 	"github.com/bellows-vm/bellows/internal/guestcmd"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
-// HandTo lets a program of that user open its output again as /dev/stdout.
-func (s Stdio) HandTo(user syscall.Credential) error {
+// SetOwner lets a program running as that user reopen its output as /dev/stdout.
+func (s Stdio) SetOwner(user syscall.Credential) error {
 	return errors.Join(s.Files[1].Chown(int(user.Uid), -1), s.Files[2].Chown(int(user.Uid), -1))
 }
 
@@ -24,7 +23,7 @@ func (s Stdio) descriptors() []uintptr {
 	return []uintptr{s.Files[0].Fd(), s.Files[1].Fd(), s.Files[2].Fd()}
 }
 
-// Start runs a program in a cgroup. A program that cannot be run gives a *guestapi.Error.
+// Start runs a program in a cgroup. If the program cannot be run, the error is a *guestapi.Error.
 func (r *Reaper) Start(spec Spec, stdio Stdio, cgroup *os.File) (*Process, error) {
 	path, err := spec.lookPath()
 	if err != nil {
@@ -38,7 +37,7 @@ func (r *Reaper) Start(spec Spec, stdio Stdio, cgroup *os.File) (*Process, error
 	return p, nil
 }
 
-// StartInit is Start for process 1 of a new namespace, which has its own mounts and its own /proc.
+// StartInit is like Start, but runs the program as PID 1 of new PID and mount namespaces, with its own /proc.
 func (r *Reaper) StartInit(spec Spec, stdio Stdio, cgroup *os.File) (*Process, error) {
 	p, reports, err := r.launch(spec, stdio, cgroup, nil)
 	if err != nil {
@@ -50,7 +49,7 @@ func (r *Reaper) StartInit(spec Spec, stdio Stdio, cgroup *os.File) (*Process, e
 	return p, nil
 }
 
-// StartBeside is Start in the namespaces of what StartInit has returned or, if that has ended, in none.
+// StartBeside is like Start, but joins the namespaces of init, unless that has exited.
 func (r *Reaper) StartBeside(init *Process, spec Spec, stdio Stdio, cgroup *os.File) (*Process, error) {
 	namespaces, err := init.open()
 	if err != nil {
@@ -65,7 +64,7 @@ func (r *Reaper) StartBeside(init *Process, spec Spec, stdio Stdio, cgroup *os.F
 		defer reports.close()
 		ended, err := reports.next()
 		if err != nil {
-			// The launcher was killed, as it is when process 1 ends.
+			// The launcher was killed, as happens when PID 1 exits.
 			ended.Code = exitCode(<-p.reaped)
 		}
 		p.end(guestapi.Exit{Code: ended.Code})
@@ -73,16 +72,16 @@ func (r *Reaper) StartBeside(init *Process, spec Spec, stdio Stdio, cgroup *os.F
 	return p, nil
 }
 
-// launch starts a launcher, in the namespaces of a process or else in new ones, and returns once
-// that has started the program.
+// launch starts a launcher in the namespaces of a pidfd, or in new ones if that is nil, and waits until it has started
+// the program.
 func (r *Reaper) launch(spec Spec, stdio Stdio, cgroup, namespaces *os.File) (*Process, reports, error) {
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, reports{}, os.NewSyscallError("socketpair", err)
 	}
-	_ = unix.SetNonblock(ends[0], true) // Or a read would only take a thread.
+	_ = unix.SetNonblock(ends[0], true) // Otherwise a read would block a thread.
 	socket := os.NewFile(uintptr(ends[0]), "launcher")
-	said := reports{socket, json.NewDecoder(socket)}
+	replies := reports{socket, json.NewDecoder(socket)}
 	attr := &syscall.ProcAttr{
 		Env:   []string{"GOMAXPROCS=1"},
 		Files: append(stdio.descriptors(), uintptr(ends[1])),
@@ -96,19 +95,19 @@ func (r *Reaper) launch(spec Spec, stdio Stdio, cgroup, namespaces *os.File) (*P
 	p, err := r.fork(guestcmd.Program, []string{Launcher}, attr, cgroup, namespaces)
 	unix.Close(ends[1])
 	if err == nil {
-		err = json.NewEncoder(socket).Encode(newOrder(spec, stdio))
+		err = json.NewEncoder(socket).Encode(newLaunchRequest(spec, stdio))
 	}
 	if err != nil {
-		said.close()
+		replies.close()
 		return nil, reports{}, &guestapi.Error{ExitCode: 126, Message: fmt.Sprintf("cannot start %q: %v", spec.Argv[0], err)}
 	}
-	// With no report, the launcher has become the program or has been killed. Its exit tells.
-	started, _ := said.next()
+	// Without a report, the launcher has executed the program or was killed. Its exit status shows which.
+	started, _ := replies.next()
 	if started.Error != nil {
-		said.close()
+		replies.close()
 		return nil, reports{}, started.Error
 	}
-	return p, said, nil
+	return p, replies, nil
 }
 
 // reports is the agent's end of a launcher's socket.
@@ -117,30 +116,29 @@ type reports struct {
 	decoder *json.Decoder
 }
 
-func (r reports) next() (said report, err error) {
-	err = r.decoder.Decode(&said)
-	return said, err
+func (r reports) next() (reply launchReport, err error) {
+	err = r.decoder.Decode(&reply)
+	return reply, err
 }
 
 func (r reports) close() { r.socket.Close() }
 
-// fork starts a process in a cgroup and, unless that is nil, in the PID namespace of another.
+// fork starts a process in a cgroup, and in the PID namespace of the pidfd namespaces unless that is nil.
 func (r *Reaper) fork(
 	path string, argv []string, attr *syscall.ProcAttr, cgroup, namespaces *os.File,
 ) (_ *Process, err error) {
 	attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, int(cgroup.Fd())
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	// This also keeps the goroutine on its thread, whose children alone are in the namespace.
-	defer slack.Usual()()
+	// This also locks the goroutine to its thread, which setns requires.
+	defer useDefaultSlack()()
 	if namespaces != nil {
 		own, failure := os.Open("/proc/self/ns/pid")
 		if failure != nil {
 			return nil, failure
 		}
 		defer own.Close()
-		err = unix.Setns(int(namespaces.Fd()), unix.CLONE_NEWPID)
-		if err != nil {
+		if err := unix.Setns(int(namespaces.Fd()), unix.CLONE_NEWPID); err != nil {
 			return nil, os.NewSyscallError("setns", err)
 		}
 		defer func() { err = cmp.Or(err, unix.Setns(int(own.Fd()), unix.CLONE_NEWPID)) }()

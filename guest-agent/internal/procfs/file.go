@@ -1,4 +1,4 @@
-// Package procfs reads the kernel's statistics cheaply enough to do so a hundred times a
+// Package procfs reads the kernel's statistics, and waits for its alarms, cheaply enough to do so a hundred times a
 // second on an emulated CPU: files stay open, and nothing is allocated.
 package procfs
 
@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// File is a file that the kernel writes anew for each read. It is for one goroutine.
+// File is a file that the kernel regenerates on each read. It is not safe for concurrent use.
 type File struct {
 	path   string
 	fd     int
@@ -52,8 +52,8 @@ func (f *File) All() ([]byte, error) {
 	}
 }
 
-// readAt does not tell Go's scheduler of the call, which would wake its monitor thread and
-// cost more than the read. These files never wait for a device.
+// readAt bypasses Go's scheduler, which would wake its monitor thread at a higher cost than the read itself. That is
+// safe because these files never block on a device.
 func (f *File) readAt(offset int) (int, error) {
 	rest := f.buffer[offset:]
 	for {

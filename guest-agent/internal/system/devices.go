@@ -9,13 +9,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
 const deviceTimeout = time.Minute
 
-// findDevice waits for a device of a sysfs class whose attribute has a value, and returns
-// its node. Drivers find their devices in the background.
+// findDevice waits for a device of a sysfs class whose attribute has a value, and returns its node. Drivers probe their
+// devices asynchronously.
 func findDevice(class, attribute, value string) (string, error) {
 	for start := time.Now(); time.Since(start) < deviceTimeout; time.Sleep(time.Millisecond) {
 		devices, _ := os.ReadDir(filepath.Join("/sys/class", class))
@@ -40,11 +41,11 @@ func OpenPort() (io.ReadWriter, error) {
 	return port{f}, err
 }
 
-// port has no end. The device reads as ended whenever the host's side is closed.
+// port retries on EOF, which the device returns whenever the host's side is closed.
 type port struct{ *os.File }
 
 func (p port) Read(buf []byte) (int, error) {
-	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+	for pause := time.Millisecond; ; pause = backoff.Double(pause, 0, 100*time.Millisecond) {
 		if n, err := p.File.Read(buf); !errors.Is(err, io.EOF) {
 			return n, err
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -29,7 +30,7 @@ func DiskSize(device string) (units.Bytes, error) {
 	return units.Bytes(size), err
 }
 
-// Grow has a mounted ext4 fill its device.
+// Grow resizes a mounted ext4 file system to fill its device.
 func Grow(device, mountPoint string) error {
 	size, err := DiskSize(device)
 	if err != nil {
@@ -56,8 +57,8 @@ func Grow(device, mountPoint string) error {
 	}
 }
 
-// CheckDisks fails if ext4 has given up one of the file systems at those paths, as it does when its
-// journal cannot be written. It stays so until it is mounted again.
+// CheckDisks fails if ext4 has aborted one of the file systems at those paths, as it does when it cannot write its
+// journal. Only a remount recovers from that.
 func CheckDisks(paths ...string) error {
 	for _, path := range paths {
 		dir, err := os.Open(path)
@@ -69,4 +70,33 @@ func CheckDisks(paths ...string) error {
 		}
 	}
 	return nil
+}
+
+const unmountTimeout = 10 * time.Second
+
+// Quiesce kills every other process, and leaves the root disk and the disks at those paths flushed, with no journal to
+// replay.
+func Quiesce(paths []string) (failed error) {
+	_ = unix.Kill(-1, unix.SIGKILL)
+	unix.Sync()
+	for _, path := range paths {
+		// Unlike unmounting, this works whatever else is mounted inside.
+		failed = errors.Join(failed,
+			retryBusy(path, func() error { return unix.Mount("", path, "", unix.MS_REMOUNT|unix.MS_RDONLY, "") }))
+	}
+	// Unmounting the caller's root remounts it read-only.
+	return errors.Join(failed, retryBusy("/", func() error { return unix.Unmount("/", 0) }))
+}
+
+// retryBusy retries release until the killed processes have closed their files.
+func retryBusy(path string, release func() error) error {
+	for start := time.Now(); ; time.Sleep(5 * time.Millisecond) {
+		err := release()
+		if err == nil {
+			return nil
+		}
+		if !errors.Is(err, unix.EBUSY) || time.Since(start) > unmountTimeout {
+			return fmt.Errorf("unmount %s: %w", path, err)
+		}
+	}
 }

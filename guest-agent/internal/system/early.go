@@ -1,5 +1,5 @@
-// Package system takes the guest from a bare initramfs to the environment that a container
-// expects, and takes it down again. Each step is a list of system calls; there is no shell.
+// Package system takes the guest from a bare initramfs to the environment that a container expects, and shuts it down
+// again. Each step is a list of system calls; there is no shell.
 package system
 
 import (
@@ -12,16 +12,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/bellows-vm/bellows/guest-agent/internal/slack"
+	"github.com/bellows-vm/bellows/guest-agent/internal/process"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
-const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+const noSuidNoDevNoExec = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 
-// ManyInodes is an option of tmpfs that leaves the number of files to the memory that there is.
+// ManyInodes is a tmpfs option that lets only the available memory limit the number of files.
 const ManyInodes = "nr_inodes=1g"
 
-// unbounded replaces limits that follow the memory at mount time, and would not grow with the VM.
+// unbounded replaces the default limits, which depend on the memory at mount time and would not grow with the VM.
 const unbounded = "size=4t," + ManyInodes
 
 var kernelMounts = []struct {
@@ -29,13 +29,13 @@ var kernelMounts = []struct {
 	flags      uintptr
 	options    string
 }{
-	{"proc", "/proc", inert, ""},
-	{"sysfs", "/sys", inert, ""},
-	{"cgroup2", "/sys/fs/cgroup", inert, ""},
+	{"proc", "/proc", noSuidNoDevNoExec, ""},
+	{"sysfs", "/sys", noSuidNoDevNoExec, ""},
+	{"cgroup2", "/sys/fs/cgroup", noSuidNoDevNoExec, ""},
 	{"devtmpfs", "/dev", unix.MS_NOSUID, "mode=755," + unbounded},
 	{"devpts", "/dev/pts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
 	{"tmpfs", "/dev/shm", unix.MS_NOSUID | unix.MS_NODEV, "mode=1777," + unbounded},
-	{"mqueue", "/dev/mqueue", inert, ""},
+	{"mqueue", "/dev/mqueue", noSuidNoDevNoExec, ""},
 }
 
 var devLinks = map[string]string{
@@ -56,7 +56,7 @@ func Prepare() error {
 			return fmt.Errorf("mount %s on %s: %w", m.kind, m.path, err)
 		}
 		if m.kind == "proc" {
-			slack.CalmRuntime()
+			process.SlowRuntimeMonitor()
 		}
 	}
 	for link, target := range devLinks {
@@ -92,8 +92,8 @@ func loadModule(path string) error {
 	}
 	defer f.Close()
 	// ENODEV comes from a module for a CPU feature that this machine lacks.
-	if err := unix.FinitModule(int(f.Fd()), "", 0); err != nil && !errors.Is(err, unix.EEXIST) &&
-		!errors.Is(err, unix.ENODEV) {
+	err = unix.FinitModule(int(f.Fd()), "", 0)
+	if err != nil && !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.ENODEV) {
 		return err
 	}
 	return nil

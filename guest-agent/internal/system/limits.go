@@ -18,47 +18,49 @@ import (
 // sizedLimit is a sysctl that Linux sets at boot in proportion to its memory, up to a bound.
 type sizedLimit struct {
 	path string
-	most int64
+	max  int64
 	// fixed is how many of its numbers, from the first, do not depend on the memory.
 	fixed int
 }
 
-const mostInt = math.MaxInt32
+const maxInt32 = math.MaxInt32
 
-// countLimits suit the VM's maximum from the start. What they count takes memory only when it is
-// used, and a program that meets one of them would fail with no sign that the VM should grow.
+// countLimits are sized for the VM's maximum memory from the start. What they count takes memory only when it is used,
+// and a program that hit one would fail with no sign that the VM should grow.
 var countLimits = []sizedLimit{
-	{path: "kernel/threads-max", most: 1<<30 - 1},
-	{path: "fs/file-max", most: math.MaxInt64},
-	{path: "fs/epoll/max_user_watches", most: math.MaxInt64},
-	{path: "fs/inotify/max_user_watches", most: 1 << 20},
-	{path: "fs/fanotify/max_user_marks", most: 1 << 20},
-	{path: "user/max_cgroup_namespaces", most: mostInt},
-	{path: "user/max_ipc_namespaces", most: mostInt},
-	{path: "user/max_mnt_namespaces", most: mostInt},
-	{path: "user/max_net_namespaces", most: mostInt},
-	{path: "user/max_pid_namespaces", most: mostInt},
-	{path: "user/max_time_namespaces", most: mostInt},
-	{path: "user/max_user_namespaces", most: mostInt},
-	{path: "user/max_uts_namespaces", most: mostInt},
-	{path: "net/ipv4/tcp_max_orphans", most: 1 << 18},
-	{path: "net/ipv4/tcp_max_tw_buckets", most: 1 << 18},
-	{path: "net/ipv4/tcp_max_syn_backlog", most: 1 << 12},
-	{path: "net/ipv4/inet_peer_threshold", most: 1<<16 + 128},
-	{path: "net/ipv4/tcp_rmem", most: 32 << 20, fixed: 2},
-	{path: "net/ipv4/tcp_wmem", most: 4 << 20, fixed: 2},
+	{path: "kernel/threads-max", max: 1<<30 - 1},
+	{path: "fs/file-max", max: math.MaxInt64},
+	{path: "fs/epoll/max_user_watches", max: math.MaxInt64},
+	{path: "fs/inotify/max_user_watches", max: 1 << 20},
+	{path: "fs/fanotify/max_user_marks", max: 1 << 20},
+	{path: "user/max_cgroup_namespaces", max: maxInt32},
+	{path: "user/max_ipc_namespaces", max: maxInt32},
+	{path: "user/max_mnt_namespaces", max: maxInt32},
+	{path: "user/max_net_namespaces", max: maxInt32},
+	{path: "user/max_pid_namespaces", max: maxInt32},
+	{path: "user/max_time_namespaces", max: maxInt32},
+	{path: "user/max_user_namespaces", max: maxInt32},
+	{path: "user/max_uts_namespaces", max: maxInt32},
+	{path: "net/ipv4/tcp_max_orphans", max: 1 << 18},
+	{path: "net/ipv4/tcp_max_tw_buckets", max: 1 << 18},
+	{path: "net/ipv4/tcp_max_syn_backlog", max: 1 << 12},
+	{path: "net/ipv4/inet_peer_threshold", max: 1<<16 + 128},
+	{path: "net/ipv4/tcp_rmem", max: 32 << 20, fixed: 2},
+	{path: "net/ipv4/tcp_wmem", max: 4 << 20, fixed: 2},
 }
 
-// memoryLimits follow the VM's size, since they keep sockets from taking more memory than there is.
-var memoryLimits = []sizedLimit{{path: "net/ipv4/tcp_mem", most: math.MaxInt64},
-	{path: "net/ipv4/udp_mem", most: math.MaxInt64}}
+// memoryLimits follow the VM's current size, because they keep sockets from exhausting the memory.
+var memoryLimits = []sizedLimit{
+	{path: "net/ipv4/tcp_mem", max: math.MaxInt64},
+	{path: "net/ipv4/udp_mem", max: math.MaxInt64},
+}
 
-// scale returns the value for factor times the memory. It lowers none.
+// scale returns the value for factor times the memory. It never lowers a number.
 func (l sizedLimit) scale(value string, factor float64) string {
 	numbers := strings.Fields(value)
 	for i := l.fixed; i < len(numbers); i++ {
 		n, _ := strconv.ParseInt(numbers[i], 10, 64)
-		numbers[i] = strconv.FormatInt(max(n, min(int64(float64(n)*factor), l.most)), 10)
+		numbers[i] = strconv.FormatInt(max(n, min(int64(float64(n)*factor), l.max)), 10)
 	}
 	return strings.Join(numbers, "\t")
 }
@@ -80,28 +82,27 @@ type Limits struct {
 	atBoot []string
 }
 
-// RaiseLimits gives a kernel that has booted with so much memory the limits of one that has the
-// hot-plugged memory too. It comes before Configure, so that the VM's own settings win.
-func RaiseLimits(boot, mostHotplugged units.Bytes) (Limits, error) {
+// RaiseLimits raises the kernel's limits to what they would be had it booted with all hotpluggable memory. Call it
+// before Configure, so that the VM's own sysctls win.
+func RaiseLimits(boot, maxHotplugged units.Bytes) (Limits, error) {
 	limits := Limits{boot: boot}
-	if mostHotplugged == 0 {
+	if maxHotplugged == 0 {
 		return limits, nil
 	}
-	factor := limits.factor(mostHotplugged)
+	factor := limits.factor(maxHotplugged)
 	for _, l := range countLimits {
 		value := l.read()
 		if value == "" {
 			continue
 		}
-		err := l.write(l.scale(value, factor))
-		if err != nil {
+		if err := l.write(l.scale(value, factor)); err != nil {
 			return limits, err
 		}
 	}
 	for _, l := range memoryLimits {
 		limits.atBoot = append(limits.atBoot, l.read())
 	}
-	// Every process inherits these, and so they cannot follow later.
+	// Processes inherit these at fork, so they cannot be adjusted later.
 	for _, resource := range []int{unix.RLIMIT_NPROC, unix.RLIMIT_SIGPENDING} {
 		var was unix.Rlimit
 		err := unix.Getrlimit(resource, &was)
@@ -120,7 +121,7 @@ func (s Limits) factor(hotplugged units.Bytes) float64 {
 	return 1 + float64(hotplugged)/float64(s.boot)
 }
 
-// Follow keeps the limits in step with the hot-plugged memory. One that someone else has set is left alone.
+// Follow keeps the limits in step with the hotplugged memory. It leaves alone a limit that someone else has set.
 func (s Limits) Follow(hotplugged iter.Seq[units.Bytes]) {
 	written := append([]string(nil), s.atBoot...)
 	for amount := range hotplugged {
@@ -129,8 +130,7 @@ func (s Limits) Follow(hotplugged iter.Seq[units.Bytes]) {
 				continue
 			}
 			written[i] = l.scale(s.atBoot[i], s.factor(amount))
-			err := l.write(written[i])
-			if err != nil {
+			if err := l.write(written[i]); err != nil {
 				log.Print(err)
 			}
 		}

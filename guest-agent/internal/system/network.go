@@ -13,11 +13,11 @@ import (
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
-// loopbackIndex is the same in every kernel. The other interfaces are numbered on from it.
+// loopbackIndex is the same in every kernel. The other interfaces follow it.
 const loopbackIndex = 1
 
-// netSocket configures interfaces with ioctls. Netlink would run several times as much code,
-// on both sides and all for the first time, which an emulated CPU has to translate.
+// netSocket configures interfaces with ioctls. Netlink would run several times as much code, in the agent and in the
+// kernel, all of which an emulated CPU must first translate.
 type netSocket int
 
 // ifreq is the kernel's struct of that name: an interface's name, and a union.

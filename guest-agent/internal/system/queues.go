@@ -15,20 +15,20 @@ type channels struct {
 	command     uint32
 	_           [3]uint32
 	maxCombined uint32
-	// OtherCounts are to be passed back as they were read.
+	// OtherCounts must be passed back unchanged.
 	OtherCounts [3]uint32
 	combined    uint32
 }
 
-// forVCPUs returns the request that suits the channels to so many vCPUs.
+// forVCPUs returns the request that sets one channel per vCPU.
 func (c channels) forVCPUs(vcpus int) (request channels, needed bool) {
 	request = c
 	request.command, request.combined = unix.ETHTOOL_SCHANNELS, min(uint32(vcpus), c.maxCombined)
 	return request, request.combined != c.combined
 }
 
-// MatchQueues enables a queue pair for each vCPU on each interface, as far as it has them. It
-// returns the interfaces less those that have only one pair, and so never need this.
+// MatchQueues enables one queue pair per vCPU on each interface, up to its maximum. It returns the interfaces that have
+// more than one pair: the others never need another call.
 func MatchQueues(interfaces []guestapi.Interface, vcpus int) (multiqueue []guestapi.Interface, failed error) {
 	s, err := openNetSocket()
 	if err != nil {
@@ -47,15 +47,14 @@ func MatchQueues(interfaces []guestapi.Interface, vcpus int) (multiqueue []guest
 	return multiqueue, failed
 }
 
-// matchQueues finds the interface anew, since the workload may have renamed it.
+// matchQueues looks the interface up each time, because the workload may have renamed it.
 func (s netSocket) matchQueues(mac string, vcpus int) (single bool, err error) {
 	l, err := s.find(mac)
 	if err != nil {
 		return false, err
 	}
 	now := channels{command: unix.ETHTOOL_GCHANNELS}
-	err = s.ethtool(l, &now)
-	if err != nil {
+	if err := s.ethtool(l, &now); err != nil {
 		return false, err
 	}
 	request, needed := now.forVCPUs(vcpus)

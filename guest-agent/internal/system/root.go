@@ -25,14 +25,14 @@ func MountRoot() (vmimage.Config, error) {
 	if err := os.Mkdir(newRoot, 0o755); err != nil {
 		return vmimage.Config{}, err
 	}
-	// Space that the disk has not had before reads as zeros, so inode tables need no clearing.
+	// New space on the disk reads as zeros, so inode tables need no initialization.
 	if err := unix.Mount(device, newRoot, "ext4", unix.MS_RELATIME, "noinit_itable"); err != nil {
 		return vmimage.Config{},
-			fmt.Errorf("the root disk holds no usable ext4 file system (%w): make the image with vm-builder", err)
+			fmt.Errorf("the root disk holds no usable ext4 file system (%w): build the image with vm-builder", err)
 	}
 	if err := Grow(device, newRoot); err != nil {
-		// The data is all there, and its owner needs the VM to get at it.
-		log.Printf("the root file system keeps its size: %v", err)
+		// Boot anyway: the data is intact, and its owner needs the VM to reach it.
+		log.Printf("cannot grow the root file system: %v", err)
 	}
 	if err := switchRoot(); err != nil {
 		return vmimage.Config{}, fmt.Errorf("switch to the root disk: %w", err)

@@ -10,7 +10,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// gauges are the kernel's figures.
+// gauges are the kernel files that the throttle reads.
 type gauges struct{ meminfo, zoneinfo, current, cpuStat *procfs.File }
 
 // open returns the descriptors that raise alarms.
@@ -27,7 +27,7 @@ func (g *gauges) open() (alarms []int, err error) {
 		return nil, err
 	}
 	alarms = []int{events.Descriptor()}
-	// This tells of kernel data that takes the place of cache. A kernel without it has the timer.
+	// Pressure reveals kernel data displacing the cache. On a kernel without PSI, the timer finds it.
 	pressure, err := procfs.Open(cgroup.WorkloadFile("memory.pressure"), unix.O_RDWR)
 	if err == nil && procfs.AlarmOnStall(pressure) == nil {
 		alarms = append(alarms, pressure.Descriptor())

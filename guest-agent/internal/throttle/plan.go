@@ -9,21 +9,21 @@ import (
 )
 
 const (
-	// The kernel throttles by how far a cgroup is above memory.high in proportion, and not at all
-	// within 1.25%. So the reserve is baseReserve and one part in reserveDivisor of the memory.
+	// The kernel throttles in proportion to the excess over memory.high, and not at all within 1.25%. So the reserve is
+	// baseReserve plus 1/reserveDivisor of the memory.
 	baseReserve    = 16 * units.MiB
 	reserveDivisor = 50
-	// New memory costs the kernel one part in plugCostDivisor, for the records and the tables of its
-	// pages. That much is kept for the first movableFactor times the boot memory. What comes after holds its own.
+	// Plugging memory costs the kernel 1/plugCostDivisor of it, for struct pages and page tables. That is reserved for up
+	// to movableFactor times the boot memory. Memory beyond that holds its own metadata.
 	plugCostDivisor, movableFactor = 56, 8
-	// scarce is next to no memory.
+	// scarce is the amount below which memory counts as exhausted.
 	scarce = 16 * units.MiB
-	// leastWindow lets a workload go on while its kernel is short.
-	leastWindow = 8 * units.MiB
+	// minWindow lets a workload make progress while the kernel's zone is short of memory.
+	minWindow = 8 * units.MiB
 
-	// fastestAllocation, per second, is what the time between two samples allows for.
+	// fastestAllocation is the rate, per second, that the sampling interval allows for.
 	fastestAllocation = 4 * units.GiB
-	// The bounds of that time while the workload runs.
+	// The bounds of the sampling interval while the workload runs.
 	shortestInterval, longestInterval = 4 * time.Millisecond, 250 * time.Millisecond
 )
 
@@ -35,22 +35,22 @@ type sample struct {
 	boot, block units.Bytes
 	// ceiling is how much hot-plugged memory the guest can count on.
 	ceiling units.Bytes
-	// workload is what its cgroup holds, and others what else is in use, apart from the records of
-	// hot-plugged pages. reported is the free memory that the host is discarding just now.
+	// workload is its cgroup's usage, and others is all other usage except the struct pages of hotplugged memory. reported
+	// is the free memory that free page reporting is holding right now.
 	workload, others, reported units.Bytes
 }
 
 // plan is what to do until the next sample.
 type plan struct {
-	// limit is the most that the workload may hold until the VM has grown, and high adds a bound
-	// on how much it may allocate unseen. Both may be cgroup.NoLimit.
+	// limit is the most that the workload may use until the VM has grown. high also bounds how much it may allocate
+	// between samples. Both may be cgroup.NoLimit.
 	limit, high units.Bytes
-	// reserve is what limit leaves free, and forGrowth what it leaves free or as cache on top.
+	// reserve is what limit leaves free, and forGrowth what it also leaves free or as cache for the next hotplug.
 	reserve, forGrowth units.Bytes
-	// convert gives the kernel a block of movable memory. If that is urgent, the workload is frozen meanwhile.
+	// convert moves a block of movable memory to the kernel's zone. If that is urgent, the workload is frozen first.
 	convert, urgent bool
-	// short asks the VM to grow. Until it has, stall slows each task that allocates as far as the kernel
-	// can, and freeze stops them all. That comes last, as it interrupts system calls like a signal.
+	// short asks the VM to grow. Until it has, stall slows each allocating task as much as the kernel can, and freeze
+	// stops all tasks. Freezing is the last resort, because it interrupts system calls like a signal.
 	short, stall, freeze bool
 	// interval is how soon the memory could be used up.
 	interval time.Duration
@@ -60,8 +60,8 @@ func (s sample) plugged() units.Bytes { return s.Total - s.boot }
 
 func (s sample) pageRecords() units.Bytes { return procfs.PageRecords(s.plugged()) }
 
-// reserve returns what a guest with that much hot-plugged memory keeps free, and what it keeps
-// free or as cache on top of that.
+// reserve returns what a guest with that much hotplugged memory keeps free, and what it also keeps free or as cache for
+// the next hotplug.
 func (s sample) reserve(plugged units.Bytes) (free, forGrowth units.Bytes) {
 	if plugged >= s.ceiling {
 		return 0, 0
@@ -79,13 +79,13 @@ func decide(s sample) plan {
 		cache := s.Files + s.KernelCaches
 		p.reserve, p.forGrowth = free, forGrowth
 		p.limit = max(s.Total-s.pageRecords()-s.others-free-max(forGrowth-cache, 0), 0)
-		room := s.Total - s.pageRecords() - s.others - s.workload + cache - free - forGrowth
-		p.high, p.short, slack = p.limit, room < scarce, min(slack, room)
+		headroom := s.Total - s.pageRecords() - s.others - s.workload + cache - free - forGrowth
+		p.high, p.short, slack = p.limit, headroom < scarce, min(slack, headroom)
 	}
 	if s.Movable.Total > 0 {
-		// No limit of a cgroup tells one kind of memory from the other. So the workload gets only what
-		// would fit if all of it were the kernel's, and raises an alarm when it has taken that.
-		p.high = min(p.high, s.workload+max(s.Kernel.Available-scarce, leastWindow))
+		// Cgroup limits do not distinguish zones. So allow the workload only what would fit if all of it were kernel memory,
+		// and get an alarm when it has used that.
+		p.high = min(p.high, s.workload+max(s.Kernel.Available-scarce, minWindow))
 		slack = min(slack, s.Kernel.Available)
 		if s.kernelShort() {
 			p.convert = s.Movable.Available+s.Kernel.Available/2 >= min(s.block, s.Movable.Total)
@@ -98,17 +98,16 @@ func decide(s sample) plan {
 	return p
 }
 
-// kernelShort reports whether the kernel is running out of memory for its own data. What it is
-// given may never be unplugged again, so a workload that merely has its pages there counts only
-// when next to nothing is left.
+// kernelShort reports whether the kernel's zone is running out. A converted block may never be unplugged again, so
+// workload pages in that zone count only when almost nothing is left.
 func (s sample) kernelShort() bool {
 	available, own := s.Kernel.Available+s.reported, s.Total-s.Free-s.reported-s.Files-s.Anonymous
 	return available < scarce || available < s.Kernel.Total/4 && own > s.Kernel.Total/2
 }
 
-// after adds what follows from how much the workload holds once its cache has made way. The
-// kernel only slows each task down, so many of them, or one for long, would use the reserve up.
-func (p plan) after(workload units.Bytes) plan {
+// escalate adds the measures for the workload's usage after its cache has been evicted. The kernel only slows each task
+// down, so many tasks, or one over a long time, would use up the reserve.
+func (p plan) escalate(workload units.Bytes) plan {
 	if p.limit != cgroup.NoLimit {
 		over := workload - p.limit
 		p.short = p.short || over > p.reserve/4
@@ -119,8 +118,8 @@ func (p plan) after(workload units.Bytes) plan {
 	return p
 }
 
-// steady follows a reading of the memory that is not the workload's. That changes slowly, while
-// free page reporting takes up to 128 MiB off the free lists for a moment.
+// steady rate-limits changes in the reading of non-workload memory. That memory changes slowly, while free page
+// reporting briefly takes up to 128 MiB off the free lists.
 func steady(was, reading units.Bytes, elapsed time.Duration) units.Bytes {
 	const perSecond = 32 * units.MiB
 	step := units.Bytes(min(elapsed, longestInterval).Seconds() * float64(perSecond))

@@ -53,11 +53,11 @@ func TestDecide(t *testing.T) {
 			outcome{limited: true, short: true, stall: true, freeze: true}},
 	} {
 		s := c.guest.sample()
-		p := decide(s).after(s.workload)
+		p := decide(s).escalate(s.workload)
 		if got := (outcome{p.limit != cgroup.NoLimit, p.convert, p.short, p.stall, p.freeze}); got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
 		}
-		if s.Movable.Total > 0 && p.high > s.workload+max(s.Kernel.Available, leastWindow) {
+		if s.Movable.Total > 0 && p.high > s.workload+max(s.Kernel.Available, minWindow) {
 			t.Errorf("%s: the workload may take %s unseen, and the kernel has %s", name, p.high-s.workload, s.Kernel.Available)
 		}
 	}

@@ -1,6 +1,6 @@
-// Package throttle keeps the workload from the OOM killer while there is memory to be had. Below
-// the VM's ceiling an allocation that does not fit waits for the VM to grow, and the kernel gets
-// movable memory converted for its own data as it needs that.
+// Package throttle protects the workload from the OOM killer while the VM can still grow. Below the VM's ceiling, an
+// allocation that does not fit waits for more memory, and movable memory is converted for the kernel's own data as
+// needed.
 package throttle
 
 import (
@@ -15,19 +15,19 @@ import (
 
 	"github.com/bellows-vm/bellows/guest-agent/internal/cgroup"
 	"github.com/bellows-vm/bellows/guest-agent/internal/hotplug"
-	"github.com/bellows-vm/bellows/guest-agent/internal/waker"
+	"github.com/bellows-vm/bellows/guest-agent/internal/procfs"
 	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
 const (
-	// idleInterval is the time between two looks at a workload that does not run.
+	// idleInterval is the time between polls of an idle workload.
 	idleInterval = time.Second
-	// retryConversion is the pause after one that failed.
+	// retryConversion is the delay after a failed conversion.
 	retryConversion = time.Second
-	// stallTimeout outlasts an ordinary grant.
+	// stallTimeout is longer than an ordinary grant of memory takes.
 	stallTimeout = 3 * time.Second
-	// notable is the least change that counts as movement.
+	// notable is the smallest difference that counts as a change.
 	notable = units.MiB
 )
 
@@ -35,13 +35,13 @@ const (
 type Throttle struct {
 	resources *hotplug.Resources
 	waiting   atomic.Bool
-	// stalled means that the workload as good as stands still until memory comes.
+	// stalled means that the workload is practically stopped until memory arrives.
 	stalled watch.Value[bool]
 	// urgent means that the size or the ceiling has changed since the last sample.
 	urgent atomic.Bool
 
 	mu    sync.Mutex
-	waker *waker.Waker
+	waker *procfs.Waker
 	last  sample
 
 	// The rest belongs to the waker's goroutine.
@@ -58,13 +58,13 @@ func New(resources *hotplug.Resources) *Throttle {
 	return &Throttle{resources: resources, high: cgroup.NoLimit, last: sample{boot: resources.BootMemory()}}
 }
 
-// Start needs the workload's cgroup. The throttle then runs for as long as the guest.
+// Start needs the workload's cgroup. The throttle then runs until the guest shuts down.
 func (t *Throttle) Start(ceiling units.Bytes) error {
 	alarms, err := t.gauges.open()
 	if err != nil {
 		return fmt.Errorf("watch the workload's memory: %w", err)
 	}
-	w, err := waker.New(alarms...)
+	w, err := procfs.NewWaker(alarms...)
 	if err != nil {
 		return fmt.Errorf("watch the workload's memory: %w", err)
 	}
@@ -84,7 +84,7 @@ func (t *Throttle) Start(ceiling units.Bytes) error {
 	return nil
 }
 
-// SetCeiling says how much hot-plugged memory the guest will be given if it needs it.
+// SetCeiling sets how much hotplugged memory the guest can count on.
 func (t *Throttle) SetCeiling(ceiling units.Bytes) {
 	t.mu.Lock()
 	t.last.ceiling = ceiling
@@ -95,18 +95,18 @@ func (t *Throttle) SetCeiling(ceiling units.Bytes) {
 // Waiting reports whether the workload can allocate no more until the VM has grown.
 func (t *Throttle) Waiting() bool { return t.waiting.Load() }
 
-// AwaitMemory fails if the workload stays stalled for lack of memory. A command that waited for as long
-// as that lasts would run when whoever asked for it has given up.
+// AwaitMemory fails if the workload stays stalled for lack of memory. A command that waited indefinitely would run
+// after its caller had given up.
 func (t *Throttle) AwaitMemory(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, stallTimeout,
-		errors.New("the workload waits for memory, so no command can start; explain says why none comes"))
+		errors.New("the workload waits for memory, so no command can start; the explain command shows why"))
 	defer cancel()
 	_, err := t.stalled.WaitFor(ctx, func(stalled bool) bool { return !stalled })
 	return err
 }
 
-// Reserve returns how much must be available in a guest with that much hot-plugged memory, for
-// its workload not to wait.
+// Reserve returns how much memory must be available, in a guest with that much hotplugged memory, for its workload not
+// to be throttled.
 func (t *Throttle) Reserve(plugged units.Bytes) units.Bytes {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -125,12 +125,12 @@ func (t *Throttle) wake() {
 
 func (t *Throttle) report(err error) {
 	if err != nil {
-		log.Printf("throttle the workload's memory: %v", err)
+		log.Printf("cannot throttle the workload's memory: %v", err)
 	}
 }
 
 func (t *Throttle) onWake(alarm bool) error {
-	wait := t.look(alarm)
+	wait := t.poll(alarm)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.urgent.Load() {
@@ -139,10 +139,10 @@ func (t *Throttle) onWake(alarm bool) error {
 	return t.waker.SetTimer(wait)
 }
 
-// look returns the time until the next, or zero if only a change of size or ceiling can matter.
-func (t *Throttle) look(alarm bool) time.Duration {
+// poll returns the time until the next poll, or zero if only a change of size or ceiling can matter.
+func (t *Throttle) poll(alarm bool) time.Duration {
 	urgent := t.urgent.Swap(false)
-	// A workload that reads more than its cache holds raises an alarm all the time.
+	// Rate-limit polls: a workload that reads more than its cache holds raises alarms constantly.
 	early := min(t.plan.interval/2, longestInterval/5) - time.Since(t.sampledAt)
 	if early > 0 && !urgent && !t.plan.convert {
 		return early
@@ -187,12 +187,12 @@ func (t *Throttle) adjust() error {
 	}
 	p := decide(s)
 	if t.plan.stall && s.workload > p.limit {
-		p = p.after(s.workload)
+		p = p.escalate(s.workload)
 	}
 	if !p.stall && !p.freeze {
 		err = t.setHigh(p.high)
 	}
-	p = p.after(t.gauges.workload())
+	p = p.escalate(t.gauges.workload())
 	t.plan = p
 	t.waiting.Store(p.short)
 	t.stalled.Set(p.stall)
@@ -200,14 +200,13 @@ func (t *Throttle) adjust() error {
 	err = errors.Join(err, t.freezer.Set(p.freeze || converting && p.urgent))
 	switch {
 	case p.stall:
-		// The further above it a task is, the longer it sleeps, up to 2 s for every few hundred KiB.
+		// The further above memory.high a task is, the longer it sleeps: up to 2 s for every few hundred KiB.
 		err = errors.Join(err, t.setHigh(min(p.limit, s.workload)*3/4))
 	case converting:
-		err = errors.Join(err, t.setHigh(min(p.high, s.workload+leastWindow)))
+		err = errors.Join(err, t.setHigh(min(p.high, s.workload+minWindow)))
 	}
 	if converting {
-		failure := t.resources.ConvertBlock()
-		if failure != nil {
+		if failure := t.resources.ConvertBlock(); failure != nil {
 			t.conversionAfter = time.Now().Add(retryConversion)
 			err = errors.Join(err, failure, t.freezer.Set(p.freeze))
 		}

@@ -3,12 +3,7 @@ package workload
 import (
 	"context"
 	"fmt"
-	"io"
 	"log"
-	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -19,19 +14,18 @@ import (
 	"github.com/bellows-vm/bellows/proto/vmimage"
 )
 
-// command is one of the image's scripts. It has a cgroup of its own, so that what it starts
-// outlives the program's restarts and can be waited for after its shell has gone.
+// command is one of the scripts from the image's spec file. It has its own cgroup, so that the processes it starts
+// survive restarts of the program, and can be waited for after its shell has exited.
 type command struct {
 	vmimage.Command
 	w      *Workload
-	cgroup cgroup.Run
+	cgroup cgroup.Group
 
 	mu   sync.Mutex
 	last *Run
 }
 
-// run returns when the script has ended, or ctx has. A failure goes to the log and stops
-// nothing, as under an init.
+// run returns when the script has exited or ctx has ended. As under an init system, a failure is only logged.
 func (c *command) run(ctx context.Context) {
 	run, err := c.start(ctx)
 	if err != nil {
@@ -43,7 +37,7 @@ func (c *command) run(ctx context.Context) {
 	select {
 	case <-ctx.Done():
 	case <-run.Done():
-		// Its last words should come before what follows, but a daemon may hold the pipe.
+		// Let its remaining output come before the next command's, but briefly: a daemon may hold the pipe.
 		run.drain(100 * time.Millisecond)
 		if code := run.Wait().Code; code != 0 && ctx.Err() == nil {
 			c.report("ended with exit code %d", code)
@@ -83,11 +77,11 @@ func (c *command) respawn(ctx context.Context) {
 }
 
 func (c *command) report(format string, args ...any) {
-	_, _ = io.WriteString(c.w.output, fmt.Sprintf("bellows: the command %q %s\n", c.Name, fmt.Sprintf(format, args...)))
+	fmt.Fprintf(c.w.output, "bellows: the command %q %s\n", c.Name, fmt.Sprintf(format, args...))
 }
 
-// signal asks the script to end. A shell passes no signal on, so its whole group gets it.
-// Daemons that an ended script has left get SIGTERM.
+// signal asks the script to exit. A shell does not forward signals, so its whole process group gets it. If the script
+// has already exited, its daemons get SIGTERM.
 func (c *command) signal(sig syscall.Signal) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -96,29 +90,20 @@ func (c *command) signal(sig syscall.Signal) {
 	}
 	select {
 	case <-c.last.Done():
-		for _, text := range c.processes() {
-			if pid, err := strconv.Atoi(text); err == nil && pid > 1 {
-				_ = syscall.Kill(pid, syscall.SIGTERM)
-			}
-		}
+		c.cgroup.Signal(syscall.SIGTERM)
 	default:
 		c.last.SignalGroup(sig)
 	}
 }
 
-func (c *command) processes() []string {
-	pids, _ := os.ReadFile(filepath.Join(c.cgroup.Dir.Name(), "cgroup.procs"))
-	return strings.Fields(string(pids))
-}
-
-// clear gives the command's processes until ctx ends, and kills the rest.
-func (c *command) clear(ctx context.Context) (killed bool) {
-	for len(c.processes()) > 0 && ctx.Err() == nil {
+// waitOrKill waits for the command's processes until ctx ends, and kills the rest.
+func (c *command) waitOrKill(ctx context.Context) (killed bool) {
+	for len(c.cgroup.PIDs()) > 0 && ctx.Err() == nil {
 		time.Sleep(10 * time.Millisecond)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	killed = len(c.processes()) > 0
+	killed = len(c.cgroup.PIDs()) > 0
 	if killed {
 		c.report("did not end within the grace period, and was killed")
 	}

@@ -39,7 +39,7 @@ func (c Config) stopSignalOf(program string) syscall.Signal {
 	return c.stopSignal
 }
 
-// hasService reports whether a command keeps the VM going without the program.
+// hasService reports whether a respawning command keeps the VM running without the program.
 func (c Config) hasService() bool {
 	return slices.ContainsFunc(c.commands, func(c vmimage.Command) bool { return c.Action == vmimage.Respawn })
 }

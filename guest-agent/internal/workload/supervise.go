@@ -11,13 +11,12 @@ import (
 	"github.com/bellows-vm/bellows/proto/vmimage"
 )
 
-// ownEndGrace is what the commands get when the program ends by itself, and so no grace
-// period arrives.
-const ownEndGrace = 30 * time.Second
+// defaultGrace is the commands' grace period when the program exits by itself.
+const defaultGrace = 30 * time.Second
 
-// Supervise returns once the workload has ended for good: by itself if it is not to be
-// restarted, or within the grace period that arrives on stop. run is what Start returned.
-// It is not restarted in this guest once checkGuest fails, since only a new boot helps then.
+// Supervise returns once the workload has exited for good: by itself if it is not to be restarted, or within the grace
+// period received on stop. run is what Start returned. If checkGuest fails, the workload is not restarted, because only
+// a reboot helps then.
 func (w *Workload) Supervise(run *Run, stop <-chan time.Duration, checkGuest func() error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -37,13 +36,13 @@ func (w *Workload) Supervise(run *Run, stop <-chan time.Duration, checkGuest fun
 	case grace := <-asked:
 		w.shutDown(run, grace, beforeStop, vmimage.Shutdown)
 	default:
-		w.shutDown(run, ownEndGrace, vmimage.Shutdown)
+		w.shutDown(run, defaultGrace, vmimage.Shutdown)
 	}
 }
 
-// boot starts the commands and then the program, unless that has started. It returns its run, if any.
+// boot starts the commands and then the program, unless that has already started. It returns the program's run.
 func (w *Workload) boot(ctx context.Context, started *Run) *Run {
-	w.runInTurn(ctx, vmimage.SysInit, vmimage.Wait)
+	w.runInOrder(ctx, vmimage.SysInit, vmimage.Wait)
 	if ctx.Err() != nil {
 		return started
 	}
@@ -67,7 +66,7 @@ func (w *Workload) boot(ctx context.Context, started *Run) *Run {
 	return w.startOrReport()
 }
 
-func (w *Workload) runInTurn(ctx context.Context, actions ...vmimage.Action) {
+func (w *Workload) runInOrder(ctx context.Context, actions ...vmimage.Action) {
 	for _, action := range actions {
 		for _, c := range w.commands {
 			if c.Action == action {
@@ -77,8 +76,8 @@ func (w *Workload) runInTurn(ctx context.Context, actions ...vmimage.Action) {
 	}
 }
 
-// keepRunning restarts the program until it has ended for good or ctx has. It returns the
-// run that is still to be finished, if any.
+// keepRunning restarts the program until it has exited for good or ctx ends. It returns the run that still needs to be
+// finished, if any.
 func (w *Workload) keepRunning(ctx context.Context, run *Run, checkGuest func() error) *Run {
 	var delay time.Duration
 	for restarts := 1; ; restarts++ {
@@ -131,11 +130,11 @@ func (w *Workload) startOrReport() *Run {
 	return run
 }
 
-// shutDown runs the commands of the last actions, and then ends everything. run may be nil.
+// shutDown runs the commands of the given actions, and then stops everything. run may be nil.
 func (w *Workload) shutDown(run *Run, grace time.Duration, last ...vmimage.Action) {
 	ctx, cancel := context.WithTimeout(context.Background(), grace)
 	defer cancel()
-	w.runInTurn(ctx, last...)
+	w.runInOrder(ctx, last...)
 	for _, c := range w.commands {
 		c.signal(w.config.stopSignal)
 	}
@@ -150,7 +149,7 @@ func (w *Workload) shutDown(run *Run, grace time.Duration, last ...vmimage.Actio
 	}
 	var exit guestapi.Exit
 	for _, c := range w.commands {
-		if c.clear(ctx) {
+		if c.waitOrKill(ctx) {
 			exit.Code = 128 + int(syscall.SIGKILL)
 		}
 	}

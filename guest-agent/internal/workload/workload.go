@@ -1,6 +1,6 @@
-// Package workload runs the image's program with a container's semantics: process 1, its user,
-// directory and environment, a stop signal and a grace period, and nothing left behind when it ends.
-// Around it run the commands of the image's spec file.
+// Package workload runs the image's program with a container's semantics: PID 1, its user, directory and environment, a
+// stop signal and a grace period, and no processes left when it exits. It also runs the commands of the image's spec
+// file, and buffers all their output.
 package workload
 
 import (
@@ -30,15 +30,15 @@ type Workload struct {
 	commands []*command
 
 	// probes is for the readiness probes of all runs.
-	probes cgroup.Run
+	probes cgroup.Group
 
 	mu sync.RWMutex
-	// cgroup is the program's, and beside is for the commands that users run. An init
-	// divides its own, and then no other process can be started there.
-	cgroup, beside cgroup.Run
-	// program is the present run's process 1, if it has one.
+	// cgroup holds the program, and execs the commands that users run. They are separate because an init system subdivides
+	// its cgroup, after which no process can be started in it.
+	cgroup, execs cgroup.Group
+	// program is the current run's PID 1, if it has one.
 	program *process.Process
-	// cgroups counts those made so far.
+	// cgroups counts the cgroups created so far.
 	cgroups int
 }
 
@@ -66,13 +66,13 @@ func New(
 func (w *Workload) renewCgroups() error {
 	var errs [2]error
 	w.cgroup, errs[0] = w.newCgroup()
-	w.beside, errs[1] = w.newCgroup()
+	w.execs, errs[1] = w.newCgroup()
 	return errors.Join(errs[:]...)
 }
 
-func (w *Workload) newCgroup() (cgroup.Run, error) {
+func (w *Workload) newCgroup() (cgroup.Group, error) {
 	w.cgroups++
-	return cgroup.NewRun(w.cgroups - 1)
+	return cgroup.NewGroup(w.cgroups - 1)
 }
 
 func (w *Workload) initializes() bool {
@@ -81,8 +81,8 @@ func (w *Workload) initializes() bool {
 	})
 }
 
-// Start runs the program for the first time. If there is none, or commands come first that
-// may take any time, it leaves that to Supervise and returns no run.
+// Start runs the program for the first time. If there is no program, or init commands must run first, it returns nil
+// and leaves the start to Supervise.
 func (w *Workload) Start() (run *Run, err error) {
 	if !w.initializes() && len(w.config.spec.Argv) > 0 {
 		run, err = w.startProgram()
@@ -104,7 +104,7 @@ func (w *Workload) startProgram() (*Run, error) {
 	return run, err
 }
 
-// Spec returns how a command runs beside the workload, as user or else as the workload's own.
+// Spec returns the spec of an exec command. An empty user means the workload's.
 func (w *Workload) Spec(argv, env []string, user string) (process.Spec, error) {
 	spec := w.config.spec
 	spec.Argv, spec.Env = argv, process.MergeEnv(spec.Env, env)
@@ -114,14 +114,14 @@ func (w *Workload) Spec(argv, env []string, user string) (process.Spec, error) {
 // Env returns the workload's environment, as NAME=value pairs.
 func (w *Workload) Env() []string { return w.config.spec.Env }
 
-// finish clears away what a run has left, and reports how it ended.
+// finish kills a run's leftover processes, and reports its exit.
 func (w *Workload) finish(run *Run) {
 	exit := run.Wait()
 	w.mu.Lock()
 	w.program = nil
-	w.probes.KillEach()
+	w.probes.Signal(syscall.SIGKILL)
 	exit.OOMKilled = exit.Code == 128+int(syscall.SIGKILL) && w.cgroup.SawOOMKill()
-	destroyErr := errors.Join(w.cgroup.Destroy(), w.beside.Destroy())
+	destroyErr := errors.Join(w.cgroup.Destroy(), w.execs.Destroy())
 	err := w.renewCgroups()
 	w.mu.Unlock()
 	if err := errors.Join(destroyErr, err); err != nil {
@@ -129,4 +129,55 @@ func (w *Workload) finish(run *Run) {
 	}
 	run.drain(drainTimeout)
 	w.state.Update(func(s *guestapi.State) { s.Running, s.LastExit = false, &exit })
+}
+
+// spawnProgram runs the program as PID 1, as in a container, unless the image has commands. Those start before it,
+// outlive it and find it by its PID, as under an init system.
+func (w *Workload) spawnProgram(spec process.Spec, stdio process.Stdio) (p *process.Process, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.commands) > 0 || !process.HasNamespaces() {
+		return w.spawnIn(w.cgroup, spec, stdio)
+	}
+	if err := stdio.SetOwner(spec.User); err != nil {
+		return nil, err
+	}
+	// This tells systemd and others not to manage the hardware.
+	spec.Env = process.MergeEnv([]string{"container=bellows"}, spec.Env)
+	w.program, err = w.reaper.StartInit(spec, stdio, w.cgroup.Dir)
+	return w.program, err
+}
+
+// Spawn starts a process in the program's namespaces. It is killed when the program's current run ends.
+func (w *Workload) Spawn(spec process.Spec, stdio process.Stdio) (*process.Process, error) {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	return w.spawnIn(w.execs, spec, stdio)
+}
+
+// SpawnProbe is like Spawn for a process whose CPU usage does not count as load.
+func (w *Workload) SpawnProbe(spec process.Spec, stdio process.Stdio) (*process.Process, error) {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	return w.spawnIn(w.probes, spec, stdio)
+}
+
+func (w *Workload) spawnIn(group cgroup.Group, spec process.Spec, stdio process.Stdio) (*process.Process, error) {
+	if err := stdio.SetOwner(spec.User); err != nil {
+		return nil, err
+	}
+	if w.program == nil {
+		return w.reaper.Start(spec, stdio, group.Dir)
+	}
+	return w.reaper.StartBeside(w.program, spec, stdio, group.Dir)
+}
+
+// ProcDir returns the /proc of the program's PID namespace.
+func (w *Workload) ProcDir() string {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	if w.program == nil {
+		return "/proc"
+	}
+	return w.program.Path("root/proc")
 }
