@@ -35,7 +35,7 @@ func TestTheKVMCheckTellsWhatTheProbesShowed(t *testing.T) {
 		"some have it": {
 			nodes: []corev1.Node{good, broken}, outcome: backend.Warning, detail: "do not boot on broken (denied)",
 		},
-		"none has it":    {nodes: []corev1.Node{{}, broken}, outcome: backend.Failed, detail: "takes /dev/kvm"},
+		"none has it":    {nodes: []corev1.Node{{}, broken}, outcome: backend.Failed, detail: "needs /dev/kvm"},
 		"not yet probed": {nodes: []corev1.Node{node("new", nil)}, outcome: backend.Failed, detail: "has not finished"},
 		"emulation allowed": {
 			nodes: []corev1.Node{broken}, allowEmulation: true, outcome: backend.Warning, detail: "VMs are emulated",
