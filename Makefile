@@ -68,9 +68,9 @@ demo: deps-demo debian-kernel ## Autoscale, migrate, suspend and wake Postgres u
 	@go build -o bin/demo ./e2e/demo
 	@exec bin/demo $(DEMOFLAGS)
 
-# e2e/vm takes longest, so it starts first.
+# e2e/vm takes longest, so it starts first. Its tests often wait, so more run at once than there are CPUs.
 test: deps-test debian-kernel ## Run the unit tests and the tests on real VMs
-	$(GOTEST) -timeout 30m $(GOTESTFLAGS) ./e2e/vm ./...
+	$(GOTEST) -timeout 30m -parallel $$(($$(nproc) + 2)) $(GOTESTFLAGS) ./e2e/vm ./...
 
 # The kernel comes before the images, so that the runner's has the tuned one.
 e2e-inputs: deps-test deps-cluster debian-kernel kernel images

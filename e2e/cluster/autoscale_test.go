@@ -55,9 +55,9 @@ func (s *namespace) fill(node, free string) {
 		node, cluster.BusyboxImage, cpu))
 }
 
-func TestALoadedVMOnAFullNodeGrowsOnAnother(t *testing.T) {
+func TestALoadedVMOnAFullNodeMigratesToGrow(t *testing.T) {
 	s := newNamespace(t)
-	// Each node has room for the VM at half a CPU, and not for a step more.
+	// Each node has capacity for the VM at half a CPU, and not for a step more.
 	s.fill("n1", "800m")
 	s.fill("n2", "800m")
 	s.kubectl("wait", "--for=condition=Ready", "pod/n1", "pod/n2", "--timeout=3m")
@@ -75,12 +75,12 @@ func TestALoadedVMOnAFullNodeGrowsOnAnother(t *testing.T) {
 	s.wantContains("the condition", vmtest.Condition(stuck, v1.ConditionResizePending).Message,
 		"node "+home+" has no room",
 		move.Name, "Insufficient cpu")
-	vmtest.Equal(t, "the VM meanwhile", fmt.Sprint(stuck.Status.Reason(), " ", stuck.Status.CPUs), "Running 0.5")
+	vmtest.Equal(t, "the VM while it waits", fmt.Sprint(stuck.Status.Reason(), " ", stuck.Status.CPUs), "Running 0.5")
 	var target corev1.Pod
 	s.get(move.TargetPodName, &target)
 	vmtest.Equal(t, "the target's pod", target.Status.Phase, corev1.PodPending)
 	if cpu := target.Spec.Containers[0].Resources.Requests.Cpu(); cpu.MilliValue() < 850 {
-		t.Errorf("the target asks for CPU %s, which is no room to grow", cpu)
+		t.Errorf("the target asks for CPU %s, which is too little to grow", cpu)
 	}
 
 	other := map[string]string{"n1": "n2", "n2": "n1"}[home]

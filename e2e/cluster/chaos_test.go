@@ -70,7 +70,7 @@ func (s *namespace) partition(*chaos.Injection) func() {
 }
 
 // loseReplies lets the runners hear the controller and act, while it hears nothing. Then their
-// connections are reset, so that what they said is not merely late.
+// connections are reset, so that their replies are not merely late.
 func (s *namespace) loseReplies(injection *chaos.Injection) func() {
 	runners := injection.Runners()
 	nft := func(script string) (err error) {

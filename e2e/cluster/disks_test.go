@@ -35,16 +35,19 @@ spec:
     - {name: memory, mountPath: /disks/memory, tmpfs: {size: 32Mi}}
     - {name: bellows-state, mountPath: /disks/data, persistentVolumeClaim: {claimName: data}}
     - {name: scratch, mountPath: /disks/scratch, emptyDisk: {size: 1Gi, discard: true}}
-    - {name: config, mountPath: /config, configMap: {name: config, items: [{key: text, path: deep/app.conf, mode: 0640}]}}
+    - {name: config, mountPath: /config,
+        configMap: {name: config, items: [{key: text, path: deep/app.conf, mode: 0640}]}}
     - {name: secret, mountPath: /secret, watch: true, secret: {secretName: secret}}
 `
 
 const blockDisk = "    - {name: block, mountPath: /disks/block, persistentVolumeClaim: {claimName: block}}\n"
 
-// certificateCRD stands in for cert-manager, whose part the test plays.
-const certificateCRD = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: certificates.cert-manager.io},
+// certificateCRD substitutes for cert-manager, whose part the test plays.
+const certificateCRD = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
+  metadata: {name: certificates.cert-manager.io},
   spec: {group: cert-manager.io, scope: Namespaced, names: {kind: Certificate, plural: certificates},
-    versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`
+    versions: [{name: v1, served: true, storage: true,
+        schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`
 
 func TestEveryKindOfDiskMigratesInACluster(t *testing.T) {
 	data, block, manifest := hostPathSource(t), loopDeviceSource(t), everyDisk
@@ -77,7 +80,7 @@ func TestEveryKindOfDiskMigratesInACluster(t *testing.T) {
 
 	const checksums = "sync; echo 3 >/proc/sys/vm/drop_caches; " +
 		"md5sum /disks/*/f /config/deep/* /secret/password /var/tls/*"
-	// The tmpfs is pushed out to swap, so reading it after a move reads the swap disk.
+	// The tmpfs is pushed out to swap, so reading it after a migration reads the swap disk.
 	const swapOut = "echo 64M swappiness=200 >/sys/fs/cgroup/workload/memory.reclaim; " +
 		"awk 'NR > 1 { print ($4 > 3000) }' /proc/swaps"
 	written := s.sh("vm", "set -e; for d in /disks/*; do dd if=/dev/urandom of=$d/f bs=1M count=4; done; "+checksums)
@@ -95,7 +98,7 @@ func TestEveryKindOfDiskMigratesInACluster(t *testing.T) {
 	s.kubectl("patch", "secret", "secret", "-p", `{"stringData":{"password":"second"}}`)
 	s.kubectl("patch", "secret", "tls-neonvm-vm", "-p", `{"stringData":{"tls.crt":"[renewed]"}}`)
 	s.await("the new Secrets", func() bool {
-		// A change to the pod spares the wait for the kubelet's next round.
+		// Changing the pod triggers the kubelet's sync.
 		s.kubectl("annotate", "--overwrite", "neonvm", "vm", fmt.Sprint("poked=", time.Now().Unix()))
 		return s.sh("vm", "cat /secret/password /var/tls/tls.crt") == "second[renewed]"
 	})

@@ -49,9 +49,9 @@ func (s *namespace) startOn(manifest string, names ...string) (vms []*v1.Virtual
 	return vms
 }
 
-// talk starts a pod on n2 that keeps one connection to each address, and returns a function that
+// startEchoClient starts a pod on n2 that keeps one connection to each address, and returns a function that
 // waits for a further answer on each.
-func (s *namespace) talk(addresses ...string) (awaitAnswers func()) {
+func (s *namespace) startEchoClient(addresses ...string) (awaitAnswers func()) {
 	s.Helper()
 	script := `for a in ` + strings.Join(addresses, " ") +
 		`; do (while sleep 0.3; do echo $a; done | nc $a 7; echo closed) & done; wait`
@@ -116,11 +116,11 @@ func (s *namespace) causes() string {
 		`jsonpath={range .items[*]}{.spec.vmName} {.metadata.labels.vm\.neon\.tech/migration-cause} {.status.phase};{end}`)
 }
 
-func TestADrainMovesThreeVMsOneAtATime(t *testing.T) {
+func TestADrainMigratesThreeVMsOneAtATime(t *testing.T) {
 	s := newNamespace(t)
 	vms := s.startOn(echoVM("a", "0.4", "")+echoVM("b", "0.4", "cpuBurst: 0.5")+
 		echoVM("c", "0.4", "evictionStrategy: Restart"), "a", "b", "c")
-	awaitAnswers := s.talk(vms[0].Status.ExtraNetIP, vms[1].Status.ExtraNetIP, vms[2].Status.ExtraNetIP)
+	awaitAnswers := s.startEchoClient(vms[0].Status.ExtraNetIP, vms[1].Status.ExtraNetIP, vms[2].Status.ExtraNetIP)
 	awaitAnswers()
 	seen := s.watchMigrations()
 
@@ -140,7 +140,7 @@ func TestADrainMovesThreeVMsOneAtATime(t *testing.T) {
 	s.awaitResources("b", "500m 321Mi 1")
 }
 
-func TestAHotNodeShedsAVMAndRests(t *testing.T) {
+func TestRebalancerMigratesAVMOffAFullNodeAndNotBack(t *testing.T) {
 	s := newNamespace(t)
 	s.startOn(echoVM("small", "0.25", "serviceClass: BestEffort")+echoVM("large", "0.5", "serviceClass: BestEffort"),
 		"small", "large")
@@ -148,7 +148,7 @@ func TestAHotNodeShedsAVMAndRests(t *testing.T) {
 	s.awaitVM("small", "the small VM to be on n2", func(vm *v1.VirtualMachine) bool { return vm.Status.Node == "n2" })
 	s.onlyPod("small")
 
-	// Now n2 is the hot one, and n1 has room. Its event shows that the rebalancer has looked at
+	// Now n2 is the full one, and n1 has capacity. Its event shows that the rebalancer has looked at
 	// both since, and that the VM does not go back.
 	s.kubectl("delete", "pod", "n1")
 	s.kubectl("delete", "events", "-n", "default", "--field-selector=reason=CannotRebalance")
@@ -160,7 +160,7 @@ func TestAHotNodeShedsAVMAndRests(t *testing.T) {
 	vmtest.Equal(t, "the migrations", s.causes(), "small Rebalance Succeeded;")
 }
 
-func TestBestEffortShrinksAndThenMovesForAHigherClass(t *testing.T) {
+func TestBestEffortVMShrinksAndThenMigratesForAHigherClass(t *testing.T) {
 	s := newNamespace(t)
 	// Its label keeps the rebalancer out of this.
 	batch := strings.Replace(echoVM("batch", "1", "serviceClass: BestEffort"), "{name: batch}",
@@ -185,7 +185,7 @@ func TestBestEffortShrinksAndThenMovesForAHigherClass(t *testing.T) {
 	})
 }
 
-func TestAVMThatCannotLeaveItsNodeIsUpgradedThereAndEvictedAsItSays(t *testing.T) {
+func TestAVMBoundToItsNodeIsUpgradedThereAndFollowsItsEvictionStrategy(t *testing.T) {
 	data := hostPathSource(t)
 	s := newNamespace(t)
 	s.claim("data", "ReadWriteOnce", "Filesystem", data)

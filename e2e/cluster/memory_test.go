@@ -49,10 +49,10 @@ spec:
 		return code
 	}
 
-	thaw := s.freezeControlPlane()
+	unfreeze := s.freezeControlPlane()
 	allocate("500M")
 	time.Sleep(vmtest.GrantDelay)
-	thaw()
+	unfreeze()
 	vmtest.Equal(t, "the exit code after a late grant", exitCode(), 0)
 
 	s.apply(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: full}, spec: {hard: {requests.memory: 1Mi}}}`)

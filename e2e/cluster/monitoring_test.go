@@ -17,7 +17,7 @@ import (
 	"github.com/bellows-vm/bellows/internal/metric"
 )
 
-func TestPrometheusHasWhatTheDashboardAndTheAlertsAskFor(t *testing.T) {
+func TestPrometheusHasTheSeriesOfTheDashboardAndAlerts(t *testing.T) {
 	s := newNamespace(t)
 	vmtest.Must(cluster.Output(exec.Command("promtool", "test", "rules", "testdata/alerts_test.yaml")))(t)
 	series := s.prometheus()
@@ -30,7 +30,7 @@ func TestPrometheusHasWhatTheDashboardAndTheAlertsAskFor(t *testing.T) {
 	s.awaitSettled("web")
 	web := fmt.Sprintf(`{namespace=%q, vm="web"`, s.name)
 	has("bellows_vm_scaling_stage_seconds_count" + web + `, stage="confirm"} > 0`)
-	// The source's accounts are closed, so usage arrives now.
+	// The source reports its final usage, so the usage metrics appear now.
 	s.bellows("migrate", "web")
 	has(`bellows_migrations_ended_total{phase="Succeeded"} > 0`)
 	has(fmt.Sprintf(`sum(bellows_vms{namespace=%q}) == 1`, s.name))

@@ -32,7 +32,8 @@ spec:
     - {ports: [{port: 20187}]}
 `
 
-const denyAll = `{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny}, spec: {podSelector: {}, policyTypes: [Ingress, Egress]}}`
+const denyAll = `{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny},
+  spec: {podSelector: {}, policyTypes: [Ingress, Egress]}}`
 
 func TestAGuestIsNeverOutsideItsNetworkPolicy(t *testing.T) {
 	remove, err := sharedCluster(t, serialValues).EnforceNetworkPolicies(t.Context())
@@ -95,7 +96,8 @@ func wantPolicyInAMigration(s *namespace) {
 	var friend, stranger corev1.Pod
 	s.get("friend", &friend)
 	s.get("stranger", &stranger)
-	s.apply(`{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {vm.neon.tech/name: web}, ports: [{port: 80}]}}`)
+	s.apply(`{apiVersion: v1, kind: Service, metadata: {name: web},
+  spec: {selector: {vm.neon.tech/name: web}, ports: [{port: 80}]}}`)
 	served := func() string {
 		return s.kubectl("get", "endpointslices", "-l", "kubernetes.io/service-name=web", "-o",
 			"jsonpath={.items[*].endpoints[?(@.conditions.ready==true)].addresses[0]}")
@@ -130,10 +132,12 @@ func wantPolicyInAMigration(s *namespace) {
 
 const noWebPods = `
 {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: no-web}, spec: {
-  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods]}]},
+  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1],
+    operations: [CREATE, UPDATE], resources: [pods]}]},
   validations: [{expression: "!has(object.metadata.labels) || !('tier' in object.metadata.labels)"}]}}
 ---
-{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: no-web}, spec: {policyName: no-web, validationActions: [Deny]}}`
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: no-web},
+  spec: {policyName: no-web, validationActions: [Deny]}}`
 
 func wantNoMigrationWithoutLabels(s *namespace) {
 	pod := s.onlyPod("web").Name

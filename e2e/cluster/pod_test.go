@@ -21,7 +21,8 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
   extraNetwork: {enable: true}
   overcommit: {cpu: 4, memory: 2}
   podResources: {requests: {ephemeral-storage: 100Mi}, limits: {memory: 1Gi}}
-  affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [n2]}]}]}}}
+  affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [
+    {matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [n2]}]}]}}}
   extraInitContainers: [{name: first, image: "`+cluster.BusyboxImage+`", command: [echo, initialised]}]
   targetRevision: {revision: {value: 7, flags: 1}}`))
 	for _, node := range []string{"n1", "n2"} {
@@ -65,10 +66,10 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
 	t.Run("obeys RBAC", func(t *testing.T) { wantRBAC(s.with(t)) })
 
 	t.Run("grants no more than a pod", func(t *testing.T) { wantNoProgramsWithoutPods(s.with(t)) })
-	t.Run("is apart from other namespaces", func(t *testing.T) { wantApart(s.with(t), vm) })
+	t.Run("is isolated from other namespaces", func(t *testing.T) { wantNamespaceIsolation(s.with(t), vm) })
 	t.Run("takes a new certificate", func(t *testing.T) { wantRotation(s.with(t), vm, pod) })
 
-	s.awaitVM("web", "its first sample, which is news", func(vm *v1.VirtualMachine) bool { return !vm.Status.Unmeasured })
+	s.awaitVM("web", "its first usage sample", func(vm *v1.VirtualMachine) bool { return !vm.Status.Unmeasured })
 	objects := func() string {
 		return s.kubectl("get", "neonvm/web", "pod/"+pod.Name, "-o", "yaml", "--show-managed-fields")
 	}
@@ -92,7 +93,7 @@ func TestRunnerPodAndItsNetwork(t *testing.T) {
 		t.Errorf("a new leader wrote an idle VM or its pod (-before +after):\n%s", diff)
 	}
 
-	// The new leader has met only the new certificate.
+	// The new leader has seen only the new certificate.
 	s.bellows("scale", "web", "--cpus", "0.5")
 
 	s.kubectl("delete", "neonvm", "web")
@@ -145,6 +146,6 @@ func TestRestartPolicy(t *testing.T) {
 	s.apply(strings.Replace(smallVM("job", lowCPURequest+"  restartPolicy: OnFailure"), "sleep 99999", "exit 0", 1))
 	vm = s.awaitVM("job", "the VM to end", func(vm *v1.VirtualMachine) bool { return vm.Status.Phase.Ended() })
 	vmtest.Equal(t, "phase and restarts", fmt.Sprint(vm.Status.Phase, " ", vm.Status.RestartCount), "Succeeded 0")
-	s.await("its pod to give up its room", func() bool { return s.onlyPod("job").Status.Phase == corev1.PodSucceeded })
+	s.await("its pod to finish", func() bool { return s.onlyPod("job").Status.Phase == corev1.PodSucceeded })
 	vmtest.Equal(t, "its output", s.bellows("logs", "job"), "serving")
 }

@@ -12,7 +12,8 @@ import (
 
 func canaryPolicy(period, memory string) string {
 	return fmt.Sprintf(`{apiVersion: vm.neon.tech/v1, kind: ScalingPolicy, metadata: {name: web}, spec: {
-  selector: {matchLabels: {tier: web}}, mode: Canary, observationPeriod: %s, autoscaling: {cpu: {min: 0.5, max: 1}, memory: {max: %s}}}}`, period, memory)
+  selector: {matchLabels: {tier: web}}, mode: Canary, observationPeriod: %s,
+  autoscaling: {cpu: {min: 0.5, max: 1}, memory: {max: %s}}}}`, period, memory)
 }
 
 func (s *namespace) awaitPolicy(phase v1.PolicyPhase, applied int32) (p *v1.ScalingPolicy) {
@@ -25,7 +26,7 @@ func (s *namespace) awaitPolicy(phase v1.PolicyPhase, applied int32) (p *v1.Scal
 	return p
 }
 
-func TestACanaryThatMeetsAnOOMKillIsRevertedAndNotPromoted(t *testing.T) {
+func TestACanaryWithAnOOMKillIsRevertedAndNotPromoted(t *testing.T) {
 	s := newParallelNamespace(t)
 	s.apply(smallVM("a", lowCPURequest) + "---" + smallVM("b", lowCPURequest))
 	if _, err := s.try(canaryPolicy("0s", "1Gi"), "apply", "-f", "-"); err == nil {
@@ -60,7 +61,7 @@ func TestACanaryThatMeetsAnOOMKillIsRevertedAndNotPromoted(t *testing.T) {
 	})
 	vmtest.Equal(t, "the canary's restarts and generation",
 		fmt.Sprint(reverted.Status.RestartCount, " ", reverted.Generation), "0 1")
-	spared := s.awaitVM(other, "the other VM to hear of it", func(vm *v1.VirtualMachine) bool {
+	spared := s.awaitVM(other, "the other VM's status to show it", func(vm *v1.VirtualMachine) bool {
 		return vm.Status.Policy != nil && vm.Status.Policy.Message == "makes no change, because its canaries were reverted"
 	})
 	if spared.Status.Policy.ChangeTime != nil {

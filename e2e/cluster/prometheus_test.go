@@ -29,7 +29,7 @@ import (
 
 const monitoringDir = "../../deploy/chart/monitoring/"
 
-// discovery stands in for kubernetes_sd_configs, which Debian's Prometheus is built without.
+// discovery substitutes for kubernetes_sd_configs, which Debian's Prometheus is built without.
 type discovery struct {
 	Namespaces struct{ Names []string }
 	Selectors  []struct{ Label, Field string }

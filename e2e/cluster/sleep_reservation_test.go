@@ -39,7 +39,7 @@ spec:
 }
 
 // freezeControlPlane stops this cluster's controllers and API server until the function that it returns is called.
-func (s *namespace) freezeControlPlane() (thaw func()) {
+func (s *namespace) freezeControlPlane() (unfreeze func()) {
 	var frozen []int
 	for _, pid := range s.cluster.Processes() {
 		cmdline, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))

@@ -11,10 +11,11 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-func TestASleepingVMGivesUpItsRoomAndFindsSomeToWakeIn(t *testing.T) {
+func TestASleepingVMReleasesItsReservationAndMigratesToWake(t *testing.T) {
 	s := newNamespace(t)
 	s.startOn(echoVM("a", "1", "sleep: {reserve: None}"), "a")
-	s.apply(`{apiVersion: v1, kind: Service, metadata: {name: a}, spec: {selector: {vm.neon.tech/name: a}, ports: [{port: 7}]}}`)
+	s.apply(`{apiVersion: v1, kind: Service, metadata: {name: a},
+  spec: {selector: {vm.neon.tech/name: a}, ports: [{port: 7}]}}`)
 	s.kubectl("run", "client", "--image="+cluster.BusyboxImage, `--overrides={"spec":{"nodeName":"n2"}}`,
 		"--command", "--", "sleep", "9999")
 	s.kubectl("wait", "--for=condition=Ready", "pod/client", "pod/"+s.onlyPod("a").Name, "--timeout=3m")
@@ -25,7 +26,7 @@ func TestASleepingVMGivesUpItsRoomAndFindsSomeToWakeIn(t *testing.T) {
 			s.kubectl("exec", "client", "--", "sh", "-c", "echo hello | nc "+address+" 7"), "hello")
 		s.awaitResources("a", "1100m 321Mi 1100m")
 	}
-	asleepOn := func(node string) *v1.VirtualMachine {
+	awaitSuspendedOn := func(node string) *v1.VirtualMachine {
 		t.Helper()
 		vm := s.awaitVM("a", "the VM to sleep on "+node, func(vm *v1.VirtualMachine) bool {
 			return vm.Status.Phase == v1.Sleeping && vm.Status.Node == node
@@ -39,19 +40,19 @@ func TestASleepingVMGivesUpItsRoomAndFindsSomeToWakeIn(t *testing.T) {
 	}
 
 	s.bellows("suspend", "a")
-	asleepOn("n1")
+	awaitSuspendedOn("n1")
 	call(s.kubectl("get", "service", "a", "-o", "jsonpath={.spec.clusterIP}"))
 
 	s.kubectl("patch", "neonvm", "a", "--type=merge", "-p", `{"spec":{"sleep":{"afterIdle":"1s"}}}`)
-	since := asleepOn("n1").Status.Sleep.Since
+	since := awaitSuspendedOn("n1").Status.Sleep.Since
 	s.bellows("suspend", "a", "--after-idle", "0")
 	t.Cleanup(func() { s.kubectl("uncordon", "n1") })
 	s.kubectl("drain", "n1", "--pod-selector=vm.neon.tech/runner-of", "--delete-emptydir-data", "--timeout=3m")
 	s.kubectl("uncordon", "n1")
-	vm := asleepOn("n2")
-	vmtest.Equal(t, "asleep since", *vm.Status.Sleep.Since, *since)
+	vm := awaitSuspendedOn("n2")
+	vmtest.Equal(t, "status.sleep.since", *vm.Status.Sleep.Since, *since)
 
-	// Others take its room, so the call moves it.
+	// Others take its capacity, so waking it migrates it.
 	s.fill("n2", "500m")
 	s.kubectl("wait", "--for=condition=Ready", "pod/n2", "--timeout=3m")
 	call(vm.Status.ExtraNetIP)

@@ -26,16 +26,19 @@ spec:
     memorySlotSize: 384Mi
     rootDisk: {image: ` + cluster.PostgresVM + `}
     ports: [{port: 5432}]
-    readinessProbe: {exec: {command: [sh, -c, "test ! -e /tmp/unready -a -S /tmp/.s.PGSQL.5432"]}, periodSeconds: 1, timeoutSeconds: 30, failureThreshold: 1}
+    readinessProbe: {exec: {command: [sh, -c, "test ! -e /tmp/unready -a -S /tmp/.s.PGSQL.5432"]},
+        periodSeconds: 1, timeoutSeconds: 30, failureThreshold: 1}
     # A copy of the image's new database is much quicker than initdb under emulation.
-    command: [sh, -ec, "test -d /data/pg || { cp -a $PGDATA /data/new; mv /data/new /data/pg; sync; }; exec postgres -D /data/pg"]
+    command: [sh, -ec,
+        "test -d /data/pg || { cp -a $PGDATA /data/new; mv /data/new /data/pg; sync; }; exec postgres -D /data/pg"]
 `
 
 // committer prints a row's key once its commit is acknowledged, and reconnects for ever.
 const committer = `while sleep 0.2; do
   { echo 'create table if not exists acked (id uuid default gen_random_uuid());'
     while echo 'insert into acked default values returning id;'; do sleep 0.05; done
-  } | psql -Atq 'user=postgres connect_timeout=2 tcp_user_timeout=3000 keepalives_idle=1 keepalives_interval=1' 2>/dev/null
+  } | psql -Atq 'user=postgres connect_timeout=2
+    tcp_user_timeout=3000 keepalives_idle=1 keepalives_interval=1' 2>/dev/null
 done`
 
 const killQEMU = `for p in /proc/[0-9]*; do read name <$p/comm; case $name in qemu*) kill -9 ${p#/proc/};; esac; done`

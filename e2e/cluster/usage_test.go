@@ -103,7 +103,8 @@ func TestUsageIsBilledAndSizesAreRecommended(t *testing.T) {
 		!strings.Contains(err.Error(), "no ScalingPolicy selects") {
 		t.Errorf("recommend without a policy: %v", err)
 	}
-	s.apply(`{apiVersion: vm.neon.tech/v1, kind: ScalingPolicy, metadata: {name: all}, spec: {selector: {}, mode: Recommend}}`)
+	s.apply(`{apiVersion: vm.neon.tech/v1, kind: ScalingPolicy, metadata: {name: all},
+  spec: {selector: {}, mode: Recommend}}`)
 	s.migrate("move", "web", "")
 	outcome, _ := s.awaitOutcome("move")
 	s.wantContains("the migration's outcome", outcome, "Succeeded")

@@ -41,7 +41,7 @@ func loopDeviceSource(t *testing.T) string {
 		"kubernetes.io/hostname, operator: Exists}]}]}}", device)
 }
 
-// claim makes a claim of 256Mi, and a volume for it.
+// claim creates a claim of 256Mi, and a volume for it.
 func (s *namespace) claim(name, access, mode, source string) {
 	s.Helper()
 	s.apply(fmt.Sprintf(`

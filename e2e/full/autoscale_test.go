@@ -10,17 +10,18 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-var allocations = flag.Int("allocations", 2, "how often TestSuddenAllocationIsNotKilled allocates on each kernel")
+var allocations = flag.Int("allocations", vmtest.Repeats(1, 2),
+	"how often TestSuddenAllocationIsNotKilled allocates on each kernel")
 
-const least = 512 * units.MiB
+const minMemory = 512 * units.MiB
 
-// awaitRest waits until the VM is at its minimum, and the host has the rest back.
-func awaitRest(h *vmtest.Host) {
+// awaitMinimum waits until the VM is at its minimum, and the host has the rest back.
+func awaitMinimum(h *vmtest.Host) {
 	h.T.Helper()
-	h.AwaitMemory(least)
+	h.AwaitMemory(minMemory)
 	qemu := h.QEMU("vm", 1)
 	// Beside the guest's pages, this has QEMU's translated code.
-	h.Await("QEMU's resident memory to fall", func() bool { return qemu.Resident() < least+128*units.MiB })
+	h.Await("QEMU's resident memory to fall", func() bool { return qemu.Resident() < minMemory+128*units.MiB })
 }
 
 func TestSuddenAllocationIsNotKilled(t *testing.T) {
@@ -29,34 +30,34 @@ func TestSuddenAllocationIsNotKilled(t *testing.T) {
 			h := vmtest.New(t, "BELLOWS_KERNEL="+kernel)
 			h.RunAutoscaled(vmtest.Busybox, "sleep", "9999")
 			for range *allocations {
-				h.AwaitMemory(least)
+				h.AwaitMemory(minMemory)
 				t.Log(h.Sh("vm", vmtest.GuestLoad+" touch 3072"))
 			}
-			awaitRest(h)
+			awaitMinimum(h)
 			vmtest.Equal(t, "OOM kills", h.Explain().Load.OOMKills, 0)
 		})
 	}
 }
 
 func TestPostgresBuildsALargeValue(t *testing.T) {
-	h := vmtest.New(t, "BELLOWS_KERNEL=tuned")
+	h := vmtest.New(t, tuned)
 	h.RunAutoscaled(vmtest.Postgres)
 	h.Await("Postgres", func() bool { return h.Try("", "exec", "vm", "--", "pg_isready").Code == 0 })
-	h.AwaitMemory(least)
+	h.AwaitMemory(minMemory)
 	const query = "select octet_length(repeat(repeat('x', 1000), 800000))"
 	vmtest.Equal(t, "length", h.Do("exec", "vm", "--", "psql", "-Atc", query), "800000000")
-	awaitRest(h)
+	awaitMinimum(h)
 	vmtest.Equal(t, "OOM kills", h.Explain().Load.OOMKills, 0)
 }
 
 func TestFileCache(t *testing.T) {
-	h := vmtest.New(t, "BELLOWS_KERNEL=tuned")
+	h := vmtest.New(t, tuned)
 	h.RunAutoscaled(vmtest.Busybox, "sleep", "9999")
 	// A hole takes no time to write, and its pages are cached and evicted like any others.
 	h.Sh("vm", "truncate -s 2G /once && truncate -s 1536M /again")
 
 	h.Sh("vm", "dd if=/once of=/dev/null bs=1M 2>&1")
-	if e := h.Explain(); e.Size.Memory != least || e.Load.Cache < 256*units.MiB {
+	if e := h.Explain(); e.Size.Memory != minMemory || e.Load.Cache < 256*units.MiB {
 		t.Errorf("after one pass over a large file the VM has %s, with %s of cache", e.Size.Memory, e.Load.Cache)
 	}
 
@@ -77,11 +78,11 @@ func TestFileCache(t *testing.T) {
 	h.Sh("vm", "rm /fits")
 	vmtest.Equal(t, "the reader's exit code", reader.Wait().Code, 0)
 	// The cache is still full of the file.
-	awaitRest(h)
+	awaitMinimum(h)
 }
 
-func TestKernelMemoryAndRunaways(t *testing.T) {
-	h := vmtest.New(t, "BELLOWS_KERNEL=tuned")
+func TestKernelMemoryAndMemoryLeaks(t *testing.T) {
+	h := vmtest.New(t, tuned)
 	h.RunAutoscaled(vmtest.Busybox, "sleep", "9999")
 
 	h.Do("autoscale", "vm", "--memory", "512Mi")

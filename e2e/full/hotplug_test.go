@@ -13,9 +13,9 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-const tuned = "BELLOWS_KERNEL=tuned"
+const tuned = vmtest.TunedKernel
 
-func TestPostgresJourneyWithHotAddedCPUs(t *testing.T) {
+func TestPostgresResizesAndMigratesWithVCPUHotplug(t *testing.T) {
 	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
 		stops := vmtest.ResizeAndMigratePostgres(h)
 		vmtest.Equal(h.T, "scaling mode", stops[0].Status.Machine.CPUScalingMode, v1.QMPScaling)
@@ -44,7 +44,7 @@ func TestMigrationAfterAnySequenceOfResizes(t *testing.T) {
 		_, bootTotal, err := h.GuestSize(h.Ctx, "busybox")
 		h.Check(err)
 		random := rand.New(rand.NewPCG(1, 2))
-		for range 6 {
+		for range vmtest.Repeats(3, 6) {
 			var cpu units.MilliCPU
 			var memory units.Bytes
 			for left := 1 + random.IntN(4); left > 0; left-- {
@@ -62,19 +62,19 @@ func TestMigrationAfterAnySequenceOfResizes(t *testing.T) {
 	}, tuned)
 }
 
-// A page that a migration leaves stale shows, within a few moves, as a panic or a failed query.
-func TestBusyGuestArrivesWholeTimeAfterTime(t *testing.T) {
+// A page that a migration leaves stale shows, within a few migrations, as a panic or a failed query.
+func TestBusyGuestSurvivesRepeatedMigrations(t *testing.T) {
 	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
 		client := h.BusyPostgres()
 		h.Do("scale", "db", "--cpus", "3", "--memory", "1Gi")
-		for range 15 {
+		for range vmtest.Repeats(5, 15) {
 			h.Do("migrate", "db")
 		}
 		h.WantEveryCommit(client)
-	})
+	}, vmtest.DebianKernel)
 }
 
-func TestMigrationWithMoreBootMemoryThanRoomToGrow(t *testing.T) {
+func TestMigrationWithMoreBootMemoryThanHotplugMemory(t *testing.T) {
 	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
 		h.Do("run", h.Image(vmtest.Busybox), "-d", "--memory", "1Gi:1280Mi:1280Mi", "--", "sh",
 			"-c", "while :; do seq 9999 >/dev/shm/n; done")

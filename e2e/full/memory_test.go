@@ -17,7 +17,7 @@ func TestEveryKindOfAllocationWaitsForMemory(t *testing.T) {
 				h.WantAllocationToWait(script)
 				// What the kernel was given for its buffers may stay.
 				if kind != "kernel buffers" {
-					h.AwaitMemory(least)
+					h.AwaitMemory(minMemory)
 				}
 			})
 		}

@@ -32,7 +32,8 @@ func wantWorking(h *vmtest.Host, prefix string) {
 func TestThePackagesWorkWithNoCheckoutAndNoCache(t *testing.T) {
 	h, dir := vmtest.New(t, "BELLOWS_KERNEL=", "BELLOWS_CACHE="+t.TempDir()), t.TempDir()
 	shell(h, dir,
-		`CGO_ENABLED=0 go -C "$ROOT" run -trimpath ./deploy/internal/dist -out "$PWD/dist" -version v1.2.3 -registry example.com/b -tag 7 -url https://example.com/r
+		`CGO_ENABLED=0 go -C "$ROOT" run -trimpath ./deploy/internal/dist -out "$PWD/dist" -version v1.2.3 \
+			-registry example.com/b -tag 7 -url https://example.com/r
 		cd dist
 		sha256sum --check SHA256SUMS
 		grep -q "sha256: \"$(sha256sum <kubectl-bellows_1.2.3_linux_amd64.tar.gz | cut -c-64)\"" krew.yaml

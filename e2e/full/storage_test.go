@@ -20,8 +20,8 @@ import (
 
 // smallStorage has every command find a small file system at one of the home's directories. It
 // returns the path at which this process does.
-func smallStorage(h *vmtest.Host, folder string) string {
-	dir := filepath.Join(h.Home, folder)
+func smallStorage(h *vmtest.Host, name string) string {
+	dir := filepath.Join(h.Home, name)
 	h.Check(os.MkdirAll(dir, 0o700))
 	holder := exec.Command("unshare", "--mount", "sh", "-ec",
 		`mount -t tmpfs -o size=$1 small "$0"; echo; exec sleep infinity`, dir, fmt.Sprint(int64(chaos.StorageSize)))
@@ -43,7 +43,7 @@ func fill(h *vmtest.Host, ballast string) {
 	}
 }
 
-func TestAGuestNeverHearsThatItsStorageWasFull(t *testing.T) {
+func TestFullStoragePausesTheGuestWithoutIOErrors(t *testing.T) {
 	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
 		image, ballast := h.Image(vmtest.Busybox), smallStorage(h, "volumes")+"/ballast"
 		h.Do("volume", "create", "data", "--size", "64Mi")

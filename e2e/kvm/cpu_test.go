@@ -17,7 +17,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-func TestVCPUsComeAndGoAndAFractionIsEnforced(t *testing.T) {
+func TestVCPUHotplugAndFractionalCPULimit(t *testing.T) {
 	onEachKernel(t, func(h *vmtest.Host) {
 		qemu := h.UseStrictQEMU(hostQEMU(h))
 		runIdle(h, "--cpus", "0.25:1:4", "--memory", "256Mi")

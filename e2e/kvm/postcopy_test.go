@@ -17,7 +17,7 @@ import (
 
 // A guest in the lab writes too slowly to be sure to outrun the copy, so a failpoint starts post-copy.
 // The first pass is slow enough for the guest to rewrite more than the sockets' buffers hold.
-func TestPostCopyOutlastsABreakInTheNetwork(t *testing.T) {
+func TestPostCopySurvivesANetworkOutage(t *testing.T) {
 	onEachKernel(t, func(h *vmtest.Host) {
 		qemu := h.UseStrictQEMU(hostQEMU(h))
 		h.RunRecorder("--cpus", "1:2", "--memory", "192Mi:512Mi")

@@ -32,7 +32,7 @@ func wrapQEMU(h *vmtest.Host, script string) (dir string) {
 	return dir
 }
 
-func TestRootGuestThatKVMStopsEnds(t *testing.T) {
+func TestRootVMFailsWhenKVMStopsItsGuest(t *testing.T) {
 	h := vmtest.New(t, tuned)
 	dir := wrapQEMU(h, `exec "$qemu" "$@" -bios "${0%/*}/bios"`)
 	// This firmware writes to its own ROM with fstp, an instruction that KVM cannot emulate.
@@ -55,7 +55,7 @@ func withOwnKVMDevice(h *vmtest.Host) (node string) {
 	return node
 }
 
-func TestRootUnusableKVMIsReportedAndCostsNoSavedState(t *testing.T) {
+func TestRootUnusableKVMIsReportedAndKeepsTheSnapshot(t *testing.T) {
 	h := vmtest.New(t, tuned)
 	device := withOwnKVMDevice(h)
 	runIdle(h, "--memory", "128Mi")
@@ -161,15 +161,15 @@ func TestRootVMsOfTheLastReleaseKeepTheirHardware(t *testing.T) {
 	install(filepath.Join(vmtest.Kit, "release"))
 	const identity = vmtest.BootID + `; grep -m3 -E 'model name|cpu family|^flags' /proc/cpuinfo; ls /sys/block/vda/mq`
 	h.RunRecorder("--cpus", "1:2", "--memory", "192Mi:512Mi")
-	h.Do("run", vmtest.Busybox, "--name", "asleep", "-d", "--memory", "128Mi", "--", "sleep", "99999")
-	before, asleep := h.Sh("vm", identity), h.Sh("asleep", identity)
-	h.Do("suspend", "asleep")
-	h.Kill(h.Supervisor("asleep"))
+	h.Do("run", vmtest.Busybox, "--name", "suspended", "-d", "--memory", "128Mi", "--", "sleep", "99999")
+	before, suspended := h.Sh("vm", identity), h.Sh("suspended", identity)
+	h.Do("suspend", "suspended")
+	h.Kill(h.Supervisor("suspended"))
 	client := h.Connect()
 
 	install(current)
-	h.Do("resume", "asleep")
-	vmtest.Equal(t, "the guest that slept", h.Sh("asleep", identity), asleep)
+	h.Do("resume", "suspended")
+	vmtest.Equal(t, "the guest that slept", h.Sh("suspended", identity), suspended)
 	h.Do("migrate", "vm")
 	h.Do("scale", "vm", "--cpus", "2", "--memory", "512Mi")
 	client.AwaitProgress()

@@ -14,7 +14,7 @@ type step struct {
 }
 
 // quickTests are the few minutes of the suite that every change must pass.
-const quickTests = "^TestLife$/tuned"
+const quickTests = "^TestLifecycle$/tuned"
 
 // steps returns the suite for a kit that its machine sees at dir. tests selects among those on one host.
 func steps(dir, tests string) []step {

@@ -10,7 +10,7 @@ import (
 )
 
 func TestAutoscaling(t *testing.T) {
-	h := vmtest.New(t).DetectRaces()
+	h := vmtest.New(t, vmtest.DebianKernel).DetectRaces()
 	runIdle(h, "--name", "vm", "--autoscale", "--cpus", "0.25:2", "--memory", "256Mi:2Gi")
 	h.WantFailure(h.Try("", "scale", "vm", "--cpus", "1"), 1, "is autoscaled", "bellows autoscale vm")
 	h.Await("the boost", func() bool { return vmtest.Decided(h.Explain(), "StartupBoost") })
@@ -24,7 +24,7 @@ func TestAutoscaling(t *testing.T) {
 	after := h.Explain()
 	if after.Size.Memory < before.Size.Memory || after.Decisions[0].Reason != "StartupBoost" ||
 		!after.Decisions[0].Decided.Equal(before.Decisions[0].Decided) {
-		t.Errorf("the policy's state did not arrive: %+v", after)
+		t.Errorf("the policy's state did not wantSize: %+v", after)
 	}
 	h.Await("the boost to expire on the target", func() bool {
 		return !strings.Contains(h.Explain().CPU.NotSmaller, "boost")

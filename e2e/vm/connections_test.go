@@ -15,9 +15,9 @@ import (
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 )
 
-// endings serves port 7. It tells a client the address that it comes from. Then it resets
+// resetServer serves port 7. It tells a client the address that it comes from. Then it resets
 // the connection if the client asks for that, and otherwise logs how the client ended it.
-const endings = `use IO::Socket::INET; use Socket; $| = 1;
+const resetServer = `use IO::Socket::INET; use Socket; $| = 1;
 	$l = IO::Socket::INET->new(LocalPort => 7, Listen => 99); print "ready\n";
 	while ($c = $l->accept) {
 		syswrite $c, $c->peerhost . "\n"; sysread $c, $word, 99;
@@ -26,12 +26,12 @@ const endings = `use IO::Socket::INET; use Socket; $| = 1;
 		close $c
 	}`
 
-func TestWhereClientsComeFromAndHowTheyEnd(t *testing.T) {
+func TestClientSourceAddressesAndResets(t *testing.T) {
 	h := vmtest.New(t)
 	h.Do("run", h.Image(vmtest.Postgres), "--name", "vm", "-d", "--memory", "256Mi", "-p", "0:7", "--entrypoint",
-		"perl", "--", "-e", endings)
+		"perl", "--", "-e", resetServer)
 	h.AwaitLog("vm", "ready")
-	forwarded := following(h, "port-forward", "vm", ":7")(`127[\d.:]+`)
+	forwarded := startStreaming(h, "port-forward", "vm", ":7")(`127[\d.:]+`)
 	published := fmt.Sprint("127.0.0.1:", vmtest.Must(h.Port(h.Ctx, "vm", 7))(t))
 	for source, address := range map[string]string{"127.0.0.1": forwarded, "192.0.2.1": published} {
 		say := func(word string) (*net.TCPConn, *bufio.Reader) {
@@ -61,7 +61,7 @@ func TestWhereClientsComeFromAndHowTheyEnd(t *testing.T) {
 	node := h.Supervisor("vm").PID
 	h.Check(inNamespace(h, node, "busybox", "ip", "link", "set", "lo", "up").Run())
 	h.Wrapper = enter(node)
-	open := following(h, "port-forward", "vm", "7007:7", "--address", "0.0.0.0")
+	open := startStreaming(h, "port-forward", "vm", "7007:7", "--address", "0.0.0.0")
 	h.Wrapper = nil
 	open("Forwarding")
 	source := func(host string, as ...string) string {
@@ -75,12 +75,13 @@ func TestWhereClientsComeFromAndHowTheyEnd(t *testing.T) {
 	}
 }
 
-func TestThousandsOfClientsStopNoCommand(t *testing.T) {
+func TestThousandsOfClientsBlockNoCommand(t *testing.T) {
 	const clients = 3500
 	h := vmtest.New(t)
 	// A listener that never accepts holds as many connections as its backlog.
 	const listen = `use IO::Socket::INET; $| = 1; $l = IO::Socket::INET->new(LocalPort => 7, Listen => 4096);
-		$u = IO::Socket::INET->new(LocalPort => 7, Proto => "udp"); $SIG{TERM} = sub { exit }; print "ready\n"; $u->send($m) while $u->recv($m, 99)`
+		$u = IO::Socket::INET->new(LocalPort => 7, Proto => "udp"); $SIG{TERM} = sub { exit };
+		print "ready\n"; $u->send($m) while $u->recv($m, 99)`
 	h.Do("run", h.Image(vmtest.Postgres), "--name", "vm", "-d", "--memory", "256Mi", "-p", "0:7", "--entrypoint",
 		"perl", "--", "-e", listen)
 	port := vmtest.Must(h.Port(h.Ctx, "vm", 7))(t)
@@ -114,7 +115,7 @@ func TestThousandsOfClientsStopNoCommand(t *testing.T) {
 	vmtest.Must(net.ListenPacket("udp", address))(t).Close()
 }
 
-func TestACopyThatIsCutLeavesNothingInTheGuest(t *testing.T) {
+func TestAnInterruptedCopyLeavesNothingInTheGuest(t *testing.T) {
 	h, large := vmtest.New(t), filepath.Join(t.TempDir(), "large")
 	h.Check(errors.Join(os.WriteFile(large, nil, 0o600), os.Truncate(large, 8<<30)))
 	runIdle(h, "--name", "vm", "--memory", "128Mi")
@@ -130,6 +131,6 @@ func TestACopyThatIsCutLeavesNothingInTheGuest(t *testing.T) {
 			h.Check(copying.Process.Signal(syscall.SIGCONT))
 		}
 		vmtest.Equal(t, "the copy has failed", copying.Wait().Code != 0, true)
-		h.Await("the draft to go after "+cut, func() bool { return h.Sh("vm", "ls -A /tmp") == "" })
+		h.Await("the temporary file to be removed after "+cut, func() bool { return h.Sh("vm", "ls -A /tmp") == "" })
 	}
 }

@@ -60,7 +60,7 @@ func TestEveryKindOfDiskMigrates(t *testing.T) {
 
 		const checksums = "sync; echo 3 >/proc/sys/vm/drop_caches; " +
 			"md5sum /scratch/f /data/f /data/a*/f /config/deep/* /config/secret/a"
-		// The tmpfs is pushed out to swap, so reading it after a move reads the swap disk.
+		// The tmpfs is pushed out to swap, so reading it after a migration reads the swap disk.
 		const swapOut = "echo 64M swappiness=200 >/sys/fs/cgroup/workload/memory.reclaim; " +
 			"awk 'NR > 1 { print ($4 > 3000) }' /proc/swaps"
 		written := h.Sh("vm",
@@ -84,7 +84,7 @@ func TestEveryKindOfDiskMigrates(t *testing.T) {
 		})
 		vmtest.Equal(t, "conditions", len(h.VM("vm").Status.Conditions), 1)
 		wantSparseAndSecretless(h, second)
-	})
+	}, vmtest.DebianKernel)
 }
 
 func wantSparseAndSecretless(h *vmtest.Host, secret string) {
@@ -111,7 +111,7 @@ func wantSparseAndSecretless(h *vmtest.Host, secret string) {
 }
 
 func TestCommandsForSwapAndQuotas(t *testing.T) {
-	h := vmtest.New(t)
+	h := vmtest.New(t, vmtest.DebianKernel)
 	h.Image(vmtest.Busybox)
 	h.WantFailure(h.Try(everyDisk, "run", "-d", "-f", "-"), 1, "disk secret needs Secret/secret")
 	h.DoManifest(everyDisk+secretOf("x"), "run", "--detach")

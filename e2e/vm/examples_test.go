@@ -18,7 +18,7 @@ import (
 )
 
 // runExample runs a file of examples/, with these replacements, until its VM is ready. Debian's
-// packages stand in for the images that the file names.
+// packages substitute for the images that the file names.
 func runExample(h *vmtest.Host, file, vm, port string, oldNew ...string) {
 	h.T.Helper()
 	text := vmtest.Must(os.ReadFile(filepath.Join(vmtest.Must(vmtest.Root())(h.T), "examples", file)))(h.T)
@@ -31,7 +31,8 @@ func runExample(h *vmtest.Host, file, vm, port string, oldNew ...string) {
 func TestExamplePostgresOnAVolume(t *testing.T) {
 	h := vmtest.New(t)
 	// This is what the entry point of the official image does.
-	const start = `command: [sh, -c, 'test -e $PGDATA/PG_VERSION || initdb --no-sync --pwfile $POSTGRES_PASSWORD_FILE; exec postgres -k /tmp']`
+	const start = `command: [sh, -c, 'test -e $PGDATA/PG_VERSION || ` +
+		`initdb --no-sync --pwfile $POSTGRES_PASSWORD_FILE; exec postgres -k /tmp']`
 	run := func() {
 		runExample(h, "postgres-volume.yaml", "postgres", "5432", "image: postgres-vm:latest",
 			"image: "+h.Image(vmtest.Postgres)+"\n    "+start)

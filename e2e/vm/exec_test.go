@@ -54,20 +54,20 @@ func TestExecAndConsole(t *testing.T) {
 	}
 
 	shell := onTerminal(h, "exec", "busybox", "-it", "--", "sh")
-	shell.converse("tty; stty size\n", "/dev/pts/0\r\n30 100")
+	shell.typeAndAwait("tty; stty size\n", "/dev/pts/0\r\n30 100")
 	h.Check(pty.Setsize(shell.keyboard, &pty.Winsize{Rows: 40, Cols: 120}))
-	shell.converse("until [ \"$(stty size)\" = '40 120' ]; do usleep 10000; done; echo re''sized\n", "resized")
-	shell.converse("sh -c \"echo as''leep; exec sleep 9999\"\n", "asleep")
-	shell.converse("\x03", "^C")
-	shell.converse("exit 5\n", "")
+	shell.typeAndAwait("until [ \"$(stty size)\" = '40 120' ]; do usleep 10000; done; echo re''sized\n", "resized")
+	shell.typeAndAwait("sh -c \"echo as''leep; exec sleep 9999\"\n", "asleep")
+	shell.typeAndAwait("\x03", "^C")
+	shell.typeAndAwait("exit 5\n", "")
 	_ = shell.cmd.Wait()
 	vmtest.Equal(t, "the shell's exit code", shell.cmd.ProcessState.ExitCode(), 5)
 
 	console := onTerminal(h, "console", "busybox")
-	console.converse("", "Press Enter for a root shell.")
-	console.converse("\r", "# ")
-	console.converse("echo $((6*7)) on $(tty)\r", "42 on /dev/ttyS0")
-	console.converse("\x1d", "")
+	console.typeAndAwait("", "Press Enter for a root shell.")
+	console.typeAndAwait("\r", "# ")
+	console.typeAndAwait("echo $((6*7)) on $(tty)\r", "42 on /dev/ttyS0")
+	console.typeAndAwait("\x1d", "")
 	h.Check(console.cmd.Wait())
 }
 
@@ -91,8 +91,8 @@ func onTerminal(h *vmtest.Host, args ...string) *terminal {
 	return term
 }
 
-// converse types keys, and waits for the screen to show something.
-func (term *terminal) converse(keys, want string) {
+// typeAndAwait types keys, and waits for the screen to show something.
+func (term *terminal) typeAndAwait(keys, want string) {
 	term.h.T.Helper()
 	vmtest.Must(term.keyboard.WriteString(keys))(term.h.T)
 	if screen, err := term.screen.WaitFor(term.h.Ctx, func(s string) bool {

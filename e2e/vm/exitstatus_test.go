@@ -103,7 +103,7 @@ func TestAManifestIsAppliedWhollyOrNotAtAll(t *testing.T) {
 	vmtest.Equal(t, "the port keeps its own number", vmtest.Must(h.Port(h.Ctx, "vm", 7))(t) == 7, false)
 }
 
-func TestAStartThatFailsKeepsTheDiskSizeAndPortsOfBefore(t *testing.T) {
+func TestAFailedStartKeepsTheDiskSizeAndPorts(t *testing.T) {
 	h := vmtest.New(t)
 	h.Do("run", h.Image(vmtest.Busybox), "-d", "--name", "vm", "--", "/bin/sleep", "9999")
 	h.Sh("vm", "rm /bin/sleep")

@@ -66,7 +66,8 @@ func TestCommandThatDoesNotExist(t *testing.T) {
 	vmtest.Equal(t, "whether it warns of emulation", emulationWarning.MatchString(got.Stderr),
 		!strings.Contains(h.Try("", "doctor").Stdout, "QEMU starts with KVM"))
 	vmtest.Equal(t, "outcome", withoutEmulationWarning(got), vmtest.Outcome{
-		Code: 127, Stderr: `bellows: VM "busybox" did not start: command "nonesuch" does not exist in the guest (PATH is /bin)` + "\n",
+		Code:   127,
+		Stderr: `bellows: VM "busybox" did not start: command "nonesuch" does not exist in the guest (PATH is /bin)` + "\n",
 	})
 	wantNothingLeft(h)
 }
@@ -83,10 +84,10 @@ func TestGuestPanicAndQEMUsOwnMessage(t *testing.T) {
 	h.Check(os.WriteFile(kernel+"/kernel.json", []byte("{}"), 0o644))
 	h.Check(os.WriteFile(kernel+"/vmlinux", make([]byte, 1<<16), 0o644))
 	h.Env = append(h.Env, "BELLOWS_KERNEL="+kernel)
-	const qemuSays = "linux kernel too old to load a ram disk"
-	h.WantFailure(h.Try("", "start", "busybox"), 1, "did not start", qemuSays)
+	const qemuError = "linux kernel too old to load a ram disk"
+	h.WantFailure(h.Try("", "start", "busybox"), 1, "did not start", qemuError)
 	wantNoProcess(h)
-	if message := vmtest.Condition(h.VM("busybox"), v1.ConditionAvailable).Message; !strings.Contains(message, qemuSays) {
+	if message := vmtest.Condition(h.VM("busybox"), v1.ConditionAvailable).Message; !strings.Contains(message, qemuError) {
 		t.Errorf("status says %q", message)
 	}
 }
@@ -102,7 +103,7 @@ func TestCtrlCDuringBootLeavesNothing(t *testing.T) {
 }
 
 func TestAKernelThatRefusesAVCPUStillBootsAndIsQuoted(t *testing.T) {
-	h := vmtest.New(t)
+	h := vmtest.New(t, vmtest.DebianKernel)
 	got := h.Try(`
 apiVersion: vm.neon.tech/v1
 kind: VirtualMachine

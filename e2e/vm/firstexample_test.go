@@ -14,7 +14,7 @@ import (
 	"github.com/bellows-vm/bellows/internal/fixture"
 )
 
-// Debian's Postgres, with the official image's VOLUME, stands in for postgres:17.
+// Debian's Postgres, with the official image's VOLUME, substitutes for postgres:17.
 func TestTheFirstExampleKeepsItsData(t *testing.T) {
 	h := vmtest.New(t)
 	image := imageOf(t, vmtest.Must(fixture.PostgresImage(h.Ctx, io.Discard))(t))

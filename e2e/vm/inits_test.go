@@ -25,7 +25,8 @@ func TestRealInitsRunAndStopInOrder(t *testing.T) {
 				})
 			}
 			awaitSystemd()
-			h.Sh("vm", `printf '[Service]\nExecStart=sleep 9999\nExecStop=touch /stopped\n' >/etc/systemd/system/app.service && systemctl start app`)
+			h.Sh("vm", `printf '[Service]\nExecStart=sleep 9999\nExecStop=touch /stopped\n' \
+				>/etc/systemd/system/app.service && systemctl start app`)
 			h.Do("stop", "vm")
 			h.Do("start", "vm")
 			awaitSystemd()
@@ -36,7 +37,8 @@ func TestRealInitsRunAndStopInOrder(t *testing.T) {
 			})
 
 			const service = `trap "echo stopped in order; exit 0" TERM; echo ready; sleep 9999 & wait`
-			const s6 = `mkdir -p /s/app /s/.s6-svscan && printf '#!/bin/sh\n%s\n' "$0" >/s/app/run && chmod +x /s/app/run && [ $$ = 1 ] && exec s6-svscan /s`
+			const s6 = `mkdir -p /s/app /s/.s6-svscan && printf '#!/bin/sh\n%s\n' "$0" >/s/app/run &&
+				chmod +x /s/app/run && [ $$ = 1 ] && exec s6-svscan /s`
 			for name, command := range map[string][]string{
 				"tini": {"tini", "--", "sh", "-c", service}, "s6": {"sh", "-c", s6, service},
 			} {

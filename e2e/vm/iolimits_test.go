@@ -68,9 +68,9 @@ func TestIOLimitsHoldWhateverHappensToTheVM(t *testing.T) {
 		h.Do("start", "busybox")
 		wantLimited("after a boot")
 
-		said := h.Do("limit", "busybox", "--disk-iops", "0", "--egress-bandwidth", "0", "--disk-bandwidth", "32Mi",
+		output := h.Do("limit", "busybox", "--disk-iops", "0", "--egress-bandwidth", "0", "--disk-bandwidth", "32Mi",
 			"--ingress-bandwidth", "1Mi")
-		vmtest.Equal(t, "what limit says", said, "busybox: disks 32MiB/s, ingress 1MiB/s")
+		vmtest.Equal(t, "what limit says", output, "busybox: disks 32MiB/s, ingress 1MiB/s")
 		wantAtMost(h, "bytes written", 64*mi, 32*mi, 6*mi, onBothDisks(h, 32, "1M"))
 		wantAtMost(h, "bytes received", mi, mi, 192*ki, func() {
 			vmtest.Equal(t, "bytes", exchange(h, "head -c 1048576 | wc -c", mi), "1048576\n")

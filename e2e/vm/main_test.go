@@ -1,5 +1,5 @@
-// Package vm_test tests Bellows on one host, through its commands, with real QEMU and
-// Debian's kernel.
+// Package vm_test tests Bellows on one host, through its commands, with real QEMU.
+// No test here needs the tuned kernel.
 package vm_test
 
 import (

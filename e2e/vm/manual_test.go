@@ -12,7 +12,7 @@ import (
 	"github.com/bellows-vm/bellows/internal/fixture"
 )
 
-// Debian's Postgres stands in for the image postgres:17, and any free port for 5432.
+// Debian's Postgres substitutes for the image postgres:17, and any free port for 5432.
 func TestTheManualsWalkThroughs(t *testing.T) {
 	h := vmtest.New(t)
 	h.Check(h.BuildImage(h.Ctx, vmtest.Must(fixture.PostgresImage(h.Ctx, io.Discard))(t), "postgres:17"))

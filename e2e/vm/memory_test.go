@@ -10,7 +10,7 @@ import (
 )
 
 func TestAllocationsWaitForMemoryThatComesLate(t *testing.T) {
-	h := vmtest.New(t)
+	h := vmtest.New(t, vmtest.DebianKernel)
 	h.RunAutoscaled(vmtest.Busybox, "sleep", "9999")
 	h.WantAllocationToWait(vmtest.Allocations["one call"] + " & " + vmtest.Allocations["many threads"] + " && wait $!")
 }
@@ -18,10 +18,12 @@ func TestAllocationsWaitForMemoryThatComesLate(t *testing.T) {
 // limits returns every number of the guest's that may be a limit, by where it is.
 func limits(h *vmtest.Host, vm string) map[string]int64 {
 	text := h.Sh(vm, `cd /proc/sys
-		grep -s . $(find fs kernel user vm net/core net/unix -type f -perm -644) $(find net/ipv4 -maxdepth 1 -type f -perm -644)
+		grep -s . $(find fs kernel user vm net/core net/unix -type f -perm -644) \
+			$(find net/ipv4 -maxdepth 1 -type f -perm -644)
 		sed 's/   */:/' /proc/self/limits
 		stat -f -c '%n:%b %c' /dev /dev/shm
-		dmesg | sed -n 's/^.*\] \(.*\) hash table entries: \([0-9]*\).*/\1 table:\2/p' | grep -E '^(Dentry|Inode|TCP est|UDP )'`)
+		dmesg | sed -n 's/^.*\] \(.*\) hash table entries: \([0-9]*\).*/\1 table:\2/p' |
+			grep -E '^(Dentry|Inode|TCP est|UDP )'`)
 	numbers, number := map[string]int64{}, regexp.MustCompile(`\b\d+\b`)
 	for line := range strings.Lines(text) {
 		name, values, _ := strings.Cut(line, ":")
@@ -33,7 +35,7 @@ func limits(h *vmtest.Host, vm string) map[string]int64 {
 }
 
 func TestAGrownVMIsAsGoodAsOneBootedAtThatSize(t *testing.T) {
-	h := vmtest.New(t)
+	h := vmtest.New(t, vmtest.DebianKernel)
 	runIdle(h, "--name", "booted", "--memory", "2Gi")
 	want := limits(h, "booted")
 	h.Do("rm", "--force", "booted")

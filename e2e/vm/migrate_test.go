@@ -13,7 +13,7 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-func TestTheNewestQEMUFindsNothingDeprecatedInAVMsLife(t *testing.T) {
+func TestTheNewestQEMUReportsNothingDeprecated(t *testing.T) {
 	h := vmtest.New(t).DetectRaces()
 	h.UseStrictQEMU(vmtest.Must(fixture.NewestQEMU.Path(h.Ctx))(t))
 	h.RunRecorder(vmtest.LifecycleFlags...)
@@ -42,7 +42,7 @@ func TestAMigrationQuotesAQEMUThatDies(t *testing.T) {
 	h.WantFailure(migration.Wait(), 1, "was not migrated", "QEMU ended", "terminating on signal 2")
 }
 
-func TestPostgresJourney(t *testing.T) {
+func TestPostgresResizesAndMigrates(t *testing.T) {
 	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
 		machine := vmtest.ResizeAndMigratePostgres(h)[4].Status.Machine
 		if machine.Accelerator == "tcg" {
@@ -51,10 +51,10 @@ func TestPostgresJourney(t *testing.T) {
 				h.T.Errorf("status does not say why vCPUs are scaled through sysfs: %q", notes)
 			}
 		}
-	})
+	}, vmtest.DebianKernel)
 }
 
-// beforeCommit has a point in each step of a migration, up to the target's last word.
+// beforeCommit has a point in each step of a migration, up to the target's last message.
 var beforeCommit = []string{
 	"target-offered", "target-started", "source-copying-disk", "source-copying-memory",
 	"source-paused", "source-disk-finished", "target-loaded",

@@ -29,7 +29,7 @@ func fenceFreedMemory(h *vmtest.Host) {
 }
 
 // QEMU uses freed memory if a mirror ends while a write of the guest's is on its way through it.
-func TestAMirrorThatEndsAmidWritesLeavesTheSourceRunning(t *testing.T) {
+func TestAMirrorAbortedDuringWritesLeavesTheSourceRunning(t *testing.T) {
 	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
 		fenceFreedMemory(h)
 		h.Do("run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--memory", "256Mi", "--", "sh", "-c",

@@ -84,7 +84,8 @@ func TestOutboundIsOptInAndSurvivesMigration(t *testing.T) {
 	h := vmtest.New(t)
 	// A host of the test's own, whose default route leads nowhere, with an echo server on it.
 	const server = "10.99.0.7"
-	setUp := `busybox ip link set lo up; busybox ip link add eth0 type veth; busybox ip link set veth0 up; busybox ip link set eth0 up
+	setUp := `busybox ip link set lo up; busybox ip link add eth0 type veth;
+		busybox ip link set veth0 up; busybox ip link set eth0 up
 		busybox ip addr add 10.99.0.2/24 dev eth0; busybox ip addr add ` + server +
 		`/32 dev eth0; busybox ip route add default via 10.99.0.1
 		echo up; exec busybox nc -ll -p 7 -e busybox cat`
@@ -94,11 +95,11 @@ func TestOutboundIsOptInAndSurvivesMigration(t *testing.T) {
 	}
 	cmd := exec.Command("unshare", unshare...)
 	cmd.Stderr = t.Output()
-	said := bufio.NewReader(vmtest.Must(cmd.StdoutPipe())(t))
-	world := vmtest.Must(subprocess.Start(cmd, nil))(t)
-	defer world.Kill()
-	vmtest.Must(said.ReadString('\n'))(t)
-	h.Wrapper = enter(world.PID())
+	output := bufio.NewReader(vmtest.Must(cmd.StdoutPipe())(t))
+	outside := vmtest.Must(subprocess.Start(cmd, nil))(t)
+	defer outside.Kill()
+	vmtest.Must(output.ReadString('\n'))(t)
+	h.Wrapper = enter(outside.PID())
 	defer func() { h.Wrapper = nil }()
 
 	runIdle(h, "--name", "closed")
@@ -117,7 +118,7 @@ func TestOutboundIsOptInAndSurvivesMigration(t *testing.T) {
 }
 
 func TestOrdinaryUserRunsResizesAndMigratesAndQEMUHasNoPrivileges(t *testing.T) {
-	h := vmtest.New(t)
+	h := vmtest.New(t, vmtest.DebianKernel)
 	source, user := vmtest.Must(fixture.BusyboxImage(h.Ctx))(t), fmt.Sprint(os.Geteuid())
 	wantUnprivileged := func(qemu vmtest.Process, uid string) {
 		t.Helper()
@@ -165,6 +166,7 @@ func becomeUser(h *vmtest.Host, uid, source string) string {
 	vmtest.Must(exec.Command("chown", "-R", uid+":"+uid, h.Home).Output())(h.T)
 	h.Env = append(h.Env, "BELLOWS_KERNEL="+kernelCopy, "HOME="+h.Home)
 	h.Wrapper = []string{"unshare", "--mount", "sh", "-ec",
-		`mount -t tmpfs -o mode=755 tmpfs /dev/net; mknod -m 666 /dev/net/tun c 10 200; cd /; exec setpriv --reuid $0 --regid $0 --clear-groups "$@"`, uid}
+		`mount -t tmpfs -o mode=755 tmpfs /dev/net; mknod -m 666 /dev/net/tun c 10 200; cd /;
+		exec setpriv --reuid $0 --regid $0 --clear-groups "$@"`, uid}
 	return "oci:" + imageCopy
 }

@@ -31,8 +31,9 @@ func TestPostgresCachesFollowTheSize(t *testing.T) {
 	resize("1Gi")
 	h.AwaitLog(vm, `"effective_cache_size" changed to "786432kB"`)
 
-	// Stock Postgres keeps settings that it does not know, and so stands in for Neon's.
-	h.Sh(vm, `cd $PGDATA && printf 'neon.max_file_cache_size=1GB\nneon.file_cache_size_limit=0\n' >>postgresql.conf && kill -HUP $(head -1 postmaster.pid)`)
+	// Stock Postgres keeps settings that it does not know, and so substitutes for Neon's.
+	h.Sh(vm, `cd $PGDATA && printf 'neon.max_file_cache_size=1GB\nneon.file_cache_size_limit=0\n' >>postgresql.conf &&
+		kill -HUP $(head -1 postmaster.pid)`)
 	h.AwaitLog(vm, `"neon.file_cache_size_limit" changed to "0"`)
 	resize("512Mi")
 	h.Await("explain to give the limit", func() bool {

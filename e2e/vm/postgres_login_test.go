@@ -18,7 +18,8 @@ func TestAgentLogsInToPostgresWithEachKindOfPassword(t *testing.T) {
 	for i, c := range []struct{ method, stored string }{{"scram-sha-256", "scram-sha-256"},
 		{"md5", "md5"}, {"password", "md5"}} {
 		h.Sh(vm, fmt.Sprintf(`cd $PGDATA && printf 'local all all %s\nhost all all 127.0.0.1/32 trust\n' >pg_hba.conf &&
-			psql -h 127.0.0.1 -c "SET password_encryption = '%s'" -c "ALTER ROLE postgres PASSWORD '$POSTGRES_PASSWORD'" -c 'SELECT pg_reload_conf()'`,
+			psql -h 127.0.0.1 -c "SET password_encryption = '%s'" \
+			-c "ALTER ROLE postgres PASSWORD '$POSTGRES_PASSWORD'" -c 'SELECT pg_reload_conf()'`,
 			c.method, c.stored))
 		mib := 1024 + 512*i
 		h.Do("autoscale", vm, "--memory", fmt.Sprintf("%dMi:%[1]dMi", mib))

@@ -35,7 +35,8 @@ func TestTheProgramIsProcess1(t *testing.T) {
 func TestAProgramGetsMemoryToShutDownAndEndsByItsOwnSignal(t *testing.T) {
 	h := vmtest.New(t)
 	// It resets its handler first, and at last raises the signal again, as Node.js does.
-	const script = `trap 'trap - TERM; dd if=/dev/zero of=/dev/null iflag=fullblock bs=300M count=1 2>/dev/null; echo saved $?; kill -TERM $$' TERM
+	const script = `trap 'trap - TERM; dd if=/dev/zero of=/dev/null iflag=fullblock bs=300M count=1 2>/dev/null;
+			echo saved $?; kill -TERM $$' TERM
 		echo ready; while :; do sleep 0.2; done`
 	h.Do("run", h.Image(vmtest.Busybox), "-d", "--name", "vm", "--autoscale", "--memory", "256Mi:2Gi",
 		"--", "sh", "-c", script)

@@ -14,7 +14,7 @@ import (
 )
 
 func TestResizeThatTheGuestCannotFinish(t *testing.T) {
-	h := vmtest.New(t)
+	h := vmtest.New(t, vmtest.DebianKernel)
 	runIdle(h, "--memory", "256Mi:2Gi")
 	_, bootTotal, err := h.GuestSize(h.Ctx, "busybox")
 	h.Check(err)
@@ -69,7 +69,7 @@ func TestAVMMayGrowToMoreThanATerabyte(t *testing.T) {
 }
 
 func TestFractionOfACoreIsEnforcedOrStatusSaysSo(t *testing.T) {
-	h := vmtest.New(t)
+	h := vmtest.New(t, vmtest.DebianKernel)
 	qemu := h.UseStrictQEMU(vmtest.Must(exec.LookPath("qemu-system-x86_64"))(t))
 	runIdle(h, "--cpus", "0.25:1:2")
 	h.Do("scale", "busybox", "--cpus", "1.25")

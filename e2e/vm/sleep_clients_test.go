@@ -13,7 +13,9 @@ import (
 )
 
 // slowServer answers a line that starts with a number after so many seconds. It uses no CPU meanwhile.
-const slowServer = `echo 'while read n rest; do echo "asked $n $rest" >>/asked; sleep $n; echo "slept $n"; done' >/serve; nc -ll -p 7 -e sh /serve & sleep 9999`
+const slowServer = `echo 'while read n rest; do echo "asked $n $rest" >>/asked; sleep $n
+	echo "slept $n"; done' >/serve;
+	nc -ll -p 7 -e sh /serve & sleep 9999`
 
 // slowClient is a connection to slowServer.
 type slowClient struct {
@@ -73,7 +75,7 @@ func TestAnIdleVMStaysAwakeForAClientThatWaits(t *testing.T) {
 	awaitPhase(h, "busybox", v1.Sleeping)
 }
 
-func TestSuspendStrandsNoRequest(t *testing.T) {
+func TestSuspendLeavesNoRequestUnanswered(t *testing.T) {
 	h, c := startSlowServer(t)
 	c.sendAndAwaitReceipt("5 before a migration")
 	h.Do("migrate", "busybox")
@@ -106,9 +108,9 @@ func TestSuspendWaitsForAStatementThatTheNetworkDoesNotShow(t *testing.T) {
 	h := vmtest.New(t)
 	h.Do("run", h.Image(vmtest.Postgres), "--name", "vm", "--detach")
 	h.AwaitLog("vm", "ready to accept connections")
-	h.Sh("vm", `psql -Atc "drop table if exists absent; select 'answered' || pg_sleep(4)" >/tmp/said 2>&1 &`)
-	said := func(text string) bool { return strings.Contains(h.Sh("vm", "cat /tmp/said"), text) }
-	h.Await("the notice", func() bool { return said("skipping") })
+	h.Sh("vm", `psql -Atc "drop table if exists absent; select 'answered' || pg_sleep(4)" >/tmp/output 2>&1 &`)
+	output := func(text string) bool { return strings.Contains(h.Sh("vm", "cat /tmp/output"), text) }
+	h.Await("the notice", func() bool { return output("skipping") })
 	h.Do("suspend", "vm")
-	vmtest.Equal(t, "whether it was answered before the sleep", said("answered"), true)
+	vmtest.Equal(t, "whether it was answered before the sleep", output("answered"), true)
 }

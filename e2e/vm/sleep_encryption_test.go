@@ -20,19 +20,19 @@ func runWithSecretInMemory(h *vmtest.Host) string {
 	return h.Sh("busybox", "yes "+secretInMemory+" | head -1000 >/dev/shm/secret; "+bootID)
 }
 
-func savedMemoryHasSecret(h *vmtest.Host, runner int) bool {
+func snapshotHasSecret(h *vmtest.Host, runner int) bool {
 	saved := vmtest.Must(os.ReadFile(filepath.Join(h.RunnerDir("busybox", runner), runnerapi.SleepMemoryFile)))(h.T)
 	return bytes.Contains(saved, []byte(secretInMemory))
 }
 
-func TestSavedMemoryIsEncryptedWithAKeyOutsideTheHome(t *testing.T) {
+func TestSnapshotIsEncryptedWithAKeyOutsideTheHome(t *testing.T) {
 	state := t.TempDir()
 	h := vmtest.New(t, "BELLOWS_SLEEP_KEY=", "XDG_STATE_HOME="+state)
 	boot := runWithSecretInMemory(h)
 	h.Do("suspend", "busybox")
-	vmtest.Equal(t, "the secret is on the disk", savedMemoryHasSecret(h, 1), false)
+	vmtest.Equal(t, "the secret is on the disk", snapshotHasSecret(h, 1), false)
 	h.Do("migrate", "busybox")
-	vmtest.Equal(t, "the secret is on the target's disk", savedMemoryHasSecret(h, 2), false)
+	vmtest.Equal(t, "the secret is on the target's disk", snapshotHasSecret(h, 2), false)
 
 	h.Kill(h.Supervisor("busybox"))
 	wantNoProcess(h)

@@ -11,7 +11,7 @@ import (
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 )
 
-func TestAnAllocationWaitsForTheMemoryThatWasUnpluggedForASleep(t *testing.T) {
+func TestAnAllocationWaitsForMemoryUnpluggedByASuspend(t *testing.T) {
 	h := vmtest.New(t)
 	h.Do("run", h.Image(vmtest.Busybox), "-d", "--memory", "128Mi:512Mi:512Mi", "-p", "0:7", "--", "nc",
 		"-ll", "-p", "7", "-e", "sh")

@@ -90,7 +90,7 @@ func TestPostgresSleepsAndWakesWithItsConnections(t *testing.T) {
 		h.Do("stop", "db")
 		h.AwaitLog("db", "database system is shut down")
 		vmtest.Equal(t, "restarts", h.VM("db").Status.RestartCount, 0)
-	})
+	}, vmtest.DebianKernel)
 }
 
 // tcpCounter reads one of the kernel's counters in a process's network namespace.
@@ -113,11 +113,12 @@ func TestWhatWakesAVMAndWhatDoesNot(t *testing.T) {
 	h.AwaitLog("busybox", "ready")
 	node, podIP := h.Supervisor("busybox").PID, h.VM("busybox").Status.PodIP
 	// These are the namespace's own. A connection dies at the second keepalive that has no answer.
-	const impatient = "cd /proc/sys/net/ipv4; echo 1 >tcp_keepalive_time; echo 1 >tcp_keepalive_intvl; " +
+	const shortKeepalive = "cd /proc/sys/net/ipv4; echo 1 >tcp_keepalive_time; echo 1 >tcp_keepalive_intvl; " +
 		"echo 2 >tcp_keepalive_probes"
-	h.Check(inNamespace(h, node, "sh", "-ec", impatient).Run())
+	h.Check(inNamespace(h, node, "sh", "-ec", shortKeepalive).Run())
 	script := fmt.Sprintf(
-		`$| = 1; $s = IO::Socket::INET->new("%s:7") or die; $s->sockopt(%d, 1); while (<STDIN>) { print $s $_; print scalar <$s> }`, podIP, unix.SO_KEEPALIVE)
+		`$| = 1; $s = IO::Socket::INET->new("%s:7") or die; $s->sockopt(%d, 1);
+		while (<STDIN>) { print $s $_; print scalar <$s> }`, podIP, unix.SO_KEEPALIVE)
 	client := inNamespace(h, node, "perl", "-MIO::Socket::INET", "-e", script)
 	in, out := vmtest.Must(client.StdinPipe())(t), vmtest.Must(client.StdoutPipe())(t)
 	h.Await("the server", func() bool {
@@ -148,7 +149,7 @@ func TestWhatWakesAVMAndWhatDoesNot(t *testing.T) {
 	h.Await("more keepalives than a silent peer would get", func() bool {
 		return tcpCounter(h, node, "netstat", "TCPKeepAlive") > probes+3
 	})
-	vmtest.Equal(t, "asleep since", *h.VM("busybox").Status.Sleep.Since, *since)
+	vmtest.Equal(t, "status.sleep.since", *h.VM("busybox").Status.Sleep.Since, *since)
 	echo("after")
 
 	h.Do("suspend", "busybox")
@@ -156,12 +157,12 @@ func TestWhatWakesAVMAndWhatDoesNot(t *testing.T) {
 	defer udp.Close()
 	vmtest.Must(udp.Write([]byte("once")))(t)
 	awaitPhase(h, "busybox", v1.Running)
-	h.Await("that one datagram to arrive", func() bool {
+	h.Await("that one datagram to wantSize", func() bool {
 		return h.Sh("busybox", "awk '/^Udp: [0-9]/ { print $3 }' /proc/net/snmp") == "1"
 	})
 }
 
-func TestSavedStateOutlivesItsSupervisorAndIsNeverResumedDamaged(t *testing.T) {
+func TestSnapshotSurvivesItsSupervisorAndIsNeverResumedDamaged(t *testing.T) {
 	h := vmtest.New(t)
 	runIdle(h, "--memory", "128Mi", "-v", "data:/data")
 	boot, dir := h.Sh("busybox", bootID), h.RunnerDir("busybox", 1)
@@ -177,14 +178,14 @@ func TestSavedStateOutlivesItsSupervisorAndIsNeverResumedDamaged(t *testing.T) {
 	h.Do("resume", "busybox")
 	vmtest.Equal(t, "the boot", h.Sh("busybox", bootID), boot)
 
-	spoil := func(name string) {
+	corrupt := func(name string) {
 		data := vmtest.Must(os.ReadFile(filepath.Join(dir, name)))(t)
 		data[len(data)/2] ^= 1
 		h.Check(os.WriteFile(filepath.Join(dir, name), data, 0o600))
 	}
 	for cause, damage := range map[string]func(){
-		"its memory does not match": func() { h.Do("suspend", "busybox"); spoil(runnerapi.SleepMemoryFile) },
-		"its record does not match": func() { orphan(); spoil(runnerapi.SleepFile) },
+		"its memory does not match": func() { h.Do("suspend", "busybox"); corrupt(runnerapi.SleepMemoryFile) },
+		"its record does not match": func() { orphan(); corrupt(runnerapi.SleepFile) },
 		"its disks have been written": func() {
 			orphan()
 			h.Do("run", h.Image(vmtest.Busybox), "--name", "other", "--rm", "--memory", "128Mi", "-v", "data:/data",
@@ -211,8 +212,8 @@ func TestSavedStateOutlivesItsSupervisorAndIsNeverResumedDamaged(t *testing.T) {
 	h.Do("run", h.Image(vmtest.Busybox), "--name", "other", "--rm", "--memory", "128Mi", "-v", "data:/data", "--",
 		"touch", "/data/latest")
 	h.WantFailure(h.Try("", "start", "busybox", "--disk-size", "20Gi"), 1, "is suspended: stop it")
-	if said := h.Do("start", "busybox"); !strings.Contains(said, "sleeping until") {
-		t.Errorf("start says %q", said)
+	if output := h.Do("start", "busybox"); !strings.Contains(output, "sleeping until") {
+		t.Errorf("start says %q", output)
 	}
 	h.WantFailure(h.Try("", "migrate", "busybox"), 1, "its disks have been written")
 	awaitPhase(h, "busybox", v1.Running)
@@ -230,7 +231,7 @@ func TestSavedStateOutlivesItsSupervisorAndIsNeverResumedDamaged(t *testing.T) {
 	vmtest.Equal(t, "the boot", h.Sh("busybox", bootID), boot)
 }
 
-func TestAVMSleepsOnWhileQEMUCannotWakeIt(t *testing.T) {
+func TestAVMStaysSuspendedWhileQEMUCannotResumeIt(t *testing.T) {
 	h := vmtest.New(t)
 	dir := vmtest.Must(os.MkdirTemp("", "bellows-qemu"))(t)
 	defer os.RemoveAll(dir)
@@ -265,7 +266,7 @@ func TestAVMSleepsOnWhileQEMUCannotWakeIt(t *testing.T) {
 	})
 }
 
-func TestAVMWhoseSwapIsGoneBootsInsteadOfWaking(t *testing.T) {
+func TestAVMWhoseSwapIsGoneBootsInsteadOfResuming(t *testing.T) {
 	h := vmtest.New(t)
 	h.Image(vmtest.Busybox)
 	h.DoManifest(`{apiVersion: vm.neon.tech/v1, kind: VirtualMachine, metadata: {name: vm}, spec: {guest: {

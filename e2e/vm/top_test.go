@@ -40,7 +40,8 @@ func TestTopInATerminalAndInAPipe(t *testing.T) {
 	runIdle(h, "--name", "calm", "--memory", "256Mi")
 	h.Do("suspend", "calm")
 	h.Do("autoscale", "busy")
-	shows(`> busy +Running +(0\.[1-9]|1\.0)\d/[\d.]+ +[▁-█]+ +\d+Mi/\d+Mi(?s:.*)calm +Sleeping(?s:.*)██(?s:.*)Latest decision: CPUs`)
+	shows(`> busy +Running +(0\.[1-9]|1\.0)\d/[\d.]+ +[▁-█]+ +\d+Mi/\d+Mi` +
+		`(?s:.*)calm +Sleeping(?s:.*)██(?s:.*)Latest decision: CPUs`)
 	if styled := vmtest.Must(window.Styled())(t); !strings.Contains(styled, "\x1b[32m") {
 		t.Errorf("there is no colour: %q", styled)
 	}
@@ -63,7 +64,8 @@ func TestTopInATerminalAndInAPipe(t *testing.T) {
 	}
 
 	table := regexp.MustCompile(
-		`^NAME +STATUS +CPU-USED +CPUS +MEMORY-USED +MEMORY +LATEST\nbusy +\w+ +[01]\.\d\d +[\d.]+ +\d+Mi +\d+Mi +CPUs[ -~]*\ncalm +Sleeping +- +0 +- +0Mi +-$`)
+		`^NAME +STATUS +CPU-USED +CPUS +MEMORY-USED +MEMORY +LATEST\n` +
+			`busy +\w+ +[01]\.\d\d +[\d.]+ +\d+Mi +\d+Mi +CPUs[ -~]*\ncalm +Sleeping +- +0 +- +0Mi +-$`)
 	h.Await("the plain table", func() bool { return table.MatchString(h.Do("top")) })
 	vmtest.Equal(t, "the VM that was watched asleep", h.VM("calm").Status.Phase, v1.Sleeping)
 }

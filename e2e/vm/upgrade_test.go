@@ -167,11 +167,11 @@ func TestUpgradeAndDowngradeOfASuspendedVMsRunner(t *testing.T) {
 	h, release, current := hostWithRelease(t)
 	boot := runWithSecretInMemory(h)
 	h.Do("suspend", "busybox")
-	vmtest.Equal(t, "the release has left the secret on the disk", savedMemoryHasSecret(h, 1), true)
+	vmtest.Equal(t, "the release has left the secret on the disk", snapshotHasSecret(h, 1), true)
 
 	install(h, current, "bellows-runner")
 	h.Do("migrate", "busybox")
-	vmtest.Equal(t, "the secret is on the disk of the current runner", savedMemoryHasSecret(h, 2), false)
+	vmtest.Equal(t, "the secret is on the disk of the current runner", snapshotHasSecret(h, 2), false)
 	install(h, release, "bellows-runner")
 	h.Do("migrate", "busybox")
 	vmtest.Equal(t, "the boot, back under the release", h.Sh("busybox", bootID), boot)

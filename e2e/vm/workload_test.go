@@ -41,7 +41,7 @@ spec:
 `
 
 func TestWorkloadHasAContainersSemantics(t *testing.T) {
-	h := vmtest.New(t)
+	h := vmtest.New(t, vmtest.DebianKernel)
 	source := vmtest.Must(fixture.BusyboxImage(h.Ctx))(t)
 	vmtest.Must(h.Command(h.Ctx, "vm-builder", "--no-docker", "--src", source, "--dst",
 		"custom", "--entrypoint", `["sh","-c"]`,
@@ -142,7 +142,8 @@ spec:
 
 func TestRestartAlways(t *testing.T) {
 	h := vmtest.New(t)
-	script := `echo run >>/runs; sync; sleep 8888 & [ $(wc -l </runs) -ge 3 ] || exit 1; echo "steady $(wc -l </runs)"; wait`
+	script := `echo run >>/runs; sync; sleep 8888 & [ $(wc -l </runs) -ge 3 ] || exit 1;
+		echo "steady $(wc -l </runs)"; wait`
 	h.Do("run", h.Image(vmtest.Busybox), "-d", "--restart", "Always", "--", "sh", "-c", script)
 	h.AwaitLog("busybox", "steady 3")
 	h.Await("two restarts in status", func() bool { return h.VM("busybox").Status.WorkloadRestartCount == 2 })

@@ -52,7 +52,8 @@ spec:
         # After a crash its lock file names a process that may be another by now.
         rm -f /data/pg/postmaster.pid /tmp/.s.PGSQL.*
         while sleep 0.2; do :; done &
-        exec postgres -D /data/pg -c max_wal_size=64MB -c min_wal_size=32MB -c restart_after_crash=off -c recovery_init_sync_method=syncfs
+        exec postgres -D /data/pg -c max_wal_size=64MB -c min_wal_size=32MB \
+          -c restart_after_crash=off -c recovery_init_sync_method=syncfs
 %s
 `, VM, Claim, slot, minSlots, maxSlots, image, spec)
 }

@@ -47,14 +47,20 @@ type Host struct {
 	Ctx context.Context
 }
 
-// New returns a host that boots Debian's kernel, unless env says otherwise. Its test runs
-// beside others, since a guest mostly keeps one core busy, or none.
+// DebianKernel and TunedKernel are environment for a host whose test depends on the guest kernel.
+const DebianKernel, TunedKernel = "BELLOWS_KERNEL=debian", "BELLOWS_KERNEL=tuned"
+
+// New returns a host for a test that runs in parallel with others. Unless env chooses a kernel,
+// guests boot the tuned one if it is built, which takes half the CPU time, and Debian's with the tag long.
 func New(t *testing.T, env ...string) *Host {
 	t.Helper()
 	t.Parallel()
 	h := &Host{T: t, Host: Must(host.New(Must(plainPrograms())(t)))(t)}
+	if Long {
+		env = append([]string{DebianKernel}, env...)
+	}
 	h.Env = append([]string{
-		"BELLOWS_KERNEL=debian", "BELLOWS_QEMU=", "BELLOWS_FAILPOINTS=" + h.Home,
+		"BELLOWS_KERNEL=", "BELLOWS_QEMU=", "BELLOWS_FAILPOINTS=" + h.Home,
 		"GORACE=atexit_sleep_ms=0 log_path=" + filepath.Join(h.Home, "race"),
 	}, env...)
 	t.Cleanup(h.cleanUp)

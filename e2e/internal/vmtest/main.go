@@ -31,6 +31,14 @@ var (
 	scratch string
 )
 
+// Repeats returns how often a test repeats a step: long times with the tag long, and otherwise usual.
+func Repeats(usual, long int) int {
+	if Long {
+		return long
+	}
+	return usual
+}
+
 // Prepare puts the programs, the load generator and the busybox image into a kit.
 func Prepare(ctx context.Context, kit string) error {
 	scratch = filepath.Join(kit, kitSubdir)

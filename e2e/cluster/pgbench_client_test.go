@@ -36,7 +36,7 @@ func (s *namespace) awaitCommits() {
 // finishPgbench ends the client, and checks that it had no failure and the VM has its every commit.
 func (s *namespace) finishPgbench(vm string) {
 	s.Helper()
-	// This is how pgbench tells itself that its time is up.
+	// pgbench uses SIGALRM to end a timed run.
 	s.kubectl("exec", "client", "--", "sh", "-c", "kill -ALRM 1")
 	var pgbench corev1.Pod
 	s.await("pgbench to end", func() bool {

@@ -18,8 +18,8 @@ import (
 	"github.com/bellows-vm/bellows/internal/fixture"
 )
 
-// following starts bellows for the rest of the test, and returns a function that reads on to a line that matches.
-func following(h *vmtest.Host, args ...string) func(pattern string) string {
+// startStreaming starts bellows for the rest of the test, and returns a function that reads on to a line that matches.
+func startStreaming(h *vmtest.Host, args ...string) func(pattern string) string {
 	cmd := h.Command(h.Ctx, "bellows", args...)
 	lines := bufio.NewScanner(vmtest.Must(cmd.StdoutPipe())(h.T))
 	cmd.Stderr = cmd.Stdout
@@ -36,7 +36,7 @@ func following(h *vmtest.Host, args ...string) func(pattern string) string {
 
 func TestListingWatchingAndCompleting(t *testing.T) {
 	h := vmtest.New(t)
-	watch := following(h, "ls", "--watch", "-l", "tier=db", "-o", "wide")
+	watch := startStreaming(h, "ls", "--watch", "-l", "tier=db", "-o", "wide")
 	watch(`^NAME +STATUS.*LABELS$`)
 	runIdle(h, "--name", "db", "-l", "tier=db", "--memory", "256Mi:512Mi")
 	h.Do("run", h.Image(vmtest.Busybox), "--name", "done", "--", "true")
@@ -51,7 +51,7 @@ func TestListingWatchingAndCompleting(t *testing.T) {
 		vmtest.Equal(t, "the completion of "+typed, h.Do(append([]string{"__complete"}, strings.Fields(typed)...)...), want)
 	}
 
-	server := following(h, "metrics", "--listen", "127.0.0.1:0")(`http://[\d.:]+`)
+	server := startStreaming(h, "metrics", "--listen", "127.0.0.1:0")(`http://[\d.:]+`)
 	get := func(path string) []byte {
 		response, err := http.Get(server + path)
 		h.Check(err)
@@ -96,7 +96,7 @@ func TestCopyingAndForwarding(t *testing.T) {
 	h.WantFailure(h.Try("", "cp", "-u", "65534", dir+"/in", "vm:/etc"), 1, `"/etc/in"`, "permission denied")
 	h.WantFailure(h.Try("", "cp", "-u", "nonesuch", dir+"/in", "vm:/etc"), 1, "nonesuch")
 
-	forwarder := following(h, "port-forward", "vm", ":7", ":9")
+	forwarder := startStreaming(h, "port-forward", "vm", ":7", ":9")
 	open, closed := forwarder(`127[\d.:]+`), forwarder(`127[\d.:]+`)
 	call := func(address string) string {
 		conn := vmtest.Must(net.Dial("tcp", address))(t)

@@ -56,7 +56,7 @@ func openSSH(h *vmtest.Host) func(stdin, program string, args ...string) vmtest.
 	}
 }
 
-func TestSSHAndReadinessOutlastAMigration(t *testing.T) {
+func TestSSHAndReadinessSurviveAMigration(t *testing.T) {
 	h := vmtest.New(t).DetectRaces()
 	runProbed(h, true, "timeoutSeconds: 30, httpGet: {port: 80, path: /ready}")
 	run := openSSH(h)
@@ -104,7 +104,8 @@ func TestAnExecProbeThatHangsIsKilled(t *testing.T) {
 	runProbed(h, true,
 		`exec: {command: [sh, -c, 'test -e /tmp/ready && exit; trap "" HUP; echo $$ >>/tmp/pids; sleep 9999']}`)
 	awaitReadiness(h, metav1.ConditionFalse, "no answer within 1s")
-	h.Sh("vm", `until test -s /tmp/pids; do sleep 0.1; done; touch /tmp/ready; while test -e /proc/$(head -1 /tmp/pids); do sleep 0.1; done`)
+	h.Sh("vm", `until test -s /tmp/pids; do sleep 0.1; done; touch /tmp/ready;
+		while test -e /proc/$(head -1 /tmp/pids); do sleep 0.1; done`)
 	awaitReadiness(h, metav1.ConditionTrue, "")
 }
 

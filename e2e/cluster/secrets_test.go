@@ -16,10 +16,11 @@ const withFiles = `
   extraNetwork: {enable: true}
   disks:
     - {name: secret, mountPath: /secret, watch: true, secret: {secretName: files}}
-    - {name: config, mountPath: /config, watch: true, configMap: {name: files, items: [{key: a, path: a}, {key: b, path: b}]}}
+    - {name: config, mountPath: /config, watch: true,
+        configMap: {name: files, items: [{key: a, path: a}, {key: b, path: b}]}}
     - {name: scratch, mountPath: /scratch, emptyDisk: {size: 1Gi}}`
 
-func TestAVMKeepsWhatIsItsOwnAndTakesNothingElse(t *testing.T) {
+func TestAVMKeepsItsFilesAndLeavesUserSecretsAlone(t *testing.T) {
 	s := newParallelNamespace(t)
 	s.kubectl("create", "secret", "generic", "ssh-neonvm-web", "--from-literal=key=theirs")
 	s.kubectl("create", "secret", "generic", "files", "--from-literal=password=first")
@@ -46,7 +47,7 @@ func TestAVMKeepsWhatIsItsOwnAndTakesNothingElse(t *testing.T) {
 	s.kubectl("create", "secret", "generic", "files", "--from-literal=password=second")
 	nudges := 0
 	s.await("the new Secret", func() bool {
-		// A change to the pod spares the wait for the kubelet's next round.
+		// Changing the pod triggers the kubelet's sync.
 		nudges++
 		s.kubectl("annotate", "--overwrite", "neonvm", "web", fmt.Sprint("nudge=", nudges))
 		return s.sh("web", files) == "second12"

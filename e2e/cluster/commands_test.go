@@ -18,9 +18,9 @@ import (
 	"github.com/bellows-vm/bellows/internal/fixture"
 )
 
-// following starts kubectl bellows for the rest of the test, and returns a function that reads on to a line
+// startStreaming starts kubectl bellows for the rest of the test, and returns a function that reads on to a line
 // that matches.
-func (s *namespace) following(args ...string) func(pattern string) string {
+func (s *namespace) startStreaming(args ...string) func(pattern string) string {
 	ctx, stop := context.WithTimeout(s.ctx, 5*time.Minute)
 	cmd := s.cluster.Bellows(ctx, append([]string{"-n", s.name}, args...)...)
 	lines := bufio.NewScanner(vmtest.Must(cmd.StdoutPipe())(s.T))
@@ -38,14 +38,14 @@ func (s *namespace) following(args ...string) func(pattern string) string {
 	}
 }
 
-func TestTheManualsWalkThroughAndKubectlsHabits(t *testing.T) {
+func TestTheManualsWalkThroughAndEverydayKubectlCommands(t *testing.T) {
 	data := hostPathSource(t)
 	s := newNamespace(t)
 	elsewhere := s.another()
-	watch := elsewhere.following("ls", "-A", "--watch", "-o", "wide")
+	watch := elsewhere.startStreaming("ls", "-A", "--watch", "-o", "wide")
 	watch("^NAMESPACE +NAME")
 
-	// The nodes have the image already, and room for less.
+	// The nodes have the image already, and capacity for less.
 	// With no storage class, the claim gets a volume that is made for it, and that both nodes have. So it
 	// asks for ReadWriteMany, as the manual says to.
 	const start = `command: [sh, -c, 'test -e $PGDATA/PG_VERSION || initdb --no-sync; exec postgres -k /tmp']`
@@ -93,47 +93,10 @@ func TestTheManualsWalkThroughAndKubectlsHabits(t *testing.T) {
 	s.apply(smallVM("web", ""))
 	s.kubectl("wait", "--for=condition=Available", "neonvm/web", "--timeout=3m")
 	s.await("its server", func() bool { return s.bellows("logs", "web") == "serving" })
-	address := s.following("port-forward", "web", ":80")(`127[\d.:]+`)
+	address := s.startStreaming("port-forward", "web", ":80")(`127[\d.:]+`)
 	vmtest.Equal(t, "the page",
 		vmtest.Must(cluster.Output(exec.CommandContext(s.ctx, "curl", "--noproxy", "*", "-sS", address)))(t), "hello")
 	vmtest.Equal(t, "the completion", s.bellows("__complete", "scale", "-n", s.name, "w"), "web\tRunning\n:4")
 	s.kubectl("delete", "neonvm", "web")
 	watch(` web +Deleted`)
-}
-
-func TestDoctorFindsWhatIsBrokenInACluster(t *testing.T) {
-	s := newNamespace(t)
-	says := func(ready bool, pattern string) {
-		t.Helper()
-		var out string
-		defer func() { t.Log(out) }()
-		s.await(pattern, func() bool {
-			var err error
-			out, err = s.tryBellows("doctor")
-			return (err == nil) == ready && strings.Contains(out, "Ready:") == ready &&
-				regexp.MustCompile(pattern).MatchString(out)
-		})
-	}
-	const healthy = `ok +webhooks(?s:.*)ok +in-place-resize(?s:.*)the nodes reach each other`
-	says(true, healthy)
-	s.kubectl("label", "namespace", s.name, "pod-security.kubernetes.io/enforce=baseline")
-	says(true, `warning +pod-security.*\n +Fix: kubectl label`)
-
-	scale := func(n int) {
-		s.kubectl("-n", cluster.Namespace, "scale", "deployment/bellows-controller", fmt.Sprint("--replicas=", n))
-	}
-	mend := func() {
-		if err := s.cluster.Partition(false); err != nil {
-			t.Error(err)
-		}
-		scale(2)
-		says(true, healthy)
-	}
-	t.Cleanup(mend)
-	if err := s.cluster.Partition(true); err != nil {
-		t.Fatal(err)
-	}
-	scale(0)
-	says(false,
-		`failed +controller(?s:.*)failed +webhooks.*\n +Fix: .*9443(?s:.*)failed +overlay.*\n +Fix: allow UDP port 4790`)
 }

@@ -98,8 +98,8 @@ func wantNoProgramsWithoutPods(s *namespace) {
 		"editor may not create pods")
 }
 
-// wantApart takes a VM that serves a page on the overlay.
-func wantApart(s *namespace, vm *v1.VirtualMachine) {
+// wantNamespaceIsolation takes a VM that serves a page on the overlay.
+func wantNamespaceIsolation(s *namespace, vm *v1.VirtualMachine) {
 	other := s.another()
 	for _, node := range []string{"n1", "n2"} {
 		other.kubectl("run", node, "--image="+cluster.BusyboxImage, `--overrides={"spec":{"nodeName":"`+node+`"}}`,

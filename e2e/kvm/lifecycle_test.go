@@ -14,21 +14,21 @@ import (
 	"github.com/bellows-vm/bellows/internal/fixture"
 )
 
-func TestLife(t *testing.T) {
-	onEachKernel(t, func(h *vmtest.Host) { liveTuned(h, hostQEMU(h)) })
+func TestLifecycle(t *testing.T) {
+	onEachKernel(t, func(h *vmtest.Host) { runTunedLifecycle(h, hostQEMU(h)) })
 }
 
-func TestRootLifeOnTheOldestAndTheNewestQEMU(t *testing.T) {
+func TestRootLifecycleOnTheOldestAndTheNewestQEMU(t *testing.T) {
 	t.Parallel()
 	for _, build := range []fixture.QEMU{fixture.QEMU7, fixture.NewestQEMU} {
 		t.Run(build.Name, func(t *testing.T) {
-			liveTuned(vmtest.New(t, tuned), filepath.Join(vmtest.Kit, build.Name, "qemu-system-x86_64"))
+			runTunedLifecycle(vmtest.New(t, tuned), filepath.Join(vmtest.Kit, build.Name, "qemu-system-x86_64"))
 		})
 	}
 }
 
-// liveTuned checks at each stop of a VM's life that the guest and QEMU report all of the tuning.
-func liveTuned(h *vmtest.Host, binary string) {
+// runTunedLifecycle checks at each step of a VM's lifecycle that the guest and QEMU report all of the tuning.
+func runTunedLifecycle(h *vmtest.Host, binary string) {
 	qemu := h.UseStrictQEMU(binary)
 	h.RunRecorder(vmtest.LifecycleFlags...)
 	wantKVM(h)

@@ -54,7 +54,7 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 		return kib
 	}
 	bootTotal := memTotal()
-	arrive := func(cpus, nproc string, moreMiB int) *v1.VirtualMachine {
+	wantSize := func(cpus, nproc string, moreMiB int) *v1.VirtualMachine {
 		t.Helper()
 		vm := s.awaitSettled("db")
 		s.awaitCommits()
@@ -69,7 +69,7 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 		})
 		return vm
 	}
-	arrive("1", "1", 0)
+	wantSize("1", "1", 0)
 
 	from := &client.ListOptions{
 		Namespace: s.name, Raw: &metav1.ListOptions{ResourceVersion: s.awaitSettled("db").ResourceVersion},
@@ -89,12 +89,12 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 		}
 	}
 	vmtest.Equal(t, "phases of a resize", fmt.Sprint(phases), "[Running Scaling Running]")
-	arrive("1.5", "2", 1536)
+	wantSize("1.5", "2", 1536)
 	s.awaitResources("db", "1600m 2256Mi 1600m")
 
 	s.wantContains("migrate's output", s.bellows("migrate", "db", "--to",
 		map[string]string{"n1": "n2", "n2": "n1"}[first.Status.Node]), "db: moved from "+first.Status.Node)
-	if away := arrive("1.5", "2", 1536); away.Status.Node == first.Status.Node {
+	if away := wantSize("1.5", "2", 1536); away.Status.Node == first.Status.Node {
 		t.Errorf("the VM is still on %s", away.Status.Node)
 	}
 	s.awaitResources("db", "1600m 2256Mi 1600m")
@@ -108,7 +108,7 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 	vmtest.Equal(t, "the VM as the controllers went", fmt.Sprint(during.Phase, " ", during.MemorySize), "Migrating 2Gi")
 	result, _ := s.awaitOutcome("back")
 	vmtest.Equal(t, "the migration back", result, "Succeeded Completed")
-	last := arrive("0.5", "1", 0)
+	last := wantSize("0.5", "1", 0)
 	vmtest.Equal(t, "node", last.Status.Node, first.Status.Node)
 	vmtest.Equal(t, "restarts", last.Status.RestartCount, 0)
 	s.awaitResources("db", "600m 708Mi 600m")
