@@ -26,6 +26,13 @@ linters:
         source: '^\s*// \+'
 
   settings:
+    gocritic:
+      enabled-checks: [ruleguard]
+      settings:
+        ruleguard:
+          failOn: all
+          rules: ${base-path}/tools/lintrules.go
+
     lll:
       line-length: 120
 

@@ -1,5 +1,5 @@
 // Command bench measures Bellows beside bare QEMU, as it scales itself, on a cluster, and with a
-// simulated fleet. It uses the programs in its own directory. docs/performance.md has the method.
+// simulated fleet. It uses the programs in its own directory. README.md has the method.
 package main
 
 import (
@@ -8,6 +8,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -81,7 +82,7 @@ func run(ctx context.Context) error {
 	}
 	// The cluster has namespaces of its own, and is reached on this one's 127.0.0.1.
 	if plan.OnCluster() && os.Geteuid() != 0 {
-		fmt.Fprintln(os.Stderr, "The cluster's rows are left out, because a cluster needs root.")
+		fmt.Fprintln(os.Stderr, "The cluster rows are skipped, because a cluster needs root.")
 	} else if plan.OnCluster() && err == nil {
 		err = plan.RunCluster(ctx, filepath.Dir(self), &results, os.Stderr)
 	}
@@ -142,4 +143,38 @@ func measureInside(ctx context.Context, plan suite.Plan, bin string) error {
 	}
 	results, err := plan.Run(ctx, bin, source, os.Stderr)
 	return errors.Join(err, results.Save(*output))
+}
+
+// save writes a run's results where the flags say.
+func save(results report.Report) error {
+	if *merge {
+		earlier, err := report.Load(*output)
+		if err == nil {
+			results, err = earlier.Merge(results, suite.RowIDs())
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("merge into %s: %w", *output, err)
+		}
+	}
+	return errors.Join(results.Save(*output), draw(results))
+}
+
+func showSaved(path string) error {
+	results, err := report.Load(path)
+	if err != nil {
+		return err
+	}
+	fmt.Print(results.Table())
+	return draw(results)
+}
+
+func draw(results report.Report) error {
+	if *chartFile == "" {
+		return nil
+	}
+	svg, err := report.Draw(results)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(*chartFile, svg, 0o644)
 }

@@ -10,8 +10,6 @@ import (
 	"os/signal"
 	"path/filepath"
 	"syscall"
-
-	"github.com/bellows-vm/bellows/e2e/demo/internal/tour"
 )
 
 func main() {
@@ -22,7 +20,7 @@ func main() {
 	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	self, err := os.Executable()
 	if err == nil {
-		err = tour.Run(ctx, filepath.Dir(self), os.Stdout, tour.Options{Picture: *picture, NeedsKVM: *needsKVM})
+		err = runDemo(ctx, filepath.Dir(self), os.Stdout, options{Picture: *picture, NeedsKVM: *needsKVM})
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "demo:", err)

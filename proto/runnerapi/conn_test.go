@@ -58,7 +58,8 @@ func TestVersions(t *testing.T) {
 		t.Errorf("the runner chose %q", got)
 	}
 	_, _, err := connect(t, "v2.runner.vm.neon.tech")
-	want := `no protocol version in common: the runner speaks ["v1.runner.vm.neon.tech"], the client ["v2.runner.vm.neon.tech"] (426 Upgrade Required)`
+	want := `no protocol version in common: the runner speaks ["v1.runner.vm.neon.tech"], ` +
+		`the client ["v2.runner.vm.neon.tech"] (426 Upgrade Required)`
 	if err == nil || err.Error() != want {
 		t.Errorf("got %v", err)
 	}

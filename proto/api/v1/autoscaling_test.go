@@ -33,9 +33,10 @@ func scalable(annotations map[string]string) *v1.VirtualMachine {
 
 func TestNeonVMAnnotations(t *testing.T) {
 	vm := scalable(map[string]string{
-		v1.AnnotationBounds:        `{"min":{"cpu":"500m","mem":"1Gi"},"max":{"cpu":2,"mem":4294967296}}`,
-		v1.AnnotationScalingUnit:   `{"vCPUs":0.5,"mem":"2Gi"}`,
-		v1.AnnotationScalingConfig: `{"loadAverageFractionTarget":0.8,"memoryUsageFractionTarget":0.57,"memoryTotalFractionTarget":null,"enableLFCMetrics":true}`,
+		v1.AnnotationBounds:      `{"min":{"cpu":"500m","mem":"1Gi"},"max":{"cpu":2,"mem":4294967296}}`,
+		v1.AnnotationScalingUnit: `{"vCPUs":0.5,"mem":"2Gi"}`,
+		v1.AnnotationScalingConfig: `{"loadAverageFractionTarget":0.8,"memoryUsageFractionTarget":0.57,` +
+			`"memoryTotalFractionTarget":null,"enableLFCMetrics":true}`,
 	})
 	want := &scaling.Settings{
 		CPU: scaling.Resource[units.MilliCPU]{Min: 500, Max: 2000, Step: 500, Target: 80, ShrinkAfter: 30_000},

@@ -33,6 +33,7 @@ func TestCopyHardware(t *testing.T) {
 	}
 }
 
+//nolint:lll // The expected text has long lines.
 func TestBackEndsAreTunedAsUnderKVM(t *testing.T) {
 	guestSees := strings.Fields(
 		`-machine pc-q35-11.1 -accel kvm -cpu EPYC-Rome-v4,kvm-pv-unhalt=on,tsc-frequency=2800000000

@@ -3,6 +3,7 @@ package bare
 import (
 	"fmt"
 	"net/netip"
+	"os"
 	"sync/atomic"
 
 	"github.com/vishvananda/netlink"
@@ -32,13 +33,14 @@ func NewNetwork() (*Network, error) {
 func (n *Network) newTaps(nics []nic) (taps []tap, err error) {
 	for i, nic := range nics {
 		t := tap{nic: nic, name: fmt.Sprint("tap", n.taps.Add(1))}
-		t.first, err = t.openQueue()
+		var link netlink.Link
+		t.first, link, err = t.openQueue()
 		if err == nil {
 			taps = append(taps, t)
 		}
 		// The guest uses only its first NIC. The others are there to keep the machines alike.
 		if err == nil && i == 0 {
-			err = n.attach(t.name)
+			err = netdev.Attach(link, n.bridge)
 		}
 		if err != nil {
 			closeTaps(taps)
@@ -48,10 +50,60 @@ func (n *Network) newTaps(nics []nic) (taps []tap, err error) {
 	return taps, nil
 }
 
-func (n *Network) attach(name string) error {
-	link, err := netlink.LinkByName(name)
-	if err != nil {
-		return fmt.Errorf("find the tap device %s: %w", name, err)
+// tap is the host's end of a NIC.
+type tap struct {
+	nic
+	name string
+	// first is the queue that QEMU never detaches. It keeps the device from one QEMU to the next.
+	first *os.File
+}
+
+// openQueue creates the device if it does not exist.
+func (t tap) openQueue() (*os.File, netlink.Link, error) {
+	if t.queues > 1 {
+		return netdev.TapQueue(t.name)
 	}
-	return netdev.Attach(link, n.bridge)
+	return netdev.Tap(t.name, true)
+}
+
+// openForQEMU returns the queues after the first, and a vhost device for every queue. They serve
+// one QEMU: it aborts on a queue that another has detached, and a vhost device has one owner.
+func (t tap) openForQEMU() (queues, vhosts []*os.File, err error) {
+	queues, err = openMany(t.queues-1, func() (*os.File, error) {
+		queue, _, err := t.openQueue()
+		return queue, err
+	})
+	if err != nil || !t.vhost {
+		return queues, nil, err
+	}
+	vhosts, err = openMany(t.queues, func() (*os.File, error) { return os.OpenFile("/dev/vhost-net", os.O_RDWR, 0) })
+	if err != nil {
+		closeAll(queues)
+		return nil, nil, err
+	}
+	return queues, vhosts, nil
+}
+
+func openMany(count int, open func() (*os.File, error)) (files []*os.File, err error) {
+	for range count {
+		f, err := open()
+		if err != nil {
+			closeAll(files)
+			return nil, err
+		}
+		files = append(files, f)
+	}
+	return files, nil
+}
+
+func closeAll(files []*os.File) {
+	for _, f := range files {
+		f.Close()
+	}
+}
+
+func closeTaps(taps []tap) {
+	for _, t := range taps {
+		t.first.Close()
+	}
 }

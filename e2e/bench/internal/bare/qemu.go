@@ -32,7 +32,7 @@ type qemu struct {
 	taps []tap
 	// port leads to the init.
 	port *net.UnixConn
-	// output has the guest's console and QEMU's complaints. It may be read once QEMU has ended.
+	// output has the guest's console and QEMU's errors. It may be read once QEMU has ended.
 	output bytes.Buffer
 }
 
@@ -125,7 +125,7 @@ func (q *qemu) ask(ctx context.Context, request string, argument int64) error {
 
 func (q *qemu) awaitOK(ctx context.Context) error {
 	defer context.AfterFunc(ctx, q.process.Kill)()
-	// The init says nothing unasked, so the reader's buffer is empty when it is dropped.
+	// The init only replies, so the reader's buffer is empty when it is dropped.
 	line, err := bufio.NewReader(q.port).ReadString('\n')
 	if line == initapi.OK+"\n" {
 		return nil

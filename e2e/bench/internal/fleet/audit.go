@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 )
 
-// auditPolicy logs the controller's writes, be they refused or not, but for those to its lease.
+// auditPolicy logs the controller's writes, including rejected ones, except those to its lease.
 const auditPolicy = `apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [RequestReceived]

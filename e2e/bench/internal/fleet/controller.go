@@ -33,7 +33,7 @@ const (
 type controller struct{ *subprocess.Process }
 
 // startController returns once the webhooks admit a VM.
-func (r *rig) startController(ctx context.Context, args []string) error {
+func (r *harness) startController(ctx context.Context, args []string) error {
 	kubeconfig, err := r.api.Kubeconfig(controllerUser, "system:serviceaccounts")
 	if err != nil {
 		return err

@@ -1,5 +1,5 @@
 // Package fleet measures the real controller, on a real API server, with thousands of VMs
-// whose nodes and runners are simulated.
+// whose nodes, scheduler, kubelets, garbage collector and runners are simulated. No guest is started.
 package fleet
 
 import (
@@ -15,7 +15,6 @@ import (
 
 	"github.com/bellows-vm/bellows/e2e/bench/internal/isolate"
 	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
-	"github.com/bellows-vm/bellows/e2e/bench/internal/simulate"
 )
 
 // What is real in a run, and what is not.
@@ -26,7 +25,7 @@ var (
 
 const (
 	// fewestVMs leaves one node alive when another is cut off.
-	fewestVMs = 2 * simulate.VMsPerNode
+	fewestVMs = 2 * vmsPerNode
 	// spareFiles is what a process may have open besides a connection for each VM.
 	spareFiles = 500
 )
@@ -45,7 +44,7 @@ func (o *Options) Flags(f *flag.FlagSet) {
 		o.Sizes, err = parseSizes(s)
 		return err
 	})
-	f.DurationVar(&o.Idle, "fleet-idle", simulate.ReportInterval, "how long each fleet is watched at rest")
+	f.DurationVar(&o.Idle, "fleet-idle", reportInterval, "how long each fleet is watched at rest")
 	f.StringVar(&o.Profiles, "fleet-profiles", "", "a `directory` for the controller's profiles")
 }
 
@@ -63,7 +62,7 @@ func parseSizes(list string) (sizes []int, err error) {
 // Measure gives each size an API server and a controller of its own. It must be called in a
 // network namespace of its own.
 func Measure(ctx context.Context, bin string, o Options, progress io.Writer) (sizes []report.FleetSize, err error) {
-	if err := simulate.CheckIsolated(); err != nil {
+	if err := checkIsolated(); err != nil {
 		return nil, err
 	}
 	var files syscall.Rlimit

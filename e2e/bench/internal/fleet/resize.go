@@ -9,7 +9,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
-	"github.com/bellows-vm/bellows/e2e/bench/internal/simulate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -21,9 +20,9 @@ const (
 
 // resizeBesideDead times resizes before a tenth of the nodes are cut off, and from then on until
 // the controller has reported each of their runners. It is asked to resize the dead too.
-func (l *life) resizeBesideDead(ctx context.Context) (err error) {
+func (l *fleetRun) resizeBesideDead(ctx context.Context) (err error) {
 	nodes := max(l.result.Nodes/deadShare, 1)
-	dead := nodes * simulate.VMsPerNode
+	dead := nodes * vmsPerNode
 	l.result.DeadRunners = dead
 	l.result.Resize, err = l.timeResizes(ctx, dead, func() bool { return true })
 	if err != nil {
@@ -33,25 +32,25 @@ func (l *life) resizeBesideDead(ctx context.Context) (err error) {
 		return err
 	}
 	err = each(ctx, dead, func(ctx context.Context, n int) error {
-		_, err := l.patchSlots(ctx, simulate.Place(n), 2)
+		_, err := l.patchSlots(ctx, vmIndex(n), 2)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	l.result.ResizeBesideDead, err = l.timeResizes(ctx, dead, func() bool { return l.census.Get().unreachable == dead })
+	l.result.ResizeBesideDead, err = l.timeResizes(ctx, dead, func() bool { return l.vmCounts.Get().unreachable == dead })
 	if err != nil {
-		return fmt.Errorf("with %d of %d dead runners reported: %w", l.census.Get().unreachable, dead, err)
+		return fmt.Errorf("with %d of %d dead runners reported: %w", l.vmCounts.Get().unreachable, dead, err)
 	}
 	return l.world.CutOff(ctx, 0)
 }
 
 // timeResizes grows VMs from first on, one at a time, and shrinks each again off the clock.
-func (l *life) timeResizes(ctx context.Context, first int, enough func() bool) (report.Series, error) {
+func (l *fleetRun) timeResizes(ctx context.Context, first int, enough func() bool) (report.Series, error) {
 	var samples []float64
 	for n := 0; len(samples) < fewestResizes || !enough(); n++ {
-		vm := simulate.Place(first + n%(l.result.VMs-first))
-		if scalesItself(vm) {
+		vm := vmIndex(first + n%(l.result.VMs-first))
+		if autoscaled(vm) {
 			continue
 		}
 		began := time.Now()
@@ -67,13 +66,13 @@ func (l *life) timeResizes(ctx context.Context, first int, enough func() bool) (
 }
 
 // resize returns once the VM's status has the size.
-func (r *rig) resize(ctx context.Context, at simulate.Place, slots int) error {
+func (r *harness) resize(ctx context.Context, at vmIndex, slots int) error {
 	vm, err := r.patchSlots(ctx, at, slots)
 	if err != nil {
 		return err
 	}
 	generation, want := vm.Generation, int64(slots)*vm.Spec.Guest.MemorySlotSize.Value()
-	_, err = r.census.WaitFor(ctx, func(census) bool {
+	_, err = r.vmCounts.WaitFor(ctx, func(vmCounts) bool {
 		var now v1.VirtualMachine
 		s := &now.Status
 		return r.cache.Get(ctx, client.ObjectKeyFromObject(vm), &now) == nil && s.ObservedGeneration >= generation &&
@@ -85,7 +84,7 @@ func (r *rig) resize(ctx context.Context, at simulate.Place, slots int) error {
 	return nil
 }
 
-func (r *rig) patchSlots(ctx context.Context, at simulate.Place, slots int) (*v1.VirtualMachine, error) {
+func (r *harness) patchSlots(ctx context.Context, at vmIndex, slots int) (*v1.VirtualMachine, error) {
 	vm := newVM(at)
 	patch := fmt.Appendf(nil, `{"spec":{"guest":{"memorySlots":{"use":%d}}}}`, slots)
 	return vm, r.client.Patch(ctx, vm, client.RawPatch(types.MergePatchType, patch))

@@ -11,17 +11,16 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/bellows-vm/bellows/e2e/bench/internal/simulate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 // clients is how many requests the fleet's users have open at once.
 const clients = 4
 
-// census counts the VMs in some states.
-type census struct{ running, unreachable int }
+// vmCounts counts the VMs in some states.
+type vmCounts struct{ running, unreachable int }
 
-func (c *census) add(o any, n int) {
+func (c *vmCounts) add(o any, n int) {
 	if missed, ok := o.(toolscache.DeletedFinalStateUnknown); ok {
 		o = missed.Obj
 	}
@@ -29,27 +28,27 @@ func (c *census) add(o any, n int) {
 	if s.Phase == v1.Running {
 		c.running += n
 	}
-	if s.Reason() == "RunnerUnreachable" {
+	if s.Reason() == v1.ReasonRunnerUnreachable {
 		c.unreachable += n
 	}
 }
 
-func (r *rig) keepCensus(ctx context.Context) error {
+func (r *harness) countVMs(ctx context.Context) error {
 	vms, err := r.cache.GetInformer(ctx, &v1.VirtualMachine{})
 	if err != nil {
 		return err
 	}
 	_, err = vms.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
-		AddFunc:    func(o any) { r.census.Update(func(c *census) { c.add(o, 1) }) },
-		UpdateFunc: func(old, o any) { r.census.Update(func(c *census) { c.add(old, -1); c.add(o, 1) }) },
-		DeleteFunc: func(o any) { r.census.Update(func(c *census) { c.add(o, -1) }) },
+		AddFunc:    func(o any) { r.vmCounts.Update(func(c *vmCounts) { c.add(o, 1) }) },
+		UpdateFunc: func(old, o any) { r.vmCounts.Update(func(c *vmCounts) { c.add(old, -1); c.add(o, 1) }) },
+		DeleteFunc: func(o any) { r.vmCounts.Update(func(c *vmCounts) { c.add(o, -1) }) },
 	})
 	return err
 }
 
-func scalesItself(at simulate.Place) bool { return at%2 == 0 }
+func autoscaled(at vmIndex) bool { return at%2 == 0 }
 
-func newVM(at simulate.Place) *v1.VirtualMachine {
+func newVM(at vmIndex) *v1.VirtualMachine {
 	vm := &v1.VirtualMachine{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: namespace, Name: at.VMName(), Labels: map[string]string{"app": "postgres", "tenant": at.VMName()},
@@ -59,7 +58,7 @@ func newVM(at simulate.Place) *v1.VirtualMachine {
 			Ports: []v1.Port{{Name: "postgres", Port: 5432}},
 		}},
 	}
-	if scalesItself(at) {
+	if autoscaled(at) {
 		vm.Spec.Autoscaling = &v1.Autoscaling{}
 	}
 	return vm
@@ -73,22 +72,22 @@ func newPolicy() *v1.ScalingPolicy {
 }
 
 // populate returns once that many VMs run, under a policy.
-func (r *rig) populate(ctx context.Context, vms int) error {
+func (r *harness) populate(ctx context.Context, vms int) error {
 	err := errors.Join(
 		r.client.Create(ctx, newPolicy()),
-		each(ctx, simulate.NodesFor(vms), r.world.AddNode),
-		each(ctx, vms, func(ctx context.Context, n int) error { return r.client.Create(ctx, newVM(simulate.Place(n))) }))
+		each(ctx, nodesFor(vms), r.world.AddNode),
+		each(ctx, vms, func(ctx context.Context, n int) error { return r.client.Create(ctx, newVM(vmIndex(n))) }))
 	if err != nil {
 		return err
 	}
-	if c, err := r.census.WaitFor(ctx, func(c census) bool { return c.running == vms }); err != nil {
+	if c, err := r.vmCounts.WaitFor(ctx, func(c vmCounts) bool { return c.running == vms }); err != nil {
 		return fmt.Errorf("%d of %d VMs run: %w", c.running, vms, err)
 	}
 	return nil
 }
 
 // awaitRecommendations waits for the policy, which reaches each VM some time after it runs.
-func (r *rig) awaitRecommendations(ctx context.Context, vms int) error {
+func (r *harness) awaitRecommendations(ctx context.Context, vms int) error {
 	var all v1.ScalingRecommendationList
 	err := poll(ctx, func(ctx context.Context) (bool, error) {
 		err := r.cache.List(ctx, &all, client.UnsafeDisableDeepCopy)
@@ -101,8 +100,8 @@ func (r *rig) awaitRecommendations(ctx context.Context, vms int) error {
 }
 
 // depopulate returns once all that populate led to is gone, and the controller has dealt with that.
-func (r *rig) depopulate(ctx context.Context, vms int) error {
-	err := each(ctx, vms, func(ctx context.Context, n int) error { return r.client.Delete(ctx, newVM(simulate.Place(n))) })
+func (r *harness) depopulate(ctx context.Context, vms int) error {
+	err := each(ctx, vms, func(ctx context.Context, n int) error { return r.client.Delete(ctx, newVM(vmIndex(n))) })
 	if err != nil {
 		return err
 	}
@@ -120,7 +119,7 @@ func (r *rig) depopulate(ctx context.Context, vms int) error {
 	if err != nil {
 		return err
 	}
-	return r.awaitCalm(ctx)
+	return r.awaitIdle(ctx)
 }
 
 func each(ctx context.Context, n int, do func(context.Context, int) error) error {

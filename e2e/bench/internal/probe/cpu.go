@@ -30,13 +30,13 @@ func spin() (Result, error) {
 			}
 		}()
 	}
-	for time.Since(began) < patience {
-		nap(cpuPoll)
+	for time.Since(began) < growTimeout {
+		nanosleep(cpuPoll)
 		if grown, err := secondVCPUOnline(); grown || err != nil {
 			return Result{Took: []time.Duration{time.Since(began)}}, err
 		}
 	}
-	return Result{}, fmt.Errorf("%d threads spun for %s, and the VM still has one vCPU", spinners, patience)
+	return Result{}, fmt.Errorf("%d threads spun for %s, and the VM still has one vCPU", spinners, growTimeout)
 }
 
 func secondVCPUOnline() (bool, error) {

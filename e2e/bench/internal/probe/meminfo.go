@@ -13,7 +13,7 @@ import (
 // meminfo is /proc/meminfo, kept open because it is read often.
 type meminfo struct {
 	fd int
-	// head has room for the first three lines.
+	// head fits the first three lines.
 	head [128]byte
 }
 

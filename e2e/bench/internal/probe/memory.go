@@ -24,8 +24,8 @@ type allocator struct {
 	watch     stopwatch
 	meminfo   *meminfo
 	bootTotal units.Bytes
-	// room is under the threshold, as of the last step.
-	room units.Bytes
+	// headroom is under the threshold, as of the last step.
+	headroom units.Bytes
 }
 
 // loadMemory calls grow, which returns when the VM has grown, as often as r asks.
@@ -57,17 +57,17 @@ func (a *allocator) jump() error {
 	if err := a.step(0); err != nil {
 		return err
 	}
-	if err := a.rampWhile(func() bool { return a.room > half }); err != nil {
+	if err := a.rampWhile(func() bool { return a.headroom > half }); err != nil {
 		return err
 	}
 	before := a.watch.growths()
 	rest()
 	err := a.step(0)
-	for deadline := time.Now().Add(patience); err == nil && a.watch.growths() == before; {
+	for deadline := time.Now().Add(growTimeout); err == nil && a.watch.growths() == before; {
 		switch now := time.Now(); {
 		case now.After(deadline):
 			return a.overdue()
-		case a.room > -half:
+		case a.headroom > -half:
 			err = a.step(chunk)
 		default:
 			err = errors.Join(a.wait(now.Add(rampPace)), a.step(0))
@@ -77,13 +77,13 @@ func (a *allocator) jump() error {
 }
 
 func (a *allocator) rampWhile(more func() bool) error {
-	for deadline := time.Now().Add(patience); more(); {
+	for deadline := time.Now().Add(growTimeout); more(); {
 		began, size := time.Now(), chunk
 		if began.After(deadline) {
 			return a.overdue()
 		}
 		// A VM that fails to grow is reported, rather than run out of memory.
-		if a.room < -a.watch.Boot/8 {
+		if a.headroom < -a.watch.Boot/8 {
 			size = 0
 		}
 		if err := a.step(size); err != nil {
@@ -112,25 +112,25 @@ func (a *allocator) step(size units.Bytes) error {
 	}
 	r := reading{plugged: total - a.bootTotal, available: available}
 	a.watch.observe(r, began, time.Now())
-	a.room = a.watch.room(r)
+	a.headroom = a.watch.headroom(r)
 	return nil
 }
 
 // wait passes the time until then, and meanwhile looks out for a growth that is due.
 func (a *allocator) wait(until time.Time) error {
 	for !a.watch.crossed.IsZero() && time.Now().Before(until) {
-		nap(min(memoryPoll, time.Until(until)))
+		nanosleep(min(memoryPoll, time.Until(until)))
 		total, err := memTotal()
 		if err != nil {
 			return err
 		}
 		a.watch.observePlugged(total-a.bootTotal, time.Now())
 	}
-	nap(time.Until(until))
+	nanosleep(time.Until(until))
 	return nil
 }
 
 func (a *allocator) overdue() error {
 	return fmt.Errorf("the VM stayed at %s for %s, with use %d MiB past the threshold",
-		a.watch.Boot+a.watch.plugged, patience, -a.room/units.MiB)
+		a.watch.Boot+a.watch.plugged, growTimeout, -a.headroom/units.MiB)
 }

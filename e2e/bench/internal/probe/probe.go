@@ -1,5 +1,5 @@
 // Package probe loads a guest from inside, and times its growth on the guest's own clock.
-// It takes no word of the agent's or the runner's for either end of a sample.
+// It relies on neither the agent nor the runner for either end of a sample.
 package probe
 
 import (
@@ -42,8 +42,8 @@ type Result struct {
 	Early int
 }
 
-// patience is how long a VM may take to grow before the probe gives up.
-const patience = 30 * time.Second
+// growTimeout is how long a VM may take to grow before the probe gives up.
+const growTimeout = 30 * time.Second
 
 // Run puts the load on the machine that it is called on.
 func Run(r Request) (Result, error) {
@@ -63,9 +63,9 @@ func Run(r Request) (Result, error) {
 // does not always start at the same point between two of the agent's slow samples.
 func rest() { time.Sleep(time.Second + rand.N(time.Second/2)) }
 
-// nap is a sleep that bypasses Go's scheduler, which is dear under emulation. A signal may
+// nanosleep is a sleep that bypasses Go's scheduler, which is costly under emulation. A signal may
 // cut it short.
-func nap(d time.Duration) {
+func nanosleep(d time.Duration) {
 	if d > 0 {
 		_ = unix.Nanosleep(new(unix.NsecToTimespec(d.Nanoseconds())), nil)
 	}

@@ -27,9 +27,9 @@ type reading struct {
 
 func (s *stopwatch) growths() int { return len(s.Took) + s.Early }
 
-// room is what may still be allocated under the threshold. The kernel's records of
+// headroom is what may still be allocated under the threshold. The kernel's records of
 // hot-plugged pages do not count as use.
-func (s *stopwatch) room(r reading) units.Bytes {
+func (s *stopwatch) headroom(r reading) units.Bytes {
 	size := s.Boot + r.plugged
 	used := size - r.plugged/descriptorRatio - r.available
 	return units.Bytes(float64(size)*s.Target.Fraction()) - used
@@ -41,7 +41,7 @@ func (s *stopwatch) observe(r reading, began, now time.Time) {
 	switch {
 	case r.plugged != s.plugged:
 		s.observePlugged(r.plugged, now)
-	case s.room(r) >= 0:
+	case s.headroom(r) >= 0:
 		// Free pages are unavailable for a moment while they are reported to the host,
 		// which looks like a crossing until they are back.
 		s.crossed = time.Time{}

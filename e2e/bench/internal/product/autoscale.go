@@ -96,7 +96,7 @@ func (v *VM) runProbe(ctx context.Context, r probe.Request) (result probe.Result
 	}
 	out, err := v.side.feed(ctx, bytes.NewReader(request), "exec", v.name, "--stdin", "--", probeInGuest)
 	if err != nil {
-		// The explanation is a courtesy, and goes with the VM.
+		// Ask now: the explanation is gone once the VM is removed.
 		explanation, _ := v.side.Host.Bellows(ctx, "explain", v.name)
 		return result, fmt.Errorf("%w\n%s", err, explanation)
 	}

@@ -1,6 +1,8 @@
 package product
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -105,4 +108,32 @@ func parseStatus(text string) Process {
 		PID: fields["Pid"], parent: fields["PPid"],
 		Resident: units.Bytes(fields["VmRSS"]) * units.KiB, Anonymous: units.Bytes(fields["RssAnon"]) * units.KiB,
 	}
+}
+
+// Machine is what Bellows runs a VM on.
+type Machine struct {
+	v1.MachineStatus
+	// QEMUArgs is the command line that the runner gave QEMU.
+	QEMUArgs []string
+}
+
+// Inspect boots a VM to see what it runs on.
+func (s Side) Inspect(ctx context.Context) (m Machine, err error) {
+	running, _, err := s.Run(ctx)
+	if err != nil {
+		return m, err
+	}
+	defer func() { err = errors.Join(err, running.Close()) }()
+	object, err := s.Host.Get(ctx, running.name)
+	if err != nil {
+		return m, err
+	}
+	m.MachineStatus = *object.Status.Machine
+	processes, err := running.Processes()
+	if err != nil {
+		return m, err
+	}
+	qemu, err := processes.Find(QEMU)
+	m.QEMUArgs = qemu.args
+	return m, err
 }

@@ -24,12 +24,9 @@ type Part struct {
 	Series
 }
 
-// NewPart needs at least one sample.
-func NewPart(title string, samples []float64) Part { return Part{title, summarize(samples)} }
-
 // Budget makes a row from at least one sample, in milliseconds.
 func Budget(id, title string, samples []float64, margin float64, parts ...Part) ClusterRow {
-	row := ClusterRow{ID: id, Title: title, Unit: "ms", Bellows: summarize(samples), Parts: parts, Aim: margin}
+	row := ClusterRow{ID: id, Title: title, Unit: "ms", Bellows: NewSeries(samples), Parts: parts, Aim: margin}
 	for _, p := range parts {
 		row.Aim += p.Median
 	}

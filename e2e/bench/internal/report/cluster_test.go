@@ -4,8 +4,8 @@ import "testing"
 
 func TestClusterAimIsThePartsAndAMargin(t *testing.T) {
 	r := Report{Environment: Environment{Accelerator: "kvm"}, ClusterAccelerator: "tcg", Cluster: []ClusterRow{
-		Budget("apply", "Apply", []float64{2400, 2600}, 500, NewPart("pod", []float64{1200}),
-			NewPart("boot", []float64{800})),
+		Budget("apply", "Apply", []float64{2400, 2600}, 500, Part{Title: "pod", Series: NewSeries([]float64{1200})},
+			Part{Title: "boot", Series: NewSeries([]float64{800})}),
 		Budget("patch", "Patch", []float64{1001}, 1000),
 	}}
 	want := `| On a cluster, median (p95), TCG | Bellows        | Beside                                | Aim            |

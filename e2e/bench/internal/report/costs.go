@@ -16,7 +16,7 @@ type Cost struct {
 
 // With returns the cost with its samples, of which there must be one.
 func (c Cost) With(samples ...float64) Cost {
-	c.Bellows = summarize(samples)
+	c.Bellows = NewSeries(samples)
 	c.Met = c.Aim > 0 && c.Bellows.P95 <= c.Aim
 	return c
 }

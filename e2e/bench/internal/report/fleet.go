@@ -57,9 +57,6 @@ type Memory struct {
 	Goroutines int         `json:"goroutines"`
 }
 
-// NewSeries needs at least one sample.
-func NewSeries(samples []float64) Series { return summarize(samples) }
-
 func (m Memory) live() units.Bytes { return m.Heap + m.Stacks }
 
 func (p Period) writes() (n int) {

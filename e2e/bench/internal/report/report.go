@@ -4,6 +4,7 @@ package report
 import (
 	"encoding/json"
 	"os"
+	"slices"
 	"time"
 )
 
@@ -60,7 +61,7 @@ type Row struct {
 
 // Compare makes a row from at least one sample of each side.
 func Compare(m Metric, bellows, bare []float64) Row {
-	row := Row{Metric: m, Bellows: summarize(bellows), Bare: summarize(bare)}
+	row := Row{Metric: m, Bellows: NewSeries(bellows), Bare: NewSeries(bare)}
 	row.Ratio = row.Bellows.Median / row.Bare.Median
 	switch {
 	case m.Aim == 0:
@@ -92,3 +93,25 @@ func (r Report) Save(path string) error {
 	}
 	return os.WriteFile(path, append(data, '\n'), 0o644)
 }
+
+// Series is one side's samples of one row.
+type Series struct {
+	Median float64 `json:"median"`
+	P95    float64 `json:"p95"`
+	// Samples are in the order in which they were taken.
+	Samples []float64 `json:"samples"`
+}
+
+// NewSeries needs at least one sample.
+func NewSeries(samples []float64) Series {
+	sorted, n := slices.Sorted(slices.Values(samples)), len(samples)
+	return Series{
+		Median:  (sorted[(n-1)/2] + sorted[n/2]) / 2,
+		P95:     percentile(sorted, 95),
+		Samples: samples,
+	}
+}
+
+// percentile is by nearest rank, so it is a value that was seen. The 95th is the largest
+// with fewer than 20 samples, and the 99th with fewer than 100.
+func percentile(sorted []float64, p int) float64 { return sorted[(p*len(sorted)+99)/100-1] }

@@ -25,7 +25,7 @@ func TestSummarize(t *testing.T) {
 		{Samples: countdown(20), Median: 10.5, P95: 19},
 		{Samples: countdown(100), Median: 50.5, P95: 95},
 	} {
-		if diff := cmp.Diff(want, summarize(slices.Clone(want.Samples))); diff != "" {
+		if diff := cmp.Diff(want, NewSeries(slices.Clone(want.Samples))); diff != "" {
 			t.Error(diff)
 		}
 	}

@@ -29,10 +29,10 @@ type ScalingRow struct {
 // Judge makes a row from at least one sample. There need be none of bare QEMU.
 func Judge(r Reaction, samples []float64, early int, bare []float64) ScalingRow {
 	row := ScalingRow{
-		Reaction: r, Bellows: summarize(samples), P99: percentile(slices.Sorted(slices.Values(samples)), 99), Early: early,
+		Reaction: r, Bellows: NewSeries(samples), P99: percentile(slices.Sorted(slices.Values(samples)), 99), Early: early,
 	}
 	if len(bare) > 0 {
-		row.Bare = new(summarize(bare))
+		row.Bare = new(NewSeries(bare))
 	}
 	row.Met = row.medianMet() && row.p99Met()
 	return row

@@ -2,6 +2,7 @@ package report
 
 import "testing"
 
+//nolint:lll // The expected text has long lines.
 func TestScalingRowsHoldEachAim(t *testing.T) {
 	r := Report{Environment: Environment{Accelerator: "kvm"}, Scaling: []ScalingRow{
 		Judge(Reaction{Title: "Ramp", MedianAim: 150, P99Aim: 150}, countdown(201), 2, []float64{9, 11}),

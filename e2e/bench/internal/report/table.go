@@ -8,27 +8,18 @@ import (
 // Table returns the report as Markdown that also reads well in a terminal.
 func (r Report) Table() string {
 	var tables []string
-	if len(r.Rows) > 0 {
-		tables = append(tables, r.comparisonTable())
+	add := func(present bool, table func() string) {
+		if present {
+			tables = append(tables, table())
+		}
 	}
-	if len(r.Costs) > 0 {
-		tables = append(tables, r.costTable())
-	}
-	if len(r.Scaling) > 0 {
-		tables = append(tables, r.scalingTable())
-	}
-	if len(r.Cluster) > 0 {
-		tables = append(tables, r.clusterTable())
-	}
-	if r.RanVMs() {
-		tables = append(tables, r.footer())
-	}
-	if r.Fleet != nil {
-		tables = append(tables, r.Fleet.table())
-	}
-	if r.Traces != "" {
-		tables = append(tables, r.Traces)
-	}
+	add(len(r.Rows) > 0, r.comparisonTable)
+	add(len(r.Costs) > 0, r.costTable)
+	add(len(r.Scaling) > 0, r.scalingTable)
+	add(len(r.Cluster) > 0, r.clusterTable)
+	add(r.RanVMs(), r.footer)
+	add(r.Fleet != nil, func() string { return r.Fleet.table() })
+	add(r.Traces != "", func() string { return r.Traces })
 	return strings.Join(tables, "\n")
 }
 

@@ -2,18 +2,22 @@ package suite
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"time"
 
-	"github.com/bellows-vm/bellows/e2e/bench/internal/kube"
 	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
+	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/host"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-func onCluster(id string) bool { return slices.Contains(kube.RowIDs(), id) }
+func onCluster(id string) bool { return slices.Contains(clusterRowIDs(), id) }
 
 // OnCluster reports whether RunCluster has any row to measure.
 func (p Plan) OnCluster() bool { return slices.ContainsFunc(p.rows, onCluster) }
@@ -30,7 +34,7 @@ func (p Plan) RunCluster(ctx context.Context, bin string, r *report.Report, prog
 	if err != nil {
 		return err
 	}
-	rows, machine, err := kube.Measure(ctx, filepath.Dir(bin), p.rows, p.rounds, progress)
+	rows, machine, err := measureCluster(ctx, filepath.Dir(bin), p.rows, p.rounds, progress)
 	if err != nil {
 		return fmt.Errorf("on the cluster: %w", err)
 	}
@@ -39,4 +43,61 @@ func (p Plan) RunCluster(ctx context.Context, bin string, r *report.Report, prog
 	}
 	r.Cluster, r.ClusterAccelerator, r.Rounds = rows, machine.Accelerator, p.rounds
 	return nil
+}
+
+// The rows, and their aims in milliseconds.
+const (
+	applyRow, applyMargin = "apply", 500
+	patchRow, patchLimit  = "patch", 1000
+)
+
+const roundTimeout = 3 * time.Minute
+
+// clusterRowIDs lists the rows that need a cluster.
+func clusterRowIDs() []string { return []string{applyRow, patchRow} }
+
+// measureCluster starts a cluster with the chart and images of the work tree at root, and removes
+// it again. It needs root's rights. It also returns what the VMs ran on.
+func measureCluster(
+	ctx context.Context, root string, ids []string, rounds int, progress io.Writer,
+) (rows []report.ClusterRow, machine v1.MachineStatus, err error) {
+	dir, err := os.MkdirTemp("", "bellows-bench-")
+	if err != nil {
+		return nil, machine, err
+	}
+	defer os.Remove(dir)
+	fmt.Fprintln(progress, "Starting a cluster")
+	nodes, err := cluster.Up(ctx, dir, io.Discard, cluster.Options{})
+	if err != nil {
+		return nil, machine, err
+	}
+	defer func() { err = errors.Join(err, nodes.Down()) }()
+	c, err := nodes.Install(ctx, root, cluster.AllowEmulation)
+	if err != nil {
+		return nil, machine, err
+	}
+
+	fmt.Fprint(progress, "Measuring on the cluster ")
+	defer fmt.Fprintln(progress)
+	var apply, pod, boot, patch []time.Duration
+	// Round 0 only warms the caches.
+	for n := range rounds + 1 {
+		r := clusterRound{client: c.Client, name: fmt.Sprint("bench-", n)}
+		if err := r.run(ctx, n%2 == 0); err != nil {
+			return nil, machine, err
+		}
+		machine = r.machine
+		if n > 0 {
+			apply, pod = append(apply, r.apply), append(pod, r.pod)
+			boot, patch = append(boot, r.boot), append(patch, r.patch)
+			fmt.Fprint(progress, ".")
+		}
+	}
+	rows = []report.ClusterRow{
+		report.Budget(applyRow, "Apply to Running", millis(apply...), applyMargin,
+			report.Part{Title: "plain pod", Series: report.NewSeries(millis(pod...))},
+			report.Part{Title: "guest boot", Series: report.NewSeries(millis(boot...))}),
+		report.Budget(patchRow, "Patch to guest-confirmed", millis(patch...), patchLimit),
+	}
+	return slices.DeleteFunc(rows, func(r report.ClusterRow) bool { return !slices.Contains(ids, r.ID) }), machine, nil
 }

@@ -17,7 +17,7 @@ const (
 	asleepRow   = "asleep"
 
 	resizesPerRound = 100
-	// flatMiB is the growth that still counts as none: a Go heap breathes by about as much.
+	// flatMiB is the growth that still counts as none: a Go heap fluctuates by about as much.
 	flatMiB = 1
 )
 
@@ -90,7 +90,7 @@ func resizeOften(ctx context.Context, vm *product.VM) error {
 	return nil
 }
 
-// residentCosts judges growth by the second half, since a Go heap first fills to its least size.
+// residentCosts judges growth by the second half, since a Go heap first grows to its minimum size.
 func residentCosts(who string, aimMiB float64, seen []product.Process) []report.Cost {
 	var samples []float64
 	for _, p := range seen {

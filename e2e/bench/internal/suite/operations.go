@@ -13,7 +13,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// benchTime is short, so that the sides take many turns and share the host's moods.
+// benchTime is short, so that the sides take many turns and see the same load on the host.
 const benchTime = 2 * time.Second
 
 func makeTables(ctx context.Context, g guest) error { return g.Postgres().Init(ctx) }
@@ -113,7 +113,7 @@ func warmUp(ctx context.Context, g guest) error {
 
 func throughput(ctx context.Context, g guest) ([]float64, error) {
 	tps, err := g.Postgres().Throughput(ctx, benchTime)
-	if vm, scalesItself := g.VM.(*product.VM); scalesItself && err == nil {
+	if vm, isBellows := g.VM.(*product.VM); isBellows && err == nil {
 		err = vm.CheckBootSize(ctx)
 	}
 	return []float64{tps}, err

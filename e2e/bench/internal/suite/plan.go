@@ -7,12 +7,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os/exec"
+	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/bellows-vm/bellows/e2e/bench/internal/kube"
+	"github.com/bellows-vm/bellows/e2e/bench/internal/fleet"
 	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
+	"github.com/bellows-vm/bellows/e2e/internal/host"
 )
 
 // RowIDs lists every row.
@@ -20,7 +24,7 @@ func RowIDs() (ids []string) {
 	for _, t := range trials() {
 		ids = append(ids, t.ids...)
 	}
-	return slices.Concat(slices.Compact(ids), []string{tracesRow}, kube.RowIDs(), []string{FleetRow})
+	return slices.Concat(slices.Compact(ids), []string{tracesRow}, clusterRowIDs(), []string{FleetRow})
 }
 
 // HostRows stands for all the rows that need neither a cluster nor a fleet.
@@ -34,7 +38,7 @@ type trial struct {
 
 // session is what the trials of one run share.
 type session struct {
-	*rig
+	*harness
 	rounds   int
 	report   *report.Report
 	progress io.Writer
@@ -93,13 +97,13 @@ func (p Plan) wants(id string) bool { return slices.Contains(p.rows, id) }
 // Run measures the programs in bin with the Postgres image at source. It must be called in
 // a network namespace of its own. A row that fails does not stop the others, which the report has.
 func (p Plan) Run(ctx context.Context, bin, source string, progress io.Writer) (r report.Report, err error) {
-	rig, err := newRig(ctx, bin, source)
+	harness, err := newHarness(ctx, bin, source)
 	if err != nil {
 		return r, err
 	}
-	defer func() { err = errors.Join(err, rig.host.Close()) }()
-	r = report.Report{Environment: rig.environment, Rounds: p.rounds}
-	s := &session{rig: rig, rounds: p.rounds, report: &r, progress: progress}
+	defer func() { err = errors.Join(err, harness.host.Close()) }()
+	r = report.Report{Environment: harness.environment, Rounds: p.rounds}
+	s := &session{harness: harness, rounds: p.rounds, report: &r, progress: progress}
 	for _, t := range trials() {
 		if !slices.ContainsFunc(t.ids, p.wants) || ctx.Err() != nil {
 			continue
@@ -114,4 +118,33 @@ func (p Plan) Run(ctx context.Context, bin, source string, progress io.Writer) (
 	}
 	r.Rows = slices.DeleteFunc(r.Rows, func(row report.Row) bool { return !p.wants(row.ID) })
 	return r, cmp.Or(err, context.Cause(ctx))
+}
+
+// FleetRow is the real controller with simulated nodes and runners.
+const FleetRow = "fleet"
+
+// OnFleet reports whether the plan has that row.
+func (p Plan) OnFleet() bool { return slices.Contains(p.rows, FleetRow) }
+
+// RunFleet must be called in a network namespace of its own, and bin must be in a work tree.
+// After an error, the report has the sizes that were finished.
+func RunFleet(ctx context.Context, bin string, o fleet.Options, progress io.Writer) (r report.Report, err error) {
+	sizes, err := fleet.Measure(ctx, bin, o, progress)
+	if len(sizes) > 0 {
+		r.Fleet = &report.Fleet{
+			Real: fleet.Real, Simulated: fleet.Simulated, CPU: cpuModel(), Cores: runtime.NumCPU(), Sizes: sizes,
+		}
+	}
+	return r, err
+}
+
+// tracesRow needs no VM. It is a program of the runner's, since the policy is internal to that.
+const tracesRow = "traces"
+
+// Traces returns what the replay of traces through the policy prints, if the plan has that row.
+func (p Plan) Traces(ctx context.Context, bin string) (string, error) {
+	if !slices.Contains(p.rows, tracesRow) {
+		return "", nil
+	}
+	return host.Output(exec.CommandContext(ctx, filepath.Join(bin, "replay")))
 }

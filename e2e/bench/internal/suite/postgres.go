@@ -18,7 +18,7 @@ const retryInterval = 100 * time.Millisecond
 func awaitPostgres(ctx context.Context, g guest) error {
 	server := g.Postgres()
 	for {
-		err := visit(ctx, net.JoinHostPort(server.Host, strconv.Itoa(server.Port)))
+		err := logInAndOut(ctx, net.JoinHostPort(server.Host, strconv.Itoa(server.Port)))
 		if err == nil {
 			return nil
 		}
@@ -37,8 +37,8 @@ const (
 	readyForQuery = "Z\x00\x00\x00\x05I"
 )
 
-// visit logs in and out.
-func visit(ctx context.Context, address string) error {
+// logInAndOut logs in and out.
+func logInAndOut(ctx context.Context, address string) error {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/bellows-vm/bellows/e2e/bench/internal/probe"
@@ -45,54 +44,44 @@ func memoryUsable(how string) report.Reaction {
 	return report.Reaction{ID: "grow", Title: "Threshold to memory usable, " + how, MedianAim: 50, P99Aim: 150}
 }
 
-func (r reaction) run(ctx context.Context, s *session) error {
-	row, err := r.measure(ctx, s.rig, s.rounds, s.progress)
-	if err != nil {
-		return fmt.Errorf("%s: %w", r.load, err)
-	}
-	s.report.Scaling = append(s.report.Scaling, row)
-	return nil
-}
-
-func (r reaction) measure(
-	ctx context.Context, rig *rig, rounds int, progress io.Writer,
-) (row report.ScalingRow, err error) {
+func (r reaction) run(ctx context.Context, s *session) (err error) {
 	var all probe.Result
-	for left := rounds * r.perRound; left > 0; left -= r.perVM {
-		result, err := r.probeVM(ctx, rig, min(left, r.perVM))
+	for left := s.rounds * r.perRound; left > 0; left -= r.perVM {
+		result, err := r.probeVM(ctx, s.harness, min(left, r.perVM))
 		if err != nil {
-			return row, err
+			return fmt.Errorf("%s: %w", r.load, err)
 		}
 		all.Took, all.Early = append(all.Took, result.Took...), all.Early+result.Early
-		fmt.Fprint(progress, ".")
+		s.tick()
 	}
 	if len(all.Took) == 0 {
-		return row, fmt.Errorf("there is no sample: all %d growths came before their cause", all.Early)
+		return fmt.Errorf("%s: no sample, because the VM grew before the threshold all %d times", r.load, all.Early)
 	}
 	var bare []time.Duration
 	if r.load != probe.Spin {
-		bare, err = plugSlots(ctx, rig, r.slot)
+		bare, err = plugSlots(ctx, s.harness, r.slot)
 		if err != nil {
-			return row, fmt.Errorf("bare QEMU: %w", err)
+			return fmt.Errorf("bare QEMU: %w", err)
 		}
 	}
-	return report.Judge(r.Reaction, millis(all.Took...), all.Early, millis(bare...)), nil
+	s.report.Scaling = append(s.report.Scaling, report.Judge(r.Reaction, millis(all.Took...), all.Early, millis(bare...)))
+	return nil
 }
 
-func (r reaction) probeVM(ctx context.Context, rig *rig, growths int) (probe.Result, error) {
+func (r reaction) probeVM(ctx context.Context, harness *harness, growths int) (probe.Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	request := probe.Request{Load: r.load, Growths: growths, Boot: subject.BootMemory, Slot: r.slot, Target: memoryTarget}
-	return rig.bellows(subject.Usual).Probe(ctx, request, func(ctx context.Context, vm subject.VM) error {
+	return harness.bellows(subject.Usual).Probe(ctx, request, func(ctx context.Context, vm subject.VM) error {
 		return awaitPostgres(ctx, guest{VM: vm})
 	})
 }
 
 // plugSlots times the addition of one slot after another to an idle guest.
-func plugSlots(ctx context.Context, rig *rig, slot units.Bytes) (took []time.Duration, err error) {
+func plugSlots(ctx context.Context, harness *harness, slot units.Bytes) (took []time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, turnTimeout)
 	defer cancel()
-	side, err := rig.bare(ctx, subject.Usual)
+	side, err := harness.bare(ctx, subject.Usual)
 	if err != nil {
 		return nil, err
 	}

@@ -36,8 +36,8 @@ func (s scenario) run(ctx context.Context, in *session) error {
 	}
 	bellowsSide := in.bellows(shape)
 	bellowsSide.Direct = s.direct
-	bellows, bare := &player{name: "Bellows", side: bellowsSide}, &player{name: "bare QEMU", side: bareSide}
-	if err := s.alternate(ctx, rounds, []*player{bellows, bare}, in.progress); err != nil {
+	bellows, bare := &contender{name: "Bellows", side: bellowsSide}, &contender{name: "bare QEMU", side: bareSide}
+	if err := s.alternate(ctx, rounds, []*contender{bellows, bare}, in.progress); err != nil {
 		return err
 	}
 	for i, metric := range s.rows {
@@ -46,20 +46,20 @@ func (s scenario) run(ctx context.Context, in *session) error {
 	return nil
 }
 
-// alternate gives each player a turn in each round, and leaves no VM.
-func (s scenario) alternate(ctx context.Context, rounds int, players []*player, progress io.Writer) (err error) {
+// alternate gives each contender a turn in each round, and leaves no VM.
+func (s scenario) alternate(ctx context.Context, rounds int, contenders []*contender, progress io.Writer) (err error) {
 	defer func() {
-		for _, p := range players {
+		for _, p := range contenders {
 			err = errors.Join(err, p.closeVM())
 		}
 	}()
 	if !s.freshVM {
-		if err := s.setUp(ctx, players...); err != nil {
+		if err := s.setUp(ctx, contenders...); err != nil {
 			return err
 		}
 	}
 	for range rounds {
-		for _, p := range players {
+		for _, p := range contenders {
 			if s.freshVM {
 				if err := s.setUp(ctx, p); err != nil {
 					return err
@@ -70,17 +70,17 @@ func (s scenario) alternate(ctx context.Context, rounds int, players []*player, 
 			}
 		}
 		// So that neither side always inherits the other's warm caches, or its unwritten pages.
-		slices.Reverse(players)
+		slices.Reverse(contenders)
 		fmt.Fprint(progress, ".")
 	}
 	return nil
 }
 
-// setUp gives each player a VM. They start alone, as that is timed, and are prepared together.
-func (s scenario) setUp(ctx context.Context, players ...*player) (err error) {
+// setUp gives each contender a VM. They start alone, as that is timed, and are prepared together.
+func (s scenario) setUp(ctx context.Context, contenders ...*contender) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, turnTimeout)
 	defer cancel()
-	for _, p := range players {
+	for _, p := range contenders {
 		p.guest.VM, p.guest.startedIn, err = p.side.Start(ctx)
 		if err != nil {
 			return fmt.Errorf("%s: %w", p.name, err)
@@ -90,7 +90,7 @@ func (s scenario) setUp(ctx context.Context, players ...*player) (err error) {
 		return nil
 	}
 	var group errgroup.Group
-	for _, p := range players {
+	for _, p := range contenders {
 		group.Go(func() error {
 			if err := s.prepare(ctx, p.guest); err != nil {
 				return fmt.Errorf("%s: %w", p.name, err)
@@ -101,8 +101,8 @@ func (s scenario) setUp(ctx context.Context, players ...*player) (err error) {
 	return group.Wait()
 }
 
-// player is one side's part in one scenario.
-type player struct {
+// contender is one side's part in one scenario.
+type contender struct {
 	name  string
 	side  subject.Side
 	guest guest
@@ -110,7 +110,7 @@ type player struct {
 	turns [][]float64
 }
 
-func (p *player) takeTurn(ctx context.Context, s scenario) error {
+func (p *contender) takeTurn(ctx context.Context, s scenario) error {
 	ctx, cancel := context.WithTimeout(ctx, turnTimeout)
 	defer cancel()
 	samples, err := s.measure(ctx, p.guest)
@@ -124,7 +124,7 @@ func (p *player) takeTurn(ctx context.Context, s scenario) error {
 	return nil
 }
 
-func (p *player) closeVM() error {
+func (p *contender) closeVM() error {
 	vm := p.guest.VM
 	p.guest.VM = nil
 	if vm == nil {
@@ -133,7 +133,7 @@ func (p *player) closeVM() error {
 	return vm.Close()
 }
 
-func (p *player) column(row int) (samples []float64) {
+func (p *contender) column(row int) (samples []float64) {
 	for _, turn := range p.turns {
 		samples = append(samples, turn[row])
 	}

@@ -44,8 +44,8 @@ func TestAlternate(t *testing.T) {
 				log = append(log, g.VM.(fake).name)
 				return nil, test.failure
 			}}
-			players := []*player{{side: fake{name: "a", log: &log}}, {side: fake{name: "b", log: &log}}}
-			if err := s.alternate(t.Context(), 2, players, io.Discard); !errors.Is(err, test.failure) {
+			contenders := []*contender{{side: fake{name: "a", log: &log}}, {side: fake{name: "b", log: &log}}}
+			if err := s.alternate(t.Context(), 2, contenders, io.Discard); !errors.Is(err, test.failure) {
 				t.Errorf("got the error %v, want %v", err, test.failure)
 			}
 			if got := strings.Join(log, " "); got != test.want {

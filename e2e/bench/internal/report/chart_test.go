@@ -1,17 +1,15 @@
-package chart
+package report
 
 import (
 	"encoding/xml"
 	"strings"
 	"testing"
-
-	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
 )
 
 func TestDrawShowsTheRowsThatHaveAnAim(t *testing.T) {
-	svg, err := Draw(report.Report{Rows: []report.Row{
-		report.Compare(report.Metric{Title: "A & B", Aim: 1.2}, []float64{70}, []float64{10}),
-		report.Compare(report.Metric{Title: "Aimless"}, []float64{1}, []float64{1}),
+	svg, err := Draw(Report{Rows: []Row{
+		Compare(Metric{Title: "A & B", Aim: 1.2}, []float64{70}, []float64{10}),
+		Compare(Metric{Title: "Aimless"}, []float64{1}, []float64{1}),
 	}})
 	if err != nil {
 		t.Fatal(err)
@@ -24,14 +22,14 @@ func TestDrawShowsTheRowsThatHaveAnAim(t *testing.T) {
 			t.Errorf("%q is there: got %t, want %t", text, !want, want)
 		}
 	}
-	if _, err := Draw(report.Report{}); err == nil {
+	if _, err := Draw(Report{}); err == nil {
 		t.Error("an empty report was drawn")
 	}
 }
 
 func TestDrawNamesKVM(t *testing.T) {
-	row := report.Compare(report.Metric{Aim: 1.2}, []float64{1}, []float64{1})
-	svg, err := Draw(report.Report{Environment: report.Environment{Accelerator: "kvm"}, Rows: []report.Row{row}})
+	row := Compare(Metric{Aim: 1.2}, []float64{1}, []float64{1})
+	svg, err := Draw(Report{Environment: Environment{Accelerator: "kvm"}, Rows: []Row{row}})
 	if err != nil || !strings.Contains(string(svg), "Measured with KVM") {
 		t.Errorf("got %s, %v", svg, err)
 	}

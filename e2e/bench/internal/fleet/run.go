@@ -11,15 +11,14 @@ import (
 	"time"
 
 	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
-	"github.com/bellows-vm/bellows/e2e/bench/internal/simulate"
 )
 
 // A step fails after stepTimeout, and stepTimeoutPerVM more for each VM.
 const stepTimeout, stepTimeoutPerVM = 3 * time.Minute, 500 * time.Millisecond
 
-// life is one fleet, from before its first VM until after its last.
-type life struct {
-	*rig
+// fleetRun is one fleet, from before its first VM until after its last.
+type fleetRun struct {
+	*harness
 	Options
 	result report.FleetSize
 }
@@ -31,9 +30,9 @@ func measureSize(ctx context.Context, bin string, vms int, o Options, progress i
 	}
 	defer os.RemoveAll(dir)
 	ctx, fail := context.WithCancelCause(ctx)
-	l := &life{
-		rig: &rig{bin: bin, dir: dir, lifetime: ctx, fail: fail}, Options: o,
-		result: report.FleetSize{VMs: vms, Nodes: simulate.NodesFor(vms)},
+	l := &fleetRun{
+		harness: &harness{bin: bin, dir: dir, lifetime: ctx, fail: fail}, Options: o,
+		result: report.FleetSize{VMs: vms, Nodes: nodesFor(vms)},
 	}
 	defer l.close()
 
@@ -61,30 +60,30 @@ func measureSize(ctx context.Context, bin string, vms int, o Options, progress i
 }
 
 // warmUp puts what the controller allocates only once into the baseline.
-func (l *life) warmUp(ctx context.Context) (err error) {
-	if err := l.populate(ctx, simulate.VMsPerNode); err != nil {
+func (l *fleetRun) warmUp(ctx context.Context) (err error) {
+	if err := l.populate(ctx, vmsPerNode); err != nil {
 		return err
 	}
 	if err := l.resize(ctx, 1, 2); err != nil {
 		return err
 	}
-	if err := l.depopulate(ctx, simulate.VMsPerNode); err != nil {
+	if err := l.depopulate(ctx, vmsPerNode); err != nil {
 		return err
 	}
 	l.result.Empty, err = l.memory(ctx, "empty")
 	return err
 }
 
-func (l *life) grow(ctx context.Context) (err error) {
+func (l *fleetRun) grow(ctx context.Context) (err error) {
 	l.result.Start, err = l.period(ctx, func() error { return l.populate(ctx, l.result.VMs) })
 	return err
 }
 
-func (l *life) rest(ctx context.Context) (err error) {
+func (l *fleetRun) rest(ctx context.Context) (err error) {
 	if err := l.awaitRecommendations(ctx, l.result.VMs); err != nil {
 		return err
 	}
-	if err := l.awaitCalm(ctx); err != nil {
+	if err := l.awaitIdle(ctx); err != nil {
 		return err
 	}
 	l.result.Idle, err = l.period(ctx, func() error {
@@ -100,7 +99,7 @@ func (l *life) rest(ctx context.Context) (err error) {
 	return err
 }
 
-func (l *life) shrink(ctx context.Context) (err error) {
+func (l *fleetRun) shrink(ctx context.Context) (err error) {
 	if err := l.depopulate(ctx, l.result.VMs); err != nil {
 		return err
 	}
@@ -109,7 +108,7 @@ func (l *life) shrink(ctx context.Context) (err error) {
 }
 
 // period measures what the controller does while during runs.
-func (l *life) period(ctx context.Context, during func() error) (p report.Period, err error) {
+func (l *fleetRun) period(ctx context.Context, during func() error) (p report.Period, err error) {
 	_, err1 := l.audit.newWrites()
 	before, err2 := l.controller.metrics(ctx)
 	if err := errors.Join(err1, err2); err != nil {
@@ -126,7 +125,7 @@ func (l *life) period(ctx context.Context, during func() error) (p report.Period
 	return p, errors.Join(err1, err2)
 }
 
-func (l *life) memory(ctx context.Context, stage string) (report.Memory, error) {
+func (l *fleetRun) memory(ctx context.Context, stage string) (report.Memory, error) {
 	m, profile, err := l.controller.memory(ctx)
 	if err != nil || l.Profiles == "" {
 		return m, err

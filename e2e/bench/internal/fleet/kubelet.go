@@ -1,4 +1,4 @@
-package simulate
+package fleet
 
 import (
 	"context"
@@ -14,7 +14,7 @@ import (
 )
 
 // run is the kubelet: it starts a pod's runner, and grants every resize at once.
-func (w *World) run(ctx context.Context, pod *corev1.Pod, at Place) error {
+func (w *simulation) run(ctx context.Context, pod *corev1.Pod, at vmIndex) error {
 	if !w.runners.has(at.address()) {
 		secret := secrets(pod)[0]
 		if err := w.client.Get(ctx, client.ObjectKeyFromObject(secret), secret); err != nil {

@@ -1,5 +1,4 @@
-// Package chart draws a report's ratios to bare QEMU as an SVG.
-package chart
+package report
 
 import (
 	"bytes"
@@ -8,8 +7,6 @@ import (
 	"fmt"
 	"html/template"
 	"math"
-
-	"github.com/bellows-vm/bellows/e2e/bench/internal/report"
 )
 
 // The layout, in pixels.
@@ -28,7 +25,7 @@ var source string
 var picture = template.Must(template.New("chart").Parse(source))
 
 type bar struct {
-	report.Row
+	Row
 	Y, Width int
 	// AimX is the aim as a ratio, or its slack if that allows more.
 	AimX int
@@ -40,7 +37,7 @@ type tick struct {
 }
 
 // Draw has a bar for each row that has an aim.
-func Draw(r report.Report) ([]byte, error) {
+func Draw(r Report) ([]byte, error) {
 	var bars []bar
 	most := 1.5
 	for _, row := range r.Rows {
@@ -66,7 +63,7 @@ func Draw(r report.Report) ([]byte, error) {
 	bottom := plotTop + len(bars)*rowHeight
 	var svg bytes.Buffer
 	err := picture.Execute(&svg, struct {
-		report.Environment
+		Environment
 		Bars                             []bar
 		Ticks                            []tick
 		Left, Top, Bottom, Height, BareX int
@@ -74,7 +71,7 @@ func Draw(r report.Report) ([]byte, error) {
 	return svg.Bytes(), err
 }
 
-func allowed(row report.Row) float64 {
+func allowed(row Row) float64 {
 	if row.Slack == 0 {
 		return row.Aim
 	}

@@ -18,7 +18,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/bellows-vm/bellows/e2e/bench/internal/simulate"
 	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/internal/watch"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -27,12 +26,12 @@ import (
 const (
 	namespace    = "fleet"
 	pollInterval = 200 * time.Millisecond
-	// calmFor is longer than the controller puts off any write that follows from a change.
-	calmFor = 3 * time.Second
+	// idleFor is longer than the controller delays any write that follows from a change.
+	idleFor = 3 * time.Second
 )
 
-// rig is an API server, a controller and a simulated world.
-type rig struct {
+// harness is an API server, a controller and a simulated world.
+type harness struct {
 	bin, dir string
 	// lifetime is that of all that runs in the background, any of which can end it with fail.
 	lifetime context.Context
@@ -42,13 +41,13 @@ type rig struct {
 	audit      *audit
 	client     client.Client
 	cache      cache.Cache
-	world      *simulate.World
+	world      *simulation
 	controller *controller
-	census     watch.Value[census]
+	vmCounts   watch.Value[vmCounts]
 }
 
-func (r *rig) start(ctx context.Context) (err error) {
-	// The clients would only tell of the watches that close ends.
+func (r *harness) start(ctx context.Context) (err error) {
+	// The clients would only log the watches that close cancels.
 	ctrllog.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())
 	r.audit, err = newAudit(r.dir)
@@ -76,11 +75,11 @@ func (r *rig) start(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	r.world, err = simulate.Start(r.lifetime, r.client, r.cache, namespace, r.fail)
+	r.world, err = startSimulation(r.lifetime, r.client, r.cache, namespace, r.fail)
 	if err != nil {
 		return err
 	}
-	if err := r.keepCensus(ctx); err != nil {
+	if err := r.countVMs(ctx); err != nil {
 		return err
 	}
 	go func() { r.fail(r.cache.Start(r.lifetime)) }()
@@ -90,7 +89,7 @@ func (r *rig) start(ctx context.Context) (err error) {
 	return r.startController(ctx, args)
 }
 
-func (r *rig) close() {
+func (r *harness) close() {
 	r.fail(nil)
 	if r.controller != nil {
 		r.controller.Kill()
@@ -103,9 +102,9 @@ func (r *rig) close() {
 	}
 }
 
-// awaitCalm waits until the controller has nothing queued, and has stopped writing. One that
+// awaitIdle waits until the controller has nothing queued, and has stopped writing. One that
 // never stops is given up on, since the idle period will show that.
-func (r *rig) awaitCalm(ctx context.Context) error {
+func (r *harness) awaitIdle(ctx context.Context) error {
 	lastWrite, lastQueued := time.Now(), time.Now()
 	return poll(ctx, func(ctx context.Context) (bool, error) {
 		m, err1 := r.controller.metrics(ctx)
@@ -116,8 +115,8 @@ func (r *rig) awaitCalm(ctx context.Context) error {
 		if len(writes) > 0 {
 			lastWrite = time.Now()
 		}
-		return m[queueMetric] == 0 && time.Since(lastWrite) > calmFor ||
-			time.Since(lastQueued) > 10*calmFor, errors.Join(err1, err2)
+		return m[queueMetric] == 0 && time.Since(lastWrite) > idleFor ||
+			time.Since(lastQueued) > 10*idleFor, errors.Join(err1, err2)
 	})
 }
 
@@ -126,7 +125,7 @@ func poll(ctx context.Context, done wait.ConditionWithContextFunc) error {
 }
 
 // quoteLogs returns the end of each log, which is about to be removed.
-func (r *rig) quoteLogs() string {
+func (r *harness) quoteLogs() string {
 	var b strings.Builder
 	for _, name := range []string{"etcd", "kube-apiserver", controllerProgram} {
 		if data, _ := os.ReadFile(filepath.Join(r.dir, name+".log")); len(data) > 0 {

@@ -1,5 +1,4 @@
-// Package tour is the demo: its steps, the checks after each, and how they are shown.
-package tour
+package main
 
 import (
 	"context"
@@ -20,27 +19,27 @@ import (
 // name is that of both the image and the VM.
 const name = "postgres"
 
-// Options are the demo's flags.
-type Options struct {
+// options are the demo's flags.
+type options struct {
 	// Picture, unless empty, is a file for the screen of bellows top.
 	Picture  string
 	NeedsKVM bool
 }
 
-type tour struct {
-	Options
+type demo struct {
+	options
 	host   *host.Host
 	screen screen
 }
 
-// Run runs the demo with the programs in bin. When ctx ends it stops and cleans up, and
+// runDemo runs the demo with the programs in bin. When ctx ends it stops and cleans up, and
 // fails only if the clean-up does.
-func Run(ctx context.Context, bin string, out *os.File, o Options) error {
+func runDemo(ctx context.Context, bin string, out *os.File, o options) error {
 	h, err := host.New(bin)
 	if err != nil {
 		return err
 	}
-	t := tour{o, h, newScreen(out)}
+	t := demo{o, h, newScreen(out)}
 	err = t.run(ctx)
 	if ctx.Err() != nil {
 		t.screen.paragraph("Interrupted.")
@@ -55,7 +54,7 @@ func Run(ctx context.Context, bin string, out *os.File, o Options) error {
 	return err
 }
 
-func (t tour) run(ctx context.Context) error {
+func (t demo) run(ctx context.Context) error {
 	if err := t.makeImage(ctx); err != nil {
 		return err
 	}
@@ -106,7 +105,7 @@ func (t tour) run(ctx context.Context) error {
 	t.screen.summary(seen, spans)
 	t.screen.machine(vm.Status.Machine)
 	if meta.IsStatusConditionTrue(vm.Status.Conditions, v1.ConditionCPULimitNotEnforced) {
-		t.screen.note("The half CPU was a whole one: holding a VM to a fraction needs a cgroup.")
+		t.screen.note("The half CPU was not enforced: that needs a cgroup.")
 	}
 	if t.NeedsKVM && vm.Status.Machine.Accelerator != "kvm" {
 		return errors.New("the VM was emulated: bellows doctor says why")
@@ -117,7 +116,7 @@ func (t tour) run(ctx context.Context) error {
 	return nil
 }
 
-func (t tour) makeImage(ctx context.Context) error {
+func (t demo) makeImage(ctx context.Context) error {
 	source, err := fixture.PostgresImage(ctx, t.screen.out)
 	if err != nil {
 		return err
@@ -131,7 +130,7 @@ func (t tour) makeImage(ctx context.Context) error {
 	return nil
 }
 
-func (t tour) connect(ctx context.Context) (*pgbench.Client, error) {
+func (t demo) connect(ctx context.Context) (*pgbench.Client, error) {
 	port, err := t.host.Port(ctx, name, 5432)
 	if err != nil {
 		return nil, err

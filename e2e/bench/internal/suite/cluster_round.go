@@ -1,4 +1,4 @@
-package kube
+package suite
 
 import (
 	"cmp"
@@ -26,8 +26,8 @@ var (
 	oneNode  = map[string]string{corev1.LabelHostname: "n1"}
 )
 
-// round is one plain pod and one VM, each alone on the same node.
-type round struct {
+// clusterRound is one plain pod and one VM, each alone on the same node.
+type clusterRound struct {
 	client client.WithWatch
 	name   string
 
@@ -35,7 +35,7 @@ type round struct {
 	machine                 v1.MachineStatus
 }
 
-func (r *round) run(ctx context.Context, podFirst bool) error {
+func (r *clusterRound) run(ctx context.Context, podFirst bool) error {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
 	turns := []func(context.Context) error{r.measureVM, r.measurePod}
@@ -53,7 +53,7 @@ func (r *round) run(ctx context.Context, podFirst bool) error {
 	return nil
 }
 
-func (r *round) measurePod(ctx context.Context) error {
+func (r *clusterRound) measurePod(ctx context.Context) error {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: r.name},
 		Spec: corev1.PodSpec{
@@ -77,7 +77,7 @@ func (r *round) measurePod(ctx context.Context) error {
 	return r.client.Delete(ctx, pod)
 }
 
-func (r *round) measureVM(ctx context.Context) error {
+func (r *clusterRound) measureVM(ctx context.Context) error {
 	vm := &v1.VirtualMachine{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: r.name},
 		Spec: v1.VirtualMachineSpec{
@@ -102,7 +102,7 @@ func (r *round) measureVM(ctx context.Context) error {
 	}
 	err = until(ctx, w, func(o *v1.VirtualMachine) bool {
 		seen = o.Status
-		if seen.Reason() == "Booting" {
+		if seen.Reason() == v1.ReasonBooting {
 			booting = cmp.Or(booting, time.Now())
 		}
 		return seen.Phase == v1.Running
@@ -138,7 +138,7 @@ func (r *round) measureVM(ctx context.Context) error {
 }
 
 // watch starts from the API server's cache, so that it need not wait for that to catch up.
-func (r *round) watch(ctx context.Context, kind client.ObjectList) (watch.Interface, error) {
+func (r *clusterRound) watch(ctx context.Context, kind client.ObjectList) (watch.Interface, error) {
 	return r.client.Watch(ctx, kind,
 		&client.ListOptions{Namespace: namespace, Raw: &metav1.ListOptions{ResourceVersion: "0"}},
 		client.MatchingFields{metav1.ObjectNameField: r.name})
@@ -156,7 +156,7 @@ func until[T client.Object](ctx context.Context, w watch.Interface, done func(T)
 	return cmp.Or(ctx.Err(), errors.New("the watch ended"))
 }
 
-func (r *round) awaitReady(ctx context.Context, name string) error {
+func (r *clusterRound) awaitReady(ctx context.Context, name string) error {
 	return poll(ctx, func(ctx context.Context) (bool, error) {
 		var pod corev1.Pod
 		err := r.client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, &pod)
@@ -169,7 +169,7 @@ func (r *round) awaitReady(ctx context.Context, name string) error {
 	})
 }
 
-func (r *round) awaitNoPods(ctx context.Context) error {
+func (r *clusterRound) awaitNoPods(ctx context.Context) error {
 	return poll(ctx, func(ctx context.Context) (bool, error) {
 		var pods corev1.PodList
 		err := r.client.List(ctx, &pods, client.InNamespace(namespace))

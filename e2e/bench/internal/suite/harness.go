@@ -46,9 +46,9 @@ func (p Plan) Fixtures(ctx context.Context, progress io.Writer) (source string, 
 	return fixture.PostgresImage(ctx, progress)
 }
 
-// rig makes the two sides, with the same QEMU, kernel, hardware and image. Closing its host
+// harness makes the two sides, with the same QEMU, kernel, hardware and image. Closing its host
 // removes the files of both.
-type rig struct {
+type harness struct {
 	host *host.Host
 	// source is the Postgres image's.
 	source      string
@@ -59,7 +59,7 @@ type rig struct {
 	environment report.Environment
 }
 
-func newRig(ctx context.Context, bin, source string) (*rig, error) {
+func newHarness(ctx context.Context, bin, source string) (*harness, error) {
 	cache, err := dirs.Cache()
 	if err != nil {
 		return nil, err
@@ -72,7 +72,7 @@ func newRig(ctx context.Context, bin, source string) (*rig, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &rig{
+	r := &harness{
 		host: h, source: source, kernel: tuned, images: map[subject.Image]builder.Image{},
 		bareSides: map[subject.Shape]*bare.Side{},
 	}
@@ -82,7 +82,7 @@ func newRig(ctx context.Context, bin, source string) (*rig, error) {
 	return r, nil
 }
 
-func (r *rig) assemble(ctx context.Context) (err error) {
+func (r *harness) assemble(ctx context.Context) (err error) {
 	if err := isolate.Loopback(); err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func (r *rig) assemble(ctx context.Context) (err error) {
 	return err
 }
 
-func (r *rig) build(ctx context.Context, name subject.Image, source string, flags ...string) error {
+func (r *harness) build(ctx context.Context, name subject.Image, source string, flags ...string) error {
 	args := append([]string{"--no-docker", "--src", source, "--dst", string(name)}, flags...)
 	if _, err := host.Output(r.host.Command(ctx, "vm-builder", args...)); err != nil {
 		return err
@@ -118,26 +118,21 @@ func (r *rig) build(ctx context.Context, name subject.Image, source string, flag
 	return err
 }
 
-// buildIO is left until a row needs that image.
-func (r *rig) buildIO(ctx context.Context) error {
-	source, err := fixture.IOImage(ctx, io.Discard)
-	if err != nil {
-		return err
-	}
-	return r.build(ctx, subject.IO, source)
-}
-
-func (r *rig) bellows(shape subject.Shape) product.Side {
+func (r *harness) bellows(shape subject.Shape) product.Side {
 	return product.Side{Host: r.host, Shape: shape}
 }
 
 // bare returns bare QEMU with the hardware that Bellows gives a shape.
-func (r *rig) bare(ctx context.Context, shape subject.Shape) (*bare.Side, error) {
+func (r *harness) bare(ctx context.Context, shape subject.Shape) (*bare.Side, error) {
 	if side := r.bareSides[shape]; side != nil {
 		return side, nil
 	}
 	if shape.Image == subject.IO {
-		err := r.buildIO(ctx)
+		// This image is built only when a row needs it.
+		source, err := fixture.IOImage(ctx, io.Discard)
+		if err == nil {
+			err = r.build(ctx, subject.IO, source)
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -1,4 +1,4 @@
-package simulate
+package fleet
 
 import (
 	"context"
@@ -16,37 +16,37 @@ import (
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 )
 
-// VMsPerNode is how full the scheduler makes each node.
-const VMsPerNode = 20
+// vmsPerNode is how full the scheduler makes each node.
+const vmsPerNode = 20
 
 const vmPrefix = "vm-"
 
-// Place is a VM's number, which decides its node and its pod's address.
-type Place int
+// vmIndex is a VM's number, which decides its node and its pod's address.
+type vmIndex int
 
 // VMName is the name that the VM must have.
-func (p Place) VMName() string { return vmPrefix + strconv.Itoa(int(p)) }
+func (p vmIndex) VMName() string { return vmPrefix + strconv.Itoa(int(p)) }
 
-func (p Place) node() int { return int(p) / VMsPerNode }
+func (p vmIndex) node() int { return int(p) / vmsPerNode }
 
 // address is in a /24 for each node, from 127.1.0.0 on.
-func (p Place) address() netip.Addr {
-	return netip.AddrFrom4([4]byte{127, byte(1 + p.node()/256), byte(p.node()), byte(1 + p%VMsPerNode)})
+func (p vmIndex) address() netip.Addr {
+	return netip.AddrFrom4([4]byte{127, byte(1 + p.node()/256), byte(p.node()), byte(1 + p%vmsPerNode)})
 }
 
-func placeOf(pod *corev1.Pod) (Place, error) {
+func placeOf(pod *corev1.Pod) (vmIndex, error) {
 	n, err := strconv.Atoi(strings.TrimPrefix(pod.Labels[runnerpod.RunnerLabel], vmPrefix))
-	return Place(n), err
+	return vmIndex(n), err
 }
 
 func nodeName(n int) string { return "simulated-" + strconv.Itoa(n) }
 
-// NodesFor returns how many nodes that many VMs fill.
-func NodesFor(vms int) int { return (vms + VMsPerNode - 1) / VMsPerNode }
+// nodesFor returns how many nodes that many VMs fill.
+func nodesFor(vms int) int { return (vms + vmsPerNode - 1) / vmsPerNode }
 
-// AddNode registers a node that is ready, and has room to spare.
-func (w *World) AddNode(ctx context.Context, n int) error {
-	room := corev1.ResourceList{
+// AddNode registers a node that is ready, and has capacity to spare.
+func (w *simulation) AddNode(ctx context.Context, n int) error {
+	capacity := corev1.ResourceList{
 		corev1.ResourceCPU: resource.MustParse("64"), corev1.ResourceMemory: resource.MustParse("256Gi"),
 		corev1.ResourcePods:       resource.MustParse("110"),
 		runnerpod.DevicesResource: resource.MustParse("1k"), runnerpod.DiskHelperResource: resource.MustParse("1k"),
@@ -56,7 +56,7 @@ func (w *World) AddNode(ctx context.Context, n int) error {
 			corev1.LabelHostname: nodeName(n), corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64",
 		}},
 		Status: corev1.NodeStatus{
-			Capacity: room, Allocatable: room,
+			Capacity: capacity, Allocatable: capacity,
 			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
 		},
 	})
@@ -64,7 +64,7 @@ func (w *World) AddNode(ctx context.Context, n int) error {
 
 // CutOff makes that many nodes, from the first on, fall silent: their kubelets do nothing, and
 // every packet to or from their pods is dropped. The others are within reach.
-func (w *World) CutOff(ctx context.Context, nodes int) error {
+func (w *simulation) CutOff(ctx context.Context, nodes int) error {
 	w.mu.Lock()
 	w.cutOff = nodes
 	w.mu.Unlock()
@@ -72,7 +72,7 @@ func (w *World) CutOff(ctx context.Context, nodes int) error {
 	if nodes > 0 {
 		rules += fmt.Sprintf("table ip cutoff { chain input { type filter hook input priority 0; "+
 			"ip daddr %[1]s-%[2]s drop; ip saddr %[1]s-%[2]s drop; }; }\n",
-			Place(0).address(), Place(nodes*VMsPerNode-1).address())
+			vmIndex(0).address(), vmIndex(nodes*vmsPerNode-1).address())
 	}
 	// It is not on every user's PATH.
 	program, err := exec.LookPath("nft")

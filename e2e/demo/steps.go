@@ -1,4 +1,4 @@
-package tour
+package main
 
 import (
 	"context"
@@ -14,12 +14,12 @@ import (
 )
 
 const (
-	leastCPU    v1.CPU = 500
-	leastMemory        = 512 * units.MiB
+	minCPU    v1.CPU = 500
+	minMemory        = 512 * units.MiB
 	// kernelReserve bounds the memory that a guest's kernel leaves out of MemTotal.
 	kernelReserve = 128 * units.MiB
-	// patience is far more than any step needs.
-	patience = 5 * time.Minute
+	// stepTimeout is far more than any step needs.
+	stepTimeout = 5 * time.Minute
 	// sort needs more memory than the VM has.
 	sort = `SELECT repeat('x',999), generate_series(1,6e5) ORDER BY 2 OFFSET 6e5`
 )
@@ -31,38 +31,41 @@ type step struct {
 	label, title string
 	// args are those of the bellows command, if there is one.
 	args []string
-	// before and after surround that. after says what came of the step.
+	// before and after surround that. after returns the outcome.
 	before func(*pgbench.Client)
-	after  func(ctx context.Context, t tour, client *pgbench.Client, output string) (string, error)
+	after  func(ctx context.Context, t demo, client *pgbench.Client, output string) (string, error)
 }
 
 var steps = []step{
-	{label: "CPU", title: "Let it follow its load: half a CPU is too little", args: []string{"autoscale", name},
-		after: until(func(s *v1.VirtualMachineStatus) bool { return s.CPUs > leastCPU })},
+	{label: "CPU", title: "Turn autoscaling on: half a CPU is too little", args: []string{"autoscale", name},
+		after: until(func(s *v1.VirtualMachineStatus) bool { return s.CPUs > minCPU })},
 	{label: "memory", title: "Sort 600 MB in a VM of 512 MiB",
 		args:  []string{"exec", name, "--", "psql", "-c", "SET work_mem='2GB'", "-c", sort},
-		after: until(func(s *v1.VirtualMachineStatus) bool { return s.MemorySize.Value() > int64(leastMemory) })},
-	{label: "migrate", title: "Move it to a new QEMU, memory and disk", args: []string{"migrate", name}, after: itsWords},
+		after: until(func(s *v1.VirtualMachineStatus) bool { return s.MemorySize.Value() > int64(minMemory) })},
+	{
+		label: "migrate", title: "Migrate its memory and disk to a new QEMU",
+		args: []string{"migrate", name}, after: commandOutput,
+	},
 	{title: "The client goes quiet, still connected: in half a minute the VM shrinks", before: (*pgbench.Client).Pause,
 		after: until(func(s *v1.VirtualMachineStatus) bool {
-			return s.CPUs == leastCPU && s.MemorySize.Value() == int64(leastMemory)
+			return s.CPUs == minCPU && s.MemorySize.Value() == int64(minMemory)
 		})},
-	{title: "Put it to sleep, which ends its QEMU", args: []string{"suspend", name}, after: itsWords},
-	{title: "The client goes on, on the same connection, and that wakes the VM", before: (*pgbench.Client).Resume,
-		after: func(ctx context.Context, _ tour, client *pgbench.Client, _ string) (string, error) {
+	{title: "Suspend it, which stops its QEMU", args: []string{"suspend", name}, after: commandOutput},
+	{title: "The client continues on the same connection, which wakes the VM", before: (*pgbench.Client).Resume,
+		after: func(ctx context.Context, _ demo, client *pgbench.Client, _ string) (string, error) {
 			return "transactions are committing again", client.AwaitCommits(ctx)
 		}},
 }
 
-func itsWords(_ context.Context, _ tour, _ *pgbench.Client, output string) (string, error) {
+func commandOutput(_ context.Context, _ demo, _ *pgbench.Client, output string) (string, error) {
 	return strings.TrimPrefix(strings.TrimSpace(output), name+": "), nil
 }
 
 // until waits for the VM to have scaled itself, and has the guest confirm its size.
 func until(
 	holds func(*v1.VirtualMachineStatus) bool,
-) func(context.Context, tour, *pgbench.Client, string) (string, error) {
-	return func(ctx context.Context, t tour, _ *pgbench.Client, _ string) (string, error) {
+) func(context.Context, demo, *pgbench.Client, string) (string, error) {
+	return func(ctx context.Context, t demo, _ *pgbench.Client, _ string) (string, error) {
 		for ; ; time.Sleep(250 * time.Millisecond) {
 			vm, err := t.host.Get(ctx, name)
 			if err != nil {
@@ -85,8 +88,8 @@ func until(
 	}
 }
 
-func (t tour) take(ctx context.Context, s step, client *pgbench.Client) (err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("%s: nothing came of it in %s", s.title, patience))
+func (t demo) take(ctx context.Context, s step, client *pgbench.Client) (err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, stepTimeout, fmt.Errorf("%s: timed out after %s", s.title, stepTimeout))
 	defer cancel()
 	began, output := time.Now(), ""
 	if s.before != nil {

@@ -1,4 +1,4 @@
-package simulate
+package fleet
 
 import (
 	"context"
@@ -20,7 +20,7 @@ import (
 // costs one file descriptor.
 type runners struct {
 	mu        sync.Mutex
-	byAddress map[netip.Addr]*runner
+	byAddress map[netip.Addr]*fakeRunner
 	server    *http.Server
 }
 
@@ -30,7 +30,7 @@ func (rs *runners) has(address netip.Addr) bool {
 	return rs.byAddress[address] != nil
 }
 
-func (rs *runners) at(local net.Addr) (*runner, error) {
+func (rs *runners) at(local net.Addr) (*fakeRunner, error) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	if r := rs.byAddress[local.(*net.TCPAddr).AddrPort().Addr().Unmap()]; r != nil {
@@ -47,15 +47,15 @@ func (rs *runners) start(address netip.AddrPort, files map[string][]byte) error 
 	}
 	trusted := x509.NewCertPool()
 	if !trusted.AppendCertsFromPEM(files["ca.crt"]) {
-		return errors.New("the runner's Secret has no authority in ca.crt")
+		return errors.New("the runner's Secret has no CA in ca.crt")
 	}
-	r := &runner{
+	r := &fakeRunner{
 		tls: &tls.Config{
 			MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{pair},
 			ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: trusted,
 		},
 	}
-	r.life, r.end = context.WithCancel(context.Background())
+	r.lifetime, r.end = context.WithCancel(context.Background())
 	r.observed.Set(runnerapi.Observed{Phase: runnerapi.Waiting})
 
 	rs.mu.Lock()
@@ -91,7 +91,9 @@ func (rs *runners) listen(port uint16) error {
 		}
 	})
 	// Handshakes with runners that have just ended fail, as they should.
-	rs.byAddress, rs.server = map[netip.Addr]*runner{}, &http.Server{Handler: mux, ErrorLog: log.New(io.Discard, "", 0)}
+	rs.byAddress, rs.server = map[netip.Addr]*fakeRunner{}, &http.Server{
+		Handler: mux, ErrorLog: log.New(io.Discard, "", 0),
+	}
 	go func() { _ = rs.server.Serve(listener) }()
 	return nil
 }

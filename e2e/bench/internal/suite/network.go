@@ -1,4 +1,4 @@
-package iobench
+package suite
 
 import (
 	"cmp"
@@ -16,18 +16,18 @@ import (
 	"github.com/bellows-vm/bellows/internal/fixture"
 )
 
-// Direction is the way that data goes.
-type Direction int
+// iperfDirection is the way that data goes.
+type iperfDirection int
 
 // The directions.
 const (
-	ToGuest Direction = iota
-	FromGuest
+	toGuest iperfDirection = iota
+	fromGuest
 )
 
-// Throughput runs iperf3 for some whole seconds, and returns the Mbit/s that were received.
-func Throughput(
-	ctx context.Context, server netip.AddrPort, direction Direction, length time.Duration,
+// iperf runs iperf3 for some whole seconds, and returns the Mbit/s that were received.
+func iperf(
+	ctx context.Context, server netip.AddrPort, direction iperfDirection, length time.Duration,
 ) (float64, error) {
 	argv, err := fixture.IPerf(ctx)
 	if err != nil {
@@ -35,7 +35,7 @@ func Throughput(
 	}
 	argv = append(argv, "--json", "--client", server.Addr().String(), "--port", fmt.Sprint(server.Port()), "--time",
 		fmt.Sprint(int(length.Seconds())))
-	if direction == FromGuest {
+	if direction == fromGuest {
 		argv = append(argv, "--reverse")
 	}
 	output, err := host.Output(exec.CommandContext(ctx, argv[0], argv[1:]...))
@@ -60,10 +60,10 @@ func parseIPerf(output []byte) (mbits float64, err error) {
 	return report.End.Received.BitsPerSecond / 1e6, nil
 }
 
-// RoundTrips times the echo of one byte after another, at least once. The first echo waits for
+// roundTrips times the echo of one byte after another, at least once. The first echo waits for
 // the server's process to start, and is left out.
-func RoundTrips(ctx context.Context, echo netip.AddrPort, length time.Duration) ([]time.Duration, error) {
-	return converse(ctx, echo, func(conn net.Conn) (took []time.Duration, err error) {
+func roundTrips(ctx context.Context, echo netip.AddrPort, length time.Duration) ([]time.Duration, error) {
+	return withConn(ctx, echo, func(conn net.Conn) (took []time.Duration, err error) {
 		message := make([]byte, 1)
 		for start := time.Now(); len(took) < 2 || time.Since(start) < length; {
 			sent := time.Now()

@@ -1,6 +1,4 @@
-// Package simulate stands in for all that a controller needs around its API server: nodes, the
-// scheduler, kubelets, the garbage collector and runners. No container or guest is started.
-package simulate
+package fleet
 
 import (
 	"context"
@@ -21,8 +19,8 @@ import (
 
 const workers = 8
 
-// World is the simulation. It serves the pods of one namespace.
-type World struct {
+// simulation is the simulation. It serves the pods of one namespace.
+type simulation struct {
 	client    client.Client
 	cache     cache.Cache
 	namespace string
@@ -37,15 +35,12 @@ type World struct {
 	orphans map[string]bool
 }
 
-// Start runs the simulation until ctx ends, and tells fail of whatever goes wrong in it. The
+// startSimulation runs the simulation until ctx ends, and tells fail of whatever goes wrong in it. The
 // client must not read from the cache.
-func Start(
+func startSimulation(
 	ctx context.Context, c client.Client, informers cache.Cache, namespace string, fail func(error),
-) (*World, error) {
-	if err := CheckIsolated(); err != nil {
-		return nil, err
-	}
-	w := &World{
+) (*simulation, error) {
+	w := &simulation{
 		client: c, cache: informers, namespace: namespace, orphans: map[string]bool{},
 		pods: workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[string]()),
 	}
@@ -70,11 +65,11 @@ func Start(
 }
 
 // Close ends the runners.
-func (w *World) Close() { w.runners.close() }
+func (w *simulation) Close() { w.runners.close() }
 
-// CheckIsolated fails unless the network namespace has loopback alone, since the simulation
+// checkIsolated fails unless the network namespace has loopback alone, since the simulation
 // listens on every address and adds firewall rules.
-func CheckIsolated() error {
+func checkIsolated() error {
 	links, err := net.Interfaces()
 	if err == nil && len(links) != 1 {
 		return fmt.Errorf("a simulated fleet needs a network namespace with only loopback, and this has %d interfaces",
@@ -83,13 +78,13 @@ func CheckIsolated() error {
 	return err
 }
 
-func (w *World) work(ctx context.Context, fail func(error)) {
+func (w *simulation) work(ctx context.Context, fail func(error)) {
 	for {
 		name, closed := w.pods.Get()
 		if closed {
 			return
 		}
-		switch err := w.tend(ctx, name); {
+		switch err := w.syncPod(ctx, name); {
 		case apierrors.IsConflict(err), apierrors.IsTooManyRequests(err):
 			w.pods.AddRateLimited(name)
 		case client.IgnoreNotFound(err) != nil:
@@ -101,7 +96,7 @@ func (w *World) work(ctx context.Context, fail func(error)) {
 	}
 }
 
-func (w *World) tend(ctx context.Context, name string) error {
+func (w *simulation) syncPod(ctx context.Context, name string) error {
 	var pod corev1.Pod
 	if err := w.cache.Get(ctx, client.ObjectKey{Namespace: w.namespace, Name: name}, &pod); err != nil {
 		return err
@@ -127,7 +122,7 @@ func (w *World) tend(ctx context.Context, name string) error {
 	}
 }
 
-func (w *World) orphan(o any) {
+func (w *simulation) orphan(o any) {
 	if missed, ok := o.(toolscache.DeletedFinalStateUnknown); ok {
 		o = missed.Obj
 	}
@@ -139,7 +134,7 @@ func (w *World) orphan(o any) {
 }
 
 // collect is the garbage collector, and the kubelet that lets a pod go.
-func (w *World) collect(ctx context.Context, pod *corev1.Pod, at Place) error {
+func (w *simulation) collect(ctx context.Context, pod *corev1.Pod, at vmIndex) error {
 	w.runners.stop(at.address())
 	for _, secret := range secrets(pod) {
 		if err := w.client.Delete(ctx, secret); client.IgnoreNotFound(err) != nil {

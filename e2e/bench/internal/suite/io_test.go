@@ -1,4 +1,4 @@
-package iobench
+package suite
 
 import (
 	"io"
@@ -44,11 +44,11 @@ func TestRoundTripsNeedAnEcho(t *testing.T) {
 		}
 	}()
 	address := listener.Addr().(*net.TCPAddr).AddrPort()
-	took, err := RoundTrips(t.Context(), address, 0)
+	took, err := roundTrips(t.Context(), address, 0)
 	if err != nil || len(took) != 1 {
 		t.Errorf("got %v, %v", took, err)
 	}
-	_, err = RoundTrips(t.Context(), address, 0)
+	_, err = roundTrips(t.Context(), address, 0)
 	if err == nil {
 		t.Error("a connection that ended gave no error")
 	}

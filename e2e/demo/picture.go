@@ -1,13 +1,15 @@
-// Package picture draws a terminal's screen as SVG. Blocks become rectangles, so that charts
-// look the same in any font.
-package picture
+package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"html"
+	"os"
 	"regexp"
 	"strings"
+
+	"github.com/bellows-vm/bellows/e2e/internal/host"
 )
 
 // The size of a cell, and of the border, in pixels.
@@ -17,8 +19,8 @@ const (
 )
 
 var (
-	colours = map[string]string{"31": "#f47067", "32": "#57ab5a", "33": "#e3b341", "36": "#39c5cf"}
-	token   = regexp.MustCompile("\x1b\\[[0-9;]*m|▁+|▂+|▃+|▄+|▅+|▆+|▇+|█+|░+|\n| +|[^\x1b▁-█░ \n]+( [^\x1b▁-█░ \n]+)*")
+	colours     = map[string]string{"31": "#f47067", "32": "#57ab5a", "33": "#e3b341", "36": "#39c5cf"}
+	screenToken = regexp.MustCompile("\x1b\\[[0-9;]*m|▁+|▂+|▃+|▄+|▅+|▆+|▇+|█+|░+|\n| +|[^\x1b▁-█░ \n]+( [^\x1b▁-█░ \n]+)*")
 )
 
 type pen struct {
@@ -56,15 +58,17 @@ func (p pen) attributes() string {
 	return text
 }
 
-// Draw takes a screen with the escape sequences of its colours.
-func Draw(screen string, columns, rows int) []byte {
+// drawSVG draws a terminal screen that has colour escape sequences. Block characters become rectangles, so that
+// charts look the same in any font.
+func drawSVG(screen string, columns, rows int) []byte {
 	svg := fmt.Appendf(nil,
-		`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="DejaVu Sans Mono,Menlo,Consolas,monospace" font-size="13">`+"\n",
+		`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" `+
+			`font-family="DejaVu Sans Mono,Menlo,Consolas,monospace" font-size="13">`+"\n",
 		columns*cellWidth+2*margin, rows*cellHeight+2*margin)
 	svg = append(svg, `<rect width="100%" height="100%" rx="6" fill="#1c2128"/>`+"\n"...)
 	var p pen
 	x, y := margin, margin
-	for _, text := range token.FindAllString(screen, -1) {
+	for _, text := range screenToken.FindAllString(screen, -1) {
 		cells := []rune(text)
 		width := len(cells) * cellWidth
 		switch first := cells[0]; {
@@ -88,4 +92,28 @@ func Draw(screen string, columns, rows int) []byte {
 		x += width
 	}
 	return append(svg, "</svg>\n"...)
+}
+
+const pictureColumns, pictureRows = 100, 22
+
+// watch opens bellows top on the VM and on two others, of which one sleeps.
+func (t demo) watch(ctx context.Context) (*host.Terminal, error) {
+	for _, args := range [][]string{
+		{"run", name, "--name", "reports", "-d", "--memory", "512Mi"},
+		{"run", name, "--name", "staging", "-d", "--memory", "512Mi"},
+		{"suspend", "staging"},
+	} {
+		if _, err := t.host.Bellows(ctx, args...); err != nil {
+			return nil, err
+		}
+	}
+	return host.OpenTerminal(t.host.Command(ctx, "bellows", "top"), pictureColumns, pictureRows)
+}
+
+func savePicture(top *host.Terminal, file string) error {
+	screen, err := top.Styled()
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(file, drawSVG(screen, pictureColumns, pictureRows), 0o644)
 }
