@@ -30,8 +30,8 @@ type Client struct {
 	options []string
 }
 
-// Use calls f with the host's package lists, which costs no download. They may be missing or
-// stale, so if f fails it is called once more, as by UseFresh. Files go into scratch.
+// Use calls f with the host's package lists, which needs no download. They may be missing or stale, so if f fails, it
+// retries with UseFresh. Files go into scratch.
 func Use(ctx context.Context, scratch string, f func(Client) error) error {
 	if err := f(Client{scratch: scratch}); err == nil || ctx.Err() != nil {
 		return err
@@ -97,7 +97,7 @@ func (c Client) Download(ctx context.Context, name string) (string, error) {
 		return "", err
 	}
 	if len(files) != 1 {
-		return "", fmt.Errorf("apt-get download %s made %d files, not one", name, len(files))
+		return "", fmt.Errorf("apt-get download %s created %d files, not one", name, len(files))
 	}
 	return filepath.Join(dir, files[0].Name()), nil
 }
@@ -110,4 +110,48 @@ func Unpack(ctx context.Context, deb, dir string) error {
 
 func (c Client) run(ctx context.Context, program string, args ...string) (string, error) {
 	return subprocess.Command{Dir: c.scratch}.Run(ctx, program, slices.Concat(c.options, args)...)
+}
+
+// Package is one version of a package.
+type Package struct {
+	Name    string
+	Version string
+	// Depends names what it needs, without versions, and only the first of any alternatives.
+	Depends []string
+}
+
+// Dependency returns the first dependency whose name has the prefix. That is how a
+// metapackage leads to the package with the files.
+func (p Package) Dependency(prefix string) (string, error) {
+	for _, name := range p.Depends {
+		if strings.HasPrefix(name, prefix) {
+			return name, nil
+		}
+	}
+	return "", fmt.Errorf("%s %s depends on no %s* package", p.Name, p.Version, prefix)
+}
+
+// parsePackages reads the output of apt-cache show.
+func parsePackages(text string) map[string]Package {
+	packages := map[string]Package{}
+	for stanza := range strings.SplitSeq(text, "\n\n") {
+		var p Package
+		for line := range strings.SplitSeq(stanza, "\n") {
+			switch field, value, _ := strings.Cut(line, ": "); field {
+			case "Package":
+				p.Name = value
+			case "Version":
+				p.Version = value
+			case "Depends":
+				for dependency := range strings.SplitSeq(value, ", ") {
+					name, _, _ := strings.Cut(dependency, " ")
+					p.Depends = append(p.Depends, name)
+				}
+			}
+		}
+		if p.Name != "" {
+			packages[p.Name] = p
+		}
+	}
+	return packages
 }

@@ -1,5 +1,5 @@
-// Package cachedir makes cached directories so that a reader finds one complete or not at all,
-// however many processes make it at once and wherever they are interrupted.
+// Package cachedir builds cached directories atomically: a reader never sees an incomplete one, even with concurrent or
+// interrupted builders.
 package cachedir
 
 import (
@@ -24,7 +24,7 @@ const lockRetryInterval = 100 * time.Millisecond
 
 // Draft is the next content of a cached directory. A directory has one draft at a time.
 type Draft struct {
-	// Out takes the directory's place on Commit.
+	// Out replaces the directory on Commit.
 	Out string
 	// Scratch holds intermediate files, and is never kept.
 	Scratch string
@@ -34,8 +34,8 @@ type Draft struct {
 	lock *flock.Flock
 }
 
-// Begin starts a draft of dir. If another is open it says so on progress and waits, so the
-// caller should look again at whether dir still needs making.
+// Begin starts a draft of dir. If another process has one open, it prints that to progress and waits, so the caller
+// should then check again whether dir still needs to be built.
 func Begin(ctx context.Context, dir string, progress io.Writer) (*Draft, error) {
 	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func Begin(ctx context.Context, dir string, progress io.Writer) (*Draft, error) 
 
 	locked, err := d.lock.TryLock()
 	if err == nil && !locked {
-		fmt.Fprintf(progress, "Waiting for another process that is making %s\n", dir)
+		fmt.Fprintf(progress, "Waiting for another process that is building %s\n", dir)
 		_, err = d.lock.TryLockContext(ctx, lockRetryInterval)
 	}
 	if err != nil {
@@ -62,7 +62,7 @@ func Begin(ctx context.Context, dir string, progress io.Writer) (*Draft, error) 
 // Commit replaces the directory with Out, durably, and makes it readable by everyone: QEMU
 // may run as another user.
 func (d *Draft) Commit() error {
-	// Scratch goes first so that it is not written to disk for nothing.
+	// Remove Scratch first, so that the sync does not write it to disk.
 	if err := os.RemoveAll(d.Scratch); err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func (d *Draft) Close() error {
 	return errors.Join(os.RemoveAll(d.work), d.lock.Unlock())
 }
 
-// Ensure makes dir with fill, unless it exists.
+// Ensure builds dir with fill, unless it exists.
 func Ensure(ctx context.Context, dir string, progress io.Writer, fill func(*Draft) error) error {
 	if exists(dir) {
 		return nil
@@ -103,7 +103,7 @@ func Ensure(ctx context.Context, dir string, progress io.Writer, fill func(*Draf
 	return d.Commit()
 }
 
-// Key returns a short digest of the inputs that a directory is made from.
+// Key returns a short digest of the inputs that a directory is built from.
 func Key(inputs ...string) string {
 	h := sha256.New()
 	for _, in := range inputs {

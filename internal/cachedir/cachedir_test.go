@@ -125,7 +125,7 @@ func TestCancelledWaiterLeavesTheOpenDraftAlone(t *testing.T) {
 	if _, err := Begin(ctx, dir, &progress); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v, want a cancellation", err)
 	}
-	if want := "Waiting for another process that is making " + dir + "\n"; progress.String() != want {
+	if want := "Waiting for another process that is building " + dir + "\n"; progress.String() != want {
 		t.Errorf("progress is %q, want %q", &progress, want)
 	}
 	if err := first.Commit(); err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// The kinds of Kubernetes's own that a VM's disks refer to.
+// The core Kubernetes kinds that a VM's disks refer to.
 const (
 	kindConfigMap = "ConfigMap"
 	kindSecret    = "Secret"
@@ -23,7 +23,7 @@ const (
 
 var coreKinds = []string{kindConfigMap, kindSecret, kindClaim}
 
-// core reads one of those.
+// core reads an object of one of coreKinds.
 func (r *reader) core(d *decoder, node *yaml.Node, kind string) field.ErrorList {
 	switch kind {
 	case kindConfigMap:
@@ -53,13 +53,13 @@ func validateData[T string | []byte](name string, data map[string]T) (errs field
 	p, size := field.NewPath(name), 0
 	for _, key := range slices.Sorted(maps.Keys(data)) {
 		size += len(data[key])
-		// A key that has gone wrong may hold its value, so it is not shown.
+		// A malformed key may contain its value, so it is not shown.
 		for _, problem := range validation.IsConfigMapKey(key) {
 			errs = append(errs, field.Invalid(p, field.OmitValueType{}, problem+"; is the space after a colon missing?"))
 		}
 	}
 	if size > corev1.MaxSecretSize {
-		errs = append(errs, field.Forbidden(p, fmt.Sprintf("holds %d bytes; the limit is 1Mi", size)))
+		errs = append(errs, field.Forbidden(p, fmt.Sprintf("contains %d bytes; the limit is 1Mi", size)))
 	}
 	return errs
 }

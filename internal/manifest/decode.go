@@ -15,15 +15,14 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// The work for one file has a budget, since aliases can multiply a small input. A value
-// costs one, and long text more.
+// Decoding a file has a budget, because aliases can multiply a small input. A value costs one, and long text more.
 const (
 	maxNodes     = 1 << 20
 	bytesPerNode = 16
-	// These cost more so that one that includes itself ends while the stack is still small.
+	// Merges and lists cost more, so that one that includes itself is stopped while the stack is still small.
 	mergeCost = 100
 	listCost  = 1000
-	// So does a problem, which is compared with every finding of validation.
+	// A problem costs more too, because it is compared with every validation error.
 	problemCost = 100
 )
 
@@ -35,8 +34,8 @@ func spend(budget *int, amount int) bool {
 
 func cost(node *yaml.Node) int { return 1 + len(node.Value)/bytesPerNode }
 
-// decoder fills a Go value from a YAML tree by its JSON field names. Unlike the usual
-// route through JSON it goes on after an error, and it keeps text as it was typed.
+// decoder fills a Go value from a YAML tree by its JSON field names. Unlike the usual conversion through JSON, it
+// continues after an error, and keeps text as it was typed.
 type decoder struct {
 	budget   *int
 	problems []problem
@@ -60,8 +59,8 @@ func (d *decoder) fail(node *yaml.Node, p *field.Path, format string, args ...an
 	}
 }
 
-// failedAt reports whether the field, or one that holds it, could not be read. Validation
-// would only repeat that.
+// failedAt reports whether the field, or one of its parents, could not be decoded. A validation error for it would be
+// redundant.
 func (d *decoder) failedAt(path string) bool {
 	return slices.ContainsFunc(d.problems, func(p problem) bool {
 		return path == p.path || strings.HasPrefix(path, p.path+".")
@@ -70,9 +69,10 @@ func (d *decoder) failedAt(path string) bool {
 
 func (d *decoder) value(node *yaml.Node, v reflect.Value, p *field.Path) {
 	node = resolve(node)
-	if marked := !strings.HasPrefix(node.Tag, "!!") ||
-		node.Anchor != "" && node.Tag == "!!null" && node.Value == ""; marked && node.Kind == yaml.ScalarNode {
-		d.fail(node, p, "YAML takes a leading ! or & for a mark, and not for text: put the value in quotes")
+	tagged := !strings.HasPrefix(node.Tag, "!!")
+	bareAnchor := node.Anchor != "" && node.Tag == "!!null" && node.Value == ""
+	if node.Kind == yaml.ScalarNode && (tagged || bareAnchor) {
+		d.fail(node, p, "YAML reads a leading ! as a tag and & as an anchor: put the value in quotes")
 		return
 	}
 	if node.Tag == "!!null" && v.Type() == reflect.TypeFor[*v1.Autoscaling]() {
@@ -200,7 +200,7 @@ func resolve(node *yaml.Node) *yaml.Node {
 	return node
 }
 
-// nearest returns the known name that a mistyped one most likely stands for, or "".
+// nearest returns the known name that is closest to a mistyped one, or "".
 func nearest(name string, known []string) string {
 	best, bestDistance := "", min(len(name)/3+1, 4)+1
 	for _, k := range known {

@@ -1,5 +1,5 @@
-// Package manifest reads files of Kubernetes objects, as people write them, into the types
-// of the Bellows API. It reports every problem at once, each with its field's path.
+// Package manifest decodes hand-written files of Kubernetes objects into the types of the Bellows API. It reports every
+// problem at once, each with its field's path.
 package manifest
 
 import (
@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/bellows-vm/bellows/internal/yamltext"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -21,10 +22,10 @@ import (
 // MaxSize is the size of the largest file that is read.
 const MaxSize = 4 * units.MiB
 
-// ownKinds are those of the API that people write.
+// ownKinds are the kinds of the Bellows API that users write.
 var ownKinds = []string{v1.KindVirtualMachine, v1.KindVirtualMachineMigration, v1.KindScalingPolicy}
 
-// File holds the objects of a manifest, valid and with their defaults filled in.
+// File holds the objects of a manifest, defaulted and validated.
 type File struct {
 	VMs        []*v1.VirtualMachine
 	Migrations []*v1.VirtualMachineMigration
@@ -52,7 +53,7 @@ func Read(r io.Reader) (*File, error) {
 		in       = reader{budget: maxNodes}
 		problems []error
 	)
-	documents := yaml.NewDecoder(bytes.NewReader(normalizeJSON(data)))
+	documents := yaml.NewDecoder(bytes.NewReader(yamltext.NormalizeJSON(data)))
 	for n := 1; ; n++ {
 		var doc yaml.Node
 		if err := documents.Decode(&doc); errors.Is(err, io.EOF) {
@@ -85,7 +86,7 @@ type header struct {
 	items *yaml.Node
 }
 
-// readHeader passes over mistakes, which matter only once the kind is known to be ours.
+// readHeader ignores errors, which matter only once the kind is known to be ours.
 func (r *reader) readHeader(node *yaml.Node) header {
 	d := decoder{budget: &r.budget}
 	var h header
@@ -137,7 +138,7 @@ func (r *reader) object(node *yaml.Node, where string) []error {
 		r.file.Skipped = append(r.file.Skipped, h.kind+"/"+h.name)
 		return nil
 	case h.apiVersion == v1.GroupVersion.String(), h.apiVersion == "v1" && slices.Contains(coreKinds, h.kind):
-		return r.own(node, h, where)
+		return r.known(node, h, where)
 	case group == v1.GroupVersion.Group,
 		slices.Contains(ownKinds, h.kind) && (h.apiVersion == "v1" || nearest(group, []string{v1.GroupVersion.Group}) != ""):
 		return []error{fmt.Errorf("%s: %w",
@@ -165,20 +166,20 @@ func (r *reader) list(items *yaml.Node, where string) []error {
 	return problems
 }
 
-// own reads an object of a kind that Bellows knows.
-func (r *reader) own(node *yaml.Node, h header, where string) []error {
+// known reads an object of a kind that Bellows knows.
+func (r *reader) known(node *yaml.Node, h header, where string) []error {
 	d := decoder{budget: &r.budget}
 	var invalid field.ErrorList
 	switch {
 	case h.apiVersion == "v1":
 		invalid = r.core(&d, node, h.kind)
 		if h.name == "" {
-			invalid = append(invalid, field.Required(field.NewPath("metadata", "name"), "a disk refers to it by that"))
+			invalid = append(invalid, field.Required(field.NewPath("metadata", "name"), "disks refer to it by name"))
 		}
 	case h.kind == v1.KindVirtualMachine:
 		vm := &v1.VirtualMachine{}
 		d.decode(node, vm)
-		// Before the defaults, so that only what the user wrote is warned of.
+		// Before defaulting, so that the warnings cover only what the user wrote.
 		d.warnings = append(d.warnings, vm.Warnings()...)
 		vm.Default()
 		invalid = vm.Validate()
@@ -205,7 +206,7 @@ func (r *reader) own(node *yaml.Node, h header, where string) []error {
 	}
 
 	if r.budget < 0 {
-		return nil // Read reports that, in place of all that follows from it.
+		return nil // Read reports the exhausted budget instead of the errors that it causes.
 	}
 	var problems []error
 	for _, p := range d.problems {
@@ -220,4 +221,14 @@ func (r *reader) own(node *yaml.Node, h header, where string) []error {
 		r.file.Warnings = append(r.file.Warnings, where+": "+w)
 	}
 	return problems
+}
+
+// explainSyntax adds the likely causes to the parser's error.
+func explainSyntax(err error, data []byte) error {
+	text := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.HasPrefix(text, "unknown anchor") {
+		// The name may be a password.
+		text = "a value starts with *, and no anchor has that name: if it is text, put the value in quotes"
+	}
+	return fmt.Errorf("not valid YAML: %s", strings.Join(append([]string{text}, yamltext.SyntaxHints(data)...), "; "))
 }

@@ -9,7 +9,8 @@ import (
 )
 
 func TestPoliciesAreReadAndRecommendationsSkipped(t *testing.T) {
-	const text = `{apiVersion: vm.neon.tech/v1, kind: ScalingPolicy, metadata: {name: p}, spec: {selector: {}, observationPeriod: 5m}}
+	const text = `{apiVersion: vm.neon.tech/v1, kind: ScalingPolicy, metadata: {name: p},
+  spec: {selector: {}, observationPeriod: 5m}}
 ---
 {apiVersion: vm.neon.tech/v1, kind: ScalingRecommendation, metadata: {name: db}}`
 	file, err := manifest.Read(strings.NewReader("---\n" + text))

@@ -33,10 +33,11 @@ func TestErrors(t *testing.T) {
 	}
 }
 
-func TestTailKeepsTheEnd(t *testing.T) {
-	got := tail(strings.Repeat("early\n", 5) + strings.Repeat("late\n", errorLines))
-	if want := strings.Repeat("\n  late", errorLines); got != want {
-		t.Errorf("got %q, want %q", got, want)
+func TestAnErrorKeepsOnlyTheLastLinesOfOutput(t *testing.T) {
+	output := strings.Repeat("early\n", 5) + strings.Repeat("late\n", errorLines)
+	_, err := Run(t.Context(), "sh", "-c", `printf %s "$0"; exit 1`, output)
+	if want := "sh: exit status 1" + strings.Repeat("\n  late", errorLines); err == nil || err.Error() != want {
+		t.Errorf("got %q, want %q", err, want)
 	}
 }
 

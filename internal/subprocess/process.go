@@ -1,4 +1,5 @@
-// Package subprocess starts processes that die with their parent.
+// Package subprocess starts programs that die with their parent. Start is for long-running ones, Run for those whose
+// output the caller needs, and Tool for the programs that vm-builder depends on.
 package subprocess
 
 import (
@@ -21,13 +22,13 @@ func Start(cmd *exec.Cmd, prepare func() error) (*Process, error) {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
-	// A terminal's Ctrl-C is the parent's to handle.
+	// The parent handles a terminal's Ctrl-C.
 	cmd.SysProcAttr.Setpgid = true
 	p := &Process{cmd: cmd, done: make(chan struct{})}
 	started := make(chan error)
 	go func() {
-		// The kernel ties the child to this thread, not to the process, so the thread must
-		// outlast it. Since it is never unlocked, it ends with this goroutine.
+		// Pdeathsig is tied to this thread, not to the process, so the thread must outlive the child. It is never unlocked,
+		// so it exits with this goroutine.
 		runtime.LockOSThread()
 		var err error
 		if prepare != nil {
@@ -51,19 +52,19 @@ func Start(cmd *exec.Cmd, prepare func() error) (*Process, error) {
 // PID returns the process's ID.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
-// Done is closed when the process has ended.
+// Done is closed when the process has exited.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
-// Wait waits for the process to end, and returns the error of exec.Cmd's Wait.
+// Wait waits for the process to exit, and returns the error of exec.Cmd's Wait.
 func (p *Process) Wait() error {
 	<-p.done
 	return p.err
 }
 
-// Signal signals the process, unless it has ended.
+// Signal signals the process, unless it has exited.
 func (p *Process) Signal(sig syscall.Signal) { _ = p.cmd.Process.Signal(sig) }
 
-// Kill ends the process and waits for that.
+// Kill kills the process and waits for it to exit.
 func (p *Process) Kill() {
 	p.Signal(syscall.SIGKILL)
 	<-p.done

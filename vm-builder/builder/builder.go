@@ -1,8 +1,8 @@
-// Package builder makes VM images from container images and keeps them in a store on this
-// host. It needs e2fsprogs and qemu-img, but neither Docker nor root.
+// Package builder builds VM images from container images, and keeps them in a store on this host. It needs e2fsprogs
+// and qemu-img, but neither Docker nor root.
 //
-// A source is a registry reference, oci:DIR, oci-archive:FILE, docker-archive:FILE,
-// docker-daemon:REF or rootfs:TAR_OR_DIR.
+// A source is a registry reference, oci:DIR, oci-archive:FILE, docker-archive:FILE, docker-daemon:REF or
+// rootfs:TAR_OR_DIR.
 package builder
 
 import (
@@ -10,29 +10,28 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/proto/vmimage"
-	"github.com/bellows-vm/bellows/vm-builder/internal/build"
 	"github.com/bellows-vm/bellows/vm-builder/internal/convert"
-	"github.com/bellows-vm/bellows/vm-builder/internal/progress"
 	"github.com/bellows-vm/bellows/vm-builder/internal/source"
 	"github.com/bellows-vm/bellows/vm-builder/internal/store"
 )
 
-// ErrNotFound is wrapped by the errors of Get and Ensure for an image that is not to be had.
+// ErrNotFound is wrapped by the errors of Get and Ensure when an image is not available.
 var ErrNotFound = store.ErrNotFound
 
 // Options control a build.
 type Options struct {
 	// Source is what Build converts. Ensure ignores it.
 	Source string
-	// Size is that of the file system. 0 means 1 GiB, or more if the content needs it.
-	// A source that is a VM image already keeps its size.
+	// Size is the size of the file system. 0 means 1 GiB, or more if the content needs it. A source that is already a VM
+	// image keeps its size.
 	Size units.Bytes
-	// Progress gets bars if it is a terminal, and otherwise a line per step. Nil is quiet.
+	// Progress gets progress bars if it is a terminal, and otherwise a line per step. Nil is quiet.
 	Progress io.Writer
-	// Pull asks the registry what a reference stands for now, even if it was converted before.
+	// Pull resolves a registry reference again, even if it was converted before.
 	Pull bool
 }
 
@@ -40,8 +39,8 @@ type Options struct {
 type Image struct {
 	// Name is NAME:TAG, or the source for an image that Ensure converted.
 	Name string
-	// Disk is the path of a read-only qcow2 file that never changes. Hard-link it to keep
-	// it: the store drops it some minutes after Name has moved on to another disk.
+	// Disk is the path of a read-only qcow2 file that never changes. Hard-link it to keep it: the store deletes it some
+	// minutes after Name starts to refer to another disk.
 	Disk string
 	// Digest is "sha256:" and the hash of Disk.
 	Digest string
@@ -51,10 +50,10 @@ type Image struct {
 // Store is the directory of images. It is safe for concurrent use, also by several processes.
 type Store struct{ images *store.Store }
 
-// CheckTools reports the first program that a build needs and this host lacks.
+// CheckTools returns an error for the first program that a build needs and that is not installed.
 func CheckTools() error { return convert.CheckTools() }
 
-// OpenStore opens home/images, creating it if need be. It refuses a newer format.
+// OpenStore opens home/images, creating it if needed. It rejects a store in a newer format.
 func OpenStore(home string) (*Store, error) {
 	images, err := store.Open(home)
 	if err != nil {
@@ -73,7 +72,7 @@ func (s *Store) Build(ctx context.Context, name string, o Options) (Image, error
 	if err != nil {
 		return Image{}, err
 	}
-	return s.image(build.Named(ctx, s.images, parsed, request))
+	return s.image(convert.Named(ctx, s.images, parsed, request))
 }
 
 // Get returns the image that Build gave this name. A name without a tag means :latest.
@@ -89,9 +88,9 @@ func (s *Store) Get(name string) (Image, error) {
 	return s.image(record, err)
 }
 
-// Ensure returns the image named ref if there is one. Otherwise ref is a source, which is
-// converted or, if it is a VM image already, imported. The result is kept until a local
-// source changes, or until o.Pull finds that a registry's has.
+// Ensure returns the image named ref if there is one. Otherwise ref is a source, which is converted, or imported if it
+// is already a VM image. The result is reused until a local source changes, or until o.Pull finds that the registry's
+// has changed.
 func (s *Store) Ensure(ctx context.Context, ref string, o Options) (Image, error) {
 	if image, err := s.Get(ref); !errors.Is(err, ErrNotFound) {
 		return image, err
@@ -100,7 +99,7 @@ func (s *Store) Ensure(ctx context.Context, ref string, o Options) (Image, error
 	if err != nil {
 		return Image{}, err
 	}
-	return s.image(build.Unnamed(ctx, s.images, ref, request))
+	return s.image(convert.Unnamed(ctx, s.images, ref, request))
 }
 
 func (s *Store) image(r store.Record, err error) (Image, error) {
@@ -110,12 +109,48 @@ func (s *Store) image(r store.Record, err error) (Image, error) {
 	return Image{Name: r.Name, Disk: s.images.DiskPath(r), Digest: r.Digest.String(), Config: r.Config}, nil
 }
 
-func (o Options) request(from string) (build.Request, error) {
+func (o Options) request(from string) (convert.Request, error) {
 	ref, err := source.Parse(from)
-	return build.Request{
+	return convert.Request{
 		Source:   ref,
 		Settings: convert.Settings{Size: o.Size},
 		Pull:     o.Pull,
-		Progress: progress.New(o.Progress),
+		Progress: convert.NewReporter(o.Progress),
 	}, err
+}
+
+// Entry is an image as the store lists it.
+type Entry struct {
+	Image
+	// Named is true for an image from Build, and false for one that Ensure converted.
+	Named bool
+	// Size is the size of the file Disk, which entries with the same Digest share.
+	Size   units.Bytes
+	Stored time.Time
+}
+
+// List returns the images in the order of their names. It may return some together with an
+// error about others.
+func (s *Store) List() ([]Entry, error) {
+	entries, err := s.images.List()
+	return s.entries(entries), err
+}
+
+// Remove deletes the images for which chosen is true, and returns them. A Disk that no image refers to any more is
+// deleted at once; hard links to it stay valid.
+func (s *Store) Remove(chosen func(Entry) bool) ([]Entry, error) {
+	removed, err := s.images.Remove(func(e store.Entry) bool { return chosen(s.entry(e)) })
+	return s.entries(removed), err
+}
+
+func (s *Store) entry(e store.Entry) Entry {
+	image, _ := s.image(e.Record, nil)
+	return Entry{image, e.Named, e.Size, e.Stored}
+}
+
+func (s *Store) entries(stored []store.Entry) (entries []Entry) {
+	for _, e := range stored {
+		entries = append(entries, s.entry(e))
+	}
+	return entries
 }

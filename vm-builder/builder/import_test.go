@@ -8,11 +8,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/bellows-vm/bellows/internal/subprocess"
 	"github.com/bellows-vm/bellows/proto/vmimage"
 	"github.com/bellows-vm/bellows/vm-builder/builder"
 	it "github.com/bellows-vm/bellows/vm-builder/internal/imagetest"
-	"github.com/bellows-vm/bellows/vm-builder/internal/qcow2"
-	"github.com/bellows-vm/bellows/vm-builder/internal/tool"
 )
 
 func vmImage(t *testing.T, format, name, disk string) v1.Image {
@@ -38,7 +37,7 @@ func TestBadVMImageIsRefused(t *testing.T) {
 	dir := t.TempDir()
 	create := func(name string, options ...string) string {
 		args := append(append([]string{"create", "-f", "qcow2"}, options...), name, "1M")
-		_, err := tool.QemuImg.Run(t.Context(), tool.Call{Dir: dir, Args: args})
+		_, err := subprocess.QemuImg.Run(t.Context(), subprocess.Call{Dir: dir, Args: args})
 		it.Check(t, err)
 		return filepath.Join(dir, name)
 	}
@@ -60,9 +59,12 @@ func TestNeonVMsImageIsRecognised(t *testing.T) {
 	ensureDisk := func(diskHolds string) error {
 		root, dir := t.TempDir(), t.TempDir()
 		it.Check(t, os.MkdirAll(filepath.Join(root, diskHolds), 0o755))
-		_, err := tool.Mke2fs.Run(t.Context(), tool.Call{Dir: dir, Args: []string{"-t", "ext4", "-d", root, "raw", "4M"}})
+		_, err := subprocess.Mke2fs.Run(t.Context(),
+			subprocess.Call{Dir: dir, Args: []string{"-t", "ext4", "-d", root, "raw", "4M"}})
 		it.Check(t, err)
-		it.Check(t, qcow2.FromRaw(t.Context(), dir, "raw", "disk"))
+		toQcow2 := subprocess.Call{Dir: dir, Args: []string{"convert", "-f", "raw", "-O", "qcow2", "raw", "disk"}}
+		_, err = subprocess.QemuImg.Run(t.Context(), toQcow2)
+		it.Check(t, err)
 		disk, err := os.ReadFile(filepath.Join(dir, "disk"))
 		it.Check(t, err)
 		img := it.Image(t, v1.Config{}, it.Tar(t, it.File(vmimage.DiskPath, string(disk))))

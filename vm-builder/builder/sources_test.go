@@ -88,7 +88,7 @@ func TestEverySourceGivesTheSameDisk(t *testing.T) {
 	}
 }
 
-func TestFolderSource(t *testing.T) {
+func TestDirectorySource(t *testing.T) {
 	dir := t.TempDir()
 	file := filepath.Join(dir, "a")
 	it.Check(t, os.WriteFile(file, []byte("hello"), 0o600))
@@ -143,13 +143,13 @@ func TestBadSourceHarmsNothing(t *testing.T) {
 		reconfigure(func(c *v1.ConfigFile) { c.Architecture = "arm64" }):             "the image is for linux/arm64",
 
 		"oci:" + t.TempDir(): "not an OCI layout",
-		"oci:" + it.Layout(t, img, it.Image(t, v1.Config{})):       "holds 2 images",
+		"oci:" + it.Layout(t, img, it.Image(t, v1.Config{})):       "contains 2 images",
 		"oci-archive:" + it.TempFile(t, archive):                   "not an OCI archive",
 		"docker-archive:" + it.TempFile(t, archive):                "use rootfs:FILE",
 		"docker-daemon:other":                                      "No such image",
 		"rootfs:" + it.TempFile(t, archive[:2000]):                 "unexpected EOF",
 		"rootfs:" + it.TempFile(t, []byte("text")):                 "not a valid tar archive",
-		"rootfs:" + it.TempFile(t, nil):                            "holds no files",
+		"rootfs:" + it.TempFile(t, nil):                            "contains no files",
 		"rootfs:" + it.TempFile(t, it.Tar(t, it.File("proc", ""))): "/proc is a file",
 		"rootfs:" + filepath.Join(t.TempDir(), "absent"):           "no such file",
 		"rootfs:" + filepath.Dir(filepath.Dir(good.Disk)):          "where the image is built",

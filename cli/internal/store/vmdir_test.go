@@ -78,7 +78,7 @@ func TestLoadRefuses(t *testing.T) {
 	}
 }
 
-func TestLifeOfAFolder(t *testing.T) {
+func TestLifeOfADirectory(t *testing.T) {
 	home, image := t.TempDir(), filepath.Join(t.TempDir(), "image")
 	wantVMs := func(want ...string) {
 		t.Helper()

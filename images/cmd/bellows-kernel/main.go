@@ -1,4 +1,4 @@
-// Command bellows-kernel makes the guest kernels that VMs boot.
+// Command bellows-kernel builds or downloads the guest kernels that VMs boot.
 package main
 
 import (
@@ -10,8 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/bellows-vm/bellows/images/internal/stock"
-	"github.com/bellows-vm/bellows/images/internal/tuned"
+	"github.com/bellows-vm/bellows/images/internal/kernelbuild"
 	"github.com/bellows-vm/bellows/internal/dirs"
 	"github.com/bellows-vm/bellows/internal/kernel"
 	"github.com/bellows-vm/bellows/internal/version"
@@ -25,7 +24,7 @@ func run() int {
 
 	root := &cobra.Command{
 		Use:               "bellows-kernel",
-		Short:             "Make a guest kernel in the cache, and print its directory",
+		Short:             "Put a guest kernel in the cache, and print its directory",
 		Example:           "  bellows-kernel fetch",
 		Version:           version.Version,
 		SilenceUsage:      true,
@@ -51,14 +50,14 @@ func run() int {
 }
 
 func fetchCommand() *cobra.Command {
-	var opts stock.Options
+	var opts kernelbuild.FetchOptions
 	cmd := &cobra.Command{
 		Use:     "fetch",
-		Short:   "Download Debian's cloud kernel, unless it is there (seconds)",
+		Short:   "Download Debian's cloud kernel, unless it is cached (takes seconds)",
 		Example: "  bellows-kernel fetch --update",
 		Args:    cobra.NoArgs,
 		RunE: inCache(kernel.Debian, func(cmd *cobra.Command, dir string) error {
-			return stock.Fetch(cmd.Context(), dir, opts, cmd.ErrOrStderr())
+			return kernelbuild.FetchDebian(cmd.Context(), dir, opts, cmd.ErrOrStderr())
 		}),
 	}
 	cmd.Flags().StringVar(&opts.Deb, "deb", "", "use the package in `FILE`, on a host that is not Debian")
@@ -70,16 +69,16 @@ func fetchCommand() *cobra.Command {
 func buildCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "build",
-		Short:   "Compile the tuned kernel, unless it is up to date (minutes)",
+		Short:   "Compile the tuned kernel, unless it is up to date (takes minutes)",
 		Example: "  bellows-kernel build",
 		Args:    cobra.NoArgs,
 		RunE: inCache(kernel.Tuned, func(cmd *cobra.Command, dir string) error {
-			return tuned.Build(cmd.Context(), dir, cmd.ErrOrStderr())
+			return kernelbuild.BuildTuned(cmd.Context(), dir, cmd.ErrOrStderr())
 		}),
 	}
 }
 
-// inCache hands produce the directory of the named bundle, and then prints it.
+// inCache calls produce with the directory of the named bundle, and then prints that directory.
 func inCache(name string, produce func(cmd *cobra.Command, dir string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, _ []string) error {
 		cache, err := dirs.Cache()

@@ -1,5 +1,5 @@
-// Command buildimages makes the container images that run Bellows on a cluster, with neither
-// Docker nor root. It is behind make images and make push.
+// Command buildimages builds the container images that run Bellows on a cluster, with neither Docker nor root. make
+// images and make push run it.
 package main
 
 import (
@@ -17,7 +17,7 @@ import (
 var (
 	bin      = flag.String("bin", "bin", "take the programs from `DIR`")
 	out      = flag.String("out", "bin/images", "write the OCI archives in `DIR`")
-	registry = flag.String("registry", "localhost", "begin the images' names with `HOST[/PATH]`")
+	registry = flag.String("registry", "localhost", "prefix the images' names with `HOST[/PATH]`")
 	tag      = flag.String("tag", "dev", "the images' `TAG`")
 	push     = flag.Bool("push", false, "also push the images")
 )
@@ -47,13 +47,13 @@ func run() error {
 	}
 	defer os.RemoveAll(scratch)
 
-	workshop := container.Workshop{Bin: *bin, Cache: cache, Scratch: scratch, Progress: os.Stderr}
-	release, err := container.BuildAll(ctx, workshop, *registry, *tag)
+	builder := container.Builder{Bin: *bin, Cache: cache, Scratch: scratch, Progress: os.Stderr}
+	release, err := container.BuildAll(ctx, builder, *registry, *tag)
 	if err != nil {
 		return err
 	}
-	if err := release.Save(ctx, workshop, *out); err != nil || !*push {
+	if err := release.Save(ctx, builder, *out); err != nil || !*push {
 		return err
 	}
-	return release.Push(ctx, workshop)
+	return release.Push(ctx, builder)
 }

@@ -3,13 +3,18 @@ package container
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
 	"path"
 	"path/filepath"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/bellows-vm/bellows/internal/cachedir"
+	"github.com/bellows-vm/bellows/internal/kernel"
 	"github.com/bellows-vm/bellows/internal/ociimage"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 )
@@ -21,8 +26,8 @@ type Recipe struct {
 
 	user string
 	env  []string
-	// base makes the cached layers under the programs, those that change least first.
-	base []func(context.Context, Workshop) (ociimage.Layer, error)
+	// base builds the cached layers below the programs, the most stable first.
+	base []func(context.Context, Builder) (ociimage.Layer, error)
 	// programs are paths in the image. The first is the entry point.
 	programs []string
 }
@@ -32,30 +37,30 @@ var Recipes = []Recipe{
 	{
 		Name:     "runner",
 		env:      []string{"PATH=/usr/bin:" + path.Dir(runnerpod.RunnerPath)},
-		base:     []func(context.Context, Workshop) (ociimage.Layer, error){systemLayer, kernelLayer},
+		base:     []func(context.Context, Builder) (ociimage.Layer, error){systemLayer, kernelLayer},
 		programs: []string{runnerpod.RunnerPath, runnerpod.AgentPath},
 	},
 	{Name: "controller", user: "65532:65532", programs: []string{"/bellows-controller"}},
 	{Name: "node", programs: []string{"/bellows-node", "/bellows-disk"}},
 }
 
-// Workshop is where images are made.
-type Workshop struct {
+// Builder holds the directories that building images needs.
+type Builder struct {
 	// Bin holds the compiled programs.
 	Bin string
-	// Cache holds the guest kernels, and keeps the layers that are slow to make.
+	// Cache holds the guest kernels, and the layers that are slow to build.
 	Cache string
-	// Scratch takes the other layers, and must outlast the use of the images.
+	// Scratch holds the other layers, and must exist for as long as the images are used.
 	Scratch  string
 	Progress io.Writer
 }
 
-// Build makes the image.
-func (r Recipe) Build(ctx context.Context, w Workshop) (v1.Image, error) {
-	// The programs are made first, so that a missing one is noticed before any download.
-	top, err := ociimage.WriteLayer(ctx, filepath.Join(w.Scratch, r.Name+".tar.gz"), func(t *ociimage.Tar) error {
+// Build builds the image.
+func (r Recipe) Build(ctx context.Context, b Builder) (v1.Image, error) {
+	// Build the programs' layer first, so that a missing one is noticed before any download.
+	top, err := ociimage.WriteLayer(ctx, filepath.Join(b.Scratch, r.Name+".tar.gz"), func(t *ociimage.Tar) error {
 		for _, program := range r.programs {
-			if err := t.Copy(program, 0o755, filepath.Join(w.Bin, path.Base(program))); err != nil {
+			if err := t.Copy(program, 0o755, filepath.Join(b.Bin, path.Base(program))); err != nil {
 				return fmt.Errorf("add %s: %w", program, err)
 			}
 		}
@@ -66,10 +71,59 @@ func (r Recipe) Build(ctx context.Context, w Workshop) (v1.Image, error) {
 	}
 	layers := make([]ociimage.Layer, len(r.base))
 	for i, build := range r.base {
-		layers[i], err = build(ctx, w)
+		layers[i], err = build(ctx, b)
 		if err != nil {
 			return nil, err
 		}
 	}
 	return ociimage.New(v1.Config{User: r.user, Env: r.env, Entrypoint: r.programs[:1]}, append(layers, top)...)
+}
+
+// cached returns the named layer, and calls fill to build it if it is not in the cache.
+func (b Builder) cached(
+	ctx context.Context, name string, fill func(t *ociimage.Tar, scratch string) error,
+) (ociimage.Layer, error) {
+	const content, digests = "layer.tar.gz", "layer.json"
+	dir := filepath.Join(b.Cache, "layers", name)
+	err := cachedir.Ensure(ctx, dir, b.Progress, func(d *cachedir.Draft) error {
+		layer, err := ociimage.WriteLayer(ctx, filepath.Join(d.Out, content),
+			func(t *ociimage.Tar) error { return fill(t, d.Scratch) })
+		if err != nil {
+			return err
+		}
+		data, err := json.Marshal(layer)
+		if err != nil {
+			return err
+		}
+		return os.WriteFile(filepath.Join(d.Out, digests), data, 0o644)
+	})
+	if err != nil {
+		return ociimage.Layer{}, err
+	}
+	layer := ociimage.Layer{Path: filepath.Join(dir, content)}
+	data, err := os.ReadFile(filepath.Join(dir, digests))
+	if err == nil {
+		err = json.Unmarshal(data, &layer)
+	}
+	if err != nil {
+		return ociimage.Layer{}, fmt.Errorf("%s is damaged (%w): remove it", dir, err)
+	}
+	return layer, nil
+}
+
+func kernelLayer(ctx context.Context, b Builder) (ociimage.Layer, error) {
+	bundle, err := kernel.Best(b.Cache)
+	if err != nil {
+		return ociimage.Layer{}, err
+	}
+	fmt.Fprintf(b.Progress, "Guests will boot Linux %s (%s)\n", bundle.Release, bundle.Name)
+	key := cachedir.Key(runnerpod.KernelDir, bundle.Name, bundle.Release, bundle.Inputs)
+	return b.cached(ctx, "kernel-"+key, func(t *ociimage.Tar, _ string) error {
+		return fs.WalkDir(os.DirFS(bundle.Dir), ".", func(name string, entry fs.DirEntry, err error) error {
+			if err != nil || entry.IsDir() {
+				return err
+			}
+			return t.Copy(path.Join(runnerpod.KernelDir, name), 0o644, filepath.Join(bundle.Dir, name))
+		})
+	})
 }

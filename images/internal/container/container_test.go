@@ -49,7 +49,7 @@ func TestWithLibraries(t *testing.T) {
 }
 
 func TestRunnerGetsTheBestKernel(t *testing.T) {
-	w := Workshop{Bin: t.TempDir(), Cache: t.TempDir(), Scratch: t.TempDir(), Progress: io.Discard}
+	w := Builder{Bin: t.TempDir(), Cache: t.TempDir(), Scratch: t.TempDir(), Progress: io.Discard}
 	runner := Recipes[0]
 	runner.base = runner.base[1:] // The system would have to be downloaded.
 	write(t, w.Bin, "bellows-runner", "runner")

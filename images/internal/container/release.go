@@ -23,8 +23,8 @@ type namedImage struct {
 	image   v1.Image
 }
 
-// BuildAll makes every image.
-func BuildAll(ctx context.Context, w Workshop, registry, tag string) (Release, error) {
+// BuildAll builds every image.
+func BuildAll(ctx context.Context, b Builder, registry, tag string) (Release, error) {
 	release := make(Release, len(Recipes))
 	group, ctx := errgroup.WithContext(ctx)
 	for i, recipe := range Recipes {
@@ -33,9 +33,9 @@ func BuildAll(ctx context.Context, w Workshop, registry, tag string) (Release, e
 			if err != nil {
 				return err
 			}
-			image, err := recipe.Build(ctx, w)
+			image, err := recipe.Build(ctx, b)
 			if err != nil {
-				return fmt.Errorf("make %s: %w", fullName, err)
+				return fmt.Errorf("build %s: %w", fullName, err)
 			}
 			release[i] = namedImage{archive: recipe.Name + ".tar", tag: fullName, image: image}
 			return nil
@@ -44,11 +44,10 @@ func BuildAll(ctx context.Context, w Workshop, registry, tag string) (Release, e
 	return release, group.Wait()
 }
 
-// Save writes an OCI archive of each image in dir, which must be on the file system of
-// w.Scratch. Each appears whole or not at all.
-func (r Release) Save(ctx context.Context, w Workshop, dir string) error {
+// Save atomically writes an OCI archive of each image in dir, which must be on the file system of b.Scratch.
+func (r Release) Save(ctx context.Context, b Builder, dir string) error {
 	for _, n := range r {
-		draft, err := os.Create(filepath.Join(w.Scratch, n.archive))
+		draft, err := os.Create(filepath.Join(b.Scratch, n.archive))
 		if err != nil {
 			return err
 		}
@@ -59,18 +58,18 @@ func (r Release) Save(ctx context.Context, w Workshop, dir string) error {
 		if err := os.Rename(draft.Name(), file); err != nil {
 			return err
 		}
-		fmt.Fprintf(w.Progress, "Wrote %s (%s)\n", file, n.tag)
+		fmt.Fprintf(b.Progress, "Wrote %s (%s)\n", file, n.tag)
 	}
 	return nil
 }
 
 // Push uploads each image.
-func (r Release) Push(ctx context.Context, w Workshop) error {
+func (r Release) Push(ctx context.Context, b Builder) error {
 	for _, n := range r {
 		if err := ociimage.Push(ctx, n.tag, n.image); err != nil {
 			return fmt.Errorf("push %s: %w", n.tag, err)
 		}
-		fmt.Fprintf(w.Progress, "Pushed %s\n", n.tag)
+		fmt.Fprintf(b.Progress, "Pushed %s\n", n.tag)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package container
 
 import (
 	"context"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,7 +19,7 @@ import (
 )
 
 const (
-	// systemRevision must rise when the code below changes what is in the layer.
+	// systemRevision must be increased when the code below changes the layer's contents.
 	systemRevision = "1"
 
 	libDir  = "/usr/lib/x86_64-linux-gnu"
@@ -26,7 +27,7 @@ const (
 	busybox = "/usr/bin/busybox"
 	mke2fs  = "/usr/sbin/mke2fs"
 
-	// sshConfig checks no host key, as the way to the runner is a socket in its own directory.
+	// sshConfig disables host key checks, because the runner is reached through a socket in its own directory.
 	sshConfig = `Host guest-vm
 	User root
 	ProxyCommand ` + runnerpod.RunnerPath + ` -connect-ssh -dir ` + runnerpod.Dir + `
@@ -55,10 +56,10 @@ var (
 )
 
 // systemLayer holds QEMU, a shell, mke2fs, the SSH client, and no more of Debian than they need.
-func systemLayer(ctx context.Context, w Workshop) (ociimage.Layer, error) {
+func systemLayer(ctx context.Context, b Builder) (ociimage.Layer, error) {
 	key := cachedir.Key(slices.Concat([]string{systemRevision, sshConfig}, bootstrapArgs, systemPrograms, firmware)...)
-	return w.cached(ctx, "system-"+key, func(t *ociimage.Tar, root string) error {
-		fmt.Fprintln(w.Progress, "Unpacking QEMU from Debian's packages (first time only)")
+	return b.cached(ctx, "system-"+key, func(t *ociimage.Tar, root string) error {
+		fmt.Fprintln(b.Progress, "Unpacking QEMU from Debian's packages (first time only)")
 		archive := filepath.Join(root, "rootfs.tar")
 		if _, err := subprocess.Run(ctx, "mmdebstrap", slices.Concat(bootstrapArgs, []string{archive})...); err != nil {
 			return err
@@ -112,7 +113,7 @@ func addPackaged(t *ociimage.Tar, root string) error {
 }
 
 func addApplets(ctx context.Context, t *ociimage.Tar, root string) error {
-	// The host's libraries may be too old for it, so it runs on its own.
+	// Run it with its own loader and libraries, because the host's may be too old.
 	list, err := subprocess.Run(ctx, filepath.Join(root, loader), "--library-path", filepath.Join(root, libDir),
 		filepath.Join(root, busybox), "--list")
 	if err != nil {
@@ -136,4 +137,30 @@ func glob(root, pattern string) []string {
 		matches[i] = "/" + match
 	}
 	return matches
+}
+
+// withLibraries returns the files, and each library that loading them would load.
+func withLibraries(files []string, imports func(file string) ([]string, error)) ([]string, error) {
+	all := slices.Clone(files)
+	for i := 0; i < len(all); i++ {
+		names, err := imports(all[i])
+		if err != nil {
+			return nil, fmt.Errorf("list the libraries of %s: %w", all[i], err)
+		}
+		for _, name := range names {
+			if library := path.Join(libDir, name); !slices.Contains(all, library) {
+				all = append(all, library)
+			}
+		}
+	}
+	return all, nil
+}
+
+func importedLibraries(file string) ([]string, error) {
+	f, err := elf.Open(file)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return f.ImportedLibraries()
 }

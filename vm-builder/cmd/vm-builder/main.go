@@ -1,4 +1,4 @@
-// Command vm-builder makes a VM image from a container image or a root file system.
+// Command vm-builder builds a VM image from a container image or a root file system.
 package main
 
 import (
@@ -12,7 +12,7 @@ import (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	// A second signal ends the process at once, and the next build sweeps up.
+	// A second signal kills the process at once, and the next build cleans up.
 	context.AfterFunc(ctx, stop)
 	os.Exit(cmdline.Run(ctx, os.Args[1:], os.Stdout, os.Stderr))
 }

@@ -11,14 +11,14 @@ import (
 	"strings"
 
 	"github.com/bellows-vm/bellows/internal/ociimage"
-	"github.com/bellows-vm/bellows/vm-builder/internal/build"
+	"github.com/bellows-vm/bellows/vm-builder/internal/convert"
 	"github.com/bellows-vm/bellows/vm-builder/internal/source"
 	"github.com/bellows-vm/bellows/vm-builder/internal/store"
 )
 
 // invocation is a parsed command line.
 type invocation struct {
-	request        build.Request
+	request        convert.Request
 	name           store.Name
 	dst            string // name as it was written
 	file, archive  string
@@ -29,7 +29,7 @@ type invocation struct {
 	warnings       []string
 }
 
-// flags uses the standard package, which like NeonVM's builder takes one dash or two.
+// flags uses the standard package, which accepts one dash or two, as NeonVM's builder does.
 func (inv *invocation) flags() *flag.FlagSet {
 	f := flag.NewFlagSet("vm-builder", flag.ContinueOnError)
 	f.SetOutput(io.Discard)
@@ -47,13 +47,13 @@ func (inv *invocation) flags() *flag.FlagSet {
 	f.StringVar(&inv.archive, "oci-archive", "", "write the image to `FILE` as an OCI archive, named as in --dst")
 	f.Func("size", "the file system's `SIZE` (default 1G, or more if the content needs it)",
 		into(&settings.Size, parseSize))
-	f.BoolVar(&inv.request.Pull, "pull", false, "ask the registry again about a reference that was converted before")
+	f.BoolVar(&inv.request.Pull, "pull", false, "check the registry for a newer image, even if it was converted before")
 	f.BoolVar(&inv.quiet, "quiet", false, "print only warnings and errors")
 	f.BoolVar(&inv.version, "version", false, "print the version")
 	f.Func("target-arch", "the `PLATFORM`, which must be "+source.Platform.String(), checkPlatform)
 
 	f.StringVar(&inv.specFile, "spec", "", "add the commands, files and Dockerfile lines of the spec `FILE`")
-	f.Func("build-arg", "give the spec's Dockerfile lines the `NAME=VALUE` of an ARG (repeatable)", func(s string) error {
+	f.Func("build-arg", "set an ARG of the spec's Dockerfile lines: `NAME=VALUE` (repeatable)", func(s string) error {
 		if value, set := os.LookupEnv(s); set {
 			s += "=" + value
 		} else if s != "" && !strings.Contains(s, "=") {
@@ -78,7 +78,7 @@ func (inv *invocation) flags() *flag.FlagSet {
 	// Flags without a usage text are left out of the help.
 	for _, name := range []string{"daemon-image", "alpine-image", "busybox-image"} {
 		f.Func(name, "", func(string) error {
-			inv.warnings = append(inv.warnings, "--"+name+" is ignored: a Bellows image holds nothing but its source")
+			inv.warnings = append(inv.warnings, "--"+name+" is ignored: a Bellows image contains only its source")
 			return nil
 		})
 	}
@@ -102,13 +102,13 @@ func parse(args []string) (invocation, error) {
 	case f.NArg() > 0:
 		return inv, fmt.Errorf("unexpected argument %q: name the source with --src", f.Arg(0))
 	case inv.request.Source == source.Ref{}:
-		return inv, errors.New("--src is required: give " + source.Forms)
+		return inv, errors.New("--src is required: use " + source.Forms)
 	case inv.name == "" && (inv.push || inv.archive != ""):
-		return inv, errors.New("--push and --oci-archive need the image's name: give --dst NAME:TAG")
+		return inv, errors.New("--push and --oci-archive need the image's name: add --dst NAME:TAG")
 	case inv.file != "" && inv.archive != "" && filepath.Clean(inv.file) == filepath.Clean(inv.archive):
 		return inv, errors.New("--file and --oci-archive name the same file")
 	case inv.name == "" && inv.file == "":
-		return inv, errors.New("the image has nowhere to go: give --dst NAME:TAG, --file OUT.qcow2 or both")
+		return inv, errors.New("no output was specified: use --dst NAME:TAG, --file OUT.qcow2 or both")
 	case inv.push:
 		_, err := ociimage.ParseDestination(inv.dst)
 		return inv, err
@@ -120,7 +120,7 @@ func usage() string {
 	var b strings.Builder
 	b.WriteString("Usage: vm-builder --src SOURCE [--dst NAME:TAG] [--file OUT.qcow2] [flags]\n" +
 		"       vm-builder inspect NAME:TAG | FILE.qcow2\n\n" +
-		"Makes a VM image from a container image or a root file system. SOURCE is\n" + source.Forms + ".\n\nExamples:\n" +
+		"Builds a VM image from a container image or a root file system. SOURCE is\n" + source.Forms + ".\n\nExamples:\n" +
 		"  vm-builder --src postgres:17 --dst postgres-vm:17\n" +
 		"  vm-builder --src oci:./app --dst registry.example.com/app-vm:1 --push\n\nFlags:\n")
 	new(invocation).flags().VisitAll(func(f *flag.Flag) {

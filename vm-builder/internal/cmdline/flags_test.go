@@ -41,9 +41,9 @@ func TestBadFlags(t *testing.T) {
 		"--target-arch=linux/arm64": "only linux/amd64",
 		"--dst=Pg":                  "not an image name",
 		"--build-arg==1":            "NAME=VALUE",
-		"--file=":                   "nowhere to go",
-		"--push":                    "give --dst",
-		"--oci-archive=app.tar":     "give --dst",
+		"--file=":                   "no output was specified",
+		"--push":                    "add --dst",
+		"--oci-archive=app.tar":     "add --dst",
 		"stray":                     "unexpected argument",
 	} {
 		_, err := parse([]string{"--src=rootfs:x", "--file=out", flag})

@@ -13,8 +13,6 @@ import (
 
 	"github.com/bellows-vm/bellows/proto/vmimage"
 	"github.com/bellows-vm/bellows/vm-builder/internal/convert"
-	"github.com/bellows-vm/bellows/vm-builder/internal/qcow2"
-	"github.com/bellows-vm/bellows/vm-builder/internal/scratch"
 	"github.com/bellows-vm/bellows/vm-builder/internal/store"
 )
 
@@ -28,7 +26,7 @@ type description struct {
 	Config    vmimage.Config `json:"config"`
 }
 
-// inspect describes a disk file or, if there is none of that name, a stored image.
+// inspect describes a disk file, or a stored image if there is no such file.
 func inspect(ctx context.Context, what string, stdout io.Writer) error {
 	images, err := openStore()
 	if err != nil {
@@ -41,7 +39,7 @@ func inspect(ctx context.Context, what string, stdout io.Writer) error {
 		d, err = describeStored(images, what)
 	}
 	if err == nil {
-		d.SizeBytes, err = qcow2.Size(d.Disk)
+		d.SizeBytes, err = convert.VirtualSize(d.Disk)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", what, err)
@@ -70,7 +68,7 @@ func describeFile(ctx context.Context, images *store.Store, path string) (d desc
 	if err != nil {
 		return d, err
 	}
-	work, err := scratch.New(images.TempDir())
+	work, err := store.NewScratch(images.TempDir())
 	if err != nil {
 		return d, err
 	}

@@ -5,39 +5,40 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"github.com/bellows-vm/bellows/internal/ociimage"
-	"github.com/bellows-vm/bellows/vm-builder/internal/build"
-	"github.com/bellows-vm/bellows/vm-builder/internal/ociform"
-	"github.com/bellows-vm/bellows/vm-builder/internal/progress"
-	"github.com/bellows-vm/bellows/vm-builder/internal/scratch"
+	"github.com/bellows-vm/bellows/internal/subprocess"
+	"github.com/bellows-vm/bellows/vm-builder/internal/convert"
+	"github.com/bellows-vm/bellows/vm-builder/internal/source"
 	"github.com/bellows-vm/bellows/vm-builder/internal/store"
-	"github.com/bellows-vm/bellows/vm-builder/internal/tool"
 )
 
-// withOCIForm lends use the OCI form of a stored image, and the directory that it lives in.
+// withOCIForm calls use with the OCI form of a stored image, and the scratch directory that holds it.
 func (inv invocation) withOCIForm(
-	ctx context.Context, images *store.Store, record store.Record, use func(*scratch.Dir, v1.Image) error,
+	ctx context.Context, images *store.Store, record store.Record, use func(*store.Scratch, v1.Image) error,
 ) error {
-	work, err := scratch.New(images.TempDir())
+	work, err := store.NewScratch(images.TempDir())
 	if err != nil {
 		return err
 	}
 	defer work.Remove()
 	inv.request.Progress.Step("Compressing the disk")
-	image, err := ociform.Wrap(ctx, work.Path, images.DiskPath(record), record.Digest, record.Config.FormatVersion)
+	image, err := convert.WrapOCI(ctx, work.Path, images.DiskPath(record), record.Digest, record.Config.FormatVersion)
 	if err != nil {
 		return work.Explain(err)
 	}
 	return use(work, image)
 }
 
-// publish writes an image to archive, unless that is nil, and pushes it if asked to.
+// publish writes an image to archive, unless that is nil, and pushes it if --push is set.
 func (inv invocation) publish(
-	ctx context.Context, image v1.Image, archive *build.File, results progress.Reporter,
+	ctx context.Context, image v1.Image, archive *convert.OutputFile, results convert.Reporter,
 ) error {
 	tag, err := name.NewTag(inv.dst)
 	if err != nil {
@@ -69,6 +70,55 @@ func push(ctx context.Context, tag name.Tag, image v1.Image) (v1.Hash, error) {
 		return v1.Hash{}, ctx.Err()
 	default:
 		// A proxy may answer with a whole web page.
-		return v1.Hash{}, errors.New(tool.Summary(err.Error()))
+		return v1.Hash{}, errors.New(subprocess.Summary(err.Error()))
 	}
+}
+
+// diskLabel records which disk an image in Docker holds, so that it is not loaded twice.
+const diskLabel = "vm.neon.tech/disk-digest"
+
+// sourceInDocker prefers Docker's copy of a reference, which may come from `docker build` and be in no registry.
+func (inv invocation) sourceInDocker(ctx context.Context) source.Ref {
+	if from := inv.request.Source; from.Remote() && !inv.request.Pull {
+		local, image := from.InDocker()
+		// If --src and --dst are the same name, Docker's copy is the result of the last build.
+		if labels, found := convert.DockerLabels(ctx, image); found && labels[diskLabel] == "" {
+			return local
+		}
+	}
+	return inv.request.Source
+}
+
+// tagInDocker loads the OCI form of a stored image into Docker.
+func (inv invocation) tagInDocker(ctx context.Context, images *store.Store, record store.Record) error {
+	if labels, _ := convert.DockerLabels(ctx, string(inv.name)); labels[diskLabel] == record.Digest.String() {
+		return nil
+	}
+	return inv.withOCIForm(ctx, images, record, func(work *store.Scratch, image v1.Image) error {
+		inv.request.Progress.Step("Loading the image into Docker")
+		return loadIntoDocker(ctx, work, image, record)
+	})
+}
+
+func loadIntoDocker(ctx context.Context, work *store.Scratch, image v1.Image, record store.Record) error {
+	tag, err := name.NewTag(record.Name)
+	if err != nil {
+		return err
+	}
+	config, err := image.ConfigFile()
+	if err != nil {
+		return err
+	}
+	labelled := config.Config.DeepCopy()
+	labelled.Labels[diskLabel] = record.Digest.String()
+	image, err = mutate.Config(image, *labelled)
+	if err != nil {
+		return err
+	}
+	archive := filepath.Join(work.Path, "image.tar")
+	if err := tarball.WriteToFile(archive, tag, image); err != nil {
+		return work.Explain(err)
+	}
+	_, err = subprocess.Docker.Run(ctx, subprocess.Call{Args: []string{"load", "--input", archive}})
+	return err
 }

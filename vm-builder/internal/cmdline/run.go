@@ -13,10 +13,7 @@ import (
 
 	"github.com/bellows-vm/bellows/internal/dirs"
 	"github.com/bellows-vm/bellows/internal/version"
-	"github.com/bellows-vm/bellows/vm-builder/internal/build"
-	"github.com/bellows-vm/bellows/vm-builder/internal/engine"
-	"github.com/bellows-vm/bellows/vm-builder/internal/progress"
-	"github.com/bellows-vm/bellows/vm-builder/internal/scratch"
+	"github.com/bellows-vm/bellows/vm-builder/internal/convert"
 	"github.com/bellows-vm/bellows/vm-builder/internal/spec"
 	"github.com/bellows-vm/bellows/vm-builder/internal/store"
 )
@@ -27,14 +24,14 @@ const (
 	exitInterrupted = 130
 )
 
-// Run carries out a command line and returns its exit code.
+// Run executes a command line and returns its exit code.
 func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if len(args) > 0 && args[0] == "inspect" {
 		if len(args) != 2 || strings.HasPrefix(args[1], "-") {
 			fmt.Fprintln(stderr, "vm-builder: use vm-builder inspect NAME:TAG or vm-builder inspect FILE.qcow2")
 			return exitUsage
 		}
-		return conclude(inspect(ctx, args[1], stdout), stderr)
+		return exitCode(inspect(ctx, args[1], stdout), stderr)
 	}
 	inv, err := parse(args)
 	switch {
@@ -49,26 +46,26 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return 0
 	}
 	if err := inv.loadSpec(); err != nil {
-		return conclude(err, stderr)
+		return exitCode(err, stderr)
 	}
 	for _, warning := range inv.warnings {
 		warn(stderr, warning)
 	}
 
-	var results progress.Reporter
+	var results convert.Reporter
 	if !inv.quiet {
-		inv.request.Progress, results = progress.New(stderr), progress.New(stdout)
+		inv.request.Progress, results = convert.NewReporter(stderr), convert.NewReporter(stdout)
 	}
-	return conclude(inv.run(ctx, results, stderr), stderr)
+	return exitCode(inv.run(ctx, results, stderr), stderr)
 }
 
 func warn(stderr io.Writer, warning string) { fmt.Fprintln(stderr, "vm-builder: warning:", warning) }
 
-// conclude tells how a command ended, and returns its exit code.
-func conclude(err error, stderr io.Writer) int {
+// exitCode prints a command's error, if any, and returns its exit code.
+func exitCode(err error, stderr io.Writer) int {
 	switch {
 	case errors.Is(err, context.Canceled):
-		fmt.Fprintln(stderr, "vm-builder: interrupted; nothing is half written")
+		fmt.Fprintln(stderr, "vm-builder: interrupted; no partial output was left")
 		return exitInterrupted
 	case err != nil:
 		fmt.Fprintln(stderr, "vm-builder:", err)
@@ -95,24 +92,24 @@ func (inv *invocation) loadSpec() error {
 	return nil
 }
 
-func (inv invocation) run(ctx context.Context, results progress.Reporter, stderr io.Writer) (err error) {
-	var file, archive *build.File
+func (inv invocation) run(ctx context.Context, results convert.Reporter, stderr io.Writer) (err error) {
+	var file, archive *convert.OutputFile
 	if inv.file != "" {
-		file, err = build.NewFile(inv.file)
+		file, err = convert.NewOutputFile(inv.file)
 		if err != nil {
 			return err
 		}
 		defer file.Close()
 	}
 	if inv.archive != "" {
-		archive, err = build.NewFile(inv.archive)
+		archive, err = convert.NewOutputFile(inv.archive)
 		if err != nil {
 			return err
 		}
 		defer archive.Close()
 	}
 	inv.request.Stored = inv.storedSource()
-	inv.noDocker = inv.noDocker || !engine.DockerRuns(ctx)
+	inv.noDocker = inv.noDocker || !convert.DockerRuns(ctx)
 	if !inv.noDocker {
 		inv.request.Source = inv.sourceInDocker(ctx)
 	}
@@ -126,15 +123,15 @@ func (inv invocation) run(ctx context.Context, results progress.Reporter, stderr
 	return nil
 }
 
-// buildNamed builds into the store, and delivers from there. Either file may be nil.
+// buildNamed builds into the store, and writes the other outputs from there. Either file may be nil.
 func (inv invocation) buildNamed(
-	ctx context.Context, file, archive *build.File, results progress.Reporter, stderr io.Writer,
+	ctx context.Context, file, archive *convert.OutputFile, results convert.Reporter, stderr io.Writer,
 ) error {
 	images, err := openStore()
 	if err != nil {
 		return err
 	}
-	record, err := build.Named(ctx, images, inv.name, inv.request)
+	record, err := convert.Named(ctx, images, inv.name, inv.request)
 	if err != nil {
 		return err
 	}
@@ -146,8 +143,9 @@ func (inv invocation) buildNamed(
 		results.Step("Wrote %s", inv.file)
 	}
 	if !inv.noDocker {
-		// The image is whole without Docker, whose trouble should not cost the other outputs.
-		if err := inv.tagInDocker(ctx, images, record); ctx.Err() != nil {
+		// The image is complete without Docker, so a failure there must not prevent the other outputs.
+		err := inv.tagInDocker(ctx, images, record)
+		if ctx.Err() != nil {
 			return ctx.Err()
 		} else if err != nil {
 			warn(stderr, fmt.Sprintf("%s was not tagged in Docker: %v", inv.name, err))
@@ -158,14 +156,14 @@ func (inv invocation) buildNamed(
 	if archive == nil && !inv.push {
 		return nil
 	}
-	return inv.withOCIForm(ctx, images, record, func(_ *scratch.Dir, image v1.Image) error {
+	return inv.withOCIForm(ctx, images, record, func(_ *store.Scratch, image v1.Image) error {
 		return inv.publish(ctx, image, archive, results)
 	})
 }
 
-// storedSource returns the stored image that --src names, if there is one. With one name for
-// --src and --dst, that is the last build's result.
-func (inv invocation) storedSource() *build.Stored {
+// storedSource returns the stored image that --src names, if any. It ignores one that --dst also names, because that is
+// the result of the last build.
+func (inv invocation) storedSource() *convert.Stored {
 	name, err := store.ParseName(inv.request.Source.String())
 	if err != nil || !inv.request.Source.Remote() || name == inv.name {
 		return nil
@@ -178,7 +176,7 @@ func (inv invocation) storedSource() *build.Stored {
 	if err != nil {
 		return nil
 	}
-	return &build.Stored{Record: record, Disk: images.DiskPath(record)}
+	return &convert.Stored{Record: record, Disk: images.DiskPath(record)}
 }
 
 func openStore() (*store.Store, error) {

@@ -27,7 +27,7 @@ var (
 	errNotUTF8 = errors.New("it is not valid UTF-8")
 )
 
-// parseSize counts in powers of 1024 whatever the spelling, as disk tools do.
+// parseSize always counts in powers of 1024, as disk tools do.
 func parseSize(s string) (units.Bytes, error) {
 	if m := sizePattern.FindStringSubmatch(strings.ToUpper(s)); m != nil {
 		number, err := strconv.ParseFloat(m[1]+m[3], 64)
@@ -49,7 +49,7 @@ func parseCommand(s string) ([]string, error) {
 			return nil, fmt.Errorf("not a JSON array of strings: %w", err)
 		}
 	case strings.ContainsFunc(s, unicode.IsSpace):
-		return nil, errors.New(`no shell splits it into words: write a JSON array, such as '["sleep", "60"]'`)
+		return nil, errors.New(`it is not split into words: write a JSON array, such as '["sleep", "60"]'`)
 	case s != "":
 		words = append(words, s)
 	}

@@ -2,14 +2,17 @@ package convert
 
 import (
 	"archive/tar"
+	"bytes"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/bellows-vm/bellows/proto/vmimage"
-	"github.com/bellows-vm/bellows/vm-builder/internal/engine"
-	"github.com/bellows-vm/bellows/vm-builder/internal/progress"
 	"github.com/bellows-vm/bellows/vm-builder/internal/rootfs"
 	"github.com/bellows-vm/bellows/vm-builder/internal/source"
 	"github.com/bellows-vm/bellows/vm-builder/internal/spec"
@@ -17,7 +20,7 @@ import (
 
 // assemble returns the files and the configuration of a source with the settings applied.
 func assemble(
-	ctx context.Context, dir string, image source.Image, s Settings, report progress.Reporter,
+	ctx context.Context, dir string, image source.Image, s Settings, report Reporter,
 ) (tree *rootfs.Tree, config vmimage.Config, err error) {
 	var extra spec.Spec
 	if s.Spec != nil {
@@ -25,7 +28,7 @@ func assemble(
 	}
 	copies, plain := extra.Copies()
 	if !plain {
-		image, err = engine.Merge(ctx, dir, image, extra, report)
+		image, err = mergeSpec(ctx, dir, image, extra, report)
 		if err != nil {
 			return nil, config, err
 		}
@@ -34,7 +37,7 @@ func assemble(
 	if err != nil {
 		return nil, config, err
 	}
-	if err := refuseNeonVM(ctx, dir, tree); err != nil {
+	if err := rejectNeonVM(ctx, dir, tree); err != nil {
 		return nil, config, err
 	}
 	for _, c := range copies {
@@ -58,7 +61,7 @@ func copyFile(tree *rootfs.Tree, c spec.Copy, workdir string) error {
 	if strings.HasSuffix(c.To, "/") || path.Base(c.To) == "." || there != nil && there.Kind == rootfs.Directory {
 		to = path.Join(to, path.Base(c.File.Name))
 	}
-	if err := makeFolders(tree, path.Dir(to), c); err != nil {
+	if err := makeParents(tree, path.Dir(to), c); err != nil {
 		return err
 	}
 	content, err := c.File.Open()
@@ -69,12 +72,12 @@ func copyFile(tree *rootfs.Tree, c spec.Copy, workdir string) error {
 	return tree.Add(&tar.Header{Typeflag: tar.TypeReg, Name: to, Mode: c.Mode, Uid: c.UID, Gid: c.GID}, content)
 }
 
-// makeFolders gives those that are missing the file's owner, as an engine does.
-func makeFolders(tree *rootfs.Tree, dir string, c spec.Copy) error {
+// makeParents creates missing directories with the file's owner, as a container engine does.
+func makeParents(tree *rootfs.Tree, dir string, c spec.Copy) error {
 	if there, _ := tree.Follow(dir); there != nil || dir == "/" {
 		return nil
 	}
-	if err := makeFolders(tree, path.Dir(dir), c); err != nil {
+	if err := makeParents(tree, path.Dir(dir), c); err != nil {
 		return err
 	}
 	return tree.Add(&tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755, Uid: c.UID, Gid: c.GID}, nil)
@@ -91,4 +94,55 @@ func checkShell(tree *rootfs.Tree, config vmimage.Config) error {
 	}
 	return fmt.Errorf("the spec's %s needs %s, which the image lacks: use a source with a shell, "+
 		"or COPY a static one in merge", what, vmimage.Shell)
+}
+
+// standardDirs are the directories that the guest mounts on or writes in. A FROM scratch image has none of them.
+var standardDirs = []struct {
+	name string
+	mode int64
+}{{"/dev", 0o755}, {"/etc", 0o755}, {"/proc", 0o555}, {"/run", 0o755}, {"/sys", 0o555}, {"/tmp", 0o1777}}
+
+// addVMFiles adds the directories and the configuration that a VM image needs.
+func addVMFiles(tree *rootfs.Tree, config vmimage.Config) error {
+	for _, d := range standardDirs {
+		switch node, _ := tree.Lookup(d.name); {
+		case node == nil:
+			if err := tree.Add(&tar.Header{Typeflag: tar.TypeDir, Name: d.name, Mode: d.mode}, nil); err != nil {
+				return err
+			}
+		case node.Kind != rootfs.Directory && node.Kind != rootfs.Symlink:
+			return fmt.Errorf("%s is a file in the image, and a VM needs a directory there", d.name)
+		}
+	}
+
+	data, err := json.Marshal(config)
+	if err != nil {
+		return err
+	}
+	if len(data) > vmimage.MaxConfigSize {
+		return fmt.Errorf("the command and environment take %d bytes, and the limit is %d", len(data), vmimage.MaxConfigSize)
+	}
+	// Adding the directory replaces any symlink of that name, which would redirect the file.
+	configDir := &tar.Header{Typeflag: tar.TypeDir, Name: path.Dir(vmimage.ConfigPath), Mode: 0o755}
+	if err := tree.Add(configDir, nil); err != nil {
+		return err
+	}
+	return tree.Add(&tar.Header{Typeflag: tar.TypeReg, Name: vmimage.ConfigPath, Mode: 0o644}, bytes.NewReader(data))
+}
+
+// volumes returns the declared VOLUME paths at which a disk can be mounted, and never nil. It skips /dev, /proc and
+// /sys, which images for systemd declare, because the guest's kernel provides them.
+func volumes(tree *rootfs.Tree, declared map[string]struct{}) []string {
+	paths := []string{}
+	for name := range declared {
+		name = path.Join("/", name)
+		top, _, _ := strings.Cut(name[1:], "/")
+		node, err := tree.Follow(name)
+		isDir := errors.Is(err, fs.ErrNotExist) || err == nil && node.Kind == rootfs.Directory
+		if isDir && !slices.Contains([]string{"", "dev", "proc", "sys"}, top) {
+			paths = append(paths, name)
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
 }

@@ -1,4 +1,6 @@
-// Package convert turns an opened source into the disk of a VM image.
+// Package convert turns a source into the disk of a VM image. A Request decides whether the source needs converting,
+// and delivers the result to the store or to a file. The conversion unpacks the layers, applies the spec (with a
+// container engine if needed), and writes ext4 in qcow2.
 package convert
 
 import (
@@ -9,33 +11,30 @@ import (
 	"path/filepath"
 	"reflect"
 
+	"github.com/bellows-vm/bellows/internal/subprocess"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/proto/vmimage"
 	"github.com/bellows-vm/bellows/vm-builder/internal/ext4"
-	"github.com/bellows-vm/bellows/vm-builder/internal/progress"
-	"github.com/bellows-vm/bellows/vm-builder/internal/qcow2"
 	"github.com/bellows-vm/bellows/vm-builder/internal/rootfs"
 	"github.com/bellows-vm/bellows/vm-builder/internal/source"
 	"github.com/bellows-vm/bellows/vm-builder/internal/spec"
-	"github.com/bellows-vm/bellows/vm-builder/internal/tool"
 )
 
-// Revision goes up when the same input should give a different disk, which makes earlier
-// conversions stale.
+// Revision must be increased when the same input should produce a different disk. That makes earlier conversions stale.
 const Revision = 2
 
 const diskFile = "disk.qcow2"
 
-// Settings is everything but the source that decides what a disk holds.
+// Settings is everything besides the source that determines a disk's contents.
 type Settings struct {
-	// Size is that of the file system. 0 means 1 GiB, or more if the content needs it.
+	// Size is the size of the file system. 0 means 1 GiB, or more if the content needs it.
 	Size      units.Bytes
 	Overrides Overrides
 	// Spec may be nil.
 	Spec *spec.Spec
 }
 
-// IsZero reports whether the settings ask for nothing.
+// IsZero reports whether all settings are at their defaults.
 func (s Settings) IsZero() bool { return reflect.ValueOf(s).IsZero() }
 
 // Disk is a finished qcow2 file.
@@ -44,9 +43,9 @@ type Disk struct {
 	Config vmimage.Config
 }
 
-// Run makes a disk in the scratch directory dir.
-func Run(ctx context.Context, dir string, from source.Snapshot, s Settings, report progress.Reporter) (Disk, error) {
-	// Nobody should wait for a download only to learn that a program is missing.
+// buildDisk builds a disk in the scratch directory dir.
+func buildDisk(ctx context.Context, dir string, from source.Snapshot, s Settings, report Reporter) (Disk, error) {
+	// Check first, so that nobody waits for a download only to learn that a program is missing.
 	if err := CheckTools(); err != nil {
 		return Disk{}, err
 	}
@@ -65,22 +64,22 @@ func Run(ctx context.Context, dir string, from source.Snapshot, s Settings, repo
 	if err != nil {
 		return Disk{}, err
 	}
-	if err := furnish(tree, config); err != nil {
+	if err := addVMFiles(tree, config); err != nil {
 		return Disk{}, err
 	}
 	geometry, err := ext4.Plan(tree.Root, s.Size)
 	if err != nil {
 		return Disk{}, err
 	}
-	report.Step("Making a %s ext4 file system", geometry.Size)
+	report.Step("Creating a %s ext4 file system", geometry.Size)
 	if err := ext4.Make(ctx, dir, tree.Root, geometry); err != nil {
 		return Disk{}, err
 	}
 	report.Step("Writing the disk")
-	return Disk{filepath.Join(dir, diskFile), config}, qcow2.FromRaw(ctx, dir, ext4.File, diskFile)
+	return Disk{filepath.Join(dir, diskFile), config}, rawToQcow2(ctx, dir, ext4.File, diskFile)
 }
 
-func unpack(ctx context.Context, dir string, image source.Image, report progress.Reporter) (*rootfs.Tree, error) {
+func unpack(ctx context.Context, dir string, image source.Image, report Reporter) (*rootfs.Tree, error) {
 	contents := filepath.Join(dir, "contents")
 	if err := os.Mkdir(contents, 0o700); err != nil {
 		return nil, err
@@ -99,10 +98,12 @@ func unpack(ctx context.Context, dir string, image source.Image, report progress
 		}
 	}
 	if tree.Empty() {
-		return nil, errors.New("it holds no files")
+		return nil, errors.New("it contains no files")
 	}
 	return tree, nil
 }
 
-// CheckTools reports the first program that a conversion would lack.
-func CheckTools() error { return tool.Require(tool.Mke2fs, tool.Debugfs, tool.E2fsck, tool.QemuImg) }
+// CheckTools returns an error for the first program that a conversion needs and that is not installed.
+func CheckTools() error {
+	return subprocess.Require(subprocess.Mke2fs, subprocess.Debugfs, subprocess.E2fsck, subprocess.QemuImg)
+}

@@ -12,8 +12,6 @@ import (
 
 	"github.com/bellows-vm/bellows/proto/vmimage"
 	"github.com/bellows-vm/bellows/vm-builder/internal/ext4"
-	"github.com/bellows-vm/bellows/vm-builder/internal/progress"
-	"github.com/bellows-vm/bellows/vm-builder/internal/qcow2"
 	"github.com/bellows-vm/bellows/vm-builder/internal/rootfs"
 	"github.com/bellows-vm/bellows/vm-builder/internal/source"
 )
@@ -21,8 +19,7 @@ import (
 func checkImportable(format string, s Settings) error {
 	if version, err := strconv.Atoi(format); err != nil || version < 1 || version > vmimage.FormatVersion {
 		return fmt.Errorf("it is a VM image of format %q, but this release reads formats 1 to %d: "+
-			"upgrade Bellows or rebuild the image",
-			format, vmimage.FormatVersion)
+			"upgrade Bellows or rebuild the image", format, vmimage.FormatVersion)
 	}
 	if !reflect.ValueOf(s.Overrides).IsZero() || s.Spec != nil {
 		return errors.New("it is a VM image already, so its configuration is fixed: build from the container image instead")
@@ -30,9 +27,9 @@ func checkImportable(format string, s Settings) error {
 	return nil
 }
 
-// importDisk takes the disk out of the OCI form of a VM image. The bytes stay as they are,
-// so the disk has the same digest on every host.
-func importDisk(ctx context.Context, dir string, image source.Image, report progress.Reporter) (Disk, error) {
+// importDisk extracts the disk from the OCI form of a VM image. The bytes are unchanged, so the disk has the same
+// digest on every host.
+func importDisk(ctx context.Context, dir string, image source.Image, report Reporter) (Disk, error) {
 	tree, err := unpack(ctx, dir, image, report)
 	if err != nil {
 		return Disk{}, err
@@ -63,7 +60,7 @@ func ReadConfig(ctx context.Context, dir, disk string) (vmimage.Config, error) {
 }
 
 func readConfig(ctx context.Context, dir string) (vmimage.Config, error) {
-	if err := qcow2.ToRaw(ctx, dir, diskFile, ext4.File); err != nil {
+	if err := qcow2ToRaw(ctx, dir, diskFile, ext4.File); err != nil {
 		return vmimage.Config{}, err
 	}
 	data, err := ext4.ReadFile(ctx, dir, vmimage.ConfigPath, vmimage.MaxConfigSize)
@@ -79,12 +76,12 @@ func readConfig(ctx context.Context, dir string) (vmimage.Config, error) {
 const neonVMInit = "/neonvm/bin/init"
 
 var errNeonVM = errors.New("it was made by NeonVM's builder, whose init Bellows does not run: " +
-	"rebuild it from the same " +
-	"container image and spec file with `vm-builder --src CONTAINER_IMAGE --spec FILE --dst NAME:TAG`")
+	"rebuild it from the same container image and spec file with " +
+	"`vm-builder --src CONTAINER_IMAGE --spec FILE --dst NAME:TAG`")
 
-// refuseNeonVM recognises NeonVM's images, which have no label. Any other container image
-// is free to hold a file of that name.
-func refuseNeonVM(ctx context.Context, dir string, tree *rootfs.Tree) error {
+// rejectNeonVM recognises NeonVM's images by the init in their disk, because they have no label. Any other container
+// image may contain a file of that name.
+func rejectNeonVM(ctx context.Context, dir string, tree *rootfs.Tree) error {
 	node, _ := tree.Lookup(vmimage.DiskPath)
 	if node == nil || node.Kind != rootfs.Regular {
 		return nil
@@ -94,7 +91,7 @@ func refuseNeonVM(ctx context.Context, dir string, tree *rootfs.Tree) error {
 		return err
 	}
 	defer os.Remove(filepath.Join(dir, ext4.File))
-	if qcow2.ToRaw(ctx, dir, disk, ext4.File) == nil && ext4.Has(ctx, dir, neonVMInit) {
+	if qcow2ToRaw(ctx, dir, disk, ext4.File) == nil && ext4.Has(ctx, dir, neonVMInit) {
 		return errNeonVM
 	}
 	return nil

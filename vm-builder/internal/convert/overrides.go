@@ -10,8 +10,8 @@ import (
 	"github.com/bellows-vm/bellows/proto/vmimage"
 )
 
-// Overrides replace parts of a source's configuration. A zero field keeps the source's
-// value, so an empty list that is not nil clears it.
+// Overrides replace parts of a source's configuration. A zero field keeps the source's value, and an empty list that is
+// not nil clears it.
 type Overrides struct {
 	Entrypoint []string
 	Cmd        []string
@@ -32,7 +32,7 @@ func (o Overrides) apply(base v1.Config) vmimage.Config {
 		StopSignal: cmp.Or(o.StopSignal, base.StopSignal),
 	}
 	if o.Entrypoint != nil {
-		// As in Docker, the old command goes too: it was arguments for another program.
+		// As in Docker, this also clears the command, which was arguments for another program.
 		c.Entrypoint, c.Cmd = o.Entrypoint, nil
 	}
 	if o.Cmd != nil {

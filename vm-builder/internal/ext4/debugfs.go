@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/bellows-vm/bellows/vm-builder/internal/tool"
+	"github.com/bellows-vm/bellows/internal/subprocess"
 )
 
 const scriptFile = "debugfs.script"
@@ -41,23 +41,24 @@ func runScript(ctx context.Context, dir string, stdout io.Writer, compose func(*
 }
 
 func debugfs(ctx context.Context, dir string, stdout io.Writer, flags ...string) error {
-	stderr, err := tool.Debugfs.Run(ctx, tool.Call{Dir: dir, Env: environment, Args: append(flags, File), Stdout: stdout})
+	stderr, err := subprocess.Debugfs.Run(ctx,
+		subprocess.Call{Dir: dir, Env: environment, Args: append(flags, File), Stdout: stdout})
 	if err != nil {
 		return err
 	}
-	// debugfs exits with 0 when a command fails. Anything after its banner is a complaint.
-	if _, complaints, _ := strings.Cut(stderr, "\n"); complaints != "" {
-		return fmt.Errorf("debugfs failed: %s", tool.Summary(complaints))
+	// debugfs exits with 0 when a command fails. Anything after its banner is an error message.
+	if _, messages, _ := strings.Cut(stderr, "\n"); messages != "" {
+		return fmt.Errorf("debugfs failed: %s", subprocess.Summary(messages))
 	}
 	return nil
 }
 
-// ReadFile returns a file of at most limit bytes from the image File in dir. debugfs parses
-// the name, so it must be a constant of the program.
+// ReadFile returns a file of at most limit bytes from the image File in dir. debugfs parses the name, so it must be a
+// constant.
 func ReadFile(ctx context.Context, dir, name string, limit int) ([]byte, error) {
-	out := boundedBuffer{room: limit}
+	out := boundedBuffer{remaining: limit}
 	err := debugfs(ctx, dir, &out, "-R", "cat "+name)
-	if out.room < 0 {
+	if out.remaining < 0 {
 		return nil, fmt.Errorf("%s is larger than %d bytes", name, limit)
 	}
 	return out.data.Bytes(), err
@@ -69,13 +70,13 @@ func Has(ctx context.Context, dir, name string) bool {
 }
 
 type boundedBuffer struct {
-	data bytes.Buffer
-	room int
+	data      bytes.Buffer
+	remaining int
 }
 
 func (b *boundedBuffer) Write(p []byte) (int, error) {
-	b.room -= len(p)
-	if b.room < 0 {
+	b.remaining -= len(p)
+	if b.remaining < 0 {
 		return 0, io.ErrShortBuffer
 	}
 	return b.data.Write(p)

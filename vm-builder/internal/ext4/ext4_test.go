@@ -121,8 +121,8 @@ func TestAnyNameSurvives(t *testing.T) {
 
 func TestWhatCannotBeKeptIsRefused(t *testing.T) {
 	for want, entry := range map[string]it.Entry{
-		`"/a\nb": a device's name may only hold`: it.Special("a\nb", tar.TypeChar, 1, 3),
-		`attribute "user.a\nb" may only hold`:    it.File("f", "").Xattr("user.a\nb", "x"),
+		`"/a\nb": a device's name may only contain`: it.Special("a\nb", tar.TypeChar, 1, 3),
+		`attribute "user.a\nb" may only contain`:    it.File("f", "").Xattr("user.a\nb", "x"),
 		"attributes take more than the 4Ki":      it.File("f", "").Xattr("user.a", strings.Repeat("x", 5000)),
 	} {
 		_, err := tryMake(t, treeOf(t, entry), 32*units.MiB)

@@ -61,7 +61,7 @@ func (u *usage) add(n *rootfs.Node, seen map[*rootfs.Node]bool) {
 	if n.Kind != rootfs.Directory {
 		return
 	}
-	// An entry does not span blocks, so each block may waste the room of the longest.
+	// An entry does not span blocks, so each block may waste the space of the longest entry.
 	const entryHeader, usablePerBlock = 8, blockSize - 300
 	var entries units.Bytes
 	for name, child := range n.Children() {

@@ -16,7 +16,7 @@ type inode uint32
 
 const rootInode inode = 2
 
-// String is how debugfs takes an inode in place of a path.
+// String returns debugfs's syntax for an inode in place of a path.
 func (i inode) String() string { return fmt.Sprintf("<%d>", uint32(i)) }
 
 // file is one name of the tree, and where mke2fs put it.
@@ -30,14 +30,14 @@ type file struct {
 func locate(ctx context.Context, dir string, root *rootfs.Node) ([]file, error) {
 	files := []file{{Node: root, path: "/", inode: rootInode}}
 	for level := files; len(level) > 0; {
-		folders, err := list(ctx, dir, level)
+		dirs, err := list(ctx, dir, level)
 		if err != nil {
 			return nil, err
 		}
 		var next []file
 		for _, parent := range level {
 			for name, node := range parent.Children() {
-				f := file{node, path.Join(parent.path, name), folders[parent.inode][name], parent.inode}
+				f := file{node, path.Join(parent.path, name), dirs[parent.inode][name], parent.inode}
 				if f.inode == 0 {
 					return nil, fmt.Errorf("mke2fs left out %.200q", f.path)
 				}
@@ -59,10 +59,10 @@ type listing map[string]inode
 // any byte but a slash, newlines included.
 var listedEntry = regexp.MustCompile(`/(\d+)/\d+/-?\d+/-?\d+/([^/]*)/\d*/\n`)
 
-func list(ctx context.Context, dir string, folders []file) (map[inode]listing, error) {
+func list(ctx context.Context, dir string, dirs []file) (map[inode]listing, error) {
 	var out strings.Builder
 	err := runScript(ctx, dir, &out, func(s *script) error {
-		for _, f := range folders {
+		for _, f := range dirs {
 			s.add("ls -p %s", f.inode)
 		}
 		return nil

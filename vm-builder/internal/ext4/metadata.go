@@ -17,13 +17,13 @@ import (
 	"github.com/bellows-vm/bellows/vm-builder/internal/rootfs"
 )
 
-// plainWord matches what debugfs takes literally. Only the names of devices and of extended
-// attributes have to pass through it.
+// plainWord matches the strings that debugfs takes literally. Only the names of devices and of extended attributes are
+// passed to it.
 var plainWord = regexp.MustCompile(`^[\w.][\w.:+@,=%~/-]{0,254}$`)
 
-const plainWordRule = "may only hold ASCII letters, digits and _.:+@,=%~-"
+const plainWordRule = "may only contain ASCII letters, digits and _.:+@,=%~-"
 
-// setMetadata replaces what files got from the staging directory.
+// setMetadata replaces the metadata that files got from the staging directory.
 func setMetadata(ctx context.Context, dir string, files []file) error {
 	return runScript(ctx, dir, nil, func(s *script) error {
 		for _, f := range files {
@@ -54,7 +54,7 @@ func (s *script) setAttrs(f file) {
 	}
 }
 
-// setDevice finishes turning the FIFO that held a device's place into the device.
+// setDevice turns a device's placeholder FIFO into the device.
 func (s *script) setDevice(f file) error {
 	if f.Kind != rootfs.CharDevice && f.Kind != rootfs.BlockDevice {
 		return nil
@@ -69,7 +69,7 @@ func (s *script) setDevice(f file) error {
 		word = 0
 	}
 	s.add("sif %s block[%d] %d", f.inode, word, unix.Mkdev(f.Major, f.Minor))
-	// A directory records the type of each entry, and only making the entry again updates it.
+	// A directory entry records the file's type, and only recreating the entry updates it.
 	s.add("cd %s", f.parent)
 	s.add("unlink %s", name)
 	s.add("ln %s %s", f.inode, name)
@@ -78,14 +78,14 @@ func (s *script) setDevice(f file) error {
 
 func (s *script) setXattrs(f file) error {
 	const blockHeader, entryHeader = 36, 16
-	room := blockSize - blockHeader
+	remaining := blockSize - blockHeader
 	for _, name := range slices.Sorted(maps.Keys(f.Xattrs)) {
 		value := f.Xattrs[name]
 		if !plainWord.MatchString(name) {
 			return fmt.Errorf("the name of the extended attribute %.200q %s", name, plainWordRule)
 		}
-		room -= entryHeader + units.Bytes(len(name)).RoundUp(4) + units.Bytes(len(value)).RoundUp(4)
-		if room < 0 {
+		remaining -= entryHeader + units.Bytes(len(name)).RoundUp(4) + units.Bytes(len(value)).RoundUp(4)
+		if remaining < 0 {
 			return fmt.Errorf("its extended attributes take more than the %s that ext4 has for them", blockSize)
 		}
 		s.values++

@@ -12,9 +12,8 @@ import (
 	"github.com/bellows-vm/bellows/vm-builder/internal/rootfs"
 )
 
-// stage lays a tree out in dir for mke2fs, with the right names and contents and harmless
-// metadata. Every path is made of directories that stage itself created, so none of the
-// image's symlinks is ever followed.
+// stage writes a tree to dir for mke2fs, with the right names and contents and harmless metadata. Every path consists
+// of directories that stage itself created, so none of the image's symlinks is ever followed.
 func stage(ctx context.Context, dir string, root *rootfs.Node) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
@@ -63,6 +62,6 @@ func (s stager) create(name string, n *rootfs.Node) error {
 	if n.Kind == rootfs.Regular {
 		return unix.Renameat(unix.AT_FDCWD, n.Content.Path, s.top, name)
 	}
-	// Only root can make a device, so a FIFO holds its place.
+	// Only root can create a device, so use a FIFO as a placeholder.
 	return unix.Mkfifoat(s.top, name, 0o600)
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/bellows-vm/bellows/vm-builder/internal/tool"
+	"github.com/bellows-vm/bellows/internal/subprocess"
 )
 
 // Disk is a raw ext4 image, read by path and so independently of how the builder wrote it.
@@ -19,19 +19,21 @@ type Disk struct {
 func OpenQcow2(t testing.TB, path string) Disk {
 	t.Helper()
 	d := Disk{t, filepath.Join(t.TempDir(), "disk.raw")}
-	_, err := tool.QemuImg.Run(t.Context(), tool.Call{Args: []string{"convert", "-f", "qcow2", "-O", "raw", path, d.Path}})
+	_, err := subprocess.QemuImg.Run(t.Context(),
+		subprocess.Call{Args: []string{"convert", "-f", "qcow2", "-O", "raw", path, d.Path}})
 	Check(t, err)
 	return d
 }
 
-// Debugfs returns what a request prints, followed by its complaints.
+// Debugfs returns the output of a request, followed by its error messages.
 func (d Disk) Debugfs(request string) string {
 	d.T.Helper()
 	var out strings.Builder
-	stderr, err := tool.Debugfs.Run(d.T.Context(), tool.Call{Args: []string{"-R", request, d.Path}, Stdout: &out})
+	stderr, err := subprocess.Debugfs.Run(d.T.Context(),
+		subprocess.Call{Args: []string{"-R", request, d.Path}, Stdout: &out})
 	Check(d.T, err)
-	_, complaints, _ := strings.Cut(stderr, "\n")
-	return out.String() + complaints
+	_, messages, _ := strings.Cut(stderr, "\n")
+	return out.String() + messages
 }
 
 // Expect checks that a request prints each of want, with runs of white space as one space.

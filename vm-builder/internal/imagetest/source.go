@@ -1,4 +1,4 @@
-// Package imagetest makes the inputs of the builder's tests and reads their results back.
+// Package imagetest creates the inputs of the builder's tests and reads their results back.
 package imagetest
 
 import (

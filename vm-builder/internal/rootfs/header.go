@@ -54,11 +54,11 @@ func decode(h *tar.Header) (*Node, error) {
 	return n, nil
 }
 
-// groupEntry is that of the file's own group, in an ACL as text.
+// groupEntry matches the owning group's entry in a textual ACL.
 var groupEntry = regexp.MustCompile(`(?m)(?:^|,)group::([r-])([w-])([x-])`)
 
-// permissions allows for an ACL that is there only as text, and so is left out. The group's
-// bits are then the ACL's mask, which may be more than the group has.
+// permissions handles an ACL that is present only as text, which is not applied. The mode's group bits are then the
+// ACL's mask, which may grant more than the group has.
 func permissions(h *tar.Header) uint32 {
 	perm := uint32(h.Mode & 0o7777)
 	entry := groupEntry.FindStringSubmatch(h.PAXRecords["SCHILY.acl.access"])

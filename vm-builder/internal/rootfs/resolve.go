@@ -30,7 +30,7 @@ func split(name string) (dir, base string, err error) {
 	return dir, base, nil
 }
 
-// whenMissing says what resolveDir does about a directory that is not there.
+// whenMissing tells resolveDir what to do about a missing directory.
 type whenMissing bool
 
 const (
@@ -80,7 +80,7 @@ func (t *Tree) resolveDir(dir string, missing whenMissing) (*Node, error) {
 	return trail[len(trail)-1], nil
 }
 
-// Lookup finds a file. Like lstat, it does not follow a symlink in the last place.
+// Lookup finds a file. Like lstat, it does not follow a symlink in the last component.
 func (t *Tree) Lookup(name string) (*Node, error) {
 	dir, base, err := split(name)
 	if err != nil {
@@ -121,7 +121,7 @@ func (t *Tree) Follow(name string) (*Node, error) {
 	return nil, errSymlinkLoop
 }
 
-// link gives node a name in parent, in place of whatever had it.
+// link adds node to parent under name, replacing any existing entry.
 func (t *Tree) link(parent *Node, name string, node *Node) error {
 	if len(name) > maxName {
 		return fmt.Errorf("a file name is longer than %d bytes", maxName)

@@ -41,8 +41,8 @@ func (s *spool) write(r io.Reader) (Content, error) {
 	return Content{Path: path, Allocated: allocated}, errors.Join(err, f.Close())
 }
 
-// copySparse leaves holes for zeros. Layers spell out sparse files such as
-// /var/log/lastlog, which can run to gigabytes.
+// copySparse leaves holes for zeros. Layers store sparse files in full, and one such as /var/log/lastlog can be
+// gigabytes.
 func (s *spool) copySparse(f *os.File, r io.Reader) (allocated units.Bytes, err error) {
 	var size int64
 	for {

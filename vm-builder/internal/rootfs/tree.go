@@ -1,8 +1,7 @@
-// Package rootfs applies layers to make a container's root file system.
+// Package rootfs applies layers to build a container's root file system.
 //
-// Names and metadata live in memory, and contents in numbered files. No name from a layer
-// reaches the host here, so a layer has no way out of its root, and what only root could
-// create on the host (owners, devices, unreadable files) costs nothing.
+// Names and metadata are kept in memory, and contents in numbered files. No name from a layer is used on the host, so a
+// layer cannot escape its root, and owners, devices and unreadable files need no privileges.
 package rootfs
 
 import (
@@ -55,7 +54,7 @@ type Node struct {
 // entry is a name in a directory.
 type entry struct {
 	node *Node
-	// layer is the last layer that listed the name. A whiteout spares its own layer.
+	// layer is the last layer that listed the name. A whiteout does not hide entries of its own layer.
 	layer int
 }
 

@@ -2,7 +2,13 @@ package source
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
@@ -43,7 +49,7 @@ func fromManifest(img v1.Image) (Image, error) {
 	return image, nil
 }
 
-// fromConfig fills in what the configuration knows, which leaves how to open each layer.
+// fromConfig fills in everything from the configuration. The caller sets how to open each layer.
 func fromConfig(img v1.Image, layers int) (Image, error) {
 	if layers > maxLayers {
 		return Image{}, fmt.Errorf("it has %d layers, and the limit is %d: squash the image", layers, maxLayers)
@@ -77,4 +83,35 @@ func verify(what string, read func() ([]byte, error), want v1.Hash) error {
 		return fmt.Errorf("%s is %w", what, err)
 	}
 	return nil
+}
+
+// statArchive describes a tar file, which may be compressed, and identifies its current content.
+func statArchive(file string) (archive Layer, id string, err error) {
+	info, err := os.Stat(file)
+	if err != nil {
+		return Layer{}, "", err
+	}
+	if !info.Mode().IsRegular() {
+		return Layer{}, "", errors.New("not a regular file")
+	}
+	return Layer{Size: info.Size(), open: func() (io.ReadCloser, error) { return os.Open(file) }}, stamp(info), nil
+}
+
+// stamp changes whenever a file or its metadata does, without the cost of reading it:
+// unlike the modification time, the change time cannot be set back.
+func stamp(info fs.FileInfo) string {
+	st := info.Sys().(*syscall.Stat_t)
+	return fmt.Sprintf("inode %d, size %d, modified %d, changed %d", st.Ino, st.Size, st.Mtim.Nano(), st.Ctim.Nano())
+}
+
+func save(r io.Reader, file string) error {
+	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
+		return err
+	}
+	f, err := os.Create(file)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(f, r)
+	return errors.Join(err, f.Close())
 }

@@ -26,7 +26,7 @@ func resolveLayout(dir string) (Snapshot, error) {
 		return Snapshot{}, err
 	}
 	if len(images) != 1 {
-		return Snapshot{}, fmt.Errorf("the layout holds %d images for %s: export exactly one", len(images), Platform)
+		return Snapshot{}, fmt.Errorf("the layout contains %d images for %s: export exactly one", len(images), Platform)
 	}
 	digest := slices.Collect(maps.Keys(images))[0]
 	return Snapshot{ID: digest.String(), Open: func(string) (Image, error) {
@@ -76,7 +76,7 @@ func resolveOCIArchive(ctx context.Context, file string) (Snapshot, error) {
 			return Image{}, err
 		}
 		if _, err := os.Stat(filepath.Join(dir, "index.json")); err != nil {
-			return Image{}, errors.New("not an OCI archive, as it has no index.json: try docker-archive:FILE or rootfs:FILE")
+			return Image{}, errors.New("not an OCI archive (it has no index.json): try docker-archive:FILE or rootfs:FILE")
 		}
 		snapshot, err := resolveLayout(dir)
 		if err != nil {

@@ -9,8 +9,13 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+
+	"github.com/bellows-vm/bellows/internal/subprocess"
+	"github.com/bellows-vm/bellows/internal/version"
 )
 
 // Platform is the only one that Bellows runs.
@@ -58,7 +63,7 @@ func Parse(s string) (Ref, error) {
 	return Ref{registry, ref.Name()}, nil
 }
 
-// String is the same for every spelling of a source.
+// String returns the normalized form of the source.
 func (r Ref) String() string {
 	if r.Remote() {
 		return r.location
@@ -78,7 +83,7 @@ func (r Ref) AtDigest(id string) Ref {
 // InDocker returns the source for Docker's copy of a remote image, and its name there.
 func (r Ref) InDocker() (local Ref, image string) { return Ref{dockerDaemon, r.location}, r.location }
 
-// Snapshot is a source as it is now.
+// Snapshot is a source at one point in time.
 type Snapshot struct {
 	// ID changes when the content does. It is cheap: no layer was read to get it.
 	ID string
@@ -103,4 +108,35 @@ func (r Ref) Resolve(ctx context.Context) (Snapshot, error) {
 		return resolveRootFS(ctx, r.location)
 	}
 	return Snapshot{}, errors.New("no source was given")
+}
+
+// PullError means that an image could not be pulled. Registries do not reliably distinguish a missing image from a
+// private one, so neither does this.
+type PullError struct{ cause error }
+
+func (e *PullError) Error() string {
+	return "cannot be pulled (" + subprocess.Summary(e.cause.Error()) + ")"
+}
+func (e *PullError) Unwrap() error { return e.cause }
+
+func resolveRegistry(ctx context.Context, reference string) (Snapshot, error) {
+	ref, err := name.ParseReference(reference)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	found, err := remote.Get(ref,
+		remote.WithContext(ctx),
+		remote.WithPlatform(Platform),
+		remote.WithAuthFromKeychain(authn.DefaultKeychain),
+		remote.WithUserAgent("bellows/"+version.Version))
+	if err != nil {
+		return Snapshot{}, &PullError{err}
+	}
+	return Snapshot{ID: found.Digest.String(), Open: func(string) (Image, error) {
+		img, err := found.Image()
+		if err != nil {
+			return Image{}, err
+		}
+		return fromManifest(img)
+	}}, nil
 }

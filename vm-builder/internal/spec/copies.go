@@ -18,8 +18,8 @@ type Copy struct {
 	UID, GID int
 }
 
-// Copies returns the effect of Merge if that is plain enough to need no container engine.
-// Whatever is in doubt is left to an engine, whose reading of a Dockerfile is the true one.
+// Copies returns the effect of Merge if it has only COPY lines simple enough to need no container engine. Anything
+// doubtful is left to an engine, which is the authority on Dockerfiles.
 func (s Spec) Copies() (copies []Copy, plain bool) {
 	for _, line := range instructions(s.Merge) {
 		more, plain := s.copiesOf(line)

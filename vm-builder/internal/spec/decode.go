@@ -2,7 +2,6 @@ package spec
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/bellows-vm/bellows/internal/yamltext"
 	"github.com/bellows-vm/bellows/proto/vmimage"
 )
 
@@ -39,7 +39,7 @@ type file struct {
 
 // decode returns the one document that is not empty.
 func decode(data []byte) (document, error) {
-	data = plainJSON(bytes.TrimPrefix(data, []byte("\ufeff")))
+	data = yamltext.NormalizeJSON(bytes.TrimPrefix(data, []byte("\ufeff")))
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	decoder.KnownFields(true)
 	var found document
@@ -52,29 +52,14 @@ func decode(data []byte) (document, error) {
 			return document{}, explain(err, data)
 		case reflect.ValueOf(next).IsZero():
 		case !reflect.ValueOf(found).IsZero():
-			return document{}, errors.New("it holds several documents, and a spec is one: remove the --- between them")
+			return document{}, errors.New("it contains several documents, and a spec must be one: remove the --- between them")
 		default:
 			found = next
 		}
 	}
 }
 
-// plainJSON rewrites JSON without the escapes that the YAML parser lacks: \/ and surrogate pairs.
-func plainJSON(data []byte) []byte {
-	if !json.Valid(data) {
-		return data
-	}
-	return jsonEscape.ReplaceAllFunc(data, func(escape []byte) []byte {
-		var text string
-		if escape[1] == '\\' || json.Unmarshal(fmt.Appendf(nil, `"%s"`, escape), &text) != nil {
-			return escape
-		}
-		return []byte(text)
-	})
-}
-
 var (
-	jsonEscape = regexp.MustCompile(`\\[\\/]|(?i:\\ud[89ab]..\\ud[c-f]..)`)
 	unknownKey = regexp.MustCompile(`(?s)field (.*) not found in type spec\.(\w+)`)
 	wrongType  = regexp.MustCompile(`(?s)cannot unmarshal .* into (\S+)$`)
 
@@ -85,25 +70,12 @@ var (
 	}
 )
 
-// slips are likely causes of a syntax error that the parser does not name.
-var slips = []struct {
-	pattern *regexp.Regexp
-	hint    string
-}{
-	{regexp.MustCompile(`(?m)^ *\t`), "is indented with a tab, and YAML needs spaces"},
-	{regexp.MustCompile(`(?m)(^ *|[:-])\x{a0}`), "has a no-break space, and YAML needs a plain one"},
-	{regexp.MustCompile("(?m)^```"), "is a Markdown fence: remove it"},
-	{regexp.MustCompile(`(?m)^ *//`), "is a // comment, and only # starts one"},
-}
-
-// explain puts the parser's errors in the file's terms.
+// explain rewrites the parser's errors without Go's type names.
 func explain(err error, data []byte) error {
 	mismatch, ok := errors.AsType[*yaml.TypeError](err)
 	if !ok {
-		for _, slip := range slips {
-			if at := slip.pattern.FindIndex(data); at != nil {
-				return fmt.Errorf("%w (line %d %s)", err, 1+bytes.Count(data[:at[0]], []byte("\n")), slip.hint)
-			}
+		if hints := yamltext.SyntaxHints(data); hints != nil {
+			return fmt.Errorf("%w (%s)", err, strings.Join(hints, "; "))
 		}
 		return err
 	}

@@ -1,13 +1,16 @@
 package store
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"strings"
 	"time"
 
+	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/bellows-vm/bellows/internal/atomicfile"
@@ -19,14 +22,14 @@ var ErrNotFound = errors.New("not in the local store")
 
 // Record describes an image.
 type Record struct {
-	// Name is for people. It is the source, for an image that has no name.
+	// Name is for display. For an unnamed image it is the source.
 	Name   string         `json:"name"`
 	Digest v1.Hash        `json:"digest"`
 	Config vmimage.Config `json:"config"`
-	// Recipe identifies the source and the settings, and SourceID what the source held.
+	// Recipe identifies the source and the settings, and SourceID the source's content.
 	Recipe   string `json:"recipe"`
 	SourceID string `json:"sourceID"`
-	// Revision is that of the conversion. Zero is the first.
+	// Revision is the convert.Revision that built the disk. Zero is the first.
 	Revision int `json:"revision,omitempty"`
 }
 
@@ -58,10 +61,9 @@ func (s *Store) read(file string) (Record, error) {
 	return r, nil
 }
 
-// Put moves disk, a file under TempDir, into the store and files r under key. It returns r
-// with its Digest.
+// Put adds disk, a file under TempDir, to the store, and saves r under key. It returns r with its Digest.
 func (s *Store) Put(key Key, r Record, disk string) (_ Record, err error) {
-	r.Digest, err = seal(disk)
+	r.Digest, err = finalizeDisk(disk)
 	if err != nil {
 		return Record{}, err
 	}
@@ -70,7 +72,7 @@ func (s *Store) Put(key Key, r Record, disk string) (_ Record, err error) {
 		return Record{}, err
 	}
 	return r, s.locked(func() error {
-		// A disk that is there already stays, so that all its VMs share one inode.
+		// Keep an existing identical disk, so that all its VMs share one inode.
 		if err := os.Link(disk, s.DiskPath(r)); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
@@ -86,16 +88,45 @@ func (s *Store) Put(key Key, r Record, disk string) (_ Record, err error) {
 	})
 }
 
-// seal makes a disk read-only and durable, and returns its digest.
-func seal(disk string) (v1.Hash, error) {
+// finalizeDisk makes a disk read-only and durable, and returns its digest.
+func finalizeDisk(disk string) (v1.Hash, error) {
 	f, err := os.Open(disk)
 	if err != nil {
 		return v1.Hash{}, err
 	}
 	defer f.Close()
-	// One waits for the device and the other for the CPU.
+	// Sync and hash in parallel: one waits for the device and the other for the CPU.
 	synced := make(chan error)
 	go func() { synced <- errors.Join(f.Chmod(0o444), f.Sync()) }()
 	digest, _, err := v1.SHA256(f)
 	return digest, errors.Join(err, <-synced)
 }
+
+// Name is an image's normalized name, such as pg:latest.
+type Name string
+
+// ParseName reads NAME or NAME:TAG by the rules of container registries.
+func ParseName(s string) (Name, error) {
+	tag, err := name.NewTag(s)
+	if err != nil {
+		return "", fmt.Errorf("%q is not an image name: use NAME or NAME:TAG, with lower-case letters, "+
+			"digits and ._-/ in NAME", s)
+	}
+	short, isDefault := strings.CutPrefix(tag.Name(), name.DefaultRegistry+"/")
+	if isDefault {
+		short = strings.TrimPrefix(short, "library/")
+	}
+	return Name(short), nil
+}
+
+// Key identifies a record.
+type Key string
+
+// Key returns the key of the image with this name.
+func (n Name) Key() Key { return Key("name " + n) }
+
+// RecipeKey returns the key of the unnamed image that a recipe builds.
+func RecipeKey(recipe string) Key { return Key("recipe " + recipe) }
+
+// file is a hash because keys can be long and hold slashes.
+func (k Key) file() string { return fmt.Sprintf("%x.json", sha256.Sum256([]byte(k))) }

@@ -2,7 +2,7 @@
 //
 //	format              the version of this layout
 //	disks/HEX.qcow2     read-only, named by their SHA-256
-//	records/HEX.json    what a name, or a source converted on the way, stands for
+//	records/HEX.json    the Record of a named image, or of a converted source
 //	tmp/                builds in progress
 //
 // A disk is durable before a record points to it, and a record is replaced in one rename,
@@ -35,7 +35,7 @@ const (
 // Store is safe for concurrent use, also by several processes.
 type Store struct{ dir string }
 
-// Open opens the store under home, creating it if need be.
+// Open opens the store under home, creating it if needed.
 func Open(home string) (*Store, error) {
 	dir, err := filepath.Abs(filepath.Join(home, "images"))
 	if err != nil {
@@ -75,8 +75,7 @@ func (s *Store) checkFormat() error {
 		return errors.New("its format file is damaged: remove the directory and build the images again")
 	case version > formatVersion:
 		return fmt.Errorf("it has format %d, but this release reads up to format %d: upgrade Bellows, "+
-			"or set BELLOWS_HOME to another directory",
-			version, formatVersion)
+			"or set BELLOWS_HOME to another directory", version, formatVersion)
 	}
 	return nil
 }

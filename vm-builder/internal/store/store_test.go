@@ -8,7 +8,6 @@ import (
 	"time"
 
 	it "github.com/bellows-vm/bellows/vm-builder/internal/imagetest"
-	"github.com/bellows-vm/bellows/vm-builder/internal/scratch"
 )
 
 func TestParseName(t *testing.T) {
@@ -51,7 +50,7 @@ func TestSweep(t *testing.T) {
 	put("b", "shared")
 	replaced := put("b", "replaced")
 	current := put("b", "current")
-	running, err := scratch.New(s.TempDir())
+	running, err := NewScratch(s.TempDir())
 	it.Check(t, err)
 	defer running.Remove()
 
