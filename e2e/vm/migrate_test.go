@@ -100,7 +100,6 @@ func TestMigrationThatCannotFinishLeavesTheSourceServing(t *testing.T) {
 	reached, release := h.HoldAt("source-paused")
 	migrate := h.Begin("", "migrate", "db")
 	reached()
-	h.WantFailure(h.Try("", "migrate", "db"), 1, "being migrated already")
 	h.Signal(h.Runner("db", 3), syscall.SIGSTOP)
 	release()
 	h.WantFailure(migrate.Wait(), 1, "was not migrated", "target")
@@ -123,6 +122,21 @@ func TestMigrationThatCannotFinishLeavesTheSourceServing(t *testing.T) {
 
 	vmtest.Equal(t, "runner", h.VM("db").Status.PodName, "db-1")
 	h.WantEveryCommit(client)
+}
+
+func TestASecondMigrationQueuesAndItsTimeoutCountsFromCreation(t *testing.T) {
+	h := vmtest.New(t)
+	runIdle(h, "--memory", "128Mi")
+	reached, release := h.HoldAt("source-copying-memory")
+	first := h.Begin("", "migrate", "busybox")
+	reached()
+	second := h.Begin("", "migrate", "busybox")
+	// This one can only time out in the queue, since the first is held.
+	h.WantFailure(h.Try("", "migrate", "busybox", "--timeout", "2s"), 1, "did not finish within 2s")
+	release()
+	vmtest.Equal(t, "the first one's exit code", first.Wait().Code, 0)
+	vmtest.Equal(t, "the second one's exit code", second.Wait().Code, 0)
+	vmtest.Equal(t, "runner", h.VM("busybox").Status.PodName, "busybox-3")
 }
 
 func TestAfterTheCommitOnlyTheTargetHasTheVM(t *testing.T) {

@@ -7,11 +7,12 @@ import (
 	"cmp"
 	"time"
 
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-// LastWord is how long a target gets to act on a commit from a source that has ended.
-const LastWord = 3 * time.Second
+// CommitGrace is how long a target gets to act on a commit from a source that has ended.
+const CommitGrace = 3 * time.Second
 
 // MigrationView is what a driver knows. A runner that it has not heard from has no phase; one that
 // is gone has phase Ended.
@@ -29,7 +30,7 @@ type Action int
 
 const (
 	// Wait for the target: to listen or, if the source has ended, to show whether it had
-	// the commit. The driver bounds both waits, the second by LastWord, and then gives up.
+	// the commit. The driver bounds both waits, the second by CommitGrace, and then gives up.
 	Wait Action = iota
 	// Send tells the source to send.
 	Send
@@ -56,7 +57,7 @@ func DecideMigration(v MigrationView) Decision {
 	source, target := v.Source.MigrationOf(v.ID), v.Target.MigrationOf(v.ID)
 	var targetEnded *runnerapi.Problem
 	if r := v.Target.Result; r != nil {
-		targetEnded = &runnerapi.Problem{Reason: "TargetFailed", Message: "the target failed: " + r.Message}
+		targetEnded = &runnerapi.Problem{Reason: runnerapi.ReasonTargetFailed, Message: "the target failed: " + r.Message}
 	}
 	// During post-copy the guest needs both runners. Only the target knows when it no longer does.
 	// A target's word outlasts its end, so a source on a dead node need not be heard from.
@@ -71,7 +72,7 @@ func DecideMigration(v MigrationView) Decision {
 		}}
 	case committed && targetEnded != nil:
 		return Decision{Switch,
-			&runnerapi.Problem{Reason: "LostAfterCommit", Message: "after the commit, " + targetEnded.Message}}
+			&runnerapi.Problem{Reason: v1.ReasonLostAfterCommit, Message: "after the commit, " + targetEnded.Message}}
 	case committed:
 		return Decision{Action: Relay}
 	case source.Step == runnerapi.StepFailed && source.Failure.Reason == runnerapi.ReasonCancelled:
@@ -83,8 +84,7 @@ func DecideMigration(v MigrationView) Decision {
 		// well have resumed the guest and taken more writes.
 		return Decision{Action: Wait}
 	case v.Source.Result != nil:
-		return Decision{Abandon,
-			&runnerapi.Problem{Reason: "SourceEnded", Message: "the VM ended: " + v.Source.Result.Message}}
+		return Decision{Abandon, SourceEnded(v.Source.Result)}
 	}
 
 	problem := cmp.Or(v.GiveUp, targetEnded)
@@ -98,6 +98,11 @@ func DecideMigration(v MigrationView) Decision {
 	default:
 		return Decision{Action: Wait}
 	}
+}
+
+// SourceEnded is the failure of a migration whose source has exited.
+func SourceEnded(r *runnerapi.Result) *runnerapi.Problem {
+	return &runnerapi.Problem{Reason: runnerapi.ReasonSourceEnded, Message: "the VM ended: " + r.Message}
 }
 
 // explain adds to a failure why post-copy, which was allowed, could not help.

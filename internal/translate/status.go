@@ -29,7 +29,7 @@ func Status(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 	case runnerapi.Running, runnerapi.Sleeping, runnerapi.Stopping, runnerapi.Moved:
 		live(vm, o, now)
 	default:
-		Pending(vm, "Booting", "the guest is booting", now)
+		Pending(vm, v1.ReasonBooting, "the guest is booting", now)
 	}
 }
 
@@ -124,7 +124,7 @@ func availability(o runnerapi.Observed) (available bool, reason, message string)
 	case o.Phase == runnerapi.Stopping:
 		return false, v1.ReasonStopping, "the guest is shutting down"
 	case o.Phase == runnerapi.Sleeping:
-		return true, string(v1.Sleeping), "the VM sleeps, and a client wakes it"
+		return true, v1.ReasonSleeping, "the VM sleeps, and a client wakes it"
 	case o.DiskProblem != nil && o.DiskProblem.Reason == runnerapi.ReasonStorageFull:
 		return false, o.DiskProblem.Reason, o.DiskProblem.Message
 	case o.Workload.Initializing:
@@ -132,7 +132,7 @@ func availability(o runnerapi.Observed) (available bool, reason, message string)
 	case o.Unready != nil && (o.Workload.Running || exit == nil):
 		return false, v1.ReasonNotReady, o.Unready.Message
 	case o.Workload.Running || exit == nil:
-		return true, "Running", "the workload is running"
+		return true, v1.ReasonRunning, "the workload is running"
 	default:
 		return false, v1.ReasonWorkloadRestarting, exit.Describe() + "; it will be started again"
 	}

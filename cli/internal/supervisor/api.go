@@ -11,8 +11,10 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/internal/driver"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/wire"
@@ -169,6 +171,9 @@ func (s *supervisor) handleMigrate(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the VM is not running", http.StatusConflict)
 		return
 	}
+	object.CreationTimestamp = metav1.Now()
+	deadline := time.AfterFunc(time.Until(driver.Deadline(object)), s.poke)
+	defer deadline.Stop()
 	m := &migration{}
 	m.object.Set(object)
 	select {

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"fmt"
 	"net/netip"
 	"os"
+	"reflect"
 	"slices"
 	"syscall"
 	"time"
@@ -14,7 +14,6 @@ import (
 	"go.uber.org/zap"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/bellows-vm/bellows/cli/internal/hostnet"
 	"github.com/bellows-vm/bellows/internal/driver"
 	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/internal/translate"
@@ -24,165 +23,162 @@ import (
 )
 
 const (
-	// listenTimeout bounds the wait for a new runner to be ready for the VM.
-	listenTimeout = 30 * time.Second
-	// figuresTimeout bounds the wait for a source's last figures, once the target runs.
-	figuresTimeout = 2 * time.Second
+	// targetTimeout is how long a new runner may take to be ready for the VM.
+	targetTimeout = 30 * time.Second
+	// sourceTimeout bounds each wait for a source after the switchover: for its final statistics, and for its exit.
+	sourceTimeout = 2 * time.Second
 )
 
-// migration is a request to move the VM to a new runner, and how far that has come.
+// migration is a request to migrate the VM to a new runner, and its progress.
 type migration struct {
 	// object is replaced, never changed.
 	object watch.Value[*v1.VirtualMachineMigration]
 	giveUp watch.Value[*runnerapi.Problem]
 
-	target   *runner
-	incoming runnerapi.Incoming
-	// outgoing is set once the source has been told to send.
-	outgoing *runnerapi.Outgoing
-	deadline *time.Timer
+	// These are set when the migration leaves the queue, and belong to the main loop.
+	target         *runner
+	targetDeadline time.Time
+	attempt        driver.Attempt
 }
 
 func (m *migration) edit(change func(*v1.VirtualMachineMigration)) {
 	object := m.object.Get().DeepCopy()
 	change(object)
-	m.object.Set(object)
+	if !reflect.DeepEqual(object, m.object.Get()) {
+		m.object.Set(object)
+	}
 }
 
-func (m *migration) setPhase(phase v1.MigrationPhase, reason, message string) {
-	m.edit(func(o *v1.VirtualMachineMigration) { translate.MigrationPhase(o, phase, reason, message, metav1.Now()) })
+func (m *migration) setPhase(phase v1.MigrationPhase, state runnerapi.Problem) {
+	m.edit(func(o *v1.VirtualMachineMigration) {
+		translate.MigrationPhase(o, phase, state.Reason, state.Message, metav1.Now())
+	})
 }
 
+// giveUp asks for a migration to fail. The first reason is kept.
 func (s *supervisor) giveUp(m *migration, why *runnerapi.Problem) {
 	m.giveUp.Update(func(p **runnerapi.Problem) { *p = cmp.Or(*p, why) })
 	s.poke()
 }
 
-func (b *boot) begin(m *migration) {
-	switch {
-	case b.moving != nil:
-		m.setPhase(v1.MigrationFailed, "AlreadyMigrating", "the VM is being migrated already")
-		return
-	case !slices.Contains([]runnerapi.Phase{runnerapi.Running, runnerapi.Sleeping}, b.current.observed.Get().Phase):
-		m.setPhase(v1.MigrationFailed, "NotRunning", "the VM is not running")
-		return
+// whyGiveUp returns why a migration should fail, apart from its deadlines, or nil.
+func (s *supervisor) whyGiveUp(m *migration) *runnerapi.Problem {
+	if m.giveUp.Get() == nil && s.stopping.Get() != keepRunning {
+		return &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the VM is being stopped"}
 	}
-	b.lastNumber++
-	var err error
-	m.target, err = b.startRunner(b.lastNumber)
-	if err != nil {
-		m.setPhase(v1.MigrationFailed, "TargetFailed", err.Error())
-		return
-	}
-	m.incoming = runnerapi.Incoming{ID: rand.Text(), Secret: []byte(rand.Text())}
-	m.deadline = time.AfterFunc(listenTimeout, func() {
-		b.giveUp(m,
-			&runnerapi.Problem{Reason: "TargetLate", Message: fmt.Sprintf("the target was not ready within %s", listenTimeout)})
-	})
-	was := b.vm.Get().Status
-	m.edit(func(o *v1.VirtualMachineMigration) {
-		s := &o.Status
-		s.SourcePodName, s.SourcePodIP, s.SourceNode = was.PodName, was.PodIP, was.Node
-		s.TargetPodName, s.TargetPodIP, s.TargetNode = b.Dir.RunnerName(m.target.number), hostnet.PodAddress(m.target.number).
-			String(), was.Node
-	})
-	m.setPhase(v1.MigrationPending, "WaitingForTarget", "the target is starting")
-	b.moving = m
+	return m.giveUp.Get()
 }
 
-// advance takes the migration's next step.
+// serveQueue starts the oldest queued migration if none is active, and fails those that can no longer start.
+func (b *boot) serveQueue() {
+	b.queue = slices.DeleteFunc(b.queue, func(m *migration) (leaves bool) {
+		phase := b.current.observed.Get().Phase
+		switch failure := cmp.Or(b.whyGiveUp(m), driver.TimedOut(m.object.Get(), time.Now())); {
+		case failure != nil:
+			m.setPhase(v1.MigrationFailed, *failure)
+		case b.active != nil || phase == runnerapi.Receiving:
+			m.setPhase(v1.MigrationPending, driver.QueuedBehind(""))
+			return false
+		case phase != runnerapi.Running && phase != runnerapi.Sleeping:
+			m.setPhase(v1.MigrationFailed, runnerapi.Problem{Reason: v1.ReasonNotRunning, Message: "the VM is not running"})
+		default:
+			b.startTarget(m)
+		}
+		return true
+	})
+}
+
+// startTarget makes m the active migration, or fails it.
+func (b *boot) startTarget(m *migration) {
+	b.lastNumber++
+	target, err := b.startRunner(b.lastNumber)
+	if err != nil {
+		m.setPhase(v1.MigrationFailed, runnerapi.Problem{Reason: runnerapi.ReasonTargetFailed, Message: err.Error()})
+		return
+	}
+	b.active, m.target, m.targetDeadline = m, target, time.Now().Add(targetTimeout)
+	m.attempt = driver.Attempt{ID: rand.Text(), Secret: []byte(rand.Text()), Spec: &m.object.Get().Spec}
+	time.AfterFunc(targetTimeout, b.poke)
+	m.edit(func(o *v1.VirtualMachineMigration) {
+		s, node := &o.Status, b.vm.Get().Status.Node
+		s.SourcePodName, s.SourcePodIP, s.SourceNode = b.current.name, b.current.address.String(), node
+		s.TargetPodName, s.TargetPodIP, s.TargetNode = target.name, target.address.String(), node
+	})
+	b.advance()
+}
+
+// advance takes the next step of the active migration.
 func (b *boot) advance() {
-	m := b.moving
-	source, target := b.desired(), b.desired()
-	if source.Stop && m.giveUp.Get() == nil {
-		b.giveUp(m, &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the VM is being stopped"})
-	}
-	view := driver.MigrationView{
-		ID: m.incoming.ID, Source: b.current.observed.Get(), Target: m.target.observed.Get(), Sent: m.outgoing != nil,
-		GiveUp: m.giveUp.Get(),
-	}
-	m.noteFigures(view.Source)
-	decision := driver.DecideMigration(view)
-	switch decision.Action {
-	case driver.Switch:
+	m, source, target := b.active, b.current.observed.Get(), b.active.target.observed.Get()
+	waitingFor := runnerapi.Problem{Reason: v1.ReasonWaitingForTarget, Message: "the target is starting"}
+	late, _ := driver.CheckDeadlines(m.object.Get(), m.attempt.Sent, m.targetDeadline, waitingFor.Message, time.Now())
+	m.recordStats(source)
+	decision := driver.DecideMigration(driver.MigrationView{
+		ID: m.attempt.ID, Source: source, Target: target, Sent: m.attempt.Sent, GiveUp: cmp.Or(b.whyGiveUp(m), late),
+	})
+	switch {
+	case decision.Action == driver.Switch:
 		b.switchOver(decision.Problem)
 		return
-	case driver.Abandon:
+	case decision.Action == driver.Abandon:
 		b.abandon(decision.Problem)
 		return
-	case driver.Send, driver.Cancel:
-		if m.outgoing == nil {
-			m.deadline.Stop()
-			// The source has a deadline too, which starts only once any resize is over.
-			timeout := time.Duration(m.object.Get().Spec.CompletionTimeout) * time.Second
-			m.deadline = time.AfterFunc(timeout, func() { b.giveUp(m, runnerapi.TimedOut(timeout)) })
-			address := netip.AddrPortFrom(hostnet.PodAddress(m.target.number), view.Target.Migration.Port)
-			m.outgoing = translate.Outgoing(&m.object.Get().Spec, m.incoming, address)
-			m.setPhase(v1.MigrationRunning, "Transferring", "the source will send the VM once any resize is over")
-		}
-		m.outgoing.Cancel = decision.Action == driver.Cancel
-	case driver.Relay:
-		m.incoming.Committed = true
-	case driver.Wait:
-		if view.Source.Result != nil {
-			time.AfterFunc(driver.LastWord, func() { b.giveUp(m, &runnerapi.Problem{}) })
-		}
+	case decision.Action == driver.Send && !m.attempt.Sent:
+		// Unlike the controller, the supervisor need not store this first: its runners exit with it.
+		m.attempt.Sent, m.attempt.Target = true, netip.AddrPortFrom(m.target.address, target.Migration.Port)
+	case decision.Action == driver.Wait && source.Result != nil:
+		time.AfterFunc(driver.CommitGrace, func() { b.giveUp(m, driver.SourceEnded(source.Result)) })
 	}
-	// A stop waits for the outcome, which says whom to stop.
-	source.Stop, target.Stop, target.Incoming = false, false, new(m.incoming)
-	if m.outgoing != nil {
-		source.Outgoing = new(*m.outgoing)
-	}
-	b.current.link.Desire(source)
-	m.target.link.Desire(target)
+	m.setPhase(m.attempt.Status(decision, waitingFor))
+	sourceDesired, targetDesired := m.attempt.Desired(decision, b.desired(), b.desired())
+	b.current.link.Desire(sourceDesired)
+	m.target.link.Desire(targetDesired)
 }
 
-func (m *migration) noteFigures(source runnerapi.Observed) {
-	if figures := source.MigrationOf(m.incoming.ID); figures.Step != "" {
-		m.edit(func(o *v1.VirtualMachineMigration) { o.Status.Info = translate.MigrationInfo(figures) })
+func (m *migration) recordStats(source runnerapi.Observed) {
+	if stats := source.MigrationOf(m.attempt.ID); stats.Step != "" {
+		m.edit(func(o *v1.VirtualMachineMigration) { o.Status.Info = translate.MigrationInfo(stats) })
 	}
 }
 
 func (b *boot) switchOver(problem *runnerapi.Problem) {
 	failpoint.At("switching")
-	m, source := b.moving, b.current
-	b.current, b.moving = m.target, nil
-	m.deadline.Stop()
+	m, source := b.active, b.current
+	b.current, b.active = m.target, nil
 	if problem != nil {
-		// Whether the target got as far as naming its disk is for Settle to find.
-		b.end(source)
-		m.setPhase(v1.MigrationFailed, problem.Reason, problem.Message)
+		// Both runners' directories stay, for Settle to find which has the disk.
+		b.kill(source)
+		m.setPhase(v1.MigrationFailed, *problem)
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), figuresTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), sourceTimeout)
 	defer cancel()
-	// Whoever hears of the success must find the target's name in the VM's status.
-	arrived, _ := b.current.observed.WaitFor(ctx, func(o runnerapi.Observed) bool {
+	// A client that sees the success must find the target's name in the VM's status.
+	resumed, _ := b.current.observed.WaitFor(ctx, func(o runnerapi.Observed) bool {
 		return o.Phase != runnerapi.Receiving
 	})
-	b.report(arrived)
+	b.report(resumed)
 	last, _ := source.observed.WaitFor(ctx, func(o runnerapi.Observed) bool {
-		return o.Result != nil || o.MigrationOf(m.incoming.ID).Step == runnerapi.StepCompleted
+		return o.Result != nil || o.MigrationOf(m.attempt.ID).Step == runnerapi.StepCompleted
 	})
-	m.noteFigures(last)
-	// Nobody needs to wait while the source's QEMU gives its memory back.
-	m.setPhase(v1.MigrationSucceeded, "Completed", "the VM runs on the target")
+	m.recordStats(last)
+	// Success is reported first, so that no client waits for the source's QEMU to free its memory.
+	m.setPhase(v1.MigrationSucceeded, runnerapi.Problem{Reason: v1.ReasonCompleted, Message: "the VM runs on the target"})
 	b.retire(source)
 }
 
 func (b *boot) abandon(problem *runnerapi.Problem) {
-	m := b.moving
-	b.moving = nil
-	m.deadline.Stop()
+	m := b.active
+	b.active = nil
 	b.log.Warn("a migration failed", zap.Error(problem))
 	if o := b.current.observed.Get(); o.Result == nil {
 		b.retire(m.target)
 		b.report(o)
 	} else {
 		// A source that died may have committed first, so the target's directory stays for Settle.
-		b.end(m.target)
+		b.kill(m.target)
 	}
-	m.setPhase(v1.MigrationFailed, problem.Reason, problem.Message)
+	m.setPhase(v1.MigrationFailed, *problem)
 }
 
 // retire ends a runner that does not have the VM, and removes its copy of the disk.
@@ -191,9 +187,9 @@ func (b *boot) retire(r *runner) {
 	// A runner that ends in order passes on the last of the output that it had taken.
 	select {
 	case <-r.gone:
-	case <-time.After(figuresTimeout):
+	case <-time.After(sourceTimeout):
 	}
-	b.end(r)
+	b.kill(r)
 	if err := os.RemoveAll(r.dir); err != nil {
 		b.log.Warn("cannot remove a runner's directory", zap.Error(err))
 	}

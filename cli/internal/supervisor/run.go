@@ -6,7 +6,7 @@ import (
 	"go.uber.org/zap"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/bellows-vm/bellows/cli/internal/hostnet"
+	"github.com/bellows-vm/bellows/internal/driver"
 	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -17,8 +17,9 @@ type boot struct {
 	*supervisor
 	// current has the VM.
 	current *runner
-	// moving is the migration that is under way, if any.
-	moving     *migration
+	// active is the migration in progress, if any. queue has those that wait for it, oldest first.
+	active     *migration
+	queue      []*migration
 	lastNumber int
 }
 
@@ -36,14 +37,14 @@ func (s *supervisor) runOnce() *runnerapi.Result {
 	for {
 		b.converge()
 		o := b.current.observed.Get()
-		if o.Result != nil && b.moving == nil {
+		if o.Result != nil && b.active == nil && len(b.queue) == 0 {
 			return b.finish(o.Result)
 		}
 		b.report(o)
 		select {
 		case <-s.wake:
 		case m := <-s.migrations:
-			b.begin(m)
+			b.queue = append(b.queue, m)
 		}
 	}
 }
@@ -52,14 +53,15 @@ func (s *supervisor) runOnce() *runnerapi.Result {
 func (b *boot) converge() {
 	if b.stopping.Get() == powerOff {
 		b.current.process.Signal(syscall.SIGKILL)
-		if b.moving != nil {
-			b.moving.target.process.Signal(syscall.SIGKILL)
+		if b.active != nil {
+			b.active.target.process.Signal(syscall.SIGKILL)
 		}
 	}
-	if b.moving != nil {
+	if b.active != nil {
 		b.advance()
 	}
-	if b.moving == nil {
+	b.serveQueue()
+	if b.active == nil {
 		b.current.link.Desire(b.desired())
 	}
 }
@@ -71,11 +73,9 @@ func (b *boot) report(o runnerapi.Observed) {
 	}
 	b.edit(func(vm *v1.VirtualMachine) {
 		translate.Status(vm, o, metav1.Now())
-		vm.Status.PodName, vm.Status.PodIP = b.Dir.RunnerName(b.current.number), hostnet.PodAddress(b.current.number).String()
-		if b.moving != nil && b.moving.outgoing == nil {
-			vm.Status.Phase = v1.PreMigrating
-		} else if b.moving != nil {
-			vm.Status.Phase = v1.Migrating
+		vm.Status.PodName, vm.Status.PodIP = b.current.name, b.current.address.String()
+		if b.active != nil {
+			vm.Status.Phase = driver.VMPhase(b.active.attempt.Sent)
 		}
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -25,11 +26,11 @@ import (
 
 // runner is a runner's process and the link to it.
 type runner struct {
-	number   int
-	dir      string
-	process  *subprocess.Process
-	link     driver.Link
-	observed watch.Value[runnerapi.Observed]
+	name, dir string
+	address   netip.Addr
+	process   *subprocess.Process
+	link      driver.Link
+	observed  watch.Value[runnerapi.Observed]
 	// gone is closed when the process has ended and observed is final.
 	gone chan struct{}
 }
@@ -51,13 +52,17 @@ func (s *supervisor) desired() runnerapi.Desired {
 	network := &d.Machine.Network
 	network.Overlay, network.ResolvConf = &runnerapi.Overlay{Link: overlayLink(vm), Address: hostnet.Guest}, new("")
 	if s.record.Outbound {
-		network.Overlay.Gateway, network.ResolvConf = hostnet.Gateway.Addr(), new(fmt.Sprintf("nameserver %s\n", hostnet.Resolver))
+		network.Overlay.Gateway, network.ResolvConf = hostnet.Gateway.Addr(),
+			new(fmt.Sprintf("nameserver %s\n", hostnet.Resolver))
 	}
 	return d
 }
 
 func (s *supervisor) startRunner(number int) (*runner, error) {
-	r := &runner{number: number, dir: s.Dir.Runner(number), gone: make(chan struct{})}
+	r := &runner{
+		name: s.Dir.RunnerName(number), dir: s.Dir.Runner(number), address: hostnet.PodAddress(number),
+		gone: make(chan struct{}),
+	}
 	final := filepath.Join(r.dir, runnerapi.FinalFile)
 	if err := errors.Join(os.MkdirAll(r.dir, 0o700), os.RemoveAll(final)); err != nil {
 		return nil, err
@@ -104,8 +109,8 @@ func (s *supervisor) startRunner(number int) (*runner, error) {
 	return r, nil
 }
 
-// end ends a runner at once, and its QEMU with it.
-func (s *supervisor) end(r *runner) {
+// kill kills a runner, and its QEMU with it.
+func (s *supervisor) kill(r *runner) {
 	r.process.Kill()
 	<-r.gone
 	if err := cpulimit.Release(r.dir); err != nil {

@@ -35,7 +35,7 @@ import (
 const PortsAnnotation = "vm.neon.tech/published-ports"
 
 // ConditionOutputLost is on a VM that has ended with a part of its output missing from its log.
-const ConditionOutputLost = "OutputLost"
+const ConditionOutputLost, reasonNotWritten = "OutputLost", "NotWritten"
 
 type supervisor struct {
 	config
@@ -136,7 +136,8 @@ func (s *supervisor) lostOutput() *runnerapi.Problem {
 		return nil
 	}
 	return &runnerapi.Problem{
-		Reason: "NotWritten", Message: fmt.Sprintf("%d bytes of output could not be written to the log: %v", bytes, cause),
+		Reason:  reasonNotWritten,
+		Message: fmt.Sprintf("%d bytes of output could not be written to the log: %v", bytes, cause),
 	}
 }
 
@@ -148,7 +149,7 @@ func MarkEnded(vm *v1.VirtualMachine, result *runnerapi.Result) {
 }
 
 func (s *supervisor) describeHost(vm *v1.VirtualMachine) {
-	translate.Pending(vm, "Booting", "the guest is booting", metav1.Now())
+	translate.Pending(vm, v1.ReasonBooting, "the guest is booting", metav1.Now())
 	translate.OverlayAddress(vm, hostnet.Guest)
 	vm.Status.Node, _ = os.Hostname()
 	vm.Status.Machine = nil

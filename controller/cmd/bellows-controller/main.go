@@ -5,9 +5,7 @@ package main
 import (
 	"flag"
 	"net/http"
-	_ "net/http/pprof" // For --pprof-address.
-	"net/netip"
-	"time"
+	_ "net/http/pprof"
 
 	"github.com/go-logr/zapr"
 	"go.uber.org/zap"
@@ -20,22 +18,9 @@ import (
 
 func main() {
 	var o app.Options
-	flag.StringVar(&o.Namespace, "namespace", "bellows-system", "the namespace that Bellows is installed in")
-	flag.StringVar(&o.RunnerImage, "runner-image", "", "the runner's image")
-	flag.TextVar(&o.OverlayCIDR, "overlay-cidr", netip.MustParsePrefix("10.100.0.0/16"), "the addresses of the overlay")
-	flag.BoolVar(&o.InPlaceResize, "in-place-resize", true,
-		"resize pods, if the cluster can; otherwise each reserves its VM's maximum")
-	flag.UintVar(&o.LocalStoragePercent, "local-storage-percent",
-		100, "how much of a VM's local disks and saved memory its pod requests as ephemeral storage")
-	flag.DurationVar(&o.TargetTimeout, "target-timeout", 5*time.Minute,
-		"how long a migration's target may take to be scheduled and to start")
-	flag.Func("forbid", "a field that no VM may have: initScript, runnerImage or extraInitContainers; may be repeated",
-		o.Forbidden.Add)
+	o.Flags(flag.CommandLine)
 	profiles := flag.String("pprof-address", "",
 		"where to serve Go's profiles, without authentication, such as 127.0.0.1:6060")
-	o.Fleet.Flags(flag.CommandLine)
-	o.Usage.Flags(flag.CommandLine)
-	o.KVM.Flags(flag.CommandLine)
 	flag.Parse()
 
 	log := logging.New("controller")

@@ -6,10 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -23,31 +23,19 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"github.com/bellows-vm/bellows/controller/internal/admission"
-	"github.com/bellows-vm/bellows/controller/internal/census"
 	"github.com/bellows-vm/bellows/controller/internal/fleet"
-	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/ipam"
+	"github.com/bellows-vm/bellows/controller/internal/kvmprobe"
+	"github.com/bellows-vm/bellows/controller/internal/migration"
 	"github.com/bellows-vm/bellows/controller/internal/pki"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
-	"github.com/bellows-vm/bellows/controller/internal/reconcile"
+	"github.com/bellows-vm/bellows/controller/internal/rollout"
 	"github.com/bellows-vm/bellows/controller/internal/runners"
+	"github.com/bellows-vm/bellows/controller/internal/usage"
+	"github.com/bellows-vm/bellows/controller/internal/vm"
+	"github.com/bellows-vm/bellows/controller/internal/webhook"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
-
-// Options are the controller's flags.
-type Options struct {
-	Namespace     string
-	RunnerImage   string
-	Forbidden     pod.Forbidden
-	OverlayCIDR   netip.Prefix
-	InPlaceResize bool
-	// LocalStoragePercent is how much of its local disks a pod requests.
-	LocalStoragePercent uint
-	TargetTimeout       time.Duration
-	Fleet               fleet.Options
-	Usage               UsageOptions
-	KVM                 KVMOptions
-}
 
 const (
 	webhookService = "bellows-webhook"
@@ -85,27 +73,43 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	if err != nil {
 		return err
 	}
-	admission.Register(manager.GetWebhookServer(), admission.Gate{Client: live, Forbidden: o.Forbidden})
-	reconciler := &reconcile.Reconciler{
-		Client: manager.GetClient(), Live: live, Events: manager.GetEventRecorder("bellows"),
-		Runners: &runners.Set{TLS: keys.ClientConfig}, Keys: keys,
-		Leases:      lease.Pool{Client: live, Reader: live, Namespace: o.Namespace, CIDR: o.OverlayCIDR},
-		RunnerImage: o.RunnerImage, Forbidden: o.Forbidden, InPlaceResize: o.InPlaceResize, TargetTimeout: o.TargetTimeout,
-		Acceleration: o.KVM.Acceleration, LocalStoragePercent: o.LocalStoragePercent,
-	}
+	webhook.Register(manager.GetWebhookServer(), manager.GetClient(), live, o.Forbidden)
 	err = errors.Join(
-		reconciler.Register(ctx, manager),
-		registerFleet(ctx, manager, live, reconciler.Runners, o),
-		registerKVMProbe(manager, o),
-		registerPolicies(ctx, manager),
-		registerUsage(ctx, manager, reconciler.Runners, o),
-		census.Register(manager, metrics.Registry),
+		registerReconcilers(ctx, manager, live, keys, o),
 		manager.AddHealthzCheck("ping", healthz.Ping),
 		manager.AddReadyzCheck("webhooks", manager.GetWebhookServer().StartedChecker()))
 	if err != nil {
 		return err
 	}
 	return manager.Start(ctx)
+}
+
+func registerReconcilers(ctx context.Context, m ctrl.Manager, live client.Client, keys *pki.Keeper, o Options) error {
+	cached, events, links := m.GetClient(), m.GetEventRecorder("bellows"), &runners.Set{TLS: keys.ClientConfig}
+	vms := &vm.Reconciler{
+		Client: cached, Live: live, Events: events, Runners: links, Keys: keys, Settings: o.Settings,
+		Leases: ipam.Pool{Client: live, Reader: live, Namespace: o.Namespace, CIDR: o.OverlayCIDR},
+	}
+	loops := &fleet.Fleet{
+		Options: o.Fleet, RunnerImage: o.RunnerImage, Acceleration: o.Acceleration,
+		Client: cached, Events: events, Observed: links.Observed,
+	}
+	queue := &migration.Queue{
+		Client: cached, Limits: o.Fleet.Limits, Keep: o.Fleet.KeepMigrations, CanReclaim: loops.CanMakeRoom,
+	}
+	probes := &kvmprobe.Reconciler{Client: cached, Namespace: o.Namespace, Image: pod.Image{
+		Name: o.RunnerImage, PullPolicy: corev1.PullPolicy(o.ProbePullPolicy), PullSecrets: o.ProbePullSecrets,
+	}}
+	policies := &rollout.Reconciler{Client: cached, Events: events}
+	var receiver usage.Receiver
+	if o.UsageURL != nil {
+		receiver = usage.HTTPReceiver(o.UsageURL)
+	}
+	collector := usage.NewCollector(receiver, live, o.Namespace, metrics.Registry)
+	recommender := &usage.Recommender{Client: cached, Grace: o.KeepRecommendations}
+	return errors.Join(vms.Register(ctx, m), loops.Register(ctx, m), queue.Register(m), probes.Register(m),
+		policies.Register(m), collector.Register(ctx, m, links), recommender.Register(m, links),
+		fleet.RegisterMetrics(m, metrics.Registry))
 }
 
 // keepCertificates makes them now, and keeps them fresh until ctx ends. Every replica does,
@@ -115,7 +119,7 @@ func keepCertificates(ctx context.Context, keys *pki.Keeper) error {
 		if err := keys.Refresh(ctx, time.Now()); err != nil {
 			return err
 		}
-		return admission.Trust(ctx, keys.Client, keys.Authorities().Bundle())
+		return webhook.Trust(ctx, keys.Client, keys.Authorities().Bundle())
 	}
 	// An installer may make the webhooks' configuration a moment after this pod.
 	err := retry.OnError(wait.Backoff{Duration: 250 * time.Millisecond, Steps: 120}, apierrors.IsNotFound, refresh)

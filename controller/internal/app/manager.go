@@ -3,10 +3,14 @@ package app
 import (
 	"crypto/tls"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -16,15 +20,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
-	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/ipam"
 	"github.com/bellows-vm/bellows/controller/internal/pki"
-	"github.com/bellows-vm/bellows/controller/internal/reconcile"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 )
 
 func newManager(config *rest.Config, scheme *runtime.Scheme, namespace string, keys *pki.Keeper) (ctrl.Manager, error) {
 	runnerPods, err1 := labels.Parse(runnerpod.RunnerLabel)
-	addresses, err2 := labels.Parse(lease.Label)
+	addresses, err2 := labels.Parse(ipam.Label)
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, err
 	}
@@ -35,7 +38,7 @@ func newManager(config *rest.Config, scheme *runtime.Scheme, namespace string, k
 			ByObject: map[client.Object]cache.ByObject{
 				&corev1.Node{}:                  {Transform: trimNode},
 				&corev1.Pod{}:                   {Label: runnerPods, Transform: trimPod},
-				&corev1.PersistentVolumeClaim{}: {Transform: reconcile.TrimClaim},
+				&corev1.PersistentVolumeClaim{}: {Transform: trimClaim},
 				&corev1.Event{}: {
 					Field: fields.SelectorFromSet(fields.Set{"involvedObject.kind": "Pod", "reason": "FailedMount"}),
 				},
@@ -51,4 +54,86 @@ func newManager(config *rest.Config, scheme *runtime.Scheme, namespace string, k
 			TLSOpts: []func(*tls.Config){func(c *tls.Config) { c.GetCertificate = keys.WebhookCertificate }},
 		}),
 	})
+}
+
+// trimNode keeps what says how much a node holds, what may go there, and what its probe has shown.
+// Nodes too are only patched. All annotations stay, since a patch that takes the last from a
+// cached Node removes every one from the real Node.
+func trimNode(o any) (any, error) {
+	n, ok := o.(*corev1.Node)
+	if !ok {
+		return o, nil
+	}
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: n.Name, UID: n.UID, ResourceVersion: n.ResourceVersion, Labels: n.Labels, Annotations: n.Annotations,
+		},
+		Spec: n.Spec,
+		Status: corev1.NodeStatus{
+			Allocatable: n.Status.Allocatable, NodeInfo: corev1.NodeSystemInfo{BootID: n.Status.NodeInfo.BootID},
+		},
+	}, nil
+}
+
+// trimPod takes from a cached pod what says only how its containers run. That is safe because
+// pods are patched, and never updated: what is missing on both sides is in no patch.
+func trimPod(o any) (any, error) {
+	p, ok := o.(*corev1.Pod)
+	if !ok {
+		return o, nil
+	}
+	p.ManagedFields = nil
+	var claims []corev1.Volume
+	for _, v := range p.Spec.Volumes {
+		if v.PersistentVolumeClaim != nil {
+			claims = append(claims, v)
+		}
+	}
+	p.Spec.Volumes = claims
+	trimContainers(p.Spec.InitContainers, p.Status.InitContainerStatuses)
+	trimContainers(p.Spec.Containers, p.Status.ContainerStatuses)
+	return p, nil
+}
+
+func trimContainers(containers []corev1.Container, statuses []corev1.ContainerStatus) {
+	for i, c := range containers {
+		containers[i] = corev1.Container{
+			Name: c.Name, Image: c.Image, Ports: c.Ports, Resources: c.Resources, RestartPolicy: c.RestartPolicy,
+		}
+	}
+	for i := range statuses {
+		s := &statuses[i]
+		s.VolumeMounts, s.User, s.ContainerID, s.ImageID = nil, nil, "", ""
+		if at := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == s.Name }); at >= 0 {
+			asked := containers[at].Resources
+			share(&s.AllocatedResources, asked.Requests)
+			if s.Resources != nil {
+				share(&s.Resources.Requests, asked.Requests)
+				share(&s.Resources.Limits, asked.Limits)
+			}
+		}
+	}
+}
+
+// share keeps one of two equal lists, which take most of a kilobyte each. Nothing changes a
+// cached object, and a copy of it has both again.
+func share(list *corev1.ResourceList, other corev1.ResourceList) {
+	if len(other) > 0 && maps.EqualFunc(*list, other, resource.Quantity.Equal) {
+		*list = other
+	}
+}
+
+// trimClaim leaves what the reconciler reads of a claim, since the cache has all of the cluster's.
+func trimClaim(o any) (any, error) {
+	if c, ok := o.(*corev1.PersistentVolumeClaim); ok {
+		c.ObjectMeta = metav1.ObjectMeta{
+			Namespace: c.Namespace, Name: c.Name, UID: c.UID, ResourceVersion: c.ResourceVersion,
+			DeletionTimestamp: c.DeletionTimestamp,
+		}
+		c.Spec = corev1.PersistentVolumeClaimSpec{VolumeMode: c.Spec.VolumeMode, Resources: c.Spec.Resources}
+		c.Status = corev1.PersistentVolumeClaimStatus{
+			Phase: c.Status.Phase, AccessModes: c.Status.AccessModes, Capacity: c.Status.Capacity,
+		}
+	}
+	return o, nil
 }

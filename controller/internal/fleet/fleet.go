@@ -13,7 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/bellows-vm/bellows/controller/internal/moves"
+	"github.com/bellows-vm/bellows/controller/internal/kube"
+	"github.com/bellows-vm/bellows/controller/internal/migration"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -75,7 +76,8 @@ func every(m ctrl.Manager, name string, interval time.Duration, pass func(contex
 func (f *Fleet) move(ctx context.Context, vm *v1.VirtualMachine, m *v1.VirtualMachineMigration, why string) error {
 	err := f.Client.Create(ctx, m)
 	if err == nil {
-		f.Events.Eventf(vm, m, corev1.EventTypeNormal, moves.Cause(m), moves.Cause(m), "migration %s: %s", m.Name, why)
+		f.Events.Eventf(vm, m, corev1.EventTypeNormal, migration.Cause(m), migration.Cause(m), "migration %s: %s",
+			m.Name, why)
 	}
 	return client.IgnoreAlreadyExists(err)
 }
@@ -84,5 +86,5 @@ func (f *Fleet) move(ctx context.Context, vm *v1.VirtualMachine, m *v1.VirtualMa
 func (f *Fleet) editStatus(ctx context.Context, vm *v1.VirtualMachine, edit func(*v1.VirtualMachineStatus)) error {
 	edited := vm.DeepCopy()
 	edit(&edited.Status)
-	return f.Client.Status().Patch(ctx, edited, client.MergeFromWithOptions(vm, client.MergeFromWithOptimisticLock{}))
+	return f.Client.Status().Patch(ctx, edited, kube.LockedPatch(vm))
 }

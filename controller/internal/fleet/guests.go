@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/bellows-vm/bellows/controller/internal/moves"
+	"github.com/bellows-vm/bellows/controller/internal/migration"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -16,7 +16,7 @@ import (
 type guest struct {
 	*v1.VirtualMachine
 	pod     *corev1.Pod
-	history moves.History
+	history migration.History
 	weight
 }
 
@@ -49,13 +49,14 @@ func (f *Fleet) guest(ctx context.Context, vm *v1.VirtualMachine) (g guest, err 
 		return g, err
 	}
 	g.weight = f.weigh(g.pod)
-	g.history, err = moves.Of(ctx, f.Client, vm)
+	g.history, err = migration.HistoryOf(ctx, f.Client, vm)
 	return g, err
 }
 
 // movable reports whether a migration to another node could begin now.
 func (g guest) movable() bool {
-	return moves.Ready(g.VirtualMachine) && moves.Unmovable(g.VirtualMachine) == "" && len(g.history.Open()) == 0 &&
+	return migration.Ready(g.VirtualMachine) && migration.Unmovable(g.VirtualMachine) == "" &&
+		len(g.history.Open()) == 0 &&
 		g.pod.DeletionTimestamp == nil
 }
 

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
-	"github.com/bellows-vm/bellows/controller/internal/moves"
+	"github.com/bellows-vm/bellows/controller/internal/migration"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -41,7 +41,7 @@ func newWorld(t *testing.T, guests ...guest) *world {
 	ours := newClient().WithIndex(&v1.VirtualMachine{}, byNode, func(o client.Object) []string {
 		return []string{o.(*v1.VirtualMachine).Status.Node}
 	}).
-		WithIndex(&v1.VirtualMachineMigration{}, moves.ByVM, func(o client.Object) []string {
+		WithIndex(&v1.VirtualMachineMigration{}, migration.ByVM, func(o client.Object) []string {
 			return []string{"default/" + o.(*v1.VirtualMachineMigration).Spec.VMName}
 		})
 	for _, g := range guests {

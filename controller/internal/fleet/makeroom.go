@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 
-	"github.com/bellows-vm/bellows/controller/internal/moves"
+	"github.com/bellows-vm/bellows/controller/internal/kube"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 	"github.com/bellows-vm/bellows/internal/translate"
@@ -83,7 +83,7 @@ func (r roomMaker) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Re
 		case s == nil:
 		case g.Squeezed() == nil || len(needy) == 0 && now.Sub(s.Time.Time) >= squeezeHold:
 			err = errors.Join(err,
-				moves.IgnoreRace(r.editStatus(ctx, g.VirtualMachine, func(s *v1.VirtualMachineStatus) { s.Squeeze = nil })))
+				kube.IgnoreRace(r.editStatus(ctx, g.VirtualMachine, func(s *v1.VirtualMachineStatus) { s.Squeeze = nil })))
 		default:
 			result.RequeueAfter = shrinkPatience
 		}
@@ -106,7 +106,7 @@ func (r roomMaker) makeRoom(ctx context.Context, name string, needy []guest, yie
 	for vm, to := range c.squeeze {
 		squeeze := &v1.Squeeze{Size: translate.APISize(to), Node: name, For: whose, Time: metav1.NewTime(now)}
 		failure := r.editStatus(ctx, vm, func(s *v1.VirtualMachineStatus) { s.Squeeze = squeeze })
-		err = errors.Join(err, moves.IgnoreRace(failure))
+		err = errors.Join(err, kube.IgnoreRace(failure))
 		if failure == nil {
 			r.Events.Eventf(vm, nil, corev1.EventTypeNormal, "Squeezed", "Squeezed",
 				"held to CPU %s and memory %s, as VM %s needs the room", to.CPU, to.Memory, whose)

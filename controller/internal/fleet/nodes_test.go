@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/bellows-vm/bellows/controller/internal/moves"
+	"github.com/bellows-vm/bellows/controller/internal/migration"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/internal/nodekvm"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -48,7 +48,7 @@ func TestAPodThatItsVMHasLeftIsRoomAlready(t *testing.T) {
 
 func TestAVMThatHasArrivedIsTakenOffItsOldNodeOnce(t *testing.T) {
 	g := running("a", 20, v1.BestEffort)
-	target, m := g.pod.DeepCopy(), moves.New(g.VirtualMachine, "away", v1.CauseRebalance)
+	target, m := g.pod.DeepCopy(), migration.New(g.VirtualMachine, "away", v1.CauseRebalance)
 	target.Name, target.Spec.NodeName = "target", "cool"
 	g.Status.PodName, g.Status.Node = "target", "cool"
 	m.Status.SourceNode, m.Status.TargetNode, m.Status.TargetPodName = "hot", "cool", "target"

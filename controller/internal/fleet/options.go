@@ -10,8 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/bellows-vm/bellows/controller/internal/moves"
-	"github.com/bellows-vm/bellows/controller/internal/queue"
+	"github.com/bellows-vm/bellows/controller/internal/migration"
 )
 
 // The modes of rebalancing, and what it holds against the watermark.
@@ -26,7 +25,7 @@ const (
 
 // Options are the flags that concern the whole fleet.
 type Options struct {
-	Limits           queue.Limits
+	Limits           migration.Limits
 	KeepMigrations   time.Duration
 	Rebalance, Basis string
 	Watermark        float64
@@ -68,6 +67,6 @@ func (o *Options) Check() (err error) {
 	need(o.Basis == Reserved || o.Basis == Used, "rebalance-basis", o.Basis, "Reserved or Used")
 	need(o.Watermark >= 0.1 && o.Watermark <= 1, "watermark", o.Watermark, "from 0.1 to 1")
 	need(o.After >= 0, "rebalance-after", o.After, "0s or more")
-	need(o.CoolDown >= 0 && o.CoolDown <= moves.Kept, "rebalance-cool-down", o.CoolDown, "from 0s to 1h")
+	need(o.CoolDown >= 0 && o.CoolDown <= migration.Retention, "rebalance-cool-down", o.CoolDown, "from 0s to 1h")
 	return err
 }

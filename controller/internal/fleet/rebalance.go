@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/bellows-vm/bellows/controller/internal/moves"
+	"github.com/bellows-vm/bellows/controller/internal/migration"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -66,7 +66,7 @@ func (r *rebalancer) bookMoves(ctx context.Context, nodes map[string]*node) erro
 	for i := range list.Items {
 		m, vm := &list.Items[i], &v1.VirtualMachine{}
 		key := client.ObjectKey{Namespace: m.Namespace, Name: m.Spec.VMName}
-		if !moves.Open(m) || moves.State(m).Reason == v1.ReasonUnschedulable || booked[key] {
+		if !migration.Open(m) || migration.State(m).Reason == v1.ReasonUnschedulable || booked[key] {
 			continue
 		}
 		booked[key] = true

@@ -11,7 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
-	"github.com/bellows-vm/bellows/controller/internal/moves"
+	"github.com/bellows-vm/bellows/controller/internal/kube"
+	"github.com/bellows-vm/bellows/controller/internal/migration"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -43,7 +44,7 @@ func stuckSince(vm *v1.VirtualMachine) time.Time {
 	pending := meta.FindStatusCondition(s.Conditions, v1.ConditionResizePending)
 	switch {
 	case pending != nil && pod.NodeIsFull(&runnerapi.Problem{Reason: pending.Reason}) && s.Autoscaling != nil &&
-		moves.Ready(vm):
+		migration.Ready(vm):
 		return pending.LastTransitionTime.Time
 	case s.Reason() == v1.ReasonUnschedulable && s.Policy.Size != nil && s.Policy.Mode != v1.ModeOneShot &&
 		s.Backoff != nil:
@@ -65,7 +66,7 @@ func (r restarter) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Re
 	if err == nil && g.pod.DeletionTimestamp == nil && len(g.history.Open()) == 0 {
 		err = r.restart(ctx, g)
 	}
-	err = moves.IgnoreRace(err)
+	err = kube.IgnoreRace(err)
 	if err != nil {
 		return ctrl.Result{}, err
 	}

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/bellows-vm/bellows/controller/internal/moves"
+	"github.com/bellows-vm/bellows/controller/internal/migration"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -54,15 +54,15 @@ func nextUpgrades(outdated []guest, most int) []guest {
 	var fresh, failed []guest
 	for _, g := range slices.SortedStableFunc(slices.Values(outdated), importance) {
 		switch latest, _ := g.history.Attempts(g.VirtualMachine, v1.CauseUpgrade); {
-		case latest != nil && moves.Open(latest):
+		case latest != nil && migration.Open(latest):
 			// One that backs off must not keep the others out.
 			if latest.Status.Queue.Reason != v1.ReasonBackOff {
 				most--
 			}
-		case !moves.Ready(g.VirtualMachine) || len(g.history.Open()) > 0:
+		case !migration.Ready(g.VirtualMachine) || len(g.history.Open()) > 0:
 		case latest == nil:
 			fresh = append(fresh, g)
-		case latest.Status.Phase == v1.MigrationFailed && moves.State(latest).Reason != v1.ConditionUnmovable:
+		case latest.Status.Phase == v1.MigrationFailed && migration.State(latest).Reason != v1.ConditionUnmovable:
 			failed = append(failed, g)
 		}
 	}

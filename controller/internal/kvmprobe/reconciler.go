@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"github.com/bellows-vm/bellows/controller/internal/moves"
+	"github.com/bellows-vm/bellows/controller/internal/kube"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
 )
 
@@ -55,14 +55,14 @@ func (r *Reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	}
 	s := decide(v)
 	if !maps.Equal(s.node.Labels, v.node.Labels) || !maps.Equal(s.node.Annotations, v.node.Annotations) {
-		err = moves.IgnoreRace(r.Client.Patch(ctx, s.node,
-			client.MergeFromWithOptions(v.node, client.MergeFromWithOptimisticLock{})))
+		err = kube.IgnoreRace(r.Client.Patch(ctx, s.node,
+			kube.LockedPatch(v.node)))
 	}
 	if s.create {
 		err = errors.Join(err, client.IgnoreAlreadyExists(r.Client.Create(ctx, newProbe(v.node, r.Namespace, r.Image))))
 	}
 	if s.delete {
-		err = errors.Join(err, moves.IgnoreRace(r.Client.Delete(ctx, v.probe, client.Preconditions{UID: &v.probe.UID})))
+		err = errors.Join(err, kube.IgnoreRace(r.Client.Delete(ctx, v.probe, client.Preconditions{UID: &v.probe.UID})))
 	}
 	if err != nil {
 		return ctrl.Result{}, err

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/ipam"
 	"github.com/bellows-vm/bellows/controller/internal/netpolicy"
 	"github.com/bellows-vm/bellows/controller/internal/overlay"
 	"github.com/bellows-vm/bellows/internal/netdev"
@@ -33,16 +33,16 @@ type view struct {
 // and so can neither call nor be called.
 func (v *view) addLeases(leases []coordinationv1.Lease, profiles map[types.UID]netpolicy.Profile) {
 	for i := range leases {
-		holder, ok := lease.HolderOf(&leases[i])
-		address := lease.AddressOf(&leases[i])
+		holder, ok := ipam.HolderOf(&leases[i])
+		address := ipam.AddressOf(&leases[i])
 		if !ok || !address.IsValid() {
 			continue
 		}
-		profile, known := netpolicy.Decode(leases[i].Annotations[lease.ProfileAnnotation])
+		profile, known := netpolicy.Decode(leases[i].Annotations[ipam.ProfileAnnotation])
 		if !known {
 			profile, known = profiles[holder.UID]
 		}
-		if holder.Kind == lease.KindNode {
+		if holder.Kind == ipam.KindNode {
 			v.nodes = append(v.nodes, address)
 		} else if known {
 			v.guests = append(v.guests, v.policies.Party(holder.Namespace, profile, address))

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
-	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/ipam"
 	"github.com/bellows-vm/bellows/controller/internal/netpolicy"
 	"github.com/bellows-vm/bellows/controller/internal/overlay"
 	"github.com/bellows-vm/bellows/internal/netdev"
@@ -40,7 +40,7 @@ func TestAccessFollowsThePolicies(t *testing.T) {
 			}},
 		},
 	}).Build()
-	pool := lease.Pool{Client: cluster, Reader: cluster, Namespace: "bellows"}
+	pool := ipam.Pool{Client: cluster, Reader: cluster, Namespace: "bellows"}
 	addVM := func(name, address string, port int32, published bool) netdev.Endpoint {
 		vm := &v1.VirtualMachine{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: name, UID: types.UID(name), Labels: app(name)},
@@ -49,10 +49,10 @@ func TestAccessFollowsThePolicies(t *testing.T) {
 		vm.Default()
 		must(cluster.Create(t.Context(), vm))
 		l, err := pool.Claim(t.Context(), ip(address),
-			lease.Holder{Kind: lease.KindVirtualMachine, Namespace: "a", Name: name, UID: vm.UID})
+			ipam.Holder{Kind: ipam.KindVirtualMachine, Namespace: "a", Name: name, UID: vm.UID})
 		must(err)
 		if published {
-			l.Annotations[lease.ProfileAnnotation] = netpolicy.ProfileOf(vm, nil).Encode()
+			l.Annotations[ipam.ProfileAnnotation] = netpolicy.ProfileOf(vm, nil).Encode()
 			must(cluster.Update(t.Context(), l))
 		}
 		return netdev.Endpoint{Address: ip(address), Port: uint16(port)}

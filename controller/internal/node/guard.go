@@ -23,7 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/ipam"
 	"github.com/bellows-vm/bellows/controller/internal/netpolicy"
 	"github.com/bellows-vm/bellows/controller/internal/overlay"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -156,13 +156,13 @@ func membersOf(
 	}
 	addresses, guests := map[types.UID]netip.Addr{}, map[string][]netip.Addr{}
 	for i := range leases {
-		holder, ok := lease.HolderOf(&leases[i])
-		address := lease.AddressOf(&leases[i])
+		holder, ok := ipam.HolderOf(&leases[i])
+		address := ipam.AddressOf(&leases[i])
 		if !ok || !address.IsValid() {
 			continue
 		}
 		addresses[holder.UID] = address
-		if holder.Kind == lease.KindNode || shared.Has(holder.Namespace) {
+		if holder.Kind == ipam.KindNode || shared.Has(holder.Namespace) {
 			m.Common = append(m.Common, address)
 		} else {
 			guests[holder.Namespace] = append(guests[holder.Namespace], address)

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
-	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/ipam"
 	"github.com/bellows-vm/bellows/controller/internal/overlay"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -46,19 +46,19 @@ func TestOnlyAPodThatAVMNamesGetsItsAddress(t *testing.T) {
 		pod("a", "source", "10.244.0.1"), pod("a", "target", "10.244.0.2"), pod("a", "impostor", "10.244.0.3"), pod("b",
 			"source", "10.244.0.4")).Build()
 	acquire := func(kind, namespace, name string) netip.Addr {
-		pool := lease.Pool{
+		pool := ipam.Pool{
 			Client: cluster, Reader: cluster, Namespace: "bellows", CIDR: netip.MustParsePrefix("10.100.0.0/16"),
 		}
 		address, err := pool.Acquire(t.Context(),
-			lease.Holder{Kind: kind, Namespace: namespace, Name: name, UID: types.UID(name)})
+			ipam.Holder{Kind: kind, Namespace: namespace, Name: name, UID: types.UID(name)})
 		if err != nil {
 			t.Fatal(err)
 		}
 		return address.Addr()
 	}
-	db, node, pooler := acquire(lease.KindVirtualMachine, "a", "db"), acquire(lease.KindNode,
-		"", "n1"), acquire(lease.KindVirtualMachine, "proxies", "pooler")
-	acquire(lease.KindVirtualMachine, "elsewhere", "other")
+	db, node, pooler := acquire(ipam.KindVirtualMachine, "a", "db"), acquire(ipam.KindNode,
+		"", "n1"), acquire(ipam.KindVirtualMachine, "proxies", "pooler")
+	acquire(ipam.KindVirtualMachine, "elsewhere", "other")
 
 	var got overlay.Members
 	g := &guard{

@@ -20,14 +20,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/ipam"
 	"github.com/bellows-vm/bellows/controller/internal/overlay"
 )
 
 // mesh keeps this node joined to all the others.
 type mesh struct {
 	nodes  client.Reader
-	pool   lease.Pool
+	pool   ipam.Pool
 	tunnel overlay.Tunnel
 	sync   func(overlay.Config) error
 	log    *zap.Logger
@@ -42,7 +42,7 @@ type mesh struct {
 func addMesh(mgr manager.Manager, c Config, log *zap.Logger) (joined func() bool, err error) {
 	m := &mesh{
 		nodes:  mgr.GetClient(),
-		pool:   lease.Pool{Client: mgr.GetClient(), Reader: mgr.GetAPIReader(), Namespace: c.Namespace, CIDR: c.CIDR},
+		pool:   ipam.Pool{Client: mgr.GetClient(), Reader: mgr.GetAPIReader(), Namespace: c.Namespace, CIDR: c.CIDR},
 		tunnel: c.Tunnel, sync: overlay.Sync, log: log,
 	}
 	if err := mgr.AddReadyzCheck("overlay", readyIf(m.joined.Load)); err != nil {
@@ -83,7 +83,7 @@ func (m *mesh) join(ctx context.Context, name string) error {
 		return fmt.Errorf("the node %s has no IPv4 InternalIP, which the overlay needs", name)
 	}
 	if m.holder != self.UID {
-		address, err := m.pool.Acquire(ctx, lease.Holder{Kind: lease.KindNode, Name: name, UID: self.UID})
+		address, err := m.pool.Acquire(ctx, ipam.Holder{Kind: ipam.KindNode, Name: name, UID: self.UID})
 		if err != nil {
 			return err
 		}

@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/ipam"
 	"github.com/bellows-vm/bellows/controller/internal/overlay"
 )
 
@@ -30,7 +30,7 @@ func TestMeshFollowsNodes(t *testing.T) {
 	var got overlay.Config
 	m := &mesh{
 		nodes: cluster, log: zap.NewNop(),
-		pool: lease.Pool{
+		pool: ipam.Pool{
 			Client: cluster, Reader: cluster, Namespace: "bellows", CIDR: netip.MustParsePrefix("10.100.0.0/16"),
 		},
 		sync: func(c overlay.Config) error { got = c; return nil },

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/ipam"
 	"github.com/bellows-vm/bellows/controller/internal/overlay"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/internal/metric"
@@ -107,12 +107,12 @@ func nextNodes(self string, leases []coordinationv1.Lease) []netip.Addr {
 	var own netip.Addr
 	var others []netip.Addr
 	for i := range leases {
-		switch holder, _ := lease.HolderOf(&leases[i]); {
-		case holder.Kind != lease.KindNode:
+		switch holder, _ := ipam.HolderOf(&leases[i]); {
+		case holder.Kind != ipam.KindNode:
 		case holder.Name == self:
-			own = lease.AddressOf(&leases[i])
+			own = ipam.AddressOf(&leases[i])
 		default:
-			others = append(others, lease.AddressOf(&leases[i]))
+			others = append(others, ipam.AddressOf(&leases[i]))
 		}
 	}
 	slices.SortFunc(others, netip.Addr.Compare)

@@ -29,8 +29,7 @@ import (
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/bellows-vm/bellows/controller/internal/deviceplugin"
-	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/ipam"
 	"github.com/bellows-vm/bellows/controller/internal/overlay"
 	"github.com/bellows-vm/bellows/internal/kvm"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -57,7 +56,7 @@ type Config struct {
 }
 
 func (c Config) check() error {
-	errs := []error{lease.CheckCIDR(c.CIDR), c.Tunnel.Check()}
+	errs := []error{ipam.CheckCIDR(c.CIDR), c.Tunnel.Check()}
 	if c.Node == "" || c.Namespace == "" {
 		errs = append(errs, errors.New("the node's name and Bellows's namespace are required"))
 	}
@@ -72,7 +71,7 @@ func Run(ctx context.Context, cluster *rest.Config, c Config, log *zap.Logger) e
 	if err := c.check(); err != nil {
 		return err
 	}
-	addresses, err1 := labels.Parse(lease.Label)
+	addresses, err1 := labels.Parse(ipam.Label)
 	scheme, err2 := newScheme()
 	if err := errors.Join(err1, err2); err != nil {
 		return err
@@ -111,13 +110,13 @@ func newScheme() (*runtime.Scheme, error) {
 }
 
 func addPlugins(mgr manager.Manager, c Config, log *zap.Logger) error {
-	helper, err := deviceplugin.DiskHelper(c.DiskHelper, c.HostDir)
+	helper, err := DiskHelper(c.DiskHelper, c.HostDir)
 	if err != nil {
 		return err
 	}
-	for _, resource := range []deviceplugin.Resource{deviceplugin.Devices(c.HostDev),
-		deviceplugin.KVM(c.HostDev, kvm.HostFlags().Virtualize()), helper} {
-		plugin := &deviceplugin.Plugin{Resource: resource, Dir: c.PluginDir, Log: log}
+	for _, resource := range []deviceResource{Devices(c.HostDev),
+		KVM(c.HostDev, kvm.HostFlags().Virtualize()), helper} {
+		plugin := &devicePlugin{Resource: resource, Dir: c.PluginDir, Log: log}
 		err = errors.Join(err, mgr.Add(plugin))
 		if !resource.Optional {
 			err = errors.Join(err, mgr.AddReadyzCheck(filepath.Base(resource.Name), readyIf(plugin.Registered)))

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/ipam"
 	"github.com/bellows-vm/bellows/controller/internal/netpolicy"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -48,8 +48,8 @@ func (g *guard) readProfiles(ctx context.Context, leases []coordinationv1.Lease)
 	}
 	profiles := map[types.UID]netpolicy.Profile{}
 	more := slices.ContainsFunc(leases, func(l coordinationv1.Lease) bool {
-		holder, _ := lease.HolderOf(&l)
-		return holder.Kind == lease.KindVirtualMachine && l.Annotations[lease.ProfileAnnotation] == ""
+		holder, _ := ipam.HolderOf(&l)
+		return holder.Kind == ipam.KindVirtualMachine && l.Annotations[ipam.ProfileAnnotation] == ""
 	})
 	for next := ""; more; more = next != "" {
 		var page v1.VirtualMachineList
@@ -69,13 +69,13 @@ func (g *guard) readProfiles(ctx context.Context, leases []coordinationv1.Lease)
 // readNewProfiles reads the VMs that have come since, for as long as the controller writes no profiles.
 func (g *guard) readNewProfiles(ctx context.Context, leases []coordinationv1.Lease) error {
 	if slices.ContainsFunc(leases, func(l coordinationv1.Lease) bool {
-		return l.Annotations[lease.ProfileAnnotation] != ""
+		return l.Annotations[ipam.ProfileAnnotation] != ""
 	}) {
 		return nil
 	}
 	for i := range leases {
-		holder, _ := lease.HolderOf(&leases[i])
-		if _, known := g.profiles[holder.UID]; known || holder.Kind != lease.KindVirtualMachine {
+		holder, _ := ipam.HolderOf(&leases[i])
+		if _, known := g.profiles[holder.UID]; known || holder.Kind != ipam.KindVirtualMachine {
 			continue
 		}
 		var vm v1.VirtualMachine

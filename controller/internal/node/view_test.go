@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
-	"github.com/bellows-vm/bellows/controller/internal/lease"
+	"github.com/bellows-vm/bellows/controller/internal/ipam"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -20,7 +20,7 @@ func TestAVMWhoseLeaseHasNoProfileIsOnTheOverlayWheneverItWasMade(t *testing.T) 
 		t.Fatal(err)
 	}
 	cluster := fake.NewClientBuilder().WithScheme(scheme).Build()
-	pool := lease.Pool{
+	pool := ipam.Pool{
 		Client: cluster, Reader: cluster, Namespace: "bellows", CIDR: netip.MustParsePrefix("10.100.0.0/16"),
 	}
 	g := &guard{cache: cluster, live: cluster, node: "n1"}
@@ -29,7 +29,7 @@ func TestAVMWhoseLeaseHasNoProfileIsOnTheOverlayWheneverItWasMade(t *testing.T) 
 		vm.Default()
 		var leases coordinationv1.LeaseList
 		_, err := pool.Acquire(t.Context(),
-			lease.Holder{Kind: lease.KindVirtualMachine, Namespace: "a", Name: name, UID: vm.UID})
+			ipam.Holder{Kind: ipam.KindVirtualMachine, Namespace: "a", Name: name, UID: vm.UID})
 		err = errors.Join(err, cluster.Create(t.Context(), vm), cluster.List(t.Context(), &leases))
 		if err != nil {
 			t.Fatal(err)

@@ -10,19 +10,19 @@ import (
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 )
 
-// NoDaemon follows a node's name in the problem of a resize that lacks its daemon.
-const NoDaemon = " resizes no VM while Bellows's node daemon is not running there"
-
 // lacksDaemon reports whether the kubelet has deferred a resize for want of the node daemon's devices.
 func lacksDaemon(c corev1.PodCondition) bool {
 	return c.Type == corev1.PodResizePending && c.Reason == corev1.PodReasonDeferred &&
 		(strings.Contains(c.Message, runnerpod.DevicesResource) || strings.Contains(c.Message, runnerpod.DiskHelperResource))
 }
 
-// AskAgain returns resources, unless nil, that have the kubelet reconsider a resize that it
+// WaitsForDaemon reports whether that was the kubelet's latest answer, even if to an earlier request.
+func WaitsForDaemon(p *corev1.Pod) bool { return slices.ContainsFunc(p.Status.Conditions, lacksDaemon) }
+
+// RetryResize returns resources, unless nil, that have the kubelet reconsider a resize that it
 // deferred while the node daemon was away. The daemon's return does not make it do so: only
 // three minutes do, or a change to the request, here of one byte.
-func AskAgain(p *corev1.Pod) *corev1.ResourceRequirements {
+func RetryResize(p *corev1.Pod) *corev1.ResourceRequirements {
 	if !slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
 		return current(p, c) && lacksDaemon(c)
 	}) {

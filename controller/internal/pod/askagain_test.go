@@ -26,7 +26,7 @@ func TestOnlyAResizeThatLackedTheDaemonIsAskedForAgain(t *testing.T) {
 			Type: corev1.PodResizePending, Status: corev1.ConditionTrue, Reason: corev1.PodReasonDeferred,
 			Message: c.message, ObservedGeneration: c.generation,
 		}}
-		switch r := AskAgain(p); {
+		switch r := RetryResize(p); {
 		case (r != nil) != c.again:
 			t.Errorf("%+v: asked for %v", c, r)
 		case r == nil:

@@ -61,11 +61,11 @@ func (cs Claims) Missing() *runnerapi.Problem {
 	for _, c := range cs {
 		switch {
 		case c.Object == nil:
-			return c.problem("ClaimNotFound", "does not exist")
+			return c.problem(v1.ReasonClaimNotFound, "does not exist")
 		case c.Object.DeletionTimestamp != nil:
-			return c.problem("ClaimDeleted", "is being deleted")
+			return c.problem(v1.ReasonClaimDeleted, "is being deleted")
 		case c.Object.Status.Phase == corev1.ClaimLost:
-			return c.problem("ClaimLost", "has lost its volume")
+			return c.problem(v1.ReasonClaimLost, "has lost its volume")
 		}
 	}
 	return nil
@@ -75,7 +75,7 @@ func (cs Claims) Missing() *runnerapi.Problem {
 func (cs Claims) Unbound() *runnerapi.Problem {
 	for _, c := range cs {
 		if c.Object != nil && c.Object.Status.Phase != corev1.ClaimBound {
-			return c.problem("ClaimNotBound", "has no volume yet")
+			return c.problem(v1.ReasonClaimNotBound, "has no volume yet")
 		}
 	}
 	return nil
@@ -91,7 +91,7 @@ func (cs Claims) Unshared(sameNode bool) *runnerapi.Problem {
 		modes := c.Object.Status.AccessModes
 		shared := slices.Contains(modes, corev1.ReadWriteMany) || c.ReadOnly && slices.Contains(modes, corev1.ReadOnlyMany)
 		if !shared && (!sameNode || slices.Contains(modes, corev1.ReadWriteOncePod)) {
-			return c.problem("ClaimNotShared", fmt.Sprintf(
+			return c.problem(v1.ReasonClaimNotShared, fmt.Sprintf(
 				"has the access modes %v, and a migration needs ReadWriteMany, or ReadOnlyMany and a read-only disk", modes))
 		}
 	}

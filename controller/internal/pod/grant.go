@@ -11,19 +11,19 @@ import (
 	"github.com/bellows-vm/bellows/proto/scaling"
 )
 
-// Terms are what a VM that scales itself is given room on.
-type Terms struct {
+// GrantTerms are what a VM that scales itself is given room on.
+type GrantTerms struct {
 	Settings *scaling.Settings
-	// Most, unless zero, is all that a migration's target has room for.
-	Most runnerapi.Size
+	// Limit, unless zero, is all that a migration's target has room for.
+	Limit runnerapi.Size
 	// Sending has the pod ask for no more room, as a request that the kubelet defers would
 	// hold up the migration's CPU limit.
 	Sending bool
 }
 
-// Room is the next step for a VM that scales itself. The pod's reservation is never below
+// GrantStep is the next step for a VM that scales itself. The pod's reservation is never below
 // what the runner may count on.
-type Room struct {
+type GrantStep struct {
 	Grant runnerapi.Grant
 	// Kept is the most that the VM may come to have without a further grant.
 	Kept runnerapi.Size
@@ -39,15 +39,15 @@ type Room struct {
 }
 
 // PlanGrant decides the next step for a VM whose runner observes that, with Scaling set.
-func PlanGrant(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Observed, terms Terms) Room {
+func PlanGrant(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Observed, terms GrantTerms) GrantStep {
 	l, s, problem := readLedger(vm, p), observed.Scaling, ResizeProblem(p)
 	needed, asked := s.Needed, s.Requested
-	if terms.Most != (runnerapi.Size{}) {
-		needed, asked = needed.Min(terms.Most), asked.Min(terms.Most)
+	if terms.Limit != (runnerapi.Size{}) {
+		needed, asked = needed.Min(terms.Limit), asked.Min(terms.Limit)
 	}
 	held := l.largest(asked, l.holds)
 	kept := l.admitted(held, asked).Max(s.Granted).Max(occupied(p, observed.Resources))
-	plan := Room{
+	plan := GrantStep{
 		Grant: runnerapi.Grant{Size: held, Round: s.Round}, Kept: kept, Short: !held.Covers(s.Needed),
 		ForNeed: !kept.Covers(needed),
 	}

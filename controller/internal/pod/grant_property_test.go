@@ -39,7 +39,7 @@ type protocol struct {
 	observations []runnerapi.Observed
 	grants       []runnerapi.Grant
 	statuses     []corev1.PodStatus
-	last         Room
+	last         GrantStep
 }
 
 func (p *protocol) report() {
@@ -72,13 +72,13 @@ func (p *protocol) shrink() {
 
 // crash is a controller that ends between its grant and its patch, and its successor's first pass.
 func (p *protocol) crash() {
-	p.grants = append(p.grants, PlanGrant(p.vm, p.pod, p.seen, Terms{Settings: p.vm.AutoscalingSettings()}).Grant)
+	p.grants = append(p.grants, PlanGrant(p.vm, p.pod, p.seen, GrantTerms{Settings: p.vm.AutoscalingSettings()}).Grant)
 	p.observations = p.observations[max(len(p.observations)-1, 0):]
 	p.report()
 }
 
 func (p *protocol) control() {
-	p.last = PlanGrant(p.vm, p.pod, p.seen, Terms{Settings: p.vm.AutoscalingSettings()})
+	p.last = PlanGrant(p.vm, p.pod, p.seen, GrantTerms{Settings: p.vm.AutoscalingSettings()})
 	p.grants = append(p.grants, p.last.Grant)
 	if p.last.Resources != nil {
 		p.patch(p.last.Resources)

@@ -80,11 +80,11 @@ type dealings struct {
 	*node
 	t        *testing.T
 	observed runnerapi.Observed
-	terms    Terms
+	terms    GrantTerms
 }
 
 func deal(t *testing.T, vm *v1.VirtualMachine, size runnerapi.Size) *dealings {
-	d := &dealings{node: newNode(vm, size), t: t, terms: Terms{Settings: vm.AutoscalingSettings()}}
+	d := &dealings{node: newNode(vm, size), t: t, terms: GrantTerms{Settings: vm.AutoscalingSettings()}}
 	d.has(size)
 	return d
 }
@@ -102,7 +102,7 @@ func (d *dealings) ask(needed, asked runnerapi.Size) {
 
 func (d *dealings) kubeletActs() { d.pod.Status = d.sync() }
 
-func (d *dealings) plan() Room { return PlanGrant(d.vm, d.pod, d.observed, d.terms) }
+func (d *dealings) plan() GrantStep { return PlanGrant(d.vm, d.pod, d.observed, d.terms) }
 
 func (d *dealings) expect(want string) {
 	d.t.Helper()
@@ -225,7 +225,7 @@ func TestABoostThatDoesNotFitHoldsUpNoLimit(t *testing.T) {
 
 func TestAGrantDuringAMigration(t *testing.T) {
 	d := deal(t, autoscaledVM(), small)
-	d.free, d.terms.Most = sized(1000, 8), large
+	d.free, d.terms.Limit = sized(1000, 8), large
 	d.ask(sized(2000, 3), sized(2000, 4))
 	d.converge("grant 1 2Gi, Deferred")
 	d.terms.Sending = true

@@ -120,14 +120,17 @@ func ResizeProblem(p *corev1.Pod) *runnerapi.Problem {
 		switch {
 		case !current(p, c):
 		case lacksDaemon(c):
-			return &runnerapi.Problem{Reason: c.Reason, Message: "node " + p.Spec.NodeName + NoDaemon}
+			return &runnerapi.Problem{
+				Reason:  c.Reason,
+				Message: "node " + p.Spec.NodeName + " cannot resize VMs while Bellows's node daemon is not running there",
+			}
 		case c.Type == corev1.PodResizePending:
 			return &runnerapi.Problem{
 				Reason:  cmp.Or(c.Reason, corev1.PodReasonDeferred),
 				Message: "node " + p.Spec.NodeName + " has no room: " + c.Message,
 			}
 		case c.Type == corev1.PodResizeInProgress && c.Reason == corev1.PodReasonError:
-			return &runnerapi.Problem{Reason: "KubeletError", Message: "the pod cannot be resized: " + c.Message}
+			return &runnerapi.Problem{Reason: v1.ReasonKubeletError, Message: "the pod cannot be resized: " + c.Message}
 		}
 	}
 	return nil

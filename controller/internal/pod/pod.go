@@ -47,8 +47,8 @@ type Options struct {
 	RunnerImage string
 	// Size is what the VM starts with, and Reserve what the pod has room for.
 	Size, Reserve runnerapi.Size
-	// Asleep has it request only what the runner needs, whatever Reserve is.
-	Asleep bool
+	// Suspended has it request only what the runner needs, whatever Reserve is.
+	Suspended bool
 	// Migration is set for a migration's target, which must not be on SourceNode if it says so.
 	Migration  *v1.VirtualMachineMigrationSpec
 	SourceNode string
@@ -180,7 +180,7 @@ func runnerContainer(vm *v1.VirtualMachine, o Options) corev1.Container {
 		// The VM's network, its packets in flight at a migration, and starting and ending a QEMU that is another user.
 		SecurityContext: confined(0, "NET_ADMIN", "NET_RAW", "SETUID", "SETGID", "KILL"),
 	}
-	if o.Asleep {
+	if o.Suspended {
 		c.Resources = asleep(vm, c.Resources)
 	}
 	if o.Migration != nil && o.Migration.AllowPostCopy {

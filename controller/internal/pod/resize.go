@@ -17,9 +17,9 @@ type Goal struct {
 	Migrating bool
 }
 
-// Resize is the next step towards a Goal. The pod's reservation is never below what the
+// ResizeStep is the next step towards a Goal. The pod's reservation is never below what the
 // guest has: it grows first, and shrinks last.
-type Resize struct {
+type ResizeStep struct {
 	// Size and Revision are what the runner may be told.
 	Size     runnerapi.Size
 	Revision int64
@@ -32,11 +32,11 @@ type Resize struct {
 }
 
 // PlanResize decides the next step for a VM whose runner observes that.
-func PlanResize(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Resources, goal Goal) Resize {
+func PlanResize(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Resources, goal Goal) ResizeStep {
 	l := readLedger(vm, p)
 	has := cmp.Or(observed.Requested, Usage(p))
 
-	plan := Resize{Size: goal.Size, Revision: goal.Revision}
+	plan := ResizeStep{Size: goal.Size, Revision: goal.Revision}
 	needed := l.resources(goal.Size, false)
 	if goal.Size.CPU > has.CPU && !l.holds(needed, corev1.ResourceCPU) {
 		plan.Size.CPU = has.CPU

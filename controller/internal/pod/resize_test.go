@@ -16,12 +16,12 @@ type timeline struct {
 	pod      *corev1.Pod
 	observed runnerapi.Resources
 	goal     Goal
-	plan     Resize
+	plan     ResizeStep
 }
 
 func startAt(t *testing.T, size runnerapi.Size) *timeline {
 	l := &timeline{
-		t: t, pod: newPod(newVM(), size), goal: Goal{Size: size, Revision: 1}, plan: Resize{Size: size, Revision: 1},
+		t: t, pod: newPod(newVM(), size), goal: Goal{Size: size, Revision: 1}, plan: ResizeStep{Size: size, Revision: 1},
 	}
 	l.kubeletActs()
 	l.runnerActs()

@@ -42,8 +42,8 @@ func reserving(
 	return r
 }
 
-// Sleep is the next step for a VM that sleeps.
-type Sleep struct {
+// SuspendedStep is the next step for a VM that sleeps.
+type SuspendedStep struct {
 	// Resources, unless nil, is what the runner's container must be changed to.
 	Resources *corev1.ResourceRequirements
 	// Admit means that the pod has room for the size that the VM had.
@@ -52,8 +52,8 @@ type Sleep struct {
 	Reserved bool
 }
 
-// PlanSleep decides the next step for a VM that sleeps.
-func PlanSleep(vm *v1.VirtualMachine, p *corev1.Pod, s runnerapi.Sleep) (plan Sleep) {
+// PlanSuspended decides the next step for a VM that sleeps.
+func PlanSuspended(vm *v1.VirtualMachine, p *corev1.Pod, s runnerapi.Sleep) (plan SuspendedStep) {
 	l := readLedger(vm, p)
 	goal := l.resources(s.WakeSize, false)
 	lacks := func(r corev1.ResourceRequirements) bool {

@@ -90,9 +90,6 @@ func MadeWith(p *corev1.Pod) string { return cmp.Or(p.Annotations[ImageAnnotatio
 // Allocated returns the requests of the runner's container that the kubelet has accepted.
 func Allocated(p *corev1.Pod) corev1.ResourceList { return readLedger(nil, p).actual.Requests }
 
-// ReasonRefused is why a VM has no pod, when the API server has turned it down.
-const ReasonRefused = "PodRefused"
-
 // Rejected reports whether the kubelet turned a pod away, as it does while the node daemon
 // restarts. Nothing in it has run.
 func Rejected(p *corev1.Pod) bool {
@@ -118,16 +115,19 @@ func Obstacle(p *corev1.Pod) *runnerapi.Problem {
 	for _, s := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
 		if w := s.State.Waiting; w != nil && w.Message != "" {
 			return &runnerapi.Problem{
-				Reason: cmp.Or(w.Reason, "Waiting"), Message: fmt.Sprintf("container %s of pod %s: %s", s.Name, p.Name, w.Message),
+				Reason:  cmp.Or(w.Reason, v1.ReasonContainerWaiting),
+				Message: fmt.Sprintf("container %s of pod %s: %s", s.Name, p.Name, w.Message),
 			}
 		}
 	}
-	return DiskLost(p)
+	return HelperFailure(p)
 }
 
-// DiskLost returns how a container that hands over the disk or the kernel failed, if one has.
-func DiskLost(p *corev1.Pod) *runnerapi.Problem {
-	reasons := map[string]string{runnerpod.DiskContainer: "RootDiskFailed", runnerpod.KernelContainer: "KernelImageFailed"}
+// HelperFailure returns how a container that hands over the disk or the kernel failed, if one has.
+func HelperFailure(p *corev1.Pod) *runnerapi.Problem {
+	reasons := map[string]string{
+		runnerpod.DiskContainer: v1.ReasonRootDiskFailed, runnerpod.KernelContainer: v1.ReasonKernelImageFailed,
+	}
 	for _, s := range p.Status.ContainerStatuses {
 		if t := s.State.Terminated; t != nil && t.ExitCode != 0 && reasons[s.Name] != "" {
 			return &runnerapi.Problem{

@@ -63,9 +63,12 @@ func LessStorage(size units.Bytes) units.Bytes {
 // StorageDenied returns the request of LocalStorage for which the scheduler has found no room, or zero.
 func StorageDenied(p *corev1.Pod) units.Bytes {
 	size, _ := resource.ParseQuantity(p.Annotations[storageAnnotation])
-	if why := Obstacle(p); why != nil && p.Spec.NodeName == "" &&
-		strings.Contains(why.Message, "Insufficient "+string(corev1.ResourceEphemeralStorage)) {
-		return units.Bytes(size.Value())
+	for _, c := range p.Status.Conditions {
+		// The scheduler names the missing resource only in its message.
+		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && p.Spec.NodeName == "" &&
+			strings.Contains(c.Message, "Insufficient "+string(corev1.ResourceEphemeralStorage)) {
+			return units.Bytes(size.Value())
+		}
 	}
 	return 0
 }

@@ -15,6 +15,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/bellows-vm/bellows/controller/internal/kube"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -132,7 +133,7 @@ func identity(o client.Object) metav1.ObjectMeta {
 
 // patch writes nothing, and does not fail, if the object is no longer the one that was decided on.
 func (r *Reconciler) patch(ctx context.Context, before, after client.Object, e event) (done bool, err error) {
-	err = r.Client.Status().Patch(ctx, after, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+	err = r.Client.Status().Patch(ctx, after, kube.LockedPatch(before))
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return false, nil
 	} else if err != nil {

@@ -71,3 +71,32 @@ const (
 	ReasonTargetLate       = "TargetLate"
 	ReasonLostAfterCommit  = "LostAfterCommit"
 )
+
+// Reasons of the events that the controller records. Other events repeat a condition's type or reason, or a
+// migration's cause.
+const (
+	EventStarted             = "Started"
+	EventResized             = "Resized"
+	EventSlept               = "Slept"
+	EventWoke                = "Woke"
+	EventScalingDecided      = "ScalingDecided"
+	EventScalingFailed       = "ScalingFailed"
+	EventMigrating           = "Migrating"
+	EventMigrated            = "Migrated"
+	EventMigrationCancelled  = "MigrationCancelled"
+	EventMigrationFailed     = "MigrationFailed"
+	EventLeaseRefused        = "LeaseRefused"
+	EventFinalizerRefused    = "FinalizerRefused"
+	EventMetadataRefused     = "MetadataRefused"
+	EventReadinessRefused    = "ReadinessRefused"
+	EventLocalStorageReduced = "LocalStorageReduced"
+	EventSqueezed            = "Squeezed"
+	EventRestartToGrow       = "RestartToGrow"
+	EventCannotRebalance     = "CannotRebalance"
+	EventWouldRebalance      = "WouldRebalance"
+	EventPolicyApplied       = "PolicyApplied"
+	EventPolicyReverted      = "PolicyReverted"
+	EventPolicyReleased      = "PolicyReleased"
+	EventCanaryPromoted      = "CanaryPromoted"
+	EventCanaryReverted      = "CanaryReverted"
+)

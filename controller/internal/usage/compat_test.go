@@ -1,0 +1,11 @@
+package usage
+
+import (
+	"testing"
+
+	"github.com/bellows-vm/bellows/internal/compat"
+)
+
+func TestWhatEarlierReleasesWroteIsReadWhole(t *testing.T) {
+	compat.Check[[]statement](t, "spool")
+}

@@ -1,0 +1,93 @@
+package usage
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+const (
+	spoolName = "bellows-usage-spool"
+	// spoolKey names the format. Another format needs another ConfigMap, since this one is replaced whole.
+	spoolKey = "v1.json.gz"
+	// maxSpool leaves a margin within the 1 MiB of a ConfigMap.
+	maxSpool = 1000 << 10
+)
+
+// spool keeps the records that no runner holds through a restart of the controller. Its
+// ConfigMap exists only while there are some that cannot be delivered.
+type spool struct {
+	client    client.Client
+	namespace string
+	// stored is what the ConfigMap has, and nil if there is none.
+	stored []statement
+}
+
+func (s *spool) object() *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: spoolName}}
+}
+
+func (s *spool) load(ctx context.Context) ([]statement, error) {
+	o := s.object()
+	if err := s.client.Get(ctx, client.ObjectKeyFromObject(o), o); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	var stored []statement
+	unzipped, err := gzip.NewReader(bytes.NewReader(o.BinaryData[spoolKey]))
+	if err == nil {
+		err = json.NewDecoder(unzipped).Decode(&stored)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the ConfigMap %s is damaged; delete it to give up the usage in it: %w", spoolName, err)
+	}
+	s.stored = stored
+	return stored, nil
+}
+
+// save writes only if something has changed.
+func (s *spool) save(ctx context.Context, orphans []statement) (err error) {
+	switch {
+	case reflect.DeepEqual(orphans, s.stored):
+	case len(orphans) == 0:
+		err = client.IgnoreNotFound(s.client.Delete(ctx, s.object()))
+	default:
+		err = s.write(ctx, orphans)
+	}
+	if err == nil {
+		s.stored = orphans
+	}
+	return err
+}
+
+func (s *spool) write(ctx context.Context, orphans []statement) error {
+	data, err := pack(orphans)
+	if err != nil {
+		return err
+	}
+	o := s.object()
+	o.BinaryData = map[string][]byte{spoolKey: data}
+	if err := s.client.Update(ctx, o); !apierrors.IsNotFound(err) {
+		return err
+	}
+	return s.client.Create(ctx, o)
+}
+
+// pack leaves out the oldest if they do not all fit.
+func pack(orphans []statement) ([]byte, error) {
+	for ; ; orphans = orphans[len(orphans)/8+1:] {
+		var data bytes.Buffer
+		zipped := gzip.NewWriter(&data)
+		if err := errors.Join(json.NewEncoder(zipped).Encode(orphans), zipped.Close()); err != nil || data.Len() <= maxSpool {
+			return data.Bytes(), err
+		}
+	}
+}

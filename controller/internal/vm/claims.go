@@ -1,0 +1,164 @@
+package vm
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/bellows-vm/bellows/controller/internal/pod"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+// byClaim indexes a VM by the names of its claims.
+const byClaim = "claim"
+
+// claimNames returns the claims that a VM or a pod names, or a claim's own name.
+func claimNames(o client.Object) (names []string) {
+	claims := pod.Claims{{Name: o.GetName()}}
+	switch o := o.(type) {
+	case *v1.VirtualMachine:
+		claims = pod.ClaimsOf(o)
+	case *corev1.Pod:
+		claims = pod.ClaimsIn(o)
+	}
+	for _, c := range claims {
+		names = append(names, c.Name)
+	}
+	return names
+}
+
+func (r *Reconciler) vmsWithClaim(ctx context.Context, namespace, claim string) ([]v1.VirtualMachine, error) {
+	var vms v1.VirtualMachineList
+	err := r.Client.List(ctx, &vms, client.InNamespace(namespace), client.MatchingFields{byClaim: claim})
+	return vms.Items, err
+}
+
+// claimants returns the VMs that a change to a claim concerns, or those that may be waiting
+// for a VM or a pod to give one up.
+func (r *Reconciler) claimants(ctx context.Context, o client.Object) (requests []ctrl.Request) {
+	_, isClaim := o.(*corev1.PersistentVolumeClaim)
+	for _, name := range claimNames(o) {
+		vms, err := r.vmsWithClaim(ctx, o.GetNamespace(), name)
+		if err != nil {
+			ctrl.Log.Error(err, "cannot find the VMs of a claim", "claim", name)
+		}
+		for i := range vms {
+			if isClaim || !vms[i].Status.Phase.Live() {
+				requests = append(requests, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(&vms[i])})
+			}
+		}
+	}
+	return requests
+}
+
+func (p *pass) loadClaims(ctx context.Context) error {
+	p.claims = pod.ClaimsOf(p.vm)
+	for i, c := range p.claims {
+		o := &corev1.PersistentVolumeClaim{}
+		if err := p.Client.Get(ctx, client.ObjectKey{Namespace: p.key.Namespace, Name: c.Name}, o); err == nil {
+			p.claims[i].Object = o
+		} else if client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// holdsClaims reports whether a VM has a pod, is about to make one, or is between two.
+func holdsClaims(vm *v1.VirtualMachine) bool {
+	s := vm.Status
+	return (s.PodName != "" || s.Backoff != nil) && !s.Phase.Ended()
+}
+
+// goesFirst breaks the tie between two VMs that have named their first pods at the same time.
+func goesFirst(vm, other *v1.VirtualMachine) bool {
+	return other.Status.Node == "" && other.Status.Backoff == nil &&
+		cmp.Or(vm.CreationTimestamp.Compare(other.CreationTimestamp.Time), cmp.Compare(vm.Name, other.Name)) < 0
+}
+
+// claimConflict is another VM or pod that uses one of the VM's claims.
+type claimConflict struct {
+	message string
+	// yield means that the VM must give up the name of its pod, so that the other VM can go first.
+	yield bool
+}
+
+// findClaimConflict returns nil if the VM may use its claims. It runs again after the name of the VM's pod is stored,
+// and reads from the API server. So of two VMs that want the same claim, at least one sees the other.
+func (p *pass) findClaimConflict(ctx context.Context) (*claimConflict, error) {
+	if p.claims.Missing() != nil {
+		return nil, nil
+	}
+	for _, c := range p.claims {
+		inUse := fmt.Sprintf("claim %s of disk %s is in use by ", c.Name, c.Disk)
+		other, err := p.rivalVM(ctx, c)
+		if err != nil {
+			return nil, err
+		} else if other != nil {
+			return &claimConflict{message: inUse + "VM " + other.Name, yield: !goesFirst(p.vm, other)}, nil
+		}
+		// A pod outlives its VM, so pods are read second.
+		old, err := p.rivalPod(ctx, c)
+		if err != nil {
+			return nil, err
+		} else if old != nil {
+			where := fmt.Sprintf("pod %s on node %s, which may still be running", old.Name, old.Spec.NodeName)
+			return &claimConflict{message: inUse + where}, nil
+		}
+	}
+	return nil, nil
+}
+
+// rivalVM finds its candidates in the cache, which has every VM that has been reconciled.
+func (p *pass) rivalVM(ctx context.Context, c pod.Claim) (*v1.VirtualMachine, error) {
+	vms, err := p.vmsWithClaim(ctx, p.key.Namespace, c.Name)
+	if err != nil {
+		return nil, err
+	}
+	for i := range vms {
+		if vms[i].Name == p.vm.Name || !pod.ClaimsOf(&vms[i]).Excludes(c) {
+			continue
+		}
+		live := &v1.VirtualMachine{}
+		if err := p.Live.Get(ctx, client.ObjectKeyFromObject(&vms[i]), live); client.IgnoreNotFound(err) != nil {
+			return nil, err
+		}
+		if holdsClaims(live) && pod.ClaimsOf(live).Excludes(c) {
+			return live, nil
+		}
+	}
+	return nil, nil
+}
+
+func (p *pass) rivalPod(ctx context.Context, c pod.Claim) (*corev1.Pod, error) {
+	var pods corev1.PodList
+	err := p.Live.List(ctx, &pods, client.InNamespace(p.key.Namespace), client.HasLabels{c.Label()})
+	for i := range pods.Items {
+		if o := &pods.Items[i]; pod.MayRun(o) && pod.ClaimsIn(o).Excludes(c) {
+			return o, nil
+		}
+	}
+	return nil, err
+}
+
+// removeFinalizers lets those pods be removed that no longer have their claims open, or never will.
+func (p *pass) removeFinalizers(ctx context.Context) error {
+	for i := range p.pods {
+		o := &p.pods[i]
+		if _, ended := pod.Final(o); !ended && (o.DeletionTimestamp == nil || pod.MayRun(o)) {
+			continue
+		}
+		if released := o.DeepCopy(); controllerutil.RemoveFinalizer(released, pod.ClaimsFinalizer) {
+			err := client.IgnoreNotFound(p.Client.Patch(ctx, released, client.StrategicMergeFrom(o)))
+			if err := p.warnIfRefused(o, v1.EventFinalizerRefused, err); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

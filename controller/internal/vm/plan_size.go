@@ -1,0 +1,291 @@
+package vm
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/bellows-vm/bellows/controller/internal/migration"
+	"github.com/bellows-vm/bellows/controller/internal/pod"
+	"github.com/bellows-vm/bellows/internal/translate"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+const (
+	// retryOptional replaces retryRefused for headroom or a boost, which the VM can do without.
+	retryOptional = time.Minute
+	// wakeResizeTimeout is how long a waking VM waits for its pod to grow, before it resumes with what is reserved.
+	// It is several times what a kubelet takes.
+	wakeResizeTimeout = 3 * time.Second
+	// wakeMigrateTimeout replaces it for a fixed-size VM on a full node, which migrates faster while suspended.
+	wakeMigrateTimeout = 20 * time.Second
+)
+
+// sizing is the one decision on a VM's size: what its runner may use now, and what its pod should request next.
+// The pod always holds at least what the runner may use: it grows first and shrinks last.
+type sizing struct {
+	// These become the fields of the same names in the runner's desired state.
+	size             runnerapi.Size
+	revision         int64
+	grant            *runnerapi.Grant
+	admitted         int64
+	wakeAnywayAfter  time.Duration
+	awaitingCapacity bool
+
+	resize podResize
+	// short means that the pod has less than the VM needs. obstacle is why, once that is known.
+	short    bool
+	obstacle *runnerapi.Problem
+	// need and restoring are as in migration.Growth.
+	need      *runnerapi.Scaling
+	restoring bool
+	// settled is the size that a migration's target must reserve. It is nil if no migration can start now.
+	settled *runnerapi.Size
+}
+
+// podResize is an in-place resize of the runner's container.
+type podResize struct {
+	// resources is nil for no change. fallback, unless nil, is requested if a quota refuses resources.
+	resources, fallback *corev1.ResourceRequirements
+	// optional means that it is only for headroom or a boost.
+	optional bool
+	// retry means that it only prompts the kubelet to reconsider a deferred resize.
+	retry bool
+}
+
+// desired returns the spec's desired state with the decided size.
+func (s sizing) desired(d runnerapi.Desired) runnerapi.Desired {
+	d.Size, d.Revision, d.Grant = s.size, s.revision, s.grant
+	d.Sleep.Admitted, d.Sleep.AwaitingCapacity = s.admitted, s.awaitingCapacity
+	d.Sleep.WakeAnywayAfter = units.ToMillis(s.wakeAnywayAfter)
+	return d
+}
+
+// decideSize is for a current runner that has a pod.
+func (in *input) decideSize() (s sizing) {
+	r, spec := in.current, in.specDesired()
+	goal := pod.Goal{Size: spec.Size, Revision: spec.Revision}
+	if active := in.vm.Status.Migration; active != nil {
+		// A change of the spec's size waits until the migration is over.
+		goal = pod.Goal{Size: targetSize(active), Revision: in.vm.Status.ObservedGeneration, Migrating: true}
+	}
+	suspended := r.Observed.Phase == runnerapi.Sleeping && r.Observed.Sleep != nil
+	switch {
+	case suspended:
+		s = in.sizeSuspended(goal, spec)
+	case spec.Autoscaling != nil && r.Observed.Scaling != nil:
+		s = in.sizeAutoscaled(goal, spec)
+	default:
+		s = in.sizeFixed(goal, spec)
+	}
+
+	running := r.Observed.Phase == runnerapi.Running
+	if !running && !suspended || r.Unreachable != nil || r.pod.DeletionTimestamp != nil {
+		s.settled = nil
+	}
+	switch {
+	case !in.InPlaceResize && !suspended:
+		s.short = s.short && !pod.Holds(in.vm, r.pod, spec.Machine.Max)
+		s.obstacle = &runnerapi.Problem{
+			Reason:  v1.ReasonResizeRefused,
+			Message: "the pod is too small for that size, and pods are not resized in place in this cluster",
+		}
+	case running && r.Observed.Sleep != nil:
+		// The size above fits the pod, so the last resume is admitted, and the pod has all that the next one needs.
+		s.admitted = r.Observed.Sleep.Number
+		if in.vm.Spec.Sleep.Reserves() {
+			s.wakeAnywayAfter = wakeResizeTimeout
+		}
+	}
+	return s
+}
+
+// grant returns g, unless pods cannot be resized. Such a pod either holds the VM's maximum, and the runner needs no
+// grant, or will never hold more than it does.
+func (in *input) grant(g runnerapi.Grant, spec runnerapi.Desired) *runnerapi.Grant {
+	switch {
+	case in.InPlaceResize:
+		return &g
+	case pod.Holds(in.vm, in.current.pod, spec.Machine.Max):
+		return nil
+	default:
+		return &runnerapi.Grant{Size: g.Size, Round: g.Round, Refusal: runnerapi.RefusedPermanently}
+	}
+}
+
+// sizeAutoscaled is for a runner that chooses its own size, within a grant.
+func (in *input) sizeAutoscaled(goal pod.Goal, spec runnerapi.Desired) sizing {
+	need, terms := in.current.Observed.Scaling, pod.GrantTerms{Settings: spec.Autoscaling}
+	if goal.Migrating {
+		terms.Limit, terms.Sending = goal.Size, migration.StageOf(in.vm.Status.Migration).Sent
+	}
+	step := pod.PlanGrant(in.vm, in.current.pod, in.current.Observed, terms)
+	if step.Grant.Size.Memory < need.Needed.Memory && !goal.Migrating {
+		step.Grant.Refusal = memoryRefusal(step, in.resizePending(), in.vm.MayMigrateToGrow())
+	}
+	return sizing{
+		size: goal.Size, revision: goal.Revision, grant: in.grant(step.Grant, spec),
+		resize: podResize{resources: step.Resources, fallback: step.Fallback, optional: !step.ForNeed},
+		short:  step.Short, obstacle: step.Obstacle, need: need, settled: new(step.Kept.Max(need.Needed)),
+	}
+}
+
+// memoryRefusal tells a runner that lacks memory whether to keep waiting for it. pending is the VM's ResizePending
+// condition, the only record of a refusal by the API server.
+func memoryRefusal(step pod.GrantStep, pending *metav1.Condition, mayMigrate bool) runnerapi.Refusal {
+	switch {
+	case step.Resources != nil && pending != nil && pending.Reason == v1.ReasonResizeRefused:
+		return runnerapi.RefusedPermanently
+	case step.Obstacle == nil:
+		return ""
+	case step.Obstacle.Reason == corev1.PodReasonInfeasible && !mayMigrate:
+		return runnerapi.RefusedPermanently
+	default:
+		return runnerapi.RefusedTemporarily
+	}
+}
+
+// sizeFixed is for a runner that takes its size from the controller, or is switching to or from autoscaling.
+func (in *input) sizeFixed(goal pod.Goal, spec runnerapi.Desired) sizing {
+	o := in.current.Observed
+	step := pod.PlanResize(in.vm, in.current.pod, o.Resources, goal)
+	s := sizing{size: step.Size, revision: step.Revision}
+	if o.Scaling != nil {
+		// Autoscaling was turned off. Until the runner confirms that, it may use all of its grant.
+		return s
+	}
+	s.resize.resources, s.short, s.obstacle = step.Resources, step.Waiting, pod.ResizeProblem(in.current.pod)
+	settledSize := step.Size
+	switch {
+	case spec.Autoscaling != nil:
+		// The runner has not asked for a grant yet. After a migration it counts on its whole pod, so release nothing.
+		s.grant = in.grant(runnerapi.Grant{}, spec)
+		if step.Settled {
+			s.resize.resources = nil
+		}
+	case s.short && !o.Resources.Requested.Covers(o.RestoreSize.Min(spec.Size)):
+		// The VM resumed with less than it had, and may migrate to get its size back.
+		s.restoring, s.need, settledSize = true, urgentNeed(goal.Size), goal.Size
+		s.awaitingCapacity = in.nodeIsFull(s)
+	}
+	if step.Settled && (spec.Autoscaling == nil || in.vm.Status.Autoscaling == nil) {
+		s.settled = &settledSize
+	}
+	return s
+}
+
+// sizeSuspended is for a suspended VM. It resumes with the size that it had, and is resized only afterwards.
+func (in *input) sizeSuspended(goal pod.Goal, spec runnerapi.Desired) sizing {
+	sleep := *in.current.Observed.Sleep
+	s := sizing{
+		size: goal.Size.Min(sleep.WakeSize), revision: in.current.Observed.Resources.Revision, settled: &sleep.WakeSize,
+	}
+	if spec.Autoscaling != nil {
+		s.grant = &runnerapi.Grant{Size: sleep.WakeSize}
+	}
+	if !in.InPlaceResize {
+		return s
+	}
+	step := pod.PlanSuspended(in.vm, in.current.pod, sleep)
+	s.resize.resources = step.Resources
+	if step.Admit {
+		s.admitted, s.settled = sleep.Number, nil
+	} else if sleep.WakeReason != "" {
+		s.short, s.obstacle, s.need = true, pod.ResizeProblem(in.current.pod), urgentNeed(sleep.WakeSize)
+	}
+	switch {
+	case !step.Reserved:
+	case spec.Autoscaling != nil:
+		// It can resume small, and then grow or migrate like any autoscaled VM.
+		s.wakeAnywayAfter, s.need = wakeResizeTimeout, nil
+	case in.nodeIsFull(s):
+		s.wakeAnywayAfter = wakeMigrateTimeout
+	default:
+		s.wakeAnywayAfter = wakeResizeTimeout
+	}
+	return s
+}
+
+// urgentNeed is the need of a VM that a client is waiting for.
+func urgentNeed(size runnerapi.Size) *runnerapi.Scaling {
+	return &runnerapi.Scaling{Needed: size, Requested: size, Urgent: true}
+}
+
+// requestResize adds the pod's resize to the plan, and returns the obstacle that remains. A new request makes the
+// kubelet's last answer obsolete.
+func (p *planner) requestResize(s sizing) *runnerapi.Problem {
+	o, phase := p.current.pod, p.current.Observed.Phase
+	if !p.InPlaceResize || phase != runnerapi.Running && phase != runnerapi.Sleeping || o.DeletionTimestamp != nil {
+		return s.obstacle
+	}
+	if s.resize.resources == nil {
+		if retry := pod.RetryResize(o); retry != nil && p.now.Time.Before(p.resizeRetryAt) {
+			p.requeue(p.resizeRetryAt)
+		} else if retry != nil {
+			p.resize = &podResize{resources: retry, retry: true}
+		}
+		return s.obstacle
+	}
+	p.resize = &s.resize
+	switch {
+	case p.refused.resize == nil:
+		return nil
+	case s.resize.optional:
+		p.requeue(p.now.Add(retryOptional))
+		return s.obstacle
+	default:
+		p.requeue(p.now.Add(retryRefused))
+		return p.refused.resize
+	}
+}
+
+func (in *input) resizePending() *metav1.Condition {
+	return meta.FindStatusCondition(in.vm.Status.Conditions, v1.ConditionResizePending)
+}
+
+// whyShort returns the VM's ResizePending condition, or nil. Where the pod's request changes again and again, the
+// stored condition stands until the kubelet's next answer, so that it does not flap.
+func (in *input) whyShort(s sizing) *runnerapi.Problem {
+	switch stored := in.resizePending(); {
+	case !s.short:
+		return nil
+	case s.obstacle == nil && stored != nil && (s.need != nil || pod.WaitsForDaemon(in.current.pod)):
+		return &runnerapi.Problem{Reason: stored.Reason, Message: stored.Message}
+	default:
+		return s.obstacle
+	}
+}
+
+func (in *input) nodeIsFull(s sizing) bool { return pod.NodeIsFull(in.whyShort(s)) }
+
+func (in *input) growth(s sizing) migration.Growth {
+	return migration.Growth{
+		VM: in.vm, History: in.migrations, Now: in.now.Time, Unmovable: in.claims.Unshared(false),
+		Need: s.need, Short: s.short, NodeFull: pod.NodeIsFull(s.obstacle), Settled: s.settled != nil, Restoring: s.restoring,
+	}
+}
+
+// reportSize sets the phase Scaling and the ResizePending condition. remedy is as in migration.GrowStep.
+func (p *planner) reportSize(size sizing, remedy string) {
+	s, why := &p.updated.Status, p.whyShort(size)
+	resizing := size.short && why == nil || size.size != p.current.Observed.Resources.Requested
+	if resizing && p.vm.AutoscalingSettings() == nil && !s.Asleep() {
+		s.Phase = v1.Scaling
+	}
+	if size.short && pod.NodeIsFull(size.obstacle) && remedy != "" {
+		why = &runnerapi.Problem{Reason: why.Reason, Message: why.Message + "; " + remedy}
+	}
+	translate.Condition(p.updated, v1.ConditionResizePending, why, p.now)
+	if c := meta.FindStatusCondition(s.Conditions, v1.ConditionResizePending); c != nil {
+		c.ObservedGeneration = p.vm.Generation
+	}
+	if !p.InPlaceResize && s.Machine != nil {
+		s.Machine.Notes = append(slices.Clip(s.Machine.Notes),
+			"the pod reserves the VM's maximum, because pods are not resized in place in this cluster")
+	}
+}

@@ -1,0 +1,147 @@
+// Package webhook is the webhooks. The rules of what is valid are in the API's own package.
+package webhook
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"github.com/bellows-vm/bellows/controller/internal/netpolicy"
+	"github.com/bellows-vm/bellows/controller/internal/pod"
+	"github.com/bellows-vm/bellows/internal/manifest"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+// Register serves the three webhooks. cached reads from the cache, and live from the API server.
+func Register(server webhook.Server, cached, live client.Client, forbidden pod.Forbidden) {
+	g := Gate{Client: live, Forbidden: forbidden}
+	server.Register("/evict", &admission.Webhook{Handler: Eviction{Client: cached, Live: live}})
+	server.Register("/mutate", &admission.Webhook{Handler: admission.HandlerFunc(mutate)})
+	server.Register("/validate", &admission.Webhook{Handler: admission.HandlerFunc(g.validate)})
+}
+
+// mutate fills in defaults. It also rewrites a CPU of 0.25 as 250m, which the schema needs.
+func mutate(_ context.Context, r admission.Request) admission.Response {
+	var object interface{ Default() }
+	switch r.Kind.Kind {
+	case v1.KindVirtualMachine:
+		object = &v1.VirtualMachine{}
+	case v1.KindScalingPolicy:
+		object = &v1.ScalingPolicy{}
+	default:
+		object = &v1.VirtualMachineMigration{}
+	}
+	if err := json.Unmarshal(r.Object.Raw, object); err != nil {
+		// The manifest reader can say which field it was.
+		if _, better := manifest.Read(bytes.NewReader(r.Object.Raw)); better != nil {
+			err = better
+		}
+		return admission.Denied(strings.ReplaceAll(err.Error(), "\n", "; "))
+	}
+	fresh := newWarnings(object, r.OldObject.Raw)
+	object.Default()
+	defaulted, err := json.Marshal(object)
+	if err != nil {
+		return admission.Errored(http.StatusInternalServerError, err)
+	}
+	return admission.PatchResponseFromRaw(r.Object.Raw, defaulted).WithWarnings(fresh...)
+}
+
+// newWarnings leaves out what was so before this change, and was warned of then.
+func newWarnings(object any, old []byte) []string {
+	vm, ok := object.(*v1.VirtualMachine)
+	if !ok {
+		return nil
+	}
+	var before v1.VirtualMachine
+	_ = json.Unmarshal(old, &before) // There is none at creation.
+	known := warnings(&before)
+	return slices.DeleteFunc(warnings(vm), func(w string) bool { return slices.Contains(known, w) })
+}
+
+func warnings(vm *v1.VirtualMachine) []string {
+	all := vm.Warnings()
+	if n := vm.Spec.ExtraNetwork; n != nil && n.Enable && len(netpolicy.ProfileOf(vm, nil).Ports) == 0 {
+		all = append(all, "spec.guest.ports is empty, so nothing can connect to the VM on the overlay")
+	}
+	return all
+}
+
+func (g Gate) validate(ctx context.Context, r admission.Request) admission.Response {
+	var errs field.ErrorList
+	var err error
+	switch r.Kind.Kind {
+	case v1.KindVirtualMachine:
+		errs, err = check(r, checkForCluster)
+		if err == nil && len(errs) == 0 {
+			errs, err = g.checkPrograms(ctx, r)
+		}
+	case v1.KindScalingPolicy:
+		errs, err = check(r, func(*v1.ScalingPolicy) field.ErrorList { return nil })
+	default:
+		errs, err = check(r, func(*v1.VirtualMachineMigration) field.ErrorList { return nil })
+	}
+	if err != nil {
+		return admission.Errored(http.StatusBadRequest, err)
+	}
+	if len(errs) == 0 {
+		return admission.Allowed("")
+	}
+	status := apierrors.NewInvalid(v1.GroupVersion.WithKind(r.Kind.Kind).GroupKind(), r.Name, errs).Status()
+	return admission.Response{AdmissionResponse: admissionv1.AdmissionResponse{Result: &status}}
+}
+
+func checkForCluster(vm *v1.VirtualMachine) field.ErrorList {
+	errs, ports := vm.Unsupported(), vm.Annotations[netpolicy.PortsAnnotation]
+	_, err := netpolicy.ParsePorts(ports)
+	if err != nil {
+		errs = append(errs,
+			field.Invalid(field.NewPath("metadata", "annotations").Key(netpolicy.PortsAnnotation), ports, err.Error()))
+	}
+	size, annotated := vm.Annotations[pod.StorageAnnotation]
+	if _, valid := pod.AnnotatedStorage(vm); annotated && !valid {
+		errs = append(errs, field.Invalid(field.NewPath("metadata", "annotations").Key(pod.StorageAnnotation), size,
+			"must be a size, such as 20Gi"))
+	}
+	return errs
+}
+
+type validator[T any] interface {
+	*T
+	Default()
+	Validate() field.ErrorList
+	ValidateUpdate(old *T) field.ErrorList
+	GetDeletionTimestamp() *metav1.Time
+}
+
+func check[T any, P validator[T]](r admission.Request, unsupported func(P) field.ErrorList) (field.ErrorList, error) {
+	object, old := P(new(T)), P(new(T))
+	if err := json.Unmarshal(r.Object.Raw, object); err != nil {
+		return nil, err
+	}
+	// Another webhook may have taken a default away.
+	object.Default()
+	if r.Operation == admissionv1.Create {
+		return append(object.Validate(), unsupported(object)...), nil
+	}
+	// Nothing may stand in the way of removing a finalizer.
+	if object.GetDeletionTimestamp() != nil {
+		return nil, nil
+	}
+	if err := json.Unmarshal(r.OldObject.Raw, old); err != nil {
+		return nil, err
+	}
+	old.Default()
+	return append(object.ValidateUpdate(old), unsupported(object)...), nil
+}
