@@ -9,7 +9,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/bellows-vm/bellows/runner/internal/basedisk"
+	"github.com/bellows-vm/bellows/runner/internal/imagefile"
 )
 
 func main() {
@@ -18,9 +18,9 @@ func main() {
 	if flag.NArg() != 1 {
 		log.Fatal("usage: bellows-disk [-kernel] SOCKET")
 	}
-	item := basedisk.RootDisk
+	item := imagefile.RootDisk
 	if *kernel {
-		item = basedisk.Kernel
+		item = imagefile.Kernel
 	}
 	// The runner's copy of the file stays open, so there is nothing to wait for.
 	stop := make(chan os.Signal, 1)
@@ -29,7 +29,7 @@ func main() {
 		<-stop
 		os.Exit(0)
 	}()
-	if err := basedisk.Offer(flag.Arg(0), item); err != nil {
+	if err := imagefile.Serve(flag.Arg(0), item); err != nil {
 		log.Fatal(err)
 	}
 }

@@ -13,20 +13,22 @@ import (
 	"runtime"
 	"syscall"
 
+	"github.com/bellows-vm/bellows/internal/kernel"
 	"github.com/bellows-vm/bellows/internal/sockets"
 	"github.com/bellows-vm/bellows/internal/sshproxy"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/runner/internal/basedisk"
-	"github.com/bellows-vm/bellows/runner/internal/server"
+	"github.com/bellows-vm/bellows/runner/internal/imagefile"
 	"github.com/bellows-vm/bellows/runner/internal/vm"
 )
 
 // Options are the runner's flags.
 type Options struct {
 	vm.Options
-	BaseSocket, KernelSocket string
-	ControlPort, HealthPort  int
-	TLSDir, SSHDir           string
+	BaseSocket string
+	// KernelDir is a kernel bundle. KernelSocket, if set, provides a kernel to boot instead.
+	KernelDir, KernelSocket string
+	ControlPort, HealthPort int
+	TLSDir, SSHDir          string
 	// InContainer is for Probe what the Machine's field of that name is for a VM.
 	InContainer bool
 }
@@ -41,11 +43,11 @@ func Run(o Options) error {
 	}
 	o.FinalFile = cmp.Or(o.FinalFile, filepath.Join(o.Dir, runnerapi.FinalFile))
 	if o.BaseSocket != "" {
-		var base *basedisk.Disk
+		var base *imagefile.File
 		defer func() { runtime.KeepAlive(base) }()
 		o.Base = filepath.Join(o.Dir, "base.qcow2")
 		o.AwaitBase = func(ctx context.Context) (err error) {
-			base, err = basedisk.Take(ctx, o.BaseSocket)
+			base, err = imagefile.Receive(ctx, o.BaseSocket)
 			if err != nil {
 				return err
 			}
@@ -53,10 +55,11 @@ func Run(o Options) error {
 				os.WriteFile(o.Base+runnerapi.DigestSuffix, []byte(base.Digest), 0o600))
 		}
 	}
+	o.Kernel = func(context.Context) (kernel.Bundle, error) { return kernel.Open(o.KernelDir) }
 	if o.KernelSocket != "" {
 		ctx, cancel := context.WithCancel(context.Background())
 		defer cancel()
-		o.AwaitKernel = takeKernel(ctx, o.KernelSocket)
+		o.Kernel = receiveKernel(ctx, o.KernelSocket)
 	}
 	runner := vm.New(o.Options)
 
@@ -69,7 +72,7 @@ func Run(o Options) error {
 		runner.Stop()
 	}()
 
-	srv := server.New(runner, o.SSHDir)
+	srv := newServer(runner, o.SSHDir)
 	defer srv.Close()
 	if err := listen(srv, o); err != nil {
 		return err
@@ -81,7 +84,7 @@ func Run(o Options) error {
 	return nil
 }
 
-func listen(srv *server.Server, o Options) error {
+func listen(srv *server, o Options) error {
 	socket, err := sockets.ListenUnix(filepath.Join(o.Dir, runnerapi.SocketFile))
 	if err != nil {
 		return err

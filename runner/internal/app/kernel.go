@@ -3,31 +3,32 @@ package app
 import (
 	"context"
 
-	"github.com/bellows-vm/bellows/runner/internal/basedisk"
+	"github.com/bellows-vm/bellows/internal/kernel"
+	"github.com/bellows-vm/bellows/runner/internal/imagefile"
 )
 
-// takeKernel connects at once, even in a migration's target that will not boot, because
+// receiveKernel connects at once, even in a migration's target that will not boot, because
 // the kernel's container ends only when a runner that has connected does. That lasts for
 // as long as await is referred to.
-func takeKernel(ctx context.Context, socket string) (await func(context.Context) (string, error)) {
+func receiveKernel(ctx context.Context, socket string) (await func(context.Context) (kernel.Bundle, error)) {
 	var (
-		kernel *basedisk.Disk
-		err    error
+		file *imagefile.File
+		err  error
 	)
 	taken := make(chan struct{})
 	go func() {
 		defer close(taken)
-		kernel, err = basedisk.Take(ctx, socket)
+		file, err = imagefile.Receive(ctx, socket)
 	}()
-	return func(ctx context.Context) (string, error) {
+	return func(ctx context.Context) (kernel.Bundle, error) {
 		select {
 		case <-ctx.Done():
-			return "", context.Cause(ctx)
+			return kernel.Bundle{}, context.Cause(ctx)
 		case <-taken:
 		}
 		if err != nil {
-			return "", err
+			return kernel.Bundle{}, err
 		}
-		return kernel.Path(), nil
+		return kernel.OpenCustom(file.Path())
 	}
 }

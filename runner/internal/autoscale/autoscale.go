@@ -4,7 +4,6 @@ package autoscale
 
 import (
 	"context"
-	"iter"
 	"slices"
 	"sync"
 	"time"
@@ -24,22 +23,29 @@ import (
 // killTimeout bounds the wait for a guest that is thrashing.
 const killTimeout = 10 * time.Second
 
-// Saved is what travels with a migration.
-type Saved struct {
+// State is what travels with a migration.
+type State struct {
 	Policy    policy.State         `json:"policy"`
 	Decisions []runnerapi.Decision `json:"decisions"`
 }
 
+// Agent is the part of the guest agent's client that a scaler uses.
+type Agent interface {
+	guest.Caller
+	Signals(context.Context, func(guestapi.Signals))
+	State() *watch.Value[guestapi.State]
+}
+
 // Options are a scaler's ties to its runner.
 type Options struct {
-	Agent      *guest.Agent
+	Agent      Agent
 	BootMemory units.Bytes
-	// Wishes yields the settings and the grant, and again whenever they may have changed.
-	Wishes func(context.Context) iter.Seq2[scaling.Settings, *runnerapi.Grant]
-	// Heard is told of the guest's signals, after the policy.
-	Heard func(guestapi.Signals)
-	// Ceiling is told, at every step, the most memory that the guest can count on.
-	Ceiling func(units.Bytes)
+	// FollowSettings yields the settings and the grant, and again whenever they may have changed.
+	FollowSettings func(ctx context.Context, apply func(scaling.Settings, *runnerapi.Grant))
+	// OnSignals is told of the guest's signals, after the policy.
+	OnSignals func(guestapi.Signals)
+	// SetCeiling is told, at every step, the most memory that the guest can count on.
+	SetCeiling func(units.Bytes)
 	// Report is told of every change.
 	Report func(runnerapi.Scaling)
 	Events *metrics.Events
@@ -48,20 +54,20 @@ type Options struct {
 
 // Scaler chooses the size of one VM. It is safe for concurrent use.
 type Scaler struct {
-	// Order is the size for the runner to give the VM, and then to call Resized.
-	Order watch.Value[runnerapi.Size]
+	// Target is the size for the runner to give the VM, and then to call Resized.
+	Target watch.Value[runnerapi.Size]
 
 	Options
 	stop context.CancelFunc
-	// zero is when the policy's clock would have started, had it always run here.
-	zero time.Time
+	// epoch is when the policy's clock would have started, had it always run here.
+	epoch time.Time
 
 	mu        sync.Mutex
 	ctx       context.Context
 	state     policy.State
 	settings  scaling.Settings
 	grant     *runnerapi.Grant
-	decisions record
+	decisions decisionLog
 	reported  runnerapi.Scaling
 	timer     *time.Timer
 	held      bool
@@ -70,23 +76,19 @@ type Scaler struct {
 }
 
 // Start goes on from a saved state, until ctx ends or Stop is called.
-func Start(ctx context.Context, o Options, from Saved, settings scaling.Settings, grant *runnerapi.Grant) *Scaler {
-	s := &Scaler{Options: o, zero: time.Now().Add(-from.Policy.Now), state: from.Policy, decisions: from.Decisions}
+func Start(ctx context.Context, o Options, from State, settings scaling.Settings, grant *runnerapi.Grant) *Scaler {
+	s := &Scaler{Options: o, epoch: time.Now().Add(-from.Policy.Now), state: from.Policy, decisions: from.Decisions}
 	s.ctx, s.stop = context.WithCancel(ctx)
 	s.timer = time.AfterFunc(time.Hour, s.tick)
-	s.Order.Set(from.Policy.Target())
+	s.Target.Set(from.Policy.Target())
 	s.configure(settings, grant)
-	go func() {
-		for settings, grant := range o.Wishes(s.ctx) {
-			s.configure(settings, grant)
-		}
-	}()
+	go o.FollowSettings(s.ctx, s.configure)
 	go o.Agent.Signals(s.ctx, func(signals guestapi.Signals) {
 		s.step(func(in *policy.Input) { in.Signals, s.waiting = &signals, signals.Memory.Waiting })
-		o.Heard(signals)
+		o.OnSignals(signals)
 	})
 	go func() {
-		for range o.Agent.State.Follow(s.ctx) {
+		for range o.Agent.State().Follow(s.ctx) {
 			s.tick()
 		}
 	}()
@@ -106,12 +108,12 @@ func (s *Scaler) configure(settings scaling.Settings, grant *runnerapi.Grant) {
 }
 
 // Hold makes no more decisions until Release, and returns the state.
-func (s *Scaler) Hold() Saved {
+func (s *Scaler) Hold() State {
 	s.tick()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.held = true
-	return Saved{Policy: s.state, Decisions: s.decisions}
+	return State{Policy: s.state, Decisions: s.decisions}
 }
 
 // Release follows a Hold, if the VM has stayed.
@@ -162,8 +164,8 @@ func (s *Scaler) step(happened func(*policy.Input)) {
 	if s.held || s.ctx.Err() != nil {
 		return
 	}
-	in.Now, in.Settings, in.BootMemory, in.Grant, in.Restarts = time.Since(s.zero), s.settings, s.BootMemory, s.grant,
-		s.Agent.State.Get().Restarts
+	in.Now, in.Settings, in.BootMemory, in.Grant, in.Restarts = time.Since(s.epoch), s.settings, s.BootMemory, s.grant,
+		s.Agent.State().Get().Restarts
 	var out policy.Output
 	s.state, out = policy.Step(s.state, in)
 
@@ -180,10 +182,10 @@ func (s *Scaler) step(happened func(*policy.Input)) {
 	}
 	scaling := s.state.Scaling()
 	s.decisions = s.decisions.granted(scaling.Granted, time.Now())
-	if order := s.state.Target(); order != s.Order.Get() {
-		s.Order.Set(order)
+	if order := s.state.Target(); order != s.Target.Get() {
+		s.Target.Set(order)
 	}
-	s.Ceiling(s.state.Ceiling(&s.settings))
+	s.SetCeiling(s.state.Ceiling(&s.settings))
 	scaling.Latest = s.decisions.latest()
 	if scaling != s.reported {
 		s.reported = scaling

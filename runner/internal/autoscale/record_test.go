@@ -11,7 +11,7 @@ import (
 func TestADecisionEndsOnlyWithItsOwnSize(t *testing.T) {
 	gi := func(n units.Bytes) runnerapi.Size { return runnerapi.Size{CPU: units.CPU, Memory: n * units.GiB} }
 	at := func(second int64) time.Time { return time.Unix(second, 0) }
-	before := record{}.add(runnerapi.Decision{To: gi(2)}).add(runnerapi.Decision{To: gi(4)})
+	before := decisionLog{}.add(runnerapi.Decision{To: gi(2)}).add(runnerapi.Decision{To: gi(4)})
 
 	partly := before.granted(gi(3), at(1)).resized(gi(3), at(2), at(3), nil)
 	if partly.latest() != before.latest() {
@@ -29,11 +29,11 @@ func TestADecisionEndsOnlyWithItsOwnSize(t *testing.T) {
 }
 
 func TestRecordIsBounded(t *testing.T) {
-	var r record
+	var r decisionLog
 	for range 1000 {
 		r = r.add(runnerapi.Decision{})
 	}
-	if len(r) != kept || r.latest().Number != 1000 || r[0].Number != 1000-kept+1 {
+	if len(r) != maxDecisions || r.latest().Number != 1000 || r[0].Number != 1000-maxDecisions+1 {
 		t.Errorf("%d decisions, from %d to %d", len(r), r[0].Number, r.latest().Number)
 	}
 }

@@ -14,110 +14,165 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/bellows-vm/bellows/internal/atomicfile"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
+	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
-// Root is a root disk.
-type Root struct {
-	// Base is the VM image.
-	Base string
-	// Dir is the runner's directory.
-	Dir string
+// Store holds the disks of one VM.
+type Store struct {
+	// Base is the VM image, and Dir the runner's directory.
+	Base, Dir string
+	Machine   runnerapi.Machine
 }
 
-func (r Root) overlay() string { return filepath.Join(r.Dir, runnerapi.RootDiskFile) }
+func (s Store) overlay() string { return filepath.Join(s.Dir, runnerapi.RootDiskFile) }
 
 // unfinished is the overlay's name until it is whole and this runner may write to it.
-func (r Root) unfinished() string { return r.overlay() + ".unfinished" }
+func (s Store) unfinished() string { return s.overlay() + ".unfinished" }
 
 // BaseDigest identifies the base's content. It is empty if that is not known.
-func (r Root) BaseDigest() string {
-	digest, _ := os.ReadFile(r.Base + runnerapi.DigestSuffix)
+func (s Store) BaseDigest() string {
+	digest, _ := os.ReadFile(s.Base + runnerapi.DigestSuffix)
 	return strings.TrimSpace(string(digest))
 }
 
-// Files is a root disk, opened for QEMU.
+// Files are a VM's disks, opened for QEMU.
 type Files struct {
+	// Base, Overlay and Size are those of the root disk.
 	Base, Overlay *os.File
 	Size          units.Bytes
+	// Drives and DriveFiles are the other disks, in the same order.
+	Drives     []qemu.Drive
+	DriveFiles []*os.File
 }
 
-// Close closes the runner's copies.
+// Close closes the runner's descriptors.
 func (f Files) Close() {
-	f.Base.Close()
-	f.Overlay.Close()
+	for _, file := range append(f.Writable(), f.Base) {
+		file.Close()
+	}
 }
 
-// Open opens the disk to boot from, at no less than that size. The first time, it makes the overlay.
-func (r Root) Open(ctx context.Context, size units.Bytes) (Files, error) {
-	size = size.RoundUp(units.MiB)
-	if _, err := os.Stat(r.overlay()); !errors.Is(err, fs.ErrNotExist) {
-		files, err := r.open(r.overlay())
-		if err != nil || files.Size >= size {
-			return files, err
+// Writable returns all but the base image.
+func (f Files) Writable() []*os.File { return append([]*os.File{f.Overlay}, f.DriveFiles...) }
+
+// Copied returns the files that a migration copies, which excludes volumes.
+func (f Files) Copied() []*os.File {
+	files := []*os.File{f.Overlay}
+	for i, drive := range f.Drives {
+		if drive.Volume == "" {
+			files = append(files, f.DriveFiles[i])
 		}
-		files.Close()
-		const alone = `json:{"driver":"qcow2","backing":null,"file":{"driver":"file","filename":"` +
-			runnerapi.RootDiskFile + `"}}`
-		if err := r.qemuImg(ctx, "resize", "-q", alone, strconv.FormatInt(int64(size), 10)); err != nil {
-			return Files{}, fmt.Errorf("grow the root disk: %w", err)
-		}
-		return r.open(r.overlay())
 	}
-	base, baseSize, err := openQcow2(r.Base, os.O_RDONLY)
+	return files
+}
+
+// unless returns f, or closes it if opening failed.
+func (f *Files) unless(err error) (Files, error) {
 	if err != nil {
+		f.Close()
 		return Files{}, err
 	}
-	base.Close()
-	if err := r.create(ctx, max(baseSize, size)); err != nil {
-		return Files{}, err
-	}
-	if err := errors.Join(r.Claim(), r.Sync()); err != nil {
-		return Files{}, err
-	}
-	return r.open(r.overlay())
+	return *f, nil
 }
 
-// Reopen opens the disk of a VM that sleeps.
-func (r Root) Reopen() (Files, error) { return r.open(r.overlay()) }
-
-// OpenIncoming makes an empty overlay for a migration to fill. It is not the VM's disk until Claim.
-func (r Root) OpenIncoming(ctx context.Context, size units.Bytes) (Files, error) {
-	if err := r.create(ctx, size); err != nil {
-		return Files{}, err
-	}
-	return r.open(r.unfinished())
+// Open opens the disks for a boot. It creates those that are missing, and replaces the scratch disks.
+func (s Store) Open(ctx context.Context, capacities map[string]units.Bytes) (Files, error) {
+	var f Files
+	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.Go(func() error { return s.bootRoot(ctx, &f) })
+	tasks.Go(func() error { return s.bootDrives(ctx, &f, capacities) })
+	return f.unless(tasks.Wait())
 }
 
-// Claim makes the new overlay the VM's disk.
-func (r Root) Claim() error { return os.Rename(r.unfinished(), r.overlay()) }
+// Reopen opens the disks of a suspended VM without changing them.
+func (s Store) Reopen(h qemu.Hardware) (Files, error) {
+	var f Files
+	err := s.openRoot(&f, s.overlay())
+	if err == nil {
+		err = s.openSameDrives(&f, false, h.Drives)
+	}
+	return f.unless(err)
+}
 
-// Sync makes a Claim durable.
-func (r Root) Sync() error { return atomicfile.SyncDir(r.Dir) }
+// OpenIncoming creates empty disks for a migration to fill, and opens the volumes without changing them.
+// The root disk is not the VM's until Claim.
+func (s Store) OpenIncoming(ctx context.Context, h qemu.Hardware) (Files, error) {
+	var f Files
+	err := s.createOverlay(ctx, h.DiskSize)
+	if err == nil {
+		err = s.openRoot(&f, s.unfinished())
+	}
+	if err == nil {
+		err = s.openSameDrives(&f, true, h.Drives)
+	}
+	return f.unless(err)
+}
 
-// Discard removes an overlay that was never claimed.
-func (r Root) Discard() { _ = os.Remove(r.unfinished()) }
-
-func (r Root) create(ctx context.Context, size units.Bytes) error {
-	// QEMU is handed both files. The base's name is recorded only for people with qemu-img.
-	base, err := filepath.Rel(r.Dir, r.Base)
+// bootRoot creates the overlay at the first boot, and grows it if the machine asks for more.
+func (s Store) bootRoot(ctx context.Context, f *Files) error {
+	size := s.Machine.RootDiskSize.RoundUp(units.MiB)
+	if _, err := os.Stat(s.overlay()); !errors.Is(err, fs.ErrNotExist) {
+		if err := s.openRoot(f, s.overlay()); err != nil || f.Size >= size {
+			return err
+		}
+		f.Base.Close()
+		f.Overlay.Close()
+		const noBacking = `json:{"driver":"qcow2","backing":null,"file":{"driver":"file","filename":"` +
+			runnerapi.RootDiskFile + `"}}`
+		if err := s.qemuImg(ctx, "resize", "-q", noBacking, strconv.FormatInt(int64(size), 10)); err != nil {
+			return fmt.Errorf("grow the root disk: %w", err)
+		}
+		return s.openRoot(f, s.overlay())
+	}
+	base, baseSize, err := openQcow2(s.Base, os.O_RDONLY)
 	if err != nil {
 		return err
 	}
-	err = r.qemuImg(ctx, "create", "-q", "-f", "qcow2", "-u", "-F", "qcow2", "-b", base,
-		"./"+filepath.Base(r.unfinished()), strconv.FormatInt(int64(size), 10))
-	if err != nil {
-		r.Discard()
-		return fmt.Errorf("make the root disk: %w", err)
+	base.Close()
+	if err := s.createOverlay(ctx, max(baseSize, size)); err != nil {
+		return err
 	}
-	return os.Chmod(r.unfinished(), 0o600)
+	if err := errors.Join(s.Claim(), s.Sync()); err != nil {
+		return err
+	}
+	return s.openRoot(f, s.overlay())
 }
 
-func (r Root) qemuImg(ctx context.Context, args ...string) error {
+// Claim makes the new overlay the VM's disk.
+func (s Store) Claim() error { return os.Rename(s.unfinished(), s.overlay()) }
+
+// Sync makes a Claim durable.
+func (s Store) Sync() error { return atomicfile.SyncDir(s.Dir) }
+
+// Discard removes the scratch disks, and an overlay that was never claimed.
+func (s Store) Discard() {
+	_ = os.Remove(s.unfinished())
+	_ = os.RemoveAll(s.scratch())
+}
+
+func (s Store) createOverlay(ctx context.Context, size units.Bytes) error {
+	// QEMU is handed both files. The base's name is recorded only for people with qemu-img.
+	base, err := filepath.Rel(s.Dir, s.Base)
+	if err != nil {
+		return err
+	}
+	err = s.qemuImg(ctx, "create", "-q", "-f", "qcow2", "-u", "-F", "qcow2", "-b", base,
+		"./"+filepath.Base(s.unfinished()), strconv.FormatInt(int64(size), 10))
+	if err != nil {
+		_ = os.Remove(s.unfinished())
+		return fmt.Errorf("make the root disk: %w", err)
+	}
+	return os.Chmod(s.unfinished(), 0o600)
+}
+
+func (s Store) qemuImg(ctx context.Context, args ...string) error {
 	cmd := exec.CommandContext(ctx, "qemu-img", args...)
-	cmd.Dir = r.Dir
+	cmd.Dir = s.Dir
 	out, err := cmd.CombinedOutput()
 	if errors.Is(err, exec.ErrNotFound) {
 		return errors.New("qemu-img is not installed (Debian: apt install qemu-utils)")
@@ -127,15 +182,10 @@ func (r Root) qemuImg(ctx context.Context, args ...string) error {
 	return nil
 }
 
-func (r Root) open(overlay string) (f Files, err error) {
-	f.Base, _, err = openQcow2(r.Base, os.O_RDONLY)
-	if err != nil {
-		return Files{}, err
+func (s Store) openRoot(f *Files, overlay string) (err error) {
+	f.Base, _, err = openQcow2(s.Base, os.O_RDONLY)
+	if err == nil {
+		f.Overlay, f.Size, err = openQcow2(overlay, os.O_RDWR)
 	}
-	f.Overlay, f.Size, err = openQcow2(overlay, os.O_RDWR)
-	if err != nil {
-		f.Base.Close()
-		return Files{}, err
-	}
-	return f, nil
+	return err
 }

@@ -22,112 +22,84 @@ func Serial(index int) string { return "disk" + strconv.Itoa(index) }
 // ErrScratchGone is the error for an empty disk or swap that has been deleted.
 var ErrScratchGone = errors.New("its file is gone")
 
-// Drives are a machine's raw disks: its empty disks, its volumes and its swap.
-type Drives struct {
-	// Dir is the runner's directory.
-	Dir     string
-	Machine runnerapi.Machine
-}
+func (s Store) scratch() string { return filepath.Join(s.Dir, runnerapi.ScratchDir) }
 
-// Opened is the drives, for QEMU.
-type Opened struct {
-	Drives []qemu.Drive
-	Files  []*os.File
-}
-
-// Close closes the runner's copies.
-func (o Opened) Close() {
-	for _, f := range o.Files {
-		f.Close()
-	}
-}
-
-func (d Drives) scratch() string { return filepath.Join(d.Dir, runnerapi.ScratchDir) }
-
-// Discard removes those that last only for one boot.
-func (d Drives) Discard() { _ = os.RemoveAll(d.scratch()) }
-
-// Open makes the drives to boot with.
-func (d Drives) Open(ctx context.Context, capacities map[string]units.Bytes) (Opened, error) {
-	d.Discard()
-	return d.open(os.O_CREATE|os.O_EXCL, func(disk runnerapi.Disk, f *os.File) error {
-		return format(ctx, f, disk.Quotas, true)
-	},
-		func(disk runnerapi.Disk) error { return prepareVolume(ctx, disk, capacities[disk.Name]) })
-}
-
-// OpenIncoming makes blank drives for a migration to fill, and opens the volumes as they are.
-func (d Drives) OpenIncoming(offered []qemu.Drive) (Opened, error) {
-	d.Discard()
-	return d.openSame(os.O_CREATE|os.O_EXCL, offered)
-}
-
-// Reopen opens the drives of a VM that sleeps, as they are.
-func (d Drives) Reopen(had []qemu.Drive) (Opened, error) { return d.openSame(0, had) }
-
-func (d Drives) openSame(create int, had []qemu.Drive) (Opened, error) {
-	o, err := d.open(create, func(runnerapi.Disk, *os.File) error { return nil },
-		func(runnerapi.Disk) error { return nil })
-	if err == nil && !slices.Equal(o.Drives, had) {
-		o.Close()
-		return Opened{}, errors.New("the VM has other disks than this runner was told to expect, " +
-			"or other volumes under their names")
-	}
-	return o, err
-}
-
-// open takes the flags that create a file, or none.
-func (d Drives) open(
-	create int, fill func(runnerapi.Disk, *os.File) error, prepare func(runnerapi.Disk) error,
-) (o Opened, err error) {
-	add := func(name string, drive qemu.Drive, f *os.File, problem error) {
-		if f != nil {
-			o.Drives, o.Files = append(o.Drives, drive), append(o.Files, f)
+// bootDrives formats the volumes that are blank, and new scratch disks.
+func (s Store) bootDrives(ctx context.Context, f *Files, capacities map[string]units.Bytes) error {
+	for _, d := range s.Machine.Disks {
+		if d.Kind != runnerapi.Volume {
+			continue
 		}
-		if problem != nil {
-			err = fmt.Errorf("disk %s: %w", name, problem)
+		if err := prepareVolume(ctx, d, capacities[d.Name]); err != nil {
+			return fmt.Errorf("disk %s: %w", d.Name, err)
 		}
 	}
-	for i, disk := range d.Machine.Disks {
+	return s.openDrives(f, true, func(d runnerapi.Disk, file *os.File) error { return format(ctx, file, d.Quotas, true) })
+}
+
+// openSameDrives fails unless the drives are the ones that the VM had.
+func (s Store) openSameDrives(f *Files, create bool, had []qemu.Drive) error {
+	err := s.openDrives(f, create, func(runnerapi.Disk, *os.File) error { return nil })
+	if err == nil && !slices.Equal(f.Drives, had) {
+		return errors.New("the VM's disks differ from those in this runner's spec, or their names refer to other volumes")
+	}
+	return err
+}
+
+// openDrives adds the empty disks, the volumes and the swap disk to f. It calls fill for each empty disk.
+func (s Store) openDrives(f *Files, create bool, fill func(runnerapi.Disk, *os.File) error) error {
+	if create {
+		_ = os.RemoveAll(s.scratch())
+	}
+	add := func(name string, drive qemu.Drive, file *os.File, err error) error {
+		f.Drives, f.DriveFiles = append(f.Drives, drive), append(f.DriveFiles, file)
+		if err != nil {
+			return fmt.Errorf("disk %s: %w", name, err)
+		}
+		return nil
+	}
+	for i, d := range s.Machine.Disks {
+		var file *os.File
+		var err error
 		drive := qemu.Drive{Serial: Serial(i)}
-		switch {
-		case err != nil:
-		case disk.Kind == runnerapi.EmptyDisk:
-			f, problem := d.openScratch(create, drive.Serial, disk.Size)
-			if problem == nil {
-				problem = fill(disk, f)
+		switch d.Kind {
+		case runnerapi.EmptyDisk:
+			file, err = s.openScratch(create, drive.Serial, d.Size)
+			if err == nil {
+				err = fill(d, file)
 			}
-			add(disk.Name, drive, f, problem)
-		case disk.Kind == runnerapi.Volume:
-			var f *os.File
-			problem := prepare(disk)
-			drive.ReadOnly = disk.ReadOnly
-			if problem == nil {
-				f, drive.Volume, problem = openVolume(disk)
-			}
-			add(disk.Name, drive, f, problem)
+		case runnerapi.Volume:
+			drive.ReadOnly = d.ReadOnly
+			file, drive.Volume, err = openVolume(d)
+		default:
+			continue
+		}
+		if err := add(d.Name, drive, file, err); err != nil {
+			return err
 		}
 	}
-	if err == nil && d.Machine.Swap > 0 {
-		f, problem := d.openScratch(create, guestapi.SwapSerial, d.Machine.Swap)
-		add(guestapi.SwapSerial, qemu.Drive{Serial: guestapi.SwapSerial}, f, problem)
+	if s.Machine.Swap <= 0 {
+		return nil
 	}
-	if err != nil {
-		o.Close()
-		return Opened{}, err
-	}
-	return o, nil
+	file, err := s.openScratch(create, guestapi.SwapSerial, s.Machine.Swap)
+	return add(guestapi.SwapSerial, qemu.Drive{Serial: guestapi.SwapSerial}, file, err)
 }
 
-func (d Drives) openScratch(create int, serial string, size units.Bytes) (*os.File, error) {
-	if err := os.MkdirAll(d.scratch(), 0o700); err != nil {
+func (s Store) openScratch(create bool, serial string, size units.Bytes) (*os.File, error) {
+	path := filepath.Join(s.scratch(), serial)
+	if !create {
+		f, err := os.OpenFile(path, os.O_RDWR, 0)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, ErrScratchGone
+		}
+		return f, err
+	}
+	if err := os.MkdirAll(s.scratch(), 0o700); err != nil {
 		return nil, err
 	}
-	f, err := os.OpenFile(filepath.Join(d.scratch(), serial), os.O_RDWR|create, 0o600)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, ErrScratchGone
-	} else if err != nil || create == 0 {
-		return f, err
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return nil, err
 	}
 	return f, f.Truncate(int64(size.RoundUp(units.MiB)))
 }

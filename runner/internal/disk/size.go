@@ -42,11 +42,11 @@ func VolumeSize(d runnerapi.Disk, capacity units.Bytes) (units.Bytes, error) {
 
 func planSize(has, allocated, free, capacity units.Bytes) (units.Bytes, error) {
 	size := fileSize(allocated+free, capacity)
-	if size < has+leastVolume {
+	if size < has+minVolume {
 		size = has
 	}
 	switch {
-	case free < leastVolume && allocated+free < size:
+	case free < minVolume && allocated+free < size:
 		return size, errors.New("the storage below it is full, so a write that needs room will pause the guest")
 	case size < capacity/4*3:
 		// Less than that is more than a file system takes for itself.

@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	// draftPrefix starts the name of a volume's file until it is formatted.
-	draftPrefix = "." + runnerapi.VolumeFile + "."
-	// leastVolume is the smallest disk that is made, and the least that one grows by.
-	leastVolume = 8 * units.MiB
+	// tempPrefix starts the name of a volume's file until it is formatted.
+	tempPrefix = "." + runnerapi.VolumeFile + "."
+	// minVolume is the smallest disk that is made, and the least that one grows by.
+	minVolume = 8 * units.MiB
 )
 
 // volumePath returns the device, or the file in the directory.
@@ -73,7 +73,7 @@ func createVolume(ctx context.Context, dir string, capacity units.Bytes) error {
 		return err
 	}
 	for _, e := range entries {
-		if name := e.Name(); strings.HasPrefix(name, draftPrefix) {
+		if name := e.Name(); strings.HasPrefix(name, tempPrefix) {
 			_ = os.Remove(filepath.Join(dir, name))
 		} else if name != "lost+found" && name != ".snapshot" {
 			// The workload would start afresh beside its data, and look as if it had lost them.
@@ -86,10 +86,10 @@ func createVolume(ctx context.Context, dir string, capacity units.Bytes) error {
 		return err
 	}
 	size := fileSize(free, capacity)
-	if size < leastVolume {
+	if size < minVolume {
 		return fmt.Errorf("the volume has room for only %s of its %s", size, capacity)
 	}
-	f, err := os.CreateTemp(dir, draftPrefix)
+	f, err := os.CreateTemp(dir, tempPrefix)
 	if err != nil {
 		return err
 	}

@@ -11,15 +11,16 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-func withVolume(t *testing.T, source string) Drives {
-	return Drives{
+func withVolume(t *testing.T, source string) Store {
+	return Store{
 		Dir:     t.TempDir(),
 		Machine: runnerapi.Machine{Disks: []runnerapi.Disk{{Name: "data", Kind: runnerapi.Volume, Source: source}}},
 	}
 }
 
-func openOnce(t *testing.T, d Drives) (Opened, error) {
-	o, err := d.Open(t.Context(), map[string]units.Bytes{"data": 32 * units.MiB})
+func openOnce(t *testing.T, d Store) (Files, error) {
+	var o Files
+	err := d.bootDrives(t.Context(), &o, map[string]units.Bytes{"data": 32 * units.MiB})
 	o.Close()
 	return o, err
 }
@@ -43,20 +44,21 @@ func TestVolumeIsFormattedOnce(t *testing.T) {
 		if err1 != nil || err2 != nil || first.Drives[0].Volume == "" || first.Drives[0] != second.Drives[0] {
 			t.Fatalf("opened %+v (%v), and then %+v (%v)", first, err1, second, err2)
 		}
-		target, err := d.OpenIncoming(first.Drives)
+		var target Files
+		err := d.openSameDrives(&target, true, first.Drives)
 		target.Close()
 		if err != nil {
 			t.Error(err)
 		}
 		// A node may have another disk under the claim's name, as with a hostPath.
 		other := withVolume(t, t.TempDir())
-		if _, err := other.OpenIncoming(first.Drives); err == nil {
+		if err := other.openSameDrives(&Files{}, true, first.Drives); err == nil {
 			t.Error("a target took a blank volume")
 		}
 		if _, err := openOnce(t, other); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := other.OpenIncoming(first.Drives); err == nil || !strings.Contains(err.Error(), "other volumes") {
+		if err := other.openSameDrives(&Files{}, true, first.Drives); err == nil || !strings.Contains(err.Error(), "other volumes") {
 			t.Errorf("a target with another volume: %v", err)
 		}
 	}

@@ -20,9 +20,9 @@ const (
 	driftInterval = time.Minute
 	// stepThreshold is the offset from which the clock is set. Slewing that takes half an hour.
 	stepThreshold = time.Second
-	// promptAnswer is the longest round trip after which an old agent is sent the time. It cannot
+	// maxRoundTrip is the longest round trip after which an old agent is sent the time. It cannot
 	// tell a late message from a clock that is ahead.
-	promptAnswer = 100 * time.Millisecond
+	maxRoundTrip = 100 * time.Millisecond
 )
 
 // SetClock corrects the guest's clock after a pause. A new session does so by itself.
@@ -41,16 +41,16 @@ func (a *Agent) setClock(ctx context.Context, streams guestapi.Streams) error {
 func (a *Agent) sendClock(ctx context.Context, streams guestapi.Streams) error {
 	seed := make([]byte, seedSize)
 	rand.Read(seed)
-	_, err := a.ask(ctx, streams, guestapi.Request{Op: guestapi.OpClock, Time: time.Now(), Seed: seed})
+	_, err := a.callOnce(ctx, streams, guestapi.Request{Op: guestapi.OpClock, Time: time.Now(), Seed: seed})
 	if err != nil {
 		return fmt.Errorf("set the guest's clock: %w", err)
 	}
 	return nil
 }
 
-// keepTime corrects the clock's drift until ctx ends. It sets no deadline, so a guest that is
+// syncClock corrects the clock's drift until ctx ends. It sets no deadline, so a guest that is
 // slow to answer has one such request open at most.
-func (a *Agent) keepTime(ctx context.Context, streams guestapi.Streams) {
+func (a *Agent) syncClock(ctx context.Context, streams guestapi.Streams, log *zap.Logger) {
 	for reported := false; ; {
 		select {
 		case <-ctx.Done():
@@ -60,7 +60,7 @@ func (a *Agent) keepTime(ctx context.Context, streams guestapi.Streams) {
 		err := a.correctDrift(ctx, streams)
 		// Any other error is the session's.
 		if _, refused := errors.AsType[*guestapi.Error](err); refused && !reported {
-			a.Log.Warn("cannot correct the drift of the guest's clock", zap.Error(err))
+			log.Warn("cannot correct the drift of the guest's clock", zap.Error(err))
 			reported = true
 		}
 	}
@@ -68,10 +68,10 @@ func (a *Agent) keepTime(ctx context.Context, streams guestapi.Streams) {
 
 func (a *Agent) correctDrift(ctx context.Context, streams guestapi.Streams) error {
 	sent := time.Now()
-	reply, err := a.ask(ctx, streams, guestapi.Request{Op: guestapi.OpTime})
+	reply, err := a.callOnce(ctx, streams, guestapi.Request{Op: guestapi.OpTime})
 	received := time.Now()
 	switch {
-	case reply.Error != nil && received.Sub(sent) <= promptAnswer:
+	case reply.Error != nil && received.Sub(sent) <= maxRoundTrip:
 		return a.sendClockUnlessFrozen(ctx, streams)
 	case reply.Error != nil:
 		return nil
@@ -80,7 +80,7 @@ func (a *Agent) correctDrift(ctx context.Context, streams guestapi.Streams) erro
 	}
 	request, needed := correction(sent, reply.Time, received)
 	if needed {
-		_, err = a.ask(ctx, streams, request)
+		_, err = a.callOnce(ctx, streams, request)
 	}
 	return err
 }
@@ -120,8 +120,8 @@ func (a *Agent) beforeFreeze(ctx context.Context) error {
 	return err
 }
 
-// ask makes a request that has only a reply, in one session.
-func (a *Agent) ask(ctx context.Context, streams guestapi.Streams, request guestapi.Request) (guestapi.Reply, error) {
+// callOnce makes a request that has only a reply, in one session.
+func (a *Agent) callOnce(ctx context.Context, streams guestapi.Streams, request guestapi.Request) (guestapi.Reply, error) {
 	stream, reply, err := a.open(ctx, streams, request)
 	if err != nil {
 		return reply, err

@@ -80,9 +80,9 @@ func (s *scripted) want(t *testing.T, after time.Duration, want ...guestapi.Op) 
 }
 
 func keepingTime(ctx context.Context, answer func(guestapi.Request) guestapi.Reply) (*Agent, *scripted) {
-	a, s := New(io.Discard, zap.NewNop()), &scripted{answer: answer}
+	a, s := New(io.Discard), &scripted{answer: answer}
 	a.streams.Set(s)
-	go a.keepTime(ctx, s)
+	go a.syncClock(ctx, s, zap.NewNop())
 	return a, s
 }
 

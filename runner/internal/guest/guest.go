@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"iter"
 	"net"
 	"strings"
 	"sync"
@@ -16,7 +15,6 @@ import (
 	"unicode"
 
 	"go.uber.org/zap"
-	"golang.org/x/time/rate"
 
 	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/guestapi"
@@ -24,11 +22,10 @@ import (
 )
 
 const (
-	// redialPause keeps a guest that breaks every session from using the runner's CPU.
-	redialPause = 250 * time.Millisecond
-	// statePause does the same for one that floods its state.
-	statePause = 5 * time.Millisecond
-	stateBurst = 20
+	// redialDelay keeps a guest that breaks every session from using the runner's CPU.
+	redialDelay = 250 * time.Millisecond
+	// stateDelay does the same for one that floods its state.
+	stateDelay = 5 * time.Millisecond
 	// maxOpening bounds the requests that are left behind when a guest has stopped reading.
 	maxOpening = 16
 	maxText    = 500
@@ -36,13 +33,8 @@ const (
 
 // Agent is the agent of one guest.
 type Agent struct {
-	// Log may be replaced until the first session.
-	Log *zap.Logger
-	// State is the workload's, as last reported.
-	State watch.Value[guestapi.State]
-	// Logs is the workload's output.
-	Logs *Logs
-
+	state   watch.Value[guestapi.State]
+	logs    *Logs
 	streams watch.Value[guestapi.Streams]
 	// running keeps the session with a new QEMU from overlapping the end of the last.
 	running sync.Mutex
@@ -54,30 +46,36 @@ type Agent struct {
 }
 
 // New returns an agent that is not connected yet. The workload's output goes to out.
-func New(out io.Writer, log *zap.Logger) *Agent {
-	return &Agent{Logs: &Logs{out: out}, opening: make(chan struct{}, maxOpening), Log: log}
+func New(out io.Writer) *Agent {
+	return &Agent{logs: &Logs{out: out}, opening: make(chan struct{}, maxOpening)}
 }
 
+// State returns the workload's state, as last reported.
+func (a *Agent) State() *watch.Value[guestapi.State] { return &a.state }
+
+// Logs returns the workload's output.
+func (a *Agent) Logs() *Logs { return a.logs }
+
 // Run keeps a session open over port until ctx ends.
-func (a *Agent) Run(ctx context.Context, port io.ReadWriter) {
+func (a *Agent) Run(ctx context.Context, port io.ReadWriter, log *zap.Logger) {
 	a.running.Lock()
 	defer a.running.Unlock()
 	link := guestapi.NewLink(port)
 	for reported := ""; ; {
-		err := a.session(ctx, link)
+		err := a.session(ctx, link, log)
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(redialPause):
+		case <-time.After(redialDelay):
 		}
 		if text := Printable(err.Error()); text != reported {
-			a.Log.Warn("the session with the guest's agent broke", zap.String("error", text))
+			log.Warn("the session with the guest's agent broke", zap.String("error", text))
 			reported = text
 		}
 	}
 }
 
-func (a *Agent) session(ctx context.Context, link *guestapi.Link) error {
+func (a *Agent) session(ctx context.Context, link *guestapi.Link, log *zap.Logger) error {
 	conn, err := link.Dial(ctx.Done())
 	if err != nil {
 		return err
@@ -104,17 +102,17 @@ func (a *Agent) session(ctx context.Context, link *guestapi.Link) error {
 	defer a.streams.Set(nil)
 	lasting, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go a.keepTime(lasting, streams)
+	go a.syncClock(lasting, streams, log)
 	go func() {
 		a.fetchLogs(ctx, streams)
 		streams.Close()
 	}()
-	for ; ; time.Sleep(statePause) {
+	for ; ; time.Sleep(stateDelay) {
 		state, err := wire.Read[guestapi.State](states)
 		if err != nil {
 			return err
 		}
-		a.State.Set(believable(state))
+		a.state.Set(sanitize(state))
 	}
 }
 
@@ -144,15 +142,14 @@ func (a *Agent) Call(ctx context.Context, request guestapi.Request) (guestapi.Re
 		select {
 		case <-ctx.Done():
 			return reply, context.Cause(ctx)
-		case <-time.After(redialPause):
+		case <-time.After(redialDelay):
 		}
 	}
 }
 
-// TurnOnVCPUs waits, for as long as ctx lasts, until the guest has turned on so many vCPUs
-// or has refused. It does not tell which.
-func (a *Agent) TurnOnVCPUs(ctx context.Context, count int) error {
-	reply, err := a.Call(ctx, guestapi.Request{Op: guestapi.OpSize, Size: &guestapi.Size{VCPUs: count}})
+// OnlineVCPUs returns nil once the guest has brought that many vCPUs online or has refused to.
+func OnlineVCPUs(ctx context.Context, agent Caller, count int) error {
+	reply, err := agent.Call(ctx, guestapi.Request{Op: guestapi.OpSize, Size: &guestapi.Size{VCPUs: count}})
 	if reply.Error != nil {
 		return nil
 	}
@@ -224,8 +221,8 @@ func exchange(ctx context.Context, stream net.Conn, request guestapi.Request) (g
 	return reply, nil
 }
 
-// believable bounds what a guest says of itself.
-func believable(s guestapi.State) guestapi.State {
+// sanitize bounds what a guest says of itself.
+func sanitize(s guestapi.State) guestapi.State {
 	s.Restarts = min(max(s.Restarts, 0), 1<<30)
 	if s.LastExit != nil {
 		s.LastExit.Code &= 0xff
@@ -254,15 +251,15 @@ func Printable(text string) string {
 	}, text)
 }
 
-// States yields the workload's state as it changes. Each becomes a write to the API server, so
-// a guest that never stops changing it is heard once a second.
-func (a *Agent) States(ctx context.Context) iter.Seq[guestapi.State] {
-	return func(yield func(guestapi.State) bool) {
-		pace := rate.NewLimiter(1, stateBurst)
-		for s := range a.State.Follow(ctx) {
-			if !yield(s) || pace.Wait(ctx) != nil {
-				return
-			}
-		}
-	}
+// MaxOutput is how many bytes an Output keeps.
+const MaxOutput = 1 << 10
+
+// Output keeps the start of a guest's output, for use in a message.
+type Output []byte
+
+func (o *Output) Write(p []byte) (int, error) {
+	*o = append(*o, p[:min(len(p), MaxOutput-len(*o))]...)
+	return len(p), nil
 }
+
+func (o *Output) String() string { return strings.TrimSpace(Printable(string(*o))) }

@@ -27,7 +27,7 @@ func TestLogsAreHandedOver(t *testing.T) {
 	var out strings.Builder
 	source, target := &Logs{out: &out}, &Logs{out: &out}
 	source.write(chunk(0, "one "))
-	offset := source.HandOver()
+	offset := source.Detach()
 	source.write(chunk(4, "two "))
 	target.StartAt(offset)
 	target.write(chunk(4, "two three"))
@@ -111,8 +111,8 @@ func connect(t *testing.T, state guestapi.State) *Agent {
 			streams.Close()
 		}
 	}()
-	a := New(io.Discard, zap.NewNop())
-	go a.Run(t.Context(), runnerEnd)
+	a := New(io.Discard)
+	go a.Run(t.Context(), runnerEnd, zap.NewNop())
 	return a
 }
 
@@ -121,7 +121,7 @@ func TestWhatAGuestSaysIsBounded(t *testing.T) {
 		guestapi.State{Restarts: 1 << 40, LastExit: &guestapi.Exit{Code: -1, Message: strings.Repeat("\a", 9000)}})
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	got, _ := a.State.WaitFor(ctx, func(s guestapi.State) bool { return s.LastExit != nil })
+	got, _ := a.state.WaitFor(ctx, func(s guestapi.State) bool { return s.LastExit != nil })
 	want := guestapi.State{
 		Restarts: 1 << 30, LastExit: &guestapi.Exit{Code: 255, Message: strings.Repeat(" ", 500) + "..."},
 	}
@@ -153,13 +153,13 @@ func TestUnansweredCallEndsAtItsDeadline(t *testing.T) {
 func TestTurningOnVCPUsFailsOnlyAtTheCallersDeadline(t *testing.T) {
 	a := connect(t, guestapi.State{})
 	for _, count := range []int{2, 3} {
-		if err := a.TurnOnVCPUs(t.Context(), count); err != nil {
+		if err := OnlineVCPUs(t.Context(), a, count); err != nil {
 			t.Errorf("%d vCPUs: %v", count, err)
 		}
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
-	if err := a.TurnOnVCPUs(ctx, 4); !errors.Is(err, context.DeadlineExceeded) {
+	if err := OnlineVCPUs(ctx, a, 4); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("a guest that hangs: %v", err)
 	}
 }
@@ -183,29 +183,6 @@ func TestFloodOfSignalsIsHeldBack(t *testing.T) {
 	}
 }
 
-func TestFloodOfStatesIsPassedOnSlowly(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		a := New(io.Discard, zap.NewNop())
-		var heard, last atomic.Int64
-		go func() {
-			for s := range a.States(t.Context()) {
-				heard.Add(1)
-				last.Store(int64(s.Restarts))
-			}
-		}()
-		const changes = int(time.Minute / statePause)
-		for i := 1; i <= changes; i++ {
-			a.State.Set(guestapi.State{Restarts: i})
-			time.Sleep(statePause)
-		}
-		time.Sleep(time.Second)
-		synctest.Wait()
-		if heard.Load() > stateBurst+62 || last.Load() != int64(changes) {
-			t.Errorf("%d of a minute's %d states were passed on, the last of them number %d", heard.Load(), changes, last.Load())
-		}
-	})
-}
-
 // deaf is a session whose guest has stopped reading.
 type deaf struct {
 	guestapi.Streams
@@ -221,7 +198,7 @@ func (d deaf) Open() (net.Conn, error) {
 
 func TestGuestThatStopsReadingHoldsFewRequests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a, stuck := New(io.Discard, zap.NewNop()), new(atomic.Int64)
+		a, stuck := New(io.Discard), new(atomic.Int64)
 		a.streams.Set(deaf{stuck: stuck, end: t.Context().Done()})
 		for range 1000 {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)

@@ -18,16 +18,16 @@ type Logs struct {
 	written watch.Value[int64]
 
 	mu sync.Mutex
-	// taken is the offset up to which writing the output is this runner's duty.
-	taken      int64
-	handedOver bool
+	// claimed is the offset up to which writing the output is this runner's duty.
+	claimed  int64
+	detached bool
 }
 
 // StartAt skips the output that an earlier runner has written.
 func (l *Logs) StartAt(offset int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.taken = offset
+	l.claimed = offset
 	l.written.Set(offset)
 }
 
@@ -35,15 +35,15 @@ func (l *Logs) StartAt(offset int64) {
 func (l *Logs) Offset() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.taken
+	return l.claimed
 }
 
-// HandOver stops taking output, and returns where the next runner must start.
-func (l *Logs) HandOver() int64 {
+// Detach stops taking output, and returns where the next runner must start.
+func (l *Logs) Detach() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.handedOver = true
-	return l.taken
+	l.detached = true
+	return l.claimed
 }
 
 // Drain waits until the output is written up to offset.
@@ -53,7 +53,7 @@ func (l *Logs) Drain(ctx context.Context, offset int64) error {
 }
 
 func (a *Agent) fetchLogs(ctx context.Context, streams guestapi.Streams) {
-	l := a.Logs
+	l := a.logs
 	stream, _, err := a.open(ctx, streams, guestapi.Request{Op: guestapi.OpLogs, LogOffset: l.Offset()})
 	if err != nil {
 		return
@@ -74,9 +74,9 @@ func (a *Agent) fetchLogs(ctx context.Context, streams guestapi.Streams) {
 func (l *Logs) write(chunk guestapi.LogChunk) {
 	end := chunk.Offset + int64(len(chunk.Data))
 	l.mu.Lock()
-	dropped, ours := chunk.Offset-l.taken, !l.handedOver && end > l.taken
+	dropped, ours := chunk.Offset-l.claimed, !l.detached && end > l.claimed
 	if ours {
-		l.taken = end
+		l.claimed = end
 	}
 	l.mu.Unlock()
 	if !ours {

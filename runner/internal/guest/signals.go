@@ -14,16 +14,16 @@ const (
 	// maxSignals is several times what an agent sends. A flood then costs the runner one
 	// stream's buffer, and the parsing of this much every statePause.
 	maxSignals = 4 << 10
-	// refusedPause is for an agent that does not sample, or that breaks the protocol.
-	refusedPause = 10 * time.Second
+	// rejectedDelay is for an agent that does not sample, or that breaks the protocol.
+	rejectedDelay = 10 * time.Second
 )
 
 // Signals calls heard with each of the guest's signals, over all sessions, until ctx ends.
 func (a *Agent) Signals(ctx context.Context, heard func(guestapi.Signals)) {
 	for {
-		pause := redialPause
+		pause := redialDelay
 		if refused := a.followSignals(ctx, heard); refused {
-			pause = refusedPause
+			pause = rejectedDelay
 		}
 		select {
 		case <-ctx.Done():
@@ -40,7 +40,7 @@ func (a *Agent) followSignals(ctx context.Context, heard func(guestapi.Signals))
 	}
 	defer stream.Close()
 	defer context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Now()) })()
-	for ; ctx.Err() == nil; time.Sleep(statePause) {
+	for ; ctx.Err() == nil; time.Sleep(stateDelay) {
 		frame, err := wire.ReadFrame(stream)
 		if err != nil {
 			return false

@@ -16,29 +16,13 @@ import (
 	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
-	"github.com/bellows-vm/bellows/runner/internal/sparse"
 )
 
-// Asleep is what an Offer says of a VM that sleeps. Such a VM moves as files, and no QEMU runs.
-type Asleep struct {
-	Since    time.Time      `json:"since"`
-	WakeSize runnerapi.Size `json:"wakeSize"`
-	Memory   Checksum       `json:"memory"`
-}
-
-// Checksum identifies QEMU's stream of a guest's memory and devices.
-type Checksum struct {
-	Size   units.Bytes `json:"size"`
-	CRC32C uint32      `json:"crc32c"`
-}
-
-// TransferAsleep copies a VM that sleeps. Call Commit if it succeeds, and GiveUp if not. Its memory
+// SendSuspended copies a VM that sleeps. Call Commit if it succeeds, and GiveUp if not. Its memory
 // goes as QEMU wrote it, under the connection's TLS alone, so no key leaves a runner.
-func (s *Source) TransferAsleep(ctx context.Context, memory io.Reader, disks []*os.File) error {
+func (s *Source) SendSuspended(ctx context.Context, memory io.Reader, disks []*os.File) error {
 	return s.transfer(ctx, func(ctx context.Context) error {
-		if t := s.target.Get(); !t.TakesFiles {
-			return errors.New("the target's runner is of a release that cannot take a sleeping VM")
-		} else if t.BaseDigest != s.BaseDigest {
+		if s.target.Get().BaseDigest != s.BaseDigest {
 			return errors.New("the target's node has another image under the same name, so the VM can only be moved awake")
 		}
 		conn, err := s.route.dial(ctx, filesChannel)
@@ -51,12 +35,12 @@ func (s *Source) TransferAsleep(ctx context.Context, memory io.Reader, disks []*
 		out := bufio.NewWriterSize(&pacedWriter{
 			ctx: ctx, source: s, to: conn, limit: rate.NewLimiter(rate.Limit(s.Request.Bandwidth), pacedChunk),
 		}, pacedChunk)
-		err = sparse.SendDense(out, memory, int64(s.Offer.Asleep.Memory.Size))
+		err = sendDense(out, memory, int64(s.Offer.Suspended.Memory.Size))
 		if err != nil {
 			return fmt.Errorf("copy the saved memory: %w", err)
 		}
 		for _, f := range disks {
-			if err := sparse.Send(out, f); err != nil {
+			if err := sendSparse(out, f); err != nil {
 				return fmt.Errorf("copy the disks: %w", err)
 			}
 		}
@@ -69,10 +53,10 @@ func (s *Source) TransferAsleep(ctx context.Context, memory io.Reader, disks []*
 	})
 }
 
-// GiveUp ends a migration that has not touched QEMU.
-func (s *Source) GiveUp(cause error) {
+// Abort ends a migration that has not touched QEMU.
+func (s *Source) Abort(cause error) {
 	s.began = cmp.Or(s.began, time.Now())
-	s.own.Set(sourceState{Failure: cause.Error()})
+	s.local.Set(sourceState{Failure: cause.Error()})
 	s.reportFailure(cause)
 }
 
@@ -107,23 +91,23 @@ func (w *pacedWriter) Write(data []byte) (written int, err error) {
 	return written, err
 }
 
-// ReceiveAsleep has keepMemory read all the memory of a VM that sleeps, and then fills its empty
+// ReceiveSuspended has keepMemory read all the memory of a VM that sleeps, and then fills its empty
 // disks, durably. AwaitCommit comes next.
-func (t *Target) ReceiveAsleep(
+func (t *Target) ReceiveSuspended(
 	ctx context.Context, keepMemory func(io.Reader) error, disks []*os.File, baseDigest string,
 ) error {
-	ctx, cancel := t.whileSourceIsThere(ctx)
+	ctx, cancel := t.whileConnected(ctx)
 	defer cancel()
 	local, tunnel := net.Pipe()
 	defer local.Close()
 	defer context.AfterFunc(ctx, func() { local.Close() })()
-	t.expect(filesChannel, tunnel)
-	t.own.Update(func(s *targetState) { s.Ready, s.TakesFiles, s.BaseDigest = true, true, baseDigest })
+	t.addTunnel(filesChannel, tunnel)
+	t.local.Update(func(s *targetState) { s.Ready, s.TakesFiles, s.BaseDigest = true, true, baseDigest })
 	in := bufio.NewReaderSize(local, pacedChunk)
-	err := keepMemory(sparse.Dense(in))
+	err := keepMemory(newDenseReader(in))
 	for _, f := range disks {
 		if err == nil {
-			err = sparse.Receive(f, in)
+			err = receiveSparse(f, in)
 		}
 	}
 	if ctx.Err() != nil {
@@ -132,6 +116,6 @@ func (t *Target) ReceiveAsleep(
 		return fmt.Errorf("receive the saved state: %w", err)
 	}
 	failpoint.At("target-loaded")
-	t.own.Update(func(s *targetState) { s.Received = true })
+	t.local.Update(func(s *targetState) { s.Received = true })
 	return nil
 }

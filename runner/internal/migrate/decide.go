@@ -13,16 +13,16 @@ import (
 )
 
 // Commit is the commit point: the caller must never let its guest run again.
-func (s *Source) Commit(h Handover) {
-	s.own.Set(sourceState{Committed: true, Handover: h})
+func (s *Source) Commit(h CommitData) {
+	s.local.Set(sourceState{Committed: true, CommitData: h})
 	s.status.Step = runnerapi.StepCommitted
 }
 
-// pauseNotice is how much later than the guest's pause a source may learn of it.
-const pauseNotice = 150 * time.Millisecond
+// pauseLatency is how much later than the guest's pause a source may learn of it.
+const pauseLatency = 150 * time.Millisecond
 
 // PausedSince returns a time before which the guest was still running.
-func (s *Source) PausedSince() time.Time { return s.paused.Add(-pauseNotice) }
+func (s *Source) PausedSince() time.Time { return s.paused.Add(-pauseLatency) }
 
 // Status returns the migration as it stands.
 func (s *Source) Status() runnerapi.Migration { return s.status }
@@ -38,12 +38,12 @@ func (s *Source) AwaitTarget(ctx context.Context) bool {
 	defer cancel()
 	go func() {
 		select {
-		case <-s.talking.Done():
+		case <-s.control.Done():
 		case <-ctx.Done():
 		}
 		for ; ctx.Err() == nil; time.Sleep(heartbeat) {
 			if conn, err := s.route.dial(ctx, controlChannel); err == nil {
-				_ = converse(ctx, conn, &s.own, &s.target)
+				_ = exchangeStates(ctx, conn, &s.local, &s.target)
 			}
 		}
 	}()
@@ -51,7 +51,7 @@ func (s *Source) AwaitTarget(ctx context.Context) bool {
 		return false
 	}
 	cancel() // First, or hanging up would look like a lost connection, and dial another.
-	s.hangUp()
+	s.closeControl()
 	s.status.Step = runnerapi.StepCompleted
 	s.status.Downtime, s.status.Total = units.ToMillis(time.Since(s.paused)), units.ToMillis(time.Since(s.began))
 	return true
@@ -62,7 +62,7 @@ func (s *Source) AwaitTarget(ctx context.Context) bool {
 // guest cannot be resumed.
 func (s *Source) RollBack(ctx context.Context, cause error) error {
 	// Said first, and for good: whatever the target says from here on, there is no commit.
-	s.own.Set(sourceState{Failure: cause.Error()})
+	s.local.Set(sourceState{Failure: cause.Error()})
 	// The failure is reported when the guest runs again, or when that takes long.
 	var reported sync.Once
 	report := func(cause error) { reported.Do(func() { s.reportFailure(cause) }) }
@@ -84,8 +84,8 @@ const resumeTime = 3 * time.Second
 
 func (s *Source) reportFailure(cause error) {
 	s.status.ID = s.Request.ID
-	if s.hangUp != nil {
-		defer s.hangUp()
+	if s.closeControl != nil {
+		defer s.closeControl()
 	}
 	problem, known := errors.AsType[*runnerapi.Problem](cause)
 	if why := s.target.Get().Failure; why != "" && (!known || problem.Reason == "TargetLost") {
@@ -120,7 +120,7 @@ func (s *Source) resume(ctx context.Context) error {
 	defer cancel()
 	err = s.QEMU.Await(waiting, progressInterval, func() (bool, error) {
 		m, err := s.QEMU.Migration(ctx)
-		return m.Status.Over(), err
+		return m.Status.Done(), err
 	})
 	if err != nil {
 		return fmt.Errorf("cancel the migration: %w", err)

@@ -14,8 +14,8 @@ const (
 	firstPause units.Millis = 20
 	// longestPause is the most that is planned for. A guest that needs more needs post-copy.
 	longestPause units.Millis = 1280
-	// patientPasses is how many passes over memory each length of pause is tried for.
-	patientPasses = 5
+	// passesPerPause is how many passes over memory each length of pause is tried for.
+	passesPerPause = 5
 	// pauseBudget is how long the last of the memory may really take, whatever was planned.
 	pauseBudget = 5 * time.Second
 	// assumedSpeed is the bytes a second that an unlimited copy is taken to reach, before
@@ -27,14 +27,14 @@ const (
 // so many passes that each left too much. QEMU's throttle, if it is on, rises meanwhile.
 func allowedPause(passes int) units.Millis {
 	pause := firstPause
-	for ; passes > patientPasses && pause < longestPause; passes -= patientPasses {
+	for ; passes > passesPerPause && pause < longestPause; passes -= passesPerPause {
 		pause *= 2
 	}
 	return pause
 }
 
 // pausesExhausted reports whether even the longest pause has had its passes.
-func pausesExhausted(passes int) bool { return allowedPause(passes-patientPasses) == longestPause }
+func pausesExhausted(passes int) bool { return allowedPause(passes-passesPerPause) == longestPause }
 
 // outrunsOnePass reports whether a guest that changes so many bytes a second would, during
 // one pass over its memory, change more than fits in the longest pause. It errs towards yes,

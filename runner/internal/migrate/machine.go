@@ -20,7 +20,7 @@ type machine interface {
 // Sender is the QEMU of a Source.
 type Sender interface {
 	machine
-	PresentHardware(context.Context) (qemu.Hardware, error)
+	CurrentHardware(context.Context) (qemu.Hardware, error)
 	StartMirror(ctx context.Context, disk string, socket *os.File, full bool, bytesPerSecond units.Bytes) error
 	Mirror(context.Context) (qemu.Mirror, error)
 	FinishMirror(context.Context) error
@@ -43,4 +43,13 @@ type Receiver interface {
 	RecoverPostCopy(context.Context) error
 	StopExports(context.Context) error
 	Continue(context.Context) error
+}
+
+// Listener is the same QEMU while it is being prepared to receive.
+type Listener interface {
+	SetCapabilities(context.Context, qemu.Capabilities) error
+	ExportDisks(ctx context.Context, listener *os.File) error
+	ReceiveState(ctx context.Context, socket *os.File) error
+	ReceiveForPostCopy(context.Context) error
+	DialPostCopy(context.Context) (net.Conn, error)
 }

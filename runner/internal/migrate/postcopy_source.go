@@ -22,7 +22,7 @@ func (s *Source) postCopyRule(ctx context.Context) (func(passes int) bool, error
 		return func(int) bool { return false }, nil
 	case failpoint.Enabled("source-post-copy-after-one-pass"):
 		return func(passes int) bool { return passes > 1 }, nil
-	case !h.TracksWritesOnce():
+	case !h.SinglePassOnly():
 		return pausesExhausted, nil
 	}
 	// The only pass ends in the pause, so the choice cannot wait to see how it goes.
@@ -46,20 +46,20 @@ func (s *Source) sendForPostCopy(ctx context.Context, resume bool) error {
 // To load the devices, the target waits for pages, so this waits as long as a guest would.
 func (s *Source) beginPostCopy(ctx context.Context) error {
 	s.status.PostCopy = true
-	s.own.Update(func(own *sourceState) { own.PostCopyBegun = true })
-	err := s.watchPostCopy(ctx, recoveryTimeout, func(ctx context.Context, advanced func()) error {
+	s.local.Update(func(own *sourceState) { own.PostCopyBegun = true })
+	err := s.watchPostCopy(ctx, recoveryTimeout, func(ctx context.Context) error {
 		err := s.QEMU.ContinueMigration(ctx)
 		if err != nil {
 			return err
 		}
-		return s.awaitWhileSending(ctx, advanced, func(t targetState) bool { return t.Received })
+		return s.awaitWhileSending(ctx, func(t targetState) bool { return t.Received })
 	})
 	if err == nil {
 		return nil
 	}
-	err = s.loseGuest(err)
-	s.own.Set(sourceState{Failure: err.Error()})
-	s.hangUp()
+	err = s.failPostCopy(err)
+	s.local.Set(sourceState{Failure: err.Error()})
+	s.closeControl()
 	s.step(runnerapi.StepFailed)
 	return err
 }
@@ -69,16 +69,16 @@ func (s *Source) beginPostCopy(ctx context.Context) error {
 func (s *Source) finishPostCopy(ctx context.Context) error {
 	defer func() {
 		s.closeTunnels()
-		s.hangUp()
+		s.closeControl()
 	}()
-	s.advancedAt = time.Now()
-	err := s.watchPostCopy(ctx, silence, s.sendPages)
+	s.lastProgress.Set(time.Now())
+	err := s.watchPostCopy(ctx, silenceTimeout, s.sendPages)
 	for err != nil && s.mayRecover(ctx, err) {
 		err = s.resumePostCopy(ctx)
 	}
 	if err != nil {
-		s.own.Update(func(own *sourceState) { own.Abandoned = true })
-		return s.loseGuest(err)
+		s.local.Update(func(own *sourceState) { own.Abandoned = true })
+		return s.failPostCopy(err)
 	}
 	s.status.Step = runnerapi.StepCompleted
 	return nil
@@ -87,44 +87,43 @@ func (s *Source) finishPostCopy(ctx context.Context) error {
 // mayRecover is false once either side is known to be gone, or the guest has waited long enough.
 func (s *Source) mayRecover(ctx context.Context, cause error) bool {
 	gone := ctx.Err() != nil || s.target.Get().Failure != "" || errors.Is(cause, syscall.ECONNREFUSED)
-	return !gone && time.Since(s.advancedAt) < recoveryTimeout
+	return !gone && time.Since(s.lastProgress.Get()) < recoveryTimeout
 }
 
-func (s *Source) sendPages(ctx context.Context, advanced func()) error {
+func (s *Source) sendPages(ctx context.Context) error {
 	s.step(runnerapi.StepPostCopy)
-	err := s.awaitWhileSending(ctx, advanced, func(t targetState) bool { return t.Running })
+	err := s.awaitWhileSending(ctx, func(t targetState) bool { return t.Running })
 	if err != nil {
 		return err
 	}
 	s.status.Downtime = cmp.Or(s.status.Downtime, units.ToMillis(time.Since(s.paused)))
 	return s.QEMU.Await(ctx, progressInterval, func() (bool, error) {
-		m, err := s.postCopyProgress(ctx, advanced)
+		m, err := s.postCopyProgress(ctx)
 		s.step(runnerapi.StepPostCopy)
 		return m.Status == qemu.MigrationCompleted, err
 	})
 }
 
 // awaitWhileSending waits for a state of the target, which may need pages to reach it.
-func (s *Source) awaitWhileSending(ctx context.Context, advanced func(), wanted func(targetState) bool) error {
+func (s *Source) awaitWhileSending(ctx context.Context, wanted func(targetState) bool) error {
 	for {
-		waiting, cancel := context.WithTimeout(ctx, silence/4)
+		waiting, cancel := context.WithTimeout(ctx, silenceTimeout/4)
 		_, err := s.target.WaitFor(waiting, wanted)
 		cancel()
 		if err == nil || ctx.Err() != nil {
 			return err
 		}
 		// A QEMU that fails or hangs sends no more, and the caller's timeout follows from that.
-		_, _ = s.postCopyProgress(ctx, advanced)
+		_, _ = s.postCopyProgress(ctx)
 	}
 }
 
-// postCopyProgress is progress, and calls advanced if QEMU has sent more since the last time.
-func (s *Source) postCopyProgress(ctx context.Context, advanced func()) (qemu.Migration, error) {
+// postCopyProgress is progress, and updates lastProgress if QEMU has sent more.
+func (s *Source) postCopyProgress(ctx context.Context) (qemu.Migration, error) {
 	before := s.status.RAM.Transferred
 	m, err := s.progress(ctx)
 	if s.status.RAM.Transferred != before {
-		s.advancedAt = time.Now()
-		advanced()
+		s.lastProgress.Set(time.Now())
 	}
 	return m, err
 }
@@ -132,8 +131,8 @@ func (s *Source) postCopyProgress(ctx context.Context, advanced func()) (qemu.Mi
 // resumePostCopy is one attempt to go on over new connections, to the end.
 func (s *Source) resumePostCopy(ctx context.Context) error {
 	s.closeTunnels()
-	s.hangUp()
-	m, err := s.awaitStatus(ctx, func(status qemu.MigrationStatus) bool { return status.Over() || status.Broken() })
+	s.closeControl()
+	m, err := s.awaitStatus(ctx, func(status qemu.MigrationStatus) bool { return status.Done() || status.Broken() })
 	if err != nil || m == qemu.MigrationCompleted {
 		return err
 	}
@@ -142,31 +141,31 @@ func (s *Source) resumePostCopy(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("cannot reach the target: %w", err)
 	}
-	s.own.Update(func(own *sourceState) { own.Resumption++ })
-	s.talking, s.hangUp = context.WithCancel(context.Background())
+	s.local.Update(func(own *sourceState) { own.Resumption++ })
+	s.control, s.closeControl = context.WithCancel(context.Background())
 	s.tunnels, s.closeTunnels = context.WithCancel(context.Background())
-	s.talk(conn, func(error) {})
-	return s.watchPostCopy(ctx, silence, func(ctx context.Context, advanced func()) error {
-		_, err := s.target.WaitFor(ctx, func(t targetState) bool { return t.Resumption == s.own.Get().Resumption })
+	s.startControl(conn, func(error) {})
+	err = s.watchPostCopy(ctx, silenceTimeout, func(ctx context.Context) error {
+		_, err := s.target.WaitFor(ctx, func(t targetState) bool { return t.Resumption == s.local.Get().Resumption })
 		if err == nil {
 			err = s.sendForPostCopy(ctx, true)
 		}
 		if err == nil {
 			_, err = s.awaitStatus(ctx, func(status qemu.MigrationStatus) bool { return status != qemu.MigrationPostCopyPaused })
 		}
-		if err != nil {
-			return err
-		}
-		advanced()
-		return s.sendPages(ctx, advanced)
+		return err
 	})
+	if err != nil {
+		return err
+	}
+	return s.watchPostCopy(ctx, silenceTimeout, s.sendPages)
 }
 
 func (s *Source) awaitStatus(
 	ctx context.Context, wanted func(qemu.MigrationStatus) bool,
 ) (status qemu.MigrationStatus, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, silence,
-		fmt.Errorf("QEMU did not take up the post-copy within %s", silence))
+	ctx, cancel := context.WithTimeoutCause(ctx, silenceTimeout,
+		fmt.Errorf("QEMU did not take up the post-copy within %s", silenceTimeout))
 	defer cancel()
 	err = s.QEMU.Await(ctx, progressInterval, func() (bool, error) {
 		m, err := s.QEMU.Migration(ctx)
@@ -177,23 +176,29 @@ func (s *Source) awaitStatus(
 }
 
 // watchPostCopy runs work, which has no deadline, until it has not advanced for timeout or the target is lost.
-func (s *Source) watchPostCopy(
-	ctx context.Context, timeout time.Duration, work func(ctx context.Context, advanced func()) error,
-) error {
+func (s *Source) watchPostCopy(ctx context.Context, timeout time.Duration, work func(context.Context) error) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	stalled := time.AfterFunc(timeout, func() { fail(fmt.Errorf("the copy made no progress for %s", timeout)) })
-	defer stalled.Stop()
-	defer context.AfterFunc(s.talking, func() { fail(errors.New("lost the target")) })()
-	err := work(ctx, func() { stalled.Reset(timeout) })
-	if err != nil {
+	go func() {
+		for ctx.Err() == nil {
+			_, progressed := s.lastProgress.Subscribe()
+			select {
+			case <-progressed:
+			case <-ctx.Done():
+			case <-time.After(timeout):
+				fail(fmt.Errorf("the copy made no progress for %s", timeout))
+			}
+		}
+	}()
+	defer context.AfterFunc(s.control, func() { fail(errors.New("lost the target")) })()
+	if err := work(ctx); err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	return nil
 }
 
-// loseGuest notes that a post-copy has failed for good.
-func (s *Source) loseGuest(cause error) error {
+// failPostCopy notes that a post-copy has failed for good.
+func (s *Source) failPostCopy(cause error) error {
 	s.closeTunnels()
 	why := cmp.Or(s.target.Get().Failure, cause.Error())
 	s.status.Step = runnerapi.StepFailed

@@ -33,9 +33,11 @@ func TestPostCopyWaitsForItsTargetWhileMemoryIsSent(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s := Source{
-				QEMU:    slowSender{began: time.Now(), sendsFor: sendsFor},
-				Report:  func(runnerapi.Migration) {},
-				talking: t.Context(), hangUp: func() {}, closeTunnels: func() {},
+				SourceConfig: SourceConfig{
+					QEMU:   slowSender{began: time.Now(), sendsFor: sendsFor},
+					Report: func(runnerapi.Migration) {},
+				},
+				control: t.Context(), closeControl: func() {}, closeTunnels: func() {},
 			}
 			defer time.AfterFunc(loadsIn, func() { s.target.Set(targetState{Received: true}) }).Stop()
 			err := s.beginPostCopy(t.Context())

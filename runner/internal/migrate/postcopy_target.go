@@ -15,17 +15,17 @@ import (
 // preparePostCopy has q wait for memory that may come by post-copy, and tells the source if q
 // cannot do that. The migration goes on either way.
 func (t *Target) preparePostCopy(
-	ctx context.Context, q *qemu.Process, offer Offer, openUserfaultfd func() error,
+	ctx context.Context, q Listener, offer Offer, openUserfaultfd func() error,
 ) error {
 	// QEMU may manage without the device, where the host lets anyone make the system call.
 	noDevice := openUserfaultfd()
 	err := q.SetCapabilities(ctx, qemu.Capabilities{PostCopy: true, Preempt: offer.Preempt, LateActivation: true})
 	if err != nil {
 		why := cmp.Or(noDevice, fmt.Errorf("QEMU may not use /dev/userfaultfd: %w", err))
-		t.own.Update(func(s *targetState) { s.NoPostCopy = why.Error() })
+		t.local.Update(func(s *targetState) { s.NoPostCopy = why.Error() })
 		return nil
 	}
-	t.own.Update(func(s *targetState) { s.PostCopy, s.Preempt = true, offer.Preempt })
+	t.local.Update(func(s *targetState) { s.PostCopy, s.Preempt = true, offer.Preempt })
 	t.mu.Lock()
 	t.dialMemory = func() (net.Conn, error) { return q.DialPostCopy(t.listening) }
 	t.mu.Unlock()
@@ -33,10 +33,10 @@ func (t *Target) preparePostCopy(
 }
 
 // ReadyForPostCopy reports whether the source may send the guest ahead of its memory.
-func (t *Target) ReadyForPostCopy() bool { return t.own.Get().PostCopy }
+func (t *Target) ReadyForPostCopy() bool { return t.local.Get().PostCopy }
 
-// keepResuming has q wait for new connections whenever the source asks to resume.
-func (t *Target) keepResuming(q Receiver) {
+// serveResumes has q wait for new connections whenever the source asks to resume.
+func (t *Target) serveResumes(q Receiver) {
 	for done := 0; ; {
 		s, err := t.source.WaitFor(t.listening, func(s sourceState) bool { return s.Resumption > done })
 		if err != nil {
@@ -47,7 +47,7 @@ func (t *Target) keepResuming(q Receiver) {
 		err = q.RecoverPostCopy(t.listening)
 		if err == nil {
 			done = s.Resumption
-			t.own.Update(func(own *targetState) { own.Resumption = done })
+			t.local.Update(func(own *targetState) { own.Resumption = done })
 			continue
 		}
 		select {
@@ -67,14 +67,14 @@ func (t *Target) closeMemoryTunnels() {
 	t.memoryTunnels = nil
 }
 
-// WhileMemoryCanCome returns a context for calls to a QEMU that may wait for ever for a page.
+// PostCopyContext returns a context for calls to a QEMU that may wait for ever for a page.
 // It outlasts the source a little, as that hangs up when it has sent the last.
-func (t *Target) WhileMemoryCanCome(parent context.Context) (context.Context, func()) {
+func (t *Target) PostCopyContext(parent context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(parent)
 	if t.memoryMissing {
 		go func() {
 			cause := t.awaitSourceGone(ctx)
-			time.AfterFunc(silence, func() { cancel(cause) })
+			time.AfterFunc(silenceTimeout, func() { cancel(cause) })
 		}()
 	}
 	return ctx, func() { cancel(nil) }
@@ -83,7 +83,7 @@ func (t *Target) WhileMemoryCanCome(parent context.Context) (context.Context, fu
 // awaitSourceGone returns when the source has given up, or has been away for as long as it would try.
 func (t *Target) awaitSourceGone(ctx context.Context) error {
 	for {
-		links, changed := t.links.Subscribe()
+		links, changed := t.controlConns.Subscribe()
 		var timeout <-chan time.Time
 		if links == 0 && t.source.Get().Abandoned {
 			return errors.New("the source gave up")
@@ -111,7 +111,7 @@ func (t *Target) AwaitMemory(ctx context.Context, q Receiver) error {
 		case errors.Is(err, qmp.ErrSilent):
 			// QEMU's main thread too may be waiting for a page.
 			return false, nil
-		case err == nil && m.Status.Over() && m.Status.Broken():
+		case err == nil && m.Status.Done() && m.Status.Broken():
 			return false, fmt.Errorf("QEMU gave up: %s", cmp.Or(m.Error, string(m.Status)))
 		}
 		return m.Status == qemu.MigrationCompleted, err

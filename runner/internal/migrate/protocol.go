@@ -23,23 +23,19 @@ import (
 	"time"
 
 	"github.com/bellows-vm/bellows/internal/watch"
-	"github.com/bellows-vm/bellows/proto/guestapi"
-	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/proto/wire"
-	"github.com/bellows-vm/bellows/runner/internal/autoscale"
-	"github.com/bellows-vm/bellows/runner/internal/gauge"
-	"github.com/bellows-vm/bellows/runner/internal/meter"
 	"github.com/bellows-vm/bellows/runner/internal/network"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
+	"github.com/bellows-vm/bellows/runner/internal/snapshot"
 )
 
 var versions = wire.Versions{Min: 1, Max: 1}
 
 const (
 	heartbeat = 500 * time.Millisecond
-	// silence is how long a runner, or the target's QEMU, may not answer.
-	silence = 10 * time.Second
+	// silenceTimeout is how long a runner, or the target's QEMU, may not answer.
+	silenceTimeout = 10 * time.Second
 	// recoveryTimeout is how long a guest may wait for its pages in a post-copy. It outlasts a
 	// switch that restarts. After it, booting again is the quicker way back.
 	recoveryTimeout = time.Minute
@@ -69,22 +65,7 @@ type hello struct {
 
 // Offer describes the VM that a source wants to send.
 type Offer struct {
-	Hardware  qemu.Hardware       `json:"hardware"`
-	Runtime   runnerapi.Runtime   `json:"runtime"`
-	Resources runnerapi.Resources `json:"resources"`
-	Workload  guestapi.State      `json:"workload"`
-	// Unready is why the workload is not ready, if it is not.
-	Unready *runnerapi.Problem `json:"unready,omitempty"`
-	// Scaling is set for a VM that scales itself.
-	Scaling *autoscale.Saved `json:"scaling,omitempty"`
-	// Meter is what the VM has been given, and Use what it has used.
-	Meter *meter.State `json:"meter,omitempty"`
-	Use   *gauge.Saved `json:"use,omitempty"`
-	// SleepRequest is the latest that the VM has acted on, and Asleep is set if it sleeps.
-	SleepRequest string  `json:"sleepRequest,omitempty"`
-	Asleep       *Asleep `json:"asleep,omitempty"`
-	// LogOffset is how much of the workload's output the source has written.
-	LogOffset int64 `json:"logOffset"`
+	snapshot.State
 	// PostCopy asks the target to be ready for post-copy.
 	PostCopy bool `json:"postCopy,omitempty"`
 	// Preempt asks for a second connection in it, for the pages that the guest waits for.
@@ -94,7 +75,7 @@ type Offer struct {
 type sourceState struct {
 	Offer     *Offer `json:"offer,omitempty"`
 	Committed bool   `json:"committed,omitempty"`
-	Handover
+	CommitData
 	Failure string `json:"failure,omitempty"`
 	// PostCopyBegun means that the guest is lost if either side gives up.
 	PostCopyBegun bool `json:"postCopyBegun,omitempty"`
@@ -103,14 +84,14 @@ type sourceState struct {
 	Abandoned  bool `json:"abandoned,omitempty"`
 }
 
-// Handover comes with the commit. A target can do without it.
-type Handover struct {
+// CommitData comes with the commit. A target can do without it.
+type CommitData struct {
 	// LogOffset replaces the offer's.
 	LogOffset int64 `json:"logOffset,omitempty"`
 	// MeterClock is the time of the commit on the clock of the offer's Meter.
 	MeterClock units.Millis `json:"meterClockMs,omitempty"`
-	// Waking is why a VM that sleeps wants to wake.
-	Waking string `json:"waking,omitempty"`
+	// WakeReason is why a VM that sleeps wants to wake.
+	WakeReason string `json:"waking,omitempty"`
 	// Frames were sent to the guest while it was paused.
 	Frames [][]byte `json:"frames,omitempty"`
 	// Requests are in flight, and keep the VM awake until it has answered them.
@@ -136,16 +117,16 @@ type targetState struct {
 	Failure  string `json:"failure,omitempty"`
 }
 
-// converse keeps the two sides' states in step until the connection fails or ctx ends. It
+// exchangeStates keeps the two sides' states in step until the connection fails or ctx ends. It
 // sends the last state before it closes the connection.
-func converse[Own, Theirs any](
+func exchangeStates[Own, Theirs any](
 	ctx context.Context, conn net.Conn, own *watch.Value[Own], theirs *watch.Value[Theirs],
 ) error {
 	defer conn.Close()
 	lost := make(chan error, 1)
 	go func() {
 		for {
-			_ = conn.SetReadDeadline(time.Now().Add(silence))
+			_ = conn.SetReadDeadline(time.Now().Add(silenceTimeout))
 			state, err := wire.Read[Theirs](conn)
 			if err != nil {
 				lost <- err
@@ -157,7 +138,7 @@ func converse[Own, Theirs any](
 	for {
 		last := ctx.Err() != nil
 		state, changed := own.Subscribe()
-		_ = conn.SetWriteDeadline(time.Now().Add(silence))
+		_ = conn.SetWriteDeadline(time.Now().Add(silenceTimeout))
 		if err := wire.Write(conn, state); err != nil || last {
 			return describeLoss(err)
 		}
@@ -176,7 +157,7 @@ func describeLoss(err error) error {
 	case err == nil, errors.Is(err, io.EOF):
 		return errors.New("the connection was closed")
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return fmt.Errorf("it was silent for %s", silence)
+		return fmt.Errorf("it was silent for %s", silenceTimeout)
 	default:
 		return err
 	}

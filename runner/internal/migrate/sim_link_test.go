@@ -153,7 +153,7 @@ func (w *world) dial(ctx context.Context, _ channel) (net.Conn, error) {
 	ours, theirs := newEnd(w.source), newEnd(w.target)
 	ours.peer, theirs.peer = theirs, ours
 	w.ends = append(w.ends, ours, theirs)
-	w.listener.talks.Go(func() { w.listener.talk(theirs) })
+	w.listener.handlers.Go(func() { w.listener.serveControl(theirs) })
 	return ours, nil
 }
 

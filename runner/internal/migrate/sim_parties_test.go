@@ -151,13 +151,13 @@ func (w *world) send() bool {
 	}
 	ctx, cancel := s.until(s.life, func(o orders) bool { return o.cancel || o.stop })
 	defer cancel()
-	source := &Source{
-		QEMU: s.qemu, Report: s.noteMigration, route: w,
+	source := &Source{route: w, SourceConfig: SourceConfig{
+		QEMU: s.qemu, Report: s.noteMigration,
 		Request: runnerapi.Outgoing{ID: simID, Timeout: units.ToMillis(simTimeout), PostCopy: w.allowPostCopy},
-	}
-	outcome, err := source.Send(ctx, s.life, func() Handover {
+	}}
+	outcome, err := source.Send(ctx, s.life, func() CommitData {
 		s.do(func() { w.committed = true })
-		return Handover{}
+		return CommitData{}
 	})
 	if outcome != Committed {
 		return outcome == Stayed && source.RollBack(s.life, err) == nil
@@ -187,18 +187,18 @@ func (w *world) receive() bool {
 	defer cancel()
 	go func() {
 		if _, err := s.orders.WaitFor(ctx, func(o orders) bool { return o.committed }); err == nil {
-			target.Relay()
+			target.RelayCommit()
 		}
 	}()
 	step(runnerapi.StepListening)
 	offer, err := target.AwaitOffer(ctx)
 	if err == nil {
-		target.own.Update(func(t *targetState) { t.PostCopy = offer.PostCopy })
-		err = target.Take(ctx, s.life, s.qemu, Arrival{Step: step, Claim: func(Handover) error { return nil }})
+		target.local.Update(func(t *targetState) { t.PostCopy = offer.PostCopy })
+		err = target.Receive(ctx, s.life, s.qemu, ReceiveOptions{Step: step, Claim: func(CommitData) error { return nil }})
 	}
 	if err == nil {
-		target.Runs()
-		ctx, cancel := target.WhileMemoryCanCome(s.life)
+		target.ReportRunning()
+		ctx, cancel := target.PostCopyContext(s.life)
 		defer cancel()
 		err = target.AwaitMemory(ctx, s.qemu)
 	}

@@ -139,7 +139,7 @@ func (q *simQEMU) Migration(ctx context.Context) (qemu.Migration, error) {
 
 func (q *simQEMU) Mirror(ctx context.Context) (qemu.Mirror, error) {
 	return ask(ctx, q, "query-block-jobs", func() (qemu.Mirror, error) {
-		return qemu.Mirror{InStep: q.mirror == mirrorInStep, AnyOver: q.mirror == mirrorBroken}, nil
+		return qemu.Mirror{Synced: q.mirror == mirrorInStep, AnyDone: q.mirror == mirrorBroken}, nil
 	})
 }
 
@@ -218,7 +218,7 @@ func (q *simQEMU) CancelMigration(ctx context.Context) error {
 			q.dead = true
 			return qmp.ErrClosed
 		}
-		if !q.migration.Over() {
+		if !q.migration.Done() {
 			q.migration, q.run = qemu.MigrationCancelled, qemu.StateRunning
 		}
 		return nil
@@ -239,7 +239,7 @@ func (q *simQEMU) StopExports(ctx context.Context) error {
 	return q.tell(ctx, "nbd-server-stop", func() error { return nil })
 }
 
-func (*simQEMU) PresentHardware(context.Context) (qemu.Hardware, error)   { return qemu.Hardware{}, nil }
+func (*simQEMU) CurrentHardware(context.Context) (qemu.Hardware, error)   { return qemu.Hardware{}, nil }
 func (*simQEMU) SetCapabilities(context.Context, qemu.Capabilities) error { return nil }
 func (*simQEMU) SetParameters(context.Context, qemu.Parameters) error     { return nil }
 func (*simQEMU) DirtyRate(context.Context) (units.Bytes, error)           { return 0, nil }

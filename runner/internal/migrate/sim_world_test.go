@@ -51,7 +51,7 @@ type world struct {
 // holdUp counts a delay of d, and returns it.
 func (w *world) holdUp(d time.Duration) time.Duration {
 	// The runners may need this long to notice it.
-	w.heldUp += d + silence
+	w.heldUp += d + silenceTimeout
 	return d
 }
 

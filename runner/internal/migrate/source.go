@@ -19,20 +19,25 @@ import (
 // progressInterval is how often figures are refreshed. Steps follow QEMU's events.
 const progressInterval = 100 * time.Millisecond
 
-// Source is the sending end of one migration.
-type Source struct {
+// SourceConfig describes a migration to its source.
+type SourceConfig struct {
+	// QEMU is nil if the VM is suspended.
 	QEMU       Sender
 	Request    runnerapi.Outgoing
 	Offer      Offer
 	BaseDigest string
 	Report     func(runnerapi.Migration)
+}
 
+// Source is the sending end of one migration.
+type Source struct {
+	SourceConfig
 	route  route
-	own    watch.Value[sourceState]
+	local  watch.Value[sourceState]
 	target watch.Value[targetState]
-	// talking lasts as long as the control connection, which hangUp closes.
-	talking context.Context
-	hangUp  func()
+	// control lasts as long as the control connection, which hangUp closes.
+	control      context.Context
+	closeControl func()
 	// tunnels lasts as long as QEMU's connections to the target.
 	tunnels      context.Context
 	closeTunnels func()
@@ -42,8 +47,8 @@ type Source struct {
 	finishing     bool
 	status        runnerapi.Migration
 	began, paused time.Time
-	// advancedAt is when a post-copy last sent anything.
-	advancedAt time.Time
+	// lastProgress is when a post-copy last sent anything.
+	lastProgress watch.Value[time.Time]
 }
 
 // Outcome is where Send has left the guest.
@@ -61,7 +66,7 @@ const (
 
 // Send moves a guest that runs. Ending ctx gives the attempt up, until post-copy begins. From
 // then on that would lose the guest, so only life counts. handover is called at the commit.
-func (s *Source) Send(ctx, life context.Context, handover func() Handover) (Outcome, error) {
+func (s *Source) Send(ctx, life context.Context, handover func() CommitData) (Outcome, error) {
 	if err := s.transfer(ctx, s.copyDisks, s.copyMemory, s.switchOver); err != nil {
 		return Stayed, err
 	}
@@ -80,7 +85,7 @@ func (s *Source) Send(ctx, life context.Context, handover func() Handover) (Outc
 // the target has everything, or when the guest is paused and post-copy is all that is left.
 func (s *Source) transfer(ctx context.Context, steps ...func(context.Context) error) error {
 	s.began, s.status.ID = time.Now(), s.Request.ID
-	s.talking, s.hangUp = context.WithCancel(context.Background())
+	s.control, s.closeControl = context.WithCancel(context.Background())
 	timeout := s.Request.Timeout.Duration()
 	ctx, stopTimer := context.WithTimeoutCause(ctx, timeout, runnerapi.TimedOut(timeout))
 	defer stopTimer()
@@ -111,8 +116,8 @@ func (s *Source) step(step runnerapi.MigrationStep) {
 
 func (s *Source) connect(ctx context.Context, fail context.CancelCauseFunc) (err error) {
 	s.step(runnerapi.StepConnecting)
-	if s.Offer.Asleep == nil {
-		s.Offer.Hardware, err = s.QEMU.PresentHardware(ctx)
+	if s.Offer.Suspended == nil {
+		s.Offer.Hardware, err = s.QEMU.CurrentHardware(ctx)
 		if err != nil {
 			return err
 		}
@@ -128,23 +133,23 @@ func (s *Source) connect(ctx context.Context, fail context.CancelCauseFunc) (err
 	if err != nil {
 		return &runnerapi.Problem{Reason: "TargetUnreachable", Message: fmt.Sprintf("cannot reach the target: %v", err)}
 	}
-	s.own.Set(sourceState{Offer: &s.Offer})
-	s.talk(conn, func(err error) {
+	s.local.Set(sourceState{Offer: &s.Offer})
+	s.startControl(conn, func(err error) {
 		fail(&runnerapi.Problem{Reason: "TargetLost", Message: fmt.Sprintf("lost the target: %v", err)})
 	})
 	target, err := s.target.WaitFor(ctx, func(t targetState) bool { return t.Ready })
 	if err == nil && s.Offer.PostCopy && !target.PostCopy {
-		s.status.NoPostCopy = cmp.Or(target.NoPostCopy, "its runner is too old")
+		s.status.NoPostCopy = target.NoPostCopy
 	}
 	return err
 }
 
-// talk exchanges states over a control connection for as long as s.talking lasts, and ends that if it breaks.
-func (s *Source) talk(conn net.Conn, lost func(error)) {
-	talking, hangUp := s.talking, s.hangUp
+// startControl exchanges states over a control connection for as long as s.talking lasts, and ends that if it breaks.
+func (s *Source) startControl(conn net.Conn, lost func(error)) {
+	talking, hangUp := s.control, s.closeControl
 	go func() {
 		defer hangUp()
-		lost(converse(talking, conn, &s.own, &s.target))
+		lost(exchangeStates(talking, conn, &s.local, &s.target))
 	}()
 }
 
@@ -175,12 +180,12 @@ func (s *Source) copyDisk(ctx context.Context, disk string) error {
 		if err != nil {
 			return false, err
 		}
-		if m.AnyOver {
+		if m.AnyDone {
 			return false, fmt.Errorf("copy the disk: %s", m.Error)
 		}
 		s.status.Disk = runnerapi.Transfer{Transferred: m.Copied, Remaining: m.Total - m.Copied, Total: m.Total}
 		s.step(runnerapi.StepCopyingDisk)
-		return m.InStep, nil
+		return m.Synced, nil
 	})
 }
 
@@ -191,7 +196,7 @@ func (s *Source) copyMemory(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	onePass := s.Offer.Hardware.TracksWritesOnce()
+	onePass := s.Offer.Hardware.SinglePassOnly()
 	params, mostSyncs := qemu.Parameters{Bandwidth: s.Request.Bandwidth, Downtime: allowedPause(0)}, math.MaxInt
 	if onePass {
 		params, mostSyncs = planOnePass(s.Offer.Runtime.QEMUVersion, s.Request.Bandwidth, needsPostCopy(0))

@@ -16,29 +16,28 @@ import (
 	"github.com/bellows-vm/bellows/internal/sockets"
 	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/runner/internal/lobby"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
-var errQEMUSilent = fmt.Errorf("QEMU was silent for %s", silence)
+var errQEMUSilent = fmt.Errorf("QEMU was silent for %s", silenceTimeout)
 
 // Target is the receiving end of one migration. Call AwaitOffer, Prepare and Take,
 // then Runs and AwaitMemory, and in any case Finish.
 type Target struct {
-	own    watch.Value[targetState]
+	local  watch.Value[targetState]
 	source watch.Value[sourceState]
 	// sourceLost ends, with the reason, when a control connection does.
 	sourceLost context.Context
 	loseSource context.CancelCauseFunc
-	// links counts the control connections that are open.
-	links watch.Value[int]
+	// controlConns counts the control connections that are open.
+	controlConns watch.Value[int]
 	// relayed ends when the driver passes the commit on.
 	relayed context.Context
 	relay   func()
 	// listening ends with Finish.
 	listening context.Context
 	stop      func()
-	talks     sync.WaitGroup
+	handlers  sync.WaitGroup
 	// memoryMissing is whether the guest was received ahead of its memory.
 	memoryMissing bool
 
@@ -56,19 +55,19 @@ func Listen(in runnerapi.Incoming, port uint16) (*Target, error) {
 	if err != nil {
 		return nil, err
 	}
-	tcp, err := lobby.Listen(int(port))
+	tcp, err := sockets.ListenPreAuth(int(port))
 	if err != nil {
 		return nil, err
 	}
 	t, listener := newTarget(), tls.NewListener(tcp, config)
 	context.AfterFunc(t.listening, func() { listener.Close() })
-	t.talks.Go(func() {
+	t.handlers.Go(func() {
 		for {
 			conn, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			t.talks.Go(func() { t.serve(conn) })
+			t.handlers.Go(func() { t.serve(conn) })
 		}
 	})
 	return t, nil
@@ -82,10 +81,10 @@ func newTarget() *Target {
 	return t
 }
 
-func (t *Target) talk(conn net.Conn) {
-	t.links.Update(func(n *int) { *n++ })
-	defer t.links.Update(func(n *int) { *n-- })
-	t.loseSource(fmt.Errorf("lost the source: %w", converse(t.listening, conn, &t.own, &t.source)))
+func (t *Target) serveControl(conn net.Conn) {
+	t.controlConns.Update(func(n *int) { *n++ })
+	defer t.controlConns.Update(func(n *int) { *n-- })
+	t.loseSource(fmt.Errorf("lost the source: %w", exchangeStates(t.listening, conn, &t.local, &t.source)))
 }
 
 func (t *Target) serve(conn net.Conn) {
@@ -95,7 +94,7 @@ func (t *Target) serve(conn net.Conn) {
 		local  net.Conn
 	)
 	stopWatching := context.AfterFunc(t.listening, func() { conn.Close() })
-	err := answer(conn, func(c channel) { opened, local = c, t.connectQEMU(c) })
+	err := acceptHandshake(conn, func(c channel) { opened, local = c, t.connectQEMU(c) })
 	stopWatching()
 	if local != nil {
 		defer local.Close()
@@ -103,9 +102,9 @@ func (t *Target) serve(conn net.Conn) {
 	if err != nil {
 		return
 	}
-	lobby.Admit(conn)
+	sockets.MarkAuthenticated(conn)
 	if opened == controlChannel {
-		t.talk(conn)
+		t.serveControl(conn)
 	} else if local != nil {
 		sockets.Join(t.listening, local, conn)
 	}
@@ -128,8 +127,8 @@ func (t *Target) connectQEMU(c channel) net.Conn {
 	return local
 }
 
-// whileSourceIsThere returns a context that also ends when the source gives up or is lost.
-func (t *Target) whileSourceIsThere(parent context.Context) (context.Context, func()) {
+// whileConnected returns a context that also ends when the source gives up or is lost.
+func (t *Target) whileConnected(parent context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(parent)
 	stop := context.AfterFunc(t.sourceLost, func() { cancel(cmp.Or(t.source.Get().err(), context.Cause(t.sourceLost))) })
 	return ctx, func() {
@@ -147,7 +146,7 @@ func (s sourceState) err() error {
 
 // AwaitOffer returns the VM that the source wants to send.
 func (t *Target) AwaitOffer(ctx context.Context) (Offer, error) {
-	ctx, cancel := t.whileSourceIsThere(ctx)
+	ctx, cancel := t.whileConnected(ctx)
 	defer cancel()
 	s, err := t.source.WaitFor(ctx, func(s sourceState) bool { return s.Offer != nil })
 	if err != nil {
@@ -159,28 +158,28 @@ func (t *Target) AwaitOffer(ctx context.Context) (Offer, error) {
 
 // Prepare has q, which was started for the offer, wait for the disks and the memory. It makes
 // a socket in dir for a moment, and calls openUserfaultfd if the source asks for post-copy.
-func (t *Target) Prepare(ctx context.Context, q *qemu.Process, dir string, openUserfaultfd func() error) error {
-	ctx, cancel := t.whileSourceIsThere(ctx)
+func (t *Target) Prepare(ctx context.Context, q Listener, dir string, openUserfaultfd func() error) error {
+	ctx, cancel := t.whileConnected(ctx)
 	defer cancel()
 	return errors.Join(t.prepareDisk(ctx, q, dir), t.prepareMemory(ctx, q, openUserfaultfd))
 }
 
-// Arrival is the runner's part in Take.
-type Arrival struct {
+// ReceiveOptions is the runner's part in Take.
+type ReceiveOptions struct {
 	BaseDigest string
 	Step       func(runnerapi.MigrationStep)
 	// Claim makes the VM this runner's. It is called after the commit, before the guest runs.
-	Claim func(Handover) error
+	Claim func(CommitData) error
 }
 
-// Take returns nil when the guest runs in q. Ending ctx gives it up, until the commit. From
+// Receive returns nil when the guest runs in q. Ending ctx gives it up, until the commit. From
 // then on only life counts.
-func (t *Target) Take(ctx, life context.Context, q Receiver, a Arrival) error {
-	if err := t.receive(ctx, q, a.BaseDigest); err != nil {
+func (t *Target) Receive(ctx, life context.Context, q Receiver, a ReceiveOptions) error {
+	if err := t.awaitLoaded(ctx, q, a.BaseDigest); err != nil {
 		return err
 	}
 	if t.memoryMissing {
-		t.talks.Go(func() { t.keepResuming(q) })
+		t.handlers.Go(func() { t.serveResumes(q) })
 	}
 	a.Step(runnerapi.StepReceived)
 	handover, err := t.AwaitCommit(ctx)
@@ -194,19 +193,19 @@ func (t *Target) Take(ctx, life context.Context, q Receiver, a Arrival) error {
 	if err := a.Claim(handover); err != nil {
 		return err
 	}
-	starting, cancel := t.WhileMemoryCanCome(life)
+	starting, cancel := t.PostCopyContext(life)
 	defer cancel()
 	return cmp.Or(q.Continue(starting), q.Announce(starting))
 }
 
-// receive returns nil when q holds the paused guest and its disk, and the source has been told so.
-func (t *Target) receive(ctx context.Context, q Receiver, baseDigest string) error {
-	ctx, cancel := t.whileSourceIsThere(ctx)
+// awaitLoaded returns nil when q holds the paused guest and its disk, and the source has been told so.
+func (t *Target) awaitLoaded(ctx context.Context, q Receiver, baseDigest string) error {
+	ctx, cancel := t.whileConnected(ctx)
 	defer cancel()
 	failpoint.At("target-started")
-	t.own.Update(func(s *targetState) { s.Ready, s.BaseDigest = true, baseDigest })
+	t.local.Update(func(s *targetState) { s.Ready, s.BaseDigest = true, baseDigest })
 	err := q.Await(ctx, heartbeat, func() (bool, error) {
-		ctx, cancel := context.WithTimeoutCause(ctx, silence, errQEMUSilent)
+		ctx, cancel := context.WithTimeoutCause(ctx, silenceTimeout, errQEMUSilent)
 		defer cancel()
 		state, err := q.RunState(ctx)
 		if errors.Is(err, errQEMUSilent) && t.source.Get().PostCopyBegun {
@@ -230,17 +229,17 @@ func (t *Target) receive(ctx context.Context, q Receiver, baseDigest string) err
 		}
 		t.memoryMissing = m.Status != qemu.MigrationCompleted
 	}
-	t.own.Update(func(s *targetState) { s.Received = true })
+	t.local.Update(func(s *targetState) { s.Received = true })
 	return nil
 }
 
-func (t *Target) expect(c channel, local net.Conn) {
+func (t *Target) addTunnel(c channel, local net.Conn) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.tunnels[c] = local
 }
 
-func (t *Target) prepareDisk(ctx context.Context, q *qemu.Process, dir string) error {
+func (t *Target) prepareDisk(ctx context.Context, q Listener, dir string) error {
 	path := filepath.Join(dir, "nbd.sock")
 	listener, err := sockets.ListenUnix(path)
 	if err != nil {
@@ -256,19 +255,19 @@ func (t *Target) prepareDisk(ctx context.Context, q *qemu.Process, dir string) e
 	if err := q.ExportDisks(ctx, file); err != nil {
 		return err
 	}
-	for _, disk := range q.Hardware.CopiedDisks() {
+	for _, disk := range t.source.Get().Offer.Hardware.CopiedDisks() {
 		local, err := sockets.DialUnix(ctx, path)
 		if err != nil {
 			return err
 		}
-		t.expect(channelOf(disk), local)
+		t.addTunnel(channelOf(disk), local)
 	}
 	return nil
 }
 
-func (t *Target) prepareMemory(ctx context.Context, q *qemu.Process, openUserfaultfd func() error) error {
+func (t *Target) prepareMemory(ctx context.Context, q Listener, openUserfaultfd func() error) error {
 	err := q.SetCapabilities(ctx, qemu.Capabilities{LateActivation: true})
-	if offer := t.source.Get().Offer; err == nil && offer != nil && offer.PostCopy {
+	if offer := t.source.Get().Offer; err == nil && offer.PostCopy {
 		err = t.preparePostCopy(ctx, q, *offer, openUserfaultfd)
 	}
 	if err != nil || t.ReadyForPostCopy() {
@@ -279,41 +278,41 @@ func (t *Target) prepareMemory(ctx context.Context, q *qemu.Process, openUserfau
 		return err
 	}
 	defer theirs.Close()
-	t.expect(memoryChannel, local)
+	t.addTunnel(memoryChannel, local)
 	return q.ReceiveState(ctx, theirs)
 }
 
-// Relay is the driver's word that the source has committed.
-func (t *Target) Relay() { t.relay() }
+// RelayCommit is the driver's word that the source has committed.
+func (t *Target) RelayCommit() { t.relay() }
 
 // AwaitCommit waits for the source's decision, or for Relay. Losing the source does not end the
 // wait, since it may have committed: then this is the only copy.
-func (t *Target) AwaitCommit(parent context.Context) (Handover, error) {
+func (t *Target) AwaitCommit(parent context.Context) (CommitData, error) {
 	ctx, cancel := context.WithCancel(parent)
 	defer cancel()
 	defer context.AfterFunc(t.relayed, cancel)()
 	s, err := t.source.WaitFor(ctx, func(s sourceState) bool { return s.Committed || s.Failure != "" })
 	if err != nil && t.relayed.Err() != nil {
-		return Handover{}, nil
+		return CommitData{}, nil
 	}
-	return s.Handover, cmp.Or(err, s.err())
+	return s.CommitData, cmp.Or(err, s.err())
 }
 
-// Runs tells the source that the guest runs here.
-func (t *Target) Runs() { t.own.Update(func(s *targetState) { s.Running = true }) }
+// ReportRunning tells the source that the guest runs here.
+func (t *Target) ReportRunning() { t.local.Update(func(s *targetState) { s.Running = true }) }
 
 // Finish ends the migration, and tells the source of the failure, if there is one.
 // It returns at once for a guest that runs, and stops listening soon after.
 func (t *Target) Finish(failure error) {
 	cleanUp := func() {
 		t.stop()
-		t.talks.Wait()
+		t.handlers.Wait()
 		for _, unused := range t.tunnels {
 			unused.Close()
 		}
 	}
 	if failure != nil {
-		t.own.Set(targetState{Failure: failure.Error()})
+		t.local.Set(targetState{Failure: failure.Error()})
 		cleanUp()
 		return
 	}

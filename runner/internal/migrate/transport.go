@@ -107,13 +107,13 @@ func (r tlsRoute) forward(lifetime context.Context, listener net.Listener, c cha
 }
 
 func (r tlsRoute) dial(ctx context.Context, c channel) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, silence)
+	ctx, cancel := context.WithTimeout(ctx, silenceTimeout)
 	defer cancel()
 	conn, err := (&tls.Dialer{Config: r.config}).DialContext(ctx, "tcp", r.target.String())
 	if err != nil {
 		return nil, err
 	}
-	err = greet(conn, c)
+	err = dialHandshake(conn, c)
 	if err != nil {
 		conn.Close()
 		return nil, err
@@ -121,9 +121,9 @@ func (r tlsRoute) dial(ctx context.Context, c channel) (net.Conn, error) {
 	return conn, nil
 }
 
-// greet is the source's half of the hellos.
-func greet(conn net.Conn, c channel) error {
-	_ = conn.SetDeadline(time.Now().Add(silence))
+// dialHandshake is the source's half of the hellos.
+func dialHandshake(conn net.Conn, c channel) error {
+	_ = conn.SetDeadline(time.Now().Add(silenceTimeout))
 	err := wire.Write(conn, hello{Versions: versions, Channel: c})
 	if err != nil {
 		return err
@@ -136,10 +136,10 @@ func greet(conn net.Conn, c channel) error {
 	return cmp.Or(err, conn.SetDeadline(time.Time{}))
 }
 
-// answer is the target's half. It calls open with the channel first, so that connections which
+// acceptHandshake is the target's half. It calls open with the channel first, so that connections which
 // the source makes one after another are opened in that order.
-func answer(conn net.Conn, open func(channel)) error {
-	_ = conn.SetDeadline(time.Now().Add(silence))
+func acceptHandshake(conn net.Conn, open func(channel)) error {
+	_ = conn.SetDeadline(time.Now().Add(silenceTimeout))
 	theirs, err := wire.Read[hello](conn)
 	if err != nil {
 		return err

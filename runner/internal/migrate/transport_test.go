@@ -43,7 +43,7 @@ func meet(t *testing.T, source, target *tls.Config) (named channel, sourceErr, t
 	if err != nil {
 		t.Fatal(err)
 	}
-	targetErr = answer(conn, func(c channel) { named = c })
+	targetErr = acceptHandshake(conn, func(c channel) { named = c })
 	conn.Close()
 	return named, <-dialled, targetErr
 }
@@ -86,7 +86,7 @@ func TestPeerOfAnotherVersionIsRefused(t *testing.T) {
 		_, _ = wire.Read[hello](theirs)
 		_ = wire.Write(theirs, hello{Versions: wire.Versions{Min: 90, Max: 91}})
 	}()
-	err := greet(ours, controlChannel)
+	err := dialHandshake(ours, controlChannel)
 	if err == nil || !strings.Contains(err.Error(), "no protocol version in common") {
 		t.Errorf("got %v", err)
 	}
@@ -103,7 +103,7 @@ func TestSilentPeerIsLost(t *testing.T) {
 		time.AfterFunc(9*time.Second, func() { _ = wire.Write(theirs, targetState{Ready: true}) })
 		var target watch.Value[targetState]
 		began := time.Now()
-		err := converse(t.Context(), ours, new(watch.Value[sourceState]), &target)
+		err := exchangeStates(t.Context(), ours, new(watch.Value[sourceState]), &target)
 		if err.Error() != "it was silent for 10s" || time.Since(began) != 19*time.Second || !target.Get().Ready {
 			t.Errorf("after %s: %v, with the state %+v", time.Since(began), err, target.Get())
 		}

@@ -14,9 +14,9 @@ type Activity struct {
 	sockets []int
 }
 
-// speech passes the headers of UDP, and of TCP that has data or opens a connection. So any number
+// activityFilter passes the headers of UDP, and of TCP that has data or opens a connection. So any number
 // of idle connections, with their keepalives, cannot fill the queue.
-var speech = []bpf.Instruction{
+var activityFilter = []bpf.Instruction{
 	bpf.LoadAbsolute{Off: 12, Size: 2},
 	bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.ETH_P_IP, SkipFalse: 14},
 	bpf.LoadAbsolute{Off: ethernetSize + 9, Size: 1},
@@ -40,11 +40,11 @@ var speech = []bpf.Instruction{
 // headersSize holds the longest that IP and TCP can have.
 const headersSize = ethernetSize + 60 + 60
 
-// Watch starts to look for activity.
-func (n *Network) Watch() (*Activity, error) {
+// WatchActivity starts to look for activity.
+func (n *Network) WatchActivity() (*Activity, error) {
 	a := &Activity{Network: n}
 	for _, t := range n.taps {
-		socket, err := packetSocket(t.name, unix.ETH_P_ALL, speech)
+		socket, err := packetSocket(t.name, unix.ETH_P_ALL, activityFilter)
 		if err != nil {
 			a.Close()
 			return nil, fmt.Errorf("listen on %s: %w", t.name, err)
@@ -54,9 +54,9 @@ func (n *Network) Watch() (*Activity, error) {
 	return a, nil
 }
 
-// Seen reports whether there has been any since the last call, and whether a client has sent some.
+// Poll reports whether there has been any since the last call, and whether a client has sent some.
 // So much other traffic that some was not looked at counts as activity too.
-func (a *Activity) Seen() (active, called bool) {
+func (a *Activity) Poll() (active, called bool) {
 	const mostFrames = 1024
 	buf := make([]byte, virtioHeaderSize+headersSize)
 	for i, socket := range a.sockets {
@@ -67,7 +67,7 @@ func (a *Activity) Seen() (active, called bool) {
 				break
 			}
 			if s, ok := parseSegment(buf[min(n, virtioHeaderSize):n]); ok {
-				active, called = active || s.answers(guest, a.ports), called || s.calls(guest, a.ports)
+				active, called = active || s.fromGuest(guest, a.ports), called || s.fromClient(guest, a.ports)
 			}
 		}
 		stats, err := unix.GetsockoptTpacketStats(socket, unix.SOL_PACKET, unix.PACKET_STATISTICS)

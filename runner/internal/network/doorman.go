@@ -18,119 +18,119 @@ import (
 // maxFrame has room for a segment that the kernel has left for the guest to split.
 const maxFrame = virtioHeaderSize + 1<<16 + 32
 
-// Doorman stands in for a guest that sleeps. It answers ARP and TCP keepalives, so that the guest
+// WakeProxy stands in for a guest that sleeps. It answers ARP and TCP keepalives, so that the guest
 // can be found and its idle connections last. It keeps what clients send, and hands that to the
 // guest when it runs again, so that no client has to send anything twice.
 //
 // It listens from before the guest is paused until after it runs, because a QEMU that is paused
 // takes frames from its taps and may lose them.
-type Doorman struct {
-	// Bell says who has called, once someone has.
-	Bell watch.Value[string]
+type WakeProxy struct {
+	// WakeReason says who has called, once someone has.
+	WakeReason watch.Value[string]
 
 	ports []runnerapi.Port
-	doors []*door
+	taps  []*proxyTap
 }
 
-// door is one of the guest's interfaces.
-type door struct {
+// proxyTap is one of the guest's interfaces.
+type proxyTap struct {
 	tap
 	socket *os.File
 
 	mu sync.Mutex
 	// device is open while there is no QEMU.
 	device *os.File
-	// absent means that the guest does not get what comes. At other times only TCP is kept,
+	// guestPaused means that the guest does not get what comes. At other times only TCP is kept,
 	// which ignores what it gets twice.
-	absent bool
-	// calls keeps the first that fit, and closings the last, so neither crowds the other out.
-	calls, closings [][]byte
-	callBytes       int
-	replied         map[netip.AddrPort]bool
-	repliedSince    time.Time
+	guestPaused bool
+	// requests keeps the first that fit, and closings the last, so neither crowds the other out.
+	requests, closes [][]byte
+	requestBytes     int
+	replied          map[netip.AddrPort]bool
+	repliedSince     time.Time
 }
 
-// Guard starts a doorman, who only listens until StandIn.
-func (n *Network) Guard() (*Doorman, error) {
-	d := &Doorman{ports: n.ports}
+// StartWakeProxy starts a doorman, who only listens until StandIn.
+func (n *Network) StartWakeProxy() (*WakeProxy, error) {
+	d := &WakeProxy{ports: n.ports}
 	for _, t := range n.taps {
 		socket, err := packetSocket(t.name, unix.ETH_P_ALL, nil)
 		if err != nil {
 			d.Close()
 			return nil, fmt.Errorf("listen on %s: %w", t.name, err)
 		}
-		door := &door{tap: t, socket: os.NewFile(uintptr(socket), t.name)}
-		d.doors = append(d.doors, door)
+		door := &proxyTap{tap: t, socket: os.NewFile(uintptr(socket), t.name)}
+		d.taps = append(d.taps, door)
 		go func() {
 			for buf := make([]byte, maxFrame); ; {
 				n, err := door.socket.Read(buf)
 				if err != nil {
 					return
 				}
-				d.hear(door, buf[:n])
+				d.handle(door, buf[:n])
 			}
 		}()
 	}
 	return d, nil
 }
 
-// KeepDatagrams is for the moment at which the guest is paused.
-func (d *Doorman) KeepDatagrams() {
-	for _, door := range d.doors {
+// BufferUDP is for the moment at which the guest is paused.
+func (d *WakeProxy) BufferUDP() {
+	for _, door := range d.taps {
 		door.mu.Lock()
-		door.absent = true
+		door.guestPaused = true
 		door.mu.Unlock()
 	}
 }
 
-// Keep takes frames that another doorman has kept on the overlay.
-func (d *Doorman) Keep(frames [][]byte) {
-	d.KeepDatagrams()
-	for _, door := range d.doors {
+// ImportFrames takes frames that another doorman has kept on the overlay.
+func (d *WakeProxy) ImportFrames(frames [][]byte) {
+	d.BufferUDP()
+	for _, door := range d.taps {
 		for _, frame := range frames {
 			if door.name == overlayTap {
-				d.hear(door, frame)
+				d.handle(door, frame)
 			}
 		}
 	}
 }
 
-// Kept returns the frames for Keep.
-func (d *Doorman) Kept() (frames [][]byte) {
-	for _, door := range d.doors {
+// ExportFrames returns the frames for Keep.
+func (d *WakeProxy) ExportFrames() (frames [][]byte) {
+	for _, door := range d.taps {
 		if door.name == overlayTap {
-			frames = door.kept()
+			frames = door.buffered()
 		}
 	}
 	return frames
 }
 
-func (d *Doorman) hear(door *door, headed []byte) {
+func (d *WakeProxy) handle(door *proxyTap, headed []byte) {
 	const mostClosings = 256
 	frame := headed[min(len(headed), virtioHeaderSize):]
 	door.mu.Lock()
 	defer door.mu.Unlock()
 	switch s, ok := parseSegment(frame); {
 	case !ok:
-		door.say(arpReply(frame, door.guest))
+		door.reply(arpReply(frame, door.guest))
 	case s.to.Addr() != door.guest:
-	case s.calls(door.guest, d.ports):
-		if (door.absent || !s.udp) && door.callBytes+len(headed) <= maxInFlight {
-			door.calls, door.callBytes = append(door.calls, slices.Clone(headed)), door.callBytes+len(headed)
+	case s.fromClient(door.guest, d.ports):
+		if (door.guestPaused || !s.udp) && door.requestBytes+len(headed) <= maxBuffered {
+			door.requests, door.requestBytes = append(door.requests, slices.Clone(headed)), door.requestBytes+len(headed)
 		}
-		if d.Bell.Get() == "" {
-			d.Bell.Set(fmt.Sprintf("a packet came from %s for port %d", s.from.Addr(), s.to.Port()))
+		if d.WakeReason.Get() == "" {
+			d.WakeReason.Set(fmt.Sprintf("a packet came from %s for port %d", s.from.Addr(), s.to.Port()))
 		}
 	case s.has(flagFIN|flagRST) && s.payload == 0 && len(headed) < 256:
-		door.closings = append(door.closings[max(len(door.closings)-mostClosings+1, 0):], slices.Clone(headed))
+		door.closes = append(door.closes[max(len(door.closes)-mostClosings+1, 0):], slices.Clone(headed))
 	case door.mayReply(s.from):
-		door.say(s.keepaliveReply())
+		door.reply(s.keepaliveReply())
 	}
 }
 
 // mayReply is true once in a while for each client. Some answer a reply that they did not ask for,
 // and that must not go on for ever.
-func (d *door) mayReply(client netip.AddrPort) bool {
+func (d *proxyTap) mayReply(client netip.AddrPort) bool {
 	const while, mostClients = 500 * time.Millisecond, 1 << 14
 	if time.Since(d.repliedSince) > while {
 		d.replied, d.repliedSince = map[netip.AddrPort]bool{}, time.Now()
@@ -142,30 +142,30 @@ func (d *door) mayReply(client netip.AddrPort) bool {
 	return true
 }
 
-// say sends a frame, unless it is nil, as if the guest had.
-func (d *door) say(frame []byte) {
+// reply sends a frame, unless it is nil, as if the guest had.
+func (d *proxyTap) reply(frame []byte) {
 	if frame != nil && d.device != nil {
 		_, _ = d.device.Write(append(make([]byte, virtioHeaderSize), frame...))
 	}
 }
 
-func (d *door) kept() [][]byte {
+func (d *proxyTap) buffered() [][]byte {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return slices.Concat(d.calls, d.closings)
+	return slices.Concat(d.requests, d.closes)
 }
 
-// StandIn takes the taps over. No QEMU may have them.
-func (d *Doorman) StandIn() (err error) {
-	for _, door := range d.doors {
+// AttachTaps takes the taps over. No QEMU may have them.
+func (d *WakeProxy) AttachTaps() (err error) {
+	for _, door := range d.taps {
 		device, failure := door.open()
 		err = errors.Join(err, failure, unix.IoctlSetPointerInt(door.fd, unix.TUNSETVNETHDRSZ, virtioHeaderSize))
 		if failure != nil {
 			continue
 		}
 		door.mu.Lock()
-		door.device, door.absent = device, true
-		door.say(announcement(door.guest))
+		door.device, door.guestPaused = device, true
+		door.reply(announcement(door.guest))
 		door.mu.Unlock()
 		// Or the guest would get, when it wakes, whatever came first and long ago.
 		go func() {
@@ -179,11 +179,11 @@ func (d *Doorman) StandIn() (err error) {
 	return err
 }
 
-// StepAside leaves the taps to a QEMU.
-func (d *Doorman) StepAside() {
-	for _, door := range d.doors {
+// DetachTaps leaves the taps to a QEMU.
+func (d *WakeProxy) DetachTaps() {
+	for _, door := range d.taps {
 		door.mu.Lock()
-		door.absent = false
+		door.guestPaused = false
 		if door.device != nil {
 			door.device.Close()
 			door.device = nil
@@ -193,19 +193,19 @@ func (d *Doorman) StepAside() {
 }
 
 // Close ends the doorman. The kernel takes some milliseconds over it, so it does not wait.
-func (d *Doorman) Close() {
-	d.StepAside()
-	for _, door := range d.doors {
+func (d *WakeProxy) Close() {
+	d.DetachTaps()
+	for _, door := range d.taps {
 		_ = door.socket.SetReadDeadline(time.Now())
 		go door.socket.Close()
 	}
 }
 
-// Admit hands a guest that runs what was kept for it, and ends the doorman.
-func (d *Doorman) Admit() {
-	d.StepAside()
-	for _, door := range d.doors {
-		send(door.socket, door.kept())
+// Replay hands a guest that runs what was kept for it, and ends the doorman.
+func (d *WakeProxy) Replay() {
+	d.DetachTaps()
+	for _, door := range d.taps {
+		send(door.socket, door.buffered())
 	}
 	d.Close()
 }

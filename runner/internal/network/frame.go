@@ -20,7 +20,7 @@ const flagFIN, flagSYN, flagRST, flagACK = 0x01, 0x02, 0x04, 0x10
 // ProbeTTL marks the runner's own probes of the guest, which are no reason to stay awake.
 const ProbeTTL = 1
 
-var wire = binary.BigEndian
+var bigEndian = binary.BigEndian
 
 // segment is the headers of a TCP segment or a UDP datagram in an Ethernet frame.
 type segment struct {
@@ -35,19 +35,19 @@ type segment struct {
 
 // parseSegment takes a frame that may have been cut off after its headers.
 func parseSegment(frame []byte) (s segment, ok bool) {
-	if len(frame) < ethernetSize+ipSize || wire.Uint16(frame[12:]) != unix.ETH_P_IP {
+	if len(frame) < ethernetSize+ipSize || bigEndian.Uint16(frame[12:]) != unix.ETH_P_IP {
 		return s, false
 	}
 	ip := frame[ethernetSize:]
-	ipHeader, laterFragment := int(ip[0]&0xf)*4, wire.Uint16(ip[6:])&0x1fff != 0
+	ipHeader, laterFragment := int(ip[0]&0xf)*4, bigEndian.Uint16(ip[6:])&0x1fff != 0
 	if ipHeader < ipSize || len(ip) < ipHeader+udpSize || laterFragment {
 		return s, false
 	}
 	inner := ip[ipHeader:]
 	s = segment{
 		frame: frame, udp: ip[9] == unix.IPPROTO_UDP,
-		from: netip.AddrPortFrom(netip.AddrFrom4([4]byte(ip[12:])), wire.Uint16(inner)),
-		to:   netip.AddrPortFrom(netip.AddrFrom4([4]byte(ip[16:])), wire.Uint16(inner[2:])),
+		from: netip.AddrPortFrom(netip.AddrFrom4([4]byte(ip[12:])), bigEndian.Uint16(inner)),
+		to:   netip.AddrPortFrom(netip.AddrFrom4([4]byte(ip[16:])), bigEndian.Uint16(inner[2:])),
 	}
 	s.probe = s.from.Addr() == gatewayAddress.Addr() && ip[8] == ProbeTTL
 	if s.udp || ip[9] != unix.IPPROTO_TCP || len(inner) < tcpSize {
@@ -57,28 +57,30 @@ func parseSegment(frame []byte) (s segment, ok bool) {
 	if tcpHeader < tcpSize || len(inner) < tcpHeader {
 		return s, false
 	}
-	s.tcp, s.payload = inner[:tcpHeader], int(wire.Uint16(ip[2:]))-ipHeader-tcpHeader
+	s.tcp, s.payload = inner[:tcpHeader], int(bigEndian.Uint16(ip[2:]))-ipHeader-tcpHeader
 	return s, true
 }
 
 func (s segment) has(flags byte) bool { return !s.udp && s.tcp[13]&flags != 0 }
 
-// says reports whether a segment opens a connection or carries data, as opposed to keeping one up.
-func (s segment) says() bool { return s.udp || s.has(flagSYN) || s.payload > 0 && !s.has(flagRST) }
+// isActivity reports whether a segment opens a connection or carries data, as opposed to keeping one up.
+func (s segment) isActivity() bool {
+	return s.udp || s.has(flagSYN) || s.payload > 0 && !s.has(flagRST)
+}
 
-func (s segment) at(end netip.AddrPort, guest netip.Addr, ports []runnerapi.Port) bool {
+func (s segment) isDeclared(end netip.AddrPort, guest netip.Addr, ports []runnerapi.Port) bool {
 	return end.Addr() == guest && slices.Contains(ports, runnerapi.Port{Number: end.Port(), UDP: s.udp})
 }
 
-// calls reports whether a segment is a client's word to a declared port.
-func (s segment) calls(guest netip.Addr, ports []runnerapi.Port) bool {
-	return s.says() && !s.probe && s.at(s.to, guest, ports)
+// fromClient reports whether a segment is a client's word to a declared port.
+func (s segment) fromClient(guest netip.Addr, ports []runnerapi.Port) bool {
+	return s.isActivity() && !s.probe && s.isDeclared(s.to, guest, ports)
 }
 
-// answers reports whether it is the guest's word from one. What goes to the runner's own
+// fromGuest reports whether it is the guest's word from one. What goes to the runner's own
 // address may be for a probe.
-func (s segment) answers(guest netip.Addr, ports []runnerapi.Port) bool {
-	return s.says() && s.to.Addr() != gatewayAddress.Addr() && s.at(s.from, guest, ports)
+func (s segment) fromGuest(guest netip.Addr, ports []runnerapi.Port) bool {
+	return s.isActivity() && s.to.Addr() != gatewayAddress.Addr() && s.isDeclared(s.from, guest, ports)
 }
 
 // keepaliveReply returns the guest's answer to an empty segment, or nil. A keepalive has the number
@@ -91,11 +93,11 @@ func (s segment) keepaliveReply() []byte {
 		return nil
 	}
 	tcp := make([]byte, tcpSize, tcpSize+timestampsSize)
-	wire.PutUint16(tcp, s.to.Port())
-	wire.PutUint16(tcp[2:], s.from.Port())
+	bigEndian.PutUint16(tcp, s.to.Port())
+	bigEndian.PutUint16(tcp[2:], s.from.Port())
 	copy(tcp[4:8], s.tcp[8:])
-	wire.PutUint32(tcp[8:], wire.Uint32(s.tcp[4:])+1)
-	wire.PutUint16(tcp[14:], window)
+	bigEndian.PutUint32(tcp[8:], bigEndian.Uint32(s.tcp[4:])+1)
+	bigEndian.PutUint16(tcp[14:], window)
 	// Every common TCP puts timestamps first, after two no-ops, as RFC 7323 suggests.
 	if options := s.tcp[tcpSize:]; len(options) >= timestampsSize && string(options[:4]) == "\x01\x01\x08\x0a" {
 		tcp = slices.Concat(tcp, options[:4], options[8:12], options[4:8])
@@ -103,12 +105,12 @@ func (s segment) keepaliveReply() []byte {
 	tcp[12], tcp[13] = byte(len(tcp)/4<<4), flagACK
 
 	addresses := slices.Concat(s.to.Addr().AsSlice(), s.from.Addr().AsSlice())
-	wire.PutUint16(tcp[16:],
+	bigEndian.PutUint16(tcp[16:],
 		internetChecksum(slices.Concat(addresses, []byte{0, unix.IPPROTO_TCP, 0, byte(len(tcp))}, tcp)))
 	const version4, dontFragment, ttl = 0x45, 0x40, 64
 	ip := append([]byte{version4, 0, 0, byte(ipSize + len(tcp)), 0, 0, dontFragment, 0, ttl, unix.IPPROTO_TCP, 0, 0},
 		addresses...)
-	wire.PutUint16(ip[10:], internetChecksum(ip))
+	bigEndian.PutUint16(ip[10:], internetChecksum(ip))
 	return slices.Concat(s.frame[6:12], s.frame[:6], s.frame[12:14], ip, tcp)
 }
 
@@ -116,14 +118,14 @@ func (s segment) keepaliveReply() []byte {
 func internetChecksum(data []byte) uint16 {
 	var sum uint32
 	for pair := range slices.Chunk(data, 2) {
-		sum += uint32(wire.Uint16(pair))
+		sum += uint32(bigEndian.Uint16(pair))
 	}
 	sum = sum>>16 + sum&0xffff
 	return ^uint16(sum + sum>>16)
 }
 
 // arpStart is the type of an ARP frame, and the start of its header for IPv4 over Ethernet.
-const arpStart, arpRequest, arpAnswer = "\x08\x06\x00\x01\x08\x00\x06\x04\x00", 1, 2
+const arpStart, arpRequest, arpResponse = "\x08\x06\x00\x01\x08\x00\x06\x04\x00", 1, 2
 
 // arpReply returns the guest's answer if the frame asks for its address, or nil.
 func arpReply(frame []byte, guest netip.Addr) []byte {
@@ -131,13 +133,13 @@ func arpReply(frame []byte, guest netip.Addr) []byte {
 		netip.AddrFrom4([4]byte(frame[38:])) != guest {
 		return nil
 	}
-	return slices.Concat(frame[22:28], []byte(netdev.MAC(guest)), []byte(arpStart), []byte{arpAnswer}, netdev.MAC(guest),
+	return slices.Concat(frame[22:28], []byte(netdev.MAC(guest)), []byte(arpStart), []byte{arpResponse}, netdev.MAC(guest),
 		guest.AsSlice(), frame[22:32])
 }
 
 // announcement returns a frame that shows every bridge where the guest is.
 func announcement(guest netip.Addr) []byte {
 	everyone, mac := []byte("\xff\xff\xff\xff\xff\xff"), netdev.MAC(guest)
-	return slices.Concat(everyone, []byte(mac), []byte(arpStart), []byte{arpAnswer}, mac, guest.AsSlice(),
+	return slices.Concat(everyone, []byte(mac), []byte(arpStart), []byte{arpResponse}, mac, guest.AsSlice(),
 		everyone, guest.AsSlice())
 }

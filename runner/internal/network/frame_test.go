@@ -18,7 +18,7 @@ const client, guest80, flagPSH = "10.0.0.1:4000", "192.0.0.2:80", 0x08
 // ethernet has the sequence number 7, and acknowledges 9. A flags of zero makes it UDP.
 func ethernet(from, to string, flags byte, payload string) []byte {
 	a, b := netip.MustParseAddrPort(from), netip.MustParseAddrPort(to)
-	inner, protocol := append(wire.AppendUint16(wire.AppendUint16(nil, a.Port()), b.Port()), 0, 0, 0,
+	inner, protocol := append(bigEndian.AppendUint16(bigEndian.AppendUint16(nil, a.Port()), b.Port()), 0, 0, 0,
 		7), byte(unix.IPPROTO_UDP)
 	if flags != 0 {
 		inner, protocol = append(append(inner, 0, 0, 0, 9, 8<<4, flags, 1, 0, 0, 0, 0, 0, 1, 1, 8, 10),
@@ -31,14 +31,14 @@ func ethernet(from, to string, flags byte, payload string) []byte {
 
 func windowFull() []byte {
 	frame := ethernet(client, guest80, flagACK, "")
-	wire.PutUint16(frame[ethernetSize+ipSize+14:], 0)
+	bigEndian.PutUint16(frame[ethernetSize+ipSize+14:], 0)
 	return frame
 }
 
 func TestWhatAFrameMeans(t *testing.T) {
 	probe := ethernet("192.0.0.1:4000", guest80, flagSYN, "")
 	probe[ethernetSize+8] = ProbeTTL
-	filter, err := bpf.NewVM(speech)
+	filter, err := bpf.NewVM(activityFilter)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -62,7 +62,7 @@ func TestWhatAFrameMeans(t *testing.T) {
 	} {
 		s, ok := parseSegment(c.frame)
 		kept, err := filter.Run(c.frame)
-		got := []bool{s.calls(GuestAddress(), declared), s.answers(GuestAddress(), declared),
+		got := []bool{s.fromClient(guestAddress.Addr(), declared), s.fromGuest(guestAddress.Addr(), declared),
 			s.keepaliveReply() != nil, kept > 0}
 		if !ok || err != nil || !slices.Equal(got, []bool{c.calls, c.answers, c.replied, c.queued}) {
 			t.Errorf("%s: calls, answers, is replied to, is queued: %v (%v, %v)", name, got, ok, err)
@@ -76,7 +76,7 @@ func TestAKeepaliveIsAcknowledged(t *testing.T) {
 	if reply.from != probe.to || reply.to != probe.from || string(reply.frame[:12]) != "fr-macto-mac" {
 		t.Errorf("it goes from %s to %s", reply.from, reply.to)
 	}
-	if seq, ack, times := wire.Uint32(reply.tcp[4:]), wire.Uint32(reply.tcp[8:]), string(reply.tcp[24:]); seq != 9 ||
+	if seq, ack, times := bigEndian.Uint32(reply.tcp[4:]), bigEndian.Uint32(reply.tcp[8:]), string(reply.tcp[24:]); seq != 9 ||
 		ack != 8 || times != "timemine" {
 		t.Errorf("sequence %d, acknowledgement %d, timestamps %q", seq, ack, times)
 	}
@@ -85,17 +85,17 @@ func TestAKeepaliveIsAcknowledged(t *testing.T) {
 func FuzzFrames(f *testing.F) {
 	f.Add(ethernet(client, guest80, flagACK, ""))
 	f.Add(ethernet(client, guest80, 0, "x"))
-	f.Add(announcement(GuestAddress()))
+	f.Add(announcement(guestAddress.Addr()))
 	f.Fuzz(func(t *testing.T, frame []byte) {
-		if reply := arpReply(frame, GuestAddress()); reply != nil &&
-			(len(reply) != ethernetSize+arpSize || arpReply(reply, GuestAddress()) != nil) {
+		if reply := arpReply(frame, guestAddress.Addr()); reply != nil &&
+			(len(reply) != ethernetSize+arpSize || arpReply(reply, guestAddress.Addr()) != nil) {
 			t.Errorf("the answer to ARP is %x", reply)
 		}
 		s, ok := parseSegment(frame)
 		if !ok || s.keepaliveReply() == nil {
 			return
 		}
-		if reply, ok := parseSegment(s.keepaliveReply()); !ok || reply.says() ||
+		if reply, ok := parseSegment(s.keepaliveReply()); !ok || reply.isActivity() ||
 			internetChecksum(reply.frame[ethernetSize:][:ipSize]) != 0 {
 			t.Errorf("the answer to a keepalive is %x", reply.frame)
 		}

@@ -4,14 +4,17 @@ import (
 	"encoding/binary"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/internal/netdev"
 )
 
-// maxInFlight bounds the frames that are kept for a guest, in bytes. It fits in one message.
-const maxInFlight = 256 << 10
+// maxBuffered bounds the frames that are kept for a guest, in bytes. It fits in one message.
+const maxBuffered = 256 << 10
 
 // Recorder keeps the latest TCP segments that were sent to the guest on the overlay.
 //
@@ -21,11 +24,11 @@ const maxInFlight = 256 << 10
 type Recorder struct {
 	socket *os.File
 	mu     sync.Mutex
-	frames []recorded
+	frames []recordedFrame
 	size   int
 }
 
-type recorded struct {
+type recordedFrame struct {
 	at   time.Time
 	data []byte
 }
@@ -38,14 +41,17 @@ func overlaySocket(protocol uint16) (*os.File, error) {
 	return os.NewFile(uintptr(fd), overlayTap), nil
 }
 
-// Record starts recording what is sent to that MAC address. Without an overlay, or the
-// right to look at it, nothing is recorded, and TCP recovers by itself.
-func Record(mac string) *Recorder {
+// Record starts recording. Without an overlay, or permission to capture on it, nothing is recorded
+// and TCP recovers by retransmitting.
+func (n *Network) Record() *Recorder {
 	r := &Recorder{}
-	guest, err := net.ParseMAC(mac)
-	if err == nil {
-		r.socket, err = overlaySocket(unix.ETH_P_ALL)
+	i := slices.IndexFunc(n.taps, func(t tap) bool { return t.name == overlayTap })
+	if i < 0 {
+		return r
 	}
+	guest := netdev.MAC(n.taps[i].guest)
+	var err error
+	r.socket, err = overlaySocket(unix.ETH_P_ALL)
 	if err != nil {
 		return r
 	}
@@ -72,8 +78,8 @@ func isTCPTo(mac net.HardwareAddr, frame []byte) bool {
 func (r *Recorder) add(now time.Time, frame []byte) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.frames, r.size = append(r.frames, recorded{now, append([]byte(nil), frame...)}), r.size+len(frame)
-	for r.size > maxInFlight {
+	r.frames, r.size = append(r.frames, recordedFrame{now, append([]byte(nil), frame...)}), r.size+len(frame)
+	for r.size > maxBuffered {
 		r.frames, r.size = r.frames[1:], r.size-len(r.frames[0].data)
 	}
 }

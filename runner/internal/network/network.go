@@ -35,16 +35,13 @@ var (
 	guestAddress   = guestcmd.GuestAddress
 )
 
-// GuestAddress returns where the runner reaches the guest.
-func GuestAddress() netip.Addr { return guestAddress.Addr() }
-
 // Network is the host's side of the guest's interfaces.
 type Network struct {
-	// Interfaces and taps are in the same order.
-	Interfaces []guestapi.Interface
+	// interfaces and taps are in the same order.
+	interfaces []guestapi.Interface
 	taps       []tap
 	ports      []runnerapi.Port
-	requests   requests
+	requests   requestTracker
 }
 
 // Setup builds the network. It lasts as long as the namespace, apart from the taps, which
@@ -59,15 +56,12 @@ func Setup(ctx context.Context, config runnerapi.Network) (*Network, error) {
 		n.Close()
 		return nil, fmt.Errorf("set up the network: %w", err)
 	}
-	n.requests = followRequests(n.taps, n.ports)
+	n.requests = trackRequests(n.taps, n.ports)
 	return n, nil
 }
 
-// Close closes the runner's copies of the taps. It does nothing to a nil Network.
+// Close closes the runner's copies of the taps.
 func (n *Network) Close() {
-	if n == nil {
-		return
-	}
 	for _, t := range n.taps {
 		unix.Close(t.fd)
 	}
@@ -97,13 +91,8 @@ func (n *Network) OpenTaps(queues int) (taps [][]*os.File, err error) {
 	return taps, nil
 }
 
-// MACs returns the guest's MAC addresses.
-func (n *Network) MACs() (macs []string) {
-	for _, i := range n.Interfaces {
-		macs = append(macs, i.MAC)
-	}
-	return macs
-}
+// Interfaces returns the interfaces that the guest must configure.
+func (n *Network) Interfaces() []guestapi.Interface { return n.interfaces }
 
 func (n *Network) addTap(name string, guest guestapi.Interface) (netlink.Link, error) {
 	file, link, err := netdev.TapQueue(name)
@@ -121,7 +110,7 @@ func (n *Network) addTap(name string, guest guestapi.Interface) (netlink.Link, e
 		QdiscAttrs: netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_ROOT}, QdiscType: "noqueue",
 	})
 	guest.MAC = netdev.MAC(guest.Address.Addr()).String()
-	n.taps, n.Interfaces = append(n.taps, tap{name, fd, guest.Address.Addr()}), append(n.Interfaces, guest)
+	n.taps, n.interfaces = append(n.taps, tap{name, fd, guest.Address.Addr()}), append(n.interfaces, guest)
 	return link, netlink.LinkSetMTU(link, guest.MTU)
 }
 
@@ -183,7 +172,7 @@ func (n *Network) addOverlay(ctx context.Context, overlay runnerapi.Overlay) err
 		return err
 	}
 	if overlay.Gateway.IsValid() {
-		n.Interfaces[0].Gateway = netip.Addr{}
+		n.interfaces[0].Gateway = netip.Addr{}
 	}
 	return errors.Join(netdev.Attach(uplink, bridge), netdev.Attach(tap, bridge), netdev.Up(netdev.Here, bridge))
 }

@@ -28,7 +28,7 @@ func packetSocket(tapName string, protocol uint16, filter []bpf.Instruction) (in
 		err = attach(fd, filter)
 	}
 	if err == nil {
-		networkOrder := binary.NativeEndian.Uint16(wire.AppendUint16(nil, protocol))
+		networkOrder := binary.NativeEndian.Uint16(bigEndian.AppendUint16(nil, protocol))
 		err = unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: networkOrder, Ifindex: tap.Index})
 	}
 	if err != nil {

@@ -15,9 +15,9 @@ import (
 
 const (
 	// A bucket holds burstTime's worth, and at least two packets that the kernel has not split.
-	burstTime, leastBurst = 20 * time.Millisecond, 128 * units.KiB
+	burstTime, minBurst = 20 * time.Millisecond, 128 * units.KiB
 	// A queue holds queueTime's worth, and at least all that is replayed after a sleep or a migration.
-	queueTime, leastQueue = 50 * time.Millisecond, maxInFlight
+	queueTime, minQueue = 50 * time.Millisecond, maxBuffered
 )
 
 // Shaper limits one direction of the guest's traffic. Both taps redirect their packets to one ifb
@@ -81,8 +81,8 @@ func tokenBucket(device netlink.Link, rate units.Bytes) *netlink.Tbf {
 		QdiscAttrs: netlink.QdiscAttrs{
 			LinkIndex: device.Attrs().Index, Handle: netlink.MakeHandle(1, 0), Parent: netlink.HANDLE_ROOT,
 		},
-		Rate: uint64(rate), Limit: worth(queueTime, leastQueue),
-		Buffer: netlink.Xmittime(uint64(rate), worth(burstTime, leastBurst)),
+		Rate: uint64(rate), Limit: worth(queueTime, minQueue),
+		Buffer: netlink.Xmittime(uint64(rate), worth(burstTime, minBurst)),
 	}
 }
 

@@ -28,7 +28,7 @@ func TestBothTapsShareALimitInEachDirection(t *testing.T) {
 		client := netip.MustParseAddrPort("10.0.0.1:4000")
 		// Or the kernel would hold the client's packets back until the guest answers ARP.
 		must(t, netlink.NeighSet(&netlink.Neigh{
-			LinkIndex: link(t, natTap).Attrs().Index, State: netlink.NUD_PERMANENT, IP: GuestAddress().
+			LinkIndex: link(t, natTap).Attrs().Index, State: netlink.NUD_PERMANENT, IP: guestAddress.Addr().
 					AsSlice(), HardwareAddr: link(t, "eth0").Attrs().HardwareAddr,
 		}))
 		for s, fromGuest := range map[*Shaper]bool{&ingress: false, &egress: true} {

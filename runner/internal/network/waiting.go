@@ -14,14 +14,14 @@ import (
 )
 
 const (
-	// longestWait is for protocols in which a client has the last word, and clients that have vanished.
-	longestWait = time.Hour
+	// requestTimeout is for protocols in which a client has the last word, and clients that have vanished.
+	requestTimeout = time.Hour
 	// answerGap is how long after the guest's last data an answer counts as still being sent.
 	answerGap = 500 * time.Millisecond
-	// lingering is how long a client may go on sending after the guest has closed its half.
-	lingering = 30 * time.Second
-	// mostRequests bounds the kernel's memory, and mostHandedOver a message.
-	mostRequests, mostHandedOver = 1 << 16, 2048
+	// halfCloseTimeout is how long a client may go on sending after the guest has closed its half.
+	halfCloseTimeout = 30 * time.Second
+	// maxRequests bounds the kernel's memory, and mostHandedOver a message.
+	maxRequests, maxExported = 1 << 16, 2048
 )
 
 // Request is a TCP connection to a declared port on which it is the guest's turn to speak, or on
@@ -36,9 +36,9 @@ func (r Request) String() string {
 	return fmt.Sprintf("the client %s waits for an answer from port %d", r.Client, r.Port)
 }
 
-// requests has the kernel follow every connection on the taps, from before the guest runs. So no
+// requestTracker has the kernel follow every connection on the taps, from before the guest runs. So no
 // packet is missed, and the runner does no work until it asks.
-type requests struct {
+type requestTracker struct {
 	// byTap has a set for each tap, unless no TCP port is declared.
 	byTap map[string]netdev.Connections
 	// conn lasts, since closing one after a change takes many milliseconds, and a migration's
@@ -48,14 +48,14 @@ type requests struct {
 	err error
 }
 
-func followRequests(taps []tap, declared []runnerapi.Port) requests {
+func trackRequests(taps []tap, declared []runnerapi.Port) requestTracker {
 	var ports []uint16
 	for _, p := range declared {
 		if !p.UDP {
 			ports = append(ports, p.Number)
 		}
 	}
-	r := requests{byTap: map[string]netdev.Connections{}}
+	r := requestTracker{byTap: map[string]netdev.Connections{}}
 	if ports == nil {
 		return r
 	}
@@ -76,7 +76,7 @@ func installRequestRules(t tap, ports []uint16) (netdev.Connections, error) {
 		newTable = netdev.NewBridgeTable
 	}
 	table := newTable("bellows-requests")
-	inFlight, closedByGuest := table.Connections(mostRequests), table.Connections(mostRequests)
+	inFlight, closedByGuest := table.Connections(maxRequests), table.Connections(maxRequests)
 	declared, hasData, done := table.Ports(ports), table.HasTCPData(), netdev.Accept()
 
 	// A client's FIN changes nothing: one that has closed only its own half still waits.
@@ -86,13 +86,13 @@ func installRequestRules(t tap, ports []uint16) (netdev.Connections, error) {
 	fromClient(netdev.HasTCPFlag(flagSYN), closedByGuest.Have(in), closedByGuest.Delete(in))
 	fromClient(netdev.HasTCPFlag(flagSYN), inFlight.Add(in, answerGap))
 	fromClient(hasData, closedByGuest.Have(in), done)
-	fromClient(hasData, inFlight.Update(in, longestWait), done)
+	fromClient(hasData, inFlight.Update(in, requestTimeout), done)
 	fromClient(netdev.TCPWindow.Is([]byte{0, 0}), closedByGuest.Have(in), done)
-	fromClient(netdev.TCPWindow.Is([]byte{0, 0}), inFlight.Update(in, longestWait))
+	fromClient(netdev.TCPWindow.Is([]byte{0, 0}), inFlight.Update(in, requestTimeout))
 
 	// What goes to the runner's own address may answer a probe, so it starts no request.
 	fromGuest := table.Branch("from-guest")
-	fromGuest(netdev.HasTCPFlag(flagFIN), closedByGuest.Update(out, lingering))
+	fromGuest(netdev.HasTCPFlag(flagFIN), closedByGuest.Update(out, halfCloseTimeout))
 	fromGuest(netdev.HasTCPFlag(flagFIN|flagRST), inFlight.Update(out, atOnce), done)
 	fromGuest(hasData, inFlight.Have(out), inFlight.Update(out, answerGap), done)
 	fromGuest(hasData, netdev.DestinationIP.IsNot(gatewayAddress.Addr().AsSlice()), inFlight.Update(out, answerGap))
@@ -104,7 +104,7 @@ func installRequestRules(t tap, ports []uint16) (netdev.Connections, error) {
 	return inFlight, table.Commit()
 }
 
-func (r requests) on(tapNames ...string) (all []Request, err error) {
+func (r requestTracker) on(tapNames ...string) (all []Request, err error) {
 	if r.err != nil {
 		return nil, fmt.Errorf("cannot tell whether a client waits: %w", r.err)
 	}
@@ -132,14 +132,14 @@ func (n *Network) Requests() ([]Request, error) {
 	return n.requests.on(slices.Collect(maps.Keys(n.requests.byTap))...)
 }
 
-// MovingRequests returns those that outlast a migration, as far as they are known.
-func (n *Network) MovingRequests() []Request {
+// ExportRequests returns those that outlast a migration, as far as they are known.
+func (n *Network) ExportRequests() []Request {
 	all, _ := n.requests.on(overlayTap)
-	return all[:min(len(all), mostHandedOver)]
+	return all[:min(len(all), maxExported)]
 }
 
-// TakeOverRequests takes another runner's MovingRequests, before the guest can answer them.
-func (n *Network) TakeOverRequests(moved []Request) error {
+// ImportRequests takes another runner's MovingRequests, before the guest can answer them.
+func (n *Network) ImportRequests(moved []Request) error {
 	set, followed := n.requests.byTap[overlayTap]
 	if !followed || len(moved) == 0 {
 		return nil
@@ -147,7 +147,7 @@ func (n *Network) TakeOverRequests(moved []Request) error {
 	timeouts := map[netdev.Connection]time.Duration{}
 	for _, r := range moved {
 		// To the kernel, no time means for ever.
-		timeouts[r.Connection] = min(max(r.Left.Duration(), time.Millisecond), longestWait)
+		timeouts[r.Connection] = min(max(r.Left.Duration(), time.Millisecond), requestTimeout)
 	}
 	return set.Insert(n.requests.conn, timeouts)
 }

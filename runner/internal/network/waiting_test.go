@@ -37,10 +37,10 @@ func play(t *testing.T, tap tap, client netip.AddrPort, port uint16, steps []ste
 		frame := ethernet(from.String(), to.String(), s.flags, s.data)
 		copy(frame, macs)
 		if s.windowFull {
-			wire.PutUint16(frame[ethernetSize+ipSize+14:], 0)
+			bigEndian.PutUint16(frame[ethernetSize+ipSize+14:], 0)
 		}
 		ip := frame[ethernetSize:][:ipSize]
-		wire.PutUint16(ip[10:], internetChecksum(ip))
+		bigEndian.PutUint16(ip[10:], internetChecksum(ip))
 		_, err = unix.Write(fd, append(make([]byte, virtioHeaderSize), frame...))
 		must(t, err)
 	}
@@ -50,7 +50,7 @@ func waits(t *testing.T, n *Network, client netip.AddrPort) bool {
 	all, err := n.Requests()
 	must(t, err)
 	return slices.ContainsFunc(all, func(r Request) bool {
-		return r.Client == client && r.Left.Duration() > longestWait/2
+		return r.Client == client && r.Left.Duration() > requestTimeout/2
 	})
 }
 
@@ -107,9 +107,9 @@ func TestWhoWaitsForTheGuest(t *testing.T) {
 func TestARequestThatHasMovedWaitsUntilItIsAnswered(t *testing.T) {
 	inOwnNamespace(t, func(n *Network) {
 		client := netip.MustParseAddrPort("10.1.0.1:4000")
-		moved := Request{netdev.Connection{Client: client, Port: 80}, units.ToMillis(longestWait)}
-		must(t, n.TakeOverRequests([]Request{moved}))
-		if got := n.MovingRequests(); fmt.Sprint(got) != fmt.Sprint([]Request{moved}) || !waits(t, n, client) {
+		moved := Request{netdev.Connection{Client: client, Port: 80}, units.ToMillis(requestTimeout)}
+		must(t, n.ImportRequests([]Request{moved}))
+		if got := n.ExportRequests(); fmt.Sprint(got) != fmt.Sprint([]Request{moved}) || !waits(t, n, client) {
 			t.Errorf("in flight: %v", got)
 		}
 		play(t, n.taps[1], client, 80, []step{{fromGuest: true, flags: flagACK, data: "!"}})

@@ -19,8 +19,8 @@ const (
 	// What follows a shrink within these times is blamed on it.
 	cpuProbation    = 10 * time.Second
 	memoryProbation = 30 * time.Second
-	// crashMemory is more than the longest back-off of a workload that keeps ending.
-	crashMemory = 10 * time.Minute
+	// crashWindow is more than the longest back-off of a workload that keeps ending.
+	crashWindow = 10 * time.Minute
 	// A guest that thrashes for starvedAfter with next to nothing left will not recover.
 	starvedAfter  = 2 * time.Second
 	starvedMemory = 24 * units.MiB
@@ -63,7 +63,7 @@ func (s *State) memoryDemand(set *scaling.Settings) demand[units.Bytes] {
 	used, f, rise := s.Load.used(), s.Floors, s.Load.Rise
 	steady := scale(used, 1/set.Memory.Target.Fraction())
 	d := demand[units.Bytes]{need: steady, why: func() *runnerapi.Problem {
-		return because("MemoryUse", "the guest uses %s, and the target is %s", about(used), set.Memory.Target)
+		return because("MemoryUse", "the guest uses %s, and the target is %s", formatMiB(used), set.Memory.Target)
 	}}
 	raise := func(need units.Bytes, why func() *runnerapi.Problem) {
 		if need > d.need {
@@ -71,7 +71,7 @@ func (s *State) memoryDemand(set *scaling.Settings) demand[units.Bytes] {
 		}
 	}
 	raise(used+lookAhead*rise, func() *runnerapi.Problem {
-		return because("MemoryRising", "the guest uses %s, of which it has just allocated %s", about(used), about(rise))
+		return because("MemoryRising", "the guest uses %s, of which it has just allocated %s", formatMiB(used), formatMiB(rise))
 	})
 	if s.Load.Smooth >= idleCPU {
 		raise(f.Cache, func() *runnerapi.Problem {
@@ -80,7 +80,7 @@ func (s *State) memoryDemand(set *scaling.Settings) demand[units.Bytes] {
 	}
 	if s.Load.WaitsAt > 0 {
 		raise(s.Load.WaitsAt+1, func() *runnerapi.Problem {
-			return because("AllocationWaiting", "the guest uses %s, and the workload waits for more", about(used))
+			return because("AllocationWaiting", "the guest uses %s, and the workload waits for more", formatMiB(used))
 		})
 	}
 	if s.Now < f.KilledUntil {
@@ -109,8 +109,8 @@ func matching[T, O scaling.Amount](
 	return d
 }
 
-// harm says, for each resource, what would have been the fault of a recent shrink.
-func (s *State) harm(killed, restarted, refaulting bool) (cpu, memory string) {
+// shrinkHarm says, for each resource, what would have been the fault of a recent shrink.
+func (s *State) shrinkHarm(killed, restarted, refaulting bool) (cpu, memory string) {
 	switch {
 	case !s.Memory.onProbation(s.Now, memoryProbation):
 	case killed:

@@ -97,4 +97,4 @@ func until(now, then time.Duration) string {
 
 func percent(share float64) units.Percent { return units.Percent(math.Round(share * 100)) }
 
-func about(b units.Bytes) string { return fmt.Sprintf("%dMi", b/units.MiB) }
+func formatMiB(b units.Bytes) string { return fmt.Sprintf("%dMi", b/units.MiB) }

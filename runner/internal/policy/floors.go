@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// missingEnough is more than the odd refault of a program's own pages.
-	missingEnough = 16 * units.MiB
+	// refaultThreshold is more than the odd refault of a program's own pages.
+	refaultThreshold = 16 * units.MiB
 	// idleCPU, in cores, is too little to be reading a working set.
 	idleCPU = 0.05
 	// Nothing tells whether a cache is still read, so every few windows a part of it is risked.
@@ -34,7 +34,7 @@ func (f *floors) update(s *State, set *scaling.Settings, killed bool) (refaultin
 		f.Killed, f.KilledUntil = 2*has, s.Now+killedHold
 	}
 
-	refaulting = l.Missing >= missingEnough
+	refaulting = l.Missing >= refaultThreshold
 	switch {
 	case refaulting:
 		fits := scale(l.used()+l.Memory.Cache+l.Missing, 1/set.CacheTarget.Fraction())

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// silence is how old signals may be and still count.
-	silence = 3 * guestapi.IdleInterval
+	// signalTimeout is how old signals may be and still count.
+	signalTimeout = 3 * guestapi.IdleInterval
 	// Each of these is the time in which something fades to 1/e.
 	riseFade    = 500 * time.Millisecond
 	cpuFade     = 3 * time.Second
@@ -22,14 +22,14 @@ const (
 	heavyStall = 0.25
 	// descriptorRatio is the size of a page over that of the kernel's record of it.
 	descriptorRatio = 64
-	// mostBytes is beyond any machine, and keeps sums of a guest's claims from overflowing.
-	mostBytes = 64 * units.TiB
+	// maxBytes is beyond any machine, and keeps sums of a guest's claims from overflowing.
+	maxBytes = 64 * units.TiB
 )
 
 // load is the digest of a guest's signals. It has a fixed size, whatever the guest sends.
 type load struct {
-	Heard   bool          `json:"heard"`
-	HeardAt time.Duration `json:"heardAt"`
+	Sampled   bool          `json:"heard"`
+	SampledAt time.Duration `json:"heardAt"`
 	// Memory and Activity are the latest samples.
 	Memory   guestapi.MemoryUse `json:"memory"`
 	Activity guestapi.Activity  `json:"activity"`
@@ -61,13 +61,13 @@ type interval struct {
 	Waiting float64 `json:"waiting"`
 }
 
-func (l *load) fresh(now time.Duration) bool { return l.Heard && now < l.HeardAt+silence }
+func (l *load) fresh(now time.Duration) bool { return l.Sampled && now < l.SampledAt+signalTimeout }
 
 func (l *load) add(now time.Duration, s guestapi.Signals, boot units.Bytes, vcpus int) {
 	m, a := s.Memory, s.Activity
 	for _, b := range []*units.Bytes{&m.HotplugMemory, &m.Available, &m.Anonymous, &m.Cache, &m.Swapped,
 		&a.KernelTotal, &a.KernelAvailable} {
-		*b = min(max(*b, 0), mostBytes)
+		*b = min(max(*b, 0), maxBytes)
 	}
 	// With no counter below zero, no difference overflows.
 	for _, t := range []*units.Micros{&m.At, &a.At, &a.CPUUsed, &a.CPUThrottled, &a.CPUWaited, &a.MemoryStalled} {
@@ -82,8 +82,8 @@ func (l *load) add(now time.Duration, s guestapi.Signals, boot units.Bytes, vcpu
 	}
 	elapsed := between(l.Memory.At, m.At)
 	l.Rise = min(max(fade(l.Rise, elapsed, riseFade)+m.Anonymous+m.Swapped-l.Memory.Anonymous-l.Memory.Swapped, 0),
-		mostBytes)
-	l.Heard, l.HeardAt, l.Memory, l.Other, l.WaitsAt = true, now, m, other, 0
+		maxBytes)
+	l.Sampled, l.SampledAt, l.Memory, l.Other, l.WaitsAt = true, now, m, other, 0
 	if m.Waiting {
 		l.WaitsAt = boot + m.HotplugMemory
 	}
@@ -114,8 +114,8 @@ func (l *load) addActivity(now time.Duration, a guestapi.Activity, elapsed time.
 		l.StalledSince = now
 	}
 	// Refaults that fill free memory are a cache that is warming up.
-	missing := min(a.Refaulted-was.Refaulted, a.Evicted-was.Evicted, mostBytes)
-	l.Missing = min(fade(l.Missing, elapsed, missingFade)+max(missing, 0), mostBytes)
+	missing := min(a.Refaulted-was.Refaulted, a.Evicted-was.Evicted, maxBytes)
+	l.Missing = min(fade(l.Missing, elapsed, missingFade)+max(missing, 0), maxBytes)
 }
 
 // used is the memory that the guest cannot do without.
@@ -134,12 +134,12 @@ func (l *load) stalledFor(since time.Duration) time.Duration {
 	if l.Stalled < heavyStall {
 		return 0
 	}
-	return l.HeardAt - max(l.StalledSince, since)
+	return l.SampledAt - max(l.StalledSince, since)
 }
 
 // between is never negative, and never more than a guest that is heard from could have taken.
 func between(from, to units.Micros) time.Duration {
-	const most = 1000 * silence
+	const most = 1000 * signalTimeout
 	return min(max(to-from, 0), units.ToMicros(most)).Duration()
 }
 

@@ -27,8 +27,8 @@ type State struct {
 	CrashingUntil time.Duration `json:"crashingUntil"`
 	// Boosting is true from boot until the start-up boost has expired.
 	Boosting bool `json:"boosting"`
-	// Room is a matter between one runner and its driver, so it starts anew on arrival.
-	Room room `json:"-"`
+	// Capacity is a matter between one runner and its driver, so it starts anew on arrival.
+	Capacity capacity `json:"-"`
 }
 
 // Input is what is so now, and what has happened since the last step.
@@ -84,8 +84,8 @@ func (s State) Ceiling(set *scaling.Settings) units.Bytes {
 	switch retry := s.Memory.Retry; {
 	case retry.Growing && retry.Delay >= lastGrowthRetry && s.Memory.Wanted > s.Memory.Has:
 		return s.Memory.Has
-	case s.Room.Refused:
-		return s.Room.Granted.Memory
+	case s.Capacity.Refused:
+		return s.Capacity.Granted.Memory
 	default:
 		return set.Memory.Max
 	}
@@ -104,34 +104,34 @@ func Step(s State, in Input) (State, Output) {
 	}
 	restarted := in.Restarts > s.Restarts
 	s.Restarts = in.Restarts
-	killed := before.Load.Heard && s.Load.Activity.OOMKills > before.Load.Activity.OOMKills
+	killed := before.Load.Sampled && s.Load.Activity.OOMKills > before.Load.Activity.OOMKills
 	refaulting := s.Floors.update(&s, set, killed)
 
-	cpuHarm, memoryHarm := s.harm(killed, restarted && s.Now >= s.CrashingUntil, refaulting)
+	cpuHarm, memoryHarm := s.shrinkHarm(killed, restarted && s.Now >= s.CrashingUntil, refaulting)
 	if restarted && cpuHarm+memoryHarm == "" {
-		s.CrashingUntil = s.Now + crashMemory
+		s.CrashingUntil = s.Now + crashWindow
 	}
 	if set.Together && cpuHarm+memoryHarm != "" {
 		cpuHarm, memoryHarm = cmp.Or(cpuHarm, memoryHarm), cmp.Or(memoryHarm, cpuHarm)
 	}
 	cpu, memory := s.demands(set)
 	heard := s.Load.fresh(s.Now)
-	cpuCause := s.CPU.follow(s.Now, set.CPU, cpu, heard, cpuHarm)
-	memoryCause := s.Memory.follow(s.Now, set.Memory, memory, heard, memoryHarm)
+	cpuCause := s.CPU.updateGoal(s.Now, set.CPU, cpu, heard, cpuHarm)
+	memoryCause := s.Memory.updateGoal(s.Now, set.Memory, memory, heard, memoryHarm)
 	s.Floors.Cache = min(s.Floors.Cache, s.Memory.Goal)
 
 	s.CPU.Wanted, s.Memory.Wanted = s.CPU.Goal, s.Memory.Goal
 	cpuCause = s.boost(set, before.CPU.Wanted, cpuCause)
-	s.Room.settle(&s, set, in.Grant, runnerapi.Size{CPU: cpu.need, Memory: memory.need}, heard)
-	cpuRetry, memoryRetry := s.CPU.aim(s.Now, s.Room.Granted.CPU), s.Memory.aim(s.Now, s.Room.Granted.Memory)
+	s.Capacity.step(&s, set, in.Grant, runnerapi.Size{CPU: cpu.need, Memory: memory.need}, heard)
+	cpuRetry, memoryRetry := s.CPU.updateTarget(s.Now, s.Capacity.Granted.CPU), s.Memory.updateTarget(s.Now, s.Capacity.Granted.Memory)
 
 	out := Output{Kill: heard && s.starved(set)}
 	if out.Kill {
 		s.Load.StalledSince = s.Now
 	}
 	out.Decision = join(
-		s.Memory.news(before.Memory.Wanted, memoryCause, memoryRetry),
-		s.CPU.news(before.CPU.Wanted, cpuCause, cpuRetry),
+		s.Memory.decision(before.Memory.Wanted, memoryCause, memoryRetry),
+		s.CPU.decision(before.CPU.Wanted, cpuCause, cpuRetry),
 	)
 	out.Next = s.next(set)
 	return s, out
@@ -161,8 +161,8 @@ func (s *State) next(set *scaling.Settings) (next time.Duration) {
 	if s.Load.fresh(s.Now) {
 		cpu, _ := s.CPU.shrinksAt(set.CPU)
 		memory, _ := s.Memory.shrinksAt(set.Memory)
-		times = append(times, cpu, memory, s.Load.HeardAt+silence, s.Floors.KilledUntil,
-			s.Room.ShortSince+pressingAfter, s.Room.RefusedAt)
+		times = append(times, cpu, memory, s.Load.SampledAt+signalTimeout, s.Floors.KilledUntil,
+			s.Capacity.ShortSince+urgentAfter, s.Capacity.RefusedAt)
 	}
 	for _, t := range times {
 		if t > s.Now && (next == 0 || t < next) {

@@ -294,7 +294,7 @@ func TestUnitsMoveTogether(t *testing.T) {
 
 func TestGrant(t *testing.T) {
 	v := begin(t)
-	v.Room, v.GrantTime = &runnerapi.Size{CPU: 250, Memory: gi}, 5*second
+	v.Capacity, v.GrantTime = &runnerapi.Size{CPU: 250, Memory: gi}, 5*second
 	v.Run(6*second, idle)
 	// The headroom is used at once, and the rest waits.
 	v.Run(500*time.Millisecond, simulate.Load{Memory: 2 * gi})
@@ -392,7 +392,7 @@ func TestAllocationsWaitUntilMemoryIsRefused(t *testing.T) {
 		"": time.Hour, runnerapi.RefusedTemporarily: 59 * second, runnerapi.RefusedPermanently: second,
 	} {
 		v := begin(t)
-		v.Room, v.Reserved, v.Refusal = new(v.Has), v.Has, refusal
+		v.Capacity, v.Reserved, v.Refusal = new(v.Has), v.Has, refusal
 		v.State = policy.New(v.Has, 0, false)
 		thrash := func(d time.Duration, ceiling units.Bytes, kills bool) {
 			t.Helper()

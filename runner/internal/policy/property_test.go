@@ -99,7 +99,7 @@ func live(t *rapid.T, v *simulate.VM) {
 			v.Restarts++
 		}
 		if limited {
-			v.Room = &runnerapi.Size{
+			v.Capacity = &runnerapi.Size{
 				CPU:    units.MilliCPU(rapid.IntRange(0, 9000).Draw(t, "room")),
 				Memory: units.Bytes(rapid.IntRange(0, 80).Draw(t, "room")) * 128 * mi,
 			}
@@ -129,7 +129,7 @@ func check(t *rapid.T, v *simulate.VM, before runnerapi.Size) {
 		t.Fatalf("at %s it wants %+v and needs %+v, outside %+v to %+v", v.Now, wanted, s.Needed, least, most)
 	case !most.Max(before).Covers(target) || !target.Covers(least.Min(v.Has)):
 		t.Fatalf("at %s the target %+v leads away from the bounds %+v to %+v", v.Now, target, least, most)
-	case v.Room != nil && (!v.Reserved.Covers(s.Granted) || !s.Granted.Covers(target.Max(v.Has))):
+	case v.Capacity != nil && (!v.Reserved.Covers(s.Granted) || !s.Granted.Covers(target.Max(v.Has))):
 		t.Fatalf("at %s it has %+v and aims at %+v, counting on %+v where %+v is reserved",
 			v.Now, v.Has, target, s.Granted, v.Reserved)
 	case !s.Requested.Covers(s.Needed.Max(s.Granted)):
@@ -147,7 +147,7 @@ func TestPolicySettles(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		v := anyVM(t)
 		live(t, v)
-		v.Silent, v.Stuck, v.Distort, v.Room = false, false, nil, nil
+		v.Silent, v.Stuck, v.Distort, v.Capacity = false, false, nil, nil
 		l := anyLoad(t)
 		l.Memory = min(l.Memory, v.Settings.Memory.Max-simulate.Overhead)
 

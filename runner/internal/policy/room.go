@@ -8,16 +8,16 @@ import (
 	"github.com/bellows-vm/bellows/proto/scaling"
 )
 
-// pressingAfter is how long the load must need more than there is room for to be worth a move.
-const pressingAfter = 2 * time.Second
+// urgentAfter is how long the load must need more than there is room for to be worth a move.
+const urgentAfter = 2 * time.Second
 
-// patience is how long memory must have been lacking for a refusal to be taken as final. A
+// refusalTimeout is how long memory must have been lacking for a refusal to be taken as final. A
 // refusal may be of CPU that was asked for earlier, and so none counts at once.
-var patience = map[runnerapi.Refusal]time.Duration{
+var refusalTimeout = map[runnerapi.Refusal]time.Duration{
 	runnerapi.RefusedPermanently: 2 * time.Second, runnerapi.RefusedTemporarily: time.Minute,
 }
 
-type room struct {
+type capacity struct {
 	grant.State
 	// Short means that the load has needed more than Granted ever since ShortSince.
 	Short      bool
@@ -30,7 +30,7 @@ type room struct {
 	RefusedAt time.Duration
 }
 
-func (r *room) settle(s *State, set *scaling.Settings, given *runnerapi.Grant, need runnerapi.Size, heard bool) {
+func (r *capacity) step(s *State, set *scaling.Settings, given *runnerapi.Grant, need runnerapi.Size, heard bool) {
 	wanted, had := s.Wanted(), r.Granted.Memory
 	wanted.Memory = min(wanted.Memory+set.Headroom, set.Memory.Max)
 	r.State = r.Update(wanted, runnerapi.Size{CPU: s.CPU.Reach, Memory: s.Memory.Reach}, given, set)
@@ -46,18 +46,18 @@ func (r *room) settle(s *State, set *scaling.Settings, given *runnerapi.Grant, n
 		r.LacksMemorySince = s.Now
 	}
 	r.LacksMemory, r.RefusedAt = lacks, 0
-	if lacks && given != nil && patience[given.Refusal] > 0 {
-		r.RefusedAt = r.LacksMemorySince + patience[given.Refusal]
+	if lacks && given != nil && refusalTimeout[given.Refusal] > 0 {
+		r.RefusedAt = r.LacksMemorySince + refusalTimeout[given.Refusal]
 	}
 	r.Refused = r.RefusedAt > 0 && s.Now >= r.RefusedAt
 }
 
 // Scaling returns what the driver is told, but for the latest decision.
 func (s State) Scaling() runnerapi.Scaling {
-	r := s.Room
+	r := s.Capacity
 	return runnerapi.Scaling{
 		Needed: runnerapi.Size{CPU: s.CPU.Goal, Memory: s.Memory.Goal}, Requested: r.Requested,
 		Granted: r.Granted, Round: r.Round,
-		Urgent: r.Short && s.Now >= r.ShortSince+pressingAfter,
+		Urgent: r.Short && s.Now >= r.ShortSince+urgentAfter,
 	}
 }

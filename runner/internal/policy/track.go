@@ -91,8 +91,8 @@ func (t *track[T]) onProbation(now, probation time.Duration) bool {
 	return t.Shrunk.From > t.Goal && now < t.Shrunk.At+probation
 }
 
-// follow moves the goal, and returns why if it has.
-func (t *track[T]) follow(
+// updateGoal moves the goal, and returns why if it has.
+func (t *track[T]) updateGoal(
 	now time.Duration, r scaling.Resource[T], d demand[T], heard bool, harm string,
 ) (cause *runnerapi.Problem) {
 	window := r.ShrinkAfter.Duration()
@@ -111,7 +111,7 @@ func (t *track[T]) follow(
 		t.Peaks, t.KnownSince = nil, now
 		return cause
 	}
-	t.note(now, noiseWindows*window, d.keep)
+	t.addPeak(now, noiseWindows*window, d.keep)
 	if d.need > t.Goal {
 		t.Goal = d.need
 		if cause == nil || t.CoolUntil != now+t.CoolDown {
@@ -125,7 +125,7 @@ func (t *track[T]) follow(
 	return cause
 }
 
-func (t *track[T]) note(now, window time.Duration, level T) {
+func (t *track[T]) addPeak(now, window time.Duration, level T) {
 	peaks := slices.Clone(t.Peaks)
 	if n := len(peaks); n > 0 {
 		// What was last heard has held until now.
@@ -160,8 +160,8 @@ func (t *track[T]) shrinksAt(r scaling.Resource[T]) (at, lasting time.Duration) 
 	return at, lasting
 }
 
-// aim sets the target, and reports whether that is another attempt at what has failed.
-func (t *track[T]) aim(now time.Duration, granted T) (retried bool) {
+// updateTarget sets the target, and reports whether that is another attempt at what has failed.
+func (t *track[T]) updateTarget(now time.Duration, granted T) (retried bool) {
 	was := t.Target
 	t.Target = min(t.Wanted, granted)
 	failedBefore := t.Retry.Delay > 0 && t.Target != t.Has && t.Target > t.Has == t.Retry.Growing
@@ -172,8 +172,8 @@ func (t *track[T]) aim(now time.Duration, granted T) (retried bool) {
 	return failedBefore && t.Target != was && was == t.Has
 }
 
-// news returns what there is to say of a step.
-func (t *track[T]) news(wanted T, cause *runnerapi.Problem, retried bool) *runnerapi.Problem {
+// decision returns what there is to say of a step.
+func (t *track[T]) decision(wanted T, cause *runnerapi.Problem, retried bool) *runnerapi.Problem {
 	switch {
 	case t.Wanted != wanted && cause != nil:
 		return cause

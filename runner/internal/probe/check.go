@@ -13,15 +13,12 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/guest"
 	"github.com/bellows-vm/bellows/runner/internal/network"
-	"github.com/bellows-vm/bellows/runner/internal/remote"
 )
-
-const maxOutput = 1 << 10
 
 // Target is the guest that is probed.
 type Target struct {
 	Address netip.Addr
-	Agent   remote.Agent
+	Agent   guest.Opener
 }
 
 // Check probes once, and returns nil for a success.
@@ -47,7 +44,7 @@ func (t Target) Check(parent context.Context, p runnerapi.Probe) *Failure {
 	case err == nil:
 		return failure
 	case ctx.Err() != nil || timeout != nil && timeout.Timeout():
-		return &Failure{Cause: "no answer within " + p.Timeout.Duration().String(), Silent: true}
+		return &Failure{Cause: "no answer within " + p.Timeout.Duration().String(), TimedOut: true}
 	case isErrno:
 		return &Failure{Cause: fmt.Sprintf("port %d: %v", p.Port, errno)}
 	default:
@@ -66,12 +63,12 @@ func (t Target) dial(ctx context.Context, port uint16) (net.Conn, error) {
 
 // run kills a command that outlasts ctx, and has until cleanUp ends for that.
 func (t Target) run(ctx, cleanUp context.Context, argv []string) (*Failure, error) {
-	command, err := remote.Start(ctx, t.Agent, guestapi.Exec{Command: remote.Words(argv), Probe: true})
+	command, err := guest.StartCommand(ctx, t.Agent, guestapi.Exec{Command: guest.Argv(argv), Probe: true})
 	if err != nil {
 		return nil, err
 	}
 	go command.Feed(strings.NewReader(""))
-	var output head
+	var output guest.Output
 	exit, err := command.Wait(&output, &output)
 	if err != nil && ctx.Err() != nil {
 		// It may ignore the hang-up, and one such process each period would fill the guest.
@@ -80,15 +77,5 @@ func (t Target) run(ctx, cleanUp context.Context, argv []string) (*Failure, erro
 	if err != nil || exit.Code == 0 {
 		return nil, err
 	}
-	return &Failure{Cause: fmt.Sprint("exit code ", exit.Code), Output: printable(output)}, nil
+	return &Failure{Cause: fmt.Sprint("exit code ", exit.Code), Output: output.String()}, nil
 }
-
-// head keeps the start of what is written to it.
-type head []byte
-
-func (h *head) Write(p []byte) (int, error) {
-	*h = append(*h, p[:min(len(p), maxOutput-len(*h))]...)
-	return len(p), nil
-}
-
-func printable(output []byte) string { return strings.TrimSpace(guest.Printable(string(output))) }

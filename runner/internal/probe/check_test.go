@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/guest"
 )
 
 func TestHTTP(t *testing.T) {
@@ -52,7 +53,7 @@ func TestHTTP(t *testing.T) {
 			if f := (Target{Address: at.Addr()}).Check(t.Context(), p); f != nil {
 				got = *f
 			}
-			if got.Cause != want || len(got.Output) > maxOutput || strings.ContainsAny(got.Output, "\x1b\n") {
+			if got.Cause != want || len(got.Output) > guest.MaxOutput || strings.ContainsAny(got.Output, "\x1b\n") {
 				t.Errorf("%s at %s gives %+v, want %q", path, server.URL, got, want)
 			}
 		}

@@ -13,6 +13,7 @@ import (
 	"net/url"
 
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/guest"
 )
 
 const (
@@ -43,8 +44,9 @@ func (t Target) get(ctx context.Context, port uint16, p runnerapi.HTTPProbe) (*F
 	}
 	defer response.Body.Close()
 	if code := response.StatusCode; code < http.StatusOK || code >= http.StatusBadRequest {
-		body, _ := io.ReadAll(io.LimitReader(response.Body, maxOutput))
-		return &Failure{Cause: fmt.Sprint("HTTP status ", code), Output: printable(body)}, nil
+		var body guest.Output
+		_, _ = io.CopyN(&body, response.Body, guest.MaxOutput)
+		return &Failure{Cause: fmt.Sprint("HTTP status ", code), Output: body.String()}, nil
 	}
 	return nil, nil
 }

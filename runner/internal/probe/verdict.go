@@ -10,8 +10,8 @@ import (
 const (
 	reasonPending = "ProbePending"
 	reasonFailed  = "ProbeFailed"
-	// eagerPause is the least time between the probes of a workload that is starting.
-	eagerPause = 200 * time.Millisecond
+	// minInterval is the least time between the probes of a workload that is starting.
+	minInterval = 200 * time.Millisecond
 )
 
 // Pending is why a workload that has just started is not ready.
@@ -23,29 +23,29 @@ func Pending() *runnerapi.Problem {
 type Failure struct {
 	// Cause is the same for the same kind of failure. Output may differ each time.
 	Cause, Output string
-	// Silent means that there was no answer in time.
-	Silent bool
+	// TimedOut means that there was no answer in time.
+	TimedOut bool
 }
 
-// Verdict is what the probes of one run of a workload add up to.
-type Verdict struct {
+// Status is what the probes of one run of a workload add up to.
+type Status struct {
 	// Unready is nil while the workload is ready.
 	Unready *runnerapi.Problem
 
 	passedOnce          bool
 	successes, failures int
-	// stated is the cause that Unready gives. latest is the last one, seen repeats times in a row.
-	stated, latest string
-	repeats        int
+	// reported is the cause that Unready gives. latest is the last one, seen repeats times in a row.
+	reported, latest string
+	repeats          int
 }
 
 // Resume returns the verdict that goes on from what is known of a workload.
-func Resume(unready *runnerapi.Problem) Verdict {
-	return Verdict{Unready: unready, passedOnce: unready == nil}
+func Resume(unready *runnerapi.Problem) Status {
+	return Status{Unready: unready, passedOnce: unready == nil}
 }
 
 // Delay is the time until the first probe.
-func (v Verdict) Delay(p runnerapi.Probe) time.Duration {
+func (v Status) Delay(p runnerapi.Probe) time.Duration {
 	switch {
 	case v.Unready == nil:
 		// The VM has just arrived, and is busy with the clients that waited.
@@ -57,18 +57,18 @@ func (v Verdict) Delay(p runnerapi.Probe) time.Duration {
 	}
 }
 
-// Pause is the time between two probes. Until the first success it grows with the time
+// Interval is the time between two probes. Until the first success it grows with the time
 // spent, so that a workload is found ready at most an eighth late.
-func (v Verdict) Pause(p runnerapi.Probe, spent time.Duration) time.Duration {
+func (v Status) Interval(p runnerapi.Probe, spent time.Duration) time.Duration {
 	if v.passedOnce {
 		return p.Period.Duration()
 	}
-	return min(max(eagerPause, spent/8), p.Period.Duration())
+	return min(max(minInterval, spent/8), p.Period.Duration())
 }
 
 // After adds the result of a probe, which is nil for a success. Each change of Unready is
 // a write to the API, so its text changes only for a new cause that lasts.
-func (v Verdict) After(p runnerapi.Probe, f *Failure) Verdict {
+func (v Status) After(p runnerapi.Probe, f *Failure) Status {
 	if f == nil {
 		v.passedOnce, v.successes, v.failures, v.repeats = true, v.successes+1, 0, 0
 		if v.successes >= p.SuccessThreshold {
@@ -81,12 +81,12 @@ func (v Verdict) After(p runnerapi.Probe, f *Failure) Verdict {
 	}
 	v.successes, v.failures, v.repeats = 0, v.failures+1, v.repeats+1
 	if v.Unready == nil && v.failures >= p.FailureThreshold ||
-		v.Unready != nil && f.Cause != v.stated && v.repeats >= max(p.FailureThreshold, 2) {
+		v.Unready != nil && f.Cause != v.reported && v.repeats >= max(p.FailureThreshold, 2) {
 		message := "the readiness probe fails: " + f.Cause
 		if f.Output != "" {
 			message += ": " + f.Output
 		}
-		v.stated, v.Unready = f.Cause, &runnerapi.Problem{Reason: reasonFailed, Message: message}
+		v.reported, v.Unready = f.Cause, &runnerapi.Problem{Reason: reasonFailed, Message: message}
 	}
 	return v
 }

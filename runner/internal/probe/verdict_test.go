@@ -49,10 +49,10 @@ func TestTiming(t *testing.T) {
 	for name, c := range map[string]struct{ got, want time.Duration }{
 		"the delay after a start":     {started.Delay(p), 3 * time.Second},
 		"the delay after a migration": {arrived.Delay(p), 10 * time.Second},
-		"the first pause":             {started.Pause(p, 0), eagerPause},
-		"a later pause":               {started.Pause(p, 8*time.Second), time.Second},
-		"a much later pause":          {started.Pause(p, time.Hour), 10 * time.Second},
-		"the pause after a success":   {started.After(p, nil).Pause(p, 0), 10 * time.Second},
+		"the first pause":             {started.Interval(p, 0), minInterval},
+		"a later pause":               {started.Interval(p, 8*time.Second), time.Second},
+		"a much later pause":          {started.Interval(p, time.Hour), 10 * time.Second},
+		"the pause after a success":   {started.After(p, nil).Interval(p, 0), 10 * time.Second},
 	} {
 		if c.got != c.want {
 			t.Errorf("%s is %s, want %s", name, c.got, c.want)

@@ -1,6 +1,7 @@
 package qemu
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"regexp"
@@ -34,26 +35,20 @@ func (p *Process) Failure() error {
 	case !strings.Contains(p.stderr.String(), "terminating on signal"):
 		return nil
 	}
-	if words := lastWords(p.stderr.String()); words != "" {
+	if words := stderrSummary(p.stderr.String()); words != "" {
 		message += ": " + words
 	}
 	return exitError(message)
 }
 
-// Ended is Failure for a caller to whom any end is one.
-func (p *Process) Ended() error {
-	err := p.Failure()
-	if err == nil {
-		return exitError("QEMU ended (exit status 0), as it does when the guest halts")
-	}
-	return err
-}
+// ErrHalted stands in for a nil Failure where any exit of QEMU is an error.
+var ErrHalted error = exitError("QEMU ended (exit status 0), as it does when the guest halts")
 
 // explainClosed is what a command fails with once the monitor has closed.
 func (p *Process) explainClosed() error {
 	select {
 	case <-p.Done():
-		return p.Ended()
+		return cmp.Or(p.Failure(), ErrHalted)
 	case <-time.After(exitTimeout):
 		return qmp.ErrClosed
 	}
@@ -62,8 +57,8 @@ func (p *Process) explainClosed() error {
 // registerDump matches the lines that follow an error of KVM's.
 var registerDump = regexp.MustCompile(`^([A-Z][A-Za-z0-9]{1,4} ?=|extra data\[|\s*$)`)
 
-// lastWords returns, as one line, the end of what QEMU has written to its standard error.
-func lastWords(stderr string) string {
+// stderrSummary returns, as one line, the end of what QEMU has written to its standard error.
+func stderrSummary(stderr string) string {
 	const most = 5
 	lines := slices.DeleteFunc(strings.Split(stderr, "\n"), registerDump.MatchString)
 	return strings.Join(lines[max(len(lines)-most, 0):], "; ")

@@ -14,7 +14,7 @@ EFER=0000000000000000
 Code=<00> 00 00
 
 `
-	if got, want := lastWords(stderr), "KVM internal error. Suberror: 1; emulation failure"; got != want {
+	if got, want := stderrSummary(stderr), "KVM internal error. Suberror: 1; emulation failure"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

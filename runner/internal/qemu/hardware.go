@@ -16,8 +16,8 @@ const (
 	TCG = "tcg"
 )
 
-// mostQueues bounds what a device costs in host threads and guest memory.
-const mostQueues = 8
+// maxQueues bounds what a device costs in host threads and guest memory.
+const maxQueues = 8
 
 // Hardware is the machine as its guest sees it. A migration's source sends it to the
 // target, so it is part of the protocol between runners: a new device needs a new field,
@@ -67,10 +67,10 @@ type Hardware struct {
 // QueueCount returns Queues, and at least one.
 func (h Hardware) QueueCount() int { return max(h.Queues, 1) }
 
-// Design chooses the hardware for a VM that boots with so much CPU. The notes say where it
+// ChooseHardware chooses the hardware for a VM that boots with so much CPU. The notes say where it
 // differs from what was asked for. Memory above the minimum is plugged after boot, because
 // what a machine boots with can never be taken away.
-func Design(m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel.Info) (h Hardware, notes []string, err error) {
+func ChooseHardware(m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel.Info) (h Hardware, notes []string, err error) {
 	h = Hardware{
 		MachineType:      host.MachineType,
 		Accelerator:      TCG,
@@ -120,7 +120,7 @@ func (h *Hardware) accelerate(m runnerapi.Machine, host Host) error {
 	h.Accelerator, h.CPUModel, h.CPUVendor, h.TSCKHz = KVM, host.Model, cpu.Vendor, cpu.TSCKHz
 	h.CPUFeatures = without(common(addableFeatures(cpu.Vendor, m.CPUModel), cpu.Features), host.ModelFeatures)
 	h.DisabledCPUFeatures = common(droppedFeatures, host.ModelFeatures)
-	h.Queues, h.VhostNet = min(h.MaxVCPUs, mostQueues), host.NoVhostNet == ""
+	h.Queues, h.VhostNet = min(h.MaxVCPUs, maxQueues), host.NoVhostNet == ""
 	h.DynamicMemslots = host.DynamicMemslots && h.UnpluggedInaccessible == ""
 	switch {
 	case pinned && m.CPUModel != host.Model:
@@ -163,8 +163,8 @@ func (h Hardware) OnlineAtBoot(vcpus int) int {
 // deleted. There a vCPU that the guest has turned off stays, for the next time it is needed.
 func (h Hardware) CanUnplugCPUs() bool { return h.Hotplug && h.Accelerator == KVM }
 
-// TracksWritesOnce is true under emulation, where a migration may make only one pass over
+// SinglePassOnly is true under emulation, where a migration may make only one pass over
 // memory before the pause. When QEMU starts another pass, it leaves pages that are in a
 // vCPU's software TLB writable without note, and the guest arrives with some of them stale.
 // That is so in 7.2 and, for all but the first block of memory, in 10.0 and 11.1.
-func (h Hardware) TracksWritesOnce() bool { return h.Accelerator == TCG }
+func (h Hardware) SinglePassOnly() bool { return h.Accelerator == TCG }

@@ -37,7 +37,7 @@ func machine() runnerapi.Machine {
 
 func design(t *testing.T, m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel.Info) Hardware {
 	t.Helper()
-	h, _, err := Design(m, cpu, host, k)
+	h, _, err := ChooseHardware(m, cpu, host, k)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -84,7 +84,7 @@ func TestDesignCPUs(t *testing.T) {
 	} {
 		m := machine()
 		m.Accelerate, m.CPUScaling = c.accelerate, c.scaling
-		h, notes, _ := Design(m, 1500, c.host, c.kernel)
+		h, notes, _ := ChooseHardware(m, 1500, c.host, c.kernel)
 		if h.Accelerator != c.accelerator || !slices.Equal(h.Cores, c.cores) || h.CanUnplugCPUs() != c.unplugs ||
 			!slices.Equal(notes, c.notes) {
 			t.Errorf("%s: got %+v with notes %q", c.name, h, notes)
@@ -259,7 +259,7 @@ func TestDesignRefusesWhatTheHostCannotRun(t *testing.T) {
 	} {
 		m, host := machine(), withKVM
 		change(&m, &host)
-		_, _, err := Design(m, 1000, host, stock)
+		_, _, err := ChooseHardware(m, 1000, host, stock)
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}

@@ -62,9 +62,9 @@ func startEmpty(ctx context.Context, binary string, h Hardware) (*Process, error
 	return Start(ctx, Config{Binary: binary, Name: "probe", Hardware: h})
 }
 
-// Try fails if this host could not run a machine. It is for a VM that sleeps, for which no QEMU
+// CheckHardware fails if this host could not run a machine. It is for a VM that sleeps, for which no QEMU
 // would start until it wakes.
-func Try(ctx context.Context, binary string, h Hardware) error {
+func CheckHardware(ctx context.Context, binary string, h Hardware) error {
 	p, err := startEmpty(ctx, binary, h)
 	if err == nil {
 		p.Close()
@@ -83,7 +83,7 @@ func probe(ctx context.Context, binary string, h Hardware, pinnedModel string) (
 	memory, err1 := p.deviceProperties(ctx, "virtio-mem-pci")
 	nic, err2 := p.deviceProperties(ctx, "virtio-net-pci")
 	err = errors.Join(err1, err2, p.get(ctx, "/machine", "type", &machineClass))
-	host.QEMUVersion, host.MachineType = p.Version, strings.TrimSuffix(machineClass, "-machine")
+	host.QEMUVersion, host.MachineType = p.version, strings.TrimSuffix(machineClass, "-machine")
 	host.DynamicMemslots, host.NICOffloads = slices.Contains(memory, "dynamic-memslots"), common(kernelOffloads, nic)
 	if err != nil || h.Accelerator != KVM {
 		return host, err
@@ -136,7 +136,7 @@ func (p *Process) hostCPU(ctx context.Context) (*runnerapi.HostCPU, error) {
 	cpu.Models, cpu.Features, cpu.TSCKHz = rankModels(cpu.Vendor, models), common(addableFeatures(cpu.Vendor, ""),
 		features), hertz/1000
 	if err == nil && len(cpu.Models) == 0 {
-		err = fmt.Errorf("QEMU %s can run none of its CPU models on this host", p.Version)
+		err = fmt.Errorf("QEMU %s can run none of its CPU models on this host", p.version)
 	}
 	return cpu, err
 }

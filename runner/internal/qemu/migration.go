@@ -131,14 +131,14 @@ const (
 	MigrationCancelled      MigrationStatus = "cancelled"
 )
 
-// Over reports whether no migration is under way.
-func (s MigrationStatus) Over() bool {
+// Done reports whether no migration is under way.
+func (s MigrationStatus) Done() bool {
 	return s == MigrationNone || s == MigrationCompleted || s == MigrationFailed || s == MigrationCancelled
 }
 
 // Broken reports whether the migration will not complete.
 func (s MigrationStatus) Broken() bool {
-	return s.Over() && s != MigrationCompleted || s == MigrationPostCopyPaused
+	return s.Done() && s != MigrationCompleted || s == MigrationPostCopyPaused
 }
 
 // Migration is QEMU's account of its latest migration.

@@ -33,7 +33,7 @@ func (p *Process) ExportDisks(ctx context.Context, listener *os.File) error {
 	}{socket{"fd", descriptor{"nbd"}}}, nil); err != nil {
 		return err
 	}
-	for _, disk := range p.Hardware.CopiedDisks() {
+	for _, disk := range p.hardware.CopiedDisks() {
 		if err := p.monitor.Call(ctx, "block-export-add", struct {
 			Type     string `json:"type"`
 			ID       string `json:"id"`
@@ -93,9 +93,9 @@ func (p *Process) StartMirror(
 // Mirror is the state of the copies of all disks together.
 type Mirror struct {
 	Copied, Total units.Bytes
-	// InStep is whether both sides have the same data. AnyOver is whether some copy has
+	// Synced is whether both sides have the same data. AnyOver is whether some copy has
 	// ended or failed, and AllOver whether all have ended.
-	InStep, AnyOver, AllOver bool
+	Synced, AnyDone, AllDone bool
 	Error                    string
 }
 
@@ -109,14 +109,14 @@ func (p *Process) Mirror(ctx context.Context) (Mirror, error) {
 		IO     string      `json:"io-status"`
 	}
 	err := p.monitor.Call(ctx, "query-block-jobs", nil, &jobs)
-	m := Mirror{InStep: len(jobs) > 0, AnyOver: len(jobs) == 0, AllOver: true}
+	m := Mirror{Synced: len(jobs) > 0, AnyDone: len(jobs) == 0, AllDone: true}
 	for _, j := range jobs {
 		over := j.Status == "concluded"
 		failure := cmp.Or(j.Error,
 			map[string]string{"failed": "a write to the target has failed", "nospace": "the target's storage is full"}[j.IO])
 		m = Mirror{
 			Copied: m.Copied + j.Copied, Total: m.Total + j.Total, Error: cmp.Or(m.Error, failure),
-			InStep: m.InStep && j.Status == "ready", AnyOver: m.AnyOver || over || failure != "", AllOver: m.AllOver && over,
+			Synced: m.Synced && j.Status == "ready", AnyDone: m.AnyDone || over || failure != "", AllDone: m.AllDone && over,
 		}
 	}
 	return m, err
@@ -138,14 +138,14 @@ func (p *Process) FinishMirror(ctx context.Context) error {
 // and those then corrupt QEMU's heap. So the guest is paused while one ends.
 func (p *Process) RemoveMirror(ctx context.Context) error {
 	m, err := p.Mirror(ctx)
-	if err == nil && !m.AllOver {
+	if err == nil && !m.AllDone {
 		err = p.monitor.Call(ctx, "stop", nil, nil)
 		if err == nil {
 			_, err = p.endMirror(ctx, true)
 		}
 		err = errors.Join(unlessRefused(err), p.AwaitRunning(ctx))
 	}
-	for _, disk := range p.Hardware.CopiedDisks() {
+	for _, disk := range p.hardware.CopiedDisks() {
 		err = errors.Join(err,
 			unlessRefused(p.monitor.Call(ctx, "job-dismiss", byID{mirrorJob(disk)}, nil)),
 			unlessRefused(p.monitor.Call(ctx, "blockdev-del", struct {
@@ -157,7 +157,7 @@ func (p *Process) RemoveMirror(ctx context.Context) error {
 
 // endMirror relies on "cancel", without force, meaning "finish" to a job that is in step.
 func (p *Process) endMirror(ctx context.Context, force bool) (m Mirror, err error) {
-	for _, disk := range p.Hardware.CopiedDisks() {
+	for _, disk := range p.hardware.CopiedDisks() {
 		err = p.monitor.Call(ctx, "block-job-cancel", struct {
 			Job   string `json:"device"`
 			Force bool   `json:"force"`
@@ -168,7 +168,7 @@ func (p *Process) endMirror(ctx context.Context, force bool) (m Mirror, err erro
 	}
 	err = p.monitor.Await(ctx, 10*time.Millisecond, func() (bool, error) {
 		m, err = p.Mirror(ctx)
-		return m.AllOver || !force && m.Error != "", err
+		return m.AllDone || !force && m.Error != "", err
 	})
 	return m, err
 }

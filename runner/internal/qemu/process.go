@@ -18,7 +18,6 @@ import (
 	"github.com/bellows-vm/bellows/internal/sockets"
 	"github.com/bellows-vm/bellows/internal/subprocess"
 	"github.com/bellows-vm/bellows/internal/watch"
-	"github.com/bellows-vm/bellows/runner/internal/console"
 )
 
 const quitTimeout = 30 * time.Second
@@ -51,25 +50,29 @@ type Boot struct {
 type Process struct {
 	*subprocess.Process
 	monitor *qmp.Monitor
-	stderr  console.Tail
+	stderr  Tail
 	// stoppedByKVM is set before QEMU is ended for that.
 	stoppedByKVM atomic.Bool
 	// unplugging is the vCPU that the guest was last asked to give up.
-	unplugging watch.Value[unplug]
-	passes     watch.Value[passCounter]
-	dir        string
-	socketDir  atomic.Pointer[socketDir]
-
-	// Hardware is what QEMU was started with.
-	Hardware Hardware
-	Version  string
-	// Agent leads to the guest's agent.
-	Agent net.Conn
-	// Console is the output of the guest's serial console, and Keyboard its input.
-	Console        console.Tail
-	Keyboard       net.Conn
-	consoleDrained chan struct{}
+	unplugging             watch.Value[unplug]
+	passes                 watch.Value[passCounter]
+	dir                    string
+	socketDir              atomic.Pointer[socketDir]
+	hardware               Hardware // as QEMU was started
+	version                string
+	agentPort, consoleConn net.Conn
+	console                Tail
+	consoleDrained         chan struct{}
 }
+
+// Version returns QEMU's version.
+func (p *Process) Version() string { return p.version }
+
+// AgentPort returns the virtio-serial port of the guest agent.
+func (p *Process) AgentPort() io.ReadWriter { return p.agentPort }
+
+// Console returns the output and the input of the guest's serial console.
+func (p *Process) Console() (*Tail, io.Writer) { return &p.console, p.consoleConn }
 
 // Start starts QEMU and connects to its monitor. If QEMU fails, the error has its message.
 func Start(ctx context.Context, cfg Config) (*Process, error) {
@@ -77,7 +80,7 @@ func Start(ctx context.Context, cfg Config) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{Hardware: cfg.Hardware, dir: cfg.Dir, consoleDrained: make(chan struct{})}
+	p := &Process{hardware: cfg.Hardware, dir: cfg.Dir, consoleDrained: make(chan struct{})}
 	cfg.debugThreads = cfg.Overlay != nil && namesThreadsOnRequest(ctx, cfg.Binary)
 	lastVersions.Delete(cfg.Binary)
 	err = p.spawn(cfg)
@@ -86,15 +89,15 @@ func Start(ctx context.Context, cfg Config) (*Process, error) {
 	}
 	go func() {
 		defer close(p.consoleDrained)
-		_, _ = io.Copy(&p.Console, p.Keyboard)
+		_, _ = io.Copy(&p.console, p.consoleConn)
 	}()
 	stop := context.AfterFunc(ctx, p.Kill)
 	defer stop()
-	if err := p.greet(ctx); err != nil {
+	if err := p.connectMonitor(ctx); err != nil {
 		p.Close()
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
-	lastVersions.Store(cfg.Binary, p.Version)
+	lastVersions.Store(cfg.Binary, p.version)
 	if cfg.Hardware.Accelerator == KVM {
 		go p.watchKVM()
 	}
@@ -112,7 +115,7 @@ func (p *Process) spawn(cfg Config) error {
 		}
 		defer theirs[i].Close()
 	}
-	p.monitor, p.Agent, p.Keyboard = qmp.New(ours[0]), ours[1], ours[2]
+	p.monitor, p.agentPort, p.consoleConn = qmp.New(ours[0]), ours[1], ours[2]
 
 	p.monitor.Explain = p.explainClosed
 
@@ -151,7 +154,7 @@ func openBackends(cfg Config) (b backends) {
 	return b
 }
 
-func (p *Process) greet(ctx context.Context) error {
+func (p *Process) connectMonitor(ctx context.Context) error {
 	if err := p.monitor.Connect(); err != nil {
 		return err
 	}
@@ -159,7 +162,7 @@ func (p *Process) greet(ctx context.Context) error {
 		QEMU struct{ Major, Minor, Micro int }
 	}
 	err := p.monitor.Call(ctx, "query-version", nil, &v)
-	p.Version = fmt.Sprintf("%d.%d.%d", v.QEMU.Major, v.QEMU.Minor, v.QEMU.Micro)
+	p.version = fmt.Sprintf("%d.%d.%d", v.QEMU.Major, v.QEMU.Minor, v.QEMU.Micro)
 	return err
 }
 
@@ -179,8 +182,8 @@ func (p *Process) Close() {
 
 func (p *Process) disconnect() {
 	_ = p.monitor.Disconnect()
-	p.Agent.Close()
-	p.Keyboard.Close()
+	p.agentPort.Close()
+	p.consoleConn.Close()
 	p.socketDir.Swap(nil).remove()
 }
 

@@ -37,7 +37,7 @@ func (p *Process) PlugCPU(ctx context.Context, core int) error {
 		Socket int    `json:"socket-id"`
 		Core   int    `json:"core-id"`
 		Thread int    `json:"thread-id"`
-	}{Driver: p.Hardware.cpuDriver(), ID: cpuID(core), Core: core}, nil)
+	}{Driver: p.hardware.cpuDriver(), ID: cpuID(core), Core: core}, nil)
 }
 
 // UnplugCPU asks the guest to give a vCPU up. See Hardware.CanUnplugCPUs.
@@ -91,7 +91,7 @@ func (p *Process) get(ctx context.Context, path, name string, value any) error {
 
 // PluggedMemory returns how much memory beyond the boot memory the guest holds.
 func (p *Process) PluggedMemory(ctx context.Context) (size units.Bytes, err error) {
-	if p.Hardware.HotplugRegion > 0 {
+	if p.hardware.HotplugRegion > 0 {
 		err = p.get(ctx, memoryDevice, "size", &size)
 	}
 	return size, err
@@ -100,19 +100,19 @@ func (p *Process) PluggedMemory(ctx context.Context) (size units.Bytes, err erro
 // RequestMemory asks the guest to hold that much beyond the boot memory. Repeating a request
 // makes the guest's driver try again now, which on its own it would do after 50 seconds.
 func (p *Process) RequestMemory(ctx context.Context, size units.Bytes) error {
-	if p.Hardware.HotplugRegion == 0 {
+	if p.hardware.HotplugRegion == 0 {
 		return nil
 	}
 	return p.monitor.Call(ctx, "qom-set", property{Path: memoryDevice, Name: "requested-size", Value: &size}, nil)
 }
 
-// PresentHardware returns the hardware as resizes have left it.
-func (p *Process) PresentHardware(ctx context.Context) (Hardware, error) {
+// CurrentHardware returns the hardware as resizes have left it.
+func (p *Process) CurrentHardware(ctx context.Context) (Hardware, error) {
 	vcpus, err := p.SettledVCPUs(ctx)
 	if err != nil {
 		return Hardware{}, err
 	}
-	h := p.Hardware
+	h := p.hardware
 	h.Cores = nil
 	for _, vcpu := range vcpus[1:] {
 		h.Cores = append(h.Cores, vcpu.Place.Core)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"sync"
 	"time"
@@ -25,9 +26,31 @@ const (
 	loadChunk = 128 << 10
 )
 
-// Save pauses the guest, writes out its disks, and then writes its memory and devices to a
-// socket, which it closes. After a failure, or instead of ending QEMU, call Unsave.
-func (p *Process) Save(ctx context.Context, socket *os.File) error {
+// Save pauses the guest, flushes its disks, and streams its memory and device state to store. After a
+// failure, or to keep this QEMU, call CancelSave.
+func (p *Process) Save(ctx context.Context, store func(io.Reader) error) error {
+	ours, theirs, err := sockets.UnixPair()
+	if err != nil {
+		return err
+	}
+	saved := make(chan error, 1)
+	go func() {
+		err := p.saveTo(ctx, theirs)
+		saved <- err
+		if err != nil {
+			ours.Close()
+		}
+	}()
+	err = store(ours)
+	ours.Close()
+	if errors.Is(err, net.ErrClosed) {
+		err = nil
+	}
+	return cmp.Or(err, <-saved)
+}
+
+// saveTo closes the socket.
+func (p *Process) saveTo(ctx context.Context, socket *os.File) error {
 	err := errors.Join(p.monitor.Call(ctx, "stop", nil, nil), p.SetCapabilities(ctx, Capabilities{}),
 		p.SetParameters(ctx, Parameters{Bandwidth: unlimited, Downtime: units.ToMillis(time.Minute)}))
 	if err == nil {
@@ -37,16 +60,22 @@ func (p *Process) Save(ctx context.Context, socket *os.File) error {
 	if err != nil {
 		return err
 	}
-	return p.awaitStream(ctx)
+	return p.Await(ctx, streamPoll, func() (bool, error) {
+		m, err := p.Migration(ctx)
+		if err == nil && m.Status.Broken() {
+			err = fmt.Errorf("QEMU could not write the snapshot: %s", cmp.Or(m.Error, string(m.Status)))
+		}
+		return m.Status == MigrationCompleted, err
+	})
 }
 
-// Unsave lets a guest run on after Save.
-func (p *Process) Unsave(ctx context.Context) error {
+// CancelSave lets a guest run on after Save.
+func (p *Process) CancelSave(ctx context.Context) error {
 	err := p.CancelMigration(ctx)
 	if err == nil {
 		err = p.Await(ctx, streamPoll, func() (bool, error) {
 			m, err := p.Migration(ctx)
-			return m.Status.Over(), err
+			return m.Status.Done(), err
 		})
 	}
 	if err != nil {
@@ -93,16 +122,6 @@ func (p *Process) Load(ctx context.Context, state io.Reader) error {
 	return p.Await(ctx, streamPoll, func() (bool, error) {
 		state, err := p.RunState(ctx)
 		return state.Loaded(), err
-	})
-}
-
-func (p *Process) awaitStream(ctx context.Context) error {
-	return p.Await(ctx, streamPoll, func() (bool, error) {
-		m, err := p.Migration(ctx)
-		if err == nil && m.Status.Broken() {
-			err = fmt.Errorf("QEMU gave up: %s", cmp.Or(m.Error, string(m.Status)))
-		}
-		return m.Status == MigrationCompleted, err
 	})
 }
 

@@ -36,7 +36,7 @@ func bellows(labelled bool) scaler {
 		vm.Spec.Autoscaling = &v1.Autoscaling{}
 	}
 	sim := simulate.New(*vm.AutoscalingSettings())
-	sim.Room, sim.GrantTime = &runnerapi.Size{CPU: sim.Settings.CPU.Max, Memory: sim.Settings.Memory.Max}, grantTime
+	sim.Capacity, sim.GrantTime = &runnerapi.Size{CPU: sim.Settings.CPU.Max, Memory: sim.Settings.Memory.Max}, grantTime
 	return func(l simulate.Load) (has, reserved runnerapi.Size) {
 		sim.Step(l)
 		return sim.Has, sim.Reserved

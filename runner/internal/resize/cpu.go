@@ -14,20 +14,20 @@ import (
 )
 
 func (r *Resizer) resizeCPU(parent context.Context) *runnerapi.Problem {
-	want := r.Now.Requested.CPU
-	if want == r.Now.CPU && r.verified.cpu {
+	want := r.Current.Requested.CPU
+	if want == r.Current.CPU && r.verified.cpu {
 		return nil
 	}
-	ctx, progress, stop := withPatience(parent)
+	ctx, progress, stop := withStallTimeout(parent)
 	defer stop()
 	err := r.setVCPUs(ctx, want.VCPUs(), progress)
 	r.verified.cpu = err == nil
-	r.Now.CPU = usableCPU(want, r.Now.OnlineVCPUs)
-	r.Report(r.Now)
+	r.Current.CPU = usableCPU(want, r.Current.OnlineVCPUs)
+	r.Report(r.Current)
 	if err != nil {
 		return &runnerapi.Problem{
 			Reason:  "CPUNotResized",
-			Message: fmt.Sprintf("the guest has %d vCPUs online and should have %d: %v", r.Now.OnlineVCPUs, want.VCPUs(), err),
+			Message: fmt.Sprintf("the guest has %d vCPUs online and should have %d: %v", r.Current.OnlineVCPUs, want.VCPUs(), err),
 		}
 	}
 	return nil
@@ -41,17 +41,17 @@ func (r *Resizer) setVCPUs(ctx context.Context, want int, progress func()) error
 	progress()
 	// The quota does not wait for the guest, which may refuse to turn a vCPU off.
 	r.enforce(vcpus)
-	r.took = time.Now()
-	online := r.Now.OnlineVCPUs
-	size := guestapi.Size{VCPUs: want, HotplugMemory: r.Now.OnlineMemory - r.Machine.Min.Memory}
+	r.pluggedAt = time.Now()
+	online := r.Current.OnlineVCPUs
+	size := guestapi.Size{VCPUs: want, HotplugMemory: r.Current.OnlineMemory - r.Machine.Min.Memory}
 	err = r.confirm(ctx, size, func() bool {
-		if now := r.Now.OnlineVCPUs; max(now-want, want-now) < max(online-want, want-online) {
+		if now := r.Current.OnlineVCPUs; max(now-want, want-now) < max(online-want, want-online) {
 			online = now
 			progress()
 		}
-		return r.Now.OnlineVCPUs == want
+		return r.Current.OnlineVCPUs == want
 	})
-	if err != nil || !r.QEMU.Hardware.CanUnplugCPUs() {
+	if err != nil || !r.CanUnplugCPUs {
 		return err
 	}
 	return r.unplug(ctx, vcpus[want:], progress)
@@ -64,7 +64,7 @@ func (r *Resizer) plug(ctx context.Context, want int) ([]qemu.VCPU, error) {
 		if err != nil {
 			return nil, err
 		}
-		r.Now.PluggedVCPUs = len(vcpus)
+		r.Current.PluggedVCPUs = len(vcpus)
 		for core < len(vcpus) && vcpus[core].Place.Core == core {
 			core++
 		}
@@ -91,7 +91,7 @@ func (r *Resizer) unplug(ctx context.Context, surplus []qemu.VCPU, progress func
 		if err != nil {
 			return fmt.Errorf("vCPU %d is off but still plugged: %w", vcpu.Place.Core, err)
 		}
-		r.Now.PluggedVCPUs = len(left)
+		r.Current.PluggedVCPUs = len(left)
 		// Fewer threads may need no quota, and one that they can just reach would stall them.
 		r.enforce(left)
 	}
@@ -104,7 +104,7 @@ func (r *Resizer) enforce(vcpus []qemu.VCPU) {
 	if r.Machine.CPULimitedOutside {
 		return
 	}
-	want := r.Now.Requested.CPU
+	want := r.Current.Requested.CPU
 	quota := want.Burst(r.Machine.CPUBurst)
 	var err error
 	if r.limit == nil && cpulimit.Needed(len(vcpus), quota) {
@@ -117,9 +117,9 @@ func (r *Resizer) enforce(vcpus []qemu.VCPU) {
 		}
 		err = r.limit.Set(threads, quota)
 	}
-	r.Now.Unenforced = nil
+	r.Current.Unenforced = nil
 	if err != nil && !want.Whole() {
-		r.Now.Unenforced = &runnerapi.Problem{
+		r.Current.Unenforced = &runnerapi.Problem{
 			Reason:  "NoCgroup",
 			Message: fmt.Sprintf("the guest can use its vCPUs fully, and is not held to %s: %v", want, err),
 		}

@@ -11,15 +11,14 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-func (r *Resizer) resizeMemory(parent context.Context) *runnerapi.Problem {
-	want := r.Now.Requested.Memory
-	if want == r.Now.OnlineMemory && r.verified.memory {
+func (r *Resizer) resizeMemory(parent context.Context, req Request) *runnerapi.Problem {
+	want := req.Size.Memory
+	if want == r.Current.OnlineMemory && r.verified.memory {
 		return nil
 	}
-	ctx, progress, stop := withPatience(parent)
+	ctx, progress, stop := withStallTimeout(parent)
 	defer stop()
-	target := want - r.Machine.Min.Memory
-	inUse, err := r.plugMemory(ctx, target, progress)
+	inUse, err := r.plugMemory(ctx, req, progress)
 	r.verified.memory = err == nil
 	if err == nil || parent.Err() != nil {
 		return nil
@@ -30,25 +29,25 @@ func (r *Resizer) resizeMemory(parent context.Context) *runnerapi.Problem {
 		problem = &runnerapi.Problem{Reason: "MemoryInUse", Message: "the workload is using the rest"}
 	}
 	problem.Message = fmt.Sprintf("the guest has %s of memory and should have %s: %s",
-		r.Now.OnlineMemory, want, problem.Message)
+		r.Current.OnlineMemory, want, problem.Message)
 	return problem
 }
 
 // plugMemory returns when the guest has target online, beyond its boot memory, and holds
 // no more. If it fails, inUse says whether that is because the guest could not spare more.
-func (r *Resizer) plugMemory(ctx context.Context, target units.Bytes, progress func()) (inUse bool, err error) {
-	want := r.Machine.Min.Memory + target
-	distance := func() units.Bytes { return max(r.Now.PluggedMemory-want, want-r.Now.PluggedMemory) }
+func (r *Resizer) plugMemory(ctx context.Context, req Request, progress func()) (inUse bool, err error) {
+	want, target := req.Size.Memory, req.Size.Memory-r.Machine.Min.Memory
+	distance := func() units.Bytes { return max(r.Current.PluggedMemory-want, want-r.Current.PluggedMemory) }
 	if _, err := r.plugged(ctx); err != nil {
 		return false, err
 	}
 	for nearest, asked := distance(), units.Bytes(-1); ; {
 		pace := time.After(retryInterval)
-		plugged := r.Now.PluggedMemory - r.Machine.Min.Memory
+		plugged := r.Current.PluggedMemory - r.Machine.Min.Memory
 		var spare units.Bytes
 		if target < plugged {
 			reply, err := r.Agent.Call(ctx,
-				guestapi.Request{Op: guestapi.OpNeeded, Size: &guestapi.Size{VCPUs: r.Now.OnlineVCPUs, HotplugMemory: target}})
+				guestapi.Request{Op: guestapi.OpNeeded, Size: &guestapi.Size{VCPUs: r.Current.OnlineVCPUs, HotplugMemory: target}})
 			if err != nil {
 				return inUse, err
 			}
@@ -60,16 +59,16 @@ func (r *Resizer) plugMemory(ctx context.Context, target units.Bytes, progress f
 			return inUse, err
 		}
 		if goal != asked {
-			asked, r.took = goal, time.Now()
+			asked, r.pluggedAt = goal, time.Now()
 		}
 		// The agent answers the moment that the memory is there, so QEMU need not be polled.
-		if err := r.askGuest(ctx, guestapi.Size{VCPUs: r.Now.OnlineVCPUs, HotplugMemory: goal}); err != nil {
+		if err := r.syncGuest(ctx, guestapi.Size{VCPUs: r.Current.OnlineVCPUs, HotplugMemory: goal}); err != nil {
 			return inUse, err
 		}
-		if goal == target && r.Now.PluggedMemory == want && r.Now.OnlineMemory == want {
+		if goal == target && r.Current.PluggedMemory == want && r.Current.OnlineMemory == want {
 			return false, nil
 		}
-		if inUse && r.steering {
+		if inUse && req.BestEffort {
 			return true, errors.New("the guest refuses")
 		}
 		// Only a new best counts, so a guest cannot stall the deadline by going to and fro.
@@ -77,7 +76,7 @@ func (r *Resizer) plugMemory(ctx context.Context, target units.Bytes, progress f
 			nearest = distance()
 			progress()
 		}
-		r.Report(r.Now)
+		r.Report(r.Current)
 		select {
 		case <-pace:
 		case <-ctx.Done():
@@ -89,8 +88,8 @@ func (r *Resizer) plugMemory(ctx context.Context, target units.Bytes, progress f
 func (r *Resizer) plugged(ctx context.Context) (units.Bytes, error) {
 	plugged, err := r.QEMU.PluggedMemory(ctx)
 	if err == nil {
-		r.Now.PluggedMemory = r.Machine.Min.Memory + plugged
-		r.Now.OnlineMemory = min(r.Now.OnlineMemory, r.Now.PluggedMemory)
+		r.Current.PluggedMemory = r.Machine.Min.Memory + plugged
+		r.Current.OnlineMemory = min(r.Current.OnlineMemory, r.Current.PluggedMemory)
 	}
 	return plugged, err
 }
@@ -102,8 +101,8 @@ func (r *Resizer) settle(parent context.Context) {
 	defer cancel()
 	plugged, err := r.plugged(ctx)
 	if err == nil && r.QEMU.RequestMemory(ctx, plugged) == nil {
-		size := guestapi.Size{VCPUs: r.Now.OnlineVCPUs, HotplugMemory: plugged}
-		_ = r.confirm(ctx, size, func() bool { return r.Now.OnlineMemory == r.Machine.Min.Memory+plugged })
+		size := guestapi.Size{VCPUs: r.Current.OnlineVCPUs, HotplugMemory: plugged}
+		_ = r.confirm(ctx, size, func() bool { return r.Current.OnlineMemory == r.Machine.Min.Memory+plugged })
 	}
 	ctx, cancel = context.WithTimeout(parent, settleTimeout)
 	defer cancel()

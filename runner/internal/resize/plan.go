@@ -13,6 +13,30 @@ func Clamp(want runnerapi.Size, m runnerapi.Machine) runnerapi.Size {
 	}
 }
 
+type resource int
+
+const (
+	cpu resource = iota
+	memory
+)
+
+// plan returns the resources to resize, in order. settled says that the previous resize ran to its end.
+func plan(has runnerapi.Resources, settled bool, req Request) []resource {
+	switch {
+	case req.BestEffort && settled && req.Size.Memory == has.Requested.Memory:
+		return []resource{cpu}
+	case req.BestEffort && req.Size.Memory > has.OnlineMemory:
+		// The workload needs the memory now, and may be killed while it waits.
+		return []resource{memory, cpu}
+	case !req.BestEffort && req.Size.CPU < has.CPU && has.Failure == nil:
+		// Hotplugging memory is work for the guest, so it keeps its CPU until that is done. After a
+		// failure the memory is likely to take long again, and the CPU does not wait.
+		return []resource{memory, cpu}
+	default:
+		return []resource{cpu, memory}
+	}
+}
+
 // memoryGoal returns how much hot-plugged memory to ask the guest to hold next. On the way
 // down it goes only as far, in whole steps, as the guest can spare: the kernel would give up
 // its last free page, and then kill the workload at the next allocation.

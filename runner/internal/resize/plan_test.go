@@ -2,6 +2,7 @@ package resize
 
 import (
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -51,6 +52,31 @@ func TestUsableCPU(t *testing.T) {
 	for online, want := range map[int]units.MilliCPU{1: 1000, 2: 1500, 3: 3000} {
 		if got := usableCPU(1500, online); got != want {
 			t.Errorf("1.5 CPUs with %d online: got %s, want %s", online, got, want)
+		}
+	}
+}
+
+func TestPlan(t *testing.T) {
+	has := runnerapi.Resources{Requested: size(2000, 1024), CPU: 2000, OnlineMemory: units.GiB}
+	failed := has
+	failed.Failure = &runnerapi.Problem{}
+	cpuFirst, memoryFirst := []resource{cpu, memory}, []resource{memory, cpu}
+	for name, c := range map[string]struct {
+		has     runnerapi.Resources
+		settled bool
+		req     Request
+		want    []resource
+	}{
+		"growth":                      {has, true, Request{Size: size(4000, 2048)}, cpuFirst},
+		"less CPU":                    {has, true, Request{Size: size(1000, 512)}, memoryFirst},
+		"less CPU after a failure":    {failed, true, Request{Size: size(1000, 512)}, cpuFirst},
+		"autoscaled growth":           {has, true, Request{Size: size(4000, 2048), BestEffort: true}, memoryFirst},
+		"an autoscaled shrink":        {has, true, Request{Size: size(1000, 512), BestEffort: true}, cpuFirst},
+		"autoscaled CPU alone":        {has, true, Request{Size: size(1000, 1024), BestEffort: true}, []resource{cpu}},
+		"the same after an interrupt": {has, false, Request{Size: size(1000, 1024), BestEffort: true}, cpuFirst},
+	} {
+		if got := plan(c.has, c.settled, c.req); !slices.Equal(got, c.want) {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
 	}
 }

@@ -18,99 +18,165 @@ import (
 )
 
 const (
-	// patience is how long CPU, or memory, may come no closer to its goal.
-	patience = 10 * time.Second
+	// stallTimeout is how long CPU, or memory, may come no closer to its goal.
+	stallTimeout = 10 * time.Second
 	// retryInterval is how often a guest that makes no progress is asked again.
 	retryInterval = 250 * time.Millisecond
 	// settleTimeout bounds the stock-taking after a resize that fell short.
 	settleTimeout = 3 * time.Second
 )
 
-var errNoProgress = fmt.Errorf("no progress for %s", patience)
+var errNoProgress = fmt.Errorf("no progress for %s", stallTimeout)
 
-// Resizer resizes one VM. It is not safe for concurrent use.
+// QEMU is the part of a *qemu.Process that a resize uses.
+type QEMU interface {
+	PID() int
+	VCPUs(context.Context) ([]qemu.VCPU, error)
+	SettledVCPUs(context.Context) ([]qemu.VCPU, error)
+	PlugCPU(ctx context.Context, core int) error
+	UnplugCPU(ctx context.Context, core int) error
+	PluggedMemory(context.Context) (units.Bytes, error)
+	RequestMemory(context.Context, units.Bytes) error
+}
+
+// Resizer resizes the VM of one QEMU. It is not safe for concurrent use.
 type Resizer struct {
-	QEMU    *qemu.Process
-	Agent   *guest.Agent
-	Machine runnerapi.Machine
+	QEMU          QEMU
+	CanUnplugCPUs bool
+	Agent         guest.Caller
+	Machine       runnerapi.Machine
 	// Dir is the runner's directory.
 	Dir string
-	// Report is told of every change.
-	Report func(runnerapi.Resources)
-	// Now is what the VM has.
-	Now runnerapi.Resources
+	// Current is what the VM has. Report is called whenever that changes.
+	Current runnerapi.Resources
+	Report  func(runnerapi.Resources)
 
-	limit     cpulimit.Limit
-	attempted bool
-	// steering takes a guest's refusal at once, since the policy will ask again.
-	steering bool
-	// took is when QEMU last took a change.
-	took time.Time
-	// verified says of each resource whether Now is known to be what was last asked for.
+	limit cpulimit.Limit
+	// settled is false before the first resize, and after one that was interrupted.
+	settled bool
+	// pluggedAt is when QEMU last accepted a change.
+	pluggedAt time.Time
+	// verified says, for each resource, whether the guest has confirmed the last request.
 	verified struct{ cpu, memory bool }
 }
 
-// Pending reports whether a request has yet to be attempted to the end.
-func (r *Resizer) Pending(want runnerapi.Size, revision int64) bool {
-	return !r.attempted || revision != r.Now.Revision || Clamp(want, r.Machine) != r.Now.Requested
+// Request asks for a size that the machine can have: see Clamp.
+type Request struct {
+	Size runnerapi.Size
+	// Revision is the driver's number for the request. A new one retries a resize that failed.
+	Revision int64
+	// BestEffort is for sizes that the runner chooses itself, and can choose again. The guest's first
+	// refusal is accepted, and the size that was reached replaces the request, so no failure is left standing.
+	BestEffort bool
 }
 
-// Adopt takes over a VM that has arrived: it applies the CPU quota, and leaves the outcome
-// of the last resize as it was.
+// Result is the outcome of a Request.
+type Result struct {
+	// Interrupted means that the context ended. The next resize continues from where this one stopped.
+	Interrupted bool
+	// PluggedAt is when QEMU last accepted a change.
+	PluggedAt time.Time
+	Failure   *runnerapi.Problem
+}
+
+// Pending reports whether a request has yet to be attempted to its end.
+func (r *Resizer) Pending(req Request) bool {
+	return !r.settled || req.Revision != r.Current.Revision || req.Size != r.Current.Requested
+}
+
+// CanWait reports whether a migration may go before a request: no resize is half done, and no memory is lacking.
+func (r *Resizer) CanWait(req Request) bool {
+	return req.BestEffort && r.settled && req.Size.Memory <= r.Current.Requested.Memory
+}
+
+// Resize brings the VM to a size, or as near to it as the guest allows.
+func (r *Resizer) Resize(ctx context.Context, req Request) Result {
+	before, now := r.Current, &r.Current
+	now.Resizing = before.Resizing || req.BestEffort || req.Size != before.Requested || before.Failure != nil
+	now.Requested, r.pluggedAt = req.Size, time.Time{}
+	r.Report(*now)
+	defer func() { r.Report(*now) }()
+
+	var failure *runnerapi.Problem
+	for _, next := range plan(before, r.settled, req) {
+		if next == cpu {
+			failure = joinProblems(failure, r.resizeCPU(ctx))
+		} else {
+			failure = joinProblems(failure, r.resizeMemory(ctx, req))
+		}
+	}
+	r.settled = ctx.Err() == nil
+	if r.settled {
+		now.Resizing, now.Revision = false, req.Revision
+		if !req.BestEffort {
+			now.Failure = failure
+		} else if failure != nil {
+			r.acceptCurrent(ctx, before.Requested)
+		}
+	}
+	return Result{Interrupted: !r.settled, PluggedAt: r.pluggedAt, Failure: failure}
+}
+
+func joinProblems(a, b *runnerapi.Problem) *runnerapi.Problem {
+	if a == nil || b == nil {
+		return cmp.Or(a, b)
+	}
+	return &runnerapi.Problem{Reason: "NotResized", Message: a.Message + "; " + b.Message}
+}
+
+// Adopt takes over a migrated or resumed VM. It applies the CPU quota, and keeps the outcome of the last resize.
 func (r *Resizer) Adopt(ctx context.Context) {
 	if vcpus, err := r.QEMU.VCPUs(ctx); err == nil {
 		r.enforce(vcpus)
-		r.attempted = true
-		r.Report(r.Now)
+		r.settled = true
+		r.Report(r.Current)
 	}
 }
 
-// To resizes the VM. If ctx ends first, the attempt counts as not made, and the next one
-// goes on from wherever this one got to.
-func (r *Resizer) To(ctx context.Context, want runnerapi.Size, revision int64) {
-	want = Clamp(want, r.Machine)
-	r.Now.Resizing = r.Now.Resizing || want != r.Now.Requested || r.Now.Failure != nil
-	r.Now.Requested = want
-	r.Report(r.Now)
-
-	// Plugging memory is work for the guest, so it gets the larger share of CPU for it,
-	// unless that work has just failed and is likely to take long again.
-	steps := []func(context.Context) *runnerapi.Problem{r.resizeCPU, r.resizeMemory}
-	if want.CPU < r.Now.CPU && r.Now.Failure == nil {
-		steps[0], steps[1] = steps[1], steps[0]
+// Acknowledge marks a revision as handled without resizing, as an autoscaled VM ignores the driver's
+// size. It abandons an earlier request that failed.
+func (r *Resizer) Acknowledge(ctx context.Context, revision int64) {
+	if revision == r.Current.Revision && r.Current.Failure == nil {
+		return
 	}
-	failure := r.run(ctx, steps)
-	r.attempted = ctx.Err() == nil
-	if r.attempted {
-		r.Now.Resizing, r.Now.Revision, r.Now.Failure = false, revision, failure
+	if r.Current.Failure != nil {
+		r.acceptCurrent(ctx, r.Current.Requested)
 	}
-	r.Report(r.Now)
+	r.Current.Revision, r.Current.Failure = revision, nil
+	r.Report(r.Current)
 }
 
-func (r *Resizer) run(
-	ctx context.Context, steps []func(context.Context) *runnerapi.Problem,
-) (failure *runnerapi.Problem) {
-	for _, step := range steps {
-		if problem := step(ctx); failure == nil {
-			failure = problem
-		} else if problem != nil {
-			failure = &runnerapi.Problem{Reason: "NotResized", Message: failure.Message + "; " + problem.Message}
+// acceptCurrent replaces a request that was not met with the nearest size on the way back to the previous one.
+func (r *Resizer) acceptCurrent(ctx context.Context, previous runnerapi.Size) {
+	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+	defer cancel()
+	want, step := &r.Current.Requested, r.Machine.MemoryStep
+	if r.Current.PluggedMemory > want.Memory {
+		want.Memory = r.Current.PluggedMemory.RoundUp(step)
+	} else {
+		want.Memory = r.Current.OnlineMemory.RoundDown(step)
+	}
+	if r.Current.CPU != want.CPU {
+		// A guest that keeps a vCPU online does not get more CPU than it had for that.
+		want.CPU = min(r.Current.CPU, max(previous.CPU, want.CPU))
+		r.Current.CPU = want.CPU
+		if vcpus, err := r.QEMU.VCPUs(ctx); err == nil {
+			r.enforce(vcpus)
 		}
 	}
-	return failure
 }
 
-// askGuest asks the guest to have a size online, and notes what it says it has, as far as
+// syncGuest asks the guest to have a size online, and notes what it says it has, as far as
 // that is possible.
-func (r *Resizer) askGuest(ctx context.Context, want guestapi.Size) error {
+func (r *Resizer) syncGuest(ctx context.Context, want guestapi.Size) error {
 	reply, err := r.Agent.Call(ctx,
 		guestapi.Request{Op: guestapi.OpSize, Size: &want, Wait: units.ToMillis(retryInterval)})
 	if got := reply.Size; got != nil {
 		if _, err := r.plugged(ctx); err != nil {
 			return err
 		}
-		r.Now.OnlineVCPUs = min(max(got.VCPUs, 1), r.Now.PluggedVCPUs)
-		r.Now.OnlineMemory = r.Machine.Min.Memory + min(max(got.HotplugMemory, 0), r.Now.PluggedMemory-r.Machine.Min.Memory)
+		r.Current.OnlineVCPUs = min(max(got.VCPUs, 1), r.Current.PluggedVCPUs)
+		r.Current.OnlineMemory = r.Machine.Min.Memory + min(max(got.HotplugMemory, 0), r.Current.PluggedMemory-r.Machine.Min.Memory)
 	}
 	return err
 }
@@ -121,7 +187,7 @@ func (r *Resizer) confirm(ctx context.Context, want guestapi.Size, done func() b
 	var refusal error
 	for {
 		pace := time.After(retryInterval)
-		err := r.askGuest(ctx, want)
+		err := r.syncGuest(ctx, want)
 		_, refused := errors.AsType[*guestapi.Error](err)
 		switch answered := err == nil || refused; {
 		case answered && done():
@@ -141,11 +207,11 @@ func (r *Resizer) confirm(ctx context.Context, want guestapi.Size, done func() b
 	}
 }
 
-// withPatience returns a context that ends when progress has not been called for a while.
-func withPatience(parent context.Context) (ctx context.Context, progress, stop func()) {
+// withStallTimeout returns a context that ends when progress has not been called for a while.
+func withStallTimeout(parent context.Context) (ctx context.Context, progress, stop func()) {
 	ctx, cancel := context.WithCancelCause(parent)
-	timer := time.AfterFunc(patience, func() { cancel(errNoProgress) })
-	return ctx, func() { timer.Reset(patience) }, func() {
+	timer := time.AfterFunc(stallTimeout, func() { cancel(errNoProgress) })
+	return ctx, func() { timer.Reset(stallTimeout) }, func() {
 		timer.Stop()
 		cancel(nil)
 	}

@@ -48,8 +48,8 @@ type VM struct {
 	Now      time.Duration
 	// Has is the guest's size.
 	Has runnerapi.Size
-	// Room, unless nil, is what a driver can reserve, which takes it GrantTime. Without it there is no grant.
-	Room      *runnerapi.Size
+	// Capacity, unless nil, is what a driver can reserve, which takes it GrantTime. Without it there is no grant.
+	Capacity  *runnerapi.Size
 	GrantTime time.Duration
 	// Refusal goes with each grant.
 	Refusal runnerapi.Refusal
@@ -65,11 +65,11 @@ type VM struct {
 	Decisions []Decision
 	Kills     int
 
-	boot              units.Bytes
-	sent              guestapi.Signals
-	asked, target     runnerapi.Size
-	askedAt, targetAt time.Duration
-	next              time.Duration
+	boot                  units.Bytes
+	sent                  guestapi.Signals
+	requested, target     runnerapi.Size
+	requestedAt, targetAt time.Duration
+	next                  time.Duration
 }
 
 // New returns a VM that has booted at its minimum.
@@ -126,21 +126,21 @@ func (v *VM) resize(l Load) *policy.Resized {
 
 func (v *VM) reserve() *runnerapi.Grant {
 	s := v.State.Scaling()
-	if s.Requested != v.asked {
-		if v.Reserved.Covers(v.asked) {
-			v.askedAt = v.Now
+	if s.Requested != v.requested {
+		if v.Reserved.Covers(v.requested) {
+			v.requestedAt = v.Now
 		}
-		v.asked = s.Requested
+		v.requested = s.Requested
 	}
-	if v.Room == nil {
+	if v.Capacity == nil {
 		v.Reserved = v.Has
 		return nil
 	}
 	if s.Requested != (runnerapi.Size{}) {
 		v.Reserved = v.Reserved.Min(s.Requested)
 	}
-	if v.Now >= v.askedAt+v.GrantTime {
-		v.Reserved = v.Reserved.Max(s.Requested.Min(*v.Room))
+	if v.Now >= v.requestedAt+v.GrantTime {
+		v.Reserved = v.Reserved.Max(s.Requested.Min(*v.Capacity))
 	}
 	return &runnerapi.Grant{Size: v.Reserved, Round: s.Round, Refusal: v.Refusal}
 }

@@ -13,9 +13,7 @@ import (
 
 	"github.com/bellows-vm/bellows/internal/guestcmd"
 	"github.com/bellows-vm/bellows/proto/guestapi"
-	"github.com/bellows-vm/bellows/runner/internal/console"
 	"github.com/bellows-vm/bellows/runner/internal/guest"
-	"github.com/bellows-vm/bellows/runner/internal/remote"
 )
 
 // forward has the guest connect, so that it reaches nothing that the guest cannot. The
@@ -28,17 +26,17 @@ func (s Server) forward(ctx context.Context, offer ssh.NewChannel, user string) 
 		OriginPort uint32
 	}
 	err := ssh.Unmarshal(offer.ExtraData(), &to)
-	var command *remote.Command
+	var command *guest.Command
 	if err == nil {
 		argv := []string{guestcmd.Program, guestcmd.Connect,
 			net.JoinHostPort(hostFor(to.Origin, to.Host), strconv.Itoa(int(to.Port)))}
-		command, err = remote.Start(ctx, s.Agent, guestapi.Exec{User: user, Command: remote.Words(argv)})
+		command, err = guest.StartCommand(ctx, s.Agent, guestapi.Exec{User: user, Command: guest.Argv(argv)})
 	}
 	if err != nil {
 		_ = offer.Reject(ssh.ConnectionFailed, err.Error())
 		return
 	}
-	var why console.Tail
+	var why guest.Output
 	output, fromGuest := io.Pipe()
 	defer output.Close()
 	go func() {
@@ -46,7 +44,7 @@ func (s Server) forward(ctx context.Context, offer ssh.NewChannel, user string) 
 		fromGuest.CloseWithError(err)
 	}()
 	if _, err := io.ReadFull(output, make([]byte, len(guestcmd.Connected))); err != nil {
-		_ = offer.Reject(ssh.ConnectionFailed, cmp.Or(guest.Printable(strings.TrimSpace(why.String())), err.Error()))
+		_ = offer.Reject(ssh.ConnectionFailed, cmp.Or(why.String(), err.Error()))
 		return
 	}
 	channel, requests, err := offer.Accept()

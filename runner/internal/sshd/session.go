@@ -10,23 +10,23 @@ import (
 
 	"github.com/bellows-vm/bellows/internal/guestcmd"
 	"github.com/bellows-vm/bellows/proto/guestapi"
-	"github.com/bellows-vm/bellows/runner/internal/remote"
+	"github.com/bellows-vm/bellows/runner/internal/guest"
 )
 
 const (
 	maxVariables = 256
-	// lostCode is what ssh itself exits with when it loses a command.
-	lostCode = 255
+	// lostExitCode is what ssh itself exits with when it loses a command.
+	lostExitCode = 255
 )
 
 // session is one channel. Its requests, whose fields RFC 4254 gives, describe a command
 // and then start it.
 type session struct {
-	agent   remote.Agent
+	agent   guest.Opener
 	channel ssh.Channel
 	exec    guestapi.Exec
 	// command is nil until it runs.
-	command *remote.Command
+	command *guest.Command
 }
 
 func (s *session) handle(ctx context.Context, request *ssh.Request) {
@@ -82,9 +82,9 @@ func windowSize(rows, columns uint32) guestapi.WindowSize {
 // start runs one of the agent's subcommands until ctx ends. The request for it is accepted
 // first, since a refusal has no room for the reason.
 func (s *session) start(ctx context.Context, subcommand ...string) {
-	s.exec.Command = remote.Words(append([]string{guestcmd.Program}, subcommand...))
+	s.exec.Command = guest.Argv(append([]string{guestcmd.Program}, subcommand...))
 	s.exec.WholeOutput = s.exec.Terminal == nil
-	command, err := remote.Start(ctx, s.agent, s.exec)
+	command, err := guest.StartCommand(ctx, s.agent, s.exec)
 	if err != nil {
 		s.finish(guestapi.Exit{}, err)
 		return
@@ -96,7 +96,7 @@ func (s *session) start(ctx context.Context, subcommand ...string) {
 
 func (s *session) finish(exit guestapi.Exit, err error) {
 	if err != nil {
-		exit = guestapi.Exit{Code: lostCode, Message: err.Error()}
+		exit = guestapi.Exit{Code: lostExitCode, Message: err.Error()}
 	}
 	if exit.Message != "" {
 		fmt.Fprintf(s.channel.Stderr(), "bellows: %s\r\n", exit.Message)

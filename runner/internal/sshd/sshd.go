@@ -16,7 +16,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/bellows-vm/bellows/proto/guestapi"
-	"github.com/bellows-vm/bellows/runner/internal/remote"
+	"github.com/bellows-vm/bellows/runner/internal/guest"
 )
 
 const (
@@ -36,7 +36,7 @@ var hostKey = sync.OnceValues(func() (ssh.Signer, error) {
 
 // Server serves one guest.
 type Server struct {
-	Agent remote.Agent
+	Agent guest.Opener
 	// AuthorizedKeys is the file of the keys that may log in. If empty, none is asked for.
 	AuthorizedKeys string
 }

@@ -100,7 +100,7 @@ func TestALostCommandIsNoSuccess(t *testing.T) {
 	agent := make(fakeAgent, 1)
 	go func() { (<-agent).stream.Close() }()
 	output, err := must(must(dial(t, Server{Agent: agent})).NewSession()).CombinedOutput("true")
-	if exit, _ := errors.AsType[*ssh.ExitError](err); exit == nil || exit.ExitStatus() != lostCode ||
+	if exit, _ := errors.AsType[*ssh.ExitError](err); exit == nil || exit.ExitStatus() != lostExitCode ||
 		!strings.Contains(string(output), "connection to the guest broke") {
 		t.Errorf("got %q: %v", output, err)
 	}

@@ -12,11 +12,12 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/bellows-vm/bellows/internal/failpoint"
+	"github.com/bellows-vm/bellows/internal/kernel"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/disk"
-	"github.com/bellows-vm/bellows/runner/internal/initramfs"
+	"github.com/bellows-vm/bellows/runner/internal/guest"
 	"github.com/bellows-vm/bellows/runner/internal/probe"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 	"github.com/bellows-vm/bellows/runner/internal/resize"
@@ -25,176 +26,171 @@ import (
 // bootTimeout is generous because an emulated guest on a busy host is very slow.
 const bootTimeout = 5 * time.Minute
 
-var errNotUp = fmt.Errorf("the guest did not come up within %s", bootTimeout)
+var errBootTimeout = fmt.Errorf("the guest did not come up within %s", bootTimeout)
 
-func (r *Runner) booting(parent context.Context) state {
-	r.Observed.Update(func(o *runnerapi.Observed) {
-		o.Phase = runnerapi.Booting
-		if r.machine.Readiness != nil {
-			o.Unready = probe.Pending()
-		}
-	})
-	began := time.Now()
-	ctx, cancel := r.until(parent, onStop)
+// waiting waits for the first desired state, and prepares the host.
+type waiting struct{ carryover }
+
+func (s *waiting) run(ctx context.Context, r *Runner) state {
+	d, _ := r.desired.WaitFor(ctx, func(d desired) bool { return d.received || d.Stop })
+	r.machine, r.log, r.host = d.Machine, r.opts.Log.With(zap.String("vm", d.Machine.Name)), r.newHost(r.opts, d.Machine)
+	r.Machine.Set(d.Machine)
+	if d.Incoming == nil && r.opts.ReceiveOnly && !d.Stop {
+		return s.end(nil, migrationFailure(errors.New("the VM never arrived")))
+	}
+	switch k, err := s.prepare(ctx, r, d); {
+	case r.desired.Get().Stop:
+		return s.end(nil, stoppedEarly)
+	case err != nil && d.Incoming != nil:
+		return s.end(nil, migrationFailure(err))
+	case err != nil:
+		return s.end(nil, startFailure(err))
+	case d.Incoming != nil:
+		return &receiving{request: *d.Incoming}
+	case r.snapshots.Exists():
+		return &recovering{}
+	default:
+		// A runner that was killed during a suspend or a resume leaves the memory file behind.
+		discardSnapshot(r)
+		return &booting{kernel: k}
+	}
+}
+
+// prepare waits for the image and the kernel, and runs the init script. A VM that migrates here already
+// has its kernel in memory, and does not wait for one.
+func (s *waiting) prepare(ctx context.Context, r *Runner, d desired) (k kernel.Bundle, err error) {
+	ctx, cancel := r.desired.until(ctx, nil)
 	defer cancel()
-	ctx, cancel = context.WithTimeoutCause(ctx, bootTimeout, errNotUp)
+	if r.machine.InContainer && r.machine.Accelerate {
+		_ = qemu.ShareKVM() // If it matters, starting QEMU fails.
+	}
+	if r.opts.AwaitBase != nil {
+		err = r.opts.AwaitBase(ctx)
+	}
+	if err == nil && d.Incoming == nil {
+		k, err = r.opts.Kernel(ctx)
+	}
+	if err == nil && r.machine.InitScript != "" && ctx.Err() == nil {
+		err = runInitScript(ctx, r.machine.InitScript, r.opts.Dir, r.log)
+	}
+	return k, err
+}
+
+// booting starts QEMU, the guest and the workload.
+type booting struct {
+	carryover
+	kernel kernel.Bundle
+}
+
+func (s *booting) run(parent context.Context, r *Runner) state {
+	var h health
+	if r.machine.Readiness != nil {
+		h.unready = probe.Pending()
+	}
+	r.Observed.Update(func(o *runnerapi.Observed) { o.Phase, o.Unready = runnerapi.Booting, h.unready })
+	began := time.Now()
+	ctx, stop := r.desired.until(parent, nil)
+	defer stop()
+	ctx, cancel := context.WithTimeoutCause(ctx, bootTimeout, errBootTimeout)
 	defer cancel()
 
 	d := r.desired.Get()
-	size := bootSize(d.Desired, r.machine)
-	interfaces, err := r.powerOn(ctx, size.CPU)
+	size := resize.Request{Size: bootSize(d.Desired, r.machine), Revision: d.Revision}
+	inst, err := s.powerOn(parent, ctx, r, size.Size.CPU)
 	if err == nil {
-		r.outlastFullStorage(parent)
-		err = r.prepareGuest(ctx, interfaces, size, d.Revision)
-	}
-	if err == nil {
-		// Once asked for, the workload may run, and then it is owed an orderly stop.
-		starting, cancel := context.WithTimeout(parent, bootTimeout)
-		defer cancel()
-		_, err = r.Agent.Call(starting, guestapi.Request{Op: guestapi.OpStart})
+		go inst.disks.resumeAfterENOSPC(inst.ctx)
+		failpoint.At("booting")
+		inst.connect(0, h)
+		err = s.startWorkload(ctx, r, inst, size)
 	}
 	switch {
 	case err == nil:
-		if !r.started {
-			r.meter.Start(nil, time.Now())
+		if !s.started {
+			r.Usage.Start(nil, time.Now())
 		}
-		r.started, r.justBooted = true, true
-		r.meter.Resume()
+		s.started = true
+		r.Usage.Resume()
 		r.log.Info("the workload has started", zap.Duration("after", time.Since(began)))
-		return r.running
-	case parent.Err() != nil:
-		return r.crashed
+		inst.disks.follow(inst.ctx)
+		return &running{carryover: s.carryover, inst: inst, seed: scalerSeed{booted: true}}
+	case inst != nil && inst.ctx.Err() != nil:
+		return s.crashed(inst)
 	case errors.Is(context.Cause(ctx), errStopped):
-		return r.ended(stoppedEarly)
-	case errors.Is(context.Cause(ctx), errNotUp) && r.qemu != nil:
-		console := "\n" + strings.TrimSpace(r.qemu.Console.String())
-		return r.ended(startFailure(fmt.Errorf("%w; the last line on its console is %q", err, lastLineAfter(console, "\n"))))
+		return s.end(inst, stoppedEarly)
+	case errors.Is(context.Cause(ctx), errBootTimeout) && inst != nil:
+		line := lastLineAfter("\n"+strings.TrimSpace(inst.consoleText()), "\n")
+		return s.end(inst, startFailure(fmt.Errorf("%w; the last line on its console is %q", err, line)))
 	default:
-		return r.ended(startFailure(err))
+		return s.end(inst, startFailure(err))
 	}
 }
 
-// powerOn starts QEMU, and returns the interfaces that the guest must configure.
-func (r *Runner) powerOn(ctx context.Context, cpu units.MilliCPU) ([]guestapi.Interface, error) {
-	boot := &qemu.Boot{}
-	var err error
-	boot.Kernel, err = os.Open(r.kernel.Image())
+// powerOn prepares all that QEMU needs in parallel, and starts it. ctx bounds the boot, and parent the runner.
+func (s *booting) powerOn(parent, ctx context.Context, r *Runner, cpu units.MilliCPU) (*instance, error) {
+	image, err := os.Open(s.kernel.Image())
 	if err != nil {
 		return nil, err
 	}
-	defer boot.Kernel.Close()
+	defer image.Close()
 
-	var (
-		host   qemu.Host
-		files  disk.Files
-		drives disk.Opened
-	)
-	parts, partsCtx := errgroup.WithContext(ctx)
-	parts.Go(func() (err error) { host, err = qemu.Probe(partsCtx, r.opts.QEMU, r.machine); return err })
-	parts.Go(func() (err error) { files, err = r.disk.Open(partsCtx, r.machine.RootDiskSize); return err })
-	parts.Go(func() (err error) { drives, err = r.drives().Open(partsCtx, r.desired.Get().Capacities); return err })
-	parts.Go(func() error { return r.setUpNetwork(partsCtx) })
-	parts.Go(func() (err error) { boot.Initramfs, err = initramfs.Build(r.opts.Agent, r.kernel); return err })
-	err = parts.Wait()
-	defer files.Close()
-	defer drives.Close()
-	defer boot.Initramfs.Close()
-	if err != nil {
-		return nil, err
-	}
-
-	hardware, notes, err := qemu.Design(r.machine, cpu, host, r.kernel.Info)
-	if err != nil {
-		return nil, err
-	}
-	boot.Cmdline = qemu.Cmdline(hardware, r.machine, r.kernel.Info, cpu.VCPUs())
-	hardware.DiskSize, hardware.Drives, hardware.MACs = files.Size, drives.Drives, r.net.MACs()
-	runtime := runnerapi.Runtime{
-		Accelerator: hardware.Accelerator, CPUScaling: runnerapi.Sysfs, Kernel: r.kernel.Title(),
-		CPU: hardware.CPU(), Notes: notes,
-	}
-	if hardware.Hotplug {
-		runtime.CPUScaling = runnerapi.Hotplug
-	}
-	resources := runnerapi.Resources{
-		PluggedVCPUs: 1 + len(hardware.Cores), OnlineVCPUs: hardware.OnlineAtBoot(cpu.VCPUs()),
-		PluggedMemory: hardware.BootMemory, OnlineMemory: hardware.BootMemory,
-	}
-	cfg := qemu.Config{Hardware: hardware, Base: files.Base, Overlay: files.Overlay, Drives: drives.Files, Boot: boot}
-	return r.net.Interfaces, r.startQEMU(ctx, cfg, runtime, resources)
-}
-
-func (r *Runner) startQEMU(
-	ctx context.Context, cfg qemu.Config, runtime runnerapi.Runtime, resources runnerapi.Resources,
-) (err error) {
-	cfg.Binary, cfg.Name, cfg.Dir = r.opts.QEMU, r.machine.Name, r.opts.Dir
-	cfg.Taps, err = r.net.OpenTaps(cfg.Hardware.QueueCount())
-	defer qemu.CloseAll(cfg.Taps)
-	if err == nil {
-		r.qemu, err = qemu.Start(ctx, cfg)
-	}
-	if err != nil {
+	var host qemu.Host
+	cfg := instanceConfig{boot: &qemu.Boot{Kernel: image}}
+	tasks, taskCtx := errgroup.WithContext(ctx)
+	tasks.Go(func() (err error) { host, err = r.host.probeQEMU(taskCtx); return err })
+	tasks.Go(func() (err error) {
+		cfg.disks, err = r.host.disks.Open(taskCtx, r.desired.Get().Capacities)
 		return err
+	})
+	tasks.Go(func() (err error) { cfg.boot.Initramfs, err = qemu.BuildInitramfs(r.opts.Agent, s.kernel); return err })
+	if s.net == nil {
+		tasks.Go(func() error { return s.setUpNetwork(parent, taskCtx, r) })
 	}
-	go func(p *qemu.Process, end context.CancelCauseFunc) {
-		end(p.Ended())
-	}(r.qemu, r.endLife)
-	r.limitNewQEMU()
-	r.process.Set(r.qemu)
-	runtime.QEMUVersion = r.qemu.Version
-	r.Observed.Update(func(o *runnerapi.Observed) { o.Runtime, o.Resources = &runtime, resources })
-	r.meter.Resize(resources.CPU)
-	r.resizer = &resize.Resizer{
-		QEMU: r.qemu, Agent: r.Agent, Machine: r.machine, Dir: r.opts.Dir, Now: resources,
-		Report: r.reportResources,
+	err = tasks.Wait()
+	defer cfg.disks.Close()
+	defer cfg.boot.Initramfs.Close()
+	if err != nil {
+		return nil, err
 	}
-	return nil
+
+	h, notes, err := qemu.ChooseHardware(r.machine, cpu, host, s.kernel.Info)
+	if err != nil {
+		return nil, err
+	}
+	cfg.boot.Cmdline = qemu.Cmdline(h, r.machine, s.kernel.Info, cpu.VCPUs())
+	h.DiskSize, h.Drives, h.MACs = cfg.disks.Size, cfg.disks.Drives, s.macs()
+	cfg.hardware = h
+	cfg.runtime = runnerapi.Runtime{
+		Accelerator: h.Accelerator, CPUScaling: runnerapi.Sysfs, Kernel: s.kernel.Title(), CPU: h.CPU(), Notes: notes,
+	}
+	if h.Hotplug {
+		cfg.runtime.CPUScaling = runnerapi.Hotplug
+	}
+	cfg.resources = runnerapi.Resources{
+		PluggedVCPUs: 1 + len(h.Cores), OnlineVCPUs: h.OnlineAtBoot(cpu.VCPUs()),
+		PluggedMemory: h.BootMemory, OnlineMemory: h.BootMemory,
+	}
+	return startInstance(ctx, r, s.net, cfg)
 }
 
-// connectAgent keeps the agent connected, after a delay, and its state observed, for as long as QEMU runs.
-func (r *Runner) connectAgent(after time.Duration) {
-	ctx, port := r.life, r.qemu.Agent
-	time.AfterFunc(after, func() { r.Agent.Run(ctx, port) })
-	go r.tellCaches(ctx)
-	go r.tellCeiling(ctx)
-	go r.endOnHalt(ctx, r.qemu)
-	go r.keepSampling(ctx)
-	readiness := r.machine.Readiness
-	if readiness != nil {
-		go r.keepProbing(ctx, *readiness)
-	}
-	go func() {
-		for s := range r.Agent.States(ctx) {
-			r.Observed.Update(func(o *runnerapi.Observed) {
-				if o.Phase != runnerapi.Ended {
-					observeWorkload(o, s, readiness != nil)
-				}
-			})
-		}
-	}()
-}
-
-// prepareGuest gives the guest the rest of its vCPUs, and has it mount its disk while it
-// gets the rest of its memory.
-func (r *Runner) prepareGuest(
-	ctx context.Context, interfaces []guestapi.Interface, size runnerapi.Size, revision int64,
-) error {
-	failpoint.At("booting")
-	r.connectAgent(0)
+// startWorkload brings the rest of the vCPUs online, has the guest mount its disks while it gets the rest of
+// its memory, and starts the workload.
+func (s *booting) startWorkload(ctx context.Context, r *Runner, inst *instance, size resize.Request) error {
+	ctx, unbind := inst.bind(ctx)
+	defer unbind()
+	m := r.machine
 	boot := &guestapi.Boot{
-		Hostname:   r.machine.Name,
-		Interfaces: interfaces, ResolvConf: r.resolvConf(), Sysctls: sysctls(r.machine), Workload: r.machine.Workload,
-		Mounts: disk.Mounts(r.machine), Swap: r.machine.Swap > 0,
-		MaxHotplugMemory: r.machine.Max.Memory - r.machine.Min.Memory,
-		Ceiling:          bootCeiling(r.desired.Get().Desired, r.machine),
+		Hostname: m.Name, Interfaces: s.net.Interfaces(), ResolvConf: resolvConf(m), Sysctls: sysctls(m),
+		Workload: m.Workload, Mounts: disk.Mounts(m), Swap: m.Swap > 0, MaxHotplugMemory: m.Max.Memory - m.Min.Memory,
+	}
+	if settings := r.desired.Get().Autoscaling; settings != nil {
+		boot.Ceiling = hotplugged(settings.Memory.Max, m) // until the scaler sets one
 	}
 	if err := r.Agent.Connected(ctx); err != nil {
 		return err
 	}
-	// This is part of the boot, and may take longer than a resize would wait. The resize
-	// that follows reports a refusal.
-	if want := size.CPU.VCPUs(); r.resizer.Now.OnlineVCPUs < want {
-		if err := r.Agent.TurnOnVCPUs(ctx, want); err != nil {
+	// At boot this may take longer than a resize would wait. If the guest refuses, the resize below reports it.
+	if want := size.Size.CPU.VCPUs(); inst.resizer.Current.OnlineVCPUs < want {
+		if err := guest.OnlineVCPUs(ctx, r.Agent, want); err != nil {
 			return err
 		}
 	}
@@ -203,31 +199,46 @@ func (r *Runner) prepareGuest(
 		if _, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpBoot, Boot: boot}); err != nil {
 			return err
 		}
-		// After a restart, the overlay still sends its address to where it ran before.
-		return errors.Join(r.qemu.Announce(ctx), r.sendAllFiles(ctx))
+		// After a restart, the overlay still sends the VM's traffic to where it ran before.
+		return errors.Join(inst.qemu.Announce(ctx), inst.disks.sendAllFiles(ctx))
 	})
-	r.resizer.To(ctx, size, revision)
-	return tasks.Wait()
+	inst.resizer.Resize(ctx, size)
+	if err := tasks.Wait(); err != nil {
+		return err
+	}
+	// A stop does not interrupt this request: the workload may already run, and needs an orderly shutdown.
+	ctx, cancel := context.WithTimeout(inst.ctx, bootTimeout)
+	defer cancel()
+	_, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpStart})
+	return err
 }
 
-// sysctls puts the machine's own last, so that they win.
+func bootSize(d runnerapi.Desired, m runnerapi.Machine) runnerapi.Size {
+	size := d.BoundedSize()
+	if d.Grant != nil {
+		size = size.Min(d.Grant.Size.Max(d.Size))
+	}
+	return resize.Clamp(size, m)
+}
+
+// sysctls puts the machine's own settings last, so that they override the defaults.
 func sysctls(m runnerapi.Machine) []guestapi.Sysctl {
 	if m.Min.Memory == m.Max.Memory {
 		return m.Sysctls
 	}
 	return append([]guestapi.Sysctl{
-		// Or the kernel refuses an allocation that is larger than its present memory, which the VM
-		// would have grown for. The kubelet sets the same on a node.
+		// Otherwise the kernel rejects an allocation larger than its current memory, although the VM
+		// would grow for it. The kubelet sets the same on a node.
 		{Path: "vm/overcommit_memory", Value: "1"},
-		// Free pages on a CPU's own list do not count as available. With long lists, that figure
+		// Free pages on a per-CPU list do not count as available. With long lists that figure
 		// moves in jumps of many MiB, and the VM grows late.
 		{Path: "vm/percpu_pagelist_high_fraction", Value: "4096", Optional: true},
 	}, m.Sysctls...)
 }
 
-func (r *Runner) resolvConf() string {
-	if given := r.machine.Network.ResolvConf; given != nil {
-		return *given
+func resolvConf(m runnerapi.Machine) string {
+	if m.Network.ResolvConf != nil {
+		return *m.Network.ResolvConf
 	}
 	own, _ := os.ReadFile("/etc/resolv.conf")
 	return string(own)

@@ -11,105 +11,138 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/bellows-vm/bellows/internal/datadir"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/disk"
+	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
-// diskInterval is how often a volume's size is looked at, which nothing announces, and how
-// soon what has failed is tried again.
-const diskInterval = 5 * time.Second
+const (
+	// diskInterval is how often a volume's size is polled, and how soon a failure is retried.
+	diskInterval = 5 * time.Second
+	// enospcRetry is the time between attempts at a write that found the storage full.
+	enospcRetry = 250 * time.Millisecond
+	// anyDisk is the disk name under which errStorageFull is filed, as QEMU does not say which disk it is.
+	anyDisk = "storage"
+)
 
-// upkeep is what the goroutines that keep the disks up to date share.
-type upkeep struct {
-	// life is that of the QEMU for which they were started, and outlasting the same for outlastFullStorage.
-	life, outlasting context.Context
-	// growing is held while a volume is resized or a write is tried again, and from the start of a migration until it
-	// is rolled back. After any other end, nothing may touch the volume from here again.
-	growing sync.Mutex
+var (
+	errStorageFull = errors.New("the storage is full, so the guest is paused until there is free space")
+	errDisksPaused = errors.New("the VM is being migrated or suspended")
+)
 
-	mu       sync.Mutex
-	problems map[string]error
+// diskKeeper maintains the disks of one instance. It sends the guest its ConfigMaps and Secrets, grows its
+// volumes, and unpauses it when full storage has free space again.
+type diskKeeper struct {
+	qemu     process
+	agent    Agent
+	disks    []runnerapi.Disk
+	desired  *desiredValue
+	problems *diskProblems
+	log      *zap.Logger
+
+	mu     sync.Mutex
+	paused bool
 }
 
-func (r *Runner) drives() disk.Drives { return disk.Drives{Dir: r.opts.Dir, Machine: r.machine} }
+// setPaused stops, or allows again, the QEMU commands that must not run during a migration or a save: growing
+// a volume and unpausing the guest. It waits for one that is in progress.
+func (k *diskKeeper) setPaused(paused bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.paused = paused
+}
 
-// sendAllFiles gives a guest that has yet to start its workload every ConfigMap and Secret.
-func (r *Runner) sendAllFiles(ctx context.Context) error {
-	for _, d := range r.machine.Disks {
+func (k *diskKeeper) unlessPaused(command func() error) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.paused {
+		return errDisksPaused
+	}
+	return command()
+}
+
+// start does all of the keeper's work until ctx ends. Only the one live copy of a VM may call it.
+func (k *diskKeeper) start(ctx context.Context) {
+	go k.resumeAfterENOSPC(ctx)
+	k.follow(ctx)
+}
+
+// follow keeps the watched files and the volumes' sizes up to date until ctx ends.
+func (k *diskKeeper) follow(ctx context.Context) {
+	for i, d := range k.disks {
+		if d.Kind == runnerapi.Files && d.Watch {
+			go k.followFiles(ctx, d)
+		} else if d.Kind == runnerapi.Volume && !d.ReadOnly {
+			go k.followSize(ctx, d, disk.Serial(i))
+		}
+	}
+}
+
+// sendAllFiles sends every ConfigMap and Secret, before the workload starts.
+func (k *diskKeeper) sendAllFiles(ctx context.Context) error {
+	for _, d := range k.disks {
 		if d.Kind != runnerapi.Files {
 			continue
 		}
-		if err := r.sendFiles(ctx, d); err != nil {
+		if err := k.sendFiles(ctx, d); err != nil {
 			return fmt.Errorf("disk %s: %w", d.Name, err)
 		}
 	}
 	return nil
 }
 
-func (r *Runner) sendFiles(ctx context.Context, d runnerapi.Disk) error {
+func (k *diskKeeper) sendFiles(ctx context.Context, d runnerapi.Disk) error {
 	files, err := datadir.Read(d.Source)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("its files are not in %s", d.Source)
-	case err != nil:
+	} else if err != nil || len(files) < d.MinFiles {
 		return err
-	case len(files) < d.MinFiles:
-		return nil
-	default:
-		return r.Agent.SendFiles(ctx, d.Name, files)
 	}
+	return k.agent.SendFiles(ctx, d.Name, files)
 }
 
-// keepDisks follows the watched files and the volumes' sizes from now on, until ctx ends.
-func (r *Runner) keepDisks(ctx context.Context) {
-	if r.upkeep.life == ctx {
-		return
-	}
-	r.upkeep.life = ctx
-	r.outlastFullStorage(ctx)
-	for i, d := range r.machine.Disks {
-		if d.Kind == runnerapi.Files && d.Watch {
-			go r.followFiles(ctx, d)
-		} else if d.Kind == runnerapi.Volume && !d.ReadOnly {
-			go r.followSize(ctx, d, disk.Serial(i))
-		}
-	}
-}
-
-// followFiles begins by sending them, since they may have changed during a boot or a migration.
-func (r *Runner) followFiles(ctx context.Context, d runnerapi.Disk) {
-	// Without a watch, which a node has only so many of, the files are sent at intervals.
-	changed, unwatched := datadir.Watch(ctx, d.Source)
+// followFiles begins by sending the files, since they may have changed during a boot or a migration.
+func (k *diskKeeper) followFiles(ctx context.Context, d runnerapi.Disk) {
+	// A node has a limited number of inotify watches. Without one, the files are polled.
+	changed, watchErr := datadir.Watch(ctx, d.Source)
 	for ctx.Err() == nil {
-		var again <-chan time.Time
-		err := r.sendFiles(ctx, d)
-		r.noteDisk(ctx, d.Name, err)
-		if err != nil || unwatched != nil {
-			again = time.After(diskInterval)
+		var retry <-chan time.Time
+		err := k.sendFiles(ctx, d)
+		k.problems.set(ctx, d.Name, err)
+		if err != nil || watchErr != nil {
+			retry = time.After(diskInterval)
 		}
 		select {
 		case <-changed:
-		case <-again:
+		case <-retry:
 		case <-ctx.Done():
 		}
 	}
 }
 
-func (r *Runner) followSize(ctx context.Context, d runnerapi.Disk, serial string) {
-	for filled := units.Bytes(0); ctx.Err() == nil; {
-		desired, changed := r.desired.Subscribe()
+func (k *diskKeeper) followSize(ctx context.Context, d runnerapi.Disk, serial string) {
+	for grownTo := units.Bytes(0); ctx.Err() == nil; {
+		desired, changed := k.desired.Subscribe()
 		size, err := disk.VolumeSize(d, desired.Capacities[d.Name])
-		if size > filled {
-			if failed := r.growVolume(ctx, d.Name, serial, size); failed != nil {
-				err = failed
+		if size > grownTo {
+			growErr := k.unlessPaused(func() error { return k.qemu.GrowDrive(ctx, serial, size) })
+			if growErr == nil {
+				_, growErr = k.agent.Call(ctx, guestapi.Request{Op: guestapi.OpGrow, Mount: d.Name, DiskSize: size})
+			}
+			if growErr == nil {
+				grownTo = size
 			} else {
-				filled = size
+				err = fmt.Errorf("grow to %s: %w", size, growErr)
 			}
 		}
-		r.noteDisk(ctx, d.Name, err)
+		if !errors.Is(err, errDisksPaused) {
+			k.problems.set(ctx, d.Name, err)
+		}
 		select {
 		case <-changed:
 		case <-time.After(diskInterval):
@@ -118,44 +151,66 @@ func (r *Runner) followSize(ctx context.Context, d runnerapi.Disk, serial string
 	}
 }
 
-func (r *Runner) growVolume(ctx context.Context, name, serial string, size units.Bytes) error {
-	r.upkeep.growing.Lock()
-	err := r.process.Get().GrowDrive(ctx, serial, size)
-	r.upkeep.growing.Unlock()
-	if err == nil {
-		_, err = r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpGrow, Mount: name, DiskSize: size})
+// resumeAfterENOSPC unpauses the guest whenever QEMU has paused it because the storage is full.
+func (k *diskKeeper) resumeAfterENOSPC(ctx context.Context) {
+	for ctx.Err() == nil {
+		k.problems.set(ctx, anyDisk, nil)
+		// Any QMP event triggers the check.
+		err := k.qemu.Await(ctx, time.Hour, func() (bool, error) {
+			state, err := k.qemu.RunState(ctx)
+			return state == qemu.StateIOError, err
+		})
+		if err == nil {
+			k.problems.set(ctx, anyDisk, errStorageFull)
+		}
+		for sleep(ctx, enospcRetry) {
+			if k.unlessPaused(func() error { return k.retryWrite(ctx) }) == nil {
+				break
+			}
+		}
 	}
-	if err != nil {
-		return fmt.Errorf("grow to %s: %w", size, err)
-	}
-	return nil
 }
 
-func (r *Runner) noteDisk(ctx context.Context, name string, err error) {
-	u := &r.upkeep
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if ctx.Err() != nil || fmt.Sprint(err) == fmt.Sprint(u.problems[name]) {
+// retryWrite returns nil once the previous attempt has succeeded.
+func (k *diskKeeper) retryWrite(ctx context.Context) error {
+	state, err := k.qemu.RunState(ctx)
+	if state == qemu.StateIOError {
+		_ = k.qemu.Continue(ctx) // The next call shows whether it worked.
+		return errStorageFull
+	}
+	if err == nil {
+		correctClock(ctx, k.agent, k.log)
+	}
+	return err
+}
+
+// diskProblems reports the problems of all disks as one.
+type diskProblems struct {
+	observed *observedValue
+	mu       sync.Mutex
+	byDisk   map[string]error
+}
+
+// set records a disk's problem, or with nil its absence. It does nothing once ctx has ended.
+func (p *diskProblems) set(ctx context.Context, name string, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if ctx.Err() != nil || fmt.Sprint(err) == fmt.Sprint(p.byDisk[name]) {
 		return
 	}
-	if u.problems == nil {
-		u.problems = map[string]error{}
-	}
-	u.problems[name] = err
-	if err == nil {
-		delete(u.problems, name)
-	}
+	p.byDisk[name] = err
 	var texts []string
-	for _, name := range slices.Sorted(maps.Keys(u.problems)) {
-		texts = append(texts, fmt.Sprintf("disk %s: %v", name, u.problems[name]))
-	}
-	r.Observed.Update(func(o *runnerapi.Observed) {
-		o.DiskProblem = nil
-		if u.problems[stalledDisk] != nil {
-			// Whatever else is wrong follows from that, or waits for it.
-			o.DiskProblem = &runnerapi.Problem{Reason: runnerapi.ReasonStorageFull, Message: errStalled.Error()}
-		} else if texts != nil {
-			o.DiskProblem = &runnerapi.Problem{Reason: "FallsShort", Message: clip(strings.Join(texts, "; "))}
+	for _, name := range slices.Sorted(maps.Keys(p.byDisk)) {
+		if err := p.byDisk[name]; err != nil {
+			texts = append(texts, fmt.Sprintf("disk %s: %v", name, err))
 		}
-	})
+	}
+	var problem *runnerapi.Problem
+	if p.byDisk[anyDisk] != nil {
+		// Any other problem follows from this one, or must wait for it.
+		problem = &runnerapi.Problem{Reason: runnerapi.ReasonStorageFull, Message: errStorageFull.Error()}
+	} else if texts != nil {
+		problem = &runnerapi.Problem{Reason: "FallsShort", Message: clip(strings.Join(texts, "; "))}
+	}
+	p.observed.Update(func(o *runnerapi.Observed) { o.DiskProblem = problem })
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/policy"
 )
 
-func FuzzADesireThatIsAcceptedKeepsTheVMInItsBounds(f *testing.F) {
+func FuzzADesiredStateThatIsAcceptedKeepsTheVMInItsBounds(f *testing.F) {
 	const machine = `"machine":{"min":{"milliCPU":250,"memory":128},"max":{"milliCPU":2000,"memory":1024},"memoryStep":128}`
 	f.Add([]byte(`{` + machine + `,"size":{"milliCPU":9000,"memory":-1}}`))
 	f.Add([]byte(`{` + machine +
@@ -19,7 +19,7 @@ func FuzzADesireThatIsAcceptedKeepsTheVMInItsBounds(f *testing.F) {
 		`"cacheTargetPercent":90,"cpu":{"min":250,"max":1000,"step":250,"targetPercent":90},"memory":{"min":128,"max":512,"step":128,"targetPercent":75}}}`))
 	f.Fuzz(func(t *testing.T, message []byte) {
 		var d runnerapi.Desired
-		if json.Unmarshal(message, &d) != nil || New(Options{Log: zap.NewNop()}).Desire(d) != nil {
+		if json.Unmarshal(message, &d) != nil || New(Options{Log: zap.NewNop()}).SetDesired(d) != nil {
 			return
 		}
 		sizes := []runnerapi.Size{bootSize(d, d.Machine)}

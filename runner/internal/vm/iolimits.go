@@ -12,104 +12,106 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/network"
-	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
-// limitsRetry is how soon limits that could not be set are tried again, and throttleTimeout how long QEMU
-// has for its part.
 const limitsRetry, throttleTimeout = 5 * time.Second, 30 * time.Second
 
-// limiter keeps the disks and the network to the desired limits. It works beside the states, so
-// that a change does not wait for a resize or a migration.
-type limiter struct {
-	mu              sync.Mutex
+// ioLimiter applies the desired disk and network limits. It runs beside the states, so that a change does not
+// wait for a resize or a migration.
+type ioLimiter struct {
+	desired         *desiredValue
+	observed        *observedValue
+	log             *zap.Logger
 	ingress, egress network.Shaper
-	// qemu is the latest, which runs until life ends. life is nil before the first.
-	qemu    *qemu.Process
-	life    context.Context
-	inForce runnerapi.IOLimits
-	// failed means that the last attempt may have got halfway, so the next sets everything.
-	failed bool
-	// disksFreed is for the end of a shutdown.
-	disksFreed bool
+
+	mu sync.Mutex
+	// qemu is the newest, or nil before the first. It runs until qemuCtx ends.
+	qemu    process
+	qemuCtx context.Context
+	applied runnerapi.IOLimits
+	// reported is the outcome of the last attempt. After a failure, which may have been partial, the next
+	// attempt sets every limit.
+	reported *runnerapi.IOLimitsStatus
+	// disksUnlimited overrides the desired disk limits.
+	disksUnlimited bool
 }
 
-// followLimits sets the limits now that there is a network, and again whenever they change.
-func (r *Runner) followLimits() {
-	r.limiter.ingress, r.limiter.egress = r.net.Shapers()
-	r.enforceLimits(func(*limiter) {})
+// start applies the limits now, and then whenever they change until ctx ends.
+func (l *ioLimiter) start(ctx context.Context, net guestNetwork, d *desiredValue, o *observedValue, log *zap.Logger) {
+	l.desired, l.observed, l.log = d, o, log
+	l.ingress, l.egress = net.Shapers()
+	l.apply(func() {})
 	go func() {
-		for {
-			_, changed := r.desired.Subscribe()
-			var again <-chan time.Time
-			if !r.enforceLimits(func(*limiter) {}) {
-				again = time.After(limitsRetry)
+		for ctx.Err() == nil {
+			_, changed := d.Subscribe()
+			var retry <-chan time.Time
+			if !l.apply(func() {}) {
+				retry = time.After(limitsRetry)
 			}
 			select {
 			case <-changed:
-			case <-again:
+			case <-retry:
+			case <-ctx.Done():
 			}
 		}
 	}()
 }
 
-// limitNewQEMU comes before its guest uses a disk.
-func (r *Runner) limitNewQEMU() {
-	r.enforceLimits(func(l *limiter) { l.qemu, l.life, l.inForce.Disk = r.qemu, r.life, runnerapi.DiskLimits{} })
+// attach limits a new QEMU, before its guest uses a disk.
+func (l *ioLimiter) attach(ctx context.Context, p process) {
+	l.apply(func() { l.qemu, l.qemuCtx, l.applied.Disk = p, ctx, runnerapi.DiskLimits{} })
 }
 
-// freeDisks lets a guest write out what it holds, rather than be powered off with it.
-func (r *Runner) freeDisks() { r.enforceLimits(func(l *limiter) { l.disksFreed = true }) }
+// liftDiskLimits lets a guest at the end of its shutdown flush its data before it is powered off.
+func (l *ioLimiter) liftDiskLimits() { l.apply(func() { l.disksUnlimited = true }) }
 
-// enforceLimits makes a change, and reports whether the limits are then in force.
-func (r *Runner) enforceLimits(change func(*limiter)) bool {
-	l := &r.limiter
+// apply makes a change under the lock, and reports whether the limits are then in force.
+func (l *ioLimiter) apply(change func()) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	change(l)
-	asked := r.desired.Get().IOLimits
+	change()
+	want, force := l.desired.Get().IOLimits, l.reported != nil && l.reported.Failure != nil
 	err := errors.Join(
-		l.throttle(asked.Disk),
-		l.shape(l.ingress, &l.inForce.Network.Ingress, asked.Network.Ingress),
-		l.shape(l.egress, &l.inForce.Network.Egress, asked.Network.Egress))
-	l.failed = err != nil
-	outcome := &runnerapi.IOLimitsStatus{Requested: asked, Applied: l.inForce}
+		l.throttle(want.Disk, force),
+		shape(l.ingress, &l.applied.Network.Ingress, want.Network.Ingress, force),
+		shape(l.egress, &l.applied.Network.Egress, want.Network.Egress, force))
+	status := &runnerapi.IOLimitsStatus{Requested: want, Applied: l.applied}
 	if err != nil {
-		outcome.Failure = &runnerapi.Problem{Reason: "Refused", Message: clip(err.Error())}
+		status.Failure = &runnerapi.Problem{Reason: "Refused", Message: clip(err.Error())}
 	}
-	if !reflect.DeepEqual(outcome, r.Observed.Get().IOLimits) {
-		r.Observed.Update(func(o *runnerapi.Observed) { o.IOLimits = outcome })
+	if !reflect.DeepEqual(status, l.reported) {
+		l.reported = status
+		l.observed.Update(func(o *runnerapi.Observed) { o.IOLimits = status })
 		if err != nil {
-			r.log.Warn("the limits are not enforced", zap.Error(err))
+			l.log.Warn("cannot apply the I/O limits", zap.Error(err))
 		}
 	}
 	return err == nil
 }
 
-// throttle succeeds while there is no QEMU, as the next is told before its guest runs.
-func (l *limiter) throttle(want runnerapi.DiskLimits) error {
-	if l.disksFreed {
+// throttle succeeds while there is no QEMU, since attach limits the next one.
+func (l *ioLimiter) throttle(want runnerapi.DiskLimits, force bool) error {
+	if l.disksUnlimited {
 		want = runnerapi.DiskLimits{}
 	}
-	if l.life != nil && (want != l.inForce.Disk || l.failed) {
-		ctx, cancel := context.WithTimeout(l.life, throttleTimeout)
+	if l.qemu != nil && (want != l.applied.Disk || force) {
+		ctx, cancel := context.WithTimeout(l.qemuCtx, throttleTimeout)
 		defer cancel()
-		err := l.qemu.ThrottleDisks(ctx, want)
-		if err != nil && l.life.Err() == nil {
+		if err := l.qemu.ThrottleDisks(ctx, want); err != nil && l.qemuCtx.Err() == nil {
 			return err
 		}
 	}
-	l.inForce.Disk = want
+	l.applied.Disk = want
 	return nil
 }
 
-func (l *limiter) shape(s network.Shaper, inForce *units.Bytes, want units.Bytes) error {
-	if want == *inForce && !l.failed {
+func shape(s network.Shaper, applied *units.Bytes, want units.Bytes, force bool) error {
+	if want == *applied && !force {
 		return nil
 	}
 	err := s.Limit(want)
 	if err == nil {
-		*inForce = want
+		*applied = want
 	}
 	return err
 }

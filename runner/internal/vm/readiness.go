@@ -4,86 +4,105 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/time/rate"
+
+	"github.com/bellows-vm/bellows/internal/guestcmd"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/runner/internal/network"
 	"github.com/bellows-vm/bellows/runner/internal/probe"
 )
 
-// sessionPatience is how long a probe waits for the agent of a guest that has migrated.
-const sessionPatience = 10 * time.Second
+// sessionTimeout is how long a probe waits for the agent of a guest that has migrated.
+const sessionTimeout = 10 * time.Second
 
-// observeWorkload takes readiness away in the same step that shows a new run, so that
-// nobody sees that run as ready before it is probed.
-func observeWorkload(o *runnerapi.Observed, s guestapi.State, probed bool) {
-	if probed && !sameRun(o.Workload, s) {
-		o.Unready = probe.Pending()
+// health is what an instance knows about its workload.
+type health struct {
+	workload guestapi.State
+	// unready is why the workload does not pass its readiness probe.
+	unready *runnerapi.Problem
+	// serving is true from the first time that the VM is running until it is stopping.
+	serving bool
+	// slowed is true during a migration or a suspend, when a timeout says nothing about the workload.
+	slowed bool
+	// migrated is whether this runner has taken part in a migration.
+	migrated bool
+}
+
+// setWorkload clears readiness in the same step that shows a restart, so that nobody sees the new process as
+// ready before it has been probed.
+func (h *health) setWorkload(s guestapi.State, probed bool) {
+	if probed && !sameRun(h.workload, s) {
+		h.unready = probe.Pending()
 	}
-	o.Workload = s
+	h.workload = s
 }
 
 func sameRun(a, b guestapi.State) bool { return a.Running && b.Running && a.Restarts == b.Restarts }
 
-// keepProbing keeps Observed.Unready true of each run of the workload, until ctx ends.
-func (r *Runner) keepProbing(ctx context.Context, p runnerapi.Probe) {
-	for ctx.Err() == nil {
-		start, err := r.Observed.WaitFor(ctx, func(o runnerapi.Observed) bool {
-			return o.Phase == runnerapi.Running && o.Workload.Running
+// updateHealth changes the health and reports it, unless the instance has ended.
+func (i *instance) updateHealth(change func(*health)) {
+	i.health.Update(func(h *health) {
+		change(h)
+		i.r.Observed.Update(func(o *runnerapi.Observed) {
+			if i.ctx.Err() == nil {
+				o.Workload, o.Unready = h.workload, h.unready
+			}
 		})
+	})
+}
+
+// followWorkload limits a guest that never stops changing its state to one report a second, as each becomes
+// a write to the API server.
+func (i *instance) followWorkload() {
+	limiter := rate.NewLimiter(1, 20)
+	for s := range i.r.Agent.State().Follow(i.ctx) {
+		i.updateHealth(func(h *health) { h.setWorkload(s, i.r.machine.Readiness != nil) })
+		if limiter.Wait(i.ctx) != nil {
+			return
+		}
+	}
+}
+
+// probeReadiness probes each run of the workload.
+func (i *instance) probeReadiness(p runnerapi.Probe) {
+	for i.ctx.Err() == nil {
+		start, err := i.health.WaitFor(i.ctx, func(h health) bool { return h.serving && h.workload.Running })
 		if err != nil {
 			return
 		}
-		over := func(o runnerapi.Observed) bool {
-			return o.Phase != runnerapi.Running || !sameRun(o.Workload, start.Workload)
-		}
-		run, cancel := context.WithCancel(ctx)
+		over := func(h health) bool { return !h.serving || !sameRun(h.workload, start.workload) }
+		ctx, cancel := context.WithCancel(i.ctx)
 		go func() {
 			defer cancel()
-			_, _ = r.Observed.WaitFor(run, over)
+			_, _ = i.health.WaitFor(ctx, over)
 		}()
-		r.probeRun(run, p, probe.Resume(start.Unready), over)
+		i.probeRun(ctx, p, probe.Resume(start.unready), over)
 	}
 }
 
 // probeRun returns when ctx ends.
-func (r *Runner) probeRun(
-	ctx context.Context, p runnerapi.Probe, verdict probe.Verdict, over func(runnerapi.Observed) bool,
-) {
-	target := probe.Target{Address: network.GuestAddress(), Agent: r.Agent}
-	first := time.Now().Add(verdict.Delay(p))
-	for next := first; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(time.Until(next)):
-		}
-		// A guest that has just arrived has no session yet, which is not the workload's fault.
-		if len(p.Command) > 0 && r.Observed.Get().Migration != nil {
-			waiting, cancel := context.WithTimeout(ctx, sessionPatience)
-			_ = r.Agent.Connected(waiting)
+func (i *instance) probeRun(ctx context.Context, p runnerapi.Probe, status probe.Status, over func(health) bool) {
+	target := probe.Target{Address: guestcmd.GuestAddress.Addr(), Agent: i.r.Agent}
+	first := time.Now().Add(status.Delay(p))
+	for next := first; sleep(ctx, time.Until(next)); {
+		// A guest that has just migrated has no session yet, which is not the workload's fault.
+		if len(p.Command) > 0 && i.health.Get().migrated {
+			connecting, cancel := context.WithTimeout(ctx, sessionTimeout)
+			_ = i.r.Agent.Connected(connecting)
 			cancel()
 		}
-		began, wasHindered := time.Now(), r.hindered()
-		failure, before := target.Check(ctx, p), verdict.Unready
-		if failure == nil || !failure.Silent || !wasHindered && !r.hindered() {
-			verdict = verdict.After(p, failure)
+		began, wasSlowed := time.Now(), i.health.Get().slowed
+		failure, before := target.Check(ctx, p), status.Unready
+		if failure == nil || !failure.TimedOut || !wasSlowed && !i.health.Get().slowed {
+			status = status.After(p, failure)
 		}
-		if verdict.Unready != before && ctx.Err() == nil {
-			r.Observed.Update(func(o *runnerapi.Observed) {
-				if !over(*o) {
-					o.Unready = verdict.Unready
+		if status.Unready != before && ctx.Err() == nil {
+			i.updateHealth(func(h *health) {
+				if !over(*h) {
+					h.unready = status.Unready
 				}
 			})
 		}
-		next = began.Add(verdict.Pause(p, began.Sub(first)))
+		next = began.Add(status.Interval(p, began.Sub(first)))
 	}
-}
-
-// hindered reports whether the guest is slowed or paused, to migrate or to sleep. Its silence then
-// says nothing of the workload.
-func (r *Runner) hindered() bool { return migrating(r.Observed.Get()) || r.visits.Get().barred }
-
-func migrating(o runnerapi.Observed) bool {
-	m := o.Migration
-	return m != nil && m.Step != runnerapi.StepCompleted && m.Step != runnerapi.StepFailed
 }

@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"github.com/bellows-vm/bellows/proto/guestapi"
-	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
 func TestOnlyANewRunLosesReadiness(t *testing.T) {
@@ -18,10 +17,10 @@ func TestOnlyANewRunLosesReadiness(t *testing.T) {
 		"a restart whose end was not seen":   {guestapi.State{Running: true, Restarts: 1}, true, false},
 		"a restart with no probe":            {guestapi.State{Running: true, Restarts: 1}, false, true},
 	} {
-		o := runnerapi.Observed{Workload: running}
-		observeWorkload(&o, c.next, c.probed)
-		if (o.Unready == nil) != c.ready || o.Workload != c.next {
-			t.Errorf("%s gives %+v", name, o)
+		h := health{workload: running}
+		h.setWorkload(c.next, c.probed)
+		if (h.unready == nil) != c.ready || h.workload != c.next {
+			t.Errorf("%s gives %+v", name, h)
 		}
 	}
 }

@@ -1,9 +1,7 @@
 package vm
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"go.uber.org/zap"
@@ -14,156 +12,141 @@ import (
 )
 
 const (
-	// shutdownMargin is what a guest gets, beyond the grace period, to unmount its disks.
+	// shutdownMargin is the time that a guest gets, beyond the grace period, to unmount its disks.
 	shutdownMargin  = 30 * time.Second
 	logDrainTimeout = 10 * time.Second
 )
 
-func (r *Runner) running(ctx context.Context) state {
-	r.Observed.Update(func(o *runnerapi.Observed) {
-		o.Phase, o.Sleep = runnerapi.Running, &runnerapi.Sleep{
-			Request: o.Sleep.Request, Failure: o.Sleep.Failure, Number: o.Sleep.Number,
-		}
-	})
-	r.visits.Update(func(v *visits) { v.barred = false })
-	r.keepDisks(ctx)
-	running, leave := context.WithCancel(ctx)
-	defer leave()
-	go r.settleOwed(running)
-	w := &idleWatch{Runner: r}
-	defer func() { w.activity.Close() }()
+// running is the only copy of the VM, with its workload started. It resizes without leaving this state.
+type running struct {
+	carryover
+	inst *instance
+	seed scalerSeed
+}
+
+func (s *running) run(_ context.Context, r *Runner) state {
+	inst := s.inst
+	s.sleep = runnerapi.Sleep{Request: s.sleep.Request, Failure: s.sleep.Failure, Number: s.sleep.Number}
+	r.Observed.Update(func(o *runnerapi.Observed) { o.Phase, o.Sleep = runnerapi.Running, new(s.sleep) })
+	inst.health.Update(func(h *health) { h.serving, h.slowed, h.migrated = true, false, s.lastMigration != "" })
+	r.sessions.Update(func(s *sessions) { s.blocked = false })
+	idle := idleDetector{inst: inst, net: s.net}
+	defer idle.reset()
+	var restoreDeadline time.Time
 	for {
-		d, desireChanged := r.desired.Subscribe()
-		workload, workloadChanged := r.Agent.State.Subscribe()
-		var order runnerapi.Size
-		var orderChanged <-chan struct{}
-		scaler := r.switchScaler(ctx, d)
-		if scaler != nil {
-			order, orderChanged = scaler.Order.Subscribe()
-		}
-		switch {
-		case ctx.Err() != nil:
-			return r.crashed
-		case workload.Done:
-			return r.finishing(workloadResult(workload.LastExit))
-		case d.Stop:
-			return r.stopping
-		case r.asked(d) && d.Outgoing.OnlyIfSuspended:
-			(&migrate.Source{Request: *d.Outgoing, Report: r.reportMigration}).GiveUp(errAwake)
-		case r.asked(d) && d.Outgoing.Cancel:
-			return r.sending(*d.Outgoing)
-		case scaler != nil && r.asked(d) && r.resizer.CanWait(order):
-			return r.sending(*d.Outgoing)
-		case scaler != nil && r.resizer.Astray(order):
-			r.steer(ctx, scaler, order)
-		case scaler == nil && r.resizer.Pending(d.Size, d.Revision):
-			r.resize(ctx, d)
-		case r.asked(d):
-			return r.sending(*d.Outgoing)
+		d, desiredChanged := r.desired.Subscribe()
+		workload, workloadChanged := r.Agent.State().Subscribe()
+		restoreDeadline = s.checkRestore(r, d, restoreDeadline)
+		size, sizeChanged := s.targetSize(r, d)
+		migration := d.newMigration(s.lastMigration)
+
+		switch nextWhileRunning(runningInputs{
+			qemuExited: inst.ctx.Err() != nil, workloadDone: workload.Done, stop: d.Stop, migration: migration,
+			resizePending: inst.resizer.Pending(size), resizeCanWait: inst.resizer.CanWait(size),
+		}) {
+		case actionCrash:
+			return s.crashed(inst)
+		case actionDrain:
+			return &draining{s.carryover, inst, workloadResult(workload.LastExit)}
+		case actionStop:
+			return &stopping{s.carryover, inst}
+		case actionSend:
+			return &sending{*s, *migration}
+		case actionRejectMigration:
+			s.lastMigration = migration.ID
+			r.host.newSource(migrate.SourceConfig{Request: *migration, Report: r.Observed.setMigration}).Abort(errWoke)
+		case actionResize:
+			s.resize(r, d, size)
 		default:
-			r.fitCaches(r.resizer.Now.OnlineMemory)
-			sleep, lookAgain := w.due(d.Sleep)
-			if sleep {
-				leave()
-				return r.doze(ctx, w, d.Sleep)
+			r.caches.fit(r.desired.Get().Autoscaling, inst.resizer.Current.OnlineMemory)
+			suspend, recheck := s.suspendDue(r, &idle, d.Sleep)
+			if suspend {
+				next := &suspending{*s, d.Sleep, idle}
+				idle = idleDetector{} // The next state resets it.
+				return next
 			}
 			select {
-			case <-lookAgain:
-			case <-desireChanged:
-			case <-orderChanged:
+			case <-desiredChanged:
+			case <-sizeChanged:
 			case <-workloadChanged:
-			case <-ctx.Done():
+			case <-alarm(recheck):
+			case <-alarm(restoreDeadline):
+			case <-inst.ctx.Done():
 			}
 		}
 	}
 }
 
-// asked reports whether a migration is asked for that has not been attempted.
-func (r *Runner) asked(d desire) bool {
-	return d.Outgoing != nil && r.Observed.Get().MigrationOf(d.Outgoing.ID).Step == ""
-}
-
-// whileRunning is until, and also ends when the VM is stopped or its workload has ended.
-func (r *Runner) whileRunning(
-	parent context.Context, interrupt func(desire) error,
-) (context.Context, context.CancelFunc) {
-	alive, cancelAlive := context.WithCancelCause(parent)
-	go func() {
-		if _, err := r.Agent.State.WaitFor(alive, func(s guestapi.State) bool { return s.Done }); err == nil {
-			cancelAlive(&runnerapi.Problem{Reason: "WorkloadEnded", Message: "the workload has ended"})
+// suspendDue handles sleep requests and reports whether to suspend now, and otherwise when to check again.
+// A workload that is not ready is never suspended, since no Service would send it the traffic that wakes it.
+func (s *running) suspendDue(r *Runner, idle *idleDetector, spec runnerapi.SleepSpec) (due bool, recheck time.Time) {
+	h := s.inst.health.Get()
+	ready, requested := h.unready == nil && h.workload.Running, newSleepRequest(spec, s.sleep.Request)
+	var err error
+	if requested && spec.Suspend {
+		if ready {
+			due, err = idle.drained(spec.Request)
 		}
-	}()
-	ctx, cancel := r.until(alive, func(d desire) error { return cmp.Or(onStop(d), interrupt(d)) })
-	return ctx, func() {
-		cancel()
-		cancelAlive(nil)
-	}
-}
-
-func (r *Runner) resize(parent context.Context, d desire) {
-	ctx, cancel := r.whileRunning(parent, func(newer desire) error {
-		if newer.Size != d.Size || newer.Autoscaling != nil || r.asked(newer) && newer.Outgoing.Cancel {
-			return errors.New("something else must be done first")
+		if err != nil {
+			s.cannotSuspend(r, err)
+			s.finishSleepRequest(r, spec.Request)
 		}
-		return nil
-	})
-	defer cancel()
-	began, before := time.Now(), r.resizer.Now
-	r.resizer.To(ctx, d.Size, d.Revision)
-	if now := r.resizer.Now; ctx.Err() == nil &&
-		(now.Failure != nil || now.CPU != before.CPU || now.OnlineMemory != before.OnlineMemory) {
-		r.noteResize(began, now.Failure)
+		return due, time.Now().Add(suspendPoll)
 	}
+	if requested {
+		idle.period = idlePeriod{}
+		s.finishSleepRequest(r, spec.Request)
+	}
+	due, err = idle.check(spec, ready)
+	if err != nil {
+		s.cannotSuspend(r, err)
+	}
+	return due, idle.nextSample
 }
 
-func (r *Runner) noteResize(began time.Time, failure *runnerapi.Problem) {
-	r.Events.Resized(time.Since(began), failure)
-	if now := r.resizer.Now; failure == nil {
-		r.log.Info("resized", zap.Stringer("cpus", now.CPU), zap.Stringer("memory", now.OnlineMemory),
-			zap.Duration("took", time.Since(began)))
-	} else {
-		r.log.Warn("a resize fell short", zap.Error(failure))
-	}
+// stopping shuts the guest down in order.
+type stopping struct {
+	carryover
+	inst *instance
 }
 
-func (r *Runner) stopping(parent context.Context) state {
-	r.setPhase(runnerapi.Stopping)
+func (s *stopping) run(_ context.Context, r *Runner) state {
+	s.inst.health.Update(func(h *health) { h.serving = false })
+	r.Observed.setPhase(runnerapi.Stopping)
 	grace := r.desired.Get().Grace
-	ctx, cancel := context.WithTimeout(parent, grace.Duration()+shutdownMargin)
+	ctx, cancel := context.WithTimeout(s.inst.ctx, grace.Duration()+shutdownMargin)
 	defer cancel()
-	defer time.AfterFunc(grace.Duration(), r.freeDisks).Stop()
-	defer r.growWhileStopping(ctx)()
+	defer time.AfterFunc(grace.Duration(), r.limits.liftDiskLimits).Stop()
+	defer s.growDuringShutdown(ctx, r)()
 	var workload guestapi.State
 	_, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpShutdown, Wait: grace})
 	if err == nil {
-		workload, err = r.Agent.State.WaitFor(ctx, func(s guestapi.State) bool { return s.Done })
+		workload, err = r.Agent.State().WaitFor(ctx, func(s guestapi.State) bool { return s.Done })
 	}
 	switch {
 	case err == nil:
-		return r.finishing(stopResult(workload.LastExit))
-	case parent.Err() != nil:
-		return r.crashed
+		return &draining{s.carryover, s.inst, stopResult(workload.LastExit)}
+	case s.inst.ctx.Err() != nil:
+		return s.crashed(s.inst)
 	default:
-		return r.ended(runnerapi.Result{
+		return s.end(s.inst, runnerapi.Result{
 			Reason: runnerapi.ReasonStopped, Message: "the guest did not shut down in time, so it was powered off",
 		})
 	}
 }
 
-// finishing fetches the last output of a guest that is done.
-func (r *Runner) finishing(result runnerapi.Result) state {
-	return func(ctx context.Context) state {
-		ctx, cancel := context.WithTimeout(ctx, logDrainTimeout)
-		defer cancel()
-		if err := r.Agent.Logs.Drain(ctx, r.Agent.State.Get().LogEnd); err != nil {
-			r.log.Warn("the end of the workload's output is lost", zap.Error(err))
-		}
-		return r.ended(result)
-	}
+// draining fetches the last output of a workload that has ended.
+type draining struct {
+	carryover
+	inst   *instance
+	result runnerapi.Result
 }
 
-// crashed follows a QEMU that ended unasked.
-func (r *Runner) crashed(context.Context) state {
-	failure := r.qemu.Failure()
-	return r.ended(crashResult(failure, r.qemu.Console.String()))
+func (s *draining) run(_ context.Context, r *Runner) state {
+	ctx, cancel := context.WithTimeout(s.inst.ctx, logDrainTimeout)
+	defer cancel()
+	if err := r.Agent.Logs().Drain(ctx, r.Agent.State().Get().LogEnd); err != nil {
+		r.log.Warn("cannot fetch the end of the workload's output", zap.Error(err))
+	}
+	return s.end(s.inst, s.result)
 }

@@ -3,121 +3,105 @@ package vm
 import (
 	"context"
 	"errors"
-	"iter"
 	"sync"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/bellows-vm/bellows/internal/failpoint"
+	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/scaling"
+	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/autoscale"
 	"github.com/bellows-vm/bellows/runner/internal/policy"
 	"github.com/bellows-vm/bellows/runner/internal/resize"
 )
 
-// askTimeout bounds a request that a resize can do without.
-const askTimeout = time.Second
-
-// bootSize is the size that a VM starts with.
-func bootSize(d runnerapi.Desired, m runnerapi.Machine) runnerapi.Size {
-	size := d.BoundedSize()
-	if d.Grant != nil {
-		size = size.Min(d.Grant.Size.Max(d.Size))
-	}
-	return resize.Clamp(size, m)
+// scalerSeed is what the scaler starts from, if the VM is autoscaled when it begins to run.
+type scalerSeed struct {
+	// state is that of a migrated or resumed VM.
+	state *autoscale.State
+	// booted gives a new scaler the start-up boost.
+	booted bool
 }
 
-// switchScaler starts or stops the scaler as d says. It returns nil if there is none.
-func (r *Runner) switchScaler(ctx context.Context, d desire) *autoscale.Scaler {
-	scaler, from, booted := r.scaler.Get(), r.arrivedWith, r.justBooted
-	r.arrivedWith, r.justBooted = nil, false
+// targetSize returns the size that the VM should have: the driver's or, with autoscaling, the scaler's. It
+// starts and stops the scaler as d requires. The channel is closed when the scaler chooses another size.
+func (s *running) targetSize(r *Runner, d desired) (resize.Request, <-chan struct{}) {
+	inst, seed := s.inst, s.seed
+	s.seed = scalerSeed{}
 	if d.Autoscaling == nil {
-		r.dropScaler()
-		r.setCeiling(r.Observed.Get().RestoreSize.Memory)
-		return nil
+		inst.stopScaler()
+		r.ceiling.set(s.restoreSize.Memory, r.machine)
+		return resize.Request{Size: resize.Clamp(d.Size, r.machine), Revision: d.Revision}, nil
 	}
-	r.resizer.Acknowledge(ctx, d.Revision)
-	if scaler != nil {
-		return scaler
+	inst.resizer.Acknowledge(inst.ctx, d.Revision)
+	if inst.scaler.Load() == nil {
+		inst.startScaler(d, seed)
 	}
-	if from == nil {
-		from = &autoscale.Saved{Policy: policy.New(r.resizer.Now.Requested, r.Agent.State.Get().Restarts, booted)}
-	}
-	options := autoscale.Options{Agent: r.Agent, BootMemory: r.machine.Min.Memory, Wishes: r.wishes, Heard: r.heard,
-		Ceiling: r.setCeiling, Events: r.Events, Log: r.log, Report: func(s runnerapi.Scaling) {
-			r.Observed.Update(func(o *runnerapi.Observed) { o.Scaling = &s })
-		}}
-	scaler = autoscale.Start(ctx, options, *from, *d.Autoscaling, d.Grant)
-	r.scaler.Set(scaler)
-	return scaler
+	size, changed := inst.scaler.Load().Target.Subscribe()
+	return inst.bestEffort(size), changed
 }
 
-func (r *Runner) dropScaler() {
-	if scaler := r.scaler.Get(); scaler != nil {
-		scaler.Stop()
-		r.scaler.Set(nil)
-		r.Observed.Update(func(o *runnerapi.Observed) { o.Scaling = nil })
-	}
-}
-
-func (r *Runner) wishes(ctx context.Context) iter.Seq2[scaling.Settings, *runnerapi.Grant] {
-	return func(yield func(scaling.Settings, *runnerapi.Grant) bool) {
-		for d := range r.desired.Follow(ctx) {
-			grant := d.Grant
-			if d.Stop && grant != nil {
-				// A pod that is ending is not resized.
-				grant = new(*grant)
-				grant.Refusal = runnerapi.RefusedPermanently
-			}
-			if d.Autoscaling != nil && !yield(*d.Autoscaling, grant) {
-				return
-			}
-		}
-	}
-}
-
-// steer carries out an order of the scaler's, unless something overtakes it.
-func (r *Runner) steer(parent context.Context, scaler *autoscale.Scaler, order runnerapi.Size) {
-	ctx, cancel := r.whileRunning(parent, func(d desire) error {
-		if d.Autoscaling == nil || r.asked(d) && d.Outgoing.Cancel {
-			return errors.New("something else must be done first")
+// resize carries out one request, unless a newer one or a cancelled migration supersedes it.
+func (s *running) resize(r *Runner, d desired, req resize.Request) {
+	resizer, scaler, lastMigration := s.inst.resizer, s.inst.scaler.Load(), s.lastMigration
+	ctx, cancel := r.whileWorkloadRuns(s.inst.ctx, func(newer desired) error {
+		m := newer.newMigration(lastMigration)
+		if (newer.Autoscaling == nil) != (scaler == nil) || scaler == nil && newer.Size != d.Size || m != nil && m.Cancel {
+			return errors.New("the resize was superseded")
 		}
 		return nil
 	})
 	defer cancel()
-	go func() {
-		_, _ = scaler.Order.WaitFor(ctx, func(o runnerapi.Size) bool { return o != order })
-		cancel()
-	}()
+	before := resizer.Current
+	if scaler != nil {
+		go func() {
+			defer cancel()
+			_, _ = scaler.Target.WaitFor(ctx, func(size runnerapi.Size) bool { return size != req.Size })
+		}()
+		if req.Size.Memory < before.Requested.Memory {
+			r.caches.shrink(ctx, r.desired.Get().Autoscaling, req.Size.Memory)
+		} else if req.Size.Memory > before.Requested.Memory {
+			failpoint.At("growing")
+		}
+	}
 
-	if order.Memory < r.resizer.Now.Requested.Memory {
-		r.shrinkCaches(ctx, order.Memory)
-	}
-	if order.Memory > r.resizer.Now.Requested.Memory {
-		failpoint.At("growing")
-	}
-	began, outcome := time.Now(), r.resizer.Steer(ctx, order)
-	if r.resizer.Now.Resizing {
+	began := time.Now()
+	result := resizer.Resize(ctx, req)
+	now, took := resizer.Current, time.Since(began)
+	switch {
+	case result.Interrupted:
+		return
+	case scaler != nil:
+		scaler.Resized(req.Size, now.Requested, result.PluggedAt, result.Failure)
+	case result.Failure == nil && now.CPU == before.CPU && now.OnlineMemory == before.OnlineMemory:
 		return
 	}
-	scaler.Resized(order, r.resizer.Now.Requested, outcome.Plugged, outcome.Failure)
-	r.noteResize(began, outcome.Failure)
+	r.Events.Resized(took, result.Failure)
+	if result.Failure != nil {
+		r.log.Warn("the resize did not reach the requested size", zap.Error(result.Failure))
+		return
+	}
+	r.log.Info("resized", zap.Stringer("cpus", now.CPU), zap.Stringer("memory", now.OnlineMemory),
+		zap.Duration("took", took))
 }
 
-// growWhileStopping gives a workload the memory that it needs to shut down, until stop is called.
-func (r *Runner) growWhileStopping(ctx context.Context) (stop func()) {
-	scaler := r.scaler.Get()
+// growDuringShutdown gives the workload the memory that it needs to shut down, until stop is called.
+func (s *stopping) growDuringShutdown(ctx context.Context, r *Runner) (stop func()) {
+	resizer, scaler := s.inst.resizer, s.inst.scaler.Load()
 	if scaler == nil {
-		r.setCeiling(0)
+		r.ceiling.set(0, r.machine)
 		return func() {}
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	var growing sync.WaitGroup
 	growing.Go(func() {
-		for order := range scaler.Order.Follow(ctx) {
-			if order.Memory > r.resizer.Now.OnlineMemory {
-				outcome := r.resizer.Steer(ctx, order)
-				scaler.Resized(order, r.resizer.Now.Requested, outcome.Plugged, outcome.Failure)
+		for size := range scaler.Target.Follow(ctx) {
+			if size.Memory > resizer.Current.OnlineMemory {
+				result := resizer.Resize(ctx, s.inst.bestEffort(size))
+				scaler.Resized(size, resizer.Current.Requested, result.PluggedAt, result.Failure)
 			}
 		}
 	})
@@ -127,13 +111,67 @@ func (r *Runner) growWhileStopping(ctx context.Context) (stop func()) {
 	}
 }
 
-// Explain returns nil if the VM does not scale itself.
-func (r *Runner) Explain(ctx context.Context) *runnerapi.Explanation {
-	scaler := r.scaler.Get()
-	if scaler == nil {
-		return nil
+// bestEffort returns the request for a size that the runner has chosen itself.
+func (i *instance) bestEffort(size runnerapi.Size) resize.Request {
+	return resize.Request{Size: size, Revision: i.resizer.Current.Revision, BestEffort: true}
+}
+
+func (i *instance) startScaler(d desired, seed scalerSeed) {
+	r, from := i.r, seed.state
+	if from == nil {
+		from = &autoscale.State{Policy: policy.New(i.resizer.Current.Requested, r.Agent.State().Get().Restarts, seed.booted)}
 	}
-	e := scaler.Explain()
-	e.Caches = r.askCaches(ctx, 0)
-	return &e
+	i.scaler.Store(autoscale.Start(i.ctx, autoscale.Options{
+		Agent: r.Agent, BootMemory: r.machine.Min.Memory, FollowSettings: r.desired.followSettings,
+		OnSignals:  func(s guestapi.Signals) { r.Usage.AddSample(s, r.machine.Min.Memory) },
+		SetCeiling: func(memory units.Bytes) { r.ceiling.set(memory, r.machine) },
+		Report:     func(s runnerapi.Scaling) { r.Observed.Update(func(o *runnerapi.Observed) { o.Scaling = &s }) },
+		Events:     r.Events, Log: r.log,
+	}, *from, *d.Autoscaling, d.Grant))
+}
+
+func (i *instance) stopScaler() {
+	if scaler := i.scaler.Swap(nil); scaler != nil {
+		scaler.Stop()
+		i.r.Observed.Update(func(o *runnerapi.Observed) { o.Scaling = nil })
+	}
+}
+
+func (v *desiredValue) followSettings(ctx context.Context, apply func(scaling.Settings, *runnerapi.Grant)) {
+	for d := range v.Follow(ctx) {
+		if d.Stop && d.Grant != nil {
+			// A terminating pod is not resized.
+			d.Grant = new(*d.Grant)
+			d.Grant.Refusal = runnerapi.RefusedPermanently
+		}
+		if d.Autoscaling != nil {
+			apply(*d.Autoscaling, d.Grant)
+		}
+	}
+}
+
+// awaitRestore makes the allocations of a fixed-size VM wait until it has that size again, so that they are
+// not OOM-killed meanwhile. With autoscaling, the scaler sets the ceiling.
+func (c *carryover) awaitRestore(r *Runner, size runnerapi.Size) {
+	if r.desired.Get().Autoscaling == nil {
+		c.setRestoreSize(r, c.restoreSize.Max(size))
+		r.ceiling.set(c.restoreSize.Memory, r.machine)
+	}
+}
+
+func (c *carryover) setRestoreSize(r *Runner, size runnerapi.Size) {
+	c.restoreSize = size
+	r.Observed.Update(func(o *runnerapi.Observed) { o.RestoreSize = size })
+}
+
+// checkRestore ends the wait that awaitRestore began, or returns its new deadline.
+func (s *running) checkRestore(r *Runner, d desired, deadline time.Time) time.Time {
+	if s.restoreSize == (runnerapi.Size{}) {
+		return time.Time{}
+	}
+	over, deadline := nextRestore(s.restoreSize, s.inst.resizer.Current, d, deadline, time.Now())
+	if over {
+		s.setRestoreSize(r, runnerapi.Size{})
+	}
+	return deadline
 }

@@ -1,0 +1,86 @@
+package sockets
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+)
+
+// maxUnauthenticated is how many strangers may be connected to a port at once.
+const maxUnauthenticated = 64
+
+// PreAuthListener makes room for a newcomer by closing the oldest connection of the address that has
+// the most. So a neighbour that floods the port pushes out only itself.
+type PreAuthListener struct {
+	net.Listener
+	mu      sync.Mutex
+	waiting []*preAuthConn
+}
+
+// ListenPreAuth listens on a TCP port of every address.
+func ListenPreAuth(port int) (*PreAuthListener, error) {
+	l, err := net.Listen("tcp", fmt.Sprintf(":%d", port))
+	if err != nil {
+		return nil, err
+	}
+	return &PreAuthListener{Listener: l}, nil
+}
+
+type preAuthConn struct {
+	net.Conn
+	from  netip.Addr
+	lobby *PreAuthListener
+}
+
+// Accept returns a connection that counts until it is closed or admitted.
+func (l *PreAuthListener) Accept() (net.Conn, error) {
+	accepted, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	c := &preAuthConn{Conn: accepted, lobby: l}
+	if from, ok := accepted.RemoteAddr().(*net.TCPAddr); ok {
+		c.from = from.AddrPort().Addr()
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.waiting = append(l.waiting, c)
+	if len(l.waiting) > maxUnauthenticated {
+		i := firstOfBusiest(l.waiting)
+		l.waiting[i].Conn.Close()
+		l.waiting = slices.Delete(l.waiting, i, i+1)
+	}
+	return c, nil
+}
+
+func firstOfBusiest(waiting []*preAuthConn) (first int) {
+	counts := map[netip.Addr]int{}
+	for _, c := range waiting {
+		counts[c.from]++
+	}
+	for i, c := range waiting {
+		if counts[c.from] > counts[waiting[first].from] {
+			first = i
+		}
+	}
+	return first
+}
+
+// MarkAuthenticated stops counting a connection, or TLS over it. It ignores one that no Listener made.
+func MarkAuthenticated(c net.Conn) {
+	if secured, ok := c.(interface{ NetConn() net.Conn }); ok {
+		c = secured.NetConn()
+	}
+	if c, ok := c.(*preAuthConn); ok {
+		c.lobby.mu.Lock()
+		defer c.lobby.mu.Unlock()
+		c.lobby.waiting = slices.DeleteFunc(c.lobby.waiting, func(other *preAuthConn) bool { return other == c })
+	}
+}
+
+func (c *preAuthConn) Close() error {
+	MarkAuthenticated(c)
+	return c.Conn.Close()
+}

@@ -1,0 +1,149 @@
+// Package snapshot keeps the state of a sleeping VM in its runner's directory.
+//
+// There are two files, which only their owner can read. One has QEMU's stream of memory and devices,
+// encrypted. The other, which is written last and removed first, has a line that states the format, a
+// line with the SHA-256 of the rest, and then a Record as JSON. A VM sleeps there exactly while that file exists.
+package snapshot
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"github.com/bellows-vm/bellows/internal/atomicfile"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// The formats. The first has no Key, and a release that knows no other would take encrypted memory for damaged.
+const (
+	unencryptedFormat = "bellows sleep 1"
+	format            = "bellows sleep 2"
+)
+
+// anyFormat matches the first line of what any release writes.
+var anyFormat = regexp.MustCompile(`^bellows sleep [0-9]+$`)
+
+// Corrupt is proof that a saved state can never be resumed. Any other error may pass.
+type Corrupt string
+
+func (d Corrupt) Error() string { return string(d) }
+
+// IsCorrupt reports whether err is or wraps a Damage.
+func IsCorrupt(err error) bool {
+	_, damaged := errors.AsType[Corrupt](err)
+	return damaged
+}
+
+// Record describes a sleeping VM.
+type Record struct {
+	// VM has Asleep set.
+	VM State `json:"vm"`
+	// Disks are as the VM left them. Its memory holds a cache of them, and is of no use with others.
+	Disks []Stamp `json:"disks"`
+	// Key is nil if the memory is not encrypted.
+	Key *Key `json:"key,omitempty"`
+}
+
+// Stamp changes whenever a file is written.
+type Stamp struct {
+	Size       int64 `json:"size"`
+	ModifiedNs int64 `json:"modifiedNs"`
+}
+
+// Stamps returns those of some files.
+func Stamps(files []*os.File) (stamps []Stamp, err error) {
+	for _, f := range files {
+		info, err := f.Stat()
+		if err != nil {
+			return nil, err
+		}
+		stamps = append(stamps, Stamp{info.Size(), info.ModTime().UnixNano()})
+	}
+	return stamps, nil
+}
+
+// CheckDisks fails if the disks were written after the snapshot was taken.
+func (r Record) CheckDisks(disks []*os.File) error {
+	now, err := Stamps(disks)
+	if err == nil && r.Disks != nil && !slices.Equal(now, r.Disks) {
+		return Corrupt("its disks have been written since")
+	}
+	return err
+}
+
+// Store is a runner's directory.
+type Store string
+
+func (s Store) path(name string) string { return filepath.Join(string(s), name) }
+
+// Exists reports whether a VM sleeps here.
+func (s Store) Exists() bool {
+	_, err := os.Lstat(s.path(runnerapi.SleepFile))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// Commit makes the VM sleep here. Its memory and its disks must be durable.
+func (s Store) Commit(r Record) error {
+	r.VM.Meter, r.VM.Load = nil, nil
+	body, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	line := format
+	if r.Key == nil {
+		line = unencryptedFormat
+	}
+	return atomicfile.Write(s.path(runnerapi.SleepFile),
+		fmt.Appendf(nil, "%s\n%x\n%s", line, sha256.Sum256(body), body), 0o600)
+}
+
+// Read returns what Seal wrote.
+func (s Store) Read() (Record, error) {
+	data, err := os.ReadFile(s.path(runnerapi.SleepFile))
+	if err != nil {
+		return Record{}, err
+	}
+	return parse(data)
+}
+
+func parse(data []byte) (r Record, err error) {
+	line, rest, _ := bytes.Cut(data, []byte("\n"))
+	if string(line) != format && string(line) != unencryptedFormat {
+		if !anyFormat.Match(line) {
+			return r, Corrupt("its record does not begin with its format")
+		}
+		return r, fmt.Errorf("its format is %.40q, and this release reads up to %q", line, format)
+	}
+	sum, body, _ := bytes.Cut(rest, []byte("\n"))
+	if string(sum) != fmt.Sprintf("%x", sha256.Sum256(body)) {
+		return r, Corrupt("its record does not match its checksum")
+	}
+	err = json.Unmarshal(body, &r)
+	if err == nil && r.VM.Suspended == nil {
+		err = Corrupt("its record is not of a sleeping VM")
+	}
+	return r, err
+}
+
+// Invalidate ends the sleep, durably. It must return before the guest runs, or a crash could have the
+// same state resumed twice, the second time with disks that have moved on.
+func (s Store) Invalidate() error {
+	if err := os.Remove(s.path(runnerapi.SleepFile)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return atomicfile.SyncDir(string(s))
+}
+
+// Discard removes both files.
+func (s Store) Discard() error {
+	return errors.Join(s.Invalidate(), os.RemoveAll(s.path(runnerapi.SleepMemoryFile)))
+}

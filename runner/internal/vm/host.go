@@ -1,0 +1,156 @@
+package vm
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+	"github.com/bellows-vm/bellows/runner/internal/autoscale"
+	"github.com/bellows-vm/bellows/runner/internal/disk"
+	"github.com/bellows-vm/bellows/runner/internal/guest"
+	"github.com/bellows-vm/bellows/runner/internal/migrate"
+	"github.com/bellows-vm/bellows/runner/internal/network"
+	"github.com/bellows-vm/bellows/runner/internal/qemu"
+	"github.com/bellows-vm/bellows/runner/internal/resize"
+)
+
+// host is everything that the states do outside this process. Unit tests replace it, and the Agent.
+type host struct {
+	disks        diskStore
+	setUpNetwork func(context.Context) (guestNetwork, error)
+	probeQEMU    func(context.Context) (qemu.Host, error)
+	// checkHardware fails if QEMU could not run that machine on this host.
+	checkHardware func(context.Context, qemu.Hardware) error
+	startQEMU     func(context.Context, qemu.Config) (process, error)
+	newSource     func(migrate.SourceConfig) source
+	listen        func(in runnerapi.Incoming, port uint16) (target, error)
+}
+
+func realHost(o Options, m runnerapi.Machine) host {
+	return host{
+		disks:         disk.Store{Base: o.Base, Dir: o.Dir, Machine: m},
+		setUpNetwork:  func(ctx context.Context) (guestNetwork, error) { return network.Setup(ctx, m.Network) },
+		probeQEMU:     func(ctx context.Context) (qemu.Host, error) { return qemu.Probe(ctx, o.QEMU, m) },
+		checkHardware: func(ctx context.Context, h qemu.Hardware) error { return qemu.CheckHardware(ctx, o.QEMU, h) },
+		startQEMU:     func(ctx context.Context, cfg qemu.Config) (process, error) { return qemu.Start(ctx, cfg) },
+		newSource:     func(cfg migrate.SourceConfig) source { return &migrate.Source{SourceConfig: cfg} },
+		listen:        func(in runnerapi.Incoming, port uint16) (target, error) { return migrate.Listen(in, port) },
+	}
+}
+
+// Agent is a *guest.Agent.
+type Agent interface {
+	autoscale.Agent
+	guest.Opener
+	Run(ctx context.Context, port io.ReadWriter, log *zap.Logger)
+	Connected(context.Context) error
+	Logs() *guest.Logs
+	Sample(context.Context) (guestapi.Signals, error)
+	SendFiles(ctx context.Context, mount string, files []guestapi.File) error
+	SetClock(context.Context) error
+}
+
+// process is a *qemu.Process.
+type process interface {
+	resize.QEMU
+	migrate.Sender
+	migrate.Listener
+	migrate.Receiver
+	Version() string
+	AgentPort() io.ReadWriter
+	Console() (*qemu.Tail, io.Writer)
+	CPUTime() (time.Duration, error)
+	GrowDrive(ctx context.Context, serial string, size units.Bytes) error
+	ThrottleDisks(context.Context, runnerapi.DiskLimits) error
+	Save(ctx context.Context, store func(io.Reader) error) error
+	CancelSave(context.Context) error
+	Load(context.Context, io.Reader) error
+	Quit()
+	Kill()
+	Failure() error
+}
+
+// diskStore is a disk.Store.
+type diskStore interface {
+	BaseDigest() string
+	Open(ctx context.Context, capacities map[string]units.Bytes) (disk.Files, error)
+	OpenIncoming(context.Context, qemu.Hardware) (disk.Files, error)
+	Reopen(qemu.Hardware) (disk.Files, error)
+	Claim() error
+	Sync() error
+	Discard()
+}
+
+// guestNetwork is a *network.Network.
+type guestNetwork interface {
+	Interfaces() []guestapi.Interface
+	OpenTaps(queues int) ([][]*os.File, error)
+	Shapers() (ingress, egress network.Shaper)
+	WatchActivity() (*network.Activity, error)
+	Requests() ([]network.Request, error)
+	ExportRequests() []network.Request
+	ImportRequests([]network.Request) error
+	Record() *network.Recorder
+	StartWakeProxy() (*network.WakeProxy, error)
+	Close()
+}
+
+// source is a *migrate.Source.
+type source interface {
+	Send(ctx, qemuCtx context.Context, commit func() migrate.CommitData) (migrate.Outcome, error)
+	RollBack(ctx context.Context, cause error) error
+	PausedSince() time.Time
+	SendSuspended(ctx context.Context, memory io.Reader, disks []*os.File) error
+	Commit(migrate.CommitData)
+	Abort(cause error)
+	AwaitTarget(context.Context) bool
+	Status() runnerapi.Migration
+}
+
+// target is a *migrate.Target.
+type target interface {
+	AwaitOffer(context.Context) (migrate.Offer, error)
+	Prepare(ctx context.Context, q migrate.Listener, dir string, openUserfaultfd func() error) error
+	Receive(ctx, qemuCtx context.Context, q migrate.Receiver, o migrate.ReceiveOptions) error
+	ReceiveSuspended(ctx context.Context, storeMemory func(io.Reader) error, disks []*os.File, baseDigest string) error
+	AwaitCommit(context.Context) (migrate.CommitData, error)
+	RelayCommit()
+	ReportRunning()
+	ReadyForPostCopy() bool
+	PostCopyContext(context.Context) (context.Context, func())
+	AwaitMemory(context.Context, migrate.Receiver) error
+	Finish(failure error)
+}
+
+// setUpNetwork also starts to apply the I/O limits, until ctx ends. setupCtx bounds only the setup.
+func (c *carryover) setUpNetwork(ctx, setupCtx context.Context, r *Runner) error {
+	net, err := r.host.setUpNetwork(setupCtx)
+	if err == nil {
+		c.net = net
+		r.limits.start(ctx, net, &r.desired, &r.Observed, r.log)
+	}
+	return err
+}
+
+func (c *carryover) macs() (macs []string) {
+	for _, i := range c.net.Interfaces() {
+		macs = append(macs, i.MAC)
+	}
+	return macs
+}
+
+// checkMachine fails unless hardware from a snapshot or a migration matches the machine in the desired state.
+func (c *carryover) checkMachine(h qemu.Hardware, m runnerapi.Machine) error {
+	if !slices.Equal(h.MACs, c.macs()) || h.BootMemory != m.Min.Memory {
+		return errors.New("the VM's network interfaces or minimum memory differ from those in this runner's spec")
+	}
+	return nil
+}

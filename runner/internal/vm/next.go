@@ -1,0 +1,122 @@
+package vm
+
+import (
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// action is what a running or a suspended VM does next.
+type action string
+
+const (
+	actionWait            action = "wait"
+	actionCrash           action = "crash"
+	actionDrain           action = "drain"
+	actionStop            action = "stop"
+	actionResize          action = "resize"
+	actionSend            action = "send"
+	actionRejectMigration action = "reject the migration"
+	actionResume          action = "resume"
+)
+
+type runningInputs struct {
+	qemuExited, workloadDone, stop bool
+	// migration is requested, and has not been attempted.
+	migration *runnerapi.Outgoing
+	// resizePending is whether a resize is due, and resizeCanWait whether a migration may go before it.
+	resizePending, resizeCanWait bool
+}
+
+// nextWhileRunning chooses the most urgent action. Only a VM that has none may be suspended.
+func nextWhileRunning(in runningInputs) action {
+	switch m := in.migration; {
+	case in.qemuExited:
+		return actionCrash
+	case in.workloadDone:
+		return actionDrain
+	case in.stop:
+		return actionStop
+	case m != nil && m.OnlyIfSuspended:
+		return actionRejectMigration
+	case m != nil && (m.Cancel || !in.resizePending || in.resizeCanWait):
+		// A cancelled migration fails at once, which is the reply that the driver is waiting for.
+		return actionSend
+	case in.resizePending:
+		return actionResize
+	default:
+		return actionWait
+	}
+}
+
+type suspendedInputs struct {
+	now  time.Time
+	spec runnerapi.SleepSpec
+	// number is that of this suspend.
+	number          int64
+	stop, migration bool
+	// wokenAt is zero until something wakes the VM, and retryAt until a resume has failed.
+	wokenAt, retryAt time.Time
+}
+
+// nextWhileSuspended also returns when time alone will change the action, or zero if it never will.
+func nextWhileSuspended(in suspendedInputs) (next action, recheck time.Time) {
+	admitted := !in.spec.Gated || in.spec.Admitted == in.number
+	if !in.wokenAt.IsZero() && (admitted || in.spec.WakeAnywayAfter != 0) {
+		recheck = in.retryAt
+		if anyway := in.wokenAt.Add(in.spec.WakeAnywayAfter.Duration()); !admitted && anyway.After(recheck) {
+			recheck = anyway
+		}
+		if !in.now.Before(recheck) {
+			return actionResume, time.Time{}
+		}
+	}
+	switch {
+	case in.stop:
+		return actionStop, recheck
+	case in.migration:
+		return actionSend, recheck
+	default:
+		return actionWait, recheck
+	}
+}
+
+// wakeReason returns why a suspended VM must resume, or "". packet is the wake proxy's reason.
+func wakeReason(d runnerapi.Desired, lastRequest, packet string, newSession bool) string {
+	switch {
+	case packet != "":
+		return packet
+	case newSession:
+		return "an exec, SSH or console session was opened"
+	case newSleepRequest(d.Sleep, lastRequest) && !d.Sleep.Suspend:
+		return "it was asked to resume"
+	case d.Stop && !d.Sleep.Gated:
+		return "it must shut down"
+	default:
+		return ""
+	}
+}
+
+func newSleepRequest(spec runnerapi.SleepSpec, last string) bool {
+	return spec.Request != "" && spec.Request != last
+}
+
+// restoreTimeout is how long a driver that is not looking for capacity has to give a resumed VM its size back.
+const restoreTimeout = time.Minute
+
+// nextRestore reports whether the wait for a size is over: the VM has it, or will not get it. If not, it
+// returns the new deadline, which is zero while the driver looks for capacity.
+func nextRestore(size runnerapi.Size, has runnerapi.Resources, d desired, deadline, now time.Time) (bool, time.Time) {
+	switch {
+	case has.OnlineMemory >= size.Memory && has.Requested.Covers(size), has.Failure != nil, d.Autoscaling != nil:
+		return true, time.Time{}
+	case d.awaitsCapacity():
+		return false, time.Time{}
+	case deadline.IsZero():
+		return false, now.Add(restoreTimeout)
+	case now.Before(deadline):
+		return false, deadline
+	default:
+		return true, time.Time{}
+	}
+}

@@ -1,0 +1,130 @@
+package vm
+
+import (
+	"testing"
+	"time"
+
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/scaling"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+func TestNextWhileRunning(t *testing.T) {
+	migration, cancelled := &runnerapi.Outgoing{}, &runnerapi.Outgoing{Cancel: true}
+	onlyIfSuspended := &runnerapi.Outgoing{OnlyIfSuspended: true, Cancel: true}
+	for name, c := range map[string]struct {
+		in   runningInputs
+		want action
+	}{
+		"nothing to do":                 {runningInputs{}, actionWait},
+		"a crash comes first":           {runningInputs{qemuExited: true, workloadDone: true, stop: true}, actionCrash},
+		"then the workload's end":       {runningInputs{workloadDone: true, stop: true}, actionDrain},
+		"then a stop":                   {runningInputs{stop: true, migration: migration, resizePending: true}, actionStop},
+		"a resize":                      {runningInputs{resizePending: true, resizeCanWait: true}, actionResize},
+		"a migration":                   {runningInputs{migration: migration}, actionSend},
+		"a resize before a migration":   {runningInputs{migration: migration, resizePending: true}, actionResize},
+		"unless it can wait":            {runningInputs{migration: migration, resizePending: true, resizeCanWait: true}, actionSend},
+		"or the migration is cancelled": {runningInputs{migration: cancelled, resizePending: true}, actionSend},
+		"or is for a suspended VM":      {runningInputs{migration: onlyIfSuspended, resizePending: true}, actionRejectMigration},
+	} {
+		if got := nextWhileRunning(c.in); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestNextWhileSuspended(t *testing.T) {
+	type inputs = suspendedInputs
+	var never time.Time
+	now := time.Unix(100, 0)
+	at := func(seconds time.Duration) time.Time { return now.Add(seconds * time.Second) }
+	gated, admitted := runnerapi.SleepSpec{Gated: true, Admitted: 1}, runnerapi.SleepSpec{Gated: true, Admitted: 2}
+	reserved := runnerapi.SleepSpec{Gated: true, WakeAnywayAfter: 3000}
+	for name, c := range map[string]struct {
+		in      inputs
+		want    action
+		recheck time.Time
+	}{
+		"nothing wakes it":                {inputs{spec: reserved}, actionWait, never},
+		"woken":                           {inputs{wokenAt: now}, actionResume, never},
+		"a resume comes first":            {inputs{wokenAt: now, stop: true, migration: true}, actionResume, never},
+		"admitted for an earlier suspend": {inputs{wokenAt: at(-99), spec: gated}, actionWait, never},
+		"admitted":                        {inputs{wokenAt: now, spec: admitted}, actionResume, never},
+		"the driver still has time":       {inputs{wokenAt: at(-1), spec: reserved}, actionWait, at(2)},
+		"the driver has had its time":     {inputs{wokenAt: at(-3), spec: reserved}, actionResume, never},
+		"too early to retry":              {inputs{wokenAt: at(-9), spec: reserved, retryAt: at(1)}, actionWait, at(1)},
+		"time to retry":                   {inputs{wokenAt: at(-9), retryAt: now}, actionResume, never},
+		"a stop when it cannot resume":    {inputs{wokenAt: now, spec: gated, stop: true, migration: true}, actionStop, never},
+		"a migration":                     {inputs{migration: true}, actionSend, never},
+		"a migration to find capacity":    {inputs{wokenAt: now, spec: reserved, migration: true}, actionSend, at(3)},
+	} {
+		c.in.now, c.in.number = now, 2
+		if got, recheck := nextWhileSuspended(c.in); got != c.want || !recheck.Equal(c.recheck) {
+			t.Errorf("%s: got %q and %v, want %q and %v", name, got, recheck, c.want, c.recheck)
+		}
+	}
+}
+
+func TestWakeReason(t *testing.T) {
+	type spec = runnerapi.SleepSpec
+	for name, c := range map[string]struct {
+		d       runnerapi.Desired
+		packet  string
+		session bool
+		wakes   bool
+	}{
+		"nothing":                 {},
+		"a packet":                {packet: "a packet", wakes: true},
+		"a session":               {session: true, wakes: true},
+		"a request to wake":       {d: runnerapi.Desired{Sleep: spec{Request: "new"}}, wakes: true},
+		"one that was handled":    {d: runnerapi.Desired{Sleep: spec{Request: "old"}}},
+		"a request to sleep":      {d: runnerapi.Desired{Sleep: spec{Request: "new", Suspend: true}}},
+		"a stop":                  {d: runnerapi.Desired{Stop: true}, wakes: true},
+		"a stop without capacity": {d: runnerapi.Desired{Stop: true, Sleep: spec{Gated: true}}},
+	} {
+		if got := wakeReason(c.d, "old", c.packet, c.session); (got != "") != c.wakes {
+			t.Errorf("%s: got %q", name, got)
+		}
+	}
+}
+
+func TestAVMAwaitsItsSizeWhileTheDriverLooksForCapacity(t *testing.T) {
+	var never time.Time
+	now := time.Unix(100, 0)
+	later := now.Add(restoreTimeout)
+	small := runnerapi.Resources{Requested: smallSize, OnlineMemory: smallSize.Memory}
+	looking := desired{Desired: runnerapi.Desired{Sleep: runnerapi.SleepSpec{AwaitingCapacity: true}}}
+	autoscaled := desired{Desired: runnerapi.Desired{Autoscaling: &scaling.Settings{}}}
+	for name, c := range map[string]struct {
+		has            runnerapi.Resources
+		d              desired
+		deadline, next time.Time
+		over           bool
+	}{
+		"the timeout begins":          {has: small, next: later},
+		"it is not extended":          {has: small, deadline: now.Add(1), next: now.Add(1)},
+		"it expires":                  {has: small, deadline: now, over: true},
+		"a search for capacity":       {has: small, d: looking, deadline: now, next: never},
+		"the VM is not admitted":      {has: small, d: desired{reservation: &reservation{}}, deadline: now, next: never},
+		"the memory is not online":    {has: runnerapi.Resources{Requested: largeSize}, next: later},
+		"it has its size":             {has: runnerapi.Resources{Requested: largeSize, OnlineMemory: 4 * units.GiB}, over: true},
+		"the resize failed":           {has: runnerapi.Resources{Failure: &runnerapi.Problem{}}, d: looking, over: true},
+		"the scaler sets the ceiling": {has: small, d: autoscaled, over: true},
+	} {
+		if over, next := nextRestore(largeSize, c.has, c.d, c.deadline, now); over != c.over || !next.Equal(c.next) {
+			t.Errorf("%s: got %v and %v", name, over, next)
+		}
+	}
+}
+
+func TestAReservationWithholdsTheGrantUntilTheVMIsAdmitted(t *testing.T) {
+	for admitted, want := range map[int64][2]runnerapi.Size{1: {smallSize, {}}, 2: {largeSize, largeSize}} {
+		d := desired{reservation: &reservation{suspend: 2, size: smallSize}}
+		d.Size, d.Grant = largeSize, &runnerapi.Grant{Size: largeSize}
+		d.Sleep = runnerapi.SleepSpec{Gated: true, Admitted: admitted}
+		d.applyReservation()
+		if got := [2]runnerapi.Size{d.Size, d.Grant.Size}; got != want {
+			t.Errorf("with suspend %d admitted, the size and the grant are %v", admitted, got)
+		}
+	}
+}

@@ -1,0 +1,207 @@
+package vm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/bellows-vm/bellows/internal/failpoint"
+	"github.com/bellows-vm/bellows/internal/qmp"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/migrate"
+	"github.com/bellows-vm/bellows/runner/internal/snapshot"
+)
+
+// targetHeadStart is how long a source that has committed stays idle, so that a target on the same host has
+// the CPU to itself while the guest is paused.
+const targetHeadStart = 500 * time.Millisecond
+
+// errWoke ends a migration that required the VM to stay suspended.
+var errWoke = &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the VM woke"}
+
+// sending is the source of a live migration.
+type sending struct {
+	from    running
+	request runnerapi.Outgoing
+}
+
+func (s *sending) run(parent context.Context, r *Runner) state {
+	vm, inst := &s.from, s.from.inst
+	vm.lastMigration = s.request.ID
+	ctx, cancel := r.whileWorkloadRuns(inst.ctx, onCancel(s.request))
+	defer cancel()
+	// Only a rollback unpauses them. After any other outcome the volumes may be the target's.
+	inst.disks.setPaused(true)
+	inst.health.Update(func(h *health) { h.slowed = true })
+	source := newSource(r, s.request, inst.qemu, inst.state(vm.sleep.Request))
+	recorder := vm.net.Record()
+	defer recorder.Close()
+	outcome, err := source.Send(ctx, inst.ctx, func() migrate.CommitData {
+		return commitData(r, vm.net, recorder.Since(source.PausedSince()))
+	})
+	switch outcome {
+	case migrate.Lost:
+		inst.qemu.Kill()
+		return vm.end(inst, migrationFailure(err))
+	case migrate.Committed:
+		if err != nil {
+			r.log.Warn("post-copy failed", zap.String("migration", s.request.ID), zap.Error(err))
+			inst.qemu.Kill()
+		}
+		return &moved{vm.carryover, inst, source}
+	default:
+		return s.rollBack(parent, r, source, err)
+	}
+}
+
+func (s *sending) rollBack(ctx context.Context, r *Runner, source source, cause error) state {
+	vm, inst := &s.from, s.from.inst
+	r.log.Warn("a migration failed, and the VM stays here", zap.String("migration", s.request.ID), zap.Error(cause))
+	ctx, cancel := r.desired.untilStopOverdue(ctx)
+	defer cancel()
+	if err := source.RollBack(ctx, cause); errors.Is(err, qmp.ErrClosed) {
+		inst.qemu.Kill()
+		return vm.crashed(inst)
+	} else if err != nil {
+		message := "after a failed migration: " + err.Error()
+		return vm.end(inst, runnerapi.Result{Reason: runnerapi.ReasonQEMUFailed, Message: message})
+	}
+	inst.disks.setPaused(false)
+	r.Usage.Release()
+	if scaler := inst.scaler.Load(); scaler != nil {
+		scaler.Release()
+	}
+	correctClock(inst.ctx, r.Agent, r.log)
+	return vm
+}
+
+// sendingSuspended copies a snapshot and the disks to another runner. No client waits for the copy: the
+// migration is abandoned as soon as the VM can resume.
+type sendingSuspended struct {
+	from    suspended
+	request runnerapi.Outgoing
+}
+
+func (s *sendingSuspended) run(ctx context.Context, r *Runner) state {
+	vm := &s.from
+	vm.lastMigration, vm.snapshot.VM.SleepRequest = s.request.ID, vm.sleep.Request
+	ctx, cancel := r.whileWorkloadRuns(ctx, onCancel(s.request))
+	defer cancel()
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	source, copied := newSource(r, s.request, nil, vm.snapshot.VM), make(chan struct{})
+	var err error
+	go func() {
+		defer close(copied)
+		err = sendSnapshot(ctx, r, vm.snapshot, source)
+	}()
+	for done := false; !done; {
+		_, next, wait := vm.decide(r)
+		// A VM that has failed to resume here may succeed on the target.
+		if next == actionResume && vm.retryDelay == 0 {
+			abort(errWoke)
+		}
+		done = wait(copied)
+	}
+	if err != nil {
+		r.log.Warn("a migration failed, and the VM stays here", zap.String("migration", s.request.ID), zap.Error(err))
+		source.Abort(err)
+		r.Usage.Release()
+		if snapshot.IsCorrupt(err) {
+			vm.wakeReason = cmp.Or(vm.wakeReason, "its snapshot is damaged")
+		}
+		return vm
+	}
+	// This comes before the commit, so that no later runner finds a second copy of the VM.
+	if err := r.snapshots.Invalidate(); err != nil {
+		r.log.Warn("cannot remove the snapshot", zap.Error(err))
+	}
+	vm.proxy.Close()
+	commit := commitData(r, vm.net, vm.proxy.ExportFrames())
+	commit.WakeReason = vm.wakeReason
+	source.Commit(commit)
+	return &moved{vm.carryover, nil, source}
+}
+
+func sendSnapshot(ctx context.Context, r *Runner, record snapshot.Record, source source) error {
+	disks, err := r.host.disks.Reopen(record.VM.Hardware)
+	if err != nil {
+		return err
+	}
+	defer disks.Close()
+	// The target trusts the disks that it receives, so only the source can notice that they have changed.
+	err = cmp.Or(record.CheckDisks(disks.Writable()), r.snapshots.CheckMemory(record))
+	if snapshot.IsCorrupt(err) {
+		return fmt.Errorf("the snapshot is damaged, so the VM boots from its disks; migrate it after that: %w", err)
+	} else if err != nil {
+		return err
+	}
+	memory, err := r.snapshots.Open(record)
+	if err != nil {
+		return err
+	}
+	defer memory.Close()
+	return cmp.Or(source.SendSuspended(ctx, memory, disks.Copied()), record.CheckDisks(disks.Writable()))
+}
+
+// newSource holds the meter, which a failed migration must release.
+func newSource(r *Runner, request runnerapi.Outgoing, q migrate.Sender, vm snapshot.State) source {
+	_, load := r.Usage.Last()
+	vm.Meter, vm.Load = new(r.Usage.Hold()), &load
+	return r.host.newSource(migrate.SourceConfig{
+		QEMU: q, Request: request, Offer: migrate.Offer{State: vm},
+		BaseDigest: r.host.disks.BaseDigest(), Report: r.Observed.setMigration,
+	})
+}
+
+// commitData takes the frames that the guest has missed.
+func commitData(r *Runner, net guestNetwork, frames [][]byte) migrate.CommitData {
+	return migrate.CommitData{
+		LogOffset: r.Agent.Logs().Detach(), MeterClock: r.Usage.Clock(), Frames: frames, Requests: net.ExportRequests(),
+	}
+}
+
+// onCancel interrupts a migration that the driver no longer wants.
+func onCancel(request runnerapi.Outgoing) func(desired) error {
+	return func(d desired) error {
+		if d.Outgoing == nil || d.Outgoing.ID != request.ID || d.Outgoing.Cancel {
+			return &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the migration was cancelled"}
+		}
+		return nil
+	}
+}
+
+// moved is the final state of a source that has committed. The runner stays until it is stopped, so that
+// the driver can always learn of the commit.
+type moved struct {
+	carryover
+	// inst is nil if the VM was suspended.
+	inst   *instance
+	source source
+}
+
+func (s *moved) run(ctx context.Context, r *Runner) state {
+	report := func() {
+		reportFinal(r, func(o *runnerapi.Observed) { o.Phase, o.Migration = runnerapi.Moved, new(s.source.Status()) })
+	}
+	failpoint.At("source-committed")
+	ctx, stop := r.desired.until(ctx, nil)
+	defer stop()
+	headStart, cancel := context.WithTimeout(ctx, targetHeadStart)
+	defer cancel()
+	confirmed := s.source.AwaitTarget(headStart)
+	report()
+	r.log.Info("the VM has migrated to another runner", zap.String("migration", s.lastMigration))
+	s.release(r, s.inst)
+	r.host.disks.Discard()
+	discardSnapshot(r)
+	if !confirmed && s.source.AwaitTarget(ctx) {
+		report()
+	}
+	<-ctx.Done()
+	return nil
+}

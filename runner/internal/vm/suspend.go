@@ -1,0 +1,223 @@
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/bellows-vm/bellows/internal/cpulimit"
+	"github.com/bellows-vm/bellows/internal/dirs"
+	"github.com/bellows-vm/bellows/internal/failpoint"
+	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/runner/internal/network"
+	"github.com/bellows-vm/bellows/runner/internal/snapshot"
+)
+
+const (
+	// shrinkTimeout bounds the shrink before a suspend, which only makes the snapshot smaller.
+	shrinkTimeout = 5 * time.Second
+	freezeTimeout = time.Minute
+	// snapshotTimeout bounds both saving and loading.
+	snapshotTimeout = 30 * time.Minute
+)
+
+// suspending shrinks the VM, saves a snapshot and ends QEMU. If it cannot, the VM keeps running.
+type suspending struct {
+	from running
+	spec runnerapi.SleepSpec
+	idle idleDetector
+}
+
+func (s *suspending) run(parent context.Context, r *Runner) state {
+	defer s.idle.reset()
+	vm, inst, began := &s.from, s.from.inst, time.Now()
+	ctx, cancel := r.whileWorkloadRuns(inst.ctx, nil)
+	defer cancel()
+	if scaler := inst.scaler.Load(); scaler != nil {
+		scaler.Hold()
+		defer scaler.Release()
+	}
+	wakeSize := s.shrink(ctx, r)
+
+	next := &suspended{}
+	r.sessions.Update(func(v *sessions) { v.blocked, next.sessions = true, v.total })
+	inst.health.Update(func(h *health) { h.slowed = true })
+	var err error
+	next.proxy, err = vm.net.StartWakeProxy()
+	if err != nil {
+		return s.rollBack(parent, ctx, r, err)
+	}
+	if requested := s.spec.Suspend && s.spec.Request != vm.sleep.Request; !requested {
+		// A client may have come during the shrink.
+		active, err := s.idle.active()
+		if err != nil {
+			vm.cannotSuspend(r, err)
+		}
+		if active {
+			next.proxy.Close()
+			return vm
+		}
+	}
+	// The proxy sees every request from now on. One from before makes the VM resume at once.
+	next.wakeReason, err = s.idle.waitingClient()
+	if err != nil {
+		next.wakeReason = err.Error()
+	}
+	inst.disks.setPaused(true)
+	next.snapshot, err = s.save(ctx, r, next.proxy, wakeSize)
+	if err != nil {
+		defer inst.disks.setPaused(false)
+		defer next.proxy.Replay()
+		return s.rollBack(parent, ctx, r, err)
+	}
+	r.log.Info("the VM is suspended", zap.Stringer("saved", next.snapshot.VM.Suspended.Memory.Size),
+		zap.Duration("took", time.Since(began)))
+	next.carryover = vm.carryover
+	next.sleep.Request = s.spec.Request
+	next.begin(r)
+	return next
+}
+
+// shrink unplugs as much memory as the guest can spare, and returns the size to resume with.
+func (s *suspending) shrink(ctx context.Context, r *Runner) runnerapi.Size {
+	inst, has, d := s.from.inst, s.from.inst.resizer.Current, r.desired.Get()
+	wakeSize := has.Requested.Max(runnerapi.Size{Memory: has.PluggedMemory})
+	if d.awaitsCapacity() {
+		// The VM has not got its size back since the last suspend.
+		wakeSize = wakeSize.Max(s.from.restoreSize)
+	}
+	if has.PluggedMemory > r.machine.Min.Memory {
+		ctx, cancel := context.WithTimeout(ctx, shrinkTimeout)
+		defer cancel()
+		s.from.awaitRestore(r, wakeSize)
+		r.caches.shrink(ctx, d.Autoscaling, r.machine.Min.Memory)
+		inst.resizer.Resize(ctx, inst.bestEffort(runnerapi.Size{CPU: has.Requested.CPU, Memory: r.machine.Min.Memory}))
+	}
+	return wakeSize
+}
+
+// save writes the snapshot. If it succeeds, the instance is closed.
+func (s *suspending) save(
+	parent context.Context, r *Runner, proxy *network.WakeProxy, wakeSize runnerapi.Size,
+) (record snapshot.Record, err error) {
+	inst := s.from.inst
+	record.Key, err = newSnapshotKey(r.machine)
+	if err != nil {
+		return record, err
+	}
+	ctx, cancel := context.WithTimeoutCause(parent, freezeTimeout,
+		fmt.Errorf("the guest did not flush its disks within %s", freezeTimeout))
+	defer cancel()
+	// A workload that the agent cannot freeze only runs for a moment after the resume before its clock is set.
+	if reply, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpFreeze}); err != nil && reply.Error == nil {
+		return record, err
+	}
+	ctx, cancel = context.WithTimeoutCause(parent, snapshotTimeout,
+		fmt.Errorf("saving the snapshot took more than %s", snapshotTimeout))
+	defer cancel()
+	proxy.BufferUDP()
+	var sum snapshot.Checksum
+	err = inst.qemu.Save(ctx, func(memory io.Reader) (err error) {
+		sum, err = r.snapshots.WriteMemory(memory, record.Key)
+		return err
+	})
+	if err != nil {
+		return record, err
+	}
+	hardware, err := inst.qemu.CurrentHardware(ctx)
+	if err != nil {
+		return record, err
+	}
+	failpoint.At("sleep-saved")
+	record.VM = inst.state(s.spec.Request)
+	record.VM.Hardware, record.VM.Unready = hardware, nil
+	record.VM.Suspended = &snapshot.Suspended{Since: time.Now(), WakeSize: wakeSize, Memory: sum}
+	inst.close()
+	r.Usage.Pause()
+	inst.stopScaler()
+	record.VM.LogOffset = r.Agent.Logs().Offset() // Output can arrive until QEMU has exited.
+	warnUnlessPersisted(r, errors.Join(cpulimit.Release(r.opts.Dir), persist(r, &record)))
+	return record, nil
+}
+
+// persist stamps the disks, which QEMU has just closed, and commits the snapshot.
+func persist(r *Runner, record *snapshot.Record) error {
+	disks, err := r.host.disks.Reopen(record.VM.Hardware)
+	if err != nil {
+		return err
+	}
+	defer disks.Close()
+	record.Disks, err = snapshot.Stamps(disks.Writable())
+	if err != nil {
+		return err
+	}
+	return r.snapshots.Commit(*record)
+}
+
+// rollBack lets the guest run again. It reports the cause unless attempt was interrupted.
+func (s *suspending) rollBack(ctx, attempt context.Context, r *Runner, cause error) state {
+	vm, inst := &s.from, s.from.inst
+	if attempt.Err() == nil {
+		vm.cannotSuspend(r, cause)
+	}
+	vm.finishSleepRequest(r, s.spec.Request)
+	ctx, cancel := r.desired.untilStopOverdue(ctx)
+	defer cancel()
+	discardSnapshot(r)
+	if err := inst.qemu.CancelSave(ctx); err != nil {
+		inst.qemu.Kill()
+		return vm.crashed(inst)
+	}
+	correctClock(inst.ctx, r.Agent, r.log)
+	return vm
+}
+
+// newSnapshotKey returns the key for one snapshot. A pod only ever has one runner, so there the key is never
+// stored. On one host a later runner must be able to resume the VM, even after a reboot.
+func newSnapshotKey(m runnerapi.Machine) (*snapshot.Key, error) {
+	if m.InContainer {
+		return snapshot.NewKey(), nil
+	}
+	hostKey, err := dirs.SleepKey()
+	if err != nil {
+		return nil, err
+	}
+	return snapshot.NewPersistentKey(hostKey)
+}
+
+// warnUnlessPersisted only warns, because this runner has the record in memory and can still resume the VM.
+func warnUnlessPersisted(r *Runner, err error) {
+	if err != nil {
+		r.log.Warn("cannot save the snapshot to disk; it is lost if the runner exits", zap.Error(err))
+	}
+}
+
+func discardSnapshot(r *Runner) {
+	if err := r.snapshots.Discard(); err != nil {
+		r.log.Warn("cannot remove the snapshot", zap.Error(err))
+	}
+}
+
+func (c *carryover) finishSleepRequest(r *Runner, request string) {
+	c.sleep.Request = request
+	r.Observed.setSleep(c.sleep)
+}
+
+func (c *carryover) cannotSuspend(r *Runner, cause error) {
+	c.failSleep(r, runnerapi.ReasonNotSaved, "the VM cannot sleep, and keeps running: "+cause.Error())
+}
+
+// failSleep reports that a suspend or a resume failed, unless that repeats the last failure.
+func (c *carryover) failSleep(r *Runner, reason, message string) {
+	failure := runnerapi.Problem{Reason: reason, Message: clip(message)}
+	if c.sleep.Failure == nil || *c.sleep.Failure != failure {
+		r.log.Warn(failure.Message)
+		c.sleep.Failure = &failure
+		r.Observed.setSleep(c.sleep)
+	}
+}
