@@ -4,6 +4,7 @@ package app
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"net"
@@ -18,6 +19,7 @@ import (
 	"github.com/bellows-vm/bellows/internal/sshproxy"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/imagefile"
+	"github.com/bellows-vm/bellows/runner/internal/qemu"
 	"github.com/bellows-vm/bellows/runner/internal/vm"
 )
 
@@ -122,5 +124,52 @@ func Connect(o Options) error {
 	if errors.Is(err, syscall.ECONNRESET) {
 		return nil
 	}
+	return err
+}
+
+// receiveKernel connects at once, even in a migration's target that will not boot, because
+// the kernel's container ends only when a runner that has connected does. That lasts for
+// as long as await is referred to.
+func receiveKernel(ctx context.Context, socket string) (await func(context.Context) (kernel.Bundle, error)) {
+	var (
+		file *imagefile.File
+		err  error
+	)
+	taken := make(chan struct{})
+	go func() {
+		defer close(taken)
+		file, err = imagefile.Receive(ctx, socket)
+	}()
+	return func(ctx context.Context) (kernel.Bundle, error) {
+		select {
+		case <-ctx.Done():
+			return kernel.Bundle{}, context.Cause(ctx)
+		case <-taken:
+		}
+		if err != nil {
+			return kernel.Bundle{}, err
+		}
+		return kernel.OpenCustom(file.Path())
+	}
+}
+
+// Probe writes what a start of QEMU shows of this host to the final file or, without one, to the output.
+func Probe(o Options) error {
+	if o.InContainer {
+		// The start of QEMU tells whether it can do without.
+		_ = qemu.ShareKVM()
+	}
+	host, err := qemu.Probe(context.Background(), o.QEMU, runnerapi.Machine{Accelerate: true})
+	if err != nil {
+		host.NoQEMU = err.Error()
+	}
+	data, err := json.Marshal(host.Host)
+	if err != nil {
+		return err
+	}
+	if o.FinalFile != "" {
+		return os.WriteFile(o.FinalFile, data, 0o600)
+	}
+	_, err = o.Output.Write(append(data, '\n'))
 	return err
 }

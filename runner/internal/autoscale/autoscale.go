@@ -141,10 +141,8 @@ func (s *Scaler) Explain() runnerapi.Explanation {
 	e := s.state.Explain(s.settings)
 	e.Time, e.Decisions = time.Now(), s.decisions
 	if s.held {
-		const why = "it is being migrated"
-		e.CPU, e.Memory = runnerapi.Reasons{
-			NotLarger: why, NotSmaller: why,
-		}, runnerapi.Reasons{NotLarger: why, NotSmaller: why}
+		why := runnerapi.Reasons{NotLarger: "it is being migrated", NotSmaller: "it is being migrated"}
+		e.CPU, e.Memory = why, why
 	}
 	if s.waiting {
 		e.Memory.NotLarger += "; the workload waits for memory meanwhile"
@@ -154,18 +152,18 @@ func (s *Scaler) Explain() runnerapi.Explanation {
 
 func (s *Scaler) tick() { s.step(func(*policy.Input) {}) }
 
-// step runs the policy once, on what happened has noted under the lock.
-func (s *Scaler) step(happened func(*policy.Input)) {
+// step runs the policy once, on what event has noted under the lock.
+func (s *Scaler) step(event func(*policy.Input)) {
 	began := time.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var in policy.Input
-	happened(&in)
+	event(&in)
 	if s.held || s.ctx.Err() != nil {
 		return
 	}
-	in.Now, in.Settings, in.BootMemory, in.Grant, in.Restarts = time.Since(s.epoch), s.settings, s.BootMemory, s.grant,
-		s.Agent.State().Get().Restarts
+	in.Now, in.Settings, in.Grant = time.Since(s.epoch), s.settings, s.grant
+	in.BootMemory, in.Restarts = s.BootMemory, s.Agent.State().Get().Restarts
 	var out policy.Output
 	s.state, out = policy.Step(s.state, in)
 
@@ -205,4 +203,56 @@ func (s *Scaler) kill(known int64) {
 	defer cancel()
 	_, err := s.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpOOMKill, OOMKills: &known})
 	s.Log.Warn("the guest thrashes and can get no more memory, so its OOM killer was called", zap.Error(err))
+}
+
+// maxDecisions is how many decisions a record holds.
+const maxDecisions = 32
+
+// decisionLog is the latest decisions, oldest first. It is replaced, never changed, so a pointer
+// into it differs exactly when something has happened.
+type decisionLog []runnerapi.Decision
+
+func (r decisionLog) latest() *runnerapi.Decision {
+	if len(r) == 0 {
+		return nil
+	}
+	return &r[len(r)-1]
+}
+
+func (r decisionLog) add(d runnerapi.Decision) decisionLog {
+	d.Number = 1
+	if len(r) > 0 {
+		d.Number += r.latest().Number
+	}
+	return append(slices.Clone(r[max(len(r)-maxDecisions+1, 0):]), d)
+}
+
+func (r decisionLog) granted(room runnerapi.Size, now time.Time) decisionLog {
+	d := r.latest()
+	if d == nil || !d.Granted.IsZero() || !room.Covers(d.To) {
+		return r
+	}
+	r = slices.Clone(r)
+	r.latest().Granted = now
+	return r
+}
+
+// resized ends the decision that an attempt was for. One that had room for only a part of
+// its size stays open, unless that part has failed.
+func (r decisionLog) resized(target runnerapi.Size, plugged, now time.Time, failure *runnerapi.Problem) decisionLog {
+	for i, d := range slices.Backward(r) {
+		if !d.Confirmed.IsZero() || d.Failure != nil {
+			break
+		}
+		if d.To != target && failure == nil {
+			continue
+		}
+		r = slices.Clone(r)
+		r[i].Plugged, r[i].Failure = plugged, failure
+		if failure == nil {
+			r[i].Confirmed = now
+		}
+		break
+	}
+	return r
 }

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -51,12 +52,7 @@ func (a *Agent) sendClock(ctx context.Context, streams guestapi.Streams) error {
 // syncClock corrects the clock's drift until ctx ends. It sets no deadline, so a guest that is
 // slow to answer has one such request open at most.
 func (a *Agent) syncClock(ctx context.Context, streams guestapi.Streams, log *zap.Logger) {
-	for reported := false; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(driftInterval):
-		}
+	for reported := false; backoff.Sleep(ctx, driftInterval); {
 		err := a.correctDrift(ctx, streams)
 		// Any other error is the session's.
 		if _, refused := errors.AsType[*guestapi.Error](err); refused && !reported {

@@ -3,9 +3,10 @@ package guest
 import (
 	"context"
 	"encoding/json"
-	"fmt"
+	"errors"
 	"time"
 
+	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/wire"
 )
@@ -18,57 +19,53 @@ const (
 	rejectedDelay = 10 * time.Second
 )
 
-// Signals calls heard with each of the guest's signals, over all sessions, until ctx ends.
-func (a *Agent) Signals(ctx context.Context, heard func(guestapi.Signals)) {
+var errBadSignals = errors.New("the guest sent signals that are too large or malformed")
+
+// Signals calls handle with each sample of the guest's signals, across sessions, until ctx ends.
+func (a *Agent) Signals(ctx context.Context, handle func(guestapi.Signals)) {
 	for {
-		pause := redialDelay
-		if refused := a.followSignals(ctx, heard); refused {
-			pause = rejectedDelay
+		err := a.readSignals(ctx, func(s guestapi.Signals) bool {
+			handle(s)
+			return backoff.Sleep(ctx, stateDelay)
+		})
+		delay := redialDelay
+		if _, rejected := errors.AsType[*guestapi.Error](err); rejected || errors.Is(err, errBadSignals) {
+			delay = rejectedDelay
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, delay) {
 			return
-		case <-time.After(pause):
 		}
 	}
 }
 
-func (a *Agent) followSignals(ctx context.Context, heard func(guestapi.Signals)) (refused bool) {
-	stream, reply, err := a.Open(ctx, guestapi.Request{Op: guestapi.OpSignals})
+// Sample returns one sample. The guest samples only while a stream is open, so this costs it far less than Signals.
+func (a *Agent) Sample(ctx context.Context) (signals guestapi.Signals, err error) {
+	err = a.readSignals(ctx, func(s guestapi.Signals) bool {
+		signals = s
+		return false
+	})
+	return signals, err
+}
+
+// readSignals reads one stream, until it fails or handle returns false.
+func (a *Agent) readSignals(ctx context.Context, handle func(guestapi.Signals) bool) error {
+	stream, _, err := a.Open(ctx, guestapi.Request{Op: guestapi.OpSignals})
 	if err != nil {
-		return reply.Error != nil
+		return err
 	}
 	defer stream.Close()
 	defer context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Now()) })()
-	for ; ctx.Err() == nil; time.Sleep(stateDelay) {
+	for {
 		frame, err := wire.ReadFrame(stream)
 		if err != nil {
-			return false
+			return err
 		}
 		var signals guestapi.Signals
 		if len(frame) > maxSignals || json.Unmarshal(frame, &signals) != nil {
-			return true
+			return errBadSignals
 		}
-		heard(signals)
+		if !handle(signals) {
+			return nil
+		}
 	}
-	return false
-}
-
-// Sample returns the guest's signals once. The guest samples only while the stream is open,
-// so this costs it far less than Signals.
-func (a *Agent) Sample(ctx context.Context) (signals guestapi.Signals, err error) {
-	stream, _, err := a.Open(ctx, guestapi.Request{Op: guestapi.OpSignals})
-	if err != nil {
-		return signals, err
-	}
-	defer stream.Close()
-	defer context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Now()) })()
-	frame, err := wire.ReadFrame(stream)
-	if err != nil {
-		return signals, err
-	}
-	if len(frame) > maxSignals {
-		return signals, fmt.Errorf("the guest's signals take %d bytes, and may take %d", len(frame), maxSignals)
-	}
-	return signals, json.Unmarshal(frame, &signals)
 }

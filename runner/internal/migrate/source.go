@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"os"
 	"time"
 
 	"github.com/bellows-vm/bellows/internal/failpoint"
@@ -18,6 +19,32 @@ import (
 
 // progressInterval is how often figures are refreshed. Steps follow QEMU's events.
 const progressInterval = 100 * time.Millisecond
+
+// machine is what both ends ask of a *qemu.Process. The simulation has another.
+type machine interface {
+	Await(ctx context.Context, interval time.Duration, check func() (bool, error)) error
+	Migration(context.Context) (qemu.Migration, error)
+	Announce(context.Context) error
+}
+
+// Sender is the QEMU of a Source.
+type Sender interface {
+	machine
+	CurrentHardware(context.Context) (qemu.Hardware, error)
+	StartMirror(ctx context.Context, disk string, socket *os.File, full bool, bytesPerSecond units.Bytes) error
+	Mirror(context.Context) (qemu.Mirror, error)
+	FinishMirror(context.Context) error
+	RemoveMirror(context.Context) error
+	SetCapabilities(context.Context, qemu.Capabilities) error
+	SetParameters(context.Context, qemu.Parameters) error
+	DirtyRate(context.Context) (units.Bytes, error)
+	SendState(ctx context.Context, socket *os.File) error
+	SendForPostCopy(ctx context.Context, resume bool) (net.Listener, error)
+	StartPostCopy(context.Context) error
+	ContinueMigration(context.Context) error
+	CancelMigration(context.Context) error
+	AwaitRunning(context.Context) error
+}
 
 // SourceConfig describes a migration to its source.
 type SourceConfig struct {
@@ -203,8 +230,8 @@ func (s *Source) copyMemory(ctx context.Context) error {
 	}
 	err = errors.Join(
 		s.QEMU.SetCapabilities(ctx, qemu.Capabilities{
-			PauseBeforeSwitchover: true, AutoConverge: s.Request.AutoConverge &&
-				!onePass, PostCopy: target.PostCopy, Preempt: target.Preempt,
+			PauseBeforeSwitchover: true, AutoConverge: s.Request.AutoConverge && !onePass,
+			PostCopy: target.PostCopy, Preempt: target.Preempt,
 		}),
 		s.QEMU.SetParameters(ctx, params))
 	if err == nil {

@@ -21,6 +21,24 @@ import (
 
 var errQEMUSilent = fmt.Errorf("QEMU was silent for %s", silenceTimeout)
 
+// Receiver is the QEMU of a Target.
+type Receiver interface {
+	machine
+	RunState(context.Context) (qemu.RunState, error)
+	RecoverPostCopy(context.Context) error
+	StopExports(context.Context) error
+	Continue(context.Context) error
+}
+
+// Listener is the same QEMU while it is being prepared to receive.
+type Listener interface {
+	SetCapabilities(context.Context, qemu.Capabilities) error
+	ExportDisks(ctx context.Context, listener *os.File) error
+	ReceiveState(ctx context.Context, socket *os.File) error
+	ReceiveForPostCopy(context.Context) error
+	DialPostCopy(context.Context) (net.Conn, error)
+}
+
 // Target is the receiving end of one migration. Call AwaitOffer, Prepare and Take,
 // then Runs and AwaitMemory, and in any case Finish.
 type Target struct {

@@ -2,9 +2,17 @@ package network
 
 import (
 	"fmt"
+	"maps"
+	"slices"
+	"time"
 
+	"github.com/google/nftables"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/internal/netdev"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
 )
 
 // Activity tells whether the guest's declared ports are in use. It costs the runner nothing
@@ -83,4 +91,143 @@ func (a *Activity) Close() {
 			go unix.Close(socket)
 		}
 	}
+}
+
+const (
+	// requestTimeout is for protocols in which a client has the last word, and clients that have vanished.
+	requestTimeout = time.Hour
+	// answerGap is how long after the guest's last data an answer counts as still being sent.
+	answerGap = 500 * time.Millisecond
+	// halfCloseTimeout is how long a client may go on sending after the guest has closed its half.
+	halfCloseTimeout = 30 * time.Second
+	// maxRequests bounds the kernel's memory, and mostHandedOver a message.
+	maxRequests, maxExported = 1 << 16, 2048
+)
+
+// Request is a TCP connection to a declared port on which it is the guest's turn to speak, or on
+// which it has just spoken. Its client would send nothing that wakes the guest.
+type Request struct {
+	netdev.Connection
+	// Left is how much longer it counts as in flight, if no more is sent.
+	Left units.Millis `json:"leftMs"`
+}
+
+func (r Request) String() string {
+	return fmt.Sprintf("the client %s waits for an answer from port %d", r.Client, r.Port)
+}
+
+// requestTracker has the kernel follow every connection on the taps, from before the guest runs. So no
+// packet is missed, and the runner does no work until it asks.
+type requestTracker struct {
+	// byTap has a set for each tap, unless no TCP port is declared.
+	byTap map[string]netdev.Connections
+	// conn lasts, since closing one after a change takes many milliseconds, and a migration's
+	// pause would include them.
+	conn *nftables.Conn
+	// err is why they cannot be followed. The VM then runs all the same, and cannot sleep.
+	err error
+}
+
+func trackRequests(taps []tap, declared []runnerapi.Port) requestTracker {
+	var ports []uint16
+	for _, p := range declared {
+		if !p.UDP {
+			ports = append(ports, p.Number)
+		}
+	}
+	r := requestTracker{byTap: map[string]netdev.Connections{}}
+	if ports == nil {
+		return r
+	}
+	r.conn, r.err = nftables.New(nftables.AsLasting())
+	for _, t := range taps {
+		if r.err == nil {
+			r.byTap[t.name], r.err = installRequestRules(t, ports)
+		}
+	}
+	return r
+}
+
+// installRequestRules returns a set in which the time that a connection has left says whose turn it is.
+func installRequestRules(t tap, ports []uint16) (netdev.Connections, error) {
+	const atOnce, in, out = time.Millisecond, netdev.FromClient, netdev.ToClient
+	newTable := netdev.NewTable
+	if t.name == overlayTap {
+		newTable = netdev.NewBridgeTable
+	}
+	table := newTable("bellows-requests")
+	inFlight, closedByGuest := table.Connections(maxRequests), table.Connections(maxRequests)
+	declared, hasData, done := table.Ports(ports), table.HasTCPData(), netdev.Accept()
+
+	// A client's FIN changes nothing: one that has closed only its own half still waits.
+	fromClient := table.Branch("from-client")
+	fromClient(netdev.SourceIP.Is(gatewayAddress.Addr().AsSlice()), netdev.TTL.Is([]byte{ProbeTTL}), done)
+	fromClient(netdev.HasTCPFlag(flagRST), inFlight.Update(in, atOnce), done)
+	fromClient(netdev.HasTCPFlag(flagSYN), closedByGuest.Have(in), closedByGuest.Delete(in))
+	fromClient(netdev.HasTCPFlag(flagSYN), inFlight.Add(in, answerGap))
+	fromClient(hasData, closedByGuest.Have(in), done)
+	fromClient(hasData, inFlight.Update(in, requestTimeout), done)
+	fromClient(netdev.TCPWindow.Is([]byte{0, 0}), closedByGuest.Have(in), done)
+	fromClient(netdev.TCPWindow.Is([]byte{0, 0}), inFlight.Update(in, requestTimeout))
+
+	// What goes to the runner's own address may answer a probe, so it starts no request.
+	fromGuest := table.Branch("from-guest")
+	fromGuest(netdev.HasTCPFlag(flagFIN), closedByGuest.Update(out, halfCloseTimeout))
+	fromGuest(netdev.HasTCPFlag(flagFIN|flagRST), inFlight.Update(out, atOnce), done)
+	fromGuest(hasData, inFlight.Have(out), inFlight.Update(out, answerGap), done)
+	fromGuest(hasData, netdev.DestinationIP.IsNot(gatewayAddress.Addr().AsSlice()), inFlight.Update(out, answerGap))
+
+	arriving, leaving := table.Wire()
+	arriving(netdev.InputIs(t.name), netdev.IsTCP(), declared.Have(out), netdev.GoTo("from-guest"))
+	leaving(netdev.OutputIs(t.name), netdev.IsTCP(), netdev.DestinationIs(t.guest), declared.Have(in),
+		netdev.GoTo("from-client"))
+	return inFlight, table.Commit()
+}
+
+func (r requestTracker) on(tapNames ...string) (all []Request, err error) {
+	if r.err != nil {
+		return nil, fmt.Errorf("cannot tell whether a client waits: %w", r.err)
+	}
+	for _, name := range tapNames {
+		set, followed := r.byTap[name]
+		if !followed {
+			continue
+		}
+		left, err := set.List(r.conn)
+		if err != nil {
+			return nil, err
+		}
+		for c, d := range left {
+			// One that has been closed lasts until the kernel's next tick.
+			if d > 10*time.Millisecond {
+				all = append(all, Request{c, units.ToMillis(d)})
+			}
+		}
+	}
+	return all, nil
+}
+
+// Requests returns those that are in flight.
+func (n *Network) Requests() ([]Request, error) {
+	return n.requests.on(slices.Collect(maps.Keys(n.requests.byTap))...)
+}
+
+// ExportRequests returns those that outlast a migration, as far as they are known.
+func (n *Network) ExportRequests() []Request {
+	all, _ := n.requests.on(overlayTap)
+	return all[:min(len(all), maxExported)]
+}
+
+// ImportRequests takes another runner's MovingRequests, before the guest can answer them.
+func (n *Network) ImportRequests(moved []Request) error {
+	set, followed := n.requests.byTap[overlayTap]
+	if !followed || len(moved) == 0 {
+		return nil
+	}
+	timeouts := map[netdev.Connection]time.Duration{}
+	for _, r := range moved {
+		// To the kernel, no time means for ever.
+		timeouts[r.Connection] = min(max(r.Left.Duration(), time.Millisecond), requestTimeout)
+	}
+	return set.Insert(n.requests.conn, timeouts)
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/scaling"
 )
@@ -80,7 +81,7 @@ func (t *track[T]) resized(now time.Duration, target, has T) {
 		if t.Retry.Growing != growing {
 			t.Retry.Delay = 0
 		}
-		delay := min(max(2*t.Retry.Delay, first), last)
+		delay := backoff.Double(t.Retry.Delay, first, last)
 		t.Retry = retry{Growing: growing, Delay: delay, At: now + delay}
 	case t.Has != was:
 		t.Retry = retry{}

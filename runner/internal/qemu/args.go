@@ -3,13 +3,10 @@ package qemu
 import (
 	"fmt"
 	"os"
-	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/bellows-vm/bellows/internal/kernel"
 	"github.com/bellows-vm/bellows/proto/guestapi"
-	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/proto/units"
 )
 
 // Names inside QEMU.
@@ -123,51 +120,61 @@ func (c *command) channels(ch channels) {
 	c.add("-device", "virtserialport,chardev=agent,name=%s", guestapi.PortName)
 }
 
-// Cmdline returns the kernel's command line for a VM that is to start with so many vCPUs.
-func Cmdline(h Hardware, m runnerapi.Machine, k kernel.Info, vcpus int) string {
-	args := []string{
-		"console=ttyS0", "quiet",
-		// With -no-reboot, a panic ends QEMU at once.
-		"panic=-1",
-		"memhp_default_state=online",
-		"memory_hotplug.online_policy=auto-movable",
-		fmt.Sprintf("memory_hotplug.auto_movable_ratio=%d", m.MovablePercent),
-		// Otherwise the kernel clears every page that it unplugs, which takes seconds.
-		"init_on_alloc=0",
-		// On a busy host the kernel's test of its timer fails, and it panics.
-		"no_timer_check",
-		// Or a kernel that starts on one vCPU rewrites its code for that, and again for the second.
-		"noreplace-smp",
-		// No device needs the 64 MiB of bounce buffers, and the self-tests take half a second.
-		"swiotlb=noforce", "cryptomgr.notests",
+const vhostNetDevice = "/dev/vhost-net"
+
+// openVhost returns a descriptor of vhost-net for each queue of each tap. Where the host refuses
+// it returns none, and QEMU carries the packets, which offers the guest all that vhost-net does.
+func openVhost(taps [][]*os.File) (vhost [][]*os.File) {
+	for i, queues := range taps {
+		vhost = append(vhost, nil)
+		for range queues {
+			f, err := os.OpenFile(vhostNetDevice, os.O_RDWR, 0)
+			if err != nil {
+				CloseAll(vhost)
+				return nil
+			}
+			vhost[i] = append(vhost[i], f)
+		}
 	}
-	args = append(args, hashTables(m)...)
-	if online, plugged := h.OnlineAtBoot(vcpus), 1+len(h.Cores); online < plugged {
-		args = append(args, fmt.Sprintf("maxcpus=%d", online))
-	}
-	if h.Accelerator == KVM && k.Name != kernel.Tuned {
-		// Whether stolen time counts as a task's own depends on how a kernel was built. This settles it.
-		args = append(args, guestapi.StealInUsageArg)
-	}
-	if h.Accelerator == TCG {
-		// An emulated CPU does not speculate, its time-stamp counter is the host's, and
-		// calibrating a delay loop on it takes a second for each vCPU.
-		args = append(args, "mitigations=off", "tsc=reliable", "lpj=10000000")
-	}
-	return strings.Join(slices.DeleteFunc(append(args, m.KernelArgs), func(s string) bool { return s == "" }), " ")
+	return vhost
 }
 
-// hashTables sizes the kernel's tables of names, inodes and sockets as it would for the memory
-// that the VM can grow to. They take 0.2% of that out of the boot memory, which bounds them.
-func hashTables(m runnerapi.Machine) []string {
-	if m.Max.Memory == m.Min.Memory {
-		return nil
+// CloseAll closes the descriptors of some queues.
+func CloseAll(devices [][]*os.File) {
+	for _, queues := range devices {
+		for _, f := range queues {
+			f.Close()
+		}
 	}
-	// The kernel rounds up to a power of two.
-	memory := min(m.Max.Memory, 8*m.Min.Memory)
-	return []string{
-		fmt.Sprintf("dhash_entries=%d", memory/(8*units.KiB)), fmt.Sprintf("ihash_entries=%d", memory/(16*units.KiB)),
-		fmt.Sprintf("thash_entries=%d", min(memory/(128*units.KiB), 1<<19)), fmt.Sprintf("uhash_entries=%d",
-			min(max(memory/(2*units.MiB), 256), 1<<16)),
+}
+
+func (c *command) network(h Hardware, taps, vhost [][]*os.File) {
+	for i, mac := range h.MACs {
+		backend := c.inheritQueues("fd", taps[i])
+		if vhost != nil {
+			backend += ",vhost=on," + c.inheritQueues("vhostfd", vhost[i])
+		}
+		c.add("-netdev", "tap,id=net%d,%s", i, backend)
+		device := fmt.Sprintf("virtio-net-pci,addr=%x,disable-legacy=on,netdev=net%d,mac=%s,romfile=", slotFirstNIC+i, i, mac)
+		if pairs := h.QueueCount(); pairs > 1 {
+			// An interrupt for each queue, for the control queue and for changes of configuration.
+			device += fmt.Sprint(",mq=on,vectors=", 2*pairs+2)
+		}
+		for _, offload := range h.DisabledOffloads {
+			device += "," + offload + "=off"
+		}
+		c.add("-device", "%s", device)
 	}
+}
+
+// inheritQueues returns an option such as fd=5 for one queue, and fds=5:6 for more.
+func (c *command) inheritQueues(option string, queues []*os.File) string {
+	var numbers []string
+	for _, f := range queues {
+		numbers = append(numbers, strconv.Itoa(c.inherit(f)))
+	}
+	if len(numbers) > 1 {
+		option += "s"
+	}
+	return option + "=" + strings.Join(numbers, ":")
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -51,8 +52,8 @@ func (c *command) disks(cfg Config, nativeAIO bool) {
 	c.add("-add-fd", "fd=%d,set=2", c.inherit(cfg.Overlay))
 	// Only JSON can say "no backing file", whatever the image's header names. The base stays in
 	// the host's cache, which VMs of one image share.
-	c.add("-blockdev",
-		`{"driver":"qcow2","node-name":"base","read-only":true,"backing":null,"file":{"driver":"file","filename":"/dev/fdset/1"}}`)
+	c.add("-blockdev", `{"driver":"qcow2","node-name":"base","read-only":true,"backing":null,`+
+		`"file":{"driver":"file","filename":"/dev/fdset/1"}}`)
 	c.add("-blockdev",
 		"driver=qcow2,node-name=%s,backing=base,discard=unmap,%s,file.driver=file,file.filename=/dev/fdset/2",
 		RootDisk, caching(cfg.Overlay))
@@ -104,10 +105,7 @@ func hasAIOCapacity() bool {
 
 // GrowDrive makes a drive that large, and tells the guest's driver.
 func (p *Process) GrowDrive(ctx context.Context, serial string, size units.Bytes) error {
-	return p.monitor.Call(ctx, "block_resize", struct {
-		Node string      `json:"node-name"`
-		Size units.Bytes `json:"size"`
-	}{serial, size}, nil)
+	return p.monitor.Call(ctx, "block_resize", object{"node-name": serial, "size": size}, nil)
 }
 
 // CopiedDisks names the disks that a migration copies, the root disk first.
@@ -119,4 +117,25 @@ func (h Hardware) CopiedDisks() []string {
 		}
 	}
 	return names
+}
+
+// ThrottleDisks puts all the guest's disks in one throttle group. That acts on the devices, and not on
+// the block nodes below them, so a migration's mirror reads those at its own pace.
+func (p *Process) ThrottleDisks(ctx context.Context, limits runnerapi.DiskLimits) error {
+	var disks []struct {
+		Device string `json:"qdev"`
+	}
+	err := p.monitor.Call(ctx, "query-block", nil, &disks)
+	for _, d := range disks {
+		if err == nil && d.Device != "" {
+			err = p.monitor.Call(ctx, "block_set_io_throttle", object{
+				"id": d.Device, "group": "disks", "iops": limits.IOPS, "bps": limits.Bandwidth,
+				"iops_rd": 0, "iops_wr": 0, "bps_rd": 0, "bps_wr": 0,
+			}, nil)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("limit the disks: %w", err)
+	}
+	return nil
 }

@@ -130,11 +130,10 @@ func (p *Process) hostCPU(ctx context.Context) (*runnerapi.HostCPU, error) {
 	cpu, path, hertz := &runnerapi.HostCPU{ScalesTSC: kvm.ScalesTSC()}, vcpus[0].Path, 0
 	features, err1 := p.featuresOf(ctx, hostModel)
 	models, err2 := p.runnableModels(ctx)
-	err = errors.Join(err1, err2,
-		p.get(ctx, path, "vendor", &cpu.Vendor), p.get(ctx, path, "tsc-frequency", &hertz), p.get(ctx,
-			path, "phys-bits", &cpu.AddressBits))
-	cpu.Models, cpu.Features, cpu.TSCKHz = rankModels(cpu.Vendor, models), common(addableFeatures(cpu.Vendor, ""),
-		features), hertz/1000
+	err = errors.Join(err1, err2, p.get(ctx, path, "vendor", &cpu.Vendor),
+		p.get(ctx, path, "tsc-frequency", &hertz), p.get(ctx, path, "phys-bits", &cpu.AddressBits))
+	cpu.Models, cpu.TSCKHz = rankModels(cpu.Vendor, models), hertz/1000
+	cpu.Features = common(addableFeatures(cpu.Vendor, ""), features)
 	if err == nil && len(cpu.Models) == 0 {
 		err = fmt.Errorf("QEMU %s can run none of its CPU models on this host", p.version)
 	}
@@ -157,17 +156,13 @@ func (p *Process) runnableModels(ctx context.Context) (names []string, err error
 }
 
 func (p *Process) featuresOf(ctx context.Context, name string) (features []string, err error) {
-	type model struct {
-		Name       string         `json:"name"`
-		Properties map[string]any `json:"props,omitempty"`
-	}
 	var expanded struct {
-		Model model `json:"model"`
+		Model struct {
+			Properties map[string]any `json:"props"`
+		} `json:"model"`
 	}
-	err = p.monitor.Call(ctx, "query-cpu-model-expansion", struct {
-		Type  string `json:"type"`
-		Model model  `json:"model"`
-	}{"static", model{Name: name}}, &expanded)
+	err = p.monitor.Call(ctx, "query-cpu-model-expansion",
+		object{"type": "static", "model": object{"name": name}}, &expanded)
 	for property, value := range expanded.Model.Properties {
 		if value == true {
 			features = append(features, property)
@@ -180,9 +175,7 @@ func (p *Process) deviceProperties(ctx context.Context, driver string) (names []
 	var properties []struct {
 		Name string `json:"name"`
 	}
-	err = p.monitor.Call(ctx, "device-list-properties", struct {
-		Driver string `json:"typename"`
-	}{driver}, &properties)
+	err = p.monitor.Call(ctx, "device-list-properties", object{"typename": driver}, &properties)
 	for _, property := range properties {
 		names = append(names, property.Name)
 	}

@@ -39,12 +39,8 @@ func (p *Process) Continue(ctx context.Context) error { return p.monitor.Call(ct
 
 // Announce tells the network's switches, several times, that the guest's addresses are here.
 func (p *Process) Announce(ctx context.Context) error {
-	return p.monitor.Call(ctx, "announce-self", struct {
-		InitialMs int `json:"initial"`
-		MaxMs     int `json:"max"`
-		Rounds    int `json:"rounds"`
-		StepMs    int `json:"step"`
-	}{InitialMs: 20, MaxMs: 500, Rounds: 5, StepMs: 100}, nil)
+	timing := object{"initial": 20, "max": 500, "step": 100, "rounds": 5} // The first three are milliseconds.
+	return p.monitor.Call(ctx, "announce-self", timing, nil)
 }
 
 // Capabilities are the optional parts of a migration.
@@ -62,19 +58,13 @@ type Capabilities struct {
 
 // SetCapabilities must be called on each side before a migration.
 func (p *Process) SetCapabilities(ctx context.Context, c Capabilities) error {
-	type capability struct {
-		Name string `json:"capability"`
-		On   bool   `json:"state"`
-	}
-	return p.monitor.Call(ctx, "migrate-set-capabilities", struct {
-		Capabilities []capability `json:"capabilities"`
-	}{[]capability{
-		{"events", true},
-		{"pause-before-switchover", c.PauseBeforeSwitchover},
-		{"auto-converge", c.AutoConverge},
-		{"postcopy-ram", c.PostCopy},
-		{"postcopy-preempt", c.Preempt},
-		{"late-block-activate", c.LateActivation},
+	return p.monitor.Call(ctx, "migrate-set-capabilities", object{"capabilities": []object{
+		{"capability": "events", "state": true},
+		{"capability": "pause-before-switchover", "state": c.PauseBeforeSwitchover},
+		{"capability": "auto-converge", "state": c.AutoConverge},
+		{"capability": "postcopy-ram", "state": c.PostCopy},
+		{"capability": "postcopy-preempt", "state": c.Preempt},
+		{"capability": "late-block-activate", "state": c.LateActivation},
 	}}, nil)
 }
 
@@ -174,12 +164,28 @@ func (p *Process) Migration(ctx context.Context) (m Migration, err error) {
 
 // ContinueMigration sends the last of the state of a source that is at MigrationPreSwitchover.
 func (p *Process) ContinueMigration(ctx context.Context) error {
-	return p.monitor.Call(ctx, "migrate-continue", struct {
-		State MigrationStatus `json:"state"`
-	}{MigrationPreSwitchover}, nil)
+	return p.monitor.Call(ctx, "migrate-continue", object{"state": MigrationPreSwitchover}, nil)
 }
 
 // CancelMigration starts to end a migration, if there is one.
 func (p *Process) CancelMigration(ctx context.Context) error {
 	return p.monitor.Call(ctx, "migrate_cancel", nil, nil)
+}
+
+// passCounter counts a migration's passes over memory from samples of its progress. QEMU's own
+// count of its searches for written pages will not do: with auto-converge, QEMU 10 also searches
+// every 5 s in the middle of a pass.
+type passCounter struct {
+	passes, syncs int
+	// sent is the memory that has been sent or found empty, and left what this pass still has of it.
+	sent, left units.Bytes
+}
+
+// next takes a sample. A pass ends when what was left at its start has been sent, and QEMU has searched again.
+func (c passCounter) next(syncs int, sent, remaining units.Bytes) passCounter {
+	c.left, c.sent = min(c.left-(sent-c.sent), remaining), sent
+	if c.left <= 0 && syncs > c.syncs {
+		c.passes, c.syncs, c.left = c.passes+1, syncs, remaining
+	}
+	return c
 }

@@ -15,31 +15,18 @@ import (
 func mirrorJob(disk string) string  { return "mirror-" + disk }
 func remoteNode(disk string) string { return "remote-" + disk }
 
-type descriptor struct {
-	Name string `json:"str"`
-}
-
 // ExportDisks serves the disks that a migration copies, for writing, over NBD on a listening socket.
 func (p *Process) ExportDisks(ctx context.Context, listener *os.File) error {
 	if err := p.monitor.SendFile(ctx, "nbd", listener); err != nil {
 		return err
 	}
-	type socket struct {
-		Type string     `json:"type"`
-		Data descriptor `json:"data"`
-	}
-	if err := p.monitor.Call(ctx, "nbd-server-start", struct {
-		Address socket `json:"addr"`
-	}{socket{"fd", descriptor{"nbd"}}}, nil); err != nil {
+	addr := object{"type": "fd", "data": object{"str": "nbd"}}
+	if err := p.monitor.Call(ctx, "nbd-server-start", object{"addr": addr}, nil); err != nil {
 		return err
 	}
 	for _, disk := range p.hardware.CopiedDisks() {
-		if err := p.monitor.Call(ctx, "block-export-add", struct {
-			Type     string `json:"type"`
-			ID       string `json:"id"`
-			Node     string `json:"node-name"`
-			Writable bool   `json:"writable"`
-		}{"nbd", "export-" + disk, disk, true}, nil); err != nil {
+		export := object{"type": "nbd", "id": "export-" + disk, "node-name": disk, "writable": true}
+		if err := p.monitor.Call(ctx, "block-export-add", export, nil); err != nil {
 			return err
 		}
 	}
@@ -59,35 +46,24 @@ func (p *Process) StartMirror(
 	if err := p.monitor.SendFile(ctx, "nbd", socket); err != nil {
 		return err
 	}
-	type server struct {
-		Type string `json:"type"`
-		descriptor
+	remote := object{
+		"driver": "nbd", "node-name": remoteNode(disk), "server": object{"type": "fd", "str": "nbd"},
+		"export": disk, "discard": "unmap",
 	}
-	if err := p.monitor.Call(ctx, "blockdev-add", struct {
-		Driver  string `json:"driver"`
-		Node    string `json:"node-name"`
-		Server  server `json:"server"`
-		Export  string `json:"export"`
-		Discard string `json:"discard"`
-	}{"nbd", remoteNode(disk), server{"fd", descriptor{"nbd"}}, disk, "unmap"}, nil); err != nil {
+	if err := p.monitor.Call(ctx, "blockdev-add", remote, nil); err != nil {
 		return err
 	}
 	sync := "top"
 	if full {
 		sync = "full"
 	}
-	return p.monitor.Call(ctx, "blockdev-mirror", struct {
-		Job    string      `json:"job-id"`
-		Source string      `json:"device"`
-		Target string      `json:"target"`
-		Sync   string      `json:"sync"`
-		Mode   string      `json:"copy-mode"`
-		Speed  units.Bytes `json:"speed"`
-		// The job must stay when it is over, so that its outcome can be asked for.
-		AutoDismiss bool `json:"auto-dismiss"`
-		// Nor may it end by itself: see RemoveMirror.
-		OnTargetError string `json:"on-target-error"`
-	}{mirrorJob(disk), disk, remoteNode(disk), sync, "write-blocking", bytesPerSecond, false, "stop"}, nil)
+	return p.monitor.Call(ctx, "blockdev-mirror", object{
+		"job-id": mirrorJob(disk), "device": disk, "target": remoteNode(disk),
+		"sync": sync, "copy-mode": "write-blocking", "speed": bytesPerSecond,
+		// The job must remain after it ends, so that its result can be queried. It must not end by
+		// itself either: see RemoveMirror.
+		"auto-dismiss": false, "on-target-error": "stop",
+	}, nil)
 }
 
 // Mirror is the state of the copies of all disks together.
@@ -147,10 +123,8 @@ func (p *Process) RemoveMirror(ctx context.Context) error {
 	}
 	for _, disk := range p.hardware.CopiedDisks() {
 		err = errors.Join(err,
-			unlessRefused(p.monitor.Call(ctx, "job-dismiss", byID{mirrorJob(disk)}, nil)),
-			unlessRefused(p.monitor.Call(ctx, "blockdev-del", struct {
-				Node string `json:"node-name"`
-			}{remoteNode(disk)}, nil)))
+			unlessRefused(p.monitor.Call(ctx, "job-dismiss", object{"id": mirrorJob(disk)}, nil)),
+			unlessRefused(p.monitor.Call(ctx, "blockdev-del", object{"node-name": remoteNode(disk)}, nil)))
 	}
 	return err
 }
@@ -158,10 +132,7 @@ func (p *Process) RemoveMirror(ctx context.Context) error {
 // endMirror relies on "cancel", without force, meaning "finish" to a job that is in step.
 func (p *Process) endMirror(ctx context.Context, force bool) (m Mirror, err error) {
 	for _, disk := range p.hardware.CopiedDisks() {
-		err = p.monitor.Call(ctx, "block-job-cancel", struct {
-			Job   string `json:"device"`
-			Force bool   `json:"force"`
-		}{mirrorJob(disk), force}, nil)
+		err = p.monitor.Call(ctx, "block-job-cancel", object{"device": mirrorJob(disk), "force": force}, nil)
 		if err != nil && !force {
 			return m, err
 		}

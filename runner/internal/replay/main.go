@@ -5,7 +5,15 @@ package main
 import (
 	"flag"
 	"fmt"
+	"io"
 	"os"
+	"text/tabwriter"
+	"time"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+	"github.com/bellows-vm/bellows/runner/internal/simulate"
 )
 
 func main() {
@@ -14,5 +22,99 @@ func main() {
 	if err := report(os.Stdout, traces(*seed)); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
+	}
+}
+
+const (
+	// grantTime is how long a cluster takes to reserve more than the headroom.
+	grantTime = time.Second
+	// The aim is this share of the baseline's short seconds, at no more resource-seconds.
+	aim = 0.2
+)
+
+// scaler takes one tick of a load, and returns the VM's size and the room that is held for it.
+type scaler func(simulate.Load) (has, reserved runnerapi.Size)
+
+// bellows has the defaults of a VM like the baseline's, which the label or else the spec turns on.
+func bellows(labelled bool) scaler {
+	vm := &v1.VirtualMachine{}
+	g := &vm.Spec.Guest
+	g.CPUs = v1.CPUs{Min: v1.CPU(unitCPU), Max: v1.CPU(mostUnits * unitCPU)}
+	g.MemorySlots = v1.MemorySlots{Min: 1, Max: mostUnits}
+	vm.Default()
+	if labelled {
+		vm.Labels = map[string]string{v1.LabelAutoscaling: "true"}
+	} else {
+		vm.Spec.Autoscaling = &v1.Autoscaling{}
+	}
+	sim := simulate.New(*vm.AutoscalingSettings())
+	sim.Capacity, sim.GrantTime = &runnerapi.Size{CPU: sim.Settings.CPU.Max, Memory: sim.Settings.Memory.Max}, grantTime
+	return func(l simulate.Load) (has, reserved runnerapi.Size) {
+		sim.Step(l)
+		return sim.Has, sim.Reserved
+	}
+}
+
+// score is sums over a trace, in seconds, core-seconds and GiB-seconds.
+type score struct {
+	short, cpu, memory, reservedMemory float64
+	resizes                            int
+}
+
+// cost weighs a quarter of a core like 1 GiB, as the baseline's unit does.
+func (s score) cost() float64 { return s.cpu*float64(units.CPU/unitCPU) + s.memory }
+
+func replay(t trace, step scaler) (s score) {
+	var was runnerapi.Size
+	tick := simulate.Tick.Seconds()
+	for now := time.Duration(0); now < t.length(); now += simulate.Tick {
+		l := t.at(now)
+		has, reserved := step(l)
+		cores := float64(has.CPU) / float64(units.CPU)
+		if l.CPU > cores || l.Memory+simulate.Overhead > has.Memory {
+			s.short += tick
+		}
+		s.cpu += cores * tick
+		s.memory += float64(has.Memory) / float64(units.GiB) * tick
+		s.reservedMemory += float64(reserved.Memory) / float64(units.GiB) * tick
+		if has != was {
+			was, s.resizes = has, s.resizes+1
+		}
+	}
+	return s
+}
+
+func report(out io.Writer, traces []trace) error {
+	fmt.Fprintln(out,
+		"Simulated: made-up traces, a model of a guest, and a model of NeonVM's autoscaler. Ratios are to that model.")
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "TRACE\tPOLICY\tSECONDS SHORT\tCORE-HOURS\tGIB-HOURS\tBOTH\tGIB-HOURS RESERVED\tRESIZES\tAIM")
+	for _, t := range traces {
+		base := replay(t, (&baseline{has: 1, goal: 1}).step)
+		row := func(name string, s score, verdict string) {
+			hours := func(own, theirs float64) string { return fmt.Sprintf("%.1f (%.2fx)", own/3600, own/theirs) }
+			fmt.Fprintf(table, "%s\t%s\t%.0f (%.2fx)\t%s\t%s\t%.2fx\t%s\t%d\t%s\n", t.name, name, s.short, s.short/base.short,
+				hours(s.cpu, base.cpu), hours(s.memory, base.memory), s.cost()/base.cost(),
+				hours(s.reservedMemory, base.memory), s.resizes, verdict)
+		}
+		row("baseline (a model)", base, "")
+		for i, name := range []string{"spec.autoscaling", "NeonVM's label"} {
+			s := replay(t, bellows(i == 1))
+			row(name, s, judge(s, base))
+		}
+	}
+	return table.Flush()
+}
+
+func judge(s, base score) string {
+	switch short, more := s.short > aim*base.short, s.cost() > base.cost(); {
+	case short && more:
+		return "missed both"
+	case short:
+		return "missed: seconds short"
+	case more:
+		return "missed: resources"
+	default:
+		return "met"
 	}
 }

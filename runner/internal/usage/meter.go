@@ -1,13 +1,121 @@
+// Package usage accounts for the time and the CPUs that a VM is given, and holds the records
+// until a driver acknowledges them.
 package usage
 
 import (
 	"crypto/rand"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
+
+const (
+	// window is the length of a record while the driver keeps up.
+	window = time.Minute
+	// maxRecords, and one more at the VM's end, fit in a pod's termination message. Windows double
+	// while records wait, so these span 34 hours. After that the last window stays open.
+	maxRecords = 12
+
+	second    units.Millis = 1000
+	cpuSecond              = int64(second) * int64(units.CPU)
+)
+
+// Instant is a time on two clocks. Amounts come from Clock, which is never set and goes with
+// the VM, so that a wall clock that jumps, or differs between hosts, moves only the time stamps.
+type Instant struct {
+	Clock units.Millis
+	Wall  time.Time
+}
+
+// MeterState is a meter's whole state. No method changes its receiver.
+type MeterState struct {
+	Boot string `json:"boot"`
+	// Closed is the number of the latest record.
+	Closed  int64                   `json:"closed"`
+	Records []runnerapi.UsageRecord `json:"records,omitempty"`
+
+	// CPU is what the VM has had since Clock. It is zero while the VM does not run.
+	CPU   units.MilliCPU `json:"milliCPU"`
+	Clock units.Millis   `json:"clockMs"`
+
+	// Since is the start of the open window. Active and Compute are what no record has yet,
+	// the latter in thousandths of a core times milliseconds.
+	Since   time.Time    `json:"since"`
+	Active  units.Millis `json:"activeMs"`
+	Compute int64        `json:"compute"`
+}
+
+// Advance accounts for the time up to now, from which on the VM has cpu.
+func (s MeterState) Advance(now Instant, cpu units.MilliCPU) MeterState {
+	if s.CPU == 0 && s.empty() {
+		s.Since = s.stamp(now)
+	}
+	if elapsed := now.Clock - s.Clock; elapsed > 0 && s.CPU > 0 {
+		s.Active += elapsed
+		s.Compute += int64(elapsed) * int64(s.CPU)
+	}
+	s.Clock, s.CPU = max(s.Clock, now.Clock), cpu
+	return s
+}
+
+// Tick closes the open window if it is due. Windows end on the minute.
+func (s MeterState) Tick(now Instant) MeterState {
+	s = s.Advance(now, s.CPU)
+	due := s.Since.Truncate(window).Add(window << max(len(s.Records)-1, 0))
+	// A wall clock that has been set back must not hold the records up.
+	overdue := s.Active.Duration() > due.Sub(s.Since)+window
+	if now.Wall.Before(due) && !overdue {
+		return s
+	}
+	return s.Flush(now)
+}
+
+// Flush closes the open window, if there is room for its record.
+func (s MeterState) Flush(now Instant) MeterState {
+	s = s.Advance(now, s.CPU)
+	if len(s.Records) >= maxRecords {
+		return s
+	}
+	return s.close(now)
+}
+
+// End closes the last window.
+func (s MeterState) End(now Instant) MeterState { return s.Advance(now, 0).close(now) }
+
+// Acknowledge forgets the records that a receipt covers.
+func (s MeterState) Acknowledge(r runnerapi.UsageReceipt) MeterState {
+	for r.Boot == s.Boot && len(s.Records) > 0 && s.Records[0].Number <= r.Through {
+		s.Records = s.Records[1:]
+	}
+	return s
+}
+
+func (s MeterState) empty() bool { return s.Active < second && s.Compute < cpuSecond }
+
+// stamp never goes back, so windows do not overlap.
+func (s MeterState) stamp(now Instant) time.Time {
+	if t := now.Wall.Truncate(time.Second).UTC(); t.After(s.Since) {
+		return t
+	}
+	return s.Since
+}
+
+func (s MeterState) close(now Instant) MeterState {
+	if s.empty() {
+		return s
+	}
+	s.Closed++
+	r := runnerapi.UsageRecord{
+		Number: s.Closed, Start: s.Since, Stop: s.stamp(now), ActiveSeconds: int64(s.Active / second),
+		CPUSeconds: s.Compute / cpuSecond,
+	}
+	s.Records = append(slices.Clip(s.Records), r)
+	s.Since, s.Active, s.Compute = r.Stop, s.Active%second, s.Compute%cpuSecond
+	return s
+}
 
 // Meter runs a State on the host's clocks. It is safe for concurrent use, and does nothing
 // before Start.
@@ -29,7 +137,7 @@ type Meter struct {
 func (m *Meter) Start(from *MeterState, at time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.state = (MeterState{Boot: rand.Text()[:20]})
+	m.state = MeterState{Boot: rand.Text()[:20]}
 	if from != nil {
 		m.state = *from
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -94,7 +95,7 @@ func (v *desiredValue) until(parent context.Context, interrupt func(desired) err
 func (v *desiredValue) untilStopOverdue(parent context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(parent)
 	go func() {
-		if _, err := v.WaitFor(ctx, func(d desired) bool { return d.Stop }); err == nil && sleep(ctx, shutdownMargin) {
+		if _, err := v.WaitFor(ctx, func(d desired) bool { return d.Stop }); err == nil && backoff.Sleep(ctx, shutdownMargin) {
 			cancel(errors.New("QEMU does not respond"))
 		}
 	}()
@@ -111,16 +112,6 @@ func (r *Runner) whileWorkloadRuns(parent context.Context, interrupt func(desire
 	}()
 	ctx, _ := r.desired.until(alive, interrupt)
 	return ctx, func() { cancel(nil) }
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }
 
 // alarm returns a channel that receives at t, or never if t is zero.

@@ -13,6 +13,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/internal/datadir"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -163,7 +164,7 @@ func (k *diskKeeper) resumeAfterENOSPC(ctx context.Context) {
 		if err == nil {
 			k.problems.set(ctx, anyDisk, errStorageFull)
 		}
-		for sleep(ctx, enospcRetry) {
+		for backoff.Sleep(ctx, enospcRetry) {
 			if k.unlessPaused(func() error { return k.retryWrite(ctx) }) == nil {
 				break
 			}

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/internal/guestcmd"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -84,7 +85,7 @@ func (i *instance) probeReadiness(p runnerapi.Probe) {
 func (i *instance) probeRun(ctx context.Context, p runnerapi.Probe, status probe.Status, over func(health) bool) {
 	target := probe.Target{Address: guestcmd.GuestAddress.Addr(), Agent: i.r.Agent}
 	first := time.Now().Add(status.Delay(p))
-	for next := first; sleep(ctx, time.Until(next)); {
+	for next := first; backoff.Sleep(ctx, time.Until(next)); {
 		// A guest that has just migrated has no session yet, which is not the workload's fault.
 		if len(p.Command) > 0 && i.health.Get().migrated {
 			connecting, cancel := context.WithTimeout(ctx, sessionTimeout)

@@ -7,14 +7,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/gorilla/websocket"
 
+	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/wire"
 	"github.com/bellows-vm/bellows/runner/internal/guest"
+	"github.com/bellows-vm/bellows/runner/internal/sshd"
 )
 
 const (
@@ -59,12 +64,9 @@ func (s *server) exec(ctx context.Context, conn *websocket.Conn) error {
 
 // hangUpWhenGone notices, by writing, a client that has gone while its input is not being read.
 func (s *server) hangUpWhenGone(ctx context.Context, conn *websocket.Conn, id string) {
-	for gone := false; !gone; {
-		select {
-		case <-ctx.Done():
-			gone = true
-		case <-time.After(pingInterval):
-			gone = conn.WriteControl(websocket.PongMessage, nil, time.Time{}) != nil
+	for backoff.Sleep(ctx, pingInterval) {
+		if conn.WriteControl(websocket.PongMessage, nil, time.Time{}) != nil {
+			break
 		}
 	}
 	ctx, cancel := context.WithTimeout(s.done, execTimeout)
@@ -111,4 +113,85 @@ func (s *server) disconnectReason() error {
 	default:
 		return errors.New("the connection to the guest broke")
 	}
+}
+
+const publicKeyFile = "ssh-publickey"
+
+func (s *server) ssh(ctx context.Context, conn *websocket.Conn) error {
+	return s.serveSSH(ctx, conn, "")
+}
+
+func (s *server) keyedSSH(ctx context.Context, conn *websocket.Conn) error {
+	if s.sshDir == "" && s.runner.Machine.Get().SSH {
+		return errors.New("this runner was given no SSH key")
+	}
+	return s.serveSSH(ctx, conn, filepath.Join(s.sshDir, publicKeyFile))
+}
+
+func (s *server) serveSSH(ctx context.Context, conn *websocket.Conn, authorizedKeys string) error {
+	if err := sshRefusal(s.runner.Machine.Get(), s.runner.Observed.Get().Phase); err != nil {
+		return err
+	}
+	if err := s.runner.OpenSession(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := s.until(ctx, runnerapi.Moved, runnerapi.Sleeping)
+	defer cancel()
+	// The pipe leaves the websocket open when SSH is done, for the reason to be sent.
+	near, far := net.Pipe()
+	stream := runnerapi.Bytes(conn)
+	pump := func(to io.Writer, from io.Reader) {
+		defer near.Close()
+		_, _ = io.Copy(to, from)
+	}
+	go pump(near, stream)
+	go pump(stream, near)
+	err := sshd.Server{Agent: s.runner.Agent, AuthorizedKeys: authorizedKeys}.Serve(ctx, far)
+	if ctx.Err() != nil {
+		return s.disconnectReason()
+	}
+	return err
+}
+
+func sshRefusal(m runnerapi.Machine, phase runnerapi.Phase) error {
+	switch {
+	case phase != runnerapi.Waiting && !m.SSH:
+		return errors.New("SSH is turned off for this VM, as its spec.enableSSH is false")
+	case phase != runnerapi.Running && phase != runnerapi.Sleeping && phase != runnerapi.Stopping:
+		return errors.New("the VM does not run here: its runner is in phase " + string(phase))
+	default:
+		return nil
+	}
+}
+
+func (s *server) console(ctx context.Context, conn *websocket.Conn) error {
+	if err := s.runner.OpenSession(ctx); err != nil {
+		return err
+	}
+	output, input, err := s.runner.Console(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := s.until(ctx, runnerapi.Sleeping)
+	defer cancel()
+	stream := runnerapi.Bytes(conn)
+	go func() {
+		defer cancel()
+		_, _ = io.Copy(input, stream)
+	}()
+	output.Follow(ctx, stream)
+	if s.done.Err() != nil || s.runner.Observed.Get().Phase == runnerapi.Sleeping {
+		return s.disconnectReason()
+	}
+	return nil
+}
+
+// until returns a context that also ends when the runner is in one of those phases.
+func (s *server) until(parent context.Context, phases ...runnerapi.Phase) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(parent)
+	go func() {
+		defer cancel()
+		_, _ = s.runner.Observed.WaitFor(ctx, func(o runnerapi.Observed) bool { return slices.Contains(phases, o.Phase) })
+	}()
+	return ctx, cancel
 }

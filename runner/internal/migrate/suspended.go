@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -11,8 +12,10 @@ import (
 	"os"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 
+	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -74,9 +77,7 @@ type pacedWriter struct {
 func (w *pacedWriter) Write(data []byte) (written int, err error) {
 	for n := 0; written < len(data) && err == nil; written += n {
 		n = min(len(data)-written, pacedChunk)
-		select {
-		case <-time.After(w.limit.ReserveN(time.Now(), n).Delay()):
-		case <-w.ctx.Done():
+		if !backoff.Sleep(w.ctx, w.limit.ReserveN(time.Now(), n).Delay()) {
 			return written, context.Cause(w.ctx)
 		}
 		n, err = w.to.Write(data[written : written+n])
@@ -118,4 +119,101 @@ func (t *Target) ReceiveSuspended(
 	failpoint.At("target-loaded")
 	t.local.Update(func(s *targetState) { s.Received = true })
 	return nil
+}
+
+type extent struct{ Offset, Length int64 }
+
+// sendSparse writes a file to a stream.
+func sendSparse(stream io.Writer, f *os.File) error {
+	size, err := f.Seek(0, io.SeekEnd)
+	for end := int64(0); err == nil; {
+		var start int64
+		start, err = f.Seek(end, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
+			return binary.Write(stream, binary.BigEndian, extent{Offset: size})
+		} else if err == nil {
+			end, err = f.Seek(start, unix.SEEK_HOLE)
+		}
+		if err == nil {
+			err = binary.Write(stream, binary.BigEndian, extent{start, end - start})
+		}
+		if err == nil {
+			_, err = io.CopyN(stream, io.NewSectionReader(f, start, end-start), end-start)
+		}
+	}
+	return err
+}
+
+// sendDense is Send for so many bytes of content that is not a file.
+func sendDense(stream io.Writer, content io.Reader, size int64) error {
+	if size > 0 {
+		err := binary.Write(stream, binary.BigEndian, extent{Length: size})
+		if err == nil {
+			_, err = io.CopyN(stream, content, size)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return binary.Write(stream, binary.BigEndian, extent{Offset: size})
+}
+
+// receiveSparse replaces the content of a file, durably, with what Send wrote.
+func receiveSparse(f *os.File, stream io.Reader) error {
+	if err := f.Truncate(0); err != nil {
+		return err
+	}
+	for end := int64(0); ; {
+		e, err := readExtent(stream, end)
+		if err != nil {
+			return err
+		}
+		if e.Length == 0 {
+			return errors.Join(f.Truncate(e.Offset), f.Sync())
+		}
+		if _, err := io.CopyN(io.NewOffsetWriter(f, e.Offset), stream, e.Length); err != nil {
+			return err
+		}
+		end = e.Offset + e.Length
+	}
+}
+
+// readExtent reads the one that follows a file's content up to end.
+func readExtent(stream io.Reader, end int64) (e extent, err error) {
+	err = binary.Read(stream, binary.BigEndian, &e)
+	if err == nil && (e.Offset < end || e.Length < 0 || e.Offset+e.Length < e.Offset) {
+		err = fmt.Errorf("%d bytes at offset %d are out of order", e.Length, e.Offset)
+	}
+	return e, err
+}
+
+// newDenseReader returns the content of one file in a stream, with zeros for its holes.
+func newDenseReader(stream io.Reader) io.Reader { return &denseReader{stream: stream} }
+
+type denseReader struct {
+	stream io.Reader
+	// at is how much has been read, and next the extent that it is in or before, once begun.
+	at    int64
+	next  extent
+	begun bool
+}
+
+func (d *denseReader) Read(data []byte) (n int, err error) {
+	switch end := d.next.Offset + d.next.Length; {
+	case d.at < d.next.Offset:
+		n = int(min(int64(len(data)), d.next.Offset-d.at))
+		clear(data[:n])
+	case d.at < end:
+		n, err = io.LimitReader(d.stream, end-d.at).Read(data)
+	case d.begun && d.next.Length == 0:
+		return 0, io.EOF
+	default:
+		d.begun = true
+		d.next, err = readExtent(d.stream, end)
+	}
+	d.at += int64(n)
+	if errors.Is(err, io.EOF) {
+		err = errors.New("the stream ends amid a file")
+	}
+	return n, err
 }

@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/internal/sockets"
 	"github.com/bellows-vm/bellows/proto/vmimage"
 )
@@ -101,11 +102,9 @@ func (d *File) Path() string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(),
 // Receive waits for Offer, whose image may still be being pulled.
 func Receive(ctx context.Context, socket string) (*File, error) {
 	conn, err := sockets.DialUnix(ctx, socket)
-	for pause := 5 * time.Millisecond; err != nil; pause = min(2*pause, 200*time.Millisecond) {
-		select {
-		case <-ctx.Done():
+	for pause := 5 * time.Millisecond; err != nil; pause = backoff.Double(pause, 0, 200*time.Millisecond) {
+		if !backoff.Sleep(ctx, pause) {
 			return nil, context.Cause(ctx)
-		case <-time.After(pause):
 		}
 		conn, err = sockets.DialUnix(ctx, socket)
 	}

@@ -31,19 +31,15 @@ func (p *Process) VCPUs(ctx context.Context) ([]VCPU, error) {
 
 // PlugCPU adds a vCPU.
 func (p *Process) PlugCPU(ctx context.Context, core int) error {
-	return p.monitor.Call(ctx, "device_add", struct {
-		Driver string `json:"driver"`
-		ID     string `json:"id"`
-		Socket int    `json:"socket-id"`
-		Core   int    `json:"core-id"`
-		Thread int    `json:"thread-id"`
-	}{Driver: p.hardware.cpuDriver(), ID: cpuID(core), Core: core}, nil)
+	return p.monitor.Call(ctx, "device_add", object{
+		"driver": p.hardware.cpuDriver(), "id": cpuID(core), "socket-id": 0, "core-id": core, "thread-id": 0,
+	}, nil)
 }
 
 // UnplugCPU asks the guest to give a vCPU up. See Hardware.CanUnplugCPUs.
 func (p *Process) UnplugCPU(ctx context.Context, core int) error {
 	// If this could be interrupted, nobody would know whether there is an ejection to wait for.
-	err := p.monitor.Call(context.WithoutCancel(ctx), "device_del", byID{cpuID(core)}, nil)
+	err := p.monitor.Call(context.WithoutCancel(ctx), "device_del", object{"id": cpuID(core)}, nil)
 	if _, refused := errors.AsType[*qmp.Error](err); !refused {
 		p.unplugging.Set(unplug{core, time.Now().Add(unplugTimeout)})
 	}
@@ -74,19 +70,9 @@ func (p *Process) SettledVCPUs(ctx context.Context) (vcpus []VCPU, err error) {
 	return vcpus, err
 }
 
-type byID struct {
-	ID string `json:"id"`
-}
-
-type property struct {
-	Path  string       `json:"path"`
-	Name  string       `json:"property"`
-	Value *units.Bytes `json:"value,omitempty"`
-}
-
 // get reads a property of an object inside QEMU.
 func (p *Process) get(ctx context.Context, path, name string, value any) error {
-	return p.monitor.Call(ctx, "qom-get", property{Path: path, Name: name}, value)
+	return p.monitor.Call(ctx, "qom-get", object{"path": path, "property": name}, value)
 }
 
 // PluggedMemory returns how much memory beyond the boot memory the guest holds.
@@ -103,7 +89,7 @@ func (p *Process) RequestMemory(ctx context.Context, size units.Bytes) error {
 	if p.hardware.HotplugRegion == 0 {
 		return nil
 	}
-	return p.monitor.Call(ctx, "qom-set", property{Path: memoryDevice, Name: "requested-size", Value: &size}, nil)
+	return p.monitor.Call(ctx, "qom-set", object{"path": memoryDevice, "property": "requested-size", "value": size}, nil)
 }
 
 // CurrentHardware returns the hardware as resizes have left it.

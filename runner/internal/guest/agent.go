@@ -16,6 +16,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/wire"
@@ -63,10 +64,8 @@ func (a *Agent) Run(ctx context.Context, port io.ReadWriter, log *zap.Logger) {
 	link := guestapi.NewLink(port)
 	for reported := ""; ; {
 		err := a.session(ctx, link, log)
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, redialDelay) {
 			return
-		case <-time.After(redialDelay):
 		}
 		if text := Printable(err.Error()); text != reported {
 			log.Warn("the session with the guest's agent broke", zap.String("error", text))
@@ -139,10 +138,8 @@ func (a *Agent) Call(ctx context.Context, request guestapi.Request) (guestapi.Re
 		if err == nil || reply.Error != nil {
 			return reply, err
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, redialDelay) {
 			return reply, context.Cause(ctx)
-		case <-time.After(redialDelay):
 		}
 	}
 }
@@ -241,7 +238,7 @@ func ParseExit(data []byte) (guestapi.Exit, error) {
 // Printable makes a guest's text short, and safe to show on a terminal.
 func Printable(text string) string {
 	if len(text) > maxText {
-		text = strings.ToValidUTF8(text[:maxText], "") + "..."
+		text = wire.Truncate(text, maxText) + "..."
 	}
 	return strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {
@@ -263,3 +260,21 @@ func (o *Output) Write(p []byte) (int, error) {
 }
 
 func (o *Output) String() string { return strings.TrimSpace(Printable(string(*o))) }
+
+// SendFiles returns nil once the workload sees exactly these files in a mount.
+func (a *Agent) SendFiles(ctx context.Context, mount string, files []guestapi.File) error {
+	stream, _, err := a.Open(ctx, guestapi.Request{Op: guestapi.OpFiles, Mount: mount})
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	defer context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Now()) })()
+	if err := guestapi.WriteFiles(stream, files); err != nil {
+		return err
+	}
+	reply, err := wire.Read[guestapi.Reply](stream)
+	if err == nil && reply.Error != nil {
+		return &guestapi.Error{Message: Printable(reply.Error.Message)}
+	}
+	return err
+}
