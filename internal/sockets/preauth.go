@@ -8,11 +8,11 @@ import (
 	"sync"
 )
 
-// maxUnauthenticated is how many strangers may be connected to a port at once.
+// maxUnauthenticated is how many unauthenticated clients may be connected to a port at once.
 const maxUnauthenticated = 64
 
-// PreAuthListener makes room for a newcomer by closing the oldest connection of the address that has
-// the most. So a neighbour that floods the port pushes out only itself.
+// PreAuthListener bounds the connections of unauthenticated clients. At the limit it closes the oldest
+// connection of the address that has the most, so a client that floods the port displaces only itself.
 type PreAuthListener struct {
 	net.Listener
 	mu      sync.Mutex
@@ -30,17 +30,17 @@ func ListenPreAuth(port int) (*PreAuthListener, error) {
 
 type preAuthConn struct {
 	net.Conn
-	from  netip.Addr
-	lobby *PreAuthListener
+	from     netip.Addr
+	listener *PreAuthListener
 }
 
-// Accept returns a connection that counts until it is closed or admitted.
+// Accept returns a connection that counts until it is closed or marked as authenticated.
 func (l *PreAuthListener) Accept() (net.Conn, error) {
 	accepted, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	c := &preAuthConn{Conn: accepted, lobby: l}
+	c := &preAuthConn{Conn: accepted, listener: l}
 	if from, ok := accepted.RemoteAddr().(*net.TCPAddr); ok {
 		c.from = from.AddrPort().Addr()
 	}
@@ -68,15 +68,15 @@ func firstOfBusiest(waiting []*preAuthConn) (first int) {
 	return first
 }
 
-// MarkAuthenticated stops counting a connection, or TLS over it. It ignores one that no Listener made.
+// MarkAuthenticated stops counting a connection, or TLS over it. It ignores one that is not from a PreAuthListener.
 func MarkAuthenticated(c net.Conn) {
 	if secured, ok := c.(interface{ NetConn() net.Conn }); ok {
 		c = secured.NetConn()
 	}
 	if c, ok := c.(*preAuthConn); ok {
-		c.lobby.mu.Lock()
-		defer c.lobby.mu.Unlock()
-		c.lobby.waiting = slices.DeleteFunc(c.lobby.waiting, func(other *preAuthConn) bool { return other == c })
+		c.listener.mu.Lock()
+		defer c.listener.mu.Unlock()
+		c.listener.waiting = slices.DeleteFunc(c.listener.waiting, func(other *preAuthConn) bool { return other == c })
 	}
 }
 

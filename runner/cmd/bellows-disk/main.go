@@ -1,5 +1,5 @@
-// Command bellows-disk runs in a VM image's container, and hands the disk in it to the runner.
-// With -kernel it does the same for the kernel in a kernel image.
+// Command bellows-disk runs in a VM image's container, and passes the image's disk to the runner. With -kernel it does
+// the same for a kernel image's kernel.
 package main
 
 import (
@@ -13,7 +13,7 @@ import (
 )
 
 func main() {
-	kernel := flag.Bool("kernel", false, "offer the image's kernel, not its disk")
+	kernel := flag.Bool("kernel", false, "serve the image's kernel instead of its disk")
 	flag.Parse()
 	if flag.NArg() != 1 {
 		log.Fatal("usage: bellows-disk [-kernel] SOCKET")
@@ -22,7 +22,7 @@ func main() {
 	if *kernel {
 		item = imagefile.Kernel
 	}
-	// The runner's copy of the file stays open, so there is nothing to wait for.
+	// The runner has its own descriptor for the file, so it is safe to exit at once.
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, syscall.SIGTERM)
 	go func() {

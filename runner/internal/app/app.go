@@ -1,4 +1,4 @@
-// Package app is the runner's process: it joins a VM to its sockets, files and signals.
+// Package app is the runner's process. It serves the runner protocol for one VM, and handles signals.
 package app
 
 import (
@@ -31,11 +31,11 @@ type Options struct {
 	KernelDir, KernelSocket string
 	ControlPort, HealthPort int
 	TLSDir, SSHDir          string
-	// InContainer is for Probe what the Machine's field of that name is for a VM.
+	// InContainer replaces Machine.InContainer for Probe, which has no machine.
 	InContainer bool
 }
 
-// ErrVMFailed means that the VM ended badly, which the runner has already reported.
+// ErrVMFailed means that the VM ended with a failure, which the runner has already reported.
 var ErrVMFailed = errors.New("the VM failed")
 
 // Run returns when the runner is done.
@@ -67,7 +67,7 @@ func Run(o Options) error {
 
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
-	// A reader of the logs that has gone must not take the VM with it.
+	// Losing the reader of the logs must not kill the VM.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	go func() {
 		<-stop
@@ -109,8 +109,7 @@ func ConnectSSH(o Options) error {
 	return sshproxy.Proxy(context.Background(), dial, sshproxy.KeyedPath, os.Stdin, os.Stdout)
 }
 
-// Connect joins standard input and output to the socket of the runner in o.Dir. It is how
-// kubectl bellows reaches a runner through the API server.
+// Connect relays standard input and output to the runner's socket, for kubectl bellows to use through the API server.
 func Connect(o Options) error {
 	conn, err := sockets.DialUnix(context.Background(), filepath.Join(o.Dir, runnerapi.SocketFile))
 	if err != nil {
@@ -127,9 +126,8 @@ func Connect(o Options) error {
 	return err
 }
 
-// receiveKernel connects at once, even in a migration's target that will not boot, because
-// the kernel's container ends only when a runner that has connected does. That lasts for
-// as long as await is referred to.
+// receiveKernel connects at once, even in a migration target that will not boot, because the kernel's container exits
+// only after a runner has connected and disconnected. The connection stays open while await is reachable.
 func receiveKernel(ctx context.Context, socket string) (await func(context.Context) (kernel.Bundle, error)) {
 	var (
 		file *imagefile.File
@@ -153,10 +151,10 @@ func receiveKernel(ctx context.Context, socket string) (await func(context.Conte
 	}
 }
 
-// Probe writes what a start of QEMU shows of this host to the final file or, without one, to the output.
+// Probe starts QEMU, and writes what it finds out about this host to the final file, if set, or to the output.
 func Probe(o Options) error {
 	if o.InContainer {
-		// The start of QEMU tells whether it can do without.
+		// If it matters, starting QEMU fails.
 		_ = qemu.ShareKVM()
 	}
 	host, err := qemu.Probe(context.Background(), o.QEMU, runnerapi.Machine{Accelerate: true})

@@ -25,10 +25,9 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/vm"
 )
 
-// closeTimeout bounds the wait for clients to hear that the runner is done.
+// closeTimeout bounds the wait for clients to receive the final state.
 const closeTimeout = 2 * time.Second
 
-// server serves one runner.
 type server struct {
 	runner  *vm.Runner
 	sshDir  string
@@ -39,7 +38,7 @@ type server struct {
 	clients sync.RWMutex
 }
 
-// newServer returns a server that does not listen yet. sshDir has the key that may log in, if there is one.
+// newServer returns a server that does not listen yet. sshDir has the authorized key, if there is one.
 func newServer(runner *vm.Runner, sshDir string) *server {
 	s := &server{runner: runner, sshDir: sshDir}
 	s.metrics = metrics.Handler(runner.Events, s.metricsState)
@@ -57,7 +56,7 @@ func newServer(runner *vm.Runner, sshDir string) *server {
 	mux.Handle("GET "+metric.Path, s.metrics)
 	s.http = http.Server{Handler: mux, ReadHeaderTimeout: headerTimeout, ErrorLog: discardLog}
 	s.http.ConnState = func(conn net.Conn, state http.ConnState) {
-		// A request is read only from a client whose certificate was good.
+		// A request is read only after the client's certificate has been verified.
 		if state == http.StateActive {
 			sockets.MarkAuthenticated(conn)
 		}
@@ -86,8 +85,7 @@ func (s *server) Close() {
 	}
 }
 
-// endpoint closes the websocket with the handler's error as the reason. The handler's
-// context ends with the runner.
+// endpoint closes the websocket with the handler's error as the reason. The handler's context ends with the runner.
 func (s *server) endpoint(handle func(context.Context, *websocket.Conn) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		s.clients.RLock()
@@ -131,11 +129,11 @@ func (s *server) control(ctx context.Context, conn *websocket.Conn) error {
 
 const headerTimeout = 10 * time.Second
 
-// discardLog keeps a port scan out of the VM's logs.
+// discardLog keeps port scans out of the VM's logs.
 var discardLog = log.New(io.Discard, "", 0)
 
-// ServeTLS serves on a port, to clients whose certificate the authorities in dir made for
-// that use. It reads dir for each connection, so the files can be replaced while the VM runs.
+// ServeTLS serves on a port, to clients with a certificate from the CA in dir. It reads dir for each connection, so the
+// files can be replaced while the VM runs.
 func (s *server) ServeTLS(port int, dir string) error {
 	if _, err := loadTLS(dir); err != nil {
 		return err
@@ -153,7 +151,7 @@ func loadTLS(dir string) (*tls.Config, error) {
 	own, err1 := tls.LoadX509KeyPair(filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key"))
 	authorities, err2 := os.ReadFile(filepath.Join(dir, "ca.crt"))
 	if err := errors.Join(err1, err2); err != nil {
-		return nil, fmt.Errorf("the runner's certificate: %w", err)
+		return nil, fmt.Errorf("load the runner's certificate: %w", err)
 	}
 	trusted := x509.NewCertPool()
 	trusted.AppendCertsFromPEM(authorities)
@@ -163,7 +161,7 @@ func loadTLS(dir string) (*tls.Config, error) {
 	}, nil
 }
 
-// ServeHealth answers readiness probes and scrapes on a port, whoever asks.
+// ServeHealth serves readiness probes and metrics on a port, without authentication.
 func (s *server) ServeHealth(port int) error {
 	listener, err := sockets.ListenPreAuth(port)
 	if err != nil {
@@ -177,15 +175,15 @@ func (s *server) ServeHealth(port int) error {
 	})
 	mux.Handle("GET "+metric.Path, s.metrics)
 	health := &http.Server{
-		Handler: mux, ReadHeaderTimeout: headerTimeout, IdleTimeout: headerTimeout, MaxHeaderBytes: 8 << 10, ErrorLog: discardLog,
+		Handler: mux, ReadHeaderTimeout: headerTimeout, IdleTimeout: headerTimeout,
+		MaxHeaderBytes: 8 << 10, ErrorLog: discardLog,
 	}
 	go health.Serve(listener) //nolint:errcheck // It ends with the process.
 	return nil
 }
 
-// ready includes a migration's target. A readiness gate holds that back until it has the VM, and
-// then it should not have to wait for the next probe. It includes a VM that sleeps, which only a
-// client can wake.
+// ready includes a migration target: a readiness gate holds it back until it has the VM, and it should then not have to
+// wait for the next probe. It also includes a suspended VM, which must receive traffic to wake.
 func ready(o runnerapi.Observed) bool {
 	return o.Unready == nil && (o.Phase == runnerapi.Receiving || o.Phase == runnerapi.Sleeping ||
 		o.Phase == runnerapi.Running && o.Workload.Running)

@@ -62,7 +62,7 @@ func (s *server) exec(ctx context.Context, conn *websocket.Conn) error {
 	return s.relayOutput(stream, runnerapi.ExecSender(conn))
 }
 
-// hangUpWhenGone notices, by writing, a client that has gone while its input is not being read.
+// hangUpWhenGone pings the client, since a disconnect goes unnoticed while its input is not being read.
 func (s *server) hangUpWhenGone(ctx context.Context, conn *websocket.Conn, id string) {
 	for backoff.Sleep(ctx, pingInterval) {
 		if conn.WriteControl(websocket.PongMessage, nil, time.Time{}) != nil {
@@ -95,9 +95,8 @@ func (s *server) relayOutput(stream io.Reader, client *guestapi.ExecSender) erro
 	}
 }
 
-// disconnectReason explains a session that was cut off.
 func (s *server) disconnectReason() error {
-	// The guest goes a moment before the runner knows why.
+	// The guest disconnects a moment before the runner knows why.
 	ctx, cancel := context.WithTimeout(s.done, time.Second)
 	defer cancel()
 	o, _ := s.runner.Observed.WaitFor(ctx, func(o runnerapi.Observed) bool {
@@ -137,7 +136,7 @@ func (s *server) serveSSH(ctx context.Context, conn *websocket.Conn, authorizedK
 	}
 	ctx, cancel := s.until(ctx, runnerapi.Moved, runnerapi.Sleeping)
 	defer cancel()
-	// The pipe leaves the websocket open when SSH is done, for the reason to be sent.
+	// With the pipe, the websocket stays open after SSH ends, so that the reason can be sent.
 	near, far := net.Pipe()
 	stream := runnerapi.Bytes(conn)
 	pump := func(to io.Writer, from io.Reader) {
@@ -158,7 +157,7 @@ func sshRefusal(m runnerapi.Machine, phase runnerapi.Phase) error {
 	case phase != runnerapi.Waiting && !m.SSH:
 		return errors.New("SSH is turned off for this VM, as its spec.enableSSH is false")
 	case phase != runnerapi.Running && phase != runnerapi.Sleeping && phase != runnerapi.Stopping:
-		return errors.New("the VM does not run here: its runner is in phase " + string(phase))
+		return errors.New("the VM is not running here: its runner is in phase " + string(phase))
 	default:
 		return nil
 	}
@@ -186,7 +185,6 @@ func (s *server) console(ctx context.Context, conn *websocket.Conn) error {
 	return nil
 }
 
-// until returns a context that also ends when the runner is in one of those phases.
 func (s *server) until(parent context.Context, phases ...runnerapi.Phase) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(parent)
 	go func() {

@@ -15,8 +15,7 @@ import (
 
 const (
 	liveStatsInterval = time.Second
-	// sampleTimeout lets a very busy guest reply late.
-	sampleTimeout = 3 * time.Second
+	sampleTimeout     = 3 * time.Second
 )
 
 func (s *server) liveStats(ctx context.Context, conn *websocket.Conn) error {
@@ -48,7 +47,6 @@ func (s *server) liveStats(ctx context.Context, conn *websocket.Conn) error {
 	}
 }
 
-// sample returns nil unless the guest runs and replies.
 func (s *server) sample(ctx context.Context) *guestapi.Signals {
 	if s.runner.Observed.Get().Phase != runnerapi.Running {
 		return nil

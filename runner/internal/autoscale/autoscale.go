@@ -1,5 +1,5 @@
-// Package autoscale runs the policy for one VM: it feeds it signals and time, publishes the
-// size that it chooses, and keeps a record of its decisions.
+// Package autoscale runs the policy for one VM. It feeds the policy the guest's signals and the time, publishes the
+// size that it chooses, and logs its decisions.
 package autoscale
 
 import (
@@ -20,10 +20,9 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/policy"
 )
 
-// killTimeout bounds the wait for a guest that is thrashing.
 const killTimeout = 10 * time.Second
 
-// State is what travels with a migration.
+// State is the part of a Scaler that survives a migration or a suspend.
 type State struct {
 	Policy    policy.State         `json:"policy"`
 	Decisions []runnerapi.Decision `json:"decisions"`
@@ -36,25 +35,24 @@ type Agent interface {
 	State() *watch.Value[guestapi.State]
 }
 
-// Options are a scaler's ties to its runner.
+// Options connect a scaler to its runner.
 type Options struct {
 	Agent      Agent
 	BootMemory units.Bytes
-	// FollowSettings yields the settings and the grant, and again whenever they may have changed.
+	// FollowSettings calls apply with the settings and the grant, and again whenever they may have changed.
 	FollowSettings func(ctx context.Context, apply func(scaling.Settings, *runnerapi.Grant))
-	// OnSignals is told of the guest's signals, after the policy.
+	// OnSignals receives each sample after the policy has.
 	OnSignals func(guestapi.Signals)
-	// SetCeiling is told, at every step, the most memory that the guest can count on.
+	// SetCeiling receives, at every step, the most memory that the guest can count on.
 	SetCeiling func(units.Bytes)
-	// Report is told of every change.
-	Report func(runnerapi.Scaling)
-	Events *metrics.Events
-	Log    *zap.Logger
+	Report     func(runnerapi.Scaling)
+	Events     *metrics.Events
+	Log        *zap.Logger
 }
 
 // Scaler chooses the size of one VM. It is safe for concurrent use.
 type Scaler struct {
-	// Target is the size for the runner to give the VM, and then to call Resized.
+	// Target is the size that the runner should resize the VM to. It then calls Resized.
 	Target watch.Value[runnerapi.Size]
 
 	Options
@@ -71,11 +69,11 @@ type Scaler struct {
 	reported  runnerapi.Scaling
 	timer     *time.Timer
 	held      bool
-	// waiting is what the guest last said, also while it is held.
+	// waiting is whether an allocation in the guest is waiting for memory. It is updated even while held.
 	waiting bool
 }
 
-// Start goes on from a saved state, until ctx ends or Stop is called.
+// Start continues from a state, until ctx ends or Stop is called.
 func Start(ctx context.Context, o Options, from State, settings scaling.Settings, grant *runnerapi.Grant) *Scaler {
 	s := &Scaler{Options: o, epoch: time.Now().Add(-from.Policy.Now), state: from.Policy, decisions: from.Decisions}
 	s.ctx, s.stop = context.WithCancel(ctx)
@@ -107,7 +105,7 @@ func (s *Scaler) configure(settings scaling.Settings, grant *runnerapi.Grant) {
 	s.step(func(*policy.Input) { s.settings, s.grant = settings, grant })
 }
 
-// Hold makes no more decisions until Release, and returns the state.
+// Hold stops making decisions until Release, and returns the state.
 func (s *Scaler) Hold() State {
 	s.tick()
 	s.mu.Lock()
@@ -116,17 +114,17 @@ func (s *Scaler) Hold() State {
 	return State{Policy: s.state, Decisions: s.decisions}
 }
 
-// Release follows a Hold, if the VM has stayed.
+// Release undoes Hold after a failed migration or suspend.
 func (s *Scaler) Release() {
 	s.step(func(*policy.Input) { s.held = false })
 }
 
-// Resized takes the outcome of an order. plugged is when QEMU had taken the change.
-func (s *Scaler) Resized(order, has runnerapi.Size, plugged time.Time, failure *runnerapi.Problem) {
+// Resized records the outcome of a resize to target. plugged is when QEMU accepted the change.
+func (s *Scaler) Resized(target, has runnerapi.Size, plugged time.Time, failure *runnerapi.Problem) {
 	s.step(func(in *policy.Input) {
-		in.Resized = &policy.Resized{Target: order, Has: has}
+		in.Resized = &policy.Resized{Target: target, Has: has}
 		now := time.Now()
-		s.decisions = s.decisions.resized(order, plugged, now, failure)
+		s.decisions = s.decisions.resized(target, plugged, now, failure)
 		if i := slices.IndexFunc(s.decisions, func(d runnerapi.Decision) bool { return d.Confirmed.Equal(now) }); i >= 0 {
 			s.Events.Confirmed(s.decisions[i])
 		}
@@ -145,14 +143,14 @@ func (s *Scaler) Explain() runnerapi.Explanation {
 		e.CPU, e.Memory = why, why
 	}
 	if s.waiting {
-		e.Memory.NotLarger += "; the workload waits for memory meanwhile"
+		e.Memory.NotLarger += "; meanwhile the workload is waiting for memory"
 	}
 	return e
 }
 
 func (s *Scaler) tick() { s.step(func(*policy.Input) {}) }
 
-// step runs the policy once, on what event has noted under the lock.
+// step runs event under the lock, and then the policy.
 func (s *Scaler) step(event func(*policy.Input)) {
 	began := time.Now()
 	s.mu.Lock()
@@ -180,8 +178,8 @@ func (s *Scaler) step(event func(*policy.Input)) {
 	}
 	scaling := s.state.Scaling()
 	s.decisions = s.decisions.granted(scaling.Granted, time.Now())
-	if order := s.state.Target(); order != s.Target.Get() {
-		s.Target.Set(order)
+	if target := s.state.Target(); target != s.Target.Get() {
+		s.Target.Set(target)
 	}
 	s.SetCeiling(s.state.Ceiling(&s.settings))
 	scaling.Latest = s.decisions.latest()
@@ -202,14 +200,12 @@ func (s *Scaler) kill(known int64) {
 	ctx, cancel := context.WithTimeout(s.ctx, killTimeout)
 	defer cancel()
 	_, err := s.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpOOMKill, OOMKills: &known})
-	s.Log.Warn("the guest thrashes and can get no more memory, so its OOM killer was called", zap.Error(err))
+	s.Log.Warn("the guest is thrashing and can get no more memory, so its OOM killer was invoked", zap.Error(err))
 }
 
-// maxDecisions is how many decisions a record holds.
 const maxDecisions = 32
 
-// decisionLog is the latest decisions, oldest first. It is replaced, never changed, so a pointer
-// into it differs exactly when something has happened.
+// decisionLog is the latest decisions, oldest first. It is copied on write, so entries can be compared by pointer.
 type decisionLog []runnerapi.Decision
 
 func (r decisionLog) latest() *runnerapi.Decision {
@@ -227,9 +223,9 @@ func (r decisionLog) add(d runnerapi.Decision) decisionLog {
 	return append(slices.Clone(r[max(len(r)-maxDecisions+1, 0):]), d)
 }
 
-func (r decisionLog) granted(room runnerapi.Size, now time.Time) decisionLog {
+func (r decisionLog) granted(grant runnerapi.Size, now time.Time) decisionLog {
 	d := r.latest()
-	if d == nil || !d.Granted.IsZero() || !room.Covers(d.To) {
+	if d == nil || !d.Granted.IsZero() || !grant.Covers(d.To) {
 		return r
 	}
 	r = slices.Clone(r)
@@ -237,8 +233,7 @@ func (r decisionLog) granted(room runnerapi.Size, now time.Time) decisionLog {
 	return r
 }
 
-// resized ends the decision that an attempt was for. One that had room for only a part of
-// its size stays open, unless that part has failed.
+// resized completes the decision that a resize was for. One that was only partly granted stays open, unless it failed.
 func (r decisionLog) resized(target runnerapi.Size, plugged, now time.Time, failure *runnerapi.Problem) decisionLog {
 	for i, d := range slices.Backward(r) {
 		if !d.Confirmed.IsZero() || d.Failure != nil {

@@ -26,14 +26,13 @@ import (
 
 // Store holds the disks of one VM.
 type Store struct {
-	// Base is the VM image, and Dir the runner's directory.
 	Base, Dir string
 	Machine   runnerapi.Machine
 }
 
 func (s Store) overlay() string { return filepath.Join(s.Dir, runnerapi.RootDiskFile) }
 
-// unfinished is the overlay's name until it is whole and this runner may write to it.
+// unfinished is the overlay's name until it is complete and this runner may write to it.
 func (s Store) unfinished() string { return s.overlay() + ".unfinished" }
 
 // BaseDigest identifies the base's content. It is empty if that is not known.
@@ -47,9 +46,8 @@ type Files struct {
 	// Base, Overlay and Size are those of the root disk.
 	Base, Overlay *os.File
 	Size          units.Bytes
-	// Drives and DriveFiles are the other disks, in the same order.
-	Drives     []qemu.Drive
-	DriveFiles []*os.File
+	Drives        []qemu.Drive
+	DriveFiles    []*os.File
 }
 
 // Close closes the runner's descriptors.
@@ -73,7 +71,6 @@ func (f Files) Copied() []*os.File {
 	return files
 }
 
-// unless returns f, or closes it if opening failed.
 func (f *Files) unless(err error) (Files, error) {
 	if err != nil {
 		f.Close()
@@ -115,7 +112,6 @@ func (s Store) OpenIncoming(ctx context.Context, h qemu.Hardware) (Files, error)
 	return f.unless(err)
 }
 
-// bootRoot creates the overlay at the first boot, and grows it if the machine asks for more.
 func (s Store) bootRoot(ctx context.Context, f *Files) error {
 	size := s.Machine.RootDiskSize.RoundUp(units.MiB)
 	if _, err := os.Stat(s.overlay()); !errors.Is(err, fs.ErrNotExist) {
@@ -158,7 +154,7 @@ func (s Store) Discard() {
 }
 
 func (s Store) createOverlay(ctx context.Context, size units.Bytes) error {
-	// QEMU is handed both files. The base's name is recorded only for people with qemu-img.
+	// QEMU gets both files as descriptors. The base's name is recorded only for users of qemu-img.
 	base, err := filepath.Rel(s.Dir, s.Base)
 	if err != nil {
 		return err
@@ -167,7 +163,7 @@ func (s Store) createOverlay(ctx context.Context, size units.Bytes) error {
 		"./"+filepath.Base(s.unfinished()), strconv.FormatInt(int64(size), 10))
 	if err != nil {
 		_ = os.Remove(s.unfinished())
-		return fmt.Errorf("make the root disk: %w", err)
+		return fmt.Errorf("create the root disk: %w", err)
 	}
 	return os.Chmod(s.unfinished(), 0o600)
 }
@@ -194,12 +190,11 @@ func (s Store) openRoot(f *Files, overlay string) (err error) {
 
 // qcow2Header is the start of a qcow2 file, as QEMU's docs/interop/qcow2 describes it.
 type qcow2Header struct {
-	Magic   [4]byte
-	Version uint32
-	_       [16]byte
-	Size    int64
-	_       [40]byte
-	// Incompatible exists from version 3 on.
+	Magic        [4]byte
+	Version      uint32
+	_            [16]byte
+	Size         int64
+	_            [40]byte
 	Incompatible uint64
 }
 
@@ -208,7 +203,7 @@ const externalDataFile = 1 << 2
 func openQcow2(path string, flag int) (*os.File, units.Bytes, error) {
 	f, err := os.OpenFile(path, flag, 0)
 	if err != nil {
-		return nil, 0, fmt.Errorf("the root disk: %w", err)
+		return nil, 0, fmt.Errorf("open the root disk: %w", err)
 	}
 	size, err := virtualSize(f)
 	if err != nil {
@@ -221,10 +216,9 @@ func openQcow2(path string, flag int) (*os.File, units.Bytes, error) {
 func virtualSize(r io.Reader) (units.Bytes, error) {
 	var h qcow2Header
 	if err := binary.Read(r, binary.BigEndian, &h); err != nil || string(h.Magic[:]) != "QFI\xfb" || h.Size <= 0 {
-		return 0, errors.New("is not a qcow2 file: make the image with vm-builder")
+		return 0, errors.New("is not a qcow2 file: build the image with vm-builder")
 	}
-	// QEMU would open whatever file of the host the image names. A backing file is no such
-	// danger, because QEMU is told to have none.
+	// QEMU would open any host file that the image names. A backing file is harmless, as QEMU is told to ignore it.
 	if h.Version >= 3 && h.Incompatible&externalDataFile != 0 {
 		return 0, errors.New("refers to an external data file, which is not allowed")
 	}

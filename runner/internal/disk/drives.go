@@ -20,15 +20,14 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
-// Serial returns the serial number of the machine's disk with that index. A name could be too long for one.
+// Serial returns the serial number of the machine's disk with that index. A disk's name may be too long to be one.
 func Serial(index int) string { return "disk" + strconv.Itoa(index) }
 
-// ErrScratchGone is the error for an empty disk or swap that has been deleted.
-var ErrScratchGone = errors.New("its file is gone")
+// ErrScratchGone means that the file of an empty disk or of the swap disk has been deleted.
+var ErrScratchGone = errors.New("its file is missing")
 
 func (s Store) scratch() string { return filepath.Join(s.Dir, runnerapi.ScratchDir) }
 
-// bootDrives formats the volumes that are blank, and new scratch disks.
 func (s Store) bootDrives(ctx context.Context, f *Files, capacities map[string]units.Bytes) error {
 	for _, d := range s.Machine.Disks {
 		if d.Kind != runnerapi.Volume {
@@ -41,7 +40,6 @@ func (s Store) bootDrives(ctx context.Context, f *Files, capacities map[string]u
 	return s.openDrives(f, true, func(d runnerapi.Disk, file *os.File) error { return format(ctx, file, d.Quotas, true) })
 }
 
-// openSameDrives fails unless the drives are the ones that the VM had.
 func (s Store) openSameDrives(f *Files, create bool, had []qemu.Drive) error {
 	err := s.openDrives(f, create, func(runnerapi.Disk, *os.File) error { return nil })
 	if err == nil && !slices.Equal(f.Drives, had) {
@@ -108,7 +106,7 @@ func (s Store) openScratch(create bool, serial string, size units.Bytes) (*os.Fi
 	return f, f.Truncate(int64(size.RoundUp(units.MiB)))
 }
 
-// Mounts returns what the guest is told of a machine's disks.
+// Mounts describes a machine's disks to the guest.
 func Mounts(m runnerapi.Machine) (mounts []guestapi.Mount) {
 	for i, d := range m.Disks {
 		mount := guestapi.Mount{Name: d.Name, Kind: guestapi.MountDisk, Path: d.MountPath, ReadOnly: d.ReadOnly}
@@ -125,13 +123,13 @@ func Mounts(m runnerapi.Machine) (mounts []guestapi.Mount) {
 	return mounts
 }
 
-// format makes an ext4 that fills f. With zeroed, f is known to hold only zeros.
+// format creates an ext4 that fills f. zeroed says that f is known to hold only zeros.
 func format(ctx context.Context, f *os.File, quotas, zeroed bool) error {
 	program, err := findMke2fs()
 	if err != nil {
 		return err
 	}
-	// Named features and sizes make the same file system whatever the host's mke2fs.conf says.
+	// Explicit features and sizes give the same file system whatever the host's mke2fs.conf says.
 	features := "none,has_journal,extent,huge_file,flex_bg,metadata_csum,64bit,dir_nlink,extra_isize," +
 		"sparse_super,large_file,filetype,resize_inode,dir_index,ext_attr"
 	extended := "root_owner=0:0,nodiscard,lazy_itable_init=1"
@@ -145,7 +143,7 @@ func format(ctx context.Context, f *os.File, quotas, zeroed bool) error {
 		"-m", "0", "-O", features, "-E", extended, "/proc/self/fd/3")
 	cmd.ExtraFiles = []*os.File{f}
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("make a file system: %s (%w)", bytes.TrimSpace(out), err)
+		return fmt.Errorf("create a file system: %s (%w)", bytes.TrimSpace(out), err)
 	}
 	return f.Sync()
 }
@@ -159,15 +157,14 @@ func findMke2fs() (string, error) {
 	return "", errors.New("mke2fs is not installed (Debian: apt install e2fsprogs)")
 }
 
-// content is what a disk holds.
 type content struct {
 	blank bool
 	// uuid is that of an ext4, and is empty for anything else.
 	uuid string
 }
 
-// edge is how much of each end of a disk must be zeros for it to be blank. Every file system,
-// partition table, RAID and volume manager has a mark within it.
+// edge is how much of each end of a disk must be zeros for it to count as blank. Every file system, partition table,
+// RAID and volume manager has a signature within it.
 const edge = units.MiB
 
 func inspect(path string) (content, error) {

@@ -19,11 +19,10 @@ import (
 const (
 	// tempPrefix starts the name of a volume's file until it is formatted.
 	tempPrefix = "." + runnerapi.VolumeFile + "."
-	// minVolume is the smallest disk that is made, and the least that one grows by.
+	// minVolume is the smallest disk that is created, and the smallest step by which one grows.
 	minVolume = 8 * units.MiB
 )
 
-// volumePath returns the device, or the file in the directory.
 func volumePath(d runnerapi.Disk) (path string, device bool, err error) {
 	info, err := os.Stat(d.Source)
 	if err != nil || !info.IsDir() {
@@ -67,7 +66,7 @@ func prepareVolume(ctx context.Context, d runnerapi.Disk, capacity units.Bytes) 
 	return format(ctx, f, false, false)
 }
 
-// createVolume makes the file whole or not at all, and never over another.
+// createVolume creates the file atomically, and never replaces an existing one.
 func createVolume(ctx context.Context, dir string, capacity units.Bytes) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
@@ -77,7 +76,7 @@ func createVolume(ctx context.Context, dir string, capacity units.Bytes) error {
 		if name := e.Name(); strings.HasPrefix(name, tempPrefix) {
 			_ = os.Remove(filepath.Join(dir, name))
 		} else if name != "lost+found" && name != ".snapshot" {
-			// The workload would start afresh beside its data, and look as if it had lost them.
+			// Otherwise the workload would start with an empty disk, and appear to have lost its data.
 			return fmt.Errorf("the volume has files (%q) that the guest would not see, since a VM keeps its disk in one file, "+
 				"%s: copy them into a blank volume from inside the VM", name, runnerapi.VolumeFile)
 		}
@@ -88,7 +87,7 @@ func createVolume(ctx context.Context, dir string, capacity units.Bytes) error {
 	}
 	size := fileSize(free, capacity)
 	if size < minVolume {
-		return fmt.Errorf("the volume has room for only %s of its %s", size, capacity)
+		return fmt.Errorf("the volume has only %s free of its %s", size, capacity)
 	}
 	f, err := os.CreateTemp(dir, tempPrefix)
 	if err != nil {
@@ -106,8 +105,7 @@ func createVolume(ctx context.Context, dir string, capacity units.Bytes) error {
 	return errors.Join(err, atomicfile.SyncDir(dir))
 }
 
-// openVolume returns a volume and what identifies it. It bypasses the host's cache where it
-// can, which another host that has the same volume would know nothing of.
+// openVolume bypasses the page cache where it can, since another host with the same volume would not see it.
 func openVolume(d runnerapi.Disk) (f *os.File, uuid string, err error) {
 	path, _, err := volumePath(d)
 	if err != nil {
@@ -119,7 +117,7 @@ func openVolume(d runnerapi.Disk) (f *os.File, uuid string, err error) {
 	}
 	if c.uuid == "" {
 		return nil, "", errors.New("the volume holds something other than an unpartitioned ext4, and is left as it is; " +
-			"if it holds nothing of worth, zero its first and last MiB")
+			"to discard its content, zero its first and last MiB")
 	}
 	access := os.O_RDWR
 	if d.ReadOnly {
@@ -132,8 +130,8 @@ func openVolume(d runnerapi.Disk) (f *os.File, uuid string, err error) {
 	return f, c.uuid, err
 }
 
-// VolumeSize returns the size that a volume's disk should have now, which is never less than
-// it has. If that comes with an error, the storage below falls short.
+// VolumeSize returns the size that a volume's disk should have now, which is never less than its current size. A size
+// with an error means that the underlying storage is too small.
 func VolumeSize(d runnerapi.Disk, capacity units.Bytes) (units.Bytes, error) {
 	path, device, err := volumePath(d)
 	if err != nil {
@@ -168,19 +166,18 @@ func planSize(has, allocated, free, capacity units.Bytes) (units.Bytes, error) {
 	}
 	switch {
 	case free < minVolume && allocated+free < size:
-		return size, errors.New("the storage below it is full, so a write that needs room will pause the guest")
+		return size, errors.New("its underlying storage is full, so a write that needs more space will pause the guest")
 	case size < capacity/4*3:
-		// Less than that is more than a file system takes for itself.
-		return size, fmt.Errorf("it has %s of its %s, as the storage below it has no more room", size, capacity)
+		// A file system's own overhead does not explain such a shortfall.
+		return size, fmt.Errorf("it has %s of its %s, as its underlying storage has no more free space", size, capacity)
 	default:
 		return size, nil
 	}
 }
 
-// fileSize returns how large a volume's file should be. A guest copes with a full disk, but
-// not with writes that fail below it.
-func fileSize(room, capacity units.Bytes) units.Bytes {
-	return min(capacity, room-room/100).RoundDown(units.MiB)
+// fileSize returns how large a volume's file should be. A guest copes with a full disk, but not with failed writes.
+func fileSize(available, capacity units.Bytes) units.Bytes {
+	return min(capacity, available-available/100).RoundDown(units.MiB)
 }
 
 func freeSpace(dir string) (units.Bytes, error) {

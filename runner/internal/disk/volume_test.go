@@ -58,7 +58,8 @@ func TestVolumeIsFormattedOnce(t *testing.T) {
 		if _, err := openOnce(t, other); err != nil {
 			t.Fatal(err)
 		}
-		if err := other.openSameDrives(&Files{}, true, first.Drives); err == nil || !strings.Contains(err.Error(), "other volumes") {
+		if err := other.openSameDrives(&Files{}, true, first.Drives); err == nil ||
+			!strings.Contains(err.Error(), "other volumes") {
 			t.Errorf("a target with another volume: %v", err)
 		}
 	}

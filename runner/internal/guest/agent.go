@@ -1,5 +1,5 @@
-// Package guest is the runner's side of the guest protocol. It keeps a session with the
-// agent open, and treats everything that the agent says as a tenant's word.
+// Package guest is the runner's client of the guest agent. It keeps a session open, and trusts nothing that it
+// receives.
 package guest
 
 import (
@@ -25,19 +25,19 @@ import (
 const (
 	// redialDelay keeps a guest that breaks every session from using the runner's CPU.
 	redialDelay = 250 * time.Millisecond
-	// stateDelay does the same for one that floods its state.
+	// stateDelay does the same for one that floods the runner with states or signals.
 	stateDelay = 5 * time.Millisecond
 	// maxOpening bounds the requests that are left behind when a guest has stopped reading.
 	maxOpening = 16
 	maxText    = 500
 )
 
-// Agent is the agent of one guest.
+// Agent is the client of one guest's agent.
 type Agent struct {
 	state   watch.Value[guestapi.State]
 	logs    *Logs
 	streams watch.Value[guestapi.Streams]
-	// running keeps the session with a new QEMU from overlapping the end of the last.
+	// running keeps the session with a new QEMU from overlapping the end of the previous one.
 	running sync.Mutex
 	opening chan struct{}
 	// frozen is set from an OpFreeze until the OpClock that ends it.
@@ -99,9 +99,9 @@ func (a *Agent) session(ctx context.Context, link *guestapi.Link, log *zap.Logge
 	}
 	a.streams.Set(streams)
 	defer a.streams.Set(nil)
-	lasting, cancel := context.WithCancel(ctx)
+	sessionCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go a.syncClock(lasting, streams, log)
+	go a.syncClock(sessionCtx, streams, log)
 	go func() {
 		a.fetchLogs(ctx, streams)
 		streams.Close()
@@ -115,8 +115,8 @@ func (a *Agent) session(ctx context.Context, link *guestapi.Link, log *zap.Logge
 	}
 }
 
-// Open sends a request, and returns its reply and the stream. It waits for a session if
-// there is none. The agent's own refusal is a *guestapi.Error.
+// Open sends a request, and returns its reply and the stream. It waits for a session if there is none. An error that
+// the agent itself returns is a *guestapi.Error.
 func (a *Agent) Open(ctx context.Context, request guestapi.Request) (net.Conn, guestapi.Reply, error) {
 	streams, err := a.streams.WaitFor(ctx, func(s guestapi.Streams) bool { return s != nil })
 	if err == nil && request.Op == guestapi.OpFreeze {
@@ -218,7 +218,6 @@ func exchange(ctx context.Context, stream net.Conn, request guestapi.Request) (g
 	return reply, nil
 }
 
-// sanitize bounds what a guest says of itself.
 func sanitize(s guestapi.State) guestapi.State {
 	s.Restarts = min(max(s.Restarts, 0), 1<<30)
 	if s.LastExit != nil {
@@ -228,7 +227,7 @@ func sanitize(s guestapi.State) guestapi.State {
 	return s
 }
 
-// ParseExit reads the last frame of an exec stream, and bounds what it says.
+// ParseExit parses and sanitizes the last frame of an exec stream.
 func ParseExit(data []byte) (guestapi.Exit, error) {
 	var exit guestapi.Exit
 	err := json.Unmarshal(data, &exit)

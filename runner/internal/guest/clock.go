@@ -16,13 +16,12 @@ import (
 
 const (
 	seedSize = 32
-	// driftInterval is the time between checks of the guest's clock, which runs at the rate of
-	// the host's oscillator, without the corrections of the host's NTP.
+	// driftInterval is the time between checks of the guest's clock, which lacks the host's NTP corrections.
 	driftInterval = time.Minute
-	// stepThreshold is the offset from which the clock is set. Slewing that takes half an hour.
+	// stepThreshold is the offset from which the clock is stepped. Slewing that much takes half an hour.
 	stepThreshold = time.Second
-	// maxRoundTrip is the longest round trip after which an old agent is sent the time. It cannot
-	// tell a late message from a clock that is ahead.
+	// maxRoundTrip is the longest round trip after which an agent without OpTime is sent the time. It cannot tell a late
+	// message from a clock that is ahead.
 	maxRoundTrip = 100 * time.Millisecond
 )
 
@@ -49,12 +48,11 @@ func (a *Agent) sendClock(ctx context.Context, streams guestapi.Streams) error {
 	return nil
 }
 
-// syncClock corrects the clock's drift until ctx ends. It sets no deadline, so a guest that is
-// slow to answer has one such request open at most.
+// syncClock corrects drift until ctx ends. It sets no deadline, so a slow guest has at most one such request open.
 func (a *Agent) syncClock(ctx context.Context, streams guestapi.Streams, log *zap.Logger) {
 	for reported := false; backoff.Sleep(ctx, driftInterval); {
 		err := a.correctDrift(ctx, streams)
-		// Any other error is the session's.
+		// Any other error is reported by the session.
 		if _, refused := errors.AsType[*guestapi.Error](err); refused && !reported {
 			log.Warn("cannot correct the drift of the guest's clock", zap.Error(err))
 			reported = true
@@ -81,9 +79,8 @@ func (a *Agent) correctDrift(ctx context.Context, streams guestapi.Streams) erro
 	return err
 }
 
-// correction decides what to do about a clock that read guest at some time between sent and
-// received. As in NTP, that is taken to be the midpoint, which is wrong by at most half the
-// round trip. So a smaller offset may be none.
+// correction decides how to correct a clock that read guest at some time between sent and received. As in NTP, that is
+// assumed to be the midpoint, which is off by at most half the round trip, so a smaller offset is ignored.
 func correction(sent, guest, received time.Time) (request guestapi.Request, needed bool) {
 	half := received.Sub(sent) / 2
 	behind := sent.Add(half).Sub(guest)
@@ -97,8 +94,7 @@ func correction(sent, guest, received time.Time) (request guestapi.Request, need
 	}
 }
 
-// sendClockUnlessFrozen is for an agent from before OpTime. It sets a clock that is 10 ms
-// behind or 1 s ahead.
+// sendClockUnlessFrozen is for an agent without OpTime, which sets a clock that is 10 ms behind or 1 s ahead.
 func (a *Agent) sendClockUnlessFrozen(ctx context.Context, streams guestapi.Streams) error {
 	a.periodicClock.Set(true)
 	defer a.periodicClock.Set(false)
@@ -116,8 +112,9 @@ func (a *Agent) beforeFreeze(ctx context.Context) error {
 	return err
 }
 
-// callOnce makes a request that has only a reply, in one session.
-func (a *Agent) callOnce(ctx context.Context, streams guestapi.Streams, request guestapi.Request) (guestapi.Reply, error) {
+func (a *Agent) callOnce(
+	ctx context.Context, streams guestapi.Streams, request guestapi.Request,
+) (guestapi.Reply, error) {
 	stream, reply, err := a.open(ctx, streams, request)
 	if err != nil {
 		return reply, err

@@ -18,10 +18,10 @@ import (
 
 const replyTimeout = time.Minute
 
-// ErrCommandLost is a command whose end was not heard of.
+// ErrCommandLost means that a command's exit status never arrived.
 var ErrCommandLost = errors.New("the connection to the guest broke, as it does when the VM migrates or stops")
 
-// Opener is the part of a guest.Agent that commands need.
+// Opener is the part of an Agent that commands need.
 type Opener interface {
 	Open(context.Context, guestapi.Request) (net.Conn, guestapi.Reply, error)
 }
@@ -31,7 +31,7 @@ type Caller interface {
 	Call(context.Context, guestapi.Request) (guestapi.Reply, error)
 }
 
-// Command is a command that has started.
+// Command is a command that the runner has started in the guest.
 type Command struct {
 	agent  Opener
 	id     string
@@ -41,7 +41,7 @@ type Command struct {
 	cancelHangUp func() bool
 }
 
-// Argv returns a command line as guestapi.Exec has it.
+// Argv converts a command line for guestapi.Exec.
 func Argv(argv []string) (words [][]byte) {
 	for _, word := range argv {
 		words = append(words, []byte(word))
@@ -75,7 +75,7 @@ func (c *Command) hangUp() {
 	}
 }
 
-// Feed sends all of input, and then its end.
+// Feed sends all of input, and then EOF.
 func (c *Command) Feed(input io.Reader) {
 	_, _ = io.Copy(c.frames.Writer(guestapi.Stdin), input)
 	_ = c.frames.Send(guestapi.Stdin, nil)
@@ -106,9 +106,9 @@ func (c *Command) Signal(ctx context.Context, name string) error {
 	return err
 }
 
-// Wait passes the output on, and returns how the command ended.
+// Wait copies the output, and returns how the command exited.
 func (c *Command) Wait(stdout, stderr io.Writer) (guestapi.Exit, error) {
-	// Closing waits for a guest that may have stopped reading.
+	// Close blocks if the guest has stopped reading.
 	defer func() { go c.stream.Close() }()
 	for {
 		frame, err := wire.ReadFrame(c.stream)

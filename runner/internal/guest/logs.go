@@ -11,14 +11,14 @@ import (
 	"github.com/bellows-vm/bellows/proto/wire"
 )
 
-// Logs copies the workload's output, each byte once, also across a migration.
+// Logs copies each byte of the workload's output exactly once, even across a migration.
 type Logs struct {
 	out io.Writer
 	// written is the offset up to which output has reached out.
 	written watch.Value[int64]
 
 	mu sync.Mutex
-	// claimed is the offset up to which writing the output is this runner's duty.
+	// claimed is the offset up to which this runner is responsible for writing the output.
 	claimed  int64
 	detached bool
 }
@@ -31,7 +31,7 @@ func (l *Logs) StartAt(offset int64) {
 	l.written.Set(offset)
 }
 
-// Offset returns how far this runner has come.
+// Offset returns how much output has been claimed.
 func (l *Logs) Offset() int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()

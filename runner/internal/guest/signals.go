@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// maxSignals is several times what an agent sends. A flood then costs the runner one
-	// stream's buffer, and the parsing of this much every statePause.
+	// maxSignals is several times what an agent sends. A flood then costs the runner one stream's buffer, and parsing this
+	// much every stateDelay.
 	maxSignals = 4 << 10
 	// rejectedDelay is for an agent that does not sample, or that breaks the protocol.
 	rejectedDelay = 10 * time.Second
@@ -47,7 +47,6 @@ func (a *Agent) Sample(ctx context.Context) (signals guestapi.Signals, err error
 	return signals, err
 }
 
-// readSignals reads one stream, until it fails or handle returns false.
 func (a *Agent) readSignals(ctx context.Context, handle func(guestapi.Signals) bool) error {
 	stream, _, err := a.Open(ctx, guestapi.Request{Op: guestapi.OpSignals})
 	if err != nil {

@@ -1,7 +1,6 @@
-// Package imagefile gets a VM image's disk from the container that has it to the runner's,
-// as an open file over a unix socket. Nothing is copied, so a VM starts as quickly from a
-// large image as from a small one, and the pods of a node share the image's page cache.
-// A kernel image's kernel comes the same way.
+// Package imagefile passes a VM image's disk, or a kernel image's kernel, from its container to the runner's, as a
+// descriptor over a unix socket. Nothing is copied, so a VM starts as quickly from a large image as from a small one,
+// and the pods of a node share the image's page cache.
 package imagefile
 
 import (
@@ -23,7 +22,7 @@ import (
 
 const maxMessage = 4 << 10
 
-// message goes with the file. The two sides may be of different releases.
+// message accompanies the descriptor. The two sides may be of different releases.
 type message struct {
 	Digest string `json:"digest,omitempty"`
 	Error  string `json:"error,omitempty"`
@@ -32,31 +31,29 @@ type message struct {
 // Item is a file of a container image.
 type Item struct {
 	path, digestPath string
-	// ifMissing is what the user is told of an image that lacks it.
-	ifMissing string
+	ifMissing        string
 }
 
-// What can be offered.
+// The files that can be served.
 var (
 	RootDisk = Item{
 		path: vmimage.DiskPath, digestPath: vmimage.DigestPath,
 		ifMissing: "the image is not a VM image, as it has no " + vmimage.DiskPath +
-			": make one from it with vm-builder --src IMAGE --dst NAME --push",
+			": build one with vm-builder --src IMAGE --dst NAME --push",
 	}
 	Kernel = Item{
 		path: "/vmlinuz", ifMissing: "the image in spec.guest.kernelImage has no /vmlinuz: copy the kernel to that path",
 	}
 )
 
-// Serve hands an item and its digest to the runner that connects to socket, or tells it why
-// there is none. It returns when that runner has ended.
+// Serve sends an item and its digest, or an error, to the runner that connects. It returns when that runner exits.
 func Serve(socket string, item Item) error {
 	listener, err := sockets.ListenUnix(socket)
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	// The runner is another user, and has no capability that would let it in regardless.
+	// The runner is another user, and lacks CAP_DAC_OVERRIDE.
 	if err := os.Chmod(socket, 0o666); err != nil {
 		return err
 	}
@@ -88,22 +85,21 @@ func Serve(socket string, item Item) error {
 	return nil
 }
 
-// File is a disk that was handed over. It stays open, and Offer waits, for as long as it is
-// referred to.
+// File is a received file. It stays open, and Serve keeps waiting, while the File is reachable.
 type File struct {
 	file   *os.File
 	conn   net.Conn
 	Digest string
 }
 
-// Path returns a name under which this process can open the disk.
+// Path returns a name under which this process can open the file.
 func (d *File) Path() string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), d.file.Fd()) }
 
-// Receive waits for Offer, whose image may still be being pulled.
+// Receive waits for Serve, whose image may still be being pulled.
 func Receive(ctx context.Context, socket string) (*File, error) {
 	conn, err := sockets.DialUnix(ctx, socket)
-	for pause := 5 * time.Millisecond; err != nil; pause = backoff.Double(pause, 0, 200*time.Millisecond) {
-		if !backoff.Sleep(ctx, pause) {
+	for delay := 5 * time.Millisecond; err != nil; delay = backoff.Double(delay, 0, 200*time.Millisecond) {
+		if !backoff.Sleep(ctx, delay) {
 			return nil, context.Cause(ctx)
 		}
 		conn, err = sockets.DialUnix(ctx, socket)
@@ -124,7 +120,7 @@ func readFile(conn *net.UnixConn) (*File, error) {
 		err = json.Unmarshal(data[:n], &m)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("get a file from the container of its image: %w", err)
+		return nil, fmt.Errorf("receive the file from the image's container: %w", err)
 	}
 	if m.Error != "" {
 		return nil, errors.New(m.Error)

@@ -1,4 +1,4 @@
-// Package metrics exports a runner's and its guest's figures to Prometheus.
+// Package metrics exports the metrics of a runner and its guest to Prometheus.
 package metrics
 
 import (
@@ -18,7 +18,7 @@ import (
 // State is what a scrape shows, beside the Events.
 type State struct {
 	Observed runnerapi.Observed
-	// Guest is nil unless a guest runs and has been heard.
+	// Guest is nil unless a guest runs and has been sampled.
 	Guest   *Guest
 	Traffic []network.Traffic
 }
@@ -46,7 +46,7 @@ func Handler(events *Events, read func() (State, error)) http.Handler {
 func (s State) report(report metric.Report) {
 	o := s.Observed
 	report(metric.Phase, 1, string(o.Phase))
-	// A migration's other end, or a VM that sleeps, must not count in a sum of sizes.
+	// The other end of a migration, or a suspended VM, must not count in a sum of sizes.
 	if o.Phase == runnerapi.Running {
 		r := o.Resources
 		cores := func(m units.MilliCPU) float64 { return float64(m) / float64(units.CPU) }
@@ -75,7 +75,6 @@ func (s State) report(report metric.Report) {
 	}
 }
 
-// stages names the spans between a decision's five times.
 var stages = [...]string{"decide", "grant", "plug", "confirm"}
 
 // Events counts and times what happens between scrapes.
@@ -113,7 +112,7 @@ func (e *Events) Decided(d runnerapi.Decision) {
 	e.decisions.WithLabelValues(direction).Inc()
 }
 
-// Confirmed times those stages of a decision that it has been through.
+// Confirmed records the duration of each stage that a decision went through.
 func (e *Events) Confirmed(d runnerapi.Decision) {
 	times := [...]time.Time{d.Signal, d.Decided, d.Granted, d.Plugged, d.Confirmed}
 	for i, stage := range stages {
@@ -123,7 +122,7 @@ func (e *Events) Confirmed(d runnerapi.Decision) {
 	}
 }
 
-// Resized takes the outcome of a resize, whoever asked for it.
+// Resized records the outcome of any resize.
 func (e *Events) Resized(took time.Duration, failure *runnerapi.Problem) {
 	if failure != nil {
 		e.failures.WithLabelValues().Inc()
@@ -132,5 +131,5 @@ func (e *Events) Resized(took time.Duration, failure *runnerapi.Problem) {
 	}
 }
 
-// Woke times a wake.
+// Woke records the duration of a resume.
 func (e *Events) Woke(took time.Duration) { e.wakes.WithLabelValues().Observe(took.Seconds()) }

@@ -24,14 +24,13 @@ const pauseLatency = 150 * time.Millisecond
 // PausedSince returns a time before which the guest was still running.
 func (s *Source) PausedSince() time.Time { return s.paused.Add(-pauseLatency) }
 
-// Status returns the migration as it stands.
+// Status returns the migration's current status.
 func (s *Source) Status() runnerapi.Migration { return s.status }
 
-// AwaitTarget repeats the commit, over new connections if need be, until the target says
-// that it runs or ctx ends. It may be called again.
+// AwaitTarget repeats the commit, reconnecting if necessary, until the target confirms that the guest runs or ctx ends.
+// It may be called again.
 func (s *Source) AwaitTarget(ctx context.Context) bool {
 	if s.status.PostCopy {
-		// finishPostCopy has heard all that there is to hear.
 		return true
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -50,18 +49,17 @@ func (s *Source) AwaitTarget(ctx context.Context) bool {
 	if _, err := s.target.WaitFor(ctx, func(t targetState) bool { return t.Running }); err != nil {
 		return false
 	}
-	cancel() // First, or hanging up would look like a lost connection, and dial another.
+	cancel() // First, or closing the connection would look like losing it, and cause a reconnect.
 	s.closeControl()
 	s.status.Step = runnerapi.StepCompleted
 	s.status.Downtime, s.status.Total = units.ToMillis(time.Since(s.paused)), units.ToMillis(time.Since(s.began))
 	return true
 }
 
-// RollBack makes the guest run here again after Send has failed, and reports the
-// failure. It outwaits a QEMU that hangs, until ctx ends, and returns an error only if the
-// guest cannot be resumed.
+// RollBack resumes the guest here after Send has failed, and reports the failure. It waits for a QEMU that hangs until
+// ctx ends, and returns an error only if the guest cannot be resumed.
 func (s *Source) RollBack(ctx context.Context, cause error) error {
-	// Said first, and for good: whatever the target says from here on, there is no commit.
+	// This comes first and is final: whatever the target sends from now on, there is no commit.
 	s.local.Set(sourceState{Failure: cause.Error()})
 	// The failure is reported when the guest runs again, or when that takes long.
 	var reported sync.Once
@@ -72,7 +70,7 @@ func (s *Source) RollBack(ctx context.Context, cause error) error {
 		err = s.resume(ctx)
 	}
 	if errors.Is(err, qmp.ErrClosed) {
-		// The target may have been the first to notice, and so seem to be the cause.
+		// The target may have noticed first, and would then appear to be the cause.
 		report(&runnerapi.Problem{Reason: "SourceEnded", Message: "the VM ended: " + err.Error()})
 	}
 	report(cause)
@@ -106,7 +104,7 @@ func (s *Source) endMigration(ctx context.Context) error {
 	if !s.finishing {
 		return s.QEMU.CancelMigration(ctx)
 	}
-	// QEMU refuses if it has gone on already.
+	// QEMU rejects this if it has already continued.
 	_ = s.QEMU.ContinueMigration(ctx)
 	return nil
 }

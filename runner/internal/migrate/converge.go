@@ -12,19 +12,18 @@ import (
 
 const (
 	firstPause units.Millis = 20
-	// longestPause is the most that is planned for. A guest that needs more needs post-copy.
+	// longestPause is the longest planned downtime. A guest that needs more needs post-copy.
 	longestPause units.Millis = 1280
-	// passesPerPause is how many passes over memory each length of pause is tried for.
+	// passesPerPause is how many passes over memory are tried before the planned downtime doubles.
 	passesPerPause = 5
-	// pauseBudget is how long the last of the memory may really take, whatever was planned.
+	// pauseBudget is the hard limit on the downtime, whatever was planned.
 	pauseBudget = 5 * time.Second
-	// assumedSpeed is the bytes a second that an unlimited copy is taken to reach, before
-	// there is one to measure.
+	// assumedSpeed is the assumed rate of an unlimited copy, in bytes a second, before one can be measured.
 	assumedSpeed = 256 * units.MiB
 )
 
-// allowedPause returns how long the guest may be paused for the last of its memory, after
-// so many passes that each left too much. QEMU's throttle, if it is on, rises meanwhile.
+// allowedPause returns the planned downtime after that many passes have each left too much dirty memory. QEMU's
+// auto-converge throttle, if enabled, rises meanwhile.
 func allowedPause(passes int) units.Millis {
 	pause := firstPause
 	for ; passes > passesPerPause && pause < longestPause; passes -= passesPerPause {
@@ -33,12 +32,11 @@ func allowedPause(passes int) units.Millis {
 	return pause
 }
 
-// pausesExhausted reports whether even the longest pause has had its passes.
+// pausesExhausted reports whether even the longest downtime has been tried for all its passes.
 func pausesExhausted(passes int) bool { return allowedPause(passes-passesPerPause) == longestPause }
 
-// outrunsOnePass reports whether a guest that changes so many bytes a second would, during
-// one pass over its memory, change more than fits in the longest pause. It errs towards yes,
-// since a short sample cannot tell whether the guest comes back to the same pages.
+// outrunsOnePass reports whether a guest that dirties that many bytes a second would, in one pass, dirty more than fits
+// in the longest pause. It errs towards yes, since a short sample cannot tell whether the same pages are reused.
 func outrunsOnePass(dirtyRate, memory, bandwidth units.Bytes) bool {
 	speed := assumedSpeed
 	if bandwidth > 0 {
@@ -48,8 +46,8 @@ func outrunsOnePass(dirtyRate, memory, bandwidth units.Bytes) bool {
 	return changed/float64(assumedSpeed) > longestPause.Duration().Seconds()
 }
 
-// planOnePass returns what keeps an emulator from sending memory after a second search for written
-// pages, until the guest is paused, and how many searches that makes.
+// planOnePass returns parameters that keep an emulating QEMU from sending memory after a second dirty bitmap sync until
+// the guest is paused, and the number of syncs to expect.
 func planOnePass(qemuVersion string, bandwidth units.Bytes, postCopy bool) (params qemu.Parameters, syncs int) {
 	switch {
 	case qemu.Major(qemuVersion) < 11:
@@ -58,8 +56,8 @@ func planOnePass(qemuVersion string, bandwidth units.Bytes, postCopy bool) (para
 	case postCopy:
 		return qemu.Parameters{Bandwidth: bandwidth}, 2
 	default:
-		// This one would go on with another pass. So it is told that all memory fits in a pause, which
-		// it sees after 100 ms, and is too slow to end the pass before that.
+		// QEMU 11 would start another pass. So it is told that all memory fits in the downtime, which it notices after 100
+		// ms, and is slowed down so that it cannot finish the pass before that.
 		const slow = 8 * units.MiB
 		return qemu.Parameters{
 			Bandwidth: min(cmp.Or(bandwidth, slow), slow), Downtime: units.ToMillis(pauseBudget), SwitchoverBandwidth: units.TiB,
@@ -68,7 +66,7 @@ func planOnePass(qemuVersion string, bandwidth units.Bytes, postCopy bool) (para
 }
 
 func pauseTooLong(postCopyAllowed bool) *runnerapi.Problem {
-	message := fmt.Sprintf("the target did not have the guest after a pause of %s, so it runs on where it was",
+	message := fmt.Sprintf("the switchover did not finish within %s, so the guest keeps running on the source",
 		pauseBudget)
 	if !postCopyAllowed {
 		message += "; if it writes to memory quickly, set allowPostCopy"

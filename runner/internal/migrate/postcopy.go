@@ -17,7 +17,7 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
-// postCopyRule returns what says, after so many passes over memory, that it is time for post-copy.
+// postCopyRule returns a function that decides, from the number of passes so far, when to switch to post-copy.
 func (s *Source) postCopyRule(ctx context.Context) (func(passes int) bool, error) {
 	h := s.Offer.Hardware
 	switch {
@@ -28,13 +28,12 @@ func (s *Source) postCopyRule(ctx context.Context) (func(passes int) bool, error
 	case !h.SinglePassOnly():
 		return pausesExhausted, nil
 	}
-	// The only pass ends in the pause, so the choice cannot wait to see how it goes.
+	// The only pass ends with the pause, so the choice must be made in advance.
 	rate, err := s.QEMU.DirtyRate(ctx)
 	needed := outrunsOnePass(rate, h.BootMemory+h.Plugged, s.Request.Bandwidth)
 	return func(int) bool { return needed }, err
 }
 
-// sendForPostCopy starts, or resumes, a copy of memory that may end in post-copy.
 func (s *Source) sendForPostCopy(ctx context.Context, resume bool) error {
 	listener, err := s.QEMU.SendForPostCopy(ctx, resume)
 	if err == nil {
@@ -43,13 +42,12 @@ func (s *Source) sendForPostCopy(ctx context.Context, resume bool) error {
 	return err
 }
 
-// beginPostCopy returns nil when the target has all but memory, and is paused. Whatever it
-// returns, the guest can never run here again: QEMU has no way back from post-copy.
-//
-// To load the devices, the target waits for pages, so this waits as long as a guest would.
+// beginPostCopy returns nil when the target has everything except memory, and is paused. Whatever it returns, the guest
+// can never run here again, as QEMU cannot roll back a post-copy. The target needs pages to load the devices, so this
+// waits as long as a guest would.
 func (s *Source) beginPostCopy(ctx context.Context) error {
 	s.status.PostCopy = true
-	s.local.Update(func(own *sourceState) { own.PostCopyBegun = true })
+	s.local.Update(func(local *sourceState) { local.PostCopyBegun = true })
 	err := s.watchPostCopy(ctx, recoveryTimeout, func(ctx context.Context) error {
 		err := s.QEMU.ContinueMigration(ctx)
 		if err != nil {
@@ -67,8 +65,8 @@ func (s *Source) beginPostCopy(ctx context.Context) error {
 	return err
 }
 
-// finishPostCopy follows the commit, and returns nil when all memory has gone. It connects again
-// after a break, while the guest waits for its pages.
+// finishPostCopy follows the commit, and returns nil when all memory has been sent. It reconnects after a break, while
+// the guest waits for its pages.
 func (s *Source) finishPostCopy(ctx context.Context) error {
 	defer func() {
 		s.closeTunnels()
@@ -80,7 +78,7 @@ func (s *Source) finishPostCopy(ctx context.Context) error {
 		err = s.resumePostCopy(ctx)
 	}
 	if err != nil {
-		s.local.Update(func(own *sourceState) { own.Abandoned = true })
+		s.local.Update(func(local *sourceState) { local.Abandoned = true })
 		return s.failPostCopy(err)
 	}
 	s.status.Step = runnerapi.StepCompleted
@@ -116,12 +114,11 @@ func (s *Source) awaitWhileSending(ctx context.Context, wanted func(targetState)
 		if err == nil || ctx.Err() != nil {
 			return err
 		}
-		// A QEMU that fails or hangs sends no more, and the caller's timeout follows from that.
+		// A QEMU that fails or hangs makes no progress, so the caller times out.
 		_, _ = s.postCopyProgress(ctx)
 	}
 }
 
-// postCopyProgress is progress, and updates lastProgress if QEMU has sent more.
 func (s *Source) postCopyProgress(ctx context.Context) (qemu.Migration, error) {
 	before := s.status.RAM.Transferred
 	m, err := s.progress(ctx)
@@ -131,7 +128,7 @@ func (s *Source) postCopyProgress(ctx context.Context) (qemu.Migration, error) {
 	return m, err
 }
 
-// resumePostCopy is one attempt to go on over new connections, to the end.
+// resumePostCopy makes one attempt to finish over new connections.
 func (s *Source) resumePostCopy(ctx context.Context) error {
 	s.closeTunnels()
 	s.closeControl()
@@ -144,7 +141,7 @@ func (s *Source) resumePostCopy(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("cannot reach the target: %w", err)
 	}
-	s.local.Update(func(own *sourceState) { own.Resumption++ })
+	s.local.Update(func(local *sourceState) { local.Resumption++ })
 	s.control, s.closeControl = context.WithCancel(context.Background())
 	s.tunnels, s.closeTunnels = context.WithCancel(context.Background())
 	s.startControl(conn, func(error) {})
@@ -168,7 +165,7 @@ func (s *Source) awaitStatus(
 	ctx context.Context, wanted func(qemu.MigrationStatus) bool,
 ) (status qemu.MigrationStatus, err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, silenceTimeout,
-		fmt.Errorf("QEMU did not take up the post-copy within %s", silenceTimeout))
+		fmt.Errorf("QEMU did not resume the post-copy within %s", silenceTimeout))
 	defer cancel()
 	err = s.QEMU.Await(ctx, progressInterval, func() (bool, error) {
 		m, err := s.QEMU.Migration(ctx)
@@ -178,7 +175,7 @@ func (s *Source) awaitStatus(
 	return status, err
 }
 
-// watchPostCopy runs work, which has no deadline, until it has not advanced for timeout or the target is lost.
+// watchPostCopy runs work, and cancels it if the target is lost or lastProgress does not change for timeout.
 func (s *Source) watchPostCopy(ctx context.Context, timeout time.Duration, work func(context.Context) error) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
@@ -200,7 +197,6 @@ func (s *Source) watchPostCopy(ctx context.Context, timeout time.Duration, work 
 	return nil
 }
 
-// failPostCopy notes that a post-copy has failed for good.
 func (s *Source) failPostCopy(cause error) error {
 	s.closeTunnels()
 	why := cmp.Or(s.target.Get().Failure, cause.Error())
@@ -211,12 +207,11 @@ func (s *Source) failPostCopy(cause error) error {
 	return s.status.Failure
 }
 
-// preparePostCopy has q wait for memory that may come by post-copy, and tells the source if q
-// cannot do that. The migration goes on either way.
+// preparePostCopy prepares q for post-copy, or tells the source why it cannot. The migration continues either way.
 func (t *Target) preparePostCopy(
 	ctx context.Context, q Listener, offer Offer, openUserfaultfd func() error,
 ) error {
-	// QEMU may manage without the device, where the host lets anyone make the system call.
+	// QEMU does not need the device on a host that allows the unprivileged system call.
 	noDevice := openUserfaultfd()
 	err := q.SetCapabilities(ctx, qemu.Capabilities{PostCopy: true, Preempt: offer.Preempt, LateActivation: true})
 	if err != nil {
@@ -231,10 +226,10 @@ func (t *Target) preparePostCopy(
 	return q.ReceiveForPostCopy(ctx)
 }
 
-// ReadyForPostCopy reports whether the source may send the guest ahead of its memory.
+// ReadyForPostCopy reports whether the source may switch to post-copy.
 func (t *Target) ReadyForPostCopy() bool { return t.local.Get().PostCopy }
 
-// serveResumes has q wait for new connections whenever the source asks to resume.
+// serveResumes makes q wait for new connections whenever the source asks to resume the post-copy.
 func (t *Target) serveResumes(q Receiver) {
 	for done := 0; ; {
 		s, err := t.source.WaitFor(t.listening, func(s sourceState) bool { return s.Resumption > done })
@@ -242,10 +237,10 @@ func (t *Target) serveResumes(q Receiver) {
 			return
 		}
 		t.closeMemoryTunnels()
-		// QEMU refuses until it has noticed that they are closed.
+		// QEMU rejects this until it has noticed that they are closed.
 		if q.RecoverPostCopy(t.listening) == nil {
 			done = s.Resumption
-			t.local.Update(func(own *targetState) { own.Resumption = done })
+			t.local.Update(func(local *targetState) { local.Resumption = done })
 		} else if !backoff.Sleep(t.listening, heartbeat) {
 			return
 		}
@@ -261,8 +256,8 @@ func (t *Target) closeMemoryTunnels() {
 	t.memoryTunnels = nil
 }
 
-// PostCopyContext returns a context for calls to a QEMU that may wait for ever for a page.
-// It outlasts the source a little, as that hangs up when it has sent the last.
+// PostCopyContext returns a context for calls to a QEMU that may wait for ever for a page. It outlasts the source a
+// little, since the source also disconnects when it has sent the last page.
 func (t *Target) PostCopyContext(parent context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(parent)
 	if t.memoryMissing {
@@ -274,20 +269,20 @@ func (t *Target) PostCopyContext(parent context.Context) (context.Context, func(
 	return ctx, func() { cancel(nil) }
 }
 
-// awaitSourceGone returns when the source has given up, or has been away for as long as it would try.
+// awaitSourceGone returns when the source has given up, or has been disconnected for as long as it would retry.
 func (t *Target) awaitSourceGone(ctx context.Context) error {
 	for {
-		links, changed := t.controlConns.Subscribe()
+		conns, changed := t.controlConns.Subscribe()
 		var timeout <-chan time.Time
-		if links == 0 && t.source.Get().Abandoned {
+		if conns == 0 && t.source.Get().Abandoned {
 			return errors.New("the source gave up")
-		} else if links == 0 {
+		} else if conns == 0 {
 			timeout = time.After(recoveryTimeout)
 		}
 		select {
 		case <-changed:
 		case <-timeout:
-			return fmt.Errorf("%w, and it did not come back within %s", context.Cause(t.sourceLost), recoveryTimeout)
+			return fmt.Errorf("%w, and it did not reconnect within %s", context.Cause(t.sourceLost), recoveryTimeout)
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -306,12 +301,12 @@ func (t *Target) AwaitMemory(ctx context.Context, q Receiver) error {
 			// QEMU's main thread too may be waiting for a page.
 			return false, nil
 		case err == nil && m.Status.Done() && m.Status.Broken():
-			return false, fmt.Errorf("QEMU gave up: %s", cmp.Or(m.Error, string(m.Status)))
+			return false, fmt.Errorf("QEMU's migration failed: %s", cmp.Or(m.Error, string(m.Status)))
 		}
 		return m.Status == qemu.MigrationCompleted, err
 	})
 	if err != nil {
-		return fmt.Errorf("part of the guest's memory never came: %w", cmp.Or(context.Cause(ctx), err))
+		return fmt.Errorf("part of the guest's memory never arrived: %w", cmp.Or(context.Cause(ctx), err))
 	}
 	return nil
 }

@@ -1,16 +1,14 @@
-// Package migrate moves a running VM from one runner to another.
+// Package migrate migrates a VM from one runner, the source, to another, the target.
 //
-// There is one commit point: the source decides, once the target has said that it holds
-// everything and while both copies are paused. The target never runs without that
-// decision, and the source never runs after it. Any failure before it resumes the source.
+// There is one commit point. The source commits while both copies are paused, once the target has confirmed that it has
+// everything. The target never runs without the commit, and the source never runs after it. Any failure before it
+// resumes the source.
 //
-// Post-copy differs in that the target holds everything but memory, and that QEMU cannot
-// resume a source that has begun it. So from then on the loss of either side ends both. After
-// the commit, connections that break are made again.
+// With post-copy the target has everything except memory, and QEMU cannot resume a source that has begun it. From then
+// on, losing either side loses the VM. Connections that break after the commit are reopened.
 //
-// The runners talk over TLS connections. One for memory, and one for each disk that is copied,
-// carry QEMU's own streams. On another each side repeats its whole state, so that a lost message
-// costs nothing and silence means that the other side is gone.
+// The runners use TLS. One connection for memory and one for each copied disk carry QEMU's own streams. On the control
+// connection each side repeats its whole state, so a lost message is harmless and silence means that the peer is gone.
 package migrate
 
 import (
@@ -44,10 +42,10 @@ var versions = wire.Versions{Min: 1, Max: 1}
 
 const (
 	heartbeat = 500 * time.Millisecond
-	// silenceTimeout is how long a runner, or the target's QEMU, may not answer.
+	// silenceTimeout is how long a runner, or the target's QEMU, may fail to respond.
 	silenceTimeout = 10 * time.Second
-	// recoveryTimeout is how long a guest may wait for its pages in a post-copy. It outlasts a
-	// switch that restarts. After it, booting again is the quicker way back.
+	// recoveryTimeout is how long a guest may wait for its pages in a post-copy. It covers a restart of a network switch.
+	// After that, a reboot is the quicker recovery.
 	recoveryTimeout = time.Minute
 )
 
@@ -67,7 +65,6 @@ func channelOf(disk string) channel {
 	return diskChannel + channel(":"+disk)
 }
 
-// hello is the first message on a connection, both ways.
 type hello struct {
 	Versions wire.Versions `json:"versions"`
 	Channel  channel       `json:"channel"`
@@ -78,7 +75,7 @@ type Offer struct {
 	snapshot.State
 	// PostCopy asks the target to be ready for post-copy.
 	PostCopy bool `json:"postCopy,omitempty"`
-	// Preempt asks for a second connection in it, for the pages that the guest waits for.
+	// Preempt asks for a second post-copy connection, for the pages that the guest is waiting for.
 	Preempt bool `json:"preempt,omitempty"`
 }
 
@@ -94,17 +91,16 @@ type sourceState struct {
 	Abandoned  bool `json:"abandoned,omitempty"`
 }
 
-// CommitData comes with the commit. A target can do without it.
+// CommitData comes with the commit. It is empty if the driver relays the commit.
 type CommitData struct {
-	// LogOffset replaces the offer's.
 	LogOffset int64 `json:"logOffset,omitempty"`
 	// MeterClock is the time of the commit on the clock of the offer's Meter.
 	MeterClock units.Millis `json:"meterClockMs,omitempty"`
-	// WakeReason is why a VM that sleeps wants to wake.
+	// WakeReason is set if a suspended VM has been woken.
 	WakeReason string `json:"waking,omitempty"`
 	// Frames were sent to the guest while it was paused.
 	Frames [][]byte `json:"frames,omitempty"`
-	// Requests are in flight, and keep the VM awake until it has answered them.
+	// Requests are clients' requests in flight, which keep the VM from being idle.
 	Requests []network.Request `json:"requests,omitempty"`
 }
 
@@ -112,25 +108,25 @@ type targetState struct {
 	// Ready means that the target's QEMU waits for the disk and the memory.
 	Ready      bool   `json:"ready,omitempty"`
 	BaseDigest string `json:"baseDigest,omitempty"`
-	// TakesFiles comes with Ready, if the VM sleeps.
+	// TakesFiles comes with Ready if the VM is suspended. Sources of the first release require it.
 	TakesFiles bool `json:"takesFiles,omitempty"`
 	// PostCopy comes with Ready, if the offer asked for it. Otherwise NoPostCopy says why not.
 	PostCopy   bool   `json:"postCopy,omitempty"`
 	NoPostCopy string `json:"noPostCopy,omitempty"`
 	// Preempt comes with PostCopy, if the offer asked for it.
 	Preempt bool `json:"preempt,omitempty"`
-	// Resumption is the source's, once the target's QEMU waits for its connections.
+	// Resumption echoes the source's, once the target's QEMU is waiting for new connections.
 	Resumption int `json:"resumption,omitempty"`
-	// Received means that it has both, but for memory that post-copy will bring, and is paused.
+	// Received means that the target is paused and has everything, except memory that post-copy will bring.
 	Received bool   `json:"received,omitempty"`
 	Running  bool   `json:"running,omitempty"`
 	Failure  string `json:"failure,omitempty"`
 }
 
-// exchangeStates keeps the two sides' states in step until the connection fails or ctx ends. It
-// sends the last state before it closes the connection.
+// exchangeStates sends local and receives the peer's state until the connection fails or ctx ends. It sends the last
+// state before it closes the connection.
 func exchangeStates[Own, Theirs any](
-	ctx context.Context, conn net.Conn, own *watch.Value[Own], theirs *watch.Value[Theirs],
+	ctx context.Context, conn net.Conn, local *watch.Value[Own], theirs *watch.Value[Theirs],
 ) error {
 	defer conn.Close()
 	lost := make(chan error, 1)
@@ -147,7 +143,7 @@ func exchangeStates[Own, Theirs any](
 	}()
 	for {
 		last := ctx.Err() != nil
-		state, changed := own.Subscribe()
+		state, changed := local.Subscribe()
 		_ = conn.SetWriteDeadline(time.Now().Add(silenceTimeout))
 		if err := wire.Write(conn, state); err != nil || last {
 			return describeLoss(err)
@@ -167,7 +163,7 @@ func describeLoss(err error) error {
 	case err == nil, errors.Is(err, io.EOF):
 		return errors.New("the connection was closed")
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return fmt.Errorf("it was silent for %s", silenceTimeout)
+		return fmt.Errorf("it did not respond for %s", silenceTimeout)
 	default:
 		return err
 	}
@@ -175,9 +171,8 @@ func describeLoss(err error) error {
 
 const minSecretSize = 16
 
-// tlsConfig serves both ends. Each derives the same key from the migration's secret, and
-// accepts only a peer that proves it has that key. So no authority is involved, and no
-// other runner, nor this one in another migration, can take part.
+// tlsConfig serves both ends. Each derives the same key from the migration's secret, and accepts only a peer that has
+// that key. No CA is needed, and neither another runner nor another migration can take part.
 func tlsConfig(id string, secret []byte) (*tls.Config, error) {
 	if len(secret) < minSecretSize {
 		return nil, errors.New("the migration's secret is too short")
@@ -197,7 +192,7 @@ func tlsConfig(id string, secret []byte) (*tls.Config, error) {
 		Certificates:           []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}},
 		ClientAuth:             tls.RequireAnyClientCert,
 		SessionTicketsDisabled: true,
-		InsecureSkipVerify:     true, // VerifyConnection stands in for the check of a chain.
+		InsecureSkipVerify:     true, // VerifyConnection replaces the check of a chain.
 		VerifyConnection: func(s tls.ConnectionState) error {
 			if !public.Equal(s.PeerCertificates[0].PublicKey) {
 				return errors.New("the peer does not have this migration's key")
@@ -207,12 +202,11 @@ func tlsConfig(id string, secret []byte) (*tls.Config, error) {
 	}, nil
 }
 
-// route leads to the target.
 type route interface {
 	dial(context.Context, channel) (net.Conn, error)
 	// tunnel returns a socket for QEMU, which works until lifetime ends.
 	tunnel(ctx, lifetime context.Context, c channel) (*os.File, error)
-	// forward passes on, in their order, the connections that QEMU makes to a listener, until lifetime ends.
+	// forward relays QEMU's connections to a listener, in order, until lifetime ends.
 	forward(lifetime context.Context, listener net.Listener, c channel)
 }
 
@@ -250,7 +244,6 @@ func (r tlsRoute) forward(lifetime context.Context, listener net.Listener, c cha
 			}
 			remote, err := r.dial(lifetime, c)
 			if err != nil {
-				// QEMU reports the break.
 				local.Close()
 				continue
 			}
@@ -274,7 +267,6 @@ func (r tlsRoute) dial(ctx context.Context, c channel) (net.Conn, error) {
 	return conn, nil
 }
 
-// dialHandshake is the source's half of the hellos.
 func dialHandshake(conn net.Conn, c channel) error {
 	_ = conn.SetDeadline(time.Now().Add(silenceTimeout))
 	err := wire.Write(conn, hello{Versions: versions, Channel: c})
@@ -289,8 +281,7 @@ func dialHandshake(conn net.Conn, c channel) error {
 	return cmp.Or(err, conn.SetDeadline(time.Time{}))
 }
 
-// acceptHandshake is the target's half. It calls open with the channel first, so that connections which
-// the source makes one after another are opened in that order.
+// acceptHandshake calls open before it replies, so that connections are opened in the order that the source made them.
 func acceptHandshake(conn net.Conn, open func(channel)) error {
 	_ = conn.SetDeadline(time.Now().Add(silenceTimeout))
 	theirs, err := wire.Read[hello](conn)

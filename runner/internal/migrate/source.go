@@ -17,10 +17,10 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
-// progressInterval is how often figures are refreshed. Steps follow QEMU's events.
+// progressInterval is how often progress is polled. Steps follow QEMU's events.
 const progressInterval = 100 * time.Millisecond
 
-// machine is what both ends ask of a *qemu.Process. The simulation has another.
+// machine is what both ends need from a *qemu.Process. The simulation test has its own implementation.
 type machine interface {
 	Await(ctx context.Context, interval time.Duration, check func() (bool, error)) error
 	Migration(context.Context) (qemu.Migration, error)
@@ -62,15 +62,13 @@ type Source struct {
 	route  route
 	local  watch.Value[sourceState]
 	target watch.Value[targetState]
-	// control lasts as long as the control connection, which hangUp closes.
+	// control lasts as long as the control connection.
 	control      context.Context
 	closeControl func()
-	// tunnels lasts as long as QEMU's connections to the target.
 	tunnels      context.Context
 	closeTunnels func()
-	// postCopy is whether QEMU has been told to switch to post-copy.
-	postCopy bool
-	// finishing is whether QEMU may have been told to send the last of the state.
+	postCopy     bool
+	// finishing is whether QEMU may have been told to send the remaining state.
 	finishing     bool
 	status        runnerapi.Migration
 	began, paused time.Time
@@ -78,38 +76,38 @@ type Source struct {
 	lastProgress watch.Value[time.Time]
 }
 
-// Outcome is where Send has left the guest.
+// Outcome is the result of Send.
 type Outcome int
 
 const (
-	// Stayed needs RollBack.
+	// Stayed means that the migration failed before the commit. Call RollBack.
 	Stayed Outcome = iota
-	// Committed must never run here again, and needs AwaitTarget. An error with it is of post-copy.
-	// The target may have had the last page all the same, so the verdict is left to it.
+	// Committed means that the guest must never run here again. Call AwaitTarget. An error with it comes from post-copy;
+	// the target may have received the last page anyway, so the target decides.
 	Committed
-	// Lost can run on neither side. The target never ran, so the disk here is still the VM's.
+	// Lost means that the guest can run on neither side. The target never ran, so the disk here is still the VM's.
 	Lost
 )
 
-// Send moves a guest that runs. Ending ctx gives the attempt up, until post-copy begins. From
-// then on that would lose the guest, so only life counts. handover is called at the commit.
-func (s *Source) Send(ctx, life context.Context, handover func() CommitData) (Outcome, error) {
+// Send migrates a running guest, and calls commitData at the commit. Ending ctx aborts it until post-copy begins. After
+// that an abort would lose the guest, so only qemuCtx counts.
+func (s *Source) Send(ctx, qemuCtx context.Context, commitData func() CommitData) (Outcome, error) {
 	if err := s.transfer(ctx, s.copyDisks, s.copyMemory, s.switchOver); err != nil {
 		return Stayed, err
 	}
 	if !s.postCopy {
-		s.Commit(handover())
+		s.Commit(commitData())
 		return Committed, nil
 	}
-	if err := s.beginPostCopy(life); err != nil {
+	if err := s.beginPostCopy(qemuCtx); err != nil {
 		return Lost, err
 	}
-	s.Commit(handover())
-	return Committed, s.finishPostCopy(life)
+	s.Commit(commitData())
+	return Committed, s.finishPostCopy(qemuCtx)
 }
 
-// transfer connects, and then takes those steps. It returns nil when both copies are paused and
-// the target has everything, or when the guest is paused and post-copy is all that is left.
+// transfer connects and runs the steps. It returns nil when both copies are paused and the target has everything, or
+// when the guest is paused and only post-copy is left.
 func (s *Source) transfer(ctx context.Context, steps ...func(context.Context) error) error {
 	s.began, s.status.ID = time.Now(), s.Request.ID
 	s.control, s.closeControl = context.WithCancel(context.Background())
@@ -171,16 +169,16 @@ func (s *Source) connect(ctx context.Context, fail context.CancelCauseFunc) (err
 	return err
 }
 
-// startControl exchanges states over a control connection for as long as s.talking lasts, and ends that if it breaks.
+// startControl exchanges states over conn until s.control ends, and ends s.control if conn breaks.
 func (s *Source) startControl(conn net.Conn, lost func(error)) {
-	talking, hangUp := s.control, s.closeControl
+	control, closeControl := s.control, s.closeControl
 	go func() {
-		defer hangUp()
-		lost(exchangeStates(talking, conn, &s.local, &s.target))
+		defer closeControl()
+		lost(exchangeStates(control, conn, &s.local, &s.target))
 	}()
 }
 
-// copyDisks takes one at a time, so that together they keep to the bandwidth.
+// copyDisks copies one at a time, so that together they stay within the bandwidth.
 func (s *Source) copyDisks(ctx context.Context) error {
 	for _, disk := range s.Offer.Hardware.CopiedDisks() {
 		if err := s.copyDisk(ctx, disk); err != nil {
@@ -216,7 +214,7 @@ func (s *Source) copyDisk(ctx context.Context, disk string) error {
 	})
 }
 
-// copyMemory returns when QEMU has paused the guest for the last of it.
+// copyMemory returns when QEMU has paused the guest for the switchover.
 func (s *Source) copyMemory(ctx context.Context) error {
 	target := s.target.Get()
 	needsPostCopy, err := s.postCopyRule(ctx)
@@ -224,9 +222,9 @@ func (s *Source) copyMemory(ctx context.Context) error {
 		return err
 	}
 	onePass := s.Offer.Hardware.SinglePassOnly()
-	params, mostSyncs := qemu.Parameters{Bandwidth: s.Request.Bandwidth, Downtime: allowedPause(0)}, math.MaxInt
+	params, maxSyncs := qemu.Parameters{Bandwidth: s.Request.Bandwidth, Downtime: allowedPause(0)}, math.MaxInt
 	if onePass {
-		params, mostSyncs = planOnePass(s.Offer.Runtime.QEMUVersion, s.Request.Bandwidth, needsPostCopy(0))
+		params, maxSyncs = planOnePass(s.Offer.Runtime.QEMUVersion, s.Request.Bandwidth, needsPostCopy(0))
 	}
 	err = errors.Join(
 		s.QEMU.SetCapabilities(ctx, qemu.Capabilities{
@@ -244,7 +242,7 @@ func (s *Source) copyMemory(ctx context.Context) error {
 	failpoint.At("source-copying-memory")
 	return s.QEMU.Await(ctx, progressInterval, func() (bool, error) {
 		m, err := s.progress(ctx)
-		if err == nil && m.RAM.Syncs > mostSyncs {
+		if err == nil && m.RAM.Syncs > maxSyncs {
 			return false, fmt.Errorf("QEMU %s made a second pass over an emulated guest's memory, which can lose writes",
 				s.Offer.Runtime.QEMUVersion)
 		}
@@ -276,7 +274,6 @@ func (s *Source) sendMemory(ctx context.Context, mayPostCopy bool) error {
 	return s.QEMU.SendState(ctx, socket)
 }
 
-// progress notes QEMU's figures. A migration that has ended badly is an error.
 func (s *Source) progress(ctx context.Context) (qemu.Migration, error) {
 	m, err := s.QEMU.Migration(ctx)
 	if err != nil {

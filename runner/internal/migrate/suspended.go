@@ -21,12 +21,12 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// SendSuspended copies a VM that sleeps. Call Commit if it succeeds, and GiveUp if not. Its memory
-// goes as QEMU wrote it, under the connection's TLS alone, so no key leaves a runner.
+// SendSuspended copies a suspended VM as files. Call Commit if it succeeds, and Abort if not. The memory is sent
+// decrypted, protected by TLS alone, so that no key leaves a runner.
 func (s *Source) SendSuspended(ctx context.Context, memory io.Reader, disks []*os.File) error {
 	return s.transfer(ctx, func(ctx context.Context) error {
 		if s.target.Get().BaseDigest != s.BaseDigest {
-			return errors.New("the target's node has another image under the same name, so the VM can only be moved awake")
+			return errors.New("the target's node has a different image of the same name; wake the VM to migrate it")
 		}
 		conn, err := s.route.dial(ctx, filesChannel)
 		if err != nil {
@@ -40,7 +40,7 @@ func (s *Source) SendSuspended(ctx context.Context, memory io.Reader, disks []*o
 		}, pacedChunk)
 		err = sendDense(out, memory, int64(s.Offer.Suspended.Memory.Size))
 		if err != nil {
-			return fmt.Errorf("copy the saved memory: %w", err)
+			return fmt.Errorf("copy the snapshot: %w", err)
 		}
 		for _, f := range disks {
 			if err := sendSparse(out, f); err != nil {
@@ -65,7 +65,7 @@ func (s *Source) Abort(cause error) {
 
 const pacedChunk = 256 << 10
 
-// pacedWriter keeps to the bandwidth, and reports progress.
+// pacedWriter limits the bandwidth, and reports progress.
 type pacedWriter struct {
 	ctx      context.Context
 	source   *Source
@@ -92,10 +92,9 @@ func (w *pacedWriter) Write(data []byte) (written int, err error) {
 	return written, err
 }
 
-// ReceiveSuspended has keepMemory read all the memory of a VM that sleeps, and then fills its empty
-// disks, durably. AwaitCommit comes next.
+// ReceiveSuspended passes a suspended VM's memory to storeMemory, and fills its disks durably. Call AwaitCommit next.
 func (t *Target) ReceiveSuspended(
-	ctx context.Context, keepMemory func(io.Reader) error, disks []*os.File, baseDigest string,
+	ctx context.Context, storeMemory func(io.Reader) error, disks []*os.File, baseDigest string,
 ) error {
 	ctx, cancel := t.whileConnected(ctx)
 	defer cancel()
@@ -105,7 +104,7 @@ func (t *Target) ReceiveSuspended(
 	t.addTunnel(filesChannel, tunnel)
 	t.local.Update(func(s *targetState) { s.Ready, s.TakesFiles, s.BaseDigest = true, true, baseDigest })
 	in := bufio.NewReaderSize(local, pacedChunk)
-	err := keepMemory(newDenseReader(in))
+	err := storeMemory(newDenseReader(in))
 	for _, f := range disks {
 		if err == nil {
 			err = receiveSparse(f, in)
@@ -114,16 +113,17 @@ func (t *Target) ReceiveSuspended(
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	} else if err != nil {
-		return fmt.Errorf("receive the saved state: %w", err)
+		return fmt.Errorf("receive the snapshot: %w", err)
 	}
 	failpoint.At("target-loaded")
 	t.local.Update(func(s *targetState) { s.Received = true })
 	return nil
 }
 
+// extent precedes each run of data in the stream of a file. One of zero length, at the file's size, ends it.
 type extent struct{ Offset, Length int64 }
 
-// sendSparse writes a file to a stream.
+// sendSparse writes a file as a series of extents, which skip its holes.
 func sendSparse(stream io.Writer, f *os.File) error {
 	size, err := f.Seek(0, io.SeekEnd)
 	for end := int64(0); err == nil; {
@@ -144,7 +144,7 @@ func sendSparse(stream io.Writer, f *os.File) error {
 	return err
 }
 
-// sendDense is Send for so many bytes of content that is not a file.
+// sendDense is sendSparse for content that is not a file.
 func sendDense(stream io.Writer, content io.Reader, size int64) error {
 	if size > 0 {
 		err := binary.Write(stream, binary.BigEndian, extent{Length: size})
@@ -158,7 +158,7 @@ func sendDense(stream io.Writer, content io.Reader, size int64) error {
 	return binary.Write(stream, binary.BigEndian, extent{Offset: size})
 }
 
-// receiveSparse replaces the content of a file, durably, with what Send wrote.
+// receiveSparse durably replaces a file's content with what sendSparse wrote.
 func receiveSparse(f *os.File, stream io.Reader) error {
 	if err := f.Truncate(0); err != nil {
 		return err
@@ -178,7 +178,6 @@ func receiveSparse(f *os.File, stream io.Reader) error {
 	}
 }
 
-// readExtent reads the one that follows a file's content up to end.
 func readExtent(stream io.Reader, end int64) (e extent, err error) {
 	err = binary.Read(stream, binary.BigEndian, &e)
 	if err == nil && (e.Offset < end || e.Length < 0 || e.Offset+e.Length < e.Offset) {
@@ -192,7 +191,7 @@ func newDenseReader(stream io.Reader) io.Reader { return &denseReader{stream: st
 
 type denseReader struct {
 	stream io.Reader
-	// at is how much has been read, and next the extent that it is in or before, once begun.
+	// at is how much has been read. Once begun, next is the extent that at is in or before.
 	at    int64
 	next  extent
 	begun bool
@@ -213,7 +212,7 @@ func (d *denseReader) Read(data []byte) (n int, err error) {
 	}
 	d.at += int64(n)
 	if errors.Is(err, io.EOF) {
-		err = errors.New("the stream ends amid a file")
+		err = errors.New("the stream ends in the middle of a file")
 	}
 	return n, err
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
-var errQEMUSilent = fmt.Errorf("QEMU was silent for %s", silenceTimeout)
+var errQEMUSilent = fmt.Errorf("QEMU did not respond for %s", silenceTimeout)
 
 // Receiver is the QEMU of a Target.
 type Receiver interface {
@@ -39,28 +39,26 @@ type Listener interface {
 	DialPostCopy(context.Context) (net.Conn, error)
 }
 
-// Target is the receiving end of one migration. Call AwaitOffer, Prepare and Take,
-// then Runs and AwaitMemory, and in any case Finish.
+// Target is the receiving end of one migration. Call AwaitOffer, Prepare, Receive, ReportRunning and AwaitMemory in
+// that order, and always Finish.
 type Target struct {
 	local  watch.Value[targetState]
 	source watch.Value[sourceState]
-	// sourceLost ends, with the reason, when a control connection does.
-	sourceLost context.Context
-	loseSource context.CancelCauseFunc
-	// controlConns counts the control connections that are open.
+	// sourceLost ends, with the cause, when a control connection breaks. listening ends with Finish.
+	sourceLost   context.Context
+	loseSource   context.CancelCauseFunc
 	controlConns watch.Value[int]
-	// relayed ends when the driver passes the commit on.
-	relayed context.Context
-	relay   func()
-	// listening ends with Finish.
+	// relayed ends when the driver relays the commit.
+	relayed   context.Context
+	relay     func()
 	listening context.Context
 	stop      func()
 	handlers  sync.WaitGroup
-	// memoryMissing is whether the guest was received ahead of its memory.
+	// memoryMissing is whether the guest was received by post-copy.
 	memoryMissing bool
 
 	mu sync.Mutex
-	// tunnels has the connections to QEMU that wait for their other half.
+	// tunnels are the connections to QEMU that the source has not connected to yet.
 	tunnels map[channel]net.Conn
 	// dialMemory is set if QEMU takes several connections for memory, and memoryTunnels has those.
 	dialMemory    func() (net.Conn, error)
@@ -128,7 +126,6 @@ func (t *Target) serve(conn net.Conn) {
 	}
 }
 
-// connectQEMU returns the other half of a channel, or nil if it has none.
 func (t *Target) connectQEMU(c channel) net.Conn {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -145,7 +142,6 @@ func (t *Target) connectQEMU(c channel) net.Conn {
 	return local
 }
 
-// whileConnected returns a context that also ends when the source gives up or is lost.
 func (t *Target) whileConnected(parent context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(parent)
 	stop := context.AfterFunc(t.sourceLost, func() { cancel(cmp.Or(t.source.Get().err(), context.Cause(t.sourceLost))) })
@@ -174,15 +170,15 @@ func (t *Target) AwaitOffer(ctx context.Context) (Offer, error) {
 	return *s.Offer, nil
 }
 
-// Prepare has q, which was started for the offer, wait for the disks and the memory. It makes
-// a socket in dir for a moment, and calls openUserfaultfd if the source asks for post-copy.
+// Prepare makes q, which was started for the offer, wait for the disks and the memory. It briefly creates a socket in
+// dir, and calls openUserfaultfd if the source asks for post-copy.
 func (t *Target) Prepare(ctx context.Context, q Listener, dir string, openUserfaultfd func() error) error {
 	ctx, cancel := t.whileConnected(ctx)
 	defer cancel()
 	return errors.Join(t.prepareDisk(ctx, q, dir), t.prepareMemory(ctx, q, openUserfaultfd))
 }
 
-// ReceiveOptions is the runner's part in Take.
+// ReceiveOptions are the runner's part in Receive.
 type ReceiveOptions struct {
 	BaseDigest string
 	Step       func(runnerapi.MigrationStep)
@@ -190,9 +186,8 @@ type ReceiveOptions struct {
 	Claim func(CommitData) error
 }
 
-// Receive returns nil when the guest runs in q. Ending ctx gives it up, until the commit. From
-// then on only life counts.
-func (t *Target) Receive(ctx, life context.Context, q Receiver, a ReceiveOptions) error {
+// Receive returns nil when the guest runs in q. Ending ctx aborts it until the commit. After that only qemuCtx counts.
+func (t *Target) Receive(ctx, qemuCtx context.Context, q Receiver, a ReceiveOptions) error {
 	if err := t.awaitLoaded(ctx, q, a.BaseDigest); err != nil {
 		return err
 	}
@@ -200,7 +195,7 @@ func (t *Target) Receive(ctx, life context.Context, q Receiver, a ReceiveOptions
 		t.handlers.Go(func() { t.serveResumes(q) })
 	}
 	a.Step(runnerapi.StepReceived)
-	handover, err := t.AwaitCommit(ctx)
+	commit, err := t.AwaitCommit(ctx)
 	if err != nil {
 		return err
 	}
@@ -208,10 +203,10 @@ func (t *Target) Receive(ctx, life context.Context, q Receiver, a ReceiveOptions
 		a.Step(runnerapi.StepPostCopy)
 	}
 	failpoint.At("target-committed")
-	if err := a.Claim(handover); err != nil {
+	if err := a.Claim(commit); err != nil {
 		return err
 	}
-	starting, cancel := t.PostCopyContext(life)
+	starting, cancel := t.PostCopyContext(qemuCtx)
 	defer cancel()
 	return cmp.Or(q.Continue(starting), q.Announce(starting))
 }
@@ -300,11 +295,11 @@ func (t *Target) prepareMemory(ctx context.Context, q Listener, openUserfaultfd 
 	return q.ReceiveState(ctx, theirs)
 }
 
-// RelayCommit is the driver's word that the source has committed.
+// RelayCommit passes on from the driver that the source has committed.
 func (t *Target) RelayCommit() { t.relay() }
 
-// AwaitCommit waits for the source's decision, or for Relay. Losing the source does not end the
-// wait, since it may have committed: then this is the only copy.
+// AwaitCommit waits for the source's decision, or for RelayCommit. Losing the source does not end the wait: it may have
+// committed, and then this is the only copy.
 func (t *Target) AwaitCommit(parent context.Context) (CommitData, error) {
 	ctx, cancel := context.WithCancel(parent)
 	defer cancel()
@@ -334,6 +329,6 @@ func (t *Target) Finish(failure error) {
 		cleanUp()
 		return
 	}
-	// Long enough for a source that lost its connection to come back and hear it.
+	// This is long enough for a source that lost its connection to reconnect and get the result.
 	time.AfterFunc(2*heartbeat, cleanUp)
 }

@@ -15,15 +15,15 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// Activity tells whether the guest's declared ports are in use. It costs the runner nothing
-// between two questions: the kernel queues the headers of a few frames, and drops the rest.
+// Activity detects traffic on the guest's declared ports. It costs the runner nothing between polls, as the kernel
+// queues the headers of a few frames and drops the rest.
 type Activity struct {
 	*Network
 	sockets []int
 }
 
-// activityFilter passes the headers of UDP, and of TCP that has data or opens a connection. So any number
-// of idle connections, with their keepalives, cannot fill the queue.
+// activityFilter passes the headers of UDP, and of TCP that has data or opens a connection. The keepalives of idle
+// connections therefore cannot fill the queue.
 var activityFilter = []bpf.Instruction{
 	bpf.LoadAbsolute{Off: 12, Size: 2},
 	bpf.JumpIf{Cond: bpf.JumpEqual, Val: unix.ETH_P_IP, SkipFalse: 14},
@@ -45,10 +45,9 @@ var activityFilter = []bpf.Instruction{
 	bpf.RetConstant{Val: 0},
 }
 
-// headersSize holds the longest that IP and TCP can have.
 const headersSize = ethernetSize + 60 + 60
 
-// WatchActivity starts to look for activity.
+// WatchActivity starts capturing.
 func (n *Network) WatchActivity() (*Activity, error) {
 	a := &Activity{Network: n}
 	for _, t := range n.taps {
@@ -62,29 +61,29 @@ func (n *Network) WatchActivity() (*Activity, error) {
 	return a, nil
 }
 
-// Poll reports whether there has been any since the last call, and whether a client has sent some.
-// So much other traffic that some was not looked at counts as activity too.
-func (a *Activity) Poll() (active, called bool) {
-	const mostFrames = 1024
+// Poll reports whether there was activity since the last call, and whether a client sent any. A queue that overflowed
+// also counts as activity.
+func (a *Activity) Poll() (active, clientSent bool) {
+	const maxFrames = 1024
 	buf := make([]byte, virtioHeaderSize+headersSize)
 	for i, socket := range a.sockets {
 		guest := a.taps[i].guest
-		for range mostFrames {
+		for range maxFrames {
 			n, err := unix.Read(socket, buf)
 			if err != nil {
 				break
 			}
 			if s, ok := parseSegment(buf[min(n, virtioHeaderSize):n]); ok {
-				active, called = active || s.fromGuest(guest, a.ports), called || s.fromClient(guest, a.ports)
+				active, clientSent = active || s.fromGuest(guest, a.ports), clientSent || s.fromClient(guest, a.ports)
 			}
 		}
 		stats, err := unix.GetsockoptTpacketStats(socket, unix.SOL_PACKET, unix.PACKET_STATISTICS)
 		active = active || err != nil || stats.Drops > 0
 	}
-	return active || called, called
+	return active || clientSent, clientSent
 }
 
-// Close stops looking, without waiting for the kernel. It does nothing to a nil Activity.
+// Close stops capturing, without waiting for the kernel. It does nothing to a nil Activity.
 func (a *Activity) Close() {
 	if a != nil {
 		for _, socket := range a.sockets {
@@ -94,18 +93,18 @@ func (a *Activity) Close() {
 }
 
 const (
-	// requestTimeout is for protocols in which a client has the last word, and clients that have vanished.
+	// requestTimeout is for protocols in which the client sends last, and for clients that have vanished.
 	requestTimeout = time.Hour
-	// answerGap is how long after the guest's last data an answer counts as still being sent.
+	// answerGap is how long after the guest's last data its reply counts as still being sent.
 	answerGap = 500 * time.Millisecond
 	// halfCloseTimeout is how long a client may go on sending after the guest has closed its half.
 	halfCloseTimeout = 30 * time.Second
-	// maxRequests bounds the kernel's memory, and mostHandedOver a message.
+	// maxRequests bounds the kernel's memory, and maxExported the size of a message.
 	maxRequests, maxExported = 1 << 16, 2048
 )
 
-// Request is a TCP connection to a declared port on which it is the guest's turn to speak, or on
-// which it has just spoken. Its client would send nothing that wakes the guest.
+// Request is a TCP connection to a declared port on which the guest owes a reply, or has just sent data. Its client is
+// waiting, and would send nothing that wakes a suspended guest.
 type Request struct {
 	netdev.Connection
 	// Left is how much longer it counts as in flight, if no more is sent.
@@ -116,15 +115,15 @@ func (r Request) String() string {
 	return fmt.Sprintf("the client %s waits for an answer from port %d", r.Client, r.Port)
 }
 
-// requestTracker has the kernel follow every connection on the taps, from before the guest runs. So no
-// packet is missed, and the runner does no work until it asks.
+// requestTracker has nftables track every connection on the taps, from before the guest runs. No packet is missed, and
+// the runner does no work until it asks.
 type requestTracker struct {
 	// byTap has a set for each tap, unless no TCP port is declared.
 	byTap map[string]netdev.Connections
-	// conn lasts, since closing one after a change takes many milliseconds, and a migration's
-	// pause would include them.
+	// conn is kept open, since closing it after a change takes many milliseconds, which would add to a migration's
+	// downtime.
 	conn *nftables.Conn
-	// err is why they cannot be followed. The VM then runs all the same, and cannot sleep.
+	// err is why requests cannot be tracked. The VM then still runs, but cannot be suspended.
 	err error
 }
 
@@ -148,7 +147,7 @@ func trackRequests(taps []tap, declared []runnerapi.Port) requestTracker {
 	return r
 }
 
-// installRequestRules returns a set in which the time that a connection has left says whose turn it is.
+// installRequestRules returns a set of connections, in which the remaining timeout shows who is to send next.
 func installRequestRules(t tap, ports []uint16) (netdev.Connections, error) {
 	const atOnce, in, out = time.Millisecond, netdev.FromClient, netdev.ToClient
 	newTable := netdev.NewTable
@@ -170,7 +169,7 @@ func installRequestRules(t tap, ports []uint16) (netdev.Connections, error) {
 	fromClient(netdev.TCPWindow.Is([]byte{0, 0}), closedByGuest.Have(in), done)
 	fromClient(netdev.TCPWindow.Is([]byte{0, 0}), inFlight.Update(in, requestTimeout))
 
-	// What goes to the runner's own address may answer a probe, so it starts no request.
+	// Traffic to the runner's own address may be the reply to a probe, so it starts no request.
 	fromGuest := table.Branch("from-guest")
 	fromGuest(netdev.HasTCPFlag(flagFIN), closedByGuest.Update(out, halfCloseTimeout))
 	fromGuest(netdev.HasTCPFlag(flagFIN|flagRST), inFlight.Update(out, atOnce), done)
@@ -186,7 +185,7 @@ func installRequestRules(t tap, ports []uint16) (netdev.Connections, error) {
 
 func (r requestTracker) on(tapNames ...string) (all []Request, err error) {
 	if r.err != nil {
-		return nil, fmt.Errorf("cannot tell whether a client waits: %w", r.err)
+		return nil, fmt.Errorf("cannot tell whether a client is waiting: %w", r.err)
 	}
 	for _, name := range tapNames {
 		set, followed := r.byTap[name]
@@ -198,7 +197,7 @@ func (r requestTracker) on(tapNames ...string) (all []Request, err error) {
 			return nil, err
 		}
 		for c, d := range left {
-			// One that has been closed lasts until the kernel's next tick.
+			// A closed connection stays in the set until the kernel's next tick.
 			if d > 10*time.Millisecond {
 				all = append(all, Request{c, units.ToMillis(d)})
 			}
@@ -207,26 +206,26 @@ func (r requestTracker) on(tapNames ...string) (all []Request, err error) {
 	return all, nil
 }
 
-// Requests returns those that are in flight.
+// Requests returns the requests in flight.
 func (n *Network) Requests() ([]Request, error) {
 	return n.requests.on(slices.Collect(maps.Keys(n.requests.byTap))...)
 }
 
-// ExportRequests returns those that outlast a migration, as far as they are known.
+// ExportRequests returns the known requests on the overlay, which survive a migration.
 func (n *Network) ExportRequests() []Request {
 	all, _ := n.requests.on(overlayTap)
 	return all[:min(len(all), maxExported)]
 }
 
-// ImportRequests takes another runner's MovingRequests, before the guest can answer them.
-func (n *Network) ImportRequests(moved []Request) error {
+// ImportRequests takes another runner's ExportRequests. Call it before the guest runs.
+func (n *Network) ImportRequests(requests []Request) error {
 	set, followed := n.requests.byTap[overlayTap]
-	if !followed || len(moved) == 0 {
+	if !followed || len(requests) == 0 {
 		return nil
 	}
 	timeouts := map[netdev.Connection]time.Duration{}
-	for _, r := range moved {
-		// To the kernel, no time means for ever.
+	for _, r := range requests {
+		// To the kernel, zero means no timeout.
 		timeouts[r.Connection] = min(max(r.Left.Duration(), time.Millisecond), requestTimeout)
 	}
 	return set.Insert(n.requests.conn, timeouts)

@@ -18,10 +18,9 @@ import (
 // Sizes of headers without options.
 const ethernetSize, arpSize, ipSize, tcpSize, udpSize = 14, 28, 20, 20, 8
 
-// TCP's flags.
 const flagFIN, flagSYN, flagRST, flagACK = 0x01, 0x02, 0x04, 0x10
 
-// ProbeTTL marks the runner's own probes of the guest, which are no reason to stay awake.
+// ProbeTTL marks the runner's own probes of the guest, which do not count as activity.
 const ProbeTTL = 1
 
 var bigEndian = binary.BigEndian
@@ -67,7 +66,7 @@ func parseSegment(frame []byte) (s segment, ok bool) {
 
 func (s segment) has(flags byte) bool { return !s.udp && s.tcp[13]&flags != 0 }
 
-// isActivity reports whether a segment opens a connection or carries data, as opposed to keeping one up.
+// isActivity reports whether a segment opens a connection or carries data, unlike a keepalive.
 func (s segment) isActivity() bool {
 	return s.udp || s.has(flagSYN) || s.payload > 0 && !s.has(flagRST)
 }
@@ -76,22 +75,21 @@ func (s segment) isDeclared(end netip.AddrPort, guest netip.Addr, ports []runner
 	return end.Addr() == guest && slices.Contains(ports, runnerapi.Port{Number: end.Port(), UDP: s.udp})
 }
 
-// fromClient reports whether a segment is a client's word to a declared port.
+// fromClient reports whether a segment is a client's activity on a declared port.
 func (s segment) fromClient(guest netip.Addr, ports []runnerapi.Port) bool {
 	return s.isActivity() && !s.probe && s.isDeclared(s.to, guest, ports)
 }
 
-// fromGuest reports whether it is the guest's word from one. What goes to the runner's own
-// address may be for a probe.
+// fromGuest is fromClient for the other direction. Traffic to the runner's address may be the reply to a probe.
 func (s segment) fromGuest(guest netip.Addr, ports []runnerapi.Port) bool {
 	return s.isActivity() && s.to.Addr() != gatewayAddress.Addr() && s.isDeclared(s.from, guest, ports)
 }
 
-// keepaliveReply returns the guest's answer to an empty segment, or nil. A keepalive has the number
-// before the next that its sender will use, and expects that next one. Any other empty segment
-// gets an acknowledgement of what was never sent, which TCP ignores.
+// keepaliveReply returns the guest's reply to an empty segment, or nil. A keepalive's sequence number is one less than
+// its sender's next, and it expects an ACK of that next one. Any other empty segment gets an ACK of data that was never
+// sent, which TCP ignores.
 func (s segment) keepaliveReply() []byte {
-	// The window's scale is not known. With any, this lets the client send what wakes the guest.
+	// The window scale is unknown. With any scale, this lets the client send the data that wakes the guest.
 	const window, timestampsSize = 1024, 12
 	if !s.has(flagACK) || s.has(flagFIN|flagSYN|flagRST) || s.payload != 0 {
 		return nil
@@ -141,17 +139,17 @@ func arpReply(frame []byte, guest netip.Addr) []byte {
 		guest.AsSlice(), frame[22:32])
 }
 
-// announcement returns a frame that shows every bridge where the guest is.
+// announcement returns a gratuitous ARP, from which every bridge learns where the guest is.
 func announcement(guest netip.Addr) []byte {
-	everyone, mac := []byte("\xff\xff\xff\xff\xff\xff"), netdev.MAC(guest)
-	return slices.Concat(everyone, []byte(mac), []byte(arpStart), []byte{arpResponse}, mac, guest.AsSlice(),
-		everyone, guest.AsSlice())
+	broadcast, mac := []byte("\xff\xff\xff\xff\xff\xff"), netdev.MAC(guest)
+	return slices.Concat(broadcast, []byte(mac), []byte(arpStart), []byte{arpResponse}, mac, guest.AsSlice(),
+		broadcast, guest.AsSlice())
 }
 
 const virtioHeaderSize = 10
 
-// packetSocket sees the frames of a protocol that pass one of the guest's taps and a filter, and
-// can send it more. Each has a virtio header, since its checksum may be left for the guest to skip.
+// packetSocket captures the frames on one of the guest's taps that match a protocol and a filter, and can inject
+// frames. Each has a virtio header, since its checksum may be offloaded.
 func packetSocket(tapName string, protocol uint16, filter []bpf.Instruction) (int, error) {
 	tap, err := net.InterfaceByName(tapName)
 	if err != nil {
@@ -189,7 +187,6 @@ func attach(fd int, filter []bpf.Instruction) error {
 		&unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]})
 }
 
-// send gives the guest frames, as far as it can.
 func send(socket *os.File, frames [][]byte) {
 	_ = socket.SetWriteDeadline(time.Now().Add(time.Second))
 	for _, frame := range frames {

@@ -76,7 +76,8 @@ func TestAKeepaliveIsAcknowledged(t *testing.T) {
 	if reply.from != probe.to || reply.to != probe.from || string(reply.frame[:12]) != "fr-macto-mac" {
 		t.Errorf("it goes from %s to %s", reply.from, reply.to)
 	}
-	if seq, ack, times := bigEndian.Uint32(reply.tcp[4:]), bigEndian.Uint32(reply.tcp[8:]), string(reply.tcp[24:]); seq != 9 ||
+	if seq, ack, times := bigEndian.Uint32(reply.tcp[4:]), bigEndian.Uint32(reply.tcp[8:]),
+		string(reply.tcp[24:]); seq != 9 ||
 		ack != 8 || times != "timemine" {
 		t.Errorf("sequence %d, acknowledgement %d, timestamps %q", seq, ack, times)
 	}

@@ -1,8 +1,7 @@
 // Package network connects a guest to the network namespace that its runner is in.
 //
-// The guest's first interface is on a private link, behind NAT on the runner's address.
-// That link looks the same under every runner, so a migration changes nothing in the guest.
-// The second interface, if any, is bridged to the overlay.
+// The guest's first interface is on a private link, behind NAT on the runner's address. That link looks the same under
+// every runner, so a migration changes nothing in the guest. The second interface, if any, is bridged to the overlay.
 package network
 
 import (
@@ -38,15 +37,14 @@ var (
 
 // Network is the host's side of the guest's interfaces.
 type Network struct {
-	// interfaces and taps are in the same order.
 	interfaces []guestapi.Interface
 	taps       []tap
 	ports      []runnerapi.Port
 	requests   requestTracker
 }
 
-// Setup builds the network. It lasts as long as the namespace, apart from the taps, which
-// go when QEMU and Close have let go of them.
+// Setup builds the network. It lasts as long as the namespace, except the taps, which go when their last descriptor
+// does.
 func Setup(ctx context.Context, config runnerapi.Network) (*Network, error) {
 	n := &Network{ports: config.Ports}
 	err := n.addNAT(config.Ports)
@@ -72,8 +70,8 @@ func (n *Network) Close() {
 	}
 }
 
-// OpenTaps returns so many queues of each tap, for a QEMU. The caller closes them, also after an
-// error. Only the first queue outlasts a QEMU, which leaves the others detached.
+// OpenTaps opens that many queues of each tap for a QEMU. The caller closes them, even after an error. Only the first
+// queue outlives a QEMU, which leaves the others detached.
 func (n *Network) OpenTaps(queues int) (taps [][]*os.File, err error) {
 	for i, t := range n.taps {
 		f, err := t.open()
@@ -105,8 +103,7 @@ func (n *Network) addTap(name string, guest guestapi.Interface) (netlink.Link, e
 	if err != nil {
 		return nil, err
 	}
-	// A tap never holds a packet back, so the default would be 256 queueing disciplines that do
-	// nothing but take memory. A kernel that refuses has none.
+	// A tap never queues, so the default of 256 qdiscs would only waste memory. A kernel that rejects this has none.
 	_ = netlink.QdiscReplace(&netlink.GenericQdisc{
 		QdiscAttrs: netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_ROOT}, QdiscType: "noqueue",
 	})
@@ -132,8 +129,7 @@ func (n *Network) addNAT(ports []runnerapi.Port) error {
 		netdev.Up(netdev.Here, tap, gatewayAddress))
 }
 
-// enableUplinks turns forwarding on for the links that have an address, and returns the
-// addresses and the least MTU.
+// enableUplinks enables forwarding on the links that have an address, and returns the addresses and the lowest MTU.
 func enableUplinks() (own []netip.Addr, mtu int, err error) {
 	addresses, err := netlink.AddrList(nil, netlink.FAMILY_V4)
 	if err != nil {
@@ -209,8 +205,7 @@ func awaitLink(ctx context.Context, name string) (netlink.Link, error) {
 // portsPerCommit keeps the kernel's answers to one commit inside a netlink socket's buffer.
 const portsPerCommit = 16
 
-// installRules forwards the ports of the runner's own addresses to the guest, lets the
-// guest out under those addresses, and keeps it away from the runner itself.
+// installRules forwards the declared ports to the guest, masquerades its traffic, and blocks its access to the runner.
 func installRules(own []netip.Addr, ports []runnerapi.Port) error {
 	table := netdev.NewTable("bellows")
 

@@ -13,14 +13,12 @@ import (
 	"github.com/bellows-vm/bellows/internal/netdev"
 )
 
-// maxBuffered bounds the frames that are kept for a guest, in bytes. It fits in one message.
+// maxBuffered bounds the bytes of the frames that are buffered for a guest. They fit in one message.
 const maxBuffered = 256 << 10
 
-// Recorder keeps the latest TCP segments that were sent to the guest on the overlay.
-//
-// Those that arrive while a migration has the guest paused would be lost with the source,
-// and their senders would wait 200 ms or more before they try again: ten times the pause.
-// So the target is given them. It may get some that the guest has had, which TCP ignores.
+// Recorder keeps the latest TCP segments sent to the guest on the overlay, for a migration's target to replay. Those
+// that arrive while the guest is paused would otherwise be lost, and retransmitted only after 200 ms or more: ten times
+// the pause. The guest may get some twice, which TCP ignores.
 type Recorder struct {
 	socket *os.File
 	mu     sync.Mutex
@@ -96,10 +94,10 @@ func (r *Recorder) Since(t time.Time) (frames [][]byte) {
 	return frames
 }
 
-// Close stops recording. The kernel takes some milliseconds over it, so it does not wait.
+// Close stops recording. It does not wait for the kernel, which takes some milliseconds.
 func (r *Recorder) Close() { go r.socket.Close() }
 
-// Replay sends the guest frames from a Recorder, as far as it can.
+// Replay injects frames from a Recorder. It ignores errors, as TCP retransmits.
 func Replay(frames [][]byte) {
 	if len(frames) == 0 {
 		return

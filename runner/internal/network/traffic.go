@@ -16,7 +16,7 @@ import (
 const (
 	// A bucket holds burstTime's worth, and at least two packets that the kernel has not split.
 	burstTime, minBurst = 20 * time.Millisecond, 128 * units.KiB
-	// A queue holds queueTime's worth, and at least all that is replayed after a sleep or a migration.
+	// A queue holds queueTime's worth, and at least all that is replayed after a resume or a migration.
 	queueTime, minQueue = 50 * time.Millisecond, maxBuffered
 )
 
@@ -30,7 +30,7 @@ type Shaper struct {
 	taps []string
 }
 
-// Shapers returns those for what the guest receives and sends, which a tap transmits and receives.
+// Shapers returns the shapers for what the guest receives and sends, which a tap transmits and receives.
 func (n *Network) Shapers() (ingress, egress Shaper) {
 	var taps []string
 	for _, t := range n.taps {
@@ -39,7 +39,7 @@ func (n *Network) Shapers() (ingress, egress Shaper) {
 	return Shaper{"vm-ingress", netlink.HANDLE_MIN_EGRESS, taps}, Shaper{"vm-egress", netlink.HANDLE_MIN_INGRESS, taps}
 }
 
-// Limit sets the bytes a second, or with zero takes the limit away.
+// Limit sets the rate in bytes a second. Zero removes the limit.
 func (s Shaper) Limit(rate units.Bytes) (err error) {
 	if rate == 0 {
 		err = s.remove()
@@ -58,7 +58,7 @@ func (s Shaper) install(rate units.Bytes) error {
 	attrs.Name = s.device
 	err := netlink.LinkAdd(&netlink.Ifb{LinkAttrs: attrs})
 	if err != nil && !errors.Is(err, unix.EEXIST) {
-		return fmt.Errorf("make the device %s: %w", s.device, err)
+		return fmt.Errorf("create the device %s: %w", s.device, err)
 	}
 	device, err := netlink.LinkByName(s.device)
 	if err != nil {
@@ -74,26 +74,24 @@ func (s Shaper) install(rate units.Bytes) error {
 }
 
 func tokenBucket(device netlink.Link, rate units.Bytes) *netlink.Tbf {
-	worth := func(d time.Duration, least units.Bytes) uint32 {
-		return uint32(min(max(units.Bytes(float64(rate)*d.Seconds()), least), math.MaxInt32))
+	bytesIn := func(d time.Duration, minimum units.Bytes) uint32 {
+		return uint32(min(max(units.Bytes(float64(rate)*d.Seconds()), minimum), math.MaxInt32))
 	}
 	return &netlink.Tbf{
 		QdiscAttrs: netlink.QdiscAttrs{
 			LinkIndex: device.Attrs().Index, Handle: netlink.MakeHandle(1, 0), Parent: netlink.HANDLE_ROOT,
 		},
-		Rate: uint64(rate), Limit: worth(queueTime, minQueue),
-		Buffer: netlink.Xmittime(uint64(rate), worth(burstTime, minBurst)),
+		Rate: uint64(rate), Limit: bytesIn(queueTime, minQueue),
+		Buffer: netlink.Xmittime(uint64(rate), bytesIn(burstTime, minBurst)),
 	}
 }
 
-// filter matches every packet on a tap's hook.
 func (s Shaper) filter(tap netlink.Link) *netlink.U32 {
 	return &netlink.U32{
 		FilterAttrs: netlink.FilterAttrs{LinkIndex: tap.Attrs().Index, Parent: s.hook, Priority: 1, Protocol: unix.ETH_P_ALL},
 	}
 }
 
-// redirected returns a tap, and whether it has the filter.
 func (s Shaper) redirected(name string) (netlink.Link, bool, error) {
 	tap, err := netlink.LinkByName(name)
 	if err != nil {
@@ -121,7 +119,7 @@ func (s Shaper) redirect(name string, device netlink.Link) error {
 	return netlink.FilterAdd(filter)
 }
 
-// remove takes the device away last, since a filter that leads nowhere drops every packet.
+// remove deletes the device last, since a filter that redirects to a missing device drops every packet.
 func (s Shaper) remove() error {
 	for _, name := range s.taps {
 		tap, redirected, err := s.redirected(name)
@@ -141,7 +139,7 @@ func (s Shaper) remove() error {
 	return netlink.LinkDel(device)
 }
 
-// Traffic is what has passed one of the guest's interfaces, as the guest would count it.
+// Traffic is the byte counters of one interface, from the guest's point of view.
 type Traffic struct {
 	Interface      string
 	Received, Sent units.Bytes
@@ -156,7 +154,6 @@ func ReadTraffic() (all []Traffic, err error) {
 		} else if err != nil {
 			return nil, fmt.Errorf("read the counters of %s: %w", name, err)
 		}
-		// What a tap transmits, the guest receives.
 		if s := tap.Attrs().Statistics; s != nil {
 			all = append(all,
 				Traffic{Interface: fmt.Sprint("eth", i), Received: units.Bytes(s.TxBytes), Sent: units.Bytes(s.RxBytes)})

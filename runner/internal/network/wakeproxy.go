@@ -15,24 +15,21 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-// maxFrame has room for a segment that the kernel has left for the guest to split.
+// maxFrame fits a segment of the largest size that segmentation offload produces.
 const maxFrame = virtioHeaderSize + 1<<16 + 32
 
-// WakeProxy stands in for a guest that sleeps. It answers ARP and TCP keepalives, so that the guest
-// can be found and its idle connections last. It keeps what clients send, and hands that to the
-// guest when it runs again, so that no client has to send anything twice.
-//
-// It listens from before the guest is paused until after it runs, because a QEMU that is paused
-// takes frames from its taps and may lose them.
+// WakeProxy holds a suspended guest's addresses. It answers ARP and TCP keepalives, so that the guest stays reachable
+// and its idle connections stay open. It buffers what clients send and replays that when the guest runs again, so that
+// no client has to retransmit. It captures from before the guest is paused until after it runs, because a paused QEMU
+// still reads frames from its taps and may lose them.
 type WakeProxy struct {
-	// WakeReason says who has called, once someone has.
+	// WakeReason describes the first packet from a client, once there is one.
 	WakeReason watch.Value[string]
 
 	ports []runnerapi.Port
 	taps  []*proxyTap
 }
 
-// proxyTap is one of the guest's interfaces.
 type proxyTap struct {
 	tap
 	socket *os.File
@@ -40,134 +37,131 @@ type proxyTap struct {
 	mu sync.Mutex
 	// device is open while there is no QEMU.
 	device *os.File
-	// guestPaused means that the guest does not get what comes. At other times only TCP is kept,
-	// which ignores what it gets twice.
+	// guestPaused means that the guest receives nothing. At other times only TCP is buffered, as it ignores duplicates.
 	guestPaused bool
-	// requests keeps the first that fit, and closings the last, so neither crowds the other out.
+	// requests keeps the first that fit, and closes the last, so that neither crowds the other out.
 	requests, closes [][]byte
 	requestBytes     int
 	replied          map[netip.AddrPort]bool
 	repliedSince     time.Time
 }
 
-// StartWakeProxy starts a doorman, who only listens until StandIn.
+// StartWakeProxy starts a proxy, which only captures until AttachTaps.
 func (n *Network) StartWakeProxy() (*WakeProxy, error) {
-	d := &WakeProxy{ports: n.ports}
+	p := &WakeProxy{ports: n.ports}
 	for _, t := range n.taps {
 		socket, err := packetSocket(t.name, unix.ETH_P_ALL, nil)
 		if err != nil {
-			d.Close()
+			p.Close()
 			return nil, fmt.Errorf("listen on %s: %w", t.name, err)
 		}
-		door := &proxyTap{tap: t, socket: os.NewFile(uintptr(socket), t.name)}
-		d.taps = append(d.taps, door)
+		nic := &proxyTap{tap: t, socket: os.NewFile(uintptr(socket), t.name)}
+		p.taps = append(p.taps, nic)
 		go func() {
 			for buf := make([]byte, maxFrame); ; {
-				n, err := door.socket.Read(buf)
+				n, err := nic.socket.Read(buf)
 				if err != nil {
 					return
 				}
-				d.handle(door, buf[:n])
+				p.handle(nic, buf[:n])
 			}
 		}()
 	}
-	return d, nil
+	return p, nil
 }
 
-// BufferUDP is for the moment at which the guest is paused.
-func (d *WakeProxy) BufferUDP() {
-	for _, door := range d.taps {
-		door.mu.Lock()
-		door.guestPaused = true
-		door.mu.Unlock()
+// BufferUDP must be called when the guest is paused.
+func (p *WakeProxy) BufferUDP() {
+	for _, nic := range p.taps {
+		nic.mu.Lock()
+		nic.guestPaused = true
+		nic.mu.Unlock()
 	}
 }
 
-// ImportFrames takes frames that another doorman has kept on the overlay.
-func (d *WakeProxy) ImportFrames(frames [][]byte) {
-	d.BufferUDP()
-	for _, door := range d.taps {
+// ImportFrames takes another proxy's ExportFrames.
+func (p *WakeProxy) ImportFrames(frames [][]byte) {
+	p.BufferUDP()
+	for _, nic := range p.taps {
 		for _, frame := range frames {
-			if door.name == overlayTap {
-				d.handle(door, frame)
+			if nic.name == overlayTap {
+				p.handle(nic, frame)
 			}
 		}
 	}
 }
 
-// ExportFrames returns the frames for Keep.
-func (d *WakeProxy) ExportFrames() (frames [][]byte) {
-	for _, door := range d.taps {
-		if door.name == overlayTap {
-			frames = door.buffered()
+// ExportFrames returns the frames that were buffered on the overlay.
+func (p *WakeProxy) ExportFrames() (frames [][]byte) {
+	for _, nic := range p.taps {
+		if nic.name == overlayTap {
+			frames = nic.buffered()
 		}
 	}
 	return frames
 }
 
-func (d *WakeProxy) handle(door *proxyTap, headed []byte) {
-	const mostClosings = 256
-	frame := headed[min(len(headed), virtioHeaderSize):]
-	door.mu.Lock()
-	defer door.mu.Unlock()
+func (p *WakeProxy) handle(nic *proxyTap, packet []byte) {
+	const maxCloses = 256
+	frame := packet[min(len(packet), virtioHeaderSize):]
+	nic.mu.Lock()
+	defer nic.mu.Unlock()
 	switch s, ok := parseSegment(frame); {
 	case !ok:
-		door.reply(arpReply(frame, door.guest))
-	case s.to.Addr() != door.guest:
-	case s.fromClient(door.guest, d.ports):
-		if (door.guestPaused || !s.udp) && door.requestBytes+len(headed) <= maxBuffered {
-			door.requests, door.requestBytes = append(door.requests, slices.Clone(headed)), door.requestBytes+len(headed)
+		nic.reply(arpReply(frame, nic.guest))
+	case s.to.Addr() != nic.guest:
+	case s.fromClient(nic.guest, p.ports):
+		if (nic.guestPaused || !s.udp) && nic.requestBytes+len(packet) <= maxBuffered {
+			nic.requests, nic.requestBytes = append(nic.requests, slices.Clone(packet)), nic.requestBytes+len(packet)
 		}
-		if d.WakeReason.Get() == "" {
-			d.WakeReason.Set(fmt.Sprintf("a packet came from %s for port %d", s.from.Addr(), s.to.Port()))
+		if p.WakeReason.Get() == "" {
+			p.WakeReason.Set(fmt.Sprintf("a packet came from %s for port %d", s.from.Addr(), s.to.Port()))
 		}
-	case s.has(flagFIN|flagRST) && s.payload == 0 && len(headed) < 256:
-		door.closes = append(door.closes[max(len(door.closes)-mostClosings+1, 0):], slices.Clone(headed))
-	case door.mayReply(s.from):
-		door.reply(s.keepaliveReply())
+	case s.has(flagFIN|flagRST) && s.payload == 0 && len(packet) < 256:
+		nic.closes = append(nic.closes[max(len(nic.closes)-maxCloses+1, 0):], slices.Clone(packet))
+	case nic.mayReply(s.from):
+		nic.reply(s.keepaliveReply())
 	}
 }
 
-// mayReply is true once in a while for each client. Some answer a reply that they did not ask for,
-// and that must not go on for ever.
-func (d *proxyTap) mayReply(client netip.AddrPort) bool {
-	const while, mostClients = 500 * time.Millisecond, 1 << 14
-	if time.Since(d.repliedSince) > while {
-		d.replied, d.repliedSince = map[netip.AddrPort]bool{}, time.Now()
+// mayReply limits the rate of replies to each client, since some answer an unexpected ACK, which would loop for ever.
+func (p *proxyTap) mayReply(client netip.AddrPort) bool {
+	const window, maxClients = 500 * time.Millisecond, 1 << 14
+	if time.Since(p.repliedSince) > window {
+		p.replied, p.repliedSince = map[netip.AddrPort]bool{}, time.Now()
 	}
-	if d.replied[client] || len(d.replied) >= mostClients {
+	if p.replied[client] || len(p.replied) >= maxClients {
 		return false
 	}
-	d.replied[client] = true
+	p.replied[client] = true
 	return true
 }
 
-// reply sends a frame, unless it is nil, as if the guest had.
-func (d *proxyTap) reply(frame []byte) {
-	if frame != nil && d.device != nil {
-		_, _ = d.device.Write(append(make([]byte, virtioHeaderSize), frame...))
+func (p *proxyTap) reply(frame []byte) {
+	if frame != nil && p.device != nil {
+		_, _ = p.device.Write(append(make([]byte, virtioHeaderSize), frame...))
 	}
 }
 
-func (d *proxyTap) buffered() [][]byte {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.Concat(d.requests, d.closes)
+func (p *proxyTap) buffered() [][]byte {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Concat(p.requests, p.closes)
 }
 
-// AttachTaps takes the taps over. No QEMU may have them.
-func (d *WakeProxy) AttachTaps() (err error) {
-	for _, door := range d.taps {
-		device, failure := door.open()
-		err = errors.Join(err, failure, unix.IoctlSetPointerInt(door.fd, unix.TUNSETVNETHDRSZ, virtioHeaderSize))
+// AttachTaps starts replying in the guest's place. No QEMU may have the taps open.
+func (p *WakeProxy) AttachTaps() (err error) {
+	for _, nic := range p.taps {
+		device, failure := nic.open()
+		err = errors.Join(err, failure, unix.IoctlSetPointerInt(nic.fd, unix.TUNSETVNETHDRSZ, virtioHeaderSize))
 		if failure != nil {
 			continue
 		}
-		door.mu.Lock()
-		door.device, door.guestPaused = device, true
-		door.reply(announcement(door.guest))
-		door.mu.Unlock()
-		// Or the guest would get, when it wakes, whatever came first and long ago.
+		nic.mu.Lock()
+		nic.device, nic.guestPaused = device, true
+		nic.reply(announcement(nic.guest))
+		nic.mu.Unlock()
+		// Drain the tap, or the resumed guest would first receive stale frames.
 		go func() {
 			for buf := make([]byte, 64); ; {
 				if _, err := device.Read(buf); err != nil {
@@ -179,38 +173,38 @@ func (d *WakeProxy) AttachTaps() (err error) {
 	return err
 }
 
-// DetachTaps leaves the taps to a QEMU.
-func (d *WakeProxy) DetachTaps() {
-	for _, door := range d.taps {
-		door.mu.Lock()
-		door.guestPaused = false
-		if door.device != nil {
-			door.device.Close()
-			door.device = nil
+// DetachTaps frees the taps for a QEMU.
+func (p *WakeProxy) DetachTaps() {
+	for _, nic := range p.taps {
+		nic.mu.Lock()
+		nic.guestPaused = false
+		if nic.device != nil {
+			nic.device.Close()
+			nic.device = nil
 		}
-		door.mu.Unlock()
+		nic.mu.Unlock()
 	}
 }
 
-// Close ends the doorman. The kernel takes some milliseconds over it, so it does not wait.
-func (d *WakeProxy) Close() {
-	d.DetachTaps()
-	for _, door := range d.taps {
-		_ = door.socket.SetReadDeadline(time.Now())
-		go door.socket.Close()
+// Close stops the proxy. It does not wait for the kernel, which takes some milliseconds.
+func (p *WakeProxy) Close() {
+	p.DetachTaps()
+	for _, nic := range p.taps {
+		_ = nic.socket.SetReadDeadline(time.Now())
+		go nic.socket.Close()
 	}
 }
 
-// Replay hands a guest that runs what was kept for it, and ends the doorman.
-func (d *WakeProxy) Replay() {
-	d.DetachTaps()
-	for _, door := range d.taps {
-		send(door.socket, door.buffered())
+// Replay sends the buffered frames to the running guest, and closes the proxy.
+func (p *WakeProxy) Replay() {
+	p.DetachTaps()
+	for _, nic := range p.taps {
+		send(nic.socket, nic.buffered())
 	}
-	d.Close()
+	p.Close()
 }
 
-// tap is a tap device. Its descriptor is kept from Go's poller, which every frame would wake.
+// tap is a tap device. Its descriptor is kept out of Go's poller, which every frame would wake.
 type tap struct {
 	name  string
 	fd    int

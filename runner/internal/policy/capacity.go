@@ -8,11 +8,11 @@ import (
 	"github.com/bellows-vm/bellows/proto/scaling"
 )
 
-// urgentAfter is how long the load must need more than there is room for to be worth a move.
+// urgentAfter is how long the load must exceed the grant to justify a migration.
 const urgentAfter = 2 * time.Second
 
-// refusalTimeout is how long memory must have been lacking for a refusal to be taken as final. A
-// refusal may be of CPU that was asked for earlier, and so none counts at once.
+// refusalTimeout is how long memory must have been lacking before a refusal counts as final. None counts at once, since
+// it may be the reply to an earlier request for CPU.
 var refusalTimeout = map[runnerapi.Refusal]time.Duration{
 	runnerapi.RefusedPermanently: 2 * time.Second, runnerapi.RefusedTemporarily: time.Minute,
 }
@@ -22,26 +22,26 @@ type capacity struct {
 	// Short means that the load has needed more than Granted ever since ShortSince.
 	Short      bool
 	ShortSince time.Duration
-	// LacksMemory is the same for memory alone, and starts anew whenever some is granted.
+	// LacksMemory is the same for memory alone, and restarts whenever some is granted.
 	LacksMemory      bool
 	LacksMemorySince time.Duration
-	// Refused means that no more memory will come. RefusedAt, unless zero, is when it will mean that.
+	// Refused means that no more memory will be granted. RefusedAt, unless zero, is when it becomes true.
 	Refused   bool
 	RefusedAt time.Duration
 }
 
-func (r *capacity) step(s *State, set *scaling.Settings, given *runnerapi.Grant, need runnerapi.Size, heard bool) {
+func (r *capacity) step(s *State, set *scaling.Settings, given *runnerapi.Grant, need runnerapi.Size, sampled bool) {
 	wanted, had := s.Wanted(), r.Granted.Memory
 	wanted.Memory = min(wanted.Memory+set.Headroom, set.Memory.Max)
 	r.State = r.Update(wanted, runnerapi.Size{CPU: s.CPU.Reach, Memory: s.Memory.Reach}, given, set)
 
-	short := heard && !r.Granted.Covers(need)
+	short := sampled && !r.Granted.Covers(need)
 	if short && !r.Short {
 		r.ShortSince = s.Now
 	}
 	r.Short = short
 
-	lacks := heard && need.Memory > r.Granted.Memory
+	lacks := sampled && need.Memory > r.Granted.Memory
 	if !r.LacksMemory || r.Granted.Memory > had {
 		r.LacksMemorySince = s.Now
 	}
@@ -52,7 +52,7 @@ func (r *capacity) step(s *State, set *scaling.Settings, given *runnerapi.Grant,
 	r.Refused = r.RefusedAt > 0 && s.Now >= r.RefusedAt
 }
 
-// Scaling returns what the driver is told, but for the latest decision.
+// Scaling returns the report for the driver, without the latest decision.
 func (s State) Scaling() runnerapi.Scaling {
 	r := s.Capacity
 	return runnerapi.Scaling{

@@ -10,18 +10,18 @@ import (
 )
 
 const (
-	// margin keeps memory that is near a step's edge from moving the VM to and fro across it.
+	// margin keeps a VM whose use is near the edge of a step from oscillating across it.
 	margin = 1.1
-	// lookAhead is how many times its recent rise an allocation is expected to go on.
+	// lookAhead is how many times its recent growth an allocation is expected to grow further.
 	lookAhead = 3
-	// heavyWaiting is a share of time.
+	// heavyWaiting is a fraction of time.
 	heavyWaiting = 0.5
 	// What follows a shrink within these times is blamed on it.
 	cpuProbation    = 10 * time.Second
 	memoryProbation = 30 * time.Second
-	// crashWindow is more than the longest back-off of a workload that keeps ending.
+	// crashWindow is more than the longest back-off of a crash-looping workload.
 	crashWindow = 10 * time.Minute
-	// A guest that thrashes for starvedAfter with next to nothing left will not recover.
+	// A guest that thrashes for starvedAfter with almost no memory left will not recover.
 	starvedAfter  = 2 * time.Second
 	starvedMemory = 24 * units.MiB
 )
@@ -71,11 +71,12 @@ func (s *State) memoryDemand(set *scaling.Settings) demand[units.Bytes] {
 		}
 	}
 	raise(used+lookAhead*rise, func() *runnerapi.Problem {
-		return because("MemoryRising", "the guest uses %s, of which it has just allocated %s", formatMiB(used), formatMiB(rise))
+		return because("MemoryRising", "the guest uses %s, of which it has just allocated %s",
+			formatMiB(used), formatMiB(rise))
 	})
 	if s.Load.Smooth >= idleCPU {
 		raise(f.Cache, func() *runnerapi.Problem {
-			return because("WorkingSet", "the workload reads files again that no longer fit in memory")
+			return because("WorkingSet", "the workload is rereading files that no longer fit in memory")
 		})
 	}
 	if s.Load.WaitsAt > 0 {
@@ -92,7 +93,7 @@ func (s *State) memoryDemand(set *scaling.Settings) demand[units.Bytes] {
 	return d
 }
 
-// matching raises a demand to as many steps as another has. One that its minimum meets has none.
+// matching raises a demand to as many steps as another has. A demand that its minimum meets counts as no steps.
 func matching[T, O scaling.Amount](
 	d demand[T], r scaling.Resource[T], other demand[O], of scaling.Resource[O],
 ) demand[T] {
@@ -109,7 +110,7 @@ func matching[T, O scaling.Amount](
 	return d
 }
 
-// shrinkHarm says, for each resource, what would have been the fault of a recent shrink.
+// shrinkHarm describes, for each resource, any harm that a recent shrink may have done.
 func (s *State) shrinkHarm(killed, restarted, refaulting bool) (cpu, memory string) {
 	switch {
 	case !s.Memory.onProbation(s.Now, memoryProbation):
@@ -118,7 +119,7 @@ func (s *State) shrinkHarm(killed, restarted, refaulting bool) (cpu, memory stri
 	case restarted:
 		memory = "the workload was restarted"
 	case refaulting:
-		memory = "the workload's files no longer fitted"
+		memory = "the workload's files no longer fit in memory"
 	case s.Memory.Has == s.Memory.Target && s.Load.stalledFor(s.Memory.Shrunk.At) >= time.Second:
 		memory = "the workload stalled on memory"
 	}
@@ -132,15 +133,15 @@ func (s *State) shrinkHarm(killed, restarted, refaulting bool) (cpu, memory stri
 	return cpu, memory
 }
 
-// starved reports whether a guest that can get no more memory is thrashing in the last of
-// it. Its kernel would kill a process in the end, but can take minutes to.
+// starved reports whether a guest that can get no more memory is thrashing. Its kernel would eventually kill a process,
+// but can take minutes.
 func (s *State) starved(set *scaling.Settings) bool {
 	has := s.Memory.Has
 	return has >= s.Ceiling(set) && s.Memory.Target == has && s.Load.Memory.Available < starvedMemory+has/100 &&
 		s.Load.stalledFor(0) >= starvedAfter
 }
 
-// fit returns the least size that has so much, or else the most.
+// fit rounds an amount up to a step, within the bounds.
 func fit[T scaling.Amount](amount T, r scaling.Resource[T]) T {
 	if amount <= r.Min {
 		return r.Min
@@ -153,21 +154,21 @@ func scale[T scaling.Amount](amount T, factor float64) T {
 }
 
 const (
-	// refaultThreshold is more than the odd refault of a program's own pages.
+	// refaultThreshold is more than the occasional refaults of a program's own pages.
 	refaultThreshold = 16 * units.MiB
 	// idleCPU, in cores, is too little to be reading a working set.
 	idleCPU = 0.05
-	// Nothing tells whether a cache is still read, so every few windows a part of it is risked.
+	// There is no way to tell whether a cache is still used, so every few windows part of it is given up as a test.
 	probeWindows, probeDivisor = 4, 8
 	killedHold                 = 5 * time.Second
 )
 
-// floors are sizes of memory that events have called for, as opposed to the use of it.
+// floors are lower bounds on memory that come from events rather than from measured use.
 type floors struct {
 	// Cache holds the working set of files, and was last changed at CacheAt.
 	Cache   units.Bytes   `json:"cache"`
 	CacheAt time.Duration `json:"cacheAt"`
-	// Killed makes room for what an OOM kill has shown the workload to need.
+	// Killed is what an OOM kill has shown the workload to need.
 	Killed      units.Bytes   `json:"killed"`
 	KilledUntil time.Duration `json:"killedUntil"`
 }

@@ -13,15 +13,15 @@ import (
 // Explain says why the VM has its size. The time and the decisions are the caller's to add.
 func (s State) Explain(set scaling.Settings) runnerapi.Explanation {
 	cpu, memory := s.demands(&set)
-	l, heard := &s.Load, s.Load.fresh(s.Now)
+	l, sampled := &s.Load, s.Load.fresh(s.Now)
 	e := runnerapi.Explanation{
 		Settings: set, Size: s.Has(), Scaling: s.Scaling(),
-		CPU: s.CPU.reasons(s.Now, set.CPU, cpu, heard), Memory: s.Memory.reasons(s.Now, set.Memory, memory, heard),
+		CPU: s.CPU.reasons(s.Now, set.CPU, cpu, sampled), Memory: s.Memory.reasons(s.Now, set.Memory, memory, sampled),
 	}
 	if s.CPU.Wanted > s.CPU.Goal && s.CPU.Has > s.CPU.Goal {
 		e.CPU.NotSmaller = "the start-up boost lasts for another " + until(s.Now, set.Boost.Duration.Duration())
 	}
-	if heard {
+	if sampled {
 		last := l.Recent[len(l.Recent)-1]
 		e.Load = &runnerapi.Load{
 			CPU: scale(units.CPU, last.Use), CPUWaiting: percent(last.Waiting), MemoryStalled: percent(l.Stalled),
@@ -32,23 +32,25 @@ func (s State) Explain(set scaling.Settings) runnerapi.Explanation {
 	return e
 }
 
-func (t *track[T]) reasons(now time.Duration, r scaling.Resource[T], d demand[T], heard bool) (why runnerapi.Reasons) {
-	const silent = "no signals have come from the guest lately, so its size holds"
+func (t *track[T]) reasons(
+	now time.Duration, r scaling.Resource[T], d demand[T], sampled bool,
+) (why runnerapi.Reasons) {
+	const noSignals = "the guest has not reported its load recently, so its size is unchanged"
 	switch {
 	case t.Target > t.Has:
 		why.NotLarger = fmt.Sprintf("it is growing to %s", t.Target)
 	case t.Wanted > t.Has && t.Retry.Growing && now < t.Retry.At:
 		why.NotLarger = fmt.Sprintf("growing to %s failed, and is tried again in %s", t.Wanted, until(now, t.Retry.At))
 	case t.Wanted > t.Has:
-		why.NotLarger = fmt.Sprintf("it waits for room on its node to grow to %s", t.Wanted)
+		why.NotLarger = fmt.Sprintf("it is waiting for capacity on its node to grow to %s", t.Wanted)
 	case t.Has > r.Max:
 		why.NotLarger = "it is above its maximum"
 	case t.Has == r.Max:
 		why.NotLarger = "it is at its maximum"
-	case !heard:
-		why.NotLarger = silent
+	case !sampled:
+		why.NotLarger = noSignals
 	default:
-		why.NotLarger = fmt.Sprintf("the load calls for %s", d.need)
+		why.NotLarger = fmt.Sprintf("the load needs %s", d.need)
 	}
 
 	switch at, lasting := t.shrinksAt(r); {
@@ -61,8 +63,8 @@ func (t *track[T]) reasons(now time.Duration, r scaling.Resource[T], d demand[T]
 		why.NotSmaller = "it is below its minimum"
 	case t.Has == r.Min:
 		why.NotSmaller = "it is at its minimum"
-	case !heard:
-		why.NotSmaller = silent
+	case !sampled:
+		why.NotSmaller = noSignals
 	case lasting > 0 && at == t.CoolUntil:
 		why.NotSmaller = fmt.Sprintf("a shrink had to be undone, so the next waits for another %s", until(now, at))
 	case lasting > 0:
@@ -79,7 +81,6 @@ func because(reason, format string, args ...any) *runnerapi.Problem {
 	return &runnerapi.Problem{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
-// join gives the causes of one decision the reason of the first.
 func join(first, second *runnerapi.Problem) *runnerapi.Problem {
 	switch {
 	case first == nil:

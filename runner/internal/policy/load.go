@@ -11,53 +11,51 @@ import (
 const (
 	// signalTimeout is how old signals may be and still count.
 	signalTimeout = 3 * guestapi.IdleInterval
-	// Each of these is the time in which something fades to 1/e.
+	// These are time constants of exponential decay.
 	riseFade    = 500 * time.Millisecond
 	cpuFade     = 3 * time.Second
 	missingFade = 15 * time.Second
 
-	// saturated is the share of its vCPUs from which a guest would use more if it could.
+	// saturated is the fraction of its vCPUs above which a guest would use more if it could.
 	saturated = 0.85
-	// heavyStall is a share of time.
+	// heavyStall is a fraction of time.
 	heavyStall = 0.25
-	// descriptorRatio is the size of a page over that of the kernel's record of it.
+	// descriptorRatio is the size of a page divided by that of its struct page.
 	descriptorRatio = 64
-	// maxBytes is beyond any machine, and keeps sums of a guest's claims from overflowing.
+	// maxBytes exceeds any machine, and keeps sums of untrusted values from overflowing.
 	maxBytes = 64 * units.TiB
 )
 
-// load is the digest of a guest's signals. It has a fixed size, whatever the guest sends.
+// load summarizes a guest's signals. It has a fixed size, whatever the guest sends.
 type load struct {
-	Sampled   bool          `json:"heard"`
-	SampledAt time.Duration `json:"heardAt"`
-	// Memory and Activity are the latest samples.
-	Memory   guestapi.MemoryUse `json:"memory"`
-	Activity guestapi.Activity  `json:"activity"`
+	Sampled   bool               `json:"heard"`
+	SampledAt time.Duration      `json:"heardAt"`
+	Memory    guestapi.MemoryUse `json:"memory"`
+	Activity  guestapi.Activity  `json:"activity"`
 
 	// Rise is the recent growth of the workload's own memory. It is the size of a sudden
 	// allocation so far, and for a steady one the rate times riseFade.
 	Rise units.Bytes `json:"rise"`
-	// Other is what else is not available.
+	// Other is the memory that is neither available nor anonymous.
 	Other units.Bytes `json:"other"`
 	// WaitsAt, unless zero, is the size at which the workload waits for more memory.
 	WaitsAt units.Bytes `json:"waitsAt"`
-	// Missing is what was lately read in again while other pages were evicted.
+	// Missing is the amount recently refaulted while other pages were being evicted.
 	Missing units.Bytes `json:"missing"`
 
 	// Recent is the last intervals, and Smooth the average of their Use, in cores.
 	Recent [3]interval `json:"recent"`
 	Smooth float64     `json:"smooth"`
-	// Stalled is a share of the last interval. It has been light at StalledSince, and not since.
+	// Stalled is the fraction of the last interval spent stalled on memory. It has been heavy since StalledSince.
 	Stalled      float64       `json:"stalled"`
 	StalledSince time.Duration `json:"stalledSince"`
 }
 
-// interval is the CPU between two samples.
 type interval struct {
 	// Use and Want are in cores. They differ in a guest that is saturated.
 	Use  float64 `json:"use"`
 	Want float64 `json:"want"`
-	// Waiting is a share of time.
+	// Waiting is a fraction of time.
 	Waiting float64 `json:"waiting"`
 }
 
@@ -74,7 +72,7 @@ func (l *load) add(now time.Duration, s guestapi.Signals, boot units.Bytes, vcpu
 		*t = max(*t, 0)
 	}
 	a.Refaulted, a.Evicted, a.OOMKills = max(a.Refaulted, 0), max(a.Evicted, 0), max(a.OOMKills, 0)
-	// The records of hot-plugged pages go with them, so they are no reason to stay large.
+	// The struct pages of hotplugged memory are unplugged with it, so they are no reason to stay large.
 	other := max(boot+m.HotplugMemory-m.HotplugMemory/descriptorRatio-m.Available-m.Anonymous, 0)
 	a.KernelAvailable = min(a.KernelAvailable, a.KernelTotal)
 	if !l.fresh(now) {
@@ -88,7 +86,7 @@ func (l *load) add(now time.Duration, s guestapi.Signals, boot units.Bytes, vcpu
 		l.WaitsAt = boot + m.HotplugMemory
 	}
 
-	// Over a shorter time, rates are mostly noise. A clock that runs backwards starts anew.
+	// Over a shorter time, rates are mostly noise. If the clock ran backwards, start again.
 	if elapsed := between(l.Activity.At, a.At); elapsed >= guestapi.BusyInterval/2 {
 		l.addActivity(now, a, elapsed, vcpus)
 		l.Activity = a
@@ -118,10 +116,9 @@ func (l *load) addActivity(now time.Duration, a guestapi.Activity, elapsed time.
 	l.Missing = min(fade(l.Missing, elapsed, missingFade)+max(missing, 0), maxBytes)
 }
 
-// used is the memory that the guest cannot do without.
 func (l *load) used() units.Bytes { return l.Memory.Anonymous + l.Memory.Swapped + l.Other }
 
-// sustained is what all the recent intervals have reached, so a spike counts for nothing.
+// sustained is the minimum over the recent intervals, which ignores spikes.
 func (l *load) sustained() interval {
 	a, b, c := l.Recent[0], l.Recent[1], l.Recent[2]
 	return interval{
@@ -137,7 +134,7 @@ func (l *load) stalledFor(since time.Duration) time.Duration {
 	return l.SampledAt - max(l.StalledSince, since)
 }
 
-// between is never negative, and never more than a guest that is heard from could have taken.
+// between is never negative, and is bounded whatever the guest sends.
 func between(from, to units.Micros) time.Duration {
 	const most = 1000 * signalTimeout
 	return min(max(to-from, 0), units.ToMicros(most)).Duration()

@@ -1,6 +1,6 @@
-// Package policy decides the size of a VM that scales itself. It is a pure function of
-// state and time: signals are digested into a load, the load makes a demand on each resource,
-// a track per resource turns demand into a goal, and the grant limits that to a target.
+// Package policy decides the size of an autoscaled VM, as a pure function of state and time. The guest's signals are
+// summarized as a load, the load makes a demand on each resource, a track for each resource turns demand into a goal,
+// and the grant limits the goal to a target.
 package policy
 
 import (
@@ -13,8 +13,8 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// State is all that the policy remembers. It travels with a migration as JSON, so a field
-// keeps its name and meaning, and a new one must work from its zero value.
+// State is all that the policy remembers. It is migrated as JSON, so a field must keep its JSON name and meaning, and a
+// new one must work from its zero value.
 type State struct {
 	// Now is on the policy's own clock, which starts at zero and is the same on every host.
 	Now      time.Duration         `json:"now"`
@@ -23,23 +23,21 @@ type State struct {
 	Memory   track[units.Bytes]    `json:"memory"`
 	Floors   floors                `json:"floors"`
 	Restarts int                   `json:"restarts"`
-	// CrashingUntil is how long a restart that no shrink came before excuses those that follow one.
+	// CrashingUntil is set by a restart that did not follow a shrink. Until then, restarts are not blamed on shrinks.
 	CrashingUntil time.Duration `json:"crashingUntil"`
-	// Boosting is true from boot until the start-up boost has expired.
-	Boosting bool `json:"boosting"`
-	// Capacity is a matter between one runner and its driver, so it starts anew on arrival.
+	Boosting      bool          `json:"boosting"`
+	// Capacity is negotiated between one runner and its driver, so it is not migrated.
 	Capacity capacity `json:"-"`
 }
 
-// Input is what is so now, and what has happened since the last step.
+// Input is the current situation, and the events since the last step.
 type Input struct {
 	Now      time.Duration
 	Settings scaling.Settings
 	// BootMemory is the part of the VM's memory that was not hot-plugged.
 	BootMemory units.Bytes
-	// Grant is nil if there is room up to the bounds.
-	Grant *runnerapi.Grant
-	// Restarts is how often the workload has been started again.
+	// Grant is nil if only the bounds limit the size.
+	Grant    *runnerapi.Grant
 	Restarts int
 	// Signals, unless nil, have just arrived.
 	Signals *guestapi.Signals
@@ -47,8 +45,7 @@ type Input struct {
 	Resized *Resized
 }
 
-// Resized is the end of an attempt to reach a target. A resource that the VM has another
-// amount of has failed.
+// Resized is the outcome of a resize. It failed for any resource in which Has differs from Target.
 type Resized struct{ Target, Has runnerapi.Size }
 
 // Output is what to do after a step, besides following the State's Target.
@@ -69,7 +66,7 @@ func New(size runnerapi.Size, restarts int, booted bool) State {
 // Has is the size that the guest last confirmed.
 func (s State) Has() runnerapi.Size { return runnerapi.Size{CPU: s.CPU.Has, Memory: s.Memory.Has} }
 
-// Wanted is the size that the VM would be given if there were room.
+// Wanted is the size that the VM would get with an unlimited grant.
 func (s State) Wanted() runnerapi.Size {
 	return runnerapi.Size{CPU: s.CPU.Wanted, Memory: s.Memory.Wanted}
 }
@@ -91,7 +88,7 @@ func (s State) Ceiling(set *scaling.Settings) units.Bytes {
 	}
 }
 
-// Step returns the next state. It leaves the one that it is given as it is.
+// Step returns the next state. It does not modify its argument.
 func Step(s State, in Input) (State, Output) {
 	set, before := &in.Settings, s
 	s.Now = max(s.Now, in.Now)
@@ -115,17 +112,18 @@ func Step(s State, in Input) (State, Output) {
 		cpuHarm, memoryHarm = cmp.Or(cpuHarm, memoryHarm), cmp.Or(memoryHarm, cpuHarm)
 	}
 	cpu, memory := s.demands(set)
-	heard := s.Load.fresh(s.Now)
-	cpuCause := s.CPU.updateGoal(s.Now, set.CPU, cpu, heard, cpuHarm)
-	memoryCause := s.Memory.updateGoal(s.Now, set.Memory, memory, heard, memoryHarm)
+	sampled := s.Load.fresh(s.Now)
+	cpuCause := s.CPU.updateGoal(s.Now, set.CPU, cpu, sampled, cpuHarm)
+	memoryCause := s.Memory.updateGoal(s.Now, set.Memory, memory, sampled, memoryHarm)
 	s.Floors.Cache = min(s.Floors.Cache, s.Memory.Goal)
 
 	s.CPU.Wanted, s.Memory.Wanted = s.CPU.Goal, s.Memory.Goal
 	cpuCause = s.boost(set, before.CPU.Wanted, cpuCause)
-	s.Capacity.step(&s, set, in.Grant, runnerapi.Size{CPU: cpu.need, Memory: memory.need}, heard)
-	cpuRetry, memoryRetry := s.CPU.updateTarget(s.Now, s.Capacity.Granted.CPU), s.Memory.updateTarget(s.Now, s.Capacity.Granted.Memory)
+	s.Capacity.step(&s, set, in.Grant, runnerapi.Size{CPU: cpu.need, Memory: memory.need}, sampled)
+	cpuRetry, memoryRetry := s.CPU.updateTarget(s.Now, s.Capacity.Granted.CPU), s.Memory.updateTarget(s.Now,
+		s.Capacity.Granted.Memory)
 
-	out := Output{Kill: heard && s.starved(set)}
+	out := Output{Kill: sampled && s.starved(set)}
 	if out.Kill {
 		s.Load.StalledSince = s.Now
 	}
@@ -137,7 +135,6 @@ func Step(s State, in Input) (State, Output) {
 	return s, out
 }
 
-// boost raises the CPU that is wanted, and returns the cause of any change in that.
 func (s *State) boost(set *scaling.Settings, wanted units.MilliCPU, cause *runnerapi.Problem) *runnerapi.Problem {
 	was, lasts := s.Boosting, set.Boost.Duration.Duration()
 	s.Boosting = was && s.Now < lasts
@@ -172,8 +169,7 @@ func (s *State) next(set *scaling.Settings) (next time.Duration) {
 	return next
 }
 
-// WithSize returns the state of a VM that has been brought to that size from outside. It keeps its
-// goals, and counts on no more room than it has.
+// WithSize returns the state of a VM that was resized from outside. It keeps its goals, and drops its grant.
 func (s State) WithSize(size runnerapi.Size) State {
 	s.CPU.Has, s.CPU.Target, s.CPU.Reach = size.CPU, size.CPU, size.CPU
 	s.Memory.Has, s.Memory.Target, s.Memory.Reach = size.Memory, size.Memory, size.Memory

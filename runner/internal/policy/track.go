@@ -12,20 +12,18 @@ import (
 const (
 	// maxCoolDown is also how long it takes for undone shrinks to be forgotten.
 	maxCoolDown = time.Hour
-	// Growth that fails is tried again soon. A guest that refuses to shrink is left alone longer.
+	// Failed growth is retried soon. A guest that refuses to shrink is left alone for longer.
 	firstGrowthRetry, lastGrowthRetry = 250 * time.Millisecond, 30 * time.Second
 	firstShrinkRetry, lastShrinkRetry = 5 * time.Second, 5 * time.Minute
 	// shrinksPerWindow spaces out the shrinks that follow a load on its way down.
 	shrinksPerWindow = 4
-	// A fall to more than half is what noise looks like, so it must last this many windows.
+	// A fall of less than half may be noise, so it must last this many windows.
 	noiseWindows = 8
 )
 
-// track is the state of one resource.
 type track[T scaling.Amount] struct {
-	// Goal is what the load calls for, and Wanted adds any boost. Target is as much of that
-	// as may be tried now. Has is what the guest confirmed, and Reach the most that it may
-	// have been given since.
+	// Goal is what the load needs, and Wanted adds any boost. Target is as much of that as may be tried now. Has is what
+	// the guest confirmed, and Reach the most that it may have been given since.
 	Goal   T `json:"goal"`
 	Wanted T `json:"wanted"`
 	Target T `json:"target"`
@@ -54,7 +52,7 @@ type shrink[T scaling.Amount] struct {
 	At   time.Duration `json:"at"`
 }
 
-// retry holds back, until At, changes in the direction in which one has failed.
+// retry delays, until At, changes in the direction in which one has failed.
 type retry struct {
 	Growing bool          `json:"growing"`
 	Delay   time.Duration `json:"delay"`
@@ -92,9 +90,8 @@ func (t *track[T]) onProbation(now, probation time.Duration) bool {
 	return t.Shrunk.From > t.Goal && now < t.Shrunk.At+probation
 }
 
-// updateGoal moves the goal, and returns why if it has.
 func (t *track[T]) updateGoal(
-	now time.Duration, r scaling.Resource[T], d demand[T], heard bool, harm string,
+	now time.Duration, r scaling.Resource[T], d demand[T], sampled bool, harm string,
 ) (cause *runnerapi.Problem) {
 	window := r.ShrinkAfter.Duration()
 	if goal := min(max(t.Goal, r.Min), r.Max); goal != t.Goal {
@@ -108,7 +105,7 @@ func (t *track[T]) updateGoal(
 		t.Goal, t.Shrunk.From, t.CoolUntil = from, 0, now+t.CoolDown
 		cause = because("ShrinkUndone", "%s soon after a shrink; the next waits for %s", harm, t.CoolDown)
 	}
-	if !heard {
+	if !sampled {
 		t.Peaks, t.KnownSince = nil, now
 		return cause
 	}
@@ -129,7 +126,7 @@ func (t *track[T]) updateGoal(
 func (t *track[T]) addPeak(now, window time.Duration, level T) {
 	peaks := slices.Clone(t.Peaks)
 	if n := len(peaks); n > 0 {
-		// What was last heard has held until now.
+		// The last sample has held until now.
 		peaks[n-1].Until = now
 	} else {
 		t.KnownSince = now
@@ -173,13 +170,12 @@ func (t *track[T]) updateTarget(now time.Duration, granted T) (retried bool) {
 	return failedBefore && t.Target != was && was == t.Has
 }
 
-// decision returns what there is to say of a step.
 func (t *track[T]) decision(wanted T, cause *runnerapi.Problem, retried bool) *runnerapi.Problem {
 	switch {
 	case t.Wanted != wanted && cause != nil:
 		return cause
 	case retried:
-		return because("Retry", "the last attempt at %s fell short", t.Wanted)
+		return because("Retry", "the last attempt to reach %s failed", t.Wanted)
 	default:
 		return nil
 	}

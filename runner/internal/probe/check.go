@@ -66,7 +66,7 @@ func (t Target) dial(ctx context.Context, port uint16) (net.Conn, error) {
 	return marked.DialContext(ctx, "tcp", netip.AddrPortFrom(t.Address, port).String())
 }
 
-// run kills a command that outlasts ctx, and has until cleanUp ends for that.
+// run kills a command that outlasts ctx. cleanUp bounds the kill.
 func (t Target) run(ctx, cleanUp context.Context, argv []string) (*Failure, error) {
 	command, err := guest.StartCommand(ctx, t.Agent, guestapi.Exec{Command: guest.Argv(argv), Probe: true})
 	if err != nil {
@@ -76,7 +76,7 @@ func (t Target) run(ctx, cleanUp context.Context, argv []string) (*Failure, erro
 	var output guest.Output
 	exit, err := command.Wait(&output, &output)
 	if err != nil && ctx.Err() != nil {
-		// It may ignore the hang-up, and one such process each period would fill the guest.
+		// It may ignore the hang-up, and one such process for each probe would fill the guest.
 		_ = command.Signal(cleanUp, "KILL")
 	}
 	if err != nil || exit.Code == 0 {
@@ -120,8 +120,8 @@ func (t Target) get(ctx context.Context, port uint16, p runnerapi.HTTPProbe) (*F
 	return nil, nil
 }
 
-// client connects to the guest and nowhere else. As for the kubelet, a redirect to another
-// host is a success and is not followed, and any certificate will do.
+// client connects only to the guest. As for the kubelet, a redirect to another host is a success and is not followed,
+// and certificates are not verified.
 func (t Target) client(ctx context.Context) *http.Client {
 	return &http.Client{
 		Transport: &http.Transport{

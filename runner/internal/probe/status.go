@@ -23,13 +23,11 @@ func Pending() *runnerapi.Problem {
 type Failure struct {
 	// Cause is the same for the same kind of failure. Output may differ each time.
 	Cause, Output string
-	// TimedOut means that there was no answer in time.
-	TimedOut bool
+	TimedOut      bool
 }
 
-// Status is what the probes of one run of a workload add up to.
+// Status is the combined result of the probes of one run of a workload.
 type Status struct {
-	// Unready is nil while the workload is ready.
 	Unready *runnerapi.Problem
 
 	passedOnce          bool
@@ -39,7 +37,7 @@ type Status struct {
 	repeats          int
 }
 
-// Resume returns the verdict that goes on from what is known of a workload.
+// Resume returns a status that continues from a known readiness.
 func Resume(unready *runnerapi.Problem) Status {
 	return Status{Unready: unready, passedOnce: unready == nil}
 }
@@ -48,7 +46,7 @@ func Resume(unready *runnerapi.Problem) Status {
 func (v Status) Delay(p runnerapi.Probe) time.Duration {
 	switch {
 	case v.Unready == nil:
-		// The VM has just arrived, and is busy with the clients that waited.
+		// The VM has just migrated or resumed, and is busy with the clients that waited.
 		return p.Period.Duration()
 	case v.Unready.Reason == reasonPending:
 		return p.InitialDelay.Duration()

@@ -14,7 +14,7 @@ const (
 	ioThread     = "io"
 	memoryDevice = "hotplug-memory"
 	bootRAM      = "boot-ram"
-	// RootDisk is the root disk's, as Drive.Serial is that of any other.
+	// RootDisk is the root disk's node name. Any other disk's is its Drive.Serial.
 	RootDisk = "root"
 )
 
@@ -28,8 +28,8 @@ const (
 	slotFirstDrive = 12
 )
 
-// command is a command line and the files that it inherits. QEMU opens no path of the VM's,
-// so it needs no access to any, and no name has to survive its option parser.
+// command is a command line and the files that it inherits. QEMU opens none of the VM's files by path, so it needs no
+// access to them, and no file name goes through its option parser.
 type command struct {
 	args  []string
 	files []*os.File
@@ -45,12 +45,11 @@ func (c *command) inherit(f *os.File) int {
 	return 2 + len(c.files)
 }
 
-// channels are QEMU's ends of its connections to the runner.
 type channels struct{ monitor, agent, console *os.File }
 
-// backends are what the host does for the devices. The guest cannot tell, so they may change when it moves.
+// backends are the host side of the devices. The guest cannot see them, so they may change in a migration.
 type backends struct {
-	// vhost has a descriptor for each of the taps', or is nil.
+	// vhost has a descriptor for each queue of each tap, or is nil.
 	vhost [][]*os.File
 	// nativeAIO is whether disks that bypass the host's cache can use Linux's AIO.
 	nativeAIO bool
@@ -122,8 +121,8 @@ func (c *command) channels(ch channels) {
 
 const vhostNetDevice = "/dev/vhost-net"
 
-// openVhost returns a descriptor of vhost-net for each queue of each tap. Where the host refuses
-// it returns none, and QEMU carries the packets, which offers the guest all that vhost-net does.
+// openVhost opens vhost-net for each queue of each tap. If that fails it returns nil, and QEMU's own backend is used,
+// which has every feature that vhost-net has.
 func openVhost(taps [][]*os.File) (vhost [][]*os.File) {
 	for i, queues := range taps {
 		vhost = append(vhost, nil)
@@ -139,7 +138,7 @@ func openVhost(taps [][]*os.File) (vhost [][]*os.File) {
 	return vhost
 }
 
-// CloseAll closes the descriptors of some queues.
+// CloseAll closes every queue of every device.
 func CloseAll(devices [][]*os.File) {
 	for _, queues := range devices {
 		for _, f := range queues {
@@ -167,7 +166,6 @@ func (c *command) network(h Hardware, taps, vhost [][]*os.File) {
 	}
 }
 
-// inheritQueues returns an option such as fd=5 for one queue, and fds=5:6 for more.
 func (c *command) inheritQueues(option string, queues []*os.File) string {
 	var numbers []string
 	for _, f := range queues {

@@ -18,16 +18,17 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// BuildInitramfs returns the archive as a file in memory.
+// BuildInitramfs packs the guest agent and the kernel's modules into an in-memory file. That takes milliseconds, so it
+// is done at each boot and is never stale.
 func BuildInitramfs(agent string, k kernel.Bundle) (*os.File, error) {
 	fd, err := unix.MemfdCreate("initramfs", unix.MFD_CLOEXEC)
 	if err != nil {
-		return nil, fmt.Errorf("make the initramfs: %w", err)
+		return nil, fmt.Errorf("create the initramfs: %w", err)
 	}
 	f := os.NewFile(uintptr(fd), "initramfs")
 	if err := writeInitramfs(cpio.NewWriter(f), agent, k); err != nil {
 		f.Close()
-		return nil, fmt.Errorf("make the initramfs: %w", err)
+		return nil, fmt.Errorf("create the initramfs: %w", err)
 	}
 	return f, nil
 }
@@ -69,7 +70,7 @@ func addToArchive(archive *cpio.Writer, name, source string) error {
 	return err
 }
 
-// Cmdline returns the kernel's command line for a VM that is to start with so many vCPUs.
+// Cmdline returns the kernel command line for a VM that boots with that many vCPUs.
 func Cmdline(h Hardware, m runnerapi.Machine, k kernel.Info, vcpus int) string {
 	args := []string{
 		"console=ttyS0", "quiet",
@@ -82,7 +83,7 @@ func Cmdline(h Hardware, m runnerapi.Machine, k kernel.Info, vcpus int) string {
 		"init_on_alloc=0",
 		// On a busy host the kernel's test of its timer fails, and it panics.
 		"no_timer_check",
-		// Or a kernel that starts on one vCPU rewrites its code for that, and again for the second.
+		// Otherwise a kernel that starts on one vCPU patches its code for that, and again for the second.
 		"noreplace-smp",
 		// No device needs the 64 MiB of bounce buffers, and the self-tests take half a second.
 		"swiotlb=noforce", "cryptomgr.notests",
@@ -92,7 +93,7 @@ func Cmdline(h Hardware, m runnerapi.Machine, k kernel.Info, vcpus int) string {
 		args = append(args, fmt.Sprintf("maxcpus=%d", online))
 	}
 	if h.Accelerator == KVM && k.Name != kernel.Tuned {
-		// Whether stolen time counts as a task's own depends on how a kernel was built. This settles it.
+		// Whether steal time counts as a task's own depends on the kernel's configuration. This makes it explicit.
 		args = append(args, guestapi.StealInUsageArg)
 	}
 	if h.Accelerator == TCG {
@@ -103,13 +104,12 @@ func Cmdline(h Hardware, m runnerapi.Machine, k kernel.Info, vcpus int) string {
 	return strings.Join(slices.DeleteFunc(append(args, m.KernelArgs), func(s string) bool { return s == "" }), " ")
 }
 
-// hashTables sizes the kernel's tables of names, inodes and sockets as it would for the memory
-// that the VM can grow to. They take 0.2% of that out of the boot memory, which bounds them.
+// hashTables sizes the kernel's dentry, inode and socket hash tables for the memory that the VM can grow to. They take
+// 0.2% of that out of the boot memory, which bounds them.
 func hashTables(m runnerapi.Machine) []string {
 	if m.Max.Memory == m.Min.Memory {
 		return nil
 	}
-	// The kernel rounds up to a power of two.
 	memory := min(m.Max.Memory, 8*m.Min.Memory)
 	return []string{
 		fmt.Sprintf("dhash_entries=%d", memory/(8*units.KiB)), fmt.Sprintf("ihash_entries=%d", memory/(16*units.KiB)),

@@ -12,7 +12,7 @@ import (
 
 const tailSize = 64 << 10
 
-// Tail is the last 64 KiB, or more, of what was written. Its zero value is empty.
+// Tail keeps at least the last 64 KiB written to it. A slow reader misses output, and never blocks the writer.
 type Tail struct{ content watch.Value[tailContent] }
 
 // tailContent only grows at its end or is replaced, so a reader's copy of it stays valid.
@@ -33,7 +33,7 @@ func (t *Tail) Write(p []byte) (int, error) {
 
 func (t *Tail) String() string { return string(t.content.Get().data) }
 
-// EndsWith yields each time that the output comes to end with a line that ends in text, until ctx ends.
+// EndsWith yields each time that the last line of the output ends in text, until ctx ends.
 func (t *Tail) EndsWith(ctx context.Context, text string) iter.Seq[struct{}] {
 	return func(yield func(struct{}) bool) {
 		for c := range t.content.Follow(ctx) {

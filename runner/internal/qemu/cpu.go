@@ -14,7 +14,7 @@ import (
 const (
 	// baselineModel is the CPU under emulation, and of any machine that names no other.
 	baselineModel = "qemu64"
-	// hostModel is all that the host has. Only a probe uses it, since it cannot migrate.
+	// hostModel has every feature of the host. Only a probe uses it, since it cannot migrate.
 	hostModel = "host"
 	// defaultAddressBits is what QEMU gives every named model.
 	defaultAddressBits = 40
@@ -34,12 +34,11 @@ var instructionFeatures = append(slices.Clip(emulatedFeatures),
 	"xsave", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe", "fsgsbase", "rdtscp",
 	"smep", "smap", "pcid", "invpcid", "erms", "fsrm", "sha-ni")
 
-// droppedFeatures are taken out of every model. A guest has no use for them, and microcode or a
-// cloud's hypervisor often takes them away, which would leave such a host with a much older model.
-// KVM hides taa-no wherever TSX is off, and a guest without TSX does not look at it.
+// droppedFeatures are removed from every model. A guest has no use for them, and microcode or a cloud's hypervisor
+// often hides them, which would leave such a host with a much older model. KVM hides taa-no wherever TSX is off, and a
+// guest without TSX ignores it.
 var droppedFeatures = []string{"hle", "rtm", "tsx-ldtrk", "taa-no", "mpx", "vme", "misalignsse", "osvw", "perfctr-core"}
 
-// vendor is what Bellows knows of one maker's processors.
 type vendor struct {
 	// families are QEMU's models without their versions, the newest first.
 	families []string
@@ -47,8 +46,7 @@ type vendor struct {
 	// those that it gives to the family laterFrom and newer ones.
 	mitigations, laterMitigations []string
 	laterFrom                     string
-	// immunities tell a guest which mitigations it can do without. They differ between hosts, and
-	// with their kernels.
+	// immunities tell a guest which mitigations it can do without. They differ between hosts, and with their kernels.
 	immunities []string
 }
 
@@ -80,8 +78,8 @@ var vendors = map[string]vendor{
 	},
 }
 
-// addableFeatures returns those that a guest gets where its host has them. A pinned model gets
-// only what every updated host of that model has, so that the VM can move to any of them.
+// addableFeatures returns the features that a guest gets if its host has them. A pinned model gets only what every
+// updated host of that model has, so that the VM can migrate to any of them.
 func addableFeatures(vendorID, pinnedModel string) []string {
 	v := vendors[vendorID]
 	features := slices.Concat(paravirtualFeatures, []string{"tsc-deadline"}, v.mitigations)
@@ -96,7 +94,7 @@ func addableFeatures(vendorID, pinnedModel string) []string {
 	}
 }
 
-// runsWithout reports whether a model is of use to a host that lacks those of its features.
+// runsWithout reports whether a model is usable on a host that lacks those features.
 func runsWithout(missing []string) bool { return len(without(missing, droppedFeatures)) == 0 }
 
 // rankModels returns the versioned models of a vendor among those that a host can run, the best
@@ -123,9 +121,8 @@ func rankModels(vendorID string, runnable []string) []string {
 	return ranked
 }
 
-// addressBits returns how wide a physical address must be for so much memory, or 0 if the
-// default is enough. An AMD machine keeps the addresses just below 1 TiB to itself, and QEMU
-// puts memory that would reach them above.
+// addressBits returns the physical address width for that much memory, or 0 if the default is enough. AMD reserves the
+// addresses just below 1 TiB, and QEMU moves memory that would reach them above.
 func addressBits(memory units.Bytes) int {
 	const devices, reservedFrom = 64 * units.GiB, 1012 * units.GiB
 	if memory+devices <= reservedFrom {
@@ -150,7 +147,6 @@ func (h Hardware) CPU() *runnerapi.CPU {
 
 func (h Hardware) cpuModel() string { return cmp.Or(h.CPUModel, baselineModel) }
 
-// cpuDriver is the device type of a vCPU.
 func (h Hardware) cpuDriver() string { return h.cpuModel() + "-x86_64-cpu" }
 
 func cpuID(core int) string { return fmt.Sprintf("cpu%d", core) }

@@ -15,23 +15,21 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// Drive is a raw disk beside the root disk.
+// Drive is a raw disk other than the root disk. Its Serial is also its node name in QEMU.
 type Drive struct {
-	// Serial is also its name inside QEMU.
 	Serial string `json:"serial"`
-	// Volume identifies the content of a disk that both ends of a migration open. A disk
-	// without it is copied.
+	// Volume identifies the content of a disk that both ends of a migration open. A disk without it is copied.
 	Volume   string `json:"volume,omitempty"`
 	ReadOnly bool   `json:"readOnly,omitempty"`
 }
 
-// disks keeps QEMU's defaults for flushes, which it passes on, and for locks, which keep a
-// second QEMU on the host, or on a file system that shares locks, from writing.
+// disks keeps QEMU's defaults for flushes, which it passes on, and for locks, which keep a second QEMU on the same host
+// or shared file system from writing.
 func (c *command) disks(cfg Config, nativeAIO bool) {
 	const firstSet = 3
 	h := cfg.Hardware
-	// Full storage pauses the guest. Given the error, Linux would drop the write and keep its
-	// page as if written, and a database that recovered from that cache would lose commits.
+	// Full storage pauses the guest. If it got the error, Linux would drop the write but keep its page as if written, and
+	// a database that recovered from that cache would lose commits.
 	options := fmt.Sprintf("num-queues=%d,werror=enospc", h.QueueCount())
 	if h.Accelerator == KVM {
 		c.add("-object", "iothread,id=%s", ioThread)
@@ -90,9 +88,8 @@ func bypassCache(f *os.File) {
 	}
 }
 
-// hasAIOCapacity reports whether the host's limit on AIO requests, which all its processes
-// share, leaves enough for one more QEMU and for others that start at the same time. Past the
-// limit QEMU 7.2 does not start.
+// hasAIOCapacity reports whether the host-wide limit on AIO requests leaves enough for this QEMU and for others that
+// start at the same time. Past the limit, QEMU 7.2 does not start.
 func hasAIOCapacity() bool {
 	const reserve = 8 * 2048
 	read := func(name string) int {
@@ -119,8 +116,8 @@ func (h Hardware) CopiedDisks() []string {
 	return names
 }
 
-// ThrottleDisks puts all the guest's disks in one throttle group. That acts on the devices, and not on
-// the block nodes below them, so a migration's mirror reads those at its own pace.
+// ThrottleDisks puts all disks in one throttle group. It applies to the devices and not to their block nodes, so it
+// does not slow a migration's mirror.
 func (p *Process) ThrottleDisks(ctx context.Context, limits runnerapi.DiskLimits) error {
 	var disks []struct {
 		Device string `json:"qdev"`

@@ -1,4 +1,4 @@
-// Package qemu starts one QEMU and gives its monitor's commands Go types.
+// Package qemu builds QEMU's command line, runs the process, and wraps its QMP commands.
 package qemu
 
 import (
@@ -19,9 +19,8 @@ const (
 // maxQueues bounds what a device costs in host threads and guest memory.
 const maxQueues = 8
 
-// Hardware is the machine as its guest sees it. A migration's source sends it to the
-// target, so it is part of the protocol between runners: a new device needs a new field,
-// whose zero value leaves the device out.
+// Hardware is the machine as its guest sees it. A migration's source sends it to the target, so it is part of the
+// protocol between runners: a new device needs a new field, whose zero value leaves the device out.
 type Hardware struct {
 	MachineType string `json:"machineType"`
 	Accelerator string `json:"accelerator"`
@@ -41,36 +40,34 @@ type Hardware struct {
 	Cores []int `json:"cores"`
 
 	BootMemory units.Bytes `json:"bootMemory"`
-	// HotplugRegion is the room for memory beyond BootMemory, and Plugged is how much is there.
+	// HotplugRegion is the address space for memory beyond BootMemory, and Plugged is how much of it is plugged.
 	HotplugRegion units.Bytes `json:"hotplugRegion"`
 	Plugged       units.Bytes `json:"plugged"`
 	// UnpluggedInaccessible, unless empty, is the value of virtio-mem's property of that name.
 	UnpluggedInaccessible string `json:"unpluggedInaccessible,omitempty"`
-	// DynamicMemslots has KVM keep its records only for the parts of the region that are in use.
+	// DynamicMemslots makes KVM allocate metadata only for the parts of the region that are in use.
 	DynamicMemslots bool `json:"dynamicMemslots,omitempty"`
 	// ReportsFreePages adds a balloon device, through which the guest gives free memory back.
 	ReportsFreePages bool `json:"reportsFreePages,omitempty"`
 
 	DiskSize units.Bytes `json:"diskSize"`
 	Drives   []Drive     `json:"drives,omitempty"`
-	// MACs has an address for each network interface.
-	MACs []string `json:"macs"`
-	// Queues is how many each disk and each direction of an interface has, if more than one.
+	MACs     []string    `json:"macs"`
+	// Queues is the number of queues of each disk and of each direction of an interface, if more than one.
 	Queues int `json:"queues,omitempty"`
-	// VhostNet has the host's kernel carry the packets, where it can. A guest that booted
-	// without may use features that vhost-net lacks.
-	VhostNet bool `json:"vhostNet,omitempty"`
-	// DisabledOffloads are properties of virtio-net that are turned off.
+	// VhostNet uses vhost-net where possible. A guest that booted without it may use features that it lacks.
+	VhostNet         bool     `json:"vhostNet,omitempty"`
 	DisabledOffloads []string `json:"disabledOffloads,omitempty"`
 }
 
 // QueueCount returns Queues, and at least one.
 func (h Hardware) QueueCount() int { return max(h.Queues, 1) }
 
-// ChooseHardware chooses the hardware for a VM that boots with so much CPU. The notes say where it
-// differs from what was asked for. Memory above the minimum is plugged after boot, because
-// what a machine boots with can never be taken away.
-func ChooseHardware(m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel.Info) (h Hardware, notes []string, err error) {
+// ChooseHardware chooses the hardware for a VM that boots with that much CPU. The notes say where it differs from the
+// request. Memory above the minimum is plugged after the boot, because boot memory can never be unplugged.
+func ChooseHardware(
+	m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel.Info,
+) (h Hardware, notes []string, err error) {
 	h = Hardware{
 		MachineType:      host.MachineType,
 		Accelerator:      TCG,
@@ -84,7 +81,7 @@ func ChooseHardware(m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel
 	}
 	h.AddressBits = addressBits(h.BootMemory + h.HotplugRegion)
 	if k.Name == kernel.Custom {
-		// Newer machine types insist on this, which Linux has only from 5.16.
+		// Newer machine types require this feature, which Linux has only from 5.16.
 		h.UnpluggedInaccessible = "auto"
 	}
 	switch {
@@ -114,7 +111,6 @@ func ChooseHardware(m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel
 	return h, notes, err
 }
 
-// accelerate makes the hardware one for KVM.
 func (h *Hardware) accelerate(m runnerapi.Machine, host Host) error {
 	cpu, pinned := host.CPU, m.CPUModel != ""
 	h.Accelerator, h.CPUModel, h.CPUVendor, h.TSCKHz = KVM, host.Model, cpu.Vendor, cpu.TSCKHz
@@ -132,7 +128,7 @@ func (h *Hardware) accelerate(m runnerapi.Machine, host Host) error {
 	return nil
 }
 
-// checkVendor fails on another maker's CPU, which QEMU would show to the running guest as it is.
+// checkVendor fails on another vendor's CPU, which QEMU would expose to the running guest unchanged.
 func (h Hardware) checkVendor(hostVendor string) error {
 	if h.CPUVendor != "" && h.CPUVendor != hostVendor {
 		return fmt.Errorf("the VM booted on a CPU from %s, and this host's is from %s", h.CPUVendor, hostVendor)
@@ -149,9 +145,9 @@ func linuxMemoryBlock(boot units.Bytes) units.Bytes {
 	return 128 * units.MiB
 }
 
-// OnlineAtBoot returns how many of so many vCPUs the kernel may turn on itself. Under emulation
-// it is one, and the agent turns on the rest. QEMU 10 can abort if one vCPU reaches for a device
-// while another changes the memory map, as the kernel does in its scan of the PCI bus.
+// OnlineAtBoot returns how many of the vCPUs the kernel may bring online itself. Under emulation it is one, and the
+// agent does the rest: QEMU 10 can abort if one vCPU accesses a device while another changes the memory map, as the
+// kernel does when it scans the PCI bus.
 func (h Hardware) OnlineAtBoot(vcpus int) int {
 	if h.Accelerator == TCG {
 		return 1
@@ -159,12 +155,11 @@ func (h Hardware) OnlineAtBoot(vcpus int) int {
 	return vcpus
 }
 
-// CanUnplugCPUs is false under emulation, where QEMU crashes some time after a vCPU is
-// deleted. There a vCPU that the guest has turned off stays, for the next time it is needed.
+// CanUnplugCPUs is false under emulation, where QEMU crashes some time after a vCPU is deleted. There an offline vCPU
+// stays plugged until it is needed again.
 func (h Hardware) CanUnplugCPUs() bool { return h.Hotplug && h.Accelerator == KVM }
 
-// SinglePassOnly is true under emulation, where a migration may make only one pass over
-// memory before the pause. When QEMU starts another pass, it leaves pages that are in a
-// vCPU's software TLB writable without note, and the guest arrives with some of them stale.
-// That is so in 7.2 and, for all but the first block of memory, in 10.0 and 11.1.
+// SinglePassOnly is true under emulation, where a migration may make only one pass over memory before the pause. When
+// QEMU starts another pass, it stops tracking writes to pages in a vCPU's software TLB, and the target gets stale
+// copies of them. That is so in 7.2 and, for all but the first block of memory, in 10.0 and 11.1.
 func (h Hardware) SinglePassOnly() bool { return h.Accelerator == TCG }

@@ -24,18 +24,17 @@ type Host struct {
 	// Model is the CPU model under KVM, and ModelFeatures are those that it comes with.
 	Model         string
 	ModelFeatures []string
-	// DynamicMemslots and NICOffloads are what this QEMU has of the Hardware's like-named fields.
+	// DynamicMemslots and NICOffloads are the optional device properties that this QEMU supports.
 	DynamicMemslots bool
 	NICOffloads     []string
 }
 
-// kernelOffloads are those of virtio-net that only recent kernels have. A guest that came to
-// rely on one could not move to an older host.
+// kernelOffloads are virtio-net offloads that only recent kernels have. A guest using one could not migrate to others.
 var kernelOffloads = []string{"host_uso", "guest_uso4", "guest_uso6", "host_tunnel", "host_tunnel_csum",
 	"guest_tunnel", "guest_tunnel_csum"}
 
-// Probe starts a QEMU with no guest, as a VM's would be started, and asks it. It tries KVM if
-// the machine may use that, and fails only if not even emulation works.
+// Probe starts QEMU without a guest and queries it. It tries KVM if the machine allows, and fails only if emulation
+// fails.
 func Probe(ctx context.Context, binary string, m runnerapi.Machine) (Host, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
@@ -55,15 +54,13 @@ func Probe(ctx context.Context, binary string, m runnerapi.Machine) (Host, error
 	return host, err
 }
 
-// startEmpty starts a small, paused machine with the type and the CPU of h.
 func startEmpty(ctx context.Context, binary string, h Hardware) (*Process, error) {
 	h.MaxVCPUs, h.Cores, h.Drives, h.MACs = 1, nil, nil, nil
 	h.BootMemory, h.HotplugRegion, h.Plugged, h.ReportsFreePages = 16*units.MiB, 16*units.MiB, 0, true
 	return Start(ctx, Config{Binary: binary, Name: "probe", Hardware: h})
 }
 
-// CheckHardware fails if this host could not run a machine. It is for a VM that sleeps, for which no QEMU
-// would start until it wakes.
+// CheckHardware fails if this host could not run a machine. A suspended VM would otherwise find out only when it wakes.
 func CheckHardware(ctx context.Context, binary string, h Hardware) error {
 	p, err := startEmpty(ctx, binary, h)
 	if err == nil {
@@ -111,12 +108,10 @@ func noVhostNet() string {
 	return ""
 }
 
-// common returns those of a that are in b too.
 func common(a, b []string) []string {
 	return slices.DeleteFunc(slices.Clone(a), func(s string) bool { return !slices.Contains(b, s) })
 }
 
-// without returns those of a that are not in b.
 func without(a, b []string) []string {
 	return slices.DeleteFunc(slices.Clone(a), func(s string) bool { return slices.Contains(b, s) })
 }

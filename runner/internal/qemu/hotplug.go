@@ -13,10 +13,9 @@ import (
 // VCPU is a vCPU that is plugged.
 type VCPU struct {
 	// Thread is the host's thread that runs it.
-	Thread int `json:"thread-id"`
-	// Path is that of its object inside QEMU.
-	Path  string `json:"qom-path"`
-	Place struct {
+	Thread int    `json:"thread-id"`
+	Path   string `json:"qom-path"`
+	Place  struct {
 		Core int `json:"core-id"`
 	} `json:"props"`
 }
@@ -36,7 +35,7 @@ func (p *Process) PlugCPU(ctx context.Context, core int) error {
 	}, nil)
 }
 
-// UnplugCPU asks the guest to give a vCPU up. See Hardware.CanUnplugCPUs.
+// UnplugCPU asks the guest to eject a vCPU. See Hardware.CanUnplugCPUs.
 func (p *Process) UnplugCPU(ctx context.Context, core int) error {
 	// If this could be interrupted, nobody would know whether there is an ejection to wait for.
 	err := p.monitor.Call(context.WithoutCancel(ctx), "device_del", object{"id": cpuID(core)}, nil)
@@ -46,8 +45,8 @@ func (p *Process) UnplugCPU(ctx context.Context, core int) error {
 	return err
 }
 
-// unplugTimeout is how long a guest may take to eject a vCPU before it counts as having refused.
-// It is less than a resize waits for progress, so that the next one outlasts it.
+// unplugTimeout is how long a guest may take to eject a vCPU before that counts as a refusal. It is less than a
+// resize's stall timeout, so that the next resize outlasts it.
 const unplugTimeout = 8 * time.Second
 
 type unplug struct {
@@ -55,8 +54,8 @@ type unplug struct {
 	deadline time.Time
 }
 
-// SettledVCPUs is VCPUs once the guest has acted on the last UnplugCPU. That request cannot be
-// withdrawn, so a vCPU may still go after its caller has stopped waiting.
+// SettledVCPUs is VCPUs once the guest has acted on the last UnplugCPU. That request cannot be withdrawn, so a vCPU may
+// still disappear after its caller has stopped waiting.
 func (p *Process) SettledVCPUs(ctx context.Context) (vcpus []VCPU, err error) {
 	pending := p.unplugging.Get()
 	err = p.Await(ctx, 50*time.Millisecond, func() (bool, error) {
@@ -70,7 +69,6 @@ func (p *Process) SettledVCPUs(ctx context.Context) (vcpus []VCPU, err error) {
 	return vcpus, err
 }
 
-// get reads a property of an object inside QEMU.
 func (p *Process) get(ctx context.Context, path, name string, value any) error {
 	return p.monitor.Call(ctx, "qom-get", object{"path": path, "property": name}, value)
 }
@@ -83,8 +81,8 @@ func (p *Process) PluggedMemory(ctx context.Context) (size units.Bytes, err erro
 	return size, err
 }
 
-// RequestMemory asks the guest to hold that much beyond the boot memory. Repeating a request
-// makes the guest's driver try again now, which on its own it would do after 50 seconds.
+// RequestMemory sets virtio-mem's requested size, which excludes the boot memory. Repeating a request makes the guest's
+// driver retry now, rather than after 50 seconds.
 func (p *Process) RequestMemory(ctx context.Context, size units.Bytes) error {
 	if p.hardware.HotplugRegion == 0 {
 		return nil

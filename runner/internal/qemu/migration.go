@@ -14,7 +14,7 @@ type RunState string
 const (
 	StateRunning RunState = "running"
 	StatePaused  RunState = "paused"
-	// StateIOError is paused at a write that found no room, which Continue tries again.
+	// StateIOError is a guest paused at a write to full storage. Continue retries the write.
 	StateIOError RunState = "io-error"
 	// StateFinishMigrate is a source in the pause at the end of a migration.
 	StateFinishMigrate RunState = "finish-migrate"
@@ -72,9 +72,9 @@ func (p *Process) SetCapabilities(ctx context.Context, c Capabilities) error {
 type Parameters struct {
 	// Bandwidth is in bytes a second.
 	Bandwidth units.Bytes `json:"max-bandwidth"`
-	// Downtime is the pause within which QEMU must expect to finish before it begins one.
+	// Downtime is the longest expected pause with which QEMU begins the switchover.
 	Downtime units.Millis `json:"downtime-limit"`
-	// SwitchoverBandwidth is what it expects of that pause, in place of what it measures. It needs QEMU 8.2.
+	// SwitchoverBandwidth overrides the measured bandwidth in that estimate. It needs QEMU 8.2.
 	SwitchoverBandwidth units.Bytes `json:"avail-switchover-bandwidth,omitempty"`
 }
 
@@ -101,7 +101,6 @@ func (p *Process) migrateOver(ctx context.Context, command string, socket *os.Fi
 	return p.monitor.Call(ctx, command, address{URI: "fd:state"}, nil)
 }
 
-// address is where a migration's stream goes to or comes from.
 type address struct {
 	URI    string `json:"uri"`
 	Resume bool   `json:"resume,omitempty"`
@@ -131,7 +130,7 @@ func (s MigrationStatus) Broken() bool {
 	return s.Done() && s != MigrationCompleted || s == MigrationPostCopyPaused
 }
 
-// Migration is QEMU's account of its latest migration.
+// Migration is the reply to query-migrate.
 type Migration struct {
 	Status          MigrationStatus `json:"status"`
 	Error           string          `json:"error-desc"`
@@ -140,7 +139,7 @@ type Migration struct {
 		Transferred units.Bytes `json:"transferred"`
 		Remaining   units.Bytes `json:"remaining"`
 		Total       units.Bytes `json:"total"`
-		// Syncs counts the times that QEMU has searched for pages that were written.
+		// Syncs counts the syncs of the dirty bitmap.
 		Syncs     int         `json:"dirty-sync-count"`
 		Pages     int64       `json:"normal"`
 		ZeroPages int64       `json:"duplicate"`
@@ -162,7 +161,7 @@ func (p *Process) Migration(ctx context.Context) (m Migration, err error) {
 	return m, err
 }
 
-// ContinueMigration sends the last of the state of a source that is at MigrationPreSwitchover.
+// ContinueMigration makes a source that is at MigrationPreSwitchover send its remaining state.
 func (p *Process) ContinueMigration(ctx context.Context) error {
 	return p.monitor.Call(ctx, "migrate-continue", object{"state": MigrationPreSwitchover}, nil)
 }
@@ -172,16 +171,15 @@ func (p *Process) CancelMigration(ctx context.Context) error {
 	return p.monitor.Call(ctx, "migrate_cancel", nil, nil)
 }
 
-// passCounter counts a migration's passes over memory from samples of its progress. QEMU's own
-// count of its searches for written pages will not do: with auto-converge, QEMU 10 also searches
-// every 5 s in the middle of a pass.
+// passCounter counts a migration's passes over memory from samples of its progress. QEMU's count of dirty bitmap syncs
+// will not do: with auto-converge, QEMU 10 also syncs every 5 s in the middle of a pass.
 type passCounter struct {
 	passes, syncs int
-	// sent is the memory that has been sent or found empty, and left what this pass still has of it.
+	// sent is the memory that has been sent or found to be zero, and left is what remains of this pass.
 	sent, left units.Bytes
 }
 
-// next takes a sample. A pass ends when what was left at its start has been sent, and QEMU has searched again.
+// next adds a sample. A pass ends when what was dirty at its start has been sent, and QEMU has synced again.
 func (c passCounter) next(syncs int, sent, remaining units.Bytes) passCounter {
 	c.left, c.sent = min(c.left-(sent-c.sent), remaining), sent
 	if c.left <= 0 && syncs > c.syncs {

@@ -11,7 +11,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// Each disk's copy is a job, and a node for the other end.
+// Each disk's mirror has a job, and a block node for the target's export.
 func mirrorJob(disk string) string  { return "mirror-" + disk }
 func remoteNode(disk string) string { return "remote-" + disk }
 
@@ -38,8 +38,8 @@ func (p *Process) StopExports(ctx context.Context) error {
 	return p.monitor.Call(ctx, "nbd-server-stop", nil, nil)
 }
 
-// StartMirror copies a disk to its export at the other end of a socket: all of it, or
-// only the overlay. From then on a write by the guest is done only when both sides have it.
+// StartMirror copies a disk, or only its overlay, to its export at the other end of a socket. From then on a write by
+// the guest completes only when both sides have it.
 func (p *Process) StartMirror(
 	ctx context.Context, disk string, socket *os.File, full bool, bytesPerSecond units.Bytes,
 ) error {
@@ -66,16 +66,15 @@ func (p *Process) StartMirror(
 	}, nil)
 }
 
-// Mirror is the state of the copies of all disks together.
+// Mirror is the combined state of the mirrors of all disks.
 type Mirror struct {
 	Copied, Total units.Bytes
-	// Synced is whether both sides have the same data. AnyOver is whether some copy has
-	// ended or failed, and AllOver whether all have ended.
+	// Synced: both sides have the same data. AnyDone: some mirror has ended or failed. AllDone: all have ended.
 	Synced, AnyDone, AllDone bool
 	Error                    string
 }
 
-// Mirror returns the state of the copies, which are the only jobs that a runner starts.
+// Mirror queries the mirrors, which are the only block jobs that a runner starts.
 func (p *Process) Mirror(ctx context.Context) (Mirror, error) {
 	var jobs []struct {
 		Status string      `json:"status"`
@@ -98,8 +97,7 @@ func (p *Process) Mirror(ctx context.Context) (Mirror, error) {
 	return m, err
 }
 
-// FinishMirror ends copies that are in step, of a paused guest. If it returns nil, the
-// target has every write.
+// FinishMirror completes the synced mirrors of a paused guest. If it returns nil, the target has every write.
 func (p *Process) FinishMirror(ctx context.Context) error {
 	m, err := p.endMirror(ctx, false)
 	if err == nil && m.Error != "" {
@@ -108,10 +106,8 @@ func (p *Process) FinishMirror(ctx context.Context) error {
 	return err
 }
 
-// RemoveMirror undoes whatever part of each StartMirror was done, for a guest that runs.
-//
-// A mirror frees its bitmap before it waits for the guest's writes that are passing through it,
-// and those then corrupt QEMU's heap. So the guest is paused while one ends.
+// RemoveMirror undoes whatever part of each StartMirror was done, for a running guest. It pauses the guest meanwhile: a
+// mirror frees its bitmap before it waits for the writes in flight, and those would corrupt QEMU's heap.
 func (p *Process) RemoveMirror(ctx context.Context) error {
 	m, err := p.Mirror(ctx)
 	if err == nil && !m.AllDone {
@@ -129,7 +125,7 @@ func (p *Process) RemoveMirror(ctx context.Context) error {
 	return err
 }
 
-// endMirror relies on "cancel", without force, meaning "finish" to a job that is in step.
+// endMirror relies on a cancel without force completing a job that is synced.
 func (p *Process) endMirror(ctx context.Context, force bool) (m Mirror, err error) {
 	for _, disk := range p.hardware.CopiedDisks() {
 		err = p.monitor.Call(ctx, "block-job-cancel", object{"device": mirrorJob(disk), "force": force}, nil)
@@ -144,7 +140,7 @@ func (p *Process) endMirror(ctx context.Context, force bool) (m Mirror, err erro
 	return m, err
 }
 
-// unlessRefused drops QEMU's complaint that there was nothing to undo.
+// unlessRefused ignores QEMU's error that there was nothing to undo.
 func unlessRefused(err error) error {
 	if _, refused := errors.AsType[*qmp.Error](err); refused {
 		return nil

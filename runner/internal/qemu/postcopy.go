@@ -15,11 +15,11 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// CanPreempt is false for the machine of QEMU 7.2, whose two connections can be taken for each other.
+// CanPreempt is false for QEMU 7.2's machine, since that QEMU can confuse the two connections.
 func (h Hardware) CanPreempt() bool { return h.MachineType != "pc-q35-7.2" }
 
-// SendForPostCopy is SendState for a migration that may end in post-copy or, with resume, for one
-// at MigrationPostCopyPaused. QEMU connects to the listener, in an order that the target's must see too.
+// SendForPostCopy is SendState for a migration that may end in post-copy or, with resume, for one at
+// MigrationPostCopyPaused. QEMU connects to the listener, and the target must see its connections in the same order.
 func (p *Process) SendForPostCopy(ctx context.Context, resume bool) (net.Listener, error) {
 	s, err := p.sockets(ctx)
 	if err != nil {
@@ -47,7 +47,7 @@ func (p *Process) ReceiveForPostCopy(ctx context.Context) error {
 	return p.monitor.Call(ctx, "migrate-incoming", address{URI: s.uri}, nil)
 }
 
-// RecoverPostCopy has a target at MigrationPostCopyPaused wait for new connections.
+// RecoverPostCopy makes a target at MigrationPostCopyPaused wait for new connections.
 func (p *Process) RecoverPostCopy(ctx context.Context) error {
 	s := p.socketDir.Load()
 	if s == nil {
@@ -71,8 +71,8 @@ func (p *Process) StartPostCopy(ctx context.Context) error {
 	return p.monitor.Call(ctx, "migrate-start-postcopy", nil, nil)
 }
 
-// DirtyRate takes a second to estimate how many bytes of memory the guest changes in one. It
-// compares a sample of pages, so it leaves alone the tracking that a migration depends on.
+// DirtyRate takes a second to estimate how many bytes the guest dirties a second. It compares a sample of pages, so it
+// does not disturb the dirty tracking that a migration depends on.
 func (p *Process) DirtyRate(ctx context.Context) (units.Bytes, error) {
 	var result struct {
 		Status string      `json:"status"`
@@ -93,18 +93,16 @@ func (p *Process) DirtyRate(ctx context.Context) (units.Bytes, error) {
 	return result.MiB * units.MiB, err
 }
 
-// socketDir is a directory in which QEMU and the runner meet for a post-copy. That takes several
-// connections, and new ones after a break, so QEMU needs an address in place of a descriptor.
-// QEMU cannot enter the runner's directory, and reaches this one through a descriptor.
+// socketDir holds the unix socket of a post-copy. That needs several connections, and new ones after a break, so QEMU
+// needs an address rather than a descriptor. QEMU cannot enter the runner's directory, and reaches this one through a
+// descriptor.
 type socketDir struct {
 	dir *os.File
-	// uri is the socket's address for QEMU.
 	uri string
 }
 
 const socketName = "state"
 
-// sockets makes the directory the first time.
 func (p *Process) sockets(ctx context.Context) (*socketDir, error) {
 	if s := p.socketDir.Load(); s != nil {
 		return s, nil
@@ -112,7 +110,7 @@ func (p *Process) sockets(ctx context.Context) (*socketDir, error) {
 	path := filepath.Join(p.dir, "post-copy")
 	err := errors.Join(os.RemoveAll(path), os.Mkdir(path, 0o700))
 	if err == nil && os.Geteuid() == 0 {
-		// In a pod the runner may not give it to QEMU's user. The directory above keeps others out.
+		// In a pod the runner may not chown it to QEMU's user. The parent directory keeps others out.
 		err = os.Chmod(path, 0o777)
 	}
 	if err != nil {
@@ -151,7 +149,7 @@ func (s *socketDir) listen() (net.Listener, error) {
 		if err != nil {
 			return nil, err
 		}
-		// By then the name may be that of the next.
+		// By the time it is closed, the name may belong to the next listener.
 		listener.SetUnlinkOnClose(false)
 		return listener, nil
 	})
@@ -161,8 +159,8 @@ func (s *socketDir) dial(ctx context.Context) (net.Conn, error) {
 	return asQEMU(func() (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", s.path()) })
 }
 
-// asQEMU calls use with QEMU's access to files. So each can open the other's sockets, and a link
-// that QEMU has made leads the runner nowhere that QEMU could not go.
+// asQEMU calls use with QEMU's file permissions. Each can then open the other's sockets, and a symlink that QEMU has
+// created cannot lead the runner anywhere that QEMU could not go.
 func asQEMU[T any](use func() (T, error)) (result T, err error) {
 	if os.Geteuid() != 0 {
 		return use()

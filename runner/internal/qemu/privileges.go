@@ -13,15 +13,15 @@ import (
 )
 
 const (
-	// nobody is whom QEMU runs as when the runner is root.
+	// nobody is QEMU's user when the runner is root.
 	nobody = 65534
 
-	// With userfaultfdDevice, the target of a post-copy catches the guest's use of missing pages.
+	// The target of a post-copy needs userfaultfdDevice to catch the guest's accesses to missing pages.
 	userfaultfdDevice = "/dev/userfaultfd"
 )
 
-// ShareKVM lets QEMU, a container's only other user, open the container's own /dev/kvm. It has
-// the mode of the node's, which without a udev rule is for root alone.
+// ShareKVM lets QEMU, the container's only other user, open the container's own /dev/kvm. That has the mode of the
+// node's, which is root-only without a udev rule.
 func ShareKVM() error { return shareDevice(kvm.Device) }
 
 // ShareUserfaultfd is ShareKVM for the device that post-copy needs.
@@ -33,15 +33,15 @@ func shareDevice(path string) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	// A runtime that cannot make device nodes mounts the host's in their place.
+	// A runtime that cannot create device nodes mounts the host's instead.
 	if node.Dev != dir.Dev || node.Mode&unix.S_IFMT != unix.S_IFCHR {
 		return fmt.Errorf("%s is not the container's own", path)
 	}
 	return os.Chmod(path, 0o666)
 }
 
-// credential returns whom QEMU runs as, or nil for the runner's own user. It is in the groups
-// through which the host grants the devices that QEMU opens itself.
+// credential returns QEMU's user, or nil for the runner's own. It is in the groups of the devices that QEMU opens
+// itself.
 func credential(h Hardware) *syscall.Credential {
 	if os.Geteuid() != 0 {
 		return nil
@@ -60,7 +60,7 @@ func credential(h Hardware) *syscall.Credential {
 	return user
 }
 
-// dropPrivileges keeps from QEMU the capabilities that the runner has over its network.
+// dropPrivileges keeps QEMU from inheriting the runner's network capabilities.
 func dropPrivileges() error {
 	return errors.Join(
 		unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0),

@@ -29,15 +29,14 @@ const quitTimeout = 30 * time.Second
 
 // Config is what one QEMU is started with. The caller keeps and closes its files.
 type Config struct {
-	Binary string
-	Name   string
-	// Dir is the runner's directory.
+	Binary        string
+	Name          string
 	Dir           string
 	Hardware      Hardware
 	Base, Overlay *os.File
-	// Drives has a file or a device for each of the hardware's.
+	// Drives has a file or a device for each of Hardware.Drives.
 	Drives []*os.File
-	// Taps has the queues of a device for each of the hardware's MACs.
+	// Taps has the queues of a device for each of Hardware.MACs.
 	Taps [][]*os.File
 	// Boot is nil for a QEMU that waits, paused, for a migration.
 	Boot *Boot
@@ -54,9 +53,8 @@ type Boot struct {
 // Process is a running QEMU.
 type Process struct {
 	*subprocess.Process
-	monitor *qmp.Monitor
-	stderr  Tail
-	// stoppedByKVM is set before QEMU is ended for that.
+	monitor      *qmp.Monitor
+	stderr       Tail
 	stoppedByKVM atomic.Bool
 	// unplugging is the vCPU that the guest was last asked to give up.
 	unplugging             watch.Value[unplug]
@@ -137,14 +135,14 @@ func (p *Process) spawn(cfg Config) error {
 	if err != nil {
 		p.disconnect()
 		if errors.Is(err, syscall.EACCES) && os.Geteuid() == 0 {
-			return fmt.Errorf("start QEMU as user %d, who must be able to reach it: %w", nobody, err)
+			return fmt.Errorf("start QEMU as user %d, who needs permission to execute it: %w", nobody, err)
 		}
 		return fmt.Errorf("start QEMU: %w", err)
 	}
 	return nil
 }
 
-// openBackends tunes a machine under KVM. Under emulation the CPU is what takes the time.
+// openBackends tunes I/O under KVM only. Under emulation the CPU is the bottleneck.
 func openBackends(cfg Config) (b backends) {
 	if cfg.Hardware.Accelerator != KVM || cfg.Overlay == nil {
 		return b
@@ -171,7 +169,7 @@ func (p *Process) connectMonitor(ctx context.Context) error {
 	return err
 }
 
-// Quit ends QEMU so that it first writes out what it holds of its disks.
+// Quit makes QEMU flush its disks and exit.
 func (p *Process) Quit() {
 	defer time.AfterFunc(quitTimeout, p.Kill).Stop()
 	_ = p.monitor.Call(context.Background(), "quit", nil, nil)
@@ -200,17 +198,16 @@ func (p *Process) Await(ctx context.Context, interval time.Duration, check func(
 // object is the arguments of a QMP command.
 type object map[string]any
 
-// exitTimeout is how long QEMU may take from closing its monitor to having ended.
+// exitTimeout is how long QEMU may take to exit after closing its monitor.
 const exitTimeout = 10 * time.Second
 
-// exitError is how QEMU ended, with its last words. It is a qmp.ErrClosed.
+// exitError describes how QEMU exited, with the end of its standard error. It matches qmp.ErrClosed.
 type exitError string
 
 func (e exitError) Error() string      { return string(e) }
 func (exitError) Is(target error) bool { return target == qmp.ErrClosed }
 
-// Failure waits for QEMU to end, and says how it did in QEMU's own words. It is nil if
-// QEMU ended as it does when the guest halts.
+// Failure waits for QEMU to exit, and returns why it did. It returns nil for a normal exit, as when the guest halts.
 func (p *Process) Failure() error {
 	err := p.Wait()
 	<-p.consoleDrained
@@ -223,8 +220,8 @@ func (p *Process) Failure() error {
 	case !strings.Contains(p.stderr.String(), "terminating on signal"):
 		return nil
 	}
-	if words := stderrSummary(p.stderr.String()); words != "" {
-		message += ": " + words
+	if summary := stderrSummary(p.stderr.String()); summary != "" {
+		message += ": " + summary
 	}
 	return exitError(message)
 }
@@ -232,7 +229,6 @@ func (p *Process) Failure() error {
 // ErrHalted stands in for a nil Failure where any exit of QEMU is an error.
 var ErrHalted error = exitError("QEMU ended (exit status 0), as it does when the guest halts")
 
-// explainClosed is what a command fails with once the monitor has closed.
 func (p *Process) explainClosed() error {
 	select {
 	case <-p.Done():
@@ -242,17 +238,16 @@ func (p *Process) explainClosed() error {
 	}
 }
 
-// registerDump matches the lines that follow an error of KVM's.
+// registerDump matches the lines that follow a KVM error.
 var registerDump = regexp.MustCompile(`^([A-Z][A-Za-z0-9]{1,4} ?=|extra data\[|\s*$)`)
 
-// stderrSummary returns, as one line, the end of what QEMU has written to its standard error.
 func stderrSummary(stderr string) string {
-	const most = 5
+	const maxLines = 5
 	lines := slices.DeleteFunc(strings.Split(stderr, "\n"), registerDump.MatchString)
-	return strings.Join(lines[max(len(lines)-most, 0):], "; ")
+	return strings.Join(lines[max(len(lines)-maxLines, 0):], "; ")
 }
 
-// watchKVM ends a QEMU whose guest KVM has stopped. QEMU would stay for ever, and refuse to resume it.
+// watchKVM kills a QEMU whose guest KVM has stopped. QEMU would otherwise stay for ever, and refuse to resume it.
 func (p *Process) watchKVM() {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -261,13 +256,13 @@ func (p *Process) watchKVM() {
 		cancel()
 	}()
 	for {
-		// Stopping is an event, and any event has this look again.
+		// The stop is a QMP event, and any event triggers the check.
 		err := p.Await(ctx, time.Hour, func() (bool, error) {
 			state, err := p.RunState(ctx)
 			return state == stateInternalError, err
 		})
 		if err == nil {
-			// QEMU has written out its disks, as at any stop.
+			// QEMU has flushed its disks, as at any stop.
 			p.stoppedByKVM.Store(true)
 			p.Kill()
 		}
@@ -285,8 +280,8 @@ func Major(version string) int {
 	return major
 }
 
-// lastVersions has the version of each binary at its last start, which spares a wake from asking.
-// A start that fails removes it, since QEMU may have been upgraded.
+// lastVersions caches the version of each binary, which saves time at a resume. A failed start removes the entry, since
+// QEMU may have been upgraded.
 var lastVersions sync.Map
 
 // namesThreadsOnRequest reports whether a binary needs debug-threads for its vCPUs to have names
@@ -294,7 +289,7 @@ var lastVersions sync.Map
 func namesThreadsOnRequest(ctx context.Context, binary string) bool {
 	version, known := lastVersions.Load(binary)
 	if !known {
-		text, _ := exec.CommandContext(ctx, binary, "-version").Output() // Its start tells what is wrong.
+		text, _ := exec.CommandContext(ctx, binary, "-version").Output() // Start reports any error.
 		version = string(text)
 	}
 	major := Major(version.(string))

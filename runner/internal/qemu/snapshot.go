@@ -18,9 +18,8 @@ import (
 )
 
 const (
-	// unlimited is more bytes a second than any host writes.
 	unlimited = 1024 * units.GiB
-	// streamPoll is for an event that was missed.
+	// streamPoll is the fallback for a missed event.
 	streamPoll = 100 * time.Millisecond
 	// loadChunk fits in a socket's buffer, so QEMU loads one while the next is read.
 	loadChunk = 128 << 10
@@ -49,7 +48,6 @@ func (p *Process) Save(ctx context.Context, store func(io.Reader) error) error {
 	return cmp.Or(err, <-saved)
 }
 
-// saveTo closes the socket.
 func (p *Process) saveTo(ctx context.Context, socket *os.File) error {
 	err := errors.Join(p.monitor.Call(ctx, "stop", nil, nil), p.SetCapabilities(ctx, Capabilities{}),
 		p.SetParameters(ctx, Parameters{Bandwidth: unlimited, Downtime: units.ToMillis(time.Minute)}))
@@ -69,7 +67,7 @@ func (p *Process) saveTo(ctx context.Context, socket *os.File) error {
 	})
 }
 
-// CancelSave lets a guest run on after Save.
+// CancelSave lets the guest run again after Save.
 func (p *Process) CancelSave(ctx context.Context) error {
 	err := p.CancelMigration(ctx)
 	if err == nil {
@@ -84,15 +82,15 @@ func (p *Process) CancelSave(ctx context.Context) error {
 	return p.AwaitRunning(ctx)
 }
 
-// AwaitRunning has the guest run after a migration that has ended without it. QEMU may be
-// resuming it itself, and refuses to be told while it does.
+// AwaitRunning resumes the guest after a migration that failed. QEMU may be resuming it already, and rejects "cont"
+// while it does.
 func (p *Process) AwaitRunning(ctx context.Context) error {
 	return p.Await(ctx, 5*time.Millisecond, func() (bool, error) {
 		state, err := p.RunState(ctx)
 		if err != nil || state == StateRunning || state == StateFinishMigrate {
 			return state == StateRunning, err
 		}
-		// A guest whose storage is full runs no further than it can.
+		// A guest whose storage is full pauses again at once, so do not wait for it.
 		return state == StateIOError, p.Continue(ctx)
 	})
 }
@@ -100,7 +98,7 @@ func (p *Process) AwaitRunning(ctx context.Context) error {
 // Load reads what Save wrote into a QEMU that waits for a migration. The guest stays paused, and
 // its disks untouched, until Continue. Once it has returned, it reads no more of the state.
 func (p *Process) Load(ctx context.Context, state io.Reader) error {
-	// QEMU 11 takes a socket by its descriptor, but no file.
+	// QEMU 11 accepts a socket's descriptor, but not a file's.
 	ours, theirs, err := sockets.UnixPair()
 	if err != nil {
 		return err
@@ -113,7 +111,7 @@ func (p *Process) Load(ctx context.Context, state io.Reader) error {
 	}
 	var copying sync.WaitGroup
 	copying.Go(func() {
-		// If the stream ends early, QEMU says so. The wrapper has the copy use this buffer.
+		// If the stream ends early, QEMU reports it. The wrapper makes the copy use this buffer.
 		_, _ = io.CopyBuffer(struct{ io.Writer }{ours}, state, make([]byte, loadChunk))
 		_ = ours.CloseWrite()
 	})
@@ -125,7 +123,7 @@ func (p *Process) Load(ctx context.Context, state io.Reader) error {
 	})
 }
 
-// CPUTime returns all that QEMU has used, which the guest cannot falsify.
+// CPUTime returns the CPU time that QEMU has used, which the guest cannot falsify.
 func (p *Process) CPUTime() (time.Duration, error) {
 	// This is clock_getcpuclockid(3).
 	const schedulerClock = 2

@@ -24,7 +24,7 @@ type baseline struct {
 
 const (
 	unitCPU, unitMemory = units.CPU / 4, units.GiB
-	mostUnits           = 16
+	maxUnits            = 16
 )
 
 func (b *baseline) size() runnerapi.Size {
@@ -58,7 +58,7 @@ func (b *baseline) step(l simulate.Load) (has, reserved runnerapi.Size) {
 			goal = wanted
 		}
 	}
-	goal = min(max(goal, 1), mostUnits)
+	goal = min(max(goal, 1), maxUnits)
 	if goal != b.goal {
 		b.goal, b.goalAt = goal, b.now
 	}

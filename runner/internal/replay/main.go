@@ -1,5 +1,5 @@
-// Command replay runs made-up traces through the scaling policy and through a model of
-// NeonVM's, in simulated time, and prints how well each follows them.
+// Command replay runs synthetic traces through the scaling policy and through a model of NeonVM's, in simulated time,
+// and prints how well each follows them.
 package main
 
 import (
@@ -28,19 +28,19 @@ func main() {
 const (
 	// grantTime is how long a cluster takes to reserve more than the headroom.
 	grantTime = time.Second
-	// The aim is this share of the baseline's short seconds, at no more resource-seconds.
+	// The aim is to be short of resources for this fraction of the baseline's time, at no more resource-seconds.
 	aim = 0.2
 )
 
-// scaler takes one tick of a load, and returns the VM's size and the room that is held for it.
+// scaler takes one tick of a load, and returns the VM's size and its reserved capacity.
 type scaler func(simulate.Load) (has, reserved runnerapi.Size)
 
-// bellows has the defaults of a VM like the baseline's, which the label or else the spec turns on.
+// bellows is the default policy for a VM like the baseline's, enabled by NeonVM's label or by the spec.
 func bellows(labelled bool) scaler {
 	vm := &v1.VirtualMachine{}
 	g := &vm.Spec.Guest
-	g.CPUs = v1.CPUs{Min: v1.CPU(unitCPU), Max: v1.CPU(mostUnits * unitCPU)}
-	g.MemorySlots = v1.MemorySlots{Min: 1, Max: mostUnits}
+	g.CPUs = v1.CPUs{Min: v1.CPU(unitCPU), Max: v1.CPU(maxUnits * unitCPU)}
+	g.MemorySlots = v1.MemorySlots{Min: 1, Max: maxUnits}
 	vm.Default()
 	if labelled {
 		vm.Labels = map[string]string{v1.LabelAutoscaling: "true"}

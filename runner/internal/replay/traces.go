@@ -9,13 +9,12 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/simulate"
 )
 
-// trace is a made-up load, one value a second.
+// trace is a synthetic load, one value a second, with linear interpolation between them.
 type trace struct {
 	name  string
 	loads []simulate.Load
 }
 
-// at goes from one second's load to the next in a straight line.
 func (t trace) at(now time.Duration) simulate.Load {
 	i, part := int(now/time.Second), float64(now%time.Second)/float64(time.Second)
 	from, to := t.loads[i], t.loads[min(i+1, len(t.loads)-1)]
@@ -69,7 +68,7 @@ func noisy(random *rand.Rand) trace {
 	return t
 }
 
-// wander returns noise with a standard deviation of one that forgets itself in some five seconds.
+// wander returns noise with a standard deviation of one and a correlation time of about five seconds.
 func wander(random *rand.Rand) func() float64 {
 	const memory = 0.8
 	var x float64

@@ -26,8 +26,9 @@ func (r *Resizer) resizeCPU(parent context.Context) *runnerapi.Problem {
 	r.Report(r.Current)
 	if err != nil {
 		return &runnerapi.Problem{
-			Reason:  "CPUNotResized",
-			Message: fmt.Sprintf("the guest has %d vCPUs online and should have %d: %v", r.Current.OnlineVCPUs, want.VCPUs(), err),
+			Reason: "CPUNotResized",
+			Message: fmt.Sprintf("the guest has %d vCPUs online and should have %d: %v",
+				r.Current.OnlineVCPUs, want.VCPUs(), err),
 		}
 	}
 	return nil
@@ -57,7 +58,7 @@ func (r *Resizer) setVCPUs(ctx context.Context, want int, progress func()) error
 	return r.unplug(ctx, vcpus[want:], progress)
 }
 
-// plug sees to it that the machine has its first vCPUs, and returns all that it has.
+// plug ensures that the first want vCPUs are plugged, and returns all that are.
 func (r *Resizer) plug(ctx context.Context, want int) ([]qemu.VCPU, error) {
 	for core := 0; ; {
 		vcpus, err := r.QEMU.SettledVCPUs(ctx)
@@ -98,8 +99,8 @@ func (r *Resizer) unplug(ctx context.Context, surplus []qemu.VCPU, progress func
 	return nil
 }
 
-// enforce holds the vCPUs to the requested CPU, or notes why it cannot. That covers those
-// that are off, since root in the guest can turn on any vCPU that is plugged.
+// enforce limits the vCPUs to the requested CPU, or records why it cannot. That includes offline vCPUs, since root in
+// the guest can bring any plugged vCPU online.
 func (r *Resizer) enforce(vcpus []qemu.VCPU) {
 	if r.Machine.CPULimitedOutside {
 		return
@@ -121,7 +122,7 @@ func (r *Resizer) enforce(vcpus []qemu.VCPU) {
 	if err != nil && !want.Whole() {
 		r.Current.Unenforced = &runnerapi.Problem{
 			Reason:  "NoCgroup",
-			Message: fmt.Sprintf("the guest can use its vCPUs fully, and is not held to %s: %v", want, err),
+			Message: fmt.Sprintf("the guest can use its vCPUs fully, and is not limited to %s: %v", want, err),
 		}
 	}
 }

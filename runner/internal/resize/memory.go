@@ -33,15 +33,15 @@ func (r *Resizer) resizeMemory(parent context.Context, req Request) *runnerapi.P
 	return problem
 }
 
-// plugMemory returns when the guest has target online, beyond its boot memory, and holds
-// no more. If it fails, inUse says whether that is because the guest could not spare more.
+// plugMemory returns when the guest has exactly the requested memory plugged and online. If it fails, inUse says
+// whether that is because the guest could not spare more.
 func (r *Resizer) plugMemory(ctx context.Context, req Request, progress func()) (inUse bool, err error) {
 	want, target := req.Size.Memory, req.Size.Memory-r.Machine.Min.Memory
 	distance := func() units.Bytes { return max(r.Current.PluggedMemory-want, want-r.Current.PluggedMemory) }
 	if _, err := r.plugged(ctx); err != nil {
 		return false, err
 	}
-	for nearest, asked := distance(), units.Bytes(-1); ; {
+	for nearest, requested := distance(), units.Bytes(-1); ; {
 		pace := time.After(retryInterval)
 		plugged := r.Current.PluggedMemory - r.Machine.Min.Memory
 		var spare units.Bytes
@@ -58,8 +58,8 @@ func (r *Resizer) plugMemory(ctx context.Context, req Request, progress func()) 
 		if err := r.QEMU.RequestMemory(ctx, goal); err != nil {
 			return inUse, err
 		}
-		if goal != asked {
-			asked, r.pluggedAt = goal, time.Now()
+		if goal != requested {
+			requested, r.pluggedAt = goal, time.Now()
 		}
 		// The agent answers the moment that the memory is there, so QEMU need not be polled.
 		if err := r.syncGuest(ctx, guestapi.Size{VCPUs: r.Current.OnlineVCPUs, HotplugMemory: goal}); err != nil {
@@ -71,7 +71,7 @@ func (r *Resizer) plugMemory(ctx context.Context, req Request, progress func()) 
 		if inUse && req.BestEffort {
 			return true, errors.New("the guest refuses")
 		}
-		// Only a new best counts, so a guest cannot stall the deadline by going to and fro.
+		// Only a new best counts, so a guest cannot extend the timeout by oscillating.
 		if distance() < nearest {
 			nearest = distance()
 			progress()
@@ -94,8 +94,7 @@ func (r *Resizer) plugged(ctx context.Context) (units.Bytes, error) {
 	return plugged, err
 }
 
-// settle withdraws a request that the guest has not met, so that the size that is reported
-// stays true.
+// settle withdraws a request that the guest has not met, so that the reported size stays true.
 func (r *Resizer) settle(parent context.Context) {
 	ctx, cancel := context.WithTimeout(parent, settleTimeout)
 	defer cancel()

@@ -1,5 +1,4 @@
-// Package resize brings a running VM to a size, or as near as its guest allows, and
-// reports what the guest confirms.
+// Package resize resizes a running VM, as far as its guest allows, and reports what the guest confirms.
 package resize
 
 import (
@@ -18,11 +17,11 @@ import (
 )
 
 const (
-	// stallTimeout is how long CPU, or memory, may come no closer to its goal.
+	// stallTimeout is how long CPU or memory may get no closer to the request.
 	stallTimeout = 10 * time.Second
 	// retryInterval is how often a guest that makes no progress is asked again.
 	retryInterval = 250 * time.Millisecond
-	// settleTimeout bounds the stock-taking after a resize that fell short.
+	// settleTimeout bounds the clean-up after a resize that failed.
 	settleTimeout = 3 * time.Second
 )
 
@@ -45,16 +44,14 @@ type Resizer struct {
 	CanUnplugCPUs bool
 	Agent         guest.Caller
 	Machine       runnerapi.Machine
-	// Dir is the runner's directory.
-	Dir string
+	Dir           string
 	// Current is what the VM has. Report is called whenever that changes.
 	Current runnerapi.Resources
 	Report  func(runnerapi.Resources)
 
 	limit cpulimit.Limit
 	// settled is false before the first resize, and after one that was interrupted.
-	settled bool
-	// pluggedAt is when QEMU last accepted a change.
+	settled   bool
 	pluggedAt time.Time
 	// verified says, for each resource, whether the guest has confirmed the last request.
 	verified struct{ cpu, memory bool }
@@ -74,9 +71,8 @@ type Request struct {
 type Result struct {
 	// Interrupted means that the context ended. The next resize continues from where this one stopped.
 	Interrupted bool
-	// PluggedAt is when QEMU last accepted a change.
-	PluggedAt time.Time
-	Failure   *runnerapi.Problem
+	PluggedAt   time.Time
+	Failure     *runnerapi.Problem
 }
 
 // Pending reports whether a request has yet to be attempted to its end.
@@ -166,8 +162,7 @@ func (r *Resizer) acceptCurrent(ctx context.Context, previous runnerapi.Size) {
 	}
 }
 
-// syncGuest asks the guest to have a size online, and notes what it says it has, as far as
-// that is possible.
+// syncGuest asks the guest to bring a size online, and records its reply, clamped to what is plugged.
 func (r *Resizer) syncGuest(ctx context.Context, want guestapi.Size) error {
 	reply, err := r.Agent.Call(ctx,
 		guestapi.Request{Op: guestapi.OpSize, Size: &want, Wait: units.ToMillis(retryInterval)})
@@ -176,13 +171,13 @@ func (r *Resizer) syncGuest(ctx context.Context, want guestapi.Size) error {
 			return err
 		}
 		r.Current.OnlineVCPUs = min(max(got.VCPUs, 1), r.Current.PluggedVCPUs)
-		r.Current.OnlineMemory = r.Machine.Min.Memory + min(max(got.HotplugMemory, 0), r.Current.PluggedMemory-r.Machine.Min.Memory)
+		r.Current.OnlineMemory = r.Machine.Min.Memory + min(max(got.HotplugMemory, 0),
+			r.Current.PluggedMemory-r.Machine.Min.Memory)
 	}
 	return err
 }
 
-// confirm repeats askGuest until done holds. If the time runs out, even amid a request, the
-// cause is the guest's last answer, if that was a refusal.
+// confirm repeats syncGuest until done holds. On a timeout, the error is the guest's last refusal, if it made one.
 func (r *Resizer) confirm(ctx context.Context, want guestapi.Size, done func() bool) error {
 	var refusal error
 	for {
@@ -249,9 +244,8 @@ func plan(has runnerapi.Resources, settled bool, req Request) []resource {
 	}
 }
 
-// memoryGoal returns how much hot-plugged memory to ask the guest to hold next. On the way
-// down it goes only as far, in whole steps, as the guest can spare: the kernel would give up
-// its last free page, and then kill the workload at the next allocation.
+// memoryGoal returns how much hotplugged memory to request next. A shrink goes only as far, in whole steps, as the
+// guest can spare: its kernel would give up its last free page, and then kill the workload at the next allocation.
 func memoryGoal(plugged, target, spare, step units.Bytes) units.Bytes {
 	if target >= plugged {
 		return target
@@ -260,7 +254,6 @@ func memoryGoal(plugged, target, spare, step units.Bytes) units.Bytes {
 	return min(max(target, needed.RoundUp(step)), plugged)
 }
 
-// usableCPU returns how much CPU a guest has with so many vCPUs online.
 func usableCPU(requested units.MilliCPU, online int) units.MilliCPU {
 	if requested.VCPUs() == online {
 		return requested

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// Tick is the step of time.
+	// Tick is the simulation's time step.
 	Tick = 50 * time.Millisecond
 	// ResizeTime is how long a guest takes to confirm a size.
 	ResizeTime = 150 * time.Millisecond
@@ -27,10 +27,9 @@ const (
 
 // Load is what a workload would use if it could.
 type Load struct {
-	// CPU is in cores.
 	CPU    float64
 	Memory units.Bytes
-	// WorkingSet is read round and round, so all of it refaults if it does not fit.
+	// WorkingSet is read in a loop, so all of it refaults if it does not fit.
 	WorkingSet units.Bytes
 }
 
@@ -46,21 +45,17 @@ type VM struct {
 	Settings scaling.Settings
 	State    policy.State
 	Now      time.Duration
-	// Has is the guest's size.
-	Has runnerapi.Size
+	Has      runnerapi.Size
 	// Capacity, unless nil, is what a driver can reserve, which takes it GrantTime. Without it there is no grant.
 	Capacity  *runnerapi.Size
 	GrantTime time.Duration
-	// Refusal goes with each grant.
-	Refusal runnerapi.Refusal
-	// Reserved is what the driver has reserved.
-	Reserved runnerapi.Size
+	Refusal   runnerapi.Refusal
+	Reserved  runnerapi.Size
 	// Silent sends no signals, and Stuck carries out no resize.
 	Silent, Stuck bool
 	// Distort, unless nil, changes signals on their way.
-	Distort  func(*guestapi.Signals)
-	Restarts int
-	// Activity runs on from wherever it is set.
+	Distort   func(*guestapi.Signals)
+	Restarts  int
 	Activity  guestapi.Activity
 	Decisions []Decision
 	Kills     int
@@ -104,7 +99,7 @@ func (v *VM) Step(l Load) {
 		v.Kills++
 	}
 	if target := v.State.Target(); target != v.target {
-		// An order that changes on the way does not start the guest's work anew.
+		// A target that changes during a resize does not restart the guest's work.
 		v.target, v.targetAt = target, cmp.Or(v.targetAt, v.Now)
 	}
 }

@@ -17,10 +17,9 @@ import (
 
 const keySize = 32
 
-// Key encrypts the memory of one sleep. What is stored of it is useless without the host's key.
+// Key encrypts the memory of one snapshot. What is stored of it is useless without the host key.
 type Key struct {
-	// Wrapped is the key, encrypted with the host's, which was in HostKeyFile. Both are empty if the
-	// key lasts only as long as its runner.
+	// Wrapped is the key, encrypted with the host key in HostKeyFile. Both are empty if the key is not persistent.
 	Wrapped     []byte `json:"wrapped,omitempty"`
 	HostKeyFile string `json:"hostKeyFile,omitempty"`
 
@@ -30,7 +29,7 @@ type Key struct {
 // NewKey returns a key that is in this process's memory and nowhere else.
 func NewKey() *Key { return &Key{secret: random(keySize)} }
 
-// NewPersistentKey returns a key that a later runner can Unwrap. It makes the host's key if there is none.
+// NewPersistentKey returns a key that a later runner can Unwrap. It creates the host key if there is none.
 func NewPersistentKey(hostKeyFile string) (*Key, error) {
 	wrapper, err := readHostKey(hostKeyFile)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -40,21 +39,22 @@ func NewPersistentKey(hostKeyFile string) (*Key, error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("no key to encrypt its memory with (BELLOWS_SLEEP_KEY names the file): %w", err)
+		return nil,
+			fmt.Errorf("cannot read or create the key that encrypts its memory (BELLOWS_SLEEP_KEY names the file): %w", err)
 	}
 	k := NewKey()
 	k.Wrapped, k.HostKeyFile = wrapper.Seal(nil, nil, k.secret, nil), hostKeyFile
 	return k, nil
 }
 
-// Unwrap makes a key that was read from a record usable. It looks for the host's key where that
-// was, and then in another file. A host's key can be put back, so its absence is no Damage.
+// Unwrap makes a key from a record usable. It looks for the host key in HostKeyFile, and then in otherFile. A missing
+// host key can be restored, so that error is not a Corrupt.
 func (k *Key) Unwrap(otherFile string) error {
 	switch {
 	case k == nil || k.secret != nil:
 		return nil
 	case k.Wrapped == nil:
-		return Corrupt("the key to its memory ended with the runner that saved it")
+		return Corrupt("the key to its memory was lost when the runner that saved it exited")
 	}
 	err := k.unwrapWith(k.HostKeyFile)
 	if err != nil && k.unwrapWith(otherFile) != nil {
@@ -70,7 +70,7 @@ func (k *Key) unwrapWith(hostKeyFile string) error {
 	}
 	k.secret, err = wrapper.Open(nil, nil, k.Wrapped, nil)
 	if err != nil {
-		return fmt.Errorf("%s has another key", hostKeyFile)
+		return fmt.Errorf("%s holds a different key", hostKeyFile)
 	}
 	return nil
 }
@@ -94,18 +94,18 @@ func readHostKey(file string) (cipher.AEAD, error) {
 	return cipher.NewGCMWithRandomNonce(block)
 }
 
-// createHostKey never replaces a key, which another VM may just have made and used.
+// createHostKey never replaces a key, which another VM may just have created and used.
 func createHostKey(file string) error {
-	dir, draft := filepath.Dir(file), file+"."+rand.Text()
+	dir, temp := filepath.Dir(file), file+"."+rand.Text()
 	err := os.MkdirAll(dir, 0o700)
 	if err == nil {
-		err = atomicfile.Write(draft, random(keySize), 0o600)
+		err = atomicfile.Write(temp, random(keySize), 0o600)
 	}
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft)
-	err = os.Link(draft, file)
+	defer os.Remove(temp)
+	err = os.Link(temp, file)
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}

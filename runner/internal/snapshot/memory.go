@@ -31,7 +31,6 @@ func (k *Key) config() sio.Config {
 	return sio.Config{MinVersion: sio.Version20, MaxVersion: sio.Version20, Key: k.secret}
 }
 
-// checksummer is the checksum of what has been written to it.
 type checksummer Checksum
 
 func (s *checksummer) Write(data []byte) (int, error) {
@@ -39,8 +38,7 @@ func (s *checksummer) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// WriteMemory stores QEMU's stream durably, and returns its checksum from before encryption. A key
-// is for one call.
+// WriteMemory stores QEMU's stream durably, and returns the plaintext's checksum. A key must be used only once.
 func (s Store) WriteMemory(stream io.Reader, key *Key) (Checksum, error) {
 	f, err := os.OpenFile(s.path(runnerapi.SleepMemoryFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
@@ -51,7 +49,7 @@ func (s Store) WriteMemory(stream io.Reader, key *Key) (Checksum, error) {
 	return Checksum(sum), cmp.Or(err, f.Sync(), f.Close())
 }
 
-// Memory reads QEMU's stream. It ends with a Damage unless that is the one that was written.
+// Memory reads QEMU's stream. It ends with a Corrupt if that differs from what was written.
 type Memory struct {
 	file   *os.File
 	stream io.Reader
@@ -80,11 +78,11 @@ func (s Store) CheckMemory(r Record) error {
 	return memory.Check()
 }
 
-// OpenMemory takes a nil key for a state of format 1, which is not encrypted.
+// OpenMemory takes a nil key for a snapshot of format 1, which is not encrypted.
 func (s Store) OpenMemory(key *Key, want Checksum) (*Memory, error) {
 	f, err := os.Open(s.path(runnerapi.SleepMemoryFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, Corrupt("the file of its memory is gone")
+		return nil, Corrupt("its memory file is missing")
 	} else if err != nil {
 		return nil, err
 	}
@@ -105,14 +103,14 @@ func (m *Memory) Read(data []byte) (n int, err error) {
 	}
 	n, m.err = m.stream.Read(data)
 	_, _ = m.sum.Write(data[:n])
-	_, forged := errors.AsType[sio.Error](m.err)
-	if forged || errors.Is(m.err, io.EOF) && Checksum(m.sum) != m.want {
+	_, tampered := errors.AsType[sio.Error](m.err)
+	if tampered || errors.Is(m.err, io.EOF) && Checksum(m.sum) != m.want {
 		m.err = errMemoryChanged
 	}
 	return n, m.err
 }
 
-// Check reads whatever is left, and fails unless all of the stream was as it was written.
+// Check reads whatever is left, and fails unless the whole stream was intact.
 func (m *Memory) Check() error {
 	for buf := make([]byte, bufferSize); m.err == nil; {
 		_, _ = m.Read(buf)

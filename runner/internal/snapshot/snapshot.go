@@ -1,8 +1,8 @@
-// Package snapshot keeps the state of a sleeping VM in its runner's directory.
+// Package snapshot defines a VM's portable state, and stores a suspended VM in its runner's directory.
 //
-// There are two files, which only their owner can read. One has QEMU's stream of memory and devices,
-// encrypted. The other, which is written last and removed first, has a line that states the format, a
-// line with the SHA-256 of the rest, and then a Record as JSON. A VM sleeps there exactly while that file exists.
+// There are two files, readable only by their owner. One has QEMU's stream of memory and device state, encrypted. The
+// other, which is written last and removed first, has a line with the format, a line with the SHA-256 of the rest, and
+// a Record as JSON. The directory holds a suspended VM exactly while that file exists.
 package snapshot
 
 import (
@@ -27,34 +27,32 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/usage"
 )
 
-// The formats. The first has no Key, and a release that knows no other would take encrypted memory for damaged.
+// The formats. The first has no Key, and a release that knows only that one would treat encrypted memory as damaged.
 const (
 	unencryptedFormat = "bellows sleep 1"
 	format            = "bellows sleep 2"
 )
 
-// anyFormat matches the first line of what any release writes.
 var anyFormat = regexp.MustCompile(`^bellows sleep [0-9]+$`)
 
-// Corrupt is proof that a saved state can never be resumed. Any other error may pass.
+// Corrupt is an error that proves a snapshot can never be resumed. Any other error may be temporary.
 type Corrupt string
 
 func (d Corrupt) Error() string { return string(d) }
 
-// IsCorrupt reports whether err is or wraps a Damage.
+// IsCorrupt reports whether err is or wraps a Corrupt.
 func IsCorrupt(err error) bool {
 	_, damaged := errors.AsType[Corrupt](err)
 	return damaged
 }
 
-// Record describes a sleeping VM.
+// Record describes a suspended VM. Its Key is nil if the memory is not encrypted.
 type Record struct {
-	// VM has Asleep set.
+	// VM.Suspended is never nil.
 	VM State `json:"vm"`
-	// Disks are as the VM left them. Its memory holds a cache of them, and is of no use with others.
+	// Disks identify the disks as the VM left them. Its memory caches their content, and is useless with any other.
 	Disks []Stamp `json:"disks"`
-	// Key is nil if the memory is not encrypted.
-	Key *Key `json:"key,omitempty"`
+	Key   *Key    `json:"key,omitempty"`
 }
 
 // Stamp changes whenever a file is written.
@@ -63,7 +61,7 @@ type Stamp struct {
 	ModifiedNs int64 `json:"modifiedNs"`
 }
 
-// Stamps returns those of some files.
+// Stamps returns the stamp of each file.
 func Stamps(files []*os.File) (stamps []Stamp, err error) {
 	for _, f := range files {
 		info, err := f.Stat()
@@ -79,7 +77,7 @@ func Stamps(files []*os.File) (stamps []Stamp, err error) {
 func (r Record) CheckDisks(disks []*os.File) error {
 	now, err := Stamps(disks)
 	if err == nil && r.Disks != nil && !slices.Equal(now, r.Disks) {
-		return Corrupt("its disks have been written since")
+		return Corrupt("its disks have been written since it was saved")
 	}
 	return err
 }
@@ -89,13 +87,13 @@ type Store string
 
 func (s Store) path(name string) string { return filepath.Join(string(s), name) }
 
-// Exists reports whether a VM sleeps here.
+// Exists reports whether a snapshot has been committed.
 func (s Store) Exists() bool {
 	_, err := os.Lstat(s.path(runnerapi.SleepFile))
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// Commit makes the VM sleep here. Its memory and its disks must be durable.
+// Commit writes the record, which makes the snapshot valid. Its memory and its disks must already be durable.
 func (s Store) Commit(r Record) error {
 	r.VM.Meter, r.VM.Load = nil, nil
 	body, err := json.Marshal(r)
@@ -110,7 +108,7 @@ func (s Store) Commit(r Record) error {
 		fmt.Appendf(nil, "%s\n%x\n%s", line, sha256.Sum256(body), body), 0o600)
 }
 
-// Read returns what Seal wrote.
+// Read returns what Commit wrote.
 func (s Store) Read() (Record, error) {
 	data, err := os.ReadFile(s.path(runnerapi.SleepFile))
 	if err != nil {
@@ -138,8 +136,8 @@ func parse(data []byte) (r Record, err error) {
 	return r, err
 }
 
-// Invalidate ends the sleep, durably. It must return before the guest runs, or a crash could have the
-// same state resumed twice, the second time with disks that have moved on.
+// Invalidate durably removes the record. It must return before the guest runs, or after a crash the same snapshot could
+// be resumed again, with disks that have changed.
 func (s Store) Invalidate() error {
 	if err := os.Remove(s.path(runnerapi.SleepFile)); errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -161,10 +159,8 @@ type State struct {
 	Runtime   runnerapi.Runtime   `json:"runtime"`
 	Resources runnerapi.Resources `json:"resources"`
 	Workload  guestapi.State      `json:"workload"`
-	// Unready is why the workload is not ready, if it is not.
-	Unready *runnerapi.Problem `json:"unready,omitempty"`
-	// Scaling is set if the VM is autoscaled.
-	Scaling *autoscale.State `json:"scaling,omitempty"`
+	Unready   *runnerapi.Problem  `json:"unready,omitempty"`
+	Scaling   *autoscale.State    `json:"scaling,omitempty"`
 	// Meter and Load are sent in a migration, but not stored.
 	Meter *usage.MeterState `json:"meter,omitempty"`
 	Load  *usage.Load       `json:"use,omitempty"`

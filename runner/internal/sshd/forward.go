@@ -16,16 +16,16 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/guest"
 )
 
-// forward has the guest connect, so that it reaches nothing that the guest cannot. The
-// channel is accepted only then, since its refusal is the one way to say that nothing listens.
-func (s Server) forward(ctx context.Context, offer ssh.NewChannel, user string) {
+// forward connects from inside the guest, so a client reaches only what the guest can. It accepts the channel only
+// after that, since rejecting it is the only way to say that nothing is listening.
+func (s Server) forward(ctx context.Context, request ssh.NewChannel, user string) {
 	var to struct {
 		Host       string
 		Port       uint32
 		Origin     string
 		OriginPort uint32
 	}
-	err := ssh.Unmarshal(offer.ExtraData(), &to)
+	err := ssh.Unmarshal(request.ExtraData(), &to)
 	var command *guest.Command
 	if err == nil {
 		argv := []string{guestcmd.Program, guestcmd.Connect,
@@ -33,7 +33,7 @@ func (s Server) forward(ctx context.Context, offer ssh.NewChannel, user string) 
 		command, err = guest.StartCommand(ctx, s.Agent, guestapi.Exec{User: user, Command: guest.Argv(argv)})
 	}
 	if err != nil {
-		_ = offer.Reject(ssh.ConnectionFailed, err.Error())
+		_ = request.Reject(ssh.ConnectionFailed, err.Error())
 		return
 	}
 	var why guest.Output
@@ -44,10 +44,10 @@ func (s Server) forward(ctx context.Context, offer ssh.NewChannel, user string) 
 		fromGuest.CloseWithError(err)
 	}()
 	if _, err := io.ReadFull(output, make([]byte, len(guestcmd.Connected))); err != nil {
-		_ = offer.Reject(ssh.ConnectionFailed, cmp.Or(why.String(), err.Error()))
+		_ = request.Reject(ssh.ConnectionFailed, cmp.Or(why.String(), err.Error()))
 		return
 	}
-	channel, requests, err := offer.Accept()
+	channel, requests, err := request.Accept()
 	if err != nil {
 		return
 	}
@@ -60,8 +60,8 @@ func (s Server) forward(ctx context.Context, offer ssh.NewChannel, user string) 
 	ssh.DiscardRequests(requests)
 }
 
-// hostFor keeps a client on another machine, as ssh -g lets in, off the guest's loopback, which
-// servers trust. An origin that names no machine is the SSH client's own.
+// hostFor keeps a remote client, such as ssh -g lets in, away from the guest's loopback, which servers trust. An empty
+// origin is the SSH client itself.
 func hostFor(origin, host string) string {
 	if origin != "" && !isLocal(origin) && isLocal(host) {
 		return guestcmd.GuestAddress.Addr().String()
@@ -69,7 +69,6 @@ func hostFor(origin, host string) string {
 	return host
 }
 
-// isLocal reports whether a host is this machine, by way of loopback.
 func isLocal(host string) bool {
 	address, err := netip.ParseAddr(host)
 	if err == nil {

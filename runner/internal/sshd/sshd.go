@@ -1,5 +1,5 @@
-// Package sshd is an SSH server whose sessions are commands in a guest, so that an image
-// needs no server of its own. It opens no port: it is handed connections.
+// Package sshd is an SSH server whose sessions are commands in the guest, so that an image needs no server of its own.
+// It opens no port; the caller passes it connections.
 package sshd
 
 import (
@@ -24,11 +24,11 @@ import (
 
 const (
 	loginTimeout = time.Minute
-	// OpenSSH's client says that its output is closed only to a server with this prefix.
+	// OpenSSH's client reports that its output is closed only to a server with this prefix.
 	version = "SSH-2.0-OpenSSH-compatible_Bellows"
 )
 
-// hostKey proves nothing: a client knows the runner by the way that it came.
+// hostKey proves nothing: the client has already authenticated the runner through the transport.
 var hostKey = sync.OnceValues(func() (ssh.Signer, error) {
 	_, key, err := ed25519.GenerateKey(nil)
 	if err != nil {
@@ -113,13 +113,11 @@ const (
 	lostExitCode = 255
 )
 
-// session is one channel. Its requests, whose fields RFC 4254 gives, describe a command
-// and then start it.
+// session is one channel. Its requests, whose fields RFC 4254 gives, describe a command and then start it.
 type session struct {
 	agent   guest.Opener
 	channel ssh.Channel
 	exec    guestapi.Exec
-	// command is nil until it runs.
 	command *guest.Command
 }
 
@@ -173,8 +171,8 @@ func windowSize(rows, columns uint32) guestapi.WindowSize {
 	return guestapi.WindowSize{Rows: uint16(min(rows, math.MaxUint16)), Columns: uint16(min(columns, math.MaxUint16))}
 }
 
-// start runs one of the agent's subcommands until ctx ends. The request for it is accepted
-// first, since a refusal has no room for the reason.
+// start runs one of the agent's subcommands until ctx ends. The caller has accepted the request already, since a
+// rejection cannot carry a reason.
 func (s *session) start(ctx context.Context, subcommand ...string) {
 	s.exec.Command = guest.Argv(append([]string{guestcmd.Program}, subcommand...))
 	s.exec.WholeOutput = s.exec.Terminal == nil

@@ -62,7 +62,8 @@ func TestFloodOfKillsIsReportedOnceASecond(t *testing.T) {
 			reports++
 		}
 	}
-	if g, report := g.Observe(start.Add(time.Minute), s, units.GiB, has); reports != 60 || !report || g.OOMKills != 12_000 {
+	if g, report := g.Observe(start.Add(time.Minute), s, units.GiB, has); reports != 60 || !report ||
+		g.OOMKills != 12_000 {
 		t.Errorf("%d reports, and then %t with %d kills", reports, report, g.OOMKills)
 	}
 }

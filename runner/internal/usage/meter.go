@@ -1,5 +1,5 @@
-// Package usage accounts for the time and the CPUs that a VM is given, and holds the records
-// until a driver acknowledges them.
+// Package usage tracks what a VM is given and what it uses. A Meter accounts for its time and CPUs, and keeps the
+// billing records until a driver acknowledges them. A Gauge turns the guest's signals into its recent load and history.
 package usage
 
 import (
@@ -23,8 +23,8 @@ const (
 	cpuSecond              = int64(second) * int64(units.CPU)
 )
 
-// Instant is a time on two clocks. Amounts come from Clock, which is never set and goes with
-// the VM, so that a wall clock that jumps, or differs between hosts, moves only the time stamps.
+// Instant is a time on two clocks. Amounts come from Clock, which is monotonic and migrates with the VM, so a wall
+// clock that jumps, or differs between hosts, affects only the timestamps.
 type Instant struct {
 	Clock units.Millis
 	Wall  time.Time
@@ -41,14 +41,13 @@ type MeterState struct {
 	CPU   units.MilliCPU `json:"milliCPU"`
 	Clock units.Millis   `json:"clockMs"`
 
-	// Since is the start of the open window. Active and Compute are what no record has yet,
-	// the latter in thousandths of a core times milliseconds.
+	// Since is the start of the open window. Active and Compute (millicores times milliseconds) are in no record yet.
 	Since   time.Time    `json:"since"`
 	Active  units.Millis `json:"activeMs"`
 	Compute int64        `json:"compute"`
 }
 
-// Advance accounts for the time up to now, from which on the VM has cpu.
+// Advance accounts for the time up to now. From then on the VM has cpu.
 func (s MeterState) Advance(now Instant, cpu units.MilliCPU) MeterState {
 	if s.CPU == 0 && s.empty() {
 		s.Since = s.stamp(now)
@@ -65,7 +64,7 @@ func (s MeterState) Advance(now Instant, cpu units.MilliCPU) MeterState {
 func (s MeterState) Tick(now Instant) MeterState {
 	s = s.Advance(now, s.CPU)
 	due := s.Since.Truncate(window).Add(window << max(len(s.Records)-1, 0))
-	// A wall clock that has been set back must not hold the records up.
+	// A wall clock that has been set back must not delay the records.
 	overdue := s.Active.Duration() > due.Sub(s.Since)+window
 	if now.Wall.Before(due) && !overdue {
 		return s
@@ -73,7 +72,7 @@ func (s MeterState) Tick(now Instant) MeterState {
 	return s.Flush(now)
 }
 
-// Flush closes the open window, if there is room for its record.
+// Flush closes the open window, unless there are maxRecords already.
 func (s MeterState) Flush(now Instant) MeterState {
 	s = s.Advance(now, s.CPU)
 	if len(s.Records) >= maxRecords {
@@ -117,10 +116,9 @@ func (s MeterState) close(now Instant) MeterState {
 	return s
 }
 
-// Meter runs a State on the host's clocks. It is safe for concurrent use, and does nothing
-// before Start.
+// Meter runs a MeterState on the host's clocks. It is safe for concurrent use, and does nothing before Start.
 type Meter struct {
-	// Report is told of the records at Start, and whenever they change.
+	// Report receives the records at Start, and whenever they change.
 	Report func(boot string, records []runnerapi.UsageRecord)
 
 	mu    sync.Mutex
@@ -133,7 +131,7 @@ type Meter struct {
 	paused, held, ended bool
 }
 
-// Start goes on from a state that was true at some time, or begins a new boot if from is nil.
+// Start continues from a state that was current at that time, or begins a new boot if from is nil.
 func (m *Meter) Start(from *MeterState, at time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -147,17 +145,17 @@ func (m *Meter) Start(from *MeterState, at time.Time) {
 	m.Report(m.state.Boot, m.state.Records)
 }
 
-// Resize takes the CPU that the guest has confirmed.
+// Resize records the CPU that the guest has confirmed.
 func (m *Meter) Resize(cpu units.MilliCPU) { m.step(func() { m.size = cpu }, nil) }
 
 // Pause closes the open window, and counts nothing until Resume.
 func (m *Meter) Pause() { m.step(func() { m.paused = true }, MeterState.Flush) }
 
-// Resume follows a Pause.
+// Resume undoes Pause.
 func (m *Meter) Resume() { m.step(func() { m.paused = false }, nil) }
 
-// Hold returns the state for a migration's target. From then on that runner may number the
-// next record, so this one closes none until Release or End. It goes on counting.
+// Hold returns the state for a migration's target. That runner may then number the next record, so this one keeps
+// counting but closes no window until Release or End.
 func (m *Meter) Hold() MeterState {
 	var offered MeterState
 	m.step(nil, func(s MeterState, now Instant) MeterState {
@@ -167,7 +165,7 @@ func (m *Meter) Hold() MeterState {
 	return offered
 }
 
-// Release follows a Hold, if the VM has stayed.
+// Release undoes Hold after a failed migration.
 func (m *Meter) Release() { m.step(func() { m.held = false }, MeterState.Tick) }
 
 // Clock reads the clock that amounts are measured on.
@@ -195,12 +193,12 @@ func (m *Meter) tick() {
 	}, MeterState.Tick)
 }
 
-// step notes what has happened, accounts for the time up to it, and lets closing close a window.
-func (m *Meter) step(happened func(), closing func(MeterState, Instant) MeterState) {
+// step runs event, accounts for the time up to now, and lets closing close a window.
+func (m *Meter) step(event func(), closing func(MeterState, Instant) MeterState) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if happened != nil {
-		happened()
+	if event != nil {
+		event()
 	}
 	if m.state.Boot == "" {
 		return

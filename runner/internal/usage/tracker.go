@@ -22,9 +22,8 @@ type trackerState struct {
 	gauge     Gauge
 	resources runnerapi.Resources
 	last      Sample
-	// usage and oomKills are as last reported.
-	usage    runnerapi.Usage
-	oomKills int64
+	usage     runnerapi.Usage
+	oomKills  int64
 }
 
 // Sample is the guest's signals, and when they arrived.
@@ -92,31 +91,30 @@ func (t *Tracker) updateGauge(next func(*trackerState) (g Gauge, report bool)) {
 }
 
 const (
-	// Interval is how often a guest must be heard. It is long because waking an emulated guest is costly.
+	// SampleInterval is how often the guest is sampled. It is long because waking an emulated guest is costly.
 	SampleInterval = 10 * time.Second
 	// minInterval lets a sample that comes a little early end its interval.
 	minInterval = SampleInterval * 8 / 10
-	// maxInterval bounds the weight of a sample after a silence.
+	// maxInterval bounds the weight of a sample after a gap.
 	maxInterval = 6 * SampleInterval
-	// fade is the time in which a use fades to 1/e in Recent.
+	// fade is the time constant of the moving average in Recent.
 	fade = 30 * time.Second
-	// reportInterval is the time between reports, unless the use changes by notable.
+	// reportInterval is the time between reports, unless the load changes by reportThreshold.
 	reportInterval = time.Minute
-	// oomReportInterval is the least time between reports of OOM kills, which a guest can make up.
+	// oomReportInterval is the least time between reports of OOM kills, which a guest can fake.
 	oomReportInterval = time.Second
 )
 
 var reportThreshold = runnerapi.Size{CPU: units.CPU / 10, Memory: 64 * units.MiB}
 
-// Load is what is reported, and what travels with a migration.
+// Load is the part of a Gauge that is reported and migrated. OOMKills counts from the boot.
 type Load struct {
-	Recent  runnerapi.Size `json:"recent"`
-	History history.Use    `json:"history"`
-	// OOMKills is the count since boot.
-	OOMKills int64 `json:"oomKills,omitempty"`
+	Recent   runnerapi.Size `json:"recent"`
+	History  history.Use    `json:"history"`
+	OOMKills int64          `json:"oomKills,omitempty"`
 }
 
-// Gauge is the digest of a guest's signals. It has a bounded size, whatever the guest sends.
+// Gauge summarizes a guest's signals. It has a bounded size, whatever the guest sends.
 type Gauge struct {
 	Load
 	// The open interval began at since, with first. peak is the most memory in use in it.
@@ -128,7 +126,7 @@ type Gauge struct {
 	reportedAt time.Time
 }
 
-// Observe takes signals from a guest that has those resources, and says whether to report.
+// Observe adds a sample from a guest that has those resources, and says whether to report.
 func (g Gauge) Observe(
 	now time.Time, s guestapi.Signals, bootMemory units.Bytes, has runnerapi.Resources,
 ) (_ Gauge, report bool) {
@@ -136,7 +134,7 @@ func (g Gauge) Observe(
 		g = g.Killed(now, s.Activity.OOMKills, has)
 	}
 	g.peak = max(g.peak, inUse(s.Memory, bootMemory, memoryOf(has)))
-	// The first is news, as it makes the count of kills known.
+	// The first sample is always reported, as it makes the number of OOM kills known.
 	first := g.since.IsZero()
 	if lasted := now.Sub(g.since); first {
 		g.since, g.first = now, s.Activity
@@ -152,7 +150,7 @@ func (g Gauge) Observe(
 	return g, report
 }
 
-// Killed notes an OOM kill, which makes so many since boot.
+// Killed records an OOM kill. kills is the total since the boot.
 func (g Gauge) Killed(now time.Time, kills int64, has runnerapi.Resources) Gauge {
 	g.OOMKills, g.History = kills, g.History.Plus(history.Kill(now, memoryOf(has)))
 	return g

@@ -95,7 +95,8 @@ func (v *desiredValue) until(parent context.Context, interrupt func(desired) err
 func (v *desiredValue) untilStopOverdue(parent context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(parent)
 	go func() {
-		if _, err := v.WaitFor(ctx, func(d desired) bool { return d.Stop }); err == nil && backoff.Sleep(ctx, shutdownMargin) {
+		if _, err := v.WaitFor(ctx, func(d desired) bool { return d.Stop }); err == nil &&
+			backoff.Sleep(ctx, shutdownMargin) {
 			cancel(errors.New("QEMU does not respond"))
 		}
 	}()

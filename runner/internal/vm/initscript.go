@@ -20,16 +20,15 @@ import (
 
 const (
 	initScriptTimeout = 5 * time.Minute
-	// linger is how long output is awaited from what the script left in the background.
-	linger = 100 * time.Millisecond
-	// lastLines is how much output an error repeats.
+	// linger is how long to wait for output from processes that the script left in the background.
+	linger    = 100 * time.Millisecond
 	lastLines = 3
 )
 
 // runInitScript runs a script from a file in dir, and logs its output. If ctx ends or the script
 // takes too long, it is killed with all that it started.
 func runInitScript(ctx context.Context, script, dir string, log *zap.Logger) error {
-	// An argument could not hold every script.
+	// A script may be too long for an argument.
 	path := filepath.Join(dir, "init-script")
 	if err := os.WriteFile(path, []byte(script), 0o600); err != nil {
 		return fmt.Errorf("write the initScript: %w", err)
@@ -42,7 +41,8 @@ func runInitScript(ctx context.Context, script, dir string, log *zap.Logger) err
 	if err != nil {
 		return fmt.Errorf("start the initScript: %w", err)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, initScriptTimeout, fmt.Errorf("it did not end within %s", initScriptTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, initScriptTimeout,
+		fmt.Errorf("it did not end within %s", initScriptTimeout))
 	defer cancel()
 	go func() {
 		defer sink.Close()
@@ -66,7 +66,6 @@ func runInitScript(ctx context.Context, script, dir string, log *zap.Logger) err
 	}
 }
 
-// logLines returns the end of the output as the end of a sentence.
 func logLines(output io.Reader, log *zap.Logger) string {
 	var last []string
 	for lines := bufio.NewReader(output); ; {

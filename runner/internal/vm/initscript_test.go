@@ -42,7 +42,8 @@ func TestAStopEndsIt(t *testing.T) {
 	defer stop()
 	core, _ := observer.New(zap.InfoLevel)
 	log := zap.New(core, zap.Hooks(func(zapcore.Entry) error { stop(); return nil }))
-	if err := runInitScript(ctx, "trap '' TERM; echo started; sleep 9999", t.TempDir(), log); !errors.Is(err, context.Canceled) {
+	if err := runInitScript(ctx, "trap '' TERM; echo started; sleep 9999", t.TempDir(),
+		log); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -16,16 +16,18 @@ func TestNextWhileRunning(t *testing.T) {
 		in   runningInputs
 		want action
 	}{
-		"nothing to do":                 {runningInputs{}, actionWait},
-		"a crash comes first":           {runningInputs{qemuExited: true, workloadDone: true, stop: true}, actionCrash},
-		"then the workload's end":       {runningInputs{workloadDone: true, stop: true}, actionDrain},
-		"then a stop":                   {runningInputs{stop: true, migration: migration, resizePending: true}, actionStop},
-		"a resize":                      {runningInputs{resizePending: true, resizeCanWait: true}, actionResize},
-		"a migration":                   {runningInputs{migration: migration}, actionSend},
-		"a resize before a migration":   {runningInputs{migration: migration, resizePending: true}, actionResize},
-		"unless it can wait":            {runningInputs{migration: migration, resizePending: true, resizeCanWait: true}, actionSend},
+		"nothing to do":               {runningInputs{}, actionWait},
+		"a crash comes first":         {runningInputs{qemuExited: true, workloadDone: true, stop: true}, actionCrash},
+		"then the workload's end":     {runningInputs{workloadDone: true, stop: true}, actionDrain},
+		"then a stop":                 {runningInputs{stop: true, migration: migration, resizePending: true}, actionStop},
+		"a resize":                    {runningInputs{resizePending: true, resizeCanWait: true}, actionResize},
+		"a migration":                 {runningInputs{migration: migration}, actionSend},
+		"a resize before a migration": {runningInputs{migration: migration, resizePending: true}, actionResize},
+		"unless it can wait": {runningInputs{migration: migration, resizePending: true, resizeCanWait: true},
+			actionSend},
 		"or the migration is cancelled": {runningInputs{migration: cancelled, resizePending: true}, actionSend},
-		"or is for a suspended VM":      {runningInputs{migration: onlyIfSuspended, resizePending: true}, actionRejectMigration},
+		"or is for a suspended VM": {runningInputs{migration: onlyIfSuspended, resizePending: true},
+			actionRejectMigration},
 	} {
 		if got := nextWhileRunning(c.in); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
@@ -54,9 +56,10 @@ func TestNextWhileSuspended(t *testing.T) {
 		"the driver has had its time":     {inputs{wokenAt: at(-3), spec: reserved}, actionResume, never},
 		"too early to retry":              {inputs{wokenAt: at(-9), spec: reserved, retryAt: at(1)}, actionWait, at(1)},
 		"time to retry":                   {inputs{wokenAt: at(-9), retryAt: now}, actionResume, never},
-		"a stop when it cannot resume":    {inputs{wokenAt: now, spec: gated, stop: true, migration: true}, actionStop, never},
-		"a migration":                     {inputs{migration: true}, actionSend, never},
-		"a migration to find capacity":    {inputs{wokenAt: now, spec: reserved, migration: true}, actionSend, at(3)},
+		"a stop when it cannot resume": {inputs{wokenAt: now, spec: gated, stop: true, migration: true},
+			actionStop, never},
+		"a migration":                  {inputs{migration: true}, actionSend, never},
+		"a migration to find capacity": {inputs{wokenAt: now, spec: reserved, migration: true}, actionSend, at(3)},
 	} {
 		c.in.now, c.in.number = now, 2
 		if got, recheck := nextWhileSuspended(c.in); got != c.want || !recheck.Equal(c.recheck) {
@@ -101,13 +104,15 @@ func TestAVMAwaitsItsSizeWhileTheDriverLooksForCapacity(t *testing.T) {
 		deadline, next time.Time
 		over           bool
 	}{
-		"the timeout begins":          {has: small, next: later},
-		"it is not extended":          {has: small, deadline: now.Add(1), next: now.Add(1)},
-		"it expires":                  {has: small, deadline: now, over: true},
-		"a search for capacity":       {has: small, d: looking, deadline: now, next: never},
-		"the VM is not admitted":      {has: small, d: desired{reservation: &reservation{}}, deadline: now, next: never},
-		"the memory is not online":    {has: runnerapi.Resources{Requested: largeSize}, next: later},
-		"it has its size":             {has: runnerapi.Resources{Requested: largeSize, OnlineMemory: 4 * units.GiB}, over: true},
+		"the timeout begins":       {has: small, next: later},
+		"it is not extended":       {has: small, deadline: now.Add(1), next: now.Add(1)},
+		"it expires":               {has: small, deadline: now, over: true},
+		"a search for capacity":    {has: small, d: looking, deadline: now, next: never},
+		"the VM is not admitted":   {has: small, d: desired{reservation: &reservation{}}, deadline: now, next: never},
+		"the memory is not online": {has: runnerapi.Resources{Requested: largeSize}, next: later},
+		"it has its size": {
+			has: runnerapi.Resources{Requested: largeSize, OnlineMemory: 4 * units.GiB}, over: true,
+		},
 		"the resize failed":           {has: runnerapi.Resources{Failure: &runnerapi.Problem{}}, d: looking, over: true},
 		"the scaler sets the ceiling": {has: small, d: autoscaled, over: true},
 	} {

@@ -260,7 +260,9 @@ var sendScenarios = []scenario{
 		failing("send", errInjected, start, send)(w)
 	}},
 	{"a failed migration is not repeated", "booting running sending running", "",
-		failing("send", errInjected, start, send, after(time.Hour), func(w *world) { w.wantCalls("roll back", "set clock") })},
+		failing("send", errInjected, start, send, after(time.Hour), func(w *world) {
+			w.wantCalls("roll back", "set clock")
+		})},
 	{"a migration is cancelled", "booting running sending running", "", failing("send", errHang, start, send,
 		func(w *world) { w.desire(func(d *runnerapi.Desired) { d.Outgoing = nil }) })},
 	{"stop during a migration", "booting running sending running stopping draining ended", stopped,
@@ -338,7 +340,8 @@ var receiveScenarios = []scenario{
 	}},
 	{"a suspended VM could not resume here", "receiving ended", migrationFailed,
 		failing("check hardware", errInjected, receiveSuspended)},
-	{"a suspended VM is not committed", "receiving ended", migrationFailed, failing("commit", errInjected, receiveSuspended)},
+	{"a suspended VM is not committed", "receiving ended", migrationFailed,
+		failing("commit", errInjected, receiveSuspended)},
 	{"no wake proxy on the target", "receiving ended", startFailed, failing("wake proxy", errInjected, receiveSuspended)},
 }
 
