@@ -129,20 +129,18 @@ func Connect(o Options) error {
 // receiveKernel connects at once, even in a migration target that will not boot, because the kernel's container exits
 // only after a runner has connected and disconnected. The connection stays open while await is reachable.
 func receiveKernel(ctx context.Context, socket string) (await func(context.Context) (kernel.Bundle, error)) {
-	var (
-		file *imagefile.File
-		err  error
-	)
-	taken := make(chan struct{})
+	var file *imagefile.File
+	var err error
+	received := make(chan struct{})
 	go func() {
-		defer close(taken)
+		defer close(received)
 		file, err = imagefile.Receive(ctx, socket)
 	}()
 	return func(ctx context.Context) (kernel.Bundle, error) {
 		select {
 		case <-ctx.Done():
 			return kernel.Bundle{}, context.Cause(ctx)
-		case <-taken:
+		case <-received:
 		}
 		if err != nil {
 			return kernel.Bundle{}, err

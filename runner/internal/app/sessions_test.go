@@ -34,7 +34,7 @@ func TestTheProxyGivesTheReasonForARefusal(t *testing.T) {
 		{false, runnerapi.Running, sshproxy.Path, "enableSSH is false"},
 		{false, runnerapi.Running, sshproxy.KeyedPath, "enableSSH is false"},
 		{true, runnerapi.Running, sshproxy.KeyedPath, "no SSH key"},
-		{true, runnerapi.Receiving, sshproxy.Path, "does not run here"},
+		{true, runnerapi.Receiving, sshproxy.Path, "is not running here"},
 	} {
 		runner.Machine.Set(runnerapi.Machine{SSH: c.ssh})
 		runner.Observed.Set(runnerapi.Observed{Phase: c.phase})

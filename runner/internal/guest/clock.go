@@ -112,10 +112,8 @@ func (a *Agent) beforeFreeze(ctx context.Context) error {
 	return err
 }
 
-func (a *Agent) callOnce(
-	ctx context.Context, streams guestapi.Streams, request guestapi.Request,
-) (guestapi.Reply, error) {
-	stream, reply, err := a.open(ctx, streams, request)
+func (a *Agent) callOnce(ctx context.Context, s guestapi.Streams, r guestapi.Request) (guestapi.Reply, error) {
+	stream, reply, err := a.open(ctx, s, r)
 	if err != nil {
 		return reply, err
 	}

@@ -45,7 +45,7 @@ func TestTheDiskArrivesAsAnOpenFile(t *testing.T) {
 
 func TestAMissingDiskSaysToRunVMBuilder(t *testing.T) {
 	if _, err := handOver(t, RootDisk, t.TempDir()); err == nil ||
-		!strings.Contains(err.Error(), "make one from it with vm-builder") {
+		!strings.Contains(err.Error(), "build one with vm-builder") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -110,13 +110,12 @@ func (s *Source) endMigration(ctx context.Context) error {
 }
 
 func (s *Source) resume(ctx context.Context) error {
-	err := s.endMigration(ctx)
-	if err != nil {
+	if err := s.endMigration(ctx); err != nil {
 		return err
 	}
 	waiting, cancel := context.WithTimeoutCause(ctx, time.Minute, qmp.ErrSilent)
 	defer cancel()
-	err = s.QEMU.Await(waiting, progressInterval, func() (bool, error) {
+	err := s.QEMU.Await(waiting, progressInterval, func() (bool, error) {
 		m, err := s.QEMU.Migration(ctx)
 		return m.Status.Done(), err
 	})

@@ -49,8 +49,7 @@ func (s *Source) beginPostCopy(ctx context.Context) error {
 	s.status.PostCopy = true
 	s.local.Update(func(local *sourceState) { local.PostCopyBegun = true })
 	err := s.watchPostCopy(ctx, recoveryTimeout, func(ctx context.Context) error {
-		err := s.QEMU.ContinueMigration(ctx)
-		if err != nil {
+		if err := s.QEMU.ContinueMigration(ctx); err != nil {
 			return err
 		}
 		return s.awaitWhileSending(ctx, func(t targetState) bool { return t.Received })
@@ -93,8 +92,7 @@ func (s *Source) mayRecover(ctx context.Context, cause error) bool {
 
 func (s *Source) sendPages(ctx context.Context) error {
 	s.step(runnerapi.StepPostCopy)
-	err := s.awaitWhileSending(ctx, func(t targetState) bool { return t.Running })
-	if err != nil {
+	if err := s.awaitWhileSending(ctx, func(t targetState) bool { return t.Running }); err != nil {
 		return err
 	}
 	s.status.Downtime = cmp.Or(s.status.Downtime, units.ToMillis(time.Since(s.paused)))
@@ -208,9 +206,7 @@ func (s *Source) failPostCopy(cause error) error {
 }
 
 // preparePostCopy prepares q for post-copy, or tells the source why it cannot. The migration continues either way.
-func (t *Target) preparePostCopy(
-	ctx context.Context, q Listener, offer Offer, openUserfaultfd func() error,
-) error {
+func (t *Target) preparePostCopy(ctx context.Context, q Listener, offer Offer, openUserfaultfd func() error) error {
 	// QEMU does not need the device on a host that allows the unprivileged system call.
 	noDevice := openUserfaultfd()
 	err := q.SetCapabilities(ctx, qemu.Capabilities{PostCopy: true, Preempt: offer.Preempt, LateActivation: true})

@@ -125,20 +125,18 @@ type targetState struct {
 
 // exchangeStates sends local and receives the peer's state until the connection fails or ctx ends. It sends the last
 // state before it closes the connection.
-func exchangeStates[Own, Theirs any](
-	ctx context.Context, conn net.Conn, local *watch.Value[Own], theirs *watch.Value[Theirs],
-) error {
+func exchangeStates[L, P any](ctx context.Context, conn net.Conn, local *watch.Value[L], peer *watch.Value[P]) error {
 	defer conn.Close()
 	lost := make(chan error, 1)
 	go func() {
 		for {
 			_ = conn.SetReadDeadline(time.Now().Add(silenceTimeout))
-			state, err := wire.Read[Theirs](conn)
+			state, err := wire.Read[P](conn)
 			if err != nil {
 				lost <- err
 				return
 			}
-			theirs.Set(state)
+			peer.Set(state)
 		}
 	}()
 	for {
@@ -259,8 +257,7 @@ func (r tlsRoute) dial(ctx context.Context, c channel) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = dialHandshake(conn, c)
-	if err != nil {
+	if err := dialHandshake(conn, c); err != nil {
 		conn.Close()
 		return nil, err
 	}
@@ -269,8 +266,7 @@ func (r tlsRoute) dial(ctx context.Context, c channel) (net.Conn, error) {
 
 func dialHandshake(conn net.Conn, c channel) error {
 	_ = conn.SetDeadline(time.Now().Add(silenceTimeout))
-	err := wire.Write(conn, hello{Versions: versions, Channel: c})
-	if err != nil {
+	if err := wire.Write(conn, hello{Versions: versions, Channel: c}); err != nil {
 		return err
 	}
 	theirs, err := wire.Read[hello](conn)

@@ -38,8 +38,7 @@ func (s *Source) SendSuspended(ctx context.Context, memory io.Reader, disks []*o
 		out := bufio.NewWriterSize(&pacedWriter{
 			ctx: ctx, source: s, to: conn, limit: rate.NewLimiter(rate.Limit(s.Request.Bandwidth), pacedChunk),
 		}, pacedChunk)
-		err = sendDense(out, memory, int64(s.Offer.Suspended.Memory.Size))
-		if err != nil {
+		if err := sendDense(out, memory, int64(s.Offer.Suspended.Memory.Size)); err != nil {
 			return fmt.Errorf("copy the snapshot: %w", err)
 		}
 		for _, f := range disks {

@@ -105,10 +105,8 @@ func (t *Target) serveControl(conn net.Conn) {
 
 func (t *Target) serve(conn net.Conn) {
 	defer conn.Close()
-	var (
-		opened channel
-		local  net.Conn
-	)
+	var opened channel
+	var local net.Conn
 	stopWatching := context.AfterFunc(t.listening, func() { conn.Close() })
 	err := acceptHandshake(conn, func(c channel) { opened, local = c, t.connectQEMU(c) })
 	stopWatching()

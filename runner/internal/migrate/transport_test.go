@@ -104,7 +104,7 @@ func TestSilentPeerIsLost(t *testing.T) {
 		var target watch.Value[targetState]
 		began := time.Now()
 		err := exchangeStates(t.Context(), ours, new(watch.Value[sourceState]), &target)
-		if err.Error() != "it was silent for 10s" || time.Since(began) != 19*time.Second || !target.Get().Ready {
+		if err.Error() != "it did not respond for 10s" || time.Since(began) != 19*time.Second || !target.Get().Ready {
 			t.Errorf("after %s: %v, with the state %+v", time.Since(began), err, target.Get())
 		}
 	})

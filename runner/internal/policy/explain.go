@@ -32,9 +32,8 @@ func (s State) Explain(set scaling.Settings) runnerapi.Explanation {
 	return e
 }
 
-func (t *track[T]) reasons(
-	now time.Duration, r scaling.Resource[T], d demand[T], sampled bool,
-) (why runnerapi.Reasons) {
+func (t *track[T]) reasons(now time.Duration, r scaling.Resource[T], d demand[T], sampled bool) runnerapi.Reasons {
+	var why runnerapi.Reasons
 	const noSignals = "the guest has not reported its load recently, so its size is unchanged"
 	switch {
 	case t.Target > t.Has:

@@ -116,8 +116,8 @@ func TestSlowAllocationGrowsAtTheTargetAndShrinksAfterTheWindow(t *testing.T) {
 	v.Run(29*second, idle)
 	v.has(250, 640*mi)
 	v.says(memoryNotSmaller, "512Mi is enough now, and must stay so for another 1s")
-	if want := v.Now + second + simulate.Tick; v.Next() != want {
-		t.Errorf("the policy asks to be run at %s, want %s", v.Next(), want)
+	if want := v.Now + second + simulate.Tick; v.Next != want {
+		t.Errorf("the policy asks to be run at %s, want %s", v.Next, want)
 	}
 	v.Run(2*second, idle)
 	v.has(250, 512*mi)
@@ -274,7 +274,7 @@ func TestBoostExpiresEvenInSilenceAndSilenceHoldsTheSize(t *testing.T) {
 	if v.Has.Memory != held.Memory {
 		t.Errorf("in silence the VM went from %s to %s", held.Memory, v.Has.Memory)
 	}
-	v.says(memoryNotSmaller, "no signals")
+	v.says(memoryNotSmaller, "has not reported its load")
 	// The window starts anew.
 	v.Silent = false
 	v.Run(29*second, idle)
@@ -301,7 +301,7 @@ func TestGrant(t *testing.T) {
 	v.has(250, 640*mi)
 	v.Run(20*second, simulate.Load{Memory: 2 * gi})
 	v.has(250, gi)
-	v.says(memoryNotLarger, "waits for room")
+	v.says(memoryNotLarger, "waiting for capacity")
 	if s := v.State.Scaling(); !s.Urgent || s.Needed.Memory <= gi || s.Granted.Memory != gi {
 		t.Errorf("the driver is told %+v", s)
 	}

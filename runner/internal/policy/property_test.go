@@ -134,8 +134,8 @@ func check(t *rapid.T, v *simulate.VM, before runnerapi.Size) {
 			v.Now, v.Has, target, s.Granted, v.Reserved)
 	case !s.Requested.Covers(s.Needed.Max(s.Granted)):
 		t.Fatalf("at %s it tells its driver %+v", v.Now, s)
-	case v.Next() != 0 && v.Next() <= v.Now:
-		t.Fatalf("at %s it asks to be run at %s", v.Now, v.Next())
+	case v.Next != 0 && v.Next <= v.Now:
+		t.Fatalf("at %s it asks to be run at %s", v.Now, v.Next)
 	}
 }
 

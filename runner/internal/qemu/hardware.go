@@ -65,10 +65,8 @@ func (h Hardware) QueueCount() int { return max(h.Queues, 1) }
 
 // ChooseHardware chooses the hardware for a VM that boots with that much CPU. The notes say where it differs from the
 // request. Memory above the minimum is plugged after the boot, because boot memory can never be unplugged.
-func ChooseHardware(
-	m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel.Info,
-) (h Hardware, notes []string, err error) {
-	h = Hardware{
+func ChooseHardware(m runnerapi.Machine, cpu units.MilliCPU, host Host, k kernel.Info) (Hardware, []string, error) {
+	h := Hardware{
 		MachineType:      host.MachineType,
 		Accelerator:      TCG,
 		CPUFeatures:      emulatedFeatures,
@@ -84,6 +82,8 @@ func ChooseHardware(
 		// Newer machine types require this feature, which Linux has only from 5.16.
 		h.UnpluggedInaccessible = "auto"
 	}
+	var notes []string
+	var err error
 	switch {
 	case !m.Accelerate:
 	case host.CPU != nil:

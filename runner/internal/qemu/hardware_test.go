@@ -178,7 +178,8 @@ func TestCommandToBootUnderKVM(t *testing.T) {
 	h := design(t, machine(), 2000, withKVM, stock)
 	wantParts(t, commandLine(t, h, true), []string{
 		"-name guest=a,,b ", "-sandbox on,", "-machine pc-q35-10.0,", "-accel kvm ", "-device Icelake-Server-v6-x86_64-cpu,",
-		"-cpu Icelake-Server-v6,svm=off,kvm-pv-unhalt=on,md-clear=on,gds-no=on,sha-ni=on,rtm=off,tsc-frequency=2900000000,enforce=on ",
+		"-cpu Icelake-Server-v6,svm=off,kvm-pv-unhalt=on,md-clear=on,gds-no=on,sha-ni=on,rtm=off," +
+			"tsc-frequency=2900000000,enforce=on ",
 		",dynamic-memslots=on,", "-object iothread,id=io ", ",num-queues=4,werror=enospc,iothread=io ",
 		",mq=on,vectors=10,host_uso=off ",
 		"-smp 1,maxcpus=4,", "id=cpu1,socket-id=0,core-id=1,", "-m size=536870912B,maxmem=2147483648B", "requested-size=0 ",

@@ -40,9 +40,7 @@ func (p *Process) StopExports(ctx context.Context) error {
 
 // StartMirror copies a disk, or only its overlay, to its export at the other end of a socket. From then on a write by
 // the guest completes only when both sides have it.
-func (p *Process) StartMirror(
-	ctx context.Context, disk string, socket *os.File, full bool, bytesPerSecond units.Bytes,
-) error {
+func (p *Process) StartMirror(ctx context.Context, disk string, socket *os.File, full bool, speed units.Bytes) error {
 	if err := p.monitor.SendFile(ctx, "nbd", socket); err != nil {
 		return err
 	}
@@ -59,7 +57,7 @@ func (p *Process) StartMirror(
 	}
 	return p.monitor.Call(ctx, "blockdev-mirror", object{
 		"job-id": mirrorJob(disk), "device": disk, "target": remoteNode(disk),
-		"sync": sync, "copy-mode": "write-blocking", "speed": bytesPerSecond,
+		"sync": sync, "copy-mode": "write-blocking", "speed": speed,
 		// The job must remain after it ends, so that its result can be queried. It must not end by
 		// itself either: see RemoveMirror.
 		"auto-dismiss": false, "on-target-error": "stop",

@@ -30,8 +30,7 @@ func (p *Process) SendForPostCopy(ctx context.Context, resume bool) (net.Listene
 		return nil, err
 	}
 	p.passes.Set(passCounter{})
-	err = p.monitor.Call(ctx, "migrate", address{s.uri, resume}, nil)
-	if err != nil {
+	if err := p.monitor.Call(ctx, "migrate", address{s.uri, resume}, nil); err != nil {
 		listener.Close()
 		return nil, err
 	}

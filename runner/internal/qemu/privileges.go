@@ -29,8 +29,7 @@ func ShareUserfaultfd() error { return shareDevice(userfaultfdDevice) }
 
 func shareDevice(path string) error {
 	var node, dir unix.Stat_t
-	err := errors.Join(unix.Lstat(path, &node), unix.Stat(filepath.Dir(path), &dir))
-	if err != nil {
+	if err := errors.Join(unix.Lstat(path, &node), unix.Stat(filepath.Dir(path), &dir)); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	// A runtime that cannot create device nodes mounts the host's instead.
@@ -78,8 +77,7 @@ func blockStopSignals() error {
 // vCPU that is removed, and before 9.0 it does not raise the limit itself.
 func raiseFileLimit() error {
 	var limit syscall.Rlimit
-	err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit)
-	if err != nil {
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
 		return err
 	}
 	limit.Cur = limit.Max

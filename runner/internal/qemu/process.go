@@ -79,15 +79,13 @@ func (p *Process) Console() (*Tail, io.Writer) { return &p.console, p.consoleCon
 
 // Start starts QEMU and connects to its monitor. If QEMU fails, the error has its message.
 func Start(ctx context.Context, cfg Config) (*Process, error) {
-	err := cfg.Hardware.checkVendor(kvm.HostVendor())
-	if err != nil {
+	if err := cfg.Hardware.checkVendor(kvm.HostVendor()); err != nil {
 		return nil, err
 	}
 	p := &Process{hardware: cfg.Hardware, dir: cfg.Dir, consoleDrained: make(chan struct{})}
 	cfg.debugThreads = cfg.Overlay != nil && namesThreadsOnRequest(ctx, cfg.Binary)
 	lastVersions.Delete(cfg.Binary)
-	err = p.spawn(cfg)
-	if err != nil {
+	if err := p.spawn(cfg); err != nil {
 		return nil, err
 	}
 	go func() {

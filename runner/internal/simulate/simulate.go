@@ -59,12 +59,13 @@ type VM struct {
 	Activity  guestapi.Activity
 	Decisions []Decision
 	Kills     int
+	// Next is when the policy has asked to be run again.
+	Next time.Duration
 
 	boot                  units.Bytes
 	sent                  guestapi.Signals
 	requested, target     runnerapi.Size
 	requestedAt, targetAt time.Duration
-	next                  time.Duration
 }
 
 // New returns a VM that has booted at its minimum.
@@ -94,7 +95,7 @@ func (v *VM) Step(l Load) {
 	if out.Decision != nil {
 		v.Decisions = append(v.Decisions, Decision{v.Now, v.State.Wanted(), *out.Decision})
 	}
-	v.next = out.Next
+	v.Next = out.Next
 	if out.Kill {
 		v.Kills++
 	}
@@ -103,9 +104,6 @@ func (v *VM) Step(l Load) {
 		v.target, v.targetAt = target, cmp.Or(v.targetAt, v.Now)
 	}
 }
-
-// Next is when the policy has asked to be run again.
-func (v *VM) Next() time.Duration { return v.next }
 
 func (v *VM) resize(l Load) *policy.Resized {
 	if v.targetAt == 0 || v.Now < v.targetAt+ResizeTime {

@@ -122,7 +122,7 @@ func TestALastingKeyNeedsTheHosts(t *testing.T) {
 	must(t, os.Rename(hostKey, hostKey+".moved"))
 	must(t, stored(keys[0]).Unwrap(hostKey+".moved"))
 	for content, want := range map[string]string{
-		"": "no such file", "short": "at least 32", strings.Repeat("x", 32): "has another key",
+		"": "no such file", "short": "at least 32", strings.Repeat("x", 32): "holds a different key",
 	} {
 		_ = os.Remove(hostKey)
 		if content != "" {

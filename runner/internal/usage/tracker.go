@@ -136,7 +136,8 @@ func (g Gauge) Observe(
 	g.peak = max(g.peak, inUse(s.Memory, bootMemory, memoryOf(has)))
 	// The first sample is always reported, as it makes the number of OOM kills known.
 	first := g.since.IsZero()
-	if lasted := now.Sub(g.since); first {
+	lasted := now.Sub(g.since)
+	if first {
 		g.since, g.first = now, s.Activity
 	} else if lasted >= minInterval && s.Activity.At != g.first.At {
 		g = g.add(now, min(lasted, maxInterval),

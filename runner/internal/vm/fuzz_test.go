@@ -12,11 +12,13 @@ import (
 )
 
 func FuzzADesiredStateThatIsAcceptedKeepsTheVMInItsBounds(f *testing.F) {
-	const machine = `"machine":{"min":{"milliCPU":250,"memory":128},"max":{"milliCPU":2000,"memory":1024},"memoryStep":128}`
+	const machine = `"machine":{"min":{"milliCPU":250,"memory":128},` +
+		`"max":{"milliCPU":2000,"memory":1024},"memoryStep":128}`
 	f.Add([]byte(`{` + machine + `,"size":{"milliCPU":9000,"memory":-1}}`))
 	f.Add([]byte(`{` + machine +
 		`,"size":{"milliCPU":500,"memory":256},"grant":{"size":{"milliCPU":1,"memory":9999}},"autoscaling":{"headroom":128,` +
-		`"cacheTargetPercent":90,"cpu":{"min":250,"max":1000,"step":250,"targetPercent":90},"memory":{"min":128,"max":512,"step":128,"targetPercent":75}}}`))
+		`"cacheTargetPercent":90,"cpu":{"min":250,"max":1000,"step":250,"targetPercent":90},` +
+		`"memory":{"min":128,"max":512,"step":128,"targetPercent":75}}}`))
 	f.Fuzz(func(t *testing.T, message []byte) {
 		var d runnerapi.Desired
 		if json.Unmarshal(message, &d) != nil || New(Options{Log: zap.NewNop()}).SetDesired(d) != nil {
