@@ -33,7 +33,7 @@ func TestOnFullStorageACommandThatFailsChangesNothing(t *testing.T) {
 	start := h.Begin("", "exec", "vm", "--", "touch", "/dev/shm/go")
 	h.Await("the guest to be paused", func() bool { return strings.Contains(h.Do("ls"), "StorageFull") })
 	vmtest.Equal(t, "available", vmtest.Condition(h.VM("vm"), v1.ConditionAvailable).Status, metav1.ConditionFalse)
-	h.WantFailure(h.Try("", "stop", "vm"), 1, "cannot shut down", "paused until there is room", "--force")
+	h.WantFailure(h.Try("", "stop", "vm"), 1, "cannot shut down", "until there is free space", "--force")
 	vmtest.Equal(t, "stop --force", h.Do("stop", "--force", "vm"), "vm: the VM was powered off")
 	start.Wait()
 	h.WantFailure(run.Wait(), 1, "incomplete", "no space left")

@@ -54,7 +54,7 @@ func TestFullStoragePausesTheGuestWithoutIOErrors(t *testing.T) {
 		fill(h, ballast)
 		start := h.Begin("", "exec", "vm", "--", "touch", "/tmp/go")
 		paused := func() bool {
-			return strings.Contains(vmtest.Condition(h.VM("vm"), v1.ConditionDiskDegraded).Message, "paused until there is room")
+			return strings.Contains(vmtest.Condition(h.VM("vm"), v1.ConditionDiskDegraded).Message, "until there is free space")
 		}
 		h.Await("the guest to be paused", paused)
 		if message := vmtest.Condition(h.VM("vm"), v1.ConditionDiskDegraded).Message; strings.Contains(message, ";") {

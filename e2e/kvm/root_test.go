@@ -70,7 +70,7 @@ func TestRootUnusableKVMIsReportedAndKeepsTheSnapshot(t *testing.T) {
 	failure := func() metav1.Condition { return vmtest.Condition(h.VM("vm"), v1.ConditionSleepFailed) }
 	h.Await("status to say why", func() bool { return failure().Reason != "" })
 	vmtest.Equal(t, "the reason", failure().Reason, runnerapi.ReasonNotWoken)
-	wantParts(t, "the message", failure().Message, "keeps its saved state", "Permission denied")
+	wantParts(t, "the message", failure().Message, "keeps its snapshot", "Permission denied")
 
 	h.Check(os.Chmod(device, 0o660))
 	vmtest.Equal(t, "the boot", h.Sh("vm", vmtest.BootID), boot)

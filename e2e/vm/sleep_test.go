@@ -275,7 +275,7 @@ func TestAVMWhoseSwapIsGoneBootsInsteadOfResuming(t *testing.T) {
 	h.Check(os.RemoveAll(filepath.Join(h.RunnerDir("vm", 1), runnerapi.ScratchDir)))
 	h.Do("resume", "vm")
 	if failure := vmtest.Condition(h.VM("vm"), v1.ConditionSleepFailed); failure.Reason != runnerapi.ReasonStateDamaged ||
-		!strings.Contains(failure.Message, "swap: its file is gone") {
+		!strings.Contains(failure.Message, "swap: its file is missing") {
 		t.Errorf("status says %+v", failure)
 	}
 }
