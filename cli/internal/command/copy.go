@@ -73,8 +73,8 @@ one of another type, such as a link or a device. A relative PATH starts at the u
 		if to.vm != "" {
 			transfer = guest.Upload
 		}
-		totals, err := transfer(from.path, to.path)
-		for _, name := range totals.Skipped {
+		skipped, err := transfer(from.path, to.path)
+		for _, name := range skipped {
 			warnf(cmd, "skipped %q: it is not a regular file, directory or symbolic link", name)
 		}
 		return err

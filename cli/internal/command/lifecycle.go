@@ -83,11 +83,11 @@ func amend(r *store.Record, diskSize string, publish []string) error {
 		}
 		g.RootDisk.Size = size
 	}
-	asked, err := parsePublications(publish)
+	requested, err := parsePublications(publish)
 	if err != nil {
 		return err
 	}
-	if err := addHostOptions(r, hostOptions{publish: asked}); err != nil {
+	if err := addHostOptions(r, hostOptions{publish: requested}); err != nil {
 		return err
 	}
 	return r.VM.Validate().ToAggregate()

@@ -70,24 +70,24 @@ func limitCommand(b backend.Backend) *cobra.Command {
 	return cmd
 }
 
-// awaitLimits waits until the limits in asked are enforced. A stopped VM gets them at its next boot. If they cannot be
-// enforced, it restores the earlier ones.
-func awaitLimits(ctx context.Context, b backend.Backend, asked *v1.VirtualMachine, earlier *v1.IOLimits) error {
-	if !asked.Status.Phase.Live() {
+// awaitLimits waits until the limits in requested are enforced. A stopped VM gets them at its next boot. If
+// they cannot be enforced, it restores the earlier ones.
+func awaitLimits(ctx context.Context, b backend.Backend, requested *v1.VirtualMachine, earlier *v1.IOLimits) error {
+	if !requested.Status.Phase.Live() {
 		return nil
 	}
-	want := translate.RunnerLimits(asked.Spec.IOLimits)
-	for vm, err := range watchVM(ctx, b, asked) {
+	want := translate.RunnerLimits(requested.Spec.IOLimits)
+	for vm, err := range watchVM(ctx, b, requested) {
 		if err != nil {
 			return err
 		}
 		switch failure := condition(vm, v1.ConditionIOLimitsNotEnforced); {
-		case vm.Generation < asked.Generation:
+		case vm.Generation < requested.Generation:
 		case translate.RunnerLimits(vm.Spec.IOLimits) != want:
 			return fmt.Errorf("the limits of VM %q were changed again while waiting", vm.Name)
 		case !vm.Status.Phase.Live(), translate.RunnerLimits(vm.Status.IOLimits) == want:
 			return nil
-		case failure != nil && failure.ObservedGeneration >= asked.Generation:
+		case failure != nil && failure.ObservedGeneration >= requested.Generation:
 			if _, err := b.Apply(ctx, vm.Name, backend.IOLimitsTo(earlier)); err != nil {
 				return fmt.Errorf("the limits of VM %q are not enforced (%s), and cannot be reverted: %w",
 					vm.Name, failure.Message, err)

@@ -41,7 +41,7 @@ func (b unenforcing) Watch(context.Context, string) iter.Seq2[*v1.VirtualMachine
 	}
 }
 
-func TestLimitsThatCannotBeEnforcedAreTakenBack(t *testing.T) {
+func TestLimitsThatCannotBeEnforcedAreReverted(t *testing.T) {
 	had := &v1.IOLimits{DiskIOPS: 100}
 	vm := &v1.VirtualMachine{
 		Spec: v1.VirtualMachineSpec{IOLimits: had}, Status: v1.VirtualMachineStatus{Phase: v1.Running, IOLimits: had},

@@ -97,7 +97,7 @@ func TestParseScale(t *testing.T) {
 	})
 }
 
-func TestNameFor(t *testing.T) {
+func TestDefaultName(t *testing.T) {
 	for image, want := range map[string]string{
 		"postgres":                            "postgres",
 		"example.com:5000/db/postgres:17":     "postgres",

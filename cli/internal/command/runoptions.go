@@ -59,7 +59,7 @@ var specFlags = []string{"cpus", "memory", "disk-size", "restart", "entrypoint",
 
 // records returns the VMs to create, defaulted and validated.
 func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record, error) {
-	asked, err := parsePublications(o.publish)
+	requested, err := parsePublications(o.publish)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +71,7 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record,
 	if err != nil {
 		return nil, err
 	}
-	if len(vms) > 1 && (o.name != "" || len(asked) > 0) {
+	if len(vms) > 1 && (o.name != "" || len(requested) > 0) {
 		return nil, usageError("--name and --publish need a manifest with one VM, and this has %d", len(vms))
 	}
 	var records []store.Record
@@ -85,7 +85,7 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record,
 			return nil, err
 		}
 		record := store.Record{VM: vm}
-		if err := addHostOptions(&record, hostOptions{asked, o.outbound}); err != nil {
+		if err := addHostOptions(&record, hostOptions{requested, o.outbound}); err != nil {
 			return nil, listProblems(fmt.Sprintf("VM %q cannot be run", vm.Name), err)
 		}
 		dropCompletedRequest(vm, vm)
@@ -231,19 +231,68 @@ func (o *runOptions) fromFlags(_ *cobra.Command, args []string) ([]*v1.VirtualMa
 
 // publications returns the requested publications, plus one for every other guest port under its own number. It also
 // adds the requested ports to g.Ports.
-func publications(g *v1.Guest, asked []store.Publication) []store.Publication {
-	all := slices.Clone(asked)
+func publications(g *v1.Guest, requested []store.Publication) []store.Publication {
+	all := slices.Clone(requested)
 	for _, port := range g.Ports {
 		p := store.Publication{Host: uint16(port.Port), Guest: uint16(port.Port), UDP: port.Protocol == corev1.ProtocolUDP}
 		if !slices.ContainsFunc(all, p.SameGuestPort) {
 			all = append(all, p)
 		}
 	}
-	for _, p := range asked {
+	for _, p := range requested {
 		port := v1.Port{Port: int32(p.Guest), Protocol: corev1.Protocol(strings.ToUpper(p.Protocol()))}
 		if !slices.ContainsFunc(g.Ports, func(o v1.Port) bool { return o.Port == port.Port && o.Protocol == port.Protocol }) {
 			g.Ports = append(g.Ports, port)
 		}
 	}
 	return all
+}
+
+// hostOptions are --publish and --outbound. The spec has no fields for them, so they are stored as annotations.
+type hostOptions struct {
+	publish  []store.Publication
+	outbound bool
+}
+
+func hostOptionsOf(vm *v1.VirtualMachine) (o hostOptions, err error) {
+	invalid := func(key string, why any) error {
+		return fmt.Errorf("metadata.annotations[%s]: Invalid value: %q: %v", key, vm.Annotations[key], why)
+	}
+	for _, text := range strings.Fields(strings.ReplaceAll(vm.Annotations[store.PublishAnnotation], ",", " ")) {
+		p, err := parsePublication(text)
+		if err != nil {
+			return o, invalid(store.PublishAnnotation, err)
+		}
+		o.publish = append(o.publish, p)
+	}
+	outbound := cmp.Or(vm.Annotations[store.OutboundAnnotation], "false")
+	if outbound != "true" && outbound != "false" {
+		return o, invalid(store.OutboundAnnotation, `use "true" or "false"`)
+	}
+	o.outbound = outbound == "true"
+	return o, nil
+}
+
+// addHostOptions sets a record's options from its VM's annotations, overridden by flags.
+func addHostOptions(r *store.Record, flags hostOptions) error {
+	own, err := hostOptionsOf(r.VM)
+	if err != nil {
+		return err
+	}
+	replaced := func(p store.Publication) bool { return slices.ContainsFunc(flags.publish, p.SameGuestPort) }
+	requested := append(slices.DeleteFunc(own.publish, replaced), flags.publish...)
+	if len(requested) > 0 {
+		metav1.SetMetaDataAnnotation(&r.VM.ObjectMeta, store.PublishAnnotation, store.FormatPublications(requested))
+	}
+	r.Publish, r.Outbound = publications(&r.VM.Spec.Guest, requested), own.outbound || flags.outbound
+	r.Annotate(r.VM)
+	return nil
+}
+
+// dropCompletedRequest removes a suspend or resume request from a manifest that is the output of get (it has a UID),
+// because that request has already been carried out.
+func dropCompletedRequest(vm, source *v1.VirtualMachine) {
+	if s := vm.Spec.Sleep; s != nil && source.UID != "" {
+		s.Request, s.RequestID = "", ""
+	}
 }

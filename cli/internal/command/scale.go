@@ -130,22 +130,22 @@ func parseScale(g *v1.Guest, cpusText, memoryText string) (cpus v1.CPU, slots in
 // capacityTimeout is how long a resize waits on a full node, where other VMs may be shrinking or migrating away.
 const capacityTimeout = 30 * time.Second
 
-// awaitSize waits until a VM has acted on the spec in asked, or is suspended. A failed resize is an error only for
+// awaitSize waits until a VM has acted on the spec in requested, or is suspended. A failed resize is an error only for
 // the resources that the user named.
 func awaitSize(
-	cmd *cobra.Command, b backend.Backend, asked *v1.VirtualMachine, cpus, memory bool,
+	cmd *cobra.Command, b backend.Backend, requested *v1.VirtualMachine, cpus, memory bool,
 ) (*v1.VirtualMachine, error) {
-	want := &asked.Spec.Guest
-	notifyMigrating := sync.OnceFunc(func() { notify(cmd, asked.Name, "waiting for a migration to end") })
+	want := &requested.Spec.Guest
+	notifyMigrating := sync.OnceFunc(func() { notify(cmd, requested.Name, "waiting for a migration to end") })
 	ctx, giveUp := context.WithCancelCause(cmd.Context())
 	defer giveUp(nil)
 	deadline := sync.OnceValue(func() time.Time {
-		notify(cmd, asked.Name, "waiting up to %s for free capacity on its node", capacityTimeout)
+		notify(cmd, requested.Name, "waiting up to %s for free capacity on its node", capacityTimeout)
 		return time.Now().Add(capacityTimeout)
 	})
 	stopTimer := func() bool { return false }
 	defer func() { stopTimer() }()
-	for vm, err := range watchVM(ctx, b, asked) {
+	for vm, err := range watchVM(ctx, b, requested) {
 		stopTimer()
 		if err != nil {
 			return nil, cmp.Or(context.Cause(ctx), err)
@@ -158,13 +158,13 @@ func awaitSize(
 			return nil, fmt.Errorf("the size of VM %q was changed again while waiting, to %s", vm.Name, format.Size(g.Size()))
 		case vm.Status.Asleep():
 			return vm, nil
-		case pending != nil && pending.ObservedGeneration >= asked.Generation:
+		case pending != nil && pending.ObservedGeneration >= requested.Generation:
 			refusal := fmt.Errorf("VM %q %w: %s (--wait=false keeps the request)", vm.Name, errNotResized, pending.Message)
 			if pending.Reason != corev1.PodReasonDeferred {
 				return nil, refusal
 			}
 			stopTimer = time.AfterFunc(time.Until(deadline()), func() { giveUp(refusal) }).Stop
-		case vm.Status.ObservedGeneration < asked.Generation || !vm.Status.Phase.Live():
+		case vm.Status.ObservedGeneration < requested.Generation || !vm.Status.Phase.Live():
 			if vm.Status.Phase == v1.PreMigrating || vm.Status.Phase == v1.Migrating {
 				notifyMigrating()
 			}

@@ -82,12 +82,12 @@ func requestSleepChange(cmd *cobra.Command, b backend.Backend, name string, what
 	return nil
 }
 
-// awaitRequest waits until a VM has acted on the suspend or resume request in asked.
-func awaitRequest(cmd *cobra.Command, b backend.Backend, asked *v1.VirtualMachine) (*v1.VirtualMachine, error) {
+// awaitRequest waits until a VM has acted on the suspend or resume request in requested.
+func awaitRequest(cmd *cobra.Command, b backend.Backend, requested *v1.VirtualMachine) (*v1.VirtualMachine, error) {
 	var once sync.Once
-	notifyOnce := func(why string) { once.Do(func() { notify(cmd, asked.Name, "waiting: %s", why) }) }
-	token, resuming := asked.Spec.Sleep.Token(), asked.Spec.Sleep.Request == v1.Resume
-	for vm, err := range watchVM(cmd.Context(), b, asked) {
+	notifyOnce := func(why string) { once.Do(func() { notify(cmd, requested.Name, "waiting: %s", why) }) }
+	token, resuming := requested.Spec.Sleep.Token(), requested.Spec.Sleep.Request == v1.Resume
+	for vm, err := range watchVM(cmd.Context(), b, requested) {
 		if err != nil {
 			return nil, err
 		}
@@ -99,7 +99,8 @@ func awaitRequest(cmd *cobra.Command, b backend.Backend, asked *v1.VirtualMachin
 		case vm.Spec.Sleep.Token() != token:
 			return nil, fmt.Errorf("VM %q received another suspend or resume request while waiting", vm.Name)
 		case !s.Phase.Live():
-		case s.Sleep != nil && s.Sleep.Request == token, resuming && !s.Asleep() && s.ObservedGeneration >= asked.Generation:
+		case s.Sleep != nil && s.Sleep.Request == token, resuming && !s.Asleep() &&
+			s.ObservedGeneration >= requested.Generation:
 			return vm, nil
 		case s.Asleep() && failure != nil:
 			notifyOnce(failure.Message)

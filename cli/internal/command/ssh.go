@@ -1,6 +1,7 @@
 package command
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -31,11 +32,8 @@ func sshConfigCommand(b backend.Backend) *cobra.Command {
 		Use: "ssh-config NAME", Short: "Print an SSH configuration for reaching a VM with ssh, scp and rsync", Args: oneName,
 		Example: "  bellows ssh-config db >> ~/.ssh/config\n  scp dump.sql db:/tmp/",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			vm, err := b.Get(cmd.Context(), args[0])
+			vm, err := sshVM(cmd.Context(), b, args[0])
 			if err != nil {
-				return err
-			}
-			if err := sshAllowed(vm); err != nil {
 				return err
 			}
 			words, err := proxyArgs(cmd, vm)
@@ -55,11 +53,8 @@ func sshProxyCommand(b backend.Backend) *cobra.Command {
 	return &cobra.Command{
 		Use: sshProxyName + " NAME", Hidden: true, Args: oneName,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			vm, err := b.Get(cmd.Context(), args[0])
+			vm, err := sshVM(cmd.Context(), b, args[0])
 			if err != nil {
-				return err
-			}
-			if err := sshAllowed(vm); err != nil {
 				return err
 			}
 			if !vm.Status.Phase.Live() {
@@ -70,11 +65,13 @@ func sshProxyCommand(b backend.Backend) *cobra.Command {
 	}
 }
 
-func sshAllowed(vm *v1.VirtualMachine) error {
-	if on := vm.Spec.EnableSSH; on != nil && !*on {
-		return fmt.Errorf("SSH is turned off for VM %q (spec.enableSSH is false); exec works without it", vm.Name)
+// sshVM returns a VM, unless it has SSH turned off.
+func sshVM(ctx context.Context, b backend.Backend, name string) (*v1.VirtualMachine, error) {
+	vm, err := b.Get(ctx, name)
+	if err == nil && vm.Spec.EnableSSH != nil && !*vm.Spec.EnableSSH {
+		return nil, fmt.Errorf("SSH is turned off for VM %q (spec.enableSSH is false); exec works without it", name)
 	}
-	return nil
+	return vm, err
 }
 
 // proxyArgs returns a command line that finds the same VM from any directory and environment.
@@ -90,8 +87,8 @@ func proxyArgs(cmd *cobra.Command, vm *v1.VirtualMachine) ([]string, error) {
 		return append([]string{"env", "BELLOWS_HOME=" + home}, words...), err
 	}
 	words = append(words, "--namespace="+vm.Namespace)
-	if context := cmd.Flag(contextFlag).Value.String(); context != "" {
-		words = append(words, "--"+contextFlag+"="+context)
+	if name := cmd.Flag(contextFlag).Value.String(); name != "" {
+		words = append(words, "--"+contextFlag+"="+name)
 	}
 	if file := kubeconfig.Value.String(); file != "" {
 		file, err = filepath.Abs(file)

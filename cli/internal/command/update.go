@@ -46,7 +46,7 @@ autoscale, limit and suspend --after-idle. If any field cannot be changed, nothi
 		u, changed := local.Update{Before: vm, Sources: file}, []string(nil)
 		if len(file.VMs) > 0 {
 			u.After, changed, err = updatedVM(cmd, vm, file.VMs)
-			u.Await = func(asked *v1.VirtualMachine) error { return awaitUpdate(cmd, host, vm, asked, changed) }
+			u.Await = func(requested *v1.VirtualMachine) error { return awaitUpdate(cmd, host, vm, requested, changed) }
 		}
 		if err != nil {
 			return listProblems(fmt.Sprintf("VM %q is not updated", vm.Name), err)
@@ -83,9 +83,9 @@ func updatedVM(
 }
 
 // awaitUpdate waits for the guest to have the limits and the size in a new spec.
-func awaitUpdate(cmd *cobra.Command, b backend.Backend, before, asked *v1.VirtualMachine, changed []string) error {
+func awaitUpdate(cmd *cobra.Command, b backend.Backend, before, requested *v1.VirtualMachine, changed []string) error {
 	if slices.Contains(changed, "spec.ioLimits") {
-		if err := awaitLimits(cmd.Context(), b, asked, before.Spec.IOLimits); err != nil {
+		if err := awaitLimits(cmd.Context(), b, requested, before.Spec.IOLimits); err != nil {
 			return err
 		}
 	}
@@ -93,10 +93,10 @@ func awaitUpdate(cmd *cobra.Command, b backend.Backend, before, asked *v1.Virtua
 		return slices.Contains(changed, field) || slices.Contains(changed, "spec.autoscaling")
 	}
 	cpus, memory := has("spec.guest.cpus.use"), has("spec.guest.memorySlots.use")
-	if !cpus && !memory || asked.Status.Phase.Ended() || asked.AutoscalingSettings() != nil {
+	if !cpus && !memory || requested.Status.Phase.Ended() || requested.AutoscalingSettings() != nil {
 		return nil
 	}
-	_, err := awaitSize(cmd, b, asked, cpus, memory)
+	_, err := awaitSize(cmd, b, requested, cpus, memory)
 	return err
 }
 
@@ -158,13 +158,13 @@ func mergeHostSettings(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine,
 	next = old.DeepCopy()
 	_ = supervisor.ReplacementBy(wanted).Apply(next) // It cannot fail.
 	has, _ := hostOptionsOf(old)
-	asked, err := hostOptionsOf(wanted)
+	requested, err := hostOptionsOf(wanted)
 	if err != nil {
 		problems = append(problems, err)
 	}
 	for key, same := range map[string]bool{
-		store.PublishAnnotation:  sets.New(has.publish...).Equal(sets.New(asked.publish...)),
-		store.OutboundAnnotation: has.outbound == asked.outbound,
+		store.PublishAnnotation:  sets.New(has.publish...).Equal(sets.New(requested.publish...)),
+		store.OutboundAnnotation: has.outbound == requested.outbound,
 	} {
 		if _, given := wanted.Annotations[key]; given && !same && err == nil {
 			problems = append(problems,

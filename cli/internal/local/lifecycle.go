@@ -82,14 +82,14 @@ func (h Host) EditStopped(ctx context.Context, name string, change func(*store.R
 
 // Stop shuts a VM down gracefully, or with force powers it off, and waits until it has stopped.
 func (h Host) Stop(ctx context.Context, name string, force bool) error {
-	h, asked := h.Only(name), false
+	h, stopRequested := h.Only(name), false
 	err := h.withVM(ctx, name,
 		func(c supervisor.Client) (bool, error) {
-			asked = true
+			stopRequested = true
 			return false, c.Stop(ctx, force)
 		},
 		func(dir store.VMDir, _ *os.File) error { return powerOff(dir) })
-	if _, gone := h.find(name); asked && gone != nil {
+	if _, gone := h.find(name); stopRequested && gone != nil {
 		return nil //nolint:nilerr // It stopped, and its run command has removed it.
 	}
 	return err

@@ -36,14 +36,6 @@ type sink interface {
 	Remove(name string) error
 }
 
-// CopyTotals count what was copied.
-type CopyTotals struct {
-	Files int
-	Bytes int64
-	// Skipped lists the entries that are not regular files, directories or symbolic links.
-	Skipped []string
-}
-
 // destination resolves the target as cp -r does: an existing directory receives the source inside it, and DIR/. means
 // the contents of DIR. The user named dir, so it may contain symbolic links; name must not.
 func destination(
@@ -90,12 +82,12 @@ func mismatch(name string, there, with fs.FileInfo) error {
 }
 
 type copier struct {
-	CopyTotals
 	ctx  context.Context
 	from source
 	to   sink
 	// tempName is the name of a file until its copy is complete.
 	tempName string
+	skipped  []string
 }
 
 func (c *copier) copy(from, to string, info fs.FileInfo) error {
@@ -113,7 +105,7 @@ func (c *copier) copy(from, to string, info fs.FileInfo) error {
 		}
 		return c.replace(to, info, func(tempName string) error { return pathError(to, c.to.Symlink(target, tempName)) })
 	default:
-		c.Skipped = append(c.Skipped, from)
+		c.skipped = append(c.skipped, from)
 		return nil
 	}
 }
@@ -140,7 +132,6 @@ func (c *copier) replace(name string, with fs.FileInfo, write func(tempName stri
 		_ = c.to.Remove(tempName)
 		return err
 	}
-	c.Files++
 	return nil
 }
 
@@ -158,9 +149,8 @@ func (c *copier) file(from, to, tempName string, info fs.FileInfo) error {
 	for _, end := range []io.Closer{in, out} {
 		defer context.AfterFunc(c.ctx, func() { end.Close() })()
 	}
-	n, err := io.Copy(out, in)
+	_, err = io.Copy(out, in)
 	err = cmp.Or(err, out.Close())
-	c.Bytes += n
 	if err != nil {
 		return fmt.Errorf("copy %q to %q: %w", from, to, err)
 	}

@@ -63,7 +63,7 @@ func TestCopyingFollowsCp(t *testing.T) {
 		{"d", "old", "fails"},
 		{"absent", "old", "fails"},
 	} {
-		for direction, transfer := range map[string]func(from, to string) (CopyTotals, error){
+		for direction, transfer := range map[string]func(from, to string) ([]string, error){
 			"up": g.Upload, "down": g.Download,
 		} {
 			to := t.TempDir()
@@ -96,7 +96,7 @@ func TestALinkFromAGuestLeadsNoLaterCopyOutside(t *testing.T) {
 func TestOnlyAFileIsReplacedByAFile(t *testing.T) {
 	g, dir := guest(t), t.TempDir()
 	must(t, os.WriteFile(dir+"/file", nil, 0o600), syscall.Mkfifo(dir+"/pipe", 0o600), os.Symlink("file", dir+"/link"))
-	for _, transfer := range []func(from, to string) (CopyTotals, error){g.Upload, g.Download} {
+	for _, transfer := range []func(from, to string) ([]string, error){g.Upload, g.Download} {
 		for _, kind := range []string{"pipe", "link"} {
 			if _, err := transfer(dir+"/file", dir+"/"+kind); err == nil ||
 				!strings.Contains(err.Error(), kind+", and cannot be replaced by a file") {

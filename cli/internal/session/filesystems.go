@@ -27,40 +27,40 @@ func ConnectGuest(ctx context.Context, open func(tempName string) io.ReadWriteCl
 	return Guest{ctx, client, tempName}, err
 }
 
-// Upload copies from this host to the guest.
-func (g Guest) Upload(from, to string) (CopyTotals, error) {
+// Upload copies from this host to the guest. It skips, and returns, devices, pipes and sockets.
+func (g Guest) Upload(from, to string) (skipped []string, err error) {
 	c := copier{ctx: g.ctx, tempName: g.tempName, from: hostSource{}, to: guestFiles{g.client}}
 	info, err := c.from.Stat(from)
 	if err != nil {
-		return c.CopyTotals, pathError(from, err)
+		return nil, pathError(from, err)
 	}
 	dir, name, err := destination(from, info, to, g.client.Stat)
 	if err == nil {
 		err = c.copy(from, join(dir, name), info)
 	}
-	return c.CopyTotals, err
+	return c.skipped, err
 }
 
-// Download copies from the guest to this host. It writes nothing outside the destination, whatever symbolic links the
+// Download is the reverse of Upload. It writes nothing outside the destination, whatever symbolic links the
 // guest reports.
-func (g Guest) Download(from, to string) (CopyTotals, error) {
+func (g Guest) Download(from, to string) (skipped []string, err error) {
 	c := copier{ctx: g.ctx, tempName: g.tempName, from: guestFiles{g.client}}
 	info, err := c.from.Stat(from)
 	if err != nil {
-		return c.CopyTotals, pathError(from, err)
+		return nil, pathError(from, err)
 	}
 	dir, name, err := destination(from, info, to, os.Stat)
 	if err != nil {
-		return c.CopyTotals, err
+		return c.skipped, err
 	}
 	root, err := os.OpenRoot(dir)
 	if err != nil {
-		return c.CopyTotals, pathError(dir, err)
+		return nil, pathError(dir, err)
 	}
 	defer root.Close()
 	c.to = hostSink{root}
 	err = c.copy(from, name, info)
-	return c.CopyTotals, err
+	return c.skipped, err
 }
 
 type guestFiles struct{ *sftp.Client }

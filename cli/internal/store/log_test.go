@@ -35,7 +35,7 @@ func TestAReaderThatStallsMissesNothing(t *testing.T) {
 	}
 }
 
-func TestAReaderThatIsTooFarBehindHearsOfTheGap(t *testing.T) {
+func TestAReaderThatIsTooFarBehindGetsAGapError(t *testing.T) {
 	w, stop, output := stalledReader(t)
 	for i := 1; i <= 5; i++ {
 		w.size = int64(maxLag)

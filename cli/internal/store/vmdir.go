@@ -248,8 +248,7 @@ func (d VMDir) PowerOff() (int, error) {
 func removeDir(dir string) error {
 	// Use a hash, because the name may already have the maximum length of a file name.
 	hidden := filepath.Join(filepath.Dir(dir), fmt.Sprintf(".removed-%.8x", sha256.Sum256([]byte(filepath.Base(dir)))))
-	err := errors.Join(os.RemoveAll(hidden), os.Rename(dir, hidden))
-	if err != nil {
+	if err := errors.Join(os.RemoveAll(hidden), os.Rename(dir, hidden)); err != nil {
 		return err
 	}
 	return os.RemoveAll(hidden)

@@ -118,7 +118,7 @@ func TestLifeOfADirectory(t *testing.T) {
 	wantVMs()
 }
 
-func TestAllSkipsWhatACrashLeft(t *testing.T) {
+func TestListVMsSkipsWhatACrashLeft(t *testing.T) {
 	home := t.TempDir()
 	for _, file := range []string{"b/vm.json", "a/vm.json", ".new-1/vm.json", ".removed-c/vm.json", "empty/lock"} {
 		write(t, filepath.Join(home, "vms", file), "")

@@ -22,11 +22,11 @@ const (
 )
 
 // Show runs the full-screen view until the user quits.
-func Show(ctx context.Context, s Source, f backend.Filter, title string, withNodes bool) error {
+func Show(ctx context.Context, b backend.Backend, f backend.Filter, title string, withNodes bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	m := &model{
-		ctx: ctx, source: s, known: backend.Cache{}, rows: map[backend.Key]*row{}, feeds: map[feed]context.CancelFunc{},
+		ctx: ctx, backend: b, known: backend.Cache{}, rows: map[backend.Key]*row{}, feeds: map[feed]context.CancelFunc{},
 	}
 	m.screen = screen{title: title, namespaces: f.AllNamespaces, nodes: withNodes}
 	options := []tea.ProgramOption{tea.WithContext(ctx), tea.WithoutSignalHandler(), tea.WithFPS(framesPerSecond)}
@@ -36,7 +36,7 @@ func Show(ctx context.Context, s Source, f backend.Filter, title string, withNod
 	program := tea.NewProgram(m, options...)
 	m.send = program.Send
 	go func() {
-		for changes, err := range s.WatchList(ctx, f) {
+		for changes, err := range b.WatchList(ctx, f) {
 			program.Send(listMsg{changes, err})
 		}
 	}()
@@ -67,9 +67,9 @@ type (
 )
 
 type model struct {
-	ctx    context.Context
-	source Source
-	send   func(tea.Msg)
+	ctx     context.Context
+	backend backend.Backend
+	send    func(tea.Msg)
 
 	screen screen
 	known  backend.Cache
@@ -210,7 +210,7 @@ func (m *model) updateFeeds(visible []*row) {
 
 func (m *model) listen(ctx context.Context, vm *v1.VirtualMachine) {
 	for {
-		err := streamStats(ctx, m.source, vm, func(v runnerapi.LiveStats) bool {
+		err := streamStats(ctx, m.backend, vm, func(v runnerapi.LiveStats) bool {
 			m.send(statsMsg{from: feedOf(vm), stats: v})
 			return true
 		})

@@ -23,8 +23,8 @@ import (
 const maxConcurrent = 32
 
 // Print writes one table. It warns about the first VM whose usage cannot be read.
-func Print(ctx context.Context, s Source, f backend.Filter, out io.Writer, warn func(error)) error {
-	vms, failed := s.List(ctx, f)
+func Print(ctx context.Context, b backend.Backend, f backend.Filter, out io.Writer, warn func(error)) error {
+	vms, failed := b.List(ctx, f)
 	if failed != nil && len(vms) == 0 {
 		return failed
 	}
@@ -36,7 +36,7 @@ func Print(ctx context.Context, s Source, f backend.Filter, out io.Writer, warn 
 		r.vm = &vms[i]
 		if awake(r.vm) {
 			group.Go(func() error {
-				return streamStats(ctx, s, r.vm, func(v runnerapi.LiveStats) bool { r.stats = v; return false })
+				return streamStats(ctx, b, r.vm, func(v runnerapi.LiveStats) bool { r.stats = v; return false })
 			})
 		}
 	}

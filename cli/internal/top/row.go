@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"iter"
 	"strings"
 	"time"
 	"unicode"
@@ -107,19 +106,14 @@ func oneLine(text string) string {
 	}, text)
 }
 
-// Source is the part of a backend that top needs.
-type Source interface {
-	List(ctx context.Context, f backend.Filter) ([]v1.VirtualMachine, error)
-	WatchList(ctx context.Context, f backend.Filter) iter.Seq2[[]backend.Event, error]
-	Runner(vm *v1.VirtualMachine) runnerapi.Dialer
-}
-
 // statsTimeout is far longer than the interval between a runner's reports.
 const statsTimeout = 15 * time.Second
 
 // streamStats passes a VM's live statistics to each until that returns false.
-func streamStats(ctx context.Context, s Source, vm *v1.VirtualMachine, each func(runnerapi.LiveStats) bool) error {
-	conn, err := s.Runner(vm).Dial(ctx, runnerapi.LiveStatsPath)
+func streamStats(
+	ctx context.Context, b backend.Backend, vm *v1.VirtualMachine, each func(runnerapi.LiveStats) bool,
+) error {
+	conn, err := b.Runner(vm).Dial(ctx, runnerapi.LiveStatsPath)
 	if err != nil {
 		return fmt.Errorf("cannot read the usage of %s: %w", vm.Name, err)
 	}

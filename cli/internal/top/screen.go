@@ -112,18 +112,18 @@ func (s *screen) draw() string {
 
 func (s *screen) heading() string {
 	var total runnerapi.Size
-	running, asleep := 0, 0
+	running, suspended := 0, 0
 	for _, r := range s.rows {
 		has := currentSize(r.vm)
 		total.CPU, total.Memory = total.CPU+has.CPU, total.Memory+has.Memory
 		if awake(r.vm) {
 			running++
 		} else if r.vm.Status.Asleep() {
-			asleep++
+			suspended++
 		}
 	}
 	return fmt.Sprintf("%s   %d running, %d sleeping   %s and %s given",
-		bold.Render(s.title), running, asleep, format.CPUs(v1.CPU(total.CPU)), format.Roughly(total.Memory))
+		bold.Render(s.title), running, suspended, format.CPUs(v1.CPU(total.CPU)), format.Roughly(total.Memory))
 }
 
 func (s *screen) name(r *row) string {

@@ -26,7 +26,7 @@ func running(name string, phase v1.Phase) *row {
 	return r
 }
 
-func TestAChartShowsUseWithinWhatIsGiven(t *testing.T) {
+func TestAChartShowsUsageWithinTheSize(t *testing.T) {
 	lines, ceiling := chart([]point{{9, 9}, {1, 2}, {1.5, 2}, {2, 4}, {0, 0}, {0, 3}}, 5, 4, plain)
 	want := "  ░  \n  ░ ░\n░▄█ ░\n███ ░"
 	if diff := cmp.Diff(want, ansi.Strip(strings.Join(lines, "\n"))); diff != "" || ceiling != 4 {

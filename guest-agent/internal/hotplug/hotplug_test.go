@@ -63,11 +63,11 @@ func TestChangesOfOnlineVCPUsAreFollowedWithoutHoldingUpAResize(t *testing.T) {
 		dir := t.TempDir()
 		write(t, dir+"/online", "0\n")
 		r := &Resources{cpus: cpuDir(dir)}
-		var heard []int
+		var received []int
 		proceed := make(chan struct{})
 		go func() {
 			for count := range r.OnlineVCPUs(t.Context()) {
-				heard = append(heard, count)
+				received = append(received, count)
 				<-proceed
 			}
 		}()
@@ -82,8 +82,8 @@ func TestChangesOfOnlineVCPUsAreFollowedWithoutHoldingUpAResize(t *testing.T) {
 		resize("0-3", 4)
 		resize("0", 1)
 		synctest.Wait()
-		if want := []int{1, 4, 1}; !slices.Equal(heard, want) {
-			t.Errorf("heard %v, want %v", heard, want)
+		if want := []int{1, 4, 1}; !slices.Equal(received, want) {
+			t.Errorf("received %v, want %v", received, want)
 		}
 	})
 }

@@ -29,8 +29,8 @@ type mock struct {
 	// noAlter is allow_alter_system = off.
 	noAlter bool
 
-	mu    sync.Mutex
-	heard []string
+	mu       sync.Mutex
+	received []string
 }
 
 func newMock(t *testing.T) (*mock, *client) {
@@ -64,7 +64,7 @@ func (m *mock) serve(conn net.Conn) {
 		m.t.Errorf("a connection began with %T", first)
 		return
 	}
-	m.heard = append(m.heard, startup.Parameters["user"])
+	m.received = append(m.received, startup.Parameters["user"])
 	if startup.Parameters["user"] != "cloud_admin" {
 		b.Send(&pgproto3.ErrorResponse{Severity: "FATAL", Code: "28000", Message: "no such\nrole"})
 		_ = b.Flush()
@@ -88,7 +88,7 @@ func (m *mock) answer(b *pgproto3.Backend, sql string) {
 	row := [][]byte{[]byte(m.limit)}
 	switch {
 	case strings.HasPrefix(sql, "ALTER"):
-		m.heard = append(m.heard, sql)
+		m.received = append(m.received, sql)
 		if m.noAlter {
 			b.Send(&pgproto3.ErrorResponse{
 				Severity: "ERROR", Code: "0A000", Message: "ALTER SYSTEM is not allowed in this environment",
@@ -109,30 +109,30 @@ func (m *mock) answer(b *pgproto3.Backend, sql string) {
 	b.Send(&pgproto3.CommandComplete{})
 }
 
-// wantHeard waits for every connection to be closed, and checks the logins and changes.
-func (m *mock) wantHeard(want ...string) {
+// wantReceived waits for every connection to be closed, and checks the logins and changes.
+func (m *mock) wantReceived(want ...string) {
 	m.t.Helper()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.conns.Wait()
-	if !slices.Equal(m.heard, want) {
-		m.t.Errorf("the server heard %q, want %q", m.heard, want)
+	if !slices.Equal(m.received, want) {
+		m.t.Errorf("the server received %q, want %q", m.received, want)
 	}
-	m.heard = nil
+	m.received = nil
 }
 
 var oneGiB = guestapi.Caches{Memory: units.GiB}
 
 func TestClientFindsARoleAndChangesOnlyWhatDiffers(t *testing.T) {
 	m, c := newMock(t)
-	for _, heard := range [][]string{
+	for _, received := range [][]string{
 		{"postgres", "cloud_admin", "ALTER SYSTEM SET neon.file_cache_size_limit = '607MB'"},
 		{"cloud_admin"},
 	} {
 		if got, err := c.apply(oneGiB); err != nil || got != "Postgres's neon.file_cache_size_limit is 607Mi" {
 			t.Errorf("got %q, %v", got, err)
 		}
-		m.wantHeard(heard...)
+		m.wantReceived(received...)
 	}
 	_, err := c.apply(guestapi.Caches{Postgres: guestapi.Postgres{User: "nobody"}})
 	if !errors.Is(err, errRefused) || !strings.Contains(err.Error(), "no such role") {
@@ -146,12 +146,12 @@ func TestServerThatForbidsAlterSystemRefuses(t *testing.T) {
 	m.noAlter = true
 	m.mu.Unlock()
 	const statement = "ALTER SYSTEM SET neon.file_cache_size_limit = '607MB'"
-	for _, heard := range [][]string{{"postgres", "cloud_admin", statement}, {"cloud_admin", statement}} {
+	for _, received := range [][]string{{"postgres", "cloud_admin", statement}, {"cloud_admin", statement}} {
 		_, err := c.apply(oneGiB)
 		if !errors.Is(err, errRefused) || !strings.Contains(err.Error(), "allow_alter_system") {
 			t.Errorf("got %v", err)
 		}
-		m.wantHeard(heard...)
+		m.wantReceived(received...)
 	}
 }
 
@@ -161,7 +161,7 @@ func TestServerBehindAProxyIsLeftAlone(t *testing.T) {
 	if _, err := c.apply(oneGiB); !errors.Is(err, errNoServer) {
 		t.Errorf("got %v", err)
 	}
-	m.wantHeard("postgres", "cloud_admin")
+	m.wantReceived("postgres", "cloud_admin")
 }
 
 func TestWhatAServerSendsIsBounded(t *testing.T) {
@@ -177,7 +177,7 @@ func TestWhatAServerSendsIsBounded(t *testing.T) {
 		if _, err := c.apply(oneGiB); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
-		m.wantHeard("postgres", "cloud_admin")
+		m.wantReceived("postgres", "cloud_admin")
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-func TestFileIsReadAnewAndWhole(t *testing.T) {
+func TestFileIsRereadInFull(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "stat")
 	f, err := Open(path, unix.O_RDONLY|unix.O_CREAT)
 	if err != nil {

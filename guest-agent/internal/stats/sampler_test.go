@@ -157,7 +157,7 @@ func TestFreePageReportingIsNoAllocation(t *testing.T) {
 	g.take(maxReportingBatch)
 	g.run(maxReportingTime / 2)
 	g.take(-maxReportingBatch)
-	between(t, "signals in a loan", len(g.sent), 0, 0)
+	between(t, "signals during free page reporting", len(g.sent), 0, 0)
 	g.run(time.Second)
 	between(t, "signals after it", len(g.sent), 0, 0)
 
@@ -171,7 +171,7 @@ func TestFreePageReportingIsNoAllocation(t *testing.T) {
 	g.take(maxReportingBatch)
 	g.run(200*time.Millisecond, g.compute, g.allocate)
 	if got := g.sampler.sent.Memory.Available; got != 700*units.MiB {
-		t.Errorf("an allocation during a loan: %s is available", got)
+		t.Errorf("an allocation during free page reporting: %s is available", got)
 	}
 }
 

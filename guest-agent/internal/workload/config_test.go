@@ -29,7 +29,7 @@ func TestResolveCommandLine(t *testing.T) {
 	}
 }
 
-func TestResolveSurroundings(t *testing.T) {
+func TestResolveEnvironment(t *testing.T) {
 	got, err := Resolve(
 		vmimage.Config{Cmd: []string{"sh"}, Env: []string{"PATH=/opt", "A=image", "B=image"}, WorkingDir: "srv", User: "pg"},
 		&guestapi.Boot{Hostname: "db", Workload: guestapi.Workload{Env: []string{"B=vm"}, Restart: true}})

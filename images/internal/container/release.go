@@ -47,15 +47,15 @@ func BuildAll(ctx context.Context, b Builder, registry, tag string) (Release, er
 // Save atomically writes an OCI archive of each image in dir, which must be on the file system of b.Scratch.
 func (r Release) Save(ctx context.Context, b Builder, dir string) error {
 	for _, n := range r {
-		draft, err := os.Create(filepath.Join(b.Scratch, n.archive))
+		temp, err := os.Create(filepath.Join(b.Scratch, n.archive))
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(ociimage.WriteArchive(ctx, draft, n.tag, n.image), draft.Close()); err != nil {
+		if err := errors.Join(ociimage.WriteArchive(ctx, temp, n.tag, n.image), temp.Close()); err != nil {
 			return err
 		}
 		file := filepath.Join(dir, n.archive)
-		if err := os.Rename(draft.Name(), file); err != nil {
+		if err := os.Rename(temp.Name(), file); err != nil {
 			return err
 		}
 		fmt.Fprintf(b.Progress, "Wrote %s (%s)\n", file, n.tag)

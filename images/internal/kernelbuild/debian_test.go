@@ -37,7 +37,7 @@ func TestReadKernel(t *testing.T) {
 	}
 
 	for want, files := range map[string]fstest.MapFS{
-		"contains no kernel":          {"usr/share/doc/copyright": {}},
+		"contains no kernel":       {"usr/share/doc/copyright": {}},
 		"not an x86 kernel":        {"boot/vmlinuz-6": {Data: []byte("short")}},
 		"truncated":                {"boot/vmlinuz-6": {Data: image[:3*512+20]}},
 		"not compressed with zstd": {"boot/vmlinuz-6": {Data: bzImage([]byte("\xfd7zXZ\x00 and so on"))}},

@@ -144,12 +144,12 @@ func (inv invocation) buildNamed(
 	}
 	if !inv.noDocker {
 		// The image is complete without Docker, so a failure there must not prevent the other outputs.
-		err := inv.tagInDocker(ctx, images, record)
-		if ctx.Err() != nil {
+		switch err := inv.tagInDocker(ctx, images, record); {
+		case ctx.Err() != nil:
 			return ctx.Err()
-		} else if err != nil {
+		case err != nil:
 			warn(stderr, fmt.Sprintf("%s was not tagged in Docker: %v", inv.name, err))
-		} else {
+		default:
 			results.Step("Tagged %s in Docker", inv.name)
 		}
 	}

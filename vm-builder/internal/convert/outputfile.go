@@ -75,14 +75,14 @@ func (f *OutputFile) CopyFrom(disk string) error {
 
 // Fill writes the file with write.
 func (f *OutputFile) Fill(write func(io.Writer) error) error {
-	draft, err := os.Create(filepath.Join(f.work.Path, "draft"))
+	temp, err := os.Create(filepath.Join(f.work.Path, "draft"))
 	if err != nil {
 		return err
 	}
-	defer draft.Close()
-	err = write(draft)
+	defer temp.Close()
+	err = write(temp)
 	if err == nil {
-		err = f.commit(draft)
+		err = f.commit(temp)
 	}
 	return f.work.Explain(err)
 }

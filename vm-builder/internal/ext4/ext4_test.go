@@ -123,7 +123,7 @@ func TestWhatCannotBeKeptIsRefused(t *testing.T) {
 	for want, entry := range map[string]it.Entry{
 		`"/a\nb": a device's name may only contain`: it.Special("a\nb", tar.TypeChar, 1, 3),
 		`attribute "user.a\nb" may only contain`:    it.File("f", "").Xattr("user.a\nb", "x"),
-		"attributes take more than the 4Ki":      it.File("f", "").Xattr("user.a", strings.Repeat("x", 5000)),
+		"attributes take more than the 4Ki":         it.File("f", "").Xattr("user.a", strings.Repeat("x", 5000)),
 	} {
 		_, err := tryMake(t, treeOf(t, entry), 32*units.MiB)
 		it.WantError(t, err, want)

@@ -125,7 +125,7 @@ func TestArchiveHasNoWhiteouts(t *testing.T) {
 	}
 }
 
-func TestZerosTakeNoRoom(t *testing.T) {
+func TestZerosTakeNoSpace(t *testing.T) {
 	content := "x" + strings.Repeat("\x00", 4*chunkSize)
 	tree, err := applyAll(t, layers{{it.File("a", content)}})
 	it.Check(t, err)

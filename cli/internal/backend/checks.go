@@ -67,24 +67,20 @@ func RunChecks(ctx context.Context, checks []Check) iter.Seq[CheckResult] {
 				r.Finding = c.Run(limited)
 				cancel()
 				r.Required = r.Required || r.fatal
-				r.Outcome = judge(r.Finding, r.Required)
+				switch {
+				case r.Fix == "":
+					r.Outcome = Passed
+				case r.Required:
+					r.Outcome = Failed
+				default:
+					r.Outcome = Warning
+				}
 			}
 			passed[c.Name] = r.Outcome == Passed
 			if ctx.Err() != nil || !yield(r) {
 				return
 			}
 		}
-	}
-}
-
-func judge(f Finding, required bool) Outcome {
-	switch {
-	case f.Fix == "":
-		return Passed
-	case !required:
-		return Warning
-	default:
-		return Failed
 	}
 }
 
