@@ -24,6 +24,18 @@ func TestPostgresResizesAndMigratesWithVCPUHotplug(t *testing.T) {
 	}, tuned)
 }
 
+func TestPostgresResizesAndMigratesOnDebiansKernel(t *testing.T) {
+	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
+		machine := vmtest.ResizeAndMigratePostgres(h)[4].Status.Machine
+		if machine.Accelerator == "tcg" {
+			vmtest.Equal(h.T, "scaling mode", machine.CPUScalingMode, v1.SysfsScaling)
+			if notes := strings.Join(machine.Notes, "\n"); !strings.Contains(notes, "cannot hot-add") {
+				h.T.Errorf("status does not say why vCPUs are scaled through sysfs: %q", notes)
+			}
+		}
+	}, vmtest.DebianKernel)
+}
+
 func TestTunedKernelIsUsedWhenPresent(t *testing.T) {
 	h := vmtest.New(t, "BELLOWS_KERNEL=")
 	h.Do("run", h.Image(vmtest.Busybox), "-d", "--cpus", "1:2", "--", "sleep", "9999")

@@ -1,6 +1,7 @@
 //go:build e2e
 
-// Package full_test holds the tests that need the tuned kernel. Run them with make e2e.
+// Package full_test holds the tests that need the tuned kernel or compare the two kernels.
+// Run them with make e2e.
 package full_test
 
 import (

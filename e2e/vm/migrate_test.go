@@ -42,18 +42,6 @@ func TestAMigrationQuotesAQEMUThatDies(t *testing.T) {
 	h.WantFailure(migration.Wait(), 1, "was not migrated", "QEMU ended", "terminating on signal 2")
 }
 
-func TestPostgresResizesAndMigrates(t *testing.T) {
-	vmtest.OnEachQEMU(t, func(h *vmtest.Host) {
-		machine := vmtest.ResizeAndMigratePostgres(h)[4].Status.Machine
-		if machine.Accelerator == "tcg" {
-			vmtest.Equal(h.T, "scaling mode", machine.CPUScalingMode, v1.SysfsScaling)
-			if notes := strings.Join(machine.Notes, "\n"); !strings.Contains(notes, "cannot hot-add") {
-				h.T.Errorf("status does not say why vCPUs are scaled through sysfs: %q", notes)
-			}
-		}
-	}, vmtest.DebianKernel)
-}
-
 // beforeCommit has a point in each step of a migration, up to the target's last message.
 var beforeCommit = []string{
 	"target-offered", "target-started", "source-copying-disk", "source-copying-memory",

@@ -62,23 +62,27 @@ func TestAGuestThatHaltsEnds(t *testing.T) {
 
 func TestAReadinessProbeIsNoLoad(t *testing.T) {
 	h := vmtest.New(t)
-	got := h.Try(`
+	manifest := `
 apiVersion: vm.neon.tech/v1
 kind: VirtualMachine
 metadata: {name: vm}
 spec:
-  autoscaling: {startupBoost: {duration: 0s}}
   guest:
     cpus: {min: 0.25, use: 0.25, max: 2}
-    rootDisk: {image: `+h.Image(vmtest.Busybox)+`}
+    rootDisk: {image: ` + h.Image(vmtest.Busybox) + `}
     command: [sh, -c, "touch /probes; tail -f /probes"]
     readinessProbe:
       exec: {command: [sh, -c, "timeout 2 sh -c 'while :; do :; done'; echo probed >>/probes"]}
       periodSeconds: 1
       timeoutSeconds: 60
-`, "run", "-d", "-f", "-")
-	vmtest.Equal(t, "exit code", got.Code, 0)
-	h.Await("three probes", func() bool { return strings.Count(h.Do("logs", "vm"), "probed") >= 3 })
+`
+	h.DoManifest(manifest, "run", "-d")
+	probes := func() int { return strings.Count(h.Do("logs", "vm"), "probed") }
+	// Starting the workload is load, so autoscaling begins after that.
+	h.Await("the first probe", func() bool { return probes() > 0 })
+	h.DoManifest(manifest+"  autoscaling: {startupBoost: {duration: 0s}}\n", "update", "vm")
+	before := probes()
+	h.Await("three more probes", func() bool { return probes() >= before+3 })
 	if e := h.Explain(); len(e.Decisions) > 0 || e.Load == nil {
 		t.Errorf("the load is %+v, and the VM has decided %+v", e.Load, e.Decisions)
 	}
