@@ -65,7 +65,7 @@ func TestRootUnusableKVMIsReportedAndKeepsTheSnapshot(t *testing.T) {
 	h.Do("suspend", "vm")
 
 	h.Check(os.Chmod(device, 0o600))
-	wantParts(t, "doctor's report", h.Do("doctor"), "VMs will be emulated", "not open to its group")
+	wantParts(t, "doctor's report", h.Do("doctor"), "VMs will be emulated", "not readable and writable by its group")
 	h.Do("resume", "vm", "--wait=false")
 	failure := func() metav1.Condition { return vmtest.Condition(h.VM("vm"), v1.ConditionSleepFailed) }
 	h.Await("status to say why", func() bool { return failure().Reason != "" })
