@@ -84,7 +84,7 @@ func TestVolumeThatIsNotBlankIsLeftAlone(t *testing.T) {
 	}
 }
 
-func TestVolumeGrowsWithinItsRoomAndNeverShrinks(t *testing.T) {
+func TestVolumeGrowsWithinTheFreeSpaceAndNeverShrinks(t *testing.T) {
 	d := withVolume(t, t.TempDir())
 	if _, err := openOnce(t, d); err != nil {
 		t.Fatal(err)
@@ -98,7 +98,7 @@ func TestVolumeGrowsWithinItsRoomAndNeverShrinks(t *testing.T) {
 	}
 }
 
-func TestStorageThatFallsShortIsReported(t *testing.T) {
+func TestStorageThatIsTooSmallIsReported(t *testing.T) {
 	const gi = units.GiB
 	for _, c := range []struct {
 		allocated, free, capacity, want units.Bytes

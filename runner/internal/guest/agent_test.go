@@ -23,7 +23,7 @@ func chunk(offset int64, data string) guestapi.LogChunk {
 	return guestapi.LogChunk{Offset: offset, Data: []byte(data)}
 }
 
-func TestLogsAreHandedOver(t *testing.T) {
+func TestLogsContinueOnTheTarget(t *testing.T) {
 	var out strings.Builder
 	source, target := &Logs{out: &out}, &Logs{out: &out}
 	source.write(chunk(0, "one "))
@@ -32,7 +32,7 @@ func TestLogsAreHandedOver(t *testing.T) {
 	target.StartAt(offset)
 	target.write(chunk(4, "two three"))
 	if offset != 4 || out.String() != "one two three" || source.Offset() != 4 || target.Offset() != 13 {
-		t.Errorf("handed over at %d, ended at %d and %d, and wrote %q", offset, source.Offset(), target.Offset(), &out)
+		t.Errorf("detached at %d, ended at %d and %d, and wrote %q", offset, source.Offset(), target.Offset(), &out)
 	}
 }
 

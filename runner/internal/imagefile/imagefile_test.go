@@ -9,8 +9,8 @@ import (
 	"testing"
 )
 
-// handOver offers the files "disk" and "digest" of dir, and takes them.
-func handOver(t *testing.T, item Item, dir string) (*File, error) {
+// transfer serves the files "disk" and "digest" of dir, and receives them.
+func transfer(t *testing.T, item Item, dir string) (*File, error) {
 	item.path, item.digestPath = filepath.Join(dir, "disk"), filepath.Join(dir, "digest")
 	socket, done := filepath.Join(dir, "s"), make(chan error, 1)
 	go func() { done <- Serve(socket, item) }()
@@ -34,7 +34,7 @@ func TestTheDiskArrivesAsAnOpenFile(t *testing.T) {
 		os.WriteFile(filepath.Join(dir, "digest"), []byte("sha256:1"), 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	d, err := handOver(t, RootDisk, dir)
+	d, err := transfer(t, RootDisk, dir)
 	if err := errors.Join(err, os.Remove(disk)); err != nil {
 		t.Fatal(err)
 	}
@@ -44,20 +44,20 @@ func TestTheDiskArrivesAsAnOpenFile(t *testing.T) {
 }
 
 func TestAMissingDiskSaysToRunVMBuilder(t *testing.T) {
-	if _, err := handOver(t, RootDisk, t.TempDir()); err == nil ||
+	if _, err := transfer(t, RootDisk, t.TempDir()); err == nil ||
 		!strings.Contains(err.Error(), "build one with vm-builder") {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestAMissingKernelNamesTheField(t *testing.T) {
-	if _, err := handOver(t, Kernel, t.TempDir()); err == nil ||
+	if _, err := transfer(t, Kernel, t.TempDir()); err == nil ||
 		!strings.Contains(err.Error(), "kernelImage has no /vmlinuz") {
 		t.Errorf("got %v", err)
 	}
 }
 
-func TestTakeEndsWithItsContext(t *testing.T) {
+func TestReceiveEndsWithItsContext(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	if _, err := Receive(ctx, filepath.Join(t.TempDir(), "s")); !errors.Is(err, context.Canceled) {

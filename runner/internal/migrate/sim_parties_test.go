@@ -143,7 +143,7 @@ func (s *side) noteMigration(m runnerapi.Migration) {
 	})
 }
 
-// send calls Source as vm.Runner does.
+// send calls Source as package vm does.
 func (w *world) send() bool {
 	s := w.source
 	if o, err := s.orders.WaitFor(s.life, func(o orders) bool { return o.send || o.stop }); err != nil || o.stop {
@@ -177,7 +177,7 @@ func (w *world) send() bool {
 	return false
 }
 
-// receive calls Target as vm.Runner does.
+// receive calls Target as package vm does.
 func (w *world) receive() bool {
 	s, target := w.target, w.listener
 	step := func(step runnerapi.MigrationStep) {
@@ -226,7 +226,7 @@ func (s *side) events(add func(string, func())) {
 	}
 }
 
-// simDriver does with handover.Decide what the supervisor and the controller do.
+// simDriver does with driver.DecideMigration what the supervisor and the controller do.
 type simDriver struct {
 	began, sourceEnded time.Time
 	sent, relayed      bool

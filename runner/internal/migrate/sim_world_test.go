@@ -14,7 +14,7 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
-// world is one schedule of a migration: the real Source, Target and handover.Decide between
+// world is one schedule of a migration: the real Source, Target and driver.DecideMigration between
 // models of QEMU and the network. Whenever all goroutines wait, the seed picks one of the things
 // that can happen next. So a seed always gives the same run.
 type world struct {
@@ -248,6 +248,6 @@ func (w *world) classify() string {
 	case w.listener.source.Get().Committed:
 		return "moved"
 	default:
-		return "moved on the driver's word"
+		return "moved by a relayed commit"
 	}
 }

@@ -104,7 +104,7 @@ func TestWhoWaitsForTheGuest(t *testing.T) {
 	})
 }
 
-func TestARequestThatHasMovedWaitsUntilItIsAnswered(t *testing.T) {
+func TestARequestThatHasMigratedWaitsUntilItIsAnswered(t *testing.T) {
 	inOwnNamespace(t, func(n *Network) {
 		client := netip.MustParseAddrPort("10.1.0.1:4000")
 		moved := Request{netdev.Connection{Client: client, Port: 80}, units.ToMillis(requestTimeout)}

@@ -125,28 +125,28 @@ func (p *WakeProxy) handle(nic *proxyTap, packet []byte) {
 }
 
 // mayReply limits the rate of replies to each client, since some answer an unexpected ACK, which would loop for ever.
-func (p *proxyTap) mayReply(client netip.AddrPort) bool {
+func (t *proxyTap) mayReply(client netip.AddrPort) bool {
 	const window, maxClients = 500 * time.Millisecond, 1 << 14
-	if time.Since(p.repliedSince) > window {
-		p.replied, p.repliedSince = map[netip.AddrPort]bool{}, time.Now()
+	if time.Since(t.repliedSince) > window {
+		t.replied, t.repliedSince = map[netip.AddrPort]bool{}, time.Now()
 	}
-	if p.replied[client] || len(p.replied) >= maxClients {
+	if t.replied[client] || len(t.replied) >= maxClients {
 		return false
 	}
-	p.replied[client] = true
+	t.replied[client] = true
 	return true
 }
 
-func (p *proxyTap) reply(frame []byte) {
-	if frame != nil && p.device != nil {
-		_, _ = p.device.Write(append(make([]byte, virtioHeaderSize), frame...))
+func (t *proxyTap) reply(frame []byte) {
+	if frame != nil && t.device != nil {
+		_, _ = t.device.Write(append(make([]byte, virtioHeaderSize), frame...))
 	}
 }
 
-func (p *proxyTap) buffered() [][]byte {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return slices.Concat(p.requests, p.closes)
+func (t *proxyTap) buffered() [][]byte {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Concat(t.requests, t.closes)
 }
 
 // AttachTaps starts replying in the guest's place. No QEMU may have the taps open.

@@ -58,7 +58,7 @@ func wantParts(t *testing.T, text string, present, absent []string) {
 	}
 }
 
-func TestDesignCPUs(t *testing.T) {
+func TestChosenCPUs(t *testing.T) {
 	const (
 		emulated = "the CPU is emulated, which is many times slower and does not confine the guest: no device"
 		sysfs    = "vCPUs are scaled through sysfs: the debian kernel cannot hot-add them under emulation"
@@ -92,7 +92,7 @@ func TestDesignCPUs(t *testing.T) {
 	}
 }
 
-func TestDesignLeavesRoomForWholeMemoryBlocks(t *testing.T) {
+func TestTheHotplugRegionHasWholeMemoryBlocks(t *testing.T) {
 	for _, c := range []struct{ minMiB, maxMiB, regionMiB units.Bytes }{
 		{512, 512, 0}, {512, 2048, 1536}, {512, 520, 128}, {65536, 66560, 2048},
 	} {
@@ -247,7 +247,7 @@ func TestAHostWithTSXOffKeepsItsModel(t *testing.T) {
 	}
 }
 
-func TestDesignRefusesWhatTheHostCannotRun(t *testing.T) {
+func TestHardwareThatTheHostCannotRunIsRejected(t *testing.T) {
 	for want, change := range map[string]func(*runnerapi.Machine, *Host){
 		"needs KVM, and this host cannot use it: no device": func(m *runnerapi.Machine, h *Host) {
 			m.RequireKVM, *h = true, withoutKVM

@@ -70,7 +70,7 @@ func TestMemoryIsEncryptedAndMustBeWhatWasWritten(t *testing.T) {
 	}
 }
 
-func TestAStateOfEachFormatIsRead(t *testing.T) {
+func TestASnapshotOfEachFormatIsRead(t *testing.T) {
 	for _, name := range []string{"format-1", "format-2"} {
 		s := Store(filepath.Join("testdata", name))
 		r, err := s.Read()
@@ -97,9 +97,9 @@ func TestAKeyOfOneRunnerIsStoredNowhere(t *testing.T) {
 	}
 }
 
-func TestALastingKeyNeedsTheHosts(t *testing.T) {
+func TestAPersistentKeyNeedsTheHostKey(t *testing.T) {
 	hostKey := filepath.Join(t.TempDir(), "new", "sleep.key")
-	// VMs that fall asleep together must agree on the host's key.
+	// VMs that are suspended together must agree on the host's key.
 	keys := make([]*Key, 8)
 	var making sync.WaitGroup
 	for i := range keys {

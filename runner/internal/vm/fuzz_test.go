@@ -11,7 +11,7 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/policy"
 )
 
-func FuzzADesiredStateThatIsAcceptedKeepsTheVMInItsBounds(f *testing.F) {
+func FuzzADesireThatIsAcceptedKeepsTheVMInItsBounds(f *testing.F) {
 	const machine = `"machine":{"min":{"milliCPU":250,"memory":128},` +
 		`"max":{"milliCPU":2000,"memory":1024},"memoryStep":128}`
 	f.Add([]byte(`{` + machine + `,"size":{"milliCPU":9000,"memory":-1}}`))

@@ -8,7 +8,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-func TestWhenAVMSleeps(t *testing.T) {
+func TestWhenAnIdleVMIsSuspended(t *testing.T) {
 	// A character is a second: quiet, with traffic, with a short burst of CPU, or with a whole core.
 	cpu := map[rune]time.Duration{
 		'.': 20 * time.Millisecond, 't': 20 * time.Millisecond, 'b': 300 * time.Millisecond, 'B': time.Second,

@@ -474,7 +474,7 @@ var resumeScenarios = []scenario{
 	{"no network for a stored VM", "recovering ended", startFailed, failing("network", errInjected, storeSnapshot, start)},
 }
 
-func TestAFloodOfWorkloadStatesIsReportedSlowly(t *testing.T) {
+func TestFloodOfStatesIsPassedOnSlowly(t *testing.T) {
 	scenario{path: "booting running", script: func(w *world) {
 		w.start()
 		const changes = 12_000

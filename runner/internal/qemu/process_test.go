@@ -2,7 +2,7 @@ package qemu
 
 import "testing"
 
-func TestLastWordsLeaveOutRegisters(t *testing.T) {
+func TestTheStderrSummaryLeavesOutRegisters(t *testing.T) {
 	const stderr = `KVM internal error. Suberror: 1
 extra data[0]: 0x0000000000000001
 emulation failure

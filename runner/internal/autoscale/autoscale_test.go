@@ -28,7 +28,7 @@ func TestADecisionEndsOnlyWithItsOwnSize(t *testing.T) {
 	}
 }
 
-func TestRecordIsBounded(t *testing.T) {
+func TestTheDecisionLogIsBounded(t *testing.T) {
 	var r decisionLog
 	for range 1000 {
 		r = r.add(runnerapi.Decision{})

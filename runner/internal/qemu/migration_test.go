@@ -6,7 +6,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-func TestASearchInTheMiddleOfAPassStartsNone(t *testing.T) {
+func TestASyncInTheMiddleOfAPassStartsNone(t *testing.T) {
 	var c passCounter
 	for i, s := range []struct {
 		syncs           int
