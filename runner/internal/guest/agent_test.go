@@ -167,15 +167,15 @@ func TestTurningOnVCPUsFailsOnlyAtTheCallersDeadline(t *testing.T) {
 func TestFloodOfSignalsIsHeldBack(t *testing.T) {
 	a, before := connect(t, guestapi.State{}), flooded.Load()
 	ctx, cancel := context.WithCancel(t.Context())
-	heard := 0
+	received := 0
 	a.Signals(ctx, func(guestapi.Signals) {
-		heard++
-		if heard == 100 {
+		received++
+		if received == 100 {
 			cancel()
 		}
 	})
 	one, _ := json.Marshal(guestapi.Signals{})
-	if sent := (flooded.Load() - before - int64(heard)) * int64(len(one)); sent > 256<<10 {
+	if sent := (flooded.Load() - before - int64(received)) * int64(len(one)); sent > 256<<10 {
 		t.Errorf("the runner holds %d bytes that it has not read", sent)
 	}
 	if err := a.SetClock(t.Context()); err != nil {

@@ -242,7 +242,7 @@ func (w *world) drive() {
 	if w.source.heard.phase == runnerapi.Ended && d.sourceEnded.IsZero() {
 		d.sourceEnded = time.Now()
 	}
-	if time.Since(d.began) > simTimeout || !d.sourceEnded.IsZero() && time.Since(d.sourceEnded) > driver.LastWord {
+	if time.Since(d.began) > simTimeout || !d.sourceEnded.IsZero() && time.Since(d.sourceEnded) > driver.CommitGrace {
 		d.giveUp = runnerapi.TimedOut(simTimeout)
 	}
 	decision := driver.DecideMigration(driver.MigrationView{

@@ -100,8 +100,8 @@ func live(t *rapid.T, v *simulate.VM) {
 		}
 		if limited {
 			v.Capacity = &runnerapi.Size{
-				CPU:    units.MilliCPU(rapid.IntRange(0, 9000).Draw(t, "room")),
-				Memory: units.Bytes(rapid.IntRange(0, 80).Draw(t, "room")) * 128 * mi,
+				CPU:    units.MilliCPU(rapid.IntRange(0, 9000).Draw(t, "capacity")),
+				Memory: units.Bytes(rapid.IntRange(0, 80).Draw(t, "capacity")) * 128 * mi,
 			}
 			v.GrantTime = time.Duration(rapid.IntRange(0, 40).Draw(t, "grant time")) * simulate.Tick
 		}

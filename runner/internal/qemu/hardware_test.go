@@ -99,7 +99,7 @@ func TestTheHotplugRegionHasWholeMemoryBlocks(t *testing.T) {
 		m := machine()
 		m.Min.Memory, m.Max.Memory = c.minMiB*units.MiB, c.maxMiB*units.MiB
 		if h := design(t, m, 1000, withKVM, stock); h.BootMemory != m.Min.Memory || h.HotplugRegion != c.regionMiB*units.MiB {
-			t.Errorf("%+v: boots with %s and room for %s", c, h.BootMemory, h.HotplugRegion)
+			t.Errorf("%+v: boots with %s and a hotplug region of %s", c, h.BootMemory, h.HotplugRegion)
 		}
 	}
 }
