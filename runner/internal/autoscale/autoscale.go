@@ -143,7 +143,7 @@ func (s *Scaler) Explain() runnerapi.Explanation {
 		e.CPU, e.Memory = why, why
 	}
 	if s.waiting {
-		e.Memory.NotLarger += "; meanwhile the workload is waiting for memory"
+		e.Memory.NotLarger += "; meanwhile the workload waits for memory"
 	}
 	return e
 }
