@@ -73,7 +73,7 @@ func TestALoadedVMOnAFullNodeMigratesToGrow(t *testing.T) {
 	})
 	home, move := stuck.Status.Node, stuck.Status.Migration
 	s.wantContains("the condition", vmtest.Condition(stuck, v1.ConditionResizePending).Message,
-		"node "+home+" has no room",
+		"node "+home+" has too little free capacity",
 		move.Name, "Insufficient cpu")
 	vmtest.Equal(t, "the VM while it waits", fmt.Sprint(stuck.Status.Reason(), " ", stuck.Status.CPUs), "Running 0.5")
 	var target corev1.Pod

@@ -19,26 +19,26 @@ const (
 
 // Link is a connection to one runner. Its zero value is ready to Run.
 type Link struct {
-	told watch.Value[told]
+	outbox watch.Value[outbox]
 }
 
-// told has two parts because a driver may meter apart from its other work.
-type told struct {
+// outbox has two parts, because a driver may acknowledge usage separately from its other work.
+type outbox struct {
 	desired *runnerapi.Desired
 	receipt runnerapi.UsageReceipt
 }
 
-// Desire replaces the desired state. It never waits.
+// Desire replaces the desired state. It never blocks.
 func (l *Link) Desire(d runnerapi.Desired) {
-	if !reflect.DeepEqual(l.told.Get().desired, &d) {
-		l.told.Update(func(t *told) { t.desired = &d })
+	if !reflect.DeepEqual(l.outbox.Get().desired, &d) {
+		l.outbox.Update(func(t *outbox) { t.desired = &d })
 	}
 }
 
-// Acknowledge replaces the receipt that goes with the desired state. It never waits.
+// Acknowledge replaces the usage receipt that is sent with the desired state. It never blocks.
 func (l *Link) Acknowledge(r runnerapi.UsageReceipt) {
-	if l.told.Get().receipt != r {
-		l.told.Update(func(t *told) { t.receipt = r })
+	if l.outbox.Get().receipt != r {
+		l.outbox.Update(func(t *outbox) { t.receipt = r })
 	}
 }
 
@@ -72,7 +72,7 @@ func (l *Link) session(ctx context.Context, dial runnerapi.Dialer, observe func(
 	defer cancel()
 	context.AfterFunc(ctx, func() { conn.Close() })
 	go func() {
-		for t := range l.told.Follow(ctx) {
+		for t := range l.outbox.Follow(ctx) {
 			if t.desired == nil {
 				continue
 			}
@@ -92,8 +92,8 @@ func (l *Link) session(ctx context.Context, dial runnerapi.Dialer, observe func(
 	}
 }
 
-// Final returns the last state of a runner that has ended, given what it wrote down. If it
-// wrote nothing, how says what is known of its end.
+// Final returns the last state of a runner that has exited, from the final state that it wrote. If there is none,
+// how describes its exit.
 func Final(written []byte, how string) runnerapi.Observed {
 	var o runnerapi.Observed
 	if json.Unmarshal(written, &o) == nil &&

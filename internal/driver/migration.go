@@ -1,6 +1,8 @@
-// Package driver is the driver's part in a migration, as a pure function that the
-// supervisor and the controller share. The runners make the commit; the driver starts them
-// off, passes the commit on if it was lost, and learns which of them has the VM.
+// Package driver is what the two drivers of a runner share. A driver is the cluster's controller or the one-host
+// supervisor: it sends a runner its desired state over a Link, and receives its observed state.
+//
+// In a migration the runners make the commit between themselves. The driver starts them, relays the commit if it
+// was lost, enforces the deadlines, and learns which runner has the VM. Those decisions are pure functions here.
 package driver
 
 import (
@@ -11,15 +13,15 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-// CommitGrace is how long a target gets to act on a commit from a source that has ended.
+// CommitGrace is how long a target gets to act on a commit from a source that has exited.
 const CommitGrace = 3 * time.Second
 
-// MigrationView is what a driver knows. A runner that it has not heard from has no phase; one that
-// is gone has phase Ended.
+// MigrationView is what a driver knows of a migration. A runner that has not reported yet has no phase, and one
+// that has exited has phase Ended.
 type MigrationView struct {
 	ID             string
 	Source, Target runnerapi.Observed
-	// Sent is whether the source may ever have been told to send.
+	// Sent is whether the source may ever have been asked to send.
 	Sent bool
 	// GiveUp is why the driver wants the attempt to end, if it does.
 	GiveUp *runnerapi.Problem
@@ -29,8 +31,8 @@ type MigrationView struct {
 type Action int
 
 const (
-	// Wait for the target: to listen or, if the source has ended, to show whether it had
-	// the commit. The driver bounds both waits, the second by CommitGrace, and then gives up.
+	// Wait for the target to listen or, if the source has exited, to show whether it received the commit. The driver
+	// bounds both waits, the second by CommitGrace, and then gives up.
 	Wait Action = iota
 	// Send tells the source to send.
 	Send
@@ -39,10 +41,10 @@ const (
 	Cancel
 	// Relay tells the target that the source has committed.
 	Relay
-	// Switch makes the target the VM's runner, and then ends the source. With a Problem,
-	// the target has ended and the VM with it.
+	// Switch makes the target the VM's runner, and then stops the source. With a Problem, the target has exited and
+	// the VM is lost.
 	Switch
-	// Abandon ends the target. The source is still the VM's runner.
+	// Abandon stops the target. The source is still the VM's runner.
 	Abandon
 )
 
@@ -59,8 +61,8 @@ func DecideMigration(v MigrationView) Decision {
 	if r := v.Target.Result; r != nil {
 		targetEnded = &runnerapi.Problem{Reason: runnerapi.ReasonTargetFailed, Message: "the target failed: " + r.Message}
 	}
-	// During post-copy the guest needs both runners. Only the target knows when it no longer does.
-	// A target's word outlasts its end, so a source on a dead node need not be heard from.
+	// During post-copy the guest needs both runners, and only the target knows when it no longer does. A target's
+	// final state reports post-copy too, so nothing depends on a source whose node is dead.
 	postCopy := source.Step == runnerapi.StepPostCopy || target.PostCopy
 	committed := v.Source.Phase == runnerapi.Moved || postCopy
 	switch {
@@ -80,8 +82,8 @@ func DecideMigration(v MigrationView) Decision {
 	case source.Step == runnerapi.StepFailed:
 		return Decision{Abandon, explain(source.Failure, source)}
 	case v.Source.Result != nil && v.Sent && targetEnded == nil && v.GiveUp == nil:
-		// Its last act may have been to commit. That cannot be assumed, since it may as
-		// well have resumed the guest and taken more writes.
+		// The source may have committed just before it exited. That cannot be assumed, since it may just as well have
+		// resumed the guest and accepted more writes.
 		return Decision{Action: Wait}
 	case v.Source.Result != nil:
 		return Decision{Abandon, SourceEnded(v.Source.Result)}

@@ -92,7 +92,7 @@ func TestDecide(t *testing.T) {
 }
 
 // A driver's view lags, so a source that was told to send may have committed whatever it last said.
-func TestUndecidedSourceKeepsItsTargetAndIsNotSpokenFor(t *testing.T) {
+func TestAnUndecidedSourceKeepsItsTargetAndGetsNoRelay(t *testing.T) {
 	sources := []observed{unheard, idle, rolledBack("earlier", "Cancelled"), {Phase: runnerapi.Stopping}}
 	for _, step := range []runnerapi.MigrationStep{"connecting", "copying-disk", "copying-memory", "switching"} {
 		sources = append(sources, at(runnerapi.Running, step))

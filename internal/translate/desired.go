@@ -3,6 +3,8 @@
 package translate
 
 import (
+	"cmp"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -21,15 +23,15 @@ import (
 // times its minimum. Beyond that the kernel needs some of it for page tables.
 const defaultMovablePercent = 801
 
-// Desired returns what a runner is told of a valid VM whose defaults are filled in. The
-// overlay, the disks' sources, any grant and any migration are the driver's to add.
+// Desired returns the desired state for a valid VM with its defaults. The driver adds the overlay, the disks'
+// sources, any grant and any migration.
 func Desired(vm *v1.VirtualMachine) runnerapi.Desired {
 	d := runnerapi.Desired{
 		Machine:     machine(vm),
 		Size:        RunnerSize(vm.OwnSize()),
 		Autoscaling: vm.AutoscalingSettings(),
 		Revision:    vm.Generation,
-		Sleep:       sleepWish(vm.Spec.Sleep),
+		Sleep:       sleepSpec(vm.Spec.Sleep),
 		IOLimits:    RunnerLimits(vm.Spec.IOLimits),
 		Grace:       units.ToMillis(time.Duration(*vm.Spec.TerminationGracePeriodSeconds) * time.Second),
 	}
@@ -70,7 +72,7 @@ func machine(vm *v1.VirtualMachine) runnerapi.Machine {
 	if g.AppendKernelCmdline != nil {
 		m.KernelArgs = strings.TrimSpace(*g.AppendKernelCmdline)
 	}
-	// Validation has seen to it that these parse.
+	// Validation ensures that these parse.
 	if g.MemhpAutoMovableRatio != nil {
 		m.MovablePercent, _ = strconv.Atoi(*g.MemhpAutoMovableRatio)
 	}
@@ -92,7 +94,7 @@ func machine(vm *v1.VirtualMachine) runnerapi.Machine {
 	return m
 }
 
-// Outgoing returns what the source is told of a valid migration whose defaults are filled in.
+// Outgoing returns the source's instructions for a valid migration with its defaults.
 func Outgoing(spec *v1.VirtualMachineMigrationSpec, in runnerapi.Incoming, target netip.AddrPort) *runnerapi.Outgoing {
 	return &runnerapi.Outgoing{
 		ID:           in.ID,
@@ -104,4 +106,58 @@ func Outgoing(spec *v1.VirtualMachineMigrationSpec, in runnerapi.Incoming, targe
 		AutoConverge: *spec.AutoConverge,
 		PostCopy:     spec.AllowPostCopy,
 	}
+}
+
+// disks returns the spec's disks in order, and then the disk for the TLS certificate.
+func disks(s *v1.VirtualMachineSpec) (all []runnerapi.Disk) {
+	for _, d := range s.Disks {
+		disk := runnerapi.Disk{
+			Name: d.Name, Kind: runnerapi.Files, MountPath: d.MountPath, ReadOnly: d.ReadOnly != nil && *d.ReadOnly,
+			Watch: d.Watch != nil && *d.Watch,
+		}
+		switch {
+		case d.EmptyDisk != nil:
+			disk.Kind, disk.Size = runnerapi.EmptyDisk, units.Bytes(d.EmptyDisk.Size.Value())
+			disk.Discard, disk.Quotas = d.EmptyDisk.Discard, d.EmptyDisk.EnableQuotas
+		case d.Tmpfs != nil:
+			disk.Kind, disk.Size = runnerapi.Tmpfs, units.Bytes(d.Tmpfs.Size.Value())
+		case d.PersistentVolumeClaim != nil:
+			disk.Kind, disk.ReadOnly = runnerapi.Volume, disk.ReadOnly || d.PersistentVolumeClaim.ReadOnly
+		}
+		all = append(all, disk)
+	}
+	if s.TLS != nil {
+		all = append(all,
+			runnerapi.Disk{Name: runnerapi.TLSDisk, Kind: runnerapi.Files, MountPath: s.TLS.MountPath, Watch: true})
+	}
+	return all
+}
+
+// probe applies the same defaults as Kubernetes does for a container.
+func probe(g *v1.Guest) *runnerapi.Probe {
+	from := g.ReadinessProbe
+	if from == nil {
+		return nil
+	}
+	seconds := func(n int32) units.Millis { return units.ToMillis(time.Duration(n) * time.Second) }
+	p := &runnerapi.Probe{
+		InitialDelay: seconds(from.InitialDelaySeconds), Period: seconds(cmp.Or(from.PeriodSeconds, 10)),
+		Timeout:          seconds(cmp.Or(from.TimeoutSeconds, 1)),
+		SuccessThreshold: int(cmp.Or(from.SuccessThreshold, 1)), FailureThreshold: int(cmp.Or(from.FailureThreshold, 3)),
+	}
+	switch get := from.HTTPGet; {
+	case from.Exec != nil:
+		p.Command = from.Exec.Command
+	case from.TCPSocket != nil:
+		p.Port = uint16(g.PortNumber(from.TCPSocket.Port))
+	case get != nil:
+		headers := http.Header{}
+		for _, h := range get.HTTPHeaders {
+			headers.Add(h.Name, h.Value)
+		}
+		p.Port, p.HTTP = uint16(g.PortNumber(get.Port)), &runnerapi.HTTPProbe{
+			Path: get.Path, TLS: get.Scheme == corev1.URISchemeHTTPS, Headers: headers,
+		}
+	}
+	return p
 }

@@ -35,7 +35,7 @@ func apiLimits(l runnerapi.IOLimits) *v1.IOLimits {
 		if b == 0 {
 			return nil
 		}
-		// A user who wrote 100M reads that again.
+		// Show 100M as the user wrote it.
 		if b%units.MiB != 0 && b%1000 == 0 {
 			return resource.NewQuantity(int64(b), resource.DecimalSI)
 		}
@@ -47,7 +47,7 @@ func apiLimits(l runnerapi.IOLimits) *v1.IOLimits {
 	}
 }
 
-// limitsStatus is for a VM that is live. Its condition speaks only of the present spec.
+// limitsStatus is for a live VM. Its condition refers only to the current spec.
 func limitsStatus(vm *v1.VirtualMachine, e *runnerapi.IOLimitsStatus, now metav1.Time) {
 	var failure *runnerapi.Problem
 	asked := RunnerLimits(vm.Spec.IOLimits)
@@ -60,7 +60,7 @@ func limitsStatus(vm *v1.VirtualMachine, e *runnerapi.IOLimitsStatus, now metav1
 	} else if e == nil && asked != (runnerapi.IOLimits{}) {
 		failure = &runnerapi.Problem{
 			Reason:  v1.ReasonRunnerTooOld,
-			Message: "the VM's runner is of a release that cannot limit it: migrate or restart it",
+			Message: "the VM's runner is too old to enforce I/O limits: migrate or restart the VM",
 		}
 	}
 	Condition(vm, v1.ConditionIOLimitsNotEnforced, failure, now)

@@ -11,26 +11,21 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-func sleepWish(s *v1.Sleep) (wish runnerapi.SleepSpec) {
+func sleepSpec(s *v1.Sleep) (spec runnerapi.SleepSpec) {
 	if s == nil {
-		return wish
+		return spec
 	}
-	wish.Request, wish.Suspend = s.Token(), s.Request == v1.Suspend
+	spec.Request, spec.Suspend = s.Token(), s.Request == v1.Suspend
 	if s.AfterIdle != nil {
-		wish.AfterIdle, wish.IdleCPU = units.ToMillis(s.AfterIdle.Duration), cmp.Or(s.IdleCPU, v1.DefaultIdleCPU).Milli()
+		spec.AfterIdle, spec.IdleCPU = units.ToMillis(s.AfterIdle.Duration), cmp.Or(s.IdleCPU, v1.DefaultIdleCPU).Milli()
 	}
-	return wish
+	return spec
 }
 
 // sleepStatus is for a VM that is live.
 func sleepStatus(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 	var failure *runnerapi.Problem
-	switch s, wish := o.Sleep, sleepWish(vm.Spec.Sleep); {
-	case s == nil && (wish.Suspend || wish.AfterIdle > 0):
-		vm.Status.Sleep, failure = nil, &runnerapi.Problem{
-			Reason:  v1.ReasonRunnerTooOld,
-			Message: "the VM's runner is of a release that cannot put it to sleep: migrate or restart it",
-		}
+	switch s := o.Sleep; {
 	case s == nil:
 		vm.Status.Sleep = nil
 	case !s.Since.IsZero():

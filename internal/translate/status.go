@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net"
 	"net/netip"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,8 +13,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-// Status brings a VM's status in line with what its runner observes. If the runner's
-// observations have not changed, neither does the status.
+// Status updates a VM's status from its runner's observed state. If that has not changed, neither does the status.
 func Status(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 	s := &vm.Status
 	s.WorkloadRestartCount, s.OOMKills = int32(o.Workload.Restarts), o.OOMKills
@@ -68,7 +68,7 @@ func Condition(vm *v1.VirtualMachine, kind string, p *runnerapi.Problem, now met
 	setCondition(&vm.Status.Conditions, kind, true, p.Reason, p.Message, now)
 }
 
-// Unavailable records why nothing is known of a VM that was running.
+// Unavailable sets the Available condition to false, without changing the phase.
 func Unavailable(vm *v1.VirtualMachine, reason, message string, now metav1.Time) {
 	setCondition(&vm.Status.Conditions, v1.ConditionAvailable, false, reason, message, now)
 }
@@ -89,7 +89,7 @@ func notRunning(vm *v1.VirtualMachine, phase v1.Phase, reason, message string, n
 func live(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 	s, r := &vm.Status, o.Resources
 	s.Phase, s.ExitCode, s.StartTime = v1.Running, nil, cmp.Or(s.StartTime, &now)
-	// A VM that scales itself is in its ordinary state when it does.
+	// Resizing is the normal state of an autoscaled VM, so its phase stays Running.
 	s.Autoscaling = autoscalingStatus(o.Scaling)
 	if r.Resizing && o.Scaling == nil {
 		s.Phase = v1.Scaling
@@ -124,7 +124,7 @@ func availability(o runnerapi.Observed) (available bool, reason, message string)
 	case o.Phase == runnerapi.Stopping:
 		return false, v1.ReasonStopping, "the guest is shutting down"
 	case o.Phase == runnerapi.Sleeping:
-		return true, v1.ReasonSleeping, "the VM sleeps, and a client wakes it"
+		return true, v1.ReasonSleeping, "the VM is sleeping until a client wakes it"
 	case o.DiskProblem != nil && o.DiskProblem.Reason == runnerapi.ReasonStorageFull:
 		return false, o.DiskProblem.Reason, o.DiskProblem.Message
 	case o.Workload.Initializing:
@@ -154,7 +154,7 @@ func machineStatus(r *runnerapi.Runtime) *v1.MachineStatus {
 	return m
 }
 
-// MigrationInfo returns a migration's figures, given its source's view.
+// MigrationInfo returns a migration's statistics, from its source's observed state.
 func MigrationInfo(m runnerapi.Migration) v1.MigrationInfo {
 	transfer := func(t runnerapi.Transfer) v1.Transfer {
 		return v1.Transfer{Transferred: int64(t.Transferred), Remaining: int64(t.Remaining), Total: int64(t.Total)}
@@ -180,7 +180,7 @@ func setCondition(conditions *[]metav1.Condition, kind string, holds bool, reaso
 		metav1.Condition{Type: kind, Status: status, Reason: reason, Message: message, LastTransitionTime: now})
 }
 
-// Restarts reports whether a VM that ended so is booted again.
+// Restarts reports whether a VM with that result is booted again.
 func Restarts(policy v1.RestartPolicy, r *runnerapi.Result) bool {
 	return policy == v1.RestartAlways || policy == v1.RestartOnFailure && !r.Succeeded()
 }
@@ -191,4 +191,32 @@ func Restarting(vm *v1.VirtualMachine, r *runnerapi.Result, now metav1.Time) {
 	Pending(vm, v1.ReasonRestarting, r.Message+"; the VM will be booted again", now)
 	vm.Status.RestartCount++
 	vm.Status.LastRestartCause = r.Message
+}
+
+func autoscalingStatus(s *runnerapi.Scaling) *v1.AutoscalingStatus {
+	if s == nil {
+		return nil
+	}
+	status := &v1.AutoscalingStatus{Needed: APISize(s.Needed), Granted: APISize(s.Granted)}
+	if d := s.Latest; d != nil {
+		// The API keeps whole seconds, and a status that is read back must compare equal.
+		status.LastDecision = &v1.ScalingDecision{
+			Time: metav1.NewTime(d.Decided.Truncate(time.Second)), From: APISize(d.From), To: APISize(d.To),
+			Reason: d.Reason, Message: d.Message,
+		}
+		if d.Failure != nil {
+			status.LastDecision.Failure = d.Failure.Message
+		}
+	}
+	return status
+}
+
+// APISize returns a size in the API's type.
+func APISize(s runnerapi.Size) v1.Size {
+	return v1.Size{CPUs: v1.CPU(s.CPU), Memory: v1.Quantity(s.Memory)}
+}
+
+// RunnerSize is the inverse of APISize.
+func RunnerSize(s v1.Size) runnerapi.Size {
+	return runnerapi.Size{CPU: s.CPUs.Milli(), Memory: s.Bytes()}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"time"
@@ -20,8 +21,8 @@ import (
 	"github.com/bellows-vm/bellows/proto/wire"
 )
 
-// A supervisor runs on through an upgrade of bellows, so these keep their meaning. Each
-// answers with JSON objects, one a line, or with an error status and its text.
+// A supervisor keeps running through an upgrade of bellows, so these paths must keep their meaning. Each replies
+// with JSON objects, one per line, or with an error status and a message.
 const (
 	watchPath     = "/v1/watch"
 	scalePath     = "/v1/scale"
@@ -34,11 +35,11 @@ const (
 	powerOffPath  = "/v1/power-off"
 )
 
-// uidHeader names the VM that a request is for. Any other answers that it has gone.
+// uidHeader names the VM that a request is for. The supervisor of any other VM replies 410 Gone.
 const uidHeader = "Bellows-Uid"
 
-// Amend makes a change if the result is valid. That is a new generation even if nothing
-// differs: asking again is how a resize that failed is tried again.
+// Amend applies a change if the result is valid. It always starts a new generation, because repeating a request is
+// how a failed resize is retried.
 func Amend(vm *v1.VirtualMachine, c backend.Change) error {
 	next := vm.DeepCopy()
 	if err := c.Apply(next); err != nil {
@@ -52,7 +53,7 @@ func Amend(vm *v1.VirtualMachine, c backend.Change) error {
 	return nil
 }
 
-// serve answers commands until the function that it returns is called.
+// serve handles requests until the returned function is called.
 func (s *supervisor) serve(listener net.Listener) (stop func()) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST "+watchPath, s.handleWatch)
@@ -72,8 +73,8 @@ func (s *supervisor) serve(listener net.Listener) (stop func()) {
 		s.handleChange(w, r, &Replacement{})
 	})
 	mux.HandleFunc("POST "+migratePath, s.handleMigrate)
-	mux.HandleFunc("POST "+stopPath, func(http.ResponseWriter, *http.Request) { s.stopAsAsked(shutDown) })
-	mux.HandleFunc("POST "+powerOffPath, func(http.ResponseWriter, *http.Request) { s.stopAsAsked(powerOff) })
+	mux.HandleFunc("POST "+stopPath, func(http.ResponseWriter, *http.Request) { s.stopByCommand(shutDown) })
+	mux.HandleFunc("POST "+powerOffPath, func(http.ResponseWriter, *http.Request) { s.stopByCommand(powerOff) })
 	ours := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if uid := r.Header.Get(uidHeader); uid != "" && uid != string(s.vm.Get().UID) {
 			w.WriteHeader(http.StatusGone)
@@ -94,7 +95,7 @@ func send(w http.ResponseWriter, object any) error {
 	return errors.Join(json.NewEncoder(w).Encode(object), http.NewResponseController(w).Flush())
 }
 
-// decode reads the body to its end, from when on the server notices a client that has gone.
+// decode reads the whole body, since only then does the server notice a client that disconnects.
 func decode(w http.ResponseWriter, r *http.Request, into any) bool {
 	body, err := io.ReadAll(r.Body)
 	if err == nil {
@@ -152,11 +153,11 @@ func (s *supervisor) amend(c backend.Change) (changed *v1.VirtualMachine, err er
 	s.edit(func(vm *v1.VirtualMachine) {
 		changed, vm.Generation, err = vm, record.VM.Generation, replacement.Apply(vm)
 	})
-	s.poke()
+	s.notify()
 	return changed, err
 }
 
-// handleMigrate follows a migration to its end. A client that goes away cancels it.
+// handleMigrate queues a migration and streams it until it ends. A client that disconnects cancels it.
 func (s *supervisor) handleMigrate(w http.ResponseWriter, r *http.Request) {
 	object := &v1.VirtualMachineMigration{}
 	if !decode(w, r, object) {
@@ -172,7 +173,7 @@ func (s *supervisor) handleMigrate(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	object.CreationTimestamp = metav1.Now()
-	deadline := time.AfterFunc(time.Until(driver.Deadline(object)), s.poke)
+	deadline := time.AfterFunc(time.Until(driver.Deadline(object)), s.notify)
 	defer deadline.Stop()
 	m := &migration{}
 	m.object.Set(object)
@@ -187,4 +188,27 @@ func (s *supervisor) handleMigrate(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
+}
+
+// Replacement is the part of a VM that a manifest sets.
+type Replacement struct {
+	Labels      map[string]string     `json:"labels,omitempty"`
+	Annotations map[string]string     `json:"annotations,omitempty"`
+	Spec        v1.VirtualMachineSpec `json:"spec"`
+}
+
+// ReplacementBy returns the change that gives a VM the labels, annotations and spec of vm.
+func ReplacementBy(vm *v1.VirtualMachine) Replacement {
+	return Replacement{vm.Labels, vm.Annotations, vm.Spec}
+}
+
+// Apply implements Change.
+func (r Replacement) Apply(vm *v1.VirtualMachine) error {
+	ports := vm.Annotations[PortsAnnotation]
+	vm.Labels, vm.Annotations, vm.Spec = maps.Clone(r.Labels), maps.Clone(r.Annotations), *r.Spec.DeepCopy()
+	delete(vm.Annotations, PortsAnnotation)
+	if ports != "" {
+		metav1.SetMetaDataAnnotation(&vm.ObjectMeta, PortsAnnotation, ports)
+	}
+	return nil
 }

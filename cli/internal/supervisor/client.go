@@ -61,7 +61,7 @@ func (c Client) Migrate(
 	return stream[v1.VirtualMachineMigration](ctx, c, migratePath, m)
 }
 
-// Stop begins to stop the VM: in order, or with force at once.
+// Stop starts a clean shutdown of the VM, or with force powers it off.
 func (c Client) Stop(ctx context.Context, force bool) error {
 	path := stopPath
 	if force {
@@ -102,7 +102,8 @@ func (c Client) post(ctx context.Context, path string, argument any) (io.ReadClo
 	defer response.Body.Close()
 	switch response.StatusCode {
 	case http.StatusNotFound:
-		return nil, errors.New("the VM was started by an earlier release, which cannot do that: stop it and start it again")
+		return nil, errors.New("the VM was started by an earlier release that does not support this command: " +
+			"stop it and start it again")
 	case http.StatusGone:
 		return nil, ErrGone
 	default:

@@ -10,7 +10,7 @@ import (
 
 func (s *supervisor) volume(d v1.Disk) store.Volume { return store.VolumeOf(s.Dir.Home(), d) }
 
-// lockVolumes keeps them from other VMs for as long as the supervisor lives.
+// lockVolumes keeps other VMs from using the volumes for as long as the supervisor runs.
 func (s *supervisor) lockVolumes() error {
 	vm := s.vm.Get()
 	for i, d := range translate.Desired(vm).Machine.Disks {
@@ -32,7 +32,7 @@ func (s *supervisor) unlockVolumes() {
 	}
 }
 
-// locateDisks tells a runner where this host has what a pod would have mounted.
+// locateDisks sets the host paths of the disks that a pod would have mounted.
 func (s *supervisor) locateDisks(vm *v1.VirtualMachine, desired *runnerapi.Desired) {
 	for i, d := range vm.Spec.Disks {
 		switch disk := &desired.Machine.Disks[i]; disk.Kind {

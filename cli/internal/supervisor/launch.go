@@ -1,6 +1,8 @@
 package supervisor
 
 import (
+	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/bellows-vm/bellows/cli/internal/hostnet"
 	"github.com/bellows-vm/bellows/cli/internal/store"
+	"github.com/bellows-vm/bellows/internal/netdev"
 	"github.com/bellows-vm/bellows/internal/sockets"
 )
 
@@ -29,7 +32,7 @@ type Ports struct {
 	sockets []*os.File
 }
 
-// BindPorts takes the host's ports, so that one that is in use is found before anything boots.
+// BindPorts binds the host's ports, so that a port in use is reported before anything boots.
 func BindPorts(publish []store.Publication) (*Ports, error) {
 	ports := &Ports{}
 	for _, p := range publish {
@@ -94,13 +97,13 @@ func Launch(dir store.VMDir, lock *os.File, programs Programs, ports *Ports, out
 	cmd := exec.Command(self, Command, string(argument))
 	cmd.Dir, cmd.Stderr, cmd.ExtraFiles, cmd.SysProcAttr = "/", log, files, isolation()
 	if err := cmd.Start(); err != nil {
-		return fmt.Errorf("make the VM's network namespace, which needs root or unprivileged user namespaces: %w", err)
+		return fmt.Errorf("create the VM's network namespace, which needs root or unprivileged user namespaces: %w", err)
 	}
 	return cmd.Process.Release()
 }
 
-// isolation gives the supervisor a network namespace. An ordinary user gets a user
-// namespace too, and stays that user, with power over nothing but the new network.
+// isolation gives the supervisor a network namespace. An unprivileged user also gets a user namespace, and keeps
+// the same UID, with capabilities only over the new network.
 func isolation() *syscall.SysProcAttr {
 	attr := &syscall.SysProcAttr{Setsid: true, Cloneflags: syscall.CLONE_NEWNET}
 	if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {
@@ -120,4 +123,34 @@ func (i *inherited) next() *os.File {
 	i.taken++
 	syscall.CloseOnExec(fd)
 	return os.NewFile(uintptr(fd), "inherited")
+}
+
+// TrialCommand is the hidden command of bellows that runs Trial.
+const TrialCommand = "try-network"
+
+// TryNetwork checks whether a supervisor could build its network. Some hosts allow a user namespace, but no
+// capabilities in it.
+func TryNetwork(ctx context.Context) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, self, TrialCommand)
+	cmd.SysProcAttr = isolation()
+	switch out, err := cmd.CombinedOutput(); {
+	case err == nil:
+		return nil
+	case cmd.Process == nil:
+		return fmt.Errorf("cannot create a network namespace: %w", err)
+	default:
+		return fmt.Errorf("cannot build a network in a namespace (%w): %s", err, bytes.TrimSpace(out))
+	}
+}
+
+// Trial builds a network in the caller's namespace, which must be empty.
+func Trial() error {
+	if _, err := hostnet.New(); err != nil {
+		return err
+	}
+	return netdev.NewTable("trial").Commit()
 }

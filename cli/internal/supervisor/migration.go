@@ -58,7 +58,7 @@ func (m *migration) setPhase(phase v1.MigrationPhase, state runnerapi.Problem) {
 // giveUp asks for a migration to fail. The first reason is kept.
 func (s *supervisor) giveUp(m *migration, why *runnerapi.Problem) {
 	m.giveUp.Update(func(p **runnerapi.Problem) { *p = cmp.Or(*p, why) })
-	s.poke()
+	s.notify()
 }
 
 // whyGiveUp returns why a migration should fail, apart from its deadlines, or nil.
@@ -98,7 +98,7 @@ func (b *boot) startTarget(m *migration) {
 	}
 	b.active, m.target, m.targetDeadline = m, target, time.Now().Add(targetTimeout)
 	m.attempt = driver.Attempt{ID: rand.Text(), Secret: []byte(rand.Text()), Spec: &m.object.Get().Spec}
-	time.AfterFunc(targetTimeout, b.poke)
+	time.AfterFunc(targetTimeout, b.notify)
 	m.edit(func(o *v1.VirtualMachineMigration) {
 		s, node := &o.Status, b.vm.Get().Status.Node
 		s.SourcePodName, s.SourcePodIP, s.SourceNode = b.current.name, b.current.address.String(), node
@@ -181,12 +181,12 @@ func (b *boot) abandon(problem *runnerapi.Problem) {
 	m.setPhase(v1.MigrationFailed, *problem)
 }
 
-// retire ends a runner that does not have the VM, and removes its copy of the disk.
+// retire stops a runner that does not have the VM, and removes its copy of the disk.
 func (b *boot) retire(r *runner) {
 	r.process.Signal(syscall.SIGTERM)
-	// A runner that ends in order passes on the last of the output that it had taken.
+	// A runner that exits cleanly first writes the last of the workload's output.
 	select {
-	case <-r.gone:
+	case <-r.exited:
 	case <-time.After(sourceTimeout):
 	}
 	b.kill(r)

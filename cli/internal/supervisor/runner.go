@@ -31,8 +31,8 @@ type runner struct {
 	process   *subprocess.Process
 	link      driver.Link
 	observed  watch.Value[runnerapi.Observed]
-	// gone is closed when the process has ended and observed is final.
-	gone chan struct{}
+	// exited is closed when the process has ended and observed is final.
+	exited chan struct{}
 }
 
 func overlayLink(vm *v1.VirtualMachine) string {
@@ -42,8 +42,8 @@ func overlayLink(vm *v1.VirtualMachine) string {
 	return "net1"
 }
 
-// desired is what every runner of the VM is told. The guest always has the overlay,
-// because that is what keeps its connections open through a migration.
+// desired returns the desired state for any runner of the VM. The guest always has the overlay, because that keeps
+// its connections open through a migration.
 func (s *supervisor) desired() runnerapi.Desired {
 	vm := s.vm.Get()
 	d := translate.Desired(vm)
@@ -61,7 +61,7 @@ func (s *supervisor) desired() runnerapi.Desired {
 func (s *supervisor) startRunner(number int) (*runner, error) {
 	r := &runner{
 		name: s.Dir.RunnerName(number), dir: s.Dir.Runner(number), address: hostnet.PodAddress(number),
-		gone: make(chan struct{}),
+		exited: make(chan struct{}),
 	}
 	final := filepath.Join(r.dir, runnerapi.FinalFile)
 	if err := errors.Join(os.MkdirAll(r.dir, 0o700), os.RemoveAll(final)); err != nil {
@@ -76,7 +76,7 @@ func (s *supervisor) startRunner(number int) (*runner, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start the runner: %w", err)
 	}
-	// The runner does nothing until it is told to, so its network is there by then.
+	// The runner does nothing before its first desired state, so its network is ready by then.
 	if err := s.hub.Connect(number, r.process.PID(), overlayLink(s.vm.Get())); err != nil {
 		r.process.Kill()
 		return nil, err
@@ -94,17 +94,17 @@ func (s *supervisor) startRunner(number int) (*runner, error) {
 		observe := func(o runnerapi.Observed) {
 			if !r.observed.Get().EqualExceptUsage(o) {
 				r.observed.Set(o)
-				s.poke()
+				s.notify()
 			}
 		}
 		r.link.Run(ctx, dial, observe, func(error) {})
 		s.hub.Disconnect(number)
 		if last := r.observed.Get(); last.Phase != runnerapi.Moved && last.Phase != runnerapi.Ended {
 			written, _ := os.ReadFile(final)
-			observe(driver.Final(written, fmt.Sprintf("the runner ended unexpectedly (%v)", r.process.Wait())))
+			observe(driver.Final(written, fmt.Sprintf("the runner exited unexpectedly (%v)", r.process.Wait())))
 		}
-		close(r.gone)
-		s.poke()
+		close(r.exited)
+		s.notify()
 	}()
 	return r, nil
 }
@@ -112,8 +112,8 @@ func (s *supervisor) startRunner(number int) (*runner, error) {
 // kill kills a runner, and its QEMU with it.
 func (s *supervisor) kill(r *runner) {
 	r.process.Kill()
-	<-r.gone
+	<-r.exited
 	if err := cpulimit.Release(r.dir); err != nil {
-		s.log.Warn("a cgroup is left behind", zap.Error(err))
+		s.log.Warn("cannot remove the runner's cgroup", zap.Error(err))
 	}
 }

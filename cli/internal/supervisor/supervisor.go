@@ -1,7 +1,7 @@
-// Package supervisor plays pod and controller for one VM on one host: it gives runners a
-// network, tells them what to run, restarts and migrates the VM, and keeps its status.
+// Package supervisor does for one VM on one host what the pod and the controller do in a cluster: it gives runners
+// a network and their desired state, restarts and migrates the VM, and keeps its status.
 //
-// It lives as long as the VM runs, and its runners die with it.
+// Its process lives as long as the VM runs, and its runners exit with it.
 package supervisor
 
 import (
@@ -34,7 +34,7 @@ import (
 // PortsAnnotation lists, on a running VM, where its ports are published.
 const PortsAnnotation = "vm.neon.tech/published-ports"
 
-// ConditionOutputLost is on a VM that has ended with a part of its output missing from its log.
+// ConditionOutputLost is set on a VM that has ended with part of its output missing from its log.
 const ConditionOutputLost, reasonNotWritten = "OutputLost", "NotWritten"
 
 type supervisor struct {
@@ -55,8 +55,8 @@ type supervisor struct {
 	wake       chan struct{}
 	migrations chan *migration
 	stopping   watch.Value[stopKind]
-	// asked is whether a command began the stop, and not a signal.
-	asked atomic.Bool
+	// stoppedByCommand is whether a command started the shutdown, rather than a signal.
+	stoppedByCommand atomic.Bool
 }
 
 type stopKind int
@@ -71,7 +71,7 @@ const (
 func Main(argument string) error {
 	s := &supervisor{wake: make(chan struct{}, 1), migrations: make(chan *migration)}
 	if err := json.Unmarshal([]byte(argument), &s.config); err != nil {
-		return fmt.Errorf("this command is for bellows run to start: %w", err)
+		return fmt.Errorf("this command is internal, and only bellows run starts it: %w", err)
 	}
 	s.log = logging.New("supervisor").With(zap.String("vm", s.Dir.Name()))
 	var files inherited
@@ -104,21 +104,21 @@ func Main(argument string) error {
 	} else {
 		result = s.runAndRestart()
 	}
-	// Whoever hears of the end may want these at once.
+	// A client that sees the VM end may want to reuse these at once.
 	s.ports.Close()
 	s.unlockVolumes()
 	return s.saveEnd(result)
 }
 
-// saveEnd records how the VM has ended. While the supervisor lives, it is asked for the status.
+// saveEnd stores the VM's final status. Until then, clients get the status from the supervisor itself.
 func (s *supervisor) saveEnd(result *runnerapi.Result) error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	s.edit(func(vm *v1.VirtualMachine) {
 		MarkEnded(vm, result)
-		if result.Reason == runnerapi.ReasonStopped && !s.asked.Load() {
+		if result.Reason == runnerapi.ReasonStopped && !s.stoppedByCommand.Load() {
 			translate.Unavailable(vm, v1.ReasonTerminated,
-				"on a signal, as at the host's shutdown, "+result.Message, metav1.Now())
+				"the supervisor received a signal, as when the host shuts down: "+result.Message, metav1.Now())
 		}
 		translate.Condition(vm, ConditionOutputLost, s.lostOutput(), metav1.Now())
 	})
@@ -189,13 +189,13 @@ func (s *supervisor) setUp(files *inherited) (err error) {
 	return err
 }
 
-// runAndRestart returns how the VM ended for good.
+// runAndRestart applies the restart policy, and returns the VM's final result.
 func (s *supervisor) runAndRestart() *runnerapi.Result {
 	var delay time.Duration
 	for {
 		began := time.Now()
 		result := s.runOnce()
-		// A VM that has never worked has a fault that whoever started it should see now.
+		// A VM that has never started is not restarted, so that the user sees the error at once.
 		everStarted := result.Started || s.vm.Get().Status.StartTime != nil
 		if !everStarted || s.stopping.Get() != keepRunning || !translate.Restarts(s.vm.Get().Spec.RestartPolicy, result) {
 			return result
@@ -214,23 +214,23 @@ func (s *supervisor) runAndRestart() *runnerapi.Result {
 	}
 }
 
-func (s *supervisor) poke() {
+func (s *supervisor) notify() {
 	select {
 	case s.wake <- struct{}{}:
 	default:
 	}
 }
 
-func (s *supervisor) stopAsAsked(kind stopKind) {
+func (s *supervisor) stopByCommand(kind stopKind) {
 	if s.stopping.Get() == keepRunning {
-		s.asked.Store(true)
+		s.stoppedByCommand.Store(true)
 	}
 	s.stop(kind)
 }
 
 func (s *supervisor) stop(kind stopKind) {
 	s.stopping.Update(func(k *stopKind) { *k = max(*k, kind) })
-	s.poke()
+	s.notify()
 }
 
 func (s *supervisor) edit(change func(*v1.VirtualMachine)) {

@@ -33,6 +33,6 @@ func main() {
 		go func() { log.Fatal("cannot serve the profiles", zap.Error(http.ListenAndServe(*profiles, nil))) }()
 	}
 	if err := app.Run(ctrl.SetupSignalHandler(), ctrl.GetConfigOrDie(), o); err != nil {
-		log.Fatal("the controller cannot go on", zap.Error(err))
+		log.Fatal("the controller failed", zap.Error(err))
 	}
 }

@@ -26,7 +26,7 @@ func main() {
 	flag.TextVar(&c.CIDR, "overlay-cidr", netip.MustParsePrefix("10.100.0.0/16"), "the overlay's range of addresses")
 	flag.IntVar(&c.Tunnel.Port, "overlay-port", 4790, "the overlay's UDP port, on every node")
 	flag.IntVar(&c.Tunnel.VNI, "overlay-vni", 100, "the overlay's VXLAN network identifier")
-	flag.Func("overlay-shared-namespace", "a namespace that is not kept apart from the others on the overlay, "+
+	flag.Func("overlay-shared-namespace", "a namespace that is not isolated from the others on the overlay, "+
 		"or * for all; may be repeated", func(name string) error {
 		c.SharedNamespaces = append(c.SharedNamespaces, name)
 		return nil
@@ -44,7 +44,7 @@ func main() {
 	ctrllog.SetLogger(zapr.NewLogger(log))
 	klog.SetLogger(zapr.NewLogger(log))
 	if err := run(c, log); err != nil {
-		log.Fatal("stopped", zap.Error(err))
+		log.Fatal("the node daemon failed", zap.Error(err))
 	}
 }
 

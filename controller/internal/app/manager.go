@@ -46,8 +46,8 @@ func newManager(config *rest.Config, scheme *runtime.Scheme, namespace string, k
 			},
 		},
 		LeaderElection: true, LeaderElectionID: "bellows-controller", LeaderElectionNamespace: namespace,
-		// A leader that is shut down hands over within a second or two. One that dies is
-		// replaced when its lease runs out.
+		// A leader that is shut down is replaced within a second or two. One that crashes is replaced when its lease
+		// expires.
 		LeaderElectionReleaseOnCancel: true, RetryPeriod: new(time.Second),
 		HealthProbeBindAddress: ":8081",
 		WebhookServer: webhook.NewServer(webhook.Options{
@@ -56,9 +56,8 @@ func newManager(config *rest.Config, scheme *runtime.Scheme, namespace string, k
 	})
 }
 
-// trimNode keeps what says how much a node holds, what may go there, and what its probe has shown.
-// Nodes too are only patched. All annotations stay, since a patch that takes the last from a
-// cached Node removes every one from the real Node.
+// trimNode keeps a node's capacity, scheduling constraints and probe result. Nodes, like pods, are only patched.
+// All annotations stay, since a patch that removes the last one from a cached Node removes all from the real Node.
 func trimNode(o any) (any, error) {
 	n, ok := o.(*corev1.Node)
 	if !ok {
@@ -75,8 +74,8 @@ func trimNode(o any) (any, error) {
 	}, nil
 }
 
-// trimPod takes from a cached pod what says only how its containers run. That is safe because
-// pods are patched, and never updated: what is missing on both sides is in no patch.
+// trimPod removes from a cached pod the details of how its containers run. That is safe because pods are patched
+// and never updated: a field that is missing on both sides is not in the patch.
 func trimPod(o any) (any, error) {
 	p, ok := o.(*corev1.Pod)
 	if !ok {
@@ -115,15 +114,15 @@ func trimContainers(containers []corev1.Container, statuses []corev1.ContainerSt
 	}
 }
 
-// share keeps one of two equal lists, which take most of a kilobyte each. Nothing changes a
-// cached object, and a copy of it has both again.
+// share stores two equal lists once, as each takes most of a kilobyte. Nothing changes a cached object, and a deep
+// copy has separate lists again.
 func share(list *corev1.ResourceList, other corev1.ResourceList) {
 	if len(other) > 0 && maps.EqualFunc(*list, other, resource.Quantity.Equal) {
 		*list = other
 	}
 }
 
-// trimClaim leaves what the reconciler reads of a claim, since the cache has all of the cluster's.
+// trimClaim keeps only what the VM reconciler reads, since the cache has every claim in the cluster.
 func trimClaim(o any) (any, error) {
 	if c, ok := o.(*corev1.PersistentVolumeClaim); ok {
 		c.ObjectMeta = metav1.ObjectMeta{

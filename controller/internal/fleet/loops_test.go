@@ -114,7 +114,7 @@ func TestRebalancingOverTime(t *testing.T) {
 	at(11, first+" b-pod-rebalance-1>cool")
 }
 
-func TestADryRunSaysItOnce(t *testing.T) {
+func TestADryRunIsReportedOnce(t *testing.T) {
 	w := newWorld(t, running("a", 8, v1.Standard))
 	w.Rebalance = DryRun
 	r := &rebalancer{Fleet: w.Fleet}
@@ -123,7 +123,7 @@ func TestADryRunSaysItOnce(t *testing.T) {
 	}
 	w.expect("")
 	if n := len(w.events.Events); n != 1 || !strings.Contains(<-w.events.Events,
-		"node hot is 93% reserved, and the watermark is 90%; a real run would move default/a to cool") {
+		"node hot is 93% reserved, and the watermark is 90%; a real run would migrate default/a to cool") {
 		t.Errorf("%d events, or not the one", n)
 	}
 }

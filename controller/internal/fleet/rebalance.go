@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,33 +14,35 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/bellows-vm/bellows/controller/internal/kube"
 	"github.com/bellows-vm/bellows/controller/internal/migration"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// rebalancer has nodes that stay above the watermark shed VMs.
+// rebalancer migrates VMs off nodes that stay above the watermark.
 type rebalancer struct {
 	*Fleet
-	// hot has the nodes that are above it. A new leader starts their clocks again.
-	hot map[string]heat
+	// overloaded has the nodes that are above it. A new leader restarts their timers.
+	overloaded map[string]overload
 }
 
-type heat struct {
+type overload struct {
 	since time.Time
-	// said is the latest event, which is not repeated.
-	said string
+	// lastEvent is the message of the latest event, which is not repeated.
+	lastEvent string
 }
 
 func (r *rebalancer) pass(ctx context.Context, now time.Time) error {
 	nodes, err := r.nodes(ctx)
 	if err == nil {
-		err = r.bookMoves(ctx, nodes)
+		err = r.assumeMigrations(ctx, nodes)
 	}
 	if err != nil {
 		return err
 	}
-	was := r.hot
-	r.hot = map[string]heat{}
+	was := r.overloaded
+	r.overloaded = map[string]overload{}
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		if nodes[name].excess(r.Watermark) == (size{}) {
 			continue
@@ -48,49 +51,46 @@ func (r *rebalancer) pass(ctx context.Context, now time.Time) error {
 		if !known {
 			h.since = now
 		}
-		r.hot[name] = h
+		r.overloaded[name] = h
 		if now.Sub(h.since) >= r.After {
-			err = errors.Join(err, r.cool(ctx, nodes[name], nodes, now))
+			err = errors.Join(err, r.rebalance(ctx, nodes[name], nodes, now))
 		}
 	}
 	return err
 }
 
-// bookMoves counts the migrations that wait or are under way as done.
-func (r *rebalancer) bookMoves(ctx context.Context, nodes map[string]*node) error {
+// assumeMigrations adjusts the nodes as if all waiting and running migrations had finished.
+func (r *rebalancer) assumeMigrations(ctx context.Context, nodes map[string]*node) error {
 	var list v1.VirtualMachineMigrationList
 	if err := r.Client.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
 		return err
 	}
 	booked := map[client.ObjectKey]bool{}
 	for i := range list.Items {
-		m, vm := &list.Items[i], &v1.VirtualMachine{}
+		m := &list.Items[i]
 		key := client.ObjectKey{Namespace: m.Namespace, Name: m.Spec.VMName}
 		if !migration.Open(m) || migration.State(m).Reason == v1.ReasonUnschedulable || booked[key] {
 			continue
 		}
 		booked[key] = true
-		var g guest
-		err := r.Client.Get(ctx, key, vm)
-		if err == nil {
-			g, err = r.guest(ctx, vm)
-		}
+		g, err := r.guest(ctx, key)
 		if client.IgnoreNotFound(err) != nil {
 			return err
 		}
 		// A VM is on its new node a moment before its migration ends, and then counts there alone.
-		if from := nodes[vm.Status.Node]; err == nil && from != nil && vm.Status.PodName != m.Status.TargetPodName {
-			from.weight = from.less(g.weight)
+		if err == nil && nodes[g.Status.Node] != nil && g.Status.PodName != m.Status.TargetPodName {
+			from := nodes[g.Status.Node]
+			from.weight = from.sub(g.weight)
 		}
 		// A target that has a node is counted among its pods.
 		if to := nodes[pinnedTo(m)]; to != nil && m.Status.TargetNode == "" {
-			to.weight = to.plus(g.weight)
+			to.weight = to.add(g.weight)
 		}
 	}
 	return nil
 }
 
-func (r *rebalancer) cool(ctx context.Context, n *node, nodes map[string]*node, now time.Time) error {
+func (r *rebalancer) rebalance(ctx context.Context, n *node, nodes map[string]*node, now time.Time) error {
 	guests, err := r.guests(ctx, n.Name, (*v1.VirtualMachine).MayMoveUnasked)
 	if err != nil || len(guests) == 0 {
 		return err
@@ -101,33 +101,34 @@ func (r *rebalancer) cool(ctx context.Context, n *node, nodes map[string]*node, 
 	})
 	why := fmt.Sprintf("node %s is %.0f%% %s, and the watermark is %.0f%%",
 		n.Name, 100*n.fullness(weight{}), strings.ToLower(r.Basis), 100*r.Watermark)
-	plan := shed(n, guests, nodes, r.Watermark)
+	plan := planRebalance(n, guests, nodes, r.Watermark)
 	switch {
 	case len(plan) == 0:
-		r.say(n, corev1.EventTypeWarning, "CannotRebalance", why,
-			"no VMs that may move now, and have somewhere to go, would bring it down")
+		r.emitOnce(n, corev1.EventTypeWarning, v1.EventCannotRebalance, why,
+			"migrating the VMs that may move now, and that fit on another node, would not be enough")
 	case r.Rebalance == DryRun:
 		var each []string
 		for _, d := range plan {
 			each = append(each, fmt.Sprintf("%s to %s", client.ObjectKeyFromObject(d), d.to))
 		}
-		r.say(n, corev1.EventTypeNormal, "WouldRebalance", why, "a real run would move "+strings.Join(each, ", "))
+		r.emitOnce(n, corev1.EventTypeNormal, v1.EventWouldRebalance,
+			why, "a real run would migrate "+strings.Join(each, ", "))
 	default:
-		// Its clock starts again, which also gives the cache time to hear of these.
-		delete(r.hot, n.Name)
+		// This restarts the node's timer, which also gives the cache time to show the new migrations.
+		delete(r.overloaded, n.Name)
 		for _, d := range plan {
 			_, m := d.history.Attempts(d.VirtualMachine, v1.CauseRebalance)
 			m.Spec.NodeAffinity = v1.OnNode(d.to)
-			err = errors.Join(err, r.move(ctx, d.VirtualMachine, m, why+"; the VM goes to node "+d.to))
+			err = errors.Join(err, r.migrate(ctx, d.VirtualMachine, m, why+"; the VM goes to node "+d.to))
 		}
 	}
 	return err
 }
 
-func (r *rebalancer) say(n *node, kind, reason, why, what string) {
-	if h := r.hot[n.Name]; h.said != what {
-		r.hot[n.Name] = heat{h.since, what}
-		r.Events.Eventf(n.Node, nil, kind, reason, reason, "%.1000s", why+"; "+what)
+func (r *rebalancer) emitOnce(n *node, kind, reason, why, what string) {
+	if h := r.overloaded[n.Name]; h.lastEvent != what {
+		r.overloaded[n.Name] = overload{h.since, what}
+		kube.Event{Type: kind, Reason: reason, Message: why + "; " + what}.Emit(r.Events, n.Node)
 	}
 }
 
@@ -143,4 +144,72 @@ func pinnedTo(m *v1.VirtualMachineMigration) string {
 		}
 	}
 	return ""
+}
+
+// margin keeps a node that receives a VM this far below the watermark, so that a little growth does not overload it
+// in turn.
+const margin = 0.05
+
+// placement is a VM that is to leave an overloaded node, and its new node.
+type placement struct {
+	guest
+	to string
+}
+
+func share(capacity size, fraction float64) size {
+	return size{
+		CPU: units.MilliCPU(float64(capacity.CPU) * fraction), Memory: units.Bytes(float64(capacity.Memory) * fraction),
+	}
+}
+
+// excess is what a node has above the watermark.
+func (n *node) excess(watermark float64) size { return n.load.Sub(share(n.capacity, watermark)) }
+
+// fullness is the greater of the shares of a node's CPU and memory, with that weight added.
+func (n *node) fullness(more weight) float64 {
+	load := n.load.Add(more.load)
+	return max(float64(load.CPU)/float64(max(n.capacity.CPU, 1)), float64(load.Memory)/float64(max(n.capacity.Memory, 1)))
+}
+
+// planRebalance returns the migrations that bring a node down to the watermark, or none if that is impossible, and
+// adjusts the nodes' weights for them.
+func planRebalance(hot *node, guests []guest, nodes map[string]*node, watermark float64) (plan []placement) {
+	guests = slices.DeleteFunc(slices.Clone(guests), func(g guest) bool {
+		return leastLoaded(g, hot, nodes, nil, watermark) == nil
+	})
+	for {
+		chosen := cheapest(guests, hot.excess(watermark), func(g guest) size { return g.load })
+		// The largest is the hardest to place.
+		slices.SortStableFunc(chosen, func(a, b guest) int { return cmp.Compare(cost(b), cost(a)) })
+		booked := map[string]weight{}
+		plan = nil
+		for _, g := range chosen {
+			to := leastLoaded(g, hot, nodes, booked, watermark)
+			if to == nil {
+				guests = slices.DeleteFunc(guests, func(o guest) bool { return o.VirtualMachine == g.VirtualMachine })
+				break
+			}
+			booked[to.Name], plan = booked[to.Name].add(g.weight), append(plan, placement{g, to.Name})
+		}
+		if len(plan) == len(chosen) {
+			break
+		}
+	}
+	for _, d := range plan {
+		hot.weight, nodes[d.to].weight = hot.sub(d.weight), nodes[d.to].add(d.weight)
+	}
+	return plan
+}
+
+// leastLoaded returns the node that would be least full with the guest, among those that stay below the watermark.
+func leastLoaded(g guest, hot *node, nodes map[string]*node, booked map[string]weight, watermark float64) (best *node) {
+	may, least := placeable(g.VirtualMachine, hot.Node), watermark-margin
+	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+		n, more := nodes[name], booked[name].add(g.weight)
+		if full := n.fullness(more); n != hot && full < least && n.capacity.Covers(n.reserved.Add(more.reserved)) &&
+			n.hasStorageFor(g.VirtualMachine) && may(n.Node) {
+			best, least = n, full
+		}
+	}
+	return best
 }

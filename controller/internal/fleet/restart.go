@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -19,9 +18,9 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-// restartPatience is how long a VM waits for room before it is restarted, and then for a node
-// before it settles for the size in its spec.
-const restartPatience = 30 * time.Second
+// restartAfter is how long a VM waits for capacity before it is restarted, and then for a node before it falls back
+// to the size in its spec.
+const restartAfter = 30 * time.Second
 
 // restarter restarts a VM on a node where it can grow, if its policy says so.
 type restarter struct{ *Fleet }
@@ -34,8 +33,8 @@ func (r restarter) register(m ctrl.Manager) error {
 		For(&v1.VirtualMachine{}, builder.WithPredicates(concerned)).Complete(r)
 }
 
-// stuckSince returns since when a VM that may be restarted has lacked room to grow, or a node
-// for the size that it was restarted for. It is zero for any other VM.
+// stuckSince returns since when a VM that may be restarted has lacked capacity to grow, or a node for the size that
+// it was restarted for. It is zero for any other VM.
 func stuckSince(vm *v1.VirtualMachine) time.Time {
 	s := &vm.Status
 	if vm.WhenNoRoom() != v1.NoRoomRestart || vm.Spec.RestartPolicy == v1.RestartNever {
@@ -55,37 +54,35 @@ func stuckSince(vm *v1.VirtualMachine) time.Time {
 }
 
 func (r restarter) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
-	vm := &v1.VirtualMachine{}
-	if err := r.Client.Get(ctx, request.NamespacedName, vm); err != nil || stuckSince(vm).IsZero() {
+	g, err := r.guest(ctx, request.NamespacedName)
+	if g.VirtualMachine == nil || stuckSince(g.VirtualMachine).IsZero() {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
-	if left := time.Until(stuckSince(vm).Add(restartPatience)); left > 0 {
+	if left := time.Until(stuckSince(g.VirtualMachine).Add(restartAfter)); left > 0 {
 		return ctrl.Result{RequeueAfter: left}, nil
 	}
-	g, err := r.guest(ctx, vm)
 	if err == nil && g.pod.DeletionTimestamp == nil && len(g.history.Open()) == 0 {
 		err = r.restart(ctx, g)
 	}
-	err = kube.IgnoreRace(err)
-	if err != nil {
+	if kube.IgnoreRace(err) != nil {
 		return ctrl.Result{}, err
 	}
-	return ctrl.Result{RequeueAfter: restartPatience}, nil
+	return ctrl.Result{RequeueAfter: restartAfter}, nil
 }
 
 func (r restarter) restart(ctx context.Context, g guest) error {
 	var boot, spec *v1.Size
-	why := "no node takes the VM at the size that it needs, so it boots with that of its spec"
+	why := "no node fits the size that the VM needs, so it boots with the size in its spec"
 	if a := g.Status.Autoscaling; a != nil {
 		nodes, err := r.nodes(ctx)
-		if err != nil || !roomElsewhere(g, translate.RunnerSize(a.Needed), nodes, r.Acceleration) {
+		if err != nil || !fitsElsewhere(g, translate.RunnerSize(a.Needed), nodes, r.Acceleration) {
 			return err
 		}
-		boot, spec, why = &a.Needed, new(g.Spec.Guest.Size()), "node "+g.Status.Node+
-			" has no room for the VM to grow, so it boots larger on another"
+		boot, spec = &a.Needed, new(g.Spec.Guest.Size())
+		why = "node " + g.Status.Node + " is too full for the VM to grow, so it restarts larger on another node"
 	}
 	err := r.editStatus(ctx, g.VirtualMachine, func(s *v1.VirtualMachineStatus) {
-		// A restart that the policy asks for is no harm that would revert it.
+		// A restart that the policy asks for must not count as a reason to revert it.
 		s.Policy.Size, s.Policy.SpecSize = boot, spec
 		if s.Policy.Observation != nil && boot != nil {
 			s.Policy.Observation.RestartCount = s.RestartCount + 1
@@ -94,12 +91,12 @@ func (r restarter) restart(ctx context.Context, g guest) error {
 	if err != nil {
 		return err
 	}
-	r.Events.Eventf(g.VirtualMachine, nil, corev1.EventTypeWarning, "RestartToGrow", "RestartToGrow", "%s", why)
+	kube.Warning(v1.EventRestartToGrow, "%s", why).Emit(r.Events, g.VirtualMachine)
 	return r.Client.Delete(ctx, g.pod, client.Preconditions{UID: &g.pod.UID})
 }
 
-// roomElsewhere reports whether another node could boot a VM at that size.
-func roomElsewhere(g guest, needed size, nodes map[string]*node, a pod.Acceleration) bool {
+// fitsElsewhere reports whether another node could boot a VM at that size.
+func fitsElsewhere(g guest, needed size, nodes map[string]*node, a pod.Acceleration) bool {
 	next := pod.New(g.VirtualMachine, pod.Options{Size: needed, Reserve: needed, Acceleration: a})
 	for name, n := range nodes {
 		if name != g.Status.Node && n.capacity.Covers(n.reserved.Add(sizeOf(requests(next)))) &&

@@ -15,7 +15,7 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// upgrade migrates the VMs whose runner is of another image than new ones get.
+// upgrade migrates the VMs whose runner image differs from the current one.
 func (f *Fleet) upgrade(ctx context.Context, _ time.Time) error {
 	var pods corev1.PodList
 	if err := f.Client.List(ctx, &pods, client.HasLabels{runnerpod.NameLabel}, client.UnsafeDisableDeepCopy); err != nil {
@@ -23,18 +23,14 @@ func (f *Fleet) upgrade(ctx context.Context, _ time.Time) error {
 	}
 	var outdated []guest
 	for i := range pods.Items {
-		p, vm := &pods.Items[i], &v1.VirtualMachine{}
-		if pod.MadeWith(p) == f.RunnerImage {
+		p := &pods.Items[i]
+		if pod.CreatedWith(p) == f.RunnerImage {
 			continue
 		}
-		var g guest
-		err := f.Client.Get(ctx, client.ObjectKey{Namespace: p.Namespace, Name: p.Labels[runnerpod.NameLabel]}, vm)
-		if err == nil {
-			g, err = f.guest(ctx, vm)
-		}
+		g, err := f.guest(ctx, client.ObjectKey{Namespace: p.Namespace, Name: p.Labels[runnerpod.NameLabel]})
 		if client.IgnoreNotFound(err) != nil {
 			return err
-		} else if err == nil && g.pod.UID == p.UID && vm.Spec.RunnerImage == nil {
+		} else if err == nil && g.pod.UID == p.UID && g.Spec.RunnerImage == nil {
 			outdated = append(outdated, g)
 		}
 	}
@@ -43,7 +39,7 @@ func (f *Fleet) upgrade(ctx context.Context, _ time.Time) error {
 		_, m := g.history.Attempts(g.VirtualMachine, v1.CauseUpgrade)
 		// A VM with a claim that only one node can have is upgraded on that node.
 		m.Spec.PreventMigrationToSameHost = new(false)
-		err = errors.Join(err, f.move(ctx, g.VirtualMachine, m, "the VM goes to a runner of the image "+f.RunnerImage))
+		err = errors.Join(err, f.migrate(ctx, g.VirtualMachine, m, "the VM is upgraded to the runner image "+f.RunnerImage))
 	}
 	return err
 }
@@ -55,7 +51,7 @@ func nextUpgrades(outdated []guest, most int) []guest {
 	for _, g := range slices.SortedStableFunc(slices.Values(outdated), importance) {
 		switch latest, _ := g.history.Attempts(g.VirtualMachine, v1.CauseUpgrade); {
 		case latest != nil && migration.Open(latest):
-			// One that backs off must not keep the others out.
+			// A migration in back-off must not block the others.
 			if latest.Status.Queue.Reason != v1.ReasonBackOff {
 				most--
 			}

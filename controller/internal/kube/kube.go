@@ -44,8 +44,8 @@ func (w *Writes) Record(key types.NamespacedName, o client.Object) {
 	w.versions[key][o.GetUID()] = o.GetResourceVersion()
 }
 
-// Check returns ErrStale if any of the cached objects is older than its last recorded write.
-func (w *Writes) Check(key types.NamespacedName, cached ...runtime.Object) error {
+// Check returns ErrStale if any object in the cached lists is older than its last recorded write.
+func (w *Writes) Check(key types.NamespacedName, cached ...client.ObjectList) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.versions[key] == nil {
@@ -59,20 +59,13 @@ func (w *Writes) Check(key types.NamespacedName, cached ...runtime.Object) error
 		}
 		return nil
 	}
-	for _, o := range cached {
-		if err := eachItem(o, check); err != nil {
+	for _, list := range cached {
+		if err := meta.EachListItem(list, check); err != nil {
 			return err
 		}
 	}
 	delete(w.versions, key)
 	return nil
-}
-
-func eachItem(objectOrList runtime.Object, f func(runtime.Object) error) error {
-	if meta.IsListType(objectOrList) {
-		return meta.EachListItem(objectOrList, f)
-	}
-	return f(objectOrList)
 }
 
 // IgnoreRace drops the error of a write to an object that has since been changed or deleted. That change

@@ -1,13 +1,16 @@
-// Package kvmprobe finds out what each node can run under KVM, by starting QEMU there in a pod,
-// and keeps the Node's labels in step with the result.
+// Package kvmprobe finds out what each node can run under KVM, by starting QEMU there in a pod, and labels the Node
+// with the result.
 package kvmprobe
 
 import (
 	"encoding/json"
+	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/internal/nodekvm"
@@ -15,13 +18,13 @@ import (
 )
 
 const (
-	// retryFailed is how long a failure stands.
+	// retryFailed is the delay before a failed probe is repeated.
 	retryFailed = 10 * time.Minute
 	// retryInterrupted spaces out the probes that are rejected or evicted.
 	retryInterrupted = 30 * time.Second
 	// probeTimeout allows for pulling the image.
 	probeTimeout = 10 * time.Minute
-	// recheckKept is how often to look whether a label that was kept for a runner can go.
+	// recheckKept is how often to check whether a label that was kept for a runner can be removed.
 	recheckKept = 30 * time.Second
 )
 
@@ -40,14 +43,14 @@ type step struct {
 	// node has the labels and annotations that it should.
 	node           *corev1.Node
 	create, delete bool
-	// again, unless zero, is when the answer may change with no event.
+	// again, unless zero, is when to decide again even without an event.
 	again time.Duration
 }
 
 func decide(v view) step {
 	s := step{node: v.node.DeepCopy()}
 	if nodekvm.Offered(v.node) {
-		s.tendProbe(v)
+		s.planProbe(v)
 	} else {
 		// While the daemon or the kubelet restarts, the other devices are withdrawn too.
 		devices := v.node.Status.Allocatable[runnerpod.DevicesResource]
@@ -66,8 +69,8 @@ func decide(v view) step {
 	return s
 }
 
-// tendProbe deletes a pod only once the cached Node shows its result, so a stale cache starts no second probe.
-func (s *step) tendProbe(v view) {
+// planProbe deletes a pod only once the cached Node shows its result, so a stale cache starts no second probe.
+func (s *step) planProbe(v view) {
 	bootID, result := v.node.Status.NodeInfo.BootID, nodekvm.ResultOf(v.node)
 	current := result.BootID == bootID && result.Image == v.image
 	if current && result.CPU == nil {
@@ -100,4 +103,55 @@ func (s *step) record(result nodekvm.Result, failure string) {
 	if failure == "" {
 		delete(s.node.Annotations, nodekvm.FailureAnnotation)
 	}
+}
+
+// labelsFor returns a node's labels, with Bellows's set from its recorded result. A kubelet that restarts kills
+// each pod whose required node affinity no longer holds. So a label that a runner on the node depends on is kept
+// until that runner exits, and kept reports that.
+func labelsFor(n *corev1.Node, runners []corev1.Pod) (labels map[string]string, kept bool) {
+	labels = map[string]string{}
+	maps.Copy(labels, n.Labels)
+	maps.DeleteFunc(labels, func(key, _ string) bool { return nodekvm.IsLabel(key) })
+	if cpu := nodekvm.ResultOf(n).CPU; cpu != nil {
+		ours, _ := nodekvm.Labels(*cpu) // None, if the annotation is corrupt.
+		maps.Copy(labels, ours)
+	}
+	if maps.Equal(labels, n.Labels) {
+		return n.Labels, false
+	}
+	next := *n
+	next.Labels = labels
+	// An old value that is kept for one runner may not suit another, which the new value did.
+	for again := true; again; {
+		again = false
+		for i := range runners {
+			p := &runners[i]
+			matches, _ := nodeaffinity.GetRequiredNodeAffinity(p).Match(&next)
+			if matches || !pod.MayRun(p) {
+				continue
+			}
+			for _, key := range requiredLabels(p) {
+				old, had := n.Labels[key]
+				if had && labels[key] != old {
+					labels[key], kept, again = old, true, true
+				}
+			}
+		}
+	}
+	return labels, kept
+}
+
+// requiredLabels returns the keys that a pod's node selector and required affinity name.
+func requiredLabels(p *corev1.Pod) []string {
+	keys := slices.Collect(maps.Keys(p.Spec.NodeSelector))
+	a := p.Spec.Affinity
+	if a == nil || a.NodeAffinity == nil || a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return keys
+	}
+	for _, term := range a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
+		for _, e := range term.MatchExpressions {
+			keys = append(keys, e.Key)
+		}
+	}
+	return keys
 }

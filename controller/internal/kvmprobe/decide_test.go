@@ -130,7 +130,7 @@ func TestDecide(t *testing.T) {
 		"failure stands": {[]change{noKVM, recorded, deleted, after(time.Minute)}, "again in 9m0s, " + denied},
 		"failure is old": {[]change{noKVM, recorded, deleted, after(retryFailed)}, "create, " + denied},
 		"retry succeeds": {[]change{noKVM, recorded, after(retryFailed), found("EPYC-v1", 2_000_000)}, "patch, " + good},
-		"probe crashes":  {[]change{ended(2, "panic")}, "patch, the probe ended with code 2 (Error): panic"},
+		"probe crashes":  {[]change{ended(2, "panic")}, "patch, the probe exited with code 2 (Error): panic"},
 		"probe hangs": {[]change{started, after(probeTimeout)},
 			"patch, the probe did not finish in 10m0s: its pod is Pending"},
 		"report cut short": {[]change{ended(0, `{"cpu":`)},

@@ -35,15 +35,15 @@ const (
 	minBackOff, maxBackOff = 10 * time.Second, 10 * time.Minute
 )
 
-// Cause returns why the controller made a migration, or "" if someone else asked for it.
+// Cause returns why the controller created a migration, or "" if a user did.
 func Cause(m *v1.VirtualMachineMigration) string { return m.Labels[v1.LabelMigrationCause] }
 
-// Optional reports whether a migration is not worth waiting for a node.
+// Optional reports whether a migration should fail, rather than wait, if its target is unschedulable.
 func Optional(m *v1.VirtualMachineMigration) bool {
 	return slices.Contains([]string{v1.CauseMakeRoom, v1.CauseRebalance, v1.CauseUpgrade}, Cause(m))
 }
 
-// Open reports whether a migration waits or is under way.
+// Open reports whether a migration is waiting or running, and is not being deleted.
 func Open(m *v1.VirtualMachineMigration) bool {
 	return !m.Status.Phase.Ended() && m.DeletionTimestamp == nil
 }
@@ -56,7 +56,7 @@ func State(m *v1.VirtualMachineMigration) runnerapi.Problem {
 	return QueueState(m)
 }
 
-// Failed reports whether a migration failed, as opposed to having been called off.
+// Failed reports whether a migration failed for a reason other than cancellation.
 func Failed(m *v1.VirtualMachineMigration) bool {
 	return m.Status.Phase == v1.MigrationFailed && State(m).Reason != runnerapi.ReasonCancelled
 }
@@ -74,12 +74,12 @@ func HistoryOf(ctx context.Context, cache client.Reader, vm *v1.VirtualMachine) 
 	return h, err
 }
 
-// Open returns those that wait or are under way.
+// Open returns the migrations that are waiting or running.
 func (h History) Open() History {
 	return slices.DeleteFunc(slices.Clone(h), func(m *v1.VirtualMachineMigration) bool { return !Open(m) })
 }
 
-// Ended returns those that have ended, the latest first.
+// Ended returns the migrations that have ended, latest first.
 func (h History) Ended() History {
 	ended := slices.DeleteFunc(slices.Clone(h), func(m *v1.VirtualMachineMigration) bool {
 		return !m.Status.Phase.Ended()
@@ -90,9 +90,9 @@ func (h History) Ended() History {
 	return ended
 }
 
-// Attempts returns the latest attempt to move a VM out of its present pod for that cause, which
-// is nil if there was none, and the next. Whoever works the next out from the same history, or
-// from an older one, gets a name that is taken, so it is made once.
+// Attempts returns the latest migration of a VM out of its current pod for that cause, or nil, and the next one to
+// create. It names every automatic migration, as POD-CAUSE-NUMBER. The same history, or a stale one, yields a name
+// that is already taken, so no attempt is created twice.
 func (h History) Attempts(vm *v1.VirtualMachine, cause string) (latest, next *v1.VirtualMachineMigration) {
 	word := strings.ToLower(cause)
 	if cause == v1.CauseNoRoomToGrow {
@@ -119,7 +119,7 @@ func New(vm *v1.VirtualMachine, name, cause string) *v1.VirtualMachineMigration 
 	}
 }
 
-// Ready reports whether a VM is in a state in which a migration could begin.
+// Ready reports whether a VM's status allows a migration to start.
 func Ready(vm *v1.VirtualMachine) bool {
 	return vm.Status.Phase == vm.Status.RestingPhase() && vm.Status.Migration == nil &&
 		vm.Status.Reason() != v1.ReasonRunnerUnreachable
@@ -154,21 +154,21 @@ func (h History) backOff() hold {
 		"because migration %s failed: %s", until.UTC().Format(time.RFC3339), last.Name, State(last).Message)}
 }
 
-// expired returns the migrations of one VM that are to be deleted and, unless zero, when the next
-// is. Those that someone asked for are kept for asked, or for ever if that is zero or they ended
-// before there was a queue.
-func expired(h History, asked time.Duration, now time.Time) (prune History, again time.Time) {
+// expired returns the migrations of one VM that should be deleted, and when the next one expires. A user's
+// migration is kept for userRetention. It is kept for ever if that is zero, or if it never passed through the
+// Queue.
+func expired(h History, userRetention time.Duration, now time.Time) (prune History, again time.Time) {
 	own := 0
 	for _, m := range slices.DeleteFunc(h.Ended(), func(m *v1.VirtualMachineMigration) bool {
 		return m.DeletionTimestamp != nil
 	}) {
-		keep := asked
+		keep := userRetention
 		if Cause(m) != "" {
 			own, keep = own+1, Retention
 			if own > maxRetained {
 				keep = 0
 			}
-		} else if asked == 0 || m.Status.Queue.Turn == "" {
+		} else if userRetention == 0 || m.Status.Queue.Turn == "" {
 			continue
 		}
 		if end := m.Status.EndTime.Add(keep); now.Before(end) {

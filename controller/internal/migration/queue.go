@@ -1,8 +1,10 @@
 package migration
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -17,20 +19,21 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"github.com/bellows-vm/bellows/controller/internal/kube"
+	"github.com/bellows-vm/bellows/internal/driver"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// Queue keeps the queue. It has one key, so one pass runs at a time.
+// Queue is the reconciler that decides which migrations may run, and deletes old ones. It has a single key, so only
+// one reconcile runs at a time.
 type Queue struct {
 	Client client.Client
 	Limits Limits
-	// Keep is how long a migration that someone asked for is kept after its end. Zero is for ever.
+	// Keep is how long a user's migration is kept after it ends. Zero means for ever.
 	Keep time.Duration
-	// CanReclaim reports whether other VMs on its node would give way to a VM.
+	// CanReclaim reports whether best-effort VMs on a VM's node could free capacity for it.
 	CanReclaim func(context.Context, *v1.VirtualMachine) (bool, error)
 
-	// given holds each place that may have been written until the cache shows it, so that a
-	// slot is not given twice.
+	// given has the turns that may have been written but are not in the cache yet, so that no slot is given twice.
 	given map[types.UID]v1.QueuePlace
 }
 
@@ -46,7 +49,7 @@ func (r *Queue) Register(m ctrl.Manager) error {
 		Watches(&v1.VirtualMachine{}, all, builder.WithPredicates(readiness)).Complete(r)
 }
 
-// Reconcile makes one pass over all migrations.
+// Reconcile assigns turns to all migrations.
 func (r *Queue) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
 	var list v1.VirtualMachineMigrationList
 	if err := r.Client.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
@@ -102,7 +105,7 @@ func (r *Queue) entries(
 			name: client.ObjectKeyFromObject(m), vm: vm.Name, cause: Cause(m), created: m.CreationTimestamp.Time,
 			place: m.Status.Queue,
 			from:  vm.Status.Node, to: m.Status.TargetNode, ready: Ready(vm),
-			unplaceable: State(m).Reason == v1.ReasonUnschedulable,
+			unschedulable: State(m).Reason == v1.ReasonUnschedulable,
 		}
 		if place, ahead := r.given[m.UID]; ahead {
 			e.place = place
@@ -137,7 +140,7 @@ func (r *Queue) hold(
 	return held, nil
 }
 
-// give writes the places that differ from the cache's, those that let a migration go on first.
+// give writes the places that differ from the cache's, starting with those that let a migration proceed.
 func (r *Queue) give(
 	ctx context.Context, all []v1.VirtualMachineMigration, places map[types.NamespacedName]v1.QueuePlace,
 ) (err error) {
@@ -155,8 +158,153 @@ func (r *Queue) give(
 	for _, m := range slices.Concat(going, waiting) {
 		placed := m.DeepCopy()
 		placed.Status.Queue = places[client.ObjectKeyFromObject(m)]
-		// The lock is for a cache that is behind another leader's turns.
+		// The lock protects against a cache that lacks the turns given by a previous leader.
 		err = errors.Join(err, kube.IgnoreRace(r.Client.Status().Patch(ctx, placed, kube.LockedPatch(m))))
 	}
 	return err
+}
+
+// Limits are how many migrations may run at once.
+type Limits struct{ Cluster, Node, Namespace int }
+
+// causes is the order in which migrations are served. The empty cause is a user's migration.
+var causes = []string{v1.CauseEviction, "", v1.CauseNoRoomToGrow, v1.CauseMakeRoom, v1.CauseRebalance, v1.CauseUpgrade}
+
+// entry is a migration that has not ended.
+type entry struct {
+	name     types.NamespacedName
+	vm       string
+	cause    string
+	priority int32
+	created  time.Time
+	place    v1.QueuePlace
+	// to is empty until the target has a node.
+	from, to string
+	// ready means that the VM could start a migration, and active that it has started this one.
+	ready, active bool
+	// unschedulable means that no node has capacity for the target.
+	unschedulable bool
+	// sending means that the source may already be sending, whatever the stored turn is.
+	sending bool
+	hold    hold
+}
+
+// hold keeps a migration from starting until a given time.
+type hold struct {
+	until           time.Time
+	reason, message string
+}
+
+func (e entry) maySend() bool {
+	return e.sending || e.place.Turn == v1.TurnSend && (e.to == "" || e.place.Node == e.to)
+}
+
+// takesSlot is false for a migration that cannot proceed, so that it does not block others.
+func (e entry) takesSlot() bool {
+	return e.maySend() || e.active && !e.unschedulable || e.place.Turn.Begun() && e.ready
+}
+
+func rank(cause string) int {
+	if i := slices.Index(causes, cause); i >= 0 {
+		return i
+	}
+	return len(causes)
+}
+
+func order(a, b entry) int {
+	return cmp.Or(cmp.Compare(rank(a.cause), rank(b.cause)), cmp.Compare(b.priority, a.priority),
+		a.created.Compare(b.created), cmp.Compare(a.name.String(), b.name.String()))
+}
+
+// assignTurns returns each migration's place in the queue, and when a hold expires.
+//
+// A migration gets two turns. With the first it creates its target, and the scheduler chooses a node. Only then are
+// both of its nodes known, so the limits are strict only for the second, with which it sends. It takes all its
+// slots at once, so two migrations cannot deadlock.
+func assignTurns(
+	entries []entry, limits Limits, now time.Time,
+) (places map[types.NamespacedName]v1.QueuePlace, again time.Time) {
+	entries, places = slices.SortedFunc(slices.Values(entries), order), map[types.NamespacedName]v1.QueuePlace{}
+	begun, sending, busy := tally{}, tally{}, map[types.NamespacedName]string{}
+	for _, e := range entries {
+		if e.takesSlot() {
+			begun.add(e)
+		}
+		if e.maySend() {
+			sending.add(e)
+		}
+		if e.active || e.place.Turn.Begun() {
+			busy[types.NamespacedName{Namespace: e.name.Namespace, Name: e.vm}] = e.name.Name
+		}
+	}
+	for _, e := range entries {
+		place, vm := v1.QueuePlace{Turn: v1.TurnWait}, types.NamespacedName{Namespace: e.name.Namespace, Name: e.vm}
+		switch begins := e.active || e.place.Turn.Begun(); {
+		case e.maySend():
+			place = v1.QueuePlace{Turn: v1.TurnSend, Node: cmp.Or(e.to, e.place.Node)}
+		case begins && e.to == "":
+			place.Turn = v1.TurnReserve
+		case begins:
+			place.Turn = v1.TurnReserve
+			place.Reason, place.Message = sending.full(e, limits)
+			if place.Reason == "" {
+				place.Turn, place.Node = v1.TurnSend, e.to
+				sending.add(e)
+			}
+		case busy[vm] != "":
+			behind := driver.QueuedBehind(busy[vm])
+			place.Reason, place.Message = behind.Reason, behind.Message
+		case !e.ready:
+			// The VM's reconciler reports why.
+		case now.Before(e.hold.until):
+			place.Reason, place.Message, again = e.hold.reason, e.hold.message, kube.Earliest(again, e.hold.until)
+		default:
+			place.Reason, place.Message = begun.full(e, limits)
+			if place.Reason == "" {
+				place.Turn, busy[vm] = v1.TurnReserve, e.name.Name
+				begun.add(e)
+			}
+		}
+		places[e.name] = place
+	}
+	return places, again
+}
+
+// scope is a node, a namespace or the cluster. reason is what a migration that waits for its limit reports.
+type scope struct{ reason, name string }
+
+// tally counts the migrations in each scope.
+type tally map[scope]int
+
+func (e entry) scopes() []scope {
+	scopes := []scope{{v1.ReasonNodeLimit, e.from}, {v1.ReasonNamespaceLimit, e.name.Namespace},
+		{v1.ReasonClusterLimit, ""}}
+	if e.to != "" && e.to != e.from {
+		scopes = slices.Insert(scopes, 1, scope{v1.ReasonNodeLimit, e.to})
+	}
+	return scopes
+}
+
+func (t tally) add(e entry) {
+	for _, s := range e.scopes() {
+		t[s]++
+	}
+}
+
+// full returns a limit that leaves no slot for e. It does not say who holds the slots, or the end of each migration
+// would rewrite the status of all that wait.
+func (t tally) full(e entry, limits Limits) (reason, message string) {
+	for _, s := range e.scopes() {
+		limit, where := limits.Cluster, "the cluster"
+		switch s.reason {
+		case v1.ReasonNodeLimit:
+			limit, where = limits.Node, "node "+s.name
+		case v1.ReasonNamespaceLimit:
+			limit, where = limits.Namespace, "namespace "+s.name
+		}
+		if t[s] >= limit {
+			return s.reason, fmt.Sprintf("%s is at its limit of %d migrations at a time", where, limit)
+		}
+	}
+	return "", ""
 }

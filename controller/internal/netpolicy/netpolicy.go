@@ -1,12 +1,16 @@
-// Package netpolicy says what a cluster's NetworkPolicies allow on the overlay, whose traffic
-// the CNI does not see as a pod's. A VM stands for its pod. All of it is pure, and what cannot be
-// told is refused.
+// Package netpolicy evaluates a cluster's NetworkPolicies for the overlay, whose traffic the CNI does not see as a
+// pod's. A VM is treated as its pod. It does no I/O, and denies whatever it cannot evaluate.
 package netpolicy
 
 import (
 	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
+	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -14,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/bellows-vm/bellows/internal/runnerpod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -23,8 +28,8 @@ type Policies struct {
 	namespaces map[string]labels.Set
 }
 
-// scope is a policy's namespace and one of the labels that it requires, if any. It spares a
-// namespace that has a policy for each VM the matching of every pair.
+// scope indexes a policy by its namespace and one of the labels that it requires, if any. In a namespace with one
+// policy for each VM, that avoids matching every policy against every VM.
 type scope struct{ namespace, key, value string }
 
 type policy struct {
@@ -32,7 +37,7 @@ type policy struct {
 	ingress, egress restriction
 }
 
-// restriction is what holds for one direction. Unless it isolates, everything is allowed.
+// restriction is the rules for one direction. Unless it isolates, everything is allowed.
 type restriction struct {
 	isolates bool
 	rules    []rule
@@ -40,11 +45,11 @@ type restriction struct {
 
 // rule allows everyone if it has no peers, and every port if it has no ports.
 type rule struct {
-	peers []func(*Party) bool
+	peers []func(*Peer) bool
 	ports []networkingv1.NetworkPolicyPort
 }
 
-// New takes the overlay's range too, since an ipBlock inside it names VMs.
+// New needs the overlay's range, since an ipBlock inside that range selects VMs.
 func New(policies []networkingv1.NetworkPolicy, namespaces []corev1.Namespace, overlay netip.Prefix) *Policies {
 	all := &Policies{byScope: map[scope][]policy{}, namespaces: map[string]labels.Set{}}
 	for i := range namespaces {
@@ -89,36 +94,36 @@ func selector(s *metav1.LabelSelector, ifInvalid labels.Selector) labels.Selecto
 	return parsed
 }
 
-func (all *Policies) selected(peer networkingv1.NetworkPolicyPeer, home string) func(*Party) bool {
+func (all *Policies) selected(peer networkingv1.NetworkPolicyPeer, home string) func(*Peer) bool {
 	// A peer with neither selector is of a kind that this release does not know.
 	if peer.PodSelector == nil && peer.NamespaceSelector == nil {
-		return func(*Party) bool { return false }
+		return func(*Peer) bool { return false }
 	}
 	pods := selector(cmp.Or(peer.PodSelector, &metav1.LabelSelector{}), labels.Nothing())
 	if peer.NamespaceSelector == nil {
-		return func(p *Party) bool { return p.Namespace == home && pods.Matches(labels.Set(p.Labels)) }
+		return func(p *Peer) bool { return p.Namespace == home && pods.Matches(labels.Set(p.Labels)) }
 	}
 	namespaces := selector(peer.NamespaceSelector, labels.Nothing())
-	return func(p *Party) bool {
+	return func(p *Peer) bool {
 		its, known := all.namespaces[p.Namespace]
 		return known && namespaces.Matches(its) && pods.Matches(labels.Set(p.Labels))
 	}
 }
 
-// inBlock goes by a VM's overlay address only for a block inside the overlay. Otherwise one for
-// everything but the pods' range would take in the VMs.
-func inBlock(block *networkingv1.IPBlock, overlay netip.Prefix) func(*Party) bool {
+// inBlock matches a VM's overlay address only for a block inside the overlay. Otherwise a block for everything
+// except the pod range would include the VMs.
+func inBlock(block *networkingv1.IPBlock, overlay netip.Prefix) func(*Peer) bool {
 	cidr, _ := netip.ParsePrefix(block.CIDR)
 	var except []netip.Prefix
 	for _, text := range block.Except {
 		prefix, err := netip.ParsePrefix(text)
 		if err != nil {
-			return func(*Party) bool { return false }
+			return func(*Peer) bool { return false }
 		}
 		except = append(except, prefix)
 	}
 	namesVMs := cidr.Bits() >= overlay.Bits() && overlay.Contains(cidr.Addr())
-	return func(p *Party) bool {
+	return func(p *Peer) bool {
 		excepted := slices.ContainsFunc(except, func(e netip.Prefix) bool {
 			return e.Contains(p.IP) || e.Contains(p.Overlay)
 		})
@@ -126,8 +131,8 @@ func inBlock(block *networkingv1.IPBlock, overlay netip.Prefix) func(*Party) boo
 	}
 }
 
-// Party is one end of a connection.
-type Party struct {
+// Peer is one end of a connection.
+type Peer struct {
 	// Namespace is empty for what is neither a pod nor a VM.
 	Namespace string
 	Profile
@@ -137,9 +142,9 @@ type Party struct {
 	ingress, egress restriction
 }
 
-// Party returns one that is subject to the policies that select it.
-func (all *Policies) Party(namespace string, profile Profile, overlay netip.Addr) *Party {
-	party := &Party{Namespace: namespace, Profile: profile, Overlay: overlay}
+// Peer returns a peer that is subject to the policies that select it.
+func (all *Policies) Peer(namespace string, profile Profile, overlay netip.Addr) *Peer {
+	party := &Peer{Namespace: namespace, Profile: profile, Overlay: overlay}
 	candidates := slices.Clone(all.byScope[scope{namespace: namespace}])
 	for key, value := range profile.Labels {
 		candidates = append(candidates, all.byScope[scope{namespace, key, value}]...)
@@ -159,16 +164,16 @@ func (r *restriction) add(other restriction) {
 	}
 }
 
-// MayCall reports whether a party may open a connection to one of another's ports.
-func (p *Party) MayCall(server *Party, port v1.Port) bool {
+// MayConnect reports whether p may open a connection to a port of server.
+func (p *Peer) MayConnect(server *Peer, port v1.Port) bool {
 	return p.egress.allows(server, port) && server.ingress.allows(p, port)
 }
 
-func (r restriction) allows(peer *Party, port v1.Port) bool {
+func (r restriction) allows(peer *Peer, port v1.Port) bool {
 	return !r.isolates || slices.ContainsFunc(r.rules, func(r rule) bool {
 		return (len(r.ports) == 0 ||
 			slices.ContainsFunc(r.ports, func(p networkingv1.NetworkPolicyPort) bool { return covers(p, port) })) &&
-			(len(r.peers) == 0 || slices.ContainsFunc(r.peers, func(matches func(*Party) bool) bool { return matches(peer) }))
+			(len(r.peers) == 0 || slices.ContainsFunc(r.peers, func(matches func(*Peer) bool) bool { return matches(peer) }))
 	})
 }
 
@@ -189,4 +194,61 @@ func covers(allowed networkingv1.NetworkPolicyPort, port v1.Port) bool {
 	default:
 		return allowed.Port.IntVal == port.Port
 	}
+}
+
+// PortsAnnotation on a VM opens ports on the overlay beyond guest.ports, which are fixed. It is a
+// list such as "6432,8125/UDP".
+const PortsAnnotation = "vm.neon.tech/overlay-ports"
+
+// Profile is what a policy can select on: a pod's labels, address and ports. A VM has those of its pod.
+type Profile struct {
+	Labels map[string]string `json:"labels,omitempty"`
+	IP     netip.Addr        `json:"ip,omitzero"`
+	// Ports are those that a VM has open on the overlay.
+	Ports []v1.Port `json:"ports,omitempty"`
+}
+
+// ProfileOf returns a VM's profile. pod may be nil.
+func ProfileOf(vm *v1.VirtualMachine, pod *corev1.Pod) Profile {
+	// The webhook has refused an annotation that does not parse.
+	more, _ := ParsePorts(vm.Annotations[PortsAnnotation])
+	p := Profile{Labels: map[string]string{}, Ports: slices.Concat(vm.Spec.Guest.Ports, more)}
+	p.IP, _ = netip.ParseAddr(vm.Status.PodIP)
+	if pod != nil {
+		p.Labels = pod.Labels
+		return p
+	}
+	maps.Copy(p.Labels, vm.Labels)
+	p.Labels[runnerpod.NameLabel], p.Labels[runnerpod.RunnerLabel] = vm.Name, vm.Name
+	return p
+}
+
+// Encode returns the text that Decode reads.
+func (p Profile) Encode() string {
+	data, _ := json.Marshal(p) // These types cannot fail.
+	return string(data)
+}
+
+// Decode returns false if text is not an encoded Profile.
+func Decode(text string) (p Profile, ok bool) {
+	err := json.Unmarshal([]byte(text), &p)
+	return p, err == nil
+}
+
+// ParsePorts reads the value of PortsAnnotation.
+func ParsePorts(list string) (ports []v1.Port, err error) {
+	for item := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' || r == ' ' }) {
+		digits, udp := strings.CutSuffix(item, "/UDP")
+		port := v1.Port{Protocol: corev1.ProtocolUDP}
+		if !udp {
+			digits, port.Protocol = strings.TrimSuffix(item, "/TCP"), corev1.ProtocolTCP
+		}
+		number, err := strconv.ParseUint(digits, 10, 16)
+		if err != nil || number == 0 {
+			return nil, fmt.Errorf("%q is not a port from 1 to 65535, such as 6432 or 8125/UDP", item)
+		}
+		port.Port = int32(number)
+		ports = append(ports, port)
+	}
+	return ports, nil
 }

@@ -14,7 +14,7 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-func TestVerdicts(t *testing.T) {
+func TestPolicyEvaluation(t *testing.T) {
 	const (
 		in   = "podSelector: {matchLabels: {app: db}}, policyTypes: [Ingress], ingress: "
 		out  = "podSelector: {matchLabels: {app: web}}, policyTypes: [Egress], egress: "
@@ -71,15 +71,15 @@ func callersOfDB(policies []networkingv1.NetworkPolicy) string {
 			ObjectMeta: metav1.ObjectMeta{Name: "a"},
 		}, {ObjectMeta: metav1.ObjectMeta{Name: "b", Labels: map[string]string{"team": "b"}}},
 	}, netip.MustParsePrefix("10.100.0.0/16"))
-	party := func(namespace, app, ip, overlay string) *Party {
+	party := func(namespace, app, ip, overlay string) *Peer {
 		address, _ := netip.ParseAddr(overlay)
-		return all.Party(namespace, Profile{Labels: map[string]string{"app": app}, IP: netip.MustParseAddr(ip)}, address)
+		return all.Peer(namespace, Profile{Labels: map[string]string{"app": app}, IP: netip.MustParseAddr(ip)}, address)
 	}
 	db := party("a", "db", "10.244.0.1", "10.100.0.1")
 	var callers []string
 	for _, c := range []struct {
 		name string
-		*Party
+		*Peer
 	}{
 		{"web", party("a", "web", "10.244.0.2", "10.100.0.2")}, {"batch", party("a", "batch", "10.244.0.3", "")}, {"proxy",
 			party("b", "web", "10.244.0.4", "")},
@@ -87,7 +87,7 @@ func callersOfDB(policies []networkingv1.NetworkPolicy) string {
 	} {
 		var open []string
 		for _, port := range []v1.Port{{Name: "sql", Port: 5432}, {Port: 53, Protocol: corev1.ProtocolUDP}} {
-			if c.MayCall(db, port) {
+			if c.MayConnect(db, port) {
 				open = append(open, fmt.Sprint(port.Port))
 			}
 		}

@@ -1,6 +1,8 @@
 package node
 
 import (
+	"context"
+	"errors"
 	"maps"
 	"net/netip"
 	"reflect"
@@ -8,7 +10,10 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/bellows-vm/bellows/controller/internal/ipam"
 	"github.com/bellows-vm/bellows/controller/internal/netpolicy"
@@ -17,7 +22,7 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// view is what a node knows of those who use the overlay.
+// view is what a node knows of the overlay's users.
 type view struct {
 	policies *netpolicy.Policies
 	shared   overlay.Namespaces
@@ -26,11 +31,11 @@ type view struct {
 	pods map[netip.Addr]*corev1.Pod
 	// nodes and guests are the cluster's, in the order of their addresses.
 	nodes  []netip.Addr
-	guests []*netpolicy.Party
+	guests []*netpolicy.Peer
 }
 
-// addLeases takes the profiles, by VM, of the leases that have none. A VM with neither is left out,
-// and so can neither call nor be called.
+// addLeases adds the nodes and VMs that have an address. profiles, by VM, are for leases that carry none. A VM with
+// no profile is left out, so all its connections are denied.
 func (v *view) addLeases(leases []coordinationv1.Lease, profiles map[types.UID]netpolicy.Profile) {
 	for i := range leases {
 		holder, ok := ipam.HolderOf(&leases[i])
@@ -45,76 +50,80 @@ func (v *view) addLeases(leases []coordinationv1.Lease, profiles map[types.UID]n
 		if holder.Kind == ipam.KindNode {
 			v.nodes = append(v.nodes, address)
 		} else if known {
-			v.guests = append(v.guests, v.policies.Party(holder.Namespace, profile, address))
+			v.guests = append(v.guests, v.policies.Peer(holder.Namespace, profile, address))
 		}
 	}
 	slices.SortFunc(v.nodes, netip.Addr.Compare)
-	slices.SortFunc(v.guests, func(a, b *netpolicy.Party) int { return a.Overlay.Compare(b.Overlay) })
+	slices.SortFunc(v.guests, func(a, b *netpolicy.Peer) int { return a.Overlay.Compare(b.Overlay) })
 }
 
-// access takes the node's runner pods.
+// access returns who may connect to what, given the node's runner pods.
 func (v *view) access(ports map[string]overlay.Port) overlay.Access {
 	here := map[netip.Addr]bool{}
 	for _, port := range ports {
 		here[port.Address] = true
 	}
-	l := lister{view: v, keepCalls: overlay.Once(itself[netdev.Endpoint]), keepClients: overlay.Once(itself[netip.Addr])}
-	a := overlay.Access{Nodes: v.nodes, Others: l.calls(&netpolicy.Party{})}
-	for _, address := range slices.SortedFunc(maps.Keys(v.pods), netip.Addr.Compare) {
-		pod := v.policies.Party(v.pods[address].Namespace,
-			netpolicy.Profile{Labels: v.pods[address].Labels, IP: address}, netip.Addr{})
-		a.Pods = join(a.Pods, address, overlay.Group{Calls: l.calls(pod)})
+	l := lister{
+		view: v, internDestinations: overlay.Memoize(identity[netdev.Endpoint]),
+		internClients: overlay.Memoize(identity[netip.Addr]),
 	}
-	node := &netpolicy.Party{Profile: netpolicy.Profile{IP: v.self}}
+	a := overlay.Access{Nodes: v.nodes, Others: l.destinations(&netpolicy.Peer{})}
+	for _, address := range slices.SortedFunc(maps.Keys(v.pods), netip.Addr.Compare) {
+		pod := v.policies.Peer(v.pods[address].Namespace,
+			netpolicy.Profile{Labels: v.pods[address].Labels, IP: address}, netip.Addr{})
+		a.Pods = addToGroup(a.Pods, address, overlay.Group{Destinations: l.destinations(pod)})
+	}
+	node := &netpolicy.Peer{Profile: netpolicy.Profile{IP: v.self}}
 	for _, guest := range v.guests {
 		// No policy keeps a node from its own pods.
 		a.Node = appendOpen(a.Node, guest, func(port v1.Port) bool {
-			return here[guest.Overlay] || node.MayCall(guest, port)
+			return here[guest.Overlay] || node.MayConnect(guest, port)
 		})
 		if here[guest.Overlay] {
-			a.Guests = join(a.Guests, guest.Overlay, overlay.Group{Calls: l.calls(guest), Serves: l.services(guest)})
+			a.Guests = addToGroup(a.Guests, guest.Overlay,
+				overlay.Group{Destinations: l.destinations(guest), Services: l.services(guest)})
 		}
 	}
 	return a
 }
 
-// lister keeps one copy of lists that are equal, as most are. Each may name a whole fleet.
+// lister stores equal lists only once. Most are equal, and each may name a whole fleet.
 type lister struct {
 	*view
-	open        []netdev.Endpoint
-	clients     []netip.Addr
-	keepCalls   func([]netdev.Endpoint) []netdev.Endpoint
-	keepClients func([]netip.Addr) []netip.Addr
+	open               []netdev.Endpoint
+	clients            []netip.Addr
+	internDestinations func([]netdev.Endpoint) []netdev.Endpoint
+	internClients      func([]netip.Addr) []netip.Addr
 }
 
-func itself[T any](list []T) []T { return list }
+func identity[T any](list []T) []T { return list }
 
-func (l *lister) calls(client *netpolicy.Party) []netdev.Endpoint {
+func (l *lister) destinations(client *netpolicy.Peer) []netdev.Endpoint {
 	l.open = l.open[:0]
 	for _, server := range l.guests {
-		if l.shared.Meet(client.Namespace, server.Namespace) {
-			l.open = appendOpen(l.open, server, func(port v1.Port) bool { return client.MayCall(server, port) })
+		if l.shared.MayTalk(client.Namespace, server.Namespace) {
+			l.open = appendOpen(l.open, server, func(port v1.Port) bool { return client.MayConnect(server, port) })
 		}
 	}
-	return l.keepCalls(l.open)
+	return l.internDestinations(l.open)
 }
 
-func (l *lister) services(server *netpolicy.Party) (services []overlay.Service) {
+func (l *lister) services(server *netpolicy.Peer) (services []overlay.Service) {
 	for _, port := range server.Ports {
 		l.clients = l.clients[:0]
 		for _, client := range l.guests {
-			if l.shared.Meet(client.Namespace, server.Namespace) && client.MayCall(server, port) {
+			if l.shared.MayTalk(client.Namespace, server.Namespace) && client.MayConnect(server, port) {
 				l.clients = append(l.clients, client.Overlay)
 			}
 		}
 		services = append(services, overlay.Service{
-			UDP: port.Protocol == corev1.ProtocolUDP, Port: uint16(port.Port), Clients: l.keepClients(l.clients),
+			UDP: port.Protocol == corev1.ProtocolUDP, Port: uint16(port.Port), Clients: l.internClients(l.clients),
 		})
 	}
 	return services
 }
 
-func appendOpen(open []netdev.Endpoint, server *netpolicy.Party, allowed func(v1.Port) bool) []netdev.Endpoint {
+func appendOpen(open []netdev.Endpoint, server *netpolicy.Peer, allowed func(v1.Port) bool) []netdev.Endpoint {
 	first := len(open)
 	for _, port := range server.Ports {
 		// A port may be declared under several names.
@@ -126,14 +135,98 @@ func appendOpen(open []netdev.Endpoint, server *netpolicy.Party, allowed func(v1
 	return open
 }
 
-// join puts a sender in the group that may do the same, so the rules grow with the policies and not with the pods.
-func join(groups []overlay.Group, sender netip.Addr, may overlay.Group) []overlay.Group {
+// addToGroup puts a sender in the group with the same permissions, so the rules grow with the policies and not with
+// the pods.
+func addToGroup(groups []overlay.Group, sender netip.Addr, may overlay.Group) []overlay.Group {
 	i := slices.IndexFunc(groups, func(g overlay.Group) bool {
-		return reflect.DeepEqual(g.Calls, may.Calls) && reflect.DeepEqual(g.Serves, may.Serves)
+		return reflect.DeepEqual(g.Destinations, may.Destinations) && reflect.DeepEqual(g.Services, may.Services)
 	})
 	if i < 0 {
 		i, groups = len(groups), append(groups, may)
 	}
 	groups[i].Senders = append(groups[i].Senders, sender)
 	return groups
+}
+
+const vmsPerPage = 200
+
+func (g *guard) readView(ctx context.Context, pods []corev1.Pod, leases []coordinationv1.Lease) (*view, error) {
+	var (
+		policies   networkingv1.NetworkPolicyList
+		namespaces corev1.NamespaceList
+		self       corev1.Node
+	)
+	err := errors.Join(
+		g.cache.List(ctx, &policies, client.UnsafeDisableDeepCopy),
+		g.cache.List(ctx, &namespaces, client.UnsafeDisableDeepCopy),
+		client.IgnoreNotFound(g.cache.Get(ctx, client.ObjectKey{Name: g.node}, &self)), g.readProfiles(ctx, leases))
+	if err != nil {
+		return nil, err
+	}
+	v := &view{
+		policies: netpolicy.New(policies.Items, namespaces.Items, g.cidr), shared: g.shared,
+		self: internalIP(&self), pods: byAddress(pods),
+	}
+	v.addLeases(leases, g.profiles)
+	return v, nil
+}
+
+// readProfiles lists the VMs once if their leases carry no profiles yet, as during an upgrade from the first
+// release. They would otherwise be cut off until the controller has written them.
+func (g *guard) readProfiles(ctx context.Context, leases []coordinationv1.Lease) error {
+	if g.profiles != nil {
+		return g.readNewProfiles(ctx, leases)
+	}
+	profiles := map[types.UID]netpolicy.Profile{}
+	more := slices.ContainsFunc(leases, func(l coordinationv1.Lease) bool {
+		holder, _ := ipam.HolderOf(&l)
+		return holder.Kind == ipam.KindVirtualMachine && l.Annotations[ipam.ProfileAnnotation] == ""
+	})
+	for next := ""; more; more = next != "" {
+		var page v1.VirtualMachineList
+		err := g.live.List(ctx, &page, client.Limit(vmsPerPage), client.Continue(next))
+		if err != nil {
+			return err
+		}
+		for i := range page.Items {
+			profiles[page.Items[i].UID] = netpolicy.ProfileOf(&page.Items[i], nil)
+		}
+		next = page.Continue
+	}
+	g.profiles = profiles
+	return nil
+}
+
+// readNewProfiles reads the VMs that were created since, for as long as the controller writes no profiles.
+func (g *guard) readNewProfiles(ctx context.Context, leases []coordinationv1.Lease) error {
+	if slices.ContainsFunc(leases, func(l coordinationv1.Lease) bool {
+		return l.Annotations[ipam.ProfileAnnotation] != ""
+	}) {
+		return nil
+	}
+	for i := range leases {
+		holder, _ := ipam.HolderOf(&leases[i])
+		if _, known := g.profiles[holder.UID]; known || holder.Kind != ipam.KindVirtualMachine {
+			continue
+		}
+		var vm v1.VirtualMachine
+		err := g.live.Get(ctx, client.ObjectKey{Namespace: holder.Namespace, Name: holder.Name}, &vm)
+		if err == nil {
+			g.profiles[vm.UID] = netpolicy.ProfileOf(&vm, nil)
+		} else if client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// trimForPolicy keeps the cache small: every node holds a copy of every Namespace and NetworkPolicy.
+func trimForPolicy(object any) (any, error) {
+	switch o := object.(type) {
+	case *corev1.Namespace:
+		o.ObjectMeta = metav1.ObjectMeta{Name: o.Name, ResourceVersion: o.ResourceVersion, Labels: o.Labels}
+	case *networkingv1.NetworkPolicy:
+		o.ObjectMeta = metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name, ResourceVersion: o.ResourceVersion}
+	}
+	return object, nil
 }

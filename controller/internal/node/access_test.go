@@ -1,12 +1,14 @@
 package node
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -74,8 +76,8 @@ func TestAccessFollowsThePolicies(t *testing.T) {
 	addVM("unpublished", "10.100.0.3", 22, false)
 	must(g.update(t.Context()))
 	want := overlay.Access{Node: []netdev.Endpoint{web}, Pods: []overlay.Group{
-		{Senders: []netip.Addr{ip("10.244.0.0"), ip("10.244.0.2")}, Calls: []netdev.Endpoint{db, web}},
-		{Senders: []netip.Addr{ip("10.244.0.1")}, Calls: []netdev.Endpoint{web}},
+		{Senders: []netip.Addr{ip("10.244.0.0"), ip("10.244.0.2")}, Destinations: []netdev.Endpoint{db, web}},
+		{Senders: []netip.Addr{ip("10.244.0.1")}, Destinations: []netdev.Endpoint{web}},
 	}}
 	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.Addr{})); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
@@ -88,14 +90,42 @@ func TestGuestsShareTheListsThatAreEqual(t *testing.T) {
 	}, map[string]overlay.Port{}, netip.MustParseAddr("10.100.0.0")
 	for port := range int32(3) {
 		address = address.Next()
-		v.guests = append(v.guests, v.policies.Party("a", netpolicy.Profile{Ports: []v1.Port{{Port: 1 + port/2}}}, address))
+		v.guests = append(v.guests, v.policies.Peer("a", netpolicy.Profile{Ports: []v1.Port{{Port: 1 + port/2}}}, address))
 		ports[address.String()] = overlay.Port{Address: address}
 	}
 	groups := v.access(ports).Guests
-	if len(groups) != 2 || len(groups[0].Serves[0].Clients) != 3 || groups[1].Serves[0].Port != 2 {
+	if len(groups) != 2 || len(groups[0].Services[0].Clients) != 3 || groups[1].Services[0].Port != 2 {
 		t.Fatalf("got %+v", groups)
 	}
-	if &groups[0].Calls[0] != &groups[1].Calls[0] || &groups[0].Serves[0].Clients[0] != &groups[1].Serves[0].Clients[0] {
+	if &groups[0].Destinations[0] != &groups[1].Destinations[0] ||
+		&groups[0].Services[0].Clients[0] != &groups[1].Services[0].Clients[0] {
 		t.Error("each group has lists of its own")
+	}
+}
+
+func TestAVMWhoseLeaseHasNoProfileIsOnTheOverlayWheneverItWasMade(t *testing.T) {
+	scheme, err := newScheme()
+	if err != nil {
+		t.Fatal(err)
+	}
+	cluster := fake.NewClientBuilder().WithScheme(scheme).Build()
+	pool := ipam.Pool{
+		Client: cluster, Reader: cluster, Namespace: "bellows", CIDR: netip.MustParsePrefix("10.100.0.0/16"),
+	}
+	g := &guard{cache: cluster, live: cluster, node: "n1"}
+	for i, name := range []string{"before", "after"} {
+		vm := &v1.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: name, UID: types.UID(name)}}
+		vm.Default()
+		var leases coordinationv1.LeaseList
+		_, err := pool.Acquire(t.Context(),
+			ipam.Holder{Kind: ipam.KindVirtualMachine, Namespace: "a", Name: name, UID: vm.UID})
+		err = errors.Join(err, cluster.Create(t.Context(), vm), cluster.List(t.Context(), &leases))
+		if err != nil {
+			t.Fatal(err)
+		}
+		v, err := g.readView(t.Context(), nil, leases.Items)
+		if err != nil || len(v.guests) != i+1 {
+			t.Fatalf("the VM made %s the daemon started is left out: %v", name, err)
+		}
 	}
 }

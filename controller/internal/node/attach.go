@@ -1,15 +1,20 @@
 package node
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"regexp"
+	"slices"
+	"strconv"
 	"time"
 
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -19,12 +24,12 @@ import (
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 )
 
-// Nothing announces a sandbox but the pod's status, a second late, which would add to the
-// start of every VM. So the attacher polls for it.
+// Only the pod's status announces a sandbox, and a second late, which would delay the start of every VM. So the
+// attacher polls for it.
 const (
 	pollInterval     = 50 * time.Millisecond
 	slowPollInterval = time.Second
-	// stuckAfter is how long after its scheduling a pod stops being worth pollInterval.
+	// stuckAfter is how long after its scheduling a pod drops to slowPollInterval.
 	stuckAfter = time.Minute
 )
 
@@ -72,7 +77,7 @@ func (a *attacher) Reconcile(ctx context.Context, request reconcile.Request) (re
 	if made {
 		a.log.Info("attached a pod to the overlay", zap.Stringer("pod", request))
 	}
-	return reconcile.Result{RequeueAfter: nextLook(&pod, err == nil, time.Now())}, nil
+	return reconcile.Result{RequeueAfter: pollDelay(&pod, err == nil, time.Now())}, nil
 }
 
 // wantedInterface returns "" for a pod that needs none.
@@ -90,12 +95,12 @@ func wantedInterface(pod *corev1.Pod) (string, error) {
 	return name, nil
 }
 
-func nextLook(pod *corev1.Pod, attached bool, now time.Time) time.Duration {
+func pollDelay(pod *corev1.Pod, attached bool, now time.Time) time.Duration {
 	switch {
 	case attached && pod.Status.Phase == corev1.PodRunning:
 		return repairInterval
 	case attached:
-		// Until a container starts, the kubelet may replace the sandbox without a word.
+		// Until a container starts, the kubelet may replace the sandbox with no change of status.
 		return slowPollInterval
 	case now.Sub(scheduledAt(pod)) > stuckAfter:
 		return slowPollInterval
@@ -110,4 +115,30 @@ func scheduledAt(pod *corev1.Pod) time.Time {
 		}
 	}
 	return pod.CreationTimestamp.Time
+}
+
+// processesOf finds a pod's processes by their cgroups, which works with every container
+// runtime and needs access to none. The lowest PID, as a rule the sandbox's own, is first.
+func processesOf(proc fs.FS, pod types.UID) ([]int, error) {
+	entries, err := fs.ReadDir(proc, ".")
+	if err != nil {
+		return nil, fmt.Errorf("list processes: %w", err)
+	}
+	cgroupfs := []byte("pod" + pod)
+	// In a systemd slice's name, a dash means nesting.
+	systemd := bytes.ReplaceAll(cgroupfs, []byte("-"), []byte("_"))
+	var pids []int
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		// An error means that the process has ended.
+		cgroups, err := fs.ReadFile(proc, entry.Name()+"/cgroup")
+		if err == nil && (bytes.Contains(cgroups, cgroupfs) || bytes.Contains(cgroups, systemd)) {
+			pids = append(pids, pid)
+		}
+	}
+	slices.Sort(pids)
+	return pids, nil
 }

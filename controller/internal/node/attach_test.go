@@ -41,7 +41,7 @@ func TestWantedInterface(t *testing.T) {
 	}
 }
 
-func TestNextLook(t *testing.T) {
+func TestPollDelay(t *testing.T) {
 	scheduled := time.Now()
 	for _, c := range []struct {
 		phase       corev1.PodPhase
@@ -58,7 +58,7 @@ func TestNextLook(t *testing.T) {
 			Phase:      c.phase,
 			Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, LastTransitionTime: metav1.NewTime(scheduled)}},
 		}}
-		if got := nextLook(pod, c.attached, scheduled.Add(c.after)); got != c.want {
+		if got := pollDelay(pod, c.attached, scheduled.Add(c.after)); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}

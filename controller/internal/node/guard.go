@@ -29,9 +29,9 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// guard keeps the overlay's filters in step with this node's pods, and the cluster's addresses and policies.
+// guard keeps the overlay's filters up to date with this node's pods, and the cluster's addresses and policies.
 type guard struct {
-	// cache has all but the VMs. They are read live, once for each runner pod.
+	// cache has everything but VMs. Those are read from the API server, once for each runner pod.
 	cache, live client.Reader
 	node        string
 	cidr        netip.Prefix
@@ -63,7 +63,7 @@ func addGuard(mgr manager.Manager, c Config) (*guard, error) {
 		Complete(g)
 }
 
-// affectsGuard leaves out resizes, which are most of a pod's changes.
+// affectsGuard ignores resizes, which are most of a pod's changes.
 func affectsGuard(before, after *corev1.Pod) bool {
 	return before.UID != after.UID || before.Status.Phase != after.Status.Phase ||
 		!maps.Equal(before.Labels, after.Labels) || !slices.Equal(before.Status.PodIPs, after.Status.PodIPs)
@@ -102,7 +102,7 @@ func (g *guard) update(ctx context.Context) error {
 	for i := range pods.Items {
 		vm, settled, err := g.vmOf(ctx, &pods.Items[i])
 		if err != nil {
-			// Going on would cut off a VM that runs.
+			// Continuing would cut off a running VM.
 			return err
 		} else if settled {
 			runners[pods.Items[i].UID] = vm
@@ -125,9 +125,9 @@ func (g *guard) update(ctx context.Context) error {
 	return nil
 }
 
-// vmOf returns the UID of the VM that a pod runs on the overlay, if any. Whoever makes a pod
-// can give it any labels and owners, so only the VM's status counts. That names a pod before the
-// pod is made, so a refusal is settled too, and an impostor costs one request.
+// vmOf returns the UID of the VM that a pod runs on the overlay, if any, and whether that answer is final. Whoever
+// creates a pod can give it any labels and owners, so only the VM's status counts. That names a pod before it is
+// created, so a negative answer is final too, and an impostor costs one request.
 func (g *guard) vmOf(ctx context.Context, pod *corev1.Pod) (_ types.UID, settled bool, _ error) {
 	if vm, known := g.runners[pod.UID]; known {
 		return vm, true, nil
@@ -147,7 +147,7 @@ func (g *guard) vmOf(ctx context.Context, pod *corev1.Pod) (_ types.UID, settled
 	return "", true, nil
 }
 
-// membersOf takes the VM of each runner pod, by their UIDs.
+// membersOf returns the overlay's members. runners maps the UID of each runner pod to that of its VM.
 func membersOf(
 	pods []corev1.Pod, runners map[types.UID]types.UID, leases []coordinationv1.Lease, shared overlay.Namespaces,
 ) overlay.Members {
@@ -192,7 +192,7 @@ func hasOwnNetwork(p *corev1.Pod) bool {
 	return !p.Spec.HostNetwork && p.Status.Phase != corev1.PodSucceeded && p.Status.Phase != corev1.PodFailed
 }
 
-// byAddress takes the newer of two pods, since an address can still be in the status of one that has gone.
+// byAddress prefers the newer of two pods, since an address can still be in the status of one that is gone.
 func byAddress(pods []corev1.Pod) map[netip.Addr]*corev1.Pod {
 	found := map[netip.Addr]*corev1.Pod{}
 	for i := range pods {

@@ -24,7 +24,7 @@ import (
 	"github.com/bellows-vm/bellows/controller/internal/overlay"
 )
 
-// mesh keeps this node joined to all the others.
+// mesh keeps this node's tunnel connected to all the other nodes.
 type mesh struct {
 	nodes  client.Reader
 	pool   ipam.Pool

@@ -23,30 +23,30 @@ import (
 )
 
 const (
-	// answerTime outlasts the kernel's patience with a neighbour.
-	answerTime = 10 * time.Second
-	// knocked is how many nodes each one tries, so that the work grows with the cluster and not with its square.
-	knocked       = 3
+	// probeTimeout is longer than the kernel takes to give up on a neighbour.
+	probeTimeout = 10 * time.Second
+	// probedPeers is how many nodes each node probes, so that the work grows with the cluster and not with its square.
+	probedPeers   = 3
 	scrapeTimeout = 5 * time.Second
 )
 
-// figures exports the node's metrics.
-type figures struct {
+// exporter exports the node's metrics.
+type exporter struct {
 	Config
 	cache  client.Reader
 	joined func() bool
-	// silent is nil until the first answers are due.
-	silent atomic.Pointer[[]netip.Addr]
+	// unreachable is nil until the first probe has finished.
+	unreachable atomic.Pointer[[]netip.Addr]
 }
 
 func addMetrics(mgr manager.Manager, c Config, joined func() bool) error {
-	f := &figures{Config: c, cache: mgr.GetClient(), joined: joined}
-	return errors.Join(metrics.Registry.Register(metric.AtScrape(f.report)), mgr.Add(manager.RunnableFunc(f.keepKnocking)))
+	f := &exporter{Config: c, cache: mgr.GetClient(), joined: joined}
+	return errors.Join(metrics.Registry.Register(metric.AtScrape(f.report)), mgr.Add(manager.RunnableFunc(f.probeTunnel)))
 }
 
-func (f *figures) report(report metric.Report) error {
+func (f *exporter) report(report metric.Report) error {
 	report(metric.NodeOverlay, metric.Flag(f.joined()))
-	if silent := f.silent.Load(); silent != nil {
+	if silent := f.unreachable.Load(); silent != nil {
 		report(metric.NodeUnreachable, float64(len(*silent)))
 	}
 
@@ -66,8 +66,7 @@ func (f *figures) report(report metric.Report) error {
 	}
 	var runners, cpu, memory float64
 	for i := range pods.Items {
-		if p := &pods.Items[i]; pod.Runner(p) != nil && p.Status.Phase != corev1.PodSucceeded &&
-			p.Status.Phase != corev1.PodFailed {
+		if p := &pods.Items[i]; p.Status.Phase != corev1.PodSucceeded && p.Status.Phase != corev1.PodFailed {
 			held := pod.Allocated(p)
 			runners, cpu, memory = runners+1, cpu+held.Cpu().AsApproximateFloat64(), memory+held.Memory().AsApproximateFloat64()
 		}
@@ -78,16 +77,16 @@ func (f *figures) report(report metric.Report) error {
 	return nil
 }
 
-// keepKnocking finds out whether the tunnel gets through, which its configuration cannot tell.
-func (f *figures) keepKnocking(ctx context.Context) error {
+// probeTunnel checks whether packets get through the tunnel, which its configuration cannot show.
+func (f *exporter) probeTunnel(ctx context.Context) error {
 	for {
 		var leases coordinationv1.LeaseList
 		err := f.cache.List(ctx, &leases, client.UnsafeDisableDeepCopy)
-		peers, wait := nextNodes(f.Node, leases.Items), answerTime
-		// Without the overlay's route, a knock would leave by another.
+		peers, wait := nextNodes(f.Node, leases.Items), probeTimeout
+		// Without the overlay's route, a probe would leave by the default route.
 		trying := err == nil && f.joined()
 		if trying {
-			overlay.Knock(peers)
+			overlay.Probe(peers)
 		} else {
 			wait = time.Second
 		}
@@ -96,8 +95,8 @@ func (f *figures) keepKnocking(ctx context.Context) error {
 			return nil
 		case <-time.After(wait):
 		}
-		if silent, err := overlay.Silent(peers); err == nil && trying {
-			f.silent.Store(&silent)
+		if silent, err := overlay.Unreachable(peers); err == nil && trying {
+			f.unreachable.Store(&silent)
 		}
 	}
 }
@@ -117,5 +116,5 @@ func nextNodes(self string, leases []coordinationv1.Lease) []netip.Addr {
 	}
 	slices.SortFunc(others, netip.Addr.Compare)
 	at, _ := slices.BinarySearchFunc(others, own, netip.Addr.Compare)
-	return slices.Concat(others[at:], others[:at])[:min(len(others), knocked)]
+	return slices.Concat(others[at:], others[:at])[:min(len(others), probedPeers)]
 }

@@ -1,5 +1,5 @@
-// Package node is the daemon on every node. It runs the device plugins, keeps the overlay
-// in step with the cluster's Nodes, and attaches this node's runner pods to it.
+// Package node is the daemon on every node. It runs the device plugins, keeps the overlay connected to the
+// cluster's Nodes, filters its traffic, and attaches this node's runner pods to it.
 package node
 
 import (
@@ -35,8 +35,8 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// repairInterval is how long damage from outside, such as a firewall's reload, can last.
-// A repair reads only the cache and the kernel.
+// repairInterval is how long outside damage, such as from a firewall reload, can last. A repair reads only the
+// cache and the kernel.
 const repairInterval = 30 * time.Second
 
 // Config is the daemon's settings.
@@ -45,7 +45,7 @@ type Config struct {
 	Node, Namespace string
 	CIDR            netip.Prefix
 	Tunnel          overlay.Tunnel
-	// SharedNamespaces are not kept apart from the others on the overlay.
+	// SharedNamespaces are not isolated from other namespaces on the overlay.
 	SharedNamespaces overlay.Namespaces
 	// PluginDir and HostDir have the same paths on the host. HostDev is the host's /dev.
 	PluginDir, HostDir, HostDev string
@@ -110,12 +110,12 @@ func newScheme() (*runtime.Scheme, error) {
 }
 
 func addPlugins(mgr manager.Manager, c Config, log *zap.Logger) error {
-	helper, err := DiskHelper(c.DiskHelper, c.HostDir)
+	helper, err := diskHelperResource(c.DiskHelper, c.HostDir)
 	if err != nil {
 		return err
 	}
-	for _, resource := range []deviceResource{Devices(c.HostDev),
-		KVM(c.HostDev, kvm.HostFlags().Virtualize()), helper} {
+	for _, resource := range []deviceResource{devicesResource(c.HostDev),
+		kvmResource(c.HostDev, kvm.HostFlags().Virtualize()), helper} {
 		plugin := &devicePlugin{Resource: resource, Dir: c.PluginDir, Log: log}
 		err = errors.Join(err, mgr.Add(plugin))
 		if !resource.Optional {
@@ -128,7 +128,7 @@ func addPlugins(mgr manager.Manager, c Config, log *zap.Logger) error {
 func readyIf(ready func() bool) healthz.Checker {
 	return func(*http.Request) error {
 		if !ready() {
-			return errors.New("not ready: the log says why")
+			return errors.New("not ready: see the node daemon's log")
 		}
 		return nil
 	}

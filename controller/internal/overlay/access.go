@@ -15,22 +15,22 @@ import (
 type Access struct {
 	// Pods and Guests are the node's, in groups that are treated alike.
 	Pods, Guests []Group
-	// Node is what the node's own processes may call, and Others what anything else that it forwards may.
+	// Node is where the node's own processes may connect, and Others where any other traffic that it forwards may.
 	Node, Others []netdev.Endpoint
-	// Nodes has the nodes' overlay addresses. They take nothing but answers, so anyone may send to them.
+	// Nodes has the nodes' overlay addresses. They accept only replies, so anyone may send to them.
 	Nodes []netip.Addr
 }
 
-// Group is senders that may do the same.
+// Group is senders with the same permissions.
 type Group struct {
 	Senders []netip.Addr
-	// Calls has the guests that they may call, each with a port of that guest's.
-	Calls []netdev.Endpoint
-	// Serves has their own ports.
-	Serves []Service
+	// Destinations has the guests and ports that they may connect to.
+	Destinations []netdev.Endpoint
+	// Services has their own ports.
+	Services []Service
 }
 
-// Service is a port, and the guests that may call it.
+// Service is a port, and the guests that may connect to it.
 type Service struct {
 	UDP     bool
 	Port    uint16
@@ -43,13 +43,13 @@ const (
 	firstClientPort = 32768
 )
 
-// guestBranches adds chains that judge the IPv4 frames of guests, and returns that of each address.
+// guestBranches adds the chains that filter guests' IPv4 frames, and returns the chain for each address.
 //
-// They keep no state, which would not move with a guest. So an answer is told by its look: it comes
-// from a port that the receiver may call, and cannot open a connection.
+// They keep no state, since that would not migrate with a guest. So a reply is recognized by its header: it comes
+// from a port that the receiver may connect to, and cannot open a connection.
 func guestBranches(table *netdev.Table, a Access) map[netip.Addr]string {
 	// Groups differ in little, and a set may have a whole fleet in it.
-	addresses, endpoints := Once(table.Addresses), Once(table.Endpoints)
+	addresses, endpoints := Memoize(table.Addresses), Memoize(table.Endpoints)
 	branches := map[netip.Addr]string{}
 	for i, group := range a.Guests {
 		name := fmt.Sprint("guests-", i)
@@ -60,9 +60,9 @@ func guestBranches(table *netdev.Table, a Access) map[netip.Addr]string {
 		// The MAC address decides who gets a frame, whatever IP address is in it.
 		pass := func(parts ...netdev.Exprs) { branch(netdev.Unicast(), slices.Concat(parts...), netdev.Accept()) }
 		pass(addresses(a.Nodes).Have(netdev.Listener))
-		pass(endpoints(group.Calls).Have(netdev.Listener))
-		peers := []netdev.Addresses{addresses(addressesOf(group.Calls))}
-		for _, s := range group.Serves {
+		pass(endpoints(group.Destinations).Have(netdev.Listener))
+		peers := []netdev.Addresses{addresses(addressesOf(group.Destinations))}
+		for _, s := range group.Services {
 			answer, clients := netdev.HasTCPFlag(tcpACK|tcpRST), addresses(s.Clients)
 			if s.UDP {
 				answer = netdev.DestinationPortFrom(firstClientPort)
@@ -81,8 +81,8 @@ func guestBranches(table *netdev.Table, a Access) map[netip.Addr]string {
 	return branches
 }
 
-// Once returns a function that calls build only for a list unlike any before. It keeps no list that it is given.
-func Once[T comparable, R any](build func([]T) R) func([]T) R {
+// Memoize returns a function that calls build only once for equal lists. It copies the lists that it keeps.
+func Memoize[T comparable, R any](build func([]T) R) func([]T) R {
 	var lists [][]T
 	var results []R
 	return func(list []T) R {
@@ -95,8 +95,8 @@ func Once[T comparable, R any](build func([]T) R) func([]T) R {
 	}
 }
 
-// limitCalls judges the connections that the node and its pods open. The node tracks those.
-func limitCalls(table *netdev.Table, a Access) {
+// limitConnections filters the connections that the node and its pods open. The node tracks those.
+func limitConnections(table *netdev.Table, a Access) {
 	addBranch := func(name string, calls []netdev.Endpoint) string {
 		branch := table.Branch(name)
 		branch(table.Endpoints(calls).Have(netdev.DestinationIP), netdev.Accept())
@@ -107,7 +107,7 @@ func limitCalls(table *netdev.Table, a Access) {
 	}
 	byPod := map[netip.Addr]string{}
 	for i, group := range a.Pods {
-		name := addBranch(fmt.Sprint("pods-", i), group.Calls)
+		name := addBranch(fmt.Sprint("pods-", i), group.Destinations)
 		for _, sender := range group.Senders {
 			byPod[sender] = name
 		}

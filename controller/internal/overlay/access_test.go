@@ -18,21 +18,22 @@ func segment(from, to uint16, flags byte) string {
 	return string(slices.Concat(ports, make([]byte, 8), []byte{5 << 4, flags}, make([]byte, 6)))
 }
 
-func TestAGuestOnlyCallsAndAnswersWhatItMay(t *testing.T) {
+func TestAGuestOnlyConnectsAndRepliesAsAllowed(t *testing.T) {
 	const tcp, udp, icmp, syn, client = unix.IPPROTO_TCP, unix.IPPROTO_UDP, unix.IPPROTO_ICMP, 0x02, 40000
 	y := newTenancy(t)
 	caller, server, barred, victim := y.add(1, "a", "10.100.0.52"), y.add(0, "a", "10.100.0.53"), y.add(1, "a",
 		"10.100.0.54"), y.victim.Address
 	y.guardWith(Access{Guests: []Group{
 		{
-			Senders: []netip.Addr{y.friend.Address, caller.Address},
-			Calls:   []netdev.Endpoint{{Address: victim, UDP: true, Port: discardPort}, {Address: victim, Port: 80}},
+			Senders:      []netip.Addr{y.friend.Address, caller.Address},
+			Destinations: []netdev.Endpoint{{Address: victim, UDP: true, Port: discardPort}, {Address: victim, Port: 80}},
 		},
 		{
 			Senders: []netip.Addr{server.Address},
-			Serves:  []Service{{Port: 443, Clients: []netip.Addr{victim}}, {UDP: true, Port: 53, Clients: []netip.Addr{victim}}},
+			Services: []Service{{Port: 443, Clients: []netip.Addr{victim}},
+				{UDP: true, Port: 53, Clients: []netip.Addr{victim}}},
 		},
-		{Senders: []netip.Addr{barred.Address}, Calls: []netdev.Endpoint{{Address: server.Address, Port: 80}}},
+		{Senders: []netip.Addr{barred.Address}, Destinations: []netdev.Endpoint{{Address: server.Address, Port: 80}}},
 	}})
 	for name, c := range map[string]struct {
 		from     tenant
@@ -73,7 +74,7 @@ func TestAGuestOnlyCallsAndAnswersWhatItMay(t *testing.T) {
 	y.arrives("the last fragment", true, func(s string) { send(strings.Repeat(".", 3000) + s) })
 }
 
-func TestPodsAndNodesOnlyCallWhatTheyMay(t *testing.T) {
+func TestPodsAndNodesOnlyConnectAsAllowed(t *testing.T) {
 	y := newTenancy(t)
 	victim, pod, node := y.victim.Address, y.nodes[1].ordinaryPod(), y.nodes[1]
 	port := func(number uint16) []netdev.Endpoint {
@@ -81,7 +82,7 @@ func TestPodsAndNodesOnlyCallWhatTheyMay(t *testing.T) {
 	}
 	y.members.Pods[podAddress.Addr()] = "a"
 	a := y.members.Access
-	a.Pods, a.Node, a.Others = []Group{{Senders: []netip.Addr{podAddress.Addr()}, Calls: port(1)}}, port(2), port(3)
+	a.Pods, a.Node, a.Others = []Group{{Senders: []netip.Addr{podAddress.Addr()}, Destinations: port(1)}}, port(2), port(3)
 	y.guardWith(a)
 	y.arrives("the pod's port", true, pod.datagramsTo(netip.AddrPortFrom(victim, 1)))
 	y.arrives("the node's port, from the pod", false, pod.datagramsTo(netip.AddrPortFrom(victim, 2)))

@@ -19,7 +19,7 @@ const guardTable = "bellows-guard"
 
 // Members says who may use the overlay from a node, and how.
 type Members struct {
-	// Ports are the node's runner pods, by UID. Any other pod's port is mute and deaf.
+	// Ports are the node's runner pods, by UID. Any other pod's port can neither send nor receive.
 	Ports map[string]Port
 	// Pods has the Kubernetes namespace of each pod of the node, by its address.
 	Pods map[netip.Addr]string
@@ -33,7 +33,7 @@ type Members struct {
 	Access Access
 }
 
-// Port is what a runner pod may be on the overlay.
+// Port is a runner pod's identity on the overlay.
 type Port struct {
 	Namespace string
 	Address   netip.Addr
@@ -45,12 +45,11 @@ type Namespaces []string
 // Has reports whether a namespace is listed.
 func (n Namespaces) Has(name string) bool { return slices.Contains(n, name) || slices.Contains(n, "*") }
 
-// Meet reports whether two namespaces may talk, if these are the shared ones.
-func (n Namespaces) Meet(a, b string) bool { return a == b || n.Has(a) || n.Has(b) }
+// MayTalk reports whether two namespaces may talk, if n are the shared ones.
+func (n Namespaces) MayTalk(a, b string) bool { return a == b || n.Has(a) || n.Has(b) }
 
-// Guard lets each runner pod speak only from its VM's address, keeps namespaces apart, and closes ports.
-// Call it before Attach. A port that it has not seen is unguarded, so that a release without
-// Guard can take over from this one.
+// Guard lets each runner pod send only from its VM's address, isolates namespaces, and closes ports. Call it before
+// Attach. A port that it has not seen is not filtered.
 func Guard(m Members) error {
 	links, err := netlink.LinkList()
 	if err != nil {
@@ -68,7 +67,7 @@ func Guard(m Members) error {
 	return guardPods(m)
 }
 
-// guardFrames checks a frame's source at the sender's node, so the receiver's can believe it.
+// guardFrames checks a frame's source on the sender's node, so that the receiver's node can trust it.
 func guardFrames(m Members, ports []string) error {
 	table := netdev.NewBridgeTable(guardTable)
 	const refused = "refused"
@@ -81,15 +80,15 @@ func guardFrames(m Members, ports []string) error {
 	for uid, port := range m.Ports {
 		name, mac, ip := portName(uid), netdev.MAC(port.Address), port.Address.AsSlice()
 		from[name], to[name] = "from-"+name, branches[port.Namespace]
-		speaks := table.Branch(from[name])
-		speaks(netdev.SourceMAC.IsNot(mac), netdev.Drop())
-		speaks(netdev.Carries(unix.ETH_P_IP), netdev.SourceIP.Is(ip), netdev.GoTo(cmp.Or(access[port.Address], refused)))
-		speaks(netdev.Carries(unix.ETH_P_ARP), netdev.ARPSender.Is(slices.Concat([]byte(mac), ip)), netdev.Accept())
+		sends := table.Branch(from[name])
+		sends(netdev.SourceMAC.IsNot(mac), netdev.Drop())
+		sends(netdev.Carries(unix.ETH_P_IP), netdev.SourceIP.Is(ip), netdev.GoTo(cmp.Or(access[port.Address], refused)))
+		sends(netdev.Carries(unix.ETH_P_ARP), netdev.ARPSender.Is(slices.Concat([]byte(mac), ip)), netdev.Accept())
 		// This is how QEMU announces a guest that has moved.
-		speaks(netdev.Carries(unix.ETH_P_RARP), netdev.Accept())
-		speaks(netdev.Drop())
+		sends(netdev.Carries(unix.ETH_P_RARP), netdev.Accept())
+		sends(netdev.Drop())
 
-		// A bridge floods a frame for a guest that it has not heard of lately.
+		// A bridge floods a frame for a guest whose MAC address it has not learned lately.
 		only[name] = "for-" + name
 		table.Branch(only[name])(netdev.DestinationMAC.IsNot(mac), netdev.Unicast(), netdev.Drop())
 	}
@@ -116,7 +115,7 @@ func guardPods(m Members) error {
 		entering(toOverlay, table.Addresses(m.Common).Have(netdev.DestinationIP), netdev.Accept())
 		entering(toOverlay, netdev.Drop())
 	}
-	limitCalls(table, m.Access)
+	limitConnections(table, m.Access)
 	return table.Commit()
 }
 

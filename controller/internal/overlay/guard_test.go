@@ -64,10 +64,11 @@ func (y *tenancy) guard() {
 	var everyone Group
 	for _, port := range y.members.Ports {
 		everyone.Senders = append(everyone.Senders, port.Address)
-		everyone.Calls = append(everyone.Calls, netdev.Endpoint{Address: port.Address, UDP: true, Port: discardPort})
+		everyone.Destinations = append(everyone.Destinations,
+			netdev.Endpoint{Address: port.Address, UDP: true, Port: discardPort})
 	}
-	everyone.Calls = append(everyone.Calls, netdev.Endpoint{Address: silent, UDP: true, Port: discardPort})
-	y.guardWith(Access{Guests: []Group{everyone}, Node: everyone.Calls, Others: everyone.Calls})
+	everyone.Destinations = append(everyone.Destinations, netdev.Endpoint{Address: silent, UDP: true, Port: discardPort})
+	y.guardWith(Access{Guests: []Group{everyone}, Node: everyone.Destinations, Others: everyone.Destinations})
 }
 
 // silent is an address that no bridge has heard of, as of a guest that is starting.
@@ -153,7 +154,7 @@ func packetOf(protocol byte, from, to netip.Addr, text string) []byte {
 	return append(header, text...)
 }
 
-func TestAGuestSpeaksOnlyFromItsOwnAddress(t *testing.T) {
+func TestAGuestSendsOnlyFromItsOwnAddress(t *testing.T) {
 	y := newTenancy(t)
 	liar := y.add(1, "a", "10.100.0.52")
 	own, other, victim, socket := liar.Address, y.friend.Address, y.victim.Address, liar.packetSocket()
@@ -192,7 +193,7 @@ func TestAGuestSpeaksOnlyFromItsOwnAddress(t *testing.T) {
 	})
 }
 
-func TestNamespacesAreApartUnlessShared(t *testing.T) {
+func TestNamespacesAreIsolatedUnlessShared(t *testing.T) {
 	y := newTenancy(t)
 	victim, pod := y.victim.Address, y.nodes[1].ordinaryPod()
 	sends := func(from tenant, via netip.Addr) func(string) {
@@ -219,7 +220,7 @@ func TestNamespacesAreApartUnlessShared(t *testing.T) {
 	y.arrives("a pod of a shared namespace", true, pod.datagrams(victim))
 }
 
-func TestAGuestHearsNothingThatIsForAnother(t *testing.T) {
+func TestAGuestReceivesNoFramesForAnother(t *testing.T) {
 	y := newTenancy(t)
 	for i, n := range y.nodes {
 		must(t, n.NeighSet(&netlink.Neigh{

@@ -13,12 +13,12 @@ import (
 	"github.com/bellows-vm/bellows/internal/netdev"
 )
 
-// ErrNotYet means that there is nothing to attach, or nothing to attach it to, so far.
+// ErrNotYet means that the caller should try again shortly.
 var ErrNotYet = errors.New("the pod's network namespace or the overlay's bridge does not exist yet")
 
-// Attach gives a pod an interface that leads to the overlay, unless it has one, and reports
-// whether it made it. The interface goes into the network namespace of the first of the
-// pod's processes that is not in the node's, and lasts as long as that namespace.
+// Attach gives a pod an interface to the overlay unless it has one, and reports whether it created it. The
+// interface goes into the network namespace of the first of the pod's processes that is not in the node's, and
+// lasts as long as that namespace.
 func Attach(podUID, name string, processes func() ([]int, error)) (made bool, err error) {
 	bridge, err := findLink(bridgeName)
 	if err != nil {
@@ -66,8 +66,8 @@ func addPort(name, peerName string, mtu int, processes func() ([]int, error)) (n
 	return nil, ErrNotYet
 }
 
-// namespaceOf identifies a process's network namespace by a file that each namespace has
-// its own of. /proc/PID/ns/net would take CAP_SYS_PTRACE.
+// namespaceOf identifies a process's network namespace by a file that is distinct in each namespace. Reading
+// /proc/PID/ns/net would need CAP_SYS_PTRACE.
 func namespaceOf(process string) (os.FileInfo, error) {
 	return os.Stat("/proc/" + process + "/net/dev")
 }
@@ -80,14 +80,14 @@ func addVeth(name, peerName string, mtu, pid int) (netlink.Link, error) {
 	if err := netlink.LinkAdd(veth); errors.Is(err, unix.ESRCH) {
 		return nil, ErrNotYet
 	} else if err != nil {
-		return nil, fmt.Errorf("make the interface %s in the pod: %w", peerName, err)
+		return nil, fmt.Errorf("create the interface %s in the pod: %w", peerName, err)
 	}
 	link, err := netlink.LinkByName(name)
 	if err != nil {
 		return nil, fmt.Errorf("look up %s: %w", name, err)
 	}
 	if link.Attrs().NetNsID < 0 {
-		// Both ends are here: the PID has passed to a process of the node's since the check.
+		// Both ends are here: since the check, the PID has been reused by a process in the node's namespace.
 		if err := netlink.LinkDel(link); err != nil {
 			return nil, fmt.Errorf("remove %s: %w", name, err)
 		}

@@ -22,7 +22,7 @@ type Tunnel struct {
 	VNI int
 }
 
-// Check says what is wrong with a Tunnel, if anything.
+// Check fails if a Tunnel is invalid.
 func (t Tunnel) Check() error {
 	if t.Port < 1 || t.Port >= 1<<16 {
 		return fmt.Errorf("the overlay's port is %d, but must be from 1 to %d", t.Port, 1<<16-1)
@@ -56,7 +56,7 @@ func syncTunnel(t Tunnel, local netip.Addr, mtu int) (netlink.Link, error) {
 	// the API server has no part in the switch.
 	tunnel := &netlink.Vxlan{LinkAttrs: attrs, VxlanId: t.VNI, Port: t.Port, SrcAddr: local.AsSlice(), Learning: true}
 	if err := netlink.LinkAdd(tunnel); err != nil {
-		return nil, fmt.Errorf("make the VXLAN device %s with VNI %d on UDP port %d: %w", tunnelName, t.VNI, t.Port, err)
+		return nil, fmt.Errorf("create the VXLAN device %s with VNI %d on UDP port %d: %w", tunnelName, t.VNI, t.Port, err)
 	}
 	return tunnel, nil
 }
@@ -109,4 +109,32 @@ func diffPeers(entries []netlink.Neigh, peers []netip.Addr) (missing []netip.Add
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(peers), func(peer netip.Addr) bool { return flooded[peer] }), stale
+}
+
+const discardPort = 9
+
+// Probe makes the kernel resolve those nodes' overlay addresses. Nodes answer ARP, and nothing else.
+func Probe(peers []netip.Addr) {
+	for _, peer := range peers {
+		if conn, err := net.DialUDP("udp4", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(peer, discardPort))); err == nil {
+			_, _ = conn.Write(nil)
+			conn.Close()
+		}
+	}
+}
+
+// Unreachable returns the peers that have not answered a Probe. The kernel takes up to 8 s to give up on a
+// neighbour that has answered before.
+func Unreachable(peers []netip.Addr) ([]netip.Addr, error) {
+	bridge, err := netlink.LinkByName(bridgeName)
+	if err != nil {
+		return nil, err
+	}
+	known, err := netlink.NeighList(bridge.Attrs().Index, netlink.FAMILY_V4)
+	return slices.DeleteFunc(slices.Clone(peers), func(peer netip.Addr) bool {
+		return slices.ContainsFunc(known, func(n netlink.Neigh) bool {
+			return n.IP.Equal(peer.AsSlice()) && n.State != netlink.NUD_NONE &&
+				n.State&(netlink.NUD_FAILED|netlink.NUD_INCOMPLETE) == 0
+		})
+	}), err
 }

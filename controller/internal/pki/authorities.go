@@ -1,6 +1,5 @@
-// Package pki is the controller's own certificate authority. It makes the certificates of
-// the webhooks, of the controller as a client, and of each VM's runners, and replaces them
-// all, itself included, before they expire.
+// Package pki is the controller's own certificate authority (CA). It issues the certificates of the webhooks, of
+// the controller as a client, and of each VM's runners, and rotates them all, and the CA, before they expire.
 package pki
 
 import (
@@ -26,13 +25,12 @@ const (
 	RenewAfter = 20 * day
 
 	authorityLifetime = 5 * 365 * day
-	// succession is how long before its end an authority gets a successor.
-	succession = 365 * day
-	// probation is how long a successor is only trusted, before it signs. By then everyone
-	// has been told of it.
-	probation = 2 * leafLifetime
+	// rotateBefore is how long before it expires a CA gets a successor.
+	rotateBefore = 365 * day
+	// trustPeriod is how long a new CA is trusted before it signs anything. By then every runner has received it.
+	trustPeriod = 2 * leafLifetime
 
-	// backdating allows for clocks that differ.
+	// backdating allows for clock skew.
 	backdating = time.Hour
 )
 
@@ -47,10 +45,10 @@ func (p KeyPair) TLS() (tls.Certificate, error) {
 	return tls.X509KeyPair([]byte(p.Certificate), []byte(p.Key))
 }
 
-// Authorities are those that are trusted, oldest first.
+// Authorities are the trusted CAs, oldest first.
 type Authorities []KeyPair
 
-// Rotate returns the authorities as they should be at that time.
+// Rotate drops expired CAs, and adds a new one if that is due.
 func (a Authorities) Rotate(now time.Time) (Authorities, error) {
 	var kept Authorities
 	var lastEnd time.Time
@@ -63,7 +61,7 @@ func (a Authorities) Rotate(now time.Time) (Authorities, error) {
 			kept, lastEnd = append(kept, pair), parsed.Leaf.NotAfter
 		}
 	}
-	if lastEnd.After(now.Add(succession)) {
+	if lastEnd.After(now.Add(rotateBefore)) {
 		return kept, nil
 	}
 	next, err := sign(&x509.Certificate{
@@ -88,15 +86,15 @@ func (a Authorities) Digest() string {
 	return hex.EncodeToString(sum[:8])
 }
 
-// Issue makes a certificate for one name and one use. A runner's is for serving only, so
-// that its key opens no other runner.
+// Issue creates a certificate for one name and one use. A runner's is for serving only, so that its key cannot be
+// used to connect to another runner.
 func (a Authorities) Issue(name string, use x509.ExtKeyUsage, now time.Time) (KeyPair, error) {
 	for i, pair := range slices.Backward(a) {
 		signer, err := pair.TLS()
 		if err != nil {
 			return KeyPair{}, err
 		}
-		if i > 0 && now.Sub(signer.Leaf.NotBefore) < probation {
+		if i > 0 && now.Sub(signer.Leaf.NotBefore) < trustPeriod {
 			continue
 		}
 		return sign(&x509.Certificate{
@@ -107,7 +105,7 @@ func (a Authorities) Issue(name string, use x509.ExtKeyUsage, now time.Time) (Ke
 	return KeyPair{}, errors.New("there is no certificate authority")
 }
 
-// sign makes a key and its certificate, which signs itself if there is no signer.
+// sign creates a key and its certificate, which is self-signed if signer is nil.
 func sign(template *x509.Certificate, signer *tls.Certificate) (KeyPair, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

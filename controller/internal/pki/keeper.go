@@ -35,8 +35,8 @@ type stored struct {
 	MigrationKey []byte `json:"migrationKey"`
 }
 
-// Keeper holds the authorities and this replica's own certificates. Refresh must succeed
-// once before anything else is called.
+// Keeper holds the CAs and this replica's own certificates. Refresh must succeed once before any other method is
+// called.
 type Keeper struct {
 	// Client must not read from a cache.
 	Client    client.Client
@@ -54,7 +54,7 @@ type credentials struct {
 	issued          time.Time
 }
 
-// Refresh rotates whatever is due, and takes up what another replica has rotated.
+// Refresh rotates whatever is due, and loads what another replica has rotated.
 func (k *Keeper) Refresh(ctx context.Context, now time.Time) error {
 	var s stored
 	lostRace := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
@@ -62,7 +62,7 @@ func (k *Keeper) Refresh(ctx context.Context, now time.Time) error {
 		s, err = k.sync(ctx, now)
 		return err
 	}); err != nil {
-		return fmt.Errorf("the Secret %s/%s: %w", k.Namespace, secretName, err)
+		return fmt.Errorf("load or update the CA in Secret %s/%s: %w", k.Namespace, secretName, err)
 	}
 	if c := k.current.Load(); c != nil && slices.Equal(c.Authorities, s.Authorities) && now.Sub(c.issued) < RenewAfter {
 		return nil
@@ -115,7 +115,7 @@ func (k *Keeper) sync(ctx context.Context, now time.Time) (stored, error) {
 	return s, k.Client.Create(ctx, secret)
 }
 
-// Authorities returns those that are trusted now.
+// Authorities returns the CAs that are trusted now.
 func (k *Keeper) Authorities() Authorities { return k.current.Load().Authorities }
 
 // WebhookCertificate is a tls.Config's GetCertificate.

@@ -11,36 +11,35 @@ import (
 	"github.com/bellows-vm/bellows/proto/scaling"
 )
 
-// GrantTerms are what a VM that scales itself is given room on.
+// GrantTerms are the limits on an autoscaled VM's grant.
 type GrantTerms struct {
 	Settings *scaling.Settings
-	// Limit, unless zero, is all that a migration's target has room for.
+	// Limit, unless zero, is the size of a migration's target.
 	Limit runnerapi.Size
-	// Sending has the pod ask for no more room, as a request that the kubelet defers would
-	// hold up the migration's CPU limit.
+	// Sending stops the pod from requesting more, because a deferred request would also delay the higher CPU limit
+	// that the migration needs.
 	Sending bool
 }
 
-// GrantStep is the next step for a VM that scales itself. The pod's reservation is never below
-// what the runner may count on.
+// GrantStep is the next step for an autoscaled VM. The pod never holds less than the runner may count on.
 type GrantStep struct {
 	Grant runnerapi.Grant
-	// Kept is the most that the VM may come to have without a further grant.
+	// Kept is the largest size that the VM can reach without a further grant.
 	Kept runnerapi.Size
 	// Short means that the grant is less than the load needs.
 	Short bool
-	// ForNeed means that the pod asks for what the load needs, and not for headroom or a boost.
+	// ForNeed means that the pod requests what the load needs, rather than headroom or a boost.
 	ForNeed bool
-	// Obstacle is why the kubelet does not give what the load needs, if it has said.
+	// Obstacle is the kubelet's reason for not providing what the load needs, or nil.
 	Obstacle *runnerapi.Problem
-	// Resources, unless nil, is what the runner's container must be changed to. Fallback,
-	// unless nil, is less, for when a quota refuses that.
+	// Resources, unless nil, are the new resources of the runner's container. Fallback, unless nil, is a smaller
+	// request in case a quota refuses those.
 	Resources, Fallback *corev1.ResourceRequirements
 }
 
-// PlanGrant decides the next step for a VM whose runner observes that, with Scaling set.
+// PlanGrant decides the next step for an autoscaled VM. observed.Scaling must be set.
 func PlanGrant(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Observed, terms GrantTerms) GrantStep {
-	l, s, problem := readLedger(vm, p), observed.Scaling, ResizeProblem(p)
+	l, s, problem := readAllocation(vm, p), observed.Scaling, ResizeProblem(p)
 	needed, asked := s.Needed, s.Requested
 	if terms.Limit != (runnerapi.Size{}) {
 		needed, asked = needed.Min(terms.Limit), asked.Min(terms.Limit)
@@ -56,9 +55,8 @@ func PlanGrant(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Observed
 	if !terms.Sending && !l.releases(kept) {
 		goal = mostUrgent(kept, needed, asked)
 	}
-	// A request stands until the kubelet has answered it. If there is no room for all of it,
-	// the VM takes what there is, a step at a time.
-	if pending := l.largest(goal, l.asks).Max(kept); pending != kept && NodeIsFull(problem) {
+	// A request stands until the kubelet answers it. If it does not fit, the VM takes what does, one step at a time.
+	if pending := l.largest(goal, l.inSpec).Max(kept); pending != kept && NodeIsFull(problem) {
 		goal = pending.Min(oneStep)
 	} else if pending != kept {
 		goal = pending
@@ -68,13 +66,12 @@ func PlanGrant(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Observed
 	}
 
 	switch next := l.resources(goal, terms.Sending); {
-	case equality.Semantic.DeepEqual(next, l.asked):
+	case equality.Semantic.DeepEqual(next, l.spec):
 		if plan.ForNeed || plan.Short && !NodeIsFull(problem) {
 			plan.Obstacle = problem
 		}
 	case l.raises(next) && p.Status.ObservedGeneration != 0 && p.Status.ObservedGeneration < p.Generation:
-		// The answer to a request that was withdrawn may be on its way, and would pass for
-		// consent to this one.
+		// The answer to a withdrawn request may still arrive, and would look like acceptance of this one.
 	case oneStep.Covers(goal):
 		plan.Resources = &next
 	default:
@@ -83,8 +80,8 @@ func PlanGrant(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Observed
 	return plan
 }
 
-// mostUrgent returns kept with one thing more. The kubelet takes a resize whole or not at
-// all, so what does not fit must not be asked for along with what matters more.
+// mostUrgent returns kept plus the most urgent increase. The kubelet accepts a resize whole or not at all, so
+// something that may not fit must not be requested together with something that matters more.
 func mostUrgent(kept, needed, asked runnerapi.Size) runnerapi.Size {
 	for _, more := range []runnerapi.Size{{Memory: needed.Memory}, {CPU: needed.CPU},
 		{Memory: asked.Memory}, {CPU: asked.CPU}} {
@@ -101,15 +98,14 @@ func stepAbove(size runnerapi.Size, s *scaling.Settings) runnerapi.Size {
 	}
 }
 
-// releases reports whether the kubelet still has more in its ledger than that size needs. A
-// release goes alone: a growth could get it deferred, and the status from before it would
-// pass for the kubelet's consent.
-func (l ledger) releases(size runnerapi.Size) bool {
+// releases reports whether the kubelet still allocates more than that size needs. A release is requested on its
+// own: an increase could get it deferred, and the status from before it would look like acceptance.
+func (l allocation) releases(size runnerapi.Size) bool {
 	r := l.resources(size, false)
 	floor := l.vm.Spec.PodResources
 	return slices.ContainsFunc(resizable, func(name corev1.ResourceName) bool {
-		// Where podResources holds the request up, only the limit shows the release. One that the
-		// kubelet has failed to apply is not waited for.
+		// If podResources keeps the request up, only the limit shows the release. Do not wait for a limit that the
+		// kubelet has failed to apply.
 		if requests(floor, r, name) && !l.failed {
 			return !covers(r, l.actual, name)
 		}
@@ -117,6 +113,6 @@ func (l ledger) releases(size runnerapi.Size) bool {
 	})
 }
 
-func (l ledger) raises(r corev1.ResourceRequirements) bool {
-	return slices.ContainsFunc(resizable, func(name corev1.ResourceName) bool { return !l.asks(r, name) })
+func (l allocation) raises(r corev1.ResourceRequirements) bool {
+	return slices.ContainsFunc(resizable, func(name corev1.ResourceName) bool { return !l.inSpec(r, name) })
 }

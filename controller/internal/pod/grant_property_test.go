@@ -151,7 +151,7 @@ func TestTheReservationCoversWhatTheRunnerCountsOnAndSettles(t *testing.T) {
 			t.Fatalf("%v is needed and would fit, but %v is granted", s.Needed, s.Granted)
 		case s.Granted.Covers(s.Needed) != (p.last.Obstacle == nil):
 			t.Fatalf("%v is needed and %v granted, with obstacle %v", s.Needed, s.Granted, p.last.Obstacle)
-		case readLedger(vm, p.pod).releases(s.Requested):
+		case readAllocation(vm, p.pod).releases(s.Requested):
 			t.Fatalf("%v is asked for, and the pod keeps %s", s.Requested, show(p.allocated.Requests))
 		}
 	})

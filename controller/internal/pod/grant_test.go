@@ -157,7 +157,7 @@ func TestHeadroomThatDoesNotFitIsNoObstacle(t *testing.T) {
 	d.expect("grant 2 1Gi, Deferred")
 }
 
-func TestAVMTakesWhatRoomThereIs(t *testing.T) {
+func TestAVMTakesWhatCapacityThereIs(t *testing.T) {
 	d := deal(t, autoscaledVM(), small)
 	d.free, d.capacity = sized(1600, 8), sized(2100, 8)
 	d.ask(sized(4000, 2), sized(4000, 2))

@@ -7,9 +7,11 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/bellows-vm/bellows/internal/nodekvm"
+	"github.com/bellows-vm/bellows/internal/runnerpod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
@@ -21,7 +23,7 @@ var versionedModel = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,55}-v[0-9]
 // Acceleration is the cluster's settings for the VMs that have enableAcceleration.
 type Acceleration struct {
 	AllowEmulation bool `json:"allowEmulation"`
-	// CPUModel, unless empty, is what they boot with. It takes KVM, whatever AllowEmulation is.
+	// CPUModel, unless empty, is the model that they boot with. It requires KVM, even with AllowEmulation.
 	CPUModel string `json:"cpuModel,omitempty"`
 }
 
@@ -35,7 +37,7 @@ func (a *Acceleration) SetCPUModel(name string) error {
 	return nil
 }
 
-// RequiresKVM reports whether a VM must not be emulated. One that already is stays so until it restarts.
+// RequiresKVM reports whether a VM must not be emulated. A VM that is already emulated stays so until it restarts.
 func (a Acceleration) RequiresKVM(vm *v1.VirtualMachine) bool {
 	m := vm.Status.Machine
 	return *vm.Spec.EnableAcceleration && (!a.AllowEmulation || a.CPUModel != "") &&
@@ -50,7 +52,7 @@ func NeedsSourceVendor(vm *v1.VirtualMachine) bool {
 
 // cpuRule is what a VM's CPU asks of a node.
 type cpuRule struct {
-	// required is nil if any node will do. unmet is what to say if no node does.
+	// required is nil if any node will do. unmet is the message if no node matches.
 	required  *corev1.NodeSelector
 	unmet     string
 	preferKVM bool
@@ -65,12 +67,12 @@ func cpuRuleFor(vm *v1.VirtualMachine, o Options) cpuRule {
 	case m.CPU == nil:
 		return cpuRule{
 			required: allOf(has(nodekvm.Label), is(nodekvm.VendorLabel, o.SourceVendor)),
-			unmet:    "no node that the VM may move to has KVM and a CPU from " + o.SourceVendor,
+			unmet:    "no node that the VM may migrate to has KVM and a CPU from " + o.SourceVendor,
 		}
 	default:
 		return cpuRule{
 			required: nodesThatRun(m.CPU),
-			unmet: fmt.Sprintf("no node that the VM may move to can run its CPU, "+
+			unmet: fmt.Sprintf("no node that the VM may migrate to can run its CPU, "+
 				"%s from %s with the features and TSC rate in status.machine.cpu", m.CPU.Model, m.CPU.Vendor),
 		}
 	}
@@ -84,14 +86,14 @@ func bootRule(vm *v1.VirtualMachine, a Acceleration) cpuRule {
 		return cpuRule{
 			required: allOf(has(nodekvm.Label), has(nodekvm.ModelPrefix+a.CPUModel)),
 			unmet: "the VM waits for a node with KVM that can run the chart's cpuModel, " + a.CPUModel +
-				"; kubectl bellows doctor says what the nodes lack",
+				"; kubectl bellows doctor shows what the nodes lack",
 		}
 	case a.AllowEmulation:
 		return cpuRule{preferKVM: true}
 	default:
 		return cpuRule{
 			required: allOf(has(nodekvm.Label)),
-			unmet: "the VM waits for a node with KVM; kubectl bellows doctor says what the nodes lack. " +
+			unmet: "the VM waits for a node with KVM; kubectl bellows doctor shows what the nodes lack. " +
 				"To emulate it, which is slow and does not confine the guest, set the chart's allowEmulation to true, " +
 				"or spec.enableAcceleration to false",
 		}
@@ -105,23 +107,19 @@ func nodesThatRun(cpu *v1.GuestCPU) *corev1.NodeSelector {
 		needs = append(needs, has(nodekvm.FeaturePrefix+feature))
 	}
 	if cpu.AddressBits > 0 {
-		needs = append(needs, atLeast(nodekvm.AddressBitsLabel, int(cpu.AddressBits)))
+		needs = append(needs, compare(nodekvm.AddressBitsLabel, corev1.NodeSelectorOpGt, int(cpu.AddressBits)-1))
 	}
 	if cpu.TSCKHz == 0 {
 		return allOf(needs...)
 	}
 	lowest, highest := runnerapi.CPU{TSCKHz: int(cpu.TSCKHz)}.TSCRange()
-	return both(allOf(needs...), &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{
-		{MatchExpressions: []corev1.NodeSelectorRequirement{has(nodekvm.TSCScalingLabel)}},
-		{
-			MatchExpressions: []corev1.NodeSelectorRequirement{atLeast(nodekvm.TSCKHzLabel, lowest),
-				atMost(nodekvm.TSCKHzLabel, highest)},
-		},
-	}})
+	rate := allOf(compare(nodekvm.TSCKHzLabel, corev1.NodeSelectorOpGt, lowest-1),
+		compare(nodekvm.TSCKHzLabel, corev1.NodeSelectorOpLt, highest+1))
+	scalesOrHasRate := append(allOf(has(nodekvm.TSCScalingLabel)).NodeSelectorTerms, rate.NodeSelectorTerms...)
+	return both(allOf(needs...), &corev1.NodeSelector{NodeSelectorTerms: scalesOrHasRate})
 }
 
-// NoNodeForCPU returns what to tell a person if none of the nodes can run the CPU of a pod with
-// those options, and otherwise "".
+// NoNodeForCPU returns a message for the user if no node can run the CPU of a pod with those options, or else "".
 func NoNodeForCPU(vm *v1.VirtualMachine, o Options, nodes []corev1.Node) string {
 	rule := cpuRuleFor(vm, o)
 	if rule.required == nil {
@@ -143,16 +141,49 @@ func allOf(needs ...corev1.NodeSelectorRequirement) *corev1.NodeSelector {
 	return &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: needs}}}
 }
 
-func has(label string) corev1.NodeSelectorRequirement { return is(label, nodekvm.True) }
-
-func atLeast(label string, n int) corev1.NodeSelectorRequirement {
-	return corev1.NodeSelectorRequirement{
-		Key: label, Operator: corev1.NodeSelectorOpGt, Values: []string{strconv.Itoa(n - 1)},
-	}
+func compare(label string, operator corev1.NodeSelectorOperator, n int) corev1.NodeSelectorRequirement {
+	return corev1.NodeSelectorRequirement{Key: label, Operator: operator, Values: []string{strconv.Itoa(n)}}
 }
 
-func atMost(label string, n int) corev1.NodeSelectorRequirement {
-	return corev1.NodeSelectorRequirement{
-		Key: label, Operator: corev1.NodeSelectorOpLt, Values: []string{strconv.Itoa(n + 1)},
+func has(label string) corev1.NodeSelectorRequirement { return is(label, nodekvm.True) }
+
+// ProbeContainer is the one container of a ProbeSpec.
+const ProbeContainer = "probe"
+
+// Image is the runner's, and how to pull it in Bellows's own namespace.
+type Image struct {
+	Name        string
+	PullPolicy  corev1.PullPolicy
+	PullSecrets []corev1.LocalObjectReference
+}
+
+// ProbeSpec returns the spec of a pod that starts QEMU on a node as a runner would, and exits with a runnerapi.Host
+// as its termination message. It bypasses the scheduler, so it requests no CPU or memory: a full node must not
+// reject it, and it must not take the capacity of a VM that is being scheduled there.
+func ProbeSpec(node string, image Image) corev1.PodSpec {
+	return corev1.PodSpec{
+		NodeName:                      node,
+		RestartPolicy:                 corev1.RestartPolicyNever,
+		TerminationGracePeriodSeconds: new(int64(1)),
+		AutomountServiceAccountToken:  new(false),
+		EnableServiceLinks:            new(false),
+		ImagePullSecrets:              image.PullSecrets,
+		Tolerations:                   []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+		Containers: []corev1.Container{{
+			Name: ProbeContainer, Image: image.Name, ImagePullPolicy: image.PullPolicy,
+			Command: []string{
+				runnerpod.RunnerPath, "-probe", "-in-container", "-qemu", runnerpod.QEMUPath,
+				"-dir", runnerpod.Dir, "-final-file", corev1.TerminationMessagePathDefault,
+			},
+			TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+			Resources: corev1.ResourceRequirements{
+				Limits: corev1.ResourceList{runnerpod.KVMResource: resource.MustParse("1")},
+			},
+			VolumeMounts:    []corev1.VolumeMount{{Name: stateVolume, MountPath: runnerpod.Dir}},
+			SecurityContext: confined(0, "SETUID", "SETGID", "KILL"),
+		}},
+		Volumes: []corev1.Volume{{
+			Name: stateVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}},
+		}},
 	}
 }

@@ -4,9 +4,12 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -15,23 +18,23 @@ import (
 )
 
 const (
-	// uidLabel tells a VM's pods from those of a namesake in another namespace.
+	// uidLabel tells a VM's pods from those of a VM with the same name in another namespace.
 	uidLabel = "vm.neon.tech/uid"
 	// managedAnnotation lists the keys that the controller has set, so that it can remove
 	// those and leave alone what others have added.
 	managedAnnotation = "vm.neon.tech/managed-metadata"
-	// inheritedAnnotation has the labels of others that a target last saw on its source.
+	// inheritedAnnotation has the third-party labels that a target last copied from its source.
 	inheritedAnnotation = "vm.neon.tech/inherited-labels"
 	// storageAnnotation tells the controller's request of ephemeral storage from a VM's own, or a LimitRange's.
 	storageAnnotation = "vm.neon.tech/made-with-storage"
-	// generationAnnotation is that of the VM when the pod was made.
+	// generationAnnotation is the VM's generation when the pod was created.
 	generationAnnotation       = "vm.neon.tech/made-for-generation"
 	accelerationAnnotation     = "vm.neon.tech/made-for-acceleration"
 	defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
 )
 
-// ImageAnnotation is the runner image that a pod was made with. Others' webhooks may point its
-// container at a mirror.
+// ImageAnnotation is the runner image that a pod was created with. A third-party webhook may point the container
+// itself at a mirror.
 const ImageAnnotation = "vm.neon.tech/made-with-image"
 
 type managed struct {
@@ -49,8 +52,8 @@ type usage struct {
 	Memory resource.Quantity `json:"memory"`
 }
 
-// SyncMetadata keeps a pod's labels and annotations in step with its VM's. A pod loses the VM's
-// labels only once its guest has moved out, since a NetworkPolicy may select on any of them.
+// SyncMetadata copies a VM's labels and annotations to its pod. A pod loses the VM's labels only once the guest has
+// left it, since a NetworkPolicy may select on any of them.
 func SyncMetadata(p *corev1.Pod, vm *v1.VirtualMachine, size runnerapi.Size, mayHaveGuest bool) {
 	labels, annotations := map[string]string{}, map[string]string{}
 	if mayHaveGuest {
@@ -60,14 +63,12 @@ func SyncMetadata(p *corev1.Pod, vm *v1.VirtualMachine, size runnerapi.Size, may
 	labels[runnerpod.RunnerLabel], labels[uidLabel] = vm.Name, string(vm.UID)
 
 	maps.Copy(annotations, vm.Annotations)
-	delete(annotations, corev1.LastAppliedConfigAnnotation)
-	delete(annotations, managedAnnotation)
-	delete(annotations, inheritedAnnotation)
-	delete(annotations, storageAnnotation)
-	delete(annotations, generationAnnotation)
-	delete(annotations, ImageAnnotation)
-	delete(annotations, accelerationAnnotation)
-	delete(annotations, runnerpod.OverlayAnnotation)
+	for _, key := range []string{
+		corev1.LastAppliedConfigAnnotation, managedAnnotation, inheritedAnnotation, storageAnnotation,
+		generationAnnotation, ImageAnnotation, accelerationAnnotation, runnerpod.OverlayAnnotation,
+	} {
+		delete(annotations, key)
+	}
 	if n := vm.Spec.ExtraNetwork; n != nil && n.Enable {
 		annotations[runnerpod.OverlayAnnotation] = n.Interface
 	}
@@ -75,10 +76,10 @@ func SyncMetadata(p *corev1.Pod, vm *v1.VirtualMachine, size runnerapi.Size, may
 	annotations[runnerpod.UsageAnnotation] = toJSON(usage{v1.CPU(size.CPU), v1.Quantity(size.Memory)})
 
 	before := managedKeys(p)
-	p.Labels, p.Annotations = replace(p.Labels, before.Labels, labels), replace(p.Annotations,
-		before.Annotations, annotations)
-	p.Annotations[managedAnnotation] = toJSON(managed{slices.Sorted(maps.Keys(labels)),
-		slices.Sorted(maps.Keys(annotations))})
+	after := managed{slices.Sorted(maps.Keys(labels)), slices.Sorted(maps.Keys(annotations))}
+	p.Labels = replace(p.Labels, before.Labels, labels)
+	p.Annotations = replace(p.Annotations, before.Annotations, annotations)
+	p.Annotations[managedAnnotation] = toJSON(after)
 }
 
 func replace(all map[string]string, old []string, with map[string]string) map[string]string {
@@ -96,9 +97,109 @@ func toJSON(v any) string {
 	return string(data)
 }
 
-// Usage returns the size that SyncMetadata has noted on a pod.
+// Usage returns the size that SyncMetadata has recorded on a pod.
 func Usage(p *corev1.Pod) runnerapi.Size {
 	var u usage
 	_ = json.Unmarshal([]byte(p.Annotations[runnerpod.UsageAnnotation]), &u)
 	return runnerapi.Size{CPU: u.CPU.Milli(), Memory: units.Bytes(u.Memory.Value())}
+}
+
+// A migration's target has its labels from the start, so that the NetworkPolicies and anti-affinities
+// that select the VM hold for it before the guest arrives. This readiness gate keeps it out of the
+// Services that select on the same labels.
+const hasGuest corev1.PodConditionType = "vm.neon.tech/has-guest"
+
+// Gated reports whether a pod has the readiness gate. Only targets have it, and not those that the first release
+// created.
+func Gated(p *corev1.Pod) bool {
+	return slices.Contains(p.Spec.ReadinessGates, corev1.PodReadinessGate{ConditionType: hasGuest})
+}
+
+// MayLabel reports whether a target can have the VM's labels yet. Without the gate it would join the VM's Services.
+// And until it has a node, the anti-affinity of a source that the first release created, without exceptItself,
+// would keep it from being scheduled. source may be nil.
+func MayLabel(target, source *corev1.Pod) bool {
+	return Gated(target) && (target.Spec.NodeName != "" || source == nil || !repelsItself(source))
+}
+
+func repelsItself(p *corev1.Pod) bool {
+	a := p.Spec.Affinity
+	return a != nil && a.PodAntiAffinity != nil && slices.ContainsFunc(
+		a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution, func(t corev1.PodAffinityTerm) bool {
+			selector, err := metav1.LabelSelectorAsSelector(t.LabelSelector)
+			return err == nil && selector.Matches(labels.Set(p.Labels))
+		})
+}
+
+// OpenGate lets a pod that was created as a target become ready, and reports whether that is a change.
+func OpenGate(p *corev1.Pod, now metav1.Time) bool {
+	if !Gated(p) || slices.ContainsFunc(p.Status.Conditions,
+		func(c corev1.PodCondition) bool { return c.Type == hasGuest }) {
+		return false
+	}
+	p.Status.Conditions = append(p.Status.Conditions,
+		corev1.PodCondition{Type: hasGuest, Status: corev1.ConditionTrue, LastTransitionTime: now})
+	return true
+}
+
+// InheritLabels copies to a target the labels that third parties have put on its source, since a policy may select
+// on those too, including later changes and removals. A value that the target got separately, for example from a
+// webhook, stays until the source's value changes.
+func InheritLabels(target, source *corev1.Pod) {
+	var before map[string]string
+	_ = json.Unmarshal([]byte(target.Annotations[inheritedAnnotation]), &before)
+	ours, now := slices.Concat(managedKeys(source).Labels, managedKeys(target).Labels), maps.Clone(source.Labels)
+	maps.DeleteFunc(now, func(key, _ string) bool { return ofNode(key) || slices.Contains(ours, key) })
+	for key := range before {
+		if _, still := now[key]; !still && !slices.Contains(ours, key) {
+			delete(target.Labels, key)
+		}
+	}
+	for key, value := range now {
+		was, inherited := before[key]
+		if _, has := target.Labels[key]; !has || inherited && was != value {
+			target.Labels[key] = value
+		}
+	}
+	metav1.SetMetaDataAnnotation(&target.ObjectMeta, inheritedAnnotation, toJSON(now))
+}
+
+// MissingLabels returns the keys of the labels in which a target has not followed its source.
+func MissingLabels(target, source *corev1.Pod) []string {
+	want := &corev1.Pod{ObjectMeta: *target.ObjectMeta.DeepCopy()}
+	InheritLabels(want, source)
+	for _, key := range managedKeys(source).Labels {
+		if value, has := source.Labels[key]; has {
+			want.Labels[key] = value
+		}
+	}
+	all := labels.Merge(target.Labels, want.Labels)
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(all)), func(key string) bool {
+		_, wanted := want.Labels[key]
+		value, has := target.Labels[key]
+		return wanted && has && value == want.Labels[key]
+	})
+}
+
+// ofNode reports whether a pod's label is one that Kubernetes copies from its node.
+func ofNode(key string) bool { return strings.HasPrefix(key, "topology.kubernetes.io/") }
+
+// exceptItself keeps a VM's anti-affinity from applying between its source and its target.
+func exceptItself(a *corev1.PodAntiAffinity, vm string) {
+	if a == nil {
+		return
+	}
+	except := func(term corev1.PodAffinityTerm) {
+		if s := term.LabelSelector; s != nil {
+			s.MatchExpressions = append(s.MatchExpressions, metav1.LabelSelectorRequirement{
+				Key: uidLabel, Operator: metav1.LabelSelectorOpNotIn, Values: []string{vm},
+			})
+		}
+	}
+	for _, term := range a.RequiredDuringSchedulingIgnoredDuringExecution {
+		except(term)
+	}
+	for _, weighted := range a.PreferredDuringSchedulingIgnoredDuringExecution {
+		except(weighted.PodAffinityTerm)
+	}
 }

@@ -1,4 +1,5 @@
-// Package pod says what a VM's pod should be, and reads what it is. All of it is pure.
+// Package pod builds the pod of a VM, reads its state, and computes each step of an in-place resize. It does no
+// I/O.
 package pod
 
 import (
@@ -26,14 +27,14 @@ const (
 	healthPortName     = "bellows-health"
 	defaultHealthPort  = 25184
 
-	stateVolume, handOverVolume, tlsVolume = ownPrefix + "state", ownPrefix + "disk", ownPrefix + "tls"
-	handOverDir, tlsDir                    = "/.bellows-hand-over", "/etc/bellows/tls"
-	diskSocket                             = handOverDir + "/disk.sock"
-	kernelSocket                           = handOverDir + "/kernel.sock"
+	stateVolume, socketVolume, tlsVolume = ownPrefix + "state", ownPrefix + "disk", ownPrefix + "tls"
+	socketDir, tlsDir                    = "/.bellows-hand-over", "/etc/bellows/tls"
+	diskSocket                           = socketDir + "/disk.sock"
+	kernelSocket                         = socketDir + "/kernel.sock"
 
 	// shutdownMarginSeconds is what the runner needs, beyond the workload's grace period.
 	shutdownMarginSeconds = 45
-	// neonScheduler is named by most of NeonVM's manifests. The stock one does its job here.
+	// neonScheduler is named by most of NeonVM's manifests. Bellows uses the default scheduler instead.
 	neonScheduler = "autoscale-scheduler"
 	nobody        = 65534
 )
@@ -45,11 +46,11 @@ const ByNode = "node"
 type Options struct {
 	Name        string
 	RunnerImage string
-	// Size is what the VM starts with, and Reserve what the pod has room for.
+	// Size is what the VM starts with, and Reserve what the pod requests resources for.
 	Size, Reserve runnerapi.Size
-	// Suspended has it request only what the runner needs, whatever Reserve is.
+	// Suspended makes the pod request only what a suspended VM needs, whatever Reserve is.
 	Suspended bool
-	// Migration is set for a migration's target, which must not be on SourceNode if it says so.
+	// Migration is set for a migration's target. SourceNode is the node that the VM is on.
 	Migration  *v1.VirtualMachineMigrationSpec
 	SourceNode string
 	// Source is that migration's source, unless its pod has gone.
@@ -59,7 +60,7 @@ type Options struct {
 	Acceleration Acceleration
 	// Storage is the ephemeral storage to request.
 	Storage units.Bytes
-	// Claims are the VM's, of which none is missing.
+	// Claims are the VM's. None may be missing.
 	Claims Claims
 	// KernelImage, unless empty, has the guest's kernel.
 	KernelImage string
@@ -72,7 +73,7 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 	p := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: o.Name, Namespace: vm.Namespace, OwnerReferences: OwnedBy(vm)},
 		Spec: corev1.PodSpec{
-			// A runner holds one life of the VM. The controller makes a new pod for the next.
+			// A runner boots the VM once. The controller creates a new pod for a restart.
 			RestartPolicy:                 corev1.RestartPolicyNever,
 			TerminationGracePeriodSeconds: new(*s.TerminationGracePeriodSeconds + shutdownMarginSeconds),
 			AutomountServiceAccountToken:  new(false),
@@ -88,12 +89,8 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 				helperContainer(runnerpod.DiskContainer, disk.Image, disk.ImagePullPolicy, diskSocket)},
 			Volumes: []corev1.Volume{
 				{Name: stateVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
-				{Name: handOverVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
-				{
-					Name: tlsVolume, VolumeSource: corev1.VolumeSource{
-						Secret: &corev1.SecretVolumeSource{SecretName: SecretName(vm), DefaultMode: new(int32(0o400))},
-					},
-				},
+				{Name: socketVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
+				{Name: tlsVolume, VolumeSource: privateSecret(SecretName(vm))},
 			},
 		},
 	}
@@ -125,21 +122,21 @@ func New(vm *v1.VirtualMachine, o Options) *corev1.Pod {
 	return p
 }
 
-// Outdated reports whether a pod has no node or cannot start, and the VM's spec or the cluster's
-// settings have changed since it was made. The change may be what it takes.
+// Outdated reports whether a pod is unscheduled or cannot start, and the VM's spec or the cluster's settings have
+// changed since it was created. A new pod may then succeed.
 func Outdated(p *corev1.Pod, vm *v1.VirtualMachine, a Acceleration) bool {
 	changed := p.Annotations[generationAnnotation] != strconv.FormatInt(vm.Generation, 10) ||
 		p.Annotations[accelerationAnnotation] != toJSON(a)
 	return changed && (p.Spec.NodeName == "" || Obstacle(p) != nil)
 }
 
-// OwnedBy returns the owner references of what goes when a VM does.
+// OwnedBy returns the owner references for an object that is deleted with its VM.
 func OwnedBy(vm *v1.VirtualMachine) []metav1.OwnerReference {
 	return []metav1.OwnerReference{*metav1.NewControllerRef(vm, v1.GroupVersion.WithKind(v1.KindVirtualMachine))}
 }
 
-// SecretName names the Secret with the certificate of a VM's runners. The UID keeps it
-// apart from any that a person made, and from that of an earlier VM of the same name.
+// SecretName names the Secret with the certificate of a VM's runners. The UID keeps it apart from a user's Secrets,
+// and from that of an earlier VM of the same name.
 func SecretName(vm *v1.VirtualMachine) string { return vm.Name + "-runner-" + string(vm.UID) }
 
 func runnerContainer(vm *v1.VirtualMachine, o Options) corev1.Container {
@@ -174,14 +171,15 @@ func runnerContainer(vm *v1.VirtualMachine, o Options) corev1.Container {
 		},
 		VolumeMounts: []corev1.VolumeMount{
 			{Name: stateVolume, MountPath: path.Dir(runnerpod.Dir)},
-			{Name: handOverVolume, MountPath: handOverDir},
+			{Name: socketVolume, MountPath: socketDir},
 			{Name: tlsVolume, MountPath: tlsDir, ReadOnly: true},
 		},
-		// The VM's network, its packets in flight at a migration, and starting and ending a QEMU that is another user.
+		// These are for the VM's network, for its packets in flight during a migration, and for starting and killing a
+		// QEMU that runs as another user.
 		SecurityContext: confined(0, "NET_ADMIN", "NET_RAW", "SETUID", "SETGID", "KILL"),
 	}
 	if o.Suspended {
-		c.Resources = asleep(vm, c.Resources)
+		c.Resources = suspendedResources(vm, c.Resources)
 	}
 	if o.Migration != nil && o.Migration.AllowPostCopy {
 		c.Command = append(c.Command, "-share-userfaultfd")
@@ -193,8 +191,8 @@ func runnerContainer(vm *v1.VirtualMachine, o Options) corev1.Container {
 	return c
 }
 
-// helperContainer has a user's image, and runs nothing from it. Its requests are below its
-// limits, which keeps the pod Burstable at any size: a resize may not change the class.
+// helperContainer uses a user's image, but runs no program from it. Its requests are below its limits, which keeps
+// the pod Burstable at any size: a resize may not change the QoS class.
 func helperContainer(name, image string, pull corev1.PullPolicy, args ...string) corev1.Container {
 	return corev1.Container{
 		Name: name, Image: image, ImagePullPolicy: pull,
@@ -208,7 +206,7 @@ func helperContainer(name, image string, pull corev1.PullPolicy, args ...string)
 				runnerpod.DiskHelperResource: resource.MustParse("1"),
 			},
 		},
-		VolumeMounts:    []corev1.VolumeMount{{Name: handOverVolume, MountPath: handOverDir}},
+		VolumeMounts:    []corev1.VolumeMount{{Name: socketVolume, MountPath: socketDir}},
 		SecurityContext: confined(nobody),
 	}
 }

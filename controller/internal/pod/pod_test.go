@@ -193,7 +193,7 @@ func TestFinalAndObstacle(t *testing.T) {
 		"node silent": {status: corev1.PodStatus{Phase: corev1.PodUnknown}},
 		"killed": {
 			status: corev1.PodStatus{ContainerStatuses: exited("neonvm-runner", 137, "")},
-			final:  "RunnerLost: the runner in pod db-1 ended with code 137 (Error)",
+			final:  "RunnerLost: the runner in pod db-1 exited with code 137 (Error)",
 		},
 		"last word": {
 			status: corev1.PodStatus{
@@ -220,7 +220,7 @@ func TestFinalAndObstacle(t *testing.T) {
 		},
 		"disk failed": {
 			status:   corev1.PodStatus{ContainerStatuses: exited("root-disk", 1, "bad")},
-			obstacle: "RootDiskFailed: container root-disk of pod db-1 ended with code 1: bad",
+			obstacle: "RootDiskFailed: container root-disk of pod db-1 exited with code 1: bad",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

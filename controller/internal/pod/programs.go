@@ -12,14 +12,14 @@ import (
 // Program is a field of a VM's spec that runs a user's program in the pod, outside the guest.
 type Program string
 
-// The fields that are.
+// The fields that run a program.
 const (
 	InitScript          Program = "initScript"
 	RunnerImage         Program = "runnerImage"
 	ExtraInitContainers Program = "extraInitContainers"
 )
 
-// NewPrograms returns those that a spec has, and that are not as they were.
+// NewPrograms returns the programs in s that are new or changed since was.
 func NewPrograms(s, was *v1.VirtualMachineSpec) (found []Program) {
 	if s.InitScript != "" && s.InitScript != was.InitScript {
 		found = append(found, InitScript)
@@ -36,19 +36,19 @@ func NewPrograms(s, was *v1.VirtualMachineSpec) (found []Program) {
 // Forbidden has the programs that an administrator has turned off.
 type Forbidden []Program
 
-// TurnedOff says why a forbidden program is refused.
+// TurnedOff, followed by a Program, is the message for a forbidden one.
 const TurnedOff = "is turned off in this cluster, by the chart's value allow."
 
-// Add forbids one more, by name.
+// Add forbids the Program of that name.
 func (f *Forbidden) Add(name string) error {
 	if all := []Program{InitScript, RunnerImage, ExtraInitContainers}; !slices.Contains(all, Program(name)) {
-		return fmt.Errorf("it is none of %s", all)
+		return fmt.Errorf("must be one of %s", all)
 	}
 	*f = append(*f, Program(name))
 	return nil
 }
 
-// Check fails for a spec that has one of them.
+// Check fails if a spec has a forbidden program.
 func (f Forbidden) Check(s *v1.VirtualMachineSpec) error {
 	for _, p := range NewPrograms(s, &v1.VirtualMachineSpec{}) {
 		if slices.Contains(f, p) {

@@ -2,12 +2,15 @@ package pod
 
 import (
 	"cmp"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
+	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
 )
 
 // Goal is the size that a VM should have.
@@ -17,23 +20,23 @@ type Goal struct {
 	Migrating bool
 }
 
-// ResizeStep is the next step towards a Goal. The pod's reservation is never below what the
-// guest has: it grows first, and shrinks last.
+// ResizeStep is the next step towards a Goal. The pod never holds less than the guest has: it grows first, and
+// shrinks last.
 type ResizeStep struct {
-	// Size and Revision are what the runner may be told.
+	// Size and Revision go in the runner's desired state.
 	Size     runnerapi.Size
 	Revision int64
 	// Waiting means that Size is less than the goal, until the pod has grown.
 	Waiting bool
-	// Settled means that the runner has acted on Size to the end.
+	// Settled means that the runner has finished resizing to Size.
 	Settled bool
-	// Resources, unless nil, is what the runner's container must be changed to.
+	// Resources, unless nil, are the new resources of the runner's container.
 	Resources *corev1.ResourceRequirements
 }
 
-// PlanResize decides the next step for a VM whose runner observes that.
+// PlanResize decides the next step for a VM of a fixed size.
 func PlanResize(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Resources, goal Goal) ResizeStep {
-	l := readLedger(vm, p)
+	l := readAllocation(vm, p)
 	has := cmp.Or(observed.Requested, Usage(p))
 
 	plan := ResizeStep{Size: goal.Size, Revision: goal.Revision}
@@ -52,21 +55,91 @@ func PlanResize(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Resourc
 
 	inUse := occupied(p, observed)
 	next := l.resources(goal.Size.Max(inUse), goal.Migrating)
-	if infeasible(p) && !equality.Semantic.DeepEqual(next, l.asked) {
+	if infeasible(p) && !equality.Semantic.DeepEqual(next, l.spec) {
 		next = l.resources(inUse, goal.Migrating)
 	}
 	for _, name := range resizable {
 		switch {
-		case !plan.Settled && !covers(next, l.asked, name):
-			// The runner may yet act on a larger size that it was told before this one.
+		case !plan.Settled && !covers(next, l.spec, name):
+			// The runner may still act on a larger size that it was sent earlier.
 			return plan
-		case !l.asks(next, name) && !requests(l.asked, l.actual, name) && ResizeProblem(p) == nil:
-			// The status is from before a shrink. After a growth it would pass for the kubelet's consent.
+		case !l.inSpec(next, name) && !requests(l.spec, l.actual, name) && ResizeProblem(p) == nil:
+			// The status is from before a shrink. After an increase it would look like the kubelet's acceptance.
 			return plan
 		}
 	}
-	if !equality.Semantic.DeepEqual(next, l.asked) {
+	if !equality.Semantic.DeepEqual(next, l.spec) {
 		plan.Resources = &next
+	}
+	return plan
+}
+
+// What the runner needs while there is no QEMU.
+const (
+	suspendedCPU    units.MilliCPU = 10
+	suspendedMemory                = 48 * units.MiB
+)
+
+// suspendedResources returns the resources of a new pod for a suspended VM.
+func suspendedResources(vm *v1.VirtualMachine, awake corev1.ResourceRequirements) corev1.ResourceRequirements {
+	var reserved runnerapi.Size
+	if s := vm.Status.Sleep; s != nil && s.Reserved != nil {
+		reserved = translate.RunnerSize(*s.Reserved)
+	}
+	return reserving(vm, awake, reserved)
+}
+
+// reserving returns resources with the requests for that size or, if it is zero, for the runner alone. The limits
+// stay, so that the guest can run as soon as the kubelet has allocated the requests again.
+func reserving(
+	vm *v1.VirtualMachine, awake corev1.ResourceRequirements, size runnerapi.Size,
+) corev1.ResourceRequirements {
+	r, floor := *awake.DeepCopy(), vm.Spec.PodResources.Requests
+	if size != (runnerapi.Size{}) {
+		r.Requests = Resources(vm, awake, size, false).Requests
+	} else if vm.Spec.ServiceClass != v1.Guaranteed {
+		r.Requests[corev1.ResourceCPU] = maxQuantity(cpu(suspendedCPU), *floor.Cpu())
+		r.Requests[corev1.ResourceMemory] = maxQuantity(v1.Quantity(suspendedMemory), *floor.Memory())
+	}
+	return r
+}
+
+// SuspendedStep is the next step for a suspended VM.
+type SuspendedStep struct {
+	// Resources, unless nil, are the new resources of the runner's container.
+	Resources *corev1.ResourceRequirements
+	// Admit means that the VM wants to resume, and the pod has the resources for the size that it had.
+	Admit bool
+	// Reserved means that the pod has, and will keep, the resources for the smallest size that the VM can resume with.
+	Reserved bool
+}
+
+// PlanSuspended decides the next step for a suspended VM.
+func PlanSuspended(vm *v1.VirtualMachine, p *corev1.Pod, s runnerapi.Sleep) (plan SuspendedStep) {
+	l := readAllocation(vm, p)
+	goal := l.resources(s.WakeSize, false)
+	lacks := func(r corev1.ResourceRequirements) bool {
+		return slices.ContainsFunc(resizable, func(name corev1.ResourceName) bool { return !l.holds(r, name) })
+	}
+	var kept runnerapi.Size
+	if vm.Spec.Sleep.Reserves() || s.Reserved {
+		kept = s.MinWakeSize
+	}
+	plan.Reserved = vm.Spec.Sleep.Reserves() && kept != (runnerapi.Size{}) && !lacks(l.resources(kept, false))
+	plan.Admit = s.WakeReason != "" && !lacks(goal)
+	if s.WakeReason == "" {
+		// Higher limits stay too, since lowering them would only keep the kubelet busy.
+		goal = reserving(vm, goal, kept)
+		for _, name := range resizable {
+			if limit, limited := l.spec.Limits[name]; limited {
+				goal.Limits[name] = maxQuantity(goal.Limits[name], limit)
+			}
+		}
+	}
+	// The status is from before a release. After an increase it would look like the kubelet's acceptance.
+	stale := func(name corev1.ResourceName) bool { return !l.inSpec(goal, name) && !requests(l.spec, l.actual, name) }
+	if !plan.Admit && !slices.ContainsFunc(resizable, stale) && !equality.Semantic.DeepEqual(goal, l.spec) {
+		plan.Resources = &goal
 	}
 	return plan
 }

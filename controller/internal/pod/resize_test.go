@@ -97,7 +97,8 @@ func TestDeferredThenWithdrawn(t *testing.T) {
 		},
 	}
 	l.expect("tell 1000m 1024Mi r1, waiting")
-	equal(t, *ResizeProblem(l.pod), runnerapi.Problem{Reason: "Deferred", Message: "node n1 has no room: cpu"})
+	equal(t, *ResizeProblem(l.pod),
+		runnerapi.Problem{Reason: "Deferred", Message: "node n1 has too little free capacity: cpu"})
 	l.ask(small)
 	l.expect("tell 1000m 1024Mi r3")
 	l.runnerActs()
@@ -106,7 +107,7 @@ func TestDeferredThenWithdrawn(t *testing.T) {
 	equal(t, ResizeProblem(l.pod), nil)
 }
 
-func TestStatusFromBeforeAShrinkIsNoConsent(t *testing.T) {
+func TestStatusFromBeforeAShrinkIsNotAcceptance(t *testing.T) {
 	l := startAt(t, large)
 	l.ask(small)
 	l.expect("tell 1000m 1024Mi r2")

@@ -1,7 +1,10 @@
 package pod
 
 import (
+	"cmp"
 	"math"
+	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -40,7 +43,8 @@ func Resources(
 		overcommit = *vm.Spec.Overcommit
 	}
 	floor := vm.Spec.PodResources
-	if g := &vm.Spec.Guest; vm.Spec.ServiceClass == v1.Guaranteed {
+	if vm.Spec.ServiceClass == v1.Guaranteed {
+		g := &vm.Spec.Guest
 		size, overcommit = runnerapi.Size{CPU: g.CPUs.Max.Milli(), Memory: g.Memory(g.MemorySlots.Max)}, v1.Overcommit{}
 	}
 	memoryOverhead := MemoryOverhead(size.Memory)
@@ -49,12 +53,12 @@ func Resources(
 		cpuLimit += migrationCPU
 	}
 
-	r.Requests[corev1.ResourceCPU] = most(cpu(divide(size.CPU, overcommit.CPU)+overheadCPU), *floor.Requests.Cpu())
-	r.Requests[corev1.ResourceMemory] = most(
+	r.Requests[corev1.ResourceCPU] = maxQuantity(cpu(divide(size.CPU, overcommit.CPU)+overheadCPU), *floor.Requests.Cpu())
+	r.Requests[corev1.ResourceMemory] = maxQuantity(
 		v1.Quantity(divide(size.Memory, overcommit.Memory).RoundUp(units.MiB)+memoryOverhead), *floor.Requests.Memory())
-	r.Limits[corev1.ResourceCPU] = most(cpu(cpuLimit), *floor.Limits.Cpu(), *r.Requests.Cpu())
+	r.Limits[corev1.ResourceCPU] = maxQuantity(cpu(cpuLimit), *floor.Limits.Cpu(), *r.Requests.Cpu())
 	if _, limited := r.Limits[corev1.ResourceMemory]; limited {
-		r.Limits[corev1.ResourceMemory] = most(v1.Quantity(size.Memory+memoryOverhead),
+		r.Limits[corev1.ResourceMemory] = maxQuantity(v1.Quantity(size.Memory+memoryOverhead),
 			*floor.Limits.Memory(), *r.Requests.Memory())
 	}
 	return r
@@ -76,11 +80,107 @@ func divide[T ~int64](amount T, factor *resource.Quantity) T {
 	return T(math.Ceil(float64(amount) * 1000 / float64(factor.MilliValue())))
 }
 
-func most(first resource.Quantity, others ...resource.Quantity) resource.Quantity {
+func maxQuantity(first resource.Quantity, others ...resource.Quantity) resource.Quantity {
 	for _, q := range others {
 		if q.Cmp(first) > 0 {
 			first = q
 		}
 	}
 	return first
+}
+
+const (
+	// usualRootDisk is vm-builder's default. An image's real size is known only to the node that pulls it.
+	usualRootDisk = units.GiB
+	// runnerStorage allows for the containers' logs and the initramfs.
+	runnerStorage = 128 * units.MiB
+)
+
+// StorageAnnotation on a VM is the ephemeral storage that its next pod asks for first.
+const StorageAnnotation = "vm.neon.tech/local-storage"
+
+// AnnotatedStorage returns the size in a VM's StorageAnnotation, and whether it has a valid one.
+func AnnotatedStorage(vm *v1.VirtualMachine) (units.Bytes, bool) {
+	size, err := resource.ParseQuantity(vm.Annotations[StorageAnnotation])
+	return units.Bytes(size.Value()), err == nil && size.Sign() >= 0
+}
+
+// LocalStorage returns the ephemeral storage to request for a VM's next pod. A kubelet that is short of disk first
+// evicts the pods that use more than they request. The request cannot be resized, so it is that percentage of the
+// most that the pod can ever store.
+//
+// The disks are sparse, and may be declared larger than a node. So the request is at most half of the smallest node
+// that admits the pod, which then fits a source and its target. With no such node it is at most what the usual root
+// disk needs, since a cluster autoscaler adds no node for a pod that would not fit.
+func LocalStorage(vm *v1.VirtualMachine, next *corev1.Pod, percent uint, nodes []corev1.Node) units.Bytes {
+	if size, annotated := AnnotatedStorage(vm); annotated {
+		return size
+	}
+	var halves []units.Bytes
+	for i := range nodes {
+		if Admits(&nodes[i], next) {
+			halves = append(halves, units.Bytes(nodes[i].Status.Allocatable.StorageEphemeral().Value())/2)
+		}
+	}
+	most := usualRootDisk + runnerStorage
+	if len(halves) > 0 {
+		most = slices.Min(halves)
+	}
+	return min(mostStored(&vm.Spec)/units.MiB*units.Bytes(percent)/100, most/units.MiB) * units.MiB
+}
+
+// LessStorage returns the request to try after one that did not fit. It ends at zero.
+func LessStorage(size units.Bytes) units.Bytes {
+	if size < 2*runnerStorage {
+		return 0
+	}
+	return (size / 2).RoundDown(units.MiB)
+}
+
+// StorageDenied returns the pod's request from LocalStorage if the scheduler found no node for it, or else zero.
+func StorageDenied(p *corev1.Pod) units.Bytes {
+	size, _ := resource.ParseQuantity(p.Annotations[storageAnnotation])
+	for _, c := range p.Status.Conditions {
+		// The scheduler names the missing resource only in its message.
+		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && p.Spec.NodeName == "" &&
+			strings.Contains(c.Message, "Insufficient "+string(corev1.ResourceEphemeralStorage)) {
+			return units.Bytes(size.Value())
+		}
+	}
+	return 0
+}
+
+func mostStored(s *v1.VirtualMachineSpec) units.Bytes {
+	g := &s.Guest
+	total := runnerStorage + cmp.Or(units.Bytes(g.RootDisk.Size.Value()), usualRootDisk)
+	for _, d := range s.Disks {
+		if d.EmptyDisk != nil {
+			total += units.Bytes(d.EmptyDisk.Size.Value())
+		}
+	}
+	if g.Settings != nil && g.Settings.Swap != nil {
+		total += units.Bytes(g.Settings.Swap.Value())
+	}
+	if s.Sleep != nil {
+		total += g.Memory(g.MemorySlots.Max)
+	}
+	return total
+}
+
+// OwnStorage returns the request in a VM's podResources, if it has one. Kubernetes takes a limit for the request too.
+func OwnStorage(vm *v1.VirtualMachine) (units.Bytes, bool) {
+	size, has := vm.Spec.PodResources.Requests[corev1.ResourceEphemeralStorage]
+	if !has {
+		size, has = vm.Spec.PodResources.Limits[corev1.ResourceEphemeralStorage]
+	}
+	return units.Bytes(size.Value()), has
+}
+
+// requestStorage does nothing if the VM's podResources has its own request.
+func requestStorage(p *corev1.Pod, vm *v1.VirtualMachine, size units.Bytes) {
+	if _, own := OwnStorage(vm); size > 0 && !own {
+		request := v1.Quantity(size)
+		Runner(p).Resources.Requests[corev1.ResourceEphemeralStorage] = request
+		p.Annotations[storageAnnotation] = request.String()
+	}
 }

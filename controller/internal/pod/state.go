@@ -15,7 +15,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-// Runner returns the runner's container. Others' webhooks may have put more before it.
+// Runner returns the runner's container. A third-party webhook may have inserted others before it.
 func Runner(p *corev1.Pod) *corev1.Container {
 	i := slices.IndexFunc(p.Spec.Containers, func(c corev1.Container) bool { return c.Name == runnerpod.RunnerContainer })
 	return &p.Spec.Containers[max(i, 0)]
@@ -47,12 +47,12 @@ func ControlAddress(p *corev1.Pod) (netip.AddrPort, bool) {
 	return netip.AddrPort{}, false
 }
 
-// Final returns the last state of a runner that is known to have ended. A pod that is only
-// being deleted is not: its node may be cut off, with the VM still running.
+// Final returns the last state of a runner that is known to have exited. A pod that is only being deleted does not
+// count: its node may be cut off, with the VM still running.
 func Final(p *corev1.Pod) (runnerapi.Observed, bool) {
 	if s := runnerStatus(p); s != nil && s.State.Terminated != nil {
 		t := s.State.Terminated
-		how := fmt.Sprintf("the runner in pod %s ended with code %d (%s) %.500s",
+		how := fmt.Sprintf("the runner in pod %s exited with code %d (%s) %.500s",
 			p.Name, t.ExitCode, t.Reason, cmp.Or(p.Status.Message, t.Message))
 		return driver.Final([]byte(t.Message), strings.TrimSpace(how)), true
 	}
@@ -76,22 +76,24 @@ func MayRun(p *corev1.Pod) bool {
 
 // KernelImage returns the image from which a pod has its kernel, or "" for the runner's own.
 func KernelImage(p *corev1.Pod) string {
-	if i := slices.IndexFunc(p.Spec.Containers, func(c corev1.Container) bool {
-		return c.Name == runnerpod.KernelContainer
-	}); i >= 0 {
-		return p.Spec.Containers[i].Image
+	for _, c := range p.Spec.Containers {
+		if c.Name == runnerpod.KernelContainer {
+			return c.Image
+		}
 	}
 	return ""
 }
 
-// MadeWith returns the runner image that a pod was made with.
-func MadeWith(p *corev1.Pod) string { return cmp.Or(p.Annotations[ImageAnnotation], Runner(p).Image) }
+// CreatedWith returns the runner image that a pod was created with.
+func CreatedWith(p *corev1.Pod) string {
+	return cmp.Or(p.Annotations[ImageAnnotation], Runner(p).Image)
+}
 
 // Allocated returns the requests of the runner's container that the kubelet has accepted.
-func Allocated(p *corev1.Pod) corev1.ResourceList { return readLedger(nil, p).actual.Requests }
+func Allocated(p *corev1.Pod) corev1.ResourceList { return readAllocation(nil, p).actual.Requests }
 
-// Rejected reports whether the kubelet turned a pod away, as it does while the node daemon
-// restarts. Nothing in it has run.
+// Rejected reports whether the kubelet refused to admit a pod, as it does while the node daemon restarts. Nothing
+// in the pod has run.
 func Rejected(p *corev1.Pod) bool {
 	reason := p.Status.Reason
 	return p.Status.Phase == corev1.PodFailed &&
@@ -123,7 +125,7 @@ func Obstacle(p *corev1.Pod) *runnerapi.Problem {
 	return HelperFailure(p)
 }
 
-// HelperFailure returns how a container that hands over the disk or the kernel failed, if one has.
+// HelperFailure returns how the container that provides the root disk or the kernel failed, or nil.
 func HelperFailure(p *corev1.Pod) *runnerapi.Problem {
 	reasons := map[string]string{
 		runnerpod.DiskContainer: v1.ReasonRootDiskFailed, runnerpod.KernelContainer: v1.ReasonKernelImageFailed,
@@ -131,7 +133,7 @@ func HelperFailure(p *corev1.Pod) *runnerapi.Problem {
 	for _, s := range p.Status.ContainerStatuses {
 		if t := s.State.Terminated; t != nil && t.ExitCode != 0 && reasons[s.Name] != "" {
 			return &runnerapi.Problem{
-				Reason: reasons[s.Name], Message: fmt.Sprintf("container %s of pod %s ended with code %d: %s",
+				Reason: reasons[s.Name], Message: fmt.Sprintf("container %s of pod %s exited with code %d: %s",
 					s.Name, p.Name, t.ExitCode, t.Message),
 			}
 		}

@@ -2,6 +2,7 @@ package pod
 
 import (
 	"cmp"
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
 )
 
 const (
@@ -25,7 +27,7 @@ func SSHSecretName(vm *v1.VirtualMachine) string { return "ssh-neonvm-" + vm.Nam
 // TLSSecretName names the Certificate of spec.tls, and is the usual name of its Secret.
 func TLSSecretName(vm *v1.VirtualMachine) string { return "tls-neonvm-" + vm.Name }
 
-// WithSources says where the runner's container has those disks that are the pod's volumes.
+// WithSources sets the path in the runner's container of each disk that is a volume of the pod.
 func WithSources(disks []runnerapi.Disk) []runnerapi.Disk {
 	for i, d := range disks {
 		if d.Kind == runnerapi.Files || d.Kind == runnerapi.Volume {
@@ -43,6 +45,10 @@ func volumeName(disk string) string {
 		return ownPrefix + "user-" + disk
 	}
 	return disk
+}
+
+func privateSecret(name string) corev1.VolumeSource {
+	return corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: name, DefaultMode: new(int32(0o400))}}
 }
 
 func mount(p *corev1.Pod, name string, from corev1.VolumeSource, at string, readOnly bool) {
@@ -71,8 +77,8 @@ func fileVolumes(vm *v1.VirtualMachine) (disks []corev1.Volume) {
 	return disks
 }
 
-// RequireFiles does for a target's runner what the kubelet does for the pod that a VM boots in: a
-// ConfigMap or Secret that is not optional, and has lost its keys or been deleted, changes no file.
+// RequireFiles gives a target's runner the rule that the kubelet applies to the pod that a VM boots in: if a
+// required ConfigMap or Secret is deleted or loses its keys, the files stay as they are.
 func RequireFiles(vm *v1.VirtualMachine, disks []runnerapi.Disk) {
 	for _, v := range fileVolumes(vm) {
 		var optional *bool
@@ -88,8 +94,8 @@ func RequireFiles(vm *v1.VirtualMachine, disks []runnerapi.Disk) {
 	}
 }
 
-// addFiles mounts the ConfigMaps and Secrets. The kubelet reads them, so the controller need not.
-// They can be optional for a target, as the guest brings its files along.
+// addFiles mounts the ConfigMaps and Secrets. The kubelet reads them, so the controller need not. They can be
+// optional for a target, since the guest already has the files.
 func addFiles(p *corev1.Pod, vm *v1.VirtualMachine, optional bool) {
 	for _, v := range fileVolumes(vm) {
 		if optional && v.Secret != nil {
@@ -104,9 +110,7 @@ func addFiles(p *corev1.Pod, vm *v1.VirtualMachine, optional bool) {
 		mount(p, name, v.VolumeSource, source(v.Name), true)
 	}
 	if name := vm.Status.SSHSecretName; name != "" {
-		mount(p, sshVolume, corev1.VolumeSource{
-			Secret: &corev1.SecretVolumeSource{SecretName: name, DefaultMode: new(int32(0o400))},
-		}, runnerpod.SSHDir, true)
+		mount(p, sshVolume, privateSecret(name), runnerpod.SSHDir, true)
 		Runner(p).Command = append(Runner(p).Command, "-ssh-dir", runnerpod.SSHDir)
 	}
 }
@@ -128,14 +132,8 @@ func addClaims(p *corev1.Pod, claims Claims) {
 	}
 }
 
-// Mounted reports whether the kubelet has set up all of a pod's volumes.
-func Mounted(p *corev1.Pod) bool {
-	// The pod's network comes after its volumes.
-	return p.Status.PodIP != ""
-}
-
-// MountFailure returns the kubelet's latest complaint about a volume that a pod still waits
-// for. Nothing but its events tells of a ConfigMap or a Secret that is missing.
+// MountFailure returns the kubelet's latest error about a volume that a pod still waits for. A missing ConfigMap or
+// Secret shows only in events.
 func MountFailure(p *corev1.Pod, events []corev1.Event) *runnerapi.Problem {
 	var last *corev1.Event
 	for i, e := range events {
@@ -144,8 +142,120 @@ func MountFailure(p *corev1.Pod, events []corev1.Event) *runnerapi.Problem {
 			last = &events[i]
 		}
 	}
-	if last == nil || Mounted(p) {
+	// A pod gets its address only after its volumes are mounted.
+	if last == nil || p.Status.PodIP != "" {
 		return nil
 	}
 	return &runnerapi.Problem{Reason: last.Reason, Message: "pod " + p.Name + ": " + last.Message}
+}
+
+// ClaimsFinalizer keeps a pod with claims in the API until it is known to have exited. A force-deleted pod would
+// otherwise vanish while its guest still writes.
+const ClaimsFinalizer = "vm.neon.tech/claims-in-use"
+
+// Claim is a VM's or a pod's use of a PersistentVolumeClaim.
+type Claim struct {
+	Name, Disk string
+	ReadOnly   bool
+	// Object is nil if there is no such claim, or it has not been looked up.
+	Object *corev1.PersistentVolumeClaim
+}
+
+// Label is on every pod that has the claim.
+func (c Claim) Label() string { return "claim.vm.neon.tech/" + string(c.Object.UID) }
+
+// Claims are all those of one VM or pod.
+type Claims []Claim
+
+// ClaimsOf returns the claims that a VM names.
+func ClaimsOf(vm *v1.VirtualMachine) (claims Claims) {
+	for _, d := range vm.Spec.Disks {
+		if c := d.PersistentVolumeClaim; c != nil {
+			claims = append(claims,
+				Claim{Name: c.ClaimName, Disk: d.Name, ReadOnly: c.ReadOnly || d.ReadOnly != nil && *d.ReadOnly})
+		}
+	}
+	return claims
+}
+
+// ClaimsIn returns the claims that a pod names.
+func ClaimsIn(p *corev1.Pod) (claims Claims) {
+	for _, v := range p.Spec.Volumes {
+		if c := v.PersistentVolumeClaim; c != nil {
+			claims = append(claims, Claim{Name: c.ClaimName, ReadOnly: c.ReadOnly})
+		}
+	}
+	return claims
+}
+
+// Excludes reports whether cs includes the same claim as c, and at least one of the two uses writes to it.
+func (cs Claims) Excludes(c Claim) bool {
+	return slices.ContainsFunc(cs, func(o Claim) bool { return o.Name == c.Name && (!o.ReadOnly || !c.ReadOnly) })
+}
+
+// Missing returns why no pod can be created with these claims, or nil. An unbound claim is fine, since its storage
+// class may wait for the pod.
+func (cs Claims) Missing() *runnerapi.Problem {
+	for _, c := range cs {
+		switch {
+		case c.Object == nil:
+			return c.problem(v1.ReasonClaimNotFound, "does not exist")
+		case c.Object.DeletionTimestamp != nil:
+			return c.problem(v1.ReasonClaimDeleted, "is being deleted")
+		case c.Object.Status.Phase == corev1.ClaimLost:
+			return c.problem(v1.ReasonClaimLost, "has lost its volume")
+		}
+	}
+	return nil
+}
+
+// Unbound returns the first claim that has no volume yet.
+func (cs Claims) Unbound() *runnerapi.Problem {
+	for _, c := range cs {
+		if c.Object != nil && c.Object.Status.Phase != corev1.ClaimBound {
+			return c.problem(v1.ReasonClaimNotBound, "has no volume yet")
+		}
+	}
+	return nil
+}
+
+// Unshared returns the first claim that a second pod cannot have, on another node or on the same.
+func (cs Claims) Unshared(sameNode bool) *runnerapi.Problem {
+	for _, c := range cs {
+		if c.Object == nil || c.Object.Status.Phase != corev1.ClaimBound {
+			continue
+		}
+		// These are the volume's access modes, which may be more than the claim requested.
+		modes := c.Object.Status.AccessModes
+		shared := slices.Contains(modes, corev1.ReadWriteMany) || c.ReadOnly && slices.Contains(modes, corev1.ReadOnlyMany)
+		if !shared && (!sameNode || slices.Contains(modes, corev1.ReadWriteOncePod)) {
+			return c.problem(v1.ReasonClaimNotShared, fmt.Sprintf(
+				"has the access modes %v, and a migration needs ReadWriteMany, or ReadOnlyMany and a read-only disk", modes))
+		}
+	}
+	return nil
+}
+
+// Capacities returns each disk's size. A claim's status has it only once the storage, and
+// any file system on it, has really grown.
+func (cs Claims) Capacities() (sizes map[string]units.Bytes) {
+	for _, c := range cs {
+		if c.Object == nil {
+			continue
+		}
+		size := c.Object.Status.Capacity.Storage()
+		if size.IsZero() {
+			// A pod may start before the cache shows that its claim is bound. The volume has at least this size.
+			size = c.Object.Spec.Resources.Requests.Storage()
+		}
+		if sizes == nil {
+			sizes = map[string]units.Bytes{}
+		}
+		sizes[c.Disk] = units.Bytes(size.Value())
+	}
+	return sizes
+}
+
+func (c Claim) problem(reason, what string) *runnerapi.Problem {
+	return &runnerapi.Problem{Reason: reason, Message: fmt.Sprintf("claim %s of disk %s %s", c.Name, c.Disk, what)}
 }

@@ -19,7 +19,7 @@ func bound(modes ...corev1.PersistentVolumeAccessMode) *corev1.PersistentVolumeC
 	}
 }
 
-func TestEachDiskIsWhereTheRunnerIsToldItIs(t *testing.T) {
+func TestEachDiskIsMountedAtItsDesiredSource(t *testing.T) {
 	vm := newVM()
 	vm.Spec.TLS, vm.Status.SSHSecretName = &v1.TLS{}, SSHSecretName(vm)
 	vm.Spec.Disks = []v1.Disk{

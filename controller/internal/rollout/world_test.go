@@ -93,15 +93,15 @@ func (w *world) after(d time.Duration) {
 		if !reflect.DeepEqual(cached, w.vms) {
 			w.Fatal("the decision changed the cache")
 		}
-		w.again = p.again
+		w.again = p.requeueAt
 		if len(p.policies)+len(p.vms) == 0 {
 			return
 		}
 		for _, write := range p.policies {
-			write.policy.Status, w.events = write.status, append(w.events, write.event.reason)
+			write.policy.Status, w.events = write.status, append(w.events, write.event.Reason)
 		}
 		for _, write := range p.vms {
-			write.vm.Status.Policy, w.events = stored(w, write.applied), append(w.events, write.event.reason)
+			write.vm.Status.Policy, w.events = stored(w, write.applied), append(w.events, write.event.Reason)
 		}
 	}
 	w.Fatal("the writes do not end")

@@ -1,16 +1,19 @@
-// Package runners keeps the controller connected to the runner of each pod, so that a
-// reconcile reads and writes only memory and a runner that is dead delays nothing.
+// Package runners keeps the controller connected to the runner of each pod, so that a reconcile only reads and
+// writes memory, and a dead runner delays nothing.
 package runners
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/bellows-vm/bellows/internal/driver"
@@ -18,14 +21,14 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-// patience is how long a runner may be out of reach before that is worth reporting.
-const patience = 5 * time.Second
+// unreachableAfter is how long a runner may be disconnected before that is reported.
+const unreachableAfter = 5 * time.Second
 
 // State is what is known of a runner.
 type State struct {
-	// Observed has no phase until the runner has been heard from.
+	// Observed has no phase until the runner's first message.
 	Observed runnerapi.Observed
-	// Unreachable is set once it has been out of reach for a while.
+	// Unreachable is set once the runner has been disconnected for unreachableAfter.
 	Unreachable error
 }
 
@@ -34,14 +37,14 @@ type Runner struct {
 	driver.Link
 	state watch.Value[State]
 	stop  func()
-	// retired is set once the reconciler has no more use for the runner.
+	// retired is set once the reconciler no longer needs the runner.
 	connected, retired atomic.Bool
 }
 
-// State returns what is known.
+// State returns the latest state.
 func (r *Runner) State() State { return r.state.Get() }
 
-// Observe records what the runner has said.
+// Observe records an observed state.
 func (r *Runner) Observe(o runnerapi.Observed) { r.state.Set(State{Observed: o}) }
 
 // Set is the connections to all runners.
@@ -58,8 +61,8 @@ type Set struct {
 	listeners []func(Report)
 }
 
-// Start must be called first. Connections last until ctx ends, and changed is told of the
-// VM whenever the State of one of its runners changes in more than its usage.
+// Start must be called first. Connections last until ctx ends. changed is called whenever the State of one of a
+// VM's runners changes in anything but its usage.
 func (s *Set) Start(ctx context.Context, changed func(types.NamespacedName)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -74,7 +77,7 @@ func (s *Set) Find(vm types.NamespacedName, pod types.UID) *Runner {
 	return s.byVM[vm][pod]
 }
 
-// Observed returns what the runner in a pod has last said, which has no phase if it has said nothing.
+// Observed returns the latest observed state of the runner in a pod, which has no phase if there is none.
 func (s *Set) Observed(vm types.NamespacedName, pod types.UID) runnerapi.Observed {
 	if r := s.Find(vm, pod); r != nil {
 		return r.State().Observed
@@ -123,7 +126,7 @@ func (s *Set) Connect(vm types.NamespacedName, vmUID, pod types.UID, address net
 			stop()
 		} else if lostAt.IsZero() {
 			lostAt = time.Now()
-		} else if time.Since(lostAt) >= patience && r.State().Unreachable == nil {
+		} else if time.Since(lostAt) >= unreachableAfter && r.State().Unreachable == nil {
 			r.state.Update(func(s *State) { s.Unreachable = err })
 			s.changed(vm)
 		}
@@ -139,7 +142,7 @@ func (s *Set) Connect(vm types.NamespacedName, vmUID, pod types.UID, address net
 	return r
 }
 
-// Retain ends a VM's connections, but for those to the pods that keep is true of.
+// Retain closes a VM's connections, except those to pods for which keep is true.
 func (s *Set) Retain(vm types.NamespacedName, keep func(pod types.UID) bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -151,5 +154,69 @@ func (s *Set) Retain(vm types.NamespacedName, keep func(pod types.UID) bool) {
 	}
 	if len(s.byVM[vm]) == 0 {
 		delete(s.byVM, vm)
+	}
+}
+
+// deadPeerTimeout is how long a connection may go unanswered before it is closed.
+const deadPeerTimeout = 11 * time.Second
+
+var dialer = &net.Dialer{
+	Timeout:         5 * time.Second,
+	KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 3},
+	// The kernel sends no keep-alive while data is unacknowledged, and would retransmit that
+	// for a quarter of an hour.
+	Control: func(_, _ string, c syscall.RawConn) (err error) {
+		failed := c.Control(func(fd uintptr) {
+			err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(deadPeerTimeout.Milliseconds()))
+		})
+		return cmp.Or(failed, err)
+	},
+}
+
+// Report is a runner's observed state, for listeners that follow usage separately from the VM reconciler.
+type Report struct {
+	VM         types.NamespacedName
+	VMUID, Pod types.UID
+	Observed   runnerapi.Observed
+	// Last means that the connection has closed for good. Observed then repeats the previous report.
+	Last bool
+	// Acknowledge sends a usage receipt to the runner. It never blocks.
+	Acknowledge func(runnerapi.UsageReceipt)
+}
+
+// Listen registers a listener for every observed state of every runner. It is called on that runner's goroutine,
+// and must not block.
+func (s *Set) Listen(listener func(Report)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.listeners = append(s.listeners, listener)
+}
+
+func (s *Set) report(r Report) {
+	s.mu.Lock()
+	listeners := s.listeners
+	s.mu.Unlock()
+	for _, listener := range listeners {
+		listener(r)
+	}
+}
+
+// retire closes a connection. If the runner meters usage, the connection stays until the runner exits, because a
+// deleted VM closes its last record only when it has shut down.
+func (s *Set) retire(pod types.UID, r *Runner) {
+	// This order ensures that a connection that is lost right now is stopped either here or by Connect's callback.
+	r.retired.Store(true)
+	if r.connected.Load() && r.State().Observed.Usage != nil {
+		s.retired[pod] = r
+	} else {
+		r.stop()
+	}
+}
+
+func (s *Set) forget(pod types.UID, r *Runner) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.retired[pod] == r {
+		delete(s.retired, pod)
 	}
 }

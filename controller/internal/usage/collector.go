@@ -7,23 +7,33 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
+	toolscache "k8s.io/client-go/tools/cache"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/bellows-vm/bellows/controller/internal/pod"
+	"github.com/bellows-vm/bellows/controller/internal/runners"
+	"github.com/bellows-vm/bellows/internal/backoff"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/wire"
 )
 
 const (
-	// round is how often the ledger is looked at. Runners close their windows on the minute, so
-	// most of a fleet's records come within one.
-	round = 2 * time.Second
-	// longestPause bounds the back-off after failures.
-	longestPause = time.Minute
-	// farewellTimeout bounds the last write of a controller that is being stopped.
-	farewellTimeout = 5 * time.Second
+	// deliveryInterval is how often records are delivered. Runners close their records on the minute, so most of a
+	// fleet's go out together.
+	deliveryInterval = 2 * time.Second
+	// maxRetryDelay bounds the back-off after failures.
+	maxRetryDelay = time.Minute
+	// shutdownTimeout bounds the last write of a controller that is being stopped.
+	shutdownTimeout = 5 * time.Second
 )
 
 var log = ctrl.Log.WithName("metering")
 
-// Collector takes records in and passes them on. Taking in never waits for the receiver.
+// Collector receives usage records and delivers them. Receiving never waits for delivery.
 type Collector struct {
 	// receiver is nil if there are only metrics.
 	receiver Receiver
@@ -33,10 +43,10 @@ type Collector struct {
 	metrics *metrics
 
 	// These belong to Start.
-	spool    spool
-	restored bool
-	pause    time.Duration
-	retryAt  time.Time
+	spool      spool
+	restored   bool
+	retryDelay time.Duration
+	retryAt    time.Time
 }
 
 // NewCollector returns a collector whose spool is in a namespace. The client must not read from a cache.
@@ -48,16 +58,16 @@ func NewCollector(receiver Receiver, live client.Client, namespace string, regis
 
 // Start delivers until ctx ends.
 func (c *Collector) Start(ctx context.Context) error {
-	ticker := time.NewTicker(round)
+	ticker := time.NewTicker(deliveryInterval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ticker.C:
 			c.step(ctx, time.Now())
 		case <-ctx.Done():
-			last, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)
+			last, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 			defer cancel()
-			c.keepOrphans(last)
+			c.saveOrphans(last)
 			return nil
 		}
 	}
@@ -69,24 +79,24 @@ func (c *Collector) step(ctx context.Context, now time.Time) {
 			log.Error(err, "cannot read the usage that an earlier controller left undelivered")
 		}
 		if err := c.deliver(ctx); err == nil {
-			c.pause = 0
+			c.retryDelay = 0
 		} else if ctx.Err() == nil {
-			c.pause = min(max(2*c.pause, round), longestPause)
-			c.retryAt = now.Add(c.pause)
-			log.Error(err, "cannot deliver usage events", "retryAfter", c.pause.String())
+			c.retryDelay = backoff.Double(c.retryDelay, deliveryInterval, maxRetryDelay)
+			c.retryAt = now.Add(c.retryDelay)
+			log.Error(err, "cannot deliver usage events", "retryAfter", c.retryDelay.String())
 		}
 	}
 	c.mu.Lock()
 	dropped := c.ledger.prune(now)
-	c.metrics.follow(c.ledger)
+	c.metrics.update(c.ledger)
 	c.mu.Unlock()
 	if dropped > 0 {
 		c.metrics.losses.Add(float64(dropped))
 		log.Error(fmt.Errorf("more than %d records of ended VMs wait for the receiver", maxOrphans),
 			"usage is lost", "records", dropped)
 	}
-	if ctx.Err() == nil && (c.pause > 0 || c.spool.stored != nil) {
-		c.keepOrphans(ctx)
+	if ctx.Err() == nil && (c.retryDelay > 0 || c.spool.stored != nil) {
+		c.saveOrphans(ctx)
 	}
 }
 
@@ -99,7 +109,7 @@ func (c *Collector) restore(ctx context.Context, now time.Time) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, s := range stored {
-		c.ledger.enter(now, s, true)
+		c.ledger.add(now, s, true)
 	}
 	return err
 }
@@ -109,7 +119,7 @@ func (c *Collector) deliver(ctx context.Context) error {
 	rest := c.ledger.undelivered()
 	c.mu.Unlock()
 	for len(rest) > 0 {
-		var batch []statement
+		var batch []recordSet
 		batch, rest = nextBatch(rest)
 		if err := c.receiver(ctx, eventsOf(batch)); err != nil {
 			c.metrics.failures.Inc()
@@ -117,14 +127,15 @@ func (c *Collector) deliver(ctx context.Context) error {
 		}
 		c.metrics.delivered.Add(float64(count(batch)))
 		c.mu.Lock()
-		c.ledger.settle(batch)
+		c.ledger.markDelivered(batch)
 		c.mu.Unlock()
 	}
 	return nil
 }
 
-// keepOrphans never replaces a spool that has not been read.
-func (c *Collector) keepOrphans(ctx context.Context) {
+// saveOrphans writes the records that no runner holds to the spool, but never replaces a spool that has not been
+// read.
+func (c *Collector) saveOrphans(ctx context.Context) {
 	if c.receiver == nil {
 		return
 	}
@@ -136,6 +147,92 @@ func (c *Collector) keepOrphans(ctx context.Context) {
 		err = c.spool.save(ctx, orphans)
 	}
 	if err != nil {
-		log.Error(err, "the undelivered usage of ended VMs would not survive a restart")
+		log.Error(err, "cannot save the undelivered usage of ended VMs; it is lost if the controller restarts")
 	}
+}
+
+const (
+	// maxEndpoint keeps one VM's annotation from filling the spool, or a request.
+	maxEndpoint = 256
+	// replayAge is how long after its end a pod's last records are sent again by a controller
+	// that has just started. It cannot know whether they were delivered.
+	replayAge = 24 * time.Hour
+)
+
+// Register subscribes the collector to runners' reports and to pod exits, for as long as this replica leads.
+func (c *Collector) Register(ctx context.Context, m ctrl.Manager, set *runners.Set) error {
+	set.Listen(c.listener(ctx, m.GetCache()))
+	return m.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		pods, err := m.GetCache().GetInformer(ctx, &corev1.Pod{})
+		if err != nil {
+			return err
+		}
+		_, err = pods.AddEventHandler(toolscache.ResourceEventHandlerDetailedFuncs{
+			AddFunc: func(o any, atStart bool) { c.onPodExit(time.Now(), o.(*corev1.Pod), atStart) },
+			UpdateFunc: func(old, o any) {
+				if _, already := pod.Final(old.(*corev1.Pod)); !already {
+					c.onPodExit(time.Now(), o.(*corev1.Pod), false)
+				}
+			},
+		})
+		if err != nil {
+			return err
+		}
+		return c.Start(ctx)
+	}))
+}
+
+// listener returns the callback for the runners' reports. cached is for looking up their VMs.
+func (c *Collector) listener(ctx context.Context, cached client.Reader) func(runners.Report) {
+	return func(r runners.Report) {
+		if u := r.Observed.Usage; u == nil || u.Boot == "" {
+			return
+		}
+		var vm v1.VirtualMachine
+		found := cached.Get(ctx, r.VM, &vm, client.UnsafeDisableDeepCopy) == nil && vm.UID == r.VMUID
+		c.onReport(time.Now(), r, c.endpoint(vm.Annotations), found)
+	}
+}
+
+func (c *Collector) endpoint(annotations map[string]string) string {
+	if c.receiver == nil {
+		return ""
+	}
+	id := annotations[v1.AnnotationEndpointID]
+	return wire.Truncate(id, maxEndpoint)
+}
+
+func (c *Collector) onReport(now time.Time, r runners.Report, endpoint string, endpointKnown bool) {
+	u := r.Observed.Usage
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !endpointKnown && c.ledger[u.Boot] == nil {
+		// The VM is deleted. Its pod's annotations will identify these records when it exits.
+		return
+	}
+	s := recordSet{Boot: u.Boot, Namespace: r.VM.Namespace, Endpoint: endpoint, Records: u.Records}
+	c.metrics.count(s.Namespace, c.ledger.add(now, s, endpointKnown))
+	if r.Last || r.Observed.Phase == runnerapi.Ended {
+		c.ledger.release(u.Boot, r.Pod)
+	} else {
+		c.ledger.hold(u.Boot, r.Pod, r.Acknowledge)
+	}
+}
+
+// onPodExit reads the last records from a pod's termination message, in case they were never reported. The pod has
+// its VM's annotations.
+func (c *Collector) onPodExit(now time.Time, p *corev1.Pod, atStart bool) {
+	final, _ := pod.Final(p)
+	u := final.Usage
+	if u == nil || len(u.Records) == 0 || atStart && now.Sub(u.Records[len(u.Records)-1].Stop) > replayAge {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := recordSet{Boot: u.Boot, Namespace: p.Namespace, Endpoint: c.endpoint(p.Annotations), Records: u.Records}
+	fresh := c.ledger.add(now, s, c.ledger[u.Boot] == nil)
+	if !atStart {
+		c.metrics.count(s.Namespace, fresh)
+	}
+	c.ledger.release(u.Boot, p.UID)
 }

@@ -74,7 +74,7 @@ type runner struct {
 }
 
 func (r *runner) tell(c *Collector, endpoint string, last bool) {
-	c.heard(start, runners.Report{
+	c.onReport(start, runners.Report{
 		Pod: r.pod, Last: last, Observed: runnerapi.Observed{
 			Usage: &runnerapi.Usage{Boot: r.boot, Records: slices.Clone(r.records)},
 		},
@@ -114,7 +114,7 @@ func TestUsageSurvivesOutagesRestartsAndMigrations(t *testing.T) {
 		c := NewCollector(receiver, store, "system", prometheus.NewRegistry())
 		vms, want := []*runner{newRunner(), newRunner(), newRunner()}, int64(0)
 		step := func() {
-			now = now.Add(longestPause)
+			now = now.Add(maxRetryDelay)
 			c.step(ctx, now)
 		}
 		for range 200 {
@@ -137,7 +137,7 @@ func TestUsageSurvivesOutagesRestartsAndMigrations(t *testing.T) {
 				if random.IntN(2) == 0 {
 					step()
 				} else {
-					c.keepOrphans(ctx)
+					c.saveOrphans(ctx)
 				}
 				c = NewCollector(receiver, store, "system", prometheus.NewRegistry())
 				for _, r := range vms {
@@ -183,7 +183,7 @@ func TestTheOrphansAreBoundedAndFitTheSpool(t *testing.T) {
 		records := []runnerapi.UsageRecord{{
 			Number: int64(1 + i%500), Start: at, Stop: at.Add(time.Minute), ActiveSeconds: 60, CPUSeconds: int64(i % 240),
 		}}
-		l.enter(start, statement{
+		l.add(start, recordSet{
 			Boot: rand.Text()[:20], Namespace: fmt.Sprint("tenant-", i%100), Endpoint: "ep-" + rand.Text(), Records: records,
 		}, true)
 	}
@@ -199,7 +199,7 @@ func TestOnlyASuccessCountsAsDelivery(t *testing.T) {
 	const want = `{"events":[{"idempotency_key":"B-7-effective_compute_seconds",` +
 		`"metric":"effective_compute_seconds","type":"incremental",` +
 		`"endpoint_id":"ep","start_time":"2030-01-01T00:00:00Z","stop_time":"2030-01-01T00:01:00Z","value":15}]}`
-	events := eventsOf([]statement{{
+	events := eventsOf([]recordSet{{
 		Boot: "B", Endpoint: "ep", Records: []runnerapi.UsageRecord{{
 			Number: 7, Start: start, Stop: start.Add(time.Minute), CPUSeconds: 15,
 		}},

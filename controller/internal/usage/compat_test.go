@@ -7,5 +7,5 @@ import (
 )
 
 func TestWhatEarlierReleasesWroteIsReadWhole(t *testing.T) {
-	compat.Check[[]statement](t, "spool")
+	compat.Check[[]recordSet](t, "spool")
 }

@@ -14,7 +14,7 @@ import (
 
 const (
 	pushTimeout = 10 * time.Second
-	// batchRecords is where a request is ended. Each record is two events.
+	// batchRecords is the size at which a request is closed. Each record is two events.
 	batchRecords = 500
 )
 
@@ -29,7 +29,7 @@ type Event struct {
 	Value          int64     `json:"value"`
 }
 
-func eventsOf(statements []statement) (events []Event) {
+func eventsOf(statements []recordSet) (events []Event) {
 	for _, s := range statements {
 		for _, r := range s.Records {
 			event := func(metric string, value int64) Event {
@@ -46,7 +46,7 @@ func eventsOf(statements []statement) (events []Event) {
 }
 
 // nextBatch splits off what goes into one request.
-func nextBatch(all []statement) (batch, rest []statement) {
+func nextBatch(all []recordSet) (batch, rest []recordSet) {
 	n := 0
 	for records := 0; n < len(all) && records < batchRecords; n++ {
 		records += len(all[n].Records)
@@ -54,7 +54,7 @@ func nextBatch(all []statement) (batch, rest []statement) {
 	return all[:n], all[n:]
 }
 
-// Receiver takes events, and returns nil only if it has them for good.
+// Receiver takes events, and returns nil only once they are stored durably.
 type Receiver func(context.Context, []Event) error
 
 // HTTPReceiver posts to usage_events under a URL.
@@ -81,7 +81,8 @@ func HTTPReceiver(base *url.URL) Receiver {
 			return fmt.Errorf("trace %s: %w", trace, err)
 		}
 		defer response.Body.Close()
-		if answer, _ := io.ReadAll(io.LimitReader(response.Body, 512)); response.StatusCode/100 != 2 {
+		answer, _ := io.ReadAll(io.LimitReader(response.Body, 512))
+		if response.StatusCode/100 != 2 {
 			return fmt.Errorf("trace %s: %s answered %s: %q", trace, target.Redacted(), response.Status, answer)
 		}
 		return nil

@@ -29,32 +29,32 @@ type spool struct {
 	client    client.Client
 	namespace string
 	// stored is what the ConfigMap has, and nil if there is none.
-	stored []statement
+	stored []recordSet
 }
 
 func (s *spool) object() *corev1.ConfigMap {
 	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: spoolName}}
 }
 
-func (s *spool) load(ctx context.Context) ([]statement, error) {
+func (s *spool) load(ctx context.Context) ([]recordSet, error) {
 	o := s.object()
 	if err := s.client.Get(ctx, client.ObjectKeyFromObject(o), o); err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
-	var stored []statement
+	var stored []recordSet
 	unzipped, err := gzip.NewReader(bytes.NewReader(o.BinaryData[spoolKey]))
 	if err == nil {
 		err = json.NewDecoder(unzipped).Decode(&stored)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the ConfigMap %s is damaged; delete it to give up the usage in it: %w", spoolName, err)
+		return nil, fmt.Errorf("the ConfigMap %s is damaged; delete it to discard the usage in it: %w", spoolName, err)
 	}
 	s.stored = stored
 	return stored, nil
 }
 
 // save writes only if something has changed.
-func (s *spool) save(ctx context.Context, orphans []statement) (err error) {
+func (s *spool) save(ctx context.Context, orphans []recordSet) (err error) {
 	switch {
 	case reflect.DeepEqual(orphans, s.stored):
 	case len(orphans) == 0:
@@ -68,7 +68,7 @@ func (s *spool) save(ctx context.Context, orphans []statement) (err error) {
 	return err
 }
 
-func (s *spool) write(ctx context.Context, orphans []statement) error {
+func (s *spool) write(ctx context.Context, orphans []recordSet) error {
 	data, err := pack(orphans)
 	if err != nil {
 		return err
@@ -81,8 +81,8 @@ func (s *spool) write(ctx context.Context, orphans []statement) error {
 	return s.client.Create(ctx, o)
 }
 
-// pack leaves out the oldest if they do not all fit.
-func pack(orphans []statement) ([]byte, error) {
+// pack drops the oldest records if they do not all fit.
+func pack(orphans []recordSet) ([]byte, error) {
 	for ; ; orphans = orphans[len(orphans)/8+1:] {
 		var data bytes.Buffer
 		zipped := gzip.NewWriter(&data)

@@ -20,24 +20,24 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-func (p *pass) holder() ipam.Holder {
+func (p *pass) addressHolder() ipam.Holder {
 	return ipam.Holder{Kind: v1.KindVirtualMachine, Namespace: p.vm.Namespace, Name: p.vm.Name, UID: p.vm.UID}
 }
 
-// leaseAddress gives a VM that wants one its overlay address, for as long as it exists.
+// leaseAddress gives a VM that asks for one an overlay address, which it keeps until it is deleted.
 func (p *pass) leaseAddress(ctx context.Context) error {
 	if n := p.vm.Spec.ExtraNetwork; n == nil || !n.Enable || p.vm.Status.ExtraNetIP != "" {
 		return nil
 	}
-	address, err := p.Leases.Acquire(ctx, p.holder())
+	address, err := p.Leases.Acquire(ctx, p.addressHolder())
 	if err == nil {
 		translate.OverlayAddress(p.vm, address)
 	}
 	return err
 }
 
-// syncLease keeps the VM's profile on the Lease of its address. It makes that again if it has been
-// lost, as with Bellows's namespace.
+// syncLease keeps the VM's profile on the Lease of its address. It recreates a Lease that was lost, for example
+// when Bellows's namespace was deleted.
 func (p *pass) syncLease(ctx context.Context) error {
 	address, _ := netip.ParseAddr(p.stored.ExtraNetIP)
 	if !address.IsValid() {
@@ -49,7 +49,7 @@ func (p *pass) syncLease(ctx context.Context) error {
 	}
 	switch taken := errors.Is(err, ipam.ErrTaken); {
 	case taken && p.stored.PodName == "":
-		// No guest has it, so the next can have another.
+		// No guest uses the address, so the next boot can get another.
 		p.vm.Status.ExtraNetIP = ""
 	case taken || refused(err):
 		kube.Warning(v1.EventLeaseRefused, "%v", err).Emit(p.Events, p.vm)
@@ -85,7 +85,7 @@ func (p *pass) leaseOf(ctx context.Context, address netip.Addr) (*coordinationv1
 			return &p.leases[i], nil
 		}
 	}
-	return p.Leases.Claim(ctx, address, p.holder())
+	return p.Leases.Claim(ctx, address, p.addressHolder())
 }
 
 // overlayInterface returns the guest's second interface, if it has one.

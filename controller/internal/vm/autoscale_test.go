@@ -60,20 +60,20 @@ func (w *scaled) pod(name string) *corev1.Pod {
 	return p
 }
 
-func (w *scaled) home() *corev1.Pod { return w.pod(w.vm().Status.PodName) }
+func (w *scaled) currentPod() *corev1.Pod { return w.pod(w.vm().Status.PodName) }
 
 func requested(p *corev1.Pod) string {
 	r := pod.Runner(p).Resources.Requests
 	return fmt.Sprint(r.Cpu(), " ", r.Memory())
 }
 
-func (w *scaled) say(p *corev1.Pod, o runnerapi.Observed) {
+func (w *scaled) reports(p *corev1.Pod, o runnerapi.Observed) {
 	w.reconciler.Runners.Connect(key, w.vm().UID, p.UID, netip.AddrPort{}).Observe(o)
 }
 
 // kubeletActs answers the pod's request.
 func (w *scaled) kubeletActs() {
-	p := w.home()
+	p := w.currentPod()
 	asked := pod.Runner(p).Resources
 	p.Status.Conditions = slices.DeleteFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodResizePending
@@ -93,7 +93,7 @@ func (w *scaled) kubeletActs() {
 // converge passes on what the runner observes, and lets the kubelet answer until all is quiet.
 func (w *scaled) converge() {
 	w.Helper()
-	w.say(w.home(), w.observed)
+	w.reports(w.currentPod(), w.observed)
 	for range 20 {
 		w.kubeletActs()
 		before := w.writes
@@ -114,10 +114,10 @@ func (w *scaled) observe(size runnerapi.Size) {
 
 func (w *scaled) has(size runnerapi.Size) { w.Helper(); w.observe(size); w.converge() }
 
-func (w *scaled) needs(size runnerapi.Size, pressing bool) {
+func (w *scaled) needs(size runnerapi.Size, urgent bool) {
 	w.Helper()
 	s := *w.observed.Scaling
-	s.Needed, s.Requested, s.Urgent = size, size, pressing
+	s.Needed, s.Requested, s.Urgent = size, size, urgent
 	w.observed.Scaling = &s
 	w.converge()
 }
@@ -129,8 +129,8 @@ func (w *scaled) editSpec(edit func(*v1.Autoscaling)) {
 	w.converge()
 }
 
-// told returns what a pass would tell the runner now.
-func (w *scaled) told() runnerapi.Desired {
+// desired returns what a reconcile would send the runner now.
+func (w *scaled) desired() runnerapi.Desired {
 	w.catchUp()
 	p, err := w.reconciler.load(w.Context(), key)
 	w.must(err)
@@ -163,14 +163,14 @@ func (w *scaled) drainEvents() string {
 
 func TestTheGrantFollowsThePod(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
-		w.equal(w.home().Generation, int64(0))
-		w.equal(requested(w.home()), "1100m 1224Mi")
+		w.equal(w.currentPod().Generation, int64(0))
+		w.equal(requested(w.currentPod()), "1100m 1224Mi")
 		w.observed.Scaling.Round = 7
 		w.needs(sized(2000, 2), false)
-		w.equal(*w.told().Grant, runnerapi.Grant{Size: sized(2000, 2), Round: 7})
+		w.equal(*w.desired().Grant, runnerapi.Grant{Size: sized(2000, 2), Round: 7})
 		w.equal(w.vm().Status.Phase, v1.Running)
 		w.has(sized(1000, 1))
-		w.equal(requested(w.home()), "1100m 1224Mi")
+		w.equal(requested(w.currentPod()), "1100m 1224Mi")
 	})
 }
 
@@ -181,9 +181,9 @@ func TestAQuotaGivesWhatItHasAndMovesNoVM(t *testing.T) {
 		w.converge()
 		w.wantPending("")
 		w.needs(sized(4000, 1), true)
-		w.equal(w.told().Grant.Size, sized(1500, 1))
+		w.equal(w.desired().Grant.Size, sized(1500, 1))
 		w.wantPending("Refused", "exceeded quota")
-		w.equal(w.moves(), "")
+		w.equal(w.migrations(), "")
 	})
 }
 
@@ -191,28 +191,28 @@ func TestTurningAutoscalingOffAndOn(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
 		w.needs(sized(2000, 2), false)
 		w.editSpec(func(a *v1.Autoscaling) { a.Enabled = new(false) })
-		w.equal(w.told().Autoscaling == nil, true)
-		w.equal(requested(w.home()), "2100m 2256Mi")
+		w.equal(w.desired().Autoscaling == nil, true)
+		w.equal(requested(w.currentPod()), "2100m 2256Mi")
 		w.observe(sized(250, 1))
 		w.observed.Scaling = nil
 		w.converge()
-		w.equal(requested(w.home()), "350m 1224Mi")
+		w.equal(requested(w.currentPod()), "350m 1224Mi")
 
 		w.editSpec(func(a *v1.Autoscaling) { a.Enabled = nil })
-		w.equal(*w.told().Grant, runnerapi.Grant{})
-		w.equal(w.told().Size, sized(250, 1))
+		w.equal(*w.desired().Grant, runnerapi.Grant{})
+		w.equal(w.desired().Size, sized(250, 1))
 	})
 }
 
-func TestARunnerThatCannotScaleKeepsItsRoomAndCanBeReplaced(t *testing.T) {
+func TestARunnerThatCannotScaleKeepsItsResourcesAndCanBeReplaced(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
 		w.needs(sized(2000, 2), false)
 		w.observed.Scaling = nil
 		w.converge()
-		w.equal(requested(w.home()), "2100m 2256Mi")
+		w.equal(requested(w.currentPod()), "2100m 2256Mi")
 		w.createMigration("upgrade")
 		w.settle()
-		w.equal(w.moves(), "Pending WaitingForTarget")
+		w.equal(w.migrations(), "Pending WaitingForTarget")
 	})
 }
 
@@ -220,16 +220,16 @@ func TestAPodThatHoldsTheMaximumNeedsNoGrant(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
 		w.reconciler.Settings.InPlaceResize = false
 		w.needs(sized(4000, 8), true)
-		w.equal(w.told().Grant.Size, sized(1000, 1))
+		w.equal(w.desired().Grant.Size, sized(1000, 1))
 		w.wantPending("Refused", "not resized in place")
 		w.reconciler.Settings.InPlaceResize = true
 		w.converge()
 		w.reconciler.Settings.InPlaceResize = false
-		w.equal(w.told().Grant == nil, true)
+		w.equal(w.desired().Grant == nil, true)
 	})
 }
 
-func TestSizesAreWrittenAtAPace(t *testing.T) {
+func TestSizeWritesAreRateLimited(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
 		w.needs(sized(2000, 2), false)
 		w.writes = 0
@@ -250,7 +250,7 @@ func TestSizesAreWrittenAtAPace(t *testing.T) {
 		w.settle()
 		w.equal(w.writes, 2)
 		w.equal(w.vm().Status.CPUs.String(), "1.75")
-		w.equal(pod.Usage(w.home()), sized(1750, 2))
+		w.equal(pod.Usage(w.currentPod()), sized(1750, 2))
 		w.equal(w.drainEvents(), "Normal ScalingDecided from CPU 1 and memory 1Gi to CPU 1.75 and memory 2Gi: it is busy")
 
 		time.Sleep(time.Hour)

@@ -17,7 +17,7 @@ import (
 // byClaim indexes a VM by the names of its claims.
 const byClaim = "claim"
 
-// claimNames returns the claims that a VM or a pod names, or a claim's own name.
+// claimNames returns the names of the claims that a VM or a pod uses, or a claim's own name.
 func claimNames(o client.Object) (names []string) {
 	claims := pod.Claims{{Name: o.GetName()}}
 	switch o := o.(type) {
@@ -38,8 +38,8 @@ func (r *Reconciler) vmsWithClaim(ctx context.Context, namespace, claim string) 
 	return vms.Items, err
 }
 
-// claimants returns the VMs that a change to a claim concerns, or those that may be waiting
-// for a VM or a pod to give one up.
+// claimants returns the VMs to reconcile after a change: for a claim all that use it, and for a VM or a pod those
+// that may be waiting for one of its claims.
 func (r *Reconciler) claimants(ctx context.Context, o client.Object) (requests []ctrl.Request) {
 	_, isClaim := o.(*corev1.PersistentVolumeClaim)
 	for _, name := range claimNames(o) {
@@ -69,7 +69,7 @@ func (p *pass) loadClaims(ctx context.Context) error {
 	return nil
 }
 
-// holdsClaims reports whether a VM has a pod, is about to make one, or is between two.
+// holdsClaims reports whether a VM has a pod, is about to create one, or is restarting.
 func holdsClaims(vm *v1.VirtualMachine) bool {
 	s := vm.Status
 	return (s.PodName != "" || s.Backoff != nil) && !s.Phase.Ended()
@@ -114,7 +114,8 @@ func (p *pass) findClaimConflict(ctx context.Context) (*claimConflict, error) {
 	return nil, nil
 }
 
-// rivalVM finds its candidates in the cache, which has every VM that has been reconciled.
+// rivalVM returns another VM that holds the claim. Candidates come from the cache, which has every VM that has been
+// reconciled.
 func (p *pass) rivalVM(ctx context.Context, c pod.Claim) (*v1.VirtualMachine, error) {
 	vms, err := p.vmsWithClaim(ctx, p.key.Namespace, c.Name)
 	if err != nil {
@@ -146,7 +147,7 @@ func (p *pass) rivalPod(ctx context.Context, c pod.Claim) (*corev1.Pod, error) {
 	return nil, err
 }
 
-// removeFinalizers lets those pods be removed that no longer have their claims open, or never will.
+// removeFinalizers allows the removal of pods that no longer have their claims open, or never will.
 func (p *pass) removeFinalizers(ctx context.Context) error {
 	for i := range p.pods {
 		o := &p.pods[i]

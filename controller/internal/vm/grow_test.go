@@ -16,8 +16,8 @@ import (
 // firstBackOff is how long the controller waits after its first migration of a VM has ended.
 const firstBackOff = 10 * time.Second
 
-// moves returns the state of every migration.
-func (w *scaled) moves() string {
+// migrations returns the state of every migration.
+func (w *scaled) migrations() string {
 	var l v1.VirtualMachineMigrationList
 	w.must(w.api.List(w.Context(), &l))
 	var states []string
@@ -43,75 +43,76 @@ func (w *scaled) outgrow() {
 	w.settle()
 }
 
-func TestAVMMovesOnlyIfItMustAndMay(t *testing.T) {
+func TestAVMMigratesToGrowOnlyIfItMustAndMay(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
 		w.full = true
 		w.needs(sized(2000, 1), false)
-		w.wantPending("Deferred", "node n1 has no room: cpu; ", "if the load lasts")
+		w.wantPending("Deferred", "node n1 has too little free capacity: cpu; ", "if the load lasts")
 		w.editSpec(func(a *v1.Autoscaling) { a.MigrateToGrow = nil })
 		w.needs(sized(2000, 1), true)
 		w.wantPending("Deferred", v1.LabelAutoMigration)
-		w.equal(w.moves(), "")
+		w.equal(w.migrations(), "")
 	})
 }
 
-func TestAMoveToGrow(t *testing.T) {
+func TestAMigrationToGrow(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
 		w.outgrow()
-		w.equal(w.moves(), "Pending Unschedulable")
+		w.equal(w.migrations(), "Pending Unschedulable")
 		w.equal(requested(w.target()), "2100m 2256Mi")
-		w.wantPending("Deferred", w.home().Name+"-grow", "Insufficient cpu")
+		w.wantPending("Deferred", w.currentPod().Name+"-grow", "Insufficient cpu")
 		w.equal(w.vm().Status.Reason(), "Running")
 
 		target, id := w.target(), string(w.vm().Status.Migration.UID)
-		w.say(target, runnerapi.Observed{
+		w.reports(target, runnerapi.Observed{
 			Phase: runnerapi.Receiving, Migration: &runnerapi.Migration{ID: id, Step: runnerapi.StepListening},
 		})
 		w.converge()
-		w.equal(requested(w.home())+" "+pod.Runner(w.home()).Resources.Limits.Cpu().String(), "1100m 2256Mi 2100m")
+		w.equal(requested(w.currentPod())+" "+pod.Runner(w.currentPod()).Resources.Limits.Cpu().String(),
+			"1100m 2256Mi 2100m")
 		// It is too late to call the move off.
 		w.needs(sized(1000, 2), false)
-		w.equal(w.moves(), "Running Transferring")
+		w.equal(w.migrations(), "Running Transferring")
 
-		w.say(w.home(), runnerapi.Observed{Phase: runnerapi.Moved})
+		w.reports(w.currentPod(), runnerapi.Observed{Phase: runnerapi.Moved})
 		w.observe(sized(2000, 2))
-		w.say(target, w.observed)
+		w.reports(target, w.observed)
 		w.settle()
 		w.equal(w.onlyPod().Name, target.Name)
-		w.equal(w.moves(), "Succeeded Completed")
+		w.equal(w.migrations(), "Succeeded Completed")
 		w.wantPending("")
 
 		// Both migrations are kept, until the queue prunes them.
 		time.Sleep(firstBackOff)
 		w.needs(sized(3000, 2), true)
 		w.needs(sized(2000, 2), false)
-		w.equal(w.moves(), "Failed Cancelled, Succeeded Completed")
+		w.equal(w.migrations(), "Failed Cancelled, Succeeded Completed")
 	})
 }
 
-func TestAMoveWithNowhereToGoIsTriedAgainLater(t *testing.T) {
+func TestAnUnschedulableMigrationToGrowIsRetriedLater(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
 		w.outgrow()
 		time.Sleep(w.reconciler.Settings.TargetTimeout)
 		w.settle()
 		w.onlyPod()
-		w.equal(w.moves(), "Failed TargetLate")
+		w.equal(w.migrations(), "Failed TargetLate")
 		w.wantPending("Deferred", "the next attempt to migrate the VM is at", "Insufficient cpu")
 		w.equal(w.again, firstBackOff)
 		time.Sleep(w.again)
 		w.settle()
-		w.equal(w.moves(), "Failed TargetLate, Pending WaitingForTarget")
+		w.equal(w.migrations(), "Failed TargetLate, Pending WaitingForTarget")
 	})
 }
 
-func TestAMoveIsCalledOff(t *testing.T) {
+func TestAMigrationToGrowIsCancelled(t *testing.T) {
 	for why, change := range map[string]func(*scaled){
 		"has the capacity that it needs": func(w *scaled) { w.full = false; w.converge() },
 		"on its own node":                func(w *scaled) { w.needs(sized(1000, 1), false) },
 		"no longer allowed to migrate":   func(w *scaled) { w.editSpec(func(a *v1.Autoscaling) { a.MigrateToGrow = nil }) },
 		"needs more memory": func(w *scaled) {
 			w.needs(sized(2000, 3), true)
-			w.equal(w.told().Grant.Size, sized(1000, 3))
+			w.equal(w.desired().Grant.Size, sized(1000, 3))
 		},
 		"superseded by migration mine": func(w *scaled) {
 			w.createMigration("mine")
@@ -136,7 +137,7 @@ func TestAMoveIsCalledOff(t *testing.T) {
 	}
 }
 
-func TestOneMoveWithAStaleCache(t *testing.T) {
+func TestOneMigrationToGrowWithAStaleCache(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
 		w.full = true
 		w.needs(sized(2000, 1), false)
@@ -146,7 +147,7 @@ func TestOneMoveWithAStaleCache(t *testing.T) {
 			w.pass()
 		}
 		w.settle()
-		w.equal(w.moves(), "Pending WaitingForTarget")
+		w.equal(w.migrations(), "Pending WaitingForTarget")
 	})
 }
 
@@ -156,10 +157,10 @@ func TestATargetThatWaitsDoesNotHoldMemoryBack(t *testing.T) {
 		w.settle()
 		first := w.target().Name
 		w.needs(sized(1000, 3), false)
-		w.equal(w.told().Grant.Size, sized(1000, 3))
+		w.equal(w.desired().Grant.Size, sized(1000, 3))
 		w.equal(w.target().Name == first, false)
 		w.equal(requested(w.target()), "1100m 3288Mi")
 		w.equal(len(w.pods()), 2)
-		w.equal(w.moves(), "Pending WaitingForTarget")
+		w.equal(w.migrations(), "Pending WaitingForTarget")
 	})
 }

@@ -45,11 +45,11 @@ func TestAVMSaysThatItWaitsForKVMAndFollowsTheSetting(t *testing.T) {
 func TestAVMWithTheBaselineCPUStaysWithItsVendor(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
 		w.observed.Runtime = &runnerapi.Runtime{Accelerator: "kvm"}
-		w.say(w.home(), w.observed)
+		w.reports(w.currentPod(), w.observed)
 		w.settle()
 		w.must(w.api.Create(w.Context(), migration.New(w.vm(), "early", v1.CauseEviction)))
 		w.settle()
-		w.equal(w.moves(), "Failed CPUVendorUnknown")
+		w.equal(w.migrations(), "Failed CPUVendorUnknown")
 
 		w.createKVMNode()
 		w.must(w.api.Create(w.Context(), migration.New(w.vm(), "away", v1.CauseEviction)))

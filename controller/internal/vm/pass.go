@@ -72,7 +72,8 @@ func (r *Reconciler) load(ctx context.Context, key types.NamespacedName) (*pass,
 	if unschedulable || p.stored.Migration != nil && pod.NeedsSourceVendor(p.vm) {
 		p.nodes, err = p.listNodes(ctx)
 	}
-	return p, cmp.Or(err, r.writes.Check(key, &vm, &pods, &leases, &migrations))
+	vms := &v1.VirtualMachineList{Items: []v1.VirtualMachine{vm}}
+	return p, cmp.Or(err, r.writes.Check(key, vms, &pods, &leases, &migrations))
 }
 
 // listNodes returns the cache's own objects, which must not be changed.

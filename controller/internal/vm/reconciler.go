@@ -82,7 +82,7 @@ func nextWrite(lastWrites *sync.Map, vm types.NamespacedName) time.Time {
 	return last.Add(writeInterval)
 }
 
-// owners says, for each kind that belongs to a VM, to which.
+// owners maps each kind of object that belongs to a VM to a function that returns that VM.
 var owners = map[client.Object]func(client.Object) types.NamespacedName{
 	&corev1.Pod{}: func(o client.Object) types.NamespacedName {
 		return types.NamespacedName{Namespace: o.GetNamespace(), Name: o.GetLabels()[runnerpod.RunnerLabel]}
@@ -130,7 +130,7 @@ func (r *Reconciler) Register(ctx context.Context, m ctrl.Manager) error {
 		})).Complete(r)
 }
 
-// Reconcile makes one pass over a VM.
+// Reconcile reconciles one VM.
 func (r *Reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
 	p, err := r.load(ctx, request.NamespacedName)
 	if err == nil {
@@ -138,8 +138,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	}
 	switch {
 	case errors.Is(err, kube.ErrStale), apierrors.IsConflict(err):
-		// The cache is about to hear of what it has missed, and that starts another pass.
-		// The timer is for a watch that is broken.
+		// The update that the cache is missing triggers another reconcile. The timer is in case the watch is broken.
 		return ctrl.Result{RequeueAfter: time.Second}, nil
 	case err != nil || p.requeueAt.IsZero():
 		return ctrl.Result{}, err

@@ -49,7 +49,7 @@ func (w *world) denyStorage(times int, find func() *corev1.Pod) string {
 	return strings.Join(requests, " ")
 }
 
-func TestAPodWithNoRoomForItsStorageIsReplacedByOneThatAsksForLess(t *testing.T) {
+func TestAPodWhoseStorageDoesNotFitIsReplacedByASmallerOne(t *testing.T) {
 	w := newWorld(t)
 	w.reconciler.Settings.LocalStoragePercent = 100
 	w.createVM(v1.VirtualMachineSpec{Guest: v1.Guest{RootDisk: v1.RootDisk{Size: resource.MustParse("200Gi")}}})
@@ -68,7 +68,7 @@ func TestATargetAsksForTheAnnotatedStorageAndThenForLess(t *testing.T) {
 		w.must(w.api.Create(w.Context(), migration.New(w.vm(), "away", v1.CauseUpgrade)))
 		w.settle()
 		w.equal(w.denyStorage(2, w.target), "40Gi 20Gi 10Gi")
-		w.equal(w.moves(), "Pending WaitingForTarget")
+		w.equal(w.migrations(), "Pending WaitingForTarget")
 		w.equal(len(w.pods()), 2)
 	})
 }

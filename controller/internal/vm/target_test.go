@@ -32,7 +32,7 @@ func mayBeReady(p *corev1.Pod) bool {
 func TestATargetHasItsSourcesLabelsFromTheStart(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
 		w.labelApp("db")
-		source := w.home()
+		source := w.currentPod()
 		source.Labels["quarantine"], source.Labels[corev1.LabelTopologyZone] = "yes", "a"
 		w.must(w.api.Update(w.Context(), source))
 		delete(source.Labels, corev1.LabelTopologyZone)
@@ -52,7 +52,7 @@ func TestATargetIsReadyOnlyOnceItHasTheGuest(t *testing.T) {
 		_, _, target := w.arrive()
 		w.equal(mayBeReady(w.pod(target.Name)), false)
 		w.settle()
-		w.equal(w.moves(), "Succeeded Completed")
+		w.equal(w.migrations(), "Succeeded Completed")
 		w.equal(mayBeReady(w.pod(target.Name)), true)
 	})
 }
@@ -67,7 +67,7 @@ func TestNoGuestIsSentToATargetThatIsRefusedItsLabels(t *testing.T) {
 		w.must(w.api.Update(w.Context(), target))
 		w.forbiddenLabel = "app"
 		w.settle()
-		w.equal(w.moves(), "Failed LabelsRefused")
+		w.equal(w.migrations(), "Failed LabelsRefused")
 		w.onlyPod()
 	})
 }
@@ -75,7 +75,7 @@ func TestNoGuestIsSentToATargetThatIsRefusedItsLabels(t *testing.T) {
 func TestAPodKeepsItsLabelsWhileItsGuestShutsDown(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
 		w.labelApp("db")
-		old := w.home()
+		old := w.currentPod()
 		old.Finalizers = []string{"example.com/still-running"}
 		w.must(w.api.Update(w.Context(), old))
 		w.editStatus(func(s *v1.VirtualMachineStatus) { *s = v1.VirtualMachineStatus{} })
@@ -116,7 +116,7 @@ func TestATargetWithNoGateIsReplacedOrLabelledOnlyOnceItHasTheGuest(t *testing.T
 func TestATargetThatItsSourceRepelsIsLabelledOnceItHasANode(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
 		w.labelApp("db")
-		w.editPod(w.home(), func(p *corev1.Pod) {
+		w.editPod(w.currentPod(), func(p *corev1.Pod) {
 			anti := &corev1.PodAntiAffinity{}
 			p.Spec.Affinity.PodAntiAffinity = anti
 			anti.RequiredDuringSchedulingIgnoredDuringExecution = []corev1.PodAffinityTerm{
@@ -134,20 +134,20 @@ func TestATargetThatItsSourceRepelsIsLabelledOnceItHasANode(t *testing.T) {
 
 func TestATargetFollowsTheLabelsThatOthersChangeOnItsSource(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
-		w.editPod(w.home(), func(p *corev1.Pod) {
+		w.editPod(w.currentPod(), func(p *corev1.Pod) {
 			p.Labels["net"], p.Labels["role"], p.Labels["id"] = "open", "primary", "1"
 		})
 		w.createMigration("away")
 		w.settle()
 		w.editPod(w.target(), func(p *corev1.Pod) { p.Labels["id"] = "2" })
-		w.editPod(w.home(), func(p *corev1.Pod) { p.Labels["net"] = "quarantine"; delete(p.Labels, "role") })
+		w.editPod(w.currentPod(), func(p *corev1.Pod) { p.Labels["net"] = "quarantine"; delete(p.Labels, "role") })
 		w.settle()
 		has := w.target().Labels
 		w.equal(fmt.Sprintf("%s,%s,%s", has["net"], has["role"], has["id"]), "quarantine,,2")
 
-		w.editPod(w.home(), func(p *corev1.Pod) { delete(p.Labels, "net") })
+		w.editPod(w.currentPod(), func(p *corev1.Pod) { delete(p.Labels, "net") })
 		w.forbiddenLabel = "id"
 		w.settle()
-		w.equal(w.moves(), "Failed LabelsRefused")
+		w.equal(w.migrations(), "Failed LabelsRefused")
 	})
 }

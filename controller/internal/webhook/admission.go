@@ -1,18 +1,24 @@
-// Package webhook is the webhooks. The rules of what is valid are in the API's own package.
+// Package webhook serves the admission webhooks: defaulting, validation and eviction. The rules of what is valid
+// are in the API's own package.
 package webhook
 
 import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admission/v1"
+	registrationv1 "k8s.io/api/admissionregistration/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -25,7 +31,7 @@ import (
 
 // Register serves the three webhooks. cached reads from the cache, and live from the API server.
 func Register(server webhook.Server, cached, live client.Client, forbidden pod.Forbidden) {
-	g := Gate{Client: live, Forbidden: forbidden}
+	g := validator{Client: live, Forbidden: forbidden}
 	server.Register("/evict", &admission.Webhook{Handler: Eviction{Client: cached, Live: live}})
 	server.Register("/mutate", &admission.Webhook{Handler: admission.HandlerFunc(mutate)})
 	server.Register("/validate", &admission.Webhook{Handler: admission.HandlerFunc(g.validate)})
@@ -58,7 +64,7 @@ func mutate(_ context.Context, r admission.Request) admission.Response {
 	return admission.PatchResponseFromRaw(r.Object.Raw, defaulted).WithWarnings(fresh...)
 }
 
-// newWarnings leaves out what was so before this change, and was warned of then.
+// newWarnings omits the warnings that applied before this change, which were shown then.
 func newWarnings(object any, old []byte) []string {
 	vm, ok := object.(*v1.VirtualMachine)
 	if !ok {
@@ -78,7 +84,7 @@ func warnings(vm *v1.VirtualMachine) []string {
 	return all
 }
 
-func (g Gate) validate(ctx context.Context, r admission.Request) admission.Response {
+func (g validator) validate(ctx context.Context, r admission.Request) admission.Response {
 	var errs field.ErrorList
 	var err error
 	switch r.Kind.Kind {
@@ -117,7 +123,7 @@ func checkForCluster(vm *v1.VirtualMachine) field.ErrorList {
 	return errs
 }
 
-type validator[T any] interface {
+type apiObject[T any] interface {
 	*T
 	Default()
 	Validate() field.ErrorList
@@ -125,17 +131,17 @@ type validator[T any] interface {
 	GetDeletionTimestamp() *metav1.Time
 }
 
-func check[T any, P validator[T]](r admission.Request, unsupported func(P) field.ErrorList) (field.ErrorList, error) {
+func check[T any, P apiObject[T]](r admission.Request, unsupported func(P) field.ErrorList) (field.ErrorList, error) {
 	object, old := P(new(T)), P(new(T))
 	if err := json.Unmarshal(r.Object.Raw, object); err != nil {
 		return nil, err
 	}
-	// Another webhook may have taken a default away.
+	// Another webhook may have removed a default.
 	object.Default()
 	if r.Operation == admissionv1.Create {
 		return append(object.Validate(), unsupported(object)...), nil
 	}
-	// Nothing may stand in the way of removing a finalizer.
+	// Nothing may block the removal of a finalizer.
 	if object.GetDeletionTimestamp() != nil {
 		return nil, nil
 	}
@@ -144,4 +150,94 @@ func check[T any, P validator[T]](r admission.Request, unsupported func(P) field
 	}
 	old.Default()
 	return append(object.ValidateUpdate(old), unsupported(object)...), nil
+}
+
+// validator validates objects. It also keeps a user who may not create pods from running programs in one through a
+// VM.
+type validator struct {
+	Client    client.Writer
+	Forbidden pod.Forbidden
+}
+
+// checkPrograms looks only at what a request sets or changes, so that anyone may still resize the VM.
+func (g validator) checkPrograms(ctx context.Context, r admission.Request) (errs field.ErrorList, err error) {
+	var vm, old v1.VirtualMachine
+	if err := json.Unmarshal(r.Object.Raw, &vm); err != nil {
+		return nil, err
+	}
+	_ = json.Unmarshal(r.OldObject.Raw, &old) // There is none at creation.
+	programs := pod.NewPrograms(&vm.Spec, &old.Spec)
+	if len(programs) == 0 {
+		return nil, nil
+	}
+	allowed, err := g.mayCreatePods(ctx, r)
+	if err != nil {
+		return nil, fmt.Errorf("check whether %s may create pods: %w", r.UserInfo.Username, err)
+	}
+	for _, p := range programs {
+		path := field.NewPath("spec", string(p))
+		if slices.Contains(g.Forbidden, p) {
+			errs = append(errs, field.Forbidden(path, pod.TurnedOff+string(p)))
+		} else if !allowed {
+			errs = append(errs, field.Forbidden(path, fmt.Sprintf(
+				"runs a program in the VM's pod, and %s may not create pods in namespace %s", r.UserInfo.Username, r.Namespace)))
+		}
+	}
+	return errs, nil
+}
+
+func (g validator) mayCreatePods(ctx context.Context, r admission.Request) (bool, error) {
+	user := r.UserInfo
+	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+		User: user.Username, UID: user.UID, Groups: user.Groups, Extra: map[string]authorizationv1.ExtraValue{},
+		ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: r.Namespace, Verb: "create", Resource: "pods"},
+	}}
+	for key, value := range user.Extra {
+		review.Spec.Extra[key] = authorizationv1.ExtraValue(value)
+	}
+	err := g.Client.Create(ctx, review)
+	return review.Status.Allowed, err
+}
+
+// configurationName is that of both webhook configurations.
+const configurationName = "bellows"
+
+// Trust sets the CA bundle with which the API server verifies the webhooks. It writes only if that changes
+// something. The client must not read from a cache.
+func Trust(ctx context.Context, c client.Client, bundle []byte) error {
+	mutating, validating := &registrationv1.MutatingWebhookConfiguration{},
+		&registrationv1.ValidatingWebhookConfiguration{}
+	return errors.Join(
+		setBundle(ctx, c, mutating, bundle, func() (configs []*registrationv1.WebhookClientConfig) {
+			for i := range mutating.Webhooks {
+				configs = append(configs, &mutating.Webhooks[i].ClientConfig)
+			}
+			return configs
+		}),
+		setBundle(ctx, c, validating, bundle, func() (configs []*registrationv1.WebhookClientConfig) {
+			for i := range validating.Webhooks {
+				configs = append(configs, &validating.Webhooks[i].ClientConfig)
+			}
+			return configs
+		}))
+}
+
+func setBundle(
+	ctx context.Context, c client.Client, object client.Object, bundle []byte,
+	configs func() []*registrationv1.WebhookClientConfig,
+) error {
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		if err := c.Get(ctx, client.ObjectKey{Name: configurationName}, object); err != nil {
+			return err
+		}
+		changed := false
+		for _, config := range configs() {
+			changed = changed || !bytes.Equal(config.CABundle, bundle)
+			config.CABundle = bundle
+		}
+		if !changed {
+			return nil
+		}
+		return c.Update(ctx, object)
+	})
 }

@@ -51,7 +51,7 @@ func TestValidateUpdate(t *testing.T) {
 		`{"min":1,"use":3,"max":2}`: invalid + `use: Invalid value: 3: must be from min (1) to max (2)`,
 		`{"min":1,"use":1,"max":4}`: invalid + `max: Forbidden: is fixed after creation: create a new VM to change it`,
 	} {
-		r := (Gate{}).validate(t.Context(), request(vmWith(cpus), vmWith(`{"min":1,"use":1,"max":2}`)))
+		r := (validator{}).validate(t.Context(), request(vmWith(cpus), vmWith(`{"min":1,"use":1,"max":2}`)))
 		if r.Allowed != (want == "") || r.Result.Message != want {
 			t.Errorf("%s: got %q, want %q", cpus, r.Result.Message, want)
 		}
@@ -70,7 +70,7 @@ func TestMalformedAnnotationsAreRefusedByName(t *testing.T) {
 		spoilt := strings.Replace(string(valid), `"name":"db"`, metadata, 1)
 		for _, old := range [][]byte{nil, valid} {
 			r := request([]byte(spoilt), old)
-			if got := (Gate{}).validate(t.Context(), r); got.Allowed || !strings.Contains(got.Result.Message, c.want) {
+			if got := (validator{}).validate(t.Context(), r); got.Allowed || !strings.Contains(got.Result.Message, c.want) {
 				t.Errorf("%s with %s: got %v, want %q", r.Operation, c.value, got.Result, c.want)
 			}
 		}
@@ -87,7 +87,7 @@ func TestPoliciesAreDefaultedAndValidated(t *testing.T) {
 	if got["/spec/mode"] != "Recommend" {
 		t.Errorf("got patches %v", got)
 	}
-	if got := (Gate{}).validate(t.Context(), r); got.Allowed ||
+	if got := (validator{}).validate(t.Context(), r); got.Allowed ||
 		!strings.Contains(got.Result.Message, "spec.canaryPercent: Invalid value: 200") {
 		t.Errorf("got %v", got.Result)
 	}

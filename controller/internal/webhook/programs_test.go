@@ -45,7 +45,7 @@ func TestProgramsInThePodNeedTheRightToCreateOne(t *testing.T) {
 		} {
 			r := request(c.object, c.old)
 			r.Namespace, r.UserInfo.Username = "a", c.user
-			got := Gate{authorizer{}, c.forbidden}.validate(t.Context(), r)
+			got := validator{authorizer{}, c.forbidden}.validate(t.Context(), r)
 			if got.Allowed != (c.want == "") || !strings.Contains(got.Result.Message, c.want) {
 				t.Errorf("%s %s by %s: got %q, want %q", program, c.what, c.user, got.Result.Message, c.want)
 			}

@@ -1,0 +1,98 @@
+package supervisor
+
+import (
+	"syscall"
+
+	"go.uber.org/zap"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/bellows-vm/bellows/internal/driver"
+	"github.com/bellows-vm/bellows/internal/translate"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// boot is one run of the VM from boot to exit, through any number of migrations.
+type boot struct {
+	*supervisor
+	// current is the runner that has the VM.
+	current *runner
+	// active is the migration in progress, if any. queue has those that wait for it, oldest first.
+	active     *migration
+	queue      []*migration
+	lastNumber int
+}
+
+// runOnce boots the VM and returns how it ended.
+func (s *supervisor) runOnce() *runnerapi.Result {
+	b := &boot{supervisor: s}
+	var err error
+	b.lastNumber, err = s.Dir.Settle()
+	if err == nil {
+		b.current, err = s.startRunner(b.lastNumber)
+	}
+	if err != nil {
+		return &runnerapi.Result{Reason: runnerapi.ReasonStartFailed, Message: err.Error()}
+	}
+	for {
+		b.converge()
+		o := b.current.observed.Get()
+		if o.Result != nil && b.active == nil && len(b.queue) == 0 {
+			return b.finish(o.Result)
+		}
+		b.report(o)
+		select {
+		case <-s.wake:
+		case m := <-s.migrations:
+			b.queue = append(b.queue, m)
+		}
+	}
+}
+
+// converge sends the runners their desired states.
+func (b *boot) converge() {
+	if b.stopping.Get() == powerOff {
+		b.current.process.Signal(syscall.SIGKILL)
+		if b.active != nil {
+			b.active.target.process.Signal(syscall.SIGKILL)
+		}
+	}
+	if b.active != nil {
+		b.advance()
+	}
+	b.serveQueue()
+	if b.active == nil {
+		b.current.link.Desire(b.desired())
+	}
+}
+
+func (b *boot) report(o runnerapi.Observed) {
+	// Only Main reports that the VM has ended, and a runner in the middle of a switchover does not have the VM's
+	// state.
+	if o.Phase == runnerapi.Ended || o.Phase == runnerapi.Moved || o.Phase == runnerapi.Receiving {
+		return
+	}
+	b.edit(func(vm *v1.VirtualMachine) {
+		translate.Status(vm, o, metav1.Now())
+		vm.Status.PodName, vm.Status.PodIP = b.current.name, b.current.address.String()
+		if b.active != nil {
+			vm.Status.Phase = driver.VMPhase(b.active.attempt.Sent)
+		}
+	})
+}
+
+func (b *boot) finish(result *runnerapi.Result) *runnerapi.Result {
+	// The runner is exiting by itself, and may still be writing the last of the workload's output.
+	<-b.current.exited
+	settle := b.Dir.Settle
+	if b.stopping.Get() != keepRunning {
+		settle = b.Dir.PowerOff
+	}
+	if _, err := settle(); err != nil {
+		b.log.Warn("cannot clean up the VM's directory", zap.Error(err))
+	}
+	if result.Reason == runnerapi.ReasonRunnerLost && b.stopping.Get() == powerOff {
+		return &runnerapi.Result{Reason: runnerapi.ReasonStopped, Message: "the VM was powered off"}
+	}
+	return result
+}

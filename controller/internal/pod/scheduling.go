@@ -1,0 +1,122 @@
+package pod
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/bellows-vm/bellows/internal/nodekvm"
+	"github.com/bellows-vm/bellows/internal/runnerpod"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+const maxWeight = 100
+
+// affinity returns the VM's own affinity, plus what its architecture, its CPU and a migration require of a node.
+func affinity(s *v1.VirtualMachineSpec, o Options, cpu cpuRule) *corev1.Affinity {
+	a := cmp.Or(s.Affinity, &corev1.Affinity{})
+	own := cmp.Or(a.NodeAffinity, &corev1.NodeAffinity{})
+	required := own.RequiredDuringSchedulingIgnoredDuringExecution
+	preferred := own.PreferredDuringSchedulingIgnoredDuringExecution
+
+	ours := corev1.NodeSelectorTerm{
+		MatchExpressions: []corev1.NodeSelectorRequirement{is(corev1.LabelArchStable, string(s.TargetArchitecture))},
+	}
+	if m := o.Migration; m != nil {
+		for _, key := range slices.Sorted(maps.Keys(m.NodeSelector)) {
+			ours.MatchExpressions = append(ours.MatchExpressions, is(key, m.NodeSelector[key]))
+		}
+		if *m.PreventMigrationToSameHost {
+			ours.MatchFields = []corev1.NodeSelectorRequirement{{
+				Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpNotIn, Values: []string{o.SourceNode},
+			}}
+		} else if o.Claims.Unshared(false) != nil {
+			ours.MatchFields = []corev1.NodeSelectorRequirement{is(metav1.ObjectNameField, o.SourceNode)}
+		}
+		if extra := m.NodeAffinity; extra != nil {
+			required = both(required, extra.RequiredDuringSchedulingIgnoredDuringExecution)
+			preferred = append(preferred, extra.PreferredDuringSchedulingIgnoredDuringExecution...)
+		}
+	}
+	required = both(both(required, &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{ours}}), cpu.required)
+	if cpu.preferKVM {
+		preferred = append(preferred,
+			corev1.PreferredSchedulingTerm{Weight: maxWeight, Preference: allOf(has(nodekvm.Label)).NodeSelectorTerms[0]})
+	}
+	a.NodeAffinity = &corev1.NodeAffinity{
+		RequiredDuringSchedulingIgnoredDuringExecution: required, PreferredDuringSchedulingIgnoredDuringExecution: preferred,
+	}
+	return a
+}
+
+func is(label, value string) corev1.NodeSelectorRequirement {
+	return corev1.NodeSelectorRequirement{Key: label, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}
+}
+
+// both selects the nodes that a and b select. A node needs to match only one of a
+// selector's terms, so adding a term would widen it: each pair of terms must be joined.
+func both(a, b *corev1.NodeSelector) *corev1.NodeSelector {
+	if a == nil || b == nil {
+		return cmp.Or(a, b)
+	}
+	// An empty term matches no node, and so must whatever it is joined with.
+	empty := func(t corev1.NodeSelectorTerm) bool { return len(t.MatchExpressions)+len(t.MatchFields) == 0 }
+	joined := &corev1.NodeSelector{}
+	for _, x := range a.NodeSelectorTerms {
+		for _, y := range b.NodeSelectorTerms {
+			var term corev1.NodeSelectorTerm
+			if !empty(x) && !empty(y) {
+				term.MatchExpressions = slices.Concat(x.MatchExpressions, y.MatchExpressions)
+				term.MatchFields = slices.Concat(x.MatchFields, y.MatchFields)
+			}
+			joined.NodeSelectorTerms = append(joined.NodeSelectorTerms, term)
+		}
+	}
+	return joined
+}
+
+// Admits reports whether a pod could be scheduled on a node that had enough free capacity. It is an estimate: the
+// scheduler also considers volumes and other pods' affinities.
+func Admits(n *corev1.Node, p *corev1.Pod) bool {
+	matches, _ := nodeaffinity.GetRequiredNodeAffinity(p).Match(n)
+	devices := n.Status.Allocatable[runnerpod.DevicesResource]
+	return matches && !devices.IsZero() && !n.Spec.Unschedulable &&
+		!slices.ContainsFunc(n.Spec.Taints, func(taint corev1.Taint) bool {
+			return taint.Effect != corev1.TaintEffectPreferNoSchedule &&
+				!slices.ContainsFunc(p.Spec.Tolerations, func(t corev1.Toleration) bool {
+					return t.ToleratesTaint(logr.Discard(), &taint, false)
+				})
+		})
+}
+
+// SyncTolerations keeps a pod on an unreachable node for as long as the VM's own tolerations say, or else for ever.
+// An eviction would gain nothing: no replacement starts while the guest may be running, and the kubelet would shut
+// the guest down when it came back.
+//
+// On a running pod, tolerations can only be added or have their time changed.
+func SyncTolerations(p *corev1.Pod, vm *v1.VirtualMachine) {
+	for _, taint := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
+		applies := func(t corev1.Toleration) bool {
+			return (t.Key == taint || t.Key == "") && (t.Effect == corev1.TaintEffectNoExecute || t.Effect == "") &&
+				(t.Operator == corev1.TolerationOpExists || t.Value == "")
+		}
+		var seconds *int64
+		if own := slices.IndexFunc(vm.Spec.Tolerations, applies); own >= 0 {
+			seconds = vm.Spec.Tolerations[own].TolerationSeconds
+		}
+		// Kubernetes uses the first that applies.
+		switch i := slices.IndexFunc(p.Spec.Tolerations, applies); {
+		case i < 0:
+			p.Spec.Tolerations = append(p.Spec.Tolerations, corev1.Toleration{
+				Key: taint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: seconds,
+			})
+		case p.Spec.Tolerations[i].Key == taint && p.Spec.Tolerations[i].Effect == corev1.TaintEffectNoExecute:
+			p.Spec.Tolerations[i].TolerationSeconds = seconds
+		}
+	}
+}
