@@ -14,8 +14,8 @@ override CGO_ENABLED := 0
 override GOFLAGS     := $(or $(GOFLAGS),$(shell go env GOFLAGS)) -trimpath
 export CGO_ENABLED GOFLAGS
 
-# The race detector needs cgo. Vetting is left to lint.
-GOTEST = CGO_ENABLED=$(if $(filter -race,$(GOTESTFLAGS)),1,0) go test -vet=off
+# The race detector needs cgo, and by default sleeps for a second at each exit. Vetting is left to lint.
+GOTEST = GORACE=atexit_sleep_ms=0 CGO_ENABLED=$(if $(filter -race,$(GOTESTFLAGS)),1,0) go test -vet=off
 
 # The same directory as internal/dirs chooses.
 CACHE := $(abspath $(or $(BELLOWS_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bellows))
@@ -68,9 +68,10 @@ demo: deps-demo debian-kernel ## Autoscale, migrate, suspend and wake Postgres u
 	@go build -o bin/demo ./e2e/demo
 	@exec bin/demo $(DEMOFLAGS)
 
-# e2e/vm takes longest, so it starts first. Its tests often wait, so more run at once than there are CPUs.
+# e2e/vm takes longest, so it starts first. Many tests wait, so more run at once than there are CPUs.
+TEST_JOBS = $(shell echo $$(($$(nproc) + 2)))
 test: deps-test debian-kernel ## Run the unit tests and the tests on real VMs
-	$(GOTEST) -timeout 30m -parallel $$(($$(nproc) + 2)) $(GOTESTFLAGS) ./e2e/vm ./...
+	$(GOTEST) -timeout 30m -p $(TEST_JOBS) -parallel $(TEST_JOBS) $(GOTESTFLAGS) ./e2e/vm ./...
 
 # The kernel comes before the images, so that the runner's has the tuned one.
 e2e-inputs: deps-test deps-cluster debian-kernel kernel images

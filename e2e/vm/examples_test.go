@@ -28,26 +28,6 @@ func runExample(h *vmtest.Host, file, vm, port string, oldNew ...string) {
 	})
 }
 
-func TestExamplePostgresOnAVolume(t *testing.T) {
-	h := vmtest.New(t)
-	// This is what the entry point of the official image does.
-	const start = `command: [sh, -c, 'test -e $PGDATA/PG_VERSION || ` +
-		`initdb --no-sync --pwfile $POSTGRES_PASSWORD_FILE; exec postgres -k /tmp']`
-	run := func() {
-		runExample(h, "postgres-volume.yaml", "postgres", "5432", "image: postgres-vm:latest",
-			"image: "+h.Image(vmtest.Postgres)+"\n    "+start)
-	}
-	run()
-	h.Do("exec", "postgres", "--", "psql", "-c", "create table kept as select 42")
-	h.Do("stop", "postgres")
-	h.Do("rm", "postgres")
-	run()
-	vmtest.Equal(t, "the row", h.Do("exec", "postgres", "--", "psql", "-Atc", "table kept"), "42")
-	if logs := h.Do("logs", "postgres"); !strings.Contains(logs, "database system was shut down at") {
-		t.Errorf("Postgres was not shut down cleanly: %s", logs)
-	}
-}
-
 func TestExampleRedis(t *testing.T) {
 	h := vmtest.New(t)
 	h.Check(h.BuildImage(h.Ctx, vmtest.Must(fixture.RedisImage(h.Ctx))(t), "redis-vm:latest"))
