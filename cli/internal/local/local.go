@@ -119,7 +119,7 @@ func loadUnsupervised(dir store.VMDir) (*v1.VirtualMachine, error) {
 		supervisor.MarkEnded(record.VM, &runnerapi.Result{
 			Reason: runnerapi.ReasonRunnerLost,
 			Message: fmt.Sprintf("the VM's supervisor was killed, or the host went down; its disk is kept, and its log is %s",
-				dir.OwnLog()),
+				dir.SupervisorLog()),
 		})
 	}
 	return record.VM, nil

@@ -163,7 +163,7 @@ func (d VMDir) BaseDigest() string {
 func (d VMDir) Socket() string { return d.path("supervisor.sock") }
 
 // SupervisorLog returns the path of the log of the supervisor and its runners.
-func (d VMDir) OwnLog() string { return d.path("bellows.log") }
+func (d VMDir) SupervisorLog() string { return d.path("bellows.log") }
 
 // Runner returns the directory of a runner.
 func (d VMDir) Runner(n int) string { return filepath.Join(d.path("runners"), strconv.Itoa(n)) }
@@ -191,7 +191,7 @@ func (d VMDir) runners() (numbers []int) {
 // PruneRunners returns the runner whose directory holds the VM's disk, and removes the other directories. No runner may
 // be running. A migration's target renames its disk into place at the commit point, before the guest runs there, so the
 // result is right no matter when the runners were killed.
-func (d VMDir) Settle() (int, error) {
+func (d VMDir) PruneRunners() (int, error) {
 	numbers, holder := d.runners(), 1
 	for _, n := range numbers {
 		if _, err := os.Stat(filepath.Join(d.Runner(n), runnerapi.RootDiskFile)); err == nil {
@@ -215,7 +215,7 @@ func (d VMDir) Settle() (int, error) {
 // RootDisk returns the path of the VM's root disk. No runner may be running. The error wraps
 // fs.ErrNotExist if the VM has never booted.
 func (d VMDir) RootDisk() (string, error) {
-	holder, err := d.Settle()
+	holder, err := d.PruneRunners()
 	if err != nil {
 		return "", err
 	}
@@ -236,7 +236,7 @@ func (d VMDir) SuspendedSince() (since time.Time) {
 
 // PowerOff is like PruneRunners, but also deletes any snapshot, so that the VM next boots from its disks.
 func (d VMDir) PowerOff() (int, error) {
-	holder, err := d.Settle()
+	holder, err := d.PruneRunners()
 	for _, name := range []string{runnerapi.SleepFile, runnerapi.SleepMemoryFile, runnerapi.ScratchDir} {
 		err = errors.Join(err, os.RemoveAll(filepath.Join(d.Runner(holder), name)))
 	}

@@ -128,7 +128,7 @@ func TestListVMsSkipsWhatACrashLeft(t *testing.T) {
 	}
 }
 
-func TestSettle(t *testing.T) {
+func TestPruneRunners(t *testing.T) {
 	for _, c := range []struct {
 		killed string
 		files  []string
@@ -150,7 +150,8 @@ func TestSettle(t *testing.T) {
 			write(t, d.path("runners/"+file), "")
 		}
 		for range 2 {
-			if holder, err := d.Settle(); err != nil || holder != c.holder || !slices.Equal(names(d.path("runners")), c.left) {
+			if holder, err := d.PruneRunners(); err != nil || holder != c.holder ||
+				!slices.Equal(names(d.path("runners")), c.left) {
 				t.Errorf("killed %s: got runner %d, %v, with %q left", c.killed, holder, err, names(d.path("runners")))
 			}
 		}

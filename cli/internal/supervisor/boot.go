@@ -27,7 +27,7 @@ type boot struct {
 func (s *supervisor) runOnce() *runnerapi.Result {
 	b := &boot{supervisor: s}
 	var err error
-	b.lastNumber, err = s.Dir.Settle()
+	b.lastNumber, err = s.Dir.PruneRunners()
 	if err == nil {
 		b.current, err = s.startRunner(b.lastNumber)
 	}
@@ -84,11 +84,11 @@ func (b *boot) report(o runnerapi.Observed) {
 func (b *boot) finish(result *runnerapi.Result) *runnerapi.Result {
 	// The runner is exiting by itself, and may still be writing the last of the workload's output.
 	<-b.current.exited
-	settle := b.Dir.Settle
+	cleanUp := b.Dir.PruneRunners
 	if b.stopping.Get() != keepRunning {
-		settle = b.Dir.PowerOff
+		cleanUp = b.Dir.PowerOff
 	}
-	if _, err := settle(); err != nil {
+	if _, err := cleanUp(); err != nil {
 		b.log.Warn("cannot clean up the VM's directory", zap.Error(err))
 	}
 	if result.Reason == runnerapi.ReasonRunnerLost && b.stopping.Get() == powerOff {

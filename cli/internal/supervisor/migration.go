@@ -146,7 +146,7 @@ func (b *boot) switchOver(problem *runnerapi.Problem) {
 	m, source := b.active, b.current
 	b.current, b.active = m.target, nil
 	if problem != nil {
-		// Both runners' directories stay, for Settle to find which has the disk.
+		// Both runners' directories stay, for PruneRunners to find which has the disk.
 		b.kill(source)
 		m.setPhase(v1.MigrationFailed, *problem)
 		return
@@ -175,7 +175,7 @@ func (b *boot) abandon(problem *runnerapi.Problem) {
 		b.retire(m.target)
 		b.report(o)
 	} else {
-		// A source that died may have committed first, so the target's directory stays for Settle.
+		// A source that died may have committed first, so the target's directory stays for PruneRunners.
 		b.kill(m.target)
 	}
 	m.setPhase(v1.MigrationFailed, *problem)
