@@ -67,7 +67,7 @@ func TestALoadedVMOnAFullNodeMigratesToGrow(t *testing.T) {
 	}).Status.ExtraNetIP, "2")
 	s.awaitCommits()
 
-	stuck := s.awaitVM("db", "the VM to say that no node has room", func(vm *v1.VirtualMachine) bool {
+	stuck := s.awaitVM("db", "the VM to say that no node has capacity", func(vm *v1.VirtualMachine) bool {
 		return vm.Status.Migration != nil &&
 			strings.Contains(vmtest.Condition(vm, v1.ConditionResizePending).Message, "has no node")
 	})
@@ -92,8 +92,10 @@ func TestALoadedVMOnAFullNodeMigratesToGrow(t *testing.T) {
 	vmtest.Equal(t, "restarts and generation", fmt.Sprint(grown.Status.RestartCount, " ", grown.Generation), "0 1")
 	s.awaitCommits()
 	s.finishPgbench("db")
-	vmtest.Equal(t, "the migrations that are left",
-		s.kubectl("get", "neonvmm", "-l", v1.LabelMigrationCause, "-o", "jsonpath={..status.phase}"), "Succeeded")
+	// An attempt is cancelled, and kept, if the VM comes to need more memory while its target has no node.
+	outcomes := s.kubectl("get", "neonvmm", "-l", v1.LabelMigrationCause, "-o", "jsonpath={..status.conditions[*].reason}")
+	vmtest.Equal(t, "the migrations that were not cancelled",
+		strings.TrimSpace(strings.ReplaceAll(outcomes, "Cancelled", "")), v1.ReasonCompleted)
 
 	s.kubectl("patch", "neonvm", "db", "--type=merge", "-p",
 		`{"spec":{"autoscaling":{"cpu":{"min":"500m","max":1,"shrinkAfter":"1s"},"memory":{"shrinkAfter":"1s"}}}}`)

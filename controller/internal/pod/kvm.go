@@ -115,7 +115,7 @@ func nodesThatRun(cpu *v1.GuestCPU) *corev1.NodeSelector {
 	lowest, highest := runnerapi.CPU{TSCKHz: int(cpu.TSCKHz)}.TSCRange()
 	rate := allOf(compare(nodekvm.TSCKHzLabel, corev1.NodeSelectorOpGt, lowest-1),
 		compare(nodekvm.TSCKHzLabel, corev1.NodeSelectorOpLt, highest+1))
-	scalesOrHasRate := append(allOf(has(nodekvm.TSCScalingLabel)).NodeSelectorTerms, rate.NodeSelectorTerms...)
+	scalesOrHasRate := slices.Concat(allOf(has(nodekvm.TSCScalingLabel)).NodeSelectorTerms, rate.NodeSelectorTerms)
 	return both(allOf(needs...), &corev1.NodeSelector{NodeSelectorTerms: scalesOrHasRate})
 }
 

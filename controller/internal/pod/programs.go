@@ -36,7 +36,7 @@ func NewPrograms(s, was *v1.VirtualMachineSpec) (found []Program) {
 // Forbidden has the programs that an administrator has turned off.
 type Forbidden []Program
 
-// TurnedOff, followed by a Program, is the message for a forbidden one.
+// TurnedOff is the message for a forbidden Program, whose name follows it.
 const TurnedOff = "is turned off in this cluster, by the chart's value allow."
 
 // Add forbids the Program of that name.

@@ -122,11 +122,12 @@ func (s *Set) Connect(vm types.NamespacedName, vmUID, pod types.UID, address net
 	}
 	lost := func(err error) {
 		r.connected.Store(false)
-		if r.retired.Load() {
+		switch {
+		case r.retired.Load():
 			stop()
-		} else if lostAt.IsZero() {
+		case lostAt.IsZero():
 			lostAt = time.Now()
-		} else if time.Since(lostAt) >= unreachableAfter && r.State().Unreachable == nil {
+		case time.Since(lostAt) >= unreachableAfter && r.State().Unreachable == nil:
 			r.state.Update(func(s *State) { s.Unreachable = err })
 			s.changed(vm)
 		}
