@@ -43,7 +43,8 @@ func TestGrowthWithoutCapacity(t *testing.T) {
 		return s.kubectl("get", "quota", "small", "-o", `jsonpath={.status.used.requests\.memory}`) == "466Mi"
 	})
 	_, err := s.tryBellows("scale", "web", "--cpus", "4")
-	s.wantContains("scale's error", fmt.Sprint(err), "was not resized", "has too little free capacity", "it is back at 1 CPU")
+	s.wantContains("scale's error", fmt.Sprint(err), "was not resized", "has too little free capacity",
+		"it is back at 1 CPU")
 	s.bellows("scale", "web", "--cpus", "4", "--wait=false")
 	wantPending("Infeasible")
 

@@ -47,8 +47,11 @@ type Host struct {
 	Ctx context.Context
 }
 
-// DebianKernel and TunedKernel are environment for a host whose test depends on the guest kernel.
-const DebianKernel, TunedKernel = "BELLOWS_KERNEL=debian", "BELLOWS_KERNEL=tuned"
+// Environment for a host whose test depends on the guest kernel.
+const (
+	DebianKernel = "BELLOWS_KERNEL=debian"
+	TunedKernel  = "BELLOWS_KERNEL=tuned"
+)
 
 // New returns a host for a test that runs in parallel with others. Unless env chooses a kernel,
 // guests boot the tuned one if it is built, which takes half the CPU time, and Debian's with the tag long.
