@@ -42,7 +42,9 @@ func TestAStaleRunLeavesANewerVMOfItsName(t *testing.T) {
 
 func TestRunFailsIfItsOutputIsLost(t *testing.T) {
 	h := vmtest.New(t)
-	run := h.Command(h.Ctx, "bellows", "run", h.Image(vmtest.Busybox), "--rm", "--memory", "128Mi", "--", "echo", "lost")
+	// run stops the VM and passes on a failing exit code, so the workload must exit with 0 when it is stopped.
+	run := h.Command(h.Ctx, "bellows", "run", h.Image(vmtest.Busybox), "--rm", "--memory", "128Mi", "--",
+		"sh", "-c", "trap 'exit 0' TERM; echo lost; sleep 9999 & wait")
 	full := vmtest.Must(os.OpenFile("/dev/full", os.O_WRONLY, 0))(t)
 	defer full.Close()
 	var stderr strings.Builder
