@@ -20,18 +20,18 @@ type Attempt struct {
 	Target netip.AddrPort
 	// OnlyIfSuspended means that the target has no capacity to run the VM.
 	OnlyIfSuspended bool
-	// Sent is whether the source may have been asked to send.
-	Sent bool
+	// SendRequested is whether the source may have been asked to send.
+	SendRequested bool
 }
 
 // Desired adds the migration to the desired states of its two runners, for any decision but Switch and Abandon.
 // A request to stop the VM is held back, because the outcome decides which runner has to stop.
 func (a Attempt) Desired(d Decision, source, target runnerapi.Desired) (_, _ runnerapi.Desired) {
 	source.Stop, target.Stop = false, false
-	target.Incoming = &runnerapi.Incoming{ID: a.ID, Secret: a.Secret, Committed: d.Action == Relay}
+	target.Incoming = &runnerapi.Incoming{ID: a.ID, Secret: a.Secret, Committed: d.Action == RelayCommit}
 	switch {
-	case !a.Sent:
-	case d.Action == Cancel || a.Spec == nil || !a.Target.IsValid():
+	case !a.SendRequested:
+	case d.Action == CancelSource || a.Spec == nil || !a.Target.IsValid():
 		source.Outgoing = &runnerapi.Outgoing{ID: a.ID, Cancel: true}
 	default:
 		source.Outgoing = translate.Outgoing(a.Spec, *target.Incoming, a.Target)
@@ -42,7 +42,7 @@ func (a Attempt) Desired(d Decision, source, target runnerapi.Desired) (_, _ run
 
 // Status returns the phase of a migration that has not ended, and its Complete condition.
 func (a Attempt) Status(d Decision, waitingFor runnerapi.Problem) (v1.MigrationPhase, runnerapi.Problem) {
-	if !a.Sent {
+	if !a.SendRequested {
 		return v1.MigrationPending, waitingFor
 	}
 	transferring := runnerapi.Problem{Reason: v1.ReasonTransferring, Message: "the VM is being copied"}

@@ -41,7 +41,7 @@ func TestDesiredStatesOfAnAttempt(t *testing.T) {
 	m := &v1.VirtualMachineMigration{}
 	m.Default()
 	address := netip.MustParseAddrPort("10.0.0.2:1")
-	sent := driver.Attempt{Spec: &m.Spec, Target: address, Sent: true}
+	sent := driver.Attempt{Spec: &m.Spec, Target: address, SendRequested: true}
 	for name, c := range map[string]struct {
 		attempt                 driver.Attempt
 		action                  driver.Action
@@ -49,10 +49,10 @@ func TestDesiredStatesOfAnAttempt(t *testing.T) {
 	}{
 		"not recorded as sent": {attempt: driver.Attempt{Spec: &m.Spec, Target: address}, action: driver.Send},
 		"sent":                 {attempt: sent, action: driver.Send, send: true},
-		"given up":             {attempt: sent, action: driver.Cancel, cancel: true},
-		"committed":            {attempt: sent, action: driver.Relay, send: true, committed: true},
+		"given up":             {attempt: sent, action: driver.CancelSource, cancel: true},
+		"committed":            {attempt: sent, action: driver.RelayCommit, send: true, committed: true},
 		"deleted after the commit": {
-			attempt: driver.Attempt{Target: address, Sent: true}, action: driver.Relay, cancel: true, committed: true,
+			attempt: driver.Attempt{Target: address, SendRequested: true}, action: driver.RelayCommit, cancel: true, committed: true,
 		},
 	} {
 		stop := runnerapi.Desired{Stop: true}

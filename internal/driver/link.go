@@ -92,9 +92,9 @@ func (l *Link) session(ctx context.Context, dial runnerapi.Dialer, observe func(
 	}
 }
 
-// Final returns the last state of a runner that has exited, from the final state that it wrote. If there is none,
+// ParseFinalState returns the last state of a runner that has exited, from the final state that it wrote. If there is none,
 // how describes its exit.
-func Final(written []byte, how string) runnerapi.Observed {
+func ParseFinalState(written []byte, how string) runnerapi.Observed {
 	var o runnerapi.Observed
 	if json.Unmarshal(written, &o) == nil &&
 		(o.Phase == runnerapi.Moved || o.Phase == runnerapi.Ended && o.Result != nil) {

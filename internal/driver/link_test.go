@@ -74,7 +74,7 @@ func TestAttemptsSlowDown(t *testing.T) {
 }
 
 func TestFinal(t *testing.T) {
-	if o := driver.Final([]byte(`{"phase":"Moved"}`), "killed"); o.Phase != runnerapi.Moved || o.Result != nil {
+	if o := driver.ParseFinalState([]byte(`{"phase":"Moved"}`), "killed"); o.Phase != runnerapi.Moved || o.Result != nil {
 		t.Errorf("a runner that moved: %+v", o)
 	}
 	for written, want := range map[string]string{
@@ -85,7 +85,7 @@ func TestFinal(t *testing.T) {
 		`{"phase":"Ended"}`:   "RunnerLost: killed",
 		`{"phase":"Running"}`: "RunnerLost: killed",
 	} {
-		if o := driver.Final([]byte(written), "killed"); o.Phase != runnerapi.Ended ||
+		if o := driver.ParseFinalState([]byte(written), "killed"); o.Phase != runnerapi.Ended ||
 			o.Result.Reason+": "+o.Result.Message != want {
 			t.Errorf("%s: got %s, %+v", written, o.Phase, o.Result)
 		}

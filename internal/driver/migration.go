@@ -21,10 +21,10 @@ const CommitGrace = 3 * time.Second
 type MigrationView struct {
 	ID             string
 	Source, Target runnerapi.Observed
-	// Sent is whether the source may ever have been asked to send.
-	Sent bool
-	// GiveUp is why the driver wants the attempt to end, if it does.
-	GiveUp *runnerapi.Problem
+	// SendRequested is whether the source may ever have been asked to send.
+	SendRequested bool
+	// AbortReason is why the driver wants the attempt to end, if it does.
+	AbortReason *runnerapi.Problem
 }
 
 // Action is what a driver must do.
@@ -36,16 +36,16 @@ const (
 	Wait Action = iota
 	// Send tells the source to send.
 	Send
-	// Cancel tells the source to give up. The target must be left alone, as the source
+	// CancelSource tells the source to give up. The target must be left alone, as the source
 	// may already have committed.
-	Cancel
-	// Relay tells the target that the source has committed.
-	Relay
-	// Switch makes the target the VM's runner, and then stops the source. With a Problem, the target has exited and
+	CancelSource
+	// RelayCommit tells the target that the source has committed.
+	RelayCommit
+	// AdoptTarget makes the target the VM's runner, and then stops the source. With a Problem, the target has exited and
 	// the VM is lost.
-	Switch
-	// Abandon stops the target. The source is still the VM's runner.
-	Abandon
+	AdoptTarget
+	// StopTarget stops the target. The source is still the VM's runner.
+	StopTarget
 )
 
 // Decision is an Action and, if the migration fails, the reason.
@@ -67,35 +67,35 @@ func DecideMigration(v MigrationView) Decision {
 	committed := v.Source.Phase == runnerapi.Moved || postCopy
 	switch {
 	case target.Step == runnerapi.StepCompleted || v.Target.Phase == runnerapi.Running:
-		return Decision{Action: Switch}
+		return Decision{Action: AdoptTarget}
 	case committed && targetEnded != nil && (postCopy || source.PostCopy):
-		return Decision{Switch, &runnerapi.Problem{
+		return Decision{AdoptTarget, &runnerapi.Problem{
 			Reason: runnerapi.ReasonPostCopyFailed, Message: "the guest was lost during post-copy: " + targetEnded.Message,
 		}}
 	case committed && targetEnded != nil:
-		return Decision{Switch,
+		return Decision{AdoptTarget,
 			&runnerapi.Problem{Reason: v1.ReasonLostAfterCommit, Message: "after the commit, " + targetEnded.Message}}
 	case committed:
-		return Decision{Action: Relay}
+		return Decision{Action: RelayCommit}
 	case source.Step == runnerapi.StepFailed && source.Failure.Reason == runnerapi.ReasonCancelled:
-		return Decision{Abandon, explain(cmp.Or(v.GiveUp, targetEnded, source.Failure), source)}
+		return Decision{StopTarget, explain(cmp.Or(v.AbortReason, targetEnded, source.Failure), source)}
 	case source.Step == runnerapi.StepFailed:
-		return Decision{Abandon, explain(source.Failure, source)}
-	case v.Source.Result != nil && v.Sent && targetEnded == nil && v.GiveUp == nil:
+		return Decision{StopTarget, explain(source.Failure, source)}
+	case v.Source.Result != nil && v.SendRequested && targetEnded == nil && v.AbortReason == nil:
 		// The source may have committed just before it exited. That cannot be assumed, since it may just as well have
 		// resumed the guest and accepted more writes.
 		return Decision{Action: Wait}
 	case v.Source.Result != nil:
-		return Decision{Abandon, SourceEnded(v.Source.Result)}
+		return Decision{StopTarget, SourceEnded(v.Source.Result)}
 	}
 
-	problem := cmp.Or(v.GiveUp, targetEnded)
+	problem := cmp.Or(v.AbortReason, targetEnded)
 	switch {
-	case problem != nil && v.Sent:
-		return Decision{Cancel, problem}
+	case problem != nil && v.SendRequested:
+		return Decision{CancelSource, problem}
 	case problem != nil:
-		return Decision{Abandon, problem}
-	case v.Sent || target.Step == runnerapi.StepListening:
+		return Decision{StopTarget, problem}
+	case v.SendRequested || target.Step == runnerapi.StepListening:
 		return Decision{Action: Send}
 	default:
 		return Decision{Action: Wait}

@@ -54,32 +54,32 @@ func TestDecide(t *testing.T) {
 		{"earlier attempt failed", rolledBack("earlier", "TimedOut"), listening, false, nil, driver.Send, ""},
 		{"copy goes on", copying, received, true, nil, driver.Send, ""},
 		{"driver has restarted", unheard, unheard, true, nil, driver.Send, ""},
-		{"given up before sending", idle, listening, false, late, driver.Abandon, "Late"},
-		{"target ends before sending", idle, ended, false, nil, driver.Abandon, "TargetFailed"},
-		{"given up while sending", copying, received, true, late, driver.Cancel, "Late"},
-		{"target ends while sending", copying, ended, true, nil, driver.Cancel, "TargetFailed"},
-		{"source cancels as told", rolledBack("m", "Cancelled"), ended, true, late, driver.Abandon, "Late"},
-		{"source cancels for the target", rolledBack("m", "Cancelled"), ended, true, nil, driver.Abandon, "TargetFailed"},
-		{"source cancels unasked", rolledBack("m", "Cancelled"), received, true, nil, driver.Abandon, "Cancelled"},
-		{"source fails", rolledBack("m", "TimedOut"), ended, true, late, driver.Abandon, "TimedOut"},
-		{"source ends before it is told", ended, listening, false, nil, driver.Abandon, "SourceEnded"},
+		{"given up before sending", idle, listening, false, late, driver.StopTarget, "Late"},
+		{"target ends before sending", idle, ended, false, nil, driver.StopTarget, "TargetFailed"},
+		{"given up while sending", copying, received, true, late, driver.CancelSource, "Late"},
+		{"target ends while sending", copying, ended, true, nil, driver.CancelSource, "TargetFailed"},
+		{"source cancels as told", rolledBack("m", "Cancelled"), ended, true, late, driver.StopTarget, "Late"},
+		{"source cancels for the target", rolledBack("m", "Cancelled"), ended, true, nil, driver.StopTarget, "TargetFailed"},
+		{"source cancels unasked", rolledBack("m", "Cancelled"), received, true, nil, driver.StopTarget, "Cancelled"},
+		{"source fails", rolledBack("m", "TimedOut"), ended, true, late, driver.StopTarget, "TimedOut"},
+		{"source ends before it is told", ended, listening, false, nil, driver.StopTarget, "SourceEnded"},
 		{"source ends, perhaps after committing", ended, received, true, nil, driver.Wait, ""},
-		{"source ends, and the target has had its time", ended, received, true, late, driver.Abandon, "SourceEnded"},
-		{"commit is lost", moved, received, true, nil, driver.Relay, ""},
-		{"given up too late", moved, received, true, late, driver.Relay, ""},
-		{"target ends after the commit", moved, ended, true, nil, driver.Switch, "LostAfterCommit"},
-		{"post-copy outlasts the deadline", serving, fetching, true, late, driver.Relay, ""},
-		{"target reports post-copy first", copying, fetching, true, late, driver.Relay, ""},
-		{"source has sent the last page", moved, fetching, true, nil, driver.Relay, ""},
-		{"source ends, perhaps after the last page", ended, fetching, true, late, driver.Relay, ""},
-		{"target ends during post-copy", serving, ended, true, nil, driver.Switch, "PostCopyFailed"},
-		{"source's node dies during post-copy", unheard, starved, true, nil, driver.Switch, "PostCopyFailed"},
-		{"post-copy is over", serving, arrived, true, nil, driver.Switch, ""},
-		{"target reports first", copying, arrived, true, late, driver.Switch, ""},
-		{"target runs and source is gone", ended, idle, true, nil, driver.Switch, ""},
+		{"source ends, and the target has had its time", ended, received, true, late, driver.StopTarget, "SourceEnded"},
+		{"commit is lost", moved, received, true, nil, driver.RelayCommit, ""},
+		{"given up too late", moved, received, true, late, driver.RelayCommit, ""},
+		{"target ends after the commit", moved, ended, true, nil, driver.AdoptTarget, "LostAfterCommit"},
+		{"post-copy outlasts the deadline", serving, fetching, true, late, driver.RelayCommit, ""},
+		{"target reports post-copy first", copying, fetching, true, late, driver.RelayCommit, ""},
+		{"source has sent the last page", moved, fetching, true, nil, driver.RelayCommit, ""},
+		{"source ends, perhaps after the last page", ended, fetching, true, late, driver.RelayCommit, ""},
+		{"target ends during post-copy", serving, ended, true, nil, driver.AdoptTarget, "PostCopyFailed"},
+		{"source's node dies during post-copy", unheard, starved, true, nil, driver.AdoptTarget, "PostCopyFailed"},
+		{"post-copy is over", serving, arrived, true, nil, driver.AdoptTarget, ""},
+		{"target reports first", copying, arrived, true, late, driver.AdoptTarget, ""},
+		{"target runs and source is gone", ended, idle, true, nil, driver.AdoptTarget, ""},
 	} {
 		d := driver.DecideMigration(driver.MigrationView{
-			ID: "m", Source: c.source, Target: c.target, Sent: c.sent, GiveUp: c.giveUp,
+			ID: "m", Source: c.source, Target: c.target, SendRequested: c.sent, AbortReason: c.giveUp,
 		})
 		reason := ""
 		if d.Problem != nil {
@@ -102,9 +102,9 @@ func TestAnUndecidedSourceKeepsItsTargetAndGetsNoRelay(t *testing.T) {
 			arrived, idle, ended} {
 			for _, giveUp := range []*runnerapi.Problem{nil, late} {
 				d := driver.DecideMigration(driver.MigrationView{
-					ID: "m", Source: source, Target: target, Sent: true, GiveUp: giveUp,
+					ID: "m", Source: source, Target: target, SendRequested: true, AbortReason: giveUp,
 				})
-				if d.Action == driver.Abandon || d.Action == driver.Relay {
+				if d.Action == driver.StopTarget || d.Action == driver.RelayCommit {
 					t.Errorf("source %d, target %d, giving up %v: action %d", i, j, giveUp, d.Action)
 				}
 			}
@@ -117,7 +117,7 @@ func TestFailureSaysWhyThereWasNoPostCopy(t *testing.T) {
 		source := rolledBack("m", reason)
 		source.Migration.NoPostCopy = "no device"
 		d := driver.DecideMigration(driver.MigrationView{
-			ID: "m", Source: source, Target: listening, Sent: true, GiveUp: late,
+			ID: "m", Source: source, Target: listening, SendRequested: true, AbortReason: late,
 		})
 		if !strings.Contains(d.Problem.Message, "cannot do post-copy: no device") {
 			t.Errorf("%s: the message is %q", reason, d.Problem.Message)

@@ -21,8 +21,8 @@ type Observed struct {
 	OOMKills int64 `json:"oomKills,omitempty"`
 	// Sleep reports on suspend and resume.
 	Sleep *Sleep `json:"sleep,omitempty"`
-	// RestoreSize, if set, is the size that a fixed-size VM had before it was suspended, and has not regained yet.
-	RestoreSize Size `json:"owed,omitzero"`
+	// RegrowTo, if set, is the size that a fixed-size VM had before it was suspended, and has not regained yet.
+	RegrowTo Size `json:"owed,omitzero"`
 	// IOLimits is set from phase Running on, unless the runner is of a release without I/O limits.
 	IOLimits *IOLimitsStatus `json:"ioLimits,omitempty"`
 	// Workload is the workload's state as the guest reports it.

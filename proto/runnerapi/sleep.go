@@ -18,29 +18,29 @@ type SleepSpec struct {
 	// AfterIdle, if set, suspends the VM after that long with no traffic and at most IdleCPU in use.
 	AfterIdle units.Millis   `json:"afterIdleMs,omitempty"`
 	IdleCPU   units.MilliCPU `json:"idleMilliCPU,omitempty"`
-	// Request, if set, identifies a request that is carried out once: to suspend if Suspend, else to resume.
-	Request string `json:"request,omitempty"`
-	Suspend bool   `json:"suspend,omitempty"`
-	// Gated means that the driver releases a suspended VM's capacity. The VM then resumes only once Admitted equals
+	// RequestToken, if set, identifies a request that is carried out once: to suspend if Suspend, else to resume.
+	RequestToken string `json:"request,omitempty"`
+	Suspend      bool   `json:"suspend,omitempty"`
+	// NeedsApproval means that the driver releases a suspended VM's capacity. The VM then resumes only once Admitted equals
 	// Sleep.Number. The driver may release the capacity while it sees no WakeReason, which a runner never clears.
-	Gated    bool  `json:"gated,omitempty"`
-	Admitted int64 `json:"admitted,omitempty"`
-	// WakeAnywayAfter, if set, means that the driver keeps MinWakeSize reserved. A VM that has waited
+	NeedsApproval   bool  `json:"gated,omitempty"`
+	ApprovedSuspend int64 `json:"admitted,omitempty"`
+	// ApprovalTimeout, if set, means that the driver keeps MinWakeSize reserved. A VM that has waited
 	// this long to be admitted resumes at that size, and ignores any larger Size and any Grant until it
 	// is admitted. The driver may release that reservation only while Sleep.Reserved is false.
-	WakeAnywayAfter units.Millis `json:"wakeAnywayAfterMs,omitempty"`
+	ApprovalTimeout units.Millis `json:"wakeAnywayAfterMs,omitempty"`
 	// AwaitingCapacity means that the driver may still find capacity for RestoreSize, so allocations keep waiting.
 	AwaitingCapacity bool `json:"seekingRoom,omitempty"`
 }
 
 // Sleep is a runner's report on suspend and resume.
 type Sleep struct {
-	// Request is the latest SleepSpec.Request that was carried out.
-	Request string `json:"request,omitempty"`
+	// RequestToken is the latest SleepSpec.Request that was carried out.
+	RequestToken string `json:"request,omitempty"`
 	// Failure is why the latest suspend or resume failed.
 	Failure *Problem `json:"failure,omitempty"`
-	// Number counts the suspends under this runner, from 1.
-	Number int64 `json:"number,omitempty"`
+	// SuspendNumber counts the suspends under this runner, from 1.
+	SuspendNumber int64 `json:"number,omitempty"`
 	// The rest is set in phase Sleeping. WakeSize is the capacity that the VM requests in order to resume.
 	Since        time.Time   `json:"since,omitzero"`
 	WakeSize     Size        `json:"wakeSize,omitzero"`

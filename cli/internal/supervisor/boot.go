@@ -76,7 +76,7 @@ func (b *boot) report(o runnerapi.Observed) {
 		translate.Status(vm, o, metav1.Now())
 		vm.Status.PodName, vm.Status.PodIP = b.current.name, b.current.address.String()
 		if b.active != nil {
-			vm.Status.Phase = driver.VMPhase(b.active.attempt.Sent)
+			vm.Status.Phase = driver.VMPhase(b.active.attempt.SendRequested)
 		}
 	})
 }

@@ -111,21 +111,21 @@ func (b *boot) startTarget(m *migration) {
 func (b *boot) advance() {
 	m, source, target := b.active, b.current.observed.Get(), b.active.target.observed.Get()
 	waitingFor := runnerapi.Problem{Reason: v1.ReasonWaitingForTarget, Message: "the target is starting"}
-	late, _ := driver.CheckDeadlines(m.object.Get(), m.attempt.Sent, m.targetDeadline, waitingFor.Message, time.Now())
+	late, _ := driver.CheckDeadlines(m.object.Get(), m.attempt.SendRequested, m.targetDeadline, waitingFor.Message, time.Now())
 	m.recordStats(source)
 	decision := driver.DecideMigration(driver.MigrationView{
-		ID: m.attempt.ID, Source: source, Target: target, Sent: m.attempt.Sent, GiveUp: cmp.Or(b.whyGiveUp(m), late),
+		ID: m.attempt.ID, Source: source, Target: target, SendRequested: m.attempt.SendRequested, AbortReason: cmp.Or(b.whyGiveUp(m), late),
 	})
 	switch {
-	case decision.Action == driver.Switch:
+	case decision.Action == driver.AdoptTarget:
 		b.switchOver(decision.Problem)
 		return
-	case decision.Action == driver.Abandon:
+	case decision.Action == driver.StopTarget:
 		b.abandon(decision.Problem)
 		return
-	case decision.Action == driver.Send && !m.attempt.Sent:
+	case decision.Action == driver.Send && !m.attempt.SendRequested:
 		// Unlike the controller, the supervisor need not store this first: its runners exit with it.
-		m.attempt.Sent, m.attempt.Target = true, netip.AddrPortFrom(m.target.address, target.Migration.Port)
+		m.attempt.SendRequested, m.attempt.Target = true, netip.AddrPortFrom(m.target.address, target.Migration.Port)
 	case decision.Action == driver.Wait && source.Result != nil:
 		time.AfterFunc(driver.CommitGrace, func() { b.giveUp(m, driver.SourceEnded(source.Result)) })
 	}

@@ -101,7 +101,7 @@ func (s *supervisor) startRunner(number int) (*runner, error) {
 		s.hub.Disconnect(number)
 		if last := r.observed.Get(); last.Phase != runnerapi.Moved && last.Phase != runnerapi.Ended {
 			written, _ := os.ReadFile(final)
-			observe(driver.Final(written, fmt.Sprintf("the runner exited unexpectedly (%v)", r.process.Wait())))
+			observe(driver.ParseFinalState(written, fmt.Sprintf("the runner exited unexpectedly (%v)", r.process.Wait())))
 		}
 		close(r.exited)
 		s.notify()

@@ -43,7 +43,7 @@ func TestATrimmedPodReadsAndPatchesLikeAWholeOne(t *testing.T) {
 		}
 		address, started := pod.ControlAddress(p)
 		return []any{string(patch), address.String(), started, pod.ClaimsIn(p), pod.KernelImage(p),
-			pod.Usage(p), resized.Status}
+			pod.AnnotatedSize(p), resized.Status}
 	}
 	trimmed, _ := trimPod(whole.DeepCopy())
 	if got, want := read(trimmed.(*corev1.Pod)), read(whole); !equality.Semantic.DeepEqual(got, want) {

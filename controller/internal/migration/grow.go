@@ -24,12 +24,12 @@ type Growth struct {
 	Now     time.Time
 	// Need is the size that the VM needs. It is nil for an ordinary resize, which never causes a migration.
 	Need *runnerapi.Scaling
-	// Short means that the pod has less than that, and NodeFull that the kubelet has said it cannot give more.
-	Short, NodeFull bool
-	// Settled means that a migration could start now.
-	Settled bool
-	// Restoring means that a VM of a fixed size has resumed with less than its size.
-	Restoring bool
+	// PodTooSmall means that the pod has less than that, and NodeFull that the kubelet has said it cannot give more.
+	PodTooSmall, NodeFull bool
+	// CanMigrate means that a migration could start now.
+	CanMigrate bool
+	// Regrowing means that a VM of a fixed size has resumed with less than its size.
+	Regrowing bool
 	// Unmovable is why the VM cannot leave its node, or nil.
 	Unmovable *runnerapi.Problem
 }
@@ -44,8 +44,8 @@ type GrowStep struct {
 	RetryAt time.Time
 }
 
-// ToGrow reports whether the controller created a migration so that this VM can grow.
-func ToGrow(m *v1.VirtualMachineMigration, vm *v1.VirtualMachine) bool {
+// IsForGrowth reports whether the controller created a migration so that this VM can grow.
+func IsForGrowth(m *v1.VirtualMachineMigration, vm *v1.VirtualMachine) bool {
 	return Cause(m) == v1.CauseNoRoomToGrow && metav1.IsControlledBy(m, vm)
 }
 
@@ -60,9 +60,9 @@ func (g Growth) Decide() GrowStep {
 	const ifLoadLasts = "the VM will migrate to a node with free capacity if the load lasts"
 	open, backOff, coolDown := g.History.Open(), g.History.backOff(), g.coolDownEnd()
 	switch {
-	case g.Need == nil || !g.Short:
+	case g.Need == nil || !g.PodTooSmall:
 		return GrowStep{}
-	case g.VM.WhenNoRoom() == v1.NoRoomRestart && !g.VM.Status.Asleep() && !g.Restoring:
+	case g.VM.WhenNoRoom() == v1.NoRoomRestart && !g.VM.Status.Asleep() && !g.Regrowing:
 		return GrowStep{Remedy: "its policy will restart the VM on a node with free capacity if the load lasts"}
 	case g.Unmovable != nil:
 		return GrowStep{Remedy: "the VM cannot migrate to a node with free capacity, because " + g.Unmovable.Message}
@@ -75,7 +75,7 @@ func (g Growth) Decide() GrowStep {
 		return GrowStep{Remedy: backOff.message, RetryAt: backOff.until}
 	case g.Now.Before(coolDown):
 		return GrowStep{Remedy: ifLoadLasts, RetryAt: coolDown}
-	case !g.Need.Urgent || !g.NodeFull || !g.Settled:
+	case !g.Need.Urgent || !g.NodeFull || !g.CanMigrate:
 		return GrowStep{Remedy: ifLoadLasts}
 	default:
 		_, next := g.History.Attempts(g.VM, v1.CauseNoRoomToGrow)
@@ -86,12 +86,12 @@ func (g Growth) Decide() GrowStep {
 // allowed requires no opt-in from a VM that is suspended, which has released its capacity and has nothing to
 // pause, or from one that has resumed without getting that capacity back.
 func (g Growth) allowed() bool {
-	return g.VM.Status.Asleep() || g.Restoring || g.VM.AutoscalingSettings() != nil && g.VM.MayMigrateToGrow()
+	return g.VM.Status.Asleep() || g.Regrowing || g.VM.AutoscalingSettings() != nil && g.VM.MayMigrateToGrow()
 }
 
 func (g Growth) coolDownEnd() time.Time {
 	for _, m := range g.History.Ended() {
-		if ToGrow(m, g.VM) {
+		if IsForGrowth(m, g.VM) {
 			return m.Status.EndTime.Add(growCoolDown)
 		}
 	}
@@ -101,13 +101,13 @@ func (g Growth) coolDownEnd() time.Time {
 // WhyCancel returns why a migration to grow that has not started to send should be cancelled, or "". It takes the
 // size of the migration's target, and whether that has a node.
 func (g Growth) WhyCancel(target runnerapi.Size, scheduled bool) string {
-	others := slices.DeleteFunc(g.History.Open(), func(m *v1.VirtualMachineMigration) bool { return ToGrow(m, g.VM) })
+	others := slices.DeleteFunc(g.History.Open(), func(m *v1.VirtualMachineMigration) bool { return IsForGrowth(m, g.VM) })
 	switch {
 	case len(others) > 0:
 		return "it was superseded by migration " + others[0].Name
 	case !g.allowed():
 		return "the VM is no longer allowed to migrate in order to grow"
-	case g.Need != nil && !g.Short:
+	case g.Need != nil && !g.PodTooSmall:
 		return "the VM now has the capacity that it needs on its own node"
 	case g.Need != nil && !scheduled && g.Need.Needed.Memory > target.Memory:
 		// The target's size caps the grant, and memory cannot wait for a node.

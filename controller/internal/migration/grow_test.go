@@ -40,7 +40,7 @@ func TestMigrationToGrow(t *testing.T) {
 				Spec:   v1.VirtualMachineSpec{Autoscaling: &v1.Autoscaling{MigrateToGrow: new(true)}},
 				Status: v1.VirtualMachineStatus{PodName: "db-0aaaa"},
 			},
-			Now: epoch, Need: &runnerapi.Scaling{Urgent: true}, Short: true, NodeFull: true, Settled: true,
+			Now: epoch, Need: &runnerapi.Scaling{Urgent: true}, PodTooSmall: true, NodeFull: true, CanMigrate: true,
 		}
 		c.edit(&g)
 		step := g.Decide()

@@ -38,8 +38,8 @@ const (
 // Cause returns why the controller created a migration, or "" if a user did.
 func Cause(m *v1.VirtualMachineMigration) string { return m.Labels[v1.LabelMigrationCause] }
 
-// Optional reports whether a migration should fail, rather than wait, if its target is unschedulable.
-func Optional(m *v1.VirtualMachineMigration) bool {
+// FailsIfUnschedulable reports whether a migration should fail, rather than wait, if its target is unschedulable.
+func FailsIfUnschedulable(m *v1.VirtualMachineMigration) bool {
 	return slices.Contains([]string{v1.CauseMakeRoom, v1.CauseRebalance, v1.CauseUpgrade}, Cause(m))
 }
 

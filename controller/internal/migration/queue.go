@@ -111,7 +111,7 @@ func (r *Queue) entries(
 			e.place = place
 		}
 		if active := vm.Status.Migration; active != nil && active.UID == m.UID {
-			e.active, e.sending = true, StageOf(active).Sent
+			e.active, e.sending = true, StageOf(active).SendRequested
 		}
 		if p := runner.Spec.Priority; p != nil {
 			e.priority = *p

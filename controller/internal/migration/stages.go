@@ -17,7 +17,7 @@ const StageQueued v1.MigrationStage = ""
 var stages = map[v1.MigrationStage]Stage{
 	StageQueued: {
 		next: v1.StagePlanned,
-		when: func(p Progress) bool { return p.Place.Turn.Begun() && p.VMSettled },
+		when: func(p Progress) bool { return p.Queue.Turn.Begun() && p.CanMigrate },
 	},
 	v1.StagePlanned: {
 		CreatesTarget: true,
@@ -27,10 +27,10 @@ var stages = map[v1.MigrationStage]Stage{
 	v1.StageReserving: {
 		next: v1.StageSending,
 		when: func(p Progress) bool {
-			return p.Place.Turn == v1.TurnSend && p.Place.Node == p.TargetNode && p.TargetListening
+			return p.Queue.Turn == v1.TurnSend && p.Queue.Node == p.TargetNode && p.TargetListening
 		},
 	},
-	v1.StageSending: {Sent: true},
+	v1.StageSending: {SendRequested: true},
 }
 
 // Stage is one row of the table of stages.
@@ -38,9 +38,9 @@ type Stage struct {
 	// CreatesTarget means that the target's pod is created if it is missing. In a later stage, a missing pod is a
 	// failed target.
 	CreatesTarget bool
-	// Sent means that the source is asked to send, and may commit at any moment. From here on the target is never
+	// SendRequested means that the source is asked to send, and may commit at any moment. From here on the target is never
 	// replaced, and the migration can fail only once the source has confirmed that it still has the VM.
-	Sent bool
+	SendRequested bool
 
 	next v1.MigrationStage
 	when func(Progress) bool
@@ -48,10 +48,10 @@ type Stage struct {
 
 // Progress is what a migration needs in order to advance.
 type Progress struct {
-	// Place is what the Queue allows.
-	Place v1.QueuePlace
-	// VMSettled means that the VM is not starting, stopping or being resized.
-	VMSettled                      bool
+	// Queue is what the Queue allows.
+	Queue v1.QueuePlace
+	// CanMigrate means that the VM is not starting, stopping or being resized.
+	CanMigrate                     bool
 	TargetCreated, TargetListening bool
 	TargetNode                     string
 }

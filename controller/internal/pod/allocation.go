@@ -87,7 +87,7 @@ func Holds(vm *v1.VirtualMachine, p *corev1.Pod, size runnerapi.Size) bool {
 
 // occupied returns what a guest has, or is being given.
 func occupied(p *corev1.Pod, observed runnerapi.Resources) runnerapi.Size {
-	return cmp.Or(observed.Requested, Usage(p)).
+	return cmp.Or(observed.Requested, AnnotatedSize(p)).
 		Max(runnerapi.Size{CPU: observed.CPU, Memory: max(observed.PluggedMemory, observed.OnlineMemory)})
 }
 

@@ -97,8 +97,8 @@ func toJSON(v any) string {
 	return string(data)
 }
 
-// Usage returns the size that SyncMetadata has recorded on a pod.
-func Usage(p *corev1.Pod) runnerapi.Size {
+// AnnotatedSize returns the size that SyncMetadata has recorded on a pod.
+func AnnotatedSize(p *corev1.Pod) runnerapi.Size {
 	var u usage
 	_ = json.Unmarshal([]byte(p.Annotations[runnerpod.UsageAnnotation]), &u)
 	return runnerapi.Size{CPU: u.CPU.Milli(), Memory: units.Bytes(u.Memory.Value())}
@@ -109,9 +109,9 @@ func Usage(p *corev1.Pod) runnerapi.Size {
 // Services that select on the same labels.
 const hasGuest corev1.PodConditionType = "vm.neon.tech/has-guest"
 
-// Gated reports whether a pod has the readiness gate. Only targets have it, and not those that the first release
+// HasReadinessGate reports whether a pod has the readiness gate. Only targets have it, and not those that the first release
 // created.
-func Gated(p *corev1.Pod) bool {
+func HasReadinessGate(p *corev1.Pod) bool {
 	return slices.Contains(p.Spec.ReadinessGates, corev1.PodReadinessGate{ConditionType: hasGuest})
 }
 
@@ -119,7 +119,7 @@ func Gated(p *corev1.Pod) bool {
 // And until it has a node, the anti-affinity of a source that the first release created, without exceptItself,
 // would keep it from being scheduled. source may be nil.
 func MayLabel(target, source *corev1.Pod) bool {
-	return Gated(target) && (target.Spec.NodeName != "" || source == nil || !repelsItself(source))
+	return HasReadinessGate(target) && (target.Spec.NodeName != "" || source == nil || !repelsItself(source))
 }
 
 func repelsItself(p *corev1.Pod) bool {
@@ -133,7 +133,7 @@ func repelsItself(p *corev1.Pod) bool {
 
 // OpenGate lets a pod that was created as a target become ready, and reports whether that is a change.
 func OpenGate(p *corev1.Pod, now metav1.Time) bool {
-	if !Gated(p) || slices.ContainsFunc(p.Status.Conditions,
+	if !HasReadinessGate(p) || slices.ContainsFunc(p.Status.Conditions,
 		func(c corev1.PodCondition) bool { return c.Type == hasGuest }) {
 		return false
 	}

@@ -153,7 +153,7 @@ func TestMetadataFollowsTheVM(t *testing.T) {
 		"map[app:pg foreign:x vm.neon.tech/name:db vm.neon.tech/runner-of:db vm.neon.tech/uid:uid]")
 	equal(t, p.Annotations["note"]+p.Annotations["foreign"], "y")
 	equal(t, p.Annotations["vm.neon.tech/usage"], `{"cpu":2,"memory":"2Gi"}`)
-	equal(t, Usage(p), large)
+	equal(t, AnnotatedSize(p), large)
 
 	SyncMetadata(p, vm, large, false)
 	equal(t, fmt.Sprint(p.Labels), "map[foreign:x vm.neon.tech/runner-of:db vm.neon.tech/uid:uid]")

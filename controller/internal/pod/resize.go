@@ -26,10 +26,10 @@ type ResizeStep struct {
 	// Size and Revision go in the runner's desired state.
 	Size     runnerapi.Size
 	Revision int64
-	// Waiting means that Size is less than the goal, until the pod has grown.
-	Waiting bool
-	// Settled means that the runner has finished resizing to Size.
-	Settled bool
+	// PodTooSmall means that Size is less than the goal, until the pod has grown.
+	PodTooSmall bool
+	// Done means that the runner has finished resizing to Size.
+	Done bool
 	// Resources, unless nil, are the new resources of the runner's container.
 	Resources *corev1.ResourceRequirements
 }
@@ -37,7 +37,7 @@ type ResizeStep struct {
 // PlanResize decides the next step for a VM of a fixed size.
 func PlanResize(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Resources, goal Goal) ResizeStep {
 	l := readAllocation(vm, p)
-	has := cmp.Or(observed.Requested, Usage(p))
+	has := cmp.Or(observed.Requested, AnnotatedSize(p))
 
 	plan := ResizeStep{Size: goal.Size, Revision: goal.Revision}
 	needed := l.resources(goal.Size, false)
@@ -47,11 +47,11 @@ func PlanResize(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Resourc
 	if goal.Size.Memory > has.Memory && !l.holds(needed, corev1.ResourceMemory) {
 		plan.Size.Memory = has.Memory
 	}
-	plan.Waiting = plan.Size != goal.Size
-	if plan.Waiting {
+	plan.PodTooSmall = plan.Size != goal.Size
+	if plan.PodTooSmall {
 		plan.Revision = observed.Revision
 	}
-	plan.Settled = observed.Requested == plan.Size && observed.Revision == plan.Revision && !observed.Resizing
+	plan.Done = observed.Requested == plan.Size && observed.Revision == plan.Revision && !observed.Resizing
 
 	inUse := occupied(p, observed)
 	next := l.resources(goal.Size.Max(inUse), goal.Migrating)
@@ -60,7 +60,7 @@ func PlanResize(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Resourc
 	}
 	for _, name := range resizable {
 		switch {
-		case !plan.Settled && !covers(next, l.spec, name):
+		case !plan.Done && !covers(next, l.spec, name):
 			// The runner may still act on a larger size that it was sent earlier.
 			return plan
 		case !l.inSpec(next, name) && !requests(l.spec, l.actual, name) && ResizeProblem(p) == nil:

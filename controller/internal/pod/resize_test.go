@@ -47,7 +47,7 @@ func (l *timeline) expect(want string) {
 	l.t.Helper()
 	l.plan = PlanResize(newVM(), l.pod, l.observed, l.goal)
 	got := fmt.Sprintf("tell %dm %dMi r%d", l.plan.Size.CPU, l.plan.Size.Memory/units.MiB, l.plan.Revision)
-	if l.plan.Waiting {
+	if l.plan.PodTooSmall {
 		got += ", waiting"
 	}
 	if r := l.plan.Resources; r != nil {
@@ -65,10 +65,10 @@ func TestReserveBeforeGrowing(t *testing.T) {
 	l.expect("tell 1000m 1024Mi r1, waiting")
 	l.kubeletActs()
 	l.expect("tell 2000m 2048Mi r2")
-	equal(t, l.plan.Settled, false)
+	equal(t, l.plan.Done, false)
 	l.runnerActs()
 	l.expect("tell 2000m 2048Mi r2")
-	equal(t, l.plan.Settled, true)
+	equal(t, l.plan.Done, true)
 }
 
 func TestReleaseAfterShrinking(t *testing.T) {

@@ -54,7 +54,7 @@ func Final(p *corev1.Pod) (runnerapi.Observed, bool) {
 		t := s.State.Terminated
 		how := fmt.Sprintf("the runner in pod %s exited with code %d (%s) %.500s",
 			p.Name, t.ExitCode, t.Reason, cmp.Or(p.Status.Message, t.Message))
-		return driver.Final([]byte(t.Message), strings.TrimSpace(how)), true
+		return driver.ParseFinalState([]byte(t.Message), strings.TrimSpace(how)), true
 	}
 	if p.Status.Phase != corev1.PodFailed && p.Status.Phase != corev1.PodSucceeded {
 		return runnerapi.Observed{}, false
@@ -65,7 +65,7 @@ func Final(p *corev1.Pod) (runnerapi.Observed, bool) {
 			why = cmp.Or(why, fmt.Sprintf("init container %s exited with code %d", s.Name, t.ExitCode))
 		}
 	}
-	return driver.Final(nil, fmt.Sprintf("pod %s failed: %s", p.Name, cmp.Or(why, "its runner never started"))), true
+	return driver.ParseFinalState(nil, fmt.Sprintf("pod %s failed: %s", p.Name, cmp.Or(why, "its runner never started"))), true
 }
 
 // MayRun reports whether a pod may hold a guest.
@@ -102,7 +102,7 @@ func Rejected(p *corev1.Pod) bool {
 
 // Gone is the last state of a runner whose pod no longer exists.
 func Gone(name string) runnerapi.Observed {
-	return driver.Final(nil, fmt.Sprintf("pod %s was deleted", name))
+	return driver.ParseFinalState(nil, fmt.Sprintf("pod %s was deleted", name))
 }
 
 // Obstacle returns what keeps a pod from starting, if anything does.

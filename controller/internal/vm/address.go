@@ -109,7 +109,7 @@ func (p *pass) releaseLeases(ctx context.Context) error {
 		if p.vm != nil && p.vm.UID == holder.UID || slices.ContainsFunc(p.pods, itsPod) {
 			continue
 		}
-		if err := p.confirm(ctx); err != nil {
+		if err := p.checkVMIsCurrent(ctx); err != nil {
 			return err
 		}
 		if err := kube.Delete(ctx, p.Client, &p.leases[i]); err != nil {

@@ -250,7 +250,7 @@ func TestSizeWritesAreRateLimited(t *testing.T) {
 		w.settle()
 		w.equal(w.writes, 2)
 		w.equal(w.vm().Status.CPUs.String(), "1.75")
-		w.equal(pod.Usage(w.currentPod()), sized(1750, 2))
+		w.equal(pod.AnnotatedSize(w.currentPod()), sized(1750, 2))
 		w.equal(w.drainEvents(), "Normal ScalingDecided from CPU 1 and memory 1Gi to CPU 1.75 and memory 2Gi: it is busy")
 
 		time.Sleep(time.Hour)

@@ -169,11 +169,11 @@ func (p *pass) observe(ctx context.Context, name string) (runner, error) {
 		link = p.Runners.Connect(p.key, p.vm.UID, o.UID, address)
 	}
 	if link != nil {
-		r.State, r.connected = link.State(), true
+		r.State, r.hasLink = link.State(), true
 	}
 	if final, exited := pod.Final(o); exited {
 		p.Runners.Retain(p.key, func(uid types.UID) bool { return uid != o.UID })
-		r.connected = false
+		r.hasLink = false
 		if r.Observed.Phase != runnerapi.Moved && r.Observed.Phase != runnerapi.Ended {
 			r.Observed = final
 		}
@@ -196,15 +196,15 @@ func (p *pass) apply(ctx context.Context, next plan) (err error) {
 	if err == nil && next.createMigration != nil {
 		p.refused.migration, err = p.createMigration(ctx, next.createMigration)
 	}
-	if err == nil && next.podUsage != nil {
-		err = errors.Join(p.openGate(ctx, p.current.pod), p.syncPod(ctx, p.current.pod, *next.podUsage))
+	if err == nil && next.annotatedSize != nil {
+		err = errors.Join(p.openGate(ctx, p.current.pod), p.syncPod(ctx, p.current.pod, *next.annotatedSize))
 	}
 	return err
 }
 
 // send sends a desired state, but only to a runner whose observed state the plan has seen.
 func (p *pass) send(r runner, d *runnerapi.Desired) {
-	if d != nil && r.connected && r.Observed.Phase != "" {
+	if d != nil && r.hasLink && r.Observed.Phase != "" {
 		p.Runners.Find(p.key, r.pod.UID).Desire(*d)
 	}
 }
@@ -218,7 +218,7 @@ func (p *pass) provision(ctx context.Context) (*runnerapi.Problem, error) {
 
 // createMigration takes any failure as a refusal: a webhook that is down must not keep the VM's status from updating.
 func (p *pass) createMigration(ctx context.Context, m *v1.VirtualMachineMigration) (*runnerapi.Problem, error) {
-	if err := p.confirm(ctx); err != nil {
+	if err := p.checkVMIsCurrent(ctx); err != nil {
 		return nil, err
 	}
 	if err := p.Client.Create(ctx, m); client.IgnoreAlreadyExists(err) != nil {
@@ -231,7 +231,7 @@ func (p *pass) createMigration(ctx context.Context, m *v1.VirtualMachineMigratio
 // reaches the same decision from the runners' observed states.
 func (p *pass) saveStatuses(ctx context.Context, next plan) error {
 	if p.deleted() && len(next.migrationUpdates) > 0 {
-		if err := p.confirm(ctx); err != nil {
+		if err := p.checkVMIsCurrent(ctx); err != nil {
 			return err
 		}
 	}
@@ -308,7 +308,7 @@ func (p *pass) completeSwitchover(ctx context.Context) error {
 		case m.Status.TargetPodName:
 			err = p.openGate(ctx, o)
 		case m.Status.SourcePodName:
-			err = p.patchPod(ctx, o, func(o *corev1.Pod) { pod.SyncMetadata(o, p.vm, pod.Usage(o), false) })
+			err = p.patchPod(ctx, o, func(o *corev1.Pod) { pod.SyncMetadata(o, p.vm, pod.AnnotatedSize(o), false) })
 		}
 		if err != nil {
 			return err
@@ -318,9 +318,9 @@ func (p *pass) completeSwitchover(ctx context.Context) error {
 	return p.saveMigration(ctx, migrationUpdate{m, migration.WithPhase(m, v1.MigrationSucceeded, state, p.now)})
 }
 
-// confirm fails unless the API server has the same version of the VM as this pass. It precedes whatever cannot be
+// checkVMIsCurrent fails unless the API server has the same version of the VM as this pass. It precedes whatever cannot be
 // undone, because a controller that has just become the leader may have a stale cache.
-func (p *pass) confirm(ctx context.Context) error {
+func (p *pass) checkVMIsCurrent(ctx context.Context) error {
 	var live v1.VirtualMachine
 	switch err := p.Live.Get(ctx, p.key, &live); {
 	case apierrors.IsNotFound(err) && p.vm == nil:

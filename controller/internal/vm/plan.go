@@ -61,8 +61,8 @@ type runner struct {
 	// pod is nil if it does not exist. Observed then says that the runner is lost.
 	pod *corev1.Pod
 	runners.State
-	// connected means that the controller has, or is trying to open, a connection to the runner.
-	connected bool
+	// hasLink means that the controller has, or is trying to open, a connection to the runner.
+	hasLink bool
 }
 
 // plan is what one reconcile does. The zero value of each field means that there is nothing to do.
@@ -74,8 +74,8 @@ type plan struct {
 	createPod       *pod.Options
 	resize          *podResize
 	createMigration *v1.VirtualMachineMigration
-	// podUsage asks for the current pod's metadata to be updated, with this size as its usage.
-	podUsage *runnerapi.Size
+	// annotatedSize asks for the current pod's metadata to be updated, with this size as its usage.
+	annotatedSize *runnerapi.Size
 
 	// These are written afterwards, in this order. updated is the VM with its new status.
 	migrationUpdates []migrationUpdate
@@ -245,7 +245,7 @@ func (p *planner) dropPod() {
 // planRunning is for a VM that has a live pod and no migration. It returns sizing.settled.
 func (p *planner) planRunning() *runnerapi.Size {
 	size := p.decideSize()
-	p.currentDesired, p.podUsage = new(size.desired(p.specDesired())), new(p.usage())
+	p.currentDesired, p.annotatedSize = new(size.desired(p.specDesired())), new(p.sizeToAnnotate())
 	size.obstacle = p.requestResize(size)
 
 	grow := p.growth(size).Decide()
@@ -256,13 +256,13 @@ func (p *planner) planRunning() *runnerapi.Size {
 		p.requeue(p.now.Add(retryRefused))
 	}
 	p.reportRunner(size, grow.Remedy)
-	return size.settled
+	return size.migrationSize
 }
 
 // specDesired returns the desired state that the spec asks for, before the pod's resources are taken into account.
 func (in *input) specDesired() runnerapi.Desired {
 	d := translate.Desired(in.vm)
-	d.Size, d.Capacities, d.Sleep.Gated = d.BoundedSize(), in.claims.Capacities(), in.InPlaceResize
+	d.Size, d.Capacities, d.Sleep.NeedsApproval = d.BoundedSize(), in.claims.Capacities(), in.InPlaceResize
 	m := &d.Machine
 	m.Disks, m.Network.Overlay = pod.WithSources(m.Disks), overlayInterface(in.vm)
 	m.InContainer, m.CPULimitedOutside = true, in.InPlaceResize
@@ -270,13 +270,13 @@ func (in *input) specDesired() runnerapi.Desired {
 	return d
 }
 
-// usage returns the size for the pod's usage annotation. For an autoscaled VM it comes from the stored status,
+// sizeToAnnotate returns the size for the pod's usage annotation. For an autoscaled VM it comes from the stored status,
 // whose writes are rate-limited.
-func (in *input) usage() runnerapi.Size {
+func (in *input) sizeToAnnotate() runnerapi.Size {
 	if s := in.vm.Status.Resources; s != nil && in.vm.Status.Autoscaling != nil {
 		return runnerapi.Size{CPU: s.CPU.Requested.Milli(), Memory: units.Bytes(s.Memory.Requested.Value())}
 	}
-	return cmp.Or(in.current.Observed.Resources.Requested, pod.Usage(in.current.pod))
+	return cmp.Or(in.current.Observed.Resources.Requested, pod.AnnotatedSize(in.current.pod))
 }
 
 // setPending also repeats why the last boot failed, for a VM that has never started.

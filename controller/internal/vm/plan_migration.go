@@ -52,20 +52,20 @@ func (p *planner) planMigration() {
 	}
 	giveUp := p.whyGiveUp(m, size)
 	decision := driver.DecideMigration(driver.MigrationView{
-		ID: string(active.UID), Source: p.current.Observed, Target: p.target.Observed, Sent: stage.Sent, GiveUp: giveUp,
+		ID: string(active.UID), Source: p.current.Observed, Target: p.target.Observed, SendRequested: stage.SendRequested, AbortReason: giveUp,
 	})
 	switch {
 	case stage.CreatesTarget && target == nil:
 		p.createTarget(m, giveUp)
-	case !stage.Sent && target != nil && (!pod.Gated(target) || pod.StorageDenied(target) > 0):
+	case !stage.SendRequested && target != nil && (!pod.HasReadinessGate(target) || pod.StorageDenied(target) > 0):
 		p.replaceTarget(active.Memory)
-	case decision.Action == driver.Abandon:
+	case decision.Action == driver.StopTarget:
 		p.abandon(m, *decision.Problem)
-	case !stage.Sent && m != nil && !migration.ToGrow(m, p.vm) &&
+	case !stage.SendRequested && m != nil && !migration.IsForGrowth(m, p.vm) &&
 		size.need != nil && size.need.Needed.Memory > targetSize(active).Memory:
 		// The target's size caps the VM's memory. That is no loss in a migration to grow, whose source node is full.
 		p.replaceTarget(v1.Quantity(size.need.Needed.Memory))
-	case decision.Action == driver.Switch && p.sourceIsFinal():
+	case decision.Action == driver.AdoptTarget && p.sourceIsFinal():
 		p.switchOver(m, decision)
 	default:
 		p.proceed(m, decision, size)
@@ -79,19 +79,19 @@ func (p *planner) whyGiveUp(m *v1.VirtualMachineMigration, size sizing) *runnera
 		return &migrationDeleted
 	}
 	// A pod's exit shows well after its runner's last message, so driver.CommitGrace has passed by then.
-	if r := p.current.Observed.Result; r != nil && !p.current.connected {
+	if r := p.current.Observed.Result; r != nil && !p.current.hasLink {
 		return driver.SourceEnded(r)
 	}
 	if why := labelsRefused(p.current.pod, target); why != nil {
 		return why
 	}
-	sent, waitingFor := migration.StageOf(active).Sent, p.waitingFor(m)
-	if !sent && migration.ToGrow(m, p.vm) {
+	sent, waitingFor := migration.StageOf(active).SendRequested, p.waitingFor(m)
+	if !sent && migration.IsForGrowth(m, p.vm) {
 		if why := p.growth(size).WhyCancel(targetSize(active), target != nil && target.Spec.NodeName != ""); why != "" {
 			return &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: why}
 		}
 	}
-	if !sent && migration.Optional(m) && waitingFor.Reason == v1.ReasonUnschedulable {
+	if !sent && migration.FailsIfUnschedulable(m) && waitingFor.Reason == v1.ReasonUnschedulable {
 		return &waitingFor
 	}
 	failure, next := driver.CheckDeadlines(m, sent, active.StartTime.Add(p.TargetTimeout), waitingFor.Message, p.now.Time)
@@ -167,7 +167,7 @@ func (p *planner) replaceTarget(memory resource.Quantity) {
 func (in *input) sourceIsFinal() bool {
 	r := in.current
 	return r.Observed.Phase == runnerapi.Moved || r.Observed.Phase == runnerapi.Ended ||
-		!r.connected || r.Unreachable != nil
+		!r.hasLink || r.Unreachable != nil
 }
 
 // proceed gives both runners their desired states, and advances the stage if it can.
@@ -175,11 +175,11 @@ func (p *planner) proceed(m *v1.VirtualMachineMigration, decision driver.Decisio
 	active, source, target := p.vm.Status.Migration, size.desired(p.specDesired()), p.targetSpec()
 	attempt := driver.Attempt{
 		ID: string(active.UID), Secret: p.migrationSecret, OnlyIfSuspended: active.Asleep,
-		Sent: migration.StageOf(active).Sent,
+		SendRequested: migration.StageOf(active).SendRequested,
 	}
 	progress := migration.Progress{TargetListening: decision.Action == driver.Send}
 	if m != nil {
-		attempt.Spec, progress.Place = &m.Spec, m.Status.Queue
+		attempt.Spec, progress.Queue = &m.Spec, m.Status.Queue
 	}
 	if o := p.target.pod; o != nil {
 		attempt.Target = pod.Address(o, target.Machine.Network.FreePort(runnerapi.MigrationPort))
@@ -193,7 +193,7 @@ func (p *planner) proceed(m *v1.VirtualMachineMigration, decision driver.Decisio
 	}
 	s := &p.updated.Status
 	s.Migration.Stage = migration.Advance(active.Stage, progress)
-	s.Phase = driver.VMPhase(migration.StageOf(s.Migration).Sent)
+	s.Phase = driver.VMPhase(migration.StageOf(s.Migration).SendRequested)
 	phase, state := attempt.Status(decision, p.waitingFor(m))
 	p.reportMigration(m, phase, state)
 }
@@ -214,7 +214,7 @@ func (p *planner) planSource(size sizing) {
 	size.obstacle = p.requestResize(size)
 	var remedy string
 	if size.need != nil {
-		p.podUsage, remedy = new(p.usage()), migration.GrowRemedy(p.vm.Status.Migration.Name)
+		p.annotatedSize, remedy = new(p.sizeToAnnotate()), migration.GrowRemedy(p.vm.Status.Migration.Name)
 		if o := p.target.pod; o != nil && pod.Obstacle(o) != nil {
 			remedy += ", but " + pod.Obstacle(o).Message
 		}
@@ -230,7 +230,7 @@ func (p *planner) switchOver(m *v1.VirtualMachineMigration, decision driver.Deci
 	if o := p.target.pod; o != nil {
 		s.PodIP, s.Node = o.Status.PodIP, o.Spec.NodeName
 	}
-	phase, state := driver.Attempt{Sent: true}.Status(decision, runnerapi.Problem{})
+	phase, state := driver.Attempt{SendRequested: true}.Status(decision, runnerapi.Problem{})
 	if decision.Problem != nil {
 		phase = v1.MigrationFailed
 	}
@@ -288,7 +288,7 @@ func (p *planner) planQueuedMigrations(settled *runnerapi.Size) {
 			continue
 		}
 		stage := migration.Advance(migration.StageQueued,
-			migration.Progress{Place: m.Status.Queue, VMSettled: settled != nil})
+			migration.Progress{Queue: m.Status.Queue, CanMigrate: settled != nil})
 		state := runnerapi.Problem{Reason: v1.ReasonWaitingForVM, Message: "the VM is starting, stopping or being resized"}
 		switch active := cmp.Or(s.Migration, stored); {
 		case active != nil:

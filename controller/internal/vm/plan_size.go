@@ -38,14 +38,14 @@ type sizing struct {
 	awaitingCapacity bool
 
 	resize podResize
-	// short means that the pod has less than the VM needs. obstacle is why, once that is known.
-	short    bool
-	obstacle *runnerapi.Problem
+	// podTooSmall means that the pod has less than the VM needs. obstacle is why, once that is known.
+	podTooSmall bool
+	obstacle    *runnerapi.Problem
 	// need and restoring are as in migration.Growth.
 	need      *runnerapi.Scaling
-	restoring bool
-	// settled is the size that a migration's target must reserve. It is nil if no migration can start now.
-	settled *runnerapi.Size
+	regrowing bool
+	// migrationSize is the size that a migration's target must reserve. It is nil if no migration can start now.
+	migrationSize *runnerapi.Size
 }
 
 // podResize is an in-place resize of the runner's container.
@@ -61,8 +61,8 @@ type podResize struct {
 // desired returns the spec's desired state with the decided size.
 func (s sizing) desired(d runnerapi.Desired) runnerapi.Desired {
 	d.Size, d.Revision, d.Grant = s.size, s.revision, s.grant
-	d.Sleep.Admitted, d.Sleep.AwaitingCapacity = s.admitted, s.awaitingCapacity
-	d.Sleep.WakeAnywayAfter = units.ToMillis(s.wakeAnywayAfter)
+	d.Sleep.ApprovedSuspend, d.Sleep.AwaitingCapacity = s.admitted, s.awaitingCapacity
+	d.Sleep.ApprovalTimeout = units.ToMillis(s.wakeAnywayAfter)
 	return d
 }
 
@@ -86,18 +86,18 @@ func (in *input) decideSize() (s sizing) {
 
 	running := r.Observed.Phase == runnerapi.Running
 	if !running && !suspended || r.Unreachable != nil || r.pod.DeletionTimestamp != nil {
-		s.settled = nil
+		s.migrationSize = nil
 	}
 	switch {
 	case !in.InPlaceResize && !suspended:
-		s.short = s.short && !pod.Holds(in.vm, r.pod, spec.Machine.Max)
+		s.podTooSmall = s.podTooSmall && !pod.Holds(in.vm, r.pod, spec.Machine.Max)
 		s.obstacle = &runnerapi.Problem{
 			Reason:  v1.ReasonResizeRefused,
 			Message: "the pod is too small for that size, and pods are not resized in place in this cluster",
 		}
 	case running && r.Observed.Sleep != nil:
 		// The size above fits the pod, so the last resume is admitted, and the pod has all that the next one needs.
-		s.admitted = r.Observed.Sleep.Number
+		s.admitted = r.Observed.Sleep.SuspendNumber
 		if in.vm.Spec.Sleep.Reserves() {
 			s.wakeAnywayAfter = wakeResizeTimeout
 		}
@@ -122,7 +122,7 @@ func (in *input) grant(g runnerapi.Grant, spec runnerapi.Desired) *runnerapi.Gra
 func (in *input) sizeAutoscaled(goal pod.Goal, spec runnerapi.Desired) sizing {
 	need, terms := in.current.Observed.Scaling, pod.GrantTerms{Settings: spec.Autoscaling}
 	if goal.Migrating {
-		terms.Limit, terms.Sending = goal.Size, migration.StageOf(in.vm.Status.Migration).Sent
+		terms.Limit, terms.Sending = goal.Size, migration.StageOf(in.vm.Status.Migration).SendRequested
 	}
 	step := pod.PlanGrant(in.vm, in.current.pod, in.current.Observed, terms)
 	if step.Grant.Size.Memory < need.Needed.Memory && !goal.Migrating {
@@ -130,8 +130,8 @@ func (in *input) sizeAutoscaled(goal pod.Goal, spec runnerapi.Desired) sizing {
 	}
 	return sizing{
 		size: goal.Size, revision: goal.Revision, grant: in.grant(step.Grant, spec),
-		resize: podResize{resources: step.Resources, fallback: step.Fallback, optional: !step.ForNeed},
-		short:  step.Short, obstacle: step.Obstacle, need: need, settled: new(step.Kept.Max(need.Needed)),
+		resize:      podResize{resources: step.Resources, fallback: step.Fallback, optional: !step.ForNeed},
+		podTooSmall: step.Short, obstacle: step.Obstacle, need: need, migrationSize: new(step.Kept.Max(need.Needed)),
 	}
 }
 
@@ -159,22 +159,22 @@ func (in *input) sizeFixed(goal pod.Goal, spec runnerapi.Desired) sizing {
 		// Autoscaling was turned off. Until the runner confirms that, it may use all of its grant.
 		return s
 	}
-	s.resize.resources, s.short, s.obstacle = step.Resources, step.Waiting, pod.ResizeProblem(in.current.pod)
+	s.resize.resources, s.podTooSmall, s.obstacle = step.Resources, step.PodTooSmall, pod.ResizeProblem(in.current.pod)
 	settledSize := step.Size
 	switch {
 	case spec.Autoscaling != nil:
 		// The runner has not asked for a grant yet. After a migration it counts on its whole pod, so release nothing.
 		s.grant = in.grant(runnerapi.Grant{}, spec)
-		if step.Settled {
+		if step.Done {
 			s.resize.resources = nil
 		}
-	case s.short && !o.Resources.Requested.Covers(o.RestoreSize.Min(spec.Size)):
+	case s.podTooSmall && !o.Resources.Requested.Covers(o.RegrowTo.Min(spec.Size)):
 		// The VM resumed with less than it had, and may migrate to get its size back.
-		s.restoring, s.need, settledSize = true, urgentNeed(goal.Size), goal.Size
+		s.regrowing, s.need, settledSize = true, urgentNeed(goal.Size), goal.Size
 		s.awaitingCapacity = in.nodeIsFull(s)
 	}
-	if step.Settled && (spec.Autoscaling == nil || in.vm.Status.Autoscaling == nil) {
-		s.settled = &settledSize
+	if step.Done && (spec.Autoscaling == nil || in.vm.Status.Autoscaling == nil) {
+		s.migrationSize = &settledSize
 	}
 	return s
 }
@@ -183,7 +183,7 @@ func (in *input) sizeFixed(goal pod.Goal, spec runnerapi.Desired) sizing {
 func (in *input) sizeSuspended(goal pod.Goal, spec runnerapi.Desired) sizing {
 	sleep := *in.current.Observed.Sleep
 	s := sizing{
-		size: goal.Size.Min(sleep.WakeSize), revision: in.current.Observed.Resources.Revision, settled: &sleep.WakeSize,
+		size: goal.Size.Min(sleep.WakeSize), revision: in.current.Observed.Resources.Revision, migrationSize: &sleep.WakeSize,
 	}
 	if spec.Autoscaling != nil {
 		s.grant = &runnerapi.Grant{Size: sleep.WakeSize}
@@ -194,9 +194,9 @@ func (in *input) sizeSuspended(goal pod.Goal, spec runnerapi.Desired) sizing {
 	step := pod.PlanSuspended(in.vm, in.current.pod, sleep)
 	s.resize.resources = step.Resources
 	if step.Admit {
-		s.admitted, s.settled = sleep.Number, nil
+		s.admitted, s.migrationSize = sleep.SuspendNumber, nil
 	} else if sleep.WakeReason != "" {
-		s.short, s.obstacle, s.need = true, pod.ResizeProblem(in.current.pod), urgentNeed(sleep.WakeSize)
+		s.podTooSmall, s.obstacle, s.need = true, pod.ResizeProblem(in.current.pod), urgentNeed(sleep.WakeSize)
 	}
 	switch {
 	case !step.Reserved:
@@ -252,7 +252,7 @@ func (in *input) resizePending() *metav1.Condition {
 // stored condition stands until the kubelet's next answer, so that it does not flap.
 func (in *input) whyShort(s sizing) *runnerapi.Problem {
 	switch stored := in.resizePending(); {
-	case !s.short:
+	case !s.podTooSmall:
 		return nil
 	case s.obstacle == nil && stored != nil && (s.need != nil || pod.WaitsForDaemon(in.current.pod)):
 		return &runnerapi.Problem{Reason: stored.Reason, Message: stored.Message}
@@ -266,18 +266,18 @@ func (in *input) nodeIsFull(s sizing) bool { return pod.NodeIsFull(in.whyShort(s
 func (in *input) growth(s sizing) migration.Growth {
 	return migration.Growth{
 		VM: in.vm, History: in.migrations, Now: in.now.Time, Unmovable: in.claims.Unshared(false),
-		Need: s.need, Short: s.short, NodeFull: pod.NodeIsFull(s.obstacle), Settled: s.settled != nil, Restoring: s.restoring,
+		Need: s.need, PodTooSmall: s.podTooSmall, NodeFull: pod.NodeIsFull(s.obstacle), CanMigrate: s.migrationSize != nil, Regrowing: s.regrowing,
 	}
 }
 
 // reportSize sets the phase Scaling and the ResizePending condition. remedy is as in migration.GrowStep.
 func (p *planner) reportSize(size sizing, remedy string) {
 	s, why := &p.updated.Status, p.whyShort(size)
-	resizing := size.short && why == nil || size.size != p.current.Observed.Resources.Requested
+	resizing := size.podTooSmall && why == nil || size.size != p.current.Observed.Resources.Requested
 	if resizing && p.vm.AutoscalingSettings() == nil && !s.Asleep() {
 		s.Phase = v1.Scaling
 	}
-	if size.short && pod.NodeIsFull(size.obstacle) && remedy != "" {
+	if size.podTooSmall && pod.NodeIsFull(size.obstacle) && remedy != "" {
 		why = &runnerapi.Problem{Reason: why.Reason, Message: why.Message + "; " + remedy}
 	}
 	translate.Condition(p.updated, v1.ConditionResizePending, why, p.now)

@@ -53,7 +53,7 @@ func startedRunner(in *input, o pod.Options, node string) runner {
 	p.Status.ContainerStatuses = []corev1.ContainerStatus{
 		{Name: runnerpod.RunnerContainer, Resources: pod.Runner(p).Resources.DeepCopy()},
 	}
-	return runner{pod: p, connected: true}
+	return runner{pod: p, hasLink: true}
 }
 
 // An edit is one way in which a case differs from runningVM.
@@ -95,7 +95,7 @@ func suspended(wakeReason string) edit {
 	return func(in *input) {
 		in.current.Observed.Phase = runnerapi.Sleeping
 		in.current.Observed.Sleep = &runnerapi.Sleep{
-			Number: 7, Since: planTime, WakeSize: sized(1000, 1), WakeReason: wakeReason,
+			SuspendNumber: 7, Since: planTime, WakeSize: sized(1000, 1), WakeReason: wakeReason,
 		}
 	}
 }
@@ -146,7 +146,7 @@ func summary(p plan) string {
 	if d := p.currentDesired; d != nil {
 		add(true, "size", d.Size.CPU)
 		add(d.Grant != nil, "grant", cmp.Or(d.Grant, &runnerapi.Grant{}).Size.CPU)
-		add(d.Sleep.Admitted != 0, "admit", d.Sleep.Admitted)
+		add(d.Sleep.ApprovedSuspend != 0, "admit", d.Sleep.ApprovedSuspend)
 		add(d.Outgoing != nil && !d.Outgoing.Cancel, "send")
 		add(d.Outgoing != nil && d.Outgoing.Cancel, "cancel")
 	}

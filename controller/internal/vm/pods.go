@@ -51,7 +51,7 @@ func (p *pass) findPod(ctx context.Context, name string) (*corev1.Pod, error) {
 
 // createPod first writes the Secrets that the pod mounts, in case someone has deleted them.
 func (p *pass) createPod(ctx context.Context, o pod.Options) (*runnerapi.Problem, error) {
-	if err := p.confirm(ctx); err != nil {
+	if err := p.checkVMIsCurrent(ctx); err != nil {
 		return nil, err
 	}
 	err := p.issueCertificate(ctx)
@@ -103,7 +103,7 @@ func (p *pass) deleteUnusedPods(ctx context.Context) error {
 		if p.inUse(o) || !metav1.IsControlledBy(o, p.vm) || o.DeletionTimestamp != nil {
 			continue
 		}
-		if err := p.confirm(ctx); err != nil {
+		if err := p.checkVMIsCurrent(ctx); err != nil {
 			return err
 		}
 		if err := kube.Delete(ctx, p.Client, o); err != nil {
@@ -141,7 +141,7 @@ func (p *pass) syncMigrationPods(ctx context.Context) (err error) {
 	}
 	for _, o := range []*corev1.Pod{source, target} {
 		if o != nil {
-			err = errors.Join(err, p.syncPod(ctx, o, pod.Usage(o)))
+			err = errors.Join(err, p.syncPod(ctx, o, pod.AnnotatedSize(o)))
 		}
 	}
 	if err != nil || source == nil || target == nil {

@@ -14,7 +14,7 @@ func (w *scaled) sleeps(waking string) {
 	size := sized(1000, 1)
 	w.observed = runnerapi.Observed{
 		Phase: runnerapi.Sleeping, Resources: runnerapi.Resources{Requested: size},
-		Sleep: &runnerapi.Sleep{Number: 1, Since: time.Unix(1, 0), WakeSize: size, WakeReason: waking},
+		Sleep: &runnerapi.Sleep{SuspendNumber: 1, Since: time.Unix(1, 0), WakeSize: size, WakeReason: waking},
 	}
 	w.reports(w.currentPod(), w.observed)
 }
@@ -22,7 +22,7 @@ func (w *scaled) sleeps(waking string) {
 func (w *scaled) wantSleep(want string) {
 	w.Helper()
 	sleep := w.desired().Sleep
-	w.equal(fmt.Sprint(w.vm().Status.Phase, " ", requested(w.currentPod()), " ", !sleep.Gated || sleep.Admitted == 1),
+	w.equal(fmt.Sprint(w.vm().Status.Phase, " ", requested(w.currentPod()), " ", !sleep.NeedsApproval || sleep.ApprovedSuspend == 1),
 		want)
 }
 
@@ -62,7 +62,7 @@ func (w *scaled) sleepsWithLeast(waking string, reserved bool) {
 	w.observed = runnerapi.Observed{
 		Phase: runnerapi.Sleeping, Resources: runnerapi.Resources{Requested: size},
 		Sleep: &runnerapi.Sleep{
-			Number: 1, Since: time.Unix(1, 0), WakeSize: size, MinWakeSize: sized(250, 1),
+			SuspendNumber: 1, Since: time.Unix(1, 0), WakeSize: size, MinWakeSize: sized(250, 1),
 			Reserved: reserved, WakeReason: waking,
 		},
 	}
@@ -78,7 +78,7 @@ func (w *scaled) edit(change func(*v1.VirtualMachineSpec)) {
 
 func (w *scaled) wantReserved(want string) {
 	w.Helper()
-	w.equal(fmt.Sprint(requested(w.currentPod()), " ", w.desired().Sleep.WakeAnywayAfter.Duration()), want)
+	w.equal(fmt.Sprint(requested(w.currentPod()), " ", w.desired().Sleep.ApprovalTimeout.Duration()), want)
 }
 
 func TestASuspendedVMReservesItsMinimumWakeSize(t *testing.T) {
@@ -107,10 +107,10 @@ func TestOnAFullNodeOnlyAVMOfAFixedSizeWaitsToBeMoved(t *testing.T) {
 		w.sleepsWithLeast("", true)
 		w.full = true
 		w.sleepsWithLeast("a packet came", true)
-		w.equal(fmt.Sprint(w.vm().Status.Phase, " ", w.desired().Sleep.WakeAnywayAfter.Duration()), "Sleeping 3s")
+		w.equal(fmt.Sprint(w.vm().Status.Phase, " ", w.desired().Sleep.ApprovalTimeout.Duration()), "Sleeping 3s")
 		w.edit(func(s *v1.VirtualMachineSpec) { s.Autoscaling = nil })
 		w.converge()
-		w.equal(fmt.Sprint(w.vm().Status.Phase, " ", w.desired().Sleep.WakeAnywayAfter.Duration()), "PreMigrating 20s")
+		w.equal(fmt.Sprint(w.vm().Status.Phase, " ", w.desired().Sleep.ApprovalTimeout.Duration()), "PreMigrating 20s")
 	})
 }
 
@@ -119,9 +119,9 @@ func TestAVMThatHasWokenByItselfIsGrantedOnlyWhatItsPodHas(t *testing.T) {
 		w.sleepsWithLeast("", true)
 		w.full = true
 		w.observe(sized(250, 1))
-		w.observed.Sleep = &runnerapi.Sleep{Number: 1}
+		w.observed.Sleep = &runnerapi.Sleep{SuspendNumber: 1}
 		w.needs(sized(1000, 1), false)
-		w.equal(fmt.Sprint(w.desired().Sleep.Admitted, w.desired().Grant.Size), fmt.Sprint(1, sized(250, 1)))
+		w.equal(fmt.Sprint(w.desired().Sleep.ApprovedSuspend, w.desired().Grant.Size), fmt.Sprint(1, sized(250, 1)))
 		w.full = false
 		w.converge()
 		w.equal(fmt.Sprint(w.desired().Grant.Size), fmt.Sprint(sized(1000, 1)))
@@ -139,7 +139,7 @@ func TestAVMOfAFixedSizeThatWakesWithLessMovesToItsSize(t *testing.T) {
 		first := w.target().Name
 
 		w.observe(sized(250, 1))
-		w.observed.Scaling, w.observed.Sleep, w.observed.RestoreSize = nil, &runnerapi.Sleep{Number: 1}, sized(1000, 4)
+		w.observed.Scaling, w.observed.Sleep, w.observed.RegrowTo = nil, &runnerapi.Sleep{SuspendNumber: 1}, sized(1000, 4)
 		w.converge()
 		w.equal(w.migrations(), "Pending WaitingForTarget")
 		w.equal(w.target().Name, first)
@@ -154,7 +154,7 @@ func TestAVMOfAFixedSizeThatWakesWithLessMovesToItsSize(t *testing.T) {
 		w.equal(requested(w.target()), "1100m 4320Mi")
 
 		// A VM that is only asked to grow stays where it is.
-		w.observed.RestoreSize = runnerapi.Size{}
+		w.observed.RegrowTo = runnerapi.Size{}
 		w.converge()
 		w.equal(w.migrations(), "Failed Cancelled, Failed TargetLate")
 		w.equal(w.desired().Sleep.AwaitingCapacity, false)

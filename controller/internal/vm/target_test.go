@@ -100,7 +100,7 @@ func TestATargetWithNoGateIsReplacedOrLabelledOnlyOnceItHasTheGuest(t *testing.T
 			old := w.target()
 			w.editPod(old, func(p *corev1.Pod) {
 				p.Spec.ReadinessGates = nil
-				pod.SyncMetadata(p, w.vm(), pod.Usage(p), false)
+				pod.SyncMetadata(p, w.vm(), pod.AnnotatedSize(p), false)
 			})
 			w.editStatus(func(s *v1.VirtualMachineStatus) { s.Migration.Stage = stage })
 			w.step()

@@ -246,20 +246,20 @@ func (w *world) drive() {
 		d.giveUp = runnerapi.TimedOut(simTimeout)
 	}
 	decision := driver.DecideMigration(driver.MigrationView{
-		ID: simID, Source: w.source.heard.observed(), Target: w.target.heard.observed(), Sent: d.sent, GiveUp: d.giveUp,
+		ID: simID, Source: w.source.heard.observed(), Target: w.target.heard.observed(), SendRequested: d.sent, AbortReason: d.giveUp,
 	})
 	switch decision.Action {
 	case driver.Wait:
-	case driver.Send, driver.Cancel:
+	case driver.Send, driver.CancelSource:
 		d.sent = true
-		w.source.toRunner.send(orders{send: true, cancel: decision.Action == driver.Cancel})
-	case driver.Relay:
+		w.source.toRunner.send(orders{send: true, cancel: decision.Action == driver.CancelSource})
+	case driver.RelayCommit:
 		d.relayed = true
 		w.target.toRunner.send(orders{committed: true})
-	case driver.Switch:
+	case driver.AdoptTarget:
 		d.verdict = &decision
 		w.source.toRunner.send(orders{stop: true})
-	case driver.Abandon:
+	case driver.StopTarget:
 		d.verdict = &decision
 		w.target.toRunner.send(orders{stop: true})
 	}

@@ -206,7 +206,7 @@ func (w *world) settled() bool {
 }
 
 func (w *world) winner() (winner, loser *side) {
-	if w.driver.verdict.Action == driver.Switch {
+	if w.driver.verdict.Action == driver.AdoptTarget {
 		return w.target, w.source
 	}
 	return w.source, w.target

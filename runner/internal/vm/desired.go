@@ -51,7 +51,7 @@ func validate(d runnerapi.Desired) error {
 // applyReservation caps the desired size until the driver admits the VM. Until then the rest of that
 // capacity may belong to another VM.
 func (d *desired) applyReservation() {
-	if d.reservation == nil || !d.Sleep.Gated || d.Sleep.Admitted >= d.reservation.suspend {
+	if d.reservation == nil || !d.Sleep.NeedsApproval || d.Sleep.ApprovedSuspend >= d.reservation.suspend {
 		d.reservation = nil
 		return
 	}

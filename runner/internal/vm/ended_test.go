@@ -66,7 +66,7 @@ func TestTheFinalStateKeepsEveryRecordWithin4KiB(t *testing.T) {
 			runnerapi.UsageRecord{Number: 1e9, Start: time.Now(), Stop: time.Now(), ActiveSeconds: 1e9, CPUSeconds: 1e12})
 	}
 	data, err := finalState(o)
-	if final := driver.Final(data, ""); err != nil || len(data) > 4096 || len(final.Usage.Records) != 13 ||
+	if final := driver.ParseFinalState(data, ""); err != nil || len(data) > 4096 || len(final.Usage.Records) != 13 ||
 		final.Result.Message == "" {
 		t.Errorf("%d bytes, %v: %s", len(data), err, data)
 	}

@@ -160,7 +160,7 @@ func (w *world) send() {
 }
 
 func (w *world) suspend() {
-	w.desire(func(d *runnerapi.Desired) { d.Sleep.Request, d.Sleep.Suspend = d.Sleep.Request+"s", true })
+	w.desire(func(d *runnerapi.Desired) { d.Sleep.RequestToken, d.Sleep.Suspend = d.Sleep.RequestToken+"s", true })
 }
 
 // packet is a client's traffic for a suspended VM.

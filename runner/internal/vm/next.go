@@ -61,10 +61,10 @@ type suspendedInputs struct {
 
 // nextWhileSuspended also returns when time alone will change the action, or zero if it never will.
 func nextWhileSuspended(in suspendedInputs) (next action, recheck time.Time) {
-	admitted := !in.spec.Gated || in.spec.Admitted == in.number
-	if !in.wokenAt.IsZero() && (admitted || in.spec.WakeAnywayAfter != 0) {
+	admitted := !in.spec.NeedsApproval || in.spec.ApprovedSuspend == in.number
+	if !in.wokenAt.IsZero() && (admitted || in.spec.ApprovalTimeout != 0) {
 		recheck = in.retryAt
-		if anyway := in.wokenAt.Add(in.spec.WakeAnywayAfter.Duration()); !admitted && anyway.After(recheck) {
+		if anyway := in.wokenAt.Add(in.spec.ApprovalTimeout.Duration()); !admitted && anyway.After(recheck) {
 			recheck = anyway
 		}
 		if !in.now.Before(recheck) {
@@ -90,7 +90,7 @@ func wakeReason(d runnerapi.Desired, lastRequest, packet string, newSession bool
 		return "an exec, SSH or console session was opened"
 	case newSleepRequest(d.Sleep, lastRequest) && !d.Sleep.Suspend:
 		return "it was asked to resume"
-	case d.Stop && !d.Sleep.Gated:
+	case d.Stop && !d.Sleep.NeedsApproval:
 		return "it must shut down"
 	default:
 		return ""
@@ -98,7 +98,7 @@ func wakeReason(d runnerapi.Desired, lastRequest, packet string, newSession bool
 }
 
 func newSleepRequest(spec runnerapi.SleepSpec, last string) bool {
-	return spec.Request != "" && spec.Request != last
+	return spec.RequestToken != "" && spec.RequestToken != last
 }
 
 // restoreTimeout is how long a driver that is not looking for capacity has to give a resumed VM its size back.

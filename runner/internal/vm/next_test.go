@@ -40,8 +40,8 @@ func TestNextWhileSuspended(t *testing.T) {
 	var never time.Time
 	now := time.Unix(100, 0)
 	at := func(seconds time.Duration) time.Time { return now.Add(seconds * time.Second) }
-	gated, admitted := runnerapi.SleepSpec{Gated: true, Admitted: 1}, runnerapi.SleepSpec{Gated: true, Admitted: 2}
-	reserved := runnerapi.SleepSpec{Gated: true, WakeAnywayAfter: 3000}
+	gated, admitted := runnerapi.SleepSpec{NeedsApproval: true, ApprovedSuspend: 1}, runnerapi.SleepSpec{NeedsApproval: true, ApprovedSuspend: 2}
+	reserved := runnerapi.SleepSpec{NeedsApproval: true, ApprovalTimeout: 3000}
 	for name, c := range map[string]struct {
 		in      inputs
 		want    action
@@ -79,11 +79,11 @@ func TestWakeReason(t *testing.T) {
 		"nothing":                 {},
 		"a packet":                {packet: "a packet", wakes: true},
 		"a session":               {session: true, wakes: true},
-		"a request to wake":       {d: runnerapi.Desired{Sleep: spec{Request: "new"}}, wakes: true},
-		"one that was handled":    {d: runnerapi.Desired{Sleep: spec{Request: "old"}}},
-		"a request to sleep":      {d: runnerapi.Desired{Sleep: spec{Request: "new", Suspend: true}}},
+		"a request to wake":       {d: runnerapi.Desired{Sleep: spec{RequestToken: "new"}}, wakes: true},
+		"one that was handled":    {d: runnerapi.Desired{Sleep: spec{RequestToken: "old"}}},
+		"a request to sleep":      {d: runnerapi.Desired{Sleep: spec{RequestToken: "new", Suspend: true}}},
 		"a stop":                  {d: runnerapi.Desired{Stop: true}, wakes: true},
-		"a stop without capacity": {d: runnerapi.Desired{Stop: true, Sleep: spec{Gated: true}}},
+		"a stop without capacity": {d: runnerapi.Desired{Stop: true, Sleep: spec{NeedsApproval: true}}},
 	} {
 		if got := wakeReason(c.d, "old", c.packet, c.session); (got != "") != c.wakes {
 			t.Errorf("%s: got %q", name, got)
@@ -126,7 +126,7 @@ func TestAReservationWithholdsTheGrantUntilTheVMIsAdmitted(t *testing.T) {
 	for admitted, want := range map[int64][2]runnerapi.Size{1: {smallSize, {}}, 2: {largeSize, largeSize}} {
 		d := desired{reservation: &reservation{suspend: 2, size: smallSize}}
 		d.Size, d.Grant = largeSize, &runnerapi.Grant{Size: largeSize}
-		d.Sleep = runnerapi.SleepSpec{Gated: true, Admitted: admitted}
+		d.Sleep = runnerapi.SleepSpec{NeedsApproval: true, ApprovedSuspend: admitted}
 		d.applyReservation()
 		if got := [2]runnerapi.Size{d.Size, d.Grant.Size}; got != want {
 			t.Errorf("with suspend %d admitted, the size and the grant are %v", admitted, got)

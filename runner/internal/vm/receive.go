@@ -221,7 +221,7 @@ func (s *receiving) importCommit(r *Runner, vm snapshot.State, offeredAt time.Ti
 
 // adoptWorkload takes over a workload that another runner started.
 func (c *carryover) adoptWorkload(r *Runner, vm snapshot.State) {
-	c.started, c.sleep = true, runnerapi.Sleep{Request: vm.SleepRequest}
+	c.started, c.sleep = true, runnerapi.Sleep{RequestToken: vm.SleepRequest}
 	r.Agent.Logs().StartAt(vm.LogOffset)
 	r.Agent.State().Set(vm.Workload)
 	r.Observed.Update(func(o *runnerapi.Observed) { o.Workload, o.Sleep = vm.Workload, new(c.sleep) })

@@ -43,9 +43,9 @@ func (s *suspended) begin(r *Runner) {
 	}
 	info := s.snapshot.VM.Suspended
 	s.sleep = runnerapi.Sleep{
-		Request: s.sleep.Request, Number: s.sleep.Number + 1, Since: info.Since, SnapshotSize: info.Memory.Size,
+		RequestToken: s.sleep.RequestToken, SuspendNumber: s.sleep.SuspendNumber + 1, Since: info.Since, SnapshotSize: info.Memory.Size,
 		WakeSize: info.WakeSize, MinWakeSize: s.minSize(r.machine), WakeReason: s.wakeReason,
-		Reserved: r.desired.Get().Sleep.WakeAnywayAfter != 0,
+		Reserved: r.desired.Get().Sleep.ApprovalTimeout != 0,
 	}
 	r.Observed.Update(s.observe)
 }
@@ -91,19 +91,19 @@ func (s *suspended) decide(r *Runner) (d desired, next action, wait func(done <-
 	sessions, sessionsChanged := r.sessions.Subscribe()
 
 	reported := s.sleep
-	s.wakeReason = cmp.Or(s.wakeReason, wakeReason(d.Desired, s.sleep.Request, packet, sessions.total != s.sessions))
+	s.wakeReason = cmp.Or(s.wakeReason, wakeReason(d.Desired, s.sleep.RequestToken, packet, sessions.total != s.sessions))
 	if s.wakeReason != "" {
 		s.wokenAt = cmp.Or(s.wokenAt, time.Now())
-	} else if d.Sleep.Request != "" {
-		s.sleep.Request = d.Sleep.Request // It asks for a suspend, which is done.
+	} else if d.Sleep.RequestToken != "" {
+		s.sleep.RequestToken = d.Sleep.RequestToken // It asks for a suspend, which is done.
 	}
-	s.sleep.WakeReason, s.sleep.Reserved = s.wakeReason, d.Sleep.WakeAnywayAfter != 0
+	s.sleep.WakeReason, s.sleep.Reserved = s.wakeReason, d.Sleep.ApprovalTimeout != 0
 	if s.sleep != reported {
 		r.Observed.setSleep(s.sleep)
 	}
 
 	next, recheck := nextWhileSuspended(suspendedInputs{
-		now: time.Now(), spec: d.Sleep, number: s.sleep.Number, wokenAt: s.wokenAt, retryAt: s.retryAt,
+		now: time.Now(), spec: d.Sleep, number: s.sleep.SuspendNumber, wokenAt: s.wokenAt, retryAt: s.retryAt,
 		stop: d.Stop, migration: d.newMigration(s.lastMigration) != nil,
 	})
 	return d, next, func(done <-chan struct{}) bool {
@@ -213,7 +213,7 @@ func (s *resuming) retryLater(r *Runner, cause error) state {
 	vm := &s.from
 	r.Observed.Update(vm.observe)
 	r.Usage.Pause()
-	vm.snapshot.VM.SleepRequest = vm.sleep.Request
+	vm.snapshot.VM.SleepRequest = vm.sleep.RequestToken
 	warnUnlessPersisted(r, errors.Join(r.snapshots.Commit(vm.snapshot), vm.proxy.AttachTaps()))
 	vm.failSleep(r, runnerapi.ReasonNotWoken,
 		"the VM cannot wake yet, and keeps its snapshot unless it is stopped: "+cause.Error())
@@ -225,7 +225,7 @@ func (s *resuming) retryLater(r *Runner, cause error) state {
 // capUnlessAdmitted holds the VM to its reservation until the driver admits it, and reports whether it did.
 func (s *resuming) capUnlessAdmitted(r *Runner) (capped bool) {
 	r.desired.Update(func(d *desired) {
-		d.reservation = &reservation{suspend: s.from.sleep.Number, size: s.from.minSize(r.machine)}
+		d.reservation = &reservation{suspend: s.from.sleep.SuspendNumber, size: s.from.minSize(r.machine)}
 		d.applyReservation()
 		capped = d.reservation != nil
 	})
@@ -295,7 +295,7 @@ func (s *coldBooting) run(ctx context.Context, r *Runner) state {
 	r.Agent.Logs().StartAt(0)
 	r.Agent.State().Set(guestapi.State{})
 	r.caches.fit(nil, 0) // The new guest has not been sent their sizes.
-	s.sleep = runnerapi.Sleep{Request: r.desired.Get().Sleep.Request, Number: s.sleep.Number, Failure: &runnerapi.Problem{
+	s.sleep = runnerapi.Sleep{RequestToken: r.desired.Get().Sleep.RequestToken, SuspendNumber: s.sleep.SuspendNumber, Failure: &runnerapi.Problem{
 		Reason:  runnerapi.ReasonStateDamaged,
 		Message: clip("the VM was booted from its disks, as its snapshot could not be resumed: " + s.cause.Error()),
 	}}

@@ -26,7 +26,7 @@ type running struct {
 
 func (s *running) run(_ context.Context, r *Runner) state {
 	inst := s.inst
-	s.sleep = runnerapi.Sleep{Request: s.sleep.Request, Failure: s.sleep.Failure, Number: s.sleep.Number}
+	s.sleep = runnerapi.Sleep{RequestToken: s.sleep.RequestToken, Failure: s.sleep.Failure, SuspendNumber: s.sleep.SuspendNumber}
 	r.Observed.Update(func(o *runnerapi.Observed) { o.Phase, o.Sleep = runnerapi.Running, new(s.sleep) })
 	inst.health.Update(func(h *health) { h.serving, h.slowed, h.migrated = true, false, s.lastMigration != "" })
 	r.sessions.Update(func(s *sessions) { s.blocked = false })
@@ -81,21 +81,21 @@ func (s *running) run(_ context.Context, r *Runner) state {
 // A workload that is not ready is never suspended, since no Service would send it the traffic that wakes it.
 func (s *running) suspendDue(r *Runner, idle *idleDetector, spec runnerapi.SleepSpec) (due bool, recheck time.Time) {
 	h := s.inst.health.Get()
-	ready, requested := h.unready == nil && h.workload.Running, newSleepRequest(spec, s.sleep.Request)
+	ready, requested := h.unready == nil && h.workload.Running, newSleepRequest(spec, s.sleep.RequestToken)
 	var err error
 	if requested && spec.Suspend {
 		if ready {
-			due, err = idle.drained(spec.Request)
+			due, err = idle.drained(spec.RequestToken)
 		}
 		if err != nil {
 			s.cannotSuspend(r, err)
-			s.finishSleepRequest(r, spec.Request)
+			s.finishSleepRequest(r, spec.RequestToken)
 		}
 		return due, time.Now().Add(suspendPoll)
 	}
 	if requested {
 		idle.period = idlePeriod{}
-		s.finishSleepRequest(r, spec.Request)
+		s.finishSleepRequest(r, spec.RequestToken)
 	}
 	due, err = idle.check(spec, ready)
 	if err != nil {

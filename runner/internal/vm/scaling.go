@@ -161,7 +161,7 @@ func (c *carryover) awaitRestore(r *Runner, size runnerapi.Size) {
 
 func (c *carryover) setRestoreSize(r *Runner, size runnerapi.Size) {
 	c.restoreSize = size
-	r.Observed.Update(func(o *runnerapi.Observed) { o.RestoreSize = size })
+	r.Observed.Update(func(o *runnerapi.Observed) { o.RegrowTo = size })
 }
 
 // checkRestore ends the wait that awaitRestore began, or returns its new deadline.

@@ -37,7 +37,7 @@ func (s *sending) run(parent context.Context, r *Runner) state {
 	// Only a rollback unpauses them. After any other outcome the volumes may be the target's.
 	inst.disks.setPaused(true)
 	inst.health.Update(func(h *health) { h.slowed = true })
-	source := newSource(r, s.request, inst.qemu, inst.state(vm.sleep.Request))
+	source := newSource(r, s.request, inst.qemu, inst.state(vm.sleep.RequestToken))
 	recorder := vm.net.Record()
 	defer recorder.Close()
 	outcome, err := source.Send(ctx, inst.ctx, func() migrate.CommitData {
@@ -88,7 +88,7 @@ type sendingSuspended struct {
 
 func (s *sendingSuspended) run(ctx context.Context, r *Runner) state {
 	vm := &s.from
-	vm.lastMigration, vm.snapshot.VM.SleepRequest = s.request.ID, vm.sleep.Request
+	vm.lastMigration, vm.snapshot.VM.SleepRequest = s.request.ID, vm.sleep.RequestToken
 	ctx, cancel := r.whileWorkloadRuns(ctx, onCancel(s.request))
 	defer cancel()
 	ctx, abort := context.WithCancelCause(ctx)

@@ -52,7 +52,7 @@ func (s *suspending) run(parent context.Context, r *Runner) state {
 	if err != nil {
 		return s.rollBack(parent, ctx, r, err)
 	}
-	if requested := s.spec.Suspend && s.spec.Request != vm.sleep.Request; !requested {
+	if requested := s.spec.Suspend && s.spec.RequestToken != vm.sleep.RequestToken; !requested {
 		// A client may have come during the shrink.
 		active, err := s.idle.active()
 		if err != nil {
@@ -78,7 +78,7 @@ func (s *suspending) run(parent context.Context, r *Runner) state {
 	r.log.Info("the VM is suspended", zap.Stringer("saved", next.snapshot.VM.Suspended.Memory.Size),
 		zap.Duration("took", time.Since(began)))
 	next.carryover = vm.carryover
-	next.sleep.Request = s.spec.Request
+	next.sleep.RequestToken = s.spec.RequestToken
 	next.begin(r)
 	return next
 }
@@ -134,7 +134,7 @@ func (s *suspending) save(
 		return record, err
 	}
 	failpoint.At("sleep-saved")
-	record.VM = inst.state(s.spec.Request)
+	record.VM = inst.state(s.spec.RequestToken)
 	record.VM.Hardware, record.VM.Unready = hardware, nil
 	record.VM.Suspended = &snapshot.Suspended{Since: time.Now(), WakeSize: wakeSize, Memory: sum}
 	inst.close()
@@ -165,7 +165,7 @@ func (s *suspending) rollBack(ctx, attempt context.Context, r *Runner, cause err
 	if attempt.Err() == nil {
 		vm.cannotSuspend(r, cause)
 	}
-	vm.finishSleepRequest(r, s.spec.Request)
+	vm.finishSleepRequest(r, s.spec.RequestToken)
 	ctx, cancel := r.desired.untilStopOverdue(ctx)
 	defer cancel()
 	discardSnapshot(r)
@@ -204,7 +204,7 @@ func discardSnapshot(r *Runner) {
 }
 
 func (c *carryover) finishSleepRequest(r *Runner, request string) {
-	c.sleep.Request = request
+	c.sleep.RequestToken = request
 	r.Observed.setSleep(c.sleep)
 }
 

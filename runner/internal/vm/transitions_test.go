@@ -352,7 +352,7 @@ var suspendScenarios = []scenario{
 		w.suspend()
 		w.wantCalls("agent start", "request memory", "wake proxy", "agent freeze", "save", "quit")
 		got := w.r.Observed.Get().Sleep
-		if got.Request != "s" || got.Number != 1 || got.WakeSize != largeSize || got.MinWakeSize != smallSize ||
+		if got.RequestToken != "s" || got.SuspendNumber != 1 || got.WakeSize != largeSize || got.MinWakeSize != smallSize ||
 			!w.r.snapshots.Exists() {
 			w.Errorf("got %+v", got)
 		}
@@ -370,7 +370,7 @@ var suspendScenarios = []scenario{
 		failing("agent needed", errHang, after(11*time.Second))(w)
 		w.locked(func() { w.requests = []network.Request{{}} })
 		w.pass(time.Minute)
-		if got := w.r.Observed.Get(); got.Resources.Requested != largeSize || got.RestoreSize != (runnerapi.Size{}) {
+		if got := w.r.Observed.Get(); got.Resources.Requested != largeSize || got.RegrowTo != (runnerapi.Size{}) {
 			w.Errorf("it did not get its size back: %+v", got)
 		}
 	}},
@@ -412,23 +412,23 @@ var resumeScenarios = []scenario{
 	{"it resumes to shut down", "recovering suspended resuming running stopping draining ended", stopped,
 		steps(storeSnapshot, start, stop)},
 	{"a stop powers it off if it is not admitted", "recovering suspended ended", stopped, func(w *world) {
-		w.desired.Sleep.Gated = true
+		w.desired.Sleep.NeedsApproval = true
 		steps(storeSnapshot, start, packet, stop)(w)
 	}},
 	{"it keeps to its reservation until it is admitted", "booting running suspending suspended resuming running", "",
 		func(w *world) {
-			w.desired.Size, w.desired.Sleep = largeSize, runnerapi.SleepSpec{Gated: true, WakeAnywayAfter: 3000}
+			w.desired.Size, w.desired.Sleep = largeSize, runnerapi.SleepSpec{NeedsApproval: true, ApprovalTimeout: 3000}
 			steps(start, suspend, after(time.Hour), packet)(w)
 			w.wantPhase(runnerapi.Sleeping)
 			w.pass(time.Hour)
 			w.desire(func(*runnerapi.Desired) {})
 			o := w.r.Observed.Get()
-			if o.Resources.Requested != smallSize || o.RestoreSize != largeSize || w.ceiling != 3*units.GiB {
+			if o.Resources.Requested != smallSize || o.RegrowTo != largeSize || w.ceiling != 3*units.GiB {
 				w.Errorf("before it is admitted, the ceiling is %s and the state %+v", w.ceiling, o)
 			}
-			w.desire(func(d *runnerapi.Desired) { d.Sleep.Admitted = 1 })
+			w.desire(func(d *runnerapi.Desired) { d.Sleep.ApprovedSuspend = 1 })
 			o = w.r.Observed.Get()
-			if o.Resources.Requested != largeSize || o.RestoreSize != (runnerapi.Size{}) || w.ceiling != 0 {
+			if o.Resources.Requested != largeSize || o.RegrowTo != (runnerapi.Size{}) || w.ceiling != 0 {
 				w.Errorf("once it is admitted, the ceiling is %s and the state %+v", w.ceiling, o)
 			}
 		}},
@@ -495,7 +495,7 @@ func TestAllocationsWaitOnATargetThatHasLessThanItsSize(t *testing.T) {
 	scenario{path: "receiving running", script: func(w *world) {
 		w.desired.Size = largeSize
 		failing("request memory", errHang, receive)(w)
-		if w.ceiling != 3*units.GiB || w.r.Observed.Get().RestoreSize != largeSize {
+		if w.ceiling != 3*units.GiB || w.r.Observed.Get().RegrowTo != largeSize {
 			w.Errorf("the ceiling is %s", w.ceiling)
 		}
 	}}.run(t)
