@@ -206,16 +206,16 @@ func (s *Source) failPostCopy(cause error) error {
 }
 
 // preparePostCopy prepares q for post-copy, or tells the source why it cannot. The migration continues either way.
-func (t *Target) preparePostCopy(ctx context.Context, q Listener, offer Offer, openUserfaultfd func() error) error {
+func (t *Target) preparePostCopy(ctx context.Context, q Listener, openUserfaultfd func() error) error {
 	// QEMU does not need the device on a host that allows the unprivileged system call.
 	noDevice := openUserfaultfd()
-	err := q.SetCapabilities(ctx, qemu.Capabilities{PostCopy: true, Preempt: offer.Preempt, LateActivation: true})
+	err := q.SetCapabilities(ctx, qemu.Capabilities{PostCopy: true, Preempt: t.offer.Preempt, LateActivation: true})
 	if err != nil {
 		why := cmp.Or(noDevice, fmt.Errorf("QEMU may not use /dev/userfaultfd: %w", err))
 		t.local.Update(func(s *targetState) { s.NoPostCopy = why.Error() })
 		return nil
 	}
-	t.local.Update(func(s *targetState) { s.PostCopy, s.Preempt = true, offer.Preempt })
+	t.local.Update(func(s *targetState) { s.PostCopy, s.Preempt = true, t.offer.Preempt })
 	t.mu.Lock()
 	t.dialMemory = func() (net.Conn, error) { return q.DialPostCopy(t.listening) }
 	t.mu.Unlock()

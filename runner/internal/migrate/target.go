@@ -54,6 +54,8 @@ type Target struct {
 	listening context.Context
 	stop      func()
 	handlers  sync.WaitGroup
+	// offer is kept because the source withdraws it from its state when it gives up.
+	offer Offer
 	// memoryMissing is whether the guest was received by post-copy.
 	memoryMissing bool
 
@@ -165,7 +167,8 @@ func (t *Target) AwaitOffer(ctx context.Context) (Offer, error) {
 		return Offer{}, err
 	}
 	failpoint.At("target-offered")
-	return *s.Offer, nil
+	t.offer = *s.Offer
+	return t.offer, nil
 }
 
 // Prepare makes q, which was started for the offer, wait for the disks and the memory. It briefly creates a socket in
@@ -266,7 +269,7 @@ func (t *Target) prepareDisk(ctx context.Context, q Listener, dir string) error 
 	if err := q.ExportDisks(ctx, file); err != nil {
 		return err
 	}
-	for _, disk := range t.source.Get().Offer.Hardware.CopiedDisks() {
+	for _, disk := range t.offer.Hardware.CopiedDisks() {
 		local, err := sockets.DialUnix(ctx, path)
 		if err != nil {
 			return err
@@ -278,8 +281,8 @@ func (t *Target) prepareDisk(ctx context.Context, q Listener, dir string) error 
 
 func (t *Target) prepareMemory(ctx context.Context, q Listener, openUserfaultfd func() error) error {
 	err := q.SetCapabilities(ctx, qemu.Capabilities{LateActivation: true})
-	if offer := t.source.Get().Offer; err == nil && offer.PostCopy {
-		err = t.preparePostCopy(ctx, q, *offer, openUserfaultfd)
+	if err == nil && t.offer.PostCopy {
+		err = t.preparePostCopy(ctx, q, openUserfaultfd)
 	}
 	if err != nil || t.ReadyForPostCopy() {
 		return err
