@@ -1922,7 +1922,7 @@ spec:
                 type: object
               targetArchitecture:
                 description: 'TargetArchitecture is the architecture of the guest
-                  and of its node. Default: amd64.'
+                  and its node. arm64 is rejected. Default: amd64.'
                 enum:
                 - amd64
                 - arm64
@@ -2241,7 +2241,7 @@ spec:
                 description: ExtraNetIP is the address that survives migration.
                 type: string
               extraNetMask:
-                description: ExtraNetMask is its network mask.
+                description: ExtraNetMask is the network mask of extraNetIP.
                 type: string
               ioLimits:
                 description: IOLimits are the limits that are currently applied.
@@ -2360,7 +2360,7 @@ spec:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: Memory is the same for memory.
+                    description: Memory is the memory reserved on the target.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   name:
@@ -2389,7 +2389,7 @@ spec:
                 - uid
                 type: object
               node:
-                description: Node is where that runner is.
+                description: Node is the node of the VM's pod.
                 type: string
               observedGeneration:
                 description: |-
@@ -2406,7 +2406,8 @@ spec:
                 description: Phase sums up the VM's state.
                 type: string
               podIP:
-                description: PodIP is that runner's address. It changes with a migration.
+                description: PodIP is the address of the VM's pod. It changes with
+                  a migration.
                 type: string
               podName:
                 description: PodName names the runner pod that has the VM.
@@ -3230,8 +3231,8 @@ spec:
                 anyOf:
                 - type: integer
                 - type: string
-                description: 'MaxBandwidth limits the bytes per second for memory,
-                  and for each disk. Default: 1Gi.'
+                description: 'MaxBandwidth limits the total bytes per second. Disks
+                  are copied one at a time, and then memory. Default: 1Gi.'
                 pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                 x-kubernetes-int-or-string: true
               nodeAffinity:
@@ -3603,19 +3604,19 @@ spec:
                     type: string
                 type: object
               sourceNode:
-                description: SourceNode is that runner's node.
+                description: SourceNode is the source pod's node.
                 type: string
               sourcePodIP:
-                description: SourcePodIP is that runner's address.
+                description: SourcePodIP is the source pod's address.
                 type: string
               sourcePodName:
                 description: SourcePodName names the source's runner pod.
                 type: string
               targetNode:
-                description: TargetNode is that runner's node.
+                description: TargetNode is the target pod's node.
                 type: string
               targetPodIP:
-                description: TargetPodIP is that runner's address.
+                description: TargetPodIP is the target pod's address.
                 type: string
               targetPodName:
                 description: TargetPodName names the target's runner pod.
@@ -3897,22 +3898,22 @@ spec:
             description: Status is the rollout's progress.
             properties:
               applied:
-                description: Applied is the number that it has changed.
+                description: Applied is the number of VMs that the policy has changed.
                 format: int32
                 type: integer
               canary:
                 description: Canary is set in mode Canary.
                 properties:
                   harm:
-                    description: Harm is the OOM kill or restart that reverted them,
-                      if any.
+                    description: Harm is the OOM kill or restart that reverted the
+                      canaries, if any.
                     type: string
                   promoted:
-                    description: Promoted is whether they stayed healthy for the observation
-                      period.
+                    description: Promoted is whether the canaries stayed healthy for
+                      the observation period.
                     type: boolean
                   vms:
-                    description: VMs is how many go first.
+                    description: VMs is the number of canaries.
                     format: int32
                     type: integer
                 type: object
@@ -3928,7 +3929,7 @@ spec:
                 description: Phase sums up the rollout.
                 type: string
               reverted:
-                description: Reverted is the number whose change it has reverted.
+                description: Reverted is the number of VMs whose change was reverted.
                 format: int32
                 type: integer
               revision:
@@ -4030,7 +4031,7 @@ spec:
                         type: array
                     type: object
                   killedAt:
-                    description: KilledAt is the Unix time of the latest one.
+                    description: KilledAt is the Unix time of the latest OOM kill.
                     format: int64
                     type: integer
                   killedWith:
@@ -4087,7 +4088,7 @@ spec:
                         type: array
                     type: object
                   killedAt:
-                    description: KilledAt is the Unix time of the latest one.
+                    description: KilledAt is the Unix time of the latest OOM kill.
                     format: int64
                     type: integer
                   killedWith:

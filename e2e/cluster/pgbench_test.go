@@ -93,7 +93,7 @@ func TestPgbenchPodStaysConnectedThroughResizesAndMigrations(t *testing.T) {
 	s.awaitResources("db", "1600m 2256Mi 1600m")
 
 	s.wantContains("migrate's output", s.bellows("migrate", "db", "--to",
-		map[string]string{"n1": "n2", "n2": "n1"}[first.Status.Node]), "db: moved from "+first.Status.Node)
+		map[string]string{"n1": "n2", "n2": "n1"}[first.Status.Node]), "db: migrated from "+first.Status.Node)
 	if away := wantSize("1.5", "2", 1536); away.Status.Node == first.Status.Node {
 		t.Errorf("the VM is still on %s", away.Status.Node)
 	}

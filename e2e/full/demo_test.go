@@ -23,7 +23,8 @@ func shell(h *vmtest.Host, dir, script string) string {
 func TestTheDemo(t *testing.T) {
 	h := vmtest.New(t)
 	out := shell(h, h.Bin, `CGO_ENABLED=0 go -C "$ROOT" build -trimpath -o "$PWD/demo" ./e2e/demo; exec ./demo`)
-	for _, want := range []string{"moved from postgres-1 to postgres-2", "sleeps", "transactions are committing again",
+	for _, want := range []string{"migrated from postgres-1 to postgres-2", "is suspended",
+		"transactions are committing again",
 		"committed, 0 failed"} {
 		if !strings.Contains(out, want) {
 			t.Errorf("%q is not in:\n%s", want, out)

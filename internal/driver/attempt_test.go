@@ -52,7 +52,8 @@ func TestDesiredStatesOfAnAttempt(t *testing.T) {
 		"given up":             {attempt: sent, action: driver.CancelSource, cancel: true},
 		"committed":            {attempt: sent, action: driver.RelayCommit, send: true, committed: true},
 		"deleted after the commit": {
-			attempt: driver.Attempt{Target: address, SendRequested: true}, action: driver.RelayCommit, cancel: true, committed: true,
+			attempt: driver.Attempt{Target: address, SendRequested: true}, action: driver.RelayCommit,
+			cancel: true, committed: true,
 		},
 	} {
 		stop := runnerapi.Desired{Stop: true}

@@ -92,15 +92,15 @@ func (l *Link) session(ctx context.Context, dial runnerapi.Dialer, observe func(
 	}
 }
 
-// ParseFinalState returns the last state of a runner that has exited, from the final state that it wrote. If there is none,
-// how describes its exit.
-func ParseFinalState(written []byte, how string) runnerapi.Observed {
+// ParseFinalState parses what a runner wrote as it exited. If that is not valid, it reports RunnerLost
+// with exitMessage.
+func ParseFinalState(data []byte, exitMessage string) runnerapi.Observed {
 	var o runnerapi.Observed
-	if json.Unmarshal(written, &o) == nil &&
+	if json.Unmarshal(data, &o) == nil &&
 		(o.Phase == runnerapi.Moved || o.Phase == runnerapi.Ended && o.Result != nil) {
 		return o
 	}
 	return runnerapi.Observed{
-		Phase: runnerapi.Ended, Result: &runnerapi.Result{Reason: runnerapi.ReasonRunnerLost, Message: how},
+		Phase: runnerapi.Ended, Result: &runnerapi.Result{Reason: runnerapi.ReasonRunnerLost, Message: exitMessage},
 	}
 }

@@ -87,5 +87,5 @@ var (
 	NodeMemory      = Node.gauge("bellows_node_reserved_memory_bytes", "Memory that the kubelet holds for those runners.")
 	NodeOverlay     = Node.gauge("bellows_node_overlay_up", "1 if the node has joined the overlay.")
 	NodeUnreachable = Node.gauge("bellows_node_overlay_unreachable_peers",
-		"How many of the next three nodes do not answer through the overlay. Absent until the first answer is due.")
+		"How many of the three nodes that this node probes do not answer on the overlay. Absent at first.")
 )

@@ -30,8 +30,9 @@ func sleepStatus(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 		vm.Status.Sleep = nil
 	case !s.Since.IsZero():
 		vm.Status.Sleep = &v1.SleepStatus{
-			Request: s.RequestToken, Since: new(metav1.NewTime(s.Since.Truncate(time.Second))), WakeSize: new(APISize(s.WakeSize)),
-			Saved: new(v1.Quantity(s.SnapshotSize.RoundUp(units.MiB))), Waking: s.WakeReason,
+			Request: s.RequestToken, Since: new(metav1.NewTime(s.Since.Truncate(time.Second))),
+			WakeSize: new(APISize(s.WakeSize)),
+			Saved:    new(v1.Quantity(s.SnapshotSize.RoundUp(units.MiB))), Waking: s.WakeReason,
 		}
 		if s.Reserved {
 			vm.Status.Sleep.Reserved = new(APISize(s.MinWakeSize))

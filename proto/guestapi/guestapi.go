@@ -56,8 +56,8 @@ const (
 	OpStart Op = "start"
 	// OpSize takes Size, and replies with the online Size once the two match or Wait has passed.
 	OpSize Op = "size"
-	// OpNeeded replies with Needed: the hot-plugged memory that the guest cannot free. Given the Size
-	// that the guest is about to shrink to, the agent first reclaims the page cache that would not fit.
+	// OpNeeded prepares a shrink. It replies with Needed: the hot-plugged memory that the guest cannot free. Given
+	// the Size that the guest is about to shrink to, the agent first reclaims the page cache that would not fit.
 	OpNeeded Op = "needed"
 	// OpSignals streams Signals. The agent samples only while such a stream is open.
 	OpSignals Op = "signals"

@@ -36,7 +36,7 @@ type Use struct {
 	Memory Histogram `json:"memory,omitzero"`
 	// KilledWith is the most memory, in bytes, that the guest had at a recent OOM kill.
 	KilledWith units.Bytes `json:"killedWith,omitempty"`
-	// KilledAt is the Unix time of the latest one.
+	// KilledAt is the Unix time of the latest OOM kill.
 	KilledAt int64 `json:"killedAt,omitempty"`
 }
 

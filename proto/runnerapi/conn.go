@@ -32,7 +32,8 @@ const (
 	LiveStatsPath = "/vitals"
 )
 
-// ReadyPath is plain HTTP on a runner's health port. It succeeds while the workload runs.
+// ReadyPath is plain HTTP on a runner's health port. It succeeds while the workload is ready, the VM
+// is suspended, or a migration is being received.
 const ReadyPath = "/readyz"
 
 // subprotocols lists the versions of this protocol that this release speaks, newest

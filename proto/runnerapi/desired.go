@@ -28,8 +28,7 @@ type Desired struct {
 	// Capacities are the sizes, by disk name, of the Volumes that are directories. The disk file in each
 	// grows to that size, or as far as free space allows. A block device has its own size.
 	Capacities map[string]units.Bytes `json:"capacities,omitempty"`
-	// Revision numbers the request for Size. After a resize has failed, a new revision
-	// asks for another attempt.
+	// Revision is the VM's metadata.generation. After a resize has failed, a new one asks for another attempt.
 	Revision int64 `json:"revision"`
 	// Grace is how long the workload has to exit when the VM is stopped.
 	Grace units.Millis `json:"graceMs"`
@@ -148,7 +147,7 @@ type Incoming struct {
 	// Secret is shared by the two runners alone. They derive their TLS key from it.
 	Secret []byte `json:"secret"`
 	// Committed relays the source's commit, in case the source's own message was lost. A driver sets it
-	// only after it has seen the source in phase Moved.
+	// only after it has seen the source in phase Moved, or either runner in post-copy.
 	Committed bool `json:"committed,omitempty"`
 }
 

@@ -21,21 +21,22 @@ type SleepSpec struct {
 	// RequestToken, if set, identifies a request that is carried out once: to suspend if Suspend, else to resume.
 	RequestToken string `json:"request,omitempty"`
 	Suspend      bool   `json:"suspend,omitempty"`
-	// NeedsApproval means that the driver releases a suspended VM's capacity. The VM then resumes only once Admitted equals
-	// Sleep.Number. The driver may release the capacity while it sees no WakeReason, which a runner never clears.
+	// NeedsApproval means that the driver releases a suspended VM's capacity, so the VM must not resume
+	// until the driver has it back. The runner numbers each suspend, and reports a WakeReason, which it
+	// never clears, when it wants to resume. The driver approves by echoing the number in ApprovedSuspend.
 	NeedsApproval   bool  `json:"gated,omitempty"`
 	ApprovedSuspend int64 `json:"admitted,omitempty"`
-	// ApprovalTimeout, if set, means that the driver keeps MinWakeSize reserved. A VM that has waited
-	// this long to be admitted resumes at that size, and ignores any larger Size and any Grant until it
-	// is admitted. The driver may release that reservation only while Sleep.Reserved is false.
+	// ApprovalTimeout, if set, means that the driver keeps MinWakeSize reserved. After waiting this long,
+	// the VM resumes at that size, and ignores any larger Size and any Grant until it is approved. The
+	// driver may release that reservation only while Sleep.Reserved is false.
 	ApprovalTimeout units.Millis `json:"wakeAnywayAfterMs,omitempty"`
-	// AwaitingCapacity means that the driver may still find capacity for RestoreSize, so allocations keep waiting.
+	// AwaitingCapacity means that the driver may still find capacity for RegrowTo, so allocations keep waiting.
 	AwaitingCapacity bool `json:"seekingRoom,omitempty"`
 }
 
 // Sleep is a runner's report on suspend and resume.
 type Sleep struct {
-	// RequestToken is the latest SleepSpec.Request that was carried out.
+	// RequestToken is the latest SleepSpec.RequestToken that was carried out.
 	RequestToken string `json:"request,omitempty"`
 	// Failure is why the latest suspend or resume failed.
 	Failure *Problem `json:"failure,omitempty"`
@@ -46,7 +47,7 @@ type Sleep struct {
 	WakeSize     Size        `json:"wakeSize,omitzero"`
 	SnapshotSize units.Bytes `json:"saved,omitempty"`
 	// MinWakeSize is the smallest size that it can resume at: the minimum CPU, and the memory that the
-	// guest kept. It is zero if the runner is of a release that resumes only when admitted.
+	// guest kept. It is zero if the runner is of a release that resumes only when approved.
 	MinWakeSize Size `json:"leastSize,omitzero"`
 	// Reserved is whether the runner relies on MinWakeSize being reserved.
 	Reserved bool `json:"reserved,omitempty"`

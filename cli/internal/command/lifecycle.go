@@ -39,7 +39,7 @@ func startCommand(host *local.Host) *cobra.Command {
 	diskSize := cmd.Flags().String("disk-size", "", "grow the root disk to this size")
 	publish := cmd.Flags().StringArrayP("publish", "p", nil, publishHelp)
 	return forEach(cmd, func(name string) error {
-		host := host.Only(name)
+		host := host.PinnedTo(name)
 		var change, undo func(*store.Record) error
 		if *diskSize != "" || len(*publish) > 0 {
 			change = func(r *store.Record) error {
@@ -99,7 +99,7 @@ func stopCommand(host *local.Host) *cobra.Command {
 	}
 	force := cmd.Flags().Bool("force", false, "power off at once, without a guest shutdown")
 	return forEach(cmd, func(name string) error {
-		host := host.Only(name)
+		host := host.PinnedTo(name)
 		var err error
 		if *force {
 			err = host.Stop(cmd.Context(), name, true)

@@ -23,7 +23,8 @@ import (
 func migrateCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "migrate NAME", Short: "Live-migrate a VM to a new runner, keeping its connections open", Args: oneName,
-		Long: `Live-migrate a VM to a new runner, keeping its connections open.
+		Long: `Live-migrate a VM to a new runner, keeping its connections open. In a cluster, only
+connections to its overlay address stay open.
 
 Ctrl-C cancels the migration, unless it has passed its commit point.`,
 		Example: "  bellows migrate db",
@@ -129,7 +130,7 @@ func reportMigration(out io.Writer, m *v1.VirtualMachineMigration, output output
 		if from == to {
 			from, to = s.SourcePodName, s.TargetPodName
 		}
-		fmt.Fprintf(out, "%s: moved from %s to %s in %d ms, paused for %d ms (%d MiB of memory, %d MiB of disk)\n",
+		fmt.Fprintf(out, "%s: migrated from %s to %s in %d ms, paused for %d ms (%d MiB of memory, %d MiB of disk)\n",
 			m.Spec.VMName, from, to, s.Info.TotalTimeMs, s.Info.DowntimeMs, s.Info.RAM.Transferred>>20,
 			s.Info.Disk.Transferred>>20)
 	}

@@ -45,7 +45,8 @@ func scaleCommand(b backend.Backend) *cobra.Command {
 			// Changing either resource in the spec overrides the policy's size for both.
 			cpus, slots = cmp.Or(cpus, own.CPUs), cmp.Or(slots, int32(own.Bytes()/g.Memory(1)))
 			if cpus == g.CPUs.Use && slots == g.MemorySlots.Use {
-				return fmt.Errorf("VM %q already has that size in its spec, but policy %s overrides it: remove it from the policy",
+				return fmt.Errorf("VM %q already has that size in its spec, but policy %s overrides it: "+
+					"change the VM's labels so that the policy no longer selects it",
 					vm.Name, vm.Status.Policy.Name)
 			}
 		}

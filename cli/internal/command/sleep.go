@@ -34,9 +34,9 @@ func suspendCommand(b backend.Backend) *cobra.Command {
 		}
 		vm, err := b.Apply(cmd.Context(), args[0], backend.SleepChange{AfterIdle: &metav1.Duration{Duration: *afterIdle}})
 		if err == nil && *afterIdle == 0 {
-			report(cmd, vm.Name, "is no longer suspended when idle")
+			report(cmd, vm.Name, "will not be suspended when idle")
 		} else if err == nil {
-			report(cmd, vm.Name, "sleeps after %s idle", *afterIdle)
+			report(cmd, vm.Name, "will be suspended after %s idle", *afterIdle)
 		}
 		return err
 	}
@@ -67,10 +67,10 @@ func requestSleepChange(cmd *cobra.Command, b backend.Backend, name string, what
 	if err != nil {
 		return err
 	}
-	state := "runs"
+	state := "is running"
 	switch failure := condition(vm, v1.ConditionSleepFailed); {
 	case vm.Status.Asleep():
-		state = fmt.Sprintf("sleeps, with %s saved", vm.Status.Sleep.Saved)
+		state = fmt.Sprintf("is suspended, with a snapshot of %s", vm.Status.Sleep.Saved)
 	case what == v1.Suspend && failure != nil:
 		return fmt.Errorf("VM %q was not suspended: %s", name, failure.Message)
 	case what == v1.Suspend:
@@ -131,7 +131,7 @@ func describeSleep(vm *v1.VirtualMachine) string {
 		}
 	}
 	if s := vm.Spec.Sleep; s != nil && s.AfterIdle != nil {
-		parts = append(parts, fmt.Sprintf("sleeps after %s idle", s.AfterIdle.Duration))
+		parts = append(parts, fmt.Sprintf("will be suspended after %s idle", s.AfterIdle.Duration))
 	}
 	return strings.Join(parts, "; ")
 }

@@ -156,7 +156,7 @@ func planUpdate(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine, change
 // mergeHostSettings returns a manifest's VM with the settings that run, start, suspend and resume have added.
 func mergeHostSettings(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine, problems []error) {
 	next = old.DeepCopy()
-	_ = supervisor.ReplacementBy(wanted).Apply(next) // It cannot fail.
+	_ = supervisor.ReplacementFrom(wanted).Apply(next) // It cannot fail.
 	has, _ := hostOptionsOf(old)
 	requested, err := hostOptionsOf(wanted)
 	if err != nil {

@@ -82,7 +82,7 @@ func (h Host) EditStopped(ctx context.Context, name string, change func(*store.R
 
 // Stop shuts a VM down gracefully, or with force powers it off, and waits until it has stopped.
 func (h Host) Stop(ctx context.Context, name string, force bool) error {
-	h, stopRequested := h.Only(name), false
+	h, stopRequested := h.PinnedTo(name), false
 	err := h.withVM(ctx, name,
 		func(c supervisor.Client) (bool, error) {
 			stopRequested = true

@@ -33,8 +33,8 @@ type Host struct {
 	uid types.UID
 }
 
-// Only returns a host that acts only on the VM that has the name now, not on a later VM of that name.
-func (h Host) Only(name string) Host {
+// PinnedTo returns a host that acts only on the VM that has the name now, not on a later VM of that name.
+func (h Host) PinnedTo(name string) Host {
 	dir, err := store.FindVM(h.Home, name)
 	if err != nil || h.uid != "" {
 		return h
@@ -65,7 +65,7 @@ func (h Host) client(dir store.VMDir) supervisor.Client {
 // Watch yields a VM, and again at each change, until it has ended.
 func (h Host) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachine, error] {
 	return func(yield func(*v1.VirtualMachine, error) bool) {
-		h := h.Only(name)
+		h := h.PinnedTo(name)
 		for {
 			dir, err := h.find(name)
 			if err != nil {
@@ -90,7 +90,7 @@ func (h Host) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachi
 				}
 			}
 			// A supervisor is starting or exiting.
-			if err := store.Pause(ctx); err != nil {
+			if err := store.SleepBeforePoll(ctx); err != nil {
 				yield(nil, err)
 				return
 			}
@@ -137,7 +137,7 @@ func (h Host) Get(ctx context.Context, name string) (*v1.VirtualMachine, error) 
 // that has lost its supervisor gets a new one.
 func (h Host) Apply(ctx context.Context, name string, change backend.Change) (vm *v1.VirtualMachine, err error) {
 	if _, ok := change.(backend.SleepChange); ok {
-		h = h.Only(name)
+		h = h.PinnedTo(name)
 		vm, err := h.Get(ctx, name)
 		if err == nil && vm.Status.Reason() == reasonSupervisorLost {
 			err = h.Start(ctx, name, nil, io.Discard)
@@ -153,7 +153,7 @@ func (h Host) Apply(ctx context.Context, name string, change backend.Change) (vm
 			return true, err
 		},
 		func(dir store.VMDir, _ *os.File) error {
-			err := dir.Edit(func(record *store.Record) error { return supervisor.Amend(record.VM, change) })
+			err := dir.Edit(func(record *store.Record) error { return supervisor.ApplyValidated(record.VM, change) })
 			if err != nil {
 				return err
 			}
@@ -169,7 +169,7 @@ func (h Host) withVM(
 	ctx context.Context, name string, running func(supervisor.Client) (bool, error),
 	stopped func(store.VMDir, *os.File) error,
 ) error {
-	h = h.Only(name)
+	h = h.PinnedTo(name)
 	for {
 		dir, err := h.find(name)
 		if err != nil {
@@ -189,7 +189,7 @@ func (h Host) withVM(
 		if done, err := running(h.client(dir)); !errors.Is(err, supervisor.ErrGone) && (done || err != nil) {
 			return err
 		}
-		if err := store.Pause(ctx); err != nil {
+		if err := store.SleepBeforePoll(ctx); err != nil {
 			return err
 		}
 	}

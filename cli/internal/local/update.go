@@ -53,12 +53,12 @@ func (h Host) Update(ctx context.Context, u Update) (updated Updated, err error)
 		}
 	}()
 	if u.After != nil {
-		changed, err := h.Apply(ctx, vm.Name, supervisor.ReplacementBy(u.After))
+		changed, err := h.Apply(ctx, vm.Name, supervisor.ReplacementFrom(u.After))
 		if err != nil {
 			return updated, err
 		}
 		undo = append(undo, func() error {
-			restored, err := h.Apply(context.WithoutCancel(ctx), vm.Name, supervisor.ReplacementBy(vm))
+			restored, err := h.Apply(context.WithoutCancel(ctx), vm.Name, supervisor.ReplacementFrom(vm))
 			if err != nil || ctx.Err() != nil {
 				return err
 			}

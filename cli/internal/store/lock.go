@@ -46,8 +46,8 @@ func isLocked(f *os.File, err error) bool {
 	return unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
 }
 
-// Pause waits before the next poll of the lock or the log.
-func Pause(ctx context.Context) error {
+// SleepBeforePoll waits before the next poll of the lock or the log.
+func SleepBeforePoll(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
 		return context.Cause(ctx)

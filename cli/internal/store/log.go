@@ -111,7 +111,7 @@ func (d VMDir) CopyLog(ctx context.Context, out io.Writer, follow bool) error {
 		more = follow && isLocked(dir.Open(lockFile))
 		err = r.catchUp(out)
 		if more && err == nil {
-			err = Pause(ctx)
+			err = SleepBeforePoll(ctx)
 		}
 	}
 	if err != nil {

@@ -137,8 +137,9 @@ const (
 	reserveMargin = 64 << 10
 )
 
-// Reserve preallocates space for SaveLast, so that a VM's exit can be recorded even when the disk is full.
-func (d VMDir) Reserve() error {
+// PreallocateFinalRecord preallocates space for SaveLast, so that a VM's exit can be recorded even when the
+// disk is full.
+func (d VMDir) PreallocateFinalRecord() error {
 	record, err := os.ReadFile(d.path(recordFile))
 	if err != nil {
 		return err

@@ -188,10 +188,10 @@ func (d VMDir) runners() (numbers []int) {
 	return numbers
 }
 
-// PruneRunners returns the runner whose directory holds the VM's disk, and removes the other directories. No runner may
-// be running. A migration's target renames its disk into place at the commit point, before the guest runs there, so the
-// result is right no matter when the runners were killed.
-func (d VMDir) PruneRunners() (int, error) {
+// KeepRunnerWithDisk returns the runner whose directory holds the VM's disk, and removes the other
+// directories. No runner may be running. A migration's target renames its disk into place at the commit
+// point, before the guest runs there, so the result is right no matter when the runners were killed.
+func (d VMDir) KeepRunnerWithDisk() (int, error) {
 	numbers, holder := d.runners(), 1
 	for _, n := range numbers {
 		if _, err := os.Stat(filepath.Join(d.Runner(n), runnerapi.RootDiskFile)); err == nil {
@@ -215,7 +215,7 @@ func (d VMDir) PruneRunners() (int, error) {
 // RootDisk returns the path of the VM's root disk. No runner may be running. The error wraps
 // fs.ErrNotExist if the VM has never booted.
 func (d VMDir) RootDisk() (string, error) {
-	holder, err := d.PruneRunners()
+	holder, err := d.KeepRunnerWithDisk()
 	if err != nil {
 		return "", err
 	}
@@ -234,9 +234,9 @@ func (d VMDir) SuspendedSince() (since time.Time) {
 	return since
 }
 
-// PowerOff is like PruneRunners, but also deletes any snapshot, so that the VM next boots from its disks.
+// PowerOff is like KeepRunnerWithDisk, but also deletes any snapshot, so that the VM next boots from its disks.
 func (d VMDir) PowerOff() (int, error) {
-	holder, err := d.PruneRunners()
+	holder, err := d.KeepRunnerWithDisk()
 	for _, name := range []string{runnerapi.SleepFile, runnerapi.SleepMemoryFile, runnerapi.ScratchDir} {
 		err = errors.Join(err, os.RemoveAll(filepath.Join(d.Runner(holder), name)))
 	}

@@ -128,7 +128,7 @@ func TestListVMsSkipsWhatACrashLeft(t *testing.T) {
 	}
 }
 
-func TestPruneRunners(t *testing.T) {
+func TestKeepRunnerWithDisk(t *testing.T) {
 	for _, c := range []struct {
 		killed string
 		files  []string
@@ -150,7 +150,7 @@ func TestPruneRunners(t *testing.T) {
 			write(t, d.path("runners/"+file), "")
 		}
 		for range 2 {
-			if holder, err := d.PruneRunners(); err != nil || holder != c.holder ||
+			if holder, err := d.KeepRunnerWithDisk(); err != nil || holder != c.holder ||
 				!slices.Equal(names(d.path("runners")), c.left) {
 				t.Errorf("killed %s: got runner %d, %v, with %q left", c.killed, holder, err, names(d.path("runners")))
 			}

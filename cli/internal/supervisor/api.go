@@ -38,9 +38,9 @@ const (
 // uidHeader names the VM that a request is for. The supervisor of any other VM replies 410 Gone.
 const uidHeader = "Bellows-Uid"
 
-// Amend applies a change if the result is valid. It always starts a new generation, because repeating a request is
-// how a failed resize is retried.
-func Amend(vm *v1.VirtualMachine, c backend.Change) error {
+// ApplyValidated applies a change if the result is valid. It always starts a new generation, because
+// repeating a request is how a failed resize is retried.
+func ApplyValidated(vm *v1.VirtualMachine, c backend.Change) error {
 	next := vm.DeepCopy()
 	if err := c.Apply(next); err != nil {
 		return err
@@ -119,7 +119,7 @@ func (s *supervisor) handleChange(w http.ResponseWriter, r *http.Request, c back
 	if !decode(w, r, c) {
 		return
 	}
-	changed, err := s.amend(c)
+	changed, err := s.saveChange(c)
 	if errors.Is(err, ErrGone) {
 		w.WriteHeader(http.StatusGone)
 		return
@@ -130,8 +130,8 @@ func (s *supervisor) handleChange(w http.ResponseWriter, r *http.Request, c back
 	_ = send(w, changed)
 }
 
-// amend saves a change before anything acts on it, so that one that fails has no effect.
-func (s *supervisor) amend(c backend.Change) (changed *v1.VirtualMachine, err error) {
+// saveChange saves a change before anything acts on it, so that one that fails has no effect.
+func (s *supervisor) saveChange(c backend.Change) (changed *v1.VirtualMachine, err error) {
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	before, record := s.vm.Get(), s.record
@@ -139,18 +139,18 @@ func (s *supervisor) amend(c backend.Change) (changed *v1.VirtualMachine, err er
 		return nil, ErrGone
 	}
 	record.VM = before.DeepCopy()
-	err = Amend(record.VM, c)
+	err = ApplyValidated(record.VM, c)
 	if err != nil {
 		return nil, err
 	}
-	replacement := ReplacementBy(record.VM)
-	if !equality.Semantic.DeepEqual(replacement, ReplacementBy(before)) {
+	replacement := ReplacementFrom(record.VM)
+	if !equality.Semantic.DeepEqual(replacement, ReplacementFrom(before)) {
 		err = s.Dir.Save(record)
 		if err != nil {
 			return nil, fmt.Errorf("VM %q is unchanged, as the change cannot be saved: %w", before.Name, err)
 		}
 	}
-	s.edit(func(vm *v1.VirtualMachine) {
+	s.updateInMemory(func(vm *v1.VirtualMachine) {
 		changed, vm.Generation, err = vm, record.VM.Generation, replacement.Apply(vm)
 	})
 	s.notify()
@@ -182,7 +182,7 @@ func (s *supervisor) handleMigrate(w http.ResponseWriter, r *http.Request) {
 	case <-r.Context().Done():
 		return
 	}
-	defer s.giveUp(m, &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the migration was cancelled"})
+	defer s.abort(m, &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the migration was cancelled"})
 	for object := range m.object.Follow(r.Context()) {
 		if send(w, object) != nil || object.Status.Phase.Ended() {
 			return
@@ -197,8 +197,8 @@ type Replacement struct {
 	Spec        v1.VirtualMachineSpec `json:"spec"`
 }
 
-// ReplacementBy returns the change that gives a VM the labels, annotations and spec of vm.
-func ReplacementBy(vm *v1.VirtualMachine) Replacement {
+// ReplacementFrom returns the change that gives a VM the labels, annotations and spec of vm.
+func ReplacementFrom(vm *v1.VirtualMachine) Replacement {
 	return Replacement{vm.Labels, vm.Annotations, vm.Spec}
 }
 

@@ -32,8 +32,8 @@ const (
 // migration is a request to migrate the VM to a new runner, and its progress.
 type migration struct {
 	// object is replaced, never changed.
-	object watch.Value[*v1.VirtualMachineMigration]
-	giveUp watch.Value[*runnerapi.Problem]
+	object  watch.Value[*v1.VirtualMachineMigration]
+	aborted watch.Value[*runnerapi.Problem]
 
 	// These are set when the migration leaves the queue, and belong to the main loop.
 	target         *runner
@@ -55,25 +55,25 @@ func (m *migration) setPhase(phase v1.MigrationPhase, state runnerapi.Problem) {
 	})
 }
 
-// giveUp asks for a migration to fail. The first reason is kept.
-func (s *supervisor) giveUp(m *migration, why *runnerapi.Problem) {
-	m.giveUp.Update(func(p **runnerapi.Problem) { *p = cmp.Or(*p, why) })
+// abort asks for a migration to fail. The first reason is kept.
+func (s *supervisor) abort(m *migration, why *runnerapi.Problem) {
+	m.aborted.Update(func(p **runnerapi.Problem) { *p = cmp.Or(*p, why) })
 	s.notify()
 }
 
-// whyGiveUp returns why a migration should fail, apart from its deadlines, or nil.
-func (s *supervisor) whyGiveUp(m *migration) *runnerapi.Problem {
-	if m.giveUp.Get() == nil && s.stopping.Get() != keepRunning {
+// abortReason returns why a migration should fail, apart from its deadlines, or nil.
+func (s *supervisor) abortReason(m *migration) *runnerapi.Problem {
+	if m.aborted.Get() == nil && s.stopping.Get() != keepRunning {
 		return &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the VM is being stopped"}
 	}
-	return m.giveUp.Get()
+	return m.aborted.Get()
 }
 
 // serveQueue starts the oldest queued migration if none is active, and fails those that can no longer start.
-func (b *boot) serveQueue() {
+func (b *vmRun) serveQueue() {
 	b.queue = slices.DeleteFunc(b.queue, func(m *migration) (leaves bool) {
 		phase := b.current.observed.Get().Phase
-		switch failure := cmp.Or(b.whyGiveUp(m), driver.TimedOut(m.object.Get(), time.Now())); {
+		switch failure := cmp.Or(b.abortReason(m), driver.TimedOut(m.object.Get(), time.Now())); {
 		case failure != nil:
 			m.setPhase(v1.MigrationFailed, *failure)
 		case b.active != nil || phase == runnerapi.Receiving:
@@ -89,9 +89,9 @@ func (b *boot) serveQueue() {
 }
 
 // startTarget makes m the active migration, or fails it.
-func (b *boot) startTarget(m *migration) {
-	b.lastNumber++
-	target, err := b.startRunner(b.lastNumber)
+func (b *vmRun) startTarget(m *migration) {
+	b.lastRunnerNumber++
+	target, err := b.startRunner(b.lastRunnerNumber)
 	if err != nil {
 		m.setPhase(v1.MigrationFailed, runnerapi.Problem{Reason: runnerapi.ReasonTargetFailed, Message: err.Error()})
 		return
@@ -108,17 +108,19 @@ func (b *boot) startTarget(m *migration) {
 }
 
 // advance takes the next step of the active migration.
-func (b *boot) advance() {
+func (b *vmRun) advance() {
 	m, source, target := b.active, b.current.observed.Get(), b.active.target.observed.Get()
 	waitingFor := runnerapi.Problem{Reason: v1.ReasonWaitingForTarget, Message: "the target is starting"}
-	late, _ := driver.CheckDeadlines(m.object.Get(), m.attempt.SendRequested, m.targetDeadline, waitingFor.Message, time.Now())
+	late, _ := driver.CheckDeadlines(m.object.Get(), m.attempt.SendRequested, m.targetDeadline,
+		waitingFor.Message, time.Now())
 	m.recordStats(source)
 	decision := driver.DecideMigration(driver.MigrationView{
-		ID: m.attempt.ID, Source: source, Target: target, SendRequested: m.attempt.SendRequested, AbortReason: cmp.Or(b.whyGiveUp(m), late),
+		ID: m.attempt.ID, Source: source, Target: target, SendRequested: m.attempt.SendRequested,
+		AbortReason: cmp.Or(b.abortReason(m), late),
 	})
 	switch {
 	case decision.Action == driver.AdoptTarget:
-		b.switchOver(decision.Problem)
+		b.adoptTarget(decision.Problem)
 		return
 	case decision.Action == driver.StopTarget:
 		b.abandon(decision.Problem)
@@ -127,7 +129,7 @@ func (b *boot) advance() {
 		// Unlike the controller, the supervisor need not store this first: its runners exit with it.
 		m.attempt.SendRequested, m.attempt.Target = true, netip.AddrPortFrom(m.target.address, target.Migration.Port)
 	case decision.Action == driver.Wait && source.Result != nil:
-		time.AfterFunc(driver.CommitGrace, func() { b.giveUp(m, driver.SourceEnded(source.Result)) })
+		time.AfterFunc(driver.CommitGrace, func() { b.abort(m, driver.SourceEnded(source.Result)) })
 	}
 	m.setPhase(m.attempt.Status(decision, waitingFor))
 	sourceDesired, targetDesired := m.attempt.Desired(decision, b.desired(), b.desired())
@@ -141,12 +143,12 @@ func (m *migration) recordStats(source runnerapi.Observed) {
 	}
 }
 
-func (b *boot) switchOver(problem *runnerapi.Problem) {
+func (b *vmRun) adoptTarget(problem *runnerapi.Problem) {
 	failpoint.At("switching")
 	m, source := b.active, b.current
 	b.current, b.active = m.target, nil
 	if problem != nil {
-		// Both runners' directories stay, for PruneRunners to find which has the disk.
+		// Both runners' directories stay, for KeepRunnerWithDisk to find which has the disk.
 		b.kill(source)
 		m.setPhase(v1.MigrationFailed, *problem)
 		return
@@ -167,7 +169,7 @@ func (b *boot) switchOver(problem *runnerapi.Problem) {
 	b.retire(source)
 }
 
-func (b *boot) abandon(problem *runnerapi.Problem) {
+func (b *vmRun) abandon(problem *runnerapi.Problem) {
 	m := b.active
 	b.active = nil
 	b.log.Warn("a migration failed", zap.Error(problem))
@@ -175,14 +177,14 @@ func (b *boot) abandon(problem *runnerapi.Problem) {
 		b.retire(m.target)
 		b.report(o)
 	} else {
-		// A source that died may have committed first, so the target's directory stays for PruneRunners.
+		// A source that died may have committed first, so the target's directory stays for KeepRunnerWithDisk.
 		b.kill(m.target)
 	}
 	m.setPhase(v1.MigrationFailed, *problem)
 }
 
 // retire stops a runner that does not have the VM, and removes its copy of the disk.
-func (b *boot) retire(r *runner) {
+func (b *vmRun) retire(r *runner) {
 	r.process.Signal(syscall.SIGTERM)
 	// A runner that exits cleanly first writes the last of the workload's output.
 	select {

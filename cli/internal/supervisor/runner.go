@@ -77,7 +77,7 @@ func (s *supervisor) startRunner(number int) (*runner, error) {
 		return nil, fmt.Errorf("start the runner: %w", err)
 	}
 	// The runner does nothing before its first desired state, so its network is ready by then.
-	if err := s.hub.Connect(number, r.process.PID(), overlayLink(s.vm.Get())); err != nil {
+	if err := s.network.Connect(number, r.process.PID(), overlayLink(s.vm.Get())); err != nil {
 		r.process.Kill()
 		return nil, err
 	}
@@ -98,7 +98,7 @@ func (s *supervisor) startRunner(number int) (*runner, error) {
 			}
 		}
 		r.link.Run(ctx, dial, observe, func(error) {})
-		s.hub.Disconnect(number)
+		s.network.Disconnect(number)
 		if last := r.observed.Get(); last.Phase != runnerapi.Moved && last.Phase != runnerapi.Ended {
 			written, _ := os.ReadFile(final)
 			observe(driver.ParseFinalState(written, fmt.Sprintf("the runner exited unexpectedly (%v)", r.process.Wait())))

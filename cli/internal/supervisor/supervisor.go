@@ -39,20 +39,20 @@ const ConditionOutputLost, reasonNotWritten = "OutputLost", "NotWritten"
 
 type supervisor struct {
 	config
-	log    *zap.Logger
-	hub    *hostnet.Network
-	ports  *hostnet.Publisher
-	output *store.LogWriter
+	log     *zap.Logger
+	network *hostnet.Network
+	ports   *hostnet.Publisher
+	output  *store.LogWriter
 	// locks hold the volumes.
 	locks []*os.File
 
-	// vm is replaced, never changed, by edit.
+	// vm is replaced, never changed, by updateInMemory.
 	vm     watch.Value[*v1.VirtualMachine]
 	saving sync.Mutex
 	record store.Record
 
-	// wake tells the main loop that something it depends on has changed.
-	wake       chan struct{}
+	// changed tells the main loop that something it depends on has changed.
+	changed    chan struct{}
 	migrations chan *migration
 	stopping   watch.Value[stopKind]
 	// stoppedByCommand is whether a command started the shutdown, rather than a signal.
@@ -69,7 +69,7 @@ const (
 
 // Main is the supervisor's process. Its argument is the one that Launch gave it.
 func Main(argument string) error {
-	s := &supervisor{wake: make(chan struct{}, 1), migrations: make(chan *migration)}
+	s := &supervisor{changed: make(chan struct{}, 1), migrations: make(chan *migration)}
 	if err := json.Unmarshal([]byte(argument), &s.config); err != nil {
 		return fmt.Errorf("this command is internal, and only bellows run starts it: %w", err)
 	}
@@ -87,7 +87,7 @@ func Main(argument string) error {
 		return err
 	}
 	s.vm.Set(s.record.VM)
-	s.edit(s.describeHost)
+	s.updateInMemory(s.describeHost)
 	defer s.serve(listener)()
 
 	signals := make(chan os.Signal, 1)
@@ -114,7 +114,7 @@ func Main(argument string) error {
 func (s *supervisor) saveEnd(result *runnerapi.Result) error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
-	s.edit(func(vm *v1.VirtualMachine) {
+	s.updateInMemory(func(vm *v1.VirtualMachine) {
 		MarkEnded(vm, result)
 		if result.Reason == runnerapi.ReasonStopped && !s.stoppedByCommand.Load() {
 			translate.Unavailable(vm, v1.ReasonTerminated,
@@ -168,19 +168,19 @@ func (s *supervisor) setUp(files *inherited) (err error) {
 	for _, p := range s.Bound {
 		err = errors.Join(err, s.ports.Publish(p, files.next()))
 	}
-	err = errors.Join(err, s.Dir.Reserve())
+	err = errors.Join(err, s.Dir.PreallocateFinalRecord())
 	if err != nil {
 		return err
 	}
 	if err := s.lockVolumes(); err != nil {
 		return err
 	}
-	s.hub, err = hostnet.New()
+	s.network, err = hostnet.New()
 	if err != nil {
 		return err
 	}
 	if s.record.Outbound {
-		err = s.hub.Outbound(files.next())
+		err = s.network.Outbound(files.next())
 	}
 	if err != nil {
 		return err
@@ -202,7 +202,7 @@ func (s *supervisor) runAndRestart() *runnerapi.Result {
 		}
 		delay = backoff.Restart(delay, time.Since(began))
 		s.log.Warn("the VM will be restarted", zap.String("because", result.Message), zap.Duration("after", delay))
-		s.edit(func(vm *v1.VirtualMachine) { translate.Restarting(vm, result, metav1.Now()) })
+		s.updateInMemory(func(vm *v1.VirtualMachine) { translate.Restarting(vm, result, metav1.Now()) })
 		ctx, cancel := context.WithTimeout(context.Background(), delay)
 		_, err := s.stopping.WaitFor(ctx, func(k stopKind) bool { return k != keepRunning })
 		cancel()
@@ -216,7 +216,7 @@ func (s *supervisor) runAndRestart() *runnerapi.Result {
 
 func (s *supervisor) notify() {
 	select {
-	case s.wake <- struct{}{}:
+	case s.changed <- struct{}{}:
 	default:
 	}
 }
@@ -233,7 +233,7 @@ func (s *supervisor) stop(kind stopKind) {
 	s.notify()
 }
 
-func (s *supervisor) edit(change func(*v1.VirtualMachine)) {
+func (s *supervisor) updateInMemory(change func(*v1.VirtualMachine)) {
 	s.vm.Update(func(vm **v1.VirtualMachine) {
 		*vm = (*vm).DeepCopy()
 		change(*vm)

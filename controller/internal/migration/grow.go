@@ -54,8 +54,8 @@ func GrowRemedy(name string) string {
 	return "migration " + name + " will move the VM to a node with free capacity"
 }
 
-// Decide creates no migration during a back-off, although the Queue would hold it back: the need may pass, and a
-// waiting migration blocks others.
+// Decide returns the migration to create, if the VM needs another node in order to grow. It creates
+// none during a back-off: the need may pass, and a waiting migration blocks others.
 func (g Growth) Decide() GrowStep {
 	const ifLoadLasts = "the VM will migrate to a node with free capacity if the load lasts"
 	open, backOff, coolDown := g.History.Open(), g.History.backOff(), g.coolDownEnd()

@@ -24,7 +24,7 @@ func TestMigrationToGrow(t *testing.T) {
 		create, remedy string
 		retryIn        time.Duration
 	}{
-		"a full node":       {edit: func(*Growth) {}, create: "db-0aaaa-grow-1", remedy: "db-0aaaa-grow-1"},
+		"a full node":       {edit: func(*Growth) {}, create: "db-0aaaa-grow", remedy: "db-0aaaa-grow"},
 		"a spike":           {edit: func(g *Growth) { g.Need.Urgent = false }, remedy: "if the load lasts"},
 		"no opt-in":         {edit: func(g *Growth) { g.VM.Spec.Autoscaling.MigrateToGrow = nil }, remedy: "migrateToGrow"},
 		"an unshared claim": {edit: func(g *Growth) { g.Unmovable = &runnerapi.Problem{Message: "data"} }, remedy: "data"},

@@ -91,21 +91,23 @@ func (h History) Ended() History {
 }
 
 // Attempts returns the latest migration of a VM out of its current pod for that cause, or nil, and the next one to
-// create. It names every automatic migration, as POD-CAUSE-NUMBER. The same history, or a stale one, yields a name
-// that is already taken, so no attempt is created twice.
+// create. It names every automatic migration POD-CAUSE-NUMBER, except that the first to grow is POD-grow. The same
+// history, or a stale one, yields a name that is already taken, so no attempt is created twice.
 func (h History) Attempts(vm *v1.VirtualMachine, cause string) (latest, next *v1.VirtualMachineMigration) {
-	word := strings.ToLower(cause)
+	base := vm.Status.PodName + "-" + strings.ToLower(cause)
+	name := base + "-1"
 	if cause == v1.CauseNoRoomToGrow {
-		word = "grow"
+		base = vm.Status.PodName + "-grow"
+		name = base
 	}
-	prefix, number := vm.Status.PodName+"-"+word+"-", 0
+	highest := 0
 	for _, m := range h {
-		suffix, ours := strings.CutPrefix(m.Name, prefix)
-		if n, err := strconv.Atoi(suffix); ours && err == nil && n > number {
-			latest, number = m, n
+		suffix, ours := strings.CutPrefix(m.Name, base)
+		if n, err := strconv.Atoi(strings.TrimPrefix(cmp.Or(suffix, "1"), "-")); ours && err == nil && n > highest {
+			latest, highest, name = m, n, base+"-"+strconv.Itoa(n+1)
 		}
 	}
-	return latest, New(vm, prefix+strconv.Itoa(number+1), cause)
+	return latest, New(vm, name, cause)
 }
 
 // New returns a migration of a VM to any other node.

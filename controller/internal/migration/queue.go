@@ -23,8 +23,8 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// Queue is the reconciler that decides which migrations may run, and deletes old ones. It has a single key, so only
-// one reconcile runs at a time.
+// Queue is the reconciler that gives each migration a turn, which is how far it may go: Wait, Reserve
+// or Send. It also deletes old migrations. It has a single key, so only one reconcile runs at a time.
 type Queue struct {
 	Client client.Client
 	Limits Limits
@@ -33,8 +33,8 @@ type Queue struct {
 	// CanReclaim reports whether best-effort VMs on a VM's node could free capacity for it.
 	CanReclaim func(context.Context, *v1.VirtualMachine) (bool, error)
 
-	// given has the turns that may have been written but are not in the cache yet, so that no slot is given twice.
-	given map[types.UID]v1.QueuePlace
+	// uncached has the turns that may have been written but are not in the cache yet, so that no limit is exceeded.
+	uncached map[types.UID]v1.QueuePlace
 }
 
 // Register adds the reconciler to a manager.
@@ -71,7 +71,7 @@ func (r *Queue) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result, err
 	}
 	now := time.Now()
 	places, again := assignTurns(entries, r.Limits, now)
-	err := r.give(ctx, list.Items, places)
+	err := r.writeTurns(ctx, list.Items, places)
 	for h := range maps.Values(histories) {
 		prune, next := expired(h, r.Keep, now)
 		for _, m := range prune {
@@ -107,7 +107,7 @@ func (r *Queue) entries(
 			from:  vm.Status.Node, to: m.Status.TargetNode, ready: Ready(vm),
 			unschedulable: State(m).Reason == v1.ReasonUnschedulable,
 		}
-		if place, ahead := r.given[m.UID]; ahead {
+		if place, ahead := r.uncached[m.UID]; ahead {
 			e.place = place
 		}
 		if active := vm.Status.Migration; active != nil && active.UID == m.UID {
@@ -140,17 +140,17 @@ func (r *Queue) hold(
 	return held, nil
 }
 
-// give writes the places that differ from the cache's, starting with those that let a migration proceed.
-func (r *Queue) give(
+// writeTurns writes the places that differ from the cache's, starting with those that let a migration proceed.
+func (r *Queue) writeTurns(
 	ctx context.Context, all []v1.VirtualMachineMigration, places map[types.NamespacedName]v1.QueuePlace,
 ) (err error) {
 	var going, waiting History
-	r.given = map[types.UID]v1.QueuePlace{}
+	r.uncached = map[types.UID]v1.QueuePlace{}
 	for i := range all {
 		switch place, open := places[client.ObjectKeyFromObject(&all[i])]; {
 		case !open || place == all[i].Status.Queue:
 		case place.Turn.Begun():
-			going, r.given[all[i].UID] = append(going, &all[i]), place
+			going, r.uncached[all[i].UID] = append(going, &all[i]), place
 		default:
 			waiting = append(waiting, &all[i])
 		}
@@ -199,8 +199,8 @@ func (e entry) maySend() bool {
 	return e.sending || e.place.Turn == v1.TurnSend && (e.to == "" || e.place.Node == e.to)
 }
 
-// takesSlot is false for a migration that cannot proceed, so that it does not block others.
-func (e entry) takesSlot() bool {
+// countsAgainstLimits is false for a migration that cannot proceed, so that it does not block others.
+func (e entry) countsAgainstLimits() bool {
 	return e.maySend() || e.active && !e.unschedulable || e.place.Turn.Begun() && e.ready
 }
 
@@ -227,7 +227,7 @@ func assignTurns(
 	entries, places = slices.SortedFunc(slices.Values(entries), order), map[types.NamespacedName]v1.QueuePlace{}
 	begun, sending, busy := tally{}, tally{}, map[types.NamespacedName]string{}
 	for _, e := range entries {
-		if e.takesSlot() {
+		if e.countsAgainstLimits() {
 			begun.add(e)
 		}
 		if e.maySend() {
@@ -239,12 +239,12 @@ func assignTurns(
 	}
 	for _, e := range entries {
 		place, vm := v1.QueuePlace{Turn: v1.TurnWait}, types.NamespacedName{Namespace: e.name.Namespace, Name: e.vm}
-		switch begins := e.active || e.place.Turn.Begun(); {
+		switch started := e.active || e.place.Turn.Begun(); {
 		case e.maySend():
 			place = v1.QueuePlace{Turn: v1.TurnSend, Node: cmp.Or(e.to, e.place.Node)}
-		case begins && e.to == "":
+		case started && e.to == "":
 			place.Turn = v1.TurnReserve
-		case begins:
+		case started:
 			place.Turn = v1.TurnReserve
 			place.Reason, place.Message = sending.full(e, limits)
 			if place.Reason == "" {

@@ -28,77 +28,77 @@ type allocation struct {
 
 func readAllocation(vm *v1.VirtualMachine, p *corev1.Pod) allocation {
 	// Until the kubelet reports otherwise, the container has what it was created with.
-	l := allocation{vm: vm, spec: Runner(p).Resources, actual: Runner(p).Resources}
+	a := allocation{vm: vm, spec: Runner(p).Resources, actual: Runner(p).Resources}
 	problem := ResizeProblem(p)
-	l.failed = problem != nil && !NodeIsFull(problem)
+	a.failed = problem != nil && !NodeIsFull(problem)
 	if s := runnerStatus(p); s != nil && s.Resources != nil && s.Resources.Requests != nil {
-		l.actual = *s.Resources.DeepCopy()
+		a.actual = *s.Resources.DeepCopy()
 		// A request counts once the kubelet has allocated it, which it reports half a second sooner. A limit counts only
 		// once it is applied to the container.
-		maps.Copy(l.actual.Requests, s.AllocatedResources)
+		maps.Copy(a.actual.Requests, s.AllocatedResources)
 	}
-	return l
+	return a
 }
 
-func (l allocation) resources(size runnerapi.Size, migrating bool) corev1.ResourceRequirements {
-	return Resources(l.vm, l.spec, size, migrating)
+func (a allocation) resources(size runnerapi.Size, migrating bool) corev1.ResourceRequirements {
+	return Resources(a.vm, a.spec, size, migrating)
 }
 
-// inSpec reports whether the pod's spec has at least as much of a resource as r.
-func (l allocation) inSpec(r corev1.ResourceRequirements, name corev1.ResourceName) bool {
-	return covers(l.spec, r, name)
+// specCovers reports whether the pod's spec has at least as much of a resource as r.
+func (a allocation) specCovers(r corev1.ResourceRequirements, name corev1.ResourceName) bool {
+	return coversRequestAndLimit(a.spec, r, name)
 }
 
-// holds reports whether the running container has it too.
-func (l allocation) holds(r corev1.ResourceRequirements, name corev1.ResourceName) bool {
-	return l.inSpec(r, name) && covers(l.actual, r, name)
+// containerCovers reports whether both the spec and the running container have at least as much of a resource as r.
+func (a allocation) containerCovers(r corev1.ResourceRequirements, name corev1.ResourceName) bool {
+	return a.specCovers(r, name) && coversRequestAndLimit(a.actual, r, name)
 }
 
-// largest returns the largest size, up to limit, whose resources satisfy reached. It searches, because overcommit,
+// largestSize returns the largest size, up to limit, whose resources satisfy reached. It searches, because overcommit,
 // rounding and minimums leave Resources without an inverse.
-func (l allocation) largest(
+func (a allocation) largestSize(
 	limit runnerapi.Size, reached func(corev1.ResourceRequirements, corev1.ResourceName) bool,
 ) runnerapi.Size {
-	slot := l.vm.Spec.Guest.Memory(1)
+	slot := a.vm.Spec.Guest.Memory(1)
 	millis := sort.Search(int(limit.CPU), func(n int) bool {
-		return !reached(l.resources(runnerapi.Size{CPU: units.MilliCPU(n + 1)}, false), corev1.ResourceCPU)
+		return !reached(a.resources(runnerapi.Size{CPU: units.MilliCPU(n + 1)}, false), corev1.ResourceCPU)
 	})
 	slots := sort.Search(int(limit.Memory.RoundUp(slot)/slot), func(n int) bool {
-		return !reached(l.resources(runnerapi.Size{Memory: min(units.Bytes(n+1)*slot, limit.Memory)}, false),
+		return !reached(a.resources(runnerapi.Size{Memory: min(units.Bytes(n+1)*slot, limit.Memory)}, false),
 			corev1.ResourceMemory)
 	})
 	return runnerapi.Size{CPU: units.MilliCPU(millis), Memory: units.Bytes(slots) * slot}.Min(limit)
 }
 
-// admitted returns held plus what the kubelet has allocated, up to limit, even if the container's limits have not
-// followed yet. A request that held needs anyway is no evidence of that.
-func (l allocation) admitted(held, limit runnerapi.Size) runnerapi.Size {
-	before := l.resources(held, false)
-	return held.Max(l.largest(limit, func(r corev1.ResourceRequirements, name corev1.ResourceName) bool {
-		return !requests(before, l.actual, name) && l.inSpec(r, name) && requests(l.actual, r, name)
+// allocatedSize returns the largest size, from applied to limit, whose requests the kubelet has allocated,
+// even if the container's limits lag. Only an allocation above the requests for applied counts.
+func (a allocation) allocatedSize(applied, limit runnerapi.Size) runnerapi.Size {
+	before := a.resources(applied, false)
+	return applied.Max(a.largestSize(limit, func(r corev1.ResourceRequirements, name corev1.ResourceName) bool {
+		return !coversRequest(before, a.actual, name) && a.specCovers(r, name) && coversRequest(a.actual, r, name)
 	}))
 }
 
-// Holds reports whether a pod has the resources for a VM of that size.
-func Holds(vm *v1.VirtualMachine, p *corev1.Pod, size runnerapi.Size) bool {
-	l := readAllocation(vm, p)
-	return l.largest(size, l.holds) == size
+// Fits reports whether a VM of that size fits in a pod's current resources.
+func Fits(vm *v1.VirtualMachine, p *corev1.Pod, size runnerapi.Size) bool {
+	a := readAllocation(vm, p)
+	return a.largestSize(size, a.containerCovers) == size
 }
 
-// occupied returns what a guest has, or is being given.
-func occupied(p *corev1.Pod, observed runnerapi.Resources) runnerapi.Size {
+// guestSize returns what a guest has, or is being given.
+func guestSize(p *corev1.Pod, observed runnerapi.Resources) runnerapi.Size {
 	return cmp.Or(observed.Requested, AnnotatedSize(p)).
 		Max(runnerapi.Size{CPU: observed.CPU, Memory: max(observed.PluggedMemory, observed.OnlineMemory)})
 }
 
-// covers reports whether a has as much of a resource as b.
-func covers(a, b corev1.ResourceRequirements, name corev1.ResourceName) bool {
+// coversRequestAndLimit reports whether a has as much of a resource as b.
+func coversRequestAndLimit(a, b corev1.ResourceRequirements, name corev1.ResourceName) bool {
 	limit, limited := a.Limits[name]
-	return requests(a, b, name) && (!limited || limit.Cmp(b.Limits[name]) >= 0)
+	return coversRequest(a, b, name) && (!limited || limit.Cmp(b.Limits[name]) >= 0)
 }
 
-// requests reports whether a requests as much of a resource as b.
-func requests(a, b corev1.ResourceRequirements, name corev1.ResourceName) bool {
+// coversRequest reports whether a requests as much of a resource as b.
+func coversRequest(a, b corev1.ResourceRequirements, name corev1.ResourceName) bool {
 	request := a.Requests[name]
 	return request.Cmp(b.Requests[name]) >= 0
 }
@@ -112,8 +112,8 @@ func infeasible(p *corev1.Pod) bool {
 	})
 }
 
-// current reports whether a condition is true for the pod's latest spec.
-func current(p *corev1.Pod, c corev1.PodCondition) bool {
+// isCurrent reports whether a condition is true for the pod's latest spec.
+func isCurrent(p *corev1.Pod, c corev1.PodCondition) bool {
 	return c.Status == corev1.ConditionTrue && (c.ObservedGeneration == 0 || c.ObservedGeneration == p.Generation)
 }
 
@@ -121,7 +121,7 @@ func current(p *corev1.Pod, c corev1.PodCondition) bool {
 func ResizeProblem(p *corev1.Pod) *runnerapi.Problem {
 	for _, c := range p.Status.Conditions {
 		switch {
-		case !current(p, c):
+		case !isCurrent(p, c):
 		case lacksDaemon(c):
 			return &runnerapi.Problem{
 				Reason:  c.Reason,
@@ -159,7 +159,7 @@ func WaitsForDaemon(p *corev1.Pod) bool { return slices.ContainsFunc(p.Status.Co
 // request changes. So this adds one byte.
 func RetryResize(p *corev1.Pod) *corev1.ResourceRequirements {
 	if !slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
-		return current(p, c) && lacksDaemon(c)
+		return isCurrent(p, c) && lacksDaemon(c)
 	}) {
 		return nil
 	}

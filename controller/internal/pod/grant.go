@@ -21,15 +21,15 @@ type GrantTerms struct {
 	Sending bool
 }
 
-// GrantStep is the next step for an autoscaled VM. The pod never holds less than the runner may count on.
+// GrantStep is the next step for an autoscaled VM. The pod never has less than the runner may count on.
 type GrantStep struct {
 	Grant runnerapi.Grant
-	// Kept is the largest size that the VM can reach without a further grant.
-	Kept runnerapi.Size
-	// Short means that the grant is less than the load needs.
-	Short bool
-	// ForNeed means that the pod requests what the load needs, rather than headroom or a boost.
-	ForNeed bool
+	// Secured is the largest size that the VM can reach without a further grant.
+	Secured runnerapi.Size
+	// PodTooSmall means that the grant is less than the load needs.
+	PodTooSmall bool
+	// NeedsMore means that the pod requests what the load needs, rather than headroom or a boost.
+	NeedsMore bool
 	// Obstacle is the kubelet's reason for not providing what the load needs, or nil.
 	Obstacle *runnerapi.Problem
 	// Resources, unless nil, are the new resources of the runner's container. Fallback, unless nil, is a smaller
@@ -39,57 +39,57 @@ type GrantStep struct {
 
 // PlanGrant decides the next step for an autoscaled VM. observed.Scaling must be set.
 func PlanGrant(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Observed, terms GrantTerms) GrantStep {
-	l, s, problem := readAllocation(vm, p), observed.Scaling, ResizeProblem(p)
-	needed, asked := s.Needed, s.Requested
+	a, s, problem := readAllocation(vm, p), observed.Scaling, ResizeProblem(p)
+	needed, requested := s.Needed, s.Requested
 	if terms.Limit != (runnerapi.Size{}) {
-		needed, asked = needed.Min(terms.Limit), asked.Min(terms.Limit)
+		needed, requested = needed.Min(terms.Limit), requested.Min(terms.Limit)
 	}
-	held := l.largest(asked, l.holds)
-	kept := l.admitted(held, asked).Max(s.Granted).Max(occupied(p, observed.Resources))
+	applied := a.largestSize(requested, a.containerCovers)
+	secured := a.allocatedSize(applied, requested).Max(s.Granted).Max(guestSize(p, observed.Resources))
 	plan := GrantStep{
-		Grant: runnerapi.Grant{Size: held, Round: s.Round}, Kept: kept, Short: !held.Covers(s.Needed),
-		ForNeed: !kept.Covers(needed),
+		Grant: runnerapi.Grant{Size: applied, Round: s.Round}, Secured: secured, PodTooSmall: !applied.Covers(s.Needed),
+		NeedsMore: !secured.Covers(needed),
 	}
 
-	goal, oneStep := kept, stepAbove(kept, terms.Settings)
-	if !terms.Sending && !l.releases(kept) {
-		goal = mostUrgent(kept, needed, asked)
+	goal, oneStep := secured, stepAbove(secured, terms.Settings)
+	if !terms.Sending && !a.shrinkPending(secured) {
+		goal = mostUrgent(secured, needed, requested)
 	}
 	// A request stands until the kubelet answers it. If it does not fit, the VM takes what does, one step at a time.
-	if pending := l.largest(goal, l.inSpec).Max(kept); pending != kept && NodeIsFull(problem) {
+	if pending := a.largestSize(goal, a.specCovers).Max(secured); pending != secured && NodeIsFull(problem) {
 		goal = pending.Min(oneStep)
-	} else if pending != kept {
+	} else if pending != secured {
 		goal = pending
 	}
-	if infeasible(p) && l.raises(l.resources(goal, false)) {
-		goal = kept
+	if infeasible(p) && a.exceedsSpec(a.resources(goal, false)) {
+		goal = secured
 	}
 
-	switch next := l.resources(goal, terms.Sending); {
-	case equality.Semantic.DeepEqual(next, l.spec):
-		if plan.ForNeed || plan.Short && !NodeIsFull(problem) {
+	switch next := a.resources(goal, terms.Sending); {
+	case equality.Semantic.DeepEqual(next, a.spec):
+		if plan.NeedsMore || plan.PodTooSmall && !NodeIsFull(problem) {
 			plan.Obstacle = problem
 		}
-	case l.raises(next) && p.Status.ObservedGeneration != 0 && p.Status.ObservedGeneration < p.Generation:
+	case a.exceedsSpec(next) && p.Status.ObservedGeneration != 0 && p.Status.ObservedGeneration < p.Generation:
 		// The answer to a withdrawn request may still arrive, and would look like acceptance of this one.
 	case oneStep.Covers(goal):
 		plan.Resources = &next
 	default:
-		plan.Resources, plan.Fallback = &next, new(l.resources(goal.Min(oneStep), terms.Sending))
+		plan.Resources, plan.Fallback = &next, new(a.resources(goal.Min(oneStep), terms.Sending))
 	}
 	return plan
 }
 
-// mostUrgent returns kept plus the most urgent increase. The kubelet accepts a resize whole or not at all, so
-// something that may not fit must not be requested together with something that matters more.
-func mostUrgent(kept, needed, asked runnerapi.Size) runnerapi.Size {
+// mostUrgent returns secured plus the most urgent increase. The kubelet accepts a resize whole or not at
+// all, so something that may not fit must not be requested together with something that matters more.
+func mostUrgent(secured, needed, requested runnerapi.Size) runnerapi.Size {
 	for _, more := range []runnerapi.Size{{Memory: needed.Memory}, {CPU: needed.CPU},
-		{Memory: asked.Memory}, {CPU: asked.CPU}} {
-		if !kept.Covers(more) {
-			return kept.Max(more)
+		{Memory: requested.Memory}, {CPU: requested.CPU}} {
+		if !secured.Covers(more) {
+			return secured.Max(more)
 		}
 	}
-	return kept
+	return secured
 }
 
 func stepAbove(size runnerapi.Size, s *scaling.Settings) runnerapi.Size {
@@ -98,21 +98,21 @@ func stepAbove(size runnerapi.Size, s *scaling.Settings) runnerapi.Size {
 	}
 }
 
-// releases reports whether the kubelet still allocates more than that size needs. A release is requested on its
-// own: an increase could get it deferred, and the status from before it would look like acceptance.
-func (l allocation) releases(size runnerapi.Size) bool {
-	r := l.resources(size, false)
-	floor := l.vm.Spec.PodResources
+// shrinkPending reports whether the kubelet still allocates more than that size needs. A shrink is requested on its
+// own: an increase could get it deferred, and the old, larger status would look like acceptance of the increase.
+func (a allocation) shrinkPending(size runnerapi.Size) bool {
+	r := a.resources(size, false)
+	floor := a.vm.Spec.PodResources
 	return slices.ContainsFunc(resizable, func(name corev1.ResourceName) bool {
-		// If podResources keeps the request up, only the limit shows the release. Do not wait for a limit that the
+		// If podResources keeps the request up, only the limit shows the shrink. Do not wait for a limit that the
 		// kubelet has failed to apply.
-		if requests(floor, r, name) && !l.failed {
-			return !covers(r, l.actual, name)
+		if coversRequest(floor, r, name) && !a.failed {
+			return !coversRequestAndLimit(r, a.actual, name)
 		}
-		return !requests(r, l.actual, name)
+		return !coversRequest(r, a.actual, name)
 	})
 }
 
-func (l allocation) raises(r corev1.ResourceRequirements) bool {
-	return slices.ContainsFunc(resizable, func(name corev1.ResourceName) bool { return !l.inSpec(r, name) })
+func (a allocation) exceedsSpec(r corev1.ResourceRequirements) bool {
+	return slices.ContainsFunc(resizable, func(name corev1.ResourceName) bool { return !a.specCovers(r, name) })
 }

@@ -98,7 +98,8 @@ func deliver[T any](t *rapid.T, queue *[]T, to func(T)) {
 func (p *protocol) check(t *rapid.T) {
 	counted := Resources(p.vm, p.allocated, p.runner.Granted.Max(p.has), false)
 	for _, name := range resizable {
-		if !covers(p.allocated, counted, name) || !covers(Runner(p.pod).Resources, counted, name) {
+		if !coversRequestAndLimit(p.allocated, counted, name) ||
+			!coversRequestAndLimit(Runner(p.pod).Resources, counted, name) {
 			t.Fatalf("the runner counts on %v; the pod asks for %s and has %s",
 				p.runner.Granted, show(Runner(p.pod).Resources.Requests), show(p.allocated.Requests))
 		}
@@ -151,7 +152,7 @@ func TestTheReservationCoversWhatTheRunnerCountsOnAndSettles(t *testing.T) {
 			t.Fatalf("%v is needed and would fit, but %v is granted", s.Needed, s.Granted)
 		case s.Granted.Covers(s.Needed) != (p.last.Obstacle == nil):
 			t.Fatalf("%v is needed and %v granted, with obstacle %v", s.Needed, s.Granted, p.last.Obstacle)
-		case readAllocation(vm, p.pod).releases(s.Requested):
+		case readAllocation(vm, p.pod).shrinkPending(s.Requested):
 			t.Fatalf("%v is asked for, and the pod keeps %s", s.Requested, show(p.allocated.Requests))
 		}
 	})

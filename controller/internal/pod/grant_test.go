@@ -54,7 +54,7 @@ func (n *node) sync() corev1.PodStatus {
 	fits := func(room runnerapi.Size) bool {
 		r := Resources(n.vm, asked, room, false)
 		has := func(name corev1.ResourceName) bool {
-			return requests(r, asked, name) || requests(n.allocated, asked, name)
+			return coversRequest(r, asked, name) || coversRequest(n.allocated, asked, name)
 		}
 		return has(corev1.ResourceCPU) && has(corev1.ResourceMemory)
 	}

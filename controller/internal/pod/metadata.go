@@ -109,8 +109,8 @@ func AnnotatedSize(p *corev1.Pod) runnerapi.Size {
 // Services that select on the same labels.
 const hasGuest corev1.PodConditionType = "vm.neon.tech/has-guest"
 
-// HasReadinessGate reports whether a pod has the readiness gate. Only targets have it, and not those that the first release
-// created.
+// HasReadinessGate reports whether a pod has the readiness gate. Only targets have it, and not those that
+// the first release created.
 func HasReadinessGate(p *corev1.Pod) bool {
 	return slices.Contains(p.Spec.ReadinessGates, corev1.PodReadinessGate{ConditionType: hasGuest})
 }

@@ -20,8 +20,7 @@ type Goal struct {
 	Migrating bool
 }
 
-// ResizeStep is the next step towards a Goal. The pod never holds less than the guest has: it grows first, and
-// shrinks last.
+// ResizeStep is the next step towards a Goal. The pod never has less than the guest: it grows first, and shrinks last.
 type ResizeStep struct {
 	// Size and Revision go in the runner's desired state.
 	Size     runnerapi.Size
@@ -36,15 +35,15 @@ type ResizeStep struct {
 
 // PlanResize decides the next step for a VM of a fixed size.
 func PlanResize(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Resources, goal Goal) ResizeStep {
-	l := readAllocation(vm, p)
+	a := readAllocation(vm, p)
 	has := cmp.Or(observed.Requested, AnnotatedSize(p))
 
 	plan := ResizeStep{Size: goal.Size, Revision: goal.Revision}
-	needed := l.resources(goal.Size, false)
-	if goal.Size.CPU > has.CPU && !l.holds(needed, corev1.ResourceCPU) {
+	needed := a.resources(goal.Size, false)
+	if goal.Size.CPU > has.CPU && !a.containerCovers(needed, corev1.ResourceCPU) {
 		plan.Size.CPU = has.CPU
 	}
-	if goal.Size.Memory > has.Memory && !l.holds(needed, corev1.ResourceMemory) {
+	if goal.Size.Memory > has.Memory && !a.containerCovers(needed, corev1.ResourceMemory) {
 		plan.Size.Memory = has.Memory
 	}
 	plan.PodTooSmall = plan.Size != goal.Size
@@ -53,22 +52,23 @@ func PlanResize(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Resourc
 	}
 	plan.Done = observed.Requested == plan.Size && observed.Revision == plan.Revision && !observed.Resizing
 
-	inUse := occupied(p, observed)
-	next := l.resources(goal.Size.Max(inUse), goal.Migrating)
-	if infeasible(p) && !equality.Semantic.DeepEqual(next, l.spec) {
-		next = l.resources(inUse, goal.Migrating)
+	inUse := guestSize(p, observed)
+	next := a.resources(goal.Size.Max(inUse), goal.Migrating)
+	if infeasible(p) && !equality.Semantic.DeepEqual(next, a.spec) {
+		next = a.resources(inUse, goal.Migrating)
 	}
 	for _, name := range resizable {
 		switch {
-		case !plan.Done && !covers(next, l.spec, name):
+		case !plan.Done && !coversRequestAndLimit(next, a.spec, name):
 			// The runner may still act on a larger size that it was sent earlier.
 			return plan
-		case !l.inSpec(next, name) && !requests(l.spec, l.actual, name) && ResizeProblem(p) == nil:
-			// The status is from before a shrink. After an increase it would look like the kubelet's acceptance.
+		case !a.specCovers(next, name) && !coversRequest(a.spec, a.actual, name) && ResizeProblem(p) == nil:
+			// The pod's status still shows the larger size from before the last shrink. If the pod grew now,
+			// that would be mistaken for the kubelet's answer.
 			return plan
 		}
 	}
-	if !equality.Semantic.DeepEqual(next, l.spec) {
+	if !equality.Semantic.DeepEqual(next, a.spec) {
 		plan.Resources = &next
 	}
 	return plan
@@ -86,12 +86,12 @@ func suspendedResources(vm *v1.VirtualMachine, awake corev1.ResourceRequirements
 	if s := vm.Status.Sleep; s != nil && s.Reserved != nil {
 		reserved = translate.RunnerSize(*s.Reserved)
 	}
-	return reserving(vm, awake, reserved)
+	return withRequestsFor(vm, awake, reserved)
 }
 
-// reserving returns resources with the requests for that size or, if it is zero, for the runner alone. The limits
+// withRequestsFor returns resources with the requests for that size or, if it is zero, for the runner alone. The limits
 // stay, so that the guest can run as soon as the kubelet has allocated the requests again.
-func reserving(
+func withRequestsFor(
 	vm *v1.VirtualMachine, awake corev1.ResourceRequirements, size runnerapi.Size,
 ) corev1.ResourceRequirements {
 	r, floor := *awake.DeepCopy(), vm.Spec.PodResources.Requests
@@ -108,37 +108,39 @@ func reserving(
 type SuspendedStep struct {
 	// Resources, unless nil, are the new resources of the runner's container.
 	Resources *corev1.ResourceRequirements
-	// Admit means that the VM wants to resume, and the pod has the resources for the size that it had.
-	Admit bool
+	// Approve means that the VM wants to resume, and the pod has the resources for the size that it had.
+	Approve bool
 	// Reserved means that the pod has, and will keep, the resources for the smallest size that the VM can resume with.
 	Reserved bool
 }
 
 // PlanSuspended decides the next step for a suspended VM.
 func PlanSuspended(vm *v1.VirtualMachine, p *corev1.Pod, s runnerapi.Sleep) (plan SuspendedStep) {
-	l := readAllocation(vm, p)
-	goal := l.resources(s.WakeSize, false)
+	a := readAllocation(vm, p)
+	goal := a.resources(s.WakeSize, false)
 	lacks := func(r corev1.ResourceRequirements) bool {
-		return slices.ContainsFunc(resizable, func(name corev1.ResourceName) bool { return !l.holds(r, name) })
+		return slices.ContainsFunc(resizable, func(name corev1.ResourceName) bool { return !a.containerCovers(r, name) })
 	}
-	var kept runnerapi.Size
+	var secured runnerapi.Size
 	if vm.Spec.Sleep.Reserves() || s.Reserved {
-		kept = s.MinWakeSize
+		secured = s.MinWakeSize
 	}
-	plan.Reserved = vm.Spec.Sleep.Reserves() && kept != (runnerapi.Size{}) && !lacks(l.resources(kept, false))
-	plan.Admit = s.WakeReason != "" && !lacks(goal)
+	plan.Reserved = vm.Spec.Sleep.Reserves() && secured != (runnerapi.Size{}) && !lacks(a.resources(secured, false))
+	plan.Approve = s.WakeReason != "" && !lacks(goal)
 	if s.WakeReason == "" {
 		// Higher limits stay too, since lowering them would only keep the kubelet busy.
-		goal = reserving(vm, goal, kept)
+		goal = withRequestsFor(vm, goal, secured)
 		for _, name := range resizable {
-			if limit, limited := l.spec.Limits[name]; limited {
+			if limit, limited := a.spec.Limits[name]; limited {
 				goal.Limits[name] = maxQuantity(goal.Limits[name], limit)
 			}
 		}
 	}
-	// The status is from before a release. After an increase it would look like the kubelet's acceptance.
-	stale := func(name corev1.ResourceName) bool { return !l.inSpec(goal, name) && !requests(l.spec, l.actual, name) }
-	if !plan.Admit && !slices.ContainsFunc(resizable, stale) && !equality.Semantic.DeepEqual(goal, l.spec) {
+	// As in PlanResize, do not grow until the pod's status shows the last shrink.
+	stale := func(name corev1.ResourceName) bool {
+		return !a.specCovers(goal, name) && !coversRequest(a.spec, a.actual, name)
+	}
+	if !plan.Approve && !slices.ContainsFunc(resizable, stale) && !equality.Semantic.DeepEqual(goal, a.spec) {
 		plan.Resources = &goal
 	}
 	return plan

@@ -65,7 +65,8 @@ func Final(p *corev1.Pod) (runnerapi.Observed, bool) {
 			why = cmp.Or(why, fmt.Sprintf("init container %s exited with code %d", s.Name, t.ExitCode))
 		}
 	}
-	return driver.ParseFinalState(nil, fmt.Sprintf("pod %s failed: %s", p.Name, cmp.Or(why, "its runner never started"))), true
+	return driver.ParseFinalState(nil,
+		fmt.Sprintf("pod %s failed: %s", p.Name, cmp.Or(why, "its runner never started"))), true
 }
 
 // MayRun reports whether a pod may hold a guest.

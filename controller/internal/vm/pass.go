@@ -102,7 +102,8 @@ func (p *pass) run(ctx context.Context) error {
 	return p.saveStatuses(ctx, next)
 }
 
-// cleanUp finishes what earlier passes have stored, and releases what the stored status no longer names.
+// cleanUp marks a migration as succeeded once its target is stored as the VM's pod, and deletes the
+// pods, Leases and connections that the stored status no longer names.
 //
 // The garbage collector deletes the pods of a deleted VM, and each runner then shuts its guest down. So a VM has no
 // finalizer, and can be deleted even if its node is dead.
@@ -318,8 +319,8 @@ func (p *pass) completeSwitchover(ctx context.Context) error {
 	return p.saveMigration(ctx, migrationUpdate{m, migration.WithPhase(m, v1.MigrationSucceeded, state, p.now)})
 }
 
-// checkVMIsCurrent fails unless the API server has the same version of the VM as this pass. It precedes whatever cannot be
-// undone, because a controller that has just become the leader may have a stale cache.
+// checkVMIsCurrent fails unless the API server has the same version of the VM as this pass. It precedes
+// whatever cannot be undone, because a controller that has just become the leader may have a stale cache.
 func (p *pass) checkVMIsCurrent(ctx context.Context) error {
 	var live v1.VirtualMachine
 	switch err := p.Live.Get(ctx, p.key, &live); {

@@ -101,8 +101,8 @@ func makePlan(in *input) plan {
 	p.updated = new(*in.vm)
 	p.updated.Status = *in.vm.Status.DeepCopy()
 
-	// settled is the size of a migration's target, if a migration could start now.
-	var settled *runnerapi.Size
+	// migrationSize is the size of a migration's target, if a migration could start now.
+	var migrationSize *runnerapi.Size
 	switch s := &in.vm.Status; {
 	case s.Phase.Ended():
 	case in.needsPod():
@@ -113,9 +113,9 @@ func makePlan(in *input) plan {
 	case in.current.Observed.Result != nil:
 		p.planExit(*in.current.Observed.Result)
 	default:
-		settled = p.planRunning()
+		migrationSize = p.planRunning()
 	}
-	p.planQueuedMigrations(settled)
+	p.planQueuedMigrations(migrationSize)
 
 	var unmovable *runnerapi.Problem
 	if !p.updated.Status.Phase.Ended() {
@@ -242,7 +242,7 @@ func (p *planner) dropPod() {
 	s.PodName, s.PodIP, s.Node, s.Machine, s.WorkloadRestartCount, s.OOMKills = "", "", "", nil, 0, 0
 }
 
-// planRunning is for a VM that has a live pod and no migration. It returns sizing.settled.
+// planRunning is for a VM that has a live pod and no migration. It returns the size for a migration's target.
 func (p *planner) planRunning() *runnerapi.Size {
 	size := p.decideSize()
 	p.currentDesired, p.annotatedSize = new(size.desired(p.specDesired())), new(p.sizeToAnnotate())

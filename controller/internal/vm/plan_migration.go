@@ -50,35 +50,38 @@ func (p *planner) planMigration() {
 	if p.current.pod != nil {
 		size = p.decideSize()
 	}
-	giveUp := p.whyGiveUp(m, size)
+	abortReason := p.abortReason(m, size)
 	decision := driver.DecideMigration(driver.MigrationView{
-		ID: string(active.UID), Source: p.current.Observed, Target: p.target.Observed, SendRequested: stage.SendRequested, AbortReason: giveUp,
+		ID: string(active.UID), Source: p.current.Observed, Target: p.target.Observed, SendRequested: stage.SendRequested,
+		AbortReason: abortReason,
 	})
 	switch {
 	case stage.CreatesTarget && target == nil:
-		p.createTarget(m, giveUp)
+		p.createTarget(m, abortReason)
 	case !stage.SendRequested && target != nil && (!pod.HasReadinessGate(target) || pod.StorageDenied(target) > 0):
+		// The target is from the previous release, which had no readiness gate, or needs a smaller storage request.
 		p.replaceTarget(active.Memory)
 	case decision.Action == driver.StopTarget:
 		p.abandon(m, *decision.Problem)
 	case !stage.SendRequested && m != nil && !migration.IsForGrowth(m, p.vm) &&
 		size.need != nil && size.need.Needed.Memory > targetSize(active).Memory:
-		// The target's size caps the VM's memory. That is no loss in a migration to grow, whose source node is full.
+		// The VM cannot outgrow its target, so replace one that is too small. In a migration to grow, the VM
+		// could not grow on its source anyway.
 		p.replaceTarget(v1.Quantity(size.need.Needed.Memory))
 	case decision.Action == driver.AdoptTarget && p.sourceIsFinal():
-		p.switchOver(m, decision)
+		p.adoptTarget(m, decision)
 	default:
 		p.proceed(m, decision, size)
 	}
 }
 
-// whyGiveUp returns why the migration should fail, or nil.
-func (p *planner) whyGiveUp(m *v1.VirtualMachineMigration, size sizing) *runnerapi.Problem {
+// abortReason returns why the migration should fail, or nil.
+func (p *planner) abortReason(m *v1.VirtualMachineMigration, size sizing) *runnerapi.Problem {
 	active, target := p.vm.Status.Migration, p.target.pod
 	if m == nil || !migration.Open(m) {
 		return &migrationDeleted
 	}
-	// A pod's exit shows well after its runner's last message, so driver.CommitGrace has passed by then.
+	// The kubelet reports an exit more than driver.CommitGrace after it happens, so no timer is needed here.
 	if r := p.current.Observed.Result; r != nil && !p.current.hasLink {
 		return driver.SourceEnded(r)
 	}
@@ -222,8 +225,8 @@ func (p *planner) planSource(size sizing) {
 	p.reportRunner(size, remedy)
 }
 
-// switchOver makes the target the VM's pod. Success is reported once that is stored, by completeSwitchover.
-func (p *planner) switchOver(m *v1.VirtualMachineMigration, decision driver.Decision) {
+// adoptTarget makes the target the VM's pod. Success is reported once that is stored, by completeSwitchover.
+func (p *planner) adoptTarget(m *v1.VirtualMachineMigration, decision driver.Decision) {
 	s := &p.updated.Status
 	s.Migration, s.PodName, s.Phase = nil, s.Migration.TargetPodName, s.RestingPhase()
 	translate.Condition(p.updated, v1.ConditionResizePending, nil, p.now)

@@ -22,26 +22,26 @@ const (
 	// wakeResizeTimeout is how long a waking VM waits for its pod to grow, before it resumes with what is reserved.
 	// It is several times what a kubelet takes.
 	wakeResizeTimeout = 3 * time.Second
-	// wakeMigrateTimeout replaces it for a fixed-size VM on a full node, which migrates faster while suspended.
+	// wakeMigrateTimeout replaces it for a fixed-size VM on a full node, so that the VM can migrate before it resumes.
 	wakeMigrateTimeout = 20 * time.Second
 )
 
 // sizing is the one decision on a VM's size: what its runner may use now, and what its pod should request next.
-// The pod always holds at least what the runner may use: it grows first and shrinks last.
+// The pod always has at least what the runner may use: it grows first and shrinks last.
 type sizing struct {
 	// These become the fields of the same names in the runner's desired state.
 	size             runnerapi.Size
 	revision         int64
 	grant            *runnerapi.Grant
-	admitted         int64
-	wakeAnywayAfter  time.Duration
+	approvedSuspend  int64
+	approvalTimeout  time.Duration
 	awaitingCapacity bool
 
 	resize podResize
 	// podTooSmall means that the pod has less than the VM needs. obstacle is why, once that is known.
 	podTooSmall bool
 	obstacle    *runnerapi.Problem
-	// need and restoring are as in migration.Growth.
+	// need, if set, is a size worth migrating for. regrowing means that the VM resumed with less than its size.
 	need      *runnerapi.Scaling
 	regrowing bool
 	// migrationSize is the size that a migration's target must reserve. It is nil if no migration can start now.
@@ -61,8 +61,8 @@ type podResize struct {
 // desired returns the spec's desired state with the decided size.
 func (s sizing) desired(d runnerapi.Desired) runnerapi.Desired {
 	d.Size, d.Revision, d.Grant = s.size, s.revision, s.grant
-	d.Sleep.ApprovedSuspend, d.Sleep.AwaitingCapacity = s.admitted, s.awaitingCapacity
-	d.Sleep.ApprovalTimeout = units.ToMillis(s.wakeAnywayAfter)
+	d.Sleep.ApprovedSuspend, d.Sleep.AwaitingCapacity = s.approvedSuspend, s.awaitingCapacity
+	d.Sleep.ApprovalTimeout = units.ToMillis(s.approvalTimeout)
 	return d
 }
 
@@ -90,28 +90,29 @@ func (in *input) decideSize() (s sizing) {
 	}
 	switch {
 	case !in.InPlaceResize && !suspended:
-		s.podTooSmall = s.podTooSmall && !pod.Holds(in.vm, r.pod, spec.Machine.Max)
+		s.podTooSmall = s.podTooSmall && !pod.Fits(in.vm, r.pod, spec.Machine.Max)
 		s.obstacle = &runnerapi.Problem{
 			Reason:  v1.ReasonResizeRefused,
 			Message: "the pod is too small for that size, and pods are not resized in place in this cluster",
 		}
 	case running && r.Observed.Sleep != nil:
-		// The size above fits the pod, so the last resume is admitted, and the pod has all that the next one needs.
-		s.admitted = r.Observed.Sleep.SuspendNumber
+		// The VM is running, and s.size fits the pod. Approving the last suspend lifts the cap on a VM that
+		// resumed without approval.
+		s.approvedSuspend = r.Observed.Sleep.SuspendNumber
 		if in.vm.Spec.Sleep.Reserves() {
-			s.wakeAnywayAfter = wakeResizeTimeout
+			s.approvalTimeout = wakeResizeTimeout
 		}
 	}
 	return s
 }
 
-// grant returns g, unless pods cannot be resized. Such a pod either holds the VM's maximum, and the runner needs no
-// grant, or will never hold more than it does.
+// grant returns g, unless pods cannot be resized. Such a pod either has the VM's maximum, and the runner needs no
+// grant, or can never grow.
 func (in *input) grant(g runnerapi.Grant, spec runnerapi.Desired) *runnerapi.Grant {
 	switch {
 	case in.InPlaceResize:
 		return &g
-	case pod.Holds(in.vm, in.current.pod, spec.Machine.Max):
+	case pod.Fits(in.vm, in.current.pod, spec.Machine.Max):
 		return nil
 	default:
 		return &runnerapi.Grant{Size: g.Size, Round: g.Round, Refusal: runnerapi.RefusedPermanently}
@@ -130,8 +131,8 @@ func (in *input) sizeAutoscaled(goal pod.Goal, spec runnerapi.Desired) sizing {
 	}
 	return sizing{
 		size: goal.Size, revision: goal.Revision, grant: in.grant(step.Grant, spec),
-		resize:      podResize{resources: step.Resources, fallback: step.Fallback, optional: !step.ForNeed},
-		podTooSmall: step.Short, obstacle: step.Obstacle, need: need, migrationSize: new(step.Kept.Max(need.Needed)),
+		resize:      podResize{resources: step.Resources, fallback: step.Fallback, optional: !step.NeedsMore},
+		podTooSmall: step.PodTooSmall, obstacle: step.Obstacle, need: need, migrationSize: new(step.Secured.Max(need.Needed)),
 	}
 }
 
@@ -160,7 +161,7 @@ func (in *input) sizeFixed(goal pod.Goal, spec runnerapi.Desired) sizing {
 		return s
 	}
 	s.resize.resources, s.podTooSmall, s.obstacle = step.Resources, step.PodTooSmall, pod.ResizeProblem(in.current.pod)
-	settledSize := step.Size
+	migrationSize := step.Size
 	switch {
 	case spec.Autoscaling != nil:
 		// The runner has not asked for a grant yet. After a migration it counts on its whole pod, so release nothing.
@@ -170,16 +171,17 @@ func (in *input) sizeFixed(goal pod.Goal, spec runnerapi.Desired) sizing {
 		}
 	case s.podTooSmall && !o.Resources.Requested.Covers(o.RegrowTo.Min(spec.Size)):
 		// The VM resumed with less than it had, and may migrate to get its size back.
-		s.regrowing, s.need, settledSize = true, urgentNeed(goal.Size), goal.Size
+		s.regrowing, s.need, migrationSize = true, urgentNeed(goal.Size), goal.Size
 		s.awaitingCapacity = in.nodeIsFull(s)
 	}
 	if step.Done && (spec.Autoscaling == nil || in.vm.Status.Autoscaling == nil) {
-		s.migrationSize = &settledSize
+		s.migrationSize = &migrationSize
 	}
 	return s
 }
 
-// sizeSuspended is for a suspended VM. It resumes with the size that it had, and is resized only afterwards.
+// sizeSuspended shrinks a suspended VM's pod. Once the runner reports a wake reason, it grows the pod back to
+// the size that the VM had, and then approves the resume. A change of the spec's size waits until the VM runs.
 func (in *input) sizeSuspended(goal pod.Goal, spec runnerapi.Desired) sizing {
 	sleep := *in.current.Observed.Sleep
 	s := sizing{
@@ -193,8 +195,8 @@ func (in *input) sizeSuspended(goal pod.Goal, spec runnerapi.Desired) sizing {
 	}
 	step := pod.PlanSuspended(in.vm, in.current.pod, sleep)
 	s.resize.resources = step.Resources
-	if step.Admit {
-		s.admitted, s.migrationSize = sleep.SuspendNumber, nil
+	if step.Approve {
+		s.approvedSuspend, s.migrationSize = sleep.SuspendNumber, nil
 	} else if sleep.WakeReason != "" {
 		s.podTooSmall, s.obstacle, s.need = true, pod.ResizeProblem(in.current.pod), urgentNeed(sleep.WakeSize)
 	}
@@ -202,11 +204,11 @@ func (in *input) sizeSuspended(goal pod.Goal, spec runnerapi.Desired) sizing {
 	case !step.Reserved:
 	case spec.Autoscaling != nil:
 		// It can resume small, and then grow or migrate like any autoscaled VM.
-		s.wakeAnywayAfter, s.need = wakeResizeTimeout, nil
+		s.approvalTimeout, s.need = wakeResizeTimeout, nil
 	case in.nodeIsFull(s):
-		s.wakeAnywayAfter = wakeMigrateTimeout
+		s.approvalTimeout = wakeMigrateTimeout
 	default:
-		s.wakeAnywayAfter = wakeResizeTimeout
+		s.approvalTimeout = wakeResizeTimeout
 	}
 	return s
 }
@@ -248,9 +250,9 @@ func (in *input) resizePending() *metav1.Condition {
 	return meta.FindStatusCondition(in.vm.Status.Conditions, v1.ConditionResizePending)
 }
 
-// whyShort returns the VM's ResizePending condition, or nil. Where the pod's request changes again and again, the
-// stored condition stands until the kubelet's next answer, so that it does not flap.
-func (in *input) whyShort(s sizing) *runnerapi.Problem {
+// whyPodTooSmall returns the VM's ResizePending condition, or nil. While a new request awaits the
+// kubelet's answer, it returns the stored condition, so that the condition does not flap.
+func (in *input) whyPodTooSmall(s sizing) *runnerapi.Problem {
 	switch stored := in.resizePending(); {
 	case !s.podTooSmall:
 		return nil
@@ -261,18 +263,19 @@ func (in *input) whyShort(s sizing) *runnerapi.Problem {
 	}
 }
 
-func (in *input) nodeIsFull(s sizing) bool { return pod.NodeIsFull(in.whyShort(s)) }
+func (in *input) nodeIsFull(s sizing) bool { return pod.NodeIsFull(in.whyPodTooSmall(s)) }
 
 func (in *input) growth(s sizing) migration.Growth {
 	return migration.Growth{
 		VM: in.vm, History: in.migrations, Now: in.now.Time, Unmovable: in.claims.Unshared(false),
-		Need: s.need, PodTooSmall: s.podTooSmall, NodeFull: pod.NodeIsFull(s.obstacle), CanMigrate: s.migrationSize != nil, Regrowing: s.regrowing,
+		Need: s.need, PodTooSmall: s.podTooSmall, NodeFull: pod.NodeIsFull(s.obstacle), CanMigrate: s.migrationSize != nil,
+		Regrowing: s.regrowing,
 	}
 }
 
-// reportSize sets the phase Scaling and the ResizePending condition. remedy is as in migration.GrowStep.
+// reportSize sets the phase Scaling and the ResizePending condition. remedy says what is being done about a full node.
 func (p *planner) reportSize(size sizing, remedy string) {
-	s, why := &p.updated.Status, p.whyShort(size)
+	s, why := &p.updated.Status, p.whyPodTooSmall(size)
 	resizing := size.podTooSmall && why == nil || size.size != p.current.Observed.Resources.Requested
 	if resizing && p.vm.AutoscalingSettings() == nil && !s.Asleep() {
 		s.Phase = v1.Scaling

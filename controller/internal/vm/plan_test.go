@@ -213,7 +213,7 @@ func TestPlan(t *testing.T) {
 		{"a grant waits for the pod", []edit{loadNeeds(two)}, "size 1, grant 1, request 2100m, Running db-0old"},
 		{"and follows it", []edit{loadNeeds(two), podRequests(two), kubeletAccepts}, "size 1, grant 2, Running db-0old"},
 		{"an autoscaled VM leaves a full node", []edit{loadNeeds(two), podRequests(two), kubeletDefers},
-			"size 1, grant 1, create db-0old-grow-1, Running db-0old, ResizePending Deferred"},
+			"size 1, grant 1, create db-0old-grow, Running db-0old, ResizePending Deferred"},
 		{"a pod that holds the maximum needs no grant", []edit{
 			loadNeeds(two), podRequests(sized(4000, 8)), kubeletAccepts, func(in *input) { in.InPlaceResize = false },
 		}, "size 1, Running db-0old"},

@@ -22,7 +22,8 @@ func (w *scaled) sleeps(waking string) {
 func (w *scaled) wantSleep(want string) {
 	w.Helper()
 	sleep := w.desired().Sleep
-	w.equal(fmt.Sprint(w.vm().Status.Phase, " ", requested(w.currentPod()), " ", !sleep.NeedsApproval || sleep.ApprovedSuspend == 1),
+	w.equal(fmt.Sprint(w.vm().Status.Phase, " ", requested(w.currentPod()),
+		" ", !sleep.NeedsApproval || sleep.ApprovedSuspend == 1),
 		want)
 }
 

@@ -266,22 +266,22 @@ spec:
             description: Status is the rollout's progress.
             properties:
               applied:
-                description: Applied is the number that it has changed.
+                description: Applied is the number of VMs that the policy has changed.
                 format: int32
                 type: integer
               canary:
                 description: Canary is set in mode Canary.
                 properties:
                   harm:
-                    description: Harm is the OOM kill or restart that reverted them,
-                      if any.
+                    description: Harm is the OOM kill or restart that reverted the
+                      canaries, if any.
                     type: string
                   promoted:
-                    description: Promoted is whether they stayed healthy for the observation
-                      period.
+                    description: Promoted is whether the canaries stayed healthy for
+                      the observation period.
                     type: boolean
                   vms:
-                    description: VMs is how many go first.
+                    description: VMs is the number of canaries.
                     format: int32
                     type: integer
                 type: object
@@ -297,7 +297,7 @@ spec:
                 description: Phase sums up the rollout.
                 type: string
               reverted:
-                description: Reverted is the number whose change it has reverted.
+                description: Reverted is the number of VMs whose change was reverted.
                 format: int32
                 type: integer
               revision:

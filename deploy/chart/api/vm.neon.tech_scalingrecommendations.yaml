@@ -80,7 +80,7 @@ spec:
                         type: array
                     type: object
                   killedAt:
-                    description: KilledAt is the Unix time of the latest one.
+                    description: KilledAt is the Unix time of the latest OOM kill.
                     format: int64
                     type: integer
                   killedWith:
@@ -137,7 +137,7 @@ spec:
                         type: array
                     type: object
                   killedAt:
-                    description: KilledAt is the Unix time of the latest one.
+                    description: KilledAt is the Unix time of the latest OOM kill.
                     format: int64
                     type: integer
                   killedWith:

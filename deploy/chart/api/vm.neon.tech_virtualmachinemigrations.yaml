@@ -90,8 +90,8 @@ spec:
                 anyOf:
                 - type: integer
                 - type: string
-                description: 'MaxBandwidth limits the bytes per second for memory,
-                  and for each disk. Default: 1Gi.'
+                description: 'MaxBandwidth limits the total bytes per second. Disks
+                  are copied one at a time, and then memory. Default: 1Gi.'
                 pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                 x-kubernetes-int-or-string: true
               nodeAffinity:
@@ -463,19 +463,19 @@ spec:
                     type: string
                 type: object
               sourceNode:
-                description: SourceNode is that runner's node.
+                description: SourceNode is the source pod's node.
                 type: string
               sourcePodIP:
-                description: SourcePodIP is that runner's address.
+                description: SourcePodIP is the source pod's address.
                 type: string
               sourcePodName:
                 description: SourcePodName names the source's runner pod.
                 type: string
               targetNode:
-                description: TargetNode is that runner's node.
+                description: TargetNode is the target pod's node.
                 type: string
               targetPodIP:
-                description: TargetPodIP is that runner's address.
+                description: TargetPodIP is the target pod's address.
                 type: string
               targetPodName:
                 description: TargetPodName names the target's runner pod.

@@ -1912,7 +1912,7 @@ spec:
                 type: object
               targetArchitecture:
                 description: 'TargetArchitecture is the architecture of the guest
-                  and of its node. Default: amd64.'
+                  and its node. arm64 is rejected. Default: amd64.'
                 enum:
                 - amd64
                 - arm64
@@ -2231,7 +2231,7 @@ spec:
                 description: ExtraNetIP is the address that survives migration.
                 type: string
               extraNetMask:
-                description: ExtraNetMask is its network mask.
+                description: ExtraNetMask is the network mask of extraNetIP.
                 type: string
               ioLimits:
                 description: IOLimits are the limits that are currently applied.
@@ -2350,7 +2350,7 @@ spec:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: Memory is the same for memory.
+                    description: Memory is the memory reserved on the target.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   name:
@@ -2379,7 +2379,7 @@ spec:
                 - uid
                 type: object
               node:
-                description: Node is where that runner is.
+                description: Node is the node of the VM's pod.
                 type: string
               observedGeneration:
                 description: |-
@@ -2396,7 +2396,8 @@ spec:
                 description: Phase sums up the VM's state.
                 type: string
               podIP:
-                description: PodIP is that runner's address. It changes with a migration.
+                description: PodIP is the address of the VM's pod. It changes with
+                  a migration.
                 type: string
               podName:
                 description: PodName names the runner pod that has the VM.

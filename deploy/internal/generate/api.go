@@ -21,8 +21,7 @@ var foreign = []string{
 
 func apiReference(dir string) (string, error) {
 	var page strings.Builder
-	page.WriteString("# API\n\nThe objects of `vm.neon.tech/v1`, as `kubectl explain` shows them. " +
-		"[Manifests](../manifests.md) has the defaults.\n")
+	page.WriteString("# API\n\nThe objects of `vm.neon.tech/v1`, as `kubectl explain` shows them.\n")
 	for _, plural := range []string{"virtualmachines", "virtualmachinemigrations", "scalingpolicies",
 		"scalingrecommendations"} {
 		var crd crds.CustomResourceDefinition

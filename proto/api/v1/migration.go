@@ -74,7 +74,7 @@ type VirtualMachineMigrationSpec struct {
 	AllowPostCopy bool `json:"allowPostCopy,omitempty"`
 	// AutoConverge slows a guest that dirties memory faster than it is copied. Default: true.
 	AutoConverge *bool `json:"autoConverge,omitempty"`
-	// MaxBandwidth limits the bytes per second for memory, and for each disk. Default: 1Gi.
+	// MaxBandwidth limits the total bytes per second. Disks are copied one at a time, and then memory. Default: 1Gi.
 	// +optional
 	MaxBandwidth resource.Quantity `json:"maxBandwidth,omitzero"`
 }
@@ -92,15 +92,15 @@ type VirtualMachineMigrationStatus struct {
 	Queue QueuePlace `json:"queue,omitzero"`
 	// SourcePodName names the source's runner pod.
 	SourcePodName string `json:"sourcePodName,omitempty"`
-	// SourcePodIP is that runner's address.
+	// SourcePodIP is the source pod's address.
 	SourcePodIP string `json:"sourcePodIP,omitempty"`
-	// SourceNode is that runner's node.
+	// SourceNode is the source pod's node.
 	SourceNode string `json:"sourceNode,omitempty"`
 	// TargetPodName names the target's runner pod.
 	TargetPodName string `json:"targetPodName,omitempty"`
-	// TargetPodIP is that runner's address.
+	// TargetPodIP is the target pod's address.
 	TargetPodIP string `json:"targetPodIP,omitempty"`
-	// TargetNode is that runner's node.
+	// TargetNode is the target pod's node.
 	TargetNode string `json:"targetNode,omitempty"`
 	// EndTime is when the attempt ended, in a cluster.
 	// +optional

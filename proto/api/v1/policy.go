@@ -107,10 +107,10 @@ type ScalingPolicyStatus struct {
 	// Selected is the number of VMs that follow this policy.
 	// +optional
 	Selected int32 `json:"selected"`
-	// Applied is the number that it has changed.
+	// Applied is the number of VMs that the policy has changed.
 	// +optional
 	Applied int32 `json:"applied"`
-	// Reverted is the number whose change it has reverted.
+	// Reverted is the number of VMs whose change was reverted.
 	Reverted int32 `json:"reverted,omitempty"`
 	// Canary is set in mode Canary.
 	// +optional
@@ -119,11 +119,11 @@ type ScalingPolicyStatus struct {
 
 // CanaryStatus is the trial of one revision.
 type CanaryStatus struct {
-	// VMs is how many go first.
+	// VMs is the number of canaries.
 	VMs int32 `json:"vms,omitempty"`
-	// Promoted is whether they stayed healthy for the observation period.
+	// Promoted is whether the canaries stayed healthy for the observation period.
 	Promoted bool `json:"promoted,omitempty"`
-	// Harm is the OOM kill or restart that reverted them, if any.
+	// Harm is the OOM kill or restart that reverted the canaries, if any.
 	Harm string `json:"harm,omitempty"`
 }
 

@@ -114,5 +114,5 @@ func (s *Sleep) validate(p *field.Path) field.ErrorList {
 	return errs
 }
 
-// ReasonRunnerTooOld is why a VM that an earlier release runs cannot sleep.
+// ReasonRunnerTooOld means that the VM's runner is from a release that lacks a feature, such as I/O limits.
 const ReasonRunnerTooOld = "RunnerTooOld"

@@ -36,13 +36,13 @@ type VirtualMachineStatus struct {
 
 	// PodName names the runner pod that has the VM.
 	PodName string `json:"podName,omitempty"`
-	// PodIP is that runner's address. It changes with a migration.
+	// PodIP is the address of the VM's pod. It changes with a migration.
 	PodIP string `json:"podIP,omitempty"`
-	// Node is where that runner is.
+	// Node is the node of the VM's pod.
 	Node string `json:"node,omitempty"`
 	// ExtraNetIP is the address that survives migration.
 	ExtraNetIP string `json:"extraNetIP,omitempty"`
-	// ExtraNetMask is its network mask.
+	// ExtraNetMask is the network mask of extraNetIP.
 	ExtraNetMask string `json:"extraNetMask,omitempty"`
 
 	// CPUs is the number of cores that the guest has.
@@ -210,7 +210,7 @@ type ActiveMigration struct {
 	// +kubebuilder:validation:Schemaless
 	// +kubebuilder:validation:XIntOrString
 	CPUs CPU `json:"cpus"`
-	// Memory is the same for memory.
+	// Memory is the memory reserved on the target.
 	Memory resource.Quantity `json:"memory"`
 	// Asleep means that the target has reserved only what a suspended VM needs.
 	Asleep bool `json:"asleep,omitempty"`

@@ -110,7 +110,7 @@ type VirtualMachineSpec struct {
 	EnableNetworkMonitoring *bool `json:"enableNetworkMonitoring,omitempty"`
 	// CPUScalingMode is how vCPUs are added and removed. Default: QmpScaling.
 	CPUScalingMode CPUScalingMode `json:"cpuScalingMode,omitempty"`
-	// TargetArchitecture is the architecture of the guest and of its node. Default: amd64.
+	// TargetArchitecture is the architecture of the guest and its node. arm64 is rejected. Default: amd64.
 	TargetArchitecture Architecture `json:"targetArchitecture,omitempty"`
 	// Overcommit divides the pod's CPU and memory requests by these factors.
 	Overcommit *Overcommit `json:"overcommit,omitempty"`

@@ -39,7 +39,7 @@ func (r Report) clusterAccelerator() string {
 }
 
 func (r Report) clusterTable() string {
-	cells := [][]string{{labelled("On a cluster, median (p95)", r.clusterAccelerator()), "Bellows", "Beside", "Aim"}}
+	cells := [][]string{{labelled("On a cluster, median (p95)", r.clusterAccelerator()), "Bellows", "Baseline", "Aim"}}
 	for _, row := range r.Cluster {
 		var parts []string
 		for _, p := range row.Parts {

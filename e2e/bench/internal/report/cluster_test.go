@@ -8,7 +8,7 @@ func TestClusterAimIsThePartsAndAMargin(t *testing.T) {
 			Part{Title: "boot", Series: NewSeries([]float64{800})}),
 		Budget("patch", "Patch", []float64{1001}, 1000),
 	}}
-	want := `| On a cluster, median (p95), TCG | Bellows        | Beside                                | Aim            |
+	want := `| On a cluster, median (p95), TCG | Bellows        | Baseline                              | Aim            |
 |---------------------------------|----------------|---------------------------------------|----------------|
 | Apply                           | 2500 ms (2600) | pod 1200 ms (1200), boot 800 ms (800) | 2500 ms met    |
 | Patch                           | 1001 ms (1001) |                                       | 1000 ms missed |

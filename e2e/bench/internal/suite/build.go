@@ -48,7 +48,7 @@ func measureBuild(ctx context.Context, s *session) error {
 		slices.Reverse(order)
 		s.tick()
 	}
-	metric := latency(buildRow, "vm-builder, beside plain tools", 1.3)
+	metric := latency(buildRow, "vm-builder, against plain tools", 1.3)
 	s.report.Rows = append(s.report.Rows, report.Compare(metric, millis(bellows.took...), millis(tools.took...)))
 	return nil
 }

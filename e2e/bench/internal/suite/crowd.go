@@ -44,7 +44,7 @@ func measureCrowds(ctx context.Context, s *session) error {
 	}
 	var starts, plugs []report.Row
 	for i, size := range crowdSizes {
-		among := fmt.Sprintf(", busybox VM %d of %[1]d", size)
+		among := fmt.Sprintf(", last of %d busybox VMs", size)
 		starts = append(starts,
 			report.Compare(latency(crowdRow, "Start"+among, noAim), millis(bellows[i].start...), millis(bare[i].start...)))
 		plugs = append(plugs,

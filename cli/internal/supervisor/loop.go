@@ -12,24 +12,24 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-// boot is one run of the VM from boot to exit, through any number of migrations.
-type boot struct {
+// vmRun is one run of the VM from boot to exit, through any number of migrations.
+type vmRun struct {
 	*supervisor
 	// current is the runner that has the VM.
 	current *runner
 	// active is the migration in progress, if any. queue has those that wait for it, oldest first.
-	active     *migration
-	queue      []*migration
-	lastNumber int
+	active           *migration
+	queue            []*migration
+	lastRunnerNumber int
 }
 
 // runOnce boots the VM and returns how it ended.
 func (s *supervisor) runOnce() *runnerapi.Result {
-	b := &boot{supervisor: s}
+	b := &vmRun{supervisor: s}
 	var err error
-	b.lastNumber, err = s.Dir.PruneRunners()
+	b.lastRunnerNumber, err = s.Dir.KeepRunnerWithDisk()
 	if err == nil {
-		b.current, err = s.startRunner(b.lastNumber)
+		b.current, err = s.startRunner(b.lastRunnerNumber)
 	}
 	if err != nil {
 		return &runnerapi.Result{Reason: runnerapi.ReasonStartFailed, Message: err.Error()}
@@ -42,7 +42,7 @@ func (s *supervisor) runOnce() *runnerapi.Result {
 		}
 		b.report(o)
 		select {
-		case <-s.wake:
+		case <-s.changed:
 		case m := <-s.migrations:
 			b.queue = append(b.queue, m)
 		}
@@ -50,7 +50,7 @@ func (s *supervisor) runOnce() *runnerapi.Result {
 }
 
 // converge sends the runners their desired states.
-func (b *boot) converge() {
+func (b *vmRun) converge() {
 	if b.stopping.Get() == powerOff {
 		b.current.process.Signal(syscall.SIGKILL)
 		if b.active != nil {
@@ -66,13 +66,13 @@ func (b *boot) converge() {
 	}
 }
 
-func (b *boot) report(o runnerapi.Observed) {
+func (b *vmRun) report(o runnerapi.Observed) {
 	// Only Main reports that the VM has ended, and a runner in the middle of a switchover does not have the VM's
 	// state.
 	if o.Phase == runnerapi.Ended || o.Phase == runnerapi.Moved || o.Phase == runnerapi.Receiving {
 		return
 	}
-	b.edit(func(vm *v1.VirtualMachine) {
+	b.updateInMemory(func(vm *v1.VirtualMachine) {
 		translate.Status(vm, o, metav1.Now())
 		vm.Status.PodName, vm.Status.PodIP = b.current.name, b.current.address.String()
 		if b.active != nil {
@@ -81,10 +81,10 @@ func (b *boot) report(o runnerapi.Observed) {
 	})
 }
 
-func (b *boot) finish(result *runnerapi.Result) *runnerapi.Result {
+func (b *vmRun) finish(result *runnerapi.Result) *runnerapi.Result {
 	// The runner is exiting by itself, and may still be writing the last of the workload's output.
 	<-b.current.exited
-	cleanUp := b.Dir.PruneRunners
+	cleanUp := b.Dir.KeepRunnerWithDisk
 	if b.stopping.Get() != keepRunning {
 		cleanUp = b.Dir.PowerOff
 	}
