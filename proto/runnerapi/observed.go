@@ -99,7 +99,8 @@ type Resources struct {
 	Unenforced *Problem `json:"unenforced,omitempty"`
 }
 
-// Problem is a failure, with a reason for programs and a message for people.
+// Problem is a reason for programs and a message for people. Most describe a failure, but some describe progress,
+// success or the cause of a resize.
 type Problem struct {
 	// Reason is one word in CamelCase.
 	Reason  string `json:"reason"`
@@ -166,22 +167,10 @@ type Migration struct {
 	NoPostCopy string `json:"noPostCopy,omitempty"`
 }
 
-// ReasonCancelled is the reason of a migration that its driver cancelled.
-const ReasonCancelled = "Cancelled"
-
-// Reasons of a migration's Failure that both a source and its driver can report.
-const (
-	ReasonSourceEnded  = "SourceEnded"
-	ReasonTargetFailed = "TargetFailed"
-)
-
 // TimedOut is the Failure of a migration that did not finish in time.
 func TimedOut(timeout time.Duration) *Problem {
-	return &Problem{Reason: "TimedOut", Message: "the migration did not finish within " + timeout.String()}
+	return &Problem{Reason: ReasonTimedOut, Message: "the migration did not finish within " + timeout.String()}
 }
-
-// ReasonPostCopyFailed is the reason of a migration that lost the guest, because neither side had all its memory.
-const ReasonPostCopyFailed = "PostCopyFailed"
 
 // MigrationStep is a runner's progress in a migration.
 type MigrationStep string

@@ -71,7 +71,7 @@ func (s *Source) RollBack(ctx context.Context, cause error) error {
 	}
 	if errors.Is(err, qmp.ErrClosed) {
 		// The target may have noticed first, and would then appear to be the cause.
-		report(&runnerapi.Problem{Reason: "SourceEnded", Message: "the VM ended: " + err.Error()})
+		report(&runnerapi.Problem{Reason: runnerapi.ReasonSourceEnded, Message: "the VM ended: " + err.Error()})
 	}
 	report(cause)
 	return err
@@ -86,10 +86,10 @@ func (s *Source) reportFailure(cause error) {
 		defer s.closeControl()
 	}
 	problem, known := errors.AsType[*runnerapi.Problem](cause)
-	if why := s.target.Get().Failure; why != "" && (!known || problem.Reason == "TargetLost") {
-		problem = &runnerapi.Problem{Reason: "TargetFailed", Message: "the target failed: " + why}
+	if why := s.target.Get().Failure; why != "" && (!known || problem.Reason == runnerapi.ReasonTargetLost) {
+		problem = &runnerapi.Problem{Reason: runnerapi.ReasonTargetFailed, Message: "the target failed: " + why}
 	} else if !known {
-		problem = &runnerapi.Problem{Reason: "TransferFailed", Message: cause.Error()}
+		problem = &runnerapi.Problem{Reason: runnerapi.ReasonTransferFailed, Message: cause.Error()}
 	}
 	s.status.Failure = problem
 	s.step(runnerapi.StepFailed)

@@ -156,11 +156,13 @@ func (s *Source) connect(ctx context.Context, fail context.CancelCauseFunc) (err
 	}
 	conn, err := s.route.dial(ctx, controlChannel)
 	if err != nil {
-		return &runnerapi.Problem{Reason: "TargetUnreachable", Message: fmt.Sprintf("cannot reach the target: %v", err)}
+		return &runnerapi.Problem{
+			Reason: runnerapi.ReasonTargetUnreachable, Message: fmt.Sprintf("cannot reach the target: %v", err),
+		}
 	}
 	s.local.Set(sourceState{Offer: &s.Offer})
 	s.startControl(conn, func(err error) {
-		fail(&runnerapi.Problem{Reason: "TargetLost", Message: fmt.Sprintf("lost the target: %v", err)})
+		fail(&runnerapi.Problem{Reason: runnerapi.ReasonTargetLost, Message: fmt.Sprintf("lost the target: %v", err)})
 	})
 	target, err := s.target.WaitFor(ctx, func(t targetState) bool { return t.Ready })
 	if err == nil && s.Offer.PostCopy && !target.PostCopy {
@@ -384,5 +386,5 @@ func pauseTooLong(postCopyAllowed bool) *runnerapi.Problem {
 	if !postCopyAllowed {
 		message += "; if it writes to memory quickly, set allowPostCopy"
 	}
-	return &runnerapi.Problem{Reason: "PauseTooLong", Message: message}
+	return &runnerapi.Problem{Reason: runnerapi.ReasonPauseTooLong, Message: message}
 }

@@ -22,16 +22,14 @@ import (
 	"github.com/bellows-vm/bellows/runner/internal/network"
 )
 
-const (
-	reasonPending = "ProbePending"
-	reasonFailed  = "ProbeFailed"
-	// minInterval is the least time between the probes of a workload that is starting.
-	minInterval = 200 * time.Millisecond
-)
+// minInterval is the least time between the probes of a workload that is starting.
+const minInterval = 200 * time.Millisecond
 
 // Pending is why a workload that has just started is not ready.
 func Pending() *runnerapi.Problem {
-	return &runnerapi.Problem{Reason: reasonPending, Message: "the workload has not passed its readiness probe yet"}
+	return &runnerapi.Problem{
+		Reason: runnerapi.ReasonProbePending, Message: "the workload has not passed its readiness probe yet",
+	}
 }
 
 // Failure is why one probe failed.
@@ -63,7 +61,7 @@ func (v Status) Delay(p runnerapi.Probe) time.Duration {
 	case v.Unready == nil:
 		// The VM has just migrated or resumed, and is busy with the clients that waited.
 		return p.Period.Duration()
-	case v.Unready.Reason == reasonPending:
+	case v.Unready.Reason == runnerapi.ReasonProbePending:
 		return p.InitialDelay.Duration()
 	default:
 		return 0
@@ -99,7 +97,7 @@ func (v Status) After(p runnerapi.Probe, f *Failure) Status {
 		if f.Output != "" {
 			message += ": " + f.Output
 		}
-		v.reported, v.Unready = f.Cause, &runnerapi.Problem{Reason: reasonFailed, Message: message}
+		v.reported, v.Unready = f.Cause, &runnerapi.Problem{Reason: runnerapi.ReasonProbeFailed, Message: message}
 	}
 	return v
 }

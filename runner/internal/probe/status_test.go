@@ -31,7 +31,7 @@ func TestVerdicts(t *testing.T) {
 			switch {
 			case v.Unready == nil:
 				got += "+"
-			case v.Unready.Reason == reasonPending:
+			case v.Unready.Reason == runnerapi.ReasonProbePending:
 				got += "?"
 			default:
 				got += v.Unready.Message[strings.LastIndex(v.Unready.Message, " ")+1:]

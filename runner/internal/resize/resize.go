@@ -117,7 +117,7 @@ func joinProblems(a, b *runnerapi.Problem) *runnerapi.Problem {
 	if a == nil || b == nil {
 		return cmp.Or(a, b)
 	}
-	return &runnerapi.Problem{Reason: "NotResized", Message: a.Message + "; " + b.Message}
+	return &runnerapi.Problem{Reason: runnerapi.ReasonNotResized, Message: a.Message + "; " + b.Message}
 }
 
 // Adopt takes over a migrated or resumed VM. It applies the CPU quota, and keeps the outcome of the last resize.

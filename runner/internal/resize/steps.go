@@ -27,7 +27,7 @@ func (r *Resizer) resizeCPU(parent context.Context) *runnerapi.Problem {
 	r.Report(r.Current)
 	if err != nil {
 		return &runnerapi.Problem{
-			Reason: "CPUNotResized",
+			Reason: runnerapi.ReasonCPUNotResized,
 			Message: fmt.Sprintf("the guest has %d vCPUs online and should have %d: %v",
 				r.Current.OnlineVCPUs, want.VCPUs(), err),
 		}
@@ -122,7 +122,7 @@ func (r *Resizer) enforce(vcpus []qemu.VCPU) {
 	r.Current.Unenforced = nil
 	if err != nil && !want.Whole() {
 		r.Current.Unenforced = &runnerapi.Problem{
-			Reason:  "NoCgroup",
+			Reason:  runnerapi.ReasonNoCgroup,
 			Message: fmt.Sprintf("the guest can use its vCPUs fully, and is not limited to %s: %v", want, err),
 		}
 	}
@@ -141,9 +141,9 @@ func (r *Resizer) resizeMemory(parent context.Context, req Request) *runnerapi.P
 		return nil
 	}
 	r.settle(parent)
-	problem := &runnerapi.Problem{Reason: "MemoryNotResized", Message: err.Error()}
+	problem := &runnerapi.Problem{Reason: runnerapi.ReasonMemoryNotResized, Message: err.Error()}
 	if inUse {
-		problem = &runnerapi.Problem{Reason: "MemoryInUse", Message: "the workload is using the rest"}
+		problem = &runnerapi.Problem{Reason: runnerapi.ReasonMemoryInUse, Message: "the workload is using the rest"}
 	}
 	problem.Message = fmt.Sprintf("the guest has %s of memory and should have %s: %s",
 		r.Current.OnlineMemory, want, problem.Message)

@@ -108,7 +108,7 @@ func (r *Runner) whileWorkloadRuns(parent context.Context, interrupt func(desire
 	alive, cancel := context.WithCancelCause(parent)
 	go func() {
 		if _, err := r.Agent.State().WaitFor(alive, func(s guestapi.State) bool { return s.Done }); err == nil {
-			cancel(&runnerapi.Problem{Reason: "WorkloadEnded", Message: "the workload has ended"})
+			cancel(&runnerapi.Problem{Reason: runnerapi.ReasonWorkloadEnded, Message: "the workload has ended"})
 		}
 	}()
 	ctx, _ := r.desired.until(alive, interrupt)

@@ -211,7 +211,7 @@ func (p *diskProblems) set(ctx context.Context, name string, err error) {
 		// Any other problem follows from this one, or must wait for it.
 		problem = &runnerapi.Problem{Reason: runnerapi.ReasonStorageFull, Message: errStorageFull.Error()}
 	} else if texts != nil {
-		problem = &runnerapi.Problem{Reason: "FallsShort", Message: clip(strings.Join(texts, "; "))}
+		problem = &runnerapi.Problem{Reason: runnerapi.ReasonDiskFallsShort, Message: clip(strings.Join(texts, "; "))}
 	}
 	p.observed.Update(func(o *runnerapi.Observed) { o.DiskProblem = problem })
 }

@@ -77,7 +77,7 @@ func (l *ioLimiter) apply(change func()) bool {
 		shape(l.egress, &l.applied.Network.Egress, want.Network.Egress, force))
 	status := &runnerapi.IOLimitsStatus{Requested: want, Applied: l.applied}
 	if err != nil {
-		status.Failure = &runnerapi.Problem{Reason: "Refused", Message: clip(err.Error())}
+		status.Failure = &runnerapi.Problem{Reason: runnerapi.ReasonIOLimitsRefused, Message: clip(err.Error())}
 	}
 	if !reflect.DeepEqual(status, l.reported) {
 		l.reported = status
