@@ -15,6 +15,7 @@ import (
 
 	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/internal/datadir"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -32,8 +33,8 @@ const (
 )
 
 var (
-	errStorageFull = errors.New("the storage is full, so the guest is paused until there is free space")
-	errDisksPaused = errors.New("the VM is being migrated or suspended")
+	errStorageFull  = errors.New("the storage is full, so the guest is paused until there is free space")
+	errTransferring = errors.New("the VM is being migrated or suspended")
 )
 
 // diskKeeper maintains the disks of one instance. It sends the guest its ConfigMaps and Secrets, grows its
@@ -45,24 +46,16 @@ type diskKeeper struct {
 	desired  *desiredValue
 	problems *diskProblems
 	log      *zap.Logger
-
-	mu     sync.Mutex
-	paused bool
+	health   *watch.Value[health]
+	// command is held during a QEMU command that modeTransferring forbids, so that the mode waits for it.
+	command sync.Mutex
 }
 
-// setPaused stops, or allows again, the QEMU commands that must not run during a migration or a save: growing
-// a volume and unpausing the guest. It waits for one that is in progress.
-func (k *diskKeeper) setPaused(paused bool) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.paused = paused
-}
-
-func (k *diskKeeper) unlessPaused(command func() error) error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.paused {
-		return errDisksPaused
+func (k *diskKeeper) unlessTransferring(command func() error) error {
+	k.command.Lock()
+	defer k.command.Unlock()
+	if k.health.Get().mode == modeTransferring {
+		return errTransferring
 	}
 	return command()
 }
@@ -131,7 +124,7 @@ func (k *diskKeeper) followSize(ctx context.Context, d runnerapi.Disk, serial st
 		desired, changed := k.desired.Subscribe()
 		size, err := disk.VolumeSize(d, desired.Capacities[d.Name])
 		if size > grownTo {
-			growErr := k.unlessPaused(func() error { return k.qemu.GrowDrive(ctx, serial, size) })
+			growErr := k.unlessTransferring(func() error { return k.qemu.GrowDrive(ctx, serial, size) })
 			if growErr == nil {
 				_, growErr = k.agent.Call(ctx, guestapi.Request{Op: guestapi.OpGrow, Mount: d.Name, DiskSize: size})
 			}
@@ -141,9 +134,11 @@ func (k *diskKeeper) followSize(ctx context.Context, d runnerapi.Disk, serial st
 				err = fmt.Errorf("grow to %s: %w", size, growErr)
 			}
 		}
-		if !errors.Is(err, errDisksPaused) {
-			k.problems.set(ctx, d.Name, err)
+		if errors.Is(err, errTransferring) {
+			_, _ = k.health.WaitFor(ctx, func(h health) bool { return h.mode != modeTransferring })
+			continue
 		}
+		k.problems.set(ctx, d.Name, err)
 		select {
 		case <-changed:
 		case <-time.After(diskInterval):
@@ -165,7 +160,7 @@ func (k *diskKeeper) resumeAfterENOSPC(ctx context.Context) {
 			k.problems.set(ctx, anyDisk, errStorageFull)
 		}
 		for backoff.Sleep(ctx, enospcRetry) {
-			if k.unlessPaused(func() error { return k.retryWrite(ctx) }) == nil {
+			if k.unlessTransferring(func() error { return k.retryWrite(ctx) }) == nil {
 				break
 			}
 		}

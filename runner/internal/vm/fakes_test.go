@@ -129,7 +129,7 @@ func (w *world) start() {
 		ctx, cancel := context.WithCancel(context.Background())
 		defer cancel()
 		defer close(w.done)
-		for s := state(&waiting{}); s != nil; s = s.run(ctx, w.r) {
+		for s := state(&waiting{}); s != nil; s = w.r.step(ctx, s) {
 			w.locked(func() { w.path = append(w.path, reflect.TypeOf(s).Elem().Name()) })
 		}
 	}()
@@ -524,4 +524,8 @@ func (t *fakeTarget) PostCopyContext(ctx context.Context) (context.Context, func
 
 func (t *fakeTarget) AwaitMemory(ctx context.Context, _ migrate.Receiver) error {
 	return t.w.call(ctx, "post-copy")
+}
+
+func (q *fakeQEMU) GrowDrive(ctx context.Context, _ string, _ units.Bytes) error {
+	return q.w.call(ctx, "grow drive")
 }

@@ -63,29 +63,27 @@ func (w *idleDetector) check(spec runnerapi.SleepSpec, ready bool) (idle bool, e
 	return idle, err
 }
 
-// drained reports whether a sleep request can be carried out now. It fails if the request has waited too long.
-func (w *idleDetector) drained(request string) (bool, error) {
-	_, clientSent, pollErr := w.poll()
-	if w.request != request {
-		w.request, w.requestedAt, clientSent = request, time.Now(), false
+// observe gathers the inputs of decideSuspend, and returns when to do so again.
+func (w *idleDetector) observe(spec runnerapi.SleepSpec, lastRequest string) (in suspendInputs, recheck time.Time) {
+	h, isNew := w.inst.health.Get(), newSleepRequest(spec, lastRequest)
+	in.ready = h.unready == nil && h.workload.Running
+	in.suspendRequested, in.resumeRequested = isNew && spec.Suspend, isNew && !spec.Suspend
+	if in.resumeRequested {
+		w.period = idlePeriod{}
 	}
-	client, err := w.waitingClient()
-	if pollErr != nil || err != nil {
-		return false, cmp.Or(pollErr, err)
+	if !in.suspendRequested {
+		in.idle, in.err = w.check(spec, in.ready)
+		return in, w.nextSample
 	}
-	return decideSuspend(client, clientSent, time.Since(w.requestedAt))
-}
-
-// decideSuspend decides on a sleep request. client describes a request in flight, if there is one. If a client
-// has sent more meanwhile, waiting gains nothing, as that would have woken the VM anyway: it is suspended,
-// and resumes at once for the requests in flight.
-func decideSuspend(client string, clientSent bool, waited time.Duration) (bool, error) {
-	if client == "" || clientSent {
-		return true, nil
-	} else if waited < suspendTimeout {
-		return false, nil
+	if in.ready {
+		_, clientSent, pollErr := w.poll()
+		if w.request != spec.RequestToken {
+			w.request, w.requestedAt, clientSent = spec.RequestToken, time.Now(), false
+		}
+		in.client, in.err = w.waitingClient()
+		in.clientSent, in.waited, in.err = clientSent, time.Since(w.requestedAt), cmp.Or(pollErr, in.err)
 	}
-	return false, fmt.Errorf("after %s, %s: end that connection, or suspend the VM later", suspendTimeout, client)
+	return in, time.Now().Add(suspendPoll)
 }
 
 // waitingClient describes one request in flight, or returns "".

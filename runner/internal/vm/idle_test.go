@@ -49,22 +49,3 @@ func TestAVMThatUsesAllOfASmallSizeIsNotIdle(t *testing.T) {
 		}
 	}
 }
-
-func TestASuspensionWaitsForRequestsInFlight(t *testing.T) {
-	for name, c := range map[string]struct {
-		client          string
-		clientSent      bool
-		waited          time.Duration
-		suspend, reject bool
-	}{
-		"no client":                   {suspend: true},
-		"a slow reply":                {client: "a", waited: suspendTimeout - 1},
-		"a reply that came in time":   {waited: suspendTimeout, suspend: true},
-		"a reply that did not":        {client: "a", waited: suspendTimeout, reject: true},
-		"a client that keeps sending": {client: "a", clientSent: true, suspend: true},
-	} {
-		if suspend, err := decideSuspend(c.client, c.clientSent, c.waited); suspend != c.suspend || (err != nil) != c.reject {
-			t.Errorf("%s: got %v, %v", name, suspend, err)
-		}
-	}
-}

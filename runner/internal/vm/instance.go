@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,6 +42,31 @@ type instance struct {
 	scaler atomic.Pointer[autoscale.Scaler]
 	disks  *diskKeeper
 	health watch.Value[health]
+	// watchers are the goroutines that close waits for.
+	watchers sync.WaitGroup
+}
+
+// mode is what the current state allows an instance's goroutines to do. Only Runner.step sets it.
+type mode int
+
+const (
+	modeStarting mode = iota
+	// modeServing probes the workload and samples its load.
+	modeServing
+	// modeTransferring is modeServing during a migration or a suspend. A probe's timeout then says nothing about
+	// the workload, and the diskKeeper must neither grow a volume nor unpause the guest.
+	modeTransferring
+	modeStopping
+)
+
+func (m mode) serves() bool { return m == modeServing || m == modeTransferring }
+
+func (i *instance) setMode(m mode) {
+	if m == modeTransferring {
+		i.disks.command.Lock()
+		defer i.disks.command.Unlock()
+	}
+	i.health.Update(func(h *health) { h.mode = m })
 }
 
 // instanceConfig describes the machine to start.
@@ -77,6 +103,7 @@ func startInstance(ctx context.Context, r *Runner, net guestNetwork, cfg instanc
 	}
 	i.disks = &diskKeeper{
 		qemu: p, agent: r.Agent, disks: r.machine.Disks, desired: &r.desired, problems: &r.diskProblems, log: r.log,
+		health: &i.health,
 	}
 	r.limits.attach(i.ctx, p)
 	r.latest.Set(i)
@@ -89,6 +116,7 @@ func startInstance(ctx context.Context, r *Runner, net guestNetwork, cfg instanc
 func (i *instance) close() {
 	i.qemu.Quit()
 	i.cancel(errQEMUExited)
+	i.watchers.Wait()
 }
 
 // bind returns a context that also ends with the instance.
@@ -105,12 +133,14 @@ func (i *instance) bind(parent context.Context) (context.Context, func()) {
 func (i *instance) connect(delay time.Duration, initial health) {
 	r := i.r
 	i.health.Set(initial)
+	i.watchers.Go(func() { r.caches.run(i.ctx, r.Agent) })
+	i.watchers.Go(func() { r.ceiling.run(i.ctx, r.Agent) })
+	i.watchers.Go(i.quitOnHalt)
+	i.watchers.Go(i.sampleLoad)
+	i.watchers.Go(i.followWorkload)
+	// These two can take a moment to end, which must not delay a suspend. The next Agent.Run waits for this one,
+	// and the probe reports nothing once the instance has ended.
 	time.AfterFunc(delay, func() { r.Agent.Run(i.ctx, i.qemu.AgentPort(), r.log) })
-	go r.caches.run(i.ctx, r.Agent)
-	go r.ceiling.run(i.ctx, r.Agent)
-	go i.quitOnHalt()
-	go i.sampleLoad()
-	go i.followWorkload()
 	if p := r.machine.Readiness; p != nil {
 		go i.probeReadiness(*p)
 	}
@@ -164,7 +194,7 @@ func (i *instance) sampleLoad() {
 			return
 		case <-tick:
 		}
-		if i.scaler.Load() != nil || !i.health.Get().serving {
+		if i.scaler.Load() != nil || !i.health.Get().mode.serves() {
 			continue
 		}
 		ctx, cancel := context.WithTimeout(i.ctx, usage.SampleInterval)

@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -28,7 +29,7 @@ type runningInputs struct {
 	resizePending, resizeCanWait bool
 }
 
-// nextWhileRunning chooses the most urgent action. Only a VM that has none may be suspended.
+// nextWhileRunning chooses the most urgent action. If there is none, decideSuspend applies.
 func nextWhileRunning(in runningInputs) action {
 	switch m := in.migration; {
 	case in.qemuExited:
@@ -46,6 +47,38 @@ func nextWhileRunning(in runningInputs) action {
 		return actionResize
 	default:
 		return actionWait
+	}
+}
+
+type suspendInputs struct {
+	suspendRequested, resumeRequested bool
+	// ready is the workload's readiness, and idle whether the VM has been ready and idle for long enough.
+	ready, idle bool
+	// client describes a request in flight, and clientSent is whether any client has just sent more.
+	client     string
+	clientSent bool
+	// waited is the age of the suspend request, and err why the clients could not be observed.
+	waited time.Duration
+	err    error
+}
+
+// decideSuspend reports whether to suspend a running VM now, and whether the driver's request needs no more work.
+func decideSuspend(in suspendInputs) (suspend, requestDone bool, failure error) {
+	switch {
+	case !in.suspendRequested:
+		return in.idle, in.resumeRequested, in.err
+	case !in.ready: // No Service would send it the traffic that wakes it.
+		return false, false, nil
+	case in.err != nil:
+		return false, true, in.err
+	case in.client == "" || in.clientSent:
+		// Waiting for a client that keeps sending gains nothing. The VM resumes at once for its requests.
+		return true, false, nil
+	case in.waited < suspendTimeout:
+		return false, false, nil
+	default:
+		return false, true, fmt.Errorf("still busy after %s (%s): close that connection, or try later",
+			suspendTimeout, in.client)
 	}
 }
 

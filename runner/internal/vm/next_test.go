@@ -35,6 +35,37 @@ func TestNextWhileRunning(t *testing.T) {
 	}
 }
 
+func TestDecideSuspend(t *testing.T) {
+	type inputs = suspendInputs
+	request := func(in inputs) inputs {
+		in.suspendRequested, in.ready = true, true
+		return in
+	}
+	for name, c := range map[string]struct {
+		in                          inputs
+		suspend, requestDone, fails bool
+	}{
+		"busy":                      {in: inputs{ready: true}},
+		"idle":                      {in: inputs{ready: true, idle: true}, suspend: true},
+		"traffic cannot be watched": {in: inputs{ready: true, err: errInjected}, fails: true},
+		"a request to resume":       {in: inputs{resumeRequested: true}, requestDone: true},
+		"a request while unready":   {in: inputs{suspendRequested: true, waited: suspendTimeout}},
+		"no client":                 {in: request(inputs{}), suspend: true},
+		"clients cannot be listed":  {in: request(inputs{err: errInjected}), requestDone: true, fails: true},
+		"a slow reply":              {in: request(inputs{client: "a", waited: suspendTimeout - 1})},
+		"a reply that came in time": {in: request(inputs{waited: suspendTimeout}), suspend: true},
+		"a reply that did not": {
+			in: request(inputs{client: "a", waited: suspendTimeout}), requestDone: true, fails: true,
+		},
+		"a client that keeps sending": {in: request(inputs{client: "a", clientSent: true}), suspend: true},
+	} {
+		suspend, requestDone, failure := decideSuspend(c.in)
+		if suspend != c.suspend || requestDone != c.requestDone || (failure != nil) != c.fails {
+			t.Errorf("%s: got %v, %v, %v", name, suspend, requestDone, failure)
+		}
+	}
+}
+
 func TestNextWhileSuspended(t *testing.T) {
 	type inputs = suspendedInputs
 	var never time.Time

@@ -21,10 +21,7 @@ type health struct {
 	workload guestapi.State
 	// unready is why the workload does not pass its readiness probe.
 	unready *runnerapi.Problem
-	// serving is true from the first time that the VM is running until it is stopping.
-	serving bool
-	// slowed is true during a migration or a suspend, when a timeout says nothing about the workload.
-	slowed bool
+	mode    mode
 	// migrated is whether this runner has taken part in a migration.
 	migrated bool
 }
@@ -67,11 +64,11 @@ func (i *instance) followWorkload() {
 // probeReadiness probes each run of the workload.
 func (i *instance) probeReadiness(p runnerapi.Probe) {
 	for i.ctx.Err() == nil {
-		start, err := i.health.WaitFor(i.ctx, func(h health) bool { return h.serving && h.workload.Running })
+		start, err := i.health.WaitFor(i.ctx, func(h health) bool { return h.mode.serves() && h.workload.Running })
 		if err != nil {
 			return
 		}
-		over := func(h health) bool { return !h.serving || !sameRun(h.workload, start.workload) }
+		over := func(h health) bool { return !h.mode.serves() || !sameRun(h.workload, start.workload) }
 		ctx, cancel := context.WithCancel(i.ctx)
 		go func() {
 			defer cancel()
@@ -92,9 +89,10 @@ func (i *instance) probeRun(ctx context.Context, p runnerapi.Probe, status probe
 			_ = i.r.Agent.Connected(connecting)
 			cancel()
 		}
-		began, wasSlowed := time.Now(), i.health.Get().slowed
+		began, modeBefore := time.Now(), i.health.Get().mode
 		failure, before := target.Check(ctx, p), status.Unready
-		if failure == nil || !failure.TimedOut || !wasSlowed && !i.health.Get().slowed {
+		slowed := modeBefore == modeTransferring || i.health.Get().mode == modeTransferring
+		if failure == nil || !failure.TimedOut || !slowed {
 			status = status.After(p, failure)
 		}
 		if status.Unready != before && ctx.Err() == nil {

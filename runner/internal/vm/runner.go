@@ -5,8 +5,9 @@
 //	booting          → running | ended
 //	receiving        → running | suspended | ended
 //	recovering       → suspended | coldBooting | ended
-//	running          → sending | suspending | stopping | draining | ended
+//	running          → sending | shrinking | stopping | draining | ended
 //	sending          → running | moved | ended
+//	shrinking        → suspending
 //	suspending       → suspended | running | ended
 //	suspended        → resuming | sendingSuspended | ended
 //	sendingSuspended → suspended | moved
@@ -129,8 +130,25 @@ func (r *Runner) Run() {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	for s := state(&waiting{}); s != nil; {
-		s = s.run(ctx, r)
+		s = r.step(ctx, s)
 	}
+}
+
+// step sets the instance's mode for a state, and runs that state. A state that is not listed keeps the mode, so
+// the disks of a VM that has migrated stay untouched.
+func (r *Runner) step(ctx context.Context, s state) state {
+	switch s := s.(type) {
+	case *running:
+		s.inst.health.Update(func(h *health) { h.migrated = s.lastMigration != "" })
+		s.inst.setMode(modeServing)
+	case *sending:
+		s.from.inst.setMode(modeTransferring)
+	case *suspending:
+		s.from.inst.setMode(modeTransferring)
+	case *stopping:
+		s.inst.setMode(modeStopping)
+	}
+	return s.run(ctx, r)
 }
 
 // SetDesired replaces the desired state.
@@ -177,7 +195,8 @@ func (r *Runner) Explain(ctx context.Context) *runnerapi.Explanation {
 // sessions counts the exec, SSH and console sessions, which wake a VM and keep it from being idle.
 type sessions struct {
 	open, total int
-	// blocked is true from the start of a suspend until the VM runs again.
+	// blocked is true from the start of a suspend until the VM runs again. It is set in the same update that reads
+	// total, so that every session that it blocks also wakes the VM.
 	blocked bool
 }
 

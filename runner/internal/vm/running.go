@@ -28,7 +28,6 @@ func (s *running) run(_ context.Context, r *Runner) state {
 	inst := s.inst
 	s.sleep = runnerapi.Sleep{RequestToken: s.sleep.RequestToken, Failure: s.sleep.Failure, SuspendNumber: s.sleep.SuspendNumber}
 	r.Observed.Update(func(o *runnerapi.Observed) { o.Phase, o.Sleep = runnerapi.Running, new(s.sleep) })
-	inst.health.Update(func(h *health) { h.serving, h.slowed, h.migrated = true, false, s.lastMigration != "" })
 	r.sessions.Update(func(s *sessions) { s.blocked = false })
 	idle := idleDetector{inst: inst, net: s.net}
 	defer idle.reset()
@@ -59,10 +58,17 @@ func (s *running) run(_ context.Context, r *Runner) state {
 			s.resize(r, d, size)
 		default:
 			r.caches.fit(r.desired.Get().Autoscaling, inst.resizer.Current.OnlineMemory)
-			suspend, recheck := s.suspendDue(r, &idle, d.Sleep)
+			inputs, recheck := idle.observe(d.Sleep, s.sleep.RequestToken)
+			suspend, requestDone, failure := decideSuspend(inputs)
+			if failure != nil {
+				s.cannotSuspend(r, failure)
+			}
+			if requestDone {
+				s.finishSleepRequest(r, d.Sleep.RequestToken)
+			}
 			if suspend {
-				next := &suspending{*s, d.Sleep, idle}
-				idle = idleDetector{} // The next state resets it.
+				next := &shrinking{*s, d.Sleep, idle}
+				idle = idleDetector{} // The suspending state resets it.
 				return next
 			}
 			select {
@@ -77,33 +83,6 @@ func (s *running) run(_ context.Context, r *Runner) state {
 	}
 }
 
-// suspendDue handles sleep requests and reports whether to suspend now, and otherwise when to check again.
-// A workload that is not ready is never suspended, since no Service would send it the traffic that wakes it.
-func (s *running) suspendDue(r *Runner, idle *idleDetector, spec runnerapi.SleepSpec) (due bool, recheck time.Time) {
-	h := s.inst.health.Get()
-	ready, requested := h.unready == nil && h.workload.Running, newSleepRequest(spec, s.sleep.RequestToken)
-	var err error
-	if requested && spec.Suspend {
-		if ready {
-			due, err = idle.drained(spec.RequestToken)
-		}
-		if err != nil {
-			s.cannotSuspend(r, err)
-			s.finishSleepRequest(r, spec.RequestToken)
-		}
-		return due, time.Now().Add(suspendPoll)
-	}
-	if requested {
-		idle.period = idlePeriod{}
-		s.finishSleepRequest(r, spec.RequestToken)
-	}
-	due, err = idle.check(spec, ready)
-	if err != nil {
-		s.cannotSuspend(r, err)
-	}
-	return due, idle.nextSample
-}
-
 // stopping shuts the guest down in order.
 type stopping struct {
 	carryover
@@ -111,7 +90,6 @@ type stopping struct {
 }
 
 func (s *stopping) run(_ context.Context, r *Runner) state {
-	s.inst.health.Update(func(h *health) { h.serving = false })
 	r.Observed.setPhase(runnerapi.Stopping)
 	grace := r.desired.Get().Grace
 	ctx, cancel := context.WithTimeout(s.inst.ctx, grace.Duration()+shutdownMargin)

@@ -34,9 +34,6 @@ func (s *sending) run(parent context.Context, r *Runner) state {
 	vm.lastMigration = s.request.ID
 	ctx, cancel := r.whileWorkloadRuns(inst.ctx, onCancel(s.request))
 	defer cancel()
-	// Only a rollback unpauses them. After any other outcome the volumes may be the target's.
-	inst.disks.setPaused(true)
-	inst.health.Update(func(h *health) { h.slowed = true })
 	source := newSource(r, s.request, inst.qemu, inst.state(vm.sleep.RequestToken))
 	recorder := vm.net.Record()
 	defer recorder.Close()
@@ -70,7 +67,6 @@ func (s *sending) rollBack(ctx context.Context, r *Runner, source source, cause 
 		message := "after a failed migration: " + err.Error()
 		return vm.end(inst, runnerapi.Result{Reason: runnerapi.ReasonQEMUFailed, Message: message})
 	}
-	inst.disks.setPaused(false)
 	r.Usage.Release()
 	if scaler := inst.scaler.Load(); scaler != nil {
 		scaler.Release()

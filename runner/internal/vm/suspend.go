@@ -26,27 +26,53 @@ const (
 	snapshotTimeout = 30 * time.Minute
 )
 
-// suspending shrinks the VM, saves a snapshot and ends QEMU. If it cannot, the VM keeps running.
-type suspending struct {
+// shrinking unplugs as much memory as the guest can spare, before a suspend.
+type shrinking struct {
 	from running
 	spec runnerapi.SleepSpec
 	idle idleDetector
 }
 
+func (s *shrinking) run(_ context.Context, r *Runner) state {
+	inst, has, d := s.from.inst, s.from.inst.resizer.Current, r.desired.Get()
+	began := time.Now()
+	if scaler := inst.scaler.Load(); scaler != nil {
+		scaler.Hold() // The suspending state releases it.
+	}
+	wakeSize := has.Requested.Max(runnerapi.Size{Memory: has.PluggedMemory})
+	if d.awaitsCapacity() {
+		// The VM has not got its size back since the last suspend.
+		wakeSize = wakeSize.Max(s.from.restoreSize)
+	}
+	if has.PluggedMemory > r.machine.Min.Memory {
+		ctx, stop := r.whileWorkloadRuns(inst.ctx, nil)
+		defer stop()
+		ctx, cancel := context.WithTimeout(ctx, shrinkTimeout)
+		defer cancel()
+		s.from.awaitRestore(r, wakeSize)
+		r.caches.shrink(ctx, d.Autoscaling, r.machine.Min.Memory)
+		inst.resizer.Resize(ctx, inst.bestEffort(runnerapi.Size{CPU: has.Requested.CPU, Memory: r.machine.Min.Memory}))
+	}
+	return &suspending{*s, began, wakeSize}
+}
+
+// suspending saves a snapshot and ends QEMU. If it cannot, the VM keeps running.
+type suspending struct {
+	shrinking
+	began    time.Time
+	wakeSize runnerapi.Size
+}
+
 func (s *suspending) run(parent context.Context, r *Runner) state {
 	defer s.idle.reset()
-	vm, inst, began := &s.from, s.from.inst, time.Now()
+	vm, inst := &s.from, s.from.inst
 	ctx, cancel := r.whileWorkloadRuns(inst.ctx, nil)
 	defer cancel()
 	if scaler := inst.scaler.Load(); scaler != nil {
-		scaler.Hold()
 		defer scaler.Release()
 	}
-	wakeSize := s.shrink(ctx, r)
-
 	next := &suspended{}
 	r.sessions.Update(func(v *sessions) { v.blocked, next.sessions = true, v.total })
-	inst.health.Update(func(h *health) { h.slowed = true })
 	var err error
 	next.proxy, err = vm.net.StartWakeProxy()
 	if err != nil {
@@ -68,42 +94,22 @@ func (s *suspending) run(parent context.Context, r *Runner) state {
 	if err != nil {
 		next.wakeReason = err.Error()
 	}
-	inst.disks.setPaused(true)
-	next.snapshot, err = s.save(ctx, r, next.proxy, wakeSize)
+	next.snapshot, err = s.save(ctx, r, next.proxy)
 	if err != nil {
-		defer inst.disks.setPaused(false)
 		defer next.proxy.Replay()
 		return s.rollBack(parent, ctx, r, err)
 	}
 	r.log.Info("the VM is suspended", zap.Stringer("saved", next.snapshot.VM.Suspended.Memory.Size),
-		zap.Duration("took", time.Since(began)))
+		zap.Duration("took", time.Since(s.began)))
 	next.carryover = vm.carryover
 	next.sleep.RequestToken = s.spec.RequestToken
 	next.begin(r)
 	return next
 }
 
-// shrink unplugs as much memory as the guest can spare, and returns the size to resume with.
-func (s *suspending) shrink(ctx context.Context, r *Runner) runnerapi.Size {
-	inst, has, d := s.from.inst, s.from.inst.resizer.Current, r.desired.Get()
-	wakeSize := has.Requested.Max(runnerapi.Size{Memory: has.PluggedMemory})
-	if d.awaitsCapacity() {
-		// The VM has not got its size back since the last suspend.
-		wakeSize = wakeSize.Max(s.from.restoreSize)
-	}
-	if has.PluggedMemory > r.machine.Min.Memory {
-		ctx, cancel := context.WithTimeout(ctx, shrinkTimeout)
-		defer cancel()
-		s.from.awaitRestore(r, wakeSize)
-		r.caches.shrink(ctx, d.Autoscaling, r.machine.Min.Memory)
-		inst.resizer.Resize(ctx, inst.bestEffort(runnerapi.Size{CPU: has.Requested.CPU, Memory: r.machine.Min.Memory}))
-	}
-	return wakeSize
-}
-
 // save writes the snapshot. If it succeeds, the instance is closed.
 func (s *suspending) save(
-	parent context.Context, r *Runner, proxy *network.WakeProxy, wakeSize runnerapi.Size,
+	parent context.Context, r *Runner, proxy *network.WakeProxy,
 ) (record snapshot.Record, err error) {
 	inst := s.from.inst
 	record.Key, err = newSnapshotKey(r.machine)
@@ -136,7 +142,7 @@ func (s *suspending) save(
 	failpoint.At("sleep-saved")
 	record.VM = inst.state(s.spec.RequestToken)
 	record.VM.Hardware, record.VM.Unready = hardware, nil
-	record.VM.Suspended = &snapshot.Suspended{Since: time.Now(), WakeSize: wakeSize, Memory: sum}
+	record.VM.Suspended = &snapshot.Suspended{Since: time.Now(), WakeSize: s.wakeSize, Memory: sum}
 	inst.close()
 	r.Usage.Pause()
 	inst.stopScaler()

@@ -28,8 +28,9 @@ var allowedTransitions = map[string]string{
 	"booting":          "running | ended",
 	"receiving":        "running | suspended | ended",
 	"recovering":       "suspended | coldBooting | ended",
-	"running":          "sending | suspending | stopping | draining | ended",
+	"running":          "sending | shrinking | stopping | draining | ended",
 	"sending":          "running | moved | ended",
+	"shrinking":        "suspending",
 	"suspending":       "suspended | running | ended",
 	"suspended":        "resuming | sendingSuspended | ended",
 	"sendingSuspended": "suspended | moved",
@@ -291,9 +292,9 @@ var sendScenarios = []scenario{
 			w.Error("the guest must run again after the rollback")
 		}
 	}},
-	{"migrate a suspended VM", "booting running suspending suspended sendingSuspended moved", "",
+	{"migrate a suspended VM", "booting running shrinking suspending suspended sendingSuspended moved", "",
 		steps(start, suspend, send)},
-	{"the copy of a snapshot fails", "booting running suspending suspended sendingSuspended suspended", "",
+	{"the copy of a snapshot fails", "booting running shrinking suspending suspended sendingSuspended suspended", "",
 		failing("send", errInjected, start, suspend, send)},
 	{"a client does not wait for the copy", "recovering suspended sendingSuspended suspended resuming running", "",
 		failing("send", errHang, storeSnapshot, start, send, packet)},
@@ -346,7 +347,7 @@ var receiveScenarios = []scenario{
 }
 
 var suspendScenarios = []scenario{
-	{"suspend on request", "booting running suspending suspended", "", func(w *world) {
+	{"suspend on request", "booting running shrinking suspending suspended", "", func(w *world) {
 		w.desired.Size = largeSize
 		w.start()
 		w.suspend()
@@ -357,14 +358,14 @@ var suspendScenarios = []scenario{
 			w.Errorf("got %+v", got)
 		}
 	}},
-	{"suspend when idle", "booting running suspending suspended", "", func(w *world) {
+	{"suspend when idle", "booting running shrinking suspending suspended", "", func(w *world) {
 		w.desired.Sleep.AfterIdle = 10_000
 		w.start()
 		w.pass(9 * time.Second)
 		w.wantPhase(runnerapi.Running)
 		w.pass(2 * time.Second)
 	}},
-	{"a client comes during the shrink", "booting running suspending running", "", func(w *world) {
+	{"a client comes during the shrink", "booting running shrinking suspending running", "", func(w *world) {
 		w.desired.Size, w.desired.Sleep.AfterIdle = largeSize, 10_000
 		w.start()
 		failing("agent needed", errHang, after(11*time.Second))(w)
@@ -378,25 +379,25 @@ var suspendScenarios = []scenario{
 		w.requests = []network.Request{{}}
 		steps(start, suspend, after(suspendTimeout), sleepFailure(runnerapi.ReasonNotSaved))(w)
 	}},
-	{"no wake proxy", "booting running suspending running", "",
+	{"no wake proxy", "booting running shrinking suspending running", "",
 		failing("wake proxy", errInjected, start, suspend, sleepFailure(runnerapi.ReasonNotSaved))},
-	{"the guest does not flush its disks", "booting running suspending running", "",
+	{"the guest does not flush its disks", "booting running shrinking suspending running", "",
 		failing("agent freeze", errHang, start, suspend, after(freezeTimeout), sleepFailure(runnerapi.ReasonNotSaved))},
-	{"the save fails", "booting running suspending running", "", func(w *world) {
+	{"the save fails", "booting running shrinking suspending running", "", func(w *world) {
 		failing("save", errInjected, start, suspend, sleepFailure(runnerapi.ReasonNotSaved))(w)
 		w.wantCalls("cancel save", "set clock")
 		if _, err := os.Stat(filepath.Join(w.r.opts.Dir, runnerapi.SleepMemoryFile)); err == nil {
 			w.Error("the memory file was left behind")
 		}
 	}},
-	{"stop during the save", "booting running suspending running stopping draining ended", stopped,
+	{"stop during the save", "booting running shrinking suspending running stopping draining ended", stopped,
 		failing("save", errHang, start, suspend, stop, sleepFailure(""))},
-	{"QEMU dies during the save", "booting running suspending ended", qemuFailed,
+	{"QEMU dies during the save", "booting running shrinking suspending ended", qemuFailed,
 		failing("cancel save", qmp.ErrClosed, failing("save", errHang, start, suspend, crash))},
 }
 
 var resumeScenarios = []scenario{
-	{"a packet wakes it", "booting running suspending suspended resuming running", "", func(w *world) {
+	{"a packet wakes it", "booting running shrinking suspending suspended resuming running", "", func(w *world) {
 		w.desired.Size = largeSize
 		steps(start, suspend, packet)(w)
 		w.wantCalls("quit", "start QEMU", "load", "continue")
@@ -415,7 +416,7 @@ var resumeScenarios = []scenario{
 		w.desired.Sleep.NeedsApproval = true
 		steps(storeSnapshot, start, packet, stop)(w)
 	}},
-	{"it keeps to its reservation until it is admitted", "booting running suspending suspended resuming running", "",
+	{"it keeps to its reservation until it is admitted", "booting running shrinking suspending suspended resuming running", "",
 		func(w *world) {
 			w.desired.Size, w.desired.Sleep = largeSize, runnerapi.SleepSpec{NeedsApproval: true, ApprovalTimeout: 3000}
 			steps(start, suspend, after(time.Hour), packet)(w)
@@ -446,7 +447,7 @@ var resumeScenarios = []scenario{
 		failing("continue", qmp.ErrClosed, storeSnapshot, start, packet, sleepFailure(runnerapi.ReasonStateDamaged))},
 	{"a scratch disk is gone", "recovering suspended resuming coldBooting booting ended", startFailed,
 		failing("open disks", disk.ErrScratchGone, storeSnapshot, start, packet)},
-	{"the disks were written meanwhile", "booting running suspending suspended resuming coldBooting booting running", "",
+	{"the disks were written meanwhile", "booting running shrinking suspending suspended resuming coldBooting booting running", "",
 		func(w *world) {
 			w.desired.Autoscaling = autoscalingFrom(units.GiB)
 			w.start()
@@ -503,7 +504,7 @@ func TestAllocationsWaitOnATargetThatHasLessThanItsSize(t *testing.T) {
 
 func TestASuspendKeepsTheSizeThatIsStillAwaited(t *testing.T) {
 	for awaiting, want := range map[bool]runnerapi.Size{true: largeSize, false: smallSize} {
-		scenario{path: "booting running suspending suspended resuming running suspending suspended", script: func(w *world) {
+		scenario{path: "booting running shrinking suspending suspended resuming running shrinking suspending suspended", script: func(w *world) {
 			w.desired.Size, w.desired.Sleep.AwaitingCapacity = largeSize, awaiting
 			w.start()
 			w.suspend()
@@ -514,4 +515,28 @@ func TestASuspendKeepsTheSizeThatIsStillAwaited(t *testing.T) {
 			}
 		}}.run(t)
 	}
+}
+
+func TestAVolumeGrowsAsSoonAsAMigrationIsRolledBack(t *testing.T) {
+	scenario{path: "booting running sending running", script: func(w *world) {
+		w.overwrite("volume", "small")
+		volume := runnerapi.Disk{Name: "data", Kind: runnerapi.Volume, Source: filepath.Join(w.r.opts.Dir, "volume")}
+		w.desired.Machine.Disks = []runnerapi.Disk{volume}
+		failing("send", errHang, start, send)(w)
+		before := w.count("grow drive")
+		w.overwrite("volume", "much larger")
+		w.pass(time.Minute + time.Second)
+		if w.count("grow drive") != before {
+			w.Error("the volume grew during the migration")
+		}
+		// The rollback ends between two polls of the size, and with no new desired state.
+		w.fail("set clock", errHang)
+		w.desire(func(d *runnerapi.Desired) { d.Outgoing = nil })
+		w.pass(time.Second)
+		w.desire(func(*runnerapi.Desired) {})
+		w.pass(4 * time.Second)
+		if w.count("grow drive") != before+1 {
+			w.Error("the volume did not grow when the VM ran again")
+		}
+	}}.run(t)
 }
