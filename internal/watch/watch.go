@@ -77,3 +77,12 @@ func (v *Value[T]) WaitFor(ctx context.Context, ok func(T) bool) (T, error) {
 	}
 	return value, context.Cause(ctx)
 }
+
+// AfterFunc calls f in its own goroutine once the value satisfies ok, unless ctx ends first.
+func (v *Value[T]) AfterFunc(ctx context.Context, ok func(T) bool, f func()) {
+	go func() {
+		if _, err := v.WaitFor(ctx, ok); err == nil {
+			f()
+		}
+	}()
+}

@@ -67,3 +67,20 @@ func TestAwaitPrefersALastValueToTheEndOfItsContext(t *testing.T) {
 		}
 	}
 }
+
+func TestAfterFuncRunsOnlyIfTheConditionHoldsInTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var v Value[int]
+		calls := make(chan int, 2)
+		ctx, cancel := context.WithCancel(t.Context())
+		v.AfterFunc(ctx, func(n int) bool { return n == 1 }, func() { calls <- 1 })
+		v.AfterFunc(ctx, func(n int) bool { return n == 2 }, func() { calls <- 2 })
+		v.Set(1)
+		synctest.Wait()
+		cancel()
+		synctest.Wait()
+		if len(calls) != 1 || <-calls != 1 {
+			t.Error("only the first function must run")
+		}
+	})
+}

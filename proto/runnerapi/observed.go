@@ -1,6 +1,7 @@
 package runnerapi
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/bellows-vm/bellows/proto/guestapi"
@@ -107,6 +108,11 @@ type Problem struct {
 	Message string `json:"message"`
 }
 
+// Problemf returns a Problem with a formatted message.
+func Problemf(reason, format string, args ...any) *Problem {
+	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
 func (p *Problem) Error() string { return p.Message }
 
 // Result is how a VM ended.
@@ -169,7 +175,7 @@ type Migration struct {
 
 // TimedOut is the Failure of a migration that did not finish in time.
 func TimedOut(timeout time.Duration) *Problem {
-	return &Problem{Reason: ReasonTimedOut, Message: "the migration did not finish within " + timeout.String()}
+	return Problemf(ReasonTimedOut, "the migration did not finish within %s", timeout)
 }
 
 // MigrationStep is a runner's progress in a migration.

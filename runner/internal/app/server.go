@@ -198,13 +198,12 @@ const (
 )
 
 func (s *server) liveStats(ctx context.Context, conn *websocket.Conn) error {
-	ticker := time.NewTicker(liveStatsInterval)
-	defer ticker.Stop()
+	tick := time.Tick(liveStatsInterval)
 	for before := s.sample(ctx); ; {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-ticker.C:
+		case <-tick:
 		}
 		var stats runnerapi.LiveStats
 		now, o := s.sample(ctx), s.runner.Observed.Get()

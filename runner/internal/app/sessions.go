@@ -116,9 +116,7 @@ func (s *server) disconnectReason() error {
 
 const publicKeyFile = "ssh-publickey"
 
-func (s *server) ssh(ctx context.Context, conn *websocket.Conn) error {
-	return s.serveSSH(ctx, conn, "")
-}
+func (s *server) ssh(ctx context.Context, conn *websocket.Conn) error { return s.serveSSH(ctx, conn, "") }
 
 func (s *server) keyedSSH(ctx context.Context, conn *websocket.Conn) error {
 	if s.sshDir == "" && s.runner.Machine.Get().SSH {
@@ -187,9 +185,6 @@ func (s *server) console(ctx context.Context, conn *websocket.Conn) error {
 
 func (s *server) until(parent context.Context, phases ...runnerapi.Phase) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(parent)
-	go func() {
-		defer cancel()
-		_, _ = s.runner.Observed.WaitFor(ctx, func(o runnerapi.Observed) bool { return slices.Contains(phases, o.Phase) })
-	}()
+	s.runner.Observed.AfterFunc(ctx, func(o runnerapi.Observed) bool { return slices.Contains(phases, o.Phase) }, cancel)
 	return ctx, cancel
 }

@@ -114,10 +114,8 @@ func (s *Scaler) Hold() State {
 	return State{Policy: s.state, Decisions: s.decisions}
 }
 
-// Release undoes Hold after a failed migration or suspend.
-func (s *Scaler) Release() {
-	s.step(func(*policy.Input) { s.held = false })
-}
+// Release undoes any Hold.
+func (s *Scaler) Release() { s.step(func(*policy.Input) { s.held = false }) }
 
 // Resized records the outcome of a resize to target. plugged is when QEMU accepted the change.
 func (s *Scaler) Resized(target, has runnerapi.Size, plugged time.Time, failure *runnerapi.Problem) {
@@ -139,7 +137,8 @@ func (s *Scaler) Explain() runnerapi.Explanation {
 	e := s.state.Explain(s.settings)
 	e.Time, e.Decisions = time.Now(), s.decisions
 	if s.held {
-		why := runnerapi.Reasons{NotLarger: "it is being migrated", NotSmaller: "it is being migrated"}
+		const held = "it is being migrated or suspended"
+		why := runnerapi.Reasons{NotLarger: held, NotSmaller: held}
 		e.CPU, e.Memory = why, why
 	}
 	if s.waiting {

@@ -1,4 +1,4 @@
-// Package disk owns a VM's disks on the host. The root disk is a qcow2 overlay, in the
+// Package disk owns a VM's disks on the host. The root disk is a qcow2 copy-on-write layer, in the
 // runner's directory, on a base that is never written. The others are raw.
 package disk
 
@@ -32,7 +32,7 @@ type Store struct {
 
 func (s Store) overlay() string { return filepath.Join(s.Dir, runnerapi.RootDiskFile) }
 
-// unfinished is the overlay's name until it is complete and this runner may write to it.
+// unfinished is the root disk's name until it is complete and this runner may write to it.
 func (s Store) unfinished() string { return s.overlay() + ".unfinished" }
 
 // BaseDigest identifies the base's content. It is empty if that is not known.
@@ -99,7 +99,7 @@ func (s Store) Reopen(h qemu.Hardware) (Files, error) {
 }
 
 // OpenIncoming creates empty disks for a migration to fill, and opens the volumes without changing them.
-// The root disk is not the VM's until Claim.
+// The root disk is not the VM's until PromoteRootDisk.
 func (s Store) OpenIncoming(ctx context.Context, h qemu.Hardware) (Files, error) {
 	var f Files
 	err := s.createOverlay(ctx, h.DiskSize)
@@ -135,19 +135,19 @@ func (s Store) bootRoot(ctx context.Context, f *Files) error {
 	if err := s.createOverlay(ctx, max(baseSize, size)); err != nil {
 		return err
 	}
-	if err := errors.Join(s.Claim(), s.Sync()); err != nil {
+	if err := errors.Join(s.PromoteRootDisk(), s.Sync()); err != nil {
 		return err
 	}
 	return s.openRoot(f, s.overlay())
 }
 
-// Claim makes the new overlay the VM's disk.
-func (s Store) Claim() error { return os.Rename(s.unfinished(), s.overlay()) }
+// PromoteRootDisk makes the unfinished root disk the VM's.
+func (s Store) PromoteRootDisk() error { return os.Rename(s.unfinished(), s.overlay()) }
 
-// Sync makes a Claim durable.
+// Sync makes PromoteRootDisk durable.
 func (s Store) Sync() error { return atomicfile.SyncDir(s.Dir) }
 
-// Discard removes the scratch disks, and an overlay that was never claimed.
+// Discard removes the scratch disks, and a root disk that was never promoted.
 func (s Store) Discard() {
 	_ = os.Remove(s.unfinished())
 	_ = os.RemoveAll(s.scratch())

@@ -64,10 +64,10 @@ func (s *Source) RollBack(ctx context.Context, cause error) error {
 	// The failure is reported when the guest runs again, or when that takes long.
 	var reported sync.Once
 	report := func(cause error) { reported.Do(func() { s.reportFailure(cause) }) }
-	defer time.AfterFunc(resumeTime, func() { report(cause) }).Stop()
-	err := s.resume(ctx)
+	defer time.AfterFunc(rollBackTime, func() { report(cause) }).Stop()
+	err := s.unpauseGuest(ctx)
 	for errors.Is(err, qmp.ErrSilent) {
-		err = s.resume(ctx)
+		err = s.unpauseGuest(ctx)
 	}
 	if errors.Is(err, qmp.ErrClosed) {
 		// The target may have noticed first, and would then appear to be the cause.
@@ -77,8 +77,8 @@ func (s *Source) RollBack(ctx context.Context, cause error) error {
 	return err
 }
 
-// resumeTime is more than a rollback takes, unless QEMU hangs.
-const resumeTime = 3 * time.Second
+// rollBackTime is more than a rollback takes, unless QEMU hangs.
+const rollBackTime = 3 * time.Second
 
 func (s *Source) reportFailure(cause error) {
 	s.status.ID = s.Request.ID
@@ -109,7 +109,7 @@ func (s *Source) endMigration(ctx context.Context) error {
 	return nil
 }
 
-func (s *Source) resume(ctx context.Context) error {
+func (s *Source) unpauseGuest(ctx context.Context) error {
 	if err := s.endMigration(ctx); err != nil {
 		return err
 	}

@@ -74,7 +74,7 @@ func (s *Source) finishPostCopy(ctx context.Context) error {
 	s.lastProgress.Set(time.Now())
 	err := s.watchPostCopy(ctx, silenceTimeout, s.sendPages)
 	for err != nil && s.mayRecover(ctx, err) {
-		err = s.resumePostCopy(ctx)
+		err = s.recoverPostCopy(ctx)
 	}
 	if err != nil {
 		s.local.Update(func(local *sourceState) { local.Abandoned = true })
@@ -126,8 +126,8 @@ func (s *Source) postCopyProgress(ctx context.Context) (qemu.Migration, error) {
 	return m, err
 }
 
-// resumePostCopy makes one attempt to finish over new connections.
-func (s *Source) resumePostCopy(ctx context.Context) error {
+// recoverPostCopy makes one attempt to finish over new connections.
+func (s *Source) recoverPostCopy(ctx context.Context) error {
 	s.closeTunnels()
 	s.closeControl()
 	m, err := s.awaitStatus(ctx, func(status qemu.MigrationStatus) bool { return status.Done() || status.Broken() })
@@ -199,14 +199,12 @@ func (s *Source) failPostCopy(cause error) error {
 	s.closeTunnels()
 	why := cmp.Or(s.target.Get().Failure, cause.Error())
 	s.status.Step = runnerapi.StepFailed
-	s.status.Failure = &runnerapi.Problem{
-		Reason: runnerapi.ReasonPostCopyFailed, Message: "the guest was lost during post-copy: " + why,
-	}
+	s.status.Failure = runnerapi.Problemf(runnerapi.ReasonPostCopyFailed, "the guest was lost during post-copy: %s", why)
 	return s.status.Failure
 }
 
 // preparePostCopy prepares q for post-copy, or tells the source why it cannot. The migration continues either way.
-func (t *Target) preparePostCopy(ctx context.Context, q Listener, openUserfaultfd func() error) error {
+func (t *Target) preparePostCopy(ctx context.Context, q IncomingQEMU, openUserfaultfd func() error) error {
 	// QEMU does not need the device on a host that allows the unprivileged system call.
 	noDevice := openUserfaultfd()
 	err := q.SetCapabilities(ctx, qemu.Capabilities{PostCopy: true, Preempt: t.offer.Preempt, LateActivation: true})
@@ -225,8 +223,8 @@ func (t *Target) preparePostCopy(ctx context.Context, q Listener, openUserfaultf
 // ReadyForPostCopy reports whether the source may switch to post-copy.
 func (t *Target) ReadyForPostCopy() bool { return t.local.Get().PostCopy }
 
-// serveResumes makes q wait for new connections whenever the source asks to resume the post-copy.
-func (t *Target) serveResumes(q Receiver) {
+// serveRecoveries makes q wait for new connections whenever the source asks to recover the post-copy.
+func (t *Target) serveRecoveries(q TargetQEMU) {
 	for done := 0; ; {
 		s, err := t.source.WaitFor(t.listening, func(s sourceState) bool { return s.Resumption > done })
 		if err != nil {
@@ -286,7 +284,7 @@ func (t *Target) awaitSourceGone(ctx context.Context) error {
 }
 
 // AwaitMemory returns nil when q has all of the guest's memory.
-func (t *Target) AwaitMemory(ctx context.Context, q Receiver) error {
+func (t *Target) AwaitMemory(ctx context.Context, q TargetQEMU) error {
 	if !t.memoryMissing {
 		return nil
 	}

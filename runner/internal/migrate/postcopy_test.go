@@ -13,7 +13,7 @@ import (
 
 // slowSender sends a byte a second for so long.
 type slowSender struct {
-	Sender
+	SourceQEMU
 	began    time.Time
 	sendsFor time.Duration
 }

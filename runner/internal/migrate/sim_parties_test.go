@@ -194,7 +194,7 @@ func (w *world) receive() bool {
 	offer, err := target.AwaitOffer(ctx)
 	if err == nil {
 		target.local.Update(func(t *targetState) { t.PostCopy = offer.PostCopy })
-		err = target.Receive(ctx, s.life, s.qemu, ReceiveOptions{Step: step, Claim: func(CommitData) error { return nil }})
+		err = target.Receive(ctx, s.life, s.qemu, ReceiveOptions{Step: step, TakeOver: func(CommitData) error { return nil }})
 	}
 	if err == nil {
 		target.ReportRunning()
@@ -246,7 +246,8 @@ func (w *world) drive() {
 		d.giveUp = runnerapi.TimedOut(simTimeout)
 	}
 	decision := driver.DecideMigration(driver.MigrationView{
-		ID: simID, Source: w.source.heard.observed(), Target: w.target.heard.observed(), SendRequested: d.sent, AbortReason: d.giveUp,
+		ID: simID, Source: w.source.heard.observed(), Target: w.target.heard.observed(),
+		SendRequested: d.sent, AbortReason: d.giveUp,
 	})
 	switch decision.Action {
 	case driver.Wait:

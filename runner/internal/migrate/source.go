@@ -20,16 +20,16 @@ import (
 // progressInterval is how often progress is polled. Steps follow QEMU's events.
 const progressInterval = 100 * time.Millisecond
 
-// machine is what both ends need from a *qemu.Process. The simulation test has its own implementation.
-type machine interface {
+// commonQEMU is what both ends need from a *qemu.Process. The simulation test has its own implementation.
+type commonQEMU interface {
 	Await(ctx context.Context, interval time.Duration, check func() (bool, error)) error
 	Migration(context.Context) (qemu.Migration, error)
 	Announce(context.Context) error
 }
 
-// Sender is the QEMU of a Source.
-type Sender interface {
-	machine
+// SourceQEMU is the QEMU of a Source.
+type SourceQEMU interface {
+	commonQEMU
 	CurrentHardware(context.Context) (qemu.Hardware, error)
 	StartMirror(ctx context.Context, disk string, socket *os.File, full bool, bytesPerSecond units.Bytes) error
 	Mirror(context.Context) (qemu.Mirror, error)
@@ -49,7 +49,7 @@ type Sender interface {
 // SourceConfig describes a migration to its source.
 type SourceConfig struct {
 	// QEMU is nil if the VM is suspended.
-	QEMU       Sender
+	QEMU       SourceQEMU
 	Request    runnerapi.Outgoing
 	Offer      Offer
 	BaseDigest string
@@ -156,13 +156,11 @@ func (s *Source) connect(ctx context.Context, fail context.CancelCauseFunc) (err
 	}
 	conn, err := s.route.dial(ctx, controlChannel)
 	if err != nil {
-		return &runnerapi.Problem{
-			Reason: runnerapi.ReasonTargetUnreachable, Message: fmt.Sprintf("cannot reach the target: %v", err),
-		}
+		return runnerapi.Problemf(runnerapi.ReasonTargetUnreachable, "cannot reach the target: %v", err)
 	}
 	s.local.Set(sourceState{Offer: &s.Offer})
 	s.startControl(conn, func(err error) {
-		fail(&runnerapi.Problem{Reason: runnerapi.ReasonTargetLost, Message: fmt.Sprintf("lost the target: %v", err)})
+		fail(runnerapi.Problemf(runnerapi.ReasonTargetLost, "lost the target: %v", err))
 	})
 	target, err := s.target.WaitFor(ctx, func(t targetState) bool { return t.Ready })
 	if err == nil && s.Offer.PostCopy && !target.PostCopy {
@@ -300,7 +298,7 @@ func (s *Source) switchOver(ctx context.Context) error {
 	if s.postCopy {
 		return nil
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, pauseBudget, pauseTooLong(s.Request.PostCopy))
+	ctx, cancel := context.WithTimeoutCause(ctx, pauseTimeout, pauseTooLong(s.Request.PostCopy))
 	defer cancel()
 	if err := s.sendRest(ctx); err != nil {
 		return cmp.Or(context.Cause(ctx), err)
@@ -327,12 +325,12 @@ func (s *Source) sendRest(ctx context.Context) error {
 
 const (
 	firstPause units.Millis = 20
-	// longestPause is the longest planned downtime. A guest that needs more needs post-copy.
-	longestPause units.Millis = 1280
+	// maxPlannedPause is the longest planned downtime. A guest that needs more needs post-copy.
+	maxPlannedPause units.Millis = 1280
 	// passesPerPause is how many passes over memory are tried before the planned downtime doubles.
 	passesPerPause = 5
-	// pauseBudget is the hard limit on the downtime, whatever was planned.
-	pauseBudget = 5 * time.Second
+	// pauseTimeout is the hard limit on the downtime, whatever was planned.
+	pauseTimeout = 5 * time.Second
 	// assumedSpeed is the assumed rate of an unlimited copy, in bytes a second, before one can be measured.
 	assumedSpeed = 256 * units.MiB
 )
@@ -341,14 +339,14 @@ const (
 // auto-converge throttle, if enabled, rises meanwhile.
 func allowedPause(passes int) units.Millis {
 	pause := firstPause
-	for ; passes > passesPerPause && pause < longestPause; passes -= passesPerPause {
+	for ; passes > passesPerPause && pause < maxPlannedPause; passes -= passesPerPause {
 		pause *= 2
 	}
 	return pause
 }
 
 // pausesExhausted reports whether even the longest downtime has been tried for all its passes.
-func pausesExhausted(passes int) bool { return allowedPause(passes-passesPerPause) == longestPause }
+func pausesExhausted(passes int) bool { return allowedPause(passes-passesPerPause) == maxPlannedPause }
 
 // outrunsOnePass reports whether a guest that dirties that many bytes a second would, in one pass, dirty more than fits
 // in the longest pause. It errs towards yes, since a short sample cannot tell whether the same pages are reused.
@@ -358,7 +356,7 @@ func outrunsOnePass(dirtyRate, memory, bandwidth units.Bytes) bool {
 		speed = min(speed, bandwidth)
 	}
 	changed := float64(memory) * min(float64(dirtyRate)/float64(speed), 1)
-	return changed/float64(assumedSpeed) > longestPause.Duration().Seconds()
+	return changed/float64(assumedSpeed) > maxPlannedPause.Duration().Seconds()
 }
 
 // planOnePass returns parameters that keep an emulating QEMU from sending memory after a second dirty bitmap sync until
@@ -375,14 +373,15 @@ func planOnePass(qemuVersion string, bandwidth units.Bytes, postCopy bool) (para
 		// ms, and is slowed down so that it cannot finish the pass before that.
 		const slow = 8 * units.MiB
 		return qemu.Parameters{
-			Bandwidth: min(cmp.Or(bandwidth, slow), slow), Downtime: units.ToMillis(pauseBudget), SwitchoverBandwidth: units.TiB,
+			Bandwidth: min(cmp.Or(bandwidth, slow), slow), Downtime: units.ToMillis(pauseTimeout),
+			SwitchoverBandwidth: units.TiB,
 		}, 2
 	}
 }
 
 func pauseTooLong(postCopyAllowed bool) *runnerapi.Problem {
 	message := fmt.Sprintf("the switchover did not finish within %s, so the guest keeps running on the source",
-		pauseBudget)
+		pauseTimeout)
 	if !postCopyAllowed {
 		message += "; if it writes to memory quickly, set allowPostCopy"
 	}

@@ -67,7 +67,7 @@ func TestEitherEndMayHaveAStreamInPlaceOfAFile(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got, err := io.ReadAll(newDenseReader(&stream))
+	got, err := io.ReadAll(&denseReader{stream: &stream})
 	if err != nil || !bytes.Equal(got, want) {
 		t.Errorf("a file read as a stream differs: %v", err)
 	}
@@ -78,7 +78,7 @@ func TestEitherEndMayHaveAStreamInPlaceOfAFile(t *testing.T) {
 		t.Errorf("a stream received as a file differs: %v", err)
 	}
 	for n := range stream.Len() {
-		_, err := io.ReadAll(newDenseReader(bytes.NewReader(stream.Bytes()[:n])))
+		_, err := io.ReadAll(&denseReader{stream: bytes.NewReader(stream.Bytes()[:n])})
 		if err == nil {
 			t.Errorf("%d of %d bytes were taken for all", n, stream.Len())
 		}

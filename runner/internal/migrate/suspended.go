@@ -26,7 +26,7 @@ import (
 func (s *Source) SendSuspended(ctx context.Context, memory io.Reader, disks []*os.File) error {
 	return s.transfer(ctx, func(ctx context.Context) error {
 		if s.target.Get().BaseDigest != s.BaseDigest {
-			return errors.New("the target's node has a different image of the same name; wake the VM to migrate it")
+			return errors.New("the target's copy of the VM image has a different digest; resume the VM, and migrate it again")
 		}
 		conn, err := s.route.dial(ctx, filesChannel)
 		if err != nil {
@@ -103,7 +103,7 @@ func (t *Target) ReceiveSuspended(
 	t.addTunnel(filesChannel, tunnel)
 	t.local.Update(func(s *targetState) { s.Ready, s.TakesFiles, s.BaseDigest = true, true, baseDigest })
 	in := bufio.NewReaderSize(local, pacedChunk)
-	err := storeMemory(newDenseReader(in))
+	err := storeMemory(&denseReader{stream: in})
 	for _, f := range disks {
 		if err == nil {
 			err = receiveSparse(f, in)
@@ -185,9 +185,7 @@ func readExtent(stream io.Reader, end int64) (e extent, err error) {
 	return e, err
 }
 
-// newDenseReader returns the content of one file in a stream, with zeros for its holes.
-func newDenseReader(stream io.Reader) io.Reader { return &denseReader{stream: stream} }
-
+// denseReader reads the content of one file in a stream, with zeros for its holes.
 type denseReader struct {
 	stream io.Reader
 	// at is how much has been read. Once begun, next is the extent that at is in or before.

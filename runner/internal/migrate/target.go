@@ -21,17 +21,17 @@ import (
 
 var errQEMUSilent = fmt.Errorf("QEMU did not respond for %s", silenceTimeout)
 
-// Receiver is the QEMU of a Target.
-type Receiver interface {
-	machine
+// TargetQEMU is the QEMU of a Target.
+type TargetQEMU interface {
+	commonQEMU
 	RunState(context.Context) (qemu.RunState, error)
 	RecoverPostCopy(context.Context) error
 	StopExports(context.Context) error
 	Continue(context.Context) error
 }
 
-// Listener is the same QEMU while it is being prepared to receive.
-type Listener interface {
+// IncomingQEMU is the same QEMU while it is being prepared to receive.
+type IncomingQEMU interface {
 	SetCapabilities(context.Context, qemu.Capabilities) error
 	ExportDisks(ctx context.Context, listener *os.File) error
 	ReceiveState(ctx context.Context, socket *os.File) error
@@ -173,7 +173,7 @@ func (t *Target) AwaitOffer(ctx context.Context) (Offer, error) {
 
 // Prepare makes q, which was started for the offer, wait for the disks and the memory. It briefly creates a socket in
 // dir, and calls openUserfaultfd if the source asks for post-copy.
-func (t *Target) Prepare(ctx context.Context, q Listener, dir string, openUserfaultfd func() error) error {
+func (t *Target) Prepare(ctx context.Context, q IncomingQEMU, dir string, openUserfaultfd func() error) error {
 	ctx, cancel := t.whileConnected(ctx)
 	defer cancel()
 	return errors.Join(t.prepareDisk(ctx, q, dir), t.prepareMemory(ctx, q, openUserfaultfd))
@@ -183,17 +183,17 @@ func (t *Target) Prepare(ctx context.Context, q Listener, dir string, openUserfa
 type ReceiveOptions struct {
 	BaseDigest string
 	Step       func(runnerapi.MigrationStep)
-	// Claim makes the VM this runner's. It is called after the commit, before the guest runs.
-	Claim func(CommitData) error
+	// TakeOver makes the VM this runner's. It is called after the commit, before the guest runs.
+	TakeOver func(CommitData) error
 }
 
 // Receive returns nil when the guest runs in q. Ending ctx aborts it until the commit. After that only qemuCtx counts.
-func (t *Target) Receive(ctx, qemuCtx context.Context, q Receiver, a ReceiveOptions) error {
+func (t *Target) Receive(ctx, qemuCtx context.Context, q TargetQEMU, a ReceiveOptions) error {
 	if err := t.awaitLoaded(ctx, q, a.BaseDigest); err != nil {
 		return err
 	}
 	if t.memoryMissing {
-		t.handlers.Go(func() { t.serveResumes(q) })
+		t.handlers.Go(func() { t.serveRecoveries(q) })
 	}
 	a.Step(runnerapi.StepReceived)
 	commit, err := t.AwaitCommit(ctx)
@@ -204,7 +204,7 @@ func (t *Target) Receive(ctx, qemuCtx context.Context, q Receiver, a ReceiveOpti
 		a.Step(runnerapi.StepPostCopy)
 	}
 	failpoint.At("target-committed")
-	if err := a.Claim(commit); err != nil {
+	if err := a.TakeOver(commit); err != nil {
 		return err
 	}
 	starting, cancel := t.PostCopyContext(qemuCtx)
@@ -213,7 +213,7 @@ func (t *Target) Receive(ctx, qemuCtx context.Context, q Receiver, a ReceiveOpti
 }
 
 // awaitLoaded returns nil when q holds the paused guest and its disk, and the source has been told so.
-func (t *Target) awaitLoaded(ctx context.Context, q Receiver, baseDigest string) error {
+func (t *Target) awaitLoaded(ctx context.Context, q TargetQEMU, baseDigest string) error {
 	ctx, cancel := t.whileConnected(ctx)
 	defer cancel()
 	failpoint.At("target-started")
@@ -253,7 +253,7 @@ func (t *Target) addTunnel(c channel, local net.Conn) {
 	t.tunnels[c] = local
 }
 
-func (t *Target) prepareDisk(ctx context.Context, q Listener, dir string) error {
+func (t *Target) prepareDisk(ctx context.Context, q IncomingQEMU, dir string) error {
 	path := filepath.Join(dir, "nbd.sock")
 	listener, err := sockets.ListenUnix(path)
 	if err != nil {
@@ -279,7 +279,7 @@ func (t *Target) prepareDisk(ctx context.Context, q Listener, dir string) error 
 	return nil
 }
 
-func (t *Target) prepareMemory(ctx context.Context, q Listener, openUserfaultfd func() error) error {
+func (t *Target) prepareMemory(ctx context.Context, q IncomingQEMU, openUserfaultfd func() error) error {
 	err := q.SetCapabilities(ctx, qemu.Capabilities{LateActivation: true})
 	if err == nil && t.offer.PostCopy {
 		err = t.preparePostCopy(ctx, q, openUserfaultfd)

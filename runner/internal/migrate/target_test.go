@@ -9,7 +9,7 @@ import (
 )
 
 // willingQEMU accepts every step of the preparation for a pre-copy.
-type willingQEMU struct{ Listener }
+type willingQEMU struct{ IncomingQEMU }
 
 func (willingQEMU) SetCapabilities(context.Context, qemu.Capabilities) error { return nil }
 func (willingQEMU) ExportDisks(context.Context, *os.File) error              { return nil }

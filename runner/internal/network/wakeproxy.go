@@ -39,11 +39,11 @@ type proxyTap struct {
 	device *os.File
 	// guestPaused means that the guest receives nothing. At other times only TCP is buffered, as it ignores duplicates.
 	guestPaused bool
-	// requests keeps the first that fit, and closes the last, so that neither crowds the other out.
-	requests, closes [][]byte
-	requestBytes     int
-	replied          map[netip.AddrPort]bool
-	repliedSince     time.Time
+	// requests has the earliest client packets that fit, and finPackets the latest FINs and RSTs.
+	requests, finPackets [][]byte
+	requestBytes         int
+	replied              map[netip.AddrPort]bool
+	repliedSince         time.Time
 }
 
 // StartWakeProxy starts a proxy, which only captures until AttachTaps.
@@ -70,7 +70,7 @@ func (n *Network) StartWakeProxy() (*WakeProxy, error) {
 	return p, nil
 }
 
-// BufferUDP must be called when the guest is paused.
+// BufferUDP must be called just before the guest is paused. Until then only TCP is buffered.
 func (p *WakeProxy) BufferUDP() {
 	for _, nic := range p.taps {
 		nic.mu.Lock()
@@ -102,7 +102,7 @@ func (p *WakeProxy) ExportFrames() (frames [][]byte) {
 }
 
 func (p *WakeProxy) handle(nic *proxyTap, packet []byte) {
-	const maxCloses = 256
+	const maxFINPackets = 256
 	frame := packet[min(len(packet), virtioHeaderSize):]
 	nic.mu.Lock()
 	defer nic.mu.Unlock()
@@ -118,7 +118,7 @@ func (p *WakeProxy) handle(nic *proxyTap, packet []byte) {
 			p.WakeReason.Set(fmt.Sprintf("a packet came from %s for port %d", s.from.Addr(), s.to.Port()))
 		}
 	case s.has(flagFIN|flagRST) && s.payload == 0 && len(packet) < 256:
-		nic.closes = append(nic.closes[max(len(nic.closes)-maxCloses+1, 0):], slices.Clone(packet))
+		nic.finPackets = append(nic.finPackets[max(len(nic.finPackets)-maxFINPackets+1, 0):], slices.Clone(packet))
 	case nic.mayReply(s.from):
 		nic.reply(s.keepaliveReply())
 	}
@@ -146,7 +146,7 @@ func (t *proxyTap) reply(frame []byte) {
 func (t *proxyTap) buffered() [][]byte {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Concat(t.requests, t.closes)
+	return slices.Concat(t.requests, t.finPackets)
 }
 
 // AttachTaps starts replying in the guest's place. No QEMU may have the taps open.

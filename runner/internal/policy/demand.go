@@ -52,10 +52,12 @@ func (s *State) cpuDemand(set *scaling.Settings) demand[units.MilliCPU] {
 	need := scale(units.CPU, max(recent.Want, use)/set.CPU.Target.Fraction())
 	return demand[units.MilliCPU]{need: need, keep: need, why: func() *runnerapi.Problem {
 		if recent.Want > use {
-			return because(runnerapi.ReasonCPUPressure, "the workload uses %.2f CPUs, and waits for one %s of the time",
+			return runnerapi.Problemf(runnerapi.ReasonCPUPressure,
+				"the workload uses %.2f CPUs, and waits for one %s of the time",
 				use, percent(recent.Waiting))
 		}
-		return because(runnerapi.ReasonCPUUse, "the workload uses %.2f CPUs, and the target is %s", use, set.CPU.Target)
+		return runnerapi.Problemf(runnerapi.ReasonCPUUse, "the workload uses %.2f CPUs, and the target is %s",
+			use, set.CPU.Target)
 	}}
 }
 
@@ -63,7 +65,7 @@ func (s *State) memoryDemand(set *scaling.Settings) demand[units.Bytes] {
 	used, f, rise := s.Load.used(), s.Floors, s.Load.Rise
 	steady := scale(used, 1/set.Memory.Target.Fraction())
 	d := demand[units.Bytes]{need: steady, why: func() *runnerapi.Problem {
-		return because(runnerapi.ReasonMemoryUse, "the guest uses %s, and the target is %s",
+		return runnerapi.Problemf(runnerapi.ReasonMemoryUse, "the guest uses %s, and the target is %s",
 			formatMiB(used), set.Memory.Target)
 	}}
 	raise := func(need units.Bytes, why func() *runnerapi.Problem) {
@@ -72,23 +74,23 @@ func (s *State) memoryDemand(set *scaling.Settings) demand[units.Bytes] {
 		}
 	}
 	raise(used+lookAhead*rise, func() *runnerapi.Problem {
-		return because(runnerapi.ReasonMemoryRising, "the guest uses %s, of which it has just allocated %s",
+		return runnerapi.Problemf(runnerapi.ReasonMemoryRising, "the guest uses %s, of which it has just allocated %s",
 			formatMiB(used), formatMiB(rise))
 	})
 	if s.Load.Smooth >= idleCPU {
 		raise(f.Cache, func() *runnerapi.Problem {
-			return because(runnerapi.ReasonWorkingSet, "the workload is rereading files that no longer fit in memory")
+			return runnerapi.Problemf(runnerapi.ReasonWorkingSet, "the workload is rereading files that no longer fit in memory")
 		})
 	}
 	if s.Load.WaitsAt > 0 {
 		raise(s.Load.WaitsAt+1, func() *runnerapi.Problem {
-			return because(runnerapi.ReasonAllocationWaiting, "the guest uses %s, and the workload waits for more",
+			return runnerapi.Problemf(runnerapi.ReasonAllocationWaiting, "the guest uses %s, and the workload waits for more",
 				formatMiB(used))
 		})
 	}
 	if s.Now < f.KilledUntil {
 		raise(f.Killed, func() *runnerapi.Problem {
-			return because(runnerapi.ReasonOOMKill, "the guest ran out of memory and killed a process")
+			return runnerapi.Problemf(runnerapi.ReasonOOMKill, "the guest ran out of memory and killed a process")
 		})
 	}
 	d.keep = max(d.need, scale(steady, margin))

@@ -76,10 +76,6 @@ func (t *track[T]) reasons(now time.Duration, r scaling.Resource[T], d demand[T]
 	return why
 }
 
-func because(reason, format string, args ...any) *runnerapi.Problem {
-	return &runnerapi.Problem{Reason: reason, Message: fmt.Sprintf(format, args...)}
-}
-
 func join(first, second *runnerapi.Problem) *runnerapi.Problem {
 	switch {
 	case first == nil:
@@ -87,7 +83,7 @@ func join(first, second *runnerapi.Problem) *runnerapi.Problem {
 	case second == nil || *first == *second:
 		return first
 	default:
-		return because(first.Reason, "%s; %s", first.Message, second.Message)
+		return runnerapi.Problemf(first.Reason, "%s; %s", first.Message, second.Message)
 	}
 }
 

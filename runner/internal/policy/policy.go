@@ -142,9 +142,9 @@ func (s *State) boost(set *scaling.Settings, wanted units.MilliCPU, cause *runne
 	switch boost := min(set.Boost.CPU, set.CPU.Max); {
 	case s.Boosting && boost > s.CPU.Goal:
 		s.CPU.Wanted = boost
-		return because(runnerapi.ReasonStartupBoost, "the VM has extra CPU for its first %s", lasts)
+		return runnerapi.Problemf(runnerapi.ReasonStartupBoost, "the VM has extra CPU for its first %s", lasts)
 	case was && s.CPU.Wanted < wanted:
-		return because(runnerapi.ReasonBoostExpired, "the start-up boost is over")
+		return runnerapi.Problemf(runnerapi.ReasonBoostExpired, "the start-up boost is over")
 	default:
 		return cause
 	}

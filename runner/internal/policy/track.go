@@ -95,7 +95,7 @@ func (t *track[T]) updateGoal(
 ) (cause *runnerapi.Problem) {
 	window := r.ShrinkAfter.Duration()
 	if goal := min(max(t.Goal, r.Min), r.Max); goal != t.Goal {
-		t.Goal, cause = goal, because(runnerapi.ReasonBounds, "the bounds are %s to %s", r.Min, r.Max)
+		t.Goal, cause = goal, runnerapi.Problemf(runnerapi.ReasonBounds, "the bounds are %s to %s", r.Min, r.Max)
 	}
 	if from := min(t.Shrunk.From, r.Max); harm != "" && from > t.Goal && now < t.Shrunk.At+memoryProbation {
 		if now > t.CoolUntil+maxCoolDown {
@@ -103,7 +103,8 @@ func (t *track[T]) updateGoal(
 		}
 		t.CoolDown = min(2*max(t.CoolDown, window), max(maxCoolDown, window))
 		t.Goal, t.Shrunk.From, t.CoolUntil = from, 0, now+t.CoolDown
-		cause = because(runnerapi.ReasonShrinkUndone, "%s soon after a shrink; the next waits for %s", harm, t.CoolDown)
+		cause = runnerapi.Problemf(runnerapi.ReasonShrinkUndone, "%s soon after a shrink; the next waits for %s",
+			harm, t.CoolDown)
 	}
 	if !sampled {
 		t.Peaks, t.KnownSince = nil, now
@@ -118,7 +119,7 @@ func (t *track[T]) updateGoal(
 	} else if at, lasting := t.shrinksAt(r); lasting > 0 && now >= at {
 		t.Peaks = t.Peaks[slices.IndexFunc(t.Peaks, func(p peak[T]) bool { return p.Until+lasting > now }):]
 		t.Shrunk, t.Goal = shrink[T]{From: t.Goal, At: now}, max(t.Peaks[0].Level, r.Min)
-		cause = because(runnerapi.ReasonLowDemand, "%s has been enough for %s", t.Goal, lasting)
+		cause = runnerapi.Problemf(runnerapi.ReasonLowDemand, "%s has been enough for %s", t.Goal, lasting)
 	}
 	return cause
 }
@@ -175,7 +176,7 @@ func (t *track[T]) decision(wanted T, cause *runnerapi.Problem, retried bool) *r
 	case t.Wanted != wanted && cause != nil:
 		return cause
 	case retried:
-		return because(runnerapi.ReasonRetry, "the last attempt to reach %s failed", t.Wanted)
+		return runnerapi.Problemf(runnerapi.ReasonRetry, "the last attempt to reach %s failed", t.Wanted)
 	default:
 		return nil
 	}

@@ -27,9 +27,7 @@ const minInterval = 200 * time.Millisecond
 
 // Pending is why a workload that has just started is not ready.
 func Pending() *runnerapi.Problem {
-	return &runnerapi.Problem{
-		Reason: runnerapi.ReasonProbePending, Message: "the workload has not passed its readiness probe yet",
-	}
+	return runnerapi.Problemf(runnerapi.ReasonProbePending, "the workload has not passed its readiness probe yet")
 }
 
 // Failure is why one probe failed.

@@ -54,9 +54,9 @@ type unplug struct {
 	deadline time.Time
 }
 
-// SettledVCPUs is VCPUs once the guest has acted on the last UnplugCPU. That request cannot be withdrawn, so a vCPU may
-// still disappear after its caller has stopped waiting.
-func (p *Process) SettledVCPUs(ctx context.Context) (vcpus []VCPU, err error) {
+// VCPUsAfterUnplug is VCPUs once the guest has acted on the last UnplugCPU. That request cannot be
+// withdrawn, so a vCPU may still disappear after its caller has stopped waiting.
+func (p *Process) VCPUsAfterUnplug(ctx context.Context) (vcpus []VCPU, err error) {
 	pending := p.unplugging.Get()
 	err = p.Await(ctx, 50*time.Millisecond, func() (bool, error) {
 		vcpus, err = p.VCPUs(ctx)
@@ -92,7 +92,7 @@ func (p *Process) RequestMemory(ctx context.Context, size units.Bytes) error {
 
 // CurrentHardware returns the hardware as resizes have left it.
 func (p *Process) CurrentHardware(ctx context.Context) (Hardware, error) {
-	vcpus, err := p.SettledVCPUs(ctx)
+	vcpus, err := p.VCPUsAfterUnplug(ctx)
 	if err != nil {
 		return Hardware{}, err
 	}

@@ -38,8 +38,8 @@ func (p *Process) StopExports(ctx context.Context) error {
 	return p.monitor.Call(ctx, "nbd-server-stop", nil, nil)
 }
 
-// StartMirror copies a disk, or only its overlay, to its export at the other end of a socket. From then on a write by
-// the guest completes only when both sides have it.
+// StartMirror copies a disk, or only its copy-on-write layer, to its export at the other end of a socket.
+// From then on a write by the guest completes only when both sides have it.
 func (p *Process) StartMirror(ctx context.Context, disk string, socket *os.File, full bool, speed units.Bytes) error {
 	if err := p.monitor.SendFile(ctx, "nbd", socket); err != nil {
 		return err

@@ -21,8 +21,8 @@ const (
 	stallTimeout = 10 * time.Second
 	// retryInterval is how often a guest that makes no progress is asked again.
 	retryInterval = 250 * time.Millisecond
-	// settleTimeout bounds the clean-up after a resize that failed.
-	settleTimeout = 3 * time.Second
+	// cleanUpTimeout bounds the clean-up after a resize that failed.
+	cleanUpTimeout = 3 * time.Second
 )
 
 var errNoProgress = fmt.Errorf("no progress for %s", stallTimeout)
@@ -31,7 +31,7 @@ var errNoProgress = fmt.Errorf("no progress for %s", stallTimeout)
 type QEMU interface {
 	PID() int
 	VCPUs(context.Context) ([]qemu.VCPU, error)
-	SettledVCPUs(context.Context) ([]qemu.VCPU, error)
+	VCPUsAfterUnplug(context.Context) ([]qemu.VCPU, error)
 	PlugCPU(ctx context.Context, core int) error
 	UnplugCPU(ctx context.Context, core int) error
 	PluggedMemory(context.Context) (units.Bytes, error)
@@ -50,9 +50,9 @@ type Resizer struct {
 	Report  func(runnerapi.Resources)
 
 	limit cpulimit.Limit
-	// settled is false before the first resize, and after one that was interrupted.
-	settled   bool
-	pluggedAt time.Time
+	// lastFinished is false before the first resize, and after one that was interrupted.
+	lastFinished bool
+	pluggedAt    time.Time
 	// verified says, for each resource, whether the guest has confirmed the last request.
 	verified struct{ cpu, memory bool }
 }
@@ -62,9 +62,9 @@ type Request struct {
 	Size runnerapi.Size
 	// Revision is the driver's number for the request. A new one retries a resize that failed.
 	Revision int64
-	// BestEffort is for sizes that the runner chooses itself, and can choose again. The guest's first
+	// RunnerChosen is for sizes that the runner chooses itself, and can choose again. The guest's first
 	// refusal is accepted, and the size that was reached replaces the request, so no failure is left standing.
-	BestEffort bool
+	RunnerChosen bool
 }
 
 // Result is the outcome of a Request.
@@ -77,40 +77,40 @@ type Result struct {
 
 // Pending reports whether a request has yet to be attempted to its end.
 func (r *Resizer) Pending(req Request) bool {
-	return !r.settled || req.Revision != r.Current.Revision || req.Size != r.Current.Requested
+	return !r.lastFinished || req.Revision != r.Current.Revision || req.Size != r.Current.Requested
 }
 
 // CanWait reports whether a migration may go before a request: no resize is half done, and no memory is lacking.
 func (r *Resizer) CanWait(req Request) bool {
-	return req.BestEffort && r.settled && req.Size.Memory <= r.Current.Requested.Memory
+	return req.RunnerChosen && r.lastFinished && req.Size.Memory <= r.Current.Requested.Memory
 }
 
 // Resize brings the VM to a size, or as near to it as the guest allows.
 func (r *Resizer) Resize(ctx context.Context, req Request) Result {
 	before, now := r.Current, &r.Current
-	now.Resizing = before.Resizing || req.BestEffort || req.Size != before.Requested || before.Failure != nil
+	now.Resizing = before.Resizing || req.RunnerChosen || req.Size != before.Requested || before.Failure != nil
 	now.Requested, r.pluggedAt = req.Size, time.Time{}
 	r.Report(*now)
 	defer func() { r.Report(*now) }()
 
 	var failure *runnerapi.Problem
-	for _, next := range plan(before, r.settled, req) {
+	for _, next := range plan(before, r.lastFinished, req) {
 		if next == cpu {
 			failure = joinProblems(failure, r.resizeCPU(ctx))
 		} else {
 			failure = joinProblems(failure, r.resizeMemory(ctx, req))
 		}
 	}
-	r.settled = ctx.Err() == nil
-	if r.settled {
+	r.lastFinished = ctx.Err() == nil
+	if r.lastFinished {
 		now.Resizing, now.Revision = false, req.Revision
-		if !req.BestEffort {
+		if !req.RunnerChosen {
 			now.Failure = failure
 		} else if failure != nil {
 			r.acceptCurrent(ctx, before.Requested)
 		}
 	}
-	return Result{Interrupted: !r.settled, PluggedAt: r.pluggedAt, Failure: failure}
+	return Result{Interrupted: !r.lastFinished, PluggedAt: r.pluggedAt, Failure: failure}
 }
 
 func joinProblems(a, b *runnerapi.Problem) *runnerapi.Problem {
@@ -124,7 +124,7 @@ func joinProblems(a, b *runnerapi.Problem) *runnerapi.Problem {
 func (r *Resizer) Adopt(ctx context.Context) {
 	if vcpus, err := r.QEMU.VCPUs(ctx); err == nil {
 		r.enforce(vcpus)
-		r.settled = true
+		r.lastFinished = true
 		r.Report(r.Current)
 	}
 }
@@ -142,9 +142,9 @@ func (r *Resizer) Acknowledge(ctx context.Context, revision int64) {
 	r.Report(r.Current)
 }
 
-// acceptCurrent replaces a request that was not met with the nearest size on the way back to the previous one.
+// acceptCurrent makes the size that the guest reached the requested one, with memory rounded to a whole slot.
 func (r *Resizer) acceptCurrent(ctx context.Context, previous runnerapi.Size) {
-	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+	ctx, cancel := context.WithTimeout(ctx, cleanUpTimeout)
 	defer cancel()
 	want, step := &r.Current.Requested, r.Machine.MemoryStep
 	if r.Current.PluggedMemory > want.Memory {
@@ -153,7 +153,7 @@ func (r *Resizer) acceptCurrent(ctx context.Context, previous runnerapi.Size) {
 		want.Memory = r.Current.OnlineMemory.RoundDown(step)
 	}
 	if r.Current.CPU != want.CPU {
-		// A guest that keeps a vCPU online does not get more CPU than it had for that.
+		// Refusing to take a vCPU offline must not raise the guest's quota.
 		want.CPU = min(r.Current.CPU, max(previous.CPU, want.CPU))
 		r.Current.CPU = want.CPU
 		if vcpus, err := r.QEMU.VCPUs(ctx); err == nil {
@@ -167,7 +167,7 @@ func (r *Resizer) syncGuest(ctx context.Context, want guestapi.Size) error {
 	reply, err := r.Agent.Call(ctx,
 		guestapi.Request{Op: guestapi.OpSize, Size: &want, Wait: units.ToMillis(retryInterval)})
 	if got := reply.Size; got != nil {
-		if _, err := r.plugged(ctx); err != nil {
+		if _, err := r.refreshPlugged(ctx); err != nil {
 			return err
 		}
 		r.Current.OnlineVCPUs = min(max(got.VCPUs, 1), r.Current.PluggedVCPUs)
@@ -227,15 +227,15 @@ const (
 	memory
 )
 
-// plan returns the resources to resize, in order. settled says that the previous resize ran to its end.
-func plan(has runnerapi.Resources, settled bool, req Request) []resource {
+// plan returns the resources to resize, in order. lastFinished says that the previous resize ran to its end.
+func plan(has runnerapi.Resources, lastFinished bool, req Request) []resource {
 	switch {
-	case req.BestEffort && settled && req.Size.Memory == has.Requested.Memory:
+	case req.RunnerChosen && lastFinished && req.Size.Memory == has.Requested.Memory:
 		return []resource{cpu}
-	case req.BestEffort && req.Size.Memory > has.OnlineMemory:
+	case req.RunnerChosen && req.Size.Memory > has.OnlineMemory:
 		// The workload needs the memory now, and may be killed while it waits.
 		return []resource{memory, cpu}
-	case !req.BestEffort && req.Size.CPU < has.CPU && has.Failure == nil:
+	case !req.RunnerChosen && req.Size.CPU < has.CPU && has.Failure == nil:
 		// Hotplugging memory is work for the guest, so it keeps its CPU until that is done. After a
 		// failure the memory is likely to take long again, and the CPU does not wait.
 		return []resource{memory, cpu}

@@ -70,10 +70,10 @@ func TestPlan(t *testing.T) {
 		"growth":                      {has, true, Request{Size: size(4000, 2048)}, cpuFirst},
 		"less CPU":                    {has, true, Request{Size: size(1000, 512)}, memoryFirst},
 		"less CPU after a failure":    {failed, true, Request{Size: size(1000, 512)}, cpuFirst},
-		"autoscaled growth":           {has, true, Request{Size: size(4000, 2048), BestEffort: true}, memoryFirst},
-		"an autoscaled shrink":        {has, true, Request{Size: size(1000, 512), BestEffort: true}, cpuFirst},
-		"autoscaled CPU alone":        {has, true, Request{Size: size(1000, 1024), BestEffort: true}, []resource{cpu}},
-		"the same after an interrupt": {has, false, Request{Size: size(1000, 1024), BestEffort: true}, cpuFirst},
+		"autoscaled growth":           {has, true, Request{Size: size(4000, 2048), RunnerChosen: true}, memoryFirst},
+		"an autoscaled shrink":        {has, true, Request{Size: size(1000, 512), RunnerChosen: true}, cpuFirst},
+		"autoscaled CPU alone":        {has, true, Request{Size: size(1000, 1024), RunnerChosen: true}, []resource{cpu}},
+		"the same after an interrupt": {has, false, Request{Size: size(1000, 1024), RunnerChosen: true}, cpuFirst},
 	} {
 		if got := plan(c.has, c.settled, c.req); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)

@@ -26,11 +26,8 @@ func (r *Resizer) resizeCPU(parent context.Context) *runnerapi.Problem {
 	r.Current.CPU = usableCPU(want, r.Current.OnlineVCPUs)
 	r.Report(r.Current)
 	if err != nil {
-		return &runnerapi.Problem{
-			Reason: runnerapi.ReasonCPUNotResized,
-			Message: fmt.Sprintf("the guest has %d vCPUs online and should have %d: %v",
-				r.Current.OnlineVCPUs, want.VCPUs(), err),
-		}
+		return runnerapi.Problemf(runnerapi.ReasonCPUNotResized, "the guest has %d vCPUs online and should have %d: %v",
+			r.Current.OnlineVCPUs, want.VCPUs(), err)
 	}
 	return nil
 }
@@ -62,7 +59,7 @@ func (r *Resizer) setVCPUs(ctx context.Context, want int, progress func()) error
 // plug ensures that the first want vCPUs are plugged, and returns all that are.
 func (r *Resizer) plug(ctx context.Context, want int) ([]qemu.VCPU, error) {
 	for core := 0; ; {
-		vcpus, err := r.QEMU.SettledVCPUs(ctx)
+		vcpus, err := r.QEMU.VCPUsAfterUnplug(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -85,7 +82,7 @@ func (r *Resizer) unplug(ctx context.Context, surplus []qemu.VCPU, progress func
 		progress()
 		err := r.QEMU.UnplugCPU(ctx, vcpu.Place.Core)
 		if err == nil {
-			left, err = r.QEMU.SettledVCPUs(ctx)
+			left, err = r.QEMU.VCPUsAfterUnplug(ctx)
 		}
 		if err == nil && slices.Contains(left, vcpu) {
 			err = errors.New("the guest has not ejected it")
@@ -94,7 +91,7 @@ func (r *Resizer) unplug(ctx context.Context, surplus []qemu.VCPU, progress func
 			return fmt.Errorf("vCPU %d is off but still plugged: %w", vcpu.Place.Core, err)
 		}
 		r.Current.PluggedVCPUs = len(left)
-		// Fewer threads may need no quota, and one that they can just reach would stall them.
+		// Recompute the quota: one equal to the number of threads limits nothing, but still causes throttling stalls.
 		r.enforce(left)
 	}
 	return nil
@@ -121,10 +118,8 @@ func (r *Resizer) enforce(vcpus []qemu.VCPU) {
 	}
 	r.Current.Unenforced = nil
 	if err != nil && !want.Whole() {
-		r.Current.Unenforced = &runnerapi.Problem{
-			Reason:  runnerapi.ReasonNoCgroup,
-			Message: fmt.Sprintf("the guest can use its vCPUs fully, and is not limited to %s: %v", want, err),
-		}
+		r.Current.Unenforced = runnerapi.Problemf(runnerapi.ReasonNoCgroup,
+			"the guest can use its vCPUs fully, and is not limited to %s: %v", want, err)
 	}
 }
 
@@ -140,38 +135,37 @@ func (r *Resizer) resizeMemory(parent context.Context, req Request) *runnerapi.P
 	if err == nil || parent.Err() != nil {
 		return nil
 	}
-	r.settle(parent)
-	problem := &runnerapi.Problem{Reason: runnerapi.ReasonMemoryNotResized, Message: err.Error()}
+	r.withdrawMemoryRequest(parent)
+	reason, why := runnerapi.ReasonMemoryNotResized, err.Error()
 	if inUse {
-		problem = &runnerapi.Problem{Reason: runnerapi.ReasonMemoryInUse, Message: "the workload is using the rest"}
+		reason, why = runnerapi.ReasonMemoryInUse, "the workload is using the rest"
 	}
-	problem.Message = fmt.Sprintf("the guest has %s of memory and should have %s: %s",
-		r.Current.OnlineMemory, want, problem.Message)
-	return problem
+	return runnerapi.Problemf(reason, "the guest has %s of memory and should have %s: %s",
+		r.Current.OnlineMemory, want, why)
 }
 
 // plugMemory returns when the guest has exactly the requested memory plugged and online. If it fails, inUse says
 // whether that is because the guest could not spare more.
 func (r *Resizer) plugMemory(ctx context.Context, req Request, progress func()) (inUse bool, err error) {
-	want, target := req.Size.Memory, req.Size.Memory-r.Machine.Min.Memory
-	distance := func() units.Bytes { return max(r.Current.PluggedMemory-want, want-r.Current.PluggedMemory) }
-	if _, err := r.plugged(ctx); err != nil {
+	wantTotal, wantHotplugged := req.Size.Memory, req.Size.Memory-r.Machine.Min.Memory
+	distance := func() units.Bytes { return max(r.Current.PluggedMemory-wantTotal, wantTotal-r.Current.PluggedMemory) }
+	if _, err := r.refreshPlugged(ctx); err != nil {
 		return false, err
 	}
 	for nearest, requested := distance(), units.Bytes(-1); ; {
 		pace := time.After(retryInterval)
 		plugged := r.Current.PluggedMemory - r.Machine.Min.Memory
 		var spare units.Bytes
-		if target < plugged {
-			reply, err := r.Agent.Call(ctx,
-				guestapi.Request{Op: guestapi.OpNeeded, Size: &guestapi.Size{VCPUs: r.Current.OnlineVCPUs, HotplugMemory: target}})
+		if wantHotplugged < plugged {
+			size := guestapi.Size{VCPUs: r.Current.OnlineVCPUs, HotplugMemory: wantHotplugged}
+			reply, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpNeeded, Size: &size})
 			if err != nil {
 				return inUse, err
 			}
 			spare = plugged - max(reply.Needed, 0)
 		}
-		goal := memoryGoal(plugged, target, spare, r.Machine.MemoryStep)
-		inUse = goal == plugged && goal != target
+		goal := memoryGoal(plugged, wantHotplugged, spare, r.Machine.MemoryStep)
+		inUse = goal == plugged && goal != wantHotplugged
 		if err := r.QEMU.RequestMemory(ctx, goal); err != nil {
 			return inUse, err
 		}
@@ -182,10 +176,10 @@ func (r *Resizer) plugMemory(ctx context.Context, req Request, progress func()) 
 		if err := r.syncGuest(ctx, guestapi.Size{VCPUs: r.Current.OnlineVCPUs, HotplugMemory: goal}); err != nil {
 			return inUse, err
 		}
-		if goal == target && r.Current.PluggedMemory == want && r.Current.OnlineMemory == want {
+		if goal == wantHotplugged && r.Current.PluggedMemory == wantTotal && r.Current.OnlineMemory == wantTotal {
 			return false, nil
 		}
-		if inUse && req.BestEffort {
+		if inUse && req.RunnerChosen {
 			return true, errors.New("the guest refuses")
 		}
 		// Only a new best counts, so a guest cannot extend the timeout by oscillating.
@@ -202,7 +196,8 @@ func (r *Resizer) plugMemory(ctx context.Context, req Request, progress func()) 
 	}
 }
 
-func (r *Resizer) plugged(ctx context.Context) (units.Bytes, error) {
+// refreshPlugged updates Current from QEMU, and returns the hotplugged memory, which excludes boot memory.
+func (r *Resizer) refreshPlugged(ctx context.Context) (units.Bytes, error) {
 	plugged, err := r.QEMU.PluggedMemory(ctx)
 	if err == nil {
 		r.Current.PluggedMemory = r.Machine.Min.Memory + plugged
@@ -211,16 +206,16 @@ func (r *Resizer) plugged(ctx context.Context) (units.Bytes, error) {
 	return plugged, err
 }
 
-// settle withdraws a request that the guest has not met, so that the reported size stays true.
-func (r *Resizer) settle(parent context.Context) {
-	ctx, cancel := context.WithTimeout(parent, settleTimeout)
+// withdrawMemoryRequest withdraws a request that the guest has not met, so that the reported size stays true.
+func (r *Resizer) withdrawMemoryRequest(parent context.Context) {
+	ctx, cancel := context.WithTimeout(parent, cleanUpTimeout)
 	defer cancel()
-	plugged, err := r.plugged(ctx)
+	plugged, err := r.refreshPlugged(ctx)
 	if err == nil && r.QEMU.RequestMemory(ctx, plugged) == nil {
 		size := guestapi.Size{VCPUs: r.Current.OnlineVCPUs, HotplugMemory: plugged}
 		_ = r.confirm(ctx, size, func() bool { return r.Current.OnlineMemory == r.Machine.Min.Memory+plugged })
 	}
-	ctx, cancel = context.WithTimeout(parent, settleTimeout)
+	ctx, cancel = context.WithTimeout(parent, cleanUpTimeout)
 	defer cancel()
-	_, _ = r.plugged(ctx)
+	_, _ = r.refreshPlugged(ctx)
 }

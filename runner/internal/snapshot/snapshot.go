@@ -87,14 +87,14 @@ type Store string
 
 func (s Store) path(name string) string { return filepath.Join(string(s), name) }
 
-// Exists reports whether a snapshot has been committed.
+// Exists reports whether a snapshot's record has been written.
 func (s Store) Exists() bool {
 	_, err := os.Lstat(s.path(runnerapi.SleepFile))
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// Commit writes the record, which makes the snapshot valid. Its memory and its disks must already be durable.
-func (s Store) Commit(r Record) error {
+// WriteRecord writes the record, which makes the snapshot valid. Its memory and its disks must already be durable.
+func (s Store) WriteRecord(r Record) error {
 	r.VM.Meter, r.VM.Load = nil, nil
 	body, err := json.Marshal(r)
 	if err != nil {
@@ -108,7 +108,7 @@ func (s Store) Commit(r Record) error {
 		fmt.Appendf(nil, "%s\n%x\n%s", line, sha256.Sum256(body), body), 0o600)
 }
 
-// Read returns what Commit wrote.
+// Read returns what WriteRecord wrote.
 func (s Store) Read() (Record, error) {
 	data, err := os.ReadFile(s.path(runnerapi.SleepFile))
 	if err != nil {
@@ -136,9 +136,9 @@ func parse(data []byte) (r Record, err error) {
 	return r, err
 }
 
-// Invalidate durably removes the record. It must return before the guest runs, or after a crash the same snapshot could
-// be resumed again, with disks that have changed.
-func (s Store) Invalidate() error {
+// RemoveRecord durably removes the record. It must return before the guest runs, or after a crash the same
+// snapshot could be resumed again, with disks that have changed.
+func (s Store) RemoveRecord() error {
 	if err := os.Remove(s.path(runnerapi.SleepFile)); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -149,7 +149,7 @@ func (s Store) Invalidate() error {
 
 // Discard removes both files.
 func (s Store) Discard() error {
-	return errors.Join(s.Invalidate(), os.RemoveAll(s.path(runnerapi.SleepMemoryFile)))
+	return errors.Join(s.RemoveRecord(), os.RemoveAll(s.path(runnerapi.SleepMemoryFile)))
 }
 
 // State is all that another QEMU needs to take over a VM, apart from its memory and disks. A migration

@@ -17,7 +17,7 @@ func sealed(t testing.TB) (Store, Record, []byte) {
 	sum, err := s.WriteMemory(strings.NewReader("memory"), key)
 	r := Record{VM: State{Suspended: &Suspended{Memory: sum}, LogOffset: 7}, Disks: []Stamp{{1, 2}}, Key: key}
 	if err == nil {
-		err = s.Commit(r)
+		err = s.WriteRecord(r)
 	}
 	data, _ := os.ReadFile(s.path(runnerapi.SleepFile))
 	if err != nil {

@@ -23,9 +23,9 @@ type desired struct {
 	reservation *reservation
 }
 
-// reservation is all the capacity that a VM can count on when it resumes before its driver has admitted it.
+// reservation is all the capacity that a VM can count on when it resumes before its driver has approved that.
 type reservation struct {
-	// suspend is the number of the suspend that the driver must admit.
+	// suspend is the number of the suspend that the driver must approve a resume from.
 	suspend int64
 	size    runnerapi.Size
 }
@@ -48,7 +48,7 @@ func validate(d runnerapi.Desired) error {
 	return nil
 }
 
-// applyReservation caps the desired size until the driver admits the VM. Until then the rest of that
+// applyReservation caps the desired size until the driver approves the resume. Until then the rest of that
 // capacity may belong to another VM.
 func (d *desired) applyReservation() {
 	if d.reservation == nil || !d.Sleep.NeedsApproval || d.Sleep.ApprovedSuspend >= d.reservation.suspend {
@@ -94,23 +94,19 @@ func (v *desiredValue) until(parent context.Context, interrupt func(desired) err
 // untilStopOverdue returns a context for a rollback, which a stop must not interrupt unless QEMU hangs.
 func (v *desiredValue) untilStopOverdue(parent context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(parent)
-	go func() {
-		if _, err := v.WaitFor(ctx, func(d desired) bool { return d.Stop }); err == nil &&
-			backoff.Sleep(ctx, shutdownMargin) {
+	v.AfterFunc(ctx, func(d desired) bool { return d.Stop }, func() {
+		if backoff.Sleep(ctx, shutdownMargin) {
 			cancel(errors.New("QEMU does not respond"))
 		}
-	}()
+	})
 	return ctx, func() { cancel(nil) }
 }
 
 // whileWorkloadRuns is desiredValue.until, and also ends when the workload does.
 func (r *Runner) whileWorkloadRuns(parent context.Context, interrupt func(desired) error) (context.Context, func()) {
 	alive, cancel := context.WithCancelCause(parent)
-	go func() {
-		if _, err := r.Agent.State().WaitFor(alive, func(s guestapi.State) bool { return s.Done }); err == nil {
-			cancel(&runnerapi.Problem{Reason: runnerapi.ReasonWorkloadEnded, Message: "the workload has ended"})
-		}
-	}()
+	ended := runnerapi.Problemf(runnerapi.ReasonWorkloadEnded, "the workload has ended")
+	r.Agent.State().AfterFunc(alive, func(s guestapi.State) bool { return s.Done }, func() { cancel(ended) })
 	ctx, _ := r.desired.until(alive, interrupt)
 	return ctx, func() { cancel(nil) }
 }

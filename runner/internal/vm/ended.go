@@ -60,6 +60,10 @@ func (c *carryover) release(r *Runner, inst *instance) {
 	if c.net != nil {
 		c.net.Close()
 	}
+	releaseCgroup(r)
+}
+
+func releaseCgroup(r *Runner) {
 	if err := cpulimit.Release(r.opts.Dir); err != nil {
 		r.log.Warn("cannot remove the VM's cgroup", zap.Error(err))
 	}

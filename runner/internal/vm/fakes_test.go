@@ -205,7 +205,7 @@ func (w *world) storeSnapshot() {
 	key, err := newSnapshotKey(w.desired.Machine)
 	w.must(err)
 	_, err = w.r.snapshots.WriteMemory(strings.NewReader(fakeMemory), key)
-	w.must(errors.Join(err, w.r.snapshots.Commit(snapshot.Record{VM: w.vmFromElsewhere(true), Key: key})))
+	w.must(errors.Join(err, w.r.snapshots.WriteRecord(snapshot.Record{VM: w.vmFromElsewhere(true), Key: key})))
 }
 
 func (w *world) overwrite(file, content string) {
@@ -323,7 +323,7 @@ func (q *fakeQEMU) VCPUs(context.Context) ([]qemu.VCPU, error) {
 	return vcpus, nil
 }
 
-func (q *fakeQEMU) SettledVCPUs(ctx context.Context) ([]qemu.VCPU, error) { return q.VCPUs(ctx) }
+func (q *fakeQEMU) VCPUsAfterUnplug(ctx context.Context) ([]qemu.VCPU, error) { return q.VCPUs(ctx) }
 
 func (q *fakeQEMU) PluggedMemory(context.Context) (units.Bytes, error) {
 	return units.Bytes(q.plugged.Load()), nil
@@ -387,10 +387,10 @@ func (a fakeAgent) Call(ctx context.Context, request guestapi.Request) (reply gu
 
 type fakeDisks struct{ w *world }
 
-func (fakeDisks) BaseDigest() string { return "" }
-func (fakeDisks) Sync() error        { return nil }
-func (d fakeDisks) Claim() error     { return d.w.call(d.w.Context(), "claim disk") }
-func (d fakeDisks) Discard()         { _ = d.w.call(d.w.Context(), "discard disks") }
+func (fakeDisks) BaseDigest() string       { return "" }
+func (fakeDisks) Sync() error              { return nil }
+func (d fakeDisks) PromoteRootDisk() error { return d.w.call(d.w.Context(), "promote disk") }
+func (d fakeDisks) Discard()               { _ = d.w.call(d.w.Context(), "discard disks") }
 
 func (d fakeDisks) Open(context.Context, map[string]units.Bytes) (disk.Files, error) {
 	return d.Reopen(qemu.Hardware{})
@@ -482,14 +482,14 @@ func (t *fakeTarget) AwaitOffer(ctx context.Context) (migrate.Offer, error) {
 	return t.w.offer, t.w.call(ctx, "offer")
 }
 
-func (t *fakeTarget) Prepare(ctx context.Context, _ migrate.Listener, _ string, _ func() error) error {
+func (t *fakeTarget) Prepare(ctx context.Context, _ migrate.IncomingQEMU, _ string, _ func() error) error {
 	return t.w.call(ctx, "prepare")
 }
 
-func (t *fakeTarget) Receive(ctx, qemuCtx context.Context, q migrate.Receiver, o migrate.ReceiveOptions) error {
+func (t *fakeTarget) Receive(ctx, qemuCtx context.Context, q migrate.TargetQEMU, o migrate.ReceiveOptions) error {
 	commit, err := t.AwaitCommit(ctx)
 	if err == nil {
-		err = o.Claim(commit)
+		err = o.TakeOver(commit)
 	}
 	if err != nil {
 		return err
@@ -522,7 +522,7 @@ func (t *fakeTarget) PostCopyContext(ctx context.Context) (context.Context, func
 	return context.WithCancel(ctx)
 }
 
-func (t *fakeTarget) AwaitMemory(ctx context.Context, _ migrate.Receiver) error {
+func (t *fakeTarget) AwaitMemory(ctx context.Context, _ migrate.TargetQEMU) error {
 	return t.w.call(ctx, "post-copy")
 }
 

@@ -61,9 +61,9 @@ type Agent interface {
 // process is a *qemu.Process.
 type process interface {
 	resize.QEMU
-	migrate.Sender
-	migrate.Listener
-	migrate.Receiver
+	migrate.SourceQEMU
+	migrate.IncomingQEMU
+	migrate.TargetQEMU
 	Version() string
 	AgentPort() io.ReadWriter
 	Console() (*qemu.Tail, io.Writer)
@@ -84,7 +84,7 @@ type diskStore interface {
 	Open(ctx context.Context, capacities map[string]units.Bytes) (disk.Files, error)
 	OpenIncoming(context.Context, qemu.Hardware) (disk.Files, error)
 	Reopen(qemu.Hardware) (disk.Files, error)
-	Claim() error
+	PromoteRootDisk() error
 	Sync() error
 	Discard()
 }
@@ -118,15 +118,15 @@ type source interface {
 // target is a *migrate.Target.
 type target interface {
 	AwaitOffer(context.Context) (migrate.Offer, error)
-	Prepare(ctx context.Context, q migrate.Listener, dir string, openUserfaultfd func() error) error
-	Receive(ctx, qemuCtx context.Context, q migrate.Receiver, o migrate.ReceiveOptions) error
+	Prepare(ctx context.Context, q migrate.IncomingQEMU, dir string, openUserfaultfd func() error) error
+	Receive(ctx, qemuCtx context.Context, q migrate.TargetQEMU, o migrate.ReceiveOptions) error
 	ReceiveSuspended(ctx context.Context, storeMemory func(io.Reader) error, disks []*os.File, baseDigest string) error
 	AwaitCommit(context.Context) (migrate.CommitData, error)
 	RelayCommit()
 	ReportRunning()
 	ReadyForPostCopy() bool
 	PostCopyContext(context.Context) (context.Context, func())
-	AwaitMemory(context.Context, migrate.Receiver) error
+	AwaitMemory(context.Context, migrate.TargetQEMU) error
 	Finish(failure error)
 }
 

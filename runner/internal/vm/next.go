@@ -13,7 +13,7 @@ type action string
 const (
 	actionWait            action = "wait"
 	actionCrash           action = "crash"
-	actionDrain           action = "drain"
+	actionFlushLogs       action = "flush the logs"
 	actionStop            action = "stop"
 	actionResize          action = "resize"
 	actionSend            action = "send"
@@ -35,7 +35,7 @@ func nextWhileRunning(in runningInputs) action {
 	case in.qemuExited:
 		return actionCrash
 	case in.workloadDone:
-		return actionDrain
+		return actionFlushLogs
 	case in.stop:
 		return actionStop
 	case m != nil && m.OnlyIfSuspended:
@@ -94,10 +94,10 @@ type suspendedInputs struct {
 
 // nextWhileSuspended also returns when time alone will change the action, or zero if it never will.
 func nextWhileSuspended(in suspendedInputs) (next action, recheck time.Time) {
-	admitted := !in.spec.NeedsApproval || in.spec.ApprovedSuspend == in.number
-	if !in.wokenAt.IsZero() && (admitted || in.spec.ApprovalTimeout != 0) {
+	approved := !in.spec.NeedsApproval || in.spec.ApprovedSuspend == in.number
+	if !in.wokenAt.IsZero() && (approved || in.spec.ApprovalTimeout != 0) {
 		recheck = in.retryAt
-		if anyway := in.wokenAt.Add(in.spec.ApprovalTimeout.Duration()); !admitted && anyway.After(recheck) {
+		if anyway := in.wokenAt.Add(in.spec.ApprovalTimeout.Duration()); !approved && anyway.After(recheck) {
 			recheck = anyway
 		}
 		if !in.now.Before(recheck) {
@@ -134,19 +134,19 @@ func newSleepRequest(spec runnerapi.SleepSpec, last string) bool {
 	return spec.RequestToken != "" && spec.RequestToken != last
 }
 
-// restoreTimeout is how long a driver that is not looking for capacity has to give a resumed VM its size back.
-const restoreTimeout = time.Minute
+// regrowthTimeout is how long a driver that is not looking for capacity has to give a resumed VM its size back.
+const regrowthTimeout = time.Minute
 
-// nextRestore reports whether the wait for a size is over: the VM has it, or will not get it. If not, it
+// regrowthOver reports whether the wait for a size is over: the VM has it, or will not get it. If not, it
 // returns the new deadline, which is zero while the driver looks for capacity.
-func nextRestore(size runnerapi.Size, has runnerapi.Resources, d desired, deadline, now time.Time) (bool, time.Time) {
+func regrowthOver(size runnerapi.Size, has runnerapi.Resources, d desired, deadline, now time.Time) (bool, time.Time) {
 	switch {
 	case has.OnlineMemory >= size.Memory && has.Requested.Covers(size), has.Failure != nil, d.Autoscaling != nil:
 		return true, time.Time{}
 	case d.awaitsCapacity():
 		return false, time.Time{}
 	case deadline.IsZero():
-		return false, now.Add(restoreTimeout)
+		return false, now.Add(regrowthTimeout)
 	case now.Before(deadline):
 		return false, deadline
 	default:

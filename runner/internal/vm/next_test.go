@@ -18,7 +18,7 @@ func TestNextWhileRunning(t *testing.T) {
 	}{
 		"nothing to do":               {runningInputs{}, actionWait},
 		"a crash comes first":         {runningInputs{qemuExited: true, workloadDone: true, stop: true}, actionCrash},
-		"then the workload's end":     {runningInputs{workloadDone: true, stop: true}, actionDrain},
+		"then the workload's end":     {runningInputs{workloadDone: true, stop: true}, actionFlushLogs},
 		"then a stop":                 {runningInputs{stop: true, migration: migration, resizePending: true}, actionStop},
 		"a resize":                    {runningInputs{resizePending: true, resizeCanWait: true}, actionResize},
 		"a migration":                 {runningInputs{migration: migration}, actionSend},
@@ -71,7 +71,8 @@ func TestNextWhileSuspended(t *testing.T) {
 	var never time.Time
 	now := time.Unix(100, 0)
 	at := func(seconds time.Duration) time.Time { return now.Add(seconds * time.Second) }
-	gated, admitted := runnerapi.SleepSpec{NeedsApproval: true, ApprovedSuspend: 1}, runnerapi.SleepSpec{NeedsApproval: true, ApprovedSuspend: 2}
+	unapproved := runnerapi.SleepSpec{NeedsApproval: true, ApprovedSuspend: 1}
+	approved := runnerapi.SleepSpec{NeedsApproval: true, ApprovedSuspend: 2}
 	reserved := runnerapi.SleepSpec{NeedsApproval: true, ApprovalTimeout: 3000}
 	for name, c := range map[string]struct {
 		in      inputs
@@ -81,13 +82,13 @@ func TestNextWhileSuspended(t *testing.T) {
 		"nothing wakes it":                {inputs{spec: reserved}, actionWait, never},
 		"woken":                           {inputs{wokenAt: now}, actionResume, never},
 		"a resume comes first":            {inputs{wokenAt: now, stop: true, migration: true}, actionResume, never},
-		"admitted for an earlier suspend": {inputs{wokenAt: at(-99), spec: gated}, actionWait, never},
-		"admitted":                        {inputs{wokenAt: now, spec: admitted}, actionResume, never},
+		"approved for an earlier suspend": {inputs{wokenAt: at(-99), spec: unapproved}, actionWait, never},
+		"approved":                        {inputs{wokenAt: now, spec: approved}, actionResume, never},
 		"the driver still has time":       {inputs{wokenAt: at(-1), spec: reserved}, actionWait, at(2)},
 		"the driver has had its time":     {inputs{wokenAt: at(-3), spec: reserved}, actionResume, never},
 		"too early to retry":              {inputs{wokenAt: at(-9), spec: reserved, retryAt: at(1)}, actionWait, at(1)},
 		"time to retry":                   {inputs{wokenAt: at(-9), retryAt: now}, actionResume, never},
-		"a stop when it cannot resume": {inputs{wokenAt: now, spec: gated, stop: true, migration: true},
+		"a stop when it cannot resume": {inputs{wokenAt: now, spec: unapproved, stop: true, migration: true},
 			actionStop, never},
 		"a migration":                  {inputs{migration: true}, actionSend, never},
 		"a migration to find capacity": {inputs{wokenAt: now, spec: reserved, migration: true}, actionSend, at(3)},
@@ -125,7 +126,7 @@ func TestWakeReason(t *testing.T) {
 func TestAVMAwaitsItsSizeWhileTheDriverLooksForCapacity(t *testing.T) {
 	var never time.Time
 	now := time.Unix(100, 0)
-	later := now.Add(restoreTimeout)
+	later := now.Add(regrowthTimeout)
 	small := runnerapi.Resources{Requested: smallSize, OnlineMemory: smallSize.Memory}
 	looking := desired{Desired: runnerapi.Desired{Sleep: runnerapi.SleepSpec{AwaitingCapacity: true}}}
 	autoscaled := desired{Desired: runnerapi.Desired{Autoscaling: &scaling.Settings{}}}
@@ -139,7 +140,7 @@ func TestAVMAwaitsItsSizeWhileTheDriverLooksForCapacity(t *testing.T) {
 		"it is not extended":       {has: small, deadline: now.Add(1), next: now.Add(1)},
 		"it expires":               {has: small, deadline: now, over: true},
 		"a search for capacity":    {has: small, d: looking, deadline: now, next: never},
-		"the VM is not admitted":   {has: small, d: desired{reservation: &reservation{}}, deadline: now, next: never},
+		"the VM is not approved":   {has: small, d: desired{reservation: &reservation{}}, deadline: now, next: never},
 		"the memory is not online": {has: runnerapi.Resources{Requested: largeSize}, next: later},
 		"it has its size": {
 			has: runnerapi.Resources{Requested: largeSize, OnlineMemory: 4 * units.GiB}, over: true,
@@ -147,20 +148,20 @@ func TestAVMAwaitsItsSizeWhileTheDriverLooksForCapacity(t *testing.T) {
 		"the resize failed":           {has: runnerapi.Resources{Failure: &runnerapi.Problem{}}, d: looking, over: true},
 		"the scaler sets the ceiling": {has: small, d: autoscaled, over: true},
 	} {
-		if over, next := nextRestore(largeSize, c.has, c.d, c.deadline, now); over != c.over || !next.Equal(c.next) {
+		if over, next := regrowthOver(largeSize, c.has, c.d, c.deadline, now); over != c.over || !next.Equal(c.next) {
 			t.Errorf("%s: got %v and %v", name, over, next)
 		}
 	}
 }
 
-func TestAReservationWithholdsTheGrantUntilTheVMIsAdmitted(t *testing.T) {
-	for admitted, want := range map[int64][2]runnerapi.Size{1: {smallSize, {}}, 2: {largeSize, largeSize}} {
+func TestAReservationWithholdsTheGrantUntilTheVMIsApproved(t *testing.T) {
+	for approved, want := range map[int64][2]runnerapi.Size{1: {smallSize, {}}, 2: {largeSize, largeSize}} {
 		d := desired{reservation: &reservation{suspend: 2, size: smallSize}}
 		d.Size, d.Grant = largeSize, &runnerapi.Grant{Size: largeSize}
-		d.Sleep = runnerapi.SleepSpec{NeedsApproval: true, ApprovedSuspend: admitted}
+		d.Sleep = runnerapi.SleepSpec{NeedsApproval: true, ApprovedSuspend: approved}
 		d.applyReservation()
 		if got := [2]runnerapi.Size{d.Size, d.Grant.Size}; got != want {
-			t.Errorf("with suspend %d admitted, the size and the grant are %v", admitted, got)
+			t.Errorf("with suspend %d approved, the size and the grant are %v", approved, got)
 		}
 	}
 }

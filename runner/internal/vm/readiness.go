@@ -70,10 +70,7 @@ func (i *instance) probeReadiness(p runnerapi.Probe) {
 		}
 		over := func(h health) bool { return !h.mode.serves() || !sameRun(h.workload, start.workload) }
 		ctx, cancel := context.WithCancel(i.ctx)
-		go func() {
-			defer cancel()
-			_, _ = i.health.WaitFor(ctx, over)
-		}()
+		i.health.AfterFunc(ctx, over, cancel)
 		i.probeRun(ctx, p, probe.Resume(start.unready), over)
 	}
 }

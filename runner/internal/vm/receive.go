@@ -32,7 +32,7 @@ type receiving struct {
 }
 
 func (s *receiving) run(ctx context.Context, r *Runner) state {
-	r.Observed.setPhase(runnerapi.Receiving)
+	r.Observed.Update(func(o *runnerapi.Observed) { o.Phase = runnerapi.Receiving })
 	s.lastMigration = s.request.ID
 	s.status = runnerapi.Migration{ID: s.request.ID, Port: r.machine.Network.FreePort(runnerapi.MigrationPort)}
 	var next state
@@ -72,12 +72,8 @@ func (s *receiving) step(r *Runner, step runnerapi.MigrationStep) {
 func (s *receiving) receive(parent context.Context, r *Runner) (state, error) {
 	ctx, cancel := r.desired.until(parent, nil)
 	defer cancel()
-	go func() {
-		committed := func(d desired) bool { return d.Incoming != nil && d.Incoming.Committed }
-		if _, err := r.desired.WaitFor(ctx, committed); err == nil {
-			s.target.RelayCommit()
-		}
-	}()
+	committed := func(d desired) bool { return d.Incoming != nil && d.Incoming.Committed }
+	r.desired.AfterFunc(ctx, committed, s.target.RelayCommit)
 	if err := s.setUpNetwork(parent, ctx, r); err != nil {
 		return nil, err
 	}
@@ -95,14 +91,14 @@ func (s *receiving) receive(parent context.Context, r *Runner) (state, error) {
 	return s.receiveRunning(ctx, r, offer.State)
 }
 
-func (s *receiving) receiveRunning(ctx context.Context, r *Runner, vm snapshot.State) (state, error) {
+func (s *receiving) receiveRunning(ctx context.Context, r *Runner, saved snapshot.State) (state, error) {
 	offeredAt := time.Now()
-	r.Observed.Update(func(o *runnerapi.Observed) { o.Unready = vm.Unready })
-	disks, err := r.host.disks.OpenIncoming(ctx, vm.Hardware)
+	r.Observed.Update(func(o *runnerapi.Observed) { o.Unready = saved.Unready })
+	disks, err := r.host.disks.OpenIncoming(ctx, saved.Hardware)
 	if err != nil {
 		return nil, err
 	}
-	s.inst, err = startInstance(ctx, r, s.net, instanceConfig{vm.Hardware, vm.Runtime, vm.Resources, disks, nil})
+	s.inst, err = startInstance(ctx, r, s.net, instanceConfig{saved.Hardware, saved.Runtime, saved.Resources, disks, nil})
 	disks.Close()
 	if err != nil {
 		return nil, err
@@ -123,7 +119,7 @@ func (s *receiving) receiveRunning(ctx context.Context, r *Runner, vm snapshot.S
 	err = s.target.Receive(ctx, inst.ctx, inst.qemu, migrate.ReceiveOptions{
 		BaseDigest: r.host.disks.BaseDigest(),
 		Step:       func(step runnerapi.MigrationStep) { s.step(r, step) },
-		Claim:      func(commit migrate.CommitData) error { return s.claim(r, vm, offeredAt, commit) },
+		TakeOver:   func(commit migrate.CommitData) error { return s.takeOver(r, saved, offeredAt, commit) },
 	})
 	if err != nil {
 		return nil, err
@@ -131,42 +127,42 @@ func (s *receiving) receiveRunning(ctx context.Context, r *Runner, vm snapshot.S
 
 	// The guest now runs here. With post-copy some of its memory is still to come, and a stop must wait for it.
 	s.target.ReportRunning()
-	inst.connect(agentDelay, health{workload: vm.Workload, unready: vm.Unready})
+	inst.connect(agentDelay, health{workload: saved.Workload, unready: saved.Unready})
 	ctx, cancel := s.target.PostCopyContext(inst.ctx)
 	defer cancel()
 	inst.resizer.Adopt(ctx)
-	next := &running{carryover: s.carryover, inst: inst, seed: scalerSeed{state: vm.Scaling}}
+	next := &running{carryover: s.carryover, inst: inst, seed: scalerSeed{state: saved.Scaling}}
 	return next, s.target.AwaitMemory(ctx, inst.qemu)
 }
 
-// claim makes a running VM this runner's, after the commit and before its guest is unpaused.
-func (s *receiving) claim(r *Runner, vm snapshot.State, offeredAt time.Time, commit migrate.CommitData) error {
+// takeOver makes a running VM this runner's, after the commit and before its guest is unpaused.
+func (s *receiving) takeOver(r *Runner, saved snapshot.State, offeredAt time.Time, commit migrate.CommitData) error {
 	// The VM may have migrated in order to get back the size that it had before a suspend.
-	if size := r.desired.Get().Size; !vm.Resources.Requested.Covers(size) {
-		s.awaitRestore(r, size)
+	if size := r.desired.Get().Size; !saved.Resources.Requested.Covers(size) {
+		s.expectRegrowth(r, size)
 	}
-	s.importCommit(r, vm, offeredAt, commit)
-	vm.LogOffset = max(vm.LogOffset, commit.LogOffset)
-	s.adoptWorkload(r, vm)
+	s.importCommit(r, saved, offeredAt, commit)
+	saved.LogOffset = max(saved.LogOffset, commit.LogOffset)
+	s.adoptWorkload(r, saved)
 	// The file's name says which copy of the root disk is the VM's, so it changes before the guest writes.
-	if err := r.host.disks.Claim(); err != nil {
+	if err := r.host.disks.PromoteRootDisk(); err != nil {
 		return err
 	}
 	go network.Replay(commit.Frames)
 	return nil
 }
 
-func (s *receiving) receiveSuspended(ctx context.Context, r *Runner, vm snapshot.State) (state, error) {
+func (s *receiving) receiveSuspended(ctx context.Context, r *Runner, saved snapshot.State) (state, error) {
 	offeredAt := time.Now()
-	if err := r.host.checkHardware(ctx, vm.Hardware); err != nil {
+	if err := r.host.checkHardware(ctx, saved.Hardware); err != nil {
 		return nil, fmt.Errorf("the VM could not wake on this host: %w", err)
 	}
-	disks, err := r.host.disks.OpenIncoming(ctx, vm.Hardware)
+	disks, err := r.host.disks.OpenIncoming(ctx, saved.Hardware)
 	if err != nil {
 		return nil, err
 	}
 	defer disks.Close()
-	record := snapshot.Record{VM: vm}
+	record := snapshot.Record{VM: saved}
 	record.Key, err = newSnapshotKey(r.machine)
 	if err != nil {
 		return nil, err
@@ -174,7 +170,7 @@ func (s *receiving) receiveSuspended(ctx context.Context, r *Runner, vm snapshot
 	s.step(r, runnerapi.StepCopyingDisk)
 	err = s.target.ReceiveSuspended(ctx, func(memory io.Reader) error {
 		sum, err := r.snapshots.WriteMemory(memory, record.Key)
-		if err == nil && sum != vm.Suspended.Memory {
+		if err == nil && sum != saved.Suspended.Memory {
 			return errors.New("its memory does not match its checksum")
 		}
 		return err
@@ -188,11 +184,11 @@ func (s *receiving) receiveSuspended(ctx context.Context, r *Runner, vm snapshot
 		return nil, err
 	}
 	failpoint.At("target-committed")
-	s.importCommit(r, vm, offeredAt, commit)
+	s.importCommit(r, saved, offeredAt, commit)
 	record.Disks, err = snapshot.Stamps(disks.Writable())
-	warnUnlessPersisted(r, cmp.Or(err, r.snapshots.Commit(record)))
+	warnUnlessPersisted(r, cmp.Or(err, r.snapshots.WriteRecord(record)))
 	// The root disk's name says which runner's directory has the VM, so it changes last.
-	if err := r.host.disks.Claim(); err != nil {
+	if err := r.host.disks.PromoteRootDisk(); err != nil {
 		return nil, err
 	}
 	s.target.ReportRunning()
@@ -205,14 +201,14 @@ func (s *receiving) receiveSuspended(ctx context.Context, r *Runner, vm snapshot
 }
 
 // importCommit continues the source's usage accounting and its tracking of client requests.
-func (s *receiving) importCommit(r *Runner, vm snapshot.State, offeredAt time.Time, commit migrate.CommitData) {
-	if vm.Meter != nil && commit.MeterClock > 0 {
+func (s *receiving) importCommit(r *Runner, saved snapshot.State, offeredAt time.Time, commit migrate.CommitData) {
+	if saved.Meter != nil && commit.MeterClock > 0 {
 		// The source's clock also covers the time that the offer took to get here. A relayed commit lacks it.
-		offeredAt = time.Now().Add(-(commit.MeterClock - vm.Meter.Clock).Duration())
+		offeredAt = time.Now().Add(-(commit.MeterClock - saved.Meter.Clock).Duration())
 	}
-	r.Usage.Start(vm.Meter, offeredAt)
-	if vm.Load != nil {
-		r.Usage.SetLoad(*vm.Load)
+	r.Usage.Start(saved.Meter, offeredAt)
+	if saved.Load != nil {
+		r.Usage.SetLoad(*saved.Load)
 	}
 	if err := s.net.ImportRequests(commit.Requests); err != nil {
 		r.log.Warn("client requests from before the migration will not keep the VM awake", zap.Error(err))
@@ -220,9 +216,9 @@ func (s *receiving) importCommit(r *Runner, vm snapshot.State, offeredAt time.Ti
 }
 
 // adoptWorkload takes over a workload that another runner started.
-func (c *carryover) adoptWorkload(r *Runner, vm snapshot.State) {
-	c.started, c.sleep = true, runnerapi.Sleep{RequestToken: vm.SleepRequest}
-	r.Agent.Logs().StartAt(vm.LogOffset)
-	r.Agent.State().Set(vm.Workload)
-	r.Observed.Update(func(o *runnerapi.Observed) { o.Workload, o.Sleep = vm.Workload, new(c.sleep) })
+func (c *carryover) adoptWorkload(r *Runner, saved snapshot.State) {
+	c.started, c.sleep = true, runnerapi.Sleep{RequestToken: saved.SleepRequest}
+	r.Agent.Logs().StartAt(saved.LogOffset)
+	r.Agent.State().Set(saved.Workload)
+	r.Observed.Update(func(o *runnerapi.Observed) { o.Workload, o.Sleep = saved.Workload, new(c.sleep) })
 }

@@ -43,17 +43,17 @@ func (s *suspended) begin(r *Runner) {
 	}
 	info := s.snapshot.VM.Suspended
 	s.sleep = runnerapi.Sleep{
-		RequestToken: s.sleep.RequestToken, SuspendNumber: s.sleep.SuspendNumber + 1, Since: info.Since, SnapshotSize: info.Memory.Size,
+		RequestToken: s.sleep.RequestToken, SuspendNumber: s.sleep.SuspendNumber + 1, Since: info.Since,
 		WakeSize: info.WakeSize, MinWakeSize: s.minSize(r.machine), WakeReason: s.wakeReason,
-		Reserved: r.desired.Get().Sleep.ApprovalTimeout != 0,
+		SnapshotSize: info.Memory.Size, Reserved: r.desired.Get().Sleep.ApprovalTimeout != 0,
 	}
 	r.Observed.Update(s.observe)
 }
 
 func (s *suspended) observe(o *runnerapi.Observed) {
-	vm := s.snapshot.VM
-	o.Phase, o.Runtime, o.Workload, o.Sleep = runnerapi.Sleeping, &vm.Runtime, vm.Workload, new(s.sleep)
-	o.Resources = runnerapi.Resources{Requested: vm.Suspended.WakeSize, Revision: vm.Resources.Revision}
+	saved := s.snapshot.VM
+	o.Phase, o.Runtime, o.Workload, o.Sleep = runnerapi.Sleeping, &saved.Runtime, saved.Workload, new(s.sleep)
+	o.Resources = runnerapi.Resources{Requested: saved.Suspended.WakeSize, Revision: saved.Resources.Revision}
 	// It was ready when the suspend began, and must stay so for a Service to wake it.
 	o.Unready = nil
 }
@@ -95,7 +95,7 @@ func (s *suspended) decide(r *Runner) (d desired, next action, wait func(done <-
 	if s.wakeReason != "" {
 		s.wokenAt = cmp.Or(s.wokenAt, time.Now())
 	} else if d.Sleep.RequestToken != "" {
-		s.sleep.RequestToken = d.Sleep.RequestToken // It asks for a suspend, which is done.
+		s.sleep.RequestToken = d.Sleep.RequestToken // A suspend request needs no action: the VM is already suspended.
 	}
 	s.sleep.WakeReason, s.sleep.Reserved = s.wakeReason, d.Sleep.ApprovalTimeout != 0
 	if s.sleep != reported {
@@ -124,45 +124,45 @@ func (s *suspended) decide(r *Runner) (d desired, next action, wait func(done <-
 type resuming struct{ from suspended }
 
 func (s *resuming) run(ctx context.Context, r *Runner) state {
-	vm, began := &s.from, time.Now()
-	vm.proxy.DetachTaps()
+	from, began := &s.from, time.Now()
+	from.proxy.DetachTaps()
 	inst, err := s.load(ctx, r)
 	if err != nil && inst != nil {
 		inst.qemu.Kill()
 		inst.close()
 	}
 	if snapshot.IsCorrupt(err) {
-		vm.proxy.Close()
-		s.capUnlessAdmitted(r)
-		return &coldBooting{vm.carryover, err}
+		from.proxy.Close()
+		s.capUnlessApproved(r)
+		return &coldBooting{from.carryover, err}
 	} else if err != nil {
 		return s.retryLater(r, err)
 	}
 
 	// The workload stays frozen until the new session has set the guest's clock.
-	inst.connect(0, health{workload: vm.snapshot.VM.Workload})
-	vm.proxy.Replay()
+	inst.connect(0, health{workload: from.snapshot.VM.Workload})
+	from.proxy.Replay()
 	r.Usage.Resume()
-	if vm.retryDelay != 0 {
-		vm.sleep.Failure = nil
-		r.Observed.setSleep(vm.sleep)
+	if from.retryDelay != 0 {
+		from.sleep.Failure = nil
+		r.Observed.setSleep(from.sleep)
 	}
-	seed := scalerSeed{state: vm.snapshot.VM.Scaling}
-	if s.capUnlessAdmitted(r) {
+	seed := scalerSeed{state: from.snapshot.VM.Scaling}
+	if s.capUnlessApproved(r) {
 		seed.state = s.startAtMinSize(r, inst)
-	} else if !vm.snapshot.VM.Resources.Resizing {
+	} else if !from.snapshot.VM.Resources.Resizing {
 		inst.resizer.Adopt(inst.ctx)
 	}
 	r.Events.Woke(time.Since(began))
 	r.Usage.ClearSample()
-	r.log.Info("the VM has resumed", zap.String("because", vm.wakeReason), zap.Duration("took", time.Since(began)))
+	r.log.Info("the VM has resumed", zap.String("because", from.wakeReason), zap.Duration("took", time.Since(began)))
 	ctx, cancel := context.WithTimeout(inst.ctx, agentTimeout)
 	defer cancel()
 	_ = r.Agent.Connected(ctx)
 	discardSnapshot(r)
 	failpoint.At("woken")
 	inst.disks.start(inst.ctx)
-	return &running{carryover: vm.carryover, inst: inst, seed: seed}
+	return &running{carryover: from.carryover, inst: inst, seed: seed}
 }
 
 // load succeeds when the guest runs. After an error the guest has not run, unless that is a snapshot.Corrupt.
@@ -170,23 +170,24 @@ func (s *resuming) run(ctx context.Context, r *Runner) state {
 func (s *resuming) load(ctx context.Context, r *Runner) (*instance, error) {
 	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
 	defer cancel()
-	record, vm := s.from.snapshot, s.from.snapshot.VM
+	record, saved := s.from.snapshot, s.from.snapshot.VM
 	memory, err := r.snapshots.Open(record)
 	if err != nil {
 		return nil, err
 	}
 	defer memory.Close()
-	disks, err := r.host.disks.Reopen(vm.Hardware)
+	disks, err := r.host.disks.Reopen(saved.Hardware)
 	if errors.Is(err, disk.ErrScratchGone) {
 		return nil, snapshot.Corrupt(err.Error())
 	} else if err != nil {
 		return nil, err
 	}
 	defer disks.Close()
-	if err := cmp.Or(record.CheckDisks(disks.Writable()), s.from.checkMachine(vm.Hardware, r.machine)); err != nil {
+	if err := cmp.Or(record.CheckDisks(disks.Writable()), s.from.checkMachine(saved.Hardware, r.machine)); err != nil {
 		return nil, err
 	}
-	inst, err := startInstance(ctx, r, s.from.net, instanceConfig{vm.Hardware, vm.Runtime, vm.Resources, disks, nil})
+	inst, err := startInstance(ctx, r, s.from.net,
+		instanceConfig{saved.Hardware, saved.Runtime, saved.Resources, disks, nil})
 	if err != nil {
 		return nil, cmp.Or(memory.Check(), err)
 	}
@@ -195,7 +196,7 @@ func (s *resuming) load(ctx context.Context, r *Runner) (*instance, error) {
 	err = inst.qemu.Load(ctx, memory)
 	err = cmp.Or(memory.Check(), err)
 	if err == nil {
-		err = r.snapshots.Invalidate()
+		err = r.snapshots.RemoveRecord()
 	}
 	if err != nil {
 		return inst, err
@@ -210,20 +211,23 @@ func (s *resuming) load(ctx context.Context, r *Runner) (*instance, error) {
 
 // retryLater returns to suspended after a failure that was not the snapshot's fault.
 func (s *resuming) retryLater(r *Runner, cause error) state {
-	vm := &s.from
-	r.Observed.Update(vm.observe)
+	from := &s.from
+	r.Observed.Update(from.observe)
 	r.Usage.Pause()
-	vm.snapshot.VM.SleepRequest = vm.sleep.RequestToken
-	warnUnlessPersisted(r, errors.Join(r.snapshots.Commit(vm.snapshot), vm.proxy.AttachTaps()))
-	vm.failSleep(r, runnerapi.ReasonNotWoken,
+	from.snapshot.VM.SleepRequest = from.sleep.RequestToken
+	warnUnlessPersisted(r, r.snapshots.WriteRecord(from.snapshot))
+	if err := from.proxy.AttachTaps(); err != nil {
+		r.log.Warn("cannot listen for the traffic that wakes the VM", zap.Error(err))
+	}
+	from.failSleep(r, runnerapi.ReasonNotWoken,
 		"the VM cannot wake yet, and keeps its snapshot unless it is stopped: "+cause.Error())
-	vm.retryDelay = backoff.Double(vm.retryDelay, 250*time.Millisecond, 10*time.Second)
-	vm.retryAt = time.Now().Add(vm.retryDelay)
-	return vm
+	from.retryDelay = backoff.Double(from.retryDelay, 250*time.Millisecond, 10*time.Second)
+	from.retryAt = time.Now().Add(from.retryDelay)
+	return from
 }
 
-// capUnlessAdmitted holds the VM to its reservation until the driver admits it, and reports whether it did.
-func (s *resuming) capUnlessAdmitted(r *Runner) (capped bool) {
+// capUnlessApproved holds the VM to its reservation until the driver approves the resume, and reports whether it did.
+func (s *resuming) capUnlessApproved(r *Runner) (capped bool) {
 	r.desired.Update(func(d *desired) {
 		d.reservation = &reservation{suspend: s.from.sleep.SuspendNumber, size: s.from.minSize(r.machine)}
 		d.applyReservation()
@@ -234,16 +238,16 @@ func (s *resuming) capUnlessAdmitted(r *Runner) (capped bool) {
 
 // startAtMinSize makes the reservation the VM's current size, and returns the scaler's state for that size.
 func (s *resuming) startAtMinSize(r *Runner, inst *instance) *autoscale.State {
-	vm, size := s.from.snapshot.VM, s.from.minSize(r.machine)
-	r.log.Warn("the VM was not admitted in time, and runs at its reserved size until it is",
+	saved, size := s.from.snapshot.VM, s.from.minSize(r.machine)
+	r.log.Warn("the pod did not grow in time, so the VM resumes at its reserved size",
 		zap.Stringer("cpus", size.CPU), zap.Stringer("memory", size.Memory))
-	s.from.awaitRestore(r, vm.Suspended.WakeSize)
+	s.from.expectRegrowth(r, saved.Suspended.WakeSize)
 	inst.resizer.Current.Requested = size
 	inst.reportResources(inst.resizer.Current)
-	if vm.Scaling == nil {
+	if saved.Scaling == nil {
 		return nil
 	}
-	return &autoscale.State{Policy: vm.Scaling.Policy.WithSize(size), Decisions: vm.Scaling.Decisions}
+	return &autoscale.State{Policy: saved.Scaling.Policy.WithSize(size), Decisions: saved.Scaling.Decisions}
 }
 
 // recovering takes over a suspended VM that an earlier runner left in this directory.
@@ -272,7 +276,7 @@ func (s *recovering) run(ctx context.Context, r *Runner) state {
 func (c *carryover) adoptSuspended(r *Runner, record snapshot.Record, frames [][]byte) (next *suspended, err error) {
 	c.adoptWorkload(r, record.VM)
 	r.Usage.Pause()
-	c.awaitRestore(r, record.VM.Suspended.WakeSize)
+	c.expectRegrowth(r, record.VM.Suspended.WakeSize)
 	next = &suspended{carryover: *c, snapshot: record}
 	// A session that is already open is waiting for this VM, and wakes it.
 	r.sessions.Update(func(v *sessions) { v.blocked, next.sessions = true, v.total-v.open })
@@ -295,10 +299,9 @@ func (s *coldBooting) run(ctx context.Context, r *Runner) state {
 	r.Agent.Logs().StartAt(0)
 	r.Agent.State().Set(guestapi.State{})
 	r.caches.fit(nil, 0) // The new guest has not been sent their sizes.
-	s.sleep = runnerapi.Sleep{RequestToken: r.desired.Get().Sleep.RequestToken, SuspendNumber: s.sleep.SuspendNumber, Failure: &runnerapi.Problem{
-		Reason:  runnerapi.ReasonStateDamaged,
-		Message: clip("the VM was booted from its disks, as its snapshot could not be resumed: " + s.cause.Error()),
-	}}
+	s.sleep = runnerapi.Sleep{RequestToken: r.desired.Get().Sleep.RequestToken, SuspendNumber: s.sleep.SuspendNumber}
+	message := clip("the VM was booted from its disks, as its snapshot could not be resumed: " + s.cause.Error())
+	s.sleep.Failure = &runnerapi.Problem{Reason: runnerapi.ReasonStateDamaged, Message: message}
 	r.Observed.Update(func(o *runnerapi.Observed) {
 		o.Phase, o.Workload, o.Sleep = runnerapi.Booting, guestapi.State{}, new(s.sleep)
 	})

@@ -5,16 +5,15 @@
 //	booting          → running | ended
 //	receiving        → running | suspended | ended
 //	recovering       → suspended | coldBooting | ended
-//	running          → sending | shrinking | stopping | draining | ended
+//	running          → sending | suspending | stopping | flushingLogs | ended
 //	sending          → running | moved | ended
-//	shrinking        → suspending
 //	suspending       → suspended | running | ended
 //	suspended        → resuming | sendingSuspended | ended
 //	sendingSuspended → suspended | moved
 //	resuming         → running | suspended | coldBooting
 //	coldBooting      → booting | ended
-//	stopping         → draining | ended
-//	draining         → ended
+//	stopping         → flushingLogs | ended
+//	flushingLogs     → ended
 //
 // Each state is a type that holds its own data. Its run method does the work and returns the next state.
 // One goroutine runs them all, so a resize, a migration and a suspend never overlap. A state that has a
@@ -107,8 +106,8 @@ type carryover struct {
 	lastMigration string
 	// sleep has the last sleep request that was handled, the number of suspends and the last failure.
 	sleep runnerapi.Sleep
-	// restoreSize, unless zero, is the size that a fixed-size VM had before a suspend and is waiting to get back.
-	restoreSize runnerapi.Size
+	// regrowTo, unless zero, is the size that a fixed-size VM had before a suspend and is waiting to get back.
+	regrowTo runnerapi.Size
 }
 
 // New returns a runner that waits for its first desired state.
@@ -134,13 +133,16 @@ func (r *Runner) Run() {
 	}
 }
 
-// step sets the instance's mode for a state, and runs that state. A state that is not listed keeps the mode, so
-// the disks of a VM that has migrated stay untouched.
+// step tells the instance's goroutines what a state allows, and runs that state. A state that is not listed changes
+// nothing, so the disks of a VM that has migrated stay untouched.
 func (r *Runner) step(ctx context.Context, s state) state {
 	switch s := s.(type) {
 	case *running:
 		s.inst.health.Update(func(h *health) { h.migrated = s.lastMigration != "" })
 		s.inst.setMode(modeServing)
+		if scaler := s.inst.scaler.Load(); scaler != nil {
+			scaler.Release()
+		}
 	case *sending:
 		s.from.inst.setMode(modeTransferring)
 	case *suspending:
@@ -216,10 +218,6 @@ func (r *Runner) OpenSession(ctx context.Context) error {
 // observedValue is the runner's output.
 type observedValue struct {
 	watch.Value[runnerapi.Observed]
-}
-
-func (v *observedValue) setPhase(phase runnerapi.Phase) {
-	v.Update(func(o *runnerapi.Observed) { o.Phase = phase })
 }
 
 func (v *observedValue) setMigration(m runnerapi.Migration) {

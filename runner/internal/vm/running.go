@@ -14,7 +14,7 @@ import (
 const (
 	// shutdownMargin is the time that a guest gets, beyond the grace period, to unmount its disks.
 	shutdownMargin  = 30 * time.Second
-	logDrainTimeout = 10 * time.Second
+	logFlushTimeout = 10 * time.Second
 )
 
 // running is the only copy of the VM, with its workload started. It resizes without leaving this state.
@@ -26,17 +26,19 @@ type running struct {
 
 func (s *running) run(_ context.Context, r *Runner) state {
 	inst := s.inst
-	s.sleep = runnerapi.Sleep{RequestToken: s.sleep.RequestToken, Failure: s.sleep.Failure, SuspendNumber: s.sleep.SuspendNumber}
+	s.sleep = runnerapi.Sleep{
+		RequestToken: s.sleep.RequestToken, Failure: s.sleep.Failure, SuspendNumber: s.sleep.SuspendNumber,
+	}
 	r.Observed.Update(func(o *runnerapi.Observed) { o.Phase, o.Sleep = runnerapi.Running, new(s.sleep) })
 	r.sessions.Update(func(s *sessions) { s.blocked = false })
 	idle := idleDetector{inst: inst, net: s.net}
 	defer idle.reset()
-	var restoreDeadline time.Time
+	var regrowthDeadline time.Time
 	for {
 		d, desiredChanged := r.desired.Subscribe()
 		workload, workloadChanged := r.Agent.State().Subscribe()
-		restoreDeadline = s.checkRestore(r, d, restoreDeadline)
-		size, sizeChanged := s.targetSize(r, d)
+		regrowthDeadline = s.checkRegrowth(r, d, regrowthDeadline)
+		size, sizeChanged := s.wantedSize(r, d)
 		migration := d.newMigration(s.lastMigration)
 
 		switch nextWhileRunning(runningInputs{
@@ -45,8 +47,8 @@ func (s *running) run(_ context.Context, r *Runner) state {
 		}) {
 		case actionCrash:
 			return s.crashed(inst)
-		case actionDrain:
-			return &draining{s.carryover, inst, workloadResult(workload.LastExit)}
+		case actionFlushLogs:
+			return &flushingLogs{s.carryover, inst, workloadResult(workload.LastExit)}
 		case actionStop:
 			return &stopping{s.carryover, inst}
 		case actionSend:
@@ -67,8 +69,9 @@ func (s *running) run(_ context.Context, r *Runner) state {
 				s.finishSleepRequest(r, d.Sleep.RequestToken)
 			}
 			if suspend {
-				next := &shrinking{*s, d.Sleep, idle}
-				idle = idleDetector{} // The suspending state resets it.
+				began, wakeSize := time.Now(), s.shrinkForSuspend(r)
+				next := &suspending{*s, d.Sleep, idle, began, wakeSize}
+				idle = idleDetector{} // The next state resets it.
 				return next
 			}
 			select {
@@ -76,7 +79,7 @@ func (s *running) run(_ context.Context, r *Runner) state {
 			case <-sizeChanged:
 			case <-workloadChanged:
 			case <-alarm(recheck):
-			case <-alarm(restoreDeadline):
+			case <-alarm(regrowthDeadline):
 			case <-inst.ctx.Done():
 			}
 		}
@@ -90,7 +93,7 @@ type stopping struct {
 }
 
 func (s *stopping) run(_ context.Context, r *Runner) state {
-	r.Observed.setPhase(runnerapi.Stopping)
+	r.Observed.Update(func(o *runnerapi.Observed) { o.Phase = runnerapi.Stopping })
 	grace := r.desired.Get().Grace
 	ctx, cancel := context.WithTimeout(s.inst.ctx, grace.Duration()+shutdownMargin)
 	defer cancel()
@@ -103,7 +106,7 @@ func (s *stopping) run(_ context.Context, r *Runner) state {
 	}
 	switch {
 	case err == nil:
-		return &draining{s.carryover, s.inst, stopResult(workload.LastExit)}
+		return &flushingLogs{s.carryover, s.inst, stopResult(workload.LastExit)}
 	case s.inst.ctx.Err() != nil:
 		return s.crashed(s.inst)
 	default:
@@ -113,15 +116,15 @@ func (s *stopping) run(_ context.Context, r *Runner) state {
 	}
 }
 
-// draining fetches the last output of a workload that has ended.
-type draining struct {
+// flushingLogs fetches the last output of a workload that has ended.
+type flushingLogs struct {
 	carryover
 	inst   *instance
 	result runnerapi.Result
 }
 
-func (s *draining) run(_ context.Context, r *Runner) state {
-	ctx, cancel := context.WithTimeout(s.inst.ctx, logDrainTimeout)
+func (s *flushingLogs) run(_ context.Context, r *Runner) state {
+	ctx, cancel := context.WithTimeout(s.inst.ctx, logFlushTimeout)
 	defer cancel()
 	if err := r.Agent.Logs().Drain(ctx, r.Agent.State().Get().LogEnd); err != nil {
 		r.log.Warn("cannot fetch the end of the workload's output", zap.Error(err))

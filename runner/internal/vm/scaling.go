@@ -26,14 +26,14 @@ type scalerSeed struct {
 	booted bool
 }
 
-// targetSize returns the size that the VM should have: the driver's or, with autoscaling, the scaler's. It
+// wantedSize returns the size that the VM should have: the driver's or, with autoscaling, the scaler's. It
 // starts and stops the scaler as d requires. The channel is closed when the scaler chooses another size.
-func (s *running) targetSize(r *Runner, d desired) (resize.Request, <-chan struct{}) {
+func (s *running) wantedSize(r *Runner, d desired) (resize.Request, <-chan struct{}) {
 	inst, seed := s.inst, s.seed
 	s.seed = scalerSeed{}
 	if d.Autoscaling == nil {
 		inst.stopScaler()
-		r.ceiling.set(s.restoreSize.Memory, r.machine)
+		r.ceiling.set(s.regrowTo.Memory, r.machine)
 		return resize.Request{Size: resize.Clamp(d.Size, r.machine), Revision: d.Revision}, nil
 	}
 	inst.resizer.Acknowledge(inst.ctx, d.Revision)
@@ -41,7 +41,7 @@ func (s *running) targetSize(r *Runner, d desired) (resize.Request, <-chan struc
 		inst.startScaler(d, seed)
 	}
 	size, changed := inst.scaler.Load().Target.Subscribe()
-	return inst.bestEffort(size), changed
+	return inst.runnerChosen(size), changed
 }
 
 // resize carries out one request, unless a newer one or a cancelled migration supersedes it.
@@ -57,10 +57,7 @@ func (s *running) resize(r *Runner, d desired, req resize.Request) {
 	defer cancel()
 	before := resizer.Current
 	if scaler != nil {
-		go func() {
-			defer cancel()
-			_, _ = scaler.Target.WaitFor(ctx, func(size runnerapi.Size) bool { return size != req.Size })
-		}()
+		scaler.Target.AfterFunc(ctx, func(size runnerapi.Size) bool { return size != req.Size }, cancel)
 		if req.Size.Memory < before.Requested.Memory {
 			r.caches.shrink(ctx, r.desired.Get().Autoscaling, req.Size.Memory)
 		} else if req.Size.Memory > before.Requested.Memory {
@@ -100,7 +97,7 @@ func (s *stopping) growDuringShutdown(ctx context.Context, r *Runner) (stop func
 	growing.Go(func() {
 		for size := range scaler.Target.Follow(ctx) {
 			if size.Memory > resizer.Current.OnlineMemory {
-				result := resizer.Resize(ctx, s.inst.bestEffort(size))
+				result := resizer.Resize(ctx, s.inst.runnerChosen(size))
 				scaler.Resized(size, resizer.Current.Requested, result.PluggedAt, result.Failure)
 			}
 		}
@@ -111,9 +108,9 @@ func (s *stopping) growDuringShutdown(ctx context.Context, r *Runner) (stop func
 	}
 }
 
-// bestEffort returns the request for a size that the runner has chosen itself.
-func (i *instance) bestEffort(size runnerapi.Size) resize.Request {
-	return resize.Request{Size: size, Revision: i.resizer.Current.Revision, BestEffort: true}
+// runnerChosen returns the request for a size that the runner has chosen itself.
+func (i *instance) runnerChosen(size runnerapi.Size) resize.Request {
+	return resize.Request{Size: size, Revision: i.resizer.Current.Revision, RunnerChosen: true}
 }
 
 func (i *instance) startScaler(d desired, seed scalerSeed) {
@@ -150,28 +147,28 @@ func (v *desiredValue) followSettings(ctx context.Context, apply func(scaling.Se
 	}
 }
 
-// awaitRestore makes the allocations of a fixed-size VM wait until it has that size again, so that they are
+// expectRegrowth makes the allocations of a fixed-size VM wait until it has that size again, so that they are
 // not OOM-killed meanwhile. With autoscaling, the scaler sets the ceiling.
-func (c *carryover) awaitRestore(r *Runner, size runnerapi.Size) {
+func (c *carryover) expectRegrowth(r *Runner, size runnerapi.Size) {
 	if r.desired.Get().Autoscaling == nil {
-		c.setRestoreSize(r, c.restoreSize.Max(size))
-		r.ceiling.set(c.restoreSize.Memory, r.machine)
+		c.setRegrowTo(r, c.regrowTo.Max(size))
+		r.ceiling.set(c.regrowTo.Memory, r.machine)
 	}
 }
 
-func (c *carryover) setRestoreSize(r *Runner, size runnerapi.Size) {
-	c.restoreSize = size
+func (c *carryover) setRegrowTo(r *Runner, size runnerapi.Size) {
+	c.regrowTo = size
 	r.Observed.Update(func(o *runnerapi.Observed) { o.RegrowTo = size })
 }
 
-// checkRestore ends the wait that awaitRestore began, or returns its new deadline.
-func (s *running) checkRestore(r *Runner, d desired, deadline time.Time) time.Time {
-	if s.restoreSize == (runnerapi.Size{}) {
+// checkRegrowth ends the wait that expectRegrowth began, or returns its new deadline.
+func (s *running) checkRegrowth(r *Runner, d desired, deadline time.Time) time.Time {
+	if s.regrowTo == (runnerapi.Size{}) {
 		return time.Time{}
 	}
-	over, deadline := nextRestore(s.restoreSize, s.inst.resizer.Current, d, deadline, time.Now())
+	over, deadline := regrowthOver(s.regrowTo, s.inst.resizer.Current, d, deadline, time.Now())
 	if over {
-		s.setRestoreSize(r, runnerapi.Size{})
+		s.setRegrowTo(r, runnerapi.Size{})
 	}
 	return deadline
 }

@@ -30,49 +30,46 @@ type sending struct {
 }
 
 func (s *sending) run(parent context.Context, r *Runner) state {
-	vm, inst := &s.from, s.from.inst
-	vm.lastMigration = s.request.ID
+	from, inst := &s.from, s.from.inst
+	from.lastMigration = s.request.ID
 	ctx, cancel := r.whileWorkloadRuns(inst.ctx, onCancel(s.request))
 	defer cancel()
-	source := newSource(r, s.request, inst.qemu, inst.state(vm.sleep.RequestToken))
-	recorder := vm.net.Record()
+	source := newSource(r, s.request, inst.qemu, inst.state(from.sleep.RequestToken))
+	recorder := from.net.Record()
 	defer recorder.Close()
 	outcome, err := source.Send(ctx, inst.ctx, func() migrate.CommitData {
-		return commitData(r, vm.net, recorder.Since(source.PausedSince()))
+		return commitData(r, from.net, recorder.Since(source.PausedSince()))
 	})
 	switch outcome {
 	case migrate.Lost:
 		inst.qemu.Kill()
-		return vm.end(inst, migrationFailure(err))
+		return from.end(inst, migrationFailure(err))
 	case migrate.Committed:
 		if err != nil {
 			r.log.Warn("post-copy failed", zap.String("migration", s.request.ID), zap.Error(err))
 			inst.qemu.Kill()
 		}
-		return &moved{vm.carryover, inst, source}
+		return &moved{from.carryover, inst, source}
 	default:
 		return s.rollBack(parent, r, source, err)
 	}
 }
 
 func (s *sending) rollBack(ctx context.Context, r *Runner, source source, cause error) state {
-	vm, inst := &s.from, s.from.inst
+	from, inst := &s.from, s.from.inst
 	r.log.Warn("a migration failed, and the VM stays here", zap.String("migration", s.request.ID), zap.Error(cause))
 	ctx, cancel := r.desired.untilStopOverdue(ctx)
 	defer cancel()
 	if err := source.RollBack(ctx, cause); errors.Is(err, qmp.ErrClosed) {
 		inst.qemu.Kill()
-		return vm.crashed(inst)
+		return from.crashed(inst)
 	} else if err != nil {
 		message := "after a failed migration: " + err.Error()
-		return vm.end(inst, runnerapi.Result{Reason: runnerapi.ReasonQEMUFailed, Message: message})
+		return from.end(inst, runnerapi.Result{Reason: runnerapi.ReasonQEMUFailed, Message: message})
 	}
 	r.Usage.Release()
-	if scaler := inst.scaler.Load(); scaler != nil {
-		scaler.Release()
-	}
 	correctClock(inst.ctx, r.Agent, r.log)
-	return vm
+	return from
 }
 
 // sendingSuspended copies a snapshot and the disks to another runner. No client waits for the copy: the
@@ -83,22 +80,22 @@ type sendingSuspended struct {
 }
 
 func (s *sendingSuspended) run(ctx context.Context, r *Runner) state {
-	vm := &s.from
-	vm.lastMigration, vm.snapshot.VM.SleepRequest = s.request.ID, vm.sleep.RequestToken
+	from := &s.from
+	from.lastMigration, from.snapshot.VM.SleepRequest = s.request.ID, from.sleep.RequestToken
 	ctx, cancel := r.whileWorkloadRuns(ctx, onCancel(s.request))
 	defer cancel()
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	source, copied := newSource(r, s.request, nil, vm.snapshot.VM), make(chan struct{})
+	source, copied := newSource(r, s.request, nil, from.snapshot.VM), make(chan struct{})
 	var err error
 	go func() {
 		defer close(copied)
-		err = sendSnapshot(ctx, r, vm.snapshot, source)
+		err = sendSnapshot(ctx, r, from.snapshot, source)
 	}()
 	for done := false; !done; {
-		_, next, wait := vm.decide(r)
+		_, next, wait := from.decide(r)
 		// A VM that has failed to resume here may succeed on the target.
-		if next == actionResume && vm.retryDelay == 0 {
+		if next == actionResume && from.retryDelay == 0 {
 			abort(errWoke)
 		}
 		done = wait(copied)
@@ -108,19 +105,19 @@ func (s *sendingSuspended) run(ctx context.Context, r *Runner) state {
 		source.Abort(err)
 		r.Usage.Release()
 		if snapshot.IsCorrupt(err) {
-			vm.wakeReason = cmp.Or(vm.wakeReason, "its snapshot is damaged")
+			from.wakeReason = cmp.Or(from.wakeReason, "its snapshot is damaged")
 		}
-		return vm
+		return from
 	}
 	// This comes before the commit, so that no later runner finds a second copy of the VM.
-	if err := r.snapshots.Invalidate(); err != nil {
+	if err := r.snapshots.RemoveRecord(); err != nil {
 		r.log.Warn("cannot remove the snapshot", zap.Error(err))
 	}
-	vm.proxy.Close()
-	commit := commitData(r, vm.net, vm.proxy.ExportFrames())
-	commit.WakeReason = vm.wakeReason
+	from.proxy.Close()
+	commit := commitData(r, from.net, from.proxy.ExportFrames())
+	commit.WakeReason = from.wakeReason
 	source.Commit(commit)
-	return &moved{vm.carryover, nil, source}
+	return &moved{from.carryover, nil, source}
 }
 
 func sendSnapshot(ctx context.Context, r *Runner, record snapshot.Record, source source) error {
@@ -144,12 +141,12 @@ func sendSnapshot(ctx context.Context, r *Runner, record snapshot.Record, source
 	return cmp.Or(source.SendSuspended(ctx, memory, disks.Copied()), record.CheckDisks(disks.Writable()))
 }
 
-// newSource holds the meter, which a failed migration must release.
-func newSource(r *Runner, request runnerapi.Outgoing, q migrate.Sender, vm snapshot.State) source {
+// newSource calls Usage.Hold, so that the usage state can be sent. After a failure, call Usage.Release.
+func newSource(r *Runner, request runnerapi.Outgoing, q migrate.SourceQEMU, offered snapshot.State) source {
 	_, load := r.Usage.Last()
-	vm.Meter, vm.Load = new(r.Usage.Hold()), &load
+	offered.Meter, offered.Load = new(r.Usage.Hold()), &load
 	return r.host.newSource(migrate.SourceConfig{
-		QEMU: q, Request: request, Offer: migrate.Offer{State: vm},
+		QEMU: q, Request: request, Offer: migrate.Offer{State: offered},
 		BaseDigest: r.host.disks.BaseDigest(), Report: r.Observed.setMigration,
 	})
 }

@@ -2,14 +2,12 @@ package vm
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/bellows-vm/bellows/internal/cpulimit"
 	"github.com/bellows-vm/bellows/internal/dirs"
 	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/proto/guestapi"
@@ -26,70 +24,62 @@ const (
 	snapshotTimeout = 30 * time.Minute
 )
 
-// shrinking unplugs as much memory as the guest can spare, before a suspend.
-type shrinking struct {
-	from running
-	spec runnerapi.SleepSpec
-	idle idleDetector
-}
-
-func (s *shrinking) run(_ context.Context, r *Runner) state {
-	inst, has, d := s.from.inst, s.from.inst.resizer.Current, r.desired.Get()
-	began := time.Now()
+// shrinkForSuspend unplugs as much memory as the guest can spare, and returns the size to resume with.
+func (s *running) shrinkForSuspend(r *Runner) runnerapi.Size {
+	inst, has, d := s.inst, s.inst.resizer.Current, r.desired.Get()
 	if scaler := inst.scaler.Load(); scaler != nil {
-		scaler.Hold() // The suspending state releases it.
+		scaler.Hold() // Runner.step releases it if the VM runs again.
 	}
 	wakeSize := has.Requested.Max(runnerapi.Size{Memory: has.PluggedMemory})
 	if d.awaitsCapacity() {
 		// The VM has not got its size back since the last suspend.
-		wakeSize = wakeSize.Max(s.from.restoreSize)
+		wakeSize = wakeSize.Max(s.regrowTo)
 	}
 	if has.PluggedMemory > r.machine.Min.Memory {
 		ctx, stop := r.whileWorkloadRuns(inst.ctx, nil)
 		defer stop()
 		ctx, cancel := context.WithTimeout(ctx, shrinkTimeout)
 		defer cancel()
-		s.from.awaitRestore(r, wakeSize)
+		s.expectRegrowth(r, wakeSize)
 		r.caches.shrink(ctx, d.Autoscaling, r.machine.Min.Memory)
-		inst.resizer.Resize(ctx, inst.bestEffort(runnerapi.Size{CPU: has.Requested.CPU, Memory: r.machine.Min.Memory}))
+		inst.resizer.Resize(ctx, inst.runnerChosen(runnerapi.Size{CPU: has.Requested.CPU, Memory: r.machine.Min.Memory}))
 	}
-	return &suspending{*s, began, wakeSize}
+	return wakeSize
 }
 
 // suspending saves a snapshot and ends QEMU. If it cannot, the VM keeps running.
 type suspending struct {
-	shrinking
+	from     running
+	spec     runnerapi.SleepSpec
+	idle     idleDetector
 	began    time.Time
 	wakeSize runnerapi.Size
 }
 
 func (s *suspending) run(parent context.Context, r *Runner) state {
 	defer s.idle.reset()
-	vm, inst := &s.from, s.from.inst
+	from, inst := &s.from, s.from.inst
 	ctx, cancel := r.whileWorkloadRuns(inst.ctx, nil)
 	defer cancel()
-	if scaler := inst.scaler.Load(); scaler != nil {
-		defer scaler.Release()
-	}
 	next := &suspended{}
 	r.sessions.Update(func(v *sessions) { v.blocked, next.sessions = true, v.total })
 	var err error
-	next.proxy, err = vm.net.StartWakeProxy()
+	next.proxy, err = from.net.StartWakeProxy()
 	if err != nil {
 		return s.rollBack(parent, ctx, r, err)
 	}
-	if requested := s.spec.Suspend && s.spec.RequestToken != vm.sleep.RequestToken; !requested {
+	if requested := s.spec.Suspend && s.spec.RequestToken != from.sleep.RequestToken; !requested {
 		// A client may have come during the shrink.
 		active, err := s.idle.active()
 		if err != nil {
-			vm.cannotSuspend(r, err)
+			from.cannotSuspend(r, err)
 		}
 		if active {
 			next.proxy.Close()
-			return vm
+			return from
 		}
 	}
-	// The proxy sees every request from now on. One from before makes the VM resume at once.
+	// The proxy cannot see a request that is already in flight, so record it as the reason to wake.
 	next.wakeReason, err = s.idle.waitingClient()
 	if err != nil {
 		next.wakeReason = err.Error()
@@ -101,7 +91,7 @@ func (s *suspending) run(parent context.Context, r *Runner) state {
 	}
 	r.log.Info("the VM is suspended", zap.Stringer("saved", next.snapshot.VM.Suspended.Memory.Size),
 		zap.Duration("took", time.Since(s.began)))
-	next.carryover = vm.carryover
+	next.carryover = from.carryover
 	next.sleep.RequestToken = s.spec.RequestToken
 	next.begin(r)
 	return next
@@ -119,7 +109,7 @@ func (s *suspending) save(
 	ctx, cancel := context.WithTimeoutCause(parent, freezeTimeout,
 		fmt.Errorf("the guest did not flush its disks within %s", freezeTimeout))
 	defer cancel()
-	// A workload that the agent cannot freeze only runs for a moment after the resume before its clock is set.
+	// Ignore a refusal to freeze. The only cost is that the workload briefly sees the old time after the resume.
 	if reply, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpFreeze}); err != nil && reply.Error == nil {
 		return record, err
 	}
@@ -147,11 +137,12 @@ func (s *suspending) save(
 	r.Usage.Pause()
 	inst.stopScaler()
 	record.VM.LogOffset = r.Agent.Logs().Offset() // Output can arrive until QEMU has exited.
-	warnUnlessPersisted(r, errors.Join(cpulimit.Release(r.opts.Dir), persist(r, &record)))
+	releaseCgroup(r)
+	warnUnlessPersisted(r, persist(r, &record))
 	return record, nil
 }
 
-// persist stamps the disks, which QEMU has just closed, and commits the snapshot.
+// persist stamps the disks, which QEMU has just closed, and writes the snapshot's record.
 func persist(r *Runner, record *snapshot.Record) error {
 	disks, err := r.host.disks.Reopen(record.VM.Hardware)
 	if err != nil {
@@ -162,25 +153,25 @@ func persist(r *Runner, record *snapshot.Record) error {
 	if err != nil {
 		return err
 	}
-	return r.snapshots.Commit(*record)
+	return r.snapshots.WriteRecord(*record)
 }
 
 // rollBack lets the guest run again. It reports the cause unless attempt was interrupted.
 func (s *suspending) rollBack(ctx, attempt context.Context, r *Runner, cause error) state {
-	vm, inst := &s.from, s.from.inst
+	from, inst := &s.from, s.from.inst
 	if attempt.Err() == nil {
-		vm.cannotSuspend(r, cause)
+		from.cannotSuspend(r, cause)
 	}
-	vm.finishSleepRequest(r, s.spec.RequestToken)
+	from.finishSleepRequest(r, s.spec.RequestToken)
 	ctx, cancel := r.desired.untilStopOverdue(ctx)
 	defer cancel()
 	discardSnapshot(r)
 	if err := inst.qemu.CancelSave(ctx); err != nil {
 		inst.qemu.Kill()
-		return vm.crashed(inst)
+		return from.crashed(inst)
 	}
 	correctClock(inst.ctx, r.Agent, r.log)
-	return vm
+	return from
 }
 
 // newSnapshotKey returns the key for one snapshot. A pod only ever has one runner, so there the key is never
@@ -215,7 +206,7 @@ func (c *carryover) finishSleepRequest(r *Runner, request string) {
 }
 
 func (c *carryover) cannotSuspend(r *Runner, cause error) {
-	c.failSleep(r, runnerapi.ReasonNotSaved, "the VM cannot sleep, and keeps running: "+cause.Error())
+	c.failSleep(r, runnerapi.ReasonNotSaved, "the VM was not suspended, and keeps running: "+cause.Error())
 }
 
 // failSleep reports that a suspend or a resume failed, unless that repeats the last failure.

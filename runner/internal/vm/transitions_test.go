@@ -28,16 +28,15 @@ var allowedTransitions = map[string]string{
 	"booting":          "running | ended",
 	"receiving":        "running | suspended | ended",
 	"recovering":       "suspended | coldBooting | ended",
-	"running":          "sending | shrinking | stopping | draining | ended",
+	"running":          "sending | suspending | stopping | flushingLogs | ended",
 	"sending":          "running | moved | ended",
-	"shrinking":        "suspending",
 	"suspending":       "suspended | running | ended",
 	"suspended":        "resuming | sendingSuspended | ended",
 	"sendingSuspended": "suspended | moved",
 	"resuming":         "running | suspended | coldBooting",
 	"coldBooting":      "booting | ended",
-	"stopping":         "draining | ended",
-	"draining":         "ended",
+	"stopping":         "flushingLogs | ended",
+	"flushingLogs":     "ended",
 }
 
 // scenario is a script, the states after waiting that it must lead through, and the reason of the result if
@@ -181,11 +180,11 @@ var runningScenarios = []scenario{
 		fmt.Fprint(&w.qemu.console, "reboot: System halted\r\n")
 		w.pass(time.Minute)
 	}},
-	{"the workload exits", "booting running draining ended", runnerapi.ReasonWorkloadFailed, func(w *world) {
+	{"the workload exits", "booting running flushingLogs ended", runnerapi.ReasonWorkloadFailed, func(w *world) {
 		w.start()
 		w.exitWorkload(3)
 	}},
-	{"stop", "booting running stopping draining ended", stopped, func(w *world) {
+	{"stop", "booting running stopping flushingLogs ended", stopped, func(w *world) {
 		w.start()
 		w.stop()
 		w.wantCalls("agent shutdown", "quit", "discard disks")
@@ -266,7 +265,7 @@ var sendScenarios = []scenario{
 		})},
 	{"a migration is cancelled", "booting running sending running", "", failing("send", errHang, start, send,
 		func(w *world) { w.desire(func(d *runnerapi.Desired) { d.Outgoing = nil }) })},
-	{"stop during a migration", "booting running sending running stopping draining ended", stopped,
+	{"stop during a migration", "booting running sending running stopping flushingLogs ended", stopped,
 		failing("send", errHang, start, send, stop)},
 	{"QEMU dies during a migration", "booting running sending ended", qemuFailed,
 		failing("roll back", qmp.ErrClosed, failing("send", errHang, start, send, crash))},
@@ -292,9 +291,9 @@ var sendScenarios = []scenario{
 			w.Error("the guest must run again after the rollback")
 		}
 	}},
-	{"migrate a suspended VM", "booting running shrinking suspending suspended sendingSuspended moved", "",
+	{"migrate a suspended VM", "booting running suspending suspended sendingSuspended moved", "",
 		steps(start, suspend, send)},
-	{"the copy of a snapshot fails", "booting running shrinking suspending suspended sendingSuspended suspended", "",
+	{"the copy of a snapshot fails", "booting running suspending suspended sendingSuspended suspended", "",
 		failing("send", errInjected, start, suspend, send)},
 	{"a client does not wait for the copy", "recovering suspended sendingSuspended suspended resuming running", "",
 		failing("send", errHang, storeSnapshot, start, send, packet)},
@@ -310,7 +309,7 @@ var sendScenarios = []scenario{
 var receiveScenarios = []scenario{
 	{"receive", "receiving running", "", func(w *world) {
 		receive(w)
-		w.wantCalls("commit", "claim disk", "continue", "report running", "post-copy", "finish")
+		w.wantCalls("commit", "promote disk", "continue", "report running", "post-copy", "finish")
 		if o := w.r.Observed.Get(); o.MigrationOf("in").Step != runnerapi.StepCompleted || !o.Workload.Running {
 			w.Errorf("got %+v", o)
 		}
@@ -327,7 +326,7 @@ var receiveScenarios = []scenario{
 	{"the target's QEMU does not start", "receiving ended", migrationFailed, failing("start QEMU", errInjected, receive)},
 	{"the target's QEMU dies", "receiving ended", migrationFailed, failing("prepare", errHang, receive, crash)},
 	{"the source does not commit", "receiving ended", migrationFailed, failing("commit", errInjected, receive)},
-	{"the disk cannot be claimed", "receiving ended", migrationFailed, failing("claim disk", errInjected, receive)},
+	{"the disk cannot be promoted", "receiving ended", migrationFailed, failing("promote disk", errInjected, receive)},
 	{"post-copy fails", "receiving ended", migrationFailed, failing("post-copy", errInjected, receive)},
 	{"a stop waits for post-copy", "receiving", "", func(w *world) {
 		failing("post-copy", errHang, receive, stop)(w)
@@ -336,7 +335,7 @@ var receiveScenarios = []scenario{
 	{"receive a suspended VM", "receiving suspended resuming running", "", func(w *world) {
 		receiveSuspended(w)
 		w.wantPhase(runnerapi.Sleeping)
-		w.wantCalls("commit", "claim disk", "report running")
+		w.wantCalls("commit", "promote disk", "report running")
 		w.packet()
 	}},
 	{"a suspended VM could not resume here", "receiving ended", migrationFailed,
@@ -347,7 +346,7 @@ var receiveScenarios = []scenario{
 }
 
 var suspendScenarios = []scenario{
-	{"suspend on request", "booting running shrinking suspending suspended", "", func(w *world) {
+	{"suspend on request", "booting running suspending suspended", "", func(w *world) {
 		w.desired.Size = largeSize
 		w.start()
 		w.suspend()
@@ -358,14 +357,14 @@ var suspendScenarios = []scenario{
 			w.Errorf("got %+v", got)
 		}
 	}},
-	{"suspend when idle", "booting running shrinking suspending suspended", "", func(w *world) {
+	{"suspend when idle", "booting running suspending suspended", "", func(w *world) {
 		w.desired.Sleep.AfterIdle = 10_000
 		w.start()
 		w.pass(9 * time.Second)
 		w.wantPhase(runnerapi.Running)
 		w.pass(2 * time.Second)
 	}},
-	{"a client comes during the shrink", "booting running shrinking suspending running", "", func(w *world) {
+	{"a client comes during the shrink", "booting running suspending running", "", func(w *world) {
 		w.desired.Size, w.desired.Sleep.AfterIdle = largeSize, 10_000
 		w.start()
 		failing("agent needed", errHang, after(11*time.Second))(w)
@@ -379,25 +378,25 @@ var suspendScenarios = []scenario{
 		w.requests = []network.Request{{}}
 		steps(start, suspend, after(suspendTimeout), sleepFailure(runnerapi.ReasonNotSaved))(w)
 	}},
-	{"no wake proxy", "booting running shrinking suspending running", "",
+	{"no wake proxy", "booting running suspending running", "",
 		failing("wake proxy", errInjected, start, suspend, sleepFailure(runnerapi.ReasonNotSaved))},
-	{"the guest does not flush its disks", "booting running shrinking suspending running", "",
+	{"the guest does not flush its disks", "booting running suspending running", "",
 		failing("agent freeze", errHang, start, suspend, after(freezeTimeout), sleepFailure(runnerapi.ReasonNotSaved))},
-	{"the save fails", "booting running shrinking suspending running", "", func(w *world) {
+	{"the save fails", "booting running suspending running", "", func(w *world) {
 		failing("save", errInjected, start, suspend, sleepFailure(runnerapi.ReasonNotSaved))(w)
 		w.wantCalls("cancel save", "set clock")
 		if _, err := os.Stat(filepath.Join(w.r.opts.Dir, runnerapi.SleepMemoryFile)); err == nil {
 			w.Error("the memory file was left behind")
 		}
 	}},
-	{"stop during the save", "booting running shrinking suspending running stopping draining ended", stopped,
+	{"stop during the save", "booting running suspending running stopping flushingLogs ended", stopped,
 		failing("save", errHang, start, suspend, stop, sleepFailure(""))},
-	{"QEMU dies during the save", "booting running shrinking suspending ended", qemuFailed,
+	{"QEMU dies during the save", "booting running suspending ended", qemuFailed,
 		failing("cancel save", qmp.ErrClosed, failing("save", errHang, start, suspend, crash))},
 }
 
 var resumeScenarios = []scenario{
-	{"a packet wakes it", "booting running shrinking suspending suspended resuming running", "", func(w *world) {
+	{"a packet wakes it", "booting running suspending suspended resuming running", "", func(w *world) {
 		w.desired.Size = largeSize
 		steps(start, suspend, packet)(w)
 		w.wantCalls("quit", "start QEMU", "load", "continue")
@@ -410,13 +409,14 @@ var resumeScenarios = []scenario{
 		w.start()
 		w.must(w.r.OpenSession(w.Context()))
 	}},
-	{"it resumes to shut down", "recovering suspended resuming running stopping draining ended", stopped,
+	{"it resumes to shut down", "recovering suspended resuming running stopping flushingLogs ended", stopped,
 		steps(storeSnapshot, start, stop)},
-	{"a stop powers it off if it is not admitted", "recovering suspended ended", stopped, func(w *world) {
+	{"a stop powers it off if it is not approved", "recovering suspended ended", stopped, func(w *world) {
 		w.desired.Sleep.NeedsApproval = true
 		steps(storeSnapshot, start, packet, stop)(w)
 	}},
-	{"it keeps to its reservation until it is admitted", "booting running shrinking suspending suspended resuming running", "",
+	{"it keeps to its reservation until it is approved",
+		"booting running suspending suspended resuming running", "",
 		func(w *world) {
 			w.desired.Size, w.desired.Sleep = largeSize, runnerapi.SleepSpec{NeedsApproval: true, ApprovalTimeout: 3000}
 			steps(start, suspend, after(time.Hour), packet)(w)
@@ -425,12 +425,12 @@ var resumeScenarios = []scenario{
 			w.desire(func(*runnerapi.Desired) {})
 			o := w.r.Observed.Get()
 			if o.Resources.Requested != smallSize || o.RegrowTo != largeSize || w.ceiling != 3*units.GiB {
-				w.Errorf("before it is admitted, the ceiling is %s and the state %+v", w.ceiling, o)
+				w.Errorf("before it is approved, the ceiling is %s and the state %+v", w.ceiling, o)
 			}
 			w.desire(func(d *runnerapi.Desired) { d.Sleep.ApprovedSuspend = 1 })
 			o = w.r.Observed.Get()
 			if o.Resources.Requested != largeSize || o.RegrowTo != (runnerapi.Size{}) || w.ceiling != 0 {
-				w.Errorf("once it is admitted, the ceiling is %s and the state %+v", w.ceiling, o)
+				w.Errorf("once it is approved, the ceiling is %s and the state %+v", w.ceiling, o)
 			}
 		}},
 	{"a failed resume is retried", "recovering suspended resuming suspended resuming suspended resuming running", "",
@@ -447,7 +447,8 @@ var resumeScenarios = []scenario{
 		failing("continue", qmp.ErrClosed, storeSnapshot, start, packet, sleepFailure(runnerapi.ReasonStateDamaged))},
 	{"a scratch disk is gone", "recovering suspended resuming coldBooting booting ended", startFailed,
 		failing("open disks", disk.ErrScratchGone, storeSnapshot, start, packet)},
-	{"the disks were written meanwhile", "booting running shrinking suspending suspended resuming coldBooting booting running", "",
+	{"the disks were written meanwhile",
+		"booting running suspending suspended resuming coldBooting booting running", "",
 		func(w *world) {
 			w.desired.Autoscaling = autoscalingFrom(units.GiB)
 			w.start()
@@ -504,16 +505,17 @@ func TestAllocationsWaitOnATargetThatHasLessThanItsSize(t *testing.T) {
 
 func TestASuspendKeepsTheSizeThatIsStillAwaited(t *testing.T) {
 	for awaiting, want := range map[bool]runnerapi.Size{true: largeSize, false: smallSize} {
-		scenario{path: "booting running shrinking suspending suspended resuming running shrinking suspending suspended", script: func(w *world) {
-			w.desired.Size, w.desired.Sleep.AwaitingCapacity = largeSize, awaiting
-			w.start()
-			w.suspend()
-			w.resize(smallSize)
-			steps(packet, suspend)(w)
-			if got := w.r.Observed.Get().Sleep.WakeSize; got != want {
-				w.Errorf("it would wake with %v, want %v", got, want)
-			}
-		}}.run(t)
+		scenario{path: "booting running suspending suspended resuming running suspending suspended",
+			script: func(w *world) {
+				w.desired.Size, w.desired.Sleep.AwaitingCapacity = largeSize, awaiting
+				w.start()
+				w.suspend()
+				w.resize(smallSize)
+				steps(packet, suspend)(w)
+				if got := w.r.Observed.Get().Sleep.WakeSize; got != want {
+					w.Errorf("it would wake with %v, want %v", got, want)
+				}
+			}}.run(t)
 	}
 }
 
