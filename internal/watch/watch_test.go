@@ -70,7 +70,7 @@ func TestAwaitPrefersALastValueToTheEndOfItsContext(t *testing.T) {
 
 func TestAfterFuncRunsOnlyIfTheConditionHoldsInTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var v Value[int]
+		var v watch.Value[int]
 		calls := make(chan int, 2)
 		ctx, cancel := context.WithCancel(t.Context())
 		v.AfterFunc(ctx, func(n int) bool { return n == 1 }, func() { calls <- 1 })

@@ -72,7 +72,7 @@ func requestSleepChange(cmd *cobra.Command, b backend.Backend, name string, what
 	case vm.Status.Asleep():
 		state = fmt.Sprintf("is suspended, with a snapshot of %s", vm.Status.Sleep.Saved)
 	case what == v1.Suspend && failure != nil:
-		return fmt.Errorf("VM %q was not suspended: %s", name, failure.Message)
+		return fmt.Errorf("VM %q: %s", name, failure.Message)
 	case what == v1.Suspend:
 		state = "was suspended, and has already resumed"
 	case failure != nil && failure.Reason == runnerapi.ReasonStateDamaged:

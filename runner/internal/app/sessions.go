@@ -87,9 +87,8 @@ func (s *server) relayOutput(stream io.Reader, client *guestapi.ExecSender) erro
 				return err
 			}
 			data, _ = json.Marshal(exit)
-			return client.Send(channel, data)
 		}
-		if err := client.Send(channel, data); err != nil {
+		if err := client.Send(channel, data); err != nil || channel == guestapi.Exited {
 			return err
 		}
 	}
@@ -116,7 +115,9 @@ func (s *server) disconnectReason() error {
 
 const publicKeyFile = "ssh-publickey"
 
-func (s *server) ssh(ctx context.Context, conn *websocket.Conn) error { return s.serveSSH(ctx, conn, "") }
+func (s *server) ssh(ctx context.Context, conn *websocket.Conn) error {
+	return s.serveSSH(ctx, conn, "")
+}
 
 func (s *server) keyedSSH(ctx context.Context, conn *websocket.Conn) error {
 	if s.sshDir == "" && s.runner.Machine.Get().SSH {

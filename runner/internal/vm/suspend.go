@@ -98,11 +98,10 @@ func (s *suspending) run(parent context.Context, r *Runner) state {
 }
 
 // save writes the snapshot. If it succeeds, the instance is closed.
-func (s *suspending) save(
-	parent context.Context, r *Runner, proxy *network.WakeProxy,
-) (record snapshot.Record, err error) {
+func (s *suspending) save(parent context.Context, r *Runner, proxy *network.WakeProxy) (snapshot.Record, error) {
 	inst := s.from.inst
-	record.Key, err = newSnapshotKey(r.machine)
+	key, err := newSnapshotKey(r.machine)
+	record := snapshot.Record{Key: key}
 	if err != nil {
 		return record, err
 	}
