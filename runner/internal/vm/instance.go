@@ -50,13 +50,13 @@ type instance struct {
 type mode int
 
 const (
-	modeStarting mode = iota
+	// modeUnprobed is that of a VM that is starting or stopping.
+	modeUnprobed mode = iota
 	// modeServing probes the workload and samples its load.
 	modeServing
 	// modeTransferring is modeServing during a migration or a suspend. A probe's timeout then says nothing about
 	// the workload, and the diskKeeper must neither grow a volume nor unpause the guest.
 	modeTransferring
-	modeStopping
 )
 
 func (m mode) serves() bool { return m == modeServing || m == modeTransferring }

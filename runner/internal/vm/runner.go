@@ -148,7 +148,7 @@ func (r *Runner) step(ctx context.Context, s state) state {
 	case *suspending:
 		s.from.inst.setMode(modeTransferring)
 	case *stopping:
-		s.inst.setMode(modeStopping)
+		s.inst.setMode(modeUnprobed)
 	}
 	return s.run(ctx, r)
 }
