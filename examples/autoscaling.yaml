@@ -10,9 +10,9 @@ spec:
   # `autoscaling: {}` is enough. All of it may change while the VM runs.
   autoscaling:
     memory:
-      # In a cluster, this much can be had at once. More waits for the kubelet.
+      # In a cluster, the VM can grow this much without waiting for the kubelet.
       headroom: 1Gi
-    # Move to another node when this one is full, if the claim below is ReadWriteMany.
+    # Migrate to another node when this one is full, if the claim below is ReadWriteMany.
     migrateToGrow: true
   guest:
     cpus: {min: 0.25, max: 4}

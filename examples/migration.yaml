@@ -1,4 +1,4 @@
-# Moves the VM of postgres.yaml to a new runner while it runs.
+# Migrates the VM of postgres.yaml to a new runner while it runs.
 # On one host, `bellows migrate postgres` does this.
 apiVersion: vm.neon.tech/v1
 kind: VirtualMachineMigration
@@ -6,7 +6,7 @@ metadata:
   name: move-postgres
 spec:
   vmName: postgres
-  # After so many seconds the attempt is given up, and the VM stays where it is.
+  # After this many seconds the migration is cancelled, and the VM stays where it is.
   completionTimeout: 600
-  # Bytes a second.
+  # Bytes per second.
   maxBandwidth: 1Gi

@@ -1,4 +1,4 @@
-# Postgres whose data outlive the VM. On one host the claim is a named volume.
+# Postgres whose data outlives the VM. On one host the claim is a named volume.
 #
 #   vm-builder --src postgres:17 --dst postgres-vm:latest
 #   bellows run -f examples/postgres-volume.yaml --detach
@@ -7,7 +7,7 @@ kind: PersistentVolumeClaim
 metadata:
   name: pgdata
 spec:
-  # With ReadWriteMany, if your storage has it, the VM can also move between nodes.
+  # With ReadWriteMany, if your storage has it, the VM can also migrate between nodes.
   accessModes: [ReadWriteOnce]
   resources:
     requests:

@@ -42,7 +42,7 @@ kind: PersistentVolumeClaim
 metadata:
   name: pgdata-shared
 spec:
-  # In a cluster, a move between nodes takes a storage class that can do this. postgres-volume.yaml needs none.
+  # In a cluster, migrating between nodes needs this mode. postgres-volume.yaml works without it.
   accessModes: [ReadWriteMany]
   resources:
     requests:

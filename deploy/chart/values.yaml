@@ -6,7 +6,7 @@ image:
   pullPolicy: IfNotPresent
 
 # For the controller, the node daemon and the pods that probe nodes for KVM, as [{name: SECRET}].
-# A runner's pod is in its VM's namespace, where these are out of reach.
+# A runner's pod is in its VM's namespace, so it cannot use these.
 imagePullSecrets: []
 
 # Whether a VM with enableAcceleration, which is the default, may boot on a node with no KVM. It is
@@ -36,7 +36,7 @@ node:
   tolerations:
     - operator: Exists
 
-# The VXLAN between the nodes, on which a VM keeps its address when it moves.
+# The VXLAN between the nodes, on which a VM keeps its address when it migrates.
 overlay:
   # Must not overlap the networks of the nodes, pods or Services.
   cidr: 10.100.0.0/16
@@ -61,32 +61,32 @@ kubeletDir: /var/lib/kubelet
 # each pod reserves its VM's largest size.
 inPlaceResize: true
 
-# How much of the most that a VM can keep on its node's disk its pod requests, as ephemeral-storage.
+# The share of a VM's maximum local disk use that its pod requests as ephemeral-storage.
 # Less fits more VMs on a node. A node that runs short of disk evicts first those that exceed their request.
 localStoragePercent: 100
 
 migrations:
-  # How many may run at once. A node's limit counts those that leave it and those that enter.
+  # How many may run at once. A node's limit counts both incoming and outgoing ones.
   perCluster: 10
   perNode: 2
   perNamespace: 5
-  # How long a target may hold or wait for room before it is given up.
+  # How long a target pod may take to be scheduled, start and wait, before the migration fails.
   reservationTimeout: 5m
-  # How long one that someone asked for is kept after its end. 0s is for ever.
+  # How long a user's finished migration is kept. 0s keeps it forever.
   keep: 24h
 
 rebalance:
-  # Enabled, DryRun or Disabled. Only VMs that consent are moved.
+  # Enabled, DryRun or Disabled. Only VMs that opt in are migrated.
   mode: Enabled
   # Reserved, or Used for what the VMs really use.
   basis: Reserved
   watermark: 0.9
   # How long a node must have been above the watermark.
   after: 2m
-  # How long after any migration a VM is left alone, up to 1h.
+  # How long after any migration a VM is exempt, up to 1h.
   coolDown: 30m
 
-# Migrates every VM whose runner is of another image than this release's.
+# Migrates every VM whose runner image differs from this release's.
 upgradeRunners: false
 
 metering:
@@ -94,7 +94,7 @@ metering:
   url: ""
 
 recommendations:
-  # How long one is kept after its VM is gone, or no policy selects the VM.
+  # How long a recommendation is kept after its VM is gone, or no policy selects the VM.
   keep: 168h
 
 monitoring:

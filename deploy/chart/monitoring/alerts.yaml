@@ -6,7 +6,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "No controller leads. VMs run on, but none starts, moves, wakes or grows past its grant."
+          summary: "No controller is leader. VMs keep running, but none can start, migrate or grow past its grant."
       - alert: BellowsVMUnavailable
         expr: bellows_vms_troubled{condition="Unavailable"} > 0
         for: 10m
@@ -24,7 +24,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} VMs in {{ $labels.namespace }} have a disk that lacks storage or its latest files."
+          summary: "{{ $value }} VMs in {{ $labels.namespace }} have a disk that is out of space or has stale files."
       - alert: BellowsGuestOOMKill
         expr: increase(bellows_guest_oom_kills_total[10m]) > 0
         labels: {severity: warning}
@@ -47,7 +47,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "VMs wait more than 5 s for room to grow. The nodes may be full."
+          summary: "VMs wait more than 5 s for capacity to grow. The nodes may be full."
       - alert: BellowsMigrationsFail
         expr: sum(increase(bellows_migrations_ended_total{phase="Failed"}[30m])) > 2
         labels: {severity: warning}
@@ -87,4 +87,4 @@ groups:
         expr: increase(bellows_usage_dropped_records_total[1h]) > 0
         labels: {severity: critical}
         annotations:
-          summary: "Usage records were given up, and will not be billed."
+          summary: "Usage records were dropped, and will not be billed."

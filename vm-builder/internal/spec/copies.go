@@ -19,7 +19,7 @@ type Copy struct {
 }
 
 // Copies returns the effect of Merge if it has only COPY lines simple enough to need no container engine. Anything
-// doubtful is left to an engine, which is the authority on Dockerfiles.
+// doubtful is left to a container engine.
 func (s Spec) Copies() (copies []Copy, plain bool) {
 	for _, line := range instructions(s.Merge) {
 		more, plain := s.copiesOf(line)

@@ -11,7 +11,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// The usual VM boots with BootMemory, and has room to grow to the maximums.
+// The usual VM boots with BootMemory, and can grow to the maximums.
 const (
 	BootMemory = 512 * units.MiB
 	MaxMemory  = 4 * units.GiB
