@@ -13,7 +13,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
+	clienttesting "k8s.io/client-go/testing"
 	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -52,8 +54,7 @@ type world struct {
 func newWorld(t *testing.T) *world {
 	w := &world{T: t, scheme: runtime.NewScheme(), events: events.NewFakeRecorder(100)}
 	w.must(errors.Join(corev1.AddToScheme(w.scheme), coordinationv1.AddToScheme(w.scheme), v1.AddToScheme(w.scheme)))
-	api := fake.NewClientBuilder().WithScheme(w.scheme).WithStatusSubresource(&v1.VirtualMachine{},
-		&v1.VirtualMachineMigration{})
+	api := w.newFakeClient().WithStatusSubresource(&v1.VirtualMachine{}, &v1.VirtualMachineMigration{})
 	var made int
 	w.api = api.WithInterceptorFuncs(interceptor.Funcs{
 		Create: func(ctx context.Context, c client.WithWatch, o client.Object, options ...client.CreateOption) error {
@@ -169,8 +170,7 @@ func (w *world) catchUp(kinds ...client.ObjectList) {
 	for _, l := range kinds {
 		w.must(w.api.List(w.Context(), l))
 	}
-	b := fake.NewClientBuilder().WithScheme(w.scheme).WithLists(kinds...).
-		WithIndex(&v1.VirtualMachine{}, byClaim, claimNames)
+	b := w.newFakeClient().WithLists(kinds...).WithIndex(&v1.VirtualMachine{}, byClaim, claimNames)
 	for kind, owner := range owners {
 		b.WithIndex(kind, byVM, func(o client.Object) []string { return []string{owner(o).String()} })
 	}
@@ -263,4 +263,10 @@ func (w *world) scheduled(spec v1.VirtualMachineSpec) {
 func (w *world) fail(p *corev1.Pod) {
 	p.Status.Phase, p.Status.Message = corev1.PodFailed, "evicted"
 	w.must(w.api.Status().Update(w.Context(), p))
+}
+
+// newFakeClient does not track managed fields, which the controller does not use and which is slow.
+func (w *world) newFakeClient() *fake.ClientBuilder {
+	tracker := clienttesting.NewObjectTracker(w.scheme, serializer.NewCodecFactory(w.scheme).UniversalDecoder())
+	return fake.NewClientBuilder().WithScheme(w.scheme).WithObjectTracker(tracker)
 }
