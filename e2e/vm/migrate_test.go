@@ -1,6 +1,7 @@
 package vm_test
 
 import (
+	"bufio"
 	"fmt"
 	"os"
 	"strconv"
@@ -121,6 +122,15 @@ func TestASecondMigrationQueuesAndItsTimeoutCountsFromCreation(t *testing.T) {
 	second := h.Begin("", "migrate", "busybox")
 	// This one can only time out in the queue, since the first is held.
 	h.WantFailure(h.Try("", "migrate", "busybox", "--timeout", "2s"), 1, "did not finish within 2s")
+	// This one is interrupted in the queue, and must not wait for the first.
+	interrupted := h.Command(h.Ctx, "bellows", "migrate", "busybox")
+	messages := bufio.NewScanner(vmtest.Must(interrupted.StderrPipe())(t))
+	h.Check(interrupted.Start())
+	vmtest.ReadUntil(t, messages, "waiting for an earlier migration")
+	h.Check(interrupted.Process.Signal(os.Interrupt))
+	vmtest.ReadUntil(t, messages, "cancelled before it started")
+	_ = interrupted.Wait()
+	vmtest.Equal(t, "the interrupted one's exit code", interrupted.ProcessState.ExitCode(), 130)
 	release()
 	vmtest.Equal(t, "the first one's exit code", first.Wait().Code, 0)
 	vmtest.Equal(t, "the second one's exit code", second.Wait().Code, 0)

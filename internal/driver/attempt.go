@@ -24,7 +24,7 @@ type Attempt struct {
 	SendRequested bool
 }
 
-// Desired adds the migration to the desired states of its two runners, for any decision but Switch and Abandon.
+// Desired adds the migration to the desired states of its two runners, for any action but AdoptTarget and StopTarget.
 // A request to stop the VM is held back, because the outcome decides which runner has to stop.
 func (a Attempt) Desired(d Decision, source, target runnerapi.Desired) (_, _ runnerapi.Desired) {
 	source.Stop, target.Stop = false, false

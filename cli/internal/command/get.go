@@ -88,7 +88,8 @@ func describe(out io.Writer, vm *v1.VirtualMachine, inCluster bool) error {
 	row("Runner", s.PodName)
 	row("Last restart", s.LastRestartCause)
 	if m := s.Machine; m != nil {
-		row("Machine", fmt.Sprintf("QEMU %s, %s, %s, kernel %s", m.QEMUVersion, m.Accelerator, m.CPUScalingMode, m.Kernel))
+		row("Machine", fmt.Sprintf("QEMU %s (%s), cpuScalingMode %s, kernel: %s",
+			m.QEMUVersion, m.Accelerator, m.CPUScalingMode, m.Kernel))
 		if c := m.CPU; c != nil {
 			row("CPU model", fmt.Sprintf("%s (%s, TSC at %.3f GHz)", c.Model, c.Vendor, float64(c.TSCKHz)/1e6))
 		}

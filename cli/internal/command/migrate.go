@@ -18,6 +18,7 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/format"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/units"
 )
 
 func migrateCommand(b backend.Backend) *cobra.Command {
@@ -30,7 +31,8 @@ Ctrl-C cancels the migration, unless it has passed its commit point.`,
 		Example: "  bellows migrate db",
 	}
 	flags := cmd.Flags()
-	timeout := flags.Duration("timeout", time.Hour, "cancel the migration if it takes longer than this")
+	timeout := flags.Duration("timeout", time.Hour,
+		"cancel the migration after this long, in whole seconds, queueing included")
 	bandwidth := flags.String("max-bandwidth", "1Gi", "maximum transfer rate, in bytes per second")
 	incremental := flags.Bool("incremental", true, "copy only what the guest has written to its root disk")
 	autoConverge := flags.Bool("auto-converge", true, "slow a guest that dirties memory faster than it is copied")
@@ -45,6 +47,9 @@ Ctrl-C cancels the migration, unless it has passed its commit point.`,
 		limit, err := parseBytes(*bandwidth)
 		if err != nil {
 			return usageError("--max-bandwidth: %v", err)
+		}
+		if limit < units.KiB {
+			return usageError("--max-bandwidth %s is less than 1Ki per second; add a unit such as Mi", *bandwidth)
 		}
 		if *timeout <= 0 {
 			return usageError("--timeout must be more than zero")
@@ -64,7 +69,7 @@ Ctrl-C cancels the migration, unless it has passed its commit point.`,
 		}
 		m, err = followMigration(cmd, b, m)
 		if cmd.Context().Err() != nil {
-			return awaitCancellation(cmd, b, vm)
+			return awaitCancellation(cmd, b, vm, m)
 		} else if err != nil {
 			return err
 		}
@@ -73,31 +78,48 @@ Ctrl-C cancels the migration, unless it has passed its commit point.`,
 	return cmd
 }
 
+// followMigration returns the last state of the migration that it saw, also with an error.
 func followMigration(
 	cmd *cobra.Command, b backend.Backend, request *v1.VirtualMachineMigration,
 ) (*v1.VirtualMachineMigration, error) {
 	bar := progressbar.NewOptions(100, progressbar.OptionSetWriter(cmd.ErrOrStderr()), progressbar.OptionSetWidth(30),
 		progressbar.OptionSetPredictTime(false), progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))))
 	defer bar.Clear() //nolint:errcheck // It only wipes the line.
+	last := request
 	for m, err := range b.Migrate(cmd.Context(), request) {
 		if err != nil || m.Status.Phase.Ended() {
-			return m, err
+			return cmp.Or(m, last), err
 		}
+		if queued(m) && !queued(last) {
+			notify(cmd, m.Spec.VMName, "waiting for an earlier migration to end")
+		}
+		last = m
 		what, percent := format.Copying(m.Status.Info.RAM, m.Status.Info.Disk)
 		bar.Describe(cmp.Or(what, outcome(m)))
 		_ = bar.Set(percent)
 	}
-	return nil, errors.New("the migration was deleted")
+	return last, errors.New("the migration was deleted")
+}
+
+// queued reports whether a migration waits for an earlier one of the same VM.
+func queued(m *v1.VirtualMachineMigration) bool {
+	c := meta.FindStatusCondition(m.Status.Conditions, v1.ConditionComplete)
+	return c != nil && c.Reason == v1.ReasonWaitingForMigration
 }
 
 // awaitCancellation waits for an interrupted migration to end, and reports where the VM is.
-func awaitCancellation(cmd *cobra.Command, b backend.Backend, before *v1.VirtualMachine) error {
+func awaitCancellation(
+	cmd *cobra.Command, b backend.Backend, before *v1.VirtualMachine, m *v1.VirtualMachineMigration,
+) error {
+	if queued(m) {
+		return exitError{exitInterrupted, "the migration was cancelled before it started"}
+	}
 	for vm, err := range watchVM(context.WithoutCancel(cmd.Context()), b, before) {
 		switch {
 		case err != nil:
 			return err
 		case vm.Status.Phase == v1.PreMigrating || vm.Status.Phase == v1.Migrating:
-		case vm.Status.PodName == before.Status.PodName:
+		case vm.Status.PodName == cmp.Or(m.Status.SourcePodName, before.Status.PodName):
 			return exitError{exitInterrupted, "the migration was cancelled, and the VM stays where it was"}
 		case vm.Status.Phase.Live():
 			return exitError{exitInterrupted, "it was too late to cancel: the VM has migrated to " + vm.Status.PodName}
@@ -130,9 +152,12 @@ func reportMigration(out io.Writer, m *v1.VirtualMachineMigration, output output
 		if from == to {
 			from, to = s.SourcePodName, s.TargetPodName
 		}
-		fmt.Fprintf(out, "%s: migrated from %s to %s in %d ms, paused for %d ms (%d MiB of memory, %d MiB of disk)\n",
-			m.Spec.VMName, from, to, s.Info.TotalTimeMs, s.Info.DowntimeMs, s.Info.RAM.Transferred>>20,
-			s.Info.Disk.Transferred>>20)
+		detail := fmt.Sprintf("paused for %d ms (%d MiB of memory, %d MiB of disk)",
+			s.Info.DowntimeMs, s.Info.RAM.Transferred>>20, s.Info.Disk.Transferred>>20)
+		if s.Info.RAM.Transferred == 0 {
+			detail = fmt.Sprintf("while suspended (%d MiB of snapshot and disks)", s.Info.Disk.Transferred>>20)
+		}
+		fmt.Fprintf(out, "%s: migrated from %s to %s in %d ms, %s\n", m.Spec.VMName, from, to, s.Info.TotalTimeMs, detail)
 	}
 	return nil
 }

@@ -90,7 +90,7 @@ func TestParseScale(t *testing.T) {
 		"0.25,4Gi": "0.25 8",
 		"4,":       "4 0",
 		",512Mi":   "0 1",
-		",":        "!both empty",
+		",":        "!specify --cpus",
 		"4.5,":     "!outside the VM's bounds, 0.25 to 4",
 		",5Gi":     "!outside the VM's bounds, 512Mi to 4Gi",
 		",1200Mi":  "!try 1Gi or 1536Mi",

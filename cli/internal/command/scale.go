@@ -20,13 +20,12 @@ import (
 func scaleCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "scale NAME", Short: "Resize a running VM, and wait for the guest to confirm", Args: oneName,
-		Example: "  bellows scale db --cpus 1.5 --memory 2Gi",
+		Example: "  bellows scale db --cpus 1.5 --memory 2Gi", SuggestFor: []string{"resize"},
 	}
 	flags := cmd.Flags()
 	cpusText := flags.String("cpus", "", "cores, such as 2 or 0.25")
 	memoryText := flags.String("memory", "", "memory, such as 2Gi")
 	wait := flags.Bool("wait", true, "wait until the guest confirms")
-	cmd.MarkFlagsOneRequired("cpus", "memory")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx, began := cmd.Context(), time.Now()
 		vm, err := b.Get(ctx, args[0])
@@ -66,6 +65,8 @@ func scaleCommand(b backend.Backend) *cobra.Command {
 		}
 		if vm.Status.Phase.Ended() {
 			warnf(cmd, "VM %q is not running: it gets this size when it next starts", vm.Name)
+		} else if vm.Status.Asleep() {
+			warnf(cmd, "VM %q is suspended: it gets this size when it resumes", vm.Name)
 		}
 		if !waits || vm.Status.Asleep() {
 			report(cmd, vm.Name, "asked for %s", format.Size(vm.Spec.Guest.Size()))
@@ -98,7 +99,7 @@ func scaleBack(cmd *cobra.Command, b backend.Backend, before *v1.VirtualMachine)
 // parseScale checks sizes against a VM's bounds. Its errors name the flags, not the spec's fields.
 func parseScale(g *v1.Guest, cpusText, memoryText string) (cpus v1.CPU, slots int32, err error) {
 	if cpusText == "" && memoryText == "" {
-		return 0, 0, usageError("--cpus and --memory are both empty")
+		return 0, 0, usageError("specify --cpus, --memory or both")
 	}
 	if cpusText != "" {
 		cpus, err = v1.ParseCPU(cpusText)

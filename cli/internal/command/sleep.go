@@ -21,7 +21,7 @@ import (
 func suspendCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "suspend NAME", Short: "Suspend a VM to disk until a client connects", Args: oneName,
-		Example: "  bellows suspend db\n  bellows suspend db --after-idle 5m",
+		Example: "  bellows suspend db\n  bellows suspend db --after-idle 5m", SuggestFor: []string{"sleep"},
 	}
 	afterIdle := cmd.Flags().Duration("after-idle", 0, "suspend after this much idle time instead of now; 0 is never")
 	wait := cmd.Flags().Bool("wait", true, "wait until the VM is suspended")
@@ -46,6 +46,7 @@ func suspendCommand(b backend.Backend) *cobra.Command {
 func resumeCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "resume NAME", Short: "Resume a suspended VM", Args: oneName, Example: "  bellows resume db",
+		SuggestFor: []string{"wake"},
 	}
 	wait := cmd.Flags().Bool("wait", true, "wait until the VM is running")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -76,8 +76,7 @@ func CheckNameFree(home, name string) error {
 	if _, err := FindVM(home, name); err != nil {
 		return nil //nolint:nilerr // Not finding one is the point.
 	}
-	return fmt.Errorf("a VM named %[1]q exists: start it with bellows start %[1]s, or remove it with bellows rm %[1]s",
-		name)
+	return fmt.Errorf("a VM named %[1]q exists (see bellows get %[1]s): choose another name, or remove it first", name)
 }
 
 // CreateVM atomically creates a VM's directory, and returns it locked.

@@ -11,9 +11,10 @@ const StageQueued v1.MigrationStage = ""
 // stages is the life of a migration. The stage is stored in the VM's status.migration, and a reconcile acts only on
 // the stored stage. So a controller that crashes repeats no step and loses none.
 //
-// Any stage can end in failure, which removes status.migration; the next reconcile deletes the target. Until Sent,
-// an unsuitable target is replaced by going back to StagePlanned. StageSending ends when driver.DecideMigration
-// says so: one write makes the target the VM's pod, and the next reconcile reports success and deletes the source.
+// Any stage can end in failure, which removes status.migration; the next reconcile deletes the target.
+// Before StageSending, an unsuitable target is replaced by going back to StagePlanned. StageSending ends
+// when driver.DecideMigration says so: one write makes the target the VM's pod, and the next reconcile
+// reports success and deletes the source.
 var stages = map[v1.MigrationStage]Stage{
 	StageQueued: {
 		next: v1.StagePlanned,

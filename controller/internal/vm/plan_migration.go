@@ -81,7 +81,8 @@ func (p *planner) abortReason(m *v1.VirtualMachineMigration, size sizing) *runne
 	if m == nil || !migration.Open(m) {
 		return &migrationDeleted
 	}
-	// The kubelet reports an exit more than driver.CommitGrace after it happens, so no timer is needed here.
+	// A source that exited may have committed first, so the target gets driver.CommitGrace to show that.
+	// The link is dropped once the kubelet reports the exit, which takes longer, so no timer is needed.
 	if r := p.current.Observed.Result; r != nil && !p.current.hasLink {
 		return driver.SourceEnded(r)
 	}
@@ -279,8 +280,9 @@ func (p *planner) updateMigration(
 	return &update.updated.Status
 }
 
-// planQueuedMigrations starts the oldest migration that may start, and reports on the others. settled is as in sizing.
-func (p *planner) planQueuedMigrations(settled *runnerapi.Size) {
+// planQueuedMigrations starts the oldest migration that may start, and reports on the others.
+// migrationSize is what a target must reserve, or nil if no migration can start now.
+func (p *planner) planQueuedMigrations(migrationSize *runnerapi.Size) {
 	s, stored := &p.updated.Status, p.vm.Status.Migration
 	for _, m := range p.migrations.Unfinished() {
 		if stored != nil && stored.UID == m.UID {
@@ -291,7 +293,7 @@ func (p *planner) planQueuedMigrations(settled *runnerapi.Size) {
 			continue
 		}
 		stage := migration.Advance(migration.StageQueued,
-			migration.Progress{Queue: m.Status.Queue, CanMigrate: settled != nil})
+			migration.Progress{Queue: m.Status.Queue, CanMigrate: migrationSize != nil})
 		state := runnerapi.Problem{Reason: v1.ReasonWaitingForVM, Message: "the VM is starting, stopping or being resized"}
 		switch active := cmp.Or(s.Migration, stored); {
 		case active != nil:
@@ -299,11 +301,11 @@ func (p *planner) planQueuedMigrations(settled *runnerapi.Size) {
 		case stage != migration.StageQueued:
 			s.Phase, s.Migration = v1.PreMigrating, &v1.ActiveMigration{
 				Name: m.Name, UID: m.UID, TargetPodName: p.newPodName, Stage: stage, StartTime: p.now,
-				CPUs: v1.CPU(settled.CPU), Memory: v1.Quantity(settled.Memory),
+				CPUs: v1.CPU(migrationSize.CPU), Memory: v1.Quantity(migrationSize.Memory),
 				Asleep: s.Asleep() && s.Sleep.Waking == "" && p.InPlaceResize,
 			}
 			continue
-		case settled != nil:
+		case migrationSize != nil:
 			state = migration.QueueState(m)
 		}
 		p.requeue(driver.Deadline(m))

@@ -125,6 +125,6 @@ func (s *Source) unpauseGuest(ctx context.Context) error {
 	if err := s.QEMU.AwaitRunning(waiting); err != nil {
 		return fmt.Errorf("resume the guest: %w", err)
 	}
-	// A target announces the guest's addresses as soon as it has loaded it.
+	// The target may already have announced the guest's addresses, so announce them again from here.
 	return errors.Join(s.QEMU.Announce(ctx), s.QEMU.RemoveMirror(waiting))
 }

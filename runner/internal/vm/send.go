@@ -151,7 +151,8 @@ func newSource(r *Runner, request runnerapi.Outgoing, q migrate.SourceQEMU, offe
 	})
 }
 
-// commitData takes the frames that the guest has missed.
+// commitData returns what the target needs at the commit, and detaches the log. frames are the Ethernet frames
+// that arrived while the guest was paused or suspended, for the target to replay.
 func commitData(r *Runner, net guestNetwork, frames [][]byte) migrate.CommitData {
 	return migrate.CommitData{
 		LogOffset: r.Agent.Logs().Detach(), MeterClock: r.Usage.Clock(), Frames: frames, Requests: net.ExportRequests(),
