@@ -31,7 +31,7 @@ linters:
       settings:
         ruleguard:
           failOn: all
-          rules: ${base-path}/tools/lintrules.go
+          rules: ${base-path}/tools/deps/lintrules.go
 
     lll:
       line-length: 120

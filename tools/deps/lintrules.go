@@ -1,7 +1,8 @@
 //go:build ruleguard
 
-// Package tools holds the project's own rules for golangci-lint.
-package tools
+// This file holds the project's own rules for golangci-lint.
+
+package main
 
 import "github.com/quasilyte/go-ruleguard/dsl"
 
