@@ -45,7 +45,9 @@ type Desired struct {
 	// Incoming, in the first message, makes the runner wait for a VM instead of booting one.
 	Incoming *Incoming `json:"incoming,omitempty"`
 	// Outgoing migrates the VM to another runner. Removing it is the same as Cancel.
-	Outgoing *Outgoing `json:"outgoing,omitempty"`
+	Outgoing *Outgoing        `json:"outgoing,omitempty"`
+	Snapshot *SnapshotRequest `json:"snapshot,omitempty"`
+	Restore  *Restore         `json:"restore,omitempty"`
 }
 
 // BoundedSize returns Size, within the bounds of Autoscaling if there are any.

@@ -13,6 +13,9 @@ const (
 	FinalFile = "final.json"
 )
 
+// RawSuffix ends the name of a base image that is raw: the root disk of a snapshot. Any other is qcow2.
+const RawSuffix = ".img"
+
 // DigestSuffix names the file, beside a base image, that holds a digest of its content.
 // A migration copies the base too unless both runners find the same digest.
 const DigestSuffix = ".digest"

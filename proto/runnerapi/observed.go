@@ -34,6 +34,10 @@ type Observed struct {
 	DiskProblem *Problem `json:"diskProblem,omitempty"`
 	// Migration is the latest one that this runner took part in.
 	Migration *Migration `json:"migration,omitempty"`
+	// Snapshot is nil only if the runner is of a release without snapshots.
+	Snapshot *Snapshot `json:"snapshot,omitempty"`
+	// Restore is set, from phase Booting on, if this runner started the VM from a snapshot.
+	Restore *RestoreStatus `json:"restore,omitempty"`
 	// Result is set in phase Ended.
 	Result *Result `json:"result,omitempty"`
 }

@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
+	"github.com/bellows-vm/bellows/internal/snapstore"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
@@ -20,7 +20,7 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func readMemory(s Store, key *Key, want Checksum) ([]byte, error) {
+func readMemory(s Store, key *snapstore.Key, want snapstore.Checksum) ([]byte, error) {
 	m, err := s.OpenMemory(key, want)
 	if err != nil {
 		return nil, err
@@ -32,7 +32,7 @@ func readMemory(s Store, key *Key, want Checksum) ([]byte, error) {
 
 func TestMemoryIsEncryptedAndMustBeWhatWasWritten(t *testing.T) {
 	const secret, sioPackage = "hunter2 ", 64<<10 + 32
-	s, key, content := Store(t.TempDir()), NewKey(), bytes.Repeat([]byte(secret), 30_000)
+	s, key, content := Store(t.TempDir()), snapstore.NewKey(), bytes.Repeat([]byte(secret), 30_000)
 	sum, err := s.WriteMemory(bytes.NewReader(content), key)
 	must(t, err)
 	file := s.path(runnerapi.SleepMemoryFile)
@@ -45,8 +45,8 @@ func TestMemoryIsEncryptedAndMustBeWhatWasWritten(t *testing.T) {
 	if err != nil || !bytes.Equal(got, content) {
 		t.Fatalf("read %d bytes back: %v", len(got), err)
 	}
-	_, err = readMemory(s, NewKey(), sum)
-	if !IsCorrupt(err) {
+	_, err = readMemory(s, snapstore.NewKey(), sum)
+	if !snapstore.IsCorrupt(err) {
 		t.Errorf("another key: %v", err)
 	}
 
@@ -64,7 +64,7 @@ func TestMemoryIsEncryptedAndMustBeWhatWasWritten(t *testing.T) {
 	} {
 		must(t, os.WriteFile(file, changed, 0o600))
 		got, err := readMemory(s, key, sum)
-		if !IsCorrupt(err) || !bytes.HasPrefix(content, got) {
+		if !snapstore.IsCorrupt(err) || !bytes.HasPrefix(content, got) {
 			t.Errorf("%s: read %d bytes: %v", name, len(got), err)
 		}
 	}
@@ -82,7 +82,7 @@ func TestASnapshotOfEachFormatIsRead(t *testing.T) {
 		}
 		r.VM.Suspended.Memory.CRC32C++
 		_, err = readMemory(s, r.Key, r.VM.Suspended.Memory)
-		if !IsCorrupt(err) {
+		if !snapstore.IsCorrupt(err) {
 			t.Errorf("%s, with another checksum: %v", name, err)
 		}
 	}
@@ -92,45 +92,7 @@ func TestAKeyOfOneRunnerIsStoredNowhere(t *testing.T) {
 	s, _, data := sealed(t)
 	r, err := s.Read()
 	must(t, err)
-	if !strings.HasSuffix(string(data), `"key":{}}`) || !IsCorrupt(r.Key.Unwrap("")) {
+	if !strings.HasSuffix(string(data), `"key":{}}`) || !snapstore.IsCorrupt(r.Key.Unwrap("")) {
 		t.Errorf("the record is %s", data)
-	}
-}
-
-func TestAPersistentKeyNeedsTheHostKey(t *testing.T) {
-	hostKey := filepath.Join(t.TempDir(), "new", "sleep.key")
-	// VMs that are suspended together must agree on the host's key.
-	keys := make([]*Key, 8)
-	var making sync.WaitGroup
-	for i := range keys {
-		making.Go(func() { keys[i], _ = NewPersistentKey(hostKey) })
-	}
-	making.Wait()
-	stored := func(k *Key) *Key { return &Key{Wrapped: k.Wrapped, HostKeyFile: k.HostKeyFile} }
-	for _, k := range keys {
-		read := stored(k)
-		must(t, read.Unwrap(""))
-		if !bytes.Equal(read.secret, k.secret) || bytes.Contains(k.Wrapped, k.secret) {
-			t.Fatal("the key is lost, or stored as it is")
-		}
-	}
-	info, err := os.Stat(hostKey)
-	if err != nil || info.Mode() != 0o600 {
-		t.Errorf("the host's key: %v, %v", info, err)
-	}
-
-	must(t, os.Rename(hostKey, hostKey+".moved"))
-	must(t, stored(keys[0]).Unwrap(hostKey+".moved"))
-	for content, want := range map[string]string{
-		"": "no such file", "short": "at least 32", strings.Repeat("x", 32): "holds a different key",
-	} {
-		_ = os.Remove(hostKey)
-		if content != "" {
-			must(t, os.WriteFile(hostKey, []byte(content), 0o600))
-		}
-		err := stored(keys[0]).Unwrap("")
-		if err == nil || IsCorrupt(err) || !strings.Contains(err.Error(), want) {
-			t.Errorf("with %q for the host's key: %v", content, err)
-		}
 	}
 }

@@ -6,69 +6,45 @@
 package snapshot
 
 import (
-	"bytes"
-	"crypto/sha256"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"time"
 
 	"github.com/bellows-vm/bellows/internal/atomicfile"
+	"github.com/bellows-vm/bellows/internal/snapstore"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
-	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/autoscale"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
 	"github.com/bellows-vm/bellows/runner/internal/usage"
 )
 
 // The formats. The first has no Key, and a release that knows only that one would treat encrypted memory as damaged.
-const (
-	unencryptedFormat = "bellows sleep 1"
-	format            = "bellows sleep 2"
+var (
+	unencryptedFormat = snapstore.Format{Name: "bellows sleep", Version: 1}
+	format            = snapstore.Format{Name: "bellows sleep", Version: 2}
 )
-
-var anyFormat = regexp.MustCompile(`^bellows sleep [0-9]+$`)
-
-// Corrupt is an error that proves a snapshot can never be resumed. Any other error may be temporary.
-type Corrupt string
-
-func (d Corrupt) Error() string { return string(d) }
-
-// IsCorrupt reports whether err is or wraps a Corrupt.
-func IsCorrupt(err error) bool {
-	_, damaged := errors.AsType[Corrupt](err)
-	return damaged
-}
 
 // Record describes a suspended VM. Its Key is nil if the memory is not encrypted.
 type Record struct {
 	// VM.Suspended is never nil.
 	VM State `json:"vm"`
 	// Disks identify the disks as the VM left them. Its memory caches their content, and is useless with any other.
-	Disks []Stamp `json:"disks"`
-	Key   *Key    `json:"key,omitempty"`
-}
-
-// Stamp changes whenever a file is written.
-type Stamp struct {
-	Size       int64 `json:"size"`
-	ModifiedNs int64 `json:"modifiedNs"`
+	Disks []snapstore.Stamp `json:"disks"`
+	Key   *snapstore.Key    `json:"key,omitempty"`
 }
 
 // Stamps returns the stamp of each file.
-func Stamps(files []*os.File) (stamps []Stamp, err error) {
+func Stamps(files []*os.File) (stamps []snapstore.Stamp, err error) {
 	for _, f := range files {
 		info, err := f.Stat()
 		if err != nil {
 			return nil, err
 		}
-		stamps = append(stamps, Stamp{info.Size(), info.ModTime().UnixNano()})
+		stamps = append(stamps, snapstore.StampOf(info))
 	}
 	return stamps, nil
 }
@@ -77,7 +53,7 @@ func Stamps(files []*os.File) (stamps []Stamp, err error) {
 func (r Record) CheckDisks(disks []*os.File) error {
 	now, err := Stamps(disks)
 	if err == nil && r.Disks != nil && !slices.Equal(now, r.Disks) {
-		return Corrupt("its disks have been written since it was saved")
+		return snapstore.Corrupt("its disks have been written since it was saved")
 	}
 	return err
 }
@@ -96,16 +72,15 @@ func (s Store) Exists() bool {
 // WriteRecord writes the record, which makes the snapshot valid. Its memory and its disks must already be durable.
 func (s Store) WriteRecord(r Record) error {
 	r.VM.Meter, r.VM.Load = nil, nil
-	body, err := json.Marshal(r)
+	version := format
+	if r.Key == nil {
+		version = unencryptedFormat
+	}
+	data, err := version.Encode(r)
 	if err != nil {
 		return err
 	}
-	line := format
-	if r.Key == nil {
-		line = unencryptedFormat
-	}
-	return atomicfile.Write(s.path(runnerapi.SleepFile),
-		fmt.Appendf(nil, "%s\n%x\n%s", line, sha256.Sum256(body), body), 0o600)
+	return atomicfile.Write(s.path(runnerapi.SleepFile), data, 0o600)
 }
 
 // Read returns what WriteRecord wrote.
@@ -118,20 +93,9 @@ func (s Store) Read() (Record, error) {
 }
 
 func parse(data []byte) (r Record, err error) {
-	line, rest, _ := bytes.Cut(data, []byte("\n"))
-	if string(line) != format && string(line) != unencryptedFormat {
-		if !anyFormat.Match(line) {
-			return r, Corrupt("its record does not begin with its format")
-		}
-		return r, fmt.Errorf("its format is %.40q, and this release reads up to %q", line, format)
-	}
-	sum, body, _ := bytes.Cut(rest, []byte("\n"))
-	if string(sum) != fmt.Sprintf("%x", sha256.Sum256(body)) {
-		return r, Corrupt("its record does not match its checksum")
-	}
-	err = json.Unmarshal(body, &r)
+	err = format.Decode(data, &r)
 	if err == nil && r.VM.Suspended == nil {
-		err = Corrupt("its record is not of a sleeping VM")
+		err = snapstore.Corrupt("its record is not of a sleeping VM")
 	}
 	return r, err
 }
@@ -149,7 +113,7 @@ func (s Store) RemoveRecord() error {
 
 // Discard removes both files.
 func (s Store) Discard() error {
-	return errors.Join(s.RemoveRecord(), os.RemoveAll(s.path(runnerapi.SleepMemoryFile)))
+	return errors.Join(s.RemoveRecord(), os.RemoveAll(s.MemoryFile()))
 }
 
 // State is all that another QEMU needs to take over a VM, apart from its memory and disks. A migration
@@ -174,13 +138,7 @@ type State struct {
 
 // Suspended is the part of a State that only a suspended VM has.
 type Suspended struct {
-	Since    time.Time      `json:"since"`
-	WakeSize runnerapi.Size `json:"wakeSize"`
-	Memory   Checksum       `json:"memory"`
-}
-
-// Checksum identifies QEMU's stream of a guest's memory and device state.
-type Checksum struct {
-	Size   units.Bytes `json:"size"`
-	CRC32C uint32      `json:"crc32c"`
+	Since    time.Time          `json:"since"`
+	WakeSize runnerapi.Size     `json:"wakeSize"`
+	Memory   snapstore.Checksum `json:"memory"`
 }

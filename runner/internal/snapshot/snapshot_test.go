@@ -8,12 +8,13 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/bellows-vm/bellows/internal/snapstore"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
 func sealed(t testing.TB) (Store, Record, []byte) {
 	s := Store(t.TempDir())
-	key := NewKey()
+	key := snapstore.NewKey()
 	sum, err := s.WriteMemory(strings.NewReader("memory"), key)
 	r := Record{VM: State{Suspended: &Suspended{Memory: sum}, LogOffset: 7}, Disks: []Stamp{{1, 2}}, Key: key}
 	if err == nil {

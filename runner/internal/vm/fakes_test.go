@@ -19,6 +19,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/bellows-vm/bellows/internal/kernel"
+	"github.com/bellows-vm/bellows/internal/snapstore"
 	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -188,7 +189,7 @@ func (w *world) vmFromElsewhere(suspended bool) snapshot.State {
 		},
 	}
 	if suspended {
-		sum, err := snapshot.Store(w.TempDir()).WriteMemory(strings.NewReader(fakeMemory), snapshot.NewKey())
+		sum, err := snapshot.Store(w.TempDir()).WriteMemory(strings.NewReader(fakeMemory), snapstore.NewKey())
 		w.must(err)
 		vm.Suspended = &snapshot.Suspended{WakeSize: smallSize, Memory: sum}
 	}

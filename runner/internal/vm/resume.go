@@ -13,6 +13,7 @@ import (
 	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/internal/qmp"
+	"github.com/bellows-vm/bellows/internal/snapstore"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/autoscale"
@@ -131,7 +132,7 @@ func (s *resuming) run(ctx context.Context, r *Runner) state {
 		inst.qemu.Kill()
 		inst.close()
 	}
-	if snapshot.IsCorrupt(err) {
+	if snapstore.IsCorrupt(err) {
 		from.proxy.Close()
 		s.capUnlessApproved(r)
 		return &coldBooting{from.carryover, err}
@@ -165,7 +166,7 @@ func (s *resuming) run(ctx context.Context, r *Runner) state {
 	return &running{carryover: from.carryover, inst: inst, seed: seed}
 }
 
-// load succeeds when the guest runs. After an error the guest has not run, unless that is a snapshot.Corrupt.
+// load succeeds when the guest runs. After an error the guest has not run, unless that is a snapstore.Corrupt.
 // It returns any instance that it started, also with an error.
 func (s *resuming) load(ctx context.Context, r *Runner) (*instance, error) {
 	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
@@ -178,7 +179,7 @@ func (s *resuming) load(ctx context.Context, r *Runner) (*instance, error) {
 	defer memory.Close()
 	disks, err := r.host.disks.Reopen(saved.Hardware)
 	if errors.Is(err, disk.ErrScratchGone) {
-		return nil, snapshot.Corrupt(err.Error())
+		return nil, snapstore.Corrupt(err.Error())
 	} else if err != nil {
 		return nil, err
 	}
@@ -204,7 +205,7 @@ func (s *resuming) load(ctx context.Context, r *Runner) (*instance, error) {
 	failpoint.At("wake-loaded")
 	err = inst.qemu.Continue(ctx)
 	if _, rejected := errors.AsType[*qmp.Error](err); err != nil && !rejected {
-		return inst, snapshot.Corrupt("the guest may already have run from this snapshot: " + err.Error())
+		return inst, snapstore.Corrupt("the guest may already have run from this snapshot: " + err.Error())
 	}
 	return inst, err
 }
@@ -255,7 +256,7 @@ type recovering struct{ carryover }
 
 func (s *recovering) run(ctx context.Context, r *Runner) state {
 	record, err := r.snapshots.Read()
-	if snapshot.IsCorrupt(err) {
+	if snapstore.IsCorrupt(err) {
 		return &coldBooting{s.carryover, err}
 	} else if err != nil {
 		return s.end(nil, startFailure(fmt.Errorf("cannot read the VM's snapshot, which has been kept: %w", err)))

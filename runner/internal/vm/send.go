@@ -11,6 +11,7 @@ import (
 
 	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/internal/qmp"
+	"github.com/bellows-vm/bellows/internal/snapstore"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/disk"
 	"github.com/bellows-vm/bellows/runner/internal/migrate"
@@ -113,7 +114,7 @@ func (s *sendingSuspended) run(ctx context.Context, r *Runner) state {
 		r.log.Warn("a migration failed, and the VM stays here", zap.String("migration", s.request.ID), zap.Error(err))
 		source.Abort(err)
 		r.Usage.Release()
-		if snapshot.IsCorrupt(err) {
+		if snapstore.IsCorrupt(err) {
 			from.wakeReason = cmp.Or(from.wakeReason, "its snapshot is damaged")
 		}
 		return from
@@ -137,7 +138,7 @@ func sendSnapshot(ctx context.Context, r *Runner, record snapshot.Record, copies
 	defer disks.Close()
 	// The target trusts the disks that it receives, so only the source can notice that they have changed.
 	err = cmp.Or(record.CheckDisks(disks.Writable()), r.snapshots.CheckMemory(record))
-	if snapshot.IsCorrupt(err) {
+	if snapstore.IsCorrupt(err) {
 		return fmt.Errorf("the snapshot is damaged, so the VM boots from its disks; migrate it after that: %w", err)
 	} else if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/bellows-vm/bellows/internal/dirs"
 	"github.com/bellows-vm/bellows/internal/failpoint"
+	"github.com/bellows-vm/bellows/internal/snapstore"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/runner/internal/network"
@@ -116,7 +117,7 @@ func (s *suspending) save(parent context.Context, r *Runner, proxy *network.Wake
 		fmt.Errorf("saving the snapshot took more than %s", snapshotTimeout))
 	defer cancel()
 	proxy.BufferUDP()
-	var sum snapshot.Checksum
+	var sum snapstore.Checksum
 	err = inst.qemu.Save(ctx, func(memory io.Reader) (err error) {
 		sum, err = r.snapshots.WriteMemory(memory, record.Key)
 		return err
@@ -175,15 +176,15 @@ func (s *suspending) rollBack(ctx, attempt context.Context, r *Runner, cause err
 
 // newSnapshotKey returns the key for one snapshot. A pod only ever has one runner, so there the key is never
 // stored. On one host a later runner must be able to resume the VM, even after a reboot.
-func newSnapshotKey(m runnerapi.Machine) (*snapshot.Key, error) {
+func newSnapshotKey(m runnerapi.Machine) (*snapstore.Key, error) {
 	if m.InContainer {
-		return snapshot.NewKey(), nil
+		return snapstore.NewKey(), nil
 	}
 	hostKey, err := dirs.SleepKey()
 	if err != nil {
 		return nil, err
 	}
-	return snapshot.NewPersistentKey(hostKey)
+	return snapstore.NewPersistentKey(hostKey)
 }
 
 // warnUnlessPersisted only warns, because this runner has the record in memory and can still resume the VM.

@@ -1,4 +1,4 @@
-package snapshot
+package snapstore
 
 import (
 	"crypto/aes"
@@ -17,7 +17,7 @@ import (
 
 const keySize = 32
 
-// Key encrypts the memory of one snapshot. What is stored of it is useless without the host key.
+// Key encrypts one stream. What is stored of it is useless without the host key.
 type Key struct {
 	// Wrapped is the key, encrypted with the host key in HostKeyFile. Both are empty if the key is not persistent.
 	Wrapped     []byte `json:"wrapped,omitempty"`

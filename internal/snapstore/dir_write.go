@@ -1,0 +1,193 @@
+package snapstore
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/cespare/xxhash/v2"
+	"golang.org/x/sys/unix"
+
+	"github.com/bellows-vm/bellows/internal/atomicfile"
+	"github.com/bellows-vm/bellows/internal/dirs"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+	"github.com/bellows-vm/bellows/proto/units"
+)
+
+const (
+	// minFree is the space that a snapshot leaves for the VMs on the same file system, which would pause without it.
+	minFree = 256 * units.MiB
+	// flushInterval bounds the dirty pages of a copy, which would otherwise delay the VMs' own flushes.
+	flushInterval = 32 * units.MiB
+)
+
+type dirWriter struct {
+	dir           Dir
+	name, staging string
+	lock          *os.File
+	parts         []Part
+	files         map[PartName]partFile
+}
+
+// partPath keeps a name from another store's manifest inside the directory.
+func partPath(dir string, part PartName) string {
+	name := filepath.Base(string(part))
+	if part.IsDisk() {
+		name += runnerapi.RawSuffix
+	}
+	return filepath.Join(dir, name)
+}
+
+func (w *dirWriter) Write(_ context.Context, name PartName, size units.Bytes, content Extents) error {
+	part, path := Part{Name: name, Size: size}, partPath(w.staging, name)
+	content = w.whileSpaceLasts(content)
+	write := writeStream
+	if name.IsDisk() {
+		write = writeDisk
+	}
+	file, err := write(path, &part, content)
+	if err != nil {
+		return err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	file.Stamp = StampOf(info)
+	w.parts, w.files[name] = append(w.parts, part), file
+	return os.Chmod(path, 0o400)
+}
+
+func (w *dirWriter) whileSpaceLasts(content Extents) Extents {
+	return func(yield func(Extent, error) bool) {
+		for e, err := range content {
+			if err == nil {
+				err = CheckSpace(w.staging)
+			}
+			if !yield(e, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// CheckSpace fails with ENOSPC if a directory's file system has too little free space for a snapshot to use more.
+func CheckSpace(dir string) error {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(dir, &stat); err != nil {
+		return err
+	}
+	block := units.Bytes(stat.Bsize)
+	if units.Bytes(stat.Bavail)*block < min(minFree, units.Bytes(stat.Blocks)*block/20) {
+		return &fs.PathError{Op: "write to", Path: filepath.Dir(dir), Err: unix.ENOSPC}
+	}
+	return nil
+}
+
+func writeStream(path string, part *Part, content Extents) (file partFile, err error) {
+	hostKey, err := dirs.SleepKey()
+	if err == nil {
+		file.Key, err = NewPersistentKey(hostKey)
+	}
+	if err != nil {
+		return file, err
+	}
+	stream := Stream(content, part.Size)
+	defer stream.Close()
+	file.Checksum, err = WriteEncrypted(path, stream, file.Key)
+	part.Size, part.Data = file.Checksum.Size, file.Checksum.Size
+	return file, err
+}
+
+func writeDisk(path string, part *Part, content Extents) (partFile, error) {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return partFile{}, err
+	}
+	defer f.Close()
+	digest := xxhash.New()
+	content = Counted(hashed(content, digest), func(n units.Bytes) { part.Data += n })
+	end, err := WriteExtents(f, content)
+	if err != nil {
+		return partFile{}, err
+	}
+	part.Size = max(part.Size, end)
+	err = cmp.Or(f.Truncate(int64(part.Size)), f.Sync())
+	return partFile{Digest: digest.Sum64()}, err
+}
+
+// WriteExtents writes each extent at its offset, and returns where the last ends. It does not sync the file.
+func WriteExtents(f *os.File, content Extents) (end units.Bytes, err error) {
+	var dirty units.Bytes
+	for e, err := range content {
+		if err == nil {
+			_, err = f.WriteAt(e.Data, e.Offset)
+		}
+		if err != nil {
+			return 0, err
+		}
+		end, dirty = units.Bytes(e.Offset)+units.Bytes(len(e.Data)), dirty+units.Bytes(len(e.Data))
+		if dirty < flushInterval {
+			continue
+		}
+		dirty = 0
+		// This waits for the previous interval, and starts on this one. It consumes a write error, so a later sync would
+		// not report that.
+		err = unix.SyncFileRange(int(f.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WAIT_BEFORE|unix.SYNC_FILE_RANGE_WRITE)
+		if err != nil {
+			return 0, &fs.PathError{Op: "write", Path: f.Name(), Err: err}
+		}
+	}
+	return end, nil
+}
+
+// hashed yields the blocks that are not zeros, and hashes each with its offset. So the digest does not depend on
+// where a file has holes.
+func hashed(content Extents, digest *xxhash.Digest) Extents {
+	return func(yield func(Extent, error) bool) {
+		for e, err := range NonZero(content) {
+			var offset [8]byte
+			at := uint64(e.Offset)
+			for block := range slices.Chunk(e.Data, BlockSize) {
+				binary.LittleEndian.PutUint64(offset[:], at)
+				_, _ = digest.Write(offset[:])
+				_, _ = digest.Write(block)
+				at += BlockSize
+			}
+			if !yield(e, err) {
+				return
+			}
+		}
+	}
+}
+
+func (w *dirWriter) Commit(ctx context.Context, m *Manifest) error {
+	m.Parts = w.parts
+	m.Stored = m.Data()
+	data, err := dirFormat.Encode(record{*m, w.files})
+	if err == nil {
+		err = cmp.Or(atomicfile.Write(filepath.Join(w.staging, manifestFile), data, 0o400), context.Cause(ctx))
+	}
+	if err != nil {
+		return err
+	}
+	// A snapshot's directory is never empty, so this cannot replace one.
+	err = os.Rename(w.staging, w.dir.path(w.name))
+	if errors.Is(err, fs.ErrExist) {
+		return Named(w.name, ErrExists)
+	} else if err != nil {
+		return err
+	}
+	w.lock.Close()
+	return atomicfile.SyncDir(string(w.dir))
+}
+
+func (w *dirWriter) Close() {
+	_ = os.RemoveAll(w.staging)
+	w.lock.Close()
+}
