@@ -1091,6 +1091,30 @@ spec:
                         type: string
                     type: object
                 type: object
+              backup:
+                description: Backup sends snapshots to a repository on a schedule.
+                properties:
+                  keep:
+                    description: 'Keep is how many of the newest completed backups
+                      are kept. Default: 7.'
+                    format: int32
+                    type: integer
+                  memory:
+                    description: Memory includes the guest's memory. Without it a
+                      backup is smaller, and restores on any CPU.
+                    type: boolean
+                  repository:
+                    description: |-
+                      Repository is in a cluster the Secret that describes the repository (default: bellows-repository). On one host
+                      it is a directory or s3://BUCKET/PREFIX (default: $BELLOWS_REPOSITORY).
+                    type: string
+                  schedule:
+                    description: Schedule is five cron fields in UTC, such as "30
+                      2 * * *", or @hourly, @daily, @weekly or "@every 6h".
+                    type: string
+                required:
+                - schedule
+                type: object
               cpuBurst:
                 description: |-
                   CPUBurst is CPU that the guest may use beyond its size, up to the next whole core. It is
@@ -2103,6 +2127,26 @@ spec:
                 - OnFailure
                 - Never
                 type: string
+              restoreFrom:
+                description: |-
+                  RestoreFrom starts the VM from a snapshot, once. In a new VM it makes a branch. Setting or changing it later
+                  restarts the VM, and replaces its data with the snapshot's.
+                properties:
+                  disksOnly:
+                    description: DisksOnly boots from the snapshot's disks, even if
+                      it has memory.
+                    type: boolean
+                  requestID:
+                    description: RequestID is any text. Changing it restores the same
+                      snapshot again.
+                    type: string
+                  snapshot:
+                    description: Snapshot names a VirtualMachineSnapshot in the same
+                      namespace, or a snapshot on the same host.
+                    type: string
+                required:
+                - snapshot
+                type: object
               runnerImage:
                 description: RunnerImage replaces the image of the runner.
                 type: string
@@ -2434,6 +2478,53 @@ spec:
                 required:
                 - delay
                 - until
+                type: object
+              backup:
+                description: Backup is the outcome of spec.backup.
+                properties:
+                  lastFailure:
+                    description: LastFailure is the newest backup that failed.
+                    properties:
+                      message:
+                        description: Message says why it failed.
+                        type: string
+                      name:
+                        description: Name is the backup's. In a cluster it names a
+                          VirtualMachineSnapshot.
+                        type: string
+                      time:
+                        description: Time is the instant that the backup shows or,
+                          if it failed, when it was begun.
+                        format: date-time
+                        type: string
+                    required:
+                    - name
+                    - time
+                    type: object
+                  lastScheduleTime:
+                    description: LastScheduleTime is when the latest backup was begun
+                      or skipped, or else when the schedule was set.
+                    format: date-time
+                    type: string
+                  lastSuccess:
+                    description: LastSuccess is the newest backup that completed.
+                    properties:
+                      message:
+                        description: Message says why it failed.
+                        type: string
+                      name:
+                        description: Name is the backup's. In a cluster it names a
+                          VirtualMachineSnapshot.
+                        type: string
+                      time:
+                        description: Time is the instant that the backup shows or,
+                          if it failed, when it was begun.
+                        format: date-time
+                        type: string
+                    required:
+                    - name
+                    - time
+                    type: object
                 type: object
               conditions:
                 description: Conditions always holds Available. Other conditions are
@@ -3300,6 +3391,71 @@ spec:
                   exited.
                 format: int32
                 type: integer
+              restore:
+                description: Restore is the state of the latest spec.restoreFrom.
+                properties:
+                  endTime:
+                    description: EndTime is when the restore was completed or refused.
+                    format: date-time
+                    type: string
+                  id:
+                    description: ID is the same for every attempt at this restore.
+                    type: string
+                  message:
+                    description: Message says what the restore waits for, or why it
+                      was refused.
+                    type: string
+                  overwrite:
+                    description: Overwrite means that the VM had run before, so that
+                      its volumes may be replaced.
+                    type: boolean
+                  phase:
+                    description: Phase is Pending, Restoring, Completed or Refused.
+                      A refused restore has changed nothing.
+                    type: string
+                  progress:
+                    description: Progress is that of writing the disks.
+                    properties:
+                      remaining:
+                        description: Remaining is the number of bytes that are known
+                          to be left.
+                        format: int64
+                        type: integer
+                      total:
+                        description: Total is the size of what is copied.
+                        format: int64
+                        type: integer
+                      transferred:
+                        description: Transferred is the number of bytes sent.
+                        format: int64
+                        type: integer
+                    type: object
+                  request:
+                    description: Request is that value of spec.restoreFrom.
+                    properties:
+                      disksOnly:
+                        description: DisksOnly boots from the snapshot's disks, even
+                          if it has memory.
+                        type: boolean
+                      requestID:
+                        description: RequestID is any text. Changing it restores the
+                          same snapshot again.
+                        type: string
+                      snapshot:
+                        description: Snapshot names a VirtualMachineSnapshot in the
+                          same namespace, or a snapshot on the same host.
+                        type: string
+                    required:
+                    - snapshot
+                    type: object
+                  required:
+                    description: Required means that the VM has no intact data of
+                      its own, and does not start until a restore has completed.
+                    type: boolean
+                required:
+                - phase
+                - request
+                type: object
               runnerCertificate:
                 description: RunnerCertificate describes the certificate that the
                   VM's runners present to the controller.

@@ -22,8 +22,8 @@ var foreign = []string{
 func apiReference(dir string) (string, error) {
 	var page strings.Builder
 	page.WriteString("# API\n\nThe objects of `vm.neon.tech/v1`, as `kubectl explain` shows them.\n")
-	for _, plural := range []string{"virtualmachines", "virtualmachinemigrations", "scalingpolicies",
-		"scalingrecommendations"} {
+	for _, plural := range []string{"virtualmachines", "virtualmachinemigrations", "virtualmachinesnapshots",
+		"scalingpolicies", "scalingrecommendations"} {
 		var crd crds.CustomResourceDefinition
 		data, err := os.ReadFile(filepath.Join(dir, "vm.neon.tech_"+plural+".yaml"))
 		if err := errors.Join(err, yaml.Unmarshal(data, &crd)); err != nil {

@@ -26,6 +26,9 @@ func (vm *VirtualMachine) Default() {
 	if s.TLS != nil {
 		s.TLS.MountPath = cmp.Or(s.TLS.MountPath, "/var/tls")
 	}
+	if s.Backup != nil {
+		s.Backup.Keep = cmp.Or(s.Backup.Keep, DefaultBackupsKept)
+	}
 
 	g := &s.Guest
 	defaultRange(&g.CPUs.Min, &g.CPUs.Use, &g.CPUs.Max, CPU(units.CPU))

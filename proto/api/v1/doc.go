@@ -20,6 +20,7 @@ var GroupVersion = schema.GroupVersion{Group: "vm.neon.tech", Version: "v1"}
 const (
 	KindVirtualMachine          = "VirtualMachine"
 	KindVirtualMachineMigration = "VirtualMachineMigration"
+	KindVirtualMachineSnapshot  = "VirtualMachineSnapshot"
 	KindScalingPolicy           = "ScalingPolicy"
 	KindScalingRecommendation   = "ScalingRecommendation"
 )
@@ -28,6 +29,7 @@ const (
 func AddToScheme(s *runtime.Scheme) error {
 	s.AddKnownTypes(GroupVersion,
 		&VirtualMachine{}, &VirtualMachineList{}, &VirtualMachineMigration{}, &VirtualMachineMigrationList{},
+		&VirtualMachineSnapshot{}, &VirtualMachineSnapshotList{},
 		&ScalingPolicy{}, &ScalingPolicyList{}, &ScalingRecommendation{}, &ScalingRecommendationList{})
 	metav1.AddToGroupVersion(s, GroupVersion)
 	return nil

@@ -25,8 +25,7 @@ func (s *VirtualMachineSpec) validateImport(p *field.Path, d Disk, vm string) fi
 		return nil
 	}
 	errs := objectName(p.Child("claimName"), from.ClaimName)
-	readOnly := d.ReadOnly != nil && *d.ReadOnly || d.PersistentVolumeClaim != nil && d.PersistentVolumeClaim.ReadOnly
-	if d.ClaimName(vm) == "" || readOnly {
+	if !d.Writable() {
 		errs = append(errs, field.Forbidden(p, "needs a writable persistentVolumeClaim or a volumeClaimTemplate"))
 	}
 	usesSource := func(o Disk) bool { return o.ClaimName(vm) == from.ClaimName }

@@ -98,7 +98,7 @@ func (s *VirtualMachineStatus) RestingPhase() Phase {
 }
 
 func (s *Sleep) validate(p *field.Path) field.ErrorList {
-	const longestIdle, longestID = 30 * 24 * time.Hour, 128
+	const longestIdle = 30 * 24 * time.Hour
 	if s == nil {
 		return nil
 	}
@@ -108,8 +108,8 @@ func (s *Sleep) validate(p *field.Path) field.ErrorList {
 		oneOf(p.Child("reserve"), cmp.Or(s.Reserve, ReserveMinimum), ReserveMinimum, ReserveNone),
 		oneOf(p.Child("request"), cmp.Or(s.Request, Resume), Suspend, Resume),
 	)
-	if len(s.RequestID) > longestID {
-		errs = append(errs, field.TooLong(p.Child("requestID"), s.RequestID, longestID))
+	if len(s.RequestID) > maxRequestIDLength {
+		errs = append(errs, field.TooLong(p.Child("requestID"), s.RequestID, maxRequestIDLength))
 	}
 	return errs
 }

@@ -69,6 +69,10 @@ type VirtualMachineStatus struct {
 	Machine *MachineStatus `json:"machine,omitempty"`
 	// Volumes has the current claim of each disk with a volumeClaimTemplate, in a cluster.
 	Volumes []VolumeStatus `json:"volumes,omitempty"`
+	// Restore is the state of the latest spec.restoreFrom.
+	Restore *RestoreStatus `json:"restore,omitempty"`
+	// Backup is the outcome of spec.backup.
+	Backup *BackupStatus `json:"backup,omitempty"`
 
 	// Migration is the migration in progress.
 	Migration *ActiveMigration `json:"migration,omitempty"`

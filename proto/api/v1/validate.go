@@ -15,8 +15,9 @@ import (
 
 const (
 	// maxNameLength is that of a label's value, because pods are labelled with the name.
-	maxNameLength   = 63
-	maxGraceSeconds = 7 * 24 * 3600
+	maxNameLength      = 63
+	maxRequestIDLength = 128
+	maxGraceSeconds    = 7 * 24 * 3600
 )
 
 // Validate returns everything that is wrong with a VM whose defaults are filled in.
@@ -30,6 +31,8 @@ func (vm *VirtualMachine) Validate() field.ErrorList {
 		s.Sleep.validate(p.Child("sleep")),
 		s.IOLimits.validate(p.Child("ioLimits")),
 		s.validateDisks(p.Child("disks"), vm.Name),
+		s.validateRestore(p.Child("restoreFrom")),
+		s.Backup.validate(p.Child("backup")),
 		oneOf(p.Child("restartPolicy"), s.RestartPolicy, RestartAlways, RestartOnFailure, RestartNever),
 		oneOf(p.Child("cpuScalingMode"), s.CPUScalingMode, QMPScaling, SysfsScaling),
 		oneOf(p.Child("targetArchitecture"), s.TargetArchitecture, AMD64, ARM64),

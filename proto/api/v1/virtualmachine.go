@@ -56,6 +56,11 @@ type VirtualMachineSpec struct {
 	// Disks are mounted in the guest beside the root disk. Fixed after creation, except that a
 	// volumeClaimTemplate may be edited, or replace a persistentVolumeClaim of the same claimName.
 	Disks []Disk `json:"disks,omitempty"`
+	// RestoreFrom starts the VM from a snapshot, once. In a new VM it makes a branch. Setting or changing it later
+	// restarts the VM, and replaces its data with the snapshot's.
+	RestoreFrom *RestoreFrom `json:"restoreFrom,omitempty"`
+	// Backup sends snapshots to a repository on a schedule.
+	Backup *Backup `json:"backup,omitempty"`
 	// Service gives the VM a Service and a DNS name, through which connections survive migration and sleep.
 	// It implies extraNetwork. On one host it has no effect.
 	Service *Service `json:"service,omitempty"`

@@ -1,0 +1,74 @@
+package v1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// RestoreFrom starts a VM from a snapshot. Each value is carried out once.
+type RestoreFrom struct {
+	// Snapshot names a VirtualMachineSnapshot in the same namespace, or a snapshot on the same host.
+	Snapshot string `json:"snapshot"`
+	// DisksOnly boots from the snapshot's disks, even if it has memory.
+	DisksOnly bool `json:"disksOnly,omitempty"`
+	// RequestID is any text. Changing it restores the same snapshot again.
+	RequestID string `json:"requestID,omitempty"`
+}
+
+// RestoreStatus is the state of the latest spec.restoreFrom that was acted on.
+type RestoreStatus struct {
+	// Request is that value of spec.restoreFrom.
+	Request RestoreFrom `json:"request"`
+	// Phase is Pending, Restoring, Completed or Refused. A refused restore has changed nothing.
+	Phase RestorePhase `json:"phase"`
+	// Message says what the restore waits for, or why it was refused.
+	Message string `json:"message,omitempty"`
+	// ID is the same for every attempt at this restore.
+	ID string `json:"id,omitempty"`
+	// Overwrite means that the VM had run before, so that its volumes may be replaced.
+	Overwrite bool `json:"overwrite,omitempty"`
+	// Required means that the VM has no intact data of its own, and does not start until a restore has completed.
+	Required bool `json:"required,omitempty"`
+	// Progress is that of writing the disks.
+	// +optional
+	Progress Transfer `json:"progress,omitzero"`
+	// EndTime is when the restore was completed or refused.
+	EndTime *metav1.Time `json:"endTime,omitempty"`
+}
+
+// RestorePhase sums up a restore.
+type RestorePhase string
+
+// The phases of a restore.
+const (
+	// RestorePending waits for the snapshot, and has not touched the VM.
+	RestorePending RestorePhase = "Pending"
+	// RestoreRunning may have begun to write the disks.
+	RestoreRunning   RestorePhase = "Restoring"
+	RestoreCompleted RestorePhase = "Completed"
+	RestoreRefused   RestorePhase = "Refused"
+)
+
+// Ended reports whether the phase is final.
+func (p RestorePhase) Ended() bool { return p == RestoreCompleted || p == RestoreRefused }
+
+// PendingRestore returns spec.restoreFrom, or nil if that has been completed or refused.
+func (vm *VirtualMachine) PendingRestore() *RestoreFrom {
+	from, last := vm.Spec.RestoreFrom, vm.Status.Restore
+	if from != nil && last != nil && last.Request == *from && last.Phase.Ended() {
+		return nil
+	}
+	return from
+}
+
+func (s *VirtualMachineSpec) validateRestore(p *field.Path) field.ErrorList {
+	from := s.RestoreFrom
+	if from == nil {
+		return nil
+	}
+	errs := objectName(p.Child("snapshot"), from.Snapshot)
+	if len(from.RequestID) > maxRequestIDLength {
+		errs = append(errs, field.TooLong(p.Child("requestID"), from.RequestID, maxRequestIDLength))
+	}
+	return errs
+}
