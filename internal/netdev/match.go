@@ -14,6 +14,11 @@ type Exprs = []expr.Any
 // InputIs matches the interface that a packet came in on.
 func InputIs(name string) Exprs { return InputName.Is(append([]byte(name), 0)) }
 
+// InputIndexIs is InputIs for the link with that index.
+func InputIndexIs(index int) Exprs {
+	return Exprs{&expr.Meta{Key: expr.MetaKeyIIF, Register: 1}, equals(binaryutil.NativeEndian.PutUint32(uint32(index)))}
+}
+
 // OutputIs matches the interface that a packet leaves on.
 func OutputIs(name string) Exprs { return OutputName.Is(append([]byte(name), 0)) }
 

@@ -34,14 +34,19 @@ const (
 type Op string
 
 const (
-	// OpHello opens a session: it takes Hello, and the reply has Version. The stream then
+	// OpHello opens a session: it takes Hello, and the reply has Version and Copyable. The stream then
 	// carries a State, and another at every change.
 	OpHello Op = "hello"
 	// OpClock takes Time and sets the guest's clock, which stops while the VM is paused. After OpFreeze
 	// it also reseeds the random generator with Seed, and then thaws the workload.
 	OpClock Op = "clock"
-	// OpFreeze freezes the workload until the next OpClock, and syncs the file systems.
+	// OpFreeze freezes the workload until the next OpClock, and syncs the file systems unless given SkipSync.
 	OpFreeze Op = "freeze"
+	// OpSync syncs the file systems.
+	OpSync Op = "sync"
+	// OpIdentity makes a guest that was copied from a snapshot a VM of its own. It takes Identity, Time and Seed, and
+	// closes every TCP connection that leaves the guest. The workload stays frozen until the next OpClock.
+	OpIdentity Op = "identity"
 	// OpTime replies with the guest's Time. Given Time, it first sets the clock. Given Slew, it adjusts the
 	// clock gradually by that amount, replacing any earlier Slew. Unlike OpClock, it does not thaw the workload.
 	OpTime Op = "time"
@@ -92,6 +97,7 @@ type Request struct {
 	Op        Op           `json:"op"`
 	Hello     *Hello       `json:"hello,omitempty"`
 	Boot      *Boot        `json:"boot,omitempty"`
+	Identity  *Identity    `json:"identity,omitempty"`
 	Size      *Size        `json:"size,omitempty"`
 	Exec      *Exec        `json:"exec,omitempty"`
 	Caches    *Caches      `json:"caches,omitempty"`
@@ -106,6 +112,7 @@ type Request struct {
 	ExecID    string       `json:"execID,omitempty"`
 	LogOffset int64        `json:"logOffset,omitempty"`
 	Wait      units.Millis `json:"waitMs,omitempty"`
+	SkipSync  bool         `json:"skipSync,omitempty"`
 }
 
 // Reply answers a Request.
@@ -119,6 +126,8 @@ type Reply struct {
 	Caches string `json:"caches,omitempty"`
 	// Busy, if set, is the command tag of a statement that Postgres is running.
 	Busy string `json:"busy,omitempty"`
+	// Copyable means that the agent has OpIdentity.
+	Copyable bool `json:"copyable,omitempty"`
 }
 
 // Error is a request that the agent understood and could not carry out.
@@ -149,6 +158,19 @@ type Boot struct {
 	// MaxHotplugMemory is the most that can ever be plugged. Ceiling is as for OpCeiling.
 	MaxHotplugMemory units.Bytes `json:"maxHotplugMemory,omitempty"`
 	Ceiling          units.Bytes `json:"ceiling,omitempty"`
+}
+
+// Identity is the part of Boot that tells a VM from its copies.
+type Identity struct {
+	Hostname string `json:"hostname"`
+	// Interfaces replace the guest's, in order.
+	Interfaces []Interface `json:"interfaces,omitempty"`
+	ResolvConf string      `json:"resolvConf,omitempty"`
+}
+
+// Identity returns the identity that the guest boots with.
+func (b *Boot) Identity() Identity {
+	return Identity{Hostname: b.Hostname, Interfaces: b.Interfaces, ResolvConf: b.ResolvConf}
 }
 
 // Interface is a network interface, found by its MAC address.

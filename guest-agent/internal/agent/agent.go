@@ -45,6 +45,12 @@ type agent struct {
 	// sequence numbers the requests in the order they were sent, which their goroutines do not preserve.
 	sequence atomic.Uint64
 	freezer  freezer
+	identity struct {
+		sync.Mutex
+		guestapi.Identity
+	}
+	// console is the latest shell on the serial console.
+	console atomic.Pointer[process.Process]
 
 	booting, starting once
 }
@@ -138,7 +144,10 @@ func (a *agent) boot(b *guestapi.Boot) error {
 		tuner := postgres.NewTuner(w.Env(), w.ProcDir)
 		go tuner.Run(context.Background())
 		a.tuner.Store(tuner)
-		go a.matchQueues(b.Interfaces)
+		a.identity.Lock()
+		defer a.identity.Unlock()
+		a.identity.Identity = b.Identity()
+		go a.matchQueues()
 		a.workload.Store(w)
 		return nil
 	})
@@ -157,7 +166,7 @@ func (a *agent) start() error {
 			a.finish()
 			return err
 		}
-		go serveConsole(w)
+		go a.serveConsole(w)
 		// Doing this any earlier would delay the workload's start.
 		go func() {
 			if err := cgroup.ProtectAgent(); err != nil {

@@ -13,16 +13,16 @@ import (
 
 // serveConsole starts a root shell on the serial console whenever someone presses Enter there. Only users who may exec
 // can reach the console.
-func serveConsole(w *workload.Workload) {
+func (a *agent) serveConsole(w *workload.Workload) {
 	for {
-		if err := consoleSession(w); err != nil {
+		if err := a.consoleSession(w); err != nil {
 			log.Printf("the console is closed: %v", err)
 			return
 		}
 	}
 }
 
-func consoleSession(w *workload.Workload) error {
+func (a *agent) consoleSession(w *workload.Workload) error {
 	// Reopen it each time, because the end of a session hangs up the terminal.
 	tty, err := os.OpenFile("/dev/ttyS0", os.O_RDWR|unix.O_NOCTTY, 0)
 	if err != nil {
@@ -42,6 +42,7 @@ func consoleSession(w *workload.Workload) error {
 		fmt.Fprintln(tty, err)
 		return nil
 	}
+	a.console.Store(shell)
 	shell.Wait()
 	return nil
 }

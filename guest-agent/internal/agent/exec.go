@@ -37,6 +37,9 @@ func (a *agent) exec(ctx context.Context, request *guestapi.Exec) (*execution, e
 	if err := a.throttle.AwaitMemory(ctx); err != nil {
 		return nil, err
 	}
+	if err := a.freezer.awaitThaw(ctx); err != nil {
+		return nil, err
+	}
 	w := a.workload.Load()
 	if w == nil {
 		return nil, errors.New("the guest is not running its workload")

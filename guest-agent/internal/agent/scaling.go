@@ -36,14 +36,15 @@ func (a *agent) needed(ctx context.Context, stream io.Reader, shrinkTo *guestapi
 
 // matchQueues keeps one queue pair per online vCPU enabled on each network interface. Linux itself enables only as many
 // as there were vCPUs when it probed the device.
-func (a *agent) matchQueues(interfaces []guestapi.Interface) {
+func (a *agent) matchQueues() {
 	for vcpus := range a.resources.OnlineVCPUs(context.Background()) {
-		var err error
-		interfaces, err = system.MatchQueues(interfaces, vcpus)
+		a.identity.Lock()
+		multiqueue, err := system.MatchQueues(a.identity.Interfaces, vcpus)
+		a.identity.Unlock()
 		if err != nil {
 			log.Print(err)
 		}
-		if len(interfaces) == 0 {
+		if !multiqueue {
 			return
 		}
 	}

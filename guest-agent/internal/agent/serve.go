@@ -8,6 +8,8 @@ import (
 	"log"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/bellows-vm/bellows/guest-agent/internal/mounts"
 	"github.com/bellows-vm/bellows/guest-agent/internal/postgres"
 	"github.com/bellows-vm/bellows/proto/guestapi"
@@ -50,6 +52,7 @@ func (a *agent) handle(ctx context.Context, stream io.ReadWriteCloser, sequence 
 	switch {
 	case r.Op == guestapi.OpHello && r.Hello != nil:
 		reply.Version, err = guestapi.Versions().Negotiate(r.Hello.Versions)
+		reply.Copyable = true
 		serveStream = func() { a.sendStates(ctx, stream) }
 	case r.Op == guestapi.OpClock:
 		err = a.freezer.resume(sequence, r)
@@ -58,6 +61,13 @@ func (a *agent) handle(ctx context.Context, stream io.ReadWriteCloser, sequence 
 		reply.Time = time.Now()
 	case r.Op == guestapi.OpFreeze:
 		err = a.freezer.freeze(sequence)
+		if !r.SkipSync {
+			unix.Sync()
+		}
+	case r.Op == guestapi.OpSync:
+		unix.Sync()
+	case r.Op == guestapi.OpIdentity && r.Identity != nil:
+		err = a.changeIdentity(sequence, r)
 	case r.Op == guestapi.OpBoot && r.Boot != nil:
 		err = a.boot(r.Boot)
 	case r.Op == guestapi.OpFiles:

@@ -1,34 +1,42 @@
 package agent
 
 import (
+	"context"
 	"errors"
 	"log"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/bellows-vm/bellows/guest-agent/internal/cgroup"
 	"github.com/bellows-vm/bellows/guest-agent/internal/system"
+	"github.com/bellows-vm/bellows/internal/watch"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
-// freezer keeps the workload frozen from the start of a suspend until the clock has been corrected after the resume.
+// freezer keeps the workload frozen from before a snapshot until the clock has been corrected after it.
 type freezer struct {
 	mu   sync.Mutex
 	hold cgroup.Freezer
+	// frozen follows hold.
+	frozen watch.Value[bool]
 	// thawed is the sequence number of the latest OpClock. It cancels any earlier freeze request.
 	thawed uint64
 }
 
-// freeze freezes the workload and flushes its writes to disk.
 func (f *freezer) freeze(sequence uint64) error {
-	defer unix.Sync()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if sequence < f.thawed {
 		return nil
 	}
+	f.frozen.Set(true)
 	return f.hold.Set(true)
+}
+
+// awaitThaw fails if ctx has ended, even if the workload runs. A command that arrives during a snapshot thus starts
+// only in the VM that it was sent to, and not in the copies.
+func (f *freezer) awaitThaw(ctx context.Context) error {
+	_, _ = f.frozen.WaitFor(ctx, func(frozen bool) bool { return !frozen })
+	return ctx.Err()
 }
 
 // resume runs after any pause: it sets the clock, and thaws the workload if it was frozen.
@@ -40,7 +48,8 @@ func (f *freezer) resume(sequence uint64, r guestapi.Request) error {
 	if !f.hold.Frozen() {
 		return err
 	}
-	// The workload may have removed /dev/urandom, and must be thawed anyway.
+	defer f.frozen.Set(false)
+	// The workload must be thawed anyway.
 	if err := system.Reseed(r.Seed); err != nil {
 		log.Print(err)
 	}

@@ -27,7 +27,7 @@ func Configure(b *guestapi.Boot) error {
 		return err
 	}
 	for name, content := range map[string]string{
-		"hostname": b.Hostname + "\n", "hosts": hosts(b), "resolv.conf": b.ResolvConf,
+		"hostname": b.Hostname + "\n", "hosts": localHosts + ownHost(b.Identity()), "resolv.conf": b.ResolvConf,
 	} {
 		if err := coverEtcFile(name, content); err != nil {
 			return fmt.Errorf("set up /etc/%s: %w", name, err)
@@ -43,20 +43,29 @@ func Configure(b *guestapi.Boot) error {
 	return nil
 }
 
-func hosts(b *guestapi.Boot) string {
+const localHosts = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
+
+// ownHost returns the guest's line in /etc/hosts.
+func ownHost(id guestapi.Identity) string {
 	own := "127.0.1.1"
-	if n := len(b.Interfaces); n > 0 {
-		own = b.Interfaces[n-1].Address.Addr().String()
+	if n := len(id.Interfaces); n > 0 {
+		own = id.Interfaces[n-1].Address.Addr().String()
 	}
-	return "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n" + own + "\t" + b.Hostname + "\n"
+	return own + "\t" + id.Hostname + "\n"
+}
+
+// etcDir holds the files that cover those in /etc.
+const etcDir = "/dev/.etc"
+
+func writeEtcFile(name, content string) error {
+	return errors.Join(os.MkdirAll(etcDir, 0o755), os.WriteFile(filepath.Join(etcDir, name), []byte(content), 0o644))
 }
 
 // coverEtcFile mounts content over a file, as a container runtime does, so that a VM whose
 // disk is full still boots.
 func coverEtcFile(name, content string) error {
-	source, target := filepath.Join("/dev/.etc", name), filepath.Join("/etc", name)
-	err := errors.Join(os.MkdirAll(filepath.Dir(source), 0o755), os.WriteFile(source, []byte(content), 0o644))
-	if err != nil {
+	source, target := filepath.Join(etcDir, name), filepath.Join("/etc", name)
+	if err := writeEtcFile(name, content); err != nil {
 		return err
 	}
 	if info, err := os.Lstat(target); err != nil || !info.Mode().IsRegular() {

@@ -64,6 +64,9 @@ func Prepare() error {
 			return err
 		}
 	}
+	if _, err := urandom(); err != nil {
+		return fmt.Errorf("open /dev/urandom: %w", err)
+	}
 	// The limit that container runtimes give. Children inherit it.
 	if err := syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1 << 20, Max: 1 << 20}); err != nil {
 		return fmt.Errorf("raise the limit of open files: %w", err)

@@ -1,10 +1,11 @@
 package system
 
 import (
-	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -35,19 +36,35 @@ func SlewClock(gain time.Duration) error {
 	return err
 }
 
-// Reseed mixes a seed into the kernel's entropy pool, and reseeds the generator from it at once.
+// urandom stays open from Prepare on, because the workload may remove the device.
+var urandom = sync.OnceValues(func() (int, error) { return unix.Open("/dev/urandom", unix.O_WRONLY|unix.O_CLOEXEC, 0) })
+
+// Reseed mixes a seed into the kernel's entropy pool, and reseeds the generator from it at once. The seed counts as
+// entropy, because a generator that lacks its first 256 bits ignores the pool.
 func Reseed(seed []byte) error {
-	f, err := os.OpenFile("/dev/urandom", os.O_WRONLY, 0)
+	// This is the kernel's struct rand_pool_info.
+	var pool struct {
+		bits, size int32
+		seed       [32]byte
+	}
+	pool.size = int32(copy(pool.seed[:], seed))
+	pool.bits = 8 * pool.size
+	fd, err := urandom()
 	if err == nil {
-		defer f.Close()
-		_, err = f.Write(seed)
+		err = ioctl(fd, unix.RNDADDENTROPY, unsafe.Pointer(&pool))
 	}
 	if err == nil {
-		err = unix.IoctlSetInt(int(f.Fd()), unix.RNDRESEEDCRNG, 0)
+		err = ioctl(fd, unix.RNDRESEEDCRNG, nil)
 	}
-	// ENODATA: the generator is not initialized yet, and will be seeded from the pool.
-	if err != nil && !errors.Is(err, unix.ENODATA) {
+	if err != nil {
 		return fmt.Errorf("reseed the random generator: %w", err)
+	}
+	return nil
+}
+
+func ioctl(fd int, request uintptr, argument unsafe.Pointer) error {
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(argument)); errno != 0 {
+		return errno
 	}
 	return nil
 }

@@ -33,8 +33,8 @@ type link [unix.IFNAMSIZ]byte
 
 // hardwareAddress is a struct sockaddr that holds a MAC address.
 type hardwareAddress struct {
-	_   uint16
-	mac [6]byte
+	family uint16
+	mac    [6]byte
 }
 
 // rtentry is the kernel's struct of that name.
@@ -60,7 +60,7 @@ func configureNetwork(interfaces []guestapi.Interface) error {
 		return fmt.Errorf("configure the network: %w", err)
 	}
 	defer s.close()
-	if err := s.bringUp(link{'l', 'o'}); err != nil {
+	if err := s.setUp(link{'l', 'o'}, true); err != nil {
 		return fmt.Errorf("bring up the loopback interface: %w", err)
 	}
 	for _, want := range interfaces {
@@ -102,7 +102,7 @@ func (s netSocket) configure(l link, want guestapi.Interface) error {
 	}
 	mask, _ := netip.AddrFromSlice(net.CIDRMask(want.Address.Bits(), 32))
 	err := errors.Join(mtuErr, s.setAddress(unix.SIOCSIFADDR, l, want.Address.Addr()),
-		s.setAddress(unix.SIOCSIFNETMASK, l, mask), s.bringUp(l))
+		s.setAddress(unix.SIOCSIFNETMASK, l, mask), s.setUp(l, true))
 	if err != nil || !want.Gateway.IsValid() {
 		return err
 	}
@@ -113,24 +113,34 @@ func (s netSocket) configure(l link, want guestapi.Interface) error {
 	return s.ioctl(unix.SIOCADDRT, unsafe.Pointer(&route))
 }
 
+func (s netSocket) setMAC(l link, text string) error {
+	mac, err := net.ParseMAC(text)
+	if err != nil {
+		return err
+	}
+	request := ifreq[hardwareAddress]{name: l, value: hardwareAddress{family: unix.ARPHRD_ETHER}}
+	copy(request.value.mac[:], mac)
+	return s.ioctl(unix.SIOCSIFHWADDR, unsafe.Pointer(&request))
+}
+
 func (s netSocket) setAddress(request uintptr, l link, address netip.Addr) error {
 	return s.ioctl(request, unsafe.Pointer(&ifreq[unix.RawSockaddrInet4]{name: l, value: sockaddr(address)}))
 }
 
-func (s netSocket) bringUp(l link) error {
+func (s netSocket) setUp(l link, up bool) error {
 	flags := ifreq[uint16]{name: l}
 	if err := s.ioctl(unix.SIOCGIFFLAGS, unsafe.Pointer(&flags)); err != nil {
 		return err
 	}
-	flags.value |= unix.IFF_UP
+	flags.value &^= unix.IFF_UP
+	if up {
+		flags.value |= unix.IFF_UP
+	}
 	return s.ioctl(unix.SIOCSIFFLAGS, unsafe.Pointer(&flags))
 }
 
 func (s netSocket) ioctl(request uintptr, argument unsafe.Pointer) error {
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(s), request, uintptr(argument)); errno != 0 {
-		return errno
-	}
-	return nil
+	return ioctl(int(s), request, argument)
 }
 
 func sockaddr(address netip.Addr) unix.RawSockaddrInet4 {

@@ -27,12 +27,12 @@ func (c channels) forVCPUs(vcpus int) (request channels, needed bool) {
 	return request, request.combined != c.combined
 }
 
-// MatchQueues enables one queue pair per vCPU on each interface, up to its maximum. It returns the interfaces that have
-// more than one pair: the others never need another call.
-func MatchQueues(interfaces []guestapi.Interface, vcpus int) (multiqueue []guestapi.Interface, failed error) {
+// MatchQueues enables one queue pair per vCPU on each interface, up to its maximum. It reports whether any may have more
+// than one pair. If not, no other call is needed.
+func MatchQueues(interfaces []guestapi.Interface, vcpus int) (multiqueue bool, failed error) {
 	s, err := openNetSocket()
 	if err != nil {
-		return interfaces, fmt.Errorf("set the network's queues: %w", err)
+		return true, fmt.Errorf("set the network's queues: %w", err)
 	}
 	defer s.close()
 	for _, i := range interfaces {
@@ -40,9 +40,7 @@ func MatchQueues(interfaces []guestapi.Interface, vcpus int) (multiqueue []guest
 		if err != nil {
 			failed = errors.Join(failed, fmt.Errorf("set the queues of interface %s for %d vCPUs: %w", i.MAC, vcpus, err))
 		}
-		if !single {
-			multiqueue = append(multiqueue, i)
-		}
+		multiqueue = multiqueue || !single
 	}
 	return multiqueue, failed
 }

@@ -51,7 +51,7 @@ func (c *command) start(ctx context.Context) (*Run, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	spec := c.w.config.spec
+	spec := c.w.spec.Get()
 	spec.Argv = []string{vmimage.Shell, "-c", "--", c.Script}
 	spec, err := spec.As(c.User)
 	if err != nil {

@@ -28,6 +28,8 @@ type Workload struct {
 	state  *watch.Value[guestapi.State]
 
 	commands []*command
+	// spec is config's, with the present host name. It is not under mu, which a fork holds while the workload is frozen.
+	spec watch.Value[process.Spec]
 
 	// probes is for the readiness probes of all runs.
 	probes cgroup.Group
@@ -50,6 +52,7 @@ func New(
 		return nil, err
 	}
 	w := &Workload{config: config, reaper: reaper, output: output, state: state}
+	w.spec.Set(config.spec)
 	for _, c := range config.commands {
 		group, err := w.newCgroup()
 		if err != nil {
@@ -91,7 +94,7 @@ func (w *Workload) Start() (run *Run, err error) {
 }
 
 func (w *Workload) startProgram() (*Run, error) {
-	spec, err := w.config.spec.As(w.config.user)
+	spec, err := w.spec.Get().As(w.config.user)
 	if err != nil {
 		return nil, err
 	}
@@ -106,13 +109,22 @@ func (w *Workload) startProgram() (*Run, error) {
 
 // Spec returns the spec of an exec command. An empty user means the workload's.
 func (w *Workload) Spec(argv, env []string, user string) (process.Spec, error) {
-	spec := w.config.spec
+	spec := w.spec.Get()
 	spec.Argv, spec.Env = argv, process.MergeEnv(spec.Env, env)
 	return spec.As(cmp.Or(user, w.config.user))
 }
 
 // Env returns the workload's environment, as NAME=value pairs.
-func (w *Workload) Env() []string { return w.config.spec.Env }
+func (w *Workload) Env() []string { return w.spec.Get().Env }
+
+// ChangeHostname changes HOSTNAME for the processes that start from now on, unless the image or the VM has set another.
+func (w *Workload) ChangeHostname(from, to string) {
+	w.spec.Update(func(s *process.Spec) {
+		if slices.Contains(s.Env, "HOSTNAME="+from) {
+			s.Env = process.MergeEnv(s.Env, []string{"HOSTNAME=" + to})
+		}
+	})
+}
 
 // finish kills a run's leftover processes, and reports its exit.
 func (w *Workload) finish(run *Run) {

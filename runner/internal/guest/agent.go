@@ -3,6 +3,7 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -42,8 +43,11 @@ type Agent struct {
 	opening chan struct{}
 	// frozen is set from an OpFreeze until the OpClock that ends it.
 	frozen atomic.Bool
-	// periodicClock is true while an OpClock that must not end a freeze is unanswered.
-	periodicClock watch.Value[bool]
+	// lateClocks counts the unanswered OpClocks that no caller may be waiting for. They must not end the next freeze.
+	lateClocks watch.Value[int]
+	copyable   atomic.Bool
+	// identity is nil unless the guest has yet to take a new identity, or has failed to.
+	identity watch.Value[*identityChange]
 }
 
 // New returns an agent that is not connected yet. The workload's output goes to out.
@@ -94,11 +98,12 @@ func (a *Agent) session(ctx context.Context, link *guestapi.Link, log *zap.Logge
 	if _, err := guestapi.Versions().Negotiate(wire.Versions{Min: reply.Version, Max: reply.Version}); err != nil {
 		return err
 	}
-	if err := a.setClock(ctx, streams); err != nil {
+	a.copyable.Store(reply.Copyable)
+	defer a.streams.Set(nil)
+	if err := a.thawInNewSession(ctx, streams); err != nil {
 		return err
 	}
 	a.streams.Set(streams)
-	defer a.streams.Set(nil)
 	sessionCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go a.syncClock(sessionCtx, streams, log)
@@ -176,6 +181,8 @@ func (a *Agent) open(ctx context.Context, s guestapi.Streams, r guestapi.Request
 		var o outcome
 		o.stream, o.err = s.Open()
 		<-a.opening
+		// The agent orders requests by when their streams opened, so one whose caller has moved on must not be sent.
+		o.err = cmp.Or(o.err, context.Cause(ctx))
 		if o.err == nil {
 			o.reply, o.err = exchange(ctx, o.stream, r)
 		}

@@ -25,12 +25,52 @@ const (
 	maxRoundTrip = 100 * time.Millisecond
 )
 
-// SetClock corrects the guest's clock after a pause. A new session does so by itself.
+// Freeze freezes the workload until SetClock, which must follow even if this fails. It does not sync the guest's file
+// systems, which would keep clients waiting.
+func (a *Agent) Freeze(ctx context.Context) error {
+	_, err := a.Call(ctx, guestapi.Request{Op: guestapi.OpFreeze, SkipSync: true})
+	return err
+}
+
+// Sync writes the guest's caches to its disks. An agent of an earlier release refuses.
+func (a *Agent) Sync(ctx context.Context) error {
+	_, err := a.Call(ctx, guestapi.Request{Op: guestapi.OpSync})
+	return err
+}
+
+// SetClock corrects the guest's clock after a pause, and thaws the workload. A new session does so by itself. If ctx
+// ends first, a frozen workload is still thawed once the guest answers.
 func (a *Agent) SetClock(ctx context.Context) error {
-	if streams := a.streams.Get(); streams != nil {
-		return a.setClock(ctx, streams)
+	streams := a.streams.Get()
+	if streams == nil || a.identity.Get() != nil {
+		return nil
 	}
-	return nil
+	if !a.frozen.Swap(false) {
+		return a.sendClock(ctx, streams)
+	}
+	answered, thawed := a.expectClock(), make(chan error, 1)
+	go func() {
+		defer answered()
+		thawed <- a.sendClock(context.WithoutCancel(ctx), streams)
+	}()
+	select {
+	case err := <-thawed:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// expectClock delays any freeze until answered is called.
+func (a *Agent) expectClock() (answered func()) {
+	a.lateClocks.Update(func(n *int) { *n++ })
+	return func() { a.lateClocks.Update(func(n *int) { *n-- }) }
+}
+
+func newSeed() []byte {
+	seed := make([]byte, seedSize)
+	rand.Read(seed)
+	return seed
 }
 
 func (a *Agent) setClock(ctx context.Context, streams guestapi.Streams) error {
@@ -39,9 +79,7 @@ func (a *Agent) setClock(ctx context.Context, streams guestapi.Streams) error {
 }
 
 func (a *Agent) sendClock(ctx context.Context, streams guestapi.Streams) error {
-	seed := make([]byte, seedSize)
-	rand.Read(seed)
-	_, err := a.callOnce(ctx, streams, guestapi.Request{Op: guestapi.OpClock, Time: time.Now(), Seed: seed})
+	_, err := a.callOnce(ctx, streams, guestapi.Request{Op: guestapi.OpClock, Time: time.Now(), Seed: newSeed()})
 	if err != nil {
 		return fmt.Errorf("set the guest's clock: %w", err)
 	}
@@ -96,19 +134,18 @@ func correction(sent, guest, received time.Time) (request guestapi.Request, need
 
 // sendClockUnlessFrozen is for an agent without OpTime, which sets a clock that is 10 ms behind or 1 s ahead.
 func (a *Agent) sendClockUnlessFrozen(ctx context.Context, streams guestapi.Streams) error {
-	a.periodicClock.Set(true)
-	defer a.periodicClock.Set(false)
+	defer a.expectClock()()
 	if a.frozen.Load() {
 		return nil
 	}
 	return a.sendClock(ctx, streams)
 }
 
-// beforeFreeze stops the periodic OpClock, and waits for one that is under way: the agent
+// beforeFreeze stops the periodic OpClock, and waits for any that is under way: the agent
 // handles requests concurrently, so it could end the freeze.
 func (a *Agent) beforeFreeze(ctx context.Context) error {
 	a.frozen.Store(true)
-	_, err := a.periodicClock.WaitFor(ctx, func(unanswered bool) bool { return !unanswered })
+	_, err := a.lateClocks.WaitFor(ctx, func(unanswered int) bool { return unanswered == 0 })
 	return err
 }
 
