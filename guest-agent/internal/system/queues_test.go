@@ -27,8 +27,8 @@ func TestChannelsFollowTheVCPUs(t *testing.T) {
 }
 
 func TestInterfaceThatFailsIsTriedAgain(t *testing.T) {
-	left, err := MatchQueues([]guestapi.Interface{{MAC: "none"}, {MAC: "nor this"}}, 2)
-	if err == nil || len(left) != 2 {
-		t.Errorf("left %v: %v", left, err)
+	again, err := MatchQueues([]guestapi.Interface{{MAC: "none"}, {MAC: "nor this"}}, 2)
+	if err == nil || !again {
+		t.Errorf("again %t: %v", again, err)
 	}
 }
