@@ -12,6 +12,9 @@ var candidates = []string{`7`, `"2030-01-02T03:04:05.000006Z"`, `"192.0.2.1"`, `
 
 // sample returns a value in which every field defined in this module is set.
 func sample(t reflect.Type) reflect.Value {
+	if t == reflect.TypeFor[json.RawMessage]() {
+		return reflect.ValueOf(json.RawMessage("{}"))
+	}
 	v := reflect.New(t).Elem()
 	switch t.Kind() {
 	case reflect.Pointer:

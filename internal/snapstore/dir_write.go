@@ -45,7 +45,7 @@ func partPath(dir string, part PartName) string {
 
 func (w *dirWriter) Write(_ context.Context, name PartName, size units.Bytes, content Extents) error {
 	part, path := Part{Name: name, Size: size}, partPath(w.staging, name)
-	content = w.whileSpaceLasts(content)
+	content = While(content, func() error { return CheckSpace(w.staging) })
 	write := writeStream
 	if name.IsDisk() {
 		write = writeDisk
@@ -61,19 +61,6 @@ func (w *dirWriter) Write(_ context.Context, name PartName, size units.Bytes, co
 	file.Stamp = StampOf(info)
 	w.parts, w.files[name] = append(w.parts, part), file
 	return os.Chmod(path, 0o400)
-}
-
-func (w *dirWriter) whileSpaceLasts(content Extents) Extents {
-	return func(yield func(Extent, error) bool) {
-		for e, err := range content {
-			if err == nil {
-				err = CheckSpace(w.staging)
-			}
-			if !yield(e, err) || err != nil {
-				return
-			}
-		}
-	}
 }
 
 // CheckSpace fails with ENOSPC if a directory's file system has too little free space for a snapshot to use more.
@@ -112,26 +99,24 @@ func writeDisk(path string, part *Part, content Extents) (partFile, error) {
 	defer f.Close()
 	digest := xxhash.New()
 	content = Counted(hashed(content, digest), func(n units.Bytes) { part.Data += n })
-	end, err := WriteExtents(f, content)
-	if err != nil {
+	if err := WriteExtents(f, content); err != nil {
 		return partFile{}, err
 	}
-	part.Size = max(part.Size, end)
 	err = cmp.Or(f.Truncate(int64(part.Size)), f.Sync())
 	return partFile{Digest: digest.Sum64()}, err
 }
 
-// WriteExtents writes each extent at its offset, and returns where the last ends. It does not sync the file.
-func WriteExtents(f *os.File, content Extents) (end units.Bytes, err error) {
+// WriteExtents writes each extent at its offset. It does not sync the file.
+func WriteExtents(f *os.File, content Extents) error {
 	var dirty units.Bytes
 	for e, err := range content {
 		if err == nil {
 			_, err = f.WriteAt(e.Data, e.Offset)
 		}
 		if err != nil {
-			return 0, err
+			return err
 		}
-		end, dirty = units.Bytes(e.Offset)+units.Bytes(len(e.Data)), dirty+units.Bytes(len(e.Data))
+		dirty += units.Bytes(len(e.Data))
 		if dirty < flushInterval {
 			continue
 		}
@@ -140,10 +125,10 @@ func WriteExtents(f *os.File, content Extents) (end units.Bytes, err error) {
 		// not report that.
 		err = unix.SyncFileRange(int(f.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WAIT_BEFORE|unix.SYNC_FILE_RANGE_WRITE)
 		if err != nil {
-			return 0, &fs.PathError{Op: "write", Path: f.Name(), Err: err}
+			return &fs.PathError{Op: "write", Path: f.Name(), Err: err}
 		}
 	}
-	return end, nil
+	return nil
 }
 
 // hashed yields the blocks that are not zeros, and hashes each with its offset. So the digest does not depend on

@@ -143,6 +143,20 @@ func Counted(content Extents, add func(units.Bytes)) Extents {
 	}
 }
 
+// While ends the extents with the first error of check, which it calls for each.
+func While(content Extents, check func() error) Extents {
+	return func(yield func(Extent, error) bool) {
+		for e, err := range content {
+			if err == nil {
+				err = check()
+			}
+			if !yield(e, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
 // Verify reads the parts of m, which is the reader's manifest or part of it, and fails if one is damaged.
 func Verify(ctx context.Context, from Reader, m Manifest) error {
 	for _, p := range m.Parts {

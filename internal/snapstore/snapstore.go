@@ -46,7 +46,7 @@ type Entry struct {
 
 // Writer writes one snapshot, which no reader sees until Commit.
 type Writer interface {
-	// Write adds a part. Its size is the greater of size and the end of its last extent.
+	// Write adds a part. A disk has that size. Any other part is extended to the end of its last extent.
 	Write(ctx context.Context, part PartName, size units.Bytes, content Extents) error
 	// Commit sets the manifest's Parts and Stored, and makes the snapshot durable and visible.
 	Commit(ctx context.Context, m *Manifest) error

@@ -16,7 +16,10 @@ func sealed(t testing.TB) (Store, Record, []byte) {
 	s := Store(t.TempDir())
 	key := snapstore.NewKey()
 	sum, err := s.WriteMemory(strings.NewReader("memory"), key)
-	r := Record{VM: State{Suspended: &Suspended{Memory: sum}, LogOffset: 7}, Disks: []Stamp{{1, 2}}, Key: key}
+	r := Record{
+		VM:    State{Suspended: &Suspended{Memory: sum}, LogOffset: 7},
+		Disks: []snapstore.Stamp{{Size: 1, ModifiedNs: 2}}, Key: key,
+	}
 	if err == nil {
 		err = s.WriteRecord(r)
 	}
@@ -29,7 +32,7 @@ func sealed(t testing.TB) (Store, Record, []byte) {
 
 func TestEveryChangeToARecordIsNoticed(t *testing.T) {
 	s, want, data := sealed(t)
-	if got, err := s.Read(); err != nil || !cmp.Equal(got, want, cmpopts.IgnoreUnexported(Key{})) {
+	if got, err := s.Read(); err != nil || !cmp.Equal(got, want, cmpopts.IgnoreUnexported(snapstore.Key{})) {
 		t.Fatalf("read back %+v: %v", got, err)
 	}
 	for i := range data {
