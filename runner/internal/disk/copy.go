@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -77,7 +76,11 @@ func measure(path string) (Copy, error) {
 	if stat.Mode&syscall.S_IFMT == syscall.S_IFBLK {
 		return Copy{Size: units.Bytes(end), Allocated: units.Bytes(end)}, nil
 	}
-	return Copy{Size: units.Bytes(end), Allocated: units.Bytes(stat.Blocks) * 512}, nil
+	c := Copy{Size: units.Bytes(end), Allocated: units.Bytes(stat.Blocks) * 512}
+	if backingOf(path) != "" {
+		c.Size, err = virtualSize(io.NewSectionReader(f, 0, end))
+	}
+	return c, err
 }
 
 // createCopy opens a blank volume, of at least the copy's size, for a migration to fill.
@@ -103,7 +106,7 @@ func createCopy(d runnerapi.Disk, c Copy, unused bool) (*os.File, error) {
 func checkDeviceSize(path string, c Copy) error {
 	has, err := measure(path)
 	if err == nil && has.Size < c.Size {
-		return fmt.Errorf("the new claim's volume has %s, and the disk needs %s", has.Size, c.Size)
+		return fmt.Errorf("the claim's volume has %s, and the disk needs %s", has.Size, c.Size)
 	}
 	return err
 }
@@ -145,62 +148,18 @@ func (f Files) SyncCopies(copies Copies) error {
 	return nil
 }
 
-// The runners commit a migration without their driver, which may never learn of it if both then die. So the source
-// records the commit in the old volume itself: movedMark and the new claim's name, in the first sector, which
-// ext4 leaves to boot loaders. No runner opens such a volume again.
-const (
-	movedMark = "bellows-moved-v1 "
-	sector    = 512
-)
-
-// MovedError is the error of opening a volume that a migration has left.
-type MovedError struct{ Claim string }
-
-func (e *MovedError) Error() string {
-	return fmt.Sprintf("the volume is an outdated copy: a migration has moved its data to the claim %q", e.Claim)
-}
-
-// MarkMoved durably marks each volume that has a new claim. The guest must never run here again.
+// MarkMoved durably marks each volume that has a new claim. The guest must never run here again. The runners commit a
+// migration without their driver, which may never learn of it if both then die.
 func (s Store) MarkMoved(to runnerapi.NewClaims) error {
 	return s.eachVolume(func(_ string, d runnerapi.Disk) error {
+		path, _, err := volumePath(d)
 		if to[d.Name] == "" {
 			return nil
-		}
-		f, _, err := openVolume(d)
-		if err != nil {
+		} else if err != nil {
 			return err
 		}
-		defer f.Close()
-		return withFirstBlock(f, func(block []byte) error {
-			clear(block[:sector])
-			copy(block[:sector], movedMark+to[d.Name]+"\n")
-			_, err := f.WriteAt(block, 0)
-			return errors.Join(err, f.Sync())
-		})
+		return mark{markMoved, to[d.Name]}.write(path)
 	})
-}
-
-func checkNotMoved(f *os.File) error {
-	return withFirstBlock(f, func(block []byte) error {
-		if rest, marked := bytes.CutPrefix(block[:sector], []byte(movedMark)); marked {
-			claim, _, _ := bytes.Cut(rest, []byte("\n"))
-			return &MovedError{string(claim)}
-		}
-		return nil
-	})
-}
-
-// withFirstBlock reads the start of a file into a buffer that is aligned for O_DIRECT.
-func withFirstBlock(f *os.File, use func([]byte) error) error {
-	block, err := unix.Mmap(-1, 0, 4096, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	if err != nil {
-		return err
-	}
-	defer unix.Munmap(block) //nolint:errcheck // It cannot fail for a whole mapping.
-	if _, err := f.ReadAt(block, 0); err != nil {
-		return err
-	}
-	return use(block)
 }
 
 // Copied returns the files that the migration of a suspended VM copies, for reads and writes of any size.

@@ -1,5 +1,6 @@
 // Package disk owns a VM's disks on the host. The root disk is a qcow2 copy-on-write layer, in the
-// runner's directory, on a base that is never written. The others are raw.
+// runner's directory, on a base that is never written. The others are raw, except that a branch's volumes are
+// qcow2 layers too.
 package disk
 
 import (
@@ -10,9 +11,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -49,16 +52,19 @@ type Files struct {
 	Size          units.Bytes
 	Drives        []qemu.Drive
 	DriveFiles    []*os.File
+	// RawBase and Backings are as in qemu.Config.
+	RawBase  bool
+	Backings map[string]*os.File
 }
 
 // Close closes the runner's descriptors.
 func (f Files) Close() {
-	for _, file := range append(f.Writable(), f.Base) {
+	for _, file := range slices.AppendSeq(append(f.Writable(), f.Base), maps.Values(f.Backings)) {
 		file.Close()
 	}
 }
 
-// Writable returns all but the base image.
+// Writable returns all but the base images.
 func (f Files) Writable() []*os.File { return append([]*os.File{f.Overlay}, f.DriveFiles...) }
 
 func (f *Files) unless(err error) (Files, error) {
@@ -114,12 +120,12 @@ func (s Store) bootRoot(ctx context.Context, f *Files) error {
 		f.Overlay.Close()
 		const noBacking = `json:{"driver":"qcow2","backing":null,"file":{"driver":"file","filename":"` +
 			runnerapi.RootDiskFile + `"}}`
-		if err := s.qemuImg(ctx, "resize", "-q", noBacking, strconv.FormatInt(int64(size), 10)); err != nil {
+		if err := qemuImg(ctx, s.Dir, "resize", "-q", noBacking, strconv.FormatInt(int64(size), 10)); err != nil {
 			return fmt.Errorf("grow the root disk: %w", err)
 		}
 		return s.openRoot(f, s.overlay())
 	}
-	base, baseSize, err := openQcow2(s.Base, os.O_RDONLY)
+	base, baseSize, err := s.openBase()
 	if err != nil {
 		return err
 	}
@@ -142,27 +148,57 @@ func (s Store) Sync() error { return atomicfile.SyncDir(s.Dir) }
 // Discard removes the scratch disks, and a root disk that was never promoted.
 func (s Store) Discard() {
 	_ = os.Remove(s.unfinished())
+	_ = os.Remove(s.restoredRoot())
 	_ = os.RemoveAll(s.scratch())
 }
 
 func (s Store) createOverlay(ctx context.Context, size units.Bytes) error {
-	// QEMU gets both files as descriptors. The base's name is recorded only for users of qemu-img.
-	base, err := filepath.Rel(s.Dir, s.Base)
+	if err := createLayer(ctx, s.unfinished(), s.Base, s.baseFormat(), size); err != nil {
+		return fmt.Errorf("create the root disk: %w", err)
+	}
+	return nil
+}
+
+// createLayer creates an empty qcow2 file on top of a base.
+func createLayer(ctx context.Context, path, base, baseFormat string, size units.Bytes) error {
+	// QEMU gets both files as descriptors. The base's name is recorded only for qemu-img.
+	dir, name := filepath.Split(path)
+	base, err := filepath.Rel(dir, base)
 	if err != nil {
 		return err
 	}
-	err = s.qemuImg(ctx, "create", "-q", "-f", "qcow2", "-u", "-F", "qcow2", "-b", base,
-		"./"+filepath.Base(s.unfinished()), strconv.FormatInt(int64(size), 10))
+	err = qemuImg(ctx, dir, "create", "-q", "-f", "qcow2", "-u", "-F", baseFormat, "-b", base,
+		"./"+name, strconv.FormatInt(int64(size), 10))
 	if err != nil {
-		_ = os.Remove(s.unfinished())
-		return fmt.Errorf("create the root disk: %w", err)
+		_ = os.Remove(path)
+		return err
 	}
-	return os.Chmod(s.unfinished(), 0o600)
+	return os.Chmod(path, 0o600)
 }
 
-func (s Store) qemuImg(ctx context.Context, args ...string) error {
+// baseFormat goes by the name alone, because a guest has chosen every byte of a raw base.
+func (s Store) baseFormat() string {
+	if strings.HasSuffix(s.Base, runnerapi.RawSuffix) {
+		return "raw"
+	}
+	return "qcow2"
+}
+
+func (s Store) openBase() (*os.File, units.Bytes, error) {
+	if s.baseFormat() == "qcow2" {
+		return openQcow2(s.Base, os.O_RDONLY)
+	}
+	has, err := measure(s.Base)
+	if err != nil {
+		return nil, 0, fmt.Errorf("open the root disk: %w", err)
+	}
+	f, err := os.Open(s.Base)
+	return f, has.Size, err
+}
+
+func qemuImg(ctx context.Context, dir string, args ...string) error {
 	cmd := exec.CommandContext(ctx, "qemu-img", args...)
-	cmd.Dir = s.Dir
+	cmd.Dir = dir
 	out, err := cmd.CombinedOutput()
 	if errors.Is(err, exec.ErrNotFound) {
 		return errors.New("qemu-img is not installed (Debian: apt install qemu-utils)")
@@ -173,7 +209,8 @@ func (s Store) qemuImg(ctx context.Context, args ...string) error {
 }
 
 func (s Store) openRoot(f *Files, overlay string) (err error) {
-	f.Base, _, err = openQcow2(s.Base, os.O_RDONLY)
+	f.RawBase = s.baseFormat() == "raw"
+	f.Base, _, err = s.openBase()
 	if err == nil {
 		f.Overlay, f.Size, err = openQcow2(overlay, os.O_RDWR)
 	}

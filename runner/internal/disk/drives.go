@@ -2,6 +2,7 @@ package disk
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/hex"
@@ -15,6 +16,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/bellows-vm/bellows/internal/snapstore"
 	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -91,6 +93,9 @@ func (s Store) openDrives(
 		case runnerapi.Volume:
 			drive.ReadOnly = d.ReadOnly
 			file, drive.Volume, err = open(drive.Serial, d)
+			if err == nil {
+				err = f.openBacking(drive.Serial, file)
+			}
 		default:
 			continue
 		}
@@ -122,6 +127,29 @@ func (s Store) openScratch(create bool, serial string, size units.Bytes) (*os.Fi
 		return nil, err
 	}
 	return f, f.Truncate(int64(size.RoundUp(units.MiB)))
+}
+
+// Part is a disk that a snapshot can include.
+type Part struct {
+	// Node is its name in QEMU.
+	Node string
+	Part snapstore.PartName
+}
+
+// Parts returns the disks of a machine that the guest can write to.
+func Parts(m runnerapi.Machine) []Part {
+	parts := []Part{{qemu.RootDisk, snapstore.RootPart}}
+	for i, d := range m.Disks {
+		if d.Kind == runnerapi.EmptyDisk {
+			parts = append(parts, Part{Serial(i), snapstore.ScratchPart(Serial(i))})
+		} else if d.Kind == runnerapi.Volume && !d.ReadOnly {
+			parts = append(parts, Part{Serial(i), snapstore.VolumePart(d.Name)})
+		}
+	}
+	if m.Swap > 0 {
+		parts = append(parts, Part{guestapi.SwapSerial, snapstore.ScratchPart(guestapi.SwapSerial)})
+	}
+	return parts
 }
 
 // Mounts describes a machine's disks to the guest.
@@ -186,7 +214,8 @@ type content struct {
 const edge = units.MiB
 
 func inspect(path string) (content, error) {
-	f, err := os.Open(path)
+	// An overlay has the file system of its base.
+	f, err := os.Open(cmp.Or(backingOf(path), path))
 	if err != nil {
 		return content{}, err
 	}

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -21,7 +22,34 @@ func volumePath(d runnerapi.Disk) (path string, device bool, err error) {
 	if err != nil || !info.IsDir() {
 		return d.Source, true, err
 	}
-	return filepath.Join(d.Source, runnerapi.VolumeFile), false, nil
+	raw, overlay := filepath.Join(d.Source, runnerapi.VolumeFile), filepath.Join(d.Source, runnerapi.VolumeOverlayFile)
+	if !exists(raw) && exists(overlay) {
+		return overlay, false, nil
+	}
+	return raw, false, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// backingOf returns the base of a volume's file, or "" if that is not an overlay.
+func backingOf(path string) string {
+	if dir, name := filepath.Split(path); name == runnerapi.VolumeOverlayFile {
+		return filepath.Join(dir, runnerapi.VolumeBaseFile)
+	}
+	return ""
+}
+
+func (f *Files) openBacking(serial string, volume *os.File) (err error) {
+	if base := backingOf(volume.Name()); base != "" {
+		if f.Backings == nil {
+			f.Backings = map[string]*os.File{}
+		}
+		f.Backings[serial], err = os.Open(base)
+	}
+	return err
 }
 
 func openVolume(d runnerapi.Disk) (f *os.File, uuid string, err error) {
@@ -30,7 +58,11 @@ func openVolume(d runnerapi.Disk) (f *os.File, uuid string, err error) {
 		return nil, "", err
 	}
 	c, err := inspect(path)
-	if err := checkUsable(d, c, err); err != nil {
+	var m mark
+	if err == nil {
+		m, err = readMark(path)
+	}
+	if err := cmp.Or(m.check(), checkUsable(d, c, err)); err != nil {
 		return nil, "", err
 	}
 	access := os.O_RDWR
@@ -38,14 +70,7 @@ func openVolume(d runnerapi.Disk) (f *os.File, uuid string, err error) {
 		access = os.O_RDONLY
 	}
 	f, err = openDirect(path, access)
-	if err != nil {
-		return nil, "", err
-	}
-	if err := checkNotMoved(f); err != nil {
-		f.Close()
-		return nil, "", err
-	}
-	return f, c.uuid, nil
+	return f, c.uuid, err
 }
 
 // openDirect bypasses the page cache where it can, since another host with the same volume would not see it.

@@ -19,6 +19,7 @@ import (
 	"github.com/bellows-vm/bellows/internal/filetree"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
+	"github.com/bellows-vm/bellows/runner/internal/qemu"
 )
 
 // SendSuspended copies a suspended VM as files. Call Commit if it succeeds, and Abort if not. The memory is sent
@@ -126,17 +127,12 @@ func (t *Target) ReceiveSuspended(
 // extent precedes each run of data in the stream of a file. One of zero length, at the file's size, ends it.
 type extent = filetree.Extent
 
-func isDevice(f *os.File) bool {
-	info, err := f.Stat()
-	return err == nil && info.Mode()&os.ModeDevice != 0
-}
-
 // sendSparse writes a file as a series of extents, which skip its holes.
 func sendSparse(stream io.Writer, f *os.File) error {
 	size, err := f.Seek(0, io.SeekEnd)
 	if err != nil {
 		return err
-	} else if isDevice(f) {
+	} else if qemu.IsDevice(f) {
 		return sendDense(stream, io.NewSectionReader(f, 0, size), size)
 	}
 	if err := filetree.SendExtents(stream, f, size); err != nil {
@@ -161,7 +157,7 @@ func sendDense(stream io.Writer, content io.Reader, size int64) error {
 
 // receiveSparse durably replaces a file's content with what sendSparse wrote.
 func receiveSparse(f *os.File, stream io.Reader) error {
-	if isDevice(f) {
+	if qemu.IsDevice(f) {
 		_, err := io.Copy(io.NewOffsetWriter(f, 0), &denseReader{stream: stream})
 		return errors.Join(err, f.Sync())
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// Drive is a raw disk other than the root disk. Its Serial is also its node name in QEMU.
+// Drive is a disk other than the root disk. Its Serial is also its node name in QEMU.
 type Drive struct {
 	Serial string `json:"serial"`
 	// Volume is the UUID of a volume's file system. It is empty for an empty disk and for swap.
@@ -32,7 +32,7 @@ func (c *command) disks(cfg Config, nativeAIO bool) {
 	// Full storage pauses the guest. If it got the error, Linux would drop the write but keep its page as if written, and
 	// a database that recovered from that cache would lose commits.
 	options := fmt.Sprintf("num-queues=%d,werror=enospc", h.QueueCount())
-	if h.Accelerator == KVM {
+	if cfg.hasIOThread() {
 		c.add("-object", "iothread,id=%s", ioThread)
 		options += ",iothread=" + ioThread
 	}
@@ -51,8 +51,12 @@ func (c *command) disks(cfg Config, nativeAIO bool) {
 	c.add("-add-fd", "fd=%d,set=2", c.inherit(cfg.Overlay))
 	// Only JSON can say "no backing file", whatever the image's header names. The base stays in
 	// the host's cache, which VMs of one image share.
-	c.add("-blockdev", `{"driver":"qcow2","node-name":"base","read-only":true,"backing":null,`+
-		`"file":{"driver":"file","filename":"/dev/fdset/1"}}`)
+	format := `"backing":null,"driver":"qcow2"`
+	if cfg.RawBase {
+		format = `"driver":"raw"`
+	}
+	c.add("-blockdev", `{"node-name":"base","read-only":true,%s,"file":{"driver":"file","filename":"/dev/fdset/1"}}`,
+		format)
 	c.add("-blockdev",
 		"driver=qcow2,node-name=%s,backing=base,discard=unmap,%s,file.driver=file,file.filename=/dev/fdset/2",
 		RootDisk, caching(cfg.Overlay))
@@ -60,17 +64,23 @@ func (c *command) disks(cfg Config, nativeAIO bool) {
 		slotRootDisk, RootDisk, guestapi.RootDiskSerial, options)
 
 	for i, d := range h.Drives {
-		f, driver, readOnly := cfg.Drives[i], "file", "off"
-		info, err := f.Stat()
-		if err == nil && info.Mode()&fs.ModeDevice != 0 {
+		f, format, driver, readOnly := cfg.Drives[i], "raw", "file", "off"
+		if IsDevice(f) {
 			driver = "host_device"
+		}
+		if base := cfg.Backings[d.Serial]; base != nil {
+			set := firstSet + len(h.Drives) + i
+			format = "qcow2,backing=base-" + d.Serial
+			c.add("-add-fd", "fd=%d,set=%d", c.inherit(base), set)
+			c.add("-blockdev", "driver=raw,node-name=base-%s,read-only=on,file.driver=file,file.filename=/dev/fdset/%d",
+				d.Serial, set)
 		}
 		if d.ReadOnly {
 			readOnly = "on"
 		}
 		c.add("-add-fd", "fd=%d,set=%d", c.inherit(f), firstSet+i)
-		c.add("-blockdev", "driver=raw,node-name=%s,discard=unmap,read-only=%s,%s,file.driver=%s,file.filename=/dev/fdset/%d",
-			d.Serial, readOnly, caching(f)+locking(f), driver, firstSet+i)
+		c.add("-blockdev", "driver=%s,node-name=%s,discard=unmap,read-only=%s,%s,file.driver=%s,file.filename=/dev/fdset/%d",
+			format, d.Serial, readOnly, caching(f)+locking(f), driver, firstSet+i)
 		c.add("-device", "virtio-blk-pci,addr=%x,disable-legacy=on,drive=%s,serial=%[2]s,%s",
 			slotFirstDrive+i, d.Serial, options)
 	}
@@ -85,6 +95,12 @@ func locking(f *os.File) string {
 		return ",file.locking=off"
 	}
 	return ""
+}
+
+// IsDevice reports whether a disk is a block device.
+func IsDevice(f *os.File) bool {
+	info, err := f.Stat()
+	return err == nil && info.Mode()&fs.ModeDevice != 0
 }
 
 func isDirect(f *os.File) bool {

@@ -163,3 +163,12 @@ func (h Hardware) CanUnplugCPUs() bool { return h.Hotplug && h.Accelerator == KV
 // QEMU starts another pass, it stops tracking writes to pages in a vCPU's software TLB, and the target gets stale
 // copies of them. That is so in 7.2 and, for all but the first block of memory, in 10.0 and 11.1.
 func (h Hardware) SinglePassOnly() bool { return h.Accelerator == TCG }
+
+// CheckMaximum fails unless the hardware can grow to a machine's maximum size.
+func (h Hardware) CheckMaximum(m runnerapi.Machine) error {
+	if h.MaxVCPUs < m.Max.CPU.VCPUs() || h.BootMemory+h.HotplugRegion < m.Max.Memory {
+		return fmt.Errorf("the guest can have at most %d vCPUs and %s of memory, which is less than the spec's maximum",
+			h.MaxVCPUs, h.BootMemory+h.HotplugRegion)
+	}
+	return nil
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"time"
 
@@ -17,6 +18,10 @@ func remoteNode(disk string) string { return "remote-" + disk }
 
 // ExportDisks serves disks, for writing, over NBD on a listening socket.
 func (p *Process) ExportDisks(ctx context.Context, listener *os.File, disks []string) error {
+	return p.export(ctx, listener, disks, object{"writable": true})
+}
+
+func (p *Process) export(ctx context.Context, listener *os.File, disks []string, options object) error {
 	if err := p.monitor.SendFile(ctx, "nbd", listener); err != nil {
 		return err
 	}
@@ -25,7 +30,8 @@ func (p *Process) ExportDisks(ctx context.Context, listener *os.File, disks []st
 		return err
 	}
 	for _, disk := range disks {
-		export := object{"type": "nbd", "id": "export-" + disk, "node-name": disk, "writable": true}
+		export := object{"type": "nbd", "id": "export-" + disk, "node-name": disk}
+		maps.Copy(export, options)
 		if err := p.monitor.Call(ctx, "block-export-add", export, nil); err != nil {
 			return err
 		}
@@ -117,7 +123,7 @@ func (p *Process) FinishMirror(ctx context.Context) error {
 func (p *Process) RemoveMirror(ctx context.Context) error {
 	m, err := p.Mirror(ctx)
 	if err == nil && !m.AllDone {
-		err = p.monitor.Call(ctx, "stop", nil, nil)
+		err = p.Pause(ctx)
 		if err == nil {
 			_, err = p.endMirror(ctx, true)
 		}

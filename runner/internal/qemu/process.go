@@ -34,15 +34,23 @@ type Config struct {
 	Dir           string
 	Hardware      Hardware
 	Base, Overlay *os.File
+	// RawBase is whether Base is raw, and not qcow2.
+	RawBase bool
 	// Drives has a file or a device for each of Hardware.Drives.
 	Drives []*os.File
+	// Backings has, by serial number, the raw base of each drive that is a qcow2 overlay.
+	Backings map[string]*os.File
 	// Taps has the queues of a device for each of Hardware.MACs.
 	Taps [][]*os.File
 	// Boot is nil for a QEMU that waits, paused, for a migration.
 	Boot *Boot
 
 	debugThreads bool
+	// ioThread gives the disks their own thread under emulation too, for tests.
+	ioThread bool
 }
+
+func (c Config) hasIOThread() bool { return c.Hardware.Accelerator == KVM || c.ioThread }
 
 // Boot is what a machine boots.
 type Boot struct {
@@ -63,6 +71,7 @@ type Process struct {
 	socketDir              atomic.Pointer[socketDir]
 	hardware               Hardware // as QEMU was started
 	mirrored               []string // the disks of StartMirror, until RemoveMirror
+	hasIOThread            bool
 	version                string
 	agentPort, consoleConn net.Conn
 	console                Tail
@@ -83,7 +92,7 @@ func Start(ctx context.Context, cfg Config) (*Process, error) {
 	if err := cfg.Hardware.checkVendor(kvm.HostVendor()); err != nil {
 		return nil, err
 	}
-	p := &Process{hardware: cfg.Hardware, dir: cfg.Dir, consoleDrained: make(chan struct{})}
+	p := &Process{hardware: cfg.Hardware, hasIOThread: cfg.hasIOThread(), dir: cfg.Dir, consoleDrained: make(chan struct{})}
 	cfg.debugThreads = cfg.Overlay != nil && namesThreadsOnRequest(ctx, cfg.Binary)
 	lastVersions.Delete(cfg.Binary)
 	if err := p.spawn(cfg); err != nil {

@@ -25,22 +25,43 @@ const (
 	loadChunk = 128 << 10
 )
 
-// Save pauses the guest, flushes its disks, and streams its memory and device state to store. After a
-// failure, or to keep this QEMU, call CancelSave.
-func (p *Process) Save(ctx context.Context, store func(io.Reader) error) error {
+// Save pauses the guest, flushes its disks, and streams its memory and device state to store. It calls saved as soon as
+// QEMU has written everything. After a failure, or to keep this QEMU, call CancelSave.
+func (p *Process) Save(ctx context.Context, store func(io.Reader) error, saved func() error) error {
+	return p.save(ctx, saveSteps{
+		params:  Parameters{Bandwidth: unlimited, Downtime: units.ToMillis(time.Minute)},
+		prepare: func(*os.File) error { return p.Pause(ctx) }, store: store, saved: saved,
+	})
+}
+
+// Pause stops the guest's CPUs, and flushes its disks.
+func (p *Process) Pause(ctx context.Context) error { return p.monitor.Call(ctx, "stop", nil, nil) }
+
+type saveSteps struct {
+	params Parameters
+	// prepare gets QEMU's end of the stream.
+	prepare func(*os.File) error
+	store   func(io.Reader) error
+	saved   func() error
+}
+
+func (p *Process) save(ctx context.Context, steps saveSteps) error {
 	ours, theirs, err := sockets.UnixPair()
 	if err != nil {
 		return err
 	}
 	saved := make(chan error, 1)
 	go func() {
-		err := p.saveTo(ctx, theirs)
+		err := p.saveTo(ctx, theirs, steps)
+		if err == nil {
+			err = steps.saved()
+		}
 		saved <- err
 		if err != nil {
 			ours.Close()
 		}
 	}()
-	err = store(ours)
+	err = steps.store(ours)
 	ours.Close()
 	if errors.Is(err, net.ErrClosed) {
 		err = nil
@@ -48,9 +69,8 @@ func (p *Process) Save(ctx context.Context, store func(io.Reader) error) error {
 	return cmp.Or(err, <-saved)
 }
 
-func (p *Process) saveTo(ctx context.Context, socket *os.File) error {
-	err := errors.Join(p.monitor.Call(ctx, "stop", nil, nil), p.SetCapabilities(ctx, Capabilities{}),
-		p.SetParameters(ctx, Parameters{Bandwidth: unlimited, Downtime: units.ToMillis(time.Minute)}))
+func (p *Process) saveTo(ctx context.Context, socket *os.File, steps saveSteps) error {
+	err := errors.Join(steps.prepare(socket), p.SetCapabilities(ctx, Capabilities{}), p.SetParameters(ctx, steps.params))
 	if err == nil {
 		err = p.SendState(ctx, socket)
 	}

@@ -49,6 +49,8 @@ func (s *waiting) run(ctx context.Context, r *Runner) state {
 		return &receiving{request: *d.Incoming}
 	case len(r.opts.Imports) > 0:
 		return &importing{booting{kernel: k}}
+	case d.Restore != nil:
+		return &restoring{booting: booting{kernel: k}, request: *d.Restore}
 	case r.snapshots.Exists():
 		return &recovering{}
 	default:

@@ -69,6 +69,9 @@ func (d desired) newMigration(last string) *runnerapi.Outgoing {
 	return d.Outgoing
 }
 
+// newSnapshot is the same for a snapshot.
+func (d desired) newSnapshot(last string) bool { return d.Snapshot != nil && d.Snapshot.ID != last }
+
 type desiredValue struct{ watch.Value[desired] }
 
 // until returns a context that also ends when the VM is stopped, or when interrupt, if not nil, returns an

@@ -34,7 +34,7 @@ const (
 
 var (
 	errStorageFull  = errors.New("the storage is full, so the guest is paused until there is free space")
-	errTransferring = errors.New("the VM is being migrated or suspended")
+	errTransferring = errors.New("the VM is being migrated, suspended or copied")
 )
 
 // diskKeeper maintains the disks of one instance. It sends the guest its ConfigMaps and Secrets, grows its
@@ -47,6 +47,7 @@ type diskKeeper struct {
 	problems *diskProblems
 	log      *zap.Logger
 	health   *watch.Value[health]
+	snapshot *watch.Value[snapshotStage]
 	// command is held during a QEMU command that modeTransferring forbids, so that the mode waits for it.
 	command sync.Mutex
 }
@@ -124,7 +125,12 @@ func (k *diskKeeper) followSize(ctx context.Context, d runnerapi.Disk, serial st
 		desired, changed := k.desired.Subscribe()
 		size, err := disk.VolumeSize(d, desired.Capacities[d.Name])
 		if size > grownTo {
-			growErr := k.unlessTransferring(func() error { return k.qemu.GrowDrive(ctx, serial, size) })
+			growErr := k.unlessTransferring(func() error {
+				if k.snapshot.Get() == snapshotStoring {
+					return errTransferring
+				}
+				return k.qemu.GrowDrive(ctx, serial, size)
+			})
 			if growErr == nil {
 				_, growErr = k.agent.Call(ctx, guestapi.Request{Op: guestapi.OpGrow, Mount: d.Name, DiskSize: size})
 			}
@@ -136,6 +142,7 @@ func (k *diskKeeper) followSize(ctx context.Context, d runnerapi.Disk, serial st
 		}
 		if errors.Is(err, errTransferring) {
 			_, _ = k.health.WaitFor(ctx, func(h health) bool { return h.mode != modeTransferring })
+			_, _ = k.snapshot.WaitFor(ctx, func(stage snapshotStage) bool { return stage != snapshotStoring })
 			continue
 		}
 		k.problems.set(ctx, d.Name, err)

@@ -43,7 +43,8 @@ func (s *ended) run(_ context.Context, r *Runner) state {
 	}
 	s.release(r, s.inst)
 	// A suspended VM outlives a runner that cannot start.
-	if result.Reason != runnerapi.ReasonStartFailed || !r.snapshots.Exists() {
+	cannotStart := result.Reason == runnerapi.ReasonStartFailed || result.Reason == runnerapi.ReasonSnapshotRefused
+	if !cannotStart || !r.snapshots.Exists() {
 		r.host.disks.Discard()
 		discardSnapshot(r)
 	}

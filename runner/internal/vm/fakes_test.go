@@ -64,6 +64,8 @@ type world struct {
 	offer    migrate.Offer
 	outcome  migrate.Outcome
 	requests []network.Request
+	// afterIdentity is what ChangeIdentity was given.
+	afterIdentity func(context.Context) error
 }
 
 func newWorld(t *testing.T) *world {
@@ -344,8 +346,11 @@ func (q *fakeQEMU) CurrentHardware(context.Context) (qemu.Hardware, error) {
 	return h, nil
 }
 
-func (q *fakeQEMU) Save(ctx context.Context, store func(io.Reader) error) error {
-	return cmp.Or(store(strings.NewReader(fakeMemory)), q.w.call(ctx, "save"))
+func (q *fakeQEMU) Save(ctx context.Context, store func(io.Reader) error, saved func() error) error {
+	if err := cmp.Or(store(strings.NewReader(fakeMemory)), q.w.call(ctx, "save")); err != nil {
+		return err
+	}
+	return saved()
 }
 
 func (q *fakeQEMU) Load(ctx context.Context, memory io.Reader) error {

@@ -14,6 +14,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/autoscale"
+	"github.com/bellows-vm/bellows/runner/internal/capture"
 	"github.com/bellows-vm/bellows/runner/internal/disk"
 	"github.com/bellows-vm/bellows/runner/internal/guest"
 	"github.com/bellows-vm/bellows/runner/internal/migrate"
@@ -49,6 +50,7 @@ func realHost(o Options, m runnerapi.Machine) host {
 // Agent is a *guest.Agent.
 type Agent interface {
 	autoscale.Agent
+	capture.Agent
 	guest.Opener
 	Run(ctx context.Context, port io.ReadWriter, log *zap.Logger)
 	Connected(context.Context) error
@@ -56,12 +58,15 @@ type Agent interface {
 	Sample(context.Context) (guestapi.Signals, error)
 	SendFiles(ctx context.Context, mount string, files []guestapi.File) error
 	Import(ctx context.Context, request guestapi.Import, send func(io.Writer) error) error
-	SetClock(context.Context) error
+	Sync(context.Context) error
+	ChangeIdentity(id guestapi.Identity, then func(context.Context) error)
+	AwaitIdentity(context.Context) error
 }
 
 // process is a *qemu.Process.
 type process interface {
 	resize.QEMU
+	capture.QEMU
 	migrate.SourceQEMU
 	migrate.IncomingQEMU
 	migrate.TargetQEMU
@@ -71,8 +76,6 @@ type process interface {
 	CPUTime() (time.Duration, error)
 	GrowDrive(ctx context.Context, serial string, size units.Bytes) error
 	ThrottleDisks(context.Context, runnerapi.DiskLimits) error
-	Save(ctx context.Context, store func(io.Reader) error) error
-	CancelSave(context.Context) error
 	Load(context.Context, io.Reader) error
 	Quit()
 	Kill()
@@ -88,6 +91,9 @@ type diskStore interface {
 	MarkMoved(runnerapi.NewClaims) error
 	Reopen(qemu.Hardware) (disk.Files, error)
 	VolumesToImport() ([]disk.Import, error)
+	PlanRestore(context.Context, disk.Restore) (disk.RestorePlan, error)
+	Restore(context.Context, disk.RestorePlan) error
+	PartlyRestored() bool
 	PromoteRootDisk() error
 	Sync() error
 	Discard()
@@ -102,6 +108,7 @@ type guestNetwork interface {
 	Requests() ([]network.Request, error)
 	ExportRequests() []network.Request
 	ImportRequests([]network.Request) error
+	Isolate() (release func() error, err error)
 	Record() *network.Recorder
 	StartWakeProxy() (*network.WakeProxy, error)
 	Close()

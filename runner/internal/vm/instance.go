@@ -42,6 +42,8 @@ type instance struct {
 	scaler atomic.Pointer[autoscale.Scaler]
 	disks  *diskKeeper
 	health watch.Value[health]
+	// snapshot is the stage of the snapshot in progress.
+	snapshot watch.Value[snapshotStage]
 	// watchers are the goroutines that close waits for.
 	watchers sync.WaitGroup
 }
@@ -54,7 +56,7 @@ const (
 	modeUnprobed mode = iota
 	// modeServing probes the workload and samples its load.
 	modeServing
-	// modeTransferring is modeServing during a migration or a suspend. A probe's timeout then says nothing about
+	// modeTransferring is modeServing while memory is sent or saved. A probe's timeout then says nothing about
 	// the workload, and the diskKeeper must neither grow a volume nor unpause the guest.
 	modeTransferring
 )
@@ -89,6 +91,7 @@ func startInstance(ctx context.Context, r *Runner, net guestNetwork, cfg instanc
 	p, err := r.host.startQEMU(ctx, qemu.Config{
 		Binary: r.opts.QEMU, Name: r.machine.Name, Dir: r.opts.Dir, Hardware: cfg.hardware, Boot: cfg.boot,
 		Base: cfg.disks.Base, Overlay: cfg.disks.Overlay, Drives: cfg.disks.DriveFiles, Taps: taps,
+		RawBase: cfg.disks.RawBase, Backings: cfg.disks.Backings,
 	})
 	if err != nil {
 		return nil, err
@@ -103,7 +106,7 @@ func startInstance(ctx context.Context, r *Runner, net guestNetwork, cfg instanc
 	}
 	i.disks = &diskKeeper{
 		qemu: p, agent: r.Agent, disks: r.machine.Disks, desired: &r.desired, problems: &r.diskProblems, log: r.log,
-		health: &i.health,
+		health: &i.health, snapshot: &i.snapshot,
 	}
 	r.limits.attach(i.ctx, p)
 	r.latest.Set(i)

@@ -18,6 +18,8 @@ const (
 	actionResize          action = "resize"
 	actionSend            action = "send"
 	actionRejectMigration action = "reject the migration"
+	actionStartSnapshot   action = "start a snapshot"
+	actionCapture         action = "capture the snapshot"
 	actionResume          action = "resume"
 )
 
@@ -27,6 +29,9 @@ type runningInputs struct {
 	migration *runnerapi.Outgoing
 	// resizePending is whether a resize is due, and resizeCanWait whether a migration may go before it.
 	resizePending, resizeCanWait bool
+	// snapshot is the stage of the one in progress, and newSnapshot whether another is requested.
+	snapshot    snapshotStage
+	newSnapshot bool
 }
 
 // nextWhileRunning chooses the most urgent action. If there is none, decideSuspend applies.
@@ -38,13 +43,17 @@ func nextWhileRunning(in runningInputs) action {
 		return actionFlushLogs
 	case in.stop:
 		return actionStop
-	case m != nil && m.OnlyIfSuspended:
+	case m != nil && (m.OnlyIfSuspended || m.Cancel && in.snapshot != noSnapshot):
 		return actionRejectMigration
-	case m != nil && (m.Cancel || !in.resizePending || in.resizeCanWait):
+	case m != nil && in.snapshot == noSnapshot && (m.Cancel || !in.resizePending || in.resizeCanWait):
 		// A cancelled migration fails at once, which is the reply that the driver is waiting for.
 		return actionSend
 	case in.resizePending:
 		return actionResize
+	case in.snapshot == snapshotReady:
+		return actionCapture
+	case in.snapshot == noSnapshot && in.newSnapshot:
+		return actionStartSnapshot
 	default:
 		return actionWait
 	}
@@ -60,13 +69,17 @@ type suspendInputs struct {
 	// waited is the age of the suspend request, and err why the clients could not be observed.
 	waited time.Duration
 	err    error
+	// snapshot is whether one is in progress.
+	snapshot bool
 }
 
 // decideSuspend reports whether to suspend a running VM now, and whether the driver's request needs no more work.
 func decideSuspend(in suspendInputs) (suspend, requestDone bool, failure error) {
 	switch {
 	case !in.suspendRequested:
-		return in.idle, in.resumeRequested, in.err
+		return in.idle && !in.snapshot, in.resumeRequested, in.err
+	case in.snapshot:
+		return false, false, nil
 	case !in.ready: // No Service would send it the traffic that wakes it.
 		return false, false, nil
 	case in.err != nil:

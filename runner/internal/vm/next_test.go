@@ -28,6 +28,11 @@ func TestNextWhileRunning(t *testing.T) {
 		"or the migration is cancelled": {runningInputs{migration: cancelled, resizePending: true}, actionSend},
 		"or is for a suspended VM": {runningInputs{migration: onlyIfSuspended, resizePending: true},
 			actionRejectMigration},
+		"a snapshot":                 {runningInputs{newSnapshot: true}, actionStartSnapshot},
+		"one at a time":              {runningInputs{newSnapshot: true, snapshot: snapshotStoring}, actionWait},
+		"a resize before a capture":  {runningInputs{snapshot: snapshotReady, resizePending: true}, actionResize},
+		"a migration waits for one":  {runningInputs{migration: migration, snapshot: snapshotStoring}, actionWait},
+		"unless it is cancelled too": {runningInputs{migration: cancelled, snapshot: snapshotStoring}, actionRejectMigration},
 	} {
 		if got := nextWhileRunning(c.in); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
@@ -48,6 +53,8 @@ func TestDecideSuspend(t *testing.T) {
 		"busy":                      {in: inputs{ready: true}},
 		"idle":                      {in: inputs{ready: true, idle: true}, suspend: true},
 		"traffic cannot be watched": {in: inputs{ready: true, err: errInjected}, fails: true},
+		"idle during a snapshot":    {in: inputs{ready: true, idle: true, snapshot: true}},
+		"a request during one":      {in: request(inputs{snapshot: true})},
 		"a request to resume":       {in: inputs{resumeRequested: true}, requestDone: true},
 		"a request while unready":   {in: inputs{suspendRequested: true, waited: suspendTimeout}},
 		"no client":                 {in: request(inputs{}), suspend: true},

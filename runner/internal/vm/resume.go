@@ -93,6 +93,9 @@ func (s *suspended) decide(r *Runner) (d desired, next action, wait func(done <-
 
 	reported := s.sleep
 	s.wakeReason = cmp.Or(s.wakeReason, wakeReason(d.Desired, s.sleep.RequestToken, packet, sessions.total != s.sessions))
+	if d.newSnapshot(s.lastSnapshot) {
+		s.wakeReason = cmp.Or(s.wakeReason, "a snapshot was requested")
+	}
 	if s.wakeReason != "" {
 		s.wokenAt = cmp.Or(s.wokenAt, time.Now())
 	} else if d.Sleep.RequestToken != "" {

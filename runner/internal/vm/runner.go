@@ -1,13 +1,15 @@
 // Package vm is the runner's state machine. It takes one VM from its boot or its incoming migration to
 // its end or its outgoing migration:
 //
-//	waiting          → booting | importing | receiving | recovering | ended
+//	waiting          → booting | importing | restoring | receiving | recovering | ended
 //	booting          → running | ended
 //	importing        → ended
+//	restoring        → running | booting | ended
 //	receiving        → running | suspended | ended
 //	recovering       → suspended | coldBooting | ended
-//	running          → sending | suspending | stopping | flushingLogs | ended
+//	running          → sending | snapshotting | suspending | stopping | flushingLogs | ended
 //	sending          → running | moved | ended
+//	snapshotting     → running | ended
 //	suspending       → suspended | running | ended
 //	suspended        → resuming | sendingSuspended | ended
 //	sendingSuspended → suspended | moved
@@ -108,6 +110,8 @@ type carryover struct {
 	started bool
 	// lastMigration is the ID of the last migration attempted. None is attempted twice.
 	lastMigration string
+	// lastSnapshot is the same for snapshots.
+	lastSnapshot string
 	// sleep has the last sleep request that was handled, the number of suspends and the last failure.
 	sleep runnerapi.Sleep
 	// regrowTo, unless zero, is the size that a fixed-size VM had before a suspend and is waiting to get back.
@@ -120,7 +124,7 @@ func New(opts Options) *Runner {
 		Agent: guest.New(opts.Output), Events: metrics.NewEvents(),
 		opts: opts, snapshots: snapshot.Store(opts.Dir), newHost: realHost,
 	}
-	r.Observed.Set(runnerapi.Observed{Phase: runnerapi.Waiting, Sleep: &runnerapi.Sleep{}})
+	r.Observed.Set(runnerapi.Observed{Phase: runnerapi.Waiting, Sleep: &runnerapi.Sleep{}, Snapshot: &runnerapi.Snapshot{}})
 	r.Usage = usage.NewTracker(func(u *runnerapi.Usage, oomKills int64) {
 		r.Observed.Update(func(o *runnerapi.Observed) { o.Usage, o.OOMKills = u, oomKills })
 	})
@@ -148,6 +152,8 @@ func (r *Runner) step(ctx context.Context, s state) state {
 			scaler.Release()
 		}
 	case *sending:
+		s.from.inst.setMode(modeTransferring)
+	case *snapshotting:
 		s.from.inst.setMode(modeTransferring)
 	case *suspending:
 		s.from.inst.setMode(modeTransferring)
@@ -230,4 +236,8 @@ func (v *observedValue) setMigration(m runnerapi.Migration) {
 
 func (v *observedValue) setSleep(s runnerapi.Sleep) {
 	v.Update(func(o *runnerapi.Observed) { o.Sleep = &s })
+}
+
+func (v *observedValue) setSnapshot(s runnerapi.Snapshot) {
+	v.Update(func(o *runnerapi.Observed) { o.Snapshot = &s })
 }

@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -22,6 +23,8 @@ type running struct {
 	carryover
 	inst *instance
 	seed scalerSeed
+	// snapshot is the latest one that was started.
+	snapshot *snapshotJob
 }
 
 func (s *running) run(_ context.Context, r *Runner) state {
@@ -39,11 +42,13 @@ func (s *running) run(_ context.Context, r *Runner) state {
 		workload, workloadChanged := r.Agent.State().Subscribe()
 		regrowthDeadline = s.checkRegrowth(r, d, regrowthDeadline)
 		size, sizeChanged := s.wantedSize(r, d)
+		snapshot, snapshotChanged := inst.snapshot.Subscribe()
 		migration := d.newMigration(s.lastMigration)
 
 		switch nextWhileRunning(runningInputs{
 			qemuExited: inst.ctx.Err() != nil, workloadDone: workload.Done, stop: d.Stop, migration: migration,
 			resizePending: inst.resizer.Pending(size), resizeCanWait: inst.resizer.CanWait(size),
+			snapshot: snapshot, newSnapshot: d.newSnapshot(s.lastSnapshot),
 		}) {
 		case actionCrash:
 			return s.crashed(inst)
@@ -55,12 +60,18 @@ func (s *running) run(_ context.Context, r *Runner) state {
 			return &sending{*s, *migration}
 		case actionRejectMigration:
 			s.lastMigration = migration.ID
-			r.host.newSource(migrate.SourceConfig{Request: *migration, Report: r.Observed.setMigration}).Abort(errWoke)
+			source := r.host.newSource(migrate.SourceConfig{Request: *migration, Report: r.Observed.setMigration})
+			source.Abort(cmp.Or(onCancel(*migration)(d), error(errWoke)))
+		case actionStartSnapshot:
+			s.startSnapshot(r, *d.Snapshot)
+		case actionCapture:
+			return &snapshotting{*s}
 		case actionResize:
 			s.resize(r, d, size)
 		default:
 			r.caches.fit(r.desired.Get().Autoscaling, inst.resizer.Current.OnlineMemory)
 			inputs, recheck := idle.observe(d.Sleep, s.sleep.RequestToken)
+			inputs.snapshot = snapshot != noSnapshot
 			suspend, requestDone, failure := decideSuspend(inputs)
 			if failure != nil {
 				s.cannotSuspend(r, failure)
@@ -77,6 +88,7 @@ func (s *running) run(_ context.Context, r *Runner) state {
 			select {
 			case <-desiredChanged:
 			case <-sizeChanged:
+			case <-snapshotChanged:
 			case <-workloadChanged:
 			case <-alarm(recheck):
 			case <-alarm(regrowthDeadline):

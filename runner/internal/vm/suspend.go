@@ -121,7 +121,7 @@ func (s *suspending) save(parent context.Context, r *Runner, proxy *network.Wake
 	err = inst.qemu.Save(ctx, func(memory io.Reader) (err error) {
 		sum, err = r.snapshots.WriteMemory(memory, record.Key)
 		return err
-	})
+	}, func() error { return nil })
 	if err != nil {
 		return record, err
 	}

@@ -24,13 +24,15 @@ import (
 
 // allowedTransitions is the state machine. The package comment repeats it.
 var allowedTransitions = map[string]string{
-	"waiting":          "booting | importing | receiving | recovering | ended",
+	"waiting":          "booting | importing | restoring | receiving | recovering | ended",
 	"importing":        "ended",
+	"restoring":        "running | booting | ended",
 	"booting":          "running | ended",
 	"receiving":        "running | suspended | ended",
 	"recovering":       "suspended | coldBooting | ended",
-	"running":          "sending | suspending | stopping | flushingLogs | ended",
+	"running":          "sending | snapshotting | suspending | stopping | flushingLogs | ended",
 	"sending":          "running | moved | ended",
+	"snapshotting":     "running | ended",
 	"suspending":       "suspended | running | ended",
 	"suspended":        "resuming | sendingSuspended | ended",
 	"sendingSuspended": "suspended | moved",
@@ -50,7 +52,7 @@ type scenario struct {
 // TestEveryTransition runs each scenario, and checks that together they make exactly the allowed transitions.
 func TestEveryTransition(t *testing.T) {
 	scenarios := slices.Concat(bootScenarios, runningScenarios, sendScenarios, receiveScenarios, suspendScenarios,
-		resumeScenarios, importScenarios)
+		resumeScenarios, importScenarios, snapshotScenarios, restoreScenarios)
 	made, ran := map[[2]string]bool{}, 0
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
