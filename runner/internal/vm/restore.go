@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -46,6 +47,7 @@ func (s *restoring) run(parent context.Context, r *Runner) state {
 	changed, err := s.restore(parent, ctx, r)
 	if err == nil {
 		failpoint.At("restore-written")
+		go debug.FreeOSMemory() // as after a snapshot
 		s.report(r, func(status *runnerapi.RestoreStatus) { status.Written = true })
 		_, err = r.desired.WaitFor(ctx, func(d desired) bool { return d.Restore == nil })
 	}

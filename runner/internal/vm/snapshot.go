@@ -3,6 +3,7 @@ package vm
 import (
 	"context"
 	"errors"
+	"runtime/debug"
 	"time"
 
 	"go.uber.org/zap"
@@ -84,6 +85,7 @@ func (s *running) startSnapshot(r *Runner, request runnerapi.SnapshotRequest) {
 		status.ID = request.ID
 		r.Observed.setSnapshot(status)
 		inst.snapshot.Set(noSnapshot)
+		debug.FreeOSMemory() // A repository's buffers are several times the runner's own size.
 	})
 }
 
