@@ -4,13 +4,18 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/bellows-vm/bellows/internal/fixture"
 	"github.com/bellows-vm/bellows/internal/snapstore"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -39,6 +44,127 @@ func open(t failer, c runnerapi.Repository) *store {
 
 func inDirectory(t *testing.T) runnerapi.Repository {
 	return runnerapi.Repository{URL: t.TempDir() + "/repository", Password: "password"}
+}
+
+var server *fixture.S3
+
+var startServer = sync.OnceValue(func() (err error) {
+	server, err = fixture.StartS3(context.Background(), fixture.S3Options{})
+	return err
+})
+
+func TestMain(m *testing.M) {
+	m.Run()
+	if server != nil {
+		server.Close()
+	}
+}
+
+var prefixes atomic.Int64
+
+func inBucket(t *testing.T) runnerapi.Repository {
+	must(t, startServer())
+	settings := server.Settings(fmt.Sprintf("tests/%d", prefixes.Add(1)))
+	c, err := Configure(func(name string) string { return settings[name] })
+	must(t, err)
+	return c
+}
+
+// onBoth runs a test on a new repository in a directory, and on one in SeaweedFS.
+func onBoth(t *testing.T, test func(*testing.T, runnerapi.Repository)) {
+	t.Parallel()
+	t.Run("directory", func(t *testing.T) { test(t, inDirectory(t)) })
+	t.Run("s3", func(t *testing.T) { test(t, inBucket(t)) })
+}
+
+// contents returns the size of every object but the key. The tests have the VMs db and other.
+func contents(t failer, s *store) map[string]int64 {
+	t.Helper()
+	r, err := s.unlock(t.Context())
+	must(t, err)
+	sizes := map[string]int64{}
+	for _, dir := range []string{recordsDir, indexesDir, leasesDir, unfinishedDir,
+		r.key.series("db").dataDir(), r.key.series("other").dataDir()} {
+		objects, err := r.list(t.Context(), dir)
+		must(t, err)
+		for _, o := range objects {
+			sizes[dir+o.name] = o.size
+		}
+	}
+	return sizes
+}
+
+func wantContents(t failer, s *store, want map[string]int64) {
+	t.Helper()
+	if got := contents(t, s); !maps.Equal(got, want) {
+		t.Fatalf("the repository has %v, want %v", got, want)
+	}
+}
+
+func names(t failer, s *store) (names []string) {
+	t.Helper()
+	entries, err := s.List(t.Context())
+	must(t, err)
+	for _, e := range entries {
+		names = append(names, e.Name)
+	}
+	return names
+}
+
+func wantError(t failer, err error, texts ...string) {
+	t.Helper()
+	for _, text := range texts {
+		if err == nil || !strings.Contains(err.Error(), text) {
+			t.Fatalf("got error %v, want one with %q", err, text)
+		}
+	}
+}
+
+// watched calls before ahead of each operation, which fails if that does.
+type watched struct {
+	backend
+	before func(operation, key string, size int) error
+}
+
+func watch(s *store, before func(operation, key string, size int) error) *store {
+	return &store{
+		backend: watched{s.backend, before}, url: s.url, password: s.password, wrapper: s.wrapper, salt: s.salt,
+	}
+}
+
+func (w watched) get(ctx context.Context, key string) ([]byte, error) {
+	if err := w.before("get", key, 0); err != nil {
+		return nil, err
+	}
+	return w.backend.get(ctx, key)
+}
+
+func (w watched) put(ctx context.Context, key string, data []byte) error {
+	if err := w.before("put", key, len(data)); err != nil {
+		return err
+	}
+	return w.backend.put(ctx, key, data)
+}
+
+func (w watched) putNew(ctx context.Context, key string, data []byte) error {
+	if err := w.before("put", key, len(data)); err != nil {
+		return err
+	}
+	return w.backend.putNew(ctx, key, data)
+}
+
+func (w watched) remove(ctx context.Context, key string) error {
+	if err := w.before("remove", key, 0); err != nil {
+		return err
+	}
+	return w.backend.remove(ctx, key)
+}
+
+func (w watched) list(ctx context.Context, prefix string) ([]object, error) {
+	if err := w.before("list", prefix, 0); err != nil {
+		return nil, err
+	}
+	return w.backend.list(ctx, prefix)
 }
 
 // noise does not compress.
