@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -122,7 +123,7 @@ func TestASnapshotOfALaterReleaseAsksForAnUpgrade(t *testing.T) {
 	must(t, os.MkdirAll(d.path("later"), 0o700))
 	must(t, os.WriteFile(filepath.Join(d.path("later"), manifestFile), []byte("bellows snapshot 2\nanything"), 0o400))
 	_, err := d.Open(t.Context(), "later")
-	if err == nil || IsCorrupt(err) || !strings.Contains(err.Error(), `"later"`) || !strings.Contains(err.Error(), "upgrade") {
+	if err == nil || IsCorrupt(err) || !regexp.MustCompile(`"later".* upgrade`).MatchString(err.Error()) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -39,7 +39,8 @@ func TestContentSurvivesEveryConversion(t *testing.T) {
 		must(t, err)
 		err = WriteExtents(f, NonZero(extentsOf(want)))
 		must(t, errors.Join(err, f.Truncate(int64(len(want)))))
-		for e := range NonZero(FileExtents(t.Context(), f)) {
+		for e, err := range NonZero(FileExtents(t.Context(), f)) {
+			must(t, err)
 			if e.Offset%BlockSize != 0 || bytes.HasPrefix(e.Data, zeroBlock[:]) {
 				t.Errorf("round %d: the extent at %d is not aligned, or is zeros", round, e.Offset)
 			}

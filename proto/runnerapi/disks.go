@@ -45,10 +45,10 @@ const (
 const (
 	// VolumeFile is a raw disk with an unpartitioned ext4. Its name is the format's version.
 	VolumeFile = "bellows-v1.img"
-	// VolumeOverlayFile takes its place in the volume of a branch. It is a qcow2 overlay on VolumeBaseFile, a raw disk
-	// that is never written.
+	// VolumeOverlayFile takes its place in the volume of a branch. It is a qcow2 overlay on VolumeBaseFile.
 	VolumeOverlayFile = "bellows-v1.qcow2"
-	VolumeBaseFile    = "bellows-v1.base"
+	// VolumeBaseFile is a raw disk that is never written.
+	VolumeBaseFile = "bellows-v1.base"
 	// TLSDisk names the Files with the VM's certificate. It is not a valid name for a user's disk.
 	TLSDisk = "bellows.tls"
 )

@@ -75,7 +75,7 @@ const (
 	ReasonSnapshotFailed      = "SnapshotFailed"
 )
 
-// Restore, in the first message, makes a runner start the VM from a snapshot.
+// Restore makes a runner start the VM from a snapshot, if it is in the first message.
 //
 // The runner writes the disks, reports RestoreStatus.Written, and waits. The driver durably records that the restore is
 // done, and only then removes Desired.Restore, which lets the guest run. So a restore is repeated after any failure

@@ -56,7 +56,8 @@ func withImage(t *testing.T, volume string) Store {
 }
 
 func (s stored) restore(ctx context.Context, to Store, request runnerapi.Restore, progress func(units.Bytes)) error {
-	plan, err := to.PlanRestore(ctx, Restore{Restore: request, Reader: s.Local, Manifest: s.Manifest(), Progress: progress})
+	plan, err := to.PlanRestore(ctx,
+		Restore{Restore: request, Reader: s.Local, Manifest: s.Manifest(), Progress: progress})
 	if err != nil {
 		return err
 	}
@@ -125,7 +126,8 @@ func TestABranchReadsNothingAndWritesOnlyToItsOverlays(t *testing.T) {
 	must(t, s.restore(t.Context(), to, runnerapi.Restore{ID: "one", CopyOnWrite: true},
 		func(units.Bytes) { t.Error("the snapshot was copied") }))
 	s.wantRestored(t, to)
-	for _, overlay := range []string{to.overlay(), filepath.Join(to.Machine.Disks[0].Source, runnerapi.VolumeOverlayFile)} {
+	volume := filepath.Join(to.Machine.Disks[0].Source, runnerapi.VolumeOverlayFile)
+	for _, overlay := range []string{to.overlay(), volume} {
 		must(t, exec.Command("qemu-io", "-c", "write 1M 64k", overlay).Run())
 	}
 	must(t, snapstore.Verify(t.Context(), s.Local, s.Manifest()))
@@ -146,9 +148,11 @@ func TestADamagedSnapshotOverwritesNothing(t *testing.T) {
 	must(t, err)
 	s.volume[len(s.volume)-1]++
 	// As when the storage changes a bit by itself, the file's time stays.
-	must(t, errors.Join(os.Chmod(path, 0o600), os.WriteFile(path, s.volume, 0), os.Chtimes(path, info.ModTime(), info.ModTime())))
+	must(t, errors.Join(os.Chmod(path, 0o600), os.WriteFile(path, s.volume, 0)))
+	must(t, os.Chtimes(path, info.ModTime(), info.ModTime()))
 	err = s.restore(t.Context(), to, runnerapi.Restore{ID: "one", Overwrite: true}, noProgress)
-	if err == nil || !strings.Contains(err.Error(), `snapshot "first" is damaged`) || !bytes.Equal(before, contentOf(t, to)) {
+	if err == nil || !strings.Contains(err.Error(), `snapshot "first" is damaged`) ||
+		!bytes.Equal(before, contentOf(t, to)) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -171,7 +175,8 @@ func TestNoGuestBootsFromAnUnfinishedRestore(t *testing.T) {
 func TestARestoreNeedsADeviceThatIsLargeEnough(t *testing.T) {
 	small, want := device(t, 0, "")
 	err := storeSnapshot(t).restore(t.Context(), withImage(t, small), runnerapi.Restore{ID: "one"}, noProgress)
-	if got, _ := os.ReadFile(small); err == nil || !strings.Contains(err.Error(), "needs 32Mi") || !bytes.Equal(got, want) {
+	got, _ := os.ReadFile(small)
+	if err == nil || !strings.Contains(err.Error(), "needs 32Mi") || !bytes.Equal(got, want) {
 		t.Errorf("got %v", err)
 	}
 }

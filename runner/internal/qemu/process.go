@@ -92,7 +92,9 @@ func Start(ctx context.Context, cfg Config) (*Process, error) {
 	if err := cfg.Hardware.checkVendor(kvm.HostVendor()); err != nil {
 		return nil, err
 	}
-	p := &Process{hardware: cfg.Hardware, hasIOThread: cfg.hasIOThread(), dir: cfg.Dir, consoleDrained: make(chan struct{})}
+	p := &Process{
+		hardware: cfg.Hardware, hasIOThread: cfg.hasIOThread(), dir: cfg.Dir, consoleDrained: make(chan struct{}),
+	}
 	cfg.debugThreads = cfg.Overlay != nil && namesThreadsOnRequest(ctx, cfg.Binary)
 	lastVersions.Delete(cfg.Binary)
 	if err := p.spawn(cfg); err != nil {

@@ -34,7 +34,7 @@ type View struct {
 	Data       units.Bytes
 	device     string
 	scratchSet int
-	// conn stays open until QEMU has closed its end. QEMU 7.2 aborts if the client of a disk in an I/O thread closes first.
+	// conn stays open until QEMU has closed its end. With an I/O thread, QEMU 7.2 aborts if the client closes first.
 	conn net.Conn
 }
 

@@ -63,7 +63,8 @@ func startIdleGuest(t *testing.T) idleGuest {
 		return f
 	}
 	disk := func(name, format string, flag int) *os.File {
-		g.must(exec.Command("qemu-img", "create", "-f", format, filepath.Join(dir, name), fmt.Sprint(int64(testDiskSize))).Run())
+		size := fmt.Sprint(int64(testDiskSize))
+		g.must(exec.Command("qemu-img", "create", "-f", format, filepath.Join(dir, name), size).Run())
 		return open(name, flag)
 	}
 	g.must(os.WriteFile(filepath.Join(dir, "kernel"), haltingKernel(), 0o644))
@@ -182,7 +183,10 @@ func TestViewsAreRemovedAfterAnyStep(t *testing.T) {
 		for _, step := range steps[:done] {
 			g.must(step(ctx, views))
 		}
-		for range g.ReadView(ctx, &views[0]) {
+		for _, err := range g.ReadView(ctx, &views[0]) {
+			if exported := done == len(steps); exported != (err == nil) {
+				t.Errorf("after %d steps, reading gives %v", done, err)
+			}
 			g.must(errors.Join(g.Pause(ctx), g.Continue(ctx))) // as when the storage is full
 			break
 		}

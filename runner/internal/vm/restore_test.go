@@ -81,8 +81,10 @@ var restoreScenarios = []scenario{
 		failing("partly restored", errInjected, failing("plan restore", errInjected, restoreFromSnapshot, start))},
 	{"the disks cannot be written", "restoring ended", startFailed,
 		failing("restore disks", errInjected, restoreFromSnapshot, start)},
-	{"the memory cannot be loaded", "restoring ended", startFailed, failing("load", errInjected, restoreFromSnapshot, start)},
-	{"stop during a restore", "restoring ended", stopped, failing("restore disks", errHang, restoreFromSnapshot, start, stop)},
+	{"the memory cannot be loaded", "restoring ended", startFailed,
+		failing("load", errInjected, restoreFromSnapshot, start)},
+	{"stop during a restore", "restoring ended", stopped,
+		failing("restore disks", errHang, restoreFromSnapshot, start, stop)},
 	{"a guest that keeps its identity stays cut off", "restoring ended", startFailed, func(w *world) {
 		failing("await identity", errHang, restoreFromSnapshot, start, acknowledge, after(identityTimeout))(w)
 		if w.count("release network") > 0 {

@@ -124,7 +124,9 @@ func New(opts Options) *Runner {
 		Agent: guest.New(opts.Output), Events: metrics.NewEvents(),
 		opts: opts, snapshots: snapshot.Store(opts.Dir), newHost: realHost,
 	}
-	r.Observed.Set(runnerapi.Observed{Phase: runnerapi.Waiting, Sleep: &runnerapi.Sleep{}, Snapshot: &runnerapi.Snapshot{}})
+	r.Observed.Set(runnerapi.Observed{
+		Phase: runnerapi.Waiting, Sleep: &runnerapi.Sleep{}, Snapshot: &runnerapi.Snapshot{},
+	})
 	r.Usage = usage.NewTracker(func(u *runnerapi.Usage, oomKills int64) {
 		r.Observed.Update(func(o *runnerapi.Observed) { o.Usage, o.OOMKills = u, oomKills })
 	})

@@ -131,8 +131,8 @@ func snapshotFailure(interruption, err error) *runnerapi.Problem {
 	return &runnerapi.Problem{Reason: runnerapi.ReasonSnapshotFailed, Message: clip(err.Error())}
 }
 
-// takeSnapshotTurn reports whether the caller is the first to leave snapshotReady: the state snapshotting, or a job that
-// has been cancelled.
+// takeSnapshotTurn reports whether the caller is the first to leave snapshotReady: the state snapshotting, or a job
+// that has been cancelled.
 func (i *instance) takeSnapshotTurn() (first bool) {
 	i.snapshot.Update(func(stage *snapshotStage) {
 		if *stage == snapshotReady {

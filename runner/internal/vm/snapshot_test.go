@@ -36,7 +36,8 @@ func cancelSnapshot(w *world) { w.desire(func(d *runnerapi.Desired) { d.Snapshot
 func snapshotHas(parts string) func(*world) {
 	return func(w *world) {
 		entries, err := snapstore.Dir(w.location().Dir).List(w.Context())
-		if status := w.r.Observed.Get().Snapshot; err != nil || len(entries) != 1 || status.Step != runnerapi.SnapshotCompleted {
+		status := w.r.Observed.Get().Snapshot
+		if err != nil || len(entries) != 1 || status.Step != runnerapi.SnapshotCompleted {
 			w.Fatalf("the status is %+v, and the snapshots are %+v (%v)", status, entries, err)
 		}
 		var got []string
@@ -53,7 +54,8 @@ func snapshotHas(parts string) func(*world) {
 func snapshotFailed(reason string) func(*world) {
 	return func(w *world) {
 		status := w.r.Observed.Get().Snapshot
-		if got := cmp.Or(status.Failure, &runnerapi.Problem{}); status.Step != runnerapi.SnapshotFailed || got.Reason != reason {
+		got := cmp.Or(status.Failure, &runnerapi.Problem{})
+		if status.Step != runnerapi.SnapshotFailed || got.Reason != reason {
 			w.Errorf("the step is %s and the failure %+v, want the reason %q", status.Step, got, reason)
 		}
 		if left, _ := os.ReadDir(w.location().Dir); len(left) > 0 {
@@ -112,7 +114,8 @@ var snapshotScenarios = []scenario{
 	{"the VM is resized while its disks are stored", snapshotTaken, "", func(w *world) {
 		failing("read view", errHang, start, takeSnapshot)(w)
 		w.resize(largeSize)
-		if o := w.r.Observed.Get(); o.Resources.OnlineMemory != largeSize.Memory || o.Snapshot.Step != runnerapi.SnapshotStoring {
+		o := w.r.Observed.Get()
+		if o.Resources.OnlineMemory != largeSize.Memory || o.Snapshot.Step != runnerapi.SnapshotStoring {
 			w.Errorf("got %+v and %+v", o.Resources, o.Snapshot)
 		}
 	}},
