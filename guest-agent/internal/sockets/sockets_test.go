@@ -4,8 +4,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"os"
-	"os/exec"
 	"slices"
 	"syscall"
 	"testing"
@@ -13,6 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/bellows-vm/bellows/internal/netdev"
+	"github.com/bellows-vm/bellows/internal/netdev/netdevtest"
 )
 
 func must(t *testing.T, err error) {
@@ -24,18 +23,7 @@ func must(t *testing.T, err error) {
 
 // The host's kernel may lack SOCK_DESTROY, so sockDiag is tested in real guests.
 func TestOnlyExternalConnectionsAreClosedWithoutSockDiag(t *testing.T) {
-	const marker = "BELLOWS_TEST_IN_NAMESPACE"
-	if os.Getenv(marker) == "" {
-		cmd := exec.Command("/proc/self/exe", "-test.run=^"+t.Name()+"$")
-		cmd.Env = append(os.Environ(), marker+"=1")
-		cmd.SysProcAttr = &syscall.SysProcAttr{
-			Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
-			UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
-			GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
-		}
-		if out, err := cmd.CombinedOutput(); err != nil {
-			t.Fatalf("%v\n%s", err, out)
-		}
+	if !netdevtest.InOwnNamespace(t) {
 		return
 	}
 	const kept, lost, peer = "10.0.0.2", "10.1.0.2", "10.0.0.9"

@@ -3,14 +3,12 @@ package network
 import (
 	"errors"
 	"net/netip"
-	"os"
-	"os/exec"
-	"syscall"
 	"testing"
 
 	"github.com/vishvananda/netlink"
 
 	"github.com/bellows-vm/bellows/internal/netdev"
+	"github.com/bellows-vm/bellows/internal/netdev/netdevtest"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
@@ -24,19 +22,7 @@ func must(t *testing.T, err error) {
 // inOwnNamespace runs a test again in a process that has a network namespace of its own. There it
 // gets a network with no guest, whose two uplinks have the peers far-eth0 and far-net1.
 func inOwnNamespace(t *testing.T, test func(*Network)) {
-	const marker = "BELLOWS_TEST_IN_NAMESPACE"
-	if os.Getenv(marker) == "" {
-		cmd := exec.Command("/proc/self/exe", "-test.run=^"+t.Name()+"$")
-		cmd.Env = append(os.Environ(), marker+"=1")
-		cmd.SysProcAttr = &syscall.SysProcAttr{
-			Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
-			UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
-			GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
-		}
-		out, err := cmd.CombinedOutput()
-		if err != nil {
-			t.Fatalf("%v\n%s", err, out)
-		}
+	if !netdevtest.InOwnNamespace(t) {
 		return
 	}
 	for name, addresses := range map[string][]netip.Prefix{"eth0": {netip.MustParsePrefix("10.0.0.2/24")}, "net1": nil} {
