@@ -35,6 +35,8 @@ type restoring struct {
 	// saved is the guest to resume, or nil.
 	saved *snapshot.State
 	inst  *instance
+	// reconnect ends the guest's isolation from the network.
+	reconnect func() error
 }
 
 func (s *restoring) run(parent context.Context, r *Runner) state {
@@ -161,6 +163,12 @@ func (s *restoring) cannotResume(err error) error {
 
 func (s *restoring) load(ctx context.Context, r *Runner, from snapstore.Reader) error {
 	saved := s.saved
+	var err error
+	// From here on a client's packets wait for the guest, which a paused QEMU would not guarantee.
+	s.reconnect, err = s.net.Isolate()
+	if err != nil {
+		return err
+	}
 	disks, err := r.host.disks.Reopen(saved.Hardware)
 	if err != nil {
 		return s.cannotResume(err)
@@ -192,16 +200,12 @@ func (s *restoring) resume(ctx context.Context, r *Runner) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, identityTimeout,
 		fmt.Errorf("the guest did not take its new identity within %s", identityTimeout))
 	defer cancel()
-	release, err := s.net.Isolate()
-	if err != nil {
-		return err
-	}
 	identity := guestapi.Identity{Hostname: m.Name, Interfaces: s.net.Interfaces(), ResolvConf: resolvConf(m)}
 	r.Agent.ChangeIdentity(identity, func(ctx context.Context) error {
 		if err := inst.disks.sendAllFiles(ctx); err != nil {
 			return err
 		}
-		return release()
+		return s.reconnect()
 	})
 	r.Agent.Logs().StartAt(saved.LogOffset)
 	if err := inst.qemu.Continue(ctx); err != nil {

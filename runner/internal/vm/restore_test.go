@@ -51,7 +51,7 @@ const refused = runnerapi.ReasonSnapshotRefused
 
 var restoreScenarios = []scenario{
 	{"restore", "restoring running", "", steps(restoreFromSnapshot, start, acknowledge,
-		calls("restore disks", "load", "isolate", "continue", "await identity", "release network"))},
+		calls("restore disks", "isolate", "load", "continue", "await identity", "release network"))},
 	{"restore the disks", "restoring booting running", "", steps(restoreFromSnapshot,
 		func(w *world) { w.desired.Restore.DisksOnly = true }, start, acknowledge, calls("restore disks", "agent boot"))},
 	{"a restore replaces a suspended VM", "restoring running", "", func(w *world) {
