@@ -1,7 +1,6 @@
 package snapstore
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -51,28 +50,17 @@ func (d Dir) path(name string) string { return filepath.Join(string(d), name) }
 
 // Create implements Store.
 func (d Dir) Create(_ context.Context, name, _ string) (Writer, error) {
-	if err := cmp.Or(CheckName(name), os.MkdirAll(string(d), 0o700)); err != nil {
+	if err := CheckName(name); err != nil {
 		return nil, err
 	}
 	if _, err := os.Lstat(d.path(name)); err == nil {
 		return nil, Named(name, ErrExists)
 	}
-	d.RemoveUnfinished()
-	// This lock keeps RemoveUnfinished away from the new directory until that has its own.
-	parent, err := lockDir(string(d), unix.LOCK_SH)
-	if err != nil {
-		return nil, err
-	}
-	defer parent.Close()
-	w := &dirWriter{dir: d, name: name, staging: d.path(hiddenPrefix + rand.Text()), files: map[PartName]partFile{}}
-	err = os.Mkdir(w.staging, 0o700)
-	if err == nil {
-		w.lock, err = lockDir(w.staging, unix.LOCK_EX)
-	}
+	staging, lock, err := d.createHidden()
 	if err != nil {
 		return nil, Named(name, err)
 	}
-	return w, nil
+	return &dirWriter{dir: d, name: name, staging: staging, lock: lock, files: map[PartName]partFile{}}, nil
 }
 
 // Open implements Store.

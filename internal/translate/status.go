@@ -154,14 +154,16 @@ func machineStatus(r *runnerapi.Runtime) *v1.MachineStatus {
 	return m
 }
 
+// Transfer returns a copy's progress in the API's type.
+func Transfer(t runnerapi.Transfer) v1.Transfer {
+	return v1.Transfer{Transferred: int64(t.Transferred), Remaining: int64(t.Remaining), Total: int64(t.Total)}
+}
+
 // MigrationInfo returns a migration's statistics, from its source's observed state.
 func MigrationInfo(m runnerapi.Migration) v1.MigrationInfo {
-	transfer := func(t runnerapi.Transfer) v1.Transfer {
-		return v1.Transfer{Transferred: int64(t.Transferred), Remaining: int64(t.Remaining), Total: int64(t.Total)}
-	}
 	return v1.MigrationInfo{
 		Status: string(m.Step), TotalTimeMs: int64(m.Total), SetupTimeMs: int64(m.Setup), DowntimeMs: int64(m.Downtime),
-		RAM: transfer(m.RAM), Disk: transfer(m.Disk), CPUThrottlePercentage: int32(m.ThrottlePercent), PostCopy: m.PostCopy,
+		RAM: Transfer(m.RAM), Disk: Transfer(m.Disk), CPUThrottlePercentage: int32(m.ThrottlePercent), PostCopy: m.PostCopy,
 	}
 }
 

@@ -3,7 +3,10 @@ package backend
 import (
 	"context"
 	"fmt"
+	"strings"
 
+	"github.com/bellows-vm/bellows/cli/internal/store"
+	"github.com/bellows-vm/bellows/internal/manifest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -56,7 +59,7 @@ type BranchRequest struct {
 	// Repository is where a cluster keeps the temporary snapshot of a VM.
 	Repository string
 	// Publish has the values of --publish, on one host.
-	Publish []string
+	Publish []store.Publication
 }
 
 // BackupRequest asks for a backup of a VM or of a snapshot.
@@ -77,7 +80,9 @@ type RestoreRequest struct {
 	// Repository holds the backup.
 	Repository string
 	// Publish has the values of --publish, on one host.
-	Publish []string
+	Publish []store.Publication
+	// Sources, unless nil, has ConfigMaps and Secrets for a new VM on one host.
+	Sources *manifest.File
 }
 
 // Resolve returns the source's kind, given whether a VM and a snapshot have its name.
@@ -95,3 +100,9 @@ func (s Source) Resolve(isVM, isSnapshot bool) (string, error) {
 		return "", fmt.Errorf("there is no VM or snapshot named %q", s.Name)
 	}
 }
+
+// BackupTimeLayout is the time, in UTC, in a generated name of a backup.
+const BackupTimeLayout = "20060102-150405"
+
+// BackupStem shortens the name of a VM or a snapshot, so that a generated name of a backup can start with it.
+func BackupStem(name string) string { return strings.TrimRight(name[:min(len(name), 90)], "-.") }

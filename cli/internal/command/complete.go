@@ -1,7 +1,9 @@
 package command
 
 import (
+	"cmp"
 	"context"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -10,6 +12,8 @@ import (
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/format"
+	"github.com/bellows-vm/bellows/internal/repository"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 // completionTimeout keeps an unresponsive cluster from freezing the shell.
@@ -56,6 +60,57 @@ func (p Program) names(cmd *cobra.Command, taken []string, typed, suffix string)
 	for _, vm := range vms {
 		if strings.HasPrefix(vm.Name, typed) && !slices.Contains(taken, vm.Name) {
 			names = append(names, cobra.CompletionWithDesc(vm.Name+suffix, format.Summary(&vm)))
+		}
+	}
+	return names
+}
+
+// completer returns the names that start with what has been typed.
+type completer func(cmd *cobra.Command, typed string) []string
+
+// completeArgs completes the first arguments, each in its own way.
+func completeArgs(each ...completer) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) (names []string, _ cobra.ShellCompDirective) {
+		if len(args) < len(each) {
+			names = each[len(args)](cmd, typed)
+		}
+		return names, cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func (p Program) vmNames(cmd *cobra.Command, typed string) []string {
+	return p.names(cmd, nil, typed, "")
+}
+
+func (c snapshotCommands) snapshotNames(cmd *cobra.Command, typed string) []string {
+	return c.listNames(cmd, "", nil, typed)
+}
+
+func (c snapshotCommands) sourceNames(cmd *cobra.Command, typed string) []string {
+	return append(c.vmNames(cmd, typed), c.snapshotNames(cmd, typed)...)
+}
+
+func (c snapshotCommands) backupNames(cmd *cobra.Command, typed string) []string {
+	fallback := os.Getenv(repository.URLSetting)
+	if inCluster(c.backend) {
+		fallback = v1.DefaultRepository
+	}
+	if chosen := cmp.Or(cmd.Flag("repository").Value.String(), fallback); chosen != "" {
+		return c.listNames(cmd, chosen, nil, typed)
+	}
+	return nil
+}
+
+func (c snapshotCommands) listNames(cmd *cobra.Command, from string, taken []string, typed string) (names []string) {
+	if c.connect() != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+	defer cancel()
+	all, _ := c.snapshots.ListSnapshots(ctx, from)
+	for _, s := range all {
+		if strings.HasPrefix(s.Name, typed) && !slices.Contains(taken, s.Name) {
+			names = append(names, cobra.CompletionWithDesc(s.Name, "a snapshot of "+s.Status.VMName))
 		}
 	}
 	return names

@@ -76,6 +76,8 @@ func describe(out io.Writer, vm *v1.VirtualMachine, inCluster bool) error {
 		row("Last decision", format.Decision(a.LastDecision, time.Now()))
 	}
 	row("Sleep", describeSleep(vm))
+	row("Restore", describeRestore(s.Restore))
+	row("Backups", describeBackups(vm, time.Now()))
 	row("Limits", limitsOf(vm))
 	if !g.RootDisk.Size.IsZero() {
 		row("Disk", g.RootDisk.Size.String())

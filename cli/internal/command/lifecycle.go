@@ -87,7 +87,7 @@ func amend(r *store.Record, diskSize string, publish []string) error {
 	if err != nil {
 		return err
 	}
-	if err := addHostOptions(r, hostOptions{publish: requested}); err != nil {
+	if err := local.AddOptions(r, local.Options{Publish: requested}); err != nil {
 		return err
 	}
 	return r.VM.Validate().ToAggregate()
@@ -149,7 +149,7 @@ func rmCommand(host *local.Host) *cobra.Command {
 	}
 	var how local.RemoveOptions
 	cmd.Flags().BoolVarP(&how.Force, "force", "f", false, "power the VM off if it is running")
-	cmd.Flags().BoolVarP(&how.Volumes, "volumes", "v", false, "also delete the data of the image's VOLUMEs")
+	cmd.Flags().BoolVarP(&how.Volumes, "volumes", "v", false, "also delete the image's VOLUMEs, and a branch's volumes")
 	return forEach(cmd, func(name string) error {
 		kept, err := host.Remove(cmd.Context(), name, how)
 		if err != nil {

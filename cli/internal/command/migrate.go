@@ -7,12 +7,9 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"os"
 	"time"
 
-	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
@@ -82,8 +79,7 @@ Ctrl-C cancels the migration, unless it has passed its commit point.`,
 func followMigration(
 	cmd *cobra.Command, b backend.Backend, request *v1.VirtualMachineMigration,
 ) (*v1.VirtualMachineMigration, error) {
-	bar := progressbar.NewOptions(100, progressbar.OptionSetWriter(cmd.ErrOrStderr()), progressbar.OptionSetWidth(30),
-		progressbar.OptionSetPredictTime(false), progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))))
+	bar := progressBar(cmd)
 	defer bar.Clear() //nolint:errcheck // It only wipes the line.
 	last := request
 	for m, err := range b.Migrate(cmd.Context(), request) {

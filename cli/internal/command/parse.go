@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -110,22 +109,6 @@ func parseRestart(text string) (v1.RestartPolicy, error) {
 	return "", errors.New("use Always, OnFailure or Never")
 }
 
-var publicationForm = regexp.MustCompile(`^(?:(?:127\.0\.0\.1:)?([0-9]+):)?([0-9]+)(?i:/(tcp|udp))?$`)
-
-func parsePublication(text string) (store.Publication, error) {
-	m := publicationForm.FindStringSubmatch(text)
-	if m == nil {
-		return store.Publication{},
-			errors.New("expected [HOST:]GUEST[/udp], such as 5432 or 15432:5432; the address is always 127.0.0.1")
-	}
-	host, err1 := strconv.ParseUint(cmp.Or(m[1], m[2]), 10, 16)
-	guest, err2 := strconv.ParseUint(m[2], 10, 16)
-	if err1 != nil || err2 != nil || guest == 0 {
-		return store.Publication{}, errors.New("a port is a number from 1 to 65535")
-	}
-	return store.Publication{Host: uint16(host), Guest: uint16(guest), UDP: strings.EqualFold(m[3], "udp")}, nil
-}
-
 var (
 	sourceKind = regexp.MustCompile(`^(oci|oci-archive|docker-archive|docker-daemon|rootfs):`)
 	notInName  = regexp.MustCompile(`[^a-z0-9]+`)
@@ -142,7 +125,7 @@ func defaultName(image string) string {
 
 func parsePublications(texts []string) (all []store.Publication, err error) {
 	for _, text := range texts {
-		p, err := parsePublication(text)
+		p, err := store.ParsePublication(text)
 		if err != nil {
 			return nil, usageError("--publish %s: %v", text, err)
 		}

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -63,7 +64,7 @@ func TestParseMemory(t *testing.T) {
 
 func TestParsePublication(t *testing.T) {
 	checkParser(t, func(text string) (string, error) {
-		p, err := parsePublication(text)
+		p, err := store.ParsePublication(text)
 		return p.String(), err
 	}, map[string]string{
 		"5432":              "127.0.0.1:5432->5432/tcp",

@@ -40,8 +40,9 @@ func usageError(format string, args ...any) error {
 
 // Program is bellows or kubectl bellows.
 type Program struct {
-	Root    *cobra.Command
-	backend backend.Backend
+	Root      *cobra.Command
+	backend   backend.Backend
+	snapshots backend.Snapshots
 	// connect initializes the backend after the flags are parsed.
 	connect func() error
 }
@@ -51,6 +52,7 @@ const (
 	lifecycleGroup = "Create and remove VMs:"
 	inspectGroup   = "Inspect VMs:"
 	changeGroup    = "Change a running VM:"
+	snapshotGroup  = "Copy and back up a VM:"
 	accessGroup    = "Access a VM:"
 	otherGroup     = "Other commands:"
 )
@@ -72,6 +74,9 @@ func (p Program) finish() {
 	p.add(inspectGroup, lsCommand(b), getCommand(b), topCommand(b), logsCommand(b), explainCommand(b))
 	p.add(changeGroup, scaleCommand(b), autoscaleCommand(b), limitCommand(b), migrateCommand(b), suspendCommand(b),
 		resumeCommand(b))
+	if p.snapshots != nil {
+		p.add(snapshotGroup, snapshotCommands{p}.all()...)
+	}
 	p.add(accessGroup, execCommand(b), consoleCommand(b), cpCommand(b), portForwardCommand(b), sshConfigCommand(b),
 		sshProxyCommand(b))
 	p.add(otherGroup, doctorCommand(b), offline(validateCommand(b)), versionCommand(p))
@@ -140,16 +145,24 @@ func Bellows() Program {
 		Example: "  bellows doctor\n" +
 			"  bellows run postgres:17 --name db -e POSTGRES_PASSWORD=secret -p 5432 --detach\n  bellows top",
 	}}
+	snapshots := local.Snapshots{Host: host, Notes: os.Stderr}
+	p.snapshots = snapshots
 	p.add(lifecycleGroup, runCommand(host), startCommand(host), stopCommand(host), rmCommand(host),
 		imageCommand(host), volumeCommand(host))
 	p.add(inspectGroup, metricsCommand(host))
-	p.add(changeGroup, updateCommand(host))
+	p.add(changeGroup, updateCommand(snapshots))
 	p.finish()
 	p.add(otherGroup, completionCommand(p.Root))
 	p.Root.AddCommand(imagesCommand(host), &cobra.Command{
 		Use: supervisor.Command, Hidden: true, Args: cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error { return supervisor.Main(args[0]) },
 	}, offline(&cobra.Command{
+		// The argument is only for ps.
+		Use: local.SchedulerCommand, Hidden: true, Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return local.RunScheduler(cmd.Context(), os.Stdin, os.Stdout)
+		},
+	}), offline(&cobra.Command{
 		Use: supervisor.TrialCommand, Hidden: true, Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error { return supervisor.Trial() },
 	}))
@@ -193,10 +206,16 @@ func Kubectl(b ClusterBackend) Program {
 	context := flags.String(contextFlag, "", "the kubeconfig's context (default: its current one)")
 	namespace := flags.StringP("namespace", "n", "", "the namespace of the VMs (default: the context's)")
 	p := Program{Root: root, backend: b, connect: func() error { return b.Connect(*kubeconfig, *context, *namespace) }}
+	p.snapshots, _ = b.(backend.Snapshots)
 	p.add(inspectGroup, recommendCommand(b))
 	p.finish()
-	for _, cmd := range append(root.Commands(), root) {
-		cmd.Example = strings.ReplaceAll(cmd.Example, "  bellows ", "  "+name+" ")
-	}
+	renameExamples(root, name)
 	return p
+}
+
+func renameExamples(cmd *cobra.Command, program string) {
+	cmd.Example = strings.ReplaceAll(cmd.Example, "  bellows ", "  "+program+" ")
+	for _, sub := range cmd.Commands() {
+		renameExamples(sub, program)
+	}
 }

@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -119,14 +118,9 @@ func create(
 // awaitStart waits until a VM's workload has started; it may have exited again by then. In the foreground it returns as
 // soon as the image's init commands run, so that the user sees their output.
 func awaitStart(cmd *cobra.Command, host local.Host, name string, detached bool) (*v1.VirtualMachine, error) {
-	warnOfEmulation := sync.OnceFunc(func() {
-		warnf(cmd, "VM %q runs without KVM: emulation is many times slower and is not a security boundary; "+
-			"run bellows doctor to see why", name)
-	})
+	warned := false
 	for vm, err := range host.Watch(cmd.Context(), name) {
-		if err == nil && vm.Status.Machine != nil && vm.Status.Machine.Accelerator != "kvm" && *vm.Spec.EnableAcceleration {
-			warnOfEmulation()
-		}
+		warned = warned || err == nil && warnOfEmulation(cmd, vm)
 		if err == nil && detached && vm.Status.Reason() == v1.ReasonInitializing {
 			continue
 		}
@@ -138,6 +132,15 @@ func awaitStart(cmd *cobra.Command, host local.Host, name string, detached bool)
 		}
 	}
 	return nil, errVMDeleted
+}
+
+func warnOfEmulation(cmd *cobra.Command, vm *v1.VirtualMachine) (warned bool) {
+	if m := vm.Status.Machine; m == nil || m.Accelerator == "kvm" || !*cmp.Or(vm.Spec.EnableAcceleration, new(true)) {
+		return false
+	}
+	warnf(cmd, "VM %q runs without KVM: emulation is many times slower and is not a security boundary; "+
+		"run %s doctor to see why", vm.Name, cmd.Root().DisplayName())
+	return true
 }
 
 func reportStarted(out io.Writer, cmd *cobra.Command, vm *v1.VirtualMachine) {

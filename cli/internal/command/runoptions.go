@@ -10,12 +10,11 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/local"
 	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/internal/manifest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -85,7 +84,7 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record,
 			return nil, err
 		}
 		record := store.Record{VM: vm}
-		if err := addHostOptions(&record, hostOptions{requested, o.outbound}); err != nil {
+		if err := local.AddOptions(&record, local.Options{Publish: requested, Outbound: o.outbound}); err != nil {
 			return nil, listProblems(fmt.Sprintf("VM %q cannot be run", vm.Name), err)
 		}
 		dropCompletedRequest(vm, vm)
@@ -100,7 +99,7 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record,
 			}
 			_ = backend.AutoscalingChange{}.Apply(vm) // Without bounds, it cannot fail.
 		}
-		if errs := slices.Concat(vm.Validate(), vm.Unsupported(), needsCluster(&vm.Spec)); len(errs) > 0 {
+		if errs := slices.Concat(vm.Validate(), vm.Unsupported(), local.NeedsCluster(&vm.Spec)); len(errs) > 0 {
 			return nil, listProblems(fmt.Sprintf("VM %q cannot be run", vm.Name), errs.ToAggregate().Errors()...)
 		}
 		records = append(records, record)
@@ -136,24 +135,6 @@ func (o *runOptions) fromManifest(cmd *cobra.Command, args []string) ([]*v1.Virt
 	}
 	o.sources = *file
 	return file.VMs, nil
-}
-
-// needsCluster rejects the fields that one host cannot honour, and that change the VM too much to ignore.
-func needsCluster(s *v1.VirtualMachineSpec) (errs field.ErrorList) {
-	refuse := func(set bool, p *field.Path, why string) {
-		if set {
-			errs = append(errs, field.Forbidden(p, "on one host "+why))
-		}
-	}
-	spec := field.NewPath("spec")
-	refuse(s.TLS != nil, spec.Child("tls"), "there is no cert-manager; mount the certificate as a secret disk")
-	refuse(s.InitScript != "", spec.Child("initScript"), "there is no container to run it in; run it yourself first")
-	refuse(s.Guest.KernelImage != nil, spec.Child("guest", "kernelImage"), "$BELLOWS_KERNEL chooses the kernel")
-	for i, d := range s.Disks {
-		refuse(d.ImportFrom != nil, spec.Child("disks").Index(i).Child("importFrom"),
-			"no volume holds plain files; copy them in with bellows cp")
-	}
-	return errs
 }
 
 func warnOfPodFields(cmd *cobra.Command, vm *v1.VirtualMachine) {
@@ -235,66 +216,6 @@ func (o *runOptions) fromFlags(_ *cobra.Command, args []string) ([]*v1.VirtualMa
 		}
 	}
 	return []*v1.VirtualMachine{vm}, nil
-}
-
-// publications returns the requested publications, plus one for every other guest port under its own number. It also
-// adds the requested ports to g.Ports.
-func publications(g *v1.Guest, requested []store.Publication) []store.Publication {
-	all := slices.Clone(requested)
-	for _, port := range g.Ports {
-		p := store.Publication{Host: uint16(port.Port), Guest: uint16(port.Port), UDP: port.Protocol == corev1.ProtocolUDP}
-		if !slices.ContainsFunc(all, p.SameGuestPort) {
-			all = append(all, p)
-		}
-	}
-	for _, p := range requested {
-		port := v1.Port{Port: int32(p.Guest), Protocol: corev1.Protocol(strings.ToUpper(p.Protocol()))}
-		if !slices.ContainsFunc(g.Ports, func(o v1.Port) bool { return o.Port == port.Port && o.Protocol == port.Protocol }) {
-			g.Ports = append(g.Ports, port)
-		}
-	}
-	return all
-}
-
-// hostOptions are --publish and --outbound. The spec has no fields for them, so they are stored as annotations.
-type hostOptions struct {
-	publish  []store.Publication
-	outbound bool
-}
-
-func hostOptionsOf(vm *v1.VirtualMachine) (o hostOptions, err error) {
-	invalid := func(key string, why any) error {
-		return fmt.Errorf("metadata.annotations[%s]: Invalid value: %q: %v", key, vm.Annotations[key], why)
-	}
-	for _, text := range strings.Fields(strings.ReplaceAll(vm.Annotations[store.PublishAnnotation], ",", " ")) {
-		p, err := parsePublication(text)
-		if err != nil {
-			return o, invalid(store.PublishAnnotation, err)
-		}
-		o.publish = append(o.publish, p)
-	}
-	outbound := cmp.Or(vm.Annotations[store.OutboundAnnotation], "false")
-	if outbound != "true" && outbound != "false" {
-		return o, invalid(store.OutboundAnnotation, `use "true" or "false"`)
-	}
-	o.outbound = outbound == "true"
-	return o, nil
-}
-
-// addHostOptions sets a record's options from its VM's annotations, overridden by flags.
-func addHostOptions(r *store.Record, flags hostOptions) error {
-	own, err := hostOptionsOf(r.VM)
-	if err != nil {
-		return err
-	}
-	replaced := func(p store.Publication) bool { return slices.ContainsFunc(flags.publish, p.SameGuestPort) }
-	requested := append(slices.DeleteFunc(own.publish, replaced), flags.publish...)
-	if len(requested) > 0 {
-		metav1.SetMetaDataAnnotation(&r.VM.ObjectMeta, store.PublishAnnotation, store.FormatPublications(requested))
-	}
-	r.Publish, r.Outbound = publications(&r.VM.Spec.Guest, requested), own.outbound || flags.outbound
-	r.Annotate(r.VM)
-	return nil
 }
 
 // dropCompletedRequest removes a suspend or resume request from a manifest that is the output of get (it has a UID),

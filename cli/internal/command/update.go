@@ -2,6 +2,7 @@ package command
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -22,14 +23,15 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-func updateCommand(host *local.Host) *cobra.Command {
+func updateCommand(host local.Snapshots) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "update NAME -f FILE", Short: "Update a VM's spec, ConfigMaps, Secrets and volume sizes from a manifest",
 		Args: oneName,
 		Long: `Update a VM's spec, ConfigMaps, Secrets and volume sizes from a manifest.
 
 A VirtualMachine in the file replaces the VM's spec and labels, including settings made with scale,
-autoscale, limit and suspend --after-idle. If any field cannot be changed, nothing is changed.`,
+autoscale, limit and suspend --after-idle. If any field cannot be changed, nothing is changed.
+A new value of spec.restoreFrom rolls the VM back, as snapshot restore does.`,
 		Example: "  bellows update db -f vm.yaml",
 	}
 	path := cmd.Flags().StringP("filename", "f", "", "a manifest, or - for standard input")
@@ -59,10 +61,30 @@ autoscale, limit and suspend --after-idle. If any field cannot be changed, nothi
 			return fmt.Errorf("%s has no VirtualMachine, ConfigMap, Secret or claim for VM %q; a volume cannot shrink",
 				*path, vm.Name)
 		}
+		if slices.Contains(changed, "spec.restoreFrom") && u.After.PendingRestore() != nil {
+			if err := restoreForUpdate(cmd, host, u); err != nil {
+				return err
+			}
+		}
 		reportUpdate(cmd, vm.Name, changed, updated)
 		return nil
 	}
 	return cmd
+}
+
+// restoreForUpdate carries out a new spec.restoreFrom. If that fails it puts the old value back, so that the same
+// manifest tries again.
+func restoreForUpdate(cmd *cobra.Command, host local.Snapshots, u local.Update) error {
+	_, err := withProgress(cmd,
+		func(ctx context.Context, from v1.RestoreFrom, p backend.Progress) (*v1.VirtualMachine, error) {
+			return host.RollBack(ctx, u.Before.Name, from, p)
+		}, *u.After.Spec.RestoreFrom)
+	if err == nil || errors.Is(err, local.ErrRestoreContinues) {
+		return explainLateCancel(err)
+	}
+	u.After.Spec.RestoreFrom = u.Before.Spec.RestoreFrom
+	_, undoErr := host.Apply(context.WithoutCancel(cmd.Context()), u.Before.Name, supervisor.ReplacementFrom(u.After))
+	return errors.Join(fmt.Errorf("all but spec.restoreFrom is updated: %w", err), undoErr)
 }
 
 // updatedVM returns nil if the manifest does not change the VM. If the manifest has only one VM, its name does not
@@ -123,7 +145,7 @@ func reportUpdate(cmd *cobra.Command, name string, changed []string, updated loc
 // that cannot be changed.
 func planUpdate(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine, changed []string, err error) {
 	next, problems := mergeHostSettings(old, wanted)
-	invalid := slices.Concat(next.ValidateUpdate(old), next.Unsupported(), needsCluster(&next.Spec))
+	invalid := slices.Concat(next.ValidateUpdate(old), next.Unsupported(), local.NeedsCluster(&next.Spec))
 	named := sets.New[string]()
 	for _, f := range changedFields("spec", nil, reflect.ValueOf(old.Spec), reflect.ValueOf(next.Spec)) {
 		changed = append(changed, f.path)
@@ -157,14 +179,14 @@ func planUpdate(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine, change
 func mergeHostSettings(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine, problems []error) {
 	next = old.DeepCopy()
 	_ = supervisor.ReplacementFrom(wanted).Apply(next) // It cannot fail.
-	has, _ := hostOptionsOf(old)
-	requested, err := hostOptionsOf(wanted)
+	has, _ := local.OptionsOf(old)
+	requested, err := local.OptionsOf(wanted)
 	if err != nil {
 		problems = append(problems, err)
 	}
 	for key, same := range map[string]bool{
-		store.PublishAnnotation:  sets.New(has.publish...).Equal(sets.New(requested.publish...)),
-		store.OutboundAnnotation: has.outbound == requested.outbound,
+		store.PublishAnnotation:  sets.New(has.Publish...).Equal(sets.New(requested.Publish...)),
+		store.OutboundAnnotation: has.Outbound == requested.Outbound,
 	} {
 		if _, given := wanted.Annotations[key]; given && !same && err == nil {
 			problems = append(problems,
@@ -181,7 +203,7 @@ func mergeHostSettings(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine,
 		next.Spec.ExtraNetwork = cmp.Or(next.Spec.ExtraNetwork, old.Spec.ExtraNetwork)
 	}
 	g, was := &next.Spec.Guest, &old.Spec.Guest
-	publications(g, has.publish)
+	local.Publications(g, has.Publish)
 	if sets.New(g.Ports...).Equal(sets.New(was.Ports...)) {
 		g.Ports = was.Ports
 	}

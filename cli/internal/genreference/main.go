@@ -41,7 +41,7 @@ func main() {
 	host, cluster := command.Bellows().Root, command.Kubectl(&kube.Cluster{}).Root
 	var p page
 	p.WriteString(strings.ReplaceAll(introduction, "'", "`"))
-	p.flags(cluster.PersistentFlags(), nil)
+	p.flags(cluster.PersistentFlags(), cluster.PersistentFlags())
 	for _, group := range host.Groups() {
 		fmt.Fprintf(&p, "\n## %s\n", strings.TrimSuffix(group.Title, ":"))
 		for _, cmd := range host.Commands() {
@@ -61,8 +61,12 @@ func main() {
 	}
 }
 
-func twin(root, cmd *cobra.Command) *cobra.Command {
-	if found, _, err := root.Find([]string{cmd.Name()}); err == nil {
+// twin returns the subcommand of parent that has the name of cmd, or nil.
+func twin(parent, cmd *cobra.Command) *cobra.Command {
+	if parent == nil {
+		return nil
+	}
+	if found, _, err := parent.Find([]string{cmd.Name()}); err == nil && found != parent {
 		return found
 	}
 	return nil
@@ -74,7 +78,7 @@ func (p *page) command(cmd, inCluster *cobra.Command, ifAlone string) {
 	}
 	if cmd.HasSubCommands() && cmd.Name() != "completion" {
 		for _, sub := range cmd.Commands() {
-			p.command(sub, nil, ifAlone)
+			p.command(sub, twin(inCluster, sub), ifAlone)
 		}
 		return
 	}
@@ -85,19 +89,19 @@ func (p *page) command(cmd, inCluster *cobra.Command, ifAlone string) {
 	if !cmd.HasSubCommands() {
 		text = cmp.Or(cmd.Long, text)
 	}
-	flags := cmd.LocalFlags()
 	if inCluster == nil {
-		text += " " + ifAlone
-	} else {
-		flags = inCluster.LocalFlags()
+		text, inCluster = text+" "+ifAlone, cmd
 	}
 	fmt.Fprintf(p, "\n### `%s`\n\n%s\n\n```sh\n%s\n```\n",
 		use, text, strings.ReplaceAll(strings.TrimSpace(cmd.Example), "\n  ", "\n"))
-	p.flags(flags, cmd.LocalFlags())
+	p.flags(cmd.LocalFlags(), inCluster.LocalFlags())
 }
 
-// flags writes a table of flags. If onHost is not nil, flags that it lacks are marked as cluster-only.
-func (p *page) flags(all, onHost *pflag.FlagSet) {
+// flags writes a table of flags, and marks those that only one of the programs has.
+func (p *page) flags(onHost, inCluster *pflag.FlagSet) {
+	all := pflag.NewFlagSet("", pflag.ContinueOnError)
+	all.AddFlagSet(inCluster)
+	all.AddFlagSet(onHost)
 	if all.HasAvailableFlags() {
 		p.WriteString("\n| Flag | Meaning |\n|---|---|\n")
 	}
@@ -109,8 +113,10 @@ func (p *page) flags(all, onHost *pflag.FlagSet) {
 		if d := f.DefValue; d != "" && d != "false" && d != "[]" && d != "0s" {
 			usage += " (default: " + d + ")"
 		}
-		if onHost != nil && onHost.Lookup(f.Name) == nil {
+		if onHost.Lookup(f.Name) == nil {
 			usage = "in a cluster: " + usage
+		} else if inCluster.Lookup(f.Name) == nil {
+			usage = "on one host: " + usage
 		}
 		fmt.Fprintf(p, "| %s | %s |\n", name, usage)
 	})

@@ -14,6 +14,7 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/internal/manifest"
+	"github.com/bellows-vm/bellows/internal/snapstore"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/vm-builder/builder"
 )
@@ -27,37 +28,47 @@ type Created struct {
 	newVolumes []store.Volume
 }
 
-// Create creates a VM, with the disk contents that a manifest supplies, and starts booting it. On failure it leaves
-// nothing behind. The image's VOLUMEs get named volumes, unless the record's root disk is already disposable.
+// Create creates a VM, with the disk contents that a manifest supplies, and starts booting it, or restoring it for
+// spec.restoreFrom. On failure it leaves nothing behind. The image's VOLUMEs get named volumes, unless the record's root
+// disk is already disposable.
 func (h Host) Create(
 	ctx context.Context, record store.Record, sources *manifest.File, progress io.Writer,
+) (Created, error) {
+	if record.VM.Spec.RestoreFrom != nil {
+		return h.createFromManifest(ctx, record, sources, progress)
+	}
+	return h.create(ctx, record, sources, nil, progress)
+}
+
+// create starts from the VM's image if from is nil.
+func (h Host) create(
+	ctx context.Context, record store.Record, sources *manifest.File, from *openSnapshot, progress io.Writer,
 ) (Created, error) {
 	vm := record.VM
 	if err := store.CheckNameFree(h.Home, vm.Name); err != nil {
 		return Created{}, err
 	}
-	files, err := projections(vm, sources, true)
+	var saved snapstore.Files
+	if from != nil {
+		saved = from.files
+	}
+	files, err := projections(vm, sources, saved, true)
 	if err != nil {
 		return Created{}, err
 	}
-	ports, err := supervisor.BindPorts(record.Publish)
+	launcher, err := prepareLaunch(ctx, record, progress)
 	if err != nil {
 		return Created{}, err
 	}
-	defer ports.Close()
-	programs, err := findPrograms(ctx, progress)
-	if err != nil {
-		return Created{}, err
-	}
-	image, err := h.image(ctx, vm.Spec.Guest.RootDisk, progress)
-	if err == nil && !record.DisposableRoot {
-		record.DisposableRoot = image.Config.Volumes != nil
-		err = h.addImageVolumes(vm, image.Config.Volumes, progress)
-	}
+	defer launcher.close()
+	base, digest, err := h.base(ctx, &record, from, progress)
 	if err != nil {
 		return Created{}, err
 	}
 	claims, err := h.claims(vm, sources)
+	if err == nil && from != nil {
+		err = from.fitClaims(claims)
+	}
 	if err == nil {
 		err = h.checkVolumesFree(vm)
 	}
@@ -68,7 +79,11 @@ func (h Host) Create(
 	vm.TypeMeta, vm.Status = v1.TypeMeta(v1.KindVirtualMachine), v1.VirtualMachineStatus{}
 	vm.UID, vm.Generation, vm.CreationTimestamp = uuid.NewUUID(), 1, metav1.Now()
 	vm.ResourceVersion, vm.ManagedFields = "", nil
-	dir, lock, err := store.CreateVM(h.Home, record, image.Disk, image.Digest)
+	if from != nil {
+		from.restore.Required = true
+		record.BeginRestore(from.restore)
+	}
+	dir, lock, err := store.CreateVM(h.Home, record, base, digest)
 	if err != nil {
 		return Created{}, err
 	}
@@ -80,13 +95,32 @@ func (h Host) Create(
 		}
 	}
 	err = provision(dir, vm, files, claims)
+	if err == nil && from != nil {
+		err = dir.LinkSnapshot(from.restore, from.dir)
+	}
 	if err == nil {
-		err = supervisor.Launch(dir, lock, programs, ports, record.Outbound)
+		err = launcher.launch(dir, lock, record)
 	}
 	if err != nil {
 		return Created{}, errors.Join(err, created.discard(dir, lock))
 	}
 	return created, nil
+}
+
+// base returns the file that a new VM's root disk is a layer on, and its digest.
+func (h Host) base(
+	ctx context.Context, record *store.Record, from *openSnapshot, progress io.Writer,
+) (file, digest string, err error) {
+	if from != nil {
+		record.DisposableRoot = true
+		return from.Path(snapstore.RootPart), from.manifest.RootDigest(), nil
+	}
+	image, err := h.image(ctx, record.VM.Spec.Guest.RootDisk, progress)
+	if err == nil && !record.DisposableRoot {
+		record.DisposableRoot = image.Config.Volumes != nil
+		err = h.addImageVolumes(record.VM, image.Config.Volumes, progress)
+	}
+	return image.Disk, image.Digest, err
 }
 
 // Discard removes a VM that never started, and the volumes that were created for it.

@@ -17,6 +17,7 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/internal/manifest"
+	"github.com/bellows-vm/bellows/internal/snapstore"
 	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/guestapi"
@@ -30,14 +31,19 @@ type projection struct {
 	files []guestapi.File
 }
 
-// projections returns the files that a manifest supplies for a VM's disks. With all, a missing source is an error
-// unless it is optional.
-func projections(vm *v1.VirtualMachine, m *manifest.File, all bool) (found []projection, err error) {
+// projections returns the files that a manifest, or else a snapshot, supplies for a VM's disks. With all, a missing
+// source is an error unless it is optional.
+func projections(
+	vm *v1.VirtualMachine, m *manifest.File, saved snapstore.Files, all bool,
+) (found []projection, err error) {
 	for _, d := range vm.Spec.Disks {
 		source, optional := DiskSource(d)
+		savedFiles, isSaved := saved[d.Name]
 		switch files, has, err := DiskFiles(d, m); {
 		case err != nil:
 			return nil, err
+		case !has && isSaved && source != "":
+			found = append(found, projection{d, savedFiles})
 		case has || all && optional:
 			found = append(found, projection{d, files})
 		case all && source != "":

@@ -14,7 +14,7 @@ import (
 )
 
 // Start starts booting a VM from its disk, after applying change (if not nil) to its record. It does nothing to a
-// running VM, and waits for one that is stopping.
+// running VM but restart its scheduled backups if they have stopped, and waits for one that is stopping.
 func (h Host) Start(ctx context.Context, name string, change func(*store.Record) error, progress io.Writer) error {
 	alive := func(c supervisor.Client) (bool, error) {
 		for vm, err := range c.Watch(ctx) {
@@ -24,7 +24,7 @@ func (h Host) Start(ctx context.Context, name string, change func(*store.Record)
 			if change != nil {
 				return true, fmt.Errorf("VM %q is running: stop it to change its disk or ports", name)
 			}
-			return true, nil
+			return true, ensureScheduler(c.Dir, vm)
 		}
 		return false, nil
 	}
@@ -37,31 +37,68 @@ func (h Host) Start(ctx context.Context, name string, change func(*store.Record)
 				err = fmt.Errorf("VM %q is suspended: stop it to change its disk", name)
 			}
 		}
-		if err == nil {
-			err = cmp.Or(checkFiles(dir, record.VM), h.checkVolumesFree(record.VM))
-		}
 		if err != nil {
 			return err
 		}
-		ports, err := supervisor.BindPorts(record.Publish)
-		if err != nil {
-			return err
-		}
-		defer ports.Close()
-		programs, err := findPrograms(ctx, progress)
-		if err != nil {
-			return err
-		}
-		if s := record.VM.Spec.Sleep; s != nil {
-			s.Request, s.RequestID = "", ""
-		}
-		// Clear the status, so that the record does not show an earlier clean exit if the supervisor is killed.
-		record.VM.Status = v1.VirtualMachineStatus{RestartCount: record.VM.Status.RestartCount}
-		if err := dir.Save(record); err != nil {
-			return err
-		}
-		return supervisor.Launch(dir, lock, programs, ports, record.Outbound)
+		return h.start(ctx, dir, lock, record, progress)
 	})
+}
+
+// start saves the record of a stopped VM, and gives it a supervisor.
+func (h Host) start(ctx context.Context, dir store.VMDir, lock *os.File, record store.Record, progress io.Writer) error {
+	if err := cmp.Or(checkFiles(dir, record.VM), h.checkVolumesFree(record.VM)); err != nil {
+		return err
+	}
+	launcher, err := prepareLaunch(ctx, record, progress)
+	if err != nil {
+		return err
+	}
+	defer launcher.close()
+	if s := record.VM.Spec.Sleep; s != nil {
+		s.Request, s.RequestID = "", ""
+	}
+	// Clear the status, so that the record does not show an earlier clean exit if the supervisor is killed.
+	was := record.VM.Status
+	record.VM.Status = v1.VirtualMachineStatus{RestartCount: was.RestartCount, Restore: was.Restore, Backup: was.Backup}
+	if err := dir.Save(record); err != nil {
+		return err
+	}
+	return launcher.launch(dir, lock, record)
+}
+
+// launcher has what a VM's processes need. Getting that first reports most errors before anything has changed.
+type launcher struct {
+	ports    *supervisor.Ports
+	programs supervisor.Programs
+	// schedule is nil without spec.backup.
+	schedule *schedule
+}
+
+func prepareLaunch(ctx context.Context, record store.Record, progress io.Writer) (l launcher, err error) {
+	l.schedule, err = scheduleOf(record.VM)
+	if err != nil {
+		return l, err
+	}
+	l.ports, err = supervisor.BindPorts(record.Publish)
+	if err != nil {
+		return l, err
+	}
+	l.programs, err = findPrograms(ctx, progress)
+	if err != nil {
+		l.close()
+	}
+	return l, err
+}
+
+func (l launcher) close() { l.ports.Close() }
+
+func (l launcher) launch(dir store.VMDir, lock *os.File, record store.Record) error {
+	if err := supervisor.Launch(dir, lock, l.programs, l.ports, record.Outbound); err != nil || l.schedule == nil {
+		return err
+	}
+	// The VM runs by now. Its status has a condition for as long as it has no scheduler.
+	_ = l.schedule.launch(dir, record.VM.UID)
+	return nil
 }
 
 // EditStopped changes the record of a VM that has exited, once its supervisor is gone.

@@ -89,6 +89,11 @@ func (h Host) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachi
 					return
 				}
 			}
+			// A command is at work on a stopped VM, perhaps for long.
+			if record.VM != nil && record.VM.Status.Phase.Ended() {
+				yield(record.VM, backend.CheckSame(h.uid, record.VM))
+				return
+			}
 			// A supervisor is starting or exiting.
 			if err := store.SleepBeforePoll(ctx); err != nil {
 				yield(nil, err)
@@ -138,11 +143,7 @@ func (h Host) Get(ctx context.Context, name string) (*v1.VirtualMachine, error) 
 func (h Host) Apply(ctx context.Context, name string, change backend.Change) (vm *v1.VirtualMachine, err error) {
 	if _, ok := change.(backend.SleepChange); ok {
 		h = h.PinnedTo(name)
-		vm, err := h.Get(ctx, name)
-		if err == nil && vm.Status.Reason() == reasonSupervisorLost {
-			err = h.Start(ctx, name, nil, io.Discard)
-		}
-		if err != nil {
+		if err := h.superviseSuspended(ctx, name); err != nil {
 			return nil, err
 		}
 	}
@@ -161,6 +162,15 @@ func (h Host) Apply(ctx context.Context, name string, change backend.Change) (vm
 			return err
 		})
 	return vm, err
+}
+
+// superviseSuspended gives a supervisor to a suspended VM that has lost its own.
+func (h Host) superviseSuspended(ctx context.Context, name string) error {
+	vm, err := h.Get(ctx, name)
+	if err == nil && vm.Status.Reason() == reasonSupervisorLost {
+		err = h.Start(ctx, name, nil, io.Discard)
+	}
+	return err
 }
 
 // withVM calls stopped with the VM's lock if that is free, and otherwise calls running with a client of the supervisor

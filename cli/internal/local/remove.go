@@ -18,7 +18,7 @@ import (
 type RemoveOptions struct {
 	// Force powers off a running VM.
 	Force bool
-	// Volumes also deletes the data of the image's VOLUMEs.
+	// Volumes also deletes the data of the image's VOLUMEs, and the volumes that were created for a branch.
 	Volumes bool
 }
 
@@ -55,7 +55,7 @@ func (h Host) remove(ctx context.Context, dir store.VMDir, how RemoveOptions) (k
 	record, unreadable := dir.Load()
 	if unreadable == nil {
 		for _, d := range record.VM.Spec.Disks {
-			if store.IsImageVolume(d) {
+			if store.IsImageVolume(d) || record.OwnVolumes && d.Writable() {
 				kept.Volumes = append(kept.Volumes, store.VolumeOf(h.Home, record.VM.Name, d))
 			}
 		}
@@ -91,20 +91,21 @@ func (h Host) copyRootDisk(ctx context.Context, dir store.VMDir) (store.Volume, 
 
 // removeUnused deletes volumes, and returns those it kept because a VM uses them, or might.
 func (h Host) removeUnused(all []store.Volume) (kept []store.Volume, failed error) {
-	dirs, err := store.ListVMs(h.Home)
-	if err != nil {
-		return all, err
-	}
 	for _, v := range all {
-		used := slices.ContainsFunc(dirs, func(dir store.VMDir) bool {
-			record, err := dir.Load()
-			return err != nil || v.IsDiskOf(record.VM)
-		})
-		if used {
+		if h.mayBeUsed(v) {
 			kept = append(kept, v)
 		} else if !v.Missing() {
 			failed = errors.Join(failed, v.Remove())
 		}
 	}
 	return kept, failed
+}
+
+// mayBeUsed reports whether a VM has the volume as a disk, or cannot be read.
+func (h Host) mayBeUsed(v store.Volume) bool {
+	dirs, err := store.ListVMs(h.Home)
+	return err != nil || slices.ContainsFunc(dirs, func(dir store.VMDir) bool {
+		record, err := dir.Load()
+		return err != nil || v.IsDiskOf(record.VM)
+	})
 }

@@ -8,6 +8,8 @@ import (
 	"os"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/equality"
+
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/internal/datadir"
 	"github.com/bellows-vm/bellows/internal/manifest"
@@ -39,9 +41,13 @@ func (h Host) Update(ctx context.Context, u Update) (updated Updated, err error)
 	if err != nil {
 		return updated, err
 	}
-	files, err1 := projections(vm, u.Sources, false)
+	files, err1 := projections(vm, u.Sources, nil, false)
 	claims, err2 := h.claims(cmp.Or(u.After, vm), u.Sources)
-	if err := errors.Join(err1, err2); err != nil {
+	var backups *schedule
+	if u.After != nil && !vm.Status.Phase.Ended() && !equality.Semantic.DeepEqual(u.After.Spec.Backup, vm.Spec.Backup) {
+		backups, err = scheduleOf(u.After)
+	}
+	if err := errors.Join(err1, err2, err); err != nil {
 		return updated, err
 	}
 
@@ -89,8 +95,11 @@ func (h Host) Update(ctx context.Context, u Update) (updated Updated, err error)
 			updated.Larger = append(updated.Larger, c.disk)
 		}
 	}
-	// Growing a volume cannot be reverted, so it comes last.
+	// Growing a volume and replacing the scheduler cannot be reverted, so they come last.
 	err = provision(dir, vm, nil, claims)
+	if err == nil && backups != nil {
+		err = backups.launch(dir, vm.UID)
+	}
 	if err == nil && slices.ContainsFunc(claims, func(c claim) bool { return c.size > c.current }) {
 		err = h.Refresh(ctx, vm.Name)
 	}

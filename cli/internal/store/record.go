@@ -1,11 +1,14 @@
 package store
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,6 +32,10 @@ type Record struct {
 	Outbound bool `json:"outbound,omitempty"`
 	// DisposableRoot means that the root disk holds no VOLUME data that should outlive the VM.
 	DisposableRoot bool `json:"disposableRoot,omitempty"`
+	// OwnVolumes means that all writable volumes were created for this VM, as they are for a branch.
+	OwnVolumes bool `json:"ownVolumes,omitempty"`
+	// Restore, unless nil, must be done before the VM runs again.
+	Restore *Restore `json:"restore,omitempty"`
 }
 
 // Publication makes a port of the guest reachable on 127.0.0.1.
@@ -52,6 +59,23 @@ func (p Publication) Protocol() string {
 
 func (p Publication) String() string {
 	return fmt.Sprintf("127.0.0.1:%d->%d/%s", p.Host, p.Guest, p.Protocol())
+}
+
+var publicationForm = regexp.MustCompile(`^(?:(?:127\.0\.0\.1:)?([0-9]+):)?([0-9]+)(?i:/(tcp|udp))?$`)
+
+// ParsePublication parses [HOST:]GUEST[/udp].
+func ParsePublication(text string) (Publication, error) {
+	m := publicationForm.FindStringSubmatch(text)
+	if m == nil {
+		return Publication{},
+			errors.New("expected [HOST:]GUEST[/udp], such as 5432 or 15432:5432; the address is always 127.0.0.1")
+	}
+	host, err1 := strconv.ParseUint(cmp.Or(m[1], m[2]), 10, 16)
+	guest, err2 := strconv.ParseUint(m[2], 10, 16)
+	if err1 != nil || err2 != nil || guest == 0 {
+		return Publication{}, errors.New("a port is a number from 1 to 65535")
+	}
+	return Publication{Host: uint16(host), Guest: uint16(guest), UDP: strings.EqualFold(m[3], "udp")}, nil
 }
 
 // Load reads the record.

@@ -5,6 +5,8 @@
 //	vm.json            the Record
 //	vm.json.last       space reserved for the final Record of a running VM
 //	base.qcow2         the image, as a hard link that outlives the image's name
+//	base.img           takes its place in a VM that was created from a snapshot: a hard link to that root disk
+//	restore-ID/        hard links to the files of the snapshot that is being restored
 //	runners/N/         the directory of runner N; the newest with a root disk holds the VM's disk
 //	files/DISK/        the files of a ConfigMap
 //	secret-DISK        an empty marker that the disk had a Secret, whose files are kept in memory
@@ -22,6 +24,7 @@ package store
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -38,6 +41,7 @@ import (
 
 	"github.com/bellows-vm/bellows/internal/atomicfile"
 	"github.com/bellows-vm/bellows/internal/cpulimit"
+	"github.com/bellows-vm/bellows/internal/snapstore"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
@@ -96,8 +100,12 @@ func CreateVM(home string, record Record, image, digest string) (VMDir, *os.File
 		return "", nil, err
 	}
 	d := VMDir(filepath.Join(vms, record.VM.Name))
-	err = errors.Join(linkOrCopy(image, staging.Base()),
-		os.WriteFile(staging.Base()+runnerapi.DigestSuffix, []byte(digest), 0o600), staging.Save(record))
+	base := staging.path(imageBase)
+	if strings.HasSuffix(image, runnerapi.RawSuffix) {
+		base = staging.path(snapshotBase)
+	}
+	err = errors.Join(linkOrCopy(image, base),
+		os.WriteFile(base+runnerapi.DigestSuffix, []byte(digest), 0o600), staging.Save(record))
 	if err == nil {
 		err = os.Rename(temp, string(d))
 		if err != nil {
@@ -127,8 +135,11 @@ func linkOrCopy(from, to string) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(out, in)
-	return errors.Join(err, out.Sync(), out.Close())
+	size, err := in.Seek(0, io.SeekEnd)
+	if err == nil {
+		err = snapstore.WriteExtents(out, snapstore.NonZero(snapstore.FileExtents(context.Background(), in)))
+	}
+	return errors.Join(err, out.Truncate(size), out.Sync(), out.Close())
 }
 
 // Remove deletes the VM. The caller holds its lock.
@@ -149,8 +160,15 @@ func (d VMDir) path(name string) string { return filepath.Join(string(d), name) 
 // Name returns the VM's name.
 func (d VMDir) Name() string { return filepath.Base(string(d)) }
 
+const imageBase, snapshotBase = "base.qcow2", "base" + runnerapi.RawSuffix
+
 // Base returns the path of the VM's image.
-func (d VMDir) Base() string { return d.path("base.qcow2") }
+func (d VMDir) Base() string {
+	if _, err := os.Stat(d.path(snapshotBase)); err == nil {
+		return d.path(snapshotBase)
+	}
+	return d.path(imageBase)
+}
 
 // BaseDigest returns the image's digest, or "" if it cannot be read.
 func (d VMDir) BaseDigest() string {
@@ -163,6 +181,11 @@ func (d VMDir) Socket() string { return d.path("supervisor.sock") }
 
 // SupervisorLog returns the path of the log of the supervisor and its runners.
 func (d VMDir) SupervisorLog() string { return d.path("bellows.log") }
+
+// OpenSupervisorLog opens that log for appending.
+func (d VMDir) OpenSupervisorLog() (*os.File, error) {
+	return os.OpenFile(d.SupervisorLog(), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+}
 
 // Runner returns the directory of a runner.
 func (d VMDir) Runner(n int) string { return filepath.Join(d.path("runners"), strconv.Itoa(n)) }
@@ -211,15 +234,15 @@ func (d VMDir) KeepRunnerWithDisk() (int, error) {
 	return holder, nil
 }
 
-// RootDisk returns the path of the VM's root disk. No runner may be running. The error wraps
+// RootDisk returns the VM's root disk. No runner may be running. The error wraps
 // fs.ErrNotExist if the VM has never booted.
-func (d VMDir) RootDisk() (string, error) {
+func (d VMDir) RootDisk() (Disk, error) {
 	holder, err := d.KeepRunnerWithDisk()
 	if err != nil {
-		return "", err
+		return Disk{}, err
 	}
-	disk := filepath.Join(d.Runner(holder), runnerapi.RootDiskFile)
-	_, err = os.Stat(disk)
+	disk := Disk{File: filepath.Join(d.Runner(holder), runnerapi.RootDiskFile), Base: d.Base()}
+	_, err = os.Stat(disk.File)
 	return disk, err
 }
 

@@ -1,7 +1,7 @@
 package store
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -106,12 +105,20 @@ func (v Volume) NotFound() error {
 	return fmt.Errorf("there is no volume named %q: bellows volume ls lists them", v.Name())
 }
 
-// Used returns the space that the volume occupies on the host.
-func (v Volume) Used() units.Bytes {
-	var stat syscall.Stat_t
-	_ = syscall.Stat(filepath.Join(v.Data(), runnerapi.VolumeFile), &stat) // The file is created when a VM first uses it.
-	return units.Bytes(stat.Blocks) * 512
+// Used returns the space that the volume occupies on the host, without what it shares with a snapshot.
+func (v Volume) Used() units.Bytes { return Allocated(v.Disk().File) }
+
+// Disk returns the volume's disk, which exists once a VM has used it.
+func (v Volume) Disk() Disk {
+	raw, overlay := filepath.Join(v.Data(), runnerapi.VolumeFile), filepath.Join(v.Data(), runnerapi.VolumeOverlayFile)
+	if exists(raw) || !exists(overlay) {
+		return Disk{File: raw}
+	}
+	return Disk{File: overlay, Base: filepath.Join(v.Data(), runnerapi.VolumeBaseFile)}
 }
+
+// HasData reports whether a VM has used the volume.
+func (v Volume) HasData() bool { return exists(v.Disk().File) }
 
 // CheckSize fails for a size that Ensure would reject.
 func (v Volume) CheckSize(size units.Bytes) error {
@@ -183,8 +190,18 @@ func (v Volume) Remove() error {
 	return removeDir(string(v))
 }
 
-// Import atomically creates the volume from a copy of a qcow2 disk.
-func (v Volume) Import(ctx context.Context, disk string) error {
+// Rename gives the volume a name that is free, unless a running VM uses it.
+func (v Volume) Rename(to Volume) error {
+	lock, err := v.Lock(false)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	return cmp.Or(os.Rename(string(v), string(to)), atomicfile.SyncDir(filepath.Dir(string(v))))
+}
+
+// Import atomically creates the volume from a copy of a root disk.
+func (v Volume) Import(ctx context.Context, disk Disk) error {
 	all := filepath.Dir(string(v))
 	staging := Volume(filepath.Join(all, ".new-"+v.Name()))
 	defer os.RemoveAll(string(staging))
@@ -192,11 +209,8 @@ func (v Volume) Import(ctx context.Context, disk string) error {
 	if err := os.MkdirAll(staging.Data(), 0o700); err != nil {
 		return err
 	}
-	// --force-share: a killed QEMU may still hold its lock. -t writeback: qemu-img then flushes the copy.
-	out, err := exec.CommandContext(ctx, "qemu-img", "convert", "--force-share", "-t", "writeback", "-f", "qcow2",
-		"-O", "raw", disk, file).CombinedOutput()
-	if err != nil {
-		return fmt.Errorf("%s (%w)", bytes.TrimSpace(out), err)
+	if err := disk.Flatten(ctx, file); err != nil {
+		return err
 	}
 	info, err := os.Stat(file)
 	if err != nil {
@@ -227,16 +241,19 @@ func ImageVolumeDisks(vm *v1.VirtualMachine, paths []string) (added []v1.Disk) {
 		if slices.ContainsFunc(vm.Spec.Disks, covers) || slices.ContainsFunc(added, covers) {
 			continue
 		}
-		// Without the hash, another VM and path could produce the same name.
-		hash := fmt.Sprintf("%.4x", sha256.Sum256([]byte(vm.Name+at)))
-		added = append(added, v1.Disk{
-			Name: imagePrefix + hash, MountPath: at,
-			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{
-				ClaimName: VolumeName(vm.Name+"-"+path.Base(at), hash),
-			},
-		})
+		added = append(added, ImageVolumeDisk(vm.Name, at))
 	}
 	return added
+}
+
+// ImageVolumeDisk returns the disk of a VM for the image's VOLUME at that path.
+func ImageVolumeDisk(vm, at string) v1.Disk {
+	// Without the hash, another VM and path could produce the same name.
+	hash := fmt.Sprintf("%.4x", sha256.Sum256([]byte(vm+at)))
+	return v1.Disk{
+		Name: imagePrefix + hash, MountPath: at,
+		PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: VolumeName(vm+"-"+path.Base(at), hash)},
+	}
 }
 
 // VolumeName builds a valid volume name from readable words and a unique suffix.

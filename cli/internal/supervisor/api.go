@@ -24,15 +24,19 @@ import (
 // A supervisor keeps running through an upgrade of bellows, so these paths must keep their meaning. Each replies
 // with JSON objects, one per line, or with an error status and a message.
 const (
-	watchPath     = "/v1/watch"
-	scalePath     = "/v1/scale"
-	autoscalePath = "/v1/autoscale"
-	sleepPath     = "/v1/sleep"
-	limitPath     = "/v1/limit"
-	replacePath   = "/v1/replace"
-	migratePath   = "/v1/migrate"
-	stopPath      = "/v1/stop"
-	powerOffPath  = "/v1/power-off"
+	watchPath        = "/v1/watch"
+	scalePath        = "/v1/scale"
+	autoscalePath    = "/v1/autoscale"
+	sleepPath        = "/v1/sleep"
+	limitPath        = "/v1/limit"
+	replacePath      = "/v1/replace"
+	migratePath      = "/v1/migrate"
+	snapshotPath     = "/v1/snapshot"
+	restorePath      = "/v1/restore"
+	schedulePath     = "/v1/schedule"
+	backupStatusPath = "/v1/backup-status"
+	stopPath         = "/v1/stop"
+	powerOffPath     = "/v1/power-off"
 )
 
 // uidHeader names the VM that a request is for. The supervisor of any other VM replies 410 Gone.
@@ -73,6 +77,10 @@ func (s *supervisor) serve(listener net.Listener) (stop func()) {
 		s.handleChange(w, r, &Replacement{})
 	})
 	mux.HandleFunc("POST "+migratePath, s.handleMigrate)
+	mux.HandleFunc("POST "+snapshotPath, s.handleSnapshot)
+	mux.HandleFunc("POST "+restorePath, s.handleRestore)
+	mux.HandleFunc("POST "+schedulePath, s.handleSchedule)
+	mux.HandleFunc("POST "+backupStatusPath, s.handleBackupStatus)
 	mux.HandleFunc("POST "+stopPath, func(http.ResponseWriter, *http.Request) { s.stopByCommand(shutDown) })
 	mux.HandleFunc("POST "+powerOffPath, func(http.ResponseWriter, *http.Request) { s.stopByCommand(powerOff) })
 	ours := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -120,25 +128,28 @@ func (s *supervisor) handleChange(w http.ResponseWriter, r *http.Request, c back
 		return
 	}
 	changed, err := s.saveChange(c)
-	if errors.Is(err, ErrGone) {
+	reply(w, changed, err)
+}
+
+func reply(w http.ResponseWriter, vm *v1.VirtualMachine, err error) {
+	switch {
+	case errors.Is(err, ErrGone):
 		w.WriteHeader(http.StatusGone)
-		return
-	} else if err != nil {
+	case err != nil:
 		http.Error(w, err.Error(), http.StatusUnprocessableEntity)
-		return
+	default:
+		_ = send(w, vm)
 	}
-	_ = send(w, changed)
 }
 
 // saveChange saves a change before anything acts on it, so that one that fails has no effect.
 func (s *supervisor) saveChange(c backend.Change) (changed *v1.VirtualMachine, err error) {
 	s.saving.Lock()
 	defer s.saving.Unlock()
-	before, record := s.vm.Get(), s.record
+	before, record := s.vm.Get(), s.currentRecord()
 	if before.Status.Phase.Ended() {
 		return nil, ErrGone
 	}
-	record.VM = before.DeepCopy()
 	err = ApplyValidated(record.VM, c)
 	if err != nil {
 		return nil, err
@@ -152,6 +163,7 @@ func (s *supervisor) saveChange(c backend.Change) (changed *v1.VirtualMachine, e
 	}
 	s.updateInMemory(func(vm *v1.VirtualMachine) {
 		changed, vm.Generation, err = vm, record.VM.Generation, replacement.Apply(vm)
+		s.checkScheduler(vm)
 	})
 	s.notify()
 	return changed, err

@@ -48,7 +48,11 @@ func (c Client) Change(ctx context.Context, how backend.Change) (*v1.VirtualMach
 	case backend.IOLimitsChange:
 		path = limitPath
 	}
-	for vm, err := range stream[v1.VirtualMachine](ctx, c, path, how) {
+	return c.call(ctx, path, how)
+}
+
+func (c Client) call(ctx context.Context, path string, argument any) (*v1.VirtualMachine, error) {
+	for vm, err := range stream[v1.VirtualMachine](ctx, c, path, argument) {
 		return vm, err
 	}
 	return nil, ErrGone

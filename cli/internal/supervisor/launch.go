@@ -64,7 +64,7 @@ type config struct {
 // Launch starts a VM's supervisor, which outlives the caller, and hands it the lock. It can
 // be connected to at once.
 func Launch(dir store.VMDir, lock *os.File, programs Programs, ports *Ports, outbound bool) error {
-	log, err := os.OpenFile(dir.SupervisorLog(), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	log, err := dir.OpenSupervisorLog()
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"go.uber.org/zap"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/internal/driver"
 	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -21,11 +22,16 @@ type vmRun struct {
 	active           *migration
 	queue            []*migration
 	lastRunnerNumber int
+	// snapshotQueue has the snapshot in progress, if any, and then those that wait.
+	snapshotQueue []*snapshot
+	// restoring is the restore that this run began with, until that is done. notRecorded is why it could not be.
+	restoring   *store.Restore
+	notRecorded error
 }
 
-// runOnce boots the VM and returns how it ended.
-func (s *supervisor) runOnce() *runnerapi.Result {
-	b := &vmRun{supervisor: s}
+// runOnce boots the VM, or restores it, and returns how it ended.
+func (s *supervisor) runOnce(restore *store.Restore) *runnerapi.Result {
+	b := &vmRun{supervisor: s, restoring: restore}
 	var err error
 	b.lastRunnerNumber, err = s.Dir.KeepRunnerWithDisk()
 	if err == nil {
@@ -37,7 +43,7 @@ func (s *supervisor) runOnce() *runnerapi.Result {
 	for {
 		b.converge()
 		o := b.current.observed.Get()
-		if o.Result != nil && b.active == nil && len(b.queue) == 0 {
+		if o.Result != nil && b.active == nil && len(b.queue)+len(b.snapshotQueue) == 0 {
 			return b.finish(o.Result)
 		}
 		b.report(o)
@@ -45,6 +51,8 @@ func (s *supervisor) runOnce() *runnerapi.Result {
 		case <-s.changed:
 		case m := <-s.migrations:
 			b.queue = append(b.queue, m)
+		case requested := <-s.snapshots:
+			b.snapshotQueue = append(b.snapshotQueue, requested)
 		}
 	}
 }
@@ -60,10 +68,20 @@ func (b *vmRun) converge() {
 	if b.active != nil {
 		b.advance()
 	}
+	b.followSnapshots()
 	b.serveQueue()
-	if b.active == nil {
-		b.current.link.Desire(b.desired())
+	if b.active != nil {
+		return
 	}
+	b.recordRestore()
+	d := b.desired()
+	d.Stop, d.Snapshot, d.Restore = b.ending(), b.nextSnapshot(), b.restoreRequest()
+	b.current.link.Desire(d)
+}
+
+// ending reports whether this run must end: the VM is stopped, or is to be restored by another run.
+func (b *vmRun) ending() bool {
+	return b.stopping.Get() != keepRunning || b.restore.Get() != b.restoring || b.notRecorded != nil
 }
 
 func (b *vmRun) report(o runnerapi.Observed) {
@@ -75,6 +93,9 @@ func (b *vmRun) report(o runnerapi.Observed) {
 	b.updateInMemory(func(vm *v1.VirtualMachine) {
 		translate.Status(vm, o, metav1.Now())
 		vm.Status.PodName, vm.Status.PodIP = b.current.name, b.current.address.String()
+		if b.restoring != nil && o.Restore != nil && vm.Status.Restore != nil {
+			vm.Status.Restore.Progress = translate.Transfer(o.Restore.Disk)
+		}
 		if b.active != nil {
 			vm.Status.Phase = driver.VMPhase(b.active.attempt.SendRequested)
 		}
@@ -90,6 +111,9 @@ func (b *vmRun) finish(result *runnerapi.Result) *runnerapi.Result {
 	}
 	if _, err := cleanUp(); err != nil {
 		b.log.Warn("cannot clean up the VM's directory", zap.Error(err))
+	}
+	if b.notRecorded != nil {
+		return &runnerapi.Result{Reason: runnerapi.ReasonStartFailed, Message: b.notRecorded.Error()}
 	}
 	if result.Reason == runnerapi.ReasonRunnerLost && b.stopping.Get() == powerOff {
 		return &runnerapi.Result{Reason: runnerapi.ReasonStopped, Message: "the VM was powered off"}

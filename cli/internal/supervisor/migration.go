@@ -62,8 +62,8 @@ func (s *supervisor) abort(m *migration, why *runnerapi.Problem) {
 }
 
 // abortReason returns why a migration should fail, apart from its deadlines, or nil.
-func (s *supervisor) abortReason(m *migration) *runnerapi.Problem {
-	if m.aborted.Get() == nil && s.stopping.Get() != keepRunning {
+func (b *vmRun) abortReason(m *migration) *runnerapi.Problem {
+	if m.aborted.Get() == nil && b.ending() {
 		return &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the VM is being stopped"}
 	}
 	return m.aborted.Get()
@@ -81,6 +81,10 @@ func (b *vmRun) serveQueue() {
 			return false
 		case phase != runnerapi.Running && phase != runnerapi.Sleeping:
 			m.setPhase(v1.MigrationFailed, runnerapi.Problem{Reason: v1.ReasonNotRunning, Message: "the VM is not running"})
+		case b.takingSnapshot():
+			m.setPhase(v1.MigrationPending,
+				runnerapi.Problem{Reason: v1.ReasonWaitingForVM, Message: "a snapshot of the VM is being taken"})
+			return false
 		default:
 			b.startTarget(m)
 		}

@@ -49,11 +49,17 @@ type supervisor struct {
 	// vm is replaced, never changed, by updateInMemory.
 	vm     watch.Value[*v1.VirtualMachine]
 	saving sync.Mutex
+	// record is as it was at the start: see currentRecord.
 	record store.Record
+	// restore changes only while saving is held.
+	restore watch.Value[*store.Restore]
+	// scheduler is the schedule of the process that makes backups, or nil if none is connected.
+	scheduler watch.Value[*v1.Backup]
 
 	// changed tells the main loop that something it depends on has changed.
 	changed    chan struct{}
 	migrations chan *migration
+	snapshots  chan *snapshot
 	stopping   watch.Value[stopKind]
 	// stoppedByCommand is whether a command started the shutdown, rather than a signal.
 	stoppedByCommand atomic.Bool
@@ -69,7 +75,7 @@ const (
 
 // Main is the supervisor's process. Its argument is the one that Launch gave it.
 func Main(argument string) error {
-	s := &supervisor{changed: make(chan struct{}, 1), migrations: make(chan *migration)}
+	s := &supervisor{changed: make(chan struct{}, 1), migrations: make(chan *migration), snapshots: make(chan *snapshot)}
 	if err := json.Unmarshal([]byte(argument), &s.config); err != nil {
 		return fmt.Errorf("this command is internal, and only bellows run starts it: %w", err)
 	}
@@ -87,6 +93,8 @@ func Main(argument string) error {
 		return err
 	}
 	s.vm.Set(s.record.VM)
+	s.restore.Set(s.record.Restore)
+	s.Dir.UnlinkSnapshots(s.record.Restore)
 	s.updateInMemory(s.describeHost)
 	defer s.serve(listener)()
 
@@ -122,9 +130,27 @@ func (s *supervisor) saveEnd(result *runnerapi.Result) error {
 		}
 		translate.Condition(vm, ConditionOutputLost, s.lostOutput(), metav1.Now())
 	})
+	return s.Dir.SaveLast(s.currentRecord())
+}
+
+// currentRecord returns a copy that the caller may change.
+func (s *supervisor) currentRecord() store.Record {
 	record := s.record
-	record.VM = s.vm.Get()
-	return s.Dir.SaveLast(record)
+	record.VM, record.Restore = s.vm.Get().DeepCopy(), s.restore.Get()
+	return record
+}
+
+// saveRecord stores a change, and only then makes it in memory. The caller holds saving.
+func (s *supervisor) saveRecord(change func(*store.Record)) error {
+	record := s.currentRecord()
+	change(&record)
+	if err := s.Dir.Save(record); err != nil {
+		return err
+	}
+	s.updateInMemory(func(vm *v1.VirtualMachine) { change(&store.Record{VM: vm, Restore: s.restore.Get()}) })
+	s.restore.Set(record.Restore)
+	s.notify()
+	return nil
 }
 
 func (s *supervisor) lostOutput() *runnerapi.Problem {
@@ -146,6 +172,7 @@ func MarkEnded(vm *v1.VirtualMachine, result *runnerapi.Result) {
 	translate.Ended(vm, result, metav1.Now())
 	vm.Status.PodName, vm.Status.PodIP, vm.Status.ExtraNetIP, vm.Status.ExtraNetMask = "", "", "", ""
 	delete(vm.Annotations, PortsAnnotation)
+	translate.Condition(vm, ConditionBackupsStopped, nil, metav1.Now())
 }
 
 func (s *supervisor) describeHost(vm *v1.VirtualMachine) {
@@ -153,6 +180,7 @@ func (s *supervisor) describeHost(vm *v1.VirtualMachine) {
 	translate.OverlayAddress(vm, hostnet.Guest)
 	vm.Status.Node, _ = os.Hostname()
 	vm.Status.Machine = nil
+	s.checkScheduler(vm)
 	var ports []string
 	for _, p := range s.Bound {
 		ports = append(ports, p.String())
@@ -193,8 +221,11 @@ func (s *supervisor) setUp(files *inherited) (err error) {
 func (s *supervisor) runAndRestart() *runnerapi.Result {
 	var delay time.Duration
 	for {
-		began := time.Now()
-		result := s.runOnce()
+		began, restore := time.Now(), s.restore.Get()
+		result := s.runOnce(restore)
+		if s.restartsForRestore(restore, result) && s.stopping.Get() == keepRunning {
+			continue
+		}
 		// A VM that has never started is not restarted, so that the user sees the error at once.
 		everStarted := result.Started || s.vm.Get().Status.StartTime != nil
 		if !everStarted || s.stopping.Get() != keepRunning || !translate.Restarts(s.vm.Get().Spec.RestartPolicy, result) {
@@ -204,6 +235,7 @@ func (s *supervisor) runAndRestart() *runnerapi.Result {
 		s.log.Warn("the VM will be restarted", zap.String("because", result.Message), zap.Duration("after", delay))
 		s.updateInMemory(func(vm *v1.VirtualMachine) { translate.Restarting(vm, result, metav1.Now()) })
 		ctx, cancel := context.WithTimeout(context.Background(), delay)
+		s.restore.AfterFunc(ctx, func(r *store.Restore) bool { return r != nil && r != restore }, cancel)
 		_, err := s.stopping.WaitFor(ctx, func(k stopKind) bool { return k != keepRunning })
 		cancel()
 		if err == nil {

@@ -1,0 +1,227 @@
+package local
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/store"
+	"github.com/bellows-vm/bellows/cli/internal/supervisor"
+	"github.com/bellows-vm/bellows/internal/backoff"
+	"github.com/bellows-vm/bellows/internal/repository"
+	"github.com/bellows-vm/bellows/internal/snapstore"
+	"github.com/bellows-vm/bellows/internal/watch"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+)
+
+// SchedulerCommand is the hidden command of bellows that runs RunScheduler.
+const SchedulerCommand = "schedule-backups"
+
+// schedule is the input of a VM's scheduler, the process that carries out spec.backup. That runs in the host's network
+// namespace, and has the repository's password in memory only.
+type schedule struct {
+	Dir        store.VMDir
+	UID        types.UID
+	Spec       v1.Backup
+	Repository runnerapi.Repository
+}
+
+// scheduleOf completes spec.backup from the environment. It returns nil for a VM that has none.
+func scheduleOf(vm *v1.VirtualMachine) (*schedule, error) {
+	spec := vm.Spec.Backup
+	if spec == nil {
+		return nil, nil
+	}
+	config, err := configureRepository(spec.Repository)
+	if url := spec.Repository; url != "" && !filepath.IsAbs(url) && !strings.Contains(url, "://") {
+		err = fmt.Errorf("on one host its repository is an absolute path or s3://BUCKET/PREFIX, not %q", url)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("VM %q has spec.backup, which cannot be carried out: %w", vm.Name, err)
+	}
+	return &schedule{Spec: *spec, Repository: config}, nil
+}
+
+// ensureScheduler gives a running VM a scheduler if it has lost its own.
+func ensureScheduler(dir store.VMDir, vm *v1.VirtualMachine) error {
+	if !meta.IsStatusConditionTrue(vm.Status.Conditions, supervisor.ConditionBackupsStopped) {
+		return nil
+	}
+	s, err := scheduleOf(vm)
+	if s == nil {
+		return err
+	}
+	return s.launch(dir, vm.UID)
+}
+
+// launch starts a scheduler, which outlives the caller, and waits until the supervisor has accepted it.
+func (s schedule) launch(dir store.VMDir, uid types.UID) error {
+	s.Dir, s.UID = dir, uid
+	self, err1 := os.Executable()
+	input, err2 := json.Marshal(s)
+	if err := cmp.Or(err1, err2); err != nil {
+		return err
+	}
+	var refusal strings.Builder
+	cmd := exec.Command(self, SchedulerCommand, string(dir))
+	cmd.Dir, cmd.Stdin, cmd.SysProcAttr = "/", bytes.NewReader(input), &syscall.SysProcAttr{Setsid: true}
+	log, err := dir.OpenSupervisorLog()
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd.Stderr = log
+	output, err := cmd.StdoutPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err == nil {
+		_, err = io.Copy(&refusal, output)
+		go cmd.Wait() //nolint:errcheck // The supervisor notices its exit.
+	}
+	if err == nil && refusal.Len() > 0 {
+		err = errors.New(refusal.String())
+	}
+	if err != nil {
+		return fmt.Errorf("start the scheduled backups: %w", err)
+	}
+	return nil
+}
+
+// RunScheduler is a scheduler's process, which ends with the VM. It closes ready once the supervisor has accepted it, or
+// writes the reason there.
+func RunScheduler(ctx context.Context, input io.Reader, ready io.WriteCloser) error {
+	var s scheduler
+	if err := json.NewDecoder(input).Decode(&s.schedule); err != nil {
+		return fmt.Errorf("this command is internal, and only bellows run starts it: %w", err)
+	}
+	s.client = supervisor.Client{Dir: s.Dir, UID: s.UID}
+	ctx, cancel := context.WithCancel(ctx)
+	var working sync.WaitGroup
+	defer working.Wait()
+	defer cancel()
+	for vm, err := range s.client.Schedule(ctx, s.Spec) {
+		first := s.vm.Get() == nil
+		if err != nil {
+			if first {
+				fmt.Fprint(ready, err)
+			}
+			break
+		}
+		s.vm.Set(vm)
+		if first {
+			ready.Close()
+			working.Go(func() { s.run(ctx) })
+		}
+	}
+	return nil
+}
+
+type scheduler struct {
+	schedule
+	client supervisor.Client
+	vm     watch.Value[*v1.VirtualMachine]
+}
+
+// clockInterval bounds a timer, which does not count the time that the host is suspended.
+const clockInterval = time.Minute
+
+func (s *scheduler) run(ctx context.Context) {
+	status := *cmp.Or(s.vm.Get().Status.Backup, &v1.BackupStatus{})
+	// If the supervisor cannot store the status, it still shows it.
+	publish := func() { _ = s.client.SetBackupStatus(ctx, status) }
+	if status.LastScheduleTime == nil {
+		status.LastScheduleTime = new(metav1.Now())
+		publish()
+	}
+	for {
+		for due := s.Spec.Next(status.LastScheduleTime.Time); time.Now().Before(due); {
+			if !backoff.Sleep(ctx, min(time.Until(due), clockInterval)) {
+				return
+			}
+		}
+		// After a change of the spec this process is idle, until another replaces it or the change is reverted.
+		vm, err := s.vm.WaitFor(ctx, func(vm *v1.VirtualMachine) bool {
+			return vm.Status.Phase.Live() && vm.Spec.Backup != nil && *vm.Spec.Backup == s.Spec
+		})
+		if err != nil || ctx.Err() != nil {
+			return
+		}
+		began := metav1.Now()
+		name := scheduledPrefix(vm) + began.UTC().Format(backend.BackupTimeLayout)
+		shown, err := s.backUp(ctx, vm, name)
+		if !shown.IsZero() {
+			status.LastSuccess = &v1.BackupResult{Name: name, Time: metav1.NewTime(shown)}
+		}
+		if err != nil {
+			status.LastFailure = &v1.BackupResult{Name: name, Time: began, Message: err.Error()}
+		}
+		// This comes last, so that a backup that a stop interrupts is due at the next start.
+		status.LastScheduleTime = &began
+		publish()
+	}
+}
+
+// backUp makes a backup, and then removes those that have expired. It returns the instant that the backup shows, or
+// zero if there is none.
+func (s *scheduler) backUp(ctx context.Context, vm *v1.VirtualMachine, name string) (time.Time, error) {
+	backups, err := repository.New(s.Repository)
+	if err != nil {
+		return time.Time{}, err
+	}
+	unwatched := func(string, v1.Transfer) {}
+	m, err := backUp(ctx, backups, name, vm.Name, func() (*openSnapshot, error) {
+		return Host{Home: s.Dir.Home()}.openTemporary(ctx, v1.RestoreFrom{Snapshot: name}, func(temp snapstore.Dir) error {
+			_, err := takeRunning(ctx, s.client, snapshotRequest(temp, name, !s.Spec.Memory), unwatched)
+			return err
+		})
+	}, unwatched)
+	if err != nil {
+		return time.Time{}, err
+	}
+	all, err := backups.List(ctx)
+	for _, old := range expired(all, vm, name, int(s.Spec.Keep)) {
+		err = errors.Join(err, backups.Remove(ctx, old))
+	}
+	if err != nil {
+		return m.Created, fmt.Errorf("the backup is complete, but older ones could not be removed: %w", err)
+	}
+	return m.Created, nil
+}
+
+// scheduledPrefix starts the names of a VM's scheduled backups. The UID tells it from other VMs of its name.
+func scheduledPrefix(vm *v1.VirtualMachine) string {
+	return fmt.Sprintf("%s-auto-%.8s-", backend.BackupStem(vm.Name), vm.UID)
+}
+
+// expired returns the VM's scheduled backups beyond the newest keep. all is oldest first. The latest always stays, even
+// if the clock has been set back, and so does any that cannot be read.
+func expired(all []snapstore.Entry, vm *v1.VirtualMachine, latest string, keep int) (names []string) {
+	for _, e := range all {
+		stamp, found := strings.CutPrefix(e.Name, scheduledPrefix(vm))
+		if _, err := time.Parse(backend.BackupTimeLayout, stamp); !found || err != nil || e.Err != nil || e.Name == latest {
+			continue
+		}
+		if source, err := e.Manifest.VirtualMachine(); err == nil && source.UID == vm.UID {
+			names = append(names, e.Name)
+		}
+	}
+	return names[:max(len(names)-(keep-1), 0)]
+}
