@@ -40,7 +40,7 @@ type object struct {
 type directory string
 
 // unfinishedDir has the files that are being written.
-const unfinishedDir = "unfinished/"
+const unfinishedDir = ".bellows-unfinished/"
 
 func (d directory) path(key string) string { return filepath.Join(string(d), key) }
 

@@ -115,12 +115,28 @@ func (r *repo) read(ctx context.Context, key string) ([]byte, error) {
 	return r.key.unseal(key, sealed)
 }
 
+// formatError is about an object that is authentic, and so was written by a later release.
+type formatError struct{ error }
+
+func decode(f snapstore.Format, data []byte, value any) error {
+	if err := f.Decode(data, value); err != nil {
+		return formatError{err}
+	}
+	return nil
+}
+
+// unreadable reports whether err is the fault of one object, and not of the backend.
+func unreadable(err error) bool {
+	_, newer := errors.AsType[formatError](err)
+	return newer || snapstore.IsCorrupt(err)
+}
+
 func (r *repo) readRecord(ctx context.Context, name string) (rec record, err error) {
 	data, err := r.read(ctx, recordsDir+name)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = snapstore.ErrNotFound
 	} else if err == nil {
-		err = recordFormat.Decode(data, &rec)
+		err = decode(recordFormat, data, &rec)
 	}
 	return rec, err
 }
@@ -128,7 +144,7 @@ func (r *repo) readRecord(ctx context.Context, name string) (rec record, err err
 func (r *repo) readIndex(ctx context.Context, at ref) (x index, err error) {
 	data, err := r.read(ctx, at.key())
 	if err == nil {
-		err = indexFormat.Decode(data, &x)
+		err = decode(indexFormat, data, &x)
 	}
 	return x, err
 }

@@ -117,20 +117,22 @@ func (s *store) unlock(ctx context.Context) (*repo, error) {
 	return &repo{s.backend, key}, nil
 }
 
-// missingKey tells a repository that does not exist from one that has lost its key, or has just been made.
+// missingKey tells a repository that does not exist from one that has just been made, and from one that has lost its
+// key or holds files of another program, which reclaiming could delete.
 func (s *store) missingKey(ctx context.Context) ([]byte, error) {
-	records, err := s.backend.list(ctx, recordsDir)
-	if err != nil {
-		return nil, err
-	} else if len(records) == 0 {
-		return nil, fmt.Errorf("%w at %s: the first backup creates one", ErrNoRepository, s.url)
+	for _, dir := range []string{recordsDir, indexesDir, leasesDir} {
+		if objects, err := s.backend.list(ctx, dir); err != nil {
+			return nil, err
+		} else if len(objects) == 0 {
+			continue
+		}
+		data, err := s.backend.get(ctx, keyObject)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("%s has objects in %s but no %q: put it back, or use another repository", s.url, dir, keyObject)
+		}
+		return data, err
 	}
-	data, err := s.backend.get(ctx, keyObject)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s has snapshots but no object %q: put it back, or use another repository",
-			s.url, keyObject)
-	}
-	return data, err
+	return nil, fmt.Errorf("%w at %s: the first backup creates one", ErrNoRepository, s.url)
 }
 
 func (s *store) unlockOrCreate(ctx context.Context) (*repo, error) {

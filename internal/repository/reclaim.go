@@ -67,7 +67,7 @@ func (r *repo) collect(ctx context.Context, s series, own claim) error {
 	}
 	for _, s := range which {
 		garbage, err := r.garbage(ctx, s, own)
-		for errors.Is(err, errOvertaken) {
+		for try := 0; try < 20 && errors.Is(err, errOvertaken); try++ {
 			garbage, err = r.garbage(ctx, s, own)
 		}
 		if err == nil {
@@ -119,8 +119,8 @@ func (r *repo) garbage(ctx context.Context, s series, own claim) (keys []string,
 			keys = append(keys, ref{s, id}.key())
 		} else if err := r.markUsed(ctx, ref{s, id}, used); errors.Is(err, fs.ErrNotExist) {
 			return nil, errOvertaken
-		} else if snapstore.IsCorrupt(err) {
-			// It may use any of the objects, and a copy of it may be put back.
+		} else if unreadable(err) {
+			// It may use any of the objects, and be read after an upgrade or a repair.
 			return nil, nil
 		} else if err != nil {
 			return nil, err
@@ -152,14 +152,14 @@ func (r *repo) unnamed(ctx context.Context, at ref) (bool, error) {
 	names := []string{x.Name}
 	if errors.Is(err, fs.ErrNotExist) {
 		return true, nil
-	} else if snapstore.IsCorrupt(err) {
+	} else if unreadable(err) {
 		names, err = r.names(ctx)
 	}
 	if err != nil {
 		return false, err
 	}
 	for _, name := range names {
-		if err := r.stillNames(ctx, name, at); err == nil || snapstore.IsCorrupt(err) {
+		if err := r.stillNames(ctx, name, at); err == nil || unreadable(err) {
 			return false, nil
 		} else if !errors.Is(err, snapstore.ErrNotFound) {
 			return false, err

@@ -76,7 +76,10 @@ func (s *store) List(ctx context.Context) (entries []snapstore.Entry, err error)
 	err = inParallel(ctx, names, func(ctx context.Context, i int, name string) error {
 		rec, err := r.readRecord(ctx, name)
 		entries[i] = snapstore.Entry{Name: name, Manifest: rec.Manifest, Err: snapstore.Named(name, err)}
-		return context.Cause(ctx)
+		if unreadable(err) || errors.Is(err, snapstore.ErrNotFound) {
+			return nil
+		}
+		return entries[i].Err
 	})
 	if err != nil {
 		return nil, err

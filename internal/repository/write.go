@@ -72,7 +72,7 @@ func (w *writer) chooseParent(ctx context.Context, s series) error {
 		if err == nil {
 			err = w.repo.stillNames(ctx, parent.Name, ref{s, id})
 		}
-		if !snapstore.IsCorrupt(err) && !errors.Is(err, snapstore.ErrNotFound) {
+		if !unreadable(err) && !errors.Is(err, snapstore.ErrNotFound) {
 			w.parent = parent
 			return err
 		}
@@ -226,8 +226,12 @@ func (w *writer) commit(ctx context.Context, m *snapstore.Manifest) error {
 	err = w.repo.putNew(ctx, key, w.repo.key.seal(key, data))
 	if errors.Is(err, fs.ErrExist) {
 		err = w.repo.stillNames(ctx, w.index.Name, at)
+	} else if err != nil {
+		// The record may yet arrive, and must then find its data. So the lease is left to expire.
+		w.lease.stop()
+		w.closed = true
 	}
-	if errors.Is(err, snapstore.ErrNotFound) || snapstore.IsCorrupt(err) {
+	if errors.Is(err, snapstore.ErrNotFound) || unreadable(err) {
 		return snapstore.ErrExists
 	} else if err == nil && w.lease.check() != nil {
 		return errors.Join(errLeaseLost, w.repo.remove(ctx, key))
