@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 
 	"golang.org/x/sync/errgroup"
 
@@ -140,18 +141,24 @@ func (p RestorePlan) writeRoot(ctx context.Context) error {
 	if s.BaseDigest() == p.Manifest.RootDigest() {
 		return s.createOverlay(ctx, root.Size)
 	}
-	base, _, err := s.openBase()
+	base, baseSize, err := s.openBase()
 	if err != nil {
 		return err
 	}
 	base.Close()
+	// A comparison reads holes too, so it covers only an image, which is little larger than its data. A raw base is as
+	// large and as sparse as the disk.
+	compared := min(baseSize.RoundUp(units.MiB), root.Size)
+	if s.baseFormat() == "raw" {
+		compared = units.MiB
+	}
 	defer os.Remove(s.restoredRoot())
 	err = writeSparse(s.restoredRoot(), root.Size, p.read(ctx, root.Name))
 	if err == nil {
-		err = createLayer(ctx, s.unfinished(), s.restoredRoot(), "raw", root.Size)
+		err = createLayer(ctx, s.unfinished(), s.restoredRoot(), "raw", compared)
 	}
 	if err == nil {
-		err = s.rebase(ctx)
+		err = s.rebase(ctx, compared, root.Size)
 	}
 	if err != nil {
 		return fmt.Errorf("restore the root disk: %w", err)
@@ -159,8 +166,9 @@ func (p RestorePlan) writeRoot(ctx context.Context) error {
 	return nil
 }
 
-// rebase moves the unfinished root disk onto the base, without changing its content.
-func (s Store) rebase(ctx context.Context) error {
+// rebase moves the unfinished root disk onto the base, without changing its content, and then extends it with the rest
+// of the restored one.
+func (s Store) rebase(ctx context.Context, from, to units.Bytes) error {
 	name, err := filepath.Rel(s.Dir, s.Base)
 	if err != nil {
 		return err
@@ -177,10 +185,30 @@ func (s Store) rebase(ctx context.Context) error {
 	if err == nil {
 		err = rebase("json:"+string(withoutBacking), "-t", "writeback")
 	}
+	if err == nil && to > from {
+		err = s.extendRoot(ctx, from, to)
+	}
 	if err == nil {
 		err = rebase(name, "-u", "-t", "writeback")
 	}
 	return err
+}
+
+func (s Store) extendRoot(ctx context.Context, from, to units.Bytes) error {
+	type node = map[string]any
+	file := func(path string) node { return node{"driver": "file", "filename": filepath.Base(path)} }
+	rest := func(disk node) string {
+		spec, _ := json.Marshal(node{"driver": "raw", "offset": int64(from), "file": disk}) // It has no value that can fail.
+		return "json:" + string(spec)
+	}
+	// The new part reads as zeros, whatever the base has there.
+	err := qemuImg(ctx, s.Dir, "resize", "-q", "-f", "qcow2", "./"+filepath.Base(s.unfinished()),
+		strconv.FormatInt(int64(to), 10))
+	if err != nil {
+		return err
+	}
+	return qemuImg(ctx, s.Dir, "convert", "-n", "--target-is-zero", "-t", "writeback", "-O", "raw",
+		rest(file(s.restoredRoot())), rest(node{"driver": "qcow2", "backing": nil, "file": file(s.unfinished())}))
 }
 
 func (p RestorePlan) writeScratch(ctx context.Context) error {
