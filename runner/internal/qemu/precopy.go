@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -58,7 +57,9 @@ func (p *Process) PreCopy(ctx context.Context, w Freezer, store func(io.Reader) 
 	return p.save(ctx, saveSteps{
 		params: params,
 		prepare: func(socket *os.File) error {
-			go stream.watchForPause()
+			if err := stream.watchForPause(); err != nil {
+				return err
+			}
 			return unix.SetsockoptInt(int(socket.Fd()), unix.SOL_SOCKET, unix.SO_SNDBUF, int(minStep))
 		},
 		store: func(r io.Reader) error {
@@ -89,12 +90,22 @@ type pacedStream struct {
 	frozen bool
 }
 
-func (s *pacedStream) watchForPause() {
-	defer s.paused()
-	_ = s.process.Await(s.running, time.Hour, func() (bool, error) {
-		state, err := s.process.RunState(s.running)
-		return state != StateRunning, err
-	})
+// watchForPause must be called before the stream starts. It then relies on the event alone: from the pause on, QEMU
+// answers no command until the rest of its stream has been read.
+func (s *pacedStream) watchForPause() error {
+	events, _ := s.process.monitor.Events(s.running)
+	go func() {
+		for e := range events {
+			if e.Event == "STOP" {
+				s.paused()
+			}
+		}
+	}()
+	state, err := s.process.RunState(s.running)
+	if err == nil && state != StateRunning {
+		return ErrNotFrozen
+	}
+	return err
 }
 
 // finish reports whether the workload of the paused guest is frozen. No request is sent after it.
