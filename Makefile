@@ -64,7 +64,7 @@ cluster-down: ## Stop that cluster and remove it
 	go run ./e2e/clusterctl down
 
 # Not `go run`, which would stand between Ctrl-C and the demo's clean-up.
-demo: deps-demo debian-kernel ## Autoscale, migrate, suspend and wake Postgres under load
+demo: deps-demo debian-kernel ## Autoscale, migrate, suspend, wake and branch Postgres under load
 	@go build -o bin/demo ./e2e/demo
 	@exec bin/demo $(DEMOFLAGS)
 

@@ -19,6 +19,8 @@ import (
 // name is that of both the image and the VM.
 const name = "postgres"
 
+const branchName = "dev"
+
 // options are the demo's flags.
 type options struct {
 	// Picture, unless empty, is a file for the screen of bellows top.
@@ -50,7 +52,7 @@ func runDemo(ctx context.Context, bin string, out *os.File, o options) error {
 	if leftover := h.Close(); leftover != nil {
 		return errors.Join(err, fmt.Errorf("clean up: %w", leftover))
 	}
-	t.screen.note("The VM and its image have been removed.")
+	t.screen.note("The VMs and their image have been removed.")
 	return err
 }
 

@@ -1,4 +1,4 @@
-// Command demo has a Postgres VM scale itself, migrate, sleep and wake while pgbench stays connected.
+// Command demo has a Postgres VM scale itself, migrate, sleep, wake and branch while pgbench stays connected.
 // It uses the programs in its own directory, and leaves nothing behind.
 package main
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -55,6 +56,33 @@ var steps = []step{
 		after: func(ctx context.Context, _ demo, client *pgbench.Client, _ string) (string, error) {
 			return "transactions are committing again", client.AwaitCommits(ctx)
 		}},
+	{label: "branch", title: "Branch the busy database: the copy starts with Postgres running",
+		args: []string{"branch", name, branchName}, after: compareHistories(false)},
+	{title: "The two diverge: empty a table in the branch, while the client goes on",
+		args:  []string{"exec", branchName, "--", "psql", "-c", "TRUNCATE pgbench_history"},
+		after: compareHistories(true)},
+}
+
+// compareHistories counts the client's transactions in the VM and in its branch, which has only those from before it.
+func compareHistories(emptied bool) func(context.Context, demo, *pgbench.Client, string) (string, error) {
+	return func(ctx context.Context, t demo, _ *pgbench.Client, _ string) (string, error) {
+		rows := map[string]int{}
+		for _, vm := range []string{branchName, name} {
+			out, err := t.host.Bellows(ctx, "exec", vm, "--", "psql", "-Atc", "SELECT count(*) FROM pgbench_history")
+			if err == nil {
+				rows[vm], err = strconv.Atoi(strings.TrimSpace(out))
+			}
+			if err != nil {
+				return "", err
+			}
+		}
+		outcome := fmt.Sprintf("pgbench_history has %d rows in %s, and %d in %s",
+			rows[name], name, rows[branchName], branchName)
+		if rows[name] <= rows[branchName] || (rows[branchName] == 0) != emptied {
+			return "", errors.New(outcome)
+		}
+		return outcome, nil
+	}
 }
 
 func commandOutput(_ context.Context, _ demo, _ *pgbench.Client, output string) (string, error) {

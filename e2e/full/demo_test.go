@@ -24,8 +24,7 @@ func TestTheDemo(t *testing.T) {
 	h := vmtest.New(t)
 	out := shell(h, h.Bin, `CGO_ENABLED=0 go -C "$ROOT" build -trimpath -o "$PWD/demo" ./e2e/demo; exec ./demo`)
 	for _, want := range []string{"migrated from postgres-1 to postgres-2", "is suspended",
-		"transactions are committing again",
-		"committed, 0 failed"} {
+		"transactions are committing again", "rows in postgres, and 0 in dev", "committed, 0 failed"} {
 		if !strings.Contains(out, want) {
 			t.Errorf("%q is not in:\n%s", want, out)
 		}
