@@ -8,6 +8,7 @@
 //	guestload leak FILE   leaks memory without end while it keeps reading a mapped file
 //	guestload rewrite MIB writes to that much memory, and checks it, until /dev/shm/enough exists
 //	guestload lag MS      sets the clock back, and prints the slew that then begins
+//	guestload witness FILE keeps writing who, when and where it is, once it has a client on port 7, whom it echoes
 package main
 
 import (
@@ -27,7 +28,7 @@ const mib, page = 1 << 20, 4096
 func main() {
 	if len(os.Args) != 3 {
 		log.Fatal("usage: guestload touch|populate|threads|pipes|rewrite MIB, guestload files N, " +
-			"guestload leak FILE, or guestload lag MS")
+			"guestload leak|witness FILE, or guestload lag MS")
 	}
 	switch size, _ := strconv.Atoi(os.Args[2]); os.Args[1] {
 	case "touch":
@@ -57,6 +58,8 @@ func main() {
 		fmt.Println(lag(time.Duration(size) * time.Millisecond))
 	case "leak":
 		leak(os.Args[2])
+	case "witness":
+		witness(os.Args[2])
 	default:
 		log.Fatalf("no such load: %s", os.Args[1])
 	}

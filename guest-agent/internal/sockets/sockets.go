@@ -2,9 +2,12 @@
 package sockets
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
+
+	"golang.org/x/sys/unix"
 )
 
 // The kernel's numbers for the states of a TCP socket.
@@ -25,7 +28,8 @@ type table interface {
 // lost. Their owners get an error. It returns the listeners on those addresses, which it leaves open.
 func CloseExternal(lost []netip.Addr) (unreachable []netip.AddrPort, err error) {
 	unreachable, err = closeExternal(sockDiag{}, lost)
-	if err != nil {
+	// The kernel lacks sock_diag, its part for TCP, or SOCK_DESTROY.
+	if errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EOPNOTSUPP) {
 		unreachable, err = closeExternal(procFS{}, lost)
 	}
 	if err != nil {
