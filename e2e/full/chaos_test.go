@@ -52,7 +52,7 @@ func TestChaosOnOneHost(t *testing.T) {
 			return pids
 		},
 		Failpoints: h.Home, Storage: storage, Volume: filepath.Join(storage, chaos.Claim, "data", runnerapi.VolumeFile),
-		Faults: faults, Daemons: []chaos.Daemon{{Program: supervisor, HasFailpoints: true}},
+		Snapshots: true, Faults: faults, Daemons: []chaos.Daemon{{Program: supervisor, HasFailpoints: true}},
 		Restart: func(ctx context.Context) { _, _ = h.Bellows(ctx, "start", chaos.VM) },
 		Settled: func(context.Context, *v1.VirtualMachine) error {
 			return errors.Join(only("db/runners/*", 1), only("db/runners/*/sleep.*", 0))

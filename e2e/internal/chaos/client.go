@@ -18,6 +18,8 @@ type commitClient struct {
 	dial func(context.Context) (net.Conn, error)
 	// paused keeps it connected and silent.
 	paused atomic.Bool
+	// committing is held while a commit is unanswered.
+	committing sync.Mutex
 
 	mu           sync.Mutex
 	acknowledged []int64
@@ -65,20 +67,35 @@ func (c *commitClient) run(ctx context.Context) {
 }
 
 func (c *commitClient) commitOn(ctx context.Context, conn *pgx.Conn) error {
-	_, err := conn.Exec(ctx, "create table if not exists ledger (id bigint)")
+	_, err := conn.Exec(ctx, "create table if not exists ledger (id bigint primary key)")
 	for err == nil && pause(ctx, 50*time.Millisecond) {
-		if c.paused.Load() {
-			continue
-		}
-		c.next++
-		_, err = conn.Exec(ctx, "insert into ledger values ($1)", c.next)
-		if err == nil {
-			c.mu.Lock()
-			c.acknowledged = append(c.acknowledged, c.next)
-			c.mu.Unlock()
-		}
+		err = c.commit(ctx, conn)
 	}
 	return err
+}
+
+func (c *commitClient) commit(ctx context.Context, conn *pgx.Conn) error {
+	c.committing.Lock()
+	defer c.committing.Unlock()
+	if c.paused.Load() {
+		return nil
+	}
+	c.next++
+	_, err := conn.Exec(ctx, "insert into ledger values ($1)", c.next)
+	if err == nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.acknowledged = append(c.acknowledged, c.next)
+	}
+	return err
+}
+
+// pause returns once the last commit has been answered. There is no other until resume.
+func (c *commitClient) pause() (resume func()) {
+	c.committing.Lock()
+	defer c.committing.Unlock()
+	c.paused.Store(true)
+	return func() { c.paused.Store(false) }
 }
 
 func (c *commitClient) state() (acknowledged []int64, drops int, lastDrop error) {
@@ -101,6 +118,10 @@ func (c *commitClient) audit(ctx context.Context) error {
 	if err := conn.QueryRow(ctx, "select array_agg(id) from ledger").Scan(&stored); err != nil {
 		return err
 	}
+	return findAll(acknowledged, stored)
+}
+
+func findAll(acknowledged, stored []int64) error {
 	slices.Sort(stored)
 	for _, id := range acknowledged {
 		if _, found := slices.BinarySearch(stored, id); !found {

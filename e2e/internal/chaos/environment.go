@@ -12,11 +12,12 @@ import (
 )
 
 var (
-	seed       = flag.Uint64("seed", 1, "chooses the operations and faults")
-	faultCount = flag.Int("faults", 5, "how many faults to inject")
-	skip       = flag.Int("skip-faults", 0, "how many of the first faults to skip")
-	only       = flag.String("only-faults", "", "inject only the faults whose names match this regular expression")
-	migrations = flag.Int("migrations", 2, "how many migrations to run back to back, with no fault")
+	seed           = flag.Uint64("seed", 1, "chooses the operations and faults")
+	faultCount     = flag.Int("faults", 5, "how many faults to inject")
+	skip           = flag.Int("skip-faults", 0, "how many of the first faults to skip")
+	only           = flag.String("only-faults", "", "inject only the faults whose names match this regular expression")
+	onlyOperations = flag.String("only-operations", "", "inject faults only in the operations that match this")
+	migrations     = flag.Int("migrations", 2, "how many migrations to run back to back, with no fault")
 )
 
 // The names of the VM, and of its claim and disk.
@@ -84,6 +85,8 @@ type Environment struct {
 	Storage string
 	// OnlyMigrations leaves out the other operations.
 	OnlyMigrations bool
+	// Snapshots adds snapshots and restores to the operations.
+	Snapshots bool
 	// Faults are those that only this environment has.
 	Faults []Fault
 	// Daemons are the programs, beside the runner, that must not leak.

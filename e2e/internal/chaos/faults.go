@@ -26,6 +26,11 @@ type Fault struct {
 	needs, disruptive func(injectionPoint) bool
 }
 
+// among returns the points at which the fault can be injected.
+func (f Fault) among(points []injectionPoint) []injectionPoint {
+	return slices.DeleteFunc(slices.Clone(points), func(m injectionPoint) bool { return f.needs != nil && !f.needs(m) })
+}
+
 func always(injectionPoint) bool { return true }
 
 // Injection is the context in which a fault is injected.
@@ -119,8 +124,8 @@ func (s *Injection) found(pids []int) []int {
 	return pids
 }
 
-// faults returns those of the environment that the flags select.
-func (w Environment) faults() ([]Fault, error) {
+// faults returns those of the environment that the flags select, and that can be injected at one of the points.
+func (w Environment) faults(points []injectionPoint) ([]Fault, error) {
 	all := append(commonFaults(), w.Faults...)
 	if w.Storage != "" {
 		all = append(all, Fault{Name: "full disk", Inject: fillDisk})
@@ -129,20 +134,20 @@ func (w Environment) faults() ([]Fault, error) {
 	if err != nil {
 		return nil, err
 	}
-	all = slices.DeleteFunc(all, func(f Fault) bool { return !wanted.MatchString(f.Name) })
+	all = slices.DeleteFunc(all, func(f Fault) bool { return !wanted.MatchString(f.Name) || len(f.among(points)) == 0 })
 	if len(all) == 0 {
-		return nil, fmt.Errorf("no fault here matches %q", *only)
+		return nil, fmt.Errorf("no fault here matches %q in an operation that matches %q", *only, *onlyOperations)
 	}
 	return all, nil
 }
 
 // commonFaults apply to every environment.
 func commonFaults() []Fault {
-	// The processes that were there before the operation are the source's, and so is a QEMU that wakes.
+	// The processes that were there before the operation are the source's, and so are those that wake or restore.
 	side := func(program string, source bool) func(*Injection) []int {
 		return func(s *Injection) []int {
 			return slices.DeleteFunc(s.processes(program), func(pid int) bool {
-				return (s.operation == suspend || slices.Contains(s.before, pid)) != source
+				return (s.operation == suspend || s.operation == restore || slices.Contains(s.before, pid)) != source
 			})
 		}
 	}
@@ -206,6 +211,9 @@ func runConcurrentCommands(s *Injection) func() {
 		{"scale", VM, "--memory", (slot * maxSlots).String()}, {"scale", VM, "--memory", s.memory.String()},
 	} {
 		commands.Go(func() { _ = s.mustEnd(s.ctx, args...) })
+	}
+	if s.Snapshots {
+		commands.Go(func() { _, _ = s.takeSnapshot(s.ctx, false) })
 	}
 	return commands.Wait
 }

@@ -94,8 +94,11 @@ func (r *run) monitor(ctx context.Context) observations {
 	var guests duplicateDetector
 	seen, own := observations{cgroups: map[string]bool{}}, vmtest.ProcFile(os.Getpid(), "cgroup")
 	for pause(ctx, 100*time.Millisecond) {
+		r.monitoring.Lock()
+		qemus := r.processes(qemuName)
+		r.monitoring.Unlock()
 		used := map[int]time.Duration{}
-		for _, pid := range r.processes(qemuName) {
+		for _, pid := range qemus {
 			threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", pid))
 			for _, thread := range threads {
 				thread = filepath.Join("task", filepath.Base(thread))

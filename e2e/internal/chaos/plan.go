@@ -1,4 +1,4 @@
-// Package chaos resizes, migrates and suspends a real Postgres while it injects seeded faults, on
+// Package chaos resizes, migrates, suspends and snapshots a real Postgres while it injects seeded faults, on
 // one host or in a cluster, and checks the promises of docs/guarantees.md after each.
 //
 // A seed fixes the operations, the faults and the points at which they are injected. It does not fix
@@ -8,6 +8,7 @@ package chaos
 import (
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"time"
 
@@ -21,6 +22,8 @@ const (
 	migrate          operation = "migrate"
 	suspend          operation = "suspend and resume"
 	migrateSuspended operation = "migrate while suspended"
+	snapshot         operation = "snapshot"
+	restore          operation = "snapshot and restore"
 )
 
 // injectionPoint is a point in an operation.
@@ -32,6 +35,8 @@ type injectionPoint struct {
 	target, sourceQEMU, targetQEMU, guestRuns bool
 	// committed is whether the target may have the VM.
 	committed bool
+	// disksOnly leaves the memory out of a snapshot.
+	disksOnly bool
 }
 
 var injectionPoints = []injectionPoint{
@@ -55,13 +60,29 @@ var injectionPoints = []injectionPoint{
 	{operation: migrateSuspended, failpoint: "source-copying-files", target: true},
 	{operation: migrateSuspended, failpoint: "source-marked", target: true, committed: true},
 	{operation: migrateSuspended, failpoint: "target-committed", target: true, committed: true},
+	{operation: snapshot, sourceQEMU: true},
+	{operation: snapshot, failpoint: "snapshot-copying-memory", sourceQEMU: true, guestRuns: true},
+	{operation: snapshot, failpoint: "snapshot-paused", sourceQEMU: true},
+	{operation: snapshot, failpoint: "snapshot-paused", sourceQEMU: true, disksOnly: true},
+	{operation: snapshot, failpoint: "snapshot-copying-disk", sourceQEMU: true, guestRuns: true},
+	{operation: snapshot, failpoint: "snapshot-copying-disk", sourceQEMU: true, guestRuns: true, disksOnly: true},
+	{operation: snapshot, failpoint: "snapshot-stored", sourceQEMU: true, guestRuns: true},
+	{operation: restore, failpoint: "restore-writing"},
+	{operation: restore, failpoint: "restore-written", sourceQEMU: true},
+	{operation: restore, failpoint: "restore-written", disksOnly: true},
 }
 
-// points returns where the environment's faults are injected.
-func (w Environment) points() []injectionPoint {
+// points returns where the environment's faults are injected, of the operations that the flags select.
+func (w Environment) points() ([]injectionPoint, error) {
+	wanted, err := regexp.Compile(*onlyOperations)
+	if err != nil {
+		return nil, err
+	}
 	return slices.DeleteFunc(slices.Clone(injectionPoints), func(m injectionPoint) bool {
-		return w.OnlyMigrations && m.operation != migrate && m.operation != migrateSuspended
-	})
+		return !wanted.MatchString(string(m.operation)) ||
+			w.OnlyMigrations && m.operation != migrate && m.operation != migrateSuspended ||
+			!w.Snapshots && (m.operation == snapshot || m.operation == restore)
+	}), nil
 }
 
 // step is an operation with a fault in it.
@@ -79,6 +100,9 @@ func (s step) String() string {
 	if s.failpoint == "" {
 		at = fmt.Sprint("after ", s.delay)
 	}
+	if s.disksOnly {
+		at = "disks only, " + at
+	}
 	return fmt.Sprintf("%s, %s: %s (%s)", s.operation, at, s.fault.Name, s.duration)
 }
 
@@ -93,9 +117,7 @@ func plan(seed uint64, count int, faults []Fault, points []injectionPoint) (step
 		}
 		fault := &faults[order[0]]
 		order = order[1:]
-		possible := slices.DeleteFunc(slices.Clone(points), func(m injectionPoint) bool {
-			return fault.needs != nil && !fault.needs(m)
-		})
+		possible := fault.among(points)
 		s := step{
 			injectionPoint: possible[random.IntN(len(possible))], fault: fault, delay: millis(1000), duration: millis(3000),
 			cpus:   units.MilliCPU(1000 + 500*random.IntN(3)),

@@ -31,8 +31,11 @@ type run struct {
 	last   guest
 	before []int
 	// missed is set by a fault that found no target.
-	missed bool
-	counts map[string]int
+	missed    bool
+	counts    map[string]int
+	snapshots snapshotLog
+	// monitoring keeps the monitor from seeing the QEMU of a branch.
+	monitoring sync.Mutex
 }
 
 // Run injects as many faults as the flags say, runs the migrations, and removes the VM.
@@ -50,13 +53,19 @@ func Run(t *testing.T, w Environment) {
 	defer cancel()
 	defer r.report()
 
-	faults := vmtest.Must(w.faults())(t)
+	points := vmtest.Must(w.points())(t)
+	faults := vmtest.Must(w.faults(points))(t)
 	r.check(true)
-	for i, s := range plan(*seed, *faultCount, faults, w.points())[*skip:] {
+	for i, s := range plan(*seed, *faultCount, faults, points)[*skip:] {
 		began := time.Now()
 		t.Logf("fault %d of seed %d: %s", *skip+i+1, *seed, s)
 		outcome := r.perform(s)
-		outcome += ", " + r.check(s.fault.disruptive != nil && s.fault.disruptive(s.injectionPoint))
+		outcome += ", " + r.check(s.operation == restore || s.fault.disruptive != nil && s.fault.disruptive(s.injectionPoint))
+		if s.operation == restore {
+			r.checkIntegrity(VM)
+			r.counts["restores checked"]++
+		}
+		r.checkSnapshots()
 		t.Logf("  %s (%s)", outcome, time.Since(began).Round(time.Second))
 		if r.missed {
 			r.counts["faults that came too late to have a target"]++
@@ -153,9 +162,13 @@ func (r *run) operate(ctx context.Context, s step) error {
 		return r.mustEnd(ctx, "scale", VM, "--cpus", s.cpus.String(), "--memory", s.memory.String())
 	case migrate:
 		return r.mustEnd(ctx, "migrate", VM)
+	case snapshot:
+		_, err := r.takeSnapshot(ctx, s.disksOnly)
+		return err
+	case restore:
+		return r.snapshotAndRestore(ctx, s.disksOnly)
 	}
-	r.client.paused.Store(true)
-	defer r.client.paused.Store(false)
+	defer r.client.pause()()
 	err := r.mustEnd(ctx, "suspend", VM)
 	if err == nil && s.operation == migrateSuspended {
 		err = r.mustEnd(ctx, "migrate", VM)
