@@ -21,6 +21,8 @@ type Side struct {
 	subject.Shape
 	// Direct sends resizes to the supervisor's socket, without the bellows command.
 	Direct bool
+	// Volume, if set, names a volume to mount, which outlives the VM.
+	Volume string
 }
 
 var started atomic.Int64
@@ -56,9 +58,12 @@ func (s Side) Run(ctx context.Context) (v *VM, took time.Duration, err error) {
 	if s.Autoscale {
 		err = s.runManifest(ctx, name, memoryTarget, memorySlot)
 	} else {
-		_, err = s.Host.Bellows(ctx, s.publishing("run", string(s.Image), "--detach", "--name", name,
-			"--cpus", fmt.Sprintf("1:%d", s.MaxVCPUs),
-			"--memory", fmt.Sprintf("%s:%s", s.BootMemory, s.MaxMemory))...)
+		args := s.publishing("run", string(s.Image), "--detach", "--name", name,
+			"--cpus", fmt.Sprintf("1:%d", s.MaxVCPUs), "--memory", fmt.Sprintf("%s:%s", s.BootMemory, s.MaxMemory))
+		if s.Volume != "" {
+			args = append(args, "--volume", s.Volume+":"+volumePath)
+		}
+		_, err = s.Host.Bellows(ctx, args...)
 	}
 	took = time.Since(began)
 	if err != nil {

@@ -36,11 +36,11 @@ type tick struct {
 	Label string
 }
 
-// Draw has a bar for each row that has an aim.
+// Draw has a bar for each comparison with bare QEMU that has an aim.
 func Draw(r Report) ([]byte, error) {
 	var bars []bar
 	most := 1.5
-	for _, row := range r.Rows {
+	for _, row := range r.againstBare() {
 		if row.Aim > 0 {
 			bars = append(bars, bar{Row: row, Y: plotTop + len(bars)*rowHeight})
 			most = max(most, row.Ratio, allowed(row))

@@ -46,6 +46,8 @@ type Metric struct {
 	// Slack is a distance from bare QEMU that is good enough whatever the ratio.
 	Slack        float64 `json:"slack,omitempty"`
 	MoreIsBetter bool    `json:"moreIsBetter,omitempty"`
+	// Against says what a row has in place of bare QEMU's samples, if it compares Bellows with itself.
+	Against string `json:"against,omitempty"`
 }
 
 // Row is a metric as it was measured.

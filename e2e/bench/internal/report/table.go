@@ -13,7 +13,8 @@ func (r Report) Table() string {
 			tables = append(tables, table())
 		}
 	}
-	add(len(r.Rows) > 0, r.comparisonTable)
+	add(len(r.againstBare()) > 0, r.comparisonTable)
+	add(len(r.againstBare()) < len(r.Rows), r.snapshotTable)
 	add(len(r.Costs) > 0, r.costTable)
 	add(len(r.Scaling) > 0, r.scalingTable)
 	add(len(r.Cluster) > 0, r.clusterTable)
@@ -26,7 +27,7 @@ func (r Report) Table() string {
 func (r Report) comparisonTable() string {
 	cells := [][]string{{labelled("Median (p95)", r.Environment.Accelerator), "Bellows", "Bare QEMU",
 		"Ratio", "Rounds", "Aim"}}
-	for _, row := range r.Rows {
+	for _, row := range r.againstBare() {
 		cells = append(cells, []string{
 			row.Title, row.Bellows.format(row.Unit), row.Bare.format(row.Unit),
 			fmt.Sprintf("%.2fx", row.Ratio), fmt.Sprint(len(row.Bellows.Samples)), row.Verdict(),

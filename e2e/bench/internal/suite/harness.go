@@ -28,7 +28,7 @@ import (
 
 // Fixtures caches everything that the plan has to download, and returns the Postgres image's source.
 func (p Plan) Fixtures(ctx context.Context, progress io.Writer) (source string, err error) {
-	if p.wants(diskRow) || p.wants(networkRow) {
+	if p.wants(diskRow) || p.wants(networkRow) || p.wants(snapshotIORow) {
 		_, err = fixture.IOImage(ctx, progress)
 	}
 	if err == nil && p.wants(networkRow) {
@@ -118,6 +118,18 @@ func (r *harness) build(ctx context.Context, name subject.Image, source string, 
 	return err
 }
 
+// buildIO builds an image that few rows need.
+func (r *harness) buildIO(ctx context.Context) error {
+	if _, built := r.images[subject.IO]; built {
+		return nil
+	}
+	source, err := fixture.IOImage(ctx, io.Discard)
+	if err != nil {
+		return err
+	}
+	return r.build(ctx, subject.IO, source)
+}
+
 func (r *harness) bellows(shape subject.Shape) product.Side {
 	return product.Side{Host: r.host, Shape: shape}
 }
@@ -128,12 +140,7 @@ func (r *harness) bare(ctx context.Context, shape subject.Shape) (*bare.Side, er
 		return side, nil
 	}
 	if shape.Image == subject.IO {
-		// This image is built only when a row needs it.
-		source, err := fixture.IOImage(ctx, io.Discard)
-		if err == nil {
-			err = r.build(ctx, subject.IO, source)
-		}
-		if err != nil {
+		if err := r.buildIO(ctx); err != nil {
 			return nil, err
 		}
 	}

@@ -43,25 +43,34 @@ func addVCPU(ctx context.Context, g guest) ([]float64, error) {
 }
 
 func migrateUnderLoad(ctx context.Context, g guest) ([]float64, error) {
-	client, err := g.Postgres().Start(ctx)
+	gap, err := longestGap(ctx, g, func() error {
+		_, err := g.Migrate(ctx, subject.Plain)
+		return err
+	})
+	return millis(gap), err
+}
+
+// longestGap returns pgbench's longest wait for a commit during an operation.
+func longestGap(ctx context.Context, vm subject.VM, operation func() error) (time.Duration, error) {
+	client, err := vm.Postgres().Start(ctx)
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
 	defer client.Close()
 	began := time.Now()
-	if _, err := g.Migrate(ctx, subject.Plain); err != nil {
-		return nil, err
+	if err := operation(); err != nil {
+		return 0, err
 	}
 	// The window goes on past the command, to catch a stall that comes after it has returned.
 	if err := client.AwaitCommits(ctx); err != nil {
-		return nil, err
+		return 0, err
 	}
 	ended := time.Now()
 	seen, err := client.Stop()
 	if err == nil && seen.Failed > 0 {
 		err = fmt.Errorf("%d transactions failed", seen.Failed)
 	}
-	return millis(seen.LongestGap(began, ended)), err
+	return seen.LongestGap(began, ended), err
 }
 
 func migrateAtRest(ctx context.Context, g guest) ([]float64, error) {
@@ -74,14 +83,6 @@ func migrateAtRest(ctx context.Context, g guest) ([]float64, error) {
 }
 
 func wakeByQuery(ctx context.Context, g guest) ([]float64, error) {
-	server := g.Postgres()
-	config, err := pgx.ParseConfig(fmt.Sprintf("host=%s port=%d user=postgres dbname=postgres sslmode=disable",
-		server.Host, server.Port))
-	if err != nil {
-		return nil, err
-	}
-	// One round trip, where a prepared statement would take two.
-	config.DefaultQueryExecMode = pgx.QueryExecModeSimpleProtocol
 	if err := g.Suspend(ctx); err != nil {
 		return nil, err
 	}
@@ -89,17 +90,31 @@ func wakeByQuery(ctx context.Context, g guest) ([]float64, error) {
 	if err := g.Wake(ctx); err != nil {
 		return nil, err
 	}
-	conn, err := pgx.ConnectConfig(ctx, config)
+	arrived, err := firstRow(ctx, g)
 	if err != nil {
 		return nil, err
 	}
+	return millis(arrived.Sub(began)), awaitPostgres(ctx, g)
+}
+
+// firstRow connects, and returns when one row of pgbench's arrived.
+func firstRow(ctx context.Context, vm subject.VM) (arrived time.Time, err error) {
+	server := vm.Postgres()
+	config, err := pgx.ParseConfig(fmt.Sprintf("host=%s port=%d user=postgres dbname=postgres sslmode=disable",
+		server.Host, server.Port))
+	if err != nil {
+		return arrived, err
+	}
+	// One round trip, where a prepared statement would take two.
+	config.DefaultQueryExecMode = pgx.QueryExecModeSimpleProtocol
+	conn, err := pgx.ConnectConfig(ctx, config)
+	if err != nil {
+		return arrived, err
+	}
 	var balance int
 	err = conn.QueryRow(ctx, "select abalance from pgbench_accounts where aid = 1").Scan(&balance)
-	took := time.Since(began)
-	if err := errors.Join(err, conn.Close(ctx)); err != nil {
-		return nil, err
-	}
-	return millis(took), awaitPostgres(ctx, g)
+	arrived = time.Now()
+	return arrived, errors.Join(err, conn.Close(ctx))
 }
 
 // warmUp has the emulator translate the code of a transaction.

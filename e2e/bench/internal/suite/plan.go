@@ -39,7 +39,7 @@ type trial struct {
 // session is what the trials of one run share.
 type session struct {
 	*harness
-	rounds   int
+	Plan
 	report   *report.Report
 	progress io.Writer
 }
@@ -55,6 +55,9 @@ func trials() (all []trial) {
 	}
 	all = append(all,
 		trial{[]string{volumeRow}, measureVolume},
+		trial{[]string{snapshotRow, branchRow}, measureSnapshots},
+		trial{[]string{snapshotIORow}, measureSnapshotIO},
+		trial{[]string{backupRow}, measureBackup},
 		trial{[]string{buildRow}, measureBuild},
 		trial{[]string{crowdRow}, measureCrowds},
 		trial{[]string{residentRow}, measureResident},
@@ -104,7 +107,7 @@ func (p Plan) Run(ctx context.Context, bin, source string, progress io.Writer) (
 	}
 	defer func() { err = errors.Join(err, harness.host.Close()) }()
 	r = report.Report{Environment: harness.environment, Rounds: p.rounds}
-	s := &session{harness: harness, rounds: p.rounds, report: &r, progress: progress}
+	s := &session{harness: harness, Plan: p, report: &r, progress: progress}
 	for _, t := range trials() {
 		if !slices.ContainsFunc(t.ids, p.wants) || ctx.Err() != nil {
 			continue
