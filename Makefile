@@ -77,13 +77,13 @@ test: deps-test debian-kernel ## Run the unit tests and the tests on real VMs
 e2e-inputs: deps-test deps-cluster debian-kernel kernel images
 	go run ./e2e/clusterctl build
 
-e2e: e2e-full e2e-cluster ## Run the tests that need the tuned kernel (e2e-full) or a cluster (e2e-cluster)
+e2e: e2e-full e2e-cluster ## Run the tests that need the tuned kernel (e2e-full) or a cluster and an S3 server (e2e-cluster)
 
 e2e-full: deps-test debian-kernel kernel
 	$(GOTEST) -tags e2e -count=1 -timeout 30m $(GOTESTFLAGS) ./e2e/full
 
 e2e-cluster: e2e-inputs
-	$(GOTEST) -tags e2e -count=1 -timeout 40m $(GOTESTFLAGS) ./e2e/cluster
+	$(GOTEST) -tags e2e -count=1 -timeout 40m $(GOTESTFLAGS) ./e2e/cluster ./internal/repository
 
 GOTEST_LONG = $(GOTEST) -tags e2e,long -count=1 -p 1 -timeout 90m $(GOTESTFLAGS)
 

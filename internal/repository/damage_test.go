@@ -44,7 +44,7 @@ func replace(t *testing.T, s *store, key string, data []byte) {
 }
 
 func TestDamageToAnyObjectIsRefusedByName(t *testing.T) {
-	onBoth(t, func(t *testing.T, c runnerapi.Repository) {
+	onEach(t, func(t *testing.T, c runnerapi.Repository) {
 		s := open(t, c)
 		// The two layers have the same content, so only where they are stored tells them apart.
 		d := disk{0: noise(1, blockSize), regionSize: noise(1, blockSize)}

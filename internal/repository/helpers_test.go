@@ -4,18 +4,14 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/bellows-vm/bellows/internal/fixture"
 	"github.com/bellows-vm/bellows/internal/snapstore"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -46,35 +42,15 @@ func inDirectory(t *testing.T) runnerapi.Repository {
 	return runnerapi.Repository{URL: t.TempDir() + "/repository", Password: "password"}
 }
 
-var server *fixture.S3
+// backends gains S3 with the build tag e2e, because Debian has no server for it.
+var backends = map[string]func(*testing.T) runnerapi.Repository{"directory": inDirectory}
 
-var startServer = sync.OnceValue(func() (err error) {
-	server, err = fixture.StartS3(context.Background(), fixture.S3Options{})
-	return err
-})
-
-func TestMain(m *testing.M) {
-	m.Run()
-	if server != nil {
-		server.Close()
-	}
-}
-
-var prefixes atomic.Int64
-
-func inBucket(t *testing.T) runnerapi.Repository {
-	must(t, startServer())
-	settings := server.Settings(fmt.Sprintf("tests/%d", prefixes.Add(1)))
-	c, err := Configure(func(name string) string { return settings[name] })
-	must(t, err)
-	return c
-}
-
-// onBoth runs a test on a new repository in a directory, and on one in SeaweedFS.
-func onBoth(t *testing.T, test func(*testing.T, runnerapi.Repository)) {
+// onEach runs a test on a new repository in each backend.
+func onEach(t *testing.T, test func(*testing.T, runnerapi.Repository)) {
 	t.Parallel()
-	t.Run("directory", func(t *testing.T) { test(t, inDirectory(t)) })
-	t.Run("s3", func(t *testing.T) { test(t, inBucket(t)) })
+	for name, create := range backends {
+		t.Run(name, func(t *testing.T) { test(t, create(t)) })
+	}
 }
 
 // contents returns the size of every object but the key. The tests have the VMs db and other.

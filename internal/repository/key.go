@@ -103,7 +103,7 @@ func (s *store) unlock(ctx context.Context) (*repo, error) {
 	var stored keyRecord
 	// This is no proof against any one snapshot, so it does not wrap a Corrupt.
 	if err := keyFormat.Decode(data, &stored); err != nil {
-		return nil, fmt.Errorf("cannot read the key of repository %s: %s", s.url, err.Error())
+		return nil, errors.New("cannot read the key of repository " + s.url + ": " + err.Error())
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -35,7 +35,7 @@ func (a aged) list(ctx context.Context, prefix string) ([]object, error) {
 }
 
 func TestAProcessThatDiesAtAnyStepHarmsNothing(t *testing.T) {
-	onBoth(t, func(t *testing.T, c runnerapi.Repository) {
+	onEach(t, func(t *testing.T, c runnerapi.Repository) {
 		ctx, s, killed := t.Context(), open(t, c), errors.New("killed")
 		versions := map[string]disk{"a": twoRegions(1), "b": twoRegions(2)}
 		for writes, survived := int64(0), false; !survived; writes++ {
@@ -72,7 +72,7 @@ func TestAProcessThatDiesAtAnyStepHarmsNothing(t *testing.T) {
 }
 
 func TestACancelledBackupLeavesNothing(t *testing.T) {
-	onBoth(t, func(t *testing.T, c runnerapi.Repository) {
+	onEach(t, func(t *testing.T, c runnerapi.Repository) {
 		s := open(t, c)
 		save(t, s, "a", twoRegions(1))
 		before := contents(t, s)
@@ -92,7 +92,7 @@ func TestACancelledBackupLeavesNothing(t *testing.T) {
 }
 
 func TestARemovedSnapshotLastsUntilItsUsersAreDone(t *testing.T) {
-	onBoth(t, func(t *testing.T, c runnerapi.Repository) {
+	onEach(t, func(t *testing.T, c runnerapi.Repository) {
 		ctx, s := t.Context(), open(t, c)
 		save(t, s, "a", twoRegions(1))
 		w, err := s.Create(ctx, "b", "db")
@@ -130,7 +130,7 @@ func TestARepositoryThatMayOnlyBeReadRestores(t *testing.T) {
 }
 
 func TestConcurrentFirstUsesAgreeOnOneKey(t *testing.T) {
-	onBoth(t, func(t *testing.T, c runnerapi.Repository) {
+	onEach(t, func(t *testing.T, c runnerapi.Repository) {
 		const users = 3
 		var ready, done sync.WaitGroup
 		ready.Add(users)
@@ -192,14 +192,14 @@ func churn(t *testing.T, s *store, rounds int, user func(int) *store) {
 }
 
 func TestManyUsersAtOnce(t *testing.T) {
-	onBoth(t, func(t *testing.T, c runnerapi.Repository) {
+	onEach(t, func(t *testing.T, c runnerapi.Repository) {
 		s := open(t, c)
 		churn(t, s, 4, func(int) *store { return s })
 	})
 }
 
 func TestRandomHistoryMatchesAModel(t *testing.T) {
-	onBoth(t, func(t *testing.T, c runnerapi.Repository) {
+	onEach(t, func(t *testing.T, c runnerapi.Repository) {
 		ctx, s, random := t.Context(), open(t, c), rand.New(rand.NewPCG(*seed, 0))
 		model, live := map[string]disk{}, map[string]disk{"db": {}, "other": {}}
 		for range 50 {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -16,7 +17,7 @@ import (
 )
 
 func TestPartsComeBackAsTheyWereWritten(t *testing.T) {
-	onBoth(t, func(t *testing.T, c runnerapi.Repository) {
+	onEach(t, func(t *testing.T, c runnerapi.Repository) {
 		ctx, s, name := t.Context(), open(t, c), strings.Repeat("n", 253)
 		root := disk{regionSize - blockSize: noise(1, 2*snapstore.ExtentSize), 5 << 40: noise(2, blockSize)}
 		memory := slices.Concat(noise(3, blockSize), make([]byte, blockSize), noise(4, 5))
@@ -54,7 +55,7 @@ func TestPartsComeBackAsTheyWereWritten(t *testing.T) {
 }
 
 func TestANameIsTakenOnce(t *testing.T) {
-	onBoth(t, func(t *testing.T, c runnerapi.Repository) {
+	onEach(t, func(t *testing.T, c runnerapi.Repository) {
 		ctx, s := t.Context(), open(t, c)
 		late, err := s.Create(ctx, "a", "db")
 		must(t, err)
@@ -78,7 +79,7 @@ func TestANameIsTakenOnce(t *testing.T) {
 }
 
 func TestOnePercentOfScatteredPagesSendsUnderThree(t *testing.T) {
-	onBoth(t, func(t *testing.T, c runnerapi.Repository) {
+	onEach(t, func(t *testing.T, c runnerapi.Repository) {
 		const page = 8192
 		var sent atomic.Int64
 		s := watch(open(t, c), func(_, _ string, size int) error {
@@ -130,7 +131,7 @@ func everyUse(t *testing.T, s *store) []error {
 }
 
 func TestAMistypedRepositoryIsNotAnEmptyOne(t *testing.T) {
-	onBoth(t, func(t *testing.T, c runnerapi.Repository) {
+	onEach(t, func(t *testing.T, c runnerapi.Repository) {
 		for _, err := range everyUse(t, open(t, c)) {
 			if !errors.Is(err, ErrNoRepository) || !strings.Contains(err.Error(), c.URL) {
 				t.Errorf("got %v", err)
@@ -140,7 +141,7 @@ func TestAMistypedRepositoryIsNotAnEmptyOne(t *testing.T) {
 }
 
 func TestWithoutTheRightKeyNothingChanges(t *testing.T) {
-	onBoth(t, func(t *testing.T, c runnerapi.Repository) {
+	onEach(t, func(t *testing.T, c runnerapi.Repository) {
 		ctx, s := t.Context(), open(t, c)
 		save(t, s, "a", twoRegions(1))
 		before := contents(t, s)
@@ -175,7 +176,7 @@ func TestABackupFailsIfTheKeyIsReplacedUnderIt(t *testing.T) {
 	w, err := s.Create(ctx, "a", "db")
 	must(t, err)
 	defer w.Close()
-	must(t, s.backend.remove(ctx, keyObject))
+	must(t, os.RemoveAll(s.url))
 	save(t, s, "b", twoRegions(1))
 	_, err = finish(ctx, w, twoRegions(1))
 	wantError(t, err, `"a"`, "was replaced")

@@ -106,11 +106,12 @@ func (b *bucket) retry(ctx context.Context, request func() error) error {
 		if err == nil || response.StatusCode != 0 {
 			b.answered.Store(true)
 		}
-		if err == nil {
+		switch {
+		case err == nil:
 			return nil
-		} else if ctx.Err() != nil {
+		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		} else if firstFailure.IsZero() {
+		case firstFailure.IsZero():
 			firstFailure = time.Now()
 		}
 		patience := b.retryFor

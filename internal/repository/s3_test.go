@@ -1,9 +1,13 @@
+//go:build e2e
+
 package repository
 
 import (
 	"bytes"
+	"context"
 	"encoding/pem"
 	"errors"
+	"fmt"
 	"io"
 	"log"
 	"net/http"
@@ -13,12 +17,39 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/bellows-vm/bellows/internal/fixture"
 	"github.com/bellows-vm/bellows/internal/snapstore"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
+
+var server *fixture.S3
+
+var startServer = sync.OnceValue(func() (err error) {
+	server, err = fixture.StartS3(context.Background(), fixture.S3Options{})
+	return err
+})
+
+func TestMain(m *testing.M) {
+	backends["s3"] = inBucket
+	m.Run()
+	if server != nil {
+		server.Close()
+	}
+}
+
+var prefixes atomic.Int64
+
+func inBucket(t *testing.T) runnerapi.Repository {
+	must(t, startServer())
+	settings := server.Settings(fmt.Sprintf("tests/%d", prefixes.Add(1)))
+	c, err := Configure(func(name string) string { return settings[name] })
+	must(t, err)
+	return c
+}
 
 // throughProxy returns a repository in SeaweedFS behind a TLS proxy, which calls handle for each request.
 func throughProxy(t *testing.T, handle func(http.ResponseWriter, *http.Request, http.Handler)) runnerapi.Repository {

@@ -19,8 +19,9 @@ func TestManyGenerationsStayCheapToSendAndToRestore(t *testing.T) {
 	sent := -regionSize
 	for range 1 + generations {
 		next := content
-		kept, send := next.place(&old, layers, func(blob) bool { return true })
-		old, layers = next, append(kept, layer{Blocks: len(send)})
+		var send []int
+		layers, send = next.place(&old, layers, func(blob) bool { return true })
+		old, layers = next, append(layers, layer{Blocks: len(send)})
 		sent += len(send)*blockSize + regionBlocks*entrySize
 		held := 0
 		for _, l := range layers {
