@@ -3,7 +3,6 @@ package snapstore
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"iter"
@@ -11,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/bellows-vm/bellows/proto/guestapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -177,31 +175,4 @@ func Copy(ctx context.Context, to Writer, from Reader, m *Manifest, progress fun
 		}
 	}
 	return to.Commit(ctx, m)
-}
-
-// Files are the files of a VM's ConfigMaps and Secrets, by the name of their disk.
-type Files map[string][]guestapi.File
-
-// WriteFiles writes FilesPart, unless there are no files.
-func WriteFiles(ctx context.Context, to Writer, files Files) error {
-	data, err := json.Marshal(files)
-	if err != nil || len(files) == 0 {
-		return err
-	}
-	return to.Write(ctx, FilesPart, 0, StreamExtents(bytes.NewReader(data)))
-}
-
-// ReadFiles returns nil if the snapshot has no FilesPart.
-func ReadFiles(ctx context.Context, from Reader) (files Files, err error) {
-	part, found := from.Manifest().Part(FilesPart)
-	if !found {
-		return nil, nil
-	}
-	content := Stream(from.Read(ctx, FilesPart), part.Size)
-	defer content.Close()
-	data, err := io.ReadAll(content)
-	if err != nil {
-		return nil, err
-	}
-	return files, json.Unmarshal(data, &files)
 }
