@@ -65,7 +65,8 @@ func TestExitCodes(t *testing.T) {
 		0:           {{"version"}, {"help", "ls"}, {"top", "--help"}},
 		exitFailure: {{"get", "absent"}, {"cp", "absent:/a", "b"}, {"port-forward", "absent", "80"}},
 		exitUsage: {{"nonesuch"}, {"help", "nonesuch"}, {"completion", "nonesuch"}, {"cp", "db:a", "-"}, {"ls", "-o",
-			"xml"}, {"ls", "-l", "a b"}, {"cp", "a", "b"}, {"cp", "a:x", "b:y"}, {"port-forward", "db"}, {"doctor", "x"}},
+			"xml"}, {"ls", "-l", "a b"}, {"cp", "a", "b"}, {"cp", "a:x", "b:y"}, {"port-forward", "db"}, {"doctor", "x"},
+			{"snapshot", "create", "db"}, {"branch", "db"}, {"restore"}},
 	} {
 		for _, args := range lines {
 			for name, program := range programs {

@@ -65,7 +65,7 @@ func (s Snapshots) RollBack(
 		err = verify(ctx, from, from.manifest, p)
 	}
 	if err == nil {
-		err = checkRoom(h.Home, h.roomToRestore(vm, from.manifest))
+		err = h.checkRoomToRestore(vm, from.manifest)
 	}
 	if err == nil {
 		err = h.withVM(ctx, name,
@@ -92,9 +92,13 @@ func (s *openSnapshot) checkFit(vm *v1.VirtualMachine) error {
 	return snapstore.Named(s.restore.Request.Snapshot, vm.CheckRestore(s.vm, s.manifest.Memory != nil))
 }
 
-// roomToRestore returns the most new space that a runner needs to roll a VM back.
-func (h Host) roomToRestore(vm *v1.VirtualMachine, m snapstore.Manifest) (needed units.Bytes) {
-	dir, _ := store.FindVM(h.Home, vm.Name)
+// checkRoomToRestore fails if a runner could run out of space after it has begun to replace a VM's disks.
+func (h Host) checkRoomToRestore(vm *v1.VirtualMachine, m snapstore.Manifest) error {
+	dir, err := h.find(vm.Name)
+	if err != nil {
+		return err
+	}
+	var needed units.Bytes
 	for _, part := range m.Parts {
 		if part.Name == snapstore.RootPart && dir.BaseDigest() != m.RootDigest() {
 			needed += 2 * part.Data // a copy, and then its difference from the image
@@ -102,12 +106,15 @@ func (h Host) roomToRestore(vm *v1.VirtualMachine, m snapstore.Manifest) (needed
 			needed += part.Data
 		}
 	}
+	err = checkRoom(string(dir), needed)
 	for _, d := range vm.Spec.Disks {
-		if part, found := m.Part(snapstore.VolumePart(d.Name)); found {
-			needed += max(part.Data-store.VolumeOf(h.Home, vm.Name, d).Used(), 0)
+		if part, found := m.Part(snapstore.VolumePart(d.Name)); found && d.Writable() && err == nil {
+			volume := store.VolumeOf(h.Home, vm.Name, d)
+			needed += max(part.Data-volume.Used(), 0)
+			err = checkRoom(volume.Data(), needed)
 		}
 	}
-	return needed
+	return err
 }
 
 func (s Snapshots) restoreStopped(ctx context.Context, dir store.VMDir, lock *os.File, from *openSnapshot) error {

@@ -8,4 +8,5 @@ import (
 
 func TestWhatEarlierReleasesWroteIsReadWhole(t *testing.T) {
 	compat.Check[volumeRecord](t, "volume")
+	compat.Check[Restore](t, "restore")
 }

@@ -10,4 +10,5 @@ import (
 func TestWhatEarlierReleasesWroteIsReadWhole(t *testing.T) {
 	compat.Check[backend.SizeChange](t, "scale")
 	compat.Check[config](t, "argument")
+	compat.Check[SnapshotRequest](t, "snapshot")
 }

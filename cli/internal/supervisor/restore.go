@@ -70,14 +70,16 @@ func (s *supervisor) endRestore(r *store.Restore, phase v1.RestorePhase, message
 
 // recordRestore lets a restored guest run, but only once no later run would repeat the restore.
 func (b *vmRun) recordRestore() {
-	status := b.current.observed.Get().Restore
-	if b.restoring == nil || status == nil || !status.Written || b.notRecorded != nil {
-		return
-	}
-	var ended bool
-	ended, b.notRecorded = b.endRestore(b.restoring, v1.RestoreCompleted, "")
-	if ended {
-		b.restoring = nil
+	switch o := b.current.observed.Get(); {
+	case b.restoring == nil || b.notRecorded != nil:
+	case o.Snapshot == nil && o.Phase != "" && o.Result == nil:
+		b.notRecorded = errOldRunner
+	case o.Restore != nil && o.Restore.Written:
+		var ended bool
+		ended, b.notRecorded = b.endRestore(b.restoring, v1.RestoreCompleted, "")
+		if ended {
+			b.restoring = nil
+		}
 	}
 }
 

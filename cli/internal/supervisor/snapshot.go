@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"iter"
 	"net/http"
 	"slices"
@@ -16,6 +17,8 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
+
+var errOldRunner = errors.New("bellows-runner is of a release without snapshots: install the one that came with bellows")
 
 // SnapshotRequest asks a supervisor for a snapshot of its VM.
 type SnapshotRequest struct {
@@ -111,7 +114,7 @@ func (b *vmRun) snapshotInterruption(s *snapshot, o runnerapi.Observed) string {
 	case o.Result != nil:
 		return "the VM has ended: " + o.Result.Message
 	case s.sent != nil && o.Snapshot == nil:
-		return "bellows-runner is of an earlier release than bellows"
+		return errOldRunner.Error()
 	default:
 		return ""
 	}
