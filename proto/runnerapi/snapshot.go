@@ -88,8 +88,8 @@ type Restore struct {
 	DisksOnly bool `json:"disksOnly,omitempty"`
 	// Overwrite allows replacing volumes that have data. All of the snapshot is verified first.
 	Overwrite bool `json:"overwrite,omitempty"`
-	// CopyOnWrite makes each volume an overlay on the snapshot's file, instead of a copy. It needs From.Dir, on the
-	// same file system.
+	// CopyOnWrite makes each volume an overlay on the snapshot's file, instead of a copy. A volume is still copied
+	// unless From.Dir is on its file system.
 	CopyOnWrite bool `json:"copyOnWrite,omitempty"`
 }
 

@@ -50,7 +50,7 @@ func (r Restore) planVolume(d runnerapi.Disk, part snapstore.Part) (restoredVolu
 		return v, errors.New("the volume already has data, which a new VM never replaces: give it a new claim")
 	case device:
 		return v, checkDeviceSize(path, Copy{Size: part.Size})
-	case r.CopyOnWrite && isLocal && !exists(v.path):
+	case r.CopyOnWrite && isLocal && !exists(v.path) && v.canLink(local.Path(part.Name)):
 		v.base = local.Path(part.Name)
 		return v, nil
 	}
@@ -63,6 +63,13 @@ func (r Restore) planVolume(d runnerapi.Disk, part snapstore.Part) (restoredVolu
 }
 
 func (v *restoredVolume) file(name string) string { return filepath.Join(v.disk.Source, name) }
+
+// canLink is false if the volume is on another file system.
+func (v *restoredVolume) canLink(path string) bool {
+	temp := v.file(tempPrefix + "new")
+	defer os.Remove(temp)
+	return cmp.Or(os.RemoveAll(temp), os.Link(path, temp)) == nil
+}
 
 // begin discards the volume's content, and leaves it in a state that no runner boots from or formats.
 func (v *restoredVolume) begin(_ context.Context, r Restore) error {
