@@ -49,8 +49,13 @@ rules:
   - apiGroups: [vm.neon.tech]
     resources: [virtualmachinemigrations]
     verbs: [create, delete]
+  # It makes and expires scheduled backups, and sets a finalizer on every snapshot.
   - apiGroups: [vm.neon.tech]
-    resources: [virtualmachines/status, virtualmachinemigrations/status, scalingpolicies/status]
+    resources: [virtualmachinesnapshots]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [vm.neon.tech]
+    resources:
+      [virtualmachines/status, virtualmachinemigrations/status, virtualmachinesnapshots/status, scalingpolicies/status]
     verbs: [update, patch]
   # Some clusters ask for this before a pod may name a VM as its owner.
   - apiGroups: [vm.neon.tech]
@@ -66,6 +71,11 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create, update]
+  # It reads only those that describe a repository of snapshots.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: ["bellows-repository"]
+    verbs: [get]
   # Events alone tell that a pod waits for a ConfigMap or a Secret.
   - apiGroups: [""]
     resources: [events]
@@ -87,7 +97,7 @@ rules:
     verbs: [list, watch, create, update, delete]
   - apiGroups: [""]
     resources: [namespaces]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   # It creates and deletes only those of a volumeClaimTemplate, and records on any what its volume holds.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
@@ -98,7 +108,7 @@ rules:
   - apiGroups: ["", events.k8s.io]
     resources: [events]
     verbs: [create, patch]
-  # To ask whether someone who sets initScript and its like may create pods.
+  # To ask whether someone who sets initScript and its like may create pods, or who uses a snapshot may read Secrets.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
@@ -482,7 +492,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [vm.neon.tech]
-    resources: [virtualmachines, virtualmachinemigrations, scalingpolicies, scalingrecommendations]
+    resources: [virtualmachines, virtualmachinemigrations, virtualmachinesnapshots, scalingpolicies, scalingrecommendations]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods/log]
@@ -501,7 +511,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [vm.neon.tech]
-    resources: [virtualmachines, virtualmachinemigrations, scalingpolicies, scalingrecommendations]
+    resources: [virtualmachines, virtualmachinemigrations, virtualmachinesnapshots, scalingpolicies, scalingrecommendations]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 apiVersion: v1
@@ -541,7 +551,7 @@ webhooks:
       - apiGroups: [vm.neon.tech]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
-        resources: [virtualmachines, virtualmachinemigrations, scalingpolicies]
+        resources: [virtualmachines, virtualmachinemigrations, virtualmachinesnapshots, scalingpolicies]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -565,7 +575,7 @@ webhooks:
       - apiGroups: [vm.neon.tech]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
-        resources: [virtualmachines, virtualmachinemigrations, scalingpolicies]
+        resources: [virtualmachines, virtualmachinemigrations, virtualmachinesnapshots, scalingpolicies]
   # An eviction carries its pod's name and none of its labels. A runner's name ends in a way that
   # no generated name does, so only such evictions have to wait while no controller answers.
   - name: evict.vm.neon.tech

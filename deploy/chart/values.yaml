@@ -55,6 +55,10 @@ allow:
   runnerImage: true
   extraInitContainers: true
 
+# The names of the Secrets that may describe a repository of snapshots. The controller can read these in
+# every namespace, and no others. ["*"] allows any name.
+repositorySecrets: [bellows-repository]
+
 # The kubelet's --root-dir, under which device plugins register and the daemon installs a program.
 kubeletDir: /var/lib/kubelet
 

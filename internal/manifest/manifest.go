@@ -23,12 +23,15 @@ import (
 const MaxSize = 4 * units.MiB
 
 // ownKinds are the kinds of the Bellows API that users write.
-var ownKinds = []string{v1.KindVirtualMachine, v1.KindVirtualMachineMigration, v1.KindScalingPolicy}
+var ownKinds = []string{
+	v1.KindVirtualMachine, v1.KindVirtualMachineMigration, v1.KindVirtualMachineSnapshot, v1.KindScalingPolicy,
+}
 
 // File holds the objects of a manifest, defaulted and validated.
 type File struct {
 	VMs        []*v1.VirtualMachine
 	Migrations []*v1.VirtualMachineMigration
+	Snapshots  []*v1.VirtualMachineSnapshot
 	Policies   []*v1.ScalingPolicy
 	// These are what a VM's disks may refer to.
 	ConfigMaps []*corev1.ConfigMap
@@ -190,6 +193,12 @@ func (r *reader) known(node *yaml.Node, h header, where string) []error {
 		m.Default()
 		invalid = m.Validate()
 		r.file.Migrations = append(r.file.Migrations, m)
+	case h.kind == v1.KindVirtualMachineSnapshot:
+		s := &v1.VirtualMachineSnapshot{}
+		d.decode(node, s)
+		s.Default()
+		invalid = s.Validate()
+		r.file.Snapshots = append(r.file.Snapshots, s)
 	case h.kind == v1.KindScalingPolicy:
 		p := &v1.ScalingPolicy{}
 		d.decode(node, p)

@@ -36,9 +36,11 @@ import (
 	"github.com/bellows-vm/bellows/controller/internal/rollout"
 	"github.com/bellows-vm/bellows/controller/internal/runners"
 	"github.com/bellows-vm/bellows/controller/internal/service"
+	"github.com/bellows-vm/bellows/controller/internal/snapshot"
 	"github.com/bellows-vm/bellows/controller/internal/usage"
 	"github.com/bellows-vm/bellows/controller/internal/vm"
 	"github.com/bellows-vm/bellows/controller/internal/webhook"
+	"github.com/bellows-vm/bellows/internal/repository"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -77,7 +79,7 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	if err != nil {
 		return err
 	}
-	webhook.Register(manager.GetWebhookServer(), manager.GetClient(), live, o.Forbidden)
+	webhook.Register(manager.GetWebhookServer(), manager.GetClient(), live, o.Forbidden, o.Namespace)
 	err = errors.Join(
 		registerReconcilers(ctx, manager, live, keys, o),
 		manager.AddHealthzCheck("ping", healthz.Ping),
@@ -106,6 +108,9 @@ func registerReconcilers(ctx context.Context, m ctrl.Manager, live client.Client
 	}}
 	policies := &rollout.Reconciler{Client: cached, Events: events}
 	egress := &service.Egress{Client: cached, Events: events, Range: vms.Leases.Range}
+	snapshots := &snapshot.Reconciler{
+		Client: cached, Live: live, Events: events, Observed: links.Observed, Open: repository.New,
+	}
 	var receiver usage.Receiver
 	if o.UsageURL != nil {
 		receiver = usage.HTTPReceiver(o.UsageURL)
@@ -114,7 +119,7 @@ func registerReconcilers(ctx context.Context, m ctrl.Manager, live client.Client
 	recommender := &usage.Recommender{Client: cached, Grace: o.KeepRecommendations}
 	return errors.Join(vms.Register(ctx, m), loops.Register(ctx, m), queue.Register(m), probes.Register(m),
 		policies.Register(m), collector.Register(ctx, m, links), recommender.Register(m, links),
-		egress.Register(m), fleet.RegisterMetrics(m, metrics.Registry))
+		egress.Register(m), snapshots.Register(ctx, m, links), fleet.RegisterMetrics(m, metrics.Registry))
 }
 
 // keepCertificates issues the certificates, and renews them until ctx ends. Every replica does so, because every

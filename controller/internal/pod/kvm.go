@@ -1,6 +1,7 @@
 package pod
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -45,6 +46,18 @@ func (a Acceleration) RequiresKVM(vm *v1.VirtualMachine) bool {
 		(m == nil || m.Accelerator == acceleratorKVM)
 }
 
+// CheckResume fails if a snapshot's guest runs on an accelerator that the VM must not use.
+func (a Acceleration) CheckResume(vm *v1.VirtualMachine, memory *v1.SnapshotMemory) error {
+	switch underKVM := memory.Accelerator == acceleratorKVM; {
+	case underKVM && !*vm.Spec.EnableAcceleration:
+		return errors.New("its guest ran under KVM: set enableAcceleration, or restore only the disks")
+	case !underKVM && a.RequiresKVM(&v1.VirtualMachine{Spec: vm.Spec}):
+		return errors.New("its guest was emulated, and this VM requires KVM: restore only the disks")
+	default:
+		return nil
+	}
+}
+
 // NeedsSourceVendor reports whether a VM runs under KVM with QEMU's baseline CPU, which has its host's vendor.
 func NeedsSourceVendor(vm *v1.VirtualMachine) bool {
 	m := vm.Status.Machine
@@ -61,6 +74,14 @@ type cpuRule struct {
 
 func cpuRuleFor(vm *v1.VirtualMachine, o Options) cpuRule {
 	switch m := vm.Status.Machine; {
+	case o.Resume != nil && o.Resume.CPU != nil:
+		return cpuRule{
+			required: nodesFor(o.Resume.CPU),
+			unmet: fmt.Sprintf("no node can run the CPU of the snapshot's guest, %s from %s: add one, or restore only the disks",
+				o.Resume.CPU.Model, o.Resume.CPU.Vendor),
+		}
+	case o.Resume != nil && o.Resume.Accelerator == acceleratorKVM:
+		return bootRule(vm, Acceleration{})
 	case o.Migration == nil || m == nil:
 		return bootRule(vm, o.Acceleration)
 	case m.Accelerator != acceleratorKVM:
@@ -72,9 +93,7 @@ func cpuRuleFor(vm *v1.VirtualMachine, o Options) cpuRule {
 		}
 	default:
 		return cpuRule{
-			required: &corev1.NodeSelector{
-				NodeSelectorTerms: append(nodesThatRun(m.CPU).NodeSelectorTerms, nodeTemplate(m.CPU.Model)),
-			},
+			required: nodesFor(m.CPU),
 			unmet: fmt.Sprintf("no node that the VM may migrate to can run its CPU, "+
 				"%s from %s with the features and TSC rate in status.machine.cpu", m.CPU.Model, m.CPU.Vendor),
 		}
@@ -101,6 +120,10 @@ func bootRule(vm *v1.VirtualMachine, a Acceleration) cpuRule {
 				"or spec.enableAcceleration to false",
 		}
 	}
+}
+
+func nodesFor(cpu *v1.GuestCPU) *corev1.NodeSelector {
+	return &corev1.NodeSelector{NodeSelectorTerms: append(nodesThatRun(cpu).NodeSelectorTerms, nodeTemplate(cpu.Model))}
 }
 
 func nodesThatRun(cpu *v1.GuestCPU) *corev1.NodeSelector {

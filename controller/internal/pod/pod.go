@@ -57,6 +57,8 @@ type Options struct {
 	Source *corev1.Pod
 	// SelectsSource places the target by that pod, instead of by the name of its node. It needs MaySelect.
 	SelectsSource bool
+	// Resume is the guest that a pod takes from a snapshot, or nil.
+	Resume *v1.SnapshotMemory
 	// SourceVendor is that node's CPU vendor, for a VM that NeedsSourceVendor.
 	SourceVendor string
 	Acceleration Acceleration

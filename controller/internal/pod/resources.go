@@ -94,6 +94,8 @@ const (
 	usualRootDisk = units.GiB
 	// runnerStorage allows for the containers' logs and the initramfs.
 	runnerStorage = 128 * units.MiB
+	// overwrittenStorage allows for the old content of the blocks that a guest writes during a backup.
+	overwrittenStorage = units.GiB
 )
 
 // StorageAnnotation on a VM is the ephemeral storage that its next pod asks for first.
@@ -150,9 +152,38 @@ func StorageDenied(p *corev1.Pod) units.Bytes {
 	return 0
 }
 
+// mostStored is what a pod can ever store, except during a snapshot that the spec does not schedule.
 func mostStored(s *v1.VirtualMachineSpec) units.Bytes {
 	g := &s.Guest
-	total := runnerStorage + cmp.Or(units.Bytes(g.RootDisk.Size.Value()), usualRootDisk)
+	var temporary units.Bytes
+	if s.Backup != nil {
+		temporary = overwrittenStorage
+	}
+	if s.Sleep != nil || s.Backup != nil && s.Backup.Memory {
+		temporary += g.Memory(g.MemorySlots.Max)
+	}
+	if s.RestoreFrom != nil {
+		temporary = max(temporary, rootDiskSize(g))
+	}
+	return diskStorage(s) + temporary
+}
+
+// ScratchLimit returns what a snapshot may store in a pod without getting it evicted, or zero if it has no limit.
+func ScratchLimit(vm *v1.VirtualMachine, p *corev1.Pod) units.Bytes {
+	limit, limited := Runner(p).Resources.Limits[corev1.ResourceEphemeralStorage]
+	if !limited {
+		return 0
+	}
+	return max(units.Bytes(limit.Value())-diskStorage(&vm.Spec), runnerStorage/2)
+}
+
+func rootDiskSize(g *v1.Guest) units.Bytes {
+	return cmp.Or(units.Bytes(g.RootDisk.Size.Value()), usualRootDisk)
+}
+
+func diskStorage(s *v1.VirtualMachineSpec) units.Bytes {
+	g := &s.Guest
+	total := runnerStorage + rootDiskSize(g)
 	for _, d := range s.Disks {
 		if d.EmptyDisk != nil {
 			total += units.Bytes(d.EmptyDisk.Size.Value())
@@ -160,9 +191,6 @@ func mostStored(s *v1.VirtualMachineSpec) units.Bytes {
 	}
 	if g.Settings != nil && g.Settings.Swap != nil {
 		total += units.Bytes(g.Settings.Swap.Value())
-	}
-	if s.Sleep != nil {
-		total += g.Memory(g.MemorySlots.Max)
 	}
 	return total
 }

@@ -24,7 +24,7 @@ import (
 // is committed, so removing one label changes claims.
 const (
 	// VolumeLabel is on each claim of the series. Its value is Claim.Volume.
-	VolumeLabel = "vm.neon.tech/volume"
+	VolumeLabel = v1.VolumeLabel
 	// UncommittedLabel is on a copy until its migration is known to have committed.
 	UncommittedLabel = "vm.neon.tech/uncommitted"
 	// claimGenerationAnnotation is one more on a copy than on its source. The first claim has none.

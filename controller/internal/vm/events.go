@@ -29,6 +29,10 @@ func vmEvents(before, after *v1.VirtualMachineStatus) (events []kube.Event) {
 	} else if before.Asleep() && !after.Asleep() && after.Phase.Live() {
 		add(kube.Normal(v1.EventWoke, "%s", cmp.Or(before.Sleep.Waking, "the VM is running again")))
 	}
+	if was, r := before.Restore, after.Restore; was != nil && was.Phase == v1.RestoreRunning &&
+		r != nil && r.Phase == v1.RestoreCompleted && r.ID == was.ID {
+		add(kube.Normal(v1.EventRestored, "the VM has the content of snapshot %s", r.Request.Snapshot))
+	}
 	if d := lastDecision(after); d != nil && !equality.Semantic.DeepEqual(d, lastDecision(before)) {
 		add(decisionEvent(d))
 	}
@@ -37,7 +41,8 @@ func vmEvents(before, after *v1.VirtualMachineStatus) (events []kube.Event) {
 		case was != nil && was.Reason == c.Reason:
 		case c.Type != v1.ConditionAvailable:
 			add(kube.Warning(c.Type, "%s", c.Message))
-		case c.Reason == runnerapi.ReasonCompleted || c.Reason == v1.ReasonStopping || c.Reason == v1.ReasonImporting:
+		case c.Reason == runnerapi.ReasonCompleted || c.Reason == v1.ReasonStopping ||
+			c.Reason == v1.ReasonImporting || c.Reason == v1.ReasonRestoring:
 			add(kube.Normal(c.Reason, "%s", c.Message))
 		case c.Status != metav1.ConditionTrue && c.Reason != v1.ReasonStarting && c.Reason != v1.ReasonBooting:
 			add(kube.Warning(c.Reason, "%s", c.Message))

@@ -51,6 +51,7 @@ func (r *Reconciler) load(ctx context.Context, key types.NamespacedName) (*pass,
 		leases     coordinationv1.LeaseList
 		events     corev1.EventList
 		claims     corev1.PersistentVolumeClaimList
+		snapshots  v1.VirtualMachineSnapshotList
 	)
 	ofVM := client.MatchingFields{byVM: key.String()}
 	err := r.Client.Get(ctx, key, &vm)
@@ -60,11 +61,12 @@ func (r *Reconciler) load(ctx context.Context, key types.NamespacedName) (*pass,
 		claims, err = p.loadClaims(ctx)
 	}
 	err = errors.Join(client.IgnoreNotFound(err), r.Client.List(ctx, &pods, ofVM), r.Client.List(ctx, &migrations, ofVM),
-		r.Client.List(ctx, &leases, ofVM), r.Client.List(ctx, &events, ofVM))
+		r.Client.List(ctx, &leases, ofVM), r.Client.List(ctx, &events, ofVM),
+		r.Client.List(ctx, &snapshots, ofVM, client.UnsafeDisableDeepCopy))
 	if err != nil {
 		return nil, err
 	}
-	p.pods, p.leases, p.mountFailures = pods.Items, leases.Items, events.Items
+	p.pods, p.leases, p.mountFailures, p.snapshots = pods.Items, leases.Items, events.Items, snapshots.Items
 	for i := range migrations.Items {
 		migrations.Items[i].Default()
 		p.migrations = append(p.migrations, &migrations.Items[i])
@@ -131,7 +133,7 @@ func (p *pass) prepare(ctx context.Context) error {
 	if p.deleted() {
 		return nil
 	}
-	err := p.syncLease(ctx)
+	err := errors.Join(p.syncLease(ctx), p.loadOrigin(ctx))
 	if err != nil || p.stored.Phase.Ended() {
 		return err
 	}
@@ -148,6 +150,9 @@ func (p *pass) prepare(ctx context.Context) error {
 		}
 		p.claimConflict, err = p.findClaimConflict(ctx)
 		return errors.Join(err, p.loadImports(ctx))
+	}
+	if err := p.loadSnapshotRequest(ctx); err != nil {
+		return err
 	}
 	if pod.Importing(p.current.pod) {
 		if err := p.loadImports(ctx); err != nil {
@@ -219,6 +224,10 @@ func (p *pass) apply(ctx context.Context, next plan) (err error) {
 	}
 	if err == nil && next.createMigration != nil {
 		p.refused.migration, err = p.createMigration(ctx, next.createMigration)
+	}
+	if err == nil {
+		p.refused.backup = p.createBackup(ctx, next.createBackup)
+		p.expireBackups(ctx, next.expireBackups)
 	}
 	if err == nil && next.annotatedSize != nil {
 		err = errors.Join(p.openGate(ctx, p.current.pod), p.syncPod(ctx, p.current.pod, *next.annotatedSize))

@@ -43,6 +43,12 @@ type input struct {
 	// imports are looked up only for a VM that needsPod or is importing, and namespacePods only if there are any.
 	imports       []pod.Import
 	namespacePods []corev1.Pod
+	// snapshots are those of VMs of this name. They share memory with the cache.
+	snapshots []v1.VirtualMachineSnapshot
+	// snapshotRequest is for the current runner, or nil.
+	snapshotRequest *runnerapi.SnapshotRequest
+	// origin is looked up only while status.restore has not ended.
+	origin origin
 	// mountFailures are the kubelet's FailedMount events for the pods.
 	mountFailures []corev1.Event
 	// nodes is nil unless a pod is unschedulable or a migration needs the source's CPU vendor.
@@ -58,7 +64,7 @@ type input struct {
 
 // refusals are the API server's negative answers to a plan's requests. The VM is planned again with them, so that
 // its status reports them.
-type refusals struct{ claim, pod, resize, migration *runnerapi.Problem }
+type refusals struct{ claim, pod, resize, migration, backup *runnerapi.Problem }
 
 // runner is a pod, and what is known of the runner in it.
 type runner struct {
@@ -79,6 +85,8 @@ type plan struct {
 	createPod       *pod.Options
 	resize          *podResize
 	createMigration *v1.VirtualMachineMigration
+	createBackup    *v1.VirtualMachineSnapshot
+	expireBackups   []*v1.VirtualMachineSnapshot
 	// annotatedSize asks for the current pod's metadata to be updated, with this size as its usage.
 	annotatedSize *runnerapi.Size
 
@@ -111,7 +119,7 @@ func makePlan(in *input) plan {
 	// migrationSize is the size of a migration's target, if a migration could start now.
 	var migrationSize *runnerapi.Size
 	switch s := &in.vm.Status; {
-	case s.Phase.Ended():
+	case p.planRestore(), s.Phase.Ended():
 	case in.needsPod():
 		p.planBoot()
 	case s.Migration != nil:
@@ -125,6 +133,10 @@ func makePlan(in *input) plan {
 	}
 	p.planQueuedMigrations(migrationSize)
 	p.planVolumes()
+	p.planBackups()
+	if p.currentDesired != nil {
+		p.currentDesired.Snapshot = in.snapshotRequest
+	}
 
 	var unmovable *runnerapi.Problem
 	if !p.updated.Status.Phase.Ended() {
@@ -170,6 +182,9 @@ func (p *planner) planBoot() {
 	default:
 		o := p.placement(nil)
 		o.Name, o.Size, o.Claims, o.Imports = s.PodName, p.specDesired().Size, p.claims, p.imports
+		if o.Resume != nil {
+			o.Size = o.Size.Max(translate.RunnerSize(o.Resume.Size))
+		}
 		if o.Imports == nil {
 			o.KernelImage = *cmp.Or(p.vm.Spec.Guest.KernelImage, new(""))
 		}
@@ -229,6 +244,10 @@ func (p *planner) planExit(result runnerapi.Result) {
 	if result.Reason == runnerapi.ReasonStopped {
 		result.Reason, result.Message = v1.ReasonPodDeleted, fmt.Sprintf("pod %s was deleted or evicted", p.vm.Status.PodName)
 	}
+	if p.restoring() {
+		p.failRestoreAttempt(result)
+		return
+	}
 	if !translate.Restarts(p.vm.Spec.RestartPolicy, &result) {
 		translate.Ended(p.updated, &result, p.now)
 		return
@@ -273,6 +292,7 @@ func (p *planner) planRunning() *runnerapi.Size {
 		p.requeue(p.now.Add(retryRefused))
 	}
 	p.reportRunner(size, grow.Remedy)
+	p.driveRestore()
 	return size.migrationSize
 }
 
@@ -337,6 +357,7 @@ func (p *planner) reportRunner(size sizing, remedy string) {
 func (in *input) placement(spec *v1.VirtualMachineMigrationSpec) pod.Options {
 	o := pod.Options{Acceleration: in.Acceleration, Migration: spec}
 	if spec == nil {
+		o.Resume = in.resumedMemory()
 		return o
 	}
 	o.SourceNode, o.SourceVendor = in.vm.Status.Node, spec.NodeSelector[nodekvm.VendorLabel]

@@ -96,6 +96,9 @@ var owners = map[client.Object]func(client.Object) types.NamespacedName{
 	&v1.VirtualMachineMigration{}: func(o client.Object) types.NamespacedName {
 		return types.NamespacedName{Namespace: o.GetNamespace(), Name: o.(*v1.VirtualMachineMigration).Spec.VMName}
 	},
+	&v1.VirtualMachineSnapshot{}: func(o client.Object) types.NamespacedName {
+		return types.NamespacedName{Namespace: o.GetNamespace(), Name: o.(*v1.VirtualMachineSnapshot).Spec.VMName}
+	},
 	&corev1.Event{}: func(o client.Object) types.NamespacedName {
 		return types.NamespacedName{Namespace: o.GetNamespace(), Name: vmOfPod(o.(*corev1.Event).InvolvedObject.Name)}
 	},
@@ -136,6 +139,7 @@ func (r *Reconciler) Register(ctx context.Context, m ctrl.Manager) error {
 	for _, kind := range []client.Object{&corev1.PersistentVolumeClaim{}, &v1.VirtualMachine{}, &corev1.Pod{}} {
 		b.Watches(kind, handler.EnqueueRequestsFromMapFunc(r.claimants))
 	}
+	b.Watches(&v1.VirtualMachineSnapshot{}, handler.EnqueueRequestsFromMapFunc(r.restorers))
 	return b.WatchesRawSource(
 		source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
 			r.Runners.Start(ctx, func(vm types.NamespacedName) { queue.Add(ctrl.Request{NamespacedName: vm}) })

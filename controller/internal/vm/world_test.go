@@ -174,7 +174,7 @@ func (w *world) catchUp(kinds ...client.ObjectList) {
 		kinds = []client.ObjectList{
 			&v1.VirtualMachineList{}, &v1.VirtualMachineMigrationList{}, &corev1.PodList{}, &coordinationv1.LeaseList{},
 			&corev1.PersistentVolumeClaimList{}, &corev1.EventList{}, &corev1.NodeList{},
-			&corev1.ServiceList{}, &discoveryv1.EndpointSliceList{},
+			&corev1.ServiceList{}, &discoveryv1.EndpointSliceList{}, &v1.VirtualMachineSnapshotList{},
 		}
 	}
 	for _, l := range kinds {

@@ -29,9 +29,10 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// Register serves the three webhooks. cached reads from the cache, and live from the API server.
-func Register(server webhook.Server, cached, live client.Client, forbidden pod.Forbidden) {
-	g := validator{Client: live, Forbidden: forbidden}
+// Register serves the three webhooks. cached reads from the cache, and live from the API server. The controller
+// runs in that namespace.
+func Register(server webhook.Server, cached, live client.Client, forbidden pod.Forbidden, namespace string) {
+	g := validator{live, forbidden, "system:serviceaccount:" + namespace + ":bellows-controller"}
 	server.Register("/evict", &admission.Webhook{Handler: Eviction{Client: cached, Live: live}})
 	server.Register("/mutate", &admission.Webhook{Handler: admission.HandlerFunc(mutate)})
 	server.Register("/validate", &admission.Webhook{Handler: admission.HandlerFunc(g.validate)})
@@ -43,6 +44,8 @@ func mutate(_ context.Context, r admission.Request) admission.Response {
 	switch r.Kind.Kind {
 	case v1.KindVirtualMachine:
 		object = &v1.VirtualMachine{}
+	case v1.KindVirtualMachineSnapshot:
+		object = &v1.VirtualMachineSnapshot{}
 	case v1.KindScalingPolicy:
 		object = &v1.ScalingPolicy{}
 	default:
@@ -98,6 +101,11 @@ func (g validator) validate(ctx context.Context, r admission.Request) admission.
 		if err == nil && len(errs) == 0 {
 			errs, err = g.checkService(ctx, r)
 		}
+		if err == nil && len(errs) == 0 {
+			errs, err = g.checkSnapshotFields(ctx, r)
+		}
+	case v1.KindVirtualMachineSnapshot:
+		errs, err = g.checkSnapshot(ctx, r)
 	case v1.KindScalingPolicy:
 		errs, err = check(r, func(*v1.ScalingPolicy) field.ErrorList { return nil })
 	default:
@@ -119,6 +127,9 @@ func checkForCluster(vm *v1.VirtualMachine) field.ErrorList {
 	if err != nil {
 		errs = append(errs,
 			field.Invalid(field.NewPath("metadata", "annotations").Key(netpolicy.PortsAnnotation), ports, err.Error()))
+	}
+	if b := vm.Spec.Backup; b != nil && b.Repository != "" {
+		errs = append(errs, v1.RepositorySecret(field.NewPath("spec", "backup", "repository"), b.Repository)...)
 	}
 	size, annotated := vm.Annotations[pod.StorageAnnotation]
 	if _, valid := pod.AnnotatedStorage(vm); annotated && !valid {
@@ -160,8 +171,10 @@ func check[T any, P apiObject[T]](r admission.Request, unsupported func(P) field
 // validator validates objects. It also keeps a user who may not create pods from running programs in one through a
 // VM.
 type validator struct {
-	Client    client.Writer
+	Client    client.Client
 	Forbidden pod.Forbidden
+	// Controller is the controller's own user name.
+	Controller string
 }
 
 // checkPrograms looks only at what a request sets or changes, so that anyone may still resize the VM.
@@ -204,16 +217,24 @@ func (g validator) checkPrograms(ctx context.Context, r admission.Request) (errs
 }
 
 func (g validator) mayCreate(ctx context.Context, r admission.Request, resource string) (bool, error) {
+	return g.may(ctx, r, authorizationv1.ResourceAttributes{Verb: "create", Resource: resource})
+}
+
+// may reports whether a request's user may do something in its namespace.
+func (g validator) may(
+	ctx context.Context, r admission.Request, what authorizationv1.ResourceAttributes,
+) (bool, error) {
 	user := r.UserInfo
+	what.Namespace = r.Namespace
 	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 		User: user.Username, UID: user.UID, Groups: user.Groups, Extra: map[string]authorizationv1.ExtraValue{},
-		ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: r.Namespace, Verb: "create", Resource: resource},
+		ResourceAttributes: &what,
 	}}
 	for key, value := range user.Extra {
 		review.Spec.Extra[key] = authorizationv1.ExtraValue(value)
 	}
 	if err := g.Client.Create(ctx, review); err != nil {
-		return false, fmt.Errorf("check whether %s may create %s: %w", user.Username, resource, err)
+		return false, fmt.Errorf("check whether %s may %s %s: %w", user.Username, what.Verb, what.Resource, err)
 	}
 	return review.Status.Allowed, nil
 }

@@ -14,7 +14,7 @@ import (
 
 // authorizer lets the user "admin" create one resource in the namespace "a".
 type authorizer struct {
-	client.Writer
+	client.Client
 	resource string
 }
 
@@ -48,7 +48,7 @@ func TestProgramsInThePodNeedTheRightToCreateOne(t *testing.T) {
 		} {
 			r := request(c.object, c.old)
 			r.Namespace, r.UserInfo.Username = "a", c.user
-			got := validator{authorizer{resource: "pods"}, c.forbidden}.validate(t.Context(), r)
+			got := validator{Client: authorizer{resource: "pods"}, Forbidden: c.forbidden}.validate(t.Context(), r)
 			if got.Allowed != (c.want == "") || !strings.Contains(got.Result.Message, c.want) {
 				t.Errorf("%s %s by %s: got %q, want %q", program, c.what, c.user, got.Result.Message, c.want)
 			}

@@ -3403,7 +3403,7 @@ spec:
                     type: string
                   message:
                     description: Message says what the restore waits for, or why it
-                      was refused.
+                      was refused or its last attempt failed.
                     type: string
                   overwrite:
                     description: Overwrite means that the VM had run before, so that
@@ -3413,6 +3413,26 @@ spec:
                     description: Phase is Pending, Restoring, Completed or Refused.
                       A refused restore has changed nothing.
                     type: string
+                  previous:
+                    description: |-
+                      Previous is the request that was completed before this one. Going back to it withdraws a restore that has not
+                      begun, and restores nothing.
+                    properties:
+                      disksOnly:
+                        description: DisksOnly boots from the snapshot's disks, even
+                          if it has memory.
+                        type: boolean
+                      requestID:
+                        description: RequestID is any text. Changing it restores the
+                          same snapshot again.
+                        type: string
+                      snapshot:
+                        description: Snapshot names a VirtualMachineSnapshot in the
+                          same namespace, or a snapshot on the same host.
+                        type: string
+                    required:
+                    - snapshot
+                    type: object
                   progress:
                     description: Progress is that of writing the disks.
                     properties:
@@ -3449,8 +3469,9 @@ spec:
                     - snapshot
                     type: object
                   required:
-                    description: Required means that the VM has no intact data of
-                      its own, and does not start until a restore has completed.
+                    description: |-
+                      Required means that the VM may have no intact data of its own. It does not start until a restore has completed,
+                      or spec.restoreFrom is removed.
                     type: boolean
                 required:
                 - phase

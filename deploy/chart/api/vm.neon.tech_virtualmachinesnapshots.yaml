@@ -117,7 +117,8 @@ spec:
                 - vmUID
                 type: object
               backupName:
-                description: BackupName is the snapshot's name in the repository.
+                description: 'BackupName is the snapshot''s name in the repository:
+                  that of this object, unless it was adopted.'
                 type: string
               downtimeMs:
                 description: DowntimeMs is how long the workload was paused.
@@ -162,6 +163,12 @@ spec:
                     - model
                     - vendor
                     type: object
+                  hardware:
+                    description: Hardware describes what a VM must have in common
+                      with the original.
+                    items:
+                      type: string
+                    type: array
                   size:
                     description: Size is the guest's size.
                     properties:

@@ -27,8 +27,13 @@ rules:
   - apiGroups: [vm.neon.tech]
     resources: [virtualmachinemigrations]
     verbs: [create, delete]
+  # It makes and expires scheduled backups, and sets a finalizer on every snapshot.
   - apiGroups: [vm.neon.tech]
-    resources: [virtualmachines/status, virtualmachinemigrations/status, scalingpolicies/status]
+    resources: [virtualmachinesnapshots]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [vm.neon.tech]
+    resources:
+      [virtualmachines/status, virtualmachinemigrations/status, virtualmachinesnapshots/status, scalingpolicies/status]
     verbs: [update, patch]
   # Some clusters ask for this before a pod may name a VM as its owner.
   - apiGroups: [vm.neon.tech]
@@ -44,6 +49,16 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create, update]
+  {{- /* Values that are reused from an earlier release lack it. */}}
+  {{- with hasKey .Values "repositorySecrets" | ternary .Values.repositorySecrets (list "bellows-repository") }}
+  # It reads only those that describe a repository of snapshots.
+  - apiGroups: [""]
+    resources: [secrets]
+    {{- if not (has "*" .) }}
+    resourceNames: {{ toJson . }}
+    {{- end }}
+    verbs: [get]
+  {{- end }}
   # Events alone tell that a pod waits for a ConfigMap or a Secret.
   - apiGroups: [""]
     resources: [events]
@@ -65,7 +80,7 @@ rules:
     verbs: [list, watch, create, update, delete]
   - apiGroups: [""]
     resources: [namespaces]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   # It creates and deletes only those of a volumeClaimTemplate, and records on any what its volume holds.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
@@ -76,7 +91,7 @@ rules:
   - apiGroups: ["", events.k8s.io]
     resources: [events]
     verbs: [create, patch]
-  # To ask whether someone who sets initScript and its like may create pods.
+  # To ask whether someone who sets initScript and its like may create pods, or who uses a snapshot may read Secrets.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]

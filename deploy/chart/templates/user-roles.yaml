@@ -7,7 +7,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [vm.neon.tech]
-    resources: [virtualmachines, virtualmachinemigrations, scalingpolicies, scalingrecommendations]
+    resources: [virtualmachines, virtualmachinemigrations, virtualmachinesnapshots, scalingpolicies, scalingrecommendations]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods/log]
@@ -25,5 +25,5 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [vm.neon.tech]
-    resources: [virtualmachines, virtualmachinemigrations, scalingpolicies, scalingrecommendations]
+    resources: [virtualmachines, virtualmachinemigrations, virtualmachinesnapshots, scalingpolicies, scalingrecommendations]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]

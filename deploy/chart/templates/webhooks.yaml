@@ -32,7 +32,7 @@ webhooks:
       - apiGroups: [vm.neon.tech]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
-        resources: [virtualmachines, virtualmachinemigrations, scalingpolicies]
+        resources: [virtualmachines, virtualmachinemigrations, virtualmachinesnapshots, scalingpolicies]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -55,7 +55,7 @@ webhooks:
       - apiGroups: [vm.neon.tech]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
-        resources: [virtualmachines, virtualmachinemigrations, scalingpolicies]
+        resources: [virtualmachines, virtualmachinemigrations, virtualmachinesnapshots, scalingpolicies]
   # An eviction carries its pod's name and none of its labels. A runner's name ends in a way that
   # no generated name does, so only such evictions have to wait while no controller answers.
   {{- range $ours := list true false }}

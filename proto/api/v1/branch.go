@@ -85,28 +85,53 @@ func (vm *VirtualMachine) Branch(name string, volumes []SnapshotVolume) *Virtual
 // CheckRestore says why a snapshot of source cannot be restored into the VM, or returns nil. Both have their defaults.
 // Disks need a writable volume of the same name. Memory needs the same virtual hardware.
 func (vm *VirtualMachine) CheckRestore(source *VirtualMachine, memory bool) error {
+	var contents VirtualMachineSnapshotStatus
 	for _, d := range source.Spec.Disks {
-		takes := func(o Disk) bool { return o.Name == d.Name && o.Writable() }
-		if d.Writable() && !slices.ContainsFunc(vm.Spec.Disks, takes) {
-			return fmt.Errorf("the snapshot has a volume for disk %s, and VM %s has no writable volume of that name",
-				d.Name, vm.Name)
+		if d.Writable() {
+			contents.Volumes = append(contents.Volumes, SnapshotVolume{Disk: d.Name})
 		}
 	}
-	if !memory {
+	contents.Memory = &SnapshotMemory{Hardware: source.Hardware()}
+	return vm.CheckSnapshot(&contents, !memory)
+}
+
+// CheckSnapshot is CheckRestore for a snapshot of which only the status is known.
+func (vm *VirtualMachine) CheckSnapshot(s *VirtualMachineSnapshotStatus, disksOnly bool) error {
+	for _, v := range s.Volumes {
+		if !slices.ContainsFunc(vm.Spec.Disks, func(d Disk) bool { return d.Name == v.Disk && d.Writable() }) {
+			return fmt.Errorf("the snapshot has a volume for disk %s, and VM %s has no writable volume of that name",
+				v.Disk, vm.Name)
+		}
+	}
+	if disksOnly || s.Memory == nil {
 		return nil
 	}
-	has := vm.hardware()
-	for i, needs := range source.hardware() {
-		if needs != has[i] {
+	for i, has := range vm.Hardware() {
+		if needs := s.Memory.Hardware; i < len(needs) && needs[i] != has {
 			return fmt.Errorf("the snapshot's memory needs %s, and VM %s has %s; make them equal, or restore only the disks",
-				needs, vm.Name, has[i])
+				needs[i], vm.Name, has)
 		}
 	}
 	return nil
 }
 
-// hardware describes each property of a VM that a running guest depends on.
-func (vm *VirtualMachine) hardware() []string {
+// SecretNames returns the Secrets whose content the guest has.
+func (vm *VirtualMachine) SecretNames() (names []string) {
+	for _, d := range vm.Spec.Disks {
+		if d.Secret != nil {
+			names = append(names, d.Secret.SecretName)
+		}
+	}
+	if vm.Spec.TLS != nil && vm.Status.TLSSecretName != "" {
+		names = append(names, vm.Status.TLSSecretName)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Hardware describes each property of a VM that a running guest depends on. Snapshots record the result, so its order
+// and wording are a stored format.
+func (vm *VirtualMachine) Hardware() []string {
 	s, g := &vm.Spec, &vm.Spec.Guest
 	swap, network := "no swap", "no overlay interface"
 	if g.Settings != nil && g.Settings.Swap != nil {

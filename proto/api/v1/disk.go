@@ -54,6 +54,9 @@ func (d *Disk) ClaimName(vm string) string {
 	}
 }
 
+// VolumeLabel is on each claim of a template. Its value is the first claim's name, shortened if it is too long.
+const VolumeLabel = "vm.neon.tech/volume"
+
 // ClaimTemplate describes the claims of a disk.
 type ClaimTemplate struct {
 	// ClaimName names the first claim; later ones add a suffix. If it exists, it is used, and is deleted once a

@@ -7,6 +7,7 @@ const (
 	ReasonStarting           = "Starting"
 	ReasonBooting            = "Booting"
 	ReasonImporting          = "Importing"
+	ReasonRestoring          = "Restoring"
 	ReasonInitializing       = "Initializing"
 	ReasonNotReady           = "NotReady"
 	ReasonStopping           = "Stopping"
@@ -82,6 +83,17 @@ const (
 	ReasonLostAfterCommit  = "LostAfterCommit"
 )
 
+// Reasons of a snapshot. It also has some of a migration's, ReasonRunnerTooOld, and those that a runner reports.
+const (
+	ReasonCapturing             = "Capturing"
+	ReasonStoring               = "Storing"
+	ReasonRepositoryUnavailable = "RepositoryUnavailable"
+	ReasonBackupExists          = "BackupExists"
+	ReasonBackupNotFound        = "BackupNotFound"
+	ReasonBackupDamaged         = "BackupDamaged"
+	ReasonDeletionBlocked       = "DeletionBlocked"
+)
+
 // Reasons of the events that the controller records. Other events repeat a condition's type or reason, or a
 // migration's cause.
 const (
@@ -95,6 +107,11 @@ const (
 	EventMigrated            = "Migrated"
 	EventMigrationCancelled  = "MigrationCancelled"
 	EventMigrationFailed     = "MigrationFailed"
+	EventSnapshotReady       = "SnapshotReady"
+	EventSnapshotFailed      = "SnapshotFailed"
+	EventRestored            = "Restored"
+	EventBackupExpired       = "BackupExpired"
+	EventBackupNotExpired    = "BackupNotExpired"
 	EventLeaseRefused        = "LeaseRefused"
 	EventEgressPolicyRefused = "EgressPolicyRefused"
 	EventFinalizerRefused    = "FinalizerRefused"

@@ -21,19 +21,23 @@ type RestoreStatus struct {
 	Request RestoreFrom `json:"request"`
 	// Phase is Pending, Restoring, Completed or Refused. A refused restore has changed nothing.
 	Phase RestorePhase `json:"phase"`
-	// Message says what the restore waits for, or why it was refused.
+	// Message says what the restore waits for, or why it was refused or its last attempt failed.
 	Message string `json:"message,omitempty"`
 	// ID is the same for every attempt at this restore.
 	ID string `json:"id,omitempty"`
 	// Overwrite means that the VM had run before, so that its volumes may be replaced.
 	Overwrite bool `json:"overwrite,omitempty"`
-	// Required means that the VM has no intact data of its own, and does not start until a restore has completed.
+	// Required means that the VM may have no intact data of its own. It does not start until a restore has completed,
+	// or spec.restoreFrom is removed.
 	Required bool `json:"required,omitempty"`
 	// Progress is that of writing the disks.
 	// +optional
 	Progress Transfer `json:"progress,omitzero"`
 	// EndTime is when the restore was completed or refused.
 	EndTime *metav1.Time `json:"endTime,omitempty"`
+	// Previous is the request that was completed before this one. Going back to it withdraws a restore that has not
+	// begun, and restores nothing.
+	Previous *RestoreFrom `json:"previous,omitempty"`
 }
 
 // RestorePhase sums up a restore.

@@ -60,6 +60,9 @@ type VirtualMachineSnapshotSpec struct {
 	DeletionPolicy DeletionPolicy `json:"deletionPolicy,omitempty"`
 }
 
+// BackupOfLabel is on a scheduled backup until it expires. Its value is the UID of the VM.
+const BackupOfLabel = "vm.neon.tech/backup-of"
+
 // DefaultRepository is the Secret that describes a repository, where none is named.
 const DefaultRepository = "bellows-repository"
 
@@ -91,7 +94,7 @@ type VirtualMachineSnapshotStatus struct {
 
 	// VMName is the name of the VM that the snapshot is of.
 	VMName string `json:"vmName,omitempty"`
-	// BackupName is the snapshot's name in the repository.
+	// BackupName is the snapshot's name in the repository: that of this object, unless it was adopted.
 	BackupName string `json:"backupName,omitempty"`
 	// ID identifies the snapshot's content, and is the same in every copy of it.
 	ID string `json:"id,omitempty"`
@@ -146,6 +149,8 @@ type SnapshotMemory struct {
 	Accelerator string `json:"accelerator,omitempty"`
 	// CPU is set under KVM, unless the VM had QEMU's baseline CPU.
 	CPU *GuestCPU `json:"cpu,omitempty"`
+	// Hardware describes what a VM must have in common with the original.
+	Hardware []string `json:"hardware,omitempty"`
 }
 
 // SnapshotVolume describes a claim that can hold one of a snapshot's volumes.
@@ -160,7 +165,7 @@ type SnapshotVolume struct {
 	VolumeMode *corev1.PersistentVolumeMode `json:"volumeMode,omitempty"`
 }
 
-// maxSnapshotNameLength leaves space for what is added to it in the repository.
+// maxSnapshotNameLength leaves space for what the name of its source Secret adds.
 const maxSnapshotNameLength = 128
 
 // Default fills in what the spec leaves out.

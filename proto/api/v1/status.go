@@ -133,6 +133,10 @@ const (
 	ConditionCertificatePending = "CertificatePending"
 	// ConditionServiceFailed is present while the Service of spec.service cannot be created or updated.
 	ConditionServiceFailed = "ServiceFailed"
+	// ConditionRestoreFailed is present after spec.restoreFrom was refused, and while attempts at it fail.
+	ConditionRestoreFailed = "RestoreFailed"
+	// ConditionBackupFailed is present while the latest backup of spec.backup has failed or cannot be made.
+	ConditionBackupFailed = "BackupFailed"
 )
 
 // Reason returns the reason of the condition Available, or "" if there is none yet.

@@ -65,6 +65,7 @@ func install(ctx context.Context, c client.Client, dir string) (args []string, e
 	}
 	return args, poll(ctx, func(ctx context.Context) (bool, error) {
 		return errors.Join(c.List(ctx, &v1.VirtualMachineList{}), c.List(ctx, &v1.VirtualMachineMigrationList{}),
+			c.List(ctx, &v1.VirtualMachineSnapshotList{}),
 			c.List(ctx, &v1.ScalingPolicyList{}), c.List(ctx, &v1.ScalingRecommendationList{})) == nil, nil
 	})
 }
