@@ -30,6 +30,8 @@ type Recipe struct {
 	base []func(context.Context, Builder) (ociimage.Layer, error)
 	// programs are paths in the image. The first is the entry point.
 	programs []string
+	// trustsPublicCAs adds publicRoots.
+	trustsPublicCAs bool
 }
 
 // Recipes lists every image.
@@ -39,8 +41,10 @@ var Recipes = []Recipe{
 		env:      []string{"PATH=/usr/bin:" + path.Dir(runnerpod.RunnerPath)},
 		base:     []func(context.Context, Builder) (ociimage.Layer, error){systemLayer, kernelLayer},
 		programs: []string{runnerpod.RunnerPath, runnerpod.AgentPath},
+
+		trustsPublicCAs: true,
 	},
-	{Name: "controller", user: "65532:65532", programs: []string{"/bellows-controller"}},
+	{Name: "controller", user: "65532:65532", programs: []string{"/bellows-controller"}, trustsPublicCAs: true},
 	{Name: "node", programs: []string{"/bellows-node", "/bellows-disk"}},
 }
 
@@ -63,6 +67,9 @@ func (r Recipe) Build(ctx context.Context, b Builder) (v1.Image, error) {
 			if err := t.Copy(program, 0o755, filepath.Join(b.Bin, path.Base(program))); err != nil {
 				return fmt.Errorf("add %s: %w", program, err)
 			}
+		}
+		if r.trustsPublicCAs {
+			return t.File(rootsPath, 0o644, publicRoots())
 		}
 		return nil
 	})

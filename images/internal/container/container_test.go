@@ -2,6 +2,7 @@ package container
 
 import (
 	"archive/tar"
+	"crypto/x509"
 	"errors"
 	"io"
 	"io/fs"
@@ -48,6 +49,12 @@ func TestWithLibraries(t *testing.T) {
 	}
 }
 
+func TestThePublicRootsCanBeLoaded(t *testing.T) {
+	if !x509.NewCertPool().AppendCertsFromPEM(publicRoots()) {
+		t.Error("there is no certificate")
+	}
+}
+
 func TestRunnerGetsTheBestKernel(t *testing.T) {
 	w := Builder{Bin: t.TempDir(), Cache: t.TempDir(), Scratch: t.TempDir(), Progress: io.Discard}
 	runner := Recipes[0]
@@ -65,6 +72,7 @@ func TestRunnerGetsTheBestKernel(t *testing.T) {
 		check(t, err)
 		want := map[string]string{
 			runnerpod.RunnerPath: "runner", runnerpod.AgentPath: "agent", runnerpod.KernelDir + "/kernel.json": info,
+			rootsPath: string(publicRoots()),
 		}
 		if diff := cmp.Diff(want, publicFiles(t, mutate.Extract(image))); diff != "" {
 			t.Errorf("(-want +got):\n%s", diff)
