@@ -121,6 +121,9 @@ func (o *runOptions) fromManifest(cmd *cobra.Command, args []string) ([]*v1.Virt
 	for _, m := range file.Migrations {
 		warnf(cmd, "%s/%s is skipped: use bellows migrate", m.Kind, m.Name)
 	}
+	for _, s := range file.Snapshots {
+		warnf(cmd, "%s/%s is skipped: use bellows snapshot create", s.Kind, s.Name)
+	}
 	for _, p := range file.Policies {
 		warnf(cmd, "%s/%s has no effect: one host has no controller; use --autoscale or spec.autoscaling", p.Kind, p.Name)
 	}

@@ -57,6 +57,9 @@ func validate(cmd *cobra.Command, path string, oneHost bool) error {
 	for _, m := range file.Migrations {
 		valid(m.Kind, cmp.Or(m.Name, m.GenerateName))
 	}
+	for _, s := range file.Snapshots {
+		valid(s.Kind, cmp.Or(s.Name, s.GenerateName))
+	}
 	for _, p := range file.Policies {
 		valid(p.Kind, cmp.Or(p.Name, p.GenerateName))
 	}

@@ -120,7 +120,7 @@ func (c *Cluster) checkServer(ctx context.Context) backend.Finding {
 }
 
 func (c *Cluster) checkCRDs(ctx context.Context) backend.Finding {
-	resources := []string{vmResource, migrationResource, "scalingpolicies", recommendationResource}
+	resources := []string{vmResource, migrationResource, snapshotResource, "scalingpolicies", recommendationResource}
 	switch missing, err := c.missingResources(ctx, "/apis/"+v1.GroupVersion.String(), resources...); {
 	case err != nil:
 		return requestFailed(err)

@@ -1,5 +1,5 @@
 // Package kube is the backend of the commands for a Kubernetes cluster. It talks to the API
-// server and to nothing else, so a user can do exactly what RBAC allows.
+// server, so a user can do exactly what RBAC allows. Only a list of backups comes from elsewhere: their repository.
 package kube
 
 import (
@@ -49,6 +49,7 @@ type Cluster struct {
 	vms, allVMs *vmClient
 	migrations  *gentype.Client[*v1.VirtualMachineMigration]
 
+	snapshots       *gentype.ClientWithList[*v1.VirtualMachineSnapshot, *v1.VirtualMachineSnapshotList]
 	recommendations *gentype.ClientWithList[*v1.ScalingRecommendation, *v1.ScalingRecommendationList]
 }
 
@@ -98,6 +99,8 @@ func (c *Cluster) use(config *rest.Config, namespace string) error {
 	c.allVMs = gentype.NewClientWithList(vmResource, ours, c.parameters, metav1.NamespaceAll, empty[v1.VirtualMachine],
 		empty[v1.VirtualMachineList])
 	c.migrations = gentype.NewClient(migrationResource, ours, c.parameters, namespace, empty[v1.VirtualMachineMigration])
+	c.snapshots = gentype.NewClientWithList(snapshotResource, ours, c.parameters, namespace,
+		empty[v1.VirtualMachineSnapshot], empty[v1.VirtualMachineSnapshotList])
 	c.recommendations = gentype.NewClientWithList(recommendationResource, ours, c.parameters, namespace,
 		empty[v1.ScalingRecommendation], empty[v1.ScalingRecommendationList])
 	return nil
@@ -206,6 +209,9 @@ func (c *Cluster) explain(err error) error {
 	case apierrors.IsUnexpectedServerError(err) || details == nil || details.Name == "":
 		return explainedError{err, fmt.Sprintf("the cluster at %s does not have the %s API: install Bellows's Helm chart, "+
 			"or choose another cluster with --context", c.config.Host, v1.GroupVersion)}
+	case details.Kind == snapshotResource:
+		return explainedError{err, fmt.Sprintf("no snapshot %q in the namespace %q: see kubectl bellows snapshot ls",
+			details.Name, c.namespace)}
 	case details.Kind == vmResource:
 		return explainedError{err, fmt.Sprintf("no VM %q in the namespace %q: see kubectl bellows ls, "+
 			"or choose another namespace with -n", details.Name, c.namespace)}
