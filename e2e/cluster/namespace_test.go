@@ -68,7 +68,7 @@ func newNamespaceIn(t *testing.T, c *cluster.Installation, timeout time.Duration
 	t.Cleanup(func() {
 		if t.Failed() {
 			for _, args := range [][]string{
-				{"get", "neonvm,neonvmm", "-o", "yaml"}, {"get", "pods,events", "-o", "wide"},
+				{"get", "neonvm,neonvmm,vmsnap", "-o", "yaml"}, {"get", "pods,events", "-o", "wide"},
 				{"logs", "-l", "vm.neon.tech/runner-of", "--prefix", "--tail=20"},
 				{"logs", "-n", cluster.Namespace, "-l", "app.kubernetes.io/component=controller", "--tail=15"},
 			} {
