@@ -48,12 +48,12 @@ func (a allocation) needs(size runnerapi.Size) corev1.ResourceRequirements {
 }
 
 // resources returns what to request for that size.
-func (a allocation) resources(size runnerapi.Size, migrating bool) corev1.ResourceRequirements {
-	if equality.Semantic.DeepEqual(Resources(a.vm, a.spec, size, migrating), a.spec) {
+func (a allocation) resources(size runnerapi.Size, copying bool) corev1.ResourceRequirements {
+	if equality.Semantic.DeepEqual(Resources(a.vm, a.spec, size, copying), a.spec) {
 		// A LimitRange that is newer than the pod is no reason to resize it.
 		return *a.spec.DeepCopy()
 	}
-	r := a.bounds.runner(a.vm, a.spec, size, migrating)
+	r := a.bounds.runner(a.vm, a.spec, size, copying)
 	limit, limited := r.Limits[corev1.ResourceMemory]
 	switch {
 	case !limited:

@@ -90,15 +90,15 @@ func (b Bounds) Explain(why *runnerapi.Problem) *runnerapi.Problem {
 	}
 }
 
-// runner returns Resources within the bounds. The CPU for a migration is only what they leave room for.
+// runner returns Resources within the bounds. The CPU for a copy is only what they leave room for.
 func (b Bounds) runner(
-	vm *v1.VirtualMachine, base corev1.ResourceRequirements, size runnerapi.Size, migrating bool,
+	vm *v1.VirtualMachine, base corev1.ResourceRequirements, size runnerapi.Size, copying bool,
 ) corev1.ResourceRequirements {
 	if _, limited := b.limited[corev1.ResourceMemory]; limited {
 		base.Limits = merge(base.Limits, corev1.ResourceList{corev1.ResourceMemory: {}}, maxQuantity)
 	}
 	r := b.raise(Resources(vm, base, size, false), b.runnerMin)
-	if migrating {
+	if copying {
 		const name = corev1.ResourceCPU
 		wanted := minQuantity(Resources(vm, base, size, true).Limits[name], b.ceilings(name)...)
 		if ratio, bounded := b.ratio[name]; bounded {

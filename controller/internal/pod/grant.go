@@ -20,6 +20,9 @@ type GrantTerms struct {
 	// Sending stops the pod from requesting more, because a deferred request would also delay the higher CPU limit
 	// that the migration needs.
 	Sending bool
+	// Snapshotting asks for the same CPU limit. A snapshot can take hours, so the VM still grows, and gives that limit
+	// up if a quota demands it.
+	Snapshotting bool
 }
 
 // GrantStep is the next step for an autoscaled VM. The pod never has less than the runner may count on.
@@ -53,7 +56,7 @@ func PlanGrant(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Observed
 	}
 
 	goal, oneStep := secured, stepAbove(secured, terms.Settings)
-	if !terms.Sending && !a.shrinkPending(secured) {
+	if !terms.Sending && !a.shrinkPending(secured, terms.Snapshotting) {
 		goal = mostUrgent(secured, needed, requested)
 	}
 	// A request stands until the kubelet answers it. If it does not fit, the VM takes what does, one step at a time.
@@ -66,14 +69,14 @@ func PlanGrant(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Observed
 		goal = secured
 	}
 
-	switch next := a.resources(goal, terms.Sending); {
+	switch next := a.resources(goal, terms.Sending || terms.Snapshotting); {
 	case equality.Semantic.DeepEqual(next, a.spec):
 		if plan.NeedsMore || plan.PodTooSmall && !NodeIsFull(problem) {
 			plan.Obstacle = problem
 		}
 	case a.exceedsSpec(next) && p.Status.ObservedGeneration != 0 && p.Status.ObservedGeneration < p.Generation:
 		// The answer to a withdrawn request may still arrive, and would look like acceptance of this one.
-	case oneStep.Covers(goal):
+	case oneStep.Covers(goal) && !terms.Snapshotting:
 		plan.Resources = &next
 	default:
 		plan.Resources, plan.Fallback = &next, new(a.resources(goal.Min(oneStep), terms.Sending))
@@ -101,8 +104,8 @@ func stepAbove(size runnerapi.Size, s *scaling.Settings) runnerapi.Size {
 
 // shrinkPending reports whether the kubelet still allocates more than that size needs. A shrink is requested on its
 // own: an increase could get it deferred, and the old, larger status would look like acceptance of the increase.
-func (a allocation) shrinkPending(size runnerapi.Size) bool {
-	r := a.resources(size, false)
+func (a allocation) shrinkPending(size runnerapi.Size, copying bool) bool {
+	r := a.resources(size, copying)
 	floor := corev1.ResourceRequirements{Requests: merge(a.vm.Spec.PodResources.Requests, a.bounds.runnerMin, maxQuantity)}
 	return slices.ContainsFunc(resizable, func(name corev1.ResourceName) bool {
 		// If a minimum keeps the request up, only the limit shows the shrink. Do not wait for a limit that the

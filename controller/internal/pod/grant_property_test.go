@@ -40,6 +40,7 @@ type protocol struct {
 	grants       []runnerapi.Grant
 	statuses     []corev1.PodStatus
 	last         GrantStep
+	snapshotting bool
 }
 
 func (p *protocol) report() {
@@ -71,7 +72,7 @@ func (p *protocol) shrink() {
 }
 
 func (p *protocol) terms() GrantTerms {
-	return GrantTerms{Settings: p.vm.AutoscalingSettings(), Bounds: p.bounds}
+	return GrantTerms{Settings: p.vm.AutoscalingSettings(), Bounds: p.bounds, Snapshotting: p.snapshotting}
 }
 
 // crash is a controller that ends between its grant and its patch, and its successor's first pass.
@@ -139,6 +140,7 @@ func TestTheReservationCoversWhatTheRunnerCountsOnAndSettles(t *testing.T) {
 			func() { deliver(t, &p.observations, func(o runnerapi.Observed) { p.seen = o; p.control() }) },
 			func() { deliver(t, &p.statuses, func(s corev1.PodStatus) { p.pod.Status = s; p.control() }) },
 			func() { deliver(t, &p.grants, p.hear) },
+			func() { p.snapshotting = !p.snapshotting; p.control() },
 			p.shrink,
 			p.crash,
 		}
@@ -163,7 +165,7 @@ func TestTheReservationCoversWhatTheRunnerCountsOnAndSettles(t *testing.T) {
 			t.Fatalf("%v is needed and would fit, but %v is granted", s.Needed, s.Granted)
 		case s.Granted.Covers(s.Needed) != (p.last.Obstacle == nil):
 			t.Fatalf("%v is needed and %v granted, with obstacle %v", s.Needed, s.Granted, p.last.Obstacle)
-		case readAllocation(vm, p.pod, p.bounds).shrinkPending(s.Requested):
+		case readAllocation(vm, p.pod, p.bounds).shrinkPending(s.Requested, p.snapshotting):
 			t.Fatalf("%v is asked for, and the pod keeps %s", s.Requested, show(p.allocated.Requests))
 		}
 	})

@@ -236,6 +236,27 @@ func TestAGrantDuringAMigration(t *testing.T) {
 		"cpu=1100m memory=2256Mi, limit 2100m")
 }
 
+func TestASnapshotHasAnExtraCoreThatGivesWayToGrowth(t *testing.T) {
+	describe := func(r *corev1.ResourceRequirements) string { return show(r.Requests) + " | " + show(r.Limits) }
+	const with, without = "cpu=1100m memory=2256Mi | cpu=2100m", "cpu=1100m memory=2256Mi | cpu=1100m"
+
+	d := deal(t, autoscaledVM(), small)
+	d.terms.Snapshotting = true
+	d.converge("grant 1 1Gi")
+	equal(t, show(d.allocated.Limits), "cpu=2100m")
+	d.ask(sized(1000, 2), sized(1000, 2))
+	equal(t, describe(d.plan().Resources), with)
+	equal(t, describe(d.plan().Fallback), without)
+	d.converge("grant 1 2Gi")
+	d.terms.Snapshotting = false
+	equal(t, describe(d.plan().Resources), without)
+
+	l := startAt(t, small)
+	fixed := PlanResize(newVM(), l.pod, l.observed, Goal{Size: sized(1000, 2), Revision: 2, Snapshotting: true})
+	equal(t, describe(fixed.Resources), with)
+	equal(t, describe(fixed.Fallback), without)
+}
+
 // A release that went with a growth could be deferred, and applied just as it is taken back. The
 // status from before it would then pass for consent.
 func TestALimitIsReleasedAloneWhereTheRequestCannotShowIt(t *testing.T) {

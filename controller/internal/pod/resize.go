@@ -18,7 +18,9 @@ type Goal struct {
 	Size      runnerapi.Size
 	Revision  int64
 	Migrating bool
-	Bounds    Bounds
+	// Snapshotting is as in GrantTerms.
+	Snapshotting bool
+	Bounds       Bounds
 }
 
 // ResizeStep is the next step towards a Goal. The pod never has less than the guest: it grows first, and shrinks last.
@@ -30,8 +32,8 @@ type ResizeStep struct {
 	PodTooSmall bool
 	// Done means that the runner has finished resizing to Size.
 	Done bool
-	// Resources, unless nil, are the new resources of the runner's container.
-	Resources *corev1.ResourceRequirements
+	// Resources and Fallback are as in GrantStep.
+	Resources, Fallback *corev1.ResourceRequirements
 }
 
 // PlanResize decides the next step for a VM of a fixed size.
@@ -53,11 +55,12 @@ func PlanResize(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Resourc
 	}
 	plan.Done = observed.Requested == plan.Size && observed.Revision == plan.Revision && !observed.Resizing
 
-	inUse := guestSize(p, observed)
-	next := a.resources(goal.Size.Max(inUse), goal.Migrating)
-	if infeasible(p) && !equality.Semantic.DeepEqual(next, a.spec) {
-		next = a.resources(inUse, goal.Migrating)
+	inUse, copying := guestSize(p, observed), goal.Migrating || goal.Snapshotting
+	size := goal.Size.Max(inUse)
+	if infeasible(p) && !equality.Semantic.DeepEqual(a.resources(size, copying), a.spec) {
+		size = inUse
 	}
+	next := a.resources(size, copying)
 	for _, name := range resizable {
 		switch {
 		case !plan.Done && !coversRequestAndLimit(next, a.spec, name):
@@ -71,6 +74,9 @@ func PlanResize(vm *v1.VirtualMachine, p *corev1.Pod, observed runnerapi.Resourc
 	}
 	if !equality.Semantic.DeepEqual(next, a.spec) {
 		plan.Resources = &next
+	}
+	if plan.Resources != nil && goal.Snapshotting {
+		plan.Fallback = new(a.resources(size, goal.Migrating))
 	}
 	return plan
 }

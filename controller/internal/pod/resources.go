@@ -20,8 +20,8 @@ const (
 	overheadMemory                = 192 * units.MiB
 	// mappingRatio allows for the page tables and bitmaps that grow with the guest's memory.
 	mappingRatio = 128
-	// migrationCPU raises the limit, and not the request, while memory is copied and encrypted.
-	migrationCPU = units.CPU
+	// copyCPU raises the limit, and not the request, while a migration or a snapshot copies and encrypts the VM.
+	copyCPU = units.CPU
 )
 
 // Resources returns base with the CPU and memory that a VM of that size needs, or with
@@ -29,7 +29,7 @@ const (
 // has a limit only if base has one: the guest cannot exceed what is plugged anyway, and a
 // limit would also count the host's cache of its disk.
 func Resources(
-	vm *v1.VirtualMachine, base corev1.ResourceRequirements, size runnerapi.Size, migrating bool,
+	vm *v1.VirtualMachine, base corev1.ResourceRequirements, size runnerapi.Size, copying bool,
 ) corev1.ResourceRequirements {
 	r := *base.DeepCopy()
 	if r.Requests == nil {
@@ -49,8 +49,8 @@ func Resources(
 	}
 	memoryOverhead := MemoryOverhead(size.Memory)
 	cpuLimit := size.CPU.Burst(vm.Spec.CPUBurst.Milli()) + overheadCPU
-	if migrating {
-		cpuLimit += migrationCPU
+	if copying {
+		cpuLimit += copyCPU
 	}
 
 	r.Requests[corev1.ResourceCPU] = maxQuantity(cpu(divide(size.CPU, overcommit.CPU)+overheadCPU), *floor.Requests.Cpu())

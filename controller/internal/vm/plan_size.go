@@ -74,7 +74,7 @@ func (in *input) decideSize() (s sizing) {
 		// A change of the spec's size waits until the migration is over.
 		goal = pod.Goal{Size: targetSize(active), Revision: in.vm.Status.ObservedGeneration, Migrating: true}
 	}
-	goal.Bounds = in.bounds
+	goal.Bounds, goal.Snapshotting = in.bounds, in.snapshotRequest != nil
 	suspended := r.Observed.Phase == runnerapi.Sleeping && r.Observed.Sleep != nil
 	switch {
 	case suspended:
@@ -122,7 +122,8 @@ func (in *input) grant(g runnerapi.Grant, spec runnerapi.Desired) *runnerapi.Gra
 
 // sizeAutoscaled is for a runner that chooses its own size, within a grant.
 func (in *input) sizeAutoscaled(goal pod.Goal, spec runnerapi.Desired) sizing {
-	need, terms := in.current.Observed.Scaling, pod.GrantTerms{Settings: spec.Autoscaling, Bounds: in.bounds}
+	need := in.current.Observed.Scaling
+	terms := pod.GrantTerms{Settings: spec.Autoscaling, Bounds: in.bounds, Snapshotting: goal.Snapshotting}
 	if goal.Migrating {
 		terms.Limit, terms.Sending = goal.Size, migration.StageOf(in.vm.Status.Migration).SendRequested
 	}
@@ -166,7 +167,8 @@ func (in *input) sizeFixed(goal pod.Goal, spec runnerapi.Desired) sizing {
 		// Autoscaling was turned off. Until the runner confirms that, it may use all of its grant.
 		return s
 	}
-	s.resize.resources, s.podTooSmall, s.obstacle = step.Resources, step.PodTooSmall, pod.ResizeProblem(in.current.pod)
+	s.resize = podResize{resources: step.Resources, fallback: step.Fallback}
+	s.podTooSmall, s.obstacle = step.PodTooSmall, pod.ResizeProblem(in.current.pod)
 	migrationSize := step.Size
 	switch {
 	case spec.Autoscaling != nil:
