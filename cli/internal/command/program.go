@@ -74,9 +74,7 @@ func (p Program) finish() {
 	p.add(inspectGroup, lsCommand(b), getCommand(b), topCommand(b), logsCommand(b), explainCommand(b))
 	p.add(changeGroup, scaleCommand(b), autoscaleCommand(b), limitCommand(b), migrateCommand(b), suspendCommand(b),
 		resumeCommand(b))
-	if p.snapshots != nil {
-		p.add(snapshotGroup, snapshotCommands{p}.all()...)
-	}
+	p.add(snapshotGroup, snapshotCommands{p}.all()...)
 	p.add(accessGroup, execCommand(b), consoleCommand(b), cpCommand(b), portForwardCommand(b), sshConfigCommand(b),
 		sshProxyCommand(b))
 	p.add(otherGroup, doctorCommand(b), offline(validateCommand(b)), versionCommand(p))
@@ -180,6 +178,7 @@ const kubeconfigFlag, contextFlag = "kubeconfig", "context"
 // a Kubernetes client.
 type ClusterBackend interface {
 	backend.Backend
+	backend.Snapshots
 	// Connect must be called before any other method. Empty arguments get kubectl's defaults.
 	Connect(kubeconfig, context, namespace string) error
 	Recommendations(ctx context.Context) ([]v1.ScalingRecommendation, error)
@@ -195,7 +194,7 @@ func inCluster(b backend.Backend) bool {
 func Kubectl(b ClusterBackend) Program {
 	const name = "kubectl bellows"
 	root := &cobra.Command{
-		Use: "kubectl-bellows", Short: "Inspect, access, resize and migrate the VMs in a Kubernetes cluster",
+		Use: "kubectl-bellows", Short: "Inspect, access, resize, migrate and copy the VMs in a Kubernetes cluster",
 		Example:     "  bellows doctor\n  bellows ls -A -o wide\n  bellows top -n prod",
 		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: name},
 		// The shell's completion script is kubectl's, which calls this program for the plugin's arguments.
@@ -205,8 +204,9 @@ func Kubectl(b ClusterBackend) Program {
 	kubeconfig := flags.String(kubeconfigFlag, "", "the kubeconfig file (default: $KUBECONFIG, else ~/.kube/config)")
 	context := flags.String(contextFlag, "", "the kubeconfig's context (default: its current one)")
 	namespace := flags.StringP("namespace", "n", "", "the namespace of the VMs (default: the context's)")
-	p := Program{Root: root, backend: b, connect: func() error { return b.Connect(*kubeconfig, *context, *namespace) }}
-	p.snapshots, _ = b.(backend.Snapshots)
+	p := Program{
+		Root: root, backend: b, snapshots: b, connect: func() error { return b.Connect(*kubeconfig, *context, *namespace) },
+	}
 	p.add(inspectGroup, recommendCommand(b))
 	p.finish()
 	renameExamples(root, name)

@@ -23,8 +23,6 @@ import (
 
 const snapshotResource = "virtualmachinesnapshots"
 
-var _ backend.Snapshots = (*Cluster)(nil)
-
 // CreateSnapshot implements backend.Snapshots.
 func (c *Cluster) CreateSnapshot(
 	ctx context.Context, r backend.SnapshotRequest, p backend.Progress,
