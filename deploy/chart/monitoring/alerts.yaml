@@ -25,6 +25,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} VMs in {{ $labels.namespace }} have a disk that is out of space or has stale files."
+      - alert: BellowsBackupFailed
+        expr: bellows_vms_troubled{condition="BackupFailed"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The latest scheduled backup of {{ $value }} VMs in {{ $labels.namespace }} has failed. kubectl get vmsnap says why."
       - alert: BellowsGuestOOMKill
         expr: increase(bellows_guest_oom_kills_total[10m]) > 0
         labels: {severity: warning}

@@ -101,8 +101,8 @@ func (c *Client) WantEveryLine() {
 // LifecycleFlags are the RunRecorder flags that Lifecycle expects.
 var LifecycleFlags = []string{"--cpus", "1:1:4", "--memory", "256Mi:2Gi"}
 
-// Lifecycle takes a recorder, under a client's load, through a resize, a migration, a further resize
-// and a suspend. It calls inspect for each new QEMU, at 2 vCPUs and 768Mi.
+// Lifecycle takes a recorder, under a client's load, through a resize, a migration, a snapshot, a further resize
+// and a suspend, and then rolls it back. It calls inspect for each new QEMU, at 2 vCPUs and 768Mi.
 func Lifecycle(h *Host, inspect func()) {
 	h.T.Helper()
 	boot, client := h.Sh("vm", BootID), h.Connect()
@@ -121,6 +121,10 @@ func Lifecycle(h *Host, inspect func()) {
 	inspect()
 	h.Do("migrate", "vm")
 	client.AwaitProgress()
+	beforeSnapshot := client.acknowledged.Load()
+	h.Do("snapshot", "create", "vm", "lifecycle")
+	afterSnapshot := client.acknowledged.Load()
+	client.AwaitProgress()
 	inspect()
 	resize(3, 1*units.GiB)
 	resize(2, 256*units.MiB)
@@ -136,5 +140,12 @@ func Lifecycle(h *Host, inspect func()) {
 	resize(2, 768*units.MiB)
 	inspect()
 	client.WantEveryLine()
+
+	h.Do("snapshot", "restore", "vm", "lifecycle")
+	inspect()
+	lines := Must(strconv.ParseInt(h.Sh("vm", "echo 3 >/proc/sys/vm/drop_caches; wc -l </data/lines"), 10, 64))(h.T)
+	if lines < beforeSnapshot || lines > afterSnapshot+1 {
+		h.T.Errorf("the restored volume has %d lines, want %d to %d", lines, beforeSnapshot, afterSnapshot+1)
+	}
 	Equal(h.T, "the boot", h.Sh("vm", BootID), boot)
 }

@@ -32,6 +32,7 @@ func storeSnapshot(t *testing.T) (s stored) {
 	source, _, _ := offered(t)
 	s.root, s.volume = make([]byte, 2*units.MiB), contentOf(t, source)
 	copy(s.root[units.MiB:], "the snapshot's root")
+	copy(s.root[100:], "and what it has changed of the image")
 	dir := snapstore.Dir(t.TempDir())
 	to, err := dir.Create(t.Context(), "first", "db")
 	must(t, err)
@@ -47,10 +48,12 @@ func storeSnapshot(t *testing.T) (s stored) {
 }
 
 // withImage returns a VM whose image is larger than the snapshot's root disk, and has no zeros.
-func withImage(t *testing.T, volume string) Store {
+func withImage(t *testing.T, volume string) Store { return withImageOf(t, volume, 5*units.MiB/2) }
+
+func withImageOf(t *testing.T, volume string, size units.Bytes) Store {
 	s := withVolume(t, volume)
 	s.Base = filepath.Join(s.Dir, "image.qcow2")
-	must(t, os.WriteFile(s.Base+".raw", bytes.Repeat([]byte("image"), 1<<19), 0o600))
+	must(t, os.WriteFile(s.Base+".raw", bytes.Repeat([]byte("base"), int(size/4)), 0o600))
 	must(t, qemuImg(t.Context(), s.Dir, "convert", "-f", "raw", "-O", "qcow2", s.Base+".raw", s.Base))
 	return s
 }
@@ -114,6 +117,15 @@ func TestARestoreWritesTheSnapshotsDisks(t *testing.T) {
 			t.Errorf("another restore: %v", err)
 		}
 		must(t, s.restore(t.Context(), to, runnerapi.Restore{ID: "two", Overwrite: true}, noProgress))
+		s.wantRestored(t, to)
+	}
+}
+
+func TestARestoredRootDiskMayBeLargerThanItsImage(t *testing.T) {
+	s := storeSnapshot(t)
+	for _, size := range []units.Bytes{units.MiB / 2, units.MiB} {
+		to := withImageOf(t, t.TempDir(), size)
+		must(t, s.restore(t.Context(), to, runnerapi.Restore{ID: "one"}, noProgress))
 		s.wantRestored(t, to)
 	}
 }
