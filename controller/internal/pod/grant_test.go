@@ -237,13 +237,15 @@ func TestAGrantDuringAMigration(t *testing.T) {
 }
 
 func TestASnapshotHasAnExtraCoreThatGivesWayToGrowth(t *testing.T) {
-	describe := func(r *corev1.ResourceRequirements) string { return show(r.Requests) + " | " + show(r.Limits) }
-	const with, without = "cpu=1100m memory=2256Mi | cpu=2100m", "cpu=1100m memory=2256Mi | cpu=1100m"
+	describe := func(r *corev1.ResourceRequirements) string {
+		return show(r.Requests) + ", limit " + r.Limits.Cpu().String()
+	}
+	const with, without = "cpu=1100m memory=2256Mi, limit 2100m", "cpu=1100m memory=2256Mi, limit 1100m"
 
 	d := deal(t, autoscaledVM(), small)
 	d.terms.Snapshotting = true
 	d.converge("grant 1 1Gi")
-	equal(t, show(d.allocated.Limits), "cpu=2100m")
+	equal(t, d.allocated.Limits.Cpu().String(), "2100m")
 	d.ask(sized(1000, 2), sized(1000, 2))
 	equal(t, describe(d.plan().Resources), with)
 	equal(t, describe(d.plan().Fallback), without)
