@@ -2139,7 +2139,7 @@ spec:
                 type: string
               restoreFrom:
                 description: |-
-                  RestoreFrom starts the VM from a snapshot, once. In a new VM it makes a branch. Setting or changing it later
+                  RestoreFrom starts the VM from a snapshot, once. In a new VM it makes a branch. A later value needs a requestID,
                   restarts the VM, and replaces its data with the snapshot's.
                 properties:
                   disksOnly:
@@ -2147,8 +2147,8 @@ spec:
                       it has memory.
                     type: boolean
                   requestID:
-                    description: RequestID is any text. Changing it restores the same
-                      snapshot again.
+                    description: RequestID is any text. Rolling back an existing VM
+                      needs one, and another restores the same snapshot again.
                     type: string
                   snapshot:
                     description: Snapshot names a VirtualMachineSnapshot in the same
@@ -3404,6 +3404,30 @@ spec:
               restore:
                 description: Restore is the state of the latest spec.restoreFrom.
                 properties:
+                  done:
+                    description: |-
+                      Done are the last 32 values of spec.restoreFrom that were carried out, or that a new VM gave up. Setting one
+                      again has no effect.
+                    items:
+                      description: RestoreFrom starts a VM from a snapshot. Each value
+                        is carried out once.
+                      properties:
+                        disksOnly:
+                          description: DisksOnly boots from the snapshot's disks,
+                            even if it has memory.
+                          type: boolean
+                        requestID:
+                          description: RequestID is any text. Rolling back an existing
+                            VM needs one, and another restores the same snapshot again.
+                          type: string
+                        snapshot:
+                          description: Snapshot names a VirtualMachineSnapshot in
+                            the same namespace, or a snapshot on the same host.
+                          type: string
+                      required:
+                      - snapshot
+                      type: object
+                    type: array
                   endTime:
                     description: EndTime is when the restore was completed or refused.
                     format: date-time
@@ -3420,29 +3444,9 @@ spec:
                       its volumes may be replaced.
                     type: boolean
                   phase:
-                    description: Phase is Pending, Restoring, Completed or Refused.
-                      A refused restore has changed nothing.
+                    description: Phase is Pending, Restoring, Completed, Refused or
+                      Cancelled. A refused restore has changed nothing.
                     type: string
-                  previous:
-                    description: |-
-                      Previous is the request that was completed before this one. Going back to it withdraws a restore that has not
-                      begun, and restores nothing.
-                    properties:
-                      disksOnly:
-                        description: DisksOnly boots from the snapshot's disks, even
-                          if it has memory.
-                        type: boolean
-                      requestID:
-                        description: RequestID is any text. Changing it restores the
-                          same snapshot again.
-                        type: string
-                      snapshot:
-                        description: Snapshot names a VirtualMachineSnapshot in the
-                          same namespace, or a snapshot on the same host.
-                        type: string
-                    required:
-                    - snapshot
-                    type: object
                   progress:
                     description: Progress is that of writing the disks.
                     properties:
@@ -3468,8 +3472,8 @@ spec:
                           if it has memory.
                         type: boolean
                       requestID:
-                        description: RequestID is any text. Changing it restores the
-                          same snapshot again.
+                        description: RequestID is any text. Rolling back an existing
+                          VM needs one, and another restores the same snapshot again.
                         type: string
                       snapshot:
                         description: Snapshot names a VirtualMachineSnapshot in the
@@ -4362,6 +4366,25 @@ spec:
                 description: Reason is what the snapshot is doing or waiting for,
                   or why it failed, as one word in CamelCase.
                 type: string
+              restoreFrom:
+                description: RestoreFrom is that of the VM's spec. It counts as done
+                  for a VM that is restored from the snapshot.
+                properties:
+                  disksOnly:
+                    description: DisksOnly boots from the snapshot's disks, even if
+                      it has memory.
+                    type: boolean
+                  requestID:
+                    description: RequestID is any text. Rolling back an existing VM
+                      needs one, and another restores the same snapshot again.
+                    type: string
+                  snapshot:
+                    description: Snapshot names a VirtualMachineSnapshot in the same
+                      namespace, or a snapshot on the same host.
+                    type: string
+                required:
+                - snapshot
+                type: object
               secrets:
                 description: Secrets names the VM's Secrets, whose content may be
                   in the snapshot. Only someone who may get them can restore it.

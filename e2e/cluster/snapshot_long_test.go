@@ -184,7 +184,7 @@ func TestSnapshotsSurviveAMigrationAndARestartOfTheController(t *testing.T) {
 	s.wantContains("a change of a snapshot", fmt.Sprint(err), "is fixed after creation")
 
 	s.sh("vm", "rm /a/file; sync")
-	s.patchSpec("vm", `{"restoreFrom":{"snapshot":"moved"}}`)
+	s.patchSpec("vm", `{"restoreFrom":{"snapshot":"moved","requestID":"1"}}`)
 	restoring := s.awaitVM("vm", "the restore's pod", func(vm *v1.VirtualMachine) bool {
 		r := vm.Status.Restore
 		return r != nil && r.Phase == v1.RestoreRunning && vm.Status.PodName != "" && s.get(vm.Status.PodName, &corev1.Pod{})

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -184,4 +185,8 @@ func TestAVMOfTheLastReleaseIsToldToRestart(t *testing.T) {
 	h.Do("stop", "vm")
 	h.Do("branch", "vm", "dev")
 	wantMarks(h, "dev", "", "old")
+	// The root disk of such a VM may have a VOLUME's data, and so may that of a copy.
+	if kept := h.Try("", "rm", "--force", "dev"); !strings.Contains(kept.Stdout+kept.Stderr, "dev-root-") {
+		t.Errorf("rm did not keep the root disk: %+v", kept)
+	}
 }

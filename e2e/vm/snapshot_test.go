@@ -168,7 +168,14 @@ func TestASnapshotThatCannotBeUsedIsRefusedAndNothingIsLost(t *testing.T) {
 	mark(h, "dev", "later")
 	h.DoManifest(fmt.Sprintf(restoring, "128Mi", "own"), "update", "dev")
 	wantMarks(h, "dev", "later", "later")
+	other := strings.Replace(restoring, "snapshot: snap", "snapshot: other", 1)
+	h.WantFailure(h.Try(fmt.Sprintf(other, "128Mi", "own"), "update", "dev", "-f", "-"), 1, "restoreFrom.requestID")
 	again := strings.Replace(restoring, "snapshot: snap", "snapshot: snap, requestID: again", 1)
 	h.DoManifest(fmt.Sprintf(again, "128Mi", "own"), "update", "dev")
 	wantMarks(h, "dev", "saved", "saved")
+	mark(h, "dev", "last")
+	for _, earlier := range []string{restoring, again} {
+		h.DoManifest(fmt.Sprintf(earlier, "128Mi", "own"), "update", "dev")
+	}
+	wantMarks(h, "dev", "last", "last")
 }

@@ -74,7 +74,7 @@ func (d directory) write(ctx context.Context, key string, data []byte, move func
 	}
 	// Removing a snapshot needs a lease, which is empty, also when space is short.
 	if err == nil && len(data) > 0 {
-		err = snapstore.CheckSpace(filepath.Dir(temp))
+		err = snapstore.CheckSpace(filepath.Dir(temp), 0)
 	}
 	if err != nil {
 		return err

@@ -27,6 +27,12 @@ const (
 	CASetting              = "AWS_CA_BUNDLE"
 )
 
+// IsCredential reports whether an entry of the environment gives access to a repository.
+func IsCredential(entry string) bool {
+	name, _, _ := strings.Cut(entry, "=")
+	return name == PasswordSetting || name == SecretAccessKeySetting || name == SessionTokenSetting
+}
+
 const s3Scheme, pemStart = "s3://", "-----BEGIN"
 
 var anyScheme = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+]*:`)

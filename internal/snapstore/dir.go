@@ -116,6 +116,7 @@ func (d Dir) List(context.Context) (entries []Entry, err error) {
 
 // Remove implements Store.
 func (d Dir) Remove(_ context.Context, name string) error {
+	d.RemoveUnfinished()
 	lock, err := d.lock(name, unix.LOCK_EX)
 	if err != nil {
 		return err

@@ -24,11 +24,6 @@ func (l *Local) Close() { l.lock.Close() }
 // Path returns the file of a part, which must never be written.
 func (l *Local) Path(part PartName) string { return partPath(l.dir, part) }
 
-// Encryption returns what OpenEncrypted needs for a part that is not a disk.
-func (l *Local) Encryption(part PartName) (*Key, Checksum) {
-	return l.record.Files[part].Key, l.record.Files[part].Checksum
-}
-
 // Check is Verify for files that were written since the snapshot was taken, going by their sizes and times. It reads
 // no others, so it takes no longer for a large snapshot.
 func (l *Local) Check(ctx context.Context, m Manifest) error {
@@ -55,8 +50,8 @@ func (l *Local) Read(ctx context.Context, part PartName) Extents {
 }
 
 func (l *Local) readStream(ctx context.Context, part PartName, yield func(Extent) bool) error {
-	key, sum := l.Encryption(part)
-	stream, err := OpenEncrypted(l.Path(part), part, key, sum)
+	file := l.record.Files[part]
+	stream, err := OpenEncrypted(l.Path(part), part, file.Key, file.Checksum)
 	if err != nil {
 		return err
 	}

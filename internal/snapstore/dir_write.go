@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/bellows-vm/bellows/internal/atomicfile"
 	"github.com/bellows-vm/bellows/internal/dirs"
+	"github.com/bellows-vm/bellows/internal/diskspace"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -45,7 +47,7 @@ func partPath(dir string, part PartName) string {
 
 func (w *dirWriter) Write(_ context.Context, name PartName, size units.Bytes, content Extents) error {
 	part, path := Part{Name: name, Size: size}, partPath(w.staging, name)
-	content = While(content, func() error { return CheckSpace(w.staging) })
+	content = While(content, func() error { return CheckSpace(w.staging, 0) })
 	write := writeStream
 	if name.IsDisk() {
 		write = writeDisk
@@ -63,17 +65,19 @@ func (w *dirWriter) Write(_ context.Context, name PartName, size units.Bytes, co
 	return os.Chmod(path, 0o400)
 }
 
-// CheckSpace fails with ENOSPC if a directory's file system has too little free space for a snapshot to use more.
-func CheckSpace(dir string) error {
-	var stat unix.Statfs_t
-	if err := unix.Statfs(dir, &stat); err != nil {
+// CheckSpace fails with ENOSPC unless a directory's file system can spare that many more bytes.
+func CheckSpace(dir string, needed units.Bytes) error {
+	free, total, err := diskspace.Free(dir)
+	spare := free - min(minFree, total/20)
+	switch {
+	case err != nil || spare >= needed:
 		return err
-	}
-	block := units.Bytes(stat.Bsize)
-	if units.Bytes(stat.Bavail)*block < min(minFree, units.Bytes(stat.Blocks)*block/20) {
+	case needed > 0:
+		return fmt.Errorf("%w: it needs up to %s, and %s can be spared",
+			unix.ENOSPC, needed.RoundUp(units.MiB), max(spare, 0).RoundDown(units.MiB))
+	default:
 		return &fs.PathError{Op: "write to", Path: filepath.Dir(dir), Err: unix.ENOSPC}
 	}
-	return nil
 }
 
 func writeStream(path string, part *Part, content Extents) (file partFile, err error) {

@@ -41,7 +41,6 @@ func (s *checksummer) Write(data []byte) (int, error) {
 
 // WriteEncrypted durably replaces a file with a stream. A key must be used only once.
 func WriteEncrypted(path string, stream io.Reader, key *Key) (Checksum, error) {
-	// The old file may be a hard link to that of a snapshot.
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return Checksum{}, err
 	}

@@ -84,9 +84,12 @@ type Restore struct {
 	// ID is the same for every attempt at one restore. It has at most 64 letters, digits and hyphens.
 	ID   string           `json:"id"`
 	From SnapshotLocation `json:"from"`
+	// SnapshotID, unless empty, is the ID that the snapshot must have. A name can be used again.
+	SnapshotID string `json:"snapshotID,omitempty"`
 	// DisksOnly boots from the disks even if the snapshot has memory.
 	DisksOnly bool `json:"disksOnly,omitempty"`
-	// Overwrite allows replacing volumes that have data. All of the snapshot is verified first.
+	// Overwrite allows replacing volumes that have data. The runner first verifies all of a snapshot in a
+	// Repository, and the driver must have verified one in a Dir.
 	Overwrite bool `json:"overwrite,omitempty"`
 	// CopyOnWrite makes each volume an overlay on the snapshot's file, instead of a copy. A volume is still copied
 	// unless From.Dir is on its file system.

@@ -31,7 +31,7 @@ func updateCommand(host local.Snapshots) *cobra.Command {
 
 A VirtualMachine in the file replaces the VM's spec and labels, including settings made with scale,
 autoscale, limit and suspend --after-idle. If any field cannot be changed, nothing is changed.
-A new value of spec.restoreFrom rolls the VM back, as snapshot restore does.`,
+A new spec.restoreFrom with a requestID rolls the VM back, as snapshot restore does.`,
 		Example: "  bellows update db -f vm.yaml",
 	}
 	path := cmd.Flags().StringP("filename", "f", "", "a manifest, or - for standard input")
@@ -53,6 +53,11 @@ A new value of spec.restoreFrom rolls the VM back, as snapshot restore does.`,
 		if err != nil {
 			return listProblems(fmt.Sprintf("VM %q is not updated", vm.Name), err)
 		}
+		var rollback *v1.RestoreFrom
+		if slices.Contains(changed, "spec.restoreFrom") && u.After.PendingRestore() != nil {
+			// The spec gets the new value only once it is done, so that after any failure the same manifest tries again.
+			rollback, u.After.Spec.RestoreFrom = u.After.Spec.RestoreFrom, vm.Spec.RestoreFrom
+		}
 		updated, err := host.Update(cmd.Context(), u)
 		if err != nil {
 			return err
@@ -61,8 +66,8 @@ A new value of spec.restoreFrom rolls the VM back, as snapshot restore does.`,
 			return fmt.Errorf("%s has no VirtualMachine, ConfigMap, Secret or claim for VM %q; a volume cannot shrink",
 				*path, vm.Name)
 		}
-		if slices.Contains(changed, "spec.restoreFrom") && u.After.PendingRestore() != nil {
-			if err := restoreForUpdate(cmd, host, u); err != nil {
+		if rollback != nil {
+			if err := restoreForUpdate(cmd, host, u.After, *rollback); err != nil {
 				return err
 			}
 		}
@@ -72,19 +77,19 @@ A new value of spec.restoreFrom rolls the VM back, as snapshot restore does.`,
 	return cmd
 }
 
-// restoreForUpdate carries out a new spec.restoreFrom. If that fails it puts the old value back, so that the same
-// manifest tries again.
-func restoreForUpdate(cmd *cobra.Command, host local.Snapshots, u local.Update) error {
-	_, err := withProgress(cmd,
+// restoreForUpdate carries out a new spec.restoreFrom, and then adds it to the VM's spec.
+func restoreForUpdate(cmd *cobra.Command, host local.Snapshots, vm *v1.VirtualMachine, from v1.RestoreFrom) error {
+	restored, err := withProgress(cmd,
 		func(ctx context.Context, from v1.RestoreFrom, p backend.Progress) (*v1.VirtualMachine, error) {
-			return host.RollBack(ctx, u.Before.Name, from, p)
-		}, *u.After.Spec.RestoreFrom)
-	if err == nil || errors.Is(err, local.ErrRestoreContinues) {
-		return explainLateCancel(err)
+			return host.RollBack(ctx, vm.Name, from, p)
+		}, from)
+	if err != nil {
+		return explainLateCancel(fmt.Errorf("all but spec.restoreFrom is updated: %w", err))
 	}
-	u.After.Spec.RestoreFrom = u.Before.Spec.RestoreFrom
-	_, undoErr := host.Apply(context.WithoutCancel(cmd.Context()), u.Before.Name, supervisor.ReplacementFrom(u.After))
-	return errors.Join(fmt.Errorf("all but spec.restoreFrom is updated: %w", err), undoErr)
+	restored = restored.DeepCopy()
+	restored.Spec.RestoreFrom = &from
+	_, err = host.Apply(context.WithoutCancel(cmd.Context()), vm.Name, supervisor.ReplacementFrom(restored))
+	return err
 }
 
 // updatedVM returns nil if the manifest does not change the VM. If the manifest has only one VM, its name does not

@@ -216,19 +216,19 @@ type patchStep struct {
 	Value any    `json:"value,omitempty"`
 }
 
-// withdraw removes a VM's restoreFrom, unless that has changed.
+// withdraw removes a VM's restoreFrom, unless that has changed. One that is done would keep the VM from booting if its
+// object were created again, as by a cluster's backup tool.
 func (c *Cluster) withdraw(ctx context.Context, vm *v1.VirtualMachine) {
 	ctx, cancel := detach(ctx)
 	defer cancel()
 	patch, err := json.Marshal([]patchStep{
-		{"test", restoreFromPath + "/requestID", vm.Spec.RestoreFrom.RequestID}, {"remove", restoreFromPath, nil},
+		{"test", restoreFromPath, vm.Spec.RestoreFrom}, {"remove", restoreFromPath, nil},
 	})
 	if err == nil {
 		_, err = c.vms.Patch(ctx, vm.Name, types.JSONPatchType, patch, metav1.PatchOptions{})
 	}
 	if ignoreNotFound(err) != nil && !apierrors.IsInvalid(err) {
-		fmt.Fprintf(c.Warnings, "warning: the restore is still requested (%v): remove spec.restoreFrom of VM %s\n",
-			err, vm.Name)
+		fmt.Fprintf(c.Warnings, "warning: remove spec.restoreFrom of VM %s, which this command could not: %v\n", vm.Name, err)
 	}
 }
 
@@ -254,6 +254,9 @@ func (c *Cluster) awaitRestore(
 		}
 		last = vm
 		if done, err := restoreOutcome(vm, requested, p); done {
+			if restorePhase(vm, requested) == v1.RestoreCompleted {
+				c.withdraw(ctx, requested)
+			}
 			return last, err
 		}
 	}

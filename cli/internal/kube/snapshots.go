@@ -127,14 +127,16 @@ func ignoreNotFound(err error) error {
 	return err
 }
 
-// setPolicy fails if a newer object has the snapshot's name, because a UID cannot be changed.
+// setPolicy also keeps a scheduled backup from expiring. It fails if a newer object has the snapshot's name, because a
+// UID cannot be changed.
 func (c *Cluster) setPolicy(
 	ctx context.Context, s *v1.VirtualMachineSnapshot, policy v1.DeletionPolicy,
 ) (*v1.VirtualMachineSnapshot, error) {
-	if s.Spec.DeletionPolicy == policy {
+	if s.Spec.DeletionPolicy == policy && s.Labels[v1.BackupOfLabel] == "" {
 		return s, nil
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"deletionPolicy":%q}}`, s.UID, policy)
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"labels":{%q:null}},"spec":{"deletionPolicy":%q}}`,
+		s.UID, v1.BackupOfLabel, policy)
 	s, err := c.snapshots.Patch(ctx, s.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	if err != nil {
 		return nil, err
@@ -243,18 +245,27 @@ func (c *Cluster) RemoveSnapshot(ctx context.Context, name, secret string) error
 	return c.awaitGone(ctx, s)
 }
 
+// removeBackup deletes the objects of a backup, and then its data. An object may be of an earlier backup of that name.
 func (c *Cluster) removeBackup(ctx context.Context, name, secret string) error {
-	s, adopted, err := c.findBackup(ctx, name, secret, func(string, v1.Transfer) {})
-	if err != nil && (s == nil || s.Status.Reason != v1.ReasonBackupDamaged) {
-		if adopted != nil {
-			c.discard(ctx, adopted, v1.RetainData)
+	for hadObject := false; ; hadObject = true {
+		s, adopted, err := c.findBackup(ctx, name, secret, func(string, v1.Transfer) {})
+		if err != nil && (s == nil || s.Status.Reason != v1.ReasonBackupDamaged) {
+			if adopted != nil {
+				c.discard(ctx, adopted, v1.RetainData)
+			}
+			if hadObject && s != nil && s.Status.Reason == v1.ReasonBackupNotFound {
+				return nil
+			}
+			return err
 		}
-		return err
+		err = c.deleteSnapshot(ctx, s, v1.DeleteData)
+		if err == nil {
+			err = c.awaitGone(ctx, s)
+		}
+		if err != nil || adopted != nil {
+			return err
+		}
 	}
-	if err := c.deleteSnapshot(ctx, s, v1.DeleteData); err != nil {
-		return err
-	}
-	return c.awaitGone(ctx, s)
 }
 
 // findBackup returns the object of a backup, as awaitSnapshot does. If there is none it creates one, which is adopted.

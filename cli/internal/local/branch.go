@@ -82,7 +82,8 @@ func (h Host) restoredRecord(m snapstore.Manifest, r backend.RestoreRequest) (st
 		return h.branchRecord(source, r.VM, r.Publish)
 	}
 	vm := source.Restored(nil)
-	// One host needs no template to create a volume, and the VM's manifest must still apply to it.
+	// The VM's manifest must still apply to it, and not roll it back. One host needs no template to create a volume.
+	vm.Spec.RestoreFrom = source.Spec.RestoreFrom
 	for i, d := range source.Spec.Disks {
 		d.ImportFrom = nil
 		vm.Spec.Disks[i] = *d.DeepCopy()

@@ -17,6 +17,7 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/format"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/internal/cpulimit"
+	"github.com/bellows-vm/bellows/internal/diskspace"
 	"github.com/bellows-vm/bellows/internal/kernel"
 	"github.com/bellows-vm/bellows/internal/kvm"
 	"github.com/bellows-vm/bellows/internal/subprocess"
@@ -151,18 +152,18 @@ func (h Host) checkHome(context.Context) backend.Finding {
 	for ; errors.Is(err, fs.ErrNotExist); info, err = os.Stat(dir) {
 		dir = filepath.Dir(dir)
 	}
-	var space unix.Statfs_t
+	var free units.Bytes
 	switch {
 	case err != nil:
 	case !info.IsDir():
 		err = unix.ENOTDIR
 	default:
-		err = errors.Join(unix.Access(dir, unix.W_OK), unix.Statfs(dir, &space))
+		free, _, err = diskspace.Free(dir)
+		err = errors.Join(unix.Access(dir, unix.W_OK), err)
 	}
 	if err != nil {
 		return backend.Fail(fmt.Sprintf("cannot write to %s: %v", dir, err), fix)
 	}
-	free := units.Bytes(space.Bavail) * units.Bytes(space.Bsize)
 	if free < 256*units.MiB {
 		return backend.Fail(fmt.Sprintf("%s has only %s free", h.Home, format.Roughly(free)), fix)
 	}

@@ -50,7 +50,7 @@ func (h Host) create(
 	}
 	var saved snapstore.Files
 	if from != nil {
-		saved = from.files
+		saved = from.filesFor(vm)
 	}
 	files, err := projections(vm, sources, saved, true)
 	if err != nil {
@@ -112,7 +112,8 @@ func (h Host) base(
 	ctx context.Context, record *store.Record, from *openSnapshot, progress io.Writer,
 ) (file, digest string, err error) {
 	if from != nil {
-		record.DisposableRoot = true
+		record.DisposableRoot = record.DisposableRoot || from.vm.Annotations[store.RootHasDataAnnotation] == ""
+		delete(record.VM.Annotations, store.RootHasDataAnnotation)
 		return from.Path(snapstore.RootPart), from.manifest.RootDigest(), nil
 	}
 	image, err := h.image(ctx, record.VM.Spec.Guest.RootDisk, progress)

@@ -106,12 +106,12 @@ func (h Host) checkRoomToRestore(vm *v1.VirtualMachine, m snapstore.Manifest) er
 			needed += part.Data
 		}
 	}
-	err = checkRoom(string(dir), needed)
+	err = snapstore.CheckSpace(string(dir), needed)
 	for _, d := range vm.Spec.Disks {
 		if part, found := m.Part(snapstore.VolumePart(d.Name)); found && d.Writable() && err == nil {
 			volume := store.VolumeOf(h.Home, vm.Name, d)
 			needed += max(part.Data-volume.Used(), 0)
-			err = checkRoom(volume.Data(), needed)
+			err = snapstore.CheckSpace(volume.Data(), needed)
 		}
 	}
 	return err
@@ -125,7 +125,7 @@ func (s Snapshots) restoreStopped(ctx context.Context, dir store.VMDir, lock *os
 	}
 	// The snapshot may have the Secrets that a reboot of the host has erased.
 	for _, d := range record.VM.Spec.Disks {
-		if files, saved := from.files[d.Name]; saved && d.Secret != nil && !dir.HasFiles(record.VM, d) {
+		if files, saved := from.filesFor(record.VM)[d.Name]; saved && d.Secret != nil && !dir.HasFiles(record.VM, d) {
 			if err := dir.SetFiles(record.VM, d, files); err != nil {
 				return err
 			}

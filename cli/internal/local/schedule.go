@@ -140,8 +140,12 @@ type scheduler struct {
 	vm     watch.Value[*v1.VirtualMachine]
 }
 
-// clockInterval bounds a timer, which does not count the time that the host is suspended.
-const clockInterval = time.Minute
+const (
+	// clockInterval bounds a timer, which does not count the time that the host is suspended.
+	clockInterval = time.Minute
+	// interruptedDelay lets a VM that is being stopped end.
+	interruptedDelay = 10 * time.Second
+)
 
 func (s *scheduler) run(ctx context.Context) {
 	status := *cmp.Or(s.vm.Get().Status.Backup, &v1.BackupStatus{})
@@ -173,9 +177,14 @@ func (s *scheduler) run(ctx context.Context) {
 		if err != nil {
 			status.LastFailure = &v1.BackupResult{Name: name, Time: began, Message: err.Error()}
 		}
-		// This comes last, so that a backup that a stop interrupts is due at the next start.
-		status.LastScheduleTime = &began
+		// A backup that a stop or a rollback interrupts is due again when the VM runs.
+		if p, ok := errors.AsType[*runnerapi.Problem](err); !ok || p.Reason != runnerapi.ReasonSnapshotInterrupted {
+			status.LastScheduleTime = &began
+		}
 		publish()
+		if status.LastScheduleTime != &began && !backoff.Sleep(ctx, interruptedDelay) {
+			return
+		}
 	}
 }
 

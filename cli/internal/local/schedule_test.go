@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/internal/snapstore"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -20,7 +21,7 @@ func TestOnlyAVMsOwnScheduledBackupsExpire(t *testing.T) {
 	}
 	vm, namesake := vmWith("12345678-a"), vmWith("12345678-b")
 	backup := func(name string, of *v1.VirtualMachine) snapstore.Entry {
-		return snapstore.Entry{Name: name, Manifest: snapstore.Manifest{VM: supervisor.SnapshotVM(of)}}
+		return snapstore.Entry{Name: name, Manifest: snapstore.Manifest{VM: supervisor.SnapshotVM(store.Record{VM: of})}}
 	}
 	const first, second, third = "db-auto-12345678-20270101-000000", "db-auto-12345678-20270102-000000",
 		"db-auto-12345678-20270103-000000"

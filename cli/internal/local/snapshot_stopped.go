@@ -8,13 +8,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/internal/datadir"
+	"github.com/bellows-vm/bellows/internal/diskspace"
 	"github.com/bellows-vm/bellows/internal/snapstore"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -60,7 +60,7 @@ func (h Host) takeStopped(
 		parts, disks = append(parts, snapstore.VolumePart(d.Name)), append(disks, volume.Disk())
 	}
 
-	m := snapstore.Manifest{ID: rand.Text(), Created: time.Now(), VM: supervisor.SnapshotVM(record.VM)}
+	m := snapstore.Manifest{ID: rand.Text(), Created: time.Now(), VM: supervisor.SnapshotVM(record)}
 	to, err := snapstore.Dir(at.Dir).Create(ctx, at.Name, record.VM.Name)
 	if err != nil {
 		return err
@@ -99,7 +99,8 @@ func (h Host) copyDisk(
 		}
 		defer remove()
 		raw = filepath.Join(string(temp), "disk")
-		if err := checkRoom(string(temp), store.Allocated(disk.File)+store.Allocated(disk.Base)); err != nil {
+		data := diskspace.AllocatedAt(disk.File) + diskspace.AllocatedAt(disk.Base)
+		if err := snapstore.CheckSpace(string(temp), data); err != nil {
 			return err
 		}
 		if err := disk.Flatten(ctx, raw); err != nil {
@@ -115,19 +116,6 @@ func (h Host) copyDisk(
 	if err != nil {
 		return err
 	}
-	content := snapstore.Counted(snapstore.FileExtents(ctx, f), counter(p, storingDisks, store.Allocated(raw)))
+	content := snapstore.Counted(snapstore.FileExtents(ctx, f), counter(p, storingDisks, diskspace.Allocated(info)))
 	return to.Write(ctx, part, units.Bytes(info.Size()), content)
-}
-
-// checkRoom fails unless a directory's file system has that much free space.
-func checkRoom(dir string, needed units.Bytes) error {
-	var stat syscall.Statfs_t
-	if err := syscall.Statfs(dir, &stat); err != nil {
-		return err
-	}
-	if free := units.Bytes(stat.Bavail) * units.Bytes(stat.Bsize); free < needed {
-		return fmt.Errorf("%w: it needs up to %s, and %s is free",
-			syscall.ENOSPC, needed.RoundUp(units.MiB), free.RoundDown(units.MiB))
-	}
-	return nil
 }

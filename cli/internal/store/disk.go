@@ -7,10 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/bellows-vm/bellows/internal/subprocess"
-	"github.com/bellows-vm/bellows/proto/units"
 )
 
 // Disk is a root disk or a volume that no guest is using.
@@ -34,13 +32,6 @@ func (d Disk) Flatten(ctx context.Context, to string) error {
 		_, err = subprocess.Run(ctx, "qemu-img", "convert", "-t", "writeback", "-O", "raw", "json:"+string(overlay), to)
 	}
 	return err
-}
-
-// Allocated returns the space that a file occupies, or zero if it does not exist.
-func Allocated(path string) units.Bytes {
-	var stat syscall.Stat_t
-	_ = syscall.Stat(path, &stat)
-	return units.Bytes(stat.Blocks) * 512
 }
 
 func exists(path string) bool {

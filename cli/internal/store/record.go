@@ -133,6 +133,8 @@ const (
 	PublishAnnotation = "vm.neon.tech/publish"
 	// OutboundAnnotation is "true" for --outbound.
 	OutboundAnnotation = "vm.neon.tech/outbound"
+	// RootHasDataAnnotation is only in a snapshot, of a VM that has no DisposableRoot.
+	RootHasDataAnnotation = "vm.neon.tech/root-has-data"
 )
 
 // FormatPublications returns a value for PublishAnnotation.

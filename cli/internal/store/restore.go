@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -26,17 +27,13 @@ type Restore struct {
 	WasRunning bool `json:"wasRunning,omitempty"`
 }
 
-// Status returns the restore as the VM's status shows it.
-func (r *Restore) Status() *v1.RestoreStatus {
-	return &v1.RestoreStatus{
-		Request: r.Request, Phase: v1.RestoreRunning, ID: r.ID, Overwrite: !r.Required, Required: r.Required,
-	}
-}
-
 // BeginRestore makes next the record's restore, in the place of any other. The caller has linked the snapshot.
 func (r *Record) BeginRestore(next Restore) {
 	next.Required = next.Required || r.Restore != nil && r.Restore.Required
-	r.Restore, r.VM.Status.Restore = &next, next.Status()
+	r.Restore, r.VM.Status.Restore = &next, &v1.RestoreStatus{
+		Request: next.Request, Phase: v1.RestoreRunning, ID: next.ID, Overwrite: !next.Required, Required: next.Required,
+		Done: cmp.Or(r.VM.Status.Restore, &v1.RestoreStatus{}).Done,
+	}
 	if s := r.VM.Spec.Sleep; s != nil {
 		s.Request, s.RequestID = "", ""
 	}

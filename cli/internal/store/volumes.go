@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/bellows-vm/bellows/internal/atomicfile"
+	"github.com/bellows-vm/bellows/internal/diskspace"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -106,7 +107,7 @@ func (v Volume) NotFound() error {
 }
 
 // Used returns the space that the volume occupies on the host, without what it shares with a snapshot.
-func (v Volume) Used() units.Bytes { return Allocated(v.Disk().File) }
+func (v Volume) Used() units.Bytes { return diskspace.AllocatedAt(v.Disk().File) }
 
 // Disk returns the volume's disk, which exists once a VM has used it.
 func (v Volume) Disk() Disk {

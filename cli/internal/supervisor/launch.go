@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -15,6 +16,7 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/hostnet"
 	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/internal/netdev"
+	"github.com/bellows-vm/bellows/internal/repository"
 	"github.com/bellows-vm/bellows/internal/sockets"
 )
 
@@ -96,6 +98,7 @@ func Launch(dir store.VMDir, lock *os.File, programs Programs, ports *Ports, out
 	}
 	cmd := exec.Command(self, Command, string(argument))
 	cmd.Dir, cmd.Stderr, cmd.ExtraFiles, cmd.SysProcAttr = "/", log, files, isolation()
+	cmd.Env = slices.DeleteFunc(os.Environ(), repository.IsCredential)
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("create the VM's network namespace, which needs root or unprivileged user namespaces: %w", err)
 	}

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -55,8 +56,13 @@ func (s *supervisor) endRestore(r *store.Restore, phase v1.RestorePhase, message
 	}
 	now := metav1.Now()
 	err = s.saveRecord(func(record *store.Record) {
-		status := r.Status()
-		status.Phase, status.Message, status.EndTime, status.Required = phase, message, &now, false
+		status := &v1.RestoreStatus{
+			Request: r.Request, Phase: phase, Message: message, ID: r.ID, EndTime: &now,
+			Done: cmp.Or(record.VM.Status.Restore, &v1.RestoreStatus{}).Done,
+		}
+		if phase == v1.RestoreCompleted {
+			status.MarkDone(r.Request)
+		}
 		record.Restore, record.VM.Status.Restore = nil, status
 		// Whoever sees the outcome must not take the state of the old guest for that of the new one.
 		translate.Pending(record.VM, v1.ReasonBooting, "the guest is booting", now)

@@ -11,8 +11,10 @@ import (
 	"slices"
 
 	"go.uber.org/zap"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/internal/watch"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -32,8 +34,11 @@ func (c Client) Snapshot(ctx context.Context, r SnapshotRequest) iter.Seq2[*runn
 }
 
 // SnapshotVM returns a VM as a snapshot records it.
-func SnapshotVM(vm *v1.VirtualMachine) json.RawMessage {
-	vm = vm.DeepCopy()
+func SnapshotVM(record store.Record) json.RawMessage {
+	vm := record.VM.DeepCopy()
+	if !record.DisposableRoot {
+		metav1.SetMetaDataAnnotation(&vm.ObjectMeta, store.RootHasDataAnnotation, "true")
+	}
 	vm.Status = v1.VirtualMachineStatus{}
 	delete(vm.Annotations, PortsAnnotation)
 	data, _ := json.Marshal(vm) // It was read from JSON.
@@ -138,10 +143,10 @@ func (b *vmRun) nextSnapshot() *runnerapi.SnapshotRequest {
 	}
 	s, phase := b.snapshotQueue[0], b.current.observed.Get().Phase
 	if s.sent == nil && (phase == runnerapi.Running || phase == runnerapi.Sleeping) {
-		vm := b.vm.Get()
-		s.sent = &runnerapi.SnapshotRequest{ID: rand.Text(), To: s.To, DisksOnly: s.DisksOnly, VM: SnapshotVM(vm)}
+		record := b.currentRecord()
+		s.sent = &runnerapi.SnapshotRequest{ID: rand.Text(), To: s.To, DisksOnly: s.DisksOnly, VM: SnapshotVM(record)}
 		if phase == runnerapi.Sleeping {
-			s.woke = vm
+			s.woke = record.VM
 		}
 	}
 	return s.sent

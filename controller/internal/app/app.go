@@ -94,7 +94,8 @@ func registerReconcilers(ctx context.Context, m ctrl.Manager, live client.Client
 	cached, events, links := m.GetClient(), m.GetEventRecorder("bellows"), &runners.Set{TLS: keys.ClientConfig}
 	vms := &vm.Reconciler{
 		Client: cached, Live: live, Events: events, Runners: links, Keys: keys, Settings: o.Settings,
-		Leases: ipam.Pool{Client: live, Reader: live, Namespace: o.Namespace, CIDR: o.OverlayCIDR},
+		Leases:       ipam.Pool{Client: live, Reader: live, Namespace: o.Namespace, CIDR: o.OverlayCIDR},
+		Repositories: snapshot.NewRepositories(live),
 	}
 	loops := &fleet.Fleet{
 		Options: o.Fleet, RunnerImage: o.RunnerImage, Acceleration: o.Acceleration,
@@ -109,7 +110,8 @@ func registerReconcilers(ctx context.Context, m ctrl.Manager, live client.Client
 	policies := &rollout.Reconciler{Client: cached, Events: events}
 	egress := &service.Egress{Client: cached, Events: events, Range: vms.Leases.Range}
 	snapshots := &snapshot.Reconciler{
-		Client: cached, Live: live, Events: events, Observed: links.Observed, Open: repository.New,
+		Client: cached, Live: live, Events: events, Observed: links.Observed,
+		Repositories: vms.Repositories, Open: repository.New,
 	}
 	var receiver usage.Receiver
 	if o.UsageURL != nil {

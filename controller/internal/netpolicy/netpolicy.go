@@ -212,10 +212,6 @@ func covers(allowed networkingv1.NetworkPolicyPort, port v1.Port) bool {
 	}
 }
 
-// PortsAnnotation on a VM opens ports on the overlay beyond guest.ports, which are fixed. It is a
-// list such as "6432,8125/UDP".
-const PortsAnnotation = "vm.neon.tech/overlay-ports"
-
 // Profile is what a policy can select on: a pod's labels, address and ports. A VM has those of its pod.
 type Profile struct {
 	Labels map[string]string `json:"labels,omitempty"`
@@ -231,7 +227,7 @@ type Profile struct {
 // ProfileOf returns a VM's profile. pod may be nil.
 func ProfileOf(vm *v1.VirtualMachine, pod *corev1.Pod) Profile {
 	// The webhook has refused an annotation that does not parse.
-	more, _ := ParsePorts(vm.Annotations[PortsAnnotation])
+	more, _ := ParsePorts(vm.Annotations[v1.OverlayPortsAnnotation])
 	p := Profile{Labels: map[string]string{}, Ports: slices.Concat(vm.Spec.Guest.Ports, more)}
 	p.IP, _ = netip.ParseAddr(vm.Status.PodIP)
 	if vm.Spec.Service != nil && vm.Status.DNSName != "" {
@@ -258,7 +254,7 @@ func Decode(text string) (p Profile, ok bool) {
 	return p, err == nil
 }
 
-// ParsePorts reads the value of PortsAnnotation.
+// ParsePorts reads the value of v1.OverlayPortsAnnotation.
 func ParsePorts(list string) (ports []v1.Port, err error) {
 	for item := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' || r == ' ' }) {
 		digits, udp := strings.CutSuffix(item, "/UDP")

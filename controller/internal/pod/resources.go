@@ -98,12 +98,9 @@ const (
 	overwrittenStorage = units.GiB
 )
 
-// StorageAnnotation on a VM is the ephemeral storage that its next pod asks for first.
-const StorageAnnotation = "vm.neon.tech/local-storage"
-
-// AnnotatedStorage returns the size in a VM's StorageAnnotation, and whether it has a valid one.
+// AnnotatedStorage returns the size in a VM's v1.LocalStorageAnnotation, and whether it has a valid one.
 func AnnotatedStorage(vm *v1.VirtualMachine) (units.Bytes, bool) {
-	size, err := resource.ParseQuantity(vm.Annotations[StorageAnnotation])
+	size, err := resource.ParseQuantity(vm.Annotations[v1.LocalStorageAnnotation])
 	return units.Bytes(size.Value()), err == nil && size.Sign() >= 0
 }
 

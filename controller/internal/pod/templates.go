@@ -206,8 +206,7 @@ func (c Claim) NewCopy(id string) *corev1.PersistentVolumeClaim {
 	o.Annotations[claimGenerationAnnotation] = strconv.Itoa(claimGeneration(c.Object) + 1)
 	needed := max(c.Object.Spec.Resources.Requests.Storage().Value(), c.Object.Status.Capacity.Storage().Value())
 	if c.Block() && !(Claim{Object: o}).Block() {
-		// The whole device becomes a file, and the file system around it needs space too.
-		needed += needed / 10
+		needed = int64(v1.CapacityForFile(units.Bytes(needed)))
 	}
 	if needed > o.Spec.Resources.Requests.Storage().Value() {
 		o.Spec.Resources.Requests[corev1.ResourceStorage] = v1.Quantity(units.Bytes(needed).RoundUp(units.MiB))

@@ -46,9 +46,10 @@ const (
 // Reconciler reconciles every snapshot.
 type Reconciler struct {
 	// Client reads from the cache, and Live from the API server.
-	Client client.Client
-	Live   client.Reader
-	Events events.EventRecorder
+	Client       client.Client
+	Live         client.Reader
+	Events       events.EventRecorder
+	Repositories Repositories
 	// Observed returns the latest state of the runner in a pod.
 	Observed func(vm types.NamespacedName, pod types.UID) runnerapi.Observed
 	// Open returns a repository's store.
@@ -151,7 +152,7 @@ func (r *Reconciler) advance(ctx context.Context, s *v1.VirtualMachineSnapshot) 
 	if err != nil {
 		return err
 	}
-	at, badSecret, err := ReadRepository(ctx, r.Live, s)
+	at, badSecret, err := r.Repositories.Of(ctx, s)
 	if err != nil {
 		return err
 	}
@@ -164,8 +165,8 @@ func (r *Reconciler) advance(ctx context.Context, s *v1.VirtualMachineSnapshot) 
 	if next.Phase == v1.SnapshotReady {
 		err := errors.Join(r.describeClaims(ctx, in, next.Volumes), r.saveSource(ctx, s, next, in.backup.source))
 		if err != nil {
-			kube.Warning(v1.EventSnapshotFailed, "%v; this is retried", err).Emit(r.Events, s)
-			return err
+			stuck := in.status(v1.SnapshotPending, v1.ReasonSecretRefused, "its data is stored, but: "+err.Error())
+			return errors.Join(err, r.saveStatus(ctx, s, stuck))
 		}
 	}
 	if err := r.saveStatus(ctx, s, next); err != nil {

@@ -71,7 +71,7 @@ func (r *Reconciler) removeUnlessNeeded(ctx context.Context, s *v1.VirtualMachin
 		return "", errCancelling
 	}
 	const hint = "; to leave the data in the repository, set spec.deletionPolicy to Retain"
-	repository, badSecret, err := ReadRepository(ctx, r.Live, s)
+	repository, badSecret, err := r.Repositories.Of(ctx, s)
 	if err != nil {
 		return "", err
 	} else if badSecret != nil {

@@ -12,19 +12,16 @@ import (
 	"encoding/json"
 	"fmt"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/bellows-vm/bellows/internal/repository"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-// Active reports whether a snapshot is being taken, or waits only for its VM.
-func Active(s *v1.VirtualMachineSnapshot) bool {
+// active reports whether a snapshot is being taken, or waits only for its VM.
+func active(s *v1.VirtualMachineSnapshot) bool {
 	return !s.Status.Phase.Ended() && s.DeletionTimestamp == nil && s.Status.Reason != v1.ReasonRepositoryUnavailable
 }
 
@@ -53,7 +50,7 @@ func Next(
 ) (next *v1.VirtualMachineSnapshot) {
 	for i := range all {
 		switch s := &all[i]; {
-		case !Active(s) || !attemptIsAt(s, vm):
+		case !active(s) || !attemptIsAt(s, vm):
 		case reportOn(s, runner).ID != "":
 			return s
 		case next == nil,
@@ -99,42 +96,18 @@ func Progress(stored v1.Transfer, now runnerapi.Transfer) v1.Transfer {
 	return v1.Transfer{Transferred: int64(now.Transferred), Remaining: int64(now.Remaining), Total: int64(now.Total)}
 }
 
-// ReadRepository reads the Secret of a snapshot's repository. The problem is one that a user must fix.
-func ReadRepository(
-	ctx context.Context, live client.Reader, s *v1.VirtualMachineSnapshot,
-) (r runnerapi.Repository, _ *runnerapi.Problem, _ error) {
-	name := cmp.Or(s.Spec.Repository, v1.DefaultRepository)
-	problem := func(what string) *runnerapi.Problem {
-		return runnerapi.Problemf(v1.ReasonRepositoryUnavailable, "the repository's Secret %s %s", name, what)
-	}
-	var secret corev1.Secret
-	switch err := live.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: name}, &secret); {
-	case apierrors.IsNotFound(err):
-		return r, problem("does not exist: create it, with the keys BELLOWS_REPOSITORY, BELLOWS_REPOSITORY_PASSWORD, " +
-			"AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"), nil
-	case apierrors.IsForbidden(err):
-		return r, problem("is not one that the controller may read: add its name to the chart's repositorySecrets"), nil
-	case err != nil:
-		return r, nil, err
-	}
-	r, err := repository.FromSecret(secret.Data)
-	if err != nil {
-		return r, problem("is not valid: " + err.Error()), nil
-	}
-	return r, nil, nil
-}
-
 // byRestore indexes VMs by restoredBy.
 const byRestore = "restore"
 
 // restoredBy returns the names of the snapshots that a VM still needs.
 func restoredBy(o client.Object) (names []string) {
 	vm := o.(*v1.VirtualMachine)
-	if from := vm.PendingRestore(); from != nil {
+	last := cmp.Or(vm.Status.Restore, &v1.RestoreStatus{})
+	if from := vm.PendingRestore(); from != nil && (last.Request != *from || last.Phase != v1.RestoreRefused) {
 		names = append(names, from.Snapshot)
 	}
-	if r := vm.Status.Restore; r != nil && r.Phase == v1.RestoreRunning {
-		names = append(names, r.Request.Snapshot)
+	if last.Phase == v1.RestoreRunning {
+		names = append(names, last.Request.Snapshot)
 	}
 	return names
 }

@@ -119,7 +119,7 @@ func (w *world) want(name, reason string) *v1.VirtualMachineSnapshot {
 
 func (w *world) reconciler() *Reconciler {
 	return &Reconciler{
-		Client: w.api, Live: w.api, Events: &events.FakeRecorder{},
+		Client: w.api, Live: w.api, Events: &events.FakeRecorder{}, Repositories: NewRepositories(w.api),
 		Observed: func(types.NamespacedName, types.UID) runnerapi.Observed { return w.runner },
 		Open:     func(runnerapi.Repository) (snapstore.Store, error) { return w.store, w.outage },
 	}

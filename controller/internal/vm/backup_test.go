@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -71,6 +73,31 @@ func TestABackupSchedule(t *testing.T) {
 		}
 		if got := strings.Join(got, " "); got != step.want {
 			t.Fatalf("step %d: got %q, want %q", i, got, step.want)
+		}
+	}
+}
+
+func TestABackupThatCannotProceedIsReported(t *testing.T) {
+	for _, c := range []struct {
+		reason string
+		age    time.Duration
+		want   string
+	}{
+		{v1.ReasonQueued, time.Minute, ""}, {v1.ReasonQueued, time.Hour, v1.ReasonBackupOverdue},
+		{v1.ReasonSecretRefused, 0, v1.ReasonSecretRefused},
+	} {
+		in := runningVM()
+		in.vm.Spec.Backup = &v1.Backup{Schedule: "@daily", Keep: 2}
+		in.snapshots = []v1.VirtualMachineSnapshot{{
+			ObjectMeta: metav1.ObjectMeta{
+				CreationTimestamp: in.now, Labels: map[string]string{v1.BackupOfLabel: string(in.vm.UID)},
+			},
+			Status: v1.VirtualMachineSnapshotStatus{Phase: v1.SnapshotPending, Reason: c.reason},
+		}}
+		after(c.age)(in)
+		got := meta.FindStatusCondition(makePlan(in).updated.Status.Conditions, v1.ConditionBackupFailed)
+		if cmp.Or(got, &metav1.Condition{}).Reason != c.want {
+			t.Errorf("%s for %s gives %v", c.reason, c.age, got)
 		}
 	}
 }

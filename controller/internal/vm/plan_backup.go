@@ -13,6 +13,9 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
+// backupStartTimeout is how long a backup may wait for its VM before that is reported.
+const backupStartTimeout = time.Hour
+
 // planBackups carries out spec.backup. A backup that is due waits until the VM is up and the last one has ended.
 func (p *planner) planBackups() {
 	s := &p.updated.Status
@@ -41,8 +44,14 @@ func (p *planner) planBackups() {
 	if bad, good := s.Backup.LastFailure, s.Backup.LastSuccess; bad != nil && (good == nil || bad.Name > good.Name) {
 		failure = runnerapi.Problemf(runnerapi.ReasonSnapshotFailed, "backup %s: %s", bad.Name, bad.Message)
 	}
-	if b := unfinished; b != nil && b.Status.Reason == v1.ReasonRepositoryUnavailable {
+	switch b := unfinished; {
+	case b == nil || b.Status.Phase != v1.SnapshotPending:
+	case b.Status.Reason == v1.ReasonRepositoryUnavailable, b.Status.Reason == v1.ReasonSecretRefused:
 		failure = runnerapi.Problemf(b.Status.Reason, "backup %s: %s", b.Name, b.Status.Message)
+	case p.now.Sub(b.CreationTimestamp.Time) >= backupStartTimeout:
+		failure = runnerapi.Problemf(v1.ReasonBackupOverdue, "backup %s has not begun: %s", b.Name, b.Status.Message)
+	default:
+		p.requeue(b.CreationTimestamp.Add(backupStartTimeout))
 	}
 	p.startBackup(unfinished)
 	p.expireBackups = expired(backups, p.vm.Spec.Backup)

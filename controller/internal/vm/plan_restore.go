@@ -41,20 +41,21 @@ func (in *input) resumedMemory() *v1.SnapshotMemory {
 
 // planRestore advances status.restore. It reports whether that is all that happens to the VM in this reconcile.
 func (p *planner) planRestore() bool {
-	r, from := p.vm.Status.Restore, p.vm.Spec.RestoreFrom
+	r, from := p.vm.Status.Restore, p.vm.PendingRestore()
+	if done := p.vm.Spec.RestoreFrom; done != nil && from == nil {
+		// The value that a GitOps tool keeps putting back must not be forgotten.
+		p.updated.Status.Restore.MarkDone(*done)
+	}
+	settled := r == nil || r.Phase == v1.RestoreCompleted || r.Phase == v1.RestoreCancelled
 	switch {
-	case p.restoreWithdrawn():
-		p.updated.Status.Restore = nil
-		if r.Previous != nil {
-			p.updated.Status.Restore = &v1.RestoreStatus{Request: *r.Previous, Phase: v1.RestoreCompleted}
-		}
-		translate.Condition(p.updated, v1.ConditionRestoreFailed, nil, p.now)
-		return true
-	case from != nil && (r == nil || r.Request != *from):
+	case from != nil && (settled || r.Request != *from):
 		p.acceptRestore(*from)
 		return true
-	case r == nil || r.Phase == v1.RestoreCompleted:
+	case settled:
 		return false
+	case from == nil && (r.Phase != v1.RestoreRunning || p.needsPod()):
+		p.cancelRestore()
+		return true
 	case r.Phase == v1.RestoreRefused:
 		return r.Required
 	case r.Phase == v1.RestorePending:
@@ -74,18 +75,20 @@ func (p *planner) planRestore() bool {
 
 const runnerTooOld = "the runner in spec.runnerImage is of a release without snapshots"
 
-// restoreWithdrawn reports whether the spec no longer asks for an incomplete restore that can be given up. One that has
-// begun goes on until an attempt has failed. A runner refuses to boot from a volume that is half written.
-func (in *input) restoreWithdrawn() bool {
-	r, from := in.vm.Status.Restore, in.vm.Spec.RestoreFrom
-	switch {
-	case r == nil || r.Phase == v1.RestoreCompleted:
-		return false
-	case r.Phase == v1.RestoreRunning:
-		return from == nil && in.needsPod() && (r.Message != "" || in.originObstacle() != "")
-	default:
-		return from == nil || !r.Required && r.Previous != nil && *r.Previous == *from
+// cancelRestore is for a restore at which no runner is at work. A runner refuses to boot from a half-written volume.
+func (p *planner) cancelRestore() {
+	r := p.updated.Status.Restore
+	if !r.Overwrite {
+		// The VM is about to have data, which this request has never been allowed to replace.
+		r.MarkDone(r.Request)
 	}
+	p.endRestore(v1.RestoreCancelled)
+}
+
+func (p *planner) endRestore(phase v1.RestorePhase) {
+	r := p.updated.Status.Restore
+	*r = v1.RestoreStatus{Request: r.Request, Phase: phase, ID: r.ID, EndTime: &p.now, Done: r.Done}
+	translate.Condition(p.updated, v1.ConditionRestoreFailed, nil, p.now)
 }
 
 // acceptRestore records a new value of spec.restoreFrom.
@@ -96,15 +99,11 @@ func (p *planner) acceptRestore(from v1.RestoreFrom) {
 		Request: from, Phase: v1.RestorePending, ID: fmt.Sprintf("%s-%d", p.vm.UID, p.vm.Generation),
 		Overwrite: s.Phase != "", Required: s.Phase == "",
 	}
-	switch last := s.Restore; {
-	case last == nil:
-	case last.Phase == v1.RestoreCompleted:
-		r.Previous = &last.Request
-	case last.Required || p.restoring():
+	last := cmp.Or(s.Restore, &v1.RestoreStatus{})
+	r.Done = last.Done
+	if last.Required || p.restoring() {
 		// With the same ID, a runner replaces what the earlier attempts wrote.
-		r.ID, r.Overwrite, r.Required, r.Previous = last.ID, last.Overwrite, true, last.Previous
-	default:
-		r.Previous = last.Previous
+		r.ID, r.Overwrite, r.Required = last.ID, last.Overwrite, true
 	}
 	p.updated.Status.Restore = r
 	translate.Condition(p.updated, v1.ConditionRestoreFailed, nil, p.now)
@@ -137,8 +136,10 @@ func (p *planner) beginRestore() bool {
 
 func (p *planner) restartToRestore() {
 	p.dropPod()
-	// This adds no delay, and keeps other VMs away from the claims.
-	p.updated.Status.Backoff = &v1.Backoff{Until: metav1.NewMicroTime(p.now.Time)}
+	if holdsClaims(p.vm) {
+		// This adds no delay, and keeps other VMs away from the claims.
+		p.updated.Status.Backoff = &v1.Backoff{Until: metav1.NewMicroTime(p.now.Time)}
+	}
 	p.setPending(v1.ReasonRestoring, "the VM starts from snapshot "+p.updated.Status.Restore.Request.Snapshot)
 }
 
@@ -179,8 +180,10 @@ func (in *input) workBeforeRestore() string {
 	if m := in.vm.Status.Migration; m != nil {
 		return "migration " + m.Name + " must end first"
 	}
-	i := slices.IndexFunc(in.snapshots, func(s v1.VirtualMachineSnapshot) bool { return snapshot.Active(&s) })
-	if i >= 0 && in.vm.Status.Phase.Live() {
+	i := slices.IndexFunc(in.snapshots, func(s v1.VirtualMachineSnapshot) bool {
+		return !s.Status.Phase.Ended() && s.DeletionTimestamp == nil
+	})
+	if i >= 0 && !in.vm.Status.Restore.Required {
 		return "snapshot " + in.snapshots[i].Name + " must end, or be deleted, first"
 	}
 	return ""
@@ -208,7 +211,7 @@ func (p *planner) driveRestore() {
 		p.requeue(p.now.Add(retryRefused))
 	} else if p.currentDesired != nil {
 		p.currentDesired.Restore = &runnerapi.Restore{
-			ID: r.ID, DisksOnly: r.Request.DisksOnly, Overwrite: r.Overwrite,
+			ID: r.ID, SnapshotID: p.origin.snapshot.Status.ID, DisksOnly: r.Request.DisksOnly, Overwrite: r.Overwrite,
 			From: runnerapi.SnapshotLocation{Name: p.origin.snapshot.Status.BackupName, Repository: &p.origin.repository},
 		}
 	}
@@ -217,8 +220,11 @@ func (p *planner) driveRestore() {
 		p.setPending(v1.ReasonRestoring, p.originObstacle())
 	case report == nil || report.ID != r.ID || p.current.Unreachable != nil:
 	case report.Written:
-		*r = v1.RestoreStatus{Request: r.Request, Phase: v1.RestoreCompleted, ID: r.ID, EndTime: &p.now}
-		translate.Condition(p.updated, v1.ConditionRestoreFailed, nil, p.now)
+		if s := p.origin.snapshot; s != nil && s.Status.RestoreFrom != nil {
+			r.MarkDone(*s.Status.RestoreFrom)
+		}
+		r.MarkDone(r.Request)
+		p.endRestore(v1.RestoreCompleted)
 	default:
 		r.Progress = snapshot.Progress(r.Progress, report.Disk)
 		p.setPending(v1.ReasonRestoring, "the disks of snapshot "+r.Request.Snapshot+" are being written")

@@ -35,6 +35,7 @@ import (
 	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/controller/internal/runners"
 	"github.com/bellows-vm/bellows/controller/internal/service"
+	"github.com/bellows-vm/bellows/controller/internal/snapshot"
 	"github.com/bellows-vm/bellows/internal/runnerpod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -42,12 +43,13 @@ import (
 // Reconciler reconciles every VM.
 type Reconciler struct {
 	// Client reads from the cache, and Live from the API server.
-	Client  client.Client
-	Live    client.Reader
-	Events  events.EventRecorder
-	Runners *runners.Set
-	Keys    *pki.Keeper
-	Leases  ipam.Pool
+	Client       client.Client
+	Live         client.Reader
+	Events       events.EventRecorder
+	Runners      *runners.Set
+	Keys         *pki.Keeper
+	Leases       ipam.Pool
+	Repositories snapshot.Repositories
 
 	Settings Settings
 

@@ -78,7 +78,7 @@ func TestANewVMNeverBootsWithoutItsSnapshot(t *testing.T) {
 			w.equal(w.reasonOf(v1.ConditionRestoreFailed), reason)
 			time.Sleep(time.Minute)
 			w.restart()
-			w.equal(*w.wantRestore(v1.RestoreRunning, true), *first)
+			w.equal(w.wantRestore(v1.RestoreRunning, true).ID, first.ID)
 		}
 
 		w.createSnapshot("misfit", v1.VirtualMachineSnapshotStatus{Volumes: []v1.SnapshotVolume{{Disk: "d"}}})
@@ -90,6 +90,10 @@ func TestANewVMNeverBootsWithoutItsSnapshot(t *testing.T) {
 		w.restoreFrom("")
 		w.settleAs(v1.ReasonStarting, 1)
 		w.equal(w.reasonOf(v1.ConditionRestoreFailed), "")
+
+		// A GitOps tool puts the field back, now that the VM has data.
+		w.restoreFrom("misfit")
+		w.wantRestore(v1.RestoreCancelled, false)
 	})
 }
 
@@ -131,21 +135,42 @@ func TestAfterAnAttemptThatMayHaveWrittenNoRefusalIsFinal(t *testing.T) {
 	})
 }
 
-func TestGoingBackToTheCompletedRequestRestoresNothing(t *testing.T) {
+func TestGoingBackToACompletedRequestRestoresNothing(t *testing.T) {
 	w := newWorld(t)
 	w.createRepository()
 	w.createSnapshot("s", v1.VirtualMachineSnapshotStatus{})
 	w.scheduled(v1.VirtualMachineSpec{})
 	old := w.onlyPod()
 	w.editStatus(func(s *v1.VirtualMachineStatus) {
-		s.Restore = &v1.RestoreStatus{Request: v1.RestoreFrom{Snapshot: "s"}, Phase: v1.RestoreCompleted}
+		s.Restore = &v1.RestoreStatus{
+			Request: v1.RestoreFrom{Snapshot: "later"}, Phase: v1.RestoreCompleted,
+			Done: []v1.RestoreFrom{{Snapshot: "s"}, {Snapshot: "later"}},
+		}
 	})
 	for _, snapshot := range []string{"s", "", "s", "typo", "other-typo", "s", "typo", "", "s"} {
 		w.restoreFrom(snapshot)
 		w.settle()
 		w.equal(w.onlyPod().UID, old.UID)
 	}
-	w.wantRestore(v1.RestoreCompleted, false)
+	w.equal(w.wantRestore(v1.RestoreCancelled, false).Done[1].Snapshot, "s")
+}
+
+func TestARollbackWhosePodNeverStartsCanBeGivenUp(t *testing.T) {
+	w := newWorld(t)
+	w.createRepository()
+	w.createSnapshot("s", v1.VirtualMachineSnapshotStatus{})
+	w.scheduled(v1.VirtualMachineSpec{})
+	w.restoreFrom("s")
+	w.wantRestore(v1.RestoreRunning, false)
+	w.restoreFrom("")
+	w.equal(len(w.wantRestore(v1.RestoreCancelled, false).Done), 0)
+}
+
+func TestANewVMHoldsNoClaimsUntilItHasAPod(t *testing.T) {
+	w := newWorld(t)
+	w.createVM(v1.VirtualMachineSpec{RestoreFrom: &v1.RestoreFrom{Snapshot: "absent"}})
+	w.wantRestore(v1.RestorePending, true)
+	w.equal(holdsClaims(w.vm()), false)
 }
 
 // restoringVM is a VM whose runner is in that phase, and has said that about the restore.
@@ -155,7 +180,9 @@ func restoringVM(phase runnerapi.Phase, report *runnerapi.RestoreStatus) *input 
 	in.vm.Status.Phase = v1.Pending
 	in.vm.Status.Restore = &v1.RestoreStatus{Request: *in.vm.Spec.RestoreFrom, Phase: v1.RestoreRunning, ID: "id"}
 	in.origin.snapshot = &v1.VirtualMachineSnapshot{
-		Status: v1.VirtualMachineSnapshotStatus{Phase: v1.SnapshotReady, BackupName: "b"},
+		Status: v1.VirtualMachineSnapshotStatus{
+			Phase: v1.SnapshotReady, BackupName: "b", ID: "content", RestoreFrom: &v1.RestoreFrom{Snapshot: "first"},
+		},
 	}
 	in.current.Observed = runnerapi.Observed{Phase: phase, Snapshot: &runnerapi.Snapshot{}, Restore: report}
 	return in
@@ -164,12 +191,16 @@ func restoringVM(phase runnerapi.Phase, report *runnerapi.RestoreStatus) *input 
 func TestAGuestRunsOnlyOnceItsRestoreIsStoredAsCompleted(t *testing.T) {
 	in := restoringVM(runnerapi.Booting, &runnerapi.RestoreStatus{ID: "id", Written: true})
 	first := makePlan(in)
-	if r := first.currentDesired.Restore; r == nil || r.ID != "id" || r.From.Name != "b" {
+	if r := first.currentDesired.Restore; r == nil || r.ID != "id" || r.From.Name != "b" || r.SnapshotID != "content" {
 		t.Errorf("before the status is stored, the runner is told %+v", r)
 	}
 	in.vm = first.updated
 	if second := makePlan(in); second.currentDesired.Restore != nil || in.vm.Status.Restore.Phase != v1.RestoreCompleted {
 		t.Errorf("after %+v is stored, it is told %+v", in.vm.Status.Restore, second.currentDesired.Restore)
+	}
+	in.vm.Spec.RestoreFrom = in.origin.snapshot.Status.RestoreFrom
+	if in.vm.PendingRestore() != nil {
+		t.Error("the original's manifest would roll the restored VM back")
 	}
 }
 
@@ -193,7 +224,11 @@ func TestARollbackWaitsForAMigrationAndForAnEarlierSnapshot(t *testing.T) {
 	for want, busy := range map[string]edit{
 		"migration m": atStage(v1.StageSending, v1.TurnSend),
 		"snapshot before": func(in *input) {
-			in.snapshots = []v1.VirtualMachineSnapshot{{ObjectMeta: metav1.ObjectMeta{Name: "before"}}}
+			in.vm.Status.Phase = v1.Pending
+			in.snapshots = []v1.VirtualMachineSnapshot{{
+				ObjectMeta: metav1.ObjectMeta{Name: "before"},
+				Status:     v1.VirtualMachineSnapshotStatus{Reason: v1.ReasonRepositoryUnavailable},
+			}}
 		},
 	} {
 		in := restoringVM(runnerapi.Running, nil)

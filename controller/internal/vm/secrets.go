@@ -39,7 +39,7 @@ func (p *pass) renewCertificate(ctx context.Context) error {
 	return nil
 }
 
-// issueCertificate writes without reading, so that the controller needs no permission to read Secrets.
+// issueCertificate writes without reading, so that the controller needs no permission to read these Secrets.
 func (p *pass) issueCertificate(ctx context.Context) error {
 	authorities := p.Keys.Authorities().Digest()
 	files, err := p.Keys.RunnerFiles(p.vm.UID, p.now.Time)
@@ -83,7 +83,7 @@ func (p *pass) freeSecretName(ctx context.Context, usual string) (string, error)
 const sshPublicKey = "ssh-publickey"
 
 // nameSSHKey chooses the name of the Secret for the VM's SSH key, which a later reconcile creates. The controller
-// cannot read Secrets, so only the VM's status shows that one belongs to the VM.
+// cannot read such Secrets, so only the VM's status shows that one belongs to the VM.
 func (p *pass) nameSSHKey(ctx context.Context) (err error) {
 	s := &p.vm.Status
 	if !*p.vm.Spec.EnableSSH {

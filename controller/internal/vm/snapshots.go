@@ -38,7 +38,7 @@ func (p *pass) loadOrigin(ctx context.Context) error {
 		return client.IgnoreNotFound(err)
 	}
 	p.origin.snapshot = s
-	p.origin.repository, p.origin.unavailable, err = snapshot.ReadRepository(ctx, p.Live, s)
+	p.origin.repository, p.origin.unavailable, err = p.Repositories.Of(ctx, s)
 	return err
 }
 
@@ -49,7 +49,7 @@ func (p *pass) loadSnapshotRequest(ctx context.Context) error {
 	if s == nil || p.current.pod == nil {
 		return nil
 	}
-	repository, unavailable, err := snapshot.ReadRepository(ctx, p.Live, s)
+	repository, unavailable, err := p.Repositories.Of(ctx, s)
 	if err != nil || unavailable != nil {
 		p.requeue(p.now.Add(retryRefused))
 		return err

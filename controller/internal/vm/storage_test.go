@@ -63,7 +63,7 @@ func TestAPodWhoseStorageDoesNotFitIsReplacedByASmallerOne(t *testing.T) {
 func TestATargetAsksForTheAnnotatedStorageAndThenForLess(t *testing.T) {
 	withScaledVM(t, func(w *scaled) {
 		vm := w.vm()
-		vm.Annotations = map[string]string{pod.StorageAnnotation: "40Gi"}
+		vm.Annotations = map[string]string{v1.LocalStorageAnnotation: "40Gi"}
 		w.must(w.api.Update(w.Context(), vm))
 		w.must(w.api.Create(w.Context(), migration.New(w.vm(), "away", v1.CauseUpgrade)))
 		w.settle()

@@ -27,6 +27,7 @@ import (
 	"github.com/bellows-vm/bellows/controller/internal/pki"
 	"github.com/bellows-vm/bellows/controller/internal/pod"
 	"github.com/bellows-vm/bellows/controller/internal/runners"
+	"github.com/bellows-vm/bellows/controller/internal/snapshot"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -135,7 +136,7 @@ func (w *world) restart() {
 		Leases: ipam.Pool{
 			Client: w.api, Reader: w.api, Namespace: "system", CIDR: netip.MustParsePrefix("10.100.0.0/24"),
 		},
-		Settings: Settings{InPlaceResize: true, TargetTimeout: time.Hour},
+		Settings: Settings{InPlaceResize: true, TargetTimeout: time.Hour}, Repositories: snapshot.NewRepositories(w.api),
 	}
 }
 

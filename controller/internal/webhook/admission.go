@@ -122,18 +122,18 @@ func (g validator) validate(ctx context.Context, r admission.Request) admission.
 }
 
 func checkForCluster(vm *v1.VirtualMachine) field.ErrorList {
-	errs, ports := vm.Unsupported(), vm.Annotations[netpolicy.PortsAnnotation]
+	errs, ports := vm.Unsupported(), vm.Annotations[v1.OverlayPortsAnnotation]
 	_, err := netpolicy.ParsePorts(ports)
 	if err != nil {
 		errs = append(errs,
-			field.Invalid(field.NewPath("metadata", "annotations").Key(netpolicy.PortsAnnotation), ports, err.Error()))
+			field.Invalid(field.NewPath("metadata", "annotations").Key(v1.OverlayPortsAnnotation), ports, err.Error()))
 	}
 	if b := vm.Spec.Backup; b != nil && b.Repository != "" {
 		errs = append(errs, v1.RepositorySecret(field.NewPath("spec", "backup", "repository"), b.Repository)...)
 	}
-	size, annotated := vm.Annotations[pod.StorageAnnotation]
+	size, annotated := vm.Annotations[v1.LocalStorageAnnotation]
 	if _, valid := pod.AnnotatedStorage(vm); annotated && !valid {
-		errs = append(errs, field.Invalid(field.NewPath("metadata", "annotations").Key(pod.StorageAnnotation), size,
+		errs = append(errs, field.Invalid(field.NewPath("metadata", "annotations").Key(v1.LocalStorageAnnotation), size,
 			"must be a size, such as 20Gi"))
 	}
 	return errs

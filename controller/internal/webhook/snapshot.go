@@ -37,6 +37,13 @@ func (g validator) checkSnapshot(ctx context.Context, r admission.Request) (fiel
 	old.Default()
 	path, needs := field.NewPath("spec"), secrets{names: []string{s.Spec.Repository}}
 	if r.Operation != admissionv1.Create {
+		// With this label a snapshot expires, and makes others expire.
+		if label := s.Labels[v1.BackupOfLabel]; label != "" && label != old.Labels[v1.BackupOfLabel] {
+			errs, err := g.checkSecrets(ctx, r, field.NewPath("metadata", "labels").Key(v1.BackupOfLabel), needs)
+			if len(errs) > 0 || err != nil {
+				return errs, err
+			}
+		}
 		if s.Spec == old.Spec {
 			return nil, nil
 		} else if errs := s.ValidateUpdate(&old); len(errs) > 0 || s.Spec.DeletionPolicy == v1.RetainData {
@@ -78,10 +85,16 @@ func (g validator) checkSnapshotFields(ctx context.Context, r admission.Request)
 	_ = json.Unmarshal(r.OldObject.Raw, &old) // There is none at creation.
 	// A status in the request is the user's own text.
 	vm.Status = old.Status
+	if r.Operation == admissionv1.Create {
+		errs, err = g.checkNewDisks(ctx, r, &vm)
+	}
+	if len(errs) > 0 || err != nil {
+		return errs, err
+	}
 	if b := vm.Spec.Backup; b != nil && !equality.Semantic.DeepEqual(b, old.Spec.Backup) {
 		errs, err = g.checkSecrets(ctx, r, field.NewPath("spec", "backup"), secretsOf(&vm, b.Repository))
 	}
-	from := vm.Spec.RestoreFrom
+	from := vm.PendingRestore()
 	if err != nil || from == nil || equality.Semantic.DeepEqual(from, old.Spec.RestoreFrom) {
 		return errs, err
 	}
@@ -99,6 +112,36 @@ func (g validator) checkSnapshotFields(ctx context.Context, r admission.Request)
 	return append(errs, more...), err
 }
 
+// checkNewDisks keeps a user from reading a repository's Secret through a VM, and so every snapshot in it.
+func (g validator) checkNewDisks(
+	ctx context.Context, r admission.Request, vm *v1.VirtualMachine,
+) (field.ErrorList, error) {
+	var controller admission.Request
+	controller.Namespace, controller.UserInfo.Username = r.Namespace, g.Controller
+	for i, d := range vm.Spec.Disks {
+		path := field.NewPath("spec", "disks").Index(i)
+		if d.ImportFrom != nil && vm.Spec.RestoreFrom != nil {
+			return field.ErrorList{field.Forbidden(path.Child("importFrom"), "remove it: restoreFrom fills the volumes")}, nil
+		} else if d.Secret == nil {
+			continue
+		}
+		isRepository, err := g.mayGetSecret(ctx, controller, d.Secret.SecretName)
+		var errs field.ErrorList
+		if isRepository {
+			errs, err = g.checkSecrets(ctx, r, path.Child("secret"), secrets{names: []string{d.Secret.SecretName}})
+		}
+		if len(errs) > 0 || err != nil {
+			return errs, err
+		}
+	}
+	return nil, nil
+}
+
+// mayGetSecret asks about every Secret of the namespace if the name is empty.
+func (g validator) mayGetSecret(ctx context.Context, r admission.Request, name string) (bool, error) {
+	return g.may(ctx, r, authorizationv1.ResourceAttributes{Verb: "get", Resource: "secrets", Name: name})
+}
+
 func (g validator) checkSecrets(
 	ctx context.Context, r admission.Request, path *field.Path, needs secrets,
 ) (field.ErrorList, error) {
@@ -107,20 +150,17 @@ func (g validator) checkSecrets(
 	if user == g.Controller {
 		return nil, nil
 	}
-	mayGet := func(name string) (bool, error) {
-		return g.may(ctx, r, authorizationv1.ResourceAttributes{Verb: "get", Resource: "secrets", Name: name})
-	}
 	forbid := func(what string) field.ErrorList {
-		return field.ErrorList{field.Forbidden(path, fmt.Sprintf("needs the right to read the Secrets of the snapshot's "+
+		return field.ErrorList{field.Forbidden(path, fmt.Sprintf("needs the right to read the Secrets of a snapshot's "+
 			"VM and repository, and in namespace %s, %s may not get %s", r.Namespace, user, what))}
 	}
-	if all, err := mayGet(""); all || err != nil {
+	if all, err := g.mayGetSecret(ctx, r, ""); all || err != nil {
 		return nil, err
 	} else if needs.unknown != "" {
 		return forbid("every Secret, which is necessary because " + needs.unknown), nil
 	}
 	for _, name := range needs.names {
-		if allowed, err := mayGet(name); err != nil {
+		if allowed, err := g.mayGetSecret(ctx, r, name); err != nil {
 			return nil, err
 		} else if !allowed {
 			return forbid("Secret " + name), nil

@@ -23,7 +23,8 @@ func (secretReaders) Create(_ context.Context, o client.Object, _ ...client.Crea
 	r := o.(*authorizationv1.SubjectAccessReview)
 	what := r.Spec.ResourceAttributes
 	r.Status.Allowed = what.Namespace == "a" && what.Verb == "get" && what.Resource == "secrets" &&
-		(r.Spec.User == "all" || slices.Contains(strings.Fields(r.Spec.User), what.Name))
+		(r.Spec.User == "all" || slices.Contains(strings.Fields(r.Spec.User), what.Name) ||
+			r.Spec.User == "controller" && what.Name == "repo")
 	return nil
 }
 
@@ -43,7 +44,9 @@ func TestSnapshotsNeedTheRightToReadTheirSecrets(t *testing.T) {
 		return fmt.Appendf(nil, `{"metadata":{%s"name":"s"},"spec":{"repository":"repo",%s}}`, metadata, spec)
 	}
 	const (
-		disk     = `"disks":[{"name":"d","mountPath":"/d","secret":{"secretName":"password"}}],`
+		disk      = `"disks":[{"name":"d","mountPath":"/d","secret":{"secretName":"password"}}],`
+		importing = `"disks":[{"name":"d","mountPath":"/d","persistentVolumeClaim":{"claimName":"new"},` +
+			`"importFrom":{"claimName":"old"}}],`
 		deleting = `"deletionTimestamp":"2030-01-01T00:00:00Z",`
 	)
 	var (
@@ -68,7 +71,12 @@ func TestSnapshotsNeedTheRightToReadTheirSecrets(t *testing.T) {
 		{"nobody", snapshot(deleting, `"vmName":"db","deletionPolicy":"Retain"`), taken, ""},
 		{"nobody", snapshot(deleting, `"vmName":"db"`), taken, ""},
 		{"all", snapshot(deleting, `"backupName":"other"`), adopted, "fixed after creation"},
+		{"nobody", snapshot(`"labels":{"vm.neon.tech/backup-of":"1"},`, `"vmName":"db"`), taken, "may not get Secret repo"},
 
+		{"nobody", vmWithSpec(disk), nil, ""},
+		{"password", vmWithSpec(strings.Replace(disk, "password", "repo", 1)), nil, "may not get Secret repo"},
+		{"repo", vmWithSpec(strings.Replace(disk, "password", "repo", 1)), nil, ""},
+		{"all", vmWithSpec(importing + `"restoreFrom":{"snapshot":"s"},`), nil, "restoreFrom fills the volumes"},
 		{"password repo", backedUp, nil, ""},
 		{"repo", backedUp, vmWithSpec(disk), "may not get Secret password"},
 		{"password", backedUp, nil, "may not get Secret repo"},
@@ -76,7 +84,7 @@ func TestSnapshotsNeedTheRightToReadTheirSecrets(t *testing.T) {
 		{"all", vmWithSpec(`"backup":{"schedule":"@daily","repository":"s3://b"},`), nil, "the name of a Secret"},
 		{"password repo", restored, nil, ""},
 		{"repo", restored, nil, "may not get Secret password"},
-		{"password", restored, vmWithSpec(""), "may not get Secret repo"},
+		{"password", vmWithSpec(`"restoreFrom":{"snapshot":"s","requestID":"1"},`), vmWithSpec(""), "not get Secret repo"},
 		{"nobody", restored, restored, ""},
 		{"nobody", vmWithSpec(`"restoreFrom":{"snapshot":"s","requestID":"2"},`), restored, "may not get Secret"},
 		{"password repo", vmWithSpec(`"restoreFrom":{"snapshot":"later"},`), nil, "because snapshot later is not ready"},

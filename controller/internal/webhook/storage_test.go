@@ -3,7 +3,6 @@ package webhook
 import (
 	"testing"
 
-	"github.com/bellows-vm/bellows/controller/internal/pod"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -11,7 +10,7 @@ func TestTheStorageAnnotationMustBeASize(t *testing.T) {
 	for size, valid := range map[string]bool{"20Gi": true, "0": true, "": false, "-1Gi": false, "20 GB": false} {
 		vm := &v1.VirtualMachine{}
 		vm.Default()
-		vm.Annotations = map[string]string{pod.StorageAnnotation: size}
+		vm.Annotations = map[string]string{v1.LocalStorageAnnotation: size}
 		if errs := checkForCluster(vm); (len(errs) == 0) != valid {
 			t.Errorf("%q: %v", size, errs)
 		}

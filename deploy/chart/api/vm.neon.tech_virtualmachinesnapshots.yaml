@@ -215,6 +215,25 @@ spec:
                 description: Reason is what the snapshot is doing or waiting for,
                   or why it failed, as one word in CamelCase.
                 type: string
+              restoreFrom:
+                description: RestoreFrom is that of the VM's spec. It counts as done
+                  for a VM that is restored from the snapshot.
+                properties:
+                  disksOnly:
+                    description: DisksOnly boots from the snapshot's disks, even if
+                      it has memory.
+                    type: boolean
+                  requestID:
+                    description: RequestID is any text. Rolling back an existing VM
+                      needs one, and another restores the same snapshot again.
+                    type: string
+                  snapshot:
+                    description: Snapshot names a VirtualMachineSnapshot in the same
+                      namespace, or a snapshot on the same host.
+                    type: string
+                required:
+                - snapshot
+                type: object
               secrets:
                 description: Secrets names the VM's Secrets, whose content may be
                   in the snapshot. Only someone who may get them can restore it.

@@ -8,6 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/bellows-vm/bellows/proto/units"
 )
 
 // Writable reports whether the disk is a volume that the guest can write to. Those are the volumes in a snapshot.
@@ -51,21 +53,27 @@ func (d *Disk) blankTemplate(volumes []SnapshotVolume) *ClaimTemplate {
 	}
 	t.Spec.DataSource, t.Spec.DataSourceRef = nil, nil
 	if t.Spec.Resources.Requests.Storage().Cmp(volume.Size) < 0 {
+		size := units.Bytes(volume.Size.Value())
+		if mode := t.Spec.VolumeMode; mode == nil || *mode != corev1.PersistentVolumeBlock {
+			size = CapacityForFile(size)
+		}
 		t.Spec.Resources = corev1.VolumeResourceRequirements{
-			Requests: corev1.ResourceList{corev1.ResourceStorage: volume.Size},
+			Requests: corev1.ResourceList{corev1.ResourceStorage: Quantity(size)},
 		}
 	}
 	return t
 }
 
 // Branch returns an independent copy of a snapshot's VM. It has volumes of its own, and no backup schedule. It keeps
-// only the labels and annotations that configure autoscaling, and only a plain Service under its own name, so that it
-// gets none of the original's traffic. The caller sets the namespace and restoreFrom.
+// only the labels and annotations that configure Bellows, and only a plain Service under its own name, so that it gets
+// none of the original's traffic. The caller sets the namespace and restoreFrom.
 func (vm *VirtualMachine) Branch(name string, volumes []SnapshotVolume) *VirtualMachine {
 	out := vm.Restored(volumes)
 	out.Name, out.Spec.Backup = name, nil
 	identifies := func(key, _ string) bool {
-		return !strings.HasPrefix(key, "autoscaling.neon.tech/") || key == AnnotationEndpointID
+		configures := strings.HasPrefix(key, "autoscaling.neon.tech/") || key == OverlayPortsAnnotation ||
+			key == LocalStorageAnnotation
+		return !configures || key == AnnotationEndpointID
 	}
 	maps.DeleteFunc(out.Labels, identifies)
 	maps.DeleteFunc(out.Annotations, identifies)

@@ -88,6 +88,8 @@ const (
 	ReasonCapturing             = "Capturing"
 	ReasonStoring               = "Storing"
 	ReasonRepositoryUnavailable = "RepositoryUnavailable"
+	ReasonSecretRefused         = "SecretRefused"
+	ReasonBackupOverdue         = "BackupOverdue"
 	ReasonBackupExists          = "BackupExists"
 	ReasonBackupNotFound        = "BackupNotFound"
 	ReasonBackupDamaged         = "BackupDamaged"

@@ -1,6 +1,9 @@
 package v1
 
 import (
+	"cmp"
+	"slices"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
@@ -11,7 +14,7 @@ type RestoreFrom struct {
 	Snapshot string `json:"snapshot"`
 	// DisksOnly boots from the snapshot's disks, even if it has memory.
 	DisksOnly bool `json:"disksOnly,omitempty"`
-	// RequestID is any text. Changing it restores the same snapshot again.
+	// RequestID is any text. Rolling back an existing VM needs one, and another restores the same snapshot again.
 	RequestID string `json:"requestID,omitempty"`
 }
 
@@ -19,7 +22,7 @@ type RestoreFrom struct {
 type RestoreStatus struct {
 	// Request is that value of spec.restoreFrom.
 	Request RestoreFrom `json:"request"`
-	// Phase is Pending, Restoring, Completed or Refused. A refused restore has changed nothing.
+	// Phase is Pending, Restoring, Completed, Refused or Cancelled. A refused restore has changed nothing.
 	Phase RestorePhase `json:"phase"`
 	// Message says what the restore waits for, or why it was refused or its last attempt failed.
 	Message string `json:"message,omitempty"`
@@ -35,9 +38,16 @@ type RestoreStatus struct {
 	Progress Transfer `json:"progress,omitzero"`
 	// EndTime is when the restore was completed or refused.
 	EndTime *metav1.Time `json:"endTime,omitempty"`
-	// Previous is the request that was completed before this one. Going back to it withdraws a restore that has not
-	// begun, and restores nothing.
-	Previous *RestoreFrom `json:"previous,omitempty"`
+	// Done are the last 32 values of spec.restoreFrom that were carried out, or that a new VM gave up. Setting one
+	// again has no effect.
+	Done []RestoreFrom `json:"done,omitempty"`
+}
+
+// MarkDone makes a request the newest of Done.
+func (s *RestoreStatus) MarkDone(from RestoreFrom) {
+	const most = 32
+	others := slices.DeleteFunc(slices.Clone(s.Done), func(o RestoreFrom) bool { return o == from })
+	s.Done = append(others[max(len(others)-most+1, 0):], from)
 }
 
 // RestorePhase sums up a restore.
@@ -51,18 +61,31 @@ const (
 	RestoreRunning   RestorePhase = "Restoring"
 	RestoreCompleted RestorePhase = "Completed"
 	RestoreRefused   RestorePhase = "Refused"
+	RestoreCancelled RestorePhase = "Cancelled"
 )
 
 // Ended reports whether the phase is final.
-func (p RestorePhase) Ended() bool { return p == RestoreCompleted || p == RestoreRefused }
+func (p RestorePhase) Ended() bool { return p != RestorePending && p != RestoreRunning }
 
-// PendingRestore returns spec.restoreFrom, or nil if that has been completed or refused.
+// PendingRestore returns spec.restoreFrom, or nil if that is done.
 func (vm *VirtualMachine) PendingRestore() *RestoreFrom {
 	from, last := vm.Spec.RestoreFrom, vm.Status.Restore
-	if from != nil && last != nil && last.Request == *from && last.Phase.Ended() {
+	if from != nil && last != nil && slices.Contains(last.Done, *from) {
 		return nil
 	}
 	return from
+}
+
+// validateRollback keeps an edit of the manifest that a VM was created from, such as a newer snapshot for future
+// branches, from discarding its data.
+func (vm *VirtualMachine) validateRollback(old *VirtualMachine) field.ErrorList {
+	from, was, last := vm.Spec.RestoreFrom, old.Spec.RestoreFrom, cmp.Or(old.Status.Restore, &RestoreStatus{})
+	isNew := last.Required && !last.Overwrite
+	if from == nil || from.RequestID != "" || was != nil && *was == *from || isNew || slices.Contains(last.Done, *from) {
+		return nil
+	}
+	return field.ErrorList{field.Required(field.NewPath("spec", "restoreFrom", "requestID"),
+		"this would roll the VM back, and discard what it has written: to confirm that, set any text")}
 }
 
 func (s *VirtualMachineSpec) validateRestore(p *field.Path) field.ErrorList {

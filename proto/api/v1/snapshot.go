@@ -110,6 +110,8 @@ type VirtualMachineSnapshotStatus struct {
 	Volumes []SnapshotVolume `json:"volumes,omitempty"`
 	// Secrets names the VM's Secrets, whose content may be in the snapshot. Only someone who may get them can restore it.
 	Secrets []string `json:"secrets,omitempty"`
+	// RestoreFrom is that of the VM's spec. It counts as done for a VM that is restored from the snapshot.
+	RestoreFrom *RestoreFrom `json:"restoreFrom,omitempty"`
 	// SourceSecretName names the Secret that holds the VM's manifest, under the key vm.json.
 	SourceSecretName string `json:"sourceSecretName,omitempty"`
 }

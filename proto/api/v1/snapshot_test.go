@@ -66,7 +66,7 @@ func snapshotSource() *VirtualMachine {
 	vm := &VirtualMachine{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: "db", UID: "1", Labels: map[string]string{"app": "db", "autoscaling.neon.tech/enabled": "true"},
-			Annotations: map[string]string{AnnotationEndpointID: "billed"},
+			Annotations: map[string]string{AnnotationEndpointID: "billed", OverlayPortsAnnotation: "80"},
 		},
 		Spec: VirtualMachineSpec{
 			Guest:   Guest{RootDisk: RootDisk{Image: "pg"}, Ports: []Port{{Port: 5432}}},
@@ -88,8 +88,8 @@ func snapshotSource() *VirtualMachine {
 func TestACopyOfAVM(t *testing.T) {
 	source, volumes := snapshotSource(), []SnapshotVolume{{Disk: "a", Size: resource.MustParse("3Gi")}}
 	for want, vm := range map[string]*VirtualMachine{
-		`db own 3Gi shared, service "primary", 2 labels, 1 annotations, backups true`: source.Restored(volumes),
-		`dev a-dev 3Gi shared, service "", 1 labels, 0 annotations, backups false`:    source.Branch("dev", volumes),
+		`db own 3380Mi shared, service "primary", 2 labels, 2 annotations, backups true`: source.Restored(volumes),
+		`dev a-dev 3380Mi shared, service "", 1 labels, 1 annotations, backups false`:    source.Branch("dev", volumes),
 	} {
 		a, b := vm.Spec.Disks[0], vm.Spec.Disks[1]
 		got := fmt.Sprintf("%s %s %s %s, service %q, %d labels, %d annotations, backups %t", vm.Name, a.ClaimName(vm.Name),
@@ -100,6 +100,33 @@ func TestACopyOfAVM(t *testing.T) {
 		}
 		if errs, err := vm.Validate(), vm.CheckRestore(source, true); len(errs) > 0 || err != nil {
 			t.Errorf("%s: %v, %v", vm.Name, errs, err)
+		}
+	}
+}
+
+func TestARollbackNeedsARequestID(t *testing.T) {
+	done := &RestoreStatus{}
+	done.MarkDone(RestoreFrom{Snapshot: "forgotten"})
+	for i := range 64 {
+		done.MarkDone(RestoreFrom{Snapshot: fmt.Sprint("s", i%32)})
+	}
+	for _, c := range []struct {
+		from    RestoreFrom
+		status  *RestoreStatus
+		refused bool
+	}{
+		{RestoreFrom{Snapshot: "older"}, nil, false},
+		{RestoreFrom{Snapshot: "newer"}, nil, true},
+		{RestoreFrom{Snapshot: "newer", RequestID: "1"}, nil, false},
+		{RestoreFrom{Snapshot: "newer"}, &RestoreStatus{Required: true}, false},
+		{RestoreFrom{Snapshot: "newer"}, &RestoreStatus{Required: true, Overwrite: true}, true},
+		{RestoreFrom{Snapshot: "s0"}, done, false},
+		{RestoreFrom{Snapshot: "forgotten"}, done, true},
+	} {
+		old, vm := snapshotSource(), snapshotSource()
+		old.Status.Restore, vm.Spec.RestoreFrom = c.status, &c.from
+		if errs := vm.ValidateUpdate(old); strings.Contains(fmt.Sprint(errs), "restoreFrom.requestID") != c.refused {
+			t.Errorf("%+v after %+v: %v", c.from, c.status, errs)
 		}
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 // ValidateUpdate is Validate, and also refuses changes to what is fixed after creation.
 func (vm *VirtualMachine) ValidateUpdate(old *VirtualMachine) field.ErrorList {
-	errs := vm.Validate()
+	errs := append(vm.Validate(), vm.validateRollback(old)...)
 	s, was := &vm.Spec, &old.Spec
 	fixed := func(now, before any, path ...string) {
 		if !equality.Semantic.DeepEqual(now, before) {

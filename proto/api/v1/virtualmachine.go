@@ -7,6 +7,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
+// Annotations of a VirtualMachine in a cluster.
+const (
+	// OverlayPortsAnnotation opens ports on the overlay beyond guest.ports, which are fixed. It is a list such as
+	// "6432,8125/UDP".
+	OverlayPortsAnnotation = "vm.neon.tech/overlay-ports"
+	// LocalStorageAnnotation is the ephemeral storage that the VM's next pod asks for first.
+	LocalStorageAnnotation = "vm.neon.tech/local-storage"
+)
+
 // VirtualMachine is a container image that runs as a virtual machine.
 //
 // +kubebuilder:object:root=true
@@ -56,7 +65,7 @@ type VirtualMachineSpec struct {
 	// Disks are mounted in the guest beside the root disk. Fixed after creation, except that a
 	// volumeClaimTemplate may be edited, or replace a persistentVolumeClaim of the same claimName.
 	Disks []Disk `json:"disks,omitempty"`
-	// RestoreFrom starts the VM from a snapshot, once. In a new VM it makes a branch. Setting or changing it later
+	// RestoreFrom starts the VM from a snapshot, once. In a new VM it makes a branch. A later value needs a requestID,
 	// restarts the VM, and replaces its data with the snapshot's.
 	RestoreFrom *RestoreFrom `json:"restoreFrom,omitempty"`
 	// Backup sends snapshots to a repository on a schedule.

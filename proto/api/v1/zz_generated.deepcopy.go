@@ -909,10 +909,10 @@ func (in *RestoreStatus) DeepCopyInto(out *RestoreStatus) {
 		in, out := &in.EndTime, &out.EndTime
 		*out = (*in).DeepCopy()
 	}
-	if in.Previous != nil {
-		in, out := &in.Previous, &out.Previous
-		*out = new(RestoreFrom)
-		**out = **in
+	if in.Done != nil {
+		in, out := &in.Done, &out.Done
+		*out = make([]RestoreFrom, len(*in))
+		copy(*out, *in)
 	}
 }
 
@@ -1794,6 +1794,11 @@ func (in *VirtualMachineSnapshotStatus) DeepCopyInto(out *VirtualMachineSnapshot
 		in, out := &in.Secrets, &out.Secrets
 		*out = make([]string, len(*in))
 		copy(*out, *in)
+	}
+	if in.RestoreFrom != nil {
+		in, out := &in.RestoreFrom, &out.RestoreFrom
+		*out = new(RestoreFrom)
+		**out = **in
 	}
 }
 

@@ -5,13 +5,12 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
-	"syscall"
 	"time"
 
 	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/internal/datadir"
+	"github.com/bellows-vm/bellows/internal/diskspace"
 	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/internal/snapstore"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -38,21 +37,17 @@ func (s *Snapshot) storeMemory(ctx context.Context, memory io.Reader) (err error
 
 // checkScratch fails before the snapshot's temporary files endanger the VM.
 func (s *Snapshot) checkScratch() error {
-	var used units.Bytes
-	add := func(info fs.FileInfo, err error) {
-		if err == nil {
-			used += units.Bytes(info.Sys().(*syscall.Stat_t).Blocks) * 512
-		}
-	}
-	add(os.Stat(snapshot.Store(s.Dir).MemoryFile()))
+	used := diskspace.AllocatedAt(snapshot.Store(s.Dir).MemoryFile())
 	for _, v := range s.views {
-		add(v.Scratch.Stat())
+		if info, err := v.Scratch.Stat(); err == nil {
+			used += diskspace.Allocated(info)
+		}
 	}
 	if limit := s.Request.ScratchLimit; limit > 0 && used > limit {
 		return fmt.Errorf("the memory and the blocks that the guest overwrote meanwhile need more than the %s of local "+
 			"storage that its pod can spare", limit)
 	}
-	return snapstore.CheckSpace(s.Dir)
+	return snapstore.CheckSpace(s.Dir, 0)
 }
 
 // Store copies the disks while the guest runs, and commits the snapshot.

@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/bellows-vm/bellows/internal/atomicfile"
+	"github.com/bellows-vm/bellows/internal/diskspace"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -98,7 +99,7 @@ func createVolume(dir string, capacity units.Bytes, fill func(*os.File) error) e
 	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	free, err := freeSpace(dir)
+	free, _, err := diskspace.Free(dir)
 	if err != nil {
 		return err
 	}

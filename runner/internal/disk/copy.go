@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/bellows-vm/bellows/internal/atomicfile"
+	"github.com/bellows-vm/bellows/internal/diskspace"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 	"github.com/bellows-vm/bellows/runner/internal/qemu"
@@ -68,15 +69,15 @@ func measure(path string) (Copy, error) {
 		return Copy{}, err
 	}
 	defer f.Close()
-	var stat syscall.Stat_t
+	info, statErr := f.Stat()
 	end, err := f.Seek(0, io.SeekEnd)
-	if err := errors.Join(err, syscall.Fstat(int(f.Fd()), &stat)); err != nil {
+	if err := errors.Join(err, statErr); err != nil {
 		return Copy{}, err
 	}
-	if stat.Mode&syscall.S_IFMT == syscall.S_IFBLK {
+	if info.Mode().Type() == fs.ModeDevice {
 		return Copy{Size: units.Bytes(end), Allocated: units.Bytes(end)}, nil
 	}
-	c := Copy{Size: units.Bytes(end), Allocated: units.Bytes(stat.Blocks) * 512}
+	c := Copy{Size: units.Bytes(end), Allocated: diskspace.Allocated(info)}
 	if backingOf(path) != "" {
 		c.Size, err = virtualSize(io.NewSectionReader(f, 0, end))
 	}
@@ -113,7 +114,7 @@ func checkDeviceSize(path string, c Copy) error {
 
 func createSparse(path string, c Copy) error {
 	dir := filepath.Dir(path)
-	free, err := freeSpace(dir)
+	free, _, err := diskspace.Free(dir)
 	if err != nil {
 		return err
 	} else if free < c.Allocated {

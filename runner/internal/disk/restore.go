@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/bellows-vm/bellows/internal/atomicfile"
 	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/internal/snapstore"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -47,7 +48,8 @@ func (r Restore) read(ctx context.Context, part snapstore.PartName) snapstore.Ex
 	return snapstore.Counted(r.Reader.Read(ctx, part), r.Progress)
 }
 
-// PlanRestore fails unless the disks can take the snapshot. If they have data, it verifies all of the snapshot.
+// PlanRestore fails unless the disks can take the snapshot. If they have data, it verifies all of a snapshot in a
+// repository. One host's has been verified while the VM still ran.
 func (s Store) PlanRestore(ctx context.Context, r Restore) (RestorePlan, error) {
 	p := RestorePlan{Restore: r, store: s, Overwrites: exists(s.overlay())}
 	if _, found := r.Manifest.Part(snapstore.RootPart); !found {
@@ -66,18 +68,22 @@ func (s Store) PlanRestore(ctx context.Context, r Restore) (RestorePlan, error) 
 	switch {
 	case err != nil:
 		return p, err
-	case p.Overwrites:
-		return p, snapstore.Verify(ctx, r.Reader, r.Manifest)
 	case isLocal:
 		return p, local.Check(ctx, r.Manifest)
+	case p.Overwrites:
+		return p, snapstore.Verify(ctx, r.Reader, r.Manifest)
 	default:
 		return p, nil
 	}
 }
 
-// PartlyRestored reports whether a volume is in the middle of a restore, or cannot be read.
-func (s Store) PartlyRestored() bool {
-	return s.eachVolume(func(_ string, d runnerapi.Disk) error {
+// begunFile has the ID of the latest restore that may have changed a disk.
+func (s Store) begunFile() string { return filepath.Join(s.Dir, "restore-begun") }
+
+// RestoreBegun reports whether any attempt at that restore may have changed a disk, or another restore is unfinished.
+func (s Store) RestoreBegun(id string) bool {
+	begun, _ := os.ReadFile(s.begunFile())
+	return string(begun) == id || s.eachVolume(func(_ string, d runnerapi.Disk) error {
 		path, _, err := volumePath(d)
 		if err != nil {
 			return err
@@ -85,8 +91,8 @@ func (s Store) PartlyRestored() bool {
 		mark, err := readMark(path)
 		if errors.Is(err, fs.ErrNotExist) && !exists(filepath.Join(d.Source, runnerapi.VolumeBaseFile)) {
 			return nil
-		} else if mark.kind == markRestoring {
-			return mark.check()
+		} else if mark.kind == markRestoring || mark.value == id {
+			return errors.New("it has been written")
 		}
 		return err
 	}) != nil
@@ -99,7 +105,12 @@ func (s Store) Restore(ctx context.Context, p RestorePlan) error {
 	tasks.Go(func() error { return p.writeRoot(taskCtx) })
 	if p.Overwrites {
 		// The old disks stay usable for as long as possible.
-		if err := tasks.Wait(); err != nil {
+		err := tasks.Wait()
+		if err == nil {
+			err = atomicfile.Write(s.begunFile(), []byte(p.ID), 0o600)
+		}
+		if err != nil {
+			_ = os.Remove(s.unfinished())
 			return err
 		}
 		tasks, taskCtx = errgroup.WithContext(ctx)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -91,7 +92,7 @@ func (s stored) wantRestored(t *testing.T, to Store) {
 	if !bytes.Equal(guestsView(t, to.overlay())[:len(s.root)], s.root) {
 		t.Error("the root disk differs")
 	}
-	if !bytes.Equal(guestsView(t, volume)[sector:len(s.volume)], s.volume[sector:]) || to.PartlyRestored() {
+	if !bytes.Equal(guestsView(t, volume)[sector:len(s.volume)], s.volume[sector:]) || to.RestoreBegun("next") {
 		t.Error("the volume differs, or is not finished")
 	}
 }
@@ -162,10 +163,48 @@ func TestADamagedSnapshotOverwritesNothing(t *testing.T) {
 	// As when the storage changes a bit by itself, the file's time stays.
 	must(t, errors.Join(os.Chmod(path, 0o600), os.WriteFile(path, s.volume, 0)))
 	must(t, os.Chtimes(path, info.ModTime(), info.ModTime()))
-	err = s.restore(t.Context(), to, runnerapi.Restore{ID: "one", Overwrite: true}, noProgress)
+	type remote struct{ snapstore.Reader }
+	_, err = to.PlanRestore(t.Context(),
+		Restore{Restore: runnerapi.Restore{ID: "one", Overwrite: true}, Reader: remote{s.Local}, Manifest: s.Manifest()})
 	if err == nil || !strings.Contains(err.Error(), `snapshot "first" is damaged`) ||
 		!bytes.Equal(before, contentOf(t, to)) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestARollbackHasBegunOnlyOnceItMayHaveChangedADisk(t *testing.T) {
+	s, to := storeSnapshot(t), withImage(t, t.TempDir())
+	_, err := openOnce(t, to)
+	must(t, err)
+	request := runnerapi.Restore{ID: "one", Overwrite: true}
+	ctx, interrupt := context.WithCancel(t.Context())
+	if err := s.restore(ctx, to, request, func(units.Bytes) { interrupt() }); err == nil || to.RestoreBegun("one") {
+		t.Errorf("interrupted while it prepares the root disk (%v), it counts as begun", err)
+	}
+	must(t, s.restore(t.Context(), to, request, noProgress))
+	inNewPod, withoutVolumes := to, to
+	inNewPod.Dir, withoutVolumes.Machine.Disks = t.TempDir(), nil
+	if !inNewPod.RestoreBegun("one") || !withoutVolumes.RestoreBegun("one") {
+		t.Error("a later attempt would take the disks for untouched")
+	}
+}
+
+func TestAReadOnlyVolumesVersionFollowsItsSuperblock(t *testing.T) {
+	s := withImage(t, t.TempDir())
+	_, err := openOnce(t, s)
+	must(t, err)
+	s.Machine.Disks[0].ReadOnly = true
+	version := func() string {
+		all, err := s.ReadOnlyVersions()
+		must(t, err)
+		return all["data"]
+	}
+	first, again := version(), version()
+	path, _, err := volumePath(s.Machine.Disks[0])
+	must(t, err)
+	must(t, exec.Command("/sbin/tune2fs", "-C", "1", path).Run()) // as a mount does
+	if mounted := version(); first != again || first == mounted {
+		t.Errorf("the versions are %q, %q and after a mount %q", first, again, mounted)
 	}
 }
 
@@ -176,7 +215,7 @@ func TestNoGuestBootsFromAnUnfinishedRestore(t *testing.T) {
 		ctx, interrupt := context.WithCancel(t.Context())
 		interrupted := s.restore(ctx, to, request, func(units.Bytes) { interrupt() })
 		_, err := openOnce(t, to)
-		if interrupted == nil || err == nil || !strings.Contains(err.Error(), "unfinished restore") || !to.PartlyRestored() {
+		if interrupted == nil || !strings.Contains(fmt.Sprint(err), "unfinished restore") || !to.RestoreBegun("next") {
 			t.Errorf("after %v, a boot gives %v", interrupted, err)
 		}
 		must(t, s.restore(t.Context(), to, request, noProgress))

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/bellows-vm/bellows/internal/atomicfile"
+	"github.com/bellows-vm/bellows/internal/diskspace"
 	"github.com/bellows-vm/bellows/internal/snapstore"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
@@ -55,7 +56,7 @@ func (r Restore) planVolume(d runnerapi.Disk, part snapstore.Part) (restoredVolu
 		return v, nil
 	}
 	old, _ := measure(path) // A file that is missing frees nothing.
-	free, err := freeSpace(d.Source)
+	free, _, err := diskspace.Free(d.Source)
 	if err == nil && free+old.Allocated < part.Data {
 		err = fmt.Errorf("the volume has room for %s, and the snapshot's data needs %s", free+old.Allocated, part.Data)
 	}

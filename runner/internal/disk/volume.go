@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/bellows-vm/bellows/internal/diskspace"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -110,7 +111,7 @@ func VolumeSize(d runnerapi.Disk, capacity units.Bytes) (units.Bytes, error) {
 	if err != nil || device {
 		return has.Size, err
 	}
-	free, err := freeSpace(d.Source)
+	free, _, err := diskspace.Free(d.Source)
 	if err != nil {
 		return 0, err
 	}
@@ -136,10 +137,4 @@ func planSize(has, allocated, free, capacity units.Bytes) (units.Bytes, error) {
 // fileSize returns how large a volume's file should be. A guest copes with a full disk, but not with failed writes.
 func fileSize(available, capacity units.Bytes) units.Bytes {
 	return min(capacity, available-available/100).RoundDown(units.MiB)
-}
-
-func freeSpace(dir string) (units.Bytes, error) {
-	var stat syscall.Statfs_t
-	err := syscall.Statfs(dir, &stat)
-	return units.Bytes(stat.Bavail) * units.Bytes(stat.Bsize), err
 }

@@ -132,6 +132,8 @@ type State struct {
 	SleepRequest string `json:"sleepRequest,omitempty"`
 	// Suspended is nil for a running VM.
 	Suspended *Suspended `json:"asleep,omitempty"`
+	// ReadOnlyVersions is only in a named snapshot, which outlives the locks on its read-only volumes.
+	ReadOnlyVersions map[string]string `json:"readOnlyVersions,omitempty"`
 	// LogOffset is how much of the workload's output has been written.
 	LogOffset int64 `json:"logOffset"`
 }

@@ -93,7 +93,8 @@ type diskStore interface {
 	VolumesToImport() ([]disk.Import, error)
 	PlanRestore(context.Context, disk.Restore) (disk.RestorePlan, error)
 	Restore(context.Context, disk.RestorePlan) error
-	PartlyRestored() bool
+	RestoreBegun(id string) bool
+	ReadOnlyVersions() (map[string]string, error)
 	PromoteRootDisk() error
 	Sync() error
 	Discard()

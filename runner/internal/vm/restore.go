@@ -35,6 +35,8 @@ type restoring struct {
 	// saved is the guest to resume, or nil.
 	saved *snapshot.State
 	inst  *instance
+	// written means that this attempt has replaced the disks.
+	written bool
 	// reconnect ends the guest's isolation from the network.
 	reconnect func() error
 }
@@ -46,7 +48,7 @@ func (s *restoring) run(parent context.Context, r *Runner) state {
 	})
 	ctx, stop := r.desired.until(parent, nil)
 	defer stop()
-	changed, err := s.restore(parent, ctx, r)
+	err := s.restore(parent, ctx, r)
 	if err == nil {
 		failpoint.At("restore-written")
 		go debug.FreeOSMemory() // as after a snapshot
@@ -69,7 +71,7 @@ func (s *restoring) run(parent context.Context, r *Runner) state {
 	result := startFailure(err)
 	if errors.Is(context.Cause(ctx), errStopped) {
 		result = stoppedEarly
-	} else if !changed && result.MovedTo == "" && !r.host.disks.PartlyRestored() {
+	} else if result.MovedTo == "" && !s.written && !r.host.disks.RestoreBegun(s.request.ID) {
 		result.Reason = runnerapi.ReasonSnapshotRefused
 	}
 	return s.end(s.inst, result)
@@ -83,17 +85,20 @@ func (s *restoring) report(r *Runner, change func(*runnerapi.RestoreStatus)) {
 }
 
 // restore writes the disks and loads the memory, but does not let the guest run. parent bounds the runner.
-func (s *restoring) restore(parent, ctx context.Context, r *Runner) (changed bool, err error) {
+func (s *restoring) restore(parent, ctx context.Context, r *Runner) error {
 	store, err := openStore(s.request.From)
 	if err != nil {
-		return false, err
+		return err
 	}
 	reader, err := store.Open(ctx, s.request.From.Name)
 	if err != nil {
-		return false, err
+		return err
 	}
 	defer reader.Close()
 	manifest := reader.Manifest()
+	if want := s.request.SnapshotID; want != "" && manifest.ID != want {
+		return fmt.Errorf("snapshot %q has been removed, and another has taken its name", s.request.From.Name)
+	}
 	if s.request.DisksOnly {
 		manifest = manifest.WithoutMemory()
 	}
@@ -108,12 +113,14 @@ func (s *restoring) restore(parent, ctx context.Context, r *Runner) (changed boo
 		err = r.snapshots.Discard()
 	}
 	if err != nil {
-		return false, err
+		return err
 	}
-	if err := r.host.disks.Restore(ctx, plan); err != nil || s.saved == nil {
-		return true, err
+	err = r.host.disks.Restore(ctx, plan)
+	s.written = err == nil
+	if err != nil || s.saved == nil {
+		return err
 	}
-	return true, s.load(ctx, r, reader)
+	return s.load(ctx, r, reader)
 }
 
 func (s *restoring) progress(r *Runner, total units.Bytes) func(units.Bytes) {
@@ -146,11 +153,22 @@ func (s *restoring) prepareGuest(parent, ctx context.Context, r *Runner, state [
 	if len(h.MACs) == len(s.macs()) {
 		h.MACs = s.macs()
 	}
-	err := cmp.Or(s.checkMachine(*h, r.machine), h.CheckMaximum(r.machine))
+	err := cmp.Or(s.checkMachine(*h, r.machine), h.CheckMaximum(r.machine), s.checkReadOnlyVolumes(r))
 	if err == nil && askQEMU {
 		err = r.host.checkHardware(ctx, *h)
 	}
 	return s.cannotResume(err)
+}
+
+// checkReadOnlyVolumes fails if the saved guest's cache of a volume that is not in the snapshot is out of date.
+func (s *restoring) checkReadOnlyVolumes(r *Runner) error {
+	now, err := r.host.disks.ReadOnlyVersions()
+	for name, version := range now {
+		if version != s.saved.ReadOnlyVersions[name] {
+			return fmt.Errorf("the read-only volume of disk %s has been written since, or is another", name)
+		}
+	}
+	return err
 }
 
 func (s *restoring) cannotResume(err error) error {

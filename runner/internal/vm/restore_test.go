@@ -78,9 +78,15 @@ var restoreScenarios = []scenario{
 	{"the memory is of another CPU", "restoring ended", refused,
 		failing("check hardware", errInjected, restoreFromSnapshot, start, nothingWritten)},
 	{"a refusal after an unfinished restore does not allow a boot", "restoring ended", startFailed,
-		failing("partly restored", errInjected, failing("plan restore", errInjected, restoreFromSnapshot, start))},
-	{"the disks cannot be written", "restoring ended", startFailed,
+		failing("restore begun", errInjected, failing("plan restore", errInjected, restoreFromSnapshot, start))},
+	{"another snapshot has taken the name", "restoring ended", refused, steps(restoreFromSnapshot,
+		func(w *world) { w.desired.Restore.SnapshotID = "earlier" }, start, nothingWritten)},
+	{"a read-only volume has changed", "restoring ended", refused,
+		failing("read-only versions", errInjected, restoreFromSnapshot, start, nothingWritten)},
+	{"the root disk cannot be prepared", "restoring ended", refused,
 		failing("restore disks", errInjected, restoreFromSnapshot, start)},
+	{"the disks cannot be written", "restoring ended", startFailed,
+		failing("restore begun", errInjected, failing("restore disks", errInjected, restoreFromSnapshot, start))},
 	{"the memory cannot be loaded", "restoring ended", startFailed,
 		failing("load", errInjected, restoreFromSnapshot, start)},
 	{"stop during a restore", "restoring ended", stopped,
@@ -101,7 +107,14 @@ func (d fakeDisks) Restore(ctx context.Context, _ disk.RestorePlan) error {
 	return d.w.call(ctx, "restore disks")
 }
 
-func (d fakeDisks) PartlyRestored() bool { return d.w.call(d.w.Context(), "partly restored") != nil }
+func (d fakeDisks) RestoreBegun(string) bool { return d.w.call(d.w.Context(), "restore begun") != nil }
+
+func (d fakeDisks) ReadOnlyVersions() (map[string]string, error) {
+	if d.w.call(d.w.Context(), "read-only versions") != nil {
+		return map[string]string{"shared": "newer"}, nil
+	}
+	return nil, nil
+}
 
 func (n fakeNetwork) Isolate() (func() error, error) {
 	return func() error { return n.w.call(n.w.Context(), "release network") }, n.w.call(n.w.Context(), "isolate")

@@ -225,6 +225,13 @@ func (s *resuming) retryLater(r *Runner, cause error) state {
 	}
 	from.failSleep(r, runnerapi.ReasonNotWoken,
 		"the VM cannot wake yet, and keeps its snapshot unless it is stopped: "+cause.Error())
+	if d := r.desired.Get(); d.newSnapshot(from.lastSnapshot) {
+		from.lastSnapshot = d.Snapshot.ID
+		r.Observed.setSnapshot(runnerapi.Snapshot{
+			ID: d.Snapshot.ID, Step: runnerapi.SnapshotFailed,
+			Failure: snapshotFailure(nil, fmt.Errorf("the VM sleeps, and cannot wake: %w", cause)),
+		})
+	}
 	from.retryDelay = backoff.Double(from.retryDelay, 250*time.Millisecond, 10*time.Second)
 	from.retryAt = time.Now().Add(from.retryDelay)
 	return from

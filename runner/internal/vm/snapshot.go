@@ -145,7 +145,7 @@ func (i *instance) takeSnapshotTurn() (first bool) {
 // snapshotting saves the memory, and fixes the instant that a snapshot shows. The job's goroutine does the rest.
 type snapshotting struct{ from running }
 
-func (s *snapshotting) run(_ context.Context, _ *Runner) state {
+func (s *snapshotting) run(_ context.Context, r *Runner) state {
 	from, inst, job := &s.from, s.from.inst, s.from.snapshot
 	if !inst.takeSnapshotTurn() {
 		return from
@@ -154,7 +154,11 @@ func (s *snapshotting) run(_ context.Context, _ *Runner) state {
 	defer cancel()
 	saved := inst.state("")
 	saved.Scaling = nil // A copy has its own capacity, and decides anew.
-	err := job.snapshot.Capture(ctx, saved)
+	var err error
+	saved.ReadOnlyVersions, err = r.host.disks.ReadOnlyVersions()
+	if err == nil {
+		err = job.snapshot.Capture(ctx, saved)
+	}
 	job.captured <- err
 	if errors.Is(err, capture.ErrGuestStuck) {
 		inst.qemu.Kill()

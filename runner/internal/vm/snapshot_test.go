@@ -83,6 +83,8 @@ var snapshotScenarios = []scenario{
 		failing("sync", errHang, start, takeSnapshot, after(syncTimeout), snapshotHas("memory root"))},
 	{"a snapshot wakes the VM", "recovering suspended resuming running snapshotting running", "",
 		steps(storeSnapshot, start, takeSnapshot, snapshotHas("memory root"))},
+	{"a VM that cannot wake fails its snapshot", "recovering suspended resuming suspended", "",
+		failing("load", errInjected, storeSnapshot, start, takeSnapshot, snapshotFailed(notWritten))},
 	{"the name is not valid", "booting running", "", func(w *world) {
 		w.start()
 		w.desire(func(d *runnerapi.Desired) {
