@@ -41,10 +41,7 @@ func (s *checksummer) Write(data []byte) (int, error) {
 
 // WriteEncrypted durably replaces a file with a stream. A key must be used only once.
 func WriteEncrypted(path string, stream io.Reader, key *Key) (Checksum, error) {
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return Checksum{}, err
-	}
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return Checksum{}, err
 	}

@@ -38,8 +38,8 @@ func (s *Snapshot) storeMemory(ctx context.Context, memory io.Reader) (err error
 // checkScratch fails before the snapshot's temporary files endanger the VM.
 func (s *Snapshot) checkScratch() error {
 	used := diskspace.AllocatedAt(snapshot.Store(s.Dir).MemoryFile())
-	for _, v := range s.views {
-		if info, err := v.Scratch.Stat(); err == nil {
+	for i := range s.views { // Copying a view would race with its reader.
+		if info, err := s.views[i].Scratch.Stat(); err == nil {
 			used += diskspace.Allocated(info)
 		}
 	}
