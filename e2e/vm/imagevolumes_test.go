@@ -91,9 +91,10 @@ func TestTheDataOfAnImagesVolumeOutlivesRm(t *testing.T) {
 }
 
 func TestRmKeepsTheRootDiskOfAVMOfTheLastRelease(t *testing.T) {
+	release := vmtest.ReleaseBin(t)
 	h := vmtest.New(t)
 	image, current := withVolumes(h), h.Bin
-	h.Bin = vmtest.Must(fixture.Release(h.Ctx, vmtest.Must(vmtest.Root())(t)))(t) + "/bin"
+	h.Bin = release
 	runScript(h, image, "echo kept >/data/mine", "--name", "db")
 	h.Bin = current
 	kept := regexp.MustCompile(`db-root-\w+`).FindString(h.Try("", "rm", "db").Stderr)

@@ -21,8 +21,8 @@ var hostPrograms = []string{"bellows", "bellows-runner", "bellows-disk", "bellow
 
 // hostWithRelease returns a host with the last release installed, and the directories of both versions' programs.
 func hostWithRelease(t *testing.T) (h *vmtest.Host, release, current string) {
+	release = vmtest.ReleaseBin(t)
 	h = vmtest.New(t)
-	release = filepath.Join(vmtest.Must(fixture.Release(h.Ctx, vmtest.Must(vmtest.Root())(t)))(t), "bin")
 	current, h.Bin = h.Bin, filepath.Join(h.Home, "bin")
 	h.Check(os.CopyFS(h.Bin, os.DirFS(current)))
 	install(h, release, hostPrograms...)

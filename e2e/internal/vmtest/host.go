@@ -73,6 +73,13 @@ func New(t *testing.T, env ...string) *Host {
 	return h
 }
 
+// ReleaseBin returns the directory of the last release's programs. Call it before New: compiling them the first time
+// can take longer than a test may.
+func ReleaseBin(t *testing.T) string {
+	t.Helper()
+	return filepath.Join(Must(fixture.Release(t.Context(), Must(Root())(t)))(t), "bin")
+}
+
 // DetectRaces gives the host's long-lived processes the race detector, if the tests have it.
 // A busy guest then migrates five times slower, so it is for the tests with most concurrency.
 func (h *Host) DetectRaces() *Host {
