@@ -39,9 +39,9 @@ func (s *namespace) awaitSnapshotReason(name, reason string) *v1.VirtualMachineS
 	return o
 }
 
-func (s *namespace) patchSpec(vm, spec string) {
+func (s *namespace) patchSpec(spec string) {
 	s.Helper()
-	s.kubectl("patch", "neonvm", vm, "--type=merge", "-p", `{"spec":`+spec+`}`)
+	s.kubectl("patch", "neonvm", "vm", "--type=merge", "-p", `{"spec":`+spec+`}`)
 }
 
 // blockRepository cuts the namespace's runners off from the repository, until the function is called.
@@ -113,7 +113,7 @@ func TestScheduledBackupsExpireOnlyForNewerOnesAndOutliveTheirNamespace(t *testi
 		}
 		return len(seen) >= 4 && meta.FindStatusCondition(vm.Status.Conditions, v1.ConditionBackupFailed) == nil
 	})
-	s.patchSpec("vm", `{"backup":{"schedule":"@yearly"}}`)
+	s.patchSpec(`{"backup":{"schedule":"@yearly"}}`)
 	var kept string
 	s.await("only two backups to be left", func() bool {
 		kept = s.inRepository()
@@ -122,9 +122,9 @@ func TestScheduledBackupsExpireOnlyForNewerOnesAndOutliveTheirNamespace(t *testi
 	})
 
 	s.kubectl("patch", "secret", v1.DefaultRepository, "-p", `{"stringData":{"BELLOWS_REPOSITORY_PASSWORD":"wrong"}}`)
-	s.patchSpec("vm", `{"backup":{"schedule":"@every 3s"}}`)
+	s.patchSpec(`{"backup":{"schedule":"@every 3s"}}`)
 	s.awaitCondition("vm", v1.ConditionBackupFailed, v1.ReasonRepositoryUnavailable, "is not the password")
-	s.patchSpec("vm", `{"backup":null}`)
+	s.patchSpec(`{"backup":null}`)
 	s.kubectl("delete", "secret", v1.DefaultRepository)
 	s.createSecret(v1.DefaultRepository, server.Settings("test"))
 	s.kubectl("delete", "vmsnap", "--all", "--timeout=3m")
@@ -184,7 +184,7 @@ func TestSnapshotsSurviveAMigrationAndARestartOfTheController(t *testing.T) {
 	s.wantContains("a change of a snapshot", fmt.Sprint(err), "is fixed after creation")
 
 	s.sh("vm", "rm /a/file; sync")
-	s.patchSpec("vm", `{"restoreFrom":{"snapshot":"moved","requestID":"1"}}`)
+	s.patchSpec(`{"restoreFrom":{"snapshot":"moved","requestID":"1"}}`)
 	restoring := s.awaitVM("vm", "the restore's pod", func(vm *v1.VirtualMachine) bool {
 		r := vm.Status.Restore
 		return r != nil && r.Phase == v1.RestoreRunning && vm.Status.PodName != "" && s.get(vm.Status.PodName, &corev1.Pod{})

@@ -53,7 +53,7 @@ func TestAKilledCommandLeavesTheVMRunningAndNoPartOfASnapshot(t *testing.T) {
 
 func TestAKilledRunnerLeavesNoPartOfASnapshot(t *testing.T) {
 	h := vmtest.New(t)
-	runMarked(h, "vm", "kept")
+	runMarked(h, "kept")
 	h.Sh("vm", "sync")
 	for _, point := range snapshotFailpoints {
 		reached, release := h.HoldAt(point)
@@ -71,7 +71,7 @@ func TestAKilledRunnerLeavesNoPartOfASnapshot(t *testing.T) {
 
 func TestAKilledRestoreIsRepeatedOnceAndHarmsNoOtherVM(t *testing.T) {
 	h := vmtest.New(t)
-	runMarked(h, "vm", "first")
+	runMarked(h, "first")
 	for _, point := range restoreFailpoints {
 		mark(h, "vm", point)
 		h.Do("snapshot", "create", "vm", "snap")
@@ -113,13 +113,15 @@ func TestAKilledRestoreIsRepeatedOnceAndHarmsNoOtherVM(t *testing.T) {
 func wantNoRunner(h *vmtest.Host) {
 	h.T.Helper()
 	h.Await("the runner and QEMU to exit", func() bool {
-		return !slices.ContainsFunc(h.Processes(), func(p vmtest.Process) bool { return filepath.Base(p.Args[0]) != "bellows" })
+		return !slices.ContainsFunc(h.Processes(), func(p vmtest.Process) bool {
+			return filepath.Base(p.Args[0]) != "bellows"
+		})
 	})
 }
 
 func TestAVMRunsAgainIfItsRunnerRefusesTheSnapshot(t *testing.T) {
 	h := vmtest.New(t)
-	runMarked(h, "vm", "saved")
+	runMarked(h, "saved")
 	h.Do("snapshot", "create", "vm", "snap")
 	mark(h, "vm", "newer")
 	// This holds the shutdown, so that the snapshot is damaged after the command has verified it.
@@ -136,7 +138,7 @@ func TestAVMRunsAgainIfItsRunnerRefusesTheSnapshot(t *testing.T) {
 
 func TestAMigrationWaitsForASnapshot(t *testing.T) {
 	h := vmtest.New(t)
-	runMarked(h, "vm", "saved")
+	runMarked(h, "saved")
 	reached, release := h.HoldAt("snapshot-copying-disk")
 	snapshot := h.Begin("", "snapshot", "create", "vm", "snap")
 	reached()
@@ -179,7 +181,7 @@ func TestSnapshotsOfAStoppedVMOutliveIt(t *testing.T) {
 
 func TestAVMOfTheLastReleaseIsToldToRestart(t *testing.T) {
 	h, _, current := hostWithRelease(t)
-	runMarked(h, "vm", "old")
+	runMarked(h, "old")
 	install(h, current, hostPrograms...)
 	h.WantFailure(h.Try("", "snapshot", "create", "vm", "snap"), 1, "earlier release")
 	h.Do("stop", "vm")

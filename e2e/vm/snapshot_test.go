@@ -57,8 +57,9 @@ func wantMarks(h *vmtest.Host, vm, inMemory, onDisks string) {
 	vmtest.Equal(h.T, "the marks of "+vm, got, strings.TrimSpace(inMemory+"\n"+onDisks+"\n"+onDisks))
 }
 
-// runMarked runs a small VM with a volume, and marks it.
-func runMarked(h *vmtest.Host, vm, word string) {
+// runMarked runs the small VM vm with a volume, and marks it.
+func runMarked(h *vmtest.Host, word string) {
+	const vm = "vm"
 	h.T.Helper()
 	h.Do("volume", "create", vm, "--size", "32Mi")
 	runIdle(h, "--name", vm, "--memory", "128Mi", "--disk-size", "1Gi", "-v", vm+":/data")
@@ -125,7 +126,7 @@ func spoil(h *vmtest.Host, snapshot, file string, change func([]byte) []byte) (r
 
 func TestASnapshotThatCannotBeUsedIsRefusedAndNothingIsLost(t *testing.T) {
 	h := vmtest.New(t)
-	runMarked(h, "vm", "saved")
+	runMarked(h, "saved")
 	h.Do("snapshot", "create", "vm", "snap")
 	mark(h, "vm", "newer")
 	flip := func(data []byte) []byte { data[len(data)/2]++; return data }

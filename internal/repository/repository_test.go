@@ -48,7 +48,8 @@ func TestPartsComeBackAsTheyWereWritten(t *testing.T) {
 			!bytes.Equal(readAll(t, r, snapstore.VolumePart("empty")), make([]byte, 100)) {
 			t.Error("a part has changed")
 		}
-		for range r.Read(ctx, snapstore.RootPart) {
+		for _, err := range r.Read(ctx, snapstore.RootPart) {
+			must(t, err)
 			break
 		}
 	})

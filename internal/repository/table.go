@@ -65,7 +65,7 @@ func (k masterKey) hashBlocks(data []byte) (t *table, digest []byte) {
 	mac, all := hmac.New(sha256.New, k.derive("block", "")), sha256.New()
 	sum := make([]byte, 0, sha256.Size)
 	whole := func(yield func(snapstore.Extent, error) bool) { yield(snapstore.Extent{Data: data}, nil) }
-	for e := range snapstore.NonZero(whole) {
+	for e := range snapstore.NonZero(whole) { //nolint:errcheck // whole yields none.
 		i := e.Offset / blockSize
 		for block := range slices.Chunk(e.Data, blockSize) {
 			mac.Reset()

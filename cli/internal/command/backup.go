@@ -25,14 +25,14 @@ func (c snapshotCommands) backup() *cobra.Command {
 A backup is compressed and encrypted, and only data that the repository lacks is sent. On one host,
 $BELLOWS_REPOSITORY_PASSWORD has the password, and AWS's variables describe an S3 store.
 To list and remove backups, give --repository to snapshot ls and snapshot rm.`,
-		Args:    expect("a VM or a snapshot, and optionally a name for the backup", 2, 1),
+		Args:    twoArgs("a VM or a snapshot, and optionally a name for the backup", 1),
 		Example: "  bellows backup db\n  bellows backup db before-upgrade --repository backups", PreRunE: checkRepository,
 
 		ValidArgsFunction: completeArgs(c.sourceNames),
 	}
 	var r backend.BackupRequest
 	c.repositoryFlag(cmd, &r.Repository, repositoryHelp)
-	cmd.Flags().BoolVar(&r.Memory, "memory", false, "include memory, so that a restore resumes; that needs a compatible CPU")
+	cmd.Flags().BoolVar(&r.Memory, "memory", false, "include memory, so that a restore resumes, on a compatible CPU")
 	output := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		r.From, err = parseSource(args[0])
@@ -65,7 +65,7 @@ func (c snapshotCommands) restore() *cobra.Command {
 
 Under the original's name, which is the default, the VM takes the original's place, with its
 labels, volume names, ports and backup schedule. Under another name it is like a branch.`,
-		Args:    expect("a backup, and optionally a name for the VM", 2, 1),
+		Args:    twoArgs("a backup, and optionally a name for the VM", 1),
 		Example: "  bellows restore before-upgrade\n  bellows restore before-upgrade old-db --repository backups",
 		PreRunE: checkRepository, ValidArgsFunction: completeArgs(c.backupNames),
 	}
@@ -73,7 +73,8 @@ labels, volume names, ports and backup schedule. Under another name it is like a
 	var path string
 	c.repositoryFlag(cmd, &r.Repository, repositoryHelp)
 	if !inCluster(c.backend) {
-		cmd.Flags().StringVarP(&path, "filename", "f", "", "a manifest with ConfigMaps and Secrets, which a cluster's backup lacks")
+		cmd.Flags().StringVarP(&path, "filename", "f", "",
+			"a manifest with ConfigMaps and Secrets, which a cluster's backup lacks")
 	}
 	start := c.startFlags(cmd, &r.DisksOnly, &r.Publish)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {

@@ -18,7 +18,7 @@ func (c snapshotCommands) branch() *cobra.Command {
 The copy has its own name, volumes and ports, and none of the original's connections. With memory,
 its processes go on from where the original's were, and hold the same secrets. If a VM and a
 snapshot have the same name, write vm/NAME or snapshot/NAME.`,
-		Args:    expect("a VM or a snapshot, and a name for the copy", 2, 0),
+		Args:    twoArgs("a VM or a snapshot, and a name for the copy", 0),
 		Example: "  bellows branch db dev\n  bellows branch snapshot/before-upgrade trial",
 
 		ValidArgsFunction: completeArgs(c.sourceNames),

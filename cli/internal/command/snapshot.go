@@ -33,10 +33,10 @@ func (c snapshotCommands) all() []*cobra.Command {
 	}
 }
 
-// expect validates a command's arguments. The last optional ones may be left out.
-func expect(what string, count, optional int) cobra.PositionalArgs {
+// twoArgs validates a command's arguments, of which that many are optional.
+func twoArgs(what string, optional int) cobra.PositionalArgs {
 	return func(_ *cobra.Command, args []string) error {
-		if len(args) > count || len(args) < count-optional {
+		if len(args) > 2 || len(args) < 2-optional {
 			return fmt.Errorf("expected %s, got %d arguments", what, len(args))
 		}
 		return nil
@@ -58,7 +58,7 @@ func (c snapshotCommands) keptInFlag(cmd *cobra.Command, value *string) {
 	}
 }
 
-const backupsInstead = "act on the backups in this repository: a directory or s3://BUCKET/PREFIX; in a cluster, a Secret"
+const backupsInstead = "use the backups in this repository: a directory or s3://BUCKET/PREFIX; in a cluster, a Secret"
 
 // checkRepository keeps --repository "$UNSET" from acting on snapshots instead of backups.
 func checkRepository(cmd *cobra.Command, _ []string) error {
@@ -75,11 +75,11 @@ func (c snapshotCommands) create() *cobra.Command {
 
 The snapshot never changes, and outlives the VM. That of a stopped VM has only disks.
 Ctrl-C cancels it, and leaves nothing behind.`,
-		Args: expect("a VM and a name for the snapshot", 2, 0), Example: "  bellows snapshot create db before-upgrade",
+		Args: twoArgs("a VM and a name for the snapshot", 0), Example: "  bellows snapshot create db before-upgrade",
 		ValidArgsFunction: completeArgs(c.vmNames),
 	}
 	var r backend.SnapshotRequest
-	cmd.Flags().BoolVar(&r.DisksOnly, "disks-only", false, "leave memory out, so that a restore boots as after a power cut")
+	cmd.Flags().BoolVar(&r.DisksOnly, "disks-only", false, "leave memory out: a restore then boots as after a power cut")
 	c.keptInFlag(cmd, &r.Repository)
 	output := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -217,7 +217,7 @@ func (c snapshotCommands) rollBack() *cobra.Command {
 
 The VM loses all that it has written since, and its clients' connections. A snapshot that is
 damaged or does not fit is refused, and the VM keeps its data.`,
-		Args: expect("a VM and a snapshot", 2, 0), Example: "  bellows snapshot restore db before-upgrade",
+		Args: twoArgs("a VM and a snapshot", 0), Example: "  bellows snapshot restore db before-upgrade",
 		ValidArgsFunction: completeArgs(c.vmNames, c.snapshotNames),
 	}
 	var r backend.RestoreRequest

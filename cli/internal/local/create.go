@@ -29,8 +29,8 @@ type Created struct {
 }
 
 // Create creates a VM, with the disk contents that a manifest supplies, and starts booting it, or restoring it for
-// spec.restoreFrom. On failure it leaves nothing behind. The image's VOLUMEs get named volumes, unless the record's root
-// disk is already disposable.
+// spec.restoreFrom. On failure it leaves nothing behind. The image's VOLUMEs get named volumes, unless the record's
+// root disk is already disposable.
 func (h Host) Create(
 	ctx context.Context, record store.Record, sources *manifest.File, progress io.Writer,
 ) (Created, error) {

@@ -45,7 +45,9 @@ func (h Host) Start(ctx context.Context, name string, change func(*store.Record)
 }
 
 // start saves the record of a stopped VM, and gives it a supervisor.
-func (h Host) start(ctx context.Context, dir store.VMDir, lock *os.File, record store.Record, progress io.Writer) error {
+func (h Host) start(
+	ctx context.Context, dir store.VMDir, lock *os.File, record store.Record, progress io.Writer,
+) error {
 	if err := cmp.Or(checkFiles(dir, record.VM), h.checkVolumesFree(record.VM)); err != nil {
 		return err
 	}

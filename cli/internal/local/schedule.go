@@ -105,8 +105,8 @@ func (s schedule) launch(dir store.VMDir, uid types.UID) error {
 	return nil
 }
 
-// RunScheduler is a scheduler's process, which ends with the VM. It closes ready once the supervisor has accepted it, or
-// writes the reason there.
+// RunScheduler is a scheduler's process, which ends with the VM. It closes ready once the supervisor has accepted it,
+// or writes the reason there.
 func RunScheduler(ctx context.Context, input io.Reader, ready io.WriteCloser) error {
 	var s scheduler
 	if err := json.NewDecoder(input).Decode(&s.schedule); err != nil {

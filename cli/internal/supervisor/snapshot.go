@@ -20,7 +20,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-var errOldRunner = errors.New("bellows-runner is of a release without snapshots: install the one that came with bellows")
+var errOldRunner = errors.New("bellows-runner is of a release without snapshots: install the one that matches bellows")
 
 // SnapshotRequest asks a supervisor for a snapshot of its VM.
 type SnapshotRequest struct {

@@ -38,11 +38,12 @@ func (r *Reconciler) remove(ctx context.Context, s *v1.VirtualMachineSnapshot) e
 	}
 	if namespace.DeletionTimestamp == nil {
 		obstacle, err := r.removeUnlessNeeded(ctx, s)
-		if errors.Is(err, errCancelling) {
+		switch {
+		case errors.Is(err, errCancelling):
 			return nil
-		} else if err != nil {
+		case err != nil:
 			return err
-		} else if obstacle != "" {
+		case obstacle != "":
 			next := s.Status.DeepCopy()
 			next.Reason, next.Message = v1.ReasonDeletionBlocked, obstacle
 			return r.saveStatus(ctx, s, next)

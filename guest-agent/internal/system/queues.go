@@ -27,8 +27,8 @@ func (c channels) forVCPUs(vcpus int) (request channels, needed bool) {
 	return request, request.combined != c.combined
 }
 
-// MatchQueues enables one queue pair per vCPU on each interface, up to its maximum. It reports whether any may have more
-// than one pair. If not, no other call is needed.
+// MatchQueues enables one queue pair per vCPU on each interface, up to its maximum. It reports whether any may have
+// more than one pair. If not, no other call is needed.
 func MatchQueues(interfaces []guestapi.Interface, vcpus int) (multiqueue bool, failed error) {
 	s, err := openNetSocket()
 	if err != nil {
