@@ -2,6 +2,7 @@ package nbd
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"io"
 	"strings"
@@ -14,10 +15,15 @@ import (
 
 const size = 3 * snapstore.BlockSize
 
-func replies(chunks ...any) []byte {
+// replies are those to the options, to a request for the status of the whole disk, and then the chunks.
+func replies(chunks ...any) []byte { return repliesWith(extent{Length: size}, chunks...) }
+
+func repliesWith(status extent, chunks ...any) []byte {
 	var out bytes.Buffer
-	_ = client{out: &out}.write(append([]any{[26]byte{}, []uint32{optionStructured, replyAck, 0}, int64(size), uint16(0)},
-		chunks...)...)
+	_ = client{out: &out}.write(append([]any{
+		[26]byte{}, []uint32{optionStructured, replyAck, 0}, [8]byte{}, []uint32{optionContext, replyAck, 0},
+		int64(size), uint16(0), header(chunkStatus, flagDone, 12), uint32(0), status,
+	}, chunks...)...)
 	return out.Bytes()
 }
 
@@ -26,10 +32,10 @@ func header(kind, flags uint16, length uint32) chunk {
 }
 
 func read(replies []byte) ([]byte, error) {
-	content := snapstore.Stream(Read(struct {
+	content := snapstore.Stream(Read(context.Background(), struct {
 		io.Reader
 		io.Writer
-	}{bytes.NewReader(replies), io.Discard}, "disk", size), size)
+	}{bytes.NewReader(replies), io.Discard}, View{Name: "disk", Size: size}), size)
 	defer content.Close()
 	return io.ReadAll(content)
 }
@@ -46,6 +52,7 @@ func TestChunksMayComeInAnyOrder(t *testing.T) {
 func TestAReplyThatIsNotWholeIsAnError(t *testing.T) {
 	for want, reply := range map[string][]byte{
 		"unexpected EOF":     valid[:len(valid)-binary.Size(uint32(0))],
+		"status of blocks":   repliesWith(extent{Length: size + 1, State: stateZero}),
 		"has 4096 of":        replies(header(chunkHole, flagDone, 12), int64(0), uint32(4096)),
 		"were not requested": replies(header(chunkHole, flagDone, 12), int64(1), uint32(size)),
 		`"no space"`:         replies(header(chunkError|1, flagDone, 6+8), uint32(28), uint16(8), []byte("no space")),

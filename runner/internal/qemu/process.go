@@ -52,6 +52,17 @@ type Config struct {
 
 func (c Config) hasIOThread() bool { return c.Hardware.Accelerator == KVM || c.ioThread }
 
+func (c Config) rawBases() map[string]string {
+	paths := map[string]string{}
+	for serial, base := range c.Backings {
+		paths[serial] = base.Name()
+	}
+	if c.RawBase {
+		paths[RootDisk] = c.Base.Name()
+	}
+	return paths
+}
+
 // Boot is what a machine boots.
 type Boot struct {
 	Kernel, Initramfs *os.File
@@ -69,8 +80,9 @@ type Process struct {
 	passes                 watch.Value[passCounter]
 	dir                    string
 	socketDir              atomic.Pointer[socketDir]
-	hardware               Hardware // as QEMU was started
-	mirrored               []string // the disks of StartMirror, until RemoveMirror
+	hardware               Hardware          // as QEMU was started
+	mirrored               []string          // the disks of StartMirror, until RemoveMirror
+	rawBases               map[string]string // the file that each overlay on a raw one has, by disk
 	hasIOThread            bool
 	version                string
 	agentPort, consoleConn net.Conn
@@ -94,6 +106,7 @@ func Start(ctx context.Context, cfg Config) (*Process, error) {
 	}
 	p := &Process{
 		hardware: cfg.Hardware, hasIOThread: cfg.hasIOThread(), dir: cfg.Dir, consoleDrained: make(chan struct{}),
+		rawBases: cfg.rawBases(),
 	}
 	cfg.debugThreads = cfg.Overlay != nil && namesThreadsOnRequest(ctx, cfg.Binary)
 	lastVersions.Delete(cfg.Binary)

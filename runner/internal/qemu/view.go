@@ -38,7 +38,11 @@ type View struct {
 	conn net.Conn
 }
 
-const viewSocket = "views.sock"
+const (
+	viewSocket = "views.sock"
+	// cancelTimeout is how long a cancelled read waits for the replies to its open requests.
+	cancelTimeout = 10 * time.Second
+)
 
 func (v View) filterNode() string { return "filter-" + v.Disk }
 func (v View) viewNode() string   { return "view-" + v.Disk }
@@ -178,15 +182,14 @@ func (p *Process) ReadView(ctx context.Context, v *View) snapstore.Extents {
 			return
 		}
 		v.conn = conn
-		defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
-		for e, err := range nbd.Read(conn, v.viewNode(), int64(v.Size)) {
-			if errors.Is(err, os.ErrDeadlineExceeded) {
-				err = context.Cause(ctx)
-			}
-			if !yield(e, err) {
-				return
-			}
+		defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now().Add(cancelTimeout)) })()
+		view := nbd.View{Name: v.viewNode(), Size: int64(v.Size), Saved: v.Scratch}
+		// Exporting the base too, for its holes, makes QEMU 7.2 abort when the exports are removed.
+		if base, err := os.Open(p.rawBases[v.Disk]); err == nil {
+			defer base.Close()
+			view.Base = base
 		}
+		nbd.Read(ctx, conn, view)(yield)
 	}
 }
 

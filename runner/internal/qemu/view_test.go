@@ -20,7 +20,11 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-const testDiskSize = 5 * units.MiB
+const (
+	testDiskSize = 33 * units.MiB
+	// Each raw file of an idleGuest has initialData at initialOffset, and holes elsewhere.
+	initialData, initialOffset = "initial", 20<<20 + 100
+)
 
 // idleGuest is a real QEMU whose guest does nothing. It has a root disk, a raw drive, and a drive that is an overlay.
 type idleGuest struct {
@@ -65,6 +69,9 @@ func startIdleGuest(t *testing.T) idleGuest {
 	disk := func(name, format string, flag int) *os.File {
 		size := fmt.Sprint(int64(testDiskSize))
 		g.must(exec.Command("qemu-img", "create", "-f", format, filepath.Join(dir, name), size).Run())
+		if format == "raw" {
+			must(open(name, os.O_WRONLY).WriteAt([]byte(initialData), initialOffset))(t)
+		}
 		return open(name, flag)
 	}
 	g.must(os.WriteFile(filepath.Join(dir, "kernel"), haltingKernel(), 0o644))
@@ -133,6 +140,7 @@ func (f *recordingFreezer) record(call string) error {
 
 func TestAViewShowsTheInstantOfThePause(t *testing.T) {
 	g, ctx, want := startIdleGuest(t), t.Context(), make([]byte, testDiskSize)
+	copy(want[initialOffset:], initialData)
 	discard := func(memory io.Reader) error {
 		_, err := io.Copy(io.Discard, memory)
 		return err
@@ -166,6 +174,27 @@ func TestAViewShowsTheInstantOfThePause(t *testing.T) {
 		fill(byte(20+round), 2<<20, 1<<20)
 		fill(0, 2046<<10, 2<<10)
 	}
+}
+
+func TestAViewSkipsHolesButNotWhatIsDiscardedLater(t *testing.T) {
+	g, ctx := startIdleGuest(t), t.Context()
+	views := g.prepareViews()
+	g.do(views, "write -q -P 1 10M 256k")
+	g.must(errors.Join(g.Pause(ctx), g.StartViews(ctx, views), g.Continue(ctx), g.ExportViews(ctx, views)))
+	g.do(views, "discard -q 8M 2112k")
+	g.do(views, "discard -q 10368k 64k")
+	g.do(views, "discard -q 20M 2M")
+	for i, v := range views {
+		var read, found int
+		for e, err := range g.ReadView(ctx, &views[i]) {
+			g.must(err)
+			read, found = read+len(e.Data), found+len(e.Data)-bytes.Count(e.Data, []byte{0})
+		}
+		if want := 256<<10 + len(initialData); found != want || read > int(testDiskSize/3) {
+			t.Errorf("%s: read %d bytes, of which %d are not zero, want %d", v.Disk, read, found, want)
+		}
+	}
+	g.must(g.RemoveViews(ctx, views))
 }
 
 func TestViewsAreRemovedAfterAnyStep(t *testing.T) {
