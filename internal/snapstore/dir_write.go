@@ -21,12 +21,8 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-const (
-	// minFree is the space that a snapshot leaves for the VMs on the same file system, which would pause without it.
-	minFree = 256 * units.MiB
-	// flushInterval bounds the dirty pages of a copy, which would otherwise delay the VMs' own flushes.
-	flushInterval = 32 * units.MiB
-)
+// minFree is the space that a snapshot leaves for the VMs on the same file system, which would pause without it.
+const minFree = 256 * units.MiB
 
 type dirWriter struct {
 	dir           Dir
@@ -108,31 +104,6 @@ func writeDisk(path string, part *Part, content Extents) (partFile, error) {
 	}
 	err = cmp.Or(f.Truncate(int64(part.Size)), f.Sync())
 	return partFile{Digest: digest.Sum64()}, err
-}
-
-// WriteExtents writes each extent at its offset. It does not sync the file.
-func WriteExtents(f *os.File, content Extents) error {
-	var dirty units.Bytes
-	for e, err := range content {
-		if err == nil {
-			_, err = f.WriteAt(e.Data, e.Offset)
-		}
-		if err != nil {
-			return err
-		}
-		dirty += units.Bytes(len(e.Data))
-		if dirty < flushInterval {
-			continue
-		}
-		dirty = 0
-		// This waits for the previous interval, and starts on this one. It consumes a write error, so a later sync would
-		// not report that.
-		err = unix.SyncFileRange(int(f.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WAIT_BEFORE|unix.SYNC_FILE_RANGE_WRITE)
-		if err != nil {
-			return &fs.PathError{Op: "write", Path: f.Name(), Err: err}
-		}
-	}
-	return nil
 }
 
 // hashed yields the blocks that are not zeros, and hashes each with its offset. So the digest does not depend on

@@ -46,7 +46,7 @@ func WriteEncrypted(path string, stream io.Reader, key *Key) (Checksum, error) {
 		return Checksum{}, err
 	}
 	var sum checksummer
-	_, err = sio.Encrypt(f, io.TeeReader(stream, &sum), key.config())
+	_, err = sio.Encrypt(&writeback{file: f}, io.TeeReader(stream, &sum), key.config())
 	if err == nil {
 		err = f.Sync()
 	}

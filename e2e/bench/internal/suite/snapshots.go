@@ -145,7 +145,7 @@ func (s *session) measureBranch(ctx context.Context, vm *product.VM, size units.
 	m.Against = "a wake"
 	var space []units.Bytes
 	err = s.compare(ctx, m, s.rounds, func(ctx context.Context) (float64, error) {
-		took, added, err := s.branchOnce(ctx, taken)
+		took, added, err := s.branchOnce(ctx, vm, taken)
 		space = append(space, added)
 		return millis(took)[0], err
 	}, firstOf(wakeByQuery, vm))
@@ -155,9 +155,14 @@ func (s *session) measureBranch(ctx context.Context, vm *product.VM, size units.
 	return err
 }
 
+// branchOnce begins as a wake does: no other guest runs, and the host has just got a guest's memory back.
 func (s *session) branchOnce(
-	ctx context.Context, from product.Snapshot,
+	ctx context.Context, source *product.VM, from product.Snapshot,
 ) (took time.Duration, added units.Bytes, err error) {
+	if err := source.Suspend(ctx); err != nil {
+		return 0, 0, err
+	}
+	defer func() { err = errors.Join(err, source.Wake(ctx), awaitPostgres(ctx, guest{VM: source})) }()
 	before, err := product.UsageOf(s.host.Home)
 	if err != nil {
 		return 0, 0, err
