@@ -1,9 +1,11 @@
 package netdev
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -29,10 +31,13 @@ const bufferBytes = 16 << 20
 
 func newTable(name string, family nftables.TableFamily) *Table {
 	t := &Table{table: &nftables.Table{Name: name, Family: family}}
-	// New can fail only with the option AsLasting.
-	t.conn, _ = nftables.New(nftables.WithSockOptions(func(c *netlink.Conn) error {
+	t.conn, t.err = nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(c *netlink.Conn) error {
 		return errors.Join(c.SetReadBuffer(bufferBytes), c.SetWriteBuffer(bufferBytes))
 	}))
+	t.conn = cmp.Or(t.conn, &nftables.Conn{})
+	// Closing the socket soon after a commit takes tens of milliseconds, and holds up the next commit. Any commit after
+	// this opens its own.
+	time.AfterFunc(time.Second, func() { _ = t.conn.CloseLasting() })
 	// Only a table that exists can be deleted.
 	t.conn.AddTable(t.table)
 	t.conn.DelTable(t.table)
