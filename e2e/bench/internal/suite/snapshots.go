@@ -136,6 +136,10 @@ func firstOf(measure func(context.Context, guest) ([]float64, error), vm subject
 }
 
 func (s *session) measureBranch(ctx context.Context, vm *product.VM, size units.Bytes, data string) (err error) {
+	// The first connection after a vacuum rebuilds Postgres's cache of its catalog. One wake would, and every branch.
+	if _, err := firstRow(ctx, vm); err != nil {
+		return err
+	}
 	taken, err := vm.Snapshot(ctx)
 	if err != nil {
 		return err
