@@ -135,6 +135,8 @@ func TestABackupIsRestoredOnTheOtherNodeAndABranchDiverges(t *testing.T) {
 	for _, secret := range []string{"password of test", server.AccessKeyID, server.SecretAccessKey} {
 		vmtest.Equal(t, "whether "+secret+" is shown", strings.Contains(visible, secret), false)
 	}
+	s.bellows("snapshot", "restore", "dev", "nightly")
+	vmtest.Equal(t, "the branch's rows after a rollback", sql("dev", rows), written)
 	s.wantRefusal("a restore over the VM", []string{`VM "db" exists already`}, "restore", "nightly")
 
 	s.kubectl("delete", "neonvm,pvc,vmsnap", "--all", "--timeout=3m")

@@ -197,8 +197,13 @@ func (s Store) openBase() (*os.File, units.Bytes, error) {
 }
 
 func qemuImg(ctx context.Context, dir string, args ...string) error {
+	return qemuImgWith(ctx, nil, dir, args...)
+}
+
+// qemuImgWith gives qemu-img those files as its descriptors from 3 on.
+func qemuImgWith(ctx context.Context, files []*os.File, dir string, args ...string) error {
 	cmd := exec.CommandContext(ctx, "qemu-img", args...)
-	cmd.Dir = dir
+	cmd.Dir, cmd.ExtraFiles = dir, files
 	out, err := cmd.CombinedOutput()
 	if errors.Is(err, exec.ErrNotFound) {
 		return errors.New("qemu-img is not installed (Debian: apt install qemu-utils)")

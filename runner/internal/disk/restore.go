@@ -156,7 +156,7 @@ func (p RestorePlan) writeRoot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	base.Close()
+	defer base.Close()
 	// A comparison reads holes too, so it covers only an image, which is little larger than its data. A raw base is as
 	// large and as sparse as the disk.
 	compared := min(baseSize.RoundUp(units.MiB), root.Size)
@@ -169,7 +169,7 @@ func (p RestorePlan) writeRoot(ctx context.Context) error {
 		err = createLayer(ctx, s.unfinished(), s.restoredRoot(), "raw", compared)
 	}
 	if err == nil {
-		err = s.rebase(ctx, compared, root.Size)
+		err = s.rebase(ctx, base, compared, root.Size)
 	}
 	if err != nil {
 		return fmt.Errorf("restore the root disk: %w", err)
@@ -179,25 +179,29 @@ func (p RestorePlan) writeRoot(ctx context.Context) error {
 
 // rebase moves the unfinished root disk onto the base, without changing its content, and then extends it with the rest
 // of the restored one.
-func (s Store) rebase(ctx context.Context, from, to units.Bytes) error {
+func (s Store) rebase(ctx context.Context, base *os.File, from, to units.Bytes) error {
 	name, err := filepath.Rel(s.Dir, s.Base)
 	if err != nil {
 		return err
 	}
-	node := map[string]any{"driver": s.baseFormat(), "file": map[string]string{"driver": "file", "filename": name}}
+	// In a pod the base's name leads to a descriptor of the runner, which no other process may open.
+	node := map[string]any{
+		"driver": s.baseFormat(), "file": map[string]string{"driver": "file", "filename": "/proc/self/fd/3"},
+	}
 	if s.baseFormat() == "qcow2" {
 		node["backing"] = nil // whatever the image's header names
 	}
 	withoutBacking, err := json.Marshal(node)
-	rebase := func(base string, flags ...string) error {
-		return qemuImg(ctx, s.Dir, slices.Concat([]string{"rebase", "-q", "-f", "qcow2", "-F", s.baseFormat(), "-b", base},
+	rebase := func(onto string, flags ...string) error {
+		return qemuImgWith(ctx, []*os.File{base}, s.Dir, slices.Concat(
+			[]string{"rebase", "-q", "-f", "qcow2", "-F", s.baseFormat(), "-b", onto},
 			flags, []string{"./" + filepath.Base(s.unfinished())})...)
 	}
 	if err == nil {
 		err = rebase("json:"+string(withoutBacking), "-t", "writeback")
 	}
 	if err == nil && to > from {
-		err = s.extendRoot(ctx, from, to)
+		err = s.extendRoot(ctx, base, from, to)
 	}
 	if err == nil {
 		err = rebase(name, "-u", "-t", "writeback")
@@ -205,7 +209,7 @@ func (s Store) rebase(ctx context.Context, from, to units.Bytes) error {
 	return err
 }
 
-func (s Store) extendRoot(ctx context.Context, from, to units.Bytes) error {
+func (s Store) extendRoot(ctx context.Context, base *os.File, from, to units.Bytes) error {
 	type node = map[string]any
 	file := func(path string) node { return node{"driver": "file", "filename": filepath.Base(path)} }
 	rest := func(disk node) string {
@@ -213,7 +217,7 @@ func (s Store) extendRoot(ctx context.Context, from, to units.Bytes) error {
 		return "json:" + string(spec)
 	}
 	// The new part reads as zeros, whatever the base has there.
-	err := qemuImg(ctx, s.Dir, "resize", "-q", "-f", "qcow2", "./"+filepath.Base(s.unfinished()),
+	err := qemuImgWith(ctx, []*os.File{base}, s.Dir, "resize", "-q", "-f", "qcow2", "./"+filepath.Base(s.unfinished()),
 		strconv.FormatInt(int64(to), 10))
 	if err != nil {
 		return err

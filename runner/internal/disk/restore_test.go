@@ -131,6 +131,20 @@ func TestARestoredRootDiskMayBeLargerThanItsImage(t *testing.T) {
 	}
 }
 
+func TestARestoreNeedsNoPathToTheImage(t *testing.T) {
+	s, to := storeSnapshot(t), withImageOf(t, t.TempDir(), units.MiB)
+	image := to.Base + ".moved"
+	must(t, os.Rename(to.Base, image))
+	f, err := os.Open(image)
+	must(t, err)
+	defer f.Close()
+	// As in a pod, only this process can follow the link.
+	must(t, os.Symlink(fmt.Sprint("/proc/self/fd/", f.Fd()), to.Base))
+	must(t, s.restore(t.Context(), to, runnerapi.Restore{ID: "one"}, noProgress))
+	must(t, os.Rename(image, to.Base))
+	s.wantRestored(t, to)
+}
+
 func TestABranchReadsNothingAndWritesOnlyToItsOverlays(t *testing.T) {
 	s, to := storeSnapshot(t), withVolume(t, t.TempDir())
 	to.Base = filepath.Join(to.Dir, "base"+runnerapi.RawSuffix)
