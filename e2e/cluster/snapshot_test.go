@@ -135,7 +135,8 @@ func TestABackupIsRestoredOnTheOtherNodeAndABranchDiverges(t *testing.T) {
 	for _, secret := range []string{"password of test", server.AccessKeyID, server.SecretAccessKey} {
 		vmtest.Equal(t, "whether "+secret+" is shown", strings.Contains(visible, secret), false)
 	}
-	s.bellows("snapshot", "restore", "dev", "nightly")
+	s.wantRefusal("another VM's snapshot", []string{`is of VM "db"`}, "snapshot", "restore", "dev", "nightly")
+	s.bellows("snapshot", "restore", "dev", "nightly", "--force")
 	vmtest.Equal(t, "the branch's rows after a rollback", sql("dev", rows), written)
 	s.wantRefusal("a restore over the VM", []string{`VM "db" exists already`}, "restore", "nightly")
 

@@ -73,6 +73,11 @@ func TestScheduledBackupsAreKeptAndPruned(t *testing.T) {
 
 	h.Check(os.Remove(repository))
 	h.Do("backup", "vm", "by-hand", "--repository", repository)
+	wrong := h.Command(h.Ctx, "bellows", "start", "vm")
+	wrong.Env = append(wrong.Env, "BELLOWS_REPOSITORY_PASSWORD=wrong")
+	if output, _ := wrong.CombinedOutput(); !strings.Contains(string(output), "is not the password") {
+		t.Errorf("a schedule was given a wrong password: %s", output)
+	}
 	h.Await("a backup", func() bool { return status().LastSuccess != nil })
 	oldest := status().LastSuccess.Name
 	h.Await("another backup", func() bool { return status().LastSuccess.Name != oldest })

@@ -165,7 +165,7 @@ func TestSnapshotsOfAStoppedVMOutliveIt(t *testing.T) {
 	mark(h, "dev", "branch")
 	h.Do("stop", "dev")
 	h.Do("snapshot", "create", "dev", "of-branch")
-	h.Do("snapshot", "restore", "db", "of-branch")
+	h.Do("snapshot", "restore", "db", "of-branch", "--force")
 	wantMarks(h, "db", "", "branch")
 	h.Do("stop", "db")
 	h.Do("rm", "db")

@@ -165,6 +165,8 @@ func TestASnapshotThatCannotBeUsedIsRefusedAndNothingIsLost(t *testing.T) {
 
 	h.DoManifest(fmt.Sprintf(restoring, "128Mi", "own"), "run", "-d")
 	wantMarks(h, "dev", "saved", "saved")
+	h.Do("snapshot", "create", "dev", "of-dev", "--disks-only")
+	h.WantFailure(h.Try("", "snapshot", "restore", "vm", "of-dev"), 1, `is of VM "dev"`, "--force")
 	// Each value of restoreFrom is carried out once.
 	mark(h, "dev", "later")
 	h.DoManifest(fmt.Sprintf(restoring, "128Mi", "own"), "update", "dev")

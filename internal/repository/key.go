@@ -112,7 +112,7 @@ func (s *store) unlock(ctx context.Context) (*repo, error) {
 	}
 	key, err := s.wrapper.Open(nil, nil, stored.Wrapped, nil)
 	if err != nil {
-		return nil, fmt.Errorf("%s is not the password of repository %s", PasswordSetting, s.url)
+		return nil, fmt.Errorf("%w of repository %s", ErrWrongPassword, s.url)
 	}
 	return &repo{s.backend, key}, nil
 }

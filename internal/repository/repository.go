@@ -19,6 +19,9 @@ import (
 // ErrNoRepository is wrapped by the error for a location to which no backup was ever sent.
 var ErrNoRepository = errors.New("there is no repository")
 
+// ErrWrongPassword is wrapped by the error for a repository that has another password.
+var ErrWrongPassword = errors.New(PasswordSetting + " is not the password")
+
 // parallelRequests hides a store's latency when objects are small.
 const parallelRequests = 16
 
@@ -39,6 +42,15 @@ func New(c runnerapi.Repository) (snapstore.Store, error) {
 		return nil, err
 	}
 	return &store{backend: b, url: c.URL, password: c.Password}, nil
+}
+
+// Check fails unless a repository exists, and opens with those settings.
+func Check(ctx context.Context, c runnerapi.Repository) error {
+	b, err := newBackend(c)
+	if err == nil {
+		_, err = (&store{backend: b, url: c.URL, password: c.Password}).unlock(ctx)
+	}
+	return err
 }
 
 func (s *store) Create(ctx context.Context, name, vm string) (snapstore.Writer, error) {

@@ -1,8 +1,10 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/bellows-vm/bellows/cli/internal/store"
@@ -77,12 +79,24 @@ type RestoreRequest struct {
 	// VM is empty for the name of the VM that a backup was made of.
 	VM        string
 	DisksOnly bool
+	// Force allows rolling a VM back to a snapshot of another.
+	Force bool
 	// Repository holds the backup.
 	Repository string
 	// Publish has the values of --publish, on one host.
 	Publish []store.Publication
 	// Sources, unless nil, has ConfigMaps and Secrets for a new VM on one host.
 	Sources *manifest.File
+}
+
+// CheckOrigin keeps a mistyped name from replacing a VM's data with that of another, whose name is source.
+func (r RestoreRequest) CheckOrigin(vm *v1.VirtualMachine, source string) error {
+	done := cmp.Or(vm.Status.Restore, &v1.RestoreStatus{}).Done
+	startedFromIt := slices.ContainsFunc(done, func(from v1.RestoreFrom) bool { return from.Snapshot == r.From })
+	if r.Force || source == vm.Name || startedFromIt {
+		return nil
+	}
+	return fmt.Errorf("snapshot %q is of VM %q: to replace the data of VM %q with it, use --force", r.From, source, vm.Name)
 }
 
 // Resolve returns the source's kind, given whether a VM and a snapshot have its name.

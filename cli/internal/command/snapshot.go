@@ -113,6 +113,9 @@ func roughly(size *resource.Quantity) string {
 	if size == nil {
 		return "-"
 	}
+	if b := units.Bytes(size.Value()); b < units.MiB {
+		return b.RoundUp(units.KiB).String()
+	}
 	return format.Roughly(units.Bytes(size.Value()))
 }
 
@@ -221,6 +224,7 @@ damaged or does not fit is refused, and the VM keeps its data.`,
 		ValidArgsFunction: completeArgs(c.vmNames, c.snapshotNames),
 	}
 	var r backend.RestoreRequest
+	cmd.Flags().BoolVar(&r.Force, "force", false, "roll the VM back even if the snapshot is of another VM")
 	start := c.startFlags(cmd, &r.DisksOnly, &r.Publish)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		r.VM, r.From = args[0], args[1]

@@ -62,14 +62,21 @@ func (c *Cluster) RestoreSnapshot(
 	if err != nil {
 		return nil, err
 	}
-	requested, err := c.setRestoreFrom(ctx, r.VM,
-		&v1.RestoreFrom{Snapshot: s.Name, DisksOnly: r.DisksOnly, RequestID: rand.Text()})
+	vm, err := c.vms.Get(ctx, r.VM, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return c.restoreAsNew(ctx, s, r, p)
-	} else if err != nil {
+	} else if err == nil {
+		err = r.CheckOrigin(vm, s.Status.VMName)
+	}
+	if err != nil {
 		return nil, err
 	}
-	vm, err := c.awaitRestore(ctx, requested, p)
+	requested, err := c.setRestoreFrom(ctx, r.VM,
+		&v1.RestoreFrom{Snapshot: s.Name, DisksOnly: r.DisksOnly, RequestID: rand.Text()})
+	if err != nil {
+		return nil, err
+	}
+	vm, err = c.awaitRestore(ctx, requested, p)
 	if err == nil {
 		return vm, nil
 	}

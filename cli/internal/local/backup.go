@@ -2,6 +2,7 @@ package local
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
@@ -35,11 +36,21 @@ func openRepository(url string) (snapstore.Store, error) {
 func (s Snapshots) Backup(
 	ctx context.Context, r backend.BackupRequest, p backend.Progress,
 ) (*v1.VirtualMachineSnapshot, error) {
-	to, err := openRepository(r.Repository)
+	config, err := configureRepository(r.Repository)
 	if err != nil {
 		return nil, err
 	}
 	kind, err := s.resolve(r.From)
+	if err != nil {
+		return nil, err
+	}
+	p("opening the repository", v1.Transfer{})
+	if err := repository.Check(ctx, config); errors.Is(err, repository.ErrNoRepository) {
+		fmt.Fprintf(s.Notes, "there is no repository at %s, so this backup creates one\n", config.URL)
+	} else if err != nil {
+		return nil, err
+	}
+	to, err := repository.New(config)
 	if err != nil {
 		return nil, err
 	}
@@ -50,11 +61,14 @@ func (s Snapshots) Backup(
 			return nil, err
 		}
 		defer from.close()
+		if r.Memory && from.manifest.Memory == nil {
+			return nil, fmt.Errorf("snapshot %q has no memory: leave --memory out", r.From.Name)
+		}
 		vm = from.vm.Name
 	}
 	m, err := backUp(ctx, to, r.Name, vm, open, p)
 	if err != nil {
-		return nil, err
+		return nil, locate(err, true)
 	}
 	object := snapshotObject(snapstore.Entry{Name: r.Name, Manifest: m})
 	object.Status.BackupName = r.Name
@@ -65,7 +79,6 @@ func (s Snapshots) Backup(
 func backUp(
 	ctx context.Context, to snapstore.Store, name, vm string, open func() (*openSnapshot, error), p backend.Progress,
 ) (snapstore.Manifest, error) {
-	p("opening the repository", v1.Transfer{})
 	writer, err := to.Create(ctx, name, vm)
 	if err != nil {
 		return snapstore.Manifest{}, err
@@ -91,7 +104,7 @@ func (s Snapshots) RestoreBackup(
 	}
 	backup, err := backups.Open(ctx, r.From)
 	if err != nil {
-		return nil, err
+		return nil, locate(err, true)
 	}
 	defer backup.Close()
 	m := backup.Manifest()

@@ -24,7 +24,7 @@ func (h Host) Start(ctx context.Context, name string, change func(*store.Record)
 			if change != nil {
 				return true, fmt.Errorf("VM %q is running: stop it to change its disk or ports", name)
 			}
-			return true, ensureScheduler(c.Dir, vm)
+			return true, renewScheduler(ctx, c.Dir, vm)
 		}
 		return false, nil
 	}
@@ -77,7 +77,7 @@ type launcher struct {
 }
 
 func prepareLaunch(ctx context.Context, record store.Record, progress io.Writer) (l launcher, err error) {
-	l.schedule, err = scheduleOf(record.VM)
+	l.schedule, err = scheduleOf(ctx, record.VM)
 	if err != nil {
 		return l, err
 	}

@@ -22,17 +22,24 @@ func (s Snapshots) RestoreSnapshot(
 	ctx context.Context, r backend.RestoreRequest, p backend.Progress,
 ) (*v1.VirtualMachine, error) {
 	request := v1.RestoreFrom{Snapshot: r.From, DisksOnly: r.DisksOnly}
-	if store.CheckNameFree(s.Home, r.VM) != nil {
-		if len(r.Publish) > 0 {
-			return nil, fmt.Errorf("VM %q exists, and keeps its ports: --publish is for a new VM", r.VM)
-		}
-		return s.RollBack(ctx, r.VM, request, p)
-	}
 	from, err := openIn(ctx, store.Snapshots(s.Home), request)
 	if err != nil {
 		return nil, err
 	}
 	defer from.close()
+	if store.CheckNameFree(s.Home, r.VM) != nil {
+		if len(r.Publish) > 0 {
+			return nil, fmt.Errorf("VM %q exists, and keeps its ports: --publish is for a new VM", r.VM)
+		}
+		vm, err := s.Get(ctx, r.VM)
+		if err == nil {
+			err = r.CheckOrigin(vm, from.vm.Name)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return s.RollBack(ctx, r.VM, request, p)
+	}
 	record, err := s.restoredRecord(from.manifest, r)
 	if err == nil {
 		err = verify(ctx, from, from.manifest, p)

@@ -44,7 +44,7 @@ type schedule struct {
 }
 
 // scheduleOf completes spec.backup from the environment. It returns nil for a VM that has none.
-func scheduleOf(vm *v1.VirtualMachine) (*schedule, error) {
+func scheduleOf(ctx context.Context, vm *v1.VirtualMachine) (*schedule, error) {
 	spec := vm.Spec.Backup
 	if spec == nil {
 		return nil, nil
@@ -53,18 +53,32 @@ func scheduleOf(vm *v1.VirtualMachine) (*schedule, error) {
 	if url := spec.Repository; url != "" && !filepath.IsAbs(url) && !strings.Contains(url, "://") {
 		err = fmt.Errorf("on one host its repository is an absolute path or s3://BUCKET/PREFIX, not %q", url)
 	}
+	if err == nil {
+		err = checkPassword(ctx, config)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("VM %q has spec.backup, which cannot be carried out: %w", vm.Name, err)
 	}
 	return &schedule{Spec: *spec, Repository: config}, nil
 }
 
-// ensureScheduler gives a running VM a scheduler if it has lost its own.
-func ensureScheduler(dir store.VMDir, vm *v1.VirtualMachine) error {
-	if !meta.IsStatusConditionTrue(vm.Status.Conditions, supervisor.ConditionBackupsStopped) {
+// checkPassword ignores any other failure, because a repository that is down must not keep a VM from starting.
+func checkPassword(ctx context.Context, config runnerapi.Repository) error {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	if err := repository.Check(ctx, config); errors.Is(err, repository.ErrWrongPassword) {
+		return err
+	}
+	return nil
+}
+
+// renewScheduler gives a running VM's schedule the caller's settings, if there are any or it has lost its scheduler.
+func renewScheduler(ctx context.Context, dir store.VMDir, vm *v1.VirtualMachine) error {
+	lost := meta.IsStatusConditionTrue(vm.Status.Conditions, supervisor.ConditionBackupsStopped)
+	if !lost && os.Getenv(repository.PasswordSetting) == "" {
 		return nil
 	}
-	s, err := scheduleOf(vm)
+	s, err := scheduleOf(ctx, vm)
 	if s == nil {
 		return err
 	}

@@ -134,6 +134,18 @@ func (s Snapshots) storeOf(repository string) (snapstore.Store, error) {
 	return openRepository(repository)
 }
 
+// locate says where a name was looked for, since snapshots and backups have separate ones.
+func locate(err error, inRepository bool) error {
+	switch {
+	case !errors.Is(err, snapstore.ErrNotFound) && !errors.Is(err, snapstore.ErrExists):
+		return err
+	case inRepository:
+		return fmt.Errorf("%w in the repository: bellows snapshot ls --repository lists its backups", err)
+	default:
+		return fmt.Errorf("%w on this host; a backup needs --repository, or bellows restore", err)
+	}
+}
+
 // ListSnapshots implements backend.Snapshots. One that cannot be read is Failed.
 func (s Snapshots) ListSnapshots(ctx context.Context, repository string) (all []v1.VirtualMachineSnapshot, err error) {
 	from, err := s.storeOf(repository)
@@ -157,7 +169,7 @@ func (s Snapshots) RemoveSnapshot(ctx context.Context, name, repository string) 
 	if err != nil {
 		return err
 	}
-	return from.Remove(ctx, name)
+	return locate(from.Remove(ctx, name), repository != "")
 }
 
 // Verify reads all of a snapshot or a backup, and returns how much data that is.
@@ -168,7 +180,7 @@ func (s Snapshots) Verify(ctx context.Context, name, repository string, p backen
 	}
 	reader, err := from.Open(ctx, name)
 	if err != nil {
-		return 0, err
+		return 0, locate(err, repository != "")
 	}
 	defer reader.Close()
 	return reader.Manifest().Data(), verify(ctx, reader, reader.Manifest(), p)
@@ -250,7 +262,7 @@ type openSnapshot struct {
 func openIn(ctx context.Context, dir snapstore.Dir, request v1.RestoreFrom) (*openSnapshot, error) {
 	reader, err := dir.OpenLocal(request.Snapshot)
 	if err != nil {
-		return nil, err
+		return nil, locate(err, false)
 	}
 	s := &openSnapshot{
 		Local: reader, dir: dir, manifest: reader.Manifest(), restore: store.Restore{ID: rand.Text(), Request: request},

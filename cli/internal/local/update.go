@@ -45,7 +45,7 @@ func (h Host) Update(ctx context.Context, u Update) (updated Updated, err error)
 	claims, err2 := h.claims(cmp.Or(u.After, vm), u.Sources)
 	var backups *schedule
 	if u.After != nil && !vm.Status.Phase.Ended() && !equality.Semantic.DeepEqual(u.After.Spec.Backup, vm.Spec.Backup) {
-		backups, err = scheduleOf(u.After)
+		backups, err = scheduleOf(ctx, u.After)
 	}
 	if err := errors.Join(err1, err2, err); err != nil {
 		return updated, err
