@@ -96,7 +96,7 @@ func (r RestoreRequest) CheckOrigin(vm *v1.VirtualMachine, source string) error 
 	if r.Force || source == vm.Name || startedFromIt {
 		return nil
 	}
-	return fmt.Errorf("snapshot %q is of VM %q: to replace the data of VM %q with it, use --force", r.From, source, vm.Name)
+	return fmt.Errorf("snapshot %q is of VM %q: to replace the data of VM %q, use --force", r.From, source, vm.Name)
 }
 
 // Resolve returns the source's kind, given whether a VM and a snapshot have its name.

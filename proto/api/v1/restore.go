@@ -47,7 +47,7 @@ type RestoreStatus struct {
 func (s *RestoreStatus) MarkDone(from RestoreFrom) {
 	const most = 32
 	others := slices.DeleteFunc(slices.Clone(s.Done), func(o RestoreFrom) bool { return o == from })
-	s.Done = append(others[max(len(others)-most+1, 0):], from)
+	s.Done = slices.Concat(others[max(len(others)-most+1, 0):], []RestoreFrom{from})
 }
 
 // RestorePhase sums up a restore.
