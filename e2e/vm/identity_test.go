@@ -1,10 +1,7 @@
 package vm_test
 
 import (
-	"bufio"
 	"encoding/json"
-	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -35,18 +32,6 @@ func observations(h *vmtest.Host, vm string) (all []observation) {
 	return all
 }
 
-// connectToEcho returns a function that checks that the connection works.
-func connectToEcho(h *vmtest.Host, vm string) func() {
-	conn := vmtest.Must(net.Dial("tcp4", fmt.Sprint("127.0.0.1:", vmtest.Must(h.Port(h.Ctx, vm, 7))(h.T))))(h.T)
-	h.T.Cleanup(func() { conn.Close() })
-	h.Check(conn.SetDeadline(time.Now().Add(vmtest.TestTimeout)))
-	return func() {
-		h.T.Helper()
-		fmt.Fprintln(conn, vm)
-		vmtest.Equal(h.T, "the echo", vmtest.Must(bufio.NewReader(conn).ReadString('\n'))(h.T), vm+"\n")
-	}
-}
-
 func sshHostKey(h *vmtest.Host, vm string) string {
 	dir := h.T.TempDir()
 	config, known := filepath.Join(dir, "config"), filepath.Join(dir, "known")
@@ -63,14 +48,13 @@ func TestABranchIsItsOwnVMFromItsFirstInstruction(t *testing.T) {
 		"until [ -x "+vmtest.GuestLoad+" ]; do usleep 50000; done; exec "+vmtest.GuestLoad+" witness /dev/shm/witness")
 	h.CopyGuestLoad()
 	h.AwaitLog("vm", "listening")
-	sourceEchoes := connectToEcho(h, "vm")
-	sourceEchoes()
+	client := dialEcho(h, "vm")
 	startStreaming(h, "exec", "vm", "--", "sh", "-c",
 		"echo 10.9.9.9 added >>/etc/hosts; echo begun; exec sleep 7777")("begun")
 	const sessions = "ps | grep -c '[s]leep 7' || true"
 
 	h.Do("snapshot", "create", "vm", "origin")
-	sourceEchoes()
+	client.wantEcho("after a snapshot")
 	source, seen := observations(h, "vm"), map[string]string{sshHostKey(h, "vm"): "vm"}
 	for _, o := range source {
 		seen[o.Random] = "vm"
@@ -78,7 +62,7 @@ func TestABranchIsItsOwnVMFromItsFirstInstruction(t *testing.T) {
 	for _, name := range []string{"one", "two"} {
 		began := time.Now()
 		h.Do("branch", "origin", name, "-p", "0:7")
-		connectToEcho(h, name)()
+		dialEcho(h, name)
 		vmtest.Equal(t, "the names in "+name,
 			h.Sh(name, `echo $HOSTNAME $(cat /etc/hostname) $(awk 'NR > 2 {print $2}' /etc/hosts)`),
 			strings.Repeat(name+" ", 3)+"added")
@@ -107,6 +91,6 @@ func TestABranchIsItsOwnVMFromItsFirstInstruction(t *testing.T) {
 		}
 		h.Do("rm", "--force", name)
 	}
-	sourceEchoes()
+	client.wantEcho("after its branches")
 	vmtest.Equal(t, "the source's exec sessions", h.Sh("vm", sessions), "1")
 }

@@ -37,7 +37,7 @@ func StoredSnapshot(e snapstore.Entry) v1.VirtualMachineSnapshot {
 		ObjectMeta: metav1.ObjectMeta{Name: e.Name, CreationTimestamp: metav1.NewTime(e.Manifest.Created)},
 	}
 	source, err := e.Manifest.VirtualMachine()
-	if err := cmp.Or(e.Err, err); err != nil {
+	if err := cmp.Or(e.Err, snapstore.Named(e.Name, err)); err != nil {
 		s.Status = v1.VirtualMachineSnapshotStatus{
 			Phase: v1.SnapshotFailed, Reason: v1.ReasonBackupDamaged, Message: err.Error(), BackupName: e.Name,
 		}

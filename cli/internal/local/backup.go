@@ -10,6 +10,7 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/internal/repository"
 	"github.com/bellows-vm/bellows/internal/snapstore"
+	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
@@ -70,9 +71,7 @@ func (s Snapshots) Backup(
 	if err != nil {
 		return nil, locate(err, true)
 	}
-	object := snapshotObject(snapstore.Entry{Name: r.Name, Manifest: m})
-	object.Status.BackupName = r.Name
-	return object, nil
+	return new(translate.StoredSnapshot(snapstore.Entry{Name: r.Name, Manifest: m})), nil
 }
 
 // backUp copies a snapshot of a VM to a repository. It calls open only once the repository has accepted the name.

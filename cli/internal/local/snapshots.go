@@ -48,9 +48,9 @@ func (s Snapshots) CreateSnapshot(
 		return nil, err
 	}
 	defer taken.Close()
-	object := snapshotObject(snapstore.Entry{Name: r.Name, Manifest: taken.Manifest()})
-	object.Status.DowntimeMs = int64(downtime)
-	return object, nil
+	object := translate.StoredSnapshot(snapstore.Entry{Name: r.Name, Manifest: taken.Manifest()})
+	object.Status.DowntimeMs, object.Status.BackupName = int64(downtime), ""
+	return &object, nil
 }
 
 // hasSnapshot counts a damaged one too.
@@ -154,11 +154,11 @@ func (s Snapshots) ListSnapshots(ctx context.Context, repository string) (all []
 	}
 	entries, err := from.List(ctx)
 	for _, e := range entries {
-		object := snapshotObject(e)
-		if repository != "" {
-			object.Status.BackupName = e.Name
+		object := translate.StoredSnapshot(e)
+		if repository == "" {
+			object.Status.BackupName = ""
 		}
-		all = append(all, *object)
+		all = append(all, object)
 	}
 	return all, err
 }
