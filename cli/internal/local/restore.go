@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"syscall"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/format"
@@ -105,20 +107,29 @@ func (h Host) checkRoomToRestore(vm *v1.VirtualMachine, m snapstore.Manifest) er
 	if err != nil {
 		return err
 	}
-	var needed units.Bytes
+	// byDevice adds up the needs of each file system.
+	byDevice := map[uint64]units.Bytes{}
+	need := func(dir string, more units.Bytes) error {
+		var stat syscall.Stat_t
+		if err := syscall.Stat(dir, &stat); err != nil {
+			return &fs.PathError{Op: "stat", Path: dir, Err: err}
+		}
+		byDevice[stat.Dev] += more
+		return snapstore.CheckSpace(dir, byDevice[stat.Dev])
+	}
+	var local units.Bytes
 	for _, part := range m.Parts {
 		if part.Name == snapstore.RootPart && dir.BaseDigest() != m.RootDigest() {
-			needed += 2 * part.Data // a copy, and then its difference from the image
+			local += 2 * part.Data // a copy, and then its difference from the image
 		} else if part.Name.IsDisk() && part.Name.NeedsMemory() {
-			needed += part.Data
+			local += part.Data
 		}
 	}
-	err = snapstore.CheckSpace(string(dir), needed)
+	err = need(string(dir), local)
 	for _, d := range vm.Spec.Disks {
 		if part, found := m.Part(snapstore.VolumePart(d.Name)); found && d.Writable() && err == nil {
 			volume := store.VolumeOf(h.Home, vm.Name, d)
-			needed += max(part.Data-volume.Used(), 0)
-			err = snapstore.CheckSpace(volume.Data(), needed)
+			err = need(volume.Data(), max(part.Data-volume.Used(), 0))
 		}
 	}
 	return err

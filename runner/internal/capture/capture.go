@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/internal/failpoint"
 	"github.com/bellows-vm/bellows/internal/snapstore"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -86,6 +87,8 @@ type Snapshot struct {
 // ErrGuestStuck wraps the error of a Capture after which the guest could not be made to run.
 var ErrGuestStuck = errors.New("the guest could not be continued after a snapshot")
 
+var errStorageFull = errors.New("the guest is paused, because its storage is full")
+
 // Capture fixes the instant that the snapshot shows, and saves the memory. It returns with the guest running, and
 // nothing else may change the VM until then. state is the VM's, without its hardware.
 func (s *Snapshot) Capture(ctx context.Context, state snapshot.State) error {
@@ -112,7 +115,7 @@ func (s *Snapshot) Capture(ctx context.Context, state snapshot.State) error {
 
 func (s *Snapshot) prepare(ctx context.Context, state snapshot.State) (err error) {
 	if run, err := s.QEMU.RunState(ctx); err != nil || run != qemu.StateRunning {
-		return cmp.Or(err, errors.New("the guest is paused, because its storage is full"))
+		return cmp.Or(err, errStorageFull)
 	}
 	state.Hardware, err = s.QEMU.CurrentHardware(ctx)
 	if err != nil {
@@ -207,19 +210,29 @@ type freezer struct{ *Snapshot }
 
 func (f freezer) Freeze(ctx context.Context) error {
 	f.stopped = time.Now()
-	return askAgent(ctx, "freeze", f.Agent.Freeze)
+	return f.askAgent(ctx, "freeze", f.Agent.Freeze)
 }
 
 func (f freezer) Thaw(ctx context.Context) error {
 	defer f.countDowntime()
-	return askAgent(ctx, "thaw", f.Agent.SetClock)
+	return f.askAgent(ctx, "thaw", f.Agent.SetClock)
 }
 
-func askAgent(ctx context.Context, verb string, request func(context.Context) error) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, agentTimeout,
+// askAgent does not wait for a guest whose storage is full, because nothing continues that until Capture has returned.
+func (f freezer) askAgent(parent context.Context, verb string, request func(context.Context) error) error {
+	ctx, fail := context.WithCancelCause(parent)
+	defer fail(nil)
+	go func() {
+		for backoff.Sleep(ctx, progressInterval) {
+			if state, _ := f.QEMU.RunState(ctx); state == qemu.StateIOError {
+				fail(errStorageFull)
+			}
+		}
+	}()
+	timed, cancel := context.WithTimeoutCause(ctx, agentTimeout,
 		fmt.Errorf("the guest did not %s its workload within %s", verb, agentTimeout))
 	defer cancel()
-	return request(ctx)
+	return request(timed)
 }
 
 // Close removes all that the snapshot has added to QEMU and to the runner's directory.

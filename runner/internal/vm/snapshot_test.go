@@ -98,6 +98,11 @@ var snapshotScenarios = []scenario{
 		failing("can change identity", errInjected, start, takeSnapshot, snapshotFailed(notWritten))},
 	{"the guest does not freeze", snapshotTaken, "", failing("freeze", errHang, start, takeSnapshot, after(time.Minute),
 		snapshotFailed(notWritten), calls("freeze", "cancel save", "set clock", "remove views"))},
+	{"a guest whose storage fills up is not waited for", snapshotTaken, "", func(w *world) {
+		failing("freeze", errHang, start, takeSnapshot)(w)
+		w.qemu.state.Set(qemu.StateIOError)
+		steps(after(time.Second), snapshotFailed(notWritten))(w)
+	}},
 	{"the views cannot be made", snapshotTaken, "", failing("start views", errInjected, start, takeSnapshot,
 		snapshotFailed(notWritten), calls("start views", "cancel save", "set clock", "remove views"))},
 	{"a disk cannot be read", snapshotTaken, "",
