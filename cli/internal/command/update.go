@@ -67,7 +67,7 @@ A new spec.restoreFrom with a requestID rolls the VM back, as snapshot restore d
 				*path, vm.Name)
 		}
 		if rollback != nil {
-			if err := restoreForUpdate(cmd, host, u.After, *rollback); err != nil {
+			if err := restoreForUpdate(cmd, host, vm.Name, *rollback); err != nil {
 				return err
 			}
 		}
@@ -78,17 +78,17 @@ A new spec.restoreFrom with a requestID rolls the VM back, as snapshot restore d
 }
 
 // restoreForUpdate carries out a new spec.restoreFrom, and then adds it to the VM's spec.
-func restoreForUpdate(cmd *cobra.Command, host local.Snapshots, vm *v1.VirtualMachine, from v1.RestoreFrom) error {
+func restoreForUpdate(cmd *cobra.Command, host local.Snapshots, name string, from v1.RestoreFrom) error {
 	restored, err := withProgress(cmd,
 		func(ctx context.Context, from v1.RestoreFrom, p backend.Progress) (*v1.VirtualMachine, error) {
-			return host.RollBack(ctx, vm.Name, from, p)
+			return host.RollBack(ctx, name, from, p)
 		}, from)
 	if err != nil {
 		return explainLateCancel(fmt.Errorf("all but spec.restoreFrom is updated: %w", err))
 	}
 	restored = restored.DeepCopy()
 	restored.Spec.RestoreFrom = &from
-	_, err = host.Apply(context.WithoutCancel(cmd.Context()), vm.Name, supervisor.ReplacementFrom(restored))
+	_, err = host.Apply(context.WithoutCancel(cmd.Context()), name, supervisor.ReplacementFrom(restored))
 	return err
 }
 

@@ -40,7 +40,7 @@ func (s Snapshots) RestoreSnapshot(
 		if err != nil {
 			return nil, err
 		}
-		return s.RollBack(ctx, r.VM, request, p)
+		return s.rollBackTo(ctx, r.VM, from, p)
 	}
 	record, err := s.restoredRecord(from.manifest, r)
 	if err == nil {
@@ -60,12 +60,18 @@ var ErrRestoreContinues = errors.New("it was too late to cancel: the restore goe
 func (s Snapshots) RollBack(
 	ctx context.Context, name string, request v1.RestoreFrom, p backend.Progress,
 ) (*v1.VirtualMachine, error) {
-	h := s.PinnedTo(name)
-	from, err := openIn(ctx, store.Snapshots(h.Home), request)
+	from, err := openIn(ctx, store.Snapshots(s.Home), request)
 	if err != nil {
 		return nil, err
 	}
 	defer from.close()
+	return s.rollBackTo(ctx, name, from, p)
+}
+
+func (s Snapshots) rollBackTo(
+	ctx context.Context, name string, from *openSnapshot, p backend.Progress,
+) (*v1.VirtualMachine, error) {
+	h := s.PinnedTo(name)
 	vm, err := h.Get(ctx, name)
 	if err == nil {
 		err = from.checkFit(vm)
@@ -142,8 +148,9 @@ func (s Snapshots) restoreStopped(ctx context.Context, dir store.VMDir, lock *os
 		return err
 	}
 	// The snapshot may have the Secrets that a reboot of the host has erased.
+	byDisk := from.filesFor(record.VM)
 	for _, d := range record.VM.Spec.Disks {
-		if files, saved := from.filesFor(record.VM)[d.Name]; saved && d.Secret != nil && !dir.HasFiles(record.VM, d) {
+		if files, saved := byDisk[d.Name]; saved && d.Secret != nil && !dir.HasFiles(record.VM, d) {
 			if err := dir.SetFiles(record.VM, d, files); err != nil {
 				return err
 			}

@@ -192,11 +192,13 @@ func (s *scheduler) run(ctx context.Context) {
 			status.LastFailure = &v1.BackupResult{Name: name, Time: began, Message: err.Error()}
 		}
 		// A backup that a stop or a rollback interrupts is due again when the VM runs.
-		if p, ok := errors.AsType[*runnerapi.Problem](err); !ok || p.Reason != runnerapi.ReasonSnapshotInterrupted {
+		problem, _ := errors.AsType[*runnerapi.Problem](err)
+		interrupted := problem != nil && problem.Reason == runnerapi.ReasonSnapshotInterrupted
+		if !interrupted {
 			status.LastScheduleTime = &began
 		}
 		publish()
-		if status.LastScheduleTime != &began && !backoff.Sleep(ctx, interruptedDelay) {
+		if interrupted && !backoff.Sleep(ctx, interruptedDelay) {
 			return
 		}
 	}
