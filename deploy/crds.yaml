@@ -2031,6 +2031,67 @@ spec:
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                 type: object
+              network:
+                description: |-
+                  Network holds the published ports, outbound traffic and private networks of a VM on one host. It applies at the
+                  next start. In a cluster it has no effect.
+                properties:
+                  outbound:
+                    description: Outbound lets the guest open connections through
+                      the host.
+                    type: boolean
+                  private:
+                    description: Private lists the networks on which the VM reaches
+                      other VMs by name.
+                    items:
+                      description: PrivateNetwork is a VM's membership of a network
+                        of one host.
+                      properties:
+                        aliases:
+                          description: Aliases are names of the VM on this network,
+                            beside its own.
+                          items:
+                            type: string
+                          type: array
+                        name:
+                          description: Name is the network's. It exists as long as
+                            a VM names it.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  publish:
+                    description: |-
+                      Publish lists the host's ports that lead to the guest. Default: each of guest.ports, on 127.0.0.1 under its own
+                      number. An empty list publishes none.
+                    items:
+                      description: Publication is a port of the host that leads to
+                        a port of the guest.
+                      properties:
+                        hostIP:
+                          description: |-
+                            HostIP is an IPv4 or IPv6 address of the host. 0.0.0.0 is every IPv4 address, and :: every IPv6 address.
+                            Default: 127.0.0.1.
+                          type: string
+                        hostPort:
+                          description: 'HostPort is the host''s port, or 0 for a free
+                            one, which is chosen at each start. Default: the guest''s
+                            port.'
+                          format: int32
+                          type: integer
+                        port:
+                          description: Port is the guest's port.
+                          format: int32
+                          type: integer
+                        protocol:
+                          description: 'Protocol is TCP or UDP. Default: TCP.'
+                          type: string
+                      required:
+                      - port
+                      type: object
+                    type: array
+                type: object
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -3340,6 +3401,35 @@ spec:
                 - mode
                 - name
                 type: object
+              published:
+                description: Published lists the ports that lead to a VM on one host,
+                  with the numbers that were chosen.
+                items:
+                  description: Publication is a port of the host that leads to a port
+                    of the guest.
+                  properties:
+                    hostIP:
+                      description: |-
+                        HostIP is an IPv4 or IPv6 address of the host. 0.0.0.0 is every IPv4 address, and :: every IPv6 address.
+                        Default: 127.0.0.1.
+                      type: string
+                    hostPort:
+                      description: 'HostPort is the host''s port, or 0 for a free
+                        one, which is chosen at each start. Default: the guest''s
+                        port.'
+                      format: int32
+                      type: integer
+                    port:
+                      description: Port is the guest's port.
+                      format: int32
+                      type: integer
+                    protocol:
+                      description: 'Protocol is TCP or UDP. Default: TCP.'
+                      type: string
+                  required:
+                  - port
+                  type: object
+                type: array
               resources:
                 description: 'Resources shows the size at each stage: requested, plugged
                   by QEMU, and online in the guest.'

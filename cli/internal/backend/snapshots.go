@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/internal/manifest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -61,7 +60,7 @@ type BranchRequest struct {
 	// Repository is where a cluster keeps the temporary snapshot of a VM.
 	Repository string
 	// Publish has the values of --publish, on one host.
-	Publish []store.Publication
+	Publish []v1.Publication
 }
 
 // BackupRequest asks for a backup of a VM or of a snapshot.
@@ -84,7 +83,7 @@ type RestoreRequest struct {
 	// Repository holds the backup.
 	Repository string
 	// Publish has the values of --publish, on one host.
-	Publish []store.Publication
+	Publish []v1.Publication
 	// Sources, unless nil, has ConfigMaps and Secrets for a new VM on one host.
 	Sources *manifest.File
 }

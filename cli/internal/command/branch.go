@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
-	"github.com/bellows-vm/bellows/cli/internal/store"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -53,7 +52,7 @@ func parseSource(text string) (backend.Source, error) {
 // startFlags registers the flags of a command that starts a VM from a snapshot. Its result parses them, calls start,
 // and prints the VM.
 func (c snapshotCommands) startFlags(
-	cmd *cobra.Command, disksOnly *bool, publish *[]store.Publication,
+	cmd *cobra.Command, disksOnly *bool, publish *[]v1.Publication,
 ) func(start func() (*v1.VirtualMachine, error)) error {
 	cmd.Flags().BoolVar(disksOnly, "disks-only", false, "boot from the disks, instead of resuming the memory")
 	var ports []string

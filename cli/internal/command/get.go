@@ -13,7 +13,6 @@ import (
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/format"
-	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -85,11 +84,17 @@ func describe(out io.Writer, vm *v1.VirtualMachine, inCluster bool) error {
 	for _, v := range s.Volumes {
 		row("Disk "+v.Disk, "claim "+v.ClaimName)
 	}
-	row("Ports", formatPorts(vm))
+	row("Ports", formatPorts(vm, inCluster))
 	if inCluster {
 		row("Node", s.Node)
 		row("DNS name", s.DNSName)
 		row("Address", cmp.Or(s.ExtraNetIP, s.PodIP))
+	} else {
+		row("Outbound", map[bool]string{true: "allowed", false: "not allowed"}[vm.Spec.Network.Outbound])
+		for _, n := range vm.Spec.Network.Private {
+			names := strings.Join(append([]string{vm.Name}, n.Aliases...), ", ")
+			row("Network "+n.Name, strings.TrimSpace(fmt.Sprintf("%s as %s", s.ExtraNetIP, names)))
+		}
 	}
 	row("Runner", s.PodName)
 	row("Last restart", s.LastRestartCause)
@@ -118,13 +123,27 @@ func formatCurrentSize(vm *v1.VirtualMachine) (cpus, memory string) {
 	return vm.Status.CPUs.String(), vm.Status.MemorySize.String()
 }
 
-func formatPorts(vm *v1.VirtualMachine) string {
-	if published := vm.Annotations[supervisor.PortsAnnotation]; published != "" {
-		return published
+// formatPorts returns the ports that are published, or that a start would publish, and otherwise the guest's.
+func formatPorts(vm *v1.VirtualMachine, inCluster bool) string {
+	published := vm.Status.Published
+	if published == nil && !inCluster {
+		published = vm.Spec.Network.Publish
+	}
+	if len(published) > 0 {
+		return strings.Join(pluck(published, v1.Publication.String), ",")
 	}
 	var declared []string
 	for _, p := range vm.Spec.Guest.Ports {
 		declared = append(declared, fmt.Sprintf("%d/%s", p.Port, strings.ToLower(string(p.Protocol))))
 	}
 	return strings.Join(declared, ",")
+}
+
+// formatNetworks returns what a guest on one host can connect to.
+func formatNetworks(n v1.Network) string {
+	names := pluck(n.Private, func(p v1.PrivateNetwork) string { return p.Name })
+	if n.Outbound {
+		names = append(names, "(outbound)")
+	}
+	return strings.Join(names, ",")
 }

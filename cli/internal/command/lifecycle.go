@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -63,9 +62,9 @@ func startCommand(host *local.Host) *cobra.Command {
 // undoAmend returns a function that restores a record's disk size and ports. A disk that has already grown stays usable
 // at its larger size.
 func undoAmend(before store.Record) func(*store.Record) error {
-	vm, publish := before.VM.DeepCopy(), slices.Clone(before.Publish)
+	spec := before.VM.Spec.DeepCopy()
 	return func(r *store.Record) error {
-		r.VM.Spec.Guest, r.VM.Annotations, r.Publish = vm.Spec.Guest, vm.Annotations, publish
+		r.VM.Spec.Guest, r.VM.Spec.Network = spec.Guest, spec.Network
 		return nil
 	}
 }
@@ -87,9 +86,7 @@ func amend(r *store.Record, diskSize string, publish []string) error {
 	if err != nil {
 		return err
 	}
-	if err := local.AddOptions(r, local.Options{Publish: requested}); err != nil {
-		return err
-	}
+	local.Publish(r.VM, requested)
 	return r.VM.Validate().ToAggregate()
 }
 

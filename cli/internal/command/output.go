@@ -110,7 +110,10 @@ func (t *vmTable) row(c backend.Event, now time.Time) (row []cell) {
 	add("MEMORY", memory)
 	add("RESTARTS", strconv.Itoa(int(s.RestartCount+s.WorkloadRestartCount)))
 	add("AGE", duration.HumanDuration(max(now.Sub(vm.CreationTimestamp.Time), 0)))
-	add("PORTS", formatPorts(vm))
+	add("PORTS", formatPorts(vm, t.cluster))
+	if !t.cluster {
+		add("NETWORKS", formatNetworks(vm.Spec.Network))
+	}
 	if t.format != asWide {
 		return row
 	}

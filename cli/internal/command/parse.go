@@ -4,15 +4,18 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"path"
 	"regexp"
+	"strconv"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/bellows-vm/bellows/cli/internal/store"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -123,15 +126,42 @@ func defaultName(image string) string {
 	return cmp.Or(strings.Trim(name[:min(len(name), 40)], "-"), "vm")
 }
 
-func parsePublications(texts []string) (all []store.Publication, err error) {
+func parsePublications(texts []string) (all []v1.Publication, err error) {
 	for _, text := range texts {
-		p, err := store.ParsePublication(text)
+		p, err := parsePublication(text)
 		if err != nil {
 			return nil, usageError("--publish %s: %v", text, err)
 		}
 		all = append(all, p)
 	}
 	return all, nil
+}
+
+var publicationForm = regexp.MustCompile(`^(?:(?:(\[.*\]|[^:]+):)?([0-9]*):)?([0-9]+)(?i:/(tcp|udp))?$`)
+
+// parsePublication parses [[ADDRESS:]HOST:]GUEST[/udp]. As with Docker, ADDRESS::GUEST asks for a free port.
+func parsePublication(text string) (p v1.Publication, err error) {
+	m := publicationForm.FindStringSubmatch(text)
+	if m == nil {
+		return p, errors.New("expected [[ADDRESS:]HOST:]GUEST[/udp], such as 5432, 15432:5432, 0.0.0.0:5432:5432 " +
+			"or [::]:5432:5432")
+	}
+	address, err := netip.ParseAddr(cmp.Or(strings.Trim(m[1], "[]"), v1.Loopback))
+	if err != nil {
+		return p, fmt.Errorf("%q is not an IP address, such as 0.0.0.0 or [::]", m[1])
+	}
+	if !strings.Contains(text, ":") {
+		m[2] = m[3]
+	}
+	host, err1 := strconv.ParseUint(cmp.Or(m[2], "0"), 10, 16)
+	guest, err2 := strconv.ParseUint(m[3], 10, 16)
+	if err1 != nil || err2 != nil || guest == 0 {
+		return p, errors.New("a port is a number from 1 to 65535")
+	}
+	return v1.Publication{
+		HostIP: address.String(), HostPort: new(int32(host)), Port: int32(guest),
+		Protocol: corev1.Protocol(strings.ToUpper(cmp.Or(m[4], "tcp"))),
+	}, nil
 }
 
 func parseDiskSize(text string) (resource.Quantity, error) {

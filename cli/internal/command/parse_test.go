@@ -5,7 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/bellows-vm/bellows/cli/internal/store"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -64,15 +63,23 @@ func TestParseMemory(t *testing.T) {
 
 func TestParsePublication(t *testing.T) {
 	checkParser(t, func(text string) (string, error) {
-		p, err := store.ParsePublication(text)
+		p, err := parsePublication(text)
+		if err != nil {
+			return "", err
+		}
 		return p.String(), err
 	}, map[string]string{
 		"5432":              "127.0.0.1:5432->5432/tcp",
 		"15432:5432/tcp":    "127.0.0.1:15432->5432/tcp",
 		"0:53/UDP":          "127.0.0.1:0->53/udp",
 		"127.0.0.1:8080:80": "127.0.0.1:8080->80/tcp",
-		"0.0.0.0:8080:80":   "!always 127.0.0.1",
-		"80/sctp":           "!expected [HOST:]GUEST",
+		"0.0.0.0:8080:80":   "0.0.0.0:8080->80/tcp",
+		"[::]:53:53/udp":    "[::]:53->53/udp",
+		"[2001:db8::1]::80": "[2001:db8::1]:0->80/tcp",
+		"localhost:80:80":   "!\"localhost\" is not an IP address",
+		"::1:80:80":         "![::]:5432:5432",
+		"10.0.0.1:80":       "!expected [[ADDRESS:]HOST:]GUEST",
+		"80/sctp":           "!expected [[ADDRESS:]HOST:]GUEST",
 		"0":                 "!from 1 to 65535",
 		"65536:80":          "!from 1 to 65535",
 	})

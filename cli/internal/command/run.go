@@ -153,7 +153,7 @@ func reportStarted(out io.Writer, cmd *cobra.Command, vm *v1.VirtualMachine) {
 	if vm.Status.Asleep() {
 		line = vm.Name + ": sleeping until a client connects"
 	}
-	if published := formatPorts(vm); published != "" {
+	if published := formatPorts(vm, vm.Status.Published == nil); published != "" {
 		line += ", on " + published
 	}
 	fmt.Fprintln(out, line)

@@ -24,7 +24,7 @@ import (
 type runOptions struct {
 	file, name                                  string
 	cpus, memory, diskSize, restart, entrypoint string
-	env, publish, volumes, labels               []string
+	env, publish, networks, volumes, labels     []string
 	sleepAfter                                  time.Duration
 	outbound, autoscale                         bool
 	limits                                      backend.IOLimitsChange
@@ -37,6 +37,7 @@ func (o *runOptions) register(cmd *cobra.Command) {
 	flags.StringVarP(&o.file, "filename", "f", "", "a manifest, or - for standard input")
 	flags.StringVar(&o.name, "name", "", "the VM's name (default: the manifest's, or the image's)")
 	flags.StringArrayVarP(&o.publish, "publish", "p", nil, publishHelp)
+	flags.StringArrayVar(&o.networks, "network", nil, "join a private network, whose VMs reach each other by name")
 	flags.StringArrayVarP(&o.labels, "label", "l", nil, "give the VM a label, for ls -l and top -l: KEY=VALUE")
 	flags.BoolVar(&o.outbound, "outbound", false, "let the guest open connections through the host (needs passt)")
 	flags.BoolVar(&o.autoscale, "autoscale", false, "scale with the load, within the bounds of --cpus and --memory")
@@ -51,7 +52,7 @@ func (o *runOptions) register(cmd *cobra.Command) {
 	flags.StringArrayVarP(&o.env, "env", "e", nil, "set NAME=value, or pass on NAME from this environment")
 }
 
-const publishHelp = "publish a port on 127.0.0.1: [HOST:]GUEST[/udp]; HOST 0 is any free port"
+const publishHelp = "publish a port: [[ADDRESS:]HOST:]GUEST[/udp]; ADDRESS defaults to 127.0.0.1, and HOST 0 is any"
 
 // specFlags correspond to manifest fields, and so cannot be combined with -f.
 var specFlags = []string{"cpus", "memory", "disk-size", "restart", "entrypoint", "env", "volume"}
@@ -83,10 +84,7 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record,
 		if err != nil {
 			return nil, err
 		}
-		record := store.Record{VM: vm}
-		if err := local.AddOptions(&record, local.Options{Publish: requested, Outbound: o.outbound}); err != nil {
-			return nil, listProblems(fmt.Sprintf("VM %q cannot be run", vm.Name), err)
-		}
+		o.connect(vm, requested)
 		dropCompletedRequest(vm, vm)
 		_ = o.limits.Apply(vm) // Validation follows.
 		if o.sleepAfter != 0 {
@@ -102,9 +100,21 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record,
 		if errs := slices.Concat(vm.Validate(), vm.Unsupported(), local.NeedsCluster(&vm.Spec)); len(errs) > 0 {
 			return nil, listProblems(fmt.Sprintf("VM %q cannot be run", vm.Name), errs.ToAggregate().Errors()...)
 		}
-		records = append(records, record)
+		records = append(records, store.Record{VM: vm})
 	}
 	return records, nil
+}
+
+// connect adds the flags for the network to a VM's spec.
+func (o *runOptions) connect(vm *v1.VirtualMachine, publish []v1.Publication) {
+	local.Publish(vm, publish)
+	n := &vm.Spec.Network
+	n.Outbound = n.Outbound || o.outbound
+	for _, name := range o.networks {
+		if !slices.ContainsFunc(n.Private, func(p v1.PrivateNetwork) bool { return p.Name == name }) {
+			n.Private = append(n.Private, v1.PrivateNetwork{Name: name})
+		}
+	}
 }
 
 func (o *runOptions) fromManifest(cmd *cobra.Command, args []string) ([]*v1.VirtualMachine, error) {
@@ -146,7 +156,7 @@ func warnOfPodFields(cmd *cobra.Command, vm *v1.VirtualMachine) {
 	}
 	// Any other Service asks for no more than the published ports give.
 	if vm.Spec.Service.External() {
-		warnf(cmd, "%s/%s: spec.service has no effect: on one host, use --publish ADDRESS:HOST:GUEST", vm.Kind, vm.Name)
+		warnf(cmd, "%s/%s: spec.service has no effect: on one host, use spec.network.publish", vm.Kind, vm.Name)
 	}
 }
 

@@ -68,7 +68,7 @@ func TestRunFromManifest(t *testing.T) {
 	}
 	r := records[0]
 	const want = "[127.0.0.1:15432->5432/tcp 127.0.0.1:9000->9000/udp 127.0.0.1:53->53/tcp 127.0.0.1:5432->5432/udp]"
-	if got := fmt.Sprint(r.Publish); got != want || r.VM.Name != "other" {
+	if got := fmt.Sprint(r.VM.Spec.Network.Publish); got != want || r.VM.Name != "other" {
 		t.Errorf("VM %q publishes %s", r.VM.Name, got)
 	}
 	if ports := r.VM.Spec.Guest.Ports; len(ports) != 5 || ports[4] != (v1.Port{Port: 9000, Protocol: "UDP"}) {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
@@ -149,7 +148,8 @@ func reportUpdate(cmd *cobra.Command, name string, changed []string, updated loc
 // planUpdate returns the VM that results from applying a manifest, and the changed fields. The error lists every field
 // that cannot be changed.
 func planUpdate(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine, changed []string, err error) {
-	next, problems := mergeHostSettings(old, wanted)
+	next = mergeHostSettings(old, wanted)
+	var problems []error
 	invalid := slices.Concat(next.ValidateUpdate(old), next.Unsupported(), local.NeedsCluster(&next.Spec))
 	named := sets.New[string]()
 	for _, f := range changedFields("spec", nil, reflect.ValueOf(old.Spec), reflect.ValueOf(next.Spec)) {
@@ -181,34 +181,19 @@ func planUpdate(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine, change
 }
 
 // mergeHostSettings returns a manifest's VM with the settings that run, start, suspend and resume have added.
-func mergeHostSettings(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine, problems []error) {
-	next = old.DeepCopy()
+func mergeHostSettings(old, wanted *v1.VirtualMachine) *v1.VirtualMachine {
+	next := old.DeepCopy()
 	_ = supervisor.ReplacementFrom(wanted).Apply(next) // It cannot fail.
-	has, _ := local.OptionsOf(old)
-	requested, err := local.OptionsOf(wanted)
-	if err != nil {
-		problems = append(problems, err)
+	// A manifest that says nothing of the network keeps what flags have set.
+	if reflect.ValueOf(next.Spec.Network).IsZero() {
+		next.Spec.Network = *old.Spec.Network.DeepCopy()
 	}
-	for key, same := range map[string]bool{
-		store.PublishAnnotation:  sets.New(has.Publish...).Equal(sets.New(requested.Publish...)),
-		store.OutboundAnnotation: has.Outbound == requested.Outbound,
-	} {
-		if _, given := wanted.Annotations[key]; given && !same && err == nil {
-			problems = append(problems,
-				fmt.Errorf("metadata.annotations[%s]: is set by run, and for ports also by start --publish", key))
-		}
-		delete(next.Annotations, key)
-		if value, set := old.Annotations[key]; set {
-			metav1.SetMetaDataAnnotation(&next.ObjectMeta, key, value)
-		}
-	}
-
 	// A manifest with a Service need not repeat the overlay.
 	if next.Spec.Service != nil {
 		next.Spec.ExtraNetwork = cmp.Or(next.Spec.ExtraNetwork, old.Spec.ExtraNetwork)
 	}
 	g, was := &next.Spec.Guest, &old.Spec.Guest
-	local.Publications(g, has.Publish)
+	local.Publish(next, nil)
 	if sets.New(g.Ports...).Equal(sets.New(was.Ports...)) {
 		g.Ports = was.Ports
 	}
@@ -226,7 +211,7 @@ func mergeHostSettings(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine,
 		next.Spec.Sleep = cmp.Or(next.Spec.Sleep, &v1.Sleep{})
 		next.Spec.Sleep.Request, next.Spec.Sleep.RequestID = s.Request, s.RequestID
 	}
-	return next, problems
+	return next
 }
 
 // specField is a field of a VM's spec.
@@ -254,5 +239,6 @@ func changedFields(path string, index []int, before, after reflect.Value) (chang
 func (f specField) needsBoot(old, next *v1.VirtualMachine) bool {
 	trial := old.DeepCopy()
 	reflect.ValueOf(&trial.Spec).Elem().FieldByIndex(f.index).Set(reflect.ValueOf(next.Spec).FieldByIndex(f.index))
-	return !reflect.DeepEqual(translate.Desired(trial).Machine, translate.Desired(old).Machine)
+	return strings.HasPrefix(f.path, "spec.network.") ||
+		!reflect.DeepEqual(translate.Desired(trial).Machine, translate.Desired(old).Machine)
 }

@@ -3,6 +3,7 @@ package command
 import (
 	"fmt"
 	"io"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -23,8 +24,20 @@ func planned(t *testing.T, args, stdin string) *v1.VirtualMachine {
 	return records[0].VM
 }
 
+// written returns the VM of a manifest, as update reads it.
+func written(t *testing.T, text string) *v1.VirtualMachine {
+	t.Helper()
+	cmd := &cobra.Command{}
+	cmd.SetIn(strings.NewReader(text))
+	file, err := readManifest(cmd, "-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return file.VMs[0]
+}
+
 func TestTheOutputOfGetMakesTheSameVM(t *testing.T) {
-	first, _, err := plan(t, "-p 16379:6379 -p 0:53/udp -p 80 --outbound --sleep-after 1m -l a=b -v data:/data redis", "")
+	first, _, err := plan(t, "-p 16379:6379 -p 0:53/udp -p 80 --network n --outbound --sleep-after 1m -l a=b -v data:/data redis", "")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -35,11 +48,13 @@ func TestTheOutputOfGetMakesTheSameVM(t *testing.T) {
 	var dump strings.Builder
 	_ = asYAML.print(&dump, suspended)
 	second, _, err := plan(t, "-f -", dump.String())
-	if diff := cmp.Diff(first, second, cmpopts.EquateEmpty()); diff != "" || err != nil {
+	diff := cmp.Diff(first, second, cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.Addr{}))
+	if diff != "" || err != nil {
 		t.Errorf("%v (-first +second):\n%s", err, diff)
 	}
 	other, _, _ := plan(t, "-f - -p 26379:6379", dump.String())
-	if got := fmt.Sprint(other[0].Publish); got != "[127.0.0.1:0->53/udp 127.0.0.1:80->80/tcp 127.0.0.1:26379->6379/tcp]" {
+	const want = "[127.0.0.1:26379->6379/tcp 127.0.0.1:0->53/udp 127.0.0.1:80->80/tcp]"
+	if got := fmt.Sprint(other[0].VM.Spec.Network.Publish); got != want {
 		t.Errorf("with a flag it publishes %s", got)
 	}
 }
@@ -64,17 +79,17 @@ func TestPlanUpdate(t *testing.T) {
 		{"image: pg", "image: other", v1.Succeeded, "spec.guest.rootDisk.image: Forbidden: is fixed"},
 		{"max: 2", "max: 4", v1.Running, "spec.guest.cpus.max: Forbidden: is fixed"},
 		{", env: [{name: A, value: a}]", "", v1.Running, "spec.guest.env: Forbidden: is fixed"},
-		{"ports: [{port: 1}], ", "", v1.Running, "spec.guest.ports: Forbidden: is fixed"},
-		{"name: db", `name: db, annotations: {vm.neon.tech/outbound: "false"}`, v1.Running,
-			"[vm.neon.tech/outbound]: is set by run"},
-		{"name: db", `name: db, annotations: {vm.neon.tech/publish: "9:8"}`, v1.Running,
-			"[vm.neon.tech/publish]: is set by run"},
+		{"{port: 1}", "{port: 2}", v1.Running, "spec.guest.ports: Forbidden: is fixed"},
+		{"guest:", "network: {publish: [{port: 8, hostPort: 0}, {port: 1}]}, guest:", v1.Running,
+			"spec.network.outbound: is read at boot"},
+		{"guest:", "network: {publish: [{port: 8}, {port: 1}], outbound: true}, guest:", v1.Succeeded,
+			"[spec.network.publish] <nil>"},
 	} {
 		text := vmManifest("db", guest)
 		old := planned(t, "-f - -p 0:8 --outbound", text)
 		old.Spec.Disks, old.Status.Phase = store.ImageVolumeDisks(old, []string{"/data"}), c.phase
 		old.Spec.Sleep = &v1.Sleep{Request: v1.Resume, RequestID: "a"}
-		_, changed, err := planUpdate(old, planned(t, "-f -", strings.Replace(text, c.old, c.now, 1)))
+		_, changed, err := planUpdate(old, written(t, strings.Replace(text, c.old, c.now, 1)))
 		if got := fmt.Sprint(changed, err); !strings.Contains(got, c.want) {
 			t.Errorf("%q for %q: got %s, want %s", c.now, c.old, got, c.want)
 		}
@@ -92,8 +107,6 @@ func TestValidateFindsWhatRunWouldRefuse(t *testing.T) {
 		vm:                            "Secret/password must be in the same file\n<nil>",
 		vm + secret("passwords", "a"): "did you mean Secret/passwords?",
 		vm + secret("password", "b"):  `Secret/password has no key "a"`,
-		strings.Replace(vm, "name: db", "name: db, annotations: {vm.neon.tech/publish: http}",
-			1): "the address is always 127.0.0.1",
 	} {
 		var stderr strings.Builder
 		cmd := &cobra.Command{}

@@ -87,9 +87,6 @@ func checkForOneHost(file *manifest.File) (warnings []string, problems []error) 
 	unused := local.UnusedSources(file)
 	for _, vm := range file.VMs {
 		where := vm.Kind + "/" + cmp.Or(vm.Name, vm.GenerateName)
-		if _, err := local.OptionsOf(vm); err != nil {
-			problems = append(problems, fmt.Errorf("%s: %w", where, err))
-		}
 		for _, refusal := range local.NeedsCluster(&vm.Spec) {
 			warnings = append(warnings, fmt.Sprintf("%s needs a cluster: %s: %s", where, refusal.Field, refusal.Detail))
 		}

@@ -9,14 +9,18 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+
 	"go.uber.org/zap"
 	"k8s.io/utils/lru"
 
-	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/internal/sockets"
 )
 
@@ -29,37 +33,49 @@ const (
 	reservedDescriptors = 256
 )
 
-// Bind opens a published port's socket in the caller's namespace, for Publish to serve from the supervisor's. If p.Host
-// is zero, it sets it to the port that the kernel chose.
-func Bind(p *store.Publication) (*os.File, error) {
-	address := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), p.Host)
-	if p.UDP {
-		socket, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(address))
+// Bind opens a published port's socket in the caller's namespace, for Publish to serve from the supervisor's. It sets
+// p.HostPort to the port that it got.
+func Bind(p *v1.Publication) (*os.File, error) {
+	// With the version in the network's name, :: leaves the IPv4 port free.
+	address, version := p.Host(), "6"
+	if address.Addr().Is4() {
+		version = "4"
+	}
+	if p.Protocol == corev1.ProtocolUDP {
+		socket, err := net.ListenUDP("udp"+version, net.UDPAddrFromAddrPort(address))
 		if err != nil {
 			return nil, explainBind(*p, err)
 		}
 		defer socket.Close()
-		p.Host = uint16(socket.LocalAddr().(*net.UDPAddr).Port)
+		p.HostPort = new(int32(socket.LocalAddr().(*net.UDPAddr).Port))
 		return socket.File()
 	}
-	socket, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(address))
+	socket, err := net.ListenTCP("tcp"+version, net.TCPAddrFromAddrPort(address))
 	if err != nil {
 		return nil, explainBind(*p, err)
 	}
 	defer socket.Close()
-	p.Host = uint16(socket.Addr().(*net.TCPAddr).Port)
+	p.HostPort = new(int32(socket.Addr().(*net.TCPAddr).Port))
 	return socket.File()
 }
 
-func explainBind(p store.Publication, err error) error {
+func explainBind(p v1.Publication, err error) error {
 	why := err.Error()
-	if errors.Is(err, syscall.EADDRINUSE) {
-		why = "it is already in use"
-	} else if errors.Is(err, syscall.EACCES) {
-		why = "only root may use it"
+	another := fmt.Sprintf(" (choose another with -p PORT:%d, or any with -p 0:%[1]d)", p.Port)
+	if p.HostIP != v1.Loopback {
+		address := strings.TrimSuffix(netip.AddrPortFrom(p.Host().Addr(), 0).String(), ":0")
+		another = fmt.Sprintf(" (choose another with -p %s:PORT:%d)", address, p.Port)
 	}
-	return fmt.Errorf("cannot publish on %s port %d of 127.0.0.1: %s (choose another with -p PORT:%d, "+
-		"or any with -p 0:%[4]d)", p.Protocol(), p.Host, why, p.Guest)
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		why = "it is already in use" + another
+	case errors.Is(err, syscall.EACCES):
+		why = "only root may use it" + another
+	case errors.Is(err, syscall.EADDRNOTAVAIL):
+		why = "this host does not have that address"
+	}
+	return fmt.Errorf("cannot publish on %s port %d of %s: %s", strings.ToLower(string(p.Protocol)), *p.HostPort,
+		p.HostIP, why)
 }
 
 // clientLimits returns how many clients a number of file descriptors allows. A TCP connection takes two.
@@ -89,10 +105,10 @@ func NewPublisher(log *zap.Logger) *Publisher {
 }
 
 // Publish serves a socket until Close.
-func (p *Publisher) Publish(port store.Publication, socket *os.File) error {
+func (p *Publisher) Publish(port v1.Publication, socket *os.File) error {
 	defer socket.Close()
-	guest := netip.AddrPortFrom(Guest.Addr(), port.Guest)
-	if port.UDP {
+	guest := netip.AddrPortFrom(Guest.Addr(), uint16(port.Port))
+	if port.Protocol == corev1.ProtocolUDP {
 		conn, err := net.FilePacketConn(socket)
 		if err != nil {
 			return err

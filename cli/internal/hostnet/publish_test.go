@@ -4,14 +4,16 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/bellows-vm/bellows/cli/internal/store"
+	corev1 "k8s.io/api/core/v1"
+
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 func TestBindChoosesAPortAndHoldsIt(t *testing.T) {
-	for _, udp := range []bool{false, true} {
-		p := store.Publication{Guest: 5432, UDP: udp}
+	for _, protocol := range []corev1.Protocol{corev1.ProtocolTCP, corev1.ProtocolUDP} {
+		p := v1.Publication{HostIP: v1.Loopback, HostPort: new(int32(0)), Port: 5432, Protocol: protocol}
 		socket, err := Bind(&p)
-		if err != nil || p.Host == 0 {
+		if err != nil || *p.HostPort == 0 {
 			t.Fatalf("bound %s, %v", p, err)
 		}
 		defer socket.Close()

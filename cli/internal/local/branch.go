@@ -39,24 +39,19 @@ func (s Snapshots) Branch(
 }
 
 // branchRecord returns an independent copy of a snapshot's VM, with free ports and new volumes.
-func (h Host) branchRecord(source *v1.VirtualMachine, name string, publish []store.Publication) (store.Record, error) {
+func (h Host) branchRecord(source *v1.VirtualMachine, name string, publish []v1.Publication) (store.Record, error) {
 	vm := source.Branch(name, nil)
 	for i, d := range source.Spec.Disks {
 		if d.Writable() {
 			vm.Spec.Disks[i] = h.withNewVolume(name, d)
 		}
 	}
-	for _, p := range Publications(&vm.Spec.Guest, nil) {
-		if !slices.ContainsFunc(publish, p.SameGuestPort) {
-			publish = append(publish, store.Publication{Guest: p.Guest, UDP: p.UDP})
-		}
+	Publish(vm, nil)
+	for i := range vm.Spec.Network.Publish {
+		vm.Spec.Network.Publish[i].HostPort = new(int32(0))
 	}
-	had, err := OptionsOf(source)
-	record := store.Record{VM: vm, OwnVolumes: true}
-	if err == nil {
-		err = AddOptions(&record, Options{Publish: publish, Outbound: had.Outbound})
-	}
-	return record, cmp.Or(err, checkDerived(vm))
+	Publish(vm, publish)
+	return store.Record{VM: vm, OwnVolumes: true}, checkDerived(vm)
 }
 
 // withNewVolume returns a disk of a snapshot's VM for the VM of that name, with a volume that does not exist yet.
@@ -88,9 +83,8 @@ func (h Host) restoredRecord(m snapstore.Manifest, r backend.RestoreRequest) (st
 		d.ImportFrom = nil
 		vm.Spec.Disks[i] = *d.DeepCopy()
 	}
-	record := store.Record{VM: vm}
-	err = AddOptions(&record, Options{Publish: r.Publish})
-	return record, cmp.Or(err, checkDerived(vm))
+	Publish(vm, r.Publish)
+	return store.Record{VM: vm}, checkDerived(vm)
 }
 
 // checkDerived checks a VM that is derived from a snapshot's, which may have run in a cluster.

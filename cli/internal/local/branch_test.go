@@ -1,6 +1,7 @@
 package local
 
 import (
+	"fmt"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,7 +13,9 @@ import (
 func TestABranchTakesNoPortOrVolumeThatExists(t *testing.T) {
 	h, source := Host{Home: t.TempDir()}, &v1.VirtualMachine{}
 	source.Name, source.Spec.Guest.RootDisk.Image = "db", "postgres"
-	source.Annotations = map[string]string{store.PublishAnnotation: "15432:5432/tcp"}
+	source.Spec.Network = v1.Network{
+		Publish: []v1.Publication{{HostIP: "0.0.0.0", Port: 5432}}, Private: []v1.PrivateNetwork{{Name: "production"}},
+	}
 	source.Spec.Guest.Ports = []v1.Port{{Port: 5432}, {Port: 53, Protocol: corev1.ProtocolUDP}, {Port: 80}}
 	claim := func(name string, readOnly bool) *corev1.PersistentVolumeClaimVolumeSource {
 		return &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name, ReadOnly: readOnly}
@@ -26,12 +29,13 @@ func TestABranchTakesNoPortOrVolumeThatExists(t *testing.T) {
 	if err := store.VolumeOf(h.Home, "db", source.Spec.Disks[0]).Ensure(0); err != nil {
 		t.Fatal(err)
 	}
-	record, err := h.branchRecord(source, "dev", []store.Publication{{Host: 8080, Guest: 80}})
+	record, err := h.branchRecord(source, "dev", []v1.Publication{{HostPort: new(int32(8080)), Port: 80, Protocol: "TCP"}})
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, want := store.FormatPublications(record.Publish), "8080:80/tcp,0:5432/tcp,0:53/udp"; got != want {
-		t.Errorf("the ports are %s, want %s", got, want)
+	const want = "{[127.0.0.1:8080->80/tcp 127.0.0.1:0->5432/tcp 127.0.0.1:0->53/udp] false []}"
+	if got := fmt.Sprint(record.VM.Spec.Network); got != want {
+		t.Errorf("the network is %s, want %s", got, want)
 	}
 	for i, d := range record.VM.Spec.Disks {
 		if shared := d.ClaimName("dev") == source.Spec.Disks[i].ClaimName("db"); shared == d.Writable() {

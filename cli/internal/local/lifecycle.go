@@ -81,7 +81,7 @@ func prepareLaunch(ctx context.Context, record store.Record, progress io.Writer)
 	if err != nil {
 		return l, err
 	}
-	l.ports, err = supervisor.BindPorts(record.Publish)
+	l.ports, err = supervisor.BindPorts(record.VM.Spec.Network.Publish)
 	if err != nil {
 		return l, err
 	}
@@ -95,7 +95,8 @@ func prepareLaunch(ctx context.Context, record store.Record, progress io.Writer)
 func (l launcher) close() { l.ports.Close() }
 
 func (l launcher) launch(dir store.VMDir, lock *os.File, record store.Record) error {
-	if err := supervisor.Launch(dir, lock, l.programs, l.ports, record.Outbound); err != nil || l.schedule == nil {
+	err := supervisor.Launch(dir, lock, l.programs, l.ports, record.VM.Spec.Network.Outbound)
+	if err != nil || l.schedule == nil {
 		return err
 	}
 	// The VM runs by now. Its status has a condition for as long as it has no scheduler.

@@ -83,7 +83,7 @@ func (h Host) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachi
 			record, _ := dir.Load()
 			for vm, err := range h.client(dir).Watch(ctx) {
 				if err == nil {
-					record.Annotate(vm)
+					record.Complete(vm)
 				}
 				if !errors.Is(err, supervisor.ErrGone) && (!yield(vm, err) || err != nil || vm.Status.Phase.Ended()) {
 					return

@@ -1,17 +1,11 @@
 package store
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
-	"regexp"
-	"slices"
-	"strconv"
-	"strings"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bellows-vm/bellows/internal/atomicfile"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -27,9 +21,8 @@ const (
 type Record struct {
 	FormatVersion int                `json:"formatVersion"`
 	VM            *v1.VirtualMachine `json:"vm"`
-	Publish       []Publication      `json:"publish,omitempty"`
-	// Outbound lets the guest open connections through the host.
-	Outbound bool `json:"outbound,omitempty"`
+	// Address is the guest's on its private networks, if it has any.
+	Address netip.Addr `json:"address,omitzero"`
 	// DisposableRoot means that the root disk holds no VOLUME data that should outlive the VM.
 	DisposableRoot bool `json:"disposableRoot,omitempty"`
 	// OwnVolumes means that all writable volumes were created for this VM, as they are for a branch.
@@ -38,53 +31,16 @@ type Record struct {
 	Restore *Restore `json:"restore,omitempty"`
 }
 
-// Publication makes a port of the guest reachable on 127.0.0.1.
-type Publication struct {
-	// Host is zero for any free port.
-	Host  uint16 `json:"host"`
-	Guest uint16 `json:"guest"`
-	UDP   bool   `json:"udp,omitempty"`
-}
-
-// SameGuestPort reports whether both publish the same port of the guest.
-func (p Publication) SameGuestPort(o Publication) bool { return p.Guest == o.Guest && p.UDP == o.UDP }
-
-// Protocol returns tcp or udp.
-func (p Publication) Protocol() string {
-	if p.UDP {
-		return "udp"
-	}
-	return "tcp"
-}
-
-func (p Publication) String() string {
-	return fmt.Sprintf("127.0.0.1:%d->%d/%s", p.Host, p.Guest, p.Protocol())
-}
-
-var publicationForm = regexp.MustCompile(`^(?:(?:127\.0\.0\.1:)?([0-9]+):)?([0-9]+)(?i:/(tcp|udp))?$`)
-
-// ParsePublication parses [HOST:]GUEST[/udp].
-func ParsePublication(text string) (Publication, error) {
-	m := publicationForm.FindStringSubmatch(text)
-	if m == nil {
-		return Publication{},
-			errors.New("expected [HOST:]GUEST[/udp], such as 5432 or 15432:5432; the address is always 127.0.0.1")
-	}
-	host, err1 := strconv.ParseUint(cmp.Or(m[1], m[2]), 10, 16)
-	guest, err2 := strconv.ParseUint(m[2], 10, 16)
-	if err1 != nil || err2 != nil || guest == 0 {
-		return Publication{}, errors.New("a port is a number from 1 to 65535")
-	}
-	return Publication{Host: uint16(host), Guest: uint16(guest), UDP: strings.EqualFold(m[3], "udp")}, nil
-}
-
 // Load reads the record.
 func (d VMDir) Load() (Record, error) {
 	data, err := os.ReadFile(d.path(recordFile))
 	if err != nil {
 		return Record{}, err
 	}
-	var r Record
+	var r struct {
+		Record
+		firstRelease
+	}
 	err = json.Unmarshal(data, &r)
 	switch {
 	case r.FormatVersion > formatVersion:
@@ -95,9 +51,10 @@ func (d VMDir) Load() (Record, error) {
 	case r.VM == nil:
 		return Record{}, fmt.Errorf("%s is damaged: it contains no VM", d.path(recordFile))
 	}
+	r.migrate(&r.VM.Spec.Network)
 	r.VM.Default()
-	r.Annotate(r.VM)
-	return r, nil
+	delete(r.VM.Annotations, boundPorts)
+	return r.Record, nil
 }
 
 // Save replaces the record. The caller holds the lock.
@@ -127,35 +84,8 @@ func (r Record) encode() ([]byte, error) {
 	return append(data, '\n'), err
 }
 
-// These annotations record the flags of run that have no field in the spec, so that a VM's manifest recreates it.
-const (
-	// PublishAnnotation holds the comma-separated values of --publish.
-	PublishAnnotation = "vm.neon.tech/publish"
-	// OutboundAnnotation is "true" for --outbound.
-	OutboundAnnotation = "vm.neon.tech/outbound"
-	// RootHasDataAnnotation is only in a snapshot, of a VM that has no DisposableRoot.
-	RootHasDataAnnotation = "vm.neon.tech/root-has-data"
-)
-
-// FormatPublications returns a value for PublishAnnotation.
-func FormatPublications(all []Publication) string {
-	var texts []string
-	for _, p := range all {
-		texts = append(texts, fmt.Sprintf("%d:%d/%s", p.Host, p.Guest, p.Protocol()))
-	}
-	return strings.Join(texts, ",")
-}
-
-// Annotate adds the record's annotations to a VM that lacks them, such as one from an earlier release.
-func (r Record) Annotate(vm *v1.VirtualMachine) {
-	if r.Outbound {
-		metav1.SetMetaDataAnnotation(&vm.ObjectMeta, OutboundAnnotation, "true")
-	}
-	renumbered := slices.ContainsFunc(r.Publish, func(p Publication) bool { return p.Host != p.Guest })
-	if renumbered && vm.Annotations[PublishAnnotation] == "" {
-		metav1.SetMetaDataAnnotation(&vm.ObjectMeta, PublishAnnotation, FormatPublications(r.Publish))
-	}
-}
+// RootHasDataAnnotation is only in a snapshot, of a VM that has no DisposableRoot.
+const RootHasDataAnnotation = "vm.neon.tech/root-has-data"
 
 const (
 	reserveFile = recordFile + ".last"

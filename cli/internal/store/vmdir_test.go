@@ -3,7 +3,9 @@ package store
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,6 +14,7 @@ import (
 	"testing/synctest"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
@@ -53,8 +56,8 @@ func TestFormat1Loads(t *testing.T) {
 	if diff := cmp.Diff(want, r.VM.Spec.Guest); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
-	if !slices.Equal(r.Publish, []Publication{{Host: 15432, Guest: 5432}, {Host: 5353, Guest: 53, UDP: true}}) ||
-		!r.Outbound || r.VM.Status.Phase != v1.Succeeded || r.VM.Spec.RestartPolicy != v1.RestartNever {
+	if fmt.Sprint(r.VM.Spec.Network) != "{[127.0.0.1:15432->5432/tcp 127.0.0.1:5353->53/udp] true []}" ||
+		r.VM.Status.Phase != v1.Succeeded || r.VM.Spec.RestartPolicy != v1.RestartNever {
 		t.Errorf("got %+v", r)
 	}
 	check(t, r.VM.Validate().ToAggregate())
@@ -108,7 +111,7 @@ func TestLifeOfADirectory(t *testing.T) {
 		t.Errorf("the base holds %q, %v; locked: %t", base, err, d.Locked())
 	}
 	loaded, err := d.Load()
-	if diff := cmp.Diff(record, loaded); err != nil || diff != "" {
+	if diff := cmp.Diff(record, loaded, cmpopts.EquateComparable(netip.Addr{})); err != nil || diff != "" {
 		t.Errorf("%v (-saved +loaded):\n%s", err, diff)
 	}
 	if found, err := FindVM(home, "../vms/db"); err == nil {

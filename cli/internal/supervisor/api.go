@@ -216,11 +216,6 @@ func ReplacementFrom(vm *v1.VirtualMachine) Replacement {
 
 // Apply implements Change.
 func (r Replacement) Apply(vm *v1.VirtualMachine) error {
-	ports := vm.Annotations[PortsAnnotation]
 	vm.Labels, vm.Annotations, vm.Spec = maps.Clone(r.Labels), maps.Clone(r.Annotations), *r.Spec.DeepCopy()
-	delete(vm.Annotations, PortsAnnotation)
-	if ports != "" {
-		metav1.SetMetaDataAnnotation(&vm.ObjectMeta, PortsAnnotation, ports)
-	}
 	return nil
 }

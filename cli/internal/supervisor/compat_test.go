@@ -9,6 +9,6 @@ import (
 
 func TestWhatEarlierReleasesWroteIsReadWhole(t *testing.T) {
 	compat.Check[backend.SizeChange](t, "scale")
-	compat.Check[config](t, "argument")
+	compat.Check[config](t, "argument", ".Bound")
 	compat.Check[SnapshotRequest](t, "snapshot")
 }

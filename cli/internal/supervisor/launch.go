@@ -11,6 +11,8 @@ import (
 	"slices"
 	"syscall"
 
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/bellows-vm/bellows/cli/internal/hostnet"
@@ -30,12 +32,12 @@ type Programs struct {
 
 // Ports are the host's sockets for a VM's publications.
 type Ports struct {
-	Bound   []store.Publication
-	sockets []*os.File
+	Published []v1.Publication
+	sockets   []*os.File
 }
 
 // BindPorts binds the host's ports, so that a port in use is reported before anything boots.
-func BindPorts(publish []store.Publication) (*Ports, error) {
+func BindPorts(publish []v1.Publication) (*Ports, error) {
 	ports := &Ports{}
 	for _, p := range publish {
 		socket, err := hostnet.Bind(&p)
@@ -43,7 +45,7 @@ func BindPorts(publish []store.Publication) (*Ports, error) {
 			ports.Close()
 			return nil, err
 		}
-		ports.Bound, ports.sockets = append(ports.Bound, p), append(ports.sockets, socket)
+		ports.Published, ports.sockets = append(ports.Published, p), append(ports.sockets, socket)
 	}
 	return ports, nil
 }
@@ -58,9 +60,9 @@ func (p *Ports) Close() {
 // config is a supervisor's argument. Its files follow standard error: the lock, its own
 // socket, one for each publication, and then passt's if the VM has outbound traffic.
 type config struct {
-	Dir      store.VMDir
-	Programs Programs
-	Bound    []store.Publication
+	Dir       store.VMDir
+	Programs  Programs
+	Published []v1.Publication
 }
 
 // Launch starts a VM's supervisor, which outlives the caller, and hands it the lock. It can
@@ -92,7 +94,7 @@ func Launch(dir store.VMDir, lock *os.File, programs Programs, ports *Ports, out
 	}
 
 	self, err1 := os.Executable()
-	argument, err2 := json.Marshal(config{Dir: dir, Programs: programs, Bound: ports.Bound})
+	argument, err2 := json.Marshal(config{Dir: dir, Programs: programs, Published: ports.Published})
 	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}

@@ -51,7 +51,7 @@ func (s *supervisor) desired() runnerapi.Desired {
 	s.locateDisks(vm, &d)
 	network := &d.Machine.Network
 	network.Overlay, network.ResolvConf = &runnerapi.Overlay{Link: overlayLink(vm), Address: hostnet.Guest}, new("")
-	if s.record.Outbound {
+	if vm.Spec.Network.Outbound {
 		network.Overlay.Gateway, network.ResolvConf = hostnet.Gateway.Addr(),
 			new(fmt.Sprintf("nameserver %s\n", hostnet.Resolver))
 	}

@@ -40,7 +40,6 @@ func SnapshotVM(record store.Record) json.RawMessage {
 		metav1.SetMetaDataAnnotation(&vm.ObjectMeta, store.RootHasDataAnnotation, "true")
 	}
 	vm.Status = v1.VirtualMachineStatus{}
-	delete(vm.Annotations, PortsAnnotation)
 	data, _ := json.Marshal(vm) // It was read from JSON.
 	return data
 }

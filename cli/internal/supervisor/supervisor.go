@@ -12,7 +12,6 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -30,9 +29,6 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
-
-// PortsAnnotation lists, on a running VM, where its ports are published.
-const PortsAnnotation = "vm.neon.tech/published-ports"
 
 // ConditionOutputLost is set on a VM that has ended with part of its output missing from its log.
 const ConditionOutputLost, reasonNotWritten = "OutputLost", "NotWritten"
@@ -171,7 +167,7 @@ func (s *supervisor) lostOutput() *runnerapi.Problem {
 func MarkEnded(vm *v1.VirtualMachine, result *runnerapi.Result) {
 	translate.Ended(vm, result, metav1.Now())
 	vm.Status.PodName, vm.Status.PodIP, vm.Status.ExtraNetIP, vm.Status.ExtraNetMask = "", "", "", ""
-	delete(vm.Annotations, PortsAnnotation)
+	vm.Status.Published = nil
 	translate.Condition(vm, ConditionBackupsStopped, nil, metav1.Now())
 }
 
@@ -181,19 +177,12 @@ func (s *supervisor) describeHost(vm *v1.VirtualMachine) {
 	vm.Status.Node, _ = os.Hostname()
 	vm.Status.Machine = nil
 	s.checkScheduler(vm)
-	var ports []string
-	for _, p := range s.Bound {
-		ports = append(ports, p.String())
-	}
-	delete(vm.Annotations, PortsAnnotation)
-	if ports != nil {
-		metav1.SetMetaDataAnnotation(&vm.ObjectMeta, PortsAnnotation, strings.Join(ports, ","))
-	}
+	vm.Status.Published = s.Published
 }
 
 func (s *supervisor) setUp(files *inherited) (err error) {
 	// These come first, so that they are closed whatever fails.
-	for _, p := range s.Bound {
+	for _, p := range s.Published {
 		err = errors.Join(err, s.ports.Publish(p, files.next()))
 	}
 	err = errors.Join(err, s.Dir.PreallocateFinalRecord())
@@ -207,7 +196,7 @@ func (s *supervisor) setUp(files *inherited) (err error) {
 	if err != nil {
 		return err
 	}
-	if s.record.Outbound {
+	if s.record.VM.Spec.Network.Outbound {
 		err = s.network.Outbound(files.next())
 	}
 	if err != nil {

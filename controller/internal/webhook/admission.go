@@ -86,6 +86,9 @@ func warnings(vm *v1.VirtualMachine) []string {
 	if n := vm.Spec.ExtraNetwork; n != nil && n.Enable && len(netpolicy.ProfileOf(vm, nil).Ports) == 0 {
 		all = append(all, "spec.guest.ports is empty, so nothing can connect to the VM on the overlay")
 	}
+	if n := vm.Spec.Network; len(n.Publish)+len(n.Private) > 0 || n.Outbound {
+		all = append(all, "spec.network has no effect in a cluster: use spec.service and NetworkPolicies")
+	}
 	return all
 }
 

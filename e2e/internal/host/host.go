@@ -110,12 +110,12 @@ func (h *Host) Migrate(ctx context.Context, name string, flags ...string) (*v1.V
 
 // Port returns the port of 127.0.0.1 on which a port of a running VM is published.
 func (h *Host) Port(ctx context.Context, name string, guest int) (int, error) {
-	vm, err := h.Get(ctx, name)
+	// Every release prints them in this form.
+	out, err := h.Bellows(ctx, "get", name)
 	if err != nil {
 		return 0, err
 	}
-	match := regexp.MustCompile(fmt.Sprintf(`:(\d+)->%d/`, guest)).
-		FindStringSubmatch(vm.Annotations["vm.neon.tech/published-ports"])
+	match := regexp.MustCompile(fmt.Sprintf(`:([1-9]\d*)->%d/`, guest)).FindStringSubmatch(out)
 	if match == nil {
 		return 0, fmt.Errorf("VM %s does not publish port %d", name, guest)
 	}

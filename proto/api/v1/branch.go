@@ -66,10 +66,10 @@ func (d *Disk) blankTemplate(volumes []SnapshotVolume) *ClaimTemplate {
 
 // Branch returns an independent copy of a snapshot's VM. It has volumes of its own, and no backup schedule. It keeps
 // only the labels and annotations that configure Bellows, and only a plain Service under its own name, so that it gets
-// none of the original's traffic. The caller sets the namespace and restoreFrom.
+// none of the original's traffic. It is on no private network. The caller sets the namespace and restoreFrom.
 func (vm *VirtualMachine) Branch(name string, volumes []SnapshotVolume) *VirtualMachine {
 	out := vm.Restored(volumes)
-	out.Name, out.Spec.Backup = name, nil
+	out.Name, out.Spec.Backup, out.Spec.Network = name, nil, Network{Outbound: vm.Spec.Network.Outbound}
 	identifies := func(key, _ string) bool {
 		configures := strings.HasPrefix(key, "autoscaling.neon.tech/") || key == OverlayPortsAnnotation ||
 			key == LocalStorageAnnotation

@@ -29,6 +29,9 @@ func (vm *VirtualMachine) Default() {
 	if s.Backup != nil {
 		s.Backup.Keep = cmp.Or(s.Backup.Keep, DefaultBackupsKept)
 	}
+	for i := range s.Network.Publish {
+		s.Network.Publish[i].Default()
+	}
 
 	g := &s.Guest
 	defaultRange(&g.CPUs.Min, &g.CPUs.Use, &g.CPUs.Max, CPU(units.CPU))

@@ -46,6 +46,8 @@ type VirtualMachineStatus struct {
 	ExtraNetIP string `json:"extraNetIP,omitempty"`
 	// ExtraNetMask is the network mask of extraNetIP.
 	ExtraNetMask string `json:"extraNetMask,omitempty"`
+	// Published lists the ports that lead to a VM on one host, with the numbers that were chosen.
+	Published []Publication `json:"published,omitempty"`
 
 	// CPUs is the number of cores that the guest has.
 	// +kubebuilder:validation:Schemaless

@@ -38,6 +38,7 @@ func (vm *VirtualMachine) Validate() field.ErrorList {
 		oneOf(p.Child("targetArchitecture"), s.TargetArchitecture, AMD64, ARM64),
 		metavalidation.ValidateLabels(s.NodeSelector, p.Child("nodeSelector")),
 		s.Service.validate(p.Child("service"), &s.Guest),
+		s.Network.validate(p.Child("network")),
 		s.ExtraNetwork.validate(p.Child("extraNetwork")),
 		s.Overcommit.validate(p.Child("overcommit")),
 		s.TLS.validate(p.Child("tls")),

@@ -73,6 +73,10 @@ type VirtualMachineSpec struct {
 	// Service gives the VM a Service and a DNS name, through which connections survive migration and sleep.
 	// It implies extraNetwork. On one host it has no effect.
 	Service *Service `json:"service,omitempty"`
+	// Network holds the published ports, outbound traffic and private networks of a VM on one host. It applies at the
+	// next start. In a cluster it has no effect.
+	// +optional
+	Network Network `json:"network,omitzero"`
 	// ExtraNetwork adds an interface whose address survives migration.
 	ExtraNetwork *ExtraNetwork `json:"extraNetwork,omitempty"`
 	// RestartPolicy says whether a VM that has exited is restarted. Default: Always.
