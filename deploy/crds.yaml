@@ -2687,6 +2687,50 @@ spec:
                 required:
                 - revision
                 type: object
+              disks:
+                description: Disks is the use of the guest's file systems, as the
+                  guest reports it. Small changes take up to a minute to show.
+                items:
+                  description: DiskStatus is the use of one of the guest's file systems.
+                  properties:
+                    capacity:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      description: 'Capacity is the space that they can take: the
+                        disk''s size, less the file system''s own needs.'
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      x-kubernetes-int-or-string: true
+                    inodes:
+                      description: Inodes is the most files that it can hold.
+                      format: int64
+                      type: integer
+                    mountPath:
+                      description: MountPath is where the guest has it.
+                      type: string
+                    name:
+                      description: Name is that in spec.disks, or rootDisk.
+                      type: string
+                    used:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      description: Used is the space that files take.
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      x-kubernetes-int-or-string: true
+                    usedInodes:
+                      description: UsedInodes is the number of files.
+                      format: int64
+                      type: integer
+                  required:
+                  - capacity
+                  - inodes
+                  - mountPath
+                  - name
+                  - used
+                  - usedInodes
+                  type: object
+                type: array
               dnsName:
                 description: DNSName is the name of the VM's Service for clients in
                   any namespace, once that Service exists.
@@ -2735,6 +2779,10 @@ spec:
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                 type: object
+              lastPanic:
+                description: LastPanic is the trace of the latest panic of the guest's
+                  kernel. It is kept across restarts.
+                type: string
               lastRestartCause:
                 description: LastRestartCause is why the VM or its workload was last
                   restarted.

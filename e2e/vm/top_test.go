@@ -64,8 +64,8 @@ func TestTopInATerminalAndInAPipe(t *testing.T) {
 	}
 
 	table := regexp.MustCompile(
-		`^NAME +STATUS +CPU-USED +CPUS +MEMORY-USED +MEMORY +LATEST\n` +
-			`busy +\w+ +[01]\.\d\d +[\d.]+ +\d+Mi +\d+Mi +CPUs[ -~]*\ncalm +Sleeping +- +0 +- +0Mi +-$`)
+		`^NAME +STATUS +CPU-USED +CPUS +MEMORY-USED +MEMORY +DISK-USED +LATEST\n` +
+			`busy +\w+ +[01]\.\d\d +[\d.]+ +\d+Mi +\d+Mi +\d+% +CPUs[ -~]*\ncalm +Sleeping +- +0 +- +0Mi +\d+% +-$`)
 	h.Await("the plain table", func() bool { return table.MatchString(h.Do("top")) })
 	vmtest.Equal(t, "the VM that was watched asleep", h.VM("calm").Status.Phase, v1.Sleeping)
 }

@@ -47,6 +47,11 @@ var (
 		"Time for which all tasks of the workload waited for memory.")
 	GuestOOMKills = Runner.counter("bellows_guest_oom_kills_total",
 		"Processes that the guest has killed for lack of memory since boot.")
+	GuestDiskUsed = Runner.gauge("bellows_guest_disk_used_bytes",
+		"Space that files take on a disk of the spec, or on rootDisk.", "disk")
+	GuestDiskCapacity = Runner.gauge("bellows_guest_disk_capacity_bytes", "Space that files can take on a disk.", "disk")
+	GuestInodesUsed   = Runner.gauge("bellows_guest_disk_used_inodes", "Files on a disk.", "disk")
+	GuestInodes       = Runner.gauge("bellows_guest_disk_capacity_inodes", "Files that a disk can hold.", "disk")
 )
 
 // What the leading controller knows. No label names a VM, so their number does not grow with the fleet.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net"
 	"net/netip"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -48,6 +49,10 @@ func Ended(vm *v1.VirtualMachine, r *runnerapi.Result, now metav1.Time) {
 	if r.Started {
 		vm.Status.StartTime = cmp.Or(vm.Status.StartTime, &now)
 	}
+	// A pod's termination message has only the start of a trace that may have arrived whole.
+	if !strings.HasPrefix(vm.Status.LastPanic, r.Trace) {
+		vm.Status.LastPanic = r.Trace
+	}
 	if r.ExitCode != nil {
 		vm.Status.ExitCode = new(int32(*r.ExitCode))
 	}
@@ -83,7 +88,8 @@ func notRunning(vm *v1.VirtualMachine, phase v1.Phase, reason, message string, n
 	Condition(vm, v1.ConditionDiskDegraded, nil, now)
 	Condition(vm, v1.ConditionSleepFailed, nil, now)
 	Condition(vm, v1.ConditionIOLimitsNotEnforced, nil, now)
-	s.IOLimits = nil
+	Condition(vm, v1.ConditionDiskFull, nil, now)
+	s.IOLimits, s.Disks = nil, nil
 }
 
 func live(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
@@ -111,6 +117,10 @@ func live(vm *v1.VirtualMachine, o runnerapi.Observed, now metav1.Time) {
 	}
 
 	available, reason, message := availability(o)
+	full := diskStatus(vm, o.Disks, now)
+	if full != "" && (reason == v1.ReasonNotReady || reason == v1.ReasonWorkloadRestarting) {
+		message += "; " + full
+	}
 	setCondition(&s.Conditions, v1.ConditionAvailable, available, reason, message, now)
 	Condition(vm, v1.ConditionResizeFailed, r.Failure, now)
 	Condition(vm, v1.ConditionCPULimitNotEnforced, r.Unenforced, now)
@@ -127,6 +137,8 @@ func availability(o runnerapi.Observed) (available bool, reason, message string)
 		return true, v1.ReasonSleeping, "the VM is sleeping until a client wakes it"
 	case o.DiskProblem != nil && o.DiskProblem.Reason == runnerapi.ReasonStorageFull:
 		return false, o.DiskProblem.Reason, o.DiskProblem.Message
+	case o.Workload.Repair:
+		return false, v1.ReasonRepairing, "the VM was started for repair, without its workload, until it is restarted"
 	case o.Workload.Initializing:
 		return false, v1.ReasonInitializing, "the image's sysinit and wait commands are running"
 	case o.Unready != nil && (o.Workload.Running || exit == nil):

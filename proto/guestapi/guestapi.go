@@ -60,6 +60,8 @@ const (
 	OpImport Op = "import"
 	// OpGrow takes Mount and DiskSize, and grows the file system once its disk has that size.
 	OpGrow Op = "grow"
+	// OpDiskUse replies with Disks: the use of the root disk and of each mount that has a size.
+	OpDiskUse Op = "diskUse"
 	// OpStart starts the workload.
 	OpStart Op = "start"
 	// OpSize takes Size, and replies with the online Size once the two match or Wait has passed.
@@ -122,6 +124,7 @@ type Reply struct {
 	Size    *Size       `json:"size,omitempty"`
 	Needed  units.Bytes `json:"needed,omitempty"`
 	Time    time.Time   `json:"time,omitzero"`
+	Disks   []DiskUse   `json:"disks,omitempty"`
 	// Caches describes the outcome of the latest cache tuning. Repeat the same request to poll it.
 	Caches string `json:"caches,omitempty"`
 	// Busy, if set, is the command tag of a statement that Postgres is running.
@@ -190,6 +193,8 @@ type Workload struct {
 	Env []string `json:"env,omitempty"`
 	// Restart restarts the workload, with back-off, whenever it exits.
 	Restart bool `json:"restart,omitempty"`
+	// Repair runs only Command with Args, or without a Command nothing, and none of the image's commands.
+	Repair bool `json:"repair,omitempty"`
 }
 
 // Size is what the guest has online.
@@ -205,6 +210,8 @@ type State struct {
 	Restarts int  `json:"restarts,omitempty"`
 	// Initializing means that the image's sysinit or wait commands are still running.
 	Initializing bool `json:"initializing,omitempty"`
+	// Repair repeats Workload.Repair, which lasts for as long as the guest's memory does.
+	Repair bool `json:"repair,omitempty"`
 	// LastExit is how the workload ended the last time.
 	LastExit *Exit `json:"lastExit,omitempty"`
 	// Done means that the workload will not run again and the disks are unmounted, so QEMU may be stopped.

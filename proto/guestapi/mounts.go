@@ -20,6 +20,8 @@ type Mount struct {
 	Kind     MountKind `json:"kind"`
 	Path     string    `json:"path"`
 	ReadOnly bool      `json:"readOnly,omitempty"`
+	// Sealed makes it read-only once the mounts inside it have their directories.
+	Sealed bool `json:"sealed,omitempty"`
 	// Size limits a tmpfs.
 	Size units.Bytes `json:"size,omitempty"`
 	// Owner, written as a Dockerfile's USER, owns the files of a MountFiles in place of the workload's user.
@@ -30,6 +32,17 @@ type Mount struct {
 	Quotas  bool   `json:"quotas,omitempty"`
 	// FromImage copies the image's files at Path to a new disk.
 	FromImage bool `json:"fromImage,omitempty"`
+}
+
+// DiskUse is what a file system reports.
+type DiskUse struct {
+	// Mount is empty for the root.
+	Mount string      `json:"mount,omitempty"`
+	Used  units.Bytes `json:"used"`
+	// Available leaves out what is reserved for root.
+	Available  units.Bytes `json:"available"`
+	UsedInodes int64       `json:"usedInodes"`
+	FreeInodes int64       `json:"freeInodes"`
 }
 
 // MountKind is what holds a Mount's data.

@@ -8,6 +8,8 @@ type Disk struct {
 	Kind      DiskKind `json:"kind"`
 	MountPath string   `json:"mountPath"`
 	ReadOnly  bool     `json:"readOnly,omitempty"`
+	// Sealed makes it read-only once the disks inside it are mounted.
+	Sealed bool `json:"sealed,omitempty"`
 	// Size is that of an EmptyDisk or a Tmpfs.
 	Size    units.Bytes `json:"size,omitempty"`
 	Discard bool        `json:"discard,omitempty"`
@@ -22,6 +24,43 @@ type Disk struct {
 	Owner string `json:"owner,omitempty"`
 	// MinFiles is the fewest Files that are forwarded. While Source has fewer, the guest keeps its current ones.
 	MinFiles int `json:"minFiles,omitempty"`
+}
+
+// DiskUse is the state of one of the guest's file systems.
+type DiskUse struct {
+	// Name is a Disk's, or RootDisk.
+	Name       string      `json:"name"`
+	MountPath  string      `json:"mountPath"`
+	Used       units.Bytes `json:"used"`
+	Capacity   units.Bytes `json:"capacity"`
+	UsedInodes int64       `json:"usedInodes"`
+	Inodes     int64       `json:"inodes"`
+	// Full is set if writes fail, or are about to.
+	Full Shortage `json:"full,omitempty"`
+}
+
+// RootDisk names the root disk in a DiskUse. It is not a valid name for a user's disk.
+const RootDisk = "rootDisk"
+
+// Shortage is what a full file system lacks.
+type Shortage string
+
+// The shortages, which are also the reasons of the condition DiskFull.
+const (
+	NoSpace  Shortage = "NoSpace"
+	NoInodes Shortage = "NoInodes"
+)
+
+// DescribeFull returns a sentence for users about a disk that is full.
+func (u DiskUse) DescribeFull() string {
+	what := "disk " + u.Name + " at " + u.MountPath
+	if u.Name == RootDisk {
+		what = "the root disk"
+	}
+	if u.Full == NoInodes {
+		return what + " is full (it has no inodes left)"
+	}
+	return what + " is full"
 }
 
 // ReasonStorageFull is the reason of a DiskProblem that has paused the guest.

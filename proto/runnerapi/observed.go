@@ -32,6 +32,8 @@ type Observed struct {
 	Unready *Problem `json:"unready,omitempty"`
 	// DiskProblem is why a disk's files are stale, or why it cannot grow or be written.
 	DiskProblem *Problem `json:"diskProblem,omitempty"`
+	// Disks is nil until the guest has reported them, which an older agent never does. Small changes arrive late.
+	Disks []DiskUse `json:"disks,omitempty"`
 	// Migration is the latest one that this runner took part in.
 	Migration *Migration `json:"migration,omitempty"`
 	// Snapshot is nil only if the runner is of a release without snapshots.
@@ -129,7 +131,12 @@ type Result struct {
 	Started bool `json:"started,omitempty"`
 	// MovedTo is set if the VM could not start because a migration has left one of its volumes. It names the new claim.
 	MovedTo string `json:"movedTo,omitempty"`
+	// Trace is set with ReasonGuestPanicked: the time, and about MaxTrace bytes at most of the kernel's last output.
+	Trace string `json:"trace,omitempty"`
 }
+
+// MaxTrace is several times the length of an oops with its panic.
+const MaxTrace = 32 << 10
 
 // The reasons of a Result.
 const (

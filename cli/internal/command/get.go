@@ -84,6 +84,9 @@ func describe(out io.Writer, vm *v1.VirtualMachine, inCluster bool) error {
 	for _, v := range s.Volumes {
 		row("Disk "+v.Disk, "claim "+v.ClaimName)
 	}
+	for _, d := range s.Disks {
+		row("Used at "+d.MountPath, format.DiskUse(d))
+	}
 	row("Ports", formatPorts(vm, inCluster))
 	if inCluster {
 		row("Node", s.Node)
@@ -98,6 +101,10 @@ func describe(out io.Writer, vm *v1.VirtualMachine, inCluster bool) error {
 	}
 	row("Runner", s.PodName)
 	row("Last restart", s.LastRestartCause)
+	if s.LastPanic != "" {
+		headline, _, _ := strings.Cut(s.LastPanic, "\n")
+		row("Last panic", headline+" logs --panic prints the trace")
+	}
 	if m := s.Machine; m != nil {
 		row("Machine", fmt.Sprintf("QEMU %s (%s), cpuScalingMode %s, kernel: %s",
 			m.QEMUVersion, m.Accelerator, m.CPUScalingMode, m.Kernel))

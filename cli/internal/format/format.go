@@ -18,9 +18,14 @@ import (
 
 // Summary returns the VM's phase, or a more specific reason if there is one.
 func Summary(vm *v1.VirtualMachine) string {
-	switch reason := vm.Status.Reason(); reason {
+	reason := vm.Status.Reason()
+	serving := reason == v1.ReasonRunning || reason == v1.ReasonNotReady || reason == v1.ReasonWorkloadRestarting
+	if serving && vm.Status.Phase == v1.Running && meta.IsStatusConditionTrue(vm.Status.Conditions, v1.ConditionDiskFull) {
+		return v1.ConditionDiskFull
+	}
+	switch reason {
 	case runnerapi.ReasonStopped, v1.ReasonTerminated, runnerapi.ReasonStorageFull, v1.ReasonStopping,
-		v1.ReasonRestarting, v1.ReasonNotReady, v1.ReasonInitializing:
+		v1.ReasonRestarting, v1.ReasonNotReady, v1.ReasonInitializing, v1.ReasonRepairing:
 		return reason
 	case v1.ReasonWorkloadRestarting:
 		return v1.ReasonRestarting

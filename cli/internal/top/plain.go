@@ -54,7 +54,7 @@ func Print(ctx context.Context, b backend.Backend, f backend.Filter, out io.Writ
 		}
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
-	line("NAMESPACE", "NAME", "STATUS", "CPU-USED", "CPUS", "MEMORY-USED", "MEMORY", "LATEST")
+	line("NAMESPACE", "NAME", "STATUS", "CPU-USED", "CPUS", "MEMORY-USED", "MEMORY", "DISK-USED", "LATEST")
 	mebibytes := func(b units.Bytes) string { return fmt.Sprintf("%dMi", b/units.MiB) }
 	for _, r := range rows {
 		cpu, memory, has := "-", "-", currentSize(r.vm)
@@ -62,7 +62,7 @@ func Print(ctx context.Context, b backend.Backend, f backend.Filter, out io.Writ
 			cpu, memory = cores(u.CPU), mebibytes(u.Memory)
 		}
 		line(r.vm.Namespace, r.vm.Name, format.Summary(r.vm), cpu, has.CPU.String(), memory, mebibytes(has.Memory),
-			cmp.Or(r.latest(time.Now()), "-"))
+			format.FullestDisk(r.vm), cmp.Or(r.latest(time.Now()), "-"))
 	}
 	return errors.Join(failed, table.Flush())
 }

@@ -141,25 +141,24 @@ func fit(text string, width int) string {
 
 func (s *screen) list(rows []*row) []string {
 	// gaps are the marker and the spaces between the columns.
-	const statusWidth, cpuWidth, memoryWidth, gaps = 12, 10, 13, 9
+	const statusWidth, cpuWidth, memoryWidth, diskWidth, gaps = 12, 10, 13, 4, 10
 	nameWidth := len("NAME")
 	for _, r := range s.rows {
 		nameWidth = max(nameWidth, len(s.name(r)))
 	}
-	free := s.width - statusWidth - cpuWidth - memoryWidth - gaps
+	free := s.width - statusWidth - cpuWidth - memoryWidth - diskWidth - gaps
 	nameWidth = min(nameWidth, max(free*2/3, 8))
 	spark := min(max((free-nameWidth)/2, 0), 20)
-	formatRow := func(marker, name, status, cpu, cpuChart, memory, memoryChart, latest string) string {
-		line := fmt.Sprintf("%s %s  %s %*s %s %*s %s",
-			marker, name, status, cpuWidth, cpu, fit(cpuChart, spark), memoryWidth, memory, fit(memoryChart, spark))
+	formatRow := func(marker, name, status, cpu, cpuChart, memory, memoryChart, disk, latest string) string {
+		line := fmt.Sprintf("%s %s  %s %*s %s %*s %s %*s", marker, name, status,
+			cpuWidth, cpu, fit(cpuChart, spark), memoryWidth, memory, fit(memoryChart, spark), diskWidth, disk)
 		if s.width >= wide {
 			line += "  " + latest
 		}
 		return line
 	}
-	lines := []string{
-		faint.Render(formatRow(" ", fit("NAME", nameWidth), fit("STATUS", statusWidth), "CPUS", "", "MEMORY", "", "LATEST")),
-	}
+	lines := []string{faint.Render(
+		formatRow(" ", fit("NAME", nameWidth), fit("STATUS", statusWidth), "CPUS", "", "MEMORY", "", "DISK", "LATEST"))}
 	for _, r := range rows {
 		marker, name := " ", fit(s.name(r), nameWidth)
 		if r == s.rows[s.selected] {
@@ -169,7 +168,8 @@ func (s *screen) list(rows []*row) []string {
 		cpuChart, _ := chart(r.cpu, spark, 1, cpuStyle)
 		memoryChart, _ := chart(r.memory, spark, 1, memoryStyle)
 		status := statusStyle(r.vm).Render(fit(format.Summary(r.vm), statusWidth))
-		lines = append(lines, formatRow(marker, name, status, cpu, cpuChart[0], memory, memoryChart[0], r.latest(s.now)))
+		lines = append(lines, formatRow(marker, name, status, cpu, cpuChart[0], memory, memoryChart[0],
+			format.FullestDisk(r.vm), r.latest(s.now)))
 	}
 	return lines
 }
@@ -231,7 +231,7 @@ func note(r *row, now time.Time) string {
 	if !awake(r.vm) {
 		return format.Summary(r.vm) + ": " + format.Availability(r.vm)
 	}
-	for _, kind := range []string{v1.ConditionResizePending, v1.ConditionResizeFailed} {
+	for _, kind := range []string{v1.ConditionDiskFull, v1.ConditionResizePending, v1.ConditionResizeFailed} {
 		if c := meta.FindStatusCondition(r.vm.Status.Conditions, kind); c != nil {
 			return kind + ": " + c.Message
 		}

@@ -69,6 +69,7 @@ var (
 		unavailable, v1.ConditionResizePending, v1.ConditionResizeFailed, v1.ConditionCPULimitNotEnforced,
 		v1.ConditionUnmovable, v1.ConditionDiskDegraded, v1.ConditionSleepFailed, v1.ConditionCertificatePending,
 		v1.ConditionIOLimitsNotEnforced, v1.ConditionServiceFailed, v1.ConditionBackupFailed, v1.ConditionRestoreFailed,
+		v1.ConditionDiskFull,
 	}
 )
 

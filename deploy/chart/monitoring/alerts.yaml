@@ -20,7 +20,7 @@ groups:
         annotations:
           summary: "{{ $value }} VMs in {{ $labels.namespace }} have the condition {{ $labels.condition }}."
       - alert: BellowsVMDiskDegraded
-        expr: bellows_vms_troubled{condition="DiskDegraded"} > 0
+        expr: bellows_vms_troubled{condition=~"DiskDegraded|DiskFull"} > 0
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -76,6 +76,8 @@ func (a *agent) handle(ctx context.Context, stream io.ReadWriteCloser, sequence 
 		serveStream = func() { replyAgain(stream, mounts.Import(*r.Import, stream)) }
 	case r.Op == guestapi.OpGrow:
 		err = a.grow(r)
+	case r.Op == guestapi.OpDiskUse:
+		reply.Disks, err = a.diskUse()
 	case r.Op == guestapi.OpStart:
 		err = a.start()
 	case r.Op == guestapi.OpSize && r.Size != nil && r.Size.VCPUs > 0:
@@ -169,4 +171,11 @@ func (a *agent) grow(r guestapi.Request) error {
 		return mounts.Grow(r.Mount, r.DiskSize)
 	}
 	return errNotBooted
+}
+
+func (a *agent) diskUse() ([]guestapi.DiskUse, error) {
+	if mounts := a.mounts.Load(); mounts != nil {
+		return mounts.Use(), nil
+	}
+	return nil, errNotBooted
 }

@@ -35,7 +35,7 @@ func (s *Set) SetOwner(user syscall.Credential) (err error) {
 			}
 			m.owner = syscall.Credential{Uid: uint32(named.Uid), Gid: uint32(named.Gid)}
 		}
-		if m.Kind != guestapi.MountDisk || m.ReadOnly {
+		if m.Kind != guestapi.MountDisk || m.ReadOnly || m.Sealed {
 			continue
 		}
 		// An empty lost+found marks a new disk. Remove it, because initdb requires an empty directory.
@@ -92,7 +92,7 @@ func (s *Set) Grow(name string, size units.Bytes) error {
 // Writable returns the mount points of the disks that a shutdown must leave clean.
 func (s *Set) Writable() (paths []string) {
 	for _, m := range s.mounts {
-		if m.Kind == guestapi.MountDisk && !m.ReadOnly {
+		if m.Kind == guestapi.MountDisk && !m.ReadOnly && !m.Sealed {
 			paths = append(paths, m.Path)
 		}
 	}

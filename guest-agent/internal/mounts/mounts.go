@@ -89,7 +89,7 @@ func (m *mount) finish() error {
 	if err := unix.Stat(m.Path, &now); err != nil || now.Dev != m.root.Dev {
 		return errors.New("another disk hides it through a symbolic link")
 	}
-	if m.Kind == guestapi.MountFiles {
+	if m.Kind == guestapi.MountFiles || m.Sealed {
 		return unix.Mount("", m.Path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|noSuidNoDev, "")
 	}
 	return nil

@@ -25,6 +25,7 @@ type Config struct {
 	user       string
 	stopSignal syscall.Signal
 	restart    bool
+	repair     bool
 	commands   []vmimage.Command
 }
 
@@ -68,6 +69,10 @@ func Resolve(image vmimage.Config, boot *guestapi.Boot) (Config, error) {
 		stopSignal: stopSignal,
 		restart:    w.Restart,
 		commands:   slices.Clone(image.Commands),
+	}
+	if w.Repair {
+		config.spec.Argv, config.commands, config.repair = slices.Concat(w.Command, w.Args), nil, true
+		return config, nil
 	}
 	if image.ShutdownHook != "" {
 		config.commands = append(config.commands,

@@ -60,7 +60,7 @@ func New(
 		}
 		w.commands = append(w.commands, &command{Command: c, w: w, cgroup: group})
 	}
-	state.Update(func(s *guestapi.State) { s.Initializing = w.initializes() })
+	state.Update(func(s *guestapi.State) { s.Initializing, s.Repair = w.initializes(), config.repair })
 	var err error
 	w.probes, err = cgroup.NewProbes()
 	return w, errors.Join(err, w.renewCgroups())

@@ -9,6 +9,7 @@ const (
 	ReasonImporting          = "Importing"
 	ReasonRestoring          = "Restoring"
 	ReasonInitializing       = "Initializing"
+	ReasonRepairing          = "Repairing"
 	ReasonNotReady           = "NotReady"
 	ReasonStopping           = "Stopping"
 	ReasonRestarting         = "Restarting"

@@ -25,6 +25,8 @@ type VirtualMachineStatus struct {
 	RestartCount int32 `json:"restartCount"`
 	// LastRestartCause is why the VM or its workload was last restarted.
 	LastRestartCause string `json:"lastRestartCause,omitempty"`
+	// LastPanic is the trace of the latest panic of the guest's kernel. It is kept across restarts.
+	LastPanic string `json:"lastPanic,omitempty"`
 	// WorkloadRestartCount is how often the workload was restarted within this boot.
 	WorkloadRestartCount int32 `json:"workloadRestartCount,omitempty"`
 	// OOMKills is how many processes the guest's kernel has killed for lack of memory within this boot.
@@ -69,6 +71,8 @@ type VirtualMachineStatus struct {
 	Squeeze *Squeeze `json:"squeeze,omitempty"`
 	// Machine is what the VM runs on.
 	Machine *MachineStatus `json:"machine,omitempty"`
+	// Disks is the use of the guest's file systems, as the guest reports it. Small changes take up to a minute to show.
+	Disks []DiskStatus `json:"disks,omitempty"`
 	// Volumes has the current claim of each disk with a volumeClaimTemplate, in a cluster.
 	Volumes []VolumeStatus `json:"volumes,omitempty"`
 	// Restore is the state of the latest spec.restoreFrom.
@@ -128,6 +132,8 @@ const (
 	ConditionUnmovable = "Unmovable"
 	// ConditionDiskDegraded is present while a disk's files are stale, or it cannot grow or be written.
 	ConditionDiskDegraded = "DiskDegraded"
+	// ConditionDiskFull is present while a file system of the guest has almost no space or inodes left.
+	ConditionDiskFull = "DiskFull"
 	// ConditionSleepFailed is present while a resume is failing. After a failed suspend, or a cold boot
 	// in place of a resume, it stays until the next suspend.
 	ConditionSleepFailed = "SleepFailed"
@@ -177,6 +183,22 @@ type MemoryStages struct {
 	Plugged resource.Quantity `json:"plugged"`
 	// Online is the memory that the guest uses.
 	Online resource.Quantity `json:"online"`
+}
+
+// DiskStatus is the use of one of the guest's file systems.
+type DiskStatus struct {
+	// Name is that in spec.disks, or rootDisk.
+	Name string `json:"name"`
+	// MountPath is where the guest has it.
+	MountPath string `json:"mountPath"`
+	// Used is the space that files take.
+	Used resource.Quantity `json:"used"`
+	// Capacity is the space that they can take: the disk's size, less the file system's own needs.
+	Capacity resource.Quantity `json:"capacity"`
+	// UsedInodes is the number of files.
+	UsedInodes int64 `json:"usedInodes"`
+	// Inodes is the most files that it can hold.
+	Inodes int64 `json:"inodes"`
 }
 
 // MachineStatus is what a VM runs on.

@@ -6,8 +6,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
-	"log"
 	"net"
 	"net/http"
 	"os"
@@ -17,6 +15,7 @@ import (
 
 	"github.com/gorilla/websocket"
 
+	"github.com/bellows-vm/bellows/internal/logging"
 	"github.com/bellows-vm/bellows/internal/metric"
 	"github.com/bellows-vm/bellows/internal/sockets"
 	"github.com/bellows-vm/bellows/internal/sshproxy"
@@ -57,7 +56,7 @@ func newServer(runner *vm.Runner, sshDir string) *server {
 	}))
 	mux.Handle("GET "+runnerapi.LiveStatsPath, s.endpoint(s.liveStats))
 	mux.Handle("GET "+metric.Path, s.metrics)
-	s.http = http.Server{Handler: mux, ReadHeaderTimeout: headerTimeout, ErrorLog: discardLog}
+	s.http = http.Server{Handler: mux, ReadHeaderTimeout: headerTimeout, ErrorLog: logging.HandlerPanics(os.Stderr)}
 	s.http.ConnState = func(conn net.Conn, state http.ConnState) {
 		// A request is read only after the client's certificate has been verified.
 		if state == http.StateActive {
@@ -132,9 +131,6 @@ func (s *server) control(ctx context.Context, conn *websocket.Conn) error {
 
 const headerTimeout = 10 * time.Second
 
-// discardLog keeps port scans out of the VM's logs.
-var discardLog = log.New(io.Discard, "", 0)
-
 // ServeTLS serves on a port, to clients with a certificate from the CA in dir. It reads dir for each connection, so the
 // files can be replaced while the VM runs.
 func (s *server) ServeTLS(port int, dir string) error {
@@ -179,7 +175,7 @@ func (s *server) ServeHealth(port int) error {
 	mux.Handle("GET "+metric.Path, s.metrics)
 	health := &http.Server{
 		Handler: mux, ReadHeaderTimeout: headerTimeout, IdleTimeout: headerTimeout,
-		MaxHeaderBytes: 8 << 10, ErrorLog: discardLog,
+		MaxHeaderBytes: 8 << 10, ErrorLog: logging.HandlerPanics(os.Stderr),
 	}
 	go health.Serve(listener) //nolint:errcheck // It ends with the process.
 	return nil
@@ -240,7 +236,7 @@ func (s *server) sample(ctx context.Context) *guestapi.Signals {
 
 // metricsState sends the guest no request, since anyone may scrape.
 func (s *server) metricsState() (m metrics.State, err error) {
-	m.Observed = s.runner.Observed.Get()
+	m.Observed, m.Disks = s.runner.Observed.Get(), s.runner.DiskUse.Get().Disks
 	machine := s.runner.Machine.Get()
 	if last, _ := s.runner.Usage.Last(); m.Observed.Phase == runnerapi.Running && !last.At.IsZero() {
 		use := usage.Between(last.Signals, last.Signals, machine.Min.Memory, m.Observed.Resources)

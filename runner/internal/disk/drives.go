@@ -155,7 +155,9 @@ func Parts(m runnerapi.Machine) []Part {
 // Mounts describes a machine's disks to the guest.
 func Mounts(m runnerapi.Machine) (mounts []guestapi.Mount) {
 	for i, d := range m.Disks {
-		mount := guestapi.Mount{Name: d.Name, Kind: guestapi.MountDisk, Path: d.MountPath, ReadOnly: d.ReadOnly}
+		mount := guestapi.Mount{
+			Name: d.Name, Kind: guestapi.MountDisk, Path: d.MountPath, ReadOnly: d.ReadOnly, Sealed: d.Sealed,
+		}
 		switch d.Kind {
 		case runnerapi.Tmpfs:
 			mount.Kind, mount.Size = guestapi.MountTmpfs, d.Size

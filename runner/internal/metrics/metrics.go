@@ -21,6 +21,7 @@ type State struct {
 	// Guest is nil unless a guest runs and has been sampled.
 	Guest   *Guest
 	Traffic []network.Traffic
+	Disks   []runnerapi.DiskUse
 }
 
 // Guest is the latest sample.
@@ -58,6 +59,12 @@ func (s State) report(report metric.Report) {
 		report(metric.Memory, float64(r.OnlineMemory), "online")
 		report(metric.Restarts, float64(max(o.Workload.Restarts, 0)))
 		report(metric.GuestOOMKills, float64(o.OOMKills))
+		for _, d := range s.Disks {
+			report(metric.GuestDiskUsed, float64(d.Used), d.Name)
+			report(metric.GuestDiskCapacity, float64(d.Capacity), d.Name)
+			report(metric.GuestInodesUsed, float64(d.UsedInodes), d.Name)
+			report(metric.GuestInodes, float64(d.Inodes), d.Name)
+		}
 	}
 	if g := s.Guest; g != nil {
 		seconds := func(m units.Micros) float64 { return max(float64(m), 0) / 1e6 }

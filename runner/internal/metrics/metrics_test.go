@@ -37,6 +37,7 @@ func TestARunningVMHasEveryMetricOfARunner(t *testing.T) {
 		},
 		Guest:   &Guest{Used: 100, Activity: guestapi.Activity{CPUUsed: 2_500_000, CPUWaited: -1}},
 		Traffic: []network.Traffic{{Interface: "eth0", Sent: 7}},
+		Disks:   []runnerapi.DiskUse{{Name: "data", Used: 5}},
 	})
 	for _, m := range metric.All {
 		if m.Source == metric.Runner {

@@ -206,6 +206,7 @@ func (s *booting) startWorkload(ctx context.Context, r *Runner, inst *instance, 
 		if _, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpBoot, Boot: boot}); err != nil {
 			return err
 		}
+		_ = inst.measureDisks(ctx, agentTimeout) // The first status of the running VM then has them.
 		// After a restart, the overlay still sends the VM's traffic to where it ran before.
 		return errors.Join(inst.qemu.Announce(ctx), inst.disks.sendAllFiles(ctx))
 	})

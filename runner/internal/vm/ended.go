@@ -32,7 +32,8 @@ func (c *carryover) end(inst *instance, result runnerapi.Result) state {
 // crashed ends a VM whose QEMU has exited unexpectedly.
 func (c *carryover) crashed(inst *instance) state {
 	failure := inst.qemu.Failure() // This waits for the last of the console's output.
-	return c.end(inst, crashResult(failure, inst.consoleText()))
+	console := inst.consoleText()
+	return c.end(inst, keepTrace(inst.r, crashResult(failure, console), console))
 }
 
 func (s *ended) run(_ context.Context, r *Runner) state {
@@ -148,7 +149,7 @@ func crashResult(qemuFailure error, console string) runnerapi.Result {
 	if qemuFailure != nil {
 		return runnerapi.Result{Reason: runnerapi.ReasonQEMUFailed, Message: qemuFailure.Error()}
 	}
-	cause := lastLineAfter(console, "Kernel panic - not syncing: ")
+	cause := lastLineAfter(console, panicMarker)
 	if cause == "" {
 		return halted
 	}
@@ -191,6 +192,7 @@ func finalState(o runnerapi.Observed) ([]byte, error) {
 		}
 		if final.Result != nil {
 			final.Result = new(*final.Result)
+			final.Result.Trace = wire.Truncate(final.Result.Trace, keep/2)
 			final.Result.Message = wire.Truncate(final.Result.Message, keep/2)
 		}
 		if m := final.Migration; m != nil && m.Failure != nil {

@@ -140,6 +140,7 @@ func (i *instance) connect(delay time.Duration, initial health) {
 	i.watchers.Go(func() { r.ceiling.run(i.ctx, r.Agent) })
 	i.watchers.Go(i.quitOnHalt)
 	i.watchers.Go(i.sampleLoad)
+	i.watchers.Go(i.followDiskUse)
 	i.watchers.Go(i.followWorkload)
 	// These two can take a moment to end, which must not delay a suspend. The next Agent.Run waits for this one,
 	// and the probe reports nothing once the instance has ended.

@@ -74,9 +74,10 @@ type Runner struct {
 	// Machine is set before the phase leaves Waiting.
 	Machine watch.Value[runnerapi.Machine]
 	// Agent is usable once the phase is Running.
-	Agent  Agent
-	Usage  *usage.Tracker
-	Events *metrics.Events
+	Agent   Agent
+	Usage   *usage.Tracker
+	Events  *metrics.Events
+	DiskUse watch.Value[DiskUse]
 
 	opts     Options
 	desired  desiredValue

@@ -141,5 +141,5 @@ func (s *flushingLogs) run(_ context.Context, r *Runner) state {
 	if err := r.Agent.Logs().Drain(ctx, r.Agent.State().Get().LogEnd); err != nil {
 		r.log.Warn("cannot fetch the end of the workload's output", zap.Error(err))
 	}
-	return s.end(s.inst, s.result)
+	return s.end(s.inst, s.inst.blameFullDisks(s.result))
 }
