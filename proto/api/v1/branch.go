@@ -125,7 +125,7 @@ func (vm *VirtualMachine) CheckSnapshot(s *VirtualMachineSnapshotStatus, disksOn
 
 // SecretNames returns the Secrets whose content the guest has.
 func (vm *VirtualMachine) SecretNames() (names []string) {
-	for _, d := range vm.Spec.Disks {
+	for _, d := range vm.FileDisks() {
 		if d.Secret != nil {
 			names = append(names, d.Secret.SecretName)
 		}

@@ -27,12 +27,18 @@ type Guest struct {
 	Args []string `json:"args,omitempty"`
 	// Env adds to the image's environment. Fixed after creation.
 	Env []EnvVar `json:"env,omitempty"`
+	// EnvFrom makes each key of a ConfigMap or Secret a variable, at each boot. A later entry overrides an
+	// earlier one, and Env overrides all. Fixed after creation.
+	EnvFrom []corev1.EnvFromSource `json:"envFrom,omitempty"`
 	// Ports are reachable from outside the guest. Fixed after creation.
 	Ports []Port `json:"ports,omitempty"`
 	// ReadinessProbe says when the workload is ready for clients, by tcpSocket, httpGet or exec
 	// in the guest. It drives the condition Available and the pod's readiness. It applies
 	// with the next pod.
 	ReadinessProbe *corev1.Probe `json:"readinessProbe,omitempty"`
+	// ImageHealthCheck makes the image's HEALTHCHECK the readiness probe, if there is no ReadinessProbe. It
+	// applies at the next boot. Default: true on one host, and false in a cluster, as for a pod.
+	ImageHealthCheck *bool `json:"imageHealthCheck,omitempty"`
 	// Settings tune the guest's kernel. Fixed after creation.
 	Settings *GuestSettings `json:"settings,omitempty"`
 	// KernelImage is an image that holds a kernel at /vmlinuz.
@@ -86,14 +92,6 @@ type RootDisk struct {
 	ImagePullPolicy corev1.PullPolicy `json:"imagePullPolicy,omitempty"`
 	// Execute has no effect.
 	Execute []string `json:"execute,omitempty"`
-}
-
-// EnvVar is a variable in the workload's environment.
-type EnvVar struct {
-	// Name is the variable's name.
-	Name string `json:"name"`
-	// Value arrives byte for byte.
-	Value string `json:"value,omitempty"`
 }
 
 // Port is a port of the guest that is reachable from outside.

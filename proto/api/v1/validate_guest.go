@@ -27,15 +27,15 @@ const (
 	MemoryBlock = 8 * units.MiB
 	// MinMemory is the least that a guest boots with.
 	MinMemory = 128 * units.MiB
+	// MaxWorkloadText keeps command, args and env inside one message of the guest
+	// protocol, even if every byte needs an escape.
+	MaxWorkloadText = 128 * units.KiB
 )
 
 const (
 	maxMemory   = 4 * units.TiB
 	maxDiskSize = 16 * units.TiB
-	// maxWorkloadText keeps command, args and env inside one message of the guest
-	// protocol, even if every byte needs an escape.
-	maxWorkloadText = 128 * units.KiB
-	maxCmdline      = 1024
+	maxCmdline  = 1024
 )
 
 func (g *Guest) validate(p *field.Path) field.ErrorList {
@@ -43,6 +43,7 @@ func (g *Guest) validate(p *field.Path) field.ErrorList {
 		g.validateSize(p),
 		g.RootDisk.validate(p.Child("rootDisk")),
 		g.validateWorkload(p),
+		g.validateEnvSources(p),
 		validatePorts(g.Ports, p.Child("ports")),
 		g.validateKernel(p),
 		g.validateProbe(p.Child("readinessProbe")),
@@ -121,9 +122,9 @@ func (g *Guest) validateWorkload(p *field.Path) field.ErrorList {
 			errs = append(errs, field.Invalid(at.Child("name"), e.Name, "must not be empty or contain '='"))
 		}
 	}
-	if total > maxWorkloadText {
+	if total > MaxWorkloadText {
 		errs = append(errs,
-			field.Forbidden(p, fmt.Sprintf("command, args and env hold %d bytes; the limit is %s", total, maxWorkloadText)))
+			field.Forbidden(p, fmt.Sprintf("command, args and env hold %d bytes; the limit is %s", total, MaxWorkloadText)))
 	}
 	return errs
 }

@@ -27,6 +27,7 @@ func (vm *VirtualMachine) ValidateUpdate(old *VirtualMachine) field.ErrorList {
 	fixed(s.Guest.Command, was.Guest.Command, "guest", "command")
 	fixed(s.Guest.Args, was.Guest.Args, "guest", "args")
 	fixed(s.Guest.Env, was.Guest.Env, "guest", "env")
+	fixed(s.Guest.EnvFrom, was.Guest.EnvFrom, "guest", "envFrom")
 	fixed(s.Guest.Settings, was.Guest.Settings, "guest", "settings")
 	fixed(s.CPUBurst, was.CPUBurst, "cpuBurst")
 	fixed(fixedDisks(vm, vm), fixedDisks(old, vm), "disks")
