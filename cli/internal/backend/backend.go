@@ -12,12 +12,14 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/bellows-vm/bellows/cli/internal/events"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
 // Backend manages the VMs of one host or one cluster.
 type Backend interface {
+	events.Source
 	Get(ctx context.Context, name string) (*v1.VirtualMachine, error)
 	// List may return some VMs together with an error about others.
 	List(ctx context.Context, f Filter) ([]v1.VirtualMachine, error)
@@ -30,7 +32,7 @@ type Backend interface {
 	// Migrate starts a migration and yields it at each change. Leaving the loop early cancels the migration.
 	Migrate(ctx context.Context, m *v1.VirtualMachineMigration) iter.Seq2[*v1.VirtualMachineMigration, error]
 	// Logs copies the workload's output to out.
-	Logs(ctx context.Context, name string, out io.Writer, follow bool) error
+	Logs(ctx context.Context, name string, out io.Writer, o LogOptions) error
 	// Runner returns a dialer for the VM's current runner.
 	Runner(vm *v1.VirtualMachine) runnerapi.Dialer
 	// Checks returns the checks that the doctor command runs.

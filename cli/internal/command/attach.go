@@ -12,17 +12,6 @@ import (
 	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
-func logsCommand(b backend.Backend) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "logs NAME", Short: "Print the workload's output", Args: oneName, Example: "  bellows logs db -f",
-	}
-	follow := cmd.Flags().BoolP("follow", "f", false, "keep printing until the VM stops")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return b.Logs(cmd.Context(), args[0], cmd.OutOrStdout(), *follow)
-	}
-	return cmd
-}
-
 func execCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "exec NAME [-it] -- COMMAND...", Short: "Run a command in the VM, and exit with its exit code",

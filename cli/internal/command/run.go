@@ -174,7 +174,7 @@ func foreground(cmd *cobra.Command, host local.Host, name string, remove bool) e
 	})()
 	// If the reader exits, as in a pipe into head, stop the VM instead of dying of SIGPIPE.
 	signal.Ignore(syscall.SIGPIPE)
-	logErr := host.Logs(ctx, name, cmd.OutOrStdout(), true)
+	logErr := host.Logs(ctx, name, cmd.OutOrStdout(), backend.LogOptions{Follow: true})
 	if logErr != nil && !errors.Is(logErr, store.ErrLogGap) {
 		_ = host.Stop(ctx, name, false)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
+	"unicode"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -102,4 +103,14 @@ func Copying(ram, disk v1.Transfer) (what string, percent int) {
 		return "", 0
 	}
 	return "copying " + what, int(min(max(100-100*part.Remaining/part.Total, 0), 99))
+}
+
+// OneLine removes control characters, so that a message that quotes a guest cannot control the terminal.
+func OneLine(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
 }

@@ -7,9 +7,12 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -154,5 +157,32 @@ func TestPipeOutlivesItsDial(t *testing.T) {
 	defer conn.Close()
 	if got, err := io.ReadAll(conn); string(got) != "hello" || err != nil {
 		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestTailCountsOnlyTheWorkloadsLines(t *testing.T) {
+	lines := []string{"2030-01-01T00:00:01Z one\n", "2030-01-01T00:00:02Z two\n", "2030-01-01T00:00:03Z three\n"}
+	lines = append(lines, slices.Repeat([]string{`2030-01-01T00:00:04Z {"level":"info","logger":"runner"}` + "\n"}, 500)...)
+	c := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if !strings.HasSuffix(r.URL.Path, "/pods/db-1/log") {
+			vm := v1.VirtualMachine{TypeMeta: v1.TypeMeta(v1.KindVirtualMachine)}
+			vm.Status.PodName = "db-1"
+			reply(w, http.StatusOK, vm)
+			return
+		}
+		tail, _ := strconv.Atoi(r.FormValue("tailLines"))
+		_, _ = io.WriteString(w, strings.Join(lines[max(len(lines)-tail, 0):], ""))
+	})
+	for want, o := range map[string]backend.LogOptions{
+		"":             {Tail: new(0)},
+		"two\nthree\n": {Tail: new(2)},
+		"2030-01-01T00:00:03.000000000Z three\n": {
+			Tail: new(9), Timestamps: true, Since: time.Date(2030, 1, 1, 0, 0, 3, 0, time.UTC),
+		},
+	} {
+		var out strings.Builder
+		if err := c.Logs(t.Context(), "db", &out, o); err != nil || out.String() != want {
+			t.Errorf("got %q and %v, want %q", &out, err, want)
+		}
 	}
 }

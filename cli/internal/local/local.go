@@ -216,13 +216,13 @@ func (h Host) Migrate(
 	return h.client(dir).Migrate(ctx, m)
 }
 
-// Logs copies the workload's output. With follow it continues until the VM has stopped.
-func (h Host) Logs(ctx context.Context, name string, out io.Writer, follow bool) error {
+// Logs copies the workload's output.
+func (h Host) Logs(ctx context.Context, name string, out io.Writer, o backend.LogOptions) error {
 	dir, err := h.find(name)
 	if err != nil {
 		return err
 	}
-	return dir.CopyLog(ctx, out, follow)
+	return dir.CopyLog(ctx, out, o)
 }
 
 // Runner returns a dialer for the VM's runner.

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"testing"
+
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 )
 
 // stalledReader returns the reader of a log that has begun "0", and a function that ends the VM.
@@ -16,7 +18,7 @@ func stalledReader(t *testing.T) (w *LogWriter, stop func() error, output io.Rea
 	check(t, err)
 	_, _ = io.WriteString(w, "+0")
 	output, out := io.Pipe()
-	go func() { out.CloseWithError(d.CopyLog(t.Context(), out, true)) }()
+	go func() { out.CloseWithError(d.CopyLog(t.Context(), out, backend.LogOptions{Follow: true})) }()
 	_, err = output.Read(make([]byte, 1))
 	check(t, err)
 	return w, lock.Close, output

@@ -16,6 +16,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -193,7 +194,7 @@ func TestLogKeepsTwoFiles(t *testing.T) {
 		_, _ = io.WriteString(w, text)
 	}
 	var out bytes.Buffer
-	check(t, d.CopyLog(t.Context(), &out, false))
+	check(t, d.CopyLog(t.Context(), &out, backend.LogOptions{}))
 	if got := out.Bytes(); len(got) != 32<<20+5 || !bytes.HasPrefix(got, []byte("second")) ||
 		!bytes.HasSuffix(got, []byte("third")) {
 		t.Errorf("got %d bytes, starting %.6q", len(got), got)
@@ -210,7 +211,7 @@ func TestFollowLogThroughRotationUntilTheVMStops(t *testing.T) {
 		_, _ = io.WriteString(w, "one ")
 		var out strings.Builder
 		done := make(chan error)
-		go func() { done <- d.CopyLog(t.Context(), &out, true) }()
+		go func() { done <- d.CopyLog(t.Context(), &out, backend.LogOptions{Follow: true}) }()
 		synctest.Wait()
 
 		_, _ = io.WriteString(w, "two ")

@@ -5,9 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/format"
@@ -83,7 +81,7 @@ func (r *row) migration() (what string, percent int) {
 
 func (r *row) decision(now time.Time) string {
 	if a := r.vm.Status.Autoscaling; a != nil && a.LastDecision != nil {
-		return oneLine(format.Decision(a.LastDecision, now))
+		return format.OneLine(format.Decision(a.LastDecision, now))
 	}
 	return ""
 }
@@ -94,16 +92,6 @@ func (r *row) latest(now time.Time) string {
 		return fmt.Sprintf("migrating: %s, %d%%", what, percent)
 	}
 	return r.decision(now)
-}
-
-// oneLine removes control characters, so that a message that quotes a guest cannot control the terminal.
-func oneLine(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
 }
 
 // statsTimeout is far longer than the interval between a runner's reports.

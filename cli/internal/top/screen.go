@@ -219,7 +219,7 @@ func (s *screen) detail(r *row, height int) []string {
 	for i := range left {
 		lines = append(lines, fit(left[i], half)+right[i])
 	}
-	notes := strings.Split(ansi.Wrap(oneLine(note(r, s.now)), max(s.width, 1), ""), "\n")
+	notes := strings.Split(ansi.Wrap(format.OneLine(note(r, s.now)), max(s.width, 1), ""), "\n")
 	if len(notes) > noteLines {
 		notes = append(notes[:noteLines-1], strings.Join(notes[noteLines-1:], " "))
 	}
