@@ -18,6 +18,9 @@ func TestExamplesAreValidAndCanBeRun(t *testing.T) {
 		t.Fatalf("found no examples: %v", err)
 	}
 	for _, path := range paths {
+		if path == "compose.yaml" {
+			continue // Package compose tests it.
+		}
 		t.Run(path, func(t *testing.T) {
 			data, err := os.ReadFile(path)
 			if err != nil {

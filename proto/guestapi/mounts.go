@@ -26,6 +26,8 @@ type Mount struct {
 	Size units.Bytes `json:"size,omitempty"`
 	// Owner, written as a Dockerfile's USER, owns the files of a MountFiles in place of the workload's user.
 	Owner string `json:"owner,omitempty"`
+	// SubPath, unless empty, is the one file of a MountFiles that is mounted at Path.
+	SubPath string `json:"subPath,omitempty"`
 	// These are for a disk.
 	Serial  string `json:"serial,omitempty"`
 	Discard bool   `json:"discard,omitempty"`

@@ -22,6 +22,8 @@ type Disk struct {
 	Watch bool `json:"watch,omitempty"`
 	// Owner, unless empty, owns Files in the guest. It is written as a Dockerfile's USER.
 	Owner string `json:"owner,omitempty"`
+	// SubPath, unless empty, is the one of the Files that is mounted.
+	SubPath string `json:"subPath,omitempty"`
 	// MinFiles is the fewest Files that are forwarded. While Source has fewer, the guest keeps its current ones.
 	MinFiles int `json:"minFiles,omitempty"`
 }

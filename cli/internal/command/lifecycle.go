@@ -37,6 +37,7 @@ func startCommand(host *local.Host) *cobra.Command {
 	}
 	diskSize := cmd.Flags().String("disk-size", "", "grow the root disk to this size")
 	publish := cmd.Flags().StringArrayP("publish", "p", nil, publishHelp)
+	ready := newReadyFlags(cmd, "return once the VM is ready")
 	return forEach(cmd, func(name string) error {
 		host := host.PinnedTo(name)
 		var change, undo func(*store.Record) error
@@ -52,6 +53,7 @@ func startCommand(host *local.Host) *cobra.Command {
 		vm, err := awaitStart(cmd, host, name, true)
 		if err == nil {
 			reportStarted(cmd.OutOrStdout(), cmd, vm)
+			err = ready.await(cmd, host, name)
 		} else if undo != nil && cmd.Context().Err() == nil {
 			err = errors.Join(err, host.EditStopped(cmd.Context(), name, undo))
 		}

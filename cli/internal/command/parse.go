@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/bellows-vm/bellows/cli/internal/backend"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -49,8 +50,7 @@ func parseCPUs(text string) (c v1.CPUs, err error) {
 	return c, err
 }
 
-// parseMemory parses --memory. It chooses a slot size that divides all three sizes, and is as close to 128Mi as that
-// and the maximum number of slots allow.
+// parseMemory parses --memory.
 func parseMemory(text string) (resource.Quantity, v1.MemorySlots, error) {
 	lo, start, hi, err := parseRange(text, func(part string) (units.Bytes, error) {
 		size, err := parseBytes(part)
@@ -62,17 +62,7 @@ func parseMemory(text string) (resource.Quantity, v1.MemorySlots, error) {
 	if err != nil {
 		return resource.Quantity{}, v1.MemorySlots{}, err
 	}
-	var slot units.Bytes
-	for size := v1.MemoryBlock; (lo|start|hi)%size == 0 && slot < 128*units.MiB; size *= 2 {
-		if hi/size <= v1.MaxMemorySlots {
-			slot = size
-		}
-	}
-	if slot == 0 {
-		return resource.Quantity{}, v1.MemorySlots{},
-			fmt.Errorf("these sizes need more than %d memory slots: use rounder sizes", v1.MaxMemorySlots)
-	}
-	return v1.Quantity(slot), v1.MemorySlots{Min: int32(lo / slot), Use: int32(start / slot), Max: int32(hi / slot)}, nil
+	return backend.MemorySlots(lo, start, hi)
 }
 
 func parseBytes(text string) (units.Bytes, error) {

@@ -71,7 +71,8 @@ func (p Program) add(section string, commands ...*cobra.Command) {
 func (p Program) finish() {
 	root, b := p.Root, p.backend
 	root.Version, root.SilenceErrors, root.SilenceUsage = version.Version, true, true
-	p.add(inspectGroup, lsCommand(b), getCommand(b), topCommand(b), logsCommand(b), eventsCommand(b), explainCommand(b))
+	p.add(inspectGroup, lsCommand(b), getCommand(b), topCommand(b), logsCommand(b), eventsCommand(b), explainCommand(b),
+		waitCommand(b))
 	p.add(changeGroup, scaleCommand(b), autoscaleCommand(b), limitCommand(b), migrateCommand(b), suspendCommand(b),
 		resumeCommand(b))
 	p.add(snapshotGroup, snapshotCommands{p}.all()...)

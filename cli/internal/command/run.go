@@ -43,7 +43,9 @@ bellows rm, and the next VM with the same name reuses it.`,
 	options.register(cmd)
 	detach := cmd.Flags().BoolP("detach", "d", false, "return once the workload has started")
 	remove := cmd.Flags().Bool("rm", false, "delete the VM when it exits, including the data of the image's VOLUMEs")
+	ready := newReadyFlags(cmd, "return once the VM is ready; implies --detach")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		*detach = *detach || *ready.wait
 		if *detach && *remove {
 			return usageError("--rm cannot be used with --detach: run must keep running to remove the VM")
 		}
@@ -52,7 +54,11 @@ bellows rm, and the next VM with the same name reuses it.`,
 			return err
 		}
 		if *detach {
-			return runDetached(cmd, host, records, &options.sources)
+			err = runDetached(cmd, host, records, &options.sources)
+			for i := 0; err == nil && i < len(records); i++ {
+				err = ready.await(cmd, host, records[i].VM.Name)
+			}
+			return err
 		}
 		if len(records) > 1 {
 			return usageError("the manifest has %d VMs: run them with --detach", len(records))

@@ -234,11 +234,22 @@ func IsImageVolume(d v1.Disk) bool {
 	return d.PersistentVolumeClaim != nil && strings.HasPrefix(d.Name, imagePrefix)
 }
 
+// FromImagePrefix starts the name of any other disk whose volume, when it is new, gets the image's files at its path.
+const FromImagePrefix = "from-image-"
+
+// StartsFromImage reports whether a disk's volume gets those files.
+func StartsFromImage(d v1.Disk) bool {
+	return IsImageVolume(d) || d.PersistentVolumeClaim != nil && strings.HasPrefix(d.Name, FromImagePrefix)
+}
+
+// Covers reports whether a clean path is on a disk, or is where it is mounted.
+func Covers(d v1.Disk, at string) bool { return strings.HasPrefix(at+"/", path.Clean(d.MountPath)+"/") }
+
 // ImageVolumeDisks returns a disk for each of an image's VOLUMEs that no disk of the VM covers. The volume's name
 // depends only on the VM's name and the path, so the next VM of that name finds it.
 func ImageVolumeDisks(vm *v1.VirtualMachine, paths []string) (added []v1.Disk) {
 	for _, at := range paths {
-		covers := func(d v1.Disk) bool { return strings.HasPrefix(at+"/", path.Clean(d.MountPath)+"/") }
+		covers := func(d v1.Disk) bool { return Covers(d, at) }
 		if slices.ContainsFunc(vm.Spec.Disks, covers) || slices.ContainsFunc(added, covers) {
 			continue
 		}

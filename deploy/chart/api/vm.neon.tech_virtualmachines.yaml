@@ -1362,6 +1362,10 @@ spec:
                             More info: https://kubernetes.io/docs/concepts/storage/volumes#secret
                           type: string
                       type: object
+                    subPath:
+                      description: SubPath mounts only this file of a ConfigMap or
+                        Secret, as the file mountPath, and hides nothing beside it.
+                      type: string
                     tmpfs:
                       description: Tmpfs is a file system in the guest's memory.
                       properties:

@@ -104,15 +104,40 @@ const filesDir = "/dev/.files"
 
 func (m *mount) writableView() string { return filepath.Join(filesDir, m.Name) }
 
-// mountFiles uses ramfs, which unlike tmpfs never goes to the swap disk.
-func (m *mount) mountFiles() error {
+// mountView uses ramfs, which unlike tmpfs never goes to the swap disk.
+func (m *mount) mountView() error {
 	if err := os.MkdirAll(m.writableView(), 0o700); err != nil {
 		return err
 	}
-	if err := unix.Mount("ramfs", m.writableView(), "ramfs", noSuidNoDev, "mode=755"); err != nil {
+	return unix.Mount("ramfs", m.writableView(), "ramfs", noSuidNoDev, "mode=755")
+}
+
+func (m *mount) mountFiles() error {
+	if err := m.mountView(); err != nil {
 		return err
 	}
 	return unix.Mount(m.writableView(), m.Path, "", unix.MS_BIND, "")
+}
+
+// prepareSubPath makes a file to mount on. The mount itself has to wait for the files.
+func (m *mount) prepareSubPath() error {
+	if err := os.MkdirAll(filepath.Dir(m.Path), 0o755); err != nil {
+		return err
+	}
+	point, err := os.OpenFile(m.Path, os.O_RDONLY|os.O_CREATE, 0o644)
+	if err != nil {
+		return err
+	}
+	point.Close()
+	return m.mountView()
+}
+
+// mountSubPath leaves the guest with the file as it was at boot, as in a pod.
+func (m *mount) mountSubPath() error {
+	if err := unix.Mount(filepath.Join(m.writableView(), m.SubPath), m.Path, "", unix.MS_BIND, ""); err != nil {
+		return fmt.Errorf("mount the file %s of disk %s at %s: %w", m.SubPath, m.Name, m.Path, err)
+	}
+	return m.makeReadOnly()
 }
 
 // SetFiles atomically replaces a mount's files. Setting the same files again, as after a migration, does nothing.
@@ -126,10 +151,14 @@ func (s *Set) SetFiles(name string, files []guestapi.File) error {
 	same := func(a, b guestapi.File) bool {
 		return a.Path == b.Path && a.Mode == b.Mode && bytes.Equal(a.Data, b.Data)
 	}
-	if had, err := datadir.Read(m.writableView()); err == nil && slices.EqualFunc(had, files, same) {
+	if had, err := datadir.Read(m.writableView()); err == nil && (m.SubPath != "" || slices.EqualFunc(had, files, same)) {
 		return nil
 	}
-	return datadir.Write(m.writableView(), files, func(f *os.File) error {
+	err = datadir.Write(m.writableView(), files, func(f *os.File) error {
 		return f.Chown(int(m.owner.Uid), int(m.owner.Gid))
 	})
+	if err != nil || m.SubPath == "" {
+		return err
+	}
+	return m.mountSubPath()
 }

@@ -89,13 +89,20 @@ func (m *mount) finish() error {
 	if err := unix.Stat(m.Path, &now); err != nil || now.Dev != m.root.Dev {
 		return errors.New("another disk hides it through a symbolic link")
 	}
-	if m.Kind == guestapi.MountFiles || m.Sealed {
-		return unix.Mount("", m.Path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|noSuidNoDev, "")
+	if m.Kind == guestapi.MountFiles && m.SubPath == "" || m.Sealed {
+		return m.makeReadOnly()
 	}
 	return nil
 }
 
+func (m *mount) makeReadOnly() error {
+	return unix.Mount("", m.Path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|noSuidNoDev, "")
+}
+
 func (m *mount) attach() error {
+	if m.SubPath != "" {
+		return m.prepareSubPath()
+	}
 	if err := os.MkdirAll(m.Path, 0o755); err != nil {
 		return err
 	}

@@ -14,6 +14,8 @@ type Disk struct {
 	Name string `json:"name"`
 	// MountPath is where the guest mounts it.
 	MountPath string `json:"mountPath"`
+	// SubPath mounts only this file of a ConfigMap or Secret, as the file mountPath, and hides nothing beside it.
+	SubPath string `json:"subPath,omitempty"`
 	// ReadOnly mounts it read-only.
 	ReadOnly *bool `json:"readOnly,omitempty"`
 	// Watch follows changes to a ConfigMap or Secret.

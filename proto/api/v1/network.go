@@ -72,8 +72,8 @@ func (p Publication) String() string {
 	return fmt.Sprintf("%s->%d/%s", p.Host(), p.Port, strings.ToLower(string(p.Protocol)))
 }
 
-// overlaps reports whether both need the same port of the host.
-func (p Publication) overlaps(o Publication) bool {
+// Overlaps reports whether both need the same port of the host.
+func (p Publication) Overlaps(o Publication) bool {
 	a, b := p.Host().Addr(), o.Host().Addr()
 	return p.Protocol == o.Protocol && *p.HostPort == *o.HostPort && *p.HostPort != 0 && a.Is4() == b.Is4() &&
 		(a == b || a.IsUnspecified() || b.IsUnspecified())
@@ -93,7 +93,7 @@ func (n *Network) validate(p *field.Path) (errs field.ErrorList) {
 			errs = append(errs, problems...)
 			continue
 		}
-		if other := slices.IndexFunc(valid, published.overlaps); other >= 0 {
+		if other := slices.IndexFunc(valid, published.Overlaps); other >= 0 {
 			errs = append(errs, field.Invalid(at, published.String(), "uses the same host port as "+valid[other].String()))
 		}
 		valid = append(valid, published)

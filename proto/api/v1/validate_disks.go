@@ -105,6 +105,11 @@ func (d *Disk) validate(p *field.Path) field.ErrorList {
 	if d.Watch != nil && *d.Watch && d.ConfigMap == nil && d.Secret == nil {
 		errs = append(errs, field.Forbidden(p.Child("watch"), "only a configMap or a secret can be watched"))
 	}
+	if d.SubPath != "" && (d.ConfigMap == nil && d.Secret == nil || d.Watch != nil && *d.Watch) {
+		errs = append(errs, field.Forbidden(p.Child("subPath"), "needs a configMap or a secret, without watch"))
+	} else if d.SubPath != "" && (!fs.ValidPath(d.SubPath) || d.SubPath == "." || strings.HasPrefix(d.SubPath, "..")) {
+		errs = append(errs, field.Invalid(p.Child("subPath"), d.SubPath, "must be the relative path of one of its files"))
+	}
 	if d.Owner != nil && d.ConfigMap == nil && d.Secret == nil {
 		errs = append(errs, field.Forbidden(p.Child("owner"), "only a configMap or a secret has an owner"))
 	}

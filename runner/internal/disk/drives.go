@@ -162,7 +162,7 @@ func Mounts(m runnerapi.Machine) (mounts []guestapi.Mount) {
 		case runnerapi.Tmpfs:
 			mount.Kind, mount.Size = guestapi.MountTmpfs, d.Size
 		case runnerapi.Files:
-			mount.Kind, mount.Owner = guestapi.MountFiles, d.Owner
+			mount.Kind, mount.Owner, mount.SubPath = guestapi.MountFiles, d.Owner, d.SubPath
 		default:
 			mount.Serial, mount.Discard, mount.Quotas, mount.FromImage = Serial(i), d.Discard, d.Quotas, d.FromImage
 		}

@@ -1,0 +1,97 @@
+package command
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+func waitCommand(b backend.Backend) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "wait NAME...", Short: "Wait until VMs are ready, or in another state",
+		Long: `Wait until VMs are ready, or in another state.
+
+A VM is ready when it has the condition Available: its workload runs and passes any readiness probe,
+or it is sleeping. It is running once its workload has started, stopped when it has ended in any way,
+and completed when its workload has exited with code 0.
+
+If a VM ends or is in a crash loop, wait fails at once, with the cause and the last lines of output.`,
+		Example: "  bellows wait db\n  bellows wait import --for completed --timeout 1h",
+		Args:    cobra.MinimumNArgs(1),
+	}
+	states := pluck(backend.States, func(s backend.State) string { return string(s) })
+	choices := formatValue{allowed: states}.choices()
+	state := cmd.Flags().String("for", string(backend.Ready), "the state: "+choices)
+	_ = cmd.RegisterFlagCompletionFunc("for", cobra.FixedCompletions(states, cobra.ShellCompDirectiveNoFileComp))
+	timeout, output := timeoutFlag(cmd, "how long to wait for each VM"), outputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		if !slices.Contains(states, *state) {
+			return usageError("--for %s: use %s", *state, choices)
+		}
+		list := v1.VirtualMachineList{TypeMeta: v1.TypeMeta(v1.KindVirtualMachine + "List")}
+		for _, name := range names {
+			vm, err := backend.Wait(cmd.Context(), b, name, backend.Goal{State: backend.State(*state), Timeout: *timeout})
+			if err != nil {
+				return err
+			}
+			list.Items = append(list.Items, *vm)
+			if !output.structured() {
+				report(cmd, name, "%s", *state)
+			}
+		}
+		if output.structured() {
+			return output.print(cmd.OutOrStdout(), list)
+		}
+		return nil
+	}
+	return cmd
+}
+
+// timeoutValue is a duration that is not negative.
+type timeoutValue time.Duration
+
+func (t *timeoutValue) String() string { return time.Duration(*t).String() }
+func (*timeoutValue) Type() string     { return "duration" }
+
+func (t *timeoutValue) Set(text string) error {
+	d, err := time.ParseDuration(text)
+	if err != nil || d < 0 {
+		return errors.New("use a duration such as 90s or 10m, or 0 for no limit")
+	}
+	*t = timeoutValue(d)
+	return nil
+}
+
+func timeoutFlag(cmd *cobra.Command, help string) *time.Duration {
+	timeout := 5 * time.Minute
+	cmd.Flags().Var((*timeoutValue)(&timeout), "timeout", help+"; 0 is no limit")
+	return &timeout
+}
+
+// readyFlags are the flags of a command that starts VMs, and can wait for them.
+type readyFlags struct {
+	wait    *bool
+	timeout *time.Duration
+}
+
+func newReadyFlags(cmd *cobra.Command, help string) readyFlags {
+	return readyFlags{cmd.Flags().Bool("wait", false, help), timeoutFlag(cmd, "how long --wait waits for each VM")}
+}
+
+// await does nothing without --wait. A VM that does not become ready is kept, for its log.
+func (f readyFlags) await(cmd *cobra.Command, b backend.Backend, name string) error {
+	if !*f.wait {
+		return nil
+	}
+	goal := backend.Goal{State: backend.Ready, Timeout: *f.timeout, JustStarted: true}
+	vm, err := backend.Wait(cmd.Context(), b, name, goal)
+	if err == nil {
+		report(cmd, name, "%s", backend.Reached(vm))
+	}
+	return err
+}

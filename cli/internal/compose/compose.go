@@ -1,0 +1,130 @@
+// Package compose reads Compose files, and turns a project into the objects that a manifest would hold.
+//
+// The conversion clears each key as it honours it, and refuses whatever is then still set. So no key is ignored, not even
+// one that a later Compose adds.
+package compose
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/compose-spec/compose-go/v2/cli"
+	"github.com/compose-spec/compose-go/v2/consts"
+	"github.com/compose-spec/compose-go/v2/loader"
+	"github.com/compose-spec/compose-go/v2/types"
+	"github.com/sirupsen/logrus"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/bellows-vm/bellows/internal/manifest"
+	"github.com/bellows-vm/bellows/internal/yamltext"
+)
+
+// Is reports whether a file is a Compose file, and not a manifest.
+func Is(data []byte) bool {
+	var document yaml.Node
+	if yaml.Unmarshal(yamltext.NormalizeJSON(data), &document) != nil || len(document.Content) == 0 {
+		return false
+	}
+	top := document.Content[0]
+	has := func(keys ...string) bool {
+		for i := 0; top.Kind == yaml.MappingNode && i < len(top.Content); i += 2 {
+			if slices.Contains(keys, top.Content[i].Value) {
+				return true
+			}
+		}
+		return false
+	}
+	return has("services", "include", "volumes", "networks") && !has("apiVersion", "kind")
+}
+
+// File is a Compose file.
+type File struct {
+	// Path is "-" for standard input, whose paths are relative to the working directory.
+	Path string
+	Data []byte
+}
+
+// Options are the choices that are not in the files.
+type Options struct {
+	// Name defaults to $COMPOSE_PROJECT_NAME, then to the file's name key, and then to the name of its directory.
+	Name string
+	// Profiles default to $COMPOSE_PROFILES.
+	Profiles []string
+	// EnvFiles hold the variables for interpolation. The default is .env beside the first file.
+	EnvFiles []string
+}
+
+// Load reads a project from one or more files, of which the later override the earlier. Its error has a line for each
+// problem.
+func Load(ctx context.Context, files []File, o Options) (*manifest.Project, error) {
+	stop := collectWarnings()
+	project, err := load(ctx, files, o)
+	warnings := stop()
+	if err != nil {
+		return nil, err
+	}
+	converted, err := Convert(project, os.DirFS("/"))
+	if err != nil {
+		return nil, err
+	}
+	converted.Warnings = append(warnings, converted.Warnings...)
+	return converted, nil
+}
+
+func load(ctx context.Context, files []File, o Options) (*types.Project, error) {
+	dir, err := filepath.Abs(filepath.Dir(files[0].Path))
+	if err != nil {
+		return nil, err
+	}
+	options, err := cli.NewProjectOptions(nil,
+		cli.WithWorkingDirectory(dir), cli.WithOsEnv, cli.WithEnvFiles(o.EnvFiles...), cli.WithDotEnv)
+	if err != nil {
+		return nil, err
+	}
+	details := types.ConfigDetails{WorkingDir: dir, Environment: options.Environment}
+	for _, f := range files {
+		details.ConfigFiles = append(details.ConfigFiles,
+			types.ConfigFile{Filename: f.Path, Content: yamltext.NormalizeJSON(f.Data)})
+	}
+	if o.Profiles == nil {
+		o.Profiles = strings.Fields(strings.ReplaceAll(details.Environment[consts.ComposeProfiles], ",", " "))
+	}
+	name := cmp.Or(o.Name, details.Environment[consts.ComposeProjectName])
+	return loader.LoadWithContext(ctx, details, loader.WithDiscardEnvFiles, loader.WithProfiles(o.Profiles),
+		func(l *loader.Options) {
+			l.SetProjectName(cmp.Or(name, loader.NormalizeProjectName(filepath.Base(dir))), name != "")
+		})
+}
+
+// logging is held while compose-go's warnings, which go to a global logger, are collected.
+var logging sync.Mutex
+
+type warningHook struct{ messages []string }
+
+func (*warningHook) Levels() []logrus.Level { return []logrus.Level{logrus.WarnLevel} }
+
+func (h *warningHook) Fire(e *logrus.Entry) error {
+	if !slices.Contains(h.messages, e.Message) {
+		h.messages = append(h.messages, e.Message)
+	}
+	return nil
+}
+
+func collectWarnings() (stop func() []string) {
+	logging.Lock()
+	log, hook := logrus.StandardLogger(), &warningHook{}
+	out, hooks := log.Out, log.ReplaceHooks(logrus.LevelHooks{logrus.WarnLevel: {hook}})
+	log.SetOutput(io.Discard)
+	return func() []string {
+		defer logging.Unlock()
+		log.SetOutput(out)
+		log.ReplaceHooks(hooks)
+		return hook.messages
+	}
+}
