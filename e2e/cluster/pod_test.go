@@ -142,6 +142,12 @@ func TestRestartPolicy(t *testing.T) {
 	s.wantContains("the cause", vm.Status.LastRestartCause, "the guest's kernel panicked")
 	vmtest.Equal(t, "back-off", vm.Status.Backoff.Delay.Duration.String(), "500ms")
 	s.onlyPod("web")
+	s.wantContains("the trace", s.bellows("logs", "web", "--panic"), "sysrq triggered crash", "</TASK>")
+	s.wantContains("the disk use", s.bellows("get", "web"), "Used at /:")
+	s.await("its events", func() bool { return strings.Contains(s.bellows("events", "web"), "kernel panicked") })
+	s.await("its last line", func() bool {
+		return strings.HasSuffix(s.bellows("logs", "web", "--tail", "1", "--since", "1h", "--timestamps"), "Z serving")
+	})
 
 	s.apply(strings.Replace(smallVM("job", lowCPURequest+"  restartPolicy: OnFailure"), "sleep 99999", "exit 0", 1))
 	vm = s.awaitVM("job", "the VM to end", func(vm *v1.VirtualMachine) bool { return vm.Status.Phase.Ended() })

@@ -14,12 +14,15 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/events"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
@@ -184,5 +187,29 @@ func TestTailCountsOnlyTheWorkloadsLines(t *testing.T) {
 		if err := c.Logs(t.Context(), "db", &out, o); err != nil || out.String() != want {
 			t.Errorf("got %q and %v, want %q", &out, err, want)
 		}
+	}
+}
+
+func TestEventsAreThoseOfThisVMWithTheirLatestTime(t *testing.T) {
+	first := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	c := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if !strings.HasSuffix(r.URL.Path, "/namespaces/team/events") {
+			reply(w, http.StatusOK,
+				v1.VirtualMachine{TypeMeta: v1.TypeMeta(v1.KindVirtualMachine), ObjectMeta: metav1.ObjectMeta{UID: "42"}})
+			return
+		}
+		if selector := r.FormValue("fieldSelector"); !strings.Contains(selector, "involvedObject.uid=42") {
+			t.Errorf("the selector is %q", selector)
+		}
+		again := &corev1.EventSeries{LastObservedTime: metav1.NewMicroTime(first.Add(time.Hour))}
+		reply(w, http.StatusOK, corev1.EventList{Items: []corev1.Event{
+			{Reason: "Repeated", EventTime: metav1.NewMicroTime(first), Series: again},
+			{Reason: "Once", EventTime: metav1.NewMicroTime(first.Add(time.Minute))},
+			{Reason: "Old", LastTimestamp: metav1.NewTime(first)},
+		}})
+	})
+	got, err := events.Query{VM: "db", Since: first.Add(time.Second)}.List(t.Context(), c)
+	if err != nil || len(got) != 2 || got[0].Reason != "Once" || got[1].Reason != "Repeated" {
+		t.Errorf("got %+v and %v", got, err)
 	}
 }
