@@ -95,6 +95,8 @@ func TestScheduledBackupsAreKeptAndPruned(t *testing.T) {
 	})
 	h.Kill(schedulers[0])
 	h.Await("the loss to show", func() bool { return strings.Contains(h.Do("get", "vm"), "BackupsStopped") })
+	// As at the host's boot, the VM has to make do with the settings that it has stored.
+	h.Env = slices.DeleteFunc(h.Env, func(pair string) bool { return pair == password })
 	h.Do("start", "vm")
 	vmtest.Equal(t, "the conditions", len(h.VM("vm").Status.Conditions), 1)
 	h.Do("stop", "vm")

@@ -101,9 +101,10 @@ func wantSparseAndSecretless(h *vmtest.Host, secret string) {
 		mib > 100 {
 		h.T.Errorf("a VM with an empty disk of 20Gi takes %dMi: %v", mib, err)
 	}
-	out, _ := exec.Command("grep", "-rlF", "--exclude=disk[0-9]*", "--devices=skip", secret, dir).Output()
-	vmtest.Equal(h.T, "files with the secret", string(out), "")
-	secrets := "/dev/shm/bellows-secrets-" + string(h.VM("vm").UID)
+	out, _ := exec.Command("grep", "-rlF", "--exclude=disk[0-9]*", "--exclude-dir=files", "--devices=skip", secret,
+		dir).Output()
+	vmtest.Equal(h.T, "other files with the secret", string(out), "")
+	secrets := filepath.Join(dir, "files", "secret")
 	vmtest.Must(os.Stat(secrets))(h.T)
 	h.Do("rm", "--force", "vm")
 	if _, err := os.Stat(secrets); err == nil {

@@ -21,6 +21,29 @@ const current = "..data"
 
 // Write replaces the files in dir. own, unless nil, is called on each before it can be seen.
 func Write(dir string, files []guestapi.File, own func(*os.File) error) error {
+	if err := checkPaths(files); err != nil {
+		return err
+	}
+	return writer{dirMode: 0o755, own: own, sync: func(string) error { return nil }}.write(dir, files)
+}
+
+func checkPaths(files []guestapi.File) error {
+	for _, f := range files {
+		if !fs.ValidPath(f.Path) || strings.HasPrefix(f.Path, "..") {
+			return fmt.Errorf("%q is not a valid relative file path", f.Path)
+		}
+	}
+	return nil
+}
+
+type writer struct {
+	dirMode fs.FileMode
+	own     func(*os.File) error
+	// sync is called on each directory whose names have changed, before anything relies on them.
+	sync func(name string) error
+}
+
+func (w writer) write(dir string, files []guestapi.File) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
@@ -28,12 +51,12 @@ func Write(dir string, files []guestapi.File, own func(*os.File) error) error {
 	defer root.Close()
 	generation := ".." + rand.Text()
 	keep := map[string]bool{current: true, generation: true}
-	err = root.Mkdir(generation, 0o755)
+	err = root.Mkdir(generation, w.dirMode)
 	for _, f := range files {
 		top, _, _ := strings.Cut(f.Path, "/")
 		keep[top] = true
 		if err == nil {
-			err = writeFile(root, generation, f, own)
+			err = w.writeFile(root, generation, f)
 		}
 	}
 	if err == nil {
@@ -42,15 +65,15 @@ func Write(dir string, files []guestapi.File, own func(*os.File) error) error {
 	if err != nil {
 		return errors.Join(err, root.RemoveAll(generation))
 	}
+	if err := w.sync("."); err != nil {
+		return err
+	}
 	return relink(root, keep)
 }
 
-func writeFile(root *os.Root, generation string, f guestapi.File, own func(*os.File) error) error {
-	if !fs.ValidPath(f.Path) || strings.HasPrefix(f.Path, "..") {
-		return fmt.Errorf("%q is not a valid relative file path", f.Path)
-	}
+func (w writer) writeFile(root *os.Root, generation string, f guestapi.File) error {
 	name := path.Join(generation, f.Path)
-	if err := root.MkdirAll(path.Dir(name), 0o755); err != nil {
+	if err := root.MkdirAll(path.Dir(name), w.dirMode); err != nil {
 		return err
 	}
 	out, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
@@ -58,10 +81,15 @@ func writeFile(root *os.Root, generation string, f guestapi.File, own func(*os.F
 		return err
 	}
 	_, err = out.Write(f.Data)
-	if err == nil && own != nil {
-		err = own(out)
+	if err == nil && w.own != nil {
+		err = w.own(out)
 	}
-	return errors.Join(err, out.Chmod(f.Mode.Perm()), out.Close())
+	err = errors.Join(err, out.Chmod(f.Mode.Perm()), out.Close())
+	for name != "." && err == nil {
+		name = path.Dir(name)
+		err = w.sync(name)
+	}
+	return err
 }
 
 // relink makes the top level hold exactly those names, but keeps directories that others created as mount points.
@@ -99,7 +127,7 @@ func Read(dir string) ([]guestapi.File, error) {
 func readAll(dir string) (files []guestapi.File, err error) {
 	remaining := guestapi.MaxFiles
 	err = filepath.WalkDir(dir, func(name string, d fs.DirEntry, err error) error {
-		if err != nil || !d.Type().IsRegular() {
+		if err != nil || !d.Type().IsRegular() || name == filepath.Join(dir, modesFile) {
 			return err
 		}
 		info, err := d.Info()
@@ -114,5 +142,8 @@ func readAll(dir string) (files []guestapi.File, err error) {
 		files = append(files, guestapi.File{Path: strings.TrimPrefix(name, dir+"/"), Mode: info.Mode().Perm(), Data: data})
 		return err
 	})
-	return files, err
+	if err != nil {
+		return files, err
+	}
+	return files, restoreModes(dir, files)
 }

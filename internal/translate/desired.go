@@ -64,8 +64,10 @@ func machine(vm *v1.VirtualMachine) runnerapi.Machine {
 		SSH:            *vm.Spec.EnableSSH,
 		CountTraffic:   *vm.Spec.EnableNetworkMonitoring,
 		Workload: guestapi.Workload{
-			Command: g.Command, Args: g.Args, Restart: vm.Spec.RestartPolicy == v1.RestartAlways,
+			Command: g.Command, Args: g.Args, Env: vm.PlainEnv(), Restart: vm.Spec.RestartPolicy == v1.RestartAlways,
 		},
+		EnvSources:       EnvSources(g),
+		ImageHealthCheck: g.ReadinessProbe == nil && *cmp.Or(g.ImageHealthCheck, new(true)),
 	}
 	if vm.Spec.CPUScalingMode == v1.SysfsScaling {
 		m.CPUScaling = runnerapi.Sysfs
@@ -82,9 +84,6 @@ func machine(vm *v1.VirtualMachine) runnerapi.Machine {
 		if swap := g.Settings.Swap; swap != nil {
 			m.Swap = units.Bytes(swap.Value())
 		}
-	}
-	for _, e := range g.Env {
-		m.Workload.Env = append(m.Workload.Env, e.Name+"="+e.Value)
 	}
 	for _, p := range g.Ports {
 		port := runnerapi.Port{Number: uint16(p.Port), UDP: p.Protocol == corev1.ProtocolUDP}

@@ -75,7 +75,7 @@ func TestDesired(t *testing.T) {
 	want := runnerapi.Desired{
 		Size: runnerapi.Size{CPU: 1500, Memory: units.GiB}, Revision: 3, Grace: 60_000,
 		Machine: runnerapi.Machine{
-			Name: "db", Accelerate: true, SSH: true, CPUScaling: runnerapi.Hotplug,
+			Name: "db", Accelerate: true, ImageHealthCheck: true, SSH: true, CPUScaling: runnerapi.Hotplug,
 			KernelArgs: "loglevel=7", MovablePercent: 801,
 			Min: runnerapi.Size{CPU: 250, Memory: 512 * units.MiB}, Max: runnerapi.Size{CPU: 4000, Memory: 4 * units.GiB},
 			MemoryStep: 512 * units.MiB, RootDiskSize: 8 * units.GiB,

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/bellows-vm/bellows/proto/units"
+	"github.com/bellows-vm/bellows/proto/vmimage"
 	"github.com/bellows-vm/bellows/proto/wire"
 )
 
@@ -212,6 +213,8 @@ type State struct {
 	Initializing bool `json:"initializing,omitempty"`
 	// Repair repeats Workload.Repair, which lasts for as long as the guest's memory does.
 	Repair bool `json:"repair,omitempty"`
+	// HealthCheck is the image's. It is set before the workload starts.
+	HealthCheck *vmimage.HealthCheck `json:"healthCheck,omitempty"`
 	// LastExit is how the workload ended the last time.
 	LastExit *Exit `json:"lastExit,omitempty"`
 	// Done means that the workload will not run again and the disks are unmounted, so QEMU may be stopped.

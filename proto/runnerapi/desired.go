@@ -87,12 +87,16 @@ type Machine struct {
 	Workload       guestapi.Workload `json:"workload"`
 	Network        Network           `json:"network"`
 	Disks          []Disk            `json:"disks,omitempty"`
+	// EnvSources add to the variables of Workload.
+	EnvSources []EnvSource `json:"envSources,omitempty"`
 	// Swap is the size of a swap disk.
 	Swap units.Bytes `json:"swap,omitempty"`
 	// InitScript is a shell script that the runner runs before it boots or receives the VM.
 	InitScript string `json:"initScript,omitempty"`
 	// Readiness, unless nil, must pass for the workload to count as ready.
 	Readiness *Probe `json:"readiness,omitempty"`
+	// ImageHealthCheck makes the HEALTHCHECK that the guest reports the probe, if Readiness is nil.
+	ImageHealthCheck bool `json:"imageHealthCheck,omitempty"`
 	// SSH serves SSH into the guest.
 	SSH bool `json:"ssh,omitempty"`
 	// CountTraffic exports the guest's network byte counters as metrics.
@@ -194,6 +198,9 @@ type Probe struct {
 	Timeout          units.Millis `json:"timeoutMs"`
 	SuccessThreshold int          `json:"successThreshold"`
 	FailureThreshold int          `json:"failureThreshold"`
+	// Until the first success, failures within StartPeriod are not reported, and StartInterval, if set, bounds Period.
+	StartPeriod   units.Millis `json:"startPeriodMs,omitempty"`
+	StartInterval units.Millis `json:"startIntervalMs,omitempty"`
 }
 
 // HTTPProbe is a GET that must be answered with a status from 200 to 399.

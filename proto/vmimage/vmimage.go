@@ -43,6 +43,8 @@ type Config struct {
 	// Volumes are the clean, absolute paths of the image's VOLUMEs, in order. It is nil, and not
 	// empty, in an image whose builder did not record them.
 	Volumes []string `json:"volumes,omitzero"`
+	// HealthCheck needs no newer format: the workload runs the same if a reader ignores it.
+	HealthCheck *HealthCheck `json:"healthCheck,omitempty"`
 	// Commands run beside the workload.
 	Commands []Command `json:"commands,omitempty"`
 	// ShutdownHook is a script that root runs first when the VM is asked to stop.

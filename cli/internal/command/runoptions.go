@@ -3,9 +3,7 @@ package command
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"slices"
-	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -25,6 +23,8 @@ type runOptions struct {
 	file, name                                  string
 	cpus, memory, diskSize, restart, entrypoint string
 	env, publish, networks, volumes, labels     []string
+	envFiles                                    []string
+	noHealthCheck                               bool
 	sleepAfter                                  time.Duration
 	outbound, autoscale                         bool
 	limits                                      backend.IOLimitsChange
@@ -50,12 +50,14 @@ func (o *runOptions) register(cmd *cobra.Command) {
 	flags.StringVar(&o.entrypoint, "entrypoint", "", "run this program instead of the image's ENTRYPOINT and CMD")
 	flags.StringArrayVarP(&o.volumes, "volume", "v", nil, "mount a named volume, creating it if needed: NAME:/PATH[:ro]")
 	flags.StringArrayVarP(&o.env, "env", "e", nil, "set NAME=value, or pass on NAME from this environment")
+	flags.StringArrayVar(&o.envFiles, "env-file", nil, "read variables from a file, one a line as for --env, which wins")
+	flags.BoolVar(&o.noHealthCheck, "no-healthcheck", false, "do not make the image's HEALTHCHECK the readiness probe")
 }
 
 const publishHelp = "publish a port: [[ADDRESS:]HOST:]GUEST[/udp]; ADDRESS defaults to 127.0.0.1, and HOST 0 is any"
 
 // specFlags correspond to manifest fields, and so cannot be combined with -f.
-var specFlags = []string{"cpus", "memory", "disk-size", "restart", "entrypoint", "env", "volume"}
+var specFlags = []string{"cpus", "memory", "disk-size", "restart", "entrypoint", "env", "env-file", "volume"}
 
 // records returns the VMs to create, defaulted and validated.
 func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record, error) {
@@ -85,6 +87,9 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record,
 			return nil, err
 		}
 		o.connect(vm, requested)
+		if o.noHealthCheck {
+			vm.Spec.Guest.ImageHealthCheck = new(false)
+		}
 		dropCompletedRequest(vm, vm)
 		_ = o.limits.Apply(vm) // Validation follows.
 		if o.sleepAfter != 0 {
@@ -180,7 +185,7 @@ func podFields(s *v1.VirtualMachineSpec) (names []string) {
 	return names
 }
 
-func (o *runOptions) fromFlags(_ *cobra.Command, args []string) ([]*v1.VirtualMachine, error) {
+func (o *runOptions) fromFlags(cmd *cobra.Command, args []string) ([]*v1.VirtualMachine, error) {
 	if len(args) == 0 {
 		return nil, usageError("specify an image, or a manifest with -f FILE (see bellows run --help)")
 	}
@@ -214,14 +219,9 @@ func (o *runOptions) fromFlags(_ *cobra.Command, args []string) ([]*v1.VirtualMa
 		}
 		vm.Spec.Disks = append(vm.Spec.Disks, disk)
 	}
-	for _, pair := range o.env {
-		name, value, given := strings.Cut(pair, "=")
-		if !given {
-			value, given = os.LookupEnv(name)
-		}
-		if given {
-			g.Env = append(g.Env, v1.EnvVar{Name: name, Value: value})
-		}
+	g.Env, err = variables(cmd, o.envFiles, o.env)
+	if err != nil {
+		return nil, err
 	}
 	for _, text := range slices.Concat(args, o.env, o.volumes, g.Command) {
 		if !utf8.ValidString(text) {

@@ -61,7 +61,7 @@ A new spec.restoreFrom with a requestID rolls the VM back, as snapshot restore d
 		if err != nil {
 			return err
 		}
-		if len(file.VMs)+len(updated.Disks) == 0 {
+		if len(file.VMs)+len(updated.Disks)+len(updated.Variables) == 0 && !updated.Supplied {
 			return fmt.Errorf("%s has no VirtualMachine, ConfigMap, Secret or claim for VM %q; a volume cannot shrink",
 				*path, vm.Name)
 		}
@@ -137,10 +137,13 @@ func reportUpdate(cmd *cobra.Command, name string, changed []string, updated loc
 		}
 		report(cmd, name, "disk %s is updated%s", d.Name, when)
 	}
+	for _, variable := range updated.Variables {
+		report(cmd, name, "variable %q is updated at the next boot", variable)
+	}
 	for _, d := range updated.Larger {
 		warnf(cmd, "volume %q is larger than its claim requests, and cannot shrink", d.ClaimName(name))
 	}
-	if len(changed)+len(updated.Disks) == 0 {
+	if len(changed)+len(updated.Disks)+len(updated.Variables) == 0 {
 		report(cmd, name, "unchanged")
 	}
 }

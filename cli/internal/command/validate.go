@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -81,31 +80,22 @@ func validate(cmd *cobra.Command, path string, oneHost bool) error {
 	return nil
 }
 
-// checkForOneHost finds what run would reject. A ConfigMap or Secret that is missing from the file may exist in a
-// cluster, so it is an error only if the file has an unused one of that kind, which suggests a typo.
+// checkForOneHost finds what run would reject.
 func checkForOneHost(file *manifest.File) (warnings []string, problems []error) {
-	unused := local.UnusedSources(file)
+	// Without a home there are no Secrets of the host.
+	var host local.Host
+	_ = findHome(&host)
 	for _, vm := range file.VMs {
 		where := vm.Kind + "/" + cmp.Or(vm.Name, vm.GenerateName)
 		for _, refusal := range local.NeedsCluster(&vm.Spec) {
 			warnings = append(warnings, fmt.Sprintf("%s needs a cluster: %s: %s", where, refusal.Field, refusal.Detail))
 		}
-		for _, d := range vm.Spec.Disks {
-			source, optional := local.DiskSource(d)
-			kind, _, _ := strings.Cut(source, "/")
-			meant := slices.IndexFunc(unused, func(name string) bool { return strings.HasPrefix(name, kind+"/") })
-			_, found, err := local.DiskFiles(d, file)
-			switch {
-			case err != nil:
-				problems = append(problems, fmt.Errorf("%s: %w", where, err))
-			case found || optional || source == "":
-			case meant >= 0:
-				problems = append(problems, fmt.Errorf("%s: disk %s needs %s, which is not in the file: did you mean %s?",
-					where, d.Name, source, unused[meant]))
-			default:
-				warnings = append(warnings, fmt.Sprintf("%s needs a cluster: disk %s: on one host %s must be in the same file",
-					where, d.Name, source))
-			}
+		absent, wrong := host.CheckSources(vm, file)
+		for _, text := range absent {
+			warnings = append(warnings, where+" needs a cluster: "+text)
+		}
+		for _, err := range wrong {
+			problems = append(problems, fmt.Errorf("%s: %w", where, err))
 		}
 	}
 	return warnings, problems

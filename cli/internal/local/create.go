@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,21 +43,21 @@ func (h Host) Create(
 
 // create starts from the VM's image if from is nil.
 func (h Host) create(
-	ctx context.Context, record store.Record, sources *manifest.File, from *openSnapshot, progress io.Writer,
+	ctx context.Context, record store.Record, m *manifest.File, from *openSnapshot, progress io.Writer,
 ) (Created, error) {
 	vm := record.VM
 	if err := store.CheckNameFree(h.Home, vm.Name); err != nil {
 		return Created{}, err
 	}
-	var saved snapstore.Files
+	supplied := sources{manifest: m, home: h.Home}
 	if from != nil {
-		saved = from.filesFor(vm)
+		supplied.kept, supplied.fromSnapshot = from.copiesFor(vm), true
 	}
-	files, err := projections(vm, sources, saved, true)
-	if err != nil {
+	files, missing, err := supplied.resolve(vm)
+	if err := cmp.Or(err, missing); err != nil {
 		return Created{}, err
 	}
-	launcher, err := prepareLaunch(ctx, record, progress)
+	launcher, err := h.prepareLaunch(ctx, record, progress)
 	if err != nil {
 		return Created{}, err
 	}
@@ -65,7 +66,7 @@ func (h Host) create(
 	if err != nil {
 		return Created{}, err
 	}
-	claims, err := h.claims(vm, sources)
+	claims, err := h.claims(vm, m)
 	if err == nil && from != nil {
 		err = from.fitClaims(claims)
 	}
@@ -94,7 +95,10 @@ func (h Host) create(
 			created.newVolumes = append(created.newVolumes, c.volume)
 		}
 	}
-	err = provision(dir, vm, files, claims)
+	_, err = FilePlan{vm: vm, after: files}.write(dir)
+	if err == nil {
+		err = provision(claims)
+	}
 	if err == nil && from != nil {
 		err = dir.LinkSnapshot(from.restore, from.dir)
 	}

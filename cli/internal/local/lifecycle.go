@@ -24,7 +24,7 @@ func (h Host) Start(ctx context.Context, name string, change func(*store.Record)
 			if change != nil {
 				return true, fmt.Errorf("VM %q is running: stop it to change its disk or ports", name)
 			}
-			return true, renewScheduler(ctx, c.Dir, vm)
+			return true, h.renewScheduler(ctx, c.Dir, vm)
 		}
 		return false, nil
 	}
@@ -48,10 +48,10 @@ func (h Host) Start(ctx context.Context, name string, change func(*store.Record)
 func (h Host) start(
 	ctx context.Context, dir store.VMDir, lock *os.File, record store.Record, progress io.Writer,
 ) error {
-	if err := cmp.Or(checkFiles(dir, record.VM), h.checkVolumesFree(record.VM)); err != nil {
+	if err := cmp.Or(h.refreshFiles(dir, record.VM), h.checkVolumesFree(record.VM)); err != nil {
 		return err
 	}
-	launcher, err := prepareLaunch(ctx, record, progress)
+	launcher, err := h.prepareLaunch(ctx, record, progress)
 	if err != nil {
 		return err
 	}
@@ -76,8 +76,8 @@ type launcher struct {
 	schedule *schedule
 }
 
-func prepareLaunch(ctx context.Context, record store.Record, progress io.Writer) (l launcher, err error) {
-	l.schedule, err = scheduleOf(ctx, record.VM)
+func (h Host) prepareLaunch(ctx context.Context, record store.Record, progress io.Writer) (l launcher, err error) {
+	l.schedule, err = h.scheduleOf(ctx, record.VM)
 	if err != nil {
 		return l, err
 	}
@@ -95,6 +95,9 @@ func prepareLaunch(ctx context.Context, record store.Record, progress io.Writer)
 func (l launcher) close() { l.ports.Close() }
 
 func (l launcher) launch(dir store.VMDir, lock *os.File, record store.Record) error {
+	if err := l.schedule.store(dir); err != nil {
+		return err
+	}
 	err := supervisor.Launch(dir, lock, l.programs, l.ports, record.VM.Spec.Network.Outbound)
 	if err != nil || l.schedule == nil {
 		return err

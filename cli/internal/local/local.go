@@ -47,8 +47,13 @@ func (h Host) PinnedTo(name string) Host {
 
 func (h Host) find(name string) (store.VMDir, error) {
 	dir, err := store.FindVM(h.Home, name)
-	if err != nil || h.uid == "" {
-		return dir, err
+	if err != nil {
+		return "", err
+	}
+	// Any command saves them from the host's next reboot. Those that need them report a failure.
+	_ = dir.AdoptSecrets()
+	if h.uid == "" {
+		return dir, nil
 	}
 	record, err := dir.Load()
 	if err != nil {

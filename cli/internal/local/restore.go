@@ -148,10 +148,11 @@ func (s Snapshots) restoreStopped(ctx context.Context, dir store.VMDir, lock *os
 		return err
 	}
 	// The snapshot may have the Secrets that a reboot of the host has erased.
-	byDisk := from.filesFor(record.VM)
+	saved := from.copiesFor(record.VM)
 	for _, d := range record.VM.Spec.Disks {
-		if files, saved := byDisk[d.Name]; saved && d.Secret != nil && !dir.HasFiles(record.VM, d) {
-			if err := dir.SetFiles(record.VM, d, files); err != nil {
+		c, isSaved := saved[d.Name]
+		if _, err := dir.ReadCopy(d); isSaved && errors.Is(err, fs.ErrNotExist) {
+			if err := dir.WriteCopy(record.VM, d, c); err != nil {
 				return err
 			}
 		}

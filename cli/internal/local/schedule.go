@@ -35,7 +35,7 @@ import (
 const SchedulerCommand = "schedule-backups"
 
 // schedule is the input of a VM's scheduler, the process that carries out spec.backup. That runs in the host's network
-// namespace, and has the repository's password in memory only.
+// namespace.
 type schedule struct {
 	Dir        store.VMDir
 	UID        types.UID
@@ -43,13 +43,14 @@ type schedule struct {
 	Repository runnerapi.Repository
 }
 
-// scheduleOf completes spec.backup from the environment. It returns nil for a VM that has none.
-func scheduleOf(ctx context.Context, vm *v1.VirtualMachine) (*schedule, error) {
+// scheduleOf completes spec.backup from the environment, or if that has no password, from the settings that the VM
+// was last given. It returns nil for a VM that has none.
+func (h Host) scheduleOf(ctx context.Context, vm *v1.VirtualMachine) (*schedule, error) {
 	spec := vm.Spec.Backup
 	if spec == nil {
 		return nil, nil
 	}
-	config, err := configureRepository(spec.Repository)
+	config, err := h.repositoryOf(vm)
 	if url := spec.Repository; url != "" && !filepath.IsAbs(url) && !strings.Contains(url, "://") {
 		err = fmt.Errorf("on one host its repository is an absolute path or s3://BUCKET/PREFIX, not %q", url)
 	}
@@ -60,6 +61,29 @@ func scheduleOf(ctx context.Context, vm *v1.VirtualMachine) (*schedule, error) {
 		return nil, fmt.Errorf("VM %q has spec.backup, which cannot be carried out: %w", vm.Name, err)
 	}
 	return &schedule{Spec: *spec, Repository: config}, nil
+}
+
+func (h Host) repositoryOf(vm *v1.VirtualMachine) (runnerapi.Repository, error) {
+	url := vm.Spec.Backup.Repository
+	dir, absent := h.find(vm.Name)
+	if absent != nil || os.Getenv(repository.PasswordSetting) != "" {
+		return configureRepository(url)
+	}
+	stored, err := dir.Repository()
+	if err != nil {
+		return runnerapi.Repository{}, err
+	} else if stored != nil && (url == "" || filepath.Clean(url) == filepath.Clean(stored.URL)) {
+		return *stored, nil
+	}
+	return configureRepository(url)
+}
+
+// store keeps the repository's settings with the VM. A nil schedule deletes them.
+func (s *schedule) store(dir store.VMDir) error {
+	if s == nil {
+		return dir.SetRepository(nil)
+	}
+	return dir.SetRepository(&s.Repository)
 }
 
 // checkPassword ignores any other failure, because a repository that is down must not keep a VM from starting.
@@ -73,13 +97,16 @@ func checkPassword(ctx context.Context, config runnerapi.Repository) error {
 }
 
 // renewScheduler gives a running VM's schedule the caller's settings, if there are any or it has lost its scheduler.
-func renewScheduler(ctx context.Context, dir store.VMDir, vm *v1.VirtualMachine) error {
+func (h Host) renewScheduler(ctx context.Context, dir store.VMDir, vm *v1.VirtualMachine) error {
 	lost := meta.IsStatusConditionTrue(vm.Status.Conditions, supervisor.ConditionBackupsStopped)
 	if !lost && os.Getenv(repository.PasswordSetting) == "" {
 		return nil
 	}
-	s, err := scheduleOf(ctx, vm)
+	s, err := h.scheduleOf(ctx, vm)
 	if s == nil {
+		return err
+	}
+	if err := s.store(dir); err != nil {
 		return err
 	}
 	return s.launch(dir, vm.UID)

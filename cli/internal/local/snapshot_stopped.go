@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -13,8 +14,8 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
-	"github.com/bellows-vm/bellows/internal/datadir"
 	"github.com/bellows-vm/bellows/internal/diskspace"
+	"github.com/bellows-vm/bellows/internal/manifest"
 	"github.com/bellows-vm/bellows/internal/snapstore"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -77,14 +78,17 @@ func (h Host) takeStopped(
 	return to.Commit(ctx, &m)
 }
 
+// readFiles returns the VM's own copies, whatever the host's Secrets have become.
 func readFiles(dir store.VMDir, vm *v1.VirtualMachine) (snapstore.Files, error) {
-	files, err := snapstore.Files{}, checkFiles(dir, vm)
-	for _, d := range vm.Spec.Disks {
-		if source, _ := DiskSource(d); source != "" && err == nil {
-			files[d.Name], err = datadir.Read(dir.Files(vm, d))
-		}
+	if err := dir.MoveSecrets(); err != nil {
+		return nil, err
 	}
-	return files, err
+	kept, err := readCopies(dir, vm)
+	if err != nil {
+		return nil, err
+	}
+	all, missing, err := sources{manifest: &manifest.File{}, kept: kept, lost: dir.LostSecret}.resolve(vm)
+	return all.files(), cmp.Or(err, missing)
 }
 
 func (h Host) copyDisk(

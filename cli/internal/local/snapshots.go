@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"reflect"
-	"slices"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/store"
@@ -284,18 +282,13 @@ func openIn(ctx context.Context, dir snapstore.Dir, request v1.RestoreFrom) (*op
 	return s, nil
 }
 
-// filesFor returns the files of the ConfigMaps and Secrets that a VM mounts as the snapshot's VM did.
-func (s *openSnapshot) filesFor(vm *v1.VirtualMachine) snapstore.Files {
-	files := snapstore.Files{}
-	for _, had := range s.vm.Spec.Disks {
-		saved, isSaved := s.files[had.Name]
-		if isSaved && slices.ContainsFunc(vm.Spec.Disks, func(d v1.Disk) bool {
-			return d.Name == had.Name && reflect.DeepEqual(d.Secret, had.Secret) && reflect.DeepEqual(d.ConfigMap, had.ConfigMap)
-		}) {
-			files[had.Name] = saved
-		}
+// copiesFor returns the ConfigMaps and Secrets that a VM refers to as the snapshot's VM did.
+func (s *openSnapshot) copiesFor(vm *v1.VirtualMachine) copies {
+	saved := copies{}
+	for name, files := range s.files {
+		saved[name] = store.Copy{Files: files}
 	}
-	return files
+	return saved.usableBy(vm, s.vm)
 }
 
 func (s *openSnapshot) close() {

@@ -5,13 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
-	"github.com/bellows-vm/bellows/internal/datadir"
 	"github.com/bellows-vm/bellows/internal/manifest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -29,6 +28,10 @@ type Update struct {
 // Updated lists the disks that a manifest applied to.
 type Updated struct {
 	Disks []v1.Disk
+	// Variables are those that have another value at the next boot.
+	Variables []string
+	// Supplied is whether the manifest has any of the VM's ConfigMaps and Secrets.
+	Supplied bool
 	// Larger are the disks whose volumes are larger than their claims request.
 	Larger []v1.Disk
 }
@@ -41,11 +44,21 @@ func (h Host) Update(ctx context.Context, u Update) (updated Updated, err error)
 	if err != nil {
 		return updated, err
 	}
-	files, err1 := projections(vm, u.Sources, nil, false)
-	claims, err2 := h.claims(cmp.Or(u.After, vm), u.Sources)
+	next := cmp.Or(u.After, vm)
+	files, missing, err1 := h.planFiles(next, u.Sources)
+	// Secrets that were lost may be supplied one at a time.
+	if !reflect.DeepEqual(next.FileDisks(), vm.FileDisks()) {
+		err1 = cmp.Or(err1, missing)
+	}
+	claims, err2 := h.claims(next, u.Sources)
 	var backups *schedule
-	if u.After != nil && !vm.Status.Phase.Ended() && !equality.Semantic.DeepEqual(u.After.Spec.Backup, vm.Spec.Backup) {
-		backups, err = scheduleOf(ctx, u.After)
+	newSchedule := !equality.Semantic.DeepEqual(next.Spec.Backup, vm.Spec.Backup)
+	if newSchedule {
+		backups, err = h.scheduleOf(ctx, next)
+	}
+	if vm.Status.Phase.Ended() {
+		// The settings may also be given to start.
+		newSchedule, err = newSchedule && err == nil, nil
 	}
 	if err := errors.Join(err1, err2, err); err != nil {
 		return updated, err
@@ -75,18 +88,19 @@ func (h Host) Update(ctx context.Context, u Update) (updated Updated, err error)
 			return updated, err
 		}
 	}
-	for _, p := range files {
-		had, missing := datadir.Read(dir.Files(vm, p.disk))
-		if err := provision(dir, vm, []projection{p}, nil); err != nil {
-			return updated, err
+	restoreFiles, err := files.write(dir)
+	undo = append(undo, restoreFiles)
+	if err != nil {
+		return updated, err
+	}
+	updated.Variables = files.Variables
+	for _, d := range next.FileDisks() {
+		_, supplied := dataIn(u.Sources, d)
+		updated.Supplied = updated.Supplied || supplied
+		changed := slices.ContainsFunc(files.Disks, func(o v1.Disk) bool { return o.Name == d.Name })
+		if changed || supplied && d.MountPath != "" {
+			updated.Disks = append(updated.Disks, d)
 		}
-		undo = append(undo, func() error {
-			if missing != nil {
-				return os.RemoveAll(dir.Files(vm, p.disk))
-			}
-			return dir.SetFiles(vm, p.disk, had)
-		})
-		updated.Disks = append(updated.Disks, p.disk)
 	}
 	for _, c := range claims {
 		if c.size >= c.current && c.inManifest {
@@ -96,8 +110,11 @@ func (h Host) Update(ctx context.Context, u Update) (updated Updated, err error)
 		}
 	}
 	// Growing a volume and replacing the scheduler cannot be reverted, so they come last.
-	err = provision(dir, vm, nil, claims)
-	if err == nil && backups != nil {
+	err = provision(claims)
+	if err == nil && newSchedule {
+		err = backups.store(dir)
+	}
+	if err == nil && backups != nil && !vm.Status.Phase.Ended() {
 		err = backups.launch(dir, vm.UID)
 	}
 	if err == nil && slices.ContainsFunc(claims, func(c claim) bool { return c.size > c.current }) {

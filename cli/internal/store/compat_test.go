@@ -9,4 +9,6 @@ import (
 func TestWhatEarlierReleasesWroteIsReadWhole(t *testing.T) {
 	compat.Check[volumeRecord](t, "volume")
 	compat.Check[Restore](t, "restore")
+	compat.Check[secretRecord](t, "secret")
+	compat.Check[repositoryRecord](t, "repository")
 }

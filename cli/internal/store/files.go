@@ -2,74 +2,93 @@ package store
 
 import (
 	"errors"
-	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 
+	"github.com/bellows-vm/bellows/internal/atomicfile"
 	"github.com/bellows-vm/bellows/internal/datadir"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/guestapi"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
 // Home returns the $BELLOWS_HOME that contains the directory.
 func (d VMDir) Home() string { return filepath.Dir(filepath.Dir(string(d))) }
 
-// secretsDir is on tmpfs, so that Secrets never reach a disk. They are lost when the host reboots.
-func secretsDir(vm *v1.VirtualMachine) string { return "/dev/shm/bellows-secrets-" + string(vm.UID) }
+const filesDir, followsSuffix = "files", ".follows"
 
-// Files returns the directory with the files of a VM's ConfigMap or Secret.
-func (d VMDir) Files(vm *v1.VirtualMachine, disk v1.Disk) string {
-	if disk.Secret != nil {
-		return filepath.Join(secretsDir(vm), disk.Name)
-	}
-	return d.path(filepath.Join("files", disk.Name))
+// Copy is what a VM has of a ConfigMap or Secret.
+type Copy struct {
+	Files []guestapi.File
+	// FollowsHost means that no manifest supplied it, so that the host's Secret of its name replaces it.
+	FollowsHost bool
 }
 
-// HasFiles reports whether a disk's files have been written.
-func (d VMDir) HasFiles(vm *v1.VirtualMachine, disk v1.Disk) bool {
-	_, err := datadir.Read(d.Files(vm, disk))
-	return err == nil && checkPrivate(filepath.Dir(d.Files(vm, disk))) == nil
+// Files returns the directory with the files of one of a VM's FileDisks.
+func (d VMDir) Files(disk string) string { return d.path(filepath.Join(filesDir, disk)) }
+
+// ReadCopy returns an error that wraps fs.ErrNotExist if the disk has none.
+func (d VMDir) ReadCopy(disk v1.Disk) (Copy, error) {
+	files, err := datadir.Read(d.Files(disk.Name))
+	_, pinned := os.Stat(d.Files(disk.Name) + followsSuffix)
+	return Copy{Files: files, FollowsHost: pinned == nil}, err
 }
 
-// SetFiles replaces a disk's files.
-func (d VMDir) SetFiles(vm *v1.VirtualMachine, disk v1.Disk, files []guestapi.File) error {
-	dir := d.Files(vm, disk)
-	if err := errors.Join(os.MkdirAll(filepath.Dir(dir), 0o700), checkPrivate(filepath.Dir(dir))); err != nil {
-		return err
-	}
+// WriteCopy replaces a disk's files, durably.
+func (d VMDir) WriteCopy(vm *v1.VirtualMachine, disk v1.Disk, c Copy) error {
+	dir := d.Files(disk.Name)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	if disk.Secret != nil && len(files) > 0 {
-		if err := os.WriteFile(d.hadSecret(disk), nil, 0o600); err != nil {
-			return err
-		}
+	if err := datadir.WriteDurably(dir, c.Files, disk.Secret != nil); err != nil {
+		return err
 	}
-	return datadir.Write(dir, files, func(f *os.File) error { return f.Sync() })
+	var err error
+	if c.FollowsHost {
+		err = os.WriteFile(dir+followsSuffix, nil, 0o600)
+	} else {
+		err = os.RemoveAll(dir + followsSuffix)
+	}
+	return errors.Join(err, d.syncFiles(), d.mirrorInMemory(vm, disk, c.Files))
 }
 
-// HadSecret reports whether a disk was ever given a Secret's files.
-func (d VMDir) HadSecret(disk v1.Disk) bool {
-	_, err := os.Stat(d.hadSecret(disk))
-	return err == nil
+// RemoveCopy deletes a disk's files.
+func (d VMDir) RemoveCopy(disk v1.Disk) error {
+	return errors.Join(os.RemoveAll(d.Files(disk.Name)), os.RemoveAll(d.Files(disk.Name)+followsSuffix))
 }
 
-func (d VMDir) hadSecret(disk v1.Disk) string { return d.path("secret-" + disk.Name) }
-
-// checkPrivate guards against a directory that another user has planted in the world-writable /dev/shm.
-func checkPrivate(dir string) error {
-	var stat syscall.Stat_t
-	err := syscall.Lstat(dir, &stat)
-	if err != nil || int(stat.Uid) != os.Geteuid() || stat.Mode != syscall.S_IFDIR|0o700 {
-		return fmt.Errorf("%s is not a private directory owned by you", dir)
-	}
-	return nil
+func (d VMDir) syncFiles() error {
+	return errors.Join(atomicfile.SyncDir(d.path(filesDir)), atomicfile.SyncDir(string(d)))
 }
 
-func (d VMDir) removeSecrets() error {
-	if r, err := d.Load(); err == nil && r.VM.UID != "" {
-		return os.RemoveAll(secretsDir(r.VM))
+// repositoryFile cannot be mistaken for a disk, whose name has no dot.
+const repositoryFile = "repository.json"
+
+// repositoryRecord has the settings of the repository of spec.backup, with its password.
+type repositoryRecord struct {
+	FormatVersion int                  `json:"formatVersion"`
+	Repository    runnerapi.Repository `json:"repository"`
+}
+
+// Repository returns what SetRepository stored, or nil.
+func (d VMDir) Repository() (*runnerapi.Repository, error) {
+	var r repositoryRecord
+	err := readPrivate(d.Files(repositoryFile), &r, &r.FormatVersion)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
 	}
-	return nil
+	return &r.Repository, err
+}
+
+// SetRepository stores the settings for the VM's scheduled backups, or with nil deletes them.
+func (d VMDir) SetRepository(settings *runnerapi.Repository) error {
+	if settings == nil {
+		return os.RemoveAll(d.Files(repositoryFile))
+	}
+	if err := os.MkdirAll(d.path(filesDir), 0o700); err != nil {
+		return err
+	}
+	err := writePrivate(d.Files(repositoryFile), repositoryRecord{privateFormatVersion, *settings})
+	return errors.Join(err, d.syncFiles())
 }

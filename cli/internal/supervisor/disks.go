@@ -36,10 +36,13 @@ func (s *supervisor) unlockVolumes() {
 
 // locateDisks sets the host paths of the disks that a pod would have mounted.
 func (s *supervisor) locateDisks(vm *v1.VirtualMachine, desired *runnerapi.Desired) {
+	for i, e := range desired.Machine.EnvSources {
+		desired.Machine.EnvSources[i].Source = s.Dir.Files(e.Disk)
+	}
 	for i, d := range vm.Spec.Disks {
 		switch disk := &desired.Machine.Disks[i]; disk.Kind {
 		case runnerapi.Files:
-			disk.Source = s.Dir.Files(vm, d)
+			disk.Source = s.Dir.Files(d.Name)
 		case runnerapi.Volume:
 			if desired.Capacities == nil {
 				desired.Capacities = map[string]units.Bytes{}

@@ -25,14 +25,16 @@ func SSHSecretName(vm *v1.VirtualMachine) string { return "ssh-neonvm-" + vm.Nam
 // TLSSecretName names the Certificate of spec.tls, and is the usual name of its Secret.
 func TLSSecretName(vm *v1.VirtualMachine) string { return "tls-neonvm-" + vm.Name }
 
-// WithSources sets the path in the runner's container of each disk that is a volume of the pod.
-func WithSources(disks []runnerapi.Disk) []runnerapi.Disk {
-	for i, d := range disks {
+// SetSources sets the path in the runner's container of each disk and EnvSource that is a volume of the pod.
+func SetSources(m *runnerapi.Machine) {
+	for i, d := range m.Disks {
 		if d.Kind == runnerapi.Files || d.Kind == runnerapi.Volume {
-			disks[i].Source = source(d.Name)
+			m.Disks[i].Source = source(d.Name)
 		}
 	}
-	return disks
+	for i, e := range m.EnvSources {
+		m.EnvSources[i].Source = source(e.Disk)
+	}
 }
 
 func source(disk string) string { return path.Join(runnerpod.DisksDir, disk) }
@@ -41,6 +43,8 @@ func source(disk string) string { return path.Join(runnerpod.DisksDir, disk) }
 func volumeName(disk string) string {
 	if strings.HasPrefix(disk, ownPrefix) {
 		return ownPrefix + "user-" + disk
+	} else if id, isEnv := strings.CutPrefix(disk, v1.EnvDiskPrefix); isEnv {
+		return ownPrefix + "env-" + id
 	}
 	return disk
 }
@@ -55,14 +59,13 @@ func mount(p *corev1.Pod, name string, from corev1.VolumeSource, at string, read
 		corev1.VolumeMount{Name: name, MountPath: at, ReadOnly: readOnly})
 }
 
-// fileVolumes returns the VM's ConfigMaps and Secrets, by the name of their disk.
+// fileVolumes returns the VM's ConfigMaps and Secrets, by the name of their disk. Those of its environment are
+// files too: as variables of the container they would be the runner's own, and show in the node's runtime.
 func fileVolumes(vm *v1.VirtualMachine) (disks []corev1.Volume) {
-	for _, d := range vm.Spec.Disks {
-		if d.ConfigMap != nil || d.Secret != nil {
-			disks = append(disks, corev1.Volume{
-				Name: d.Name, VolumeSource: corev1.VolumeSource{ConfigMap: d.ConfigMap.DeepCopy(), Secret: d.Secret.DeepCopy()},
-			})
-		}
+	for _, d := range vm.FileDisks() {
+		disks = append(disks, corev1.Volume{
+			Name: d.Name, VolumeSource: corev1.VolumeSource{ConfigMap: d.ConfigMap.DeepCopy(), Secret: d.Secret.DeepCopy()},
+		})
 	}
 	if vm.Spec.TLS != nil {
 		secret := &corev1.SecretVolumeSource{SecretName: cmp.Or(vm.Status.TLSSecretName, TLSSecretName(vm)),
@@ -76,8 +79,9 @@ func fileVolumes(vm *v1.VirtualMachine) (disks []corev1.Volume) {
 }
 
 // RequireFiles gives a target's runner the rule that the kubelet applies to the pod that a VM boots in: if a
-// required ConfigMap or Secret is deleted or loses its keys, the files stay as they are.
-func RequireFiles(vm *v1.VirtualMachine, disks []runnerapi.Disk) {
+// required ConfigMap or Secret is deleted or loses its keys, the files stay as they are, and no guest boots without
+// its variables.
+func RequireFiles(vm *v1.VirtualMachine, m *runnerapi.Machine) {
 	for _, v := range fileVolumes(vm) {
 		var optional *bool
 		var items []corev1.KeyToPath
@@ -86,8 +90,14 @@ func RequireFiles(vm *v1.VirtualMachine, disks []runnerapi.Disk) {
 		} else {
 			optional, items = v.ConfigMap.Optional, v.ConfigMap.Items
 		}
-		if optional == nil || !*optional {
-			disks[slices.IndexFunc(disks, func(d runnerapi.Disk) bool { return d.Name == v.Name })].MinFiles = max(len(items), 1)
+		if optional != nil && *optional {
+			continue
+		}
+		if i := slices.IndexFunc(m.Disks, func(d runnerapi.Disk) bool { return d.Name == v.Name }); i >= 0 {
+			m.Disks[i].MinFiles = max(len(items), 1)
+		}
+		for i, e := range m.EnvSources {
+			m.EnvSources[i].Required = e.Required || e.Disk == v.Name
 		}
 	}
 }
@@ -144,5 +154,13 @@ func MountFailure(p *corev1.Pod, events []corev1.Event) *runnerapi.Problem {
 	if last == nil || p.Status.PodIP != "" {
 		return nil
 	}
-	return &runnerapi.Problem{Reason: last.Reason, Message: "pod " + p.Name + ": " + last.Message}
+	message := "pod " + p.Name + ": " + last.Message
+	// The kubelet names a missing key, but not whose it is.
+	for _, v := range p.Spec.Volumes {
+		if strings.HasPrefix(v.Name, volumeName(v1.EnvDiskPrefix)) && strings.Contains(last.Message, v.Name) {
+			object, _ := (&v1.Disk{Secret: v.Secret, ConfigMap: v.ConfigMap}).FileSource()
+			message = "the environment needs " + object + ": " + message
+		}
+	}
+	return &runnerapi.Problem{Reason: last.Reason, Message: message}
 }

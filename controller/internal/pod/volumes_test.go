@@ -7,9 +7,11 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
@@ -50,7 +52,9 @@ func TestEachDiskIsMountedAtItsDesiredSource(t *testing.T) {
 		at[d.DevicePath] = "block " + d.Name
 	}
 	var got []string
-	for _, d := range WithSources(translate.Desired(vm).Machine.Disks) {
+	m := translate.Desired(vm).Machine
+	SetSources(&m)
+	for _, d := range m.Disks {
 		got = append(got, at[d.Source])
 	}
 	equal(t, strings.Join(got, ","),
@@ -58,6 +62,37 @@ func TestEachDiskIsMountedAtItsDesiredSource(t *testing.T) {
 	equal(t, at[Runner(p).Command[slices.Index(Runner(p).Command, "-ssh-dir")+1]], "bellows-ssh true")
 	equal(t, fmt.Sprint(p.Finalizers), "["+ClaimsFinalizer+"]")
 	equal(t, len(newPod(newVM(), small).Finalizers), 0)
+}
+
+func TestVariablesReachTheRunnerAsFiles(t *testing.T) {
+	vm, name := newVM(), corev1.LocalObjectReference{Name: "db"}
+	vm.Spec.Guest.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: name}}}
+	vm.Spec.Guest.Env = []v1.EnvVar{{Name: "LD_PRELOAD", ValueFrom: &corev1.EnvVarSource{
+		SecretKeyRef: &corev1.SecretKeySelector{LocalObjectReference: name, Key: "k"},
+	}}}
+	m := translate.Desired(vm).Machine
+	SetSources(&m)
+	volumeOf := func(p *corev1.Pod, e runnerapi.EnvSource) corev1.Volume {
+		mounts := Runner(p).VolumeMounts
+		name := mounts[slices.IndexFunc(mounts, func(m corev1.VolumeMount) bool { return m.MountPath == e.Source })].Name
+		return p.Spec.Volumes[slices.IndexFunc(p.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == name })]
+	}
+	first := New(vm, Options{})
+	target := New(vm, Options{Migration: &v1.VirtualMachineMigrationSpec{PreventMigrationToSameHost: new(false)}})
+	equal(t, len(Runner(first).Env)+len(Runner(first).EnvFrom), 0)
+	for keys, e := range m.EnvSources {
+		v := volumeOf(first, e)
+		equal(t, len(validation.IsDNS1123Label(v.Name)), 0)
+		equal(t, fmt.Sprint(v.Secret.SecretName, len(v.Secret.Items), *v.Secret.Optional), fmt.Sprint("db", keys, false))
+		equal(t, *volumeOf(target, e).Secret.Optional, true)
+	}
+
+	equal(t, m.EnvSources[0].Required, false) // The kubelet has checked that it exists, and it may be empty.
+	RequireFiles(vm, &m)
+	equal(t, m.EnvSources[0].Required, true)
+
+	event := corev1.Event{Message: "volume " + volumeOf(first, m.EnvSources[1]).Name + ": non-existent secret key: k"}
+	equal(t, strings.HasPrefix(MountFailure(first, []corev1.Event{event}).Message, "the environment needs Secret/db"), true)
 }
 
 func TestUnshared(t *testing.T) {

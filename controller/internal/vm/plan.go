@@ -302,7 +302,10 @@ func (in *input) specDesired() runnerapi.Desired {
 	d.Size, d.Capacities, d.Sleep.NeedsApproval = d.BoundedSize(), in.claims.Capacities(), in.InPlaceResize
 	d.Unused = in.claims.Unused()
 	m := &d.Machine
-	m.Disks, m.Network.Overlay = pod.WithSources(m.Disks), overlayInterface(in.vm)
+	pod.SetSources(m)
+	m.Network.Overlay = overlayInterface(in.vm)
+	// Kubernetes ignores a HEALTHCHECK, so a manifest must ask for it.
+	m.ImageHealthCheck = m.ImageHealthCheck && in.vm.Spec.Guest.ImageHealthCheck != nil
 	m.InContainer, m.CPULimitedOutside = true, in.InPlaceResize
 	m.RequireKVM, m.CPUModel = in.Acceleration.RequiresKVM(in.vm), in.Acceleration.CPUModel
 	return d

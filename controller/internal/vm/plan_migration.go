@@ -216,7 +216,7 @@ func (p *planner) proceed(m *v1.VirtualMachineMigration, decision driver.Decisio
 // targetSpec returns the target's desired state without the migration. It may use all that its pod was created with.
 func (in *input) targetSpec() runnerapi.Desired {
 	spec := in.asTarget().specDesired()
-	pod.RequireFiles(in.vm, spec.Machine.Disks)
+	pod.RequireFiles(in.vm, &spec.Machine)
 	s := sizing{size: targetSize(in.vm.Status.Migration), revision: in.vm.Status.ObservedGeneration}
 	if spec.Autoscaling != nil && in.InPlaceResize {
 		s.grant = &runnerapi.Grant{Size: s.size}

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
+
 	admissionv1 "k8s.io/api/admission/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -86,7 +88,7 @@ func (g validator) checkSnapshotFields(ctx context.Context, r admission.Request)
 	// A status in the request is the user's own text.
 	vm.Status = old.Status
 	if r.Operation == admissionv1.Create {
-		errs, err = g.checkNewDisks(ctx, r, &vm)
+		errs, err = g.checkNewSources(ctx, r, &vm)
 	}
 	if len(errs) > 0 || err != nil {
 		return errs, err
@@ -112,23 +114,37 @@ func (g validator) checkSnapshotFields(ctx context.Context, r admission.Request)
 	return append(errs, more...), err
 }
 
-// checkNewDisks keeps a user from reading a repository's Secret through a VM, and so every snapshot in it.
-func (g validator) checkNewDisks(
+// checkNewSources keeps a user from reading a repository's Secret through a VM, and so every snapshot in it.
+func (g validator) checkNewSources(
 	ctx context.Context, r admission.Request, vm *v1.VirtualMachine,
 ) (field.ErrorList, error) {
 	var controller admission.Request
 	controller.Namespace, controller.UserInfo.Username = r.Namespace, g.Controller
+	type reference struct {
+		path   *field.Path
+		secret *corev1.SecretVolumeSource
+	}
+	var references []reference
 	for i, d := range vm.Spec.Disks {
 		path := field.NewPath("spec", "disks").Index(i)
 		if d.ImportFrom != nil && vm.Spec.RestoreFrom != nil {
 			return field.ErrorList{field.Forbidden(path.Child("importFrom"), "remove it: restoreFrom fills the volumes")}, nil
-		} else if d.Secret == nil {
+		}
+		references = append(references, reference{path.Child("secret"), d.Secret})
+	}
+	for _, s := range vm.Spec.Guest.EnvSources() {
+		references = append(references, reference{s.Field, s.Disk.Secret})
+	}
+	checked := map[string]bool{}
+	for _, ref := range references {
+		if ref.secret == nil || checked[ref.secret.SecretName] {
 			continue
 		}
-		isRepository, err := g.mayGetSecret(ctx, controller, d.Secret.SecretName)
+		checked[ref.secret.SecretName] = true
+		isRepository, err := g.mayGetSecret(ctx, controller, ref.secret.SecretName)
 		var errs field.ErrorList
 		if isRepository {
-			errs, err = g.checkSecrets(ctx, r, path.Child("secret"), secrets{names: []string{d.Secret.SecretName}})
+			errs, err = g.checkSecrets(ctx, r, ref.path, secrets{names: []string{ref.secret.SecretName}})
 		}
 		if len(errs) > 0 || err != nil {
 			return errs, err

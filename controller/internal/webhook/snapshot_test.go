@@ -1,6 +1,7 @@
 package webhook
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"slices"
@@ -54,6 +55,13 @@ func TestSnapshotsNeedTheRightToReadTheirSecrets(t *testing.T) {
 		backedUp       = vmWithSpec(disk + `"backup":{"schedule":"@daily","repository":"repo"},`)
 		restored       = vmWithSpec(`"restoreFrom":{"snapshot":"s"},`)
 	)
+	withEnv := func(vm []byte, env, secret string) []byte {
+		return bytes.Replace(vm, []byte(`"guest":{`), fmt.Appendf(nil, `"guest":{`+env, secret), 1)
+	}
+	const (
+		valueFrom = `"env":[{"name":"A","valueFrom":{"secretKeyRef":{"name":%q,"key":"k","optional":true}}}],`
+		envFrom   = `"envFrom":[{"secretRef":{"name":%q}}],`
+	)
 	for i, c := range []struct {
 		user        string
 		object, old []byte
@@ -77,6 +85,11 @@ func TestSnapshotsNeedTheRightToReadTheirSecrets(t *testing.T) {
 		{"password", vmWithSpec(strings.Replace(disk, "password", "repo", 1)), nil, "may not get Secret repo"},
 		{"repo", vmWithSpec(strings.Replace(disk, "password", "repo", 1)), nil, ""},
 		{"all", vmWithSpec(importing + `"restoreFrom":{"snapshot":"s"},`), nil, "restoreFrom fills the volumes"},
+		{"nobody", withEnv(vmWithSpec(""), valueFrom, "password"), nil, ""},
+		{"nobody", withEnv(vmWithSpec(""), valueFrom, "repo"), nil, "spec.guest.env[0].valueFrom: Forbidden"},
+		{"nobody", withEnv(vmWithSpec(""), envFrom, "repo"), nil, "may not get Secret repo"},
+		{"all", withEnv(vmWithSpec(""), envFrom, "repo"), vmWithSpec(""), "fixed after creation"},
+		{"password repo", withEnv(backedUp, envFrom, "other"), nil, "may not get Secret other"},
 		{"password repo", backedUp, nil, ""},
 		{"repo", backedUp, vmWithSpec(disk), "may not get Secret password"},
 		{"password", backedUp, nil, "may not get Secret repo"},

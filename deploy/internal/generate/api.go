@@ -16,7 +16,7 @@ import (
 // foreign are the fields whose subfields Kubernetes documents.
 var foreign = []string{
 	"affinity", "nodeAffinity", "tolerations", "podResources", "extraInitContainers", "imagePullSecrets", "conditions",
-	"selector", "readinessProbe", "configMap", "secret", "persistentVolumeClaim",
+	"selector", "readinessProbe", "configMap", "secret", "persistentVolumeClaim", "valueFrom", "envFrom",
 }
 
 func apiReference(dir string) (string, error) {

@@ -125,6 +125,7 @@ func (a *agent) boot(b *guestapi.Boot) error {
 		if err != nil {
 			return err
 		}
+		a.state.Update(func(s *guestapi.State) { s.HealthCheck = image.HealthCheck })
 		w, err := workload.New(config, a.reaper, a.logs, &a.state)
 		if err != nil {
 			return err

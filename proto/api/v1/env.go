@@ -59,11 +59,10 @@ type EnvSource struct {
 	Disk Disk
 	// Variable gets the value of Key. If both are empty, each key becomes a variable whose name starts with Prefix.
 	Variable, Key, Prefix string
-	// Overridden means that a later entry of env gives Variable a value in any case.
-	Overridden bool
 }
 
-// EnvSources returns the references of envFrom and then those of env. A later one takes precedence.
+// EnvSources returns the references of envFrom and then those of env. A later one takes precedence. Those
+// that a later plain value overrides are left out.
 func (g *Guest) EnvSources() (all []EnvSource) {
 	p := field.NewPath("spec", "guest")
 	for i, e := range g.EnvFrom {
@@ -76,11 +75,11 @@ func (g *Guest) EnvSources() (all []EnvSource) {
 		all = append(all, s)
 	}
 	for i, e := range g.Env {
-		if !e.readsKey() {
+		overrides := func(later EnvVar) bool { return later.Name == e.Name && !later.readsKey() }
+		if !e.readsKey() || slices.ContainsFunc(g.Env[i+1:], overrides) {
 			continue
 		}
 		s := EnvSource{Field: p.Child("env").Index(i).Child("valueFrom"), Variable: e.Name}
-		s.Overridden = slices.ContainsFunc(g.Env[i+1:], func(o EnvVar) bool { return o.Name == e.Name && !o.readsKey() })
 		if r := e.ValueFrom.SecretKeyRef; r != nil {
 			s.Key, s.Disk = r.Key, envDisk(true, r.Name, r.Key, r.Optional)
 		} else if r := e.ValueFrom.ConfigMapKeyRef; r != nil {

@@ -119,14 +119,23 @@ func (s *Snapshot) storeDisks(ctx context.Context) error {
 
 // storeFiles keeps the ConfigMaps and Secrets of one host, where they belong to the VM and are removed with it.
 func (s *Snapshot) storeFiles(ctx context.Context) (err error) {
-	files := snapstore.Files{}
+	if s.Machine.InContainer {
+		return nil
+	}
+	dirs := map[string]string{}
 	for _, d := range s.Machine.Disks {
-		if d.Kind != runnerapi.Files || s.Machine.InContainer {
-			continue
+		if d.Kind == runnerapi.Files {
+			dirs[d.Name] = d.Source
 		}
-		files[d.Name], err = datadir.Read(d.Source)
+	}
+	for _, e := range s.Machine.EnvSources {
+		dirs[e.Disk] = e.Source
+	}
+	files := snapstore.Files{}
+	for name, dir := range dirs {
+		files[name], err = datadir.Read(dir)
 		if err != nil {
-			return fmt.Errorf("disk %s: %w", d.Name, err)
+			return fmt.Errorf("disk %s: %w", name, err)
 		}
 	}
 	return snapstore.WriteFiles(ctx, s.To, files)

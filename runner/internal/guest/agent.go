@@ -223,8 +223,14 @@ func exchange(ctx context.Context, stream net.Conn, request guestapi.Request) (g
 	return reply, nil
 }
 
+// maxHealthCheck keeps the state within a message. A longer command is replaced by one that fails and says why.
+const maxHealthCheck = 16 << 10
+
 func sanitize(s guestapi.State) guestapi.State {
 	s.Restarts = min(max(s.Restarts, 0), 1<<30)
+	if h := s.HealthCheck; h != nil && len(strings.Join(h.Command, " ")) > maxHealthCheck {
+		h.Command = []string{"the image's HEALTHCHECK is longer than 16Ki"}
+	}
 	if s.LastExit != nil {
 		s.LastExit.Code &= 0xff
 		s.LastExit.Message = Printable(s.LastExit.Message)

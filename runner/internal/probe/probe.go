@@ -2,6 +2,7 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -72,7 +73,12 @@ func (v Status) Interval(p runnerapi.Probe, spent time.Duration) time.Duration {
 	if v.passedOnce {
 		return p.Period.Duration()
 	}
-	return min(max(minInterval, spent/8), p.Period.Duration())
+	return min(max(minInterval, spent/8), p.Period.Duration(), cmp.Or(p.StartInterval, p.Period).Duration())
+}
+
+// Starting reports whether a failure is still expected, after that much time.
+func (v Status) Starting(p runnerapi.Probe, spent time.Duration) bool {
+	return !v.passedOnce && spent < p.StartPeriod.Duration()
 }
 
 // After adds the result of a probe, which is nil for a success. Each change of Unready is

@@ -182,9 +182,13 @@ func (s *booting) startWorkload(ctx context.Context, r *Runner, inst *instance, 
 	ctx, unbind := inst.bind(ctx)
 	defer unbind()
 	m := r.machine
+	workload, err := workloadToBoot(m)
+	if err != nil {
+		return err
+	}
 	boot := &guestapi.Boot{
 		Hostname: m.Name, Interfaces: s.net.Interfaces(), ResolvConf: resolvConf(m), Sysctls: sysctls(m),
-		Workload: m.Workload, Mounts: disk.Mounts(m), Swap: m.Swap > 0, MaxHotplugMemory: m.Max.Memory - m.Min.Memory,
+		Workload: workload, Mounts: disk.Mounts(m), Swap: m.Swap > 0, MaxHotplugMemory: m.Max.Memory - m.Min.Memory,
 	}
 	if settings := r.desired.Get().Autoscaling; settings != nil {
 		boot.Ceiling = hotplugged(settings.Memory.Max, m) // until the scaler sets one
@@ -217,7 +221,11 @@ func (s *booting) startWorkload(ctx context.Context, r *Runner, inst *instance, 
 	// A stop does not interrupt this request: the workload may already run, and needs an orderly shutdown.
 	ctx, cancel := context.WithTimeout(inst.ctx, bootTimeout)
 	defer cancel()
-	_, err := r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpStart})
+	_, err = r.Agent.Call(ctx, guestapi.Request{Op: guestapi.OpStart})
+	if err == nil && m.ImageHealthCheck {
+		// Only the guest's state says whether there is a probe to pass, and it may arrive after that reply.
+		_, err = inst.health.WaitFor(ctx, func(h health) bool { return h.workload != guestapi.State{} })
+	}
 	return err
 }
 

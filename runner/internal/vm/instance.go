@@ -145,9 +145,7 @@ func (i *instance) connect(delay time.Duration, initial health) {
 	// These two can take a moment to end, which must not delay a suspend. The next Agent.Run waits for this one,
 	// and the probe reports nothing once the instance has ended.
 	time.AfterFunc(delay, func() { r.Agent.Run(i.ctx, i.qemu.AgentPort(), r.log) })
-	if p := r.machine.Readiness; p != nil {
-		go i.probeReadiness(*p)
-	}
+	go i.probeReadiness()
 }
 
 // state describes the VM for a migration or a snapshot. It stops the scaler's decisions until its Release.

@@ -54,7 +54,7 @@ func (i *instance) updateHealth(change func(*health)) {
 func (i *instance) followWorkload() {
 	limiter := rate.NewLimiter(1, 20)
 	for s := range i.r.Agent.State().Follow(i.ctx) {
-		i.updateHealth(func(h *health) { h.setWorkload(s, i.r.machine.Readiness != nil) })
+		i.updateHealth(func(h *health) { h.setWorkload(s, probe.Of(i.r.machine, s) != nil) })
 		if limiter.Wait(i.ctx) != nil {
 			return
 		}
@@ -62,16 +62,17 @@ func (i *instance) followWorkload() {
 }
 
 // probeReadiness probes each run of the workload.
-func (i *instance) probeReadiness(p runnerapi.Probe) {
+func (i *instance) probeReadiness() {
 	for i.ctx.Err() == nil {
 		start, err := i.health.WaitFor(i.ctx, func(h health) bool { return h.mode.serves() && h.workload.Running })
-		if err != nil {
+		p := probe.Of(i.r.machine, start.workload)
+		if err != nil || p == nil {
 			return
 		}
 		over := func(h health) bool { return !h.mode.serves() || !sameRun(h.workload, start.workload) }
 		ctx, cancel := context.WithCancel(i.ctx)
 		i.health.AfterFunc(ctx, over, cancel)
-		i.probeRun(ctx, p, probe.Resume(start.unready), over)
+		i.probeRun(ctx, *p, probe.Resume(start.unready), over)
 	}
 }
 
@@ -89,7 +90,7 @@ func (i *instance) probeRun(ctx context.Context, p runnerapi.Probe, status probe
 		began, modeBefore := time.Now(), i.health.Get().mode
 		failure, before := target.Check(ctx, p), status.Unready
 		slowed := modeBefore == modeTransferring || i.health.Get().mode == modeTransferring
-		if failure == nil || !failure.TimedOut || !slowed {
+		if failure == nil || (!failure.TimedOut || !slowed) && !status.Starting(p, began.Sub(first)) {
 			status = status.After(p, failure)
 		}
 		if status.Unready != before && ctx.Err() == nil {

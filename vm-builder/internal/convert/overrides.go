@@ -24,12 +24,13 @@ type Overrides struct {
 
 func (o Overrides) apply(base v1.Config) vmimage.Config {
 	c := vmimage.Config{
-		Entrypoint: base.Entrypoint,
-		Cmd:        base.Cmd,
-		Env:        slices.Clone(base.Env),
-		User:       cmp.Or(o.User, base.User),
-		WorkingDir: cmp.Or(o.WorkingDir, base.WorkingDir),
-		StopSignal: cmp.Or(o.StopSignal, base.StopSignal),
+		Entrypoint:  base.Entrypoint,
+		Cmd:         base.Cmd,
+		Env:         slices.Clone(base.Env),
+		User:        cmp.Or(o.User, base.User),
+		WorkingDir:  cmp.Or(o.WorkingDir, base.WorkingDir),
+		StopSignal:  cmp.Or(o.StopSignal, base.StopSignal),
+		HealthCheck: healthCheck(base),
 	}
 	if o.Entrypoint != nil {
 		// As in Docker, this also clears the command, which was arguments for another program.

@@ -1,0 +1,66 @@
+package command
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bellows-vm/bellows/internal/environment"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+)
+
+// variables returns those of --env-file and then those of --env. Of several with one name, only the last is kept.
+func variables(cmd *cobra.Command, files, pairs []string) (all []v1.EnvVar, err error) {
+	for _, path := range files {
+		lines, err := readEnvFile(cmd, path)
+		if err != nil {
+			return nil, usageError("--env-file: %v", err)
+		}
+		for _, line := range lines {
+			all = append(all, line.EnvVar)
+		}
+	}
+	for _, pair := range pairs {
+		name, value, given := strings.Cut(pair, "=")
+		if !given {
+			value, given = os.LookupEnv(name)
+		}
+		if given {
+			all = append(all, v1.EnvVar{Name: name, Value: value})
+		}
+	}
+	seen := map[string]bool{}
+	slices.Reverse(all)
+	all = slices.DeleteFunc(all, func(e v1.EnvVar) bool {
+		overridden := seen[e.Name]
+		seen[e.Name] = true
+		return overridden
+	})
+	slices.Reverse(all)
+	return all, nil
+}
+
+func readEnvFile(cmd *cobra.Command, path string) ([]environment.Line, error) {
+	in, err := openInput(cmd, path)
+	if err != nil {
+		return nil, err
+	}
+	defer in.Close()
+	lines, err := environment.ReadFile(in, os.LookupEnv)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return lines, nil
+}
+
+// openInput opens a file, or standard input for -.
+func openInput(cmd *cobra.Command, path string) (io.ReadCloser, error) {
+	if path == "-" {
+		return io.NopCloser(cmd.InOrStdin()), nil
+	}
+	return os.Open(path)
+}
