@@ -64,6 +64,7 @@ func machine(vm *v1.VirtualMachine) runnerapi.Machine {
 		SSH:            *vm.Spec.EnableSSH,
 		CountTraffic:   *vm.Spec.EnableNetworkMonitoring,
 		Workload: guestapi.Workload{
+			User: g.User, WorkingDir: g.WorkingDir, StopSignal: g.StopSignal,
 			Command: g.Command, Args: g.Args, Env: vm.PlainEnv(), Restart: vm.Spec.RestartPolicy == v1.RestartAlways,
 		},
 		EnvSources:       EnvSources(g),
@@ -113,7 +114,7 @@ func disks(s *v1.VirtualMachineSpec) (all []runnerapi.Disk) {
 	for _, d := range s.Disks {
 		disk := runnerapi.Disk{
 			Name: d.Name, Kind: runnerapi.Files, MountPath: d.MountPath, ReadOnly: d.ReadOnly != nil && *d.ReadOnly,
-			Watch: d.Watch != nil && *d.Watch, Owner: owner(d.Owner),
+			Watch: d.Watch != nil && *d.Watch, Owner: owner(d.Owner), SubPath: d.SubPath,
 		}
 		switch {
 		case d.EmptyDisk != nil:

@@ -192,6 +192,10 @@ type Workload struct {
 	Args    []string `json:"args,omitempty"`
 	// Env holds NAME=value pairs.
 	Env []string `json:"env,omitempty"`
+	// These, unless empty, replace the image's.
+	User       string `json:"user,omitempty"`
+	WorkingDir string `json:"workingDir,omitempty"`
+	StopSignal string `json:"stopSignal,omitempty"`
 	// Restart restarts the workload, with back-off, whenever it exits.
 	Restart bool `json:"restart,omitempty"`
 	// Repair runs only Command with Args, or without a Command nothing, and none of the image's commands.

@@ -90,7 +90,7 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record,
 		if o.noHealthCheck {
 			vm.Spec.Guest.ImageHealthCheck = new(false)
 		}
-		dropCompletedRequest(vm, vm)
+		local.DropCompletedRequest(vm, vm)
 		_ = o.limits.Apply(vm) // Validation follows.
 		if o.sleepAfter != 0 {
 			_ = backend.SleepChange{AfterIdle: &metav1.Duration{Duration: o.sleepAfter}}.Apply(vm) // Validation follows.
@@ -133,6 +133,15 @@ func (o *runOptions) fromManifest(cmd *cobra.Command, args []string) ([]*v1.Virt
 	if err != nil {
 		return nil, err
 	}
+	if err := checkHasVMs(cmd, o.file, file); err != nil {
+		return nil, err
+	}
+	o.sources = *file
+	return file.VMs, nil
+}
+
+// checkHasVMs also warns of what one host skips in a manifest.
+func checkHasVMs(cmd *cobra.Command, path string, file *manifest.File) error {
 	for _, m := range file.Migrations {
 		warnf(cmd, "%s/%s is skipped: use bellows migrate", m.Kind, m.Name)
 	}
@@ -149,10 +158,9 @@ func (o *runOptions) fromManifest(cmd *cobra.Command, args []string) ([]*v1.Virt
 		warnOfPodFields(cmd, vm)
 	}
 	if len(file.VMs) == 0 {
-		return nil, fmt.Errorf("%s contains no %s of %s", o.file, v1.KindVirtualMachine, v1.GroupVersion)
+		return fmt.Errorf("%s contains no %s of %s", path, v1.KindVirtualMachine, v1.GroupVersion)
 	}
-	o.sources = *file
-	return file.VMs, nil
+	return nil
 }
 
 func warnOfPodFields(cmd *cobra.Command, vm *v1.VirtualMachine) {
@@ -229,12 +237,4 @@ func (o *runOptions) fromFlags(cmd *cobra.Command, args []string) ([]*v1.Virtual
 		}
 	}
 	return []*v1.VirtualMachine{vm}, nil
-}
-
-// dropCompletedRequest removes a suspend or resume request from a manifest that is the output of get (it has a UID),
-// because that request has already been carried out.
-func dropCompletedRequest(vm, source *v1.VirtualMachine) {
-	if s := vm.Spec.Sleep; s != nil && source.UID != "" {
-		s.Request, s.RequestID = "", ""
-	}
 }

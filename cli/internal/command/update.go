@@ -1,24 +1,15 @@
 package command
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"maps"
-	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/local"
-	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
-	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -101,11 +92,27 @@ func updatedVM(
 		return nil, nil, fmt.Errorf("none of the manifest's %d VMs has that name", len(all))
 	}
 	warnOfPodFields(cmd, all[i])
-	next, changed, err := planUpdate(vm, all[i])
+	next, changed, err := local.PlanUpdate(vm, all[i])
+	if err == nil {
+		notifyOfKeptPorts(cmd, next, all[i])
+	}
 	if changed == nil {
 		next = nil
 	}
 	return next, changed, err
+}
+
+// notifyOfKeptPorts names the ports that stay published only because the manifest has no spec.network.
+func notifyOfKeptPorts(cmd *cobra.Command, next, wanted *v1.VirtualMachine) {
+	wanted = wanted.DeepCopy()
+	local.Publish(wanted, nil)
+	listed := pluck(wanted.Spec.Network.Publish, v1.Publication.String)
+	for _, p := range next.Spec.Network.Publish {
+		if !slices.Contains(listed, p.String()) {
+			notify(cmd, next.Name, "keeps the port %s, which the manifest does not list: to remove it, set "+
+				"spec.network.publish or use bellows apply", p)
+		}
+	}
 }
 
 // awaitUpdate waits for the guest to have the limits and the size in a new spec.
@@ -146,102 +153,4 @@ func reportUpdate(cmd *cobra.Command, name string, changed []string, updated loc
 	if len(changed)+len(updated.Disks)+len(updated.Variables) == 0 {
 		report(cmd, name, "unchanged")
 	}
-}
-
-// planUpdate returns the VM that results from applying a manifest, and the changed fields. The error lists every field
-// that cannot be changed.
-func planUpdate(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine, changed []string, err error) {
-	next = mergeHostSettings(old, wanted)
-	var problems []error
-	invalid := slices.Concat(next.ValidateUpdate(old), next.Unsupported(), local.NeedsCluster(&next.Spec))
-	named := sets.New[string]()
-	for _, f := range changedFields("spec", nil, reflect.ValueOf(old.Spec), reflect.ValueOf(next.Spec)) {
-		changed = append(changed, f.path)
-		refused := false
-		for _, e := range invalid {
-			if strings.HasPrefix(f.path, e.Field+".") || f.path == e.Field {
-				refused = true
-				named.Insert(e.Field)
-				problems = append(problems, fmt.Errorf("%s: %s", f.path, e.ErrorBody()))
-			}
-		}
-		if !refused && !old.Status.Phase.Ended() && f.needsBoot(old, next) {
-			problems = append(problems, fmt.Errorf("%s: is read at boot: stop the VM to change it", f.path))
-		}
-	}
-	for _, e := range invalid {
-		if !named.Has(e.Field) {
-			problems = append(problems, e)
-		}
-	}
-	if !maps.Equal(old.Labels, next.Labels) {
-		changed = append(changed, "metadata.labels")
-	}
-	if !maps.Equal(old.Annotations, next.Annotations) {
-		changed = append(changed, "metadata.annotations")
-	}
-	return next, changed, errors.Join(problems...)
-}
-
-// mergeHostSettings returns a manifest's VM with the settings that run, start, suspend and resume have added.
-func mergeHostSettings(old, wanted *v1.VirtualMachine) *v1.VirtualMachine {
-	next := old.DeepCopy()
-	_ = supervisor.ReplacementFrom(wanted).Apply(next) // It cannot fail.
-	// A manifest that says nothing of the network keeps what flags have set.
-	if reflect.ValueOf(next.Spec.Network).IsZero() {
-		next.Spec.Network = *old.Spec.Network.DeepCopy()
-	}
-	// A manifest with a Service need not repeat the overlay.
-	if next.Spec.Service != nil {
-		next.Spec.ExtraNetwork = cmp.Or(next.Spec.ExtraNetwork, old.Spec.ExtraNetwork)
-	}
-	g, was := &next.Spec.Guest, &old.Spec.Guest
-	local.Publish(next, nil)
-	if sets.New(g.Ports...).Equal(sets.New(was.Ports...)) {
-		g.Ports = was.Ports
-	}
-	// The size in a manifest is a minimum.
-	if g.RootDisk.Size.Cmp(was.RootDisk.Size) < 0 {
-		g.RootDisk.Size = was.RootDisk.Size
-	}
-	for _, d := range old.Spec.Disks {
-		if store.IsImageVolume(d) && !slices.ContainsFunc(next.Spec.Disks, func(o v1.Disk) bool { return o.Name == d.Name }) {
-			next.Spec.Disks = append(next.Spec.Disks, d)
-		}
-	}
-	dropCompletedRequest(next, wanted)
-	if s := old.Spec.Sleep; s != nil && (next.Spec.Sleep == nil || next.Spec.Sleep.Request == "") {
-		next.Spec.Sleep = cmp.Or(next.Spec.Sleep, &v1.Sleep{})
-		next.Spec.Sleep.Request, next.Spec.Sleep.RequestID = s.Request, s.RequestID
-	}
-	return next
-}
-
-// specField is a field of a VM's spec.
-type specField struct {
-	path  string
-	index []int
-}
-
-// changedFields compares two structs. It descends into structs of the same package, but not into pointers or lists.
-func changedFields(path string, index []int, before, after reflect.Value) (changed []specField) {
-	for i := range before.NumField() {
-		field := before.Type().Field(i)
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		f := specField{path + "." + name, append(slices.Clone(index), i)}
-		if field.Type.Kind() == reflect.Struct && field.Type.PkgPath() == before.Type().PkgPath() {
-			changed = append(changed, changedFields(f.path, f.index, before.Field(i), after.Field(i))...)
-		} else if !equality.Semantic.DeepEqual(before.Field(i).Interface(), after.Field(i).Interface()) {
-			changed = append(changed, f)
-		}
-	}
-	return changed
-}
-
-// needsBoot reports whether the field's change alters the machine, which a runner configures only at boot.
-func (f specField) needsBoot(old, next *v1.VirtualMachine) bool {
-	trial := old.DeepCopy()
-	reflect.ValueOf(&trial.Spec).Elem().FieldByIndex(f.index).Set(reflect.ValueOf(next.Spec).FieldByIndex(f.index))
-	return strings.HasPrefix(f.path, "spec.network.") ||
-		!reflect.DeepEqual(translate.Desired(trial).Machine, translate.Desired(old).Machine)
 }

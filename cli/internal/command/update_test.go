@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/spf13/cobra"
 
+	"github.com/bellows-vm/bellows/cli/internal/local"
 	"github.com/bellows-vm/bellows/cli/internal/store"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -89,7 +90,7 @@ func TestPlanUpdate(t *testing.T) {
 		old := planned(t, "-f - -p 0:8 --outbound", text)
 		old.Spec.Disks, old.Status.Phase = store.ImageVolumeDisks(old, []string{"/data"}), c.phase
 		old.Spec.Sleep = &v1.Sleep{Request: v1.Resume, RequestID: "a"}
-		_, changed, err := planUpdate(old, written(t, strings.Replace(text, c.old, c.now, 1)))
+		_, changed, err := local.PlanUpdate(old, written(t, strings.Replace(text, c.old, c.now, 1)))
 		if got := fmt.Sprint(changed, err); !strings.Contains(got, c.want) {
 			t.Errorf("%q for %q: got %s, want %s", c.now, c.old, got, c.want)
 		}

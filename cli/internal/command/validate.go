@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/compose"
 	"github.com/bellows-vm/bellows/cli/internal/local"
 	"github.com/bellows-vm/bellows/internal/manifest"
 )
@@ -18,6 +18,9 @@ func validateCommand(b backend.Backend) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "validate -f FILE", Short: "Check a manifest, without needing QEMU, an image or a cluster", Args: cobra.NoArgs,
 		Example: "  bellows validate -f vm.yaml",
+	}
+	if !inCluster(b) {
+		cmd.Short = "Check a manifest or a Compose file, without needing QEMU, an image or a cluster"
 	}
 	paths := cmd.Flags().StringArrayP("filename", "f", nil, "a manifest, or - for standard input")
 	_ = cmd.MarkFlagRequired("filename")
@@ -31,7 +34,14 @@ func validateCommand(b backend.Backend) *cobra.Command {
 }
 
 func validate(cmd *cobra.Command, path string, oneHost bool) error {
-	file, err := readManifest(cmd, path)
+	data, err := readInput(cmd, path)
+	if err != nil {
+		return err
+	}
+	if oneHost && compose.Is(data) {
+		return validateCompose(cmd, compose.File{Path: path, Data: data})
+	}
+	file, err := parseManifest(cmd, path, data)
 	if err != nil {
 		return err
 	}
@@ -80,6 +90,17 @@ func validate(cmd *cobra.Command, path string, oneHost bool) error {
 	return nil
 }
 
+func validateCompose(cmd *cobra.Command, file compose.File) error {
+	project, err := readCompose(cmd, []compose.File{file}, compose.Options{})
+	if err != nil {
+		return err
+	}
+	for _, vm := range project.VMs {
+		fmt.Fprintf(cmd.OutOrStdout(), "%s/%s is valid\n", vm.Kind, vm.Name)
+	}
+	return nil
+}
+
 // checkForOneHost finds what run would reject.
 func checkForOneHost(file *manifest.File) (warnings []string, problems []error) {
 	// Without a home there are no Secrets of the host.
@@ -99,27 +120,6 @@ func checkForOneHost(file *manifest.File) (warnings []string, problems []error) 
 		}
 	}
 	return warnings, problems
-}
-
-// readManifest reads a file, or standard input for -, and prints its warnings.
-func readManifest(cmd *cobra.Command, path string) (*manifest.File, error) {
-	in := cmd.InOrStdin()
-	if path == "-" {
-		path = "standard input"
-	} else {
-		f, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer f.Close()
-		in = f
-	}
-	file, err := manifest.Read(in)
-	if err != nil {
-		return nil, listProblems(path+" is not valid", err)
-	}
-	warn(cmd, file.Warnings...)
-	return file, nil
 }
 
 func listProblems(title string, problems ...error) error {

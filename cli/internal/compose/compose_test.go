@@ -51,9 +51,10 @@ func TestKeysBecomeFields(t *testing.T) {
 		"": {`"name":"my-shop-db"`, `"image":"pg:17"`, `"restartPolicy":"Never"`, `"vm.neon.tech/project":"my-shop"`,
 			`"network":{"publish":[],"outbound":true,"private":[{"name":"my_shop_default","aliases":["db"]}]}`,
 			`"aliases":["job","My_Job"]`, `"ExternalVolumes":["old-data"]`, `"storage":"1Gi"`},
-		`command: "a 'b c'"`:           {`"args":["a","b c"]`},
-		"entrypoint: [e], command: a":  {`"command":["e"],"args":["a"]`},
-		"entrypoint: [], command: [a]": {`"command":["a"]`},
+		`command: "a 'b c'"`:                              {`"args":["a","b c"]`},
+		"user: app, working_dir: /w, stop_signal: SIGINT": {`"user":"app","workingDir":"/w","stopSignal":"SIGINT"`},
+		"entrypoint: [e], command: a":                     {`"command":["e"],"args":["a"]`},
+		"entrypoint: [], command: [a]":                    {`"command":["a"]`},
 		"env_file: db.env, environment: [A=$$a, UNSET_HERE]": {
 			`"env":[{"name":"A","value":"$a"},{"name":"FROM_FILE","value":"1"}]`},
 		"ports: [80, '0.0.0.0:1-2:3-4/udp', {target: 5, published: 6, host_ip: '::'}], expose: [7-8]": {

@@ -101,6 +101,7 @@ func (s *service) workload() {
 	default:
 		s.at("command").refuse("can be empty only if there is an entrypoint")
 	}
+	g.User, g.WorkingDir, g.StopSignal = take(&s.User), take(&s.WorkingDir), take(&s.StopSignal)
 	for name, value := range sorted(take(&s.Environment)) {
 		if value != nil {
 			g.Env = append(g.Env, v1.EnvVar{Name: name, Value: *value})

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"reflect"
 	"slices"
 	"strings"
@@ -36,8 +35,7 @@ type FilePlan struct {
 // the stored VM of its name, if any, has now. It changes nothing, and its errors and exported fields have no values.
 //
 // Each reference is satisfied by m, or else by the host's Secret, or else by the copy that the VM has. If m has no VM,
-// as for a rollback, a copy that came from a manifest comes before the host's Secret. Plan before the spec is stored,
-// then call WriteFiles; Create and Update do both themselves.
+// as for a rollback, a copy that came from a manifest comes before the host's Secret. Plan before the spec is stored.
 func (h Host) PlanFiles(vm *v1.VirtualMachine, m *manifest.File) (FilePlan, error) {
 	p, missing, err := h.planFiles(vm, m)
 	return p, cmp.Or(err, missing)
@@ -52,7 +50,7 @@ func (h Host) planFiles(vm *v1.VirtualMachine, m *manifest.File) (p FilePlan, mi
 			return p, nil, err
 		}
 		had, from.lost = record.VM, dir.LostSecret
-		p.before, err = readCopies(dir, had)
+		p.before, err = dir.ReadCopies(had)
 		if err != nil {
 			return p, nil, err
 		}
@@ -79,16 +77,8 @@ func (h Host) planFiles(vm *v1.VirtualMachine, m *manifest.File) (p FilePlan, mi
 	return p, missing, err
 }
 
-// WriteFiles carries out a plan for a VM that exists, whether it runs or not. undo is never nil: it brings back the
-// files that were replaced, also after a failure.
-func (h Host) WriteFiles(p FilePlan) (undo func() error, err error) {
-	dir, err := h.find(p.vm.Name)
-	if err != nil {
-		return func() error { return nil }, err
-	}
-	return p.write(dir)
-}
-
+// write carries out the plan, whether the VM runs or not. undo brings back the files that were replaced, also after a
+// failure.
 func (p FilePlan) write(dir store.VMDir) (undo func() error, err error) {
 	var written []v1.Disk
 	undo = func() (err error) {
@@ -130,18 +120,6 @@ func (h Host) refreshFiles(dir store.VMDir, vm *v1.VirtualMachine) error {
 
 // copies are a VM's, by the name of their disk.
 type copies map[string]store.Copy
-
-func readCopies(dir store.VMDir, vm *v1.VirtualMachine) (copies, error) {
-	found := copies{}
-	for _, d := range vm.FileDisks() {
-		if c, err := dir.ReadCopy(d); err == nil {
-			found[d.Name] = c
-		} else if !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
-		}
-	}
-	return found, nil
-}
 
 // usableBy returns those copies of the VM had that vm refers to in the same way.
 func (c copies) usableBy(vm, had *v1.VirtualMachine) copies {

@@ -70,7 +70,9 @@ func (f filesFixture) supply(m *manifest.File) (changed string, undo func() erro
 	f.Helper()
 	p, err := f.PlanFiles(f.vm, m)
 	f.check(err)
-	undo, err = f.WriteFiles(p)
+	dir, err := f.find(f.vm.Name)
+	f.check(err)
+	undo, err = p.write(dir)
 	f.check(err)
 	return fmt.Sprint(len(p.Disks), p.Variables), undo
 }
@@ -79,9 +81,9 @@ func (f filesFixture) supply(m *manifest.File) (changed string, undo func() erro
 func (f filesFixture) boot() string {
 	f.Helper()
 	f.check(f.refreshFiles(f.dir, f.vm))
-	kept, err := readCopies(f.dir, f.vm)
+	kept, err := f.dir.ReadCopies(f.vm)
 	f.check(err)
-	variables, err := kept.variables(f.vm)
+	variables, err := copies(kept).variables(f.vm)
 	f.check(err)
 	return fmt.Sprint(variables)
 }

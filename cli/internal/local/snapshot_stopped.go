@@ -83,7 +83,7 @@ func readFiles(dir store.VMDir, vm *v1.VirtualMachine) (snapstore.Files, error) 
 	if err := dir.MoveSecrets(); err != nil {
 		return nil, err
 	}
-	kept, err := readCopies(dir, vm)
+	kept, err := dir.ReadCopies(vm)
 	if err != nil {
 		return nil, err
 	}

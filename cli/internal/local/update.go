@@ -23,6 +23,8 @@ type Update struct {
 	Await func(*v1.VirtualMachine) error
 	// Sources has ConfigMaps, Secrets and sizes of claims.
 	Sources *manifest.File
+	// files, unless nil, take the place of those ConfigMaps and Secrets.
+	files copies
 }
 
 // Updated lists the disks that a manifest applied to.
@@ -46,6 +48,9 @@ func (h Host) Update(ctx context.Context, u Update) (updated Updated, err error)
 	}
 	next := cmp.Or(u.After, vm)
 	files, missing, err1 := h.planFiles(next, u.Sources)
+	if u.files != nil {
+		files.after = u.files
+	}
 	// Secrets that were lost may be supplied one at a time.
 	if !reflect.DeepEqual(next.FileDisks(), vm.FileDisks()) {
 		err1 = cmp.Or(err1, missing)

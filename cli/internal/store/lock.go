@@ -18,7 +18,7 @@ const lockFile = "lock"
 const pollInterval = 20 * time.Millisecond
 
 // Lock locks the VM. The lock is held until every process has closed the file, so it can be passed to a supervisor, and
-// is released when that exits.
+// is released when that exits. Taking it finishes a Swap that was interrupted.
 func (d VMDir) Lock() (*os.File, error) {
 	f, err := os.OpenFile(d.path(lockFile), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
@@ -29,6 +29,10 @@ func (d VMDir) Lock() (*os.File, error) {
 		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
 			return nil, ErrLocked
 		}
+		return nil, err
+	}
+	if err := d.finishSwap(); err != nil {
+		f.Close()
 		return nil, err
 	}
 	return f, nil

@@ -48,7 +48,7 @@ func (s *supervisor) locateDisks(vm *v1.VirtualMachine, desired *runnerapi.Desir
 				desired.Capacities = map[string]units.Bytes{}
 			}
 			// With no size the disk stays as it is.
-			disk.Source, disk.FromImage = s.volume(d).Data(), store.IsImageVolume(d)
+			disk.Source, disk.FromImage = s.volume(d).Data(), store.StartsFromImage(d)
 			desired.Capacities[d.Name], _ = s.volume(d).Size()
 		}
 	}

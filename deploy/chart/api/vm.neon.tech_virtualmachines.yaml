@@ -2153,6 +2153,18 @@ spec:
                           type: string
                         type: array
                     type: object
+                  stopSignal:
+                    description: 'StopSignal replaces the image''s STOPSIGNAL: a name
+                      such as SIGINT, or a number. Fixed after creation.'
+                    type: string
+                  user:
+                    description: 'User replaces the image''s USER: USER or USER:GROUP,
+                      each a number or a name in the image. Fixed after creation.'
+                    type: string
+                  workingDir:
+                    description: WorkingDir replaces the image's WORKDIR. Fixed after
+                      creation.
+                    type: string
                 required:
                 - rootDisk
                 type: object

@@ -55,7 +55,7 @@ func Resolve(image vmimage.Config, boot *guestapi.Boot) (Config, error) {
 	} else if len(w.Args) > 0 {
 		argv = slices.Concat(image.Entrypoint, w.Args)
 	}
-	stopSignal, err := parseSignal(cmp.Or(image.StopSignal, "SIGTERM"))
+	stopSignal, err := parseSignal(cmp.Or(w.StopSignal, image.StopSignal, "SIGTERM"))
 	if err != nil {
 		return Config{}, err
 	}
@@ -63,9 +63,9 @@ func Resolve(image vmimage.Config, boot *guestapi.Boot) (Config, error) {
 		spec: process.Spec{
 			Argv: argv,
 			Env:  process.MergeEnv([]string{defaultPath, "HOSTNAME=" + boot.Hostname}, image.Env, w.Env),
-			Dir:  path.Join("/", image.WorkingDir),
+			Dir:  path.Join("/", cmp.Or(w.WorkingDir, image.WorkingDir)),
 		},
-		user:       image.User,
+		user:       cmp.Or(w.User, image.User),
 		stopSignal: stopSignal,
 		restart:    w.Restart,
 		commands:   slices.Clone(image.Commands),

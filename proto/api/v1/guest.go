@@ -25,6 +25,12 @@ type Guest struct {
 	Command []string `json:"command,omitempty"`
 	// Args replaces the image's CMD. Fixed after creation.
 	Args []string `json:"args,omitempty"`
+	// User replaces the image's USER: USER or USER:GROUP, each a number or a name in the image. Fixed after creation.
+	User string `json:"user,omitempty"`
+	// WorkingDir replaces the image's WORKDIR. Fixed after creation.
+	WorkingDir string `json:"workingDir,omitempty"`
+	// StopSignal replaces the image's STOPSIGNAL: a name such as SIGINT, or a number. Fixed after creation.
+	StopSignal string `json:"stopSignal,omitempty"`
 	// Env adds to the image's environment. Fixed after creation.
 	Env []EnvVar `json:"env,omitempty"`
 	// EnvFrom makes each key of a ConfigMap or Secret a variable, at each boot. A later entry overrides an

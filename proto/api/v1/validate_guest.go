@@ -2,12 +2,15 @@ package v1
 
 import (
 	"fmt"
+	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -99,6 +102,9 @@ func (d *RootDisk) validate(p *field.Path) field.ErrorList {
 	return errs
 }
 
+var signalPattern = regexp.MustCompile(`^(?i)([1-9]|[1-5]\d|6[0-4]|(SIG)?(HUP|INT|QUIT|ABRT|KILL|USR[12]|PIPE|ALRM|TERM|` +
+	`CONT|STOP|TSTP|WINCH|PWR|RTMIN(\+[12]?\d)?|RTMAX(-[12]?\d)?))$`)
+
 func (g *Guest) validateWorkload(p *field.Path) field.ErrorList {
 	var errs field.ErrorList
 	var total units.Bytes
@@ -121,6 +127,16 @@ func (g *Guest) validateWorkload(p *field.Path) field.ErrorList {
 		if e.Name == "" || strings.Contains(e.Name, "=") {
 			errs = append(errs, field.Invalid(at.Child("name"), e.Name, "must not be empty or contain '='"))
 		}
+	}
+	text(p.Child("workingDir"), g.WorkingDir)
+	if g.WorkingDir != "" && !path.IsAbs(g.WorkingDir) {
+		errs = append(errs, field.Invalid(p.Child("workingDir"), g.WorkingDir, "must be an absolute path"))
+	}
+	if g.User != "" {
+		errs = append(errs, fileOwner(p.Child("user"), new(intstr.FromString(g.User)))...)
+	}
+	if g.StopSignal != "" && !signalPattern.MatchString(g.StopSignal) {
+		errs = append(errs, field.Invalid(p.Child("stopSignal"), g.StopSignal, "must be a signal, such as SIGINT or 2"))
 	}
 	if total > MaxWorkloadText {
 		errs = append(errs,
