@@ -106,7 +106,7 @@ chaos: e2e-inputs ## Inject faults under Postgres, on one host and in a cluster 
 	$(GOTEST) -tags e2e,long -count=1 -p 1 -timeout 0 -v -run Chaos ./e2e/full ./e2e/cluster -seed $(SEED) -faults $(FAULTS) -migrations $(MIGRATIONS)
 
 bench: e2e-inputs ## Measure Bellows beside bare QEMU (BENCHFLAGS=-h for options)
-	go build -ldflags '-s -w' -o bin/ ./e2e/bench ./e2e/bench/bare-init ./e2e/bench/load-probe ./runner/internal/replay
+	go build -ldflags '-s -w' -o bin/ ./e2e/bench ./e2e/bench/bare-init ./e2e/bench/load-probe ./e2e/internal/guestload ./runner/internal/replay
 	@exec bin/bench $(BENCHFLAGS)
 
 generate: ## Update the generated files

@@ -22,7 +22,7 @@ func TestPostCopySurvivesANetworkOutage(t *testing.T) {
 		qemu := h.UseStrictQEMU(hostQEMU(h))
 		h.RunRecorder("--cpus", "1:2", "--memory", "192Mi:512Mi")
 		wantKVM(h)
-		h.CopyGuestLoad()
+		h.CopyGuestLoad("vm")
 		h.Sh("vm", vmtest.GuestLoad+" rewrite 16 >/dev/shm/verdict 2>&1 &")
 		source, sourceQEMU := h.Runner("vm", 1), h.QEMU("vm", 1)
 		inSource := func(args ...string) {

@@ -139,7 +139,7 @@ func TestRootGuestIsShutDownInOrderWithItsLogin(t *testing.T) {
 func TestRootClockIsKeptRight(t *testing.T) {
 	h := vmtest.New(t, tuned)
 	runIdle(h, "--memory", "128Mi")
-	h.CopyGuestLoad()
+	h.CopyGuestLoad("vm")
 	h.Sh("vm", "date -s 2020-01-01")
 	h.Await("the clock to be set", func() bool { return h.Sh("vm", "date +%Y") == fmt.Sprint(time.Now().UTC().Year()) })
 	// The clock was set late by as long as that message took, and the correction adds to that.

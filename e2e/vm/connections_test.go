@@ -60,7 +60,7 @@ func TestClientSourceAddressesAndResets(t *testing.T) {
 	// The supervisor's network has an address that is not loopback, and no way out.
 	node := h.Supervisor("vm").PID
 	h.Check(inNamespace(h, node, "busybox", "ip", "link", "set", "lo", "up").Run())
-	h.Wrapper = enter(node)
+	h.Wrapper = vmtest.Enter(node)
 	open := startStreaming(h, "port-forward", "vm", "7007:7", "--address", "0.0.0.0")
 	h.Wrapper = nil
 	open("Forwarding")

@@ -46,7 +46,7 @@ func TestABranchIsItsOwnVMFromItsFirstInstruction(t *testing.T) {
 	h := vmtest.New(t)
 	h.Do("run", h.Image(vmtest.Busybox), "--name", "vm", "-d", "--memory", "256Mi", "-p", "0:7", "--", "sh", "-c",
 		"until [ -x "+vmtest.GuestLoad+" ]; do usleep 50000; done; exec "+vmtest.GuestLoad+" witness /dev/shm/witness")
-	h.CopyGuestLoad()
+	h.CopyGuestLoad("vm")
 	h.AwaitLog("vm", "listening")
 	client := dialEcho(h, "vm")
 	startStreaming(h, "exec", "vm", "--", "sh", "-c",

@@ -59,7 +59,7 @@ func TestAGrownVMIsAsGoodAsOneBootedAtThatSize(t *testing.T) {
 	}
 
 	// Each needs more for the kernel than the VM booted with. The files' names count as a cache, and are none.
-	h.CopyGuestLoad()
+	h.CopyGuestLoad("vm")
 	h.Sh("vm", "cd /dev/shm && "+vmtest.GuestLoad+" files 250 && "+vmtest.GuestLoad+" pipes 1200")
 	vmtest.Equal(t, "OOM kills", h.Sh("vm", "grep oom_kill /proc/vmstat"), "oom_kill 0")
 	vmtest.Equal(t, "memory", h.VM("vm").Status.MemorySize.String(), "2Gi")

@@ -19,17 +19,8 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-// enter returns the command that runs another in a process's network namespace.
-func enter(pid int) []string {
-	command := []string{"nsenter", fmt.Sprint("--target=", pid), "--net"}
-	if os.Geteuid() != 0 {
-		command = append(command, "--user", "--preserve-credentials")
-	}
-	return command
-}
-
 func inNamespace(h *vmtest.Host, pid int, args ...string) *exec.Cmd {
-	argv := append(enter(pid), args...)
+	argv := append(vmtest.Enter(pid), args...)
 	return exec.CommandContext(h.Ctx, argv[0], argv[1:]...)
 }
 
@@ -99,7 +90,7 @@ func TestOutboundIsOptInAndSurvivesMigration(t *testing.T) {
 	outside := vmtest.Must(subprocess.Start(cmd, nil))(t)
 	defer outside.Kill()
 	vmtest.Must(output.ReadString('\n'))(t)
-	h.Wrapper = enter(outside.PID())
+	h.Wrapper = vmtest.Enter(outside.PID())
 	defer func() { h.Wrapper = nil }()
 
 	runIdle(h, "--name", "closed")

@@ -29,28 +29,31 @@ const (
 
 // Connections is a set that rules fill as packets pass. The kernel removes each connection when
 // its time is up.
-type Connections struct{ set *nftables.Set }
+type Connections struct {
+	set     *nftables.Set
+	version *Version
+}
 
 // Connections adds a set with a maximum size.
-func (t *Table) Connections(most uint32) Connections {
+func (t *Table) Connections(v *Version, most uint32) Connections {
 	s := &nftables.Set{
-		KeyType: nftables.MustConcatSetType(nftables.TypeIPAddr, nftables.TypeInetService, nftables.TypeInetService),
+		KeyType: nftables.MustConcatSetType(v.addressType, nftables.TypeInetService, nftables.TypeInetService),
 		Dynamic: true, HasTimeout: true, Size: most,
 	}
 	t.set(s, nil)
-	return Connections{s}
+	return Connections{s, v}
 }
 
 // load puts a packet's key in the registers from NFT_REG32_00 on.
-func (d Direction) load() Exprs {
+func (c Connections) load(d Direction) Exprs {
 	if d == FromClient {
-		return concat(SourceIP, sourcePort, destinationPort)
+		return concat(c.version.source, sourcePort, destinationPort)
 	}
-	return concat(DestinationIP, destinationPort, sourcePort)
+	return concat(c.version.destination, destinationPort, sourcePort)
 }
 
 // Have matches a packet of a connection in the set.
-func (c Connections) Have(d Direction) Exprs { return append(d.load(), lookup(c.set, false)) }
+func (c Connections) Have(d Direction) Exprs { return append(c.load(d), lookup(c.set, false)) }
 
 // Add puts a packet's connection in the set for a time, unless it is there.
 func (c Connections) Add(d Direction, timeout time.Duration) Exprs {
@@ -69,7 +72,7 @@ func (c Connections) Delete(d Direction) Exprs {
 }
 
 func (c Connections) change(d Direction, operation uint32, timeout time.Duration) Exprs {
-	return append(d.load(), &expr.Dynset{
+	return append(c.load(d), &expr.Dynset{
 		SrcRegKey: unix.NFT_REG32_00, SetName: c.set.Name, SetID: c.set.ID, Operation: operation, Timeout: timeout,
 	})
 }
@@ -82,18 +85,22 @@ func (c Connections) List(conn *nftables.Conn) (map[Connection]time.Duration, er
 	}
 	left := map[Connection]time.Duration{}
 	for _, e := range elements {
-		client := netip.AddrPortFrom(netip.AddrFrom4([4]byte(e.Key)), networkOrder.Uint16(e.Key[4:]))
-		left[Connection{client, networkOrder.Uint16(e.Key[8:])}] = e.Expires
+		size := c.version.addressType.Bytes
+		address, _ := netip.AddrFromSlice(e.Key[:size])
+		client := netip.AddrPortFrom(address, networkOrder.Uint16(e.Key[size:]))
+		left[Connection{client, networkOrder.Uint16(e.Key[size+4:])}] = e.Expires
 	}
 	return left, nil
 }
 
-// Insert adds IPv4 connections, each for a time, once the table is committed.
+// Insert adds the connections of the set's version, each for a time, once the table is committed.
 func (c Connections) Insert(conn *nftables.Conn, timeouts map[Connection]time.Duration) (err error) {
 	var elements []nftables.SetElement
-	for c, timeout := range timeouts {
-		key := slices.Concat(c.Client.Addr().AsSlice(), register(c.Client.Port()), register(c.Port))
-		elements = append(elements, nftables.SetElement{Key: key, Timeout: timeout})
+	for added, timeout := range timeouts {
+		if address := added.Client.Addr(); VersionOf(address) == c.version {
+			key := slices.Concat(address.AsSlice(), register(added.Client.Port()), register(added.Port))
+			elements = append(elements, nftables.SetElement{Key: key, Timeout: timeout})
+		}
 	}
 	for some := range slices.Chunk(elements, elementsAtOnce) {
 		err = errors.Join(err, conn.SetAddElements(c.set, some))

@@ -36,8 +36,8 @@ func (f Field) in(p netip.Prefix) Exprs {
 	}
 }
 
-// DestinationIs matches a packet's destination address.
-func DestinationIs(a netip.Addr) Exprs { return DestinationIP.Is(a.AsSlice()) }
+// DestinationIs matches a packet's destination address, of either version.
+func DestinationIs(a netip.Addr) Exprs { return VersionOf(a).destination.Is(a.AsSlice()) }
 
 // PortIs matches a packet's protocol and destination port.
 func PortIs(udp bool, port uint16) Exprs {
@@ -50,6 +50,15 @@ func PortIs(udp bool, port uint16) Exprs {
 // Established matches packets of connections that are already allowed.
 func Established() Exprs {
 	return tracked(expr.CtKeySTATE, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED)
+}
+
+// Invalid matches packets that belong to no known connection, and cannot start one.
+func Invalid() Exprs { return tracked(expr.CtKeySTATE, expr.CtStateBitINVALID) }
+
+// Reply matches packets from the side that did not open the connection.
+func Reply() Exprs {
+	const directionReply = 1 // IP_CT_DIR_REPLY
+	return Exprs{&expr.Ct{Key: expr.CtKeyDIRECTION, Register: 1}, equals([]byte{directionReply})}
 }
 
 // Redirected matches packets of connections whose destination was translated, as a Service's is.
@@ -81,18 +90,25 @@ func Drop() Exprs { return Exprs{&expr.Verdict{Kind: expr.VerdictDrop}} }
 func Masquerade() Exprs { return Exprs{&expr.Masq{}} }
 
 // ClearMark sets a packet's mark to zero.
-func ClearMark() Exprs {
+func ClearMark() Exprs { return SetMark(0) }
+
+// SetMark sets a packet's mark, by which a routing rule can select it.
+func SetMark(mark uint32) Exprs {
 	return Exprs{
-		&expr.Immediate{Register: 1, Data: make([]byte, 4)},
+		&expr.Immediate{Register: 1, Data: binaryutil.NativeEndian.PutUint32(mark)},
 		&expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: 1},
 	}
 }
 
 // RedirectTo changes a packet's destination address.
-func RedirectTo(a netip.Addr) Exprs {
+func RedirectTo(a netip.Addr) Exprs { return translate(expr.NATTypeDestNAT, a) }
+
+// SendFrom changes a packet's source address.
+func SendFrom(a netip.Addr) Exprs { return translate(expr.NATTypeSourceNAT, a) }
+
+func translate(kind expr.NATType, to netip.Addr) Exprs {
 	return Exprs{
-		&expr.Immediate{Register: 1, Data: a.AsSlice()},
-		&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: 1},
+		&expr.Immediate{Register: 1, Data: to.AsSlice()}, &expr.NAT{Type: kind, Family: unix.NFPROTO_IPV4, RegAddrMin: 1},
 	}
 }
 

@@ -19,15 +19,37 @@ import (
 // offload, each frame has a virtio header, so that large packets pass whole.
 func Tap(name string, offload bool) (*os.File, netlink.Link, error) {
 	if offload {
-		return openTap(name, unix.IFF_VNET_HDR)
+		return openTap(name, unix.IFF_TAP|unix.IFF_VNET_HDR)
 	}
-	return openTap(name, 0)
+	return openTap(name, unix.IFF_TAP)
 }
 
 // TapQueue is Tap with offload for a device that has several queues. The first call makes the
 // device, and each further one adds a queue until its file is closed.
 func TapQueue(name string) (*os.File, netlink.Link, error) {
-	return openTap(name, unix.IFF_VNET_HDR|unix.IFF_MULTI_QUEUE)
+	return openTap(name, unix.IFF_TAP|unix.IFF_VNET_HDR|unix.IFF_MULTI_QUEUE)
+}
+
+// VirtioHeaderSize is the size of what precedes each packet of a device with offload.
+const VirtioHeaderSize = 10
+
+// Tun is Tap with offload for IP packets that have no Ethernet header. The device is up, and forwards.
+func Tun(name string) (*os.File, netlink.Link, error) {
+	f, link, err := openTap(name, unix.IFF_TUN|unix.IFF_VNET_HDR)
+	if err != nil {
+		return nil, nil, err
+	}
+	raw, err := f.SyscallConn()
+	if err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			err = unix.IoctlSetInt(int(fd), unix.TUNSETOFFLOAD, unix.TUN_F_CSUM|unix.TUN_F_TSO4|unix.TUN_F_TSO6)
+		})
+	}
+	if err := errors.Join(err, Enable(link, Forwarding), Up(Here, link)); err != nil {
+		f.Close()
+		return nil, nil, err
+	}
+	return f, link, nil
 }
 
 func openTap(name string, flags uint16) (*os.File, netlink.Link, error) {
@@ -37,7 +59,7 @@ func openTap(name string, flags uint16) (*os.File, netlink.Link, error) {
 	}
 	request, err := unix.NewIfreq(name)
 	if err == nil {
-		request.SetUint16(flags | unix.IFF_TAP | unix.IFF_NO_PI)
+		request.SetUint16(flags | unix.IFF_NO_PI)
 		err = unix.IoctlIfreq(fd, unix.TUNSETIFF, request)
 	}
 	f := os.NewFile(uintptr(fd), name)
@@ -89,7 +111,7 @@ func Up(h *netlink.Handle, link netlink.Link, addresses ...netip.Prefix) error {
 	_ = h.LinkSetIP6AddrGenMode(link, nl.IN6_ADDR_GEN_MODE_NONE)
 	var err error
 	for _, address := range addresses {
-		err = errors.Join(err, h.AddrReplace(link, &netlink.Addr{IPNet: IPNet(address)}))
+		err = errors.Join(err, h.AddrReplace(link, &netlink.Addr{IPNet: IPNet(address), Flags: unix.IFA_F_NODAD}))
 	}
 	if err := errors.Join(err, h.LinkSetUp(link)); err != nil {
 		return fmt.Errorf("bring up %s: %w", link.Attrs().Name, err)
@@ -114,6 +136,7 @@ type Setting int
 // The settings that Bellows turns on.
 const (
 	Forwarding    Setting = 1
+	AcceptLocal   Setting = 23
 	RouteLocalnet Setting = 26
 )
 

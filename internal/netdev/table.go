@@ -23,6 +23,9 @@ type Table struct {
 // NewTable starts a table for IPv4 packets that will replace any of the same name.
 func NewTable(name string) *Table { return newTable(name, nftables.TableFamilyIPv4) }
 
+// NewIPv6Table is NewTable for IPv6 packets.
+func NewIPv6Table(name string) *Table { return newTable(name, nftables.TableFamilyIPv6) }
+
 // NewBridgeTable is NewTable for the frames that bridges see.
 func NewBridgeTable(name string) *Table { return newTable(name, nftables.TableFamilyBridge) }
 

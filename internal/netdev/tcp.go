@@ -2,6 +2,7 @@ package netdev
 
 import (
 	"encoding/binary"
+	"net/netip"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -15,17 +16,45 @@ var (
 	TTL       = field(expr.PayloadBaseNetworkHeader, 8, 1)
 	TCPWindow = field(expr.PayloadBaseTransportHeader, 14, 2)
 
-	totalLength     = field(expr.PayloadBaseNetworkHeader, 2, 2)
 	sourcePort      = field(expr.PayloadBaseTransportHeader, 0, 2)
 	destinationPort = field(expr.PayloadBaseTransportHeader, 2, 2)
 	tcpDataOffset   = field(expr.PayloadBaseTransportHeader, 12, 1)
 	tcpFlags        = field(expr.PayloadBaseTransportHeader, 13, 1)
 )
 
-// IsTCP matches TCP over IPv4, in a table of either kind.
-func IsTCP() Exprs {
+// Version is the layout of IPv4 or IPv6.
+type Version struct {
+	etherType           uint16
+	addressType         nftables.SetDatatype
+	source, destination Field
+	// length counts the payload, and that much of the header.
+	length         Field
+	headerInLength uint16
+}
+
+// The versions.
+var (
+	IPv4 = &Version{
+		unix.ETH_P_IP, nftables.TypeIPAddr, SourceIP, DestinationIP, field(expr.PayloadBaseNetworkHeader, 2, 2), 20,
+	}
+	IPv6 = &Version{
+		unix.ETH_P_IPV6, nftables.TypeIP6Addr, field(expr.PayloadBaseNetworkHeader, 8, 16),
+		field(expr.PayloadBaseNetworkHeader, 24, 16), field(expr.PayloadBaseNetworkHeader, 4, 2), 0,
+	}
+)
+
+// VersionOf returns the version of an address.
+func VersionOf(a netip.Addr) *Version {
+	if a.Is6() {
+		return IPv6
+	}
+	return IPv4
+}
+
+// IsTCP matches TCP over that version, in a table of any kind.
+func IsTCP(v *Version) Exprs {
 	return Exprs{
-		&expr.Meta{Key: expr.MetaKeyPROTOCOL, Register: 1}, equals(networkOrder.AppendUint16(nil, unix.ETH_P_IP)),
+		&expr.Meta{Key: expr.MetaKeyPROTOCOL, Register: 1}, equals(networkOrder.AppendUint16(nil, v.etherType)),
 		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, equals([]byte{unix.IPPROTO_TCP}),
 	}
 }
@@ -41,18 +70,19 @@ func HasTCPFlag(flags byte) Exprs {
 
 // HasTCPData matches a segment that is longer than its headers. nftables cannot subtract, so it
 // looks the two lengths up among those that an empty segment can have.
-func (t *Table) HasTCPData() Exprs {
-	const ipHeader, leastWords, mostWords = 20, 5, 15
+func (t *Table) HasTCPData(v *Version) Exprs {
+	const leastWords, mostWords = 5, 15
 	s := &nftables.Set{KeyType: nftables.MustConcatSetType(nftables.TypeInetService, nftables.TypeInetProto)}
 	var empty []nftables.SetElement
 	for words := byte(leastWords); words <= mostWords; words++ {
 		// The last bit beside the data offset belongs to accurate ECN.
 		for _, offset := range []byte{words << 4, words<<4 | 1} {
-			empty = append(empty, nftables.SetElement{Key: append(register(ipHeader+4*uint16(words)), offset, 0, 0, 0)})
+			length := register(v.headerInLength + 4*uint16(words))
+			empty = append(empty, nftables.SetElement{Key: append(length, offset, 0, 0, 0)})
 		}
 	}
 	t.set(s, empty)
-	return append(concat(totalLength, tcpDataOffset), lookup(s, true))
+	return append(concat(v.length, tcpDataOffset), lookup(s, true))
 }
 
 // Ports is a set of a server's ports in a table.
@@ -70,19 +100,26 @@ func (t *Table) Ports(ports []uint16) Ports {
 }
 
 // Have matches a packet whose server's port is in the set.
-func (p Ports) Have(d Direction) Exprs {
-	port := destinationPort
-	if d == ToClient {
-		port = sourcePort
-	}
-	return append(concat(port), lookup(p.set, false))
+func (p Ports) Have(d Direction) Exprs { return append(concat(d.serverPort()), lookup(p.set, false)) }
+
+// ServerPortBelow matches a packet whose server's port is less than limit.
+func ServerPortBelow(d Direction, limit uint16) Exprs {
+	return Exprs{d.serverPort().load, &expr.Cmp{Op: expr.CmpOpLt, Register: 1, Data: networkOrder.AppendUint16(nil, limit)}}
 }
 
-// concat loads fields of a packet, of at most four bytes each, into the registers from NFT_REG32_00 on.
+func (d Direction) serverPort() Field {
+	if d == ToClient {
+		return sourcePort
+	}
+	return destinationPort
+}
+
+// concat loads fields of a packet, each padded to a multiple of four bytes, into the registers from NFT_REG32_00 on.
 func concat(fields ...Field) (loads Exprs) {
-	for i, f := range fields {
+	next := uint32(unix.NFT_REG32_00)
+	for _, f := range fields {
 		load := *f.load.(*expr.Payload)
-		load.DestRegister = uint32(unix.NFT_REG32_00 + i)
+		load.DestRegister, next = next, next+(load.Len+3)/4
 		loads = append(loads, &load)
 	}
 	return loads

@@ -25,6 +25,31 @@ func NewLimit(most int, refused func()) *Limit {
 
 // Serve calls handle for each connection until the listener is closed. One beyond the limit is reset at once.
 func (l *Limit) Serve(listener net.Listener, handle func(net.Conn)) {
+	Accept(listener, func(conn net.Conn) {
+		started := l.Go(func() { handle(conn) })
+		if !started {
+			Reset(conn)
+			l.reports.Do(l.refused)
+		}
+	})
+}
+
+// Go calls serve in a goroutine, which counts as a connection, unless the limit is reached.
+func (l *Limit) Go(serve func()) (started bool) {
+	select {
+	case l.open <- struct{}{}:
+		go func() {
+			defer func() { <-l.open }()
+			serve()
+		}()
+		return true
+	default:
+		return false
+	}
+}
+
+// Accept calls handle for one connection after another, until the listener is closed.
+func Accept(listener net.Listener, handle func(net.Conn)) {
 	for {
 		conn, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -33,15 +58,6 @@ func (l *Limit) Serve(listener net.Listener, handle func(net.Conn)) {
 			time.Sleep(acceptRetry)
 			continue
 		}
-		select {
-		case l.open <- struct{}{}:
-			go func() {
-				defer func() { <-l.open }()
-				handle(conn)
-			}()
-		default:
-			Reset(conn)
-			l.reports.Do(l.refused)
-		}
+		handle(conn)
 	}
 }

@@ -3,9 +3,11 @@
 package sockets
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"os"
@@ -72,4 +74,32 @@ func GrowSendBuffer(socket syscall.Conn) {
 	if raw, err := socket.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20) })
 	}
+}
+
+// SendFile sends a file descriptor with some data.
+func SendFile(to *net.UnixConn, data []byte, file syscall.Conn) error {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	closed := raw.Control(func(fd uintptr) { _, _, err = to.WriteMsgUnix(data, unix.UnixRights(int(fd)), nil) })
+	return errors.Join(closed, err)
+}
+
+// ReceiveFile takes what SendFile sent with data of that length. At the end of the connection it returns io.EOF.
+func ReceiveFile(from *net.UnixConn, data []byte) (*os.File, error) {
+	control := make([]byte, unix.CmsgSpace(4))
+	n, size, _, _, err := from.ReadMsgUnix(data, control)
+	if err != nil || n == 0 {
+		return nil, cmp.Or(err, io.EOF)
+	}
+	messages, err := unix.ParseSocketControlMessage(control[:size])
+	if err != nil || len(messages) == 0 {
+		return nil, errors.New("no file descriptor came, as when none is free")
+	}
+	fds, err := unix.ParseUnixRights(&messages[0])
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fds[0]), "received"), nil
 }

@@ -184,6 +184,9 @@ type Interface struct {
 	MTU     int          `json:"mtu,omitempty"`
 	// Gateway, if set, is the default route.
 	Gateway netip.Addr `json:"gateway,omitzero"`
+	// Address6, if set, is an IPv6 address, and Gateway6 the default route for IPv6.
+	Address6 netip.Prefix `json:"address6,omitzero"`
+	Gateway6 netip.Addr   `json:"gateway6,omitzero"`
 }
 
 // Workload overrides the image's configuration as a Kubernetes container does.

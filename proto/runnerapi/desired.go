@@ -148,6 +148,12 @@ type Overlay struct {
 	Address netip.Prefix `json:"address"`
 	// Gateway, if set, is the guest's default route, in place of the one through NAT.
 	Gateway netip.Addr `json:"gateway,omitzero"`
+	// Address6, if set, is the guest's IPv6 address, and Gateway6 its default route for IPv6.
+	Address6 netip.Prefix `json:"address6,omitzero"`
+	Gateway6 netip.Addr   `json:"gateway6,omitzero"`
+	// AnyPort means that clients use ports that are not in Network.Ports, as on a private network. Their traffic wakes
+	// the guest too, unless the port is one that Linux gives to clients.
+	AnyPort bool `json:"anyPort,omitempty"`
 }
 
 // Incoming makes a runner the target of a migration.
@@ -158,6 +164,8 @@ type Incoming struct {
 	// Committed relays the source's commit, in case the source's own message was lost. A driver sets it
 	// only after it has seen the source in phase Moved, or either runner in post-copy, and has recorded any new claims.
 	Committed bool `json:"committed,omitempty"`
+	// NoSharedRecord is as in Outgoing. The root disk's name is then made durable before the guest runs.
+	NoSharedRecord bool `json:"noSharedRecord,omitempty"`
 }
 
 // Outgoing makes a runner the source of a migration. Each ID is attempted once.
@@ -176,6 +184,9 @@ type Outgoing struct {
 	PostCopy bool `json:"postCopy,omitempty"`
 	// NewClaims are for the volumes to copy. The target opens the others.
 	NewClaims NewClaims `json:"newClaims,omitempty"`
+	// NoSharedRecord means that the runners have different drivers, to which the name of the target's root disk alone
+	// says who has the VM. The old volumes get no mark, so the source can boot if the commit never reaches the target.
+	NoSharedRecord bool `json:"noSharedRecord,omitempty"`
 	// OnlyIfSuspended fails the attempt if the VM is running, because the target has no capacity to run it.
 	OnlyIfSuspended bool `json:"asleep,omitempty"`
 	// Cancel aborts the attempt, unless it is committed. The source answers with StepFailed or phase

@@ -40,6 +40,8 @@ var (
 		staticBusybox,
 		program("buildah", "buildah"),
 		program("openssh-client", "ssh"),
+		file("openssh-server", "/usr/sbin/sshd"),
+		program("iproute2", "ip"),
 		program("passt", "passt"),
 		program("tmux", "tmux"),
 	})
@@ -76,7 +78,9 @@ var (
 	}
 
 	// services names the service that installing a package starts. Only its programs are wanted.
-	services = map[string]string{"containerd": "containerd", "etcd-server": "etcd", "prometheus": "prometheus"}
+	services = map[string]string{
+		"containerd": "containerd", "etcd-server": "etcd", "openssh-server": "ssh", "prometheus": "prometheus",
+	}
 )
 
 func program(pkg, name string) need {

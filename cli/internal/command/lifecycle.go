@@ -37,9 +37,16 @@ func startCommand(host *local.Host) *cobra.Command {
 	}
 	diskSize := cmd.Flags().String("disk-size", "", "grow the root disk to this size")
 	publish := cmd.Flags().StringArrayP("publish", "p", nil, publishHelp)
+	notMoved := cmd.Flags().Bool("assume-not-moved", false,
+		"after an unconfirmed migrate --to, boot this copy without asking the other host, which must be gone for good")
 	ready := newReadyFlags(cmd, "return once the VM is ready")
 	return forEach(cmd, func(name string) error {
 		host := host.PinnedTo(name)
+		if *notMoved {
+			if err := host.AssumeNotMoved(cmd.Context(), name); err != nil {
+				return err
+			}
+		}
 		var change, undo func(*store.Record) error
 		if *diskSize != "" || len(*publish) > 0 {
 			change = func(r *store.Record) error {

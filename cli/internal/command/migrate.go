@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"math"
 	"time"
 
@@ -14,6 +15,8 @@ import (
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/format"
+	"github.com/bellows-vm/bellows/cli/internal/local"
+	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
 )
@@ -23,6 +26,9 @@ func migrateCommand(b backend.Backend) *cobra.Command {
 		Use: "migrate NAME", Short: "Live-migrate a VM to a new runner, keeping its connections open", Args: oneName,
 		Long: `Live-migrate a VM to a new runner, keeping its connections open. In a cluster, only
 connections to its overlay address stay open.
+
+On one host, --to moves the VM and its volumes to another host that has Bellows, over SSH. The old
+host relays the open connections until they end. $BELLOWS_SSH_COMMAND replaces ssh.
 
 Ctrl-C cancels the migration, unless it has passed its commit point.`,
 		Example: "  bellows migrate db",
@@ -34,10 +40,15 @@ Ctrl-C cancels the migration, unless it has passed its commit point.`,
 	incremental := flags.Bool("incremental", true, "copy only what the guest has written to its root disk")
 	autoConverge := flags.Bool("auto-converge", true, "slow a guest that dirties memory faster than it is copied")
 	var node string
+	var publish []string
 	postCopy := flags.Bool("allow-post-copy", false,
 		"switch over before all memory is copied if the copy cannot keep up; losing either side then loses the VM")
 	if inCluster(b) {
 		flags.StringVar(&node, "to", "", "the target node (default: any other)")
+	} else {
+		cmd.Example += "\n  bellows migrate db --to ssh://admin@server-2"
+		flags.StringVar(&node, "to", "", "another host: ssh://[USER@]HOST[:PORT][/BELLOWS_HOME] (default: this one)")
+		flags.StringArrayVarP(&publish, "publish", "p", nil, "with --to, publish a port differently there, as with run")
 	}
 	output := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -51,6 +62,10 @@ Ctrl-C cancels the migration, unless it has passed its commit point.`,
 		if *timeout <= 0 {
 			return usageError("--timeout must be more than zero")
 		}
+		migrate, err := migrator(cmd, b, node, publish)
+		if err != nil {
+			return err
+		}
 		vm, err := liveVM(cmd.Context(), b, args[0])
 		if err != nil {
 			return err
@@ -61,10 +76,10 @@ Ctrl-C cancels the migration, unless it has passed its commit point.`,
 				CompletionTimeout: int32(min(math.Ceil(timeout.Seconds()), math.MaxInt32)),
 			}}
 		m.GenerateName, m.Spec.AllowPostCopy = vm.Name+"-", *postCopy
-		if node != "" {
+		if node != "" && inCluster(b) {
 			m.Spec.NodeAffinity = v1.OnNode(node)
 		}
-		m, err = followMigration(cmd, b, m)
+		m, err = followMigration(cmd, migrate, m)
 		if cmd.Context().Err() != nil {
 			return awaitCancellation(cmd, b, vm, m)
 		} else if err != nil {
@@ -75,14 +90,35 @@ Ctrl-C cancels the migration, unless it has passed its commit point.`,
 	return cmd
 }
 
+type migrateFunc = func(context.Context, *v1.VirtualMachineMigration) iter.Seq2[*v1.VirtualMachineMigration, error]
+
+// migrator returns how to start a migration for the flags --to and --publish.
+func migrator(cmd *cobra.Command, b backend.Backend, to string, publish []string) (migrateFunc, error) {
+	host, onOneHost := b.(*local.Host)
+	if to == "" && publish != nil {
+		return nil, usageError("--publish needs --to")
+	} else if to == "" || !onOneHost {
+		return b.Migrate, nil
+	}
+	destination, err := local.ParseDestination(to)
+	if err != nil {
+		return nil, usageError("--to: %v", err)
+	}
+	how := local.MoveOptions{To: destination, Progress: cmd.ErrOrStderr()}
+	how.Publish, err = parsePublications(publish)
+	return func(ctx context.Context, m *v1.VirtualMachineMigration) iter.Seq2[*v1.VirtualMachineMigration, error] {
+		return host.Move(ctx, m, how)
+	}, err
+}
+
 // followMigration returns the last state of the migration that it saw, also with an error.
 func followMigration(
-	cmd *cobra.Command, b backend.Backend, request *v1.VirtualMachineMigration,
+	cmd *cobra.Command, migrate migrateFunc, request *v1.VirtualMachineMigration,
 ) (*v1.VirtualMachineMigration, error) {
 	bar := progressBar(cmd)
 	defer bar.Clear() //nolint:errcheck // It only wipes the line.
 	last := request
-	for m, err := range b.Migrate(cmd.Context(), request) {
+	for m, err := range migrate(cmd.Context(), request) {
 		if err != nil || m.Status.Phase.Ended() {
 			return cmp.Or(m, last), err
 		}
@@ -114,6 +150,8 @@ func awaitCancellation(
 		switch {
 		case err != nil:
 			return err
+		case vm.Status.Reason() == supervisor.ReasonMoved:
+			return exitError{exitInterrupted, "it was too late to cancel: " + format.Availability(vm)}
 		case vm.Status.Phase == v1.PreMigrating || vm.Status.Phase == v1.Migrating:
 		case vm.Status.PodName == cmp.Or(m.Status.SourcePodName, before.Status.PodName):
 			return exitError{exitInterrupted, "the migration was cancelled, and the VM stays where it was"}

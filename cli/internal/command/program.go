@@ -13,7 +13,6 @@ import (
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/local"
-	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/internal/dirs"
 	"github.com/bellows-vm/bellows/internal/version"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -152,19 +151,7 @@ func Bellows() Program {
 	p.add(changeGroup, updateCommand(snapshots))
 	p.finish()
 	p.add(otherGroup, completionCommand(p.Root))
-	p.Root.AddCommand(imagesCommand(host), &cobra.Command{
-		Use: supervisor.Command, Hidden: true, Args: cobra.ExactArgs(1),
-		RunE: func(_ *cobra.Command, args []string) error { return supervisor.Main(args[0]) },
-	}, offline(&cobra.Command{
-		// The argument is only for ps.
-		Use: local.SchedulerCommand, Hidden: true, Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return local.RunScheduler(cmd.Context(), os.Stdin, os.Stdout)
-		},
-	}), offline(&cobra.Command{
-		Use: supervisor.TrialCommand, Hidden: true, Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return supervisor.Trial() },
-	}))
+	p.Root.AddCommand(append(internalCommands(host), imagesCommand(host))...)
 	return p
 }
 

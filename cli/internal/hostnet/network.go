@@ -1,4 +1,4 @@
-// Package hostnet is the private network of one VM on one host. It lives in the supervisor's network namespace, which
+// Package hostnet is the network of one VM on one host. It lives in the supervisor's network namespace, which
 // plays the role of a Kubernetes node: each runner has its own namespace and address, like a pod, and a link to the
 // overlay on which the guest keeps its address.
 package hostnet
@@ -16,21 +16,19 @@ import (
 	"github.com/bellows-vm/bellows/internal/netdev"
 )
 
-// The addresses come from the ranges reserved for documentation, so they shadow no real address. All VMs use the same
-// ones.
-var (
-	// Guest is the guest's address on the overlay.
-	Guest = netip.MustParsePrefix("192.0.2.2/24")
-	// Gateway is the supervisor's address on the overlay.
-	Gateway    = netip.MustParsePrefix("192.0.2.1/24")
-	podGateway = netip.MustParsePrefix("198.51.100.1/24")
-)
+// podGateway is the supervisor's address among the runners.
+var podGateway = netip.MustParsePrefix("198.51.100.1/24")
 
 // Network holds the two bridges that runners are connected to.
-type Network struct{ pods, overlay netlink.Link }
+type Network struct {
+	guest         Guest
+	pods, overlay netlink.Link
+	// router is nil unless the guest is on a private network.
+	router *router
+}
 
 // New builds the network in the caller's namespace, which must be empty.
-func New() (*Network, error) {
+func New(guest Guest) (*Network, error) {
 	links, err := netlink.LinkList()
 	if err != nil {
 		return nil, err
@@ -40,31 +38,51 @@ func New() (*Network, error) {
 			return nil, errors.New("the supervisor needs a network namespace of its own: start it with bellows run")
 		}
 	}
-	h := &Network{}
+	tune()
+	h, own := &Network{guest: guest}, []netip.Prefix{gateway}
+	if guest.IPv6 {
+		own = append(own, only(ipv6Clients), gateway6)
+	}
 	h.pods, err = bridge("pods", podGateway)
 	if err != nil {
 		return nil, err
 	}
-	h.overlay, err = bridge("overlay", Gateway)
+	h.overlay, err = bridge("overlay", own...)
 	if err != nil {
 		return nil, err
 	}
-	// A static entry, because an ARP request sent while the guest is paused is retried only after a second.
-	return h, neighbour(h.overlay, Guest.Addr())
-}
-
-func bridge(name string, address netip.Prefix) (netlink.Link, error) {
-	link, err := netdev.Bridge(name, netdev.MAC(address.Addr()))
+	loopback, err := netlink.LinkByName("lo")
 	if err != nil {
 		return nil, err
 	}
-	return link, netdev.Up(netdev.Here, link, address)
+	// With forwarding, a guest that has no route out learns that at once.
+	err = errors.Join(netlink.LinkSetUp(loopback), netdev.Enable(h.overlay, netdev.Forwarding), h.routeToGuest(h.overlay),
+		h.routeMarked(toProxy, loopback, unix.RTN_LOCAL), h.installRules())
+	// Static entries, because an ARP request sent while the guest is paused is retried only after a second.
+	for _, a := range guest.addresses() {
+		err = errors.Join(err, neighbour(h.overlay, a, guest.Prefix().Addr()))
+	}
+	return h, err
 }
 
-func neighbour(link netlink.Link, address netip.Addr) error {
+func bridge(name string, addresses ...netip.Prefix) (netlink.Link, error) {
+	link, err := netdev.Bridge(name, netdev.MAC(addresses[0].Addr()))
+	if err != nil {
+		return nil, err
+	}
+	return link, netdev.Up(netdev.Here, link, addresses...)
+}
+
+// neighbour gives an address the MAC address of an IPv4 one.
+func neighbour(link netlink.Link, address, owner netip.Addr) error {
 	return netlink.NeighSet(&netlink.Neigh{
-		LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: address.AsSlice(), HardwareAddr: netdev.MAC(address),
+		LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: address.AsSlice(), HardwareAddr: netdev.MAC(owner),
 	})
+}
+
+// ListenForRunners listens on a port that runners can connect to.
+func ListenForRunners() (*net.TCPListener, error) {
+	return net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(netip.AddrPortFrom(podGateway.Addr(), 0)))
 }
 
 // PodAddress returns the address of runner number n.

@@ -1,7 +1,6 @@
 package hostnet
 
 import (
-	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -23,18 +22,18 @@ import (
 
 var (
 	passtGateway = netip.MustParseAddr("203.0.113.1")
-	// Resolver is where a guest with outbound traffic sends its DNS queries.
-	Resolver = netip.MustParseAddr("203.0.113.53")
+	// passtResolver is where a guest with outbound traffic sends its DNS queries.
+	passtResolver = netip.MustParseAddr("203.0.113.53")
 )
 
 const (
-	maxFrame     = 1 << 16
+	outboundLink = "outbound"
 	passtTimeout = 10 * time.Second
 )
 
 // StartPasst starts passt in the caller's namespace, where it translates the guest's packets into ordinary sockets.
 // Pass the returned socket to Outbound; passt exits when it is closed.
-func StartPasst(log *os.File) (*os.File, error) {
+func StartPasst(guest Guest, log *os.File) (*os.File, error) {
 	ours, theirs, err := sockets.UnixPair()
 	if err != nil {
 		return nil, err
@@ -43,7 +42,8 @@ func StartPasst(log *os.File) (*os.File, error) {
 	// Without --no-map-gw, the guest could reach what listens on the host's loopback.
 	cmd := exec.Command("passt", "--foreground", "--quiet", "--fd", "3", "--ipv4-only", "--no-map-gw",
 		"--no-dhcp", "--mtu", "1500",
-		"--address", Guest.Addr().String(), "--gateway", passtGateway.String(), "--dns-forward", Resolver.String())
+		"--address", guest.Prefix().Addr().String(), "--gateway", passtGateway.String(),
+		"--dns-forward", passtResolver.String())
 	cmd.ExtraFiles, cmd.Stderr, cmd.Dir, cmd.SysProcAttr = []*os.File{theirs}, log, "/", &syscall.SysProcAttr{Setsid: true}
 	from, _ := log.Seek(0, io.SeekEnd)
 	err = cmd.Start()
@@ -53,7 +53,7 @@ func StartPasst(log *os.File) (*os.File, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if err := awaitPasst(ours); err != nil {
+	if err := awaitPasst(ours, guest.Prefix().Addr()); err != nil {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 		output, _ := io.ReadAll(io.NewSectionReader(log, from, 500))
@@ -64,8 +64,8 @@ func StartPasst(log *os.File) (*os.File, error) {
 }
 
 // awaitPasst sends an ARP request for the gateway's address, which passt answers once it is up.
-func awaitPasst(conn net.Conn) error {
-	mac, own := netdev.MAC(Guest.Addr()), Guest.Addr().AsSlice()
+func awaitPasst(conn net.Conn, guest netip.Addr) error {
+	mac, own := netdev.MAC(guest), guest.AsSlice()
 	const etherTypeARP, askForIPv4 = "\x08\x06", "\x00\x01\x08\x00\x06\x04\x00\x01"
 	request := slices.Concat(bytes.Repeat([]byte{0xff}, 6), mac, []byte(etherTypeARP+askForIPv4), mac,
 		own, make([]byte, 6), passtGateway.AsSlice())
@@ -85,31 +85,17 @@ func (h *Network) Outbound(socket *os.File) error {
 	if err != nil {
 		return err
 	}
-	tap, link, err := netdev.Tap("outbound", false)
+	tap, link, err := netdev.Tap(outboundLink, false)
 	if err != nil {
 		return err
 	}
 	// passt frames packets as package wire does, with a four-byte length prefix.
-	go func() {
-		for buf := make([]byte, maxFrame); ; {
-			if n, err := tap.Read(buf); err != nil || wire.WriteFrame(passt, buf[:n]) != nil {
-				return
-			}
-		}
-	}()
-	go func() {
-		for in := bufio.NewReaderSize(passt, maxFrame); ; {
-			frame, err := wire.ReadFrame(in)
-			if err != nil {
-				return
-			}
-			_, _ = tap.Write(frame)
-		}
-	}()
+	go readPackets(tap, func(frame []byte) { _ = wire.WriteFrame(passt, frame) })
+	go writePackets(tap, passt)
 	return errors.Join(
-		netlink.LinkSetHardwareAddr(link, netdev.MAC(Guest.Addr())),
-		netdev.Enable(link, netdev.Forwarding), netdev.Enable(h.overlay, netdev.Forwarding), netdev.Up(netdev.Here, link),
-		neighbour(link, passtGateway),
+		netlink.LinkSetHardwareAddr(link, netdev.MAC(h.guest.Prefix().Addr())),
+		netdev.Enable(link, netdev.Forwarding), netdev.Up(netdev.Here, link),
+		neighbour(link, passtGateway, passtGateway),
 		netlink.RouteAdd(&netlink.Route{
 			LinkIndex: link.Attrs().Index, Gw: passtGateway.AsSlice(), Flags: int(netlink.FLAG_ONLINK),
 		}))

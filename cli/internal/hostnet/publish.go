@@ -3,118 +3,81 @@ package hostnet
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"math"
 	"net"
 	"net/netip"
 	"os"
-	"strings"
-	"sync"
 	"syscall"
 	"time"
 
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 
-	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-
-	"go.uber.org/zap"
-	"k8s.io/utils/lru"
-
 	"github.com/bellows-vm/bellows/internal/sockets"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 const (
 	dialTimeout = 30 * time.Second
-	// The limits are for all the ports of one VM together.
-	maxConnections = 8192
+	// The limits are for all the ports of one VM together. Each connection takes a port of one of portRanges.
+	maxConnections = 15000
 	maxUDPClients  = 1024
 	// reservedDescriptors are never used for clients, so that the supervisor can always answer commands.
-	reservedDescriptors = 256
+	reservedDescriptors = 512
 )
-
-// Bind opens a published port's socket in the caller's namespace, for Publish to serve from the supervisor's. It sets
-// p.HostPort to the port that it got.
-func Bind(p *v1.Publication) (*os.File, error) {
-	// With the version in the network's name, :: leaves the IPv4 port free.
-	address, version := p.Host(), "6"
-	if address.Addr().Is4() {
-		version = "4"
-	}
-	if p.Protocol == corev1.ProtocolUDP {
-		socket, err := net.ListenUDP("udp"+version, net.UDPAddrFromAddrPort(address))
-		if err != nil {
-			return nil, explainBind(*p, err)
-		}
-		defer socket.Close()
-		p.HostPort = new(int32(socket.LocalAddr().(*net.UDPAddr).Port))
-		return socket.File()
-	}
-	socket, err := net.ListenTCP("tcp"+version, net.TCPAddrFromAddrPort(address))
-	if err != nil {
-		return nil, explainBind(*p, err)
-	}
-	defer socket.Close()
-	p.HostPort = new(int32(socket.Addr().(*net.TCPAddr).Port))
-	return socket.File()
-}
-
-func explainBind(p v1.Publication, err error) error {
-	why := err.Error()
-	another := fmt.Sprintf(" (choose another with -p PORT:%d, or any with -p 0:%[1]d)", p.Port)
-	if p.HostIP != v1.Loopback {
-		address := strings.TrimSuffix(netip.AddrPortFrom(p.Host().Addr(), 0).String(), ":0")
-		another = fmt.Sprintf(" (choose another with -p %s:PORT:%d)", address, p.Port)
-	}
-	switch {
-	case errors.Is(err, syscall.EADDRINUSE):
-		why = "it is already in use" + another
-	case errors.Is(err, syscall.EACCES):
-		why = "only root may use it" + another
-	case errors.Is(err, syscall.EADDRNOTAVAIL):
-		why = "this host does not have that address"
-	}
-	return fmt.Errorf("cannot publish on %s port %d of %s: %s", strings.ToLower(string(p.Protocol)), *p.HostPort,
-		p.HostIP, why)
-}
 
 // clientLimits returns how many clients a number of file descriptors allows. A TCP connection takes two.
 func clientLimits(descriptors int) (connections, udpClients int) {
 	spare := descriptors - reservedDescriptors
 	udpClients = max(min(maxUDPClients, spare/4), 1)
-	return max(min(maxConnections, (spare-udpClients)/2), 1), udpClients
+	return max((spare-udpClients)/2, 1), udpClients
 }
 
-// Publisher forwards sockets from Bind to the guest. The connections go to the overlay's
-// address, and so survive migration.
+// Publisher forwards sockets from Bind to the guest. The connections go to the overlay's address, and so survive
+// migration. They come from the client's address.
 type Publisher struct {
+	guest       Guest
+	log         *zap.Logger
+	warnings    rate.Sometimes
 	connections *sockets.Limit
-	flows       udpFlows
-	sockets     []io.Closer
+	// overflow takes the connections for which this process has no descriptors.
+	overflow overflow
+	flows    udpFlows
+	sockets  []io.Closer
 }
 
 // NewPublisher returns a Publisher that logs when it refuses connections.
-func NewPublisher(log *zap.Logger) *Publisher {
+func NewPublisher(guest Guest, log *zap.Logger) *Publisher {
+	return newPublisher(guest, maxConnections, log)
+}
+
+func newPublisher(guest Guest, most int, log *zap.Logger) *Publisher {
 	descriptors := syscall.Rlimit{Cur: math.MaxInt32}
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &descriptors)
 	connections, udpClients := clientLimits(int(min(descriptors.Cur, math.MaxInt32)))
-	refused := func() {
-		log.Warn("refusing connections to published ports: too many are open", zap.Int("limit", connections))
+	return &Publisher{
+		guest: guest, log: log, warnings: rate.Sometimes{Interval: time.Minute}, flows: newUDPFlows(udpClients),
+		connections: sockets.NewLimit(min(most, connections), nil),
+		overflow:    overflow{config: overflowConfig{Guest: guest, Connections: most - connections}},
 	}
-	return &Publisher{connections: sockets.NewLimit(connections, refused), flows: newUDPFlows(udpClients)}
 }
 
 // Publish serves a socket until Close.
-func (p *Publisher) Publish(port v1.Publication, socket *os.File) error {
+func (p *Publisher) Publish(published v1.Publication, socket *os.File) error {
 	defer socket.Close()
-	guest := netip.AddrPortFrom(Guest.Addr(), uint16(port.Port))
-	if port.Protocol == corev1.ProtocolUDP {
+	port := uint16(published.Port)
+	if published.Protocol == corev1.ProtocolUDP {
 		conn, err := net.FilePacketConn(socket)
 		if err != nil {
 			return err
 		}
 		p.sockets = append(p.sockets, conn)
-		go p.flows.forward(conn.(*net.UDPConn), guest)
+		go p.flows.forward(conn.(*net.UDPConn), func(client netip.Addr) (net.Conn, error) {
+			return p.dial("udp", client, port)
+		})
 		return nil
 	}
 	listener, err := net.FileListener(socket)
@@ -122,82 +85,70 @@ func (p *Publisher) Publish(port v1.Publication, socket *os.File) error {
 		return err
 	}
 	p.sockets = append(p.sockets, listener)
-	go p.connections.Serve(listener, func(client net.Conn) {
-		server, err := net.DialTimeout("tcp4", guest.String(), dialTimeout)
-		if err != nil {
-			sockets.Reset(client)
-			return
-		}
-		sockets.Join(context.Background(), client, server)
-	})
+	go sockets.Accept(listener, func(client net.Conn) { p.admit(client.(*net.TCPConn), port) })
 	return nil
+}
+
+// admit starts relaying a connection, here or in another process, or resets it.
+func (p *Publisher) admit(client *net.TCPConn, port uint16) {
+	started := p.connections.Go(func() { p.relay(client, port) })
+	if started {
+		return
+	}
+	if err := p.overflow.pass(client, port); err != nil {
+		p.refuse(err)
+		sockets.Reset(client)
+	}
+}
+
+func (p *Publisher) refuse(why error) {
+	p.warnings.Do(func() { p.log.Warn("refusing connections to published ports", zap.Error(why)) })
+}
+
+func (p *Publisher) relay(client *net.TCPConn, port uint16) {
+	// A connection that is already closed has no address.
+	peer, _ := client.RemoteAddr().(*net.TCPAddr)
+	from := peer.AddrPort().Addr().Unmap()
+	server, err := p.dial("tcp", from, port)
+	if errors.Is(err, syscall.ECONNREFUSED) && from.Is6() && !from.IsLoopback() {
+		server, err = dialerFrom("tcp", ipv6Clients).Dial("tcp", p.guest.endpoint(ipv6Clients, port).String())
+	}
+	if err != nil {
+		sockets.Reset(client)
+		return
+	}
+	sockets.Join(context.Background(), client, server)
+}
+
+func (p *Publisher) dial(network string, client netip.Addr, port uint16) (net.Conn, error) {
+	source, err := p.guest.source(client)
+	if err != nil {
+		p.refuse(err)
+		return nil, err
+	}
+	return dialerFrom(network, source).Dial(network, p.guest.endpoint(source, port).String())
+}
+
+// dialerFrom returns a dialer for "tcp" or "udp" whose connections come from an address that need not be local.
+func dialerFrom(network string, source netip.Addr) *net.Dialer {
+	d := &net.Dialer{Timeout: dialTimeout, LocalAddr: &net.TCPAddr{IP: source.AsSlice()}}
+	if network == "udp" {
+		d.LocalAddr = &net.UDPAddr{IP: source.AsSlice()}
+	}
+	d.Control = func(_, _ string, socket syscall.RawConn) (err error) {
+		_ = socket.Control(func(fd uintptr) {
+			// The second option leaves the choice of a port to connect, which is quick however many are in use.
+			err = errors.Join(unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_TRANSPARENT, 1),
+				unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1))
+		})
+		return err
+	}
+	return d
 }
 
 // Close releases the host's ports. Open connections last until the process exits.
 func (p *Publisher) Close() {
 	for _, socket := range p.sockets {
 		socket.Close()
-	}
-}
-
-const maxDatagram = 1<<16 - 1
-
-var datagrams = sync.Pool{New: func() any { return new([maxDatagram]byte) }}
-
-// udpClient is one client of one published port.
-type udpClient struct {
-	public  *net.UDPConn
-	address netip.AddrPort
-}
-
-// udpFlows gives each client its own socket to the guest, so that replies can be routed back. UDP has no close, so when
-// the table is full a new client evicts the least recently active one.
-type udpFlows struct{ sockets *lru.Cache }
-
-func newUDPFlows(most int) udpFlows {
-	return udpFlows{lru.NewWithEvictionFunc(most, func(_ lru.Key, socket any) { socket.(*net.UDPConn).Close() })}
-}
-
-// forward returns when public is closed.
-func (f udpFlows) forward(public *net.UDPConn, guest netip.AddrPort) {
-	for buf := make([]byte, maxDatagram); ; {
-		n, address, err := public.ReadFromUDPAddrPort(buf)
-		if err != nil {
-			return
-		}
-		client := udpClient{public, address}
-		socket, known := f.sockets.Get(client)
-		if !known {
-			server, err := net.DialUDP("udp4", nil, net.UDPAddrFromAddrPort(guest))
-			if err != nil {
-				continue
-			}
-			socket = server
-			f.sockets.Add(client, server)
-			go f.relayReplies(client, server)
-		}
-		_, _ = socket.(*net.UDPConn).Write(buf[:n])
-	}
-}
-
-// relayReplies forwards the guest's replies until server is closed. It holds no buffer while it waits.
-func (f udpFlows) relayReplies(client udpClient, server *net.UDPConn) {
-	raw, err := server.SyscallConn()
-	for err == nil {
-		var answered bool
-		err = raw.Read(func(fd uintptr) bool {
-			buf := datagrams.Get().(*[maxDatagram]byte)
-			defer datagrams.Put(buf)
-			n, err := syscall.Read(int(fd), buf[:])
-			answered = err == nil
-			if answered {
-				_, _ = client.public.WriteToUDPAddrPort(buf[:n], client.address)
-			}
-			return !errors.Is(err, syscall.EAGAIN)
-		})
-		// Mark the flow as active. This must be outside Read, which an eviction waits for with the cache locked.
-		if answered {
-			f.sockets.Get(client)
-		}
 	}
 }

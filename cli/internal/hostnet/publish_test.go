@@ -30,7 +30,7 @@ func TestClientsLeaveDescriptorsForCommands(t *testing.T) {
 		if left := descriptors - 2*connections - udpClients; left < reservedDescriptors {
 			t.Errorf("of %d descriptors, clients leave %d", descriptors, left)
 		}
-		if descriptors >= 20000 && (connections != maxConnections || udpClients != maxUDPClients) {
+		if descriptors >= 20000 && (connections < 9000 || udpClients != maxUDPClients) {
 			t.Errorf("%d descriptors allow only %d connections and %d UDP clients", descriptors, connections, udpClients)
 		}
 	}

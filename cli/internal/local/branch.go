@@ -170,7 +170,7 @@ func (s Snapshots) restoreAsNew(
 		old := store.VolumeOf(s.Home, record.VM.Name, d)
 		if !old.HasData() {
 			continue
-		} else if s.mayBeUsed(old) {
+		} else if old.MayBeUsed() {
 			return nil, fmt.Errorf("volume %q is a disk of another VM: restore under another name", old.Name())
 		}
 		kept, _ := store.NamedVolume(s.Home, store.VolumeName(old.Name()+"-replaced", rand.String(5)))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
@@ -31,10 +32,10 @@ func (h Host) Start(ctx context.Context, name string, change func(*store.Record)
 	return h.withVM(ctx, name, alive, func(dir store.VMDir, lock *os.File) error {
 		record, err := dir.Load()
 		if err == nil && change != nil {
-			size := record.VM.Spec.Guest.RootDisk.Size
+			before := record.VM.Spec.DeepCopy()
 			err = change(&record)
-			if err == nil && !size.Equal(record.VM.Spec.Guest.RootDisk.Size) && !dir.SuspendedSince().IsZero() {
-				err = fmt.Errorf("VM %q is suspended: stop it to change its disk", name)
+			if err == nil && !dir.SuspendedSince().IsZero() && changesGuest(before, &record.VM.Spec) {
+				err = fmt.Errorf("VM %q is suspended: stop it to change its disk, or to publish beyond loopback", name)
 			}
 		}
 		if err != nil {
@@ -44,10 +45,27 @@ func (h Host) Start(ctx context.Context, name string, change func(*store.Record)
 	})
 }
 
+// changesGuest reports whether a change of the disk or the ports needs what a guest sets up at boot.
+func changesGuest(before, after *v1.VirtualMachineSpec) bool {
+	external := func(s *v1.VirtualMachineSpec) (all []string) {
+		for _, p := range s.Network.Publish {
+			if !p.Host().Addr().IsLoopback() {
+				all = append(all, p.HostIP)
+			}
+		}
+		return all
+	}
+	return !before.Guest.RootDisk.Size.Equal(after.Guest.RootDisk.Size) || !slices.Equal(external(before), external(after))
+}
+
 // start saves the record of a stopped VM, and gives it a supervisor.
 func (h Host) start(
 	ctx context.Context, dir store.VMDir, lock *os.File, record store.Record, progress io.Writer,
 ) error {
+	if err := settleMove(ctx, dir, record.Move); err != nil {
+		return err
+	}
+	record.Move = nil
 	if err := cmp.Or(h.refreshFiles(dir, record.VM), h.checkVolumesFree(record.VM)); err != nil {
 		return err
 	}
@@ -74,6 +92,8 @@ type launcher struct {
 	programs supervisor.Programs
 	// schedule is nil without spec.backup.
 	schedule *schedule
+	// source is nil unless the VM comes from another host.
+	source *os.File
 }
 
 func (h Host) prepareLaunch(ctx context.Context, record store.Record, progress io.Writer) (l launcher, err error) {
@@ -98,7 +118,7 @@ func (l launcher) launch(dir store.VMDir, lock *os.File, record store.Record) er
 	if err := l.schedule.store(dir); err != nil {
 		return err
 	}
-	err := supervisor.Launch(dir, lock, l.programs, l.ports, record.VM.Spec.Network.Outbound)
+	err := supervisor.Launch(dir, lock, l.programs, l.ports, l.source)
 	if err != nil || l.schedule == nil {
 		return err
 	}

@@ -117,7 +117,11 @@ func loadUnsupervised(dir store.VMDir) (*v1.VirtualMachine, error) {
 	if err != nil {
 		return nil, err
 	}
-	if since := dir.SuspendedSince(); !since.IsZero() && !record.VM.Status.Phase.Ended() {
+	if move := record.Move; move != nil {
+		supervisor.MarkEnded(record.VM, &runnerapi.Result{
+			Reason: supervisor.ReasonMoveUnconfirmed, Message: supervisor.Unconfirmed(dir.Name(), move),
+		})
+	} else if since := dir.SuspendedSince(); !since.IsZero() && !record.VM.Status.Phase.Ended() {
 		vm := record.VM
 		supervisor.MarkEnded(vm, &runnerapi.Result{
 			Reason: reasonSupervisorLost,

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/util/rand"
 
@@ -92,20 +91,11 @@ func (h Host) copyRootDisk(ctx context.Context, dir store.VMDir) (store.Volume, 
 // removeUnused deletes volumes, and returns those it kept because a VM uses them, or might.
 func (h Host) removeUnused(all []store.Volume) (kept []store.Volume, failed error) {
 	for _, v := range all {
-		if h.mayBeUsed(v) {
+		if v.MayBeUsed() {
 			kept = append(kept, v)
 		} else if !v.Missing() {
 			failed = errors.Join(failed, v.Remove())
 		}
 	}
 	return kept, failed
-}
-
-// mayBeUsed reports whether a VM has the volume as a disk, or cannot be read.
-func (h Host) mayBeUsed(v store.Volume) bool {
-	dirs, err := store.ListVMs(h.Home)
-	return err != nil || slices.ContainsFunc(dirs, func(dir store.VMDir) bool {
-		record, err := dir.Load()
-		return err != nil || v.IsDiskOf(record.VM)
-	})
 }

@@ -113,6 +113,15 @@ func (w *LogWriter) rotate() {
 	_ = w.open()
 }
 
+// Replace lets write replace the files of the log, to which nothing has been written yet.
+func (w *LogWriter) Replace(write func() error) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	err := errors.Join(write(), w.open())
+	w.index.midLine = w.dir.endsMidLine(logFile)
+	return err
+}
+
 // Lost returns how many bytes are missing from the log, and why.
 func (w *LogWriter) Lost() (bytes int64, cause error) {
 	w.mu.Lock()

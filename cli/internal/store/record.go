@@ -29,6 +29,8 @@ type Record struct {
 	OwnVolumes bool `json:"ownVolumes,omitempty"`
 	// Restore, unless nil, must be done before the VM runs again.
 	Restore *Restore `json:"restore,omitempty"`
+	// Move, unless nil, must be settled before the VM runs again.
+	Move *Move `json:"move,omitempty"`
 }
 
 // Load reads the record.

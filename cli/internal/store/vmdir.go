@@ -20,6 +20,8 @@
 //	volume.json        its size
 //	data/              the contents of a claim in Filesystem mode
 //	lock               held by each running VM that uses it
+//
+// A private network is the directory networks/NAME, in which running VMs find each other. moves/ID is a Receipt.
 package store
 
 import (
@@ -178,6 +180,12 @@ func (d VMDir) BaseDigest() string {
 
 // Socket returns the path of the supervisor's socket.
 func (d VMDir) Socket() string { return d.path("supervisor.sock") }
+
+// MoveSocket returns the path of the socket from which a supervisor takes its stream to another host.
+func (d VMDir) MoveSocket(id string) string { return d.path("move-" + id + ".sock") }
+
+// NetworkDir returns the directory of a private network.
+func NetworkDir(home, name string) string { return filepath.Join(home, "networks", name) }
 
 // SupervisorLog returns the path of the log of the supervisor and its runners.
 func (d VMDir) SupervisorLog() string { return d.path("bellows.log") }

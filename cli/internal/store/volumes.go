@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -278,4 +279,32 @@ func VolumeName(words, suffix string) string {
 // IsDiskOf reports whether a VM has the volume among its disks.
 func (v Volume) IsDiskOf(vm *v1.VirtualMachine) bool {
 	return slices.ContainsFunc(vm.Spec.Disks, func(d v1.Disk) bool { return d.ClaimName(vm.Name) == v.Name() })
+}
+
+// MayBeUsed reports whether a VM has the volume as a disk, or cannot be read.
+func (v Volume) MayBeUsed() bool {
+	dirs, err := ListVMs(filepath.Dir(filepath.Dir(string(v))))
+	return err != nil || slices.ContainsFunc(dirs, func(dir VMDir) bool {
+		record, err := dir.Load()
+		return err != nil || v.IsDiskOf(record.VM)
+	})
+}
+
+// Digest identifies the content of a volume's files.
+func (v Volume) Digest() (string, error) {
+	sum, disk := sha256.New(), v.Disk()
+	for _, path := range []string{disk.File, disk.Base} {
+		if !exists(path) {
+			continue
+		}
+		f, err := os.Open(path)
+		if err != nil {
+			return "", err
+		}
+		_, err = io.Copy(sum, f)
+		if err := errors.Join(err, f.Close()); err != nil {
+			return "", err
+		}
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil)), nil
 }

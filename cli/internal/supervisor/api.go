@@ -31,6 +31,7 @@ const (
 	limitPath        = "/v1/limit"
 	replacePath      = "/v1/replace"
 	migratePath      = "/v1/migrate"
+	movePath         = "/v1/move"
 	snapshotPath     = "/v1/snapshot"
 	restorePath      = "/v1/restore"
 	schedulePath     = "/v1/schedule"
@@ -77,6 +78,7 @@ func (s *supervisor) serve(listener net.Listener) (stop func()) {
 		s.handleChange(w, r, &Replacement{})
 	})
 	mux.HandleFunc("POST "+migratePath, s.handleMigrate)
+	mux.HandleFunc("POST "+movePath, s.handleMove)
 	mux.HandleFunc("POST "+snapshotPath, s.handleSnapshot)
 	mux.HandleFunc("POST "+restorePath, s.handleRestore)
 	mux.HandleFunc("POST "+schedulePath, s.handleSchedule)
@@ -142,6 +144,8 @@ func reply(w http.ResponseWriter, vm *v1.VirtualMachine, err error) {
 	}
 }
 
+var errMoving = errors.New("the VM is being migrated between hosts, and cannot be changed until that ends")
+
 // saveChange saves a change before anything acts on it, so that one that fails has no effect.
 func (s *supervisor) saveChange(c backend.Change) (changed *v1.VirtualMachine, err error) {
 	s.saving.Lock()
@@ -149,6 +153,8 @@ func (s *supervisor) saveChange(c backend.Change) (changed *v1.VirtualMachine, e
 	before, record := s.vm.Get(), s.currentRecord()
 	if before.Status.Phase.Ended() {
 		return nil, ErrGone
+	} else if record.Move != nil {
+		return nil, errMoving
 	}
 	err = ApplyValidated(record.VM, c)
 	if err != nil {
@@ -169,37 +175,41 @@ func (s *supervisor) saveChange(c backend.Change) (changed *v1.VirtualMachine, e
 	return changed, err
 }
 
-// handleMigrate queues a migration and streams it until it ends. A client that disconnects cancels it.
 func (s *supervisor) handleMigrate(w http.ResponseWriter, r *http.Request) {
-	object := &v1.VirtualMachineMigration{}
-	if !decode(w, r, object) {
-		return
+	if object := new(v1.VirtualMachineMigration); decode(w, r, object) {
+		s.serveMigration(w, r, &migration{}, object)
 	}
+}
+
+// serveMigration queues a migration and streams it until it ends. A client that disconnects cancels it.
+func (s *supervisor) serveMigration(
+	w http.ResponseWriter, r *http.Request, m *migration, object *v1.VirtualMachineMigration,
+) (queued bool) {
 	object.Default()
 	if errs := object.Validate(); len(errs) > 0 {
 		http.Error(w, errs.ToAggregate().Error(), http.StatusUnprocessableEntity)
-		return
+		return false
 	}
 	if !s.vm.Get().Status.Phase.Live() {
 		http.Error(w, "the VM is not running", http.StatusConflict)
-		return
+		return false
 	}
 	object.CreationTimestamp = metav1.Now()
 	deadline := time.AfterFunc(time.Until(driver.Deadline(object)), s.notify)
 	defer deadline.Stop()
-	m := &migration{}
 	m.object.Set(object)
 	select {
 	case s.migrations <- m:
 	case <-r.Context().Done():
-		return
+		return false
 	}
 	defer s.abort(m, &runnerapi.Problem{Reason: runnerapi.ReasonCancelled, Message: "the migration was cancelled"})
 	for object := range m.object.Follow(r.Context()) {
 		if send(w, object) != nil || object.Status.Phase.Ended() {
-			return
+			break
 		}
 	}
+	return true
 }
 
 // Replacement is the part of a VM that a manifest sets.

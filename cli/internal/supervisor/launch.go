@@ -11,15 +11,13 @@ import (
 	"slices"
 	"syscall"
 
-	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/bellows-vm/bellows/cli/internal/hostnet"
 	"github.com/bellows-vm/bellows/cli/internal/store"
-	"github.com/bellows-vm/bellows/internal/netdev"
 	"github.com/bellows-vm/bellows/internal/repository"
 	"github.com/bellows-vm/bellows/internal/sockets"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 // Command is the hidden command of bellows that runs Main.
@@ -58,7 +56,7 @@ func (p *Ports) Close() {
 }
 
 // config is a supervisor's argument. Its files follow standard error: the lock, its own
-// socket, one for each publication, and then passt's if the VM has outbound traffic.
+// socket, one for each publication, the stream to a host that the VM comes from, and passt's for outbound traffic.
 type config struct {
 	Dir       store.VMDir
 	Programs  Programs
@@ -66,8 +64,17 @@ type config struct {
 }
 
 // Launch starts a VM's supervisor, which outlives the caller, and hands it the lock. It can
-// be connected to at once.
-func Launch(dir store.VMDir, lock *os.File, programs Programs, ports *Ports, outbound bool) error {
+// be connected to at once. source is nil unless the VM comes from another host.
+func Launch(dir store.VMDir, lock *os.File, programs Programs, ports *Ports, source *os.File) error {
+	record, err := dir.Load()
+	if err != nil {
+		return err
+	} else if record.Move != nil && source == nil {
+		return errors.New(Unconfirmed(dir.Name(), record.Move))
+	}
+	if err := assignAddress(dir, &record); err != nil {
+		return err
+	}
 	log, err := dir.OpenSupervisorLog()
 	if err != nil {
 		return err
@@ -84,8 +91,11 @@ func Launch(dir store.VMDir, lock *os.File, programs Programs, ports *Ports, out
 	}
 	defer socket.Close()
 	files := append([]*os.File{lock, socket}, ports.sockets...)
-	if outbound {
-		passt, err := hostnet.StartPasst(log)
+	if source != nil {
+		files = append(files, source)
+	}
+	if guest := guestOf(record); guest.Outbound {
+		passt, err := hostnet.StartPasst(guest, log)
 		if err != nil {
 			return err
 		}
@@ -154,8 +164,6 @@ func TryNetwork(ctx context.Context) error {
 
 // Trial builds a network in the caller's namespace, which must be empty.
 func Trial() error {
-	if _, err := hostnet.New(); err != nil {
-		return err
-	}
-	return netdev.NewTable("trial").Commit()
+	_, err := hostnet.New(hostnet.Guest{})
+	return err
 }

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"syscall"
 
 	"go.uber.org/zap"
@@ -27,6 +28,8 @@ type vmRun struct {
 	// restoring is the restore that this run began with, until that is done. notRecorded is why it could not be.
 	restoring   *store.Restore
 	notRecorded error
+	// ended is the result of a run that a move has ended, whose runner has none.
+	ended *runnerapi.Result
 }
 
 // runOnce boots the VM, or restores it, and returns how it ended.
@@ -40,11 +43,14 @@ func (s *supervisor) runOnce(restore *store.Restore) *runnerapi.Result {
 	if err != nil {
 		return &runnerapi.Result{Reason: runnerapi.ReasonStartFailed, Message: err.Error()}
 	}
+	if s.arriving() {
+		go s.serveSource(b.current)
+	}
 	for {
 		b.converge()
 		o := b.current.observed.Get()
-		if o.Result != nil && b.active == nil && len(b.queue)+len(b.snapshotQueue) == 0 {
-			return b.finish(o.Result)
+		if result := cmp.Or(b.ended, o.Result); result != nil && b.active == nil && len(b.queue)+len(b.snapshotQueue) == 0 {
+			return b.finish(result)
 		}
 		b.report(o)
 		select {
@@ -61,16 +67,19 @@ func (s *supervisor) runOnce(restore *store.Restore) *runnerapi.Result {
 func (b *vmRun) converge() {
 	if b.stopping.Get() == powerOff {
 		b.current.process.Signal(syscall.SIGKILL)
-		if b.active != nil {
+		if b.active != nil && b.active.target != nil {
 			b.active.target.process.Signal(syscall.SIGKILL)
 		}
+	}
+	if b.arriving() {
+		b.receive()
 	}
 	if b.active != nil {
 		b.advance()
 	}
 	b.followSnapshots()
 	b.serveQueue()
-	if b.active != nil {
+	if b.active != nil || b.arriving() {
 		return
 	}
 	b.recordRestore()
@@ -81,13 +90,13 @@ func (b *vmRun) converge() {
 
 // ending reports whether this run must end: the VM is stopped, or is to be restored by another run.
 func (b *vmRun) ending() bool {
-	return b.stopping.Get() != keepRunning || b.restore.Get() != b.restoring || b.notRecorded != nil
+	return b.stopping.Get() != keepRunning || b.restore.Get() != b.restoring || b.notRecorded != nil || b.ended != nil
 }
 
 func (b *vmRun) report(o runnerapi.Observed) {
 	// Only Main reports that the VM has ended, and a runner in the middle of a switchover does not have the VM's
 	// state.
-	if o.Phase == runnerapi.Ended || o.Phase == runnerapi.Moved || o.Phase == runnerapi.Receiving {
+	if b.arriving() || o.Phase == runnerapi.Ended || o.Phase == runnerapi.Moved || o.Phase == runnerapi.Receiving {
 		return
 	}
 	b.updateInMemory(func(vm *v1.VirtualMachine) {
@@ -105,6 +114,9 @@ func (b *vmRun) report(o runnerapi.Observed) {
 func (b *vmRun) finish(result *runnerapi.Result) *runnerapi.Result {
 	// The runner is exiting by itself, and may still be writing the last of the workload's output.
 	<-b.current.exited
+	if b.left != nil {
+		return result
+	}
 	cleanUp := b.Dir.KeepRunnerWithDisk
 	if b.stopping.Get() != keepRunning {
 		cleanUp = b.Dir.PowerOff

@@ -34,6 +34,8 @@ type migration struct {
 	// object is replaced, never changed.
 	object  watch.Value[*v1.VirtualMachineMigration]
 	aborted watch.Value[*runnerapi.Problem]
+	// outgoing is set for a move to another host, which has no target here.
+	outgoing *outgoing
 
 	// These are set when the migration leaves the queue, and belong to the main loop.
 	target         *runner
@@ -85,8 +87,14 @@ func (b *vmRun) serveQueue() {
 			m.setPhase(v1.MigrationPending,
 				runnerapi.Problem{Reason: v1.ReasonWaitingForVM, Message: "a snapshot of the VM is being taken"})
 			return false
+		case m.outgoing != nil:
+			b.startMove(m)
+			return true
 		default:
 			b.startTarget(m)
+		}
+		if m.outgoing != nil {
+			m.outgoing.session.Close()
 		}
 		return true
 	})
@@ -111,34 +119,55 @@ func (b *vmRun) startTarget(m *migration) {
 	b.advance()
 }
 
+var waitingForTarget = runnerapi.Problem{Reason: v1.ReasonWaitingForTarget, Message: "the target is starting"}
+
 // advance takes the next step of the active migration.
 func (b *vmRun) advance() {
-	m, source, target := b.active, b.current.observed.Get(), b.active.target.observed.Get()
-	waitingFor := runnerapi.Problem{Reason: v1.ReasonWaitingForTarget, Message: "the target is starting"}
+	m := b.active
+	if m.outgoing != nil {
+		b.advanceMove()
+		return
+	}
+	target := m.target.observed.Get()
+	listens := netip.AddrPortFrom(m.target.address, target.MigrationOf(m.attempt.ID).Port)
+	switch decision := b.decide(m, b.current.observed.Get(), target, listens); decision.Action {
+	case driver.AdoptTarget:
+		b.adoptTarget(decision.Problem)
+	case driver.StopTarget:
+		b.abandon(decision.Problem)
+	default:
+		m.setPhase(m.attempt.Status(decision, waitingForTarget))
+		sourceDesired, targetDesired := m.attempt.Desired(decision, b.desired(), b.desired())
+		b.current.link.Desire(sourceDesired)
+		m.target.link.Desire(targetDesired)
+	}
+}
+
+// decide returns what to do with a migration whose target listens at that address, if it does yet.
+func (b *vmRun) decide(m *migration, source, target runnerapi.Observed, listens netip.AddrPort) driver.Decision {
 	late, _ := driver.CheckDeadlines(m.object.Get(), m.attempt.SendRequested, m.targetDeadline,
-		waitingFor.Message, time.Now())
+		waitingForTarget.Message, time.Now())
 	m.recordStats(source)
 	decision := driver.DecideMigration(driver.MigrationView{
 		ID: m.attempt.ID, Source: source, Target: target, SendRequested: m.attempt.SendRequested,
 		AbortReason: cmp.Or(b.abortReason(m), late),
 	})
 	switch {
-	case decision.Action == driver.AdoptTarget:
-		b.adoptTarget(decision.Problem)
-		return
-	case decision.Action == driver.StopTarget:
-		b.abandon(decision.Problem)
-		return
 	case decision.Action == driver.Send && !m.attempt.SendRequested:
 		// Unlike the controller, the supervisor need not store this first: its runners exit with it.
-		m.attempt.SendRequested, m.attempt.Target = true, netip.AddrPortFrom(m.target.address, target.Migration.Port)
+		m.attempt.SendRequested, m.attempt.Target = true, listens
 	case decision.Action == driver.Wait && source.Result != nil:
 		time.AfterFunc(driver.CommitGrace, func() { b.abort(m, driver.SourceEnded(source.Result)) })
 	}
-	m.setPhase(m.attempt.Status(decision, waitingFor))
-	sourceDesired, targetDesired := m.attempt.Desired(decision, b.desired(), b.desired())
-	b.current.link.Desire(sourceDesired)
-	m.target.link.Desire(targetDesired)
+	return decision
+}
+
+// recordLastStats waits for the statistics of a source that has committed.
+func (m *migration) recordLastStats(ctx context.Context, source *runner) {
+	last, _ := source.observed.WaitFor(ctx, func(o runnerapi.Observed) bool {
+		return o.Result != nil || o.MigrationOf(m.attempt.ID).Step == runnerapi.StepCompleted
+	})
+	m.recordStats(last)
 }
 
 func (m *migration) recordStats(source runnerapi.Observed) {
@@ -164,10 +193,7 @@ func (b *vmRun) adoptTarget(problem *runnerapi.Problem) {
 		return o.Phase != runnerapi.Receiving
 	})
 	b.report(resumed)
-	last, _ := source.observed.WaitFor(ctx, func(o runnerapi.Observed) bool {
-		return o.Result != nil || o.MigrationOf(m.attempt.ID).Step == runnerapi.StepCompleted
-	})
-	m.recordStats(last)
+	m.recordLastStats(ctx, source)
 	// Success is reported first, so that no client waits for the source's QEMU to free its memory.
 	m.setPhase(v1.MigrationSucceeded, runnerapi.Problem{Reason: v1.ReasonCompleted, Message: "the VM runs on the target"})
 	b.retire(source)
@@ -189,6 +215,11 @@ func (b *vmRun) abandon(problem *runnerapi.Problem) {
 
 // retire stops a runner that does not have the VM, and removes its copy of the disk.
 func (b *vmRun) retire(r *runner) {
+	b.stopRunner(r)
+	b.warnOf("cannot remove a runner's directory", os.RemoveAll(r.dir))
+}
+
+func (b *vmRun) stopRunner(r *runner) {
 	r.process.Signal(syscall.SIGTERM)
 	// A runner that exits cleanly first writes the last of the workload's output.
 	select {
@@ -196,7 +227,4 @@ func (b *vmRun) retire(r *runner) {
 	case <-time.After(sourceTimeout):
 	}
 	b.kill(r)
-	if err := os.RemoveAll(r.dir); err != nil {
-		b.log.Warn("cannot remove a runner's directory", zap.Error(err))
-	}
 }

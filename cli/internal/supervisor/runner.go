@@ -49,12 +49,7 @@ func (s *supervisor) desired() runnerapi.Desired {
 	d := translate.Desired(vm)
 	d.Stop = s.stopping.Get() != keepRunning
 	s.locateDisks(vm, &d)
-	network := &d.Machine.Network
-	network.Overlay, network.ResolvConf = &runnerapi.Overlay{Link: overlayLink(vm), Address: hostnet.Guest}, new("")
-	if vm.Spec.Network.Outbound {
-		network.Overlay.Gateway, network.ResolvConf = hostnet.Gateway.Addr(),
-			new(fmt.Sprintf("nameserver %s\n", hostnet.Resolver))
-	}
+	guestOf(s.record).Configure(&d.Machine.Network, overlayLink(vm))
 	return d
 }
 
@@ -71,6 +66,9 @@ func (s *supervisor) startRunner(number int) (*runner, error) {
 	cmd := exec.Command(p.Runner, "-dir", r.dir, "-base", s.Dir.Base(), "-kernel", p.KernelDir, "-agent",
 		p.Agent, "-qemu", p.QEMU)
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = s.output, os.Stderr, &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
+	if s.incoming != nil {
+		cmd.Stdout = afterHistory{s.output, s.incoming.historyStored}
+	}
 	var err error
 	r.process, err = subprocess.Start(cmd, nil)
 	if err != nil {

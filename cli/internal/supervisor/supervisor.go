@@ -38,7 +38,9 @@ type supervisor struct {
 	log     *zap.Logger
 	network *hostnet.Network
 	ports   *hostnet.Publisher
-	output  *store.LogWriter
+	// unpublished are the sockets of the ports until they are served.
+	unpublished []*os.File
+	output      *store.LogWriter
 	// locks hold the volumes.
 	locks []*os.File
 
@@ -49,6 +51,11 @@ type supervisor struct {
 	record store.Record
 	// restore changes only while saving is held.
 	restore watch.Value[*store.Restore]
+	// move changes only while saving is held, too.
+	move watch.Value[*store.Move]
+	// incoming is set if the VM comes from another host, and left once it has moved to one.
+	incoming *incoming
+	left     *outgoing
 	// scheduler is the schedule of the process that makes backups, or nil if none is connected.
 	scheduler watch.Value[*v1.Backup]
 
@@ -90,9 +97,14 @@ func Main(argument string) error {
 	}
 	s.vm.Set(s.record.VM)
 	s.restore.Set(s.record.Restore)
+	s.move.Set(s.record.Move)
+	if s.record.Move.Incoming() {
+		s.incoming = newIncoming(s.record.Move)
+	}
 	s.Dir.UnlinkSnapshots(s.record.Restore)
 	s.updateInMemory(s.describeHost)
-	defer s.serve(listener)()
+	stopServing := s.serve(listener)
+	defer stopServing()
 
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
@@ -101,7 +113,7 @@ func Main(argument string) error {
 		s.stop(shutDown)
 	}()
 
-	s.ports = hostnet.NewPublisher(s.log)
+	s.ports = hostnet.NewPublisher(guestOf(s.record), s.log)
 	result := &runnerapi.Result{Reason: runnerapi.ReasonStartFailed}
 	if err := s.setUp(&files); err != nil {
 		result.Message = err.Error()
@@ -109,9 +121,18 @@ func Main(argument string) error {
 		result = s.runAndRestart()
 	}
 	// A client that sees the VM end may want to reuse these at once.
-	s.ports.Close()
+	s.disconnect()
 	s.unlockVolumes()
-	return s.saveEnd(result)
+	switch {
+	case s.left != nil:
+		stopServing()
+		s.relayUntilClosed()
+		return nil
+	case s.arriving():
+		return s.refuse(result)
+	default:
+		return s.saveEnd(result)
+	}
 }
 
 // saveEnd stores the VM's final status. Until then, clients get the status from the supervisor itself.
@@ -132,7 +153,7 @@ func (s *supervisor) saveEnd(result *runnerapi.Result) error {
 // currentRecord returns a copy that the caller may change.
 func (s *supervisor) currentRecord() store.Record {
 	record := s.record
-	record.VM, record.Restore = s.vm.Get().DeepCopy(), s.restore.Get()
+	record.VM, record.Restore, record.Move = s.vm.Get().DeepCopy(), s.restore.Get(), s.move.Get()
 	return record
 }
 
@@ -145,6 +166,7 @@ func (s *supervisor) saveRecord(change func(*store.Record)) error {
 	}
 	s.updateInMemory(func(vm *v1.VirtualMachine) { change(&store.Record{VM: vm, Restore: s.restore.Get()}) })
 	s.restore.Set(record.Restore)
+	s.move.Set(record.Move)
 	s.notify()
 	return nil
 }
@@ -173,7 +195,10 @@ func MarkEnded(vm *v1.VirtualMachine, result *runnerapi.Result) {
 
 func (s *supervisor) describeHost(vm *v1.VirtualMachine) {
 	translate.Pending(vm, v1.ReasonBooting, "the guest is booting", metav1.Now())
-	translate.OverlayAddress(vm, hostnet.Guest)
+	if s.arriving() {
+		translate.Pending(vm, reasonReceiving, "the VM is being copied from another host", metav1.Now())
+	}
+	translate.OverlayAddress(vm, guestOf(s.record).Prefix())
 	vm.Status.Node, _ = os.Hostname()
 	vm.Status.Machine = nil
 	s.checkScheduler(vm)
@@ -182,8 +207,13 @@ func (s *supervisor) describeHost(vm *v1.VirtualMachine) {
 
 func (s *supervisor) setUp(files *inherited) (err error) {
 	// These come first, so that they are closed whatever fails.
-	for _, p := range s.Published {
-		err = errors.Join(err, s.ports.Publish(p, files.next()))
+	for range s.Published {
+		s.unpublished = append(s.unpublished, files.next())
+	}
+	if s.arriving() {
+		err = s.acceptSource(files.next())
+	} else {
+		err = s.publish()
 	}
 	err = errors.Join(err, s.Dir.PreallocateFinalRecord())
 	if err != nil {
@@ -192,12 +222,9 @@ func (s *supervisor) setUp(files *inherited) (err error) {
 	if err := s.lockVolumes(); err != nil {
 		return err
 	}
-	s.network, err = hostnet.New()
-	if err != nil {
-		return err
-	}
-	if s.record.VM.Spec.Network.Outbound {
-		err = s.network.Outbound(files.next())
+	err = s.buildNetwork(files)
+	if err == nil && s.arriving() {
+		err = s.relayToSource()
 	}
 	if err != nil {
 		return err
@@ -212,12 +239,16 @@ func (s *supervisor) runAndRestart() *runnerapi.Result {
 	for {
 		began, restore := time.Now(), s.restore.Get()
 		result := s.runOnce(restore)
+		if s.arriving() || result.Reason == ReasonMoved || result.Reason == ReasonMoveUnconfirmed {
+			return result
+		}
 		if s.restartsForRestore(restore, result) && s.stopping.Get() == keepRunning {
 			continue
 		}
 		// A VM that has never started is not restarted, so that the user sees the error at once.
 		everStarted := result.Started || s.vm.Get().Status.StartTime != nil
-		if !everStarted || s.stopping.Get() != keepRunning || !translate.Restarts(s.vm.Get().Spec.RestartPolicy, result) {
+		restarts := result.Reason == ReasonGuestLost || translate.Restarts(s.vm.Get().Spec.RestartPolicy, result)
+		if !everStarted || s.stopping.Get() != keepRunning || !restarts {
 			return result
 		}
 		delay = backoff.Restart(delay, time.Since(began))

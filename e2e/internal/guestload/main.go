@@ -9,6 +9,8 @@
 //	guestload rewrite MIB writes to that much memory, and checks it, until /dev/shm/enough exists
 //	guestload lag MS      sets the clock back, and prints the slew that then begins
 //	guestload witness FILE keeps writing who, when and where it is, once it has a client on port 7, whom it echoes
+//	guestload serve PORT  answers each line with the client's address and the line
+//	guestload dial URL    joins standard input and output to tcp://ADDRESS or udp://ADDRESS
 package main
 
 import (
@@ -28,7 +30,7 @@ const mib, page = 1 << 20, 4096
 func main() {
 	if len(os.Args) != 3 {
 		log.Fatal("usage: guestload touch|populate|threads|pipes|rewrite MIB, guestload files N, " +
-			"guestload leak|witness FILE, or guestload lag MS")
+			"guestload leak|witness FILE, guestload lag MS, guestload serve PORT, or guestload dial URL")
 	}
 	switch size, _ := strconv.Atoi(os.Args[2]); os.Args[1] {
 	case "touch":
@@ -60,6 +62,10 @@ func main() {
 		leak(os.Args[2])
 	case "witness":
 		witness(os.Args[2])
+	case "serve":
+		serve(os.Args[2])
+	case "dial":
+		dial(os.Args[2])
 	default:
 		log.Fatalf("no such load: %s", os.Args[1])
 	}

@@ -181,6 +181,16 @@ func (c *Client) Stop() (Result, error) {
 	return r, err
 }
 
+// AwaitLoss waits for pgbench to lose its connection, and returns the commits that were acknowledged.
+func (c *Client) AwaitLoss(ctx context.Context) ([]time.Time, error) {
+	select {
+	case <-c.process.Done():
+		return c.readLog()
+	case <-ctx.Done():
+		return nil, fmt.Errorf("pgbench still has its connection: %w", context.Cause(ctx))
+	}
+}
+
 func (c *Client) readLog() (commits []time.Time, err error) {
 	f, err := os.Open(filepath.Join(c.logDir, fmt.Sprint("log.", c.process.PID())))
 	if err != nil {

@@ -49,7 +49,7 @@ spec:
     args: %s
 `, h.Image(image), Must(json.Marshal(args))(h.T))
 	h.DoManifest(manifest, "run", "--detach")
-	h.CopyGuestLoad()
+	h.CopyGuestLoad("vm")
 	h.T.Cleanup(func() {
 		if h.T.Failed() {
 			out, _ := h.Bellows(context.WithoutCancel(h.Ctx), "explain", "vm", "--last", "32")
@@ -58,10 +58,10 @@ spec:
 	})
 }
 
-// CopyGuestLoad puts GuestLoad into the VM vm.
-func (h *Host) CopyGuestLoad() {
+// CopyGuestLoad puts GuestLoad into a VM.
+func (h *Host) CopyGuestLoad(vm string) {
 	h.T.Helper()
-	h.doWithInput(string(Must(guestLoad())(h.T)), "exec", "-i", "vm", "--", "sh", "-c",
+	h.doWithInput(string(Must(guestLoad())(h.T)), "exec", "-i", vm, "--", "sh", "-c",
 		"cat >"+GuestLoad+" && chmod +x "+GuestLoad)
 }
 

@@ -58,6 +58,11 @@ const (
 func New(t *testing.T, env ...string) *Host {
 	t.Helper()
 	t.Parallel()
+	return newHost(t, env)
+}
+
+func newHost(t *testing.T, env []string) *Host {
+	t.Helper()
 	h := &Host{T: t, Host: Must(host.New(Must(plainPrograms())(t)))(t)}
 	if Long {
 		env = append([]string{DebianKernel}, env...)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -103,14 +104,58 @@ func (s netSocket) configure(l link, want guestapi.Interface) error {
 	mask, _ := netip.AddrFromSlice(net.CIDRMask(want.Address.Bits(), 32))
 	err := errors.Join(mtuErr, s.setAddress(unix.SIOCSIFADDR, l, want.Address.Addr()),
 		s.setAddress(unix.SIOCSIFNETMASK, l, mask), s.setUp(l, true))
+	if err == nil && want.Address6.IsValid() {
+		err = s.configure6(l, want)
+	}
 	if err != nil || !want.Gateway.IsValid() {
 		return err
+	}
+	if !want.Address.Contains(want.Gateway) {
+		onLink := rtentry{
+			destination: sockaddr(want.Gateway), mask: sockaddr(netip.AddrFrom4([4]byte{255, 255, 255, 255})),
+			flags: unix.RTF_UP | unix.RTF_HOST, device: &l,
+		}
+		err = s.ioctl(unix.SIOCADDRT, unsafe.Pointer(&onLink))
 	}
 	all := sockaddr(netip.IPv4Unspecified())
 	route := rtentry{
 		destination: all, mask: all, gateway: sockaddr(want.Gateway), flags: unix.RTF_UP | unix.RTF_GATEWAY, device: &l,
 	}
-	return s.ioctl(unix.SIOCADDRT, unsafe.Pointer(&route))
+	return errors.Join(err, s.ioctl(unix.SIOCADDRT, unsafe.Pointer(&route)))
+}
+
+// in6Ifreq and in6Rtmsg are the kernel's structs of those names.
+type (
+	in6Ifreq struct {
+		address    [16]byte
+		bits, link int32
+	}
+	in6Rtmsg struct {
+		_, _, gateway [16]byte
+		_             [3]uint32
+		_             uintptr
+		flags         uint32
+		link          int32
+	}
+)
+
+func (s netSocket) configure6(l link, want guestapi.Interface) error {
+	// Duplicate address detection would keep the address from working for a second.
+	err := os.WriteFile("/proc/sys/net/ipv6/conf/"+unix.ByteSliceToString(l[:])+"/accept_dad", []byte("0"), 0)
+	if err != nil {
+		return fmt.Errorf("the kernel may lack IPv6: %w", err)
+	}
+	fd, err := unix.Socket(unix.AF_INET6, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	index := ifreq[int32]{name: l}
+	err = s.ioctl(unix.SIOCGIFINDEX, unsafe.Pointer(&index))
+	address := in6Ifreq{want.Address6.Addr().As16(), int32(want.Address6.Bits()), index.value}
+	route := in6Rtmsg{gateway: want.Gateway6.As16(), flags: unix.RTF_UP | unix.RTF_GATEWAY, link: index.value}
+	return errors.Join(err, ioctl(fd, unix.SIOCSIFADDR, unsafe.Pointer(&address)),
+		ioctl(fd, unix.SIOCADDRT, unsafe.Pointer(&route)))
 }
 
 func (s netSocket) setMAC(l link, text string) error {

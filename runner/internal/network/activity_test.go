@@ -28,19 +28,24 @@ func play(t *testing.T, tap tap, client netip.AddrPort, port uint16, steps []ste
 	far, err := packetSocket("far-"+uplink, 0, nil)
 	must(t, err)
 	defer func() { go unix.Close(far) }()
+	guest, header := tap.guest, ipSize
+	if client.Addr().Is6() {
+		guest, header = tap.guest6, ip6Size
+	}
 	for _, s := range steps {
-		fd, from, to, macs := far, client, netip.AddrPortFrom(tap.guest, port), slices.Concat(toGuest,
-			netdev.MAC(client.Addr()))
+		fd, from, to, macs := far, client, netip.AddrPortFrom(guest, port), slices.Concat(toGuest,
+			netdev.MAC(client.Addr())[:6])
 		if s.fromGuest {
 			fd, from, to, macs = tap.fd, to, from, slices.Concat(netdev.MAC(gatewayAddress.Addr()), netdev.MAC(tap.guest))
 		}
 		frame := ethernet(from.String(), to.String(), s.flags, s.data)
 		copy(frame, macs)
 		if s.windowFull {
-			bigEndian.PutUint16(frame[ethernetSize+ipSize+14:], 0)
+			bigEndian.PutUint16(frame[ethernetSize+header+14:], 0)
 		}
-		ip := frame[ethernetSize:][:ipSize]
-		bigEndian.PutUint16(ip[10:], internetChecksum(ip))
+		if ip := frame[ethernetSize:][:ipSize]; guest.Is4() {
+			bigEndian.PutUint16(ip[10:], internetChecksum(ip))
+		}
 		_, err = unix.Write(fd, append(make([]byte, virtioHeaderSize), frame...))
 		must(t, err)
 	}
@@ -86,12 +91,12 @@ func TestWhoWaitsForTheGuest(t *testing.T) {
 				{fromGuest: true, flags: flagSYN | flagACK}}, true},
 			"a datagram, which its client repeats": {[]step{{data: "?"}}, false},
 		} {
-			for _, tap := range n.taps {
+			for i, from := range []string{"10.0.0.1", "10.0.0.1", "fd00::1"} {
 				clientPort++
-				client := netip.AddrPortFrom(netip.MustParseAddr("10.0.0.1"), clientPort)
+				tap, client := n.taps[min(i, 1)], netip.AddrPortFrom(netip.MustParseAddr(from), clientPort)
 				play(t, tap, client, 80, c.steps)
 				if got := waits(t, n, client); got != c.waits {
-					t.Errorf("%s, on %s: someone waits: %v", name, tap.name, got)
+					t.Errorf("%s, from %s on %s: someone waits: %v", name, from, tap.name, got)
 				}
 			}
 		}

@@ -16,7 +16,7 @@ import (
 )
 
 // Sizes of headers without options.
-const ethernetSize, arpSize, ipSize, tcpSize, udpSize = 14, 28, 20, 20, 8
+const ethernetSize, arpSize, ipSize, ip6Size, tcpSize, udpSize = 14, 28, 20, 40, 20, 8
 
 const flagFIN, flagSYN, flagRST, flagACK = 0x01, 0x02, 0x04, 0x10
 
@@ -36,31 +36,56 @@ type segment struct {
 	payload int
 }
 
+// packet is the header of an IPv4 or IPv6 packet.
+type packet struct {
+	from, to      netip.Addr
+	protocol, ttl byte
+	// inner follows the header, and has that length if the frame is whole.
+	inner  []byte
+	length int
+}
+
+// parsePacket rejects fragments that lack the ports. It takes an IPv6 extension header for the protocol.
+func parsePacket(frame []byte) (p packet, ok bool) {
+	if len(frame) < ethernetSize+ipSize {
+		return p, false
+	}
+	switch kind, ip := bigEndian.Uint16(frame[12:]), frame[ethernetSize:]; {
+	case kind == unix.ETH_P_IPV6 && len(ip) >= ip6Size:
+		return packet{
+			from: netip.AddrFrom16([16]byte(ip[8:])), to: netip.AddrFrom16([16]byte(ip[24:])), protocol: ip[6], ttl: ip[7],
+			inner: ip[ip6Size:], length: int(bigEndian.Uint16(ip[4:])),
+		}, true
+	case kind == unix.ETH_P_IP:
+		header, laterFragment := int(ip[0]&0xf)*4, bigEndian.Uint16(ip[6:])&0x1fff != 0
+		return packet{
+			from: netip.AddrFrom4([4]byte(ip[12:])), to: netip.AddrFrom4([4]byte(ip[16:])), protocol: ip[9], ttl: ip[8],
+			inner: ip[min(header, len(ip)):], length: int(bigEndian.Uint16(ip[2:])) - header,
+		}, header >= ipSize && !laterFragment
+	default:
+		return p, false
+	}
+}
+
 // parseSegment takes a frame that may have been cut off after its headers.
 func parseSegment(frame []byte) (s segment, ok bool) {
-	if len(frame) < ethernetSize+ipSize || bigEndian.Uint16(frame[12:]) != unix.ETH_P_IP {
+	p, ok := parsePacket(frame)
+	if !ok || len(p.inner) < udpSize {
 		return s, false
 	}
-	ip := frame[ethernetSize:]
-	ipHeader, laterFragment := int(ip[0]&0xf)*4, bigEndian.Uint16(ip[6:])&0x1fff != 0
-	if ipHeader < ipSize || len(ip) < ipHeader+udpSize || laterFragment {
-		return s, false
-	}
-	inner := ip[ipHeader:]
 	s = segment{
-		frame: frame, udp: ip[9] == unix.IPPROTO_UDP,
-		from: netip.AddrPortFrom(netip.AddrFrom4([4]byte(ip[12:])), bigEndian.Uint16(inner)),
-		to:   netip.AddrPortFrom(netip.AddrFrom4([4]byte(ip[16:])), bigEndian.Uint16(inner[2:])),
+		frame: frame, udp: p.protocol == unix.IPPROTO_UDP, probe: p.from == gatewayAddress.Addr() && p.ttl == ProbeTTL,
+		from: netip.AddrPortFrom(p.from, bigEndian.Uint16(p.inner)),
+		to:   netip.AddrPortFrom(p.to, bigEndian.Uint16(p.inner[2:])),
 	}
-	s.probe = s.from.Addr() == gatewayAddress.Addr() && ip[8] == ProbeTTL
-	if s.udp || ip[9] != unix.IPPROTO_TCP || len(inner) < tcpSize {
+	if s.udp || p.protocol != unix.IPPROTO_TCP || len(p.inner) < tcpSize {
 		return s, s.udp
 	}
-	tcpHeader := int(inner[12]>>4) * 4
-	if tcpHeader < tcpSize || len(inner) < tcpHeader {
+	tcpHeader := int(p.inner[12]>>4) * 4
+	if tcpHeader < tcpSize || len(p.inner) < tcpHeader {
 		return s, false
 	}
-	s.tcp, s.payload = inner[:tcpHeader], int(bigEndian.Uint16(ip[2:]))-ipHeader-tcpHeader
+	s.tcp, s.payload = p.inner[:tcpHeader], p.length-tcpHeader
 	return s, true
 }
 
@@ -71,18 +96,32 @@ func (s segment) isActivity() bool {
 	return s.udp || s.has(flagSYN) || s.payload > 0 && !s.has(flagRST)
 }
 
-func (s segment) isDeclared(end netip.AddrPort, guest netip.Addr, ports []runnerapi.Port) bool {
-	return end.Addr() == guest && slices.Contains(ports, runnerapi.Port{Number: end.Port(), UDP: s.udp})
+// firstClientPort is the lowest port that Linux gives to an outgoing connection.
+const firstClientPort = 32768
+
+// server is where a guest serves clients on one of its interfaces.
+type server struct {
+	guest, guest6 netip.Addr
+	ports         []runnerapi.Port
+	// anyPort adds the ports below firstClientPort.
+	anyPort bool
 }
 
-// fromClient reports whether a segment is a client's activity on a declared port.
-func (s segment) fromClient(guest netip.Addr, ports []runnerapi.Port) bool {
-	return s.isActivity() && !s.probe && s.isDeclared(s.to, guest, ports)
+func (g server) hasAddress(a netip.Addr) bool { return a == g.guest || a == g.guest6 }
+
+func (g server) serves(end netip.AddrPort, udp bool) bool {
+	return g.hasAddress(end.Addr()) &&
+		(g.anyPort && end.Port() < firstClientPort || slices.Contains(g.ports, runnerapi.Port{Number: end.Port(), UDP: udp}))
+}
+
+// fromClient reports whether a segment is a client's activity on one of the server's ports.
+func (s segment) fromClient(g server) bool {
+	return s.isActivity() && !s.probe && g.serves(s.to, s.udp)
 }
 
 // fromGuest is fromClient for the other direction. Traffic to the runner's address may be the reply to a probe.
-func (s segment) fromGuest(guest netip.Addr, ports []runnerapi.Port) bool {
-	return s.isActivity() && s.to.Addr() != gatewayAddress.Addr() && s.isDeclared(s.from, guest, ports)
+func (s segment) fromGuest(g server) bool {
+	return s.isActivity() && s.to.Addr() != gatewayAddress.Addr() && g.serves(s.from, s.udp)
 }
 
 // keepaliveReply returns the guest's reply to an empty segment, or nil. A keepalive's sequence number is one less than
@@ -109,11 +148,18 @@ func (s segment) keepaliveReply() []byte {
 	addresses := slices.Concat(s.to.Addr().AsSlice(), s.from.Addr().AsSlice())
 	bigEndian.PutUint16(tcp[16:],
 		internetChecksum(slices.Concat(addresses, []byte{0, unix.IPPROTO_TCP, 0, byte(len(tcp))}, tcp)))
-	const version4, dontFragment, ttl = 0x45, 0x40, 64
-	ip := append([]byte{version4, 0, 0, byte(ipSize + len(tcp)), 0, 0, dontFragment, 0, ttl, unix.IPPROTO_TCP, 0, 0},
-		addresses...)
+	return slices.Concat(s.frame[6:12], s.frame[:6], s.frame[12:14], ipHeaderOfTCP(addresses, byte(len(tcp))), tcp)
+}
+
+// ipHeaderOfTCP takes a source and a destination address of either version.
+func ipHeaderOfTCP(addresses []byte, length byte) []byte {
+	const version4, version6, dontFragment, ttl = 0x45, 0x60, 0x40, 64
+	if len(addresses) == 2*net.IPv6len {
+		return append([]byte{version6, 0, 0, 0, 0, length, unix.IPPROTO_TCP, ttl}, addresses...)
+	}
+	ip := append([]byte{version4, 0, 0, ipSize + length, 0, 0, dontFragment, 0, ttl, unix.IPPROTO_TCP, 0, 0}, addresses...)
 	bigEndian.PutUint16(ip[10:], internetChecksum(ip))
-	return slices.Concat(s.frame[6:12], s.frame[:6], s.frame[12:14], ip, tcp)
+	return ip
 }
 
 // internetChecksum takes an even number of bytes.
@@ -146,7 +192,7 @@ func announcement(guest netip.Addr) []byte {
 		broadcast, guest.AsSlice())
 }
 
-const virtioHeaderSize = 10
+const virtioHeaderSize = netdev.VirtioHeaderSize
 
 // packetSocket captures the frames on one of the guest's taps that match a protocol and a filter, and can inject
 // frames. Each has a virtio header, since its checksum may be offloaded.

@@ -15,6 +15,10 @@ var declared = []runnerapi.Port{{Number: 80}, {Number: 53, UDP: true}}
 
 const client, guest80, flagPSH = "10.0.0.1:4000", "192.0.0.2:80", 0x08
 
+const client6 = "[fd00::1]:4000"
+
+var guest6 = netip.MustParsePrefix("fd01::2/64")
+
 // ethernet has the sequence number 7, and acknowledges 9. A flags of zero makes it UDP.
 func ethernet(from, to string, flags byte, payload string) []byte {
 	a, b := netip.MustParseAddrPort(from), netip.MustParseAddrPort(to)
@@ -25,6 +29,10 @@ func ethernet(from, to string, flags byte, payload string) []byte {
 			"minetime"...), unix.IPPROTO_TCP
 	}
 	inner = append(inner, payload...)
+	if a.Addr().Is6() {
+		ip := []byte{0x60, 0, 0, 0, 0, byte(len(inner)), protocol, 64}
+		return slices.Concat([]byte("to-macfr-mac\x86\xdd"), ip, a.Addr().AsSlice(), b.Addr().AsSlice(), inner)
+	}
 	ip := []byte{0x45, 0, 0, byte(ipSize + len(inner)), 0, 0, 0, 0, 64, protocol, 0, 0}
 	return slices.Concat([]byte("to-macfr-mac\x08\x00"), ip, a.Addr().AsSlice(), b.Addr().AsSlice(), inner)
 }
@@ -58,15 +66,28 @@ func TestWhatAFrameMeans(t *testing.T) {
 		"another guest":           {frame: ethernet(client, "192.0.0.3:80", flagSYN, ""), queued: true},
 		"a keepalive, and padded": {frame: append(ethernet(client, guest80, flagACK, ""), 0, 0, 0), replied: true},
 		"a close":                 {frame: ethernet(client, guest80, flagACK|flagFIN, "")},
+		"data over IPv6":          {frame: ethernet(client6, "[fd01::2]:80", flagACK, "x"), calls: true, queued: true},
+		"a keepalive over IPv6":   {frame: ethernet(client6, "[fd01::2]:80", flagACK, ""), replied: true},
+		"a datagram over IPv6":    {frame: ethernet(client6, "[fd01::2]:53", 0, ""), calls: true, queued: true},
 		"a full window":           {frame: windowFull(), replied: true},
 	} {
 		s, ok := parseSegment(c.frame)
 		kept, err := filter.Run(c.frame)
-		got := []bool{s.fromClient(guestAddress.Addr(), declared), s.fromGuest(guestAddress.Addr(), declared),
+		guest := server{guest: guestAddress.Addr(), guest6: guest6.Addr(), ports: declared}
+		got := []bool{s.fromClient(guest), s.fromGuest(guest),
 			s.keepaliveReply() != nil, kept > 0}
 		if !ok || err != nil || !slices.Equal(got, []bool{c.calls, c.answers, c.replied, c.queued}) {
 			t.Errorf("%s: calls, answers, is replied to, is queued: %v (%v, %v)", name, got, ok, err)
 		}
+	}
+}
+
+func TestWithAnyPortOnlyTheGuestsOwnConnectionsAreIgnored(t *testing.T) {
+	guest := server{guest: guestAddress.Addr(), anyPort: true}
+	call, _ := parseSegment(ethernet(client, "192.0.0.2:81", flagSYN, ""))
+	reply, _ := parseSegment(ethernet(client, "192.0.0.2:40000", flagACK, "x"))
+	if !call.fromClient(guest) || reply.fromClient(guest) {
+		t.Errorf("a call counts: %v; a reply counts: %v", call.fromClient(guest), reply.fromClient(guest))
 	}
 }
 
@@ -86,6 +107,7 @@ func TestAKeepaliveIsAcknowledged(t *testing.T) {
 func FuzzFrames(f *testing.F) {
 	f.Add(ethernet(client, guest80, flagACK, ""))
 	f.Add(ethernet(client, guest80, 0, "x"))
+	f.Add(ethernet(client6, "[fd01::2]:80", flagACK, ""))
 	f.Add(announcement(guestAddress.Addr()))
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		if reply := arpReply(frame, guestAddress.Addr()); reply != nil &&
@@ -97,7 +119,7 @@ func FuzzFrames(f *testing.F) {
 			return
 		}
 		if reply, ok := parseSegment(s.keepaliveReply()); !ok || reply.isActivity() ||
-			internetChecksum(reply.frame[ethernetSize:][:ipSize]) != 0 {
+			reply.from.Addr().Is4() && internetChecksum(reply.frame[ethernetSize:][:ipSize]) != 0 {
 			t.Errorf("the answer to a keepalive is %x", reply.frame)
 		}
 	})

@@ -30,13 +30,13 @@ type isolation struct {
 	rules  *nftables.Conn
 	tables []*nftables.Table
 	// held has a socket for each tap, in whose buffer the frames for the guest wait.
-	held map[tap]int
+	held map[*tap]int
 }
 
 // Isolate cuts the guest off until release, which may be called more than once. What the guest sends meanwhile is
 // dropped. What is sent to it arrives on release, so that no client has to retransmit.
 func (n *Network) Isolate() (release func() error, err error) {
-	i := &isolation{held: map[tap]int{}}
+	i := &isolation{held: map[*tap]int{}}
 	i.rules, err = nftables.New(nftables.AsLasting())
 	if err != nil {
 		return nil, fmt.Errorf("isolate the guest: %w", err)
@@ -56,7 +56,7 @@ func (i *isolation) hold(t tap) error {
 	if err != nil {
 		return err
 	}
-	i.held[t] = socket
+	i.held[&t] = socket
 	return t.setDropping(true)
 }
 

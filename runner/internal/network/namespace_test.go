@@ -33,7 +33,8 @@ func inOwnNamespace(t *testing.T, test func(*Network)) {
 			netdev.Up(netdev.Here, link(t, "far-"+name))))
 	}
 	n, err := Setup(t.Context(), runnerapi.Network{
-		Ports: declared, Overlay: &runnerapi.Overlay{Link: "net1", Address: netip.MustParsePrefix("10.1.0.2/24")},
+		Ports:   declared,
+		Overlay: &runnerapi.Overlay{Link: "net1", Address: netip.MustParsePrefix("10.1.0.2/24"), Address6: guest6},
 	})
 	must(t, err)
 	defer n.Close()

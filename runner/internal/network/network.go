@@ -55,7 +55,7 @@ func Setup(ctx context.Context, config runnerapi.Network) (*Network, error) {
 		n.Close()
 		return nil, fmt.Errorf("set up the network: %w", err)
 	}
-	n.requests = trackRequests(n.taps, n.ports)
+	n.requests = trackRequests(n.taps)
 	return n, nil
 }
 
@@ -93,7 +93,7 @@ func (n *Network) OpenTaps(queues int) (taps [][]*os.File, err error) {
 // Interfaces returns the interfaces that the guest must configure.
 func (n *Network) Interfaces() []guestapi.Interface { return n.interfaces }
 
-func (n *Network) addTap(name string, guest guestapi.Interface) (netlink.Link, error) {
+func (n *Network) addTap(name string, guest guestapi.Interface, anyPort bool) (netlink.Link, error) {
 	file, link, err := netdev.TapQueue(name)
 	if err != nil {
 		return nil, err
@@ -108,7 +108,8 @@ func (n *Network) addTap(name string, guest guestapi.Interface) (netlink.Link, e
 		QdiscAttrs: netlink.QdiscAttrs{LinkIndex: link.Attrs().Index, Parent: netlink.HANDLE_ROOT}, QdiscType: "noqueue",
 	})
 	guest.MAC = netdev.MAC(guest.Address.Addr()).String()
-	n.taps, n.interfaces = append(n.taps, tap{name, fd, guest.Address.Addr()}), append(n.interfaces, guest)
+	n.taps = append(n.taps, tap{name, fd, server{guest.Address.Addr(), guest.Address6.Addr(), n.ports, anyPort}})
+	n.interfaces = append(n.interfaces, guest)
 	return link, netlink.LinkSetMTU(link, guest.MTU)
 }
 
@@ -117,7 +118,8 @@ func (n *Network) addNAT(ports []runnerapi.Port) error {
 	if err != nil {
 		return err
 	}
-	tap, err := n.addTap(natTap, guestapi.Interface{Address: guestAddress, Gateway: gatewayAddress.Addr(), MTU: mtu})
+	tap, err := n.addTap(natTap,
+		guestapi.Interface{Address: guestAddress, Gateway: gatewayAddress.Addr(), MTU: mtu}, false)
 	if err != nil {
 		return err
 	}
@@ -163,8 +165,10 @@ func (n *Network) addOverlay(ctx context.Context, overlay runnerapi.Overlay) err
 	if err != nil {
 		return err
 	}
-	tap, err := n.addTap(overlayTap,
-		guestapi.Interface{Address: overlay.Address, Gateway: overlay.Gateway, MTU: uplink.Attrs().MTU})
+	tap, err := n.addTap(overlayTap, guestapi.Interface{
+		Address: overlay.Address, Gateway: overlay.Gateway, Address6: overlay.Address6, Gateway6: overlay.Gateway6,
+		MTU: uplink.Attrs().MTU,
+	}, overlay.AnyPort)
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package network
 
 import (
-	"encoding/binary"
 	"net"
 	"os"
 	"slices"
@@ -68,9 +67,8 @@ func (n *Network) Record() *Recorder {
 }
 
 func isTCPTo(mac net.HardwareAddr, frame []byte) bool {
-	const etherType, ipProtocol = 12, 23
-	return len(frame) > ipProtocol && string(frame[:len(mac)]) == string(mac) &&
-		binary.BigEndian.Uint16(frame[etherType:]) == unix.ETH_P_IP && frame[ipProtocol] == unix.IPPROTO_TCP
+	p, ok := parsePacket(frame)
+	return ok && p.protocol == unix.IPPROTO_TCP && string(frame[:len(mac)]) == string(mac)
 }
 
 func (r *Recorder) add(now time.Time, frame []byte) {

@@ -10,7 +10,7 @@ func TestOnlyTCPToTheGuestIsRecorded(t *testing.T) {
 	guest := net.HardwareAddr{2, 0xbe, 192, 0, 2, 2}
 	frame := func(to net.HardwareAddr, etherType string, protocol byte) []byte {
 		f := append(append(append([]byte{}, to...), "source"+etherType...), make([]byte, 40)...)
-		f[23] = protocol
+		f[14], f[23] = 0x45, protocol
 		return f
 	}
 	for name, c := range map[string]struct {

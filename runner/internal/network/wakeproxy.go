@@ -12,11 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/bellows-vm/bellows/internal/watch"
-	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
 // maxFrame fits a segment of the largest size that segmentation offload produces.
-const maxFrame = virtioHeaderSize + 1<<16 + 32
+const maxFrame = virtioHeaderSize + 1<<16 + 64
 
 // WakeProxy holds a suspended guest's addresses. It answers ARP and TCP keepalives, so that the guest stays reachable
 // and its idle connections stay open. It buffers what clients send and replays that when the guest runs again, so that
@@ -26,8 +25,7 @@ type WakeProxy struct {
 	// WakeReason describes the first packet from a client, once there is one.
 	WakeReason watch.Value[string]
 
-	ports []runnerapi.Port
-	taps  []*proxyTap
+	taps []*proxyTap
 }
 
 type proxyTap struct {
@@ -48,7 +46,7 @@ type proxyTap struct {
 
 // StartWakeProxy starts a proxy, which only captures until AttachTaps.
 func (n *Network) StartWakeProxy() (*WakeProxy, error) {
-	p := &WakeProxy{ports: n.ports}
+	p := &WakeProxy{}
 	for _, t := range n.taps {
 		socket, err := packetSocket(t.name, unix.ETH_P_ALL, nil)
 		if err != nil {
@@ -109,8 +107,8 @@ func (p *WakeProxy) handle(nic *proxyTap, packet []byte) {
 	switch s, ok := parseSegment(frame); {
 	case !ok:
 		nic.reply(arpReply(frame, nic.guest))
-	case s.to.Addr() != nic.guest:
-	case s.fromClient(nic.guest, p.ports):
+	case !nic.hasAddress(s.to.Addr()):
+	case s.fromClient(nic.server):
 		if (nic.guestPaused || !s.udp) && nic.requestBytes+len(packet) <= maxBuffered {
 			nic.requests, nic.requestBytes = append(nic.requests, slices.Clone(packet)), nic.requestBytes+len(packet)
 		}
@@ -206,9 +204,9 @@ func (p *WakeProxy) Replay() {
 
 // tap is a tap device. Its descriptor is kept out of Go's poller, which every frame would wake.
 type tap struct {
-	name  string
-	fd    int
-	guest netip.Addr
+	name string
+	fd   int
+	server
 }
 
 func (t tap) open() (*os.File, error) {

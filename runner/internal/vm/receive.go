@@ -149,11 +149,18 @@ func (s *receiving) takeOver(r *Runner, saved snapshot.State, offeredAt time.Tim
 	saved.LogOffset = max(saved.LogOffset, commit.LogOffset)
 	s.adoptWorkload(r, saved)
 	// The file's name says which copy of the root disk is the VM's, so it changes before the guest writes.
-	if err := r.host.disks.PromoteRootDisk(); err != nil {
+	if err := s.promoteRootDisk(r); err != nil {
 		return err
 	}
 	go network.Replay(commit.Frames)
 	return nil
+}
+
+func (s *receiving) promoteRootDisk(r *Runner) error {
+	if err := r.host.disks.PromoteRootDisk(); err != nil || !s.request.NoSharedRecord {
+		return err
+	}
+	return r.host.disks.Sync()
 }
 
 func (s *receiving) receiveSuspended(
@@ -196,7 +203,7 @@ func (s *receiving) receiveSuspended(
 	record.Disks, err = snapshot.Stamps(disks.Writable())
 	warnUnlessPersisted(r, cmp.Or(err, r.snapshots.WriteRecord(record)))
 	// The root disk's name says which runner's directory has the VM, so it changes last.
-	if err := r.host.disks.PromoteRootDisk(); err != nil {
+	if err := s.promoteRootDisk(r); err != nil {
 		return nil, err
 	}
 	s.target.ReportRunning()

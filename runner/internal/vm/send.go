@@ -161,7 +161,10 @@ func newSource(
 		QEMU: q, Request: request, Offer: migrate.Offer{State: offered, Volumes: copies},
 		BaseDigest: r.host.disks.BaseDigest(), Report: r.Observed.setMigration,
 		MarkMoved: func() bool {
-			err := r.host.disks.MarkMoved(request.NewClaims)
+			var err error
+			if !request.NoSharedRecord {
+				err = r.host.disks.MarkMoved(request.NewClaims)
+			}
 			if err != nil {
 				r.log.Warn("cannot mark an old volume, so the guest waits for the controller", zap.Error(err))
 			}

@@ -60,6 +60,7 @@ func trials() (all []trial) {
 		trial{[]string{backupRow}, measureBackup},
 		trial{[]string{buildRow}, measureBuild},
 		trial{[]string{crowdRow}, measureCrowds},
+		trial{[]string{serverRow}, measureServer},
 		trial{[]string{residentRow}, measureResident},
 		trial{[]string{idleRow}, measureIdle},
 		trial{[]string{asleepRow}, measureAsleep})

@@ -1,0 +1,282 @@
+package local
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/hostnet"
+	"github.com/bellows-vm/bellows/cli/internal/store"
+	"github.com/bellows-vm/bellows/cli/internal/supervisor"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/wire"
+)
+
+// MoveOptions are the options of Move.
+type MoveOptions struct {
+	To Destination
+	// Publish replaces publications on the new host.
+	Publish []v1.Publication
+	// Progress gets notes on what takes long.
+	Progress io.Writer
+}
+
+// Move is Migrate to another host, with the VM's volumes. If the guest is lost on the way, it boots on the host that
+// has its disks.
+func (h Host) Move(
+	ctx context.Context, m *v1.VirtualMachineMigration, how MoveOptions,
+) iter.Seq2[*v1.VirtualMachineMigration, error] {
+	return func(yield func(*v1.VirtualMachineMigration, error) bool) {
+		name := m.Spec.VMName
+		h := h.PinnedTo(name)
+		dir, request, stream, err := h.prepareMove(ctx, m, how)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		defer stream.Close()
+		for m, err := range h.client(dir).Move(ctx, request, stream) {
+			if errors.Is(err, supervisor.ErrGone) || err == nil && m.Status.Phase == v1.MigrationFailed {
+				err = h.recoverFromMove(ctx, name, m, how)
+			}
+			if !yield(m, err) {
+				return
+			}
+		}
+	}
+}
+
+// recoverFromMove boots a VM whose guest a failed move has ended, unless the other host has it. It returns nil if the
+// migration's status tells all. m is nil if the supervisor has died.
+func (h Host) recoverFromMove(ctx context.Context, name string, m *v1.VirtualMachineMigration, how MoveOptions) error {
+	why := "its supervisor exited"
+	if m != nil {
+		outcome := meta.FindStatusCondition(m.Status.Conditions, v1.ConditionComplete)
+		if outcome.Reason != supervisor.ReasonMoveUnconfirmed {
+			return nil
+		}
+		why = outcome.Message
+	}
+	err := h.awaitEnd(ctx, name)
+	if err == nil {
+		err = h.Start(ctx, name, nil, how.Progress)
+	}
+	if err != nil {
+		return fmt.Errorf("the migration of VM %q was interrupted (%s): %w", name, why, err)
+	}
+	return fmt.Errorf("VM %q was not migrated (%s): it has lost its memory, and boots here from its disks", name, why)
+}
+
+// awaitEnd returns when a VM has ended.
+func (h Host) awaitEnd(ctx context.Context, name string) error {
+	for vm, err := range h.Watch(ctx, name) {
+		if err != nil || vm.Status.Phase.Ended() {
+			return err
+		}
+	}
+	return nil
+}
+
+// prepareMove leaves a supervisor waiting on the other host, with all that does not change while the VM runs.
+func (h Host) prepareMove(
+	ctx context.Context, m *v1.VirtualMachineMigration, how MoveOptions,
+) (dir store.VMDir, request supervisor.MoveRequest, stream *os.File, err error) {
+	dir, err = h.find(m.Spec.VMName)
+	if err != nil {
+		return dir, request, nil, err
+	}
+	offer, err := h.offer(ctx, dir, how)
+	if err != nil {
+		return dir, request, nil, fmt.Errorf("VM %q cannot be moved: %w", dir.Name(), err)
+	}
+	request = supervisor.MoveRequest{
+		Migration: m, Generation: offer.Record.VM.Generation, Move: store.Move{ID: rand.Text(), To: how.To.String()},
+	}
+	for name, v := range offer.Volumes {
+		if !v.ReadOnly {
+			request.Move.Volumes = append(request.Move.Volumes, name)
+		}
+	}
+	target, err := dial(ctx, how.To)
+	if err != nil {
+		return dir, request, nil, err
+	}
+	reply, err := target.call(ctx, receiveRequest{
+		Versions: supervisor.MoveVersions, Home: how.To.home(), ID: request.Move.ID, Name: dir.Name(), Offer: offer,
+	})
+	if err != nil {
+		return dir, request, nil, err
+	}
+	files, err := h.filesFor(dir, offer, reply)
+	if err != nil {
+		target.close()
+		return dir, request, nil, fmt.Errorf("%s: %w", how.To, err)
+	}
+	if len(files) > 1 {
+		fmt.Fprintf(how.Progress, "%s: copying its image and any read-only volumes, which %s lacks\n", dir.Name(), how.To)
+	}
+	// A target that fails reads to the end, and then says why.
+	if err := store.SendFiles(ctx, target, files); err != nil {
+		return dir, request, nil, target.fail(ctx, err)
+	}
+	if _, err := target.call(ctx, nil); err != nil {
+		return dir, request, nil, err
+	}
+	stream, err = target.detach()
+	return dir, request, stream, err
+}
+
+func (h Host) offer(ctx context.Context, dir store.VMDir, how MoveOptions) (*moveOffer, error) {
+	record, err1 := dir.Load()
+	vm, err2 := h.Get(ctx, dir.Name())
+	if err := errors.Join(err1, err2); err != nil {
+		return nil, err
+	}
+	if record.Move != nil || record.Restore != nil {
+		return nil, errors.New("a restore or another migration between hosts is in progress")
+	}
+	record.VM = vm.DeepCopy()
+	Publish(record.VM, how.Publish)
+	if len(record.VM.Spec.Guest.Ports) != len(vm.Spec.Guest.Ports) {
+		return nil, errors.New("--publish can name only ports that the guest already has")
+	}
+	if hostnet.GuestOf(record.VM.Spec.Network, record.Address) != hostnet.GuestOf(vm.Spec.Network, record.Address) {
+		return nil, errors.New("--publish cannot add the first IPv6 address or remove the last, which the guest sets up at boot")
+	}
+	if errs := record.VM.Validate(); len(errs) > 0 {
+		return nil, errs.ToAggregate()
+	}
+	others, err := h.List(ctx, backend.Filter{})
+	if err == nil {
+		err = checkIndependent(vm, others)
+	}
+	offer := &moveOffer{Record: record, BaseDigest: dir.BaseDigest(), Volumes: map[string]offeredVolume{}}
+	for _, d := range vm.Spec.Disks {
+		if name := d.ClaimName(vm.Name); name != "" && err == nil {
+			v := offeredVolume{ReadOnly: !d.Writable()}
+			v.Size, err = store.VolumeOf(h.Home, vm.Name, d).Size()
+			offer.Volumes[name] = v
+		}
+	}
+	return offer, err
+}
+
+// checkIndependent fails if another VM would lose a volume or a peer with the VM's move.
+func checkIndependent(vm *v1.VirtualMachine, all []v1.VirtualMachine) error {
+	for _, other := range all {
+		if other.Name == vm.Name {
+			continue
+		}
+		for _, d := range vm.Spec.Disks {
+			shares := func(o v1.Disk) bool { return o.ClaimName(other.Name) == d.ClaimName(vm.Name) }
+			if d.Writable() && slices.ContainsFunc(other.Spec.Disks, shares) {
+				return fmt.Errorf("its volume %q is a disk of VM %q too", d.ClaimName(vm.Name), other.Name)
+			}
+		}
+		for _, n := range vm.Spec.Network.Private {
+			shares := func(o v1.PrivateNetwork) bool { return o.Name == n.Name }
+			if !other.Status.Phase.Ended() && slices.ContainsFunc(other.Spec.Network.Private, shares) {
+				return fmt.Errorf("VM %q runs on its private network %s, which does not reach other hosts: stop that VM first",
+					other.Name, n.Name)
+			}
+		}
+	}
+	return nil
+}
+
+// filesFor returns the files that the target lacks, for store.SendFiles.
+func (h Host) filesFor(dir store.VMDir, offer *moveOffer, has receiveReply) (map[string]string, error) {
+	files := map[string]string{stagedFiles: dir.Files("")}
+	if !has.Base {
+		files[filepath.Base(dir.Base())] = dir.Base()
+	}
+	for name, offered := range offer.Volumes {
+		volume, _ := store.NamedVolume(h.Home, name)
+		theirs, exists := has.Volumes[name]
+		if !exists {
+			if offered.ReadOnly {
+				files[filepath.Join(stagedVolumes, name)] = string(volume)
+			}
+			continue
+		}
+		if ours, err := volume.Digest(); err != nil {
+			return nil, err
+		} else if ours != theirs {
+			return nil, fmt.Errorf("it has a volume %q with other data", name)
+		}
+	}
+	return files, nil
+}
+
+// ErrMoved is wrapped by the error of starting a VM that another host has taken.
+var ErrMoved = errors.New("has moved")
+
+// settleMove takes any move out of the record of a stopped VM, or else removes the VM and fails.
+func settleMove(ctx context.Context, dir store.VMDir, move *store.Move) error {
+	if move == nil {
+		return nil
+	}
+	if move.Incoming() {
+		taken, err := settleIncoming(dir, move)
+		if err == nil && !taken {
+			err = fmt.Errorf("VM %q never arrived here, and is still on the host that it was to come from", dir.Name())
+		}
+		return err
+	}
+	target, taken, err := askOutcome(ctx, dir.Name(), move)
+	if err != nil {
+		return fmt.Errorf("VM %q may have moved, and cannot start until that is known: %w; if that host is "+
+			"gone for good, run bellows start %[1]s --assume-not-moved", dir.Name(), err)
+	}
+	defer target.close()
+	if taken {
+		err = dir.RemoveMoved(move)
+	} else {
+		err = dir.Edit(forgetMove)
+	}
+	if err != nil {
+		return err
+	}
+	_ = wire.Write(target, receiveRequest{}) // Without it, the receipt merely stays.
+	if taken {
+		return fmt.Errorf("VM %q %w to %s with its volumes, and is removed here", dir.Name(), ErrMoved, move.To)
+	}
+	return nil
+}
+
+func forgetMove(r *store.Record) error {
+	r.Move = nil
+	return nil
+}
+
+// AssumeNotMoved lets a stopped VM start although the target of its move cannot be asked.
+func (h Host) AssumeNotMoved(ctx context.Context, name string) error {
+	return h.EditStopped(ctx, name, func(r *store.Record) error {
+		if r.Move == nil || r.Move.Incoming() {
+			return fmt.Errorf("VM %q has no unconfirmed move to another host", name)
+		}
+		return forgetMove(r)
+	})
+}
+
+func askOutcome(ctx context.Context, name string, move *store.Move) (target *remote, taken bool, err error) {
+	to, err := ParseDestination(move.To)
+	if err == nil {
+		target, err = dial(ctx, to)
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	reply, err := target.call(ctx,
+		receiveRequest{Versions: supervisor.MoveVersions, Home: to.home(), ID: move.ID, Name: name})
+	return target, reply.Taken, err
+}

@@ -1,0 +1,50 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+)
+
+// serve answers each line on a port, over TCP and UDP, with its client's address and the line. With "4:" before the
+// port, it does not listen on IPv6.
+func serve(port string) {
+	version := ""
+	if rest, only4 := strings.CutPrefix(port, "4:"); only4 {
+		version, port = "4", rest
+	}
+	who := func(a net.Addr) netip.Addr { return netip.MustParseAddrPort(a.String()).Addr().Unmap() }
+	listener, udp := must(net.Listen("tcp"+version, ":"+port)), must(net.ListenPacket("udp"+version, ":"+port))
+	fmt.Println("serving", port)
+	go func() {
+		for buf := make([]byte, 1<<16); ; {
+			if n, client, err := udp.ReadFrom(buf); err == nil {
+				_, _ = udp.WriteTo(fmt.Appendf(nil, "%s %s", who(client), buf[:n]), client)
+			}
+		}
+	}()
+	for {
+		conn := must(listener.Accept())
+		go func() {
+			defer conn.Close()
+			for lines := bufio.NewScanner(conn); lines.Scan(); {
+				fmt.Fprintln(conn, who(conn.RemoteAddr()), lines.Text())
+			}
+		}()
+	}
+}
+
+// dial joins standard input and output to NETWORK://ADDRESS, until either ends.
+func dial(url string) {
+	network, address, _ := strings.Cut(url, "://")
+	conn := must(net.Dial(network, address))
+	go func() {
+		_, _ = io.Copy(conn, os.Stdin)
+		os.Exit(0)
+	}()
+	must(io.Copy(os.Stdout, conn))
+}
