@@ -27,7 +27,7 @@ services:
       PGHOST: db
       PGUSER: postgres
       PGPASSWORD: ${POSTGRES_PASSWORD:-change-me}
-    command:
+    entrypoint:
       - sh
       - -c
       - |

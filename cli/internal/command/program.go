@@ -145,7 +145,8 @@ func Bellows() Program {
 	}}
 	snapshots := local.Snapshots{Host: host, Notes: os.Stderr}
 	p.snapshots = snapshots
-	p.add(lifecycleGroup, runCommand(host), startCommand(host), stopCommand(host), rmCommand(host),
+	p.add(lifecycleGroup, runCommand(host), applyCommand(host), rollbackCommand(host), startCommand(host),
+		stopCommand(host), rmCommand(host),
 		imageCommand(host), volumeCommand(host))
 	p.add(inspectGroup, metricsCommand(host))
 	p.add(changeGroup, updateCommand(snapshots))

@@ -96,7 +96,8 @@ func readInput(cmd *cobra.Command, path string) ([]byte, error) {
 	}
 	data, err := io.ReadAll(io.LimitReader(in, int64(manifest.MaxSize)+1))
 	if len(data) > int(manifest.MaxSize) {
-		return nil, listProblems(inputName(path)+" is not valid", fmt.Errorf("a manifest may be at most %s", manifest.MaxSize))
+		return nil, listProblems(inputName(path)+" is not valid",
+			fmt.Errorf("a manifest may be at most %s", manifest.MaxSize))
 	}
 	return data, err
 }

@@ -38,7 +38,8 @@ func written(t *testing.T, text string) *v1.VirtualMachine {
 }
 
 func TestTheOutputOfGetMakesTheSameVM(t *testing.T) {
-	first, _, err := plan(t, "-p 16379:6379 -p 0:53/udp -p 80 --network n --outbound --sleep-after 1m -l a=b -v data:/data redis", "")
+	first, _, err := plan(t,
+		"-p 16379:6379 -p 0:53/udp -p 80 --network n --outbound --sleep-after 1m -l a=b -v data:/data redis", "")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -94,6 +95,18 @@ func TestPlanUpdate(t *testing.T) {
 		if got := fmt.Sprint(changed, err); !strings.Contains(got, c.want) {
 			t.Errorf("%q for %q: got %s, want %s", c.now, c.old, got, c.want)
 		}
+	}
+}
+
+func TestUpdateSaysWhichPortsItKeeps(t *testing.T) {
+	text := vmManifest("db", "guest: {rootDisk: {image: pg}, ports: [{port: 1}]}")
+	var stderr strings.Builder
+	cmd := &cobra.Command{}
+	cmd.SetErr(&stderr)
+	_, changed, err := updatedVM(cmd, planned(t, "-f - -p 8", text), []*v1.VirtualMachine{written(t, text)})
+	if got := stderr.String(); changed != nil || err != nil || strings.Count(got, "\n") != 1 ||
+		!strings.HasPrefix(got, "db: keeps the port 127.0.0.1:8->8/tcp") {
+		t.Errorf("got %v, %v, %q", changed, err, got)
 	}
 }
 

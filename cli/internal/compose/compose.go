@@ -1,7 +1,7 @@
 // Package compose reads Compose files, and turns a project into the objects that a manifest would hold.
 //
-// The conversion clears each key as it honours it, and refuses whatever is then still set. So no key is ignored, not even
-// one that a later Compose adds.
+// The conversion clears each key as it honours it, and refuses whatever is then still set. So no key is ignored, not
+// even one that a later Compose adds.
 package compose
 
 import (

@@ -82,7 +82,8 @@ func TestKeysBecomeFields(t *testing.T) {
 		"healthcheck: {disable: true}":                   {`"imageHealthCheck":false`},
 		"restart: unless-stopped, stop_grace_period: 2m": {`"restartPolicy":"Always","terminationGracePeriodSeconds":120`},
 		"cpus: 0.3, mem_limit: 300m": {
-			`"cpus":{"min":"300m","use":"300m","max":"300m"},"memorySlotSize":"16Mi","memorySlots":{"min":19,"use":19,"max":19}`},
+			`"cpus":{"min":"300m","use":"300m","max":"300m"}`,
+			`"memorySlotSize":"16Mi","memorySlots":{"min":19,"use":19,"max":19}`},
 		"deploy: {replicas: 1, resources: {limits: {cpus: 2, memory: 2g}, reservations: {cpus: 1, memory: 20m}}}": {
 			`"cpus":{"min":1,"use":2,"max":2},"memorySlotSize":"128Mi","memorySlots":{"min":1,"use":16,"max":16}`},
 		"labels: {a: b, rule: 'Host(x)'}":     {`"labels":{"a":"b",`, `"annotations":{"rule":"Host(x)"}`},
@@ -102,11 +103,13 @@ func TestKeysBecomeFields(t *testing.T) {
 }
 
 func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
+	t.Setenv("LATIN1", "\xe9")
 	for keys, wants := range map[string][]string{
 		"build: ., privileged: true, cap_drop: [ALL], ulimits: {nofile: 1}, scale: 0": {
 			"services.db.scale: is not", "services.db.cap_drop: is not", "services.db.privileged: is not",
 			"services.db.ulimits: is not", "services.db.build: is not supported: build the image first"},
-		"deploy: {replicas: 2, resources: {limits: {pids: 1}}}":          {"db.deploy.resources.limits.pids", "db.deploy.replicas"},
+		"deploy: {replicas: 2, resources: {limits: {pids: 1}}}": {
+			"db.deploy.resources.limits.pids", "db.deploy.replicas"},
 		"networks: {back: {ipv4_address: 10.0.0.1}}":                     {"services.db.networks.back.ipv4_address"},
 		"depends_on: {job: {condition: service_started, restart: true}}": {"services.db.depends_on.job.restart"},
 		"volumes: ['./init:/init', './none:/n:ro', './large:/l:ro']": {
@@ -119,6 +122,7 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 		"tmpfs: ['/a:noexec']":    {"services.db.tmpfs[0]"},
 		"x-bellows: {sleeps: {}}": {`services.db.x-bellows: unknown field "sleeps"`},
 		"container_name: my-job":  {"would have the name my-job"},
+		"environment: [LATIN1]":   {`services.db.environment: "LATIN1" is not UTF-8`},
 		"imag: x":                 {"imag"},
 	} {
 		_, err := read(t, withKeys(keys), Options{})
@@ -130,7 +134,8 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 		}
 	}
 	_, err := read(t, "services: {a: {image: a}}\nvolumes: {a_b: {driver: nfs}, a-b: }", Options{})
-	if want := "volumes.a_b: it would have the name my-shop.a-b, as a-b does\nvolumes.a_b.driver: is not supported"; fmt.Sprint(err) != want {
+	const want = "volumes.a_b: it would have the name my-shop.a-b, as a-b does\nvolumes.a_b.driver: is not supported"
+	if fmt.Sprint(err) != want {
 		t.Errorf("got %v, want %s", err, want)
 	}
 }

@@ -84,7 +84,9 @@ func (s *service) secretsAndConfigs() {
 }
 
 // fileObject mounts a secret or a config. A relative target is in dir.
-func (s *service) fileObject(p place, ref types.FileReferenceConfig, section, dir string, object types.FileObjectConfig) {
+func (s *service) fileObject(
+	p place, ref types.FileReferenceConfig, section, dir string, object types.FileObjectConfig,
+) {
 	key := take(&ref.Source)
 	at, declared := cmp.Or(take(&ref.Target), key), place{section, s.problems}.at(key)
 	if !path.IsAbs(at) {

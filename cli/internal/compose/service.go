@@ -5,6 +5,7 @@ import (
 	"math"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/compose-spec/compose-go/v2/types"
 	corev1 "k8s.io/api/core/v1"
@@ -63,6 +64,9 @@ func (c *converter) service(p place, config types.ServiceConfig) *v1.VirtualMach
 	if s.GetScale() == 1 && valueOf(cmp.Or(s.deploy.Replicas, new(1))) == 1 {
 		s.Scale, s.deploy.Replicas = nil, nil
 	}
+	if !valueOf(s.Init) {
+		s.Init = nil
+	}
 	takeIf(&s.deploy.Mode, "replicated")
 	s.refuseRest(s.ServiceConfig)
 	s.at("deploy").refuseRest(s.deploy)
@@ -103,9 +107,13 @@ func (s *service) workload() {
 	}
 	g.User, g.WorkingDir, g.StopSignal = take(&s.User), take(&s.WorkingDir), take(&s.StopSignal)
 	for name, value := range sorted(take(&s.Environment)) {
-		if value != nil {
-			g.Env = append(g.Env, v1.EnvVar{Name: name, Value: *value})
+		if value == nil {
+			continue
 		}
+		if !utf8.ValidString(name + *value) {
+			s.at("environment").refuse("%q is not UTF-8, which a VM's spec requires", name)
+		}
+		g.Env = append(g.Env, v1.EnvVar{Name: name, Value: *value})
 	}
 	for name, value := range sorted(take(&s.Sysctls)) {
 		g.Settings = cmp.Or(g.Settings, &v1.GuestSettings{})

@@ -77,7 +77,8 @@ func (s *service) disks() {
 	for i, text := range take(&s.Tmpfs) {
 		at, option, _ := strings.Cut(text, ":")
 		var size types.UnitBytes
-		if value, isSize := strings.CutPrefix(option, "size="); option != "" && (!isSize || size.DecodeMapstructure(value) != nil) {
+		value, isSize := strings.CutPrefix(option, "size=")
+		if option != "" && (!isSize || size.DecodeMapstructure(value) != nil) {
 			s.at("tmpfs").index(i).refuse("%q is not supported: the only option is size", option)
 		}
 		s.tmpfs(at, units.Bytes(size), false)
@@ -92,7 +93,8 @@ func (s *service) disks() {
 	slices.SortStableFunc(disks, func(a, b v1.Disk) int { return cmp.Compare(a.MountPath, b.MountPath) })
 	for i, d := range disks {
 		// The guest would take such a volume for a VOLUME that the other disk makes needless, and not mount it.
-		if store.StartsFromImage(d) && slices.ContainsFunc(disks[:i], func(o v1.Disk) bool { return store.Covers(o, d.MountPath) }) {
+		covers := func(o v1.Disk) bool { return store.Covers(o, d.MountPath) }
+		if store.StartsFromImage(d) && slices.ContainsFunc(disks[:i], covers) {
 			disks[i].Name = diskName("volume", d.MountPath)
 		}
 	}

@@ -81,8 +81,8 @@ func changedFields(path string, index []int, before, after reflect.Value) (chang
 	return changed
 }
 
-// PlanUpdate returns the VM that results from updating it with a manifest, and the changed fields. The error lists every
-// field that cannot be changed.
+// PlanUpdate returns the VM that results from updating it with a manifest, and the changed fields. The error lists
+// every field that cannot be changed.
 func PlanUpdate(old, wanted *v1.VirtualMachine) (next *v1.VirtualMachine, changed []string, err error) {
 	wanted = wanted.DeepCopy()
 	// A manifest that says nothing of the network keeps what flags have set.

@@ -125,7 +125,9 @@ func (e execution) await(ctx context.Context, s *Step, state backend.State) erro
 	if slices.ContainsFunc(e.plan.Steps, func(o *Step) bool { return o.awaitsCompletionOf(s) }) && state == backend.Ready {
 		state = backend.Completed
 	}
-	vm, err := backend.Wait(ctx, e.on(s), s.Name, backend.Goal{State: state, Timeout: e.Timeout, JustStarted: s.starts()})
+	// An unchanged VM too may have been failing only for lack of one that has now started.
+	goal := backend.Goal{State: state, Timeout: e.Timeout, JustStarted: slices.ContainsFunc(e.plan.Steps, (*Step).starts)}
+	vm, err := backend.Wait(ctx, e.on(s), s.Name, goal)
 	if err != nil || state == backend.Running {
 		return err
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/bellows-vm/bellows/vm-builder/builder"
 )
 
-// planRoot returns the root disk that a VM gets with an image, or nil if it has that image, and the VOLUMEs that must be
-// on volumes.
+// planRoot returns the root disk that a VM gets with an image, or nil if it has that image, and the VOLUMEs that must
+// be on volumes.
 func planRoot(
 	dir store.VMDir, vm *v1.VirtualMachine, fetch func() (builder.Image, error),
 ) (root *store.Root, volumes []string, err error) {
@@ -40,8 +40,8 @@ func planRoot(
 	return root, volumes, err
 }
 
-// carryImageVolumes gives next a disk for each VOLUME, as run does. It keeps those that the VM has, even if the image no
-// longer declares them, and refuses to hide the data of one under another disk.
+// carryImageVolumes gives next a disk for each VOLUME, as run does. It keeps those that the VM has, even if the image
+// no longer declares them, and refuses to hide the data of one under another disk.
 func (h Host) carryImageVolumes(old, next *v1.VirtualMachine, volumes []string) error {
 	var kept []v1.Disk
 	for _, d := range old.Spec.Disks {

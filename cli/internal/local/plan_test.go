@@ -117,7 +117,8 @@ func TestWhatAChangeNeeds(t *testing.T) {
 func TestAProjectIsCheckedBeforeAnyImageIsFetched(t *testing.T) {
 	h, _ := stored(t, true)
 	text := strings.Replace(applied, "{name: db}", "{name: a, annotations: {vm.neon.tech/depends-on: 'db,nobody'}}", 1)
-	_, err := h.PlanApply(t.Context(), &manifest.Project{File: *parsed(t, text), ExternalVolumes: []string{"v"}}, PlanOptions{})
+	project := &manifest.Project{File: *parsed(t, text), ExternalVolumes: []string{"v"}}
+	_, err := h.PlanApply(t.Context(), project, PlanOptions{})
 	const want = `a: it depends on VM "nobody", which is neither in the file nor on the host` + "\n" +
 		`there is no volume named "v": bellows volume ls lists them`
 	if fmt.Sprint(err) != want {

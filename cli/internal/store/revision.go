@@ -76,11 +76,11 @@ func (d VMDir) makePrevious(dir string) error {
 	return cmp.Or(os.Rename(dir, d.path(previousDir)), atomicfile.SyncDir(string(d)))
 }
 
-// Swap makes next a stopped VM's revision, and current its previous one. If next has a root disk, the VM's own goes with
-// current. The caller holds both locks.
+// Swap makes next a stopped VM's revision, and current its previous one. If next has a root disk, the VM's own goes
+// with current. The caller holds both locks.
 //
-// Both revisions are first written to a directory whose renaming is the commit point. After that, whoever takes the VM's
-// lock finishes the swap.
+// Both revisions are first written to a directory whose renaming is the commit point. After that, whoever takes the
+// VM's lock finishes the swap.
 func (d VMDir) Swap(current, next Revision) error {
 	if _, err := d.PowerOff(); err != nil {
 		return err

@@ -102,8 +102,8 @@ func (d *RootDisk) validate(p *field.Path) field.ErrorList {
 	return errs
 }
 
-var signalPattern = regexp.MustCompile(`^(?i)([1-9]|[1-5]\d|6[0-4]|(SIG)?(HUP|INT|QUIT|ABRT|KILL|USR[12]|PIPE|ALRM|TERM|` +
-	`CONT|STOP|TSTP|WINCH|PWR|RTMIN(\+[12]?\d)?|RTMAX(-[12]?\d)?))$`)
+var signalPattern = regexp.MustCompile(`^(?i)([1-9]|[1-5]\d|6[0-4]|(SIG)?(HUP|INT|QUIT|ABRT|KILL|USR[12]|PIPE|` +
+	`ALRM|TERM|CONT|STOP|TSTP|WINCH|PWR|RTMIN(\+[12]?\d)?|RTMAX(-[12]?\d)?))$`)
 
 func (g *Guest) validateWorkload(p *field.Path) field.ErrorList {
 	var errs field.ErrorList
