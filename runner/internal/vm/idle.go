@@ -53,9 +53,9 @@ func (w *idleDetector) check(spec runnerapi.SleepSpec, ready bool) (idle bool, e
 	}
 	cpu, cpuErr := w.inst.qemu.CPUTime()
 	active, err := w.active()
-	w.period, idle = w.period.next(idleSample{
+	w.period, idle = w.period.next(w.inst.probeCost.without(idleSample{
 		at: now, cpu: cpu, size: w.inst.resizer.Current.CPU, active: active || !ready || cpuErr != nil,
-	}, spec)
+	}), spec)
 	if idle && w.runningStatement() != "" {
 		w.period, idle = idlePeriod{}, false
 	}
@@ -132,8 +132,8 @@ func (w *idleDetector) poll() (traffic, clientSent bool, err error) {
 
 type idleSample struct {
 	at time.Time
-	// cpu is the total that the VM has used.
-	cpu time.Duration
+	// cpu is the total that the VM has used, outside the total time that it has spent probing.
+	cpu, probing time.Duration
 	// size is how much it may use. A small VM that uses nearly all of that is busy, whatever IdleCPU says.
 	size units.MilliCPU
 	// active is whether it had traffic or a session since the last sample.
@@ -144,14 +144,17 @@ type idleSample struct {
 type idlePeriod struct{ first, last idleSample }
 
 // next adds a sample, and reports whether to suspend the VM. CPU use is averaged over the period, so that short
-// bursts, such as a probe's, do not keep the VM running for ever. But it is not suspended during a burst.
+// bursts do not keep the VM running for ever. But it is not suspended during a burst.
 func (p idlePeriod) next(now idleSample, spec runnerapi.SleepSpec) (next idlePeriod, suspend bool) {
 	allowed := func(d time.Duration) time.Duration {
 		return time.Duration(float64(d) * float64(min(spec.IdleCPU, now.size*4/5)) / float64(units.CPU))
 	}
 	lasted, needed := now.at.Sub(p.first.at), spec.AfterIdle.Duration()
-	if p.first.at.IsZero() || now.active || now.cpu-p.first.cpu > allowed(max(lasted, needed)) {
+	probing := now.probing - p.first.probing
+	if p.first.at.IsZero() || now.active || now.cpu-p.first.cpu > allowed(max(lasted, needed)-probing) {
 		return idlePeriod{now, now}, false
 	}
-	return idlePeriod{p.first, now}, lasted >= needed && now.cpu-p.last.cpu <= allowed(now.at.Sub(p.last.at))
+	calm := now.cpu-p.last.cpu <= allowed(now.at.Sub(p.last.at)-(now.probing-p.last.probing))
+	// The load is known only from the time between probes.
+	return idlePeriod{p.first, now}, lasted >= needed && calm && probing <= lasted*9/10
 }

@@ -39,9 +39,10 @@ type instance struct {
 	// resizer belongs to the goroutine that runs the states.
 	resizer *resize.Resizer
 	// scaler is nil unless the VM is autoscaled.
-	scaler atomic.Pointer[autoscale.Scaler]
-	disks  *diskKeeper
-	health watch.Value[health]
+	scaler    atomic.Pointer[autoscale.Scaler]
+	disks     *diskKeeper
+	health    watch.Value[health]
+	probeCost probeCost
 	// snapshot is the stage of the snapshot in progress.
 	snapshot watch.Value[snapshotStage]
 	// watchers are the goroutines that close waits for.

@@ -88,7 +88,12 @@ func (i *instance) probeRun(ctx context.Context, p runnerapi.Probe, status probe
 			cancel()
 		}
 		began, modeBefore := time.Now(), i.health.Get().mode
+		measured := func() {}
+		if len(p.Command) > 0 {
+			measured = i.measureProbe()
+		}
 		failure, before := target.Check(ctx, p), status.Unready
+		measured()
 		slowed := modeBefore == modeTransferring || i.health.Get().mode == modeTransferring
 		if failure == nil || (!failure.TimedOut || !slowed) && !status.Starting(p, began.Sub(first)) {
 			status = status.After(p, failure)
