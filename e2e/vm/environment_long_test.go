@@ -12,6 +12,7 @@ import (
 	oci "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+	"github.com/bellows-vm/bellows/internal/fixture"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -46,4 +47,22 @@ func TestAHealthCheckAndVariablesThroughMigrationSleepAndBackup(t *testing.T) {
 	h.Do(append(runArgs, "--env-file", file, "--", "sleep", "9999")...)
 	vmtest.Equal(t, "Available", vmtest.Condition(h.VM("off"), v1.ConditionAvailable).Status, "True")
 	vmtest.Equal(t, "the variables of a file", h.Sh("off", "echo $A $B"), "flag 'b'")
+}
+
+func TestUpgradeKeepsTheSecretsOfAVM(t *testing.T) {
+	h, _, current := hostWithRelease(t)
+	h.Check(h.BuildImage(h.Ctx, vmtest.Must(fixture.BusyboxImage(h.Ctx))(t), "busybox"))
+	h.DoManifest(`{apiVersion: vm.neon.tech/v1, kind: VirtualMachine, metadata: {name: vm}, spec: {
+  guest: {memorySlotSize: 256Mi, rootDisk: {image: busybox}, args: [sleep, "9999"]},
+  disks: [{name: s, mountPath: /s, watch: true, secret: {secretName: secret}}]}}
+`+secretOf("old"), "run", "--detach")
+	install(h, current, hostPrograms...)
+	memory := "/dev/shm/bellows-secrets-" + string(h.VM("vm").UID)
+	vmtest.Equal(t, "the copy", string(vmtest.Must(os.ReadFile(filepath.Join(h.Home, "vms/vm/files/s/a")))(t)), "old")
+	h.DoManifest(secretOf("new"), "update", "vm")
+	h.Await("the release's runner to see the update", func() bool { return h.Sh("vm", "cat /s/a") == "new" })
+	h.Do("stop", "vm", "--force")
+	h.Check(os.RemoveAll(memory)) // as a reboot does
+	h.Do("start", "vm")
+	vmtest.Equal(t, "the Secret", h.Sh("vm", "stat -Lc %a /s/a; cat /s/a"), "644\nnew")
 }

@@ -1,4 +1,4 @@
-// Package store owns what one host keeps under $BELLOWS_HOME: VMs and named volumes.
+// Package store owns what one host keeps under $BELLOWS_HOME: VMs, named volumes and Secrets.
 //
 // A VM is the directory vms/NAME:
 //
@@ -8,8 +8,9 @@
 //	base.img           takes its place in a VM that was created from a snapshot: a hard link to that root disk
 //	restore-ID/        hard links to the files of the snapshot that is being restored
 //	runners/N/         the directory of runner N; the newest with a root disk holds the VM's disk
-//	files/DISK/        the files of a ConfigMap
-//	secret-DISK        an empty marker that the disk had a Secret, whose files are kept in memory
+//	files/DISK/        the VM's copy of a ConfigMap or Secret, for a disk or for variables
+//	files/DISK.follows an empty marker that the host's Secret replaces that copy
+//	files/repository.json  the settings for scheduled backups
 //	workload.log       the workload's output; workload.log.1 is the part before it
 //	bellows.log        the supervisor's and the runners' own logs
 //	lock               held for as long as a supervisor runs or a command changes the VM
