@@ -231,6 +231,9 @@ func (h Host) planChange(dir store.VMDir, current, next store.Revision, sources 
 	if record.Restore != nil && step.swaps() {
 		return nil, fmt.Errorf("its restore of snapshot %q is unfinished: start it first", record.Restore.Request.Snapshot)
 	}
+	if record.Move != nil && step.swaps() {
+		return nil, errors.New("its move between hosts is not settled: bellows start finds out which host has it")
+	}
 	if next.Root != nil && !record.DisposableRoot {
 		step.Notes = append(step.Notes, "its present root disk is also copied to a volume: an older release created "+
 			"the VM or its image, so the disk may hold a VOLUME's data")

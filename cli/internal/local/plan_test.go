@@ -126,6 +126,22 @@ func TestAProjectIsCheckedBeforeAnyImageIsFetched(t *testing.T) {
 	}
 }
 
+func TestAPlanRefusesWhatCannotStart(t *testing.T) {
+	t.Setenv("PATH", "")
+	step := func(name string) *Step {
+		vm := parsed(t, applied).VMs[0]
+		vm.Name, vm.Spec.Network.Outbound = name, true
+		Publish(vm, nil)
+		return &Step{Name: name, Action: ActionCreate, next: store.Revision{VM: vm}}
+	}
+	err := Host{Home: t.TempDir()}.checkPlan(t.Context(), &Plan{Steps: []*Step{step("a"), step("b")}}, nil)
+	for _, want := range []string{"a: its outbound traffic needs passt", "b: it needs the port 127.0.0.1:1, as a does"} {
+		if !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
 func TestOnlyAProjectsOwnVMsAreOrphans(t *testing.T) {
 	h, dir := stored(t, true)
 	if err := dir.SetProject("p"); err != nil {
