@@ -11,6 +11,10 @@
 //	files/DISK/        the VM's copy of a ConfigMap or Secret, for a disk or for variables
 //	files/DISK.follows an empty marker that the host's Secret replaces that copy
 //	files/repository.json  the settings for scheduled backups
+//	previous/          the Revision before the last apply, laid out like this directory
+//	swap/              a Swap that is committed and not finished: the revisions previous and next
+//	revision.lock      held while an apply or a rollback changes the VM
+//	project            the name of the project that was last applied to the VM
 //	workload.log       the workload's output; workload.log.1 is the part before it
 //	bellows.log        the supervisor's and the runners' own logs
 //	lock               held for as long as a supervisor runs or a command changes the VM
@@ -103,12 +107,7 @@ func CreateVM(home string, record Record, image, digest string) (VMDir, *os.File
 		return "", nil, err
 	}
 	d := VMDir(filepath.Join(vms, record.VM.Name))
-	base := staging.path(imageBase)
-	if strings.HasSuffix(image, runnerapi.RawSuffix) {
-		base = staging.path(snapshotBase)
-	}
-	err = errors.Join(linkOrCopy(image, base),
-		os.WriteFile(base+runnerapi.DigestSuffix, []byte(digest), 0o600), staging.Save(record))
+	err = errors.Join(staging.linkBase(image, digest), staging.Save(record))
 	if err == nil {
 		err = os.Rename(temp, string(d))
 		if err != nil {
