@@ -47,11 +47,11 @@ func awaitCondition(h *vmtest.Host, kind, reason string) (message string) {
 	return message
 }
 
-func TestAFullDiskAndAPanicAreExplained(t *testing.T) {
+func TestAVMIsDiagnosedAndRepaired(t *testing.T) {
 	h := vmtest.New(t)
 	h.Image(vmtest.Busybox)
 	h.DoManifest(diagnosed, "run", "--detach")
-	wantMatch(t, h.Do("get", "vm"), `Used at /: +\d+Mi of [\d.]+Gi \(\d%\)\nUsed at /data: +0Mi of 1\dMi.*\n`+
+	wantMatch(t, h.Do("get", "vm"), `Used at /: +\d+Mi of [\d.]+[MG]i \(\d%\)\nUsed at /data: +0Mi of 1\dMi.*\n`+
 		`Used at /scratch: .*\nUsed at /memory: +0Mi of 8Mi \(0%\)`)
 	awaitCondition(h, v1.ConditionAvailable, v1.ReasonRunning)
 
@@ -74,7 +74,31 @@ func TestAFullDiskAndAPanicAreExplained(t *testing.T) {
 	vmtest.Equal(t, "the conditions", len(vm.Status.Conditions), 1)
 	wantMatch(t, vm.Status.LastRestartCause, "sysrq triggered crash.*bellows logs vm --panic")
 	const trace = `(?s)sysrq triggered crash.*Call Trace:.*</TASK>`
-	wantMatch(t, vm.Status.LastPanic, trace)
+	wantMatch(t, h.Do("logs", "vm", "--panic"), trace)
 	wantMatch(t, string(vmtest.Must(os.ReadFile(filepath.Join(h.Home, "vms/vm/bellows.log")))(t)), trace)
-	t.Log(strings.TrimSpace(vm.Status.LastPanic))
+
+	h.Await("the second run's output", func() bool { return h.Do("logs", "vm") == "one\ntwo\none\ntwo" })
+	vmtest.Equal(t, "the tail", h.Do("logs", "vm", "--tail", "3"), "two\none\ntwo")
+	secondRun, _, _ := strings.Cut(h.Do("logs", "vm", "--tail", "2", "--timestamps"), " one\n")
+	vmtest.Equal(t, "the log since "+secondRun, h.Do("logs", "vm", "--since", secondRun), "one\ntwo")
+	wantMatch(t, h.Do("events", "vm"), `(?s)Created .*Started .*Ready .*DiskFull +disk data.*DiskFull +disk scratch.*`+
+		`Warning +Restarted +the guest's kernel panicked.*Started .*Ready `)
+
+	h.Sh("vm", "touch /data/broken")
+	h.Do("stop", "vm")
+	state := func() string {
+		return h.Do("get", "vm", "-o", "json") + h.Do("logs", "vm", "-t") + h.Do("events", "vm")
+	}
+	before, file := state(), filepath.Join(t.TempDir(), "fix")
+	h.Check(os.WriteFile(file, []byte("mended"), 0o644))
+	h.Do("cp", file, "vm:/data/")
+	vmtest.Equal(t, "the VM after cp", state(), before)
+	wantNoProcess(h)
+
+	h.Do("start", "vm", "--repair")
+	wantMatch(t, h.Do("ls"), `vm +Repairing`)
+	vmtest.Equal(t, "the file", h.Sh("vm", "rm /data/broken; cat /data/fix"), "mended")
+	h.WantFailure(h.Try("", "restart", "vm", "--disk-size", "lots"), 2, "lots")
+	vmtest.Equal(t, "the VM after a bad flag", h.VM("vm").Status.Reason(), v1.ReasonRepairing)
+	wantMatch(t, h.Do("logs", "vm", "--panic"), trace)
 }

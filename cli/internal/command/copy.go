@@ -10,9 +10,13 @@ import (
 	"strings"
 	"time"
 
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
+
 	"github.com/spf13/cobra"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/local"
 	"github.com/bellows-vm/bellows/cli/internal/session"
 )
 
@@ -39,7 +43,9 @@ func cpCommand(b backend.Backend) *cobra.Command {
 The image needs no tar or shell. As with cp -r, a destination that is a directory receives the
 source inside it, and DIR/. means the contents of DIR. Modes, times and symbolic links are preserved.
 An existing file is replaced only once the copy is complete, and keeps its owner. A file never replaces
-one of another type, such as a link or a device. A relative PATH starts at the user's home directory.`,
+one of another type, such as a link or a device. A relative PATH starts at the user's home directory.
+
+On one host the VM may be stopped. Its guest is then booted for the copy, with no workload or network.`,
 		Example: "  bellows cp dump.sql db:/tmp/\n  bellows cp db:/var/log ./logs",
 		Args: func(_ *cobra.Command, args []string) error {
 			if slices.Contains(args, "-") {
@@ -56,28 +62,42 @@ one of another type, such as a link or a device. A relative PATH starts at the u
 		"read or write as this user, or user:group, of the image (default: the workload's)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		from, to := parseCopyPath(args[0]), parseCopyPath(args[1])
-		vm, err := liveVM(cmd.Context(), b, from.vm+to.vm)
-		if err != nil {
+		transfer := func(runner runnerapi.Dialer) error { return copyFiles(cmd, runner, *user, from, to) }
+		vm, err := b.Get(cmd.Context(), from.vm+to.vm)
+		host, onHost := b.(*local.Host)
+		switch {
+		case err != nil:
 			return err
+		case vm.Status.Phase.Live():
+			return transfer(b.Runner(vm))
+		case onHost && vm.Status.Phase.Ended():
+			return host.WithStoppedGuest(cmd.Context(), vm.Name, cmd.ErrOrStderr(), transfer)
+		case onHost && vm.Status.Reason() == v1.ReasonRestarting:
+			return fmt.Errorf("%w; stop it, and cp works", notRunning(vm))
+		default:
+			return notRunning(vm)
 		}
-		ctx, cancel := context.WithCancel(context.WithoutCancel(cmd.Context()))
-		defer cancel()
-		defer context.AfterFunc(cmd.Context(), func() { time.AfterFunc(cleanupTimeout, cancel) })()
-		guest, err := session.ConnectGuest(cmd.Context(), func(tempName string) io.ReadWriteCloser {
-			return session.SFTP(ctx, b.Runner(vm), *user, tempName)
-		})
-		if err != nil {
-			return fmt.Errorf("cannot access the files of VM %q: %w", vm.Name, err)
-		}
-		transfer := guest.Download
-		if to.vm != "" {
-			transfer = guest.Upload
-		}
-		skipped, err := transfer(from.path, to.path)
-		for _, name := range skipped {
-			warnf(cmd, "skipped %q: it is not a regular file, directory or symbolic link", name)
-		}
-		return err
 	}
 	return cmd
+}
+
+func copyFiles(cmd *cobra.Command, runner runnerapi.Dialer, user string, from, to copyPath) error {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(cmd.Context()))
+	defer cancel()
+	defer context.AfterFunc(cmd.Context(), func() { time.AfterFunc(cleanupTimeout, cancel) })()
+	guest, err := session.ConnectGuest(cmd.Context(), func(tempName string) io.ReadWriteCloser {
+		return session.SFTP(ctx, runner, user, tempName)
+	})
+	if err != nil {
+		return fmt.Errorf("cannot access the files of VM %q: %w", from.vm+to.vm, err)
+	}
+	transfer := guest.Download
+	if to.vm != "" {
+		transfer = guest.Upload
+	}
+	skipped, err := transfer(from.path, to.path)
+	for _, name := range skipped {
+		warnf(cmd, "skipped %q: it is not a regular file, directory or symbolic link", name)
+	}
+	return err
 }

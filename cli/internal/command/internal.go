@@ -18,6 +18,9 @@ func internalCommands(host *local.Host) []*cobra.Command {
 	}
 	return []*cobra.Command{
 		hidden(supervisor.Command, 1, func(_ *cobra.Command, args []string) error { return supervisor.Main(args[0]) }),
+		hidden(supervisor.MountCommand, 1, func(_ *cobra.Command, args []string) error {
+			return supervisor.MountMain(args[0], os.Stdin, os.Stdout)
+		}),
 		offline(hidden(supervisor.TrialCommand, 0, func(*cobra.Command, []string) error { return supervisor.Trial() })),
 		offline(hidden(hostnet.OverflowCommand, 1, func(_ *cobra.Command, args []string) error {
 			return hostnet.ServeOverflow(args[0], logging.New("proxy"))

@@ -9,7 +9,6 @@ import (
 
 	"github.com/bellows-vm/bellows/cli/internal/format"
 	"github.com/bellows-vm/bellows/cli/internal/local"
-	"github.com/bellows-vm/bellows/cli/internal/store"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
@@ -29,74 +28,6 @@ func forEach(cmd *cobra.Command, act func(name string) error) *cobra.Command {
 		return failed
 	}
 	return cmd
-}
-
-func startCommand(host *local.Host) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "start NAME...", Short: "Boot a stopped VM from its disk", Example: "  bellows start db --disk-size 50Gi",
-	}
-	diskSize := cmd.Flags().String("disk-size", "", "grow the root disk to this size")
-	publish := cmd.Flags().StringArrayP("publish", "p", nil, publishHelp)
-	notMoved := cmd.Flags().Bool("assume-not-moved", false,
-		"after an unconfirmed migrate --to, boot this copy without asking the other host, which must be gone for good")
-	ready := newReadyFlags(cmd, "return once the VM is ready")
-	return forEach(cmd, func(name string) error {
-		host := host.PinnedTo(name)
-		if *notMoved {
-			if err := host.AssumeNotMoved(cmd.Context(), name); err != nil {
-				return err
-			}
-		}
-		var change, undo func(*store.Record) error
-		if *diskSize != "" || len(*publish) > 0 {
-			change = func(r *store.Record) error {
-				undo = undoAmend(*r)
-				return amend(r, *diskSize, *publish)
-			}
-		}
-		if err := host.Start(cmd.Context(), name, change, cmd.ErrOrStderr()); err != nil {
-			return err
-		}
-		vm, err := awaitStart(cmd, host, name, true)
-		if err == nil {
-			reportStarted(cmd.OutOrStdout(), cmd, vm)
-			err = ready.await(cmd, host, name)
-		} else if undo != nil && cmd.Context().Err() == nil {
-			err = errors.Join(err, host.EditStopped(cmd.Context(), name, undo))
-		}
-		return err
-	})
-}
-
-// undoAmend returns a function that restores a record's disk size and ports. A disk that has already grown stays usable
-// at its larger size.
-func undoAmend(before store.Record) func(*store.Record) error {
-	spec := before.VM.Spec.DeepCopy()
-	return func(r *store.Record) error {
-		r.VM.Spec.Guest, r.VM.Spec.Network = spec.Guest, spec.Network
-		return nil
-	}
-}
-
-// amend grows a stopped VM's disk and replaces the publications of the given ports.
-func amend(r *store.Record, diskSize string, publish []string) error {
-	g := &r.VM.Spec.Guest
-	if diskSize != "" {
-		size, err := parseDiskSize(diskSize)
-		if err != nil {
-			return err
-		}
-		if size.Cmp(g.RootDisk.Size) < 0 {
-			return fmt.Errorf("a disk cannot shrink, and this one is already %s", &g.RootDisk.Size)
-		}
-		g.RootDisk.Size = size
-	}
-	requested, err := parsePublications(publish)
-	if err != nil {
-		return err
-	}
-	local.Publish(r.VM, requested)
-	return r.VM.Validate().ToAggregate()
 }
 
 func stopCommand(host *local.Host) *cobra.Command {

@@ -12,6 +12,9 @@ import (
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
+// Receiving is why a VM that is on its way from another host is not available.
+const Receiving = "Receiving"
+
 // Between returns what must have happened for a VM to change from one state to the next, causes first.
 func Between(before, after *v1.VirtualMachine) []Event {
 	c := change{&before.Status, &after.Status, after}
@@ -37,6 +40,9 @@ func size(s *v1.VirtualMachineStatus) (size v1.Size) {
 func (c change) start() Event {
 	if c.was.Phase.Live() || !c.now.Phase.Live() || c.now.Asleep() {
 		return Event{}
+	}
+	if c.was.Reason() == Receiving {
+		return Normal(v1.EventMigrated, "the VM has arrived from another host")
 	}
 	return Normal(v1.EventStarted, "the VM has started with %s", format.Size(size(c.now)))
 }

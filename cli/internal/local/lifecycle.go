@@ -23,7 +23,7 @@ func (h Host) Start(ctx context.Context, name string, change func(*store.Record)
 				return false, err
 			}
 			if change != nil {
-				return true, fmt.Errorf("VM %q is running: stop it to change its disk or ports", name)
+				return true, fmt.Errorf("VM %q is running: use bellows restart, which has the same flags", name)
 			}
 			return true, h.renewScheduler(ctx, c.Dir, vm)
 		}
@@ -37,6 +37,9 @@ func (h Host) Start(ctx context.Context, name string, change func(*store.Record)
 			if err == nil && !dir.SuspendedSince().IsZero() && changesGuest(before, &record.VM.Spec) {
 				err = fmt.Errorf("VM %q is suspended: stop it to change its disk, or to publish beyond loopback", name)
 			}
+		}
+		if err == nil && record.Repair != nil {
+			err = checkRepairable(dir, record)
 		}
 		if err != nil {
 			return err
@@ -79,7 +82,9 @@ func (h Host) start(
 	}
 	// Clear the status, so that the record does not show an earlier clean exit if the supervisor is killed.
 	was := record.VM.Status
-	record.VM.Status = v1.VirtualMachineStatus{RestartCount: was.RestartCount, Restore: was.Restore, Backup: was.Backup}
+	record.VM.Status = v1.VirtualMachineStatus{
+		RestartCount: was.RestartCount, LastPanic: was.LastPanic, Restore: was.Restore, Backup: was.Backup,
+	}
 	if err := dir.Save(record); err != nil {
 		return err
 	}
@@ -118,7 +123,7 @@ func (l launcher) launch(dir store.VMDir, lock *os.File, record store.Record) er
 	if err := l.schedule.store(dir); err != nil {
 		return err
 	}
-	err := supervisor.Launch(dir, lock, l.programs, l.ports, l.source)
+	err := supervisor.Launch(dir, lock, l.programs, l.ports, l.source, record.Repair)
 	if err != nil || l.schedule == nil {
 		return err
 	}
@@ -129,7 +134,14 @@ func (l launcher) launch(dir store.VMDir, lock *os.File, record store.Record) er
 
 // EditStopped changes the record of a VM that has exited, once its supervisor is gone.
 func (h Host) EditStopped(ctx context.Context, name string, change func(*store.Record) error) error {
-	leaving := func(c supervisor.Client) (bool, error) {
+	return h.withVM(ctx, name, untilGone(ctx, name), func(dir store.VMDir, _ *os.File) error {
+		return dir.Edit(change)
+	})
+}
+
+// untilGone makes withVM wait for the supervisor of a VM that has exited, and fail if the VM runs again.
+func untilGone(ctx context.Context, name string) func(supervisor.Client) (bool, error) {
+	return func(c supervisor.Client) (bool, error) {
 		for vm, err := range c.Watch(ctx) {
 			if err == nil && !vm.Status.Phase.Ended() {
 				return true, fmt.Errorf("VM %q has been started again", name)
@@ -138,9 +150,6 @@ func (h Host) EditStopped(ctx context.Context, name string, change func(*store.R
 		}
 		return false, nil
 	}
-	return h.withVM(ctx, name, leaving, func(dir store.VMDir, _ *os.File) error {
-		return dir.Edit(change)
-	})
 }
 
 // Stop shuts a VM down gracefully, or with force powers it off, and waits until it has stopped.

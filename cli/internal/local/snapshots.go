@@ -10,6 +10,7 @@ import (
 	"os"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/events"
 	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	"github.com/bellows-vm/bellows/internal/snapstore"
@@ -41,6 +42,7 @@ func (s Snapshots) CreateSnapshot(
 	if err != nil {
 		return nil, err
 	}
+	s.AddEvent(r.VM, events.Normal(v1.EventSnapshotReady, "the snapshot %s was taken", r.Name))
 	taken, err := dir.OpenLocal(r.Name)
 	if err != nil {
 		return nil, err

@@ -29,6 +29,8 @@ type Record struct {
 	OwnVolumes bool `json:"ownVolumes,omitempty"`
 	// Restore, unless nil, must be done before the VM runs again.
 	Restore *Restore `json:"restore,omitempty"`
+	// Repair applies only to the start that it is set for, and is never stored.
+	Repair *Repair `json:"-"`
 	// Move, unless nil, must be settled before the VM runs again.
 	Move *Move `json:"move,omitempty"`
 }

@@ -61,11 +61,14 @@ type config struct {
 	Dir       store.VMDir
 	Programs  Programs
 	Published []v1.Publication
+	Repair    *store.Repair
 }
 
 // Launch starts a VM's supervisor, which outlives the caller, and hands it the lock. It can
 // be connected to at once. source is nil unless the VM comes from another host.
-func Launch(dir store.VMDir, lock *os.File, programs Programs, ports *Ports, source *os.File) error {
+func Launch(
+	dir store.VMDir, lock *os.File, programs Programs, ports *Ports, source *os.File, repair *store.Repair,
+) error {
 	record, err := dir.Load()
 	if err != nil {
 		return err
@@ -103,18 +106,25 @@ func Launch(dir store.VMDir, lock *os.File, programs Programs, ports *Ports, sou
 		files = append(files, passt)
 	}
 
-	self, err1 := os.Executable()
-	argument, err2 := json.Marshal(config{Dir: dir, Programs: programs, Published: ports.Published})
-	if err := errors.Join(err1, err2); err != nil {
+	c := config{Dir: dir, Programs: programs, Published: ports.Published, Repair: repair}
+	cmd, err := selfCommand(Command, c, log, files...)
+	if err != nil {
 		return err
 	}
-	cmd := exec.Command(self, Command, string(argument))
-	cmd.Dir, cmd.Stderr, cmd.ExtraFiles, cmd.SysProcAttr = "/", log, files, isolation()
-	cmd.Env = slices.DeleteFunc(os.Environ(), repository.IsCredential)
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("create the VM's network namespace, which needs root or unprivileged user namespaces: %w", err)
 	}
 	return cmd.Process.Release()
+}
+
+// selfCommand returns a hidden command of this program, ready to start in its own namespaces.
+func selfCommand(name string, c config, log *os.File, files ...*os.File) (*exec.Cmd, error) {
+	self, err1 := os.Executable()
+	argument, err2 := json.Marshal(c)
+	cmd := exec.Command(self, name, string(argument))
+	cmd.Dir, cmd.Stderr, cmd.ExtraFiles, cmd.SysProcAttr = "/", log, files, isolation()
+	cmd.Env = slices.DeleteFunc(os.Environ(), repository.IsCredential)
+	return cmd, errors.Join(err1, err2)
 }
 
 // isolation gives the supervisor a network namespace. An unprivileged user also gets a user namespace, and keeps

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/yamux"
 
+	"github.com/bellows-vm/bellows/cli/internal/events"
 	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/internal/driver"
 	"github.com/bellows-vm/bellows/internal/failpoint"
@@ -22,7 +23,7 @@ import (
 )
 
 // reasonReceiving is why a VM that is on its way from another host is not available.
-const reasonReceiving = "Receiving"
+const reasonReceiving = events.Receiving
 
 // incoming is the move that brought the VM here, or is bringing it.
 type incoming struct {

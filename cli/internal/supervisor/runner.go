@@ -49,6 +49,7 @@ func (s *supervisor) desired() runnerapi.Desired {
 	d := translate.Desired(vm)
 	d.Stop = s.stopping.Get() != keepRunning
 	s.locateDisks(vm, &d)
+	s.applyRepair(&d)
 	guestOf(s.record).Configure(&d.Machine.Network, overlayLink(vm))
 	return d
 }

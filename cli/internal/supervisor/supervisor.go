@@ -66,6 +66,8 @@ type supervisor struct {
 	stopping   watch.Value[stopKind]
 	// stoppedByCommand is whether a command started the shutdown, rather than a signal.
 	stoppedByCommand atomic.Bool
+	// unrecorded is set while the guest runs only to give access to a stopped VM's disks.
+	unrecorded bool
 }
 
 type stopKind int
@@ -76,13 +78,21 @@ const (
 	powerOff
 )
 
-// Main is the supervisor's process. Its argument is the one that Launch gave it.
-func Main(argument string) error {
+func newSupervisor(argument string) (*supervisor, error) {
 	s := &supervisor{changed: make(chan struct{}, 1), migrations: make(chan *migration), snapshots: make(chan *snapshot)}
 	if err := json.Unmarshal([]byte(argument), &s.config); err != nil {
-		return fmt.Errorf("this command is internal, and only bellows run starts it: %w", err)
+		return nil, fmt.Errorf("this command is internal, and only bellows run starts it: %w", err)
 	}
 	s.log = logging.New("supervisor").With(zap.String("vm", s.Dir.Name()))
+	return s, nil
+}
+
+// Main is the supervisor's process. Its argument is the one that Launch gave it.
+func Main(argument string) error {
+	s, err := newSupervisor(argument)
+	if err != nil {
+		return err
+	}
 	var files inherited
 	lock, socket := files.next(), files.next()
 	defer lock.Close()
@@ -248,7 +258,7 @@ func (s *supervisor) runAndRestart() *runnerapi.Result {
 		// A VM that has never started is not restarted, so that the user sees the error at once.
 		everStarted := result.Started || s.vm.Get().Status.StartTime != nil
 		restarts := result.Reason == ReasonGuestLost || translate.Restarts(s.vm.Get().Spec.RestartPolicy, result)
-		if !everStarted || s.stopping.Get() != keepRunning || !restarts {
+		if !everStarted || s.stopping.Get() != keepRunning || !restarts || s.Repair != nil {
 			return result
 		}
 		delay = backoff.Restart(delay, time.Since(began))
@@ -287,7 +297,9 @@ func (s *supervisor) stop(kind stopKind) {
 
 func (s *supervisor) updateInMemory(change func(*v1.VirtualMachine)) {
 	s.vm.Update(func(vm **v1.VirtualMachine) {
-		*vm = (*vm).DeepCopy()
+		before := *vm
+		*vm = before.DeepCopy()
 		change(*vm)
+		s.recordEvents(before, *vm)
 	})
 }

@@ -146,6 +146,8 @@ func (w *Workload) shutDown(run *Run, grace time.Duration, last ...vmimage.Actio
 			run.Signal(syscall.SIGKILL)
 		}
 		w.finish(run)
+	} else if w.config.repair {
+		w.hangUpExecs(ctx)
 	}
 	var exit guestapi.Exit
 	for _, c := range w.commands {
@@ -159,4 +161,14 @@ func (w *Workload) shutDown(run *Run, grace time.Duration, last ...vmimage.Actio
 			s.LastExit = &exit
 		}
 	})
+}
+
+// hangUpExecs gives the commands of a repair a moment to clean up, as cp does with a partial file.
+func (w *Workload) hangUpExecs(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	w.execs.Signal(syscall.SIGHUP)
+	for len(w.execs.PIDs()) > 0 && ctx.Err() == nil {
+		time.Sleep(10 * time.Millisecond)
+	}
 }
