@@ -146,7 +146,7 @@ func Bellows() Program {
 	snapshots := local.Snapshots{Host: host, Notes: os.Stderr}
 	p.snapshots = snapshots
 	p.add(lifecycleGroup, runCommand(host), applyCommand(host), rollbackCommand(host), startCommand(host),
-		stopCommand(host), restartCommand(host), rmCommand(host), imageCommand(host), volumeCommand(host))
+		stopCommand(host), restartCommand(host), rmCommand(host), imageCommand(host), volumeCommand(host), secretCommand(host))
 	p.add(inspectGroup, metricsCommand(host))
 	p.add(changeGroup, updateCommand(snapshots))
 	p.finish()
