@@ -16,6 +16,8 @@
 //	revision.lock      held while an apply or a rollback changes the VM
 //	project            the name of the project that was last applied to the VM
 //	workload.log       the workload's output; workload.log.1 is the part before it
+//	workload.log.times when its lines were written; workload.log.1.times is the same for that part
+//	events.jsonl       the VM's history
 //	bellows.log        the supervisor's and the runners' own logs
 //	lock               held for as long as a supervisor runs or a command changes the VM
 //	supervisor.sock    the supervisor's socket
