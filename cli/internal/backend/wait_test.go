@@ -75,7 +75,8 @@ func TestStartOrder(t *testing.T) {
 		for _, vm := range ordered {
 			got += vm.Name + " "
 		}
-		if got += fmt.Sprint(err); got != want {
+		got += fmt.Sprint(err)
+		if got != want {
 			t.Errorf("%s: got %s, want %s", text, got, want)
 		}
 	}

@@ -140,6 +140,13 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 	}
 }
 
+func TestOptionsNameTheProjectAndEnableProfiles(t *testing.T) {
+	project, err := read(t, withKeys("profiles: [debug]"), Options{Name: "other", Profiles: []string{"debug"}})
+	if err != nil || project.Name != "other" || project.VMs[0].Name != "other-db" || project.Inactive != nil {
+		t.Errorf("got %+v, %v", project, err)
+	}
+}
+
 func TestTheExampleReadsTheSameHoweverItIsSaved(t *testing.T) {
 	data, err := os.ReadFile("../../../examples/compose.yaml")
 	if err != nil {
