@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -24,10 +25,12 @@ func TestEventsTellAVMsHistory(t *testing.T) {
 	h.Check(follower.Start())
 	defer follower.Wait()         //nolint:errcheck // It is killed.
 	defer follower.Process.Kill() //nolint:errcheck // It runs until then.
+	autoscaled := false
 	expect := func(reason, pattern string) {
 		t.Helper()
 		var e struct{ VM, Reason, Message string }
-		for h.Check(followed.Decode(&e)); e.Reason == v1.EventScalingDecided && reason != e.Reason; {
+		h.Check(followed.Decode(&e))
+		for autoscaled && e.Reason != reason && regexp.MustCompile("^(Scaling|ResizeFailed)").MatchString(e.Reason) {
 			h.Check(followed.Decode(&e))
 		}
 		if e.VM != "vm" || e.Reason != reason {
@@ -50,7 +53,8 @@ func TestEventsTellAVMsHistory(t *testing.T) {
 	expect("SnapshotReady", "first")
 	h.Try("", "exec", "vm", "--", "tail", "/dev/zero")
 	expect("OOMKilled", "out of memory")
-	h.Do("autoscale", "vm")
+	autoscaled = true
+	h.Do("autoscale", "vm", "--cpus", "2:2")
 	expect("ScalingDecided", "->")
 
 	// This is how the runtime reports a panic too.

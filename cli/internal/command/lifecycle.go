@@ -41,7 +41,7 @@ func stopCommand(host *local.Host) *cobra.Command {
 		if *force {
 			err = host.Stop(cmd.Context(), name, true)
 		} else {
-			err = shutDown(cmd, host, name)
+			err = shutDown(cmd.Context(), cmd, host, name)
 		}
 		if err != nil {
 			return err
@@ -58,13 +58,13 @@ func stopCommand(host *local.Host) *cobra.Command {
 
 // shutDown stops a VM gracefully. It rejects a guest that is paused on full storage, which would only be powered off
 // when the grace period expires.
-func shutDown(cmd *cobra.Command, host local.Host, name string) error {
-	vm, err := host.Get(cmd.Context(), name)
+func shutDown(ctx context.Context, cmd *cobra.Command, host local.Host, name string) error {
+	vm, err := host.Get(ctx, name)
 	if err == nil && vm.Status.Reason() == runnerapi.ReasonStorageFull {
 		return fmt.Errorf("VM %q cannot shut down: %s; free some space, or power it off with --force",
 			name, format.Availability(vm))
 	}
-	ctx, cancel := context.WithCancel(cmd.Context())
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {
 		for vm, err := range host.Watch(ctx, name) {

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -107,7 +108,9 @@ func (o startOptions) start(
 			err = change(&store.Record{VM: vm})
 		}
 		if err == nil {
-			err = shutDown(cmd, host, name)
+			// Once the VM is asked to stop, a Ctrl-C must not leave it stopped.
+			ctx = context.WithoutCancel(ctx)
+			err = shutDown(ctx, cmd, host, name)
 		}
 		if err != nil {
 			return nil, err
@@ -117,7 +120,7 @@ func (o startOptions) start(
 		return nil, err
 	}
 	vm, err := awaitStart(cmd, host, name, true)
-	if err != nil && undo != nil && ctx.Err() == nil {
+	if err != nil && undo != nil && cmd.Context().Err() == nil {
 		err = errors.Join(err, host.EditStopped(ctx, name, undo))
 	}
 	return vm, err
