@@ -21,7 +21,8 @@ spec:
     memorySlotSize: 128Mi
     rootDisk: {image: busybox}
     args: [sh, -c, "trap exit TERM; test -e /data/broken && exit 3; echo one; echo two; sleep 9999 & wait"]
-    readinessProbe: {exec: {command: [test, "!", -e, /data/big]}, periodSeconds: 1, failureThreshold: 1, timeoutSeconds: 30}
+    readinessProbe:
+      {exec: {command: [test, "!", -e, /data/big]}, periodSeconds: 1, failureThreshold: 1, timeoutSeconds: 30}
   disks:
     - {name: data, mountPath: /data, persistentVolumeClaim: {claimName: pgdata}}
     - {name: scratch, mountPath: /scratch, emptyDisk: {size: 16Mi}}

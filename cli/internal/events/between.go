@@ -95,14 +95,16 @@ func (c change) oomKills() Event {
 }
 
 func (c change) sleep() Event {
-	switch spec := cmp.Or(c.vm.Spec.Sleep, &v1.Sleep{}); {
+	spec := cmp.Or(c.vm.Spec.Sleep, &v1.Sleep{})
+	requested := spec.Request == v1.Suspend && (c.was.Sleep == nil || c.was.Sleep.Request != spec.Token())
+	switch {
 	case c.was.Asleep() == c.now.Asleep() || !c.now.Phase.Live():
 		return Event{}
 	case c.was.Asleep():
 		return Normal(v1.EventWoke, "the VM was resumed: %s", cmp.Or(c.was.Sleep.Waking, "it was needed"))
 	case !c.was.Phase.Live():
 		return Normal(v1.EventSlept, "the VM is still suspended, and a client can wake it again")
-	case spec.AfterIdle == nil || spec.Request == v1.Suspend && (c.was.Sleep == nil || c.was.Sleep.Request != spec.Token()):
+	case spec.AfterIdle == nil || requested:
 		return Normal(v1.EventSlept, "the VM was suspended on request")
 	default:
 		return Normal(v1.EventSlept, "the VM was suspended after %s idle", spec.AfterIdle.Duration)

@@ -15,7 +15,9 @@ import (
 // Events returns the Kubernetes Events of a VM, or of every VM in the namespace. One that has recurred has its latest
 // time.
 func (c *Cluster) Events(ctx context.Context, name string) (all []events.Event, err error) {
-	regarding := fields.Set{"involvedObject.kind": v1.KindVirtualMachine, "involvedObject.apiVersion": v1.GroupVersion.String()}
+	regarding := fields.Set{
+		"involvedObject.kind": v1.KindVirtualMachine, "involvedObject.apiVersion": v1.GroupVersion.String(),
+	}
 	if name != "" {
 		vm, err := c.Get(ctx, name)
 		if err != nil {

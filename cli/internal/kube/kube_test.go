@@ -165,7 +165,8 @@ func TestPipeOutlivesItsDial(t *testing.T) {
 
 func TestTailCountsOnlyTheWorkloadsLines(t *testing.T) {
 	lines := []string{"2030-01-01T00:00:01Z one\n", "2030-01-01T00:00:02Z two\n", "2030-01-01T00:00:03Z three\n"}
-	lines = append(lines, slices.Repeat([]string{`2030-01-01T00:00:04Z {"level":"info","logger":"runner"}` + "\n"}, 500)...)
+	lines = append(lines,
+		slices.Repeat([]string{`2030-01-01T00:00:04Z {"level":"info","logger":"runner"}` + "\n"}, 500)...)
 	c := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		if !strings.HasSuffix(r.URL.Path, "/pods/db-1/log") {
 			vm := v1.VirtualMachine{TypeMeta: v1.TypeMeta(v1.KindVirtualMachine)}

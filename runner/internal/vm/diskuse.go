@@ -70,7 +70,9 @@ func (i *instance) measureDisks(ctx context.Context, timeout time.Duration) erro
 }
 
 // diskUse takes only numbers from the guest, and only for the disks that the machine has.
-func diskUse(disks []runnerapi.Disk, measured []guestapi.DiskUse, before []runnerapi.DiskUse) (all []runnerapi.DiskUse) {
+func diskUse(
+	disks []runnerapi.Disk, measured []guestapi.DiskUse, before []runnerapi.DiskUse,
+) (all []runnerapi.DiskUse) {
 	const most = 1 << 50
 	for _, d := range slices.Concat([]runnerapi.Disk{{MountPath: "/"}}, disks) {
 		at := slices.IndexFunc(measured, func(m guestapi.DiskUse) bool { return m.Mount == d.Name })
@@ -94,8 +96,8 @@ func diskUse(disks []runnerapi.Disk, measured []guestapi.DiskUse, before []runne
 	return all
 }
 
-// shortage counts a nearly full disk as full, because a program that fails to write a file, as Postgres does with 16 MiB
-// of log, often removes it again. A full disk needs twice that margin to recover, so that the state does not flap.
+// shortage counts a nearly full disk as full, because a program that fails to write a file, as Postgres does with
+// 16 MiB of log, often removes it again. A full disk needs twice that margin to recover, so that it does not flap.
 func shortage(u runnerapi.DiskUse, wasFull bool) runnerapi.Shortage {
 	space, inodes := min(u.Capacity/20, 32*units.MiB), min(u.Inodes/100, 8)
 	if wasFull {

@@ -58,7 +58,8 @@ func keepTrace(r *Runner, result runnerapi.Result, console string) runnerapi.Res
 	if excess := len(text) - runnerapi.MaxTrace; excess > 0 {
 		// The first failure and the last words say the most.
 		const half = runnerapi.MaxTrace / 2
-		text = wire.Truncate(text, half) + "\n[the rest is in the runner's log]\n" + strings.ToValidUTF8(text[excess+half:], "")
+		text = wire.Truncate(text, half) + "\n[the rest is in the runner's log]\n" +
+			strings.ToValidUTF8(text[excess+half:], "")
 	}
 	program := "bellows"
 	if r.machine.InContainer {
