@@ -24,7 +24,9 @@ const withFiles = `
     - {name: scratch, mountPath: /scratch, emptyDisk: {size: 1Gi}}`
 
 // withVariables replaces the key rootDisk of a manifest.
-const withVariables = `    envFrom: [{prefix: APP_, configMapRef: {name: files}}, {secretRef: {name: absent, optional: true}}]
+const withVariables = `    envFrom:
+      - {prefix: APP_, configMapRef: {name: files}}
+      - {secretRef: {name: absent, optional: true}}
     env:
       - {name: PASSWORD, valueFrom: {secretKeyRef: {name: files, key: password}}}
       - {name: LATE, valueFrom: {secretKeyRef: {name: late, key: needed}}}
