@@ -5,22 +5,9 @@ import (
 	"math"
 	"strings"
 	"testing"
-)
 
-func TestUnitOf(t *testing.T) {
-	for cgroup, want := range map[string]unit{
-		"/":         {},
-		"/docker/a": {},
-		"/user.slice/user-0.slice/session-3.scope":                             {"session-3.scope", "user-0.slice", false},
-		"/system.slice/db.service/payload/inner.scope":                         {"db.service", "system.slice", false},
-		"/user.slice/user-1000.slice/user@1000.service/app.slice/vte-1.scope":  {"vte-1.scope", "app.slice", true},
-		"/user.slice/user-1000.slice/user@1000.service/app.slice/mine.service": {"mine.service", "app.slice", true},
-	} {
-		if got := unitOf(cgroup); got != want {
-			t.Errorf("%s: got %+v, want %+v", cgroup, got, want)
-		}
-	}
-}
+	"github.com/bellows-vm/bellows/internal/systemd"
+)
 
 func TestQEMULeavesOnlyAUnitThatWasNotMeantToHoldIt(t *testing.T) {
 	const infinity, gib, top = uint64(math.MaxUint64), uint64(1 << 30), "/system.slice/db.service"
@@ -44,7 +31,7 @@ func TestQEMULeavesOnlyAUnitThatWasNotMeantToHoldIt(t *testing.T) {
 		{"db.service", top, service(true, stop), "needs " + serviceSettings},
 		{"db.service", top + "/vm", service(true, stop), "false <nil>"},
 	} {
-		if got := fmt.Sprint(needsScope(unit{name: c.name}, c.own, c.properties)); !strings.HasSuffix(got, c.want) {
+		if got := fmt.Sprint(needsScope(systemd.Unit{Name: c.name}, c.own, c.properties)); !strings.HasSuffix(got, c.want) {
 			t.Errorf("%s in %q with %v: got %q, want %q", c.name, c.own, c.properties, got, c.want)
 		}
 	}

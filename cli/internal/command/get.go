@@ -13,6 +13,7 @@ import (
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/format"
+	"github.com/bellows-vm/bellows/cli/internal/local"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -43,13 +44,14 @@ func getCommand(b backend.Backend) *cobra.Command {
 		case *output == asWide:
 			return table.print(backend.Event{VM: vm})
 		default:
-			return describe(cmd.OutOrStdout(), vm, inCluster(b))
+			return describe(cmd.OutOrStdout(), vm, b)
 		}
 	}
 	return cmd
 }
 
-func describe(out io.Writer, vm *v1.VirtualMachine, inCluster bool) error {
+func describe(out io.Writer, vm *v1.VirtualMachine, b backend.Backend) error {
+	inCluster := inCluster(b)
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	row := func(name, value string) {
 		if value != "" {
@@ -100,6 +102,13 @@ func describe(out io.Writer, vm *v1.VirtualMachine, inCluster bool) error {
 		}
 	}
 	row("Runner", s.PodName)
+	if host, onHost := b.(*local.Host); onHost {
+		atBoot, err := host.AtBoot(vm.Name)
+		if err != nil {
+			atBoot = err.Error()
+		}
+		row("At host boot", atBoot)
+	}
 	row("Last restart", s.LastRestartCause)
 	if s.LastPanic != "" {
 		headline, _, _ := strings.Cut(s.LastPanic, "\n")

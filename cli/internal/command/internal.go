@@ -29,6 +29,12 @@ func internalCommands(host *local.Host) []*cobra.Command {
 		offline(hidden(local.SchedulerCommand, 1, func(cmd *cobra.Command, _ []string) error {
 			return local.RunScheduler(cmd.Context(), os.Stdin, os.Stdout)
 		})),
+		offline(hidden(local.WatcherCommand, 1, func(cmd *cobra.Command, args []string) error {
+			return local.RunWatcher(cmd.Context(), args[0])
+		})),
+		hidden(local.ReviveCommand, 1, func(cmd *cobra.Command, args []string) error {
+			return host.Revive(cmd.Context(), args[0])
+		}),
 		hidden(local.ReceiveCommand, 0, func(cmd *cobra.Command, _ []string) error {
 			return host.Receive(cmd.Context(), os.Stdin, os.Stdout)
 		}),

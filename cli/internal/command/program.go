@@ -150,7 +150,7 @@ func Bellows() Program {
 	p.add(inspectGroup, metricsCommand(host))
 	p.add(changeGroup, updateCommand(snapshots))
 	p.finish()
-	p.add(otherGroup, completionCommand(p.Root))
+	p.add(otherGroup, hostCommand(host), completionCommand(p.Root))
 	p.Root.AddCommand(append(internalCommands(host), imagesCommand(host))...)
 	return p
 }

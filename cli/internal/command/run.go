@@ -64,7 +64,9 @@ bellows rm, and the next VM with the same name reuses it.`,
 			return usageError("the manifest has %d VMs: run them with --detach", len(records))
 		}
 		records[0].DisposableRoot = *remove
-		created, vm, err := create(cmd, host, records[0], &options.sources, false)
+		attached := *host
+		attached.Foreground = true
+		created, vm, err := create(cmd, &attached, records[0], &options.sources, false)
 		if err != nil {
 			return err
 		}

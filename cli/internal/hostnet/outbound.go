@@ -33,10 +33,10 @@ const (
 
 // StartPasst starts passt in the caller's namespace, where it translates the guest's packets into ordinary sockets.
 // Pass the returned socket to Outbound; passt exits when it is closed.
-func StartPasst(guest Guest, log *os.File) (*os.File, error) {
+func StartPasst(guest Guest, log *os.File) (socket *os.File, pid int, err error) {
 	ours, theirs, err := sockets.UnixPair()
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	defer ours.Close()
 	// Without --no-map-gw, the guest could reach what listens on the host's loopback.
@@ -49,18 +49,19 @@ func StartPasst(guest Guest, log *os.File) (*os.File, error) {
 	err = cmd.Start()
 	theirs.Close()
 	if errors.Is(err, exec.ErrNotFound) {
-		return nil, errors.New("outbound traffic needs passt, which is not installed (Debian: apt install passt)")
+		return nil, 0, errors.New("outbound traffic needs passt, which is not installed (Debian: apt install passt)")
 	} else if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	if err := awaitPasst(ours, guest.Prefix().Addr()); err != nil {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 		output, _ := io.ReadAll(io.NewSectionReader(log, from, 500))
-		return nil, fmt.Errorf("passt, which carries outbound traffic, did not start: %s",
+		return nil, 0, fmt.Errorf("passt, which carries outbound traffic, did not start: %s",
 			bytes.ReplaceAll(bytes.TrimSpace(output), []byte("\n"), []byte("; ")))
 	}
-	return ours.File()
+	socket, err = ours.File()
+	return socket, cmd.Process.Pid, err
 }
 
 // awaitPasst sends an ARP request for the gateway's address, which passt answers once it is up.

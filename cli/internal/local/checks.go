@@ -43,6 +43,7 @@ func (h Host) Checks() []backend.Check {
 		{Name: "kernel", Run: checkKernel},
 		{Name: "home", Run: h.checkHome},
 		{Name: "passt", Optional: true, Run: checkPasst},
+		{Name: "boot", Optional: true, Run: h.checkBoot},
 	}
 }
 

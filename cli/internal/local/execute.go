@@ -218,7 +218,10 @@ func (e execution) restart(ctx context.Context, s *Step) error {
 	if s.stops() {
 		e.say(s.Name, "stopping")
 	}
-	stop := func(supervisor.Client) (bool, error) { return false, h.Stop(ctx, s.Name, false) }
+	stop := func(c supervisor.Client) (bool, error) {
+		_ = c.Dir.Hold() // If the host goes down before the start, its boot makes up for that.
+		return false, c.Stop(ctx, false)
+	}
 	return h.withVM(ctx, s.Name, stop, func(dir store.VMDir, lock *os.File) error {
 		failed := e.swap(ctx, dir, s)
 		if failed != nil && (!s.stops() || dir.Swapping()) {

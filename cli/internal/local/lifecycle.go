@@ -3,6 +3,7 @@ package local
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -83,7 +84,8 @@ func (h Host) start(
 	// Clear the status, so that the record does not show an earlier clean exit if the supervisor is killed.
 	was := record.VM.Status
 	record.VM.Status = v1.VirtualMachineStatus{
-		RestartCount: was.RestartCount, LastPanic: was.LastPanic, Restore: was.Restore, Backup: was.Backup,
+		RestartCount: was.RestartCount, LastRestartCause: was.LastRestartCause, LastPanic: was.LastPanic,
+		Restore: was.Restore, Backup: was.Backup,
 	}
 	if err := dir.Save(record); err != nil {
 		return err
@@ -95,6 +97,9 @@ func (h Host) start(
 type launcher struct {
 	ports    *supervisor.Ports
 	programs supervisor.Programs
+	intent   store.Intent
+	// revives is whether the watcher starts the VM, and will try again.
+	revives bool
 	// schedule is nil without spec.backup.
 	schedule *schedule
 	// source is nil unless the VM comes from another host.
@@ -111,6 +116,10 @@ func (h Host) prepareLaunch(ctx context.Context, record store.Record, progress i
 		return l, err
 	}
 	l.programs, err = findPrograms(ctx, progress)
+	if err == nil {
+		l.intent, err = h.intentOf(record, l.programs)
+		l.revives = h.revived != nil
+	}
 	if err != nil {
 		l.close()
 	}
@@ -123,9 +132,14 @@ func (l launcher) launch(dir store.VMDir, lock *os.File, record store.Record) er
 	if err := l.schedule.store(dir); err != nil {
 		return err
 	}
+	if err := recordStart(dir, record, l.intent); err != nil {
+		return errors.Join(err, l.abandon(dir))
+	}
 	err := supervisor.Launch(dir, lock, l.programs, l.ports, l.source, record.Repair)
-	if err != nil || l.schedule == nil {
-		return err
+	if err != nil {
+		return errors.Join(err, l.abandon(dir))
+	} else if l.schedule == nil {
+		return nil
 	}
 	// The VM runs by now. Its status has a condition for as long as it has no scheduler.
 	_ = l.schedule.launch(dir, record.VM.UID)
@@ -158,9 +172,17 @@ func (h Host) Stop(ctx context.Context, name string, force bool) error {
 	err := h.withVM(ctx, name,
 		func(c supervisor.Client) (bool, error) {
 			stopRequested = true
+			// This comes first, in case the supervisor is killed. A failure is reported below.
+			_ = c.Dir.EditIntent(func(i *store.Intent) bool {
+				was := i.State
+				i.State = store.Stopped
+				return was != store.Stopped
+			})
 			return false, c.Stop(ctx, force)
 		},
-		func(dir store.VMDir, _ *os.File) error { return powerOff(dir) })
+		func(dir store.VMDir, _ *os.File) error {
+			return errors.Join(dir.SetIntent(store.Intent{State: store.Stopped}), powerOff(dir))
+		})
 	if _, gone := h.find(name); stopRequested && gone != nil {
 		return nil //nolint:nilerr // It stopped, and its run command has removed it.
 	}

@@ -19,8 +19,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
+	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/internal/sockets"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -31,6 +33,10 @@ type Host struct {
 	Home string
 	// uid, unless empty, restricts every operation to the VM with that UID.
 	uid types.UID
+	// Foreground means that the VMs that it starts belong to the caller, and are never started again for it.
+	Foreground bool
+	// revived is the intent of a VM that the watcher starts.
+	revived *store.Intent
 }
 
 // PinnedTo returns a host that acts only on the VM that has the name now, not on a later VM of that name.
@@ -71,13 +77,25 @@ func (h Host) client(dir store.VMDir) supervisor.Client {
 func (h Host) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachine, error] {
 	return func(yield func(*v1.VirtualMachine, error) bool) {
 		h := h.PinnedTo(name)
-		for {
+		for said := ""; ; {
 			dir, err := h.find(name)
 			if err != nil {
 				yield(nil, err)
 				return
 			}
 			if !dir.Locked() {
+				if vm := pendingStart(dir); vm != nil {
+					why := format.Availability(vm)
+					if why != said && !yield(vm, nil) {
+						return
+					}
+					said = why
+					if !backoff.Sleep(ctx, listInterval) {
+						yield(nil, context.Cause(ctx))
+						return
+					}
+					continue
+				}
 				vm, err := loadUnsupervised(dir)
 				if err == nil {
 					err = backend.CheckSame(h.uid, vm)
@@ -85,6 +103,7 @@ func (h Host) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachi
 				yield(vm, err)
 				return
 			}
+			intent, _ := dir.Intent()
 			record, _ := dir.Load()
 			for vm, err := range h.client(dir).Watch(ctx) {
 				if err == nil {
@@ -95,7 +114,8 @@ func (h Host) Watch(ctx context.Context, name string) iter.Seq2[*v1.VirtualMachi
 				}
 			}
 			// A command is at work on a stopped VM, perhaps for long.
-			if record.VM != nil && record.VM.Status.Phase.Ended() {
+			reviving := intent.State == store.Due && record.Move == nil && store.WatcherOf(h.Home).Running()
+			if record.VM != nil && record.VM.Status.Phase.Ended() && !reviving {
 				yield(record.VM, backend.CheckSame(h.uid, record.VM))
 				return
 			}

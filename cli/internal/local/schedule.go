@@ -26,6 +26,7 @@ import (
 	"github.com/bellows-vm/bellows/internal/backoff"
 	"github.com/bellows-vm/bellows/internal/repository"
 	"github.com/bellows-vm/bellows/internal/snapstore"
+	"github.com/bellows-vm/bellows/internal/systemd"
 	"github.com/bellows-vm/bellows/internal/watch"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -153,6 +154,7 @@ func RunScheduler(ctx context.Context, input io.Reader, ready io.WriteCloser) er
 	if err := json.NewDecoder(input).Decode(&s.schedule); err != nil {
 		return fmt.Errorf("this command is internal, and only bellows run starts it: %w", err)
 	}
+	_ = systemd.Resident{Role: "backups-" + s.Dir.Name()}.Leave() // The supervisor logs why it cannot either.
 	s.client = supervisor.Client{Dir: s.Dir, UID: s.UID}
 	ctx, cancel := context.WithCancel(ctx)
 	var working sync.WaitGroup

@@ -8,6 +8,7 @@ import (
 
 func TestWhatEarlierReleasesWroteIsReadWhole(t *testing.T) {
 	compat.Check[volumeRecord](t, "volume")
+	compat.Check[Intent](t, "intent")
 	compat.Check[Restore](t, "restore")
 	compat.Check[secretRecord](t, "secret")
 	compat.Check[repositoryRecord](t, "repository")

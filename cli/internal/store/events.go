@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/bellows-vm/bellows/cli/internal/events"
@@ -30,14 +29,10 @@ func (d VMDir) AddEvents(added ...events.Event) error {
 	if len(added) == 0 {
 		return nil
 	}
-	dir, err := os.Open(string(d))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	if err := syscall.Flock(int(dir.Fd()), syscall.LOCK_EX); err != nil {
-		return err
-	}
+	return d.exclusively(func() error { return d.appendEvents(added) })
+}
+
+func (d VMDir) appendEvents(added []events.Event) error {
 	var lines bytes.Buffer
 	if d.endsMidLine(eventsFile) { // A full disk has cut the last event short.
 		lines.WriteByte('\n')

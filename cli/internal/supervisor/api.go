@@ -24,20 +24,21 @@ import (
 // A supervisor keeps running through an upgrade of bellows, so these paths must keep their meaning. Each replies
 // with JSON objects, one per line, or with an error status and a message.
 const (
-	watchPath        = "/v1/watch"
-	scalePath        = "/v1/scale"
-	autoscalePath    = "/v1/autoscale"
-	sleepPath        = "/v1/sleep"
-	limitPath        = "/v1/limit"
-	replacePath      = "/v1/replace"
-	migratePath      = "/v1/migrate"
-	movePath         = "/v1/move"
-	snapshotPath     = "/v1/snapshot"
-	restorePath      = "/v1/restore"
-	schedulePath     = "/v1/schedule"
-	backupStatusPath = "/v1/backup-status"
-	stopPath         = "/v1/stop"
-	powerOffPath     = "/v1/power-off"
+	watchPath          = "/v1/watch"
+	scalePath          = "/v1/scale"
+	autoscalePath      = "/v1/autoscale"
+	sleepPath          = "/v1/sleep"
+	limitPath          = "/v1/limit"
+	replacePath        = "/v1/replace"
+	migratePath        = "/v1/migrate"
+	movePath           = "/v1/move"
+	snapshotPath       = "/v1/snapshot"
+	restorePath        = "/v1/restore"
+	schedulePath       = "/v1/schedule"
+	backupStatusPath   = "/v1/backup-status"
+	suspendAndExitPath = "/v1/suspend-and-exit"
+	stopPath           = "/v1/stop"
+	powerOffPath       = "/v1/power-off"
 )
 
 // uidHeader names the VM that a request is for. The supervisor of any other VM replies 410 Gone.
@@ -83,6 +84,7 @@ func (s *supervisor) serve(listener net.Listener) (stop func()) {
 	mux.HandleFunc("POST "+restorePath, s.handleRestore)
 	mux.HandleFunc("POST "+schedulePath, s.handleSchedule)
 	mux.HandleFunc("POST "+backupStatusPath, s.handleBackupStatus)
+	mux.HandleFunc("POST "+suspendAndExitPath, s.handleSuspendAndExit)
 	mux.HandleFunc("POST "+stopPath, func(http.ResponseWriter, *http.Request) { s.stopByCommand(shutDown) })
 	mux.HandleFunc("POST "+powerOffPath, func(http.ResponseWriter, *http.Request) { s.stopByCommand(powerOff) })
 	ours := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

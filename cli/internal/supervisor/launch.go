@@ -62,6 +62,8 @@ type config struct {
 	Programs  Programs
 	Published []v1.Publication
 	Repair    *store.Repair
+	// Helpers are the processes that were started for it.
+	Helpers []int `json:",omitempty"`
 }
 
 // Launch starts a VM's supervisor, which outlives the caller, and hands it the lock. It can
@@ -97,16 +99,17 @@ func Launch(
 	if source != nil {
 		files = append(files, source)
 	}
+	var helpers []int
 	if guest := guestOf(record); guest.Outbound {
-		passt, err := hostnet.StartPasst(guest, log)
+		passt, pid, err := hostnet.StartPasst(guest, log)
 		if err != nil {
 			return err
 		}
 		defer passt.Close()
-		files = append(files, passt)
+		files, helpers = append(files, passt), []int{pid}
 	}
 
-	c := config{Dir: dir, Programs: programs, Published: ports.Published, Repair: repair}
+	c := config{Dir: dir, Programs: programs, Published: ports.Published, Helpers: helpers, Repair: repair}
 	cmd, err := selfCommand(Command, c, log, files...)
 	if err != nil {
 		return err

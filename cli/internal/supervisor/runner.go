@@ -47,7 +47,7 @@ func overlayLink(vm *v1.VirtualMachine) string {
 func (s *supervisor) desired() runnerapi.Desired {
 	vm := s.vm.Get()
 	d := translate.Desired(vm)
-	d.Stop = s.stopping.Get() != keepRunning
+	d.Stop, d.Sleep.NeedsApproval = s.stopping.Get() != keepRunning, s.staysAsleep.Load()
 	s.locateDisks(vm, &d)
 	s.applyRepair(&d)
 	guestOf(s.record).Configure(&d.Machine.Network, overlayLink(vm))

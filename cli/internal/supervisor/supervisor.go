@@ -66,6 +66,8 @@ type supervisor struct {
 	stopping   watch.Value[stopKind]
 	// stoppedByCommand is whether a command started the shutdown, rather than a signal.
 	stoppedByCommand atomic.Bool
+	// staysAsleep keeps clients from waking the VM.
+	staysAsleep atomic.Bool
 	// unrecorded is set while the guest runs only to give access to a stopped VM's disks.
 	unrecorded bool
 }
@@ -105,6 +107,7 @@ func Main(argument string) error {
 	if err != nil {
 		return err
 	}
+	s.leaveLogin()
 	s.vm.Set(s.record.VM)
 	s.restore.Set(s.record.Restore)
 	s.move.Set(s.record.Move)
@@ -118,8 +121,13 @@ func Main(argument string) error {
 
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	var over atomic.Bool
 	go func() {
 		<-signals
+		// After a move, the directory may be another VM's.
+		if !over.Load() {
+			s.warnOf("cannot record that the VM should still run", s.Dir.Hold())
+		}
 		s.stop(shutDown)
 	}()
 
@@ -130,6 +138,7 @@ func Main(argument string) error {
 	} else {
 		result = s.runAndRestart()
 	}
+	over.Store(true)
 	// A client that sees the VM end may want to reuse these at once.
 	s.disconnect()
 	s.unlockVolumes()

@@ -43,6 +43,9 @@ func Install(root, prefix string) error {
 			return err
 		}
 	}
+	if err := installUnits(root, prefix); err != nil {
+		return err
+	}
 	for file, shell := range completions {
 		script, err := exec.Command(filepath.Join(root, "bin", "bellows"), "completion", shell).Output()
 		if err == nil {

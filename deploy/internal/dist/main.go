@@ -20,6 +20,7 @@ func main() {
 	flag.StringVar(&r.Registry, "registry", "localhost", "the registry of the images")
 	flag.StringVar(&r.Tag, "tag", "dev", "the tag of the images")
 	flag.StringVar(&r.URL, "url", "", "where the files will be published")
+	flag.BoolVar(&r.HostOnly, "host-only", false, "write only the .deb and the tarball, which need no images")
 	flag.Parse()
 	// Installed files must be readable by all users.
 	syscall.Umask(0o022)

@@ -20,7 +20,7 @@ Architecture: amd64
 Maintainer: The Bellows project
 Section: admin
 Priority: optional
-Depends: qemu-system-x86 (>= 1:7.2), qemu-utils, e2fsprogs
+Depends: qemu-system-x86 (>= 1:7.2), qemu-utils, e2fsprogs, init-system-helpers
 Recommends: ca-certificates, passt
 Description: container images as virtual machines that resize, migrate and sleep
  Runs a container image under QEMU, on one host or in Kubernetes, and grows,
@@ -42,6 +42,7 @@ func (r Release) hostPackages() error {
 	err = errors.Join(
 		r.pack(name+"_linux_amd64.tar.gz", tarball),
 		write(filepath.Join(deb, "DEBIAN", "control"), fmt.Appendf(nil, control, r.version.debian()), 0o644),
+		writeMaintainerScripts(filepath.Join(deb, "DEBIAN")),
 		os.Rename(prefix, filepath.Join(deb, "usr")))
 	if err != nil {
 		return err

@@ -24,6 +24,8 @@ type Release struct {
 	Described string
 	// Registry and Tag are the images', and URL is where these files will be.
 	Registry, Tag, URL string
+	// HostOnly leaves out everything for a cluster.
+	HostOnly bool
 
 	version      Version
 	scratch, out string
@@ -48,7 +50,11 @@ func (r Release) Write(dir string) (err error) {
 	}
 	defer os.RemoveAll(r.scratch)
 	r.out = filepath.Join(r.scratch, "out")
-	for _, step := range []func() error{r.images, r.hostPackages, r.plugin, r.chart, r.checksums} {
+	steps := []func() error{r.images, r.hostPackages, r.plugin, r.chart, r.checksums}
+	if r.HostOnly {
+		steps = []func() error{r.hostPackages, r.checksums}
+	}
+	for _, step := range steps {
 		if err := step(); err != nil {
 			return err
 		}
