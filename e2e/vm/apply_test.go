@@ -98,6 +98,7 @@ func TestApplyAndRollback(t *testing.T) {
 	vmtest.Equal(t, "after the rollback", h.Sh("p-app", state),
 		"hello\nfirst-key\nnamed\nlater\nvolume\nfirst-password\n/etc/passwd\n/root-file")
 	vmtest.Equal(t, "the UID", h.VM("p-app").UID, uid)
+	wantParts(t, h.Do("events", "p-app"), "apply has changed", "rollback has changed")
 	vmtest.Equal(t, "the log", h.Do("logs", "p-app"), "started\nstarted\nstarted")
 	wantParts(t, h.Do("rollback", "p-app", "--dry-run"), "image digest", "they keep their present data")
 	vmtest.Equal(t, "wait", h.Do("wait", "p-app"), "p-app: ready")

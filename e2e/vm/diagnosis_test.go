@@ -63,8 +63,11 @@ func TestAVMIsDiagnosedAndRepaired(t *testing.T) {
 	wantMatch(t, h.Do("ls"), `vm +DiskFull`)
 	wantMatch(t, h.Do("top"), `Mi +(100|9\d)% `)
 	wantMatch(t, h.Do("metrics", "vm"), `bellows_guest_disk_used_bytes{disk="data"} \S+e\+0[67]\n`)
-	h.Sh("vm", "cd /scratch; seq 2000 | xargs touch 2>/dev/null; rm /data/big")
-	wantMatch(t, awaitCondition(h, v1.ConditionDiskFull, "NoInodes"), `^disk scratch at /scratch is full \(.*inodes[^;]*$`)
+	h.Sh("vm", "rm /data/big; sync; cd /scratch; seq 2000 | xargs touch 2>/dev/null; true")
+	h.Await("only the other disk to be full", func() bool {
+		return strings.HasPrefix(vmtest.Condition(h.VM("vm"), v1.ConditionDiskFull).Message,
+			"disk scratch at /scratch is full (it has no inodes left)")
+	})
 
 	h.Try("", "exec", "vm", "--", "sh", "-c", "echo c >/proc/sysrq-trigger")
 	h.Await("the restart", func() bool {

@@ -32,6 +32,8 @@ const (
 	Ready             = "Ready"
 	Restarted         = "Restarted"
 	WorkloadRestarted = "WorkloadRestarted"
+	Applied           = "Applied"
+	RolledBack        = "RolledBack"
 	BackedUp          = "BackedUp"
 	Exited            = "Exited"
 	// ClearedSuffix follows the type of a condition that no longer applies.

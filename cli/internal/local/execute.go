@@ -7,11 +7,13 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/events"
 	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -189,11 +191,26 @@ func (e execution) change(ctx context.Context, s *Step) error {
 		return err
 	}
 	s.Done = true
+	if len(s.Differences) > 0 {
+		h.AddEvent(s.Name, e.event(s))
+	}
 	done := map[Action]string{ActionUpdate: "changed in place", ActionRestart: "restarted", ActionStart: "started"}
 	if text := done[s.Action]; text != "" {
 		e.say(s.Name, "%s", text)
 	}
 	return nil
+}
+
+// event names only the fields, since their values may be private.
+func (e execution) event(s *Step) events.Event {
+	var fields []string
+	for _, d := range s.Differences {
+		fields = append(fields, d.Field)
+	}
+	if e.plan.isRollback {
+		return events.Normal(events.RolledBack, "rollback has changed %s", strings.Join(fields, ", "))
+	}
+	return events.Normal(events.Applied, "apply has changed %s", strings.Join(fields, ", "))
 }
 
 func (e execution) update(ctx context.Context, dir store.VMDir, s *Step) error {
