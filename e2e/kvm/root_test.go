@@ -121,8 +121,8 @@ func TestRootQEMUStaysInItsService(t *testing.T) {
 	}
 }
 
-// At the host's shutdown a login and QEMU's scope are stopped together.
-func TestRootGuestIsShutDownInOrderWithItsLogin(t *testing.T) {
+// Without bellows.service, the host's shutdown stops the VM's scope and QEMU's together.
+func TestRootGuestOutlivesItsLoginAndIsShutDownInOrder(t *testing.T) {
 	h := vmtest.New(t, tuned)
 	login := filepath.Base(h.Home) + ".scope"
 	h.Wrapper = []string{"systemd-run", "--quiet", "--scope", "--expand-environment=no",
@@ -131,7 +131,10 @@ func TestRootGuestIsShutDownInOrderWithItsLogin(t *testing.T) {
 		"--", "sh", "-c", vmtest.SlowShutdown)
 	h.Wrapper = nil
 	h.Await("the workload", func() bool { return h.Do("logs", "vm") != "" })
-	vmtest.Must(subprocess.Run(h.Ctx, "systemctl", "stop", login, filepath.Base(filepath.Dir(quotaGroup(h)))))(t)
+	_, _ = subprocess.Run(h.Ctx, "systemctl", "stop", login) // It may be gone, since it is empty.
+	vmtest.Equal(t, "the phase", h.VM("vm").Status.Phase, v1.Running)
+	own := filepath.Base(read(h, "/proc", fmt.Sprint(h.Supervisor("vm").PID), "cgroup"))
+	vmtest.Must(subprocess.Run(h.Ctx, "systemctl", "stop", own, filepath.Base(filepath.Dir(quotaGroup(h)))))(t)
 	wantParts(t, "the log", h.Do("logs", "vm"), "bye")
 	vmtest.Equal(t, "the reason", h.VM("vm").Status.Reason(), v1.ReasonTerminated)
 }

@@ -16,18 +16,19 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/bellows-vm/bellows/e2e/internal/lab"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	"github.com/bellows-vm/bellows/internal/fixture"
 	"github.com/bellows-vm/bellows/internal/kvm"
 )
 
 var (
-	chosen   = flag.String("steps", "root,user,nfs,kubelet,demo", "the steps to run")
+	chosen   = flag.String("steps", "root,user,nfs,kubelet,demo,reboot", "the steps to run")
 	tests    = flag.String("run", ".", "in the steps root and user, only the tests that match this `regexp`")
 	quick    = flag.Bool("quick", false, "only one VM's lifecycle, as an ordinary user")
 	inLab    = flag.Bool("lab", false, "use the lab even if this machine has KVM")
 	hold     = flag.Bool("hold", false, "at the end, keep the lab up for ssh until Ctrl-C")
-	prepared = flag.String("kit", "", "build nothing, and use this `directory`, such as the lab's "+labKitDir)
+	prepared = flag.String("kit", "", "build nothing, and use this `directory`, such as the lab's "+lab.KitDir)
 )
 
 func main() {
@@ -46,7 +47,7 @@ func main() {
 func run(ctx context.Context) error {
 	names := strings.Split(*chosen, ",")
 	for _, name := range names {
-		if !slices.ContainsFunc(steps("", ""), func(s step) bool { return s.name == name }) {
+		if name != rebootStep.name && !slices.ContainsFunc(steps("", ""), func(s step) bool { return s.name == name }) {
 			return fmt.Errorf("there is no step %q: choose from %s", name, flag.Lookup("steps").DefValue)
 		}
 	}
@@ -57,6 +58,26 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if *chosen != rebootStep.name {
+		err = runWithKit(ctx, root, names)
+	}
+	if !slices.Contains(names, rebootStep.name) {
+		return err
+	}
+	return errors.Join(err, runSteps(ctx, []step{rebootStep}, names, func(s step) *exec.Cmd {
+		cmd := localCommand(ctx, s)
+		cmd.Dir, cmd.Args = root, append(cmd.Args, fmt.Sprint("-hold=", *hold))
+		return cmd
+	}))
+}
+
+func localCommand(ctx context.Context, s step) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, s.args[0], s.args[1:]...)
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGINT) }
+	return cmd
+}
+
+func runWithKit(ctx context.Context, root string, names []string) error {
 	dir, err := os.MkdirTemp("", "bellows-kit-")
 	if err != nil {
 		return err
@@ -82,19 +103,15 @@ func runHere(ctx context.Context, dir string, names []string) error {
 			fmt.Printf("The step %s is skipped: run this with -lab too.\n", s.name)
 			return true
 		}
-		skipped := s.account == rootAccount && os.Geteuid() != 0 ||
+		skipped := s.account == lab.Root && os.Geteuid() != 0 ||
 			s.name == "user" && os.Geteuid() == 0 && slices.Contains(names, "root")
 		if skipped && slices.Contains(names, s.name) {
 			fmt.Printf("The step %s is skipped: run this as %s too.\n",
-				s.name, map[string]string{rootAccount: "root", userAccount: "an ordinary user"}[s.account])
+				s.name, map[string]string{lab.Root: "root", lab.User: "an ordinary user"}[s.account])
 		}
 		return skipped
 	})
-	return runSteps(ctx, plan, names, func(s step) *exec.Cmd {
-		cmd := exec.CommandContext(ctx, s.args[0], s.args[1:]...)
-		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGINT) }
-		return cmd
-	})
+	return runSteps(ctx, plan, names, func(s step) *exec.Cmd { return localCommand(ctx, s) })
 }
 
 func runInLab(ctx context.Context, root, dir string, names []string) error {
@@ -102,11 +119,11 @@ func runInLab(ctx context.Context, root, dir string, names []string) error {
 	if err != nil {
 		return err
 	}
-	l, err := bootLab(ctx, host, dir)
+	l, err := lab.Boot(ctx, host, dir)
 	if err != nil {
 		return err
 	}
-	err = runSteps(ctx, steps(labKitDir, *tests), names, func(s step) *exec.Cmd {
+	err = runSteps(ctx, steps(lab.KitDir, *tests), names, func(s step) *exec.Cmd {
 		return l.Command(ctx, s.account, s.args...)
 	})
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/bellows-vm/bellows/e2e/internal/lab"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 )
 
@@ -15,6 +16,11 @@ type step struct {
 
 // nfsStep starts its machine's NFS server, so it runs only in the lab.
 const nfsStep = "nfs"
+
+// rebootStep runs from the work tree, outside a lab of its own, whose host it reboots.
+var rebootStep = step{name: "reboot", args: []string{
+	"go", "test", "-trimpath", "-vet=off", "-tags=kvm", "-count=1", "-timeout=2h", "-v", "./e2e/kvm/reboot",
+}}
 
 // quickTests are the few minutes of the suite that every change must pass.
 const quickTests = "^TestLifecycle$/tuned"
@@ -32,13 +38,13 @@ func steps(dir, tests string) []step {
 		return append(run("kvm.test", "-test.v", "-test.timeout=2h"), flags...)
 	}
 	return []step{
-		{"root", rootAccount, onOneHost("-test.run", tests, "-test.skip", "^TestNFS")},
-		{"user", userAccount, onOneHost("-test.run", tests, "-test.skip", "^Test(Root|NFS)")},
-		{nfsStep, rootAccount, onOneHost("-test.run", "^TestNFS")},
+		{"root", lab.Root, onOneHost("-test.run", tests, "-test.skip", "^TestNFS")},
+		{"user", lab.User, onOneHost("-test.run", tests, "-test.skip", "^Test(Root|NFS)")},
+		{nfsStep, lab.Root, onOneHost("-test.run", "^TestNFS")},
 		{
-			"kubelet", rootAccount, slices.Concat(env, []string{"systemd-run", "--quiet", "--scope", "-p", "Delegate=yes",
+			"kubelet", lab.Root, slices.Concat(env, []string{"systemd-run", "--quiet", "--scope", "-p", "Delegate=yes",
 				"--expand-environment=no", "sh", "-c", cluster, "sh", dir}),
 		},
-		{"demo", userAccount, run("bin/demo", "-kvm")},
+		{"demo", lab.User, run("bin/demo", "-kvm")},
 	}
 }

@@ -1,4 +1,5 @@
-package main
+// Package lab runs a host with KVM and systemd in an emulator.
+package lab
 
 import (
 	"cmp"
@@ -20,19 +21,20 @@ import (
 	"github.com/bellows-vm/bellows/internal/subprocess"
 )
 
-// The accounts of the lab's host. userAccount is in the group kvm, and has no other privilege.
+// The accounts of the lab's host. User is in the group kvm, and has no other privilege.
 const (
-	rootAccount = "root"
-	userAccount = "user"
+	Root = "root"
+	User = "user"
 )
 
-// labKitDir is where the lab's host sees the shared directory, read-only.
-const labKitDir = "/mnt/kit"
+// KitDir is where the lab's host sees the shared directory, read-only.
+const KitDir = "/mnt/kit"
 
 const (
 	bootTimeout = 10 * time.Minute
 	memory      = "10G"
 	maxVCPUs    = 4
+	sshPort     = 22
 	// cpu leaves out five-level paging and the byte-wise string instructions, which are slow to emulate.
 	cpu = "max,la57=off,erms=off,fsrm=off,mpx=off"
 	// An emulated CPU does not speculate, and its time-stamp counter is that of the machine.
@@ -43,26 +45,31 @@ const (
 	cmdline = "root=/dev/vda rw console=ttyS0 loglevel=5 mitigations=off tsc=reliable no_timer_check panic=-1 isolcpus=0"
 )
 
-// lab is a host with KVM, cgroup v2 and systemd, running on a machine that has none of them.
+// Lab is a host with KVM, cgroup v2 and systemd, running on a machine that has none of them.
 //
 // QEMU's emulator implements AMD-V, so Linux's kvm_amd loads in an emulated Debian 13. The real
 // code of KVM and QEMU runs there, slowly: it shows behaviour, but not speed.
-type lab struct {
-	dir  string
-	qemu *subprocess.Process
+type Lab struct {
+	dir, kit string
+	host     fixture.LabHost
+	qemu     *subprocess.Process
+	// forwards maps ports of the lab's host to those of 127.0.0.1 that lead to them.
+	forwards map[int]int
 }
 
-// bootLab starts the host on a disk of its own, with kit shared into it. Close stops it, as does
-// the exit of this process.
-func bootLab(ctx context.Context, host fixture.LabHost, kit string) (*lab, error) {
+// Boot starts the host on a disk of its own, with kit shared into it, and a way to its sshd and the given TCP ports.
+// Close stops it, as does the exit of this process.
+func Boot(ctx context.Context, host fixture.LabHost, kit string, ports ...int) (*Lab, error) {
 	dir, err := os.MkdirTemp("", "bellows-lab-")
 	if err != nil {
 		return nil, err
 	}
-	l := &lab{dir: dir}
-	err = l.start(ctx, host, kit)
+	l := &Lab{dir: dir, host: host, kit: kit, forwards: map[int]int{}}
+	_, err = subprocess.Run(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "qcow2",
+		"-b", host.Disk, l.path("disk.qcow2"))
+	err = cmp.Or(err, l.chooseForwards(append(ports, sshPort)), l.configureSSH(ctx))
 	if err == nil {
-		err = l.awaitLogin(ctx)
+		err = l.PowerOn(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("boot the KVM lab: %w", err), l.Close())
@@ -70,21 +77,55 @@ func bootLab(ctx context.Context, host fixture.LabHost, kit string) (*lab, error
 	return l, nil
 }
 
-func (l *lab) path(name string) string { return filepath.Join(l.dir, name) }
+func (l *Lab) chooseForwards(ports []int) error {
+	for _, port := range ports {
+		free, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		if err != nil {
+			return err
+		}
+		defer free.Close()
+		l.forwards[port] = free.Addr().(*net.TCPAddr).Port
+	}
+	return nil
+}
 
-func (l *lab) start(ctx context.Context, host fixture.LabHost, kit string) error {
+// Address returns where a client outside the lab reaches one of the ports that Boot was given.
+func (l *Lab) Address(port int) string { return fmt.Sprint("127.0.0.1:", l.forwards[port]) }
+
+// PowerOn boots the host from its disk, and waits until it can be logged in to.
+func (l *Lab) PowerOn(ctx context.Context) error {
+	if err := l.start(ctx); err != nil {
+		return err
+	}
+	return l.awaitLogin(ctx)
+}
+
+// CutPower ends the host at once. Its disk keeps what the host has flushed.
+func (l *Lab) CutPower() { l.qemu.Kill() }
+
+// Reboot has systemd reboot the host, and waits as PowerOn does.
+func (l *Lab) Reboot(ctx context.Context) error {
+	_ = l.Command(ctx, Root, "systemctl", "reboot").Run() // The connection may end before the reply.
+	select {
+	case <-l.qemu.Done():
+		return l.PowerOn(ctx)
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(bootTimeout):
+		return fmt.Errorf("the lab's host did not shut down:\n%s", l.Console())
+	}
+}
+
+func (l *Lab) path(name string) string { return filepath.Join(l.dir, name) }
+
+func (l *Lab) start(ctx context.Context) error {
 	qemu, err := fixture.QEMU10.Path(ctx)
 	if err != nil {
 		return err
 	}
-	port, err := l.configureSSH(ctx, kit)
-	if err != nil {
-		return err
-	}
-	_, err = subprocess.Run(ctx, "qemu-img", "create", "-q", "-f", "qcow2", "-F", "qcow2",
-		"-b", host.Disk, l.path("disk.qcow2"))
-	if err != nil {
-		return err
+	network := "user,id=net,restrict=on,ipv6=off"
+	for inside, outside := range l.forwards {
+		network += fmt.Sprintf(",hostfwd=tcp:127.0.0.1:%d-:%d", outside, inside)
 	}
 	console, err := os.Create(l.path("console.log"))
 	if err != nil {
@@ -94,45 +135,39 @@ func (l *lab) start(ctx context.Context, host fixture.LabHost, kit string) error
 	cmd := exec.Command(qemu, "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
 		"-machine", "q35", "-accel", "tcg,thread=multi", "-cpu", cpu, "-m", memory, "-smp",
 		strconv.Itoa(1+min(runtime.NumCPU(), maxVCPUs)),
-		"-kernel", host.Kernel, "-initrd", host.Initramfs, "-append", cmdline,
+		"-kernel", l.host.Kernel, "-initrd", l.host.Initramfs, "-append", cmdline,
 		"-drive", "file=disk.qcow2,if=virtio,cache=unsafe",
-		"-virtfs", "local,mount_tag=kit,security_model=none,readonly=on,path="+strings.ReplaceAll(kit, ",", ",,"),
-		"-netdev", fmt.Sprintf("user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:%d-:22", port),
+		"-virtfs", "local,mount_tag=kit,security_model=none,readonly=on,path="+strings.ReplaceAll(l.kit, ",", ",,"),
+		"-netdev", network,
 		"-device", "virtio-net-pci,netdev=net,romfile=")
 	cmd.Dir, cmd.Stdout, cmd.Stderr = l.dir, console, console
 	l.qemu, err = subprocess.Start(cmd, nil)
 	return err
 }
 
-// configureSSH creates a key for this boot, and returns the port of 127.0.0.1 that leads to sshd.
-func (l *lab) configureSSH(ctx context.Context, kit string) (int, error) {
-	free, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+// configureSSH creates a key for this lab.
+func (l *Lab) configureSSH(ctx context.Context) error {
+	_, err := subprocess.Run(ctx, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", l.path("key"))
 	if err != nil {
-		return 0, err
-	}
-	defer free.Close()
-	port := free.Addr().(*net.TCPAddr).Port
-	_, err = subprocess.Run(ctx, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", l.path("key"))
-	if err != nil {
-		return 0, err
+		return err
 	}
 	public, err := os.ReadFile(l.path("key.pub"))
 	config := fmt.Sprintf("HostName 127.0.0.1\nPort %d\nIdentityFile %q\nIdentitiesOnly yes\nBatchMode yes\n"+
-		"StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nLogLevel ERROR\n", port, l.path("key"))
-	return port, errors.Join(err,
-		os.WriteFile(filepath.Join(kit, "authorized_keys"), public, 0o644),
+		"StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nLogLevel ERROR\n", l.forwards[sshPort], l.path("key"))
+	return errors.Join(err,
+		os.WriteFile(filepath.Join(l.kit, "authorized_keys"), public, 0o644),
 		os.WriteFile(l.SSHConfig(), []byte(config), 0o600))
 }
 
 // SSHConfig returns a file for ssh -F, with which any host name leads to the lab.
-func (l *lab) SSHConfig() string { return l.path("ssh_config") }
+func (l *Lab) SSHConfig() string { return l.path("ssh_config") }
 
-func (l *lab) awaitLogin(parent context.Context) error {
+func (l *Lab) awaitLogin(parent context.Context) error {
 	ctx, cancel := context.WithTimeout(parent, bootTimeout)
 	defer cancel()
 	for {
 		// The state is "degraded" if a unit has failed, and the suite tells whether that matters.
-		state, err := l.Command(ctx, rootAccount, "systemctl", "is-system-running", "--wait").Output()
+		state, err := l.Command(ctx, Root, "systemctl", "is-system-running", "--wait").Output()
 		if slices.Contains([]string{"running\n", "degraded\n"}, string(state)) {
 			return nil
 		}
@@ -147,7 +182,7 @@ func (l *lab) awaitLogin(parent context.Context) error {
 }
 
 // Command returns a command that runs in a systemd login of that account.
-func (l *lab) Command(ctx context.Context, account string, args ...string) *exec.Cmd {
+func (l *Lab) Command(ctx context.Context, account string, args ...string) *exec.Cmd {
 	line := "exec"
 	for _, arg := range args {
 		line += " " + fixture.ShellQuote(arg)
@@ -161,7 +196,7 @@ func (l *lab) Command(ctx context.Context, account string, args ...string) *exec
 
 // Console returns the end of what the host's kernel and the QEMU around it have written, and
 // how that QEMU exited if it has.
-func (l *lab) Console() string {
+func (l *Lab) Console() string {
 	const maxBytes = 4000
 	text, _ := os.ReadFile(l.path("console.log"))
 	end := string(text[max(len(text)-maxBytes, 0):])
@@ -174,7 +209,7 @@ func (l *lab) Console() string {
 }
 
 // Close cuts the host's power and removes its disk.
-func (l *lab) Close() error {
+func (l *Lab) Close() error {
 	if l.qemu != nil {
 		l.qemu.Kill()
 	}
