@@ -4,6 +4,7 @@
 //
 //	vm.json            the Record
 //	vm.json.last       space reserved for the final Record of a running VM
+//	intent.json        the Intent
 //	base.qcow2         the image, as a hard link that outlives the image's name
 //	base.img           takes its place in a VM that was created from a snapshot: a hard link to that root disk
 //	restore-ID/        hard links to the files of the snapshot that is being restored
@@ -29,6 +30,7 @@
 //	lock               held by each running VM that uses it
 //
 // A private network is the directory networks/NAME, in which running VMs find each other. moves/ID is a Receipt.
+// watcher is the WatcherDir.
 package store
 
 import (

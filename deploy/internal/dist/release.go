@@ -50,6 +50,9 @@ func (r Release) Write(dir string) (err error) {
 	}
 	defer os.RemoveAll(r.scratch)
 	r.out = filepath.Join(r.scratch, "out")
+	if err := os.Mkdir(r.out, 0o755); err != nil {
+		return err
+	}
 	steps := []func() error{r.images, r.hostPackages, r.plugin, r.chart, r.checksums}
 	if r.HostOnly {
 		steps = []func() error{r.hostPackages, r.checksums}
