@@ -5,6 +5,7 @@ package vm_test
 import (
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 
@@ -26,8 +27,8 @@ func TestHostStopsAndStartsVMsInOrder(t *testing.T) {
 	taken := vmtest.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	address := taken.Addr().(*net.TCPAddr)
 	taken.Close()
-	h.DoManifest(strings.NewReplacer("PORT", fmt.Sprint(address.Port), "SCRIPT", vmtest.SlowShutdown).Replace(dependentVMs),
-		"run", "--detach")
+	filled := strings.NewReplacer("PORT", fmt.Sprint(address.Port), "SCRIPT", vmtest.SlowShutdown)
+	h.DoManifest(filled.Replace(dependentVMs), "run", "--detach")
 	foreground := h.Begin("", "run", vmtest.Busybox, "--name", "attached", "--restart", "Always", "--",
 		"sh", "-c", vmtest.SlowShutdown)
 	h.Await("the third VM", func() bool { return strings.Contains(h.Try("", "logs", "attached").Stdout, "ready") })
@@ -49,4 +50,25 @@ func TestHostStopsAndStartsVMsInOrder(t *testing.T) {
 	h.Do("wait", "app")
 	vmtest.Equal(t, "its dependency", h.VM("db").Status.Phase, v1.Running)
 	vmtest.Equal(t, "restarts", h.VM("app").Status.RestartCount, 0)
+}
+
+func TestVMThatHasMovedIsRestartedOnItsNewHost(t *testing.T) {
+	a := vmtest.New(t, vmtest.TunedKernel)
+	_, there := a.LAN()
+	b, url := a.SecondHost(there)
+	a.Do("run", a.Image(vmtest.Busybox), "--name", "vm", "-d", "--memory", "128Mi", "--restart", "Always",
+		"--", "sleep", "99999")
+	a.Do("migrate", "vm", "--to", url)
+	wantNoProcess(a)
+
+	b.Kill(b.Supervisor("vm"))
+	b.Do("wait", "vm", "--for", "running")
+	vmtest.Equal(t, "restarts", b.VM("vm").Status.RestartCount, 1)
+	vmtest.Equal(t, "the shutdown", b.Do("host", "stop", "--suspend"), "vm: suspended")
+	vmtest.Equal(t, "the boot", b.Do("host", "start"), "vm: starting")
+	b.Await("the VM to be resumed", func() bool { return b.VM("vm").Status.Phase == v1.Running })
+	watchers := slices.DeleteFunc(b.Processes(),
+		func(p vmtest.Process) bool { return !slices.Contains(p.Args, "watch-vms") })
+	vmtest.Equal(t, "watchers", len(watchers), 1)
+	t.Logf("the watcher's own memory is %s", watchers[0].Status("RssAnon"))
 }

@@ -63,7 +63,8 @@ func bootUnit(ctx context.Context, watcher store.WatcherDir) (unit systemd.Unit,
 	}
 	for _, state := range []string{"enabled", "active"} {
 		if exec.CommandContext(ctx, "systemctl", manager, "is-"+state, unit.Name).Run() != nil {
-			return unit, backend.Fail(unit.Name+" is not "+state, fmt.Sprintf("systemctl %s enable --now %s", manager, unit.Name))
+			return unit, backend.Fail(unit.Name+" is not "+state,
+				fmt.Sprintf("systemctl %s enable --now %s", manager, unit.Name))
 		}
 	}
 	if unit.OfUser && !systemd.Lingers() {

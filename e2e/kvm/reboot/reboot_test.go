@@ -95,7 +95,7 @@ func (s *shop) startRootsOtherVMs() {
 
 const guestBoot = "bellows exec mine -- sh -c '" + vmtest.BootID + "'"
 
-// startUsersVMs starts a VM in a login of each ordinary user, to be suspended at shutdown. It returns the guests' boots.
+// startUsersVMs starts a VM in a login of each ordinary user, to be suspended at shutdown. It returns their boots.
 func (s *shop) startUsersVMs() map[string]string {
 	const setting = "echo BELLOWS_ON_SHUTDOWN=suspend >"
 	s.sh(lab.Root, "useradd --create-home --groups kvm --password '*' ann; "+setting+"/etc/default/bellows@ann")
