@@ -90,7 +90,10 @@ func (s *shop) startRootsOtherVMs() {
 	s.copyImages(lab.Root, vmtest.Busybox)
 	s.sh(lab.Root, `BELLOWS_REPOSITORY_PASSWORD=only-given-once bellows run -d -f shop/backed-up.yaml
 		bellows run busybox --name stopped -d --restart Always --memory 128Mi -- sleep 99999
-		bellows stop --force stopped`)
+		bellows run busybox --name own -d --restart Always --memory 128Mi -- sleep 99999
+		bellows stop --force stopped own
+		cp shop/own.service /etc/systemd/system; systemctl enable --now own`)
+	s.wantOutput(lab.Root, "bellows get own", "left to own.service")
 }
 
 const guestBoot = "bellows exec mine -- sh -c '" + vmtest.BootID + "'"
@@ -135,6 +138,7 @@ func (s *shop) wantBack(state string, restarts int32) {
 	vmtest.Equal(s.t, "restarts", s.vm(lab.Root, "shop-db").Status.RestartCount, restarts)
 	s.wantQuota(lab.Root, "shop-db")
 	vmtest.Equal(s.t, "the stopped VM has ended", s.vm(lab.Root, "stopped").Status.Phase.Ended(), true)
+	s.wantOutput(lab.Root, "systemd-cgls --full --unit own.service", "vms/own")
 	if strings.Contains(s.sh(lab.Root, "bellows logs shop-client"), "too early") {
 		s.t.Error("the client was started before its database was ready")
 	}
