@@ -76,10 +76,13 @@ func spawnOrDial(ctx context.Context, home string) (net.Conn, error) {
 		return nil, err
 	}
 	defer listener.Close()
-	socket, err1 := listener.File()
+	socket, err := listener.File()
+	if err != nil {
+		return nil, err
+	}
 	defer socket.Close()
-	self, err2 := os.Executable()
-	if err := errors.Join(err1, err2); err != nil {
+	self, err := os.Executable()
+	if err != nil {
 		return nil, err
 	}
 	cmd := exec.Command(self, WatcherCommand, home)

@@ -36,9 +36,9 @@ func (c Client) SuspendAndExit(ctx context.Context) error {
 // handleSuspendAndExit replies only with a failure.
 func (s *supervisor) handleSuspendAndExit(w http.ResponseWriter, r *http.Request) {
 	s.staysAsleep.Store(true)
-	defer s.notify()
-	defer s.staysAsleep.Store(false)
 	if err := s.suspend(r.Context()); err != nil {
+		s.staysAsleep.Store(false)
+		s.notify()
 		reply(w, nil, err)
 		return
 	}
