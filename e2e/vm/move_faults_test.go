@@ -3,6 +3,8 @@
 package vm_test
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -72,7 +74,7 @@ func TestAFailedMoveLeavesOneVMWithAllItsData(t *testing.T) {
 		"the commit is lost":                  {"source-marked", killSSH, rebootsHere},
 		"the target's runner dies with it":    {"target-committed", killTargetRunner, rebootsHere},
 		"the target dies with it":             {"target-committed", killTarget, rebootsHere},
-		"the target's runner dies after it":   {"target-started", killTargetRunner, rebootsThere},
+		"the target's runner dies after it":   {"target-promoted", killTargetRunner, rebootsThere},
 		"the target dies before it confirms":  {"move-arrived", killTarget, rebootsThere},
 		"the confirmation is lost":            {"move-arrived", killSSH, outcome{onTarget: true}},
 		"the source dies before it cleans up": {"move-taken", killSource, outcome{onTarget: true}},
@@ -126,4 +128,49 @@ func TestAFailedMoveLeavesOneVMWithAllItsData(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAMoveTakesOutboundConnectionsFilesAndReadOnlyVolumes(t *testing.T) {
+	a := vmtest.New(t, vmtest.TunedKernel)
+	here, there := a.LAN()
+	b, url := a.SecondHost(there)
+	// passt needs a default route, which leads nowhere, and asks the host's resolver.
+	here.Sh("ip route add default via " + there.IPv4)
+	there.Sh("ip route add default via " + here.IPv4)
+	resolvConf := filepath.Join(a.Home, "resolv.conf")
+	a.Check(os.WriteFile(resolvConf, []byte("nameserver "+there.IPv4+"\n"), 0o644))
+	there.Serve("dns", there.IPv4)
+	there.Serve("serve", "7")
+	a.Wrapper = append(a.Wrapper, "unshare", "--mount", "sh", "-ec", `mount --bind "$0" /etc/resolv.conf; exec "$@"`, resolvConf)
+
+	a.Do("run", a.Image(vmtest.Busybox), "--rm", "-v", "maps:/maps", "--", "sh", "-c", "echo maps >/maps/file")
+	a.DoManifest(`{apiVersion: v1, kind: Secret, metadata: {name: key}, stringData: {file: "secret\n"}}
+---
+apiVersion: vm.neon.tech/v1
+kind: VirtualMachine
+metadata: {name: vm}
+spec:
+  network: {outbound: true, private: [{name: shop}]}
+  guest:
+    rootDisk: {image: busybox}
+    args: [sh, -c, 'mkfifo /ask; trap exit TERM; nc outside.test 7 0<>/ask & wait']
+  disks:
+    - {name: maps, mountPath: /maps, persistentVolumeClaim: {claimName: maps, readOnly: true}}
+    - {name: key, mountPath: /key, secret: {secretName: key}}
+`, "run", "-d")
+	a.Sh("vm", "until [ -p /ask ]; do usleep 10000; done; echo before >/ask")
+	a.AwaitLog("vm", here.IPv4+" before")
+
+	runIdle(a, "--network", "shop")
+	a.WantFailure(a.Try("", "migrate", "vm", "--to", url), 1, `VM "busybox" runs on its private network shop`)
+	a.Do("stop", "busybox")
+	a.Do("migrate", "vm", "--to", url, "--allow-post-copy")
+	b.Sh("vm", "echo after >/ask")
+	b.AwaitLog("vm", here.IPv4+" after")
+	b.Do("restart", "vm")
+	vmtest.Equal(t, "the files", b.Sh("vm", "cat /maps/file /key/file"), "maps\nsecret")
+	if volumes := a.Do("volume", "ls"); !strings.Contains(volumes, "maps") {
+		t.Errorf("the old host has lost its read-only volume:\n%s", volumes)
+	}
+	wantNoProcess(a)
 }

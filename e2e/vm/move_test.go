@@ -45,7 +45,7 @@ func TestMoveToAnotherHostAndBack(t *testing.T) {
 	wantAll(a)
 
 	a.WantFailure(a.Try("", "migrate", "vm", "--to", "ssh://10.99.0.2:1"), 1, "Connection refused")
-	b.Do("volume", "create", "data")
+	b.Do("volume", "create", "data", "--size", "64Mi")
 	a.WantFailure(a.Try("", "migrate", "vm", "--to", toB), 1, `a volume named "data" exists`)
 	b.Do("volume", "rm", "data")
 

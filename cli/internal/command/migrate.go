@@ -178,7 +178,9 @@ func reportMigration(out io.Writer, m *v1.VirtualMachineMigration, output output
 		}
 	}
 	s := m.Status
-	if s.Phase != v1.MigrationSucceeded {
+	if c := meta.FindStatusCondition(s.Conditions, v1.ConditionComplete); c != nil && c.Reason == supervisor.ReasonMoved {
+		return fmt.Errorf("%s: %s", m.Spec.VMName, c.Message)
+	} else if s.Phase != v1.MigrationSucceeded {
 		return fmt.Errorf("VM %q was not migrated: %s", m.Spec.VMName, outcome(m))
 	}
 	if output == "" {

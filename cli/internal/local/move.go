@@ -155,7 +155,7 @@ func (h Host) offer(ctx context.Context, dir store.VMDir, how MoveOptions) (*mov
 	if errs := record.VM.Validate(); len(errs) > 0 {
 		return nil, errs.ToAggregate()
 	}
-	others, err := h.List(ctx, backend.Filter{})
+	others, err := Host{Home: h.Home}.List(ctx, backend.Filter{})
 	if err == nil {
 		err = checkIndependent(vm, others)
 	}

@@ -86,6 +86,8 @@ func (h Host) Receive(ctx context.Context, in io.Reader, out io.Writer) error {
 
 func (h Host) receiveVM(ctx context.Context, r receiveRequest, receipt store.Receipt, in io.Reader, out io.Writer) error {
 	record := r.Offer.Record
+	// An earlier attempt may have lost its supervisor.
+	_, _ = h.trySettle(r.Name, func(*store.Move) bool { return true })
 	has, base, err := h.checkOffer(r.Offer)
 	if err != nil {
 		return err
@@ -215,7 +217,7 @@ func (h Host) launchIncoming(ctx context.Context, dir store.VMDir, lock *os.File
 // tellOutcome waits for any supervisor that has not yet decided.
 func (h Host) tellOutcome(ctx context.Context, r receiveRequest, receipt store.Receipt, in io.Reader, out io.Writer) error {
 	for {
-		settled, err := h.trySettle(r)
+		settled, err := h.trySettle(r.Name, func(m *store.Move) bool { return m.ID == r.ID })
 		if err == nil && !settled {
 			err = store.SleepBeforePoll(ctx)
 		}
@@ -238,9 +240,9 @@ func (h Host) tellOutcome(ctx context.Context, r receiveRequest, receipt store.R
 	return nil
 }
 
-// trySettle reports whether no record has the move any more.
-func (h Host) trySettle(r receiveRequest) (settled bool, err error) {
-	dir, missing := store.FindVM(h.Home, r.Name)
+// trySettle reports whether the VM of that name no longer has an incoming move that matches.
+func (h Host) trySettle(name string, matches func(*store.Move) bool) (settled bool, err error) {
+	dir, missing := store.FindVM(h.Home, name)
 	if missing != nil {
 		return true, nil //nolint:nilerr // The receipt has the outcome.
 	}
@@ -251,7 +253,7 @@ func (h Host) trySettle(r receiveRequest) (settled bool, err error) {
 		return false, nil
 	case err != nil:
 		return false, err
-	case !record.Move.Incoming() || record.Move.ID != r.ID:
+	case !record.Move.Incoming() || !matches(record.Move):
 		return true, nil
 	case locked != nil:
 		return false, nil

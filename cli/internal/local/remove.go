@@ -52,6 +52,11 @@ func (h Host) Remove(ctx context.Context, name string, how RemoveOptions) (kept 
 
 func (h Host) remove(ctx context.Context, dir store.VMDir, how RemoveOptions) (kept Kept, err error) {
 	record, unreadable := dir.Load()
+	if record.Move.Incoming() {
+		if taken, err := settleIncoming(dir, record.Move); err != nil || !taken {
+			return Kept{}, err
+		}
+	}
 	if unreadable == nil {
 		for _, d := range record.VM.Spec.Disks {
 			if store.IsImageVolume(d) || record.OwnVolumes && d.Writable() {

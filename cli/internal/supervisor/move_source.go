@@ -338,7 +338,7 @@ func (b *vmRun) leave(remote targetState) {
 		})
 	case remote.Result != nil:
 		m.setPhase(v1.MigrationFailed, runnerapi.Problem{
-			Reason: v1.ReasonLostAfterCommit,
+			Reason: ReasonMoved,
 			Message: b.ended.Message + " with its disks, and boots from them, as its memory was lost: " +
 				remote.Result.Message,
 		})

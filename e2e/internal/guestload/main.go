@@ -10,6 +10,7 @@
 //	guestload lag MS      sets the clock back, and prints the slew that then begins
 //	guestload witness FILE keeps writing who, when and where it is, once it has a client on port 7, whom it echoes
 //	guestload serve PORT  answers each line with the client's address and the line
+//	guestload dns ADDRESS answers each query for an IPv4 address with that one, on which it listens
 //	guestload dial URL    joins standard input and output to tcp://ADDRESS or udp://ADDRESS
 package main
 
@@ -30,7 +31,8 @@ const mib, page = 1 << 20, 4096
 func main() {
 	if len(os.Args) != 3 {
 		log.Fatal("usage: guestload touch|populate|threads|pipes|rewrite MIB, guestload files N, " +
-			"guestload leak|witness FILE, guestload lag MS, guestload serve PORT, or guestload dial URL")
+			"guestload leak|witness FILE, guestload lag MS, guestload serve PORT, guestload dns ADDRESS, " +
+			"or guestload dial URL")
 	}
 	switch size, _ := strconv.Atoi(os.Args[2]); os.Args[1] {
 	case "touch":
@@ -64,6 +66,8 @@ func main() {
 		witness(os.Args[2])
 	case "serve":
 		serve(os.Args[2])
+	case "dns":
+		serveDNS(os.Args[2])
 	case "dial":
 		dial(os.Args[2])
 	default:

@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+
+	"golang.org/x/net/dns/dnsmessage"
 )
 
 // serve answers each line on a port, over TCP and UDP, with its client's address and the line. With "4:" before the
@@ -47,4 +49,24 @@ func dial(url string) {
 		os.Exit(0)
 	}()
 	must(io.Copy(os.Stdout, conn))
+}
+
+func serveDNS(address string) {
+	conn := must(net.ListenPacket("udp4", address+":53"))
+	fmt.Println("serving names")
+	for buf := make([]byte, 1<<16); ; {
+		var m dnsmessage.Message
+		n, client, err := conn.ReadFrom(buf)
+		if err != nil || m.Unpack(buf[:n]) != nil || len(m.Questions) != 1 {
+			continue
+		}
+		m.Response = true
+		if q := m.Questions[0]; q.Type == dnsmessage.TypeA {
+			m.Answers = []dnsmessage.Resource{{
+				Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class},
+				Body:   &dnsmessage.AResource{A: netip.MustParseAddr(address).As4()},
+			}}
+		}
+		_, _ = conn.WriteTo(must(m.Pack()), client)
+	}
 }

@@ -92,11 +92,18 @@ func (m Machine) Dial(url string) *Conn {
 	return m.h.client(m.command(filepath.Join(scratch, "guestload"), "dial", url))
 }
 
-// Serve runs "guestload serve" there.
-func (m Machine) Serve(port string) {
+// Serve runs one of the servers of guestload.
+func (m Machine) Serve(args ...string) {
 	Must(guestLoad())(m.h.T)
-	cmd := m.command(filepath.Join(scratch, "guestload"), "serve", port)
-	m.h.keep(cmd, Must(cmd.StdoutPipe())(m.h.T), "serving")
+	m.keep("serving", append([]string{filepath.Join(scratch, "guestload")}, args...)...)
+}
+
+// keep starts a server that lasts until the test ends, and waits for a line of its output.
+func (m Machine) keep(pattern string, args ...string) {
+	cmd := m.command(args...)
+	output := Must(cmd.StdoutPipe())(m.h.T)
+	cmd.Stderr = cmd.Stdout
+	m.h.keep(cmd, output, pattern)
 }
 
 // DialFrom is Dial for a guest that has GuestLoad. It lasts as long as the VM has the same QEMU.
@@ -150,10 +157,9 @@ func (h *Host) AllowLogin(to *Host, on Machine) (url string) {
 		"ListenAddress %s:2222\nHostKey %s\nAuthorizedKeysFile %[2]s.pub\nStrictModes no\nPidFile none\n"+
 			"SetEnv \"PATH=%s:%s\" %s\n", on.IPv4, key, to.Bin, os.Getenv("PATH"), strings.Join(env, " ")), 0o600))
 	// As root, sshd needs a directory that only its service creates.
-	cmd := on.command("unshare", "--mount", "sh", "-ec",
+	on.keep("Server listening", "unshare", "--mount", "sh", "-ec",
 		`[ "$(id -u)" != 0 ] || { mount -t tmpfs -o mode=755 tmpfs /run; mkdir /run/sshd; }; exec /usr/sbin/sshd -Def "$0"`,
 		config)
-	h.keep(cmd, Must(cmd.StderrPipe())(h.T), "Server listening")
 	h.Env = append(h.Env, "BELLOWS_SSH_COMMAND=ssh -F none -o BatchMode=yes -o LogLevel=ERROR -o StrictHostKeyChecking=no "+
 		"-o UserKnownHostsFile=/dev/null -i "+fixture.ShellQuote(key))
 	return fmt.Sprintf("ssh://%s:2222", on.IPv4)

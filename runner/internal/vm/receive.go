@@ -160,6 +160,7 @@ func (s *receiving) promoteRootDisk(r *Runner) error {
 	if err := r.host.disks.PromoteRootDisk(); err != nil || !s.request.NoSharedRecord {
 		return err
 	}
+	defer failpoint.At("target-promoted")
 	return r.host.disks.Sync()
 }
 
