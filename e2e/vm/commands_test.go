@@ -16,6 +16,7 @@ import (
 
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
 	"github.com/bellows-vm/bellows/internal/fixture"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 // startStreaming starts bellows for the rest of the test, and returns a function that reads on to a line that matches.
@@ -34,6 +35,13 @@ func startStreaming(h *vmtest.Host, args ...string) func(pattern string) string 
 	}
 }
 
+// jsonOf runs bellows with -o json, and decodes all of its standard output.
+func jsonOf[T any](h *vmtest.Host, args ...string) (result T) {
+	h.T.Helper()
+	h.Check(json.Unmarshal([]byte(h.Do(append(args, "-o", "json")...)), &result))
+	return result
+}
+
 func TestListingWatchingAndCompleting(t *testing.T) {
 	h := vmtest.New(t)
 	watch := startStreaming(h, "ls", "--watch", "-l", "tier=db", "-o", "wide")
@@ -41,7 +49,12 @@ func TestListingWatchingAndCompleting(t *testing.T) {
 	runIdle(h, "--name", "db", "-l", "tier=db", "--memory", "256Mi:512Mi")
 	h.Do("run", h.Image(vmtest.Busybox), "--name", "done", "--", "true")
 	watch(`^db +Running +1 +256Mi .* db-1 +busybox +tier=db$`)
-	h.Do("scale", "db", "--memory", "512Mi")
+	scaled := jsonOf[v1.VirtualMachine](h, "scale", "db", "--memory", "512Mi")
+	vmtest.Equal(t, "the memory that scale prints", scaled.Status.MemorySize.String(), "512Mi")
+	vmtest.Equal(t, "the limit that limit prints",
+		jsonOf[v1.VirtualMachine](h, "limit", "db", "--disk-iops", "900").Status.IOLimits.DiskIOPS, 900)
+	usage := jsonOf[struct{ Items []struct{ MemoryBytes int } }](h, "top", "-l", "tier=db")
+	vmtest.Equal(t, "the memory that top prints", usage.Items[0].MemoryBytes, 512<<20)
 	watch(`^db +Running +1 +512Mi`)
 	vmtest.Equal(t, "the others", h.Do("ls", "-l", "tier!=db", "-o", "name"), "done")
 	for typed, want := range map[string]string{
@@ -73,7 +86,9 @@ func TestListingWatchingAndCompleting(t *testing.T) {
 			t.Errorf("a line of the log lacks the VM's name: %s", line)
 		}
 	}
-	h.Do("rm", "--force", "db")
+	stopped := jsonOf[v1.VirtualMachineList](h, "stop", "--force", "db", "done")
+	vmtest.Equal(t, "stop's list", len(stopped.Items) == 2 && stopped.Items[0].Status.Phase.Ended(), true)
+	vmtest.Equal(t, "the name that rm prints", jsonOf[struct{ Name string }](h, "rm", "db").Name, "db")
 	watch(`^db +Deleted`)
 }
 

@@ -22,10 +22,10 @@ func autoscaleCommand(b backend.Backend) *cobra.Command {
 	off := flags.Bool("off", false, "turn autoscaling off and keep the current size")
 	cmd.MarkFlagsMutuallyExclusive("off", "cpus")
 	cmd.MarkFlagsMutuallyExclusive("off", "memory")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return returning(cmd, func(args []string) (*v1.VirtualMachine, error) {
 		vm, err := b.Get(cmd.Context(), args[0])
 		if err != nil {
-			return err
+			return nil, err
 		}
 		change, err := parseBounds(&vm.Spec.Guest, *cpus, *memory)
 		change.Off = *off
@@ -33,25 +33,24 @@ func autoscaleCommand(b backend.Backend) *cobra.Command {
 			err = checkScalable(vm)
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 		vm, err = b.Apply(cmd.Context(), vm.Name, change)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		s := vm.AutoscalingSettings()
 		if s == nil {
 			report(cmd, vm.Name, "keeps %s", format.Size(vm.Spec.Guest.Size()))
-			return nil
+			return vm, nil
 		}
 		report(cmd, vm.Name, "follows its load, with %s to %s and %s to %s",
 			s.CPU.Min, format.CPUs(v1.CPU(s.CPU.Max)), s.Memory.Min, s.Memory.Max)
 		if current := vm.Status.MemorySize; current != nil && current.CmpInt64(int64(s.Memory.Max)) > 0 {
 			report(cmd, vm.Name, "has %s now, and releases only memory that its workload does not use", current)
 		}
-		return nil
-	}
-	return cmd
+		return vm, nil
+	})
 }
 
 // parseBounds checks autoscaling bounds against the VM's fixed bounds. A single value sets both ends.

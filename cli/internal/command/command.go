@@ -65,7 +65,7 @@ func condition(vm *v1.VirtualMachine, kind string) *metav1.Condition {
 
 // report prints a command's result for one VM, image or volume.
 func report(cmd *cobra.Command, name, format string, args ...any) {
-	fmt.Fprintf(cmd.OutOrStdout(), "%s: %s\n", name, fmt.Sprintf(format, args...))
+	fmt.Fprintf(textOut(cmd), "%s: %s\n", name, fmt.Sprintf(format, args...))
 }
 
 // notify is like report for progress and side notes, which go to standard error.
@@ -101,26 +101,31 @@ func versionCommand(p Program) *cobra.Command {
 		cmd.Short = "Print the versions of this plugin and of the cluster's controller"
 		cmd.Flags().BoolVar(&clientOnly, "client", false, "do not ask the cluster")
 	}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		fmt.Fprintf(cmd.OutOrStdout(), "%s %s (%s, %s/%s)\n",
-			p.Root.DisplayName(), version.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return returning(cmd, func([]string) (versions, error) {
+		v := versions{Version: version.Version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+		fmt.Fprintf(textOut(cmd), "%s %s (%s, %s)\n", p.Root.DisplayName(), v.Version, v.Go, v.Platform)
 		if !askCluster || clientOnly {
-			return nil
+			return v, nil
 		}
 		ctx, cancel := context.WithTimeout(cmd.Context(), versionTimeout)
 		defer cancel()
-		var images []string
 		err := p.connect()
 		if err == nil {
-			images, err = cluster.ControllerImages(ctx)
+			v.ControllerImages, err = cluster.ControllerImages(ctx)
 		}
 		if err != nil {
 			warn(cmd, "cannot get the controller's version: "+err.Error())
 		}
-		for _, image := range images {
-			fmt.Fprintln(cmd.OutOrStdout(), "controller", image)
+		for _, image := range v.ControllerImages {
+			fmt.Fprintln(textOut(cmd), "controller", image)
 		}
-		return nil
-	}
-	return cmd
+		return v, nil
+	})
+}
+
+type versions struct {
+	Version          string   `json:"version"`
+	Go               string   `json:"go"`
+	Platform         string   `json:"platform"`
+	ControllerImages []string `json:"controllerImages,omitempty"`
 }

@@ -36,8 +36,7 @@ func imageLsCommand(host *local.Host) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		images, err := host.Images()
 		if output.structured() {
-			return errors.Join(err,
-				output.print(cmd.OutOrStdout(), map[string][]local.Image{"items": append([]local.Image{}, images...)}))
+			return errors.Join(err, emit(cmd, listOf(images)))
 		}
 		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
 		fmt.Fprintln(table, "NAME\tKIND\tDIGEST\tSIZE\tAGE\tVMS")
@@ -60,13 +59,7 @@ func imageRmCommand(host *local.Host) *cobra.Command {
 		Use: "rm IMAGE...", Short: "Delete an image; VMs created from it keep working",
 		Example: "  bellows image rm postgres:17",
 	}
-	forEach(cmd, func(name string) error {
-		err := host.RemoveImage(name)
-		if err == nil {
-			report(cmd, name, "removed")
-		}
-		return err
-	})
+	forEach(cmd, func(name string) (removal, error) { return reportRemoved(cmd, name, host.RemoveImage(name)) })
 	cmd.Args, cmd.ValidArgsFunction = cobra.MinimumNArgs(1), completeImages(host)
 	return cmd
 }
@@ -77,15 +70,18 @@ func imagePruneCommand(host *local.Host) *cobra.Command {
 		Example: "  bellows image prune --all",
 	}
 	all := cmd.Flags().BoolP("all", "a", false, "also delete unused images that vm-builder built")
+	outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		removed, err := host.PruneImages(*all)
+		var results []removal
 		for _, i := range removed {
 			report(cmd, i.Name, "removed")
+			results = append(results, removal{Name: i.Name})
 		}
 		if err == nil && removed == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), "There is nothing to prune.")
+			fmt.Fprintln(textOut(cmd), "There is nothing to prune.")
 		}
-		return err
+		return errors.Join(err, emit(cmd, listOf(results)))
 	}
 	return cmd
 }

@@ -2,40 +2,24 @@ package command
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/bellows-vm/bellows/cli/internal/format"
 	"github.com/bellows-vm/bellows/cli/internal/local"
+	"github.com/bellows-vm/bellows/cli/internal/store"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
-
-// forEach makes cmd call act for each argument, continuing after a failure.
-func forEach(cmd *cobra.Command, act func(name string) error) *cobra.Command {
-	cmd.Args = func(_ *cobra.Command, args []string) error {
-		if len(args) == 0 {
-			return errors.New("expected the name of a VM")
-		}
-		return nil
-	}
-	cmd.RunE = func(_ *cobra.Command, names []string) (failed error) {
-		for _, name := range names {
-			failed = errors.Join(failed, act(name))
-		}
-		return failed
-	}
-	return cmd
-}
 
 func stopCommand(host *local.Host) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "stop NAME...", Short: "Shut a VM down gracefully, and keep its disk", Example: "  bellows stop db",
 	}
 	force := cmd.Flags().Bool("force", false, "power off at once, without a guest shutdown")
-	return forEach(cmd, func(name string) error {
+	return forEach(cmd, func(name string) (*v1.VirtualMachine, error) {
 		host := host.PinnedTo(name)
 		var err error
 		if *force {
@@ -44,15 +28,18 @@ func stopCommand(host *local.Host) *cobra.Command {
 			err = shutDown(cmd.Context(), cmd, host, name)
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
-		how := "the VM was stopped"
-		// The VM may be gone: run removes it if it was still starting, or with --rm.
-		if vm, err := host.Get(cmd.Context(), name); err == nil {
-			how = format.Availability(vm)
+		vm, err := host.Get(cmd.Context(), name)
+		if err != nil {
+			// The VM may be gone: run removes it if it was still starting, or with --rm.
+			vm = &v1.VirtualMachine{TypeMeta: v1.TypeMeta(v1.KindVirtualMachine)}
+			vm.Name, vm.DeletionTimestamp = name, new(metav1.Now())
+			report(cmd, name, "the VM was stopped")
+			return vm, nil
 		}
-		report(cmd, name, "%s", how)
-		return nil
+		report(cmd, name, "%s", format.Availability(vm))
+		return vm, nil
 	})
 }
 
@@ -87,14 +74,18 @@ func rmCommand(host *local.Host) *cobra.Command {
 	var how local.RemoveOptions
 	cmd.Flags().BoolVarP(&how.Force, "force", "f", false, "power the VM off if it is running")
 	cmd.Flags().BoolVarP(&how.Volumes, "volumes", "v", false, "also delete the image's VOLUMEs, and a branch's volumes")
-	return forEach(cmd, func(name string) error {
+	return forEach(cmd, func(name string) (removal, error) {
 		kept, err := host.Remove(cmd.Context(), name, how)
 		if err != nil {
-			return err
+			return removal{}, err
 		}
 		report(cmd, name, "removed")
 		reportKept(cmd, name, kept)
-		return nil
+		volumes := append([]string{}, pluck(kept.Volumes, store.Volume.Name)...)
+		if kept.RootDisk != "" {
+			volumes = append(volumes, kept.RootDisk.Name())
+		}
+		return removal{name, volumes}, nil
 	})
 }
 

@@ -48,54 +48,55 @@ func limitCommand(b backend.Backend) *cobra.Command {
 	var change backend.IOLimitsChange
 	limitFlags(cmd, &change)
 	wait := cmd.Flags().Bool("wait", true, "wait until the limits are enforced")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return returning(cmd, func(args []string) (*v1.VirtualMachine, error) {
 		if change == (backend.IOLimitsChange{}) {
-			return usageError("specify --disk-iops, --disk-bandwidth, --ingress-bandwidth or --egress-bandwidth")
+			return nil, usageError("specify --disk-iops, --disk-bandwidth, --ingress-bandwidth or --egress-bandwidth")
 		}
 		ctx := cmd.Context()
 		before, err := b.Get(ctx, args[0])
 		if err != nil {
-			return err
+			return nil, err
 		}
 		vm, err := b.Apply(ctx, before.Name, change)
 		if err == nil && *wait {
-			err = awaitLimits(ctx, b, vm, before.Spec.IOLimits)
+			vm, err = awaitLimits(ctx, b, vm, before.Spec.IOLimits)
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 		report(cmd, vm.Name, "%s", cmp.Or(formatLimits(vm.Spec.IOLimits), "no limits"))
-		return nil
-	}
-	return cmd
+		return vm, nil
+	})
 }
 
 // awaitLimits waits until the limits in requested are enforced. A stopped VM gets them at its next boot. If
 // they cannot be enforced, it restores the earlier ones.
-func awaitLimits(ctx context.Context, b backend.Backend, requested *v1.VirtualMachine, earlier *v1.IOLimits) error {
+func awaitLimits(
+	ctx context.Context, b backend.Backend, requested *v1.VirtualMachine, earlier *v1.IOLimits,
+) (*v1.VirtualMachine, error) {
 	if !requested.Status.Phase.Live() {
-		return nil
+		return requested, nil
 	}
 	want := translate.RunnerLimits(requested.Spec.IOLimits)
 	for vm, err := range watchVM(ctx, b, requested) {
 		if err != nil {
-			return err
+			return nil, err
 		}
 		switch failure := condition(vm, v1.ConditionIOLimitsNotEnforced); {
 		case vm.Generation < requested.Generation:
 		case translate.RunnerLimits(vm.Spec.IOLimits) != want:
-			return fmt.Errorf("the limits of VM %q were changed again while waiting", vm.Name)
+			return nil, fmt.Errorf("the limits of VM %q were changed again while waiting", vm.Name)
 		case !vm.Status.Phase.Live(), translate.RunnerLimits(vm.Status.IOLimits) == want:
-			return nil
+			return vm, nil
 		case failure != nil && failure.ObservedGeneration >= requested.Generation:
 			if _, err := b.Apply(ctx, vm.Name, backend.IOLimitsTo(earlier)); err != nil {
-				return fmt.Errorf("the limits of VM %q are not enforced (%s), and cannot be reverted: %w",
+				return nil, fmt.Errorf("the limits of VM %q are not enforced (%s), and cannot be reverted: %w",
 					vm.Name, failure.Message, err)
 			}
-			return fmt.Errorf("VM %q keeps its earlier limits: %s", vm.Name, failure.Message)
+			return nil, fmt.Errorf("VM %q keeps its earlier limits: %s", vm.Name, failure.Message)
 		}
 	}
-	return errVMDeleted
+	return nil, errVMDeleted
 }
 
 // formatLimits returns "" if there are no limits.

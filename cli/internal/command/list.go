@@ -79,10 +79,19 @@ prints one plain table.`,
 		Example: "  bellows top\n  bellows top -l tier=db --once",
 	}
 	filter, once := filterFlags(cmd, b), cmd.Flags().Bool("once", false, "print the plain table, also on a terminal")
+	output := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if *once || os.Getenv("TERM") == "dumb" || !term.IsTerminal(int(os.Stdout.Fd())) ||
+		if *once || output.structured() || os.Getenv("TERM") == "dumb" || !term.IsTerminal(int(os.Stdout.Fd())) ||
 			!term.IsTerminal(int(os.Stdin.Fd())) {
-			return top.Print(cmd.Context(), b, *filter, cmd.OutOrStdout(), func(err error) { warn(cmd, err.Error()) })
+			all, err := top.Sample(cmd.Context(), b, *filter, func(err error) { warn(cmd, err.Error()) })
+			switch {
+			case err != nil && len(all) == 0:
+				return err
+			case output.structured():
+				return errors.Join(err, emit(cmd, listOf(all)))
+			default:
+				return errors.Join(err, top.Print(cmd.OutOrStdout(), all, filter.AllNamespaces))
+			}
 		}
 		return top.Show(cmd.Context(), b, *filter, cmd.CommandPath(), inCluster(b))
 	}

@@ -44,8 +44,12 @@ bellows rm, and the next VM with the same name reuses it.`,
 	detach := cmd.Flags().BoolP("detach", "d", false, "return once the workload has started")
 	remove := cmd.Flags().Bool("rm", false, "delete the VM when it exits, including the data of the image's VOLUMEs")
 	ready := newReadyFlags(cmd, "return once the VM is ready; implies --detach")
+	output := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		*detach = *detach || *ready.wait
+		if output.structured() && !*detach {
+			return usageError("--output needs --detach or --wait: without them, run prints the workload's output")
+		}
 		if *detach && *remove {
 			return usageError("--rm cannot be used with --detach: run must keep running to remove the VM")
 		}
@@ -54,11 +58,14 @@ bellows rm, and the next VM with the same name reuses it.`,
 			return err
 		}
 		if *detach {
-			err = runDetached(cmd, host, records, &options.sources)
-			for i := 0; err == nil && i < len(records); i++ {
-				err = ready.await(cmd, host, records[i].VM.Name)
+			vms, err := runDetached(cmd, host, records, &options.sources)
+			for i := 0; err == nil && i < len(vms); i++ {
+				vms[i], err = ready.await(cmd, host, vms[i])
 			}
-			return err
+			if err != nil {
+				return err
+			}
+			return emitEach(cmd, len(vms), vms)
 		}
 		if len(records) > 1 {
 			return usageError("the manifest has %d VMs: run them with --detach", len(records))
@@ -77,7 +84,9 @@ bellows rm, and the next VM with the same name reuses it.`,
 }
 
 // runDetached starts all the VMs. If one fails, it removes the others.
-func runDetached(cmd *cobra.Command, host *local.Host, records []store.Record, sources *manifest.File) error {
+func runDetached(
+	cmd *cobra.Command, host *local.Host, records []store.Record, sources *manifest.File,
+) (vms []*v1.VirtualMachine, err error) {
 	var started []local.Created
 	for _, record := range records {
 		created, vm, err := create(cmd, host, record, sources, true)
@@ -85,12 +94,12 @@ func runDetached(cmd *cobra.Command, host *local.Host, records []store.Record, s
 			for _, c := range started {
 				rollBack(cmd, c)
 			}
-			return err
+			return nil, err
 		}
-		started = append(started, created)
-		reportStarted(cmd.OutOrStdout(), cmd, vm)
+		started, vms = append(started, created), append(vms, vm)
+		reportStarted(textOut(cmd), cmd, vm)
 	}
-	return nil
+	return vms, nil
 }
 
 // rollBack removes a VM that has started. It keeps the volumes, because clients may have written to them.

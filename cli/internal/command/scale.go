@@ -26,25 +26,25 @@ func scaleCommand(b backend.Backend) *cobra.Command {
 	cpusText := flags.String("cpus", "", "cores, such as 2 or 0.25")
 	memoryText := flags.String("memory", "", "memory, such as 2Gi")
 	wait := flags.Bool("wait", true, "wait until the guest confirms")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return returning(cmd, func(args []string) (*v1.VirtualMachine, error) {
 		ctx, began := cmd.Context(), time.Now()
 		vm, err := b.Get(ctx, args[0])
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if vm.AutoscalingSettings() != nil {
-			return fmt.Errorf("VM %q is autoscaled: change its bounds with `%s autoscale %[1]s`, or turn that off with --off",
+			return nil, fmt.Errorf("VM %q is autoscaled: change its bounds with `%s autoscale %[1]s`, or turn that off with --off",
 				vm.Name, cmd.Root().DisplayName())
 		}
 		cpus, slots, err := parseScale(&vm.Spec.Guest, *cpusText, *memoryText)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if own, g := vm.OwnSize(), &vm.Spec.Guest; !own.Equal(g.Size()) {
 			// Changing either resource in the spec overrides the policy's size for both.
 			cpus, slots = cmp.Or(cpus, own.CPUs), cmp.Or(slots, int32(own.Bytes()/g.Memory(1)))
 			if cpus == g.CPUs.Use && slots == g.MemorySlots.Use {
-				return fmt.Errorf("VM %q already has that size in its spec, but policy %s overrides it: "+
+				return nil, fmt.Errorf("VM %q already has that size in its spec, but policy %s overrides it: "+
 					"change the VM's labels so that the policy no longer selects it",
 					vm.Name, vm.Status.Policy.Name)
 			}
@@ -52,15 +52,15 @@ func scaleCommand(b backend.Backend) *cobra.Command {
 		before := vm
 		vm, err = b.Apply(ctx, vm.Name, backend.SizeChange{CPUs: cpus, MemorySlots: slots})
 		if err != nil {
-			return err
+			return nil, err
 		}
 		waits := *wait && !vm.Status.Phase.Ended() && !vm.Status.Asleep()
 		if waits {
 			vm, err = awaitSize(cmd, b, vm, cpus != 0, slots != 0)
 			if errors.Is(err, errNotResized) {
-				return fmt.Errorf("%w; %s", err, scaleBack(cmd, b, before))
+				return nil, fmt.Errorf("%w; %s", err, scaleBack(cmd, b, before))
 			} else if err != nil {
-				return err
+				return nil, err
 			}
 		}
 		if vm.Status.Phase.Ended() {
@@ -70,14 +70,13 @@ func scaleCommand(b backend.Backend) *cobra.Command {
 		}
 		if !waits || vm.Status.Asleep() {
 			report(cmd, vm.Name, "asked for %s", format.Size(vm.Spec.Guest.Size()))
-			return nil
+			return vm, nil
 		}
 		warnOfConditions(cmd, vm)
 		report(cmd, vm.Name, "the guest has %s and %s (%s)",
 			format.CPUs(vm.Status.CPUs), vm.Status.MemorySize, time.Since(began).Round(time.Millisecond))
-		return nil
-	}
-	return cmd
+		return vm, nil
+	})
 }
 
 var errNotResized = errors.New("was not resized")

@@ -154,7 +154,7 @@ func secretLsCommand(host *local.Host) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		all, failed := host.ListSecrets()
 		if output.structured() {
-			return errors.Join(failed, output.print(cmd.OutOrStdout(), all))
+			return errors.Join(failed, emit(cmd, listOf(all)))
 		}
 		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
 		fmt.Fprintln(table, "NAME\tKEYS\tVMS\tAGE")
@@ -179,19 +179,15 @@ func secretRmCommand(host *local.Host) *cobra.Command {
 		all, _ := host.ListSecrets()
 		return pluck(all, func(s local.Secret) string { return s.Name }), cobra.ShellCompDirectiveNoFileComp
 	}
-	cmd.RunE = func(cmd *cobra.Command, names []string) (failed error) {
-		for _, name := range names {
-			keptBy, err := host.RemoveSecret(name)
-			if err != nil {
-				failed = errors.Join(failed, err)
-				continue
-			}
-			report(cmd, name, "removed")
-			for _, vm := range keptBy {
-				notify(cmd, vm, "keeps its copy of Secret %s", name)
-			}
+	return forEach(cmd, func(name string) (removal, error) {
+		keptBy, err := host.RemoveSecret(name)
+		if err != nil {
+			return removal{}, err
 		}
-		return failed
-	}
-	return cmd
+		report(cmd, name, "removed")
+		for _, vm := range keptBy {
+			notify(cmd, vm, "keeps its copy of Secret %s", name)
+		}
+		return removal{Name: name}, nil
+	})
 }

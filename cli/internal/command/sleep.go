@@ -25,12 +25,12 @@ func suspendCommand(b backend.Backend) *cobra.Command {
 	}
 	afterIdle := cmd.Flags().Duration("after-idle", 0, "suspend after this much idle time instead of now; 0 is never")
 	wait := cmd.Flags().Bool("wait", true, "wait until the VM is suspended")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return returning(cmd, func(args []string) (*v1.VirtualMachine, error) {
 		if !cmd.Flags().Changed("after-idle") {
 			return requestSleepChange(cmd, b, args[0], v1.Suspend, *wait)
 		}
 		if *afterIdle != 0 && *afterIdle < time.Second {
-			return usageError("--after-idle %s is less than 1s", *afterIdle)
+			return nil, usageError("--after-idle %s is less than 1s", *afterIdle)
 		}
 		vm, err := b.Apply(cmd.Context(), args[0], backend.SleepChange{AfterIdle: &metav1.Duration{Duration: *afterIdle}})
 		if err == nil && *afterIdle == 0 {
@@ -38,9 +38,8 @@ func suspendCommand(b backend.Backend) *cobra.Command {
 		} else if err == nil {
 			report(cmd, vm.Name, "will be suspended after %s idle", *afterIdle)
 		}
-		return err
-	}
-	return cmd
+		return vm, err
+	})
 }
 
 func resumeCommand(b backend.Backend) *cobra.Command {
@@ -49,38 +48,39 @@ func resumeCommand(b backend.Backend) *cobra.Command {
 		SuggestFor: []string{"wake"},
 	}
 	wait := cmd.Flags().Bool("wait", true, "wait until the VM is running")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return returning(cmd, func(args []string) (*v1.VirtualMachine, error) {
 		return requestSleepChange(cmd, b, args[0], v1.Resume, *wait)
-	}
-	return cmd
+	})
 }
 
-func requestSleepChange(cmd *cobra.Command, b backend.Backend, name string, what v1.SleepRequest, wait bool) error {
+func requestSleepChange(
+	cmd *cobra.Command, b backend.Backend, name string, what v1.SleepRequest, wait bool,
+) (*v1.VirtualMachine, error) {
 	ctx, began := cmd.Context(), time.Now()
 	if _, err := liveVM(ctx, b, name); err != nil {
-		return err
+		return nil, err
 	}
 	vm, err := b.Apply(ctx, name, backend.SleepChange{Request: what, RequestID: rand.Text()[:8]})
 	if err != nil || !wait {
-		return err
+		return vm, err
 	}
 	vm, err = awaitRequest(cmd, b, vm)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	state := "is running"
 	switch failure := condition(vm, v1.ConditionSleepFailed); {
 	case vm.Status.Asleep():
 		state = fmt.Sprintf("is suspended, with a snapshot of %s", vm.Status.Sleep.Saved)
 	case what == v1.Suspend && failure != nil:
-		return fmt.Errorf("VM %q: %s", name, failure.Message)
+		return nil, fmt.Errorf("VM %q: %s", name, failure.Message)
 	case what == v1.Suspend:
 		state = "was suspended, and has already resumed"
 	case failure != nil && failure.Reason == runnerapi.ReasonStateDamaged:
 		warn(cmd, failure.Message)
 	}
 	report(cmd, name, "%s (%s)", state, time.Since(began).Round(time.Millisecond))
-	return nil
+	return vm, nil
 }
 
 // awaitRequest waits until a VM has acted on the suspend or resume request in requested.

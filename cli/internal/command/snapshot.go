@@ -178,13 +178,9 @@ func (c snapshotCommands) rm() *cobra.Command {
 	}
 	var repository string
 	c.repositoryFlag(cmd, &repository, backupsInstead)
-	return c.forEachSnapshot(cmd, func(name string) error {
-		err := c.snapshots.RemoveSnapshot(cmd.Context(), name, repository)
-		if err == nil {
-			report(cmd, name, "removed")
-		}
-		return err
-	})
+	return c.takingSnapshots(forEach(cmd, func(name string) (removal, error) {
+		return reportRemoved(cmd, name, c.snapshots.RemoveSnapshot(cmd.Context(), name, repository))
+	}))
 }
 
 func (c snapshotCommands) verify(host local.Snapshots) *cobra.Command {
@@ -194,19 +190,24 @@ func (c snapshotCommands) verify(host local.Snapshots) *cobra.Command {
 	}
 	var repository string
 	c.repositoryFlag(cmd, &repository, "verify the backups in this repository: a directory or s3://BUCKET/PREFIX")
-	return c.forEachSnapshot(cmd, func(name string) error {
+	type verified struct {
+		Name string      `json:"name"`
+		Size units.Bytes `json:"sizeBytes"`
+	}
+	return c.takingSnapshots(forEach(cmd, func(name string) (verified, error) {
 		size, err := withProgress(cmd, func(ctx context.Context, name string, p backend.Progress) (units.Bytes, error) {
 			return host.Verify(ctx, name, repository, p)
 		}, name)
 		if err == nil {
 			report(cmd, name, "intact (%s)", format.Roughly(size))
 		}
-		return err
-	})
+		return verified{name, size}, err
+	}))
 }
 
-func (c snapshotCommands) forEachSnapshot(cmd *cobra.Command, act func(name string) error) *cobra.Command {
-	forEach(cmd, act).Args = cobra.MinimumNArgs(1)
+// takingSnapshots makes a command's arguments the names of snapshots.
+func (c snapshotCommands) takingSnapshots(cmd *cobra.Command) *cobra.Command {
+	cmd.Args = cobra.MinimumNArgs(1)
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, taken []string, typed string) ([]string, cobra.ShellCompDirective) {
 		return c.listNames(cmd, cmd.Flag("repository").Value.String(), taken, typed), cobra.ShellCompDirectiveNoFileComp
 	}

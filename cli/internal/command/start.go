@@ -52,22 +52,22 @@ func bootCommand(host *local.Host, stopFirst bool, cmd *cobra.Command) *cobra.Co
 	ready := newReadyFlags(cmd, "return once the VM is ready")
 	cmd.MarkFlagsMutuallyExclusive("wait", "repair")
 	cmd.MarkFlagsMutuallyExclusive("wait", "entrypoint")
-	forEach(cmd, func(name string) error {
+	forEach(cmd, func(name string) (*v1.VirtualMachine, error) {
 		host := host.PinnedTo(name)
 		if *notMoved {
 			if err := host.AssumeNotMoved(cmd.Context(), name); err != nil {
-				return err
+				return nil, err
 			}
 		}
 		vm, err := o.start(cmd, host, name, stopFirst)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		reportStarted(cmd.OutOrStdout(), cmd, vm)
+		reportStarted(textOut(cmd), cmd, vm)
 		if o.repair != nil {
 			notify(cmd, name, "started for repair; bellows restart %s runs its workload again", name)
 		}
-		return ready.await(cmd, host, name)
+		return ready.await(cmd, host, vm)
 	})
 	startEach := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {

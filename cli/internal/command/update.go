@@ -26,14 +26,14 @@ A new spec.restoreFrom with a requestID rolls the VM back, as snapshot restore d
 	}
 	path := cmd.Flags().StringP("filename", "f", "", "a manifest, or - for standard input")
 	_ = cmd.MarkFlagRequired("filename")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return returning(cmd, func(args []string) (*v1.VirtualMachine, error) {
 		file, err := readManifest(cmd, *path)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		vm, err := host.Get(cmd.Context(), args[0])
 		if err != nil {
-			return err
+			return nil, err
 		}
 		u, changed := local.Update{Before: vm, Sources: file}, []string(nil)
 		if len(file.VMs) > 0 {
@@ -41,7 +41,7 @@ A new spec.restoreFrom with a requestID rolls the VM back, as snapshot restore d
 			u.Await = func(requested *v1.VirtualMachine) error { return awaitUpdate(cmd, host, vm, requested, changed) }
 		}
 		if err != nil {
-			return listProblems(fmt.Sprintf("VM %q is not updated", vm.Name), err)
+			return nil, listProblems(fmt.Sprintf("VM %q is not updated", vm.Name), err)
 		}
 		var rollback *v1.RestoreFrom
 		if slices.Contains(changed, "spec.restoreFrom") && u.After.PendingRestore() != nil {
@@ -50,21 +50,20 @@ A new spec.restoreFrom with a requestID rolls the VM back, as snapshot restore d
 		}
 		updated, err := host.Update(cmd.Context(), u)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if len(file.VMs)+len(updated.Disks)+len(updated.Variables) == 0 && !updated.Supplied {
-			return fmt.Errorf("%s has no VirtualMachine, ConfigMap, Secret or claim for VM %q; a volume cannot shrink",
+			return nil, fmt.Errorf("%s has no VirtualMachine, ConfigMap, Secret or claim for VM %q; a volume cannot shrink",
 				*path, vm.Name)
 		}
 		if rollback != nil {
 			if err := restoreForUpdate(cmd, host, vm.Name, *rollback); err != nil {
-				return err
+				return nil, err
 			}
 		}
 		reportUpdate(cmd, vm.Name, changed, updated)
-		return nil
-	}
-	return cmd
+		return host.Get(cmd.Context(), vm.Name)
+	})
 }
 
 // restoreForUpdate carries out a new spec.restoreFrom, and then adds it to the VM's spec.
@@ -118,7 +117,7 @@ func notifyOfKeptPorts(cmd *cobra.Command, next, wanted *v1.VirtualMachine) {
 // awaitUpdate waits for the guest to have the limits and the size in a new spec.
 func awaitUpdate(cmd *cobra.Command, b backend.Backend, before, requested *v1.VirtualMachine, changed []string) error {
 	if slices.Contains(changed, "spec.ioLimits") {
-		if err := awaitLimits(cmd.Context(), b, requested, before.Spec.IOLimits); err != nil {
+		if _, err := awaitLimits(cmd.Context(), b, requested, before.Spec.IOLimits); err != nil {
 			return err
 		}
 	}

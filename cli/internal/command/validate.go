@@ -24,22 +24,51 @@ func validateCommand(b backend.Backend) *cobra.Command {
 	}
 	paths := cmd.Flags().StringArrayP("filename", "f", nil, "a manifest, or - for standard input")
 	_ = cmd.MarkFlagRequired("filename")
+	outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (failed error) {
+		var results []fileResult
 		for _, path := range *paths {
-			failed = errors.Join(failed, validate(cmd, path, !inCluster(b)))
+			v := fileResult{File: path, Objects: []string{}, Skipped: []string{}}
+			err := v.check(cmd, !inCluster(b))
+			v.Valid = err == nil
+			if err != nil {
+				v.Error = err.Error()
+			}
+			results, failed = append(results, v), errors.Join(failed, err)
 		}
-		return failed
+		return errors.Join(failed, emit(cmd, listOf(results)))
 	}
 	return cmd
 }
 
-func validate(cmd *cobra.Command, path string, oneHost bool) error {
+// fileResult is the result for one file. Objects are written as Kind/name.
+type fileResult struct {
+	File    string   `json:"file"`
+	Valid   bool     `json:"valid"`
+	Objects []string `json:"objects"`
+	Skipped []string `json:"skipped"`
+	Error   string   `json:"error,omitempty"`
+}
+
+func (v *fileResult) check(cmd *cobra.Command, oneHost bool) error {
+	path := v.File
+	valid := func(kind, name string) {
+		v.Objects = append(v.Objects, kind+"/"+name)
+		fmt.Fprintf(textOut(cmd), "%s/%s is valid\n", kind, name)
+	}
 	data, err := readInput(cmd, path)
 	if err != nil {
 		return err
 	}
 	if oneHost && compose.Is(data) {
-		return validateCompose(cmd, compose.File{Path: path, Data: data})
+		project, err := readCompose(cmd, []compose.File{{Path: path, Data: data}}, compose.Options{})
+		if err != nil {
+			return err
+		}
+		for _, vm := range project.VMs {
+			valid(vm.Kind, vm.Name)
+		}
+		return nil
 	}
 	file, err := parseManifest(cmd, path, data)
 	if err != nil {
@@ -51,11 +80,6 @@ func validate(cmd *cobra.Command, path string, oneHost bool) error {
 		if len(problems) > 0 {
 			return listProblems(path+" is not valid", problems...)
 		}
-	}
-	count := len(file.Skipped)
-	valid := func(kind, name string) {
-		count++
-		fmt.Fprintf(cmd.OutOrStdout(), "%s/%s is valid\n", kind, name)
 	}
 	for _, vm := range file.VMs {
 		for _, refusal := range vm.Unsupported() {
@@ -82,21 +106,11 @@ func validate(cmd *cobra.Command, path string, oneHost bool) error {
 		valid(c.Kind, c.Name)
 	}
 	for _, other := range file.Skipped {
-		fmt.Fprintf(cmd.OutOrStdout(), "%s is skipped\n", other)
+		v.Skipped = append(v.Skipped, other)
+		fmt.Fprintf(textOut(cmd), "%s is skipped\n", other)
 	}
-	if count == 0 {
+	if len(v.Objects)+len(v.Skipped) == 0 {
 		return fmt.Errorf("%s contains no objects", path)
-	}
-	return nil
-}
-
-func validateCompose(cmd *cobra.Command, file compose.File) error {
-	project, err := readCompose(cmd, []compose.File{file}, compose.Options{})
-	if err != nil {
-		return err
-	}
-	for _, vm := range project.VMs {
-		fmt.Fprintf(cmd.OutOrStdout(), "%s/%s is valid\n", vm.Kind, vm.Name)
 	}
 	return nil
 }

@@ -34,21 +34,40 @@ func volumeUsers(vms []v1.VirtualMachine, v store.Volume) (names []string) {
 	return names
 }
 
+// volumeInfo is a volume for --output.
+type volumeInfo struct {
+	Name   string      `json:"name"`
+	Size   units.Bytes `json:"sizeBytes"`
+	OnDisk units.Bytes `json:"onDiskBytes"`
+	VMs    []string    `json:"vms"`
+}
+
+func describeVolume(v store.Volume, size units.Bytes, vms []v1.VirtualMachine) volumeInfo {
+	return volumeInfo{v.Name(), size, v.Used(), append([]string{}, volumeUsers(vms, v)...)}
+}
+
 func volumeLsCommand(host *local.Host) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "ls", Aliases: []string{"list"}, Short: "List the volumes", Args: cobra.NoArgs, Example: "  bellows volume ls",
 	}
+	output := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		all, failed := store.ListVolumes(host.Home)
 		vms, err := host.List(cmd.Context(), backend.Filter{})
 		failed = errors.Join(failed, err)
-		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
-		fmt.Fprintln(table, "NAME\tSIZE\tON DISK\tVMS")
+		var infos []volumeInfo
 		for _, v := range all {
 			size, err := v.Size()
-			failed = errors.Join(failed, err)
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", v.Name(), size, v.Used().RoundUp(units.MiB),
-				cmp.Or(strings.Join(volumeUsers(vms, v), ","), "-"))
+			infos, failed = append(infos, describeVolume(v, size, vms)), errors.Join(failed, err)
+		}
+		if output.structured() {
+			return errors.Join(failed, emit(cmd, listOf(infos)))
+		}
+		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
+		fmt.Fprintln(table, "NAME\tSIZE\tON DISK\tVMS")
+		for _, v := range infos {
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", v.Name, v.Size, v.OnDisk.RoundUp(units.MiB),
+				cmp.Or(strings.Join(v.VMs, ","), "-"))
 		}
 		return errors.Join(failed, table.Flush())
 	}
@@ -63,25 +82,25 @@ func volumeSizeCommand(host *local.Host, verb, short string) *cobra.Command {
 	text := cmd.Flags().String("size", "", "the volume's size; it uses space only as it fills")
 	_ = cmd.MarkFlagRequired("size")
 	cmd.ValidArgsFunction = completeVolumes(host)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return returning(cmd, func(args []string) (*volumeInfo, error) {
 		size, err := parseBytes(*text)
 		if err != nil {
-			return usageError("--size: %v", err)
+			return nil, usageError("--size: %v", err)
 		}
 		v, err := store.NamedVolume(host.Home, args[0])
 		if err != nil {
-			return err
+			return nil, err
 		}
 		switch has, missing := v.Size(); {
 		case verb == "create" && missing == nil:
-			return fmt.Errorf("volume %q already exists, with size %s", v.Name(), has)
+			return nil, fmt.Errorf("volume %q already exists, with size %s", v.Name(), has)
 		case verb == "grow" && missing != nil:
-			return v.NotFound()
+			return nil, v.NotFound()
 		case size < has:
-			return fmt.Errorf("a volume cannot shrink, and this one is already %s%s", has, unitHint(*text))
+			return nil, fmt.Errorf("a volume cannot shrink, and this one is already %s%s", has, unitHint(*text))
 		}
 		if err := v.Ensure(size); err != nil {
-			return fmt.Errorf("%w%s", err, unitHint(*text))
+			return nil, fmt.Errorf("%w%s", err, unitHint(*text))
 		}
 		// An unrelated VM with an unreadable record must not fail this command.
 		vms, _ := host.List(cmd.Context(), backend.Filter{})
@@ -89,27 +108,22 @@ func volumeSizeCommand(host *local.Host, verb, short string) *cobra.Command {
 			err = errors.Join(err, host.Refresh(cmd.Context(), name))
 		}
 		report(cmd, v.Name(), "%s", size)
-		return err
-	}
-	return cmd
+		return new(describeVolume(v, size, vms)), err
+	})
 }
 
 func volumeRmCommand(host *local.Host) *cobra.Command {
 	cmd := &cobra.Command{Use: "rm NAME...", Short: "Delete a volume and its data", Example: "  bellows volume rm pgdata"}
-	forEach(cmd, func(name string) error {
+	forEach(cmd, func(name string) (removal, error) {
 		v, invalid := store.NamedVolume(host.Home, name)
 		vms, err := host.List(cmd.Context(), backend.Filter{})
 		if err := cmp.Or(invalid, err); err != nil {
-			return err
+			return removal{}, err
 		}
 		if names := volumeUsers(vms, v); names != nil {
-			return fmt.Errorf("volume %q is a disk of %s: remove the VM first", name, strings.Join(names, " and "))
+			return removal{}, fmt.Errorf("volume %q is a disk of %s: remove the VM first", name, strings.Join(names, " and "))
 		}
-		err = v.Remove()
-		if err == nil {
-			report(cmd, name, "removed")
-		}
-		return err
+		return reportRemoved(cmd, name, v.Remove())
 	})
 	cmd.Args, cmd.ValidArgsFunction = cobra.MinimumNArgs(1), completeVolumes(host)
 	return cmd

@@ -28,26 +28,22 @@ If a VM ends or is in a crash loop, wait fails at once, with the cause and the l
 	choices := formatValue{allowed: states}.choices()
 	state := cmd.Flags().String("for", string(backend.Ready), "the state: "+choices)
 	_ = cmd.RegisterFlagCompletionFunc("for", cobra.FixedCompletions(states, cobra.ShellCompDirectiveNoFileComp))
-	timeout, output := timeoutFlag(cmd, "how long to wait for each VM"), outputFlag(cmd)
+	timeout := timeoutFlag(cmd, "how long to wait for each VM")
+	outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		if !slices.Contains(states, *state) {
 			return usageError("--for %s: use %s", *state, choices)
 		}
-		list := v1.VirtualMachineList{TypeMeta: v1.TypeMeta(v1.KindVirtualMachine + "List")}
+		var vms []*v1.VirtualMachine
 		for _, name := range names {
 			vm, err := backend.Wait(cmd.Context(), b, name, backend.Goal{State: backend.State(*state), Timeout: *timeout})
 			if err != nil {
 				return err
 			}
-			list.Items = append(list.Items, *vm)
-			if !output.structured() {
-				report(cmd, name, "%s", *state)
-			}
+			vms = append(vms, vm)
+			report(cmd, name, "%s", *state)
 		}
-		if output.structured() {
-			return output.print(cmd.OutOrStdout(), list)
-		}
-		return nil
+		return emitEach(cmd, len(names), vms)
 	}
 	return cmd
 }
@@ -84,14 +80,14 @@ func newReadyFlags(cmd *cobra.Command, help string) readyFlags {
 }
 
 // await does nothing without --wait. A VM that does not become ready is kept, for its log.
-func (f readyFlags) await(cmd *cobra.Command, b backend.Backend, name string) error {
+func (f readyFlags) await(cmd *cobra.Command, b backend.Backend, vm *v1.VirtualMachine) (*v1.VirtualMachine, error) {
 	if !*f.wait {
-		return nil
+		return vm, nil
 	}
 	goal := backend.Goal{State: backend.Ready, Timeout: *f.timeout, JustStarted: true}
-	vm, err := backend.Wait(cmd.Context(), b, name, goal)
+	vm, err := backend.Wait(cmd.Context(), b, vm.Name, goal)
 	if err == nil {
-		report(cmd, name, "%s", backend.Reached(vm))
+		report(cmd, vm.Name, "%s", backend.Reached(vm))
 	}
-	return err
+	return vm, err
 }
