@@ -31,8 +31,8 @@ func awaitFailingCheck(h *vmtest.Host, vm string) {
 	}
 }
 
-func awaitReady(h *vmtest.Host, vm string) {
-	h.Await(vm+" to be ready", func() bool { return vmtest.Condition(h.VM(vm), v1.ConditionAvailable).Status == "True" })
+func awaitReady(h *vmtest.Host) {
+	h.Await("readiness", func() bool { return vmtest.Condition(h.VM("vm"), v1.ConditionAvailable).Status == "True" })
 }
 
 const withReferences = `
@@ -71,7 +71,7 @@ func TestVariablesFromSecretsAndTheImagesHealthCheck(t *testing.T) {
 	vmtest.Equal(t, "the variables", h.Sh("vm", show), "vm|one|"+first)
 	awaitFailingCheck(h, "vm")
 	h.Sh("vm", `echo "$PASSWORD" >/healthy`)
-	awaitReady(h, "vm")
+	awaitReady(h)
 
 	h.Do("secret", "create", "db", "--replace", "--from-literal", "password="+second)
 	h.DoManifest(strings.Replace(settings, "one", "two", 1), "update", "vm")

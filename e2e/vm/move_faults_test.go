@@ -30,7 +30,8 @@ func newTwoHosts(t *testing.T) *twoHosts {
 	w.a.Do("volume", "create", "data", "--size", "1Gi")
 	w.a.Do("run", w.a.Image(vmtest.Postgres), "--name", "db", "-d", "--memory", "512Mi", "--disk-size", "1Gi",
 		"-v", "data:/var/lib/postgresql/15", "-p", "15432:5432", "--entrypoint", "sh", "--", "-c",
-		`cd /var/lib/postgresql; [ -e 15/data ] || { cp -a data 15/new && sync && mv 15/new 15/data; }; exec postgres -D 15/data`)
+		`cd /var/lib/postgresql; [ -e 15/data ] || { cp -a data 15/new && sync && mv 15/new 15/data; }
+		exec postgres -D 15/data`)
 	server := pgbench.Server{Host: "127.0.0.1", Port: 15432, Wrapper: w.here.Wrapper}
 	w.a.Check(server.Init(w.a.Ctx))
 	w.client = vmtest.Must(server.Start(w.a.Ctx))(t)
@@ -141,7 +142,8 @@ func TestAMoveTakesOutboundConnectionsFilesAndReadOnlyVolumes(t *testing.T) {
 	a.Check(os.WriteFile(resolvConf, []byte("nameserver "+there.IPv4+"\n"), 0o644))
 	there.Serve("dns", there.IPv4)
 	there.Serve("serve", "7")
-	a.Wrapper = append(a.Wrapper, "unshare", "--mount", "sh", "-ec", `mount --bind "$0" /etc/resolv.conf; exec "$@"`, resolvConf)
+	a.Wrapper = append(a.Wrapper, "unshare", "--mount", "sh", "-ec",
+		`mount --bind "$0" /etc/resolv.conf; exec "$@"`, resolvConf)
 
 	a.Do("run", a.Image(vmtest.Busybox), "--rm", "-v", "maps:/maps", "--", "sh", "-c", "echo maps >/maps/file")
 	a.DoManifest(`{apiVersion: v1, kind: Secret, metadata: {name: key}, stringData: {file: "secret\n"}}

@@ -104,7 +104,8 @@ func (p Ports) Have(d Direction) Exprs { return append(concat(d.serverPort()), l
 
 // ServerPortBelow matches a packet whose server's port is less than limit.
 func ServerPortBelow(d Direction, limit uint16) Exprs {
-	return Exprs{d.serverPort().load, &expr.Cmp{Op: expr.CmpOpLt, Register: 1, Data: networkOrder.AppendUint16(nil, limit)}}
+	below := &expr.Cmp{Op: expr.CmpOpLt, Register: 1, Data: networkOrder.AppendUint16(nil, limit)}
+	return Exprs{d.serverPort().load, below}
 }
 
 func (d Direction) serverPort() Field {

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/bellows-vm/bellows/internal/guestcmd"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
@@ -93,7 +94,7 @@ func (g Guest) source(client netip.Addr) (netip.Addr, error) {
 	if client.IsLoopback() {
 		return gateway.Addr(), nil
 	}
-	reserved := []netip.Prefix{gateway, gateway6, netip.MustParsePrefix("192.0.0.0/30"), netip.MustParsePrefix("fe80::/10")}
+	reserved := []netip.Prefix{gateway, gateway6, guestcmd.GuestAddress, netip.MustParsePrefix("fe80::/10")}
 	if g.Private.IsValid() {
 		reserved = append(reserved, privateRange)
 	}

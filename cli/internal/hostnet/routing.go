@@ -58,7 +58,8 @@ func everywhere(like netip.Addr) netip.Prefix { return netip.PrefixFrom(like, 0)
 // routeToGuest makes link the way to the guest.
 func (h *Network) routeToGuest(link netlink.Link) (err error) {
 	for _, a := range h.guest.addresses() {
-		err = errors.Join(err, netlink.RouteReplace(&netlink.Route{LinkIndex: link.Attrs().Index, Dst: netdev.IPNet(only(a))}))
+		route := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: netdev.IPNet(only(a))}
+		err = errors.Join(err, netlink.RouteReplace(route))
 	}
 	return err
 }

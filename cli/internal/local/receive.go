@@ -84,7 +84,9 @@ func (h Host) Receive(ctx context.Context, in io.Reader, out io.Writer) error {
 	return nil
 }
 
-func (h Host) receiveVM(ctx context.Context, r receiveRequest, receipt store.Receipt, in io.Reader, out io.Writer) error {
+func (h Host) receiveVM(
+	ctx context.Context, r receiveRequest, receipt store.Receipt, in io.Reader, out io.Writer,
+) error {
 	record := r.Offer.Record
 	// An earlier attempt may have lost its supervisor.
 	_, _ = h.trySettle(r.Name, func(*store.Move) bool { return true })
@@ -204,7 +206,9 @@ func (h Host) adoptStaged(dir store.VMDir, move *store.Move, offer *moveOffer, s
 	return errors.Join(err, atomicfile.SyncDir(string(dir)))
 }
 
-func (h Host) launchIncoming(ctx context.Context, dir store.VMDir, lock *os.File, record store.Record, source *os.File) error {
+func (h Host) launchIncoming(
+	ctx context.Context, dir store.VMDir, lock *os.File, record store.Record, source *os.File,
+) error {
 	launcher, err := h.prepareLaunch(ctx, record, io.Discard)
 	if err != nil {
 		return err
@@ -215,7 +219,9 @@ func (h Host) launchIncoming(ctx context.Context, dir store.VMDir, lock *os.File
 }
 
 // tellOutcome waits for any supervisor that has not yet decided.
-func (h Host) tellOutcome(ctx context.Context, r receiveRequest, receipt store.Receipt, in io.Reader, out io.Writer) error {
+func (h Host) tellOutcome(
+	ctx context.Context, r receiveRequest, receipt store.Receipt, in io.Reader, out io.Writer,
+) error {
 	for {
 		settled, err := h.trySettle(r.Name, func(m *store.Move) bool { return m.ID == r.ID })
 		if err == nil && !settled {
@@ -247,7 +253,9 @@ func (h Host) trySettle(name string, matches func(*store.Move) bool) (settled bo
 		return true, nil //nolint:nilerr // The receipt has the outcome.
 	}
 	lock, locked := dir.Lock()
-	defer lock.Close()
+	if locked == nil {
+		defer lock.Close()
+	}
 	switch record, err := dir.Load(); {
 	case errors.Is(err, os.ErrNotExist):
 		return false, nil

@@ -154,7 +154,7 @@ func printable(text string) string {
 // end gives the other host a moment to clean up.
 func (r *remote) end() {
 	r.keep()
-	r.UnixConn.Close()
+	r.Close()
 	defer time.AfterFunc(3*time.Second, func() { _ = r.ssh.Process.Kill() }).Stop()
 	_ = r.ssh.Wait()
 }
@@ -167,7 +167,7 @@ func (r *remote) close() {
 // detach returns the connection, for a process that outlives this one. ssh exits when that closes it.
 func (r *remote) detach() (*os.File, error) {
 	r.keep()
-	defer r.UnixConn.Close()
+	defer r.Close()
 	defer r.stderr.Close()
 	go r.ssh.Wait() //nolint:errcheck // The supervisor reports a loss.
 	return r.File()

@@ -11,4 +11,6 @@ func TestWhatEarlierReleasesWroteIsReadWhole(t *testing.T) {
 	compat.Check[backend.SizeChange](t, "scale")
 	compat.Check[config](t, "argument", ".Bound")
 	compat.Check[SnapshotRequest](t, "snapshot")
+	compat.Check[sourceState](t, "move-source")
+	compat.Check[targetState](t, "move-target")
 }

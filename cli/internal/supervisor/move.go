@@ -76,7 +76,9 @@ type peer[L, R any] struct {
 	lost watch.Value[error]
 }
 
-func (p *peer[L, R]) connect(stream *os.File, side func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error)) error {
+func (p *peer[L, R]) connect(
+	stream *os.File, side func(io.ReadWriteCloser, *yamux.Config) (*yamux.Session, error),
+) error {
 	defer stream.Close()
 	conn, err := net.FileConn(stream)
 	if err != nil {

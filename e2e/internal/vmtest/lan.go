@@ -135,7 +135,8 @@ func (c *Conn) Close() {
 // SecondHost returns another installation on a machine, whose real sshd the host's commands can log in to, and its URL.
 func (h *Host) SecondHost(on Machine) (other *Host, url string) {
 	h.T.Helper()
-	other = newHost(h.T, slices.DeleteFunc(slices.Clone(h.Env), func(v string) bool { return strings.Contains(v, h.Home) }))
+	isOwn := func(setting string) bool { return strings.Contains(setting, h.Home) }
+	other = newHost(h.T, slices.DeleteFunc(slices.Clone(h.Env), isOwn))
 	other.Bin, other.Wrapper = h.Bin, on.Wrapper
 	h.T.Cleanup(func() { other.Wrapper = nil })
 	return other, h.AllowLogin(other, on)
@@ -160,7 +161,7 @@ func (h *Host) AllowLogin(to *Host, on Machine) (url string) {
 	on.keep("Server listening", "unshare", "--mount", "sh", "-ec",
 		`[ "$(id -u)" != 0 ] || { mount -t tmpfs -o mode=755 tmpfs /run; mkdir /run/sshd; }; exec /usr/sbin/sshd -Def "$0"`,
 		config)
-	h.Env = append(h.Env, "BELLOWS_SSH_COMMAND=ssh -F none -o BatchMode=yes -o LogLevel=ERROR -o StrictHostKeyChecking=no "+
-		"-o UserKnownHostsFile=/dev/null -i "+fixture.ShellQuote(key))
+	h.Env = append(h.Env, "BELLOWS_SSH_COMMAND=ssh -F none -o BatchMode=yes -o LogLevel=ERROR "+
+		"-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -i "+fixture.ShellQuote(key))
 	return fmt.Sprintf("ssh://%s:2222", on.IPv4)
 }

@@ -25,7 +25,9 @@ const (
 )
 
 // serverCommands are timed.
-var serverCommands = [][]string{{"ls"}, {"get", serverVM}, {"logs", "--tail=10", serverVM}, {"exec", serverVM, "--", "true"}}
+var serverCommands = [][]string{
+	{"ls"}, {"get", serverVM}, {"logs", "--tail=10", serverVM}, {"exec", serverVM, "--", "true"},
+}
 
 // measureServer times commands with one VM, and again among many VMs and connections.
 func measureServer(ctx context.Context, s *session) (err error) {
