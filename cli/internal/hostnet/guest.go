@@ -1,6 +1,7 @@
 package hostnet
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
@@ -91,7 +92,9 @@ func (g Guest) Configure(n *runnerapi.Network, link string) {
 // to the guest, since any other would give the client rights that are not its own.
 func (g Guest) source(client netip.Addr) (netip.Addr, error) {
 	client = client.Unmap()
-	if client.IsLoopback() {
+	if !client.IsValid() || client.IsUnspecified() {
+		return client, errors.New("a client has no address")
+	} else if client.IsLoopback() {
 		return gateway.Addr(), nil
 	}
 	reserved := []netip.Prefix{gateway, gateway6, guestcmd.GuestAddress, netip.MustParsePrefix("fe80::/10")}

@@ -13,9 +13,11 @@ func TestNoClientIsTakenForAnother(t *testing.T) {
 	for client, want := range map[string]string{
 		"203.0.113.9": "203.0.113.9", "::ffff:10.0.0.1": "10.0.0.1", "2001:db8::1": "2001:db8::1",
 		"127.0.0.2": "192.0.2.1", "::1": "192.0.2.1",
+		"0.0.0.0": "refused", "": "refused",
 		"192.0.2.1": "refused", "192.0.0.1": "refused", "198.19.0.1": "refused", "fd3b:e110:57c2::1": "refused",
 	} {
-		source, err := member.source(netip.MustParseAddr(client))
+		address, _ := netip.ParseAddr(client)
+		source, err := member.source(address)
 		got := source.String()
 		if err != nil {
 			got = "refused"

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -55,8 +56,8 @@ func (h Host) Move(
 	}
 }
 
-// recoverFromMove boots a VM whose guest a failed move has ended, unless the other host has it. It returns nil if the
-// migration's status tells all. m is nil if the supervisor has died.
+// recoverFromMove boots a VM whose guest a failed move has ended, unless the other host has it or it was stopped. It
+// returns nil if the migration's status tells all. m is nil if the supervisor has exited.
 func (h Host) recoverFromMove(ctx context.Context, name string, m *v1.VirtualMachineMigration, how MoveOptions) error {
 	why := "its supervisor exited"
 	if m != nil {
@@ -66,24 +67,29 @@ func (h Host) recoverFromMove(ctx context.Context, name string, m *v1.VirtualMac
 		}
 		why = outcome.Message
 	}
-	err := h.awaitEnd(ctx, name)
-	if err == nil {
-		err = h.Start(ctx, name, nil, how.Progress)
-	}
+	result := "it has lost its memory, and boots here from its disks"
+	err := h.withVM(ctx, name,
+		func(c supervisor.Client) (bool, error) {
+			// Only the supervisor that is exiting has the move. Another was started by the watcher.
+			record, err := c.Dir.Load()
+			return err == nil && record.Move == nil, nil
+		},
+		func(dir store.VMDir, lock *os.File) error {
+			record, err1 := dir.Load()
+			intent, err2 := dir.Intent()
+			if err := cmp.Or(err1, err2); err != nil {
+				return err
+			}
+			if record.Move == nil || intent.State == store.Stopped || intent.State == store.Held {
+				result = "it is here, and not running"
+				return settleMove(ctx, dir, record.Move)
+			}
+			return h.start(ctx, dir, lock, record, how.Progress)
+		})
 	if err != nil {
 		return fmt.Errorf("the migration of VM %q was interrupted (%s): %w", name, why, err)
 	}
-	return fmt.Errorf("VM %q was not migrated (%s): it has lost its memory, and boots here from its disks", name, why)
-}
-
-// awaitEnd returns when a VM has ended.
-func (h Host) awaitEnd(ctx context.Context, name string) error {
-	for vm, err := range h.Watch(ctx, name) {
-		if err != nil || vm.Status.Phase.Ended() {
-			return err
-		}
-	}
-	return nil
+	return fmt.Errorf("VM %q was not migrated (%s): %s", name, why, result)
 }
 
 // prepareMove leaves a supervisor waiting on the other host, with all that does not change while the VM runs.
@@ -124,12 +130,17 @@ func (h Host) prepareMove(
 	if len(files) > 1 {
 		fmt.Fprintf(how.Progress, "%s: copying its image and any read-only volumes, which %s lacks\n", dir.Name(), how.To)
 	}
+	sent := dir.FilesChanged()
 	// A target that fails reads to the end, and then says why.
 	if err := store.SendFiles(ctx, target, files); err != nil {
 		return dir, request, nil, target.fail(ctx, err)
 	}
 	if _, err := target.call(ctx, nil); err != nil {
 		return dir, request, nil, err
+	}
+	if !dir.FilesChanged().Equal(sent) {
+		target.close()
+		return dir, request, nil, fmt.Errorf("VM %q was changed while its image was copied: try again", dir.Name())
 	}
 	stream, err = target.detach()
 	return dir, request, stream, err
@@ -215,6 +226,14 @@ func (h Host) filesFor(dir store.VMDir, offer *moveOffer, has receiveReply) (map
 		}
 	}
 	return files, nil
+}
+
+// checkNotMoving fails for a VM to which a change could be lost, because another host has it or is about to.
+func checkNotMoving(dir store.VMDir) error {
+	if record, err := dir.Load(); err == nil && record.Move != nil {
+		return fmt.Errorf("VM %q cannot be changed until its migration between hosts has ended", dir.Name())
+	}
+	return nil
 }
 
 // ErrMoved is wrapped by the error of starting a VM that another host has taken.

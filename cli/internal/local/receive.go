@@ -203,7 +203,7 @@ func (h Host) adoptStaged(dir store.VMDir, move *store.Move, offer *moveOffer, s
 			err = errors.Join(err, volume.Ensure(offered.Size))
 		}
 	}
-	return errors.Join(err, atomicfile.SyncDir(string(dir)))
+	return errors.Join(err, dir.PinCopies(), atomicfile.SyncDir(string(dir)))
 }
 
 func (h Host) launchIncoming(

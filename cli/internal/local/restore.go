@@ -142,6 +142,11 @@ func (h Host) checkRoomToRestore(vm *v1.VirtualMachine, m snapstore.Manifest) er
 }
 
 func (s Snapshots) restoreStopped(ctx context.Context, dir store.VMDir, lock *os.File, from *openSnapshot) error {
+	if record, err := dir.Load(); err == nil {
+		if err := settleMove(ctx, dir, record.Move); err != nil {
+			return err
+		}
+	}
 	before, err1 := dir.Load()
 	record, err2 := dir.Load()
 	if err := cmp.Or(err1, err2); err != nil {

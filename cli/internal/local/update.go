@@ -43,6 +43,9 @@ func (h Host) Update(ctx context.Context, u Update) (updated Updated, err error)
 	vm := u.Before
 	h.uid = vm.UID
 	dir, err := h.find(vm.Name)
+	if err == nil {
+		err = checkNotMoving(dir)
+	}
 	if err != nil {
 		return updated, err
 	}

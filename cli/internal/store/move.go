@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
+	"time"
 
 	"github.com/bellows-vm/bellows/internal/atomicfile"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
@@ -86,6 +88,28 @@ func (d VMDir) RemoveMoved(m *Move) error {
 		v, invalid := NamedVolume(d.Home(), name)
 		if invalid == nil && !v.Missing() && !v.MayBeUsed() {
 			err = errors.Join(err, v.Remove())
+		}
+	}
+	return err
+}
+
+// FilesChanged returns when a copy of a ConfigMap or Secret was last written.
+func (d VMDir) FilesChanged() (last time.Time) {
+	entries, _ := os.ReadDir(d.path(filesDir))
+	for _, e := range entries {
+		if info, err := e.Info(); err == nil && info.ModTime().After(last) {
+			last = info.ModTime()
+		}
+	}
+	return last
+}
+
+// PinCopies makes no copy follow the host's Secret, which on a VM's new host has nothing to do with it.
+func (d VMDir) PinCopies() (err error) {
+	entries, _ := os.ReadDir(d.path(filesDir))
+	for _, e := range entries {
+		if strings.HasSuffix(e.Name(), followsSuffix) {
+			err = errors.Join(err, os.Remove(d.Files(e.Name())), d.syncFiles())
 		}
 	}
 	return err

@@ -94,7 +94,7 @@ func (b *vmRun) serveQueue() {
 			b.startTarget(m)
 		}
 		if m.outgoing != nil {
-			m.outgoing.session.Close()
+			go m.outgoing.cancel(true)
 		}
 		return true
 	})

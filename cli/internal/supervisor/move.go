@@ -136,6 +136,13 @@ func (p *peer[L, R]) lose(why error) {
 	p.lost.Update(func(first *error) { *first = cmp.Or(*first, why) })
 }
 
+// failOnLoss ends any wait on a channel when the peer is lost, until the returned function is called.
+func (p *peer[L, R]) failOnLoss(channel net.Conn) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	p.lost.AfterFunc(ctx, func(err error) bool { return err != nil }, func() { _ = channel.SetDeadline(time.Now()) })
+	return cancel
+}
+
 // awaitLoss gives the peer time to close the control channel, which shows that it has the last state.
 func (p *peer[L, R]) awaitLoss() {
 	ctx, cancel := context.WithTimeout(context.Background(), moveSilence)

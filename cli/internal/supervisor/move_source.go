@@ -85,8 +85,16 @@ func (s *supervisor) handleMove(w http.ResponseWriter, r *http.Request) {
 	m := &migration{outgoing: out}
 	queued := s.serveMigration(w, r, m, out.Migration)
 	if !queued {
-		out.session.Close()
+		out.cancel(true)
 	}
+}
+
+// cancel ends a move that has certainly not happened. The target has removed its copy when it closes the channel, so
+// the next attempt finds the name free.
+func (o *outgoing) cancel(settled bool) {
+	o.local.Update(func(s *sourceState) { s.Abort, s.Settled = true, settled })
+	o.awaitLoss()
+	o.session.Close()
 }
 
 func (s *supervisor) fetchStream(ctx context.Context, out *outgoing) error {
@@ -99,7 +107,16 @@ func (s *supervisor) fetchStream(ctx context.Context, out *outgoing) error {
 	if err != nil {
 		return err
 	}
-	return out.connect(stream, yamux.Client)
+	if err := out.connect(stream, yamux.Client); err != nil {
+		return err
+	}
+	control, err := out.open(controlChannel)
+	if err != nil {
+		out.session.Close()
+		return fmt.Errorf("the connection between the hosts was closed: %w", err)
+	}
+	go out.exchange(control, s.notify)
+	return nil
 }
 
 // startMove makes m the active migration, or fails it.
@@ -137,12 +154,11 @@ func (b *vmRun) contactTarget(m *migration) error {
 		Versions: MoveVersions, PortRanges: append(used, next),
 		Incoming: runnerapi.Incoming{ID: m.attempt.ID, Secret: m.attempt.Secret, NoSharedRecord: true},
 	})
-	control, err1 := out.open(controlChannel)
-	packets, err2 := out.open(packetsChannel)
-	if err := cmp.Or(err1, err2); err != nil {
+	packets, err := out.open(packetsChannel)
+	if err != nil {
 		return fmt.Errorf("the connection between the hosts was closed: %w", err)
 	}
-	go out.exchange(control, b.notify)
+	var err1, err2 error
 	out.relay, err1 = b.network.RelayToTarget(packets)
 	out.listener, err2 = hostnet.ListenForRunners()
 	if err := cmp.Or(err1, err2); err != nil {
@@ -162,7 +178,9 @@ func (b *vmRun) contactTarget(m *migration) error {
 func (s *supervisor) beginMove(r MoveRequest) error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
-	if s.vm.Get().Generation != r.Generation {
+	if s.Repair != nil {
+		return errors.New("the VM was started for repair: restart it first")
+	} else if s.vm.Get().Generation != r.Generation {
 		return errors.New("the VM was changed while its image was copied: try again")
 	}
 	return s.saveRecord(func(record *store.Record) { record.Move = &r.Move })
@@ -294,12 +312,7 @@ func (b *vmRun) endMove(problem runnerapi.Problem) {
 	if out.listener != nil {
 		out.listener.Close()
 	}
-	// The target has removed its copy when it closes the channel, so that the next attempt finds the name free.
-	if out.local.Get().PortRanges != nil {
-		out.local.Update(func(s *sourceState) { s.Abort, s.Settled = true, err == nil })
-		out.awaitLoss()
-	}
-	out.session.Close()
+	out.cancel(err == nil)
 	out.relay.Wait()
 	b.report(b.current.observed.Get())
 	m.setPhase(v1.MigrationFailed, problem)
@@ -353,14 +366,12 @@ func (s *supervisor) sendHistory(out *outgoing) error {
 		return err
 	}
 	defer conn.Close()
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	out.lost.AfterFunc(ctx, func(err error) bool { return err != nil }, func() { _ = conn.SetDeadline(time.Now()) })
+	defer out.failOnLoss(conn)()
 	files := map[string]string{}
 	for _, path := range s.Dir.HistoryFiles() {
 		files[filepath.Base(path)] = path
 	}
-	err = store.SendFiles(ctx, conn, files)
+	err = store.SendFiles(context.Background(), conn, files)
 	// The target closes the channel when it has stored them.
 	_, _ = conn.Read(make([]byte, 1))
 	return err

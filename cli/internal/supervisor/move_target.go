@@ -46,8 +46,9 @@ func (s *supervisor) acceptSource(stream *os.File) error {
 	if err := in.connect(stream, yamux.Server); err != nil {
 		return err
 	}
-	// The move may wait in the source's queue. The stream closes if it never leaves that.
+	silent := time.AfterFunc(moveSilence, func() { in.session.Close() })
 	control, _, err := in.accept()
+	silent.Stop()
 	if err != nil {
 		in.lose(errors.New("the source did not start the migration"))
 		s.removeReceipt()
@@ -83,14 +84,17 @@ func (in *incoming) accept() (conn net.Conn, channel string, err error) {
 // relayToSource needs the network.
 func (s *supervisor) relayToSource() error {
 	in := s.incoming
-	ctx, cancel := context.WithTimeout(context.Background(), moveSilence)
+	// The move may wait in the source's queue.
+	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	source, err := in.remote.WaitFor(ctx, func(s sourceState) bool { return s.PortRanges != nil })
-	if err == nil {
-		_, err = MoveVersions.Negotiate(source.Versions)
+	in.lost.AfterFunc(ctx, func(err error) bool { return err != nil }, func() { in.session.Close(); cancel() })
+	s.stopping.AfterFunc(ctx, func(k stopKind) bool { return k != keepRunning }, cancel)
+	source, err := in.remote.WaitFor(ctx, func(s sourceState) bool { return s.PortRanges != nil || s.Abort })
+	if err != nil || source.Abort {
+		return cmp.Or(in.lost.Get(), errors.New("the migration was cancelled"))
 	}
-	if err != nil {
-		return cmp.Or(in.lost.Get(), err)
+	if _, err := MoveVersions.Negotiate(source.Versions); err != nil {
+		return err
 	}
 	packets, _, err := in.accept()
 	if err == nil {
@@ -112,6 +116,7 @@ func (s *supervisor) serveSource(r *runner) {
 			go func() {
 				defer conn.Close()
 				defer in.endHistory()
+				defer in.failOnLoss(conn)()
 				s.warnOf("cannot receive the VM's log", s.output.Replace(func() error {
 					return store.ReceiveFiles(conn, string(s.Dir))
 				}))
