@@ -7,9 +7,11 @@ package compose
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -67,7 +69,7 @@ func Load(ctx context.Context, files []File, o Options) (*manifest.Project, erro
 	project, err := load(ctx, files, o)
 	warnings := stop()
 	if err != nil {
-		return nil, err
+		return nil, withoutValues(err)
 	}
 	converted, err := Convert(project, os.DirFS("/"))
 	if err != nil {
@@ -75,6 +77,18 @@ func Load(ctx context.Context, files []File, o Options) (*manifest.Project, erro
 	}
 	converted.Warnings = append(warnings, converted.Warnings...)
 	return converted, nil
+}
+
+// quotedValue matches the end of those of compose-go's errors that quote a variable's value, or its line.
+var quotedValue = regexp.MustCompile(
+	`(?s)(unterminated quoted value|in variable name|Invalid template|escape any \$ with another \$).*`)
+
+// withoutValues keeps passwords out of an error, which may go to a log.
+func withoutValues(err error) error {
+	if !quotedValue.MatchString(err.Error()) {
+		return err
+	}
+	return errors.New(quotedValue.ReplaceAllString(err.Error(), "$1"))
 }
 
 func load(ctx context.Context, files []File, o Options) (*types.Project, error) {

@@ -123,7 +123,9 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 		"x-bellows: {sleeps: {}}": {`services.db.x-bellows: unknown field "sleeps"`},
 		"container_name: my-job":  {"would have the name my-job"},
 		"environment: [LATIN1]":   {`services.db.environment: "LATIN1" is not UTF-8`},
-		"imag: x":                 {"imag"},
+		"deploy: {x-bellows: {}}, volumes: [{type: volume, target: /d, x-bellows: {size: 1Gi}}]": {
+			"services.db.volumes[0].x-bellows: has no effect", "services.db.deploy.x-bellows: has no effect"},
+		"imag: x": {"imag"},
 	} {
 		_, err := read(t, withKeys(keys), Options{})
 		lines := strings.Split(fmt.Sprint(err), "\n")
@@ -137,6 +139,32 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 	const want = "volumes.a_b: it would have the name my-shop.a-b, as a-b does\nvolumes.a_b.driver: is not supported"
 	if fmt.Sprint(err) != want {
 		t.Errorf("got %v, want %s", err, want)
+	}
+}
+
+func TestSettingsForTheWholeProjectAreRefused(t *testing.T) {
+	_, err := read(t, "services: {a: {image: a}}\nx-other: 1\nx-bellows: {backup: {}}", Options{})
+	if !strings.HasPrefix(fmt.Sprint(err), "x-bellows: has no effect here") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnErrorSaysWhereAValueIsAndDoesNotShowIt(t *testing.T) {
+	want := func(where, keys string, o Options) {
+		t.Helper()
+		_, err := read(t, withKeys(keys), o)
+		if got := fmt.Sprint(err); !strings.Contains(got, where) || strings.Contains(got, "hunter") {
+			t.Errorf("{%s}: got %s, want %s and no value", keys, got, where)
+		}
+	}
+	want("services.db.environment.P", "environment: {P: 'hunter${'}", Options{})
+	path := filepath.Join(t.TempDir(), "bad.env")
+	for _, line := range []string{`P="hunter2`, "hunter2!", "P=hunter${"} {
+		if err := os.WriteFile(path, []byte(line), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		want(path, "env_file: "+path, Options{})
+		want(path, "", Options{EnvFiles: []string{path}})
 	}
 }
 

@@ -59,13 +59,18 @@ var advice = map[string]string{
 	"replicas":     "a service is one VM",
 }
 
-// refuseRest refuses each key of a section that is still set. Extensions are for other tools, and are allowed.
+// refuseRest refuses each key of a section that is still set. The extensions of other tools are allowed.
 func (p place) refuseRest(section any) {
 	for field, value := range reflect.ValueOf(section).Fields() {
 		key, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
 		empty := value.IsZero() || (value.Kind() == reflect.Map || value.Kind() == reflect.Slice) && value.Len() == 0
 		switch {
-		case empty, key == "-", !field.IsExported(), field.Type == reflect.TypeFor[types.Extensions]():
+		case empty, !field.IsExported():
+		case field.Type == reflect.TypeFor[types.Extensions]():
+			if value.MapIndex(reflect.ValueOf(extensionKey)).IsValid() {
+				p.at(extensionKey).refuse("has no effect here: put it in a service, or in a top-level volume")
+			}
+		case key == "-":
 		case field.Anonymous:
 			p.refuseRest(value.Interface())
 		case advice[key] != "":
@@ -76,15 +81,17 @@ func (p place) refuseRest(section any) {
 	}
 }
 
-// extension decodes a section's x-bellows, which holds what Compose has no key for.
+// extensionKey holds what Compose has no key for.
+const extensionKey = "x-bellows"
+
+// extension decodes a section's extensionKey.
 func (p place) extension(all types.Extensions, into any) {
-	const key = "x-bellows"
-	text, err := json.Marshal(all[key])
+	text, err := json.Marshal(all[extensionKey])
 	if err == nil {
 		err = yaml.UnmarshalStrict(text, into)
 	}
 	if err != nil {
 		_, cause, _ := strings.Cut(err.Error(), "json: ")
-		p.at(key).refuse("%s", cmp.Or(cause, err.Error()))
+		p.at(extensionKey).refuse("%s", cmp.Or(cause, err.Error()))
 	}
 }

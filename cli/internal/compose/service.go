@@ -54,7 +54,7 @@ func (c *converter) service(p place, config types.ServiceConfig) *v1.VirtualMach
 	s.disks()
 
 	x := serviceExtension{RootDiskSize: v1.Quantity(10 * units.GiB)}
-	s.extension(s.Extensions, &x)
+	s.extension(take(&s.Extensions), &x)
 	spec := &vm.Spec
 	spec.Autoscaling, spec.Sleep, spec.IOLimits, spec.Backup = x.Autoscaling, x.Sleep, x.IOLimits, x.Backup
 	spec.Guest.RootDisk.Size = x.RootDiskSize

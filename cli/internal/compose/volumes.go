@@ -37,7 +37,7 @@ func (c *converter) declareVolumes(all place) {
 			c.out.ExternalVolumes = append(c.out.ExternalVolumes, name)
 		}
 		var x volumeExtension
-		p.extension(volume.Extensions, &x)
+		p.extension(take(&volume.Extensions), &x)
 		if x.Size != nil {
 			claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: name}}
 			claim.Kind, claim.Spec.Resources.Requests = "PersistentVolumeClaim", corev1.ResourceList{"storage": *x.Size}
