@@ -92,7 +92,7 @@ func TestCopyingWhileStoppedLeavesTheVMAsItWas(t *testing.T) {
 	before, file := state(), filepath.Join(t.TempDir(), "file")
 	h.Do("cp", "vm:/root-file", file)
 	vmtest.Equal(t, "the copy", string(vmtest.Must(os.ReadFile(file))(t)), "kept\n")
-	for _, lost := range []string{"/memory/", "/scratch/"} {
+	for _, lost := range []string{"/memory/", "/scratch/", "/dev/shm/", "/dev/"} {
 		h.WantFailure(h.Try("", "cp", file, "vm:"+lost), 1, "read-only")
 	}
 	h.Check(os.Truncate(file, 800<<20))

@@ -203,6 +203,8 @@ type Workload struct {
 	Restart bool `json:"restart,omitempty"`
 	// Repair runs only Command with Args, or without a Command nothing, and none of the image's commands.
 	Repair bool `json:"repair,omitempty"`
+	// SealDev keeps files from being created under /dev, which is in memory.
+	SealDev bool `json:"sealDev,omitempty"`
 }
 
 // Size is what the guest has online.

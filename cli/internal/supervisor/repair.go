@@ -24,8 +24,9 @@ func (s *supervisor) applyRepair(d *runnerapi.Desired) {
 	m := &d.Machine
 	m.Workload.Command, m.Workload.Args, m.Workload.Repair, m.Workload.Restart = s.Repair.Command, nil, true, false
 	m.Readiness, d.Sleep.AfterIdle = nil, 0
+	// A file that is copied to one of these would be gone before the VM next starts.
+	m.Workload.SealDev = s.unrecorded
 	for i, disk := range m.Disks {
-		// A file that is copied to one of these would be gone before the VM next starts.
 		m.Disks[i].Sealed = s.unrecorded && (disk.Kind == runnerapi.EmptyDisk || disk.Kind == runnerapi.Tmpfs)
 	}
 }

@@ -5,6 +5,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log"
 	"os"
 	"os/signal"
@@ -134,6 +135,11 @@ func (a *agent) boot(b *guestapi.Boot) error {
 		spec, _ := w.Spec(nil, nil, "")
 		if err := disks.SetOwner(spec.User); err != nil {
 			return err
+		}
+		if b.Workload.SealDev {
+			if err := system.SealDev(); err != nil {
+				return fmt.Errorf("make /dev read-only: %w", err)
+			}
 		}
 		a.mounts.Store(disks)
 		if b.MaxHotplugMemory > 0 {

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -72,6 +73,16 @@ func Prepare() error {
 		return fmt.Errorf("raise the limit of open files: %w", err)
 	}
 	return loadModules()
+}
+
+// SealDev makes the kernel's file systems under /dev read-only. Their devices can still be written.
+func SealDev() (err error) {
+	for _, m := range kernelMounts {
+		if strings.HasPrefix(m.path, "/dev") {
+			err = errors.Join(err, unix.Mount("", m.path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|m.flags, ""))
+		}
+	}
+	return err
 }
 
 func loadModules() error {
