@@ -116,3 +116,43 @@ func TestApplyKeepsTheDataOfAVMFromTheRelease(t *testing.T) {
 	volume := regexp.MustCompile(`old-root-\w+`).FindString(h.Do(p.edit("image: app", "image: other")...))
 	wantParts(t, h.Try("", "run", "other", "-v", volume+":/old", "--", "cat", "/old/on-root").Stdout, "kept")
 }
+
+const withPassword = `
+apiVersion: vm.neon.tech/v1
+kind: VirtualMachine
+metadata: {name: vm}
+spec:
+  guest:
+    memorySlotSize: 128Mi
+    rootDisk: {image: busybox}
+    stopSignal: SIGUSR1
+    args: [sh, -c, "trap 'echo bye $P; exit' USR1; touch /dev/shm/up; sleep 9999 & wait"]
+    readinessProbe: {exec: {command: [test, -e, /dev/shm/up]}}
+    env: [{name: P, valueFrom: {secretKeyRef: {name: s, key: k}}}]
+---
+{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {k: first}}
+`
+
+func TestApplyAfterAnUpdateAndTwoRollbacks(t *testing.T) {
+	h := vmtest.New(t)
+	h.Image(vmtest.Busybox)
+	p := newProject(h, withPassword)
+	h.Do(p.edit()...)
+	apply := p.edit("first", "second")
+	h.DoManifest(p.text, "update", "vm")
+	// Neither of these is a boot.
+	h.Do("migrate", "vm")
+	h.Do("suspend", "vm")
+	h.Kill(h.Supervisor("vm"))
+	h.Do("start", "vm", "--wait")
+	wantParts(t, h.Do(apply...), "Secret/s in the environment: changed (hidden)", "vm: restarted")
+	vmtest.Equal(t, "a second apply", h.Do(apply...), "vm: unchanged")
+
+	h.Do(p.edit("second", "third")...)
+	h.Do("rollback", "vm")
+	h.Do("rollback", "vm")
+	h.DoManifest(withPassword, "update", "vm")
+	h.Do("restart", "vm", "--wait")
+	vmtest.Equal(t, "an apply after a restart", h.Do(p.edit("third", "first")...), "vm: unchanged")
+	vmtest.Equal(t, "the log", h.Do("logs", "vm"), "bye first\nbye second\nbye third\nbye second\nbye third")
+}

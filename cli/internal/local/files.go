@@ -97,6 +97,7 @@ func (p FilePlan) write(dir store.VMDir) (undo func() error, err error) {
 		if !has || existed && was.FollowsHost == now.FollowsHost && sameFiles(was.Files, now.Files) {
 			continue
 		}
+		now.Unread = was.Unread || existed && !isWatched(d) && !sameFiles(was.Files, now.Files)
 		written = append(written, d)
 		if err := dir.WriteCopy(p.vm, d, now); err != nil {
 			source, _ := d.FileSource()
@@ -105,6 +106,8 @@ func (p FilePlan) write(dir store.VMDir) (undo func() error, err error) {
 	}
 	return undo, nil
 }
+
+func isWatched(d v1.Disk) bool { return d.Watch != nil && *d.Watch }
 
 // refreshFiles gives a VM that has no supervisor the present values of the host's Secrets.
 func (h Host) refreshFiles(dir store.VMDir, vm *v1.VirtualMachine) error {

@@ -290,12 +290,12 @@ func isDown(vm *v1.VirtualMachine) bool {
 
 func shortDigest(digest string) string { return digest[:min(len(digest), len("sha256:")+12)] }
 
-// fileDifferences returns the ConfigMaps and Secrets whose content differs, of those that both revisions have.
+// fileDifferences returns the ConfigMaps and Secrets that both revisions have, and whose next content the guest lacks.
 func fileDifferences(current, next store.Revision) (all []Difference) {
 	for _, d := range next.VM.FileDisks() {
 		had, existed := current.Files[d.Name]
 		isNew := !slices.ContainsFunc(current.VM.FileDisks(), func(o v1.Disk) bool { return o.Name == d.Name })
-		if isNew || existed && sameFiles(had.Files, next.Files[d.Name].Files) {
+		if isNew || existed && !had.Unread && sameFiles(had.Files, next.Files[d.Name].Files) {
 			continue
 		}
 		source, _ := d.FileSource()
@@ -303,7 +303,7 @@ func fileDifferences(current, next store.Revision) (all []Difference) {
 		if d.MountPath != "" {
 			where = " at " + compact(d.MountPath)
 		}
-		difference := Difference{source + where, Hidden, Hidden, d.Watch == nil || !*d.Watch}
+		difference := Difference{source + where, Hidden, Hidden, !isWatched(d)}
 		if !slices.Contains(all, difference) {
 			all = append(all, difference)
 		}

@@ -114,6 +114,32 @@ func TestWhatAChangeNeeds(t *testing.T) {
 	}
 }
 
+func TestApplyNoticesFilesThatTheGuestHasNotRead(t *testing.T) {
+	h, dir := stored(t, true)
+	file := parsed(t, strings.NewReplacer("hunter2", "new", "hunter3", "new").Replace(applied))
+	want := func(when, differences string) {
+		t.Helper()
+		step, err := h.planVM(t.Context(), file.VMs[0], file, func() (builder.Image, error) {
+			return builder.Image{Digest: "old"}, nil
+		})
+		if err != nil || fmt.Sprint(step.Differences) != differences {
+			t.Errorf("%s: got %+v, %v, want %s", when, step, err, differences)
+		}
+	}
+	vm, err := h.Get(t.Context(), "db")
+	if err == nil {
+		_, err = h.Update(t.Context(), Update{Before: vm, Sources: file})
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	want("after an update", "[{Secret/s in the environment (hidden) (hidden) true}]")
+	if err := dir.MarkCopiesRead(vm); err != nil {
+		t.Fatal(err)
+	}
+	want("after a boot", "[]")
+}
+
 func TestAProjectIsCheckedBeforeAnyImageIsFetched(t *testing.T) {
 	h, _ := stored(t, true)
 	text := strings.Replace(applied, "{name: db}", "{name: a, annotations: {vm.neon.tech/depends-on: 'db,nobody'}}", 1)

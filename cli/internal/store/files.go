@@ -16,13 +16,15 @@ import (
 // Home returns the $BELLOWS_HOME that contains the directory.
 func (d VMDir) Home() string { return filepath.Dir(filepath.Dir(string(d))) }
 
-const filesDir, followsSuffix = "files", ".follows"
+const filesDir, followsSuffix, unreadSuffix = "files", ".follows", ".unread"
 
 // Copy is what a VM has of a ConfigMap or Secret.
 type Copy struct {
 	Files []guestapi.File
 	// FollowsHost means that no manifest supplied it, so that the host's Secret of its name replaces it.
 	FollowsHost bool
+	// Unread means that the guest booted with other files, and gets these only at its next boot.
+	Unread bool
 }
 
 // Files returns the directory with the files of one of a VM's FileDisks.
@@ -30,9 +32,9 @@ func (d VMDir) Files(disk string) string { return d.path(filepath.Join(filesDir,
 
 // ReadCopy returns an error that wraps fs.ErrNotExist if the disk has none.
 func (d VMDir) ReadCopy(disk v1.Disk) (Copy, error) {
-	files, err := datadir.Read(d.Files(disk.Name))
-	_, pinned := os.Stat(d.Files(disk.Name) + followsSuffix)
-	return Copy{Files: files, FollowsHost: pinned == nil}, err
+	dir := d.Files(disk.Name)
+	files, err := datadir.Read(dir)
+	return Copy{Files: files, FollowsHost: exists(dir + followsSuffix), Unread: exists(dir + unreadSuffix)}, err
 }
 
 // WriteCopy replaces a disk's files, durably.
@@ -44,18 +46,29 @@ func (d VMDir) WriteCopy(vm *v1.VirtualMachine, disk v1.Disk, c Copy) error {
 	if err := datadir.WriteDurably(dir, c.Files, disk.Secret != nil); err != nil {
 		return err
 	}
-	var err error
-	if c.FollowsHost {
-		err = os.WriteFile(dir+followsSuffix, nil, 0o600)
-	} else {
-		err = os.RemoveAll(dir + followsSuffix)
+	return errors.Join(setMarker(dir+followsSuffix, c.FollowsHost), setMarker(dir+unreadSuffix, c.Unread),
+		d.syncFiles(), d.mirrorInMemory(vm, disk, c.Files))
+}
+
+func setMarker(path string, set bool) error {
+	if set {
+		return os.WriteFile(path, nil, 0o600)
 	}
-	return errors.Join(err, d.syncFiles(), d.mirrorInMemory(vm, disk, c.Files))
+	return os.RemoveAll(path)
+}
+
+// MarkCopiesRead is called before the guest boots.
+func (d VMDir) MarkCopiesRead(vm *v1.VirtualMachine) (err error) {
+	for _, disk := range vm.FileDisks() {
+		err = errors.Join(err, setMarker(d.Files(disk.Name)+unreadSuffix, false))
+	}
+	return err
 }
 
 // RemoveCopy deletes a disk's files.
 func (d VMDir) RemoveCopy(disk v1.Disk) error {
-	return errors.Join(os.RemoveAll(d.Files(disk.Name)), os.RemoveAll(d.Files(disk.Name)+followsSuffix))
+	dir := d.Files(disk.Name)
+	return errors.Join(os.RemoveAll(dir), os.RemoveAll(dir+followsSuffix), os.RemoveAll(dir+unreadSuffix))
 }
 
 func (d VMDir) syncFiles() error {

@@ -37,6 +37,9 @@ func (s *supervisor) runOnce(restore *store.Restore) *runnerapi.Result {
 	b := &vmRun{supervisor: s, restoring: restore}
 	var err error
 	b.lastRunnerNumber, err = s.Dir.KeepRunnerWithDisk()
+	if boots := restore == nil && !s.arriving() && s.Dir.SuspendedSince().IsZero(); err == nil && boots {
+		err = s.Dir.MarkCopiesRead(s.vm.Get())
+	}
 	if err == nil {
 		b.current, err = s.startRunner(b.lastRunnerNumber)
 	}
