@@ -115,7 +115,10 @@ func TestCopyingWhileStoppedLeavesTheVMAsItWas(t *testing.T) {
 		t.Errorf("a partial file is left:\n%s", files)
 	}
 	h.Sh("vm", "rm /data/broken")
-	h.Do("restart", "vm")
+	// With Always, a killed supervisor would be replaced.
+	h.Do("stop", "vm")
+	h.DoManifest(strings.Replace(diagnosed, "Always", "Never", 1), "update", "vm")
+	h.Do("start", "vm")
 	awaitCondition(h, v1.ConditionAvailable, v1.ReasonRunning)
 	h.Do("suspend", "vm")
 	h.Kill(h.Supervisor("vm"))

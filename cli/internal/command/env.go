@@ -1,6 +1,7 @@
 package command
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -57,10 +58,18 @@ func readEnvFile(cmd *cobra.Command, path string) ([]environment.Line, error) {
 	return lines, nil
 }
 
+// takenInput is a standard input that a flag has used up.
+type takenInput struct{ io.Reader }
+
 // openInput opens a file, or standard input for -.
 func openInput(cmd *cobra.Command, path string) (io.ReadCloser, error) {
-	if path == "-" {
-		return io.NopCloser(cmd.InOrStdin()), nil
+	if path != "-" {
+		return os.Open(path)
 	}
-	return os.Open(path)
+	in := cmd.InOrStdin()
+	if _, taken := in.(takenInput); taken {
+		return nil, errors.New("standard input can be read only once")
+	}
+	cmd.SetIn(takenInput{in})
+	return io.NopCloser(in), nil
 }
