@@ -76,6 +76,9 @@ func (h Host) PlanApply(ctx context.Context, project *manifest.Project, o PlanOp
 	if err := errors.Join(err, h.checkProject(project)); err != nil {
 		return nil, err
 	}
+	for _, name := range unusedObjects(&project.File) {
+		fmt.Fprintf(cmp.Or(o.Progress, io.Discard), "warning: %s is not stored, as no VM in the file uses it\n", name)
+	}
 	plan := &Plan{Project: project.Name, sources: &project.File}
 	var problems []error
 	images := map[string]builder.Image{}

@@ -54,6 +54,20 @@ func (h Host) checkProject(project *manifest.Project) error {
 	return errors.Join(problems...)
 }
 
+// unusedObjects returns, as Kind/name, what an apply leaves out: a host keeps a file's objects only for its VMs.
+func unusedObjects(m *manifest.File) []string {
+	names := unusedSources(m)
+	for _, c := range m.Claims {
+		uses := func(vm *v1.VirtualMachine) bool {
+			return slices.ContainsFunc(vm.Spec.Disks, func(d v1.Disk) bool { return d.ClaimName(vm.Name) == c.Name })
+		}
+		if !slices.ContainsFunc(m.VMs, uses) {
+			names = append(names, "PersistentVolumeClaim/"+c.Name)
+		}
+	}
+	return names
+}
+
 func (h Host) checkSnapshotExists(name string) error {
 	if _, err := os.Stat(filepath.Join(string(store.Snapshots(h.Home)), name)); err != nil {
 		return fmt.Errorf("spec.restoreFrom: there is no snapshot named %q", name)

@@ -152,6 +152,20 @@ func TestAProjectIsCheckedBeforeAnyImageIsFetched(t *testing.T) {
 	}
 }
 
+func TestApplyNamesTheObjectsThatItLeavesOut(t *testing.T) {
+	const claim = "\n---\n{apiVersion: v1, kind: PersistentVolumeClaim, spec: {resources: {requests: {storage: 1Gi}}}, "
+	text := strings.Replace(applied, "watch: true, configMap: {name: c}", "persistentVolumeClaim: {claimName: a}", 1) +
+		claim + "metadata: {name: a}}" + claim + "metadata: {name: b}}"
+	project, said := &manifest.Project{File: *parsed(t, text)}, &strings.Builder{}
+	project.VMs[0].Spec.Guest.RootDisk.Image = "oci:" + t.TempDir()
+	_, _ = Host{Home: t.TempDir()}.PlanApply(t.Context(), project, PlanOptions{Progress: said}) // There is no image.
+	const want = "warning: ConfigMap/c is not stored, as no VM in the file uses it\n" +
+		"warning: PersistentVolumeClaim/b is not stored, as no VM in the file uses it\n"
+	if said.String() != want {
+		t.Errorf("got %s, want %s", said, want)
+	}
+}
+
 func TestAPlanRefusesWhatCannotStart(t *testing.T) {
 	t.Setenv("PATH", "")
 	step := func(name string) *Step {
