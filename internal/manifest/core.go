@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -30,23 +31,55 @@ func (r *reader) core(d *decoder, node *yaml.Node, kind string) field.ErrorList 
 		c := &corev1.ConfigMap{}
 		d.decode(node, c)
 		r.file.ConfigMaps = append(r.file.ConfigMaps, c)
-		return append(validateData("data", c.Data), validateData("binaryData", c.BinaryData)...)
+		return validateConfigMap(c)
 	case kindSecret:
 		s := &corev1.Secret{}
 		d.secret = true
 		d.decode(node, s)
 		r.file.Secrets = append(r.file.Secrets, s)
-		return append(validateData("data", s.Data), validateData("stringData", s.StringData)...)
+		return validateSecret(s)
 	default:
 		c := &corev1.PersistentVolumeClaim{}
 		d.decode(node, c)
 		r.file.Claims = append(r.file.Claims, c)
-		if size, given := c.Spec.Resources.Requests[corev1.ResourceStorage]; given && size.CmpInt64(int64(units.MiB)) < 0 {
-			return field.ErrorList{field.Invalid(field.NewPath("spec", "resources", "requests", "storage"), size.String(),
-				"must be a size such as 10Gi")}
-		}
-		return nil
+		return validateClaim(c)
 	}
+}
+
+// ValidateSources applies Read's rules to ConfigMaps, Secrets and claims that a program has put into a File.
+func (f *File) ValidateSources() error {
+	var problems []error
+	add := func(kind, name string, errs field.ErrorList) {
+		for _, err := range errs {
+			problems = append(problems, fmt.Errorf("%s/%s: %w", kind, name, err))
+		}
+	}
+	for _, c := range f.ConfigMaps {
+		add(kindConfigMap, c.Name, validateConfigMap(c))
+	}
+	for _, s := range f.Secrets {
+		add(kindSecret, s.Name, validateSecret(s))
+	}
+	for _, c := range f.Claims {
+		add(kindClaim, c.Name, validateClaim(c))
+	}
+	return errors.Join(problems...)
+}
+
+func validateConfigMap(c *corev1.ConfigMap) field.ErrorList {
+	return append(validateData("data", c.Data), validateData("binaryData", c.BinaryData)...)
+}
+
+func validateSecret(s *corev1.Secret) field.ErrorList {
+	return append(validateData("data", s.Data), validateData("stringData", s.StringData)...)
+}
+
+func validateClaim(c *corev1.PersistentVolumeClaim) field.ErrorList {
+	if size, given := c.Spec.Resources.Requests[corev1.ResourceStorage]; given && size.CmpInt64(int64(units.MiB)) < 0 {
+		return field.ErrorList{field.Invalid(field.NewPath("spec", "resources", "requests", "storage"), size.String(),
+			"must be a size such as 10Gi")}
+	}
+	return nil
 }
 
 func validateData[T string | []byte](name string, data map[string]T) (errs field.ErrorList) {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -187,7 +186,7 @@ func follow(ctx context.Context, b Backend, name string, uid types.UID) (<-chan 
 			case <-ctx.Done():
 			}
 		}
-		failed <- cmp.Or(context.Cause(ctx), errors.New("the VM was deleted"))
+		failed <- cmp.Or(context.Cause(ctx), ErrDeleted)
 	}()
 	return changes, failed
 }

@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/bellows-vm/bellows/cli/client"
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/local"
-	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-func applyCommand(host *local.Host) *cobra.Command {
+func applyCommand(c *client.Client) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "apply -f FILE", Short: "Make the host's VMs match a manifest or a Compose file", Args: cobra.NoArgs,
 		Long: `Make the host's VMs match a manifest or a Compose file.
@@ -32,23 +32,20 @@ changed. Settings that are not in the file, such as those of scale or run's flag
 	prune := cmd.Flags().Bool("prune", false, "remove the VMs that have left the file, and keep their volumes")
 	run := newPlanFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		project, err := files.read(cmd)
+		contents, err := files.read(cmd)
 		if err != nil {
 			return err
 		}
-		if *prune && project.Name == "" {
-			return usageError("--prune needs --project-name for a manifest on standard input")
-		}
-		plan, err := host.PlanApply(cmd.Context(), project, local.PlanOptions{Prune: *prune, Progress: cmd.ErrOrStderr()})
-		if err != nil {
-			return listProblems("nothing is changed, as the file cannot be applied", err)
-		}
-		return run.execute(cmd, host, plan)
+		plan, err := c.Apply(cmd.Context(), contents, client.ApplyOptions{
+			PlanOptions: run.options(cmd),
+			Project:     files.Name, Profiles: files.Profiles, EnvFiles: files.EnvFiles, Prune: *prune,
+		})
+		return run.finish(cmd, c, plan, err)
 	}
 	return cmd
 }
 
-func rollbackCommand(host *local.Host) *cobra.Command {
+func rollbackCommand(c *client.Client) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "rollback NAME", Short: "Return a VM to its spec and image from before the last apply", Args: oneName,
 		Long: `Return a VM to its spec and image from before the last apply that changed it.
@@ -60,11 +57,8 @@ A second rollback undoes the first.`,
 	}
 	run := newPlanFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		plan, err := host.PlanRollback(cmd.Context(), args[0], cmd.ErrOrStderr())
-		if err != nil {
-			return err
-		}
-		return run.execute(cmd, host, plan)
+		plan, err := c.Rollback(cmd.Context(), args[0], run.options(cmd))
+		return run.finish(cmd, c, plan, err)
 	}
 	return cmd
 }
@@ -73,45 +67,40 @@ A second rollback undoes the first.`,
 type planFlags struct {
 	dryRun, wait *bool
 	timeout      *time.Duration
-	output       *outputFormat
 }
 
 func newPlanFlags(cmd *cobra.Command) planFlags {
+	outputFlag(cmd)
 	return planFlags{
 		dryRun:  cmd.Flags().Bool("dry-run", false, "print the difference, and change no VM"),
 		wait:    cmd.Flags().Bool("wait", true, "wait until the VMs are ready"),
 		timeout: timeoutFlag(cmd, "how long to wait for each VM"),
-		output:  outputFlag(cmd),
 	}
 }
 
-func (f planFlags) execute(cmd *cobra.Command, host *local.Host, plan *local.Plan) (err error) {
-	out := cmd.OutOrStdout()
-	if f.output.structured() {
-		out = cmd.ErrOrStderr()
-		defer func() { err = errors.Join(err, f.output.print(cmd.OutOrStdout(), plan)) }()
+func (f planFlags) options(cmd *cobra.Command) client.PlanOptions {
+	return client.PlanOptions{
+		DryRun: *f.dryRun, NoWait: !*f.wait, Timeout: *f.timeout, Report: textOut(cmd),
+		Planned: func(plan *client.Plan) { printPlan(textOut(cmd), plan) },
 	}
-	printPlan(out, plan)
-	if *f.dryRun {
-		return nil
-	}
-	err = host.Execute(cmd.Context(), plan, local.ExecuteOptions{
-		Timeout: *f.timeout, NoWait: !*f.wait, Progress: out,
-		AwaitUpdate: func(before, requested *v1.VirtualMachine, changed []string) error {
-			return awaitUpdate(cmd, host, before, requested, changed)
-		},
-	})
-	if err != nil {
-		return explainFailure(plan, err)
+}
+
+// finish reports how far a plan has got.
+func (f planFlags) finish(cmd *cobra.Command, c *client.Client, plan *client.Plan, err error) error {
+	if plan == nil {
+		return err
+	} else if err != nil {
+		return errors.Join(explainFailure(plan, err), emit(cmd, plan))
 	}
 	warned := false
 	for _, s := range plan.Steps {
-		if vm, err := host.Get(cmd.Context(), s.Name); err == nil && s.State != "" && s.Action != local.ActionNone {
+		if vm, err := c.Get(cmd.Context(), s.Name); err == nil && !*f.dryRun && s.State != "" &&
+			s.Action != local.ActionNone {
 			warned = warned || warnOfEmulation(cmd, vm)
 			warnOfConditions(cmd, vm)
 		}
 	}
-	return nil
+	return emit(cmd, plan)
 }
 
 var actionTexts = map[local.Action]string{

@@ -9,10 +9,9 @@ import (
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/session"
-	"github.com/bellows-vm/bellows/proto/guestapi"
 )
 
-func execCommand(b backend.Backend) *cobra.Command {
+func execCommand(ops operations) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "exec NAME [-it] -- COMMAND...", Short: "Run a command in the VM, and exit with its exit code",
 		Example: "  bellows exec db -- nproc\n  bellows exec db -it -- psql",
@@ -31,22 +30,14 @@ func execCommand(b backend.Backend) *cobra.Command {
 		return fmt.Errorf("%w; put the command and its flags after --", err)
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		vm, err := liveVM(cmd.Context(), b, args[0])
-		if err != nil {
-			return err
-		}
-		request, stdio := guestapi.Exec{User: *user}, session.Stdio{Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()}
-		for _, word := range args[1:] {
-			request.Command = append(request.Command, []byte(word))
+		how := backend.ExecOptions{
+			Command: args[1:], User: *user, Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), Terminal: *terminal,
 		}
 		if *interactive {
-			stdio.In = os.Stdin
+			how.Stdin = os.Stdin
 		}
-		if *terminal {
-			request.Terminal = new(session.WindowSize())
-		}
-		exit, err := session.Exec(cmd.Context(), b.Runner(vm), request, stdio)
-		if err == nil && exit.Code != 0 {
+		err := ops.Exec(cmd.Context(), args[0], how)
+		if exit, is := errors.AsType[*backend.ExitError](err); is {
 			return exitError{exit.Code, exit.Message}
 		}
 		return err
@@ -65,7 +56,7 @@ func consoleCommand(b backend.Backend) *cobra.Command {
 				return err
 			}
 			if vm.Status.PodName == "" || vm.Status.Phase.Ended() {
-				return notRunning(vm)
+				return backend.NotRunning(vm)
 			}
 			fmt.Fprintf(cmd.ErrOrStderr(), "Attached to the console of %s. Ctrl-] detaches.\n", vm.Name)
 			defer fmt.Fprintln(cmd.ErrOrStderr())

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -86,7 +87,7 @@ func parseBounds(g *v1.Guest, cpus, memory string) (change backend.AutoscalingCh
 func checkScalable(vm *v1.VirtualMachine) error {
 	if g := &vm.Spec.Guest; g.CPUs.Min == g.CPUs.Max && g.MemorySlots.Min == g.MemorySlots.Max {
 		return fmt.Errorf("VM %q has only one size, %s: create it with a range, such as --cpus 0.25:2 --memory 512Mi:4Gi",
-			vm.Name, format.Size(g.Size()))
+			cmp.Or(vm.Name, vm.GenerateName), format.Size(g.Size()))
 	}
 	return nil
 }

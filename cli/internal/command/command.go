@@ -4,20 +4,14 @@ package command
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"iter"
 	"runtime"
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/format"
 	"github.com/bellows-vm/bellows/internal/version"
-	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 //go:generate go run ../genreference ../../../docs/reference/cli.md
@@ -30,56 +24,19 @@ func oneName(_ *cobra.Command, args []string) error {
 	return nil
 }
 
-// liveVM returns the VM, or an error unless it has booted and has not exited.
-func liveVM(ctx context.Context, b backend.Backend, name string) (*v1.VirtualMachine, error) {
-	vm, err := b.Get(ctx, name)
-	if err == nil && !vm.Status.Phase.Live() {
-		return nil, notRunning(vm)
-	}
-	return vm, err
-}
-
-func notRunning(vm *v1.VirtualMachine) error {
-	return fmt.Errorf("VM %q is not running: %s", vm.Name, format.Availability(vm))
-}
-
-var errVMDeleted = errors.New("the VM was deleted")
-
-// watchVM yields a VM at each change, and fails if another VM takes its name.
-func watchVM(ctx context.Context, b backend.Backend, first *v1.VirtualMachine) iter.Seq2[*v1.VirtualMachine, error] {
-	return func(yield func(*v1.VirtualMachine, error) bool) {
-		for vm, err := range b.Watch(ctx, first.Name) {
-			if err == nil {
-				err = backend.CheckSame(first.UID, vm)
-			}
-			if !yield(vm, err) {
-				return
-			}
-		}
-	}
-}
-
-func condition(vm *v1.VirtualMachine, kind string) *metav1.Condition {
-	return meta.FindStatusCondition(vm.Status.Conditions, kind)
-}
-
 // report prints a command's result for one VM, image or volume.
 func report(cmd *cobra.Command, name, format string, args ...any) {
 	fmt.Fprintf(textOut(cmd), "%s: %s\n", name, fmt.Sprintf(format, args...))
 }
 
-// notify is like report for progress and side notes, which go to standard error.
+// notes is where progress, side notes and warnings go.
+func notes(cmd *cobra.Command) format.Notes { return format.Notes{Writer: cmd.ErrOrStderr()} }
+
 func notify(cmd *cobra.Command, name, format string, args ...any) {
-	fmt.Fprintf(cmd.ErrOrStderr(), "%s: %s\n", name, fmt.Sprintf(format, args...))
+	notes(cmd).Notify(name, format, args...)
 }
-
-func warnf(cmd *cobra.Command, format string, args ...any) { warn(cmd, fmt.Sprintf(format, args...)) }
-
-func warn(cmd *cobra.Command, warnings ...string) {
-	for _, w := range warnings {
-		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", w)
-	}
-}
+func warnf(cmd *cobra.Command, format string, args ...any) { notes(cmd).Warnf(format, args...) }
+func warn(cmd *cobra.Command, warnings ...string)          { notes(cmd).Warn(warnings...) }
 
 // group returns a command that has only subcommands.
 func group(name, short string, members ...*cobra.Command) *cobra.Command {

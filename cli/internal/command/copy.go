@@ -10,14 +10,13 @@ import (
 	"strings"
 	"time"
 
-	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-	"github.com/bellows-vm/bellows/proto/runnerapi"
-
 	"github.com/spf13/cobra"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/local"
 	"github.com/bellows-vm/bellows/cli/internal/session"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
+	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
 // cleanupTimeout is how long an interrupted copy has to remove its partial file.
@@ -73,9 +72,9 @@ On one host the VM may be stopped. Its guest is then booted for the copy, with n
 		case onHost && vm.Status.Phase.Ended():
 			return host.WithStoppedGuest(cmd.Context(), vm.Name, cmd.ErrOrStderr(), transfer)
 		case onHost && vm.Status.Reason() == v1.ReasonRestarting:
-			return fmt.Errorf("%w; stop it, and cp works", notRunning(vm))
+			return fmt.Errorf("%w; stop it, and cp works", backend.NotRunning(vm))
 		default:
-			return notRunning(vm)
+			return backend.NotRunning(vm)
 		}
 	}
 	return cmd

@@ -8,12 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/events"
 	"github.com/bellows-vm/bellows/cli/internal/format"
 )
 
-func eventsCommand(b backend.Backend) *cobra.Command {
+func eventsCommand(ops operations) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "events [NAME]", Short: "Show what has happened to a VM, or to every VM, and why", Args: cobra.MaximumNArgs(1),
 		Long: `Show what has happened to a VM, or to every VM, and why, oldest first.
@@ -30,7 +29,7 @@ With -o json the output is an array, or with --follow one object for each event.
 		}
 		printer := eventPrinter{vmTable{out: cmd.OutOrStdout(), format: *output}}
 		if *follow {
-			for batch, err := range query.Follow(cmd.Context(), b) {
+			for batch, err := range query.Follow(cmd.Context(), ops) {
 				if err == nil {
 					err = printer.print(batch)
 				}
@@ -40,7 +39,7 @@ With -o json the output is an array, or with --follow one object for each event.
 			}
 			return nil
 		}
-		switch all, err := query.List(cmd.Context(), b); {
+		switch all, err := query.List(cmd.Context(), ops); {
 		case err != nil && len(all) == 0:
 			return err
 		case output.structured():

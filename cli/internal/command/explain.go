@@ -34,7 +34,7 @@ func explainCommand(b backend.Backend) *cobra.Command {
 	}
 	output, last := outputFlag(cmd), cmd.Flags().Uint("last", 8, "how many decisions to show")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		vm, err := liveVM(cmd.Context(), b, args[0])
+		vm, err := backend.LiveVM(cmd.Context(), b, args[0])
 		if err != nil {
 			return err
 		}
@@ -110,7 +110,7 @@ func explain(out io.Writer, vm *v1.VirtualMachine, e *runnerapi.Explanation) err
 		row("Squeezed:", "to at most %s, because VM %s needs the capacity on node %s", format.Size(s.Size), s.For, s.Node)
 	}
 	for _, kind := range []string{v1.ConditionResizePending, v1.ConditionResizeFailed} {
-		if c := condition(vm, kind); c != nil {
+		if c := backend.Condition(vm, kind); c != nil {
 			row(kind+":", "%s", c.Message)
 		}
 	}

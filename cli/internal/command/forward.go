@@ -70,7 +70,7 @@ An empty LOCAL picks a free port. A migration resets open connections; new ones 
 			}
 			all = append(all, f)
 		}
-		vm, err := liveVM(cmd.Context(), b, args[0])
+		vm, err := backend.LiveVM(cmd.Context(), b, args[0])
 		if err != nil {
 			return err
 		}
@@ -110,7 +110,7 @@ func forward(ctx context.Context, b backend.Backend, first *v1.VirtualMachine, p
 		err = backend.CheckSame(first.UID, vm)
 	}
 	if err == nil && !vm.Status.Phase.Live() {
-		err = notRunning(vm)
+		err = backend.NotRunning(vm)
 	}
 	var guest session.Connection
 	if err == nil {

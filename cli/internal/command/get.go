@@ -17,7 +17,7 @@ import (
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-func getCommand(b backend.Backend) *cobra.Command {
+func getCommand(b backend.Backend, ops operations) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "get NAME", Short: "Show a VM", Args: oneName, Example: "  bellows get db -o yaml\n  bellows get db --watch",
 	}
@@ -26,7 +26,7 @@ func getCommand(b backend.Backend) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		table := &vmTable{out: cmd.OutOrStdout(), format: *output, cluster: inCluster(b)}
 		if *watch {
-			for vm, err := range b.Watch(cmd.Context(), args[0]) {
+			for vm, err := range ops.Watch(cmd.Context(), args[0]) {
 				if err == nil {
 					err = table.print(backend.Event{VM: vm})
 				}
@@ -36,7 +36,7 @@ func getCommand(b backend.Backend) *cobra.Command {
 			}
 			return nil
 		}
-		switch vm, err := b.Get(cmd.Context(), args[0]); {
+		switch vm, err := ops.Get(cmd.Context(), args[0]); {
 		case err != nil:
 			return err
 		case output.structured():

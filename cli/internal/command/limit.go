@@ -2,7 +2,6 @@ package command
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -12,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
-	"github.com/bellows-vm/bellows/internal/translate"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -59,7 +57,7 @@ func limitCommand(b backend.Backend) *cobra.Command {
 		}
 		vm, err := b.Apply(ctx, before.Name, change)
 		if err == nil && *wait {
-			vm, err = awaitLimits(ctx, b, vm, before.Spec.IOLimits)
+			vm, err = operationsOn(b, cmd.ErrOrStderr()).AwaitLimits(ctx, vm, before.Spec.IOLimits)
 		}
 		if err != nil {
 			return nil, err
@@ -67,36 +65,6 @@ func limitCommand(b backend.Backend) *cobra.Command {
 		report(cmd, vm.Name, "%s", cmp.Or(formatLimits(vm.Spec.IOLimits), "no limits"))
 		return vm, nil
 	})
-}
-
-// awaitLimits waits until the limits in requested are enforced. A stopped VM gets them at its next boot. If
-// they cannot be enforced, it restores the earlier ones.
-func awaitLimits(
-	ctx context.Context, b backend.Backend, requested *v1.VirtualMachine, earlier *v1.IOLimits,
-) (*v1.VirtualMachine, error) {
-	if !requested.Status.Phase.Live() {
-		return requested, nil
-	}
-	want := translate.RunnerLimits(requested.Spec.IOLimits)
-	for vm, err := range watchVM(ctx, b, requested) {
-		if err != nil {
-			return nil, err
-		}
-		switch failure := condition(vm, v1.ConditionIOLimitsNotEnforced); {
-		case vm.Generation < requested.Generation:
-		case translate.RunnerLimits(vm.Spec.IOLimits) != want:
-			return nil, fmt.Errorf("the limits of VM %q were changed again while waiting", vm.Name)
-		case !vm.Status.Phase.Live(), translate.RunnerLimits(vm.Status.IOLimits) == want:
-			return vm, nil
-		case failure != nil && failure.ObservedGeneration >= requested.Generation:
-			if _, err := b.Apply(ctx, vm.Name, backend.IOLimitsTo(earlier)); err != nil {
-				return nil, fmt.Errorf("the limits of VM %q are not enforced (%s), and cannot be reverted: %w",
-					vm.Name, failure.Message, err)
-			}
-			return nil, fmt.Errorf("VM %q keeps its earlier limits: %s", vm.Name, failure.Message)
-		}
-	}
-	return nil, errVMDeleted
 }
 
 // formatLimits returns "" if there are no limits.

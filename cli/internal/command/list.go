@@ -33,7 +33,7 @@ func filterFlags(cmd *cobra.Command, b backend.Backend) *backend.Filter {
 	return f
 }
 
-func lsCommand(b backend.Backend) *cobra.Command {
+func lsCommand(b backend.Backend, ops operations) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "ls", Aliases: []string{"list", "ps"}, Short: "List the VMs", Args: cobra.NoArgs,
 		Example: "  bellows ls -o wide\n  bellows ls -l tier=db --watch",
@@ -53,7 +53,7 @@ func lsCommand(b backend.Backend) *cobra.Command {
 			}
 			return nil
 		}
-		vms, err := b.List(cmd.Context(), *filter)
+		vms, err := ops.List(cmd.Context(), *filter)
 		if err != nil && len(vms) == 0 {
 			return err
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 )
 
-func logsCommand(b backend.Backend) *cobra.Command {
+func logsCommand(ops operations) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "logs NAME", Short: "Print the workload's output", Args: oneName,
 		Example: "  bellows logs db -f --tail 20\n  bellows logs db --since 10m --timestamps",
@@ -32,9 +32,9 @@ func logsCommand(b backend.Backend) *cobra.Command {
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if !*trace {
-			return b.Logs(cmd.Context(), args[0], cmd.OutOrStdout(), o)
+			return ops.Logs(cmd.Context(), args[0], cmd.OutOrStdout(), o)
 		}
-		vm, err := b.Get(cmd.Context(), args[0])
+		vm, err := ops.Get(cmd.Context(), args[0])
 		if err != nil {
 			return err
 		} else if vm.Status.LastPanic == "" {

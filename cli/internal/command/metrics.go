@@ -54,7 +54,7 @@ With --listen, /targets lists the VMs for Prometheus's http_sd_configs.`,
 func scrape(ctx context.Context, b backend.Backend, name string, out io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
 	defer cancel()
-	vm, err := liveVM(ctx, b, name)
+	vm, err := backend.LiveVM(ctx, b, name)
 	if err != nil {
 		return err
 	}

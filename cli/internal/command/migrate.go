@@ -6,12 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"math"
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/format"
@@ -21,7 +19,7 @@ import (
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
-func migrateCommand(b backend.Backend) *cobra.Command {
+func migrateCommand(b backend.Backend, ops operations) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "migrate NAME", Short: "Live-migrate a VM to a new runner, keeping its connections open", Args: oneName,
 		Long: `Live-migrate a VM to a new runner, keeping its connections open. In a cluster, only
@@ -62,91 +60,60 @@ Ctrl-C cancels the migration, unless it has passed its commit point.`,
 		if *timeout <= 0 {
 			return usageError("--timeout must be more than zero")
 		}
-		migrate, err := migrator(cmd, b, node, publish)
+		how := backend.MigrateOptions{To: node, Spec: v1.VirtualMachineMigrationSpec{
+			Incremental: incremental, AutoConverge: autoConverge, MaxBandwidth: v1.Quantity(limit),
+			CompletionTimeout: int32(min(math.Ceil(timeout.Seconds()), math.MaxInt32)), AllowPostCopy: *postCopy,
+		}}
+		if !inCluster(b) {
+			how.Publish, err = parseMove(node, publish)
+		}
 		if err != nil {
 			return err
 		}
-		vm, err := liveVM(cmd.Context(), b, args[0])
+		vm, err := backend.LiveVM(cmd.Context(), b, args[0])
 		if err != nil {
 			return err
 		}
-		m := &v1.VirtualMachineMigration{TypeMeta: v1.TypeMeta(v1.KindVirtualMachineMigration),
-			Spec: v1.VirtualMachineMigrationSpec{
-				VMName: vm.Name, Incremental: incremental, AutoConverge: autoConverge, MaxBandwidth: v1.Quantity(limit),
-				CompletionTimeout: int32(min(math.Ceil(timeout.Seconds()), math.MaxInt32)),
-			}}
-		m.GenerateName, m.Spec.AllowPostCopy = vm.Name+"-", *postCopy
-		if node != "" && inCluster(b) {
-			m.Spec.NodeAffinity = v1.OnNode(node)
+		bar := progressBar(cmd)
+		how.Observe = func(m *v1.VirtualMachineMigration) {
+			what, percent := format.Copying(m.Status.Info.RAM, m.Status.Info.Disk)
+			bar.Describe(cmp.Or(what, backend.MigrationOutcome(m)))
+			_ = bar.Set(percent)
 		}
-		m, err = followMigration(cmd, migrate, m)
-		if cmd.Context().Err() != nil {
+		m, err := ops.Migrate(cmd.Context(), vm.Name, how)
+		_ = bar.Clear()
+		switch {
+		case m == nil:
+		case cmd.Context().Err() != nil:
 			return awaitCancellation(cmd, b, vm, m)
-		} else if err != nil {
-			return err
+		case m.Status.Phase.Ended() && output.structured():
+			return errors.Join(err, emit(cmd, m))
+		case err == nil:
+			reportMigration(cmd.OutOrStdout(), m)
 		}
-		return reportMigration(cmd.OutOrStdout(), m, *output)
+		return err
 	}
 	return cmd
 }
 
-type migrateFunc = func(context.Context, *v1.VirtualMachineMigration) iter.Seq2[*v1.VirtualMachineMigration, error]
-
-// migrator returns how to start a migration for the flags --to and --publish.
-func migrator(cmd *cobra.Command, b backend.Backend, to string, publish []string) (migrateFunc, error) {
-	host, onOneHost := b.(*local.Host)
+// parseMove checks the flags --to and --publish on one host.
+func parseMove(to string, publish []string) ([]v1.Publication, error) {
 	if to == "" && publish != nil {
 		return nil, usageError("--publish needs --to")
-	} else if to == "" || !onOneHost {
-		return b.Migrate, nil
-	}
-	destination, err := local.ParseDestination(to)
-	if err != nil {
+	} else if _, err := local.ParseDestination(to); to != "" && err != nil {
 		return nil, usageError("--to: %v", err)
 	}
-	how := local.MoveOptions{To: destination, Progress: cmd.ErrOrStderr()}
-	how.Publish, err = parsePublications(publish)
-	return func(ctx context.Context, m *v1.VirtualMachineMigration) iter.Seq2[*v1.VirtualMachineMigration, error] {
-		return host.Move(ctx, m, how)
-	}, err
-}
-
-// followMigration returns the last state of the migration that it saw, also with an error.
-func followMigration(
-	cmd *cobra.Command, migrate migrateFunc, request *v1.VirtualMachineMigration,
-) (*v1.VirtualMachineMigration, error) {
-	bar := progressBar(cmd)
-	defer bar.Clear() //nolint:errcheck // It only wipes the line.
-	last := request
-	for m, err := range migrate(cmd.Context(), request) {
-		if err != nil || m.Status.Phase.Ended() {
-			return cmp.Or(m, last), err
-		}
-		if queued(m) && !queued(last) {
-			notify(cmd, m.Spec.VMName, "waiting for an earlier migration to end")
-		}
-		last = m
-		what, percent := format.Copying(m.Status.Info.RAM, m.Status.Info.Disk)
-		bar.Describe(cmp.Or(what, outcome(m)))
-		_ = bar.Set(percent)
-	}
-	return last, errors.New("the migration was deleted")
-}
-
-// queued reports whether a migration waits for an earlier one of the same VM.
-func queued(m *v1.VirtualMachineMigration) bool {
-	c := meta.FindStatusCondition(m.Status.Conditions, v1.ConditionComplete)
-	return c != nil && c.Reason == v1.ReasonWaitingForMigration
+	return parsePublications(publish)
 }
 
 // awaitCancellation waits for an interrupted migration to end, and reports where the VM is.
 func awaitCancellation(
 	cmd *cobra.Command, b backend.Backend, before *v1.VirtualMachine, m *v1.VirtualMachineMigration,
 ) error {
-	if queued(m) {
+	if backend.Queued(m) {
 		return exitError{exitInterrupted, "the migration was cancelled before it started"}
 	}
-	for vm, err := range watchVM(context.WithoutCancel(cmd.Context()), b, before) {
+	for vm, err := range backend.WatchVM(context.WithoutCancel(cmd.Context()), b, before) {
 		switch {
 		case err != nil:
 			return err
@@ -158,42 +125,22 @@ func awaitCancellation(
 		case vm.Status.Phase.Live():
 			return exitError{exitInterrupted, "it was too late to cancel: the VM has migrated to " + vm.Status.PodName}
 		default:
-			return notRunning(vm)
+			return backend.NotRunning(vm)
 		}
 	}
 	return exitError{code: exitInterrupted}
 }
 
-func outcome(m *v1.VirtualMachineMigration) string {
-	if c := meta.FindStatusCondition(m.Status.Conditions, v1.ConditionComplete); c != nil {
-		return c.Message
-	}
-	return "starting"
-}
-
-func reportMigration(out io.Writer, m *v1.VirtualMachineMigration, output outputFormat) error {
-	if output != "" {
-		if err := output.print(out, m); err != nil {
-			return err
-		}
-	}
+func reportMigration(out io.Writer, m *v1.VirtualMachineMigration) {
 	s := m.Status
-	if c := meta.FindStatusCondition(s.Conditions, v1.ConditionComplete); c != nil && c.Reason == supervisor.ReasonMoved {
-		return fmt.Errorf("%s: %s", m.Spec.VMName, c.Message)
-	} else if s.Phase != v1.MigrationSucceeded {
-		return fmt.Errorf("VM %q was not migrated: %s", m.Spec.VMName, outcome(m))
+	from, to := s.SourceNode, s.TargetNode
+	if from == to {
+		from, to = s.SourcePodName, s.TargetPodName
 	}
-	if output == "" {
-		from, to := s.SourceNode, s.TargetNode
-		if from == to {
-			from, to = s.SourcePodName, s.TargetPodName
-		}
-		detail := fmt.Sprintf("paused for %d ms (%d MiB of memory, %d MiB of disk)",
-			s.Info.DowntimeMs, s.Info.RAM.Transferred>>20, s.Info.Disk.Transferred>>20)
-		if s.Info.RAM.Transferred == 0 {
-			detail = fmt.Sprintf("while suspended (%d MiB of snapshot and disks)", s.Info.Disk.Transferred>>20)
-		}
-		fmt.Fprintf(out, "%s: migrated from %s to %s in %d ms, %s\n", m.Spec.VMName, from, to, s.Info.TotalTimeMs, detail)
+	detail := fmt.Sprintf("paused for %d ms (%d MiB of memory, %d MiB of disk)",
+		s.Info.DowntimeMs, s.Info.RAM.Transferred>>20, s.Info.Disk.Transferred>>20)
+	if s.Info.RAM.Transferred == 0 {
+		detail = fmt.Sprintf("while suspended (%d MiB of snapshot and disks)", s.Info.Disk.Transferred>>20)
 	}
-	return nil
+	fmt.Fprintf(out, "%s: migrated from %s to %s in %d ms, %s\n", m.Spec.VMName, from, to, s.Info.TotalTimeMs, detail)
 }

@@ -11,8 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/bellows-vm/bellows/cli/client"
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/local"
+	"github.com/bellows-vm/bellows/cli/internal/project"
 	"github.com/bellows-vm/bellows/internal/dirs"
 	"github.com/bellows-vm/bellows/internal/version"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -42,6 +44,7 @@ type Program struct {
 	Root      *cobra.Command
 	backend   backend.Backend
 	snapshots backend.Snapshots
+	ops       operations
 	// connect initializes the backend after the flags are parsed.
 	connect func() error
 }
@@ -68,14 +71,14 @@ func (p Program) add(section string, commands ...*cobra.Command) {
 
 // finish adds the commands that work on any backend.
 func (p Program) finish() {
-	root, b := p.Root, p.backend
+	root, b, ops := p.Root, p.backend, p.ops
 	root.Version, root.SilenceErrors, root.SilenceUsage = version.Version, true, true
-	p.add(inspectGroup, lsCommand(b), getCommand(b), topCommand(b), logsCommand(b), eventsCommand(b), explainCommand(b),
-		waitCommand(b))
-	p.add(changeGroup, scaleCommand(b), autoscaleCommand(b), limitCommand(b), migrateCommand(b), suspendCommand(b),
-		resumeCommand(b))
+	p.add(inspectGroup, lsCommand(b, ops), getCommand(b, ops), topCommand(b), logsCommand(ops), eventsCommand(ops),
+		explainCommand(b), waitCommand(ops))
+	p.add(changeGroup, scaleCommand(ops), autoscaleCommand(b), limitCommand(b), migrateCommand(b, ops),
+		suspendCommand(b, ops), resumeCommand(ops))
 	p.add(snapshotGroup, snapshotCommands{p}.all()...)
-	p.add(accessGroup, execCommand(b), consoleCommand(b), cpCommand(b), portForwardCommand(b), sshConfigCommand(b),
+	p.add(accessGroup, execCommand(ops), consoleCommand(b), cpCommand(b), portForwardCommand(b), sshConfigCommand(b),
 		sshProxyCommand(b))
 	p.add(otherGroup, doctorCommand(b), offline(validateCommand(b)), versionCommand(p))
 	p.completeNames()
@@ -118,10 +121,15 @@ func (p Program) Run(args []string) int {
 	p.Root.SetArgs(args)
 	cmd, err := p.Root.ExecuteContextC(ctx)
 	exit, chosen := errors.AsType[exitError](err)
+	failed, neverStarted := errors.AsType[*client.StartError](err)
 	switch {
 	case err == nil:
 		return 0
 	case chosen:
+	case neverStarted:
+		exit = exitError{max(exitCode(failed.VM), exitFailure), err.Error()}
+	case errors.As(err, new(project.UsageError)):
+		exit = exitError{exitUsage, err.Error()}
 	case ctx.Err() != nil:
 		return exitInterrupted
 	case !parsed:
@@ -137,16 +145,16 @@ func (p Program) Run(args []string) int {
 
 // Bellows returns the program for one host.
 func Bellows() Program {
-	host := &local.Host{}
-	p := Program{backend: host, connect: func() error { return findHome(host) }, Root: &cobra.Command{
+	host, c := &local.Host{}, &client.Client{}
+	p := Program{backend: host, ops: c, connect: func() error { return openHost(host, c) }, Root: &cobra.Command{
 		Use: "bellows", Short: "Run container images as VMs that grow, shrink, migrate and sleep with their connections open",
 		Example: "  bellows doctor\n" +
 			"  bellows run postgres:17 --name db -e POSTGRES_PASSWORD=secret -p 5432 --detach\n  bellows top",
 	}}
 	snapshots := local.Snapshots{Host: host, Notes: os.Stderr}
 	p.snapshots = snapshots
-	p.add(lifecycleGroup, runCommand(host), applyCommand(host), rollbackCommand(host), startCommand(host),
-		stopCommand(host), restartCommand(host), rmCommand(host), imageCommand(host), volumeCommand(host), secretCommand(host))
+	p.add(lifecycleGroup, runCommand(host, c), applyCommand(c), rollbackCommand(c), startCommand(c),
+		stopCommand(c), restartCommand(c), rmCommand(c), imageCommand(host), volumeCommand(host), secretCommand(host))
 	p.add(inspectGroup, metricsCommand(host))
 	p.add(changeGroup, updateCommand(snapshots))
 	p.finish()
@@ -193,7 +201,8 @@ func Kubectl(b ClusterBackend) Program {
 	context := flags.String(contextFlag, "", "the kubeconfig's context (default: its current one)")
 	namespace := flags.StringP("namespace", "n", "", "the namespace of the VMs (default: the context's)")
 	p := Program{
-		Root: root, backend: b, snapshots: b, connect: func() error { return b.Connect(*kubeconfig, *context, *namespace) },
+		Root: root, backend: b, snapshots: b, ops: operationsOn(b, os.Stderr),
+		connect: func() error { return b.Connect(*kubeconfig, *context, *namespace) },
 	}
 	p.add(inspectGroup, recommendCommand(b))
 	p.finish()

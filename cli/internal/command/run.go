@@ -12,17 +12,17 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/bellows-vm/bellows/cli/client"
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/format"
 	"github.com/bellows-vm/bellows/cli/internal/local"
 	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
-	"github.com/bellows-vm/bellows/internal/manifest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-func runCommand(host *local.Host) *cobra.Command {
+func runCommand(host *local.Host, c *client.Client) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run (IMAGE [-- ARGS...] | -f FILE)",
 		Short: "Create a VM from an image or a manifest, and boot it",
@@ -53,111 +53,69 @@ bellows rm, and the next VM with the same name reuses it.`,
 		if *detach && *remove {
 			return usageError("--rm cannot be used with --detach: run must keep running to remove the VM")
 		}
-		records, err := options.records(cmd, args)
+		vms, err := options.vms(cmd, args)
 		if err != nil {
 			return err
 		}
+		from := &options.sources
+		how := client.RunOptions{ConfigMaps: from.ConfigMaps, Secrets: from.Secrets, Claims: from.Claims}
 		if *detach {
-			vms, err := runDetached(cmd, host, records, &options.sources)
+			vms, err := runDetached(cmd, c, vms, how)
 			for i := 0; err == nil && i < len(vms); i++ {
-				vms[i], err = ready.await(cmd, host, vms[i])
+				vms[i], err = ready.await(cmd, c, vms[i])
 			}
 			if err != nil {
 				return err
 			}
 			return emitEach(cmd, len(vms), vms)
 		}
-		if len(records) > 1 {
-			return usageError("the manifest has %d VMs: run them with --detach", len(records))
+		if len(vms) > 1 {
+			return usageError("the manifest has %d VMs: run them with --detach", len(vms))
 		}
-		records[0].DisposableRoot = *remove
-		attached := *host
-		attached.Foreground = true
-		created, vm, err := create(cmd, &attached, records[0], &options.sources, false)
+		how.Foreground, how.Disposable = true, *remove
+		vm, err := c.Run(cmd.Context(), vms[0], how)
 		if err != nil {
 			return err
 		}
 		reportStarted(cmd.ErrOrStderr(), cmd, vm)
-		return foreground(cmd, created.Host, vm.Name, *remove)
+		return foreground(cmd, host.For(vm), vm.Name, *remove)
 	}
 	return cmd
 }
 
 // runDetached starts all the VMs. If one fails, it removes the others.
 func runDetached(
-	cmd *cobra.Command, host *local.Host, records []store.Record, sources *manifest.File,
-) (vms []*v1.VirtualMachine, err error) {
-	var started []local.Created
-	for _, record := range records {
-		created, vm, err := create(cmd, host, record, sources, true)
+	cmd *cobra.Command, c *client.Client, wanted []*v1.VirtualMachine, how client.RunOptions,
+) (started []*v1.VirtualMachine, err error) {
+	for _, vm := range wanted {
+		vm, err := c.Run(cmd.Context(), vm, how)
 		if err != nil {
-			for _, c := range started {
-				rollBack(cmd, c)
+			for _, other := range started {
+				rollBack(cmd, c.For(other), other.Name)
 			}
 			return nil, err
 		}
-		started, vms = append(started, created), append(vms, vm)
+		started = append(started, vm)
 		reportStarted(textOut(cmd), cmd, vm)
 	}
-	return vms, nil
+	return started, nil
 }
 
 // rollBack removes a VM that has started. It keeps the volumes, because clients may have written to them.
-func rollBack(cmd *cobra.Command, c local.Created) {
+func rollBack(cmd *cobra.Command, c *client.Client, name string) {
 	ctx := context.WithoutCancel(cmd.Context())
-	stopErr := c.Stop(ctx, c.Name, false)
-	kept, err := c.Remove(ctx, c.Name, local.RemoveOptions{})
+	_, stopErr := c.Stop(ctx, name, client.StopOptions{})
+	kept, err := c.Remove(ctx, name, client.RemoveOptions{Force: true})
 	if err != nil {
 		warn(cmd, cmp.Or(stopErr, err).Error())
 		return
 	}
-	notify(cmd, c.Name, "removed, because another VM of the manifest did not start")
-	reportKept(cmd, c.Name, kept)
-}
-
-// create creates a VM and waits for its workload to start. On failure it removes the VM.
-func create(
-	cmd *cobra.Command, host *local.Host, record store.Record, sources *manifest.File, detach bool,
-) (local.Created, *v1.VirtualMachine, error) {
-	created, err := host.Create(cmd.Context(), record, sources, cmd.ErrOrStderr())
-	if err != nil {
-		return created, nil, err
-	}
-	vm, err := awaitStart(cmd, created.Host, created.Name, detach)
-	if err != nil && !errors.Is(err, backend.ErrReplaced) {
-		if err := created.Discard(context.WithoutCancel(cmd.Context())); err != nil {
-			warn(cmd, err.Error())
-		}
-	}
-	return created, vm, err
-}
-
-// awaitStart waits until a VM's workload has started; it may have exited again by then. In the foreground it returns as
-// soon as the image's init commands run, so that the user sees their output.
-func awaitStart(cmd *cobra.Command, host local.Host, name string, detached bool) (*v1.VirtualMachine, error) {
-	warned := false
-	for vm, err := range host.Watch(cmd.Context(), name) {
-		warned = warned || err == nil && warnOfEmulation(cmd, vm)
-		if err == nil && detached && vm.Status.Reason() == v1.ReasonInitializing {
-			continue
-		}
-		if err != nil || vm.Status.Phase.Live() || vm.Status.StartTime != nil {
-			return vm, err
-		}
-		if vm.Status.Phase.Ended() {
-			return nil, vmFailure(vm, "VM %q did not start: %s", name, format.Availability(vm))
-		}
-	}
-	return nil, errVMDeleted
+	notify(cmd, name, "removed, because another VM of the manifest did not start")
+	reportKept(cmd, name, kept)
 }
 
 func warnOfEmulation(cmd *cobra.Command, vm *v1.VirtualMachine) (warned bool) {
-	if m := vm.Status.Machine; m == nil || m.Accelerator == "kvm" || !*cmp.Or(vm.Spec.EnableAcceleration, new(true)) {
-		return false
-	}
-	warnf(cmd, "VM %q runs without KVM: emulation is many times slower and is not a security boundary; "+
-		"run %s doctor to see why", vm.Name, cmd.Root().DisplayName())
-	return true
+	return notes(cmd).WarnOfEmulation(vm, cmd.Root().DisplayName())
 }
 
 func reportStarted(out io.Writer, cmd *cobra.Command, vm *v1.VirtualMachine) {
@@ -202,7 +160,7 @@ func foreground(cmd *cobra.Command, host local.Host, name string, remove bool) e
 	if err != nil {
 		return err
 	}
-	if lost := condition(vm, supervisor.ConditionOutputLost); lost != nil {
+	if lost := backend.Condition(vm, supervisor.ConditionOutputLost); lost != nil {
 		logErr = errors.New(lost.Message)
 	}
 	switch reason := vm.Status.Reason(); {

@@ -2,18 +2,16 @@ package command
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/local"
-	"github.com/bellows-vm/bellows/cli/internal/store"
+	"github.com/bellows-vm/bellows/cli/internal/project"
 	"github.com/bellows-vm/bellows/internal/manifest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -59,8 +57,8 @@ const publishHelp = "publish a port: [[ADDRESS:]HOST:]GUEST[/udp]; ADDRESS defau
 // specFlags correspond to manifest fields, and so cannot be combined with -f.
 var specFlags = []string{"cpus", "memory", "disk-size", "restart", "entrypoint", "env", "env-file", "volume"}
 
-// records returns the VMs to create, defaulted and validated.
-func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record, error) {
+// vms returns the VMs to create, defaulted and validated.
+func (o *runOptions) vms(cmd *cobra.Command, args []string) ([]*v1.VirtualMachine, error) {
 	requested, err := parsePublications(o.publish)
 	if err != nil {
 		return nil, err
@@ -76,12 +74,8 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record,
 	if len(vms) > 1 && (o.name != "" || len(requested) > 0) {
 		return nil, usageError("--name and --publish need a manifest with one VM, and this has %d", len(vms))
 	}
-	var records []store.Record
 	for _, vm := range vms {
 		vm.Name = cmp.Or(o.name, vm.Name)
-		if vm.Name == "" {
-			vm.Name = vm.GenerateName + rand.String(5)
-		}
 		vm.Labels, err = withLabels(vm.Labels, o.labels)
 		if err != nil {
 			return nil, err
@@ -90,7 +84,6 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record,
 		if o.noHealthCheck {
 			vm.Spec.Guest.ImageHealthCheck = new(false)
 		}
-		local.DropCompletedRequest(vm, vm)
 		_ = o.limits.Apply(vm) // Validation follows.
 		if o.sleepAfter != 0 {
 			_ = backend.SleepChange{AfterIdle: &metav1.Duration{Duration: o.sleepAfter}}.Apply(vm) // Validation follows.
@@ -102,12 +95,11 @@ func (o *runOptions) records(cmd *cobra.Command, args []string) ([]store.Record,
 			}
 			_ = backend.AutoscalingChange{}.Apply(vm) // Without bounds, it cannot fail.
 		}
-		if errs := slices.Concat(vm.Validate(), vm.Unsupported(), local.NeedsCluster(&vm.Spec)); len(errs) > 0 {
-			return nil, listProblems(fmt.Sprintf("VM %q cannot be run", vm.Name), errs.ToAggregate().Errors()...)
+		if err := local.Prepare(vm); err != nil {
+			return nil, err
 		}
-		records = append(records, store.Record{VM: vm})
 	}
-	return records, nil
+	return vms, nil
 }
 
 // connect adds the flags for the network to a VM's spec.
@@ -133,64 +125,11 @@ func (o *runOptions) fromManifest(cmd *cobra.Command, args []string) ([]*v1.Virt
 	if err != nil {
 		return nil, err
 	}
-	if err := checkHasVMs(cmd, o.file, file); err != nil {
+	if err := project.CheckHasVMs(o.file, file, notes(cmd)); err != nil {
 		return nil, err
 	}
 	o.sources = *file
 	return file.VMs, nil
-}
-
-// checkHasVMs also warns of what one host skips in a manifest.
-func checkHasVMs(cmd *cobra.Command, path string, file *manifest.File) error {
-	for _, m := range file.Migrations {
-		warnf(cmd, "%s/%s is skipped: use bellows migrate", m.Kind, m.Name)
-	}
-	for _, s := range file.Snapshots {
-		warnf(cmd, "%s/%s is skipped: use bellows snapshot create", s.Kind, s.Name)
-	}
-	for _, p := range file.Policies {
-		warnf(cmd, "%s/%s has no effect: one host has no controller; use --autoscale or spec.autoscaling", p.Kind, p.Name)
-	}
-	for _, other := range file.Skipped {
-		warn(cmd, other+" is skipped")
-	}
-	for _, vm := range file.VMs {
-		warnOfPodFields(cmd, vm)
-	}
-	if len(file.VMs) == 0 {
-		return fmt.Errorf("%s contains no %s of %s", path, v1.KindVirtualMachine, v1.GroupVersion)
-	}
-	return nil
-}
-
-func warnOfPodFields(cmd *cobra.Command, vm *v1.VirtualMachine) {
-	for _, name := range podFields(&vm.Spec) {
-		warnf(cmd, "%s/%s: spec.%s has no effect: on one host there is no pod", vm.Kind, vm.Name, name)
-	}
-	// Any other Service asks for no more than the published ports give.
-	if vm.Spec.Service.External() {
-		warnf(cmd, "%s/%s: spec.service has no effect: on one host, use spec.network.publish", vm.Kind, vm.Name)
-	}
-}
-
-// podFields names the fields that are set and mean something only in a cluster.
-func podFields(s *v1.VirtualMachineSpec) (names []string) {
-	for name, set := range map[string]bool{
-		"nodeSelector": len(s.NodeSelector) > 0, "affinity": s.Affinity != nil, "tolerations": len(s.Tolerations) > 0,
-		"schedulerName": s.SchedulerName != "", "serviceAccountName": s.ServiceAccountName != "",
-		"imagePullSecrets": len(s.ImagePullSecrets) > 0,
-		"podResources":     s.PodResources.Size() > 0, "service_links": s.ServiceLinks != nil,
-		"extraInitContainers": len(s.ExtraInitContainers) > 0,
-		"runnerImage":         s.RunnerImage != nil, "overcommit": s.Overcommit != nil, "runnerPort": s.RunnerPort != 0,
-		"evictionStrategy": s.EvictionStrategy != "", "serviceClass": s.ServiceClass != "",
-		"priorityClassName": s.PriorityClassName != "",
-	} {
-		if set {
-			names = append(names, name)
-		}
-	}
-	slices.Sort(names)
-	return names
 }
 
 func (o *runOptions) fromFlags(cmd *cobra.Command, args []string) ([]*v1.VirtualMachine, error) {

@@ -9,13 +9,12 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/cobra"
 
-	"github.com/bellows-vm/bellows/cli/internal/store"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 	"github.com/bellows-vm/bellows/proto/units"
 )
 
 // plan returns what bellows run would make of its arguments and its standard input.
-func plan(t *testing.T, args, stdin string) (records []store.Record, warnings string, err error) {
+func plan(t *testing.T, args, stdin string) (vms []*v1.VirtualMachine, warnings string, err error) {
 	t.Helper()
 	var o runOptions
 	var stderr strings.Builder
@@ -26,8 +25,8 @@ func plan(t *testing.T, args, stdin string) (records []store.Record, warnings st
 	if err := cmd.ParseFlags(strings.Fields(args)); err != nil {
 		t.Fatal(err)
 	}
-	records, err = o.records(cmd, cmd.Flags().Args())
-	return records, stderr.String(), err
+	vms, err = o.vms(cmd, cmd.Flags().Args())
+	return vms, stderr.String(), err
 }
 
 func vmManifest(name, spec string) string {
@@ -39,7 +38,7 @@ const leastSpec = "guest: {rootDisk: {image: pg}}"
 
 func TestRunFromFlags(t *testing.T) {
 	t.Setenv("PASSED_ON", "yes")
-	records, _, err := plan(t, "--cpus 1:4 --memory 512Mi:4Gi --disk-size 8Gi -p 5432 -p 0:5432 --restart on-failure "+
+	vms, _, err := plan(t, "--cpus 1:4 --memory 512Mi:4Gi --disk-size 8Gi -p 5432 -p 0:5432 --restart on-failure "+
 		"-e A=b,c=d -e PASSED_ON -e NOT_SET_ANYWHERE --entrypoint sh postgres:17 -- -c true", "")
 	if err != nil {
 		t.Fatal(err)
@@ -52,26 +51,26 @@ func TestRunFromFlags(t *testing.T) {
 		Env:   []v1.EnvVar{{Name: "A", Value: "b,c=d"}, {Name: "PASSED_ON", Value: "yes"}},
 		Ports: []v1.Port{{Port: 5432, Protocol: "TCP"}},
 	}
-	vm := records[0].VM
+	vm := vms[0]
 	if diff := cmp.Diff(want, vm.Spec.Guest); diff != "" || vm.Name != "postgres" || vm.Spec.RestartPolicy != "OnFailure" {
 		t.Errorf("VM %q with policy %s (-want +got):\n%s", vm.Name, vm.Spec.RestartPolicy, diff)
 	}
 }
 
 func TestRunFromManifest(t *testing.T) {
-	records, warnings, err := plan(t, "-f - --name other -p 15432:5432 -p 9000/udp",
+	vms, warnings, err := plan(t, "-f - --name other -p 15432:5432 -p 9000/udp",
 		vmManifest("db", `schedulerName: autoscale-scheduler,
 		guest: {rootDisk: {image: pg},
 		  ports: [{port: 5432}, {name: a, port: 53}, {name: b, port: 53}, {port: 5432, protocol: UDP}]}`))
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := records[0]
+	vm := vms[0]
 	const want = "[127.0.0.1:15432->5432/tcp 127.0.0.1:9000->9000/udp 127.0.0.1:53->53/tcp 127.0.0.1:5432->5432/udp]"
-	if got := fmt.Sprint(r.VM.Spec.Network.Publish); got != want || r.VM.Name != "other" {
-		t.Errorf("VM %q publishes %s", r.VM.Name, got)
+	if got := fmt.Sprint(vm.Spec.Network.Publish); got != want || vm.Name != "other" {
+		t.Errorf("VM %q publishes %s", vm.Name, got)
 	}
-	if ports := r.VM.Spec.Guest.Ports; len(ports) != 5 || ports[4] != (v1.Port{Port: 9000, Protocol: "UDP"}) {
+	if ports := vm.Spec.Guest.Ports; len(ports) != 5 || ports[4] != (v1.Port{Port: 9000, Protocol: "UDP"}) {
 		t.Errorf("the guest's ports are %v", ports)
 	}
 	if warnings != "warning: VirtualMachine/db: spec.schedulerName has no effect: on one host there is no pod\n" {

@@ -44,7 +44,7 @@ func TestScaleDoesNotWaitForAVMThatIsSuspended(t *testing.T) {
 	vm.Spec.Guest.MemorySlots = v1.MemorySlots{Min: 1, Use: 1, Max: 4}
 	vm.Default()
 	var out strings.Builder
-	cmd := scaleCommand(suspendingBackend{vm: vm})
+	cmd := scaleCommand(operationsOn(suspendingBackend{vm: vm}, io.Discard))
 	cmd.SetArgs([]string{"db", "--memory", "2Gi"})
 	cmd.SetOut(&out)
 	if err := cmd.ExecuteContext(t.Context()); err != nil || out.String() != "db: asked for 1 CPU and 2Gi\n" {
@@ -90,12 +90,13 @@ func TestScaleWaitsForDeferredCapacity(t *testing.T) {
 			b.vm = &v1.VirtualMachine{Status: v1.VirtualMachineStatus{Phase: v1.Running}}
 			b.vm.Spec.Guest.MemorySlots = v1.MemorySlots{Min: 1, Use: 1, Max: 4}
 			b.vm.Default()
-			cmd := scaleCommand(b)
+			cmd := scaleCommand(operationsOn(b, io.Discard))
 			cmd.SetArgs([]string{"db", "--memory", "2Gi"})
 			cmd.SetOut(io.Discard)
 			cmd.SetErr(io.Discard)
 			err := cmd.ExecuteContext(t.Context())
-			if got := b.vm.Spec.Guest.MemorySlots.Use; got != slots || errors.Is(err, errNotResized) != (slots == 1) {
+			if got := b.vm.Spec.Guest.MemorySlots.Use; got != slots ||
+				errors.Is(err, backend.ErrNotResized) != (slots == 1) {
 				t.Errorf("%s for %s leaves %d slots: %v", b.reason, b.lasts, got, err)
 			}
 		})

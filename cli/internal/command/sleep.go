@@ -1,24 +1,21 @@
 package command
 
 import (
-	"crypto/rand"
+	"context"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/format"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-	"github.com/bellows-vm/bellows/proto/runnerapi"
 )
 
-func suspendCommand(b backend.Backend) *cobra.Command {
+func suspendCommand(b backend.Backend, ops operations) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "suspend NAME", Short: "Suspend a VM to disk until a client connects", Args: oneName,
 		Example: "  bellows suspend db\n  bellows suspend db --after-idle 5m", SuggestFor: []string{"sleep"},
@@ -27,7 +24,7 @@ func suspendCommand(b backend.Backend) *cobra.Command {
 	wait := cmd.Flags().Bool("wait", true, "wait until the VM is suspended")
 	return returning(cmd, func(args []string) (*v1.VirtualMachine, error) {
 		if !cmd.Flags().Changed("after-idle") {
-			return requestSleepChange(cmd, b, args[0], v1.Suspend, *wait)
+			return changeSleep(cmd, ops.Suspend, args[0], *wait, "was suspended, and has already resumed")
 		}
 		if *afterIdle != 0 && *afterIdle < time.Second {
 			return nil, usageError("--after-idle %s is less than 1s", *afterIdle)
@@ -42,76 +39,33 @@ func suspendCommand(b backend.Backend) *cobra.Command {
 	})
 }
 
-func resumeCommand(b backend.Backend) *cobra.Command {
+func resumeCommand(ops operations) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "resume NAME", Short: "Resume a suspended VM", Args: oneName, Example: "  bellows resume db",
 		SuggestFor: []string{"wake"},
 	}
 	wait := cmd.Flags().Bool("wait", true, "wait until the VM is running")
 	return returning(cmd, func(args []string) (*v1.VirtualMachine, error) {
-		return requestSleepChange(cmd, b, args[0], v1.Resume, *wait)
+		return changeSleep(cmd, ops.Resume, args[0], *wait, "is running")
 	})
 }
 
-func requestSleepChange(
-	cmd *cobra.Command, b backend.Backend, name string, what v1.SleepRequest, wait bool,
+// changeSleep suspends or resumes a VM. awake describes one that runs afterwards.
+func changeSleep(
+	cmd *cobra.Command, change func(context.Context, string, backend.SleepOptions) (*v1.VirtualMachine, error),
+	name string, wait bool, awake string,
 ) (*v1.VirtualMachine, error) {
-	ctx, began := cmd.Context(), time.Now()
-	if _, err := liveVM(ctx, b, name); err != nil {
-		return nil, err
-	}
-	vm, err := b.Apply(ctx, name, backend.SleepChange{Request: what, RequestID: rand.Text()[:8]})
+	began := time.Now()
+	vm, err := change(cmd.Context(), name, backend.SleepOptions{NoWait: !wait})
 	if err != nil || !wait {
 		return vm, err
 	}
-	vm, err = awaitRequest(cmd, b, vm)
-	if err != nil {
-		return nil, err
-	}
-	state := "is running"
-	switch failure := condition(vm, v1.ConditionSleepFailed); {
-	case vm.Status.Asleep():
+	state := awake
+	if vm.Status.Asleep() {
 		state = fmt.Sprintf("is suspended, with a snapshot of %s", vm.Status.Sleep.Saved)
-	case what == v1.Suspend && failure != nil:
-		return nil, fmt.Errorf("VM %q: %s", name, failure.Message)
-	case what == v1.Suspend:
-		state = "was suspended, and has already resumed"
-	case failure != nil && failure.Reason == runnerapi.ReasonStateDamaged:
-		warn(cmd, failure.Message)
 	}
 	report(cmd, name, "%s (%s)", state, time.Since(began).Round(time.Millisecond))
 	return vm, nil
-}
-
-// awaitRequest waits until a VM has acted on the suspend or resume request in requested.
-func awaitRequest(cmd *cobra.Command, b backend.Backend, requested *v1.VirtualMachine) (*v1.VirtualMachine, error) {
-	var once sync.Once
-	notifyOnce := func(why string) { once.Do(func() { notify(cmd, requested.Name, "waiting: %s", why) }) }
-	token, resuming := requested.Spec.Sleep.Token(), requested.Spec.Sleep.Request == v1.Resume
-	for vm, err := range watchVM(cmd.Context(), b, requested) {
-		if err != nil {
-			return nil, err
-		}
-		s := &vm.Status
-		pending, failure := condition(vm, v1.ConditionResizePending), condition(vm, v1.ConditionSleepFailed)
-		switch {
-		case s.Phase.Ended():
-			return nil, notRunning(vm)
-		case vm.Spec.Sleep.Token() != token:
-			return nil, fmt.Errorf("VM %q received another suspend or resume request while waiting", vm.Name)
-		case !s.Phase.Live():
-		case s.Sleep != nil && s.Sleep.Request == token, resuming && !s.Asleep() &&
-			s.ObservedGeneration >= requested.Generation:
-			return vm, nil
-		case s.Asleep() && failure != nil:
-			notifyOnce(failure.Message)
-		case s.Asleep() && pending != nil:
-			notifyOnce(pending.Message)
-		case !meta.IsStatusConditionTrue(s.Conditions, v1.ConditionAvailable):
-			notifyOnce(format.Availability(vm))
-		}
-	}
-	return nil, errVMDeleted
 }
 
 // describeSleep describes whether a VM is suspended, and its idle timeout.

@@ -58,7 +58,7 @@ func sshProxyCommand(b backend.Backend) *cobra.Command {
 				return err
 			}
 			if !vm.Status.Phase.Live() {
-				return notRunning(vm)
+				return backend.NotRunning(vm)
 			}
 			return sshproxy.Proxy(cmd.Context(), b.Runner(vm), sshproxy.Path, cmd.InOrStdin(), cmd.OutOrStdout())
 		},

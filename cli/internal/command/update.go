@@ -8,7 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	"github.com/bellows-vm/bellows/cli/internal/local"
+	"github.com/bellows-vm/bellows/cli/internal/project"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
@@ -38,10 +40,12 @@ A new spec.restoreFrom with a requestID rolls the VM back, as snapshot restore d
 		u, changed := local.Update{Before: vm, Sources: file}, []string(nil)
 		if len(file.VMs) > 0 {
 			u.After, changed, err = updatedVM(cmd, vm, file.VMs)
-			u.Await = func(requested *v1.VirtualMachine) error { return awaitUpdate(cmd, host, vm, requested, changed) }
+			u.Await = func(requested *v1.VirtualMachine) error {
+				return operationsOn(host, cmd.ErrOrStderr()).AwaitUpdate(cmd.Context(), vm, requested, changed)
+			}
 		}
 		if err != nil {
-			return nil, listProblems(fmt.Sprintf("VM %q is not updated", vm.Name), err)
+			return nil, format.Problems(fmt.Sprintf("VM %q is not updated", vm.Name), err)
 		}
 		var rollback *v1.RestoreFrom
 		if slices.Contains(changed, "spec.restoreFrom") && u.After.PendingRestore() != nil {
@@ -90,7 +94,7 @@ func updatedVM(
 	if i < 0 {
 		return nil, nil, fmt.Errorf("none of the manifest's %d VMs has that name", len(all))
 	}
-	warnOfPodFields(cmd, all[i])
+	project.WarnOfPodFields(all[i], notes(cmd))
 	next, changed, err := local.PlanUpdate(vm, all[i])
 	if err == nil {
 		notifyOfKeptPorts(cmd, next, all[i])
@@ -112,24 +116,6 @@ func notifyOfKeptPorts(cmd *cobra.Command, next, wanted *v1.VirtualMachine) {
 				"spec.network.publish or use bellows apply", p)
 		}
 	}
-}
-
-// awaitUpdate waits for the guest to have the limits and the size in a new spec.
-func awaitUpdate(cmd *cobra.Command, b backend.Backend, before, requested *v1.VirtualMachine, changed []string) error {
-	if slices.Contains(changed, "spec.ioLimits") {
-		if _, err := awaitLimits(cmd.Context(), b, requested, before.Spec.IOLimits); err != nil {
-			return err
-		}
-	}
-	has := func(field string) bool {
-		return slices.Contains(changed, field) || slices.Contains(changed, "spec.autoscaling")
-	}
-	cpus, memory := has("spec.guest.cpus.use"), has("spec.guest.memorySlots.use")
-	if !cpus && !memory || requested.Status.Phase.Ended() || requested.AutoscalingSettings() != nil {
-		return nil
-	}
-	_, err := awaitSize(cmd, b, requested, cpus, memory)
-	return err
 }
 
 func reportUpdate(cmd *cobra.Command, name string, changed []string, updated local.Updated) {

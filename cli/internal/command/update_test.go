@@ -18,11 +18,11 @@ import (
 
 func planned(t *testing.T, args, stdin string) *v1.VirtualMachine {
 	t.Helper()
-	records, _, err := plan(t, args, stdin)
+	vms, _, err := plan(t, args, stdin)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return records[0].VM
+	return vms[0]
 }
 
 // written returns the VM of a manifest, as update reads it.
@@ -43,7 +43,7 @@ func TestTheOutputOfGetMakesTheSameVM(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	vm := first[0].VM
+	vm := first[0]
 	vm.TypeMeta, vm.UID = v1.TypeMeta(v1.KindVirtualMachine), "1"
 	suspended := vm.DeepCopy()
 	suspended.Spec.Sleep.Request, suspended.Spec.Sleep.RequestID = v1.Suspend, "a"
@@ -56,7 +56,7 @@ func TestTheOutputOfGetMakesTheSameVM(t *testing.T) {
 	}
 	other, _, _ := plan(t, "-f - -p 26379:6379", dump.String())
 	const want = "[127.0.0.1:26379->6379/tcp 127.0.0.1:0->53/udp 127.0.0.1:80->80/tcp]"
-	if got := fmt.Sprint(other[0].VM.Spec.Network.Publish); got != want {
+	if got := fmt.Sprint(other[0].Spec.Network.Publish); got != want {
 		t.Errorf("with a flag it publishes %s", got)
 	}
 }

@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	"github.com/bellows-vm/bellows/cli/internal/compose"
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	"github.com/bellows-vm/bellows/cli/internal/local"
+	"github.com/bellows-vm/bellows/cli/internal/project"
 	"github.com/bellows-vm/bellows/internal/manifest"
 )
 
@@ -60,17 +61,18 @@ func (v *fileResult) check(cmd *cobra.Command, oneHost bool) error {
 	if err != nil {
 		return err
 	}
+	input := compose.File{Path: path, Data: data}
 	if oneHost && compose.Is(data) {
-		project, err := readCompose(cmd, []compose.File{{Path: path, Data: data}}, compose.Options{})
+		services, err := project.Read(cmd.Context(), []compose.File{input}, compose.Options{}, notes(cmd))
 		if err != nil {
 			return err
 		}
-		for _, vm := range project.VMs {
+		for _, vm := range services.VMs {
 			valid(vm.Kind, vm.Name)
 		}
 		return nil
 	}
-	file, err := parseManifest(cmd, path, data)
+	file, err := project.ReadManifest(input, notes(cmd))
 	if err != nil {
 		return err
 	}
@@ -78,7 +80,7 @@ func (v *fileResult) check(cmd *cobra.Command, oneHost bool) error {
 		warnings, problems := checkForOneHost(file)
 		warn(cmd, warnings...)
 		if len(problems) > 0 {
-			return listProblems(path+" is not valid", problems...)
+			return format.Problems(path+" is not valid", problems...)
 		}
 	}
 	for _, vm := range file.VMs {
@@ -134,8 +136,4 @@ func checkForOneHost(file *manifest.File) (warnings []string, problems []error) 
 		}
 	}
 	return warnings, problems
-}
-
-func listProblems(title string, problems ...error) error {
-	return fmt.Errorf("%s:\n  %s", title, strings.ReplaceAll(errors.Join(problems...).Error(), "\n", "\n  "))
 }

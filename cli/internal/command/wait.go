@@ -7,11 +7,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/bellows-vm/bellows/cli/client"
 	"github.com/bellows-vm/bellows/cli/internal/backend"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
-func waitCommand(b backend.Backend) *cobra.Command {
+func waitCommand(ops operations) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "wait NAME...", Short: "Wait until VMs are ready, or in another state",
 		Long: `Wait until VMs are ready, or in another state.
@@ -36,7 +37,7 @@ If a VM ends or is in a crash loop, wait fails at once, with the cause and the l
 		}
 		var vms []*v1.VirtualMachine
 		for _, name := range names {
-			vm, err := backend.Wait(cmd.Context(), b, name, backend.Goal{State: backend.State(*state), Timeout: *timeout})
+			vm, err := ops.Wait(cmd.Context(), name, backend.Goal{State: backend.State(*state), Timeout: *timeout})
 			if err != nil {
 				return err
 			}
@@ -80,12 +81,12 @@ func newReadyFlags(cmd *cobra.Command, help string) readyFlags {
 }
 
 // await does nothing without --wait. A VM that does not become ready is kept, for its log.
-func (f readyFlags) await(cmd *cobra.Command, b backend.Backend, vm *v1.VirtualMachine) (*v1.VirtualMachine, error) {
+func (f readyFlags) await(cmd *cobra.Command, c *client.Client, vm *v1.VirtualMachine) (*v1.VirtualMachine, error) {
 	if !*f.wait {
 		return vm, nil
 	}
 	goal := backend.Goal{State: backend.Ready, Timeout: *f.timeout, JustStarted: true}
-	vm, err := backend.Wait(cmd.Context(), b, vm.Name, goal)
+	vm, err := c.For(vm).Wait(cmd.Context(), vm.Name, goal)
 	if err == nil {
 		report(cmd, vm.Name, "%s", backend.Reached(vm))
 	}

@@ -30,9 +30,9 @@ const tunDevice = "/dev/net/tun"
 
 // Checks returns the checks of a host.
 func (h Host) Checks() []backend.Check {
-	var probe qemuProbe
+	probe := qemuProbe{installed: h}
 	return []backend.Check{
-		{Name: "programs", Run: checkPrograms},
+		{Name: "programs", Run: h.checkPrograms},
 		{Name: "qemu", After: "programs", Run: probe.checkQEMU},
 		{Name: "disk-tools", Run: checkDiskTools},
 		{Name: "kvm", Optional: true, After: "qemu", Run: probe.checkKVM},
@@ -40,18 +40,18 @@ func (h Host) Checks() []backend.Check {
 		{Name: "cpu-quota", Optional: true, Run: checkCPUQuota},
 		{Name: "tun", Run: checkTun},
 		{Name: "namespaces", Run: checkNamespaces},
-		{Name: "kernel", Run: checkKernel},
+		{Name: "kernel", Run: h.checkKernel},
 		{Name: "home", Run: h.checkHome},
 		{Name: "passt", Optional: true, Run: checkPasst},
 		{Name: "boot", Optional: true, Run: h.checkBoot},
 	}
 }
 
-func checkPrograms(context.Context) backend.Finding {
+func (h Host) checkPrograms(context.Context) backend.Finding {
 	var path string
 	for _, name := range []string{"bellows-runner", "bellows-agent", "bellows-kernel"} {
 		var err error
-		path, err = sibling(name)
+		path, err = h.sibling(name)
 		if err != nil {
 			return backend.Fail(err,
 				"install all of Bellows's programs in one directory, and link to bellows instead of copying it")
@@ -123,8 +123,8 @@ func checkNamespaces(ctx context.Context) backend.Finding {
 	return backend.Pass("this user can create a private network for a VM, in a user namespace")
 }
 
-func checkKernel(context.Context) backend.Finding {
-	dir, absent, err := chooseKernel()
+func (h Host) checkKernel(context.Context) backend.Finding {
+	dir, absent, err := h.chooseKernel()
 	if err != nil {
 		return backend.Fail(err, "unset BELLOWS_KERNEL, or remove a damaged kernel's directory")
 	}
@@ -179,7 +179,10 @@ func checkPasst(context.Context) backend.Finding {
 }
 
 // qemuProbe holds what the runner finds when it starts QEMU as it would for a VM.
-type qemuProbe struct{ runnerapi.Host }
+type qemuProbe struct {
+	runnerapi.Host
+	installed Host
+}
 
 func (p *qemuProbe) checkQEMU(ctx context.Context) backend.Finding {
 	const fix = "apt install qemu-system-x86, or set BELLOWS_QEMU to a QEMU 7.2 or later that every user may run"
@@ -198,7 +201,7 @@ func (p *qemuProbe) checkQEMU(ctx context.Context) backend.Finding {
 }
 
 func (p *qemuProbe) run(ctx context.Context, qemu string) error {
-	runner, err := sibling("bellows-runner")
+	runner, err := p.installed.sibling("bellows-runner")
 	if err != nil {
 		return err
 	}

@@ -89,7 +89,7 @@ func (h Host) create(
 		return Created{}, err
 	}
 	defer lock.Close()
-	created := Created{Host: Host{Home: h.Home, uid: vm.UID}, Name: vm.Name}
+	created := Created{Host: Host{Home: h.Home, Program: h.Program, uid: vm.UID}, Name: vm.Name}
 	for _, c := range claims {
 		if c.current == 0 {
 			created.newVolumes = append(created.newVolumes, c.volume)

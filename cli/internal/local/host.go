@@ -45,7 +45,7 @@ func (h Host) StartAll() (outcomes []Outcome, failed error) {
 			outcomes = append(outcomes, Outcome{Name: dir.Name(), State: "starting"})
 		}
 	}
-	failed = errors.Join(failed, callWatcher(h.Home))
+	failed = errors.Join(failed, h.callWatcher())
 	if unit := systemd.Own(); unit.IsPackaged() {
 		data, _ := json.Marshal(unit)
 		failed = errors.Join(failed, os.WriteFile(store.WatcherOf(h.Home).UnitFile(), data, 0o600))
@@ -106,7 +106,7 @@ func (h Host) StopAll(ctx context.Context, suspend bool, report func(Outcome)) e
 					down[j].Wait()
 				}
 			}
-			outcome, err := Host{Home: h.Home, uid: vms[i].UID}.stopWithHost(ctx, vms[i], suspend)
+			outcome, err := h.For(vms[i]).stopWithHost(ctx, vms[i], suspend)
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {

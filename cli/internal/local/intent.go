@@ -123,11 +123,7 @@ func (h Host) intentOf(record store.Record, p supervisor.Programs) (store.Intent
 	case h.revived != nil:
 		return *h.revived, nil
 	}
-	self, err := os.Executable()
-	if err != nil {
-		return store.Intent{}, err
-	}
-	i := store.Intent{Boot: bootID(), Program: self, Settings: settings(p)}
+	i := store.Intent{Boot: bootID(), Program: p.Bellows, Settings: settings(p)}
 	if unit := systemd.Own(); unit.IsService() && !unit.IsPackaged() {
 		if properties, _ := unit.Properties(); properties.StopsVMs() {
 			i.Service = unit.Name
@@ -152,14 +148,14 @@ func settings(p supervisor.Programs) []string {
 }
 
 // recordStart stores the intent of a VM whose lock the caller holds, and has the VM watched if it needs that.
-func recordStart(dir store.VMDir, record store.Record, intent store.Intent) error {
-	if err := dir.SetIntent(intent); err != nil {
+func (l launcher) recordStart(dir store.VMDir, record store.Record) error {
+	if err := dir.SetIntent(l.intent); err != nil {
 		return fmt.Errorf("record that the VM should run: %w", err)
 	}
-	if intent.State == store.Stopped || record.VM.Spec.RestartPolicy == v1.RestartNever {
+	if l.intent.State == store.Stopped || record.VM.Spec.RestartPolicy == v1.RestartNever {
 		return nil
 	}
-	return callWatcher(dir.Home())
+	return Host{Home: dir.Home(), Program: l.programs.Bellows}.callWatcher()
 }
 
 // abandon keeps the watcher from taking a command's failed start for a supervisor that was killed.

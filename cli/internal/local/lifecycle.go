@@ -115,7 +115,7 @@ func (h Host) prepareLaunch(ctx context.Context, record store.Record, progress i
 	if err != nil {
 		return l, err
 	}
-	l.programs, err = findPrograms(ctx, progress)
+	l.programs, err = h.findPrograms(ctx, progress)
 	if err == nil {
 		l.intent, err = h.intentOf(record, l.programs)
 		l.revives = h.revived != nil
@@ -132,7 +132,7 @@ func (l launcher) launch(dir store.VMDir, lock *os.File, record store.Record) er
 	if err := l.schedule.store(dir); err != nil {
 		return err
 	}
-	if err := recordStart(dir, record, l.intent); err != nil {
+	if err := l.recordStart(dir, record); err != nil {
 		return errors.Join(err, l.abandon(dir))
 	}
 	err := supervisor.Launch(dir, lock, l.programs, l.ports, l.source, record.Repair)

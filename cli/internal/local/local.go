@@ -31,6 +31,8 @@ import (
 // Host is the backend for the VMs in one $BELLOWS_HOME.
 type Host struct {
 	Home string
+	// Program is the path of bellows, which runs the VMs. If it is empty, this process is bellows.
+	Program string
 	// uid, unless empty, restricts every operation to the VM with that UID.
 	uid types.UID
 	// Foreground means that the VMs that it starts belong to the caller, and are never started again for it.
@@ -48,6 +50,12 @@ func (h Host) PinnedTo(name string) Host {
 	if record, err := dir.Load(); err == nil {
 		h.uid = record.VM.UID
 	}
+	return h
+}
+
+// For returns a host that acts only on that VM, not on a later one of its name.
+func (h Host) For(vm *v1.VirtualMachine) Host {
+	h.uid = vm.UID
 	return h
 }
 

@@ -1,10 +1,13 @@
 package local
 
 import (
+	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
@@ -31,6 +34,20 @@ func Publish(vm *v1.VirtualMachine, requested []v1.Publication) {
 			g.Ports = append(g.Ports, v1.Port{Port: p.Port, Protocol: p.Protocol})
 		}
 	}
+}
+
+// Prepare names, defaults and validates a VM that is to be created.
+func Prepare(vm *v1.VirtualMachine) error {
+	if vm.Name == "" && vm.GenerateName != "" {
+		vm.Name = vm.GenerateName + rand.String(5)
+	}
+	Publish(vm, nil)
+	DropCompletedRequest(vm, vm)
+	vm.Default()
+	if errs := slices.Concat(vm.Validate(), vm.Unsupported(), NeedsCluster(&vm.Spec)); len(errs) > 0 {
+		return format.Problems(fmt.Sprintf("VM %q cannot be run", vm.Name), errs.ToAggregate().Errors()...)
+	}
+	return nil
 }
 
 // NeedsCluster rejects the fields that one host cannot honour, and that change the VM too much to ignore.

@@ -17,21 +17,25 @@ import (
 	"github.com/bellows-vm/bellows/internal/kernel"
 )
 
-// findPrograms locates QEMU, the runner, the agent and the kernel. It fetches a kernel if there is none.
-func findPrograms(ctx context.Context, progress io.Writer) (p supervisor.Programs, err error) {
+// findPrograms locates bellows, QEMU, the runner, the agent and the kernel. It fetches a kernel if there is none.
+func (h Host) findPrograms(ctx context.Context, progress io.Writer) (p supervisor.Programs, err error) {
+	p.Bellows, err = h.program()
+	if err != nil {
+		return p, err
+	}
 	p.QEMU, err = findQEMU()
 	if err != nil {
 		return p, err
 	}
-	p.Runner, err = sibling("bellows-runner")
+	p.Runner, err = h.sibling("bellows-runner")
 	if err != nil {
 		return p, err
 	}
-	p.Agent, err = sibling("bellows-agent")
+	p.Agent, err = h.sibling("bellows-agent")
 	if err != nil {
 		return p, err
 	}
-	p.KernelDir, err = findKernel(ctx, progress)
+	p.KernelDir, err = h.findKernel(ctx, progress)
 	return p, err
 }
 
@@ -49,9 +53,17 @@ func findQEMU() (string, error) {
 	}
 }
 
-// sibling finds a program of the same release, which is installed beside this one.
-func sibling(name string) (string, error) {
-	self, err := os.Executable()
+// program returns the path of bellows without links. They are followed at each use, as an upgrade may change them.
+func (h Host) program() (string, error) {
+	if h.Program == "" {
+		return os.Executable()
+	}
+	return filepath.EvalSymlinks(h.Program)
+}
+
+// sibling finds a program of the same release, which is installed beside bellows.
+func (h Host) sibling(name string) (string, error) {
+	self, err := h.program()
 	if err != nil {
 		return "", err
 	}
@@ -62,17 +74,17 @@ func sibling(name string) (string, error) {
 	return path, nil
 }
 
-func findKernel(ctx context.Context, progress io.Writer) (string, error) {
-	dir, absent, err := chooseKernel()
+func (h Host) findKernel(ctx context.Context, progress io.Writer) (string, error) {
+	dir, absent, err := h.chooseKernel()
 	if absent {
-		err = fetchKernel(ctx, progress)
+		err = h.fetchKernel(ctx, progress)
 	}
 	return dir, err
 }
 
 // chooseKernel prefers a locally compiled kernel, then the packaged one, then Debian's. Only Debian's may be absent,
 // because it can be fetched.
-func chooseKernel() (dir string, absent bool, err error) {
+func (h Host) chooseKernel() (dir string, absent bool, err error) {
 	chosen := os.Getenv("BELLOWS_KERNEL")
 	if chosen != "" && chosen != kernel.Debian && chosen != kernel.Tuned {
 		if _, err := kernel.Open(chosen); err != nil {
@@ -90,7 +102,7 @@ func chooseKernel() (dir string, absent bool, err error) {
 	if chosen != kernel.Debian {
 		places = append(places, kernel.Dir(cache, kernel.Tuned))
 	}
-	if packaged, err := sibling(kernel.PackagedDir); err == nil {
+	if packaged, err := h.sibling(kernel.PackagedDir); err == nil {
 		if bundle, _ := kernel.Open(packaged); chosen == "" || chosen == bundle.Name {
 			places = append(places, packaged)
 		}
@@ -110,8 +122,8 @@ func chooseKernel() (dir string, absent bool, err error) {
 	return debian, true, nil
 }
 
-func fetchKernel(ctx context.Context, progress io.Writer) error {
-	fetcher, err := sibling("bellows-kernel")
+func (h Host) fetchKernel(ctx context.Context, progress io.Writer) error {
+	fetcher, err := h.sibling("bellows-kernel")
 	if err != nil {
 		return err
 	}

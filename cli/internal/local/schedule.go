@@ -42,6 +42,9 @@ type schedule struct {
 	UID        types.UID
 	Spec       v1.Backup
 	Repository runnerapi.Repository
+
+	// host starts the scheduler.
+	host Host
 }
 
 // scheduleOf completes spec.backup from the environment, or if that has no password, from the settings that the VM
@@ -61,7 +64,7 @@ func (h Host) scheduleOf(ctx context.Context, vm *v1.VirtualMachine) (*schedule,
 	if err != nil {
 		return nil, fmt.Errorf("VM %q has spec.backup, which cannot be carried out: %w", vm.Name, err)
 	}
-	return &schedule{Spec: *spec, Repository: config}, nil
+	return &schedule{Spec: *spec, Repository: config, host: h}, nil
 }
 
 func (h Host) repositoryOf(vm *v1.VirtualMachine) (runnerapi.Repository, error) {
@@ -116,13 +119,13 @@ func (h Host) renewScheduler(ctx context.Context, dir store.VMDir, vm *v1.Virtua
 // launch starts a scheduler, which outlives the caller, and waits until the supervisor has accepted it.
 func (s schedule) launch(dir store.VMDir, uid types.UID) error {
 	s.Dir, s.UID = dir, uid
-	self, err1 := os.Executable()
+	program, err1 := s.host.program()
 	input, err2 := json.Marshal(s)
 	if err := cmp.Or(err1, err2); err != nil {
 		return err
 	}
 	var refusal strings.Builder
-	cmd := exec.Command(self, SchedulerCommand, string(dir))
+	cmd := exec.Command(program, SchedulerCommand, string(dir))
 	cmd.Dir, cmd.Stdin, cmd.SysProcAttr = "/", bytes.NewReader(input), &syscall.SysProcAttr{Setsid: true}
 	log, err := dir.OpenSupervisorLog()
 	if err != nil {

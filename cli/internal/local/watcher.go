@@ -35,12 +35,12 @@ const (
 )
 
 // callWatcher returns once a watcher has looked at the VMs again. It starts one if there is none.
-func callWatcher(home string) error {
+func (h Host) callWatcher() error {
 	ctx, cancel := context.WithTimeout(context.Background(), watcherTimeout)
 	defer cancel()
-	dir := store.WatcherOf(home)
+	dir := store.WatcherOf(h.Home)
 	for {
-		conn, err := spawnOrDial(ctx, home)
+		conn, err := h.spawnOrDial(ctx)
 		if err != nil {
 			return fmt.Errorf("start the process that restarts VMs: %w", err)
 		}
@@ -61,8 +61,8 @@ func callWatcher(home string) error {
 }
 
 // spawnOrDial returns no connection if a watcher is starting or exiting.
-func spawnOrDial(ctx context.Context, home string) (net.Conn, error) {
-	dir := store.WatcherOf(home)
+func (h Host) spawnOrDial(ctx context.Context) (net.Conn, error) {
+	dir := store.WatcherOf(h.Home)
 	lock, err := dir.Lock()
 	if errors.Is(err, store.ErrLocked) {
 		conn, _ := sockets.DialUnix(ctx, dir.Socket())
@@ -81,11 +81,11 @@ func spawnOrDial(ctx context.Context, home string) (net.Conn, error) {
 		return nil, err
 	}
 	defer socket.Close()
-	self, err := os.Executable()
+	program, err := h.program()
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(self, WatcherCommand, home)
+	cmd := exec.Command(program, WatcherCommand, h.Home)
 	cmd.Dir, cmd.ExtraFiles, cmd.SysProcAttr = "/", []*os.File{lock, socket}, &syscall.SysProcAttr{Setsid: true}
 	cmd.Env = slices.DeleteFunc(os.Environ(), repository.IsCredential)
 	if err := cmd.Start(); err != nil {

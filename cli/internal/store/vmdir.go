@@ -59,12 +59,18 @@ import (
 // VMDir is the directory of one VM.
 type VMDir string
 
+// These are wrapped by the errors of FindVM and CheckNameFree.
+var (
+	ErrNoVM     = errors.New("there is no VM")
+	ErrVMExists = errors.New("exists")
+)
+
 // FindVM returns the directory of an existing VM.
 func FindVM(home, name string) (VMDir, error) {
 	d := VMDir(filepath.Join(home, "vms", name))
 	_, err := os.Stat(d.path(recordFile))
 	if len(validation.IsDNS1123Subdomain(name)) > 0 || errors.Is(err, fs.ErrNotExist) {
-		return "", fmt.Errorf("there is no VM named %q: bellows ls lists them", name)
+		return "", fmt.Errorf("%w named %q: bellows ls lists them", ErrNoVM, name)
 	} else if err != nil {
 		return "", err
 	}
@@ -91,7 +97,8 @@ func CheckNameFree(home, name string) error {
 	if _, err := FindVM(home, name); err != nil {
 		return nil //nolint:nilerr // Not finding one is the point.
 	}
-	return fmt.Errorf("a VM named %[1]q exists (see bellows get %[1]s): choose another name, or remove it first", name)
+	return fmt.Errorf("a VM named %[1]q %[2]w (see bellows get %[1]s): choose another name, or remove it first",
+		name, ErrVMExists)
 }
 
 // CreateVM atomically creates a VM's directory, and returns it locked.

@@ -26,6 +26,8 @@ const Command = "supervise"
 // Programs are the paths of what a VM is run with.
 type Programs struct {
 	Runner, Agent, QEMU, KernelDir string
+	// Bellows becomes the supervisor. The caller may be another program.
+	Bellows string `json:"-"`
 }
 
 // Ports are the host's sockets for a VM's publications.
@@ -106,6 +108,7 @@ func Launch(
 			return err
 		}
 		defer passt.Close()
+		go reap(pid)
 		files, helpers = append(files, passt), []int{pid}
 	}
 
@@ -117,17 +120,24 @@ func Launch(
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("create the VM's network namespace, which needs root or unprivileged user namespaces: %w", err)
 	}
-	return cmd.Process.Release()
+	go cmd.Wait() //nolint:errcheck // The VM's record says how it ended.
+	return nil
 }
 
-// selfCommand returns a hidden command of this program, ready to start in its own namespaces.
+// reap keeps a child from becoming a zombie of a caller that outlives it.
+func reap(pid int) {
+	if child, err := os.FindProcess(pid); err == nil {
+		_, _ = child.Wait()
+	}
+}
+
+// selfCommand returns a hidden command of bellows, ready to start in its own namespaces.
 func selfCommand(name string, c config, log *os.File, files ...*os.File) (*exec.Cmd, error) {
-	self, err1 := os.Executable()
-	argument, err2 := json.Marshal(c)
-	cmd := exec.Command(self, name, string(argument))
+	argument, err := json.Marshal(c)
+	cmd := exec.Command(c.Programs.Bellows, name, string(argument))
 	cmd.Dir, cmd.Stderr, cmd.ExtraFiles, cmd.SysProcAttr = "/", log, files, isolation()
 	cmd.Env = slices.DeleteFunc(os.Environ(), repository.IsCredential)
-	return cmd, errors.Join(err1, err2)
+	return cmd, err
 }
 
 // isolation gives the supervisor a network namespace. An unprivileged user also gets a user namespace, and keeps
