@@ -93,6 +93,8 @@ func (g Goal) judge(first, vm *v1.VirtualMachine, now time.Time) *verdict {
 		return &verdict{}
 	case vm.Status.Phase.Ended():
 		return &verdict{failure: "it has stopped: " + format.Availability(vm)}
+	case reason == v1.ReasonRepairing && (g.State == Ready || g.State == Running):
+		return &verdict{failure: format.Availability(vm)}
 	case g.State != Stopped && restarting && restarts(vm) >= loopRestarts &&
 		(!g.JustStarted || restarts(vm) > restarts(first)):
 		return &verdict{loopDelay, fmt.Sprintf("it is in a crash loop, after %d restarts: %s",

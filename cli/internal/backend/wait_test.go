@@ -38,6 +38,8 @@ func TestWhenAWaitEnds(t *testing.T) {
 		{started, vm(v1.Running, v1.ReasonRunning, 0), "&{2s }"},
 		{ready, vm(v1.Running, v1.ReasonRunning, 1), "&{2s }"},
 		{ready, vm(v1.Running, v1.ReasonNotReady, 0), goesOn},
+		{ready, vm(v1.Running, v1.ReasonRepairing, 0), "&{0s why}"},
+		{Goal{State: Stopped}, vm(v1.Running, v1.ReasonRepairing, 0), goesOn},
 		{Goal{State: Running}, vm(v1.Running, v1.ReasonNotReady, 0), done},
 		{ready, vm(v1.Running, v1.ReasonWorkloadRestarting, 1), goesOn},
 		{ready, vm(v1.Running, v1.ReasonWorkloadRestarting, 5), looping},
