@@ -71,7 +71,9 @@ func Open(o Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{local.Host{Home: home, Program: program}, format.Notes{Writer: cmp.Or(o.Progress, io.Discard)}}, nil
+	notes := format.Notes{Writer: cmp.Or(o.Progress, io.Discard)}
+	onBusy := func(name string) { notes.Notify(name, "waiting for another command, such as cp, to finish with it") }
+	return &Client{local.Host{Home: home, Program: program, OnBusy: onBusy}, notes}, nil
 }
 
 // For returns a client that acts only on that VM. Its calls fail with [ErrReplaced] once another has the name.

@@ -37,6 +37,8 @@ type Host struct {
 	uid types.UID
 	// Foreground means that the VMs that it starts belong to the caller, and are never started again for it.
 	Foreground bool
+	// OnBusy, unless nil, is called when an operation has to wait for another command that has a stopped VM.
+	OnBusy func(name string)
 	// revived is the intent of a VM that the watcher starts.
 	revived *store.Intent
 }
@@ -210,6 +212,9 @@ func (h Host) superviseSuspended(ctx context.Context, name string) error {
 	return err
 }
 
+// busyPolls take longer than a supervisor usually holds the lock without answering, as it starts or exits.
+const busyPolls = 100
+
 // withVM calls stopped with the VM's lock if that is free, and otherwise calls running with a client of the supervisor
 // that holds it. It retries while a supervisor starts or exits, and until running reports done.
 func (h Host) withVM(
@@ -217,7 +222,7 @@ func (h Host) withVM(
 	stopped func(store.VMDir, *os.File) error,
 ) error {
 	h = h.PinnedTo(name)
-	for {
+	for polls := 1; ; polls++ {
 		dir, err := h.find(name)
 		if err != nil {
 			return err
@@ -235,6 +240,9 @@ func (h Host) withVM(
 		}
 		if done, err := running(h.client(dir)); !errors.Is(err, supervisor.ErrGone) && (done || err != nil) {
 			return err
+		}
+		if polls == busyPolls && h.OnBusy != nil {
+			h.OnBusy(name)
 		}
 		if err := store.SleepBeforePoll(ctx); err != nil {
 			return err

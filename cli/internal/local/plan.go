@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/bellows-vm/bellows/cli/internal/backend"
+	"github.com/bellows-vm/bellows/cli/internal/format"
 	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/internal/manifest"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -77,7 +78,7 @@ func (h Host) PlanApply(ctx context.Context, project *manifest.Project, o PlanOp
 		return nil, err
 	}
 	for _, name := range unusedObjects(&project.File) {
-		fmt.Fprintf(cmp.Or(o.Progress, io.Discard), "warning: %s is not stored, as no VM in the file uses it\n", name)
+		format.Notes{Writer: cmp.Or(o.Progress, io.Discard)}.Warnf("%s is not stored, as no VM in the file uses it", name)
 	}
 	plan := &Plan{Project: project.Name, sources: &project.File}
 	var problems []error
