@@ -34,8 +34,8 @@ func TestVMsAreCountedByPhaseAndTrouble(t *testing.T) {
 		"a Running": 2, "a Sleeping": 1, "a ResizePending": 1, "a Unavailable": 1,
 		"b Pending": 1, "b Succeeded": 1, "b Failed": 1, "b Unavailable": 2,
 	}
-	if diff := cmp.Diff(want, got); diff != "" || series != 40 {
-		t.Errorf("%d series, want 40 (-want +got):\n%s", series, diff)
+	if diff := cmp.Diff(want, got); diff != "" || series != 42 {
+		t.Errorf("%d series, want 42 (-want +got):\n%s", series, diff)
 	}
 }
 
