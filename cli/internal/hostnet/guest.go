@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
-	"slices"
 
 	"github.com/bellows-vm/bellows/internal/guestcmd"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -38,16 +37,20 @@ func RandomPrivateAddress() netip.Addr {
 type Guest struct {
 	// Private is its address if it is on a private network.
 	Private netip.Addr
-	// IPv6 is whether clients can come over IPv6. Only then does the guest have an IPv6 route, which leads nowhere else.
-	IPv6     bool
-	Outbound bool
+	// External is whether a port is published beyond loopback, and IPv6 whether one is for IPv6. Only then does the guest
+	// have a route back to such clients.
+	External, IPv6 bool
+	Outbound       bool
 }
 
 // GuestOf returns the guest of a VM that has that address on any private networks.
 func GuestOf(n v1.Network, private netip.Addr) Guest {
-	g := Guest{Outbound: n.Outbound, IPv6: slices.ContainsFunc(n.Publish, func(p v1.Publication) bool {
-		return p.Host().Addr().Is6() && !p.Host().Addr().IsLoopback()
-	})}
+	g := Guest{Outbound: n.Outbound}
+	for _, p := range n.Publish {
+		if a := p.Host().Addr(); !a.IsLoopback() {
+			g.External, g.IPv6 = true, g.IPv6 || a.Is6()
+		}
+	}
 	if len(n.Private) > 0 {
 		g.Private = private
 	}
@@ -71,10 +74,13 @@ func (g Guest) addresses() []netip.Addr {
 
 func only(a netip.Addr) netip.Prefix { return netip.PrefixFrom(a, a.BitLen()) }
 
-// Configure gives the guest the overlay, by the runner's link of that name. It is the default route, since a reply to a
-// client must come back the way that the request went.
+// Configure gives the guest the overlay, by the runner's link of that name. It is the default route of a guest that has
+// peers beyond the host's loopback, since a reply must go back the way that the request came.
 func (g Guest) Configure(n *runnerapi.Network, link string) {
-	n.Overlay = &runnerapi.Overlay{Link: link, Address: g.Prefix(), Gateway: gateway.Addr(), AnyPort: g.Private.IsValid()}
+	n.Overlay = &runnerapi.Overlay{Link: link, Address: g.Prefix(), AnyPort: g.Private.IsValid()}
+	if g != (Guest{}) {
+		n.Overlay.Gateway = gateway.Addr()
+	}
 	if g.IPv6 {
 		n.Overlay.Address6, n.Overlay.Gateway6 = guest6, gateway6.Addr()
 	}

@@ -6,9 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"os"
-	"slices"
 
+	"github.com/bellows-vm/bellows/cli/internal/hostnet"
 	"github.com/bellows-vm/bellows/cli/internal/store"
 	"github.com/bellows-vm/bellows/cli/internal/supervisor"
 	v1 "github.com/bellows-vm/bellows/proto/api/v1"
@@ -51,15 +52,8 @@ func (h Host) Start(ctx context.Context, name string, change func(*store.Record)
 
 // changesGuest reports whether a change of the disk or the ports needs what a guest sets up at boot.
 func changesGuest(before, after *v1.VirtualMachineSpec) bool {
-	external := func(s *v1.VirtualMachineSpec) (all []string) {
-		for _, p := range s.Network.Publish {
-			if !p.Host().Addr().IsLoopback() {
-				all = append(all, p.HostIP)
-			}
-		}
-		return all
-	}
-	return !before.Guest.RootDisk.Size.Equal(after.Guest.RootDisk.Size) || !slices.Equal(external(before), external(after))
+	return !before.Guest.RootDisk.Size.Equal(after.Guest.RootDisk.Size) ||
+		hostnet.GuestOf(before.Network, netip.Addr{}) != hostnet.GuestOf(after.Network, netip.Addr{})
 }
 
 // start saves the record of a stopped VM, and gives it a supervisor.
@@ -169,9 +163,12 @@ func untilGone(ctx context.Context, name string) func(supervisor.Client) (bool, 
 // Stop shuts a VM down gracefully, or with force powers it off, and waits until it has stopped.
 func (h Host) Stop(ctx context.Context, name string, force bool) error {
 	h, stopRequested := h.PinnedTo(name), false
+	var move *store.Move
 	err := h.withVM(ctx, name,
 		func(c supervisor.Client) (bool, error) {
 			stopRequested = true
+			record, _ := c.Dir.Load()
+			move = cmp.Or(record.Move, move)
 			// This comes first, in case the supervisor is killed. A failure is reported below.
 			_ = c.Dir.EditIntent(func(i *store.Intent) bool {
 				was := i.State
@@ -183,7 +180,9 @@ func (h Host) Stop(ctx context.Context, name string, force bool) error {
 		func(dir store.VMDir, _ *os.File) error {
 			return errors.Join(dir.SetIntent(store.Intent{State: store.Stopped}), powerOff(dir))
 		})
-	if _, gone := h.find(name); stopRequested && gone != nil {
+	if _, gone := h.find(name); gone != nil && move != nil && !move.Incoming() {
+		return fmt.Errorf("VM %q %w to %s: stop it there", name, ErrMoved, move.To)
+	} else if stopRequested && gone != nil {
 		return nil //nolint:nilerr // It stopped, and its run command has removed it.
 	}
 	return err

@@ -161,7 +161,8 @@ func (h Host) offer(ctx context.Context, dir store.VMDir, how MoveOptions) (*mov
 		return nil, errors.New("--publish can name only ports that the guest already has")
 	}
 	if hostnet.GuestOf(record.VM.Spec.Network, record.Address) != hostnet.GuestOf(vm.Spec.Network, record.Address) {
-		return nil, errors.New("--publish cannot turn IPv6 on or off, which the guest sets up at boot")
+		return nil, errors.New("--publish cannot change whether it has clients beyond loopback, or over IPv6, which its " +
+			"guest sets up at boot: use bellows restart --publish")
 	}
 	if errs := record.VM.Validate(); len(errs) > 0 {
 		return nil, errs.ToAggregate()

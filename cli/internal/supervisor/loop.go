@@ -52,7 +52,9 @@ func (s *supervisor) runOnce(restore *store.Restore) *runnerapi.Result {
 	for {
 		b.converge()
 		o := b.current.observed.Get()
-		if result := cmp.Or(b.ended, o.Result); result != nil && b.active == nil && len(b.queue)+len(b.snapshotQueue) == 0 {
+		// Only receive may decide that a VM has not arrived.
+		busy := b.active != nil || len(b.queue)+len(b.snapshotQueue) > 0 || b.arriving() && b.incoming.failure == nil
+		if result := cmp.Or(b.ended, o.Result); result != nil && !busy {
 			return b.finish(result)
 		}
 		b.report(o)
