@@ -57,7 +57,8 @@ func TestStandardOutputHasOnlyTheResult(t *testing.T) {
 		{line: "secret rm s", want: `{"name":"s"}`},
 		{line: "volume create v --size 1Gi", want: `{"name":"v","sizeBytes":1073741824,`},
 		{line: "volume rm absent v", want: `{"items":[{"name":"v"}]}`, code: exitFailure},
-		{line: "stop a b", want: `{"apiVersion":"vm.neon.tech/v1","kind":"VirtualMachineList","items":[]}`, code: exitFailure},
+		{line: "stop a b", code: exitFailure,
+			want: `{"apiVersion":"vm.neon.tech/v1","kind":"VirtualMachineList","items":[]}`},
 		{line: "stop a", code: exitFailure},
 		{line: "run image", code: exitUsage},
 	} {

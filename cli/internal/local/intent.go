@@ -116,12 +116,12 @@ func pendingStart(dir store.VMDir) *v1.VirtualMachine {
 }
 
 // intentOf returns the intent of a VM that is being started with these programs.
-func (h Host) intentOf(record store.Record, p supervisor.Programs) (store.Intent, error) {
+func (h Host) intentOf(record store.Record, p supervisor.Programs) store.Intent {
 	switch {
 	case h.Foreground || record.Repair != nil:
-		return store.Intent{State: store.Stopped}, nil
+		return store.Intent{State: store.Stopped}
 	case h.revived != nil:
-		return *h.revived, nil
+		return *h.revived
 	}
 	i := store.Intent{Boot: bootID(), Program: p.Bellows, Settings: settings(p)}
 	if unit := systemd.Own(); unit.IsService() && !unit.IsPackaged() {
@@ -129,7 +129,7 @@ func (h Host) intentOf(record store.Record, p supervisor.Programs) (store.Intent
 			i.Service = unit.Name
 		}
 	}
-	return i, nil
+	return i
 }
 
 // settings returns the variables that make a start from another directory and login choose as this one has.

@@ -110,14 +110,12 @@ func (h Host) prepareLaunch(ctx context.Context, record store.Record, progress i
 		return l, err
 	}
 	l.programs, err = h.findPrograms(ctx, progress)
-	if err == nil {
-		l.intent, err = h.intentOf(record, l.programs)
-		l.revives = h.revived != nil
-	}
 	if err != nil {
 		l.close()
+		return l, err
 	}
-	return l, err
+	l.intent, l.revives = h.intentOf(record, l.programs), h.revived != nil
+	return l, nil
 }
 
 func (l launcher) close() { l.ports.Close() }
