@@ -7,12 +7,11 @@ import (
 	"strings"
 	"testing"
 
-	v1 "github.com/bellows-vm/bellows/proto/api/v1"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/bellows-vm/bellows/e2e/internal/cluster"
 	"github.com/bellows-vm/bellows/e2e/internal/vmtest"
+	v1 "github.com/bellows-vm/bellows/proto/api/v1"
 )
 
 const withFiles = `

@@ -142,7 +142,7 @@ func addClaims(p *corev1.Pod, claims Claims) {
 
 // MountFailure returns the kubelet's latest error about a volume that a pod still waits for. A missing ConfigMap or
 // Secret shows only in events.
-func MountFailure(p *corev1.Pod, events []corev1.Event) *runnerapi.Problem {
+func MountFailure(vm *v1.VirtualMachine, p *corev1.Pod, events []corev1.Event) *runnerapi.Problem {
 	var last *corev1.Event
 	for i, e := range events {
 		if e.InvolvedObject.UID == p.UID && (last == nil || last.LastTimestamp.Before(&e.LastTimestamp) ||
@@ -155,10 +155,10 @@ func MountFailure(p *corev1.Pod, events []corev1.Event) *runnerapi.Problem {
 		return nil
 	}
 	message := "pod " + p.Name + ": " + last.Message
-	// The kubelet names a missing key, but not whose it is.
-	for _, v := range p.Spec.Volumes {
-		if strings.HasPrefix(v.Name, volumeName(v1.EnvDiskPrefix)) && strings.Contains(last.Message, v.Name) {
-			object, _ := (&v1.Disk{Secret: v.Secret, ConfigMap: v.ConfigMap}).FileSource()
+	// The kubelet names a missing key, but not whose it is. A cached pod lacks these volumes.
+	for _, d := range vm.FileDisks() {
+		if strings.HasPrefix(d.Name, v1.EnvDiskPrefix) && strings.Contains(last.Message, volumeName(d.Name)) {
+			object, _ := d.FileSource()
 			message = "the environment needs " + object + ": " + message
 		}
 	}

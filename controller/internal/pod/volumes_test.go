@@ -92,7 +92,7 @@ func TestVariablesReachTheRunnerAsFiles(t *testing.T) {
 	equal(t, m.EnvSources[0].Required, true)
 
 	event := corev1.Event{Message: "volume " + volumeOf(first, m.EnvSources[1]).Name + ": non-existent secret key: k"}
-	failure := MountFailure(first, []corev1.Event{event})
+	failure := MountFailure(vm, &corev1.Pod{}, []corev1.Event{event})
 	equal(t, strings.HasPrefix(failure.Message, "the environment needs Secret/db"), true)
 }
 

@@ -380,7 +380,7 @@ func (in *input) startObstacle(o *corev1.Pod, spec *v1.VirtualMachineMigrationSp
 		}
 		return unbound
 	case why == nil:
-		return pod.MountFailure(o, in.mountFailures)
+		return pod.MountFailure(in.vm, o, in.mountFailures)
 	case why.Reason == v1.ReasonUnschedulable:
 		// The scheduler would only say that the pod's affinity matches no node.
 		if unmet := pod.NoNodeForCPU(in.vm, in.placement(spec), in.nodes); unmet != "" {
