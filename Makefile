@@ -24,7 +24,7 @@ CACHE := $(abspath $(or $(BELLOWS_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT_DIR     := $(CACHE)/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)-$(shell go env GOVERSION)
 
-.PHONY: build install dist debian-kernel kernel images push cluster-up cluster-down demo test e2e-inputs e2e e2e-full e2e-cluster upgrade kvm kvm-quick long chaos bench generate lint check-generated help clean
+.PHONY: build install dist debian-kernel kernel images push cluster-up cluster-down demo test test-without-race e2e-inputs e2e e2e-full e2e-cluster upgrade kvm kvm-quick long chaos bench generate lint check-generated help clean
 # Two apt-gets cannot run at once, and each recipe already uses every CPU.
 .NOTPARALLEL:
 
@@ -72,6 +72,10 @@ demo: deps-demo debian-kernel ## Autoscale, migrate, suspend, wake and branch Po
 TEST_JOBS = $(shell echo $$(($$(nproc) + 2)))
 test: deps-test debian-kernel ## Run the unit tests and the tests on real VMs
 	$(GOTEST) -timeout 30m -p $(TEST_JOBS) -parallel $(TEST_JOBS) $(GOTESTFLAGS) ./e2e/vm ./...
+
+# These are left out under the race detector.
+test-without-race:
+	$(GOTEST) -count=1 -run SurviveAFaultAtAnyStep ./controller/internal/vm
 
 # The kernel comes before the images, so that the runner's has the tuned one.
 e2e-inputs: deps-test deps-cluster debian-kernel kernel images

@@ -6,15 +6,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"iter"
 	"net"
-	"net/http"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
-	"github.com/hashicorp/yamux"
 	"go.uber.org/zap"
 
 	"github.com/bellows-vm/bellows/cli/internal/hostnet"
@@ -33,91 +29,6 @@ const (
 	// ReasonGuestLost restarts the VM whatever its policy: the workload has not failed.
 	ReasonGuestLost = "GuestLost"
 )
-
-// MoveRequest asks for a migration to another host, whose supervisor is waiting.
-type MoveRequest struct {
-	Migration *v1.VirtualMachineMigration `json:"migration"`
-	Move      store.Move                  `json:"move"`
-	// Generation is that of the VM whose spec the target has.
-	Generation int64 `json:"generation"`
-}
-
-// Move is Migrate to the supervisor at the other end of a stream.
-func (c Client) Move(ctx context.Context, r MoveRequest, to *os.File) iter.Seq2[*v1.VirtualMachineMigration, error] {
-	return func(yield func(*v1.VirtualMachineMigration, error) bool) {
-		// HTTP cannot carry a file descriptor, so the supervisor fetches it.
-		path := c.Dir.MoveSocket(r.Move.ID)
-		listener, err := sockets.ListenUnix(path)
-		if err != nil {
-			yield(nil, err)
-			return
-		}
-		defer os.Remove(path)
-		defer listener.Close()
-		go sockets.Accept(listener, func(conn net.Conn) {
-			_ = sockets.SendFile(conn.(*net.UnixConn), []byte{0}, to)
-			conn.Close()
-			to.Close()
-		})
-		stream[v1.VirtualMachineMigration](ctx, c, movePath, r)(yield)
-	}
-}
-
-// outgoing is the part of a migration that only a move has.
-type outgoing struct {
-	MoveRequest
-	peer[sourceState, targetState]
-	// These are set when the migration leaves the queue.
-	relay    hostnet.Relay
-	listener *net.TCPListener
-	switched bool
-}
-
-func (s *supervisor) handleMove(w http.ResponseWriter, r *http.Request) {
-	out := &outgoing{}
-	if !decode(w, r, &out.MoveRequest) {
-		return
-	}
-	if err := s.fetchStream(r.Context(), out); err != nil {
-		http.Error(w, err.Error(), http.StatusBadRequest)
-		return
-	}
-	m := &migration{outgoing: out}
-	queued := s.serveMigration(w, r, m, out.Migration)
-	if !queued {
-		out.cancel(true)
-	}
-}
-
-// cancel ends a move that has certainly not happened. The target has removed its copy when it closes the channel, so
-// the next attempt finds the name free.
-func (o *outgoing) cancel(settled bool) {
-	o.local.Update(func(s *sourceState) { s.Abort, s.Settled = true, settled })
-	o.awaitLoss()
-	o.session.Close()
-}
-
-func (s *supervisor) fetchStream(ctx context.Context, out *outgoing) error {
-	conn, err := sockets.DialUnix(ctx, s.Dir.MoveSocket(out.Move.ID))
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	stream, err := sockets.ReceiveFile(conn.(*net.UnixConn), make([]byte, 1))
-	if err != nil {
-		return err
-	}
-	if err := out.connect(stream, yamux.Client); err != nil {
-		return err
-	}
-	control, err := out.open(controlChannel)
-	if err != nil {
-		out.session.Close()
-		return fmt.Errorf("the connection between the hosts was closed: %w", err)
-	}
-	go out.exchange(control, s.notify)
-	return nil
-}
 
 // startMove makes m the active migration, or fails it.
 func (b *vmRun) startMove(m *migration) {
@@ -196,48 +107,6 @@ func (s *supervisor) portRangesInUse() []hostnet.PortRange {
 		return ranges[len(ranges)-1:]
 	}
 	return ranges
-}
-
-// moveView is what the source's supervisor knows of a move.
-type moveView struct {
-	decision      driver.Decision
-	source        runnerapi.Observed
-	sendRequested bool
-	outcome       outcome
-	lost          bool
-}
-
-type moveAction int
-
-const (
-	// continueMove carries out the decision, or waits for the target's outcome.
-	continueMove moveAction = iota
-	// askToAbort is for a source that has exited, and may have committed first.
-	askToAbort
-	// stayHere keeps the VM. The guest runs on unless its runner has committed or exited.
-	stayHere
-	// leave deletes the VM here.
-	leave
-	// endUnconfirmed keeps the disks, but no guest may boot from them.
-	endUnconfirmed
-)
-
-// decideMove adds to a migration's decision what follows from the target's being out of reach.
-func decideMove(v moveView) moveAction {
-	stopTarget := v.decision.Action == driver.StopTarget
-	over := stopTarget || v.decision.Action == driver.AdoptTarget
-	switch {
-	case v.outcome == taken:
-		return leave
-	case stopTarget && (!v.sendRequested || v.source.Result == nil), over && v.outcome == refused:
-		return stayHere
-	case over && v.lost:
-		return endUnconfirmed
-	case stopTarget:
-		return askToAbort
-	default:
-		return continueMove
-	}
 }
 
 // advanceMove takes the next step of an active move.
