@@ -23,10 +23,14 @@ func wantNoTrace(h *vmtest.Host) {
 }
 
 func TestMoveToAnotherHostAndBack(t *testing.T) {
-	a := vmtest.New(t).DetectRaces()
+	a := vmtest.New(t)
+	if vmtest.Long {
+		a.DetectRaces()
+	}
 	here, there := a.LAN()
 	b, toB := a.SecondHost(there)
 	toA := b.AllowLogin(a, here)
+	a.Do("volume", "create", "data", "--size", "64Mi")
 	runServer(a, "vm", "-v", "data:/data", "--disk-size", "64Mi", "-p", "0.0.0.0:7007:7", "-p", "[::]:7007:7")
 	a.Sh("vm", "echo volume >/data/file; echo root >/file")
 	clients := map[*vmtest.Conn]string{
